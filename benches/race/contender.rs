@@ -1,0 +1,130 @@
+//! How each contender is set up: one worker, no access log, upstream keep-alive, forwarding headers.
+
+use std::time::Duration;
+
+use anyhow::Result;
+
+use crate::process::{CONTENDER_CORE, LOAD_CORE, Server, free_port, pinned};
+
+const ROOT: &str = env!("CARGO_MANIFEST_DIR");
+
+/// In its configuration, `@PORT@` and `@REDIS@` stand for its port and that of its own Redis.
+pub struct Contender {
+    pub name: String,
+    program: String,
+    arguments: &'static str,
+    config: String,
+    /// Loads its data, once it is running.
+    pub prepare: fn(&Running) -> Result<()>,
+}
+
+pub struct Running {
+    pub name: String,
+    pub port: u16,
+    pub admin_port: u16,
+    pub defers_work: bool,
+    pub server: Server,
+    pub redis: Option<Server>,
+}
+
+impl Running {
+    pub fn cpu(&self) -> Duration {
+        self.server.cpu() + self.redis.as_ref().map_or(Duration::ZERO, Server::cpu)
+    }
+}
+
+impl Contender {
+    fn new(name: &str, program: String, arguments: &'static str, config: String) -> Self {
+        Self { name: name.to_owned(), program, arguments, config, prepare: |_| Ok(()) }
+    }
+
+    pub fn named(self, name: &str) -> Self {
+        Self { name: name.to_owned(), ..self }
+    }
+
+    pub fn start(&self) -> Result<Running> {
+        self.start_on(CONTENDER_CORE)
+    }
+
+    fn start_on(&self, core: &str) -> Result<Running> {
+        let redis = self.config.contains("@REDIS@").then(start_redis).transpose()?;
+        let (directory, port, admin_port) = (tempfile::tempdir()?, free_port()?, free_port()?);
+        let ports = [("@PORT@", port), ("@ADMIN@", admin_port), ("@REDIS@", redis.as_ref().map_or(0, |redis| redis.port))];
+        let fill = |text: &str| ports.iter().fold(text.to_owned(), |text, (name, port)| text.replace(name, &port.to_string()));
+        std::fs::write(directory.path().join("config.yaml"), fill(&self.config))?;
+        for script in std::fs::read_dir(format!("{ROOT}/benches/race/peers"))?.flatten() {
+            std::fs::copy(script.path(), directory.path().join(script.file_name()))?;
+        }
+        let mut command = pinned(core, &self.program);
+        command.args(fill(self.arguments).split(' '));
+        let server = Server::start(command, directory, port)?;
+        // Traefik listens before it has read its routes.
+        let has_routes = || crate::process::status_of(port, "/").is_ok_and(|status| status != 404);
+        while self.name == "Traefik" && !has_routes() {
+            std::thread::sleep(Duration::from_millis(20));
+        }
+        let running = Running { name: self.name.clone(), port, admin_port, defers_work: self.program.ends_with("tidegate"), server, redis };
+        (self.prepare)(&running)?;
+        Ok(running)
+    }
+}
+
+fn start_redis() -> Result<Server> {
+    let (mut command, port) = (pinned(CONTENDER_CORE, "redis-server"), free_port()?);
+    command.args(["--port", &port.to_string(), "--bind", "127.0.0.1", "--save", ""]);
+    Server::start(command, tempfile::tempdir()?, port)
+}
+
+/// Answers 1 KiB.
+pub fn upstream() -> Result<Running> {
+    nginx("", &format!("location / {{ return 200 '{}'; }}", "x".repeat(1024))).start_on(LOAD_CORE)
+}
+
+pub fn tidegate(config: &str) -> Contender {
+    let base = "server: {address: 127.0.0.1, port: @PORT@}\nadmin: {port: @ADMIN@, token: bench}\naccess-log: {enabled: false}\n";
+    Contender::new("Tidegate", format!("{ROOT}/target/release/tidegate"), "run --config config.yaml", format!("{base}{config}"))
+}
+
+pub fn nginx(http: &str, server: &str) -> Contender {
+    let config = format!(
+        "daemon off; master_process off; pid pid; error_log stderr; events {{ worker_connections 4096; }}
+        http {{
+            access_log off; keepalive_requests 100000000; proxy_http_version 1.1;
+            client_body_temp_path t; proxy_temp_path t; fastcgi_temp_path t; uwsgi_temp_path t; scgi_temp_path t;
+            proxy_set_header Connection ''; proxy_set_header X-Forwarded-For $proxy_add_x_forwarded_for;
+            proxy_set_header X-Forwarded-Proto $scheme; proxy_set_header X-Forwarded-Host $http_host;
+            proxy_set_header X-Forwarded-Port $server_port;
+            {http}
+            server {{ listen 127.0.0.1:@PORT@; {server} }}
+        }}"
+    );
+    Contender::new("nginx", format!("{ROOT}/target/peers/bin/nginx"), "-p ./ -e stderr -c config.yaml", config)
+}
+
+/// Debian's nginx, which has the Lua module.
+pub fn nginx_lua(http: &str, server: &str) -> Contender {
+    let modules = ["ndk_http_module", "ngx_http_lua_module"].map(|name| format!("load_module /usr/lib/nginx/modules/{name}.so;")).concat();
+    let lua = "lua_package_path '$prefix?.lua;;'; init_by_lua_block { require('nginx_gateway') }";
+    let base = nginx(&format!("{lua} {http}"), server);
+    Contender { program: "/usr/sbin/nginx".to_owned(), config: modules + &base.config, ..base.named("nginx+Lua") }
+}
+
+pub fn haproxy(upstream: u16) -> Contender {
+    let config = format!(
+        "global\n nbthread 1\n maxconn 4096\ndefaults\n mode http\n timeout connect 5s\n timeout client 60s\n timeout server 60s\n\
+         listen gateway\n bind 127.0.0.1:@PORT@\n option forwardfor\n http-request set-header X-Forwarded-Proto http\n\
+         http-reuse always\n server upstream 127.0.0.1:{upstream}\n"
+    );
+    Contender::new("HAProxy", "/usr/sbin/haproxy".to_owned(), "-db -f config.yaml", config)
+}
+
+pub fn traefik(upstream: u16, middleware: Option<&str>) -> Contender {
+    let (used, defined) = middleware.map_or(("", String::new()), |middleware| ("limit", format!("  middlewares: {{limit: {middleware}}}\n")));
+    let config = format!(
+        "http:\n  routers: {{all: {{rule: 'PathPrefix(`/`)', service: upstream, middlewares: [{used}]}}}}\n  \
+         services: {{upstream: {{loadBalancer: {{servers: [{{url: 'http://127.0.0.1:{upstream}'}}]}}}}}}\n{defined}"
+    );
+    let arguments = "--entrypoints.web.address=127.0.0.1:@PORT@ --providers.file.filename=config.yaml --providers.file.watch=false \
+                     --global.checknewversion=false --global.sendanonymoususage=false";
+    Contender::new("Traefik", format!("{ROOT}/target/peers/bin/traefik"), arguments, config)
+}

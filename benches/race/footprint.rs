@@ -1,0 +1,64 @@
+//! Peak resident memory, under work that could make it grow.
+
+use std::io::{BufRead, BufReader, Read, Write, copy, repeat, sink};
+use std::net::{TcpListener, TcpStream};
+use std::time::Duration;
+
+use anyhow::{Result, ensure};
+
+use crate::contender::{Running, tidegate};
+use crate::process::status_of;
+use crate::races::one_route;
+
+const GIB: u64 = 1 << 30;
+const KEYS: u32 = 10_000_000;
+
+pub fn run(upstream: u16) -> Result<()> {
+    println!("\n| Footprint | Peak resident MiB |\n|---|--:|");
+    let report = |name: &str, gateway: Running| println!("| {name} | {:.0} |", gateway.server.resident_mib("VmHWM:"));
+    let idle = tidegate(&one_route(upstream, "")).start()?;
+    std::thread::sleep(Duration::from_secs(1));
+    report("Idle", idle);
+    report("1 GiB up, then 1 GiB down", transfer()?);
+    report("Ten million keys, with the drained one still refused", flood_with_keys()?);
+    Ok(())
+}
+
+fn skip_head(stream: &TcpStream) -> BufReader<&TcpStream> {
+    let mut reader = BufReader::new(stream);
+    reader.by_ref().lines().map_while(Result::ok).find(String::is_empty);
+    reader
+}
+
+fn transfer() -> Result<Running> {
+    let listener = TcpListener::bind("127.0.0.1:0")?;
+    let gateway = tidegate(&one_route(listener.local_addr()?.port(), "")).start()?;
+    std::thread::spawn(move || {
+        let (mut stream, _) = listener.accept()?;
+        let received = copy(&mut skip_head(&stream).take(GIB), &mut sink())?;
+        write!(stream, "HTTP/1.1 200 OK\r\nContent-Length: {received}\r\n\r\n")?;
+        copy(&mut repeat(b'x').take(received), &mut stream)
+    });
+    let mut stream = TcpStream::connect(("127.0.0.1", gateway.port))?;
+    write!(stream, "POST / HTTP/1.1\r\nHost: bench\r\nConnection: close\r\nContent-Length: {GIB}\r\n\r\n")?;
+    copy(&mut repeat(b'x').take(GIB), &mut stream)?;
+    ensure!(copy(&mut skip_head(&stream), &mut sink())? == GIB, "the download was cut short");
+    Ok(gateway)
+}
+
+fn flood_with_keys() -> Result<Running> {
+    let gateway = tidegate("routes: [{id: api, uri: 'no://op', predicates: [Path=/**], filters: ['TokenBucket=5/day, 5, header:X-Api-Key']}]").start()?;
+    while status_of(gateway.port, "/")? == 200 {}
+    let stream = TcpStream::connect(("127.0.0.1", gateway.port))?;
+    let mut writer = std::io::BufWriter::with_capacity(1 << 16, stream.try_clone()?);
+    std::thread::spawn(move || {
+        for key in 1..=KEYS {
+            write!(writer, "GET / HTTP/1.1\r\nHost: bench\r\nX-Api-Key: key-{key}\r\n{}\r\n", if key == KEYS { "Connection: close\r\n" } else { "" })?;
+        }
+        writer.flush()
+    });
+    let admitted = BufReader::with_capacity(1 << 16, stream).lines().map_while(Result::ok).filter(|line| line.starts_with("HTTP/1.1 200")).count();
+    ensure!(admitted == KEYS as usize, "only {admitted} new keys were admitted");
+    ensure!(status_of(gateway.port, "/")? == 429, "the flood refilled a drained bucket");
+    Ok(gateway)
+}

@@ -1,0 +1,87 @@
+//! Races the release binary against its peers, and prints one table. `docs/performance.md` has the method.
+
+mod contender;
+mod footprint;
+mod overload;
+mod process;
+mod races;
+
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+
+use contender::{Contender, Running};
+use process::LOAD_CORE;
+use races::Race;
+
+const ROUNDS: usize = 3;
+const WARM_UP_SECONDS: u32 = 2;
+const SECONDS: u32 = 4;
+
+#[derive(Clone, Copy)]
+struct Figures {
+    cpu_micros: f64,
+    per_second: f64,
+    p99_millis: f64,
+}
+
+fn main() -> Result<()> {
+    let words: Vec<_> = std::env::args().skip(1).filter(|word| !word.starts_with('-')).collect();
+    let is_wanted = |name: &str| words.is_empty() || words.iter().any(|word| name.to_lowercase().contains(&word.to_lowercase()));
+    let upstream = contender::upstream()?;
+    println!("| Race | Contender | CPU µs/request | x first | requests/s | p99 ms | resident MiB |\n|---|---|--:|--:|--:|--:|--:|");
+    for race in races::all(upstream.port).into_iter().filter(|race| is_wanted(&race.name)) {
+        run(&race).with_context(|| race.name.clone())?;
+    }
+    if is_wanted("overload") {
+        overload::run()?;
+    }
+    if is_wanted("footprint") {
+        footprint::run(upstream.port)?;
+    }
+    Ok(())
+}
+
+fn run(race: &Race) -> Result<()> {
+    let running: Vec<_> = race.contenders.iter().map(Contender::start).collect::<Result<_>>()?;
+    let mut rounds = vec![Vec::new(); running.len()];
+    for round in 0..=ROUNDS {
+        for (contender, figures) in running.iter().zip(&mut rounds) {
+            let measured = measure(race, contender, if round == 0 { WARM_UP_SECONDS } else { SECONDS }).context(contender.name.clone())?;
+            figures.extend((round > 0).then_some(measured));
+        }
+    }
+    let mut first = None;
+    for (contender, mut figures) in running.iter().zip(rounds) {
+        figures.sort_by(|a, b| a.cpu_micros.total_cmp(&b.cpu_micros));
+        let Figures { cpu_micros, per_second, p99_millis } = figures[ROUNDS / 2];
+        let (title, ratio) = (if first.is_none() { &*race.name } else { "" }, cpu_micros / *first.get_or_insert(cpu_micros));
+        let (name, resident) = (&contender.name, contender.server.resident_mib("VmRSS:"));
+        println!("| {title} | {name} | {cpu_micros:.1} | {ratio:.2} | {per_second:.0} | {p99_millis:.1} | {resident:.0} |");
+    }
+    Ok(())
+}
+
+fn measure(race: &Race, contender: &Running, seconds: u32) -> Result<Figures> {
+    let before = contender.cpu();
+    let mut wrk = process::pinned(LOAD_CORE, "wrk");
+    wrk.args(["-t1", "-c64", &format!("-d{seconds}s"), "-s", "benches/race/load.lua", &format!("http://127.0.0.1:{}", contender.port), "--"]);
+    let output = wrk.arg(race.path).args([race.paths, race.keys, race.agents].map(|count| count.to_string())).output()?;
+    let output = String::from_utf8_lossy(&output.stdout);
+    let numbers = output.split_once("RESULT").context("wrk gave no result")?.1.split_whitespace().map(str::parse).collect::<Result<Vec<f64>, _>>()?;
+    let [requests, micros, refused, socket_errors, p99] = numbers[..] else { anyhow::bail!("wrk's result is malformed") };
+    let status = process::status_of(contender.port, &race.path.replace("%d", "0"))?;
+    let is_right = if race.status == 429 { refused > 0.99 * requests && [200, 429].contains(&status) } else { refused == 0.0 && status == race.status };
+    ensure!(is_right && socket_errors == 0.0, "void: status {status}, {refused} of {requests} refused, {socket_errors} socket errors");
+    // Work that a contender puts off is charged to it.
+    std::thread::sleep(if contender.defers_work { race.settle } else { Duration::ZERO });
+    let mut spent = contender.cpu();
+    loop {
+        std::thread::sleep(Duration::from_millis(100));
+        let now = contender.cpu();
+        if now - std::mem::replace(&mut spent, now) < Duration::from_millis(3) {
+            break;
+        }
+    }
+    Ok(Figures { cpu_micros: (spent - before).as_secs_f64() * 1e6 / requests, per_second: requests / micros * 1e6, p99_millis: p99 / 1e3 })
+}

@@ -1,0 +1,27 @@
+-- nginx+Lua: one pooled Redis call a request, as APISIX and Kong make by default, without their plugin overhead.
+
+local redis = require('nginx.redis')
+local gateway = {}
+
+local function run(port, script, ...)
+  local client = redis:new()
+  assert(client:connect('127.0.0.1', port))
+  script.sha = script.sha or assert(client:script('LOAD', script.text))
+  local result = assert(client:evalsha(script.sha, ...))
+  client:set_keepalive(60000, 128)
+  return result
+end
+
+local function script(name)
+  return { text = assert(io.open(ngx.config.prefix() .. name)):read('*a') }
+end
+
+local bucket = script('bucket.lua')
+
+function gateway.limit(port, rate, burst)
+  local left = run(port, bucket, 1, 'bucket:' .. ngx.var.http_x_api_key, rate, burst)
+  ngx.header['X-RateLimit-Remaining'] = math.max(left, 0)
+  if left < 0 then return ngx.exit(429) end
+end
+
+return gateway

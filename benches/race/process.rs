@@ -1,0 +1,78 @@
+//! Servers that are pinned to a core, and what the kernel knows about them.
+
+use std::io::{Read, Write};
+use std::net::{TcpListener, TcpStream};
+use std::process::{Child, Command, Stdio};
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, ensure};
+use tempfile::TempDir;
+
+pub const CONTENDER_CORE: &str = "0";
+pub const LOAD_CORE: &str = "1";
+
+pub fn pinned(core: &str, program: &str) -> Command {
+    let mut command = Command::new("taskset");
+    command.args(["-c", core, program]);
+    command
+}
+
+pub fn free_port() -> Result<u16> {
+    Ok(TcpListener::bind("127.0.0.1:0")?.local_addr()?.port())
+}
+
+/// Sends one request and returns the whole answer.
+pub fn call(port: u16, method_and_path: &str, body: &[u8]) -> Result<String> {
+    let mut stream = TcpStream::connect(("127.0.0.1", port))?;
+    let headers = "Host: bench\r\nX-Api-Key: key-0\r\nAuthorization: Bearer bench\r\nUser-Agent: Mozilla/5.0 (X11; Linux) Firefox/140.0";
+    write!(stream, "{method_and_path} HTTP/1.1\r\n{headers}\r\nContent-Length: {}\r\nConnection: close\r\n\r\n", body.len())?;
+    stream.write_all(body)?;
+    let mut answer = String::new();
+    stream.read_to_string(&mut answer)?;
+    Ok(answer)
+}
+
+pub fn status_of(port: u16, path: &str) -> Result<u16> {
+    Ok(call(port, &format!("GET {path}"), b"")?.split(' ').nth(1).context("no status line")?.parse()?)
+}
+
+pub struct Server {
+    pub port: u16,
+    child: Child,
+    pub directory: TempDir,
+}
+
+impl Server {
+    /// Runs `command` in `directory`, and waits for it to listen on `port`.
+    pub fn start(mut command: Command, directory: TempDir, port: u16) -> Result<Self> {
+        let log = std::fs::File::create(directory.path().join("log"))?;
+        let child = command.current_dir(&directory).stdin(Stdio::null()).stdout(log.try_clone()?).stderr(log).spawn()?;
+        let (mut server, deadline) = (Self { port, child, directory }, Instant::now() + Duration::from_mins(1));
+        while TcpStream::connect(("127.0.0.1", port)).is_err() {
+            let log = std::fs::read_to_string(server.directory.path().join("log"))?;
+            ensure!(server.child.try_wait()?.is_none() && Instant::now() < deadline, "{command:?} did not start:\n{log}");
+            std::thread::sleep(Duration::from_millis(5));
+        }
+        Ok(server)
+    }
+
+    /// The time that all its threads have spent on a CPU.
+    pub fn cpu(&self) -> Duration {
+        let threads = std::fs::read_dir(format!("/proc/{}/task", self.child.id())).into_iter().flatten().flatten();
+        let nanos = threads.filter_map(|thread| std::fs::read_to_string(thread.path().join("schedstat")).ok()?.split(' ').next()?.parse::<u64>().ok());
+        Duration::from_nanos(nanos.sum())
+    }
+
+    /// `VmRSS:` for now, or `VmHWM:` for the peak.
+    pub fn resident_mib(&self, field: &str) -> f64 {
+        let status = std::fs::read_to_string(format!("/proc/{}/status", self.child.id())).unwrap_or_default();
+        status.lines().find_map(|line| line.strip_prefix(field)?.trim().strip_suffix(" kB")?.parse::<f64>().ok()).unwrap_or(0.0) / 1024.0
+    }
+}
+
+impl Drop for Server {
+    fn drop(&mut self) {
+        self.child.kill().ok();
+        self.child.wait().ok();
+    }
+}

@@ -1,0 +1,41 @@
+# Serves with no Redis and no backend. Edit it while the gateway runs: changes apply at once.
+server:
+  port: ${PORT:8080}
+admin:
+  port: ${ADMIN_PORT:8081}
+
+# With Redis, limits hold across every gateway that shares it.
+# redis: {host: localhost, port: 6379}
+
+services:
+  user-service:
+    instances: [http://127.0.0.1:9001, http://127.0.0.1:9002]
+
+routes:
+  - id: hello
+    uri: no://op
+    predicates: [Path=/hello]
+    filters:
+      - TokenBucket=5/min
+      - name: Respond
+        args: {body: "Hello from Tidegate\n"}
+
+  # Until something listens on ports 9001 and 9002, the fallback answers.
+  - id: users
+    uri: lb://user-service
+    predicates: [Path=/api/users/**]
+    filters:
+      - StripPrefix=1
+      - name: TokenBucket
+        args: {rate: 100/s, burst: 200, key: ip}
+      - AdaptiveLimit
+      - name: CircuitBreaker
+        args: {fallbackUri: "forward:/fallback"}
+      - Retry=1
+
+  - id: fallback
+    uri: no://op
+    predicates: [Path=/fallback]
+    filters:
+      - name: Respond
+        args: {status: 503, body: '{"message":"try again shortly"}', contentType: application/json}

@@ -1,0 +1,20 @@
+-- A count that starts again at `time`, the end of a calendar period. The node knows the calendar and sends two
+-- ends in a row, `first` and `second`. Redis's clock says which one is current. A stamp is the end of its period.
+
+function advance()
+  if time <= now then count = 0 end
+  time = first > now and first or second > now and second or now + second - first
+end
+
+function add(amount)
+  count = count + amount
+  return time
+end
+
+function remove(stamp, amount)
+  if stamp == time then count = max(0, count - amount) end
+end
+
+function time_until(level)
+  return count > level and time - now or 0
+end

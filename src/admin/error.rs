@@ -1,0 +1,55 @@
+//! Every error of the API has the shape of the gateway's own, with a `message`.
+
+use axum::Json;
+use axum::extract::Request;
+use axum::middleware::Next;
+use axum::response::{IntoResponse, Response};
+use http::{HeaderValue, StatusCode, header};
+
+use crate::gateway::{error_body, new_request_id};
+
+/// Leaves a handler as plain text, like axum's own refusals, and gets its shape in [`one_shape`].
+pub struct ApiError(StatusCode, String);
+
+impl ApiError {
+    pub fn new(status: StatusCode, message: impl Into<String>) -> Self {
+        Self(status, message.into())
+    }
+
+    pub fn bad_request(message: impl Into<String>) -> Self {
+        Self::new(StatusCode::BAD_REQUEST, message)
+    }
+
+    pub fn not_found(message: impl Into<String>) -> Self {
+        Self::new(StatusCode::NOT_FOUND, message)
+    }
+}
+
+impl IntoResponse for ApiError {
+    fn into_response(self) -> Response {
+        (self.0, self.1).into_response()
+    }
+}
+
+pub async fn one_shape(request: Request, next: Next) -> Response {
+    let path = request.uri().path().to_owned();
+    let response = next.run(request).await;
+    let is_json = response.headers().get(header::CONTENT_TYPE).is_some_and(|kind| kind == "application/json");
+    if response.status().as_u16() < 400 || is_json {
+        return response;
+    }
+    let (mut head, text) = response.into_parts();
+    // A body of the wrong form is a bad request like any other.
+    head.status = if head.status == StatusCode::UNPROCESSABLE_ENTITY { StatusCode::BAD_REQUEST } else { head.status };
+    if head.status == StatusCode::UNAUTHORIZED {
+        head.headers.insert(header::WWW_AUTHENTICATE, HeaderValue::from_static("Bearer"));
+    }
+    head.headers.remove(header::CONTENT_TYPE);
+    head.headers.remove(header::CONTENT_LENGTH);
+    let text = axum::body::to_bytes(text, 64 << 10).await.unwrap_or_default();
+    let (reason, id) =
+        (head.status.canonical_reason().unwrap_or_default().to_lowercase().replace(' ', "_"), new_request_id());
+    let mut body = error_body(head.status, &reason, &path, id.to_str().unwrap_or_default());
+    body.message = str::from_utf8(&text).ok().filter(|text| !text.is_empty());
+    (head, Json(body)).into_response()
+}

@@ -1,0 +1,60 @@
+//! Health, metrics, the route table and reloading.
+
+use axum::Json;
+use axum::extract::{Path, State};
+use axum::response::IntoResponse;
+use http::{StatusCode, header};
+use serde_json::{Value, json};
+
+use super::{ApiError, Shared};
+use crate::telemetry::metrics;
+
+pub async fn metrics() -> impl IntoResponse {
+    ([(header::CONTENT_TYPE, prometheus::TEXT_FORMAT)], metrics::render())
+}
+
+pub async fn info() -> Json<Value> {
+    Json(json!({"app": {"name": "tidegate", "version": env!("CARGO_PKG_VERSION")}}))
+}
+
+pub async fn liveness() -> Json<Value> {
+    Json(json!({"status": "UP"}))
+}
+
+/// Readiness does not depend on Redis or the upstreams: taking every gateway out would make their outage worse.
+pub async fn readiness(State(gateway): Shared) -> (StatusCode, Json<Value>) {
+    match gateway.is_ready() {
+        true => (StatusCode::OK, liveness().await),
+        false => (StatusCode::SERVICE_UNAVAILABLE, Json(json!({"status": "OUT_OF_SERVICE"}))),
+    }
+}
+
+pub async fn health(state: Shared) -> (StatusCode, Json<Value>) {
+    let limits = state.runtime.protection.limits.clone();
+    let (status, mut body) = readiness(state).await;
+    if let Some(redis) = &limits.redis {
+        let details = json!({"nodes": limits.nodes(), "onFailure": redis.settings.on_failure, "error": redis.outage()});
+        body["components"]["redis"] = json!({"status": if redis.is_up() { "UP" } else { "DOWN" }, "details": details});
+    }
+    (status, body)
+}
+
+pub async fn routes(State(gateway): Shared) -> impl IntoResponse {
+    Json(gateway.table().routes.iter().map(|route| &route.description).collect::<Vec<_>>()).into_response()
+}
+
+pub async fn route(State(gateway): Shared, Path(id): Path<String>) -> Result<impl IntoResponse, ApiError> {
+    let table = gateway.table();
+    Ok(Json(&table.route(&id).ok_or_else(|| no_route(&id))?.description).into_response())
+}
+
+pub fn no_route(id: &str) -> ApiError {
+    ApiError::not_found(format!("there is no route `{id}`"))
+}
+
+pub async fn reload(State(gateway): Shared) -> impl IntoResponse {
+    let verdict = gateway.reload().await;
+    let mut body = json!(verdict);
+    body["message"] = verdict.to_string().into();
+    (if verdict.applied { StatusCode::OK } else { StatusCode::UNPROCESSABLE_ENTITY }, Json(body))
+}

@@ -1,0 +1,104 @@
+//! Finds and calls the admin API of a running gateway.
+
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
+
+use anyhow::Context;
+use http::{Method, StatusCode};
+use reqwest::{RequestBuilder, Response};
+use serde_json::Value;
+use url::Url;
+
+use super::FileArgs;
+use crate::admin::token;
+use crate::config::{AdminSettings, Document, Report, Secret};
+use crate::route::Rejected;
+
+#[derive(clap::Args)]
+pub struct AdminArgs {
+    /// The gateway's admin URL [default: from the file]
+    #[arg(long, global = true, value_name = "URL", env = "TIDEGATE_ADMIN")]
+    admin: Option<Url>,
+    /// Its admin token [default: from the file, else data/admin-token]
+    #[arg(long, global = true, env = "TIDEGATE_TOKEN", hide_env_values = true)]
+    token: Option<String>,
+}
+
+pub struct Admin {
+    base: Url,
+    token: Secret,
+    http: reqwest::Client,
+}
+
+/// An error that the gateway answered with.
+#[derive(Debug)]
+pub struct Refused(StatusCode, String);
+
+impl Refused {
+    pub fn is_bad_configuration(&self) -> bool {
+        self.0 == StatusCode::UNPROCESSABLE_ENTITY
+    }
+
+    pub fn is_bad_usage(&self) -> bool {
+        self.0 == StatusCode::BAD_REQUEST
+    }
+}
+
+impl std::fmt::Display for Refused {
+    fn fmt(&self, out: &mut std::fmt::Formatter) -> std::fmt::Result {
+        out.write_str(&self.1)
+    }
+}
+
+impl std::error::Error for Refused {}
+
+impl Admin {
+    pub fn find(args: AdminArgs, file: &FileArgs) -> anyhow::Result<Self> {
+        let report = Report::new(file.config.display().to_string());
+        // With no file, the defaults apply.
+        let bytes = Document::read_file(&file.config).ok().filter(|_| args.admin.is_none() || args.token.is_none());
+        let document = Document::parse(&bytes.unwrap_or_default(), &file.profiles, &report);
+        let Some(settings) = document.map(|document| AdminSettings::read(&document.root(&report).lenient())) else {
+            return Err(Rejected(report.finish()).into());
+        };
+        let mut address = settings.address;
+        match address.ip() {
+            IpAddr::V4(Ipv4Addr::UNSPECIFIED) => address.set_ip(Ipv4Addr::LOCALHOST.into()),
+            IpAddr::V6(Ipv6Addr::UNSPECIFIED) => address.set_ip(Ipv6Addr::LOCALHOST.into()),
+            _ => {}
+        }
+        let no_token =
+            || format!("no admin token in {}; run this where the gateway runs, or pass --token", token::FILE);
+        Ok(Self {
+            base: args.admin.map_or_else(|| format!("http://{address}").parse(), Ok)?,
+            token: args
+                .token
+                .map(Secret)
+                .or(settings.token)
+                .map_or_else(|| token::read().with_context(no_token), Ok)?,
+            http: reqwest::Client::builder().no_proxy().connect_timeout(std::time::Duration::from_secs(5)).build()?,
+        })
+    }
+
+    pub fn request(&self, method: Method, segments: &[&str]) -> RequestBuilder {
+        let mut url = self.base.clone();
+        if let Ok(mut path) = url.path_segments_mut() {
+            path.pop_if_empty().extend(segments);
+        }
+        self.http.request(method, url).bearer_auth(&self.token.0)
+    }
+
+    pub async fn send(&self, request: RequestBuilder) -> anyhow::Result<Response> {
+        let unreachable = || format!("cannot reach the gateway's admin port at {}; is it running?", self.base);
+        let response = request.send().await.map_err(reqwest::Error::without_url).with_context(unreachable)?;
+        let status = response.status();
+        if status.is_success() {
+            return Ok(response);
+        }
+        let body: Value = response.json().await.unwrap_or_default();
+        Err(Refused(status, body["message"].as_str().map_or_else(|| status.to_string(), str::to_owned)).into())
+    }
+
+    pub async fn json(&self, request: RequestBuilder) -> anyhow::Result<Value> {
+        Ok(self.send(request).await?.json().await?)
+    }
+}

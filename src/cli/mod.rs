@@ -1,0 +1,105 @@
+//! The commands. Exit codes: 0 fine, 1 failed while running, 2 bad usage or configuration.
+
+mod client;
+mod limits;
+mod output;
+
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use clap::{Args, Parser, Subcommand};
+
+use self::client::{Admin, AdminArgs, Refused};
+use self::output::say;
+use crate::config::Document;
+use crate::gateway::ConfigFile;
+use crate::route::{self, Rejected};
+use crate::telemetry::{access_log, logger};
+
+#[derive(Parser)]
+#[command(version, about)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+    #[command(flatten)]
+    file: FileArgs,
+}
+
+#[derive(Args)]
+struct FileArgs {
+    /// The configuration file
+    #[arg(short, long, global = true, value_name = "FILE", default_value = "gateway.yaml", env = "TIDEGATE_CONFIG")]
+    config: PathBuf,
+    /// Also use the documents of the file that are marked with this profile
+    #[arg(long = "profile", global = true, value_name = "P", value_delimiter = ',')]
+    profiles: Vec<String>,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Serve, and reload whenever the file changes
+    Run,
+    /// Show every mistake in the file, without opening a socket
+    Check,
+    /// Reload a running gateway and print the verdict
+    Reload(AdminArgs),
+    /// Look at and reset the limits of a running gateway
+    Limits {
+        #[command(subcommand)]
+        command: limits::Command,
+        #[command(flatten)]
+        admin: AdminArgs,
+    },
+}
+
+pub fn main() -> ExitCode {
+    let cli = Cli::parse();
+    install_crypto();
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
+    let result = runtime.map_err(Into::into).and_then(|runtime| {
+        let result = runtime.block_on(cli.command.run(cli.file));
+        // A name lookup may still be hanging, and must not hold up the exit.
+        runtime.shutdown_background();
+        result
+    });
+    log::logger().flush();
+    let Err(error) = result else { return ExitCode::SUCCESS };
+    let is_rejection =
+        error.is::<Rejected>() || error.downcast_ref::<Refused>().is_some_and(Refused::is_bad_configuration);
+    eprintln!("{}{error:#}", if is_rejection { "" } else { "error: " });
+    ExitCode::from(if is_rejection || error.downcast_ref::<Refused>().is_some_and(Refused::is_bad_usage) {
+        2
+    } else {
+        1
+    })
+}
+
+/// Picks the TLS implementation for the whole process.
+#[expect(deprecated, reason = "ring lacks post-quantum key exchange, but it is the provider that Pingora builds with")]
+pub fn install_crypto() {
+    rustls::crypto::ring::default_provider().install_default().ok();
+}
+
+impl Command {
+    async fn run(self, file: FileArgs) -> anyhow::Result<()> {
+        match self {
+            Self::Run => {
+                logger::install();
+                let result = crate::app::run(ConfigFile::new(file.config, file.profiles)).await;
+                access_log::flush();
+                result
+            }
+            Self::Check => {
+                let name = file.config.display().to_string();
+                let compiled = route::load(&name, Document::read_file(&file.config), &file.profiles, None)?;
+                compiled.warnings.iter().for_each(|warning| eprintln!("{warning}"));
+                say(format!("{name} is valid: {}", route::count(compiled.table.routes.len(), "route")))
+            }
+            Self::Reload(admin) => {
+                let admin = Admin::find(admin, &file)?;
+                say(output::text(&admin.json(admin.request(http::Method::POST, &["api", "reload"])).await?["message"]))
+            }
+            Self::Limits { command, admin } => command.run(&Admin::find(admin, &file)?).await,
+        }
+    }
+}

@@ -1,0 +1,133 @@
+//! One predicate or filter of a route, and how its arguments get their names.
+
+use super::node::{Content, Entry, Node};
+use super::{Report, Section, same_name};
+
+/// What the pieces of `Name=a, b` mean.
+#[derive(Clone, Copy)]
+pub enum Shortcut {
+    InOrder(&'static [&'static str]),
+    /// All of them form one list, except that a last `true` or `false` is the flag.
+    List {
+        name: &'static str,
+        flag: Option<&'static str>,
+    },
+}
+
+/// A predicate or a filter, in the shortcut or the expanded form.
+pub struct Call {
+    pub name: String,
+    pub line: u32,
+    /// The pieces of a shortcut, or the `_genkey_` arguments.
+    positional: Vec<Node>,
+    /// A map of the named arguments.
+    named: Node,
+    /// As it is written.
+    pub shown: String,
+}
+
+impl Call {
+    pub(super) fn read_list(list: Option<&Node>, report: &Report) -> Vec<Self> {
+        list.map(Node::items).unwrap_or_default().iter().filter_map(|node| Self::read(node, report)).collect()
+    }
+
+    fn read(node: &Node, report: &Report) -> Option<Self> {
+        let line = node.line;
+        if let Some(text) = node.text() {
+            let name = text.value.split('=').next().unwrap_or_default();
+            let pieces = text.split_commas((name.len() + 1).min(text.value.len()));
+            return Some(Self {
+                name: name.trim().to_owned(),
+                line,
+                positional: pieces.map(|piece| Node::from_text(line, piece)).collect(),
+                named: Node { line, content: Content::Null },
+                shown: text.shown().to_owned(),
+            });
+        }
+        if let Some([only]) =
+            node.entries().filter(|entries| entries.iter().all(|entry| !super::same_name(&entry.key, "name")))
+        {
+            let hint = if only.key.contains('=') {
+                "put quotes around a shortcut that holds `: `".to_owned()
+            } else {
+                format!("write `{0}=...`, or `name: {0}` with `args:` under it", only.key)
+            };
+            report.error(line, "this is neither a shortcut nor a map with `name` and `args`").hint(hint);
+            return None;
+        }
+        let call = Section::of("", node, report);
+        let (name, args) = (call.required::<String>("name"), call.node("args"));
+        if args.is_some_and(|args| args.entries().is_none()) {
+            call.error("args", "`args` must be a map of `name: value` lines");
+            return None;
+        }
+        let entries = args.and_then(Node::entries).unwrap_or_default().iter().cloned();
+        let (positional, named): (Vec<_>, _) = entries.partition(|entry| entry.key.starts_with("_genkey_"));
+        Some(Self {
+            shown: args.map_or_else(|| name.clone(), |args| Some(format!("{} {}", name.as_ref()?, args.shown())))?,
+            name: name?,
+            line,
+            positional: positional.into_iter().map(|entry| entry.value).collect(),
+            named: Node { line, content: Content::Map(named) },
+        })
+    }
+
+    /// Gives `read` the arguments by name, whichever form they were written in.
+    pub fn with_arguments<T>(&self, shortcut: Shortcut, report: &Report, read: impl FnOnce(&Section) -> T) -> T {
+        let gathered;
+        let mut arguments = Section::empty(&self.name, self.line, report);
+        match shortcut {
+            Shortcut::InOrder(names) => {
+                arguments = Section::of(&self.name, &self.named, report);
+                for (name, piece) in names.iter().zip(&self.positional) {
+                    arguments.set(name, piece);
+                }
+                if self.positional.len() > names.len() {
+                    let form = match names {
+                        [] => format!("write `{0}` alone, or `name: {0}` with `args:` under it", self.name),
+                        _ => format!(
+                            "the form is `{}={}`; a value with a comma needs `name:` and `args:`",
+                            self.name,
+                            names.join(", ")
+                        ),
+                    };
+                    let counts = format!("{} values, and takes at most {}", self.positional.len(), names.len());
+                    report.error(self.line, format!("{}: the shortcut has {counts}", self.name)).hint(form);
+                }
+            }
+            Shortcut::List { name, flag } => {
+                // Spring ignores the key of such a list, and files use the singular as often as the plural.
+                let is_list = |entry: &&Entry| {
+                    [name, name.trim_end_matches('s')].iter().any(|known| same_name(known, &entry.key))
+                };
+                let (lists, others): (Vec<_>, Vec<_>) =
+                    self.named.entries().unwrap_or_default().iter().partition(is_list);
+                let mut items = self.positional.clone();
+                items.extend(lists.iter().flat_map(|entry| list_items(&entry.value)));
+                let is_flag = |item: &mut Node| {
+                    item.text().is_some_and(|text| matches!(&*text.value.to_lowercase(), "true" | "false"))
+                };
+                let last = flag.and_then(|flag| Some((flag, items.pop_if(is_flag)?)));
+                gathered = (
+                    Node {
+                        line: self.line,
+                        content: if items.is_empty() { Content::Null } else { Content::List(items) },
+                    },
+                    last,
+                );
+                others.iter().for_each(|entry| arguments.set(&entry.key, &entry.value));
+                arguments.set(name, &gathered.0);
+                gathered.1.iter().for_each(|(flag, value)| arguments.set(flag, value));
+            }
+        }
+        read(&arguments)
+    }
+}
+
+/// Text is a list with commas, unless it has braces, where a comma may belong to a regular expression.
+fn list_items(node: &Node) -> Vec<Node> {
+    match node.text().filter(|text| !text.value.contains('{')) {
+        Some(text) => text.split_commas(0).map(|piece| Node::from_text(node.line, piece)).collect(),
+        None => node.items().to_vec(),
+    }
+}

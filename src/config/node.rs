@@ -1,0 +1,112 @@
+//! The tree of a configuration file.
+
+#[derive(Clone, Debug)]
+pub struct Node {
+    pub line: u32,
+    pub content: Content,
+}
+
+#[derive(Clone, Debug)]
+pub enum Content {
+    Null,
+    /// Any scalar, spelled as in the file: `1.10` stays `1.10`.
+    Text(Text),
+    List(Vec<Node>),
+    Map(Vec<Entry>),
+}
+
+#[derive(Clone, Debug)]
+pub struct Entry {
+    pub key: String,
+    pub line: u32,
+    pub value: Node,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Text {
+    pub value: String,
+    /// The text before placeholders were filled, if there were any. Messages show this, since values may be secret.
+    pub written: Option<String>,
+    /// Names of the placeholders that have no value and were left in place.
+    pub unset: Vec<String>,
+}
+
+impl Text {
+    pub fn shown(&self) -> &str {
+        self.written.as_deref().unwrap_or(&self.value)
+    }
+
+    /// A part of this text that keeps its secrets and its unset placeholders.
+    pub fn piece(&self, piece: &str) -> Self {
+        Self {
+            value: piece.to_owned(),
+            written: self.written.clone().filter(|written| !written.contains(piece)),
+            unset: self.unset.iter().filter(|name| piece.contains(&format!("${{{name}}}"))).cloned().collect(),
+        }
+    }
+
+    /// The pieces between commas, trimmed, without the empty ones.
+    pub fn split_commas(&self, from: usize) -> impl Iterator<Item = Self> {
+        self.value[from..].split(',').map(str::trim).filter(|piece| !piece.is_empty()).map(|piece| self.piece(piece))
+    }
+}
+
+impl Node {
+    pub fn from_text(line: u32, text: Text) -> Self {
+        Self { line, content: Content::Text(text) }
+    }
+
+    pub fn text(&self) -> Option<&Text> {
+        if let Content::Text(text) = &self.content { Some(text) } else { None }
+    }
+
+    pub fn entries(&self) -> Option<&[Entry]> {
+        if let Content::Map(entries) = &self.content { Some(entries) } else { None }
+    }
+
+    pub fn is_null(&self) -> bool {
+        matches!(self.content, Content::Null)
+    }
+
+    /// The items of a list. Any other value is a list of one.
+    pub fn items(&self) -> &[Self] {
+        match &self.content {
+            Content::Null => &[],
+            Content::List(items) => items,
+            _ => std::slice::from_ref(self),
+        }
+    }
+
+    /// The value on one line, with placeholders as they were written.
+    pub fn shown(&self) -> String {
+        match &self.content {
+            Content::Null => "nothing".to_owned(),
+            Content::Text(text) => text.shown().to_owned(),
+            Content::List(items) => format!("[{}]", items.iter().map(Self::shown).collect::<Vec<_>>().join(", ")),
+            Content::Map(entries) => {
+                let pairs: Vec<_> =
+                    entries.iter().map(|entry| format!("{}: {}", entry.key, entry.value.shown())).collect();
+                format!("{{{}}}", pairs.join(", "))
+            }
+        }
+    }
+
+    /// The value as JSON, with placeholders as they were written.
+    pub fn to_json(&self) -> serde_json::Value {
+        match &self.content {
+            Content::Null => serde_json::Value::Null,
+            Content::Text(text) => text.shown().parse::<i64>().map_or_else(|_| text.shown().into(), Into::into),
+            Content::List(items) => items.iter().map(Self::to_json).collect(),
+            Content::Map(entries) => entries.iter().map(|entry| (entry.key.clone(), entry.value.to_json())).collect(),
+        }
+    }
+
+    pub(super) fn for_each_text(&mut self, visit: &mut impl FnMut(u32, &mut Text)) {
+        match &mut self.content {
+            Content::Null => {}
+            Content::Text(text) => visit(self.line, text),
+            Content::List(items) => items.iter_mut().for_each(|item| item.for_each_text(visit)),
+            Content::Map(entries) => entries.iter_mut().for_each(|entry| entry.value.for_each_text(visit)),
+        }
+    }
+}

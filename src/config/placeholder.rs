@@ -1,0 +1,87 @@
+//! `${NAME}` and `${NAME:default}`, filled from the environment or from another key of the file.
+
+use super::node::{Node, Text};
+use super::{Report, Section};
+
+const DEEPEST_NESTING: u8 = 16;
+/// Bounds the work on keys that refer to each other many times over.
+const MOST_PER_VALUE: u32 = 1000;
+const LONGEST_VALUE: usize = 1 << 20;
+
+pub fn fill_all(documents: &mut [Node], report: &Report) {
+    let mut any = false;
+    documents.iter_mut().for_each(|document| document.for_each_text(&mut |_, text| any |= text.value.contains("${")));
+    if !any {
+        return;
+    }
+    let originals = documents.to_vec();
+    let lookups = Report::new("");
+    let root = Section::root(&originals, &lookups).lenient();
+    let lookup = |name: &str| {
+        let from_environment = |name: &str| std::env::var(name).ok().map(Found::Final);
+        // `${a.b-c}` also reads `A_BC`, as in Spring. A name with no dot must match exactly, or `${path}` would read `PATH`.
+        let relaxed = || name.contains('.').then(|| name.replace('.', "_").replace('-', "").to_uppercase());
+        let from_file = || Some(Found::Template(root.at_path(name)?.text()?.value.clone()));
+        from_environment(name).or_else(|| from_environment(&relaxed()?)).or_else(from_file)
+    };
+    for document in documents {
+        document.for_each_text(&mut |line, text| {
+            if !text.value.contains("${") {
+                return;
+            }
+            let mut filler = Filler { lookup: &lookup, unset: Vec::new(), filled: 0 };
+            match filler.fill(&text.value, 0) {
+                Some(value) => {
+                    *text = Text { value, written: Some(std::mem::take(&mut text.value)), unset: filler.unset }
+                }
+                None => report
+                    .error(line, "the placeholders here refer to themselves or nest too deeply")
+                    .hint("write the value out"),
+            }
+        });
+    }
+}
+
+enum Found {
+    /// A secret may hold `${`, so a value from the environment is not filled again.
+    Final(String),
+    Template(String),
+}
+
+struct Filler<'a> {
+    lookup: &'a dyn Fn(&str) -> Option<Found>,
+    unset: Vec<String>,
+    filled: u32,
+}
+
+impl Filler<'_> {
+    fn fill(&mut self, mut text: &str, depth: u8) -> Option<String> {
+        let mut out = String::new();
+        while let Some((before, inner, after)) = next_placeholder(text) {
+            self.filled += 1;
+            if depth > DEEPEST_NESTING || self.filled > MOST_PER_VALUE || out.len() > LONGEST_VALUE {
+                return None;
+            }
+            let (name, default) = inner.split_once(':').map_or((inner, None), |(name, default)| (name, Some(default)));
+            out.push_str(before);
+            out.push_str(&match ((self.lookup)(name), default) {
+                (Some(Found::Final(value)), _) => value,
+                (Some(Found::Template(template)), _) => self.fill(&template, depth + 1)?,
+                (None, Some(default)) => self.fill(default, depth + 1)?,
+                (None, None) => format!("${{{}}}", self.unset.push_mut(name.to_owned())),
+            });
+            text = after;
+        }
+        Some(out + text)
+    }
+}
+
+fn next_placeholder(text: &str) -> Option<(&str, &str, &str)> {
+    let (before, rest) = text.split_once("${")?;
+    let mut depth = 1;
+    let end = rest.find(|character| {
+        depth += i32::from(character == '{') - i32::from(character == '}');
+        depth == 0
+    })?;
+    Some((before, &rest[..end], &rest[end + 1..]))
+}

@@ -1,0 +1,179 @@
+//! Routes as they are written, before the catalog gives their predicates and filters a meaning.
+
+use std::time::Duration;
+
+use super::node::{Content, Node, Text};
+use super::{Call, FromText, Report, Section};
+
+pub struct Routes {
+    /// In file order, without the disabled ones.
+    pub specs: Vec<RouteSpec>,
+    /// Top-level default filters, which run before a route's own.
+    pub leading_filters: Vec<Call>,
+    /// Default filters under `spring.cloud.gateway`, which take turns with a route's own.
+    pub interleaved_filters: Vec<Call>,
+}
+
+pub struct RouteSpec {
+    pub id: String,
+    pub line: u32,
+    /// `None` once it has been reported as missing.
+    pub uri: Option<Node>,
+    pub predicates: Vec<Call>,
+    pub filters: Vec<Call>,
+    pub order: i32,
+    /// Routes with a lower priority are shed first.
+    pub priority: i32,
+    pub timeouts: Timeouts,
+    pub metadata: Option<Node>,
+    pub under_spring: bool,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Timeouts {
+    pub connect: Duration,
+    /// From the end of the request to the head of the response.
+    pub response: Option<Duration>,
+}
+
+impl Routes {
+    /// Reads the top-level keys, and those of `gateway` where there are none.
+    pub fn read(root: &Section, gateway: &Section) -> Self {
+        let report = root.report();
+        let defaults = Timeouts { connect: Duration::from_secs(5), response: Some(Duration::from_secs(60)) };
+        let timeouts = defaults.overridden(&root.section("httpclient").over(gateway.section("httpclient").lenient()));
+        let (own, springs) = (root.node("routes"), gateway.node("routes"));
+        if let (Some(_), Some(_)) = (own, springs) {
+            report.warning(
+                gateway.line_of("routes"),
+                "these routes are not used, because top-level `routes` replaces them",
+            );
+        }
+        let list = own.or(springs);
+        if list.is_none() {
+            report
+                .error(root.line_of("routes"), "there are no `routes`")
+                .hint("list them, or write `routes: []` to serve none");
+        }
+        let nodes = list.map(Node::items).unwrap_or_default();
+        let specs: Vec<_> =
+            nodes.iter().filter_map(|node| RouteSpec::read(node, timeouts, own.is_none(), report)).collect();
+        let mut lines = ahash::AHashMap::new();
+        for spec in &specs {
+            if let Some(first) = lines.insert(&spec.id, spec.line) {
+                report
+                    .error(spec.line, format!("the id `{}` is already used on line {first}", spec.id))
+                    .hint("give each route its own id");
+            }
+        }
+        let (leading, interleaved) = (root.node("default-filters"), gateway.node("default-filters"));
+        if let (Some(_), Some(_)) = (leading, interleaved) {
+            report.warning(
+                gateway.line_of("default-filters"),
+                "these filters are not used, because top-level `default-filters` replaces them",
+            );
+        }
+        Self {
+            specs,
+            leading_filters: Call::read_list(leading, report),
+            interleaved_filters: Call::read_list(interleaved.filter(|_| leading.is_none()), report),
+        }
+    }
+}
+
+impl RouteSpec {
+    fn read(node: &Node, timeouts: Timeouts, under_spring: bool, report: &Report) -> Option<Self> {
+        let expanded = node.text().and_then(|text| expand_one_line_route(node.line, text));
+        let node = expanded.as_ref().unwrap_or(node);
+        if node.entries().is_none() {
+            report.error(node.line, "a route must be a map with `id`, `uri` and `predicates`");
+            return None;
+        }
+        let route = Section::of("", node, report);
+        // Limits and metrics are kept by id, so a made-up one must be the same on every load and node.
+        let id = route.optional::<String>("id").unwrap_or_else(|| {
+            let identity =
+                ["uri", "predicates"].map(|key| route.node(key).map(Node::shown).unwrap_or_default()).concat();
+            format!("route-{}", &blake3::hash(identity.as_bytes()).to_hex()[..8])
+        });
+        report.in_route(&id.clone(), move || {
+            let metadata = route.section("metadata").lenient();
+            if metadata.has("cors") {
+                metadata.error("cors", "`cors` is not supported");
+            }
+            let predicates = route.node("predicates");
+            if predicates.is_none_or(|list| list.items().is_empty()) {
+                route
+                    .error("predicates", "`predicates` is missing")
+                    .hint("add `predicates: [Path=/**]` to match every request");
+            }
+            let spec = Self {
+                id,
+                line: node.line,
+                uri: route.required::<String>("uri").and_then(|_| route.node("uri").cloned()),
+                predicates: Call::read_list(predicates, report),
+                filters: Call::read_list(route.node("filters"), report),
+                order: route.or("order", 0),
+                priority: route
+                    .optional("priority")
+                    .or_else(|| metadata.optional("priority"))
+                    .map_or(0, |Priority(rank)| rank),
+                timeouts: timeouts.overridden(&metadata),
+                metadata: node.entries()?.iter().find(|entry| entry.key == "metadata").map(|entry| entry.value.clone()),
+                under_spring,
+            };
+            let enabled = route.or("enabled", true);
+            drop(route);
+            enabled.then_some(spec)
+        })
+    }
+}
+
+/// Spring's `id=uri, Predicate=argument, ...`.
+fn expand_one_line_route(line: u32, text: &Text) -> Option<Node> {
+    let (id, _) = text.value.split_once('=')?;
+    let mut pieces = text.split_commas(id.len() + 1).map(|piece| Node::from_text(line, piece));
+    let entry = |key: &str, value| super::node::Entry { key: key.to_owned(), line, value };
+    let entries = vec![
+        entry("id", Node::from_text(line, text.piece(id.trim()))),
+        entry("uri", pieces.next()?),
+        entry("predicates", Node { line, content: Content::List(pieces.collect()) }),
+    ];
+    Some(Node { line, content: Content::Map(entries) })
+}
+
+impl Timeouts {
+    fn overridden(self, section: &Section) -> Self {
+        let connect = section.or("connect-timeout", self.connect);
+        if connect.is_zero() {
+            section.error("connect-timeout", "`connect-timeout` must be above zero");
+        }
+        Self {
+            connect,
+            response: section.optional("response-timeout").map_or(self.response, |ResponseTimeout(limit)| limit),
+        }
+    }
+}
+
+struct ResponseTimeout(Option<Duration>);
+
+impl FromText for ResponseTimeout {
+    const EXPECTED: &str = "a duration such as 5s or 5000, or -1 for none";
+
+    fn parse(text: &str) -> Result<Self, Option<String>> {
+        match text.trim().strip_prefix('-') {
+            Some(negative) => Duration::parse(negative).map(|_| Self(None)),
+            None => Duration::parse(text).map(|limit| Self(Some(limit).filter(|limit| !limit.is_zero()))),
+        }
+    }
+}
+
+struct Priority(i32);
+
+impl FromText for Priority {
+    const EXPECTED: &str = "low, normal, high or a whole number";
+
+    fn parse(text: &str) -> Result<Self, Option<String>> {
+        i32::parse(text).or_else(|_| super::choice(text, &[("low", -1), ("normal", 0), ("high", 1)])).map(Self)
+    }
+}

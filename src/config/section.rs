@@ -1,0 +1,260 @@
+//! Reads a map of settings by Spring's relaxed rules, and reports the keys that nobody asked for.
+
+use std::cell::{Cell, RefCell, RefMut};
+
+use super::node::Node;
+use super::{Problem, Report, Value, suggest};
+
+/// A view of one or more maps. Later maps override earlier ones, and `a.b: 1` is the same as `a: {b: 1}`.
+/// Reading never stops at a mistake: it is reported, and the reader gets `None` or the default.
+/// When a section is dropped, each key that was not asked for is an error.
+pub struct Section<'a> {
+    /// How messages name this place.
+    title: String,
+    line: u32,
+    fields: Vec<Field<'a>>,
+    present: bool,
+    asked: RefCell<Vec<String>>,
+    strict: Cell<bool>,
+    report: &'a Report,
+}
+
+#[derive(Clone, Copy)]
+struct Field<'a> {
+    key: &'a str,
+    line: u32,
+    value: &'a Node,
+    /// Which map the key is in, to tell an override from a key that is written twice.
+    layer: *const Node,
+    /// Set for keys in a part of the file that belongs to someone else, such as `spring`.
+    foreign: bool,
+}
+
+impl<'a> Field<'a> {
+    fn split(&self) -> (&'a str, Option<&'a str>) {
+        self.key.split_once('.').map_or((self.key, None), |(head, rest)| (head, Some(rest)))
+    }
+}
+
+/// Names ignore case, `-` and `_`.
+pub fn same_name(a: &str, b: &str) -> bool {
+    fn letters(name: &str) -> impl Iterator<Item = u8> {
+        name.bytes().filter(|byte| !matches!(byte, b'-' | b'_')).map(|byte| byte.to_ascii_lowercase())
+    }
+    letters(a).eq(letters(b))
+}
+
+impl<'a> Section<'a> {
+    pub fn empty(title: impl Into<String>, line: u32, report: &'a Report) -> Self {
+        let (asked, strict) = (RefCell::default(), Cell::new(true));
+        Self { title: title.into(), line, fields: Vec::new(), present: false, asked, strict, report }
+    }
+
+    pub fn of(title: impl Into<String>, node: &'a Node, report: &'a Report) -> Self {
+        let mut section = Self::empty(title, node.line, report);
+        section.add_map(node, false);
+        section
+    }
+
+    pub(super) fn root(documents: &'a [Node], report: &'a Report) -> Self {
+        let mut root = Self::empty("", 0, report);
+        documents.iter().for_each(|document| root.add_map(document, false));
+        root
+    }
+
+    /// Gives `key` a value that stands somewhere else, such as a piece of a shortcut.
+    pub fn set(&mut self, key: &'a str, value: &'a Node) {
+        self.fields.push(Field { key, line: value.line, value, layer: std::ptr::null(), foreign: false });
+    }
+
+    fn add_map(&mut self, node: &'a Node, foreign: bool) {
+        self.present = true;
+        if node.entries().is_none() && !node.is_null() && !foreign {
+            let place = if self.title.is_empty() { "the file" } else { &self.title };
+            self.report.error(node.line, format!("{place} must be a map of `key: value` lines"));
+        }
+        let fields = node.entries().unwrap_or_default().iter();
+        self.fields.extend(fields.map(|entry| Field {
+            key: &entry.key,
+            line: entry.line,
+            value: &entry.value,
+            layer: node,
+            foreign,
+        }));
+    }
+
+    /// Stops unknown keys from being errors, here and below.
+    pub fn lenient(mut self) -> Self {
+        self.fields.iter_mut().for_each(|field| field.foreign = true);
+        self
+    }
+
+    /// Makes unknown keys errors again, for a part of someone else's section that is ours.
+    pub fn owned(mut self) -> Self {
+        self.fields.iter_mut().for_each(|field| field.foreign = false);
+        self
+    }
+
+    /// Takes the keys of `base` wherever this section has none.
+    pub fn over(mut self, mut base: Self) -> Self {
+        if !self.present {
+            self.line = base.line;
+        }
+        self.present |= base.present;
+        self.fields.splice(0..0, base.fields.drain(..));
+        self
+    }
+
+    pub(super) fn forget(&mut self, key: &str) {
+        self.fields.retain(|field| !same_name(field.split().0, key));
+    }
+
+    pub fn is_present(&self) -> bool {
+        self.present
+    }
+
+    pub fn report(&self) -> &'a Report {
+        self.report
+    }
+
+    pub fn line_of(&self, key: &str) -> u32 {
+        self.fields.iter().rfind(|field| same_name(field.split().0, key)).map_or(self.line, |field| field.line)
+    }
+
+    /// Reports a mistake on the line of `key`.
+    pub fn error(&self, key: &str, message: impl AsRef<str>) -> RefMut<'a, Problem> {
+        let separator = if self.title.is_empty() { "" } else { ": " };
+        self.report.error(self.line_of(key), format!("{}{separator}{}", self.title, message.as_ref()))
+    }
+
+    fn ask(&self, key: &str) -> impl DoubleEndedIterator<Item = &Field<'a>> {
+        self.asked.borrow_mut().push(key.to_owned());
+        self.fields.iter().filter(move |field| same_name(field.split().0, key))
+    }
+
+    pub fn has(&self, key: &str) -> bool {
+        self.fields.iter().any(|field| same_name(field.split().0, key) && !field.value.is_null())
+    }
+
+    /// Whether the key is written, even with nothing after it.
+    pub fn mentions(&self, key: &str) -> bool {
+        self.fields.iter().any(|field| same_name(field.split().0, key))
+    }
+
+    pub fn is_text(&self, key: &str) -> bool {
+        self.fields.iter().any(|field| same_name(field.key, key) && field.value.text().is_some())
+    }
+
+    /// The content of the file that `key` names.
+    pub fn file(&self, key: &str) -> Option<Vec<u8>> {
+        let path = self.optional::<String>(key)?;
+        let read = super::Document::read_file(path.trim_start_matches("file:").as_ref());
+        read.map_err(|error| drop(self.error(key, format!("cannot read the file of `{key}`: {error}")))).ok()
+    }
+
+    /// The sections inside this one, whatever their names.
+    pub fn subsections(&self) -> Vec<(&'a str, Self)> {
+        let mut seen = ahash::AHashSet::new();
+        let names = self.fields.iter().map(|field| field.split().0).filter(|name| seen.insert(*name));
+        names.map(|name| (name, self.section(name))).collect()
+    }
+
+    pub fn section(&self, key: &str) -> Self {
+        let title = if self.title.is_empty() { key.to_owned() } else { format!("{}.{key}", self.title) };
+        let mut section = Self::empty(title, self.line_of(key), self.report);
+        for field in self.ask(key) {
+            match field.split().1 {
+                Some(rest) => section.fields.push(Field { key: rest, ..*field }),
+                None => section.add_map(field.value, field.foreign),
+            }
+            section.present = true;
+        }
+        section
+    }
+
+    /// The value as it is. A key with nothing after it counts as absent.
+    pub fn node(&self, key: &str) -> Option<&'a Node> {
+        let mut fields = self.ask(key).rev();
+        let last = fields.next()?;
+        if last.split().1.is_some() {
+            self.error(key, format!("`{key}` takes a value, not the key `{}`", last.key));
+            return None;
+        }
+        if let Some(twin) = fields.find(|other| other.layer == last.layer && other.key != last.key) {
+            self.error(key, format!("`{}` is already set as `{}` on line {}", last.key, twin.key, twin.line))
+                .hint("remove one of them");
+        }
+        Some(last.value).filter(|value| !value.is_null())
+    }
+
+    pub fn at_path(&self, path: &str) -> Option<&'a Node> {
+        match path.split_once('.') {
+            Some((head, rest)) => self.section(head).lenient().at_path(rest),
+            None => self.node(path),
+        }
+    }
+
+    pub fn optional<T: Value>(&self, key: &str) -> Option<T> {
+        self.convert(key, self.node(key)?)
+    }
+
+    /// Reads a value that belongs to `key`.
+    pub fn convert<T: Value>(&self, key: &str, node: &Node) -> Option<T> {
+        let complain = |mistake: super::values::Mistake| {
+            let mut problem = self.error(key, format!("`{key}` {}", mistake.message));
+            problem.line = mistake.line;
+            problem.hint = mistake.hint;
+        };
+        T::read(node).map_err(complain).ok()
+    }
+
+    pub fn or<T: Value>(&self, key: &str, default: T) -> T {
+        self.optional(key).unwrap_or(default)
+    }
+
+    pub fn required<T: Value>(&self, key: &str) -> Option<T> {
+        let node = self.node(key);
+        if node.is_none() {
+            self.error(key, format!("`{key}` is missing")).hint(format!("add `{key}:` with {}", T::expected()));
+        }
+        self.convert(key, node?)
+    }
+
+    /// The entries of a map whose keys are the user's own names, dots and all.
+    pub fn named(&self) -> Vec<(&'a str, &'a Node)> {
+        self.strict.set(false);
+        let mut seen = ahash::AHashSet::new();
+        let latest = self.fields.iter().rev().filter(|field| seen.insert(field.key));
+        let mut entries: Vec<_> = latest.map(|field| (field.key, field.value)).collect();
+        entries.reverse();
+        entries
+    }
+
+    /// Takes over the keys that have not been asked for, with their lines.
+    pub fn unasked(&self) -> Vec<(&'a str, u32)> {
+        self.strict.set(false);
+        self.unknown().map(|field| (field.split().0, field.line)).collect()
+    }
+
+    pub fn asked(&self) -> Vec<String> {
+        self.asked.borrow().clone()
+    }
+
+    fn unknown(&self) -> impl Iterator<Item = &Field<'a>> {
+        self.fields.iter().filter(|field| !self.asked.borrow().iter().any(|key| same_name(key, field.split().0)))
+    }
+
+    pub fn reject(&self, key: &str, line: u32) {
+        let place = if self.title.is_empty() { String::new() } else { format!("{}: ", self.title) };
+        let hint = suggest(key, self.asked.borrow().iter().map(String::as_str));
+        self.report.error(line, format!("{place}unknown key `{key}`")).hint(hint);
+    }
+}
+
+impl Drop for Section<'_> {
+    fn drop(&mut self) {
+        if self.strict.get() {
+            self.unknown().filter(|field| !field.foreign).for_each(|field| self.reject(field.split().0, field.line));
+        }
+    }
+}

@@ -1,0 +1,113 @@
+//! The `server` and `admin` sections.
+
+use std::net::{IpAddr, SocketAddr};
+use std::num::NonZeroUsize;
+use std::time::Duration;
+
+use http::HeaderName;
+
+use super::{Secret, Section, Size};
+use crate::message::Networks;
+
+#[derive(Clone, PartialEq)]
+pub struct Settings {
+    pub listen: ListenSettings,
+    pub requests: RequestSettings,
+    pub admin: AdminSettings,
+}
+
+/// What is fixed once the gateway has started.
+#[derive(Clone, Debug, PartialEq)]
+pub struct ListenSettings {
+    pub address: SocketAddr,
+    pub workers: Option<NonZeroUsize>,
+    pub max_connections: Option<NonZeroUsize>,
+    pub max_head_size: usize,
+    pub header_timeout: Duration,
+    pub idle_timeout: Duration,
+    pub stall_timeout: Duration,
+    pub shutdown_delay: Duration,
+    pub drain_timeout: Duration,
+}
+
+/// What a reload can change.
+#[derive(Clone, Debug, PartialEq)]
+pub struct RequestSettings {
+    pub trusted_proxies: Networks,
+    pub client_id_header: Option<HeaderName>,
+    pub rate_limit_headers: bool,
+    pub access_log: bool,
+}
+
+#[derive(Clone, PartialEq)]
+pub struct AdminSettings {
+    pub address: SocketAddr,
+    pub token: Option<Secret>,
+    pub probe_port: Option<u16>,
+}
+
+/// Spring Boot's keys that tune its own web server and mean nothing here.
+const SPRING_SERVER_KEYS: [&str; 8] =
+    ["netty", "shutdown", "error", "reactive", "servlet", "tomcat", "undertow", "forward-headers-strategy"];
+
+impl Settings {
+    pub fn read(root: &Section) -> Self {
+        let server = root.section("server");
+        let access_log = root.section("access-log");
+        let in_kubernetes = std::env::var_os("KUBERNETES_SERVICE_HOST").is_some();
+        let timeout = |key, seconds| {
+            let timeout = server.or(key, Duration::from_secs(seconds));
+            if timeout.is_zero() {
+                server.error(key, format!("`{key}` must be above zero"));
+            }
+            timeout
+        };
+        let listen = ListenSettings {
+            address: SocketAddr::new(server.or("address", IpAddr::from([0; 4])), server.or("port", 8080)),
+            workers: server.optional("workers"),
+            max_connections: server.optional("max-connections"),
+            max_head_size: server.or("max-http-request-header-size", Size(32 << 10)).0,
+            header_timeout: timeout("header-timeout", 10),
+            idle_timeout: timeout("idle-timeout", 75),
+            stall_timeout: timeout("stall-timeout", 60),
+            shutdown_delay: server.or("shutdown-delay", Duration::from_secs(if in_kubernetes { 5 } else { 0 })),
+            drain_timeout: server.or("drain-timeout", Duration::from_secs(25)),
+        };
+        if !(1 << 10..=512 << 10).contains(&listen.max_head_size) {
+            server.error("max-http-request-header-size", "`max-http-request-header-size` must be from 1KB to 512KB");
+        }
+        let requests = RequestSettings {
+            trusted_proxies: server.or("trusted-proxies", Networks::default()),
+            client_id_header: server.optional("client-id-header"),
+            rate_limit_headers: server.or("rate-limit-headers", true),
+            access_log: access_log.or("enabled", true),
+        };
+        for (key, line) in server.unasked() {
+            if SPRING_SERVER_KEYS.iter().any(|known| super::same_name(known, key)) {
+                root.report().warning(line, format!("`server.{key}` is for Spring's web server and is not used"));
+            } else {
+                server.reject(key, line);
+            }
+        }
+        Self { listen, requests, admin: AdminSettings::read(root) }
+    }
+}
+
+impl AdminSettings {
+    pub fn read(root: &Section) -> Self {
+        let admin = root.section("admin");
+        // A token that is blank or not set would open the admin port to anyone, so one is generated in its place.
+        let is_usable =
+            |node: &&super::Node| node.text().is_none_or(|text| text.unset.is_empty() && !text.value.trim().is_empty());
+        let written = admin.node("token");
+        if written.is_some() && written.filter(is_usable).is_none() {
+            root.report()
+                .warning(admin.line_of("token"), "`admin.token` has no value, so the one in data/admin-token is used");
+        }
+        Self {
+            address: SocketAddr::new(admin.or("address", IpAddr::from([127, 0, 0, 1])), admin.or("port", 8081)),
+            token: written.filter(is_usable).and_then(|node| admin.convert("token", node)),
+            probe_port: admin.optional("probe-port"),
+        }
+    }
+}

@@ -1,0 +1,201 @@
+//! YAML text to [`Node`]s.
+//!
+//! serde_yaml gives positions only in errors, and turns `1.10` into a float. But it lends out slices of the
+//! input when asked for a string, and a slice's address gives its line. So the text is read twice: once for its
+//! shape, and once more asking for a string wherever the shape has a scalar.
+
+use std::cell::Cell;
+use std::fmt;
+
+use serde::de::{self, DeserializeSeed, Deserializer, IgnoredAny, MapAccess, SeqAccess, Visitor};
+
+use super::Report;
+use super::node::{Content, Entry, Node, Text};
+
+/// Aliases can make a small file huge.
+const MOST_NODES: usize = 2_000_000;
+
+/// The documents of a file, or `None` after reporting why it is not YAML.
+pub fn parse(text: &str, report: &Report) -> Option<Vec<Node>> {
+    let source = Source {
+        text,
+        line_ends: text.match_indices('\n').map(|(at, _)| at).collect(),
+        last_line: Cell::new(1),
+        nodes: Cell::new(0),
+        report,
+    };
+    let passes = serde_yaml::Deserializer::from_str(text).zip(serde_yaml::Deserializer::from_str(text));
+    let documents = passes.map(|(first, second)| {
+        let mut node = Shape(&source).deserialize(first)?;
+        Fill(&source, &mut node).deserialize(second)?;
+        Ok(node)
+    });
+    documents
+        .collect::<Result<_, serde_yaml::Error>>()
+        .inspect_err(|error| {
+            let line = error.location().map_or(1, |location| location.line());
+            let has_tab = text
+                .lines()
+                .nth(line.saturating_sub(1))
+                .is_some_and(|line| line.trim_start_matches(' ').starts_with('\t'));
+            let hint = if has_tab {
+                "indent with spaces, not tabs"
+            } else {
+                "check the indentation, and quote text that holds `: `, `{` or `*`"
+            };
+            report.error(line as u32, format!("not valid YAML: {error}")).hint(hint);
+        })
+        .ok()
+}
+
+struct Source<'a> {
+    text: &'a str,
+    line_ends: Vec<usize>,
+    /// Stands in for the line of a scalar with escapes or folds, which is not a slice of the input.
+    last_line: Cell<u32>,
+    nodes: Cell<usize>,
+    report: &'a Report,
+}
+
+/// The first pass: a tree with empty keys and scalars.
+#[derive(Clone, Copy)]
+struct Shape<'a>(&'a Source<'a>);
+
+impl<'de> DeserializeSeed<'de> for Shape<'_> {
+    type Value = Node;
+
+    fn deserialize<D: Deserializer<'de>>(self, deserializer: D) -> Result<Node, D::Error> {
+        if self.0.nodes.replace(self.0.nodes.get() + 1) >= MOST_NODES {
+            return Err(de::Error::custom(format!("more than {MOST_NODES} values once aliases are expanded")));
+        }
+        Ok(Node { line: 0, content: deserializer.deserialize_any(self)? })
+    }
+}
+
+macro_rules! visit_scalars {
+    ($($method:ident: $kind:ty),*) => {
+        $(fn $method<E>(self, _: $kind) -> Result<Content, E> {
+            Ok(Content::Text(Text::default()))
+        })*
+    };
+}
+
+impl<'de> Visitor<'de> for Shape<'_> {
+    type Value = Content;
+
+    fn expecting(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        formatter.write_str("a value with no `!tag`; quote text that starts with `!`")
+    }
+
+    visit_scalars!(visit_bool: bool, visit_i64: i64, visit_u64: u64, visit_i128: i128, visit_u128: u128, visit_f64: f64, visit_str: &str);
+
+    fn visit_unit<E>(self) -> Result<Content, E> {
+        Ok(Content::Null)
+    }
+
+    fn visit_none<E>(self) -> Result<Content, E> {
+        Ok(Content::Null)
+    }
+
+    fn visit_seq<A: SeqAccess<'de>>(self, mut list: A) -> Result<Content, A::Error> {
+        std::iter::from_fn(|| list.next_element_seed(self).transpose()).collect::<Result<_, _>>().map(Content::List)
+    }
+
+    fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<Content, A::Error> {
+        let mut entries = Vec::new();
+        while map.next_key::<IgnoredAny>()?.is_some() {
+            entries.push(Entry { key: String::new(), line: 0, value: map.next_value_seed(self)? });
+        }
+        Ok(Content::Map(entries))
+    }
+}
+
+/// The second pass: writes the text and the lines into the tree.
+struct Fill<'a>(&'a Source<'a>, &'a mut Node);
+
+impl<'de> DeserializeSeed<'de> for Fill<'_> {
+    type Value = ();
+
+    fn deserialize<D: Deserializer<'de>>(self, deserializer: D) -> Result<(), D::Error> {
+        let Fill(source, node) = self;
+        node.line = source.last_line.get();
+        match &mut node.content {
+            Content::Null => drop(deserializer.deserialize_ignored_any(IgnoredAny)?),
+            Content::Text(text) => (text.value, node.line) = Scalar(source).deserialize(deserializer)?,
+            _ => deserializer.deserialize_any(Fill(source, node))?,
+        }
+        Ok(())
+    }
+}
+
+impl<'de> Visitor<'de> for Fill<'_> {
+    type Value = ();
+
+    fn expecting(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        formatter.write_str("a list or a map")
+    }
+
+    fn visit_seq<A: SeqAccess<'de>>(self, mut list: A) -> Result<(), A::Error> {
+        let Content::List(items) = &mut self.1.content else { return Ok(()) };
+        items.iter_mut().try_for_each(|item| list.next_element_seed(Fill(self.0, item)).map(drop))
+    }
+
+    fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<(), A::Error> {
+        let Content::Map(entries) = &mut self.1.content else { return Ok(()) };
+        for entry in entries.iter_mut() {
+            (entry.key, entry.line) = map.next_key_seed(Scalar(self.0))?.unwrap_or_default();
+            map.next_value_seed(Fill(self.0, &mut entry.value))?;
+        }
+        self.1.line = entries.first().map_or(self.1.line, |first| first.line);
+        apply_merge_keys(entries, self.0.report);
+        Ok(())
+    }
+}
+
+/// Replaces `<<` with the entries that the map lacks, and reports keys that are written twice.
+fn apply_merge_keys(entries: &mut Vec<Entry>, report: &Report) {
+    let (merges, own): (Vec<_>, Vec<_>) = entries.drain(..).partition(|entry| entry.key == "<<");
+    let mut lines = ahash::AHashMap::new();
+    for entry in &own {
+        if let Some(first) = lines.insert(entry.key.as_str(), entry.line) {
+            report
+                .error(entry.line, format!("`{}` is already set on line {first}", entry.key))
+                .hint("remove one of them");
+        }
+    }
+    for base in merges.iter().flat_map(|merge| merge.value.items()) {
+        let Some(inherited) = base.entries() else {
+            report.error(base.line, "`<<` merges maps, and this is not one");
+            continue;
+        };
+        entries.extend(inherited.iter().filter(|entry| lines.insert(&entry.key, entry.line).is_none()).cloned());
+    }
+    entries.extend(own);
+}
+
+/// A scalar's text and line.
+struct Scalar<'a>(&'a Source<'a>);
+
+impl<'de> DeserializeSeed<'de> for Scalar<'_> {
+    type Value = (String, u32);
+
+    fn deserialize<D: Deserializer<'de>>(self, deserializer: D) -> Result<Self::Value, D::Error> {
+        deserializer.deserialize_str(self)
+    }
+}
+
+impl Visitor<'_> for Scalar<'_> {
+    type Value = (String, u32);
+
+    fn expecting(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        formatter.write_str("text")
+    }
+
+    fn visit_str<E>(self, text: &str) -> Result<Self::Value, E> {
+        let offset = text.as_ptr().addr().wrapping_sub(self.0.text.as_ptr().addr());
+        if offset < self.0.text.len() {
+            self.0.last_line.set(self.0.line_ends.partition_point(|&end| end < offset) as u32 + 1);
+        }
+        Ok((text.to_owned(), self.0.last_line.get()))
+    }
+}

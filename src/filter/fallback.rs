@@ -1,0 +1,80 @@
+//! `forward:` as a target and as a `fallbackUri`, and `FallbackHeaders`, which tells the fallback why it was called.
+
+use http::{HeaderName, HeaderValue};
+
+use super::header::Writable;
+use super::{Kind, Part};
+use crate::config::{FromText, Shortcut};
+use crate::message::{BoxFuture, Edit, Failure, Outcome, Request, Router, Target, Template, headers};
+
+pub const FALLBACK_HEADERS: Kind = Kind {
+    name: "FallbackHeaders",
+    shortcut: Shortcut::InOrder(&[]),
+    build: |args, _| {
+        let name = |key, default| args.or(key, Writable(HeaderName::from_static(default))).0;
+        Part::edit(FallbackHeaders {
+            types: [
+                name("executionExceptionTypeHeaderName", "execution-exception-type"),
+                name("rootCauseExceptionTypeHeaderName", "root-cause-exception-type"),
+            ],
+            messages: [
+                name("executionExceptionMessageHeaderName", "execution-exception-message"),
+                name("rootCauseExceptionMessageHeaderName", "root-cause-exception-message"),
+            ],
+        })
+    },
+};
+
+pub struct ForwardUri(pub Template);
+
+impl FromText for ForwardUri {
+    const EXPECTED: &str = "a path on this gateway, such as forward:/fallback";
+
+    fn parse(text: &str) -> Result<Self, Option<String>> {
+        let (scheme, path) = text.trim().split_once(':').ok_or_else(|| Some("start it with `forward:`".to_owned()))?;
+        if !scheme.eq_ignore_ascii_case("forward") || !path.starts_with('/') || path.contains(['?', '#']) {
+            return Err(None);
+        }
+        Ok(Self(Template::for_path(&format!("/{}", path.trim_start_matches('/')))))
+    }
+}
+
+/// Serves a request from the route that matches another path.
+#[derive(Clone)]
+pub struct Forward(pub Template);
+
+impl Forward {
+    pub async fn fall_back(&self, cause: Failure, request: &mut Request, router: &dyn Router) -> Outcome {
+        request.ctx.fallback_cause = Some(cause);
+        self.call(request, router).await
+    }
+}
+
+impl Target for Forward {
+    fn call<'a>(&'a self, request: &'a mut Request, router: &'a dyn Router) -> BoxFuture<'a, Outcome> {
+        Box::pin(async move { router.forward(&self.0.path(&request.ctx), request).await })
+    }
+}
+
+struct FallbackHeaders {
+    types: [HeaderName; 2],
+    messages: [HeaderName; 2],
+}
+
+impl Edit for FallbackHeaders {
+    fn request(&self, request: &mut Request) -> Result<(), Failure> {
+        // A client that calls the fallback route itself must not be able to make up a cause.
+        headers::remove_matching(&mut request.headers, |name| {
+            self.types.contains(name) || self.messages.contains(name)
+        });
+        if let Some(cause) = request.ctx.fallback_cause {
+            request
+                .headers
+                .extend(self.types.iter().map(|name| (name.clone(), HeaderValue::from_static(cause.reason()))));
+            request.headers.extend(
+                self.messages.iter().map(|name| (name.clone(), headers::text_value(&cause.status().to_string()))),
+            );
+        }
+        Ok(())
+    }
+}

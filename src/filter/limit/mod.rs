@@ -1,0 +1,144 @@
+//! The limiters. They differ in their algorithm, and share keys, headers, overrides and the rest.
+//!
+//! ```yaml
+//! - TokenBucket=100/s, 200, header:X-Api-Key
+//! - name: Quota
+//!   args: {limit: 1000, period: day, key: header:X-Api-Key, overrides: {partner-key: unlimited}}
+//! ```
+
+mod draft;
+mod overrides;
+mod rule;
+mod spring;
+mod stack;
+
+use std::num::NonZeroU32;
+use std::sync::Arc;
+use std::time::Duration;
+
+pub use draft::{Draft, LimitContext, name_drafts};
+pub use rule::{Rule, label};
+pub use spring::REQUEST_RATE_LIMITER;
+pub use stack::Stack;
+
+use super::{Kind, Part, Site};
+use crate::config::{Rate, Section, Shortcut};
+use crate::limit::algorithm::{Concurrency, LeakyBucket, Limit, Quota, SlidingWindow, TokenBucket};
+
+/// How one algorithm's own arguments are read, for the limiter and again for each override.
+pub struct Shape {
+    read: fn(&Section) -> Option<Limit>,
+    /// What an override takes from the limiter when it does not say. An override that is one value sets the first.
+    inherited: &'static [&'static str],
+}
+
+impl Shape {
+    fn build(&self, args: &Section, site: &Site) -> Option<Part> {
+        Some(Part::Limiter(Box::new(Draft::read(self, args, site)?), None))
+    }
+}
+
+pub const BUCKET: Shape = Shape {
+    inherited: &["rate"],
+    read: |args| {
+        let (rate, burst) = (args.required::<Rate>("rate"), args.optional::<NonZeroU32>("burst"));
+        let rate = rate?;
+        Some(Arc::new(TokenBucket::new(rate, burst.map_or(rate.count.floor().max(1.0), |burst| burst.get().into()))))
+    },
+};
+
+pub const TOKEN_BUCKET: Kind = Kind {
+    name: "TokenBucket",
+    shortcut: Shortcut::InOrder(&["rate", "burst", "key"]),
+    build: |args, site| {
+        let (draft, cost) = (Draft::read(&BUCKET, args, site), args.optional("cost").map_or(1, NonZeroU32::get));
+        Some(Part::Limiter(Box::new(draft?.costing(cost, args, "cost")), None))
+    },
+};
+
+pub const RATE_LIMIT: Kind = Kind {
+    name: "RateLimit",
+    shortcut: Shortcut::InOrder(&["permits", "timeout", "key"]),
+    build: |args, site| {
+        let read = |args: &Section| {
+            let count = args.optional("permits").map_or(10, NonZeroU32::get).into();
+            let period = args.or("timeout", Duration::from_secs(1));
+            Some(Arc::new(TokenBucket::new(
+                Rate { count, period: at_least_a_millisecond(period, args, "timeout")? },
+                count,
+            )) as Limit)
+        };
+        Shape { read, inherited: &["permits", "timeout"] }.build(args, site)
+    },
+};
+
+pub const LEAKY_BUCKET: Kind = Kind {
+    name: "LeakyBucket",
+    shortcut: Shortcut::InOrder(&["rate", "capacity", "key"]),
+    build: |args, site| {
+        let read = |args: &Section| {
+            let (rate, places) = (args.required::<Rate>("rate"), args.optional::<u32>("capacity"));
+            let rate = rate?;
+            Some(Arc::new(LeakyBucket { rate, places: places.map_or((1e6 / rate.interval()).ceil(), f64::from) })
+                as Limit)
+        };
+        Shape { read, inherited: &["rate"] }.build(args, site)
+    },
+};
+
+pub const SLIDING_WINDOW: Kind = Kind {
+    name: "SlidingWindow",
+    shortcut: Shortcut::InOrder(&["limit", "window", "key"]),
+    build: |args, site| {
+        let read = |args: &Section| {
+            let (limit, window) = (amount(args, "limit"), stated_duration(args, "window"));
+            Some(Arc::new(SlidingWindow { limit: limit?, window: window? }) as Limit)
+        };
+        Shape { read, inherited: &["limit", "window"] }.build(args, site)
+    },
+};
+
+pub const QUOTA: Kind = Kind {
+    name: "Quota",
+    shortcut: Shortcut::InOrder(&["limit", "period", "key"]),
+    build: |args, site| {
+        let read = |args: &Section| {
+            let (limit, period, zone) =
+                (amount(args, "limit"), args.required("period"), args.or("timezone", jiff::tz::TimeZone::UTC));
+            Some(Arc::new(Quota::new(limit?, period?, zone)) as Limit)
+        };
+        Shape { read, inherited: &["limit", "period", "timezone"] }.build(args, site)
+    },
+};
+
+pub const CONCURRENCY_LIMIT: Kind = Kind {
+    name: "ConcurrencyLimit",
+    shortcut: Shortcut::InOrder(&["max", "key"]),
+    build: |args, site| {
+        Shape { read: |args| Some(Arc::new(Concurrency { max: amount(args, "max")? })), inherited: &["max"] }
+            .build(args, site)
+    },
+};
+
+fn amount(args: &Section, key: &str) -> Option<f64> {
+    args.required(key).map(|amount: NonZeroU32| amount.get().into())
+}
+
+/// A bare number is milliseconds, but `window: 60` more likely means seconds, so a small one must have its unit.
+fn stated_duration(args: &Section, key: &str) -> Option<Duration> {
+    let duration = args.required(key)?;
+    if let Some(number) = args.node(key)?.text()?.value.parse::<u32>().ok().filter(|number| (1..1000).contains(number))
+    {
+        args.error(key, format!("`{key}` could be seconds or milliseconds"))
+            .hint(format!("write `{number}s` or `{number}ms`"));
+    }
+    at_least_a_millisecond(duration, args, key)
+}
+
+fn at_least_a_millisecond(duration: Duration, args: &Section, key: &str) -> Option<Duration> {
+    if duration < Duration::from_millis(1) {
+        args.error(key, format!("`{key}` must be at least 1ms"));
+        return None;
+    }
+    Some(duration)
+}

@@ -1,0 +1,87 @@
+//! Limiters that stand next to each other on a route, run as one filter.
+
+use std::borrow::Borrow;
+use std::sync::Arc;
+use std::time::Duration;
+
+use smallvec::SmallVec;
+
+use super::Rule;
+use crate::limit::algorithm::Kind;
+use crate::limit::{Limits, Protection, Slot, Ticket};
+use crate::message::{Around, BoxFuture, Next, Outcome, Request};
+
+pub struct Stack {
+    rules: Vec<Arc<Rule>>,
+    protection: Arc<Protection>,
+}
+
+/// What a request has taken. It all goes back when this is dropped.
+struct Taken<L: Borrow<Arc<Limits>>> {
+    limits: L,
+    tickets: SmallVec<[(Slot, Ticket); 1]>,
+}
+
+impl<L: Borrow<Arc<Limits>>> Drop for Taken<L> {
+    fn drop(&mut self) {
+        self.tickets.iter().for_each(|(slot, ticket)| self.limits.borrow().give_back(slot, ticket));
+    }
+}
+
+impl Stack {
+    pub fn new(rules: Vec<Arc<Rule>>, protection: Arc<Protection>) -> Self {
+        Self { rules, protection }
+    }
+
+    /// The rules in order, except that one that is sure to refuse goes first. A flood then takes nothing from
+    /// the others, and so has nothing to give back through Redis.
+    fn in_turn(&self, request: &Request) -> impl Iterator<Item = &Arc<Rule>> + use<'_> {
+        let first = self
+            .rules
+            .iter()
+            .skip(1)
+            .position(|rule| rule.is_sure_to_refuse(request, &self.protection))
+            .map_or(0, |at| at + 1);
+        let (before, rest) = self.rules.split_at(first);
+        rest[..1].iter().chain(before).chain(&rest[1..])
+    }
+}
+
+impl Around for Stack {
+    fn call<'a>(&'a self, request: &'a mut Request, next: Next<'a>) -> BoxFuture<'a, Outcome> {
+        Box::pin(async move {
+            let limits = &self.protection.limits;
+            let (mut taken, mut delay) = (Taken { limits, tickets: SmallVec::new() }, 0.0_f64);
+            for rule in self.in_turn(request) {
+                match rule.admit(request, &self.protection).await {
+                    Ok(None) => {}
+                    Ok(Some((slot, ticket))) => {
+                        delay = if rule.dry_run { delay } else { delay.max(ticket.delay) };
+                        taken.tickets.push((slot, ticket));
+                    }
+                    Err(failure) => {
+                        drop(taken);
+                        let fallback = rule.fallback.as_ref().filter(|_| failure.can_fall_back()).ok_or(failure)?;
+                        return fallback.fall_back(failure, request, next.router).await;
+                    }
+                }
+            }
+            if delay > 0.0 {
+                Box::pin(tokio::time::sleep(Duration::from_micros(delay as u64))).await;
+            }
+            // From here on, a client that leaves has still used its tokens. Only slots always go back.
+            let spent = taken.tickets.drain_filter(|(slot, _)| slot.kind != Kind::Concurrency).collect();
+            let was_refused = request.ctx.was_refused();
+            let mut outcome = next.run(request).await;
+            if outcome.as_ref().is_err_and(|failure| failure.is_refusal())
+                || (!was_refused && request.ctx.was_refused())
+            {
+                drop(Taken { limits, tickets: spent });
+            }
+            if let (Ok(response), false) = (&mut outcome, taken.tickets.is_empty()) {
+                response.body.hold(Taken { limits: limits.clone(), tickets: std::mem::take(&mut taken.tickets) });
+            }
+            outcome
+        })
+    }
+}

@@ -1,0 +1,90 @@
+//! The filters. Each file holds one, or a small family, with its row for the catalog.
+
+pub mod adaptive;
+pub mod breaker;
+pub mod fallback;
+pub mod header;
+pub mod ip;
+pub mod limit;
+pub mod path;
+pub mod respond;
+pub mod retry;
+pub mod rewrite;
+mod site;
+
+use std::sync::Arc;
+
+pub use site::{FileContext, Site};
+
+use crate::config::{Section, Shortcut};
+use crate::message::{Around, Edit, Filter};
+
+/// A row of the catalog.
+pub struct Kind {
+    pub name: &'static str,
+    pub shortcut: Shortcut,
+    /// Reads every argument before giving up on one, so that each mistake is reported and none looks unknown.
+    pub build: fn(&Section, &Site) -> Option<Part>,
+}
+
+pub enum Part {
+    Ready(Filter),
+    /// Limiters get their names, and their place in the chain, once all of a route's are known.
+    /// A filter may follow.
+    Limiter(Box<limit::Draft>, Option<Filter>),
+}
+
+impl Part {
+    fn edit(edit: impl Edit + 'static) -> Option<Self> {
+        Some(Self::Ready(Filter::edit(edit)))
+    }
+
+    fn around(around: impl Around + 'static) -> Option<Self> {
+        Some(Self::Ready(Filter::around(around)))
+    }
+}
+
+pub struct Chains {
+    pub all: Vec<Filter>,
+    pub own: Vec<Filter>,
+    pub limiters: Vec<Arc<limit::Rule>>,
+}
+
+enum Step {
+    Filter(Filter),
+    Limiter(Arc<limit::Rule>),
+}
+
+/// Joins a route's parts, each marked as its own or a default.
+pub fn assemble(mut parts: Vec<(Part, bool)>, site: &Site) -> Chains {
+    let drafts = parts
+        .iter_mut()
+        .filter_map(|(part, _)| if let Part::Limiter(draft, _) = part { Some(&mut **draft) } else { None });
+    limit::name_drafts(drafts.collect(), &site.route.id);
+    let (mut steps, mut limiters) = (Vec::new(), Vec::new());
+    for (part, is_own) in parts {
+        let filter = match part {
+            Part::Ready(filter) => Some(filter),
+            Part::Limiter(draft, filter) => {
+                steps.push((Step::Limiter(limiters.push_mut(Arc::new(draft.finish(site))).clone()), is_own));
+                filter
+            }
+        };
+        steps.extend(filter.map(|filter| (Step::Filter(filter), is_own)));
+    }
+    let chain = |with_defaults: bool| {
+        let mut steps = steps.iter().filter(|(_, is_own)| with_defaults || *is_own).map(|(step, _)| step).peekable();
+        let next_filter = || match steps.next()? {
+            Step::Filter(filter) => Some(filter.clone()),
+            Step::Limiter(first) => {
+                let mut rules = vec![first.clone()];
+                while let Some(Step::Limiter(rule)) = steps.next_if(|step| matches!(step, Step::Limiter(_))) {
+                    rules.push(rule.clone());
+                }
+                Some(Filter::around(limit::Stack::new(rules, site.file.protection.clone())))
+            }
+        };
+        std::iter::from_fn(next_filter).collect()
+    };
+    Chains { all: chain(true), own: chain(false), limiters }
+}

@@ -1,0 +1,66 @@
+//! `StripPrefix=1`, `PrefixPath=/v1` and `SetPath=/users/{id}`
+
+use super::{Kind, Part, Site};
+use crate::config::{Section, Shortcut};
+use crate::message::{Edit, Failure, Request, Template};
+
+pub const STRIP_PREFIX: Kind = Kind {
+    name: "StripPrefix",
+    shortcut: Shortcut::InOrder(&["parts"]),
+    build: |args, _| Part::edit(StripPrefix(args.or::<u32>("parts", 1) as usize)),
+};
+
+pub const PREFIX_PATH: Kind = Kind {
+    name: "PrefixPath",
+    shortcut: Shortcut::InOrder(&["prefix"]),
+    build: |args, site| {
+        let prefix = path_template(args, "prefix", site)?;
+        if site.route.under_spring && site.has_prefix.replace(true) {
+            args.report().warning(
+                args.line_of("prefix"),
+                "this PrefixPath does nothing: under Spring only a route's first one acts",
+            );
+            return None;
+        }
+        Part::edit(PrefixPath(prefix))
+    },
+};
+
+pub const SET_PATH: Kind = Kind {
+    name: "SetPath",
+    shortcut: Shortcut::InOrder(&["template"]),
+    build: |args, site| Part::edit(SetPath(path_template(args, "template", site)?)),
+};
+
+fn path_template(args: &Section, key: &str, site: &Site) -> Option<Template> {
+    if args.optional::<String>(key).is_some_and(|text| text.contains(['?', '#']) || text.contains("://")) {
+        args.error(key, format!("`{key}` must be a path alone, with no host, query or fragment"));
+    }
+    site.template(args, key, Template::for_path)
+}
+
+struct StripPrefix(usize);
+
+impl Edit for StripPrefix {
+    fn request(&self, request: &mut Request) -> Result<(), Failure> {
+        let uri = request.uri.clone();
+        let rest = uri.path().match_indices('/').nth(self.0).map_or("/", |(at, _)| &uri.path()[at..]);
+        request.set_path(rest)
+    }
+}
+
+struct PrefixPath(Template);
+
+impl Edit for PrefixPath {
+    fn request(&self, request: &mut Request) -> Result<(), Failure> {
+        request.set_path(&[&self.0.path(&request.ctx), request.path()].concat())
+    }
+}
+
+struct SetPath(Template);
+
+impl Edit for SetPath {
+    fn request(&self, request: &mut Request) -> Result<(), Failure> {
+        request.set_path(&self.0.path(&request.ctx))
+    }
+}

@@ -1,0 +1,202 @@
+//! `Retry=3, BAD_GATEWAY, GET`: runs the rest of the chain again, within a budget.
+
+use std::num::NonZeroU32;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use http::{Method, StatusCode};
+
+use super::{Kind, Part, Site};
+use crate::config::{FromText, Percent, Section, Shortcut, Size, choice};
+use crate::limit::RetryBudget;
+use crate::message::{Around, BoxFuture, Failure, Next, Outcome, Replay, Request};
+use crate::telemetry::metrics::RouteMeter;
+
+pub const RETRY: Kind = Kind {
+    name: "Retry",
+    shortcut: Shortcut::InOrder(&[
+        "retries",
+        "statuses",
+        "methods",
+        "backoff.firstBackoff",
+        "backoff.maxBackoff",
+        "backoff.factor",
+        "backoff.basedOnPreviousValue",
+        "jitter.randomFactor",
+        "timeout",
+    ]),
+    build: |args, site| Part::around(Retry::read(args, site)),
+};
+
+/// How much of a body Retry and CircuitBreaker keep, to send it again.
+pub fn replay_size(args: &Section) -> usize {
+    args.or("maxReplaySize", Size(1 << 20)).0
+}
+
+struct Retry {
+    retries: u32,
+    statuses: Vec<StatusCode>,
+    series: Vec<Series>,
+    methods: Vec<Method>,
+    exceptions: Vec<Exception>,
+    backoff: Option<Backoff>,
+    jitter: f64,
+    timeout: Option<Duration>,
+    replay_size: usize,
+    /// Retries as a share of requests.
+    share: f64,
+    budget: Arc<RetryBudget>,
+    meter: Arc<RouteMeter>,
+}
+
+struct Backoff {
+    first: Duration,
+    longest: Duration,
+    factor: f64,
+}
+
+/// The first digit of a status.
+#[derive(Clone, Copy, PartialEq)]
+struct Series(u16);
+
+impl FromText for Series {
+    const EXPECTED: &str = "a series of statuses such as SERVER_ERROR";
+
+    fn parse(text: &str) -> Result<Self, Option<String>> {
+        let names =
+            [("INFORMATIONAL", 1), ("SUCCESSFUL", 2), ("REDIRECTION", 3), ("CLIENT_ERROR", 4), ("SERVER_ERROR", 5)];
+        choice(text, &names).map(Self)
+    }
+}
+
+/// The Java exceptions that Spring files list, by what they stand for.
+#[derive(Clone, Copy, PartialEq)]
+enum Exception {
+    Any,
+    Io,
+    Connect,
+    Broke,
+    Timeout,
+}
+
+impl FromText for Exception {
+    const EXPECTED: &str = "an exception such as java.io.IOException";
+
+    fn parse(text: &str) -> Result<Self, Option<String>> {
+        let names = [
+            ("Throwable", Self::Any),
+            ("Exception", Self::Any),
+            ("IOException", Self::Io),
+            ("SocketException", Self::Io),
+            ("ConnectException", Self::Connect),
+            ("ConnectTimeoutException", Self::Connect),
+            ("UnknownHostException", Self::Connect),
+            ("PrematureCloseException", Self::Broke),
+            ("TimeoutException", Self::Timeout),
+            ("ReadTimeoutException", Self::Timeout),
+            ("SocketTimeoutException", Self::Timeout),
+        ];
+        choice(text.rsplit('.').next().unwrap_or(text), &names)
+    }
+}
+
+impl Exception {
+    fn covers(self, failure: Failure) -> bool {
+        match failure {
+            Failure::UpstreamUnreachable | Failure::ConnectTimeout => {
+                matches!(self, Self::Any | Self::Io | Self::Connect)
+            }
+            Failure::UpstreamBroke => matches!(self, Self::Any | Self::Io | Self::Broke),
+            Failure::UpstreamTimeout => matches!(self, Self::Any | Self::Timeout),
+            _ => false,
+        }
+    }
+}
+
+impl Retry {
+    fn read(args: &Section, site: &Site) -> Self {
+        let backoff = args.section("backoff");
+        // Both of Spring's ways to grow the wait give first x factor^(n-1).
+        backoff.optional::<bool>("basedOnPreviousValue");
+        let jitter = args.section("jitter").or("randomFactor", 0.0);
+        if jitter > 1.0 {
+            args.error("jitter", "`jitter.randomFactor` must be from 0 to 1");
+        }
+        Self {
+            retries: args.optional("retries").map_or(3, NonZeroU32::get),
+            statuses: args.or("statuses", Vec::new()),
+            series: args
+                .optional("series")
+                .unwrap_or_else(|| if args.mentions("series") { Vec::new() } else { vec![Series(5)] }),
+            methods: args.or("methods", vec![Method::GET]),
+            exceptions: args.or("exceptions", vec![Exception::Any]),
+            backoff: backoff.is_present().then(|| Backoff {
+                first: backoff.or("firstBackoff", Duration::from_millis(5)),
+                longest: backoff.or("maxBackoff", Duration::from_hours(1)),
+                factor: backoff.or("factor", 2.0),
+            }),
+            jitter,
+            timeout: args.optional("timeout"),
+            replay_size: replay_size(args),
+            share: args.or("budget", Percent(0.2)).0,
+            budget: site.file.protection.retry_budgets.get_or_insert_with(site.route.id.clone(), RetryBudget::default),
+            meter: site.meter.clone(),
+        }
+    }
+
+    fn wants_another(&self, outcome: &Outcome, is_listed: bool) -> bool {
+        match *outcome {
+            Ok(crate::message::Response { status, .. }) | Err(Failure::UpstreamStatus(status)) => {
+                is_listed && (self.statuses.contains(&status) || self.series.contains(&Series(status.as_u16() / 100)))
+            }
+            Err(failure) => {
+                let was_never_sent = Exception::Connect.covers(failure);
+                (is_listed || was_never_sent) && self.exceptions.iter().any(|exception| exception.covers(failure))
+            }
+        }
+    }
+
+    fn wait_before(&self, retry: u32) -> Duration {
+        let Some(backoff) = &self.backoff else { return Duration::ZERO };
+        let longest = backoff.longest.as_secs_f64();
+        let plain = (backoff.first.as_secs_f64() * backoff.factor.powf(retry.into())).min(longest);
+        Duration::from_secs_f64((plain * (1.0 + self.jitter * rand::random_range(-1.0..=1.0))).min(longest))
+    }
+}
+
+impl Around for Retry {
+    fn call<'a>(&'a self, request: &'a mut Request, next: Next<'a>) -> BoxFuture<'a, Outcome> {
+        Box::pin(async move {
+            let (began, is_listed) = (Instant::now(), self.methods.contains(&request.method));
+            // A request that is not listed is sent again only if none of it left, so none of its body is kept.
+            let replay = Replay::record(request, if is_listed { self.replay_size } else { 0 });
+            self.budget.deposit(self.share);
+            let mut retry = 0;
+            loop {
+                let outcome = next.run(request).await;
+                if retry == self.retries || request.ctx.was_refused() || !self.wants_another(&outcome, is_listed) {
+                    return outcome;
+                }
+                let wait = self.wait_before(retry);
+                let result = if self.timeout.is_some_and(|timeout| began.elapsed() + wait > timeout) {
+                    "out_of_time"
+                } else if !replay.rewind(request) {
+                    "body_too_large"
+                } else if !self.budget.withdraw(Instant::now()) {
+                    "out_of_budget"
+                } else {
+                    "retried"
+                };
+                self.meter.retries.with(&[result]).inc();
+                if result != "retried" {
+                    return outcome;
+                }
+                drop(outcome);
+                if !wait.is_zero() {
+                    tokio::time::sleep(wait).await;
+                }
+                retry += 1;
+            }
+        })
+    }
+}

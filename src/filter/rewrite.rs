@@ -1,0 +1,112 @@
+//! `RewritePath=/api/(?<rest>.*), /v2/$\{rest}`: a replace-all on the escaped path, with Java's replacement syntax.
+
+use fancy_regex::Regex;
+
+use super::{Kind, Part};
+use crate::config::{FromText, Pattern, Section, Shortcut};
+use crate::message::{Edit, Failure, Request, path};
+
+pub const REWRITE_PATH: Kind = Kind {
+    name: "RewritePath",
+    shortcut: Shortcut::InOrder(&["regexp", "replacement"]),
+    build: |args, _| {
+        let mut rewrite = Rewrite::read(args)?;
+        for piece in &mut rewrite.pieces {
+            if let Piece::Text(text) = piece {
+                if text.contains(['?', '#']) {
+                    args.error("replacement", "`replacement` must be a path alone, with no query or fragment");
+                }
+                *text = path::encode_written(text).into_owned();
+            }
+        }
+        Part::edit(RewritePath(rewrite))
+    },
+};
+
+struct RewritePath(Rewrite);
+
+impl Edit for RewritePath {
+    fn request(&self, request: &mut Request) -> Result<(), Failure> {
+        // `/%61pi` matches the route for `/api`, so it must not slip past that route's rewrite.
+        let rewritten = self.0.apply(request.path()).or_else(|| self.0.apply(&path::canonical(request.path())));
+        rewritten.map_or(Ok(()), |rewritten| request.set_path(&rewritten))
+    }
+}
+
+pub struct Rewrite {
+    regex: Regex,
+    pieces: Vec<Piece>,
+}
+
+enum Piece {
+    Text(String),
+    Group(usize),
+}
+
+struct Replacement(String);
+
+impl FromText for Replacement {
+    const EXPECTED: &str = "text, with $1 or $\\{name} for a group";
+    const KEEPS_PLACEHOLDERS: bool = true;
+
+    fn parse(text: &str) -> Result<Self, Option<String>> {
+        // `$\{name}` is how Spring files keep `${name}` from being read as a placeholder.
+        Ok(Self(text.replace("$\\", "$")))
+    }
+}
+
+impl Rewrite {
+    /// Reads `regexp` and `replacement`.
+    pub fn read(args: &Section) -> Option<Self> {
+        let (pattern, replacement) = (args.required::<Pattern>("regexp"), args.required::<Replacement>("replacement"));
+        let regex = pattern?.0;
+        let pieces = parse_replacement(&replacement?.0, &regex).map_err(|group| {
+            let hint = "name a group of `regexp`, set the variable, or write `\\$` for a dollar sign";
+            args.error("replacement", format!("`replacement` uses `${group}`, which is not a group of `regexp`"))
+                .hint(hint);
+        });
+        Some(Self { pieces: pieces.ok()?, regex })
+    }
+
+    /// `None` when nothing matches.
+    pub fn apply(&self, text: &str) -> Option<String> {
+        let mut rewritten = String::new();
+        let mut copied = None;
+        for captures in self.regex.captures_iter(text).map_while(Result::ok) {
+            let whole = captures.get(0)?;
+            rewritten.push_str(text.get(copied.replace(whole.end()).unwrap_or(0)..whole.start())?);
+            rewritten.extend(self.pieces.iter().map(|piece| match piece {
+                Piece::Text(text) => text,
+                Piece::Group(number) => captures.get(*number).map_or("", |group| group.as_str()),
+            }));
+        }
+        Some(rewritten + &text[copied?..])
+    }
+}
+
+/// The error is the reference that names no group.
+fn parse_replacement(mut rest: &str, regex: &Regex) -> Result<Vec<Piece>, String> {
+    let mut pieces = Vec::new();
+    while let Some(at) = rest.find(['$', '\\']) {
+        pieces.push(Piece::Text(rest[..at].to_owned()));
+        let (is_escape, after) = (rest[at..].starts_with('\\'), &rest[at + 1..]);
+        let first = after.chars().next().map_or(0, char::len_utf8);
+        let (piece, length) = if is_escape {
+            (Piece::Text(after[..first].to_owned()), first)
+        } else if let Some((name, _)) = after.strip_prefix('{').and_then(|braced| braced.split_once('}')) {
+            let number = regex.capture_names().position(|known| known == Some(name));
+            (Piece::Group(number.ok_or_else(|| format!("{{{name}}}"))?), name.len() + 2)
+        } else {
+            // Java takes as many digits as still name a group.
+            let digits = after.bytes().take_while(u8::is_ascii_digit).count();
+            let numbers = (1..=digits).map_while(|length| Some((after[..length].parse::<usize>().ok()?, length)));
+            let (number, length) =
+                numbers.take_while(|(number, _)| *number < regex.captures_len()).last().ok_or(&after[..first])?;
+            (Piece::Group(number), length)
+        };
+        pieces.push(piece);
+        rest = &after[length..];
+    }
+    pieces.push(Piece::Text(rest.to_owned()));
+    Ok(pieces)
+}

@@ -1,0 +1,99 @@
+//! What a filter can know about the route and the file that it is built for.
+
+use std::cell::{Cell, RefCell};
+use std::sync::Arc;
+
+use compact_str::CompactString;
+
+use super::breaker::BreakerContext;
+use super::fallback::{Forward, ForwardUri};
+use super::limit::LimitContext;
+use crate::config::{Report, RequestSettings, RouteSpec, Section};
+use crate::limit::Protection;
+use crate::message::{KeySpec, Template};
+use crate::telemetry::metrics::RouteMeter;
+
+pub struct FileContext<'a> {
+    pub report: &'a Report,
+    pub settings: &'a RequestSettings,
+    pub protection: &'a Arc<Protection>,
+    pub acknowledged: Vec<String>,
+    /// The line and path of each fixed `forward:`, to be checked once all routes are known.
+    pub forwards: RefCell<Vec<(u32, String)>>,
+    pub(super) limits: LimitContext,
+    pub(super) breakers: BreakerContext,
+}
+
+impl<'a> FileContext<'a> {
+    pub fn read(
+        root: &Section<'a>,
+        gateway: &Section<'a>,
+        settings: &'a RequestSettings,
+        protection: &'a Arc<Protection>,
+    ) -> Self {
+        Self {
+            report: root.report(),
+            settings,
+            protection,
+            acknowledged: root.or("acknowledge", Vec::new()),
+            forwards: RefCell::default(),
+            limits: LimitContext::read(root, gateway),
+            breakers: BreakerContext::read(root),
+        }
+    }
+}
+
+pub struct Site<'a> {
+    pub route: &'a RouteSpec,
+    pub file: &'a FileContext<'a>,
+    pub meter: Arc<RouteMeter>,
+    /// `None` when a predicate has a mistake, so that what it would capture is not known.
+    variables: Option<Vec<CompactString>>,
+    /// Spring applies only the first PrefixPath.
+    pub(super) has_prefix: Cell<bool>,
+}
+
+impl<'a> Site<'a> {
+    pub fn new(
+        route: &'a RouteSpec,
+        variables: Option<Vec<CompactString>>,
+        meter: Arc<RouteMeter>,
+        file: &'a FileContext<'a>,
+    ) -> Self {
+        Self { route, file, meter, variables, has_prefix: Cell::new(false) }
+    }
+
+    pub(super) fn check_variables<'n>(&self, names: impl Iterator<Item = &'n str>, args: &Section, key: &str) {
+        let Some(known) = &self.variables else { return };
+        for name in names.filter(|name| !known.iter().any(|known| known == name)) {
+            let hint = match known.is_empty() {
+                true => format!("capture it, as in `Path=/users/{{{name}}}`"),
+                false => crate::config::suggest(name, known.iter().map(CompactString::as_str)),
+            };
+            args.error(key, format!("`{key}` uses `{name}`, which not every Path or Host pattern captures")).hint(hint);
+        }
+    }
+
+    pub(super) fn template(&self, args: &Section, key: &str, make: fn(&str) -> Template) -> Option<Template> {
+        let template = make(&args.required::<String>(key)?);
+        self.check_variables(template.holes(), args, key);
+        Some(template)
+    }
+
+    pub(super) fn key(&self, args: &Section, key: &str) -> Option<KeySpec> {
+        let spec: KeySpec = args.optional(key)?;
+        self.check_variables(spec.variables(), args, key);
+        Some(self.resolve_client(spec))
+    }
+
+    pub(super) fn resolve_client(&self, spec: KeySpec) -> KeySpec {
+        spec.with_client_header(self.file.settings.client_id_header.as_ref())
+    }
+
+    pub fn forward(&self, args: &Section, key: &str) -> Option<Forward> {
+        let ForwardUri(path) = args.optional(key)?;
+        self.check_variables(path.holes(), args, key);
+        self.file.forwards.borrow_mut().extend(path.constant().map(|path| (args.line_of(key), path.to_owned())));
+        Some(Forward(path))
+    }
+}

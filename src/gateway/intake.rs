@@ -1,0 +1,109 @@
+//! What happens to a request before it is routed: who sent it, what of it is believed, and its one spelling.
+
+use std::borrow::Cow;
+use std::net::{IpAddr, SocketAddr};
+use std::sync::atomic::Ordering;
+
+use http::{HeaderMap, HeaderName, HeaderValue};
+
+use super::Gateway;
+use crate::message::headers::{self, X_FORWARDED_FOR, X_REQUEST_ID};
+use crate::message::{Failure, Networks, Request, path};
+use crate::route::{Route, Table};
+
+const LONGEST_REQUEST_ID: usize = 128;
+
+impl Gateway {
+    /// Settles the request's id and client address. Even one that will be refused needs them.
+    pub fn identify(&self, table: &Table, request: &mut Request) {
+        let (trusted, peer) = (&table.settings.trusted_proxies, request.ctx.peer.address.ip());
+        let is_trusted = trusted.contains(peer);
+        // All the headers that matter here are rare, so one look at the names usually settles it.
+        let mut given_id = None;
+        if request.headers.keys().any(|name| name == X_REQUEST_ID || claims_origin(name) || is_ours(name)) {
+            if is_trusted {
+                request.ctx.client_ip = client_behind(&request.headers, peer, trusted);
+            } else if request.headers.contains_key(X_FORWARDED_FOR) {
+                self.warn_of_proxy(peer);
+            }
+            headers::remove_matching(&mut request.headers, |name| {
+                is_ours(name) || (!is_trusted && claims_origin(name))
+            });
+            given_id = request.headers.remove(X_REQUEST_ID).filter(is_sound_id);
+            request.headers.extend(given_id.clone().map(|id| (X_REQUEST_ID, id)));
+        }
+        request.ctx.id = given_id.unwrap_or_else(new_request_id);
+    }
+
+    pub fn route<'t>(&self, table: &'t Table, request: &mut Request) -> Result<&'t Route, Failure> {
+        if let Some(time_left) = self.runtime.protection.bans.of_address(request.ctx.client_ip) {
+            request.ctx.answer_headers.push(headers::retry_after(time_left));
+            return Err(Failure::Banned);
+        }
+        if let Cow::Owned(normal) = path::normalize(request.path())? {
+            request.set_path(&normal)?;
+            request.ctx.original_uri = request.uri.clone();
+        }
+        table.find(request).ok_or(Failure::NoRoute)
+    }
+
+    fn warn_of_proxy(&self, peer: IpAddr) {
+        let is_private = match peer {
+            IpAddr::V4(ip) => ip.is_private() || ip.is_loopback() || ip.is_link_local(),
+            IpAddr::V6(ip) => ip.is_unique_local() || ip.is_loopback() || ip.is_unicast_link_local(),
+        };
+        if is_private && !self.has_warned_of_proxy.swap(true, Ordering::Relaxed) {
+            log::warn!(
+                "{peer} sent X-Forwarded-For, which is ignored, so all its clients share its limits. \
+                 If it is your proxy, add under `server:` the line `trusted-proxies: [\"{}\"]`",
+                ipnet::IpNet::from(peer)
+            );
+        }
+    }
+}
+
+/// Backends that follow CGI read `_` as `-`, so both spellings count.
+fn starts_like(name: &HeaderName, prefix: &str) -> bool {
+    let name = name.as_str();
+    name.len() >= prefix.len()
+        && name.bytes().zip(prefix.bytes()).all(|(own, wanted)| own == wanted || (own, wanted) == (b'_', b'-'))
+}
+
+fn claims_origin(name: &HeaderName) -> bool {
+    name == http::header::FORWARDED || starts_like(name, "x-forwarded-") || starts_like(name, "x-real-ip")
+}
+
+fn is_ours(name: &HeaderName) -> bool {
+    starts_like(name, "x-ratelimit-degraded")
+}
+
+/// Reads `X-Forwarded-For` from the right, since only what trusted proxies appended can be believed.
+fn client_behind(headers: &HeaderMap, peer: IpAddr, trusted: &Networks) -> IpAddr {
+    let parse = |item: &[u8]| {
+        let text = str::from_utf8(item).ok()?;
+        let ip = text
+            .trim_matches(['[', ']'])
+            .parse::<IpAddr>()
+            .or_else(|_| text.parse::<SocketAddr>().map(|address| address.ip()));
+        Some(ip.ok()?.to_canonical())
+    };
+    let mut client = peer;
+    for hop in headers::items(headers, &X_FORWARDED_FOR).rev().filter(|item| !item.is_empty()).map_while(parse) {
+        client = hop;
+        if !trusted.contains(hop) {
+            break;
+        }
+    }
+    client
+}
+
+fn is_sound_id(id: &HeaderValue) -> bool {
+    (1..=LONGEST_REQUEST_ID).contains(&id.len())
+        && id.as_bytes().iter().all(|byte| byte.is_ascii_alphanumeric() || b"-_.:=/+|".contains(byte))
+}
+
+pub fn new_request_id() -> HeaderValue {
+    let mut digits = [0; 32];
+    hex::encode_to_slice(rand::random::<[u8; 16]>(), &mut digits).ok();
+    HeaderValue::from_bytes(&digits).unwrap_or(HeaderValue::from_static(""))
+}

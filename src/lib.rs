@@ -1,0 +1,28 @@
+//! Tidegate, an API gateway. Each group of modules uses only the groups above it.
+//!
+//! A request goes one way: [`server`], [`route`], the route's [`filter`]s, and a target.
+
+pub mod config;
+pub mod message;
+pub mod retained;
+
+pub mod telemetry;
+
+pub mod redis;
+pub mod wire;
+
+pub mod limit;
+pub mod upstream;
+
+pub mod filter;
+pub mod predicate;
+
+pub mod route;
+
+pub mod gateway;
+
+pub mod admin;
+pub mod server;
+
+pub mod app;
+pub mod cli;

@@ -1,0 +1,132 @@
+//! The limiter algorithms. Each has a twin in `lua/` that does the same sums in the same order.
+//! Times are microseconds.
+
+mod concurrency;
+mod leaky_bucket;
+mod quota;
+mod sliding_window;
+mod token_bucket;
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+
+pub use concurrency::Concurrency;
+pub use leaky_bucket::LeakyBucket;
+pub use quota::{Period, Quota};
+pub use sliding_window::SlidingWindow;
+pub use token_bucket::TokenBucket;
+
+use super::Now;
+
+pub type Limit = Arc<dyn Algorithm>;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, serde::Serialize, serde::Deserialize)]
+pub enum Kind {
+    TokenBucket,
+    LeakyBucket,
+    SlidingWindow,
+    Quota,
+    Concurrency,
+}
+
+impl Kind {
+    /// Its part of a Redis key.
+    pub fn tag(self) -> &'static str {
+        ["tb", "lb", "sw", "qu", "cc"][self as usize]
+    }
+}
+
+/// One key's state. What is used is kept, not what is left, so a changed limit applies at once and refills nothing.
+#[derive(Clone, Debug, Default)]
+pub struct Usage {
+    pub count: f64,
+    pub time: f64,
+    pub marks: VecDeque<Mark>,
+}
+
+/// An amount that was added, and the stamp that finds it again.
+#[derive(Clone, Copy, Debug)]
+pub struct Mark {
+    pub stamp: f64,
+    pub amount: f64,
+}
+
+/// What is left, and the time until there is more.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Room {
+    pub left: f64,
+    pub wait: f64,
+}
+
+/// A limit. It displays as words, such as `100/s, burst 200`.
+pub trait Algorithm: std::fmt::Display + Send + Sync {
+    fn kind(&self) -> Kind;
+    fn capacity(&self) -> f64;
+    /// The two numbers that its script takes.
+    fn parameters(&self, now: f64) -> [f64; 2];
+    /// The parameters of its `RateLimit-Policy` header.
+    fn policy(&self) -> String;
+    /// One node's part of the limit.
+    fn share(&self, nodes: f64) -> Limit;
+    /// A limit of `amount` in the same period.
+    fn grace(&self, amount: f64) -> Limit;
+
+    /// Brings `usage` up to `now`. The methods below expect that to have been done.
+    fn advance(&self, usage: &mut Usage, now: f64);
+    /// How long until the count has fallen to `level`.
+    fn time_until(&self, usage: &Usage, now: f64, level: f64) -> f64;
+
+    /// Returns the stamp.
+    fn add(&self, usage: &mut Usage, _now: f64, amount: f64) -> f64 {
+        usage.count += amount;
+        usage.time
+    }
+
+    fn remove(&self, usage: &mut Usage, _now: f64, mark: Mark) {
+        usage.count = (usage.count - mark.amount).max(0.0);
+    }
+
+    /// The same limit at a part of its rate, if it has one.
+    fn slowed(&self, _factor: f64) -> Option<Limit> {
+        None
+    }
+
+    /// The clock that it runs on.
+    fn time(&self, now: Now) -> f64 {
+        now.steady
+    }
+
+    /// Starts from an amount that is known only as a total, which will all be free in `clear`.
+    fn seed(&self, usage: &mut Usage, now: f64, amount: f64, _clear: f64) {
+        self.add(usage, now, amount);
+    }
+
+    /// The slack absorbs rounding in sums of fractions.
+    fn left(&self, usage: &Usage) -> f64 {
+        (self.capacity() - usage.count + 1e-9).floor().max(0.0)
+    }
+
+    /// The room in `usage`. The wait is until there is `wanted`, or one more than now.
+    fn room(&self, usage: &Usage, now: f64, wanted: f64) -> Room {
+        let left = self.left(usage);
+        Room { left, wait: self.time_until(usage, now, (self.capacity() - wanted.max(left + 1.0)).max(0.0)) }
+    }
+
+    /// Takes `cost` if it is there. Returns the stamp if it was.
+    fn take(&self, usage: &mut Usage, now: f64, cost: f64) -> (Option<f64>, Room) {
+        self.advance(usage, now);
+        let stamp = (self.left(usage) >= cost).then(|| self.add(usage, now, cost));
+        (stamp, self.room(usage, now, if stamp.is_some() { 0.0 } else { cost }))
+    }
+}
+
+/// A quota and a window in whole numbers, as the header needs: `0.1/s` is `q=1;w=10`.
+fn policy(count: f64, seconds: f64) -> String {
+    let is_whole =
+        |factor: &f64| [count, seconds].iter().all(|number| (number * factor - (number * factor).round()).abs() < 1e-6);
+    let factor = (1..=1000).map(f64::from).find(is_whole).unwrap_or(1.0 / count.min(seconds));
+    format!("q={:.0};w={:.0}", count * factor, seconds * factor)
+}
+
+#[cfg(test)]
+mod tests;

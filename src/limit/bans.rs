@@ -1,0 +1,117 @@
+//! Timed bans. Each node holds them all, so checking one costs no call.
+
+use std::net::IpAddr;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
+
+use arc_swap::ArcSwap;
+use compact_str::{CompactString, ToCompactString};
+use ipnet::IpNet;
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use crate::message::{Key, KeySpec, parse_network};
+use crate::telemetry::metrics::BANS;
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Ban {
+    pub key: Key,
+    /// The one limiter that enforces it. With none, a network is banned everywhere, and any other key by all limiters.
+    pub limiter: Option<CompactString>,
+    /// A time that has passed lifts the ban.
+    pub until: Timestamp,
+    pub reason: String,
+}
+
+#[derive(Default)]
+pub struct Bans {
+    all: papaya::HashMap<(Key, Option<CompactString>), Ban, ahash::RandomState>,
+    has_any: AtomicBool,
+    /// The prefix lengths of the banned networks, each marked as IPv4 or not.
+    prefixes: ArcSwap<Vec<(bool, u8)>>,
+}
+
+impl Bans {
+    pub const MOST: usize = 100_000;
+
+    /// The key of a ban on `text`: a network, a key as it is shown, or the value of a header, query or cookie.
+    pub fn key_for(text: &str) -> Key {
+        match (text.parse::<IpAddr>(), parse_network(text)) {
+            (Ok(ip), _) => KeySpec::of_address(ip),
+            (_, Some(network)) => network_key(network),
+            _ => KeySpec::shown(text),
+        }
+    }
+
+    pub fn is_full(&self) -> bool {
+        self.all.len() >= Self::MOST
+    }
+
+    pub(super) fn apply(&self, ban: Ban) {
+        let id = (ban.key.clone(), ban.limiter.clone());
+        if ban.until <= Timestamp::now() {
+            self.all.pin().remove(&id);
+            return;
+        }
+        if let Some(network) = parse_network(&ban.key).filter(|_| ban.limiter.is_none()) {
+            let prefix = (network.addr().is_ipv4(), network.prefix_len());
+            self.prefixes.rcu(|known| {
+                known.iter().copied().filter(|known| *known != prefix).chain([prefix]).collect::<Vec<_>>()
+            });
+        }
+        self.all.pin().insert(id, ban);
+        self.has_any.store(true, Ordering::SeqCst);
+    }
+
+    /// Keeps only `bans`.
+    pub(super) fn replace(&self, bans: Vec<Ban>) {
+        let ids: ahash::AHashSet<_> = bans.iter().map(|ban| (ban.key.clone(), ban.limiter.clone())).collect();
+        self.all.pin().retain(|id, _| ids.contains(id));
+        bans.into_iter().for_each(|ban| self.apply(ban));
+    }
+
+    pub(super) fn sweep(&self) {
+        let now = Timestamp::now();
+        self.all.pin().retain(|_, ban| ban.until > now);
+        self.has_any.store(!self.all.is_empty(), Ordering::SeqCst);
+        // One may have been added between the count and the store.
+        self.has_any.fetch_or(!self.all.is_empty(), Ordering::SeqCst);
+        BANS.set(self.all.len() as i64);
+    }
+
+    pub fn list(&self) -> Vec<Ban> {
+        let now = Timestamp::now();
+        let mut bans: Vec<_> = self.all.pin().values().filter(|ban| ban.until > now).cloned().collect();
+        bans.sort_by_key(|ban| ban.until);
+        bans
+    }
+
+    /// How much longer the address is banned for.
+    pub fn of_address(&self, ip: IpAddr) -> Option<Duration> {
+        self.has_any.load(Ordering::Relaxed).then_some(())?;
+        let prefixes = self.prefixes.load();
+        let networks = prefixes
+            .iter()
+            .filter(|(is_v4, _)| *is_v4 == ip.is_ipv4())
+            .filter_map(|(_, length)| IpNet::new(ip, *length).ok());
+        networks.filter_map(|network| self.time_left(network_key(network), None)).max()
+    }
+
+    /// How much longer a limiter's key is banned for.
+    pub fn of_key(&self, key: &Key, limiter: &CompactString) -> Option<Duration> {
+        self.has_any.load(Ordering::Relaxed).then_some(())?;
+        self.time_left(key.clone(), Some(limiter.clone())).max(self.time_left(key.clone(), None))
+    }
+
+    fn time_left(&self, key: Key, limiter: Option<CompactString>) -> Option<Duration> {
+        let until = self.all.pin().get(&(key, limiter))?.until;
+        Duration::try_from(until.duration_since(Timestamp::now())).ok()
+    }
+}
+
+fn network_key(network: IpNet) -> Key {
+    match network.trunc() {
+        IpNet::V4(single) if single.prefix_len() == 32 => single.addr().to_compact_string(),
+        network => network.to_compact_string(),
+    }
+}

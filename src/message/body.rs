@@ -1,0 +1,100 @@
+//! An owned message body: empty, whole, or a stream.
+
+use std::future::poll_fn;
+use std::task::{Context, Poll};
+
+use bytes::Bytes;
+
+use super::Failure;
+
+/// The next piece of a body, or `None` at its end. A piece is never empty.
+pub type Chunk = Result<Option<Bytes>, Failure>;
+
+/// Where a streamed body comes from.
+pub trait Source: Send {
+    fn poll_chunk(&mut self, cx: &mut Context<'_>) -> Poll<Chunk>;
+
+    /// Does the work that must go on while the reader has no room for a chunk.
+    fn poll_background(&mut self, _cx: &mut Context<'_>) {}
+}
+
+#[derive(Default)]
+pub struct Body {
+    content: Content,
+    length: Option<u64>,
+    guards: Vec<Box<dyn Send>>,
+}
+
+#[derive(Default)]
+enum Content {
+    #[default]
+    Ended,
+    Whole(Bytes),
+    Stream(Box<dyn Source>),
+    /// A broken body fails on every read, so that it can never look complete.
+    Broken(Failure),
+}
+
+impl Body {
+    pub fn stream(source: impl Source + 'static, length: Option<u64>) -> Self {
+        Self { content: Content::Stream(Box::new(source)), length, guards: Vec::new() }
+    }
+
+    /// The length of an unread body, where it is known in advance.
+    pub fn length(&self) -> Option<u64> {
+        if self.is_ended() { Some(0) } else { self.length }
+    }
+
+    pub fn is_ended(&self) -> bool {
+        matches!(self.content, Content::Ended)
+    }
+
+    /// Keeps `guard` alive until the body has been sent or abandoned.
+    pub fn hold(&mut self, guard: impl Send + 'static) {
+        self.guards.push(Box::new(guard));
+    }
+
+    pub fn poll_chunk(&mut self, cx: &mut Context<'_>) -> Poll<Chunk> {
+        let chunk = match &mut self.content {
+            Content::Ended => Ok(None),
+            Content::Broken(failure) => Err(*failure),
+            Content::Whole(bytes) => Ok(Some(std::mem::take(bytes))),
+            Content::Stream(source) => match std::task::ready!(source.poll_chunk(cx)) {
+                Ok(Some(bytes)) => return Poll::Ready(Ok(Some(bytes))),
+                end => end,
+            },
+        };
+        self.content = chunk.as_ref().map_or_else(|failure| Content::Broken(*failure), |_| Content::Ended);
+        Poll::Ready(chunk)
+    }
+
+    pub fn poll_background(&mut self, cx: &mut Context<'_>) {
+        if let Content::Stream(source) = &mut self.content {
+            source.poll_background(cx);
+        }
+    }
+
+    /// Reads the whole body, or fails as soon as it is known to be longer than `cap` bytes.
+    pub async fn collect(&mut self, cap: usize) -> Result<Bytes, Failure> {
+        if self.length().is_some_and(|length| length > cap as u64) {
+            return Err(Failure::BodyTooLarge);
+        }
+        let mut whole = Vec::new();
+        while let Some(chunk) = poll_fn(|cx| self.poll_chunk(cx)).await? {
+            if whole.len() + chunk.len() > cap {
+                return Err(Failure::BodyTooLarge);
+            }
+            whole.extend_from_slice(&chunk);
+        }
+        Ok(whole.into())
+    }
+}
+
+impl<T: Into<Bytes>> From<T> for Body {
+    fn from(bytes: T) -> Self {
+        let bytes = bytes.into();
+        let length = Some(bytes.len() as u64);
+        let content = if bytes.is_empty() { Content::Ended } else { Content::Whole(bytes) };
+        Self { content, length, guards: Vec::new() }
+    }
+}

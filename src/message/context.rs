@@ -1,0 +1,124 @@
+//! What the gateway knows about a request besides its head and body.
+
+use std::net::{IpAddr, SocketAddr};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use http::{HeaderMap, HeaderName, HeaderValue, StatusCode, uri::PathAndQuery};
+use smallvec::SmallVec;
+
+use super::{Failure, Key, Variable, headers};
+
+pub struct Context {
+    pub peer: Arc<Peer>,
+    /// The caller's address: the peer's, or the one that trusted proxies report.
+    pub client_ip: IpAddr,
+    pub id: HeaderValue,
+    pub started: Instant,
+    /// The target before any filter changed it.
+    pub original_uri: PathAndQuery,
+    /// The client's `Host`. It is kept out of the headers, where a `Host` is the one for the upstream.
+    pub host: Option<HeaderValue>,
+    pub variables: Vec<Variable>,
+    pub principal: Option<Arc<Principal>>,
+    /// Ids of the upstream instances that this request has been sent to.
+    pub tried: SmallVec<[u64; 2]>,
+    pub forwards: u8,
+    /// Why a fallback is serving this request.
+    pub fallback_cause: Option<Failure>,
+    /// The tightest limit that the request has met.
+    pub allowance: Option<Allowance>,
+    pub refusal: Option<Refusal>,
+    /// Headers for the answer, even when it is a failure.
+    pub answer_headers: Vec<(HeaderName, HeaderValue)>,
+    pub interim: Option<Arc<dyn Interim>>,
+}
+
+impl Context {
+    pub fn new(peer: Arc<Peer>, original_uri: PathAndQuery, host: Option<HeaderValue>) -> Self {
+        Self {
+            client_ip: peer.address.ip(),
+            peer,
+            id: HeaderValue::from_static(""),
+            started: Instant::now(),
+            original_uri,
+            host,
+            variables: Vec::new(),
+            principal: None,
+            tried: SmallVec::new(),
+            forwards: 0,
+            fallback_cause: None,
+            allowance: None,
+            refusal: None,
+            answer_headers: Vec::new(),
+            interim: None,
+        }
+    }
+
+    /// The latest capture of that name, since a `forward:` route adds its own.
+    pub fn variable(&self, name: &str) -> Option<&Variable> {
+        self.variables.iter().rfind(|variable| variable.name == name)
+    }
+
+    /// Whether a limiter has turned the request away, even if a fallback then served it.
+    pub fn was_refused(&self) -> bool {
+        self.refusal.as_ref().is_some_and(|refusal| !refusal.dry_run)
+    }
+
+    /// The client's `Host`, as a name and a port.
+    pub fn host_and_port(&self) -> (&str, Option<&str>) {
+        headers::split_port(self.host.as_ref().and_then(|host| host.to_str().ok()).unwrap_or_default())
+    }
+}
+
+/// The other end of a client connection, with the header values that all its requests share.
+pub struct Peer {
+    pub address: SocketAddr,
+    pub ip_header: HeaderValue,
+}
+
+impl Peer {
+    pub fn new(address: SocketAddr) -> Self {
+        let address = SocketAddr::new(address.ip().to_canonical(), address.port());
+        Self { address, ip_header: headers::text_value(&address.ip().to_string()) }
+    }
+}
+
+/// An authenticated caller.
+pub struct Principal {
+    pub name: String,
+    pub claims: serde_json::Map<String, serde_json::Value>,
+}
+
+/// Passes a 1xx answer on to the client.
+pub trait Interim: Send + Sync {
+    fn send(&self, status: StatusCode, headers: HeaderMap);
+}
+
+/// How a limit is named in headers and logs.
+#[derive(Debug)]
+pub struct LimitLabel {
+    pub name: String,
+    /// The limit in words, such as `100/s, burst 200`.
+    pub limit: String,
+    /// The name as a structured-field string.
+    pub quoted_name: String,
+    pub policy_header: HeaderValue,
+}
+
+/// What is left of one limit.
+pub struct Allowance {
+    pub label: Arc<LimitLabel>,
+    pub remaining: u64,
+    /// The time until there is more.
+    pub reset: Duration,
+}
+
+/// Who was refused, and by what.
+pub struct Refusal {
+    pub key: Key,
+    pub label: Arc<LimitLabel>,
+    pub store: &'static str,
+    /// The limiter is on trial, so the request went on.
+    pub dry_run: bool,
+}

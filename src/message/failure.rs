@@ -1,0 +1,105 @@
+//! Every way in which the gateway itself can fail a request.
+
+use http::StatusCode;
+
+/// Gives the status, the `reason` in the error body, the access log field and the metric label.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Failure {
+    MalformedRequest,
+    AmbiguousFraming,
+    BadHost,
+    BadPath,
+    BadBody,
+    HeadTooLarge,
+    BodyTooLarge,
+    ClientTimeout,
+    ClientGone,
+    MethodNotAllowed,
+    ExpectationFailed,
+    NoRoute,
+    ForwardLoop,
+    IpDenied,
+    Banned,
+    NoKey(StatusCode),
+    RateLimited(StatusCode),
+    LimiterUnavailable,
+    Overloaded,
+    BreakerOpen,
+    NoInstance,
+    UpstreamUnreachable,
+    ConnectTimeout,
+    UpstreamBroke,
+    UpstreamTimeout,
+    /// The upstream answered with a status that a circuit breaker lists as a failure.
+    UpstreamStatus(StatusCode),
+}
+
+/// nginx's status for a client that left. It is only ever logged.
+const CLIENT_CLOSED: StatusCode = match StatusCode::from_u16(499) {
+    Ok(status) => status,
+    Err(_) => StatusCode::BAD_REQUEST,
+};
+
+impl Failure {
+    pub fn status(self) -> StatusCode {
+        self.describe().0
+    }
+
+    pub fn reason(self) -> &'static str {
+        self.describe().1
+    }
+
+    pub fn is_timeout(self) -> bool {
+        matches!(self, Self::ConnectTimeout | Self::UpstreamTimeout)
+    }
+
+    /// Whether a limiter turned the request away.
+    pub fn is_refusal(self) -> bool {
+        self.can_fall_back() || matches!(self, Self::Banned | Self::NoKey(_))
+    }
+
+    /// Whether a limiter's `fallbackUri` may serve the request.
+    pub fn can_fall_back(self) -> bool {
+        matches!(self, Self::RateLimited(_) | Self::LimiterUnavailable | Self::Overloaded)
+    }
+
+    /// Whether a call to an upstream failed, as opposed to the client or the gateway's own rules.
+    pub fn is_upstream_fault(self) -> bool {
+        self.is_timeout()
+            || matches!(
+                self,
+                Self::NoInstance | Self::UpstreamUnreachable | Self::UpstreamBroke | Self::UpstreamStatus(_)
+            )
+    }
+
+    fn describe(self) -> (StatusCode, &'static str) {
+        match self {
+            Self::MalformedRequest => (StatusCode::BAD_REQUEST, "malformed_request"),
+            Self::AmbiguousFraming => (StatusCode::BAD_REQUEST, "ambiguous_framing"),
+            Self::BadHost => (StatusCode::BAD_REQUEST, "bad_host"),
+            Self::BadPath => (StatusCode::BAD_REQUEST, "bad_path"),
+            Self::BadBody => (StatusCode::BAD_REQUEST, "bad_body"),
+            Self::HeadTooLarge => (StatusCode::REQUEST_HEADER_FIELDS_TOO_LARGE, "head_too_large"),
+            Self::BodyTooLarge => (StatusCode::PAYLOAD_TOO_LARGE, "body_too_large"),
+            Self::ClientTimeout => (StatusCode::REQUEST_TIMEOUT, "client_timeout"),
+            Self::ClientGone => (CLIENT_CLOSED, "client_gone"),
+            Self::MethodNotAllowed => (StatusCode::METHOD_NOT_ALLOWED, "method_not_allowed"),
+            Self::ExpectationFailed => (StatusCode::EXPECTATION_FAILED, "expectation_failed"),
+            Self::NoRoute => (StatusCode::NOT_FOUND, "no_route"),
+            Self::ForwardLoop => (StatusCode::LOOP_DETECTED, "forward_loop"),
+            Self::IpDenied => (StatusCode::FORBIDDEN, "ip_denied"),
+            Self::Banned => (StatusCode::FORBIDDEN, "banned"),
+            Self::NoKey(status) => (status, "no_key"),
+            Self::RateLimited(status) => (status, "rate_limited"),
+            Self::LimiterUnavailable => (StatusCode::SERVICE_UNAVAILABLE, "limiter_unavailable"),
+            Self::Overloaded => (StatusCode::SERVICE_UNAVAILABLE, "overloaded"),
+            Self::BreakerOpen => (StatusCode::SERVICE_UNAVAILABLE, "breaker_open"),
+            Self::NoInstance => (StatusCode::SERVICE_UNAVAILABLE, "no_instance"),
+            Self::UpstreamUnreachable => (StatusCode::BAD_GATEWAY, "upstream_unreachable"),
+            Self::ConnectTimeout => (StatusCode::GATEWAY_TIMEOUT, "connect_timeout"),
+            Self::UpstreamBroke => (StatusCode::BAD_GATEWAY, "upstream_broke"),
+            Self::UpstreamTimeout => (StatusCode::GATEWAY_TIMEOUT, "upstream_timeout"),
+            Self::UpstreamStatus(status) => (status, "upstream_status"),
+        }
+    }
+}

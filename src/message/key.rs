@@ -1,0 +1,261 @@
+//! Whom a request counts against.
+
+use std::borrow::Cow;
+use std::net::IpAddr;
+use std::str::FromStr;
+
+use compact_str::{CompactString, ToCompactString, format_compact};
+use http::HeaderName;
+
+use super::{Request, parse_network, path};
+
+/// A key as it is stored and shown. Each kind has its own form, so one kind cannot pose as another:
+/// `10.0.0.1`, `2001:db8::/64`, `route`, `/a/path`, `principal:ann`, `var:7`, `claim:pro`, or `~` and a fingerprint.
+pub type Key = CompactString;
+
+/// Longer values are stored as fingerprints, which bounds the size of a key.
+const LONGEST_PLAIN_VALUE: usize = 96;
+
+/// Parts that are combined, each the first of its alternatives that is present.
+#[derive(Clone, Debug, PartialEq)]
+pub struct KeySpec(Vec<Vec<Origin>>);
+
+#[derive(Clone, Debug, PartialEq)]
+enum Origin {
+    Client,
+    Ip,
+    Route,
+    Path,
+    Principal,
+    Header(HeaderName),
+    Query(String),
+    Cookie(String),
+    Variable(String),
+    Claim(String),
+}
+
+impl KeySpec {
+    pub const NAMES: [&str; 10] =
+        ["client", "ip", "route", "path", "principal", "header:", "query:", "cookie:", "var:", "claim:"];
+
+    pub fn client() -> Self {
+        Self(vec![vec![Origin::Client]])
+    }
+
+    pub fn principal() -> Self {
+        Self(vec![vec![Origin::Principal]])
+    }
+
+    pub fn combine(parts: impl IntoIterator<Item = Self>) -> Self {
+        Self(parts.into_iter().flat_map(|part| part.0).collect())
+    }
+
+    /// Spells `client` out as the principal, else the operator's header, else the address.
+    pub fn with_client_header(mut self, header: Option<&HeaderName>) -> Self {
+        let client = [Some(Origin::Principal), header.cloned().map(Origin::Header), Some(Origin::Ip)];
+        for part in &mut self.0 {
+            if let Some(at) = part.iter().position(|origin| *origin == Origin::Client) {
+                part.splice(at.., client.iter().flatten().cloned());
+            }
+        }
+        self
+    }
+
+    pub fn variables(&self) -> impl Iterator<Item = &str> {
+        self.0
+            .iter()
+            .flatten()
+            .filter_map(|origin| if let Origin::Variable(name) = origin { Some(&**name) } else { None })
+    }
+
+    /// Whether different callers share each key.
+    pub fn is_shared_by_all(&self) -> bool {
+        self.0.iter().flatten().all(|origin| matches!(origin, Origin::Route | Origin::Path))
+    }
+
+    /// `None` when a part is absent.
+    pub fn find(&self, request: &Request) -> Option<Key> {
+        self.join(|part| part.iter().find_map(|origin| origin.read(request)))
+    }
+
+    /// The key, with the client's address in place of each absent part.
+    pub fn or_address(&self, request: &Request) -> Key {
+        let address = || Some(address_key(request.ctx.client_ip));
+        self.join(|part| part.iter().find_map(|origin| origin.read(request)).or_else(address)).unwrap_or_default()
+    }
+
+    fn join(&self, read: impl Fn(&[Origin]) -> Option<Key>) -> Option<Key> {
+        let (first, rest) = self.0.split_first()?;
+        rest.iter().try_fold(read(first)?, |key, part| Some(key + "," + &*read(part)?))
+    }
+
+    /// The keys that a person may mean by `text`: a value as the client sends it, or a key as it is shown.
+    /// An address means only an address, so that a header cannot pose as a trusted caller.
+    pub fn meanings(&self, text: &str) -> Vec<Key> {
+        let mut keys = vec![Key::default()];
+        let mut pieces = text.splitn(self.0.len(), ',').map(str::trim);
+        for part in &self.0 {
+            let piece = pieces.next().unwrap_or_default();
+            let options: Vec<Key> = match parse_network(piece) {
+                Some(network) => vec![address_key(network.addr())],
+                None => {
+                    part.iter().filter_map(|origin| origin.key_of(piece.as_bytes())).chain([piece.into()]).collect()
+                }
+            };
+            let joined = |key: &Key, option: &Key| {
+                if key.is_empty() { option.clone() } else { format_compact!("{key},{option}") }
+            };
+            keys = keys.iter().flat_map(|key| options.iter().map(|option| joined(key, option))).collect();
+        }
+        keys.dedup();
+        keys
+    }
+
+    /// `text` if it is a key as it is shown, else the fingerprint of a header, query or cookie with that value.
+    pub fn shown(text: &str) -> Key {
+        let has_prefix =
+            |part: &str| ["~", "/", "principal:", "var:", "claim:"].iter().any(|kind| part.starts_with(kind));
+        let is_shown = |part: &str| part == "route" || parse_network(part).is_some() || has_prefix(part);
+        if text.split(',').all(is_shown) { text.into() } else { fingerprint(text.as_bytes()) }
+    }
+
+    pub fn of_address(ip: IpAddr) -> Key {
+        address_key(ip)
+    }
+}
+
+impl Origin {
+    fn read(&self, request: &Request) -> Option<Key> {
+        let ctx = &request.ctx;
+        match self {
+            Self::Client | Self::Ip => Some(address_key(ctx.client_ip)),
+            Self::Route => self.key_of(b"route"),
+            Self::Path => self.key_of(path::canonical(request.path()).as_bytes()),
+            Self::Principal => self.key_of(ctx.principal.as_ref()?.name.as_bytes()),
+            Self::Header(name) => self.key_of_only(request.header_lines(name).map(|line| line.as_bytes())),
+            Self::Query(name) => self.key_of_only(request.query(name).map(|value| value.into_owned())),
+            Self::Cookie(name) => self.key_of_only(request.cookies(name)),
+            Self::Variable(name) => self.key_of(ctx.variable(name)?.text().as_bytes()),
+            Self::Claim(name) => {
+                let claim = ctx.principal.as_ref()?.claims.get(name).filter(|claim| !claim.is_null())?;
+                self.key_of(claim.as_str().map_or_else(|| Cow::Owned(claim.to_string()), Cow::Borrowed).as_bytes())
+            }
+        }
+    }
+
+    /// Differing repeats count as no key: a backend may read the last, while the first changes with each request.
+    fn key_of_only<T: AsRef<[u8]> + PartialEq>(&self, mut values: impl Iterator<Item = T>) -> Option<Key> {
+        let first = values.next()?;
+        values.all(|other| other == first).then(|| self.key_of(first.as_ref()))?
+    }
+
+    fn key_of(&self, value: &[u8]) -> Option<Key> {
+        let prefix = match self {
+            _ if value.is_empty() => return None,
+            Self::Client | Self::Ip => return None,
+            Self::Header(_) | Self::Query(_) | Self::Cookie(_) => return Some(fingerprint(value)),
+            Self::Route | Self::Path => "",
+            Self::Principal => "principal:",
+            Self::Variable(_) => "var:",
+            Self::Claim(_) => "claim:",
+        };
+        let is_plain =
+            |text: &&str| text.len() <= LONGEST_PLAIN_VALUE && !text.contains(|c: char| c == ',' || c.is_control());
+        Some(match str::from_utf8(value).ok().filter(is_plain) {
+            Some(text) => Key::from(prefix) + text,
+            None => Key::from(prefix) + &*fingerprint(value),
+        })
+    }
+}
+
+/// One customer gets a whole IPv6 /64.
+fn address_key(ip: IpAddr) -> Key {
+    match ip.to_canonical() {
+        IpAddr::V4(ip) => ip.to_compact_string(),
+        IpAddr::V6(ip) => format_compact!("{}/64", std::net::Ipv6Addr::from_bits(ip.to_bits() >> 64 << 64)),
+    }
+}
+
+/// 88 bits of BLAKE3, which is as many as fit in a key without an allocation.
+fn fingerprint(value: &[u8]) -> Key {
+    Key::from("~") + &blake3::hash(value).to_hex()[..22]
+}
+
+impl FromStr for KeySpec {
+    /// The piece that is not a key.
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let origin = |piece: &str| {
+            let (kind, name) = piece.split_once(':').map_or((piece, ""), |(kind, name)| (kind.trim(), name.trim()));
+            Some(match (&*kind.to_ascii_lowercase(), name.is_empty()) {
+                ("client", true) => Origin::Client,
+                ("ip", true) => Origin::Ip,
+                ("route", true) => Origin::Route,
+                ("path", true) => Origin::Path,
+                ("principal", true) => Origin::Principal,
+                ("header", false) => Origin::Header(name.parse().ok()?),
+                ("query", false) => Origin::Query(name.into()),
+                ("cookie", false) => Origin::Cookie(name.into()),
+                ("var", false) => Origin::Variable(name.into()),
+                ("claim", false) => Origin::Claim(name.into()),
+                _ => return None,
+            })
+        };
+        let part = text.split('|').map(str::trim).map(|piece| origin(piece).ok_or_else(|| piece.to_owned()));
+        Ok(Self(vec![part.collect::<Result<_, _>>()?]))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Arc;
+
+    use super::*;
+    use crate::message::{Peer, Principal};
+
+    fn request(uri: &'static str, headers: &[(&'static str, &'static str)]) -> Request {
+        let headers = headers.iter().map(|(name, value)| (name.parse().unwrap(), value.parse().unwrap())).collect();
+        Request::new(
+            Arc::new(Peer::new("10.0.0.1:1".parse().unwrap())),
+            http::Method::GET,
+            uri.parse().unwrap(),
+            headers,
+        )
+    }
+
+    fn spec(text: &str) -> KeySpec {
+        KeySpec::combine(text.split(',').map(|part| part.parse().unwrap()))
+    }
+
+    #[test]
+    fn client_is_the_principal_then_the_named_header_then_the_address() {
+        let named = KeySpec::client().with_client_header(Some(&"x-client-id".parse().unwrap()));
+        let mut request = request("/", &[("x-client-id", "app")]);
+        assert_eq!(KeySpec::client().with_client_header(None).or_address(&request), "10.0.0.1");
+        assert_eq!(named.or_address(&request), fingerprint(b"app"));
+        let claims = serde_json::from_str(r#"{"plan":"pro","org":7}"#).unwrap();
+        request.ctx.principal = Some(Arc::new(Principal { name: "ann".into(), claims }));
+        assert_eq!(named.or_address(&request), "principal:ann");
+        assert_eq!(spec("claim:plan,claim:org").or_address(&request), "claim:pro,claim:7");
+    }
+
+    #[test]
+    fn secrets_are_fingerprints_that_their_value_finds() {
+        let request = request("/a?k=s%33cret", &[("cookie", "x=1; sid=\"s3cret\""), ("x-key", "s3cret")]);
+        for text in ["query:k", "cookie:sid", "header:X-Key", "header:absent|query:k"] {
+            let key = spec(text).or_address(&request);
+            assert!(!key.contains("s3cret") && spec(text).meanings("s3cret").contains(&key), "{text}");
+        }
+        let combined = spec("ip,header:x-key");
+        assert!(combined.meanings("10.0.0.1,s3cret").contains(&combined.or_address(&request)));
+    }
+
+    #[test]
+    fn a_caller_cannot_pick_another_bucket_by_spelling() {
+        assert_eq!(spec("path").or_address(&request("/%61;x=1/b", &[])), "/a/b");
+        assert_eq!(spec("query:k").or_address(&request("/?k=random&k=real", &[])), "10.0.0.1");
+        let posing = spec("header:x-key").or_address(&request("/", &[("x-key", "10.0.0.9")]));
+        assert!(!spec("header:x-key").meanings("10.0.0.9").contains(&posing));
+    }
+}

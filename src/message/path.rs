@@ -1,0 +1,150 @@
+//! One spelling for each path, so that the path that is matched is the path that is sent.
+
+use std::borrow::Cow;
+
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
+
+use super::Failure;
+
+/// All but what RFC 3986 allows in a segment. `;` is escaped too, since servlets read it as a parameter.
+const SEGMENT: &AsciiSet = &NON_ALPHANUMERIC
+    .remove(b'-')
+    .remove(b'.')
+    .remove(b'_')
+    .remove(b'~')
+    .remove(b'!')
+    .remove(b'$')
+    .remove(b'&')
+    .remove(b'\'')
+    .remove(b'(')
+    .remove(b')')
+    .remove(b'*')
+    .remove(b'+')
+    .remove(b',')
+    .remove(b'=')
+    .remove(b':')
+    .remove(b'@');
+
+/// A path as an operator writes it: its slashes, parameters and escapes are meant.
+const WRITTEN_PATH: &AsciiSet = &SEGMENT.remove(b'/').remove(b';').remove(b'%');
+
+/// Resolves `.` and `..`, escaped or not, and merges runs of `/`. Every other byte stays.
+/// Refuses what one backend would read as a traversal and another would not.
+pub fn normalize(path: &str) -> Result<Cow<'_, str>, Failure> {
+    let Some(rest) = path.strip_prefix('/') else { return Err(Failure::BadPath) };
+    if !path.as_bytes().windows(2).any(|pair| matches!(pair, [b'/', b'/' | b'.'] | [_, b'%' | b';' | b'\\'])) {
+        return Ok(Cow::Borrowed(path));
+    }
+    let mut normal = String::with_capacity(path.len());
+    let mut segments = rest.split('/').peekable();
+    while let Some(segment) = segments.next() {
+        let is_last = segments.peek().is_none();
+        match &*decode(segment) {
+            ".." => normal.truncate(normal.rfind('/').unwrap_or(0)),
+            "" | "." => {}
+            decoded => {
+                let reads_as_empty = segment.starts_with(';') && !is_last;
+                if reads_as_empty || segment.contains('\\') || decoded.contains('\0') || hides_dots(decoded) {
+                    return Err(Failure::BadPath);
+                }
+                normal.push('/');
+                normal.push_str(segment);
+                continue;
+            }
+        }
+        if is_last {
+            normal.push('/');
+        }
+    }
+    Ok(if normal == path { Cow::Borrowed(path) } else { Cow::Owned(normal) })
+}
+
+fn hides_dots(decoded: &str) -> bool {
+    decoded.split(['/', '\\']).any(|piece| matches!(without_parameters(piece), "." | ".."))
+}
+
+pub fn has_dot_segment(path: &str) -> bool {
+    path.contains(['.', '%']) && path.split('/').any(|segment| hides_dots(&decode(segment)))
+}
+
+/// The segments of a normalised path, still escaped but without their `;parameters`.
+pub fn segments(path: &str) -> impl Iterator<Item = &str> + Clone {
+    path.split('/').skip(1).map(without_parameters)
+}
+
+fn without_parameters(segment: &str) -> &str {
+    segment.bytes().position(|byte| byte == b';').map_or(segment, |end| &segment[..end])
+}
+
+pub fn decode(text: &str) -> Cow<'_, str> {
+    if text.as_bytes().contains(&b'%') { percent_decode_str(text).decode_utf8_lossy() } else { Cow::Borrowed(text) }
+}
+
+pub fn encode_segment(text: &str) -> Cow<'_, str> {
+    utf8_percent_encode(text, SEGMENT).into()
+}
+
+pub fn encode_written(text: &str) -> Cow<'_, str> {
+    utf8_percent_encode(text, WRITTEN_PATH).into()
+}
+
+/// The same text for all the spellings that match the same routes: no parameters and no needless escapes.
+pub fn canonical(path: &str) -> Cow<'_, str> {
+    if path.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"/-._~".contains(&byte)) {
+        return Cow::Borrowed(path);
+    }
+    segments(path).map(|segment| format!("/{}", encode_segment(&decode(segment)))).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    #[test]
+    fn dots_and_empty_segments_are_resolved() {
+        for (path, normal) in [
+            ("/a/../b", "/b"),
+            ("/a/%2e%2E/b", "/b"),
+            ("/a/.%2e/b/", "/b/"),
+            ("//a///b", "/a/b"),
+            ("/a/./b/.", "/a/b/"),
+            ("/a/b/..", "/a/"),
+            ("/../..", "/"),
+            ("/.well-known/a%2Fb;v=1/%61", "/.well-known/a%2Fb;v=1/%61"),
+            ("/a/;jsessionid=1", "/a/;jsessionid=1"),
+            ("/100%", "/100%"),
+        ] {
+            assert_eq!(normalize(path).as_deref(), Ok(normal), "{path}");
+        }
+    }
+
+    #[test]
+    fn disguised_traversals_are_refused() {
+        for path in [
+            "/a/..;/b",
+            "/a/.;x/b",
+            "/a/..%2fb",
+            "/a%2f..",
+            "/a/..%5cb",
+            "/a\\b",
+            "/;x/a",
+            "/a%00",
+            "/%2e%2e%3b/a",
+            "a",
+        ] {
+            assert_eq!(normalize(path), Err(Failure::BadPath), "{path}");
+        }
+    }
+
+    proptest! {
+        #[test]
+        fn a_normal_path_stays_as_it_is(path in r"/(/|\.|%2e|%2f|%5c|;|a|%|é){0,12}") {
+            if let Ok(normal) = normalize(&path) {
+                prop_assert!(!has_dot_segment(&normal) && !normal.contains("//"));
+                prop_assert_eq!(normalize(&normal), Ok(Cow::Borrowed(&*normal)));
+            }
+        }
+    }
+}

@@ -1,0 +1,92 @@
+//! Keeps a request so that it can be sent again, without holding up its first sending.
+
+use std::sync::Arc;
+use std::task::{Context, Poll, ready};
+
+use bytes::Bytes;
+use http::{HeaderMap, Method, uri::PathAndQuery};
+use parking_lot::Mutex;
+
+use super::{Body, Chunk, Request, Source, Variable};
+
+/// A request as it was when it reached a filter.
+pub struct Replay {
+    method: Method,
+    uri: PathAndQuery,
+    headers: HeaderMap,
+    variables: Vec<Variable>,
+    tape: Option<Arc<Mutex<Tape>>>,
+}
+
+/// The part of a body that has been read so far, and the rest of it.
+struct Tape {
+    /// `None` once the body has outgrown the cap or broken.
+    recorded: Option<Vec<u8>>,
+    rest: Body,
+    length: Option<u64>,
+    cap: usize,
+}
+
+impl Replay {
+    /// Starts recording. A body longer than `cap` bytes still streams through, but cannot be replayed.
+    pub fn record(request: &mut Request, cap: usize) -> Self {
+        let tape = (!request.body.is_ended()).then(|| {
+            let rest = std::mem::take(&mut request.body);
+            let tape = Arc::new(Mutex::new(Tape { recorded: Some(Vec::new()), length: rest.length(), rest, cap }));
+            request.body = Player::body(&tape);
+            tape
+        });
+        Self {
+            method: request.method.clone(),
+            uri: request.uri.clone(),
+            headers: request.headers.clone(),
+            variables: request.ctx.variables.clone(),
+            tape,
+        }
+    }
+
+    /// Puts the request back as it was. Changes nothing and returns `false` when its body is lost.
+    pub fn rewind(&self, request: &mut Request) -> bool {
+        if self.tape.as_ref().is_some_and(|tape| tape.lock().recorded.is_none()) {
+            return false;
+        }
+        request.method = self.method.clone();
+        request.uri = self.uri.clone();
+        request.headers = self.headers.clone();
+        request.ctx.variables = self.variables.clone();
+        request.body = self.tape.as_ref().map(Player::body).unwrap_or_default();
+        true
+    }
+}
+
+struct Player {
+    tape: Arc<Mutex<Tape>>,
+    position: usize,
+}
+
+impl Player {
+    fn body(tape: &Arc<Mutex<Tape>>) -> Body {
+        Body::stream(Self { tape: tape.clone(), position: 0 }, tape.lock().length)
+    }
+}
+
+impl Source for Player {
+    fn poll_chunk(&mut self, cx: &mut Context<'_>) -> Poll<Chunk> {
+        let tape = &mut *self.tape.lock();
+        if let Some(unplayed) = tape.recorded.as_ref().map(|all| &all[self.position..]).filter(|rest| !rest.is_empty())
+        {
+            self.position += unplayed.len();
+            return Poll::Ready(Ok(Some(Bytes::copy_from_slice(unplayed))));
+        }
+        let chunk = ready!(tape.rest.poll_chunk(cx));
+        match (&chunk, &mut tape.recorded) {
+            (Ok(None), _) => {}
+            (Ok(Some(bytes)), Some(recorded)) if recorded.len() + bytes.len() <= tape.cap => {
+                recorded.extend_from_slice(bytes);
+                self.position = recorded.len();
+            }
+            _ => tape.recorded = None,
+        }
+        Poll::Ready(chunk)
+    }
+}

@@ -1,0 +1,96 @@
+//! The request and the response.
+
+use std::borrow::Cow;
+use std::sync::Arc;
+
+use http::{HeaderMap, HeaderValue, Method, StatusCode, header, uri::PathAndQuery};
+
+use super::{Body, Context, Failure, Peer, path};
+
+pub struct Request {
+    pub method: Method,
+    pub uri: PathAndQuery,
+    pub headers: HeaderMap,
+    pub body: Body,
+    pub ctx: Context,
+}
+
+impl Request {
+    /// A request with no body.
+    pub fn new(peer: Arc<Peer>, method: Method, uri: PathAndQuery, mut headers: HeaderMap) -> Self {
+        let ctx = Context::new(peer, uri.clone(), headers.remove(header::HOST));
+        Self { method, uri, headers, body: Body::default(), ctx }
+    }
+
+    pub fn path(&self) -> &str {
+        self.uri.path()
+    }
+
+    /// Replaces the path and keeps the query. Dot segments are refused: they come from the client's text,
+    /// and would lead out of the place that the route meant.
+    pub fn set_path(&mut self, new_path: &str) -> Result<(), Failure> {
+        if path::has_dot_segment(new_path) {
+            return Err(Failure::BadPath);
+        }
+        let query = self.uri.query();
+        let mut target = String::with_capacity(new_path.len() + 2 + query.map_or(0, str::len));
+        if !new_path.starts_with('/') {
+            target.push('/');
+        }
+        target.push_str(new_path);
+        if let Cow::Owned(merged) = path::normalize(&target)? {
+            target = merged;
+        }
+        if let Some(query) = query {
+            target.push('?');
+            target.push_str(query);
+        }
+        self.uri = PathAndQuery::from_maybe_shared(bytes::Bytes::from(target)).map_err(|_| Failure::BadPath)?;
+        Ok(())
+    }
+
+    /// The decoded values of a query parameter.
+    pub fn query<'a>(&'a self, name: &'a str) -> impl Iterator<Item = Cow<'a, str>> {
+        let pairs = form_urlencoded::parse(self.uri.query().unwrap_or_default().as_bytes());
+        pairs.filter(move |(key, _)| key == name).map(|(_, value)| value)
+    }
+
+    /// The values of a cookie, without their quotes.
+    pub fn cookies<'a>(&'a self, name: &'a str) -> impl Iterator<Item = &'a [u8]> {
+        let lines = self.headers.get_all(header::COOKIE).into_iter();
+        lines.flat_map(|line| line.as_bytes().split(|&byte| byte == b';')).filter_map(|pair| {
+            let value = pair.trim_ascii().strip_prefix(name.as_bytes())?.trim_ascii().strip_prefix(b"=")?.trim_ascii();
+            Some(value.strip_prefix(b"\"").and_then(|inner| inner.strip_suffix(b"\"")).unwrap_or(value))
+        })
+    }
+
+    /// The lines of a header as the client sent them, `Host` included.
+    pub fn header_lines<'a>(&'a self, name: &header::HeaderName) -> impl Iterator<Item = &'a HeaderValue> + use<'a> {
+        let host = self.ctx.host.as_ref().filter(|_| name == header::HOST);
+        host.into_iter().chain(self.headers.get_all(name))
+    }
+}
+
+pub struct Response {
+    pub status: StatusCode,
+    pub headers: HeaderMap,
+    pub body: Body,
+}
+
+impl Response {
+    pub fn empty(status: StatusCode) -> Self {
+        // Room for the headers that every answer gets on its way out.
+        Self { status, headers: HeaderMap::with_capacity(12), body: Body::default() }
+    }
+
+    pub fn with_body(status: StatusCode, content_type: HeaderValue, body: impl Into<Body>) -> Self {
+        let mut response = Self { body: body.into(), ..Self::empty(status) };
+        response.headers.insert(header::CONTENT_TYPE, content_type);
+        response
+    }
+
+    pub fn json(status: StatusCode, value: &impl serde::Serialize) -> Self {
+        let body = serde_json::to_vec(value).unwrap_or_default();
+        Self::with_body(status, HeaderValue::from_static("application/json"), body)
+    }
+}

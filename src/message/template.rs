@@ -1,0 +1,91 @@
+//! Text with `{name}` holes, filled from what the Path and Host predicates captured.
+
+use std::borrow::Cow;
+
+use compact_str::CompactString;
+use http::HeaderValue;
+
+use super::{Context, headers, path};
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Variable {
+    pub name: CompactString,
+    /// The value as it may stand in a path. Only a `{*rest}` capture holds slashes.
+    pub escaped: CompactString,
+}
+
+impl Variable {
+    pub fn text(&self) -> Cow<'_, str> {
+        path::decode(&self.escaped)
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct Template(Vec<Piece>);
+
+#[derive(Clone, Debug)]
+enum Piece {
+    Text(String),
+    Hole(String),
+}
+
+impl Template {
+    /// Braces around anything but a name are text, so JSON can be written as it is.
+    pub fn new(text: &str) -> Self {
+        let mut pieces = Vec::new();
+        let mut taken = 0;
+        for (open, _) in text.match_indices('{') {
+            let Some((name, _)) = text[open + 1..].split_once('}') else { break };
+            if is_variable_name(name) {
+                pieces.extend([Piece::Text(text[taken..open].to_owned()), Piece::Hole(name.to_owned())]);
+                taken = open + name.len() + 2;
+            }
+        }
+        pieces.push(Piece::Text(text[taken..].to_owned()));
+        Self(pieces)
+    }
+
+    /// A template whose own text is escaped for a path.
+    pub fn for_path(text: &str) -> Self {
+        let mut template = Self::new(text);
+        for piece in &mut template.0 {
+            if let Piece::Text(text) = piece {
+                *text = path::encode_written(text).into_owned();
+            }
+        }
+        template
+    }
+
+    pub fn holes(&self) -> impl Iterator<Item = &str> {
+        self.0.iter().filter_map(|piece| if let Piece::Hole(name) = piece { Some(name.as_str()) } else { None })
+    }
+
+    /// The whole text, if it has no holes.
+    pub fn constant(&self) -> Option<&str> {
+        if let [Piece::Text(text)] = &self.0[..] { Some(text) } else { None }
+    }
+
+    pub fn path<'a>(&'a self, ctx: &Context) -> Cow<'a, str> {
+        self.fill(ctx, |variable| Cow::Borrowed(&variable.escaped))
+    }
+
+    pub fn header(&self, ctx: &Context) -> HeaderValue {
+        headers::text_value(&self.fill(ctx, Variable::text))
+    }
+
+    fn fill<'a>(&'a self, ctx: &Context, spell: impl Fn(&Variable) -> Cow<'_, str>) -> Cow<'a, str> {
+        if let Some(text) = self.constant() {
+            return Cow::Borrowed(text);
+        }
+        let pieces = self.0.iter().map(|piece| match piece {
+            Piece::Text(text) => Cow::Borrowed(text.as_str()),
+            Piece::Hole(name) => ctx.variable(name).map(&spell).unwrap_or_default(),
+        });
+        Cow::Owned(pieces.collect())
+    }
+}
+
+fn is_variable_name(name: &str) -> bool {
+    name.starts_with(|first: char| first.is_alphabetic() || first == '_')
+        && name.chars().all(|character| character.is_alphanumeric() || "_-".contains(character))
+}

@@ -1,0 +1,95 @@
+//! `Host=**.example.com,{tenant}.example.org:8443`
+
+use std::borrow::Cow;
+
+use compact_str::CompactString;
+use smallvec::SmallVec;
+
+use super::piece::{self, Piece};
+use super::{Clue, Kind, Predicate};
+use crate::config::{FromText, Shortcut};
+use crate::message::{Request, Variable, headers};
+
+pub const HOST: Kind = Kind {
+    name: "Host",
+    shortcut: Shortcut::List { name: "patterns", flag: None },
+    build: |args| Some(Box::new(Host(args.required("patterns")?))),
+};
+
+/// The longest name that DNS allows. It bounds the work of matching `**`.
+const LONGEST_NAME: usize = 253;
+
+struct Host(Vec<HostPattern>);
+
+struct HostPattern {
+    labels: Vec<Piece>,
+    port: Option<String>,
+}
+
+/// The request's host in one spelling: lower case, with no port and no final dot.
+pub fn name_of(request: &Request) -> Cow<'_, str> {
+    let name = request.ctx.host_and_port().0.trim_end_matches('.');
+    if name.bytes().any(|byte| byte.is_ascii_uppercase()) { name.to_ascii_lowercase().into() } else { name.into() }
+}
+
+impl FromText for HostPattern {
+    const EXPECTED: &str = "a host pattern such as **.example.com";
+
+    fn parse(text: &str) -> Result<Self, Option<String>> {
+        let (name, port) = headers::split_port(text.trim().trim_end_matches(":*"));
+        let labels = Piece::parse_all(name.trim_end_matches('.'), '.', true)?;
+        if labels
+            .iter()
+            .filter_map(Piece::literal)
+            .any(|label| label.is_empty() || label.contains('/') || !label.is_ascii())
+        {
+            return Err(Some(
+                "write the host alone, with no scheme or path, and in its `xn--` form if it has one".to_owned(),
+            ));
+        }
+        if labels.iter().filter(|label| matches!(label, Piece::Many(_))).count() > 2 {
+            return Err(Some("use `**` at most twice".to_owned()));
+        }
+        Ok(Self { labels, port: port.map(str::to_owned) })
+    }
+}
+
+fn matches(pieces: &[Piece], labels: &[&str], captures: &mut Vec<Variable>) -> bool {
+    match (pieces, labels) {
+        ([Piece::Many(name), rest @ ..], _) => (0..=labels.len()).any(|taken| {
+            let before = captures.len();
+            captures.extend(
+                name.iter().map(|name| Variable { name: name.clone(), escaped: labels[..taken].join(".").into() }),
+            );
+            let matched = matches(rest, &labels[taken..], captures);
+            captures.truncate(if matched { captures.len() } else { before });
+            matched
+        }),
+        ([piece, rest @ ..], [label, others @ ..]) => piece.matches(label, captures) && matches(rest, others, captures),
+        _ => pieces.is_empty() && labels.is_empty(),
+    }
+}
+
+impl Predicate for Host {
+    fn test(&self, request: &Request, captures: &mut Vec<Variable>) -> bool {
+        let (name, port) = (name_of(request), request.ctx.host_and_port().1.unwrap_or("80"));
+        let labels: SmallVec<[&str; 8]> = name.split('.').collect();
+        name.len() <= LONGEST_NAME
+            && piece::any_matches(&self.0, captures, |pattern, captures| {
+                pattern.port.as_ref().is_none_or(|wanted| wanted == port) && matches(&pattern.labels, &labels, captures)
+            })
+    }
+
+    fn variables(&self) -> Vec<CompactString> {
+        piece::common_names(self.0.iter().map(|pattern| &*pattern.labels))
+    }
+
+    fn clue(&self) -> Option<Clue<'_>> {
+        let ending = |pattern: &HostPattern| {
+            let mut labels: Vec<_> = pattern.labels.iter().rev().map_while(Piece::literal).collect();
+            labels.reverse();
+            Some(labels.join(".")).filter(|ending| !ending.is_empty())
+        };
+        self.0.iter().map(ending).collect::<Option<_>>().map(Clue::HostEndings)
+    }
+}

@@ -1,0 +1,42 @@
+//! The tests that choose a route.
+
+pub mod host;
+pub mod path;
+mod piece;
+pub mod value;
+
+use compact_str::CompactString;
+
+use crate::config::{Section, Shortcut};
+use crate::message::{Request, Variable};
+
+/// A row of the catalog.
+pub struct Kind {
+    pub name: &'static str,
+    pub shortcut: Shortcut,
+    pub build: fn(&Section) -> Option<Box<dyn Predicate>>,
+}
+
+pub trait Predicate: Send + Sync {
+    /// May leave captures behind when it is false.
+    fn test(&self, request: &Request, captures: &mut Vec<Variable>) -> bool;
+
+    /// The names that every match captures.
+    fn variables(&self) -> Vec<CompactString> {
+        Vec::new()
+    }
+
+    /// Something that is true of every request that matches, for the route index.
+    fn clue(&self) -> Option<Clue<'_>> {
+        None
+    }
+}
+
+pub enum Clue<'a> {
+    /// The path has one of these shapes.
+    Paths(Vec<path::Shape<'a>>),
+    /// The host is one of these, or ends in a dot and one of these.
+    HostEndings(Vec<String>),
+    /// One of the values of the field is this text.
+    Equals(&'a value::Field, &'a str),
+}

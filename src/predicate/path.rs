@@ -1,0 +1,138 @@
+//! `Path=/api/{version}/users/**`
+
+use compact_str::CompactString;
+
+use super::piece::{self, Piece};
+use super::{Clue, Kind, Predicate};
+use crate::config::{FromText, Shortcut};
+use crate::message::{Request, Variable, path};
+
+pub const PATH: Kind = Kind {
+    name: "Path",
+    shortcut: Shortcut::List { name: "patterns", flag: Some("matchTrailingSlash") },
+    build: |args| {
+        let (patterns, trailing_slash) = (args.required("patterns"), args.or("matchTrailingSlash", true));
+        Some(Box::new(Path { patterns: patterns?, trailing_slash }))
+    },
+};
+
+struct Path {
+    patterns: Vec<PathPattern>,
+    trailing_slash: bool,
+}
+
+#[derive(Debug)]
+pub struct PathPattern(Vec<Piece>);
+
+/// The leading segments of a pattern, with `None` for each that is not plain text.
+pub type Shape<'a> = Vec<Option<&'a str>>;
+
+impl FromText for PathPattern {
+    const EXPECTED: &str = "a path pattern such as /api/**";
+
+    fn parse(text: &str) -> Result<Self, Option<String>> {
+        let Some(rest) = text.trim().strip_prefix('/') else { return Err(Some("start it with `/`".to_owned())) };
+        let pieces = Piece::parse_all(rest, '/', false)?;
+        let leading = &pieces[..pieces.len() - 1];
+        if leading.iter().any(|piece| matches!(piece, Piece::Many(_))) {
+            return Err(Some("`**` and `{*name}` must come last".to_owned()));
+        }
+        if leading.iter().any(|piece| piece.literal() == Some(""))
+            || pieces.iter().any(|piece| matches!(piece.literal(), Some("." | "..")))
+        {
+            return Err(Some("remove `//`, `.` and `..`: paths are matched after they are resolved".to_owned()));
+        }
+        Ok(Self(pieces))
+    }
+}
+
+impl PathPattern {
+    pub fn matches(&self, path: &str, trailing_slash: bool, captures: &mut Vec<Variable>) -> bool {
+        let mut segments = path::segments(path);
+        for (index, piece) in self.0.iter().enumerate() {
+            if let Piece::Many(name) = piece {
+                if let Some(name) = name {
+                    captures.push(Variable {
+                        name: name.clone(),
+                        escaped: segments.flat_map(|segment| ["/", segment]).collect(),
+                    });
+                }
+                return true;
+            }
+            let Some(segment) = segments.next() else { return false };
+            let is_final_star = index + 1 == self.0.len() && matches!(piece, Piece::Whole(None));
+            if !piece.matches(segment, captures) && !is_final_star {
+                return false;
+            }
+        }
+        match segments.next() {
+            None => true,
+            Some(extra) => trailing_slash && extra.is_empty() && segments.next().is_none(),
+        }
+    }
+}
+
+impl Predicate for Path {
+    fn test(&self, request: &Request, captures: &mut Vec<Variable>) -> bool {
+        piece::any_matches(&self.patterns, captures, |pattern, captures| {
+            pattern.matches(request.path(), self.trailing_slash, captures)
+        })
+    }
+
+    fn variables(&self) -> Vec<CompactString> {
+        piece::common_names(self.patterns.iter().map(|pattern| &*pattern.0))
+    }
+
+    fn clue(&self) -> Option<Clue<'_>> {
+        let shapes = self.patterns.iter().map(|pattern| {
+            pattern.0.iter().take_while(|piece| !matches!(piece, Piece::Many(_))).map(Piece::literal).collect()
+        });
+        Some(Clue::Paths(shapes.collect()))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn captures(pattern: &str, path: &str) -> Option<Vec<String>> {
+        let mut captures = Vec::new();
+        let matched = PathPattern::parse(pattern).unwrap().matches(path, true, &mut captures);
+        matched.then(|| captures.iter().map(|variable| format!("{}={}", variable.name, variable.escaped)).collect())
+    }
+
+    #[test]
+    fn patterns_match_as_in_spring() {
+        for (pattern, hits, misses) in [
+            ("/a/**", "/a /a/ /a/b/c /%61/b /a;v=1/b", "/ab / /A /a%2Fb"),
+            ("/a", "/a /a/", "/a/b"),
+            ("/a/", "/a/", "/a"),
+            ("/", "/", "/a"),
+            ("/a/*", "/a/ /a/b /a/b/", "/a /a/b/c"),
+            ("/*/b", "/a/b", "/b"),
+            ("/*.css", "/x.css /.css /x%0A.css", "/xcss /a/x.css"),
+            ("/a?c", "/abc /a%C3%A9c", "/ac"),
+            (r"/{id:\d{1,3}}", "/1 /123", "/1234 /a /1%0A"),
+            ("/{id}", "/a", "/ /a/b"),
+        ] {
+            hits.split(' ').for_each(|path| assert!(captures(pattern, path).is_some(), "{pattern} should take {path}"));
+            misses
+                .split(' ')
+                .for_each(|path| assert!(captures(pattern, path).is_none(), "{pattern} should not take {path}"));
+        }
+    }
+
+    #[test]
+    fn captures_stay_escaped() {
+        assert_eq!(captures("/{a}/{*rest}", "/x%2Fy/b/c%20d").unwrap(), ["a=x%2Fy", "rest=/b/c%20d"]);
+        assert_eq!(captures("/{name}.{ext}", "/a.b%3F.c").unwrap(), ["name=a.b%3F", "ext=c"]);
+        assert_eq!(captures("/a/{*rest}", "/a").unwrap(), ["rest="]);
+    }
+
+    #[test]
+    fn patterns_that_could_never_match_are_refused() {
+        for pattern in ["a/**", "/a/**/b", "/a//b", "/a/../b", "/{id", "/{id:(}", "/a{*b}"] {
+            assert!(PathPattern::parse(pattern).is_err(), "{pattern}");
+        }
+    }
+}

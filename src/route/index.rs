@@ -1,0 +1,118 @@
+//! Narrows the routes to those that could match, so that a lookup does not grow with their number.
+//!
+//! A trie over path segments leads to groups, and each group is split again by host or by one exact value.
+//! The index only rules routes out: their predicates still decide.
+
+use ahash::AHashMap;
+
+use crate::message::{Request, path};
+use crate::predicate::value::Field;
+use crate::predicate::{Clue, Predicate, host};
+
+/// Positions in the table, in rising order.
+type Positions = Vec<u32>;
+
+#[derive(Default)]
+pub struct Index {
+    by_segment: AHashMap<String, Index>,
+    any_segment: Option<Box<Index>>,
+    /// The routes whose shape ends here.
+    group: Group,
+}
+
+#[derive(Default)]
+struct Group {
+    others: Positions,
+    by_host_ending: AHashMap<String, Positions>,
+    by_value: Vec<(Field, AHashMap<String, Positions>)>,
+}
+
+impl Index {
+    /// Routes must be added in their order.
+    pub fn add(&mut self, position: u32, predicates: &[Box<dyn Predicate>]) {
+        let (mut shapes, mut other_clue) = (vec![Vec::new()], None);
+        for clue in predicates.iter().filter_map(|predicate| predicate.clue()) {
+            match clue {
+                Clue::Paths(paths) => shapes = paths,
+                Clue::HostEndings(_) if other_clue.is_some() => {}
+                clue => other_clue = Some(clue),
+            }
+        }
+        for shape in shapes {
+            let node = shape.into_iter().fold(&mut *self, |node, segment| match segment {
+                Some(text) => node.by_segment.entry(text.to_owned()).or_default(),
+                None => node.any_segment.get_or_insert_default(),
+            });
+            node.group.add(position, other_clue.as_ref());
+        }
+    }
+
+    /// The first position for which `matches` is true.
+    pub fn find(&self, request: &Request, mut matches: impl FnMut(u32) -> bool) -> Option<u32> {
+        let mut best = u32::MAX;
+        self.walk(path::segments(request.path()), &mut |group| {
+            group.candidates(request, &mut |positions| {
+                let mut earlier = positions.iter().copied().take_while(|&position| position < best);
+                best = earlier.find(|&position| matches(position)).unwrap_or(best);
+            });
+        });
+        (best != u32::MAX).then_some(best)
+    }
+
+    /// Whether some route's path could match, whatever the rest of the request.
+    pub fn has_path(&self, path: &str) -> bool {
+        let mut found = false;
+        self.walk(path::segments(path), &mut |group| {
+            found |= !(group.others.is_empty() && group.by_host_ending.is_empty() && group.by_value.is_empty());
+        });
+        found
+    }
+
+    fn walk<'a>(&self, mut segments: impl Iterator<Item = &'a str> + Clone, visit: &mut impl FnMut(&Group)) {
+        if (!self.by_segment.is_empty() || self.any_segment.is_some())
+            && let Some(segment) = segments.next()
+        {
+            if let Some(child) = self.by_segment.get(&*path::decode(segment)) {
+                child.walk(segments.clone(), visit);
+            }
+            if let Some(child) = &self.any_segment {
+                child.walk(segments, visit);
+            }
+        }
+        visit(&self.group);
+    }
+}
+
+impl Group {
+    fn add(&mut self, position: u32, clue: Option<&Clue>) {
+        match clue {
+            Some(Clue::HostEndings(endings)) => {
+                endings.iter().for_each(|ending| self.by_host_ending.entry(ending.clone()).or_default().push(position));
+            }
+            Some(&Clue::Equals(field, text)) => {
+                let values = match self.by_value.iter().position(|(known, _)| known == field) {
+                    Some(at) => &mut self.by_value[at].1,
+                    None => &mut self.by_value.push_mut((field.clone(), AHashMap::new())).1,
+                };
+                values.entry(text.to_owned()).or_default().push(position);
+            }
+            _ => self.others.push(position),
+        }
+    }
+
+    fn candidates(&self, request: &Request, offer: &mut impl FnMut(&[u32])) {
+        if !self.by_host_ending.is_empty() {
+            let name = host::name_of(request);
+            let name = path::decode(&name);
+            let endings = std::iter::successors(Some(&*name), |name| Some(name.split_once('.')?.1));
+            endings.filter_map(|ending| self.by_host_ending.get(ending)).for_each(|positions| offer(positions));
+        }
+        for (field, values) in &self.by_value {
+            field.any_value(request, |value| {
+                values.get(value).into_iter().for_each(|positions| offer(positions));
+                false
+            });
+        }
+        offer(&self.others);
+    }
+}

@@ -1,0 +1,93 @@
+//! The routes in use. A reload replaces the whole table, and a request keeps the one it began with.
+
+use std::sync::Arc;
+
+use serde::Serialize;
+
+use super::index::Index;
+use crate::config::RequestSettings;
+use crate::filter::limit::Rule;
+use crate::message::{BoxFuture, Failure, Filter, Next, Outcome, Request, Router, Target, Variable};
+use crate::predicate::Predicate;
+use crate::telemetry::metrics::RouteMeter;
+use crate::upstream::Services;
+
+const MOST_FORWARDS: u8 = 16;
+
+pub struct Table {
+    pub routes: Vec<Route>,
+    pub services: Services,
+    pub settings: RequestSettings,
+    /// Counts the requests that reached no route.
+    pub unrouted: Arc<RouteMeter>,
+    pub(super) index: Index,
+}
+
+pub struct Route {
+    pub(super) predicates: Vec<Box<dyn Predicate>>,
+    pub(super) filters: Vec<Filter>,
+    /// Without the default filters, which a forwarded request has already passed.
+    pub(super) own_filters: Vec<Filter>,
+    pub(super) target: Box<dyn Target>,
+    pub meter: Arc<RouteMeter>,
+    pub limiters: Vec<Arc<Rule>>,
+    pub description: Description,
+}
+
+/// A route as Spring's actuator lists it. Placeholders are left unfilled, since they may hold secrets.
+#[derive(Serialize)]
+pub struct Description {
+    pub route_id: String,
+    pub uri: String,
+    pub order: i32,
+    pub predicate: String,
+    pub filters: Vec<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub metadata: Option<serde_json::Value>,
+}
+
+impl Route {
+    pub fn matches(&self, request: &Request, captures: &mut Vec<Variable>) -> bool {
+        captures.clear();
+        self.predicates.iter().all(|predicate| predicate.test(request, captures))
+    }
+}
+
+impl Table {
+    /// The first route that matches. Its captures are added to the request.
+    pub fn find(&self, request: &mut Request) -> Option<&Route> {
+        let (mut trial, mut captures) = (Vec::new(), Vec::new());
+        let position = self.index.find(request, |position| {
+            let matched = self.routes[position as usize].matches(request, &mut trial);
+            if matched {
+                std::mem::swap(&mut trial, &mut captures);
+            }
+            matched
+        })?;
+        request.ctx.variables.append(&mut captures);
+        Some(&self.routes[position as usize])
+    }
+
+    pub fn chain<'a>(&'a self, route: &'a Route) -> Next<'a> {
+        Next { filters: &route.filters, target: &*route.target, router: self }
+    }
+
+    pub fn route(&self, id: &str) -> Option<&Route> {
+        self.routes.iter().find(|route| route.description.route_id == id)
+    }
+}
+
+impl Router for Table {
+    fn forward<'a>(&'a self, path: &'a str, request: &'a mut Request) -> BoxFuture<'a, Outcome> {
+        Box::pin(async move {
+            if request.ctx.forwards == MOST_FORWARDS {
+                return Err(Failure::ForwardLoop);
+            }
+            request.ctx.forwards += 1;
+            request.set_path(path)?;
+            request.headers.remove(http::header::ORIGIN);
+            let route = self.find(request).ok_or(Failure::NoRoute)?;
+            Next { filters: &route.own_filters, ..self.chain(route) }.run(request).await
+        })
+    }
+}

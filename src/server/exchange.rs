@@ -1,0 +1,34 @@
+//! One request, from its head to the last byte of its answer. All traffic takes this path.
+
+use std::pin::pin;
+
+use crate::gateway::{self, Gateway};
+use crate::message::{Body, Failure};
+use crate::telemetry::access_log::{self, Ending};
+use crate::wire::{Client, Incoming};
+
+pub async fn run(gateway: &Gateway, client: &mut Client<'_>, mut incoming: Incoming) {
+    let (table, request) = (gateway.table(), &mut incoming.request);
+    gateway.identify(&table, request);
+    let route = incoming.flaw.map_or_else(|| gateway.route(&table, request), Err);
+    let outcome = match route {
+        Ok(route) => client.unless_gone(pin!(table.chain(route).run(request))).await,
+        Err(failure) => Err(failure),
+    };
+    // A body that nothing took will never be read, and the connection should know.
+    request.body = Body::default();
+
+    let failure = outcome.as_ref().err().copied();
+    let response = gateway::finish(outcome, &mut request.ctx, &table.settings);
+    let mut ending = Ending { status: response.status, failure, bytes: 0 };
+    if failure != Some(Failure::ClientGone) {
+        let sent = client.send(&request.method, response).await;
+        (ending.bytes, ending.failure) = (sent.bytes, failure.or(sent.failure));
+    }
+
+    let (id, meter) = route.map_or(("", &table.unrouted), |route| (&route.description.route_id, &route.meter));
+    meter.record(&ending, request.ctx.started.elapsed());
+    if table.settings.access_log {
+        access_log::write(request, id, &ending);
+    }
+}

@@ -1,0 +1,152 @@
+//! One thread a core, each with its own listener, runtime and pools.
+//!
+//! Each runs Pingora's listening service. Pingora's `Server::run` is not used, since it sleeps through its whole
+//! grace period even when idle, and lives on after a failed bind.
+
+use std::net::{SocketAddr, TcpListener};
+use std::num::NonZeroUsize;
+use std::os::fd::IntoRawFd;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
+use std::time::Duration;
+
+use pingora::apps::ServerApp;
+use pingora::listeners::{L4BufferSettings, ListenerConfig};
+use pingora::protocols::Stream;
+use pingora::server::{Fds, ShutdownWatch};
+use pingora::services::Service as _;
+use pingora::services::listening::Service;
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use tokio::io::AsyncWriteExt;
+use tokio::sync::watch;
+
+use super::{exchange, listen};
+use crate::gateway::Gateway;
+use crate::telemetry::metrics::{CONNECTIONS, CONNECTIONS_REFUSED};
+use crate::wire::{self, Client};
+
+/// For logs, Redis, the admin port and files.
+const SPARE_DESCRIPTORS: usize = 64;
+const BUSY: &[u8] =
+    b"HTTP/1.1 503 Service Unavailable\r\nRetry-After: 1\r\nContent-Length: 0\r\nConnection: close\r\n\r\n";
+
+pub struct Server {
+    pub address: SocketAddr,
+    pub workers: usize,
+    listeners: Vec<TcpListener>,
+    shared: Arc<Shared>,
+    stop: watch::Sender<bool>,
+}
+
+struct Shared {
+    gateway: Arc<Gateway>,
+    max_connections: usize,
+    connections: AtomicUsize,
+    is_draining: AtomicBool,
+}
+
+impl Server {
+    pub fn bind(gateway: Arc<Gateway>) -> anyhow::Result<Self> {
+        let settings = &gateway.startup.listen;
+        let workers =
+            settings.workers.or_else(|| std::thread::available_parallelism().ok()).map_or(1, NonZeroUsize::get);
+        let listeners = listen::bind_shared(settings.address, workers, "server.port")?;
+        // Each client may need a second descriptor for its upstream.
+        let affordable = (raise_descriptor_limit().saturating_sub(SPARE_DESCRIPTORS + 8 * workers) / 2).max(8);
+        let max_connections = settings.max_connections.map_or(affordable, NonZeroUsize::get);
+        let shared = Arc::new(Shared {
+            gateway,
+            max_connections,
+            connections: AtomicUsize::new(0),
+            is_draining: AtomicBool::new(false),
+        });
+        Ok(Self { address: listeners[0].local_addr()?, workers, listeners, shared, stop: watch::Sender::new(false) })
+    }
+
+    pub fn start(&mut self) -> std::io::Result<()> {
+        for (listener, number) in self.listeners.drain(..).zip(1..) {
+            let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+            let work = work(listener, self.address, self.shared.clone(), self.stop.subscribe());
+            std::thread::Builder::new().name(format!("worker-{number}")).spawn(move || runtime.block_on(work))?;
+        }
+        Ok(())
+    }
+
+    /// Stops accepting, and returns when the last connection has closed.
+    pub async fn drain(&self) {
+        self.shared.is_draining.store(true, Ordering::Relaxed);
+        self.stop.send_replace(true);
+        loop {
+            // The first pause lets a connection that has just been accepted be counted.
+            tokio::time::sleep(Duration::from_millis(20)).await;
+            if self.connections() == 0 {
+                return;
+            }
+        }
+    }
+
+    pub fn connections(&self) -> usize {
+        self.shared.connections.load(Ordering::Relaxed)
+    }
+}
+
+fn raise_descriptor_limit() -> usize {
+    let hard = getrlimit(Resource::Nofile).maximum;
+    setrlimit(Resource::Nofile, Rlimit { current: hard, maximum: hard }).ok();
+    getrlimit(Resource::Nofile).current.map_or(usize::MAX, |limit| limit as usize)
+}
+
+/// Never returns, since the thread's connections outlive its listener.
+async fn work(listener: TcpListener, address: SocketAddr, shared: Arc<Shared>, stop: ShutdownWatch) {
+    let mut service = Service::new("gateway".to_owned(), Connections(shared.clone()));
+    // The sockets of `wire` do the buffering.
+    service.add_listener(ListenerConfig::tcp(address.to_string()).l4_buffer(L4BufferSettings::unbuffered()));
+    let mut descriptors = Fds::new();
+    descriptors.add(address.to_string(), listener.into_raw_fd());
+    let sweep = async {
+        loop {
+            tokio::time::sleep(Duration::from_secs(1)).await;
+            wire::sweep_idle_connections();
+        }
+    };
+    // As a task, it waits its turn behind the requests, which is what it measures.
+    tokio::spawn(async move { shared.gateway.runtime.protection.adaptive.watch_lag().await });
+    tokio::join!(service.start_service(Some(Arc::new(descriptors.into())), stop, 1), sweep);
+}
+
+struct Connections(Arc<Shared>);
+
+/// Counts a connection until it is dropped.
+struct Open<'a>(&'a Shared);
+
+impl Drop for Open<'_> {
+    fn drop(&mut self) {
+        self.0.connections.fetch_sub(1, Ordering::Relaxed);
+        CONNECTIONS.dec();
+    }
+}
+
+#[async_trait::async_trait]
+impl ServerApp for Connections {
+    async fn process_new(self: &Arc<Self>, mut stream: Stream, stop: &ShutdownWatch) -> Option<Stream> {
+        let shared = &*self.0;
+        CONNECTIONS.inc();
+        let (already_open, _open) = (shared.connections.fetch_add(1, Ordering::Relaxed), Open(shared));
+        if already_open >= shared.max_connections {
+            CONNECTIONS_REFUSED.inc();
+            tokio::time::timeout(Duration::from_millis(100), stream.write_all(BUSY)).await.ok();
+            return None;
+        }
+        // Polled once, this wakes the task when the drain begins, at no cost to each request.
+        let mut stop = stop.clone();
+        let mut stopping = std::pin::pin!(tokio::task::unconstrained(stop.changed()));
+        let _ = futures_util::poll!(stopping.as_mut());
+        let is_draining = || shared.is_draining.load(Ordering::Relaxed);
+        let mut client = Client::new(stream, &shared.gateway.startup.listen, &is_draining)?;
+        while let Some(incoming) = client.next_request().await {
+            exchange::run(&shared.gateway, &mut client, incoming).await;
+        }
+        client.close().await;
+        None
+    }
+}

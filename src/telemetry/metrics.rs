@@ -1,0 +1,96 @@
+//! Prometheus metrics. Label values come from the configuration or from fixed lists, never from a client.
+
+use std::sync::LazyLock;
+use std::time::Duration;
+
+use prometheus::core::Collector;
+use prometheus::{
+    Gauge, GaugeVec, HistogramOpts, HistogramVec, IntCounter, IntCounterVec, IntGauge, Opts, TextEncoder,
+};
+
+use super::access_log::Ending;
+use super::{Counters, Series};
+
+const LATENCY_BUCKETS: [f64; 14] =
+    [0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 10.0, 60.0];
+
+macro_rules! metrics {
+    ($($name:ident: $kind:ty = $make:expr;)*) => {
+        $(pub static $name: LazyLock<$kind> = LazyLock::new(|| register($make));)*
+
+        /// Every metric, in the text format. One that has counted nothing yet reads zero.
+        pub fn render() -> String {
+            $(LazyLock::force(&$name);)*
+            TextEncoder::new().encode_to_string(&prometheus::gather()).unwrap_or_default()
+        }
+    };
+}
+
+metrics! {
+    REQUESTS: IntCounterVec = counters("tidegate_requests_total", "Requests that have ended", &["route", "status"]);
+    FAILURES: IntCounterVec = counters("tidegate_failures_total", "Requests that the gateway failed or refused", &["route", "reason"]);
+    LATENCY: HistogramVec = HistogramVec::new(
+        HistogramOpts::new("tidegate_request_duration_seconds", "From the request's head to the response's end").buckets(LATENCY_BUCKETS.into()),
+        &["route"],
+    );
+    CONNECTIONS: IntGauge = IntGauge::new("tidegate_connections", "Open client connections");
+    CONNECTIONS_REFUSED: IntCounter = IntCounter::new("tidegate_connections_refused_total", "Connections over max-connections");
+    ROUTES: IntGauge = IntGauge::new("tidegate_routes", "Routes in use");
+    RELOADS: IntCounterVec = counters("tidegate_reloads_total", "Reloads of the configuration", &["result"]);
+    LOG_LINES_DROPPED: IntCounter = IntCounter::new("tidegate_log_lines_dropped_total", "Log lines that could not be written in time");
+    LIMITER_DECISIONS: IntCounterVec = counters("tidegate_limiter_decisions_total", "Decisions of limiters", &["limiter", "decision", "store"]);
+    LIMITER_KEYS: IntGauge = IntGauge::new("tidegate_limiter_keys", "Keys with limiter state in memory");
+    LIMITER_BYTES: IntGauge = IntGauge::new("tidegate_limiter_memory_bytes", "Memory that limiter state holds");
+    LIMITER_FORGOTTEN: IntCounter = IntCounter::new("tidegate_limiter_forgotten_total", "Buckets forgotten before they were full, to stay under the cap");
+    BANS: IntGauge = IntGauge::new("tidegate_bans", "Bans in force");
+    REDIS_CALLS: IntCounter = IntCounter::new("tidegate_redis_calls_total", "Scripts run in Redis");
+    REDIS_ERRORS: IntCounterVec = counters("tidegate_redis_errors_total", "Redis calls that failed", &["kind"]);
+    REDIS_UP: IntGauge = IntGauge::new("tidegate_redis_up", "1 while Redis is answering");
+    FLEET_NODES: IntGauge = IntGauge::new("tidegate_fleet_nodes", "Gateways last seen sharing this Redis");
+    BREAKER_STATE: GaugeVec = gauges("tidegate_breaker_state", "0 closed, 1 half-open, 2 open", &["breaker"]);
+    BREAKER_CALLS: IntCounterVec = counters("tidegate_breaker_calls_total", "Calls through circuit breakers", &["breaker", "result"]);
+    RETRIES: IntCounterVec = counters("tidegate_retries_total", "Retries made or withheld", &["route", "result"]);
+    ADAPTIVE: GaugeVec = gauges("tidegate_adaptive", "The state of adaptive limiters", &["limiter", "value"]);
+    CPU_USAGE: Gauge = Gauge::new("tidegate_cpu_usage_ratio", "The share of the cgroup's CPU in use, while AdaptiveLimit is");
+    MEMORY_USAGE: Gauge = Gauge::new("tidegate_memory_usage_ratio", "The share of the cgroup's memory in use, while AdaptiveLimit is");
+}
+
+fn counters(name: &str, help: &str, labels: &[&str]) -> prometheus::Result<IntCounterVec> {
+    IntCounterVec::new(Opts::new(name, help), labels)
+}
+
+fn gauges(name: &str, help: &str, labels: &[&str]) -> prometheus::Result<GaugeVec> {
+    GaugeVec::new(Opts::new(name, help), labels)
+}
+
+fn register<M: Collector + Clone + 'static>(metric: prometheus::Result<M>) -> M {
+    let metric = metric.expect("metric names are valid");
+    prometheus::register(Box::new(metric.clone())).expect("metric names are distinct");
+    metric
+}
+
+pub struct RouteMeter {
+    requests: Counters,
+    failures: Counters,
+    latency: Series<HistogramVec>,
+    pub retries: Counters,
+}
+
+impl RouteMeter {
+    pub fn new(route: &str) -> Self {
+        Self {
+            requests: Series::new(&REQUESTS, route),
+            failures: Series::new(&FAILURES, route),
+            latency: Series::new(&LATENCY, route),
+            retries: Series::new(&RETRIES, route),
+        }
+    }
+
+    pub fn record(&self, ending: &Ending, duration: Duration) {
+        self.requests.with(&[ending.status.as_str()]).inc();
+        self.latency.with(&[]).observe(duration.as_secs_f64());
+        if let Some(failure) = ending.failure {
+            self.failures.with(&[failure.reason()]).inc();
+        }
+    }
+}

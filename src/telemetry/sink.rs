@@ -1,0 +1,55 @@
+//! Writes lines from a thread of its own, so that a slow reader never holds up a request.
+
+use std::io::{BufWriter, Write};
+use std::sync::mpsc::{self, Receiver, SyncSender};
+use std::time::Duration;
+
+use super::metrics::LOG_LINES_DROPPED;
+
+const QUEUED_LINES: usize = 16_384;
+/// Lets lines gather, so that the thread is not woken for each.
+const GATHER: Duration = Duration::from_millis(10);
+const LONGEST_FLUSH: Duration = Duration::from_secs(1);
+
+enum Message {
+    Line(Vec<u8>),
+    Flush(SyncSender<()>),
+}
+
+pub struct Sink(SyncSender<Message>);
+
+impl Sink {
+    pub fn new(out: impl Write + Send + 'static) -> Self {
+        let (sender, receiver) = mpsc::sync_channel(QUEUED_LINES);
+        std::thread::spawn(move || drain(&receiver, BufWriter::with_capacity(64 << 10, out)));
+        Self(sender)
+    }
+
+    pub fn line(&self, mut line: Vec<u8>) {
+        line.push(b'\n');
+        if self.0.try_send(Message::Line(line)).is_err() {
+            LOG_LINES_DROPPED.inc();
+        }
+    }
+
+    /// Waits a short while for the queued lines to be written.
+    pub fn flush(&self) {
+        let (done, wait) = mpsc::sync_channel(1);
+        if self.0.try_send(Message::Flush(done)).is_ok() {
+            wait.recv_timeout(LONGEST_FLUSH).ok();
+        }
+    }
+}
+
+fn drain(receiver: &Receiver<Message>, mut out: impl Write) {
+    while let Ok(first) = receiver.recv() {
+        for message in std::iter::once(first).chain(receiver.try_iter()) {
+            match message {
+                Message::Line(line) => out.write_all(&line).unwrap_or_else(|_| LOG_LINES_DROPPED.inc()),
+                Message::Flush(done) => drop((out.flush(), done.send(()))),
+            }
+        }
+        out.flush().ok();
+        std::thread::sleep(GATHER);
+    }
+}

@@ -1,0 +1,266 @@
+//! A client's HTTP/1 connection: requests in, responses out.
+
+use std::future::poll_fn;
+use std::pin::{Pin, pin};
+use std::sync::Arc;
+use std::task::Poll;
+use std::time::{Duration, Instant};
+
+use bytes::BytesMut;
+use http::uri::{Authority, PathAndQuery};
+use http::{HeaderMap, HeaderValue, Method, StatusCode, Version, header};
+use parking_lot::Mutex;
+use pingora::http::RequestHeader;
+use pingora::protocols::Stream;
+use pingora::protocols::http::authority::{RawTargetAuthority, is_http_family_scheme, raw_target_authority};
+use pingora::protocols::http::v1::server::HttpSession;
+
+use super::deadline::{Deadline, Stall};
+use super::framing::{Framing, raw_head_has_length};
+use super::pump::{Flow, Framer, Pump};
+use super::socket::{Socket, write_now};
+use super::upload::{Turn, TurnState, Upload};
+use crate::config::ListenSettings;
+use crate::message::{Body, Failure, Outcome, Peer, Request, Response};
+
+/// While draining, a client that has just been answered gets this long to ask again and be told to close.
+const IDLE_WHILE_DRAINING: Duration = Duration::from_millis(300);
+const LONGEST_LINGER: Duration = Duration::from_secs(2);
+
+pub struct Client<'a> {
+    socket: Socket,
+    peer: Arc<Peer>,
+    settings: &'a ListenSettings,
+    is_draining: &'a (dyn Fn() -> bool + Sync),
+    deadline: Deadline,
+    /// The stream for the next session and the pipelined bytes, unless the connection is to be closed.
+    next: Option<(Stream, Option<BytesMut>)>,
+    turn: Option<Arc<Turn>>,
+    /// The client may still be sending.
+    should_linger: bool,
+}
+
+pub struct Incoming {
+    pub request: Request,
+    /// Set when the request cannot be served. The connection closes after the answer.
+    pub flaw: Option<Failure>,
+}
+
+pub struct Sent {
+    pub bytes: u64,
+    pub failure: Option<Failure>,
+}
+
+impl<'a> Client<'a> {
+    pub fn new(
+        stream: Stream,
+        settings: &'a ListenSettings,
+        is_draining: &'a (dyn Fn() -> bool + Sync),
+    ) -> Option<Self> {
+        let peer = Arc::new(Peer::new(*stream.get_socket_digest()?.peer_addr()?.as_inet()?));
+        let socket = Socket::new(stream);
+        let next = Some((socket.for_session(), None));
+        Some(Self {
+            socket,
+            peer,
+            settings,
+            is_draining,
+            deadline: Deadline::default(),
+            next,
+            turn: None,
+            should_linger: false,
+        })
+    }
+
+    /// `None` when the connection has ended or has been idle for too long.
+    pub async fn next_request(&mut self) -> Option<Incoming> {
+        let (stream, pipelined) = self.next.take()?;
+        self.socket.begin(self.settings.max_head_size, pipelined.as_ref().map_or(0, BytesMut::len));
+        let mut session = HttpSession::new(stream);
+        session.set_read_timeout(None);
+        session.set_pipelining_enabled(true);
+        session.set_close_on_response_before_downstream_finish(false);
+        if let Some(pipelined) = pipelined {
+            session.set_pipelined_prefix(pipelined);
+        }
+        let read = self.read_head(&mut session).await?;
+        self.socket.end_head();
+        let mut state =
+            TurnState { session: None, is_http_11: true, owes_continue: false, has_reader: false, is_broken: false };
+        let (mut request, framing) = match read {
+            Ok(()) => self.take_head(&mut session, &mut state),
+            Err(flaw) => (
+                Request::new(self.peer.clone(), Method::GET, PathAndQuery::from_static("/"), HeaderMap::new()),
+                Err(flaw),
+            ),
+        };
+        (state.session, state.is_broken) = (Some(session), framing.is_err());
+        let turn = self.turn.insert(Arc::new(Turn(Mutex::new(state))));
+        if let Ok(framing @ (Framing::Chunked | Framing::Length(1..))) = framing {
+            request.body = Body::stream(Upload::new(turn.clone(), self.settings.stall_timeout), framing.length());
+        }
+        request.ctx.interim = Some(turn.clone());
+        Some(Incoming { request, flaw: framing.err() })
+    }
+
+    async fn read_head(&mut self, session: &mut HttpSession) -> Option<Result<(), Failure>> {
+        let mut read = pin!(session.read_request());
+        let mut stall = Stall::default();
+        poll_fn(|cx| {
+            let Poll::Ready(result) = read.as_mut().poll(cx) else {
+                let has_begun = self.socket.head_bytes() > 0;
+                let patience = match (has_begun, (self.is_draining)()) {
+                    (true, _) => self.settings.header_timeout,
+                    (false, true) => IDLE_WHILE_DRAINING,
+                    (false, false) => self.settings.idle_timeout,
+                };
+                let is_late = self.deadline.has_passed(stall.began(has_begun.into()) + patience, cx);
+                return if is_late {
+                    Poll::Ready(has_begun.then_some(Err(Failure::ClientTimeout)))
+                } else {
+                    Poll::Pending
+                };
+            };
+            let cap = self.settings.max_head_size;
+            Poll::Ready(match result {
+                Ok(size) => size.map(|size| if size > cap { Err(Failure::HeadTooLarge) } else { Ok(()) }),
+                Err(error) => match error.etype() {
+                    pingora::ErrorType::ReadError if self.socket.head_bytes() >= cap => {
+                        Some(Err(Failure::HeadTooLarge))
+                    }
+                    pingora::ErrorType::ReadError | pingora::ErrorType::ConnectionClosed => None,
+                    _ if error.root_cause().downcast_ref() == Some(&httparse::Error::TooManyHeaders) => {
+                        Some(Err(Failure::HeadTooLarge))
+                    }
+                    _ => Some(Err(Failure::MalformedRequest)),
+                },
+            })
+        })
+        .await
+    }
+
+    /// Moves the head out of the session and checks what Pingora lets through.
+    fn take_head(&self, session: &mut HttpSession, state: &mut TurnState) -> (Request, Result<Framing, Failure>) {
+        // The body reader starts lazily, from the head. Left until later, it would take the body for the next request.
+        session.is_body_done();
+        let mut stub = http::Request::new(()).into_parts().0;
+        (stub.method, stub.version) = (session.req_header().method.clone(), session.req_header().version);
+        let head = std::mem::replace(session.req_header_mut(), RequestHeader::from(stub));
+        let target_host = check_target(&head);
+        let head = http::request::Parts::from(head);
+        state.is_http_11 = head.version == Version::HTTP_11;
+        let uri = head.uri.into_parts().path_and_query.unwrap_or_else(|| PathAndQuery::from_static("/"));
+        let mut request = Request::new(self.peer.clone(), head.method, uri, head.headers);
+        let framing = target_host.and_then(|target_host| {
+            request.ctx.host = request.ctx.host.take().or(target_host);
+            match &request.ctx.host {
+                Some(host) if Authority::try_from(host.as_bytes()).is_err() => return Err(Failure::BadHost),
+                None if state.is_http_11 => return Err(Failure::BadHost),
+                _ => {}
+            }
+            if let Some(expectation) = request.headers.remove(header::EXPECT).filter(|_| state.is_http_11) {
+                if !expectation.as_bytes().eq_ignore_ascii_case(b"100-continue") {
+                    return Err(Failure::ExpectationFailed);
+                }
+                state.owes_continue = true;
+            }
+            match Framing::take(&mut request.headers)? {
+                Framing::Chunked if raw_head_has_length(&session.get_headers_raw_bytes()) => {
+                    Err(Failure::AmbiguousFraming)
+                }
+                framing => Ok(framing),
+            }
+        });
+        (request, framing)
+    }
+
+    /// Runs `work` while passing on 1xx answers. It is dropped unfinished if the client leaves.
+    pub async fn unless_gone(&self, mut work: Pin<&mut impl Future<Output = Outcome>>) -> Outcome {
+        poll_fn(|cx| match work.as_mut().poll(cx) {
+            Poll::Pending if matches!(self.socket.poll_send(cx), Poll::Ready(Err(_))) || self.socket.has_closed(cx) => {
+                Poll::Ready(Err(Failure::ClientGone))
+            }
+            outcome => outcome,
+        })
+        .await
+    }
+
+    /// Sends the response to the last request.
+    pub async fn send(&mut self, method: &Method, response: Response) -> Sent {
+        let Some(turn) = self.turn.take() else { return Sent { bytes: 0, failure: Some(Failure::ClientGone) } };
+        let Response { status, mut headers, mut body } = response;
+        let framing = match body.length() {
+            _ if status == StatusCode::NO_CONTENT => Some(Framing::Unstated),
+            // These describe a body that they do not carry.
+            Some(0) if method == Method::HEAD || status == StatusCode::NOT_MODIFIED => None,
+            Some(length) => Some(Framing::Length(length)),
+            None => Some(if turn.0.lock().is_http_11 { Framing::Chunked } else { Framing::Unstated }),
+        };
+        if let Some(framing) = framing {
+            framing.write(&mut headers);
+        }
+        if method == Method::HEAD || matches!(status, StatusCode::NO_CONTENT | StatusCode::NOT_MODIFIED) {
+            body = Body::default();
+        }
+        turn.0.lock().write_final_head(status, headers, (self.is_draining)());
+        let (mut pump, mut stall) = (Pump::new(body), Stall::default());
+        let failure = poll_fn(|cx| {
+            let mut frame =
+                |chunk: Option<&[u8]>| turn.0.lock().session.as_mut().is_some_and(|session| session.frame(chunk));
+            match pump.run(&mut frame, &self.socket, cx) {
+                Flow::Finished => Poll::Ready(None),
+                Flow::BodyFailed(failure) => Poll::Ready(Some(failure)),
+                Flow::SocketFailed => Poll::Ready(Some(Failure::ClientGone)),
+                Flow::AwaitingBody if self.socket.has_closed(cx) => Poll::Ready(Some(Failure::ClientGone)),
+                Flow::AwaitingBody => Poll::Pending,
+                Flow::AwaitingSocket => {
+                    let is_late =
+                        self.deadline.has_passed(stall.began(self.socket.progress()) + self.settings.stall_timeout, cx);
+                    if is_late { Poll::Ready(Some(Failure::ClientTimeout)) } else { Poll::Pending }
+                }
+            }
+        })
+        .await;
+        match failure {
+            None => self.end_turn(&turn),
+            Some(_) if framing == Some(Framing::Unstated) => self.socket.reset_on_close(),
+            Some(_) => {}
+        }
+        Sent { bytes: pump.bytes, failure }
+    }
+
+    fn end_turn(&mut self, turn: &Turn) {
+        let state = &mut *turn.0.lock();
+        let is_in_step = state.discard_body();
+        let session = state.session.take().filter(|_| is_in_step);
+        self.next = session.and_then(|session| write_now(session.reuse())?).map(|reusable| reusable.into_parts());
+        self.should_linger = !is_in_step || (self.next.is_none() && (self.is_draining)());
+    }
+
+    pub async fn close(mut self) {
+        if self.should_linger {
+            let until = Instant::now() + LONGEST_LINGER;
+            poll_fn(
+                |cx| if self.deadline.has_passed(until, cx) { Poll::Ready(()) } else { self.socket.poll_linger(cx) },
+            )
+            .await;
+        }
+    }
+}
+
+/// Refuses targets that Pingora would read as another path. Returns the host of one in absolute form.
+fn check_target(head: &RequestHeader) -> Result<Option<HeaderValue>, Failure> {
+    if head.method == Method::CONNECT {
+        return Err(Failure::MethodNotAllowed);
+    }
+    match head.raw_path() {
+        _ if !head.raw_path_is_utf8() => Err(Failure::BadPath),
+        [b'/', ..] => Ok(None),
+        target => match raw_target_authority(target) {
+            RawTargetAuthority::Absolute { scheme, authority, .. } if is_http_family_scheme(scheme) => {
+                Ok(HeaderValue::from_bytes(authority).ok())
+            }
+            _ => Err(Failure::BadPath),
+        },
+    }
+}

@@ -1,0 +1,100 @@
+//! Moves a body onto a socket in constant memory. Uploads and downloads both use it.
+
+use std::task::{Context, Poll};
+
+use pingora::protocols::http::v1::{client, server};
+
+use super::socket::{Socket, write_now};
+use crate::message::{Body, Failure};
+
+/// The body is not read while this much waits to be sent.
+const FULL_OUTBOX: usize = 32 << 10;
+
+/// The sending half of either kind of session.
+pub trait Framer {
+    /// Frames a chunk, or the end of the body. Returns whether that was in order.
+    fn frame(&mut self, chunk: Option<&[u8]>) -> bool;
+}
+
+macro_rules! framers {
+    ($($session:ty),*) => {
+        $(impl Framer for $session {
+            fn frame(&mut self, chunk: Option<&[u8]>) -> bool {
+                match chunk {
+                    Some(chunk) => write_now(self.write_body(chunk)).is_some(),
+                    None => write_now(self.finish_body()).is_some(),
+                }
+            }
+        })*
+    };
+}
+
+framers!(client::HttpSession, server::HttpSession);
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Flow {
+    Finished,
+    AwaitingBody,
+    AwaitingSocket,
+    BodyFailed(Failure),
+    SocketFailed,
+}
+
+pub struct Pump {
+    /// Kept until all is sent, since it may hold guards.
+    body: Body,
+    framed_end: bool,
+    pub bytes: u64,
+}
+
+impl Pump {
+    pub fn new(body: Body) -> Self {
+        Self { body, framed_end: false, bytes: 0 }
+    }
+
+    pub fn has_framed_end(&self) -> bool {
+        self.framed_end
+    }
+
+    /// Moves all that can move now. The head and a body that is at hand leave in one write.
+    pub fn run(&mut self, frame: &mut dyn FnMut(Option<&[u8]>) -> bool, socket: &Socket, cx: &mut Context<'_>) -> Flow {
+        loop {
+            let stop = self.fill(frame, socket, cx);
+            match (socket.poll_send(cx), stop) {
+                (_, Some(failed @ Flow::BodyFailed(_))) => return failed,
+                (Poll::Ready(Err(_)), _) => return Flow::SocketFailed,
+                (Poll::Pending, _) => {
+                    self.body.poll_background(cx);
+                    return Flow::AwaitingSocket;
+                }
+                (Poll::Ready(Ok(())), Some(flow)) => return flow,
+                (Poll::Ready(Ok(())), None) => {}
+            }
+        }
+    }
+
+    /// Returns why it stopped, unless that was a full outbox.
+    fn fill(
+        &mut self,
+        frame: &mut dyn FnMut(Option<&[u8]>) -> bool,
+        socket: &Socket,
+        cx: &mut Context<'_>,
+    ) -> Option<Flow> {
+        while !self.framed_end {
+            if !self.body.is_ended() && socket.backlog() >= FULL_OUTBOX {
+                return None;
+            }
+            let chunk = match self.body.poll_chunk(cx) {
+                Poll::Pending => return Some(Flow::AwaitingBody),
+                Poll::Ready(Err(failure)) => return Some(Flow::BodyFailed(failure)),
+                Poll::Ready(Ok(chunk)) => chunk,
+            };
+            if !frame(chunk.as_deref()) {
+                return Some(Flow::BodyFailed(Failure::BadBody));
+            }
+            self.bytes += chunk.as_ref().map_or(0, |chunk| chunk.len() as u64);
+            self.framed_end = chunk.is_none();
+        }
+        Some(Flow::Finished)
+    }
+}

@@ -1,0 +1,203 @@
+//! One HTTP/1.1 call to an upstream, with the upload and the download running at once.
+
+use std::future::poll_fn;
+use std::net::SocketAddr;
+use std::pin::pin;
+use std::sync::{Arc, LazyLock};
+use std::task::{Context, Poll, ready};
+use std::time::{Duration, Instant};
+
+use arc_swap::ArcSwap;
+use bytes::Bytes;
+use http::{HeaderMap, Method, StatusCode, header};
+use pingora::connectors::TransportConnector;
+use pingora::http::RequestHeader;
+use pingora::protocols::Stream;
+use pingora::protocols::http::v1::client::HttpSession;
+use pingora::upstreams::peer::HttpPeer;
+
+use super::deadline::{Deadline, Stall};
+use super::framing::Framing;
+use super::pool::{self, Connection};
+use super::pump::{Flow, Framer, Pump};
+use super::socket::{Socket, write_now};
+use crate::config::Timeouts;
+use crate::message::{Body, Chunk, Failure, Interim, Outcome, Request, Response, Source};
+
+/// For the final head together with any 1xx heads before it.
+const LARGEST_HEADS: usize = 128 << 10;
+
+static CONNECTOR: LazyLock<TransportConnector> = LazyLock::new(|| TransportConnector::new(None));
+
+/// A place to connect to.
+pub struct Origin {
+    /// Names its pool.
+    pub id: u64,
+    /// Tried in order.
+    pub addresses: ArcSwap<Vec<SocketAddr>>,
+}
+
+/// Sends the request, which must have its `Host`. Its headers and body are taken only once there is a connection.
+pub async fn send(origin: &Origin, request: &mut Request, timeouts: Timeouts) -> Outcome {
+    let pooled = pool::take(origin.id, Instant::now());
+    let was_pooled = pooled.is_some();
+    let link = match pooled {
+        Some(link) => link,
+        None => Box::pin(connect(origin, timeouts.connect)).await?,
+    };
+    let (mut headers, body) = (std::mem::take(&mut request.headers), std::mem::take(&mut request.body));
+    match body.length() {
+        Some(0) if !headers.contains_key(header::CONTENT_LENGTH) => {}
+        length => length.map_or(Framing::Chunked, Framing::Length).write(&mut headers),
+    }
+    let mut call = Call::start(origin.id, link, request, headers, body)?;
+    let mut head = call.read_head(timeouts.response, request.ctx.interim.clone()).await;
+    if let Some(transcript) =
+        (was_pooled && matches!(head, Err(Failure::UpstreamBroke))).then(|| call.resendable(&request.method)).flatten()
+    {
+        let link = Box::pin(connect(origin, timeouts.connect)).await?;
+        call = Call::start(origin.id, link, request, HeaderMap::new(), Body::default())?;
+        call.connection.socket.replace_outbox(transcript);
+        head = call.read_head(timeouts.response, request.ctx.interim.clone()).await;
+    }
+    let (status, headers, framing) = head?;
+    let mut download = Download { first: None, call: Some(call) };
+    let first = poll_fn(|cx| Poll::Ready(download.poll_chunk(cx))).await;
+    let body = match first {
+        Poll::Ready(Err(failure)) => return Err(failure),
+        Poll::Ready(Ok(chunk)) if download.call.is_none() => chunk.map(Body::from).unwrap_or_default(),
+        Poll::Ready(Ok(first)) => Body::stream(Download { first, ..download }, framing.length()),
+        Poll::Pending => Body::stream(download, framing.length()),
+    };
+    Ok(Response { status, headers, body })
+}
+
+async fn connect(origin: &Origin, timeout: Duration) -> Result<(Connection, Stream), Failure> {
+    let addresses = origin.addresses.load_full();
+    let mut failure = Failure::UpstreamUnreachable;
+    for address in addresses.iter() {
+        let peer = HttpPeer::new(address, false, String::new());
+        match tokio::time::timeout(timeout / addresses.len() as u32, CONNECTOR.new_stream(&peer)).await {
+            Ok(Ok(stream)) => {
+                let socket = Socket::new(stream);
+                let stream = socket.for_session();
+                return Ok((Connection { socket, deadline: Deadline::default() }, stream));
+            }
+            Ok(Err(_)) => {}
+            Err(_) => failure = Failure::ConnectTimeout,
+        }
+    }
+    Err(failure)
+}
+
+struct Call {
+    origin: u64,
+    connection: Connection,
+    session: Box<HttpSession>,
+    upload: Pump,
+    flow: Flow,
+}
+
+impl Call {
+    fn start(
+        origin: u64,
+        link: (Connection, Stream),
+        request: &Request,
+        headers: HeaderMap,
+        body: Body,
+    ) -> Result<Self, Failure> {
+        let (connection, stream) = link;
+        connection.socket.begin(LARGEST_HEADS, 0);
+        let mut session = Box::new(HttpSession::new(stream));
+        let mut head = http::Request::new(()).into_parts().0;
+        (head.method, head.uri, head.headers) = (request.method.clone(), request.uri.clone().into(), headers);
+        write_now(session.write_request_header(Box::new(RequestHeader::from(head)))).ok_or(Failure::BadPath)?;
+        Ok(Self { origin, connection, session, upload: Pump::new(body), flow: Flow::AwaitingSocket })
+    }
+
+    /// An upstream that stops reading may still answer, so only the body's own failure ends the call.
+    fn upload(&mut self, cx: &mut Context<'_>) -> Result<(), Failure> {
+        if matches!(self.flow, Flow::AwaitingBody | Flow::AwaitingSocket) {
+            self.flow = self.upload.run(&mut |chunk| self.session.frame(chunk), &self.connection.socket, cx);
+        }
+        if let Flow::BodyFailed(failure) = self.flow { Err(failure) } else { Ok(()) }
+    }
+
+    async fn read_head(
+        &mut self,
+        timeout: Option<Duration>,
+        interim: Option<Arc<dyn Interim>>,
+    ) -> Result<(StatusCode, HeaderMap, Framing), Failure> {
+        let mut stall = Stall::default();
+        poll_fn(|cx| {
+            self.upload(cx)?;
+            while let Poll::Ready(read) = { pin!(self.session.read_response()).poll(cx) } {
+                let head = read.ok().and(self.session.resp_header()).ok_or(Failure::UpstreamBroke)?;
+                let (status, mut headers) = (head.status, head.headers.clone());
+                let framing = Framing::take(&mut headers).map_err(|_| Failure::UpstreamBroke)?;
+                match (status.as_u16(), &interim) {
+                    (101, _) => return Poll::Ready(Err(Failure::UpstreamBroke)),
+                    (102..=199, Some(client)) => client.send(status, headers),
+                    (100..=199, _) => {}
+                    _ => {
+                        self.connection.socket.end_head();
+                        return Poll::Ready(Ok((status, headers, framing)));
+                    }
+                }
+            }
+            // A slow client is not the upstream's fault, and a long upload is not a slow answer.
+            let is_late = self.flow != Flow::AwaitingBody
+                && timeout.is_some_and(|timeout| {
+                    let since = stall.began(self.connection.socket.progress());
+                    self.connection.deadline.has_passed(since + timeout, cx)
+                });
+            if is_late { Poll::Ready(Err(Failure::UpstreamTimeout)) } else { Poll::Pending }
+        })
+        .await
+    }
+
+    /// The request's bytes, if the connection closed under it and sending it again can do no harm.
+    fn resendable(&self, method: &Method) -> Option<Vec<u8>> {
+        let socket = &self.connection.socket;
+        let is_safe = method.is_idempotent() || socket.progress() == 0;
+        (is_safe && socket.head_bytes() == 0 && self.upload.has_framed_end()).then(|| socket.take_transcript())?
+    }
+
+    fn release(mut self) {
+        self.session.respect_keepalive();
+        // Pingora would hand back a connection whose request was cut short.
+        if self.flow == Flow::Finished
+            && let Some(Some(stream)) = write_now(async { Ok(self.session.reuse().await) })
+        {
+            pool::put(self.origin, self.connection, stream);
+        }
+    }
+}
+
+/// The response body. It owns the call, since the upload may not have finished.
+struct Download {
+    first: Option<Bytes>,
+    call: Option<Call>,
+}
+
+impl Source for Download {
+    fn poll_chunk(&mut self, cx: &mut Context<'_>) -> Poll<Chunk> {
+        let mut chunk = self.first.take();
+        while let (None, Some(call)) = (&chunk, &mut self.call) {
+            call.upload(cx)?;
+            let read = ready!(pin!(call.session.read_body_ref()).poll(cx)).map_err(|_| Failure::UpstreamBroke)?;
+            // Chunk framing alone reads as an empty piece.
+            chunk = read.filter(|piece| !piece.is_empty()).map(Bytes::copy_from_slice);
+            if let Some(call) = self.call.take_if(|call| call.session.is_body_done()) {
+                call.release();
+            }
+        }
+        Poll::Ready(Ok(chunk))
+    }
+
+    fn poll_background(&mut self, cx: &mut Context<'_>) {
+        if let Some(call) = &mut self.call {
+            call.upload(cx).ok();
+        }
+    }
+}
