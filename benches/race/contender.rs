@@ -49,8 +49,10 @@ impl Contender {
     fn start_on(&self, core: &str) -> Result<Running> {
         let redis = self.config.contains("@REDIS@").then(start_redis).transpose()?;
         let (directory, port, admin_port) = (tempfile::tempdir()?, free_port()?, free_port()?);
-        let ports = [("@PORT@", port), ("@ADMIN@", admin_port), ("@REDIS@", redis.as_ref().map_or(0, |redis| redis.port))];
-        let fill = |text: &str| ports.iter().fold(text.to_owned(), |text, (name, port)| text.replace(name, &port.to_string()));
+        let ports =
+            [("@PORT@", port), ("@ADMIN@", admin_port), ("@REDIS@", redis.as_ref().map_or(0, |redis| redis.port))];
+        let fill =
+            |text: &str| ports.iter().fold(text.to_owned(), |text, (name, port)| text.replace(name, &port.to_string()));
         std::fs::write(directory.path().join("config.yaml"), fill(&self.config))?;
         for script in std::fs::read_dir(format!("{ROOT}/benches/race/peers"))?.flatten() {
             std::fs::copy(script.path(), directory.path().join(script.file_name()))?;
@@ -63,7 +65,14 @@ impl Contender {
         while self.name == "Traefik" && !has_routes() {
             std::thread::sleep(Duration::from_millis(20));
         }
-        let running = Running { name: self.name.clone(), port, admin_port, defers_work: self.program.ends_with("tidegate"), server, redis };
+        let running = Running {
+            name: self.name.clone(),
+            port,
+            admin_port,
+            defers_work: self.program.ends_with("tidegate"),
+            server,
+            redis,
+        };
         (self.prepare)(&running)?;
         Ok(running)
     }
@@ -82,12 +91,17 @@ pub fn upstream() -> Result<Running> {
 
 pub fn tidegate(config: &str) -> Contender {
     let base = "server: {address: 127.0.0.1, port: @PORT@}\nadmin: {port: @ADMIN@, token: bench}\naccess-log: {enabled: false}\n";
-    Contender::new("Tidegate", format!("{ROOT}/target/release/tidegate"), "run --config config.yaml", format!("{base}{config}"))
+    Contender::new(
+        "Tidegate",
+        format!("{ROOT}/target/release/tidegate"),
+        "run --config config.yaml",
+        format!("{base}{config}"),
+    )
 }
 
 pub fn nginx(http: &str, server: &str) -> Contender {
     let config = format!(
-        "daemon off; master_process off; pid pid; error_log stderr; events {{ worker_connections 4096; }}
+        "user daemon daemon; daemon off; master_process off; pid pid; error_log stderr; events {{ worker_connections 4096; }}
         http {{
             access_log off; keepalive_requests 100000000; proxy_http_version 1.1;
             client_body_temp_path t; proxy_temp_path t; fastcgi_temp_path t; uwsgi_temp_path t; scgi_temp_path t;
@@ -103,7 +117,9 @@ pub fn nginx(http: &str, server: &str) -> Contender {
 
 /// Debian's nginx, which has the Lua module.
 pub fn nginx_lua(http: &str, server: &str) -> Contender {
-    let modules = ["ndk_http_module", "ngx_http_lua_module"].map(|name| format!("load_module /usr/lib/nginx/modules/{name}.so;")).concat();
+    let modules = ["ndk_http_module", "ngx_http_lua_module"]
+        .map(|name| format!("load_module /usr/lib/nginx/modules/{name}.so;"))
+        .concat();
     let lua = "lua_package_path '$prefix?.lua;;'; init_by_lua_block { require('nginx_gateway') }";
     let base = nginx(&format!("{lua} {http}"), server);
     Contender { program: "/usr/sbin/nginx".to_owned(), config: modules + &base.config, ..base.named("nginx+Lua") }
@@ -119,7 +135,8 @@ pub fn haproxy(upstream: u16) -> Contender {
 }
 
 pub fn traefik(upstream: u16, middleware: Option<&str>) -> Contender {
-    let (used, defined) = middleware.map_or(("", String::new()), |middleware| ("limit", format!("  middlewares: {{limit: {middleware}}}\n")));
+    let (used, defined) = middleware
+        .map_or(("", String::new()), |middleware| ("limit", format!("  middlewares: {{limit: {middleware}}}\n")));
     let config = format!(
         "http:\n  routers: {{all: {{rule: 'PathPrefix(`/`)', service: upstream, middlewares: [{used}]}}}}\n  \
          services: {{upstream: {{loadBalancer: {{servers: [{{url: 'http://127.0.0.1:{upstream}'}}]}}}}}}\n{defined}"

@@ -53,11 +53,19 @@ fn flood_with_keys() -> Result<Running> {
     let mut writer = std::io::BufWriter::with_capacity(1 << 16, stream.try_clone()?);
     std::thread::spawn(move || {
         for key in 1..=KEYS {
-            write!(writer, "GET / HTTP/1.1\r\nHost: bench\r\nX-Api-Key: key-{key}\r\n{}\r\n", if key == KEYS { "Connection: close\r\n" } else { "" })?;
+            write!(
+                writer,
+                "GET / HTTP/1.1\r\nHost: bench\r\nX-Api-Key: key-{key}\r\n{}\r\n",
+                if key == KEYS { "Connection: close\r\n" } else { "" }
+            )?;
         }
         writer.flush()
     });
-    let admitted = BufReader::with_capacity(1 << 16, stream).lines().map_while(Result::ok).filter(|line| line.starts_with("HTTP/1.1 200")).count();
+    let admitted = BufReader::with_capacity(1 << 16, stream)
+        .lines()
+        .map_while(Result::ok)
+        .filter(|line| line.starts_with("HTTP/1.1 200"))
+        .count();
     ensure!(admitted == KEYS as usize, "only {admitted} new keys were admitted");
     ensure!(status_of(gateway.port, "/")? == 429, "the flood refilled a drained bucket");
     Ok(gateway)

@@ -27,9 +27,12 @@ struct Figures {
 
 fn main() -> Result<()> {
     let words: Vec<_> = std::env::args().skip(1).filter(|word| !word.starts_with('-')).collect();
-    let is_wanted = |name: &str| words.is_empty() || words.iter().any(|word| name.to_lowercase().contains(&word.to_lowercase()));
+    let is_wanted =
+        |name: &str| words.is_empty() || words.iter().any(|word| name.to_lowercase().contains(&word.to_lowercase()));
     let upstream = contender::upstream()?;
-    println!("| Race | Contender | CPU µs/request | x first | requests/s | p99 ms | resident MiB |\n|---|---|--:|--:|--:|--:|--:|");
+    println!(
+        "| Race | Contender | CPU µs/request | x first | requests/s | p99 ms | resident MiB |\n|---|---|--:|--:|--:|--:|--:|"
+    );
     for race in races::all(upstream.port).into_iter().filter(|race| is_wanted(&race.name)) {
         run(&race).with_context(|| race.name.clone())?;
     }
@@ -47,7 +50,8 @@ fn run(race: &Race) -> Result<()> {
     let mut rounds = vec![Vec::new(); running.len()];
     for round in 0..=ROUNDS {
         for (contender, figures) in running.iter().zip(&mut rounds) {
-            let measured = measure(race, contender, if round == 0 { WARM_UP_SECONDS } else { SECONDS }).context(contender.name.clone())?;
+            let measured = measure(race, contender, if round == 0 { WARM_UP_SECONDS } else { SECONDS })
+                .context(contender.name.clone())?;
             figures.extend((round > 0).then_some(measured));
         }
     }
@@ -55,9 +59,12 @@ fn run(race: &Race) -> Result<()> {
     for (contender, mut figures) in running.iter().zip(rounds) {
         figures.sort_by(|a, b| a.cpu_micros.total_cmp(&b.cpu_micros));
         let Figures { cpu_micros, per_second, p99_millis } = figures[ROUNDS / 2];
-        let (title, ratio) = (if first.is_none() { &*race.name } else { "" }, cpu_micros / *first.get_or_insert(cpu_micros));
+        let (title, ratio) =
+            (if first.is_none() { &*race.name } else { "" }, cpu_micros / *first.get_or_insert(cpu_micros));
         let (name, resident) = (&contender.name, contender.server.resident_mib("VmRSS:"));
-        println!("| {title} | {name} | {cpu_micros:.1} | {ratio:.2} | {per_second:.0} | {p99_millis:.1} | {resident:.0} |");
+        println!(
+            "| {title} | {name} | {cpu_micros:.1} | {ratio:.2} | {per_second:.0} | {p99_millis:.1} | {resident:.0} |"
+        );
     }
     Ok(())
 }
@@ -65,14 +72,38 @@ fn run(race: &Race) -> Result<()> {
 fn measure(race: &Race, contender: &Running, seconds: u32) -> Result<Figures> {
     let before = contender.cpu();
     let mut wrk = process::pinned(LOAD_CORE, "wrk");
-    wrk.args(["-t1", "-c64", &format!("-d{seconds}s"), "-s", "benches/race/load.lua", &format!("http://127.0.0.1:{}", contender.port), "--"]);
-    let output = wrk.arg(race.path).args([race.paths, race.keys, race.agents].map(|count| count.to_string())).output()?;
+    wrk.args([
+        "-t1",
+        "-c64",
+        &format!("-d{seconds}s"),
+        "-s",
+        "benches/race/load.lua",
+        &format!("http://127.0.0.1:{}", contender.port),
+        "--",
+    ]);
+    let output =
+        wrk.arg(race.path).args([race.paths, race.keys, race.agents].map(|count| count.to_string())).output()?;
     let output = String::from_utf8_lossy(&output.stdout);
-    let numbers = output.split_once("RESULT").context("wrk gave no result")?.1.split_whitespace().map(str::parse).collect::<Result<Vec<f64>, _>>()?;
-    let [requests, micros, refused, socket_errors, p99] = numbers[..] else { anyhow::bail!("wrk's result is malformed") };
+    let numbers = output
+        .split_once("RESULT")
+        .context("wrk gave no result")?
+        .1
+        .split_whitespace()
+        .map(str::parse)
+        .collect::<Result<Vec<f64>, _>>()?;
+    let [requests, micros, refused, socket_errors, p99] = numbers[..] else {
+        anyhow::bail!("wrk's result is malformed")
+    };
     let status = process::status_of(contender.port, &race.path.replace("%d", "0"))?;
-    let is_right = if race.status == 429 { refused > 0.99 * requests && [200, 429].contains(&status) } else { refused == 0.0 && status == race.status };
-    ensure!(is_right && socket_errors == 0.0, "void: status {status}, {refused} of {requests} refused, {socket_errors} socket errors");
+    let is_right = if race.status == 429 {
+        refused > 0.99 * requests && [200, 429].contains(&status)
+    } else {
+        refused == 0.0 && status == race.status
+    };
+    ensure!(
+        is_right && socket_errors == 0.0,
+        "void: status {status}, {refused} of {requests} refused, {socket_errors} socket errors"
+    );
     // Work that a contender puts off is charged to it.
     std::thread::sleep(if contender.defers_work { race.settle } else { Duration::ZERO });
     let mut spent = contender.cpu();
@@ -83,5 +114,9 @@ fn measure(race: &Race, contender: &Running, seconds: u32) -> Result<Figures> {
             break;
         }
     }
-    Ok(Figures { cpu_micros: (spent - before).as_secs_f64() * 1e6 / requests, per_second: requests / micros * 1e6, p99_millis: p99 / 1e3 })
+    Ok(Figures {
+        cpu_micros: (spent - before).as_secs_f64() * 1e6 / requests,
+        per_second: requests / micros * 1e6,
+        p99_millis: p99 / 1e3,
+    })
 }

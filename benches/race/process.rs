@@ -25,7 +25,11 @@ pub fn free_port() -> Result<u16> {
 pub fn call(port: u16, method_and_path: &str, body: &[u8]) -> Result<String> {
     let mut stream = TcpStream::connect(("127.0.0.1", port))?;
     let headers = "Host: bench\r\nX-Api-Key: key-0\r\nAuthorization: Bearer bench\r\nUser-Agent: Mozilla/5.0 (X11; Linux) Firefox/140.0";
-    write!(stream, "{method_and_path} HTTP/1.1\r\n{headers}\r\nContent-Length: {}\r\nConnection: close\r\n\r\n", body.len())?;
+    write!(
+        stream,
+        "{method_and_path} HTTP/1.1\r\n{headers}\r\nContent-Length: {}\r\nConnection: close\r\n\r\n",
+        body.len()
+    )?;
     stream.write_all(body)?;
     let mut answer = String::new();
     stream.read_to_string(&mut answer)?;
@@ -46,11 +50,15 @@ impl Server {
     /// Runs `command` in `directory`, and waits for it to listen on `port`.
     pub fn start(mut command: Command, directory: TempDir, port: u16) -> Result<Self> {
         let log = std::fs::File::create(directory.path().join("log"))?;
-        let child = command.current_dir(&directory).stdin(Stdio::null()).stdout(log.try_clone()?).stderr(log).spawn()?;
+        let child =
+            command.current_dir(&directory).stdin(Stdio::null()).stdout(log.try_clone()?).stderr(log).spawn()?;
         let (mut server, deadline) = (Self { port, child, directory }, Instant::now() + Duration::from_mins(1));
         while TcpStream::connect(("127.0.0.1", port)).is_err() {
             let log = std::fs::read_to_string(server.directory.path().join("log"))?;
-            ensure!(server.child.try_wait()?.is_none() && Instant::now() < deadline, "{command:?} did not start:\n{log}");
+            ensure!(
+                server.child.try_wait()?.is_none() && Instant::now() < deadline,
+                "{command:?} did not start:\n{log}"
+            );
             std::thread::sleep(Duration::from_millis(5));
         }
         Ok(server)
@@ -59,14 +67,20 @@ impl Server {
     /// The time that all its threads have spent on a CPU.
     pub fn cpu(&self) -> Duration {
         let threads = std::fs::read_dir(format!("/proc/{}/task", self.child.id())).into_iter().flatten().flatten();
-        let nanos = threads.filter_map(|thread| std::fs::read_to_string(thread.path().join("schedstat")).ok()?.split(' ').next()?.parse::<u64>().ok());
+        let nanos = threads.filter_map(|thread| {
+            std::fs::read_to_string(thread.path().join("schedstat")).ok()?.split(' ').next()?.parse::<u64>().ok()
+        });
         Duration::from_nanos(nanos.sum())
     }
 
     /// `VmRSS:` for now, or `VmHWM:` for the peak.
     pub fn resident_mib(&self, field: &str) -> f64 {
         let status = std::fs::read_to_string(format!("/proc/{}/status", self.child.id())).unwrap_or_default();
-        status.lines().find_map(|line| line.strip_prefix(field)?.trim().strip_suffix(" kB")?.parse::<f64>().ok()).unwrap_or(0.0) / 1024.0
+        status
+            .lines()
+            .find_map(|line| line.strip_prefix(field)?.trim().strip_suffix(" kB")?.parse::<f64>().ok())
+            .unwrap_or(0.0)
+            / 1024.0
     }
 }
 

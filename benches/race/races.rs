@@ -22,7 +22,16 @@ pub struct Race {
 
 impl Race {
     pub fn new(name: &str, contenders: Vec<Contender>) -> Self {
-        Self { name: name.to_owned(), contenders, path: "/api/items", paths: 1, keys: 1, agents: 1, status: 200, settle: Duration::ZERO }
+        Self {
+            name: name.to_owned(),
+            contenders,
+            path: "/api/items",
+            paths: 1,
+            keys: 1,
+            agents: 1,
+            status: 200,
+            settle: Duration::ZERO,
+        }
     }
 }
 
@@ -31,25 +40,41 @@ pub fn one_route(upstream: u16, filters: &str) -> String {
 }
 
 pub fn all(upstream: u16) -> Vec<Race> {
-    let pool = format!("upstream upstream {{ server 127.0.0.1:{upstream}; keepalive 128; keepalive_requests 100000000; }}");
+    let pool =
+        format!("upstream upstream {{ server 127.0.0.1:{upstream}; keepalive 128; keepalive_requests 100000000; }}");
     let plain = || tidegate(&one_route(upstream, ""));
     let plain_nginx = || nginx(&pool, &format!("location / {{ {PROXY} }}"));
     let in_redis = |filter: &str| tidegate(&(one_route(upstream, filter) + REDIS));
     let lua_bucket = |rate: u32, burst: u32| {
-        nginx_lua(&pool, &format!("location / {{ access_by_lua_block {{ require('nginx_gateway').limit(@REDIS@, {rate}, {burst}) }} {PROXY} }}"))
+        nginx_lua(
+            &pool,
+            &format!(
+                "location / {{ access_by_lua_block {{ require('nginx_gateway').limit(@REDIS@, {rate}, {burst}) }} {PROXY} }}"
+            ),
+        )
     };
     let bucket = |name: &str, rate: u32, burst: u32, keys: u32, status: u16| {
         let limit = format!(
             "{{rateLimit: {{average: {rate}, burst: {burst}, sourceCriterion: {{requestHeaderName: X-Api-Key}}, redis: {{endpoints: ['127.0.0.1:@REDIS@']}}}}}}"
         );
         let ours = in_redis(&format!("'TokenBucket={rate}/s, {burst}, header:X-Api-Key'"));
-        Race { keys, status, settle: Duration::from_secs(2), ..Race::new(name, vec![lua_bucket(rate, burst), traefik(upstream, Some(&limit)), ours]) }
+        Race {
+            keys,
+            status,
+            settle: Duration::from_secs(2),
+            ..Race::new(name, vec![lua_bucket(rate, burst), traefik(upstream, Some(&limit)), ours])
+        }
     };
     let prefixed = |count: u32| {
-        let route = |n| format!("- {{id: r{n}, uri: 'http://127.0.0.1:{upstream}', predicates: [Path=/service-{n}/**], filters: [StripPrefix=1]}}\n");
+        let route = |n| {
+            format!(
+                "- {{id: r{n}, uri: 'http://127.0.0.1:{upstream}', predicates: [Path=/service-{n}/**], filters: [StripPrefix=1]}}\n"
+            )
+        };
         format!("routes:\n{}", (0..count).map(route).collect::<String>())
     };
-    let locations: String = (0..10_000).map(|n| format!("location /service-{n}/ {{ proxy_pass http://upstream/; }}\n")).collect();
+    let locations: String =
+        (0..10_000).map(|n| format!("location /service-{n}/ {{ proxy_pass http://upstream/; }}\n")).collect();
     let one_prefix = tidegate(&prefixed(1).replace("/service-0/", "/*/")).named("Tidegate, one route");
     let routes = vec![one_prefix, tidegate(&prefixed(10_000)), nginx(&pool, &locations)];
 
@@ -61,13 +86,17 @@ pub fn all(upstream: u16) -> Vec<Race> {
         "ConcurrencyLimit=100",
     ];
     let each_limiter = |peer: Contender, make: &dyn Fn(&str) -> Contender| {
-        let ours = limiters.iter().map(|limiter| make(&format!("'{limiter}, header:X-Api-Key'")).named(limiter.split('=').next().unwrap_or_default()));
+        let ours = limiters.iter().map(|limiter| {
+            make(&format!("'{limiter}, header:X-Api-Key'")).named(limiter.split('=').next().unwrap_or_default())
+        });
         std::iter::once(peer).chain(ours).collect()
     };
     let zone = format!("{pool} limit_req_zone $http_x_api_key zone=keys:16m rate=1000r/s;");
-    let limit_req = nginx(&zone, &format!("location / {{ limit_req zone=keys burst=2000 nodelay; {PROXY} }}")).named("nginx limit_req");
+    let limit_req = nginx(&zone, &format!("location / {{ limit_req zone=keys burst=2000 nodelay; {PROXY} }}"))
+        .named("nginx limit_req");
     let in_memory = each_limiter(limit_req, &|filter| tidegate(&one_route(upstream, filter)));
-    let guards = ["AdaptiveLimit", "CircuitBreaker", "Retry"].map(|filter| tidegate(&one_route(upstream, filter)).named(filter));
+    let guards =
+        ["AdaptiveLimit", "CircuitBreaker", "Retry"].map(|filter| tidegate(&one_route(upstream, filter)).named(filter));
 
     vec![
         Race::new("Plain proxy", vec![plain_nginx(), haproxy(upstream), traefik(upstream, None), plain()]),
@@ -76,7 +105,11 @@ pub fn all(upstream: u16) -> Vec<Race> {
         bucket("Refused flood", 10, 10, 1, 429),
         Race { path: "/service-%d/items", paths: 10_000, ..Race::new("10,000 routes", routes) },
         Race { keys: 10_000, ..Race::new("Each limiter in memory", in_memory) },
-        Race { keys: 10_000, settle: Duration::from_secs(2), ..Race::new("Each limiter in Redis", each_limiter(lua_bucket(1000, 2000), &in_redis)) },
+        Race {
+            keys: 10_000,
+            settle: Duration::from_secs(2),
+            ..Race::new("Each limiter in Redis", each_limiter(lua_bucket(1000, 2000), &in_redis))
+        },
         Race::new("Guards", std::iter::once(plain().named("No filter")).chain(guards).collect()),
     ]
 }

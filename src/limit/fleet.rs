@@ -85,9 +85,8 @@ impl Heartbeat {
         let redis = self.link.redis.clone();
         let errand = if redis.is_up() { Errand::Beat } else { Errand::Join };
         let mut connection = self.link.connection().await?;
-        if errand == Errand::Join && connection.is_cluster() {
-            // The heartbeat's keys are on one master, and limits need them all.
-            redis.call(redis::cmd("PING").exec_async(&mut connection)).await?;
+        if errand == Errand::Join {
+            protection.limits.retry_failed_key(connection.clone()).await?;
         }
         let lost_data = self.exchange(protection, &mut connection, errand).await?;
         if errand == Errand::Join {

@@ -129,6 +129,9 @@ impl Lane {
             .collect();
         let now = limits.now();
         for ((slot, _), answer) in questions.into_iter().zip(answers) {
+            if answer.is_none() {
+                *limits.failed_key.lock() = Some(slot.clone());
+            }
             finish(slot, &|shared, own| match answer {
                 Some(answer) => shared.hear(own, answer, now),
                 None => shared.fail(own, now, offline),

@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering};
 use std::time::Duration;
 
+use parking_lot::Mutex;
 use thread_local::ThreadLocal;
 use tokio::sync::oneshot;
 
@@ -40,6 +41,8 @@ pub struct Limits {
     pub(super) node: u64,
     /// The fleet's last known size.
     pub(super) nodes: AtomicU32,
+    /// The key of the last call that failed.
+    pub(super) failed_key: Mutex<Option<Slot>>,
     lanes: ThreadLocal<Arc<Lane>>,
     clock: Arc<dyn Clock>,
 }
@@ -54,7 +57,7 @@ pub struct Reading {
 impl Limits {
     pub fn new(settings: LimitSettings, redis: Option<Arc<Redis>>, clock: Arc<dyn Clock>) -> Self {
         let (memory, node) = (Memory::new(settings.max_memory), rand::random::<u64>() >> 12);
-        Self { redis, memory, node, nodes: AtomicU32::new(1), lanes: ThreadLocal::new(), clock }
+        Self { redis, memory, node, nodes: AtomicU32::new(1), failed_key: Mutex::default(), lanes: ThreadLocal::new(), clock }
     }
 
     pub fn now(&self) -> Now {
@@ -178,9 +181,14 @@ impl Limits {
     }
 
     pub(super) async fn reset_in_redis(&self, slot: &Slot, connection: Connection) -> Option<()> {
-        // Any limit will do, since the state is empty under all of them.
-        let question = Question { action: Action::Reset, capacity: 1.0, parameters: [1.0, 2.0], ..Question::default() };
-        self.ask_alone(slot, question, Some(connection)).await.map(drop)
+        self.ask_alone(slot, Question::whatever_the_limit(Action::Reset), Some(connection)).await.map(drop)
+    }
+
+    /// On a cluster, the heartbeat's own keys may be reachable while those of another master are not.
+    pub(super) async fn retry_failed_key(&self, connection: Connection) -> Option<()> {
+        let failed = self.failed_key.lock().clone().filter(|_| connection.is_cluster());
+        let Some(slot) = failed else { return Some(()) };
+        self.ask_alone(&slot, Question::whatever_the_limit(Action::Look), Some(connection)).await.map(drop)
     }
 
     async fn ask_alone(

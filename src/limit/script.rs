@@ -57,6 +57,10 @@ pub struct Question {
 }
 
 impl Question {
+    pub fn whatever_the_limit(action: Action) -> Self {
+        Self { action, capacity: 1.0, parameters: [1.0, 2.0], ..Self::default() }
+    }
+
     pub fn about(limit: &Limit, now: f64) -> Self {
         Self { capacity: limit.capacity(), parameters: limit.parameters(now), ..Self::default() }
     }

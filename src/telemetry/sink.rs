@@ -21,7 +21,9 @@ pub struct Sink(SyncSender<Message>);
 impl Sink {
     pub fn new(out: impl Write + Send + 'static) -> Self {
         let (sender, receiver) = mpsc::sync_channel(QUEUED_LINES);
-        std::thread::spawn(move || drain(&receiver, BufWriter::with_capacity(64 << 10, out)));
+        // Without its thread, a sink drops and counts every line.
+        let writer = std::thread::Builder::new().name("log".to_owned());
+        writer.spawn(move || drain(&receiver, BufWriter::with_capacity(64 << 10, out))).ok();
         Self(sender)
     }
 

@@ -2,8 +2,9 @@
 //!
 //! It watches, and limits nothing, until there is a standing queue: latency well above the baseline, the fastest
 //! calls delayed too, and a backlog that is not draining. Then it holds concurrency where latency is 1.5 times
-//! the baseline. Each cut is also a test. If latency does not follow it down, the delay was no queue, and the
-//! baseline moves up. The baseline rises in no other way, so lasting overload never becomes the norm.
+//! the baseline. While it sheds anyway, it now and then probes: it halves concurrency for as long as latency
+//! follows it down, and takes what remains as the baseline. So lasting overload never becomes the norm, and an
+//! upstream that has simply become slower is soon left alone.
 
 use super::window::Window;
 
@@ -15,7 +16,7 @@ const JITTER: f64 = 0.005;
 const FEWEST_SAMPLES: f64 = 16.0;
 /// The samples that the usual latency is averaged over.
 const MEMORY: f64 = 200.0;
-/// While shedding, one window in this many runs under the upstream's capacity, to measure the baseline.
+/// The windows between probes.
 const PROBE_EVERY: u32 = 16;
 
 #[derive(Clone, Copy, Debug)]
@@ -46,7 +47,7 @@ pub struct Controller {
     in_flight: f64,
     last_change: f64,
     window: Window,
-    /// The mean latency of the last window, and the share of it that the goal is.
+    /// The mean latency of the last window, and the share of it that is over the goal.
     latency: f64,
     excess: f64,
     normal: Option<Normal>,
@@ -80,10 +81,9 @@ struct Limiting {
     limit: f64,
     /// After a cut, measuring waits for the requests from before it.
     settling: Option<Settling>,
-    /// The concurrency and latency before the present run of cuts.
-    before_cuts: Option<(f64, f64)>,
+    /// While probing: the latency before the last cut.
+    probing_from: Option<f64>,
     until_probe: u32,
-    is_probing: bool,
     is_timing_out: bool,
     /// When the present second began, and the requests admitted and shed in it.
     demand: (f64, f64, f64),
@@ -203,25 +203,17 @@ impl Controller {
         } else {
             let is_delayed = measured.fastest > 2.0 * normal.fastest + JITTER / 2.0 || bounds.latency_target.is_some();
             let suspicion = self.suspicion.get_or_insert(Suspicion::new(now, self.in_flight, None));
-            let limit = match suspicion.verdict(window, self.in_flight, is_delayed, now) {
+            let (limit, probing_from) = match suspicion.verdict(window, self.in_flight, is_delayed, now) {
                 Verdict::Unsure => return,
                 Verdict::SlowerMix => {
                     (*normal, self.suspicion) = (measured, None);
                     return;
                 }
-                Verdict::Overrun { answers_a_second } => answers_a_second * normal.usual * GOAL,
-                Verdict::Queue => concurrency * (normal.goal(bounds) / window.mean()).max(0.6),
+                Verdict::Overrun { answers_a_second } => (answers_a_second * normal.usual * GOAL, None),
+                Verdict::Queue => (concurrency / 2.0, Some(window.mean())),
             };
-            let (settling, before_cuts) = (Some(Settling { drained: None }), Some((concurrency, window.mean())));
-            let limit = limit.max(bounds.floor);
-            self.limiting = Some(Limiting {
-                limit,
-                settling,
-                before_cuts,
-                until_probe: 1,
-                demand: (now, 0.0, 0.0),
-                ..Limiting::default()
-            });
+            let (limit, settling) = (limit.max(bounds.floor), Some(Settling { drained: None }));
+            self.limiting = Some(Limiting { limit, settling, probing_from, demand: (now, 0.0, 0.0), ..Limiting::default() });
             self.suspicion = None;
         }
     }
@@ -306,32 +298,30 @@ impl Limiting {
         if self.is_timing_out || !self.is_needed(window, latency <= normal.suspect(bounds), now) {
             return false;
         }
-        let tested = self.before_cuts.take_if(|(before, _)| concurrency <= 0.8 * *before);
-        let was_no_queue = tested.is_some_and(|(before, was)| 1.0 - latency / was < (1.0 - concurrency / before) / 2.0);
-        let was_probe = std::mem::take(&mut self.is_probing);
+        let goal = |normal: &Normal| if self.is_barely_over { normal.suspect(bounds) } else { normal.goal(bounds) };
         let is_faster = latency < 0.9 * normal.baseline;
-        if was_no_queue || was_probe || is_faster || (self.limit <= bounds.floor && latency > normal.goal(bounds)) {
+        let (has_found_baseline, should_probe) = match self.probing_from {
+            Some(before) => {
+                let is_still_queueing = latency < 0.75 * before && latency > 1.15 * normal.baseline && self.limit > bounds.floor;
+                (!is_still_queueing, is_still_queueing || is_faster)
+            }
+            None => {
+                let is_due = self.until_probe == 0 && window.shed > 0.0 && !self.is_barely_over && bounds.latency_target.is_none();
+                (is_faster, latency > 1.3 * goal(normal) || (is_due && latency > 1.3 * normal.baseline))
+            }
+        };
+        if has_found_baseline {
             *normal = Normal { samples: MEMORY, ..Normal::of(window) };
         }
-        let goal = if self.is_barely_over { normal.suspect(bounds) } else { normal.goal(bounds) };
-        let mut limit = concurrency * goal / latency;
-        if latency < 1.1 * normal.baseline && !was_probe {
-            limit = limit.max(2.0 * concurrency);
-        }
-        if latency <= goal {
-            limit = limit.max(self.limit);
-        }
-        self.until_probe = if was_probe && is_faster { 0 } else { self.until_probe.saturating_sub(1) };
-        let is_at_goal = latency <= 1.2 * goal && (latency > 1.2 * normal.baseline || was_probe);
-        if self.until_probe == 0 && is_at_goal && window.shed > 0.0 && !self.is_barely_over {
-            (self.is_probing, self.until_probe) = (true, PROBE_EVERY);
-            limit = (0.8 * concurrency * normal.baseline / latency).floor();
-        }
-        limit = limit.max(0.5 * concurrency).max(bounds.floor);
-        self.before_cuts =
-            (limit < concurrency && !self.is_probing).then(|| self.before_cuts.unwrap_or((concurrency, latency)));
-        self.settling = (limit < 0.85 * concurrency || limit > 1.3 * concurrency).then_some(Settling { drained: None });
-        self.limit = limit;
+        let limit = match (should_probe, latency <= goal(normal)) {
+            (true, _) => (concurrency * (0.8 * normal.baseline / latency).max(0.5)).floor(),
+            (false, true) => (concurrency * goal(normal) / latency).max(self.limit),
+            (false, false) => concurrency * goal(normal) / latency,
+        };
+        self.limit = limit.max(bounds.floor);
+        self.probing_from = should_probe.then_some(latency);
+        self.until_probe = if should_probe { PROBE_EVERY } else { self.until_probe.saturating_sub(1) };
+        self.settling = (should_probe || (self.limit / concurrency - 1.0).abs() > 0.15).then_some(Settling { drained: None });
         true
     }
 

@@ -1,0 +1,16 @@
+//! End-to-end tests: the real binary, real Redis servers and scripted backends, all on loopback.
+
+#![allow(clippy::unwrap_used)]
+
+mod admin;
+mod breaker;
+mod check;
+mod exchange;
+mod fleet;
+mod limiters;
+mod outage;
+mod reload;
+mod routing;
+mod stores;
+mod support;
+mod topology;

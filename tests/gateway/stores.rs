@@ -1,0 +1,194 @@
+//! The memory and Redis stores, driven directly with the time passed in.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::Duration;
+
+use proptest::prelude::*;
+use proptest::test_runner::{Config, TestRunner};
+use tidegate::config::{FromText, Rate};
+use tidegate::limit::algorithm::{Concurrency, LeakyBucket, Limit, Period, Quota, SlidingWindow, TokenBucket};
+use tidegate::limit::{Clock, LimitSettings, Limits, Now, Slot, Store};
+
+use crate::support::*;
+
+const SECOND: u64 = 1_000_000;
+/// A minute before the hour.
+const START: u64 = 1_798_761_540 * SECOND;
+
+/// The true time, which Redis has, and how far a node's own clock is from it.
+#[derive(Clone)]
+struct TestClock(Arc<AtomicU64>, u64);
+
+impl TestClock {
+    fn new() -> Self {
+        Self(Arc::new(AtomicU64::new(START)), 0)
+    }
+
+    fn advance(&self, micros: u64) {
+        self.0.fetch_add(micros, Ordering::Relaxed);
+    }
+
+    /// A node, with Redis or without.
+    fn node(&self, redis: Option<&Redis>, ahead_by: u64) -> Arc<Limits> {
+        let yaml = redis.map(|redis| redis.section("")).unwrap_or_default() + "routes: []";
+        let settings = tidegate::route::load("test", Ok(yaml.into()), &[], None).unwrap().startup.redis;
+        let redis = settings.map(|settings| Arc::new(tidegate::redis::Redis::new(settings)));
+        redis.iter().for_each(|redis| redis.mark_up());
+        Arc::new(Limits::new(LimitSettings { max_memory: 4 << 20 }, redis, Arc::new(Self(self.0.clone(), ahead_by))))
+    }
+}
+
+impl Clock for TestClock {
+    fn now(&self) -> Now {
+        let own = (self.0.load(Ordering::Relaxed) + self.1) as f64;
+        Now { steady: own, wall: own }
+    }
+
+    fn redis_time(&self) -> Option<f64> {
+        Some(self.0.load(Ordering::Relaxed) as f64)
+    }
+}
+
+fn bucket(rate: &str, burst: u32) -> Limit {
+    Arc::new(TokenBucket::new(Rate::parse(rate).unwrap(), burst.into()))
+}
+
+fn slot(limit: &Limit, key: impl std::fmt::Display) -> Slot {
+    Slot { kind: limit.kind(), limiter: "test".into(), key: key.to_string().into() }
+}
+
+async fn passes(node: &Arc<Limits>, slot: &Slot, limit: &Limit) -> bool {
+    node.take(slot, limit, 1.0).await.ticket.is_some()
+}
+
+fn runtime() -> tokio::runtime::Runtime {
+    tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap()
+}
+
+fn limit_of(kind: u8, size: u32) -> Limit {
+    let rate = Rate::per_second(f64::from(size) / 3.0);
+    match kind {
+        0 => Arc::new(TokenBucket::new(rate, size.into())),
+        1 => Arc::new(LeakyBucket { rate: Rate::per_second(4.0), places: size.into() }),
+        2 => Arc::new(SlidingWindow { limit: size.into(), window: Duration::from_secs(3) }),
+        3 => Arc::new(SlidingWindow { limit: f64::from(size) + 1000.0, window: Duration::from_secs(3) }),
+        4 => Arc::new(Quota::new(size.into(), Period::Hour, jiff::tz::TimeZone::UTC)),
+        _ => Arc::new(Concurrency { max: size.into() }),
+    }
+}
+
+/// Plays random traces to a node in memory and to `fleet` nodes on Redis, which take turns.
+fn compare_stores(fleet: usize, sizes: std::ops::Range<u32>) {
+    let (redis, runtime, cases) = (Redis::start(), runtime(), AtomicU64::new(0));
+    // The pause before a step, the number of requests in it, their cost, and whether the last one is given back.
+    let step = (
+        prop_oneof![5 => 0..SECOND / 4, 1 => 0..4 * SECOND, 1 => Just(20 * SECOND)],
+        1..12_usize,
+        1..4_u32,
+        prop::bool::weighted(0.3),
+    );
+    let traces = (0..6_u8, sizes, prop::collection::vec(step, 1..40));
+    let result = TestRunner::new(Config { cases: 150, failure_persistence: None, ..Config::default() }).run(
+        &traces,
+        |(kind, size, steps)| {
+            let (clock, limit) = (TestClock::new(), limit_of(kind, size));
+            let (memory, nodes) =
+                (clock.node(None, 0), (0..fleet).map(|_| clock.node(Some(&redis), 0)).collect::<Vec<_>>());
+            let slot = slot(&limit, cases.fetch_add(1, Ordering::Relaxed));
+            runtime.block_on(async {
+                for ((pause, requests, cost, gives_back), node) in steps.into_iter().zip(nodes.iter().cycle()) {
+                    // Slots lapse unless a node renews them, which it does on the real clock.
+                    clock.advance(if kind == 5 { 0 } else { pause });
+                    let cost = if kind == 0 { cost.min(size).into() } else { 1.0 };
+                    for request in 1..=requests * if kind == 3 { 10 } else { 1 } {
+                        let (expected, actual) =
+                            (memory.take(&slot, &limit, cost).await, node.take(&slot, &limit, cost).await);
+                        prop_assert_eq!(actual.store, Store::Redis);
+                        prop_assert_eq!(
+                            expected.ticket.as_ref().map(|ticket| ticket.delay),
+                            actual.ticket.as_ref().map(|ticket| ticket.delay)
+                        );
+                        prop_assert!(fleet > 1 || expected.room.left == actual.room.left, "{expected:?} {actual:?}");
+                        // Another node may go on refusing for a second after a token has come back.
+                        if let (Some(in_memory), Some(in_redis), true) =
+                            (expected.ticket, actual.ticket, gives_back && request == requests && fleet == 1)
+                        {
+                            memory.give_back(&slot, &in_memory);
+                            node.give_back(&slot, &in_redis);
+                        }
+                    }
+                }
+                Ok(())
+            })
+        },
+    );
+    result.unwrap();
+}
+
+#[test]
+fn a_node_on_redis_decides_as_it_would_in_memory_leases_and_refunds_included() {
+    compare_stores(1, 1..120);
+}
+
+#[test]
+fn a_fleet_decides_as_one_node_would_where_limits_are_too_small_to_lease() {
+    compare_stores(3, 1..20);
+}
+
+#[tokio::test]
+async fn nodes_with_clocks_five_seconds_apart_share_one_bucket_on_rediss_clock() {
+    let (redis, clock, limit) = (Redis::start(), TestClock::new(), bucket("10/s", 10));
+    let (nodes, slot, mut admitted) =
+        ([0, 5 * SECOND].map(|ahead| clock.node(Some(&redis), ahead)), slot(&limit, "a"), 0);
+    for step in 0..=1000 {
+        admitted += u32::from(passes(&nodes[step % 2], &slot, &limit).await);
+        assert_eq!(admitted as usize, (step + 1).min(10 + step / 10), "after {step}0 ms");
+        clock.advance(10_000);
+    }
+}
+
+#[tokio::test]
+async fn over_any_interval_leases_add_at_most_a_twentieth_of_the_burst() {
+    let (redis, clock, limit) = (Redis::start(), TestClock::new(), bucket("1000/s", 200));
+    let (nodes, slot) = ([(); 4].map(|()| clock.node(Some(&redis), 0)), slot(&limit, "a"));
+    for node in nodes.iter().cycle().take(80) {
+        assert!(passes(node, &slot, &limit).await);
+        clock.advance(2000);
+    }
+    // Redis's bucket is full again, and the nodes still hold their leases.
+    clock.advance(SECOND / 2);
+    let mut admitted = 0;
+    for node in nodes.iter().cycle().take(1000) {
+        admitted += u32::from(passes(node, &slot, &limit).await);
+    }
+    assert!((201..=210).contains(&admitted), "{admitted}");
+}
+
+#[tokio::test]
+async fn traffic_far_under_the_limit_is_never_refused_across_many_window_edges() {
+    let (redis, clock) = (Redis::start(), TestClock::new());
+    let node = clock.node(Some(&redis), 0);
+    for limit in [bucket("3000/s", 3000), Arc::new(SlidingWindow { limit: 3000.0, window: Duration::from_secs(1) })] {
+        for _ in 0..5000 {
+            assert!(passes(&node, &slot(&limit, "a"), &limit).await);
+            clock.advance(2000);
+        }
+    }
+}
+
+#[tokio::test]
+async fn a_flood_of_new_keys_stays_under_the_cap_and_cannot_refill_a_drained_bucket() {
+    let (node, limit) = (TestClock::new().node(None, 0), bucket("5/day", 5));
+    let drained: Vec<_> = (0..1000).map(|key| slot(&limit, format!("drained-{key}"))).collect();
+    for slot in &drained {
+        assert!(node.take(slot, &limit, 5.0).await.ticket.is_some());
+    }
+    for key in 0..300_000 {
+        assert!(passes(&node, &slot(&limit, key), &limit).await);
+    }
+    assert!(node.bytes() <= 4 << 20 && tidegate::telemetry::metrics::LIMITER_FORGOTTEN.get() > 250_000);
+    for slot in &drained {
+        assert!(!passes(&node, slot, &limit).await);
+    }
+}

@@ -1,0 +1,72 @@
+mod backend;
+mod client;
+mod gateway;
+mod redis;
+
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Mutex, MutexGuard};
+use std::time::{Duration, Instant};
+
+pub use self::backend::{Backend, Gate};
+pub use self::client::{Connection, Message};
+pub use self::gateway::{Gateway, Output, run};
+pub use self::redis::Redis;
+
+pub const PATIENCE: Duration = Duration::from_secs(30);
+
+#[track_caller]
+pub fn until(what: &str, mut is_so: impl FnMut() -> bool) {
+    let deadline = Instant::now() + PATIENCE;
+    while !is_so() {
+        assert!(Instant::now() < deadline, "gave up waiting until {what}");
+        std::thread::sleep(Duration::from_millis(10));
+    }
+}
+
+/// A port that nothing listens on. It is below the range that the kernel hands out, and each is used once.
+pub fn free_port() -> u16 {
+    static NEXT: std::sync::atomic::AtomicU32 = std::sync::atomic::AtomicU32::new(0);
+    let candidates = std::iter::repeat_with(|| {
+        10_000 + ((std::process::id() * 509 + NEXT.fetch_add(1, Ordering::Relaxed)) % 20_000) as u16
+    });
+    candidates.take(1000).find(|&port| std::net::TcpListener::bind(("127.0.0.1", port)).is_ok()).unwrap()
+}
+
+/// Tests that load the machine take turns.
+pub fn alone() -> MutexGuard<'static, ()> {
+    static TURN: Mutex<()> = Mutex::new(());
+    TURN.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
+}
+
+/// Requests `path` from each gateway on two connections while `meanwhile` runs. Returns when each request was sent,
+/// and its status.
+pub fn under_load(gateways: &[&Gateway], path: &str, meanwhile: impl FnOnce()) -> Vec<(Instant, u16)> {
+    let (is_done, deadline) = (&AtomicBool::new(false), Instant::now() + 2 * PATIENCE);
+    std::thread::scope(|scope| {
+        let load = |mut connection: Connection| {
+            let next = || {
+                (!is_done.load(Ordering::Relaxed) && Instant::now() < deadline)
+                    .then(|| (Instant::now(), connection.get(path).status))
+            };
+            std::iter::from_fn(next).collect::<Vec<_>>()
+        };
+        let connections = gateways.iter().flat_map(|gateway| [gateway.connect(), gateway.connect()]);
+        let threads: Vec<_> = connections.map(|connection| scope.spawn(move || load(connection))).collect();
+        meanwhile();
+        is_done.store(true, Ordering::Relaxed);
+        threads.into_iter().flat_map(|thread| thread.join().unwrap()).collect()
+    })
+}
+
+pub fn count(results: &[(Instant, u16)], status: u16) -> usize {
+    results.iter().filter(|(_, seen)| *seen == status).count()
+}
+
+/// A file with one route, `api`, that takes every path.
+pub fn route(uri: impl std::fmt::Display, filters: &str) -> String {
+    format!("routes:\n- id: api\n  uri: {uri}\n  predicates: [Path=/**]\n  filters: [{filters}]\n")
+}
+
+pub fn signal(child: &std::process::Child, signal: rustix::process::Signal) {
+    rustix::process::kill_process(rustix::process::Pid::from_child(child), signal).unwrap();
+}
