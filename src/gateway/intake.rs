@@ -20,7 +20,13 @@ impl Gateway {
         let is_trusted = trusted.contains(peer);
         // All the headers that matter here are rare, so one look at the names usually settles it.
         let mut given_id = None;
-        if request.headers.keys().any(|name| name == X_REQUEST_ID || claims_origin(name) || is_ours(name)) {
+        let may_matter = |name: &&HeaderName| name.as_str().starts_with(['x', 'f']);
+        if request
+            .headers
+            .keys()
+            .filter(may_matter)
+            .any(|name| name == X_REQUEST_ID || claims_origin(name) || is_ours(name))
+        {
             if is_trusted {
                 request.ctx.client_ip = client_behind(&request.headers, peer, trusted);
             } else if request.headers.contains_key(X_FORWARDED_FOR) {

@@ -57,7 +57,15 @@ pub struct Reading {
 impl Limits {
     pub fn new(settings: LimitSettings, redis: Option<Arc<Redis>>, clock: Arc<dyn Clock>) -> Self {
         let (memory, node) = (Memory::new(settings.max_memory), rand::random::<u64>() >> 12);
-        Self { redis, memory, node, nodes: AtomicU32::new(1), failed_key: Mutex::default(), lanes: ThreadLocal::new(), clock }
+        Self {
+            redis,
+            memory,
+            node,
+            nodes: AtomicU32::new(1),
+            failed_key: Mutex::default(),
+            lanes: ThreadLocal::new(),
+            clock,
+        }
     }
 
     pub fn now(&self) -> Now {

@@ -178,7 +178,9 @@ fn address_key(ip: IpAddr) -> Key {
 
 /// 88 bits of BLAKE3, which is as many as fit in a key without an allocation.
 fn fingerprint(value: &[u8]) -> Key {
-    Key::from("~") + &blake3::hash(value).to_hex()[..22]
+    let mut text = [b'~'; 23];
+    hex::encode_to_slice(&blake3::hash(value).as_bytes()[..11], &mut text[1..]).ok();
+    Key::from_utf8(text).unwrap_or_default()
 }
 
 impl FromStr for KeySpec {

@@ -26,6 +26,11 @@ pub trait Predicate: Send + Sync {
         Vec::new()
     }
 
+    /// Whether every request that fits its clue matches, and captures nothing.
+    fn is_settled_by_clue(&self) -> bool {
+        false
+    }
+
     /// Something that is true of every request that matches, for the route index.
     fn clue(&self) -> Option<Clue<'_>> {
         None

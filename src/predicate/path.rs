@@ -83,6 +83,11 @@ impl Predicate for Path {
         piece::common_names(self.patterns.iter().map(|pattern| &*pattern.0))
     }
 
+    fn is_settled_by_clue(&self) -> bool {
+        let is_plain_prefix = |pieces: &[Piece]| matches!(pieces, [leading @ .., Piece::Many(None)] if leading.iter().all(|piece| piece.literal().is_some()));
+        self.patterns.iter().all(|pattern| is_plain_prefix(&pattern.0))
+    }
+
     fn clue(&self) -> Option<Clue<'_>> {
         let shapes = self.patterns.iter().map(|pattern| {
             pattern.0.iter().take_while(|piece| !matches!(piece, Piece::Many(_))).map(Piece::literal).collect()

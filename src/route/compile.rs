@@ -158,8 +158,9 @@ impl Compiler<'_> {
             metadata: spec.metadata.as_ref().map(config::Node::to_json),
         };
         Some(Route {
+            is_settled_by_index: matches!(predicates.as_deref(), Some([only]) if only.is_settled_by_clue()),
             predicates: predicates?,
-            filters: chains.all,
+            filters: chains.all.into_iter().collect(),
             own_filters: chains.own,
             target: target?,
             meter: site.meter,

@@ -1,30 +1,43 @@
 //! Narrows the routes to those that could match, so that a lookup does not grow with their number.
 //!
 //! A trie over path segments leads to groups, and each group is split again by host or by one exact value.
-//! The index only rules routes out: their predicates still decide.
+//! The index rules routes out. Their predicates then decide, unless they ask for nothing but a plain prefix.
 
 use ahash::AHashMap;
+use compact_str::CompactString;
+use smallvec::SmallVec;
 
 use crate::message::{Request, path};
 use crate::predicate::value::Field;
 use crate::predicate::{Clue, Predicate, host};
 
 /// Positions in the table, in rising order.
-type Positions = Vec<u32>;
+type Positions = SmallVec<[u32; 4]>;
 
+/// With many routes a lookup's cost is its cache misses, so a node is small and holds the common case inline.
 #[derive(Default)]
 pub struct Index {
-    by_segment: AHashMap<String, Index>,
-    any_segment: Option<Box<Index>>,
+    children: Option<Box<Children>>,
     /// The routes whose shape ends here.
     group: Group,
 }
 
 #[derive(Default)]
+struct Children {
+    by_segment: AHashMap<CompactString, Index>,
+    any_segment: Option<Index>,
+}
+
+#[derive(Default)]
 struct Group {
     others: Positions,
-    by_host_ending: AHashMap<String, Positions>,
-    by_value: Vec<(Field, AHashMap<String, Positions>)>,
+    splits: Option<Box<Splits>>,
+}
+
+#[derive(Default)]
+struct Splits {
+    by_host_ending: AHashMap<CompactString, Positions>,
+    by_value: Vec<(Field, AHashMap<CompactString, Positions>)>,
 }
 
 impl Index {
@@ -40,8 +53,8 @@ impl Index {
         }
         for shape in shapes {
             let node = shape.into_iter().fold(&mut *self, |node, segment| match segment {
-                Some(text) => node.by_segment.entry(text.to_owned()).or_default(),
-                None => node.any_segment.get_or_insert_default(),
+                Some(text) => node.children.get_or_insert_default().by_segment.entry(text.into()).or_default(),
+                None => node.children.get_or_insert_default().any_segment.get_or_insert_default(),
             });
             node.group.add(position, other_clue.as_ref());
         }
@@ -63,19 +76,19 @@ impl Index {
     pub fn has_path(&self, path: &str) -> bool {
         let mut found = false;
         self.walk(path::segments(path), &mut |group| {
-            found |= !(group.others.is_empty() && group.by_host_ending.is_empty() && group.by_value.is_empty());
+            found |= !group.others.is_empty() || group.splits.is_some();
         });
         found
     }
 
     fn walk<'a>(&self, mut segments: impl Iterator<Item = &'a str> + Clone, visit: &mut impl FnMut(&Group)) {
-        if (!self.by_segment.is_empty() || self.any_segment.is_some())
+        if let Some(children) = &self.children
             && let Some(segment) = segments.next()
         {
-            if let Some(child) = self.by_segment.get(&*path::decode(segment)) {
+            if let Some(child) = children.by_segment.get(&*path::decode(segment)) {
                 child.walk(segments.clone(), visit);
             }
-            if let Some(child) = &self.any_segment {
+            if let Some(child) = &children.any_segment {
                 child.walk(segments, visit);
             }
         }
@@ -87,31 +100,32 @@ impl Group {
     fn add(&mut self, position: u32, clue: Option<&Clue>) {
         match clue {
             Some(Clue::HostEndings(endings)) => {
-                endings.iter().for_each(|ending| self.by_host_ending.entry(ending.clone()).or_default().push(position));
+                let by_ending = &mut self.splits.get_or_insert_default().by_host_ending;
+                endings.iter().for_each(|ending| by_ending.entry(ending.into()).or_default().push(position));
             }
             Some(&Clue::Equals(field, text)) => {
-                let values = match self.by_value.iter().position(|(known, _)| known == field) {
-                    Some(at) => &mut self.by_value[at].1,
-                    None => &mut self.by_value.push_mut((field.clone(), AHashMap::new())).1,
+                let by_value = &mut self.splits.get_or_insert_default().by_value;
+                let values = match by_value.iter().position(|(known, _)| known == field) {
+                    Some(at) => &mut by_value[at].1,
+                    None => &mut by_value.push_mut((field.clone(), AHashMap::new())).1,
                 };
-                values.entry(text.to_owned()).or_default().push(position);
+                values.entry(text.into()).or_default().push(position);
             }
             _ => self.others.push(position),
         }
     }
 
     fn candidates(&self, request: &Request, offer: &mut impl FnMut(&[u32])) {
-        if !self.by_host_ending.is_empty() {
+        if let Some(splits) = &self.splits {
             let name = host::name_of(request);
-            let name = path::decode(&name);
             let endings = std::iter::successors(Some(&*name), |name| Some(name.split_once('.')?.1));
-            endings.filter_map(|ending| self.by_host_ending.get(ending)).for_each(|positions| offer(positions));
-        }
-        for (field, values) in &self.by_value {
-            field.any_value(request, |value| {
-                values.get(value).into_iter().for_each(|positions| offer(positions));
-                false
-            });
+            endings.filter_map(|ending| splits.by_host_ending.get(ending)).for_each(|positions| offer(positions));
+            for (field, values) in &splits.by_value {
+                field.any_value(request, |value| {
+                    values.get(value).into_iter().for_each(|positions| offer(positions));
+                    false
+                });
+            }
         }
         offer(&self.others);
     }

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use serde::Serialize;
+use smallvec::SmallVec;
 
 use super::index::Index;
 use crate::config::RequestSettings;
@@ -25,7 +26,9 @@ pub struct Table {
 
 pub struct Route {
     pub(super) predicates: Vec<Box<dyn Predicate>>,
-    pub(super) filters: Vec<Filter>,
+    /// The index offers it only for requests that match.
+    pub(super) is_settled_by_index: bool,
+    pub(super) filters: SmallVec<[Filter; 2]>,
     /// Without the default filters, which a forwarded request has already passed.
     pub(super) own_filters: Vec<Filter>,
     pub(super) target: Box<dyn Target>,
@@ -48,7 +51,6 @@ pub struct Description {
 
 impl Route {
     pub fn matches(&self, request: &Request, captures: &mut Vec<Variable>) -> bool {
-        captures.clear();
         self.predicates.iter().all(|predicate| predicate.test(request, captures))
     }
 }
@@ -58,7 +60,9 @@ impl Table {
     pub fn find(&self, request: &mut Request) -> Option<&Route> {
         let (mut trial, mut captures) = (Vec::new(), Vec::new());
         let position = self.index.find(request, |position| {
-            let matched = self.routes[position as usize].matches(request, &mut trial);
+            let route = &self.routes[position as usize];
+            trial.clear();
+            let matched = route.is_settled_by_index || route.matches(request, &mut trial);
             if matched {
                 std::mem::swap(&mut trial, &mut captures);
             }

@@ -1,13 +1,11 @@
 //! What a route's `uri` means.
 
-use std::sync::Arc;
-
 use http::StatusCode;
 
 use crate::config::{Node, Section, suggest};
 use crate::filter::Site;
 use crate::message::{BoxFuture, Outcome, Request, Response, Router, Target};
-use crate::upstream::{Instances, Proxy, Service, Services};
+use crate::upstream::{Instances, Proxy, Services};
 
 const SCHEMES: [&str; 4] = ["http", "lb", "forward", "no"];
 
@@ -37,7 +35,7 @@ pub fn build(uri: &Node, site: &Site, services: &Services, instances: &Instances
             route.error("uri", format!("`{scheme}://` is not a kind of target")).hint(suggest(scheme, SCHEMES));
             None
         }
-        _ => proxy(Arc::new(Service::new(&[route.required("uri")?], instances))),
+        _ => proxy(instances.alone(&route.required("uri")?)),
     }
 }
 

@@ -27,6 +27,8 @@ use crate::wire::{self, Client};
 
 /// For logs, Redis, the admin port and files.
 const SPARE_DESCRIPTORS: usize = 64;
+/// Lets a round of ready connections finish before more are taken in, so that their sends stay together.
+const TASKS_BETWEEN_POLLS: u32 = 512;
 const BUSY: &[u8] =
     b"HTTP/1.1 503 Service Unavailable\r\nRetry-After: 1\r\nContent-Length: 0\r\nConnection: close\r\n\r\n";
 
@@ -65,7 +67,10 @@ impl Server {
 
     pub fn start(&mut self) -> std::io::Result<()> {
         for (listener, number) in self.listeners.drain(..).zip(1..) {
-            let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+            let runtime = tokio::runtime::Builder::new_current_thread()
+                .event_interval(TASKS_BETWEEN_POLLS)
+                .enable_all()
+                .build()?;
             let work = work(listener, self.address, self.shared.clone(), self.stop.subscribe());
             std::thread::Builder::new().name(format!("worker-{number}")).spawn(move || runtime.block_on(work))?;
         }

@@ -2,13 +2,15 @@
 
 use std::sync::OnceLock;
 
+use compact_str::CompactString;
 use prometheus::{Gauge, GaugeVec, Histogram, HistogramVec, IntCounter, IntCounterVec};
+use smallvec::SmallVec;
 
 pub trait Family: 'static {
     type Metric;
 
-    fn create(&self, labels: &[String]) -> Self::Metric;
-    fn remove(&self, labels: &[String]);
+    fn create(&self, labels: &[&str]) -> Self::Metric;
+    fn remove(&self, labels: &[&str]);
 }
 
 macro_rules! families {
@@ -16,11 +18,11 @@ macro_rules! families {
         $(impl Family for $family {
             type Metric = $metric;
 
-            fn create(&self, labels: &[String]) -> $metric {
+            fn create(&self, labels: &[&str]) -> $metric {
                 self.with_label_values(labels)
             }
 
-            fn remove(&self, labels: &[String]) {
+            fn remove(&self, labels: &[&str]) {
                 self.remove_label_values(labels).ok();
             }
         })*
@@ -36,11 +38,12 @@ pub type Gauges = Series<GaugeVec>;
 pub struct Series<F: Family> {
     family: &'static F,
     owner: String,
-    first: OnceLock<Box<Link<F::Metric>>>,
+    first: OnceLock<Link<F::Metric>>,
 }
 
 struct Link<M> {
-    labels: Vec<String>,
+    /// Those after the owner. They are inline, since with many routes each pointer is a cache miss.
+    labels: SmallVec<[CompactString; 1]>,
     metric: M,
     next: OnceLock<Box<Self>>,
 }
@@ -51,24 +54,26 @@ impl<F: Family> Series<F> {
     }
 
     pub fn with(&self, labels: &[&str]) -> &F::Metric {
-        let mut slot = &self.first;
-        loop {
-            let link = slot.get_or_init(|| {
-                let labels: Vec<_> = [&*self.owner].iter().chain(labels).map(|label| label.to_string()).collect();
-                Box::new(Link { metric: self.family.create(&labels), labels, next: OnceLock::new() })
-            });
-            if link.labels[1..] == *labels {
-                return &link.metric;
-            }
-            slot = &link.next;
+        let make = || {
+            let labels: SmallVec<_> = labels.iter().copied().map(CompactString::from).collect();
+            Link { metric: self.family.create(&self.all_labels(&labels)), labels, next: OnceLock::new() }
+        };
+        let mut link = self.first.get_or_init(make);
+        while link.labels[..] != *labels {
+            link = link.next.get_or_init(|| Box::new(make()));
         }
+        &link.metric
+    }
+
+    fn all_labels<'a>(&'a self, labels: &'a [CompactString]) -> Vec<&'a str> {
+        std::iter::once(&*self.owner).chain(labels.iter().map(CompactString::as_str)).collect()
     }
 }
 
 impl<F: Family> Drop for Series<F> {
     fn drop(&mut self) {
-        for link in std::iter::successors(self.first.get(), |link| link.next.get()) {
-            self.family.remove(&link.labels);
+        for link in std::iter::successors(self.first.get(), |link| link.next.get().map(Box::as_ref)) {
+            self.family.remove(&self.all_labels(&link.labels));
         }
     }
 }

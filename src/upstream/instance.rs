@@ -10,6 +10,7 @@ use futures_util::StreamExt;
 use http::HeaderValue;
 use url::{Host, Url};
 
+use super::Service;
 use crate::config::FromText;
 use crate::message::headers;
 use crate::retained::Retained;
@@ -60,10 +61,16 @@ pub struct Instance {
 #[derive(Default)]
 pub struct Instances {
     by_address: Retained<Address, Instance>,
+    lone_services: Retained<Address, Service>,
     last_id: AtomicU64,
 }
 
 impl Instances {
+    /// The service of one instance that a plain `uri` names.
+    pub fn alone(&self, address: &Address) -> Arc<Service> {
+        self.lone_services.get_or_insert_with(address.clone(), || Service::new(std::slice::from_ref(address), self))
+    }
+
     pub fn at(&self, address: &Address) -> Arc<Instance> {
         self.by_address.get_or_insert_with(address.clone(), || {
             let literal = match address.host {

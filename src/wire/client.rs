@@ -7,7 +7,7 @@ use std::task::Poll;
 use std::time::{Duration, Instant};
 
 use bytes::BytesMut;
-use http::uri::{Authority, PathAndQuery};
+use http::uri::PathAndQuery;
 use http::{HeaderMap, HeaderValue, Method, StatusCode, Version, header};
 use parking_lot::Mutex;
 use pingora::http::RequestHeader;
@@ -154,7 +154,7 @@ impl<'a> Client<'a> {
         let framing = target_host.and_then(|target_host| {
             request.ctx.host = request.ctx.host.take().or(target_host);
             match &request.ctx.host {
-                Some(host) if Authority::try_from(host.as_bytes()).is_err() => return Err(Failure::BadHost),
+                Some(host) if !is_sound_host(host.as_bytes()) => return Err(Failure::BadHost),
                 None if state.is_http_11 => return Err(Failure::BadHost),
                 _ => {}
             }
@@ -212,7 +212,7 @@ impl<'a> Client<'a> {
                 Flow::BodyFailed(failure) => Poll::Ready(Some(failure)),
                 Flow::SocketFailed => Poll::Ready(Some(Failure::ClientGone)),
                 Flow::AwaitingBody if self.socket.has_closed(cx) => Poll::Ready(Some(Failure::ClientGone)),
-                Flow::AwaitingBody => Poll::Pending,
+                Flow::AwaitingBody | Flow::Yielded => Poll::Pending,
                 Flow::AwaitingSocket => {
                     let is_late =
                         self.deadline.has_passed(stall.began(self.socket.progress()) + self.settings.stall_timeout, cx);
@@ -263,4 +263,12 @@ fn check_target(head: &RequestHeader) -> Result<Option<HeaderValue>, Failure> {
             _ => Err(Failure::BadPath),
         },
     }
+}
+
+/// What a name, an address and a port are made of. An escape would let one host pose as another.
+fn is_sound_host(host: &[u8]) -> bool {
+    !host.is_empty()
+        && host
+            .iter()
+            .all(|byte| byte.is_ascii_alphanumeric() || matches!(byte, b'.' | b'-' | b'_' | b':' | b'[' | b']'))
 }

@@ -2,7 +2,6 @@
 
 use std::cell::RefCell;
 use std::collections::VecDeque;
-use std::time::{Duration, Instant};
 
 use ahash::AHashMap;
 use pingora::protocols::Stream;
@@ -10,8 +9,9 @@ use pingora::protocols::Stream;
 use super::deadline::Deadline;
 use super::socket::Socket;
 
-/// Under the 5 s after which Node and Apache close, so that a request seldom crosses a close.
-const LONGEST_IDLE: Duration = Duration::from_secs(4);
+/// Sweeps are a second apart. This stays under the 5 s after which Node and Apache close,
+/// so that a request seldom crosses a close.
+const MOST_IDLE_SWEEPS: u8 = 3;
 const MOST_IDLE_PER_ORIGIN: usize = 1024;
 
 pub struct Connection {
@@ -22,13 +22,7 @@ pub struct Connection {
 struct Idle {
     connection: Connection,
     stream: Stream,
-    since: Instant,
-}
-
-impl Idle {
-    fn is_usable(&self, now: Instant) -> bool {
-        now.duration_since(self.since) < LONGEST_IDLE && self.connection.socket.is_quiet()
-    }
+    sweeps: u8,
 }
 
 thread_local! {
@@ -36,11 +30,11 @@ thread_local! {
 }
 
 /// The most recently used connection that is still sound, with the stream for its next session.
-pub fn take(origin: u64, now: Instant) -> Option<(Connection, Stream)> {
+pub fn take(origin: u64) -> Option<(Connection, Stream)> {
     IDLE.with_borrow_mut(|pools| {
         let pool = pools.get_mut(&origin)?;
         std::iter::from_fn(|| pool.pop_back())
-            .find(|idle| idle.is_usable(now))
+            .find(|idle| idle.connection.socket.is_quiet())
             .map(|idle| (idle.connection, idle.stream))
     })
 }
@@ -51,16 +45,18 @@ pub fn put(origin: u64, connection: Connection, stream: Stream) {
         if pool.len() == MOST_IDLE_PER_ORIGIN {
             pool.pop_front();
         }
-        pool.push_back(Idle { connection, stream, since: Instant::now() });
+        pool.push_back(Idle { connection, stream, sweeps: 0 });
     });
 }
 
-/// Closes this thread's connections that have been idle for too long.
+/// Closes this thread's connections that have been idle for too long. Call it once a second.
 pub fn sweep_idle_connections() {
-    let now = Instant::now();
     IDLE.with_borrow_mut(|pools| {
         pools.retain(|_, pool| {
-            pool.retain(|idle| idle.is_usable(now));
+            pool.retain_mut(|idle| {
+                idle.sweeps += 1;
+                idle.sweeps <= MOST_IDLE_SWEEPS && idle.connection.socket.is_quiet()
+            });
             !pool.is_empty()
         });
     });

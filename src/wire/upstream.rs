@@ -5,7 +5,7 @@ use std::net::SocketAddr;
 use std::pin::pin;
 use std::sync::{Arc, LazyLock};
 use std::task::{Context, Poll, ready};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use arc_swap::ArcSwap;
 use bytes::Bytes;
@@ -39,7 +39,7 @@ pub struct Origin {
 
 /// Sends the request, which must have its `Host`. Its headers and body are taken only once there is a connection.
 pub async fn send(origin: &Origin, request: &mut Request, timeouts: Timeouts) -> Outcome {
-    let pooled = pool::take(origin.id, Instant::now());
+    let pooled = pool::take(origin.id);
     let was_pooled = pooled.is_some();
     let link = match pooled {
         Some(link) => link,
@@ -117,7 +117,7 @@ impl Call {
 
     /// An upstream that stops reading may still answer, so only the body's own failure ends the call.
     fn upload(&mut self, cx: &mut Context<'_>) -> Result<(), Failure> {
-        if matches!(self.flow, Flow::AwaitingBody | Flow::AwaitingSocket) {
+        if matches!(self.flow, Flow::Yielded | Flow::AwaitingBody | Flow::AwaitingSocket) {
             self.flow = self.upload.run(&mut |chunk| self.session.frame(chunk), &self.connection.socket, cx);
         }
         if let Flow::BodyFailed(failure) = self.flow { Err(failure) } else { Ok(()) }
@@ -131,6 +131,9 @@ impl Call {
         let mut stall = Stall::default();
         poll_fn(|cx| {
             self.upload(cx)?;
+            if self.flow == Flow::Yielded {
+                return Poll::Pending;
+            }
             while let Poll::Ready(read) = { pin!(self.session.read_response()).poll(cx) } {
                 let head = read.ok().and(self.session.resp_header()).ok_or(Failure::UpstreamBroke)?;
                 let (status, mut headers) = (head.status, head.headers.clone());

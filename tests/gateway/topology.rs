@@ -203,7 +203,9 @@ fn a_cluster_fails_over_under_load() {
     assert_holds_under_load(&cluster.section(), |nodes| {
         cluster.0[master].kill();
         until("the replica leads", || field(&cluster.0[3], "INFO replication", "role:master"));
-        until("the cluster agrees", || (0..4).all(|index| index == master || field(&cluster.0[index], "CLUSTER INFO", "cluster_state:ok")));
+        until("the cluster agrees", || {
+            (0..4).all(|index| index == master || field(&cluster.0[index], "CLUSTER INFO", "cluster_state:ok"))
+        });
         nodes.iter().for_each(|node| node.await_log("is back\n"));
     });
 }

@@ -213,7 +213,8 @@ impl Controller {
                 Verdict::Queue => (concurrency / 2.0, Some(window.mean())),
             };
             let (limit, settling) = (limit.max(bounds.floor), Some(Settling { drained: None }));
-            self.limiting = Some(Limiting { limit, settling, probing_from, demand: (now, 0.0, 0.0), ..Limiting::default() });
+            self.limiting =
+                Some(Limiting { limit, settling, probing_from, demand: (now, 0.0, 0.0), ..Limiting::default() });
             self.suspicion = None;
         }
     }
@@ -302,11 +303,15 @@ impl Limiting {
         let is_faster = latency < 0.9 * normal.baseline;
         let (has_found_baseline, should_probe) = match self.probing_from {
             Some(before) => {
-                let is_still_queueing = latency < 0.75 * before && latency > 1.15 * normal.baseline && self.limit > bounds.floor;
+                let is_still_queueing =
+                    latency < 0.75 * before && latency > 1.15 * normal.baseline && self.limit > bounds.floor;
                 (!is_still_queueing, is_still_queueing || is_faster)
             }
             None => {
-                let is_due = self.until_probe == 0 && window.shed > 0.0 && !self.is_barely_over && bounds.latency_target.is_none();
+                let is_due = self.until_probe == 0
+                    && window.shed > 0.0
+                    && !self.is_barely_over
+                    && bounds.latency_target.is_none();
                 (is_faster, latency > 1.3 * goal(normal) || (is_due && latency > 1.3 * normal.baseline))
             }
         };
@@ -321,7 +326,8 @@ impl Limiting {
         self.limit = limit.max(bounds.floor);
         self.probing_from = should_probe.then_some(latency);
         self.until_probe = if should_probe { PROBE_EVERY } else { self.until_probe.saturating_sub(1) };
-        self.settling = (should_probe || (self.limit / concurrency - 1.0).abs() > 0.15).then_some(Settling { drained: None });
+        self.settling =
+            (should_probe || (self.limit / concurrency - 1.0).abs() > 0.15).then_some(Settling { drained: None });
         true
     }
 
