@@ -7,6 +7,9 @@ admin:
 # With Redis, limits hold across every gateway that shares it.
 # redis: {host: localhost, port: 6379}
 
+shortlinks:
+  base-url: http://localhost:${server.port}/s/
+
 services:
   user-service:
     instances: [http://127.0.0.1:9001, http://127.0.0.1:9002]
@@ -19,6 +22,10 @@ routes:
       - TokenBucket=5/min
       - name: Respond
         args: {body: "Hello from Tidegate\n"}
+
+  - id: links
+    uri: shortlink://redirect
+    predicates: ["Path=/s/{code}"]
 
   # Until something listens on ports 9001 and 9002, the fallback answers.
   - id: users

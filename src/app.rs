@@ -18,12 +18,18 @@ const SECONDS_BETWEEN_LOOKUPS: u32 = 10;
 pub async fn run(mut file: ConfigFile) -> anyhow::Result<()> {
     let (hangup, mut terminate, mut interrupt) =
         (signal(SignalKind::hangup())?, signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    // A write past a limit on file size is then an error like a full disk, and does not end the process.
+    let _file_too_large = signal(SignalKind::from_raw(rustix::process::Signal::XFSZ.as_raw()))?;
     let compiled = route::load(&file.name(), file.read(), &file.profiles, None)?;
     compiled.warnings.iter().for_each(|warning| log::warn!("{warning}"));
     let gateway = Arc::new(Gateway::new(compiled, file));
     let (runtime, listen) = (&gateway.runtime, &gateway.startup.listen);
 
     let mut server = Server::bind(gateway.clone())?;
+    runtime.links.local_address.get_or_init(|| server.address);
+    if gateway.table().link_policy.serves_redirects() {
+        runtime.links.open().await.map_err(|error| anyhow::anyhow!(error.message))?;
+    }
     let admin_address = serve_admin(&gateway)?;
     tokio::join!(runtime.protection.join_fleet(), runtime.instances.resolve(true));
     server.start()?;
@@ -54,7 +60,7 @@ pub async fn run(mut file: ConfigFile) -> anyhow::Result<()> {
         () = stop => {}
         () = keep_up(&gateway, hangup) => {}
     }
-    runtime.protection.leave_fleet().await;
+    tokio::join!(runtime.protection.leave_fleet(), runtime.links.close());
     Ok(())
 }
 

@@ -9,9 +9,11 @@ pub mod retained;
 pub mod telemetry;
 
 pub mod redis;
+pub mod store;
 pub mod wire;
 
 pub mod limit;
+pub mod links;
 pub mod upstream;
 
 pub mod filter;

@@ -2,6 +2,7 @@
 
 mod contender;
 mod footprint;
+mod links;
 mod overload;
 mod process;
 mod races;
@@ -14,9 +15,9 @@ use contender::{Contender, Running};
 use process::LOAD_CORE;
 use races::Race;
 
-const ROUNDS: usize = 3;
+const ROUNDS: usize = 7;
 const WARM_UP_SECONDS: u32 = 2;
-const SECONDS: u32 = 4;
+const SECONDS: u32 = 2;
 
 #[derive(Clone, Copy)]
 struct Figures {
@@ -33,11 +34,14 @@ fn main() -> Result<()> {
     println!(
         "| Race | Contender | CPU µs/request | x first | requests/s | p99 ms | resident MiB |\n|---|---|--:|--:|--:|--:|--:|"
     );
-    for race in races::all(upstream.port).into_iter().filter(|race| is_wanted(&race.name)) {
+    for race in races::all(upstream.port).into_iter().chain(links::races()).filter(|race| is_wanted(&race.name)) {
         run(&race).with_context(|| race.name.clone())?;
     }
     if is_wanted("overload") {
         overload::run()?;
+    }
+    if is_wanted("ten million links") {
+        links::at_scale()?;
     }
     if is_wanted("footprint") {
         footprint::run(upstream.port)?;

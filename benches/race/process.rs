@@ -43,6 +43,7 @@ pub fn status_of(port: u16, path: &str) -> Result<u16> {
 pub struct Server {
     pub port: u16,
     child: Child,
+    command: Command,
     pub directory: TempDir,
 }
 
@@ -52,16 +53,31 @@ impl Server {
         let log = std::fs::File::create(directory.path().join("log"))?;
         let child =
             command.current_dir(&directory).stdin(Stdio::null()).stdout(log.try_clone()?).stderr(log).spawn()?;
-        let (mut server, deadline) = (Self { port, child, directory }, Instant::now() + Duration::from_mins(1));
-        while TcpStream::connect(("127.0.0.1", port)).is_err() {
-            let log = std::fs::read_to_string(server.directory.path().join("log"))?;
+        let mut server = Self { port, child, command, directory };
+        server.await_port()?;
+        Ok(server)
+    }
+
+    /// Kills it, and starts it again on its data.
+    pub fn restart(&mut self) -> Result<()> {
+        self.child.kill()?;
+        self.child.wait()?;
+        self.child = self.command.spawn()?;
+        self.await_port()
+    }
+
+    fn await_port(&mut self) -> Result<()> {
+        let deadline = Instant::now() + Duration::from_mins(1);
+        while TcpStream::connect(("127.0.0.1", self.port)).is_err() {
+            let log = std::fs::read_to_string(self.directory.path().join("log"))?;
             ensure!(
-                server.child.try_wait()?.is_none() && Instant::now() < deadline,
-                "{command:?} did not start:\n{log}"
+                self.child.try_wait()?.is_none() && Instant::now() < deadline,
+                "{:?} did not start:\n{log}",
+                self.command
             );
             std::thread::sleep(Duration::from_millis(5));
         }
-        Ok(server)
+        Ok(())
     }
 
     /// The time that all its threads have spent on a CPU.

@@ -6,7 +6,8 @@ use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
 use http::{HeaderValue, StatusCode, header};
 
-use crate::gateway::{error_body, new_request_id};
+use crate::gateway::new_request_id;
+use crate::message::ErrorBody;
 
 /// Leaves a handler as plain text, like axum's own refusals, and gets its shape in [`one_shape`].
 pub struct ApiError(StatusCode, String);
@@ -47,9 +48,6 @@ pub async fn one_shape(request: Request, next: Next) -> Response {
     head.headers.remove(header::CONTENT_TYPE);
     head.headers.remove(header::CONTENT_LENGTH);
     let text = axum::body::to_bytes(text, 64 << 10).await.unwrap_or_default();
-    let (reason, id) =
-        (head.status.canonical_reason().unwrap_or_default().to_lowercase().replace(' ', "_"), new_request_id());
-    let mut body = error_body(head.status, &reason, &path, id.to_str().unwrap_or_default());
-    body.message = str::from_utf8(&text).ok().filter(|text| !text.is_empty());
-    (head, Json(body)).into_response()
+    let (status, message) = (head.status, String::from_utf8_lossy(&text));
+    (head, Json(ErrorBody::explaining(status, &message, &path, &new_request_id()))).into_response()
 }

@@ -4,6 +4,7 @@ mod bans;
 mod breakers;
 mod error;
 mod limits;
+mod links;
 mod status;
 pub mod token;
 
@@ -44,6 +45,7 @@ pub fn api(gateway: Arc<Gateway>, token: &Secret) -> Router {
         .route("/api/bans/{*key}", axum::routing::delete(bans::lift))
         .route("/api/breakers", get(breakers::list))
         .route("/api/breakers/{name}", get(breakers::show).put(breakers::force).delete(breakers::reset))
+        .merge(links::routes())
         .route_layer(middleware::from_fn_with_state(blake3::hash(token.0.as_bytes()), require_token))
         .with_state(gateway.clone())
         .merge(probes(gateway))

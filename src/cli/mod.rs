@@ -2,6 +2,7 @@
 
 mod client;
 mod limits;
+mod links;
 mod output;
 
 use std::path::PathBuf;
@@ -43,6 +44,13 @@ enum Command {
     Check,
     /// Reload a running gateway and print the verdict
     Reload(AdminArgs),
+    /// Create, search, count, import and export the short links of a running gateway
+    Links {
+        #[command(subcommand)]
+        command: links::Command,
+        #[command(flatten)]
+        admin: AdminArgs,
+    },
     /// Look at and reset the limits of a running gateway
     Limits {
         #[command(subcommand)]
@@ -99,6 +107,7 @@ impl Command {
                 let admin = Admin::find(admin, &file)?;
                 say(output::text(&admin.json(admin.request(http::Method::POST, &["api", "reload"])).await?["message"]))
             }
+            Self::Links { command, admin } => command.run(&Admin::find(admin, &file)?).await,
             Self::Limits { command, admin } => command.run(&Admin::find(admin, &file)?).await,
         }
     }

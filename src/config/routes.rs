@@ -26,6 +26,8 @@ pub struct RouteSpec {
     pub priority: i32,
     pub timeouts: Timeouts,
     pub metadata: Option<Node>,
+    /// The operator has said that anyone may call it.
+    pub is_public: bool,
     pub under_spring: bool,
 }
 
@@ -120,6 +122,7 @@ impl RouteSpec {
                     .map_or(0, |Priority(rank)| rank),
                 timeouts: timeouts.overridden(&metadata),
                 metadata: node.entries()?.iter().find(|entry| entry.key == "metadata").map(|entry| entry.value.clone()),
+                is_public: metadata.or("public", false),
                 under_spring,
             };
             let enabled = route.or("enabled", true);

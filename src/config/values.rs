@@ -28,6 +28,8 @@ pub trait FromText: Sized {
     const EXPECTED: &str;
     /// Whether `${name}` means something of its own here.
     const KEEPS_PLACEHOLDERS: bool = false;
+    /// Whether it may hold a password, and so is left out of messages.
+    const IS_SECRET: bool = false;
 
     /// The error is the fix, if there is more to say than what was expected.
     fn parse(text: &str) -> Result<Self, Option<String>>;
@@ -48,7 +50,8 @@ impl<T: FromText> Value for T {
             let hint = format!("set {name} in the environment, or write `${{{name}:default}}`");
             return Err(mistake(format!("uses `${{{name}}}`, which is not set"), Some(hint)));
         }
-        T::parse(&text.value).map_err(|hint| mistake(format!("must be {}, not `{}`", T::EXPECTED, text.shown()), hint))
+        let found = || if T::IS_SECRET { String::new() } else { format!(", not `{}`", text.shown()) };
+        T::parse(&text.value).map_err(|hint| mistake(format!("must be {}{}", T::EXPECTED, found()), hint))
     }
 }
 

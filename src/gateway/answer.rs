@@ -1,46 +1,15 @@
 //! What happens to an answer on its way out.
 
-use compact_str::CompactString;
-use http::{HeaderValue, StatusCode};
-use serde::Serialize;
+use http::HeaderValue;
 
 use crate::config::RequestSettings;
 use crate::message::headers::{self, RATELIMIT, RATELIMIT_POLICY, X_REQUEST_ID};
-use crate::message::{Allowance, Context, Outcome, Response};
-use crate::telemetry;
-
-#[derive(Serialize)]
-#[serde(rename_all = "camelCase")]
-pub struct ErrorBody<'a> {
-    timestamp: CompactString,
-    path: &'a str,
-    status: u16,
-    error: &'a str,
-    reason: &'a str,
-    request_id: &'a str,
-    /// The APIs say what to change.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub message: Option<&'a str>,
-}
-
-pub fn error_body<'a>(status: StatusCode, reason: &'a str, path: &'a str, request_id: &'a str) -> ErrorBody<'a> {
-    let error = status.canonical_reason().unwrap_or_default();
-    ErrorBody {
-        timestamp: telemetry::timestamp(),
-        path,
-        status: status.as_u16(),
-        error,
-        reason,
-        request_id,
-        message: None,
-    }
-}
+use crate::message::{Allowance, Context, ErrorBody, Outcome, Response};
 
 /// Gives a failure its body, and any answer the headers that the gateway owes it.
 pub fn finish(outcome: Outcome, ctx: &mut Context, settings: &RequestSettings) -> Response {
     let mut response = outcome.unwrap_or_else(|failure| {
-        let id = ctx.id.to_str().unwrap_or_default();
-        Response::json(failure.status(), &error_body(failure.status(), failure.reason(), ctx.original_uri.path(), id))
+        Response::json(failure.status(), &ErrorBody::of(failure, ctx.original_uri.path(), &ctx.id))
     });
     for (name, value) in ctx.answer_headers.drain(..) {
         response.headers.insert(name, value);

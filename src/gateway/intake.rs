@@ -8,7 +8,7 @@ use http::{HeaderMap, HeaderName, HeaderValue};
 
 use super::Gateway;
 use crate::message::headers::{self, X_FORWARDED_FOR, X_REQUEST_ID};
-use crate::message::{Failure, Networks, Request, path};
+use crate::message::{Failure, Networks, Request, is_private, path};
 use crate::route::{Route, Table};
 
 const LONGEST_REQUEST_ID: usize = 128;
@@ -54,11 +54,7 @@ impl Gateway {
     }
 
     fn warn_of_proxy(&self, peer: IpAddr) {
-        let is_private = match peer {
-            IpAddr::V4(ip) => ip.is_private() || ip.is_loopback() || ip.is_link_local(),
-            IpAddr::V6(ip) => ip.is_unique_local() || ip.is_loopback() || ip.is_unicast_link_local(),
-        };
-        if is_private && !self.has_warned_of_proxy.swap(true, Ordering::Relaxed) {
+        if is_private(peer) && !self.has_warned_of_proxy.swap(true, Ordering::Relaxed) {
             log::warn!(
                 "{peer} sent X-Forwarded-For, which is ignored, so all its clients share its limits. \
                  If it is your proxy, add under `server:` the line `trusted-proxies: [\"{}\"]`",

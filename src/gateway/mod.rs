@@ -10,7 +10,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use arc_swap::ArcSwap;
 
-pub use answer::{error_body, finish};
+pub use answer::finish;
 pub use file::ConfigFile;
 pub use intake::new_request_id;
 pub use reload::Verdict;
@@ -30,7 +30,7 @@ pub struct Gateway {
 
 impl Gateway {
     pub fn new(compiled: Compiled, file: ConfigFile) -> Self {
-        ROUTES.set(compiled.table.routes.len() as i64);
+        announce(&compiled.table, &compiled.runtime);
         Self {
             startup: compiled.startup,
             runtime: compiled.runtime,
@@ -52,4 +52,10 @@ impl Gateway {
     pub fn fail_readiness(&self) {
         self.is_ready.store(false, Ordering::Relaxed);
     }
+}
+
+/// Tells the parts that work in the background about a table that is going into use.
+fn announce(table: &Table, runtime: &Runtime) {
+    ROUTES.set(table.routes.len() as i64);
+    runtime.links.policy.store(Some(table.link_policy.clone()));
 }

@@ -9,7 +9,7 @@ use serde::Serialize;
 use super::{ConfigFile, Gateway};
 use crate::config::Problem;
 use crate::route::{self, Rejected};
-use crate::telemetry::metrics::{RELOADS, ROUTES};
+use crate::telemetry::metrics::RELOADS;
 
 const LOOK_EVERY: Duration = Duration::from_millis(200);
 
@@ -57,8 +57,8 @@ impl Gateway {
             Ok(compiled) => {
                 self.runtime.instances.resolve(false).await;
                 let routes = compiled.table.routes.len();
+                super::announce(&compiled.table, &self.runtime);
                 self.table.store(Arc::new(compiled.table));
-                ROUTES.set(routes as i64);
                 Verdict {
                     applied: true,
                     routes,

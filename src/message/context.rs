@@ -1,5 +1,6 @@
 //! What the gateway knows about a request besides its head and body.
 
+use std::borrow::Cow;
 use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -63,6 +64,12 @@ impl Context {
     /// Whether a limiter has turned the request away, even if a fallback then served it.
     pub fn was_refused(&self) -> bool {
         self.refusal.as_ref().is_some_and(|refusal| !refusal.dry_run)
+    }
+
+    /// The client's `Host` in one spelling: lower case, with no port and no final dot.
+    pub fn host_name(&self) -> Cow<'_, str> {
+        let name = self.host_and_port().0.trim_end_matches('.');
+        if name.bytes().any(|byte| byte.is_ascii_uppercase()) { name.to_ascii_lowercase().into() } else { name.into() }
     }
 
     /// The client's `Host`, as a name and a port.

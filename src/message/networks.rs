@@ -30,3 +30,11 @@ pub fn parse_network(text: &str) -> Option<IpNet> {
     let single = || text.parse::<IpAddr>().ok().map(|ip| IpNet::from(ip.to_canonical()));
     text.parse::<IpNet>().ok().map(|network| network.trunc()).or_else(single)
 }
+
+/// Whether the address cannot be reached from the internet.
+pub fn is_private(ip: IpAddr) -> bool {
+    match ip {
+        IpAddr::V4(ip) => ip.is_private() || ip.is_loopback() || ip.is_link_local(),
+        IpAddr::V6(ip) => ip.is_unique_local() || ip.is_loopback() || ip.is_unicast_link_local(),
+    }
+}

@@ -1,7 +1,5 @@
 //! `Host=**.example.com,{tenant}.example.org:8443`
 
-use std::borrow::Cow;
-
 use compact_str::CompactString;
 use smallvec::SmallVec;
 
@@ -24,12 +22,6 @@ struct Host(Vec<HostPattern>);
 struct HostPattern {
     labels: Vec<Piece>,
     port: Option<String>,
-}
-
-/// The request's host in one spelling: lower case, with no port and no final dot.
-pub fn name_of(request: &Request) -> Cow<'_, str> {
-    let name = request.ctx.host_and_port().0.trim_end_matches('.');
-    if name.bytes().any(|byte| byte.is_ascii_uppercase()) { name.to_ascii_lowercase().into() } else { name.into() }
 }
 
 impl FromText for HostPattern {
@@ -72,7 +64,7 @@ fn matches(pieces: &[Piece], labels: &[&str], captures: &mut Vec<Variable>) -> b
 
 impl Predicate for Host {
     fn test(&self, request: &Request, captures: &mut Vec<Variable>) -> bool {
-        let (name, port) = (name_of(request), request.ctx.host_and_port().1.unwrap_or("80"));
+        let (name, port) = (request.ctx.host_name(), request.ctx.host_and_port().1.unwrap_or("80"));
         let labels: SmallVec<[&str; 8]> = name.split('.').collect();
         name.len() <= LONGEST_NAME
             && piece::any_matches(&self.0, captures, |pattern, captures| {
@@ -82,6 +74,14 @@ impl Predicate for Host {
 
     fn variables(&self) -> Vec<CompactString> {
         piece::common_names(self.0.iter().map(|pattern| &*pattern.labels))
+    }
+
+    fn first_host(&self) -> Option<String> {
+        let exact = |pattern: &HostPattern| {
+            let name = pattern.labels.iter().map(Piece::literal).collect::<Option<Vec<_>>>()?.join(".");
+            Some(pattern.port.iter().fold(name, |name, port| format!("{name}:{port}")))
+        };
+        self.0.iter().find_map(exact)
     }
 
     fn clue(&self) -> Option<Clue<'_>> {

@@ -26,6 +26,11 @@ pub trait Predicate: Send + Sync {
         Vec::new()
     }
 
+    /// The first host that it names in full.
+    fn first_host(&self) -> Option<String> {
+        None
+    }
+
     /// Whether every request that fits its clue matches, and captures nothing.
     fn is_settled_by_clue(&self) -> bool {
         false

@@ -3,19 +3,21 @@
 use std::fmt;
 use std::sync::Arc;
 
+use super::catalog;
 use super::index::Index;
 use super::table::{Description, Route, Table};
-use super::{catalog, target};
+use super::target::{self, Targets};
 use crate::config::{
     self, AdminSettings, Call, Document, ListenSettings, Problem, Report, RouteSpec, Routes, Settings, Severity,
 };
 use crate::filter::{self, FileContext, Part, Site};
 use crate::limit::{LimitSettings, Protection};
+use crate::links::{LinkService, Policy, StoreSettings};
 use crate::predicate::Predicate;
 use crate::redis::RedisSettings;
 use crate::retained::Retained;
 use crate::telemetry::metrics::RouteMeter;
-use crate::upstream::{Instances, Service, Services};
+use crate::upstream::{Instances, Service};
 
 /// The settings that take a restart to change.
 #[derive(Clone, PartialEq)]
@@ -24,6 +26,7 @@ pub struct Startup {
     pub admin: AdminSettings,
     pub redis: Option<RedisSettings>,
     pub limits: LimitSettings,
+    pub store: StoreSettings,
 }
 
 impl Startup {
@@ -34,6 +37,7 @@ impl Startup {
             ("admin", self.admin != other.admin),
             ("redis", self.redis != other.redis),
             ("limits", self.limits != other.limits),
+            ("database` or `shortlinks", self.store != other.store),
         ];
         sections.into_iter().filter_map(|(name, changed)| changed.then_some(name)).collect()
     }
@@ -43,13 +47,19 @@ impl Startup {
 pub struct Runtime {
     pub protection: Arc<Protection>,
     pub instances: Instances,
+    pub links: Arc<LinkService>,
     meters: Retained<String, RouteMeter>,
 }
 
 impl Runtime {
     fn new(startup: &Startup) -> Self {
         let protection = Protection::new(startup.limits, startup.redis.clone());
-        Self { protection, instances: Instances::default(), meters: Retained::default() }
+        Self {
+            protection,
+            instances: Instances::default(),
+            links: Arc::new(LinkService::new(startup.store.clone())),
+            meters: Retained::default(),
+        }
     }
 
     fn meter(&self, route: &str) -> Arc<RouteMeter> {
@@ -107,13 +117,21 @@ fn compile(document: &Document, report: &Report, runtime: Option<Arc<Runtime>>) 
     let root = document.root(report);
     let gateway = config::gateway_section(&root);
     let Settings { listen, requests, admin } = Settings::read(&root);
-    let startup = Startup { listen, admin, redis: RedisSettings::read(&root), limits: LimitSettings::read(&root) };
+    let shortlinks = root.section("shortlinks");
+    let store = StoreSettings::read(&root, &shortlinks);
+    let startup =
+        Startup { listen, admin, redis: RedisSettings::read(&root), limits: LimitSettings::read(&root), store };
     let runtime = runtime.unwrap_or_else(|| Arc::new(Runtime::new(&startup)));
     let services = Service::read_all(&root, &runtime.instances);
     let mut specs = Routes::read(&root, &gateway);
     specs.specs.sort_by_key(|spec| spec.order);
     let file = FileContext::read(&root, &gateway, &requests, &runtime.protection);
-    let compiler = Compiler { defaults: &specs, file: &file, services: &services, runtime: &runtime };
+    let redirects = specs.specs.iter().filter(|spec| target::is_redirect(spec));
+    let entrances =
+        redirects.filter_map(|spec| report.in_route(&spec.id, || Some(target::entrance(&predicates(spec, report)?))));
+    let link_policy = Arc::new(Policy::read(&shortlinks, entrances.collect(), runtime.links.local_address.clone()));
+    let targets = Targets { services: &services, runtime: &runtime, link_policy: &link_policy };
+    let compiler = Compiler { defaults: &specs, file: &file, targets };
     let routes: Vec<_> =
         specs.specs.iter().filter_map(|spec| report.in_route(&spec.id, || compiler.route(spec))).collect();
     let mut index = Index::default();
@@ -127,28 +145,26 @@ fn compile(document: &Document, report: &Report, runtime: Option<Arc<Runtime>>) 
     }
     drop(file);
     config::check_foreign_sections(&root, &gateway);
-    let table = Table { routes, services, settings: requests, unrouted: runtime.meter(""), index };
+    let table = Table { routes, services, link_policy, settings: requests, unrouted: runtime.meter(""), index };
     Compiled { table, startup, runtime, warnings: Vec::new() }
 }
 
 struct Compiler<'a> {
     defaults: &'a Routes,
     file: &'a FileContext<'a>,
-    services: &'a Services,
-    runtime: &'a Runtime,
+    targets: Targets<'a>,
 }
 
 impl Compiler<'_> {
     fn route(&self, spec: &RouteSpec) -> Option<Route> {
-        let predicates: Vec<_> = spec.predicates.iter().map(|call| self.predicate(call)).collect();
-        let predicates: Option<Vec<_>> = predicates.into_iter().collect();
+        let predicates = predicates(spec, self.file.report);
         let variables = predicates.as_ref().map(|all| all.iter().flat_map(|predicate| predicate.variables()).collect());
-        let site = Site::new(spec, variables, self.runtime.meter(&spec.id), self.file);
+        let site = Site::new(spec, variables, self.targets.runtime.meter(&spec.id), self.file);
         let calls = self.filters_in_order(spec);
         let parts: Vec<_> =
             calls.iter().filter_map(|&(call, is_own)| Some((self.filter(call, &site)?, is_own))).collect();
         let chains = filter::assemble(parts, &site);
-        let target = target::build(spec.uri.as_ref()?, &site, self.services, &self.runtime.instances);
+        let target = self.targets.build(spec.uri.as_ref()?, &site);
         let description = Description {
             route_id: spec.id.clone(),
             uri: spec.uri.as_ref()?.shown(),
@@ -178,15 +194,6 @@ impl Compiler<'_> {
         self.defaults.leading_filters.iter().map(|call| (call, false)).chain(in_turns.flatten()).collect()
     }
 
-    fn predicate(&self, call: &Call) -> Option<Box<dyn Predicate>> {
-        let kind = catalog::PREDICATES.iter().find(|kind| config::same_name(kind.name, &call.name));
-        if kind.is_none() {
-            let hint = config::suggest(&call.name, catalog::PREDICATES.iter().map(|kind| kind.name));
-            self.file.report.error(call.line, format!("unknown predicate `{}`", call.name)).hint(hint);
-        }
-        call.with_arguments(kind?.shortcut, self.file.report, kind?.build)
-    }
-
     fn filter(&self, call: &Call, site: &Site) -> Option<Part> {
         let Some(kind) = catalog::FILTERS.iter().find(|kind| config::same_name(kind.name, &call.name)) else {
             if !self.file.acknowledged.iter().any(|name| config::same_name(name, &call.name)) {
@@ -197,4 +204,17 @@ impl Compiler<'_> {
         };
         call.with_arguments(kind.shortcut, self.file.report, |args| (kind.build)(args, site))
     }
+}
+
+/// `None` if any has a mistake.
+fn predicates(spec: &RouteSpec, report: &Report) -> Option<Vec<Box<dyn Predicate>>> {
+    let build = |call: &Call| {
+        let kind = catalog::PREDICATES.iter().find(|kind| config::same_name(kind.name, &call.name));
+        if kind.is_none() {
+            let hint = config::suggest(&call.name, catalog::PREDICATES.iter().map(|kind| kind.name));
+            report.error(call.line, format!("unknown predicate `{}`", call.name)).hint(hint);
+        }
+        call.with_arguments(kind?.shortcut, report, kind?.build)
+    };
+    spec.predicates.iter().map(build).collect::<Vec<_>>().into_iter().collect()
 }

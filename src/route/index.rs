@@ -9,7 +9,7 @@ use smallvec::SmallVec;
 
 use crate::message::{Request, path};
 use crate::predicate::value::Field;
-use crate::predicate::{Clue, Predicate, host};
+use crate::predicate::{Clue, Predicate};
 
 /// Positions in the table, in rising order.
 type Positions = SmallVec<[u32; 4]>;
@@ -117,7 +117,7 @@ impl Group {
 
     fn candidates(&self, request: &Request, offer: &mut impl FnMut(&[u32])) {
         if let Some(splits) = &self.splits {
-            let name = host::name_of(request);
+            let name = request.ctx.host_name();
             let endings = std::iter::successors(Some(&*name), |name| Some(name.split_once('.')?.1));
             endings.filter_map(|ending| splits.by_host_ending.get(ending)).for_each(|positions| offer(positions));
             for (field, values) in &splits.by_value {

@@ -8,6 +8,7 @@ use smallvec::SmallVec;
 use super::index::Index;
 use crate::config::RequestSettings;
 use crate::filter::limit::Rule;
+use crate::links::Policy;
 use crate::message::{BoxFuture, Failure, Filter, Next, Outcome, Request, Router, Target, Variable};
 use crate::predicate::Predicate;
 use crate::telemetry::metrics::RouteMeter;
@@ -18,6 +19,7 @@ const MOST_FORWARDS: u8 = 16;
 pub struct Table {
     pub routes: Vec<Route>,
     pub services: Services,
+    pub link_policy: Arc<Policy>,
     pub settings: RequestSettings,
     /// Counts the requests that reached no route.
     pub unrouted: Arc<RouteMeter>,

@@ -1,42 +1,86 @@
 //! What a route's `uri` means.
 
+use std::sync::Arc;
+
 use http::StatusCode;
 
-use crate::config::{Node, Section, suggest};
+use super::Runtime;
+use crate::config::{Node, RouteSpec, Section, suggest};
 use crate::filter::Site;
-use crate::message::{BoxFuture, Outcome, Request, Response, Router, Target};
-use crate::upstream::{Instances, Proxy, Services};
+use crate::links::{Entrance, Policy, PublicApi, Redirect};
+use crate::message::{BoxFuture, Outcome, Request, Response, Router, Target, path};
+use crate::predicate::{Clue, Predicate};
+use crate::upstream::{Proxy, Services};
 
-const SCHEMES: [&str; 4] = ["http", "lb", "forward", "no"];
+const SCHEMES: [&str; 5] = ["http", "lb", "forward", "no", "shortlink"];
 
-pub fn build(uri: &Node, site: &Site, services: &Services, instances: &Instances) -> Option<Box<dyn Target>> {
-    let mut route = Section::empty("", uri.line, site.file.report);
-    route.set("uri", uri);
-    let text = route.required::<String>("uri")?;
-    let (scheme, rest) = text.trim().split_once(':').unwrap_or_default();
-    let name = rest.trim_start_matches('/').split('/').next().unwrap_or_default();
-    let proxy = |service| Some(Box::new(Proxy { service, timeouts: site.route.timeouts }) as Box<dyn Target>);
-    match &*scheme.to_ascii_lowercase() {
-        "no" => Some(Box::new(NoOp)),
-        "forward" => Some(Box::new(site.forward(&route, "uri")?)),
-        "lb" if rest.starts_with("//") => {
-            if !services.contains_key(name) {
-                let add = format!("add `services: {{{name}: {{instances: [http://HOST:PORT]}}}}`");
-                let hint = if services.is_empty() {
-                    add
-                } else {
-                    format!("{} Or {add}", suggest(name, services.keys().map(String::as_str)))
-                };
-                route.error("uri", format!("there is no service `{name}`")).hint(hint);
-            }
-            proxy(services.get(name)?.clone())
-        }
-        other if rest.starts_with("//") && !other.starts_with("http") => {
-            route.error("uri", format!("`{scheme}://` is not a kind of target")).hint(suggest(scheme, SCHEMES));
+pub struct Targets<'a> {
+    pub services: &'a Services,
+    pub runtime: &'a Runtime,
+    pub link_policy: &'a Arc<Policy>,
+}
+
+/// The scheme in lower case, and the name after `//` if there is one.
+fn split(uri: &str) -> (String, Option<&str>) {
+    let (scheme, rest) = uri.trim().split_once(':').unwrap_or_default();
+    (scheme.to_ascii_lowercase(), rest.strip_prefix("//").and_then(|rest| rest.split('/').next()))
+}
+
+impl Targets<'_> {
+    pub fn build(&self, uri: &Node, site: &Site) -> Option<Box<dyn Target>> {
+        let mut route = Section::empty("", uri.line, site.file.report);
+        route.set("uri", uri);
+        let text = route.required::<String>("uri")?;
+        let proxy = |service| Some(Box::new(Proxy { service, timeouts: site.route.timeouts }) as Box<dyn Target>);
+        let refuse = |message: String, hint: String| {
+            route.error("uri", message).hint(hint);
             None
+        };
+        let (links, policy) = (self.runtime.links.clone(), self.link_policy.clone());
+        let (scheme, name) = split(&text);
+        match (&*scheme, name) {
+            ("no", _) => Some(Box::new(NoOp)),
+            ("forward", _) => Some(Box::new(site.forward(&route, "uri")?)),
+            ("lb", Some(name)) => match self.services.get(name) {
+                Some(service) => proxy(service.clone()),
+                None => refuse(format!("there is no service `{name}`"), self.hint_for_service(name)),
+            },
+            ("shortlink", Some("redirect")) => Some(Box::new(Redirect::new(links, policy, &site.route.id))),
+            ("shortlink", Some("api")) if site.route.is_public => Some(Box::new(PublicApi { service: links, policy })),
+            ("shortlink", Some("api")) => {
+                let hint = "if that is meant, add `metadata: {public: true}` and a limiter";
+                refuse("anyone who reaches this route can create links".to_owned(), hint.to_owned())
+            }
+            ("shortlink", Some(name)) => {
+                refuse(format!("`shortlink://{name}` is not a target"), suggest(name, ["redirect", "api"]))
+            }
+            (_, Some(_)) if !scheme.starts_with("http") => {
+                refuse(format!("`{scheme}://` is not a kind of target"), suggest(&scheme, SCHEMES))
+            }
+            _ => proxy(self.runtime.instances.alone(&route.required("uri")?)),
         }
-        _ => proxy(instances.alone(&route.required("uri")?)),
     }
+
+    fn hint_for_service(&self, name: &str) -> String {
+        let add = format!("add `services: {{{name}: {{instances: [http://HOST:PORT]}}}}`");
+        let guess = suggest(name, self.services.keys().map(String::as_str));
+        if guess.ends_with('?') { format!("{guess} If not, {add}") } else { add }
+    }
+}
+
+pub fn is_redirect(spec: &RouteSpec) -> bool {
+    let uri = spec.uri.as_ref().and_then(Node::text).map(|text| split(&text.value));
+    uri.is_some_and(|(scheme, name)| scheme == "shortlink" && name == Some("redirect"))
+}
+
+/// Where a redirect route takes its codes, which is what short URLs start with.
+pub fn entrance(predicates: &[Box<dyn Predicate>]) -> Entrance {
+    let shape = predicates.iter().find_map(|predicate| {
+        if let Clue::Paths(shapes) = predicate.clue()? { shapes.into_iter().next() } else { None }
+    });
+    let leading = shape.into_iter().flatten().map_while(|segment| segment.filter(|text| !text.is_empty()));
+    let prefix = leading.fold("/".to_owned(), |prefix, segment| format!("{prefix}{}/", path::encode_segment(segment)));
+    Entrance { host: predicates.iter().find_map(|predicate| predicate.first_host()), prefix }
 }
 
 /// `no://op` calls nothing.

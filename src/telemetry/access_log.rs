@@ -61,7 +61,7 @@ pub fn write(request: &Request, route: &str, ending: &Ending) {
     let ctx = &request.ctx;
     let (path, query) = (ctx.original_uri.path(), ctx.original_uri.query().unwrap_or_default());
     let line = Line {
-        time: super::timestamp(),
+        time: crate::message::timestamp(),
         request_id: ctx.id.to_str().unwrap_or_default(),
         client: ctx.client_ip,
         method: request.method.as_str(),

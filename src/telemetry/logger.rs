@@ -22,7 +22,7 @@ impl Log for Logger {
 
     fn log(&self, record: &Record) {
         if self.enabled(record.metadata()) {
-            self.0.line(format!("{} {:5} {}", super::timestamp(), record.level(), record.args()).into_bytes());
+            self.0.line(format!("{} {:5} {}", crate::message::timestamp(), record.level(), record.args()).into_bytes());
         }
     }
 

@@ -51,6 +51,14 @@ metrics! {
     BREAKER_CALLS: IntCounterVec = counters("tidegate_breaker_calls_total", "Calls through circuit breakers", &["breaker", "result"]);
     RETRIES: IntCounterVec = counters("tidegate_retries_total", "Retries made or withheld", &["route", "result"]);
     ADAPTIVE: GaugeVec = gauges("tidegate_adaptive", "The state of adaptive limiters", &["limiter", "value"]);
+    LINKS_CREATED: IntCounter = IntCounter::new("tidegate_links_created_total", "Short links created");
+    LINK_VISITS: IntCounterVec = counters("tidegate_link_redirects_total", "Requests for short links", &["route", "result"]);
+    LINK_CACHE_HITS: IntCounter = IntCounter::new("tidegate_link_cache_hits_total", "Codes answered from the cache");
+    LINK_CODES_RULED_OUT: IntCounter = IntCounter::new("tidegate_link_codes_ruled_out_total", "Unknown codes answered by the Bloom filter");
+    LINK_FILTER_READY: IntGauge = IntGauge::new("tidegate_link_filter_ready", "1 once the Bloom filter holds every code");
+    LINK_QUERIES: IntCounter = IntCounter::new("tidegate_link_queries_total", "Codes looked up in the database");
+    LINK_COUNTS_DROPPED: IntCounter = IntCounter::new("tidegate_link_counts_dropped_total", "Visits not counted because too many were waiting");
+    DATABASE_ERRORS: IntCounter = IntCounter::new("tidegate_database_errors_total", "Database calls that failed");
     CPU_USAGE: Gauge = Gauge::new("tidegate_cpu_usage_ratio", "The share of the cgroup's CPU in use, while AdaptiveLimit is");
     MEMORY_USAGE: Gauge = Gauge::new("tidegate_memory_usage_ratio", "The share of the cgroup's memory in use, while AdaptiveLimit is");
 }

@@ -28,6 +28,7 @@ pub struct Address {
 
 impl FromText for Address {
     const EXPECTED: &str = "a URI such as http://10.0.0.5:8080";
+    const IS_SECRET: bool = true;
 
     fn parse(text: &str) -> Result<Self, Option<String>> {
         if !text.contains("://") {

@@ -142,6 +142,9 @@ fn the_checked_in_file_serves_with_nothing_else_running() {
         command.env("PORT", "0").env("ADMIN_PORT", "0");
     });
     assert_eq!(gateway.statuses("/hello", 7), [200, 200, 200, 200, 200, 429, 429]);
+    let short_url = gateway.command(&["links", "add", "https://example.com/", "--code", "demo"]).text;
+    assert!(short_url.ends_with("/s/demo\n") && gateway.get("/s/demo").header("location") == "https://example.com/");
+    assert!(gateway.command(&["links", "stats", "demo"]).text.contains("all days    1   1"));
 }
 
 fn manual() -> Vec<(String, String)> {

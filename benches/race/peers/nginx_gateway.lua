@@ -24,4 +24,14 @@ function gateway.limit(port, rate, burst)
   if left < 0 then return ngx.exit(429) end
 end
 
+local visit = script('visit.lua')
+
+function gateway.redirect(port, code)
+  local visitor = ngx.var.remote_addr .. ngx.var.http_user_agent
+  local url = run(port, visit, 3, 'url:' .. code, 'pv:' .. ngx.today() .. code, 'uv:' .. ngx.today() .. code, visitor)
+  if url == ngx.null then return ngx.exit(404) end
+  ngx.header['Cache-Control'] = 'no-cache, no-store'
+  return ngx.redirect(url)
+end
+
 return gateway

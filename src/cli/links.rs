@@ -1,0 +1,350 @@
+//! `tidegate links`
+
+use std::io::Write;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, bail, ensure};
+use clap::{Args, Subcommand};
+use http::Method;
+use indicatif::{ProgressBar, ProgressStyle};
+use reqwest::{RequestBuilder, Response};
+use serde::Serialize;
+use serde_json::{Value, json};
+use tokio::io::AsyncRead;
+
+use super::client::Admin;
+use super::output::{say, table, text};
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Create a link and print its short URL
+    Add(Add),
+    /// List or search links, newest first
+    List(List),
+    /// Show a link's visits, or with no code those of all links or of a tag
+    Stats(Stats),
+    /// Change a link's target, title or expiry, or turn it off or on
+    Edit(Edit),
+    /// Delete a link and its counts
+    Rm(Which),
+    /// Write a link's QR code to a .svg or .png file
+    Qr {
+        #[command(flatten)]
+        link: Which,
+        file: PathBuf,
+    },
+    /// Import a CSV file or a list of URLs; `-` is standard input
+    Import(Import),
+    /// Write every link as CSV, to a file or to standard output
+    Export { file: Option<PathBuf> },
+}
+
+#[derive(Args)]
+pub struct Which {
+    #[arg(allow_hyphen_values = true)]
+    code: String,
+    /// One of shortlinks.domains
+    #[arg(long)]
+    domain: Option<String>,
+}
+
+#[derive(Args, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Add {
+    #[arg(value_name = "URL")]
+    long_url: String,
+    /// A code of your own
+    #[arg(long = "code", value_name = "CODE")]
+    custom_code: Option<String>,
+    #[arg(long)]
+    title: Option<String>,
+    #[arg(long = "tag", value_name = "TAG", value_delimiter = ',')]
+    tags: Vec<String>,
+    /// Such as 2027-01-31 or 2027-01-31T14:00:00Z
+    #[arg(long = "expires", value_name = "TIME")]
+    expire_time: Option<String>,
+    #[arg(long, value_name = "N")]
+    max_visits: Option<u32>,
+    /// One of shortlinks.domains
+    #[arg(long)]
+    domain: Option<String>,
+}
+
+#[derive(Args, Serialize)]
+pub struct List {
+    /// Whole words of the URL or the title
+    #[arg(value_name = "WORDS")]
+    q: Option<String>,
+    /// The start of the code
+    #[arg(long)]
+    code: Option<String>,
+    /// The exact long URL
+    #[arg(long)]
+    url: Option<String>,
+    #[arg(long)]
+    tag: Option<String>,
+    #[arg(long, value_name = "N")]
+    limit: Option<u32>,
+    /// Go on from the page before
+    #[arg(long)]
+    cursor: Option<String>,
+}
+
+#[derive(Args)]
+pub struct Stats {
+    code: Option<String>,
+    #[arg(long, requires = "code")]
+    domain: Option<String>,
+    #[arg(long, default_value_t = 7, requires = "code")]
+    days: u16,
+    #[arg(long, conflicts_with = "code")]
+    tag: Option<String>,
+    #[arg(long, value_name = "DATE", conflicts_with = "code")]
+    from: Option<String>,
+    #[arg(long, value_name = "DATE", conflicts_with = "code")]
+    to: Option<String>,
+}
+
+#[derive(Args)]
+pub struct Edit {
+    #[command(flatten)]
+    link: Which,
+    #[arg(long)]
+    url: Option<String>,
+    #[arg(long)]
+    title: Option<String>,
+    /// A time, or "" for never
+    #[arg(long, value_name = "TIME")]
+    expires: Option<String>,
+    #[arg(long, conflicts_with = "disable")]
+    enable: bool,
+    #[arg(long)]
+    disable: bool,
+}
+
+#[derive(Args, Serialize)]
+#[serde(rename_all = "kebab-case")]
+pub struct Import {
+    #[serde(skip)]
+    file: PathBuf,
+    /// Write the rows here again, each with its short URL
+    #[arg(short, long, value_name = "FILE")]
+    #[serde(skip)]
+    output: Option<PathBuf>,
+    /// Report what would happen, and change nothing
+    #[arg(long)]
+    dry_run: bool,
+    /// Give rows with the same URL and no options the same link
+    #[arg(long)]
+    reuse: bool,
+    /// How to read 01/02/2027
+    #[arg(long, value_parser = ["dmy", "mdy"])]
+    date_order: Option<String>,
+    /// Add this tag to every link
+    #[arg(long)]
+    tag: Option<String>,
+    /// The short domain for rows that name none
+    #[arg(long)]
+    domain: Option<String>,
+}
+
+const FIGURES: [(&str, &str); 5] =
+    [("PV", "pv"), ("UV", "uv"), ("IPS", "ipCount"), ("BOTS", "bots"), ("CONVERSIONS", "conversions")];
+
+impl Which {
+    fn request(&self, admin: &Admin, method: Method, kind: &str, last: &str) -> RequestBuilder {
+        admin.request(method, &["api", kind, &self.code, last]).query(&[("domain", &self.domain)])
+    }
+}
+
+impl Command {
+    pub async fn run(self, admin: &Admin) -> anyhow::Result<()> {
+        match self {
+            Self::Add(link) => {
+                say(text(&admin.json(admin.request(Method::POST, &["api", "shorten"]).json(&link)).await?["shortUrl"]))
+            }
+            Self::List(search) => {
+                let page = admin.json(admin.request(Method::GET, &["api", "links"]).query(&search)).await?;
+                show_links(&page["links"])?;
+                page["nextCursor"]
+                    .as_str()
+                    .into_iter()
+                    .for_each(|cursor| eprintln!("There are more: add --cursor {cursor}"));
+                Ok(())
+            }
+            Self::Stats(stats) => stats.run(admin).await,
+            Self::Edit(edit) => {
+                let enabled = (edit.enable || edit.disable).then_some(edit.enable);
+                let mut changes = json!({"longUrl": edit.url, "title": edit.title, "enabled": enabled});
+                edit.expires.into_iter().for_each(|time| changes["expireTime"] = time.into());
+                show_links(&json!([admin
+                    .json(edit.link.request(admin, Method::PATCH, "links", "").json(&changes))
+                    .await?]))
+            }
+            Self::Rm(link) => {
+                admin.send(link.request(admin, Method::DELETE, "links", "")).await.and_then(|_| say("deleted"))
+            }
+            Self::Qr { link, file } => {
+                let format = file.extension().map(|extension| extension.to_string_lossy().to_lowercase());
+                save(
+                    admin.send(link.request(admin, Method::GET, "links", "qr").query(&[("format", format)])).await?,
+                    Destination::new(Some(&file))?,
+                )
+                .await
+            }
+            Self::Import(import) => import.run(admin).await,
+            Self::Export { file } => {
+                save(
+                    admin.send(admin.request(Method::GET, &["api", "links", "export"])).await?,
+                    Destination::new(file.as_deref())?,
+                )
+                .await
+            }
+        }
+    }
+}
+
+fn show_links(links: &Value) -> anyhow::Result<()> {
+    table(
+        links,
+        &[
+            ("SHORT URL", "shortUrl"),
+            ("STATE", "state"),
+            ("CLICKS", "clicks"),
+            ("TAGS", "tags"),
+            ("LONG URL", "longUrl"),
+        ],
+    )
+}
+
+impl Stats {
+    async fn run(self, admin: &Admin) -> anyhow::Result<()> {
+        let Some(code) = self.code else {
+            let query = [("tag", self.tag), ("from", self.from), ("to", self.to)];
+            let report = admin.json(admin.request(Method::GET, &["api", "stats"]).query(&query)).await?;
+            return table(
+                &json!([report]),
+                &[&[("LINKS", "links"), ("CLICKED", "linksClicked")], &FIGURES[..]].concat(),
+            );
+        };
+        let call = |path: &[&str]| {
+            admin.request(Method::GET, &[&["api", "stats", &code], path].concat()).query(&[("domain", &self.domain)])
+        };
+        let Value::Array(mut rows) = admin.json(call(&["trend"]).query(&[("days", self.days)])).await? else {
+            bail!("the trend is not a list")
+        };
+        let total = rows.push_mut(admin.json(call(&[])).await?["total"].take());
+        total["date"] = "all days".into();
+        let total = total.clone();
+        table(&rows.into(), &[&[("DATE", "date")], &FIGURES[..]].concat())?;
+        for breakdown in ["devices", "referrers", "variants"] {
+            let visits = total[breakdown]
+                .as_object()
+                .into_iter()
+                .flatten()
+                .map(|(name, count)| (name, count.get("pv").unwrap_or(count)));
+            let parts: Vec<_> =
+                visits.filter(|(_, count)| **count != 0).map(|(name, count)| format!("{name} {count}")).collect();
+            if !parts.is_empty() {
+                say(format!("{breakdown}: {}", parts.join(", ")))?;
+            }
+        }
+        Ok(())
+    }
+}
+
+impl Import {
+    async fn run(self, admin: &Admin) -> anyhow::Result<()> {
+        // Found out now, before links are made whose short URLs could not be written down.
+        let output = self.output.as_deref().map(|file| Destination::new(Some(file))).transpose()?;
+        let (input, length): (Box<dyn AsyncRead + Send + Unpin>, _) = if self.file == Path::new("-") {
+            (Box::new(tokio::io::stdin()), None)
+        } else {
+            let file = tokio::fs::File::open(&self.file)
+                .await
+                .with_context(|| format!("cannot read {}", self.file.display()))?;
+            let length = file.metadata().await?.len();
+            (Box::new(file), Some(length))
+        };
+        let bar = progress(length);
+        let counted = bar.clone();
+        let chunks = tokio_util::io::ReaderStream::with_capacity(input, 64 << 10);
+        let body = reqwest::Body::wrap_stream(futures_util::TryStreamExt::inspect_ok(chunks, move |chunk| {
+            counted.inc(chunk.len() as u64)
+        }));
+        let request = admin
+            .request(Method::POST, &["api", "links", "import"])
+            .query(&self)
+            .query(&[("format", output.as_ref().map(|_| "csv"))]);
+        let response = admin.send(request.body(body)).await;
+        bar.finish_and_clear();
+        let (response, names) = (response?, ["imported", "existing", "failed"]);
+        let [imported, existing, failed] = match output {
+            Some(output) => {
+                let counts = names.map(|name| {
+                    response
+                        .headers()
+                        .get(format!("x-{name}"))
+                        .and_then(|count| count.to_str().ok()?.parse::<u64>().ok())
+                });
+                save(response, output).await?;
+                counts
+            }
+            None => {
+                let report: Value = response.json().await?;
+                for error in report["errors"].as_array().into_iter().flatten() {
+                    eprintln!("row {}: {}", error["row"], text(&error["error"]).replace(char::is_control, " "));
+                }
+                names.map(|name| report[name].as_u64())
+            }
+        }
+        .map(Option::unwrap_or_default);
+        say(format!(
+            "{imported} {}, {existing} already there, {failed} failed",
+            if self.dry_run { "would be imported" } else { "imported" }
+        ))?;
+        ensure!(failed == 0, "some rows could not be imported");
+        Ok(())
+    }
+}
+
+/// It shows only on a terminal.
+fn progress(length: Option<u64>) -> ProgressBar {
+    let template = if length.is_some() { "{wide_bar} {bytes}/{total_bytes}, {eta} left" } else { "{spinner} {bytes}" };
+    let bar = length.map_or_else(ProgressBar::new_spinner, ProgressBar::new);
+    bar.with_style(ProgressStyle::with_template(template).unwrap_or_else(|_| ProgressStyle::default_bar()))
+}
+
+/// A file appears under its name only once it is whole.
+enum Destination {
+    File(tempfile::NamedTempFile, PathBuf),
+    StandardOutput,
+}
+
+impl Destination {
+    fn new(file: Option<&Path>) -> anyhow::Result<Self> {
+        let Some(file) = file.filter(|file| *file != Path::new("-")) else { return Ok(Self::StandardOutput) };
+        let beside = tempfile::NamedTempFile::new_in(file.parent().unwrap_or(file))
+            .with_context(|| format!("cannot write {}", file.display()))?;
+        Ok(Self::File(beside, file.to_owned()))
+    }
+}
+
+async fn save(mut response: Response, mut destination: Destination) -> anyhow::Result<()> {
+    let bar = if matches!(destination, Destination::File(..)) { progress(None) } else { ProgressBar::hidden() };
+    while let Some(chunk) = response.chunk().await.context("the download broke off")? {
+        match &mut destination {
+            Destination::File(file, _) => file.write_all(&chunk)?,
+            Destination::StandardOutput => match std::io::stdout().write_all(&chunk) {
+                Err(error) if error.kind() == std::io::ErrorKind::BrokenPipe => break,
+                written => written?,
+            },
+        }
+        bar.inc(chunk.len() as u64);
+    }
+    bar.finish_and_clear();
+    if let Destination::File(file, name) = destination {
+        file.persist(name)?;
+    }
+    Ok(())
+}

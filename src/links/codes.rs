@@ -1,0 +1,92 @@
+//! Making codes, and the rules for those that people choose.
+
+use compact_str::CompactString;
+use siphasher::sip::SipHasher13;
+
+use super::error::{LinkError, Result};
+use crate::config::{FromText, choice};
+
+const ALPHABET: &[u8; 62] = b"0123456789ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz";
+const LENGTH: u32 = 7;
+const SPACE: u64 = 62_u64.pow(LENGTH);
+/// Two halves of this many bits just cover [`SPACE`].
+const HALF_BITS: u32 = 21;
+const RESERVED: [&str; 4] = ["admin", "api", "static", "assets"];
+const LONGEST_IMPORTED: usize = 100;
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Codes {
+    Sequence,
+    Hash,
+}
+
+impl FromText for Codes {
+    const EXPECTED: &str = "sequence or hash";
+
+    fn parse(text: &str) -> std::result::Result<Self, Option<String>> {
+        choice(text, &[("sequence", Self::Sequence), ("hash", Self::Hash)])
+    }
+}
+
+impl Codes {
+    /// A code for the link with this id. After a collision, the link gets another id and is no longer `first_try`.
+    pub fn make(self, id: u64, url: &str, first_try: bool, key: &SipHasher13) -> CompactString {
+        let number = match self {
+            Self::Sequence => permute(id % SPACE, key),
+            Self::Hash => SipHasher13::new_with_keys(0, if first_try { 0 } else { key.hash(&id.to_le_bytes()) })
+                .hash(url.as_bytes()),
+        };
+        (0..LENGTH).map(|place| char::from(ALPHABET[(number / 62_u64.pow(place) % 62) as usize])).collect()
+    }
+}
+
+/// A Feistel network, run again until it lands inside the space. Distinct ids give distinct numbers, and without
+/// the key one number says nothing about the next.
+fn permute(id: u64, key: &SipHasher13) -> u64 {
+    let mask = (1 << HALF_BITS) - 1;
+    let round =
+        |(left, right): (u64, u64), number: u64| (right, left ^ key.hash(&(number << 32 | right).to_le_bytes()) & mask);
+    let (left, right) = (0..10).fold((id >> HALF_BITS, id & mask), round);
+    let mixed = left << HALF_BITS | right;
+    if mixed < SPACE { mixed } else { permute(mixed, key) }
+}
+
+fn is_code_character(character: char) -> bool {
+    character.is_ascii_alphanumeric() || matches!(character, '_' | '-')
+}
+
+/// Whether any link could have this code.
+pub fn is_well_formed(code: &str) -> bool {
+    (1..=LONGEST_IMPORTED).contains(&code.len()) && code.chars().all(is_code_character)
+}
+
+/// Drops what a link picks up from the sentence around it, such as a full stop or a bracket.
+pub fn trim_punctuation(code: &str) -> &str {
+    code.trim_end_matches(|character: char| !character.is_alphanumeric() && !is_code_character(character))
+}
+
+/// Codes that are already in print keep working, so an import takes any length.
+pub fn check_custom(code: &str, is_imported: bool) -> Result<()> {
+    let (lengths, rule) = if is_imported { (1..=LONGEST_IMPORTED, "1 to 100") } else { (3..=20, "3 to 20") };
+    if !is_well_formed(code) || !lengths.contains(&code.len()) {
+        return Err(LinkError::invalid(format!("a custom code must be {rule} of letters, digits, `_` and `-`")));
+    }
+    if RESERVED.iter().any(|word| word.eq_ignore_ascii_case(code)) {
+        return Err(LinkError::invalid(format!("the code `{code}` is reserved")));
+    }
+    Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn sequence_codes_are_distinct_unordered_and_depend_on_the_key() {
+        let make = |key, id| Codes::Sequence.make(id, "", true, &SipHasher13::new_with_keys(key, 0));
+        let codes: Vec<_> = (0..50_000).map(|id| make(1, id)).collect();
+        assert_eq!(codes.iter().collect::<ahash::AHashSet<_>>().len(), codes.len());
+        assert!((24_000..26_000).contains(&codes.windows(2).filter(|pair| pair[0] < pair[1]).count()));
+        assert!(codes.iter().all(|code| code.len() == 7 && is_well_formed(code)) && make(2, 0) != codes[0]);
+    }
+}

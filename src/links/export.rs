@@ -1,0 +1,141 @@
+//! CSV that is safe to open in a spreadsheet: all links, or a campaign's counts.
+
+use std::borrow::Cow;
+use std::sync::Arc;
+
+use futures_util::Stream;
+
+use super::error::{LinkError, Result};
+use super::stats::{self, Campaign};
+use super::{Links, Policy};
+use crate::store::{Link, Search};
+
+/// Without it, Excel reads the file in the system's old encoding.
+pub const BYTE_ORDER_MARK: &str = "\u{feff}";
+const FORMULA_STARTS: [char; 7] = ['=', '+', '-', '@', '\t', '\r', '\''];
+
+const LINK_COLUMNS: &str = "shortCode,domain,shortUrl,longUrl,title,tags,createdAt,expireTime,state,maxVisits,visitsUsed,\
+                            externalId,redirectStatus,forwardQuery,interstitial,variants,reusable,clicks";
+const CAMPAIGN_COLUMNS: &str = "shortCode,shortUrl,longUrl,externalId,title,pv,uv,ipCount,bots,conversions";
+
+#[derive(Clone, Copy, PartialEq, serde::Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Format {
+    Json,
+    Csv,
+}
+
+/// Puts an apostrophe before what a spreadsheet would run. A phone number or a negative number is left as it is.
+pub fn defuse(cell: &str) -> Cow<'_, str> {
+    let is_number = cell
+        .strip_prefix(['+', '-'])
+        .is_some_and(|digits| digits.bytes().all(|byte| byte.is_ascii_digit() || b" .".contains(&byte)));
+    if cell.starts_with(FORMULA_STARTS) && !is_number { format!("'{cell}").into() } else { cell.into() }
+}
+
+pub fn undo_defusing(cell: &str) -> &str {
+    cell.strip_prefix('\'').filter(|rest| rest.starts_with(FORMULA_STARTS)).unwrap_or(cell)
+}
+
+pub fn write_row<'a>(
+    out: &mut csv::Writer<impl std::io::Write>,
+    cells: impl IntoIterator<Item = &'a str>,
+) -> Result<()> {
+    let cells: Vec<_> = cells.into_iter().map(defuse).collect();
+    Ok(out.write_record(cells.iter().map(|cell| cell.as_bytes())).map_err(std::io::Error::from)?)
+}
+
+fn or_blank(value: Option<impl ToString>) -> String {
+    value.map(|value| value.to_string()).unwrap_or_default()
+}
+
+fn link_row(link: Link, clicks: i64, policy: &Policy) -> Vec<String> {
+    let (short_url, options) = (policy.short_url(&link.domain, &link.code), link.options);
+    let flag = |is_set: bool| or_blank(is_set.then_some(true));
+    vec![
+        link.code.into(),
+        link.domain.into(),
+        short_url,
+        link.url,
+        options.title,
+        options.tags.join("|"),
+        link.created_at.to_string(),
+        or_blank(link.expires_at),
+        format!("{:?}", link.state).to_lowercase(),
+        or_blank(options.max_visits),
+        or_blank(options.max_visits.map(|_| link.visits_used)),
+        link.external_id.unwrap_or_default(),
+        or_blank(options.redirect_status),
+        flag(options.forward_query),
+        flag(options.interstitial),
+        or_blank((!options.variants.is_empty()).then(|| serde_json::json!(options.variants))),
+        flag(link.reuse_key.is_some()),
+        clicks.to_string(),
+    ]
+}
+
+impl Links {
+    /// Every link, or with a campaign its links and their counts, a page at a time.
+    pub fn csv(
+        self: Arc<Self>,
+        policy: Arc<Policy>,
+        campaign: Option<Campaign>,
+    ) -> impl Stream<Item = Result<Vec<u8>>> {
+        let start = Search {
+            tag: campaign.as_ref().and_then(|campaign| campaign.tag.clone()),
+            oldest_first: true,
+            ..Search::default()
+        };
+        futures_util::stream::try_unfold(Some(start), move |search| {
+            let (links, policy, campaign) = (self.clone(), policy.clone(), campaign.clone());
+            async move {
+                let Some(search) = search else { return Ok(None) };
+                let (bytes, last) = links.csv_page(&policy, campaign.as_ref(), &search).await?;
+                Ok::<_, LinkError>(Some((bytes, last.map(|id| Search { after: Some(id), ..search }))))
+            }
+        })
+    }
+
+    async fn csv_page(
+        self: &Arc<Self>,
+        policy: &Policy,
+        campaign: Option<&Campaign>,
+        search: &Search,
+    ) -> Result<(Vec<u8>, Option<i64>)> {
+        let (columns, size) =
+            if campaign.is_some() { (CAMPAIGN_COLUMNS, stats::LINKS_AT_ONCE) } else { (LINK_COLUMNS, 2000) };
+        let mut bytes = Vec::new();
+        if search.after.is_none() {
+            self.catch_up().await;
+            bytes = format!("{BYTE_ORDER_MARK}{columns}\n").into_bytes();
+        }
+        let page = self.store.search(search, size).await?;
+        let ids: Vec<_> = page.iter().map(|(link, _)| link.id).collect();
+        let days = match campaign {
+            Some(campaign) => Some(self.store.days(&ids, campaign.days()).await?),
+            None => None,
+        };
+        let mut out = csv::Writer::from_writer(&mut bytes);
+        for (link, clicks) in page {
+            let row = match &days {
+                None => link_row(link, clicks, policy),
+                Some(days) => {
+                    let tally = stats::sum(days.iter().filter(|row| row.link_id == link.id))?;
+                    let figures =
+                        [tally.pv(), tally.visitors.count(), tally.addresses.count(), tally.bots, tally.conversions];
+                    let names = [
+                        link.code.to_string(),
+                        policy.short_url(&link.domain, &link.code),
+                        link.url,
+                        or_blank(link.external_id),
+                        link.options.title,
+                    ];
+                    names.into_iter().chain(figures.map(|figure| figure.to_string())).collect()
+                }
+            };
+            write_row(&mut out, row.iter().map(String::as_str))?;
+        }
+        drop(out);
+        Ok((bytes, ids.last().copied()))
+    }
+}

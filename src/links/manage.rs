@@ -1,0 +1,167 @@
+//! Reading, searching, editing and deleting links.
+
+use std::sync::Arc;
+
+use serde::{Deserialize, Deserializer};
+use serde_json::{Value, json};
+
+use super::error::{LinkError, Result};
+use super::target::{self, Targets};
+use super::{Links, Policy, create, draft};
+use crate::store::{Link, Search, State, Variant};
+
+const LARGEST_PAGE: usize = 1000;
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Listing {
+    /// The start of the code.
+    code: Option<String>,
+    url: Option<String>,
+    tag: Option<String>,
+    /// Whole words of the URL or the title.
+    q: Option<String>,
+    cursor: Option<i64>,
+    limit: Option<usize>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct Edit {
+    long_url: Option<String>,
+    enabled: Option<bool>,
+    /// `null` removes the expiry.
+    #[serde(default, deserialize_with = "even_null")]
+    expire_time: Option<Value>,
+    title: Option<String>,
+    tags: Option<Vec<String>>,
+    variants: Option<Vec<Variant>>,
+}
+
+fn even_null<'de, D: Deserializer<'de>>(deserializer: D) -> std::result::Result<Option<Value>, D::Error> {
+    Value::deserialize(deserializer).map(Some)
+}
+
+pub fn page_size(asked: Option<usize>) -> Result<usize> {
+    Some(asked.unwrap_or(50))
+        .filter(|size| (1..=LARGEST_PAGE).contains(size))
+        .ok_or_else(|| LinkError::invalid("`limit` must be from 1 to 1000"))
+}
+
+fn describe(link: &Link, clicks: i64, policy: &Policy) -> Value {
+    let mut described = json!({
+        "shortCode": link.code,
+        "shortUrl": policy.short_url(&link.domain, &link.code),
+        "longUrl": link.url,
+        "domain": Some(&link.domain).filter(|domain| !domain.is_empty()),
+        "enabled": link.state == State::Enabled,
+        "state": link.state,
+        "createdAt": link.created_at,
+        "expireTime": link.expires_at,
+        "externalId": link.external_id,
+        "clicks": clicks,
+    });
+    if let (Value::Object(all), Value::Object(options)) = (&mut described, json!(link.options)) {
+        all.extend(options);
+        all.extend(link.options.max_visits.map(|_| ("visitsUsed".to_owned(), link.visits_used.into())));
+    }
+    described
+}
+
+impl Links {
+    pub async fn link(&self, policy: &Policy, domain: Option<&str>, code: &str) -> Result<Link> {
+        let domain = draft::domain(domain, policy)?;
+        // The cache keeps a scan of unknown codes off the database.
+        self.cache.find(&self.store, &domain, code).await?.ok_or_else(LinkError::not_found)?;
+        self.store.link(&domain, code).await?.ok_or_else(LinkError::not_found)
+    }
+
+    pub async fn show(self: &Arc<Self>, policy: &Policy, link: &Link) -> Result<Value> {
+        self.catch_up().await;
+        let visits: i64 = self.store.days(&[link.id], 0..=i32::MAX).await?.iter().map(|row| row.pv).sum();
+        Ok(describe(link, link.earlier_clicks + visits, policy))
+    }
+
+    pub async fn list(self: &Arc<Self>, policy: &Policy, listing: Listing) -> Result<Value> {
+        let given = |text: Option<String>| text.filter(|text| !text.is_empty());
+        let url = given(listing.url).map(|url| target::legal(&url)).transpose()?.map(|(legal, _)| legal);
+        let search = Search {
+            code_prefix: given(listing.code),
+            url,
+            tag: given(listing.tag),
+            words: given(listing.q),
+            after: listing.cursor,
+            oldest_first: false,
+        };
+        let size = page_size(listing.limit)?;
+        self.catch_up().await;
+        let mut found = self.store.search(&search, size + 1).await?;
+        let has_more = found.drain(size.min(found.len())..).count() > 0;
+        let links: Vec<_> = found.iter().map(|(link, clicks)| describe(link, *clicks, policy)).collect();
+        Ok(
+            json!({"links": links, "nextCursor": found.last().filter(|_| has_more).map(|(link, _)| link.id.to_string())}),
+        )
+    }
+
+    pub async fn edit(self: &Arc<Self>, policy: &Policy, link: Link, edit: Edit) -> Result<Link> {
+        let targets = Targets::new(policy);
+        let url = edit.long_url.map(|url| targets.check(&url)).transpose()?;
+        let variants = edit.variants.map(|variants| draft::variants(variants, &targets)).transpose()?;
+        if url.is_some() && variants.is_none() && !link.options.variants.is_empty() {
+            return Err(LinkError::invalid(
+                "this link leads to its variants; send `variants` too, or `[]` to end the test",
+            ));
+        }
+        let expiry = edit.expire_time.map(|time| draft::expiry(&time, policy)).transpose()?;
+        let (title, tags) =
+            (edit.title.as_deref().map(draft::title).transpose()?, edit.tags.map(draft::tags).transpose()?);
+        let changes_target = url.is_some() || variants.is_some();
+        let apply = move |link: &mut Link| {
+            link.url = url.clone().unwrap_or(std::mem::take(&mut link.url));
+            link.state =
+                edit.enabled.map_or(link.state, |enabled| if enabled { State::Enabled } else { State::Disabled });
+            link.expires_at = expiry.unwrap_or(link.expires_at);
+            title.iter().for_each(|title| link.options.title.clone_from(title));
+            tags.iter().for_each(|tags| link.options.tags.clone_from(tags));
+            variants.iter().for_each(|variants| link.options.variants.clone_from(variants));
+        };
+        if changes_target {
+            let mut edited = link.clone();
+            apply(&mut edited);
+            create::scan(policy, std::iter::once(&edited)).await.of(&edited)?;
+        }
+        self.change(link, apply).await
+    }
+
+    pub async fn delete(self: &Arc<Self>, link: Link) -> Result<()> {
+        self.catch_up().await;
+        let leave_code = |link: &mut Link| {
+            *link = Link {
+                id: link.id,
+                code: link.code.clone(),
+                domain: link.domain.clone(),
+                state: State::Deleted,
+                ..Link::default()
+            };
+        };
+        self.change(link, leave_code).await.map(drop)
+    }
+
+    /// Applies a change to the link as it is now, not as the caller read it.
+    async fn change(self: &Arc<Self>, link: Link, apply: impl FnOnce(&mut Link) + Send + 'static) -> Result<Link> {
+        let links = self.clone();
+        self.to_the_end(async move {
+            let mut writer = links.store.writer().await;
+            let mut change = writer.begin().await?;
+            let mut link = change.link(&link.domain, &link.code).await?.ok_or_else(LinkError::not_found)?;
+            apply(&mut link);
+            // Whoever edits a link has made it their own.
+            link.reuse_key = None;
+            change.update(&link).await?;
+            change.commit().await?;
+            links.cache.forget(&link);
+            Ok(link)
+        })
+        .await
+    }
+}

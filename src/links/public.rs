@@ -1,0 +1,89 @@
+//! `shortlink://api`: creating links, and one link's counts. Nothing here lists or edits links.
+
+use std::sync::Arc;
+
+use http::{Method, StatusCode};
+use serde_json::Value;
+
+use super::error::{LinkError, Result};
+use super::stats::OfLink;
+use super::{Door, LARGEST_BODY, LinkService, Policy};
+use crate::message::{BoxFuture, ErrorBody, Outcome, Request, Response, Router, Target, path};
+
+/// For one link with all its variants.
+const LARGEST_SINGLE_BODY: usize = 64 << 10;
+
+pub struct PublicApi {
+    pub service: Arc<LinkService>,
+    pub policy: Arc<Policy>,
+}
+
+enum Call {
+    Shorten,
+    Batch,
+    Stats { code: String, is_trend: bool },
+    Unknown,
+}
+
+impl Call {
+    /// Only the end of the path counts, so the route can be mounted anywhere.
+    fn of(request: &Request) -> Self {
+        let segments: Vec<_> =
+            path::segments(request.path()).filter(|segment| !segment.is_empty()).map(path::decode).collect();
+        let segments: Vec<&str> = segments.iter().map(AsRef::as_ref).collect();
+        match (&request.method, &segments[..]) {
+            (&Method::POST, [.., "shorten"]) => Self::Shorten,
+            (&Method::POST, [.., "shorten", "batch"]) => Self::Batch,
+            (&Method::GET, [.., "stats", code, "trend"]) => Self::Stats { code: (*code).to_owned(), is_trend: true },
+            (&Method::GET, [.., "stats", code]) => Self::Stats { code: (*code).to_owned(), is_trend: false },
+            _ => Self::Unknown,
+        }
+    }
+}
+
+impl PublicApi {
+    async fn answer(&self, call: Call, body: bytes::Bytes, query: &str) -> Result<Value> {
+        let (links, policy) = (self.service.open().await?, &self.policy);
+        match call {
+            Call::Shorten => links.shorten(policy, &body, Door::Public).await,
+            Call::Batch => links.shorten_batch(policy, body, Door::Public).await,
+            Call::Stats { code, is_trend } => {
+                let query: OfLink =
+                    serde_urlencoded::from_str(query).map_err(|error| LinkError::invalid(error.to_string()))?;
+                let link = links.link(policy, query.domain.as_deref(), &code).await?;
+                if is_trend {
+                    links.trend(policy, &link, &query).await
+                } else {
+                    links.stats(policy, &link, &query).await
+                }
+            }
+            Call::Unknown => Err(LinkError::new(
+                StatusCode::NOT_FOUND,
+                "the calls here are POST shorten, POST shorten/batch and GET stats/CODE",
+            )),
+        }
+    }
+}
+
+impl Target for PublicApi {
+    fn call<'a>(&'a self, request: &'a mut Request, _: &'a dyn Router) -> BoxFuture<'a, Outcome> {
+        Box::pin(async move {
+            let call = Call::of(request);
+            let body = request
+                .body
+                .collect(if matches!(call, Call::Batch) { LARGEST_BODY } else { LARGEST_SINGLE_BODY })
+                .await?;
+            Ok(match self.answer(call, body, request.uri.query().unwrap_or_default()).await {
+                Ok(answer) => Response::json(StatusCode::OK, &answer),
+                Err(LinkError { status, message }) => {
+                    // The database's own words, and its path, are for the operator.
+                    let message = if status == StatusCode::SERVICE_UNAVAILABLE { "try again later" } else { &message };
+                    Response::json(
+                        status,
+                        &ErrorBody::explaining(status, message, request.ctx.original_uri.path(), &request.ctx.id),
+                    )
+                }
+            })
+        })
+    }
+}

@@ -1,0 +1,201 @@
+//! `shortlink://redirect`
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+
+use http::{HeaderValue, Method, StatusCode, header};
+use jiff::Timestamp;
+
+use super::cache::{Destination, Live};
+use super::counter::{Details, Event};
+use super::error::Result;
+use super::visitor::{self, Device, Visitor};
+use super::{LinkService, Links, Policy, codes, pages};
+use crate::message::{BoxFuture, Failure, Outcome, Request, Response, Router, Target, headers, path};
+use crate::store::{Click, day_number};
+use crate::telemetry::Counters;
+use crate::telemetry::metrics::LINK_VISITS;
+
+/// Even a permanent redirect must come back here, or edits and repeat visits would be lost.
+const NO_CACHING: HeaderValue = HeaderValue::from_static("no-cache, no-store");
+
+pub struct Redirect {
+    service: Arc<LinkService>,
+    policy: Arc<Policy>,
+    visits: Arc<Counters>,
+}
+
+enum Ending {
+    Answered(Response),
+    Unknown,
+    Gone,
+}
+
+impl Target for Redirect {
+    fn call<'a>(&'a self, request: &'a mut Request, _: &'a dyn Router) -> BoxFuture<'a, Outcome> {
+        Box::pin(async move {
+            if !matches!(request.method, Method::GET | Method::HEAD) {
+                request.ctx.answer_headers.push((header::ALLOW, HeaderValue::from_static("GET, HEAD")));
+                return Err(Failure::MethodNotAllowed);
+            }
+            request.ctx.answer_headers.push((header::CACHE_CONTROL, NO_CACHING));
+            let (failure, page) = match self.visit(request).await.map_err(|_| Failure::DatabaseUnavailable)? {
+                Ending::Answered(response) => return Ok(response),
+                Ending::Unknown => (Failure::UnknownLink, pages::NOT_FOUND),
+                Ending::Gone => (Failure::LinkGone, pages::GONE),
+            };
+            self.visits.with(&[failure.reason()]).inc();
+            let is_browser =
+                headers::items(&request.headers, &header::ACCEPT).any(|kind| kind.starts_with(b"text/html"));
+            match &self.policy.not_found_url {
+                Some(url) => Ok(redirect(StatusCode::FOUND, url.clone())),
+                None if is_browser => Ok(pages::respond(failure.status(), page)),
+                None => Err(failure),
+            }
+        })
+    }
+}
+
+fn redirect(status: StatusCode, location: HeaderValue) -> Response {
+    let mut response = Response::empty(status);
+    response.headers.insert(header::LOCATION, location);
+    response
+}
+
+impl Redirect {
+    pub fn new(service: Arc<LinkService>, policy: Arc<Policy>, route: &str) -> Self {
+        let visits = service.visits.get_or_insert_with(route.to_owned(), || Counters::new(&LINK_VISITS, route));
+        Self { service, policy, visits }
+    }
+
+    async fn visit(&self, request: &mut Request) -> Result<Ending> {
+        let links = self.service.open().await?;
+        let Some(link) = self.find(links, request).await? else { return Ok(Ending::Unknown) };
+        let (now, visitor) =
+            (Timestamp::now(), Visitor::new(request.ctx.client_ip, &request.headers, &links.visitor_key));
+        let Some(destination) = choose(&link, visitor, links) else { return Ok(Ending::Gone) };
+        let has_ended = link.expires_at.is_some_and(|time| time <= now) || link.is_used_up.load(Ordering::Relaxed);
+        if !link.is_enabled
+            || has_ended
+            || (!self.policy.blocked.is_empty() && self.policy.blocked.covers(&destination.host))
+        {
+            return Ok(Ending::Gone);
+        }
+        let kind = match visitor.device {
+            _ if request.method == Method::HEAD => "head",
+            _ if visitor::is_prefetch(&request.headers) => "prefetch",
+            None => "bot",
+            Some(_) => "visit",
+        };
+        if kind == "visit" && link.max_visits.is_some() && !Box::pin(use_visit(links, link.clone())).await? {
+            return Ok(Ending::Gone);
+        }
+        self.visits.with(&[kind]).inc();
+        if matches!(kind, "visit" | "bot") {
+            let day = day_number(self.policy.timezone.to_datetime(now).date());
+            let details = visitor.device.and_then(|device| self.details(request, destination, device, now));
+            links.counter.record(Event { link: link.id, day, visitor: Some(visitor), details });
+        }
+        Ok(Ending::Answered(match kind {
+            // A browser would show a prefetched page in place of the visit, unless it is an error.
+            "prefetch" if link.max_visits.is_some() => pages::respond(StatusCode::SERVICE_UNAVAILABLE, pages::WITHHELD),
+            "head" | "bot" if link.max_visits.is_some() => pages::respond(StatusCode::OK, pages::WITHHELD),
+            _ => self.lead_to(&link, destination, request),
+        }))
+    }
+
+    /// The code is the route's `{code}`, or else the last segment.
+    async fn find(&self, links: &Links, request: &mut Request) -> Result<Option<Arc<Live>>> {
+        let last_segment = || {
+            path::decode(
+                path::segments(request.uri.path()).filter(|segment| !segment.is_empty()).last().unwrap_or_default(),
+            )
+        };
+        let given = request.ctx.variable("code").map_or_else(last_segment, |variable| variable.text());
+        let host = (!self.policy.domains.is_empty()).then(|| request.ctx.host_name());
+        let domain = host.and_then(|host| self.policy.domains.get(&host)).map_or("", |domain| domain.as_str());
+        let exact = codes::trim_punctuation(&given);
+        let bare = Some(exact.trim_end_matches(['-', '_'])).filter(|bare| *bare != exact);
+        for code in [Some(exact), bare].into_iter().flatten() {
+            if codes::is_well_formed(code)
+                && let Some(link) = links.cache.find(&links.store, domain, code).await?
+            {
+                return Ok(Some(link));
+            }
+        }
+        Ok(None)
+    }
+
+    fn details(
+        &self,
+        request: &Request,
+        destination: &Destination,
+        device: Device,
+        time: Timestamp,
+    ) -> Option<Box<Details>> {
+        let text = |name| String::from_utf8_lossy(visitor::clipped(&request.headers, name)).into_owned();
+        let click = self.policy.logs_clicks.then(|| Click {
+            time,
+            address: request.ctx.client_ip.to_string(),
+            user_agent: text(header::USER_AGENT),
+            referrer: text(header::REFERER),
+            device: Device::NAMES[device as usize].to_owned(),
+        });
+        let (referrer, variant) = (visitor::referrer(&request.headers), destination.variant.clone());
+        (referrer.is_some() || variant.is_some() || click.is_some())
+            .then(|| Box::new(Details { referrer, variant, click }))
+    }
+
+    fn lead_to(&self, link: &Live, destination: &Destination, request: &Request) -> Response {
+        let location = match request.uri.query().filter(|query| link.forwards_query && !query.is_empty()) {
+            Some(query) => with_query(&destination.location, query),
+            None => destination.location.clone(),
+        };
+        let Some(title) = &link.interstitial else { return redirect(link.status, location) };
+        let values = [("url", location.to_str().unwrap_or_default()), ("host", &destination.host), ("title", title)];
+        pages::respond(StatusCode::OK, pages::fill(&self.policy.interstitial, &values))
+    }
+}
+
+/// The same visitor always gets the same variant of a link.
+fn choose<'a>(link: &'a Live, visitor: Visitor, links: &Links) -> Option<&'a Destination> {
+    if let [only] = &link.destinations[..] {
+        return Some(only);
+    }
+    let total = link.destinations.iter().map(|destination| u64::from(destination.weight)).sum();
+    let draw = links
+        .visitor_key
+        .hash(&(u64::from(visitor.identity) ^ (link.id as u64).rotate_left(32)).to_le_bytes())
+        .checked_rem(total)?;
+    let mut passed = 0;
+    link.destinations.iter().find(|destination| {
+        passed += u64::from(destination.weight);
+        draw < passed
+    })
+}
+
+/// Returns whether a visit was left. It is stored before the visitor learns the target.
+async fn use_visit(links: &Arc<Links>, link: Arc<Live>) -> Result<bool> {
+    let (own, most) = (links.clone(), link.max_visits.unwrap_or(u32::MAX));
+    let change = async move {
+        let mut writer = own.store.writer().await;
+        let mut change = writer.begin().await?;
+        let used = change.use_visit(link.id, most).await?;
+        change.commit().await?;
+        link.is_used_up.fetch_or(used.is_none_or(|used| used >= most), Ordering::Relaxed);
+        Ok(used.is_some())
+    };
+    links.to_the_end(change).await
+}
+
+fn with_query(location: &HeaderValue, query: &str) -> HeaderValue {
+    let url = location.to_str().unwrap_or_default();
+    let (target, fragment) = url.split_at(url.find('#').unwrap_or(url.len()));
+    let separator = match target {
+        _ if target.ends_with(['?', '&']) => "",
+        _ if target.contains('?') => "&",
+        _ => "?",
+    };
+    let query = percent_encoding::utf8_percent_encode(query, percent_encoding::CONTROLS);
+    headers::text_value(&format!("{target}{separator}{query}{fragment}"))
+}

@@ -1,0 +1,49 @@
+//! The JSON of every error that the gateway answers with.
+
+use std::borrow::Cow;
+
+use compact_str::CompactString;
+use http::{HeaderValue, StatusCode};
+use serde::Serialize;
+
+use super::Failure;
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct ErrorBody<'a> {
+    timestamp: CompactString,
+    path: &'a str,
+    status: u16,
+    error: &'a str,
+    reason: Cow<'a, str>,
+    request_id: &'a str,
+    #[serde(skip_serializing_if = "str::is_empty")]
+    message: &'a str,
+}
+
+impl<'a> ErrorBody<'a> {
+    pub fn of(failure: Failure, path: &'a str, id: &'a HeaderValue) -> Self {
+        Self::new(failure.status(), failure.reason().into(), "", path, id)
+    }
+
+    /// For the APIs, which say what to change.
+    pub fn explaining(status: StatusCode, message: &'a str, path: &'a str, id: &'a HeaderValue) -> Self {
+        Self::new(
+            status,
+            status.canonical_reason().unwrap_or_default().to_lowercase().replace(' ', "_").into(),
+            message,
+            path,
+            id,
+        )
+    }
+
+    fn new(status: StatusCode, reason: Cow<'a, str>, message: &'a str, path: &'a str, id: &'a HeaderValue) -> Self {
+        let (error, request_id) = (status.canonical_reason().unwrap_or_default(), id.to_str().unwrap_or_default());
+        Self { timestamp: timestamp(), path, status: status.as_u16(), error, reason, request_id, message }
+    }
+}
+
+/// The current time in RFC 3339, to the millisecond.
+pub fn timestamp() -> CompactString {
+    compact_str::format_compact!("{:.3}", jiff::Timestamp::now())
+}
