@@ -128,8 +128,9 @@ fn compile(document: &Document, report: &Report, runtime: Option<Arc<Runtime>>) 
     let file = FileContext::read(&root, &gateway, &requests, &runtime.protection);
     let redirects = specs.specs.iter().filter(|spec| target::is_redirect(spec));
     let entrances =
-        redirects.filter_map(|spec| report.in_route(&spec.id, || Some(target::entrance(&predicates(spec, report)?))));
-    let link_policy = Arc::new(Policy::read(&shortlinks, entrances.collect(), runtime.links.local_address.clone()));
+        redirects.filter_map(|spec| report.in_route(&spec.id, || Some(target::entrances(&predicates(spec, report)?))));
+    let link_policy =
+        Arc::new(Policy::read(&shortlinks, entrances.flatten().collect(), runtime.links.local_address.clone()));
     let targets = Targets { services: &services, runtime: &runtime, link_policy: &link_policy };
     let compiler = Compiler { defaults: &specs, file: &file, targets };
     let routes: Vec<_> =

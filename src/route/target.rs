@@ -73,14 +73,19 @@ pub fn is_redirect(spec: &RouteSpec) -> bool {
     uri.is_some_and(|(scheme, name)| scheme == "shortlink" && name == Some("redirect"))
 }
 
-/// Where a redirect route takes its codes, which is what short URLs start with.
-pub fn entrance(predicates: &[Box<dyn Predicate>]) -> Entrance {
-    let shape = predicates.iter().find_map(|predicate| {
-        if let Clue::Paths(shapes) = predicate.clue()? { shapes.into_iter().next() } else { None }
-    });
-    let leading = shape.into_iter().flatten().map_while(|segment| segment.filter(|text| !text.is_empty()));
-    let prefix = leading.fold("/".to_owned(), |prefix, segment| format!("{prefix}{}/", path::encode_segment(segment)));
-    Entrance { host: predicates.iter().find_map(|predicate| predicate.first_host()), prefix }
+/// Where a redirect route takes its codes. Short URLs start with the first.
+pub fn entrances(predicates: &[Box<dyn Predicate>]) -> Vec<Entrance> {
+    let shapes = predicates
+        .iter()
+        .find_map(|predicate| if let Clue::Paths(shapes) = predicate.clue()? { Some(shapes) } else { None });
+    let host = predicates.iter().find_map(|predicate| predicate.first_host());
+    let entrance = |shape: Vec<Option<&str>>| {
+        let leading = shape.into_iter().map_while(|segment| segment.filter(|text| !text.is_empty()));
+        let prefix =
+            leading.fold("/".to_owned(), |prefix, segment| format!("{prefix}{}/", path::encode_segment(segment)));
+        Entrance { host: host.clone(), prefix }
+    };
+    shapes.unwrap_or_else(|| vec![Vec::new()]).into_iter().map(entrance).collect()
 }
 
 /// `no://op` calls nothing.

@@ -48,6 +48,17 @@ fn field(redis: &Redis, command: &str, text: &str) -> bool {
     redis.try_call::<String>(command).is_ok_and(|info| info.contains(text))
 }
 
+/// Replication is asynchronous, so what was written just before would be lost with the master.
+fn kill_once_replicated(master: &mut Redis, replica: &Redis) {
+    let offset = |redis: &Redis| {
+        let info: String = redis.call("INFO replication");
+        info.lines().find_map(|line| line.strip_prefix("master_repl_offset:")).unwrap().parse::<u64>().unwrap()
+    };
+    let written = offset(master);
+    until("the replica has caught up", || offset(replica) >= written);
+    master.kill();
+}
+
 /// Both nodes under load, against a quota that they would exceed if its count were lost, while `meanwhile` runs.
 fn assert_holds_under_load(redis_section: &str, meanwhile: impl FnOnce(&[Gateway; 2])) {
     let routes = "routes:
@@ -88,8 +99,7 @@ fn sentinel_fails_over_under_load() {
         sentinel.port
     );
     assert_holds_under_load(&section, |nodes| {
-        master.call::<u32>("WAIT 1 5000");
-        master.kill();
+        kill_once_replicated(&mut master, &replica);
         until("the replica leads", || field(&replica, "INFO replication", "role:master"));
         nodes.iter().for_each(|node| node.await_log("is back\n"));
     });
@@ -201,7 +211,8 @@ fn a_cluster_fails_over_under_load() {
     });
     until("the replica is in step", || field(&cluster.0[3], "INFO replication", "master_link_status:up"));
     assert_holds_under_load(&cluster.section(), |nodes| {
-        cluster.0[master].kill();
+        let [leader, replica] = cluster.0.get_disjoint_mut([master, 3]).unwrap();
+        kill_once_replicated(leader, replica);
         until("the replica leads", || field(&cluster.0[3], "INFO replication", "role:master"));
         until("the cluster agrees", || {
             (0..4).all(|index| index == master || field(&cluster.0[index], "CLUSTER INFO", "cluster_state:ok"))

@@ -63,6 +63,8 @@ struct Normal {
     usual: f64,
     fastest: f64,
     samples: f64,
+    /// Seen for long, or found by a probe. What a node measures as it starts under overload is mostly queue.
+    is_proven: bool,
 }
 
 /// A run of slow windows.
@@ -85,7 +87,7 @@ struct Limiting {
     probing_from: Option<f64>,
     until_probe: u32,
     is_timing_out: bool,
-    /// When the present second began, and the requests admitted and shed in it.
+    /// When the present half second began, and the requests admitted and shed in it.
     demand: (f64, f64, f64),
     is_barely_over: bool,
 }
@@ -222,7 +224,8 @@ impl Controller {
 
 impl Normal {
     fn of(window: &mut Window) -> Self {
-        Self { baseline: window.mean(), usual: window.mean(), fastest: window.fastest(), samples: window.samples }
+        let mean = window.mean();
+        Self { baseline: mean, usual: mean, fastest: window.fastest(), samples: window.samples, is_proven: false }
     }
 
     fn learn(&mut self, measured: Self) {
@@ -231,6 +234,7 @@ impl Normal {
         self.fastest = (self.fastest + (measured.fastest - self.fastest) * weight).min(self.baseline);
         self.baseline = if self.samples < MEMORY { self.usual } else { self.baseline.min(self.usual) };
         self.samples += measured.samples;
+        self.is_proven |= self.samples > 5.0 * MEMORY;
     }
 
     fn suspect(&self, bounds: Bounds) -> f64 {
@@ -303,8 +307,8 @@ impl Limiting {
         let is_faster = latency < 0.9 * normal.baseline;
         let (has_found_baseline, should_probe) = match self.probing_from {
             Some(before) => {
-                let is_still_queueing =
-                    latency < 0.75 * before && latency > 1.15 * normal.baseline && self.limit > bounds.floor;
+                let could_be_lower = latency > 1.15 * normal.baseline || !normal.is_proven;
+                let is_still_queueing = latency < 0.75 * before && could_be_lower && self.limit > bounds.floor;
                 (!is_still_queueing, is_still_queueing || is_faster)
             }
             None => {
@@ -316,9 +320,10 @@ impl Limiting {
             }
         };
         if has_found_baseline {
-            *normal = Normal { samples: MEMORY, ..Normal::of(window) };
+            *normal = Normal { samples: MEMORY, is_proven: true, ..Normal::of(window) };
         }
         let limit = match (should_probe, latency <= goal(normal)) {
+            (true, _) if !normal.is_proven => (concurrency / 2.0).floor(),
             (true, _) => (concurrency * (0.8 * normal.baseline / latency).max(0.5)).floor(),
             (false, true) => (concurrency * goal(normal) / latency).max(self.limit),
             (false, false) => concurrency * goal(normal) / latency,
@@ -334,7 +339,7 @@ impl Limiting {
     /// Bursts under capacity get shed too by a tight limit, so the limit loosens, and then lifts, as shedding falls.
     fn is_needed(&mut self, window: &Window, is_healthy: bool, now: f64) -> bool {
         let (since, admitted, shed) = (self.demand.0, self.demand.1 + window.admitted, self.demand.2 + window.shed);
-        if now - since < 1.0 {
+        if now - since < 0.5 {
             self.demand = (since, admitted, shed);
             return true;
         }

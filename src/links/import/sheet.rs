@@ -4,7 +4,7 @@ use std::io::{BufRead, BufReader, Cursor, Read};
 
 use encoding_rs_io::DecodeReaderBytesBuilder;
 
-use super::columns::Columns;
+use super::columns::{Columns, Field};
 use crate::links::error::{LinkError, Result};
 
 /// The header is looked for in this much of the file.
@@ -101,7 +101,7 @@ fn find_header(lines: &[&[u8]]) -> Option<Layout> {
     let mut best: Option<Layout> = None;
     let mut splitters = DELIMITERS.map(|delimiter| (delimiter, Splitter::new(Some(delimiter))));
     for (line, number) in lines.iter().zip(1..) {
-        if has_url(line) && best.is_some() {
+        if best.as_ref().is_some_and(|layout| is_data(line, layout)) {
             break;
         }
         for &mut (delimiter, ref mut splitter) in &mut splitters {
@@ -121,13 +121,20 @@ fn find_header(lines: &[&[u8]]) -> Option<Layout> {
     best
 }
 
+fn is_data(line: &[u8], (_, delimiter, _, columns): &Layout) -> bool {
+    let cell = || Splitter::new(*delimiter).split(line)?.into_iter().nth(columns.position(Field::LongUrl)?);
+    has_url(line) && cell().is_none_or(|cell| starts_as_url(cell.as_bytes()))
+}
+
+fn starts_as_url(text: &[u8]) -> bool {
+    text.get(..4).is_some_and(|start| start.eq_ignore_ascii_case(b"http"))
+}
+
 /// One URL a line. If every line has a separator, they may as well be columns, and a header must say.
 fn plain_list(lines: &[&[u8]]) -> Option<Layout> {
     let first = lines.iter().position(|line| has_url(line))?;
     let urls = || lines[first..].iter().filter(|line| has_url(line)).map(|line| line.trim_ascii());
-    let is_alone = |line: &[u8]| {
-        line.strip_prefix(b"\"").unwrap_or(line).get(..4).is_some_and(|start| start.eq_ignore_ascii_case(b"http"))
-    };
+    let is_alone = |line: &[u8]| starts_as_url(line.strip_prefix(b"\"").unwrap_or(line));
     let is_quoted = |line: &[u8]| {
         line.starts_with(b"\"") && line.ends_with(b"\"") && line.iter().filter(|&&byte| byte == b'"').count() == 2
     };
