@@ -16,8 +16,10 @@ const JITTER: f64 = 0.005;
 const FEWEST_SAMPLES: f64 = 16.0;
 /// The samples that the usual latency is averaged over.
 const MEMORY: f64 = 200.0;
+/// Under this share of requests shed, the limit may itself be the cause.
+const BARELY_OVER: f64 = 0.15;
 /// The windows between probes.
-const PROBE_EVERY: u32 = 16;
+const PROBE_EVERY: u32 = 32;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Bounds {
@@ -74,6 +76,8 @@ struct Suspicion {
     in_flight: f64,
     admitted: f64,
     windows: u32,
+    /// Those in which the fastest calls were delayed too.
+    delayed_windows: u32,
     /// Answers a second in the run before this one, if the backlog grew in it.
     growing_at: Option<f64>,
 }
@@ -85,6 +89,8 @@ struct Limiting {
     settling: Option<Settling>,
     /// While probing: the latency before the last cut.
     probing_from: Option<f64>,
+    /// Answers a second before the probe began.
+    capacity: f64,
     until_probe: u32,
     is_timing_out: bool,
     /// When the present half second began, and the requests admitted and shed in it.
@@ -177,8 +183,12 @@ impl Controller {
                     || (window.samples >= 4.0 && elapsed > 10.0)
             }
             Some(limiting) => {
+                // Far under the goal, a rough figure is enough to raise the limit.
+                let is_roomy = limiting.probing_from.is_none()
+                    && self.normal.is_some_and(|normal| window.mean() < 1.15 * normal.baseline);
+                let precision = if is_roomy { 0.12 } else { 0.06 };
                 let is_precise = window.samples >= limiting.limit.clamp(2.0, FEWEST_SAMPLES)
-                    && window.error() < 0.06 * window.mean();
+                    && window.error() < precision * window.mean();
                 elapsed >= window.mean().max(0.05) && (is_precise || elapsed >= (4.0 * window.mean()).max(1.0))
             }
         }
@@ -203,7 +213,8 @@ impl Controller {
             normal.learn(measured);
             self.suspicion = None;
         } else {
-            let is_delayed = measured.fastest > 2.0 * normal.fastest + JITTER / 2.0 || bounds.latency_target.is_some();
+            let is_delayed = measured.fastest - normal.fastest > 0.4 * (window.mean() - normal.baseline)
+                || bounds.latency_target.is_some();
             let suspicion = self.suspicion.get_or_insert(Suspicion::new(now, self.in_flight, None));
             let (limit, probing_from) = match suspicion.verdict(window, self.in_flight, is_delayed, now) {
                 Verdict::Unsure => return,
@@ -211,7 +222,11 @@ impl Controller {
                     (*normal, self.suspicion) = (measured, None);
                     return;
                 }
-                Verdict::Overrun { answers_a_second } => (answers_a_second * normal.usual * GOAL, None),
+                Verdict::Overrun { answers_a_second } => {
+                    // The first answers after a start are the quickest ones, so their mean may be far too low.
+                    let latency = if normal.is_proven { normal.usual * GOAL } else { window.mean() };
+                    (answers_a_second * latency, None)
+                }
                 Verdict::Queue => (concurrency / 2.0, Some(window.mean())),
             };
             let (limit, settling) = (limit.max(bounds.floor), Some(Settling { drained: None }));
@@ -264,7 +279,7 @@ enum Verdict {
 
 impl Suspicion {
     fn new(now: f64, in_flight: f64, growing_at: Option<f64>) -> Self {
-        Self { since: now, in_flight, admitted: 0.0, windows: 0, growing_at }
+        Self { since: now, in_flight, admitted: 0.0, windows: 0, delayed_windows: 0, growing_at }
     }
 
     fn verdict(&mut self, window: &Window, in_flight: f64, is_delayed: bool, now: f64) -> Verdict {
@@ -272,6 +287,8 @@ impl Suspicion {
             return Verdict::Unsure;
         }
         (self.admitted, self.windows) = (self.admitted + window.admitted, self.windows + 1);
+        self.delayed_windows += u32::from(is_delayed);
+        let is_delayed = self.windows >= 3 && 4 * self.delayed_windows >= 3 * self.windows;
         let growth = in_flight - self.in_flight;
         let answered = self.admitted - growth;
         let answers_a_second = answered / (now - self.since);
@@ -304,7 +321,9 @@ impl Limiting {
             return false;
         }
         let goal = |normal: &Normal| if self.is_barely_over { normal.suspect(bounds) } else { normal.goal(bounds) };
-        let is_faster = latency < 0.9 * normal.baseline;
+        // By Little's law. It leads the measured latency while a raised limit is filling up.
+        let expected = latency.max(window.occupancy / window.samples);
+        let is_faster = latency + 3.0 * window.error() < 0.9 * normal.baseline;
         let (has_found_baseline, should_probe) = match self.probing_from {
             Some(before) => {
                 let could_be_lower = latency > 1.15 * normal.baseline || !normal.is_proven;
@@ -313,10 +332,13 @@ impl Limiting {
             }
             None => {
                 let is_due = self.until_probe == 0
-                    && window.shed > 0.0
+                    && window.shed > BARELY_OVER * (window.admitted + window.shed)
                     && !self.is_barely_over
-                    && bounds.latency_target.is_none();
-                (is_faster, latency > 1.3 * goal(normal) || (is_due && latency > 1.3 * normal.baseline))
+                    && (bounds.latency_target.is_none() || !normal.is_proven);
+                (
+                    is_faster,
+                    latency - window.error() > 1.3 * goal(normal) || (is_due && latency > 1.3 * normal.baseline),
+                )
             }
         };
         if has_found_baseline {
@@ -325,11 +347,16 @@ impl Limiting {
         let limit = match (should_probe, latency <= goal(normal)) {
             (true, _) if !normal.is_proven => (concurrency / 2.0).floor(),
             (true, _) => (concurrency * (0.8 * normal.baseline / latency).max(0.5)).floor(),
+            (false, _) if self.probing_from.is_some() => self.capacity.max(concurrency / latency) * goal(normal),
+            (false, true) if window.shed > 0.0 => self.limit * (goal(normal) / expected).max(1.0),
             (false, true) => (concurrency * goal(normal) / latency).max(self.limit),
             (false, false) => concurrency * goal(normal) / latency,
         };
         self.limit = limit.max(bounds.floor);
-        self.probing_from = should_probe.then_some(latency);
+        if self.probing_from.is_none() {
+            self.capacity = concurrency / latency;
+        }
+        self.probing_from = should_probe.then_some(expected);
         self.until_probe = if should_probe { PROBE_EVERY } else { self.until_probe.saturating_sub(1) };
         self.settling =
             (should_probe || (self.limit / concurrency - 1.0).abs() > 0.15).then_some(Settling { drained: None });
@@ -344,7 +371,7 @@ impl Limiting {
             return true;
         }
         let shed_share = shed / (admitted + shed).max(1.0);
-        (self.demand, self.is_barely_over) = ((now, 0.0, 0.0), shed_share < 0.15);
+        (self.demand, self.is_barely_over) = ((now, 0.0, 0.0), shed_share < BARELY_OVER);
         shed_share >= 0.03 || !is_healthy
     }
 }

@@ -104,7 +104,7 @@ fn simulate_with(bounds: Bounds, seed: u64, seconds: f64, world_at: impl Fn(f64)
 }
 
 fn simulate(seconds: f64, world_at: impl Fn(f64) -> World, check: impl Fn(Log)) {
-    (0..4).for_each(|seed| check(simulate_with(Bounds::default(), seed, seconds, &world_at)));
+    (0..12).for_each(|seed| check(simulate_with(Bounds::default(), seed, seconds, &world_at)));
 }
 
 /// Workers, service time, and the stretch of time that is long for such an upstream.
