@@ -22,8 +22,13 @@ fn compile(count: usize, predicate: &str, filter: &str) -> Compiled {
             predicate.replace('#', &n.to_string())
         )
     };
-    load("bench", Ok(format!("routes:\n{}", (0..count).map(route).collect::<String>()).into()), &[], None)
-        .expect("the routes are valid")
+    load(
+        tidegate::config::Report::new("bench"),
+        Ok(format!("routes:\n{}", (0..count).map(route).collect::<String>()).into()),
+        &[],
+        None,
+    )
+    .expect("the routes are valid")
 }
 
 /// Finds the last of `COUNT` routes.
@@ -33,7 +38,8 @@ fn route<const COUNT: usize>(bencher: Bencher, predicate: &str) {
     let headers = [("host", format!("www.t{last}.example.com")), ("tenant", format!("t{last}"))];
     let headers = headers.into_iter().filter_map(|(name, value)| name.parse().ok().zip(value.parse().ok())).collect();
     let uri = format!("/s{last}/42/items").parse().expect("the path is valid");
-    let mut request = Request::new(Arc::new(Peer::new(([10, 0, 0, 1], 1).into())), http::Method::GET, uri, headers);
+    let mut request =
+        Request::new(Arc::new(Peer::new(([10, 0, 0, 1], 1).into(), false)), http::Method::GET, uri, headers);
     bencher.bench_local(|| {
         request.ctx.variables.clear();
         assert!(table.find(&mut request).is_some());

@@ -20,7 +20,8 @@ pub async fn run(mut file: ConfigFile) -> anyhow::Result<()> {
         (signal(SignalKind::hangup())?, signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
     // A write past a limit on file size is then an error like a full disk, and does not end the process.
     let _file_too_large = signal(SignalKind::from_raw(rustix::process::Signal::XFSZ.as_raw()))?;
-    let compiled = route::load(&file.name(), file.read(), &file.profiles, None)?;
+    let (report, bytes) = file.read();
+    let compiled = route::load(report, bytes, &file.profiles, None)?;
     compiled.warnings.iter().for_each(|warning| log::warn!("{warning}"));
     let gateway = Arc::new(Gateway::new(compiled, file));
     let (runtime, listen) = (&gateway.runtime, &gateway.startup.listen);
@@ -35,7 +36,9 @@ pub async fn run(mut file: ConfigFile) -> anyhow::Result<()> {
     server.start()?;
     let (routes, workers) =
         (route::count(gateway.table().routes.len(), "route"), route::count(server.workers, "worker"));
-    log::info!("serving {routes} on http://{} with {workers}; admin on http://{admin_address}", server.address);
+    let scheme = if listen.is_tls { "https" } else { "http" };
+    server.plain_address.iter().for_each(|address| log::info!("also on http://{address}"));
+    log::info!("serving {routes} on {scheme}://{} with {workers}; admin on http://{admin_address}", server.address);
 
     let stop = async {
         let delay = tokio::select! {

@@ -16,6 +16,8 @@ pub mod limit;
 pub mod links;
 pub mod upstream;
 
+pub mod auth;
+
 pub mod filter;
 pub mod predicate;
 

@@ -14,6 +14,7 @@ pub struct Contender {
     program: String,
     arguments: &'static str,
     config: String,
+    certificate_and_key: String,
     /// Loads its data, once it is running.
     pub prepare: fn(&Running) -> Result<()>,
 }
@@ -35,11 +36,22 @@ impl Running {
 
 impl Contender {
     fn new(name: &str, program: String, arguments: &'static str, config: String) -> Self {
-        Self { name: name.to_owned(), program, arguments, config, prepare: |_| Ok(()) }
+        Self {
+            name: name.to_owned(),
+            program,
+            arguments,
+            config,
+            certificate_and_key: String::new(),
+            prepare: |_| Ok(()),
+        }
     }
 
     pub fn named(self, name: &str) -> Self {
         Self { name: name.to_owned(), ..self }
+    }
+
+    pub fn with_tls(self, pem: &str) -> Self {
+        Self { config: self.config.replace(":@PORT@;", ":@PORT@ ssl;"), certificate_and_key: pem.to_owned(), ..self }
     }
 
     pub fn start(&self) -> Result<Running> {
@@ -54,6 +66,7 @@ impl Contender {
         let fill =
             |text: &str| ports.iter().fold(text.to_owned(), |text, (name, port)| text.replace(name, &port.to_string()));
         std::fs::write(directory.path().join("config.yaml"), fill(&self.config))?;
+        std::fs::write(directory.path().join("tls.pem"), &self.certificate_and_key)?;
         for script in std::fs::read_dir(format!("{ROOT}/benches/race/peers"))?.flatten() {
             std::fs::copy(script.path(), directory.path().join(script.file_name()))?;
         }
@@ -84,9 +97,12 @@ fn start_redis() -> Result<Server> {
     Server::start(command, tempfile::tempdir()?, port)
 }
 
-/// Answers 1 KiB.
+/// Answers 1 KiB, or 1 MiB at `/large`.
 pub fn upstream() -> Result<Running> {
-    nginx("", &format!("location / {{ return 200 '{}'; }}", "x".repeat(1024))).start_on(LOAD_CORE)
+    let places = format!("location / {{ return 200 '{}'; }} location /large {{ root .; }}", "x".repeat(1024));
+    let running = nginx("sendfile on;", &places).start_on(LOAD_CORE)?;
+    std::fs::write(running.server.directory.path().join("large"), vec![b'x'; 1 << 20])?;
+    Ok(running)
 }
 
 pub fn tidegate(config: &str) -> Contender {

@@ -1,4 +1,5 @@
--- wrk's requests. Arguments: a path with %d for a number, how many numbers, how many API keys, how many user agents.
+-- wrk's requests. Arguments: a path with %d for a number, how many numbers, how many API keys, how many user agents,
+-- and a further header line.
 
 local template, path, paths, keys, agents
 
@@ -9,7 +10,7 @@ function init(args)
     .. 'Accept: text/html,application/json;q=0.9,*/*;q=0.8\r\n'
     .. 'Accept-Language: en-GB,en;q=0.5\r\n'
     .. 'Accept-Encoding: gzip, br\r\n'
-    .. 'X-Api-Key: key-%d\r\n\r\n'
+    .. 'X-Api-Key: key-%d\r\n' .. (args[5] or '') .. '\r\n'
   math.randomseed(os.time())
 end
 

@@ -5,6 +5,7 @@ mod footprint;
 mod links;
 mod overload;
 mod process;
+mod protocols;
 mod races;
 
 use std::time::Duration;
@@ -34,7 +35,8 @@ fn main() -> Result<()> {
     println!(
         "| Race | Contender | CPU µs/request | x first | requests/s | p99 ms | resident MiB |\n|---|---|--:|--:|--:|--:|--:|"
     );
-    for race in races::all(upstream.port).into_iter().chain(links::races()).filter(|race| is_wanted(&race.name)) {
+    let all = races::all(upstream.port).into_iter().chain(protocols::races(upstream.port)?).chain(links::races());
+    for race in all.filter(|race| is_wanted(&race.name)) {
         run(&race).with_context(|| race.name.clone())?;
     }
     if is_wanted("overload") {
@@ -66,27 +68,26 @@ fn run(race: &Race) -> Result<()> {
         let (title, ratio) =
             (if first.is_none() { &*race.name } else { "" }, cpu_micros / *first.get_or_insert(cpu_micros));
         let (name, resident) = (&contender.name, contender.server.resident_mib("VmRSS:"));
-        println!(
-            "| {title} | {name} | {cpu_micros:.1} | {ratio:.2} | {per_second:.0} | {p99_millis:.1} | {resident:.0} |"
-        );
+        let p99 = if p99_millis.is_nan() { "-".to_owned() } else { format!("{p99_millis:.1}") };
+        println!("| {title} | {name} | {cpu_micros:.1} | {ratio:.2} | {per_second:.0} | {p99} | {resident:.0} |");
     }
     Ok(())
 }
 
-fn measure(race: &Race, contender: &Running, seconds: u32) -> Result<Figures> {
-    let before = contender.cpu();
+/// The requests that were answered, their rate, and their p99 in milliseconds.
+fn load(race: &Race, contender: &Running, seconds: u32) -> Result<(f64, f64, f64)> {
+    let url = format!("{}://127.0.0.1:{}", race.scheme, contender.port);
+    if race.is_http2 {
+        let requests = protocols::load_http2(&(url + race.path), seconds)?;
+        return Ok((requests, requests / f64::from(seconds), f64::NAN));
+    }
     let mut wrk = process::pinned(LOAD_CORE, "wrk");
-    wrk.args([
-        "-t1",
-        "-c64",
-        &format!("-d{seconds}s"),
-        "-s",
-        "benches/race/load.lua",
-        &format!("http://127.0.0.1:{}", contender.port),
-        "--",
-    ]);
-    let output =
-        wrk.arg(race.path).args([race.paths, race.keys, race.agents].map(|count| count.to_string())).output()?;
+    wrk.args(["-t1", "-c64", &format!("-d{seconds}s"), "-s", "benches/race/load.lua", &url, "--"]);
+    let output = wrk
+        .arg(race.path)
+        .args([race.paths, race.keys, race.agents].map(|count| count.to_string()))
+        .arg(&race.header)
+        .output()?;
     let output = String::from_utf8_lossy(&output.stdout);
     let numbers = output
         .split_once("RESULT")
@@ -98,7 +99,9 @@ fn measure(race: &Race, contender: &Running, seconds: u32) -> Result<Figures> {
     let [requests, micros, refused, socket_errors, p99] = numbers[..] else {
         anyhow::bail!("wrk's result is malformed")
     };
-    let status = process::status_of(contender.port, &race.path.replace("%d", "0"))?;
+    // wrk tells only errors from the rest, so any other status than 200 is checked apart.
+    let status =
+        if race.status == 200 { 200 } else { process::status_of(contender.port, &race.path.replace("%d", "0"))? };
     let is_right = if race.status == 429 {
         refused > 0.99 * requests && [200, 429].contains(&status)
     } else {
@@ -108,6 +111,12 @@ fn measure(race: &Race, contender: &Running, seconds: u32) -> Result<Figures> {
         is_right && socket_errors == 0.0,
         "void: status {status}, {refused} of {requests} refused, {socket_errors} socket errors"
     );
+    Ok((requests, requests / micros * 1e6, p99 / 1e3))
+}
+
+fn measure(race: &Race, contender: &Running, seconds: u32) -> Result<Figures> {
+    let before = contender.cpu();
+    let (requests, per_second, p99_millis) = load(race, contender, seconds)?;
     // Work that a contender puts off is charged to it.
     std::thread::sleep(if contender.defers_work { race.settle } else { Duration::ZERO });
     let mut spent = contender.cpu();
@@ -118,9 +127,5 @@ fn measure(race: &Race, contender: &Running, seconds: u32) -> Result<Figures> {
             break;
         }
     }
-    Ok(Figures {
-        cpu_micros: (spent - before).as_secs_f64() * 1e6 / requests,
-        per_second: requests / micros * 1e6,
-        p99_millis: p99 / 1e3,
-    })
+    Ok(Figures { cpu_micros: (spent - before).as_secs_f64() * 1e6 / requests, per_second, p99_millis })
 }

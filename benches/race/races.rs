@@ -5,7 +5,7 @@ use std::time::Duration;
 use crate::contender::{Contender, haproxy, nginx, nginx_lua, tidegate, traefik};
 
 const REDIS: &str = "redis: {host: 127.0.0.1, port: @REDIS@}\n";
-const PROXY: &str = "proxy_pass http://upstream;";
+pub const PROXY: &str = "proxy_pass http://upstream;";
 
 pub struct Race {
     pub name: String,
@@ -16,6 +16,10 @@ pub struct Race {
     pub keys: u32,
     pub agents: u32,
     pub status: u16,
+    pub scheme: &'static str,
+    pub is_http2: bool,
+    /// A further line for each request.
+    pub header: String,
     /// How long after the load Tidegate may still have work to do.
     pub settle: Duration,
 }
@@ -30,6 +34,9 @@ impl Race {
             keys: 1,
             agents: 1,
             status: 200,
+            scheme: "http",
+            is_http2: false,
+            header: String::new(),
             settle: Duration::ZERO,
         }
     }
@@ -39,9 +46,12 @@ pub fn one_route(upstream: u16, filters: &str) -> String {
     format!("routes: [{{id: api, uri: 'http://127.0.0.1:{upstream}', predicates: [Path=/**], filters: [{filters}]}}]\n")
 }
 
+pub fn pool(upstream: u16) -> String {
+    format!("upstream upstream {{ server 127.0.0.1:{upstream}; keepalive 128; keepalive_requests 100000000; }}")
+}
+
 pub fn all(upstream: u16) -> Vec<Race> {
-    let pool =
-        format!("upstream upstream {{ server 127.0.0.1:{upstream}; keepalive 128; keepalive_requests 100000000; }}");
+    let pool = pool(upstream);
     let plain = || tidegate(&one_route(upstream, ""));
     let plain_nginx = || nginx(&pool, &format!("location / {{ {PROXY} }}"));
     let in_redis = |filter: &str| tidegate(&(one_route(upstream, filter) + REDIS));

@@ -1,5 +1,6 @@
 //! The admin API, on a port of its own.
 
+mod actuator;
 mod bans;
 mod breakers;
 mod error;
@@ -36,8 +37,7 @@ pub fn probes(gateway: Arc<Gateway>) -> Router {
 pub fn api(gateway: Arc<Gateway>, token: &Secret) -> Router {
     Router::new()
         .route("/actuator/info", get(status::info))
-        .route("/actuator/gateway/routes", get(status::routes))
-        .route("/actuator/gateway/routes/{id}", get(status::route))
+        .nest("/actuator/gateway", actuator::routes())
         .route("/api/reload", post(status::reload))
         .route("/api/limits", get(limits::most_refused))
         .route("/api/limits/{route}/{*key}", get(limits::show).delete(limits::reset))

@@ -1,16 +1,20 @@
-//! Health, metrics, the route table and reloading.
+//! Health, metrics and reloading.
 
 use axum::Json;
-use axum::extract::{Path, State};
+use axum::extract::State;
 use axum::response::IntoResponse;
 use http::{StatusCode, header};
 use serde_json::{Value, json};
 
 use super::{ApiError, Shared};
-use crate::telemetry::metrics;
+use crate::telemetry::{SpringTimer, metrics};
 
-pub async fn metrics() -> impl IntoResponse {
-    ([(header::CONTENT_TYPE, prometheus::TEXT_FORMAT)], metrics::render())
+pub async fn metrics(State(gateway): Shared) -> impl IntoResponse {
+    let table = gateway.table();
+    let timers =
+        table.routes.iter().map(|route| (&*route.description.route_id, &*route.description.uri, &route.meter.spring));
+    let springs = if table.is_spring { SpringTimer::render(timers) } else { String::new() };
+    ([(header::CONTENT_TYPE, prometheus::TEXT_FORMAT)], metrics::render() + &springs)
 }
 
 pub async fn info() -> Json<Value> {
@@ -37,15 +41,6 @@ pub async fn health(state: Shared) -> (StatusCode, Json<Value>) {
         body["components"]["redis"] = json!({"status": if redis.is_up() { "UP" } else { "DOWN" }, "details": details});
     }
     (status, body)
-}
-
-pub async fn routes(State(gateway): Shared) -> impl IntoResponse {
-    Json(gateway.table().routes.iter().map(|route| &route.description).collect::<Vec<_>>()).into_response()
-}
-
-pub async fn route(State(gateway): Shared, Path(id): Path<String>) -> Result<impl IntoResponse, ApiError> {
-    let table = gateway.table();
-    Ok(Json(&table.route(&id).ok_or_else(|| no_route(&id))?.description).into_response())
 }
 
 pub fn no_route(id: &str) -> ApiError {

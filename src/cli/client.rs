@@ -53,9 +53,9 @@ impl std::error::Error for Refused {}
 
 impl Admin {
     pub fn find(args: AdminArgs, file: &FileArgs) -> anyhow::Result<Self> {
-        let report = Report::new(file.config.display().to_string());
+        let report = Report::new(&file.config);
         // With no file, the defaults apply.
-        let bytes = Document::read_file(&file.config).ok().filter(|_| args.admin.is_none() || args.token.is_none());
+        let bytes = report.files.read(&file.config).ok().filter(|_| args.admin.is_none() || args.token.is_none());
         let document = Document::parse(&bytes.unwrap_or_default(), &file.profiles, &report);
         let Some(settings) = document.map(|document| AdminSettings::read(&document.root(&report).lenient())) else {
             return Err(Rejected(report.finish()).into());

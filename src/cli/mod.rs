@@ -1,6 +1,7 @@
 //! The commands. Exit codes: 0 fine, 1 failed while running, 2 bad usage or configuration.
 
 mod client;
+mod explain;
 mod limits;
 mod links;
 mod output;
@@ -12,7 +13,6 @@ use clap::{Args, Parser, Subcommand};
 
 use self::client::{Admin, AdminArgs, Refused};
 use self::output::say;
-use crate::config::Document;
 use crate::gateway::ConfigFile;
 use crate::route::{self, Rejected};
 use crate::telemetry::{access_log, logger};
@@ -31,7 +31,7 @@ struct FileArgs {
     /// The configuration file
     #[arg(short, long, global = true, value_name = "FILE", default_value = "gateway.yaml", env = "TIDEGATE_CONFIG")]
     config: PathBuf,
-    /// Also use the documents of the file that are marked with this profile
+    /// Use this profile's documents and files, in place of those that spring.profiles.active names
     #[arg(long = "profile", global = true, value_name = "P", value_delimiter = ',')]
     profiles: Vec<String>,
 }
@@ -42,6 +42,10 @@ enum Command {
     Run,
     /// Show every mistake in the file, without opening a socket
     Check,
+    /// Show the route that a request takes and what the upstream would get, without calling anything
+    Explain(explain::Explain),
+    /// List every predicate and filter with its arguments
+    Reference,
     /// Reload a running gateway and print the verdict
     Reload(AdminArgs),
     /// Create, search, count, import and export the short links of a running gateway
@@ -83,9 +87,8 @@ pub fn main() -> ExitCode {
 }
 
 /// Picks the TLS implementation for the whole process.
-#[expect(deprecated, reason = "ring lacks post-quantum key exchange, but it is the provider that Pingora builds with")]
 pub fn install_crypto() {
-    rustls::crypto::ring::default_provider().install_default().ok();
+    crate::wire::crypto_provider().install_default().ok();
 }
 
 impl Command {
@@ -98,11 +101,26 @@ impl Command {
                 result
             }
             Self::Check => {
-                let name = file.config.display().to_string();
-                let compiled = route::load(&name, Document::read_file(&file.config), &file.profiles, None)?;
-                compiled.warnings.iter().for_each(|warning| eprintln!("{warning}"));
-                say(format!("{name} is valid: {}", route::count(compiled.table.routes.len(), "route")))
+                let (report, bytes) = ConfigFile::new(file.config.clone(), Vec::new()).read();
+                let route::Compiled { table, warnings, .. } = route::load(report, bytes, &file.profiles, None)?;
+                warnings.iter().for_each(|warning| eprintln!("{warning}"));
+                say(format!("{} is valid: {}", file.config.display(), route::count(table.routes.len(), "route")))?;
+                let open: Vec<_> = table
+                    .routes
+                    .iter()
+                    .filter(|route| !route.is_guarded)
+                    .map(|route| &*route.description.route_id)
+                    .collect();
+                if table.is_spring && !open.is_empty() {
+                    say(format!(
+                        "Java filters and security chains do not carry over. Routes with no authentication: {}",
+                        open.join(", ")
+                    ))?;
+                }
+                Ok(())
             }
+            Self::Explain(explain) => explain.run(file).await,
+            Self::Reference => say(route::reference()?.trim_end()),
             Self::Reload(admin) => {
                 let admin = Admin::find(admin, &file)?;
                 say(output::text(&admin.json(admin.request(http::Method::POST, &["api", "reload"])).await?["message"]))

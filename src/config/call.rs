@@ -72,6 +72,44 @@ impl Call {
         })
     }
 
+    /// The servlet variant orders Retry's shortcut differently, and has its own names for a breaker's arguments.
+    pub(super) fn translate_from_mvc(&mut self) {
+        let names: &[&str] = match self.name.as_str() {
+            "Retry" => &["retries", "series", "methods"],
+            "CircuitBreaker" => &["id", "fallbackPath"],
+            _ => return,
+        };
+        let mut entries = self.named.entries().unwrap_or_default().to_vec();
+        let pieces = self.positional.drain(..names.len().min(self.positional.len()));
+        entries.extend(names.iter().zip(pieces).map(|(key, value)| Entry {
+            key: (*key).to_owned(),
+            line: self.line,
+            value,
+        }));
+        for entry in &mut entries {
+            if entry.key == "id" {
+                entry.key = "name".to_owned();
+            } else if same_name(&entry.key, "fallbackPath") {
+                entry.key = "fallbackUri".to_owned();
+                entry.value.for_each_text(&mut |_, text| {
+                    text.value = format!("forward:{}", text.value.trim_start_matches("forward:"))
+                });
+            }
+        }
+        self.named.content = Content::Map(entries);
+    }
+
+    /// The arguments as Spring's actuator lists them, with placeholders as they were written.
+    pub fn shown_arguments(&self) -> serde_json::Map<String, serde_json::Value> {
+        let positional =
+            self.positional.iter().zip(0..).map(|(node, at)| (format!("_genkey_{at}"), node.shown().into()));
+        positional
+            .chain(
+                self.named.entries().unwrap_or_default().iter().map(|entry| (entry.key.clone(), entry.value.to_json())),
+            )
+            .collect()
+    }
+
     /// Gives `read` the arguments by name, whichever form they were written in.
     pub fn with_arguments<T>(&self, shortcut: Shortcut, report: &Report, read: impl FnOnce(&Section) -> T) -> T {
         let gathered;

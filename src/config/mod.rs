@@ -1,9 +1,11 @@
 //! Turns the text of a file into values that know their line. Spring's tree is lowered to the same specs.
 
 mod call;
+mod files;
 mod node;
 mod placeholder;
 mod problem;
+mod profiles;
 mod routes;
 mod section;
 mod settings;
@@ -14,12 +16,13 @@ mod values;
 mod yaml;
 
 pub use call::{Call, Shortcut};
+pub use files::{Files, Stamp, stamp};
 pub use node::{Node, Text};
 pub use problem::{Problem, Report, Severity, suggest};
 pub use routes::{RouteSpec, Routes, Timeouts};
 pub use section::{Section, same_name};
 pub use settings::{AdminSettings, ListenSettings, RequestSettings, Settings};
-pub use source::Document;
+pub use source::{Document, parse_other};
 pub use spring::{check_foreign_sections, gateway_section};
 pub use units::{Percent, Rate, Size};
 pub use values::{FromText, Pattern, Secret, Value, WholeMatch, choice};

@@ -8,21 +8,30 @@ const DEEPEST_NESTING: u8 = 16;
 const MOST_PER_VALUE: u32 = 1000;
 const LONGEST_VALUE: usize = 1 << 20;
 
-pub fn fill_all(documents: &mut [Node], report: &Report) {
+/// Keys are also looked up in `others`.
+pub fn fill_all(documents: &mut [Node], others: &[Node], report: &Report) {
     let mut any = false;
     documents.iter_mut().for_each(|document| document.for_each_text(&mut |_, text| any |= text.value.contains("${")));
     if !any {
         return;
     }
-    let originals = documents.to_vec();
+    let originals = [others, documents].concat();
     let lookups = Report::new("");
     let root = Section::root(&originals, &lookups).lenient();
     let lookup = |name: &str| {
-        let from_environment = |name: &str| std::env::var(name).ok().map(Found::Final);
+        let from_environment = |name: &str| {
+            let value = std::env::var(name).ok()?;
+            report.secrets.borrow_mut().insert(name.to_owned(), value.clone());
+            Some(Found::Final(value))
+        };
         // `${a.b-c}` also reads `A_BC`, as in Spring. A name with no dot must match exactly, or `${path}` would read `PATH`.
         let relaxed = || name.contains('.').then(|| name.replace('.', "_").replace('-', "").to_uppercase());
         let from_file = || Some(Found::Template(root.at_path(name)?.text()?.value.clone()));
-        from_environment(name).or_else(|| from_environment(&relaxed()?)).or_else(from_file)
+        let random = || {
+            matches!(name, "random.value" | "random.uuid")
+                .then(|| Found::Final(hex::encode(rand::random::<[u8; 16]>())))
+        };
+        from_environment(name).or_else(|| from_environment(&relaxed()?)).or_else(from_file).or_else(random)
     };
     for document in documents {
         document.for_each_text(&mut |line, text| {

@@ -1,7 +1,15 @@
 //! Mistakes in a file, collected so that one run shows them all.
 
 use std::cell::{RefCell, RefMut};
+use std::collections::BTreeMap;
 use std::fmt;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use super::Files;
+
+/// A line number says which file it is in by its multiple of this.
+const LINES_A_FILE: u32 = 1 << 22;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, serde::Serialize)]
 #[serde(rename_all = "lowercase")]
@@ -43,14 +51,52 @@ impl fmt::Display for Problem {
 }
 
 pub struct Report {
-    file: String,
+    pub files: Arc<Files>,
+    /// The values that placeholders took from the environment, by name.
+    pub secrets: RefCell<BTreeMap<String, String>>,
+    main: PathBuf,
+    others: RefCell<Vec<String>>,
     route: RefCell<Option<String>>,
     problems: RefCell<Vec<Problem>>,
 }
 
 impl Report {
-    pub fn new(file: impl Into<String>) -> Self {
-        Self { file: file.into(), route: RefCell::default(), problems: RefCell::default() }
+    pub fn new(file: impl Into<PathBuf>) -> Self {
+        let (files, secrets, others, route, problems) = Default::default();
+        Self { files, secrets, main: file.into(), others, route, problems }
+    }
+
+    pub fn path(&self) -> &Path {
+        &self.main
+    }
+
+    /// One for the same files, whose problems go nowhere.
+    pub(super) fn quiet_copy(&self) -> Self {
+        Self { files: self.files.clone(), ..Self::new(&self.main) }
+    }
+
+    /// `classpath:` is beside the main file. Any other path is from the working directory.
+    pub fn locate(&self, location: &str) -> PathBuf {
+        match location.strip_prefix("classpath:") {
+            Some(name) => self.main.with_file_name(name.trim_start_matches('/')),
+            None => location.trim_start_matches("file:").into(),
+        }
+    }
+
+    /// Takes over the problems of another file. Returns what to add to its line numbers.
+    pub(super) fn include(&self, other: Self) -> u32 {
+        self.problems.borrow_mut().append(&mut other.problems.borrow_mut());
+        let (mut others, name) = (self.others.borrow_mut(), other.main.display().to_string());
+        let position = others.iter().position(|known| *known == name).unwrap_or_else(|| {
+            others.push(name);
+            others.len() - 1
+        });
+        (position as u32 + 1).min(u32::MAX / LINES_A_FILE - 8) * LINES_A_FILE
+    }
+
+    /// The number of a line within its own file.
+    pub fn own_line(line: u32) -> u32 {
+        line % LINES_A_FILE
     }
 
     pub fn error(&self, line: u32, message: impl Into<String>) -> RefMut<'_, Problem> {
@@ -62,9 +108,11 @@ impl Report {
     }
 
     fn add(&self, severity: Severity, line: u32, message: String) -> RefMut<'_, Problem> {
+        let other = (line / LINES_A_FILE).checked_sub(1).and_then(|at| self.others.borrow().get(at as usize).cloned());
+        let line = if other.is_some() { Self::own_line(line) } else { line };
         let problem = Problem {
             severity,
-            file: self.file.clone(),
+            file: other.unwrap_or_else(|| self.main.display().to_string()),
             line,
             route: self.route.borrow().clone(),
             message,
@@ -85,8 +133,8 @@ impl Report {
     pub fn finish(self) -> Vec<Problem> {
         let mut problems = self.problems.into_inner();
         let mut seen = ahash::AHashSet::new();
-        problems.retain(|problem| seen.insert((problem.line, problem.message.clone())));
-        problems.sort_by_key(|problem| problem.line);
+        problems.retain(|problem| seen.insert((problem.file.clone(), problem.line, problem.message.clone())));
+        problems.sort_by(|a, b| (&a.file, a.line).cmp(&(&b.file, b.line)));
         problems
     }
 }
@@ -103,7 +151,7 @@ pub fn suggest<'a>(found: &str, known: impl IntoIterator<Item = &'a str>) -> Str
     }
 }
 
-pub(super) fn closest<'a>(found: &str, known: &[&'a str]) -> Option<&'a str> {
+fn closest<'a>(found: &str, known: &[&'a str]) -> Option<&'a str> {
     let found = found.to_lowercase();
     let scored = known.iter().map(|name| (strsim::normalized_damerau_levenshtein(&found, &name.to_lowercase()), *name));
     scored.filter(|(score, _)| *score >= 0.6).max_by(|a, b| a.0.total_cmp(&b.0)).map(|(_, name)| name)

@@ -29,6 +29,8 @@ pub struct RouteSpec {
     /// The operator has said that anyone may call it.
     pub is_public: bool,
     pub under_spring: bool,
+    /// Its upstream is called over HTTP/2.
+    pub uses_http2: Option<bool>,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -40,11 +42,10 @@ pub struct Timeouts {
 
 impl Routes {
     /// Reads the top-level keys, and those of `gateway` where there are none.
-    pub fn read(root: &Section, gateway: &Section) -> Self {
+    pub fn read(root: &Section, gateway: &Section, timeouts: Timeouts) -> Self {
         let report = root.report();
-        let defaults = Timeouts { connect: Duration::from_secs(5), response: Some(Duration::from_secs(60)) };
-        let timeouts = defaults.overridden(&root.section("httpclient").over(gateway.section("httpclient").lenient()));
-        let (own, springs) = (root.node("routes"), gateway.node("routes"));
+        let mapped = routes_map(gateway);
+        let (own, springs) = (root.node("routes"), mapped.as_ref().or(gateway.node("routes")));
         if let (Some(_), Some(_)) = (own, springs) {
             report.warning(
                 gateway.line_of("routes"),
@@ -58,15 +59,18 @@ impl Routes {
                 .hint("list them, or write `routes: []` to serve none");
         }
         let nodes = list.map(Node::items).unwrap_or_default();
-        let specs: Vec<_> =
+        let mut specs: Vec<_> =
             nodes.iter().filter_map(|node| RouteSpec::read(node, timeouts, own.is_none(), report)).collect();
         let mut lines = ahash::AHashMap::new();
         for spec in &specs {
-            if let Some(first) = lines.insert(&spec.id, spec.line) {
+            if let Some(first) = lines.insert(&spec.id, Report::own_line(spec.line)) {
                 report
                     .error(spec.line, format!("the id `{}` is already used on line {first}", spec.id))
                     .hint("give each route its own id");
             }
+        }
+        if own.is_none() && super::spring::is_mvc(root) {
+            specs.iter_mut().flat_map(|spec| &mut spec.filters).for_each(Call::translate_from_mvc);
         }
         let (leading, interleaved) = (root.node("default-filters"), gateway.node("default-filters"));
         if let (Some(_), Some(_)) = (leading, interleaved) {
@@ -100,9 +104,6 @@ impl RouteSpec {
         });
         report.in_route(&id.clone(), move || {
             let metadata = route.section("metadata").lenient();
-            if metadata.has("cors") {
-                metadata.error("cors", "`cors` is not supported");
-            }
             let predicates = route.node("predicates");
             if predicates.is_none_or(|list| list.items().is_empty()) {
                 route
@@ -121,15 +122,37 @@ impl RouteSpec {
                     .or_else(|| metadata.optional("priority"))
                     .map_or(0, |Priority(rank)| rank),
                 timeouts: timeouts.overridden(&metadata),
-                metadata: node.entries()?.iter().find(|entry| entry.key == "metadata").map(|entry| entry.value.clone()),
+                metadata: node
+                    .entries()?
+                    .iter()
+                    .find(|entry| super::same_name(&entry.key, "metadata"))
+                    .map(|entry| entry.value.clone()),
                 is_public: metadata.or("public", false),
                 under_spring,
+                uses_http2: metadata.optional("http2"),
             };
             let enabled = route.or("enabled", true);
             drop(route);
             enabled.then_some(spec)
         })
     }
+}
+
+/// The servlet variant's `routes-map`, whose keys are the ids, after its `routes`.
+fn routes_map(gateway: &Section) -> Option<Node> {
+    let route = |(id, node): (&str, &Node)| {
+        let (mut node, value) = (node.clone(), id.to_owned());
+        if let Content::Map(entries) = &mut node.content {
+            let value = Node::from_text(node.line, Text { value, ..Text::default() });
+            entries.insert(0, super::node::Entry { key: "id".to_owned(), line: node.line, value });
+        }
+        node
+    };
+    let listed = gateway.node("routes").map(Node::items).unwrap_or_default().iter().cloned();
+    gateway.has("routes-map").then(|| {
+        let all = listed.chain(gateway.section("routes-map").named().into_iter().map(route));
+        Node { line: gateway.line_of("routes-map"), content: Content::List(all.collect()) }
+    })
 }
 
 /// Spring's `id=uri, Predicate=argument, ...`.
@@ -146,6 +169,10 @@ fn expand_one_line_route(line: u32, text: &Text) -> Option<Node> {
 }
 
 impl Timeouts {
+    pub fn read(httpclient: &Section) -> Self {
+        Self { connect: Duration::from_secs(5), response: Some(Duration::from_secs(60)) }.overridden(httpclient)
+    }
+
     fn overridden(self, section: &Section) -> Self {
         let connect = section.or("connect-timeout", self.connect);
         if connect.is_zero() {

@@ -2,7 +2,7 @@
 
 use std::cell::{Cell, RefCell, RefMut};
 
-use super::node::Node;
+use super::node::{Entry, Node};
 use super::{Problem, Report, Value, suggest};
 
 /// A view of one or more maps. Later maps override earlier ones, and `a.b: 1` is the same as `a: {b: 1}`.
@@ -13,6 +13,8 @@ pub struct Section<'a> {
     title: String,
     line: u32,
     fields: Vec<Field<'a>>,
+    /// Variables that override the fields, each with what is left of its name here.
+    environment: Vec<(&'a str, &'a Node)>,
     present: bool,
     asked: RefCell<Vec<String>>,
     strict: Cell<bool>,
@@ -47,7 +49,16 @@ pub fn same_name(a: &str, b: &str) -> bool {
 impl<'a> Section<'a> {
     pub fn empty(title: impl Into<String>, line: u32, report: &'a Report) -> Self {
         let (asked, strict) = (RefCell::default(), Cell::new(true));
-        Self { title: title.into(), line, fields: Vec::new(), present: false, asked, strict, report }
+        Self {
+            title: title.into(),
+            line,
+            fields: Vec::new(),
+            environment: Vec::new(),
+            present: false,
+            asked,
+            strict,
+            report,
+        }
     }
 
     pub fn of(title: impl Into<String>, node: &'a Node, report: &'a Report) -> Self {
@@ -60,6 +71,15 @@ impl<'a> Section<'a> {
         let mut root = Self::empty("", 0, report);
         documents.iter().for_each(|document| root.add_map(document, false));
         root
+    }
+
+    pub(super) fn with_environment(mut self, variables: &'a [Entry]) -> Self {
+        self.environment = variables.iter().map(|variable| (variable.key.as_str(), &variable.value)).collect();
+        self
+    }
+
+    fn variable(&self, key: &str) -> Option<&'a Node> {
+        self.environment.iter().rfind(|(name, _)| same_name(name, key)).map(|(_, value)| *value)
     }
 
     /// Gives `key` a value that stands somewhere else, such as a piece of a shortcut.
@@ -101,8 +121,22 @@ impl<'a> Section<'a> {
             self.line = base.line;
         }
         self.present |= base.present;
+        self.environment.splice(0..0, base.environment.drain(..));
         self.fields.splice(0..0, base.fields.drain(..));
         self
+    }
+
+    /// Lets `read` see the keys of `fallback` wherever this section has none.
+    pub fn with_fallback<T>(&self, fallback: Option<&Self>, read: impl FnOnce(&Self) -> T) -> T {
+        let mut both = Self::empty(&self.title, self.line, self.report);
+        for layer in fallback.into_iter().chain([self]) {
+            both.fields.extend(&layer.fields);
+            both.environment.extend(&layer.environment);
+        }
+        both.strict.set(false);
+        let value = read(&both);
+        self.asked.borrow_mut().append(&mut both.asked.borrow_mut());
+        value
     }
 
     pub(super) fn forget(&mut self, key: &str) {
@@ -134,6 +168,7 @@ impl<'a> Section<'a> {
 
     pub fn has(&self, key: &str) -> bool {
         self.fields.iter().any(|field| same_name(field.split().0, key) && !field.value.is_null())
+            || self.variable(key).is_some()
     }
 
     /// Whether the key is written, even with nothing after it.
@@ -148,7 +183,11 @@ impl<'a> Section<'a> {
     /// The content of the file that `key` names.
     pub fn file(&self, key: &str) -> Option<Vec<u8>> {
         let path = self.optional::<String>(key)?;
-        let read = super::Document::read_file(path.trim_start_matches("file:").as_ref());
+        self.read_file(key, &path)
+    }
+
+    pub fn read_file(&self, key: &str, location: &str) -> Option<Vec<u8>> {
+        let read = self.report.files.read(&self.report.locate(location));
         read.map_err(|error| drop(self.error(key, format!("cannot read the file of `{key}`: {error}")))).ok()
     }
 
@@ -169,20 +208,31 @@ impl<'a> Section<'a> {
             }
             section.present = true;
         }
+        for &(name, value) in &self.environment {
+            let end = name.match_indices('_').map(|(at, _)| at).find(|&at| same_name(&name[..at], key));
+            section.environment.extend(end.map(|end| (&name[end + 1..], value)));
+        }
+        section.present |= !section.environment.is_empty();
         section
     }
 
     /// The value as it is. A key with nothing after it counts as absent.
     pub fn node(&self, key: &str) -> Option<&'a Node> {
         let mut fields = self.ask(key).rev();
+        if let Some(value) = self.variable(key) {
+            return Some(value);
+        }
         let last = fields.next()?;
         if last.split().1.is_some() {
             self.error(key, format!("`{key}` takes a value, not the key `{}`", last.key));
             return None;
         }
         if let Some(twin) = fields.find(|other| other.layer == last.layer && other.key != last.key) {
-            self.error(key, format!("`{}` is already set as `{}` on line {}", last.key, twin.key, twin.line))
-                .hint("remove one of them");
+            self.error(
+                key,
+                format!("`{}` is already set as `{}` on line {}", last.key, twin.key, Report::own_line(twin.line)),
+            )
+            .hint("remove one of them");
         }
         Some(last.value).filter(|value| !value.is_null())
     }

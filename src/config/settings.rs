@@ -6,10 +6,9 @@ use std::time::Duration;
 
 use http::HeaderName;
 
-use super::{Secret, Section, Size};
+use super::{Secret, Section, Size, WholeMatch};
 use crate::message::Networks;
 
-#[derive(Clone, PartialEq)]
 pub struct Settings {
     pub listen: ListenSettings,
     pub requests: RequestSettings,
@@ -20,6 +19,10 @@ pub struct Settings {
 #[derive(Clone, Debug, PartialEq)]
 pub struct ListenSettings {
     pub address: SocketAddr,
+    pub is_tls: bool,
+    /// A second port, without TLS.
+    pub plain_port: Option<u16>,
+    pub takes_http2: bool,
     pub workers: Option<NonZeroUsize>,
     pub max_connections: Option<NonZeroUsize>,
     pub max_head_size: usize,
@@ -31,9 +34,10 @@ pub struct ListenSettings {
 }
 
 /// What a reload can change.
-#[derive(Clone, Debug, PartialEq)]
 pub struct RequestSettings {
-    pub trusted_proxies: Networks,
+    trusted_proxies: Networks,
+    /// Spring's way to name them.
+    trusted_pattern: Option<WholeMatch>,
     pub client_id_header: Option<HeaderName>,
     pub rate_limit_headers: bool,
     pub access_log: bool,
@@ -51,8 +55,8 @@ const SPRING_SERVER_KEYS: [&str; 8] =
     ["netty", "shutdown", "error", "reactive", "servlet", "tomcat", "undertow", "forward-headers-strategy"];
 
 impl Settings {
-    pub fn read(root: &Section) -> Self {
-        let server = root.section("server");
+    /// The keys of `server` that others read must have been asked for already.
+    pub fn read(root: &Section, server: &Section, gateway: &Section) -> Self {
         let access_log = root.section("access-log");
         let in_kubernetes = std::env::var_os("KUBERNETES_SERVICE_HOST").is_some();
         let timeout = |key, seconds| {
@@ -62,8 +66,12 @@ impl Settings {
             }
             timeout
         };
+        let ssl = server.section("ssl").lenient();
         let listen = ListenSettings {
             address: SocketAddr::new(server.or("address", IpAddr::from([0; 4])), server.or("port", 8080)),
+            is_tls: ssl.or("enabled", ssl.is_present()),
+            plain_port: server.optional("plain-port"),
+            takes_http2: server.section("http2").or("enabled", true),
             workers: server.optional("workers"),
             max_connections: server.optional("max-connections"),
             max_head_size: server.or("max-http-request-header-size", Size(32 << 10)).0,
@@ -78,10 +86,17 @@ impl Settings {
         }
         let requests = RequestSettings {
             trusted_proxies: server.or("trusted-proxies", Networks::default()),
+            trusted_pattern: gateway.optional("trusted-proxies"),
             client_id_header: server.optional("client-id-header"),
             rate_limit_headers: server.or("rate-limit-headers", true),
             access_log: access_log.or("enabled", true),
         };
+        if root.at_path("spring.webflux.base-path").is_some() {
+            let line = root.section("spring").lenient().line_of("webflux");
+            root.report()
+                .error(line, "a base path is not supported")
+                .hint("remove it, and put it in front of each `Path`");
+        }
         for (key, line) in server.unasked() {
             if SPRING_SERVER_KEYS.iter().any(|known| super::same_name(known, key)) {
                 root.report().warning(line, format!("`server.{key}` is for Spring's web server and is not used"));
@@ -90,6 +105,16 @@ impl Settings {
             }
         }
         Self { listen, requests, admin: AdminSettings::read(root) }
+    }
+}
+
+impl RequestSettings {
+    pub fn trusts(&self, proxy: IpAddr) -> bool {
+        self.trusted_proxies.contains(proxy)
+            || self
+                .trusted_pattern
+                .as_ref()
+                .is_some_and(|pattern| pattern.is_match(&compact_str::format_compact!("{proxy}")))
     }
 }
 

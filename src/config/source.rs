@@ -1,57 +1,168 @@
-//! From the bytes of a file to the documents that apply.
+//! From a file, its profiles' files, its imports and the environment to the documents that apply.
 
-use std::io::Read;
-use std::path::Path;
+use std::io::ErrorKind;
+use std::path::{Path, PathBuf};
 
-use super::node::Node;
-use super::{Report, Section, placeholder, yaml};
+use super::node::{Entry, Node, Text};
+use super::{Report, Section, placeholder, profiles, yaml};
 
-const LARGEST_FILE: u64 = 32 << 20;
+/// Variables that start so override the file, as in Spring.
+const ENVIRONMENT_PREFIXES: [&str; 2] = ["SERVER_", "SPRING_"];
 
-/// The documents of a file that are active, with their placeholders filled. Later ones override earlier ones.
-pub struct Document(Vec<Node>);
+/// The documents that are active, with their placeholders filled. Later ones override earlier ones.
+pub struct Document {
+    nodes: Vec<Node>,
+    environment: Vec<Entry>,
+    /// The line and scheme of each import that is not a YAML file.
+    pub(super) foreign_imports: Vec<(u32, String)>,
+}
+
+struct Loader<'a> {
+    document: Document,
+    report: &'a Report,
+    /// `None` until they are known, and only documents with no condition count.
+    profiles: Option<Vec<String>>,
+    seen: Vec<PathBuf>,
+}
 
 impl Document {
-    pub fn read_file(path: &Path) -> std::io::Result<Vec<u8>> {
-        let mut bytes = Vec::new();
-        std::fs::File::open(path)?.take(LARGEST_FILE + 1).read_to_end(&mut bytes)?;
-        if bytes.len() as u64 > LARGEST_FILE {
-            return Err(std::io::Error::other("it is larger than 32 MiB"));
-        }
-        Ok(bytes)
-    }
-
-    pub fn parse(bytes: &[u8], profiles: &[String], report: &Report) -> Option<Self> {
-        let (text, _, malformed) = encoding_rs::UTF_8.decode(bytes);
-        if malformed {
-            let line = text.lines().position(|line| line.contains(char::REPLACEMENT_CHARACTER)).unwrap_or(0) + 1;
-            report.error(line as u32, "this line is not UTF-8").hint("save the file as UTF-8");
-            return None;
-        }
-        let mut documents = yaml::parse(&text, report)?;
-        documents.retain(|document| is_active(document, profiles, report));
-        placeholder::fill_all(&mut documents, report);
-        Some(Self(documents))
+    pub fn parse(bytes: &[u8], asked: &[String], report: &Report) -> Option<Self> {
+        let main = parse_text(bytes, report)?;
+        // The profiles come from the parts with no condition. Their mistakes show in the second pass.
+        let quiet = report.quiet_copy();
+        let mut first = Loader::new(None, &quiet);
+        first.add(main.iter().map(|node| node.only("spring")).collect(), report.path(), &main);
+        let profiles = first.document.peek(&main, &quiet, |root| profiles::active(asked, root));
+        let mut loader = Loader::new(Some(profiles), report);
+        loader.add(main.clone(), report.path(), &main);
+        loader.add_profile_files(report.path(), &main);
+        let mut document = loader.document;
+        placeholder::fill_all(&mut document.nodes, &[], report);
+        Some(document)
     }
 
     pub fn root<'a>(&'a self, report: &'a Report) -> Section<'a> {
-        Section::root(&self.0, report)
+        Section::root(&self.nodes, report).with_environment(&self.environment)
+    }
+
+    pub(super) fn nodes(&self) -> &[Node] {
+        &self.nodes
+    }
+
+    /// Reads the documents so far, before their placeholders are filled for good.
+    fn peek<T>(&self, main: &[Node], report: &Report, read: impl FnOnce(&Section) -> T) -> T {
+        let mut nodes = self.nodes.clone();
+        placeholder::fill_all(&mut nodes, main, report);
+        read(&Section::root(&nodes, report).with_environment(&self.environment).lenient())
     }
 }
 
-/// Whether the document's `on-profile` list, if it has one, names an active profile or negates an inactive one.
-fn is_active(document: &Node, profiles: &[String], report: &Report) -> bool {
-    let root = Section::root(std::slice::from_ref(document), report).lenient();
-    let activation = root.section("spring").section("config").section("activate");
-    let Some(wanted) = activation.optional::<Vec<String>>("on-profile") else { return true };
-    let is_on =
-        |name: &str| profiles.iter().any(|profile| profile == name) || (profiles.is_empty() && name == "default");
-    wanted.iter().any(|name| {
-        if name.contains(['&', '|', '(']) {
-            report
-                .error(activation.line_of("on-profile"), "profile expressions are not supported")
-                .hint("list the profiles");
+impl<'a> Loader<'a> {
+    fn new(profiles: Option<Vec<String>>, report: &'a Report) -> Self {
+        let variables =
+            std::env::vars_os().filter_map(|(name, value)| name.into_string().ok().zip(value.into_string().ok()));
+        let overrides =
+            variables.filter(|(name, _)| ENVIRONMENT_PREFIXES.iter().any(|prefix| name.starts_with(prefix)));
+        let entry = |(key, value): (String, String)| {
+            if key.starts_with("SPRING_CLOUD_GATEWAY_") && key.split('_').any(|part| part.parse::<u32>().is_ok()) {
+                report
+                    .error(0, format!("{key} sets an item of a list"))
+                    .hint("use a `${NAME}` placeholder in the file");
+            }
+            let text = Text { value, written: Some(format!("${{{key}}}")), unset: Vec::new() };
+            Entry { key, line: 0, value: Node::from_text(0, text) }
+        };
+        let document =
+            Document { nodes: Vec::new(), environment: overrides.map(entry).collect(), foreign_imports: Vec::new() };
+        Self { document, report, profiles, seen: report.path().canonicalize().into_iter().collect() }
+    }
+
+    /// Adds the active documents of the file at `path`, each followed by what it imports.
+    fn add(&mut self, nodes: Vec<Node>, path: &Path, main: &[Node]) {
+        for node in nodes {
+            let mut spring = [node.only("spring")];
+            placeholder::fill_all(&mut spring, main, self.report);
+            let root = Section::root(&spring, self.report).lenient();
+            if !profiles::condition(&root).is_none_or(|(line, wanted)| self.is_wanted(line, &wanted)) {
+                continue;
+            }
+            self.document.nodes.push(node);
+            let config = root.section("spring").section("config");
+            // What is not a file may hold placeholders that only the Java application can fill.
+            let imports = config.node("import").map(Node::items).unwrap_or_default().iter().filter_map(Node::text);
+            for import in imports.flat_map(|text| text.split_commas(0)) {
+                self.import(&import.value, config.line_of("import"), path, main);
+            }
         }
-        name.strip_prefix('!').map_or_else(|| is_on(name), |name| !is_on(name.trim()))
-    })
+    }
+
+    fn is_wanted(&self, line: u32, wanted: &[String]) -> bool {
+        let Some(active) = &self.profiles else { return false };
+        wanted.iter().any(|expression| {
+            profiles::holds(expression, active).unwrap_or_else(|| {
+                self.report
+                    .error(line, format!("`{expression}` is not a profile expression"))
+                    .hint("write it like `prod & !(eu | us)`");
+                false
+            })
+        })
+    }
+
+    fn import(&mut self, location: &str, line: u32, importer: &Path, main: &[Node]) {
+        let (is_optional, location) = location.strip_prefix("optional:").map_or((false, location), |rest| (true, rest));
+        let path = match location.split_once(':') {
+            Some(("file" | "classpath", _)) => self.report.locate(location),
+            Some((scheme, _)) => return self.document.foreign_imports.push((line, scheme.to_owned())),
+            None => importer.with_file_name(location),
+        };
+        let path = if location.ends_with('/') { path.join("application.yml") } else { path };
+        if !path.extension().is_some_and(|extension| extension == "yml" || extension == "yaml") {
+            return self.document.foreign_imports.push((line, "properties".to_owned()));
+        }
+        self.add_file(&path, line, is_optional, main);
+        self.add_profile_files(&path, main);
+    }
+
+    /// `application-prod.yml` beside `application.yml`.
+    fn add_profile_files(&mut self, path: &Path, main: &[Node]) {
+        let stem = path.file_stem().unwrap_or_default().to_string_lossy();
+        for profile in self.profiles.clone().unwrap_or_default() {
+            for extension in ["yaml", "yml"] {
+                self.add_file(&path.with_file_name(format!("{stem}-{profile}.{extension}")), 0, true, main);
+            }
+        }
+    }
+
+    fn add_file(&mut self, path: &Path, line: u32, is_optional: bool, main: &[Node]) {
+        match (self.report.files.read(path), path.canonicalize()) {
+            (Ok(_), Ok(real)) if self.seen.contains(&real) => {}
+            (Ok(bytes), real) => {
+                self.seen.extend(real);
+                self.add(parse_other(&path.display().to_string(), &bytes, self.report), path, main);
+            }
+            (Err(error), _) if is_optional && error.kind() == ErrorKind::NotFound => {}
+            (Err(error), _) => drop(self.report.error(line, format!("cannot read {}: {error}", path.display()))),
+        }
+    }
+}
+
+fn parse_text(bytes: &[u8], report: &Report) -> Option<Vec<Node>> {
+    let (text, _, malformed) = encoding_rs::UTF_8.decode(bytes);
+    if malformed {
+        let line = text.lines().position(|line| line.contains(char::REPLACEMENT_CHARACTER)).unwrap_or(0) + 1;
+        report.error(line as u32, "this line is not UTF-8").hint("save the file as UTF-8");
+        return None;
+    }
+    let mut nodes = yaml::parse(&text, report)?;
+    nodes.iter_mut().for_each(Node::gather_indexed_keys);
+    Some(nodes)
+}
+
+/// The documents of a further file, whose mistakes are reported under its own name.
+pub fn parse_other(name: &str, bytes: &[u8], report: &Report) -> Vec<Node> {
+    let own = Report::new(name);
+    let mut nodes = parse_text(bytes, &own).unwrap_or_default();
+    let offset = report.include(own);
+    nodes.iter_mut().for_each(|node| node.shift_lines(offset));
+    nodes
 }

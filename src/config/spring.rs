@@ -1,61 +1,136 @@
 //! The parts of a Spring file that are ours, and what to say about the rest.
 
-use super::problem::closest;
-use super::{Section, same_name};
+use super::{Document, Node, Section, same_name};
 
-/// Sections whose loss would leave routes unprotected.
+/// Sections whose loss would leave routes unprotected, at any depth.
 const SECURITY_SECTIONS: [&str; 3] = ["security", "secure", "sa-token"];
+/// What is read under `spring`.
+const OURS: [&str; 6] = ["cloud", "config", "data", "profiles", "redis", "security"];
+/// Keys of the gateway's section that tune Java's machinery.
+const TUNING: [&str; 9] = [
+    "enabled",
+    "fail-on-route-definition-error",
+    "global-filter",
+    "httpserver",
+    "metrics",
+    "observability",
+    "route-filter-cache-enabled",
+    "route-refresh-listener",
+    "streaming-media-types",
+];
+const AUTH_FILTERS: &str = "protect the routes with Jwt, ApiKey, BasicAuth or ForwardAuth";
 
-/// `spring.cloud.gateway`, with `server.webflux` laid over it.
+/// `spring.cloud.gateway`, with its `mvc`, `server.webmvc` and `server.webflux` laid over it.
 pub fn gateway_section<'a>(root: &Section<'a>) -> Section<'a> {
-    let gateway = root.section("spring").lenient().section("cloud").section("gateway").owned();
-    let webflux = gateway.section("server").section("webflux");
-    let mut merged = webflux.over(gateway);
+    let gateway = plain_section(root).owned();
+    let server = gateway.section("server");
+    let mut merged =
+        server.section("webflux").over(server.section("webmvc")).over(gateway.section("mvc")).over(gateway);
     merged.forget("server");
+    merged.forget("mvc");
     merged
 }
 
+fn plain_section<'a>(root: &Section<'a>) -> Section<'a> {
+    root.section("spring").lenient().section("cloud").section("gateway")
+}
+
+/// Whether the routes are written for the servlet variant, whose filters take other arguments.
+pub(super) fn is_mvc(root: &Section) -> bool {
+    let gateway = plain_section(root);
+    gateway.has("mvc") || gateway.section("server").has("webmvc")
+}
+
 /// Accounts for every key that has not been read. Call it last.
-pub fn check_foreign_sections(root: &Section, gateway: &Section) {
+pub fn check_foreign_sections(document: &Document, root: &Section, gateway: &Section, is_all_guarded: bool) {
     let report = root.report();
     let acknowledged: Vec<String> = root.or("acknowledge", Vec::new());
     let is_acknowledged = |name: &str| acknowledged.iter().any(|known| same_name(known, name));
-    let refuse = |name: &str, line: u32, why: &str| {
+    let refuse = |name: &str, line: u32, why: &str, remedy: &str| {
         if !is_acknowledged(name) {
             report
                 .error(line, format!("`{name}` {why}"))
-                .hint(format!("remove it, or accept its loss with `acknowledge: [{name}]`"));
+                .hint(format!("{remedy}; then remove it, or add `acknowledge: [{name}]`"));
         }
     };
-    let spring = root.section("spring").lenient();
-    if spring.has("security") {
-        refuse("spring.security", spring.line_of("security"), "protects routes in Java and would be lost");
+    for (line, scheme) in &document.foreign_imports {
+        let why = format!("brings in settings that are not read ({scheme})");
+        refuse("spring.config.import", *line, &why, "copy its routes and settings into a YAML file");
     }
-    let config = spring.section("config");
-    if config.node("import").is_some_and(|import| import.text().is_none_or(|text| !text.value.trim().is_empty())) {
-        refuse("spring.config.import", config.line_of("import"), "brings in settings that are not read");
+    let locator = gateway.section("discovery").lenient().section("locator");
+    if locator.or("enabled", false) {
+        let name = "spring.cloud.gateway.discovery";
+        refuse(name, locator.line_of("enabled"), "makes routes from a registry", "write the routes that clients use");
     }
+    let mut unused = Vec::new();
     let ours = gateway.asked();
-    let ours: Vec<_> = ours.iter().map(String::as_str).collect();
     for (key, line) in gateway.unasked() {
-        match closest(key, &ours) {
-            Some(_) => gateway.reject(key, line),
-            None => refuse(&format!("spring.cloud.gateway.{key}"), line, "is not supported"),
+        let name = format!("spring.cloud.gateway.{key}");
+        match () {
+            () if TUNING.iter().any(|known| same_name(known, key)) => unused.push((name, line)),
+            () if is_misspelling(key, &ours) => gateway.reject(key, line),
+            () => refuse(&name, line, "is not supported", "see whether your routes depend on it"),
         }
     }
+    let spring = root.section("spring").lenient();
+    let springs = spring.unasked().into_iter().filter(|(key, _)| !OURS.iter().any(|ours| same_name(ours, key)));
+    unused.extend(springs.map(|(key, line)| (format!("spring.{key}"), line)));
+    let cloud =
+        spring.section("cloud").unasked().into_iter().filter(|(key, _)| !matches!(*key, "gateway" | "discovery"));
+    unused.extend(cloud.map(|(key, line)| (format!("spring.cloud.{key}"), line)));
+    // Its endpoints are always on, on the admin port.
     root.section("management").lenient();
     let ours = root.asked();
-    let ours: Vec<_> = ours.iter().map(String::as_str).collect();
+    let mut foreign = vec!["spring"];
     // `x-` sections hold anchors, as in Compose files.
     for (key, line) in root.unasked().into_iter().filter(|(key, _)| !key.starts_with("x-") && !is_acknowledged(key)) {
-        if SECURITY_SECTIONS.iter().any(|name| same_name(name, key)) {
-            refuse(key, line, "protects routes in Java and would be lost");
-        } else if closest(key, &ours).is_some() {
+        if is_misspelling(key, &ours) && !is_security(key) {
             root.reject(key, line);
         } else {
-            report
-                .warning(line, format!("`{key}` is not a Tidegate section and is not used"))
-                .hint("start its name with `x-` if it only holds anchors");
+            foreign.push(key);
+            unused.push((key.to_owned(), line));
+        }
+    }
+    let mut guards = Vec::new();
+    document.nodes().iter().for_each(|node| find_security(node, "", &mut guards));
+    for (name, line, path) in guards {
+        let is_taken_over = is_all_guarded && path.starts_with("spring.security.oauth2.resourceserver.jwt");
+        if foreign.contains(&name.split('.').next().unwrap_or_default()) && !is_taken_over {
+            refuse(&name, line, "protects routes in Java and would be lost", AUTH_FILTERS);
+            unused.retain(|(unused, _)| *unused != name);
+        }
+    }
+    if let Some(line) = unused.iter().map(|(_, line)| *line).min() {
+        let names: std::collections::BTreeSet<_> = unused.iter().map(|(name, _)| format!("`{name}`")).collect();
+        report.warning(line, format!("not used by Tidegate: {}", Vec::from_iter(names).join(", ")));
+    }
+}
+
+fn is_security(key: &str) -> bool {
+    SECURITY_SECTIONS.iter().any(|name| same_name(name, key))
+}
+
+/// Stricter than a suggestion: `springdoc` and `service-mesh` are sections of their own.
+fn is_misspelling(key: &str, known: &[String]) -> bool {
+    let edits = |known: &String| strsim::damerau_levenshtein(&key.to_lowercase(), known);
+    known.iter().any(|known| edits(known) <= if known.len() > 8 { 2 } else { 1 })
+}
+
+/// For each value inside a security section: the section's name, its line, and the value's own path.
+fn find_security(node: &Node, path: &str, found: &mut Vec<(String, u32, String)>) {
+    for entry in node.entries().unwrap_or_default() {
+        let path = format!("{path}{}", entry.key);
+        let first = found.len();
+        let parts: Vec<_> = path.split('.').collect();
+        // A plain value, such as a cookie's `secure: true`, is not a section.
+        let sections = if entry.value.text().is_some() && parts.len() > 1 { &parts[..parts.len() - 1] } else { &parts };
+        match sections.iter().position(|part| is_security(part)) {
+            _ if entry.value.entries().is_some() => find_security(&entry.value, &format!("{path}."), found),
+            Some(at) if !entry.value.is_null() => found.push((parts[..=at].join("."), entry.line, path.clone())),
+            _ => {}
+        }
+        if entry.key.split('.').any(is_security) {
+            found[first..].iter_mut().for_each(|(_, line, _)| *line = entry.line);
         }
     }
 }

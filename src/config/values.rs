@@ -272,3 +272,20 @@ impl FromText for WholeMatch {
         Pattern::parse(&format!("^(?:{text})$")).map(|pattern| Self::Regex(Box::new(pattern.0)))
     }
 }
+
+impl FromText for jiff::Timestamp {
+    const EXPECTED: &str = "a time such as 2031-05-01T08:00:00+02:00[Europe/Rome], or milliseconds since 1970";
+
+    fn parse(text: &str) -> Result<Self, Option<String>> {
+        let milliseconds = || Self::from_millisecond(text.trim().parse().ok()?).ok();
+        text.trim().parse().ok().or_else(milliseconds).ok_or(None)
+    }
+}
+
+impl FromText for http::HeaderValue {
+    const EXPECTED: &str = "one line of text";
+
+    fn parse(text: &str) -> Result<Self, Option<String>> {
+        text.trim().parse().map_err(|_| None)
+    }
+}

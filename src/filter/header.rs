@@ -50,6 +50,34 @@ pub const REMOVE_RESPONSE_HEADER: Kind = Kind {
 pub const PRESERVE_HOST_HEADER: Kind =
     Kind { name: "PreserveHostHeader", shortcut: Shortcut::InOrder(&[]), build: |_, _| Part::edit(PreserveHost) };
 
+pub const SET_REQUEST_HOST_HEADER: Kind = Kind {
+    name: "SetRequestHostHeader",
+    shortcut: Shortcut::InOrder(&["host"]),
+    build: |args, site| {
+        let host = site.template(args, "host", Template::new)?;
+        Part::edit(OnRequest(Change::Write(Mode::Replace, header::HOST, host.into())))
+    },
+};
+
+pub const MAP_REQUEST_HEADER: Kind = Kind {
+    name: "MapRequestHeader",
+    shortcut: Shortcut::InOrder(&["fromHeader", "toHeader"]),
+    build: |args, _| {
+        let (from, Writable(to)) = args.required("fromHeader").zip(args.required("toHeader"))?;
+        Part::edit(MapHeader { from, to })
+    },
+};
+
+pub const ADD_REQUEST_HEADERS_IF_NOT_PRESENT: Kind = Kind {
+    name: "AddRequestHeadersIfNotPresent",
+    shortcut: Shortcut::List { name: "keyValues", flag: None },
+    build: |args, site| {
+        let lines: Vec<Line> = args.required("keyValues")?;
+        site.check_variables(lines.iter().flat_map(|line| line.1.holes()), args, "keyValues");
+        Part::edit(Defaults(lines))
+    },
+};
+
 /// A header that a filter may write. Framing is the gateway's alone, or two hops could disagree on where a body ends.
 pub struct Writable(pub HeaderName);
 
@@ -71,6 +99,12 @@ enum Text {
     Filled(Template),
 }
 
+impl From<Template> for Text {
+    fn from(template: Template) -> Self {
+        template.constant().map(headers::text_value).map_or(Self::Filled(template), Self::Fixed)
+    }
+}
+
 #[derive(Clone, Copy)]
 enum Mode {
     Append,
@@ -88,8 +122,7 @@ impl Change {
         let (name, template) = (args.required::<Writable>("name"), site.template(args, "value", Template::new));
         let (name, template) = (name?.0, template?);
         let mode = if name == header::HOST { Mode::Replace } else { mode };
-        let text = template.constant().map(headers::text_value).map_or(Text::Filled(template), Text::Fixed);
-        Some(Self::Write(mode, name, text))
+        Some(Self::Write(mode, name, template.into()))
     }
 
     fn apply(&self, headers: &mut HeaderMap, ctx: &Context) {
@@ -130,6 +163,45 @@ impl Edit for PreserveHost {
         if let Some(host) = &request.ctx.host {
             request.headers.entry(header::HOST).or_insert_with(|| host.clone());
         }
+        Ok(())
+    }
+}
+
+struct MapHeader {
+    from: HeaderName,
+    to: HeaderName,
+}
+
+impl Edit for MapHeader {
+    fn request(&self, request: &mut Request) -> Result<(), Failure> {
+        for line in request.header_lines(&self.from).cloned().collect::<Vec<_>>() {
+            let mode = if self.to == header::HOST { Mode::Replace } else { Mode::Append };
+            Change::Write(mode, self.to.clone(), Text::Fixed(line)).apply(&mut request.headers, &request.ctx);
+        }
+        Ok(())
+    }
+}
+
+struct Line(HeaderName, Template);
+
+impl FromText for Line {
+    const EXPECTED: &str = "a header as Name:value";
+    const IS_SECRET: bool = true;
+
+    fn parse(text: &str) -> Result<Self, Option<String>> {
+        let (name, value) = text.split_once(':').ok_or(None)?;
+        Ok(Self(Writable::parse(name)?.0, Template::new(value.trim())))
+    }
+}
+
+struct Defaults(Vec<Line>);
+
+impl Edit for Defaults {
+    fn request(&self, request: &mut Request) -> Result<(), Failure> {
+        let is_missing = |Line(name, _): &&Line| request.header_lines(name).all(HeaderValue::is_empty);
+        let missing: Vec<_> = self.0.iter().filter(is_missing).collect();
+        headers::remove_matching(&mut request.headers, |name| missing.iter().any(|line| line.0 == name));
+        request.headers.extend(missing.iter().map(|Line(name, value)| (name.clone(), value.header(&request.ctx))));
         Ok(())
     }
 }

@@ -1,20 +1,30 @@
 //! The filters. Each file holds one, or a small family, with its row for the catalog.
 
 pub mod adaptive;
+pub mod auth;
 pub mod breaker;
+pub mod cache;
+pub mod compress;
+pub mod cors;
+pub mod destination;
 pub mod fallback;
 pub mod header;
 pub mod ip;
+pub mod json;
 pub mod limit;
 pub mod path;
+pub mod query;
 pub mod respond;
+pub mod response_header;
 pub mod retry;
 pub mod rewrite;
+pub mod secure_headers;
 mod site;
+pub mod size;
 
 use std::sync::Arc;
 
-pub use site::{FileContext, Site};
+pub use site::{FileContext, Site, Verifiers};
 
 use crate::config::{Section, Shortcut};
 use crate::message::{Around, Edit, Filter};
@@ -29,9 +39,19 @@ pub struct Kind {
 
 pub enum Part {
     Ready(Filter),
+    /// It authenticates the caller.
+    Guard(Filter),
+    /// It runs after the others, wherever it is written.
+    Placed(Place, Filter),
     /// Limiters get their names, and their place in the chain, once all of a route's are known.
     /// A filter may follow.
     Limiter(Box<limit::Draft>, Option<Filter>),
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Place {
+    Cache,
+    Destination,
 }
 
 impl Part {
@@ -45,6 +65,7 @@ impl Part {
 }
 
 pub struct Chains {
+    pub is_guarded: bool,
     pub all: Vec<Filter>,
     pub own: Vec<Filter>,
     pub limiters: Vec<Arc<limit::Rule>>,
@@ -57,6 +78,8 @@ enum Step {
 
 /// Joins a route's parts, each marked as its own or a default.
 pub fn assemble(mut parts: Vec<(Part, bool)>, site: &Site) -> Chains {
+    parts.sort_by_key(|(part, _)| if let Part::Placed(place, _) = part { Some(*place) } else { None });
+    let is_guarded = parts.iter().any(|(part, _)| matches!(part, Part::Guard(_)));
     let drafts = parts
         .iter_mut()
         .filter_map(|(part, _)| if let Part::Limiter(draft, _) = part { Some(&mut **draft) } else { None });
@@ -64,7 +87,7 @@ pub fn assemble(mut parts: Vec<(Part, bool)>, site: &Site) -> Chains {
     let (mut steps, mut limiters) = (Vec::new(), Vec::new());
     for (part, is_own) in parts {
         let filter = match part {
-            Part::Ready(filter) => Some(filter),
+            Part::Ready(filter) | Part::Guard(filter) | Part::Placed(_, filter) => Some(filter),
             Part::Limiter(draft, filter) => {
                 steps.push((Step::Limiter(limiters.push_mut(Arc::new(draft.finish(site))).clone()), is_own));
                 filter
@@ -86,5 +109,5 @@ pub fn assemble(mut parts: Vec<(Part, bool)>, site: &Site) -> Chains {
         };
         std::iter::from_fn(next_filter).collect()
     };
-    Chains { all: chain(true), own: chain(false), limiters }
+    Chains { is_guarded, all: chain(true), own: chain(false), limiters }
 }

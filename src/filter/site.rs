@@ -5,13 +5,23 @@ use std::sync::Arc;
 
 use compact_str::CompactString;
 
+use http::{HeaderName, header};
+
 use super::breaker::BreakerContext;
+use super::cache::CacheSettings;
 use super::fallback::{Forward, ForwardUri};
+use super::header::Writable;
 use super::limit::LimitContext;
+use super::secure_headers::SecureHeaders;
+use crate::auth::{Verifier, VerifierSettings};
 use crate::config::{Report, RequestSettings, RouteSpec, Section};
 use crate::limit::Protection;
 use crate::message::{KeySpec, Template};
+use crate::retained::Retained;
 use crate::telemetry::metrics::RouteMeter;
+use crate::upstream::{Caller, Dialer};
+
+pub type Verifiers = Retained<VerifierSettings, Verifier>;
 
 pub struct FileContext<'a> {
     pub report: &'a Report,
@@ -20,6 +30,14 @@ pub struct FileContext<'a> {
     pub acknowledged: Vec<String>,
     /// The line and path of each fixed `forward:`, to be checked once all routes are known.
     pub forwards: RefCell<Vec<(u32, String)>>,
+    /// The headers that tell upstreams who the caller is.
+    pub identity_headers: RefCell<ahash::AHashSet<HeaderName>>,
+    pub(super) dialer: Arc<Dialer>,
+    pub(super) verifiers: &'a Verifiers,
+    pub(super) spring_jwt: Section<'a>,
+    pub(super) cache: CacheSettings,
+    pub(super) secure_headers: SecureHeaders,
+    pub(super) original_status_header: Option<HeaderName>,
     pub(super) limits: LimitContext,
     pub(super) breakers: BreakerContext,
 }
@@ -30,8 +48,23 @@ impl<'a> FileContext<'a> {
         gateway: &Section<'a>,
         settings: &'a RequestSettings,
         protection: &'a Arc<Protection>,
+        verifiers: &'a Verifiers,
+        dialer: Arc<Dialer>,
     ) -> Self {
+        let filters = gateway.section("filter");
+        filters.section("request-rate-limiter").lenient();
+        let security = root.section("spring").lenient().section("security");
         Self {
+            identity_headers: RefCell::default(),
+            dialer,
+            verifiers,
+            spring_jwt: security.section("oauth2").section("resourceserver").section("jwt"),
+            cache: CacheSettings::read(&filters.section("local-response-cache")),
+            secure_headers: SecureHeaders::read(&filters.section("secure-headers")),
+            original_status_header: gateway
+                .section("set-status")
+                .optional("original-status-header-name")
+                .map(|Writable(name)| name),
             report: root.report(),
             settings,
             protection,
@@ -61,6 +94,23 @@ impl<'a> Site<'a> {
         file: &'a FileContext<'a>,
     ) -> Self {
         Self { route, file, meter, variables, has_prefix: Cell::new(false) }
+    }
+
+    /// How this route calls its upstream.
+    pub fn caller(&self) -> Caller {
+        let uses_http2 = self.route.uses_http2.unwrap_or(self.file.dialer.uses_http2);
+        Caller { timeouts: self.route.timeouts, uses_http2, ..self.file_caller() }
+    }
+
+    /// For calls to other services than the route's own.
+    pub(super) fn file_caller(&self) -> Caller {
+        Caller { dialer: self.file.dialer.clone(), timeouts: self.file.dialer.timeouts, uses_http2: false }
+    }
+
+    /// No client may send these, on any route. Those that carry its credentials are exempt.
+    pub(super) fn reserve_headers<'n>(&self, names: impl Iterator<Item = &'n HeaderName>) {
+        let reserved = names.filter(|name| ![header::AUTHORIZATION, header::COOKIE].contains(name));
+        self.file.identity_headers.borrow_mut().extend(reserved.cloned());
     }
 
     pub(super) fn check_variables<'n>(&self, names: impl Iterator<Item = &'n str>, args: &Section, key: &str) {

@@ -1,83 +1,81 @@
-//! The configuration file: when it has changed, and whether its writer has finished.
+//! The configuration file and those that it names: when one has changed, and whether its writer has finished.
 
 use std::io;
 use std::mem::MaybeUninit;
 use std::os::fd::OwnedFd;
 use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use ahash::AHashMap;
 use rustix::fs::inotify::{self, CreateFlags, ReadFlags, WatchFlags};
 
-use crate::config::Document;
+use crate::config::{self, Files, Report, Stamp};
 
 /// A writer that has not closed the file by then, and has written nothing more, is taken to be done.
 const LONGEST_WRITE: Duration = Duration::from_mins(1);
 
-/// Differs after an edit, a rename over the file, or a swap of any symlink on the way to it.
-type Stamp = Option<(u64, u64, u64, i64, i64)>;
-
 pub struct ConfigFile {
     pub path: PathBuf,
     pub profiles: Vec<String>,
-    /// As it was when last read, and at the last look.
-    read: Stamp,
-    seen: Stamp,
+    /// As they were when last read, and at the last look.
+    read: Arc<Files>,
+    seen: Vec<Stamp>,
     events: Option<OwnedFd>,
-    /// The last write that no close has followed.
-    open_write: Option<Instant>,
+    /// For each file, the last write that no close has followed.
+    open_writes: AHashMap<PathBuf, Instant>,
 }
 
 impl ConfigFile {
     pub fn new(path: PathBuf, profiles: Vec<String>) -> Self {
         let events = inotify::init(CreateFlags::NONBLOCK | CreateFlags::CLOEXEC).ok();
-        Self { path, profiles, read: None, seen: None, events, open_write: None }
+        Self { path, profiles, read: Arc::default(), seen: Vec::new(), events, open_writes: AHashMap::new() }
     }
 
-    pub fn name(&self) -> String {
-        self.path.display().to_string()
-    }
-
-    fn stamp(&self) -> Stamp {
-        let file = std::fs::metadata(&self.path).ok()?;
-        Some((file.dev(), file.ino(), file.size(), file.ctime(), file.ctime_nsec()))
-    }
-
-    /// Whether it differs from what was last read, and has been still since the last look.
+    /// Whether a file differs from what was last read, and all have been still since the last look.
     pub fn has_settled_change(&mut self) -> bool {
-        let (stamp, is_being_written) = (self.stamp(), self.is_being_written());
-        std::mem::replace(&mut self.seen, stamp) == stamp && stamp != self.read && !is_being_written
+        let (now, read): (Vec<_>, Vec<_>) =
+            self.read.stamps().iter().map(|(path, read)| (config::stamp(path), *read)).unzip();
+        let is_being_written = self.is_being_written();
+        std::mem::replace(&mut self.seen, now) == self.seen && self.seen != read && !is_being_written
     }
 
-    pub fn read(&mut self) -> io::Result<Vec<u8>> {
-        let (before, was_being_written) = (self.stamp(), self.is_being_written());
-        let bytes = Document::read_file(&self.path);
-        if was_being_written || self.stamp() != before {
-            return Err(io::Error::other("it is still being written"));
+    /// The main file, and the report for its load, through which the other files are read.
+    pub fn read(&mut self) -> (Report, io::Result<Vec<u8>>) {
+        let (report, before, was_being_written) =
+            (Report::new(&self.path), config::stamp(&self.path), self.is_being_written());
+        let bytes = report.files.read(&self.path);
+        if was_being_written || config::stamp(&self.path) != before {
+            return (report, Err(io::Error::other("it, or a file that it names, is still being written")));
         }
-        self.read = before;
-        bytes
+        self.read = report.files.clone();
+        (report, bytes)
     }
 
     /// The start of a file can be valid by itself, so stillness alone does not show that a writer is done.
     pub fn is_being_written(&mut self) -> bool {
-        let (Some(events), Ok(real)) = (&self.events, self.path.canonicalize()) else { return false };
+        let Some(events) = &self.events else { return false };
+        let paths = self.read.stamps().into_iter().map(|(path, _)| path).chain([self.path.clone()]);
+        let files: Vec<_> = paths.filter_map(|path| path.canonicalize().ok()).collect();
         // The directory tells of a new file, and the file itself of one that is mounted from elsewhere.
-        for watched in real.ancestors().take(2) {
-            inotify::add_watch(events, watched, WatchFlags::MODIFY | WatchFlags::CLOSE_WRITE | WatchFlags::MOVED_TO)
-                .ok();
-        }
+        let flags = WatchFlags::MODIFY | WatchFlags::CLOSE_WRITE | WatchFlags::MOVED_TO;
+        let watched: AHashMap<_, _> = files
+            .iter()
+            .flat_map(|file| file.ancestors().take(2))
+            .filter_map(|path| Some((inotify::add_watch(events, path, flags).ok()?, path)))
+            .collect();
         let mut space = [MaybeUninit::uninit(); 4096];
         let mut reader = inotify::Reader::new(events, &mut space);
         while let Ok(event) = reader.next() {
-            if event
-                .file_name()
-                .is_none_or(|name| real.file_name().is_some_and(|own| own.as_bytes() == name.to_bytes()))
-            {
-                self.open_write = event.events().contains(ReadFlags::MODIFY).then(Instant::now);
-            }
+            let Some(mut path) = watched.get(&event.wd()).map(|path| path.to_path_buf()) else { continue };
+            path.extend(event.file_name().map(|name| std::ffi::OsStr::from_bytes(name.to_bytes())));
+            match event.events().contains(ReadFlags::MODIFY) {
+                true => self.open_writes.insert(path, Instant::now()),
+                false => self.open_writes.remove(&path),
+            };
         }
-        self.open_write.is_some_and(|last| last.elapsed() < LONGEST_WRITE)
+        self.open_writes.retain(|path, last| files.contains(path) && last.elapsed() < LONGEST_WRITE);
+        !self.open_writes.is_empty()
     }
 }

@@ -7,8 +7,9 @@ use std::sync::atomic::Ordering;
 use http::{HeaderMap, HeaderName, HeaderValue};
 
 use super::Gateway;
+use crate::config::RequestSettings;
 use crate::message::headers::{self, X_FORWARDED_FOR, X_REQUEST_ID};
-use crate::message::{Failure, Networks, Request, is_private, path};
+use crate::message::{Failure, Request, is_private, path};
 use crate::route::{Route, Table};
 
 const LONGEST_REQUEST_ID: usize = 128;
@@ -16,8 +17,8 @@ const LONGEST_REQUEST_ID: usize = 128;
 impl Gateway {
     /// Settles the request's id and client address. Even one that will be refused needs them.
     pub fn identify(&self, table: &Table, request: &mut Request) {
-        let (trusted, peer) = (&table.settings.trusted_proxies, request.ctx.peer.address.ip());
-        let is_trusted = trusted.contains(peer);
+        let (trusted, peer) = (&table.settings, request.ctx.peer.address.ip());
+        let is_trusted = trusted.trusts(peer);
         // All the headers that matter here are rare, so one look at the names usually settles it.
         let mut given_id = None;
         let may_matter = |name: &&HeaderName| name.as_str().starts_with(['x', 'f']);
@@ -38,6 +39,14 @@ impl Gateway {
             given_id = request.headers.remove(X_REQUEST_ID).filter(is_sound_id);
             request.headers.extend(given_id.clone().map(|id| (X_REQUEST_ID, id)));
         }
+        if !table.identity_headers.is_empty() {
+            let is_like = |name: &HeaderName, own: &HeaderName| {
+                name.as_str().len() == own.as_str().len() && starts_like(name, own.as_str())
+            };
+            headers::remove_matching(&mut request.headers, |name| {
+                table.identity_headers.iter().any(|own| is_like(name, own))
+            });
+        }
         request.ctx.id = given_id.unwrap_or_else(new_request_id);
     }
 
@@ -50,7 +59,7 @@ impl Gateway {
             request.set_path(&normal)?;
             request.ctx.original_uri = request.uri.clone();
         }
-        table.find(request).ok_or(Failure::NoRoute)
+        table.find_for_preflight(request).or_else(|| table.find(request)).ok_or(Failure::NoRoute)
     }
 
     fn warn_of_proxy(&self, peer: IpAddr) {
@@ -68,7 +77,10 @@ impl Gateway {
 fn starts_like(name: &HeaderName, prefix: &str) -> bool {
     let name = name.as_str();
     name.len() >= prefix.len()
-        && name.bytes().zip(prefix.bytes()).all(|(own, wanted)| own == wanted || (own, wanted) == (b'_', b'-'))
+        && name
+            .bytes()
+            .zip(prefix.bytes())
+            .all(|(own, wanted)| own == wanted || matches!((own, wanted), (b'_', b'-') | (b'-', b'_')))
 }
 
 fn claims_origin(name: &HeaderName) -> bool {
@@ -80,7 +92,7 @@ fn is_ours(name: &HeaderName) -> bool {
 }
 
 /// Reads `X-Forwarded-For` from the right, since only what trusted proxies appended can be believed.
-fn client_behind(headers: &HeaderMap, peer: IpAddr, trusted: &Networks) -> IpAddr {
+fn client_behind(headers: &HeaderMap, peer: IpAddr, trusted: &RequestSettings) -> IpAddr {
     let parse = |item: &[u8]| {
         let text = str::from_utf8(item).ok()?;
         let ip = text
@@ -92,7 +104,7 @@ fn client_behind(headers: &HeaderMap, peer: IpAddr, trusted: &Networks) -> IpAdd
     let mut client = peer;
     for hop in headers::items(headers, &X_FORWARDED_FOR).rev().filter(|item| !item.is_empty()).map_while(parse) {
         client = hop;
-        if !trusted.contains(hop) {
+        if !trusted.trusts(hop) {
             break;
         }
     }

@@ -8,7 +8,7 @@ mod reload;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use arc_swap::ArcSwap;
+use arc_swap::{ArcSwap, ArcSwapOption};
 
 pub use answer::finish;
 pub use file::ConfigFile;
@@ -17,10 +17,13 @@ pub use reload::Verdict;
 
 use crate::route::{Compiled, Runtime, Startup, Table};
 use crate::telemetry::metrics::ROUTES;
+use crate::wire::ServerTls;
 
 pub struct Gateway {
     pub startup: Startup,
     pub runtime: Arc<Runtime>,
+    /// The latest that a file has had, since the port speaks TLS until a restart.
+    pub tls: ArcSwapOption<ServerTls>,
     table: ArcSwap<Table>,
     /// Held through a reload, so that they take turns.
     file: tokio::sync::Mutex<ConfigFile>,
@@ -32,6 +35,7 @@ impl Gateway {
     pub fn new(compiled: Compiled, file: ConfigFile) -> Self {
         announce(&compiled.table, &compiled.runtime);
         Self {
+            tls: ArcSwapOption::new(compiled.table.tls.clone()),
             startup: compiled.startup,
             runtime: compiled.runtime,
             table: ArcSwap::from_pointee(compiled.table),

@@ -51,13 +51,14 @@ impl Gateway {
     }
 
     async fn load(&self, file: &mut ConfigFile) -> Verdict {
-        let (name, bytes, profiles, runtime) = (file.name(), file.read(), file.profiles.clone(), self.runtime.clone());
-        let compiling = tokio::task::spawn_blocking(move || route::load(&name, bytes, &profiles, Some(runtime)));
+        let ((report, bytes), profiles, runtime) = (file.read(), file.profiles.clone(), self.runtime.clone());
+        let compiling = tokio::task::spawn_blocking(move || route::load(report, bytes, &profiles, Some(runtime)));
         let verdict = match compiling.await.unwrap_or(Err(Rejected(Vec::new()))) {
             Ok(compiled) => {
                 self.runtime.instances.resolve(false).await;
                 let routes = compiled.table.routes.len();
                 super::announce(&compiled.table, &self.runtime);
+                self.tls.store(compiled.table.tls.clone().or(self.tls.load_full()));
                 self.table.store(Arc::new(compiled.table));
                 Verdict {
                     applied: true,

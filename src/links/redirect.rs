@@ -147,10 +147,7 @@ impl Redirect {
     }
 
     fn lead_to(&self, link: &Live, destination: &Destination, request: &Request) -> Response {
-        let location = match request.uri.query().filter(|query| link.forwards_query && !query.is_empty()) {
-            Some(query) => with_query(&destination.location, query),
-            None => destination.location.clone(),
-        };
+        let location = headers::with_query(&destination.location, request.uri.query().filter(|_| link.forwards_query));
         let Some(title) = &link.interstitial else { return redirect(link.status, location) };
         let values = [("url", location.to_str().unwrap_or_default()), ("host", &destination.host), ("title", title)];
         pages::respond(StatusCode::OK, pages::fill(&self.policy.interstitial, &values))
@@ -186,16 +183,4 @@ async fn use_visit(links: &Arc<Links>, link: Arc<Live>) -> Result<bool> {
         Ok(used.is_some())
     };
     links.to_the_end(change).await
-}
-
-fn with_query(location: &HeaderValue, query: &str) -> HeaderValue {
-    let url = location.to_str().unwrap_or_default();
-    let (target, fragment) = url.split_at(url.find('#').unwrap_or(url.len()));
-    let separator = match target {
-        _ if target.ends_with(['?', '&']) => "",
-        _ if target.contains('?') => "&",
-        _ => "?",
-    };
-    let query = percent_encoding::utf8_percent_encode(query, percent_encoding::CONTROLS);
-    headers::text_value(&format!("{target}{separator}{query}{fragment}"))
 }

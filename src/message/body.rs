@@ -4,6 +4,7 @@ use std::future::poll_fn;
 use std::task::{Context, Poll};
 
 use bytes::Bytes;
+use http::HeaderMap;
 
 use super::Failure;
 
@@ -16,6 +17,11 @@ pub trait Source: Send {
 
     /// Does the work that must go on while the reader has no room for a chunk.
     fn poll_background(&mut self, _cx: &mut Context<'_>) {}
+
+    /// The headers that came after the last chunk.
+    fn take_trailers(&mut self) -> Option<HeaderMap> {
+        None
+    }
 }
 
 #[derive(Default)]
@@ -23,6 +29,7 @@ pub struct Body {
     content: Content,
     length: Option<u64>,
     guards: Vec<Box<dyn Send>>,
+    trailers: Option<Box<HeaderMap>>,
 }
 
 #[derive(Default)]
@@ -37,7 +44,7 @@ enum Content {
 
 impl Body {
     pub fn stream(source: impl Source + 'static, length: Option<u64>) -> Self {
-        Self { content: Content::Stream(Box::new(source)), length, guards: Vec::new() }
+        Self { content: Content::Stream(Box::new(source)), length, ..Self::default() }
     }
 
     /// The length of an unread body, where it is known in advance.
@@ -61,11 +68,18 @@ impl Body {
             Content::Whole(bytes) => Ok(Some(std::mem::take(bytes))),
             Content::Stream(source) => match std::task::ready!(source.poll_chunk(cx)) {
                 Ok(Some(bytes)) => return Poll::Ready(Ok(Some(bytes))),
-                end => end,
+                end => {
+                    self.trailers = source.take_trailers().map(Box::new);
+                    end
+                }
             },
         };
         self.content = chunk.as_ref().map_or_else(|failure| Content::Broken(*failure), |_| Content::Ended);
         Poll::Ready(chunk)
+    }
+
+    pub fn take_trailers(&mut self) -> Option<HeaderMap> {
+        self.trailers.take().map(|trailers| *trailers)
     }
 
     pub fn poll_background(&mut self, cx: &mut Context<'_>) {
@@ -95,6 +109,6 @@ impl<T: Into<Bytes>> From<T> for Body {
         let bytes = bytes.into();
         let length = Some(bytes.len() as u64);
         let content = if bytes.is_empty() { Content::Ended } else { Content::Whole(bytes) };
-        Self { content, length, guards: Vec::new() }
+        Self { content, length, ..Self::default() }
     }
 }

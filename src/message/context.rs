@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use http::{HeaderMap, HeaderName, HeaderValue, StatusCode, uri::PathAndQuery};
 use smallvec::SmallVec;
 
-use super::{Failure, Key, Variable, headers};
+use super::{Body, Failure, Key, Variable, headers};
 
 pub struct Context {
     pub peer: Arc<Peer>,
@@ -18,6 +18,8 @@ pub struct Context {
     pub started: Instant,
     /// The target before any filter changed it.
     pub original_uri: PathAndQuery,
+    /// The target that the last `forward:` was routed by.
+    pub forwarded_uri: Option<PathAndQuery>,
     /// The client's `Host`. It is kept out of the headers, where a `Host` is the one for the upstream.
     pub host: Option<HeaderValue>,
     pub variables: Vec<Variable>,
@@ -33,6 +35,9 @@ pub struct Context {
     /// Headers for the answer, even when it is a failure.
     pub answer_headers: Vec<(HeaderName, HeaderValue)>,
     pub interim: Option<Arc<dyn Interim>>,
+    pub is_grpc: bool,
+    /// For a WebSocket handshake: what the client sends once it has been accepted.
+    pub tunnel: Option<Box<Body>>,
 }
 
 impl Context {
@@ -53,7 +58,15 @@ impl Context {
             refusal: None,
             answer_headers: Vec::new(),
             interim: None,
+            forwarded_uri: None,
+            is_grpc: false,
+            tunnel: None,
         }
+    }
+
+    /// The path that the present route matched, whatever its filters have made of it.
+    pub fn routed_path(&self) -> &str {
+        self.forwarded_uri.as_ref().unwrap_or(&self.original_uri).path()
     }
 
     /// The latest capture of that name, since a `forward:` route adds its own.
@@ -82,12 +95,13 @@ impl Context {
 pub struct Peer {
     pub address: SocketAddr,
     pub ip_header: HeaderValue,
+    pub is_tls: bool,
 }
 
 impl Peer {
-    pub fn new(address: SocketAddr) -> Self {
+    pub fn new(address: SocketAddr, is_tls: bool) -> Self {
         let address = SocketAddr::new(address.ip().to_canonical(), address.port());
-        Self { address, ip_header: headers::text_value(&address.ip().to_string()) }
+        Self { address, is_tls, ip_header: headers::text_value(&address.ip().to_string()) }
     }
 }
 
@@ -95,6 +109,27 @@ impl Peer {
 pub struct Principal {
     pub name: String,
     pub claims: serde_json::Map<String, serde_json::Value>,
+}
+
+impl Principal {
+    /// Dots lead into nested claims, unless a claim has that very name.
+    pub fn claim(&self, name: &str) -> Option<Cow<'_, str>> {
+        let nested = || {
+            let mut steps = name.split('.');
+            let outer = self.claims.get(steps.next()?)?;
+            steps.try_fold(outer, |value, step| value.get(step))
+        };
+        self.claims.get(name).or_else(nested).filter(|value| !value.is_null()).map(Self::text_of)
+    }
+
+    /// A list reads as its items with commas between them.
+    pub fn text_of(value: &serde_json::Value) -> Cow<'_, str> {
+        match value {
+            serde_json::Value::String(text) => text.into(),
+            serde_json::Value::Array(items) => items.iter().map(Self::text_of).collect::<Vec<_>>().join(",").into(),
+            other => other.to_string().into(),
+        }
+    }
 }
 
 /// Passes a 1xx answer on to the client.

@@ -73,3 +73,36 @@ pub fn split_port(authority: &str) -> (&str, Option<&str>) {
         _ => (authority, None),
     }
 }
+
+/// Adds a query to a URL, before its fragment.
+pub fn with_query(location: &HeaderValue, query: Option<&str>) -> HeaderValue {
+    let Some(query) = query.filter(|query| !query.is_empty()) else { return location.clone() };
+    let url = String::from_utf8_lossy(location.as_bytes());
+    let (target, fragment) = url.split_at(url.find('#').unwrap_or(url.len()));
+    let separator = match target {
+        _ if target.ends_with(['?', '&']) => "",
+        _ if target.contains('?') => "&",
+        _ => "?",
+    };
+    let query = utf8_percent_encode(query, CONTROLS);
+    text_value(&format!("{target}{separator}{query}{fragment}"))
+}
+
+/// The `Content-Type` in lower case, without its parameters.
+pub fn media_type(headers: &HeaderMap) -> String {
+    let line =
+        headers.get(header::CONTENT_TYPE).map(|line| String::from_utf8_lossy(line.as_bytes())).unwrap_or_default();
+    line.split(';').next().unwrap_or_default().trim().to_ascii_lowercase()
+}
+
+/// gRPC-Web is ordinary HTTP, and does not count.
+pub fn is_grpc(headers: &HeaderMap) -> bool {
+    let rest = headers.get(header::CONTENT_TYPE).and_then(|kind| kind.as_bytes().strip_prefix(b"application/grpc"));
+    matches!(rest, Some([] | [b'+' | b';', ..]))
+}
+
+/// Whether `Cache-Control` holds one of these, with or without a value.
+pub fn has_directive(headers: &HeaderMap, names: &[&str]) -> bool {
+    let mut given = items(headers, &header::CACHE_CONTROL).filter_map(|item| item.split(|&byte| byte == b'=').next());
+    given.any(|given| names.iter().any(|name| given.eq_ignore_ascii_case(name.as_bytes())))
+}

@@ -1,6 +1,5 @@
 //! Whom a request counts against.
 
-use std::borrow::Cow;
 use std::net::IpAddr;
 use std::str::FromStr;
 
@@ -131,15 +130,14 @@ impl Origin {
             Self::Client | Self::Ip => Some(address_key(ctx.client_ip)),
             Self::Route => self.key_of(b"route"),
             Self::Path => self.key_of(path::canonical(request.path()).as_bytes()),
-            Self::Principal => self.key_of(ctx.principal.as_ref()?.name.as_bytes()),
+            Self::Principal => {
+                self.key_of(ctx.principal.as_ref().filter(|caller| !caller.name.is_empty())?.name.as_bytes())
+            }
             Self::Header(name) => self.key_of_only(request.header_lines(name).map(|line| line.as_bytes())),
             Self::Query(name) => self.key_of_only(request.query(name).map(|value| value.into_owned())),
             Self::Cookie(name) => self.key_of_only(request.cookies(name)),
             Self::Variable(name) => self.key_of(ctx.variable(name)?.text().as_bytes()),
-            Self::Claim(name) => {
-                let claim = ctx.principal.as_ref()?.claims.get(name).filter(|claim| !claim.is_null())?;
-                self.key_of(claim.as_str().map_or_else(|| Cow::Owned(claim.to_string()), Cow::Borrowed).as_bytes())
-            }
+            Self::Claim(name) => self.key_of(ctx.principal.as_ref()?.claim(name)?.as_bytes()),
         }
     }
 
@@ -219,7 +217,7 @@ mod tests {
     fn request(uri: &'static str, headers: &[(&'static str, &'static str)]) -> Request {
         let headers = headers.iter().map(|(name, value)| (name.parse().unwrap(), value.parse().unwrap())).collect();
         Request::new(
-            Arc::new(Peer::new("10.0.0.1:1".parse().unwrap())),
+            Arc::new(Peer::new("10.0.0.1:1".parse().unwrap(), false)),
             http::Method::GET,
             uri.parse().unwrap(),
             headers,

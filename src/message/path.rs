@@ -84,6 +84,12 @@ pub fn encode_segment(text: &str) -> Cow<'_, str> {
     utf8_percent_encode(text, SEGMENT).into()
 }
 
+/// Safe in any part of a URL.
+pub fn encode_strictly(text: &str) -> Cow<'_, str> {
+    const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
+    utf8_percent_encode(text, RESERVED).into()
+}
+
 pub fn encode_written(text: &str) -> Cow<'_, str> {
     utf8_percent_encode(text, WRITTEN_PATH).into()
 }

@@ -49,6 +49,20 @@ impl Request {
         Ok(())
     }
 
+    /// Replaces the query with escaped text. An empty one takes the `?` with it.
+    pub fn set_query(&mut self, query: &str) -> Result<(), Failure> {
+        let target = [self.path(), if query.is_empty() { "" } else { "?" }, query].concat();
+        self.uri = target.try_into().map_err(|_| Failure::BadPath)?;
+        Ok(())
+    }
+
+    /// The method that a CORS preflight asks about.
+    pub fn preflight_method(&self) -> Option<Method> {
+        let is_preflight = self.method == Method::OPTIONS && self.headers.contains_key(header::ORIGIN);
+        Method::from_bytes(is_preflight.then(|| self.headers.get(header::ACCESS_CONTROL_REQUEST_METHOD))??.as_bytes())
+            .ok()
+    }
+
     /// The decoded values of a query parameter.
     pub fn query<'a>(&'a self, name: &'a str) -> impl Iterator<Item = Cow<'a, str>> {
         let pairs = form_urlencoded::parse(self.uri.query().unwrap_or_default().as_bytes());

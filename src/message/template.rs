@@ -47,10 +47,19 @@ impl Template {
 
     /// A template whose own text is escaped for a path.
     pub fn for_path(text: &str) -> Self {
+        Self::escaped(text, path::encode_written)
+    }
+
+    /// A template whose own text is escaped for one value of a query.
+    pub fn for_query(text: &str) -> Self {
+        Self::escaped(text, path::encode_strictly)
+    }
+
+    fn escaped(text: &str, escape: fn(&str) -> Cow<'_, str>) -> Self {
         let mut template = Self::new(text);
         for piece in &mut template.0 {
             if let Piece::Text(text) = piece {
-                *text = path::encode_written(text).into_owned();
+                *text = escape(text).into_owned();
             }
         }
         template
@@ -67,6 +76,11 @@ impl Template {
 
     pub fn path<'a>(&'a self, ctx: &Context) -> Cow<'a, str> {
         self.fill(ctx, |variable| Cow::Borrowed(&variable.escaped))
+    }
+
+    /// For a host or a query, to which a variable can add no structure.
+    pub fn component<'a>(&'a self, ctx: &Context) -> Cow<'a, str> {
+        self.fill(ctx, |variable| path::encode_strictly(&variable.text()).into_owned().into())
     }
 
     pub fn header(&self, ctx: &Context) -> HeaderValue {

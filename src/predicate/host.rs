@@ -5,14 +5,18 @@ use smallvec::SmallVec;
 
 use super::piece::{self, Piece};
 use super::{Clue, Kind, Predicate};
-use crate::config::{FromText, Shortcut};
+use crate::config::{FromText, Section, Shortcut};
 use crate::message::{Request, Variable, headers};
 
 pub const HOST: Kind = Kind {
     name: "Host",
     shortcut: Shortcut::List { name: "patterns", flag: None },
-    build: |args| Some(Box::new(Host(args.required("patterns")?))),
+    build: |args, _| any_of(args, "patterns"),
 };
+
+pub fn any_of(args: &Section, key: &str) -> Option<Box<dyn Predicate>> {
+    Some(Box::new(Host(args.required(key)?)))
+}
 
 /// The longest name that DNS allows. It bounds the work of matching `**`.
 const LONGEST_NAME: usize = 253;

@@ -1,9 +1,16 @@
 //! The tests that choose a route.
 
+pub mod address;
 pub mod host;
 pub mod path;
 mod piece;
+pub mod time;
 pub mod value;
+pub mod version;
+pub mod weight;
+
+use std::cell::RefCell;
+use std::sync::Arc;
 
 use compact_str::CompactString;
 
@@ -14,7 +21,21 @@ use crate::message::{Request, Variable};
 pub struct Kind {
     pub name: &'static str,
     pub shortcut: Shortcut,
-    pub build: fn(&Section) -> Option<Box<dyn Predicate>>,
+    pub build: fn(&Section, &Shared) -> Option<Box<dyn Predicate>>,
+}
+
+/// What the predicates of one file have in common.
+pub struct Shared {
+    groups: RefCell<ahash::AHashMap<String, Arc<weight::Group>>>,
+    versions: Arc<version::Source>,
+}
+
+impl Shared {
+    pub fn read(gateway: &Section) -> Self {
+        // A pattern with no port takes any port, so this is always as good as off.
+        gateway.section("predicate").section("host").optional::<bool>("include-port");
+        Self { groups: RefCell::default(), versions: Arc::new(version::Source::read(&gateway.section("version"))) }
+    }
 }
 
 pub trait Predicate: Send + Sync {

@@ -10,7 +10,7 @@ use crate::message::{Request, Variable, path};
 pub const PATH: Kind = Kind {
     name: "Path",
     shortcut: Shortcut::List { name: "patterns", flag: Some("matchTrailingSlash") },
-    build: |args| {
+    build: |args, _| {
         let (patterns, trailing_slash) = (args.required("patterns"), args.or("matchTrailingSlash", true));
         Some(Box::new(Path { patterns: patterns?, trailing_slash }))
     },

@@ -1,4 +1,4 @@
-//! `Method=GET,POST`, `Header=X-Version, v\d+` and `Query=debug`
+//! `Method=GET,POST`, `Header=X-Version, v\d+`, `Query=debug` and `Cookie=tier, gold`
 
 use http::{HeaderName, Method};
 
@@ -9,20 +9,42 @@ use crate::message::{Request, Variable};
 pub const METHOD: Kind = Kind {
     name: "Method",
     shortcut: Shortcut::List { name: "methods", flag: None },
-    build: |args| Some(Box::new(Methods(args.required("methods")?))),
+    build: |args, _| Some(Box::new(Methods(args.required("methods")?))),
 };
 
 pub const HEADER: Kind = Kind {
     name: "Header",
     shortcut: Shortcut::InOrder(&["header", "regexp"]),
-    build: |args| HasValue::build(args.required("header").map(Field::Header), args),
+    build: |args, _| HasValue::build(args.required("header").map(Field::Header), args),
 };
 
 pub const QUERY: Kind = Kind {
     name: "Query",
     shortcut: Shortcut::InOrder(&["param", "regexp"]),
-    build: |args| HasValue::build(args.required("param").map(Field::Query), args),
+    build: |args, _| HasValue::build(args.required("param").map(Field::Query), args),
 };
+
+pub const COOKIE: Kind = Kind {
+    name: "Cookie",
+    shortcut: Shortcut::InOrder(&["name", "regexp"]),
+    build: |args, _| HasValue::build(args.required("name").map(Field::Cookie), args),
+};
+
+pub const CLOUD_FOUNDRY_ROUTE_SERVICE: Kind = Kind {
+    name: "CloudFoundryRouteService",
+    shortcut: Shortcut::InOrder(&[]),
+    build: |_, _| Some(Box::new(CloudFoundry)),
+};
+
+struct CloudFoundry;
+
+impl Predicate for CloudFoundry {
+    fn test(&self, request: &Request, _: &mut Vec<Variable>) -> bool {
+        ["x-cf-forwarded-url", "x-cf-proxy-signature", "x-cf-proxy-metadata"]
+            .iter()
+            .all(|name| request.headers.contains_key(*name))
+    }
+}
 
 struct Methods(Vec<Method>);
 
@@ -36,6 +58,7 @@ impl Predicate for Methods {
 pub enum Field {
     Header(HeaderName),
     Query(String),
+    Cookie(String),
 }
 
 impl Field {
@@ -46,6 +69,7 @@ impl Field {
                 let line = String::from_utf8_lossy(line.as_bytes());
                 accept(&line) || (line.contains(',') && line.split(',').any(|item| accept(item.trim())))
             }),
+            Self::Cookie(name) => request.cookies(name).any(|value| accept(&String::from_utf8_lossy(value))),
             Self::Query(name) => request.query(name).any(|value| accept(&value)),
         }
     }

@@ -1,23 +1,26 @@
 //! Compiles a file. Starting, checking and reloading all come through here, and none of it opens a socket.
 
+use std::collections::BTreeMap;
 use std::fmt;
 use std::sync::Arc;
 
-use super::catalog;
+use super::builder::{Arguments, Builder, Predicates};
+use super::description;
 use super::index::Index;
-use super::table::{Description, Route, Table};
+use super::table::Table;
 use super::target::{self, Targets};
-use crate::config::{
-    self, AdminSettings, Call, Document, ListenSettings, Problem, Report, RouteSpec, Routes, Settings, Severity,
-};
-use crate::filter::{self, FileContext, Part, Site};
+use crate::config::{self, AdminSettings, Document, ListenSettings, Problem, Report, Routes, Settings, Severity};
+use crate::filter::compress::Compression;
+use crate::filter::cors::Cors;
+use crate::filter::{FileContext, Verifiers};
 use crate::limit::{LimitSettings, Protection};
 use crate::links::{LinkService, Policy, StoreSettings};
-use crate::predicate::Predicate;
+use crate::predicate;
 use crate::redis::RedisSettings;
 use crate::retained::Retained;
 use crate::telemetry::metrics::RouteMeter;
-use crate::upstream::{Instances, Service};
+use crate::upstream::{Dialer, Instances, Rehearsal, Service};
+use crate::wire::ServerTls;
 
 /// The settings that take a restart to change.
 #[derive(Clone, PartialEq)]
@@ -46,23 +49,37 @@ impl Startup {
 /// The state that outlives a reload.
 pub struct Runtime {
     pub protection: Arc<Protection>,
-    pub instances: Instances,
+    pub instances: Arc<Instances>,
+    pub(super) rehearsal: Option<Arc<Rehearsal>>,
+    verifiers: Verifiers,
     pub links: Arc<LinkService>,
     meters: Retained<String, RouteMeter>,
 }
 
 impl Runtime {
-    fn new(startup: &Startup) -> Self {
-        let protection = Protection::new(startup.limits, startup.redis.clone());
+    fn new(limits: LimitSettings, redis: Option<RedisSettings>, store: StoreSettings) -> Self {
+        let (instances, rehearsal, verifiers, meters) = Default::default();
         Self {
-            protection,
-            instances: Instances::default(),
-            links: Arc::new(LinkService::new(startup.store.clone())),
-            meters: Retained::default(),
+            protection: Protection::new(limits, redis),
+            links: Arc::new(LinkService::new(store)),
+            instances,
+            rehearsal,
+            verifiers,
+            meters,
         }
     }
 
-    fn meter(&self, route: &str) -> Arc<RouteMeter> {
+    /// One that reaches nothing outside the process, and writes down the calls that it would make.
+    pub fn rehearsing(calls: Arc<Rehearsal>) -> Self {
+        let report = Report::new("");
+        let nothing = config::Section::empty("", 0, &report);
+        Self {
+            rehearsal: Some(calls),
+            ..Self::new(LimitSettings::read(&nothing), None, StoreSettings::read(&nothing, &nothing))
+        }
+    }
+
+    pub(super) fn meter(&self, route: &str) -> Arc<RouteMeter> {
         self.meters.get_or_insert_with(route.to_owned(), || RouteMeter::new(route))
     }
 }
@@ -72,6 +89,9 @@ pub struct Compiled {
     pub startup: Startup,
     pub runtime: Arc<Runtime>,
     pub warnings: Vec<Problem>,
+    /// What placeholders took from the environment, by name.
+    pub secrets: BTreeMap<String, String>,
+    pub(super) arguments: BTreeMap<&'static str, Vec<String>>,
 }
 
 /// A file with at least one error, and all that was found in it.
@@ -95,12 +115,11 @@ pub fn count(number: usize, noun: &str) -> String {
 
 /// Compiles against `runtime`, or against a new one. Nothing that is running changes until the table is used.
 pub fn load(
-    name: &str,
+    report: Report,
     bytes: std::io::Result<Vec<u8>>,
     profiles: &[String],
     runtime: Option<Arc<Runtime>>,
 ) -> Result<Compiled, Rejected> {
-    let report = Report::new(name);
     let bytes = bytes.map_err(|error| drop(report.error(0, format!("cannot read the file: {error}")))).ok();
     let document = bytes.and_then(|bytes| Document::parse(&bytes, profiles, &report));
     let compiled = document.map(|document| compile(&document, &report, runtime));
@@ -116,25 +135,40 @@ pub fn load(
 fn compile(document: &Document, report: &Report, runtime: Option<Arc<Runtime>>) -> Compiled {
     let root = document.root(report);
     let gateway = config::gateway_section(&root);
-    let Settings { listen, requests, admin } = Settings::read(&root);
+    let server = root.section("server");
+    let (ssl, compression) = (server.section("ssl"), Compression::read(&server.section("compression")));
+    let Settings { listen, requests, admin } = Settings::read(&root, &server, &gateway);
+    let tls = ServerTls::read(ssl, &listen).map(Arc::new);
     let shortlinks = root.section("shortlinks");
     let store = StoreSettings::read(&root, &shortlinks);
     let startup =
         Startup { listen, admin, redis: RedisSettings::read(&root), limits: LimitSettings::read(&root), store };
-    let runtime = runtime.unwrap_or_else(|| Arc::new(Runtime::new(&startup)));
+    let runtime =
+        runtime.unwrap_or_else(|| Arc::new(Runtime::new(startup.limits, startup.redis.clone(), startup.store.clone())));
     let services = Service::read_all(&root, &runtime.instances);
-    let mut specs = Routes::read(&root, &gateway);
+    let httpclient = root.section("httpclient").over(gateway.section("httpclient").lenient());
+    let dialer = Arc::new(Dialer::read(&httpclient, &gateway, runtime.instances.clone(), runtime.rehearsal.clone()));
+    let mut specs = Routes::read(&root, &gateway, dialer.timeouts);
     specs.specs.sort_by_key(|spec| spec.order);
-    let file = FileContext::read(&root, &gateway, &requests, &runtime.protection);
+    let file = FileContext::read(&root, &gateway, &requests, &runtime.protection, &runtime.verifiers, dialer);
+    let arguments = Arguments::default();
+    let predicates = || Predicates { shared: predicate::Shared::read(&gateway), report, arguments: &arguments };
     let redirects = specs.specs.iter().filter(|spec| target::is_redirect(spec));
     let entrances =
-        redirects.filter_map(|spec| report.in_route(&spec.id, || Some(target::entrances(&predicates(spec, report)?))));
+        redirects.filter_map(|spec| report.in_route(&spec.id, || Some(target::entrances(&predicates().build(spec)?))));
     let link_policy =
         Arc::new(Policy::read(&shortlinks, entrances.flatten().collect(), runtime.links.local_address.clone()));
-    let targets = Targets { services: &services, runtime: &runtime, link_policy: &link_policy };
-    let compiler = Compiler { defaults: &specs, file: &file, targets };
+    let builder = Builder {
+        defaults: &specs,
+        file: &file,
+        targets: Targets { services: &services, runtime: &runtime, link_policy: &link_policy },
+        predicates: predicates(),
+        cors: Cors::global(&gateway.section("globalcors")),
+        compression,
+        guards: Default::default(),
+    };
     let routes: Vec<_> =
-        specs.specs.iter().filter_map(|spec| report.in_route(&spec.id, || compiler.route(spec))).collect();
+        specs.specs.iter().filter_map(|spec| report.in_route(&spec.id, || builder.route(spec))).collect();
     let mut index = Index::default();
     routes.iter().zip(0..).for_each(|(route, position)| index.add(position, &route.predicates));
     if routes.len() == specs.specs.len() {
@@ -144,78 +178,33 @@ fn compile(document: &Document, report: &Report, runtime: Option<Arc<Runtime>>) 
                 .hint("add a route for it, with `Respond` for a fixed answer");
         }
     }
+    let identity_headers = file.identity_headers.take().into_iter().collect();
     drop(file);
-    config::check_foreign_sections(&root, &gateway);
-    let table = Table { routes, services, link_policy, settings: requests, unrouted: runtime.meter(""), index };
-    Compiled { table, startup, runtime, warnings: Vec::new() }
-}
-
-struct Compiler<'a> {
-    defaults: &'a Routes,
-    file: &'a FileContext<'a>,
-    targets: Targets<'a>,
-}
-
-impl Compiler<'_> {
-    fn route(&self, spec: &RouteSpec) -> Option<Route> {
-        let predicates = predicates(spec, self.file.report);
-        let variables = predicates.as_ref().map(|all| all.iter().flat_map(|predicate| predicate.variables()).collect());
-        let site = Site::new(spec, variables, self.targets.runtime.meter(&spec.id), self.file);
-        let calls = self.filters_in_order(spec);
-        let parts: Vec<_> =
-            calls.iter().filter_map(|&(call, is_own)| Some((self.filter(call, &site)?, is_own))).collect();
-        let chains = filter::assemble(parts, &site);
-        let target = self.targets.build(spec.uri.as_ref()?, &site);
-        let description = Description {
-            route_id: spec.id.clone(),
-            uri: spec.uri.as_ref()?.shown(),
-            order: spec.order,
-            predicate: spec.predicates.iter().map(|call| call.shown.as_str()).collect::<Vec<_>>().join(" && "),
-            filters: calls.iter().map(|(call, _)| call.shown.clone()).collect(),
-            metadata: spec.metadata.as_ref().map(config::Node::to_json),
-        };
-        Some(Route {
-            is_settled_by_index: matches!(predicates.as_deref(), Some([only]) if only.is_settled_by_clue()),
-            predicates: predicates?,
-            filters: chains.all.into_iter().collect(),
-            own_filters: chains.own,
-            target: target?,
-            meter: site.meter,
-            limiters: chains.limiters,
-            description,
-        })
-    }
-
-    /// Each filter, and whether it is the route's own.
-    fn filters_in_order<'a>(&'a self, spec: &'a RouteSpec) -> Vec<(&'a Call, bool)> {
-        let interleaved = &self.defaults.interleaved_filters;
-        let in_turns = (0..interleaved.len().max(spec.filters.len())).flat_map(|turn| {
-            [interleaved.get(turn).map(|call| (call, false)), spec.filters.get(turn).map(|call| (call, true))]
-        });
-        self.defaults.leading_filters.iter().map(|call| (call, false)).chain(in_turns.flatten()).collect()
-    }
-
-    fn filter(&self, call: &Call, site: &Site) -> Option<Part> {
-        let Some(kind) = catalog::FILTERS.iter().find(|kind| config::same_name(kind.name, &call.name)) else {
-            if !self.file.acknowledged.iter().any(|name| config::same_name(name, &call.name)) {
-                let hint = config::suggest(&call.name, catalog::FILTERS.iter().map(|kind| kind.name));
-                self.file.report.error(call.line, format!("unknown filter `{}`", call.name)).hint(hint);
-            }
-            return None;
-        };
-        call.with_arguments(kind.shortcut, self.file.report, |args| (kind.build)(args, site))
-    }
-}
-
-/// `None` if any has a mistake.
-fn predicates(spec: &RouteSpec, report: &Report) -> Option<Vec<Box<dyn Predicate>>> {
-    let build = |call: &Call| {
-        let kind = catalog::PREDICATES.iter().find(|kind| config::same_name(kind.name, &call.name));
-        if kind.is_none() {
-            let hint = config::suggest(&call.name, catalog::PREDICATES.iter().map(|kind| kind.name));
-            report.error(call.line, format!("unknown predicate `{}`", call.name)).hint(hint);
-        }
-        call.with_arguments(kind?.shortcut, report, kind?.build)
+    let is_all_guarded = runtime.rehearsal.is_some() || routes.iter().all(|route| route.is_guarded || route.is_public);
+    config::check_foreign_sections(document, &root, &gateway, is_all_guarded);
+    let table = Table {
+        routes,
+        services,
+        link_policy,
+        tls,
+        identity_headers,
+        index,
+        default_filters: specs
+            .leading_filters
+            .iter()
+            .chain(&specs.interleaved_filters)
+            .map(description::shown)
+            .collect(),
+        is_spring: gateway.is_present(),
+        settings: requests,
+        unrouted: runtime.meter(""),
     };
-    spec.predicates.iter().map(build).collect::<Vec<_>>().into_iter().collect()
+    Compiled {
+        table,
+        startup,
+        runtime,
+        warnings: Vec::new(),
+        secrets: report.secrets.take(),
+        arguments: arguments.into_inner(),
+    }
 }

@@ -2,9 +2,9 @@
 
 use std::sync::Arc;
 
-use serde::Serialize;
 use smallvec::SmallVec;
 
+use super::Description;
 use super::index::Index;
 use crate::config::RequestSettings;
 use crate::filter::limit::Rule;
@@ -13,6 +13,7 @@ use crate::message::{BoxFuture, Failure, Filter, Next, Outcome, Request, Router,
 use crate::predicate::Predicate;
 use crate::telemetry::metrics::RouteMeter;
 use crate::upstream::Services;
+use crate::wire::ServerTls;
 
 const MOST_FORWARDS: u8 = 16;
 
@@ -21,6 +22,12 @@ pub struct Table {
     pub services: Services,
     pub link_policy: Arc<Policy>,
     pub settings: RequestSettings,
+    pub tls: Option<Arc<ServerTls>>,
+    /// Only the gateway may send these to an upstream.
+    pub identity_headers: Vec<http::HeaderName>,
+    pub default_filters: Vec<String>,
+    /// The file is a Spring application's.
+    pub is_spring: bool,
     /// Counts the requests that reached no route.
     pub unrouted: Arc<RouteMeter>,
     pub(super) index: Index,
@@ -34,24 +41,22 @@ pub struct Route {
     /// Without the default filters, which a forwarded request has already passed.
     pub(super) own_filters: Vec<Filter>,
     pub(super) target: Box<dyn Target>,
+    pub(super) answers_preflights: bool,
+    /// A filter authenticates its callers.
+    pub is_guarded: bool,
+    pub is_public: bool,
     pub meter: Arc<RouteMeter>,
     pub limiters: Vec<Arc<Rule>>,
     pub description: Description,
 }
 
-/// A route as Spring's actuator lists it. Placeholders are left unfilled, since they may hold secrets.
-#[derive(Serialize)]
-pub struct Description {
-    pub route_id: String,
-    pub uri: String,
-    pub order: i32,
-    pub predicate: String,
-    pub filters: Vec<String>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub metadata: Option<serde_json::Value>,
-}
-
 impl Route {
+    /// The first predicate that is false, as it is written.
+    pub fn first_miss(&self, request: &Request) -> Option<&str> {
+        let position = self.predicates.iter().position(|predicate| !predicate.test(request, &mut Vec::new()))?;
+        self.description.predicates.get(position).map(String::as_str)
+    }
+
     pub fn matches(&self, request: &Request, captures: &mut Vec<Variable>) -> bool {
         self.predicates.iter().all(|predicate| predicate.test(request, captures))
     }
@@ -74,6 +79,15 @@ impl Table {
         Some(&self.routes[position as usize])
     }
 
+    /// The route that answers a CORS preflight: the one that the request it asks about would take.
+    pub fn find_for_preflight(&self, request: &mut Request) -> Option<&Route> {
+        let asked = request.preflight_method()?;
+        let own = std::mem::replace(&mut request.method, asked);
+        let route = self.find(request);
+        request.method = own;
+        route.filter(|route| route.answers_preflights)
+    }
+
     pub fn chain<'a>(&'a self, route: &'a Route) -> Next<'a> {
         Next { filters: &route.filters, target: &*route.target, router: self }
     }
@@ -91,6 +105,7 @@ impl Router for Table {
             }
             request.ctx.forwards += 1;
             request.set_path(path)?;
+            request.ctx.forwarded_uri = Some(request.uri.clone());
             request.headers.remove(http::header::ORIGIN);
             let route = self.find(request).ok_or(Failure::NoRoute)?;
             Next { filters: &route.own_filters, ..self.chain(route) }.run(request).await

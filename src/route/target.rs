@@ -10,9 +10,9 @@ use crate::filter::Site;
 use crate::links::{Entrance, Policy, PublicApi, Redirect};
 use crate::message::{BoxFuture, Outcome, Request, Response, Router, Target, path};
 use crate::predicate::{Clue, Predicate};
-use crate::upstream::{Proxy, Services};
+use crate::upstream::{Proxy, Service, Services};
 
-const SCHEMES: [&str; 5] = ["http", "lb", "forward", "no", "shortlink"];
+const SCHEMES: [&str; 8] = ["http", "https", "ws", "wss", "lb", "forward", "no", "shortlink"];
 
 pub struct Targets<'a> {
     pub services: &'a Services,
@@ -27,35 +27,53 @@ fn split(uri: &str) -> (String, Option<&str>) {
 }
 
 impl Targets<'_> {
-    pub fn build(&self, uri: &Node, site: &Site) -> Option<Box<dyn Target>> {
+    pub fn build(&self, uri: &Node, site: &Site, is_guarded: bool) -> Option<Box<dyn Target>> {
         let mut route = Section::empty("", uri.line, site.file.report);
         route.set("uri", uri);
         let text = route.required::<String>("uri")?;
-        let proxy = |service| Some(Box::new(Proxy { service, timeouts: site.route.timeouts }) as Box<dyn Target>);
+        let proxy = |service: Arc<Service>| {
+            let caller = site.caller();
+            if service.instances.iter().any(|instance| instance.address.is_tls) {
+                caller.dialer.tls.prepare();
+            }
+            Some(Box::new(Proxy { service, caller }) as Box<dyn Target>)
+        };
         let refuse = |message: String, hint: String| {
             route.error("uri", message).hint(hint);
             None
         };
         let (links, policy) = (self.runtime.links.clone(), self.link_policy.clone());
         let (scheme, name) = split(&text);
+        // `lb:wss://name` sets the scheme of the instances.
+        let (inner, name) = text
+            .split_once(':')
+            .filter(|_| scheme == "lb" && name.is_none())
+            .map_or((String::new(), name), |(_, rest)| split(rest));
+        let is_open = site.route.is_public || is_guarded;
         match (&*scheme, name) {
             ("no", _) => Some(Box::new(NoOp)),
             ("forward", _) => Some(Box::new(site.forward(&route, "uri")?)),
             ("lb", Some(name)) => match self.services.get(name) {
+                Some(service) if matches!(&*inner, "https" | "wss") => {
+                    proxy(Arc::new(service.secured(&self.runtime.instances)))
+                }
                 Some(service) => proxy(service.clone()),
                 None => refuse(format!("there is no service `{name}`"), self.hint_for_service(name)),
             },
+            ("shortlink", Some("redirect" | "api")) if self.runtime.rehearsal.is_some() => Some(Box::new(NoOp)),
             ("shortlink", Some("redirect")) => Some(Box::new(Redirect::new(links, policy, &site.route.id))),
-            ("shortlink", Some("api")) if site.route.is_public => Some(Box::new(PublicApi { service: links, policy })),
+            ("shortlink", Some("api")) if is_open => Some(Box::new(PublicApi { service: links, policy })),
             ("shortlink", Some("api")) => {
-                let hint = "if that is meant, add `metadata: {public: true}` and a limiter";
+                let hint =
+                    "add an authentication filter, or if that is meant, `metadata: {public: true}` and a limiter";
                 refuse("anyone who reaches this route can create links".to_owned(), hint.to_owned())
             }
             ("shortlink", Some(name)) => {
                 refuse(format!("`shortlink://{name}` is not a target"), suggest(name, ["redirect", "api"]))
             }
-            (_, Some(_)) if !scheme.starts_with("http") => {
-                refuse(format!("`{scheme}://` is not a kind of target"), suggest(&scheme, SCHEMES))
+            (_, Some(_)) if !scheme.starts_with("http") && !scheme.starts_with("ws") => {
+                let hint = if scheme.ends_with("lb") { "use `lb://`".to_owned() } else { suggest(&scheme, SCHEMES) };
+                refuse(format!("`{scheme}://` is not a kind of target"), hint)
             }
             _ => proxy(self.runtime.instances.alone(&route.required("uri")?)),
         }

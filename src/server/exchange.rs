@@ -5,9 +5,9 @@ use std::pin::pin;
 use crate::gateway::{self, Gateway};
 use crate::message::{Body, Failure};
 use crate::telemetry::access_log::{self, Ending};
-use crate::wire::{Client, Incoming};
+use crate::wire::{Downstream, Incoming};
 
-pub async fn run(gateway: &Gateway, client: &mut Client<'_>, mut incoming: Incoming) {
+pub async fn run(gateway: &Gateway, client: &mut impl Downstream, mut incoming: Incoming) {
     let (table, request) = (gateway.table(), &mut incoming.request);
     gateway.identify(&table, request);
     let route = incoming.flaw.map_or_else(|| gateway.route(&table, request), Err);
@@ -16,18 +16,22 @@ pub async fn run(gateway: &Gateway, client: &mut Client<'_>, mut incoming: Incom
         Err(failure) => Err(failure),
     };
     // A body that nothing took will never be read, and the connection should know.
-    request.body = Body::default();
+    (request.body, request.ctx.tunnel) = (Body::default(), None);
 
     let failure = outcome.as_ref().err().copied();
     let response = gateway::finish(outcome, &mut request.ctx, &table.settings);
-    let mut ending = Ending { status: response.status, failure, bytes: 0 };
+    let mut ending = Ending { status: failure.map_or(response.status, Failure::status), failure, bytes: 0 };
     if failure != Some(Failure::ClientGone) {
         let sent = client.send(&request.method, response).await;
         (ending.bytes, ending.failure) = (sent.bytes, failure.or(sent.failure));
     }
 
     let (id, meter) = route.map_or(("", &table.unrouted), |route| (&route.description.route_id, &route.meter));
-    meter.record(&ending, request.ctx.started.elapsed());
+    let took = request.ctx.started.elapsed();
+    meter.record(&ending, took);
+    if table.is_spring {
+        meter.spring.record(&request.method, ending.status, request.ctx.started, took);
+    }
     if table.settings.access_log {
         access_log::write(request, id, &ending);
     }

@@ -17,6 +17,8 @@ fn bind(address: SocketAddr, joins_others: bool) -> std::io::Result<Socket> {
 }
 
 fn listen(socket: Socket) -> std::io::Result<TcpListener> {
+    // Connections inherit this. It is what ends a silent stream whose client has vanished.
+    socket.set_tcp_keepalive(&socket2::TcpKeepalive::new().with_time(std::time::Duration::from_mins(1)))?;
     socket.listen(BACKLOG)?;
     Ok(socket.into())
 }

@@ -23,7 +23,7 @@ use tokio::sync::watch;
 use super::{exchange, listen};
 use crate::gateway::Gateway;
 use crate::telemetry::metrics::{CONNECTIONS, CONNECTIONS_REFUSED};
-use crate::wire::{self, Client};
+use crate::wire::{self, Client, Transport};
 
 /// For logs, Redis, the admin port and files.
 const SPARE_DESCRIPTORS: usize = 64;
@@ -35,7 +35,9 @@ const BUSY: &[u8] =
 pub struct Server {
     pub address: SocketAddr,
     pub workers: usize,
-    listeners: Vec<TcpListener>,
+    pub plain_address: Option<SocketAddr>,
+    /// For each worker: its listeners, and whether each speaks TLS.
+    listeners: Vec<Vec<(TcpListener, bool)>>,
     shared: Arc<Shared>,
     stop: watch::Sender<bool>,
 }
@@ -52,7 +54,15 @@ impl Server {
         let settings = &gateway.startup.listen;
         let workers =
             settings.workers.or_else(|| std::thread::available_parallelism().ok()).map_or(1, NonZeroUsize::get);
-        let listeners = listen::bind_shared(settings.address, workers, "server.port")?;
+        let main = listen::bind_shared(settings.address, workers, "server.port")?;
+        let bind_plain =
+            |port| listen::bind_shared(SocketAddr::new(settings.address.ip(), port), workers, "server.plain-port");
+        let mut plain = settings.plain_port.map(bind_plain).transpose()?.unwrap_or_default();
+        let (address, plain_address) = (main[0].local_addr()?, plain.first().map(TcpListener::local_addr).transpose()?);
+        let share = |listener| {
+            [(listener, settings.is_tls)].into_iter().chain(plain.pop().map(|plain| (plain, false))).collect()
+        };
+        let listeners = main.into_iter().map(share).collect();
         // Each client may need a second descriptor for its upstream.
         let affordable = (raise_descriptor_limit().saturating_sub(SPARE_DESCRIPTORS + 8 * workers) / 2).max(8);
         let max_connections = settings.max_connections.map_or(affordable, NonZeroUsize::get);
@@ -62,16 +72,16 @@ impl Server {
             connections: AtomicUsize::new(0),
             is_draining: AtomicBool::new(false),
         });
-        Ok(Self { address: listeners[0].local_addr()?, workers, listeners, shared, stop: watch::Sender::new(false) })
+        Ok(Self { address, plain_address, workers, listeners, shared, stop: watch::Sender::new(false) })
     }
 
     pub fn start(&mut self) -> std::io::Result<()> {
-        for (listener, number) in self.listeners.drain(..).zip(1..) {
+        for (listeners, number) in self.listeners.drain(..).zip(1..) {
             let runtime = tokio::runtime::Builder::new_current_thread()
                 .event_interval(TASKS_BETWEEN_POLLS)
                 .enable_all()
                 .build()?;
-            let work = work(listener, self.address, self.shared.clone(), self.stop.subscribe());
+            let work = work(listeners, self.shared.clone(), self.stop.subscribe());
             std::thread::Builder::new().name(format!("worker-{number}")).spawn(move || runtime.block_on(work))?;
         }
         Ok(())
@@ -102,12 +112,18 @@ fn raise_descriptor_limit() -> usize {
 }
 
 /// Never returns, since the thread's connections outlive its listener.
-async fn work(listener: TcpListener, address: SocketAddr, shared: Arc<Shared>, stop: ShutdownWatch) {
-    let mut service = Service::new("gateway".to_owned(), Connections(shared.clone()));
-    // The sockets of `wire` do the buffering.
-    service.add_listener(ListenerConfig::tcp(address.to_string()).l4_buffer(L4BufferSettings::unbuffered()));
-    let mut descriptors = Fds::new();
-    descriptors.add(address.to_string(), listener.into_raw_fd());
+async fn work(listeners: Vec<(TcpListener, bool)>, shared: Arc<Shared>, stop: ShutdownWatch) {
+    let accept = |(listener, is_tls): (TcpListener, bool)| {
+        let (mut service, stop) =
+            (Service::new("gateway".to_owned(), Connections { shared: shared.clone(), is_tls }), stop.clone());
+        let address = listener.local_addr().map(|address| address.to_string()).unwrap_or_default();
+        // The sockets of `wire` do the buffering.
+        service.add_listener(ListenerConfig::tcp(address.clone()).l4_buffer(L4BufferSettings::unbuffered()));
+        let mut descriptors = Fds::new();
+        descriptors.add(address, listener.into_raw_fd());
+        async move { service.start_service(Some(Arc::new(descriptors.into())), stop, 1).await }
+    };
+    let accepting = futures_util::future::join_all(listeners.into_iter().map(accept));
     let sweep = async {
         loop {
             tokio::time::sleep(Duration::from_secs(1)).await;
@@ -116,10 +132,13 @@ async fn work(listener: TcpListener, address: SocketAddr, shared: Arc<Shared>, s
     };
     // As a task, it waits its turn behind the requests, which is what it measures.
     tokio::spawn(async move { shared.gateway.runtime.protection.adaptive.watch_lag().await });
-    tokio::join!(service.start_service(Some(Arc::new(descriptors.into())), stop, 1), sweep);
+    tokio::join!(accepting, sweep);
 }
 
-struct Connections(Arc<Shared>);
+struct Connections {
+    shared: Arc<Shared>,
+    is_tls: bool,
+}
 
 /// Counts a connection until it is dropped.
 struct Open<'a>(&'a Shared);
@@ -134,12 +153,14 @@ impl Drop for Open<'_> {
 #[async_trait::async_trait]
 impl ServerApp for Connections {
     async fn process_new(self: &Arc<Self>, mut stream: Stream, stop: &ShutdownWatch) -> Option<Stream> {
-        let shared = &*self.0;
+        let shared = &*self.shared;
         CONNECTIONS.inc();
         let (already_open, _open) = (shared.connections.fetch_add(1, Ordering::Relaxed), Open(shared));
         if already_open >= shared.max_connections {
             CONNECTIONS_REFUSED.inc();
-            tokio::time::timeout(Duration::from_millis(100), stream.write_all(BUSY)).await.ok();
+            tokio::time::timeout(Duration::from_millis(100), stream.write_all(if self.is_tls { b"" } else { BUSY }))
+                .await
+                .ok();
             return None;
         }
         // Polled once, this wakes the task when the drain begins, at no cost to each request.
@@ -147,9 +168,23 @@ impl ServerApp for Connections {
         let mut stopping = std::pin::pin!(tokio::task::unconstrained(stop.changed()));
         let _ = futures_util::poll!(stopping.as_mut());
         let is_draining = || shared.is_draining.load(Ordering::Relaxed);
-        let mut client = Client::new(stream, &shared.gateway.startup.listen, &is_draining)?;
+        let (gateway, address) = (&*shared.gateway, *stream.get_socket_digest()?.peer_addr()?.as_inet()?);
+        let settings = &gateway.startup.listen;
+        let transport = match self.is_tls {
+            true => tokio::time::timeout(settings.header_timeout, Box::pin(gateway.tls.load_full()?.accept(stream)))
+                .await
+                .ok()??,
+            false => Transport::Left(stream),
+        };
+        let mut client = Client::new(transport, address, settings, &is_draining);
+        if client.speaks_http2().await? {
+            let exchange =
+                move |mut stream, incoming| async move { exchange::run(gateway, &mut stream, incoming).await };
+            Box::pin(wire::http2::serve(client, exchange)).await;
+            return None;
+        }
         while let Some(incoming) = client.next_request().await {
-            exchange::run(&shared.gateway, &mut client, incoming).await;
+            exchange::run(gateway, &mut client, incoming).await;
         }
         client.close().await;
         None

@@ -82,6 +82,7 @@ pub struct RouteMeter {
     failures: Counters,
     latency: Series<HistogramVec>,
     pub retries: Counters,
+    pub spring: super::SpringTimer,
 }
 
 impl RouteMeter {
@@ -91,6 +92,7 @@ impl RouteMeter {
             failures: Series::new(&FAILURES, route),
             latency: Series::new(&LATENCY, route),
             retries: Series::new(&RETRIES, route),
+            spring: Default::default(),
         }
     }
 

@@ -8,6 +8,7 @@ use std::time::Duration;
 use arc_swap::ArcSwap;
 use futures_util::StreamExt;
 use http::HeaderValue;
+use rustls::pki_types::ServerName;
 use url::{Host, Url};
 
 use super::Service;
@@ -19,11 +20,12 @@ use crate::wire::Origin;
 const LOOKUP_TIMEOUT: Duration = Duration::from_secs(2);
 const LOOKUPS_AT_ONCE: usize = 32;
 
-/// The host and port of an `http://` URI. Its path and query do not count, as in Spring.
+/// The host and port of a URI. Its path and query do not count, as in Spring.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Address {
     host: Host,
     port: u16,
+    pub is_tls: bool,
 }
 
 impl FromText for Address {
@@ -35,19 +37,31 @@ impl FromText for Address {
             return Err(Some("start it with `http://`".to_owned()));
         }
         let url = Url::parse(text.trim()).map_err(|error| Some(error.to_string()))?;
-        if url.scheme() != "http" {
+        if !matches!(url.scheme(), "http" | "https" | "ws" | "wss") {
             return Err(Some(format!("`{}://` upstreams are not supported", url.scheme())));
         }
         if !url.username().is_empty() || url.password().is_some() {
             return Err(Some("send credentials with `SetRequestHeader=Authorization, ...`".to_owned()));
         }
-        Ok(Self { host: url.host().ok_or(None)?.to_owned(), port: url.port_or_known_default().ok_or(None)? })
+        Ok(Self {
+            is_tls: matches!(url.scheme(), "https" | "wss"),
+            host: url.host().ok_or(None)?.to_owned(),
+            port: url.port_or_known_default().ok_or(None)?,
+        })
+    }
+}
+
+impl Address {
+    /// As in a `Host` header.
+    pub fn authority(&self) -> String {
+        let is_usual = self.port == if self.is_tls { 443 } else { 80 };
+        if is_usual { self.host.to_string() } else { format!("{}:{}", self.host, self.port) }
     }
 }
 
 impl std::fmt::Display for Address {
     fn fmt(&self, out: &mut std::fmt::Formatter) -> std::fmt::Result {
-        write!(out, "http://{}:{}", self.host, self.port)
+        write!(out, "http{}://{}:{}", if self.is_tls { "s" } else { "" }, self.host, self.port)
     }
 }
 
@@ -81,11 +95,14 @@ impl Instances {
             };
             let addresses =
                 ArcSwap::from_pointee(literal.map(|ip| SocketAddr::new(ip, address.port)).into_iter().collect());
-            let port = if address.port == 80 { String::new() } else { format!(":{}", address.port) };
+            // A name that no certificate can hold must fail the handshake, and never mean plain text.
+            let name = ServerName::try_from(address.host.to_string())
+                .unwrap_or(literal.unwrap_or(IpAddr::from([0; 4])).into());
+            let (id, tls_name) = (self.last_id.fetch_add(1, Ordering::Relaxed), address.is_tls.then_some(name));
             Instance {
                 address: address.clone(),
-                origin: Origin { id: self.last_id.fetch_add(1, Ordering::Relaxed), addresses },
-                host_header: headers::text_value(&format!("{}{port}", address.host)),
+                origin: Origin { id, addresses, tls_name, handshake_is_failing: AtomicBool::new(false) },
+                host_header: headers::text_value(&address.authority()),
                 lookup_is_failing: AtomicBool::new(false),
             }
         })
@@ -101,7 +118,7 @@ impl Instances {
 
 impl Instance {
     /// A failed lookup leaves the last addresses in use.
-    async fn resolve(self: Arc<Self>) {
+    pub(super) async fn resolve(self: Arc<Self>) {
         let Host::Domain(name) = &self.address.host else { return };
         let lookup = tokio::time::timeout(LOOKUP_TIMEOUT, tokio::net::lookup_host((name.as_str(), self.address.port)));
         let found = lookup.await.unwrap_or_else(|elapsed| Err(elapsed.into()));

@@ -5,6 +5,7 @@ mod instance;
 mod proxy;
 mod service;
 
+pub use forwarding::describe_origin;
 pub use instance::{Address, Instance, Instances};
-pub use proxy::Proxy;
+pub use proxy::{Anywhere, Caller, Dialer, Endpoint, Proxy, Rehearsal};
 pub use service::{Service, Services};

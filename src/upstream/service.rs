@@ -37,7 +37,25 @@ impl Service {
             let addresses: Vec<Address> = service.required("instances").unwrap_or_default();
             (name.to_owned(), Arc::new(Self::new(&addresses, instances)))
         });
-        services.collect()
+        let discovery = root.section("spring").lenient().section("cloud").section("discovery");
+        let simple = discovery.section("client").section("simple").section("instances").named().into_iter().map(
+            |(name, list)| {
+                let addresses: Vec<_> = list
+                    .items()
+                    .iter()
+                    .filter_map(|node| spring_instance(&Section::of(name, node, root.report()).lenient()))
+                    .collect();
+                (name.to_owned(), Arc::new(Self::new(&addresses, instances)))
+            },
+        );
+        simple.chain(services).collect()
+    }
+
+    /// The same instances, called over TLS.
+    pub fn secured(&self, instances: &Instances) -> Self {
+        let mut addresses: Vec<_> = self.instances.iter().map(|instance| instance.address.clone()).collect();
+        addresses.iter_mut().for_each(|address| address.is_tls = true);
+        Self::new(&addresses, instances)
     }
 
     /// The next instance in turn, passing over those that this request has tried while there are others.
@@ -48,4 +66,14 @@ impl Service {
         let in_turn = || self.instances[first..].iter().chain(&self.instances[..first]);
         in_turn().find(|instance| !recent.contains(&instance.origin.id)).or_else(|| in_turn().next())
     }
+}
+
+/// An entry of Spring's `simple.instances`.
+fn spring_instance(entry: &Section) -> Option<Address> {
+    if !entry.has("host") {
+        return entry.required("uri");
+    }
+    let (host, port) = entry.required::<String>("host").zip(entry.required::<u16>("port"))?;
+    let uri = format!("http{}://{host}:{port}", if entry.or("secure", false) { "s" } else { "" });
+    Address::parse(&uri).map_err(|_| drop(entry.error("host", "`host` must be a name or an address"))).ok()
 }

@@ -16,10 +16,11 @@ use pingora::protocols::http::authority::{RawTargetAuthority, is_http_family_sch
 use pingora::protocols::http::v1::server::HttpSession;
 
 use super::deadline::{Deadline, Stall};
-use super::framing::{Framing, raw_head_has_length};
+use super::framing::{self, Framing, raw_head_has_length};
 use super::pump::{Flow, Framer, Pump};
 use super::socket::{Socket, write_now};
 use super::upload::{Turn, TurnState, Upload};
+use super::{Downstream, Incoming, Sent, Transport};
 use crate::config::ListenSettings;
 use crate::message::{Body, Failure, Outcome, Peer, Request, Response};
 
@@ -28,11 +29,11 @@ const IDLE_WHILE_DRAINING: Duration = Duration::from_millis(300);
 const LONGEST_LINGER: Duration = Duration::from_secs(2);
 
 pub struct Client<'a> {
-    socket: Socket,
-    peer: Arc<Peer>,
-    settings: &'a ListenSettings,
-    is_draining: &'a (dyn Fn() -> bool + Sync),
-    deadline: Deadline,
+    pub(super) socket: Socket,
+    pub(super) peer: Arc<Peer>,
+    pub(super) settings: &'a ListenSettings,
+    pub(super) is_draining: &'a (dyn Fn() -> bool + Sync),
+    pub(super) deadline: Deadline,
     /// The stream for the next session and the pipelined bytes, unless the connection is to be closed.
     next: Option<(Stream, Option<BytesMut>)>,
     turn: Option<Arc<Turn>>,
@@ -40,27 +41,17 @@ pub struct Client<'a> {
     should_linger: bool,
 }
 
-pub struct Incoming {
-    pub request: Request,
-    /// Set when the request cannot be served. The connection closes after the answer.
-    pub flaw: Option<Failure>,
-}
-
-pub struct Sent {
-    pub bytes: u64,
-    pub failure: Option<Failure>,
-}
-
 impl<'a> Client<'a> {
     pub fn new(
-        stream: Stream,
+        stream: Transport,
+        address: std::net::SocketAddr,
         settings: &'a ListenSettings,
         is_draining: &'a (dyn Fn() -> bool + Sync),
-    ) -> Option<Self> {
-        let peer = Arc::new(Peer::new(*stream.get_socket_digest()?.peer_addr()?.as_inet()?));
+    ) -> Self {
+        let peer = Arc::new(Peer::new(address, matches!(stream, Transport::Right(_))));
         let socket = Socket::new(stream);
         let next = Some((socket.for_session(), None));
-        Some(Self {
+        Self {
             socket,
             peer,
             settings,
@@ -69,7 +60,30 @@ impl<'a> Client<'a> {
             next,
             turn: None,
             should_linger: false,
+        }
+    }
+
+    fn patience(&self, has_begun: bool) -> Duration {
+        match (has_begun, (self.is_draining)()) {
+            (true, _) => self.settings.header_timeout,
+            (false, true) => IDLE_WHILE_DRAINING,
+            (false, false) => self.settings.idle_timeout,
+        }
+    }
+
+    /// Waits for the first bytes, which say whether the client speaks HTTP/2. `None` if none come.
+    pub async fn speaks_http2(&mut self) -> Option<bool> {
+        let since = Instant::now();
+        poll_fn(|cx| {
+            let (has_closed, until) = (self.socket.has_closed(cx), since + self.patience(false));
+            let verdict = self.socket.starts_with(b"PRI ").map(|is_preface| is_preface && self.settings.takes_http2);
+            if verdict.is_some() || has_closed || self.deadline.has_passed(until, cx) {
+                Poll::Ready(verdict)
+            } else {
+                Poll::Pending
+            }
         })
+        .await
     }
 
     /// `None` when the connection has ended or has been idle for too long.
@@ -97,7 +111,9 @@ impl<'a> Client<'a> {
         (state.session, state.is_broken) = (Some(session), framing.is_err());
         let turn = self.turn.insert(Arc::new(Turn(Mutex::new(state))));
         if let Ok(framing @ (Framing::Chunked | Framing::Length(1..))) = framing {
-            request.body = Body::stream(Upload::new(turn.clone(), self.settings.stall_timeout), framing.length());
+            request.body = Body::stream(Upload::new(turn.clone(), Some(self.settings.stall_timeout)), framing.length());
+        } else if let Some(tunnel) = &mut request.ctx.tunnel {
+            **tunnel = Body::stream(Upload::new(turn.clone(), None), None);
         }
         request.ctx.interim = Some(turn.clone());
         Some(Incoming { request, flaw: framing.err() })
@@ -109,11 +125,7 @@ impl<'a> Client<'a> {
         poll_fn(|cx| {
             let Poll::Ready(result) = read.as_mut().poll(cx) else {
                 let has_begun = self.socket.head_bytes() > 0;
-                let patience = match (has_begun, (self.is_draining)()) {
-                    (true, _) => self.settings.header_timeout,
-                    (false, true) => IDLE_WHILE_DRAINING,
-                    (false, false) => self.settings.idle_timeout,
-                };
+                let patience = self.patience(has_begun);
                 let is_late = self.deadline.has_passed(stall.began(has_begun.into()) + patience, cx);
                 return if is_late {
                     Poll::Ready(has_begun.then_some(Err(Failure::ClientTimeout)))
@@ -145,6 +157,13 @@ impl<'a> Client<'a> {
         session.is_body_done();
         let mut stub = http::Request::new(()).into_parts().0;
         (stub.method, stub.version) = (session.req_header().method.clone(), session.req_header().version);
+        let wants_websocket = stub.method == Method::GET
+            && stub.version == Version::HTTP_11
+            && framing::names_websocket(&session.req_header().headers)
+            && session.is_body_done();
+        if wants_websocket {
+            framing::write_upgrade(&mut stub.headers);
+        }
         let head = std::mem::replace(session.req_header_mut(), RequestHeader::from(stub));
         let target_host = check_target(&head);
         let head = http::request::Parts::from(head);
@@ -171,62 +190,11 @@ impl<'a> Client<'a> {
                 framing => Ok(framing),
             }
         });
+        if wants_websocket {
+            framing::write_upgrade(&mut request.headers);
+            request.ctx.tunnel = Some(Box::default());
+        }
         (request, framing)
-    }
-
-    /// Runs `work` while passing on 1xx answers. It is dropped unfinished if the client leaves.
-    pub async fn unless_gone(&self, mut work: Pin<&mut impl Future<Output = Outcome>>) -> Outcome {
-        poll_fn(|cx| match work.as_mut().poll(cx) {
-            Poll::Pending if matches!(self.socket.poll_send(cx), Poll::Ready(Err(_))) || self.socket.has_closed(cx) => {
-                Poll::Ready(Err(Failure::ClientGone))
-            }
-            outcome => outcome,
-        })
-        .await
-    }
-
-    /// Sends the response to the last request.
-    pub async fn send(&mut self, method: &Method, response: Response) -> Sent {
-        let Some(turn) = self.turn.take() else { return Sent { bytes: 0, failure: Some(Failure::ClientGone) } };
-        let Response { status, mut headers, mut body } = response;
-        let framing = match body.length() {
-            _ if status == StatusCode::NO_CONTENT => Some(Framing::Unstated),
-            // These describe a body that they do not carry.
-            Some(0) if method == Method::HEAD || status == StatusCode::NOT_MODIFIED => None,
-            Some(length) => Some(Framing::Length(length)),
-            None => Some(if turn.0.lock().is_http_11 { Framing::Chunked } else { Framing::Unstated }),
-        };
-        if let Some(framing) = framing {
-            framing.write(&mut headers);
-        }
-        if method == Method::HEAD || matches!(status, StatusCode::NO_CONTENT | StatusCode::NOT_MODIFIED) {
-            body = Body::default();
-        }
-        turn.0.lock().write_final_head(status, headers, (self.is_draining)());
-        let (mut pump, mut stall) = (Pump::new(body), Stall::default());
-        let failure = poll_fn(|cx| {
-            let mut frame =
-                |chunk: Option<&[u8]>| turn.0.lock().session.as_mut().is_some_and(|session| session.frame(chunk));
-            match pump.run(&mut frame, &self.socket, cx) {
-                Flow::Finished => Poll::Ready(None),
-                Flow::BodyFailed(failure) => Poll::Ready(Some(failure)),
-                Flow::SocketFailed => Poll::Ready(Some(Failure::ClientGone)),
-                Flow::AwaitingBody if self.socket.has_closed(cx) => Poll::Ready(Some(Failure::ClientGone)),
-                Flow::AwaitingBody | Flow::Yielded => Poll::Pending,
-                Flow::AwaitingSocket => {
-                    let is_late =
-                        self.deadline.has_passed(stall.began(self.socket.progress()) + self.settings.stall_timeout, cx);
-                    if is_late { Poll::Ready(Some(Failure::ClientTimeout)) } else { Poll::Pending }
-                }
-            }
-        })
-        .await;
-        match failure {
-            None => self.end_turn(&turn),
-            Some(_) if framing == Some(Framing::Unstated) => self.socket.reset_on_close(),
-            Some(_) => {}
-        }
-        Sent { bytes: pump.bytes, failure }
     }
 
     fn end_turn(&mut self, turn: &Turn) {
@@ -248,6 +216,58 @@ impl<'a> Client<'a> {
     }
 }
 
+impl Downstream for Client<'_> {
+    /// Passes on 1xx answers meanwhile.
+    async fn unless_gone(&mut self, mut work: Pin<&mut impl Future<Output = Outcome>>) -> Outcome {
+        poll_fn(|cx| match work.as_mut().poll(cx) {
+            Poll::Pending if matches!(self.socket.poll_send(cx), Poll::Ready(Err(_))) || self.socket.has_closed(cx) => {
+                Poll::Ready(Err(Failure::ClientGone))
+            }
+            outcome => outcome,
+        })
+        .await
+    }
+
+    async fn send(&mut self, method: &Method, mut response: Response) -> Sent {
+        let Some(turn) = self.turn.take() else { return Sent { bytes: 0, failure: Some(Failure::ClientGone) } };
+        let framing = Framing::settle(&mut response, method, turn.0.lock().is_http_11);
+        let Response { status, headers, body } = response;
+        // In a tunnel the upload sees the close, after the last bytes.
+        let is_tunnel = status == StatusCode::SWITCHING_PROTOCOLS;
+        turn.0.lock().write_final_head(status, headers, (self.is_draining)());
+        let (mut pump, mut stall) = (Pump::new(body), Stall::default());
+        let failure = poll_fn(|cx| {
+            let mut frame =
+                |chunk: Option<&[u8]>| turn.0.lock().session.as_mut().is_some_and(|session| session.frame(chunk));
+            match pump.run(&mut frame, &self.socket, cx) {
+                Flow::AwaitingBody if !is_tunnel && self.socket.has_closed(cx) => {
+                    Poll::Ready(Some(Failure::ClientGone))
+                }
+                Flow::AwaitingSocket
+                    if self
+                        .deadline
+                        .has_passed(stall.began(self.socket.progress()) + self.settings.stall_timeout, cx) =>
+                {
+                    Poll::Ready(Some(Failure::ClientTimeout))
+                }
+                flow => flow.ending(),
+            }
+        })
+        .await;
+        match failure {
+            None => {
+                self.end_turn(&turn);
+                if self.next.is_none() {
+                    self.socket.notify_close();
+                }
+            }
+            Some(_) if framing == Some(Framing::Unstated) => self.socket.reset_on_close(),
+            Some(_) => {}
+        }
+        Sent { bytes: pump.bytes, failure }
+    }
+}
+
 /// Refuses targets that Pingora would read as another path. Returns the host of one in absolute form.
 fn check_target(head: &RequestHeader) -> Result<Option<HeaderValue>, Failure> {
     if head.method == Method::CONNECT {
@@ -266,7 +286,7 @@ fn check_target(head: &RequestHeader) -> Result<Option<HeaderValue>, Failure> {
 }
 
 /// What a name, an address and a port are made of. An escape would let one host pose as another.
-fn is_sound_host(host: &[u8]) -> bool {
+pub(super) fn is_sound_host(host: &[u8]) -> bool {
     !host.is_empty()
         && host
             .iter()

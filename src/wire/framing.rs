@@ -1,10 +1,10 @@
 //! What belongs to one connection and must not pass to the next: framing and hop-by-hop headers.
 
-use http::header::{CONNECTION, CONTENT_LENGTH, TRANSFER_ENCODING};
-use http::{HeaderMap, HeaderName, HeaderValue};
+use http::header::{CONNECTION, CONTENT_LENGTH, TRANSFER_ENCODING, UPGRADE};
+use http::{HeaderMap, HeaderName, HeaderValue, Method, StatusCode};
 use smallvec::SmallVec;
 
-use crate::message::{Failure, headers};
+use crate::message::{Body, Failure, Response, headers};
 
 /// How the body after a head is delimited.
 #[derive(Clone, Copy, PartialEq)]
@@ -46,6 +46,33 @@ impl Framing {
         Ok(framing)
     }
 
+    /// Makes an answer's head state its framing, and drops a body that it cannot carry.
+    pub fn settle(response: &mut Response, method: &Method, can_chunk: bool) -> Option<Self> {
+        let status = response.status;
+        let framing = match response.body.length() {
+            _ if matches!(status, StatusCode::NO_CONTENT | StatusCode::SWITCHING_PROTOCOLS) => Some(Self::Unstated),
+            // These describe a body that they do not carry.
+            Some(0) if method == Method::HEAD || status == StatusCode::NOT_MODIFIED => None,
+            Some(length) => Some(Self::Length(length)),
+            None => Some(if can_chunk { Self::Chunked } else { Self::Unstated }),
+        };
+        if let Some(framing) = framing {
+            framing.write(&mut response.headers);
+        }
+        if method == Method::HEAD || matches!(status, StatusCode::NO_CONTENT | StatusCode::NOT_MODIFIED) {
+            response.body = Body::default();
+        }
+        framing
+    }
+
+    /// Makes a request's head state the length of its body, or `unknown` if it has none yet.
+    pub fn state_request(headers: &mut HeaderMap, body: &Body, unknown: Self) {
+        match body.length() {
+            Some(0) if !headers.contains_key(CONTENT_LENGTH) => {}
+            length => length.map_or(unknown, Self::Length).write(headers),
+        }
+    }
+
     pub fn length(self) -> Option<u64> {
         if let Self::Length(length) = self { Some(length) } else { None }
     }
@@ -75,4 +102,14 @@ pub fn raw_head_has_length(head: &[u8]) -> bool {
     const NAME: &[u8] = b"content-length:";
     head.split(|&byte| byte == b'\n')
         .any(|line| line.get(..NAME.len()).is_some_and(|start| start.eq_ignore_ascii_case(NAME)))
+}
+
+/// Only WebSocket is passed on. Any other upgrade, such as to h2c, would carry requests past the routes.
+pub fn names_websocket(headers: &HeaderMap) -> bool {
+    headers.get(UPGRADE).is_some_and(|protocol| protocol.as_bytes().eq_ignore_ascii_case(b"websocket"))
+}
+
+pub fn write_upgrade(headers: &mut HeaderMap) {
+    headers.insert(UPGRADE, HeaderValue::from_static("websocket"));
+    headers.insert(CONNECTION, HeaderValue::from_static("Upgrade"));
 }

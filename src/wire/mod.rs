@@ -6,13 +6,46 @@
 
 mod client;
 mod deadline;
+mod dial;
 mod framing;
+pub mod http2;
 mod pool;
 mod pump;
 mod socket;
+mod tls;
 mod upload;
 mod upstream;
 
-pub use client::{Client, Incoming, Sent};
-pub use pool::sweep_idle_connections;
-pub use upstream::{Origin, send};
+use std::pin::Pin;
+
+pub use client::Client;
+pub use dial::{Dial, Origin};
+pub use tls::{ClientTls, ServerTls, Transport, crypto_provider};
+pub use upstream::send;
+
+use crate::message::{Failure, Outcome, Request, Response};
+
+/// The client's side of one exchange, in either version of HTTP.
+pub trait Downstream {
+    /// Runs `work`, or drops it unfinished if the client leaves.
+    fn unless_gone(&mut self, work: Pin<&mut impl Future<Output = Outcome>>) -> impl Future<Output = Outcome>;
+
+    fn send(&mut self, method: &http::Method, response: Response) -> impl Future<Output = Sent>;
+}
+
+pub struct Incoming {
+    pub request: Request,
+    /// Set when the request cannot be served. An HTTP/1 connection closes after the answer.
+    pub flaw: Option<Failure>,
+}
+
+pub struct Sent {
+    pub bytes: u64,
+    pub failure: Option<Failure>,
+}
+
+/// Closes this thread's upstream connections that have been idle for too long. Call it once a second.
+pub fn sweep_idle_connections() {
+    pool::sweep();
+    http2::sweep();
+}

@@ -49,8 +49,7 @@ pub fn put(origin: u64, connection: Connection, stream: Stream) {
     });
 }
 
-/// Closes this thread's connections that have been idle for too long. Call it once a second.
-pub fn sweep_idle_connections() {
+pub fn sweep() {
     IDLE.with_borrow_mut(|pools| {
         pools.retain(|_, pool| {
             pool.retain_mut(|idle| {

@@ -42,6 +42,27 @@ pub enum Flow {
     SocketFailed,
 }
 
+impl Flow {
+    /// For an answer: whether it is over, and what went wrong if anything did.
+    pub fn ending(self) -> Poll<Option<Failure>> {
+        match self {
+            Self::Finished => Poll::Ready(None),
+            Self::BodyFailed(failure) => Poll::Ready(Some(failure)),
+            Self::SocketFailed => Poll::Ready(Some(Failure::ClientGone)),
+            Self::Yielded | Self::AwaitingBody | Self::AwaitingSocket => Poll::Pending,
+        }
+    }
+
+    /// Takes an unfinished upload a step on. An upstream that stops reading may still answer, so only the body's
+    /// own failure ends the call.
+    pub fn upload(&mut self, step: impl FnOnce() -> Self) -> Result<(), Failure> {
+        if self.ending().is_pending() {
+            *self = step();
+        }
+        if let Self::BodyFailed(failure) = *self { Err(failure) } else { Ok(()) }
+    }
+}
+
 pub struct Pump {
     /// Kept until all is sent, since it may hold guards.
     body: Body,

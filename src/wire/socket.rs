@@ -12,6 +12,8 @@ use pingora::protocols::raw_connect::ProxyDigest;
 use pingora::protocols::{self, SocketDigest, Stream, TimingDigest, UniqueIDType};
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 
+use super::tls::Transport;
+
 /// How far to read past what a session has asked for, in order to see the other side leave.
 const MOST_READ_AHEAD: usize = 64 << 10;
 /// A larger outbox is freed between requests, to keep idle connections small.
@@ -23,7 +25,7 @@ pub struct Socket(Arc<Mutex<State>>);
 
 #[derive(Debug)]
 struct State {
-    stream: Stream,
+    stream: Transport,
     inbox: BytesMut,
     outbox: Vec<u8>,
     /// How much of the outbox has been sent.
@@ -43,7 +45,7 @@ pub fn write_now<T>(write: impl Future<Output = pingora::Result<T>>) -> Option<T
 }
 
 impl Socket {
-    pub fn new(stream: Stream) -> Self {
+    pub fn new(stream: Transport) -> Self {
         let state = State { stream, inbox: BytesMut::new(), outbox: Vec::new(), sent: 0, progress: 0, head: None };
         Self(Arc::new(Mutex::new(state)))
     }
@@ -124,6 +126,23 @@ impl Socket {
         false
     }
 
+    /// Whether what has been read ahead starts so. `None` if nothing has.
+    pub fn starts_with(&self, prefix: &[u8]) -> Option<bool> {
+        Some(&self.0.lock().inbox).filter(|inbox| !inbox.is_empty()).map(|inbox| inbox.starts_with(prefix))
+    }
+
+    /// For a protocol that does its own buffering.
+    pub fn direct(self) -> impl AsyncRead + AsyncWrite + Unpin {
+        tokio::io::join(self.clone(), Unbuffered(self))
+    }
+
+    /// Tells a TLS client that nothing was cut off, if that can be done without waiting.
+    pub fn notify_close(&self) {
+        if let Transport::Right(tls) = &mut self.0.lock().stream {
+            let _ = Pin::new(tls).poll_shutdown(&mut Context::from_waker(Waker::noop()));
+        }
+    }
+
     /// Whether a connection that should be silent is open and has sent nothing.
     pub fn is_quiet(&self) -> bool {
         !self.has_closed(&mut Context::from_waker(Waker::noop())) && self.0.lock().inbox.is_empty()
@@ -140,7 +159,7 @@ impl Socket {
 
     /// Makes the close a reset, which is the only way to mark a body with no framing as broken.
     pub fn reset_on_close(&self) {
-        if let Ok(descriptor) = filedescriptor::FileDescriptor::dup(&self.0.lock().stream.id()) {
+        if let Ok(descriptor) = filedescriptor::FileDescriptor::dup(&protocols::UniqueID::id(self)) {
             socket2::SockRef::from(&descriptor).set_linger(Some(std::time::Duration::ZERO)).ok();
         }
     }
@@ -187,6 +206,22 @@ impl AsyncWrite for Socket {
     }
 }
 
+struct Unbuffered(Socket);
+
+impl AsyncWrite for Unbuffered {
+    fn poll_write(self: Pin<&mut Self>, cx: &mut Context<'_>, bytes: &[u8]) -> Poll<io::Result<usize>> {
+        Pin::new(&mut self.0.0.lock().stream).poll_write(cx, bytes)
+    }
+
+    fn poll_flush(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        Pin::new(&mut self.0.0.lock().stream).poll_flush(cx)
+    }
+
+    fn poll_shutdown(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        Pin::new(&mut self.0.0.lock().stream).poll_shutdown(cx)
+    }
+}
+
 // A session collects these when it is made, once a request. Nothing reads them, so they are empty.
 
 #[async_trait::async_trait]
@@ -196,7 +231,10 @@ impl protocols::Shutdown for Socket {
 
 impl protocols::UniqueID for Socket {
     fn id(&self) -> UniqueIDType {
-        self.0.lock().stream.id()
+        match &self.0.lock().stream {
+            Transport::Left(plain) => plain.id(),
+            Transport::Right(tls) => tls.get_ref().0.id(),
+        }
     }
 }
 

@@ -95,14 +95,15 @@ impl Interim for Turn {
 /// The request's body, read from the client only when a filter or the upstream asks for it.
 pub struct Upload {
     turn: Arc<Turn>,
-    stall_timeout: Duration,
+    /// `None` for a tunnel, which may be silent for as long as it likes.
+    stall_timeout: Option<Duration>,
     deadline: Deadline,
     stall: Stall,
     chunks: u64,
 }
 
 impl Upload {
-    pub fn new(turn: Arc<Turn>, stall_timeout: Duration) -> Self {
+    pub fn new(turn: Arc<Turn>, stall_timeout: Option<Duration>) -> Self {
         turn.0.lock().has_reader = true;
         Self { turn, stall_timeout, deadline: Deadline::default(), stall: Stall::default(), chunks: 0 }
     }
@@ -117,7 +118,10 @@ impl Source for Upload {
         let chunk = state.poll_body(cx);
         if chunk.is_ready() {
             self.chunks += 1;
-        } else if self.deadline.has_passed(self.stall.began(self.chunks) + self.stall_timeout, cx) {
+        } else if self
+            .stall_timeout
+            .is_some_and(|timeout| self.deadline.has_passed(self.stall.began(self.chunks) + timeout, cx))
+        {
             state.is_broken = true;
             return Poll::Ready(Err(Failure::ClientTimeout));
         }

@@ -1,66 +1,57 @@
 //! One HTTP/1.1 call to an upstream, with the upload and the download running at once.
 
 use std::future::poll_fn;
-use std::net::SocketAddr;
 use std::pin::pin;
-use std::sync::{Arc, LazyLock};
+use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
-use arc_swap::ArcSwap;
 use bytes::Bytes;
-use http::{HeaderMap, Method, StatusCode, header};
-use pingora::connectors::TransportConnector;
+use http::{HeaderMap, Method, StatusCode};
 use pingora::http::RequestHeader;
 use pingora::protocols::Stream;
 use pingora::protocols::http::v1::client::HttpSession;
-use pingora::upstreams::peer::HttpPeer;
 
+use super::Dial;
 use super::deadline::{Deadline, Stall};
-use super::framing::Framing;
+use super::framing::{self, Framing};
 use super::pool::{self, Connection};
 use super::pump::{Flow, Framer, Pump};
 use super::socket::{Socket, write_now};
-use crate::config::Timeouts;
 use crate::message::{Body, Chunk, Failure, Interim, Outcome, Request, Response, Source};
 
 /// For the final head together with any 1xx heads before it.
 const LARGEST_HEADS: usize = 128 << 10;
 
-static CONNECTOR: LazyLock<TransportConnector> = LazyLock::new(|| TransportConnector::new(None));
-
-/// A place to connect to.
-pub struct Origin {
-    /// Names its pool.
-    pub id: u64,
-    /// Tried in order.
-    pub addresses: ArcSwap<Vec<SocketAddr>>,
-}
-
 /// Sends the request, which must have its `Host`. Its headers and body are taken only once there is a connection.
-pub async fn send(origin: &Origin, request: &mut Request, timeouts: Timeouts) -> Outcome {
-    let pooled = pool::take(origin.id);
+pub async fn send(dial: Dial<'_>, request: &mut Request) -> Outcome {
+    let (origin, timeouts) = (dial.pool(), dial.timeouts);
+    let pooled = pool::take(origin);
     let was_pooled = pooled.is_some();
     let link = match pooled {
         Some(link) => link,
-        None => Box::pin(connect(origin, timeouts.connect)).await?,
+        None => Box::pin(connect(dial)).await?,
     };
     let (mut headers, body) = (std::mem::take(&mut request.headers), std::mem::take(&mut request.body));
-    match body.length() {
-        Some(0) if !headers.contains_key(header::CONTENT_LENGTH) => {}
-        length => length.map_or(Framing::Chunked, Framing::Length).write(&mut headers),
-    }
-    let mut call = Call::start(origin.id, link, request, headers, body)?;
+    Framing::state_request(&mut headers, &body, Framing::Chunked);
+    let mut call = Call::start(origin, link, request, headers, body)?;
     let mut head = call.read_head(timeouts.response, request.ctx.interim.clone()).await;
     if let Some(transcript) =
         (was_pooled && matches!(head, Err(Failure::UpstreamBroke))).then(|| call.resendable(&request.method)).flatten()
     {
-        let link = Box::pin(connect(origin, timeouts.connect)).await?;
-        call = Call::start(origin.id, link, request, HeaderMap::new(), Body::default())?;
+        let link = Box::pin(connect(dial)).await?;
+        call = Call::start(origin, link, request, HeaderMap::new(), Body::default())?;
         call.connection.socket.replace_outbox(transcript);
         head = call.read_head(timeouts.response, request.ctx.interim.clone()).await;
     }
-    let (status, headers, framing) = head?;
+    let (status, mut headers, framing) = head?;
+    if status == StatusCode::SWITCHING_PROTOCOLS {
+        let tunnel = request.ctx.tunnel.take().filter(|_| call.session.was_upgraded()).ok_or(Failure::UpstreamBroke)?;
+        call.session.maybe_upgrade_body_writer();
+        (call.upload, call.flow) = (Pump::new(*tunnel), Flow::AwaitingBody);
+        framing::write_upgrade(&mut headers);
+        return Ok(Response { status, headers, body: Body::stream(Download { first: None, call: Some(call) }, None) });
+    }
     let mut download = Download { first: None, call: Some(call) };
     let first = poll_fn(|cx| Poll::Ready(download.poll_chunk(cx))).await;
     let body = match first {
@@ -72,22 +63,10 @@ pub async fn send(origin: &Origin, request: &mut Request, timeouts: Timeouts) ->
     Ok(Response { status, headers, body })
 }
 
-async fn connect(origin: &Origin, timeout: Duration) -> Result<(Connection, Stream), Failure> {
-    let addresses = origin.addresses.load_full();
-    let mut failure = Failure::UpstreamUnreachable;
-    for address in addresses.iter() {
-        let peer = HttpPeer::new(address, false, String::new());
-        match tokio::time::timeout(timeout / addresses.len() as u32, CONNECTOR.new_stream(&peer)).await {
-            Ok(Ok(stream)) => {
-                let socket = Socket::new(stream);
-                let stream = socket.for_session();
-                return Ok((Connection { socket, deadline: Deadline::default() }, stream));
-            }
-            Ok(Err(_)) => {}
-            Err(_) => failure = Failure::ConnectTimeout,
-        }
-    }
-    Err(failure)
+async fn connect(dial: Dial<'_>) -> Result<(Connection, Stream), Failure> {
+    let socket = Socket::new(dial.connect(false).await?);
+    let stream = socket.for_session();
+    Ok((Connection { socket, deadline: Deadline::default() }, stream))
 }
 
 struct Call {
@@ -115,12 +94,8 @@ impl Call {
         Ok(Self { origin, connection, session, upload: Pump::new(body), flow: Flow::AwaitingSocket })
     }
 
-    /// An upstream that stops reading may still answer, so only the body's own failure ends the call.
     fn upload(&mut self, cx: &mut Context<'_>) -> Result<(), Failure> {
-        if matches!(self.flow, Flow::Yielded | Flow::AwaitingBody | Flow::AwaitingSocket) {
-            self.flow = self.upload.run(&mut |chunk| self.session.frame(chunk), &self.connection.socket, cx);
-        }
-        if let Flow::BodyFailed(failure) = self.flow { Err(failure) } else { Ok(()) }
+        self.flow.upload(|| self.upload.run(&mut |chunk| self.session.frame(chunk), &self.connection.socket, cx))
     }
 
     async fn read_head(
@@ -139,9 +114,11 @@ impl Call {
                 let (status, mut headers) = (head.status, head.headers.clone());
                 let framing = Framing::take(&mut headers).map_err(|_| Failure::UpstreamBroke)?;
                 match (status.as_u16(), &interim) {
-                    (101, _) => return Poll::Ready(Err(Failure::UpstreamBroke)),
+                    (101, _) if !framing::names_websocket(&head.headers) => {
+                        return Poll::Ready(Err(Failure::UpstreamBroke));
+                    }
                     (102..=199, Some(client)) => client.send(status, headers),
-                    (100..=199, _) => {}
+                    (100 | 102..=199, _) => {}
                     _ => {
                         self.connection.socket.end_head();
                         return Poll::Ready(Ok((status, headers, framing)));
@@ -170,6 +147,7 @@ impl Call {
         self.session.respect_keepalive();
         // Pingora would hand back a connection whose request was cut short.
         if self.flow == Flow::Finished
+            && !self.session.was_upgraded()
             && let Some(Some(stream)) = write_now(async { Ok(self.session.reuse().await) })
         {
             pool::put(self.origin, self.connection, stream);

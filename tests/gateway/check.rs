@@ -177,7 +177,8 @@ fn the_manual_names_every_predicate_filter_and_metric() {
     let text: String = manual().into_iter().map(|(_, text)| text).collect();
     let source = include_str!("../../src/telemetry/metrics.rs");
     let metrics = source.split('"').filter(|word| word.starts_with("tidegate_"));
-    for name in PREDICATES.iter().map(|kind| kind.name).chain(FILTERS.iter().map(|kind| kind.name)).chain(metrics) {
+    for name in PREDICATES.iter().map(|row| row.kind.name).chain(FILTERS.iter().map(|row| row.kind.name)).chain(metrics)
+    {
         assert!(text.contains(&format!("`{name}`")), "{name}");
     }
 }

@@ -3,7 +3,9 @@
 #![allow(clippy::unwrap_used)]
 
 mod admin;
+mod auth;
 mod breaker;
+mod catalog;
 mod check;
 mod exchange;
 mod fleet;
@@ -11,8 +13,10 @@ mod import;
 mod limiters;
 mod links;
 mod outage;
+mod protocols;
 mod reload;
 mod routing;
+mod spring;
 mod stores;
 mod support;
 mod topology;

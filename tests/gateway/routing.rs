@@ -206,10 +206,10 @@ proptest! {
         requests in prop::collection::vec((r"(/(a|b|ab|%61|a;p)){1,4}/?", r"(a\.|B\.|a\.b\.)?(x|Y)", "1|2|1, 2|x"), 20),
     ) {
         let yaml: String = routes.iter().enumerate().map(|(id, (path, rest))| format!("- {{id: r{id}, uri: 'no://op', predicates: ['Path={path}'{rest}]}}\n")).collect();
-        let table = tidegate::route::load("test", Ok(format!("routes:\n{yaml}").into()), &[], None).unwrap().table;
+        let table = tidegate::route::load(tidegate::config::Report::new("test"), Ok(format!("routes:\n{yaml}").into()), &[], None).unwrap().table;
         for (path, host, value) in requests {
             let headers = [("host", host), ("k", value)].map(|(name, value)| (name.parse().unwrap(), value.parse().unwrap()));
-            let peer = Arc::new(Peer::new(([127, 0, 0, 1], 1).into()));
+            let peer = Arc::new(Peer::new(([127, 0, 0, 1], 1).into(), false));
             let mut request = Request::new(peer, http::Method::GET, path.parse().unwrap(), headers.into_iter().collect());
             let scanned = table.routes.iter().find(|route| route.matches(&request, &mut Vec::new()));
             prop_assert_eq!(table.find(&mut request).map(|route| &route.description.route_id), scanned.map(|route| &route.description.route_id));

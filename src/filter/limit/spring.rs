@@ -41,7 +41,7 @@ pub struct SpringHeaders([HeaderName; 4]);
 impl SpringContext {
     pub fn read(root: &Section, gateway: &Section) -> Self {
         let (resolvers, names) = (root.section("key-resolvers"), gateway.section("redis-rate-limiter"));
-        let globals = gateway.section("filter").section("request-rate-limiter");
+        let globals = gateway.section("filter").lenient().section("request-rate-limiter").owned();
         let name = |key, default| names.or(key, Writable(HeaderName::from_static(default))).0;
         let headers = SpringHeaders([
             name("remaining-header", "x-ratelimit-remaining"),

@@ -70,7 +70,7 @@ impl Gateway {
                 .unwrap()
                 .1
                 .split_whitespace()
-                .find_map(|word| word.strip_prefix("http://")?.rsplit(':').next()?.parse().ok())
+                .find_map(|word| word.split_once("://")?.1.rsplit(':').next()?.parse().ok())
         };
         (self.port, self.admin_port) = (port_after("serving").unwrap(), port_after("admin on").unwrap());
     }

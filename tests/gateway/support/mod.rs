@@ -70,3 +70,9 @@ pub fn route(uri: impl std::fmt::Display, filters: &str) -> String {
 pub fn signal(child: &std::process::Child, signal: rustix::process::Signal) {
     rustix::process::kill_process(rustix::process::Pid::from_child(child), signal).unwrap();
 }
+
+/// Runs a program with these words as its arguments, and returns its standard output.
+pub fn tool(directory: &std::path::Path, program: &str, words: &str) -> String {
+    let output = std::process::Command::new(program).current_dir(directory).args(words.split(' ')).output().unwrap();
+    String::from_utf8(output.stdout).unwrap()
+}

@@ -1,0 +1,52 @@
+//! The races over TLS and HTTP/2, with a large body, and with a token.
+
+use anyhow::{Context, Result, ensure};
+use base64::prelude::*;
+
+use crate::contender::{Contender, nginx, tidegate};
+use crate::process::{LOAD_CORE, pinned};
+use crate::races::{PROXY, Race, one_route, pool};
+
+const SECRET: &str = "a secret that only this benchmark uses";
+
+pub fn races(upstream: u16) -> Result<Vec<Race>> {
+    let issued = rcgen::generate_simple_self_signed(["localhost".to_owned()])?;
+    let pem = issued.cert.pem() + &issued.signing_key.serialize_pem();
+    let ours = |settings: &str| tidegate(&(one_route(upstream, "") + settings));
+    let theirs = |settings: &str| nginx(&pool(upstream), &format!("{settings} location / {{ {PROXY} }}"));
+    let with_tls = |contender: Contender| contender.with_tls(&pem);
+    let tls =
+        [theirs("ssl_certificate tls.pem; ssl_certificate_key tls.pem;"), ours("server.ssl.certificate: tls.pem")];
+    let claims = r#"{"sub":"ann","exp":4102444800,"scope":"read write","email":"ann@example.com"}"#;
+    let text = [r#"{"alg":"HS256"}"#, claims].map(|part| BASE64_URL_SAFE_NO_PAD.encode(part)).join(".");
+    let signature =
+        ring::hmac::sign(&ring::hmac::Key::new(ring::hmac::HMAC_SHA256, SECRET.as_bytes()), text.as_bytes());
+    let jwt = tidegate(&one_route(upstream, &format!("{{name: Jwt, args: {{secret: {SECRET}}}}}"))).named("Jwt");
+    Ok(vec![
+        Race { scheme: "https", ..Race::new("TLS", tls.map(with_tls).into()) },
+        Race { is_http2: true, ..Race::new("HTTP/2", vec![theirs("http2 on;"), ours("")]) },
+        Race {
+            path: "/large",
+            ..Race::new(
+                "1 MiB body",
+                vec![theirs("proxy_max_temp_file_size 0; proxy_buffers 8 64k; proxy_buffer_size 64k;"), ours("")],
+            )
+        },
+        Race {
+            header: format!("Authorization: Bearer {text}.{}\r\n", BASE64_URL_SAFE_NO_PAD.encode(signature)),
+            ..Race::new("A repeated token", vec![ours("").named("No filter"), jwt])
+        },
+    ])
+}
+
+/// Runs h2load with 64 streams, and returns how many requests were answered.
+pub fn load_http2(url: &str, seconds: u32) -> Result<f64> {
+    let output = pinned(LOAD_CORE, "h2load").args(["-c8", "-m8", &format!("-D{seconds}"), url]).output()?;
+    let report = String::from_utf8_lossy(&output.stdout);
+    ensure!(report.contains(" 0 failed, 0 errored") && report.contains(" 0 3xx, 0 4xx, 0 5xx"), "void: {report}");
+    Ok(report
+        .split_once("status codes: ")
+        .and_then(|(_, rest)| rest.split(' ').next())
+        .context("no result")?
+        .parse()?)
+}

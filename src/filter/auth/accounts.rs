@@ -1,0 +1,70 @@
+//! `ApiKey` and `BasicAuth`: callers from a list.
+
+use base64::Engine;
+use http::{HeaderName, header};
+
+use super::{Check, Verdict, challenge, credentials, guard, only_line};
+use crate::auth::Accounts;
+use crate::config::Shortcut;
+use crate::filter::Kind;
+use crate::message::{Failure, Request};
+
+pub const API_KEY: Kind = Kind {
+    name: "ApiKey",
+    shortcut: Shortcut::InOrder(&["file"]),
+    build: |args, site| {
+        let header = args.or("header", HeaderName::from_static("x-api-key"));
+        guard(
+            args,
+            site,
+            Some(ApiKey { accounts: Accounts::read(args, "keys", "key"), header, query: args.optional("query") }),
+        )
+    },
+};
+
+pub const BASIC_AUTH: Kind = Kind {
+    name: "BasicAuth",
+    shortcut: Shortcut::InOrder(&["file"]),
+    build: |args, site| {
+        let challenge = format!(
+            r#"Basic realm="{}", charset="UTF-8""#,
+            args.or("realm", "Tidegate".to_owned()).replace(['"', '\\'], "")
+        );
+        guard(args, site, Some(Basic { accounts: Accounts::read(args, "users", "password"), challenge }))
+    },
+};
+
+struct ApiKey {
+    accounts: Accounts,
+    header: HeaderName,
+    query: Option<String>,
+}
+
+impl Check for ApiKey {
+    async fn check(&self, request: &mut Request) -> Result<Verdict, Failure> {
+        let bearer = (self.header == header::AUTHORIZATION).then(|| credentials(request, "Bearer")).flatten();
+        let in_query = || self.accounts.with_key(request.query(self.query.as_ref()?).next()?.as_bytes());
+        let caller =
+            bearer.or(only_line(request, &self.header)).map_or_else(in_query, |key| self.accounts.with_key(key));
+        caller.map(Verdict::Known).ok_or_else(|| challenge(request, Failure::Unauthenticated, "ApiKey"))
+    }
+}
+
+struct Basic {
+    accounts: Accounts,
+    challenge: String,
+}
+
+impl Check for Basic {
+    async fn check(&self, request: &mut Request) -> Result<Verdict, Failure> {
+        let login = credentials(request, "Basic")
+            .and_then(|text| base64::prelude::BASE64_STANDARD.decode(text).ok())
+            .unwrap_or_default();
+        let mut parts = login.splitn(2, |&byte| byte == b':');
+        let caller = match parts.next().zip(parts.next()) {
+            Some((name, password)) => self.accounts.log_in(name, password).await,
+            None => Err(Failure::Unauthenticated),
+        };
+        caller.map(Verdict::Known).map_err(|failure| challenge(request, failure, &self.challenge))
+    }
+}

@@ -1,0 +1,52 @@
+//! `Jwt`: a bearer token, signed by a key that the operator or the issuer names.
+
+use std::sync::Arc;
+
+use super::{Check, Verdict, challenge, credentials, guard};
+use crate::auth::{Verifier, VerifierSettings};
+use crate::config::Shortcut;
+use crate::filter::Kind;
+use crate::message::{Failure, Request};
+
+pub const JWT: Kind = Kind {
+    name: "Jwt",
+    shortcut: Shortcut::InOrder(&[]),
+    build: |args, site| {
+        let has_keys = ["secret", "base64-secret", "public-key", "public-key-location", "jwk-set-uri", "issuer-uri"]
+            .iter()
+            .any(|key| args.has(key));
+        let settings = args.with_fallback((!has_keys).then_some(&site.file.spring_jwt), VerifierSettings::read);
+        let scopes = args.or("scopes", Vec::new());
+        let is_skipped =
+            site.file.dialer.rehearsal.is_some() && settings.as_ref().is_some_and(VerifierSettings::fetches_keys);
+        if is_skipped {
+            args.report().warning(args.line_of("scopes"), "Jwt would fetch its keys, so it is skipped here");
+        }
+        let verifier = settings
+            .map(|settings| site.file.verifiers.get_or_insert_with(settings.clone(), || Verifier::new(settings)));
+        verifier.iter().for_each(|verifier| verifier.fetch_with(site.file_caller()));
+        guard(args, site, verifier.filter(|_| !is_skipped).map(|verifier| Jwt { verifier, scopes }))
+    },
+};
+
+struct Jwt {
+    verifier: Arc<Verifier>,
+    scopes: Vec<String>,
+}
+
+impl Check for Jwt {
+    async fn check(&self, request: &mut Request) -> Result<Verdict, Failure> {
+        let (now, Some(token)) = (request.ctx.started, credentials(request, "Bearer")) else {
+            return Err(challenge(request, Failure::Unauthenticated, "Bearer"));
+        };
+        let verified = match self.verifier.recall(token, now) {
+            Some(known) => Ok(known),
+            None => Box::pin(self.verifier.verify(token, now)).await,
+        };
+        let verified = verified.map_err(|failure| challenge(request, failure, r#"Bearer error="invalid_token""#))?;
+        if !self.scopes.iter().all(|scope| verified.scopes.contains(scope)) {
+            return Err(challenge(request, Failure::Forbidden, r#"Bearer error="insufficient_scope""#));
+        }
+        Ok(Verdict::Known(verified.principal.clone()))
+    }
+}

@@ -1,0 +1,175 @@
+//! CORS, from `globalcors` or a route's `metadata.cors`. It runs before a route's filters, so refusals carry it too.
+
+use std::sync::Arc;
+
+use http::header::{self, HeaderName, HeaderValue};
+use http::{Method, StatusCode};
+
+use crate::config::{FromText, Section, WholeMatch};
+use crate::message::{Around, BoxFuture, Failure, Filter, Next, Outcome, Request, Response, headers};
+use crate::predicate::path::PathPattern;
+
+const VARY: HeaderValue =
+    HeaderValue::from_static("Origin, Access-Control-Request-Method, Access-Control-Request-Headers");
+
+/// The first entry whose pattern matches applies.
+pub struct Cors(Vec<(Option<PathPattern>, Policy)>);
+
+struct Policy {
+    origins: Vec<String>,
+    patterns: Vec<OriginPattern>,
+    methods: Vec<String>,
+    headers: Vec<String>,
+    exposed: Vec<String>,
+    allows_credentials: bool,
+    max_age: Option<u64>,
+}
+
+struct OriginPattern(WholeMatch);
+
+impl FromText for OriginPattern {
+    const EXPECTED: &str = "an origin pattern such as https://*.example.com:[80,8080]";
+
+    fn parse(text: &str) -> Result<Self, Option<String>> {
+        let text = text.trim().trim_end_matches('/').to_lowercase();
+        let (host, ports) = text.strip_suffix(']').and_then(|rest| rest.rsplit_once(":[")).unwrap_or((&text, ""));
+        let host: Vec<_> = host.split('*').map(fancy_regex::escape).collect();
+        let ports = match ports {
+            "" => String::new(),
+            "*" => r"(:\d+)?".to_owned(),
+            list => format!(":({})", list.replace(' ', "").replace(',', "|")),
+        };
+        WholeMatch::parse(&(host.join(".*") + &ports)).map(Self)
+    }
+}
+
+impl Cors {
+    pub fn global(section: &Section) -> Option<Filter> {
+        // Preflights are always matched by the method that they ask about.
+        section.optional::<bool>("add-to-simple-url-handler-mapping");
+        let entries = section.section("cors-configurations").named().into_iter().filter_map(|(key, node)| {
+            let policy = Policy::read(&Section::of(format!("globalcors {key}"), node, section.report()));
+            let complain = |_| {
+                drop(section.report().error(node.line, format!("`{key}` must be a path pattern such as '[/api/**]'")))
+            };
+            Some((Some(PathPattern::parse(key.trim_matches(['[', ']'])).map_err(complain).ok()?), policy))
+        });
+        Some(Self(entries.collect())).filter(|cors| !cors.0.is_empty()).map(|cors| Filter::Around(Arc::new(cors)))
+    }
+
+    pub fn of_route(section: &Section) -> Option<Filter> {
+        section.is_present().then(|| Filter::around(Self(vec![(None, Policy::read(section))])))
+    }
+
+    /// The headers that allow the request. `None` if it is none of CORS's business.
+    fn judge(&self, request: &Request) -> Result<Option<Vec<(HeaderName, HeaderValue)>>, Failure> {
+        let applies = |pattern: &PathPattern| pattern.matches(request.path(), true, &mut Vec::new());
+        let Some((_, policy)) = self.0.iter().find(|(pattern, _)| pattern.as_ref().is_none_or(applies)) else {
+            return if request.preflight_method().is_some() { Err(Failure::CorsDenied) } else { Ok(None) };
+        };
+        let is_own = |origin: &HeaderValue| {
+            let host =
+                origin.to_str().ok().and_then(|origin| origin.split_once("://")).map(|(_, host)| host.as_bytes());
+            let is_secure = request.ctx.peer.is_tls
+                || request.headers.get(headers::X_FORWARDED_PROTO).is_some_and(|proto| proto == "https");
+            host.zip(request.ctx.host.as_ref()).is_some_and(|(host, own)| host.eq_ignore_ascii_case(own.as_bytes()))
+                && (!is_secure || origin.as_bytes().starts_with(b"https"))
+        };
+        match request.headers.get(header::ORIGIN) {
+            Some(origin) if request.preflight_method().is_some() || !is_own(origin) => {
+                policy.allow(origin, request).map(Some).ok_or(Failure::CorsDenied)
+            }
+            _ => Ok(Some(Vec::new())),
+        }
+    }
+}
+
+fn covers(list: &[String], wanted: &str) -> bool {
+    list.iter().any(|item| item == "*" || item.trim_end_matches('/').eq_ignore_ascii_case(wanted))
+}
+
+impl Policy {
+    fn read(section: &Section) -> Self {
+        let list = |key| section.or(key, Vec::<String>::new());
+        // A comma inside `:[80,81]` does not end a pattern.
+        let lone_pattern =
+            section.is_text("allowedOriginPatterns") && list("allowedOriginPatterns").concat().contains(":[");
+        let policy = Self {
+            origins: list("allowedOrigins"),
+            patterns: match lone_pattern {
+                true => section.optional("allowedOriginPatterns").into_iter().collect(),
+                false => section.or("allowedOriginPatterns", Vec::new()),
+            },
+            methods: section.or("allowedMethods", vec!["GET".to_owned(), "HEAD".to_owned()]),
+            headers: list("allowedHeaders"),
+            exposed: list("exposedHeaders"),
+            allows_credentials: section.or("allowCredentials", false),
+            max_age: section.optional::<u32>("maxAge").map(u64::from),
+        };
+        if policy.allows_credentials && covers(&policy.origins, "*") {
+            section.error("allowedOrigins", "browsers refuse the origin `*` with credentials").hint("list the origins");
+        }
+        policy
+    }
+
+    fn allow(&self, origin: &HeaderValue, request: &Request) -> Option<Vec<(HeaderName, HeaderValue)>> {
+        let (name, asked) = (origin.to_str().ok()?.trim_end_matches('/').to_lowercase(), request.preflight_method());
+        let method: &Method = asked.as_ref().unwrap_or(&request.method);
+        let is_known = covers(&self.origins, &name) || self.patterns.iter().any(|pattern| pattern.0.is_match(&name));
+        if !is_known || !covers(&self.methods, method.as_str()) {
+            return None;
+        }
+        let shown = if covers(&self.origins, "*") { "*" } else { origin.to_str().ok()? };
+        let mut lines = vec![
+            (header::ACCESS_CONTROL_ALLOW_ORIGIN, shown.to_owned()),
+            (header::ACCESS_CONTROL_EXPOSE_HEADERS, self.exposed.join(", ")),
+            (header::ACCESS_CONTROL_ALLOW_CREDENTIALS, if self.allows_credentials { "true" } else { "" }.to_owned()),
+        ];
+        if asked.is_some() {
+            let wanted = headers::items(&request.headers, &header::ACCESS_CONTROL_REQUEST_HEADERS)
+                .filter_map(|name| str::from_utf8(name).ok());
+            let (allowed, denied): (Vec<_>, Vec<_>) =
+                wanted.filter(|name| !name.is_empty()).partition(|name| covers(&self.headers, name));
+            if allowed.is_empty() && !denied.is_empty() {
+                return None;
+            }
+            let methods =
+                if covers(&self.methods, "*") { method.to_string() } else { self.methods.join(",").to_uppercase() };
+            lines.extend([
+                (header::ACCESS_CONTROL_ALLOW_METHODS, methods),
+                (header::ACCESS_CONTROL_ALLOW_HEADERS, allowed.join(", ")),
+                (header::ACCESS_CONTROL_MAX_AGE, self.max_age.map(|age| age.to_string()).unwrap_or_default()),
+            ]);
+        }
+        Some(
+            lines
+                .into_iter()
+                .filter(|(_, text)| !text.is_empty())
+                .map(|(name, text)| (name, headers::text_value(&text)))
+                .collect(),
+        )
+    }
+}
+
+impl Around for Cors {
+    fn call<'a>(&'a self, request: &'a mut Request, next: Next<'a>) -> BoxFuture<'a, Outcome> {
+        Box::pin(async move {
+            let Some(lines) = self.judge(request)? else { return next.run(request).await };
+            let mut outcome = match request.preflight_method() {
+                Some(_) => Ok(Response::empty(StatusCode::OK)),
+                None => next.run(request).await,
+            };
+            request.ctx.answer_headers.extend(lines);
+            match &mut outcome {
+                Ok(response) => {
+                    headers::remove_matching(&mut response.headers, |name| {
+                        name.as_str().starts_with("access-control-")
+                    });
+                    response.headers.append(header::VARY, VARY);
+                }
+                Err(_) => request.ctx.answer_headers.push((header::VARY, VARY)),
+            }
+            outcome
+        })
+    }
+}

@@ -1,0 +1,108 @@
+//! `RedirectTo` sends the client elsewhere. `SetRequestUri` and `RequestHeaderToRequestUri` send the request there.
+
+use http::{HeaderName, StatusCode, header};
+
+use super::{Kind, Part, Place, Site};
+use crate::config::{FromText, Shortcut};
+use crate::message::{Around, BoxFuture, Failure, Filter, Next, Outcome, Request, Response, Template, headers};
+use crate::predicate::{Predicate, host};
+use crate::upstream::{Anywhere, Endpoint};
+
+pub const REDIRECT_TO: Kind = Kind {
+    name: "RedirectTo",
+    shortcut: Shortcut::InOrder(&["status", "url", "includeRequestParams"]),
+    build: |args, _| {
+        let keeps_query = args.or("includeRequestParams", false);
+        let (status, url): (StatusCode, _) = args.required("status").zip(args.required("url"))?;
+        if !status.is_redirection() {
+            args.error("status", "`status` must be a redirect, such as 302");
+        }
+        Part::around(Redirect { status, url, keeps_query })
+    },
+};
+
+pub const SET_REQUEST_URI: Kind = Kind {
+    name: "SetRequestUri",
+    shortcut: Shortcut::InOrder(&["template"]),
+    build: |args, site| {
+        let text: String = args.required("template")?;
+        site.check_variables(Template::new(&text).holes(), args, "template");
+        let after_scheme = text.split_once("://").filter(|(scheme, _)| matches!(*scheme, "http" | "https"));
+        let Some((_, rest)) = after_scheme else {
+            args.error("template", "`template` must start with http:// or https://");
+            return None;
+        };
+        let (origin, rest) = text.split_at(text.len() - rest.len() + rest.find(['/', '?']).unwrap_or(rest.len()));
+        let (path, query) = rest.split_at(rest.find('?').unwrap_or(rest.len()));
+        last(Choice::Template([Template::new(origin), Template::for_path(path), Template::new(query)]), site)
+    },
+};
+
+pub const REQUEST_HEADER_TO_REQUEST_URI: Kind = Kind {
+    name: "RequestHeaderToRequestUri",
+    shortcut: Shortcut::InOrder(&["name", "allowedHosts"]),
+    build: |args, site| {
+        let (name, hosts) = args.required("name").zip(host::any_of(args, "allowedHosts"))?;
+        last(Choice::Header(name, hosts), site)
+    },
+};
+
+struct Redirect {
+    status: StatusCode,
+    url: http::HeaderValue,
+    keeps_query: bool,
+}
+
+impl Around for Redirect {
+    fn call<'a>(&'a self, request: &'a mut Request, _: Next<'a>) -> BoxFuture<'a, Outcome> {
+        let mut response = Response::empty(self.status);
+        let query = request.uri.query().filter(|_| self.keeps_query);
+        response.headers.insert(header::LOCATION, headers::with_query(&self.url, query));
+        Box::pin(async { Ok(response) })
+    }
+}
+
+enum Choice {
+    /// The origin, the path and the query, since each is escaped in its own way.
+    Template([Template; 3]),
+    Header(HeaderName, Box<dyn Predicate>),
+}
+
+struct Divert(Choice, Anywhere);
+
+fn last(choice: Choice, site: &Site) -> Option<Part> {
+    Some(Part::Placed(Place::Destination, Filter::around(Divert(choice, Anywhere::new(site.caller())))))
+}
+
+impl Divert {
+    fn endpoint(&self, request: &Request) -> Result<Option<Endpoint>, Failure> {
+        let ctx = &request.ctx;
+        match &self.0 {
+            Choice::Template([origin, path, query]) => {
+                let url = [origin.component(ctx), path.path(ctx), query.component(ctx)].concat();
+                Endpoint::parse(&url).map(Some).map_err(|_| Failure::BadPath)
+            }
+            Choice::Header(name, hosts) => {
+                let Some(endpoint) = request.headers.get(name).and_then(|url| Endpoint::parse(url.to_str().ok()?).ok())
+                else {
+                    return Ok(None);
+                };
+                let mut trial =
+                    Request::new(ctx.peer.clone(), http::Method::GET, endpoint.target.clone(), Default::default());
+                trial.ctx.host = Some(headers::text_value(&endpoint.address.authority()));
+                hosts.test(&trial, &mut Vec::new()).then_some(Some(endpoint)).ok_or(Failure::Forbidden)
+            }
+        }
+    }
+}
+
+impl Around for Divert {
+    fn call<'a>(&'a self, request: &'a mut Request, next: Next<'a>) -> BoxFuture<'a, Outcome> {
+        Box::pin(async move {
+            match self.endpoint(request)? {
+                Some(endpoint) => self.1.send(&endpoint, request).await,
+                None => next.run(request).await,
+            }
+        })
+    }
+}

@@ -1,0 +1,53 @@
+//! `AddRequestParameter=page, 1` and its family. The parameters that they do not name stay byte for byte.
+
+use super::{Kind, Part};
+use crate::config::Shortcut;
+use crate::message::{Edit, Failure, Request, Template, path};
+
+pub const ADD_REQUEST_PARAMETER: Kind = Kind {
+    name: "AddRequestParameter",
+    shortcut: Shortcut::InOrder(&["name", "value"]),
+    build: |args, site| {
+        let (name, value) = args.required("name").zip(site.template(args, "value", Template::for_query))?;
+        Part::edit(Parameter { name, value: Some(value), removes: false })
+    },
+};
+
+pub const REMOVE_REQUEST_PARAMETER: Kind = Kind {
+    name: "RemoveRequestParameter",
+    shortcut: Shortcut::InOrder(&["name"]),
+    build: |args, _| Part::edit(Parameter { name: args.required("name")?, value: None, removes: true }),
+};
+
+pub const REWRITE_REQUEST_PARAMETER: Kind = Kind {
+    name: "RewriteRequestParameter",
+    shortcut: Shortcut::InOrder(&["name", "replacement"]),
+    build: |args, site| {
+        let (name, value) = args.required("name").zip(site.template(args, "replacement", Template::for_query))?;
+        Part::edit(Parameter { name, value: Some(value), removes: true })
+    },
+};
+
+struct Parameter {
+    name: String,
+    value: Option<Template>,
+    /// It then acts only where the parameter is present.
+    removes: bool,
+}
+
+impl Edit for Parameter {
+    fn request(&self, request: &mut Request) -> Result<(), Failure> {
+        if self.removes && request.query(&self.name).next().is_none() {
+            return Ok(());
+        }
+        let is_named = |pair: &str| form_urlencoded::parse(pair.as_bytes()).any(|(name, _)| name == self.name);
+        let pairs =
+            request.uri.query().filter(|query| !query.is_empty()).into_iter().flat_map(|query| query.split('&'));
+        let added = self
+            .value
+            .as_ref()
+            .map(|value| format!("{}={}", path::encode_strictly(&self.name), value.component(&request.ctx)));
+        let query: Vec<_> = pairs.filter(|pair| !(self.removes && is_named(pair))).chain(added.as_deref()).collect();
+        request.set_query(&query.join("&"))
+    }
+}

@@ -1,0 +1,112 @@
+//! `RequestSize=5MB`, `RequestHeaderSize=16KB` and `CacheRequestBody`: bounds on what a request may carry.
+
+use std::task::{Context, Poll, ready};
+
+use http::HeaderName;
+
+use super::header::Writable;
+use super::{Kind, Part};
+use crate::config::{Shortcut, Size};
+use crate::message::{Around, Body, BoxFuture, Chunk, Edit, Failure, Next, Outcome, Request, Source, headers};
+
+const ERROR_MESSAGE: HeaderName = HeaderName::from_static("errormessage");
+
+pub const REQUEST_SIZE: Kind = Kind {
+    name: "RequestSize",
+    shortcut: Shortcut::InOrder(&["maxSize"]),
+    build: |args, _| Part::edit(RequestSize(args.or("maxSize", Size(5_000_000)).0 as u64)),
+};
+
+pub const REQUEST_HEADER_SIZE: Kind = Kind {
+    name: "RequestHeaderSize",
+    shortcut: Shortcut::InOrder(&["maxSize"]),
+    build: |args, _| {
+        Part::edit(HeaderSize(
+            args.or("maxSize", Size(16_000)).0,
+            args.or("errorHeaderName", Writable(ERROR_MESSAGE)).0,
+        ))
+    },
+};
+
+pub const CACHE_REQUEST_BODY: Kind = Kind {
+    name: "CacheRequestBody",
+    shortcut: Shortcut::InOrder(&["bodyClass"]),
+    build: |args, _| {
+        // Only Java filters care what the body is parsed as.
+        args.optional::<String>("bodyClass");
+        Part::around(WholeBody(args.or("maxSize", Size(1 << 20)).0))
+    },
+};
+
+struct RequestSize(u64);
+
+/// As Spring words it, in powers of 1,000.
+fn in_words(bytes: u64) -> String {
+    match bytes.max(1).ilog(1000) {
+        0 => format!("{bytes} B"),
+        power => format!("{:.1} {}B", bytes as f64 / 1000_f64.powi(power as i32), &"kMGTPE"[power as usize - 1..][..1]),
+    }
+}
+
+impl Edit for RequestSize {
+    fn request(&self, request: &mut Request) -> Result<(), Failure> {
+        match request.body.length() {
+            Some(length) if length > self.0 => {
+                let [size, limit] = [length, self.0].map(in_words);
+                let text = format!(
+                    "Request size is larger than permissible limit. Request size is {size} where permissible limit is {limit}"
+                );
+                request.ctx.answer_headers.push((ERROR_MESSAGE, headers::text_value(&text)));
+                return Err(Failure::BodyTooLarge);
+            }
+            Some(_) => {}
+            None => request.body = Body::stream(Capped { body: std::mem::take(&mut request.body), room: self.0 }, None),
+        }
+        Ok(())
+    }
+}
+
+struct Capped {
+    body: Body,
+    room: u64,
+}
+
+impl Source for Capped {
+    fn poll_chunk(&mut self, cx: &mut Context<'_>) -> Poll<Chunk> {
+        let chunk = ready!(self.body.poll_chunk(cx))?;
+        self.room =
+            self.room.checked_sub(chunk.as_ref().map_or(0, |chunk| chunk.len() as u64)).ok_or(Failure::BodyTooLarge)?;
+        Poll::Ready(Ok(chunk))
+    }
+}
+
+struct HeaderSize(usize, HeaderName);
+
+impl Edit for HeaderSize {
+    fn request(&self, request: &mut Request) -> Result<(), Failure> {
+        let size = |name: &HeaderName| {
+            name.as_str().len() + request.headers.get_all(name).iter().map(|line| line.len()).sum::<usize>()
+        };
+        let offenders = request.headers.keys().filter(|name| size(name) > self.0);
+        let details: String =
+            offenders.map(|name| format!(" Request Header/s size for '{name}' is {}B.", size(name))).collect();
+        if details.is_empty() {
+            return Ok(());
+        }
+        let text = format!("Request Header/s size is larger than permissible limit ({}B).{details}", self.0);
+        request.ctx.answer_headers.push((self.1.clone(), headers::text_value(&text)));
+        Err(Failure::HeadTooLarge)
+    }
+}
+
+/// Reads the whole body first, so that a slow client holds no upstream connection.
+struct WholeBody(usize);
+
+impl Around for WholeBody {
+    fn call<'a>(&'a self, request: &'a mut Request, next: Next<'a>) -> BoxFuture<'a, Outcome> {
+        Box::pin(async move {
+            request.body = request.body.collect(self.0).await?.into();
+            next.run(request).await
+        })
+    }
+}

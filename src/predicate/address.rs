@@ -1,0 +1,29 @@
+//! `RemoteAddr=10.0.0.0/8` tests the peer, and `XForwardedRemoteAddr` the caller that trusted proxies report.
+
+use std::net::IpAddr;
+
+use super::{Kind, Predicate};
+use crate::config::Shortcut;
+use crate::message::{Context, Networks, Request, Variable};
+
+const SOURCES: Shortcut = Shortcut::List { name: "sources", flag: None };
+
+pub const REMOTE_ADDR: Kind = Kind {
+    name: "RemoteAddr",
+    shortcut: SOURCES,
+    build: |args, _| Some(Box::new(Within(args.required("sources")?, |ctx| ctx.peer.address.ip()))),
+};
+
+pub const X_FORWARDED_REMOTE_ADDR: Kind = Kind {
+    name: "XForwardedRemoteAddr",
+    shortcut: SOURCES,
+    build: |args, _| Some(Box::new(Within(args.required("sources")?, |ctx| ctx.client_ip))),
+};
+
+struct Within(Networks, fn(&Context) -> IpAddr);
+
+impl Predicate for Within {
+    fn test(&self, request: &Request, _: &mut Vec<Variable>) -> bool {
+        self.0.contains(self.1(&request.ctx))
+    }
+}

@@ -1,0 +1,40 @@
+//! `After=2031-05-01T08:00:00Z`, `Before` and `Between`
+
+use jiff::Timestamp;
+
+use super::{Kind, Predicate};
+use crate::config::Shortcut;
+use crate::message::{Request, Variable};
+
+pub const AFTER: Kind = Kind {
+    name: "After",
+    shortcut: Shortcut::InOrder(&["datetime"]),
+    build: |args, _| Some(Box::new(Between(args.required("datetime")?, Timestamp::MAX))),
+};
+
+pub const BEFORE: Kind = Kind {
+    name: "Before",
+    shortcut: Shortcut::InOrder(&["datetime"]),
+    build: |args, _| Some(Box::new(Between(Timestamp::MIN, args.required("datetime")?))),
+};
+
+pub const BETWEEN: Kind = Kind {
+    name: "Between",
+    shortcut: Shortcut::InOrder(&["datetime1", "datetime2"]),
+    build: |args, _| {
+        let (start, end) = args.required("datetime1").zip(args.required("datetime2"))?;
+        if start >= end {
+            args.error("datetime2", "`datetime2` must be later than `datetime1`");
+        }
+        Some(Box::new(Between(start, end)))
+    },
+};
+
+struct Between(Timestamp, Timestamp);
+
+impl Predicate for Between {
+    fn test(&self, _: &Request, _: &mut Vec<Variable>) -> bool {
+        let now = Timestamp::now();
+        self.0 < now && now < self.1
+    }
+}

@@ -1,0 +1,101 @@
+//! `Version=1.2+`: the API version that a request asks for, found where the gateway's `version` section says.
+
+use std::borrow::Cow;
+use std::sync::Arc;
+
+use http::{HeaderName, header};
+
+use super::{Kind, Predicate};
+use crate::config::{FromText, Section, Shortcut};
+use crate::message::{Request, Variable, headers, path};
+
+pub const VERSION: Kind = Kind {
+    name: "Version",
+    shortcut: Shortcut::InOrder(&["version"]),
+    build: |args, shared| {
+        let Source { header, parameter, segment, media_type, .. } = &*shared.versions;
+        if header.is_none() && parameter.is_none() && segment.is_none() && media_type.is_none() {
+            args.error("version", "nothing says where requests carry their version")
+                .hint("set `spring.cloud.gateway.version.header-name`");
+        }
+        Some(Box::new(HasVersion(args.required("version")?, shared.versions.clone())))
+    },
+};
+
+#[derive(Clone, Copy)]
+struct Version {
+    numbers: [u32; 3],
+    or_later: bool,
+}
+
+impl FromText for Version {
+    const EXPECTED: &str = "a version such as 1.2, or 1.2+ for that and later ones";
+
+    fn parse(text: &str) -> Result<Self, Option<String>> {
+        let digits = text.trim().trim_start_matches(|first: char| !first.is_ascii_digit());
+        let mut numbers = [0; 3];
+        for (at, part) in digits.trim_end_matches('+').split('.').enumerate() {
+            *numbers.get_mut(at).ok_or(None)? = part.parse().map_err(|_| None)?;
+        }
+        Ok(Self { numbers, or_later: digits.ends_with('+') })
+    }
+}
+
+#[derive(Default)]
+pub struct Source {
+    header: Option<HeaderName>,
+    parameter: Option<String>,
+    segment: Option<u32>,
+    /// With the name of its parameter.
+    media_type: Option<(String, String)>,
+    default: Option<Version>,
+    is_required: bool,
+}
+
+impl Source {
+    pub fn read(section: &Section) -> Self {
+        Self {
+            header: section.optional("header-name"),
+            parameter: section.optional("request-param-name"),
+            segment: section.optional("path-segment"),
+            media_type: section
+                .optional("media-type")
+                .zip(Some(section.or("media-type-param-name", "version".to_owned()))),
+            default: section.optional("default-version"),
+            is_required: section.or("required", false),
+        }
+    }
+
+    fn find<'a>(&'a self, request: &'a Request) -> Option<Cow<'a, str>> {
+        let in_media_type = |(kind, name): &'a (String, String)| {
+            let items = [header::ACCEPT, header::CONTENT_TYPE]
+                .into_iter()
+                .flat_map(|name| headers::items(&request.headers, &name));
+            let mut parameters =
+                items.filter_map(|item| str::from_utf8(item).ok()?.strip_prefix(kind)).flat_map(|rest| rest.split(';'));
+            parameters.find_map(|parameter| {
+                Some(parameter.trim().strip_prefix(name)?.strip_prefix('=')?.trim_matches('"').into())
+            })
+        };
+        let in_header = self.header.as_ref().and_then(|name| request.headers.get(name));
+        in_header
+            .map(|value| String::from_utf8_lossy(value.as_bytes()))
+            .or_else(|| request.query(self.parameter.as_ref()?).next())
+            .or_else(|| in_media_type(self.media_type.as_ref()?))
+            .or_else(|| path::segments(request.path()).nth(self.segment? as usize).map(path::decode))
+    }
+}
+
+struct HasVersion(Version, Arc<Source>);
+
+impl Predicate for HasVersion {
+    fn test(&self, request: &Request, _: &mut Vec<Variable>) -> bool {
+        let Self(wanted, source) = self;
+        let fits =
+            |given: Version| given.numbers == wanted.numbers || (wanted.or_later && given.numbers > wanted.numbers);
+        match source.find(request) {
+            Some(text) => Version::parse(&text).is_ok_and(fits),
+            None => source.default.map_or(!source.is_required, fits),
+        }
+    }
+}

@@ -1,0 +1,42 @@
+//! `Weight=canary, 5`: one draw for each request picks one route of the group.
+
+use std::ops::Range;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use super::{Kind, Predicate};
+use crate::config::Shortcut;
+use crate::message::{Request, Variable};
+
+pub const WEIGHT: Kind = Kind {
+    name: "Weight",
+    shortcut: Shortcut::InOrder(&["group", "weight"]),
+    build: |args, shared| {
+        // Spring's long form has `weight.group` and `weight.weight`.
+        let nested = (!args.is_text("weight")).then(|| args.section("weight"));
+        let args = nested.as_ref().filter(|nested| nested.is_present()).unwrap_or(args);
+        let (name, weight) = args.required::<String>("group").zip(args.required::<u32>("weight"))?;
+        let group = shared.groups.borrow_mut().entry(name).or_default().clone();
+        let start = group.total.fetch_add(weight.into(), Ordering::Relaxed);
+        Some(Box::new(Weight { group, share: start..start + u64::from(weight) }))
+    },
+};
+
+#[derive(Default)]
+pub struct Group {
+    total: AtomicU64,
+    dice: ahash::RandomState,
+}
+
+struct Weight {
+    group: Arc<Group>,
+    share: Range<u64>,
+}
+
+impl Predicate for Weight {
+    fn test(&self, request: &Request, _: &mut Vec<Variable>) -> bool {
+        // Hashing the moment of arrival gives every route of the group the same draw, with nothing to store.
+        let draw = self.group.dice.hash_one(request.ctx.started).checked_rem(self.group.total.load(Ordering::Relaxed));
+        draw.is_some_and(|draw| self.share.contains(&draw))
+    }
+}

@@ -1,0 +1,138 @@
+//! From a route as it is written to one that serves.
+
+use std::cell::RefCell;
+use std::collections::BTreeMap;
+
+use ahash::AHashMap;
+
+use super::catalog;
+use super::description::{self, Description};
+use super::table::Route;
+use super::target::Targets;
+use crate::config::{self, Call, Report, RouteSpec, Routes, Section};
+use crate::filter::cors::Cors;
+use crate::filter::{self, FileContext, Part, Site};
+use crate::message::Filter;
+use crate::predicate::{self, Predicate};
+
+/// For each kind that a file uses, the names of its arguments.
+pub type Arguments = RefCell<BTreeMap<&'static str, Vec<String>>>;
+
+pub struct Builder<'a> {
+    pub defaults: &'a Routes,
+    pub file: &'a FileContext<'a>,
+    pub targets: Targets<'a>,
+    pub predicates: Predicates<'a>,
+    pub cors: Option<Filter>,
+    pub compression: Option<Filter>,
+    /// By the address of their call, so that a default filter reads its accounts once.
+    pub guards: RefCell<AHashMap<usize, Filter>>,
+}
+
+impl Builder<'_> {
+    pub fn route(&self, spec: &RouteSpec) -> Option<Route> {
+        let predicates = self.predicates.build(spec);
+        let variables = predicates.as_ref().map(|all| all.iter().flat_map(|predicate| predicate.variables()).collect());
+        let site = Site::new(spec, variables, self.targets.runtime.meter(&spec.id), self.file);
+        let calls = self.filters_in_order(spec);
+        let parts = calls.iter().filter_map(|&(call, is_own)| Some((self.filter(call, &site)?, is_own))).collect();
+        let chains = filter::assemble(parts, &site);
+        let target = self.targets.build(spec.uri.as_ref()?, &site, chains.is_guarded);
+        let metadata = spec.metadata.as_ref().map(|node| Section::of("metadata", node, self.file.report).lenient());
+        let cors =
+            metadata.and_then(|metadata| Cors::of_route(&metadata.section("cors").owned())).or(self.cors.clone());
+        Some(Route {
+            is_settled_by_index: matches!(predicates.as_deref(), Some([only]) if only.is_settled_by_clue()),
+            predicates: predicates?,
+            answers_preflights: cors.is_some(),
+            is_guarded: chains.is_guarded,
+            is_public: spec.is_public,
+            filters: self.compression.clone().into_iter().chain(cors).chain(chains.all).collect(),
+            own_filters: chains.own,
+            target: target?,
+            meter: site.meter,
+            limiters: chains.limiters,
+            description: Description::new(spec, calls.iter().map(|(call, _)| description::shown(call)).collect()),
+        })
+    }
+
+    /// Each filter, and whether it is the route's own.
+    fn filters_in_order<'a>(&'a self, spec: &'a RouteSpec) -> Vec<(&'a Call, bool)> {
+        let interleaved = &self.defaults.interleaved_filters;
+        let in_turns = (0..interleaved.len().max(spec.filters.len())).flat_map(|turn| {
+            [interleaved.get(turn).map(|call| (call, false)), spec.filters.get(turn).map(|call| (call, true))]
+        });
+        self.defaults.leading_filters.iter().map(|call| (call, false)).chain(in_turns.flatten()).collect()
+    }
+
+    fn filter(&self, call: &Call, site: &Site) -> Option<Part> {
+        let Some(kind) =
+            catalog::FILTERS.iter().map(|row| &row.kind).find(|kind| config::same_name(kind.name, &call.name))
+        else {
+            if !self.file.acknowledged.iter().any(|name| config::same_name(name, &call.name)) {
+                let advice = advice(call, catalog::FILTERS.iter().map(|row| row.kind.name));
+                let custom = "if it is a Java filter that checks callers, use Jwt, ApiKey, BasicAuth or ForwardAuth";
+                let accept = format!("; then remove it, or add `acknowledge: [{}]`", call.name);
+                let hint = advice.map_or_else(
+                    || format!("{custom}{accept}"),
+                    |text| if text.ends_with('?') { text } else { text + &accept },
+                );
+                self.file.report.error(call.line, format!("unknown filter `{}`", call.name)).hint(hint);
+            }
+            return None;
+        };
+        let address = std::ptr::from_ref(call).addr();
+        if let Some(guard) = self.guards.borrow().get(&address) {
+            return Some(Part::Guard(guard.clone()));
+        }
+        let part = self.predicates.with_arguments(call, kind.name, kind.shortcut, |args| (kind.build)(args, site))?;
+        if let Part::Guard(guard) = &part {
+            self.guards.borrow_mut().insert(address, guard.clone());
+        }
+        Some(part)
+    }
+}
+
+fn advice<'a>(call: &Call, known: impl Iterator<Item = &'a str>) -> Option<String> {
+    let replacement = catalog::REPLACEMENTS.iter().find(|(name, _)| config::same_name(name, &call.name));
+    replacement
+        .map(|(_, text)| (*text).to_owned())
+        .or_else(|| Some(config::suggest(&call.name, known)).filter(|guess| guess.ends_with('?')))
+}
+
+pub struct Predicates<'a> {
+    pub shared: predicate::Shared,
+    pub report: &'a Report,
+    pub arguments: &'a Arguments,
+}
+
+impl Predicates<'_> {
+    /// `None` if any has a mistake.
+    pub fn build(&self, spec: &RouteSpec) -> Option<Vec<Box<dyn Predicate>>> {
+        let build = |call: &Call| {
+            let mut kinds = catalog::PREDICATES.iter().map(|row| &row.kind);
+            let names = kinds.clone().map(|kind| kind.name);
+            let Some(kind) = kinds.find(|kind| config::same_name(kind.name, &call.name)) else {
+                let hint = advice(call, names.clone()).unwrap_or_else(|| config::suggest(&call.name, names));
+                self.report.error(call.line, format!("unknown predicate `{}`", call.name)).hint(hint);
+                return None;
+            };
+            self.with_arguments(call, kind.name, kind.shortcut, |args| (kind.build)(args, &self.shared))
+        };
+        spec.predicates.iter().map(build).collect::<Vec<_>>().into_iter().collect()
+    }
+
+    fn with_arguments<T>(
+        &self,
+        call: &Call,
+        name: &'static str,
+        shortcut: config::Shortcut,
+        build: impl FnOnce(&Section) -> T,
+    ) -> T {
+        call.with_arguments(shortcut, self.report, |args| {
+            let built = build(args);
+            self.arguments.borrow_mut().entry(name).or_insert_with(|| args.asked());
+            built
+        })
+    }
+}

@@ -1,0 +1,28 @@
+//! TLS on both sides. The settings are read at each load, so new certificates need no restart.
+
+mod client;
+mod material;
+mod server;
+
+use pingora::protocols::Stream;
+use tokio_util::either::Either;
+
+pub use client::ClientTls;
+pub use server::ServerTls;
+
+pub type Transport = Either<Stream, Box<tokio_rustls::TlsStream<Stream>>>;
+
+const HTTP_11: &[u8] = b"http/1.1";
+const HTTP_2: &[u8] = b"h2";
+
+fn provider() -> std::sync::Arc<rustls::crypto::CryptoProvider> {
+    crypto_provider().into()
+}
+
+#[expect(
+    deprecated,
+    reason = "ring lacks post-quantum key exchange, but it builds with nothing more than a C compiler"
+)]
+pub fn crypto_provider() -> rustls::crypto::CryptoProvider {
+    rustls::crypto::ring::default_provider()
+}

@@ -1,0 +1,182 @@
+//! TLS, HTTP/2, gRPC, WebSocket and server-sent events, with real clients.
+
+use futures_util::StreamExt;
+use tonic_health::ServingStatus;
+use tonic_health::pb::{HealthCheckRequest, health_client::HealthClient};
+use tonic_reflection::pb::v1::{
+    ServerReflectionRequest, server_reflection_client::ServerReflectionClient,
+    server_reflection_request::MessageRequest,
+};
+
+use crate::support::*;
+
+/// Writes `NAME.crt` and `NAME.key` for each host, and returns their directory.
+fn certificates(hosts: &[&str]) -> tempfile::TempDir {
+    let files = tempfile::tempdir().unwrap();
+    hosts.iter().for_each(|host| issue(files.path(), host));
+    files
+}
+
+fn issue(directory: &std::path::Path, host: &str) {
+    let issued = rcgen::generate_simple_self_signed([host.to_owned()]).unwrap();
+    std::fs::write(directory.join(format!("{host}.key")), issued.signing_key.serialize_pem()).unwrap();
+    std::fs::write(directory.join(format!("{host}.crt")), issued.cert.pem()).unwrap();
+}
+
+fn pem(files: &tempfile::TempDir, host: &str) -> String {
+    format!("certificate: {0}/{host}.crt, certificate-private-key: {0}/{host}.key", files.path().display())
+}
+
+#[test]
+fn certificates_are_picked_by_name_and_reloaded() {
+    let (files, plain, backend) = (certificates(&["a.test", "b.test"]), free_port(), Backend::obedient());
+    tool(files.path(), "openssl", "pkcs12 -export -in b.test.crt -inkey b.test.key -out b.p12 -passout pass:hunter2");
+    let store = format!("{{key-store: {}/b.p12, key-store-password: hunter2}}", files.path().display());
+    let gateway = Gateway::start(&format!(
+        "server: {{plain-port: {plain}, ssl: {{{}, certificates: [{store}]}}}}\n{}",
+        pem(&files, "a.test"),
+        route(&backend, "")
+    ));
+    let get = |host: &str, version: &str| {
+        let place = format!("{host}:{}", gateway.port);
+        tool(
+            files.path(),
+            "curl",
+            &format!(
+                "-s --noproxy * {version} --cacert {host}.crt --resolve {place}:127.0.0.1 -w %{{http_version}} https://{place}/"
+            ),
+        )
+    };
+    assert_eq!([get("a.test", "--http1.1"), get("b.test", "--http2")], ["upstream1.1", "upstream2"]);
+    assert_eq!((&*backend.last().header("x-forwarded-proto"), Connection::to(plain).get("/").status), ("https", 200));
+    issue(files.path(), "a.test");
+    until("the new certificate is served", || get("a.test", "--http2") == "upstream2");
+}
+
+#[test]
+fn an_https_upstream_is_verified_and_may_ask_for_a_certificate() {
+    let (files, backend) = (certificates(&["localhost", "client"]), Backend::obedient());
+    let at = files.path().display();
+    let inner = Gateway::start(&format!(
+        "server.ssl: {{{}, client-auth: need, trust-certificate: {at}/client.crt}}\n{}",
+        pem(&files, "localhost"),
+        route(&backend, "")
+    ));
+    let (outer, trust, identity) = (
+        Gateway::start("routes: []"),
+        format!("trusted-x509-certificates: [{at}/localhost.crt]"),
+        pem(&files, "client"),
+    );
+    for (host, settings, status) in [
+        ("localhost", format!("ssl: {{{trust}, {identity}}}"), 200),
+        ("localhost", format!("ssl: {{{trust}, {identity}}}, http2: true"), 200),
+        ("localhost", format!("ssl: {{{identity}}}"), 502),
+        ("localhost", format!("ssl: {{{trust}}}"), 502),
+        ("127.0.0.1", format!("ssl: {{{trust}, {identity}}}"), 502),
+        ("127.0.0.1", format!("ssl: {{use-insecure-trust-manager: true, {identity}}}"), 200),
+    ] {
+        outer.reload(&format!("httpclient: {{{settings}}}\n{}", route(format!("https://{host}:{}", inner.port), "")));
+        assert_eq!(outer.statuses("/", 2), [status; 2], "{host} {settings}");
+    }
+    outer.await_log("invalid peer certificate");
+}
+
+#[test]
+fn http2_carries_load_and_large_bodies_on_both_sides_and_drains() {
+    let backend = Backend::new(|request, connection| _ = connection.answer(200, &request.text()));
+    let inner = Gateway::start(&route(&backend, ""));
+    let mut outer =
+        Gateway::start(&format!("httpclient.http2: true\n{}", route(format!("http://127.0.0.1:{}", inner.port), "")));
+    let (url, body) = (format!("http://127.0.0.1:{}/", outer.port), "0123456789".repeat(500_000));
+    let report = tool(outer.directory.path(), "h2load", &format!("-n 1000 -c 2 -m 20 {url}"));
+    assert!(report.contains("1000 2xx"), "{report}");
+    std::fs::write(outer.path("body"), &body).unwrap();
+    assert!(
+        tool(
+            outer.directory.path(),
+            "curl",
+            &format!("-s --noproxy * --http2-prior-knowledge -H Cookie:a=1 -H Cookie:b=2 --data-binary @body {url}")
+        ) == body
+    );
+    assert_eq!(backend.last().header("cookie"), "a=1; b=2");
+    outer.signal(rustix::process::Signal::TERM);
+    assert!(outer.exit_code() == Some(0) && !outer.log().contains("cutting"));
+}
+
+#[tokio::test]
+async fn grpc_streams_both_ways_with_trailers_and_our_refusals_are_statuses() {
+    let (reporter, health) = tonic_health::server::health_reporter();
+    let reflection = tonic_reflection::server::Builder::configure().build_v1().unwrap();
+    let incoming = tonic::transport::server::TcpIncoming::bind(([127, 0, 0, 1], 0).into()).unwrap();
+    let gateway = Gateway::start(&route(format!("http://{}", incoming.local_addr().unwrap()), "TokenBucket=4/day"));
+    tokio::spawn(
+        tonic::transport::Server::builder().add_service(health).add_service(reflection).serve_with_incoming(incoming),
+    );
+    let channel = tonic::transport::Endpoint::try_from(format!("http://127.0.0.1:{}", gateway.port))
+        .unwrap()
+        .connect()
+        .await
+        .unwrap();
+    let (mut client, ask) =
+        (HealthClient::new(channel.clone()), |name: &str| HealthCheckRequest { service: name.to_owned() });
+    assert_eq!(client.check(ask("")).await.unwrap().into_inner().status, 1);
+    assert_eq!(client.check(ask("unknown")).await.unwrap_err().code(), tonic::Code::NotFound);
+    let mut changes = client.watch(ask("")).await.unwrap().into_inner();
+    assert_eq!(changes.message().await.unwrap().unwrap().status, 1);
+    gateway.reload(&std::fs::read_to_string(gateway.path("gateway.yaml")).unwrap());
+    reporter.set_service_status("", ServingStatus::NotServing).await;
+    assert_eq!(changes.message().await.unwrap().unwrap().status, 2);
+
+    let (questions, mut queue) = tokio::sync::mpsc::unbounded_channel();
+    let sent = futures_util::stream::poll_fn(move |cx| queue.poll_recv(cx)).map(|host| ServerReflectionRequest {
+        host,
+        message_request: Some(MessageRequest::ListServices(String::new())),
+    });
+    let mut answers = ServerReflectionClient::new(channel).server_reflection_info(sent).await.unwrap().into_inner();
+    for host in ["a", "b"] {
+        questions.send(host.to_owned()).unwrap();
+        assert_eq!(answers.message().await.unwrap().unwrap().valid_host, host);
+    }
+    drop(questions);
+    assert_eq!(answers.trailers().await.unwrap().unwrap().get("grpc-status").unwrap(), "0");
+    assert_eq!(client.check(ask("")).await.unwrap_err().code(), tonic::Code::ResourceExhausted);
+}
+
+#[test]
+fn a_websocket_outlives_the_timeouts_and_holds_its_slot_until_it_closes() {
+    let listener = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+    let routes = route(format!("ws://{}", listener.local_addr().unwrap()), "ConcurrencyLimit=1, Retry=1")
+        .replace("Path=/**", "'Header=Upgrade, websocket'");
+    let gateway = Gateway::start(&format!("server: {{stall-timeout: 300ms, header-timeout: 600ms}}\n{routes}"));
+    std::thread::spawn(move || {
+        for mut socket in listener.incoming().map(|stream| tungstenite::accept(stream.unwrap()).unwrap()) {
+            while socket.read().and_then(|message| socket.send(message)).is_ok() {}
+        }
+    });
+    let url = format!("ws://127.0.0.1:{}/", gateway.port);
+    let (mut socket, _) = tungstenite::connect(&url).unwrap();
+    assert_eq!(gateway.connect().send("GET /").read().status, 408);
+    for text in ["hello".to_owned(), "x".repeat(3 << 20)] {
+        socket.send(text.clone().into()).unwrap();
+        assert!(socket.read().unwrap().into_text().unwrap() == text);
+    }
+    assert!(tungstenite::connect(&url).is_err());
+    drop(socket);
+    until("the slot is free", || tungstenite::connect(&url).is_ok());
+}
+
+#[test]
+fn events_pass_one_by_one_through_the_cache_and_compression() {
+    let backend = Backend::manual();
+    let gateway =
+        Gateway::start(&format!("server.compression.enabled: true\n{}", route(&backend, "LocalResponseCache")));
+    let mut client = gateway.connect();
+    client.begin("GET /", &["Accept-Encoding: gzip"], "");
+    let mut upstream = backend.take_request();
+    upstream.send("HTTP/1.1 200 OK\r\nContent-Type: text/event-stream\r\n\r\n");
+    client.read_head().unwrap();
+    for event in ["data: 1\n\n", "data: 2\n\n"] {
+        upstream.send(event);
+        assert_eq!(client.read_chunk().unwrap(), event.as_bytes());
+    }
+}
