@@ -7,8 +7,7 @@ const SECURITY_SECTIONS: [&str; 3] = ["security", "secure", "sa-token"];
 /// What is read under `spring`.
 const OURS: [&str; 6] = ["cloud", "config", "data", "profiles", "redis", "security"];
 /// Keys of the gateway's section that tune Java's machinery.
-const TUNING: [&str; 9] = [
-    "enabled",
+const TUNING: [&str; 8] = [
     "fail-on-route-definition-error",
     "global-filter",
     "httpserver",
@@ -61,6 +60,9 @@ pub fn check_foreign_sections(document: &Document, root: &Section, gateway: &Sec
     if locator.or("enabled", false) {
         let name = "spring.cloud.gateway.discovery";
         refuse(name, locator.line_of("enabled"), "makes routes from a registry", "write the routes that clients use");
+    }
+    if !gateway.or("enabled", true) {
+        gateway.error("enabled", "the gateway is turned off, so its routes must not be served").hint("remove this key");
     }
     let mut unused = Vec::new();
     let ours = gateway.asked();

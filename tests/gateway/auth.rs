@@ -169,11 +169,15 @@ fn forward_auth_passes_on_the_verdict_and_refuses_without_one() {
         )
     };
     let gateway = Gateway::start(&route(&backend, &filter("20s")));
-    gateway.connect().begin("POST /yes?a", &["X-User: root", "X-Role: admin", "X-Forwarded-Uri: /no"], "body").read();
+    gateway
+        .connect()
+        .begin("POST /yes?a", &["X-User: root", "X-Role: admin", "X-Forwarded-Uri: /no", "X-Original-Url: /no"], "body")
+        .read();
     assert_eq!(
         [backend.last().header("x-user"), backend.last().header("x-role"), backend.last().text()],
         ["ann", "", "body"]
     );
+    assert_eq!(judge.last().header("x-original-url"), "");
     assert_eq!([gateway.get("/no").text(), gateway.get("/broken").failure()], ["log in", "503 auth_unavailable"]);
     gateway.reload(&route(&backend, &filter("50ms")));
     assert_eq!((gateway.get("/silent").status, backend.seen().len()), (503, 1));

@@ -91,6 +91,7 @@ fn a_file_gives_the_same_links_however_it_was_saved() {
     );
     for variant in [
         with(";").replace("2026-03-31", "31.03.2026").replace("1200", "1.200").into_bytes(),
+        clean.replace("1200", "1.2E+03").into_bytes(),
         utf16(&with("\t").replace('\n', "\r\n")),
         format!("\u{feff}{}", clean.replace("code,url", " CODE , Long_URL").trim_end()).into_bytes(),
         format!("Links,,\nExported from https://old.example\n\n{}\n,,,,\n", clean.replace("\nab2", "\n\n,,,,\nab2"))

@@ -68,6 +68,7 @@ fn nothing_that_guards_a_route_is_lost_in_silence() {
         assert!(accepted.code == 0 && accepted.text.contains("no authentication: open"), "{}", accepted.text);
         assert_eq!(accepted.text.matches("not used").count(), 1);
     }
+    assert!(check(format!("{base}spring.cloud.gateway.enabled: false")).text.contains("is turned off"));
 }
 
 #[test]

@@ -46,7 +46,11 @@ struct ForwardAuth {
 fn question(request: &Request) -> HeaderMap {
     let (mut lines, ctx) = (request.headers.clone(), &request.ctx);
     headers::remove_matching(&mut lines, |name| {
-        headers::is_hop_by_hop(name) || name == header::CONTENT_LENGTH || name == header::HOST
+        // Some services believe these over `X-Forwarded-Uri`.
+        name.as_str().starts_with("x-original-")
+            || headers::is_hop_by_hop(name)
+            || name == header::CONTENT_LENGTH
+            || name == header::HOST
     });
     upstream::describe_origin(&mut lines, ctx);
     let target = [ctx.routed_path()].into_iter().chain(ctx.original_uri.query()).collect::<Vec<_>>().join("?");

@@ -139,12 +139,16 @@ fn split_short_link(link: &str) -> (Option<&str>, &str) {
     }
 }
 
-/// Takes `1,234`, `1.234`, `1 234` and `1234.0` alike, since a count has no fraction.
+/// Takes `1,234`, `1.234`, `1 234`, `1.234E+03` and `1234.0` alike, since a count has no fraction.
 fn whole_number(text: &str) -> Result<u32> {
     let is_separator = |character: char| character.is_whitespace() || ",.'’_".contains(character);
     let whole = [".0", ".00", ",0", ",00"].iter().find_map(|zeros| text.strip_suffix(zeros)).unwrap_or(text);
     let is_grouped = whole.split(is_separator).skip(1).all(|group| group.len() == 3);
-    let number = whole.replace(is_separator, "").parse().ok().filter(|_| is_grouped);
+    let with_exponent = || {
+        let number = text.replace(',', ".").parse::<f64>().ok().filter(|_| text.contains(['e', 'E']))?;
+        number.to_string().parse().ok()
+    };
+    let number = whole.replace(is_separator, "").parse().ok().filter(|_| is_grouped).or_else(with_exponent);
     number.ok_or_else(|| LinkError::invalid(format!("`{text:.60}` is not a whole number")))
 }
 
