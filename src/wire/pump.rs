@@ -7,8 +7,9 @@ use pingora::protocols::http::v1::{client, server};
 use super::socket::{Socket, write_now};
 use crate::message::{Body, Failure};
 
-/// The body is not read while this much waits to be sent.
-const FULL_OUTBOX: usize = 32 << 10;
+/// The body is not read while this much waits to be sent. Each send wakes the receiver, so fewer and larger ones
+/// are cheaper.
+const FULL_OUTBOX: usize = 192 << 10;
 
 /// The sending half of either kind of session.
 pub trait Framer {
