@@ -8,7 +8,7 @@ use http::{HeaderMap, HeaderName, HeaderValue, Method, Uri, header};
 use super::FileArgs;
 use super::output::say;
 use crate::gateway::{self, ConfigFile, Gateway};
-use crate::message::{Failure, Peer, Request};
+use crate::message::{Failure, Peer, Request, path};
 use crate::route::{self, Route, Runtime, Table};
 use crate::upstream::Rehearsal;
 
@@ -100,7 +100,7 @@ impl Explain {
         headers.entry(header::HOST).or_insert(authority.parse()?);
         let peer =
             Peer::new(SocketAddr::new(self.from, 50_000), matches!(self.url.scheme_str(), Some("https" | "wss")));
-        let target = [self.url.path()].into_iter().chain(self.url.query()).collect::<Vec<_>>().join("?");
+        let target = path::with_query(self.url.path(), self.url.query());
         Ok(Request::new(Arc::new(peer), self.method, target.parse()?, headers))
     }
 }

@@ -51,7 +51,7 @@ impl Request {
 
     /// Replaces the query with escaped text. An empty one takes the `?` with it.
     pub fn set_query(&mut self, query: &str) -> Result<(), Failure> {
-        let target = [self.path(), if query.is_empty() { "" } else { "?" }, query].concat();
+        let target = path::with_query(self.path(), Some(query).filter(|query| !query.is_empty()));
         self.uri = target.try_into().map_err(|_| Failure::BadPath)?;
         Ok(())
     }

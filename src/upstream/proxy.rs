@@ -116,7 +116,7 @@ impl FromText for Endpoint {
 
     fn parse(text: &str) -> Result<Self, Option<String>> {
         let (address, uri) = (Address::parse(text)?, text.trim().parse::<http::Uri>().map_err(|_| None)?);
-        let target = [uri.path()].into_iter().chain(uri.query()).collect::<Vec<_>>().join("?");
+        let target = path::with_query(uri.path(), uri.query());
         target
             .parse()
             .ok()

@@ -1,4 +1,4 @@
-//! Pingora's sessions and the connection pools: the only code that touches HTTP on a socket.
+//! HTTP/1 on Pingora's sessions, HTTP/2, TLS and the pools: the only code that touches HTTP on a socket.
 //!
 //! A session takes `&mut self` and cannot be split, so awaiting a write would stop its reads, and a large echo
 //! would deadlock. Each session therefore gets a [`socket::Socket`], whose writes go to an outbox and never wait.

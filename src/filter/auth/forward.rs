@@ -10,7 +10,7 @@ use crate::config::Shortcut;
 use crate::filter::Kind;
 use crate::filter::header::Writable;
 use crate::message::headers::{self, X_FORWARDED_FOR, X_REQUEST_ID};
-use crate::message::{Failure, Principal, Request};
+use crate::message::{Failure, Principal, Request, path};
 use crate::upstream::{self, Anywhere, Endpoint};
 
 const LARGEST_ANSWER: usize = 64 << 10;
@@ -53,7 +53,7 @@ fn question(request: &Request) -> HeaderMap {
             || name == header::HOST
     });
     upstream::describe_origin(&mut lines, ctx);
-    let target = [ctx.routed_path()].into_iter().chain(ctx.original_uri.query()).collect::<Vec<_>>().join("?");
+    let target = path::with_query(ctx.routed_path(), ctx.original_uri.query());
     for (name, text) in
         [("x-forwarded-method", request.method.as_str()), ("x-forwarded-uri", &target), ("x-original-uri", &target)]
     {
