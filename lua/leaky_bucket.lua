@@ -3,8 +3,10 @@
 
 one_by_one = true
 
+local SLACK = 1e-3
+
 local function recount()
-  count = max(0, ceil((time - now) / first - 1e-3) - #tail / 8)
+  count = max(0, ceil((time - now) / first - SLACK) - #tail / 8)
 end
 
 function advance()
@@ -34,5 +36,5 @@ end
 
 function time_until(level)
   if count <= level then return 0 end
-  return max(0, time - now - (level == 0 and 0 or level + #tail / 8) * first)
+  return max(0, time - now - (level == 0 and 0 or level + #tail / 8 + SLACK) * first)
 end

@@ -63,7 +63,9 @@ pub async fn run(mut file: ConfigFile) -> anyhow::Result<()> {
         () = stop => {}
         () = keep_up(&gateway, hangup) => {}
     }
-    tokio::join!(runtime.protection.leave_fleet(), runtime.links.close());
+    let (_, (), ()) =
+        tokio::join!(runtime.links.ids.snowflake.release(), runtime.protection.leave_fleet(), runtime.links.close());
+    runtime.links.database.close().await;
     Ok(())
 }
 

@@ -6,17 +6,20 @@ pub mod config;
 pub mod message;
 pub mod retained;
 
+pub mod api_error;
+
 pub mod telemetry;
 
 pub mod redis;
 pub mod store;
 pub mod wire;
 
+pub mod ids;
 pub mod limit;
-pub mod links;
 pub mod upstream;
 
 pub mod auth;
+pub mod links;
 
 pub mod filter;
 pub mod predicate;

@@ -18,7 +18,7 @@ use super::ApiError;
 use crate::gateway::Gateway;
 use crate::links::export::Format;
 use crate::links::stats::{Campaign, OfLink};
-use crate::links::{Door, Edit, LARGEST_BODY, LinkError, Links, Listing, Policy, import, qr};
+use crate::links::{Door, Edit, LARGEST_BODY, Links, Listing, Policy, import, qr};
 use crate::store::Link;
 
 type Answer<T = Json<Value>> = Result<T, ApiError>;
@@ -39,12 +39,6 @@ pub fn routes() -> Router<Arc<Gateway>> {
         .route("/api/stats/{code}/trend", get(trend))
         .route("/api/stats/{code}/clicks", get(clicks))
         .route("/api/stats/{code}/conversions", post(convert))
-}
-
-impl From<LinkError> for ApiError {
-    fn from(error: LinkError) -> Self {
-        Self::new(error.status, error.message)
-    }
 }
 
 /// The link service, under the policy in force.

@@ -4,6 +4,7 @@ mod actuator;
 mod bans;
 mod breakers;
 mod error;
+mod ids;
 mod limits;
 mod links;
 mod status;
@@ -17,7 +18,7 @@ use axum::response::Response;
 use axum::routing::{get, post};
 use axum::{Router, http::header};
 
-use self::error::ApiError;
+use crate::api_error::ApiError;
 use crate::config::Secret;
 use crate::gateway::Gateway;
 
@@ -38,6 +39,7 @@ pub fn api(gateway: Arc<Gateway>, token: &Secret) -> Router {
     Router::new()
         .route("/actuator/info", get(status::info))
         .nest("/actuator/gateway", actuator::routes())
+        .merge(ids::routes())
         .route("/api/reload", post(status::reload))
         .route("/api/limits", get(limits::most_refused))
         .route("/api/limits/{route}/{*key}", get(limits::show).delete(limits::reset))

@@ -35,7 +35,14 @@ pub async fn readiness(State(gateway): Shared) -> (StatusCode, Json<Value>) {
 
 pub async fn health(state: Shared) -> (StatusCode, Json<Value>) {
     let limits = state.runtime.protection.limits.clone();
+    let database = state.runtime.links.database.clone();
     let (status, mut body) = readiness(state).await;
+    let outage = database.outage();
+    if database.if_open().is_some() || outage.is_some() {
+        // The cause may name a host or a user, and this call needs no token.
+        let details = json!({"database": database.settings.url.dialect()});
+        body["components"]["db"] = json!({"status": if outage.is_none() { "UP" } else { "DOWN" }, "details": details});
+    }
     if let Some(redis) = &limits.redis {
         let details = json!({"nodes": limits.nodes(), "onFailure": redis.settings.on_failure, "error": redis.outage()});
         body["components"]["redis"] = json!({"status": if redis.is_up() { "UP" } else { "DOWN" }, "details": details});

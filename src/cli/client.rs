@@ -10,8 +10,7 @@ use url::Url;
 
 use super::FileArgs;
 use crate::admin::token;
-use crate::config::{AdminSettings, Document, Report, Secret};
-use crate::route::Rejected;
+use crate::config::{AdminSettings, Report, Secret, Section};
 
 #[derive(clap::Args)]
 pub struct AdminArgs {
@@ -53,12 +52,9 @@ impl std::error::Error for Refused {}
 
 impl Admin {
     pub fn find(args: AdminArgs, file: &FileArgs) -> anyhow::Result<Self> {
-        let report = Report::new(&file.config);
-        // With no file, the defaults apply.
-        let bytes = report.files.read(&file.config).ok().filter(|_| args.admin.is_none() || args.token.is_none());
-        let document = Document::parse(&bytes.unwrap_or_default(), &file.profiles, &report);
-        let Some(settings) = document.map(|document| AdminSettings::read(&document.root(&report).lenient())) else {
-            return Err(Rejected(report.finish()).into());
+        let settings = match (&args.admin, &args.token) {
+            (Some(_), Some(_)) => AdminSettings::read(&Section::empty("", 0, &Report::new(""))),
+            _ => file.peek(AdminSettings::read)?,
         };
         let mut address = settings.address;
         match address.ip() {

@@ -1,6 +1,7 @@
 //! The commands. Exit codes: 0 fine, 1 failed while running, 2 bad usage or configuration.
 
 mod client;
+mod db;
 mod explain;
 mod limits;
 mod links;
@@ -13,6 +14,7 @@ use clap::{Args, Parser, Subcommand};
 
 use self::client::{Admin, AdminArgs, Refused};
 use self::output::say;
+use crate::config::{Document, Report, Section, Severity};
 use crate::gateway::ConfigFile;
 use crate::route::{self, Rejected};
 use crate::telemetry::{access_log, logger};
@@ -36,6 +38,19 @@ struct FileArgs {
     profiles: Vec<String>,
 }
 
+impl FileArgs {
+    /// Reads a few settings, whatever mistakes the rest may have. With no file, the defaults apply.
+    fn peek<T>(&self, read: impl FnOnce(&Section) -> T) -> Result<T, Rejected> {
+        let report = Report::new(&self.config);
+        let document = Document::parse(&report.files.read(&self.config).unwrap_or_default(), &self.profiles, &report);
+        let settings = document.map(|document| read(&document.root(&report).lenient()));
+        let problems = report.finish();
+        settings
+            .filter(|_| problems.iter().all(|problem| problem.severity == Severity::Warning))
+            .ok_or(Rejected(problems))
+    }
+}
+
 #[derive(Subcommand)]
 enum Command {
     /// Serve, and reload whenever the file changes
@@ -55,6 +70,9 @@ enum Command {
         #[command(flatten)]
         admin: AdminArgs,
     },
+    /// Copy, back up and describe databases
+    #[command(subcommand)]
+    Db(db::Command),
     /// Look at and reset the limits of a running gateway
     Limits {
         #[command(subcommand)]
@@ -79,11 +97,16 @@ pub fn main() -> ExitCode {
     let is_rejection =
         error.is::<Rejected>() || error.downcast_ref::<Refused>().is_some_and(Refused::is_bad_configuration);
     eprintln!("{}{error:#}", if is_rejection { "" } else { "error: " });
-    ExitCode::from(if is_rejection || error.downcast_ref::<Refused>().is_some_and(Refused::is_bad_usage) {
-        2
-    } else {
-        1
-    })
+    ExitCode::from(
+        if is_rejection
+            || error.is::<db::BadArgument>()
+            || error.downcast_ref::<Refused>().is_some_and(Refused::is_bad_usage)
+        {
+            2
+        } else {
+            1
+        },
+    )
 }
 
 /// Picks the TLS implementation for the whole process.
@@ -126,6 +149,7 @@ impl Command {
                 say(output::text(&admin.json(admin.request(http::Method::POST, &["api", "reload"])).await?["message"]))
             }
             Self::Links { command, admin } => command.run(&Admin::find(admin, &file)?).await,
+            Self::Db(command) => command.run(&file).await,
             Self::Limits { command, admin } => command.run(&Admin::find(admin, &file)?).await,
         }
     }

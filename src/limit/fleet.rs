@@ -2,7 +2,6 @@
 
 use std::collections::VecDeque;
 use std::sync::LazyLock;
-use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use parking_lot::Mutex;
@@ -13,7 +12,6 @@ use tokio::sync::{Notify, watch};
 use super::breaker::Forced;
 use super::{Ban, Bans, Protection, Slot};
 use crate::redis::{Connection, Link};
-use crate::telemetry::metrics::FLEET_NODES;
 
 const BEAT: Duration = Duration::from_millis(400);
 const EVENTS_A_BEAT: usize = 500;
@@ -128,8 +126,7 @@ impl Heartbeat {
         let (nodes, epoch, last, events, bans): (u32, String, String, Vec<String>, Vec<String>) =
             redis.call(call.invoke_async(connection)).await?;
         outbox.events.lock().drain(..outgoing.len());
-        limits.nodes.store(nodes.max(1), Ordering::Relaxed);
-        FLEET_NODES.set(nodes.into());
+        redis.count_nodes(nodes);
         self.cursor = last;
 
         let parse = |json: &str| serde_json::from_str::<Event>(json).ok();

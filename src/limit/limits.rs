@@ -1,7 +1,6 @@
 //! Decides requests against limits, in memory or together with the fleet.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU32, Ordering};
 use std::time::Duration;
 
 use parking_lot::Mutex;
@@ -40,7 +39,6 @@ pub struct Limits {
     /// Names this node to Redis. It fits a Lua number.
     pub(super) node: u64,
     /// The fleet's last known size.
-    pub(super) nodes: AtomicU32,
     /// The key of the last call that failed.
     pub(super) failed_key: Mutex<Option<Slot>>,
     lanes: ThreadLocal<Arc<Lane>>,
@@ -57,15 +55,7 @@ pub struct Reading {
 impl Limits {
     pub fn new(settings: LimitSettings, redis: Option<Arc<Redis>>, clock: Arc<dyn Clock>) -> Self {
         let (memory, node) = (Memory::new(settings.max_memory), rand::random::<u64>() >> 12);
-        Self {
-            redis,
-            memory,
-            node,
-            nodes: AtomicU32::new(1),
-            failed_key: Mutex::default(),
-            lanes: ThreadLocal::new(),
-            clock,
-        }
+        Self { redis, memory, node, failed_key: Mutex::default(), lanes: ThreadLocal::new(), clock }
     }
 
     pub fn now(&self) -> Now {
@@ -73,7 +63,7 @@ impl Limits {
     }
 
     pub fn nodes(&self) -> u32 {
-        self.nodes.load(Ordering::Relaxed)
+        self.redis.as_ref().map_or(1, |redis| redis.nodes())
     }
 
     pub fn bytes(&self) -> usize {

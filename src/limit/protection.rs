@@ -7,7 +7,7 @@ use super::adaptive::AdaptiveLimits;
 use super::breaker::Breaker;
 use super::fleet::{Heartbeat, Outbox};
 use super::{Bans, Event, History, LimitSettings, Limits, RetryBudget, SystemClock};
-use crate::redis::{Connection, Link, Redis, RedisSettings};
+use crate::redis::{Connection, Link, Redis, RedisSettings, SharedLink};
 use crate::retained::Retained;
 use crate::telemetry::Counters;
 use crate::telemetry::metrics::LIMITER_DECISIONS;
@@ -25,7 +25,7 @@ pub struct Protection {
     decisions: Retained<String, Counters>,
     pub(super) outbox: Outbox,
     heartbeat: Option<tokio::sync::Mutex<Heartbeat>>,
-    admin_link: Option<tokio::sync::Mutex<Link>>,
+    pub shared_link: Option<Arc<SharedLink>>,
 }
 
 impl Protection {
@@ -34,7 +34,7 @@ impl Protection {
         let redis = redis.map(|settings| Arc::new(Redis::new(settings)));
         Arc::new(Self {
             heartbeat: redis.clone().map(|redis| Heartbeat::new(Link::new(redis)).into()),
-            admin_link: redis.clone().map(|redis| Link::new(redis).into()),
+            shared_link: redis.clone().map(|redis| SharedLink::new(redis).into()),
             limits: Arc::new(Limits::new(settings, redis, Arc::new(SystemClock))),
             bans: Bans::default(),
             history: History::default(),
@@ -89,7 +89,7 @@ impl Protection {
 
     /// A connection for an operator's questions, while Redis is up.
     pub async fn admin_connection(&self) -> Option<Connection> {
-        self.admin_link.as_ref().filter(|_| self.redis_is_up())?.lock().await.connection().await
+        self.shared_link.as_ref()?.connection().await
     }
 
     /// Makes a change here at once, and on the other nodes within a heartbeat.

@@ -1,21 +1,18 @@
 //! Finds links without the database: a bounded cache of those in use, and a Bloom filter of every code.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
+use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
 use std::time::Duration;
 
 use arc_swap::ArcSwapOption;
-use compact_str::{CompactString, format_compact};
+use compact_str::CompactString;
 use fastbloom::AtomicBloomFilter;
-use http::{HeaderValue, StatusCode};
-use jiff::Timestamp;
 use quick_cache::Weighter;
 
-use super::error::Result;
-use super::target::host_of;
-use crate::message::headers;
-use crate::store::{Link, ROWS_AT_ONCE, State, Store};
-use crate::telemetry::metrics::{LINK_CACHE_HITS, LINK_CODES_RULED_OUT, LINK_FILTER_READY, LINK_QUERIES};
+use super::live::Live;
+use crate::api_error::Result;
+use crate::store::{ROWS_AT_ONCE, State, Store};
+use crate::telemetry::metrics::LINK_FILTER_READY;
 
 /// The share of unknown codes that reach the database when the filter is full.
 const FALSE_POSITIVES: f64 = 0.003;
@@ -24,67 +21,19 @@ const SMALLEST_FILTER: usize = 1_000_000;
 const ENTRY_BYTES: usize = 320;
 const MOST_WARMED: usize = 100_000;
 
-/// A link as a redirect needs it.
-pub struct Live {
-    pub id: i64,
-    pub is_enabled: bool,
-    pub expires_at: Option<Timestamp>,
-    pub max_visits: Option<u32>,
-    pub is_used_up: AtomicBool,
-    pub status: StatusCode,
-    pub forwards_query: bool,
-    /// The title for the page, if the link shows one first.
-    pub interstitial: Option<Box<str>>,
-    /// One, or its variants.
-    pub destinations: smallvec::SmallVec<[Destination; 1]>,
-}
-
-pub struct Destination {
-    pub location: HeaderValue,
-    pub host: CompactString,
-    pub variant: Option<CompactString>,
-    pub weight: u32,
-}
-
-impl Live {
-    fn new(Link { id, url, state, expires_at, visits_used, options, .. }: Link) -> Arc<Self> {
-        let destination = |url: &str, variant, weight| Destination {
-            location: headers::text_value(url),
-            host: host_of(url),
-            variant,
-            weight,
-        };
-        let variants = options
-            .variants
-            .iter()
-            .map(|variant| destination(&variant.url, Some(variant.name.clone()), variant.weight));
-        Arc::new(Self {
-            id,
-            is_enabled: state == State::Enabled,
-            expires_at,
-            max_visits: options.max_visits,
-            is_used_up: options.max_visits.is_some_and(|most| visits_used >= most).into(),
-            status: options
-                .redirect_status
-                .and_then(|status| StatusCode::from_u16(status).ok())
-                .unwrap_or(StatusCode::FOUND),
-            forwards_query: options.forward_query,
-            destinations: variants.chain(options.variants.is_empty().then(|| destination(&url, None, 1))).collect(),
-            interstitial: options.interstitial.then(|| options.title.into()),
-        })
-    }
-}
+/// `None` is a code that the filter let through and the database does not have.
+pub type Entry = Option<Arc<Live>>;
 
 #[derive(Clone)]
 struct Bytes;
 
-impl Weighter<CompactString, Option<Arc<Live>>> for Bytes {
-    fn weight(&self, key: &CompactString, live: &Option<Arc<Live>>) -> u64 {
+impl Weighter<CompactString, Entry> for Bytes {
+    fn weight(&self, name: &CompactString, live: &Entry) -> u64 {
         let text = |live: &Live| {
             live.destinations.iter().map(|to| to.location.len() + 96).sum::<usize>()
                 + live.interstitial.as_ref().map_or(0, |title| title.len())
         };
-        (ENTRY_BYTES + key.len() + live.as_deref().map_or(0, text)) as u64
+        (ENTRY_BYTES + name.len() + live.as_deref().map_or(0, text)) as u64
     }
 }
 
@@ -95,50 +44,52 @@ struct Filter {
 }
 
 pub struct Cache {
-    /// `None` is a code that the filter let through and the database does not have.
-    links: quick_cache::sync::Cache<CompactString, Option<Arc<Live>>, Bytes>,
+    links: quick_cache::sync::Cache<CompactString, Entry, Bytes>,
     filter: ArcSwapOption<Filter>,
     /// The next filter, while it is being filled.
     filling: ArcSwapOption<Filter>,
-}
-
-fn key(domain: &str, code: &str) -> CompactString {
-    if domain.is_empty() { code.into() } else { format_compact!("{domain}/{code}") }
+    /// Rises before anything is forgotten.
+    changes: AtomicU64,
 }
 
 impl Cache {
     pub fn new(bytes: usize) -> Self {
         let links = quick_cache::sync::Cache::with_weighter((bytes / (2 * ENTRY_BYTES)).max(1), bytes as u64, Bytes);
-        Self { links, filter: ArcSwapOption::empty(), filling: ArcSwapOption::empty() }
+        Self { links, filter: ArcSwapOption::empty(), filling: ArcSwapOption::empty(), changes: AtomicU64::new(0) }
     }
 
-    pub async fn find(&self, store: &Store, domain: &str, code: &str) -> Result<Option<Arc<Live>>> {
-        let key = key(domain, code);
-        if let Some(cached) = self.links.get(&key) {
-            LINK_CACHE_HITS.inc();
-            return Ok(cached);
+    pub fn get(&self, name: &CompactString) -> Option<Entry> {
+        self.links.get(name)
+    }
+
+    pub fn rules_out(&self, code: &str) -> bool {
+        self.filter.load().as_ref().is_some_and(|filter| !filter.codes.contains(code))
+    }
+
+    /// Concurrent misses share one `load`, and its result is kept out if the link changes meanwhile.
+    pub async fn get_or_load(&self, name: &CompactString, load: impl Future<Output = Result<Entry>>) -> Result<Entry> {
+        self.links.get_or_insert_async(name, load).await
+    }
+
+    /// Call this once links have been created, edited or deleted in the database.
+    pub fn changed(&self, names: &[CompactString]) {
+        self.changes.fetch_add(1, Ordering::SeqCst);
+        // In this order, so that a filter that moves from the one to the other is not missed.
+        let filters = [self.filling.load_full(), self.filter.load_full()];
+        for name in names {
+            let code = name.rsplit('/').next().unwrap_or_default();
+            filters.iter().flatten().for_each(|filter| filter.add(code));
+            self.links.remove(name);
         }
-        if self.filter.load().as_ref().is_some_and(|filter| !filter.codes.contains(code)) {
-            LINK_CODES_RULED_OUT.inc();
-            return Ok(None);
-        }
-        // Concurrent misses share this query, and `forget` keeps its result out if the link changes meanwhile.
-        let query = async {
-            LINK_QUERIES.inc();
-            Ok(store.link(domain, code).await?.map(Live::new))
-        };
-        Box::pin(self.links.get_or_insert_async(&key, query)).await
     }
 
-    /// Call this before new links are committed, while holding the writer.
-    pub fn expect<'a>(&self, links: impl Iterator<Item = &'a Link>) {
-        let filters = [self.filter.load_full(), self.filling.load_full()];
-        links.for_each(|link| filters.iter().flatten().for_each(|filter| filter.add(&link.code)));
-    }
-
-    /// Call this after a change to a link is committed.
-    pub fn forget(&self, link: &Link) {
-        self.links.remove(&key(&link.domain, &link.code));
+    /// For when it is not known what has changed.
+    pub fn clear(&self) {
+        self.changes.fetch_add(1, Ordering::SeqCst);
+        self.filling.store(None);
+        self.filter.store(None);
+        LINK_FILTER_READY.set(0);
+        self.links.clear();
     }
 
     /// Warms the cache, then fills the filter, and does so again whenever the filter is outgrown.
@@ -154,42 +105,44 @@ impl Cache {
 
     async fn warm(&self, store: &Store) -> Result<()> {
         let room = self.links.capacity() as usize / (2 * ENTRY_BYTES);
-        for ids in store.hottest(room.min(MOST_WARMED)).await?.chunks(ROWS_AT_ONCE) {
-            let _no_edits = store.writer().await;
-            for link in store.links_by_id(ids).await?.into_iter().filter(|link| link.state != State::Deleted) {
-                self.links.insert(key(&link.domain, &link.code), Some(Live::new(link)));
+        let hottest = store.report().await?.hottest(room.min(MOST_WARMED)).await?;
+        for codes in hottest.chunks(ROWS_AT_ONCE) {
+            let before = self.changes.load(Ordering::SeqCst);
+            let links = store.read().await?.links_with_codes(codes.iter().map(String::as_str).collect()).await?;
+            // Changes are told on this thread, so none can come between the look and the inserts.
+            let is_current = self.changes.load(Ordering::SeqCst) == before;
+            for link in links.into_iter().filter(|link| is_current && link.state != State::Deleted) {
+                self.links.insert(link.name(), Some(Live::new(link)));
             }
         }
         Ok(())
     }
 
     async fn fill_filter(&self, store: &Store) -> Result<()> {
-        let room = (store.ids_used().await? as usize * 3 / 2).max(SMALLEST_FILTER);
-        let filter = Arc::new(Filter {
-            codes: AtomicBloomFilter::with_false_pos(FALSE_POSITIVES).expected_items(room),
-            room: room.into(),
-        });
-        // With the writer held, every link is either committed, and so will be read, or will be expected.
-        let publish = async |slot: &ArcSwapOption<Filter>| {
-            let _no_creates = store.writer().await;
-            slot.store(Some(filter.clone()));
-        };
-        publish(&self.filling).await;
+        let room = (store.read().await?.link_ids_used().await? as usize * 3 / 2).max(SMALLEST_FILTER);
+        let codes = AtomicBloomFilter::with_false_pos(FALSE_POSITIVES).expected_items(room);
+        let filter = Arc::new(Filter { codes, room: room.into() });
+        // From here on, a link is either stored already, and will be read, or will be told as changed.
+        self.filling.store(Some(filter.clone()));
         let mut last = String::new();
-        while let Some((codes, highest)) = store.codes_after(&last).await? {
-            codes.split(',').for_each(|code| filter.add(code));
-            last = highest;
+        loop {
+            let codes = store.report().await?.codes_after(&last).await?;
+            let Some(highest) = codes.split_terminator(',').inspect(|code| filter.add(code)).max() else { break };
+            last = highest.to_owned();
         }
-        publish(&self.filter).await;
-        self.filling.store(None);
-        LINK_FILTER_READY.set(1);
+        if self.filling.load().is_some() {
+            self.filter.store(Some(filter));
+            self.filling.store(None);
+            LINK_FILTER_READY.set(1);
+        }
         Ok(())
     }
 }
 
 impl Filter {
     fn add(&self, code: &str) {
-        self.codes.insert(code);
-        self.room.fetch_update(Ordering::Relaxed, Ordering::Relaxed, |room| room.checked_sub(1)).ok();
+        if !self.codes.insert(code) {
+            self.room.fetch_update(Ordering::Relaxed, Ordering::Relaxed, |room| room.checked_sub(1)).ok();
+        }
     }
 }

@@ -3,11 +3,13 @@
 use compact_str::CompactString;
 use siphasher::sip::SipHasher13;
 
-use super::error::{LinkError, Result};
+use crate::api_error::{ApiError, Result};
 use crate::config::{FromText, choice};
+use crate::store::Link;
 
 const ALPHABET: &[u8; 62] = b"0123456789ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz";
 const LENGTH: u32 = 7;
+const SNOWFLAKE_LENGTH: u32 = 11;
 const SPACE: u64 = 62_u64.pow(LENGTH);
 /// Two halves of this many bits just cover [`SPACE`].
 const HALF_BITS: u32 = 21;
@@ -18,25 +20,28 @@ const LONGEST_IMPORTED: usize = 100;
 pub enum Codes {
     Sequence,
     Hash,
+    Snowflake,
 }
 
 impl FromText for Codes {
-    const EXPECTED: &str = "sequence or hash";
+    const EXPECTED: &str = "sequence, hash or snowflake";
 
     fn parse(text: &str) -> std::result::Result<Self, Option<String>> {
-        choice(text, &[("sequence", Self::Sequence), ("hash", Self::Hash)])
+        choice(text, &[("sequence", Self::Sequence), ("hash", Self::Hash), ("snowflake", Self::Snowflake)])
     }
 }
 
 impl Codes {
-    /// A code for the link with this id. After a collision, the link gets another id and is no longer `first_try`.
-    pub fn make(self, id: u64, url: &str, first_try: bool, key: &SipHasher13) -> CompactString {
-        let number = match self {
-            Self::Sequence => permute(id % SPACE, key),
-            Self::Hash => SipHasher13::new_with_keys(0, if first_try { 0 } else { key.hash(&id.to_le_bytes()) })
-                .hash(url.as_bytes()),
+    /// After a collision, the link gets another id and is no longer `first_try`. A Snowflake code with no ID left
+    /// for it is a sequence code.
+    pub fn make(self, link: &Link, first_try: bool, snowflake: Option<i64>, key: &SipHasher13) -> CompactString {
+        let salt = || if first_try { 0 } else { key.hash(&link.id.to_le_bytes()) };
+        let (number, length) = match (self, snowflake) {
+            (Self::Hash, _) => (SipHasher13::new_with_keys(0, salt()).hash(link.url.as_bytes()), LENGTH),
+            (Self::Snowflake, Some(id)) => (id as u64, SNOWFLAKE_LENGTH),
+            _ => (permute(link.id as u64 % SPACE, key), LENGTH),
         };
-        (0..LENGTH).map(|place| char::from(ALPHABET[(number / 62_u64.pow(place) % 62) as usize])).collect()
+        (0..length).rev().map(|place| char::from(ALPHABET[(number / 62_u64.pow(place) % 62) as usize])).collect()
     }
 }
 
@@ -69,10 +74,10 @@ pub fn trim_punctuation(code: &str) -> &str {
 pub fn check_custom(code: &str, is_imported: bool) -> Result<()> {
     let (lengths, rule) = if is_imported { (1..=LONGEST_IMPORTED, "1 to 100") } else { (3..=20, "3 to 20") };
     if !is_well_formed(code) || !lengths.contains(&code.len()) {
-        return Err(LinkError::invalid(format!("a custom code must be {rule} of letters, digits, `_` and `-`")));
+        return Err(ApiError::bad_request(format!("a custom code must be {rule} of letters, digits, `_` and `-`")));
     }
     if RESERVED.iter().any(|word| word.eq_ignore_ascii_case(code)) {
-        return Err(LinkError::invalid(format!("the code `{code}` is reserved")));
+        return Err(ApiError::bad_request(format!("the code `{code}` is reserved")));
     }
     Ok(())
 }
@@ -83,7 +88,9 @@ mod tests {
 
     #[test]
     fn sequence_codes_are_distinct_unordered_and_depend_on_the_key() {
-        let make = |key, id| Codes::Sequence.make(id, "", true, &SipHasher13::new_with_keys(key, 0));
+        let make = |key, id| {
+            Codes::Sequence.make(&Link { id, ..Link::default() }, true, None, &SipHasher13::new_with_keys(key, 0))
+        };
         let codes: Vec<_> = (0..50_000).map(|id| make(1, id)).collect();
         assert_eq!(codes.iter().collect::<ahash::AHashSet<_>>().len(), codes.len());
         assert!((24_000..26_000).contains(&codes.windows(2).filter(|pair| pair[0] < pair[1]).count()));

@@ -3,27 +3,24 @@
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
-use arc_swap::ArcSwapOption;
 use compact_str::CompactString;
 use parking_lot::Mutex;
 use thread_local::ThreadLocal;
 use tokio::sync::Notify;
 
-use super::Policy;
-use super::error::Result;
 use super::tally::Tally;
 use super::visitor::Visitor;
-use crate::store::{Change, Click, DayRow, ROWS_AT_ONCE, Store};
+use crate::api_error::Result;
+use crate::store::{Click, DayRow, LinkRef, ROWS_AT_ONCE, Session, Store};
 use crate::telemetry::metrics::LINK_COUNTS_DROPPED;
 
 /// With the time that a write takes, this is all that a crash can lose.
 const WRITE_EVERY: Duration = Duration::from_secs(3);
 /// For visits that wait to be written. Past it they are dropped, and counted as such.
 const MOST_BYTES: usize = 64 << 20;
-const PURGE_EVERY: Duration = Duration::from_hours(1);
 
 pub struct Event {
-    pub link: i64,
+    pub link: LinkRef,
     pub day: i32,
     /// `None` for a conversion.
     pub visitor: Option<Visitor>,
@@ -42,8 +39,21 @@ pub struct Counter {
     fresh: ThreadLocal<Mutex<Vec<Event>>>,
     bytes: AtomicUsize,
     is_filling: Notify,
-    /// Held while writing. It keeps what a failed write left.
-    unwritten: tokio::sync::Mutex<Vec<Event>>,
+    /// Held while writing.
+    unwritten: tokio::sync::Mutex<Batch>,
+}
+
+/// After a failed write it is sent again as it is, and a row that has its number already is left alone.
+struct Batch {
+    writer: i64,
+    number: i64,
+    events: Vec<Event>,
+}
+
+impl Default for Batch {
+    fn default() -> Self {
+        Self { writer: rand::random_range(1..1 << 47), number: 0, events: Vec::new() }
+    }
 }
 
 impl Event {
@@ -97,9 +107,9 @@ impl Counter {
         }
     }
 
-    pub async fn keep_written(&self, store: &Store, policy: &ArcSwapOption<Policy>) {
+    pub async fn keep_written(&self, store: &Store) {
         let (mut is_failing, mut ticks) = (false, tokio::time::interval(WRITE_EVERY));
-        let mut next_purge = tokio::time::Instant::now();
+        ticks.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
         loop {
             tokio::select! {
                 _ = ticks.tick() => {}
@@ -107,70 +117,72 @@ impl Counter {
             }
             let written = self.write(store).await;
             if let (Err(error), false) = (&written, std::mem::replace(&mut is_failing, written.is_err())) {
-                log::warn!("counts of short links are waiting in memory: {}", error.message);
-            }
-            // A purge goes a step at a time, between the writes.
-            if let Some(policy) = policy.load_full().filter(|_| next_purge <= tokio::time::Instant::now())
-                && !purge_clicks(store, policy.click_days).await.unwrap_or(false)
-            {
-                next_purge += PURGE_EVERY;
+                log::warn!("counts of short links are waiting in memory: {error}");
             }
         }
     }
 
-    /// Must run to its end: dropped between its commit and its return, it would count the same visits again.
     pub async fn write(&self, store: &Store) -> Result<()> {
-        let mut events = self.unwritten.lock().await;
+        let mut batch = self.unwritten.lock().await;
+        self.empty(&mut batch, store).await?;
         for list in &self.fresh {
             let mut fresh = std::mem::take(&mut *list.lock());
-            if events.is_empty() { *events = fresh } else { events.append(&mut fresh) }
+            if batch.events.is_empty() { batch.events = fresh } else { batch.events.append(&mut fresh) }
         }
-        if events.is_empty() {
-            return Ok(());
+        batch.number += 1;
+        batch.events.sort_unstable_by_key(|event| (event.day, event.link.id));
+        self.empty(&mut batch, store).await
+    }
+
+    async fn empty(&self, batch: &mut Batch, store: &Store) -> Result<()> {
+        if !batch.events.is_empty() {
+            batch.write(&mut store.write().await?).await?;
+            self.bytes.fetch_sub(std::mem::take(&mut batch.events).iter().map(Event::size).sum(), Ordering::Relaxed);
         }
-        let mut writer = store.writer().await;
-        let mut change = writer.begin().await?;
-        let clicks: Vec<_> =
-            events.iter().filter_map(|event| Some((event.link, event.details.as_ref()?.click.as_ref()?))).collect();
-        for chunk in clicks.chunks(ROWS_AT_ONCE) {
-            change.write_clicks(chunk).await?;
-        }
-        events.sort_unstable_by_key(|event| (event.day, event.link));
-        let days: Vec<_> = events.chunk_by(|a, b| a.day == b.day).collect();
-        for day in days {
-            let by_link: Vec<_> = day.chunk_by(|a, b| a.link == b.link).collect();
-            for links in by_link.chunks(ROWS_AT_ONCE) {
-                add_to_rows(&mut change, day[0].day, links).await?;
-            }
-        }
-        change.commit().await?;
-        self.bytes.fetch_sub(std::mem::take(&mut *events).iter().map(Event::size).sum(), Ordering::Relaxed);
         Ok(())
     }
 }
 
-async fn add_to_rows(change: &mut Change<'_>, day: i32, by_link: &[&[Event]]) -> Result<()> {
-    let ids: Vec<_> = by_link.iter().map(|events| events[0].link).collect();
-    let mut stored = change.day(day, ids).await?.into_iter().peekable();
-    let mut rows = Vec::with_capacity(by_link.len());
-    for events in by_link {
-        let link_id = events[0].link;
-        let mut tally = stored
-            .next_if(|row| row.link_id == link_id)
-            .map_or(Ok(Tally::default()), |row| Tally::decode(&row.tally))?;
-        events.iter().for_each(|event| event.add_to(&mut tally));
-        rows.push(DayRow { day, link_id, pv: tally.pv() as i64, tally: tally.encode() });
+impl Batch {
+    async fn write(&self, session: &mut Session) -> Result<()> {
+        let clicks: Vec<_> = self
+            .events
+            .iter()
+            .filter_map(|event| Some((&event.link, event.details.as_ref()?.click.as_ref()?)))
+            .collect();
+        for chunk in clicks.chunks(ROWS_AT_ONCE) {
+            session.write_clicks(chunk).await?;
+        }
+        let days: Vec<_> = self.events.chunk_by(|a, b| a.day == b.day).collect();
+        for day in days {
+            let by_link: Vec<_> = day.chunk_by(|a, b| a.link.id == b.link.id).collect();
+            for links in by_link.chunks(ROWS_AT_ONCE) {
+                self.add_to_rows(session, day[0].day, links).await?;
+            }
+        }
+        Ok(session.commit().await?)
     }
-    Ok(change.write_days(rows).await?)
-}
 
-/// Returns whether there may be more to purge.
-async fn purge_clicks(store: &Store, days: u32) -> Result<bool> {
-    let oldest =
-        jiff::Timestamp::now().checked_sub(Duration::from_hours(24) * days).unwrap_or(jiff::Timestamp::UNIX_EPOCH);
-    let mut writer = store.writer().await;
-    let mut change = writer.begin().await?;
-    let had_some = change.purge_clicks(oldest).await?;
-    change.commit().await?;
-    Ok(had_some)
+    async fn add_to_rows(&self, session: &mut Session, day: i32, by_link: &[&[Event]]) -> Result<()> {
+        let links: Vec<_> = by_link.iter().map(|events| events[0].link.clone()).collect();
+        let mut stored = session.own_rows(&links, day, self.writer).await?.into_iter().peekable();
+        let mut rows = Vec::with_capacity(by_link.len());
+        for (link, events) in links.into_iter().zip(by_link) {
+            let mut tally = match stored.next_if(|row| row.link.id == link.id) {
+                Some(row) if row.batch == self.number => continue,
+                Some(row) => Tally::decode(&row.tally)?,
+                None => Tally::default(),
+            };
+            events.iter().for_each(|event| event.add_to(&mut tally));
+            rows.push(DayRow {
+                link,
+                day,
+                writer: self.writer,
+                batch: self.number,
+                pv: tally.pv() as i64,
+                tally: tally.encode(),
+            });
+        }
+        Ok(session.write_days(&rows).await?)
+    }
 }

@@ -5,9 +5,9 @@ use jiff::Timestamp;
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::error::{LinkError, Result};
 use super::target::Targets;
 use super::{Door, Policy, codes, dates};
+use crate::api_error::{ApiError, Result};
 use crate::store::{Link, Options, State, Variant};
 
 const MOST_TAGS: usize = 20;
@@ -42,17 +42,17 @@ impl NewLink {
         let now = Timestamp::now();
         let expires_at = expiry(&self.expire_time.unwrap_or_default(), policy)?;
         if expires_at.is_some_and(|time| time <= now) && door != Door::Import {
-            return Err(LinkError::invalid("`expireTime` is in the past"));
+            return Err(ApiError::bad_request("`expireTime` is in the past"));
         } else if self.max_visits == Some(0) {
-            return Err(LinkError::invalid("`maxVisits` must be at least 1"));
+            return Err(ApiError::bad_request("`maxVisits` must be at least 1"));
         } else if self.redirect_status.is_some_and(|status| ![301, 302, 303, 307, 308].contains(&status)) {
-            return Err(LinkError::invalid("`redirectStatus` must be 301, 302, 303, 307 or 308"));
+            return Err(ApiError::bad_request("`redirectStatus` must be 301, 302, 303, 307 or 308"));
         }
         let variants = variants(self.variants.unwrap_or_default(), targets)?;
         let url = self
             .long_url
             .or_else(|| Some(variants.first()?.url.clone()))
-            .ok_or_else(|| LinkError::invalid("`longUrl` is missing"))?;
+            .ok_or_else(|| ApiError::bad_request("`longUrl` is missing"))?;
         let mut link = Link {
             code: code.into(),
             domain: domain(self.domain.as_deref(), policy)?,
@@ -91,7 +91,7 @@ pub fn domain(given: Option<&str>, policy: &Policy) -> Result<CompactString> {
     let given = given.unwrap_or_default();
     policy
         .domain(given)
-        .ok_or_else(|| LinkError::invalid(format!("the domain `{given:.100}` is not in `shortlinks.domains`")))
+        .ok_or_else(|| ApiError::bad_request(format!("the domain `{given:.100}` is not in `shortlinks.domains`")))
 }
 
 /// `null` and empty text are no expiry.
@@ -101,12 +101,12 @@ pub fn expiry(value: &Value, policy: &Policy) -> Result<Option<Timestamp>> {
         return Ok(None);
     }
     let rule = "`expireTime` must be a time such as 2027-01-31T14:00:00Z, or seconds or milliseconds since 1970";
-    dates::parse(&text, &policy.timezone, None).map(Some).map_err(|_| LinkError::invalid(rule))
+    dates::parse(&text, &policy.timezone, None).map(Some).map_err(|_| ApiError::bad_request(rule))
 }
 
 fn line(name: &str, text: &str, longest: usize) -> Result<String> {
     if text.chars().count() > longest || text.contains(char::is_control) {
-        return Err(LinkError::invalid(format!("{name} must be one line of at most {longest} characters")));
+        return Err(ApiError::bad_request(format!("{name} must be one line of at most {longest} characters")));
     }
     Ok(text.trim().to_owned())
 }
@@ -120,7 +120,7 @@ pub fn tags(given: Vec<String>) -> Result<Vec<String>> {
     for tag in given {
         let tag = line("a tag", &tag, 100)?;
         if tag.contains([',', '|']) || tags.len() == MOST_TAGS {
-            return Err(LinkError::invalid(format!(
+            return Err(ApiError::bad_request(format!(
                 "a link takes at most {MOST_TAGS} tags, with no `,` or `|` in them"
             )));
         } else if !tag.is_empty() && !tags.contains(&tag) {
@@ -133,7 +133,7 @@ pub fn tags(given: Vec<String>) -> Result<Vec<String>> {
 /// Those with no name are called `a`, `b` and so on.
 pub fn variants(mut variants: Vec<Variant>, targets: &Targets) -> Result<Vec<Variant>> {
     if variants.len() > MOST_VARIANTS || (!variants.is_empty() && variants.iter().all(|variant| variant.weight == 0)) {
-        return Err(LinkError::invalid(format!(
+        return Err(ApiError::bad_request(format!(
             "`variants` takes at most {MOST_VARIANTS}, and one must have a weight"
         )));
     }
@@ -146,7 +146,7 @@ pub fn variants(mut variants: Vec<Variant>, targets: &Targets) -> Result<Vec<Var
             line("a variant's name", &variant.name, 50)?.into()
         };
         if !names.insert(variant.name.clone()) {
-            return Err(LinkError::invalid(format!("two variants are named `{}`", variant.name)));
+            return Err(ApiError::bad_request(format!("two variants are named `{}`", variant.name)));
         }
     }
     Ok(variants)

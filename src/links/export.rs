@@ -5,9 +5,9 @@ use std::sync::Arc;
 
 use futures_util::Stream;
 
-use super::error::{LinkError, Result};
 use super::stats::{self, Campaign};
 use super::{Links, Policy};
+use crate::api_error::{ApiError, Result};
 use crate::store::{Link, Search};
 
 /// Without it, Excel reads the file in the system's old encoding.
@@ -91,7 +91,7 @@ impl Links {
             async move {
                 let Some(search) = search else { return Ok(None) };
                 let (bytes, last) = links.csv_page(&policy, campaign.as_ref(), &search).await?;
-                Ok::<_, LinkError>(Some((bytes, last.map(|id| Search { after: Some(id), ..search }))))
+                Ok::<_, ApiError>(Some((bytes, last.map(|id| Search { after: Some(id), ..search }))))
             }
         })
     }
@@ -109,10 +109,10 @@ impl Links {
             self.catch_up().await;
             bytes = format!("{BYTE_ORDER_MARK}{columns}\n").into_bytes();
         }
-        let page = self.store.search(search, size).await?;
-        let ids: Vec<_> = page.iter().map(|(link, _)| link.id).collect();
+        let page = self.search(search, size).await?;
+        let links: Vec<_> = page.iter().map(|(link, _)| link.reference()).collect();
         let days = match campaign {
-            Some(campaign) => Some(self.store.days(&ids, campaign.days()).await?),
+            Some(campaign) => Some(self.store.report().await?.days(&links, campaign.days()).await?),
             None => None,
         };
         let mut out = csv::Writer::from_writer(&mut bytes);
@@ -120,7 +120,7 @@ impl Links {
             let row = match &days {
                 None => link_row(link, clicks, policy),
                 Some(days) => {
-                    let tally = stats::sum(days.iter().filter(|row| row.link_id == link.id))?;
+                    let tally = stats::sum(days.iter().filter(|row| row.link.id == link.id))?;
                     let figures =
                         [tally.pv(), tally.visitors.count(), tally.addresses.count(), tally.bots, tally.conversions];
                     let names = [
@@ -136,6 +136,6 @@ impl Links {
             write_row(&mut out, row.iter().map(String::as_str))?;
         }
         drop(out);
-        Ok((bytes, ids.last().copied()))
+        Ok((bytes, links.last().map(|link| link.id)))
     }
 }

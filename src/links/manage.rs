@@ -5,12 +5,14 @@ use std::sync::Arc;
 use serde::{Deserialize, Deserializer};
 use serde_json::{Value, json};
 
-use super::error::{LinkError, Result};
 use super::target::{self, Targets};
-use super::{Links, Policy, create, draft};
+use super::{Links, Policy, draft, scanner};
+use crate::api_error::{ApiError, Result};
 use crate::store::{Link, Search, State, Variant};
 
 const LARGEST_PAGE: usize = 1000;
+/// On a server each word is a join, and MySQL takes 61.
+const LONGEST_QUERY: usize = 100;
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -45,7 +47,7 @@ fn even_null<'de, D: Deserializer<'de>>(deserializer: D) -> std::result::Result<
 pub fn page_size(asked: Option<usize>) -> Result<usize> {
     Some(asked.unwrap_or(50))
         .filter(|size| (1..=LARGEST_PAGE).contains(size))
-        .ok_or_else(|| LinkError::invalid("`limit` must be from 1 to 1000"))
+        .ok_or_else(|| ApiError::bad_request("`limit` must be from 1 to 1000"))
 }
 
 fn describe(link: &Link, clicks: i64, policy: &Policy) -> Value {
@@ -72,14 +74,26 @@ impl Links {
     pub async fn link(&self, policy: &Policy, domain: Option<&str>, code: &str) -> Result<Link> {
         let domain = draft::domain(domain, policy)?;
         // The cache keeps a scan of unknown codes off the database.
-        self.cache.find(&self.store, &domain, code).await?.ok_or_else(LinkError::not_found)?;
-        self.store.link(&domain, code).await?.ok_or_else(LinkError::not_found)
+        self.find(&domain, code).await?.ok_or_else(super::no_link)?;
+        self.store.read().await?.link(&domain, code).await?.ok_or_else(super::no_link)
     }
 
     pub async fn show(self: &Arc<Self>, policy: &Policy, link: &Link) -> Result<Value> {
         self.catch_up().await;
-        let visits: i64 = self.store.days(&[link.id], 0..=i32::MAX).await?.iter().map(|row| row.pv).sum();
-        Ok(describe(link, link.earlier_clicks + visits, policy))
+        let visits = self.store.report().await?.visits(&[link.reference()]).await?;
+        Ok(describe(link, link.earlier_clicks + visits.get(&link.id).unwrap_or(&0), policy))
+    }
+
+    /// Links, each with its clicks.
+    pub(super) async fn search(&self, search: &Search, limit: usize) -> Result<Vec<(Link, i64)>> {
+        let mut session = self.store.report().await?;
+        let links = session.search(search, limit).await?;
+        let visits = session.visits(&links.iter().map(Link::reference).collect::<Vec<_>>()).await?;
+        let with_clicks = |link: Link| {
+            let clicks = link.earlier_clicks + visits.get(&link.id).unwrap_or(&0);
+            (link, clicks)
+        };
+        Ok(links.into_iter().map(with_clicks).collect())
     }
 
     pub async fn list(self: &Arc<Self>, policy: &Policy, listing: Listing) -> Result<Value> {
@@ -93,9 +107,12 @@ impl Links {
             after: listing.cursor,
             oldest_first: false,
         };
+        if search.words.as_ref().is_some_and(|words| words.len() > LONGEST_QUERY) {
+            return Err(ApiError::bad_request("`q` must be at most 100 bytes"));
+        }
         let size = page_size(listing.limit)?;
         self.catch_up().await;
-        let mut found = self.store.search(&search, size + 1).await?;
+        let mut found = self.search(&search, size + 1).await?;
         let has_more = found.drain(size.min(found.len())..).count() > 0;
         let links: Vec<_> = found.iter().map(|(link, clicks)| describe(link, *clicks, policy)).collect();
         Ok(
@@ -108,7 +125,7 @@ impl Links {
         let url = edit.long_url.map(|url| targets.check(&url)).transpose()?;
         let variants = edit.variants.map(|variants| draft::variants(variants, &targets)).transpose()?;
         if url.is_some() && variants.is_none() && !link.options.variants.is_empty() {
-            return Err(LinkError::invalid(
+            return Err(ApiError::bad_request(
                 "this link leads to its variants; send `variants` too, or `[]` to end the test",
             ));
         }
@@ -128,7 +145,7 @@ impl Links {
         if changes_target {
             let mut edited = link.clone();
             apply(&mut edited);
-            create::scan(policy, std::iter::once(&edited)).await.of(&edited)?;
+            scanner::scan(policy, std::iter::once(&edited)).await.of(&edited)?;
         }
         self.change(link, apply).await
     }
@@ -148,20 +165,26 @@ impl Links {
     }
 
     /// Applies a change to the link as it is now, not as the caller read it.
-    async fn change(self: &Arc<Self>, link: Link, apply: impl FnOnce(&mut Link) + Send + 'static) -> Result<Link> {
-        let links = self.clone();
-        self.to_the_end(async move {
-            let mut writer = links.store.writer().await;
-            let mut change = writer.begin().await?;
-            let mut link = change.link(&link.domain, &link.code).await?.ok_or_else(LinkError::not_found)?;
-            apply(&mut link);
-            // Whoever edits a link has made it their own.
-            link.reuse_key = None;
-            change.update(&link).await?;
-            change.commit().await?;
-            links.cache.forget(&link);
-            Ok(link)
-        })
-        .await
+    async fn change(self: &Arc<Self>, link: Link, apply: impl Fn(&mut Link) + Send + 'static) -> Result<Link> {
+        self.database.check_writable().await?;
+        let (links, names) = (self.clone(), [link.name()]);
+        let change = async move {
+            let mut session = links.store.write().await?;
+            let begun = session.log_change(&names, None).await?;
+            let new = loop {
+                let old = session.link(&link.domain, &link.code).await?.ok_or_else(super::no_link)?;
+                // Whoever edits a link has made it their own.
+                let mut new = Link { reuse_key: None, ..old.clone() };
+                apply(&mut new);
+                if session.update_link(&old, &new).await? {
+                    break new;
+                }
+            };
+            let number = session.log_change(&names, Some(begun)).await?;
+            session.commit().await?;
+            links.changed(&names, number);
+            Ok(new)
+        };
+        self.database.to_the_end(change).await
     }
 }

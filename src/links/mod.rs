@@ -6,26 +6,34 @@ mod counter;
 mod create;
 mod dates;
 mod draft;
-mod error;
 pub mod export;
+mod follower;
 pub mod import;
+mod insert;
+mod live;
+mod lookup;
 mod manage;
 mod pages;
 mod policy;
 mod public;
 pub mod qr;
 mod redirect;
+mod scanner;
 mod service;
 mod sketch;
 pub mod stats;
 mod tally;
 mod target;
+mod upkeep;
 mod visitor;
 
 pub use create::{Door, LARGEST_BODY};
-pub use error::LinkError;
 pub use manage::{Edit, Listing};
 pub use policy::{Entrance, Policy};
 pub use public::PublicApi;
 pub use redirect::Redirect;
 pub use service::{LinkService, Links, StoreSettings};
+
+fn no_link() -> crate::api_error::ApiError {
+    crate::api_error::ApiError::not_found("there is no such link")
+}

@@ -29,6 +29,8 @@ pub struct Policy {
     pub(super) interstitial: String,
     pub(super) logs_clicks: bool,
     pub(super) click_days: u32,
+    /// How long counts stay by day.
+    pub(super) daily_days: u32,
 }
 
 /// Where a redirect route takes its codes.
@@ -110,6 +112,7 @@ impl Policy {
             interstitial: template.unwrap_or_else(|| pages::INTERSTITIAL.to_owned()),
             logs_clicks: click_log.or("enabled", click_log.has("days")),
             click_days: click_log.optional("days").map_or(30, NonZeroU32::get),
+            daily_days: section.optional("daily-counts-days").map_or(400, NonZeroU32::get),
         };
         if policy.base_url.as_ref().is_some_and(|base| base.query().or(base.fragment()).is_some()) {
             section.error("base-url", "`base-url` must have no query or fragment");

@@ -5,10 +5,10 @@ use std::sync::Arc;
 use http::{Method, StatusCode};
 use serde_json::Value;
 
-use super::error::{LinkError, Result};
 use super::stats::OfLink;
 use super::{Door, LARGEST_BODY, LinkService, Policy};
-use crate::message::{BoxFuture, ErrorBody, Outcome, Request, Response, Router, Target, path};
+use crate::api_error::{ApiError, Result};
+use crate::message::{BoxFuture, Outcome, Request, Response, Router, Target, path};
 
 /// For one link with all its variants.
 const LARGEST_SINGLE_BODY: usize = 64 << 10;
@@ -49,7 +49,7 @@ impl PublicApi {
             Call::Batch => links.shorten_batch(policy, body, Door::Public).await,
             Call::Stats { code, is_trend } => {
                 let query: OfLink =
-                    serde_urlencoded::from_str(query).map_err(|error| LinkError::invalid(error.to_string()))?;
+                    serde_urlencoded::from_str(query).map_err(|error| ApiError::bad_request(error.to_string()))?;
                 let link = links.link(policy, query.domain.as_deref(), &code).await?;
                 if is_trend {
                     links.trend(policy, &link, &query).await
@@ -57,7 +57,7 @@ impl PublicApi {
                     links.stats(policy, &link, &query).await
                 }
             }
-            Call::Unknown => Err(LinkError::new(
+            Call::Unknown => Err(ApiError::new(
                 StatusCode::NOT_FOUND,
                 "the calls here are POST shorten, POST shorten/batch and GET stats/CODE",
             )),
@@ -75,14 +75,7 @@ impl Target for PublicApi {
                 .await?;
             Ok(match self.answer(call, body, request.uri.query().unwrap_or_default()).await {
                 Ok(answer) => Response::json(StatusCode::OK, &answer),
-                Err(LinkError { status, message }) => {
-                    // The database's own words, and its path, are for the operator.
-                    let message = if status == StatusCode::SERVICE_UNAVAILABLE { "try again later" } else { &message };
-                    Response::json(
-                        status,
-                        &ErrorBody::explaining(status, message, request.ctx.original_uri.path(), &request.ctx.id),
-                    )
-                }
+                Err(error) => error.in_public(&request.ctx),
             })
         })
     }

@@ -5,8 +5,8 @@ use fast_qr::{ECL, QRBuilder, QRCode};
 use serde::Deserialize;
 use url::Url;
 
-use super::error::{LinkError, Result};
 use super::policy::{address_of, is_loopback};
+use crate::api_error::{ApiError, Result};
 
 /// The blank border that the standard asks for, in modules.
 const QUIET_ZONE: usize = 4;
@@ -22,17 +22,17 @@ pub enum Format {
 /// The image and its media type. A PNG is at least `pixels` wide.
 pub fn render(short_url: &str, format: Format, pixels: usize) -> Result<(&'static str, Vec<u8>)> {
     if !(1..=4096).contains(&pixels) {
-        return Err(LinkError::invalid("`size` must be from 1 to 4096"));
+        return Err(ApiError::bad_request("`size` must be from 1 to 4096"));
     }
     if Url::parse(short_url).is_ok_and(|url| is_local(&url)) {
-        return Err(LinkError::conflict(format!(
+        return Err(ApiError::conflict(format!(
             "{short_url} is a local address, so a printed code would lead nowhere; set `shortlinks.base-url` to the public one"
         )));
     }
     let code = QRBuilder::new(short_url)
         .ecl(ECL::M)
         .build()
-        .map_err(|_| LinkError::invalid("the short URL is too long for a QR code"))?;
+        .map_err(|_| ApiError::bad_request("the short URL is too long for a QR code"))?;
     Ok(match format {
         Format::Svg => ("image/svg+xml", SvgBuilder::default().to_str(&code).into_bytes()),
         Format::Png => ("image/png", png(&code, pixels).map_err(std::io::Error::from)?),

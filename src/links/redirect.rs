@@ -1,16 +1,16 @@
 //! `shortlink://redirect`
 
-use std::sync::Arc;
-use std::sync::atomic::Ordering;
+use std::sync::atomic::{AtomicU32, Ordering};
+use std::sync::{Arc, LazyLock};
 
 use http::{HeaderValue, Method, StatusCode, header};
 use jiff::Timestamp;
 
-use super::cache::{Destination, Live};
 use super::counter::{Details, Event};
-use super::error::Result;
+use super::live::{Destination, Live};
 use super::visitor::{self, Device, Visitor};
 use super::{LinkService, Links, Policy, codes, pages};
+use crate::api_error::Result;
 use crate::message::{BoxFuture, Failure, Outcome, Request, Response, Router, Target, headers, path};
 use crate::store::{Click, day_number};
 use crate::telemetry::Counters;
@@ -18,6 +18,9 @@ use crate::telemetry::metrics::LINK_VISITS;
 
 /// Even a permanent redirect must come back here, or edits and repeat visits would be lost.
 const NO_CACHING: HeaderValue = HeaderValue::from_static("no-cache, no-store");
+
+/// Tells the clicks of one millisecond apart. Each gateway starts somewhere else.
+static CLICKS: LazyLock<AtomicU32> = LazyLock::new(|| AtomicU32::new(rand::random()));
 
 pub struct Redirect {
     service: Arc<LinkService>,
@@ -94,7 +97,7 @@ impl Redirect {
         if matches!(kind, "visit" | "bot") {
             let day = day_number(self.policy.timezone.to_datetime(now).date());
             let details = visitor.device.and_then(|device| self.details(request, destination, device, now));
-            links.counter.record(Event { link: link.id, day, visitor: Some(visitor), details });
+            links.counter.record(Event { link: link.link.clone(), day, visitor: Some(visitor), details });
         }
         Ok(Ending::Answered(match kind {
             // A browser would show a prefetched page in place of the visit, unless it is an error.
@@ -118,7 +121,7 @@ impl Redirect {
         let bare = Some(exact.trim_end_matches(['-', '_'])).filter(|bare| *bare != exact);
         for code in [Some(exact), bare].into_iter().flatten() {
             if codes::is_well_formed(code)
-                && let Some(link) = links.cache.find(&links.store, domain, code).await?
+                && let Some(link) = links.find(domain, code).await?
             {
                 return Ok(Some(link));
             }
@@ -135,6 +138,7 @@ impl Redirect {
     ) -> Option<Box<Details>> {
         let text = |name| String::from_utf8_lossy(visitor::clipped(&request.headers, name)).into_owned();
         let click = self.policy.logs_clicks.then(|| Click {
+            number: time.as_millisecond() << 20 | i64::from(CLICKS.fetch_add(1, Ordering::Relaxed) % (1 << 20)),
             time,
             address: request.ctx.client_ip.to_string(),
             user_agent: text(header::USER_AGENT),
@@ -162,7 +166,7 @@ fn choose<'a>(link: &'a Live, visitor: Visitor, links: &Links) -> Option<&'a Des
     let total = link.destinations.iter().map(|destination| u64::from(destination.weight)).sum();
     let draw = links
         .visitor_key
-        .hash(&(u64::from(visitor.identity) ^ (link.id as u64).rotate_left(32)).to_le_bytes())
+        .hash(&(u64::from(visitor.identity) ^ (link.link.id as u64).rotate_left(32)).to_le_bytes())
         .checked_rem(total)?;
     let mut passed = 0;
     link.destinations.iter().find(|destination| {
@@ -175,12 +179,11 @@ fn choose<'a>(link: &'a Live, visitor: Visitor, links: &Links) -> Option<&'a Des
 async fn use_visit(links: &Arc<Links>, link: Arc<Live>) -> Result<bool> {
     let (own, most) = (links.clone(), link.max_visits.unwrap_or(u32::MAX));
     let change = async move {
-        let mut writer = own.store.writer().await;
-        let mut change = writer.begin().await?;
-        let used = change.use_visit(link.id, most).await?;
-        change.commit().await?;
-        link.is_used_up.fetch_or(used.is_none_or(|used| used >= most), Ordering::Relaxed);
-        Ok(used.is_some())
+        let mut session = own.store.write().await?;
+        let was_left = session.use_visit(link.link.id, &link.link.code, most).await?;
+        session.commit().await?;
+        link.is_used_up.fetch_or(!was_left, Ordering::Relaxed);
+        Ok(was_left)
     };
-    links.to_the_end(change).await
+    links.database.to_the_end(change).await
 }

@@ -1,39 +1,41 @@
-//! The link service: the database, the cache and the counter, opened when something first needs them.
+//! The link service: the caches and the counter over the database, started when something first needs them.
 
 use std::net::SocketAddr;
 use std::sync::{Arc, OnceLock};
 
 use arc_swap::ArcSwapOption;
 use siphasher::sip::SipHasher13;
-use tokio::runtime::Handle;
 use tokio::sync::OnceCell;
 
 use super::Policy;
 use super::cache::Cache;
 use super::counter::Counter;
-use super::error::{LinkError, Result};
+use super::follower::Follower;
+use crate::api_error::Result;
 use crate::config::{Section, Size};
+use crate::ids::{IdSettings, Ids};
 use crate::retained::Retained;
-use crate::store::{DatabaseUrl, Store};
+use crate::store::{Database, DatabaseSettings, Store};
 use crate::telemetry::Counters;
 
 #[derive(Clone, PartialEq)]
 pub struct StoreSettings {
-    database: DatabaseUrl,
+    pub database: DatabaseSettings,
+    pub ids: IdSettings,
     cache_size: usize,
 }
 
 impl StoreSettings {
     pub fn read(root: &Section, shortlinks: &Section) -> Self {
-        Self {
-            database: root.or("database", DatabaseUrl::default()),
-            cache_size: shortlinks.or("cache-size", Size(64 << 20)).0,
-        }
+        let cache_size = shortlinks.or("cache-size", Size(64 << 20)).0;
+        Self { database: DatabaseSettings::read(root), ids: IdSettings::read(&root.section("ids")), cache_size }
     }
 }
 
 pub struct LinkService {
-    settings: StoreSettings,
+    pub database: Arc<Database>,
+    pub ids: Arc<Ids>,
+    cache_size: usize,
     open: OnceCell<Arc<Links>>,
     pub(super) visits: Retained<String, Counters>,
     /// Where the gateway listens, once it does.
@@ -43,52 +45,65 @@ pub struct LinkService {
 }
 
 pub struct Links {
-    pub(super) store: Store,
+    pub(super) database: Arc<Database>,
+    pub(super) store: Arc<Store>,
+    pub(super) ids: Arc<Ids>,
     pub(super) cache: Cache,
+    /// Only on a shared database.
+    pub(super) follower: Option<Follower>,
     pub(super) counter: Counter,
     pub(super) code_key: SipHasher13,
     pub(super) visitor_key: SipHasher13,
-    /// A thread of its own, where changes are made and counts are written.
-    runtime: Handle,
 }
 
 impl LinkService {
     /// Touches no file.
     pub fn new(settings: StoreSettings) -> Self {
-        Self {
-            settings,
-            open: OnceCell::new(),
-            visits: Retained::default(),
-            local_address: Arc::default(),
-            policy: Arc::default(),
-        }
+        let database = Arc::new(Database::new(settings.database, None));
+        let ids = Arc::new(Ids::new(settings.ids, database.clone()));
+        let (open, visits, local_address, policy) = Default::default();
+        Self { database, ids, cache_size: settings.cache_size, open, visits, local_address, policy }
     }
 
     pub async fn open(&self) -> Result<&Arc<Links>> {
         match self.open.get() {
             Some(links) => Ok(links),
-            None => Box::pin(self.open.get_or_try_init(|| self.start())).await,
+            None => {
+                Box::pin(async {
+                    let store = self.database.open().await?;
+                    self.open.get_or_try_init(|| self.start(store.clone())).await
+                })
+                .await
+            }
         }
     }
 
-    async fn start(&self) -> Result<Arc<Links>> {
-        let database = &self.settings.database;
-        let failed = |error| LinkError::unavailable(format!("cannot open the database {database}: {error}"));
-        let store = Store::open(database).await.map_err(failed)?;
-        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    async fn start(&self, store: Arc<Store>) -> Result<Arc<Links>> {
         let key = |purpose| {
             SipHasher13::new_with_key(&std::array::from_fn(|at| blake3::derive_key(purpose, &store.secret)[at]))
         };
         let (code_key, visitor_key) = (key("tidegate codes"), key("tidegate visitors"));
-        let (cache, counter) = (Cache::new(self.settings.cache_size), Counter::default());
-        let links = Arc::new(Links { store, cache, counter, code_key, visitor_key, runtime: runtime.handle().clone() });
+        let (cache, runtime) = (Cache::new(self.cache_size), self.database.runtime().await?);
+        let (follower, cursor) =
+            if store.is_shared() { Some(Follower::start(&store, &cache).await?) } else { None }.unzip();
+        let (database, ids, counter) = (self.database.clone(), self.ids.clone(), Counter::default());
+        let links = Arc::new(Links { database, store, ids, cache, follower, counter, code_key, visitor_key });
         let (own, policy) = (links.clone(), self.policy.clone());
-        std::thread::Builder::new().name("links".to_owned()).spawn(move || {
+        runtime.spawn(async move {
             super::visitor::prepare();
-            runtime.block_on(async {
-                tokio::join!(own.cache.keep_filled(&own.store), own.counter.keep_written(&own.store, &policy))
-            })
-        })?;
+            let (store, cache) = (&own.store, &own.cache);
+            let follow = async {
+                if let Some((follower, cursor)) = own.follower.as_ref().zip(cursor) {
+                    follower.keep_up(cursor, store, cache).await;
+                }
+            };
+            tokio::join!(
+                follow,
+                cache.keep_filled(store),
+                own.counter.keep_written(store),
+                super::upkeep::run(store, &policy)
+            )
+        });
         Ok(links)
     }
 
@@ -97,24 +112,16 @@ impl LinkService {
         if let Some(links) = self.open.get()
             && let Err(error) = links.counter.write(&links.store).await
         {
-            log::error!("the last counts of short links are lost: {}", error.message);
+            log::error!("the last counts of short links are lost: {error}");
         }
     }
 }
 
 impl Links {
-    /// Runs a change to its end even if the caller leaves, so that the cache never misses a commit.
-    pub(super) async fn to_the_end<T: Send + 'static>(
-        &self,
-        change: impl Future<Output = Result<T>> + Send + 'static,
-    ) -> Result<T> {
-        self.runtime.spawn(change).await.map_err(|error| LinkError::unavailable(error.to_string()))?
-    }
-
     pub(super) async fn blocking<T: Send + 'static>(
         &self,
         work: impl FnOnce() -> Result<T> + Send + 'static,
     ) -> Result<T> {
-        self.runtime.spawn_blocking(work).await.map_err(|error| LinkError::unavailable(error.to_string()))?
+        self.database.runtime().await?.spawn_blocking(work).await?
     }
 }

@@ -3,8 +3,8 @@
 use compact_str::CompactString;
 use serde::{Deserialize, Serialize};
 
-use super::error::{LinkError, Result};
 use super::sketch::Sketch;
+use crate::api_error::{ApiError, Result};
 
 /// Referrers are chosen by the client, so only this many are kept, and the rest count as `other`.
 const MOST_REFERRERS: usize = 50;
@@ -33,7 +33,7 @@ pub struct VariantTally {
 impl Tally {
     pub fn decode(bytes: &[u8]) -> Result<Self> {
         postcard::from_bytes(bytes)
-            .map_err(|error| LinkError::unavailable(format!("stored counts cannot be read: {error}")))
+            .map_err(|error| ApiError::unavailable(format!("stored counts cannot be read: {error}")))
     }
 
     pub fn encode(&self) -> Vec<u8> {

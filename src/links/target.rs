@@ -7,8 +7,8 @@ use percent_encoding::{CONTROLS, utf8_percent_encode};
 use url::Url;
 
 use super::codes;
-use super::error::{LinkError, Result};
 use super::policy::{Policy, is_loopback};
+use crate::api_error::{ApiError, Result};
 use crate::message::{headers, path};
 
 const LONGEST: usize = 2048;
@@ -30,7 +30,7 @@ fn host_name(url: &Url) -> &str {
 
 /// The text byte for byte, except that spaces and all that is not ASCII are made legal.
 pub fn legal(text: &str) -> Result<(String, Url)> {
-    let invalid = |rule: &str| LinkError::invalid(format!("the long URL {rule}"));
+    let invalid = |rule: &str| ApiError::bad_request(format!("the long URL {rule}"));
     let text = text.trim();
     let is_web = |(scheme, _): &(&str, &str)| ["http", "https"].iter().any(|web| web.eq_ignore_ascii_case(scheme));
     let (scheme, rest) =
@@ -65,11 +65,11 @@ impl<'a> Targets<'a> {
         let (legal, url) = legal(text)?;
         let host = host_name(&url);
         if self.policy.blocked.covers(host) {
-            Err(LinkError::invalid(format!("the domain {host} is blocked")))
+            Err(ApiError::bad_request(format!("the domain {host} is blocked")))
         } else if self.policy.allowed.as_ref().is_some_and(|allowed| !allowed.covers(host)) {
-            Err(LinkError::invalid(format!("the domain {host} is not among the allowed ones")))
+            Err(ApiError::bad_request(format!("the domain {host} is not among the allowed ones")))
         } else if self.own_bases.iter().any(|base| is_short_link(&url, base)) {
-            Err(LinkError::invalid("the long URL is a short link of this gateway, which could loop"))
+            Err(ApiError::bad_request("the long URL is a short link of this gateway, which could loop"))
         } else {
             Ok(legal)
         }

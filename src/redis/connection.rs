@@ -9,8 +9,8 @@ use redis::cluster_async::ClusterConnection;
 use redis::io::tcp::TcpSettings;
 use redis::sentinel::{SentinelClientBuilder, SentinelServerType};
 use redis::{
-    AsyncConnectionConfig, Client, ClientTlsConfig, Cmd, ConnectionAddr, ConnectionInfo, IntoConnectionInfo, Pipeline,
-    RedisConnectionInfo, RedisFuture, RedisResult, TlsCertificates, TlsMode, Value,
+    AsyncConnectionConfig, Client, ClientTlsConfig, Cmd, ConnectionAddr, ConnectionInfo, FromRedisValue,
+    IntoConnectionInfo, Pipeline, RedisConnectionInfo, RedisFuture, RedisResult, TlsCertificates, TlsMode, Value,
 };
 
 use super::settings::{Login, Node, Topology};
@@ -48,6 +48,34 @@ impl Link {
             };
         self.open = Some((connection.clone(), generation, Instant::now()));
         Some(connection)
+    }
+}
+
+/// A connection that many tasks share, for calls that are not a limiter's.
+pub struct SharedLink {
+    pub redis: Arc<Redis>,
+    link: tokio::sync::Mutex<Link>,
+}
+
+impl SharedLink {
+    pub fn new(redis: Arc<Redis>) -> Self {
+        Self { link: Link::new(redis.clone()).into(), redis }
+    }
+
+    /// `None` while Redis is down.
+    pub async fn connection(&self) -> Option<Connection> {
+        let mut link = self.link.lock().await;
+        if self.redis.is_up() { link.connection().await } else { None }
+    }
+
+    /// For what can be done without: a refusal, such as that of a full Redis, is no outage.
+    pub async fn try_command<T: FromRedisValue>(&self, command: &Cmd) -> Option<T> {
+        let mut connection = self.connection().await?;
+        let call = async {
+            let answer: RedisResult<Option<T>> = command.query_async(&mut connection).await;
+            answer.or_else(|error| if error.is_io_error() { Err(error) } else { Ok(None) })
+        };
+        self.redis.call(call).await?
     }
 }
 

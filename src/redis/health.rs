@@ -1,14 +1,14 @@
 //! The breaker around Redis. One failed call opens it, and only the heartbeat closes it, so no request ever probes.
 
 use std::io::ErrorKind::TimedOut;
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, Ordering};
 use std::time::Duration;
 
 use parking_lot::Mutex;
 use redis::{RedisError, RedisResult};
 
 use super::{OnFailure, RedisSettings};
-use crate::telemetry::metrics::{REDIS_CALLS, REDIS_ERRORS, REDIS_UP};
+use crate::telemetry::metrics::{FLEET_NODES, REDIS_CALLS, REDIS_ERRORS, REDIS_UP};
 
 pub struct Redis {
     pub settings: RedisSettings,
@@ -16,16 +16,28 @@ pub struct Redis {
     /// Rises with each failure. A connection from before one may lead to a former master.
     generation: AtomicU64,
     outage: Mutex<Option<String>>,
+    nodes: AtomicU32,
 }
 
 impl Redis {
     /// Counts as down until it has answered.
     pub fn new(settings: RedisSettings) -> Self {
-        Self { settings, is_up: AtomicBool::new(false), generation: AtomicU64::new(0), outage: Mutex::default() }
+        let (is_up, generation, outage, nodes) = Default::default();
+        Self { settings, is_up, generation, outage, nodes }
     }
 
     pub fn is_up(&self) -> bool {
         self.is_up.load(Ordering::Relaxed)
+    }
+
+    /// How many gateways were last seen sharing it.
+    pub fn nodes(&self) -> u32 {
+        self.nodes.load(Ordering::Relaxed).max(1)
+    }
+
+    pub fn count_nodes(&self, nodes: u32) {
+        self.nodes.store(nodes, Ordering::Relaxed);
+        FLEET_NODES.set(nodes.into());
     }
 
     pub fn generation(&self) -> u64 {

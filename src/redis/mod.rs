@@ -4,6 +4,6 @@ mod connection;
 mod health;
 mod settings;
 
-pub use connection::{Connection, Link};
+pub use connection::{Connection, Link, SharedLink};
 pub use health::Redis;
 pub use settings::{OnFailure, RedisSettings};

@@ -2,17 +2,25 @@
 
 use std::ops::RangeInclusive;
 
+use ahash::AHashMap;
 use jiff::Timestamp;
 use jiff::civil::Date;
 use serde::Serialize;
-use sqlx::{QueryBuilder, Sqlite};
 
-use super::{Change, Result, Store};
+use super::sql::{Row, Sql, Value, bound, sql};
+use super::{Dialect, LinkRef, Result, Session};
 
-#[derive(sqlx::FromRow)]
+const DAY_COLUMNS: &str = "link_id, code, day, writer, batch, pv, tally";
+/// A statement must fit MySQL's packet, and a busy link's day is 64 KiB or more.
+const BYTES_AT_ONCE: usize = 2 << 20;
+
+/// What one process has counted for a link on a day.
 pub struct DayRow {
+    pub link: LinkRef,
     pub day: i32,
-    pub link_id: i64,
+    pub writer: i64,
+    /// The writer's last batch that is in it.
+    pub batch: i64,
     pub pv: i64,
     pub tally: Vec<u8>,
 }
@@ -20,6 +28,9 @@ pub struct DayRow {
 #[derive(Clone, Debug, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Click {
+    /// Rises with the time, and is the same when a write is tried again.
+    #[serde(skip)]
+    pub number: i64,
     pub time: Timestamp,
     pub address: String,
     pub user_agent: String,
@@ -36,101 +47,176 @@ pub fn day_of(number: i32) -> Option<Date> {
     Date::new((number / 10_000) as i16, (number / 100 % 100) as i8, (number % 100) as i8).ok()
 }
 
-fn days_of_links(ids: impl IntoIterator<Item = i64>) -> QueryBuilder<Sqlite> {
-    let mut query = QueryBuilder::new("SELECT day, link_id, pv, tally FROM link_days WHERE link_id IN (");
-    let mut list = query.separated(",");
-    ids.into_iter().for_each(|id| _ = list.push_bind(id));
-    query.push(")");
-    query
+/// The day that stands for a whole month, once its days are rolled up: 20270100.
+pub fn month_of(day: i32) -> i32 {
+    day / 100 * 100
 }
 
-impl Store {
-    /// The rows of some links, by link and then by day.
-    pub async fn days(&self, ids: &[i64], days: RangeInclusive<i32>) -> Result<Vec<DayRow>> {
-        let mut query = days_of_links(ids.iter().copied());
-        query
-            .push(" AND day BETWEEN ")
-            .push_bind(*days.start())
-            .push(" AND ")
-            .push_bind(*days.end())
-            .push(" ORDER BY link_id, day");
-        query.build_query_as().fetch_all(&self.readers).await
+impl DayRow {
+    fn from_row(row: &Row) -> Result<Self> {
+        let (link, day) = (LinkRef::from_row(row)?, row.get::<i64>(2)? as i32);
+        Ok(Self { link, day, writer: row.get(3)?, batch: row.get(4)?, pv: row.get(5)?, tally: row.get(6)? })
     }
 
-    /// The next links after `after` that have any counts, and have `tag` if one is given.
-    pub async fn counted_links(&self, tag: Option<&str>, after: i64, limit: usize) -> Result<Vec<i64>> {
-        let page = match tag {
-            None => {
-                "SELECT DISTINCT link_id FROM link_days CROSS JOIN links ON id = link_id WHERE link_id > ?1 AND state != 3 ORDER BY link_id LIMIT ?2"
-            }
-            Some(_) => {
-                "SELECT link_id FROM link_tags AS tagged WHERE tag = ?3 AND link_id > ?1 \
-                 AND EXISTS (SELECT 1 FROM link_days WHERE link_id = tagged.link_id) ORDER BY link_id LIMIT ?2"
-            }
-        };
-        let query = sqlx::query_scalar(page).bind(after).bind(limit as i64);
-        tag.into_iter().fold(query, |query, tag| query.bind(tag)).fetch_all(&self.readers).await
-    }
-
-    /// The most visited links of the last two days that had visits.
-    pub async fn hottest(&self, limit: usize) -> Result<Vec<i64>> {
-        let hottest = "SELECT link_id FROM link_days WHERE day >= ifnull((SELECT max(day) FROM link_days WHERE day < (SELECT max(day) FROM link_days)), 0) \
-                       ORDER BY pv DESC LIMIT ?";
-        sqlx::query_scalar(hottest).bind(limit as i64).fetch_all(&self.readers).await
-    }
-
-    /// A link's latest clicks before the row numbered `before`, each with its number.
-    pub async fn clicks(&self, id: i64, before: i64, limit: usize) -> Result<Vec<(i64, Click)>> {
-        let page = "SELECT rowid, time, address, user_agent, referrer, device FROM link_clicks WHERE link_id = ? AND rowid < ? ORDER BY rowid DESC LIMIT ?";
-        let rows: Vec<(i64, i64, _, _, _, _)> =
-            sqlx::query_as(page).bind(id).bind(before).bind(limit as i64).fetch_all(&self.readers).await?;
-        let click = |(row, time, address, user_agent, referrer, device)| {
-            Ok((row, Click { time: super::rows::time(time)?, address, user_agent, referrer, device }))
-        };
-        rows.into_iter().map(click).collect()
+    fn to_row(&self) -> [Value<'_>; 7] {
+        bound![self.link.id, &self.link.code, self.day, self.writer, self.batch, self.pv, &self.tally[..]]
     }
 }
 
-impl Change<'_> {
-    /// One day's rows of some links, by link.
-    pub async fn day(&mut self, day: i32, ids: impl IntoIterator<Item = i64>) -> Result<Vec<DayRow>> {
-        let mut query = days_of_links(ids);
-        query
-            .push(" AND day = ")
-            .push_bind(day)
-            .push(" ORDER BY link_id")
-            .build_query_as()
-            .fetch_all(&mut *self.0)
-            .await
+impl Session {
+    /// A server finds rows by their shard key, so it may also give those of the same code on another domain.
+    fn days_of<'a>(&self, columns: &str, links: &'a [LinkRef]) -> Sql<'a> {
+        let select = sql!(format!("SELECT {columns} FROM link_days WHERE "));
+        match self.is_shared() {
+            true => select.and("code IN ", []).list(links.iter().map(|link| &link.code)),
+            false => select.and("link_id IN ", []).list(links.iter().map(|link| link.id)),
+        }
     }
 
-    pub async fn write_days(&mut self, rows: Vec<DayRow>) -> Result<()> {
-        let mut query = QueryBuilder::new("INSERT INTO link_days ");
-        query.push_values(rows, |mut values, row| {
-            _ = values.push_bind(row.day).push_bind(row.link_id).push_bind(row.pv).push_bind(row.tally)
-        });
-        query
-            .push(" ON CONFLICT DO UPDATE SET pv = excluded.pv, tally = excluded.tally")
-            .build()
-            .execute(&mut *self.0)
-            .await
-            .map(drop)
+    async fn day_rows(&mut self, links: &[LinkRef], test: &str, values: &[Value<'static>]) -> Result<Vec<DayRow>> {
+        let select = self.days_of(DAY_COLUMNS, links).and(test, values.iter().copied());
+        let (mut rows, ids) =
+            (self.all(select, DayRow::from_row).await?, ahash::AHashSet::from_iter(links.iter().map(|link| link.id)));
+        rows.retain(|row| ids.contains(&row.link.id));
+        rows.sort_unstable_by_key(|row| (row.link.id, row.day));
+        Ok(rows)
     }
 
-    pub async fn write_clicks(&mut self, clicks: &[(i64, &Click)]) -> Result<()> {
-        let mut query = QueryBuilder::new("INSERT INTO link_clicks ");
-        query.push_values(clicks, |mut values, (id, click)| {
-            values.push_bind(id).push_bind(click.time.as_millisecond()).push_bind(&click.address);
-            values.push_bind(&click.user_agent).push_bind(&click.referrer).push_bind(&click.device);
-        });
-        query.build().execute(&mut *self.0).await.map(drop)
+    /// The rows of some links, by link and then by day. A rolled-up month is among them if the range touches it.
+    pub async fn days(&mut self, links: &[LinkRef], days: RangeInclusive<i32>) -> Result<Vec<DayRow>> {
+        let (first, last) = days.into_inner();
+        let values = bound![month_of(first), last, first, month_of(first)];
+        self.day_rows(links, " AND day BETWEEN ? AND ? AND (day >= ? OR day = ?)", &values).await
     }
 
-    /// Removes some of the clicks before `time`. Returns whether there were any.
-    pub async fn purge_clicks(&mut self, time: Timestamp) -> Result<bool> {
-        let purge = sqlx::query(
-            "DELETE FROM link_clicks WHERE rowid IN (SELECT rowid FROM link_clicks WHERE time < ? LIMIT 10000)",
+    /// One writer's rows for one day, by link.
+    pub async fn own_rows(&mut self, links: &[LinkRef], day: i32, writer: i64) -> Result<Vec<DayRow>> {
+        self.day_rows(links, " AND day = ? AND writer = ?", &bound![day, writer]).await
+    }
+
+    /// The visits of all days, by link id.
+    pub async fn visits(&mut self, links: &[LinkRef]) -> Result<AHashMap<i64, i64>> {
+        let whole = if self.dialect == Dialect::MySql { "SIGNED" } else { "BIGINT" };
+        let select = self.days_of(&format!("link_id, CAST(sum(pv) AS {whole})"), links).and(" GROUP BY link_id", []);
+        Ok(self.all(select, |row| Ok((row.get(0)?, row.get(1)?))).await?.into_iter().collect())
+    }
+
+    /// A write that was given up on may still arrive, so a row only ever moves to a later batch.
+    pub async fn write_days(&mut self, mut rows: &[DayRow]) -> Result<()> {
+        let update = "DO UPDATE SET pv = excluded.pv, tally = excluded.tally, batch = excluded.batch WHERE link_days.batch < excluded.batch";
+        let ending = match self.dialect {
+            Dialect::Sqlite => format!(" ON CONFLICT {update}"),
+            Dialect::Postgres => format!(" ON CONFLICT (code, day, writer, link_id) {update}"),
+            Dialect::MySql => {
+                let set = |column| format!("{column} = IF(batch < VALUES(batch), VALUES({column}), {column})");
+                format!(" ON DUPLICATE KEY UPDATE {}", ["pv", "tally", "batch"].map(set).join(", "))
+            }
+        };
+        while let Some(page) = first_page(&mut rows, |row| row.tally.len()) {
+            let insert = Sql::insert(&format!("link_days ({DAY_COLUMNS})"), page.iter().map(DayRow::to_row));
+            self.execute(insert.and(&ending, [])).await?;
+        }
+        Ok(())
+    }
+
+    /// The codes of the most visited links of the last two days that had visits.
+    pub async fn hottest(&mut self, limit: usize) -> Result<Vec<String>> {
+        let mut since = i64::MAX;
+        for _ in 0..2 {
+            since = self.number(sql!("SELECT max(day) FROM link_days WHERE day < ?", since)).await?.unwrap_or(0);
+        }
+        self.all(sql!("SELECT code FROM link_days WHERE day >= ? ORDER BY pv DESC LIMIT ?", since, limit), |row| {
+            row.get(0)
+        })
+        .await
+    }
+
+    /// The first day before `end` that has not been rolled up, with some of the links that were counted on it.
+    pub async fn oldest_day(&mut self, end: i32) -> Result<Option<(i32, Vec<LinkRef>)>> {
+        let mut day = 0;
+        while day == month_of(day) {
+            match self.number(sql!("SELECT min(day) FROM link_days WHERE day > ? AND day < ?", day, end)).await? {
+                Some(next) => day = next as i32,
+                None => return Ok(None),
+            }
+        }
+        let links = self
+            .all(sql!("SELECT link_id, code FROM link_days WHERE day = ? LIMIT 200", day), LinkRef::from_row)
+            .await?;
+        Ok(Some((day, links)))
+    }
+
+    /// Puts `month` in the place of the rows that it sums up. Gateways that do so together write the same row.
+    pub async fn roll_up(&mut self, month: DayRow) -> Result<()> {
+        let delete = "DELETE FROM link_days WHERE code = ? AND link_id = ? AND day BETWEEN ? AND ?";
+        self.begin().await?;
+        self.execute(sql!(delete, &month.link.code, month.link.id, month.day, month.day + 99)).await?;
+        self.write_days(&[month]).await?;
+        self.commit().await
+    }
+
+    pub(super) async fn remove_counts(&mut self, link: LinkRef) -> Result<()> {
+        for table in ["link_days", "link_clicks"] {
+            self.execute(sql!(format!("DELETE FROM {table} WHERE code = ? AND link_id = ?"), &link.code, link.id))
+                .await?;
+        }
+        Ok(())
+    }
+
+    /// A link's latest clicks before the one numbered `before`.
+    pub async fn clicks(&mut self, link: &LinkRef, before: i64, limit: usize) -> Result<Vec<Click>> {
+        let select = sql!("SELECT number, time, address, user_agent, referrer, device FROM link_clicks").and(
+            " WHERE code = ? AND link_id = ? AND number < ? ORDER BY number DESC LIMIT ?",
+            bound![&link.code, link.id, before, limit],
         );
-        Ok(purge.bind(time.as_millisecond()).execute(&mut *self.0).await?.rows_affected() > 0)
+        self.all(select, |row| {
+            let (number, time) = (row.get(0)?, super::rows::time(row.get(1)?)?);
+            Ok(Click {
+                number,
+                time,
+                address: row.get(2)?,
+                user_agent: row.get(3)?,
+                referrer: row.get(4)?,
+                device: row.get(5)?,
+            })
+        })
+        .await
     }
+
+    pub async fn write_clicks(&mut self, clicks: &[(&LinkRef, &Click)]) -> Result<()> {
+        let mut rows = Vec::new();
+        for (link, Click { number, time, address, user_agent, referrer, device }) in clicks {
+            rows.push(bound![
+                link.id,
+                &link.code,
+                *number,
+                time.as_millisecond(),
+                address,
+                user_agent,
+                referrer,
+                device
+            ]);
+        }
+        self.insert_missing("link_clicks (link_id, code, number, time, address, user_agent, referrer, device)", rows)
+            .await
+    }
+
+    /// Removes some of the clicks before `time`. Returns whether there may be more.
+    pub async fn purge_clicks(&mut self, time: Timestamp) -> Result<bool> {
+        let step = self.number(sql!("SELECT time FROM link_clicks ORDER BY time LIMIT 1 OFFSET 10000")).await?;
+        let last = step.unwrap_or(i64::MAX).min(time.as_millisecond());
+        self.execute(sql!("DELETE FROM link_clicks WHERE time <= ?", last)).await.map(|_| step == Some(last))
+    }
+}
+
+/// Takes as many rows off the front as go in one statement.
+pub(super) fn first_page<'a, T>(rows: &mut &'a [T], size: impl Fn(&T) -> usize) -> Option<&'a [T]> {
+    let mut bytes = 0;
+    let fits = |row: &&T| {
+        let before = bytes;
+        bytes += size(row);
+        before < BYTES_AT_ONCE
+    };
+    let count = rows.iter().take(super::ROWS_AT_ONCE).take_while(fits).count();
+    rows.split_off(..count).filter(|page| !page.is_empty())
 }

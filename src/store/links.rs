@@ -1,158 +1,124 @@
 //! Reading and writing links.
 
-use sqlx::{Encode, Executor, QueryBuilder, Sqlite, Type};
+use compact_str::CompactString;
 
 use super::rows::{COLUMNS, url_hash};
-use super::{Change, Link, ROWS_AT_ONCE, Result, State, Store};
+use super::sql::{bound, sql};
+use super::{Link, Result, Session, State};
 
-/// The links whose `column` is one of `values`, of which there are at most [`ROWS_AT_ONCE`].
-async fn select_in<'v, V: Encode<'v, Sqlite> + Type<Sqlite>>(
-    executor: impl Executor<'_, Database = Sqlite>,
-    column: &'static str,
-    values: impl IntoIterator<Item = V>,
-) -> Result<Vec<Link>> {
-    let mut query = QueryBuilder::new(format!("SELECT {COLUMNS} FROM links WHERE {column} IN ("));
-    let mut list = query.separated(",");
-    if values.into_iter().map(|value| _ = list.push_bind(value)).count() == 0 {
-        return Ok(Vec::new());
-    }
-    query.push(")").build_query_as().fetch_all(executor).await
+const ID_COUNTER: &str = "links";
+
+/// A unique index must hold the shard key, so external ids and reuse keys are made unique by a table of their own.
+/// A claim is written after its link, and counts only while that link still has it.
+pub struct Claim {
+    pub claim: Vec<u8>,
+    pub code: CompactString,
+    pub link_id: i64,
 }
 
-fn live_in(domain: &str, links: Vec<Link>) -> Option<Link> {
-    links.into_iter().find(|link| link.domain == domain && link.state != State::Deleted)
-}
-
-fn options_json(link: &Link) -> String {
-    serde_json::to_string(&link.options).unwrap_or_default()
-}
-
-impl Store {
-    pub async fn link(&self, domain: &str, code: &str) -> Result<Option<Link>> {
-        Ok(live_in(domain, select_in(&self.readers, "code", [code]).await?))
+impl Session {
+    /// The links with these codes, on every domain, deleted ones included.
+    pub async fn links_with_codes(&mut self, codes: Vec<&str>) -> Result<Vec<Link>> {
+        self.all(sql!(format!("SELECT {COLUMNS} FROM links WHERE code IN ")).list(codes), Link::from_row).await
     }
 
-    pub async fn links_by_id(&self, ids: &[i64]) -> Result<Vec<Link>> {
-        select_in(&self.readers, "id", ids).await
+    pub async fn link(&mut self, domain: &str, code: &str) -> Result<Option<Link>> {
+        let links = self.links_with_codes(vec![code]).await?;
+        Ok(links.into_iter().find(|link| link.domain == domain && link.state != State::Deleted))
     }
 
     /// No fewer than there are links.
-    pub async fn ids_used(&self) -> Result<i64> {
-        sqlx::query_scalar("SELECT next_id FROM link_state").fetch_one(&self.readers).await
-    }
-
-    /// The next codes after `last`, in order, joined by commas, and the highest of them.
-    pub async fn codes_after(&self, last: &str) -> Result<Option<(String, String)>> {
-        let page = "SELECT group_concat(code), max(code) FROM (SELECT code FROM links WHERE code > ? ORDER BY code LIMIT 20000)";
-        let (codes, highest): (Option<String>, Option<String>) =
-            sqlx::query_as(page).bind(last).fetch_one(&self.readers).await?;
-        Ok(codes.zip(highest))
-    }
-}
-
-impl Change<'_> {
-    pub async fn link(&mut self, domain: &str, code: &str) -> Result<Option<Link>> {
-        Ok(live_in(domain, select_in(&mut *self.0, "code", [code]).await?))
+    pub async fn link_ids_used(&mut self) -> Result<i64> {
+        Ok(self.counter(ID_COUNTER).await?.unwrap_or(0))
     }
 
     /// Returns the first of `count` new ids.
-    pub async fn take_ids(&mut self, count: usize) -> Result<i64> {
-        let update = sqlx::query_scalar("UPDATE link_state SET next_id = next_id + ?1 RETURNING next_id - ?1");
-        update.bind(count as i64).fetch_one(&mut *self.0).await
+    pub async fn take_link_ids(&mut self, count: usize) -> Result<i64> {
+        Ok(self.advance_counter(ID_COUNTER, |used| used + count as i64).await? + 1)
     }
 
-    /// Inserts up to [`ROWS_AT_ONCE`] links. Returns the links that hold the code, the external id or the reuse key
-    /// of those that did not go in. If that is empty, all did.
-    pub async fn insert(&mut self, links: &[&Link]) -> Result<Vec<Link>> {
-        debug_assert!(links.len() <= ROWS_AT_ONCE);
-        let mut query = QueryBuilder::new(format!("INSERT INTO links ({COLUMNS}, url_hash) "));
-        query.push_values(links, |mut row, link| {
-            row.push_bind(link.id)
-                .push_bind(&*link.code)
-                .push_bind(&*link.domain)
-                .push_bind(&link.url)
-                .push_bind(link.state);
-            row.push_bind(link.created_at.as_millisecond())
-                .push_bind(link.expires_at.map(|time| time.as_millisecond()));
-            row.push_bind(link.visits_used)
-                .push_bind(link.earlier_clicks)
-                .push_bind(&link.external_id)
-                .push_bind(&link.reuse_key);
-            row.push_bind(options_json(link)).push_bind(url_hash(&link.url));
-        });
-        if query.push(" ON CONFLICT DO NOTHING").build().execute(&mut *self.0).await?.rows_affected()
-            == links.len() as u64
-        {
+    /// The next codes after `last`, in no order, joined by commas.
+    pub async fn codes_after(&mut self, last: &str) -> Result<String> {
+        let page = "SELECT code FROM links WHERE code > ? ORDER BY code LIMIT 20000";
+        // SQLite's driver hands over each row from another thread.
+        let select = if self.is_shared() {
+            page.to_owned()
+        } else {
+            format!("SELECT ifnull(group_concat(code), '') FROM ({page})")
+        };
+        Ok(self.all(sql!(select, last), |row| row.get::<String>(0)).await?.join(","))
+    }
+
+    /// Returns whether all went in. They are indexed first, since an index entry with no link is never seen.
+    pub async fn insert_links(&mut self, links: &[&Link]) -> Result<bool> {
+        self.index(links).await?;
+        let options: Vec<_> = links.iter().map(|link| link.options.to_json()).collect();
+        let rows = links.iter().zip(&options).map(|(link, options)| link.to_row(options)).collect();
+        self.try_insert(&format!("links ({})", COLUMNS.replace("links.", "")), rows).await
+    }
+
+    /// Removes a link that lost a race, or frees the code of a deleted one.
+    pub async fn remove_link(&mut self, link: &Link) -> Result<()> {
+        let delete =
+            sql!("DELETE FROM links WHERE code = ? AND domain = ? AND id = ?", &link.code, &link.domain, link.id);
+        self.execute(delete).await?;
+        self.unindex(link).await
+    }
+
+    pub async fn claims(&mut self, claims: Vec<&[u8]>) -> Result<Vec<Claim>> {
+        if claims.is_empty() {
             return Ok(Vec::new());
         }
-        let mut holders =
-            select_in(&mut *self.0, "code", links.iter().map(|link| link.code.as_str()).collect::<Vec<_>>()).await?;
-        holders.extend(
-            select_in(
-                &mut *self.0,
-                "external_id",
-                links.iter().filter_map(|link| link.external_id.as_deref()).collect::<Vec<_>>(),
-            )
-            .await?,
+        self.all(sql!("SELECT claim, code, link_id FROM link_claims WHERE claim IN ").list(claims), |row| {
+            Ok(Claim { claim: row.get(0)?, code: row.get::<&str>(1)?.into(), link_id: row.get(2)? })
+        })
+        .await
+    }
+
+    /// Returns whether each link got its claim, if it has one.
+    pub async fn insert_claims(&mut self, links: &[&Link]) -> Result<bool> {
+        let claims: Vec<_> = links.iter().filter_map(|link| Some((link.claim()?, link))).collect();
+        let rows = claims.iter().map(|(claim, link)| bound![&claim[..], &link.code, link.id]).collect();
+        self.try_insert("link_claims (claim, code, link_id)", rows).await
+    }
+
+    pub async fn remove_claim(&mut self, Claim { claim, link_id, .. }: &Claim) -> Result<()> {
+        self.execute(sql!("DELETE FROM link_claims WHERE claim = ? AND link_id = ?", &claim[..], *link_id))
+            .await
+            .map(drop)
+    }
+
+    /// Stores an edit or a deletion. Returns `false` if the link is no longer as in `old`.
+    pub async fn update_link(&mut self, old: &Link, new: &Link) -> Result<bool> {
+        let (options, expires_at) = (new.options.to_json(), new.expires_at.map(|time| time.as_millisecond()));
+        let update = sql!(
+            "UPDATE links SET version = version + 1, url = ?, url_hash = ?, state = ?",
+            &new.url,
+            url_hash(&new.url),
+            new.state as i64
+        )
+        .and(", expires_at = ?, options = ?", bound![expires_at, &options])
+        .and(", external_id = ?, reuse_key = ?", bound![new.external_id.as_deref(), new.reuse_key.as_deref()])
+        .and(
+            " WHERE code = ? AND domain = ? AND id = ? AND version = ?",
+            bound![&old.code, &old.domain, old.id, old.version],
         );
-        holders.extend(
-            select_in(
-                &mut *self.0,
-                "reuse_key",
-                links.iter().filter_map(|link| link.reuse_key.as_deref()).collect::<Vec<_>>(),
-            )
-            .await?,
-        );
-        Ok(holders)
-    }
-
-    /// Makes the links with ids in this range findable by tag and word.
-    pub async fn index(&mut self, ids: std::ops::RangeInclusive<i64>) -> Result<()> {
-        for statement in [
-            "INSERT INTO link_tags SELECT value, links.id FROM links, json_each(options, '$.tags') WHERE links.id BETWEEN ? AND ?",
-            "INSERT INTO link_words (rowid, words) SELECT id, substr(url, instr(url, ':')) || ' ' || ifnull(options ->> '$.title', '') \
-             FROM links WHERE id BETWEEN ? AND ?",
-        ] {
-            sqlx::query(statement).bind(ids.start()).bind(ids.end()).execute(&mut *self.0).await?;
+        self.begin().await?;
+        let is_updated = self.execute(update).await? == 1;
+        if is_updated {
+            self.unindex(old).await?;
+            if new.state == State::Deleted {
+                self.remove_counts(old.reference()).await?
+            } else {
+                self.index(&[new]).await?
+            }
         }
-        Ok(())
+        self.commit().await.map(|()| is_updated)
     }
 
-    /// Stores an edit or a deletion.
-    pub async fn update(&mut self, link: &Link) -> Result<()> {
-        let unindex = [
-            "DELETE FROM link_tags WHERE link_id = ?1 AND tag IN (SELECT value FROM links, json_each(options, '$.tags') WHERE links.id = ?1)",
-            "DELETE FROM link_words WHERE rowid = ?",
-        ];
-        let forget = ["DELETE FROM link_days WHERE link_id = ?", "DELETE FROM link_clicks WHERE link_id = ?"];
-        for statement in unindex.into_iter().chain(forget.into_iter().filter(|_| link.state == State::Deleted)) {
-            sqlx::query(statement).bind(link.id).execute(&mut *self.0).await?;
-        }
-        let update = "UPDATE links SET url = ?, url_hash = ?, state = ?, expires_at = ?, external_id = ?, reuse_key = ?, options = ? WHERE id = ?";
-        let update = sqlx::query(update)
-            .bind(&link.url)
-            .bind(url_hash(&link.url))
-            .bind(link.state)
-            .bind(link.expires_at.map(|time| time.as_millisecond()));
-        update
-            .bind(&link.external_id)
-            .bind(&link.reuse_key)
-            .bind(options_json(link))
-            .bind(link.id)
-            .execute(&mut *self.0)
-            .await?;
-        if link.state == State::Deleted { Ok(()) } else { self.index(link.id..=link.id).await }
-    }
-
-    /// Frees the code of a deleted link.
-    pub async fn remove_remains(&mut self, id: i64) -> Result<()> {
-        sqlx::query("DELETE FROM links WHERE id = ?").bind(id).execute(&mut *self.0).await.map(drop)
-    }
-
-    /// Uses up one of a link's visits. Returns how many are now used, or `None` if there was none left.
-    pub async fn use_visit(&mut self, id: i64, most: u32) -> Result<Option<u32>> {
-        let update =
-            "UPDATE links SET visits_used = visits_used + 1 WHERE id = ? AND visits_used < ? RETURNING visits_used";
-        sqlx::query_scalar(update).bind(id).bind(most).fetch_optional(&mut *self.0).await
+    /// Uses up one of a link's visits. Returns whether there was one.
+    pub async fn use_visit(&mut self, id: i64, code: &str, most: u32) -> Result<bool> {
+        let update = "UPDATE links SET visits_used = visits_used + 1 WHERE code = ? AND id = ? AND visits_used < ?";
+        Ok(self.execute(sql!(update, code, id, most)).await? == 1)
     }
 }

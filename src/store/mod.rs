@@ -1,129 +1,163 @@
-//! SQL. One connection writes, and a few read beside it.
+//! SQL, on SQLite, PostgreSQL and MySQL.
+//!
+//! A server may be sharded, so nothing here rests on a transaction that spans two codes: a statement stands alone,
+//! and is harmless if it is repeated or applied in part.
 
+mod changes;
+pub mod copy;
+mod counters;
 mod counts;
+mod database;
+mod index;
 mod links;
+mod pool;
 mod rows;
+pub mod schema;
 mod search;
+mod session;
+mod settings;
+mod sql;
+mod url;
 
 use std::fs::File;
-use std::path::PathBuf;
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::Path;
 use std::time::Duration;
 
-use sqlx::sqlite::{SqliteConnectOptions, SqliteJournalMode, SqlitePoolOptions, SqliteSynchronous};
-use sqlx::{ConnectOptions, Connection, Sqlite, SqliteConnection, SqlitePool};
-use tokio::sync::{Mutex, MutexGuard};
+use http::StatusCode;
 
-pub use self::counts::{Click, DayRow, day_number, day_of};
-pub use self::rows::{Link, Options, State, Variant};
+pub use self::changes::Change;
+pub use self::counts::{Click, DayRow, day_number, day_of, month_of};
+pub use self::database::{Database, DatabaseSettings};
+pub use self::links::Claim;
+use self::pool::Pool;
+pub use self::rows::{Link, LinkRef, Options, State, Variant, link_name};
 pub use self::search::Search;
-use crate::config::FromText;
+pub use self::session::Session;
+pub use self::sql::Dialect;
+pub use self::url::DatabaseUrl;
+use crate::api_error::ApiError;
+use crate::telemetry::metrics::DATABASE_ERRORS;
 
-const READERS: u32 = 4;
 /// Rows in one statement. Many rows a statement cost a sixth of one each.
 pub const ROWS_AT_ONCE: usize = 500;
+/// How long a server may take over one statement: one that a request waits for, a write, and a report.
+const LOOKUP_PATIENCE: Duration = Duration::from_secs(3);
+const WRITE_PATIENCE: Duration = Duration::from_secs(15);
+const REPORT_PATIENCE: Duration = Duration::from_mins(2);
 
 pub type Error = sqlx::Error;
 pub type Result<T> = sqlx::Result<T>;
 
-#[derive(Clone, Debug, PartialEq)]
-pub struct DatabaseUrl(PathBuf);
-
-impl Default for DatabaseUrl {
-    fn default() -> Self {
-        Self("data/tidegate.db".into())
-    }
-}
-
-impl FromText for DatabaseUrl {
-    const EXPECTED: &str = "a file such as sqlite://data/tidegate.db";
-    const IS_SECRET: bool = true;
-
-    fn parse(text: &str) -> std::result::Result<Self, Option<String>> {
-        let path = text.trim().strip_prefix("sqlite:").ok_or(None)?;
-        let path = path.strip_prefix("//").unwrap_or(path);
-        if path.is_empty() || path.contains(['?', ':']) { Err(None) } else { Ok(Self(path.into())) }
-    }
-}
-
-impl std::fmt::Display for DatabaseUrl {
-    fn fmt(&self, out: &mut std::fmt::Formatter) -> std::fmt::Result {
-        self.0.display().fmt(out)
-    }
-}
-
 pub struct Store {
-    readers: SqlitePool,
-    writer: Mutex<SqliteConnection>,
-    writer_options: SqliteConnectOptions,
+    readers: Pool,
+    writers: Pool,
+    replicas: Vec<Pool>,
     /// Keys the codes and the visitor hashes.
     pub secret: [u8; 32],
-    _lock: File,
+    /// Tells this database from every other, its copies included.
+    pub identity: String,
+    lock: Option<File>,
 }
-
-/// The one connection that writes. Holding it keeps every other change out.
-pub struct Writer<'a>(MutexGuard<'a, SqliteConnection>, &'a SqliteConnectOptions);
-
-/// Changes that are rolled back unless they are committed.
-pub struct Change<'a>(sqlx::Transaction<'a, Sqlite>);
 
 impl Store {
-    pub async fn open(DatabaseUrl(path): &DatabaseUrl) -> Result<Self> {
-        std::fs::create_dir_all(path.parent().unwrap_or(path))?;
-        // Each gateway caches links, so a second one would miss this one's changes.
-        let lock = File::create(path.with_added_extension("lock"))?;
-        lock.try_lock().map_err(|_| std::io::Error::other("another gateway is using it"))?;
-        // Made by hand, so that the secret in it is never readable by others.
-        std::os::unix::fs::OpenOptionsExt::mode(File::options().create(true).append(true), 0o600).open(path)?;
-        let options =
-            SqliteConnectOptions::new().filename(path).statement_cache_capacity(32).disable_statement_logging();
-        let durable = options.clone().journal_mode(SqliteJournalMode::Wal).synchronous(SqliteSynchronous::Full);
-        // Imports write all over the indexes, so the cache and the log each hold 64 MiB.
-        let writer_options = durable
-            .pragma("cache_size", "-65536")
-            .pragma("journal_size_limit", "67108864")
-            .pragma("wal_autocheckpoint", "16384");
-        let mut writer = writer_options.connect().await?;
-        sqlx::migrate!("migrations/sqlite").run_direct(None, &mut writer, false).await?;
-        let first_state = "INSERT INTO link_state SELECT 1, ? WHERE NOT EXISTS (SELECT 1 FROM link_state)";
-        sqlx::query(first_state).bind(&rand::random::<[u8; 32]>()[..]).execute(&mut writer).await?;
-        let secret: Vec<u8> = sqlx::query_scalar("SELECT secret FROM link_state").fetch_one(&mut writer).await?;
-        let readers = SqlitePoolOptions::new()
-            .max_connections(READERS)
-            .test_before_acquire(false)
-            .acquire_timeout(Duration::from_secs(5));
-        let readers = readers.connect_lazy_with(options.read_only(true));
-        Ok(Self {
-            readers,
-            writer: Mutex::new(writer),
-            writer_options,
-            secret: *blake3::hash(&secret).as_bytes(),
-            _lock: lock,
-        })
+    /// Brings the schema up to date. Its sockets belong to the runtime that it is opened on.
+    pub async fn open(url: &DatabaseUrl, replicas: &[DatabaseUrl]) -> Result<Self> {
+        let lock = url.file().map(lock_and_create).transpose()?;
+        let readers = Pool::new(url)?;
+        let writers = url.file().map_or_else(|| readers.clone(), Pool::sqlite_writer);
+        schema::migrate(&writers).await?;
+        let mut session = writers.session(WRITE_PATIENCE).await?;
+        let secret = *blake3::hash(&session.random_setting(settings::SECRET).await?).as_bytes();
+        let identity = blake3::hash(&session.random_setting(settings::IDENTITY).await?).to_hex()[..12].to_owned();
+        let replicas = replicas.iter().map(Pool::new).collect::<Result<_>>()?;
+        Ok(Self { readers, writers, replicas, secret, identity, lock })
     }
 
-    pub async fn writer(&self) -> Writer<'_> {
-        Writer(self.writer.lock().await, &self.writer_options)
+    /// Whether other gateways may be using it.
+    pub fn is_shared(&self) -> bool {
+        self.lock.is_none()
     }
-}
 
-impl Writer<'_> {
-    pub async fn begin(&mut self) -> Result<Change<'_>> {
-        // SQLite ends a transaction by itself when the disk is full, and sqlx would then take the next for a nested one.
-        self.0.ping().await?;
-        if self.0.is_in_transaction() {
-            *self.0 = self.1.connect().await?;
+    /// For quick reads of what is true now.
+    pub async fn read(&self) -> Result<Session> {
+        self.readers.session(LOOKUP_PATIENCE).await
+    }
+
+    /// For writing, until [`Session::commit`]. On SQLite that is one transaction, and keeps other writers waiting.
+    pub async fn write(&self) -> Result<Session> {
+        let mut session = self.writers.session(WRITE_PATIENCE).await?;
+        if !self.is_shared() {
+            session.begin().await?;
         }
-        self.0.begin_with("BEGIN IMMEDIATE").await.map(Change)
+        Ok(session)
+    }
+
+    /// For lists and counts. It has every link and edit that was answered before now, though counts may lag.
+    pub async fn report(&self) -> Result<Session> {
+        if !self.replicas.is_empty() {
+            let latest = self.read().await?.last_change().await?;
+            if let Some((replica, _)) = self.replica(latest).await {
+                return Ok(replica.waiting(REPORT_PATIENCE));
+            }
+        }
+        self.readers.session(REPORT_PATIENCE).await
+    }
+
+    /// A replica that answers and has the change numbered `change`, with the number of its last.
+    pub async fn replica(&self, change: i64) -> Option<(Session, i64)> {
+        let (earlier, later) = self.replicas.split_at(rand::random_range(0..self.replicas.len().max(1)));
+        for replica in later.iter().chain(earlier) {
+            if let Ok(mut session) = replica.session(LOOKUP_PATIENCE).await
+                && let Ok(reached) = session.last_change().await
+                && reached >= change
+            {
+                return Some((session, reached));
+            }
+        }
+        None
+    }
+
+    /// Why the database is not answering, while it is not.
+    pub fn outage(&self) -> Option<String> {
+        self.readers.outage()
+    }
+
+    /// Waits for the writes under way, refuses further ones, and leaves the file to the next gateway.
+    async fn close(&self) {
+        tokio::time::timeout(LOOKUP_PATIENCE, self.writers.close()).await.ok();
+        self.lock.iter().for_each(|lock| _ = lock.unlock());
     }
 }
 
-impl Change<'_> {
-    pub async fn commit(self) -> Result<()> {
-        self.0.commit().await
+/// A gateway caches links and follows no changes in a file, so a second one would serve old targets.
+fn lock_and_create(path: &Path) -> std::io::Result<File> {
+    std::fs::create_dir_all(path.parent().unwrap_or(path))?;
+    let lock = File::create(path.with_added_extension("lock"))?;
+    lock.try_lock().map_err(|_| std::io::Error::new(std::io::ErrorKind::WouldBlock, "another gateway is using it"))?;
+    // Made by hand, so that the secret in it is never readable by others.
+    File::options().create(true).append(true).mode(0o600).open(path)?;
+    Ok(lock)
+}
+
+impl From<Error> for ApiError {
+    fn from(error: Error) -> Self {
+        DATABASE_ERRORS.inc();
+        // SQLITE_FULL, a failed write such as one past a quota, and PostgreSQL's disk_full.
+        let code = error.as_database_error().and_then(|error| error.code());
+        if code.is_some_and(|code| ["13", "778", "53100"].contains(&&*code)) {
+            return Self::new(StatusCode::INSUFFICIENT_STORAGE, "the database cannot be written: its disk is full");
+        }
+        Self::unavailable(format!("the database failed: {}", words_of(&error)))
     }
 }
 
-/// Whether the database could not grow: SQLITE_FULL, or a failed write such as one past a quota.
-pub fn is_full(error: &Error) -> bool {
-    error.as_database_error().and_then(|error| error.code()).is_some_and(|code| ["13", "778"].contains(&&*code))
+/// The cause, without the driver's preamble.
+pub fn words_of(error: &Error) -> String {
+    match error {
+        Error::Io(cause) => cause.to_string(),
+        Error::Database(cause) => cause.message().to_owned(),
+        Error::PoolTimedOut => "it cannot be reached, or has no connection free".to_owned(),
+        other => other.to_string(),
+    }
 }

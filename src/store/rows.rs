@@ -1,15 +1,17 @@
 //! A link as it is stored.
 
-use compact_str::CompactString;
+use compact_str::{CompactString, format_compact};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
-use sqlx::sqlite::SqliteRow;
-use sqlx::{FromRow, Row};
 
-/// In the order that [`Link::from_row`] reads them.
-pub(super) const COLUMNS: &str = "id, code, domain, url, state, created_at, expires_at, visits_used, earlier_clicks, external_id, reuse_key, options";
+use super::sql::{Row, Value, bound};
+use super::{Error, Result};
 
-#[derive(Clone, Debug, Default)]
+/// In the order of [`Link::from_row`] and [`Link::to_row`].
+pub(super) const COLUMNS: &str = "id, links.code, domain, url, state, created_at, expires_at, visits_used, earlier_clicks, \
+                                  external_id, reuse_key, options, version, url_hash";
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Link {
     pub id: i64,
     pub code: CompactString,
@@ -24,12 +26,19 @@ pub struct Link {
     pub external_id: Option<String>,
     pub reuse_key: Option<Vec<u8>>,
     pub options: Options,
+    pub version: i64,
+}
+
+/// What a link's counts are kept under: its id, and its code, which says on which shard they are.
+#[derive(Clone)]
+pub struct LinkRef {
+    pub id: i64,
+    pub code: CompactString,
 }
 
 /// The numbers are stored.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, sqlx::Type)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
-#[repr(i32)]
 pub enum State {
     #[default]
     Enabled = 0,
@@ -77,25 +86,78 @@ pub(super) fn url_hash(url: &str) -> i64 {
     i64::from_le_bytes([a, b, c, d, e, f, 0, 0]) >> 1
 }
 
-pub(super) fn time(milliseconds: i64) -> sqlx::Result<Timestamp> {
-    Timestamp::from_millisecond(milliseconds).map_err(|error| sqlx::Error::Decode(error.into()))
+pub(super) fn time(milliseconds: i64) -> Result<Timestamp> {
+    Timestamp::from_millisecond(milliseconds).map_err(|error| Error::Decode(error.into()))
 }
 
-impl FromRow<'_, SqliteRow> for Link {
-    fn from_row(row: &SqliteRow) -> sqlx::Result<Self> {
+/// What a link is called in caches and in the log of changes.
+pub fn link_name(domain: &str, code: &str) -> CompactString {
+    if domain.is_empty() { code.into() } else { format_compact!("{domain}/{code}") }
+}
+
+impl Options {
+    pub(super) fn to_json(&self) -> String {
+        serde_json::to_string(self).unwrap_or_default()
+    }
+}
+
+impl LinkRef {
+    pub(super) fn from_row(row: &Row) -> Result<Self> {
+        Ok(Self { id: row.get(0)?, code: row.get::<&str>(1)?.into() })
+    }
+}
+
+impl Link {
+    pub fn name(&self) -> CompactString {
+        link_name(&self.domain, &self.code)
+    }
+
+    pub fn reference(&self) -> LinkRef {
+        LinkRef { id: self.id, code: self.code.clone() }
+    }
+
+    /// What no other link may have: its external id, or else its reuse key.
+    pub fn claim(&self) -> Option<Vec<u8>> {
+        let of_id = |id: &String| blake3::derive_key("tidegate external ids", id.as_bytes())[..16].to_vec();
+        self.external_id.as_ref().map(of_id).or_else(|| self.reuse_key.clone())
+    }
+
+    pub(super) fn from_row(row: &Row) -> Result<Self> {
+        let (LinkRef { id, code }, state) = (LinkRef::from_row(row)?, row.get::<i64>(4)?);
+        let mut states = [State::Enabled, State::Disabled, State::Review, State::Deleted].into_iter();
         Ok(Self {
-            id: row.try_get(0)?,
-            code: row.try_get::<&str, _>(1)?.into(),
-            domain: row.try_get::<&str, _>(2)?.into(),
-            url: row.try_get(3)?,
-            state: row.try_get(4)?,
-            created_at: time(row.try_get(5)?)?,
-            expires_at: row.try_get::<Option<i64>, _>(6)?.map(time).transpose()?,
-            visits_used: row.try_get(7)?,
-            earlier_clicks: row.try_get(8)?,
-            external_id: row.try_get(9)?,
-            reuse_key: row.try_get(10)?,
-            options: serde_json::from_str(row.try_get(11)?).map_err(|error| sqlx::Error::Decode(error.into()))?,
+            id,
+            code,
+            domain: row.get::<&str>(2)?.into(),
+            url: row.get(3)?,
+            state: states.find(|known| *known as i64 == state).ok_or_else(|| Error::Decode("unknown state".into()))?,
+            created_at: time(row.get(5)?)?,
+            expires_at: row.get::<Option<i64>>(6)?.map(time).transpose()?,
+            visits_used: row.get::<i64>(7)? as u32,
+            earlier_clicks: row.get(8)?,
+            external_id: row.get(9)?,
+            reuse_key: row.get(10)?,
+            options: serde_json::from_str(row.get(11)?).map_err(|error| Error::Decode(error.into()))?,
+            version: row.get(12)?,
         })
+    }
+
+    pub(super) fn to_row<'a>(&'a self, options: &'a str) -> [Value<'a>; 14] {
+        bound![
+            self.id,
+            &self.code,
+            &self.domain,
+            &self.url,
+            self.state as i64,
+            self.created_at.as_millisecond(),
+            self.expires_at.map(|time| time.as_millisecond()),
+            self.visits_used,
+            self.earlier_clicks,
+            self.external_id.as_deref(),
+            self.reuse_key.as_deref(),
+            options,
+            self.version,
+            url_hash(&self.url),
+        ]
     }
 }

@@ -1,9 +1,9 @@
 //! Pages of links. Each search walks one index from a cursor, so a page costs the same wherever it is.
 
-use sqlx::{FromRow, QueryBuilder, Row, Sqlite};
-
+use super::index::words;
 use super::rows::{COLUMNS, url_hash};
-use super::{Link, Result, Store};
+use super::sql::{Sql, bound, sql};
+use super::{Link, Result, Session};
 
 #[derive(Clone, Default)]
 pub struct Search {
@@ -17,85 +17,106 @@ pub struct Search {
     pub oldest_first: bool,
 }
 
-/// FTS5's own syntax is quoted away, and words are cut as its tokenizer cuts them.
-fn match_expression(words: &str) -> String {
-    let quoted: Vec<_> = words
-        .split(|c: char| !c.is_alphanumeric())
-        .filter(|word| !word.is_empty())
-        .map(|word| format!("\"{word}\""))
-        .collect();
-    if quoted.is_empty() { "\"\"".to_owned() } else { quoted.join(" ") }
+/// A test of an index table, which is named `term`.
+struct Term<'a> {
+    table: &'static str,
+    /// The column with the link's id.
+    id: &'static str,
+    test: &'static str,
+    value: &'a str,
 }
 
-impl Search {
-    fn query(&self, limit: usize) -> QueryBuilder<Sqlite> {
-        let (tables, order) = match self {
-            Self { url: Some(_), .. } | Self { code_prefix: Some(_), .. } | Self { words: None, tag: None, .. } => {
-                ("links", "id")
-            }
-            Self { words: Some(_), .. } => ("link_words CROSS JOIN links ON id = link_words.rowid", "link_words.rowid"),
-            Self { tag: Some(_), .. } => {
-                ("link_tags AS tagged CROSS JOIN links ON id = tagged.link_id", "tagged.link_id")
-            }
-        };
-        let clicks = "earlier_clicks + (SELECT ifnull(sum(pv), 0) FROM link_days WHERE link_id = id) AS clicks";
-        let mut query = QueryBuilder::new(format!("SELECT {COLUMNS}, {clicks} FROM {tables} WHERE state != 3"));
-        if let Some(url) = &self.url {
-            query.push(" AND url_hash = ").push_bind(url_hash(url)).push(" AND url = ").push_bind(url);
-        }
-        if let Some(words) = &self.words {
-            let test = if order == "id" {
-                " AND EXISTS (SELECT 1 FROM link_words WHERE rowid = id AND link_words MATCH "
-            } else {
-                " AND (link_words MATCH "
-            };
-            query.push(test).push_bind(match_expression(words)).push(")");
-        }
-        if let Some(tag) = &self.tag {
-            let test = if order == "tagged.link_id" {
-                " AND (tag = "
-            } else {
-                " AND EXISTS (SELECT 1 FROM link_tags WHERE link_id = id AND tag = "
-            };
-            query.push(test).push_bind(tag).push(")");
-        }
-        if let Some(prefix) = &self.code_prefix {
-            query.push(" AND code < ").push_bind(format!("{prefix}~"));
-            match self.after {
-                Some(id) => query
-                    .push(" AND (code, domain) > (SELECT code, domain FROM links WHERE id = ")
-                    .push_bind(id)
-                    .push(")"),
-                None => query.push(" AND code >= ").push_bind(prefix),
-            };
-            query.push(" ORDER BY code, domain");
-        } else {
-            let (beyond, direction, start) = if self.oldest_first { (">", "", 0) } else { ("<", " DESC", i64::MAX) };
-            query
-                .push(format!(" AND {order} {beyond} "))
-                .push_bind(self.after.unwrap_or(start))
-                .push(format!(" ORDER BY {order}{direction}"));
-        }
-        query.push(" LIMIT ").push_bind(limit as i64);
-        query
+impl<'a> Term<'a> {
+    fn tag(value: &'a str) -> Self {
+        Self { table: "link_tags", id: "term.link_id", test: "term.code = links.code AND term.tag = ?", value }
+    }
+
+    fn word(value: &'a str) -> Self {
+        Self { table: "link_words", id: "term.link_id", test: "term.code = links.code AND term.word = ?", value }
+    }
+
+    fn full_text(value: &'a str) -> Self {
+        Self { table: "link_words", id: "term.rowid", test: "term.link_words MATCH ?", value }
+    }
+
+    /// Selects `columns` of the links that have this term, walking its index.
+    fn select(&self, columns: &str) -> Sql<'a> {
+        let Self { table, id, test, value } = self;
+        sql!(format!("SELECT {columns} FROM {table} term CROSS JOIN links WHERE links.id = {id} AND {test}"), *value)
+    }
+
+    fn narrow(&self, sql: Sql<'a>) -> Sql<'a> {
+        let Self { table, id, test, value } = self;
+        sql.and(format!(" AND EXISTS (SELECT 1 FROM {table} term WHERE {id} = links.id AND {test})"), bound![*value])
     }
 }
 
-impl Store {
-    /// Links with their clicks: by code for a code prefix, else by age.
-    pub async fn search(&self, search: &Search, limit: usize) -> Result<Vec<(Link, i64)>> {
-        let rows = search.query(limit).build().fetch_all(&self.readers).await?;
-        rows.iter().map(|row| Ok((Link::from_row(row)?, row.try_get("clicks")?))).collect()
+impl Session {
+    /// By code for a code prefix, else by age.
+    pub async fn search(&mut self, search: &Search, limit: usize) -> Result<Vec<Link>> {
+        let mut words = words(search.words.as_deref().unwrap_or_default());
+        if search.words.is_some() && words.is_empty() {
+            return Ok(Vec::new());
+        }
+        // The longest is likely the rarest.
+        words.sort_by_key(|word| std::cmp::Reverse(word.len()));
+        let quoted = format!("\"{}\"", words.join("\" \""));
+        let mut terms: Vec<_> = match self.is_shared() {
+            true => words.iter().map(|word| Term::word(word)).collect(),
+            false => search.words.iter().map(|_| Term::full_text(&quoted)).collect(),
+        };
+        terms.extend(search.tag.as_deref().map(Term::tag));
+        let walked = terms.first().filter(|_| search.url.is_none() && search.code_prefix.is_none());
+        let mut sql = walked
+            .map_or_else(|| sql!(format!("SELECT {COLUMNS} FROM links WHERE 1 = 1")), |term| term.select(COLUMNS));
+        sql = terms[walked.iter().len()..].iter().fold(sql, |sql, term| term.narrow(sql)).and(" AND state != 3", []);
+        if let Some(url) = &search.url {
+            sql = sql.and(" AND url_hash = ? AND url = ?", bound![url_hash(url), url]);
+        }
+        let Some(prefix) = &search.code_prefix else {
+            let order = walked.map_or("id", |term| term.id);
+            let (beyond, direction, start) = if search.oldest_first { (">", "", 0) } else { ("<", " DESC", i64::MAX) };
+            let page = format!(" AND {order} {beyond} ? ORDER BY {order}{direction} LIMIT ?");
+            return self.all(sql.and(page, bound![search.after.unwrap_or(start), limit]), Link::from_row).await;
+        };
+        let last = sql!(format!("SELECT {COLUMNS} FROM links WHERE id = ?"), search.after.unwrap_or(0));
+        let (last, end) = (self.all(last, Link::from_row).await?.pop(), format!("{prefix}~"));
+        sql = match &last {
+            Some(Link { code, domain, .. }) => {
+                sql.and(" AND code >= ? AND (code > ? OR domain > ?)", bound![code, code, domain])
+            }
+            None => sql.and(" AND code >= ?", bound![prefix]),
+        };
+        self.all(sql.and(" AND code < ? ORDER BY code, domain LIMIT ?", bound![&end, limit]), Link::from_row).await
     }
 
-    pub async fn count_links(&self, tag: Option<&str>) -> Result<i64> {
-        let count = match tag {
-            Some(tag) => sqlx::query_scalar("SELECT count(*) FROM link_tags WHERE tag = ?").bind(tag),
-            None => sqlx::query_scalar(
-                "SELECT (SELECT count(*) FROM links) - (SELECT count(*) FROM links WHERE url_hash = ?)",
-            )
-            .bind(url_hash("")),
+    pub async fn count_links(&mut self, tag: Option<&str>) -> Result<i64> {
+        let (count, deleted) = match tag {
+            // A create that was cut short may have left tags with no link.
+            Some(tag) if self.is_shared() => (Term::tag(tag).select("count(*)"), None),
+            Some(tag) => (sql!("SELECT count(*) FROM link_tags WHERE tag = ?", tag), None),
+            None => {
+                let deleted = self.number(sql!("SELECT count(*) FROM links WHERE url_hash = ?", url_hash(""))).await?;
+                (sql!("SELECT count(*) FROM links"), deleted)
+            }
         };
-        count.fetch_one(&self.readers).await
+        Ok(self.number(count).await?.unwrap_or(0) - deleted.unwrap_or(0))
+    }
+
+    /// The next links after the id `after` that have any counts, and have `tag` if one is given.
+    pub async fn counted_links(&mut self, tag: Option<&str>, after: i64, limit: usize) -> Result<Vec<super::LinkRef>> {
+        let select = match tag {
+            None => sql!(
+                "SELECT DISTINCT term.link_id, links.code FROM link_days term CROSS JOIN links WHERE id = term.link_id AND state != 3"
+            ),
+            Some(tag) => Term::tag(tag)
+                .select("term.link_id, links.code")
+                .and(" AND EXISTS (SELECT 1 FROM link_days WHERE link_id = links.id)", []),
+        };
+        self.all(
+            select.and(" AND term.link_id > ? ORDER BY term.link_id LIMIT ?", bound![after, limit]),
+            super::LinkRef::from_row,
+        )
+        .await
     }
 }

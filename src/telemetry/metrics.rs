@@ -57,6 +57,12 @@ metrics! {
     LINK_CODES_RULED_OUT: IntCounter = IntCounter::new("tidegate_link_codes_ruled_out_total", "Unknown codes answered by the Bloom filter");
     LINK_FILTER_READY: IntGauge = IntGauge::new("tidegate_link_filter_ready", "1 once the Bloom filter holds every code");
     LINK_QUERIES: IntCounter = IntCounter::new("tidegate_link_queries_total", "Codes looked up in the database");
+    LINK_REDIS_HITS: IntCounter = IntCounter::new("tidegate_link_redis_hits_total", "Codes answered from Redis");
+    LINK_REPLICA_HITS: IntCounter = IntCounter::new("tidegate_link_replica_hits_total", "Codes answered by a database replica");
+    LINK_LOG_READS: IntCounter = IntCounter::new("tidegate_link_log_reads_total", "Reads of the log of changes to links");
+    IDS_ISSUED: IntCounterVec = counters("tidegate_ids_issued_total", "IDs handed out", &["kind"]);
+    ID_FAILURES: IntCounterVec = counters("tidegate_id_failures_total", "Calls for IDs that failed", &["kind"]);
+    CLOCK_STEPS: IntCounter = IntCounter::new("tidegate_id_clock_steps_total", "Times that Snowflake saw the clock step back");
     LINK_COUNTS_DROPPED: IntCounter = IntCounter::new("tidegate_link_counts_dropped_total", "Visits not counted because too many were waiting");
     DATABASE_ERRORS: IntCounter = IntCounter::new("tidegate_database_errors_total", "Database calls that failed");
     CPU_USAGE: Gauge = Gauge::new("tidegate_cpu_usage_ratio", "The share of the cgroup's CPU in use, while AdaptiveLimit is");

@@ -17,7 +17,6 @@ fn export(gateway: &Gateway) -> String {
     gateway.admin("GET /api/links/export", "").text()
 }
 
-#[test]
 fn other_shorteners_exports_keep_their_codes_dates_tags_and_clicks() {
     let gateway = start("domains: [go.example.org]");
     let created = json!("2026-03-31T10:00:00Z");
@@ -75,7 +74,6 @@ fn other_shorteners_exports_keep_their_codes_dates_tags_and_clicks() {
     assert_eq!(gateway.visit("3aBc").status, 302);
 }
 
-#[test]
 fn a_file_gives_the_same_links_however_it_was_saved() {
     let clean = "code,url,title,created,clicks\nab1,\"https://example.com/a,b;c\",Café,2026-03-31,1200\nab2,https://example.com/d,\"Two\nlines\",2026-04-13,0\n";
     let with = |delimiter: &str| clean.replace(',', delimiter).replace(&format!("a{delimiter}b"), "a,b");
@@ -104,7 +102,6 @@ fn a_file_gives_the_same_links_however_it_was_saved() {
     }
 }
 
-#[test]
 fn bad_rows_are_reported_by_number_while_the_rest_go_in_and_a_dry_run_changes_nothing() {
     let gateway = start("");
     let csv = [
@@ -140,7 +137,6 @@ fn bad_rows_are_reported_by_number_while_the_rest_go_in_and_a_dry_run_changes_no
     }
 }
 
-#[test]
 fn a_list_of_recipients_comes_back_with_a_short_url_for_each() {
     let gateway = start("");
     std::fs::write(gateway.path("in.csv"), "phone;source;State;URL\n+4915112345;=cmd;no;https://example.com/o\n+4915167890;shop;no;https://example.com/o\n1;;;\n").unwrap();
@@ -161,7 +157,6 @@ fn a_list_of_recipients_comes_back_with_a_short_url_for_each() {
     assert_eq!(gateway.codes("url=https://example.com/map?at=1,2").len(), 1);
 }
 
-#[test]
 fn a_file_of_several_batches_streams_in_and_a_dry_run_sees_across_them() {
     let (_turn, gateway) = (alone(), start(""));
     let rows: String = (0..21_000).map(|n| format!("c{n},https://example.com/{n}\n")).collect();
@@ -173,7 +168,6 @@ fn a_file_of_several_batches_streams_in_and_a_dry_run_sees_across_them() {
     assert_eq!((export(&gateway).lines().count(), gateway.visit("c20999").status), (21_001, 302));
 }
 
-#[test]
 fn an_export_is_safe_in_a_spreadsheet_and_restores_every_link_and_option() {
     let settings = "domains: [go.example.org], review: true";
     let (old, new) = (start(settings), start(settings));
@@ -202,3 +196,12 @@ fn an_export_is_safe_in_a_spreadsheet_and_restores_every_link_and_option() {
     assert_eq!(new.admin("GET /api/links", "").json(), old.admin("GET /api/links", "").json());
     assert_eq!((export(&new), new.link(json!({"longUrl": "https://example.com/plain"}))), (csv, plain));
 }
+
+on_every_database![
+    other_shorteners_exports_keep_their_codes_dates_tags_and_clicks,
+    a_file_gives_the_same_links_however_it_was_saved,
+    bad_rows_are_reported_by_number_while_the_rest_go_in_and_a_dry_run_changes_nothing,
+    a_list_of_recipients_comes_back_with_a_short_url_for_each,
+    a_file_of_several_batches_streams_in_and_a_dry_run_sees_across_them,
+    an_export_is_safe_in_a_spreadsheet_and_restores_every_link_and_option,
+];

@@ -10,14 +10,21 @@ pub const BROWSER: &str = "User-Agent: Mozilla/5.0 (X11; Linux x86_64) Firefox/1
 /// `settings` are further entries of `shortlinks`.
 pub fn file(settings: &str) -> String {
     format!(
-        "server: {{trusted-proxies: [127.0.0.1]}}\nshortlinks: {{base-url: 'https://s.example.com/s', {settings}}}\nroutes:
+        "spring.config.import: optional:database.yaml\nserver: {{trusted-proxies: [127.0.0.1]}}\nshortlinks: {{base-url: 'https://s.example.com/s', {settings}}}\nroutes:
 - {{id: open, uri: 'shortlink://api', predicates: [Path=/open/**], metadata: {{public: true}}}}
 - {{id: links, uri: 'shortlink://redirect', predicates: ['Path=/s/{{code}},/{{code}}']}}\n"
     )
 }
 
 pub fn start(settings: &str) -> Gateway {
-    Gateway::start(&file(settings))
+    start_on(&new_database(ENGINE.get()), &file(settings))
+}
+
+pub fn start_on(database: &str, yaml: &str) -> Gateway {
+    Gateway::start_with(|directory, _| {
+        std::fs::write(directory.join("database.yaml"), format!("database: {database}")).unwrap();
+        std::fs::write(directory.join("gateway.yaml"), Gateway::file(yaml)).unwrap();
+    })
 }
 
 impl Gateway {
@@ -57,7 +64,6 @@ impl Gateway {
     }
 }
 
-#[test]
 fn a_target_comes_back_byte_for_byte_in_a_redirect_that_is_not_cached() {
     let gateway = start("");
     let exact = "https://example.com/p?flag&q=a+b&x=1&x=2#top";
@@ -81,7 +87,6 @@ fn a_target_comes_back_byte_for_byte_in_a_redirect_that_is_not_cached() {
     );
 }
 
-#[test]
 fn codes_are_case_sensitive_and_survive_the_punctuation_around_them() {
     let gateway = start("");
     for code in ["promo", "promo-", "aB1", "Ab1"] {
@@ -143,7 +148,6 @@ fn a_link_that_breaks_a_rule_is_refused_with_the_rule_and_nothing_is_stored() {
     gateway.link(json!({"longUrl": "https://s.example.com/shop/shoes"}));
 }
 
-#[test]
 fn racing_creates_have_one_winner() {
     let gateway = start("");
     let race = |link: &(dyn Fn(usize) -> Value + Sync)| {
@@ -166,7 +170,6 @@ fn racing_creates_have_one_winner() {
     assert!(same.iter().all(|answer| answer.status == 200 && answer.body == same[0].body));
 }
 
-#[test]
 fn a_single_plain_create_is_reused_and_a_batch_makes_a_link_a_row() {
     for scheme in ["sequence", "hash"] {
         let gateway = start(&format!("codes: {scheme}"));
@@ -202,7 +205,6 @@ fn a_single_plain_create_is_reused_and_a_batch_makes_a_link_a_row() {
     assert_eq!(gateway.admin("POST /api/shorten/batch", json!(vec![&link; 10_001]).to_string()).status, 400);
 }
 
-#[test]
 fn edits_expiry_blocking_and_deletion_apply_at_once_to_a_cached_link() {
     let gateway = start("");
     assert_eq!(gateway.visit("sale").status, 404);
@@ -235,7 +237,6 @@ fn edits_expiry_blocking_and_deletion_apply_at_once_to_a_cached_link() {
     assert_eq!(gateway.admin("GET /api/stats/sale", "").json()["total"]["pv"], 0);
 }
 
-#[test]
 fn options_change_how_a_link_leads() {
     let templates = tempfile::tempdir().unwrap();
     std::fs::write(templates.path().join("page.html"), "<h1>{{title}}</h1><a href=\"{{url}}\">{{host}}</a>{{other}}")
@@ -256,7 +257,6 @@ fn options_change_how_a_link_leads() {
     assert_eq!(gateway.admin("GET /api/links/both?domain=go.example.org", "").json()["clicks"], 1);
 }
 
-#[test]
 fn a_public_route_creates_and_counts_but_neither_lists_nor_edits() {
     let scanner = Backend::new(|request, connection| {
         _ = connection.answer(
@@ -300,7 +300,6 @@ fn a_public_route_creates_and_counts_but_neither_lists_nor_edits() {
     assert!(crate::check::check(file("").replace("public: true", "")).text.contains("metadata: {public: true}"));
 }
 
-#[test]
 fn links_are_searched_and_paged_by_cursor() {
     let gateway = start("");
     let link = |n: usize| json!({"longUrl": format!("https://example.com/item/{n}"), "customCode": format!("c{}-{n}", n % 2), "title": (["Red shoes", "Blue \"shoe\""][n % 2]), "tags": [format!("t{}", n % 3)]});
@@ -411,14 +410,11 @@ fn an_answered_create_survives_a_crash_and_a_full_disk_corrupts_nothing() {
 }
 
 /// Runs a statement on the gateway's database, and returns the first column.
-pub fn sql(gateway: &Gateway, statement: &'static str) -> Vec<String> {
-    use sqlx::ConnectOptions;
-    let options = sqlx::sqlite::SqliteConnectOptions::new().filename(gateway.path("data/tidegate.db"));
-    let run = async { sqlx::query_scalar(statement).fetch_all(&mut options.connect().await.unwrap()).await.unwrap() };
-    tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap().block_on(run)
+pub fn sql(gateway: &Gateway, statement: &str) -> Vec<String> {
+    let url = std::fs::read_to_string(gateway.path("database.yaml")).unwrap().replace("database: ", "");
+    query(&url.replace("sqlite://", &format!("sqlite://{}/", gateway.directory.path().display())), statement)
 }
 
-#[test]
 fn the_cache_is_warmed_shares_misses_keeps_scans_off_the_database_and_outlives_it() {
     let mut gateway = start("");
     let [hot, cold, unread] =
@@ -432,7 +428,14 @@ fn the_cache_is_warmed_shares_misses_keeps_scans_off_the_database_and_outlives_i
     let mut clients: Vec<_> = (0..30).map(|_| gateway.connect()).collect();
     clients.iter_mut().for_each(|client| _ = client.begin(&format!("GET /s/{cold}"), &[], ""));
     assert!(clients.iter_mut().all(|client| client.read().status == 302) && queries() == 1.0);
-    assert!((0..3000).all(|n| clients[0].get(&format!("/s/scan{n}")).status == 404) && queries() < 30.0);
+    for round in 0..100 {
+        clients
+            .iter_mut()
+            .zip(0..)
+            .for_each(|(client, n)| _ = client.begin(&format!("GET /s/scan{round}-{n}"), &[], ""));
+        assert!(clients.iter_mut().all(|client| client.read().status == 404));
+    }
+    assert!(queries() < 30.0);
 
     sql(&gateway, "ALTER TABLE links RENAME TO broken");
     assert_eq!([&hot, &cold, &unread].map(|code| gateway.visit(code).status), [302, 302, 503]);
@@ -451,7 +454,6 @@ fn a_second_gateway_on_the_same_database_is_refused() {
     );
 }
 
-#[test]
 fn the_commands_manage_links() {
     let gateway = start("");
     let links = |arguments: &str| gateway.command(&format!("links {arguments}").split(' ').collect::<Vec<_>>());
@@ -474,3 +476,16 @@ fn the_commands_manage_links() {
         ("deleted\n".into(), "error: there is no such link\n".into())
     );
 }
+
+on_every_database![
+    a_target_comes_back_byte_for_byte_in_a_redirect_that_is_not_cached,
+    codes_are_case_sensitive_and_survive_the_punctuation_around_them,
+    racing_creates_have_one_winner,
+    a_single_plain_create_is_reused_and_a_batch_makes_a_link_a_row,
+    edits_expiry_blocking_and_deletion_apply_at_once_to_a_cached_link,
+    options_change_how_a_link_leads,
+    a_public_route_creates_and_counts_but_neither_lists_nor_edits,
+    links_are_searched_and_paged_by_cursor,
+    the_cache_is_warmed_shares_misses_keeps_scans_off_the_database_and_outlives_it,
+    the_commands_manage_links,
+];

@@ -7,6 +7,7 @@ mod auth;
 mod breaker;
 mod catalog;
 mod check;
+mod databases;
 mod exchange;
 mod fleet;
 mod import;

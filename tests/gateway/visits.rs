@@ -27,7 +27,6 @@ fn zone_at_noon() -> (String, jiff::civil::Date) {
     )
 }
 
-#[test]
 fn visits_are_counted_by_day_device_and_referrer_and_bots_apart() {
     let (zone, today) = zone_at_noon();
     let gateway = start(&zone);
@@ -82,12 +81,12 @@ fn visits_are_counted_by_day_device_and_referrer_and_bots_apart() {
 
     let stored: Vec<u8> = ["tidegate.db", "tidegate.db-wal"]
         .iter()
+        .filter(|_| ENGINE.get() == Sql::Sqlite)
         .flat_map(|file| std::fs::read(gateway.path("data").join(file)).unwrap())
         .collect();
     assert!(["203.0.113", "Firefox", "?secret"].iter().all(|raw| !String::from_utf8_lossy(&stored).contains(raw)));
 }
 
-#[test]
 fn only_a_person_uses_up_or_learns_a_limited_link_and_the_limit_is_exact() {
     let mut gateway = start("");
     gateway.link(json!({"longUrl": "https://example.com/secret", "customCode": "once", "maxVisits": 1}));
@@ -108,7 +107,6 @@ fn only_a_person_uses_up_or_learns_a_limited_link_and_the_limit_is_exact() {
     assert_eq!([gateway.visit("once").status, gateway.visit("ten").status], [410, 410]);
 }
 
-#[test]
 fn variants_follow_their_weights_stick_to_a_visitor_and_are_counted_apart() {
     let gateway = start("");
     let variants = json!([{"longUrl": "https://example.com/a", "weight": 3}, {"name": "new", "longUrl": "https://example.com/b"}, {"longUrl": "https://example.com/never", "weight": 0}]);
@@ -134,7 +132,6 @@ fn variants_follow_their_weights_stick_to_a_visitor_and_are_counted_apart() {
     );
 }
 
-#[test]
 fn a_clean_stop_loses_nothing_and_visitors_are_known_again_after_a_restart() {
     let mut gateway = start("");
     gateway.link(json!({"longUrl": "https://example.com/", "customCode": "kept"}));
@@ -146,12 +143,11 @@ fn a_clean_stop_loses_nothing_and_visitors_are_known_again_after_a_restart() {
     gateway.restart();
     visit_all(&gateway);
     // Nothing asks for the counts, so it is the timer that writes them.
-    until("the counts are stored", || sql(&gateway, "SELECT CAST(sum(pv) AS TEXT) FROM link_days") == ["100"]);
+    until("the counts are stored", || sql(&gateway, "SELECT sum(pv) FROM link_days") == ["100"]);
     gateway.crash_and_restart();
     assert_eq!(figures(&stats(&gateway, "/kept")["total"]), [100, 50, 50, 0, 0]);
 }
 
-#[test]
 fn the_click_log_keeps_a_row_a_click_for_its_days() {
     let mut gateway = start("click-log: {days: 2}");
     gateway.link(json!({"longUrl": "https://example.com/", "customCode": "seen"}));
@@ -174,3 +170,39 @@ fn the_click_log_keeps_a_row_a_click_for_its_days() {
     gateway.crash_and_restart();
     until("the old click is purged", || stats(&gateway, "/seen/clicks")["clicks"] == json!([expected]));
 }
+
+fn old_days_are_rolled_up_into_their_month_and_no_count_is_lost() {
+    let mut gateway = start("");
+    gateway.link(json!({"longUrl": "https://example.com/", "customCode": "old"}));
+    for (day, agent) in [(20200105, BROWSER), (20200120, BROWSER), (20200121, PHONE), (20200202, PHONE)] {
+        gateway.get_with("/s/old", &[agent]);
+        stats(&gateway, "/old");
+        sql(&gateway, &format!("UPDATE link_days SET day = {day} WHERE day > 20250000"));
+    }
+    gateway.visit("old");
+    assert_eq!(figures(&stats(&gateway, "/old?date=2020-01-20")), [1, 1, 1, 0, 0]);
+    gateway.crash_and_restart();
+    until("it is rolled up", || {
+        sql(&gateway, "SELECT day FROM link_days WHERE day < 20250000 ORDER BY day") == ["20200100", "20200200"]
+    });
+    let january = stats(&gateway, "/old?date=2020-01-20");
+    assert_eq!(
+        (figures(&january), &january["byMonth"], figures(&january["total"])),
+        ([3, 2, 1, 0, 0], &json!(true), [5, 2, 1, 0, 0])
+    );
+    let trend = stats(&gateway, "/old/trend?date=2020-02-02&days=4");
+    assert_eq!(([0, 1, 2, 3].map(|day| figures(&trend[day])[0]), &trend[1]["byMonth"]), ([3, 0, 1, 0], &json!(true)));
+    assert_eq!(
+        (&stats(&gateway, "?from=2020-02-10")["pv"], &stats(&gateway, "/old")["byMonth"]),
+        (&json!(2), &Value::Null)
+    );
+}
+
+on_every_database![
+    visits_are_counted_by_day_device_and_referrer_and_bots_apart,
+    only_a_person_uses_up_or_learns_a_limited_link_and_the_limit_is_exact,
+    variants_follow_their_weights_stick_to_a_visitor_and_are_counted_apart,
+    a_clean_stop_loses_nothing_and_visitors_are_known_again_after_a_restart,
+    the_click_log_keeps_a_row_a_click_for_its_days,
+    old_days_are_rolled_up_into_their_month_and_no_count_is_lost,
+];

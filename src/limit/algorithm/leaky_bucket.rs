@@ -9,6 +9,9 @@ use std::sync::Arc;
 use super::{Algorithm, Kind, Limit, Mark, TokenBucket, Usage};
 use crate::config::Rate;
 
+/// The part of an interval by which a place is free early. It absorbs the rounding of departures to the clock's precision.
+const SLACK: f64 = 1e-3;
+
 pub struct LeakyBucket {
     pub rate: Rate,
     /// How many may wait.
@@ -17,8 +20,7 @@ pub struct LeakyBucket {
 
 impl LeakyBucket {
     fn recount(&self, usage: &mut Usage, now: f64) {
-        // The slack absorbs the rounding of a departure to the clock's precision.
-        usage.count = (((usage.time - now) / self.rate.interval() - 1e-3).ceil() - usage.marks.len() as f64).max(0.0);
+        usage.count = (((usage.time - now) / self.rate.interval() - SLACK).ceil() - usage.marks.len() as f64).max(0.0);
     }
 }
 
@@ -73,7 +75,7 @@ impl Algorithm for LeakyBucket {
     }
 
     fn time_until(&self, usage: &Usage, now: f64, level: f64) -> f64 {
-        let staying = if level == 0.0 { 0.0 } else { level + usage.marks.len() as f64 };
+        let staying = if level == 0.0 { 0.0 } else { level + usage.marks.len() as f64 + SLACK };
         if usage.count <= level { 0.0 } else { (usage.time - now - staying * self.rate.interval()).max(0.0) }
     }
 }

@@ -47,7 +47,7 @@ fn a_leaky_bucket_spaces_departures_and_reuses_a_place_that_was_given_up() {
     assert_eq!(departures, [Some(0.0), Some(1e5), Some(2e5), Some(3e5), None]);
     bucket.remove(usage, 0.0, Mark { stamp: 2e5, amount: 1.0 });
     assert_eq!(bucket.take(usage, 5e4, 1.0).0, Some(2e5));
-    assert_eq!(bucket.take(usage, 5e4, 1.0), (None, Room { left: 0.0, wait: 5e4 }));
+    assert_eq!(bucket.take(usage, 5e4, 1.0), (None, Room { left: 0.0, wait: 49_900.0 }));
     assert_eq!(bucket.take(usage, 1e5, 1.0).0, Some(4e5));
 }
 
@@ -78,6 +78,19 @@ fn quotas_follow_the_local_calendar() {
 }
 
 proptest! {
+    /// A node repeats a refusal for as long as Redis said, so the wait must end when the room comes.
+    #[test]
+    fn a_leaky_bucket_has_room_when_its_wait_ends_and_not_before(gaps in prop::collection::vec(0..200_000_u32, 1..50)) {
+        let (bucket, usage, mut now) = (LeakyBucket { rate: rate("4/s"), places: 2.0 }, &mut Usage::default(), 0.0);
+        for gap in gaps {
+            now += f64::from(gap);
+            if let (None, Room { wait, .. }) = bucket.take(usage, now, 1.0) {
+                let passes_after = |time: f64| bucket.take(&mut usage.clone(), now + time, 1.0).0.is_some();
+                prop_assert!(passes_after(wait + 1.0) && !passes_after(wait - 1.0));
+            }
+        }
+    }
+
     #[test]
     fn a_small_window_is_exact(limit in 1..20_usize, gaps in prop::collection::vec(0..300_000_u32, 1..300)) {
         let window = SlidingWindow { limit: limit as f64, window: Duration::from_secs(1) };

@@ -15,12 +15,12 @@ use self::row::RowReader;
 use self::sheet::{Row, Sheet};
 use super::create::Created;
 use super::dates::DateOrder;
-use super::error::{LinkError, Result};
 use super::export::{self, Format};
-use super::{Door, Links, Policy, draft};
+use super::{Door, Links, Policy, draft, insert};
+use crate::api_error::{ApiError, Result};
 use crate::store::Link;
 
-/// Rows in one transaction. Larger ones are faster, and keep other changes waiting for longer.
+/// Rows in one transaction, on SQLite. Larger ones are faster, and keep other changes waiting for longer.
 const ROWS_A_BATCH: usize = 20_000;
 const BYTES_A_BATCH: usize = 16 << 20;
 const MOST_ERRORS_LISTED: usize = 1000;
@@ -162,10 +162,10 @@ impl<'a> Import<'a> {
             external_id.as_ref().map(|id| hasher.hash_one((1, id))),
             reuse_key.as_ref().map(|key| hasher.hash_one((2, key))),
         ];
-        for claim in claims.into_iter().flatten() {
+        for (at, claim) in claims.into_iter().enumerate().filter_map(|(at, claim)| Some((at, claim?))) {
             match self.claimed.get(&claim) {
                 Some(&earlier) if earlier != hasher.hash_one(url) => {
-                    return Err(LinkError::conflict("an earlier row has this code or `externalId`"));
+                    return Err(if at == 0 { insert::code_taken(code) } else { insert::external_id_taken() });
                 }
                 Some(_) => created.is_new = false,
                 None => _ = self.claimed.insert(claim, hasher.hash_one(url)),
@@ -205,15 +205,17 @@ impl<'a> Import<'a> {
     }
 
     /// Says how far the import had come, since those rows stay.
-    fn stopped(&self, error: LinkError) -> LinkError {
+    fn stopped(&self, error: ApiError) -> ApiError {
         let Report { imported, existing, failed, dry_run, .. } = self.report;
         let done = imported + existing + failed;
-        let outcome = if done == 0 || dry_run {
+        let outcome = if self.links.store.is_shared() && error.status.is_server_error() && !dry_run {
+            format!("the first {done} rows were handled, and some of the next {ROWS_A_BATCH} may have been")
+        } else if done == 0 || dry_run {
             "nothing was imported".to_owned()
         } else {
             format!("only the first {done} rows were handled")
         };
-        LinkError { message: format!("{}; {outcome}", error.message), ..error }
+        ApiError { message: format!("{}; {outcome}", error.message), ..error }
     }
 
     fn finish(self) -> Result<(Report, Option<File>)> {

@@ -5,10 +5,10 @@ use jiff::Timestamp;
 use super::Options;
 use super::columns::{Columns, Field};
 use super::sheet::Row;
+use crate::api_error::{ApiError, Result};
 use crate::config::FromText;
 use crate::links::dates::{self, BadDate};
 use crate::links::draft::{self, NewLink};
-use crate::links::error::{LinkError, Result};
 use crate::links::target::Targets;
 use crate::links::{Door, Policy, codes, export};
 use crate::store::{Link, State};
@@ -27,7 +27,7 @@ impl<'a> RowReader<'a> {
     /// One link, and one more for each further code that leads to the same target.
     pub fn read(&self, row: &Row) -> Result<Vec<Link>> {
         if let Some(flaw) = row.flaw {
-            return Err(LinkError::invalid(flaw));
+            return Err(ApiError::bad_request(flaw));
         }
         let cell = |field| {
             row.cells
@@ -46,7 +46,7 @@ impl<'a> RowReader<'a> {
         let tags = cell(Field::Tags).unwrap_or_default().split(['|', ',']);
         let variants = cell(Field::Variants).map(serde_json::from_str).transpose();
         let new = NewLink {
-            long_url: Some(text(Field::LongUrl).ok_or_else(|| LinkError::invalid("the row has no long URL"))?),
+            long_url: Some(text(Field::LongUrl).ok_or_else(|| ApiError::bad_request("the row has no long URL"))?),
             custom_code,
             domain: domain.or_else(|| self.domain(cell(Field::Domain), None)),
             expire_time: date(Field::ExpireTime)?.map(|time| time.to_string().into()),
@@ -58,7 +58,7 @@ impl<'a> RowReader<'a> {
             forward_query: flag(Field::ForwardQuery)?,
             interstitial: flag(Field::Interstitial)?,
             variants: variants
-                .map_err(|error| LinkError::invalid(format!("`variants` is not as expected: {error}")))?,
+                .map_err(|error| ApiError::bad_request(format!("`variants` is not as expected: {error}")))?,
             reuse: None,
         };
         let mut link = new.check(&self.targets, Door::Import, self.options.reuse)?;
@@ -70,7 +70,7 @@ impl<'a> RowReader<'a> {
         } else {
             0
         });
-        if link.reuse_key.is_some() || flag(Field::Reusable)? == Some(true) {
+        if (link.reuse_key.is_some() || flag(Field::Reusable)? == Some(true)) && link.external_id.is_none() {
             link.reuse_key = Some(draft::reuse_key(&link));
         }
         let twin = |(code, domain): (String, String)| {
@@ -101,7 +101,7 @@ impl<'a> RowReader<'a> {
                 .filter(|_| is_main)
                 .map_or(path.rsplit('/').next().unwrap_or(path), |code| split_short_link(code).1);
             if code.is_empty() {
-                return Err(LinkError::invalid("the short link has no code"));
+                return Err(ApiError::bad_request("the short link has no code"));
             }
             let place = (code.to_owned(), self.domain(cell(Field::Domain), host).unwrap_or_default());
             if !places.contains(&place) {
@@ -120,7 +120,7 @@ impl<'a> RowReader<'a> {
 
     fn date(&self, text: &str) -> Result<Timestamp> {
         dates::parse(text, &self.targets.policy.timezone, self.options.date_order).map_err(|bad| {
-            LinkError::invalid(match bad {
+            ApiError::bad_request(match bad {
                 BadDate::Ambiguous => {
                     format!("the date `{text}` could have the day or the month first; set `date-order` to dmy or mdy")
                 }
@@ -149,14 +149,14 @@ fn whole_number(text: &str) -> Result<u32> {
         number.to_string().parse().ok()
     };
     let number = whole.replace(is_separator, "").parse().ok().filter(|_| is_grouped).or_else(with_exponent);
-    number.ok_or_else(|| LinkError::invalid(format!("`{text:.60}` is not a whole number")))
+    number.ok_or_else(|| ApiError::bad_request(format!("`{text:.60}` is not a whole number")))
 }
 
 fn yes_or_no(text: &str) -> Result<bool> {
     match &*text.to_lowercase() {
         "1" | "y" => Ok(true),
         "0" | "n" => Ok(false),
-        word => bool::parse(word).map_err(|_| LinkError::invalid(format!("`{text:.60}` is not true or false"))),
+        word => bool::parse(word).map_err(|_| ApiError::bad_request(format!("`{text:.60}` is not true or false"))),
     }
 }
 

@@ -5,7 +5,7 @@ use std::io::{BufRead, BufReader, Cursor, Read};
 use encoding_rs_io::DecodeReaderBytesBuilder;
 
 use super::columns::{Columns, Field};
-use crate::links::error::{LinkError, Result};
+use crate::api_error::{ApiError, Result};
 
 /// The header is looked for in this much of the file.
 const SAMPLE_BYTES: u64 = 64 << 10;
@@ -76,7 +76,7 @@ impl Sheet<Box<dyn Read>> {
                 } else {
                     "no column of long URLs was found"
                 };
-                LinkError::invalid(format!(
+                ApiError::bad_request(format!(
                     "{cause}. The file needs a header with a column such as `longUrl` or `url`, or only one URL a line"
                 ))
             })?;
@@ -147,8 +147,8 @@ fn plain_list(lines: &[&[u8]]) -> Option<Layout> {
     (urls().any(is_alone) && !has_columns).then_some((skipped, None, header.clone(), Columns::find(&header)?))
 }
 
-fn cut_short(error: std::io::Error) -> LinkError {
-    LinkError::invalid(format!("the upload broke off: {error}"))
+fn cut_short(error: std::io::Error) -> ApiError {
+    ApiError::bad_request(format!("the upload broke off: {error}"))
 }
 
 impl<R: Read> Sheet<R> {
@@ -167,7 +167,7 @@ impl<R: Read> Sheet<R> {
                     Some(cells) if (read as u64) < room => break cells,
                     None if read > 0 && (read as u64) < room => {}
                     _ => {
-                        return Err(LinkError::invalid(format!(
+                        return Err(ApiError::bad_request(format!(
                             "row {number} has a quote that is never closed, or is longer than 256 KiB"
                         )));
                     }

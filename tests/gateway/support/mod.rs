@@ -1,5 +1,7 @@
 mod backend;
 mod client;
+#[allow(dead_code, unused_imports)]
+mod database;
 mod gateway;
 mod redis;
 
@@ -9,6 +11,9 @@ use std::time::{Duration, Instant};
 
 pub use self::backend::{Backend, Gate};
 pub use self::client::{Connection, Message};
+pub(crate) use self::database::on_every_database;
+#[allow(unused_imports)]
+pub use self::database::{ENGINE, SPIDER, Server, Sql, new_database, query, try_query};
 pub use self::gateway::{Gateway, Output, run};
 pub use self::redis::Redis;
 

@@ -1,0 +1,98 @@
+//! `tidegate db`: works on databases directly, and not through a gateway.
+
+use std::path::PathBuf;
+
+use anyhow::Context;
+use indicatif::{HumanCount, ProgressBar};
+
+use super::FileArgs;
+use super::output::say;
+use crate::config::FromText;
+use crate::store::{DatabaseSettings, DatabaseUrl, Dialect, Store, copy, schema};
+
+#[derive(clap::Subcommand)]
+pub enum Command {
+    /// Copy everything to an empty database, and compare the two. Stop the gateways first
+    #[command(
+        after_help = "Example:\n  tidegate db copy sqlite://data/tidegate.db postgres://tidegate@db.internal/tidegate"
+    )]
+    Copy { from: String, to: String },
+    /// Copy the SQLite file of the configuration, while a gateway is using it
+    Backup { file: PathBuf },
+    /// Print the statements that make the tables
+    #[command(after_help = "Examples:\n  tidegate db schema postgres\n  tidegate db schema mysql --spider d1,d2,d3")]
+    Schema {
+        /// sqlite, postgres or mysql [default: that of the configuration]
+        engine: Option<String>,
+        /// For a MariaDB Spider head over these servers
+        #[arg(long, value_name = "SERVERS", value_delimiter = ',')]
+        spider: Vec<String>,
+    },
+    /// Let each key of a Meituan Leaf `leaf_alloc` table go on from its value. Stop Leaf first
+    Leaf {
+        /// The database that has the table
+        from: String,
+    },
+}
+
+/// A mistake in the arguments. They are not parsed by clap, which would repeat a password.
+#[derive(Debug)]
+pub struct BadArgument(String);
+
+impl std::fmt::Display for BadArgument {
+    fn fmt(&self, out: &mut std::fmt::Formatter) -> std::fmt::Result {
+        out.write_str(&self.0)
+    }
+}
+
+impl std::error::Error for BadArgument {}
+
+fn parse<T: FromText>(name: &str, text: &str) -> Result<T, BadArgument> {
+    let hint = |hint: Option<String>| hint.map(|hint| format!("; {hint}")).unwrap_or_default();
+    T::parse(text).map_err(|fix| BadArgument(format!("{name} must be {}{}", T::EXPECTED, hint(fix))))
+}
+
+impl Command {
+    pub async fn run(self, file: &FileArgs) -> anyhow::Result<()> {
+        let own = || file.peek(|root| DatabaseSettings::read(root).url);
+        match self {
+            Self::Copy { from, to } => {
+                let (from, to, spinner) = (parse("FROM", &from)?, parse("TO", &to)?, ProgressBar::new_spinner());
+                let copied = copy::copy(&from, &to, |table, rows| {
+                    spinner.set_message(format!("{table}: {} rows", HumanCount(rows)))
+                })
+                .await;
+                spinner.finish_and_clear();
+                copied?
+                    .into_iter()
+                    .try_for_each(|(table, rows)| say(format!("{:>13}  {table}", HumanCount(rows).to_string())))?;
+                say(format!("{to} now holds the same as {from}"))
+            }
+            Self::Backup { file } => {
+                let url = own()?;
+                copy::backup(url.file().context("only SQLite is backed up here; use the server's own tools")?, &file)
+                    .await?;
+                say(format!("wrote {}", file.display()))
+            }
+            Self::Schema { spider, .. } if !spider.is_empty() => say(schema::spider_ddl(&spider)),
+            Self::Schema { engine: Some(engine), .. } => {
+                say(schema::ddl(parse::<Dialect>("ENGINE", &engine)?).trim_end())
+            }
+            Self::Schema { .. } => say(schema::ddl(own()?.dialect()).trim_end()),
+            Self::Leaf { from } => continue_leaf(&parse("FROM", &from)?, &copy::open_unused(&own()?).await?).await,
+        }
+    }
+}
+
+async fn continue_leaf(from: &DatabaseUrl, store: &Store) -> anyhow::Result<()> {
+    let values = copy::leaf_values(from).await.with_context(|| format!("cannot read `leaf_alloc` in {from}"))?;
+    values
+        .iter()
+        .try_for_each(|(key, _)| crate::ids::check_key(key).with_context(|| format!("cannot take the key {key:?}")))?;
+    let (mut session, mut lines) = (store.write().await?, Vec::new());
+    for (key, first) in values {
+        lines.push(format!("{key} goes on from {}", crate::ids::continue_from(&mut session, &key, first).await?));
+    }
+    session.commit().await?;
+    say(lines.join("\n"))
+}

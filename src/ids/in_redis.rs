@@ -1,0 +1,53 @@
+//! IDs that rise across the whole fleet, counted in Redis within blocks that the database grants.
+
+use std::sync::{Arc, LazyLock};
+
+use redis::Script;
+
+use super::range::{Range, Ranges, check_key};
+use crate::api_error::{ApiError, Result};
+
+const BLOCK: i64 = 1_000_000;
+
+static SCRIPT: LazyLock<Script> = LazyLock::new(|| Script::new(include_str!("../../lua/ids.lua")));
+
+pub struct InRedis {
+    ranges: Arc<Ranges>,
+    /// One caller at a time fetches a block, or each would fetch its own and waste it.
+    fetching: tokio::sync::Mutex<()>,
+}
+
+impl InRedis {
+    pub fn new(ranges: Arc<Ranges>) -> Self {
+        Self { ranges, fetching: Default::default() }
+    }
+
+    pub async fn take(&self, key: &str, count: u32) -> Result<Range> {
+        check_key(key)?;
+        if let Some(range) = self.call(key, count, None).await? {
+            return Ok(range);
+        }
+        let _turn = self.fetching.lock().await;
+        if let Some(range) = self.call(key, count, None).await? {
+            return Ok(range);
+        }
+        // A block is offered once only. If the answer is lost, so is the block.
+        let block = self.ranges.grant(key, BLOCK).await?;
+        self.call(key, count, Some(block)).await?.ok_or_else(|| ApiError::conflict("this key has used up its 63 bits"))
+    }
+
+    /// `None` if Redis needs a block.
+    async fn call(&self, key: &str, count: u32, offer: Option<Range>) -> Result<Option<Range>> {
+        let database = &self.ranges.database;
+        let link = database.redis.as_ref().ok_or_else(|| ApiError::conflict("these IDs need the `redis` section"))?;
+        let name = format!("{}:ids:{}:{key}", link.redis.settings.key_prefix, database.open().await?.identity);
+        let mut call = SCRIPT.prepare_invoke();
+        call.key(name).arg(count).arg(offer.map(|block| (block.first, block.stride, block.count)));
+        let answer = async { link.redis.call(call.invoke_async::<Vec<i64>>(&mut link.connection().await?)).await };
+        match answer.await.ok_or_else(|| ApiError::unavailable("Redis is unavailable"))?[..] {
+            [first, stride, used] => Ok(Some(Range { first: first + used * stride, stride, count: count.into() })),
+            [] => Ok(None),
+            _ => Err(ApiError::unavailable("Redis must allow INFO, by which a restart or a failover is noticed")),
+        }
+    }
+}

@@ -1,0 +1,109 @@
+//! Unique IDs: Snowflake, ranges from SQL, ranges from Redis, and UUIDs.
+
+mod api;
+mod in_redis;
+mod range;
+mod segment;
+mod settings;
+mod snowflake;
+mod timeline;
+
+use std::sync::Arc;
+
+pub use self::api::{IdApi, Query};
+use self::in_redis::InRedis;
+pub use self::range::{Ranges, check_key, continue_from};
+pub use self::segment::Segments;
+pub use self::settings::IdSettings;
+pub use self::snowflake::Snowflake;
+use crate::api_error::Result;
+use crate::config::{FromText, choice};
+use crate::store::Database;
+use crate::telemetry::metrics::{ID_FAILURES, IDS_ISSUED};
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Kind {
+    Snowflake,
+    Segment,
+    Redis,
+    Uuid7,
+    Uuid4,
+}
+
+const KINDS: [(&str, Kind); 5] = [
+    ("snowflake", Kind::Snowflake),
+    ("segment", Kind::Segment),
+    ("redis", Kind::Redis),
+    ("uuid", Kind::Uuid7),
+    ("uuid4", Kind::Uuid4),
+];
+
+impl FromText for Kind {
+    const EXPECTED: &str = "snowflake, segment, redis, uuid or uuid4";
+
+    fn parse(text: &str) -> std::result::Result<Self, Option<String>> {
+        choice(text, &KINDS)
+    }
+}
+
+pub struct Ids {
+    pub snowflake: Arc<Snowflake>,
+    pub segments: Segments,
+    in_redis: InRedis,
+    database: Arc<Database>,
+    issued: [prometheus::IntCounter; KINDS.len()],
+}
+
+impl Ids {
+    pub fn new(settings: IdSettings, database: Arc<Database>) -> Self {
+        let ranges = Arc::new(Ranges::new(settings.ranges, database.clone()));
+        Self {
+            snowflake: Arc::new(Snowflake::new(settings.snowflake, database.clone())),
+            segments: Segments::new(ranges.clone()),
+            in_redis: InRedis::new(ranges),
+            database,
+            issued: KINDS.map(|(name, _)| IDS_ISSUED.with_label_values(&[name])),
+        }
+    }
+
+    /// `count` IDs, one a line. Only segments and Redis use the key.
+    pub async fn issue(&self, kind: Kind, key: &str, count: u32) -> Result<String> {
+        let issued = self.write(kind, key, count).await;
+        match &issued {
+            Ok(_) => self.issued[kind as usize].inc_by(count.into()),
+            Err(_) => ID_FAILURES.with_label_values(&[KINDS[kind as usize].0]).inc(),
+        }
+        issued
+    }
+
+    async fn write(&self, kind: Kind, key: &str, count: u32) -> Result<String> {
+        let mut text = String::with_capacity(count as usize * 20);
+        let mut line = |id: &str| text.extend([id, "\n"]);
+        let mut number = |id: i64| line(itoa::Buffer::new().format(id));
+        if !matches!(kind, Kind::Uuid7 | Kind::Uuid4) {
+            self.database.check_writable().await?;
+        }
+        match kind {
+            Kind::Snowflake => {
+                for _ in 0..count {
+                    number(self.snowflake.next().await?);
+                }
+            }
+            Kind::Segment => {
+                let sequence = self.segments.of(key)?;
+                for _ in 0..count {
+                    number(sequence.next().await?);
+                }
+            }
+            Kind::Redis => Box::pin(self.in_redis.take(key, count)).await?.for_each(number),
+            Kind::Uuid7 | Kind::Uuid4 => {
+                let ids =
+                    std::iter::repeat_with(if kind == Kind::Uuid7 { uuid::Uuid::now_v7 } else { uuid::Uuid::new_v4 });
+                ids.take(count as usize)
+                    .for_each(|id| line(id.hyphenated().encode_lower(&mut uuid::Uuid::encode_buffer())));
+            }
+        }
+        text.pop();
+        Ok(text)
+    }
+}

@@ -1,0 +1,83 @@
+//! Ranges of numbers for a key, granted by the database. Segments and Redis draw on the same counter, so they never meet.
+
+use std::sync::Arc;
+
+use super::settings::RangeSettings;
+use crate::api_error::{ApiError, Result};
+use crate::store::{Database, Session};
+
+/// Callers choose keys, so a new one is refused once the database has this many counters.
+pub const MOST_KEYS: usize = 10_000;
+
+#[derive(Default)]
+pub struct Range {
+    pub first: i64,
+    pub stride: i64,
+    pub count: i64,
+}
+
+impl Iterator for Range {
+    type Item = i64;
+
+    fn next(&mut self) -> Option<i64> {
+        let id = (self.count > 0).then_some(self.first)?;
+        (self.first, self.count) = (id + self.stride, self.count - 1);
+        Some(id)
+    }
+}
+
+pub fn check_key(key: &str) -> Result<()> {
+    let is_sound = (1..=128).contains(&key.len())
+        && key.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"_-.:".contains(&byte));
+    is_sound
+        .then_some(())
+        .ok_or_else(|| ApiError::bad_request("a key is 1 to 128 of letters, digits, `_`, `-`, `.` and `:`"))
+}
+
+fn counter(key: &str) -> String {
+    format!("key {key}")
+}
+
+/// Makes sure that a key goes on at `first` or above.
+pub async fn continue_from(session: &mut Session, key: &str, first: i64) -> Result<i64> {
+    check_key(key)?;
+    Ok(session.advance_counter(&counter(key), |next| next.max(first)).await?.max(first))
+}
+
+pub struct Ranges {
+    pub(super) settings: RangeSettings,
+    pub(super) database: Arc<Database>,
+}
+
+impl Ranges {
+    pub(super) fn new(settings: RangeSettings, database: Arc<Database>) -> Self {
+        Self { settings, database }
+    }
+
+    /// The counter is the lowest number that was never granted, so a change of start, offset or stride repeats none.
+    pub(super) async fn grant(self: &Arc<Self>, key: &str, count: i64) -> Result<Range> {
+        let (own, name) = (self.clone(), counter(key));
+        let RangeSettings { start, ref starts, offset, stride, .. } = self.settings;
+        let start = starts.get(key).copied().unwrap_or(start);
+        let grant = async move {
+            let mut session = own.database.open().await?.write().await?;
+            loop {
+                let stored = session.counter(&name).await?;
+                if stored.is_none() && session.count_counters().await? >= MOST_KEYS as i64 {
+                    session.commit().await?;
+                    return Err(ApiError::conflict("there are 10,000 keys already, which is the most"));
+                }
+                let lowest = stored.unwrap_or(0).max(start);
+                let first = lowest.saturating_add((offset - lowest).rem_euclid(stride));
+                let count = count.min((i64::MAX - first) / stride);
+                if count == 0 {
+                    return Err(ApiError::conflict("this key has used up its 63 bits"));
+                } else if session.move_counter(&name, stored, first + count * stride).await? {
+                    session.commit().await?;
+                    return Ok(Range { first, stride, count });
+                }
+            }
+        };
+        self.database.to_the_end(grant).await
+    }
+}

@@ -1,0 +1,64 @@
+//! The log from which gateways on one server learn which links to forget.
+//!
+//! An entry is inserted only after the one before it has been seen, so a reader never passes one that is still to come.
+//! A change is logged when it begins and again when it is settled, so one whose gateway died between the two is noticed.
+
+use compact_str::CompactString;
+
+use super::sql::{bound, sql};
+use super::{Result, Session};
+
+const KEPT_MS: i64 = 86_400_000;
+
+pub struct Change {
+    pub number: i64,
+    /// Tells it from another entry with its number, in a database that was restored.
+    pub stamp: i64,
+    /// The number of the entry that began it, or zero. `None` if this one begins it.
+    pub settles: Option<i64>,
+    pub names: Vec<CompactString>,
+}
+
+impl Session {
+    pub async fn last_change(&mut self) -> Result<i64> {
+        Ok(self.number(sql!("SELECT max(serial_no) FROM link_changes")).await?.unwrap_or(0))
+    }
+
+    /// Returns the entry's number. A file has one gateway, and so no log.
+    pub async fn log_change(&mut self, names: &[CompactString], settles: Option<i64>) -> Result<i64> {
+        if !self.is_shared() {
+            return Ok(0);
+        }
+        let (names, time) = (names.join(" "), jiff::Timestamp::now().as_millisecond());
+        loop {
+            let number = self.last_change().await? + 1;
+            let row = bound![number, rand::random::<i64>(), time, settles, &names];
+            if self.try_insert("link_changes (serial_no, stamp, time, settles, link_names)", vec![row]).await? {
+                return Ok(number);
+            }
+        }
+    }
+
+    /// The entries from the one numbered `first` on.
+    pub async fn changes(&mut self, first: i64, limit: usize) -> Result<Vec<Change>> {
+        let select = "SELECT serial_no, stamp, settles, link_names FROM link_changes WHERE serial_no >= ? ORDER BY serial_no LIMIT ?";
+        self.all(sql!(select, first, limit), |row| {
+            let names = row.get::<&str>(3)?.split_whitespace().map(CompactString::from).collect();
+            Ok(Change { number: row.get(0)?, stamp: row.get(1)?, settles: row.get(2)?, names })
+        })
+        .await
+    }
+
+    /// Removes some old entries, and never the last. Returns whether there may be more.
+    pub async fn purge_changes(&mut self) -> Result<bool> {
+        if !self.is_shared() {
+            return Ok(false);
+        }
+        let lowest = || sql!("SELECT min(serial_no) FROM link_changes");
+        let first = self.number(lowest()).await?.unwrap_or(0);
+        let end = self.last_change().await?.min(first + 10_000);
+        let delete = format!("DELETE FROM link_changes WHERE serial_no < ? AND time < {} - ?", self.now());
+        self.execute(sql!(delete, end, KEPT_MS)).await?;
+        Ok(self.number(lowest()).await? > Some(first))
+    }
+}

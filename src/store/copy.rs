@@ -1,0 +1,149 @@
+//! Moves everything from one database to another, and copies a file that is in use.
+
+use std::hash::Hash;
+use std::path::Path;
+
+use anyhow::{Context, ensure};
+use futures_util::TryStreamExt;
+use siphasher::sip128::{Hasher128, SipHasher13};
+
+use super::counts::first_page;
+use super::pool::Pool;
+use super::settings::{IDENTITY, SCHEMA, SECRET};
+use super::sql::{Row, Sql, Value, sql};
+use super::{DatabaseUrl, Link, REPORT_PATIENCE, ROWS_AT_ONCE, Result, Session, State, Store};
+
+/// Each with its columns and their kinds: integer, text or bytes. Tags and words are made again from the links.
+const TABLES: [(&str, &str, &str); 6] = [
+    ("gateway_settings", "name, version, content", "tib"),
+    ("id_counters", "name, next_id", "ti"),
+    ("links", super::rows::COLUMNS, "itttiiiiitbtii"),
+    ("link_claims", "claim, code, link_id", "bti"),
+    ("link_days", "link_id, code, day, writer, batch, pv, tally", "itiiiib"),
+    ("link_clicks", "link_id, code, number, time, address, user_agent, referrer, device", "itiitttt"),
+];
+
+/// How many rows a table has, and a sum of their hashes, which does not depend on their order.
+#[derive(Default, PartialEq)]
+struct Digest(u64, u128);
+
+struct Table {
+    name: &'static str,
+    columns: String,
+    kinds: &'static str,
+}
+
+impl Table {
+    fn select(&self) -> Sql<'static> {
+        let select = sql!(format!("SELECT {} FROM {}", self.columns, self.name));
+        if self.name == "gateway_settings" {
+            select.and(" WHERE name NOT IN ", []).list([SCHEMA, IDENTITY])
+        } else {
+            select
+        }
+    }
+
+    fn values<'r>(&self, row: &'r Row) -> Result<Vec<Value<'r>>> {
+        let value = |(at, kind)| match kind {
+            'i' => row.get(at).map(Value::Int),
+            't' => row.get(at).map(Value::Text),
+            _ => row.get(at).map(Value::Bytes),
+        };
+        self.kinds.chars().enumerate().map(value).collect()
+    }
+
+    async fn digest(&self, store: &Store) -> Result<Digest> {
+        let mut session = store.report().await?;
+        let add = |Digest(count, sum), row| {
+            let mut hasher = SipHasher13::new();
+            let hashed = self.values(&row).map(|values| values.hash(&mut hasher));
+            std::future::ready(hashed.map(|()| Digest(count + 1, sum.wrapping_add(hasher.finish128().as_u128()))))
+        };
+        session.stream(self.select())?.try_fold(Digest::default(), add).await
+    }
+
+    async fn write(&self, session: &mut Session, rows: &[Row]) -> Result<()> {
+        let values = rows.iter().map(|row| self.values(row)).collect::<Result<Vec<_>>>()?;
+        let size = |value: &Value| match value {
+            Value::Text(text) => text.map_or(0, str::len),
+            Value::Bytes(bytes) => bytes.map_or(0, <[u8]>::len),
+            Value::Int(_) => 8,
+        };
+        let (into, mut rest) = (format!("{} ({})", self.name, self.columns), &values[..]);
+        while let Some(page) = first_page(&mut rest, |row| row.iter().map(size).sum()) {
+            session.execute(Sql::insert(&into, page.iter().map(|row| row.iter().copied()))).await?;
+        }
+        if self.name == "links" {
+            let links = rows.iter().map(Link::from_row).collect::<Result<Vec<_>>>()?;
+            session.index(&links.iter().filter(|link| link.state != State::Deleted).collect::<Vec<_>>()).await?;
+        }
+        Ok(())
+    }
+}
+
+/// Opens a database that no gateway is using.
+pub async fn open_unused(url: &DatabaseUrl) -> anyhow::Result<Store> {
+    let store = Store::open(url, &[])
+        .await
+        .map_err(|error| anyhow::anyhow!("cannot open {url}: {}", super::words_of(&error)))?;
+    let is_unused = !store.is_shared() || store.read().await?.nodes().await?.is_empty();
+    ensure!(is_unused, "a gateway has used {url} in the last 10 seconds; stop them all first");
+    Ok(store)
+}
+
+/// Tells `progress` how many rows of a table have been copied. Returns each table's rows, once both sides agree.
+pub async fn copy(
+    from: &DatabaseUrl,
+    to: &DatabaseUrl,
+    progress: impl Fn(&str, u64),
+) -> anyhow::Result<Vec<(&'static str, u64)>> {
+    ensure!(from.file().is_none_or(Path::exists), "there is no {from}");
+    let (source, target) = (open_unused(from).await?, open_unused(to).await?);
+    ensure!(source.identity != target.identity || from.file().is_some(), "{from} and {to} are the same database");
+    let tables = TABLES.map(|(name, columns, kinds)| Table { name, columns: columns.replace("links.", ""), kinds });
+    for table in &tables {
+        let rows = target.read().await?.rows(table.select().and(" LIMIT 2", [])).await?.len();
+        ensure!(rows == usize::from(table.name == "gateway_settings"), "{to} is not empty: `{}` has rows", table.name);
+    }
+    let mut writer = target.write().await?.waiting(REPORT_PATIENCE);
+    writer.execute(sql!("DELETE FROM gateway_settings WHERE name = ?", SECRET)).await?;
+    for table in &tables {
+        let (mut reader, mut copied) = (source.report().await?, 0);
+        let mut pages = reader.stream(table.select())?.try_chunks(ROWS_AT_ONCE);
+        while let Some(rows) = pages.try_next().await.map_err(|error| error.1)? {
+            table
+                .write(&mut writer, &rows)
+                .await
+                .with_context(|| format!("cannot write `{}`; empty {to} and start again", table.name))?;
+            copied += rows.len() as u64;
+            progress(table.name, copied);
+        }
+    }
+    writer.commit().await?;
+    drop(writer);
+    let mut counts = Vec::new();
+    for table in &tables {
+        let (read, written) = tokio::try_join!(table.digest(&source), table.digest(&target))?;
+        ensure!(read == written, "`{}` differs: {} rows in {from}, and {} in {to}", table.name, read.0, written.0);
+        counts.push((table.name, read.0));
+    }
+    tokio::join!(source.close(), target.close());
+    Ok(counts)
+}
+
+/// Writes one moment of a SQLite file to a new file, while a gateway goes on using it.
+pub async fn backup(from: &Path, to: &Path) -> anyhow::Result<()> {
+    ensure!(from.exists(), "there is no {}", from.display());
+    ensure!(!to.exists(), "{} exists already", to.display());
+    let unfinished = tempfile::NamedTempFile::new_in(std::path::absolute(to)?.parent().context("no folder")?)?;
+    let mut session = Pool::new(&DatabaseUrl::File(from.to_owned()))?.session(REPORT_PATIENCE).await?;
+    session.execute(sql!("VACUUM INTO ?", unfinished.path().to_str().context("the path is not UTF-8")?)).await?;
+    unfinished.as_file().sync_all()?;
+    Ok(unfinished.persist_noclobber(to).map(drop)?)
+}
+
+/// Each `biz_tag` of Meituan Leaf's table, with the first ID that Leaf has not taken.
+pub async fn leaf_values(from: &DatabaseUrl) -> Result<Vec<(String, i64)>> {
+    let mut session = Pool::new(from)?.session(REPORT_PATIENCE).await?;
+    session.all(sql!("SELECT biz_tag, max_id FROM leaf_alloc"), |row| Ok((row.get(0)?, row.get(1)?))).await
+}
