@@ -8,6 +8,7 @@ build:
 	cargo build --release --locked
 
 test: lint
+	@scripts/install-registries
 	cargo test --locked
 
 lint:

@@ -12,9 +12,6 @@ use crate::gateway::{ConfigFile, Gateway};
 use crate::route;
 use crate::server::{Server, bind_alone};
 
-/// Names that resolve are looked up again once in this many seconds, and those that do not, every second.
-const SECONDS_BETWEEN_LOOKUPS: u32 = 10;
-
 pub async fn run(mut file: ConfigFile) -> anyhow::Result<()> {
     let (hangup, mut terminate, mut interrupt) =
         (signal(SignalKind::hangup())?, signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
@@ -32,7 +29,7 @@ pub async fn run(mut file: ConfigFile) -> anyhow::Result<()> {
         runtime.links.open().await.map_err(|error| anyhow::anyhow!(error.message))?;
     }
     let admin_address = serve_admin(&gateway)?;
-    tokio::join!(runtime.protection.join_fleet(), runtime.instances.resolve(true));
+    tokio::join!(runtime.protection.join_fleet(), runtime.instances.warm_up());
     server.start()?;
     let (routes, workers) =
         (route::count(gateway.table().routes.len(), "route"), route::count(server.workers, "worker"));
@@ -76,13 +73,8 @@ async fn keep_up(gateway: &Gateway, mut hangup: Signal) {
             gateway.reload().await;
         }
     };
-    let resolve = async {
-        for second in (1..=SECONDS_BETWEEN_LOOKUPS).cycle() {
-            tokio::time::sleep(Duration::from_secs(1)).await;
-            gateway.runtime.instances.resolve(second == SECONDS_BETWEEN_LOOKUPS).await;
-        }
-    };
-    tokio::join!(reload_on_hangup, gateway.reload_on_change(), resolve, gateway.runtime.protection.keep_up());
+    let runtime = &gateway.runtime;
+    tokio::join!(reload_on_hangup, gateway.reload_on_change(), runtime.instances.keep_up(), runtime.protection.keep_up());
 }
 
 /// On a thread of its own, so that a long answer cannot hold up the heartbeat.

@@ -1,5 +1,6 @@
 //! Races the release binary against its peers, and prints one table. `docs/performance.md` has the method.
 
+mod balancing;
 mod contender;
 mod footprint;
 mod links;
@@ -38,6 +39,9 @@ fn main() -> Result<()> {
     let all = races::all(upstream.port).into_iter().chain(protocols::races(upstream.port)?).chain(links::races());
     for race in all.filter(|race| is_wanted(&race.name)) {
         run(&race).with_context(|| race.name.clone())?;
+    }
+    if is_wanted("balancing") {
+        balancing::run(upstream.port)?;
     }
     if is_wanted("overload") {
         overload::run()?;

@@ -7,6 +7,7 @@ mod error;
 mod ids;
 mod limits;
 mod links;
+mod services;
 mod status;
 pub mod token;
 
@@ -47,6 +48,7 @@ pub fn api(gateway: Arc<Gateway>, token: &Secret) -> Router {
         .route("/api/bans/{*key}", axum::routing::delete(bans::lift))
         .route("/api/breakers", get(breakers::list))
         .route("/api/breakers/{name}", get(breakers::show).put(breakers::force).delete(breakers::reset))
+        .merge(services::routes())
         .merge(links::routes())
         .route_layer(middleware::from_fn_with_state(blake3::hash(token.0.as_bytes()), require_token))
         .with_state(gateway.clone())

@@ -6,6 +6,7 @@ mod explain;
 mod limits;
 mod links;
 mod output;
+mod shards;
 
 use std::path::PathBuf;
 use std::process::ExitCode;
@@ -59,6 +60,9 @@ enum Command {
     Check,
     /// Show the route that a request takes and what the upstream would get, without calling anything
     Explain(explain::Explain),
+    /// Compare how two files spread keys over shards
+    #[command(subcommand)]
+    Shards(shards::Command),
     /// List every predicate and filter with its arguments
     Reference,
     /// Reload a running gateway and print the verdict
@@ -143,6 +147,7 @@ impl Command {
                 Ok(())
             }
             Self::Explain(explain) => explain.run(file).await,
+            Self::Shards(command) => command.run(file),
             Self::Reference => say(route::reference()?.trim_end()),
             Self::Reload(admin) => {
                 let admin = Admin::find(admin, &file)?;

@@ -21,4 +21,5 @@ mod spring;
 mod stores;
 mod support;
 mod topology;
+mod upstreams;
 mod visits;
