@@ -1,4 +1,4 @@
-//! Microbenchmarks of routing and the limiters: `cargo bench --bench micro`.
+//! Microbenchmarks of routing, the limiters and balancing: `cargo bench --bench micro`.
 
 use std::sync::Arc;
 
@@ -7,6 +7,7 @@ use futures_util::FutureExt;
 use tidegate::limit::Slot;
 use tidegate::message::{Key, Peer, Request};
 use tidegate::route::{Compiled, load};
+use tidegate::upstream::Upstream;
 
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
@@ -22,13 +23,11 @@ fn compile(count: usize, predicate: &str, filter: &str) -> Compiled {
             predicate.replace('#', &n.to_string())
         )
     };
-    load(
-        tidegate::config::Report::new("bench"),
-        Ok(format!("routes:\n{}", (0..count).map(route).collect::<String>()).into()),
-        &[],
-        None,
-    )
-    .expect("the routes are valid")
+    compile_file(format!("routes:\n{}", (0..count).map(route).collect::<String>()))
+}
+
+fn compile_file(file: String) -> Compiled {
+    load(tidegate::config::Report::new("bench"), Ok(file.into()), &[], None).expect("the file is valid")
 }
 
 /// Finds the last of `COUNT` routes.
@@ -55,4 +54,19 @@ fn decide<const KEYS: u32>(bencher: Bencher, filter: &str) {
     let (limit, mut turns) = (rule.limit_of(&slots[0].key).expect("there is no override"), slots.iter().cycle());
     bencher
         .bench_local(|| turns.next().and_then(|slot| runtime.protection.limits.take(slot, limit, 1.0).now_or_never()));
+}
+
+/// Picks one of `COUNT` instances, for a client that is new each time.
+#[divan::bench(consts = [2, 1000], args = ["round-robin", "least-requests", "peak-ewma", "consistent-hash, key: ip"], sample_size = 10_000)]
+fn pick<const COUNT: usize>(bencher: Bencher, balance: &str) {
+    let instances: Vec<_> = (1..=COUNT).map(|port| format!("'http://10.0.0.1:{port}'")).collect();
+    let file = format!("routes: []\nservices: {{api: {{balance: {balance}, instances: [{}]}}}}", instances.join(","));
+    let Some((_, Upstream::Service(service))) = compile_file(file).table.services.pop_first() else { return };
+    let mut request = Request::of_our_own(http::Method::GET, "/".parse().expect("it is a path"), Default::default());
+    let mut client = 0_u32;
+    bencher.bench_local(|| {
+        client += 1;
+        request.ctx.client_ip = client.to_be_bytes().into();
+        assert!(service.pick(&request, &[], 1).is_some());
+    });
 }

@@ -74,7 +74,12 @@ async fn keep_up(gateway: &Gateway, mut hangup: Signal) {
         }
     };
     let runtime = &gateway.runtime;
-    tokio::join!(reload_on_hangup, gateway.reload_on_change(), runtime.instances.keep_up(), runtime.protection.keep_up());
+    tokio::join!(
+        reload_on_hangup,
+        gateway.reload_on_change(),
+        runtime.instances.keep_up(),
+        runtime.protection.keep_up()
+    );
 }
 
 /// On a thread of its own, so that a long answer cannot hold up the heartbeat.

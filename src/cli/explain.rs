@@ -27,6 +27,9 @@ pub struct Explain {
     /// The address that the request comes from
     #[arg(long, value_name = "IP", default_value = "127.0.0.1")]
     from: IpAddr,
+    /// For the discovery locator: a service to take the registry to have [default: the path's first segment]
+    #[arg(long, value_name = "NAME")]
+    service: Option<String>,
 }
 
 fn parse_url(text: &str) -> Result<Uri, http::uri::InvalidUri> {
@@ -52,8 +55,12 @@ fn parse_header(line: &str) -> Result<(HeaderName, HeaderValue), &'static str> {
 impl Explain {
     pub async fn run(self, file: FileArgs) -> anyhow::Result<()> {
         let mut file = ConfigFile::new(file.config, file.profiles);
-        let (calls, (report, bytes)) = (Arc::<Rehearsal>::default(), file.read());
-        let compiled = route::load(report, bytes, &file.profiles, Some(Arc::new(Runtime::rehearsing(calls.clone()))))?;
+        let assumed_service =
+            self.service.clone().or_else(|| path::segments(self.url.path()).next().map(str::to_owned));
+        let (rehearsal, (report, bytes)) =
+            (Arc::new(Rehearsal { assumed_service, ..Rehearsal::default() }), file.read());
+        let compiled =
+            route::load(report, bytes, &file.profiles, Some(Arc::new(Runtime::rehearsing(rehearsal.clone()))))?;
         compiled.warnings.iter().for_each(|warning| eprintln!("{warning}"));
         let secrets = compiled.secrets.clone();
         let gateway = Gateway::new(compiled, file);
@@ -80,7 +87,8 @@ impl Explain {
                 .map(|(name, line)| hide(format!("  {name}: {}", String::from_utf8_lossy(line.as_bytes()))))
                 .collect()
         };
-        let calls = std::mem::take(&mut *calls.lock());
+        lines.append(&mut rehearsal.notes.lock());
+        let calls = std::mem::take(&mut *rehearsal.calls.lock());
         for call in &calls {
             let (place, query) = call.url.split_at(call.url.find('?').unwrap_or(call.url.len()));
             lines.push(format!("\nSent: {} {place}{}", call.method, hide(query.to_owned())));

@@ -1,6 +1,6 @@
 //! One predicate or filter of a route, and how its arguments get their names.
 
-use super::node::{Content, Entry, Node};
+use super::node::{Content, Entry, Node, Text};
 use super::{Report, Section, same_name};
 
 /// What the pieces of `Name=a, b` mean.
@@ -15,6 +15,7 @@ pub enum Shortcut {
 }
 
 /// A predicate or a filter, in the shortcut or the expanded form.
+#[derive(Clone)]
 pub struct Call {
     pub name: String,
     pub line: u32,
@@ -97,6 +98,25 @@ impl Call {
             }
         }
         self.named.content = Content::Map(entries);
+    }
+
+    /// A copy whose arguments `fill` has rewritten, unless it gave up on one.
+    /// It is told whether each is a regular expression, and its line.
+    pub(super) fn filled(&self, fill: &mut impl FnMut(bool, u32, &mut Text) -> bool) -> Option<Self> {
+        let (mut call, mut is_whole) = (self.clone(), true);
+        let is_named = |names: &[&str]| names.iter().any(|name| same_name(name, &self.name));
+        let regex_at = [is_named(&["RewritePath"]), is_named(&["Header", "Query", "Cookie", "RewriteResponseHeader"])];
+        let positional =
+            call.positional.iter_mut().enumerate().map(|(at, node)| (regex_at.get(at) == Some(&true), node));
+        let entries = if let Content::Map(entries) = &mut call.named.content { &mut entries[..] } else { &mut [] };
+        let named = entries.iter_mut().map(|entry| (same_name(&entry.key, "regexp"), &mut entry.value));
+        let mut pieces = Vec::new();
+        for (is_regex, node) in positional.chain(named) {
+            node.for_each_text(&mut |line, text| is_whole &= fill(is_regex, line, text));
+            pieces.push(node.shown());
+        }
+        call.shown = if pieces.is_empty() { call.shown } else { format!("{}={}", self.name, pieces.join(", ")) };
+        is_whole.then_some(call)
     }
 
     /// The arguments as Spring's actuator lists them, with placeholders as they were written.

@@ -1,7 +1,9 @@
 //! Turns the text of a file into values that know their line. Spring's tree is lowered to the same specs.
 
 mod call;
+mod expression;
 mod files;
+mod locator;
 mod node;
 mod placeholder;
 mod problem;
@@ -17,6 +19,7 @@ mod yaml;
 
 pub use call::{Call, Shortcut};
 pub use files::{Files, Stamp, stamp};
+pub use locator::Locator;
 pub use node::{Node, Text};
 pub use problem::{Problem, Report, Severity, suggest};
 pub use routes::{RouteSpec, Routes, Timeouts};

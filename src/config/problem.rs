@@ -129,6 +129,16 @@ impl Report {
         result
     }
 
+    /// Turns the errors that `work` finds into warnings, and drops its result if there were any.
+    pub fn forgiving<T>(&self, work: impl FnOnce() -> Option<T>) -> Option<T> {
+        let known = self.problems.borrow().len();
+        let result = work();
+        let found = &mut self.problems.borrow_mut()[known..];
+        let is_sound = found.iter().all(|problem| problem.severity == Severity::Warning);
+        found.iter_mut().for_each(|problem| problem.severity = Severity::Warning);
+        result.filter(|_| is_sound)
+    }
+
     /// The problems in file order. One in a default filter or an anchor is listed once, not once a route.
     pub fn finish(self) -> Vec<Problem> {
         let mut problems = self.problems.into_inner();

@@ -7,7 +7,7 @@ use super::node::{Entry, Node, Text};
 use super::{Report, Section, placeholder, profiles, yaml};
 
 /// Variables that start so override the file, as in Spring.
-const ENVIRONMENT_PREFIXES: [&str; 2] = ["SERVER_", "SPRING_"];
+const ENVIRONMENT_PREFIXES: [&str; 3] = ["SERVER_", "SPRING_", "EUREKA_CLIENT_"];
 
 /// The documents that are active, with their placeholders filled. Later ones override earlier ones.
 pub struct Document {

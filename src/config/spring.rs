@@ -40,8 +40,14 @@ pub(super) fn is_mvc(root: &Section) -> bool {
     gateway.has("mvc") || gateway.section("server").has("webmvc")
 }
 
-/// Accounts for every key that has not been read. Call it last.
-pub fn check_foreign_sections(document: &Document, root: &Section, gateway: &Section, is_all_guarded: bool) {
+/// Accounts for every key that has not been read. Call it last. `in_use` names what was read under `spring.cloud`.
+pub fn check_foreign_sections(
+    document: &Document,
+    root: &Section,
+    gateway: &Section,
+    in_use: &[&str],
+    is_all_guarded: bool,
+) {
     let report = root.report();
     let acknowledged: Vec<String> = root.or("acknowledge", Vec::new());
     let is_acknowledged = |name: &str| acknowledged.iter().any(|known| same_name(known, name));
@@ -55,11 +61,6 @@ pub fn check_foreign_sections(document: &Document, root: &Section, gateway: &Sec
     for (line, scheme) in &document.foreign_imports {
         let why = format!("brings in settings that are not read ({scheme})");
         refuse("spring.config.import", *line, &why, "copy its routes and settings into a YAML file");
-    }
-    let locator = gateway.section("discovery").lenient().section("locator");
-    if locator.or("enabled", false) {
-        let name = "spring.cloud.gateway.discovery";
-        refuse(name, locator.line_of("enabled"), "makes routes from a registry", "write the routes that clients use");
     }
     if !gateway.or("enabled", true) {
         gateway.error("enabled", "the gateway is turned off, so its routes must not be served").hint("remove this key");
@@ -77,8 +78,8 @@ pub fn check_foreign_sections(document: &Document, root: &Section, gateway: &Sec
     let spring = root.section("spring").lenient();
     let springs = spring.unasked().into_iter().filter(|(key, _)| !OURS.iter().any(|ours| same_name(ours, key)));
     unused.extend(springs.map(|(key, line)| (format!("spring.{key}"), line)));
-    let cloud =
-        spring.section("cloud").unasked().into_iter().filter(|(key, _)| !matches!(*key, "gateway" | "discovery"));
+    let is_used = |key: &str| ["gateway", "discovery"].iter().chain(in_use).any(|used| same_name(used, key));
+    let cloud = spring.section("cloud").unasked().into_iter().filter(|(key, _)| !is_used(key));
     unused.extend(cloud.map(|(key, line)| (format!("spring.cloud.{key}"), line)));
     // Its endpoints are always on, on the admin port.
     root.section("management").lenient();

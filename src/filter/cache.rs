@@ -11,7 +11,7 @@ use quick_cache::sync::Cache;
 use super::{Kind, Part, Place};
 use crate::config::{FromText, Section, Shortcut, Size, choice};
 use crate::message::{
-    Around, Body, BoxFuture, Chunk, Failure, Filter, Next, Outcome, Request, Response, Source, headers,
+    Around, Body, BoxFuture, Chunk, Failure, Filter, KeySpec, Next, Outcome, Request, Response, Source, headers,
 };
 
 const LARGEST_BODY: usize = 1 << 20;
@@ -33,7 +33,8 @@ pub const LOCAL_RESPONSE_CACHE: Kind = Kind {
             .build()
             .ok()?;
         let entries = Cache::with_options(options, ByBytes, Default::default(), Default::default());
-        let cache = ResponseCache { entries, settings: CacheSettings { lifetime, ..defaults } };
+        let cache =
+            ResponseCache { entries, steering: site.steering_keys(), settings: CacheSettings { lifetime, ..defaults } };
         defaults.is_enabled.then(|| Part::Placed(Place::Cache, Filter::around(cache)))
     },
 };
@@ -76,6 +77,8 @@ type Key = [u8; 32];
 
 struct ResponseCache {
     entries: Cache<Key, Arc<Entry>, ByBytes>,
+    /// They pick a shard or a subset, which the upstream does not know to name in `Vary`.
+    steering: Vec<KeySpec>,
     settings: CacheSettings,
 }
 
@@ -115,7 +118,7 @@ fn hash<'a>(parts: impl IntoIterator<Item = &'a [u8]>, head: &HeaderMap, names: 
 }
 
 /// One caller's answers are never another's.
-fn key_of(request: &Request) -> Key {
+fn key_of(request: &Request, steering: &[KeySpec]) -> Key {
     let ctx = &request.ctx;
     let caller = ctx
         .principal
@@ -130,8 +133,9 @@ fn key_of(request: &Request) -> Key {
         request.uri.as_str().as_bytes(),
         &caller,
     ];
+    let steered: Vec<_> = steering.iter().map(|key| key.value(request).unwrap_or_default()).collect();
     hash(
-        parts,
+        parts.into_iter().chain(steered.iter().map(|value| value.as_bytes())),
         &request.headers,
         &[header::AUTHORIZATION, header::COOKIE, headers::X_FORWARDED_HOST, headers::X_FORWARDED_PROTO],
     )
@@ -139,7 +143,7 @@ fn key_of(request: &Request) -> Key {
 
 impl ResponseCache {
     async fn serve(&self, request: &mut Request, next: Next<'_>) -> Outcome {
-        let (base, sent) = (key_of(request), request.headers.clone());
+        let (base, sent) = (key_of(request, &self.steering), request.headers.clone());
         let must_fetch = headers::has_directive(&sent, &["no-cache"]);
         let (mut key, mut varies) = (base, Vec::new());
         loop {

@@ -12,6 +12,7 @@ pub mod header;
 pub mod ip;
 pub mod json;
 pub mod limit;
+pub mod mirror;
 pub mod path;
 pub mod query;
 pub mod respond;
@@ -50,6 +51,7 @@ pub enum Part {
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Place {
+    Mirror,
     Cache,
     Destination,
 }

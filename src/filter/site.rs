@@ -19,7 +19,7 @@ use crate::limit::Protection;
 use crate::message::{KeySpec, Template};
 use crate::retained::Retained;
 use crate::telemetry::metrics::RouteMeter;
-use crate::upstream::{Caller, Dialer};
+use crate::upstream::{Caller, Dialer, Proxy, ServiceBook};
 
 pub type Verifiers = Retained<VerifierSettings, Verifier>;
 
@@ -33,6 +33,7 @@ pub struct FileContext<'a> {
     /// The headers that tell upstreams who the caller is.
     pub identity_headers: RefCell<ahash::AHashSet<HeaderName>>,
     pub(super) dialer: Arc<Dialer>,
+    services: &'a ServiceBook<'a>,
     pub(super) verifiers: &'a Verifiers,
     pub(super) spring_jwt: Section<'a>,
     pub(super) cache: CacheSettings,
@@ -49,14 +50,15 @@ impl<'a> FileContext<'a> {
         settings: &'a RequestSettings,
         protection: &'a Arc<Protection>,
         verifiers: &'a Verifiers,
-        dialer: Arc<Dialer>,
+        services: &'a ServiceBook<'a>,
     ) -> Self {
         let filters = gateway.section("filter");
         filters.section("request-rate-limiter").lenient();
         let security = root.section("spring").lenient().section("security");
         Self {
             identity_headers: RefCell::default(),
-            dialer,
+            dialer: services.dialer.clone(),
+            services,
             verifiers,
             spring_jwt: security.section("oauth2").section("resourceserver").section("jwt"),
             cache: CacheSettings::read(&filters.section("local-response-cache")),
@@ -100,6 +102,19 @@ impl<'a> Site<'a> {
     pub fn caller(&self) -> Caller {
         let uses_http2 = self.route.uses_http2.unwrap_or(self.file.dialer.uses_http2);
         Caller { timeouts: self.route.timeouts, uses_http2, ..self.file_caller() }
+    }
+
+    /// A way to the service or the host that `key` names.
+    pub fn proxy(&self, args: &Section, key: &str) -> Option<Proxy> {
+        let upstream = self.file.services.upstream(args, key)?;
+        self.check_variables(upstream.keys(true).into_iter().flat_map(KeySpec::variables), args, key);
+        Some(Proxy { upstream, caller: self.caller() })
+    }
+
+    /// The keys by which the route's own service picks a shard or a subset.
+    pub(super) fn steering_keys(&self) -> Vec<KeySpec> {
+        let uri = self.route.uri.as_ref().and_then(|uri| self.file.services.named_by(&uri.text()?.value, uri.line));
+        uri.map(|upstream| upstream.keys(false).into_iter().cloned().collect()).unwrap_or_default()
     }
 
     /// For calls to other services than the route's own.

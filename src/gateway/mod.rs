@@ -17,6 +17,7 @@ pub use reload::Verdict;
 
 use crate::route::{Compiled, Runtime, Startup, Table};
 use crate::telemetry::metrics::ROUTES;
+use crate::upstream::Upstream;
 use crate::wire::ServerTls;
 
 pub struct Gateway {
@@ -61,5 +62,6 @@ impl Gateway {
 /// Tells the parts that work in the background about a table that is going into use.
 fn announce(table: &Table, runtime: &Runtime) {
     ROUTES.set(table.routes.len() as i64);
+    table.services.values().for_each(Upstream::announce);
     runtime.links.policy.store(Some(table.link_policy.clone()));
 }

@@ -7,8 +7,8 @@ use std::time::Duration;
 use serde::Serialize;
 
 use super::{ConfigFile, Gateway};
-use crate::config::Problem;
-use crate::route::{self, Rejected};
+use crate::config::{Problem, Report};
+use crate::route::{self, Rejected, Table};
 use crate::telemetry::metrics::RELOADS;
 
 const LOOK_EVERY: Duration = Duration::from_millis(200);
@@ -40,8 +40,10 @@ impl Gateway {
         self.load(&mut *self.file.lock().await).await
     }
 
+    /// Follows the file, and the services that its locator makes routes for.
     pub async fn reload_on_change(&self) {
         loop {
+            self.follow_locator().await;
             tokio::time::sleep(LOOK_EVERY).await;
             let mut file = self.file.lock().await;
             if file.has_settled_change() {
@@ -50,16 +52,42 @@ impl Gateway {
         }
     }
 
+    /// Brings the locator's routes up to date with what discovery has found.
+    pub async fn follow_locator(&self) {
+        let mut file = self.file.lock().await;
+        let (table, runtime) = (self.table(), self.runtime.clone());
+        // The files that it names are read again.
+        if !table.has_locator() || file.is_being_written() || !table.needs_relocating(&runtime) {
+            return;
+        }
+        let report = Report::new(&file.path);
+        match tokio::task::spawn_blocking(move || route::relocate(&table, report, runtime)).await.ok().flatten() {
+            Some(Ok(compiled)) => {
+                let is_new =
+                    |problem: &&Problem| problem.route.as_ref().is_some_and(|id| compiled.table.route(id).is_none());
+                compiled.warnings.iter().filter(is_new).for_each(|problem| log::warn!("{problem}"));
+                log::info!("the registry has changed: {}", route::count(compiled.table.routes.len(), "route"));
+                self.publish(compiled.table).await;
+            }
+            Some(Err(rejected)) => log::warn!("the locator's routes stay as they were: {rejected}"),
+            None => {}
+        }
+    }
+
+    async fn publish(&self, table: Table) {
+        self.runtime.instances.warm_up().await;
+        super::announce(&table, &self.runtime);
+        self.tls.store(table.tls.clone().or(self.tls.load_full()));
+        self.table.store(Arc::new(table));
+    }
+
     async fn load(&self, file: &mut ConfigFile) -> Verdict {
         let ((report, bytes), profiles, runtime) = (file.read(), file.profiles.clone(), self.runtime.clone());
         let compiling = tokio::task::spawn_blocking(move || route::load(report, bytes, &profiles, Some(runtime)));
         let verdict = match compiling.await.unwrap_or(Err(Rejected(Vec::new()))) {
             Ok(compiled) => {
-                self.runtime.instances.resolve(false).await;
                 let routes = compiled.table.routes.len();
-                super::announce(&compiled.table, &self.runtime);
-                self.tls.store(compiled.table.tls.clone().or(self.tls.load_full()));
-                self.table.store(Arc::new(compiled.table));
+                self.publish(compiled.table).await;
                 Verdict {
                     applied: true,
                     routes,

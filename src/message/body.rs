@@ -56,6 +56,11 @@ impl Body {
         matches!(self.content, Content::Ended)
     }
 
+    /// Whether more of it has yet to arrive.
+    pub fn is_streaming(&self) -> bool {
+        matches!(self.content, Content::Stream(_))
+    }
+
     /// Keeps `guard` alive until the body has been sent or abandoned.
     pub fn hold(&mut self, guard: impl Send + 'static) {
         self.guards.push(Box::new(guard));

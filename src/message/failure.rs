@@ -32,6 +32,7 @@ pub enum Failure {
     LimiterUnavailable,
     Overloaded,
     BreakerOpen,
+    BadShardKey,
     NoInstance,
     UpstreamUnreachable,
     ConnectTimeout,
@@ -58,6 +59,11 @@ impl Failure {
 
     pub fn is_timeout(self) -> bool {
         matches!(self, Self::ConnectTimeout | Self::UpstreamTimeout)
+    }
+
+    /// Whether the request can go elsewhere whatever its method, since no upstream has taken it.
+    pub fn found_no_connection(self) -> bool {
+        matches!(self, Self::UpstreamUnreachable | Self::ConnectTimeout | Self::NoInstance)
     }
 
     /// Whether a limiter turned the request away.
@@ -108,6 +114,7 @@ impl Failure {
             Self::LimiterUnavailable => (StatusCode::SERVICE_UNAVAILABLE, "limiter_unavailable"),
             Self::Overloaded => (StatusCode::SERVICE_UNAVAILABLE, "overloaded"),
             Self::BreakerOpen => (StatusCode::SERVICE_UNAVAILABLE, "breaker_open"),
+            Self::BadShardKey => (StatusCode::BAD_REQUEST, "bad_shard_key"),
             Self::NoInstance => (StatusCode::SERVICE_UNAVAILABLE, "no_instance"),
             Self::UpstreamUnreachable => (StatusCode::BAD_GATEWAY, "upstream_unreachable"),
             Self::ConnectTimeout => (StatusCode::GATEWAY_TIMEOUT, "connect_timeout"),

@@ -77,6 +77,15 @@ impl KeySpec {
         self.join(|part| part.iter().find_map(|origin| origin.read(request)))
     }
 
+    /// The text that the request holds, with commas between the parts. It may be a secret.
+    /// `None` when a part is absent, empty or not UTF-8.
+    pub fn value(&self, request: &Request) -> Option<CompactString> {
+        // Decoding has put the replacement character where a query or a path was not UTF-8.
+        let is_sound = |text: &Key| !text.is_empty() && !text.contains(char::REPLACEMENT_CHARACTER);
+        let text = |value: &[u8]| Key::from_utf8(value).ok().filter(is_sound);
+        self.join(|part| part.iter().find_map(|origin| origin.with_value(request, text)))
+    }
+
     /// The key, with the client's address in place of each absent part.
     pub fn or_address(&self, request: &Request) -> Key {
         let address = || Some(address_key(request.ctx.client_ip));
@@ -125,26 +134,25 @@ impl KeySpec {
 
 impl Origin {
     fn read(&self, request: &Request) -> Option<Key> {
-        let ctx = &request.ctx;
         match self {
-            Self::Client | Self::Ip => Some(address_key(ctx.client_ip)),
-            Self::Route => self.key_of(b"route"),
-            Self::Path => self.key_of(path::canonical(request.path()).as_bytes()),
-            Self::Principal => {
-                self.key_of(ctx.principal.as_ref().filter(|caller| !caller.name.is_empty())?.name.as_bytes())
-            }
-            Self::Header(name) => self.key_of_only(request.header_lines(name).map(|line| line.as_bytes())),
-            Self::Query(name) => self.key_of_only(request.query(name).map(|value| value.into_owned())),
-            Self::Cookie(name) => self.key_of_only(request.cookies(name)),
-            Self::Variable(name) => self.key_of(ctx.variable(name)?.text().as_bytes()),
-            Self::Claim(name) => self.key_of(ctx.principal.as_ref()?.claim(name)?.as_bytes()),
+            Self::Client | Self::Ip => Some(address_key(request.ctx.client_ip)),
+            _ => self.with_value(request, |value| self.key_of(value)),
         }
     }
 
-    /// Differing repeats count as no key: a backend may read the last, while the first changes with each request.
-    fn key_of_only<T: AsRef<[u8]> + PartialEq>(&self, mut values: impl Iterator<Item = T>) -> Option<Key> {
-        let first = values.next()?;
-        values.all(|other| other == first).then(|| self.key_of(first.as_ref()))?
+    fn with_value(&self, request: &Request, take: impl FnOnce(&[u8]) -> Option<Key>) -> Option<Key> {
+        let ctx = &request.ctx;
+        match self {
+            Self::Client | Self::Ip => take(address_key(ctx.client_ip).as_bytes()),
+            Self::Route => take(b"route"),
+            Self::Path => take(path::canonical(request.path()).as_bytes()),
+            Self::Principal => take(ctx.principal.as_ref()?.name.as_bytes()),
+            Self::Header(name) => take(only(request.header_lines(name))?.as_bytes()),
+            Self::Query(name) => take(only(request.query(name))?.as_bytes()),
+            Self::Cookie(name) => take(only(request.cookies(name))?),
+            Self::Variable(name) => take(ctx.variable(name)?.text().as_bytes()),
+            Self::Claim(name) => take(ctx.principal.as_ref()?.claim(name)?.as_bytes()),
+        }
     }
 
     fn key_of(&self, value: &[u8]) -> Option<Key> {
@@ -164,6 +172,12 @@ impl Origin {
             None => Key::from(prefix) + &*fingerprint(value),
         })
     }
+}
+
+/// Differing repeats count as no key: a backend may read the last, while the first changes with each request.
+fn only<T: PartialEq>(mut values: impl Iterator<Item = T>) -> Option<T> {
+    let first = values.next()?;
+    values.all(|other| other == first).then_some(first)
 }
 
 /// One customer gets a whole IPv6 /64.

@@ -22,6 +22,31 @@ impl Request {
         Self { method, uri, headers, body: Body::default(), ctx }
     }
 
+    /// One that the gateway makes for itself.
+    pub fn of_our_own(method: Method, uri: PathAndQuery, headers: HeaderMap) -> Self {
+        Self::new(Arc::new(Peer::new(([0; 4], 0).into(), false)), method, uri, headers)
+    }
+
+    /// The same request from the same caller, with no body and no way back to the client.
+    pub fn duplicate(&self) -> Self {
+        let own = &self.ctx;
+        let ctx = Context {
+            client_ip: own.client_ip,
+            id: own.id.clone(),
+            variables: own.variables.clone(),
+            principal: own.principal.clone(),
+            is_grpc: own.is_grpc,
+            ..Context::new(own.peer.clone(), own.original_uri.clone(), own.host.clone())
+        };
+        Self {
+            method: self.method.clone(),
+            uri: self.uri.clone(),
+            headers: self.headers.clone(),
+            body: Body::default(),
+            ctx,
+        }
+    }
+
     pub fn path(&self) -> &str {
         self.uri.path()
     }

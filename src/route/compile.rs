@@ -7,9 +7,12 @@ use std::sync::Arc;
 use super::builder::{Arguments, Builder, Predicates};
 use super::description;
 use super::index::Index;
+use super::located::Located;
 use super::table::Table;
 use super::target::{self, Targets};
-use crate::config::{self, AdminSettings, Document, ListenSettings, Problem, Report, Routes, Settings, Severity};
+use crate::config::{
+    self, AdminSettings, Document, ListenSettings, Locator, Problem, Report, Routes, Settings, Severity,
+};
 use crate::filter::compress::Compression;
 use crate::filter::cors::Cors;
 use crate::filter::{FileContext, Verifiers};
@@ -19,7 +22,7 @@ use crate::predicate;
 use crate::redis::RedisSettings;
 use crate::retained::Retained;
 use crate::telemetry::metrics::RouteMeter;
-use crate::upstream::{Dialer, Instances, Rehearsal, Service};
+use crate::upstream::{Dialer, Instances, Rehearsal, ServiceBook};
 use crate::wire::ServerTls;
 
 /// The settings that take a restart to change.
@@ -122,7 +125,17 @@ pub fn load(
 ) -> Result<Compiled, Rejected> {
     let bytes = bytes.map_err(|error| drop(report.error(0, format!("cannot read the file: {error}")))).ok();
     let document = bytes.and_then(|bytes| Document::parse(&bytes, profiles, &report));
-    let compiled = document.map(|document| compile(&document, &report, runtime));
+    let compiled = document.map(|document| compile(&Arc::new(document), &report, runtime));
+    conclude(compiled, report)
+}
+
+/// Compiles the table's file again, with the services that its locator knows of now. `None` if it has no locator.
+pub fn relocate(table: &Table, report: Report, runtime: Arc<Runtime>) -> Option<Result<Compiled, Rejected>> {
+    let located = table.located.as_ref()?;
+    Some(conclude(Some(compile(&located.document, &report, Some(runtime))), report))
+}
+
+fn conclude(compiled: Option<Compiled>, report: Report) -> Result<Compiled, Rejected> {
     let problems = report.finish();
     match compiled {
         Some(compiled) if problems.iter().all(|problem| problem.severity == Severity::Warning) => {
@@ -132,7 +145,7 @@ pub fn load(
     }
 }
 
-fn compile(document: &Document, report: &Report, runtime: Option<Arc<Runtime>>) -> Compiled {
+fn compile(document: &Arc<Document>, report: &Report, runtime: Option<Arc<Runtime>>) -> Compiled {
     let root = document.root(report);
     let gateway = config::gateway_section(&root);
     let server = root.section("server");
@@ -145,12 +158,14 @@ fn compile(document: &Document, report: &Report, runtime: Option<Arc<Runtime>>) 
         Startup { listen, admin, redis: RedisSettings::read(&root), limits: LimitSettings::read(&root), store };
     let runtime =
         runtime.unwrap_or_else(|| Arc::new(Runtime::new(startup.limits, startup.redis.clone(), startup.store.clone())));
-    let services = Service::read_all(&root, &runtime.instances);
     let httpclient = root.section("httpclient").over(gateway.section("httpclient").lenient());
     let dialer = Arc::new(Dialer::read(&httpclient, &gateway, runtime.instances.clone(), runtime.rehearsal.clone()));
     let mut specs = Routes::read(&root, &gateway, dialer.timeouts);
     specs.specs.sort_by_key(|spec| spec.order);
-    let file = FileContext::read(&root, &gateway, &requests, &runtime.protection, &runtime.verifiers, dialer);
+    let book = ServiceBook::read(&root, &requests, dialer.clone());
+    let file = FileContext::read(&root, &gateway, &requests, &runtime.protection, &runtime.verifiers, &book);
+    let locator = Locator::read(&gateway, &file.acknowledged, dialer.timeouts);
+    let (located, found) = locator.map(|locator| Located::new(locator, document, &book, &runtime)).unzip();
     let arguments = Arguments::default();
     let predicates = || Predicates { shared: predicate::Shared::read(&gateway), report, arguments: &arguments };
     let redirects = specs.specs.iter().filter(|spec| target::is_redirect(spec));
@@ -161,17 +176,23 @@ fn compile(document: &Document, report: &Report, runtime: Option<Arc<Runtime>>) 
     let builder = Builder {
         defaults: &specs,
         file: &file,
-        targets: Targets { services: &services, runtime: &runtime, link_policy: &link_policy },
+        targets: Targets { runtime: &runtime, link_policy: &link_policy },
         predicates: predicates(),
         cors: Cors::global(&gateway.section("globalcors")),
         compression,
         guards: Default::default(),
     };
-    let routes: Vec<_> =
-        specs.specs.iter().filter_map(|spec| report.in_route(&spec.id, || builder.route(spec))).collect();
+    let build = |spec: &config::RouteSpec| report.in_route(&spec.id, || builder.route(spec));
+    let mut routes: Vec<_> = specs.specs.iter().filter_map(build).collect();
+    let is_whole = routes.len() == specs.specs.len();
+    let is_locator_guarded = located.as_ref().is_none_or(|located| located.check(&builder, &routes));
+    // What a registry holds cannot make the file wrong, and the routes that are written out come first.
+    let found = found.iter().flatten().filter(|found| specs.specs.iter().all(|spec| spec.id != found.id));
+    let at = specs.specs.partition_point(|spec| spec.order <= 0).min(routes.len());
+    routes.splice(at..at, found.filter_map(|spec| report.forgiving(|| build(spec))));
     let mut index = Index::default();
     routes.iter().zip(0..).for_each(|(route, position)| index.add(position, &route.predicates));
-    if routes.len() == specs.specs.len() {
+    if is_whole && located.is_none() {
         for (line, path) in file.forwards.take().into_iter().filter(|(_, path)| !index.has_path(path)) {
             report
                 .warning(line, format!("no route matches `{path}`, so this forward answers 404"))
@@ -180,8 +201,9 @@ fn compile(document: &Document, report: &Report, runtime: Option<Arc<Runtime>>) 
     }
     let identity_headers = file.identity_headers.take().into_iter().collect();
     drop(file);
-    let is_all_guarded = runtime.rehearsal.is_some() || routes.iter().all(|route| route.is_guarded || route.is_public);
-    config::check_foreign_sections(document, &root, &gateway, is_all_guarded);
+    let (services, in_use) = book.finish();
+    let is_all_guarded = is_locator_guarded && routes.iter().all(|route| route.is_guarded || route.is_public);
+    config::check_foreign_sections(document, &root, &gateway, &in_use, is_all_guarded || runtime.rehearsal.is_some());
     let table = Table {
         routes,
         services,
@@ -189,6 +211,7 @@ fn compile(document: &Document, report: &Report, runtime: Option<Arc<Runtime>>) 
         tls,
         identity_headers,
         index,
+        located,
         default_filters: specs
             .leading_filters
             .iter()

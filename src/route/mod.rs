@@ -5,11 +5,12 @@ pub mod catalog;
 mod compile;
 mod description;
 mod index;
+mod located;
 mod reference;
 mod table;
 mod target;
 
-pub use compile::{Compiled, Rejected, Runtime, Startup, count, load};
+pub use compile::{Compiled, Rejected, Runtime, Startup, count, load, relocate};
 pub use description::Description;
 pub use reference::reference;
 pub use table::{Route, Table};

@@ -4,8 +4,9 @@ use std::sync::Arc;
 
 use smallvec::SmallVec;
 
-use super::Description;
 use super::index::Index;
+use super::located::Located;
+use super::{Description, Runtime};
 use crate::config::RequestSettings;
 use crate::filter::limit::Rule;
 use crate::links::Policy;
@@ -31,6 +32,7 @@ pub struct Table {
     /// Counts the requests that reached no route.
     pub unrouted: Arc<RouteMeter>,
     pub(super) index: Index,
+    pub(super) located: Option<Located>,
 }
 
 pub struct Route {
@@ -90,6 +92,15 @@ impl Table {
 
     pub fn chain<'a>(&'a self, route: &'a Route) -> Next<'a> {
         Next { filters: &route.filters, target: &*route.target, router: self }
+    }
+
+    pub fn has_locator(&self) -> bool {
+        self.located.is_some()
+    }
+
+    /// True once for each change to the routes that the locator calls for.
+    pub fn needs_relocating(&self, runtime: &Runtime) -> bool {
+        self.located.as_ref().is_some_and(|located| located.has_changed(runtime))
     }
 
     pub fn route(&self, id: &str) -> Option<&Route> {

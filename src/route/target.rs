@@ -10,12 +10,10 @@ use crate::filter::Site;
 use crate::links::{Entrance, Policy, PublicApi, Redirect};
 use crate::message::{BoxFuture, Outcome, Request, Response, Router, Target, path};
 use crate::predicate::{Clue, Predicate};
-use crate::upstream::{Proxy, Service, Services};
 
 const SCHEMES: [&str; 8] = ["http", "https", "ws", "wss", "lb", "forward", "no", "shortlink"];
 
 pub struct Targets<'a> {
-    pub services: &'a Services,
     pub runtime: &'a Runtime,
     pub link_policy: &'a Arc<Policy>,
 }
@@ -31,35 +29,16 @@ impl Targets<'_> {
         let mut route = Section::empty("", uri.line, site.file.report);
         route.set("uri", uri);
         let text = route.required::<String>("uri")?;
-        let proxy = |service: Arc<Service>| {
-            let caller = site.caller();
-            if service.instances.iter().any(|instance| instance.address.is_tls) {
-                caller.dialer.tls.prepare();
-            }
-            Some(Box::new(Proxy { service, caller }) as Box<dyn Target>)
-        };
         let refuse = |message: String, hint: String| {
             route.error("uri", message).hint(hint);
             None
         };
         let (links, policy) = (self.runtime.links.clone(), self.link_policy.clone());
         let (scheme, name) = split(&text);
-        // `lb:wss://name` sets the scheme of the instances.
-        let (inner, name) = text
-            .split_once(':')
-            .filter(|_| scheme == "lb" && name.is_none())
-            .map_or((String::new(), name), |(_, rest)| split(rest));
         let is_open = site.route.is_public || is_guarded;
         match (&*scheme, name) {
             ("no", _) => Some(Box::new(NoOp)),
             ("forward", _) => Some(Box::new(site.forward(&route, "uri")?)),
-            ("lb", Some(name)) => match self.services.get(name) {
-                Some(service) if matches!(&*inner, "https" | "wss") => {
-                    proxy(Arc::new(service.secured(&self.runtime.instances)))
-                }
-                Some(service) => proxy(service.clone()),
-                None => refuse(format!("there is no service `{name}`"), self.hint_for_service(name)),
-            },
             ("shortlink", Some("redirect" | "api")) if self.runtime.rehearsal.is_some() => Some(Box::new(NoOp)),
             ("shortlink", Some("redirect")) => Some(Box::new(Redirect::new(links, policy, &site.route.id))),
             ("shortlink", Some("api")) if is_open => Some(Box::new(PublicApi { service: links, policy })),
@@ -71,18 +50,12 @@ impl Targets<'_> {
             ("shortlink", Some(name)) => {
                 refuse(format!("`shortlink://{name}` is not a target"), suggest(name, ["redirect", "api"]))
             }
-            (_, Some(_)) if !scheme.starts_with("http") && !scheme.starts_with("ws") => {
+            (_, Some(_)) if scheme != "lb" && !scheme.starts_with("http") && !scheme.starts_with("ws") => {
                 let hint = if scheme.ends_with("lb") { "use `lb://`".to_owned() } else { suggest(&scheme, SCHEMES) };
                 refuse(format!("`{scheme}://` is not a kind of target"), hint)
             }
-            _ => proxy(self.runtime.instances.alone(&route.required("uri")?)),
+            _ => Some(Box::new(site.proxy(&route, "uri")?)),
         }
-    }
-
-    fn hint_for_service(&self, name: &str) -> String {
-        let add = format!("add `services: {{{name}: {{instances: [http://HOST:PORT]}}}}`");
-        let guess = suggest(name, self.services.keys().map(String::as_str));
-        if guess.ends_with('?') { format!("{guess} If not, {add}") } else { add }
     }
 }
 

@@ -1,11 +1,31 @@
-//! The backends: their addresses, the choice among them, and what a proxied request carries.
+//! The backends: where they are, whether they are well, the choice among them, and what a proxied request carries.
+//!
+//! A route's `uri` names an [`Upstream`]: one host, a [`Service`] of instances, or [`Shards`] of services.
+//! Those are rebuilt by each reload, on top of the state in [`Instances`], which outlives it.
 
+mod address;
+mod balance;
+mod book;
+mod check;
+mod chores;
+mod discovery;
 mod forwarding;
+mod health;
+mod host;
 mod instance;
+mod instances;
+mod metrics;
 mod proxy;
+mod resolver;
 mod service;
+pub mod shard;
+mod spec;
 
+pub use address::Address;
+pub use book::{ServiceBook, Services};
+pub use discovery::{Listing, Metadata};
 pub use forwarding::describe_origin;
-pub use instance::{Address, Instance, Instances};
-pub use proxy::{Anywhere, Caller, Dialer, Endpoint, Proxy, Rehearsal};
-pub use service::{Service, Services};
+pub use instances::Instances;
+pub use proxy::{Anywhere, Caller, Dialer, Endpoint, Proxy, Rehearsal, Upstream};
+pub use service::Service;
+pub use shard::Shards;

@@ -1,6 +1,6 @@
 //! Sending a request to a backend: as a route's target, or to a URL that a filter has picked.
 
-use std::net::{Ipv4Addr, SocketAddr};
+use std::fmt::Display;
 use std::sync::Arc;
 
 use http::uri::PathAndQuery;
@@ -9,9 +9,12 @@ use parking_lot::Mutex;
 use quick_cache::sync::Cache;
 
 use super::forwarding::Forwarding;
-use super::{Address, Instance, Instances, Service};
+use super::host::Host;
+use super::resolver::Resolver;
+use super::spec::ServiceSpec;
+use super::{Address, Instances, Service, Shards};
 use crate::config::{FromText, Section, Timeouts};
-use crate::message::{BoxFuture, Failure, Outcome, Peer, Request, Response, Router, Target, path};
+use crate::message::{BoxFuture, KeySpec, Outcome, Request, Response, Router, Target, path};
 use crate::wire::{self, ClientTls, Dial};
 
 /// Hosts whose addresses and connections one filter keeps.
@@ -23,12 +26,33 @@ pub struct Dialer {
     pub tls: ClientTls,
     pub timeouts: Timeouts,
     pub uses_http2: bool,
+    pub(super) resolver: Resolver,
     forwarding: Forwarding,
     /// When it is set, calls are written down here in place of being made.
     pub rehearsal: Option<Arc<Rehearsal>>,
 }
 
-pub type Rehearsal = Mutex<Vec<Rehearsed>>;
+#[derive(Default)]
+pub struct Rehearsal {
+    pub calls: Mutex<Vec<Rehearsed>>,
+    /// What was decided or assumed on the way.
+    pub notes: Mutex<Vec<String>>,
+    /// A service that the locator should take the registry to have.
+    pub assumed_service: Option<String>,
+}
+
+impl Rehearsal {
+    pub(super) fn note(&self, note: String) {
+        self.notes.lock().push(note);
+    }
+
+    pub(super) fn pretend(&self, origin: impl Display, request: &Request) -> Outcome {
+        let (method, url, headers) =
+            (request.method.clone(), format!("{origin}{}", request.uri), request.headers.clone());
+        self.calls.lock().push(Rehearsed { method, url, headers });
+        Ok(Response::empty(StatusCode::OK))
+    }
+}
 
 pub struct Rehearsed {
     pub method: Method,
@@ -58,6 +82,7 @@ impl Dialer {
             tls: ClientTls::read(&ssl),
             timeouts,
             uses_http2,
+            resolver: Resolver::read(httpclient),
             forwarding: Forwarding::read(gateway),
             rehearsal,
         }
@@ -73,13 +98,11 @@ pub struct Caller {
 }
 
 impl Caller {
-    async fn send(&self, instance: &Instance, request: &mut Request) -> Outcome {
-        request.headers.entry(header::HOST).or_insert_with(|| instance.host_header.clone());
-        let dial = Dial { origin: &instance.origin, tls: &self.dialer.tls, timeouts: self.timeouts };
-        if let Some(calls) = &self.dialer.rehearsal {
-            let url = format!("{}{}", instance.address, request.uri);
-            calls.lock().push(Rehearsed { method: request.method.clone(), url, headers: request.headers.clone() });
-            Ok(Response::empty(StatusCode::OK))
+    pub(super) async fn send(&self, host: &Host, request: &mut Request) -> Outcome {
+        request.headers.entry(header::HOST).or_insert_with(|| host.header.clone());
+        let dial = Dial { origin: &host.origin, tls: &self.dialer.tls, timeouts: self.timeouts };
+        if let Some(rehearsal) = &self.dialer.rehearsal {
+            rehearsal.pretend(&host.address, request)
         } else if (self.uses_http2 || request.ctx.is_grpc) && request.ctx.tunnel.is_none() {
             Box::pin(wire::http2::send(dial, request)).await
         } else {
@@ -88,19 +111,77 @@ impl Caller {
     }
 }
 
+#[derive(Clone)]
+pub enum Upstream {
+    /// With nothing to choose between, it keeps no health or load.
+    Host(Arc<Host>),
+    Service(Arc<Service>),
+    Shards(Arc<Shards>),
+}
+
+impl Upstream {
+    /// The keys that it reads. Those of rings may be left out, since any instance on a ring can answer.
+    pub fn keys(&self, with_rings: bool) -> Vec<&KeySpec> {
+        let own = if let Self::Shards(shards) = self { Some(&shards.spec.key) } else { None };
+        let of_services = self.services().into_iter().flat_map(|service| {
+            let ServiceSpec { key, subset, .. } = &service.spec;
+            key.iter().filter(move |_| with_rings).chain(subset.iter().map(|subset| &subset.key))
+        });
+        own.into_iter().chain(of_services).collect()
+    }
+
+    /// Ends every ejection, and forgets the back-off.
+    pub fn forgive(&self) {
+        self.services().into_iter().flat_map(|service| service.seats()).for_each(|seat| seat.instance.health.forgive());
+    }
+
+    fn services(&self) -> Vec<&Arc<Service>> {
+        match self {
+            Self::Host(_) => Vec::new(),
+            Self::Service(service) => vec![service],
+            Self::Shards(shards) => shards.services().collect(),
+        }
+    }
+
+    /// Call it when its table goes into use.
+    pub fn announce(&self) {
+        if let Self::Service(service) = self {
+            service.count_instances();
+        }
+    }
+
+    /// As the admin API shows it.
+    pub fn status(&self) -> Option<serde_json::Value> {
+        match self {
+            Self::Host(_) => None,
+            Self::Service(service) => Some(service.status()),
+            Self::Shards(shards) => Some(shards.status()),
+        }
+    }
+}
+
 pub struct Proxy {
-    pub service: Arc<Service>,
+    pub upstream: Upstream,
     pub caller: Caller,
+}
+
+impl Proxy {
+    pub fn send<'a>(&'a self, request: &'a mut Request) -> BoxFuture<'a, Outcome> {
+        self.caller.dialer.forwarding.add_headers(request);
+        match &self.upstream {
+            Upstream::Host(host) => {
+                request.ctx.tried.push(0);
+                Box::pin(self.caller.send(host, request))
+            }
+            Upstream::Service(service) => Box::pin(service.call(&self.caller, request)),
+            Upstream::Shards(shards) => Box::pin(shards.call(&self.caller, request)),
+        }
+    }
 }
 
 impl Target for Proxy {
     fn call<'a>(&'a self, request: &'a mut Request, _: &'a dyn Router) -> BoxFuture<'a, Outcome> {
-        Box::pin(async move {
-            let instance = self.service.pick(&request.ctx.tried).ok_or(Failure::NoInstance)?;
-            request.ctx.tried.push(instance.origin.id);
-            self.caller.dialer.forwarding.add_headers(request);
-            self.caller.send(instance, request).await
-        })
+        self.send(request)
     }
 }
 
@@ -129,7 +210,7 @@ impl FromText for Endpoint {
 /// Calls hosts that are not known at load. Only the first call to a name waits for its lookup.
 pub struct Anywhere {
     caller: Caller,
-    known: std::sync::OnceLock<Cache<Address, Arc<Instance>>>,
+    known: std::sync::OnceLock<Cache<Address, Arc<Host>>>,
 }
 
 impl Anywhere {
@@ -138,28 +219,22 @@ impl Anywhere {
         Self { caller, known: Default::default() }
     }
 
-    async fn instance(&self, address: &Address) -> Result<Arc<Instance>, Failure> {
-        let look_up = async {
-            let instance = self.caller.dialer.instances.at(address);
-            if instance.origin.addresses.load().is_empty() && self.caller.dialer.rehearsal.is_none() {
-                instance.clone().resolve().await;
-            }
-            Ok(instance)
-        };
-        self.known.get_or_init(|| Cache::new(MOST_HOSTS)).get_or_insert_async(address, look_up).await
-    }
-
     /// Sends a client's request there.
     pub async fn send(&self, endpoint: &Endpoint, request: &mut Request) -> Outcome {
         request.uri = endpoint.target.clone();
         self.caller.dialer.forwarding.add_headers(request);
-        self.caller.send(&*self.instance(&endpoint.address).await?, request).await
+        self.call(&endpoint.address, request).await
     }
 
     /// Makes a request of the gateway's own.
     pub async fn get(&self, endpoint: &Endpoint, headers: HeaderMap) -> Outcome {
-        let nobody = Arc::new(Peer::new(SocketAddr::from((Ipv4Addr::UNSPECIFIED, 0)), false));
-        let instance = self.instance(&endpoint.address).await?;
-        self.caller.send(&instance, &mut Request::new(nobody, Method::GET, endpoint.target.clone(), headers)).await
+        self.call(&endpoint.address, &mut Request::of_our_own(Method::GET, endpoint.target.clone(), headers)).await
+    }
+
+    pub(super) async fn call(&self, address: &Address, request: &mut Request) -> Outcome {
+        // Boxed, since a lookup is large and rare.
+        let look_up = async { Ok(Box::pin(self.caller.dialer.found_host(address)).await) };
+        let host = self.known.get_or_init(|| Cache::new(MOST_HOSTS)).get_or_insert_async(address, look_up).await?;
+        self.caller.send(&host, request).await
     }
 }

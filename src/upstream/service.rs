@@ -1,79 +1,187 @@
-//! A named group of instances, and the choice of one for a request.
+//! A named group of instances, and a call to one of them.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::atomic::Ordering::Relaxed;
 
-use super::{Address, Instance, Instances};
-use crate::config::{FromText, Section, choice};
+use ahash::{AHashMap, AHashSet};
+use arc_swap::ArcSwap;
+use serde_json::{Value, json};
+use xxhash_rust::xxh3::xxh3_64;
+
+use super::balance::{Ask, Group, Seat};
+use super::chores::{Chore, Schedule};
+use super::discovery::{Feed, Member};
+use super::health::Verdict;
+use super::instance::{Flight, Instance, Micros, now};
+use super::metrics::ServiceMeter;
+use super::spec::ServiceSpec;
+use super::{Caller, Dialer};
+use crate::message::{Failure, KeySpec, Outcome, Replay, Request};
+
+/// A connection can fail after a pooled one has taken the body. This much is kept to give to another instance.
+pub(super) const LARGEST_RESENT_BODY: usize = 64 << 10;
+const MOST_REFUSALS: usize = 32;
+/// Each of these has kept the client waiting.
+const MOST_CONNECT_TIMEOUTS: usize = 3;
 
 pub struct Service {
-    pub instances: Vec<Arc<Instance>>,
-    turn: AtomicUsize,
+    pub(super) name: String,
+    pub(super) spec: ServiceSpec,
+    pub(super) dialer: Arc<Dialer>,
+    pub(super) meter: Arc<ServiceMeter>,
+    pub(super) checks: Schedule,
+    /// `None` when the file lists the instances.
+    feed: Option<Arc<Feed>>,
+    roster: ArcSwap<Roster>,
 }
 
-pub type Services = BTreeMap<String, Arc<Service>>;
-
-#[derive(Clone, Copy)]
-struct RoundRobin;
-
-impl FromText for RoundRobin {
-    const EXPECTED: &str = "a way to balance";
-
-    fn parse(text: &str) -> Result<Self, Option<String>> {
-        choice(text, &[("round-robin", Self)])
-    }
+/// A call holds its own seat, so one that leaves the roster finishes its requests.
+struct Roster {
+    seats: Vec<Arc<Seat>>,
+    everyone: Group,
+    /// By the value of the metadata that the service's `subset` names.
+    subsets: AHashMap<String, Group>,
 }
 
 impl Service {
-    pub fn new(addresses: &[Address], instances: &Instances) -> Self {
-        Self { instances: addresses.iter().map(|address| instances.at(address)).collect(), turn: AtomicUsize::new(0) }
+    pub(super) fn new(name: &str, spec: ServiceSpec, feed: Option<Arc<Feed>>, dialer: Arc<Dialer>) -> Arc<Self> {
+        let meter = dialer.instances.meters.get_or_insert_with(name.to_owned(), || ServiceMeter::new(name));
+        let nobody =
+            Roster { seats: Vec::new(), everyone: Group::new(spec.balance, Vec::new()), subsets: AHashMap::new() };
+        let (roster, checks) = (ArcSwap::from_pointee(nobody), Schedule::default());
+        let service = Arc::new(Self { name: name.to_owned(), spec, dialer, meter, checks, feed, roster });
+        service.feed.iter().for_each(|feed| feed.add_follower(&service));
+        if service.spec.health.check.is_some() {
+            service.dialer.instances.chores.enlist(&service);
+        }
+        service
     }
 
-    pub fn read_all(root: &Section, instances: &Instances) -> Services {
-        let services = root.section("services").named().into_iter().map(|(name, node)| {
-            let service = Section::of(format!("services.{name}"), node, root.report());
-            service.optional::<RoundRobin>("balance");
-            let addresses: Vec<Address> = service.required("instances").unwrap_or_default();
-            (name.to_owned(), Arc::new(Self::new(&addresses, instances)))
+    pub(super) fn seat(&self, members: &[Member]) {
+        let mut seen = AHashSet::new();
+        let seat = |member: &Member| {
+            let identity = (self.name.clone(), member.address.clone());
+            let stated = member.metadata.get("weight").filter(|_| self.spec.weighs_by_metadata);
+            Arc::new(Seat {
+                instance: self
+                    .dialer
+                    .instances
+                    .members
+                    .get_or_insert_with(identity, || Instance::new(self.meter.clone())),
+                host: self.dialer.host(&member.address),
+                weight: stated.and_then(|weight| Member::sound_weight(weight.parse().ok()?)).unwrap_or(member.weight),
+                priority: member.priority,
+                metadata: member.metadata.clone(),
+            })
+        };
+        let seats: Vec<_> = members.iter().map(seat).filter(|seat| seen.insert(seat.instance.id)).collect();
+        let mut subsets = AHashMap::<String, Vec<_>>::new();
+        for seat in seats.iter().filter(|seat| seat.weight > 0.0) {
+            let value = self.spec.subset.as_ref().and_then(|subset| seat.metadata.get(&subset.metadata));
+            value.into_iter().for_each(|value| subsets.entry(value.clone()).or_default().push(seat.clone()));
+        }
+        let group = |seats| Group::new(self.spec.balance, seats);
+        let subsets = subsets.into_iter().map(|(value, seats)| (value, group(seats))).collect();
+        self.roster.store(Arc::new(Roster { everyone: group(seats.clone()), subsets, seats }));
+    }
+
+    pub(super) fn seats(&self) -> Vec<Arc<Seat>> {
+        self.roster.load().seats.clone()
+    }
+
+    /// Sets the gauge. It is not set on the way, since a file that is rejected must change nothing.
+    pub(super) fn count_instances(&self) {
+        self.meter.instances.with(&[]).set(self.roster.load().seats.len() as f64);
+    }
+
+    /// An instance that is not among `refused`, and whether there are others.
+    pub fn pick(&self, request: &Request, refused: &[u64], now: Micros) -> Option<(Arc<Seat>, bool)> {
+        let roster = self.roster.load();
+        let subset = self.spec.subset.as_ref().and_then(|subset| {
+            let asked = subset.key.value(request).and_then(|value| roster.subsets.get(&*value));
+            asked.or_else(|| roster.subsets.get(subset.default.as_ref()?))
         });
-        let discovery = root.section("spring").lenient().section("cloud").section("discovery");
-        let simple = discovery.section("client").section("simple").section("instances").named().into_iter().map(
-            |(name, list)| {
-                let addresses: Vec<_> = list
-                    .items()
-                    .iter()
-                    .filter_map(|node| spring_instance(&Section::of(name, node, root.report()).lenient()))
-                    .collect();
-                (name.to_owned(), Arc::new(Self::new(&addresses, instances)))
-            },
-        );
-        simple.chain(services).collect()
+        let key = |key: &KeySpec| key.value(request).unwrap_or_else(|| KeySpec::of_address(request.ctx.client_ip));
+        let ask = Ask {
+            rules: &self.spec.health,
+            now,
+            hash: self.spec.key.as_ref().map_or(0, |spec| xxh3_64(key(spec).as_bytes())),
+            capacity: self.spec.max_load.map(|factor| factor * (self.meter.in_flight.with(&[]).get() + 1.0)),
+            tried: &request.ctx.tried,
+            refused,
+        };
+        let group = subset.unwrap_or(&roster.everyone);
+        Some((group.pick(&ask)?.clone(), group.len() > 1))
     }
 
-    /// The same instances, called over TLS.
-    pub fn secured(&self, instances: &Instances) -> Self {
-        let mut addresses: Vec<_> = self.instances.iter().map(|instance| instance.address.clone()).collect();
-        addresses.iter_mut().for_each(|address| address.is_tls = true);
-        Self::new(&addresses, instances)
+    /// Moves on to another instance for as long as none takes a connection, since nothing has been acted on.
+    pub(super) async fn call(&self, caller: &Caller, request: &mut Request) -> Outcome {
+        if let Some((rehearsal, feed)) = caller.dialer.rehearsal.as_ref().zip(self.feed.as_ref()) {
+            rehearsal.note(format!("The instances of {} come from {}, which is not asked.", self.name, feed.source()));
+            return rehearsal.pretend(format_args!("lb://{}", self.name), request);
+        }
+        let (first, mut began, mut timeouts) = (request.ctx.tried.len(), now(), 0);
+        let (mut seat, has_others) = self.pick(request, &[], began).ok_or(Failure::NoInstance)?;
+        let replay = has_others.then(|| Replay::record(request, LARGEST_RESENT_BODY));
+        loop {
+            let failure = match self.call_one(&seat, caller, request, began).await {
+                Err(failure) if failure.found_no_connection() => failure,
+                outcome => return outcome,
+            };
+            timeouts += usize::from(failure.is_timeout());
+            let has_patience = timeouts < MOST_CONNECT_TIMEOUTS && request.ctx.tried.len() - first < MOST_REFUSALS;
+            if !has_patience || !replay.as_ref().is_some_and(|replay| replay.rewind(request)) {
+                return Err(failure);
+            }
+            began = now();
+            seat = self.pick(request, &request.ctx.tried[first..], began).ok_or(failure)?.0;
+            self.meter.failovers.with(&[]).inc();
+        }
     }
 
-    /// The next instance in turn, passing over those that this request has tried while there are others.
-    pub fn pick(&self, tried: &[u64]) -> Option<&Arc<Instance>> {
-        let count = self.instances.len();
-        let first = if count > 1 { self.turn.fetch_add(1, Ordering::Relaxed) % count } else { 0 };
-        let recent = &tried[tried.len().saturating_sub(count.checked_sub(1)?)..];
-        let in_turn = || self.instances[first..].iter().chain(&self.instances[..first]);
-        in_turn().find(|instance| !recent.contains(&instance.origin.id)).or_else(|| in_turn().next())
+    async fn call_one(&self, seat: &Seat, caller: &Caller, request: &mut Request, began: Micros) -> Outcome {
+        request.ctx.tried.push(seat.instance.id);
+        let mut flight = Flight::begin(seat.instance.clone(), began);
+        let mut outcome = caller.send(&seat.host, request).await;
+        if let Some(verdict) = self.spec.health.judge(&outcome) {
+            let ended = now();
+            flight.answered(verdict != Verdict::Fine, ended);
+            if let Some(length) = seat.instance.health.note_call(verdict, &self.spec.health, began, ended) {
+                log::warn!("service {}: {} is failing, and is left out for {length:?}", self.name, seat.host.address);
+                self.meter.ejections.with(&[]).inc();
+                // It may have been replaced.
+                self.feed.iter().for_each(|feed| feed.schedule().hurry());
+            }
+        }
+        if let Some(response) = outcome.as_mut().ok().filter(|response| response.body.is_streaming()) {
+            response.body.hold(flight);
+        }
+        outcome
     }
-}
 
-/// An entry of Spring's `simple.instances`.
-fn spring_instance(entry: &Section) -> Option<Address> {
-    if !entry.has("host") {
-        return entry.required("uri");
+    pub(super) fn status(&self) -> Value {
+        let now = now();
+        let instance = |seat: &Arc<Seat>| {
+            let Instance { health, load, .. } = &*seat.instance;
+            json!({
+                "uri": seat.host.address.to_string(),
+                "weight": seat.weight,
+                "priority": seat.priority,
+                "metadata": seat.metadata.iter().filter(|(name, _)| self.spec.shows(name)).collect::<BTreeMap<_, _>>(),
+                "health": health.state(&self.spec.health, now),
+                "inFlight": load.in_flight(),
+                "requests": load.requests.load(Relaxed),
+                "failures": load.failures.load(Relaxed),
+                "latencyMs": load.latency(now).round() / 1e3,
+            })
+        };
+        json!({
+            "name": self.name,
+            "source": self.feed.as_ref().map_or("static", |feed| feed.source()),
+            "error": self.feed.as_ref().and_then(|feed| feed.error()),
+            "balance": self.spec.balance.name(),
+            "instances": self.seats().iter().map(instance).collect::<Value>(),
+        })
     }
-    let (host, port) = entry.required::<String>("host").zip(entry.required::<u16>("port"))?;
-    let uri = format!("http{}://{host}:{port}", if entry.or("secure", false) { "s" } else { "" });
-    Address::parse(&uri).map_err(|_| drop(entry.error("host", "`host` must be a name or an address"))).ok()
 }

@@ -1,8 +1,8 @@
 //! Opens connections to upstreams.
 
 use std::net::SocketAddr;
-use std::sync::LazyLock;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use std::sync::{Arc, LazyLock};
 
 use arc_swap::ArcSwap;
 use pingora::connectors::TransportConnector;
@@ -17,12 +17,29 @@ static CONNECTOR: LazyLock<TransportConnector> = LazyLock::new(|| TransportConne
 
 /// A place to connect to.
 pub struct Origin {
-    pub id: u64,
+    /// Names its pooled connections.
+    id: AtomicU64,
     /// Tried in order.
-    pub addresses: ArcSwap<Vec<SocketAddr>>,
+    addresses: ArcSwap<Vec<SocketAddr>>,
     /// What its certificate must be valid for, if it speaks TLS.
-    pub tls_name: Option<ServerName<'static>>,
-    pub handshake_is_failing: AtomicBool,
+    pub(super) tls_name: Option<ServerName<'static>>,
+    handshake_is_failing: AtomicBool,
+}
+
+impl Origin {
+    pub fn new(addresses: Vec<SocketAddr>, tls_name: Option<ServerName<'static>>) -> Self {
+        let (id, addresses) = (AtomicU64::new(rand::random()), ArcSwap::from_pointee(addresses));
+        Self { id, addresses, tls_name, handshake_is_failing: AtomicBool::new(false) }
+    }
+
+    /// If an address has gone, so do the pooled connections, which steady traffic would keep open for ever.
+    pub fn move_to(&self, addresses: Vec<SocketAddr>) {
+        let has_lost_one = self.addresses.load().iter().any(|old| !addresses.contains(old));
+        self.addresses.store(Arc::new(addresses));
+        if has_lost_one {
+            self.id.store(rand::random(), Ordering::Release);
+        }
+    }
 }
 
 /// An origin, and how one route calls it.
@@ -35,7 +52,7 @@ pub struct Dial<'a> {
 
 impl Dial<'_> {
     pub(super) fn pool(&self) -> u64 {
-        self.origin.id ^ if self.origin.tls_name.is_some() { self.tls.fingerprint } else { 0 }
+        self.origin.id.load(Ordering::Acquire) ^ if self.origin.tls_name.is_some() { self.tls.fingerprint } else { 0 }
     }
 
     pub(super) async fn connect(&self, is_http2: bool) -> Result<Transport, Failure> {

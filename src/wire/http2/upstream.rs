@@ -57,7 +57,7 @@ impl Link {
     }
 
     async fn open(dial: Dial<'_>) -> Result<Self, Failure> {
-        let mut options = h2::client::Builder::new();
+        let (pool, mut options) = (dial.pool(), h2::client::Builder::new());
         options.enable_push(false).initial_max_send_streams(MOST_STREAMS as usize).max_header_list_size(128 << 10);
         options
             .initial_window_size(STREAM_WINDOW)
@@ -67,7 +67,7 @@ impl Link {
             options.handshake(dial.connect(true).await?).await.map_err(|_| Failure::UpstreamBroke)?;
         tokio::spawn(connection);
         let link = Self { requests, calls: Arc::default(), idle_sweeps: 0 };
-        LINKS.with_borrow_mut(|pools| pools.entry(dial.pool()).or_default().push(link.clone()));
+        LINKS.with_borrow_mut(|pools| pools.entry(pool).or_default().push(link.clone()));
         Ok(link)
     }
 

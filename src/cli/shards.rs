@@ -1,0 +1,62 @@
+//! `tidegate shards diff`
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use anyhow::Context;
+
+use super::FileArgs;
+use super::output::say;
+use crate::gateway::ConfigFile;
+use crate::route;
+use crate::upstream::Upstream;
+use crate::upstream::shard::{Diff, ShardSpec};
+
+#[derive(clap::Subcommand)]
+pub enum Command {
+    /// Show what share of the keys would move, and where to, without opening a socket
+    Diff {
+        /// The configuration file that is in use
+        old: PathBuf,
+        /// The one that would take its place
+        new: PathBuf,
+        /// Judge by these keys, one a line
+        #[arg(long, value_name = "FILE")]
+        keys: Option<PathBuf>,
+    },
+}
+
+impl Command {
+    pub fn run(self, file: FileArgs) -> anyhow::Result<()> {
+        let Self::Diff { old, new, keys } = self;
+        let (old, new) = (sharded(old, &file.profiles)?, sharded(new, &file.profiles)?);
+        let read =
+            |path: PathBuf| std::fs::read_to_string(&path).with_context(|| format!("cannot read {}", path.display()));
+        let text = keys.map(read).transpose()?;
+        let lines = text.as_ref().map(|text| text.trim_start_matches('\u{feff}').lines().map(str::trim));
+        let keys: Option<Vec<_>> = lines.map(|lines| lines.filter(|key| !key.is_empty()).collect());
+        let names: BTreeSet<_> = old.keys().chain(new.keys()).collect();
+        if names.is_empty() {
+            return say("neither file has a service with shards");
+        }
+        names.into_iter().try_for_each(|name| match (old.get(name), new.get(name)) {
+            (Some(old), Some(new)) => {
+                let caveat = if old.key == new.key { "" } else { "\n  `key` has changed too, so any request may move" };
+                say(format!("{name}: {}{caveat}", Diff::new(&old.map, &new.map).lines(keys.as_deref()).join("\n")))
+            }
+            (old, _) => {
+                say(format!("{name}: has shards only in the {} file", if old.is_some() { "old" } else { "new" }))
+            }
+        })
+    }
+}
+
+fn sharded(path: PathBuf, profiles: &[String]) -> anyhow::Result<BTreeMap<String, Arc<ShardSpec>>> {
+    let (report, bytes) = ConfigFile::new(path, Vec::new()).read();
+    let services = route::load(report, bytes, profiles, None)?.table.services.into_iter();
+    let spec = |((name, _), service)| {
+        if let Upstream::Shards(shards) = service { Some((name, shards.spec.clone())) } else { None }
+    };
+    Ok(services.filter_map(spec).collect())
+}

@@ -1,0 +1,140 @@
+//! `Mirror=lb://shadow, 10%`: copies a share of a route's requests to another target, and drops its answers.
+
+use std::num::NonZeroU16;
+use std::sync::Arc;
+use std::task::{Context, Poll, ready};
+use std::time::Duration;
+
+use futures_util::FutureExt;
+use http::{HeaderMap, Method};
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+
+use super::{Kind, Part, Place};
+use crate::config::{Percent, Shortcut, Size};
+use crate::message::{Body, Chunk, Edit, Failure, Filter, Request, Source};
+use crate::telemetry::Counters;
+use crate::upstream::Proxy;
+
+/// An answer up to this size is read to its end, which keeps the connection.
+const LARGEST_ANSWER: usize = 256 << 10;
+
+pub const MIRROR: Kind = Kind {
+    name: "Mirror",
+    shortcut: Shortcut::InOrder(&["uri", "percent"]),
+    build: |args, site| {
+        let proxy = site.proxy(args, "uri");
+        let mirror = Mirror {
+            share: args.or("percent", Percent(1.0)).0,
+            methods: args.optional("methods"),
+            largest_body: args.or("maxBodySize", Size(256 << 10)).0,
+            room: Arc::new(Semaphore::new(args.optional("maxInFlight").map_or(100, NonZeroU16::get).into())),
+            timeout: args.or("timeout", Duration::from_secs(5)),
+            meter: site.file.dialer.instances.mirror_meter(&site.route.id),
+            proxy: proxy?,
+        };
+        // After the other filters, so that it sees what they let through, as the upstream does.
+        Some(Part::Placed(Place::Mirror, Filter::edit(Arc::new(mirror))))
+    },
+};
+
+struct Mirror {
+    proxy: Proxy,
+    share: f64,
+    methods: Option<Vec<Method>>,
+    largest_body: usize,
+    room: Arc<Semaphore>,
+    timeout: Duration,
+    meter: Arc<Counters>,
+}
+
+impl Edit for Arc<Mirror> {
+    fn request(&self, request: &mut Request) -> Result<(), Failure> {
+        let is_wanted = self.methods.as_ref().is_none_or(|methods| methods.contains(&request.method));
+        // A request that is being retried has had its turn.
+        if !is_wanted || !request.ctx.tried.is_empty() || request.ctx.tunnel.is_some() || !rand::random_bool(self.share)
+        {
+            return Ok(());
+        }
+        let length = request.body.length();
+        match self.room.clone().try_acquire_owned() {
+            _ if length.is_some_and(|length| length > self.largest_body as u64) => self.count("body_too_large"),
+            Err(_) => self.count("dropped"),
+            Ok(_permit) => {
+                let copy = Copy { mirror: self.clone(), request: request.duplicate(), body: Vec::new(), _permit };
+                if request.body.is_ended() {
+                    copy.send();
+                } else {
+                    let original = std::mem::take(&mut request.body);
+                    request.body = Body::stream(Tee { original, length, copy: Some(copy) }, length);
+                }
+            }
+        }
+        Ok(())
+    }
+}
+
+impl Mirror {
+    fn count(&self, result: &str) {
+        self.meter.with(&[result]).inc();
+    }
+}
+
+struct Copy {
+    mirror: Arc<Mirror>,
+    request: Request,
+    body: Vec<u8>,
+    _permit: OwnedSemaphorePermit,
+}
+
+impl Copy {
+    fn send(mut self) {
+        self.request.body = std::mem::take(&mut self.body).into();
+        if self.mirror.proxy.caller.dialer.rehearsal.is_some() {
+            return drop(self.mirror.proxy.send(&mut self.request).now_or_never());
+        }
+        tokio::spawn(async move {
+            let Self { mirror, mut request, _permit, .. } = self;
+            let call = async {
+                let mut answer = mirror.proxy.send(&mut request).await.ok()?;
+                answer.body.collect(LARGEST_ANSWER).await.ok();
+                Some(answer.status)
+            };
+            let status = tokio::time::timeout(mirror.timeout, call).await.ok().flatten();
+            mirror.count(if status.is_some_and(|status| !status.is_server_error()) { "sent" } else { "failed" });
+        });
+    }
+}
+
+/// Keeps a body as it passes to the route's own upstream. The copy leaves once it is whole.
+struct Tee {
+    original: Body,
+    length: Option<u64>,
+    copy: Option<Copy>,
+}
+
+impl Source for Tee {
+    fn poll_chunk(&mut self, cx: &mut Context<'_>) -> Poll<Chunk> {
+        let chunk = ready!(self.original.poll_chunk(cx))?;
+        if let Some(mut copy) = self.copy.take() {
+            copy.body.extend_from_slice(chunk.as_deref().unwrap_or_default());
+            if copy.body.len() > copy.mirror.largest_body {
+                copy.mirror.count("body_too_large");
+            } else if chunk.is_none() || self.length == Some(copy.body.len() as u64) {
+                copy.send();
+            } else {
+                self.copy = Some(copy);
+            }
+        }
+        Poll::Ready(Ok(chunk))
+    }
+
+    fn take_trailers(&mut self) -> Option<HeaderMap> {
+        self.original.take_trailers()
+    }
+}
+
+impl Drop for Tee {
+    fn drop(&mut self) {
+        self.copy.iter().for_each(|copy| copy.mirror.count("body_unread"));
+    }
+}

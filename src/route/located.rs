@@ -1,0 +1,84 @@
+//! The routes that the discovery locator makes, and whether they are still those that the registry calls for.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+use super::builder::Builder;
+use super::{Route, Runtime};
+use crate::config::{Document, Locator, RouteSpec, same_name};
+use crate::upstream::{Listing, Metadata, ServiceBook};
+
+const ACKNOWLEDGEMENT: &str = "open-locator";
+
+pub struct Located {
+    /// The file as it was loaded, since the one on disk may be broken by now.
+    pub(super) document: Arc<Document>,
+    locator: Locator,
+    listing: Option<Arc<Listing>>,
+    /// The services that no registry has to tell of.
+    fixed: Vec<(String, Vec<Metadata>)>,
+    /// What the table was built from, and discovery's count of changes when that was last compared.
+    built: Vec<String>,
+    changes_seen: AtomicU64,
+}
+
+impl Located {
+    /// Also gives the routes for the services that are known now.
+    pub(super) fn new(
+        locator: Locator,
+        document: &Arc<Document>,
+        book: &ServiceBook,
+        runtime: &Runtime,
+    ) -> (Self, Vec<RouteSpec>) {
+        let (listing, mut fixed) = (book.listing(), book.simple_services());
+        let rehearsal = runtime.rehearsal.as_ref().filter(|_| listing.is_some());
+        let assumed = rehearsal.and_then(|rehearsal| rehearsal.assumed_service.clone());
+        fixed.extend(assumed.map(|name| (name, vec![Metadata::new()])));
+        let changes_seen = AtomicU64::new(runtime.instances.changes());
+        let located = Self { document: document.clone(), locator, listing, fixed, built: Vec::new(), changes_seen };
+        let specs = located.specs();
+        (Self { built: outlines(&specs), ..located }, specs)
+    }
+
+    fn specs(&self) -> Vec<RouteSpec> {
+        let registered = self.listing.iter().flat_map(|listing| listing.services());
+        let services: BTreeMap<_, _> = registered.chain(self.fixed.iter().cloned()).collect();
+        services.iter().filter_map(|(name, instances)| self.locator.route(name, instances)).collect()
+    }
+
+    /// True once for each change to the routes that the registry calls for.
+    pub(super) fn has_changed(&self, runtime: &Runtime) -> bool {
+        let changes = runtime.instances.changes();
+        self.changes_seen.swap(changes, Relaxed) != changes && outlines(&self.specs()) != self.built
+    }
+
+    /// Reports the locator's mistakes, and returns whether its routes authenticate their callers.
+    pub(super) fn check(&self, builder: &Builder, routes: &[Route]) -> bool {
+        let (report, line) = (builder.file.report, self.locator.line);
+        if self.listing.is_none() && self.fixed.is_empty() {
+            let hint = "set the keys of Nacos, Eureka or Consul; or remove it, and write the routes that clients use";
+            report.error(line, "the locator makes routes from a registry, and there is none").hint(hint);
+        }
+        let Some(sample) = builder.route(&self.locator.sample(report)) else { return false };
+        let is_acknowledged = builder.file.acknowledged.iter().any(|name| same_name(name, ACKNOWLEDGEMENT));
+        if let Some(guarded) = routes.iter().find(|route| route.is_guarded && !sample.is_guarded && !is_acknowledged) {
+            let id = &guarded.description.route_id;
+            report
+                .error(
+                    line,
+                    format!("the locator opens a way to every service that skips the authentication of `{id}`"),
+                )
+                .hint(format!("move that filter to `default-filters`, or add `acknowledge: [{ACKNOWLEDGEMENT}]`"));
+        }
+        sample.is_guarded
+    }
+}
+
+fn outlines(specs: &[RouteSpec]) -> Vec<String> {
+    let outline = |spec: &RouteSpec| {
+        let calls = spec.predicates.iter().chain(&spec.filters).map(|call| call.shown.clone());
+        [spec.id.clone()].into_iter().chain(spec.uri.iter().map(|uri| uri.shown())).chain(calls).collect::<Vec<_>>()
+    };
+    specs.iter().flat_map(outline).collect()
+}

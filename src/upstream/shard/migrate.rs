@@ -1,0 +1,58 @@
+//! A write to a key that is moving goes to both of its shards.
+
+use std::sync::Arc;
+
+use super::{Kind, Shards, found_no_connection};
+use crate::message::{Failure, Outcome, Request};
+use crate::upstream::Caller;
+
+/// Enough of the answer from the shard that a write is moving to is read to keep the connection.
+const LARGEST_DISCARDED_ANSWER: usize = 1 << 20;
+
+impl Shards {
+    /// The old shard decides the answer. The client gets it once both have the write, so that its writes keep their order.
+    pub(super) async fn write_to_both(
+        self: &Arc<Self>,
+        old: usize,
+        new: usize,
+        caller: &Caller,
+        request: &mut Request,
+    ) -> Outcome {
+        let body = request.body.collect(self.spec.largest_migrated_body).await?;
+        let permit = self.state.writes.clone().try_acquire_owned().map_err(|_| Failure::Overloaded)?;
+        let [mut first, mut second] = [(); 2].map(|()| Request { body: body.clone().into(), ..request.duplicate() });
+        let (shards, caller) = (self.clone(), caller.clone());
+        // A task of its own, so that a client that leaves cannot stop it between the two.
+        let writing = tokio::spawn(async move {
+            let outcome = shards.shards[old].primary.call(&caller, &mut first).await;
+            if !found_no_connection(&outcome) {
+                let copy = shards.shards[new].primary.call(&caller, &mut second).await;
+                shards.counter(new, Kind::Migrated).inc();
+                shards.compare(&outcome, &copy, new, &second);
+                if let Some(mut copy) = copy.ok().filter(|copy| copy.body.is_streaming()) {
+                    let rest = async move { (copy.body.collect(LARGEST_DISCARDED_ANSWER).await.ok(), permit) };
+                    tokio::spawn(tokio::time::timeout(caller.timeouts.connect, rest));
+                }
+            }
+            (outcome, first.ctx.tried)
+        });
+        let (outcome, tried) = writing.await.map_err(|_| Failure::UpstreamBroke)?;
+        request.ctx.tried.extend(tried);
+        outcome
+    }
+
+    fn compare(&self, original: &Outcome, copy: &Outcome, to: usize, request: &Request) {
+        let [old, new] = [original, copy]
+            .map(|outcome| outcome.as_ref().map(|answer| answer.status).map_err(|failure| failure.reason()));
+        // When neither answered, nobody knows which of them applied it.
+        let agrees = old.is_ok() && old == new;
+        let (to, result) = (self.name_of(to), if agrees { "agreed" } else { "disagreed" });
+        self.state.migrated.with(&[to, result]).inc();
+        if !agrees {
+            let [old, new] =
+                [old, new].map(|ending| ending.map_or_else(str::to_owned, |status| status.as_str().to_owned()));
+            let id = request.ctx.id.to_str().unwrap_or_default();
+            log::warn!("service {}: request {id} got {old} from its shard, but {new} from {to}", self.name);
+        }
+    }
+}

@@ -1,0 +1,173 @@
+//! Sends each key to its shard, or fails: never to another one.
+
+mod diff;
+mod hot;
+mod map;
+mod migrate;
+mod span;
+mod spec;
+
+use std::sync::{Arc, OnceLock};
+use std::time::Instant;
+
+use parking_lot::Mutex;
+use prometheus::IntCounter;
+use serde_json::{Value, json};
+use tokio::sync::Semaphore;
+
+pub use self::diff::Diff;
+use self::hot::HotKeys;
+use self::map::Placement;
+pub use self::map::ShardMap;
+pub use self::spec::ShardSpec;
+use super::metrics::{MIGRATED_WRITES, SHARD_REQUESTS};
+use super::service::LARGEST_RESENT_BODY;
+use super::{Caller, Instances, Service};
+use crate::message::{Failure, Key, Outcome, Replay, Request};
+use crate::telemetry::{Counters, Series};
+
+const HOT_KEYS_SHOWN: usize = 20;
+/// They go on when their clients leave, so their number needs a limit of its own.
+const MOST_MIGRATING_WRITES: usize = 1024;
+
+pub struct Shards {
+    name: String,
+    pub spec: Arc<ShardSpec>,
+    shards: Vec<Shard>,
+    state: Arc<ShardState>,
+}
+
+struct Shard {
+    primary: Arc<Service>,
+    replicas: Option<Arc<Service>>,
+    /// For each kind. They are kept here, since finding one among those of many shards is slow.
+    counters: [OnceLock<IntCounter>; 4],
+}
+
+#[derive(Clone, Copy)]
+enum Kind {
+    Read,
+    Replica,
+    Write,
+    Migrated,
+}
+
+const KINDS: [(Kind, &str); 4] =
+    [(Kind::Read, "read"), (Kind::Replica, "replica"), (Kind::Write, "write"), (Kind::Migrated, "migrated")];
+
+/// The part that outlives a reload.
+pub(super) struct ShardState {
+    requests: Counters,
+    migrated: Counters,
+    hot_keys: Mutex<HotKeys>,
+    writes: Arc<Semaphore>,
+}
+
+impl Shards {
+    /// `find` gives the service of that name, or reports on that line that there is none.
+    pub(super) fn new(
+        name: &str,
+        spec: Arc<ShardSpec>,
+        instances: &Instances,
+        find: impl Fn(&str, u32) -> Option<Arc<Service>>,
+    ) -> Option<Self> {
+        let shard = |(name, (line, replicas)): (&String, &(u32, Option<String>))| {
+            let replicas = replicas.as_ref().and_then(|name| find(name, *line));
+            Some(Shard { primary: find(name, *line)?, replicas, counters: Default::default() })
+        };
+        let shards: Vec<_> = spec.map.names.iter().zip(&spec.shards).map(shard).collect();
+        let state = instances.shards.get_or_insert_with(name.to_owned(), || ShardState {
+            requests: Series::new(&*SHARD_REQUESTS, name),
+            migrated: Series::new(&*MIGRATED_WRITES, name),
+            hot_keys: Mutex::new(HotKeys::new(Instant::now())),
+            writes: Arc::new(Semaphore::new(MOST_MIGRATING_WRITES)),
+        });
+        Some(Self { name: name.to_owned(), shards: shards.into_iter().collect::<Option<_>>()?, spec, state })
+    }
+
+    pub(super) fn services(&self) -> impl Iterator<Item = &Arc<Service>> {
+        self.shards.iter().flat_map(|shard| shard.replicas.iter().chain([&shard.primary]))
+    }
+
+    fn counter(&self, shard: usize, kind: Kind) -> &IntCounter {
+        let labels = || [self.name_of(shard), KINDS[kind as usize].1];
+        self.shards[shard].counters[kind as usize].get_or_init(|| self.state.requests.with(&labels()).clone())
+    }
+
+    pub(super) async fn call(self: &Arc<Self>, caller: &Caller, request: &mut Request) -> Outcome {
+        let place = self.place(request).ok_or(Failure::BadShardKey)?;
+        if let Some(rehearsal) = &caller.dialer.rehearsal {
+            let slot = place.slot.map(|slot| format!(", slot {slot}")).unwrap_or_default();
+            let moving = place.moving_to.map(|to| format!(", moving to {}", self.name_of(to))).unwrap_or_default();
+            rehearsal.note(format!("Shard: {}{slot}{moving}", self.name_of(place.shard)));
+        }
+        let (shard, is_read) = (&self.shards[place.shard], request.method.is_safe());
+        let count = |kind| self.counter(place.shard, kind).inc();
+        // A WebSocket opens with a GET, but may carry writes.
+        if let Some(replicas) = shard.replicas.as_ref().filter(|_| is_read && request.ctx.tunnel.is_none()) {
+            let replay = Replay::record(request, LARGEST_RESENT_BODY);
+            let outcome = Box::pin(replicas.call(caller, request)).await;
+            if !(found_no_connection(&outcome) && replay.rewind(request)) {
+                count(Kind::Replica);
+                return outcome;
+            }
+        }
+        count(if is_read { Kind::Read } else { Kind::Write });
+        match place.moving_to.filter(|_| !is_read) {
+            Some(to) => Box::pin(self.write_to_both(place.shard, to, caller, request)).await,
+            None => shard.primary.call(caller, request).await,
+        }
+    }
+
+    fn name_of(&self, shard: usize) -> &str {
+        &self.spec.map.names[shard]
+    }
+
+    fn place(&self, request: &Request) -> Option<Placement> {
+        let ShardSpec { key, map, shows_keys, .. } = &*self.spec;
+        let value = key.value(request)?;
+        let point = map.key_type.point(&value)?;
+        let place = map.place(&point)?;
+        // No request waits for this: under contention the counts become a sample.
+        if let Some(mut hot_keys) = self.state.hot_keys.try_lock() {
+            let shown = || if *shows_keys { value.chars().take(256).collect() } else { key.or_address(request) };
+            let identity = map::hash(&point) ^ u64::from(*shows_keys);
+            hot_keys.count(identity, self.name_of(place.shard), request.ctx.started, shown);
+        }
+        Some(place)
+    }
+
+    pub(super) fn status(&self) -> Value {
+        let shard = |(at, shard): (usize, &Shard)| {
+            let name = &*shard.primary.name;
+            let counts = KINDS.map(|(kind, _)| self.counter(at, kind).get());
+            json!({
+                "service": name,
+                "replicas": shard.replicas.as_ref().map(|replicas| &replicas.name),
+                "requests": counts.iter().sum::<u64>(),
+                "inFlight": shard.primary.meter.in_flight.with(&[]).get() as u64,
+                "disagreements": self.state.migrated.with(&[name, "disagreed"]).get(),
+            })
+        };
+        let hottest = self.state.hot_keys.lock().hottest(HOT_KEYS_SHOWN, Instant::now());
+        json!({
+            "name": self.name,
+            "source": "shards",
+            "sharding": self.spec.map.layout.name(),
+            "shards": self.shards.iter().enumerate().map(shard).collect::<Value>(),
+            "hotKeys": hottest.iter().map(|key| json!({"key": key.shown, "shard": key.shard, "requests": key.count})).collect::<Value>(),
+        })
+    }
+
+    /// Where a key is, and the forms in which it may stand among the hot keys.
+    pub fn look_up(&self, key: &str) -> Option<Value> {
+        let place = self.spec.map.place_text(key)?;
+        let shown: Vec<Key> = self.spec.key.meanings(key).into_iter().filter(|shown| shown != key).collect();
+        let moving_to = place.moving_to.map(|to| self.name_of(to));
+        Some(json!({"shard": self.name_of(place.shard), "slot": place.slot, "movingTo": moving_to, "shownAs": shown}))
+    }
+}
+
+fn found_no_connection(outcome: &Outcome) -> bool {
+    outcome.as_ref().is_err_and(|failure| failure.found_no_connection())
+}

@@ -1,0 +1,215 @@
+//! Instances from DNS, Nacos, Eureka and Consul.
+
+use serde_json::json;
+
+use super::node::Node;
+use super::registries::*;
+use super::*;
+
+fn gateway_on(registry: &impl Registry) -> Gateway {
+    Gateway::start(&(registry.keys() + &route("lb://api", "")))
+}
+
+/// Replaces three instances one by one under load. Each is killed once the gateway has let go of it.
+fn replace_all(registry: &impl Registry, settings: &str, source: &str) {
+    let mut nodes = Vec::from([(); 3].map(|()| Node::start()));
+    nodes.iter().for_each(|node| registry.add("api", node.address.port()));
+    let gateway = Gateway::start(&(registry.keys() + &service(settings)));
+    await_instances(&gateway, &nodes);
+    let results = under_load(&[&gateway], "/", || {
+        for _ in 0..3 {
+            registry.add("api", nodes.push_mut(Node::start()).address.port());
+            let old = nodes.remove(0);
+            registry.remove("api", old.address.port());
+            await_instances(&gateway, &nodes);
+            until("the new instance is in use", || nodes[2].served() > 20);
+        }
+    });
+    println!("{source}: {} requests", results.len());
+    assert_eq!(count(&results, 200), results.len());
+    assert_eq!(status(&gateway)["source"], source);
+    assert!(!gateway.log().contains(PASSWORD));
+}
+
+#[test]
+fn a_rolling_replacement_through_consul_fails_nothing() {
+    let _turn = alone();
+    replace_all(&Consul::start(), "", "consul");
+}
+
+#[test]
+fn a_rolling_replacement_through_nacos_fails_nothing() {
+    let _turn = alone();
+    replace_all(&Nacos::start(), "", "nacos");
+}
+
+#[test]
+fn a_rolling_replacement_through_eureka_fails_nothing() {
+    let _turn = alone();
+    replace_all(&Eureka::start(), "", "eureka");
+}
+
+#[test]
+fn a_rolling_replacement_through_srv_records_fails_nothing() {
+    let _turn = alone();
+    replace_all(&Dnsmasq::start(&[]), "srv: 'http://_api._tcp.shop.test'", "srv");
+}
+
+#[test]
+fn consul_gives_passing_instances_with_their_weights_and_tags_and_may_go_down() {
+    let (consul, [a, b, sick, other]) = (Consul::start(), ["a", "b", "sick", "other"].map(Backend::saying));
+    consul.register("api", a.port, "passing", json!({"Tags": ["live"], "Weights": {"Passing": 3, "Warning": 1}}));
+    consul.register("api", b.port, "passing", json!({"Tags": ["live", "version=v2"], "Address": "127.0.0.1"}));
+    consul.register("api", sick.port, "critical", json!({"Tags": ["live"]}));
+    consul.add("api", other.port);
+    let file = consul.keys() + "spring.cloud.consul.discovery.default-query-tag: live\n" + &route("lb://api", "");
+    let gateway = Gateway::start(&file);
+    await_instances(&gateway, &[&a, &b]);
+    assert_eq!(answers(&gateway, &[], 8).matches('a').count(), 6);
+    assert!(each(&gateway, "metadata").contains(&json!({"version": "v2"})));
+    let refused = Gateway::start(&file.replace(PASSWORD, "not-the-token"));
+    refused.await_log("it answered 403");
+    assert!(!refused.log().contains("not-the-token"));
+    drop(consul);
+    until("the outage shows", || status(&gateway)["error"].is_string());
+    gateway.reload(&file);
+    assert_eq!(gateway.statuses("/", 4), [200; 4]);
+}
+
+#[test]
+fn consul_is_asked_with_blocking_queries() {
+    let consul = Backend::manual();
+    let file = format!("spring.cloud.consul: {{host: 127.0.0.1, port: {}}}\n{}", consul.port, route("lb://api", ""));
+    let starting = std::thread::spawn(move || Gateway::start(&file));
+    let mut connection = consul.accept();
+    for (query, index) in [("", 7), ("&index=7&wait=30s", 3), ("", 0), ("&index=1&wait=30s", 1)] {
+        assert_eq!(connection.read().target(), format!("/v1/health/service/api?passing=true{query}"));
+        connection.send(format!("HTTP/1.1 200 OK\r\nX-Consul-Index: {index}\r\nContent-Length: 2\r\n\r\n[]"));
+    }
+    assert_eq!(starting.join().unwrap().get("/").failure(), "503 no_instance");
+}
+
+#[test]
+fn nacos_keeps_to_its_namespace_and_group_and_follows_weights() {
+    let (nacos, [a, b, other]) = (Nacos::start(), ["a", "b", "other"].map(Backend::saying));
+    nacos.instance("POST", "api", a.port, &format!("{}&weight=0.5", Nacos::OURS));
+    nacos.instance("POST", "api", b.port, &format!("{}&weight=1.5", Nacos::OURS));
+    for elsewhere in ["namespaceId=prod", "groupName=SHOP", &format!("{}&enabled=false", Nacos::OURS)] {
+        nacos.instance("POST", "api", other.port, elsewhere);
+    }
+    let gateway = gateway_on(&nacos);
+    await_instances(&gateway, &[&a, &b]);
+    assert_eq!(answers(&gateway, &[], 8).matches('b').count(), 6);
+    let refused = Gateway::start(&(nacos.keys().replace(PASSWORD, "not-the-password") + &route("lb://api", "")));
+    refused.await_log("the login failed");
+    assert!(!(refused.log() + &status(&refused).to_string()).contains("not-the-password"));
+}
+
+#[test]
+fn nacos_3_is_found_out_and_a_refused_token_is_replaced() {
+    let (backend, logins) = (Backend::saying("a"), std::sync::atomic::AtomicU32::new(0));
+    let instance = json!({"ip": "127.0.0.1", "port": backend.port, "weight": 1.0, "healthy": true, "enabled": true});
+    let nacos = Backend::new(move |request, connection| {
+        let mut refuse = |status| _ = connection.answer(status, "");
+        let answer = match request.target().split('?').next().unwrap() {
+            "/nacos/v3/auth/user/login" if request.text() == "username=ann&password=a%26b" => {
+                let number = logins.fetch_add(1, std::sync::atomic::Ordering::Relaxed);
+                json!({"accessToken": format!("t{number}"), "tokenTtl": 18_000})
+            }
+            path if !path.starts_with("/nacos/v3") => return refuse(410),
+            _ if ["", "Bearer t0"].contains(&&*request.header("authorization")) => return refuse(403),
+            "/nacos/v3/client/ns/instance/list" => json!({"code": 0, "message": "success", "data": [instance]}),
+            _ => json!({"code": 0, "data": {"pageItems": [{"name": "api", "groupName": "DEFAULT_GROUP"}]}}),
+        };
+        connection.answer(200, &answer.to_string());
+    });
+    let gateway = Gateway::start(&format!(
+        "spring.cloud.nacos.discovery: {{server-addr: '{nacos}', username: ann, password: a&b}}
+spring.cloud.gateway: {{routes: [], discovery.locator.enabled: true}}"
+    ));
+    until("the service has a route", || gateway.get("/api/").text() == "a");
+}
+
+#[test]
+fn nonsense_from_a_registry_leaves_the_last_list_and_an_empty_list_is_believed() {
+    let (eureka, backend) = (Eureka::start(), Backend::saying("a"));
+    eureka.add("api", backend.port);
+    eureka.register("api", free_port(), "OUT_OF_SERVICE", json!({}));
+    let gateway = gateway_on(&eureka);
+    await_instances(&gateway, &[&backend]);
+    let whole = |body: &str| format!("HTTP/1.1 200 OK\r\nContent-Length: {}\r\n\r\n{body}", body.len());
+    let odd = json!({"name": "API", "instance": {"hostName": "a/b@c", "status": "UP", "port": {"$": "80"}}});
+    for (nonsense, error) in [
+        (whole(r#"{"applications": {}}"#), "not the JSON"),
+        (whole(&json!({"applications": {"application": odd}}).to_string()), "is usable"),
+        ("HTTP/1.1 200 OK\r\nContent-Length: 99999999999\r\n\r\n".to_owned(), "too large"),
+    ] {
+        *eureka.nonsense.lock().unwrap() = Some(nonsense);
+        until(error, || status(&gateway)["error"].to_string().contains(error));
+        assert_eq!(gateway.get("/").text(), "a");
+    }
+    assert!(gateway.metric("tidegate_discovery_errors_total", &["eureka"]) >= 3.0);
+    eureka.remove("api", backend.port);
+    *eureka.nonsense.lock().unwrap() = None;
+    until("the service is empty", || gateway.get("/").status == 503);
+}
+
+#[test]
+fn a_gateway_starts_while_its_registry_is_silent_and_check_and_explain_never_ask_it() {
+    let (eureka, backend) = (Eureka::start(), Backend::saying("a"));
+    let file = eureka.keys() + "spring.cloud.gateway.discovery.locator.enabled: true\n" + &route("lb://api", "");
+    assert!(check(&file).text.contains("is valid: 1 route\n"));
+    assert!(offline(&[("gateway.yaml", &file)], &["explain", "/x"]).contains("Sent: GET lb://api/x"));
+    assert!(eureka.backend.seen().is_empty());
+    *eureka.nonsense.lock().unwrap() = Some(String::new());
+    let gateway = Gateway::start(&file);
+    assert_eq!(gateway.get("/").failure(), "503 no_instance");
+    eureka.add("api", backend.port);
+    *eureka.nonsense.lock().unwrap() = None;
+    until("the instance is found", || gateway.get("/").status == 200);
+}
+
+#[test]
+fn each_address_of_a_name_is_an_instance_and_a_plain_uri_follows_its_name() {
+    let (dns, port) = (Dnsmasq::start(&["host-record=api.shop.test,127.0.0.2"]), free_port());
+    let [old, new] = [2, 3].map(|host| Node::at(([127, 0, 0, host], port).into()));
+    let uri = format!("http://api.shop.test:{port}");
+    let plain = Gateway::start(&(dns.keys() + &route(&uri, "")));
+    let balanced = Gateway::start(&(dns.keys() + &service(format!("dns: '{uri}'"))));
+    until("the name resolves", || plain.get("/").text() == old.address.to_string());
+    dns.serve(&["host-record=api.shop.test,127.0.0.2", "host-record=api.shop.test,127.0.0.3,::1"]);
+    await_instances(&balanced, &[old.to_string(), new.to_string(), format!("http://[::1]:{port}")]);
+    // The old address still answers, and the pooled connection to it stays busy.
+    dns.serve(&["host-record=api.shop.test,127.0.0.3"]);
+    let mut connection = plain.connect();
+    until("the new address is used", || connection.get("/").text() == new.address.to_string());
+    await_instances(&balanced, &[&new]);
+    dns.stop();
+    until("the outage shows", || status(&balanced)["error"].is_string());
+    assert_eq!([plain.get("/").status, balanced.get("/").status], [200; 2]);
+}
+
+#[test]
+fn srv_records_give_weights_and_standbys() {
+    let (light, heavy, standby) = (Node::start(), Node::start(), Backend::saying("standby"));
+    let records = [(light.address.port(), "1,10"), (heavy.address.port(), "1,30"), (standby.port, "2,10")]
+        .map(|(port, rank)| format!("srv-host=_api._tcp.shop.test,node.shop.test,{port},{rank}"));
+    let dns = Dnsmasq::start(&[&records[0], &records[1], &records[2], "host-record=node.shop.test,127.0.0.1"]);
+    let gateway = Gateway::start(&(dns.keys() + &service("srv: 'http://_api._tcp.shop.test'")));
+    until("the records are found", || each(&gateway, "uri").len() == 3);
+    answers(&gateway, &[], 8);
+    assert_eq!((light.served(), heavy.served()), (2, 6));
+    drop((light, heavy));
+    assert_eq!(gateway.get("/").text(), "standby");
+    assert_eq!(standby.last().header("host"), format!("node.shop.test:{}", standby.port));
+}
+
+#[test]
+fn a_file_that_lists_its_services_leaves_its_registry_alone() {
+    let file = "spring.cloud.nacos.discovery.server-addr: ${NOT_SET_ANYWHERE}\neureka.client.enabled: true
+spring.cloud.gateway.discovery.locator: {enabled: true, url-expression: uri}
+acknowledge: [spring.cloud.gateway.discovery]\n";
+    let output = check(file.to_owned() + &service("instances: ['http://127.0.0.1:1']"));
+    assert!(output.code == 0 && output.text.contains("`eureka`, `spring.cloud.nacos`"), "{}", output.text);
+    assert_refused(&(file.to_owned() + &service("")), "two registries");
+}

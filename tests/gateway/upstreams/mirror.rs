@@ -1,0 +1,48 @@
+//! `Mirror`
+
+use super::*;
+
+fn await_result(gateway: &Gateway, result: &str, count: f64) {
+    until(result, || gateway.metric("tidegate_mirrored_total", &[result]) == count);
+}
+
+#[test]
+fn the_mirror_gets_once_what_the_upstream_gets() {
+    let (backend, shadow) = (Backend::obedient(), Backend::obedient());
+    let filters = "Mirror=lb://shadow, PrefixPath=/v1, TokenBucket=3/day, Retry=2";
+    let gateway =
+        Gateway::start(&format!("services.shadow: {{{}}}\n{}", instances(&[&shadow]), route(&backend, filters)));
+    gateway.connect().begin("POST /a?b", &["Transfer-Encoding: chunked"], "1\r\nh\r\n1\r\ni\r\n0\r\n\r\n").read();
+    await_result(&gateway, "sent", 1.0);
+    let (original, copy) = (backend.last(), shadow.last());
+    assert_eq!([copy.target(), &copy.text(), &original.text()], ["/v1/a?b", "hi", "hi"]);
+    assert_eq!(copy.header("x-request-id"), original.header("x-request-id"));
+    assert_eq!(post(&gateway, "/", &"x".repeat(300_000)).status, 200);
+    await_result(&gateway, "body_too_large", 1.0);
+    assert_eq!(gateway.statuses("/500", 2), [500, 429]);
+    await_result(&gateway, "failed", 1.0);
+    assert_eq!((backend.seen().len(), shadow.seen().len()), (5, 2));
+}
+
+#[test]
+fn a_mirror_that_hangs_or_is_dead_is_bounded_and_harms_nothing() {
+    let (backend, gate) = (Backend::obedient(), Gate::default());
+    let stuck = format!("{{name: Mirror, args: {{uri: '{}', maxInFlight: 3, timeout: 1h}}}}", gate.backend());
+    let gateway = Gateway::start(&route(&backend, &stuck));
+    assert!((0..10).all(|_| post(&gateway, "/hold", "body").status == 200));
+    await_result(&gateway, "dropped", 7.0);
+    gate.open();
+    await_result(&gateway, "sent", 3.0);
+    gateway.reload(&route(&backend, &format!("'Mirror=http://127.0.0.1:{}'", free_port())));
+    assert_eq!(gateway.get("/").status, 200);
+    await_result(&gateway, "failed", 1.0);
+}
+
+#[test]
+fn only_a_share_is_copied() {
+    let shadow = Backend::obedient();
+    let gateway = Gateway::start(&route("no://op", &format!("'Mirror={shadow}, 10%'")));
+    gateway.statuses("/", 1000);
+    until("the copies arrive", || shadow.seen().len() > 50);
+    assert!(shadow.seen().len() < 160);
+}
