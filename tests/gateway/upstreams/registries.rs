@@ -3,6 +3,7 @@
 use std::net::TcpStream;
 use std::process::{Child, Command, Stdio};
 use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant};
 
 use serde_json::{Value, json};
 use tempfile::TempDir;
@@ -109,7 +110,12 @@ pub struct Nacos {
 impl Nacos {
     pub const OURS: &str = "namespaceId=prod&groupName=SHOP";
 
+    /// On a busy machine r-nacos sometimes starts and never takes a login, so it gets several tries, each longer.
     pub fn start() -> Self {
+        [4, 8, 16, 32].into_iter().find_map(|seconds| Self::try_start(Duration::from_secs(seconds))).unwrap()
+    }
+
+    fn try_start(patience: Duration) -> Option<Self> {
         let [http, grpc, console] = [(); 3].map(|()| free_port());
         let settings = format!(
             "SDK_HOST=127.0.0.1 CONSOLE_HOST=127.0.0.1 HTTP_PORT={http} GRPC_PORT={grpc} HTTP_CONSOLE_PORT={console} \
@@ -120,8 +126,17 @@ impl Nacos {
         let mut command = installed("rnacos");
         let server =
             Server::start(command.envs(variables.map(|(name, value)| (format!("RNACOS_{name}"), value))), http);
-        let login = server.call(&format!("POST /nacos/v1/auth/login?username=ann&password={PASSWORD}"), &[], "");
-        Self { server, token: login.json()["accessToken"].as_str().unwrap().to_owned() }
+        let (login, deadline) =
+            (format!("POST /nacos/v1/auth/login?username=ann&password={PASSWORD}"), Instant::now() + patience);
+        while Instant::now() < deadline {
+            let mut connection = Connection::to(http);
+            connection.0.get_ref().set_read_timeout(Some(patience)).unwrap();
+            if let Some(answer) = connection.begin(&login, &[], "").try_read().filter(|answer| answer.status == 200) {
+                return Some(Self { server, token: answer.json()["accessToken"].as_str().unwrap().to_owned() });
+            }
+            std::thread::sleep(Duration::from_millis(100));
+        }
+        None
     }
 
     pub fn instance(&self, method: &str, service: &str, port: u16, more: &str) {
