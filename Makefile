@@ -1,4 +1,4 @@
-.PHONY: run build test lint bench
+.PHONY: run build test lint bench soak audit
 
 run: build
 	target/release/tidegate run
@@ -10,6 +10,7 @@ build:
 test: lint
 	@scripts/install-registries
 	cargo test --locked
+	scripts/test-dashboard
 
 lint:
 	@scripts/install-tools build test
@@ -21,3 +22,12 @@ lint:
 bench: build
 	@scripts/install-tools bench
 	cargo bench --locked --profile dev --bench race -- $(ONLY)
+
+# `make soak MINUTES=3` is the shortest.
+soak: build
+	@scripts/install-tools test
+	TIDEGATE_BINARY=$(CURDIR)/target/release/tidegate cargo bench --locked --profile dev --bench soak -- $(MINUTES)
+
+audit:
+	@cargo deny --version >/dev/null 2>&1 || cargo install --locked cargo-deny
+	cargo deny check $(ONLY)

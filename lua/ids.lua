@@ -15,7 +15,8 @@ local lineage = type(info) == 'string' and string.match(info, 'master_replid:(%x
 if not lineage then return { 0 } end
 
 local count = tonumber(ARGV[1])
-local stored, first, stride, size, used = unpack(redis.call('HMGET', KEYS[1], 'lineage', 'first', 'stride', 'size', 'used'))
+local block = redis.call('HMGET', KEYS[1], 'lineage', 'first', 'stride', 'size', 'used')
+local stored, first, stride, size, used = unpack(block)
 if stored ~= lineage or used + count > tonumber(size) then
   if not ARGV[2] or count > tonumber(ARGV[4]) then return {} end
   first, stride = ARGV[2], ARGV[3]

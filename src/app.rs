@@ -1,52 +1,88 @@
-//! The life of the process: load, bind, serve, drain.
+//! The life of the process: load, bind, serve, hand over, drain.
 
 use std::net::{SocketAddr, TcpListener};
 use std::sync::Arc;
 use std::time::Duration;
 
+use anyhow::Context;
+use sd_notify::NotifyState;
 use tokio::signal::unix::{Signal, SignalKind, signal};
 
 use crate::admin::{self, token};
-use crate::config::Secret;
-use crate::gateway::{ConfigFile, Gateway};
+use crate::gateway::{ConfigFile, Gateway, Source};
 use crate::route;
-use crate::server::{Server, bind_alone};
+use crate::server::takeover::{self, Other};
+use crate::server::{Ports, Server};
+use crate::telemetry::{Tracer, access_log};
 
-pub async fn run(mut file: ConfigFile) -> anyhow::Result<()> {
-    let (hangup, mut terminate, mut interrupt) =
-        (signal(SignalKind::hangup())?, signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
-    // A write past a limit on file size is then an error like a full disk, and does not end the process.
-    let _file_too_large = signal(SignalKind::from_raw(rustix::process::Signal::XFSZ.as_raw()))?;
-    let (report, bytes) = file.read();
-    let compiled = route::load(report, bytes, &file.profiles, None)?;
-    compiled.warnings.iter().for_each(|warning| log::warn!("{warning}"));
-    let gateway = Arc::new(Gateway::new(compiled, file));
+/// Taken before anything else, since each would end the process until then.
+struct Signals {
+    reload: Signal,
+    reopen: Signal,
+    upgrade: Signal,
+    /// A write past a limit on file size is then an error like a full disk.
+    _file_too_large: Signal,
+}
+
+pub async fn run(source: Source, takes_over: bool) -> anyhow::Result<()> {
+    let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    let signals = Signals {
+        reload: signal(SignalKind::hangup())?,
+        reopen: signal(SignalKind::user_defined1())?,
+        upgrade: signal(SignalKind::user_defined2())?,
+        _file_too_large: signal(SignalKind::from_raw(rustix::process::Signal::XFSZ.as_raw()))?,
+    };
+    let gateway = load(source)?;
     let (runtime, listen) = (&gateway.runtime, &gateway.startup.listen);
 
-    let mut server = Server::bind(gateway.clone())?;
-    runtime.links.local_address.get_or_init(|| server.address);
-    if gateway.table().link_policy.serves_redirects() {
-        runtime.links.open().await.map_err(|error| anyhow::anyhow!(error.message))?;
-    }
-    let admin_address = serve_admin(&gateway)?;
-    tokio::join!(runtime.protection.join_fleet(), runtime.instances.warm_up());
+    let (mut predecessor, inherited) =
+        if takes_over { Some(Other::take_sockets(listen.address).await?) } else { None }.unzip();
+    predecessor.iter().for_each(|_| runtime.database.begin_overlap());
+    let mut ports = Ports { inherited: inherited.unwrap_or_default(), in_use: Vec::new() };
+    let (mut server, admin) = (Server::bind(gateway.clone(), &mut ports)?, bind_admin(&gateway, &mut ports)?);
+    let (address, admin_address, sockets) = (server.address, admin.admin.local_addr()?, ports.into_sockets_in_use());
+    runtime.links.local_address.get_or_init(|| address);
+    let (opened, (), ()) =
+        tokio::join!(open_database(&gateway), runtime.protection.join_fleet(), runtime.instances.warm_up());
+    opened?;
+    gateway.follow_locator().await;
+    let stop_admin = admin.serve(&gateway)?;
     server.start()?;
-    let (routes, workers) =
-        (route::count(gateway.table().routes.len(), "route"), route::count(server.workers, "worker"));
-    let scheme = if listen.is_tls { "https" } else { "http" };
-    server.plain_address.iter().for_each(|address| log::info!("also on http://{address}"));
-    log::info!("serving {routes} on {scheme}://{} with {workers}; admin on http://{admin_address}", server.address);
+    greet(&gateway, &server, admin_address);
+    sd_notify::notify(&[NotifyState::MainPid(std::process::id()), NotifyState::Ready]).ok();
+    if let Some(predecessor) = &mut predecessor {
+        predecessor.say_serving().await;
+    }
 
+    // It is dropped last, since that tells a successor that this process has gone.
+    let mut successor = None;
     let stop = async {
         let delay = tokio::select! {
             _ = terminate.recv() => listen.shutdown_delay,
             _ = interrupt.recv() => Duration::ZERO,
+            other = hand_over(&gateway, predecessor, address, sockets) => {
+                successor = Some(other);
+                Duration::ZERO
+            }
         };
-        gateway.fail_readiness();
-        log::info!("stopping");
+        if successor.is_some() {
+            _ = stop_admin.send(true)
+        } else {
+            gateway.fail_readiness()
+        }
+        log::info!("{}", if successor.is_some() { "a new process has taken over; stopping" } else { "stopping" });
         let drain = async {
             tokio::time::sleep(delay).await;
-            tokio::time::timeout(listen.drain_timeout, server.drain()).await.is_ok()
+            let admin_calls = async {
+                if successor.is_some() {
+                    stop_admin.closed().await
+                }
+            };
+            tokio::time::timeout(listen.drain_timeout, async {
+                tokio::join!(server.drain(successor.is_some()), admin_calls)
+            })
+            .await
+            .is_ok()
         };
         let is_drained = tokio::select! {
             is_drained = drain => is_drained,
@@ -58,53 +94,123 @@ pub async fn run(mut file: ConfigFile) -> anyhow::Result<()> {
     };
     tokio::select! {
         () = stop => {}
-        () = keep_up(&gateway, hangup) => {}
+        () = keep_up(&gateway, signals) => {}
     }
-    let (_, (), ()) =
-        tokio::join!(runtime.links.ids.snowflake.release(), runtime.protection.leave_fleet(), runtime.links.close());
-    runtime.links.database.close().await;
+    let _ = tokio::join!(
+        runtime.protection.leave_fleet(),
+        runtime.links.close(),
+        runtime.ids.snowflake.release(),
+        gateway.unlist()
+    );
+    runtime.database.close().await;
+    gateway.tracer.iter().for_each(Tracer::stop);
     Ok(())
 }
 
+fn load(source: Source) -> anyhow::Result<Arc<Gateway>> {
+    let (profiles, mut file) = (source.profiles.clone(), ConfigFile::new(source));
+    let (report, bytes) = file.read(Default::default());
+    let compiled = route::load(report, bytes, &profiles, None)?;
+    compiled.warnings.iter().for_each(|warning| log::warn!("{warning}"));
+    let mut gateway = Gateway::new(compiled, file);
+    gateway.tracer = gateway.startup.tracing.clone().map(Tracer::start).transpose()?;
+    open_access_log(&gateway)?;
+    gateway.announce(&gateway.table());
+    Ok(Arc::new(gateway))
+}
+
+fn open_access_log(gateway: &Gateway) -> anyhow::Result<()> {
+    let Some(path) = &gateway.startup.access_log_file else { return Ok(()) };
+    access_log::open(path).with_context(|| format!("cannot open {} (set by `access-log.file`)", path.display()))
+}
+
+fn bind_admin(gateway: &Gateway, ports: &mut Ports) -> anyhow::Result<admin::Listeners> {
+    let settings = &gateway.startup.admin;
+    let probe_address = settings.probe_port.map(|port| SocketAddr::new(gateway.startup.listen.address.ip(), port));
+    let probes = probe_address.map(|address| ports.open_one(address, "admin.probe-port")).transpose()?;
+    probes
+        .iter()
+        .flat_map(TcpListener::local_addr)
+        .for_each(|address| log::info!("health and metrics on http://{address}"));
+    Ok(admin::Listeners { admin: ports.open_one(settings.address, "admin.port")?, probes })
+}
+
+/// A file is made only when something needs it, and a server that is out of reach stops no other route.
+async fn open_database(gateway: &Gateway) -> anyhow::Result<()> {
+    let (database, serves_redirects) = (&gateway.runtime.database, || gateway.table().link_policy.serves_redirects());
+    let open = async {
+        if database.settings.url.file().is_none_or(std::path::Path::exists) {
+            gateway.load_shared_routes().await?;
+        }
+        if serves_redirects() { gateway.runtime.links.open().await.map(drop) } else { Ok(()) }
+    };
+    match open.await {
+        Err(error) if database.is_out_of_reach() => log::warn!("{error}; links, IDs and shared routes wait for it"),
+        result => result?,
+    }
+    Ok(())
+}
+
+fn greet(gateway: &Gateway, server: &Server, admin: SocketAddr) {
+    let token = if gateway.startup.admin.token.is_some() {
+        "`admin.token`".to_owned()
+    } else {
+        format!("the token in {}", token::FILE)
+    };
+    let host = if admin.ip().is_unspecified() { format!("localhost:{}", admin.port()) } else { admin.to_string() };
+    log::info!("the dashboard is at http://{host}/ and asks for {token}");
+    server.plain_address.iter().for_each(|address| log::info!("also on http://{address}"));
+    let (routes, workers) =
+        (route::count(gateway.table().routes.len(), "route"), route::count(server.workers, "worker"));
+    let scheme = if gateway.startup.listen.is_tls { "https" } else { "http" };
+    log::info!("serving {routes} on {scheme}://{} with {workers}; admin on http://{admin}", server.address);
+}
+
+/// Returns once a new process serves on `sockets`. If one fails before that, this one goes on.
+async fn hand_over(
+    gateway: &Gateway,
+    mut other: Option<Other>,
+    address: SocketAddr,
+    sockets: Vec<TcpListener>,
+) -> Other {
+    loop {
+        if let Some(other) = other {
+            other.has_ended().await;
+            gateway.runtime.links.end_overlap().await.ok();
+            // The other may have stored a route in a file, which nobody follows.
+            if gateway.runtime.database.if_open().is_some() {
+                gateway.load_shared_routes().await.ok();
+            }
+        }
+        let mut successor = takeover::await_successor(address).await;
+        gateway.runtime.database.begin_overlap();
+        if successor.give_sockets(&sockets).await {
+            return successor;
+        }
+        log::warn!("a new process did not manage to take over");
+        other = Some(successor);
+    }
+}
+
 /// The work in the background. It never ends.
-async fn keep_up(gateway: &Gateway, mut hangup: Signal) {
-    let reload_on_hangup = async {
-        while hangup.recv().await.is_some() {
-            gateway.reload().await;
+async fn keep_up(gateway: &Gateway, mut signals: Signals) {
+    let obey_signals = async {
+        loop {
+            let done = tokio::select! {
+                _ = signals.reload.recv() => Ok(_ = gateway.reload().await),
+                _ = signals.reopen.recv() => open_access_log(gateway),
+                _ = signals.upgrade.recv() => takeover::start_successor(),
+            };
+            done.unwrap_or_else(|error| log::error!("{error:#}"));
         }
     };
-    let runtime = &gateway.runtime;
+    let (runtime, reload) = (&gateway.runtime, gateway.reload_on_change());
     tokio::join!(
-        reload_on_hangup,
-        gateway.reload_on_change(),
+        obey_signals,
+        reload,
+        gateway.follow_shared_routes(),
+        gateway.keep_listed(),
         runtime.instances.keep_up(),
         runtime.protection.keep_up()
     );
-}
-
-/// On a thread of its own, so that a long answer cannot hold up the heartbeat.
-fn serve_admin(gateway: &Arc<Gateway>) -> anyhow::Result<SocketAddr> {
-    let settings = &gateway.startup.admin;
-    let listener = bind_alone(settings.address, "admin.port")?;
-    let probe_address = settings.probe_port.map(|port| SocketAddr::new(gateway.startup.listen.address.ip(), port));
-    let probes = probe_address.map(|address| bind_alone(address, "admin.probe-port")).transpose()?;
-    let address = listener.local_addr()?;
-    let api = admin::api(gateway.clone(), &settings.token.clone().unwrap_or_else(stored_token));
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-    let serve = |listener: TcpListener, router: axum::Router| async move {
-        axum::serve(tokio::net::TcpListener::from_std(listener)?, router).await
-    };
-    if let Some(listener) = probes {
-        log::info!("health and metrics on http://{}", listener.local_addr()?);
-        runtime.spawn(serve(listener, admin::probes(gateway.clone())));
-    }
-    std::thread::Builder::new().name("admin".to_owned()).spawn(move || runtime.block_on(serve(listener, api)))?;
-    Ok(address)
-}
-
-fn stored_token() -> Secret {
-    token::read_or_generate().unwrap_or_else(|error| {
-        log::warn!("the admin API is locked: cannot keep a token in {} ({error}); set `admin.token`", token::FILE);
-        token::random()
-    })
 }

@@ -4,7 +4,8 @@ use std::time::Duration;
 
 use anyhow::Result;
 
-use crate::process::{CONTENDER_CORE, LOAD_CORE, Server, free_port, pinned};
+use crate::process::{CONTENDER_CORE, LOAD_CORE, Server, cpu_of_family, free_port, pinned};
+use crate::support::{self, Sql};
 
 const ROOT: &str = env!("CARGO_MANIFEST_DIR");
 
@@ -15,6 +16,9 @@ pub struct Contender {
     arguments: &'static str,
     config: String,
     certificate_and_key: String,
+    pub cores: &'static str,
+    /// With `@DATABASE@` in the configuration: whether its PostgreSQL's CPU counts as its own.
+    pub pays_for_database: bool,
     /// Loads its data, once it is running.
     pub prepare: fn(&Running) -> Result<()>,
 }
@@ -26,11 +30,17 @@ pub struct Running {
     pub defers_work: bool,
     pub server: Server,
     pub redis: Option<Server>,
+    database: Option<(support::Server, bool)>,
 }
 
 impl Running {
     pub fn cpu(&self) -> Duration {
-        self.server.cpu() + self.redis.as_ref().map_or(Duration::ZERO, Server::cpu)
+        let database = self
+            .database
+            .iter()
+            .filter(|(_, is_charged)| *is_charged)
+            .map(|(server, _)| cpu_of_family(server.pid() as u32));
+        self.server.cpu() + self.redis.as_ref().map_or(Duration::ZERO, Server::cpu) + database.sum::<Duration>()
     }
 }
 
@@ -42,6 +52,8 @@ impl Contender {
             arguments,
             config,
             certificate_and_key: String::new(),
+            cores: CONTENDER_CORE,
+            pays_for_database: false,
             prepare: |_| Ok(()),
         }
     }
@@ -55,22 +67,21 @@ impl Contender {
     }
 
     pub fn start(&self) -> Result<Running> {
-        self.start_on(CONTENDER_CORE)
-    }
-
-    fn start_on(&self, core: &str) -> Result<Running> {
         let redis = self.config.contains("@REDIS@").then(start_redis).transpose()?;
         let (directory, port, admin_port) = (tempfile::tempdir()?, free_port()?, free_port()?);
         let ports =
             [("@PORT@", port), ("@ADMIN@", admin_port), ("@REDIS@", redis.as_ref().map_or(0, |redis| redis.port))];
         let fill =
             |text: &str| ports.iter().fold(text.to_owned(), |text, (name, port)| text.replace(name, &port.to_string()));
-        std::fs::write(directory.path().join("config.yaml"), fill(&self.config))?;
+        let database =
+            self.config.contains("@DATABASE@").then(|| support::Server::start(Sql::Postgres, &["-c", "fsync=on"]));
+        let url = database.as_ref().map(|server| server.create("bench")).unwrap_or_default();
+        std::fs::write(directory.path().join("config.yaml"), fill(&self.config).replace("@DATABASE@", &url))?;
         std::fs::write(directory.path().join("tls.pem"), &self.certificate_and_key)?;
         for script in std::fs::read_dir(format!("{ROOT}/benches/race/peers"))?.flatten() {
             std::fs::copy(script.path(), directory.path().join(script.file_name()))?;
         }
-        let mut command = pinned(core, &self.program);
+        let mut command = pinned(self.cores, &self.program);
         command.args(fill(self.arguments).split(' '));
         let server = Server::start(command, directory, port)?;
         // Traefik listens before it has read its routes.
@@ -85,6 +96,7 @@ impl Contender {
             defers_work: self.program.ends_with("tidegate"),
             server,
             redis,
+            database: database.map(|server| (server, self.pays_for_database)),
         };
         (self.prepare)(&running)?;
         Ok(running)
@@ -97,16 +109,21 @@ fn start_redis() -> Result<Server> {
     Server::start(command, tempfile::tempdir()?, port)
 }
 
-/// Answers 1 KiB, or 1 MiB at `/large`.
+/// Answers 1 KiB. Under `/files/` it has 10 KiB of JSON, 100 KiB and 1 MiB, and under `/chunked/` the same in chunks.
 pub fn upstream() -> Result<Running> {
-    let places = format!("location / {{ return 200 '{}'; }} location /large {{ root .; }}", "x".repeat(1024));
-    let running = nginx("sendfile on;", &places).start_on(LOAD_CORE)?;
-    std::fs::write(running.server.directory.path().join("large"), vec![b'x'; 1 << 20])?;
+    let files = "location /files/ { alias ./; types { application/json json; } } location /chunked/ { alias ./; ssi on; ssi_types *; }";
+    let places = format!("client_max_body_size 0; location / {{ return 200 '{}'; }} {files}", "x".repeat(1024));
+    let running = Contender { cores: LOAD_CORE, ..nginx("sendfile on;", &places) }.start()?;
+    let user = |n: u32| serde_json::json!({"id": n * 7919, "name": format!("User {n}"), "email": format!("u{}@example.com", n * 104_729), "password": format!("{:x}", n.wrapping_mul(2_654_435_761))});
+    let users = serde_json::to_vec(&(0..125).map(user).collect::<Vec<_>>())?;
+    for (name, content) in [("users.json", users), ("medium", vec![b'x'; 100 << 10]), ("large", vec![b'x'; 1 << 20])] {
+        std::fs::write(running.server.directory.path().join(name), content)?;
+    }
     Ok(running)
 }
 
 pub fn tidegate(config: &str) -> Contender {
-    let base = "server: {address: 127.0.0.1, port: @PORT@}\nadmin: {port: @ADMIN@, token: bench}\naccess-log: {enabled: false}\n";
+    let base = "server: {address: 127.0.0.1, port: @PORT@}\nadmin: {port: @ADMIN@, token: bench}\naccess-log: {enabled: false}\n---\n";
     Contender::new(
         "Tidegate",
         format!("{ROOT}/target/release/tidegate"),

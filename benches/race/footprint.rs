@@ -11,6 +11,7 @@ use crate::process::status_of;
 use crate::races::one_route;
 
 const GIB: u64 = 1 << 30;
+const CONNECTIONS: usize = 900;
 const KEYS: u32 = 10_000_000;
 
 pub fn run(upstream: u16) -> Result<()> {
@@ -18,7 +19,12 @@ pub fn run(upstream: u16) -> Result<()> {
     let report = |name: &str, gateway: Running| println!("| {name} | {:.0} |", gateway.server.resident_mib("VmHWM:"));
     let idle = tidegate(&one_route(upstream, "")).start()?;
     std::thread::sleep(Duration::from_secs(1));
-    report("Idle", idle);
+    let (cpu, resident) = (idle.cpu(), idle.server.resident_mib("VmRSS:"));
+    std::thread::sleep(Duration::from_secs(10));
+    println!("| Idle, using {:.2}% of a core | {resident:.0} |", (idle.cpu() - cpu).as_secs_f64() * 10.0);
+    let connections = (0..CONNECTIONS).map(|_| answered_once(idle.port)).collect::<Result<Vec<_>>>()?;
+    let each = (idle.server.resident_mib("VmRSS:") - resident) * 1024.0 / connections.len() as f64;
+    report(&format!("{CONNECTIONS} idle connections, at {each:.1} KiB each"), idle);
     report("1 GiB up, then 1 GiB down", transfer()?);
     report("Ten million keys, with the drained one still refused", flood_with_keys()?);
     Ok(())
@@ -28,6 +34,13 @@ fn skip_head(stream: &TcpStream) -> BufReader<&TcpStream> {
     let mut reader = BufReader::new(stream);
     reader.by_ref().lines().map_while(Result::ok).find(String::is_empty);
     reader
+}
+
+fn answered_once(port: u16) -> Result<TcpStream> {
+    let mut stream = TcpStream::connect(("127.0.0.1", port))?;
+    stream.write_all(b"GET / HTTP/1.1\r\nHost: bench\r\n\r\n")?;
+    skip_head(&stream);
+    Ok(stream)
 }
 
 fn transfer() -> Result<Running> {

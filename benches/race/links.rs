@@ -8,7 +8,7 @@ use anyhow::{Context, Result, ensure};
 
 use crate::contender::{Contender, Running, nginx, nginx_lua, tidegate};
 use crate::process::{call, status_of};
-use crate::races::Race;
+use crate::races::{REDIS, Race};
 
 const LINKS: u32 = 100_000;
 const MILLION: u32 = 1_000_000;
@@ -25,6 +25,17 @@ fn import(gateway: &Running, header: &str, rows: impl Iterator<Item = String>) -
     Ok(())
 }
 
+/// A gateway that has the links.
+pub fn ours(settings: &str) -> Contender {
+    let mut ours = tidegate(&format!("{CONFIG}\n---\n{settings}"));
+    ours.prepare = |running| fill(running, 0..LINKS);
+    ours
+}
+
+pub fn fill(gateway: &Running, numbers: std::ops::Range<u32>) -> Result<()> {
+    import(gateway, "code,url", numbers.map(|number| format!("c{number},{}\n", long_url(number))))
+}
+
 pub fn races() -> Vec<Race> {
     let race = |name: &str, agents| {
         let mut lua = nginx_lua(
@@ -39,24 +50,38 @@ pub fn races() -> Vec<Race> {
         };
         let entries: String = (0..LINKS).map(|number| format!("/s/c{number} {};\n", long_url(number))).collect();
         let map = format!("map_hash_max_size 524288; map_hash_bucket_size 128; map $uri $target {{ {entries} }}");
-        let mut ours: Contender = tidegate(CONFIG);
-        ours.prepare =
-            |running| import(running, "code,url", (0..LINKS).map(|number| format!("c{number},{}\n", long_url(number))));
         let contenders =
-            vec![lua, nginx(&map, "location / { return 302 $target; }").named("nginx map, counting nothing"), ours];
-        Race {
-            path: "/s/c%d",
-            paths: LINKS,
-            agents,
-            status: 302,
-            settle: Duration::from_millis(3500),
-            ..Race::new(name, contenders)
-        }
+            vec![lua, nginx(&map, "location / { return 302 $target; }").named("nginx map, counting nothing"), ours("")];
+        (contenders, agents, name.to_owned())
     };
-    vec![race("Counted redirect, one visitor", 1), race("Counted redirect, many visitors", 50_000)]
+    let fleet = |pays_for_database, name| {
+        let mut contender = ours(&format!("{REDIS}database: '@DATABASE@'")).named(name);
+        contender.pays_for_database = pays_for_database;
+        contender
+    };
+    let in_a_fleet = vec![
+        ours("").named("One node, on SQLite"),
+        fleet(false, "In a fleet, on PostgreSQL and Redis"),
+        fleet(true, "The same, with PostgreSQL's CPU"),
+    ];
+    let (mut uncached, ..) = race("", 1);
+    uncached.truncate(1);
+    uncached.push(ours("shortlinks.cache-size: 1MB"));
+    let all = [race("Counted redirect, one visitor", 1), race("Counted redirect, many visitors", 50_000)];
+    let others =
+        [(in_a_fleet, 1, "Cached redirect in a fleet".to_owned()), (uncached, 1, "Uncached redirect".to_owned())];
+    let race = |(contenders, agents, name): (_, _, String)| Race {
+        path: "/s/c%d",
+        paths: LINKS,
+        agents,
+        status: 302,
+        settle: Duration::from_millis(3500),
+        ..Race::new(&name, contenders)
+    };
+    all.into_iter().chain(others).map(race).collect()
 }
 
-fn timed<T>(work: impl FnOnce() -> Result<T>) -> Result<(f64, T)> {
+pub fn timed<T>(work: impl FnOnce() -> Result<T>) -> Result<(f64, T)> {
     let started = Instant::now();
     work().map(|result| (started.elapsed().as_secs_f64(), result))
 }

@@ -1,21 +1,31 @@
 -- wrk's requests. Arguments: a path with %d for a number, how many numbers, how many API keys, how many user agents,
--- and a further header line.
+-- the size of a body, 1 to send it in chunks, and further header lines. A Host line among those has a %d too.
 
-local template, path, paths, keys, agents
+local template, path, paths, keys, agents, more, body
 
 function init(args)
   path, paths, keys, agents = args[1], tonumber(args[2]), tonumber(args[3]), tonumber(args[4])
-  template = 'GET %s HTTP/1.1\r\nHost: ' .. wrk.headers['Host'] .. '\r\n'
+  local size = tonumber(args[5])
+  more, body = args[7] or '', string.rep('x', size)
+  if args[6] == '1' then
+    more = more .. 'Transfer-Encoding: chunked\r\n'
+    body = ('400\r\n' .. body:sub(1, 1024) .. '\r\n'):rep(size / 1024) .. '0\r\n\r\n'
+  elseif size > 0 then
+    more = more .. 'Content-Length: ' .. size .. '\r\n'
+  end
+  template = (size > 0 and 'POST' or 'GET') .. ' %s HTTP/1.1\r\n'
+    .. (more:find('Host:') and '' or 'Host: ' .. wrk.headers['Host'] .. '\r\n')
     .. 'User-Agent: Mozilla/5.0 (X11; Linux x86_64; rv:140.0) Gecko/20100101 Firefox/140.%d\r\n'
     .. 'Accept: text/html,application/json;q=0.9,*/*;q=0.8\r\n'
     .. 'Accept-Language: en-GB,en;q=0.5\r\n'
     .. 'Accept-Encoding: gzip, br\r\n'
-    .. 'X-Api-Key: key-%d\r\n' .. (args[5] or '') .. '\r\n'
+    .. 'X-Api-Key: key-%d\r\n' .. more .. '\r\n'
   math.randomseed(os.time())
 end
 
 function request()
-  return template:format(path:format(math.random(paths) - 1), math.random(agents) - 1, math.random(keys) - 1)
+  local number = math.random(paths) - 1
+  return template:format(path:format(number), math.random(agents) - 1, math.random(keys) - 1, number) .. body
 end
 
 function done(summary, latency)

@@ -1,13 +1,19 @@
 //! Races the release binary against its peers, and prints one table. `docs/performance.md` has the method.
 
 mod balancing;
+mod chores;
 mod contender;
+mod filters;
 mod footprint;
 mod links;
 mod overload;
 mod process;
 mod protocols;
 mod races;
+#[allow(dead_code, unused_imports, unused_macros, clippy::unwrap_used)]
+#[path = "../../tests/gateway/support/mod.rs"]
+mod support;
+mod traffic;
 
 use std::time::Duration;
 
@@ -16,10 +22,6 @@ use anyhow::{Context, Result, ensure};
 use contender::{Contender, Running};
 use process::LOAD_CORE;
 use races::Race;
-
-const ROUNDS: usize = 7;
-const WARM_UP_SECONDS: u32 = 2;
-const SECONDS: u32 = 2;
 
 #[derive(Clone, Copy)]
 struct Figures {
@@ -37,7 +39,9 @@ fn main() -> Result<()> {
         "| Race | Contender | CPU µs/request | x first | requests/s | p99 ms | resident MiB |\n|---|---|--:|--:|--:|--:|--:|"
     );
     let all = races::all(upstream.port).into_iter().chain(protocols::races(upstream.port)?).chain(links::races());
-    for race in all.filter(|race| is_wanted(&race.name)) {
+    let wide = filters::races(upstream.port).into_iter().chain(traffic::races(upstream.port)?);
+    let all = all.chain(wide.map(|race| Race { is_brief: true, ..race }));
+    for race in all.filter(|race| is_wanted(&race.name) || (race.is_brief && words.contains(&"wide".to_owned()))) {
         run(&race).with_context(|| race.name.clone())?;
     }
     if is_wanted("balancing") {
@@ -49,6 +53,9 @@ fn main() -> Result<()> {
     if is_wanted("ten million links") {
         links::at_scale()?;
     }
+    if is_wanted("chores") {
+        chores::run(upstream.port)?;
+    }
     if is_wanted("footprint") {
         footprint::run(upstream.port)?;
     }
@@ -58,17 +65,18 @@ fn main() -> Result<()> {
 fn run(race: &Race) -> Result<()> {
     let running: Vec<_> = race.contenders.iter().map(Contender::start).collect::<Result<_>>()?;
     let mut rounds = vec![Vec::new(); running.len()];
-    for round in 0..=ROUNDS {
+    let (count, seconds) = if race.is_brief { (5, 1) } else { (7, 2) };
+    // The first round is the warm-up.
+    for round in 0..=count {
         for (contender, figures) in running.iter().zip(&mut rounds) {
-            let measured = measure(race, contender, if round == 0 { WARM_UP_SECONDS } else { SECONDS })
-                .context(contender.name.clone())?;
+            let measured = measure(race, contender, seconds).context(contender.name.clone())?;
             figures.extend((round > 0).then_some(measured));
         }
     }
     let mut first = None;
     for (contender, mut figures) in running.iter().zip(rounds) {
         figures.sort_by(|a, b| a.cpu_micros.total_cmp(&b.cpu_micros));
-        let Figures { cpu_micros, per_second, p99_millis } = figures[ROUNDS / 2];
+        let Figures { cpu_micros, per_second, p99_millis } = figures[count / 2];
         let (title, ratio) =
             (if first.is_none() { &*race.name } else { "" }, cpu_micros / *first.get_or_insert(cpu_micros));
         let (name, resident) = (&contender.name, contender.server.resident_mib("VmRSS:"));
@@ -90,6 +98,7 @@ fn load(race: &Race, contender: &Running, seconds: u32) -> Result<(f64, f64, f64
     let output = wrk
         .arg(race.path)
         .args([race.paths, race.keys, race.agents].map(|count| count.to_string()))
+        .args([race.upload, race.is_chunked.into()].map(|number| number.to_string()))
         .arg(&race.header)
         .output()?;
     let output = String::from_utf8_lossy(&output.stdout);

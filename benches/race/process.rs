@@ -40,6 +40,17 @@ pub fn status_of(port: u16, path: &str) -> Result<u16> {
     Ok(call(port, &format!("GET {path}"), b"")?.split(' ').nth(1).context("no status line")?.parse()?)
 }
 
+/// The time that all the threads of a process, and of its living children, have spent on a CPU.
+pub fn cpu_of_family(pid: u32) -> Duration {
+    let threads = std::fs::read_dir(format!("/proc/{pid}/task")).into_iter().flatten().flatten();
+    let of_thread = |thread: std::fs::DirEntry| {
+        let read = |name| std::fs::read_to_string(thread.path().join(name)).unwrap_or_default();
+        let own = Duration::from_nanos(read("schedstat").split(' ').next()?.parse().ok()?);
+        Some(own + read("children").split_whitespace().flat_map(str::parse).map(cpu_of_family).sum::<Duration>())
+    };
+    threads.filter_map(of_thread).sum()
+}
+
 pub struct Server {
     pub port: u16,
     child: Child,
@@ -80,13 +91,8 @@ impl Server {
         Ok(())
     }
 
-    /// The time that all its threads have spent on a CPU.
     pub fn cpu(&self) -> Duration {
-        let threads = std::fs::read_dir(format!("/proc/{}/task", self.child.id())).into_iter().flatten().flatten();
-        let nanos = threads.filter_map(|thread| {
-            std::fs::read_to_string(thread.path().join("schedstat")).ok()?.split(' ').next()?.parse::<u64>().ok()
-        });
-        Duration::from_nanos(nanos.sum())
+        cpu_of_family(self.child.id())
     }
 
     /// `VmRSS:` for now, or `VmHWM:` for the peak.

@@ -3,35 +3,37 @@
 use anyhow::{Context, Result, ensure};
 use base64::prelude::*;
 
-use crate::contender::{Contender, nginx, tidegate};
+use crate::contender::{nginx, tidegate};
 use crate::process::{LOAD_CORE, pinned};
 use crate::races::{PROXY, Race, one_route, pool};
 
 const SECRET: &str = "a secret that only this benchmark uses";
 
-pub fn races(upstream: u16) -> Result<Vec<Race>> {
+pub const LARGE_BUFFERS: &str = "proxy_max_temp_file_size 0; proxy_buffers 8 64k; proxy_buffer_size 64k;";
+
+pub fn over_tls(name: &str, upstream: u16) -> Result<Race> {
     let issued = rcgen::generate_simple_self_signed(["localhost".to_owned()])?;
     let pem = issued.cert.pem() + &issued.signing_key.serialize_pem();
+    let theirs = nginx(
+        &pool(upstream),
+        &format!("ssl_certificate tls.pem; ssl_certificate_key tls.pem; location / {{ {PROXY} }}"),
+    );
+    let ours = tidegate(&(one_route(upstream, "") + "server.ssl.certificate: tls.pem"));
+    Ok(Race { scheme: "https", ..Race::new(name, vec![theirs.with_tls(&pem), ours.with_tls(&pem)]) })
+}
+
+pub fn races(upstream: u16) -> Result<Vec<Race>> {
     let ours = |settings: &str| tidegate(&(one_route(upstream, "") + settings));
     let theirs = |settings: &str| nginx(&pool(upstream), &format!("{settings} location / {{ {PROXY} }}"));
-    let with_tls = |contender: Contender| contender.with_tls(&pem);
-    let tls =
-        [theirs("ssl_certificate tls.pem; ssl_certificate_key tls.pem;"), ours("server.ssl.certificate: tls.pem")];
     let claims = r#"{"sub":"ann","exp":4102444800,"scope":"read write","email":"ann@example.com"}"#;
     let text = [r#"{"alg":"HS256"}"#, claims].map(|part| BASE64_URL_SAFE_NO_PAD.encode(part)).join(".");
     let signature =
         ring::hmac::sign(&ring::hmac::Key::new(ring::hmac::HMAC_SHA256, SECRET.as_bytes()), text.as_bytes());
     let jwt = tidegate(&one_route(upstream, &format!("{{name: Jwt, args: {{secret: {SECRET}}}}}"))).named("Jwt");
     Ok(vec![
-        Race { scheme: "https", ..Race::new("TLS", tls.map(with_tls).into()) },
+        over_tls("TLS", upstream)?,
         Race { is_http2: true, ..Race::new("HTTP/2", vec![theirs("http2 on;"), ours("")]) },
-        Race {
-            path: "/large",
-            ..Race::new(
-                "1 MiB body",
-                vec![theirs("proxy_max_temp_file_size 0; proxy_buffers 8 64k; proxy_buffer_size 64k;"), ours("")],
-            )
-        },
+        Race { path: "/files/large", ..Race::new("1 MiB body", vec![theirs(LARGE_BUFFERS), ours("")]) },
         Race {
             header: format!("Authorization: Bearer {text}.{}\r\n", BASE64_URL_SAFE_NO_PAD.encode(signature)),
             ..Race::new("A repeated token", vec![ours("").named("No filter"), jwt])

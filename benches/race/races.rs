@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use crate::contender::{Contender, haproxy, nginx, nginx_lua, tidegate, traefik};
 
-const REDIS: &str = "redis: {host: 127.0.0.1, port: @REDIS@}\n";
+pub const REDIS: &str = "redis: {host: 127.0.0.1, port: @REDIS@}\n";
 pub const PROXY: &str = "proxy_pass http://upstream;";
 
 pub struct Race {
@@ -20,6 +20,11 @@ pub struct Race {
     pub is_http2: bool,
     /// A further line for each request.
     pub header: String,
+    /// A POST of this many bytes, if any. With `is_chunked` it goes in chunks of 1 KiB.
+    pub upload: u32,
+    pub is_chunked: bool,
+    /// One of many: it gets fewer, shorter rounds.
+    pub is_brief: bool,
     /// How long after the load Tidegate may still have work to do.
     pub settle: Duration,
 }
@@ -37,6 +42,9 @@ impl Race {
             scheme: "http",
             is_http2: false,
             header: String::new(),
+            upload: 0,
+            is_chunked: false,
+            is_brief: false,
             settle: Duration::ZERO,
         }
     }
@@ -48,6 +56,25 @@ pub fn one_route(upstream: u16, filters: &str) -> String {
 
 pub fn pool(upstream: u16) -> String {
     format!("upstream upstream {{ server 127.0.0.1:{upstream}; keepalive 128; keepalive_requests 100000000; }}")
+}
+
+/// `count` routes, with each `#` in the predicate as the route's number.
+pub fn many_routes(upstream: u16, count: u32, predicate: &str, filters: &str) -> String {
+    let route = |n: u32| {
+        let predicate = predicate.replace('#', &n.to_string());
+        format!(
+            "- {{id: r{n}, uri: 'http://127.0.0.1:{upstream}', predicates: ['{predicate}'], filters: [{filters}]}}\n"
+        )
+    };
+    format!("routes:\n{}", (0..count).map(route).collect::<String>())
+}
+
+pub fn prefixed_routes(upstream: u16, count: u32) -> String {
+    many_routes(upstream, count, "Path=/service-#/**", "StripPrefix=1")
+}
+
+pub fn prefixed_locations(count: u32) -> String {
+    (0..count).map(|n| format!("location /service-{n}/ {{ proxy_pass http://upstream/; }}\n")).collect()
 }
 
 pub fn all(upstream: u16) -> Vec<Race> {
@@ -75,16 +102,8 @@ pub fn all(upstream: u16) -> Vec<Race> {
             ..Race::new(name, vec![lua_bucket(rate, burst), traefik(upstream, Some(&limit)), ours])
         }
     };
-    let prefixed = |count: u32| {
-        let route = |n| {
-            format!(
-                "- {{id: r{n}, uri: 'http://127.0.0.1:{upstream}', predicates: [Path=/service-{n}/**], filters: [StripPrefix=1]}}\n"
-            )
-        };
-        format!("routes:\n{}", (0..count).map(route).collect::<String>())
-    };
-    let locations: String =
-        (0..10_000).map(|n| format!("location /service-{n}/ {{ proxy_pass http://upstream/; }}\n")).collect();
+    let prefixed = |count| prefixed_routes(upstream, count);
+    let locations = prefixed_locations(10_000);
     let one_prefix = tidegate(&prefixed(1).replace("/service-0/", "/*/")).named("Tidegate, one route");
     let routes = vec![one_prefix, tidegate(&prefixed(10_000)), nginx(&pool, &locations)];
 

@@ -1,57 +1,107 @@
-//! Spring's calls under `/actuator/gateway`. Routes are changed in the file, so there are none that write.
+//! Spring's calls under `/actuator/gateway`.
 
-use std::sync::Arc;
-
-use axum::extract::{Path, State};
-use axum::response::IntoResponse;
-use axum::routing::{get, post};
-use axum::{Json, Router};
+use axum::Json;
+use axum::extract::{DefaultBodyLimit, Path, State};
+use axum::response::{IntoResponse, Response};
+use http::{StatusCode, header};
 use serde_json::{Map, Value};
+use utoipa_axum::routes;
 
-use super::{ApiError, Shared, status};
-use crate::gateway::Gateway;
+use super::{Routes, Shared, status};
+use crate::api_error::Result;
+use crate::gateway::LARGEST_SHARED_ROUTES;
+use crate::message::path;
 use crate::route::{Description, catalog};
 
-pub fn routes() -> Router<Arc<Gateway>> {
-    Router::new()
-        .route(
-            "/routes",
-            get(|State(gateway): Shared| async move { each_route(&gateway, |route| serde_json::json!(route)) }),
-        )
-        .route("/routes/{id}", get(|state, id| async { one_route(state, id, |route| serde_json::json!(route)) }))
-        .route(
-            "/routes/{id}/combinedfilters",
-            get(|state, id| async { one_route(state, id, |route| in_order(&route.filters)) }),
-        )
-        .route(
-            "/routedefinitions",
-            get(|State(gateway): Shared| async move { each_route(&gateway, Description::definition) }),
-        )
-        .route(
-            "/globalfilters",
-            get(|State(gateway): Shared| async move { Json(in_order(&gateway.table().default_filters)) }),
-        )
-        .route("/routefilters", get(async || names(catalog::FILTERS.iter().map(|row| row.kind.name))))
-        .route("/routepredicates", get(async || names(catalog::PREDICATES.iter().map(|row| row.kind.name))))
-        .route("/refresh", post(status::reload))
+pub fn routes() -> Routes {
+    let routes =
+        Routes::new().routes(routes!(list, add_many)).routes(routes!(show, add, remove)).routes(routes!(definitions));
+    let filters =
+        routes.routes(routes!(combined_filters)).routes(routes!(global_filters)).routes(routes!(filter_names));
+    filters
+        .routes(routes!(predicate_names))
+        .routes(routes!(refresh))
+        .layer(DefaultBodyLimit::max(LARGEST_SHARED_ROUTES))
 }
 
-fn each_route(gateway: &Gateway, show: fn(&Description) -> Value) -> Json<Value> {
-    Json(gateway.table().routes.iter().map(|route| show(&route.description)).collect())
+/// A route as in the file. It is checked by the same rules, and `${NAME}` in it stays as it is.
+#[derive(serde::Deserialize, utoipa::ToSchema)]
+#[schema(value_type = Object, examples(json!({"id": "hello", "uri": "no://op", "predicates": ["Path=/hello"], "filters": ["Respond=200, hello"]})))]
+struct Definition(Map<String, Value>);
+
+/// The routes in use
+#[utoipa::path(get, path = "/actuator/gateway/routes", tag = "routes", responses((status = OK, body = [Description])))]
+async fn list(State(gateway): Shared) -> Response {
+    Json(gateway.table().routes.iter().map(|route| &route.description).collect::<Vec<_>>()).into_response()
 }
 
-fn one_route(State(gateway): Shared, Path(id): Path<String>, show: fn(&Description) -> Value) -> impl IntoResponse {
-    gateway
-        .table()
-        .route(&id)
-        .map(|route| Json(show(&route.description)))
-        .ok_or_else(|| -> ApiError { status::no_route(&id) })
+/// The routes in use, as they are written
+#[utoipa::path(get, path = "/actuator/gateway/routedefinitions", tag = "routes", responses((status = OK, body = [Definition])))]
+async fn definitions(State(gateway): Shared) -> Json<Value> {
+    Json(gateway.table().routes.iter().map(|route| route.description.definition()).collect())
 }
 
-fn in_order(filters: &[String]) -> Value {
-    filters.iter().cloned().zip(1..).collect()
+/// One route
+#[utoipa::path(get, path = "/actuator/gateway/routes/{id}", tag = "routes", responses((status = OK, body = Description)))]
+async fn show(State(gateway): Shared, Path(id): Path<String>) -> Result<Response> {
+    Ok(Json(&gateway.table().route(&id).ok_or_else(|| status::no_route(&id))?.description).into_response())
 }
 
-fn names<'a>(names: impl Iterator<Item = &'a str>) -> Json<Map<String, Value>> {
-    Json(names.map(|name| (name.to_owned(), Value::Null)).collect())
+/// Add a route to every gateway on this database, or replace one that was added so
+#[utoipa::path(post, path = "/actuator/gateway/routes/{id}", tag = "routes", request_body = Definition, responses((status = CREATED)))]
+async fn add(
+    State(gateway): Shared,
+    Path(id): Path<String>,
+    Json(Definition(mut route)): Json<Definition>,
+) -> Result<Response> {
+    let location = format!("/actuator/gateway/routes/{}", path::encode_segment(&id));
+    route.insert("id".to_owned(), id.into());
+    gateway.add_shared_routes(vec![route.into()]).await?;
+    Ok((StatusCode::CREATED, [(header::LOCATION, location)]).into_response())
+}
+
+/// Add several routes, each with its `id`: all of them, or none
+#[utoipa::path(post, path = "/actuator/gateway/routes", tag = "routes", request_body = [Definition], responses((status = OK)))]
+async fn add_many(State(gateway): Shared, Json(routes): Json<Vec<Definition>>) -> Result<()> {
+    gateway.add_shared_routes(routes.into_iter().map(|Definition(route)| route.into()).collect()).await
+}
+
+/// Delete a route that was added through the API
+#[utoipa::path(delete, path = "/actuator/gateway/routes/{id}", tag = "routes", responses((status = OK)))]
+async fn remove(State(gateway): Shared, Path(id): Path<String>) -> Result<()> {
+    gateway.remove_shared_route(&id).await
+}
+
+/// A route's filters, each with its place in the order
+#[utoipa::path(get, path = "/actuator/gateway/routes/{id}/combinedfilters", tag = "routes", responses((status = OK, body = Object)))]
+async fn combined_filters(State(gateway): Shared, Path(id): Path<String>) -> Result<Json<Value>> {
+    Ok(in_order(&gateway.table().route(&id).ok_or_else(|| status::no_route(&id))?.description.filters))
+}
+
+/// The default filters
+#[utoipa::path(get, path = "/actuator/gateway/globalfilters", tag = "routes", responses((status = OK, body = Object)))]
+async fn global_filters(State(gateway): Shared) -> Json<Value> {
+    in_order(&gateway.table().default_filters)
+}
+
+/// The names of all filters
+#[utoipa::path(get, path = "/actuator/gateway/routefilters", tag = "routes", responses((status = OK, body = Object)))]
+async fn filter_names() -> Json<Value> {
+    Json(catalog::FILTERS.iter().map(|row| (row.kind.name, Value::Null)).collect())
+}
+
+/// The names of all predicates
+#[utoipa::path(get, path = "/actuator/gateway/routepredicates", tag = "routes", responses((status = OK, body = Object)))]
+async fn predicate_names() -> Json<Value> {
+    Json(catalog::PREDICATES.iter().map(|row| (row.kind.name, Value::Null)).collect())
+}
+
+/// The same as `/api/reload`. Added routes apply without it
+#[utoipa::path(post, path = "/actuator/gateway/refresh", tag = "routes", responses((status = OK, body = crate::gateway::Verdict)))]
+async fn refresh(state: Shared) -> Response {
+    status::reload(state).await
+}
+
+fn in_order(filters: &[String]) -> Json<Value> {
+    Json(filters.iter().cloned().zip(1..).collect())
 }

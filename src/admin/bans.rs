@@ -6,32 +6,59 @@ use axum::Json;
 use axum::extract::{Path, State};
 use http::StatusCode;
 use jiff::Timestamp;
-use serde::Deserialize;
-use serde_json::{Value, json};
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+use utoipa_axum::routes;
 
-use super::{ApiError, Shared};
+use super::{ApiError, Routes, Shared};
 use crate::config::FromText;
 use crate::filter::limit::Rule;
 use crate::limit::{Ban, Bans, Event};
 
 const LONGEST_TEXT: usize = 512;
 
-#[derive(Deserialize)]
+pub fn routes() -> Routes {
+    Routes::new().routes(routes!(list, add)).routes(routes!(lift))
+}
+
+#[derive(Serialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
+struct Banned {
+    #[serde(flatten)]
+    ban: Ban,
+    /// False if Redis could not pass it on yet.
+    every_node: bool,
+}
+
+#[derive(Serialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
+struct Lifted {
+    lifted: usize,
+    every_node: bool,
+}
+
+#[derive(Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
-pub struct NewBan {
+struct NewBan {
+    /// An address, a network, or a key as it is shown.
     #[serde(alias = "ip")]
     key: String,
+    #[schema(examples("10m"))]
     duration: String,
     limiter: Option<String>,
     #[serde(default)]
     reason: String,
 }
 
-pub async fn list(State(gateway): Shared) -> Json<Vec<Ban>> {
+/// The bans in force
+#[utoipa::path(get, path = "/api/bans", tag = "protection", responses((status = OK, body = [Ban])))]
+async fn list(State(gateway): Shared) -> Json<Vec<Ban>> {
     Json(gateway.runtime.protection.bans.list())
 }
 
-pub async fn add(State(gateway): Shared, Json(new): Json<NewBan>) -> Result<Json<Value>, ApiError> {
+/// Ban a client
+#[utoipa::path(post, path = "/api/bans", tag = "protection", request_body = NewBan, responses((status = OK, body = Banned)))]
+async fn add(State(gateway): Shared, Json(new): Json<NewBan>) -> Result<Json<Banned>, ApiError> {
     let protection = &gateway.runtime.protection;
     let duration = Duration::parse(&new.duration).ok().filter(|duration| duration.as_secs() > 0);
     let duration = duration
@@ -51,13 +78,13 @@ pub async fn add(State(gateway): Shared, Json(new): Json<NewBan>) -> Result<Json
         return Err(ApiError::new(StatusCode::CONFLICT, format!("there are already {} bans", Bans::MOST)));
     }
     let ban = Ban { key, limiter: new.limiter.map(Into::into), until: Timestamp::now() + duration, reason: new.reason };
-    let mut answer = json!(ban);
-    protection.publish(Event::Ban(ban));
-    answer["everyNode"] = protection.published().await.into();
-    Ok(Json(answer))
+    protection.publish(Event::Ban(ban.clone()));
+    Ok(Json(Banned { ban, every_node: protection.published().await }))
 }
 
-pub async fn lift(State(gateway): Shared, Path(text): Path<String>) -> Result<Json<Value>, ApiError> {
+/// Lift a client's bans
+#[utoipa::path(delete, path = "/api/bans/{*key}", tag = "protection", params(("key" = String, Path)), responses((status = OK, body = Lifted)))]
+async fn lift(State(gateway): Shared, Path(text): Path<String>) -> Result<Json<Lifted>, ApiError> {
     let (protection, key) = (&gateway.runtime.protection, Bans::key_for(&text));
     let bans: Vec<_> = protection.bans.list().into_iter().filter(|ban| ban.key == key).collect();
     if bans.is_empty() {
@@ -68,5 +95,5 @@ pub async fn lift(State(gateway): Shared, Path(text): Path<String>) -> Result<Js
         ban.limiter.iter().for_each(|limiter| protection.publish(Event::Reset(Rule::strike_slot(limiter, &key))));
         protection.publish(Event::Ban(Ban { until: Timestamp::UNIX_EPOCH, ..ban }));
     }
-    Ok(Json(json!({"lifted": lifted, "everyNode": protection.published().await})))
+    Ok(Json(Lifted { lifted, every_node: protection.published().await }))
 }

@@ -2,41 +2,60 @@
 
 use axum::Json;
 use axum::extract::{Path, State};
-use serde::Deserialize;
-use serde_json::{Value, json};
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+use utoipa_axum::routes;
 
-use super::{ApiError, Shared};
+use super::{ApiError, Routes, Shared};
 use crate::limit::Event;
 use crate::limit::breaker::{Forced, Status};
 
-#[derive(Deserialize)]
+pub fn routes() -> Routes {
+    Routes::new().routes(routes!(list)).routes(routes!(show, force, reset))
+}
+
+#[derive(Serialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
+struct Changed {
+    #[serde(flatten)]
+    status: Status,
+    /// False if Redis could not pass it on yet.
+    every_node: bool,
+}
+
+#[derive(Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
-pub struct Order {
+struct Order {
     state: Forced,
 }
 
-pub async fn list(State(gateway): Shared) -> Json<Vec<Status>> {
+/// The state of all circuit breakers
+#[utoipa::path(get, path = "/api/breakers", tag = "protection", responses((status = OK, body = [Status])))]
+async fn list(State(gateway): Shared) -> Json<Vec<Status>> {
     let mut all: Vec<_> = gateway.runtime.protection.breakers.all().iter().map(|breaker| breaker.status()).collect();
     all.sort_by(|a, b| a.name.cmp(&b.name));
     Json(all)
 }
 
-pub async fn show(state: Shared, Path(name): Path<String>) -> Result<Json<Status>, ApiError> {
+/// The state of one
+#[utoipa::path(get, path = "/api/breakers/{name}", tag = "protection", responses((status = OK, body = Status)))]
+async fn show(state: Shared, Path(name): Path<String>) -> Result<Json<Status>, ApiError> {
     let found = list(state).await.0.into_iter().find(|status| status.name == name);
     found.map(Json).ok_or_else(|| ApiError::not_found(format!("there is no breaker `{name}`")))
 }
 
-pub async fn force(state: Shared, Path(name): Path<String>, Json(order): Json<Order>) -> Result<Json<Value>, ApiError> {
+/// Hold a breaker open or closed
+#[utoipa::path(put, path = "/api/breakers/{name}", tag = "protection", request_body = Order, responses((status = OK, body = Changed)))]
+async fn force(state: Shared, Path(name): Path<String>, Json(order): Json<Order>) -> Result<Json<Changed>, ApiError> {
     let Json(Status { name, .. }) = show(state.clone(), Path(name)).await?;
     let protection = state.runtime.protection.clone();
     protection.publish(Event::Breaker { name: name.clone(), forced: order.state });
     let every_node = protection.published().await;
-    let mut answer = json!(show(state, Path(name)).await?.0);
-    answer["everyNode"] = every_node.into();
-    Ok(Json(answer))
+    Ok(Json(Changed { status: show(state, Path(name)).await?.0, every_node }))
 }
 
-/// Closes the breaker, and leaves it to its own rules again.
-pub async fn reset(state: Shared, name: Path<String>) -> Result<Json<Value>, ApiError> {
+/// Close a breaker, and leave it to its own rules again
+#[utoipa::path(delete, path = "/api/breakers/{name}", tag = "protection", params(("name" = String, Path)), responses((status = OK, body = Changed)))]
+async fn reset(state: Shared, name: Path<String>) -> Result<Json<Changed>, ApiError> {
     force(state, name, Json(Order { state: Forced::Auto })).await
 }

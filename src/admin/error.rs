@@ -5,6 +5,7 @@ use axum::extract::Request;
 use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
 use http::{HeaderValue, StatusCode, header};
+use serde_json::{Value, json};
 
 use crate::api_error::ApiError;
 use crate::gateway::new_request_id;
@@ -17,6 +18,10 @@ impl IntoResponse for ApiError {
     }
 }
 
+/// Further fields for an error.
+#[derive(Clone)]
+pub struct Details(pub Value);
+
 pub async fn one_shape(request: Request, next: Next) -> Response {
     let path = request.uri().path().to_owned();
     let response = next.run(request).await;
@@ -26,13 +31,21 @@ pub async fn one_shape(request: Request, next: Next) -> Response {
     }
     let (mut head, text) = response.into_parts();
     // A body of the wrong form is a bad request like any other.
-    head.status = if head.status == StatusCode::UNPROCESSABLE_ENTITY { StatusCode::BAD_REQUEST } else { head.status };
+    let details = head.extensions.remove::<Details>();
+    if head.status == StatusCode::UNPROCESSABLE_ENTITY && details.is_none() {
+        head.status = StatusCode::BAD_REQUEST;
+    }
     if head.status == StatusCode::UNAUTHORIZED {
         head.headers.insert(header::WWW_AUTHENTICATE, HeaderValue::from_static("Bearer"));
     }
     head.headers.remove(header::CONTENT_TYPE);
     head.headers.remove(header::CONTENT_LENGTH);
-    let text = axum::body::to_bytes(text, 64 << 10).await.unwrap_or_default();
+    let text = axum::body::to_bytes(text, usize::MAX).await.unwrap_or_default();
     let (status, message) = (head.status, String::from_utf8_lossy(&text));
-    (head, Json(ErrorBody::explaining(status, &message, &path, &new_request_id()))).into_response()
+    let message = if message.is_empty() { "there is no such call; /openapi.json lists them" } else { &message };
+    let mut body = json!(ErrorBody::explaining(status, message, &path, &new_request_id()));
+    if let (Value::Object(all), Some(Details(Value::Object(more)))) = (&mut body, details) {
+        more.into_iter().for_each(|(name, value)| _ = all.entry(name).or_insert(value));
+    }
+    (head, Json(body)).into_response()
 }

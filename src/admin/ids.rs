@@ -1,38 +1,55 @@
 //! The calls for IDs.
 
-use std::sync::Arc;
-
+use axum::Json;
 use axum::extract::{Path, Query, State};
-use axum::response::IntoResponse;
-use axum::routing::get;
-use axum::{Json, Router};
-use http::header;
-use serde_json::Value;
+use http::{HeaderName, header};
+use utoipa_axum::routes;
 
-use super::Shared;
+use super::{Routes, Shared};
 use crate::api_error::Result;
-use crate::gateway::Gateway;
-use crate::ids::{self, Kind};
+use crate::ids::{self, Decoded, Kind};
 
-pub fn routes() -> Router<Arc<Gateway>> {
-    let of_kind = |kind| get(move |gateway, Path(key), query| issue(gateway, kind, key, query));
-    Router::new()
-        .route("/api/snowflake/get/{key}", of_kind(Kind::Snowflake))
-        .route("/api/segment/get/{key}", of_kind(Kind::Segment))
-        .route("/api/redis/get/{key}", of_kind(Kind::Redis))
-        .route("/api/uuid/get", get(|gateway, query| issue(gateway, Kind::Uuid7, String::new(), query)))
-        .route("/api/snowflake/decode/{id}", get(decode))
+type Issued = Result<([(HeaderName, &'static str); 1], String)>;
+
+pub fn routes() -> Routes {
+    Routes::new()
+        .routes(routes!(snowflake))
+        .routes(routes!(segment))
+        .routes(routes!(redis))
+        .routes(routes!(uuid))
+        .routes(routes!(decode))
 }
 
-async fn issue(
-    State(gateway): Shared,
-    kind: Kind,
-    key: String,
-    Query(query): Query<ids::Query>,
-) -> Result<impl IntoResponse> {
-    Ok(([(header::CACHE_CONTROL, "no-store")], gateway.runtime.links.ids.answer(kind, &key, query).await?))
+async fn issue(State(gateway): Shared, kind: Kind, key: &str, Query(query): Query<ids::Query>) -> Issued {
+    Ok(([(header::CACHE_CONTROL, "no-store")], gateway.runtime.ids.answer(kind, key, query).await?))
 }
 
-async fn decode(State(gateway): Shared, Path(id): Path<String>) -> Result<Json<Value>> {
-    gateway.runtime.links.ids.snowflake.decode(&id).map(Json)
+/// Snowflake IDs, one a line. The key is not used
+#[utoipa::path(get, path = "/api/snowflake/get/{key}", tag = "ids", params(ids::Query), responses((status = OK, body = String)))]
+async fn snowflake(gateway: Shared, Path(key): Path<String>, query: Query<ids::Query>) -> Issued {
+    issue(gateway, Kind::Snowflake, &key, query).await
+}
+
+/// A key's next IDs from this gateway's range, one a line
+#[utoipa::path(get, path = "/api/segment/get/{key}", tag = "ids", params(ids::Query), responses((status = OK, body = String)))]
+async fn segment(gateway: Shared, Path(key): Path<String>, query: Query<ids::Query>) -> Issued {
+    issue(gateway, Kind::Segment, &key, query).await
+}
+
+/// A key's next IDs in the whole fleet, one a line
+#[utoipa::path(get, path = "/api/redis/get/{key}", tag = "ids", params(ids::Query), responses((status = OK, body = String)))]
+async fn redis(gateway: Shared, Path(key): Path<String>, query: Query<ids::Query>) -> Issued {
+    issue(gateway, Kind::Redis, &key, query).await
+}
+
+/// UUIDs, one a line
+#[utoipa::path(get, path = "/api/uuid/get", tag = "ids", params(ids::Query), responses((status = OK, body = String)))]
+async fn uuid(gateway: Shared, query: Query<ids::Query>) -> Issued {
+    issue(gateway, Kind::Uuid7, "", query).await
+}
+
+/// The parts of a Snowflake ID
+#[utoipa::path(get, path = "/api/snowflake/decode/{id}", tag = "ids", responses((status = OK, body = Decoded)))]
+async fn decode(State(gateway): Shared, Path(id): Path<String>) -> Result<Json<Decoded>> {
+    gateway.runtime.ids.snowflake.decode(&id).map(Json)
 }

@@ -7,20 +7,74 @@ use std::time::Duration;
 use axum::Json;
 use axum::extract::{Path, Query, State};
 use jiff::Timestamp;
-use serde::Deserialize;
-use serde_json::{Value, json};
+use serde::{Deserialize, Serialize};
+use utoipa::{IntoParams, ToSchema};
+use utoipa_axum::routes;
 
-use super::{ApiError, Shared, status};
+use super::{ApiError, Routes, Shared, status};
 use crate::filter::limit::Rule;
+use crate::limit::algorithm::Kind;
 use crate::limit::{Event, Protection, Refusals};
 use crate::message::{Key, KeySpec, headers};
 
 const MOST_KEYS_LISTED: usize = 100;
 
-/// The last hour by default, or the five minutes on each side of `at`.
-#[derive(Deserialize)]
+pub fn routes() -> Routes {
+    Routes::new().routes(routes!(most_refused)).routes(routes!(show, reset))
+}
+
+#[derive(Serialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
+struct MostRefused {
+    most_refused: Vec<Refused>,
+}
+
+#[derive(Serialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
+struct Refused {
+    key: String,
+    limiter: String,
+    limit: String,
+    count: u64,
+    last_minute: Timestamp,
+}
+
+#[derive(Serialize, ToSchema)]
+struct ClientLimits {
+    route: String,
+    buckets: Vec<Bucket>,
+    refusals: Vec<Refusals>,
+}
+
+#[derive(Default, Serialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
+struct Bucket {
+    limiter: String,
+    key: String,
+    /// In words. With `none`, the key is exempt and the fields below are null.
+    limit: String,
+    kind: Option<Kind>,
+    capacity: Option<u64>,
+    remaining: Option<u64>,
+    reset_seconds: Option<u64>,
+    store: Option<&'static str>,
+    banned_seconds: Option<u64>,
+}
+
+#[derive(Serialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
+struct Reset {
+    route: String,
+    reset: bool,
+    /// False if Redis could not pass it on yet.
+    every_node: bool,
+}
+
+/// The last hour by default.
+#[derive(Deserialize, IntoParams)]
 #[serde(deny_unknown_fields)]
-pub struct Span {
+struct Span {
+    /// The five minutes on each side of this time.
     at: Option<Timestamp>,
     from: Option<Timestamp>,
     to: Option<Timestamp>,
@@ -40,7 +94,9 @@ impl Span {
     }
 }
 
-pub async fn most_refused(State(gateway): Shared, Query(span): Query<Span>) -> Json<Value> {
+/// The 100 most refused keys
+#[utoipa::path(get, path = "/api/limits", tag = "protection", params(Span), responses((status = OK, body = MostRefused)))]
+async fn most_refused(State(gateway): Shared, Query(span): Query<Span>) -> Json<MostRefused> {
     let mut totals = BTreeMap::new();
     for row in span.refusals(&gateway.runtime.protection, |_, _| true).await {
         let (count, last) = totals.entry((row.key, row.limiter, row.limit)).or_insert((0, row.minute));
@@ -48,17 +104,25 @@ pub async fn most_refused(State(gateway): Shared, Query(span): Query<Span>) -> J
     }
     let mut totals: Vec<_> = totals.into_iter().collect();
     totals.sort_by_key(|(_, (count, _))| std::cmp::Reverse(*count));
-    let rows = totals.into_iter().take(MOST_KEYS_LISTED).map(|((key, limiter, limit), (count, last))| {
-        json!({"key": key, "limiter": limiter, "limit": limit, "count": count, "lastMinute": last})
+    let rows = totals.into_iter().take(MOST_KEYS_LISTED).map(|((key, limiter, limit), (count, last))| Refused {
+        key: key.into(),
+        limiter: limiter.into(),
+        limit: limit.into(),
+        count,
+        last_minute: last,
     });
-    Json(json!({"mostRefused": rows.collect::<Vec<_>>()}))
+    Json(MostRefused { most_refused: rows.collect() })
 }
 
-pub async fn show(
+/// A client's buckets and refusals on a route
+///
+/// The key is an address, the value of the header, query or cookie, or a key as it is shown.
+#[utoipa::path(get, path = "/api/limits/{route}/{*key}", tag = "protection", params(("route" = String, Path), ("key" = String, Path), Span), responses((status = OK, body = ClientLimits)))]
+async fn show(
     State(gateway): Shared,
     Path((id, text)): Path<(String, String)>,
     Query(span): Query<Span>,
-) -> Result<Json<Value>, ApiError> {
+) -> Result<Json<ClientLimits>, ApiError> {
     let (table, protection) = (gateway.table(), &gateway.runtime.protection);
     let route = table.route(&id).ok_or_else(|| status::no_route(&id))?;
     let (mut buckets, mut keys) =
@@ -71,36 +135,43 @@ pub async fn show(
     let is_routes = |limiter: &str| limiter == id || route.limiters.iter().any(|rule| rule.name == limiter);
     let refusals =
         span.refusals(protection, |limiter, key| is_routes(limiter) && keys.iter().any(|known| known == key)).await;
-    Ok(Json(json!({"route": id, "buckets": buckets, "refusals": refusals})))
+    Ok(Json(ClientLimits { route: id, buckets, refusals }))
 }
 
 /// The bucket of whichever meaning of the key has been used the most.
-async fn bucket(rule: &Rule, meanings: &[Key], protection: &Protection) -> Value {
-    let mut found = (-1.0, Value::Null);
+async fn bucket(rule: &Rule, meanings: &[Key], protection: &Protection) -> Bucket {
+    let mut found = (-1.0, Bucket::default());
     for key in meanings {
         let banned = protection.bans.of_key(key, &rule.name).map(headers::whole_seconds);
-        let Some(limit) = rule.limit_of(key) else { return json!({"limiter": rule.name, "key": key, "limit": "none"}) };
+        let named = Bucket {
+            limiter: rule.name.to_string(),
+            key: key.to_string(),
+            limit: "none".to_owned(),
+            ..Bucket::default()
+        };
+        let Some(limit) = rule.limit_of(key) else { return named };
         let reading = protection.limits.look(&rule.slot(key.clone()), limit, protection.admin_connection().await).await;
         let used = reading.limit.capacity() - reading.room.left + f64::from(u8::from(banned.is_some()));
         if used > found.0 {
-            let shown = json!({
-                "limiter": rule.name,
-                "kind": reading.limit.kind(),
-                "key": key,
-                "limit": reading.limit.to_string(),
-                "capacity": reading.limit.capacity() as u64,
-                "remaining": reading.room.left as u64,
-                "resetSeconds": (reading.room.wait / 1e6).ceil() as u64,
-                "store": reading.store.name(),
-                "bannedSeconds": banned,
-            });
+            let shown = Bucket {
+                kind: Some(reading.limit.kind()),
+                limit: reading.limit.to_string(),
+                capacity: Some(reading.limit.capacity() as u64),
+                remaining: Some(reading.room.left as u64),
+                reset_seconds: Some((reading.room.wait / 1e6).ceil() as u64),
+                store: Some(reading.store.name()),
+                banned_seconds: banned,
+                ..named
+            };
             found = (used, shown);
         }
     }
     found.1
 }
 
-pub async fn reset(State(gateway): Shared, Path((id, text)): Path<(String, String)>) -> Result<Json<Value>, ApiError> {
+/// Refill a client's buckets on a route
+#[utoipa::path(delete, path = "/api/limits/{route}/{*key}", tag = "protection", params(("route" = String, Path), ("key" = String, Path)), responses((status = OK, body = Reset)))]
+async fn reset(State(gateway): Shared, Path((id, text)): Path<(String, String)>) -> Result<Json<Reset>, ApiError> {
     let (table, protection) = (gateway.table(), &gateway.runtime.protection);
     let limiters = &table.route(&id).ok_or_else(|| status::no_route(&id))?.limiters;
     if limiters.is_empty() {
@@ -110,9 +181,7 @@ pub async fn reset(State(gateway): Shared, Path((id, text)): Path<(String, Strin
         // A value as the client sends it may be a secret, and must not travel as if it were a key.
         let keys = rule.key.meanings(&text).into_iter().filter(|key| KeySpec::shown(key) == *key);
         let slots = keys.flat_map(|key| rule.slots(&key).collect::<Vec<_>>());
-        slots
-            .filter(|slot| slot.kind != crate::limit::algorithm::Kind::Concurrency)
-            .for_each(|slot| protection.publish(Event::Reset(slot)));
+        slots.filter(|slot| slot.kind != Kind::Concurrency).for_each(|slot| protection.publish(Event::Reset(slot)));
     }
-    Ok(Json(json!({"route": id, "reset": true, "everyNode": protection.published().await})))
+    Ok(Json(Reset { route: id, reset: true, every_node: protection.published().await }))
 }

@@ -2,140 +2,140 @@
 
 use std::sync::Arc;
 
+use axum::Json;
 use axum::body::{Body, Bytes};
 use axum::extract::{DefaultBodyLimit, FromRequestParts, Path, Query};
 use axum::response::{IntoResponse, Response};
-use axum::routing::{get, post};
-use axum::{Json, Router};
+use axum::routing::get;
 use futures_util::TryStreamExt;
 use http::request::Parts;
 use http::{StatusCode, header};
 use serde::Deserialize;
-use serde_json::Value;
 use tokio_util::io::{ReaderStream, StreamReader, SyncIoBridge};
+use utoipa::IntoParams;
+use utoipa_axum::router::UtoipaMethodRouterExt;
+use utoipa_axum::routes;
 
-use super::ApiError;
+use super::{ApiError, Routes};
+use crate::api_error::Result;
 use crate::gateway::Gateway;
-use crate::links::export::Format;
-use crate::links::stats::{Campaign, OfLink};
-use crate::links::{Door, Edit, LARGEST_BODY, Links, Listing, Policy, import, qr};
+use crate::links::stats::Campaign;
+use crate::links::views::{BatchItem, LinkPage, LinkView, Shortened};
+use crate::links::{Door, Edit, LARGEST_BODY, Links, Listing, NewLink, Policy, import, qr};
 use crate::store::Link;
 
-type Answer<T = Json<Value>> = Result<T, ApiError>;
-
-pub fn routes() -> Router<Arc<Gateway>> {
-    Router::new()
-        .route("/api/shorten", post(shorten))
-        .route("/api/shorten/batch", post(shorten_batch).layer(DefaultBodyLimit::max(LARGEST_BODY)))
-        .route("/api/links", get(list))
+pub fn routes() -> Routes {
+    Routes::new()
+        .routes(routes!(shorten))
+        .routes(routes!(shorten_batch).layer(DefaultBodyLimit::max(LARGEST_BODY)))
+        .routes(routes!(list))
+        .routes(routes!(import))
+        .routes(routes!(export))
+        .routes(routes!(show, edit, delete))
         // A link may have `import` or `export` as its code, and is then reached with a final slash.
-        .route("/api/links/import", post(import))
-        .route("/api/links/export", get(export))
-        .route("/api/links/{code}", get(show).patch(edit).delete(delete))
         .route("/api/links/{code}/", get(show).patch(edit).delete(delete))
-        .route("/api/links/{code}/qr", get(qr_code))
-        .route("/api/stats", get(campaign))
-        .route("/api/stats/{code}", get(stats))
-        .route("/api/stats/{code}/trend", get(trend))
-        .route("/api/stats/{code}/clicks", get(clicks))
-        .route("/api/stats/{code}/conversions", post(convert))
+        .routes(routes!(qr_code))
 }
 
 /// The link service, under the policy in force.
-struct Service(Arc<Links>, Arc<Policy>);
+pub(super) struct Service(pub Arc<Links>, pub Arc<Policy>);
 
 impl FromRequestParts<Arc<Gateway>> for Service {
     type Rejection = ApiError;
 
-    async fn from_request_parts(_: &mut Parts, gateway: &Arc<Gateway>) -> Answer<Self> {
+    async fn from_request_parts(_: &mut Parts, gateway: &Arc<Gateway>) -> Result<Self> {
         Ok(Self(gateway.runtime.links.open().await?.clone(), gateway.table().link_policy.clone()))
     }
 }
 
 /// The link that the path's code and the query's `domain` name.
-struct Found(Link);
+pub(super) struct Found(pub Link);
+
+#[derive(Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+pub(super) struct Which {
+    /// One of `shortlinks.domains`.
+    domain: Option<String>,
+}
 
 impl FromRequestParts<Arc<Gateway>> for Found {
     type Rejection = ApiError;
 
-    async fn from_request_parts(parts: &mut Parts, gateway: &Arc<Gateway>) -> Answer<Self> {
+    async fn from_request_parts(parts: &mut Parts, gateway: &Arc<Gateway>) -> Result<Self> {
         let Service(links, policy) = Service::from_request_parts(parts, gateway).await?;
         let Path(code) = Path::<String>::from_request_parts(parts, gateway)
             .await
             .map_err(|error| ApiError::bad_request(error.body_text()))?;
-        let domain =
-            form_urlencoded::parse(parts.uri.query().unwrap_or_default().as_bytes()).find(|(name, _)| name == "domain");
-        Ok(Self(links.link(&policy, domain.map(|(_, domain)| domain.into_owned()).as_deref(), &code).await?))
+        let Query(Which { domain }) =
+            Query::try_from_uri(&parts.uri).map_err(|error| ApiError::bad_request(error.body_text()))?;
+        Ok(Self(links.link(&policy, domain.as_deref(), &code).await?))
     }
 }
 
-async fn shorten(Service(links, policy): Service, body: Bytes) -> Answer {
-    Ok(Json(links.shorten(&policy, &body, Door::Admin).await?))
+/// Create a link
+#[utoipa::path(post, path = "/api/shorten", tag = "links", request_body = NewLink, responses((status = OK, body = Shortened)))]
+async fn shorten(Service(links, policy): Service, body: Bytes) -> Result<Json<Shortened>> {
+    links.shorten(&policy, &body, Door::Admin).await.map(Json)
 }
 
-async fn shorten_batch(Service(links, policy): Service, body: Bytes) -> Answer {
-    Ok(Json(links.shorten_batch(&policy, body, Door::Admin).await?))
+/// Create up to 10,000 links. The answer is in the same order
+#[utoipa::path(post, path = "/api/shorten/batch", tag = "links", request_body = [NewLink], responses((status = OK, body = [BatchItem])))]
+async fn shorten_batch(Service(links, policy): Service, body: Bytes) -> Result<Json<Vec<BatchItem>>> {
+    links.shorten_batch(&policy, body, Door::Admin).await.map(Json)
 }
 
-async fn list(Service(links, policy): Service, Query(listing): Query<Listing>) -> Answer {
-    Ok(Json(links.list(&policy, listing).await?))
+/// Search links, newest first
+#[utoipa::path(get, path = "/api/links", tag = "links", params(Listing), responses((status = OK, body = LinkPage)))]
+async fn list(Service(links, policy): Service, Query(listing): Query<Listing>) -> Result<Json<LinkPage>> {
+    links.list(&policy, listing).await.map(Json)
 }
 
-async fn show(Service(links, policy): Service, Found(link): Found) -> Answer {
-    Ok(Json(links.show(&policy, &link).await?))
+/// One link
+#[utoipa::path(get, path = "/api/links/{code}", tag = "links", params(("code" = String, Path), Which), responses((status = OK, body = LinkView)))]
+async fn show(Service(links, policy): Service, Found(link): Found) -> Result<Json<LinkView>> {
+    links.show(&policy, link).await.map(Json)
 }
 
-async fn edit(Service(links, policy): Service, Found(link): Found, Json(edit): Json<Edit>) -> Answer {
-    Ok(Json(links.show(&policy, &links.edit(&policy, link, edit).await?).await?))
+/// Change a link
+#[utoipa::path(patch, path = "/api/links/{code}", tag = "links", params(("code" = String, Path), Which), request_body = Edit,
+    responses((status = OK, body = LinkView)))]
+async fn edit(Service(links, policy): Service, Found(link): Found, Json(edit): Json<Edit>) -> Result<Json<LinkView>> {
+    links.show(&policy, links.edit(&policy, link, edit).await?).await.map(Json)
 }
 
-async fn delete(Service(links, _): Service, Found(link): Found) -> Answer<StatusCode> {
-    links.delete(link).await?;
-    Ok(StatusCode::NO_CONTENT)
+/// Delete a link and its counts
+#[utoipa::path(delete, path = "/api/links/{code}", tag = "links", params(("code" = String, Path), Which), responses((status = NO_CONTENT)))]
+async fn delete(Service(links, _policy): Service, Found(link): Found) -> Result<StatusCode> {
+    links.delete(link).await.map(|()| StatusCode::NO_CONTENT)
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, IntoParams)]
 struct Image {
     #[serde(default)]
+    #[param(inline)]
     format: qr::Format,
+    /// The least width of a PNG, in pixels.
+    #[param(minimum = 1, maximum = 4096)]
     size: Option<usize>,
 }
 
-async fn qr_code(Service(_, policy): Service, Found(link): Found, Query(image): Query<Image>) -> Answer<Response> {
+/// A link's QR code
+#[utoipa::path(get, path = "/api/links/{code}/qr", tag = "links", params(("code" = String, Path), Which, Image),
+    responses((status = OK, content(("image/svg+xml"), ("image/png")))))]
+async fn qr_code(Service(_links, policy): Service, Found(link): Found, Query(image): Query<Image>) -> Result<Response> {
     let (media_type, bytes) =
         qr::render(&policy.short_url(&link.domain, &link.code), image.format, image.size.unwrap_or(512))?;
     Ok(([(header::CONTENT_TYPE, media_type)], bytes).into_response())
 }
 
-async fn stats(Service(links, policy): Service, Found(link): Found, Query(query): Query<OfLink>) -> Answer {
-    Ok(Json(links.stats(&policy, &link, &query).await?))
-}
-
-async fn trend(Service(links, policy): Service, Found(link): Found, Query(query): Query<OfLink>) -> Answer {
-    Ok(Json(links.trend(&policy, &link, &query).await?))
-}
-
-async fn clicks(Service(links, _): Service, Found(link): Found, Query(query): Query<OfLink>) -> Answer {
-    Ok(Json(links.clicks(&link, &query).await?))
-}
-
-async fn convert(Service(links, policy): Service, Found(link): Found, Query(query): Query<OfLink>) -> Answer {
-    Ok(Json(links.convert(&policy, &link, &query).await?))
-}
-
-async fn campaign(service: Service, Query(campaign): Query<Campaign>) -> Answer<Response> {
-    match campaign.format {
-        Some(Format::Csv) => Ok(stream_csv(service, Some(campaign))),
-        _ => Ok(Json(service.0.campaign(&campaign).await?).into_response()),
-    }
-}
-
+/// Every link, as CSV
+#[utoipa::path(get, path = "/api/links/export", tag = "links", responses((status = OK, body = String, content_type = "text/csv")))]
 async fn export(service: Service) -> Response {
     stream_csv(service, None)
 }
 
 /// A failure on the way breaks the connection, so a part of a file never looks whole.
-fn stream_csv(Service(links, policy): Service, campaign: Option<Campaign>) -> Response {
+pub(super) fn stream_csv(Service(links, policy): Service, campaign: Option<Campaign>) -> Response {
     csv(Body::from_stream(links.csv(policy, campaign).map_err(|error| std::io::Error::other(error.message))))
 }
 
@@ -143,11 +143,14 @@ fn csv(body: Body) -> Response {
     ([(header::CONTENT_TYPE, "text/csv; charset=utf-8")], body).into_response()
 }
 
+/// Import CSV or a list of URLs. Bad rows are reported, and the rest go in
+#[utoipa::path(post, path = "/api/links/import", tag = "links", params(import::Options), request_body(content = String, content_type = "text/csv"),
+    responses((status = OK, content((import::Report = "application/json"), (String = "text/csv")))))]
 async fn import(
     Service(links, policy): Service,
     Query(options): Query<import::Options>,
     body: Body,
-) -> Answer<Response> {
+) -> Result<Response> {
     let input = SyncIoBridge::new(StreamReader::new(body.into_data_stream().map_err(std::io::Error::other)));
     let (report, rows) = links.import(policy, options, input).await?;
     let Some(rows) = rows else { return Ok(Json(report).into_response()) };

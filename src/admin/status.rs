@@ -1,15 +1,41 @@
 //! Health, metrics and reloading.
 
-use axum::Json;
 use axum::extract::State;
-use axum::response::IntoResponse;
+use axum::response::{IntoResponse, Response};
+use axum::{Extension, Json};
 use http::{StatusCode, header};
+use serde::Serialize;
 use serde_json::{Value, json};
+use utoipa::ToSchema;
+use utoipa_axum::routes;
 
-use super::{ApiError, Shared};
+use super::error::Details;
+use super::{ApiError, Routes, Shared};
+use crate::gateway::Verdict;
 use crate::telemetry::{SpringTimer, metrics};
 
-pub async fn metrics(State(gateway): Shared) -> impl IntoResponse {
+pub fn probes() -> Routes {
+    let health = Routes::new().routes(routes!(health)).routes(routes!(liveness)).routes(routes!(readiness));
+    health.routes(routes!(scrape)).routes(routes!(springs_scrape))
+}
+
+pub fn routes() -> Routes {
+    Routes::new().routes(routes!(info)).routes(routes!(reload))
+}
+
+#[derive(Serialize, ToSchema)]
+struct Health {
+    /// `UP`, or `OUT_OF_SERVICE` while it is stopping.
+    status: &'static str,
+    /// `redis` and `db`, each with a `status` of its own.
+    #[serde(skip_serializing_if = "Value::is_null")]
+    #[schema(value_type = Option<Object>)]
+    components: Value,
+}
+
+/// Metrics, in Prometheus's text format
+#[utoipa::path(get, path = "/metrics", tag = "status", responses((status = OK, body = String)))]
+async fn scrape(State(gateway): Shared) -> impl IntoResponse {
     let table = gateway.table();
     let timers =
         table.routes.iter().map(|route| (&*route.description.route_id, &*route.description.uri, &route.meter.spring));
@@ -17,35 +43,49 @@ pub async fn metrics(State(gateway): Shared) -> impl IntoResponse {
     ([(header::CONTENT_TYPE, prometheus::TEXT_FORMAT)], metrics::render() + &springs)
 }
 
-pub async fn info() -> Json<Value> {
+/// The same metrics, at Spring's path
+#[utoipa::path(get, path = "/actuator/prometheus", tag = "status", responses((status = OK, body = String)))]
+async fn springs_scrape(state: Shared) -> impl IntoResponse {
+    scrape(state).await
+}
+
+/// The name and version
+#[utoipa::path(get, path = "/actuator/info", tag = "status", responses((status = OK, body = Object)))]
+async fn info() -> Json<Value> {
     Json(json!({"app": {"name": "tidegate", "version": env!("CARGO_PKG_VERSION")}}))
 }
 
-pub async fn liveness() -> Json<Value> {
-    Json(json!({"status": "UP"}))
+/// Whether the process answers
+#[utoipa::path(get, path = "/actuator/health/liveness", tag = "status", responses((status = OK, body = Health)))]
+async fn liveness() -> Json<Health> {
+    Json(Health { status: "UP", components: Value::Null })
 }
 
-/// Readiness does not depend on Redis or the upstreams: taking every gateway out would make their outage worse.
-pub async fn readiness(State(gateway): Shared) -> (StatusCode, Json<Value>) {
+/// Whether it should get traffic
+///
+/// That does not depend on Redis, the database or the upstreams: taking every gateway out would make their outage worse.
+#[utoipa::path(get, path = "/actuator/health/readiness", tag = "status", responses((status = OK, body = Health), (status = 503, body = Health)))]
+async fn readiness(State(gateway): Shared) -> (StatusCode, Json<Health>) {
     match gateway.is_ready() {
         true => (StatusCode::OK, liveness().await),
-        false => (StatusCode::SERVICE_UNAVAILABLE, Json(json!({"status": "OUT_OF_SERVICE"}))),
+        false => (StatusCode::SERVICE_UNAVAILABLE, Json(Health { status: "OUT_OF_SERVICE", components: Value::Null })),
     }
 }
 
-pub async fn health(state: Shared) -> (StatusCode, Json<Value>) {
-    let limits = state.runtime.protection.limits.clone();
-    let database = state.runtime.links.database.clone();
+/// Readiness, and the state of Redis and the database
+#[utoipa::path(get, path = "/actuator/health", tag = "status", responses((status = OK, body = Health), (status = 503, body = Health)))]
+async fn health(state: Shared) -> (StatusCode, Json<Health>) {
+    let (runtime, word) = (state.runtime.clone(), |is_up| if is_up { "UP" } else { "DOWN" });
     let (status, mut body) = readiness(state).await;
-    let outage = database.outage();
+    if let Some(redis) = &runtime.protection.limits.redis {
+        let details = json!({"nodes": redis.nodes(), "onFailure": redis.settings.on_failure, "error": redis.outage()});
+        body.components["redis"] = json!({"status": word(redis.is_up()), "details": details});
+    }
+    let (database, outage) = (&runtime.database, runtime.database.outage());
     if database.if_open().is_some() || outage.is_some() {
         // The cause may name a host or a user, and this call needs no token.
-        let details = json!({"database": database.settings.url.dialect()});
-        body["components"]["db"] = json!({"status": if outage.is_none() { "UP" } else { "DOWN" }, "details": details});
-    }
-    if let Some(redis) = &limits.redis {
-        let details = json!({"nodes": limits.nodes(), "onFailure": redis.settings.on_failure, "error": redis.outage()});
-        body["components"]["redis"] = json!({"status": if redis.is_up() { "UP" } else { "DOWN" }, "details": details});
+        body.components["db"] =
+            json!({"status": word(outage.is_none()), "details": {"database": database.settings.url.dialect()}});
     }
     (status, body)
 }
@@ -54,9 +94,16 @@ pub fn no_route(id: &str) -> ApiError {
     ApiError::not_found(format!("there is no route `{id}`"))
 }
 
-pub async fn reload(State(gateway): Shared) -> impl IntoResponse {
+/// Read the file again
+///
+/// A file with errors changes nothing, and gets a 422 that also has the fields of a verdict.
+#[utoipa::path(post, path = "/api/reload", tag = "routes", responses((status = OK, body = Verdict)))]
+pub async fn reload(State(gateway): Shared) -> Response {
     let verdict = gateway.reload().await;
-    let mut body = json!(verdict);
-    body["message"] = verdict.to_string().into();
-    (if verdict.applied { StatusCode::OK } else { StatusCode::UNPROCESSABLE_ENTITY }, Json(body))
+    match verdict.applied {
+        true => Json(verdict).into_response(),
+        false => {
+            (StatusCode::UNPROCESSABLE_ENTITY, Extension(Details(json!(verdict))), verdict.message).into_response()
+        }
+    }
 }

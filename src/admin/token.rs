@@ -12,8 +12,16 @@ pub fn read() -> io::Result<Secret> {
     if token.is_empty() { Err(io::Error::other("it is empty")) } else { Ok(Secret(token)) }
 }
 
+/// If none can be kept, nobody knows the token, and the API is locked.
+pub(super) fn stored() -> Secret {
+    read_or_generate().unwrap_or_else(|error| {
+        log::warn!("the admin API is locked: cannot keep a token in {FILE} ({error}); set `admin.token`");
+        random()
+    })
+}
+
 /// Gateways that start together in one directory end up with the same token.
-pub fn read_or_generate() -> io::Result<Secret> {
+fn read_or_generate() -> io::Result<Secret> {
     if !Path::new(FILE).exists() {
         std::fs::create_dir_all("data")?;
         // A temporary file has mode 0600.
@@ -25,6 +33,6 @@ pub fn read_or_generate() -> io::Result<Secret> {
     read()
 }
 
-pub fn random() -> Secret {
+fn random() -> Secret {
     Secret(hex::encode(rand::random::<[u8; 24]>()))
 }

@@ -3,13 +3,14 @@
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
 use anyhow::Context;
-use http::{Method, StatusCode};
+use http::Method;
 use reqwest::{RequestBuilder, Response};
 use serde_json::Value;
 use url::Url;
 
-use super::FileArgs;
+use super::Options;
 use crate::admin::token;
+use crate::api_error::ApiError;
 use crate::config::{AdminSettings, Report, Secret, Section};
 
 #[derive(clap::Args)]
@@ -28,30 +29,8 @@ pub struct Admin {
     http: reqwest::Client,
 }
 
-/// An error that the gateway answered with.
-#[derive(Debug)]
-pub struct Refused(StatusCode, String);
-
-impl Refused {
-    pub fn is_bad_configuration(&self) -> bool {
-        self.0 == StatusCode::UNPROCESSABLE_ENTITY
-    }
-
-    pub fn is_bad_usage(&self) -> bool {
-        self.0 == StatusCode::BAD_REQUEST
-    }
-}
-
-impl std::fmt::Display for Refused {
-    fn fmt(&self, out: &mut std::fmt::Formatter) -> std::fmt::Result {
-        out.write_str(&self.1)
-    }
-}
-
-impl std::error::Error for Refused {}
-
 impl Admin {
-    pub fn find(args: AdminArgs, file: &FileArgs) -> anyhow::Result<Self> {
+    pub fn find(args: AdminArgs, file: &Options) -> anyhow::Result<Self> {
         let settings = match (&args.admin, &args.token) {
             (Some(_), Some(_)) => AdminSettings::read(&Section::empty("", 0, &Report::new(""))),
             _ => file.peek(AdminSettings::read)?,
@@ -91,7 +70,7 @@ impl Admin {
             return Ok(response);
         }
         let body: Value = response.json().await.unwrap_or_default();
-        Err(Refused(status, body["message"].as_str().map_or_else(|| status.to_string(), str::to_owned)).into())
+        Err(ApiError::new(status, body["message"].as_str().map_or_else(|| status.to_string(), str::to_owned)).into())
     }
 
     pub async fn json(&self, request: RequestBuilder) -> anyhow::Result<Value> {

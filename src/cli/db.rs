@@ -5,8 +5,9 @@ use std::path::PathBuf;
 use anyhow::Context;
 use indicatif::{HumanCount, ProgressBar};
 
-use super::FileArgs;
+use super::Options;
 use super::output::say;
+use crate::api_error::ApiError;
 use crate::config::FromText;
 use crate::store::{DatabaseSettings, DatabaseUrl, Dialect, Store, copy, schema};
 
@@ -35,25 +36,14 @@ pub enum Command {
     },
 }
 
-/// A mistake in the arguments. They are not parsed by clap, which would repeat a password.
-#[derive(Debug)]
-pub struct BadArgument(String);
-
-impl std::fmt::Display for BadArgument {
-    fn fmt(&self, out: &mut std::fmt::Formatter) -> std::fmt::Result {
-        out.write_str(&self.0)
-    }
-}
-
-impl std::error::Error for BadArgument {}
-
-fn parse<T: FromText>(name: &str, text: &str) -> Result<T, BadArgument> {
+/// Not left to clap, which would repeat a password.
+fn parse<T: FromText>(name: &str, text: &str) -> Result<T, ApiError> {
     let hint = |hint: Option<String>| hint.map(|hint| format!("; {hint}")).unwrap_or_default();
-    T::parse(text).map_err(|fix| BadArgument(format!("{name} must be {}{}", T::EXPECTED, hint(fix))))
+    T::parse(text).map_err(|fix| ApiError::bad_request(format!("{name} must be {}{}", T::EXPECTED, hint(fix))))
 }
 
 impl Command {
-    pub async fn run(self, file: &FileArgs) -> anyhow::Result<()> {
+    pub async fn run(self, file: &Options) -> anyhow::Result<()> {
         let own = || file.peek(|root| DatabaseSettings::read(root).url);
         match self {
             Self::Copy { from, to } => {
@@ -63,10 +53,13 @@ impl Command {
                 })
                 .await;
                 spinner.finish_and_clear();
-                copied?
-                    .into_iter()
-                    .try_for_each(|(table, rows)| say(format!("{:>13}  {table}", HumanCount(rows).to_string())))?;
-                say(format!("{to} now holds the same as {from}"))
+                let copied = copied?;
+                file.print(&copied.iter().copied().collect::<indexmap::IndexMap<_, _>>(), || {
+                    copied
+                        .iter()
+                        .try_for_each(|(table, rows)| say(format!("{:>13}  {table}", HumanCount(*rows).to_string())))?;
+                    say(format!("{to} now holds the same as {from}"))
+                })
             }
             Self::Backup { file } => {
                 let url = own()?;

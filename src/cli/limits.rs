@@ -3,6 +3,7 @@
 use http::Method;
 use jiff::{Timestamp, ZonedDateTime, civil};
 
+use super::Options;
 use super::client::Admin;
 use super::output::{say, table};
 
@@ -37,7 +38,7 @@ fn parse_time(text: &str) -> Result<Timestamp, jiff::Error> {
 }
 
 impl Command {
-    pub async fn run(self, admin: &Admin) -> anyhow::Result<()> {
+    pub async fn run(self, admin: &Admin, options: &Options) -> anyhow::Result<()> {
         match self {
             Self::Show { route: Some(route), key: Some(key), at } => {
                 let found = admin
@@ -50,15 +51,17 @@ impl Command {
                     ("LEFT", "remaining"),
                     ("MORE IN (s)", "resetSeconds"),
                 ];
-                table(
-                    &found["buckets"],
-                    &[&columns[..], &[("STORE", "store"), ("BANNED (s)", "bannedSeconds")]].concat(),
-                )?;
-                say("")?;
-                table(
-                    &found["refusals"],
-                    &[("MINUTE", "minute"), ("LIMITER", "limiter"), ("LIMIT", "limit"), ("REFUSED", "count")],
-                )
+                options.print(&found, || {
+                    table(
+                        &found["buckets"],
+                        &[&columns[..], &[("STORE", "store"), ("BANNED (s)", "bannedSeconds")]].concat(),
+                    )?;
+                    say("")?;
+                    table(
+                        &found["refusals"],
+                        &[("MINUTE", "minute"), ("LIMITER", "limiter"), ("LIMIT", "limit"), ("REFUSED", "count")],
+                    )
+                })
             }
             Self::Show { at, .. } => {
                 let found = admin.json(admin.request(Method::GET, &["api", "limits"]).query(&[("at", at)])).await?;
@@ -69,14 +72,16 @@ impl Command {
                     ("REFUSED", "count"),
                     ("LAST", "lastMinute"),
                 ];
-                table(&found["mostRefused"], &columns)
+                options.print(&found, || table(&found["mostRefused"], &columns))
             }
             Self::Reset { route, key } => {
                 let done = admin.json(admin.request(Method::DELETE, &["api", "limits", &route, &key])).await?;
-                say(if done["everyNode"] == true {
-                    "reset"
-                } else {
-                    "reset on this node; the others follow when Redis is back"
+                options.print(&done, || {
+                    say(if done["everyNode"] == true {
+                        "reset"
+                    } else {
+                        "reset on this node; the others follow when Redis is back"
+                    })
                 })
             }
         }

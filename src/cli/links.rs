@@ -3,7 +3,7 @@
 use std::io::Write;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, bail, ensure};
+use anyhow::{Context, ensure};
 use clap::{Args, Subcommand};
 use http::Method;
 use indicatif::{ProgressBar, ProgressStyle};
@@ -12,8 +12,14 @@ use serde::Serialize;
 use serde_json::{Value, json};
 use tokio::io::AsyncRead;
 
+use super::Options;
 use super::client::Admin;
 use super::output::{say, table, text};
+
+pub const EXAMPLES: &str = "Examples:
+  tidegate links add https://example.com/sale --code sale --tag spring
+  tidegate links stats sale --days 30
+  tidegate links import bitly.csv --dry-run";
 
 #[derive(Subcommand)]
 pub enum Command {
@@ -158,28 +164,28 @@ impl Which {
 }
 
 impl Command {
-    pub async fn run(self, admin: &Admin) -> anyhow::Result<()> {
+    pub async fn run(self, admin: &Admin, options: &Options) -> anyhow::Result<()> {
         match self {
             Self::Add(link) => {
-                say(text(&admin.json(admin.request(Method::POST, &["api", "shorten"]).json(&link)).await?["shortUrl"]))
+                let link = admin.json(admin.request(Method::POST, &["api", "shorten"]).json(&link)).await?;
+                options.print(&link, || say(text(&link["shortUrl"])))
             }
             Self::List(search) => {
                 let page = admin.json(admin.request(Method::GET, &["api", "links"]).query(&search)).await?;
-                show_links(&page["links"])?;
+                options.print(&page, || show_links(&page["links"]))?;
                 page["nextCursor"]
                     .as_str()
                     .into_iter()
                     .for_each(|cursor| eprintln!("There are more: add --cursor {cursor}"));
                 Ok(())
             }
-            Self::Stats(stats) => stats.run(admin).await,
+            Self::Stats(stats) => stats.run(admin, options).await,
             Self::Edit(edit) => {
                 let enabled = (edit.enable || edit.disable).then_some(edit.enable);
                 let mut changes = json!({"longUrl": edit.url, "title": edit.title, "enabled": enabled});
                 edit.expires.into_iter().for_each(|time| changes["expireTime"] = time.into());
-                show_links(&json!([admin
-                    .json(edit.link.request(admin, Method::PATCH, "links", "").json(&changes))
-                    .await?]))
+                let link = admin.json(edit.link.request(admin, Method::PATCH, "links", "").json(&changes)).await?;
+                options.print(&link, || show_links(&json!([link])))
             }
             Self::Rm(link) => {
                 admin.send(link.request(admin, Method::DELETE, "links", "")).await.and_then(|_| say("deleted"))
@@ -192,7 +198,7 @@ impl Command {
                 )
                 .await
             }
-            Self::Import(import) => import.run(admin).await,
+            Self::Import(import) => import.run(admin, options).await,
             Self::Export { file } => {
                 save(
                     admin.send(admin.request(Method::GET, &["api", "links", "export"])).await?,
@@ -218,25 +224,26 @@ fn show_links(links: &Value) -> anyhow::Result<()> {
 }
 
 impl Stats {
-    async fn run(self, admin: &Admin) -> anyhow::Result<()> {
+    async fn run(self, admin: &Admin, options: &Options) -> anyhow::Result<()> {
         let Some(code) = self.code else {
             let query = [("tag", self.tag), ("from", self.from), ("to", self.to)];
             let report = admin.json(admin.request(Method::GET, &["api", "stats"]).query(&query)).await?;
-            return table(
-                &json!([report]),
-                &[&[("LINKS", "links"), ("CLICKED", "linksClicked")], &FIGURES[..]].concat(),
-            );
+            let columns = [&[("LINKS", "links"), ("CLICKED", "linksClicked")], &FIGURES[..]].concat();
+            return options.print(&report, || table(&json!([report]), &columns));
         };
         let call = |path: &[&str]| {
             admin.request(Method::GET, &[&["api", "stats", &code], path].concat()).query(&[("domain", &self.domain)])
         };
-        let Value::Array(mut rows) = admin.json(call(&["trend"]).query(&[("days", self.days)])).await? else {
-            bail!("the trend is not a list")
-        };
-        let total = rows.push_mut(admin.json(call(&[])).await?["total"].take());
+        let mut report = admin.json(call(&[])).await?;
+        report["trend"] = admin.json(call(&["trend"]).query(&[("days", self.days)])).await?;
+        options.print(&report, || Self::show(&report))
+    }
+
+    fn show(report: &Value) -> anyhow::Result<()> {
+        let mut total = report["total"].clone();
         total["date"] = "all days".into();
-        let total = total.clone();
-        table(&rows.into(), &[&[("DATE", "date")], &FIGURES[..]].concat())?;
+        let rows = report["trend"].as_array().into_iter().flatten().chain([&total]).cloned().collect();
+        table(&rows, &[&[("DATE", "date")], &FIGURES[..]].concat())?;
         for breakdown in ["devices", "referrers", "variants"] {
             let visits = total[breakdown]
                 .as_object()
@@ -254,7 +261,7 @@ impl Stats {
 }
 
 impl Import {
-    async fn run(self, admin: &Admin) -> anyhow::Result<()> {
+    async fn run(self, admin: &Admin, options: &Options) -> anyhow::Result<()> {
         // Found out now, before links are made whose short URLs could not be written down.
         let output = self.output.as_deref().map(|file| Destination::new(Some(file))).transpose()?;
         let (input, length): (Box<dyn AsyncRead + Send + Unpin>, _) = if self.file == Path::new("-") {
@@ -279,30 +286,23 @@ impl Import {
         let response = admin.send(request.body(body)).await;
         bar.finish_and_clear();
         let (response, names) = (response?, ["imported", "existing", "failed"]);
-        let [imported, existing, failed] = match output {
+        let report: Value = match output {
             Some(output) => {
-                let counts = names.map(|name| {
-                    response
-                        .headers()
-                        .get(format!("x-{name}"))
-                        .and_then(|count| count.to_str().ok()?.parse::<u64>().ok())
-                });
+                let count = |name| response.headers().get(format!("x-{name}"))?.to_str().ok()?.parse::<u64>().ok();
+                let counts = names.into_iter().map(|name| (name, count(name))).collect();
                 save(response, output).await?;
                 counts
             }
-            None => {
-                let report: Value = response.json().await?;
-                for error in report["errors"].as_array().into_iter().flatten() {
-                    eprintln!("row {}: {}", error["row"], text(&error["error"]).replace(char::is_control, " "));
-                }
-                names.map(|name| report[name].as_u64())
+            None => response.json().await?,
+        };
+        let [imported, existing, failed] = names.map(|name| report[name].as_u64().unwrap_or(0));
+        options.print(&report, || {
+            for error in report["errors"].as_array().into_iter().flatten() {
+                eprintln!("row {}: {}", error["row"], text(&error["error"]).replace(char::is_control, " "));
             }
-        }
-        .map(Option::unwrap_or_default);
-        say(format!(
-            "{imported} {}, {existing} already there, {failed} failed",
-            if self.dry_run { "would be imported" } else { "imported" }
-        ))?;
+            let verb = if self.dry_run { "would be imported" } else { "imported" };
+            say(format!("{imported} {verb}, {existing} already there, {failed} failed"))
+        })?;
         ensure!(failed == 0, "some rows could not be imported");
         Ok(())
     }

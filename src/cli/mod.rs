@@ -3,6 +3,7 @@
 mod client;
 mod db;
 mod explain;
+mod file;
 mod limits;
 mod links;
 mod output;
@@ -11,79 +12,128 @@ mod shards;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use clap::{Args, Parser, Subcommand};
+use clap::{Args, CommandFactory, Parser, Subcommand};
+use http::StatusCode;
 
-use self::client::{Admin, AdminArgs, Refused};
+use self::client::{Admin, AdminArgs};
 use self::output::say;
-use crate::config::{Document, Report, Section, Severity};
-use crate::gateway::ConfigFile;
+use crate::api_error::ApiError;
+use crate::config::{Document, Files, Section, Severity};
+use crate::gateway::{Question, Source};
 use crate::route::{self, Rejected};
 use crate::telemetry::{access_log, logger};
 
+const EXAMPLES: &str = "Examples:
+  tidegate init && tidegate run
+  tidegate explain -X POST -H 'X-Tenant: acme' /api/users/7
+  tidegate links add https://example.com/ --code demo
+  tidegate limits show hello 127.0.0.1";
+
 #[derive(Parser)]
-#[command(version, about)]
+#[command(name = "tidegate", version, about, after_help = EXAMPLES)]
 struct Cli {
     #[command(subcommand)]
     command: Command,
     #[command(flatten)]
-    file: FileArgs,
+    options: Options,
 }
 
 #[derive(Args)]
-struct FileArgs {
+#[command(next_help_heading = "Common options")]
+struct Options {
     /// The configuration file
     #[arg(short, long, global = true, value_name = "FILE", default_value = "gateway.yaml", env = "TIDEGATE_CONFIG")]
     config: PathBuf,
     /// Use this profile's documents and files, in place of those that spring.profiles.active names
     #[arg(long = "profile", global = true, value_name = "P", value_delimiter = ',')]
     profiles: Vec<String>,
+    /// Print data as JSON
+    #[arg(long, global = true)]
+    json: bool,
 }
 
-impl FileArgs {
+impl Options {
+    fn source(&self) -> Source {
+        Source { path: self.config.clone(), profiles: self.profiles.clone() }
+    }
+
     /// Reads a few settings, whatever mistakes the rest may have. With no file, the defaults apply.
     fn peek<T>(&self, read: impl FnOnce(&Section) -> T) -> Result<T, Rejected> {
-        let report = Report::new(&self.config);
-        let document = Document::parse(&report.files.read(&self.config).unwrap_or_default(), &self.profiles, &report);
+        let (report, bytes) = self.source().read_from(Files::default());
+        let document = Document::parse(&bytes.unwrap_or_default(), &self.profiles, &report);
         let settings = document.map(|document| read(&document.root(&report).lenient()));
         let problems = report.finish();
         settings
             .filter(|_| problems.iter().all(|problem| problem.severity == Severity::Warning))
             .ok_or(Rejected(problems))
     }
+
+    fn print(
+        &self,
+        data: &impl serde::Serialize,
+        for_people: impl FnOnce() -> anyhow::Result<()>,
+    ) -> anyhow::Result<()> {
+        if self.json { say(serde_json::to_string_pretty(data)?) } else { for_people() }
+    }
 }
 
 #[derive(Subcommand)]
 enum Command {
+    /// Write a starter file
+    Init,
     /// Serve, and reload whenever the file changes
-    Run,
+    #[command(
+        after_help = "Signals:\n  HUP   reload\n  USR1  reopen the access log\n  USR2  start `run --takeover` of the binary that is now installed\n  TERM  drain and stop"
+    )]
+    Run {
+        /// Take the ports of the gateway that is running on them, which then drains and stops
+        #[arg(long)]
+        takeover: bool,
+    },
     /// Show every mistake in the file, without opening a socket
+    #[command(after_help = "Example:\n  tidegate check --config application.yml --profile prod")]
     Check,
     /// Show the route that a request takes and what the upstream would get, without calling anything
-    Explain(explain::Explain),
-    /// Compare how two files spread keys over shards
-    #[command(subcommand)]
-    Shards(shards::Command),
-    /// List every predicate and filter with its arguments
-    Reference,
+    #[command(after_help = "Example:\n  tidegate explain -X POST -H 'X-Tenant: acme' https://api.example.com/users/7")]
+    Explain(Question),
+    /// Print the file with its profiles, imports and placeholders applied, and its secrets masked
+    Config,
     /// Reload a running gateway and print the verdict
     Reload(AdminArgs),
     /// Create, search, count, import and export the short links of a running gateway
+    #[command(after_help = links::EXAMPLES)]
     Links {
         #[command(subcommand)]
         command: links::Command,
         #[command(flatten)]
         admin: AdminArgs,
     },
-    /// Copy, back up and describe databases
-    #[command(subcommand)]
-    Db(db::Command),
     /// Look at and reset the limits of a running gateway
+    #[command(
+        after_help = "Examples:\n  tidegate limits show\n  tidegate limits show users 203.0.113.7 --at 14:02\n  tidegate limits reset users 203.0.113.7"
+    )]
     Limits {
         #[command(subcommand)]
         command: limits::Command,
         #[command(flatten)]
         admin: AdminArgs,
     },
+    /// Compare how two files spread keys over shards
+    #[command(subcommand, after_help = "Example:\n  tidegate shards diff gateway.yaml next.yaml")]
+    Shards(shards::Command),
+    /// Copy, back up and describe databases
+    #[command(subcommand)]
+    Db(db::Command),
+    /// List every predicate and filter with its arguments
+    Reference,
+    /// Print the JSON Schema that gives editors completion
+    #[command(
+        after_help = "Example:\n  tidegate schema > tidegate.schema.json\n\nThen start the file with:\n  # yaml-language-server: $schema=tidegate.schema.json"
+    )]
+    Schema,
+    /// Print the completion script for a shell
+    #[command(after_help = "Example:\n  source <(tidegate completions bash)")]
+    Completions { shell: clap_complete::Shell },
 }
 
 pub fn main() -> ExitCode {
@@ -91,26 +141,17 @@ pub fn main() -> ExitCode {
     install_crypto();
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
     let result = runtime.map_err(Into::into).and_then(|runtime| {
-        let result = runtime.block_on(cli.command.run(cli.file));
+        let result = runtime.block_on(cli.command.run(&cli.options));
         // A name lookup may still be hanging, and must not hold up the exit.
         runtime.shutdown_background();
         result
     });
     log::logger().flush();
     let Err(error) = result else { return ExitCode::SUCCESS };
-    let is_rejection =
-        error.is::<Rejected>() || error.downcast_ref::<Refused>().is_some_and(Refused::is_bad_configuration);
+    let status = error.downcast_ref::<ApiError>().map(|error| error.status);
+    let is_rejection = error.is::<Rejected>() || status == Some(StatusCode::UNPROCESSABLE_ENTITY);
     eprintln!("{}{error:#}", if is_rejection { "" } else { "error: " });
-    ExitCode::from(
-        if is_rejection
-            || error.is::<db::BadArgument>()
-            || error.downcast_ref::<Refused>().is_some_and(Refused::is_bad_usage)
-        {
-            2
-        } else {
-            1
-        },
-    )
+    ExitCode::from(if is_rejection || status == Some(StatusCode::BAD_REQUEST) { 2 } else { 1 })
 }
 
 /// Picks the TLS implementation for the whole process.
@@ -119,43 +160,34 @@ pub fn install_crypto() {
 }
 
 impl Command {
-    async fn run(self, file: FileArgs) -> anyhow::Result<()> {
+    async fn run(self, options: &Options) -> anyhow::Result<()> {
         match self {
-            Self::Run => {
+            Self::Init => file::init(options),
+            Self::Run { takeover } => {
                 logger::install();
-                let result = crate::app::run(ConfigFile::new(file.config, file.profiles)).await;
+                let result = crate::app::run(options.source(), takeover).await;
                 access_log::flush();
                 result
             }
-            Self::Check => {
-                let (report, bytes) = ConfigFile::new(file.config.clone(), Vec::new()).read();
-                let route::Compiled { table, warnings, .. } = route::load(report, bytes, &file.profiles, None)?;
-                warnings.iter().for_each(|warning| eprintln!("{warning}"));
-                say(format!("{} is valid: {}", file.config.display(), route::count(table.routes.len(), "route")))?;
-                let open: Vec<_> = table
-                    .routes
-                    .iter()
-                    .filter(|route| !route.is_guarded)
-                    .map(|route| &*route.description.route_id)
-                    .collect();
-                if table.is_spring && !open.is_empty() {
-                    say(format!(
-                        "Java filters and security chains do not carry over. Routes with no authentication: {}",
-                        open.join(", ")
-                    ))?;
-                }
-                Ok(())
-            }
-            Self::Explain(explain) => explain.run(file).await,
-            Self::Shards(command) => command.run(file),
-            Self::Reference => say(route::reference()?.trim_end()),
+            Self::Check => file::check(options),
+            Self::Explain(question) => explain::run(question, options).await,
+            Self::Config => file::config(options),
             Self::Reload(admin) => {
-                let admin = Admin::find(admin, &file)?;
-                say(output::text(&admin.json(admin.request(http::Method::POST, &["api", "reload"])).await?["message"]))
+                let admin = Admin::find(admin, options)?;
+                let verdict = admin.json(admin.request(http::Method::POST, &["api", "reload"])).await?;
+                options.print(&verdict, || say(output::text(&verdict["message"])))
             }
-            Self::Links { command, admin } => command.run(&Admin::find(admin, &file)?).await,
-            Self::Db(command) => command.run(&file).await,
-            Self::Limits { command, admin } => command.run(&Admin::find(admin, &file)?).await,
+            Self::Links { command, admin } => command.run(&Admin::find(admin, options)?, options).await,
+            Self::Limits { command, admin } => command.run(&Admin::find(admin, options)?, options).await,
+            Self::Shards(command) => command.run(options),
+            Self::Db(command) => command.run(options).await,
+            Self::Reference => say(route::reference()?.trim_end()),
+            Self::Schema => say(format!("{:#}", route::json_schema()?)),
+            Self::Completions { shell } => {
+                let mut script = Vec::new();
+                clap_complete::generate(shell, &mut Cli::command(), "tidegate", &mut script);
+                say(String::from_utf8_lossy(&script))
+            }
         }
     }
 }

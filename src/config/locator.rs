@@ -124,6 +124,7 @@ impl Locator {
             metadata: None,
             is_public: false,
             under_spring: true,
+            is_shared: false,
             uses_http2: None,
         }
     }

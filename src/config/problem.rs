@@ -6,19 +6,21 @@ use std::fmt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use super::Files;
+use indexmap::IndexMap;
+
+use super::{Files, SharedRoutes};
 
 /// A line number says which file it is in by its multiple of this.
 const LINES_A_FILE: u32 = 1 << 22;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, serde::Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, serde::Serialize, utoipa::ToSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum Severity {
     Error,
     Warning,
 }
 
-#[derive(Clone, Debug, serde::Serialize)]
+#[derive(Clone, Debug, serde::Serialize, utoipa::ToSchema)]
 pub struct Problem {
     pub severity: Severity,
     pub file: String,
@@ -30,6 +32,10 @@ pub struct Problem {
 }
 
 impl Problem {
+    pub fn as_error(&self) -> Self {
+        Self { severity: Severity::Error, ..self.clone() }
+    }
+
     pub fn hint(&mut self, hint: impl Into<String>) {
         self.hint = Some(hint.into());
     }
@@ -38,7 +44,7 @@ impl Problem {
 impl fmt::Display for Problem {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
         write!(out, "{}", self.file)?;
-        if self.line > 0 {
+        if self.line > 0 && self.file != SharedRoutes::NAME {
             write!(out, ":{}", self.line)?;
         }
         out.write_str(if self.severity == Severity::Error { ": error: " } else { ": warning: " })?;
@@ -50,10 +56,14 @@ impl fmt::Display for Problem {
     }
 }
 
+/// By the title of a section: the keys that were asked for, each with what it must be, if that is known.
+pub type Survey = BTreeMap<String, IndexMap<String, Option<String>>>;
+
 pub struct Report {
     pub files: Arc<Files>,
     /// The values that placeholders took from the environment, by name.
     pub secrets: RefCell<BTreeMap<String, String>>,
+    pub survey: Option<RefCell<Survey>>,
     main: PathBuf,
     others: RefCell<Vec<String>>,
     route: RefCell<Option<String>>,
@@ -63,7 +73,15 @@ pub struct Report {
 impl Report {
     pub fn new(file: impl Into<PathBuf>) -> Self {
         let (files, secrets, others, route, problems) = Default::default();
-        Self { files, secrets, main: file.into(), others, route, problems }
+        Self { files, secrets, survey: None, main: file.into(), others, route, problems }
+    }
+
+    pub fn of(file: impl Into<PathBuf>, files: Arc<Files>) -> Self {
+        Self { files, ..Self::new(file) }
+    }
+
+    pub fn surveying() -> Self {
+        Self { survey: Some(RefCell::default()), ..Self::new("") }
     }
 
     pub fn path(&self) -> &Path {
@@ -72,7 +90,7 @@ impl Report {
 
     /// One for the same files, whose problems go nowhere.
     pub(super) fn quiet_copy(&self) -> Self {
-        Self { files: self.files.clone(), ..Self::new(&self.main) }
+        Self::of(&self.main, self.files.clone())
     }
 
     /// `classpath:` is beside the main file. Any other path is from the working directory.

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::node::{Content, Node, Text};
-use super::{Call, FromText, Report, Section};
+use super::{Call, FromText, Report, Section, SharedRoutes};
 
 pub struct Routes {
     /// In file order, without the disabled ones.
@@ -29,6 +29,8 @@ pub struct RouteSpec {
     /// The operator has said that anyone may call it.
     pub is_public: bool,
     pub under_spring: bool,
+    /// It was added through the API.
+    pub is_shared: bool,
     /// Its upstream is called over HTTP/2.
     pub uses_http2: Option<bool>,
 }
@@ -88,6 +90,19 @@ impl Routes {
 }
 
 impl RouteSpec {
+    /// Names the route in the problems that `work` finds. For a shared route they are only warnings.
+    pub fn read_with<T>(&self, report: &Report, work: impl FnOnce() -> Option<T>) -> Option<T> {
+        report.in_route(&self.id, || if self.is_shared { report.forgiving(work) } else { work() })
+    }
+
+    /// Those that were added through the API. A mistake in one is a warning, and leaves it out.
+    pub fn read_shared(timeouts: Timeouts, under_spring: bool, report: &Report) -> Vec<Self> {
+        let mut lists = super::parse_other(SharedRoutes::NAME, &report.files.shared_routes.json, report);
+        lists.iter_mut().for_each(|list| super::secrets::mask(list, false));
+        let read = |node| report.forgiving(|| Self::read(node, timeouts, under_spring, report));
+        lists.iter().flat_map(Node::items).filter_map(read).map(|spec| Self { is_shared: true, ..spec }).collect()
+    }
+
     fn read(node: &Node, timeouts: Timeouts, under_spring: bool, report: &Report) -> Option<Self> {
         let expanded = node.text().and_then(|text| expand_one_line_route(node.line, text));
         let node = expanded.as_ref().unwrap_or(node);
@@ -129,6 +144,7 @@ impl RouteSpec {
                     .map(|entry| entry.value.clone()),
                 is_public: metadata.or("public", false),
                 under_spring,
+                is_shared: false,
                 uses_http2: metadata.optional("http2"),
             };
             let enabled = route.or("enabled", true);

@@ -163,7 +163,17 @@ impl<'a> Section<'a> {
 
     fn ask(&self, key: &str) -> impl DoubleEndedIterator<Item = &Field<'a>> {
         self.asked.borrow_mut().push(key.to_owned());
+        self.tell_survey(key, || None);
         self.fields.iter().filter(move |field| same_name(field.split().0, key))
+    }
+
+    /// Of the sections with no title, only the whole file is surveyed.
+    fn tell_survey(&self, key: &str, expected: fn() -> Option<String>) {
+        if let Some(survey) = self.report.survey.as_ref().filter(|_| !self.title.is_empty() || self.line == 0) {
+            let survey = &mut *survey.borrow_mut();
+            let known = survey.entry(self.title.clone()).or_default().entry(key.to_owned()).or_default();
+            *known = expected().or(known.take());
+        }
     }
 
     pub fn has(&self, key: &str) -> bool {
@@ -245,6 +255,7 @@ impl<'a> Section<'a> {
     }
 
     pub fn optional<T: Value>(&self, key: &str) -> Option<T> {
+        self.tell_survey(key, || Some(T::expected()));
         self.convert(key, self.node(key)?)
     }
 
@@ -263,6 +274,7 @@ impl<'a> Section<'a> {
     }
 
     pub fn required<T: Value>(&self, key: &str) -> Option<T> {
+        self.tell_survey(key, || Some(T::expected()));
         let node = self.node(key);
         if node.is_none() {
             self.error(key, format!("`{key}` is missing")).hint(format!("add `{key}:` with {}", T::expected()));

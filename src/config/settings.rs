@@ -6,13 +6,14 @@ use std::time::Duration;
 
 use http::HeaderName;
 
-use super::{Secret, Section, Size, WholeMatch};
+use super::{FromText, Secret, Section, Size, WholeMatch};
 use crate::message::Networks;
 
 pub struct Settings {
     pub listen: ListenSettings,
     pub requests: RequestSettings,
     pub admin: AdminSettings,
+    pub access_log_file: Option<std::path::PathBuf>,
 }
 
 /// What is fixed once the gateway has started.
@@ -40,7 +41,21 @@ pub struct RequestSettings {
     trusted_pattern: Option<WholeMatch>,
     pub client_id_header: Option<HeaderName>,
     pub rate_limit_headers: bool,
-    pub access_log: bool,
+    pub access_log: Option<LogFormat>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum LogFormat {
+    Json,
+    Combined,
+}
+
+impl FromText for LogFormat {
+    const EXPECTED: &str = "json or combined";
+
+    fn parse(text: &str) -> Result<Self, Option<String>> {
+        super::choice(text, &[("json", Self::Json), ("combined", Self::Combined)])
+    }
 }
 
 #[derive(Clone, PartialEq)]
@@ -89,7 +104,7 @@ impl Settings {
             trusted_pattern: gateway.optional("trusted-proxies"),
             client_id_header: server.optional("client-id-header"),
             rate_limit_headers: server.or("rate-limit-headers", true),
-            access_log: access_log.or("enabled", true),
+            access_log: access_log.or("enabled", true).then_some(access_log.or("format", LogFormat::Json)),
         };
         if root.at_path("spring.webflux.base-path").is_some() {
             let line = root.section("spring").lenient().line_of("webflux");
@@ -104,7 +119,8 @@ impl Settings {
                 server.reject(key, line);
             }
         }
-        Self { listen, requests, admin: AdminSettings::read(root) }
+        let access_log_file = access_log.optional::<String>("file").map(Into::into);
+        Self { listen, requests, admin: AdminSettings::read(root), access_log_file }
     }
 }
 
@@ -124,6 +140,7 @@ impl AdminSettings {
         // A token that is blank or not set would open the admin port to anyone, so one is generated in its place.
         let is_usable =
             |node: &&super::Node| node.text().is_none_or(|text| text.unset.is_empty() && !text.value.trim().is_empty());
+        admin.node("tokens");
         let written = admin.node("token");
         if written.is_some() && written.filter(is_usable).is_none() {
             root.report()

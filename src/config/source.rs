@@ -4,7 +4,7 @@ use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
 use super::node::{Entry, Node, Text};
-use super::{Report, Section, placeholder, profiles, yaml};
+use super::{Report, Section, placeholder, profiles, secrets, yaml};
 
 /// Variables that start so override the file, as in Spring.
 const ENVIRONMENT_PREFIXES: [&str; 3] = ["SERVER_", "SPRING_", "EUREKA_CLIENT_"];
@@ -38,11 +38,16 @@ impl Document {
         loader.add_profile_files(report.path(), &main);
         let mut document = loader.document;
         placeholder::fill_all(&mut document.nodes, &[], report);
+        document.nodes.iter_mut().for_each(|node| secrets::mask(node, false));
         Some(document)
     }
 
     pub fn root<'a>(&'a self, report: &'a Report) -> Section<'a> {
         Section::root(&self.nodes, report).with_environment(&self.environment)
+    }
+
+    pub(super) fn environment(&self) -> &[Entry] {
+        &self.environment
     }
 
     pub(super) fn nodes(&self) -> &[Node] {

@@ -289,3 +289,14 @@ impl FromText for http::HeaderValue {
         text.trim().parse().map_err(|_| None)
     }
 }
+
+pub struct WebUrl(pub url::Url);
+
+impl FromText for WebUrl {
+    const EXPECTED: &str = "an http or https URL";
+    const IS_SECRET: bool = true;
+
+    fn parse(text: &str) -> Result<Self, Option<String>> {
+        url::Url::parse(text.trim()).ok().filter(|url| matches!(url.scheme(), "http" | "https")).map(Self).ok_or(None)
+    }
+}

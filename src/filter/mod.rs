@@ -15,6 +15,7 @@ pub mod limit;
 pub mod mirror;
 pub mod path;
 pub mod query;
+pub mod request_id;
 pub mod respond;
 pub mod response_header;
 pub mod retry;

@@ -10,7 +10,7 @@ use super::{Kind, Part, Site};
 use crate::config::{FromText, Percent, Section, Shortcut, Size, choice};
 use crate::limit::RetryBudget;
 use crate::message::{Around, BoxFuture, Failure, Next, Outcome, Replay, Request};
-use crate::telemetry::metrics::RouteMeter;
+use crate::telemetry::RouteMeter;
 
 pub const RETRY: Kind = Kind {
     name: "Retry",

@@ -18,7 +18,7 @@ use crate::config::{Report, RequestSettings, RouteSpec, Section};
 use crate::limit::Protection;
 use crate::message::{KeySpec, Template};
 use crate::retained::Retained;
-use crate::telemetry::metrics::RouteMeter;
+use crate::telemetry::RouteMeter;
 use crate::upstream::{Caller, Dialer, Proxy, ServiceBook};
 
 pub type Verifiers = Retained<VerifierSettings, Verifier>;
@@ -27,6 +27,8 @@ pub struct FileContext<'a> {
     pub report: &'a Report,
     pub settings: &'a RequestSettings,
     pub protection: &'a Arc<Protection>,
+    /// `None` in a rehearsal.
+    pub ids: Option<Arc<crate::ids::Ids>>,
     pub acknowledged: Vec<String>,
     /// The line and path of each fixed `forward:`, to be checked once all routes are known.
     pub forwards: RefCell<Vec<(u32, String)>>,
@@ -70,6 +72,7 @@ impl<'a> FileContext<'a> {
             report: root.report(),
             settings,
             protection,
+            ids: None,
             acknowledged: root.or("acknowledge", Vec::new()),
             forwards: RefCell::default(),
             limits: LimitContext::read(root, gateway),

@@ -11,14 +11,27 @@ use std::time::{Duration, Instant};
 use ahash::AHashMap;
 use rustix::fs::inotify::{self, CreateFlags, ReadFlags, WatchFlags};
 
-use crate::config::{self, Files, Report, Stamp};
+use crate::config::{self, Files, Report, SharedRoutes, Stamp};
 
 /// A writer that has not closed the file by then, and has written nothing more, is taken to be done.
 const LONGEST_WRITE: Duration = Duration::from_mins(1);
 
-pub struct ConfigFile {
+#[derive(Clone)]
+pub struct Source {
     pub path: PathBuf,
     pub profiles: Vec<String>,
+}
+
+impl Source {
+    /// The main file, and the report for its load. What `files` does not hold yet is read from the disk.
+    pub fn read_from(&self, files: Files) -> (Report, io::Result<Vec<u8>>) {
+        let bytes = files.read(&self.path);
+        (Report::of(&self.path, Arc::new(files)), bytes)
+    }
+}
+
+pub struct ConfigFile {
+    pub(super) source: Source,
     /// As they were when last read, and at the last look.
     read: Arc<Files>,
     seen: Vec<Stamp>,
@@ -28,9 +41,9 @@ pub struct ConfigFile {
 }
 
 impl ConfigFile {
-    pub fn new(path: PathBuf, profiles: Vec<String>) -> Self {
+    pub fn new(source: Source) -> Self {
         let events = inotify::init(CreateFlags::NONBLOCK | CreateFlags::CLOEXEC).ok();
-        Self { path, profiles, read: Arc::default(), seen: Vec::new(), events, open_writes: AHashMap::new() }
+        Self { source, read: Arc::default(), seen: Vec::new(), events, open_writes: AHashMap::new() }
     }
 
     /// Whether a file differs from what was last read, and all have been still since the last look.
@@ -41,12 +54,10 @@ impl ConfigFile {
         std::mem::replace(&mut self.seen, now) == self.seen && self.seen != read && !is_being_written
     }
 
-    /// The main file, and the report for its load, through which the other files are read.
-    pub fn read(&mut self) -> (Report, io::Result<Vec<u8>>) {
-        let (report, before, was_being_written) =
-            (Report::new(&self.path), config::stamp(&self.path), self.is_being_written());
-        let bytes = report.files.read(&self.path);
-        if was_being_written || config::stamp(&self.path) != before {
+    pub fn read(&mut self, shared_routes: SharedRoutes) -> (Report, io::Result<Vec<u8>>) {
+        let (before, was_being_written) = (config::stamp(&self.source.path), self.is_being_written());
+        let (report, bytes) = self.source.read_from(Files::default().with(shared_routes));
+        if was_being_written || config::stamp(&self.source.path) != before {
             return (report, Err(io::Error::other("it, or a file that it names, is still being written")));
         }
         self.read = report.files.clone();
@@ -54,9 +65,9 @@ impl ConfigFile {
     }
 
     /// The start of a file can be valid by itself, so stillness alone does not show that a writer is done.
-    pub fn is_being_written(&mut self) -> bool {
+    fn is_being_written(&mut self) -> bool {
         let Some(events) = &self.events else { return false };
-        let paths = self.read.stamps().into_iter().map(|(path, _)| path).chain([self.path.clone()]);
+        let paths = self.read.stamps().into_iter().map(|(path, _)| path).chain([self.source.path.clone()]);
         let files: Vec<_> = paths.filter_map(|path| path.canonicalize().ok()).collect();
         // The directory tells of a new file, and the file itself of one that is mounted from elsewhere.
         let flags = WatchFlags::MODIFY | WatchFlags::CLOSE_WRITE | WatchFlags::MOVED_TO;

@@ -1,9 +1,12 @@
 //! The running gateway: the table in use, what every request passes on its way in and out, and reloading.
 
 mod answer;
+mod explain;
 mod file;
 mod intake;
 mod reload;
+mod roster;
+mod shared_routes;
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -11,13 +14,15 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use arc_swap::{ArcSwap, ArcSwapOption};
 
 pub use answer::finish;
-pub use file::ConfigFile;
+pub use explain::{Explanation, Question};
+pub use file::{ConfigFile, Source};
 pub use intake::new_request_id;
 pub use reload::Verdict;
+pub use roster::Node;
+pub use shared_routes::LARGEST_SHARED_ROUTES;
 
 use crate::route::{Compiled, Runtime, Startup, Table};
-use crate::telemetry::metrics::ROUTES;
-use crate::upstream::Upstream;
+use crate::telemetry::Tracer;
 use crate::wire::ServerTls;
 
 pub struct Gateway {
@@ -25,22 +30,29 @@ pub struct Gateway {
     pub runtime: Arc<Runtime>,
     /// The latest that a file has had, since the port speaks TLS until a restart.
     pub tls: ArcSwapOption<ServerTls>,
+    pub tracer: Option<Tracer>,
     table: ArcSwap<Table>,
-    /// Held through a reload, so that they take turns.
+    source: Source,
+    /// Held while a table is made, so that those take turns.
     file: tokio::sync::Mutex<ConfigFile>,
+    last_reload: parking_lot::Mutex<Option<Verdict>>,
+    started_at: jiff::Timestamp,
     is_ready: AtomicBool,
     has_warned_of_proxy: AtomicBool,
 }
 
 impl Gateway {
     pub fn new(compiled: Compiled, file: ConfigFile) -> Self {
-        announce(&compiled.table, &compiled.runtime);
         Self {
             tls: ArcSwapOption::new(compiled.table.tls.clone()),
+            tracer: None,
             startup: compiled.startup,
             runtime: compiled.runtime,
             table: ArcSwap::from_pointee(compiled.table),
+            source: file.source.clone(),
             file: file.into(),
+            last_reload: Default::default(),
+            started_at: jiff::Timestamp::now(),
             is_ready: AtomicBool::new(true),
             has_warned_of_proxy: AtomicBool::new(false),
         }
@@ -57,11 +69,4 @@ impl Gateway {
     pub fn fail_readiness(&self) {
         self.is_ready.store(false, Ordering::Relaxed);
     }
-}
-
-/// Tells the parts that work in the background about a table that is going into use.
-fn announce(table: &Table, runtime: &Runtime) {
-    ROUTES.set(table.routes.len() as i64);
-    table.services.values().for_each(Upstream::announce);
-    runtime.links.policy.store(Some(table.link_policy.clone()));
 }

@@ -11,9 +11,11 @@ use crate::message::{BoxFuture, Failure, Outcome, Request, Response, Router, Tar
 
 const MOST_AT_ONCE: u32 = 10_000;
 
-#[derive(Deserialize)]
+#[derive(Deserialize, utoipa::IntoParams)]
+#[into_params(parameter_in = Query)]
 pub struct Query {
-    /// How many IDs, one a line. At most 10,000.
+    /// How many IDs, one a line.
+    #[param(minimum = 1, maximum = 10000)]
     count: Option<u32>,
     /// Of a UUID: 7, or 4.
     version: Option<u8>,

@@ -15,7 +15,7 @@ use self::in_redis::InRedis;
 pub use self::range::{Ranges, check_key, continue_from};
 pub use self::segment::Segments;
 pub use self::settings::IdSettings;
-pub use self::snowflake::Snowflake;
+pub use self::snowflake::{Decoded, Snowflake};
 use crate::api_error::Result;
 use crate::config::{FromText, choice};
 use crate::store::Database;

@@ -9,7 +9,6 @@ use std::time::Duration;
 use jiff::Timestamp;
 use parking_lot::Mutex;
 use rand::seq::SliceRandom;
-use serde_json::{Value, json};
 
 use super::settings::SnowflakeSettings;
 use super::timeline::{LARGEST_STEP, Pause, SEQUENCE_BITS, TIME_BITS, Timeline};
@@ -41,6 +40,15 @@ enum Lease {
         ceiling: i64,
     },
     Released,
+}
+
+#[derive(serde::Serialize, utoipa::ToSchema)]
+pub struct Decoded {
+    id: String,
+    time: Timestamp,
+    datacenter: i64,
+    worker: i64,
+    sequence: i64,
 }
 
 impl Snowflake {
@@ -172,15 +180,13 @@ impl Snowflake {
         Ok(session.commit().await?)
     }
 
-    pub fn decode(&self, id: &str) -> Result<Value> {
+    pub fn decode(&self, id: &str) -> Result<Decoded> {
         let not_an_id = || ApiError::bad_request("a Snowflake ID is a whole number from 0 to 9223372036854775807");
         let id = id.parse::<i64>().ok().filter(|id| *id >= 0).ok_or_else(not_an_id)?;
         let (time, node) =
             (Timestamp::from_millisecond((id >> 22) + self.epoch).map_err(|_| not_an_id())?, id >> SEQUENCE_BITS);
         let (datacenter, worker) = (node / WORKERS % WORKERS, node % WORKERS);
-        Ok(
-            json!({"id": id.to_string(), "time": time, "datacenter": datacenter, "worker": worker, "sequence": id % (1 << SEQUENCE_BITS)}),
-        )
+        Ok(Decoded { id: id.to_string(), time, datacenter, worker, sequence: id % (1 << SEQUENCE_BITS) })
     }
 }
 

@@ -13,10 +13,12 @@ use serde::{Deserialize, Serialize};
 use crate::message::{Key, KeySpec, parse_network};
 use crate::telemetry::metrics::BANS;
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, utoipa::ToSchema)]
 pub struct Ban {
+    #[schema(value_type = String)]
     pub key: Key,
     /// The one limiter that enforces it. With none, a network is banned everywhere, and any other key by all limiters.
+    #[schema(value_type = Option<String>)]
     pub limiter: Option<CompactString>,
     /// A time that has passed lifts the ban.
     pub until: Timestamp,

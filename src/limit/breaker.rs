@@ -26,7 +26,7 @@ pub struct BreakerSettings {
 }
 
 /// What an operator has made of a breaker.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, utoipa::ToSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum Forced {
     #[default]
@@ -48,7 +48,8 @@ enum Phase {
     },
 }
 
-#[derive(Clone, Copy, Debug, Default, Serialize)]
+#[derive(Clone, Copy, Debug, Default, Serialize, utoipa::ToSchema)]
+#[schema(as = BreakerWindow)]
 pub struct Tally {
     pub calls: u32,
     pub failures: u32,
@@ -74,7 +75,8 @@ pub struct Breaker {
     calls: Counters,
 }
 
-#[derive(Serialize)]
+#[derive(Serialize, utoipa::ToSchema)]
+#[schema(as = Breaker)]
 pub struct Status {
     pub name: String,
     pub state: &'static str,

@@ -34,11 +34,14 @@ pub struct History {
     minutes: Mutex<BTreeMap<i64, Minute>>,
 }
 
-#[derive(Debug, Serialize)]
+#[derive(Debug, Serialize, utoipa::ToSchema)]
 pub struct Refusals {
     pub minute: Timestamp,
+    #[schema(value_type = String)]
     pub limiter: CompactString,
+    #[schema(value_type = String)]
     pub limit: CompactString,
+    #[schema(value_type = String)]
     pub key: Key,
     pub count: u64,
 }

@@ -37,7 +37,7 @@ pub struct Limits {
     pub redis: Option<Arc<Redis>>,
     pub(super) memory: Memory,
     /// Names this node to Redis. It fits a Lua number.
-    pub(super) node: u64,
+    pub node: u64,
     /// The fleet's last known size.
     /// The key of the last call that failed.
     pub(super) failed_key: Mutex<Option<Slot>>,

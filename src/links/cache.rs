@@ -83,7 +83,7 @@ impl Cache {
         }
     }
 
-    /// For when it is not known what has changed.
+    /// For when it is not known what has changed. Call it on the thread that fills the cache.
     pub fn clear(&self) {
         self.changes.fetch_add(1, Ordering::SeqCst);
         self.filling.store(None);

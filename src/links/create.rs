@@ -2,16 +2,15 @@
 
 use std::sync::Arc;
 
-use serde_json::{Value, json};
-
 use super::codes::Codes;
 use super::draft::NewLink;
 use super::insert::Batch;
 use super::scanner::scan;
 use super::target::Targets;
+use super::views::{BatchItem, Shortened};
 use super::{Links, Policy};
 use crate::api_error::{ApiError, Result};
-use crate::store::{Link, ROWS_AT_ONCE, State};
+use crate::store::{Link, ROWS_AT_ONCE};
 use crate::telemetry::metrics::LINKS_CREATED;
 
 const LARGEST_BATCH: usize = 10_000;
@@ -36,20 +35,11 @@ fn parse<'a, T: serde::Deserialize<'a>>(json: &'a [u8]) -> Result<T> {
     serde_json::from_slice(json).map_err(|error| ApiError::bad_request(format!("the body is not as expected: {error}")))
 }
 
-fn answer(link: &Link, policy: &Policy) -> Value {
-    let mut answer =
-        json!({"shortUrl": policy.short_url(&link.domain, &link.code), "shortCode": link.code, "longUrl": link.url});
-    if link.state == State::Review {
-        answer["state"] = json!(link.state);
-    }
-    answer
-}
-
 impl Links {
-    pub async fn shorten(self: &Arc<Self>, policy: &Arc<Policy>, body: &[u8], door: Door) -> Result<Value> {
+    pub async fn shorten(self: &Arc<Self>, policy: &Arc<Policy>, body: &[u8], door: Door) -> Result<Shortened> {
         let draft = parse::<NewLink>(body)?.check(&Targets::new(policy), door, true);
         let created = self.create(policy, vec![Ok(draft?)], door, false).await?.pop().ok_or_else(super::no_link)??;
-        Ok(answer(&created.link, policy))
+        Ok(Shortened::new(created.link, policy))
     }
 
     pub async fn shorten_batch(
@@ -57,7 +47,7 @@ impl Links {
         policy: &Arc<Policy>,
         body: bytes::Bytes,
         door: Door,
-    ) -> Result<Value> {
+    ) -> Result<Vec<BatchItem>> {
         let rules = policy.clone();
         // Checking ten thousand links takes too long for a thread that serves requests.
         let drafts = self.blocking(move || {
@@ -72,8 +62,12 @@ impl Links {
                 .collect())
         });
         let results = self.create(policy, drafts.await?, door, false).await?.into_iter();
-        let failed = |error: ApiError| json!({"error": error.message, "status": error.status.as_u16()});
-        Ok(results.map(|result| result.map_or_else(failed, |created| answer(&created.link, policy))).collect())
+        let failed = |error: ApiError| BatchItem::Failed { error: error.message, status: error.status.as_u16() };
+        Ok(results
+            .map(|result| {
+                result.map_or_else(failed, |created| BatchItem::Shortened(Shortened::new(created.link, policy)))
+            })
+            .collect())
     }
 
     /// Stores the drafts that passed their checks. The results are in the same order.

@@ -13,21 +13,27 @@ use crate::store::{Link, Options, State, Variant};
 const MOST_TAGS: usize = 20;
 const MOST_VARIANTS: usize = 20;
 
-#[derive(Default, Deserialize)]
+#[derive(Default, Deserialize, utoipa::ToSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
+#[schema(examples(json!({"longUrl": "https://example.com/", "customCode": "demo"})))]
 pub struct NewLink {
+    /// http or https, at most 2,048 bytes. Needed unless there are `variants`.
     pub long_url: Option<String>,
+    /// 3 to 20 letters, digits, `_` or `-`.
     pub custom_code: Option<String>,
+    /// A time, a date, or seconds or milliseconds since 1970.
     pub expire_time: Option<Value>,
     pub max_visits: Option<u32>,
     pub title: Option<String>,
     pub tags: Option<Vec<String>>,
+    /// Your own id. Sending it again with the same URL returns the same link.
     pub external_id: Option<String>,
     pub redirect_status: Option<u16>,
     pub forward_query: Option<bool>,
     pub interstitial: Option<bool>,
     pub domain: Option<String>,
     pub variants: Option<Vec<Variant>>,
+    /// Whether a link with no other option is shared among all creates of its URL.
     pub reuse: Option<bool>,
 }
 

@@ -18,7 +18,7 @@ const LINK_COLUMNS: &str = "shortCode,domain,shortUrl,longUrl,title,tags,created
                             externalId,redirectStatus,forwardQuery,interstitial,variants,reusable,clicks";
 const CAMPAIGN_COLUMNS: &str = "shortCode,shortUrl,longUrl,externalId,title,pv,uv,ipCount,bots,conversions";
 
-#[derive(Clone, Copy, PartialEq, serde::Deserialize)]
+#[derive(Clone, Copy, PartialEq, serde::Deserialize, utoipa::ToSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum Format {
     Json,

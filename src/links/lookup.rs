@@ -23,6 +23,7 @@ impl Links {
     pub(super) async fn find(&self, domain: &str, code: &str) -> Result<Entry> {
         let name = link_name(domain, code);
         match self.cache.get(&name) {
+            _ if self.database.is_overlapping() => Ok(Box::pin(self.load(&name, domain, code)).await?.map(Live::new)),
             Some(Some(live)) => {
                 LINK_CACHE_HITS.inc();
                 Ok(Some(live))

@@ -3,9 +3,10 @@
 use std::sync::Arc;
 
 use serde::{Deserialize, Deserializer};
-use serde_json::{Value, json};
+use serde_json::Value;
 
 use super::target::{self, Targets};
+use super::views::{LinkPage, LinkView};
 use super::{Links, Policy, draft, scanner};
 use crate::api_error::{ApiError, Result};
 use crate::store::{Link, Search, State, Variant};
@@ -14,7 +15,7 @@ const LARGEST_PAGE: usize = 1000;
 /// On a server each word is a join, and MySQL takes 61.
 const LONGEST_QUERY: usize = 100;
 
-#[derive(Deserialize)]
+#[derive(Deserialize, utoipa::IntoParams)]
 #[serde(deny_unknown_fields)]
 pub struct Listing {
     /// The start of the code.
@@ -24,10 +25,11 @@ pub struct Listing {
     /// Whole words of the URL or the title.
     q: Option<String>,
     cursor: Option<i64>,
+    #[param(minimum = 1, maximum = 1000)]
     limit: Option<usize>,
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, utoipa::ToSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct Edit {
     long_url: Option<String>,
@@ -50,26 +52,6 @@ pub fn page_size(asked: Option<usize>) -> Result<usize> {
         .ok_or_else(|| ApiError::bad_request("`limit` must be from 1 to 1000"))
 }
 
-fn describe(link: &Link, clicks: i64, policy: &Policy) -> Value {
-    let mut described = json!({
-        "shortCode": link.code,
-        "shortUrl": policy.short_url(&link.domain, &link.code),
-        "longUrl": link.url,
-        "domain": Some(&link.domain).filter(|domain| !domain.is_empty()),
-        "enabled": link.state == State::Enabled,
-        "state": link.state,
-        "createdAt": link.created_at,
-        "expireTime": link.expires_at,
-        "externalId": link.external_id,
-        "clicks": clicks,
-    });
-    if let (Value::Object(all), Value::Object(options)) = (&mut described, json!(link.options)) {
-        all.extend(options);
-        all.extend(link.options.max_visits.map(|_| ("visitsUsed".to_owned(), link.visits_used.into())));
-    }
-    described
-}
-
 impl Links {
     pub async fn link(&self, policy: &Policy, domain: Option<&str>, code: &str) -> Result<Link> {
         let domain = draft::domain(domain, policy)?;
@@ -78,10 +60,11 @@ impl Links {
         self.store.read().await?.link(&domain, code).await?.ok_or_else(super::no_link)
     }
 
-    pub async fn show(self: &Arc<Self>, policy: &Policy, link: &Link) -> Result<Value> {
+    pub async fn show(self: &Arc<Self>, policy: &Policy, link: Link) -> Result<LinkView> {
         self.catch_up().await;
         let visits = self.store.report().await?.visits(&[link.reference()]).await?;
-        Ok(describe(link, link.earlier_clicks + visits.get(&link.id).unwrap_or(&0), policy))
+        let clicks = link.earlier_clicks + visits.get(&link.id).unwrap_or(&0);
+        Ok(LinkView::new(link, clicks, policy))
     }
 
     /// Links, each with its clicks.
@@ -96,7 +79,7 @@ impl Links {
         Ok(links.into_iter().map(with_clicks).collect())
     }
 
-    pub async fn list(self: &Arc<Self>, policy: &Policy, listing: Listing) -> Result<Value> {
+    pub async fn list(self: &Arc<Self>, policy: &Policy, listing: Listing) -> Result<LinkPage> {
         let given = |text: Option<String>| text.filter(|text| !text.is_empty());
         let url = given(listing.url).map(|url| target::legal(&url)).transpose()?.map(|(legal, _)| legal);
         let search = Search {
@@ -114,10 +97,11 @@ impl Links {
         self.catch_up().await;
         let mut found = self.search(&search, size + 1).await?;
         let has_more = found.drain(size.min(found.len())..).count() > 0;
-        let links: Vec<_> = found.iter().map(|(link, clicks)| describe(link, *clicks, policy)).collect();
-        Ok(
-            json!({"links": links, "nextCursor": found.last().filter(|_| has_more).map(|(link, _)| link.id.to_string())}),
-        )
+        let next_cursor = found.last().filter(|_| has_more).map(|(link, _)| link.id.to_string());
+        Ok(LinkPage {
+            links: found.into_iter().map(|(link, clicks)| LinkView::new(link, clicks, policy)).collect(),
+            next_cursor,
+        })
     }
 
     pub async fn edit(self: &Arc<Self>, policy: &Policy, link: Link, edit: Edit) -> Result<Link> {

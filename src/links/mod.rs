@@ -25,14 +25,16 @@ pub mod stats;
 mod tally;
 mod target;
 mod upkeep;
+pub mod views;
 mod visitor;
 
 pub use create::{Door, LARGEST_BODY};
+pub use draft::NewLink;
 pub use manage::{Edit, Listing};
 pub use policy::{Entrance, Policy};
 pub use public::PublicApi;
 pub use redirect::Redirect;
-pub use service::{LinkService, Links, StoreSettings};
+pub use service::{CacheSize, LinkService, Links};
 
 fn no_link() -> crate::api_error::ApiError {
     crate::api_error::ApiError::not_found("there is no such link")

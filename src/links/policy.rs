@@ -10,8 +10,7 @@ use jiff::tz::TimeZone;
 use url::{Host, Url};
 
 use super::codes::Codes;
-use super::pages;
-use crate::config::{FromText, Section};
+use crate::config::{FromText, Section, WebUrl};
 use crate::message::headers;
 
 pub struct Policy {
@@ -26,7 +25,7 @@ pub struct Policy {
     pub(super) check_url: Option<Url>,
     pub(super) review: bool,
     pub(super) not_found_url: Option<HeaderValue>,
-    pub(super) interstitial: String,
+    pub(super) interstitial: Option<String>,
     pub(super) logs_clicks: bool,
     pub(super) click_days: u32,
     /// How long counts stay by day.
@@ -74,17 +73,6 @@ impl Domains {
     }
 }
 
-struct WebUrl(Url);
-
-impl FromText for WebUrl {
-    const EXPECTED: &str = "an http or https URL";
-    const IS_SECRET: bool = true;
-
-    fn parse(text: &str) -> Result<Self, Option<String>> {
-        Url::parse(text.trim()).ok().filter(|url| matches!(url.scheme(), "http" | "https")).map(Self).ok_or(None)
-    }
-}
-
 impl Policy {
     pub fn read(section: &Section, entrances: Vec<Entrance>, local_address: Arc<OnceLock<SocketAddr>>) -> Self {
         let url = |key| section.optional(key).map(|WebUrl(url)| url);
@@ -109,7 +97,7 @@ impl Policy {
             check_url: url("check-url"),
             review: section.or("review", false),
             not_found_url: url("not-found-url").map(|url| headers::text_value(url.as_str())),
-            interstitial: template.unwrap_or_else(|| pages::INTERSTITIAL.to_owned()),
+            interstitial: template,
             logs_clicks: click_log.or("enabled", click_log.has("days")),
             click_days: click_log.optional("days").map_or(30, NonZeroU32::get),
             daily_days: section.optional("daily-counts-days").map_or(400, NonZeroU32::get),

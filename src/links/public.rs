@@ -3,7 +3,6 @@
 use std::sync::Arc;
 
 use http::{Method, StatusCode};
-use serde_json::Value;
 
 use super::stats::OfLink;
 use super::{Door, LARGEST_BODY, LinkService, Policy};
@@ -41,20 +40,24 @@ impl Call {
     }
 }
 
+fn ok(answer: impl serde::Serialize) -> Response {
+    Response::json(StatusCode::OK, &answer)
+}
+
 impl PublicApi {
-    async fn answer(&self, call: Call, body: bytes::Bytes, query: &str) -> Result<Value> {
+    async fn answer(&self, call: Call, body: bytes::Bytes, query: &str) -> Result<Response> {
         let (links, policy) = (self.service.open().await?, &self.policy);
         match call {
-            Call::Shorten => links.shorten(policy, &body, Door::Public).await,
-            Call::Batch => links.shorten_batch(policy, body, Door::Public).await,
+            Call::Shorten => links.shorten(policy, &body, Door::Public).await.map(ok),
+            Call::Batch => links.shorten_batch(policy, body, Door::Public).await.map(ok),
             Call::Stats { code, is_trend } => {
                 let query: OfLink =
                     serde_urlencoded::from_str(query).map_err(|error| ApiError::bad_request(error.to_string()))?;
                 let link = links.link(policy, query.domain.as_deref(), &code).await?;
                 if is_trend {
-                    links.trend(policy, &link, &query).await
+                    links.trend(policy, &link, &query).await.map(ok)
                 } else {
-                    links.stats(policy, &link, &query).await
+                    links.stats(policy, &link, &query).await.map(ok)
                 }
             }
             Call::Unknown => Err(ApiError::new(
@@ -73,10 +76,10 @@ impl Target for PublicApi {
                 .body
                 .collect(if matches!(call, Call::Batch) { LARGEST_BODY } else { LARGEST_SINGLE_BODY })
                 .await?;
-            Ok(match self.answer(call, body, request.uri.query().unwrap_or_default()).await {
-                Ok(answer) => Response::json(StatusCode::OK, &answer),
-                Err(error) => error.in_public(&request.ctx),
-            })
+            Ok(self
+                .answer(call, body, request.uri.query().unwrap_or_default())
+                .await
+                .unwrap_or_else(|error| error.in_public(&request.ctx)))
         })
     }
 }

@@ -11,7 +11,7 @@ use crate::api_error::{ApiError, Result};
 /// The blank border that the standard asks for, in modules.
 const QUIET_ZONE: usize = 4;
 
-#[derive(Clone, Copy, Default, Deserialize)]
+#[derive(Clone, Copy, Default, Deserialize, utoipa::ToSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum Format {
     #[default]

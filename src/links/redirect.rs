@@ -52,7 +52,7 @@ impl Target for Redirect {
                 headers::items(&request.headers, &header::ACCEPT).any(|kind| kind.starts_with(b"text/html"));
             match &self.policy.not_found_url {
                 Some(url) => Ok(redirect(StatusCode::FOUND, url.clone())),
-                None if is_browser => Ok(pages::respond(failure.status(), page)),
+                None if is_browser => Ok(pages::respond(failure.status(), page.for_visitor(&request.headers))),
                 None => Err(failure),
             }
         })
@@ -101,8 +101,12 @@ impl Redirect {
         }
         Ok(Ending::Answered(match kind {
             // A browser would show a prefetched page in place of the visit, unless it is an error.
-            "prefetch" if link.max_visits.is_some() => pages::respond(StatusCode::SERVICE_UNAVAILABLE, pages::WITHHELD),
-            "head" | "bot" if link.max_visits.is_some() => pages::respond(StatusCode::OK, pages::WITHHELD),
+            "prefetch" if link.max_visits.is_some() => {
+                pages::respond(StatusCode::SERVICE_UNAVAILABLE, pages::WITHHELD.for_visitor(&request.headers))
+            }
+            "head" | "bot" if link.max_visits.is_some() => {
+                pages::respond(StatusCode::OK, pages::WITHHELD.for_visitor(&request.headers))
+            }
             _ => self.lead_to(&link, destination, request),
         }))
     }
@@ -153,8 +157,9 @@ impl Redirect {
     fn lead_to(&self, link: &Live, destination: &Destination, request: &Request) -> Response {
         let location = headers::with_query(&destination.location, request.uri.query().filter(|_| link.forwards_query));
         let Some(title) = &link.interstitial else { return redirect(link.status, location) };
+        let template = self.policy.interstitial.as_deref().unwrap_or(pages::INTERSTITIAL.for_visitor(&request.headers));
         let values = [("url", location.to_str().unwrap_or_default()), ("host", &destination.host), ("title", title)];
-        pages::respond(StatusCode::OK, pages::fill(&self.policy.interstitial, &values))
+        pages::respond(StatusCode::OK, pages::fill(template, &values))
     }
 }
 

@@ -13,28 +13,23 @@ use super::counter::Counter;
 use super::follower::Follower;
 use crate::api_error::Result;
 use crate::config::{Section, Size};
-use crate::ids::{IdSettings, Ids};
+use crate::ids::Ids;
 use crate::retained::Retained;
-use crate::store::{Database, DatabaseSettings, Store};
+use crate::store::{Database, Store};
 use crate::telemetry::Counters;
 
-#[derive(Clone, PartialEq)]
-pub struct StoreSettings {
-    pub database: DatabaseSettings,
-    pub ids: IdSettings,
-    cache_size: usize,
-}
+#[derive(Clone, Copy, PartialEq)]
+pub struct CacheSize(usize);
 
-impl StoreSettings {
-    pub fn read(root: &Section, shortlinks: &Section) -> Self {
-        let cache_size = shortlinks.or("cache-size", Size(64 << 20)).0;
-        Self { database: DatabaseSettings::read(root), ids: IdSettings::read(&root.section("ids")), cache_size }
+impl CacheSize {
+    pub fn read(shortlinks: &Section) -> Self {
+        Self(shortlinks.or("cache-size", Size(64 << 20)).0)
     }
 }
 
 pub struct LinkService {
-    pub database: Arc<Database>,
-    pub ids: Arc<Ids>,
+    database: Arc<Database>,
+    ids: Arc<Ids>,
     cache_size: usize,
     open: OnceCell<Arc<Links>>,
     pub(super) visits: Retained<String, Counters>,
@@ -52,17 +47,16 @@ pub struct Links {
     /// Only on a shared database.
     pub(super) follower: Option<Follower>,
     pub(super) counter: Counter,
+    pub(super) sums_of_days: tokio::sync::Mutex<super::stats::SumsOfDays>,
     pub(super) code_key: SipHasher13,
     pub(super) visitor_key: SipHasher13,
 }
 
 impl LinkService {
     /// Touches no file.
-    pub fn new(settings: StoreSettings) -> Self {
-        let database = Arc::new(Database::new(settings.database, None));
-        let ids = Arc::new(Ids::new(settings.ids, database.clone()));
+    pub fn new(CacheSize(cache_size): CacheSize, database: Arc<Database>, ids: Arc<Ids>) -> Self {
         let (open, visits, local_address, policy) = Default::default();
-        Self { database, ids, cache_size: settings.cache_size, open, visits, local_address, policy }
+        Self { database, ids, cache_size, open, visits, local_address, policy }
     }
 
     pub async fn open(&self) -> Result<&Arc<Links>> {
@@ -87,7 +81,17 @@ impl LinkService {
         let (follower, cursor) =
             if store.is_shared() { Some(Follower::start(&store, &cache).await?) } else { None }.unzip();
         let (database, ids, counter) = (self.database.clone(), self.ids.clone(), Counter::default());
-        let links = Arc::new(Links { database, store, ids, cache, follower, counter, code_key, visitor_key });
+        let links = Arc::new(Links {
+            database,
+            store,
+            ids,
+            cache,
+            follower,
+            counter,
+            sums_of_days: Default::default(),
+            code_key,
+            visitor_key,
+        });
         let (own, policy) = (links.clone(), self.policy.clone());
         runtime.spawn(async move {
             super::visitor::prepare();
@@ -105,6 +109,15 @@ impl LinkService {
             )
         });
         Ok(links)
+    }
+
+    /// Once the other process of a takeover has gone, whose changes the cache has missed.
+    pub async fn end_overlap(&self) -> Result<()> {
+        if let Some(links) = self.open.get().filter(|links| !links.store.is_shared()).cloned() {
+            self.database.runtime().await?.spawn(async move { links.cache.clear() }).await?;
+        }
+        self.database.end_overlap();
+        Ok(())
     }
 
     /// Writes the last counts.

@@ -2,18 +2,19 @@
 
 use std::ops::RangeInclusive;
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use jiff::civil::Date;
 use jiff::{Timestamp, ToSpan};
 use serde::Deserialize;
-use serde_json::{Map, Value, json};
+use utoipa::IntoParams;
 
 use super::counter::{Details, Event};
 use super::tally::Tally;
-use super::visitor::Device;
+use super::views::{Breakdown, CampaignStats, ClickPage, Day, Figures, LinkStats, Total};
 use super::{Links, Policy, manage};
 use crate::api_error::{ApiError, Result};
-use crate::store::{DayRow, Link, day_number, day_of, month_of};
+use crate::store::{DayRow, Link, day_number, month_of};
 
 const LONGEST_TREND: u16 = 366;
 /// Links whose days are read at once. A day of a busy link is 64 KiB.
@@ -31,12 +32,36 @@ pub struct OfLink {
     limit: Option<usize>,
 }
 
-#[derive(Clone, Deserialize)]
+#[derive(Deserialize, IntoParams)]
+#[serde(deny_unknown_fields)]
+#[into_params(parameter_in = Query)]
+pub struct Days {
+    /// The last day. Today by default.
+    date: Option<Date>,
+    /// 7 by default.
+    #[param(minimum = 1, maximum = 366)]
+    days: Option<u16>,
+}
+
+impl Days {
+    /// Oldest first, each with the stored day whose rows stand on it besides its own: a month, on its first day here.
+    fn list(&self, policy: &Policy) -> Result<Vec<(Date, Option<i32>)>> {
+        let count = Some(self.days.unwrap_or(7)).filter(|days| (1..=LONGEST_TREND).contains(days));
+        let count = count.ok_or_else(|| ApiError::bad_request("`days` must be from 1 to 366"))?;
+        let days: Vec<_> = self.date.unwrap_or_else(|| today(policy)).series((-1).days()).take(count.into()).collect();
+        let with_month =
+            |(at, day): (usize, Date)| (day, (at == 0 || day.day() == 1).then(|| month_of(day_number(day))));
+        Ok(days.into_iter().rev().enumerate().map(with_month).collect())
+    }
+}
+
+#[derive(Clone, Deserialize, IntoParams)]
 #[serde(deny_unknown_fields)]
 pub struct Campaign {
     pub tag: Option<String>,
     from: Option<Date>,
     to: Option<Date>,
+    #[param(inline)]
     pub format: Option<super::export::Format>,
 }
 
@@ -58,40 +83,11 @@ pub(super) fn sum<'a>(rows: impl IntoIterator<Item = &'a DayRow>) -> Result<Tall
     Ok(total)
 }
 
+/// The sums of all links, by day, each with the time until which it is kept.
+pub(super) type SumsOfDays = ahash::AHashMap<(Date, Option<i32>), (Figures, Instant)>;
+
 fn is_month(row: &DayRow) -> bool {
     row.day == month_of(row.day)
-}
-
-/// Says so when figures hold whole months in the place of their days.
-fn marked(mut report: Value, has_months: bool) -> Value {
-    if has_months {
-        report["byMonth"] = true.into();
-    }
-    report
-}
-
-fn figures(tally: &Tally) -> Value {
-    json!({"pv": tally.pv(), "uv": tally.visitors.count(), "ipCount": tally.addresses.count(), "bots": tally.bots, "conversions": tally.conversions})
-}
-
-fn in_detail(tally: &Tally) -> Value {
-    let referred: u64 = tally.referrers.iter().map(|(_, visits)| visits).sum();
-    let unnamed =
-        [("(other)", tally.other_referrers), ("(direct)", tally.pv().saturating_sub(referred + tally.other_referrers))];
-    let referrers = tally
-        .referrers
-        .iter()
-        .map(|(host, visits)| (host.as_str(), *visits))
-        .chain(unnamed)
-        .filter(|(_, visits)| *visits > 0);
-    let variants = tally.variants.iter().map(|own| {
-        (own.name.to_string(), json!({"pv": own.pv, "uv": own.visitors.count(), "conversions": own.conversions}))
-    });
-    let mut report = figures(tally);
-    report["devices"] = Device::NAMES.into_iter().zip(tally.devices).collect();
-    report["referrers"] = referrers.collect();
-    report["variants"] = variants.collect::<Map<_, _>>().into();
-    report
 }
 
 impl Links {
@@ -105,42 +101,61 @@ impl Links {
     }
 
     /// One day in detail, with the totals of all days.
-    pub async fn stats(self: &Arc<Self>, policy: &Policy, link: &Link, query: &OfLink) -> Result<Value> {
+    pub async fn stats(self: &Arc<Self>, policy: &Policy, link: &Link, query: &OfLink) -> Result<LinkStats> {
         self.catch_up().await;
         let (date, rows) = (
             query.date.unwrap_or_else(|| today(policy)),
             self.store.report().await?.days(&[link.reference()], 0..=i32::MAX).await?,
         );
         let of_day = || rows.iter().filter(|row| [day_number(date), month_of(day_number(date))].contains(&row.day));
-        let mut report = marked(in_detail(&sum(of_day())?), of_day().any(is_month));
-        let total = sum(&rows)?;
-        (report["shortCode"], report["date"], report["total"]) = (json!(link.code), json!(date), in_detail(&total));
-        report["total"]["importedClicks"] = link.earlier_clicks.into();
-        report["total"]["clicks"] = (link.earlier_clicks + total.pv() as i64).into();
-        Ok(report)
+        let (day, all) = (Breakdown::new(&sum(of_day())?, of_day().any(is_month)), sum(&rows)?);
+        let total = Total {
+            counted: Breakdown::new(&all, false),
+            imported_clicks: link.earlier_clicks,
+            clicks: link.earlier_clicks + all.pv() as i64,
+        };
+        Ok(LinkStats { short_code: link.code.to_string(), date, day, total })
     }
 
-    /// A row for each day up to today, or up to `date`.
-    pub async fn trend(self: &Arc<Self>, policy: &Policy, link: &Link, query: &OfLink) -> Result<Value> {
-        let count = Some(query.days.unwrap_or(7)).filter(|days| (1..=LONGEST_TREND).contains(days));
-        let count = count.ok_or_else(|| ApiError::bad_request("`days` must be from 1 to 366"))?;
-        let last = query.date.unwrap_or_else(|| today(policy));
-        let mut days: Vec<_> = last.series((-1).days()).take(count.into()).map(day_number).collect();
-        days.reverse();
+    pub async fn trend(self: &Arc<Self>, policy: &Policy, link: &Link, query: &OfLink) -> Result<Vec<Day>> {
+        let days = Days { date: query.date, days: query.days }.list(policy)?;
+        let [first, last] = [days.first(), days.last()].map(|day| day.map_or(0, |(date, _)| day_number(*date)));
         self.catch_up().await;
-        let first = days.first().copied().unwrap_or(0);
-        let rows = self.store.report().await?.days(&[link.reference()], first..=day_number(last)).await?;
-        let row_of = |day: i32| {
-            // A month stands on its first day in the range.
-            let own = rows.iter().filter(|row| day == if is_month(row) { first.max(row.day + 1) } else { row.day });
-            let mut row = marked(figures(&sum(own)?), rows.iter().any(|row| row.day == month_of(day)));
-            row["date"] = json!(day_of(day));
-            Ok(row)
+        let rows = self.store.report().await?.days(&[link.reference()], first..=last).await?;
+        let row_of = |(date, month): (Date, Option<i32>)| {
+            let own = sum(rows.iter().filter(|row| row.day == day_number(date) || Some(row.day) == month))?;
+            Ok(Day { date, figures: Figures::new(&own, rows.iter().any(|row| row.day == month_of(day_number(date)))) })
         };
         days.into_iter().map(row_of).collect()
     }
 
-    pub async fn campaign(self: &Arc<Self>, campaign: &Campaign) -> Result<Value> {
+    /// Wall displays ask every few seconds, so a day's sum is kept for 50 times as long as it took.
+    pub async fn trend_of_all(self: &Arc<Self>, policy: &Policy, days: Days) -> Result<Vec<Day>> {
+        self.catch_up().await;
+        let (mut kept, mut trend) = (self.sums_of_days.lock().await, Vec::new());
+        kept.retain(|_, (_, until)| *until > Instant::now());
+        for (date, month) in days.list(policy)? {
+            if !kept.contains_key(&(date, month)) {
+                let (began, mut total, mut has_month) = (Instant::now(), Tally::default(), false);
+                let add = |row: DayRow| {
+                    has_month |= is_month(&row);
+                    Tally::decode(&row.tally)
+                        .map(|tally| total.merge(&Tally { variants: Vec::new(), referrers: Vec::new(), ..tally }))
+                };
+                self.store
+                    .report()
+                    .await?
+                    .for_each_row_of(month.into_iter().chain([day_number(date)]).collect(), add)
+                    .await?;
+                let life = (50 * began.elapsed()).min(Duration::from_hours(1));
+                kept.insert((date, month), (Figures::new(&total, has_month), Instant::now() + life));
+            }
+            trend.extend(kept.get(&(date, month)).map(|(figures, _)| Day { date, figures: figures.clone() }));
+        }
+        Ok(trend)
+    }
+
+    pub async fn campaign(self: &Arc<Self>, campaign: &Campaign) -> Result<CampaignStats> {
         self.catch_up().await;
         let (tag, mut total, mut clicked, mut after) = (campaign.tag.as_deref(), Tally::default(), 0, 0);
         let (mut session, mut has_months) = (self.store.report().await?, false);
@@ -153,12 +168,14 @@ impl Links {
             total.merge(&Tally { variants: Vec::new(), ..sum(&rows)? });
             after = last.id;
         }
-        let mut report = marked(in_detail(&total), has_months);
-        (report["links"], report["linksClicked"]) = (session.count_links(tag).await?.into(), clicked.into());
-        Ok(report)
+        Ok(CampaignStats {
+            links: session.count_links(tag).await?,
+            links_clicked: clicked,
+            counted: Breakdown::new(&total, has_months),
+        })
     }
 
-    pub async fn convert(self: &Arc<Self>, policy: &Policy, link: &Link, query: &OfLink) -> Result<Value> {
+    pub async fn convert(self: &Arc<Self>, policy: &Policy, link: &Link, query: &OfLink) -> Result<()> {
         let variant = query.variant.as_deref().map(compact_str::CompactString::from);
         if variant.as_ref().is_some_and(|name| !link.options.variants.iter().any(|known| known.name == name)) {
             return Err(ApiError::bad_request("the link has no such `variant`"));
@@ -166,15 +183,15 @@ impl Links {
         let details = Some(Box::new(Details { variant, ..Details::default() }));
         self.counter.record(Event { link: link.reference(), day: day_number(today(policy)), visitor: None, details });
         self.catch_up().await;
-        Ok(json!({"shortCode": link.code, "counted": true}))
+        Ok(())
     }
 
     /// The click log, latest first.
-    pub async fn clicks(self: &Arc<Self>, link: &Link, query: &OfLink) -> Result<Value> {
+    pub async fn clicks(self: &Arc<Self>, link: &Link, query: &OfLink) -> Result<ClickPage> {
         self.catch_up().await;
         let size = manage::page_size(query.limit)?;
         let clicks =
             self.store.report().await?.clicks(&link.reference(), query.cursor.unwrap_or(i64::MAX), size).await?;
-        Ok(json!({"clicks": clicks, "nextCursor": clicks.get(size - 1).map(|click| click.number.to_string())}))
+        Ok(ClickPage { next_cursor: clicks.get(size - 1).map(|click| click.number.to_string()), clicks })
     }
 }

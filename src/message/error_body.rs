@@ -8,9 +8,10 @@ use serde::Serialize;
 
 use super::Failure;
 
-#[derive(Serialize)]
+#[derive(Serialize, utoipa::ToSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct ErrorBody<'a> {
+    #[schema(value_type = String)]
     timestamp: CompactString,
     path: &'a str,
     status: u16,

@@ -21,6 +21,7 @@ pub enum Failure {
     UnknownLink,
     LinkGone,
     DatabaseUnavailable,
+    NoId,
     Unauthenticated,
     Forbidden,
     AuthUnavailable,
@@ -49,6 +50,15 @@ const CLIENT_CLOSED: StatusCode = match StatusCode::from_u16(499) {
 };
 
 impl Failure {
+    /// One of each way in which a limiter turns a request away.
+    pub const REFUSALS: [Self; 5] = [
+        Self::RateLimited(StatusCode::TOO_MANY_REQUESTS),
+        Self::LimiterUnavailable,
+        Self::Overloaded,
+        Self::Banned,
+        Self::NoKey(StatusCode::FORBIDDEN),
+    ];
+
     pub fn status(self) -> StatusCode {
         self.describe().0
     }
@@ -68,7 +78,7 @@ impl Failure {
 
     /// Whether a limiter turned the request away.
     pub fn is_refusal(self) -> bool {
-        self.can_fall_back() || matches!(self, Self::Banned | Self::NoKey(_))
+        Self::REFUSALS.iter().any(|refusal| std::mem::discriminant(refusal) == std::mem::discriminant(&self))
     }
 
     /// Whether a limiter's `fallbackUri` may serve the request.
@@ -103,6 +113,7 @@ impl Failure {
             Self::UnknownLink => (StatusCode::NOT_FOUND, "unknown_link"),
             Self::LinkGone => (StatusCode::GONE, "link_gone"),
             Self::DatabaseUnavailable => (StatusCode::SERVICE_UNAVAILABLE, "database_unavailable"),
+            Self::NoId => (StatusCode::SERVICE_UNAVAILABLE, "no_id"),
             Self::Unauthenticated => (StatusCode::UNAUTHORIZED, "unauthenticated"),
             Self::Forbidden => (StatusCode::FORBIDDEN, "forbidden"),
             Self::AuthUnavailable => (StatusCode::SERVICE_UNAVAILABLE, "auth_unavailable"),

@@ -107,6 +107,11 @@ pub fn canonical(path: &str) -> Cow<'_, str> {
     segments(path).map(|segment| format!("/{}", encode_segment(&decode(segment)))).collect()
 }
 
+/// Without path parameters, which hold session ids.
+pub fn for_logs(path: &str) -> Cow<'_, str> {
+    if path.contains(';') { canonical(path) } else { Cow::Borrowed(path) }
+}
+
 #[cfg(test)]
 mod tests {
     use proptest::prelude::*;

@@ -1,7 +1,6 @@
 //! From a route as it is written to one that serves.
 
 use std::cell::RefCell;
-use std::collections::BTreeMap;
 
 use ahash::AHashMap;
 
@@ -14,9 +13,6 @@ use crate::filter::cors::Cors;
 use crate::filter::{self, FileContext, Part, Site};
 use crate::message::Filter;
 use crate::predicate::{self, Predicate};
-
-/// For each kind that a file uses, the names of its arguments.
-pub type Arguments = RefCell<BTreeMap<&'static str, Vec<String>>>;
 
 pub struct Builder<'a> {
     pub defaults: &'a Routes,
@@ -85,7 +81,7 @@ impl Builder<'_> {
         if let Some(guard) = self.guards.borrow().get(&address) {
             return Some(Part::Guard(guard.clone()));
         }
-        let part = self.predicates.with_arguments(call, kind.name, kind.shortcut, |args| (kind.build)(args, site))?;
+        let part = call.with_arguments(kind.shortcut, self.file.report, |args| (kind.build)(args, site))?;
         if let Part::Guard(guard) = &part {
             self.guards.borrow_mut().insert(address, guard.clone());
         }
@@ -103,7 +99,6 @@ fn advice<'a>(call: &Call, known: impl Iterator<Item = &'a str>) -> Option<Strin
 pub struct Predicates<'a> {
     pub shared: predicate::Shared,
     pub report: &'a Report,
-    pub arguments: &'a Arguments,
 }
 
 impl Predicates<'_> {
@@ -117,22 +112,8 @@ impl Predicates<'_> {
                 self.report.error(call.line, format!("unknown predicate `{}`", call.name)).hint(hint);
                 return None;
             };
-            self.with_arguments(call, kind.name, kind.shortcut, |args| (kind.build)(args, &self.shared))
+            call.with_arguments(kind.shortcut, self.report, |args| (kind.build)(args, &self.shared))
         };
         spec.predicates.iter().map(build).collect::<Vec<_>>().into_iter().collect()
-    }
-
-    fn with_arguments<T>(
-        &self,
-        call: &Call,
-        name: &'static str,
-        shortcut: config::Shortcut,
-        build: impl FnOnce(&Section) -> T,
-    ) -> T {
-        call.with_arguments(shortcut, self.report, |args| {
-            let built = build(args);
-            self.arguments.borrow_mut().entry(name).or_insert_with(|| args.asked());
-            built
-        })
     }
 }

@@ -79,6 +79,7 @@ pub const FILTERS: &[Row<filter::Kind>] = &[
     row(filter::fallback::FALLBACK_HEADERS, "Tells a fallback why it was called.", "FallbackHeaders"),
     row(filter::retry::RETRY, "[Tries again](protection.md#retry).", "Retry=2"),
     row(filter::mirror::MIRROR, "[Copies a share of the requests](upstreams.md#mirror) to another target.", "Mirror=http://127.0.0.1:9002, 10%"),
+    row(filter::request_id::REQUEST_ID, "[Stamps an ID](ids.md#stamping-requests) on the request.", "RequestId=snowflake, X-Order-Id"),
     row(filter::ip::IP_FILTER, "[Allows and denies](protection.md#ipfilter-and-bans) by network.", "IpFilter=10.0.0.0/8"),
 ];
 

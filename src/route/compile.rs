@@ -4,88 +4,23 @@ use std::collections::BTreeMap;
 use std::fmt;
 use std::sync::Arc;
 
-use super::builder::{Arguments, Builder, Predicates};
-use super::description;
+use super::builder::{Builder, Predicates};
 use super::index::Index;
 use super::located::Located;
-use super::table::Table;
+use super::runtime::StateSettings;
 use super::target::{self, Targets};
+use super::{Route, Runtime, Startup, Table, description};
 use crate::config::{
-    self, AdminSettings, Document, ListenSettings, Locator, Problem, Report, Routes, Settings, Severity,
+    self, Document, Locator, NamedToken, Problem, Report, RouteSpec, Routes, Settings, Severity, Survey,
 };
+use crate::filter::FileContext;
 use crate::filter::compress::Compression;
 use crate::filter::cors::Cors;
-use crate::filter::{FileContext, Verifiers};
-use crate::limit::{LimitSettings, Protection};
-use crate::links::{LinkService, Policy, StoreSettings};
+use crate::links::Policy;
 use crate::predicate;
-use crate::redis::RedisSettings;
-use crate::retained::Retained;
-use crate::telemetry::metrics::RouteMeter;
-use crate::upstream::{Dialer, Instances, Rehearsal, ServiceBook};
+use crate::telemetry::TraceSettings;
+use crate::upstream::{Dialer, ServiceBook};
 use crate::wire::ServerTls;
-
-/// The settings that take a restart to change.
-#[derive(Clone, PartialEq)]
-pub struct Startup {
-    pub listen: ListenSettings,
-    pub admin: AdminSettings,
-    pub redis: Option<RedisSettings>,
-    pub limits: LimitSettings,
-    pub store: StoreSettings,
-}
-
-impl Startup {
-    /// The sections in which `other` differs.
-    pub fn changes(&self, other: &Self) -> Vec<&'static str> {
-        let sections = [
-            ("server", self.listen != other.listen),
-            ("admin", self.admin != other.admin),
-            ("redis", self.redis != other.redis),
-            ("limits", self.limits != other.limits),
-            ("database` or `shortlinks", self.store != other.store),
-        ];
-        sections.into_iter().filter_map(|(name, changed)| changed.then_some(name)).collect()
-    }
-}
-
-/// The state that outlives a reload.
-pub struct Runtime {
-    pub protection: Arc<Protection>,
-    pub instances: Arc<Instances>,
-    pub(super) rehearsal: Option<Arc<Rehearsal>>,
-    verifiers: Verifiers,
-    pub links: Arc<LinkService>,
-    meters: Retained<String, RouteMeter>,
-}
-
-impl Runtime {
-    fn new(limits: LimitSettings, redis: Option<RedisSettings>, store: StoreSettings) -> Self {
-        let (instances, rehearsal, verifiers, meters) = Default::default();
-        Self {
-            protection: Protection::new(limits, redis),
-            links: Arc::new(LinkService::new(store)),
-            instances,
-            rehearsal,
-            verifiers,
-            meters,
-        }
-    }
-
-    /// One that reaches nothing outside the process, and writes down the calls that it would make.
-    pub fn rehearsing(calls: Arc<Rehearsal>) -> Self {
-        let report = Report::new("");
-        let nothing = config::Section::empty("", 0, &report);
-        Self {
-            rehearsal: Some(calls),
-            ..Self::new(LimitSettings::read(&nothing), None, StoreSettings::read(&nothing, &nothing))
-        }
-    }
-
-    pub(super) fn meter(&self, route: &str) -> Arc<RouteMeter> {
-        self.meters.get_or_insert_with(route.to_owned(), || RouteMeter::new(route))
-    }
-}
 
 pub struct Compiled {
     pub table: Table,
@@ -94,7 +29,7 @@ pub struct Compiled {
     pub warnings: Vec<Problem>,
     /// What placeholders took from the environment, by name.
     pub secrets: BTreeMap<String, String>,
-    pub(super) arguments: BTreeMap<&'static str, Vec<String>>,
+    pub(super) survey: Survey,
 }
 
 /// A file with at least one error, and all that was found in it.
@@ -123,19 +58,13 @@ pub fn load(
     profiles: &[String],
     runtime: Option<Arc<Runtime>>,
 ) -> Result<Compiled, Rejected> {
-    let bytes = bytes.map_err(|error| drop(report.error(0, format!("cannot read the file: {error}")))).ok();
-    let document = bytes.and_then(|bytes| Document::parse(&bytes, profiles, &report));
-    let compiled = document.map(|document| compile(&Arc::new(document), &report, runtime));
-    conclude(compiled, report)
-}
-
-/// Compiles the table's file again, with the services that its locator knows of now. `None` if it has no locator.
-pub fn relocate(table: &Table, report: Report, runtime: Arc<Runtime>) -> Option<Result<Compiled, Rejected>> {
-    let located = table.located.as_ref()?;
-    Some(conclude(Some(compile(&located.document, &report, Some(runtime))), report))
-}
-
-fn conclude(compiled: Option<Compiled>, report: Report) -> Result<Compiled, Rejected> {
+    let unreadable = |error: std::io::Error| {
+        let mut problem = report.error(0, format!("cannot read the file: {error}"));
+        problem.hint = (error.kind() == std::io::ErrorKind::NotFound)
+            .then(|| "write one with `tidegate init`, or name yours with --config".to_owned());
+    };
+    let document = bytes.map_err(unreadable).ok().and_then(|bytes| Document::parse(&bytes, profiles, &report));
+    let compiled = document.map(|document| compile(&document, &report, runtime));
     let problems = report.finish();
     match compiled {
         Some(compiled) if problems.iter().all(|problem| problem.severity == Severity::Warning) => {
@@ -145,32 +74,32 @@ fn conclude(compiled: Option<Compiled>, report: Report) -> Result<Compiled, Reje
     }
 }
 
-fn compile(document: &Arc<Document>, report: &Report, runtime: Option<Arc<Runtime>>) -> Compiled {
+fn compile(document: &Document, report: &Report, runtime: Option<Arc<Runtime>>) -> Compiled {
     let root = document.root(report);
     let gateway = config::gateway_section(&root);
     let server = root.section("server");
     let (ssl, compression) = (server.section("ssl"), Compression::read(&server.section("compression")));
-    let Settings { listen, requests, admin } = Settings::read(&root, &server, &gateway);
+    let Settings { listen, requests, admin, access_log_file } = Settings::read(&root, &server, &gateway);
     let tls = ServerTls::read(ssl, &listen).map(Arc::new);
     let shortlinks = root.section("shortlinks");
-    let store = StoreSettings::read(&root, &shortlinks);
-    let startup =
-        Startup { listen, admin, redis: RedisSettings::read(&root), limits: LimitSettings::read(&root), store };
-    let runtime =
-        runtime.unwrap_or_else(|| Arc::new(Runtime::new(startup.limits, startup.redis.clone(), startup.store.clone())));
+    let (tracing, state) = (TraceSettings::read(&root.section("tracing")), StateSettings::read(&root, &shortlinks));
+    let tokens = NamedToken::read_all(&root, admin.token.as_ref());
+    let runtime = runtime.unwrap_or_else(|| Arc::new(Runtime::new(state.clone())));
+    let startup = Startup { listen, admin, access_log_file, tracing, state };
     let httpclient = root.section("httpclient").over(gateway.section("httpclient").lenient());
     let dialer = Arc::new(Dialer::read(&httpclient, &gateway, runtime.instances.clone(), runtime.rehearsal.clone()));
     let mut specs = Routes::read(&root, &gateway, dialer.timeouts);
     specs.specs.sort_by_key(|spec| spec.order);
     let book = ServiceBook::read(&root, &requests, dialer.clone());
-    let file = FileContext::read(&root, &gateway, &requests, &runtime.protection, &runtime.verifiers, &book);
+    let mut file = FileContext::read(&root, &gateway, &requests, &runtime.protection, &runtime.verifiers, &book);
+    file.ids = runtime.rehearsal.is_none().then(|| runtime.ids.clone());
     let locator = Locator::read(&gateway, &file.acknowledged, dialer.timeouts);
-    let (located, found) = locator.map(|locator| Located::new(locator, document, &book, &runtime)).unzip();
-    let arguments = Arguments::default();
-    let predicates = || Predicates { shared: predicate::Shared::read(&gateway), report, arguments: &arguments };
-    let redirects = specs.specs.iter().filter(|spec| target::is_redirect(spec));
+    let (mut located, found) = locator.map(|locator| Located::new(locator, &book, &runtime)).unzip();
+    let shared = RouteSpec::read_shared(dialer.timeouts, gateway.is_present() && !root.has("routes"), report);
+    let predicates = || Predicates { shared: predicate::Shared::read(&gateway), report };
+    let redirects = specs.specs.iter().chain(&shared).filter(|spec| target::is_redirect(spec));
     let entrances =
-        redirects.filter_map(|spec| report.in_route(&spec.id, || Some(target::entrances(&predicates().build(spec)?))));
+        redirects.filter_map(|spec| spec.read_with(report, || Some(target::entrances(&predicates().build(spec)?))));
     let link_policy =
         Arc::new(Policy::read(&shortlinks, entrances.flatten().collect(), runtime.links.local_address.clone()));
     let builder = Builder {
@@ -182,14 +111,12 @@ fn compile(document: &Arc<Document>, report: &Report, runtime: Option<Arc<Runtim
         compression,
         guards: Default::default(),
     };
-    let build = |spec: &config::RouteSpec| report.in_route(&spec.id, || builder.route(spec));
-    let mut routes: Vec<_> = specs.specs.iter().filter_map(build).collect();
+    let mut routes: Vec<_> =
+        specs.specs.iter().filter_map(|spec| spec.read_with(report, || builder.route(spec))).collect();
     let is_whole = routes.len() == specs.specs.len();
-    let is_locator_guarded = located.as_ref().is_none_or(|located| located.check(&builder, &routes));
-    // What a registry holds cannot make the file wrong, and the routes that are written out come first.
-    let found = found.iter().flatten().filter(|found| specs.specs.iter().all(|spec| spec.id != found.id));
-    let at = specs.specs.partition_point(|spec| spec.order <= 0).min(routes.len());
-    routes.splice(at..at, found.filter_map(|spec| report.forgiving(|| build(spec))));
+    let is_locator_guarded = located.as_mut().is_none_or(|located| located.check(&builder, &routes));
+    let is_all_guarded = is_locator_guarded && routes.iter().all(|route| route.is_guarded || route.is_public);
+    add_outside_routes(&mut routes, shared.iter().chain(found.iter().flatten()), &builder);
     let mut index = Index::default();
     routes.iter().zip(0..).for_each(|(route, position)| index.add(position, &route.predicates));
     if is_whole && located.is_none() {
@@ -202,7 +129,6 @@ fn compile(document: &Arc<Document>, report: &Report, runtime: Option<Arc<Runtim
     let identity_headers = file.identity_headers.take().into_iter().collect();
     drop(file);
     let (services, in_use) = book.finish();
-    let is_all_guarded = is_locator_guarded && routes.iter().all(|route| route.is_guarded || route.is_public);
     config::check_foreign_sections(document, &root, &gateway, &in_use, is_all_guarded || runtime.rehearsal.is_some());
     let table = Table {
         routes,
@@ -212,6 +138,8 @@ fn compile(document: &Arc<Document>, report: &Report, runtime: Option<Arc<Runtim
         identity_headers,
         index,
         located,
+        tokens,
+        files: report.files.clone(),
         default_filters: specs
             .leading_filters
             .iter()
@@ -228,6 +156,24 @@ fn compile(document: &Arc<Document>, report: &Report, runtime: Option<Arc<Runtim
         runtime,
         warnings: Vec::new(),
         secrets: report.secrets.take(),
-        arguments: arguments.into_inner(),
+        survey: report.survey.as_ref().map(|survey| survey.take()).unwrap_or_default(),
+    }
+}
+
+/// What the database or a registry holds cannot make the file wrong. Within one `order`, the file's routes come first.
+fn add_outside_routes<'a>(routes: &mut Vec<Route>, specs: impl Iterator<Item = &'a RouteSpec>, builder: &Builder) {
+    let (report, own) = (builder.file.report, routes.len());
+    let mut ids: ahash::AHashSet<_> = routes.iter().map(|route| route.description.route_id.clone()).collect();
+    for spec in specs {
+        if ids.insert(spec.id.clone()) {
+            routes.extend(report.forgiving(|| report.in_route(&spec.id, || builder.route(spec))));
+        } else if spec.is_shared {
+            report.in_route(&spec.id, || {
+                report.warning(spec.line, "the file has a route with this id").hint("delete one of them")
+            });
+        }
+    }
+    if routes.len() > own {
+        routes.sort_by_key(|route| route.description.order);
     }
 }

@@ -8,17 +8,21 @@ use crate::config::{self, Call, Node, RouteSpec};
 /// Their arguments are secrets even when they are written out.
 const WITH_SECRETS: [&str; 3] = ["Jwt", "ApiKey", "BasicAuth"];
 
-#[derive(Serialize)]
+#[derive(Serialize, utoipa::ToSchema)]
+#[schema(as = RouteDescription)]
 pub struct Description {
     pub route_id: String,
     pub uri: String,
-    order: i32,
+    pub(super) order: i32,
     #[serde(rename = "predicate", serialize_with = "joined")]
-    pub(super) predicates: Vec<String>,
+    #[schema(value_type = String)]
+    pub predicates: Vec<String>,
     /// With the default ones.
     pub filters: Vec<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     metadata: Option<Value>,
+    #[serde(skip)]
+    pub is_shared: bool,
     /// The route's own predicates and filters, as JSON text, which takes far less room than values.
     #[serde(skip)]
     calls: String,
@@ -47,6 +51,7 @@ impl Description {
             order: spec.order,
             predicates: spec.predicates.iter().map(shown).collect(),
             filters,
+            is_shared: spec.is_shared,
             metadata: spec.metadata.as_ref().map(Node::to_json),
             calls: json!([predicates, own]).to_string(),
         }

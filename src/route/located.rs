@@ -6,14 +6,12 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use super::builder::Builder;
 use super::{Route, Runtime};
-use crate::config::{Document, Locator, RouteSpec, same_name};
+use crate::config::{Locator, RouteSpec, same_name};
 use crate::upstream::{Listing, Metadata, ServiceBook};
 
 const ACKNOWLEDGEMENT: &str = "open-locator";
 
 pub struct Located {
-    /// The file as it was loaded, since the one on disk may be broken by now.
-    pub(super) document: Arc<Document>,
     locator: Locator,
     listing: Option<Arc<Listing>>,
     /// The services that no registry has to tell of.
@@ -21,22 +19,18 @@ pub struct Located {
     /// What the table was built from, and discovery's count of changes when that was last compared.
     built: Vec<String>,
     changes_seen: AtomicU64,
+    pub(super) is_guarded: bool,
 }
 
 impl Located {
     /// Also gives the routes for the services that are known now.
-    pub(super) fn new(
-        locator: Locator,
-        document: &Arc<Document>,
-        book: &ServiceBook,
-        runtime: &Runtime,
-    ) -> (Self, Vec<RouteSpec>) {
+    pub(super) fn new(locator: Locator, book: &ServiceBook, runtime: &Runtime) -> (Self, Vec<RouteSpec>) {
         let (listing, mut fixed) = (book.listing(), book.simple_services());
         let rehearsal = runtime.rehearsal.as_ref().filter(|_| listing.is_some());
         let assumed = rehearsal.and_then(|rehearsal| rehearsal.assumed_service.clone());
         fixed.extend(assumed.map(|name| (name, vec![Metadata::new()])));
         let changes_seen = AtomicU64::new(runtime.instances.changes());
-        let located = Self { document: document.clone(), locator, listing, fixed, built: Vec::new(), changes_seen };
+        let located = Self { locator, listing, fixed, built: Vec::new(), changes_seen, is_guarded: false };
         let specs = located.specs();
         (Self { built: outlines(&specs), ..located }, specs)
     }
@@ -54,7 +48,7 @@ impl Located {
     }
 
     /// Reports the locator's mistakes, and returns whether its routes authenticate their callers.
-    pub(super) fn check(&self, builder: &Builder, routes: &[Route]) -> bool {
+    pub(super) fn check(&mut self, builder: &Builder, routes: &[Route]) -> bool {
         let (report, line) = (builder.file.report, self.locator.line);
         if self.listing.is_none() && self.fixed.is_empty() {
             let hint = "set the keys of Nacos, Eureka or Consul; or remove it, and write the routes that clients use";
@@ -71,7 +65,8 @@ impl Located {
                 )
                 .hint(format!("move that filter to `default-filters`, or add `acknowledge: [{ACKNOWLEDGEMENT}]`"));
         }
-        sample.is_guarded
+        self.is_guarded = sample.is_guarded;
+        self.is_guarded
     }
 }
 

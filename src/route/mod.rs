@@ -7,10 +7,12 @@ mod description;
 mod index;
 mod located;
 mod reference;
+mod runtime;
 mod table;
 mod target;
 
-pub use compile::{Compiled, Rejected, Runtime, Startup, count, load, relocate};
+pub use compile::{Compiled, Rejected, count, load};
 pub use description::Description;
-pub use reference::reference;
+pub use reference::{json_schema, reference};
+pub use runtime::{Runtime, Startup};
 pub use table::{Route, Table};

@@ -7,12 +7,12 @@ use smallvec::SmallVec;
 use super::index::Index;
 use super::located::Located;
 use super::{Description, Runtime};
-use crate::config::RequestSettings;
+use crate::config::{Files, NamedToken, RequestSettings};
 use crate::filter::limit::Rule;
 use crate::links::Policy;
 use crate::message::{BoxFuture, Failure, Filter, Next, Outcome, Request, Router, Target, Variable};
 use crate::predicate::Predicate;
-use crate::telemetry::metrics::RouteMeter;
+use crate::telemetry::RouteMeter;
 use crate::upstream::Services;
 use crate::wire::ServerTls;
 
@@ -27,6 +27,9 @@ pub struct Table {
     /// Only the gateway may send these to an upstream.
     pub identity_headers: Vec<http::HeaderName>,
     pub default_filters: Vec<String>,
+    pub tokens: Vec<NamedToken>,
+    /// What it was compiled from.
+    pub files: Arc<Files>,
     /// The file is a Spring application's.
     pub is_spring: bool,
     /// Counts the requests that reached no route.
@@ -94,8 +97,8 @@ impl Table {
         Next { filters: &route.filters, target: &*route.target, router: self }
     }
 
-    pub fn has_locator(&self) -> bool {
-        self.located.is_some()
+    pub fn has_open_locator(&self) -> bool {
+        self.located.as_ref().is_some_and(|located| !located.is_guarded)
     }
 
     /// True once for each change to the routes that the locator calls for.

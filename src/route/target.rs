@@ -7,11 +7,12 @@ use http::StatusCode;
 use super::Runtime;
 use crate::config::{Node, RouteSpec, Section, suggest};
 use crate::filter::Site;
+use crate::ids::IdApi;
 use crate::links::{Entrance, Policy, PublicApi, Redirect};
 use crate::message::{BoxFuture, Outcome, Request, Response, Router, Target, path};
 use crate::predicate::{Clue, Predicate};
 
-const SCHEMES: [&str; 8] = ["http", "https", "ws", "wss", "lb", "forward", "no", "shortlink"];
+const SCHEMES: [&str; 9] = ["http", "https", "ws", "wss", "lb", "forward", "no", "shortlink", "id"];
 
 pub struct Targets<'a> {
     pub runtime: &'a Runtime,
@@ -39,7 +40,11 @@ impl Targets<'_> {
         match (&*scheme, name) {
             ("no", _) => Some(Box::new(NoOp)),
             ("forward", _) => Some(Box::new(site.forward(&route, "uri")?)),
-            ("shortlink", Some("redirect" | "api")) if self.runtime.rehearsal.is_some() => Some(Box::new(NoOp)),
+            ("shortlink", Some("redirect" | "api")) | ("id", Some("api")) if self.runtime.rehearsal.is_some() => {
+                Some(Box::new(NoOp))
+            }
+            ("id", Some("api")) => Some(Box::new(IdApi(self.runtime.ids.clone()))),
+            ("id", Some(name)) => refuse(format!("`id://{name}` is not a target"), "use `id://api`".to_owned()),
             ("shortlink", Some("redirect")) => Some(Box::new(Redirect::new(links, policy, &site.route.id))),
             ("shortlink", Some("api")) if is_open => Some(Box::new(PublicApi { service: links, policy })),
             ("shortlink", Some("api")) => {

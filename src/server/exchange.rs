@@ -2,14 +2,18 @@
 
 use std::pin::pin;
 
+use crate::config::LogFormat;
 use crate::gateway::{self, Gateway};
 use crate::message::{Body, Failure};
-use crate::telemetry::access_log::{self, Ending};
+use crate::telemetry::access_log::{self, Ending, Visitor};
+use crate::telemetry::trace;
 use crate::wire::{Downstream, Incoming};
 
 pub async fn run(gateway: &Gateway, client: &mut impl Downstream, mut incoming: Incoming) {
     let (table, request) = (gateway.table(), &mut incoming.request);
     gateway.identify(&table, request);
+    let span = gateway.tracer.as_ref().map(|tracer| tracer.begin(request));
+    let visitor = (table.settings.access_log == Some(LogFormat::Combined)).then(|| Box::new(Visitor::of(request)));
     let route = incoming.flaw.map_or_else(|| gateway.route(&table, request), Err);
     let outcome = match route {
         Ok(route) => client.unless_gone(pin!(table.chain(route).run(request))).await,
@@ -32,7 +36,12 @@ pub async fn run(gateway: &Gateway, client: &mut impl Downstream, mut incoming: 
     if table.is_spring {
         meter.spring.record(&request.method, ending.status, request.ctx.started, took);
     }
-    if table.settings.access_log {
-        access_log::write(request, id, &ending);
+    if let Some(span) = span {
+        trace::end(span, request, id, &ending);
+    }
+    match visitor {
+        Some(visitor) => access_log::write_combined(request, &visitor, incoming.protocol, &ending),
+        None if table.settings.access_log.is_some() => access_log::write_json(request, id, &ending),
+        None => {}
     }
 }

@@ -17,31 +17,54 @@ fn bind(address: SocketAddr, joins_others: bool) -> std::io::Result<Socket> {
 }
 
 fn listen(socket: Socket) -> std::io::Result<TcpListener> {
-    // Connections inherit this. It is what ends a silent stream whose client has vanished.
+    // Connections inherit these. Keep-alive is what ends a silent stream whose client has vanished.
     socket.set_tcp_keepalive(&socket2::TcpKeepalive::new().with_time(std::time::Duration::from_mins(1)))?;
+    socket.set_tcp_nodelay(true)?;
     socket.listen(BACKLOG)?;
     Ok(socket.into())
 }
 
-fn cannot_listen(address: SocketAddr, setting: &str) -> String {
-    format!("cannot listen on {address} (set by `{setting}`)")
+#[derive(Default)]
+pub struct Ports {
+    /// From the gateway that this one takes over from.
+    pub inherited: Vec<TcpListener>,
+    /// A copy of each socket in use, for a successor.
+    pub in_use: Vec<TcpListener>,
 }
 
-pub fn bind_alone(address: SocketAddr, setting: &str) -> anyhow::Result<TcpListener> {
-    bind(address, false).and_then(listen).with_context(|| cannot_listen(address, setting))
-}
+impl Ports {
+    /// Closes those that were inherited and are no longer wanted.
+    pub fn into_sockets_in_use(self) -> Vec<TcpListener> {
+        self.in_use
+    }
 
-/// One socket a worker, among which the kernel spreads connections evenly. The first is bound without
-/// `SO_REUSEPORT`, so it fails if another gateway holds the port.
-pub fn bind_shared(address: SocketAddr, count: usize, setting: &str) -> anyhow::Result<Vec<TcpListener>> {
-    let bind_all = || {
-        let first = bind(address, false)?;
-        first.set_reuse_port(true)?;
-        let first = listen(first)?;
-        let address = first.local_addr()?;
-        std::iter::once(Ok(first))
-            .chain((1..count).map(|_| bind(address, true).and_then(listen)))
-            .collect::<std::io::Result<_>>()
-    };
-    bind_all().with_context(|| cannot_listen(address, setting))
+    pub fn open_one(&mut self, address: SocketAddr, setting: &str) -> anyhow::Result<TcpListener> {
+        self.open(address, None, setting)?.pop().context("no socket")
+    }
+
+    /// At least one socket a worker, among which the kernel spreads connections evenly. None that is inherited is
+    /// closed, since connections may be waiting in it.
+    pub fn open(
+        &mut self,
+        address: SocketAddr,
+        workers: Option<usize>,
+        setting: &str,
+    ) -> anyhow::Result<Vec<TcpListener>> {
+        let mut sockets: Vec<_> =
+            self.inherited.extract_if(.., |socket| socket.local_addr().is_ok_and(|own| own == address)).collect();
+        let mut fill = || {
+            if sockets.is_empty() {
+                // Bound without `SO_REUSEPORT`, so that it fails if another gateway holds the port.
+                let first = bind(address, false)?;
+                first.set_reuse_port(workers.is_some())?;
+                sockets.push(listen(first)?);
+            }
+            while sockets.len() < workers.unwrap_or(1) {
+                sockets.push(listen(bind(sockets[0].local_addr()?, true)?)?);
+            }
+            sockets.iter().try_for_each(|socket| socket.try_clone().map(|copy| self.in_use.push(copy)))
+        };
+        fill().with_context(|| format!("cannot listen on {address} (set by `{setting}`)"))?;
+        Ok(sockets)
+    }
 }

@@ -2,7 +2,8 @@
 
 mod exchange;
 mod listen;
+pub mod takeover;
 mod workers;
 
-pub use listen::bind_alone;
+pub use listen::Ports;
 pub use workers::Server;

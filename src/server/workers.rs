@@ -7,7 +7,7 @@ use std::net::{SocketAddr, TcpListener};
 use std::num::NonZeroUsize;
 use std::os::fd::IntoRawFd;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
 use pingora::apps::ServerApp;
@@ -20,10 +20,10 @@ use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::io::AsyncWriteExt;
 use tokio::sync::watch;
 
-use super::{exchange, listen};
+use super::{Ports, exchange};
 use crate::gateway::Gateway;
 use crate::telemetry::metrics::{CONNECTIONS, CONNECTIONS_REFUSED};
-use crate::wire::{self, Client, Transport};
+use crate::wire::{self, Client, Drain, Transport};
 
 /// For logs, Redis, the admin port and files.
 const SPARE_DESCRIPTORS: usize = 64;
@@ -46,32 +46,28 @@ struct Shared {
     gateway: Arc<Gateway>,
     max_connections: usize,
     connections: AtomicUsize,
-    is_draining: AtomicBool,
+    drain: Drain,
 }
 
 impl Server {
-    pub fn bind(gateway: Arc<Gateway>) -> anyhow::Result<Self> {
+    pub fn bind(gateway: Arc<Gateway>, ports: &mut Ports) -> anyhow::Result<Self> {
         let settings = &gateway.startup.listen;
         let workers =
             settings.workers.or_else(|| std::thread::available_parallelism().ok()).map_or(1, NonZeroUsize::get);
-        let main = listen::bind_shared(settings.address, workers, "server.port")?;
+        let main = ports.open(settings.address, Some(workers), "server.port")?;
         let bind_plain =
-            |port| listen::bind_shared(SocketAddr::new(settings.address.ip(), port), workers, "server.plain-port");
-        let mut plain = settings.plain_port.map(bind_plain).transpose()?.unwrap_or_default();
+            |port| ports.open(SocketAddr::new(settings.address.ip(), port), Some(workers), "server.plain-port");
+        let plain = settings.plain_port.map(bind_plain).transpose()?.unwrap_or_default();
         let (address, plain_address) = (main[0].local_addr()?, plain.first().map(TcpListener::local_addr).transpose()?);
-        let share = |listener| {
-            [(listener, settings.is_tls)].into_iter().chain(plain.pop().map(|plain| (plain, false))).collect()
-        };
-        let listeners = main.into_iter().map(share).collect();
+        let mut listeners: Vec<_> = (0..workers).map(|_| Vec::new()).collect();
+        for (sockets, is_tls) in [(main, settings.is_tls), (plain, false)] {
+            sockets.into_iter().enumerate().for_each(|(at, socket)| listeners[at % workers].push((socket, is_tls)));
+        }
         // Each client may need a second descriptor for its upstream.
         let affordable = (raise_descriptor_limit().saturating_sub(SPARE_DESCRIPTORS + 8 * workers) / 2).max(8);
         let max_connections = settings.max_connections.map_or(affordable, NonZeroUsize::get);
-        let shared = Arc::new(Shared {
-            gateway,
-            max_connections,
-            connections: AtomicUsize::new(0),
-            is_draining: AtomicBool::new(false),
-        });
+        let shared =
+            Arc::new(Shared { gateway, max_connections, connections: AtomicUsize::new(0), drain: Drain::default() });
         Ok(Self { address, plain_address, workers, listeners, shared, stop: watch::Sender::new(false) })
     }
 
@@ -88,8 +84,8 @@ impl Server {
     }
 
     /// Stops accepting, and returns when the last connection has closed.
-    pub async fn drain(&self) {
-        self.shared.is_draining.store(true, Ordering::Relaxed);
+    pub async fn drain(&self, keeps_idle: bool) {
+        self.shared.drain.begin(keeps_idle);
         self.stop.send_replace(true);
         loop {
             // The first pause lets a connection that has just been accepted be counted.
@@ -167,7 +163,6 @@ impl ServerApp for Connections {
         let mut stop = stop.clone();
         let mut stopping = std::pin::pin!(tokio::task::unconstrained(stop.changed()));
         let _ = futures_util::poll!(stopping.as_mut());
-        let is_draining = || shared.is_draining.load(Ordering::Relaxed);
         let (gateway, address) = (&*shared.gateway, *stream.get_socket_digest()?.peer_addr()?.as_inet()?);
         let settings = &gateway.startup.listen;
         let transport = match self.is_tls {
@@ -176,7 +171,7 @@ impl ServerApp for Connections {
                 .ok()??,
             false => Transport::Left(stream),
         };
-        let mut client = Client::new(transport, address, settings, &is_draining);
+        let mut client = Client::new(transport, address, settings, &shared.drain);
         if client.speaks_http2().await? {
             let exchange =
                 move |mut stream, incoming| async move { exchange::run(gateway, &mut stream, incoming).await };

@@ -83,7 +83,7 @@ impl Table {
 
 /// Opens a database that no gateway is using.
 pub async fn open_unused(url: &DatabaseUrl) -> anyhow::Result<Store> {
-    let store = Store::open(url, &[])
+    let store = Store::open(url, &[], false)
         .await
         .map_err(|error| anyhow::anyhow!("cannot open {url}: {}", super::words_of(&error)))?;
     let is_unused = !store.is_shared() || store.read().await?.nodes().await?.is_empty();

@@ -25,7 +25,7 @@ pub struct DayRow {
     pub tally: Vec<u8>,
 }
 
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, utoipa::ToSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Click {
     /// Rises with the time, and is the same when a write is tried again.
@@ -41,10 +41,6 @@ pub struct Click {
 /// 20270131 for the last of January 2027.
 pub fn day_number(date: Date) -> i32 {
     i32::from(date.year()) * 10_000 + i32::from(date.month()) * 100 + i32::from(date.day())
-}
-
-pub fn day_of(number: i32) -> Option<Date> {
-    Date::new((number / 10_000) as i16, (number / 100 % 100) as i8, (number % 100) as i8).ok()
 }
 
 /// The day that stands for a whole month, once its days are rolled up: 20270100.
@@ -87,6 +83,19 @@ impl Session {
         let (first, last) = days.into_inner();
         let values = bound![month_of(first), last, first, month_of(first)];
         self.day_rows(links, " AND day BETWEEN ? AND ? AND (day >= ? OR day = ?)", &values).await
+    }
+
+    /// Every link's rows of these days, one at a time.
+    pub async fn for_each_row_of<E: From<super::Error>>(
+        &mut self,
+        days: Vec<i32>,
+        mut each: impl FnMut(DayRow) -> std::result::Result<(), E>,
+    ) -> std::result::Result<(), E> {
+        let mut rows = self.stream(sql!(format!("SELECT {DAY_COLUMNS} FROM link_days WHERE day IN ")).list(days))?;
+        while let Some(row) = futures_util::TryStreamExt::try_next(&mut rows).await? {
+            each(DayRow::from_row(&row)?)?;
+        }
+        Ok(())
     }
 
     /// One writer's rows for one day, by link.

@@ -1,6 +1,7 @@
 //! The gateway's database: opened when something first needs it, with a thread for the work that no request owns.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
@@ -43,7 +44,10 @@ pub struct Database {
     /// Held by the one caller that is opening it.
     opening: tokio::sync::Mutex<()>,
     failure: Mutex<Option<Unopened>>,
-    started: Instant,
+    /// The old and the new gateway of a takeover are both running.
+    is_overlapping: AtomicBool,
+    /// Since when no other gateway has had this one's place.
+    alone_since: Mutex<Instant>,
 }
 
 #[derive(Clone)]
@@ -55,12 +59,27 @@ struct Unopened {
 impl Database {
     /// Touches no file and no socket.
     pub fn new(settings: DatabaseSettings, redis: Option<Arc<SharedLink>>) -> Self {
-        let (runtime, store, opening, failure) = Default::default();
-        Self { settings, redis, runtime, store, opening, failure, started: Instant::now() }
+        let (runtime, store, opening, failure, is_overlapping) = Default::default();
+        Self { settings, redis, runtime, store, opening, failure, is_overlapping, alone_since: Instant::now().into() }
     }
 
     pub fn is_shared(&self) -> bool {
         self.settings.url.file().is_none()
+    }
+
+    /// Whether another process may be changing this gateway's own file, so that no cache of it can be believed.
+    pub fn is_overlapping(&self) -> bool {
+        self.is_overlapping.load(Ordering::Acquire) && !self.is_shared()
+    }
+
+    pub fn begin_overlap(&self) {
+        self.is_overlapping.store(true, Ordering::Release);
+    }
+
+    pub fn end_overlap(&self) {
+        *self.alone_since.lock() = Instant::now();
+        self.store.get().and_then(|store| store.lock.as_ref()).inspect(|lock| _ = lock.try_lock());
+        self.is_overlapping.store(false, Ordering::Release);
     }
 
     pub fn if_open(&self) -> Option<&Arc<Store>> {
@@ -83,8 +102,9 @@ impl Database {
             (Err(_), None) => self.opening.lock().await,
         };
         let open = async || {
-            let DatabaseSettings { url, replicas } = self.settings.clone();
-            let opened = self.runtime().await?.spawn(async move { Store::open(&url, &replicas).await }).await?;
+            let (DatabaseSettings { url, replicas }, is_overlapping) = (self.settings.clone(), self.is_overlapping());
+            let opened =
+                self.runtime().await?.spawn(async move { Store::open(&url, &replicas, is_overlapping).await }).await?;
             opened.map(Arc::new).map_err(|cause| {
                 let error = ApiError::unavailable(format!(
                     "cannot open the database: {}: {}",
@@ -131,8 +151,8 @@ impl Database {
     /// Gateways that share a Redis are one fleet, and would drift apart if each wrote to a file of its own.
     pub async fn check_writable(&self) -> Result<()> {
         let Some(link) = self.redis.as_ref().filter(|_| !self.is_shared()) else { return Ok(()) };
-        while link.redis.nodes() > 1 {
-            if self.started.elapsed() > GHOST_LIFE {
+        while link.redis.nodes() > 1 + u32::from(self.is_overlapping()) {
+            if self.alone_since.lock().elapsed() > GHOST_LIFE {
                 return Err(ApiError::conflict(
                     "several gateways share this Redis, and this one has a SQLite file of its own, so their links, IDs and routes \
                      would drift apart; give them one PostgreSQL or MySQL `database`, or each its own `redis.key-prefix`",

@@ -27,7 +27,7 @@ use std::time::Duration;
 use http::StatusCode;
 
 pub use self::changes::Change;
-pub use self::counts::{Click, DayRow, day_number, day_of, month_of};
+pub use self::counts::{Click, DayRow, day_number, month_of};
 pub use self::database::{Database, DatabaseSettings};
 pub use self::links::Claim;
 use self::pool::Pool;
@@ -62,8 +62,13 @@ pub struct Store {
 
 impl Store {
     /// Brings the schema up to date. Its sockets belong to the runtime that it is opened on.
-    pub async fn open(url: &DatabaseUrl, replicas: &[DatabaseUrl]) -> Result<Self> {
-        let lock = url.file().map(lock_and_create).transpose()?;
+    /// A file that another gateway has is refused, unless this one `is_overlapping` with it in a takeover.
+    pub async fn open(url: &DatabaseUrl, replicas: &[DatabaseUrl], is_overlapping: bool) -> Result<Self> {
+        let lock = url.file().map(create).transpose()?;
+        // A gateway caches links and follows no changes in a file, so a second one would serve old targets.
+        if lock.as_ref().is_some_and(|lock| lock.try_lock().is_err()) && !is_overlapping {
+            return Err(std::io::Error::other("another gateway is using it").into());
+        }
         let readers = Pool::new(url)?;
         let writers = url.file().map_or_else(|| readers.clone(), Pool::sqlite_writer);
         schema::migrate(&writers).await?;
@@ -130,14 +135,12 @@ impl Store {
     }
 }
 
-/// A gateway caches links and follows no changes in a file, so a second one would serve old targets.
-fn lock_and_create(path: &Path) -> std::io::Result<File> {
+/// Returns the file to lock.
+fn create(path: &Path) -> std::io::Result<File> {
     std::fs::create_dir_all(path.parent().unwrap_or(path))?;
-    let lock = File::create(path.with_added_extension("lock"))?;
-    lock.try_lock().map_err(|_| std::io::Error::new(std::io::ErrorKind::WouldBlock, "another gateway is using it"))?;
     // Made by hand, so that the secret in it is never readable by others.
     File::options().create(true).append(true).mode(0o600).open(path)?;
-    Ok(lock)
+    File::create(path.with_added_extension("lock"))
 }
 
 impl From<Error> for ApiError {

@@ -37,7 +37,7 @@ pub struct LinkRef {
 }
 
 /// The numbers are stored.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, utoipa::ToSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum State {
     #[default]
@@ -47,7 +47,7 @@ pub enum State {
     Deleted = 3,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, utoipa::ToSchema)]
 #[serde(rename_all = "camelCase", default)]
 pub struct Options {
     #[serde(skip_serializing_if = "String::is_empty")]
@@ -66,10 +66,11 @@ pub struct Options {
     pub variants: Vec<Variant>,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, utoipa::ToSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Variant {
     #[serde(default)]
+    #[schema(value_type = String)]
     pub name: CompactString,
     #[serde(rename = "longUrl", alias = "url")]
     pub url: String,

@@ -40,7 +40,7 @@ pub(super) async fn migrate(pool: &Pool) -> Result<()> {
         version => version? as usize,
     };
     let Some(due) = steps.get(applied..) else {
-        return Err(std::io::Error::other("it was written by a later release of Tidegate").into());
+        return Err(Error::InvalidArgument("it was written by a later release of Tidegate".to_owned()));
     };
     for (version, step) in (applied as i64..).zip(due) {
         session.begin().await?;

@@ -1,15 +1,17 @@
-//! One JSON line a request, on standard output.
+//! One line a request, as JSON or in the combined format, on standard output or in a file.
 
 use std::borrow::Cow;
+use std::io::Write;
 use std::net::IpAddr;
+use std::os::unix::fs::OpenOptionsExt;
 use std::sync::LazyLock;
 
 use compact_str::CompactString;
-use http::StatusCode;
+use http::{HeaderValue, StatusCode, header};
 use serde::Serialize;
 
 use super::sink::Sink;
-use crate::message::{Failure, Request, path};
+use crate::message::{Context, Failure, Request, path};
 
 static SINK: LazyLock<Sink> = LazyLock::new(|| Sink::new(std::io::stdout()));
 
@@ -57,18 +59,20 @@ struct Refused<'a> {
     dry_run: bool,
 }
 
-pub fn write(request: &Request, route: &str, ending: &Ending) {
+fn query_names(ctx: &Context) -> impl Iterator<Item = &str> {
+    ctx.original_uri.query().unwrap_or_default().split('&').filter_map(|pair| Some(pair.split_once('=')?.0))
+}
+
+pub fn write_json(request: &Request, route: &str, ending: &Ending) {
     let ctx = &request.ctx;
-    let (path, query) = (ctx.original_uri.path(), ctx.original_uri.query().unwrap_or_default());
     let line = Line {
         time: crate::message::timestamp(),
         request_id: ctx.id.to_str().unwrap_or_default(),
         client: ctx.client_ip,
         method: request.method.as_str(),
         host: ctx.host_and_port().0,
-        // Path parameters hold session ids.
-        path: if path.contains(';') { path::canonical(path) } else { Cow::Borrowed(path) },
-        query: query.split('&').filter_map(|pair| Some(pair.split_once('=')?.0)).collect(),
+        path: path::for_logs(ctx.original_uri.path()),
+        query: query_names(ctx).collect(),
         route,
         status: ending.status.as_u16(),
         bytes: ending.bytes,
@@ -87,6 +91,54 @@ pub fn write(request: &Request, route: &str, ending: &Ending) {
     if serde_json::to_writer(&mut json, &line).is_ok() {
         SINK.line(json);
     }
+}
+
+/// What the combined format needs of a head, which the upstream's call takes away.
+pub struct Visitor([Option<HeaderValue>; 2]);
+
+impl Visitor {
+    pub fn of(request: &Request) -> Self {
+        Self([header::REFERER, header::USER_AGENT].map(|name| request.headers.get(name).cloned()))
+    }
+}
+
+/// Query values are left out here too, and so is the referrer's query.
+pub fn write_combined(request: &Request, Visitor([referrer, agent]): &Visitor, protocol: &str, ending: &Ending) {
+    let (ctx, mut line) = (&request.ctx, Vec::with_capacity(320));
+    let escaped = |line: &mut Vec<u8>, text: &[u8]| match text
+        .iter()
+        .all(|byte| matches!(byte, b' '..=b'~') && !b"\"\\".contains(byte))
+    {
+        true => line.extend_from_slice(text),
+        false => line.extend(text.escape_ascii()),
+    };
+    let user = ctx.principal.as_ref().map_or("-".into(), |principal| path::encode_segment(&principal.name).to_string());
+    write!(
+        line,
+        "{} - {user} [{}] \"{} ",
+        ctx.client_ip,
+        jiff::Timestamp::now().strftime("%d/%b/%Y:%H:%M:%S +0000"),
+        request.method
+    )
+    .ok();
+    escaped(&mut line, path::for_logs(ctx.original_uri.path()).as_bytes());
+    for (at, name) in query_names(ctx).enumerate() {
+        [if at == 0 { "?" } else { "&" }, name, "="].iter().for_each(|piece| escaped(&mut line, piece.as_bytes()));
+    }
+    write!(line, " {protocol}\" {} {} \"", ending.status.as_str(), ending.bytes).ok();
+    escaped(
+        &mut line,
+        referrer.as_ref().and_then(|url| url.as_bytes().split(|byte| b"?#;".contains(byte)).next()).unwrap_or(b"-"),
+    );
+    line.extend(b"\" \"");
+    escaped(&mut line, agent.as_ref().map_or(b"-", HeaderValue::as_bytes));
+    line.push(b'"');
+    SINK.line(line);
+}
+
+/// Also for opening it again, once it has been moved away.
+pub fn open(path: &std::path::Path) -> std::io::Result<()> {
+    SINK.switch(std::fs::File::options().create(true).append(true).mode(0o640).open(path)?)
 }
 
 pub fn flush() {

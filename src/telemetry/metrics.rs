@@ -1,17 +1,13 @@
 //! Prometheus metrics. Label values come from the configuration or from fixed lists, never from a client.
 
 use std::sync::LazyLock;
-use std::time::Duration;
 
 use prometheus::core::Collector;
 use prometheus::{
     Gauge, GaugeVec, HistogramOpts, HistogramVec, IntCounter, IntCounterVec, IntGauge, Opts, TextEncoder,
 };
 
-use super::access_log::Ending;
-use super::{Counters, Series};
-
-const LATENCY_BUCKETS: [f64; 14] =
+pub const LATENCY_BUCKETS: [f64; 14] =
     [0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 10.0, 60.0];
 
 macro_rules! metrics {
@@ -37,6 +33,7 @@ metrics! {
     CONNECTIONS_REFUSED: IntCounter = IntCounter::new("tidegate_connections_refused_total", "Connections over max-connections");
     ROUTES: IntGauge = IntGauge::new("tidegate_routes", "Routes in use");
     RELOADS: IntCounterVec = counters("tidegate_reloads_total", "Reloads of the configuration", &["result"]);
+    LAST_RELOAD_FAILED: IntGauge = IntGauge::new("tidegate_last_reload_failed", "1 while the latest reload was rejected");
     LOG_LINES_DROPPED: IntCounter = IntCounter::new("tidegate_log_lines_dropped_total", "Log lines that could not be written in time");
     LIMITER_DECISIONS: IntCounterVec = counters("tidegate_limiter_decisions_total", "Decisions of limiters", &["limiter", "decision", "store"]);
     LIMITER_KEYS: IntGauge = IntGauge::new("tidegate_limiter_keys", "Keys with limiter state in memory");
@@ -51,6 +48,14 @@ metrics! {
     BREAKER_CALLS: IntCounterVec = counters("tidegate_breaker_calls_total", "Calls through circuit breakers", &["breaker", "result"]);
     RETRIES: IntCounterVec = counters("tidegate_retries_total", "Retries made or withheld", &["route", "result"]);
     ADAPTIVE: GaugeVec = gauges("tidegate_adaptive", "The state of adaptive limiters", &["limiter", "value"]);
+    SERVICE_INSTANCES: GaugeVec = gauges("tidegate_service_instances", "Instances that a service has", &["service"]);
+    SERVICE_IN_FLIGHT: GaugeVec = gauges("tidegate_service_in_flight", "Calls to a service that are under way", &["service"]);
+    EJECTIONS: IntCounterVec = counters("tidegate_service_ejections_total", "Instances taken out for failing calls or checks", &["service"]);
+    FAILOVERS: IntCounterVec = counters("tidegate_service_failovers_total", "Requests moved on from an instance that took no connection", &["service"]);
+    DISCOVERY_ERRORS: IntCounterVec = counters("tidegate_discovery_errors_total", "Looks at DNS or a registry that failed", &["source"]);
+    SHARD_REQUESTS: IntCounterVec = counters("tidegate_shard_requests_total", "Requests sent to each shard", &["service", "shard", "kind"]);
+    MIGRATED_WRITES: IntCounterVec = counters("tidegate_shard_migrated_writes_total", "Writes sent to both shards of a move", &["service", "to", "result"]);
+    MIRRORED: IntCounterVec = counters("tidegate_mirrored_total", "Requests picked for a mirror", &["route", "result"]);
     LINKS_CREATED: IntCounter = IntCounter::new("tidegate_links_created_total", "Short links created");
     LINK_VISITS: IntCounterVec = counters("tidegate_link_redirects_total", "Requests for short links", &["route", "result"]);
     LINK_CACHE_HITS: IntCounter = IntCounter::new("tidegate_link_cache_hits_total", "Codes answered from the cache");
@@ -81,32 +86,4 @@ fn register<M: Collector + Clone + 'static>(metric: prometheus::Result<M>) -> M 
     let metric = metric.expect("metric names are valid");
     prometheus::register(Box::new(metric.clone())).expect("metric names are distinct");
     metric
-}
-
-pub struct RouteMeter {
-    requests: Counters,
-    failures: Counters,
-    latency: Series<HistogramVec>,
-    pub retries: Counters,
-    pub spring: super::SpringTimer,
-}
-
-impl RouteMeter {
-    pub fn new(route: &str) -> Self {
-        Self {
-            requests: Series::new(&REQUESTS, route),
-            failures: Series::new(&FAILURES, route),
-            latency: Series::new(&LATENCY, route),
-            retries: Series::new(&RETRIES, route),
-            spring: Default::default(),
-        }
-    }
-
-    pub fn record(&self, ending: &Ending, duration: Duration) {
-        self.requests.with(&[ending.status.as_str()]).inc();
-        self.latency.with(&[]).observe(duration.as_secs_f64());
-        if let Some(failure) = ending.failure {
-            self.failures.with(&[failure.reason()]).inc();
-        }
-    }
 }

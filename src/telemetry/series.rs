@@ -1,10 +1,14 @@
 //! Metric handles that are found without a lock and go away with their owner.
 
+use std::cell::Cell;
 use std::sync::OnceLock;
 
 use compact_str::CompactString;
 use prometheus::{Gauge, GaugeVec, Histogram, HistogramVec, IntCounter, IntCounterVec};
 use smallvec::SmallVec;
+
+/// An owner that no file can name.
+const UNRECORDED: &str = "\0";
 
 pub trait Family: 'static {
     type Metric;
@@ -31,13 +35,25 @@ macro_rules! families {
 
 families!(IntCounterVec => IntCounter, GaugeVec => Gauge, HistogramVec => Histogram);
 
+thread_local! {
+    static IS_UNRECORDED: Cell<bool> = const { Cell::new(false) };
+}
+
+/// Series that `work` makes are not exported, so a rehearsal leaves those of the real routes alone.
+pub fn unrecorded<T>(work: impl FnOnce() -> T) -> T {
+    IS_UNRECORDED.set(true);
+    let result = work();
+    IS_UNRECORDED.set(false);
+    result
+}
+
 pub type Counters = Series<IntCounterVec>;
 pub type Gauges = Series<GaugeVec>;
 
 /// The series of one route, limiter or breaker, whose name is their first label. Each is made on first use.
 pub struct Series<F: Family> {
     family: &'static F,
-    owner: String,
+    pub owner: String,
     first: OnceLock<Link<F::Metric>>,
 }
 
@@ -50,19 +66,32 @@ struct Link<M> {
 
 impl<F: Family> Series<F> {
     pub fn new(family: &'static F, owner: &str) -> Self {
-        Self { family, owner: owner.to_owned(), first: OnceLock::new() }
+        Self { family, owner: if IS_UNRECORDED.get() { UNRECORDED } else { owner }.to_owned(), first: OnceLock::new() }
     }
 
     pub fn with(&self, labels: &[&str]) -> &F::Metric {
         let make = || {
             let labels: SmallVec<_> = labels.iter().copied().map(CompactString::from).collect();
-            Link { metric: self.family.create(&self.all_labels(&labels)), labels, next: OnceLock::new() }
+            let metric = self.family.create(&self.all_labels(&labels));
+            if self.owner == UNRECORDED {
+                self.family.remove(&self.all_labels(&labels));
+            }
+            Link { metric, labels, next: OnceLock::new() }
         };
         let mut link = self.first.get_or_init(make);
         while link.labels[..] != *labels {
             link = link.next.get_or_init(|| Box::new(make()));
         }
         &link.metric
+    }
+
+    fn links(&self) -> impl Iterator<Item = &Link<F::Metric>> {
+        std::iter::successors(self.first.get(), |link| link.next.get().map(Box::as_ref))
+    }
+
+    /// Each series so far, with its first label after the owner.
+    pub fn all(&self) -> impl Iterator<Item = (&str, &F::Metric)> {
+        self.links().map(|link| (link.labels.first().map_or("", CompactString::as_str), &link.metric))
     }
 
     fn all_labels<'a>(&'a self, labels: &'a [CompactString]) -> Vec<&'a str> {
@@ -72,7 +101,7 @@ impl<F: Family> Series<F> {
 
 impl<F: Family> Drop for Series<F> {
     fn drop(&mut self) {
-        for link in std::iter::successors(self.first.get(), |link| link.next.get().map(Box::as_ref)) {
+        for link in self.links() {
             self.family.remove(&self.all_labels(&link.labels));
         }
     }

@@ -14,6 +14,8 @@ const LONGEST_FLUSH: Duration = Duration::from_secs(1);
 enum Message {
     Line(Vec<u8>),
     Flush(SyncSender<()>),
+    /// Later lines go there.
+    Switch(Box<dyn Write + Send>),
 }
 
 pub struct Sink(SyncSender<Message>);
@@ -23,7 +25,7 @@ impl Sink {
         let (sender, receiver) = mpsc::sync_channel(QUEUED_LINES);
         // Without its thread, a sink drops and counts every line.
         let writer = std::thread::Builder::new().name("log".to_owned());
-        writer.spawn(move || drain(&receiver, BufWriter::with_capacity(64 << 10, out))).ok();
+        writer.spawn(move || drain(&receiver, Box::new(out))).ok();
         Self(sender)
     }
 
@@ -32,6 +34,10 @@ impl Sink {
         if self.0.try_send(Message::Line(line)).is_err() {
             LOG_LINES_DROPPED.inc();
         }
+    }
+
+    pub fn switch(&self, out: impl Write + Send + 'static) -> std::io::Result<()> {
+        self.0.try_send(Message::Switch(Box::new(out))).map_err(|_| std::io::Error::other("the log is stuck"))
     }
 
     /// Waits a short while for the queued lines to be written.
@@ -43,11 +49,13 @@ impl Sink {
     }
 }
 
-fn drain(receiver: &Receiver<Message>, mut out: impl Write) {
+fn drain(receiver: &Receiver<Message>, out: Box<dyn Write + Send>) {
+    let mut out = BufWriter::with_capacity(64 << 10, out);
     while let Ok(first) = receiver.recv() {
         for message in std::iter::once(first).chain(receiver.try_iter()) {
             match message {
                 Message::Line(line) => out.write_all(&line).unwrap_or_else(|_| LOG_LINES_DROPPED.inc()),
+                Message::Switch(next) => drop((out.flush(), std::mem::replace(out.get_mut(), next))),
                 Message::Flush(done) => drop((out.flush(), done.send(()))),
             }
         }

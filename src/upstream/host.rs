@@ -10,10 +10,10 @@ use http::HeaderValue;
 use rustls::pki_types::ServerName;
 
 use super::chores::{Chore, Schedule};
-use super::metrics::DISCOVERY_ERRORS;
 use super::resolver::Resolver;
 use super::{Address, Dialer};
 use crate::message::headers;
+use crate::telemetry::metrics::DISCOVERY_ERRORS;
 use crate::wire::Origin;
 
 const REST_AFTER_FAILURE: Duration = Duration::from_secs(1);

@@ -5,7 +5,7 @@ use std::sync::{Arc, LazyLock};
 use std::time::Instant;
 
 use super::health::Health;
-use super::metrics::ServiceMeter;
+use super::meter::ServiceMeter;
 
 /// How quickly a latency is forgotten, in microseconds.
 const DECAY: f64 = 5e6;

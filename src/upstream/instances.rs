@@ -9,10 +9,11 @@ use super::chores::Chores;
 use super::discovery::{Feed, Listing, Registry};
 use super::host::Host;
 use super::instance::Instance;
-use super::metrics::{MIRRORED, ServiceMeter};
+use super::meter::ServiceMeter;
 use super::resolver::Resolver;
 use super::shard::ShardState;
 use crate::retained::Retained;
+use crate::telemetry::metrics::MIRRORED;
 use crate::telemetry::{Counters, Series};
 
 #[derive(Default)]

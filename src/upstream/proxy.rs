@@ -151,7 +151,7 @@ impl Upstream {
     }
 
     /// As the admin API shows it.
-    pub fn status(&self) -> Option<serde_json::Value> {
+    pub fn status(&self) -> Option<super::status::ServiceStatus> {
         match self {
             Self::Host(_) => None,
             Self::Service(service) => Some(service.status()),

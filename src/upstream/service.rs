@@ -1,12 +1,10 @@
 //! A named group of instances, and a call to one of them.
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
 use ahash::{AHashMap, AHashSet};
 use arc_swap::ArcSwap;
-use serde_json::{Value, json};
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::balance::{Ask, Group, Seat};
@@ -14,8 +12,9 @@ use super::chores::{Chore, Schedule};
 use super::discovery::{Feed, Member};
 use super::health::Verdict;
 use super::instance::{Flight, Instance, Micros, now};
-use super::metrics::ServiceMeter;
+use super::meter::ServiceMeter;
 use super::spec::ServiceSpec;
+use super::status::{InstanceStatus, ServiceStatus};
 use super::{Caller, Dialer};
 use crate::message::{Failure, KeySpec, Outcome, Replay, Request};
 
@@ -160,28 +159,28 @@ impl Service {
         outcome
     }
 
-    pub(super) fn status(&self) -> Value {
+    pub(super) fn status(&self) -> ServiceStatus {
         let now = now();
         let instance = |seat: &Arc<Seat>| {
             let Instance { health, load, .. } = &*seat.instance;
-            json!({
-                "uri": seat.host.address.to_string(),
-                "weight": seat.weight,
-                "priority": seat.priority,
-                "metadata": seat.metadata.iter().filter(|(name, _)| self.spec.shows(name)).collect::<BTreeMap<_, _>>(),
-                "health": health.state(&self.spec.health, now),
-                "inFlight": load.in_flight(),
-                "requests": load.requests.load(Relaxed),
-                "failures": load.failures.load(Relaxed),
-                "latencyMs": load.latency(now).round() / 1e3,
-            })
+            InstanceStatus {
+                uri: seat.host.address.to_string(),
+                weight: seat.weight,
+                priority: seat.priority.into(),
+                metadata: seat.metadata.clone().into_iter().filter(|(name, _)| self.spec.shows(name)).collect(),
+                health: health.state(&self.spec.health, now),
+                in_flight: load.in_flight().into(),
+                requests: load.requests.load(Relaxed),
+                failures: load.failures.load(Relaxed),
+                latency_ms: load.latency(now).round() / 1e3,
+            }
         };
-        json!({
-            "name": self.name,
-            "source": self.feed.as_ref().map_or("static", |feed| feed.source()),
-            "error": self.feed.as_ref().and_then(|feed| feed.error()),
-            "balance": self.spec.balance.name(),
-            "instances": self.seats().iter().map(instance).collect::<Value>(),
-        })
+        ServiceStatus::Balanced {
+            name: self.name.to_string(),
+            source: self.feed.as_ref().map_or("static", |feed| feed.source()),
+            error: self.feed.as_ref().and_then(|feed| feed.error()),
+            balance: self.spec.balance.name(),
+            instances: self.seats().iter().map(instance).collect(),
+        }
     }
 }

@@ -20,7 +20,7 @@ use super::framing::{self, Framing, raw_head_has_length};
 use super::pump::{Flow, Framer, Pump};
 use super::socket::{Socket, write_now};
 use super::upload::{Turn, TurnState, Upload};
-use super::{Downstream, Incoming, Sent, Transport};
+use super::{Downstream, Drain, Incoming, Sent, Transport};
 use crate::config::ListenSettings;
 use crate::message::{Body, Failure, Outcome, Peer, Request, Response};
 
@@ -32,7 +32,7 @@ pub struct Client<'a> {
     pub(super) socket: Socket,
     pub(super) peer: Arc<Peer>,
     pub(super) settings: &'a ListenSettings,
-    pub(super) is_draining: &'a (dyn Fn() -> bool + Sync),
+    pub(super) drain: &'a Drain,
     pub(super) deadline: Deadline,
     /// The stream for the next session and the pipelined bytes, unless the connection is to be closed.
     next: Option<(Stream, Option<BytesMut>)>,
@@ -46,25 +46,16 @@ impl<'a> Client<'a> {
         stream: Transport,
         address: std::net::SocketAddr,
         settings: &'a ListenSettings,
-        is_draining: &'a (dyn Fn() -> bool + Sync),
+        drain: &'a Drain,
     ) -> Self {
         let peer = Arc::new(Peer::new(address, matches!(stream, Transport::Right(_))));
         let socket = Socket::new(stream);
         let next = Some((socket.for_session(), None));
-        Self {
-            socket,
-            peer,
-            settings,
-            is_draining,
-            deadline: Deadline::default(),
-            next,
-            turn: None,
-            should_linger: false,
-        }
+        Self { socket, peer, settings, drain, deadline: Deadline::default(), next, turn: None, should_linger: false }
     }
 
     fn patience(&self, has_begun: bool) -> Duration {
-        match (has_begun, (self.is_draining)()) {
+        match (has_begun, self.drain.closes_idle()) {
             (true, _) => self.settings.header_timeout,
             (false, true) => IDLE_WHILE_DRAINING,
             (false, false) => self.settings.idle_timeout,
@@ -109,6 +100,7 @@ impl<'a> Client<'a> {
             ),
         };
         (state.session, state.is_broken) = (Some(session), framing.is_err());
+        let protocol = if state.is_http_11 { "HTTP/1.1" } else { "HTTP/1.0" };
         let turn = self.turn.insert(Arc::new(Turn(Mutex::new(state))));
         if let Ok(framing @ (Framing::Chunked | Framing::Length(1..))) = framing {
             request.body = Body::stream(Upload::new(turn.clone(), Some(self.settings.stall_timeout)), framing.length());
@@ -116,7 +108,7 @@ impl<'a> Client<'a> {
             **tunnel = Body::stream(Upload::new(turn.clone(), None), None);
         }
         request.ctx.interim = Some(turn.clone());
-        Some(Incoming { request, flaw: framing.err() })
+        Some(Incoming { request, flaw: framing.err(), protocol })
     }
 
     async fn read_head(&mut self, session: &mut HttpSession) -> Option<Result<(), Failure>> {
@@ -202,7 +194,7 @@ impl<'a> Client<'a> {
         let is_in_step = state.discard_body();
         let session = state.session.take().filter(|_| is_in_step);
         self.next = session.and_then(|session| write_now(session.reuse())?).map(|reusable| reusable.into_parts());
-        self.should_linger = !is_in_step || (self.next.is_none() && (self.is_draining)());
+        self.should_linger = !is_in_step || (self.next.is_none() && self.drain.is_on());
     }
 
     pub async fn close(mut self) {
@@ -234,7 +226,7 @@ impl Downstream for Client<'_> {
         let Response { status, headers, body } = response;
         // In a tunnel the upload sees the close, after the last bytes.
         let is_tunnel = status == StatusCode::SWITCHING_PROTOCOLS;
-        turn.0.lock().write_final_head(status, headers, (self.is_draining)());
+        turn.0.lock().write_final_head(status, headers, self.drain.is_on());
         let (mut pump, mut stall) = (Pump::new(body), Stall::default());
         let failure = poll_fn(|cx| {
             let mut frame =

@@ -17,6 +17,7 @@ mod upload;
 mod upstream;
 
 use std::pin::Pin;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 pub use client::Client;
 pub use dial::{Dial, Origin};
@@ -34,6 +35,7 @@ pub trait Downstream {
 }
 
 pub struct Incoming {
+    pub protocol: &'static str,
     pub request: Request,
     /// Set when the request cannot be served. An HTTP/1 connection closes after the answer.
     pub flaw: Option<Failure>,
@@ -48,4 +50,27 @@ pub struct Sent {
 pub fn sweep_idle_connections() {
     pool::sweep();
     http2::sweep();
+}
+
+/// Tells connections that the process is stopping.
+#[derive(Default)]
+pub struct Drain {
+    is_on: AtomicBool,
+    closes_idle: AtomicBool,
+}
+
+impl Drain {
+    /// With `keeps_idle`, a connection is closed only by an answer that says so, and no client can send into a close.
+    pub fn begin(&self, keeps_idle: bool) {
+        self.closes_idle.store(!keeps_idle, Ordering::Relaxed);
+        self.is_on.store(true, Ordering::Relaxed);
+    }
+
+    fn is_on(&self) -> bool {
+        self.is_on.load(Ordering::Relaxed)
+    }
+
+    fn closes_idle(&self) -> bool {
+        self.closes_idle.load(Ordering::Relaxed)
+    }
 }

@@ -79,7 +79,7 @@ fn a_gibibyte_is_echoed_both_ways_at_once_in_constant_memory() {
     });
     client.read_head().unwrap();
     assert_eq!(copy(&mut client.0.take(SIZE), &mut sink()).unwrap(), SIZE);
-    assert!(gateway.peak_resident_mib() < 50, "{} MiB", gateway.peak_resident_mib());
+    assert!(gateway.resident_mib("VmHWM:") < 50, "{} MiB", gateway.resident_mib("VmHWM:"));
 }
 
 #[test]

@@ -5,8 +5,6 @@ use serde_json::{Value, json};
 
 use crate::support::*;
 
-pub const BROWSER: &str = "User-Agent: Mozilla/5.0 (X11; Linux x86_64) Firefox/140.0";
-
 /// `settings` are further entries of `shortlinks`.
 pub fn file(settings: &str) -> String {
     format!(
@@ -38,10 +36,6 @@ impl Gateway {
         let answer = self.shorten(link);
         assert_eq!(answer.status, 200, "{}", answer.text());
         answer.json()["shortCode"].as_str().unwrap().to_owned()
-    }
-
-    pub fn visit(&self, code: &str) -> Message {
-        self.get_with(&format!("/s/{code}"), &[BROWSER])
     }
 
     fn shorten_in_public(&self, link: Value) -> Message {

@@ -2,14 +2,18 @@
 
 #![allow(clippy::unwrap_used)]
 
+mod access;
 mod admin;
 mod auth;
 mod breaker;
 mod catalog;
 mod check;
+mod cluster;
+mod commands;
 mod databases;
 mod exchange;
 mod fleet;
+mod ids;
 mod import;
 mod limiters;
 mod links;
@@ -20,6 +24,8 @@ mod routing;
 mod spring;
 mod stores;
 mod support;
+mod takeover;
+mod telemetry;
 mod topology;
 mod upstreams;
 mod visits;

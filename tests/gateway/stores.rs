@@ -32,11 +32,9 @@ impl TestClock {
     /// A node, with Redis or without.
     fn node(&self, redis: Option<&Redis>, ahead_by: u64) -> Arc<Limits> {
         let yaml = redis.map(|redis| redis.section("")).unwrap_or_default() + "routes: []";
-        let settings = tidegate::route::load(tidegate::config::Report::new("test"), Ok(yaml.into()), &[], None)
-            .unwrap()
-            .startup
-            .redis;
-        let redis = settings.map(|settings| Arc::new(tidegate::redis::Redis::new(settings)));
+        let compiled =
+            tidegate::route::load(tidegate::config::Report::new("test"), Ok(yaml.into()), &[], None).unwrap();
+        let redis = compiled.runtime.protection.limits.redis.clone();
         redis.iter().for_each(|redis| redis.mark_up());
         Arc::new(Limits::new(LimitSettings { max_memory: 4 << 20 }, redis, Arc::new(Self(self.0.clone(), ahead_by))))
     }

@@ -3,7 +3,7 @@
 use rustix::process::Signal;
 use serde_json::{Value, json};
 
-use crate::links::{BROWSER, sql, start};
+use crate::links::{sql, start};
 use crate::support::*;
 
 const PHONE: &str = "User-Agent: Mozilla/5.0 (iPhone; CPU iPhone OS 18_0 like Mac OS X) Mobile/15E148";
@@ -172,7 +172,7 @@ fn the_click_log_keeps_a_row_a_click_for_its_days() {
 }
 
 fn old_days_are_rolled_up_into_their_month_and_no_count_is_lost() {
-    let mut gateway = start("");
+    let mut gateway = start("daily-counts-days: 100000");
     gateway.link(json!({"longUrl": "https://example.com/", "customCode": "old"}));
     for (day, agent) in [(20200105, BROWSER), (20200120, BROWSER), (20200121, PHONE), (20200202, PHONE)] {
         gateway.get_with("/s/old", &[agent]);
@@ -181,6 +181,7 @@ fn old_days_are_rolled_up_into_their_month_and_no_count_is_lost() {
     }
     gateway.visit("old");
     assert_eq!(figures(&stats(&gateway, "/old?date=2020-01-20")), [1, 1, 1, 0, 0]);
+    gateway.reload(&crate::links::file(""));
     gateway.crash_and_restart();
     until("it is rolled up", || {
         sql(&gateway, "SELECT day FROM link_days WHERE day < 20250000 ORDER BY day") == ["20200100", "20200200"]

@@ -5,6 +5,7 @@ mod controller;
 mod pressure;
 mod window;
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
@@ -57,6 +58,18 @@ impl AdaptiveLimits {
             state: Mutex::default(),
             gauges: Gauges::new(&ADAPTIVE, name),
         })
+    }
+
+    /// What each limiter's gauges say.
+    pub fn readings(&self) -> BTreeMap<String, BTreeMap<String, f64>> {
+        let of = |gauges: &Gauges| {
+            gauges
+                .all()
+                .map(|(name, gauge)| (name.to_owned(), gauge.get()))
+                .filter(|(_, value)| value.is_finite())
+                .collect()
+        };
+        self.all.all().iter().map(|limiter| (limiter.gauges.owner.clone(), of(&limiter.gauges))).collect()
     }
 
     /// Runs on each worker, and measures how long a ready task waits there.

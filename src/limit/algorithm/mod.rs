@@ -20,7 +20,8 @@ use super::Now;
 
 pub type Limit = Arc<dyn Algorithm>;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, serde::Serialize, serde::Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, serde::Serialize, serde::Deserialize, utoipa::ToSchema)]
+#[schema(as = Algorithm)]
 pub enum Kind {
     TokenBucket,
     LeakyBucket,

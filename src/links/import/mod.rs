@@ -25,7 +25,7 @@ const ROWS_A_BATCH: usize = 20_000;
 const BYTES_A_BATCH: usize = 16 << 20;
 const MOST_ERRORS_LISTED: usize = 1000;
 
-#[derive(Deserialize)]
+#[derive(Deserialize, utoipa::IntoParams)]
 #[serde(rename_all = "kebab-case", deny_unknown_fields)]
 pub struct Options {
     #[serde(default, alias = "dryRun")]
@@ -33,15 +33,19 @@ pub struct Options {
     #[serde(default)]
     reuse: bool,
     #[serde(alias = "dateOrder")]
+    #[param(inline)]
     date_order: Option<DateOrder>,
     /// For the rows that name none.
     domain: Option<String>,
     /// Added to every link.
     tag: Option<String>,
+    /// `csv` answers with the input's rows, each with its short URL or its error.
+    #[param(inline)]
     format: Option<Format>,
 }
 
-#[derive(Default, Serialize)]
+#[derive(Default, Serialize, utoipa::ToSchema)]
+#[schema(as = ImportReport)]
 #[serde(rename_all = "camelCase")]
 pub struct Report {
     pub dry_run: bool,
@@ -54,7 +58,7 @@ pub struct Report {
     errors: Vec<RowError>,
 }
 
-#[derive(Serialize)]
+#[derive(Serialize, utoipa::ToSchema)]
 struct RowError {
     row: u64,
     error: String,

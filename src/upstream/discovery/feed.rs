@@ -9,10 +9,10 @@ use futures_util::StreamExt;
 use parking_lot::Mutex;
 
 use super::{Look, Member, Metadata, Registry};
+use crate::telemetry::metrics::DISCOVERY_ERRORS;
 use crate::upstream::Service;
 use crate::upstream::chores::{Chore, Schedule};
 use crate::upstream::host::Host;
-use crate::upstream::metrics::DISCOVERY_ERRORS;
 
 pub const REST_AFTER_FAILURE: Duration = Duration::from_secs(2);
 const LOOKUPS_AT_ONCE: usize = 64;

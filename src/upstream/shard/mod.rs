@@ -12,7 +12,6 @@ use std::time::Instant;
 
 use parking_lot::Mutex;
 use prometheus::IntCounter;
-use serde_json::{Value, json};
 use tokio::sync::Semaphore;
 
 pub use self::diff::Diff;
@@ -20,10 +19,11 @@ use self::hot::HotKeys;
 use self::map::Placement;
 pub use self::map::ShardMap;
 pub use self::spec::ShardSpec;
-use super::metrics::{MIGRATED_WRITES, SHARD_REQUESTS};
 use super::service::LARGEST_RESENT_BODY;
+use super::status::{HotKey, KeyPlace, ServiceStatus, ShardStatus};
 use super::{Caller, Instances, Service};
-use crate::message::{Failure, Key, Outcome, Replay, Request};
+use crate::message::{Failure, Outcome, Replay, Request};
+use crate::telemetry::metrics::{MIGRATED_WRITES, SHARD_REQUESTS};
 use crate::telemetry::{Counters, Series};
 
 const HOT_KEYS_SHOWN: usize = 20;
@@ -137,34 +137,37 @@ impl Shards {
         Some(place)
     }
 
-    pub(super) fn status(&self) -> Value {
+    pub(super) fn status(&self) -> ServiceStatus {
         let shard = |(at, shard): (usize, &Shard)| {
             let name = &*shard.primary.name;
             let counts = KINDS.map(|(kind, _)| self.counter(at, kind).get());
-            json!({
-                "service": name,
-                "replicas": shard.replicas.as_ref().map(|replicas| &replicas.name),
-                "requests": counts.iter().sum::<u64>(),
-                "inFlight": shard.primary.meter.in_flight.with(&[]).get() as u64,
-                "disagreements": self.state.migrated.with(&[name, "disagreed"]).get(),
-            })
+            ShardStatus {
+                service: name.to_owned(),
+                replicas: shard.replicas.as_ref().map(|replicas| replicas.name.to_string()),
+                requests: counts.iter().sum(),
+                in_flight: shard.primary.meter.in_flight.with(&[]).get() as u64,
+                disagreements: self.state.migrated.with(&[name, "disagreed"]).get(),
+            }
         };
         let hottest = self.state.hot_keys.lock().hottest(HOT_KEYS_SHOWN, Instant::now());
-        json!({
-            "name": self.name,
-            "source": "shards",
-            "sharding": self.spec.map.layout.name(),
-            "shards": self.shards.iter().enumerate().map(shard).collect::<Value>(),
-            "hotKeys": hottest.iter().map(|key| json!({"key": key.shown, "shard": key.shard, "requests": key.count})).collect::<Value>(),
-        })
+        ServiceStatus::Sharded {
+            name: self.name.to_string(),
+            source: "shards",
+            sharding: self.spec.map.layout.name(),
+            shards: self.shards.iter().enumerate().map(shard).collect(),
+            hot_keys: hottest
+                .iter()
+                .map(|key| HotKey { key: key.shown.to_string(), shard: key.shard.to_string(), requests: key.count })
+                .collect(),
+        }
     }
 
     /// Where a key is, and the forms in which it may stand among the hot keys.
-    pub fn look_up(&self, key: &str) -> Option<Value> {
+    pub fn look_up(&self, key: &str) -> Option<KeyPlace> {
         let place = self.spec.map.place_text(key)?;
-        let shown: Vec<Key> = self.spec.key.meanings(key).into_iter().filter(|shown| shown != key).collect();
-        let moving_to = place.moving_to.map(|to| self.name_of(to));
-        Some(json!({"shard": self.name_of(place.shard), "slot": place.slot, "movingTo": moving_to, "shownAs": shown}))
+        let shown_as = self.spec.key.meanings(key).into_iter().filter(|shown| shown != key).map(Into::into).collect();
+        let moving_to = place.moving_to.map(|to| self.name_of(to).to_owned());
+        Some(KeyPlace { shard: self.name_of(place.shard).to_owned(), slot: place.slot, moving_to, shown_as })
     }
 }
 

@@ -34,7 +34,7 @@ pub struct Stream {
 }
 
 pub async fn serve<F: Future<Output = ()>>(client: Client<'_>, exchange: impl Fn(Stream, Incoming) -> F) {
-    let Client { socket, peer, settings, is_draining, mut deadline, .. } = client;
+    let Client { socket, peer, settings, drain, mut deadline, .. } = client;
     let mut options = pingora::protocols::http::v2::server::default_h2_options();
     options.max_concurrent_streams(MOST_STREAMS).max_header_list_size(settings.max_head_size as u32);
     options
@@ -56,7 +56,7 @@ pub async fn serve<F: Future<Output = ()>>(client: Client<'_>, exchange: impl Fn
             let is_idle = exchanges.is_empty() && deadline.has_passed(idle.began(events) + patience, cx);
             if is_idle && is_closing {
                 return Poll::Ready(());
-            } else if !is_closing && (is_idle || is_draining()) {
+            } else if !is_closing && (is_idle || drain.is_on()) {
                 connection.graceful_shutdown();
                 (is_closing, events) = (true, events + 1);
                 continue;
@@ -119,7 +119,7 @@ fn take_head(
         let patience = Some(settings.stall_timeout).filter(|_| !request.ctx.is_grpc);
         request.body = Body::stream(Receiver::new(stream, Failure::ClientGone, patience), framing.length());
     }
-    Incoming { request, flaw: framing.err() }
+    Incoming { request, flaw: framing.err(), protocol: "HTTP/2.0" }
 }
 
 fn head_of(status: StatusCode, headers: http::HeaderMap) -> http::Response<()> {

@@ -160,10 +160,13 @@ impl Server {
         keeper.wait().unwrap();
     }
 
+    pub fn pid(&self) -> i32 {
+        std::fs::read_to_string(self.directory.join("pid")).unwrap().trim().parse().unwrap()
+    }
+
     /// MariaDB is one process, so this reaches all of it.
     pub fn signal(&self, signal: Signal) {
-        let pid = std::fs::read_to_string(self.directory.join("pid")).unwrap().trim().parse().unwrap();
-        kill_process(Pid::from_raw(pid).unwrap(), signal).unwrap();
+        kill_process(Pid::from_raw(self.pid()).unwrap(), signal).unwrap();
     }
 
     fn first_database(&self) -> &str {

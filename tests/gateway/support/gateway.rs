@@ -10,9 +10,13 @@ use tempfile::TempDir;
 
 use super::{Connection, Message, until};
 
-const BINARY: &str = env!("CARGO_BIN_EXE_tidegate");
 /// Later documents are laid over it, so a test can add to these sections.
 const BASE: &str = "server: {address: 127.0.0.1, port: 0, workers: 2}\nadmin: {port: 0, token: open-sesame}\n---\n";
+
+/// The soak names the release build.
+pub fn binary() -> PathBuf {
+    std::env::var_os("TIDEGATE_BINARY").unwrap_or(env!("CARGO_BIN_EXE_tidegate").into()).into()
+}
 
 pub struct Output {
     pub code: i32,
@@ -21,8 +25,15 @@ pub struct Output {
 }
 
 pub fn run(directory: &Path, arguments: &[&str]) -> Output {
-    let output =
-        Command::new(BINARY).current_dir(directory).args(arguments).env("TEST_SECRET", "hunter2").output().unwrap();
+    // A gateway that should have refused to start would never end.
+    let output = Command::new("timeout")
+        .arg("120")
+        .arg(binary())
+        .current_dir(directory)
+        .args(arguments)
+        .env("TEST_SECRET", "hunter2")
+        .output()
+        .unwrap();
     Output {
         code: output.status.code().unwrap(),
         text: String::from_utf8([output.stdout, output.stderr].concat()).unwrap(),
@@ -171,18 +182,19 @@ impl Gateway {
         rustix::process::Pid::from_child(&self.child)
     }
 
-    pub fn peak_resident_mib(&self) -> u64 {
+    /// `VmRSS:` for now, or `VmHWM:` for the peak.
+    pub fn resident_mib(&self, field: &str) -> u64 {
         let status = std::fs::read_to_string(format!("/proc/{}/status", self.child.id())).unwrap();
         status
             .lines()
-            .find_map(|line| line.strip_prefix("VmHWM:")?.trim().strip_suffix(" kB")?.parse::<u64>().ok())
+            .find_map(|line| line.strip_prefix(field)?.trim().strip_suffix(" kB")?.parse::<u64>().ok())
             .unwrap()
             / 1024
     }
 }
 
 fn spawn(directory: &Path, prepare: impl FnOnce(&Path, &mut Command)) -> Child {
-    let (mut command, file) = (Command::new(BINARY), |name| File::create(directory.join(name)).unwrap());
+    let (mut command, file) = (Command::new(binary()), |name| File::create(directory.join(name)).unwrap());
     command.arg("run").current_dir(directory).env("TEST_SECRET", "hunter2").stdout(file("access")).stderr(file("log"));
     prepare(directory, &mut command);
     command.spawn().unwrap()

@@ -1,8 +1,8 @@
 mod backend;
 mod client;
-#[allow(dead_code, unused_imports)]
 mod database;
 mod gateway;
+mod ledger;
 mod redis;
 
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -12,9 +12,9 @@ use std::time::{Duration, Instant};
 pub use self::backend::{Backend, Gate};
 pub use self::client::{Connection, Message};
 pub(crate) use self::database::on_every_database;
-#[allow(unused_imports)]
 pub use self::database::{ENGINE, SPIDER, Server, Sql, new_database, query, try_query};
-pub use self::gateway::{Gateway, Output, run};
+pub use self::gateway::{Gateway, Output, binary, run};
+pub use self::ledger::{BROWSER, Ledger};
 pub use self::redis::Redis;
 
 pub const PATIENCE: Duration = Duration::from_secs(30);

@@ -64,11 +64,3 @@ fn offline(files: &[(&str, &str)], arguments: &[&str]) -> String {
     files.iter().for_each(|(name, text)| std::fs::write(directory.path().join(name), text).unwrap());
     run(directory.path(), arguments).text
 }
-
-#[test]
-fn the_manual_names_every_metric() {
-    let words = include_str!("../../../src/upstream/metrics.rs").split('"');
-    for name in words.filter(|word| word.starts_with("tidegate_")) {
-        assert!(include_str!("../../../docs/upstreams.md").contains(&format!("`{name}`")), "{name}");
-    }
-}

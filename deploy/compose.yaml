@@ -1,0 +1,21 @@
+# docker compose -f deploy/compose.yaml up
+name: tidegate
+services:
+  gateway:
+    build: ..
+    environment:
+      SPRING_DATA_REDIS_HOST: redis
+    ports:
+      - 8080:8080
+      - 127.0.0.1:8081:8081
+    volumes:
+      - ../gateway.yaml:/etc/tidegate/gateway.yaml:ro
+      - data:/var/lib/tidegate
+    stop_grace_period: 30s
+    depends_on: [redis]
+    restart: unless-stopped
+  redis:
+    image: redis:7-alpine
+    restart: unless-stopped
+volumes:
+  data:

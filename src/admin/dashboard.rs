@@ -1,0 +1,7 @@
+//! The dashboard's files.
+
+use axum::Router;
+
+pub fn routes() -> Router {
+    Router::new()
+}

@@ -1,0 +1,85 @@
+//! This gateway at a glance, and the others in its fleet.
+
+use std::collections::BTreeMap;
+
+use axum::Json;
+use axum::extract::State;
+use jiff::Timestamp;
+use serde::Serialize;
+use utoipa::ToSchema;
+use utoipa_axum::routes;
+
+use super::{Routes, Shared};
+use crate::api_error::Result;
+use crate::gateway::{Node, Verdict};
+use crate::telemetry::Traffic;
+use crate::telemetry::metrics::{CONNECTIONS, LATENCY_BUCKETS};
+
+pub fn routes() -> Routes {
+    Routes::new().routes(routes!(overview)).routes(routes!(fleet))
+}
+
+#[derive(Serialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
+struct Overview {
+    time: Timestamp,
+    node: Node,
+    /// Of all present routes, and of requests that matched none.
+    traffic: Traffic,
+    /// The upper ends of the buckets of `traffic.latency`, in seconds. The last bucket has none.
+    latency_bounds: Vec<f64>,
+    connections: i64,
+    redis: Option<Dependency>,
+    /// Absent until something has needed it.
+    database: Option<Dependency>,
+    last_reload: Option<Verdict>,
+    /// The readings of each AdaptiveLimit.
+    adaptive: BTreeMap<String, BTreeMap<String, f64>>,
+}
+
+#[derive(Serialize, ToSchema)]
+struct Dependency {
+    place: String,
+    up: bool,
+    error: Option<String>,
+}
+
+#[derive(Serialize, ToSchema)]
+struct Fleet {
+    /// The one that answers comes first.
+    nodes: Vec<Node>,
+}
+
+/// This gateway's counters and dependencies
+#[utoipa::path(get, path = "/api/overview", tag = "status", responses((status = OK, body = Overview)))]
+async fn overview(State(gateway): Shared) -> Json<Overview> {
+    let (table, protection, database) = (gateway.table(), &gateway.runtime.protection, &gateway.runtime.database);
+    let mut traffic = Traffic::default();
+    table.routes.iter().map(|route| &route.meter).chain([&table.unrouted]).for_each(|meter| meter.add_to(&mut traffic));
+    let (redis, outage) = (protection.limits.redis.as_ref(), database.outage());
+    Json(Overview {
+        time: Timestamp::now(),
+        node: gateway.describe_node(),
+        traffic,
+        latency_bounds: LATENCY_BUCKETS.into(),
+        connections: CONNECTIONS.get(),
+        redis: redis.map(|redis| Dependency {
+            place: redis.settings.place(),
+            up: redis.is_up(),
+            error: redis.outage(),
+        }),
+        database: (database.if_open().is_some() || outage.is_some()).then(|| Dependency {
+            place: database.settings.url.to_string(),
+            up: outage.is_none(),
+            error: outage,
+        }),
+        last_reload: gateway.last_reload(),
+        adaptive: protection.adaptive.readings(),
+    })
+}
+
+/// The gateways that share this one's database or Redis, and the configuration that each has loaded
+#[utoipa::path(get, path = "/api/fleet", tag = "status", responses((status = OK, body = Fleet)))]
+async fn fleet(State(gateway): Shared) -> Result<Json<Fleet>> {
+    Ok(Json(Fleet { nodes: gateway.nodes().await? }))
+}

@@ -1,0 +1,85 @@
+//! Routes with their traffic, and what a request would do.
+
+use axum::Json;
+use axum::extract::{Query, State};
+use serde::{Deserialize, Serialize};
+use utoipa::{IntoParams, ToSchema};
+use utoipa_axum::routes;
+
+use super::{Routes, Shared};
+use crate::api_error::Result;
+use crate::gateway::{Explanation, Question};
+use crate::route::Route;
+use crate::telemetry::Traffic;
+
+pub fn routes() -> Routes {
+    Routes::new().routes(routes!(list)).routes(routes!(explain))
+}
+
+#[derive(Deserialize, IntoParams)]
+#[serde(deny_unknown_fields)]
+struct Listing {
+    /// A part of the id, the target or a predicate, in any letter case.
+    q: Option<String>,
+    offset: Option<u32>,
+    /// 100 by default.
+    limit: Option<u16>,
+}
+
+#[derive(Serialize, ToSchema)]
+struct RoutePage {
+    /// How many match.
+    total: usize,
+    /// In the order in which they are tried.
+    routes: Vec<RouteView>,
+}
+
+#[derive(Serialize, ToSchema)]
+struct RouteView {
+    id: String,
+    uri: String,
+    predicates: Vec<String>,
+    /// In the order in which they run, the default ones included.
+    filters: Vec<String>,
+    limiters: Vec<String>,
+    /// It was added through the API.
+    shared: bool,
+    traffic: Traffic,
+}
+
+impl RouteView {
+    fn new(Route { description, limiters, meter, .. }: &Route) -> Self {
+        let mut traffic = Traffic::default();
+        meter.add_to(&mut traffic);
+        Self {
+            id: description.route_id.clone(),
+            uri: description.uri.clone(),
+            predicates: description.predicates.clone(),
+            filters: description.filters.clone(),
+            limiters: limiters.iter().map(|rule| rule.name.to_string()).collect(),
+            shared: description.is_shared,
+            traffic,
+        }
+    }
+}
+
+/// The routes in use, with their traffic on this gateway
+#[utoipa::path(get, path = "/api/routes", tag = "routes", params(Listing), responses((status = OK, body = RoutePage)))]
+async fn list(State(gateway): Shared, Query(listing): Query<Listing>) -> Json<RoutePage> {
+    let (table, wanted) = (gateway.table(), listing.q.unwrap_or_default().to_lowercase());
+    let matches = |Route { description: route, .. }: &&Route| {
+        [&route.route_id, &route.uri]
+            .into_iter()
+            .chain(&route.predicates)
+            .any(|text| text.to_lowercase().contains(&wanted))
+    };
+    let found: Vec<_> = table.routes.iter().filter(matches).collect();
+    let page = found.iter().skip(listing.offset.unwrap_or(0) as usize).take(listing.limit.unwrap_or(100).into());
+    Json(RoutePage { total: found.len(), routes: page.map(|route| RouteView::new(route)).collect() })
+}
+
+/// The route that a request takes and what the upstream would get, without calling anything
+#[utoipa::path(post, path = "/api/explain", tag = "routes", request_body = Question, responses((status = OK, body = Explanation)))]
+async fn explain(State(gateway): Shared, Json(question): Json<Question>) -> Result<Json<Explanation>> {
+    gateway.explain(question).await.map(Json)
+}

@@ -1,0 +1,79 @@
+//! The calls about the counts of short links.
+
+use axum::Json;
+use axum::extract::Query;
+use axum::response::{IntoResponse, Response};
+use serde_json::{Value, json};
+use utoipa_axum::routes;
+
+use super::Routes;
+use super::links::{Found, Service, Which, stream_csv};
+use crate::api_error::Result;
+use crate::links::export::Format;
+use crate::links::stats::{Campaign, Days, OfLink};
+use crate::links::views::{CampaignStats, ClickPage, Day, LinkStats};
+
+pub fn routes() -> Routes {
+    let of_all = Routes::new().routes(routes!(campaign)).routes(routes!(trend_of_all));
+    of_all.routes(routes!(stats)).routes(routes!(trend)).routes(routes!(clicks)).routes(routes!(convert))
+}
+
+/// The counts of all links or of a tag. As CSV, a row for each link
+#[utoipa::path(get, path = "/api/stats", tag = "links", params(Campaign),
+    responses((status = OK, content((CampaignStats = "application/json"), (String = "text/csv")))))]
+async fn campaign(service: Service, Query(campaign): Query<Campaign>) -> Result<Response> {
+    match campaign.format {
+        Some(Format::Csv) => Ok(stream_csv(service, Some(campaign))),
+        _ => Ok(Json(service.0.campaign(&campaign).await?).into_response()),
+    }
+}
+
+/// The counts of all links together, a row for each day
+#[utoipa::path(get, path = "/api/trend", tag = "links", params(Days), responses((status = OK, body = [Day])))]
+async fn trend_of_all(Service(links, policy): Service, Query(days): Query<Days>) -> Result<Json<Vec<Day>>> {
+    links.trend_of_all(&policy, days).await.map(Json)
+}
+
+/// A link's counts on one day, and on all days
+#[utoipa::path(get, path = "/api/stats/{code}", tag = "links", responses((status = OK, body = LinkStats)),
+    params(("code" = String, Path), Which, ("date" = Option<String>, Query, format = Date, description = "Today by default")))]
+async fn stats(
+    Service(links, policy): Service,
+    Found(link): Found,
+    Query(query): Query<OfLink>,
+) -> Result<Json<LinkStats>> {
+    links.stats(&policy, &link, &query).await.map(Json)
+}
+
+/// A link's counts, a row for each day
+#[utoipa::path(get, path = "/api/stats/{code}/trend", tag = "links", params(("code" = String, Path), Which, Days), responses((status = OK, body = [Day])))]
+async fn trend(
+    Service(links, policy): Service,
+    Found(link): Found,
+    Query(query): Query<OfLink>,
+) -> Result<Json<Vec<Day>>> {
+    links.trend(&policy, &link, &query).await.map(Json)
+}
+
+/// A link's click log, latest first
+#[utoipa::path(get, path = "/api/stats/{code}/clicks", tag = "links", responses((status = OK, body = ClickPage)),
+    params(("code" = String, Path), Which, ("cursor" = Option<i64>, Query), ("limit" = Option<u32>, Query, minimum = 1, maximum = 1000)))]
+async fn clicks(
+    Service(links, _): Service,
+    Found(link): Found,
+    Query(query): Query<OfLink>,
+) -> Result<Json<ClickPage>> {
+    links.clicks(&link, &query).await.map(Json)
+}
+
+/// Count one conversion
+#[utoipa::path(post, path = "/api/stats/{code}/conversions", tag = "links", responses((status = OK, body = Object)),
+    params(("code" = String, Path), Which, ("variant" = Option<String>, Query)))]
+async fn convert(
+    Service(links, policy): Service,
+    Found(link): Found,
+    Query(query): Query<OfLink>,
+) -> Result<Json<Value>> {
+    links.convert(&policy, &link, &query).await?;
+    Ok(Json(json!({"shortCode": link.code, "counted": true})))
+}

@@ -1,0 +1,95 @@
+//! Who is in the fleet. Each gateway says so in the shared database, or else in Redis.
+
+use std::time::Duration;
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use super::Gateway;
+use crate::api_error::{ApiError, Result};
+use crate::redis::SharedLink;
+
+const REPORT_EVERY: Duration = Duration::from_secs(2);
+
+#[derive(Serialize, Deserialize, utoipa::ToSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Node {
+    id: String,
+    host: String,
+    address: String,
+    version: String,
+    started_at: Timestamp,
+    /// A fingerprint of the files that it has loaded.
+    configuration: String,
+    shared_routes_version: i64,
+    routes: usize,
+    last_reload_failed: bool,
+}
+
+impl Gateway {
+    pub fn describe_node(&self) -> Node {
+        let table = self.table();
+        Node {
+            id: self.runtime.protection.limits.node.to_string(),
+            host: rustix::system::uname().nodename().to_string_lossy().into_owned(),
+            address: self.runtime.links.local_address.get().map(ToString::to_string).unwrap_or_default(),
+            version: env!("CARGO_PKG_VERSION").to_owned(),
+            started_at: self.started_at,
+            configuration: table.files.fingerprint(),
+            shared_routes_version: table.files.shared_routes.version,
+            routes: table.routes.len(),
+            last_reload_failed: self.last_reload.lock().as_ref().is_some_and(|verdict| !verdict.applied),
+        }
+    }
+
+    pub async fn keep_listed(&self) {
+        loop {
+            self.report().await.ok();
+            tokio::time::sleep(REPORT_EVERY).await;
+        }
+    }
+
+    async fn report(&self) -> Result<()> {
+        let (database, node) = (&self.runtime.database, self.runtime.protection.limits.node);
+        let description = || serde_json::json!(self.describe_node()).to_string();
+        if database.is_shared() {
+            database.open().await?.write().await?.report_node(node as i64, &description()).await?;
+        } else if let Some(link) = &database.redis {
+            let (key, description) = (key(link, &format!("node:{node}")), description());
+            link.try_command::<()>(redis::cmd("SET").arg(key).arg(description).arg("EX").arg(10)).await;
+        }
+        Ok(())
+    }
+
+    pub async fn unlist(&self) -> Result<()> {
+        let Some(store) = self.runtime.database.if_open().filter(|store| store.is_shared()) else { return Ok(()) };
+        Ok(store.write().await?.remove_node(self.runtime.protection.limits.node as i64).await?)
+    }
+
+    /// This one first.
+    pub async fn nodes(&self) -> Result<Vec<Node>> {
+        let (database, own) = (&self.runtime.database, self.describe_node());
+        let described = match &database.redis {
+            _ if database.is_shared() => database.open().await?.read().await?.nodes().await?,
+            Some(link) => in_redis(link).await.ok_or_else(|| ApiError::unavailable("Redis is unavailable"))?,
+            None => Vec::new(),
+        };
+        let mut nodes: Vec<Node> = described.iter().filter_map(|json| serde_json::from_str(json).ok()).collect();
+        nodes.retain(|node| node.id != own.id);
+        nodes.sort_by(|a, b| (&a.host, &a.address).cmp(&(&b.host, &b.address)));
+        nodes.insert(0, own);
+        Ok(nodes)
+    }
+}
+
+fn key(link: &SharedLink, name: &str) -> String {
+    format!("{}:{{fleet}}:{name}", link.redis.settings.key_prefix)
+}
+
+/// The heartbeat keeps the set of nodes.
+async fn in_redis(link: &SharedLink) -> Option<Vec<String>> {
+    let nodes: Vec<String> = link.try_command(redis::cmd("ZRANGE").arg(key(link, "nodes")).arg(0).arg(-1)).await?;
+    let keys: Vec<_> = nodes.iter().map(|node| key(link, &format!("node:{node}"))).collect();
+    let described: Vec<Option<String>> = link.try_command(redis::cmd("MGET").arg(keys)).await?;
+    Some(described.into_iter().flatten().collect())
+}

@@ -1,0 +1,192 @@
+//! What the API says of links and their counts.
+
+use std::collections::BTreeMap;
+
+use jiff::Timestamp;
+use jiff::civil::Date;
+use serde::Serialize;
+use utoipa::ToSchema;
+
+use super::Policy;
+use super::tally::Tally;
+use super::visitor::Device;
+use crate::store::{Click, Link, Options, State};
+
+#[derive(Serialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Shortened {
+    short_url: String,
+    short_code: String,
+    long_url: String,
+    /// Only for a link that is held for review.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    state: Option<State>,
+}
+
+#[derive(Serialize, ToSchema)]
+#[serde(untagged)]
+pub enum BatchItem {
+    Shortened(Shortened),
+    Failed { error: String, status: u16 },
+}
+
+#[derive(Serialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct LinkView {
+    short_code: String,
+    short_url: String,
+    long_url: String,
+    domain: Option<String>,
+    enabled: bool,
+    state: State,
+    created_at: Timestamp,
+    expire_time: Option<Timestamp>,
+    external_id: Option<String>,
+    /// Of all days, imported ones included.
+    clicks: i64,
+    /// Only with `maxVisits`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    visits_used: Option<u32>,
+    #[serde(flatten)]
+    options: Options,
+}
+
+#[derive(Serialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct LinkPage {
+    pub links: Vec<LinkView>,
+    pub next_cursor: Option<String>,
+}
+
+#[derive(Serialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct ClickPage {
+    pub clicks: Vec<Click>,
+    pub next_cursor: Option<String>,
+}
+
+#[derive(Clone, Serialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Figures {
+    /// Visits.
+    pv: u64,
+    /// Distinct visitors.
+    uv: u64,
+    ip_count: u64,
+    bots: u64,
+    conversions: u64,
+    /// Set when whole months stand in the place of their days.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    by_month: bool,
+}
+
+#[derive(Serialize, ToSchema)]
+pub struct Breakdown {
+    #[serde(flatten)]
+    figures: Figures,
+    devices: BTreeMap<String, u64>,
+    referrers: BTreeMap<String, u64>,
+    variants: BTreeMap<String, VariantFigures>,
+}
+
+#[derive(Serialize, ToSchema)]
+struct VariantFigures {
+    pv: u64,
+    uv: u64,
+    conversions: u64,
+}
+
+#[derive(Serialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct LinkStats {
+    pub short_code: String,
+    pub date: Date,
+    #[serde(flatten)]
+    pub day: Breakdown,
+    pub total: Total,
+}
+
+#[derive(Serialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Total {
+    #[serde(flatten)]
+    pub counted: Breakdown,
+    pub imported_clicks: i64,
+    pub clicks: i64,
+}
+
+#[derive(Serialize, ToSchema)]
+pub struct Day {
+    pub date: Date,
+    #[serde(flatten)]
+    pub figures: Figures,
+}
+
+#[derive(Serialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct CampaignStats {
+    pub links: i64,
+    pub links_clicked: usize,
+    #[serde(flatten)]
+    pub counted: Breakdown,
+}
+
+impl Shortened {
+    pub(super) fn new(link: Link, policy: &Policy) -> Self {
+        let (short_url, state) =
+            (policy.short_url(&link.domain, &link.code), Some(link.state).filter(|state| *state == State::Review));
+        Self { short_url, short_code: link.code.into(), long_url: link.url, state }
+    }
+}
+
+impl LinkView {
+    pub(super) fn new(link: Link, clicks: i64, policy: &Policy) -> Self {
+        Self {
+            short_url: policy.short_url(&link.domain, &link.code),
+            short_code: link.code.into(),
+            long_url: link.url,
+            domain: Some(link.domain.into()).filter(|domain: &String| !domain.is_empty()),
+            enabled: link.state == State::Enabled,
+            state: link.state,
+            created_at: link.created_at,
+            expire_time: link.expires_at,
+            external_id: link.external_id,
+            clicks,
+            visits_used: link.options.max_visits.map(|_| link.visits_used),
+            options: link.options,
+        }
+    }
+}
+
+impl Figures {
+    pub(super) fn new(tally: &Tally, by_month: bool) -> Self {
+        let (uv, ip_count) = (tally.visitors.count(), tally.addresses.count());
+        Self { pv: tally.pv(), uv, ip_count, bots: tally.bots, conversions: tally.conversions, by_month }
+    }
+}
+
+impl Breakdown {
+    pub(super) fn new(tally: &Tally, by_month: bool) -> Self {
+        let referred: u64 = tally.referrers.iter().map(|(_, visits)| visits).sum();
+        let unnamed = [
+            ("(other)", tally.other_referrers),
+            ("(direct)", tally.pv().saturating_sub(referred + tally.other_referrers)),
+        ];
+        let referrers = tally.referrers.iter().map(|(host, visits)| (host.as_str(), *visits)).chain(unnamed);
+        let variants = tally.variants.iter().map(|own| {
+            (
+                own.name.to_string(),
+                VariantFigures { pv: own.pv, uv: own.visitors.count(), conversions: own.conversions },
+            )
+        });
+        Self {
+            figures: Figures::new(tally, by_month),
+            devices: Device::NAMES.map(str::to_owned).into_iter().zip(tally.devices).collect(),
+            referrers: referrers
+                .filter(|(_, visits)| *visits > 0)
+                .map(|(host, visits)| (host.to_owned(), visits))
+                .collect(),
+            variants: variants.collect(),
+        }
+    }
+}

@@ -1,0 +1,97 @@
+//! What a reload does not change: the settings that take a restart, and the state that outlives each table.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use crate::config::{AdminSettings, ListenSettings, Report, Section};
+use crate::filter::Verifiers;
+use crate::ids::{IdSettings, Ids};
+use crate::limit::{LimitSettings, Protection};
+use crate::links::{CacheSize, LinkService};
+use crate::redis::RedisSettings;
+use crate::retained::Retained;
+use crate::store::{Database, DatabaseSettings};
+use crate::telemetry::{RouteMeter, TraceSettings};
+use crate::upstream::{Instances, Rehearsal};
+
+#[derive(Clone, PartialEq)]
+pub struct Startup {
+    pub listen: ListenSettings,
+    pub admin: AdminSettings,
+    pub access_log_file: Option<PathBuf>,
+    pub tracing: Option<TraceSettings>,
+    pub(super) state: StateSettings,
+}
+
+#[derive(Clone, PartialEq)]
+pub(super) struct StateSettings {
+    redis: Option<RedisSettings>,
+    limits: LimitSettings,
+    database: DatabaseSettings,
+    ids: IdSettings,
+    link_cache: CacheSize,
+}
+
+impl StateSettings {
+    pub fn read(root: &Section, shortlinks: &Section) -> Self {
+        Self {
+            redis: RedisSettings::read(root),
+            limits: LimitSettings::read(root),
+            database: DatabaseSettings::read(root),
+            ids: IdSettings::read(&root.section("ids")),
+            link_cache: CacheSize::read(shortlinks),
+        }
+    }
+}
+
+impl Startup {
+    /// The sections in which `other` differs.
+    pub fn changes(&self, other: &Self) -> Vec<&'static str> {
+        let sections = [
+            ("server", self.listen != other.listen),
+            ("admin", self.admin != other.admin),
+            ("access-log", self.access_log_file != other.access_log_file),
+            ("tracing", self.tracing != other.tracing),
+            ("redis", self.state.redis != other.state.redis),
+            ("limits", self.state.limits != other.state.limits),
+            ("database", self.state.database != other.state.database),
+            ("ids", self.state.ids != other.state.ids),
+            ("shortlinks", self.state.link_cache != other.state.link_cache),
+        ];
+        sections.into_iter().filter_map(|(name, changed)| changed.then_some(name)).collect()
+    }
+}
+
+pub struct Runtime {
+    pub protection: Arc<Protection>,
+    pub instances: Arc<Instances>,
+    pub database: Arc<Database>,
+    pub ids: Arc<Ids>,
+    pub links: Arc<LinkService>,
+    pub(super) rehearsal: Option<Arc<Rehearsal>>,
+    pub(super) verifiers: Verifiers,
+    meters: Retained<String, RouteMeter>,
+}
+
+impl Runtime {
+    /// Opens no file and no socket.
+    pub(super) fn new(settings: StateSettings) -> Self {
+        let protection = Protection::new(settings.limits, settings.redis);
+        let database = Arc::new(Database::new(settings.database, protection.shared_link.clone()));
+        let ids = Arc::new(Ids::new(settings.ids, database.clone()));
+        let links = Arc::new(LinkService::new(settings.link_cache, database.clone(), ids.clone()));
+        let (instances, rehearsal, verifiers, meters) = Default::default();
+        Self { protection, instances, database, ids, links, rehearsal, verifiers, meters }
+    }
+
+    /// One that reaches nothing outside the process, and writes down the calls that it would make.
+    pub fn rehearsing(calls: Arc<Rehearsal>) -> Self {
+        let report = Report::new("");
+        let nothing = Section::empty("", 0, &report);
+        Self { rehearsal: Some(calls), ..Self::new(StateSettings::read(&nothing, &nothing)) }
+    }
+
+    pub(super) fn meter(&self, route: &str) -> Arc<RouteMeter> {
+        self.meters.get_or_insert_with(route.to_owned(), || RouteMeter::new(route))
+    }
+}

@@ -1,0 +1,71 @@
+//! One route's series.
+
+use std::time::Duration;
+
+use prometheus::HistogramVec;
+use prometheus::core::Metric;
+use serde::Serialize;
+
+use super::access_log::Ending;
+use super::metrics::{FAILURES, LATENCY, LATENCY_BUCKETS, REQUESTS, RETRIES};
+use super::{Counters, Series};
+use crate::message::Failure;
+
+pub struct RouteMeter {
+    requests: Counters,
+    failures: Counters,
+    latency: Series<HistogramVec>,
+    pub retries: Counters,
+    pub spring: super::SpringTimer,
+}
+
+impl RouteMeter {
+    pub fn new(route: &str) -> Self {
+        Self {
+            requests: Series::new(&REQUESTS, route),
+            failures: Series::new(&FAILURES, route),
+            latency: Series::new(&LATENCY, route),
+            retries: Series::new(&RETRIES, route),
+            spring: Default::default(),
+        }
+    }
+
+    pub fn record(&self, ending: &Ending, duration: Duration) {
+        self.requests.with(&[ending.status.as_str()]).inc();
+        self.latency.with(&[]).observe(duration.as_secs_f64());
+        if let Some(failure) = ending.failure {
+            self.failures.with(&[failure.reason()]).inc();
+        }
+    }
+
+    pub fn add_to(&self, traffic: &mut Traffic) {
+        for (status, count) in self.requests.all() {
+            traffic.requests += count.get();
+            traffic.errors += if status.starts_with('5') { count.get() } else { 0 };
+        }
+        let is_refusal = |reason: &str| Failure::REFUSALS.iter().any(|refusal| refusal.reason() == reason);
+        traffic.refusals +=
+            self.failures.all().filter(|(reason, _)| is_refusal(reason)).map(|(_, count)| count.get()).sum::<u64>();
+        for (_, latency) in self.latency.all() {
+            let metric = latency.metric();
+            let histogram = metric.get_histogram();
+            let (counts, mut before) = (histogram.get_bucket().iter().map(|bucket| bucket.cumulative_count()), 0);
+            for (total, count) in traffic.latency.iter_mut().zip(counts.chain([histogram.get_sample_count()])) {
+                *total += count - std::mem::replace(&mut before, count);
+            }
+        }
+    }
+}
+
+/// Counts since the start.
+#[derive(Default, Serialize, utoipa::ToSchema)]
+pub struct Traffic {
+    requests: u64,
+    /// Answers with a 5xx.
+    errors: u64,
+    /// Requests that a limiter or a ban turned away.
+    refusals: u64,
+    /// How many requests fell in each bucket of latency.
+    #[schema(value_type = Vec<u64>)]
+    latency: [u64; LATENCY_BUCKETS.len() + 1],
+}
