@@ -1,4 +1,4 @@
-.PHONY: run build test lint bench soak audit
+.PHONY: run build test lint bench soak fuzz audit
 
 run: build
 	target/release/tidegate run
@@ -27,6 +27,13 @@ bench: build
 soak: build
 	@scripts/install-tools test
 	TIDEGATE_BINARY=$(CURDIR)/target/release/tidegate cargo bench --locked --profile dev --bench soak -- $(MINUTES)
+
+# The admin API, and then the parsers for `SECONDS`.
+fuzz:
+	cargo build --locked
+	scripts/check-api
+	@cargo fuzz --version >/dev/null 2>&1 || cargo install --locked cargo-fuzz
+	cargo fuzz run --sanitizer none parsers -- -max_total_time=$(or $(SECONDS),300) -timeout=10 -max_len=600
 
 audit:
 	@cargo deny --version >/dev/null 2>&1 || cargo install --locked cargo-deny

@@ -1,4 +1,4 @@
-//! Microbenchmarks of routing, the limiters and balancing: `cargo bench --bench micro`.
+//! Microbenchmarks of routing, the limiters, balancing and IDs: `cargo bench --bench micro`.
 
 use std::sync::Arc;
 
@@ -69,4 +69,22 @@ fn pick<const COUNT: usize>(bencher: Bencher, balance: &str) {
         request.ctx.client_ip = client.to_be_bytes().into();
         assert!(service.pick(&request, &[], 1).is_some());
     });
+}
+
+/// A million IDs on one thread, the database's grants included.
+#[divan::bench(args = ["segment", "snowflake"], sample_count = 30, sample_size = 1)]
+fn ids(bencher: Bencher, kind: &str) {
+    const COUNT: usize = 1_000_000;
+    let folder = tempfile::tempdir().expect("there is a temporary folder");
+    let Compiled { runtime, .. } =
+        compile_file(format!("routes: []\ndatabase: sqlite://{}/ids.db", folder.path().display()));
+    let thread = tokio::runtime::Builder::new_current_thread().enable_all().build().expect("there is a runtime");
+    let sequence = runtime.ids.segments.of("bench").expect("the key is sound");
+    let take = async |is_segment: bool| {
+        for _ in 0..COUNT {
+            divan::black_box(if is_segment { sequence.next().await } else { runtime.ids.snowflake.next().await })
+                .expect("there is an ID");
+        }
+    };
+    bencher.counter(COUNT).bench_local(|| thread.block_on(take(kind == "segment")));
 }

@@ -31,25 +31,25 @@ async fn snowflake(gateway: Shared, Path(key): Path<String>, query: Query<ids::Q
 }
 
 /// A key's next IDs from this gateway's range, one a line
-#[utoipa::path(get, path = "/api/segment/get/{key}", tag = "ids", params(ids::Query), responses((status = OK, body = String)))]
+#[utoipa::path(get, path = "/api/segment/get/{key}", tag = "ids", params(("key" = String, Path, pattern = "^[A-Za-z0-9_.:-]{1,128}$"), ids::Query), responses((status = OK, body = String)))]
 async fn segment(gateway: Shared, Path(key): Path<String>, query: Query<ids::Query>) -> Issued {
     issue(gateway, Kind::Segment, &key, query).await
 }
 
 /// A key's next IDs in the whole fleet, one a line
-#[utoipa::path(get, path = "/api/redis/get/{key}", tag = "ids", params(ids::Query), responses((status = OK, body = String)))]
+#[utoipa::path(get, path = "/api/redis/get/{key}", tag = "ids", params(("key" = String, Path, pattern = "^[A-Za-z0-9_.:-]{1,128}$"), ids::Query), responses((status = OK, body = String)))]
 async fn redis(gateway: Shared, Path(key): Path<String>, query: Query<ids::Query>) -> Issued {
     issue(gateway, Kind::Redis, &key, query).await
 }
 
 /// UUIDs, one a line
-#[utoipa::path(get, path = "/api/uuid/get", tag = "ids", params(ids::Query), responses((status = OK, body = String)))]
+#[utoipa::path(get, path = "/api/uuid/get", tag = "ids", params(ids::Query, ("version" = Option<String>, Query, pattern = "^[47]$")), responses((status = OK, body = String)))]
 async fn uuid(gateway: Shared, query: Query<ids::Query>) -> Issued {
     issue(gateway, Kind::Uuid7, "", query).await
 }
 
 /// The parts of a Snowflake ID
-#[utoipa::path(get, path = "/api/snowflake/decode/{id}", tag = "ids", responses((status = OK, body = Decoded)))]
-async fn decode(State(gateway): Shared, Path(id): Path<String>) -> Result<Json<Decoded>> {
-    gateway.runtime.ids.snowflake.decode(&id).map(Json)
+#[utoipa::path(get, path = "/api/snowflake/decode/{id}", tag = "ids", params(("id" = i64, Path, minimum = 0)), responses((status = OK, body = Decoded)))]
+async fn decode(State(gateway): Shared, Path(id): Path<i64>) -> Result<Json<Decoded>> {
+    gateway.runtime.ids.snowflake.decode(&id.to_string()).map(Json)
 }

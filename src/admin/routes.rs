@@ -21,8 +21,10 @@ pub fn routes() -> Routes {
 struct Listing {
     /// A part of the id, the target or a predicate, in any letter case.
     q: Option<String>,
+    #[param(format = Int64, maximum = 4294967295_u32)]
     offset: Option<u32>,
     /// 100 by default.
+    #[param(maximum = 65535)]
     limit: Option<u16>,
 }
 

@@ -47,7 +47,7 @@ async fn reset(state: Shared, name: Path<String>) -> Result<Json<Option<ServiceS
     responses((status = OK, body = KeyPlace)))]
 async fn look_up(State(gateway): Shared, Path((name, key)): Path<(String, String)>) -> Result<Json<KeyPlace>> {
     let Upstream::Shards(shards) = find(&gateway, &name)? else {
-        return Err(ApiError::bad_request(format!("`{name}` has no shards")));
+        return Err(ApiError::not_found(format!("`{name}` has no shards")));
     };
     shards.look_up(&key).map(Json).ok_or_else(|| ApiError::not_found("no shard has that key"))
 }

@@ -17,7 +17,7 @@ pub struct Query {
     /// How many IDs, one a line.
     #[param(minimum = 1, maximum = 10000)]
     count: Option<u32>,
-    /// Of a UUID: 7, or 4.
+    #[param(ignore)]
     version: Option<u8>,
 }
 

@@ -23,6 +23,7 @@ pub struct NewLink {
     pub custom_code: Option<String>,
     /// A time, a date, or seconds or milliseconds since 1970.
     pub expire_time: Option<Value>,
+    #[schema(minimum = 1, maximum = 4294967295_u32, format = Int64)]
     pub max_visits: Option<u32>,
     pub title: Option<String>,
     pub tags: Option<Vec<String>>,

@@ -54,7 +54,7 @@ pub fn page_size(asked: Option<usize>) -> Result<usize> {
 
 impl Links {
     pub async fn link(&self, policy: &Policy, domain: Option<&str>, code: &str) -> Result<Link> {
-        let domain = draft::domain(domain, policy)?;
+        let domain = draft::domain(domain, policy).map_err(|error| ApiError::not_found(error.message))?;
         // The cache keeps a scan of unknown codes off the database.
         self.find(&domain, code).await?.ok_or_else(super::no_link)?;
         self.store.read().await?.link(&domain, code).await?.ok_or_else(super::no_link)

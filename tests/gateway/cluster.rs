@@ -73,9 +73,9 @@ fn redis_serves_a_cold_node_and_never_an_old_target() {
         first.link(to(code, "old"));
     }
     first.catch_up();
-    until("both are in Redis", || {
-        leads_to(&first, "kept") == leads_to(&first, "edited") && redis.call::<Vec<String>>("KEYS *:link:*").len() == 2
-    });
+    // A prefetch is not counted, so the next gateway does not warm its cache with these.
+    ["/s/kept", "/s/edited"].iter().for_each(|path| drop(first.get_with(path, &["Purpose: prefetch"])));
+    until("both are in Redis", || redis.call::<Vec<String>>("KEYS *:link:*").len() == 2);
     retarget(&first, "edited", "new");
     let [cold] = fleet(&url, &redis.section(""));
     assert_eq!([leads_to(&cold, "kept"), leads_to(&cold, "edited")], ["old", "new"]);

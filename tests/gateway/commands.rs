@@ -89,7 +89,7 @@ fn the_schema_knows_settings_and_arguments_and_shells_get_completions() {
         ("/properties/server/properties/idle-timeout/description", "duration"),
         ("/properties/services/additionalProperties/properties/health/properties", "\"path\""),
         ("/properties/services/additionalProperties/properties/shards/items", "\"replicas\""),
-        ("/definitions/filter/anyOf/1/allOf", "\"firstBackoff\""),
+        ("/definitions/filter/anyOf/1/allOf", "\"burst\""),
         ("/definitions/route/properties/metadata", "\"public\""),
     ] {
         assert!(schema.pointer(place).is_some_and(|found| found.to_string().contains(words)), "{place}");

@@ -18,6 +18,7 @@ mod import;
 mod limiters;
 mod links;
 mod outage;
+mod parsers;
 mod protocols;
 mod reload;
 mod routing;

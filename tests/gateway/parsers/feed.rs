@@ -1,0 +1,129 @@
+//! Feeds any bytes to each parser of our own, and checks what must hold whatever they are. The fuzzer uses it too.
+
+use std::sync::{Arc, LazyLock};
+
+use futures_util::FutureExt;
+use tidegate::config::{FromText, Rate, Report};
+use tidegate::message::{KeySpec, Peer, Request, path};
+use tidegate::route::{Compiled, Runtime, Table, load};
+
+type Parser = fn(&[u8]);
+
+/// Each with inputs to start from.
+pub const PARSERS: [(&[&str], Parser); 6] = [
+    (&["/a/./b/../%2e%2E/c;x=1//d%2Fe/..;/%c3%a9"], normalising),
+    (&["100/s", "0.1/min", "1e3/day", "header:X-A|cookie:b", "claim:a.b"], rate_and_key),
+    (
+        &[
+            "Path=/a/{id:[0-9]+}/*.{ext}/{*rest}\n/a/1/b.c/d",
+            "Host=**.{tenant}.exa?ple.com:80\n/",
+            "Query=a, (?<=b)c\\d{2}\n/?a=c",
+        ],
+        predicate,
+    ),
+    (
+        &[
+            "RewritePath=/(?<a>.*), /$\\{a}/$1\n/a/b?c",
+            "SetPath=/{id}/x\n/a",
+            "'TokenBucket=5/s, 9, ip|path'\n/a",
+            "Retry=2, BAD_GATEWAY, GET, 1ms\n/a",
+        ],
+        filter,
+    ),
+    (
+        &[
+            "x-a: &a {b: [1, '${C:${d}}']}\nroutes[0].uri: no://op\nroutes[0].predicates: [Path=/]\nserver: {<<: *a}\n---\nspring.config.activate.on-profile: a & !(b | c)",
+        ],
+        file,
+    ),
+    (
+        &[
+            "Title\n\n\"Long URL\";code;created;tags;clicks\nhttps://a.example/é;abc;01/02/2027 3:04 PM;\"a,b\";1,000\n",
+            "https://a.example/\r\n",
+        ],
+        import,
+    ),
+];
+
+fn normalising(input: &[u8]) {
+    let Some(given) = request("/", input).map(|request| request.path().to_owned()) else { return };
+    if let Ok(normal) = path::normalize(&given) {
+        assert_eq!(path::normalize(&normal).as_deref(), Ok(&*normal), "{given}");
+        assert!(
+            !normal.contains("//")
+                && path::segments(&normal).all(|segment| !matches!(&*path::decode(segment), "." | "..")),
+            "{given}"
+        );
+    }
+}
+
+fn rate_and_key(input: &[u8]) {
+    let text = String::from_utf8_lossy(input);
+    assert!(
+        Rate::parse(&text).is_ok_and(|rate| rate.interval() > 0.0 && rate.interval().is_finite())
+            || Rate::parse(&text).is_err(),
+        "{text}"
+    );
+    text.parse::<KeySpec>().iter().for_each(|spec| drop(spec.meanings(&text)));
+}
+
+pub fn request(start: &str, target: &[u8]) -> Option<Request> {
+    let target = [start.as_bytes(), target.strip_prefix(b"/").unwrap_or(target)].concat().try_into().ok()?;
+    let host = [(http::header::HOST, http::HeaderValue::from_static("a.b.example.com"))].into_iter().collect();
+    Some(Request::new(Arc::new(Peer::new(([10, 0, 0, 1], 1).into(), false)), http::Method::GET, target, host))
+}
+
+pub fn compile(file: impl Into<Vec<u8>>) -> Option<Table> {
+    let runtime = Arc::new(Runtime::rehearsing(Arc::default()));
+    load(Report::new("/nowhere/fuzz"), Ok(file.into()), &[], Some(runtime)).ok().map(|compiled| compiled.table)
+}
+
+/// The input is a call, and on a second line a request's target.
+fn serve(route: &str, input: &[u8]) {
+    let text = String::from_utf8_lossy(input);
+    let (call, target) = text.split_once('\n').unwrap_or((&text, ""));
+    let file = format!(
+        "routes: [{{uri: 'http://127.0.0.1:9', {route}: ['{}']}}]",
+        call.trim_matches('\'').replace('\'', "''")
+    );
+    let _inside = TOKIO.enter();
+    if let Some((table, mut request)) = compile(file).zip(request("/", target.as_bytes()))
+        && let Some(route) = table.find(&mut request)
+    {
+        table.chain(route).run(&mut request).now_or_never();
+    }
+}
+
+fn predicate(input: &[u8]) {
+    serve("predicates", input);
+}
+
+fn filter(input: &[u8]) {
+    serve("predicates: ['Path=/{id}/**'], filters", input);
+}
+
+fn file(input: &[u8]) {
+    compile(input);
+}
+
+static TOKIO: LazyLock<tokio::runtime::Runtime> =
+    LazyLock::new(|| tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap());
+
+fn import(input: &[u8]) {
+    static GATEWAY: LazyLock<(Compiled, tempfile::TempDir)> = LazyLock::new(|| {
+        let folder = tempfile::tempdir_in(option_env!("CARGO_TARGET_TMPDIR").unwrap_or("/tmp")).unwrap();
+        let file = format!("routes: []\ndatabase: sqlite://{}/links.db", folder.path().display());
+        (load(Report::new("fuzz"), Ok(file.into()), &[], None).unwrap(), folder)
+    });
+    let (Compiled { runtime, table, .. }, options) =
+        (&GATEWAY.0, serde_urlencoded::from_str("dry-run=true&format=csv").unwrap());
+    let import = async {
+        runtime
+            .links
+            .open()
+            .await?
+            .import(table.link_policy.clone(), options, std::io::Cursor::new(input.to_vec()))
+            .await
+    };
+    assert!(TOKIO.block_on(import).err().is_none_or(|error| error.status == 400));
+}
