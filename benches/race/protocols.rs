@@ -16,7 +16,9 @@ pub fn over_tls(name: &str, upstream: u16) -> Result<Race> {
     let pem = issued.cert.pem() + &issued.signing_key.serialize_pem();
     let theirs = nginx(
         &pool(upstream),
-        &format!("ssl_certificate tls.pem; ssl_certificate_key tls.pem; location / {{ {PROXY} }}"),
+        &format!(
+            "ssl_protocols TLSv1.3; ssl_certificate tls.pem; ssl_certificate_key tls.pem; location / {{ {PROXY} }}"
+        ),
     );
     let ours = tidegate(&(one_route(upstream, "") + "server.ssl.certificate: tls.pem"));
     Ok(Race { scheme: "https", ..Race::new(name, vec![theirs.with_tls(&pem), ours.with_tls(&pem)]) })

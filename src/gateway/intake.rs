@@ -59,7 +59,12 @@ impl Gateway {
             request.set_path(&normal)?;
             request.ctx.original_uri = request.uri.clone();
         }
-        table.find_for_preflight(request).or_else(|| table.find(request)).ok_or(Failure::NoRoute)
+        let route = table.find_for_preflight(request).or_else(|| table.find(request)).ok_or(Failure::NoRoute)?;
+        if request.path().contains('%') && slips_past_a_guard(table, route, request) {
+            Err(Failure::BadPath)
+        } else {
+            Ok(route)
+        }
     }
 
     fn warn_of_proxy(&self, peer: IpAddr) {
@@ -71,6 +76,18 @@ impl Gateway {
             );
         }
     }
+}
+
+/// Some backends read an escaped slash as a slash, and would then serve a path that an earlier route protects.
+fn slips_past_a_guard(table: &Table, route: &Route, request: &Request) -> bool {
+    let unescaped =
+        ["%2F", "%2f", "%5C", "%5c"].iter().fold(request.path().to_owned(), |path, slash| path.replace(slash, "/"));
+    if unescaped == request.path() {
+        return false;
+    }
+    let mut twin = request.duplicate();
+    let other = twin.set_path(&unescaped).ok().and_then(|()| table.find(&mut twin));
+    other.is_some_and(|other| std::ptr::from_ref(other) < std::ptr::from_ref(route) && other.is_restricted())
 }
 
 /// Backends that follow CGI read `_` as `-`, so both spellings count.

@@ -39,6 +39,8 @@ pub enum Failure {
     ConnectTimeout,
     UpstreamBroke,
     UpstreamTimeout,
+    /// A gRPC call failed at an upstream that is not known to speak HTTP/2.
+    NotGrpc,
     /// The upstream answered with a status that a circuit breaker lists as a failure.
     UpstreamStatus(StatusCode),
 }
@@ -131,6 +133,7 @@ impl Failure {
             Self::ConnectTimeout => (StatusCode::GATEWAY_TIMEOUT, "connect_timeout"),
             Self::UpstreamBroke => (StatusCode::BAD_GATEWAY, "upstream_broke"),
             Self::UpstreamTimeout => (StatusCode::GATEWAY_TIMEOUT, "upstream_timeout"),
+            Self::NotGrpc => (StatusCode::BAD_GATEWAY, "not_grpc"),
             Self::UpstreamStatus(status) => (status, "upstream_status"),
         }
     }

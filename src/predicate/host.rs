@@ -68,7 +68,8 @@ fn matches(pieces: &[Piece], labels: &[&str], captures: &mut Vec<Variable>) -> b
 
 impl Predicate for Host {
     fn test(&self, request: &Request, captures: &mut Vec<Variable>) -> bool {
-        let (name, port) = (request.ctx.host_name(), request.ctx.host_and_port().1.unwrap_or("80"));
+        let (name, port) = (request.ctx.host_name(), request.ctx.host_and_port().1);
+        let port = port.unwrap_or(if request.ctx.peer.is_tls { "443" } else { "80" });
         let labels: SmallVec<[&str; 8]> = name.split('.').collect();
         name.len() <= LONGEST_NAME
             && piece::any_matches(&self.0, captures, |pattern, captures| {

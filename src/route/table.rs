@@ -7,7 +7,8 @@ use smallvec::SmallVec;
 use super::index::Index;
 use super::located::Located;
 use super::{Description, Runtime};
-use crate::config::{Files, NamedToken, RequestSettings};
+use crate::config::{Files, NamedToken, RequestSettings, same_name};
+use crate::filter::ip::IP_FILTER;
 use crate::filter::limit::Rule;
 use crate::links::Policy;
 use crate::message::{BoxFuture, Failure, Filter, Next, Outcome, Request, Router, Target, Variable};
@@ -56,6 +57,12 @@ pub struct Route {
 }
 
 impl Route {
+    /// Whether a filter decides who may call it.
+    pub fn is_restricted(&self) -> bool {
+        let is_ip_filter = |call: &String| same_name(call.split(['=', ' ']).next().unwrap_or_default(), IP_FILTER.name);
+        self.is_guarded || self.description.filters.iter().any(is_ip_filter)
+    }
+
     /// The first predicate that is false, as it is written.
     pub fn first_miss(&self, request: &Request) -> Option<&str> {
         let position = self.predicates.iter().position(|predicate| !predicate.test(request, &mut Vec::new()))?;

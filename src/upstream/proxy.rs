@@ -104,7 +104,7 @@ impl Caller {
         if let Some(rehearsal) = &self.dialer.rehearsal {
             rehearsal.pretend(&host.address, request)
         } else if (self.uses_http2 || request.ctx.is_grpc) && request.ctx.tunnel.is_none() {
-            Box::pin(wire::http2::send(dial, request)).await
+            Box::pin(wire::http2::send(dial, request, self.uses_http2)).await
         } else {
             wire::send(dial, request).await
         }

@@ -22,7 +22,7 @@ use super::socket::{Socket, write_now};
 use super::upload::{Turn, TurnState, Upload};
 use super::{Downstream, Drain, Incoming, Sent, Transport};
 use crate::config::ListenSettings;
-use crate::message::{Body, Failure, Outcome, Peer, Request, Response};
+use crate::message::{Body, Failure, Outcome, Peer, Request, Response, headers};
 
 /// While draining, a client that has just been answered gets this long to ask again and be told to close.
 const IDLE_WHILE_DRAINING: Duration = Duration::from_millis(300);
@@ -89,11 +89,11 @@ impl<'a> Client<'a> {
             session.set_pipelined_prefix(pipelined);
         }
         let read = self.read_head(&mut session).await?;
-        self.socket.end_head();
+        let taken = self.socket.end_head();
         let mut state =
             TurnState { session: None, is_http_11: true, owes_continue: false, has_reader: false, is_broken: false };
         let (mut request, framing) = match read {
-            Ok(()) => self.take_head(&mut session, &mut state),
+            Ok(()) => self.take_head(&mut session, taken, &mut state),
             Err(flaw) => (
                 Request::new(self.peer.clone(), Method::GET, PathAndQuery::from_static("/"), HeaderMap::new()),
                 Err(flaw),
@@ -144,7 +144,12 @@ impl<'a> Client<'a> {
     }
 
     /// Moves the head out of the session and checks what Pingora lets through.
-    fn take_head(&self, session: &mut HttpSession, state: &mut TurnState) -> (Request, Result<Framing, Failure>) {
+    fn take_head(
+        &self,
+        session: &mut HttpSession,
+        taken: Option<HeaderMap>,
+        state: &mut TurnState,
+    ) -> (Request, Result<Framing, Failure>) {
         // The body reader starts lazily, from the head. Left until later, it would take the body for the next request.
         session.is_body_done();
         let mut stub = http::Request::new(()).into_parts().0;
@@ -158,7 +163,11 @@ impl<'a> Client<'a> {
         }
         let head = std::mem::replace(session.req_header_mut(), RequestHeader::from(stub));
         let target_host = check_target(&head);
-        let head = http::request::Parts::from(head);
+        let mut head = http::request::Parts::from(head);
+        if let Some(taken) = taken {
+            let seen = std::mem::replace(&mut head.headers, taken);
+            head.headers.extend(seen);
+        }
         state.is_http_11 = head.version == Version::HTTP_11;
         let uri = head.uri.into_parts().path_and_query.unwrap_or_else(|| PathAndQuery::from_static("/"));
         let mut request = Request::new(self.peer.clone(), head.method, uri, head.headers);
@@ -277,10 +286,14 @@ fn check_target(head: &RequestHeader) -> Result<Option<HeaderValue>, Failure> {
     }
 }
 
-/// What a name, an address and a port are made of. An escape would let one host pose as another.
+/// A name or an address, and perhaps a port. Anything else could let one host pose as another.
 pub(super) fn is_sound_host(host: &[u8]) -> bool {
-    !host.is_empty()
-        && host
-            .iter()
-            .all(|byte| byte.is_ascii_alphanumeric() || matches!(byte, b'.' | b'-' | b'_' | b':' | b'[' | b']'))
+    let (name, _) = headers::split_port(str::from_utf8(host).unwrap_or_default());
+    match name.strip_prefix('[').and_then(|rest| rest.strip_suffix(']')) {
+        Some(address) => address.parse::<std::net::Ipv6Addr>().is_ok(),
+        None => {
+            !name.is_empty()
+                && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || matches!(byte, b'.' | b'-' | b'_'))
+        }
+    }
 }

@@ -3,10 +3,13 @@
 use std::net::SocketAddr;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::sync::{Arc, LazyLock};
+use std::time::Duration;
 
 use arc_swap::ArcSwap;
 use pingora::connectors::TransportConnector;
+use pingora::protocols::TcpKeepalive;
 use pingora::upstreams::peer::HttpPeer;
+use rustix::io::Errno;
 use rustls::pki_types::ServerName;
 
 use super::tls::{ClientTls, Transport};
@@ -14,6 +17,22 @@ use crate::config::Timeouts;
 use crate::message::Failure;
 
 static CONNECTOR: LazyLock<TransportConnector> = LazyLock::new(|| TransportConnector::new(None));
+
+/// Ends a call whose upstream has vanished in the middle of a body, which has no time limit.
+const KEEP_ALIVE: TcpKeepalive = TcpKeepalive {
+    idle: Duration::from_secs(30),
+    interval: Duration::from_secs(10),
+    count: 3,
+    user_timeout: Duration::ZERO,
+};
+
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Protocol {
+    Http1,
+    Http2,
+    /// Only a client's word says that the origin speaks it.
+    Http2OnTrial,
+}
 
 /// A place to connect to.
 pub struct Origin {
@@ -24,12 +43,19 @@ pub struct Origin {
     /// What its certificate must be valid for, if it speaks TLS.
     pub(super) tls_name: Option<ServerName<'static>>,
     handshake_is_failing: AtomicBool,
+    pub(super) has_spoken_http2: AtomicBool,
 }
 
 impl Origin {
     pub fn new(addresses: Vec<SocketAddr>, tls_name: Option<ServerName<'static>>) -> Self {
         let (id, addresses) = (AtomicU64::new(rand::random()), ArcSwap::from_pointee(addresses));
-        Self { id, addresses, tls_name, handshake_is_failing: AtomicBool::new(false) }
+        Self {
+            id,
+            addresses,
+            tls_name,
+            handshake_is_failing: AtomicBool::new(false),
+            has_spoken_http2: AtomicBool::new(false),
+        }
     }
 
     /// If an address has gone, so do the pooled connections, which steady traffic would keep open for ever.
@@ -55,30 +81,41 @@ impl Dial<'_> {
         self.origin.id.load(Ordering::Acquire) ^ if self.origin.tls_name.is_some() { self.tls.fingerprint } else { 0 }
     }
 
-    pub(super) async fn connect(&self, is_http2: bool) -> Result<Transport, Failure> {
+    pub(super) async fn connect(&self, protocol: Protocol) -> Result<Transport, Failure> {
         let addresses = self.origin.addresses.load_full();
         let mut failure = Failure::UpstreamUnreachable;
         for address in addresses.iter() {
-            match tokio::time::timeout(self.timeouts.connect / addresses.len() as u32, self.open(address, is_http2))
+            match tokio::time::timeout(self.timeouts.connect / addresses.len() as u32, self.open(address, protocol))
                 .await
             {
-                Ok(Some(transport)) => return Ok(transport),
-                Ok(None) => {}
+                Ok(Err(Failure::UpstreamUnreachable)) => {}
+                Ok(opened) => return opened,
                 Err(_) => failure = Failure::ConnectTimeout,
             }
         }
         Err(failure)
     }
 
-    async fn open(&self, address: &SocketAddr, is_http2: bool) -> Option<Transport> {
-        let stream = CONNECTOR.new_stream(&HttpPeer::new(address, false, String::new())).await.ok()?;
-        let Some(name) = &self.origin.tls_name else { return Some(Transport::Left(stream)) };
-        let secured = self.tls.connect(name.clone(), stream, is_http2).await;
+    async fn open(&self, address: &SocketAddr, protocol: Protocol) -> Result<Transport, Failure> {
+        let mut peer = HttpPeer::new(address, false, String::new());
+        peer.options.tcp_keepalive = Some(KEEP_ALIVE);
+        let stream = CONNECTOR.new_stream(&peer).await.map_err(|error| {
+            // A lack of our own is no reason to eject an instance or open a breaker.
+            match error.root_cause().downcast_ref().and_then(Errno::from_io_error) {
+                Some(Errno::MFILE | Errno::NFILE | Errno::NOBUFS | Errno::NOMEM) => Failure::Overloaded,
+                _ => Failure::UpstreamUnreachable,
+            }
+        })?;
+        let Some(name) = &self.origin.tls_name else { return Ok(Transport::Left(stream)) };
+        let secured = self.tls.connect(name.clone(), stream, protocol != Protocol::Http1).await;
+        if protocol == Protocol::Http2OnTrial {
+            return secured.map_err(|_| Failure::NotGrpc);
+        }
         if let (false, Err(error)) =
             (self.origin.handshake_is_failing.swap(secured.is_err(), Ordering::Relaxed), &secured)
         {
             log::warn!("TLS with upstream {} at {address} failed: {error}", name.to_str());
         }
-        secured.ok()
+        secured.map_err(|_| Failure::UpstreamUnreachable)
     }
 }

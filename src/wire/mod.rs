@@ -9,6 +9,7 @@ mod deadline;
 mod dial;
 mod framing;
 pub mod http2;
+mod long_head;
 mod pool;
 mod pump;
 mod socket;

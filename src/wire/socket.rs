@@ -7,6 +7,7 @@ use std::sync::Arc;
 use std::task::{Context, Poll, Waker, ready};
 
 use bytes::{Buf, BytesMut};
+use http::HeaderMap;
 use parking_lot::Mutex;
 use pingora::protocols::raw_connect::ProxyDigest;
 use pingora::protocols::{self, SocketDigest, Stream, TimingDigest, UniqueIDType};
@@ -34,6 +35,8 @@ struct State {
     progress: u64,
     /// While a head is read: its cap, and the bytes of it so far.
     head: Option<(usize, usize)>,
+    /// The headers that were taken out of it, if it is a long request.
+    taken: Option<HeaderMap>,
 }
 
 /// Runs a session's write, which cannot wait.
@@ -46,7 +49,8 @@ pub fn write_now<T>(write: impl Future<Output = pingora::Result<T>>) -> Option<T
 
 impl Socket {
     pub fn new(stream: Transport) -> Self {
-        let state = State { stream, inbox: BytesMut::new(), outbox: Vec::new(), sent: 0, progress: 0, head: None };
+        let state =
+            State { stream, inbox: BytesMut::new(), outbox: Vec::new(), sent: 0, progress: 0, head: None, taken: None };
         Self(Arc::new(Mutex::new(state)))
     }
 
@@ -69,8 +73,11 @@ impl Socket {
         self.0.lock().head.map_or(0, |(_, read)| read)
     }
 
-    pub fn end_head(&self) {
-        self.0.lock().head = None;
+    /// Returns the headers that the session has not seen.
+    pub fn end_head(&self) -> Option<HeaderMap> {
+        let state = &mut *self.0.lock();
+        state.head = None;
+        state.taken.take()
     }
 
     pub fn backlog(&self) -> usize {
@@ -182,8 +189,12 @@ impl AsyncRead for Socket {
                 state.inbox = BytesMut::new();
             }
         }
-        if let Some((_, read)) = &mut state.head {
-            *read += buffer.filled().len() - before;
+        if let Some((cap, read)) = &mut state.head {
+            let is_start = std::mem::replace(read, *read + buffer.filled().len() - before) == 0;
+            if is_start && let Some((taken, left)) = super::long_head::thin(&mut buffer.filled_mut()[before..], *cap) {
+                state.taken = Some(taken);
+                buffer.set_filled(before + left);
+            }
         }
         Poll::Ready(Ok(()))
     }

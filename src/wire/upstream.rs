@@ -14,6 +14,7 @@ use pingora::protocols::http::v1::client::HttpSession;
 
 use super::Dial;
 use super::deadline::{Deadline, Stall};
+use super::dial::Protocol;
 use super::framing::{self, Framing};
 use super::pool::{self, Connection};
 use super::pump::{Flow, Framer, Pump};
@@ -39,7 +40,11 @@ pub async fn send(dial: Dial<'_>, request: &mut Request) -> Outcome {
     if let Some(transcript) =
         (was_pooled && matches!(head, Err(Failure::UpstreamBroke))).then(|| call.resendable(&request.method)).flatten()
     {
-        let link = Box::pin(connect(dial)).await?;
+        // A write that has left may have been applied, so it must not look as if it had found no connection.
+        let has_written = call.connection.socket.progress() > 0 && !request.method.is_safe();
+        let link = Box::pin(connect(dial))
+            .await
+            .map_err(|failure| if has_written { Failure::UpstreamBroke } else { failure })?;
         call = Call::start(origin, link, request, HeaderMap::new(), Body::default())?;
         call.connection.socket.replace_outbox(transcript);
         head = call.read_head(timeouts.response, request.ctx.interim.clone()).await;
@@ -64,7 +69,7 @@ pub async fn send(dial: Dial<'_>, request: &mut Request) -> Outcome {
 }
 
 async fn connect(dial: Dial<'_>) -> Result<(Connection, Stream), Failure> {
-    let socket = Socket::new(dial.connect(false).await?);
+    let socket = Socket::new(dial.connect(Protocol::Http1).await?);
     let stream = socket.for_session();
     Ok((Connection { socket, deadline: Deadline::default() }, stream))
 }

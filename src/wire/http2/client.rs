@@ -3,6 +3,7 @@
 use std::future::poll_fn;
 use std::pin::Pin;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::task::Poll;
 use std::time::Duration;
 
@@ -31,6 +32,8 @@ const FAREWELL: Duration = Duration::from_secs(1);
 pub struct Stream {
     respond: SendResponse<Bytes>,
     stall_timeout: Duration,
+    /// How many of the connection's streams were reset before their answer.
+    abandoned: Arc<AtomicU64>,
 }
 
 pub async fn serve<F: Future<Output = ()>>(client: Client<'_>, exchange: impl Fn(Stream, Incoming) -> F) {
@@ -47,10 +50,17 @@ pub async fn serve<F: Future<Output = ()>>(client: Client<'_>, exchange: impl Fn
         return;
     };
     let (mut exchanges, mut idle, mut events, mut is_closing) = (FuturesUnordered::new(), Stall::default(), 0, false);
+    let abandoned = Arc::new(AtomicU64::new(0));
     poll_fn(|cx| {
         loop {
             while let Poll::Ready(Some(())) = exchanges.poll_next_unpin(cx) {
                 events += 1;
+            }
+            // A reset frees its stream at once while the upstream works on, which would lift the cap on streams.
+            if abandoned.load(Ordering::Relaxed) > u64::from(MOST_STREAMS) + events / 2 {
+                connection.abrupt_shutdown(h2::Reason::ENHANCE_YOUR_CALM);
+                let _ = connection.poll_closed(cx);
+                return Poll::Ready(());
             }
             let patience = if is_closing { FAREWELL } else { settings.idle_timeout };
             let is_idle = exchanges.is_empty() && deadline.has_passed(idle.began(events) + patience, cx);
@@ -65,7 +75,10 @@ pub async fn serve<F: Future<Output = ()>>(client: Client<'_>, exchange: impl Fn
             while let Poll::Ready(accepted) = connection.poll_accept(cx) {
                 let Some(Ok((request, mut respond))) = accepted else { return Poll::Ready(()) };
                 let incoming = take_head(request, &mut respond, &peer, settings);
-                exchanges.push(exchange(Stream { respond, stall_timeout: settings.stall_timeout }, incoming));
+                exchanges.push(exchange(
+                    Stream { respond, stall_timeout: settings.stall_timeout, abandoned: abandoned.clone() },
+                    incoming,
+                ));
             }
             if exchanges.len() == before {
                 return Poll::Pending;
@@ -130,11 +143,15 @@ fn head_of(status: StatusCode, headers: http::HeaderMap) -> http::Response<()> {
 
 impl Downstream for Stream {
     async fn unless_gone(&mut self, mut work: Pin<&mut impl Future<Output = Outcome>>) -> Outcome {
-        poll_fn(|cx| match work.as_mut().poll(cx) {
+        let outcome = poll_fn(|cx| match work.as_mut().poll(cx) {
             Poll::Pending => self.respond.poll_reset(cx).map(|_| Err(Failure::ClientGone)),
             outcome => outcome,
         })
-        .await
+        .await;
+        if matches!(outcome, Err(Failure::ClientGone)) {
+            self.abandoned.fetch_add(1, Ordering::Relaxed);
+        }
+        outcome
     }
 
     async fn send(&mut self, method: &Method, mut response: Response) -> Sent {

@@ -4,6 +4,7 @@ use std::cell::RefCell;
 use std::future::poll_fn;
 use std::pin::Pin;
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 use std::task::{Context, Poll};
 
 use ahash::AHashMap;
@@ -18,6 +19,7 @@ use super::{CONNECTION_WINDOW, MOST_STREAMS, STREAM_WINDOW};
 use crate::message::{Body, Chunk, Failure, Outcome, Replay, Request, Response, Source};
 use crate::wire::Dial;
 use crate::wire::deadline::{Deadline, Stall};
+use crate::wire::dial::Protocol;
 use crate::wire::framing::Framing;
 use crate::wire::pump::Flow;
 
@@ -56,7 +58,7 @@ impl Link {
         })
     }
 
-    async fn open(dial: Dial<'_>) -> Result<Self, Failure> {
+    async fn open(dial: Dial<'_>, protocol: Protocol) -> Result<Self, Failure> {
         let (pool, mut options) = (dial.pool(), h2::client::Builder::new());
         options.enable_push(false).initial_max_send_streams(MOST_STREAMS as usize).max_header_list_size(128 << 10);
         options
@@ -64,7 +66,7 @@ impl Link {
             .initial_connection_window_size(CONNECTION_WINDOW)
             .max_send_buffer_size(STREAM_WINDOW as usize);
         let (requests, connection) =
-            options.handshake(dial.connect(true).await?).await.map_err(|_| Failure::UpstreamBroke)?;
+            options.handshake(dial.connect(protocol).await?).await.map_err(|_| Failure::UpstreamBroke)?;
         tokio::spawn(connection);
         let link = Self { requests, calls: Arc::default(), idle_sweeps: 0 };
         LINKS.with_borrow_mut(|pools| pools.entry(pool).or_default().push(link.clone()));
@@ -92,13 +94,25 @@ pub fn sweep() {
     });
 }
 
-/// Sends the request, which must have its `Host`.
-pub async fn send(dial: Dial<'_>, request: &mut Request) -> Outcome {
+/// Sends the request, which must have its `Host`. Unless the route `is_set_up` for HTTP/2, any client could have asked
+/// for it, so it is no fault of an upstream that has never spoken it to fail.
+pub async fn send(dial: Dial<'_>, request: &mut Request, is_set_up: bool) -> Outcome {
+    if is_set_up || dial.origin.has_spoken_http2.load(Ordering::Relaxed) {
+        return send_until_taken(dial, request, Protocol::Http2).await;
+    }
+    let outcome = Box::pin(send_until_taken(dial, request, Protocol::Http2OnTrial)).await;
+    dial.origin.has_spoken_http2.fetch_or(outcome.is_ok(), Ordering::Relaxed);
+    outcome.map_err(|failure| {
+        if matches!(failure, Failure::UpstreamBroke | Failure::UpstreamTimeout) { Failure::NotGrpc } else { failure }
+    })
+}
+
+async fn send_until_taken(dial: Dial<'_>, request: &mut Request, protocol: Protocol) -> Outcome {
     let replay = Replay::record(request, LARGEST_RESENT_BODY);
     for _ in 0..MOST_SENDINGS {
         let mut link = match Link::with_room(dial.pool()) {
             Some(link) => link,
-            None => Box::pin(Link::open(dial)).await?,
+            None => Box::pin(Link::open(dial, protocol)).await?,
         };
         match call(&mut link, dial, request).await {
             Ok(Some(response)) => return Ok(response),
