@@ -43,7 +43,7 @@ pub async fn run(source: Source, takes_over: bool) -> anyhow::Result<()> {
     let (address, admin_address, sockets) = (server.address, admin.admin.local_addr()?, ports.into_sockets_in_use());
     runtime.links.local_address.get_or_init(|| address);
     let (opened, (), ()) =
-        tokio::join!(open_database(&gateway), runtime.protection.join_fleet(), runtime.instances.warm_up());
+        tokio::join!(open_database(&gateway, takes_over), runtime.protection.join_fleet(), runtime.instances.warm_up());
     opened?;
     gateway.follow_locator().await;
     let stop_admin = admin.serve(&gateway)?;
@@ -136,7 +136,8 @@ fn bind_admin(gateway: &Gateway, ports: &mut Ports) -> anyhow::Result<admin::Lis
 }
 
 /// A file is made only when something needs it, and a server that is out of reach stops no other route.
-async fn open_database(gateway: &Gateway) -> anyhow::Result<()> {
+/// A takeover does need it, since the old process still has shared routes and cached links.
+async fn open_database(gateway: &Gateway, takes_over: bool) -> anyhow::Result<()> {
     let (database, serves_redirects) = (&gateway.runtime.database, || gateway.table().link_policy.serves_redirects());
     let open = async {
         if database.settings.url.file().is_none_or(std::path::Path::exists) {
@@ -145,7 +146,9 @@ async fn open_database(gateway: &Gateway) -> anyhow::Result<()> {
         if serves_redirects() { gateway.runtime.links.open().await.map(drop) } else { Ok(()) }
     };
     match open.await {
-        Err(error) if database.is_out_of_reach() => log::warn!("{error}; links, IDs and shared routes wait for it"),
+        Err(error) if database.is_out_of_reach() && !takes_over => {
+            log::warn!("{error}; links, IDs and shared routes wait for it")
+        }
         result => result?,
     }
     Ok(())

@@ -73,33 +73,21 @@ pub async fn check(
         .split('/')
         .zip(pattern.split('/'))
         .map(|(given, name)| if name == "{*key}" { "…" } else { given });
-    let mut entry = is_change.then(|| Entry {
-        call: format!("{}: {method} {}", caller.name, shown.collect::<Vec<_>>().join("/")),
-        status: None,
-    });
-    let response = if is_allowed {
-        request.extensions_mut().insert(caller);
-        Ok(next.run(request).await)
-    } else {
-        let scope = if caller.access == Access::Links { "is only for short links" } else { "can only read" };
-        Err(ApiError::new(StatusCode::FORBIDDEN, format!("the token `{}` {scope}", caller.name)))
+    let call = is_change.then(|| format!("{}: {method} {}", caller.name, shown.collect::<Vec<_>>().join("/")));
+    let answer = async move {
+        let response = if is_allowed {
+            request.extensions_mut().insert(caller);
+            Ok(next.run(request).await)
+        } else {
+            let scope = if caller.access == Access::Links { "is only for short links" } else { "can only read" };
+            Err(ApiError::new(StatusCode::FORBIDDEN, format!("the token `{}` {scope}", caller.name)))
+        };
+        let status = response.as_ref().map_or_else(|error| error.status, Response::status);
+        call.inspect(|call| log::info!("change by {call} {}", status.as_str()));
+        response
     };
-    entry
-        .iter_mut()
-        .for_each(|entry| entry.status = Some(response.as_ref().map_or_else(|error| error.status, Response::status)));
-    response
-}
-
-/// Written when it is dropped, since a change may go through after its caller has left.
-struct Entry {
-    call: String,
-    status: Option<StatusCode>,
-}
-
-impl Drop for Entry {
-    fn drop(&mut self) {
-        log::info!("change by {} {}", self.call, self.status.as_ref().map_or("(the caller left)", StatusCode::as_str));
-    }
+    // A change runs to its end even if the caller leaves, or it could be stored and not applied.
+    if method.is_safe() { answer.await } else { tokio::spawn(answer).await? }
 }
 
 /// The name of the caller's token, and what it may do

@@ -56,6 +56,12 @@ impl Files {
         Self { read: self.read.lock().clone().into(), shared_routes }
     }
 
+    pub fn with_missing_from(&self, other: &Self) -> Self {
+        let mut read = other.read.lock().clone();
+        read.extend(self.read.lock().clone());
+        Self { read: read.into(), shared_routes: self.shared_routes.clone() }
+    }
+
     pub fn read(&self, path: &Path) -> io::Result<Vec<u8>> {
         let read = || File { stamp: stamp(path), content: read_whole(path).map(Into::into).map_err(Arc::new) };
         let content = self.read.lock().entry(path.to_owned()).or_insert_with(read).content.clone();

@@ -138,10 +138,7 @@ impl Question {
             Ok(route) => table.chain(route).run(&mut request).await,
             Err(failure) => Err(failure),
         };
-        let hide = |text: &str| {
-            let known = secrets.iter().filter(|(_, value)| value.len() > 3);
-            known.fold(text.to_owned(), |text, (name, value)| text.replace(value, &format!("${{{name}}}")))
-        };
+        let hide = |text: &str| hide(text, &secrets);
         // What the file adds under a secret's name is not for whoever asks.
         let pair = |name: &str, separator: &str, value: &str, is_askers: bool| {
             let shown = hide(value);
@@ -167,9 +164,13 @@ impl Question {
                     .map_or_else(|| hide(text), |(name, value)| pair(name, "=", value, self.url.contains(text)))
             };
             let url = call.url.split_once('?').map(|(place, query)| {
-                format!("{place}?{}", query.split('&').map(parameter).collect::<Vec<_>>().join("&"))
+                format!("{}?{}", hide(place), query.split('&').map(parameter).collect::<Vec<_>>().join("&"))
             });
-            Call { method: call.method.to_string(), url: url.unwrap_or(call.url), headers: lines(&call.headers) }
+            Call {
+                method: call.method.to_string(),
+                url: url.unwrap_or_else(|| hide(&call.url)),
+                headers: lines(&call.headers),
+            }
         };
         let reason = outcome.as_ref().err().map(|failure| failure.reason());
         let response = super::finish(outcome, &mut request.ctx, &table.settings);
@@ -177,7 +178,7 @@ impl Question {
             more_passed_over: losers.len() - passed_over.len(),
             passed_over,
             route: winner,
-            notes: std::mem::take(&mut rehearsal.notes.lock()),
+            notes: rehearsal.notes.lock().iter().map(|note| hide(note)).collect(),
             calls: rehearsal.calls.lock().drain(..).map(call).collect(),
             status: response.status.as_u16(),
             reason,
@@ -185,6 +186,18 @@ impl Question {
         };
         Ok((explanation, warnings))
     }
+}
+
+/// Puts each placeholder back in the place of its value, however that has been escaped.
+fn hide<'a>(text: &str, secrets: impl IntoIterator<Item = (&'a String, &'a String)>) -> String {
+    let mut secrets: Vec<_> = secrets.into_iter().filter(|(_, value)| value.len() > 3).collect();
+    secrets.sort_by_key(|(_, value)| std::cmp::Reverse(value.len()));
+    secrets.into_iter().fold(text.to_owned(), |text, (name, value)| {
+        let decoded = |text: &str| percent_encoding::percent_decode_str(text).decode_utf8_lossy().into_owned();
+        let spellings = [text.clone(), decoded(&text), decoded(&text.replace('+', " "))];
+        let showing = spellings.iter().find(|spelling| spelling.contains(value));
+        showing.map_or(text, |spelling| spelling.replace(value, &format!("${{{name}}}")))
+    })
 }
 
 impl Gateway {

@@ -64,6 +64,11 @@ impl ConfigFile {
         (report, bytes)
     }
 
+    /// For the files that shared routes name.
+    pub fn watch_too(&mut self, files: &Files) {
+        self.read = Arc::new(self.read.with_missing_from(files));
+    }
+
     /// The start of a file can be valid by itself, so stillness alone does not show that a writer is done.
     fn is_being_written(&mut self) -> bool {
         let Some(events) = &self.events else { return false };

@@ -53,7 +53,7 @@ impl Gateway {
         let (database, node) = (&self.runtime.database, self.runtime.protection.limits.node);
         let description = || serde_json::json!(self.describe_node()).to_string();
         if database.is_shared() {
-            database.open().await?.write().await?.report_node(node as i64, &description()).await?;
+            database.open().await?.write_urgently().await?.report_node(node as i64, &description()).await?;
         } else if let Some(link) = &database.redis {
             let (key, description) = (key(link, &format!("node:{node}")), description());
             link.try_command::<()>(redis::cmd("SET").arg(key).arg(description).arg("EX").arg(10)).await;
@@ -63,7 +63,7 @@ impl Gateway {
 
     pub async fn unlist(&self) -> Result<()> {
         let Some(store) = self.runtime.database.if_open().filter(|store| store.is_shared()) else { return Ok(()) };
-        Ok(store.write().await?.remove_node(self.runtime.protection.limits.node as i64).await?)
+        Ok(store.write_urgently().await?.remove_node(self.runtime.protection.limits.node as i64).await?)
     }
 
     /// This one first.

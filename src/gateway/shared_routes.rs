@@ -7,7 +7,7 @@ use serde_json::Value;
 
 use super::Gateway;
 use crate::api_error::{ApiError, Result};
-use crate::config::SharedRoutes;
+use crate::config::{Problem, SharedRoutes};
 use crate::route::{Compiled, Rejected, count};
 
 const SETTING: &str = "routes";
@@ -50,7 +50,7 @@ impl Gateway {
         change: impl Fn(&mut Definitions) -> Result<()>,
     ) -> Result<()> {
         self.runtime.database.check_writable().await?;
-        let (store, _turn) = (self.runtime.database.open().await?, self.file.lock().await);
+        let (store, mut file) = (self.runtime.database.open().await?, self.file.lock().await);
         loop {
             let (version, stored) = store.read().await?.setting(SETTING).await?;
             let listed: Vec<Value> = if version == 0 {
@@ -78,6 +78,7 @@ impl Gateway {
             session.commit().await?;
             drop(session);
             if is_stored {
+                file.watch_too(&compiled.table.files);
                 self.publish(compiled.table).await;
                 return Ok(());
             }
@@ -90,7 +91,7 @@ impl Gateway {
         if store.read().await?.setting_version(SETTING).await? == self.table().files.shared_routes.version {
             return Ok(());
         }
-        let _turn = self.file.lock().await;
+        let mut file = self.file.lock().await;
         let (version, json) = store.read().await?.setting(SETTING).await?;
         let compiled = self
             .recompile(SharedRoutes { version, json: json.into() })
@@ -104,6 +105,7 @@ impl Gateway {
             "the shared routes are at version {version}: {} in all",
             count(compiled.table.routes.len(), "route")
         );
+        file.watch_too(&compiled.table.files);
         self.publish(compiled.table).await;
         Ok(())
     }
@@ -130,12 +132,15 @@ impl Gateway {
 /// A shared route that does not compile here is left out, or the gateway could not even start to have it deleted.
 /// Returns why, for those that `matter`.
 pub(super) fn left_out(compiled: &Compiled, matters: impl Fn(&str) -> bool) -> Option<Rejected> {
-    let is_left_out =
-        |id: &str| matters(id) && compiled.table.route(id).is_none_or(|route| !route.description.is_shared);
-    let of_shared = compiled.warnings.iter().filter(|problem| problem.file == SharedRoutes::NAME);
-    let problems: Vec<_> = of_shared
-        .filter(|problem| problem.route.as_deref().is_some_and(is_left_out))
-        .map(|problem| problem.as_error())
-        .collect();
+    // The mistake may lie in a file that the route names. A route of the file may also have taken its id.
+    let leaves_out = |problem: &&Problem| {
+        problem.route.as_deref().filter(|id| matters(id)).is_some_and(|id| {
+            compiled
+                .table
+                .route(id)
+                .is_none_or(|route| problem.file == SharedRoutes::NAME && !route.description.is_shared)
+        })
+    };
+    let problems: Vec<_> = compiled.warnings.iter().filter(leaves_out).map(Problem::as_error).collect();
     (!problems.is_empty()).then_some(Rejected(problems))
 }

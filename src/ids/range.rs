@@ -60,7 +60,7 @@ impl Ranges {
         let RangeSettings { start, ref starts, offset, stride, .. } = self.settings;
         let start = starts.get(key).copied().unwrap_or(start);
         let grant = async move {
-            let mut session = own.database.open().await?.write().await?;
+            let mut session = own.database.open().await?.write_urgently().await?;
             loop {
                 let stored = session.counter(&name).await?;
                 if stored.is_none() && session.count_counters().await? >= MOST_KEYS as i64 {

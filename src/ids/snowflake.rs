@@ -135,7 +135,7 @@ impl Snowflake {
         };
         let mut others: Vec<_> = self.fixed_worker().map_or_else(|| (0..WORKERS).collect(), |worker| vec![worker; 3]);
         others.shuffle(&mut rand::rng());
-        let mut session = store.write().await?;
+        let mut session = store.write_urgently().await?;
         for worker in held.iter().map(|(worker, _)| *worker).chain(others).collect::<Vec<_>>() {
             let (stored, now) = (session.counter(&self.counter(worker)).await?, self.now());
             let (floor, is_own) =
@@ -175,7 +175,7 @@ impl Snowflake {
             timeline.ceiling = 0;
             timeline.first_unused()
         };
-        let mut session = self.database.open().await?.write().await?;
+        let mut session = self.database.open().await?.write_urgently().await?;
         session.move_counter(&self.counter(worker), Some(ceiling), first_unused).await?;
         Ok(session.commit().await?)
     }

@@ -111,16 +111,17 @@ impl Links {
         }
         let page = self.search(search, size).await?;
         let links: Vec<_> = page.iter().map(|(link, _)| link.reference()).collect();
-        let days = match campaign {
-            Some(campaign) => Some(self.store.report().await?.days(&links, campaign.days()).await?),
-            None => None,
-        };
+        let mut sums = ahash::AHashMap::<i64, stats::Sum>::new();
+        if let Some(campaign) = campaign {
+            let add = |row: crate::store::DayRow| sums.entry(row.link.id).or_default().add_without_variants(&row);
+            self.store.report().await?.for_each_day(&links, campaign.days(), add).await?;
+        }
         let mut out = csv::Writer::from_writer(&mut bytes);
         for (link, clicks) in page {
-            let row = match &days {
+            let row = match campaign {
                 None => link_row(link, clicks, policy),
-                Some(days) => {
-                    let tally = stats::sum(days.iter().filter(|row| row.link.id == link.id))?;
+                Some(_) => {
+                    let tally = sums.remove(&link.id).unwrap_or_default().tally;
                     let figures =
                         [tally.pv(), tally.visitors.count(), tally.addresses.count(), tally.bots, tally.conversions];
                     let names = [

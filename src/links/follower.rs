@@ -1,7 +1,7 @@
 //! Follows the log of changes on a shared database, so that every gateway's caches agree with it.
 
-use std::sync::atomic::{AtomicBool, AtomicI64, AtomicU64, Ordering};
-use std::time::{Duration, Instant};
+use std::sync::atomic::{AtomicI64, AtomicU64, Ordering};
+use std::time::Duration;
 
 use ahash::AHashMap;
 use compact_str::CompactString;
@@ -19,8 +19,13 @@ const ENTRIES_A_READ: usize = 200;
 /// How far back a gateway starts. Entries in Redis from before that are not believed.
 const ENTRIES_AT_START: i64 = 1000;
 /// After this many regular reads, a change that is still unsettled is taken to have lost its gateway.
-const READS_TO_SETTLE: u8 = 20;
+const READS_TO_ANNOUNCE: u8 = 20;
+/// By then its last statement has either been applied or been given up by the server.
+const READS_TO_SETTLE: u8 = 80;
 const BUCKETS: usize = 1 << 15;
+
+/// A position in the log, and the stamp of the entry there.
+pub type Mark = (i64, i64);
 
 pub struct Follower {
     /// The last entry that has been applied.
@@ -28,8 +33,8 @@ pub struct Follower {
     /// For each group of links, a number no lower than that of its last change.
     last_changes: Box<[AtomicI64]>,
     hasher: ahash::RandomState,
-    /// Set for a while after the log has lost entries, whose numbers may then mean something else.
-    has_rewound: AtomicBool,
+    /// Of the latest entries, by number. After a restore the same numbers mean other changes, and have other stamps.
+    stamps: Box<[AtomicI64]>,
     reads_begun: AtomicU64,
     last_read: watch::Sender<(u64, Result<()>)>,
     is_wanted: Notify,
@@ -41,7 +46,6 @@ pub struct Cursor {
     /// Of the entry at the position, once it has been read.
     stamp: Option<i64>,
     unsettled: AHashMap<i64, (u8, Vec<CompactString>)>,
-    rewound_at: Option<Instant>,
 }
 
 impl Follower {
@@ -50,7 +54,7 @@ impl Follower {
             position: AtomicI64::new(0),
             last_changes: (0..BUCKETS).map(|_| AtomicI64::new(0)).collect(),
             hasher: ahash::RandomState::new(),
-            has_rewound: AtomicBool::new(false),
+            stamps: (0..BUCKETS).map(|_| AtomicI64::new(0)).collect(),
             reads_begun: AtomicU64::new(0),
             last_read: watch::Sender::new((0, Ok(()))),
             is_wanted: Notify::new(),
@@ -71,9 +75,19 @@ impl Follower {
         self.bucket(name).load(Ordering::SeqCst)
     }
 
-    /// Whether a copy that some gateway read at `position` is current.
-    pub fn vouches_for(&self, name: &str, position: i64) -> bool {
-        !self.has_rewound.load(Ordering::SeqCst) && (self.last_change_of(name)..=self.position()).contains(&position)
+    /// Names a position for other gateways, if its stamp is known. Zero, the empty log, needs none.
+    pub fn mark(&self, position: i64) -> Option<Mark> {
+        let stamp = self.stamp_at(position).load(Ordering::SeqCst);
+        (stamp != 0 || position == 0).then_some((position, stamp))
+    }
+
+    /// Whether a copy that some gateway read at `mark` is current.
+    pub fn vouches_for(&self, name: &str, mark: Mark) -> bool {
+        (self.last_change_of(name)..=self.position()).contains(&mark.0) && self.mark(mark.0) == Some(mark)
+    }
+
+    fn stamp_at(&self, position: i64) -> &AtomicI64 {
+        &self.stamps[position as usize % BUCKETS]
     }
 
     fn bucket(&self, name: &str) -> &AtomicI64 {
@@ -106,8 +120,6 @@ impl Follower {
             self.last_read.send_modify(|last| *last = (number, result));
             if is_regular && is_read {
                 settle_abandoned(&mut cursor, store).await.ok();
-                cursor.rewound_at.take_if(|time| time.elapsed() > super::lookup::LIFE_IN_REDIS);
-                self.has_rewound.store(cursor.rewound_at.is_some(), Ordering::SeqCst);
             }
             tokio::time::sleep(PAUSE).await;
         }
@@ -127,13 +139,13 @@ impl Follower {
                 log::warn!(
                     "the log of changes to links has lost entries that this gateway needs, so its cache is emptied"
                 );
-                self.has_rewound.store(true, Ordering::SeqCst);
                 self.jump_to(session.last_change().await?);
-                *cursor = Cursor { rewound_at: Some(Instant::now()), ..Cursor::default() };
+                *cursor = Cursor::default();
                 cache.clear();
                 continue;
             }
             cursor.stamp = known;
+            self.stamp_at(position).store(known.unwrap_or(0), Ordering::SeqCst);
             entries.for_each(|entry| self.apply(entry, cursor, cache));
             if is_last_page {
                 return Ok(());
@@ -151,11 +163,13 @@ impl Follower {
             }
         }
         cursor.stamp = Some(stamp);
+        self.stamp_at(number).store(stamp, Ordering::SeqCst);
         self.position.store(number, Ordering::SeqCst);
     }
 
     /// Anything may have changed before `position`.
     fn jump_to(&self, position: i64) {
+        self.stamps.iter().for_each(|stamp| stamp.store(0, Ordering::SeqCst));
         self.last_changes.iter().for_each(|last| last.store(position, Ordering::SeqCst));
         self.position.store(position, Ordering::SeqCst);
     }
@@ -165,8 +179,10 @@ impl Follower {
 async fn settle_abandoned(cursor: &mut Cursor, store: &Store) -> Result<()> {
     for (begun, (reads, names)) in &mut cursor.unsettled {
         *reads = reads.saturating_add(1);
-        if *reads > READS_TO_SETTLE {
-            store.write().await?.log_change(names, Some(*begun)).await?;
+        if *reads == READS_TO_ANNOUNCE || *reads > READS_TO_SETTLE {
+            let mut session = store.write_urgently().await?;
+            super::insert::finish_creates(&mut session, names).await.ok();
+            session.log_change(names, Some(if *reads > READS_TO_SETTLE { *begun } else { 0 })).await?;
         }
     }
     Ok(())

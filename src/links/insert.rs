@@ -168,6 +168,28 @@ impl Batch<'_> {
     }
 }
 
+/// Completes creates that were cut short between the link and its claim, and so were answered to nobody.
+/// Such a link gets its claim, or goes if a retry has made another.
+pub async fn finish_creates(session: &mut Session, names: &[CompactString]) -> Result<()> {
+    let stored = session.links_with_codes(names.iter().filter_map(|name| name.rsplit('/').next()).collect()).await?;
+    let never_edited: Vec<_> = stored.iter().filter(|link| link.version == 0 && names.contains(&link.name())).collect();
+    if never_edited.is_empty() {
+        return Ok(());
+    }
+    let holders = Holders::read(session, &never_edited).await?;
+    for claim in &holders.stale {
+        session.remove_claim(claim).await?;
+    }
+    for (link, claim) in never_edited.into_iter().filter_map(|link| Some((link, link.claim()?))) {
+        match holders.by_claim.get(&claim) {
+            Some(holder) if holder.id == link.id => {}
+            Some(_) => session.remove_link(link).await?,
+            None => _ = session.insert_claims(&[link]).await?,
+        }
+    }
+    Ok(())
+}
+
 pub fn code_taken(code: &str) -> ApiError {
     ApiError::conflict(format!("the code `{code}` is taken"))
 }

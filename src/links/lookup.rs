@@ -9,7 +9,7 @@ use compact_str::CompactString;
 
 use super::Links;
 use super::cache::Entry;
-use super::follower::Follower;
+use super::follower::{Follower, Mark};
 use super::live::Live;
 use crate::api_error::Result;
 use crate::store::{Link, link_name};
@@ -17,7 +17,7 @@ use crate::telemetry::metrics::{
     LINK_CACHE_HITS, LINK_CODES_RULED_OUT, LINK_QUERIES, LINK_REDIS_HITS, LINK_REPLICA_HITS,
 };
 
-pub const LIFE_IN_REDIS: Duration = Duration::from_mins(10);
+const LIFE_IN_REDIS: Duration = Duration::from_mins(10);
 
 impl Links {
     pub(super) async fn find(&self, domain: &str, code: &str) -> Result<Entry> {
@@ -59,12 +59,12 @@ impl Links {
             LINK_REDIS_HITS.inc();
             return Ok(Some(link));
         }
-        let (position, link) = match self.load_from_replica(follower, name, domain, code).await {
-            Some((position, link)) => (position, Some(link)),
-            None => (follower.position(), from_database().await?),
+        let (mark, link) = match self.load_from_replica(follower, name, domain, code).await {
+            Some((position, link)) => (follower.mark(position.min(follower.position())), Some(link)),
+            None => (follower.mark(follower.position()), from_database().await?),
         };
-        if let Some(link) = &link {
-            self.offer_to_redis(name, position, link);
+        if let Some((mark, link)) = mark.zip(link.as_ref()) {
+            self.offer_to_redis(name, mark, link);
         }
         Ok(link)
     }
@@ -85,14 +85,14 @@ impl Links {
     async fn load_from_redis(&self, follower: &Follower, name: &str) -> Option<Link> {
         let redis = self.database.redis.as_ref()?;
         let copy: Vec<u8> = redis.try_command(redis::cmd("GET").arg(self.redis_key(name)?)).await?;
-        let (position, link) = serde_json::from_slice(&copy).ok()?;
-        follower.vouches_for(name, position).then_some(link)
+        let (mark, link) = serde_json::from_slice(&copy).ok()?;
+        follower.vouches_for(name, mark).then_some(link)
     }
 
-    fn offer_to_redis(&self, name: &str, position: i64, link: &Link) -> Option<()> {
+    fn offer_to_redis(&self, name: &str, mark: Mark, link: &Link) -> Option<()> {
         let (redis, mut set) = (self.database.redis.clone()?, redis::cmd("SET"));
         set.arg(self.redis_key(name)?)
-            .arg(serde_json::to_vec(&(position, link)).ok()?)
+            .arg(serde_json::to_vec(&(mark, link)).ok()?)
             .arg("EX")
             .arg(LIFE_IN_REDIS.as_secs());
         tokio::spawn(async move { redis.try_command::<()>(&set).await });

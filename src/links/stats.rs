@@ -4,6 +4,7 @@ use std::ops::RangeInclusive;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use ahash::AHashSet;
 use jiff::civil::Date;
 use jiff::{Timestamp, ToSpan};
 use serde::Deserialize;
@@ -75,12 +76,31 @@ pub(super) fn today(policy: &Policy) -> Date {
     policy.timezone.to_datetime(Timestamp::now()).date()
 }
 
-pub(super) fn sum<'a>(rows: impl IntoIterator<Item = &'a DayRow>) -> Result<Tally> {
-    let mut total = Tally::default();
-    for row in rows {
-        total.merge(&Tally::decode(&row.tally)?);
+/// Rows are added up as they arrive, since a busy link has thousands of 64 KiB each.
+#[derive(Default)]
+pub(super) struct Sum {
+    pub tally: Tally,
+    pub rows: usize,
+    has_month: bool,
+}
+
+impl Sum {
+    pub fn add(&mut self, row: &DayRow) -> Result<()> {
+        self.add_part(row, |_| ())
     }
-    Ok(total)
+
+    /// Variants are each link's own, so they do not add up across links.
+    pub fn add_without_variants(&mut self, row: &DayRow) -> Result<()> {
+        self.add_part(row, |tally| tally.variants.clear())
+    }
+
+    fn add_part(&mut self, row: &DayRow, trim: impl FnOnce(&mut Tally)) -> Result<()> {
+        let mut tally = Tally::decode(&row.tally)?;
+        trim(&mut tally);
+        self.tally.merge(&tally);
+        (self.rows, self.has_month) = (self.rows + 1, self.has_month || is_month(row));
+        Ok(())
+    }
 }
 
 /// The sums of all links, by day, each with the time until which it is kept.
@@ -103,12 +123,15 @@ impl Links {
     /// One day in detail, with the totals of all days.
     pub async fn stats(self: &Arc<Self>, policy: &Policy, link: &Link, query: &OfLink) -> Result<LinkStats> {
         self.catch_up().await;
-        let (date, rows) = (
-            query.date.unwrap_or_else(|| today(policy)),
-            self.store.report().await?.days(&[link.reference()], 0..=i32::MAX).await?,
-        );
-        let of_day = || rows.iter().filter(|row| [day_number(date), month_of(day_number(date))].contains(&row.day));
-        let (day, all) = (Breakdown::new(&sum(of_day())?, of_day().any(is_month)), sum(&rows)?);
+        let (date, mut day, mut all) = (query.date.unwrap_or_else(|| today(policy)), Sum::default(), Sum::default());
+        let add = |row: DayRow| {
+            if [day_number(date), month_of(day_number(date))].contains(&row.day) {
+                day.add(&row)?;
+            }
+            all.add(&row)
+        };
+        self.store.report().await?.for_each_day(&[link.reference()], 0..=i32::MAX, add).await?;
+        let (day, all) = (Breakdown::new(&day.tally, day.has_month), all.tally);
         let total = Total {
             counted: Breakdown::new(&all, false),
             imported_clicks: link.earlier_clicks,
@@ -121,12 +144,18 @@ impl Links {
         let days = Days { date: query.date, days: query.days }.list(policy)?;
         let [first, last] = [days.first(), days.last()].map(|day| day.map_or(0, |(date, _)| day_number(*date)));
         self.catch_up().await;
-        let rows = self.store.report().await?.days(&[link.reference()], first..=last).await?;
-        let row_of = |(date, month): (Date, Option<i32>)| {
-            let own = sum(rows.iter().filter(|row| row.day == day_number(date) || Some(row.day) == month))?;
-            Ok(Day { date, figures: Figures::new(&own, rows.iter().any(|row| row.day == month_of(day_number(date)))) })
+        let (mut sums, mut months) = (Vec::from_iter(days.iter().map(|_| Sum::default())), AHashSet::new());
+        let add = |row: DayRow| {
+            months.extend(is_month(&row).then_some(row.day));
+            let at = days.iter().position(|(date, month)| row.day == day_number(*date) || Some(row.day) == *month);
+            at.map_or(Ok(()), |at| sums[at].add_without_variants(&row))
         };
-        days.into_iter().map(row_of).collect()
+        self.store.report().await?.for_each_day(&[link.reference()], first..=last, add).await?;
+        let day = |((date, _), sum): (&(Date, _), Sum)| Day {
+            date: *date,
+            figures: Figures::new(&sum.tally, months.contains(&month_of(day_number(*date)))),
+        };
+        Ok(days.iter().zip(sums).map(day).collect())
     }
 
     /// Wall displays ask every few seconds, so a day's sum is kept for 50 times as long as it took.
@@ -136,19 +165,16 @@ impl Links {
         kept.retain(|_, (_, until)| *until > Instant::now());
         for (date, month) in days.list(policy)? {
             if !kept.contains_key(&(date, month)) {
-                let (began, mut total, mut has_month) = (Instant::now(), Tally::default(), false);
-                let add = |row: DayRow| {
-                    has_month |= is_month(&row);
-                    Tally::decode(&row.tally)
-                        .map(|tally| total.merge(&Tally { variants: Vec::new(), referrers: Vec::new(), ..tally }))
-                };
+                let (began, mut total) = (Instant::now(), Sum::default());
+                let add =
+                    |row: DayRow| total.add_part(&row, |tally| (tally.variants, tally.referrers) = Default::default());
                 self.store
                     .report()
                     .await?
                     .for_each_row_of(month.into_iter().chain([day_number(date)]).collect(), add)
                     .await?;
                 let life = (50 * began.elapsed()).min(Duration::from_hours(1));
-                kept.insert((date, month), (Figures::new(&total, has_month), Instant::now() + life));
+                kept.insert((date, month), (Figures::new(&total.tally, total.has_month), Instant::now() + life));
             }
             trend.extend(kept.get(&(date, month)).map(|(figures, _)| Day { date, figures: figures.clone() }));
         }
@@ -157,21 +183,22 @@ impl Links {
 
     pub async fn campaign(self: &Arc<Self>, campaign: &Campaign) -> Result<CampaignStats> {
         self.catch_up().await;
-        let (tag, mut total, mut clicked, mut after) = (campaign.tag.as_deref(), Tally::default(), 0, 0);
-        let (mut session, mut has_months) = (self.store.report().await?, false);
+        let (tag, mut total, mut clicked, mut after) = (campaign.tag.as_deref(), Sum::default(), 0, 0);
+        let mut session = self.store.report().await?;
         while let links @ [.., last] = &*session.counted_links(tag, after, LINKS_AT_ONCE).await? {
-            let rows = session.days(links, campaign.days()).await?;
-            has_months |= rows.iter().any(is_month);
-            clicked +=
-                rows.chunk_by(|a, b| a.link.id == b.link.id).filter(|days| days.iter().any(|row| row.pv > 0)).count();
-            // Each link names its own variants, so they do not add up.
-            total.merge(&Tally { variants: Vec::new(), ..sum(&rows)? });
+            let mut visited = AHashSet::new();
+            let add = |row: DayRow| {
+                visited.extend((row.pv > 0).then_some(row.link.id));
+                total.add_without_variants(&row)
+            };
+            session.for_each_day(links, campaign.days(), add).await?;
+            clicked += visited.len();
             after = last.id;
         }
         Ok(CampaignStats {
             links: session.count_links(tag).await?,
             links_clicked: clicked,
-            counted: Breakdown::new(&total, has_months),
+            counted: Breakdown::new(&total.tally, total.has_month),
         })
     }
 

@@ -34,11 +34,12 @@ async fn step(store: &Store, policy: &Policy) -> Result<bool> {
     let has_more = had_some || oldest.is_some();
     let (day, links) = oldest.map(|(day, links)| (month_of(day), links)).unwrap_or_default();
     for link in &links {
-        let rows = session.days(std::slice::from_ref(link), day..=day + 99).await?;
-        let tally = stats::sum(&rows)?;
+        let mut sum = stats::Sum::default();
+        session.for_each_day(std::slice::from_ref(link), day..=day + 99, |row| sum.add(&row)).await?;
+        let tally = sum.tally;
         let month =
             DayRow { link: link.clone(), day, writer: 0, batch: 0, pv: tally.pv() as i64, tally: tally.encode() };
-        if !rows.is_empty() {
+        if sum.rows > 0 {
             session.roll_up(month).await?;
         }
     }

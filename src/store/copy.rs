@@ -11,7 +11,7 @@ use super::counts::first_page;
 use super::pool::Pool;
 use super::settings::{IDENTITY, SCHEMA, SECRET};
 use super::sql::{Row, Sql, Value, sql};
-use super::{DatabaseUrl, Link, REPORT_PATIENCE, ROWS_AT_ONCE, Result, Session, State, Store};
+use super::{DatabaseUrl, Link, Purpose, ROWS_AT_ONCE, Result, Session, State, Store};
 
 /// Each with its columns and their kinds: integer, text or bytes. Tags and words are made again from the links.
 const TABLES: [(&str, &str, &str); 6] = [
@@ -105,7 +105,7 @@ pub async fn copy(
         let rows = target.read().await?.rows(table.select().and(" LIMIT 2", [])).await?.len();
         ensure!(rows == usize::from(table.name == "gateway_settings"), "{to} is not empty: `{}` has rows", table.name);
     }
-    let mut writer = target.write().await?.waiting(REPORT_PATIENCE);
+    let mut writer = target.write_for(Purpose::Report).await?;
     writer.execute(sql!("DELETE FROM gateway_settings WHERE name = ?", SECRET)).await?;
     for table in &tables {
         let (mut reader, mut copied) = (source.report().await?, 0);
@@ -136,7 +136,7 @@ pub async fn backup(from: &Path, to: &Path) -> anyhow::Result<()> {
     ensure!(from.exists(), "there is no {}", from.display());
     ensure!(!to.exists(), "{} exists already", to.display());
     let unfinished = tempfile::NamedTempFile::new_in(std::path::absolute(to)?.parent().context("no folder")?)?;
-    let mut session = Pool::new(&DatabaseUrl::File(from.to_owned()))?.session(REPORT_PATIENCE).await?;
+    let mut session = Pool::new(&DatabaseUrl::File(from.to_owned()))?.session(Purpose::Report).await?;
     session.execute(sql!("VACUUM INTO ?", unfinished.path().to_str().context("the path is not UTF-8")?)).await?;
     unfinished.as_file().sync_all()?;
     Ok(unfinished.persist_noclobber(to).map(drop)?)
@@ -144,6 +144,6 @@ pub async fn backup(from: &Path, to: &Path) -> anyhow::Result<()> {
 
 /// Each `biz_tag` of Meituan Leaf's table, with the first ID that Leaf has not taken.
 pub async fn leaf_values(from: &DatabaseUrl) -> Result<Vec<(String, i64)>> {
-    let mut session = Pool::new(from)?.session(REPORT_PATIENCE).await?;
+    let mut session = Pool::new(from)?.session(Purpose::Report).await?;
     session.all(sql!("SELECT biz_tag, max_id FROM leaf_alloc"), |row| Ok((row.get(0)?, row.get(1)?))).await
 }

@@ -69,20 +69,30 @@ impl Session {
         }
     }
 
-    async fn day_rows(&mut self, links: &[LinkRef], test: &str, values: &[Value<'static>]) -> Result<Vec<DayRow>> {
+    async fn for_each_day_where<E: From<super::Error>>(
+        &mut self,
+        links: &[LinkRef],
+        (test, values): (&str, &[Value<'static>]),
+        mut each: impl FnMut(DayRow) -> std::result::Result<(), E>,
+    ) -> std::result::Result<(), E> {
         let select = self.days_of(DAY_COLUMNS, links).and(test, values.iter().copied());
-        let (mut rows, ids) =
-            (self.all(select, DayRow::from_row).await?, ahash::AHashSet::from_iter(links.iter().map(|link| link.id)));
-        rows.retain(|row| ids.contains(&row.link.id));
-        rows.sort_unstable_by_key(|row| (row.link.id, row.day));
-        Ok(rows)
+        let ids = ahash::AHashSet::from_iter(links.iter().map(|link| link.id));
+        self.for_each(select, |row| {
+            Some(DayRow::from_row(row)?).filter(|row| ids.contains(&row.link.id)).map_or(Ok(()), &mut each)
+        })
+        .await
     }
 
-    /// The rows of some links, by link and then by day. A rolled-up month is among them if the range touches it.
-    pub async fn days(&mut self, links: &[LinkRef], days: RangeInclusive<i32>) -> Result<Vec<DayRow>> {
+    /// The rows of some links, one at a time and in no order. A rolled-up month is among them if the range touches it.
+    pub async fn for_each_day<E: From<super::Error>>(
+        &mut self,
+        links: &[LinkRef],
+        days: RangeInclusive<i32>,
+        each: impl FnMut(DayRow) -> std::result::Result<(), E>,
+    ) -> std::result::Result<(), E> {
         let (first, last) = days.into_inner();
         let values = bound![month_of(first), last, first, month_of(first)];
-        self.day_rows(links, " AND day BETWEEN ? AND ? AND (day >= ? OR day = ?)", &values).await
+        self.for_each_day_where(links, (" AND day BETWEEN ? AND ? AND (day >= ? OR day = ?)", &values), each).await
     }
 
     /// Every link's rows of these days, one at a time.
@@ -91,16 +101,16 @@ impl Session {
         days: Vec<i32>,
         mut each: impl FnMut(DayRow) -> std::result::Result<(), E>,
     ) -> std::result::Result<(), E> {
-        let mut rows = self.stream(sql!(format!("SELECT {DAY_COLUMNS} FROM link_days WHERE day IN ")).list(days))?;
-        while let Some(row) = futures_util::TryStreamExt::try_next(&mut rows).await? {
-            each(DayRow::from_row(&row)?)?;
-        }
-        Ok(())
+        let select = sql!(format!("SELECT {DAY_COLUMNS} FROM link_days WHERE day IN ")).list(days);
+        self.for_each(select, |row| each(DayRow::from_row(row)?)).await
     }
 
     /// One writer's rows for one day, by link.
     pub async fn own_rows(&mut self, links: &[LinkRef], day: i32, writer: i64) -> Result<Vec<DayRow>> {
-        self.day_rows(links, " AND day = ? AND writer = ?", &bound![day, writer]).await
+        let (mut rows, own) = (Vec::new(), (" AND day = ? AND writer = ?", &bound![day, writer][..]));
+        self.for_each_day_where(links, own, |row| Result::Ok(_ = rows.push_mut(row))).await?;
+        rows.sort_unstable_by_key(|row| row.link.id);
+        Ok(rows)
     }
 
     /// The visits of all days, by link id.

@@ -8,7 +8,7 @@ use parking_lot::Mutex;
 use tokio::runtime::Handle;
 use tokio::sync::OnceCell;
 
-use super::{DatabaseUrl, Dialect, Error, Store, words_of};
+use super::{DatabaseUrl, Dialect, Store, words_of};
 use crate::api_error::{ApiError, Result};
 use crate::config::Section;
 use crate::redis::SharedLink;
@@ -111,7 +111,7 @@ impl Database {
                     self.settings.url,
                     words_of(&cause)
                 ));
-                let is_out_of_reach = self.is_shared() && matches!(cause, Error::Io(_) | Error::PoolTimedOut);
+                let is_out_of_reach = self.is_shared() && super::session::is_out_of_reach(&cause);
                 self.failure.lock().insert(Unopened { error, is_out_of_reach }).error.clone()
             })
         };

@@ -22,7 +22,6 @@ mod url;
 use std::fs::File;
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
-use std::time::Duration;
 
 use http::StatusCode;
 
@@ -30,7 +29,7 @@ pub use self::changes::Change;
 pub use self::counts::{Click, DayRow, day_number, month_of};
 pub use self::database::{Database, DatabaseSettings};
 pub use self::links::Claim;
-use self::pool::Pool;
+use self::pool::{Pool, Purpose};
 pub use self::rows::{Link, LinkRef, Options, State, Variant, link_name};
 pub use self::search::Search;
 pub use self::session::Session;
@@ -41,10 +40,6 @@ use crate::telemetry::metrics::DATABASE_ERRORS;
 
 /// Rows in one statement. Many rows a statement cost a sixth of one each.
 pub const ROWS_AT_ONCE: usize = 500;
-/// How long a server may take over one statement: one that a request waits for, a write, and a report.
-const LOOKUP_PATIENCE: Duration = Duration::from_secs(3);
-const WRITE_PATIENCE: Duration = Duration::from_secs(15);
-const REPORT_PATIENCE: Duration = Duration::from_mins(2);
 
 pub type Error = sqlx::Error;
 pub type Result<T> = sqlx::Result<T>;
@@ -72,7 +67,7 @@ impl Store {
         let readers = Pool::new(url)?;
         let writers = url.file().map_or_else(|| readers.clone(), Pool::sqlite_writer);
         schema::migrate(&writers).await?;
-        let mut session = writers.session(WRITE_PATIENCE).await?;
+        let mut session = writers.session(Purpose::Write).await?;
         let secret = *blake3::hash(&session.random_setting(settings::SECRET).await?).as_bytes();
         let identity = blake3::hash(&session.random_setting(settings::IDENTITY).await?).to_hex()[..12].to_owned();
         let replicas = replicas.iter().map(Pool::new).collect::<Result<_>>()?;
@@ -86,12 +81,21 @@ impl Store {
 
     /// For quick reads of what is true now.
     pub async fn read(&self) -> Result<Session> {
-        self.readers.session(LOOKUP_PATIENCE).await
+        self.readers.session(Purpose::Lookup).await
     }
 
     /// For writing, until [`Session::commit`]. On SQLite that is one transaction, and keeps other writers waiting.
     pub async fn write(&self) -> Result<Session> {
-        let mut session = self.writers.session(WRITE_PATIENCE).await?;
+        self.write_for(Purpose::Write).await
+    }
+
+    /// For a small write that must not queue behind those of links.
+    pub async fn write_urgently(&self) -> Result<Session> {
+        self.write_for(Purpose::Lookup).await
+    }
+
+    async fn write_for(&self, purpose: Purpose) -> Result<Session> {
+        let mut session = self.writers.session(purpose).await?;
         if !self.is_shared() {
             session.begin().await?;
         }
@@ -102,22 +106,32 @@ impl Store {
     pub async fn report(&self) -> Result<Session> {
         if !self.replicas.is_empty() {
             let latest = self.read().await?.last_change().await?;
-            if let Some((replica, _)) = self.replica(latest).await {
-                return Ok(replica.waiting(REPORT_PATIENCE));
+            if let Some((replica, _)) = self.replica_for(Purpose::Report, latest).await {
+                return Ok(replica);
             }
         }
-        self.readers.session(REPORT_PATIENCE).await
+        self.readers.session(Purpose::Report).await
     }
 
     /// A replica that answers and has the change numbered `change`, with the number of its last.
     pub async fn replica(&self, change: i64) -> Option<(Session, i64)> {
+        self.replica_for(Purpose::Lookup, change).await
+    }
+
+    async fn replica_for(&self, purpose: Purpose, change: i64) -> Option<(Session, i64)> {
         let (earlier, later) = self.replicas.split_at(rand::random_range(0..self.replicas.len().max(1)));
         for replica in later.iter().chain(earlier) {
-            if let Ok(mut session) = replica.session(LOOKUP_PATIENCE).await
+            if let Ok(mut session) = replica.session(Purpose::Lookup).await
                 && let Ok(reached) = session.last_change().await
                 && reached >= change
             {
-                return Some((session, reached));
+                return match purpose {
+                    Purpose::Lookup => Some((session, reached)),
+                    _ => {
+                        drop(session);
+                        Some((replica.session(purpose).await.ok()?, reached))
+                    }
+                };
             }
         }
         None
@@ -130,7 +144,7 @@ impl Store {
 
     /// Waits for the writes under way, refuses further ones, and leaves the file to the next gateway.
     async fn close(&self) {
-        tokio::time::timeout(LOOKUP_PATIENCE, self.writers.close()).await.ok();
+        tokio::time::timeout(Purpose::Lookup.patience(), self.writers.close()).await.ok();
         self.lock.iter().for_each(|lock| _ = lock.unlock());
     }
 }

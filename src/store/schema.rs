@@ -2,7 +2,7 @@
 
 use super::pool::Pool;
 use super::settings::SCHEMA;
-use super::{Dialect, Error, REPORT_PATIENCE, Result};
+use super::{Dialect, Error, Purpose, Result};
 
 fn migrations(dialect: Dialect) -> &'static [&'static str] {
     match dialect {
@@ -33,7 +33,7 @@ pub fn spider_ddl(servers: &[String]) -> String {
 }
 
 pub(super) async fn migrate(pool: &Pool) -> Result<()> {
-    let mut session = pool.session(REPORT_PATIENCE).await?;
+    let mut session = pool.session(Purpose::Report).await?;
     let steps = migrations(session.dialect);
     let applied = match session.setting_version(SCHEMA).await {
         Err(Error::Database(_)) => 0,

@@ -8,7 +8,7 @@ use sqlx::mysql::MySqlDatabaseError;
 use sqlx::pool::PoolConnection;
 use sqlx::{AssertSqlSafe, Executor, MySql, Postgres, Sqlite};
 
-use super::pool::Pool;
+use super::pool::{Loan, Pool};
 use super::sql::{Row, Sql, Value};
 use super::{Dialect, Error, Result};
 
@@ -23,6 +23,7 @@ pub struct Session {
     connection: Option<Connection>,
     pub(super) dialect: Dialect,
     pool: Pool,
+    _loan: Loan,
     patience: Duration,
     /// A statement was sent to a server and has not been answered.
     is_waiting: bool,
@@ -80,25 +81,13 @@ async fn within<T>(patience: Option<Duration>, work: impl Future<Output = T>) ->
 }
 
 impl Session {
-    pub(super) fn new(connection: Connection, pool: Pool) -> Self {
+    pub(super) fn new(connection: Connection, pool: Pool, loan: Loan, patience: Duration) -> Self {
         let dialect = match connection {
             Connection::Sqlite(_) => Dialect::Sqlite,
             Connection::Postgres(_) => Dialect::Postgres,
             Connection::MySql(_) => Dialect::MySql,
         };
-        Self {
-            connection: Some(connection),
-            dialect,
-            pool,
-            patience: Duration::ZERO,
-            is_waiting: false,
-            transactions: 0,
-        }
-    }
-
-    pub(super) fn waiting(mut self, patience: Duration) -> Self {
-        self.patience = patience;
-        self
+        Self { connection: Some(connection), dialect, pool, _loan: loan, patience, is_waiting: false, transactions: 0 }
     }
 
     pub(super) fn is_shared(&self) -> bool {
@@ -112,6 +101,23 @@ impl Session {
     /// Rows as they arrive, with no time limit.
     pub(super) fn stream(&mut self, sql: Sql<'_>) -> Result<BoxStream<'_, Result<Row>>> {
         Ok(on_each!(self, |connection, row| query!(sql, self.dialect).fetch(connection).map_ok(row).boxed()))
+    }
+
+    /// Holds one row at a time. The session's patience is for each.
+    pub(super) async fn for_each<E: From<Error>>(
+        &mut self,
+        sql: Sql<'_>,
+        mut each: impl FnMut(&Row) -> std::result::Result<(), E>,
+    ) -> std::result::Result<(), E> {
+        self.is_waiting = self.is_shared();
+        let patience = self.is_waiting.then_some(self.patience);
+        let mut rows = self.stream(sql)?;
+        while let Some(row) = within(patience, rows.try_next()).await?? {
+            each(&row)?;
+        }
+        drop(rows);
+        self.is_waiting = false;
+        Ok(())
     }
 
     pub(super) async fn all<T>(&mut self, sql: Sql<'_>, read: impl Fn(&Row) -> Result<T>) -> Result<Vec<T>> {
@@ -198,6 +204,15 @@ fn is_lost_race(error: &Error) -> bool {
         Some(mysql) => [1022, 1062, 1213].contains(&mysql.number()),
         None => error.code().is_some_and(|code| code == "40P01"),
     })
+}
+
+/// The server does not answer, is starting or stopping, or has no connection to spare. Time may mend that.
+pub(super) fn is_out_of_reach(error: &Error) -> bool {
+    let Error::Database(error) = error else { return matches!(error, Error::Io(_) | Error::PoolTimedOut) };
+    match error.try_downcast_ref::<MySqlDatabaseError>() {
+        Some(mysql) => [1040, 1053, 1203, 1226].contains(&mysql.number()),
+        None => error.code().is_some_and(|code| code.starts_with("57P") || code == "53300"),
+    }
 }
 
 /// A connection that is not at rest is closed, which rolls its transaction back.

@@ -108,6 +108,18 @@ fn traffic_is_summed_and_explaining_changes_none_of_it_and_shows_no_secret() {
 }
 
 #[test]
+fn explaining_shows_no_secret_in_a_path_or_escaped() {
+    let file =
+        Gateway::file(&route("http://127.0.0.1:9", "'SetPath=/bot${BOT}/send', 'AddRequestParameter=q, ${MAPS}'"));
+    let gateway = Gateway::start_with(|directory, command| {
+        std::fs::write(directory.join("gateway.yaml"), &file).unwrap();
+        command.env("BOT", "hunter2").env("MAPS", "abc+def/ghi==");
+    });
+    let explained = gateway.admin("POST /api/explain", json!({"url": "/"}).to_string());
+    assert_eq!(explained.json()["calls"][0]["url"], "http://127.0.0.1:9/bot${BOT}/send?q=${MAPS}");
+}
+
+#[test]
 fn the_trend_of_all_links_counts_a_visitor_once_and_pages_speak_the_visitors_language() {
     let gateway = crate::links::start("");
     for code in ["one", "two"] {

@@ -9,20 +9,20 @@ use serde_json::{Value, json};
 use crate::links::{file, start_on};
 use crate::support::*;
 
-fn fleet<const N: usize>(url: &str, more: &str) -> [Gateway; N] {
+pub fn fleet<const N: usize>(url: &str, more: &str) -> [Gateway; N] {
     [(); N].map(|()| start_on(url, &(file("click-log: {enabled: true}") + more)))
 }
 
-fn to(code: &str, path: &str) -> Value {
+pub fn to(code: &str, path: &str) -> Value {
     json!({"customCode": code, "longUrl": format!("https://example.com/{path}")})
 }
 
-fn retarget(gateway: &Gateway, code: &str, path: &str) {
+pub fn retarget(gateway: &Gateway, code: &str, path: &str) {
     let edit = json!({"longUrl": format!("https://example.com/{path}")});
     assert_eq!(gateway.admin(&format!("PATCH /api/links/{code}"), edit.to_string()).status, 200);
 }
 
-fn leads_to(gateway: &Gateway, code: &str) -> String {
+pub fn leads_to(gateway: &Gateway, code: &str) -> String {
     let answer = gateway.visit(code);
     answer.header("location").strip_prefix("https://example.com/").map_or(answer.status.to_string(), str::to_owned)
 }
@@ -156,69 +156,6 @@ fn a_node_catches_up_after_a_gap_in_the_log_and_after_another_died_in_mid_change
     query(&url, "INSERT INTO link_changes SELECT max(serial_no) + 1, 0, max(time), NULL, 'moved' FROM link_changes");
     query(&url, "UPDATE links SET url = 'https://example.com/third' WHERE code = 'moved'");
     until("the change is settled for it", || leads_to(&sleeper, "moved") == "third");
-}
-
-#[test]
-fn routes_added_through_the_api_are_checked_reach_every_node_and_outlive_a_restart() {
-    let services = "services: {shop: {instances: ['http://127.0.0.1:9']}}\n";
-    let [first, mut second] = fleet(&new_database(Sql::Postgres), services);
-    let post = |id: &str, route: Value| first.admin(&format!("POST /actuator/gateway/routes{id}"), route.to_string());
-    let saying = |text: &str| json!({"uri": "no://op", "order": -1, "predicates": [{"name": "Path", "args": {"_genkey_0": "/sale"}}], "filters": [format!("Respond=200, {text}")]});
-    let created = post("/sale", saying("${TEST_SECRET:none}"));
-    assert_eq!(
-        (created.status, created.header("location"), first.get("/sale").text()),
-        (201, "/actuator/gateway/routes/sale".into(), "${TEST_SECRET:none}".into())
-    );
-    assert_eq!(post("/sale", saying("on")).status, 201);
-    until("the other serves it", || second.get("/sale").text() == "on");
-
-    let shop = json!({"id": "shop", "uri": "lb://shop", "predicates": ["Path=/shop/**"]});
-    let misspelt = json!({"id": "bad", "uri": "no://op", "predicates": ["Path=/bad"], "filters": ["StripPrefx=1"]});
-    for (answer, status, words) in [
-        (post("", json!([shop, misspelt])), 400, "did you mean `StripPrefix`"),
-        (post("/bad", json!({"uri": "no://op"})), 400, "`predicates` is missing"),
-        (post("", json!([saying("x")])), 400, "needs an `id`"),
-        (post("/links", saying("x")), 409, "is the file's"),
-        (first.admin("DELETE /actuator/gateway/routes/links", ""), 404, "changed in the file"),
-        (first.admin("GET /actuator/gateway/routes/shop", ""), 404, "no route"),
-    ] {
-        assert!(answer.status == status && answer.text().contains(words), "{}", answer.text());
-    }
-
-    // A broken file on disk does not keep a node from following.
-    std::fs::write(second.path("gateway.yaml"), "routes: nonsense").unwrap();
-    second.await_log("not reloaded");
-    assert_eq!(post("", json!([shop])).status, 200);
-    let listed = |field: &str| {
-        first.admin("GET /api/fleet", "").json()["nodes"]
-            .as_array()
-            .unwrap()
-            .iter()
-            .map(|node| node[field].clone())
-            .collect::<Vec<_>>()
-    };
-    until("both have it", || listed("sharedRoutesVersion") == [3, 3] && listed("lastReloadFailed") == [false, true]);
-    assert_eq!(listed("configuration")[0], listed("configuration")[1]);
-
-    std::fs::write(second.path("gateway.yaml"), Gateway::file(&file(""))).unwrap();
-    assert!(second.admin("POST /api/reload", "").text().contains("route `shop`: there is no service"));
-    second.crash_and_restart();
-    assert_eq!(
-        (second.get("/sale").text(), second.log().contains("route `shop`: there is no service")),
-        ("on".into(), true)
-    );
-    assert_eq!(second.admin("DELETE /actuator/gateway/routes/sale", "").status, 200);
-    until("it is gone", || first.get("/sale").status == 404);
-}
-
-#[test]
-fn a_route_added_on_sqlite_outlives_a_restart() {
-    let mut gateway = Gateway::start("routes: []");
-    let route = json!({"uri": "no://op", "predicates": ["Path=/new"]}).to_string();
-    assert_eq!(gateway.admin("POST /actuator/gateway/routes/new", route).status, 201);
-    gateway.reload("routes: []");
-    gateway.crash_and_restart();
-    assert_eq!(gateway.get("/new").status, 200);
 }
 
 #[test]

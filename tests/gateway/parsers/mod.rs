@@ -6,6 +6,11 @@ use proptest::prelude::*;
 use proptest::sample::{Index, select};
 use proptest::test_runner::{Config, RngAlgorithm, TestRng, TestRunner};
 
+/// Where, how many bytes go, and what comes in their place.
+type Edit = (Index, usize, Vec<u8>);
+/// The start and end of a path, a host, and a method.
+type Predicates<'a> = (Option<(String, &'a str)>, Option<String>, &'a str);
+
 fn seeded(cases: u32) -> TestRunner {
     let config = Config { cases, failure_persistence: None, ..Config::default() };
     TestRunner::new_with_rng(config, TestRng::deterministic_rng(RngAlgorithm::ChaCha))
@@ -16,7 +21,7 @@ fn no_edit_of_a_sound_input_breaks_a_parser() {
     for (seeds, parser) in feed::PARSERS {
         let piece = prop_oneof![4 => select(&b"{}()[]*?$%\\/.,;:=|&'\"\n -+09e"[..]).prop_map(|byte| vec![byte]), 1 => any::<char>().prop_map(|c| c.to_string().into_bytes()), 1 => any::<Vec<u8>>()];
         let edited = (select(seeds), prop::collection::vec((any::<Index>(), 0..3_usize, piece), 0..4));
-        let feed = |(seed, edits): (&str, Vec<(Index, usize, Vec<u8>)>)| {
+        let feed = |(seed, edits): (&str, Vec<Edit>)| {
             let mut input = seed.as_bytes().to_vec();
             for (at, removed, piece) in edits {
                 let at = at.index(input.len() + 1);
@@ -49,7 +54,7 @@ fn the_index_finds_the_route_that_a_plain_scan_finds() {
     let compared = std::cell::Cell::new(0);
     let cases = (prop::collection::vec(predicates, 1..12), prop::collection::vec(target, 20));
     let result = seeded(400).run(&cases, |(routes, targets)| {
-        let route = |(number, (path, host, method)): (usize, (Option<(String, &str)>, Option<String>, &str))| {
+        let route = |(number, (path, host, method)): (usize, Predicates)| {
             let path = path.map(|(start, end)| format!("'Path=/{start}{end}'").replace("//", "/"));
             let all: Vec<_> =
                 path.into_iter().chain(host).chain([method.to_owned()]).filter(|text| !text.is_empty()).collect();

@@ -262,3 +262,17 @@ pub fn try_query(url: &str, statements: &str) -> sqlx::Result<Vec<String>> {
 pub fn query(url: &str, statements: &str) -> Vec<String> {
     try_query(url, statements).unwrap()
 }
+
+/// Keeps the locks that `statement` takes on PostgreSQL for as long as `meanwhile` runs.
+pub fn while_holding(url: &str, statement: &str, meanwhile: impl FnOnce()) {
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
+    let mut connection = runtime.block_on(<sqlx::PgConnection as sqlx::Connection>::connect(url)).unwrap();
+    let mut run = |text: String| runtime.block_on(sqlx::raw_sql(sqlx::AssertSqlSafe(text)).execute(&mut connection));
+    run(format!("BEGIN; {statement}")).unwrap();
+    meanwhile();
+    run("COMMIT".to_owned()).unwrap();
+}
+
+pub fn waiting_for_locks(url: &str) -> usize {
+    query(url, "SELECT 'x' FROM pg_stat_activity WHERE wait_event_type = 'Lock' AND datname = current_database()").len()
+}
