@@ -138,32 +138,29 @@ async fn show(
     Ok(Json(ClientLimits { route: id, buckets, refusals }))
 }
 
-/// The bucket of whichever meaning of the key has been used the most.
+/// The bucket of whichever meaning of the key, under whichever override, has been used the most.
 async fn bucket(rule: &Rule, meanings: &[Key], protection: &Protection) -> Bucket {
     let mut found = (-1.0, Bucket::default());
     for key in meanings {
         let banned = protection.bans.of_key(key, &rule.name).map(headers::whole_seconds);
-        let named = Bucket {
-            limiter: rule.name.to_string(),
-            key: key.to_string(),
-            limit: "none".to_owned(),
-            ..Bucket::default()
-        };
-        let Some(limit) = rule.limit_of(key) else { return named };
-        let reading = protection.limits.look(&rule.slot(key.clone()), limit, protection.admin_connection().await).await;
-        let used = reading.limit.capacity() - reading.room.left + f64::from(u8::from(banned.is_some()));
-        if used > found.0 {
-            let shown = Bucket {
-                kind: Some(reading.limit.kind()),
-                limit: reading.limit.to_string(),
-                capacity: Some(reading.limit.capacity() as u64),
-                remaining: Some(reading.room.left as u64),
-                reset_seconds: Some((reading.room.wait / 1e6).ceil() as u64),
-                store: Some(reading.store.name()),
-                banned_seconds: banned,
-                ..named
-            };
-            found = (used, shown);
+        let named = || Bucket { limiter: rule.name.to_string(), key: key.to_string(), ..Bucket::default() };
+        let Some(usual) = rule.limit_of(key) else { return Bucket { limit: "none".to_owned(), ..named() } };
+        for (slot, limit) in std::iter::once((rule.slot(key.clone()), usual)).chain(rule.buckets_apart(key)) {
+            let reading = protection.limits.look(&slot, limit, protection.admin_connection().await).await;
+            let used = reading.limit.capacity() - reading.room.left + f64::from(u8::from(banned.is_some()));
+            if used > found.0 {
+                let shown = Bucket {
+                    kind: Some(reading.limit.kind()),
+                    limit: reading.limit.to_string(),
+                    capacity: Some(reading.limit.capacity() as u64),
+                    remaining: Some(reading.room.left as u64),
+                    reset_seconds: Some((reading.room.wait / 1e6).ceil() as u64),
+                    store: Some(reading.store.name()),
+                    banned_seconds: banned,
+                    ..named()
+                };
+                found = (used, shown);
+            }
         }
     }
     found.1

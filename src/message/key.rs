@@ -74,7 +74,8 @@ impl KeySpec {
 
     /// `None` when a part is absent.
     pub fn find(&self, request: &Request) -> Option<Key> {
-        self.join(|part| part.iter().find_map(|origin| origin.read(request)))
+        let address = |part: &[Origin]| part.contains(&Origin::Ip).then(|| Self::of_address(request.ctx.client_ip));
+        self.join(|part| first_present(part, request, |origin| origin.read(request)).or_else(|| address(part)))
     }
 
     /// The text that the request holds, with commas between the parts. It may be a secret.
@@ -83,13 +84,14 @@ impl KeySpec {
         // Decoding has put the replacement character where a query or a path was not UTF-8.
         let is_sound = |text: &Key| !text.is_empty() && !text.contains(char::REPLACEMENT_CHARACTER);
         let text = |value: &[u8]| Key::from_utf8(value).ok().filter(is_sound);
-        self.join(|part| part.iter().find_map(|origin| origin.with_value(request, text)))
+        self.join(|part| first_present(part, request, |origin| origin.with_value(request, text)))
     }
 
     /// The key, with the client's address in place of each absent part.
     pub fn or_address(&self, request: &Request) -> Key {
-        let address = || Some(address_key(request.ctx.client_ip));
-        self.join(|part| part.iter().find_map(|origin| origin.read(request)).or_else(address)).unwrap_or_default()
+        let address = || Some(Self::of_address(request.ctx.client_ip));
+        self.join(|part| first_present(part, request, |origin| origin.read(request)).or_else(address))
+            .unwrap_or_default()
     }
 
     fn join(&self, read: impl Fn(&[Origin]) -> Option<Key>) -> Option<Key> {
@@ -105,7 +107,7 @@ impl KeySpec {
         for part in &self.0 {
             let piece = pieces.next().unwrap_or_default();
             let options: Vec<Key> = match parse_network(piece) {
-                Some(network) => vec![address_key(network.addr())],
+                Some(network) => vec![Self::of_address(network.addr())],
                 None => {
                     part.iter().filter_map(|origin| origin.key_of(piece.as_bytes())).chain([piece.into()]).collect()
                 }
@@ -127,15 +129,40 @@ impl KeySpec {
         if text.split(',').all(is_shown) { text.into() } else { fingerprint(text.as_bytes()) }
     }
 
+    /// One customer gets a whole IPv6 /64.
     pub fn of_address(ip: IpAddr) -> Key {
-        address_key(ip)
+        match ip.to_canonical() {
+            IpAddr::V4(ip) => ip.to_compact_string(),
+            IpAddr::V6(ip) => format_compact!("{}/64", std::net::Ipv6Addr::from_bits(ip.to_bits() >> 64 << 64)),
+        }
     }
 }
 
+/// An unsound value does not yield to the next alternative, since a backend would still go by it.
+fn first_present(part: &[Origin], request: &Request, read: impl Fn(&Origin) -> Option<Key>) -> Option<Key> {
+    let (last, earlier) = part.split_last()?;
+    for origin in earlier {
+        let key = read(origin);
+        if key.is_some() || origin.is_present(request) {
+            return key;
+        }
+    }
+    read(last)
+}
+
 impl Origin {
+    fn is_present(&self, request: &Request) -> bool {
+        match self {
+            Self::Header(name) => request.header_lines(name).next().is_some(),
+            Self::Query(name) => request.query(name).next().is_some(),
+            Self::Cookie(name) => request.cookies(name).next().is_some(),
+            _ => self.with_value(request, |_| Some(Key::default())).is_some(),
+        }
+    }
+
     fn read(&self, request: &Request) -> Option<Key> {
         match self {
-            Self::Client | Self::Ip => Some(address_key(request.ctx.client_ip)),
+            Self::Client | Self::Ip => Some(KeySpec::of_address(request.ctx.client_ip)),
             _ => self.with_value(request, |value| self.key_of(value)),
         }
     }
@@ -143,7 +170,7 @@ impl Origin {
     fn with_value(&self, request: &Request, take: impl FnOnce(&[u8]) -> Option<Key>) -> Option<Key> {
         let ctx = &request.ctx;
         match self {
-            Self::Client | Self::Ip => take(address_key(ctx.client_ip).as_bytes()),
+            Self::Client | Self::Ip => take(KeySpec::of_address(ctx.client_ip).as_bytes()),
             Self::Route => take(b"route"),
             Self::Path => take(path::canonical(request.path()).as_bytes()),
             Self::Principal => take(ctx.principal.as_ref()?.name.as_bytes()),
@@ -178,14 +205,6 @@ impl Origin {
 fn only<T: PartialEq>(mut values: impl Iterator<Item = T>) -> Option<T> {
     let first = values.next()?;
     values.all(|other| other == first).then_some(first)
-}
-
-/// One customer gets a whole IPv6 /64.
-fn address_key(ip: IpAddr) -> Key {
-    match ip.to_canonical() {
-        IpAddr::V4(ip) => ip.to_compact_string(),
-        IpAddr::V6(ip) => format_compact!("{}/64", std::net::Ipv6Addr::from_bits(ip.to_bits() >> 64 << 64)),
-    }
 }
 
 /// 88 bits of BLAKE3, which is as many as fit in a key without an allocation.
@@ -269,6 +288,7 @@ mod tests {
     fn a_caller_cannot_pick_another_bucket_by_spelling() {
         assert_eq!(spec("path").or_address(&request("/%61;x=1/b", &[])), "/a/b");
         assert_eq!(spec("query:k").or_address(&request("/?k=random&k=real", &[])), "10.0.0.1");
+        assert_eq!(spec("query:k|query:j").or_address(&request("/?k=a&k=real&j=random", &[])), "10.0.0.1");
         let posing = spec("header:x-key").or_address(&request("/", &[("x-key", "10.0.0.9")]));
         assert!(!spec("header:x-key").meanings("10.0.0.9").contains(&posing));
     }

@@ -20,8 +20,17 @@ use crate::message::KeySpec;
 
 pub struct LimitContext {
     pub(super) spring: SpringContext,
-    /// The limit and line of each name that is in use.
-    named: RefCell<AHashMap<(String, Kind), (String, u32)>>,
+    /// What the first limiter of each name and kind has said.
+    named: RefCell<AHashMap<(String, Kind), Terms>>,
+}
+
+struct Terms {
+    line: u32,
+    limit: String,
+    overrides: String,
+    /// These two have buckets of their own, so they bind only the limiters that have them.
+    grace: Option<f64>,
+    strikes: Option<String>,
 }
 
 impl LimitContext {
@@ -40,7 +49,7 @@ pub struct Draft {
     dry_run: bool,
     fallback: Option<Forward>,
     banning: Option<Banning>,
-    pub(super) key: KeySpec,
+    key: KeySpec,
     pub(super) absent: Absent,
     pub(super) status: http::StatusCode,
     pub(super) spring_headers: Option<SpringHeaders>,
@@ -50,8 +59,13 @@ pub struct Draft {
 
 impl Draft {
     pub fn read(shape: &Shape, args: &Section, site: &Site) -> Option<Self> {
+        Self::read_with_key(shape, None, args, site)
+    }
+
+    /// A key that is given takes the place of the `key` argument.
+    pub(super) fn read_with_key(shape: &Shape, key: Option<KeySpec>, args: &Section, site: &Site) -> Option<Self> {
         let limit = (shape.read)(args);
-        let key = site.key(args, "key").unwrap_or_else(|| site.resolve_client(KeySpec::client()));
+        let key = key.or(site.key(args, "key")).unwrap_or_else(|| site.resolve_client(KeySpec::client()));
         let (name, grace, dry_run) = (args.optional("name"), args.optional::<u32>("grace"), args.or("dry-run", false));
         let (overrides, banning) = (Overrides::read(shape, &key, args, site), read_ban(&key, args));
         let fallback = site.forward(args, "fallbackUri");
@@ -80,22 +94,48 @@ impl Draft {
         Self { cost, ..self }
     }
 
-    pub fn finish(self, site: &Site) -> Rule {
-        let name = self.name.unwrap_or_default();
+    /// In tokens.
+    fn grace(&self) -> Option<f64> {
+        self.grace.map(|grace| f64::from(grace.get()) * f64::from(self.cost))
+    }
+
+    fn check_namesakes(&self, name: &str, site: &Site) {
+        let (limit, overrides) = (self.limit.to_string(), self.overrides.identity());
         let mut named = site.file.limits.named.borrow_mut();
-        let (limit, line) =
-            named.entry((name.clone(), self.limit.kind())).or_insert_with(|| (self.limit.to_string(), self.line));
-        if *limit != self.limit.to_string() {
-            let message = format!("the limiter `{name}` is `{}` here but `{limit}` on line {line}", self.limit);
-            site.file
-                .report
-                .error(self.line, message)
-                .hint("limiters with one name share their buckets, so give them one limit");
-        }
-        let grace = self.grace.map(|grace| f64::from(grace.get()) * f64::from(self.cost));
-        let tier = |limit| Tier::new(&name, limit, grace, self.dry_run, self.adaptive.is_some());
+        let own = || Terms {
+            line: self.line,
+            limit: limit.clone(),
+            overrides: overrides.clone(),
+            grace: None,
+            strikes: None,
+        };
+        let first = named.entry((name.to_owned(), self.limit.kind())).or_insert_with(own);
+        let strikes = self.banning.as_ref().map(|banning| banning.strikes.to_string());
+        let difference = if first.limit != limit {
+            format!("is `{limit}` here but `{}`", first.limit)
+        } else if first.overrides != overrides {
+            "has other `overrides` or another `by`".to_owned()
+        } else if self.grace().is_some_and(|grace| *first.grace.get_or_insert(grace) != grace) {
+            "has another `grace` x `cost`".to_owned()
+        } else if strikes.is_some_and(|strikes| *first.strikes.get_or_insert_with(|| strikes.clone()) != strikes) {
+            "has a `ban` with another `after` or `within`".to_owned()
+        } else {
+            return;
+        };
+        site.file
+            .report
+            .error(self.line, format!("the limiter `{name}` {difference} on line {}", first.line))
+            .hint("limiters with one name share their buckets, so give them one limit");
+    }
+
+    pub fn finish(mut self, site: &Site) -> Rule {
+        let name = self.name.take().unwrap_or_default();
+        self.check_namesakes(&name, site);
+        let grace = self.grace();
+        let tier =
+            |limit, mark: Option<&str>| Tier::new(&name, mark, limit, grace, self.dry_run, self.adaptive.is_some());
         Rule {
-            base: tier(self.limit),
+            base: tier(self.limit, None),
             overrides: self.overrides.map(tier),
             decisions: site.file.protection.decision_counters(&name),
             name: name.as_str().into(),

@@ -1,6 +1,7 @@
 //! `overrides` gives named keys a limit of their own, or none. `by` picks among them with another key.
 
 use ahash::AHashMap;
+use compact_str::CompactString;
 use ipnet::IpNet;
 
 use super::Shape;
@@ -13,6 +14,11 @@ pub struct Overrides<T> {
     by: Option<KeySpec>,
     /// `None` is no limit.
     limits: Vec<Option<T>>,
+    /// For each of `limits` that a key can meet besides another: what sets its buckets apart.
+    /// In one bucket, the smaller limit would forget what was used under the larger.
+    marks: Vec<Option<CompactString>>,
+    /// Each name's fingerprint and limit, in order.
+    terms: Vec<(String, Option<String>)>,
     /// Positions in `limits`.
     keys: AHashMap<Key, usize>,
     /// The narrowest first.
@@ -21,8 +27,14 @@ pub struct Overrides<T> {
 
 impl Overrides<Limit> {
     pub fn read(shape: &Shape, key: &KeySpec, args: &Section, site: &Site) -> Self {
-        let mut overrides =
-            Self { by: site.key(args, "by"), limits: Vec::new(), keys: AHashMap::new(), networks: Vec::new() };
+        let mut overrides = Self {
+            by: site.key(args, "by"),
+            limits: Vec::new(),
+            marks: Vec::new(),
+            terms: Vec::new(),
+            keys: AHashMap::new(),
+            networks: Vec::new(),
+        };
         let section = args.section("overrides");
         if overrides.by.is_some() && !section.is_present() {
             args.error("by", "`by` picks an override, and there are no `overrides`");
@@ -49,7 +61,12 @@ impl Overrides<Limit> {
                 }
             }
             let position = overrides.limits.len() - 1;
-            match parse_network(name) {
+            let (network, fingerprint) = (parse_network(name), blake3::hash(name.as_bytes()).to_hex());
+            // The key of an IPv6 address is its /64.
+            let splits_keys = overrides.by.is_some() || network.is_some_and(|network| network.prefix_len() > 64);
+            overrides.marks.push(splits_keys.then(|| fingerprint[..8].into()));
+            overrides.terms.push((fingerprint.to_string(), overrides.limits[position].as_ref().map(Limit::to_string)));
+            match network {
                 Some(network) => overrides.networks.push((network, position)),
                 None => overrides
                     .keys
@@ -57,14 +74,28 @@ impl Overrides<Limit> {
             }
         }
         overrides.networks.sort_by_key(|(network, _)| std::cmp::Reverse(network.prefix_len()));
+        overrides.terms.sort_unstable();
         overrides
+    }
+
+    /// Equal for overrides that give each request the same limit.
+    pub fn identity(&self) -> String {
+        format!("{:?}", (&self.by, &self.terms))
     }
 }
 
 impl<T> Overrides<T> {
-    pub fn map<U>(self, convert: impl Fn(T) -> U) -> Overrides<U> {
-        let limits = self.limits.into_iter().map(|limit| limit.map(&convert)).collect();
-        Overrides { by: self.by, limits, keys: self.keys, networks: self.networks }
+    /// `convert` also gets the mark of an override that has buckets of its own.
+    pub fn map<U>(self, convert: impl Fn(T, Option<&str>) -> U) -> Overrides<U> {
+        let Self { by, limits, marks, terms, keys, networks } = self;
+        let limits =
+            limits.into_iter().zip(&marks).map(|(limit, mark)| Some(convert(limit?, mark.as_deref()))).collect();
+        Overrides { by, limits, marks, terms, keys, networks }
+    }
+
+    /// Those that have buckets of their own.
+    pub fn apart(&self) -> impl Iterator<Item = &T> {
+        self.limits.iter().zip(&self.marks).filter_map(|(limit, mark)| mark.as_ref().and(limit.as_ref()))
     }
 
     /// The override for a request whose bucket is `key`.

@@ -47,6 +47,8 @@ pub struct Banning {
 
 /// The limiter's own limit, or an override.
 pub struct Tier {
+    /// The name that its buckets go by.
+    buckets: CompactString,
     limit: Limit,
     grace: Option<Limit>,
     /// The limit at one tenth of its rate, two tenths and so on, for an adaptive limiter.
@@ -74,8 +76,16 @@ pub fn label(name: &str, limit: String, policy: &str, dry_run: bool) -> Arc<Limi
 }
 
 impl Tier {
-    pub fn new(name: &str, limit: Limit, grace: Option<f64>, dry_run: bool, is_adaptive: bool) -> Self {
+    pub fn new(
+        name: &str,
+        mark: Option<&str>,
+        limit: Limit,
+        grace: Option<f64>,
+        dry_run: bool,
+        is_adaptive: bool,
+    ) -> Self {
         Self {
+            buckets: mark.map_or_else(|| name.into(), |mark| format_compact!("{name}~{mark}")),
             grace: grace.map(|amount| limit.grace(amount)),
             slowed: (1..10)
                 .filter(|_| is_adaptive)
@@ -85,11 +95,20 @@ impl Tier {
             limit,
         }
     }
+
+    fn slot(&self, key: Key) -> Slot {
+        Slot { kind: self.limit.kind(), limiter: self.buckets.clone(), key }
+    }
+
+    fn grace_slot(&self, grace: &Limit, key: &Key) -> Slot {
+        let limiter = format_compact!("{}~{}-grace", self.buckets, self.limit.kind().tag());
+        Slot { kind: grace.kind(), limiter, key: key.clone() }
+    }
 }
 
 impl Rule {
     pub fn slot(&self, key: Key) -> Slot {
-        Slot { kind: self.base.limit.kind(), limiter: self.name.clone(), key }
+        self.base.slot(key)
     }
 
     /// The limit of a key, as far as the key alone tells. `None` when it has none.
@@ -97,20 +116,17 @@ impl Rule {
         self.overrides.of_key(key).map_or(Some(&self.base), Option::as_ref).map(|tier| &tier.limit)
     }
 
-    /// Every bucket that the limiter keeps for a key.
-    pub fn slots(&self, key: &Key) -> impl Iterator<Item = Slot> {
-        let grace = self.base.grace.as_ref().map(|grace| self.grace_slot(grace, key));
-        [Some(self.slot(key.clone())), grace, self.banning.as_ref().map(|_| Self::strike_slot(&self.name, key))]
-            .into_iter()
-            .flatten()
+    /// The further buckets that a key has under overrides, with their limits.
+    pub fn buckets_apart(&self, key: &Key) -> Vec<(Slot, &Limit)> {
+        self.overrides.apart().map(|tier| (tier.slot(key.clone()), &tier.limit)).collect()
     }
 
-    fn grace_slot(&self, grace: &Limit, key: &Key) -> Slot {
-        Slot {
-            kind: grace.kind(),
-            limiter: format_compact!("{}~{}-grace", self.name, self.base.limit.kind().tag()),
-            key: key.clone(),
-        }
+    /// Every bucket that the limiter keeps for a key.
+    pub fn slots(&self, key: &Key) -> impl Iterator<Item = Slot> {
+        let of_tier =
+            |tier: &Tier| [Some(tier.slot(key.clone())), tier.grace.as_ref().map(|grace| tier.grace_slot(grace, key))];
+        let strikes = self.banning.as_ref().map(|_| Self::strike_slot(&self.name, key));
+        std::iter::once(&self.base).chain(self.overrides.apart()).flat_map(of_tier).chain([strikes]).flatten()
     }
 
     pub fn strike_slot(limiter: &str, key: &Key) -> Slot {
@@ -131,7 +147,7 @@ impl Rule {
         Ok(tier.map(|tier| {
             let tenths = self.adaptive.as_ref().map(|adaptive| ((adaptive.health() * 10.0).round() as usize).max(1));
             Bucket {
-                slot: self.slot(key),
+                slot: tier.slot(key),
                 tier,
                 limit: tenths.and_then(|tenths| tier.slowed.get(tenths - 1)).unwrap_or(&tier.limit),
             }
@@ -161,7 +177,7 @@ impl Rule {
         let wait = Duration::from_micros(room.wait as u64);
         let mut decision = if ticket.is_some() { "allowed" } else { "refused" };
         if let Some(grace) = tier.grace.as_ref().filter(|_| ticket.is_none() && !self.dry_run) {
-            let grace_slot = self.grace_slot(grace, &slot.key);
+            let grace_slot = tier.grace_slot(grace, &slot.key);
             ticket = protection.limits.take(&grace_slot, grace, self.cost).await.ticket;
             if ticket.is_some() {
                 request.headers.insert(headers::X_RATELIMIT_DEGRADED, HeaderValue::from_static("true"));

@@ -83,7 +83,8 @@ fn bean_name(reference: &str) -> &str {
 
 fn build(args: &Section, site: &Site) -> Option<Part> {
     let spring = &site.file.limits.spring;
-    let (draft, key) = (Draft::read(&SHAPE, args, site), spring.key(args));
+    let key = spring.key(args).inspect(|key| site.check_variables(key.variables(), args, "key-resolver"));
+    let draft = Draft::read_with_key(&SHAPE, key.map(|key| site.resolve_client(key)), args, site);
     if let Some(bean) = args.optional::<String>("rate-limiter").filter(|bean| bean_name(bean) != "redisRateLimiter") {
         args.error("rate-limiter", format!("`{bean}` is a Java bean"))
             .hint("remove it, and state the limit under `redis-rate-limiter`");
@@ -94,10 +95,6 @@ fn build(args: &Section, site: &Site) -> Option<Part> {
     let status = args.or("status-code", StatusCode::TOO_MANY_REQUESTS);
     let cost = args.section("redis-rate-limiter").lenient().or("requestedTokens", 1);
     let mut draft = draft?.costing(cost, args, "redis-rate-limiter");
-    if let Some(key) = key {
-        site.check_variables(key.variables(), args, "key-resolver");
-        draft.key = site.resolve_client(key);
-    }
     (draft.absent, draft.status, draft.spring_headers) = (absent, status, spring.headers.clone());
     Some(Part::Limiter(Box::new(draft), None))
 }
