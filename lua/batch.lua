@@ -27,6 +27,7 @@ for index, key in ipairs(KEYS) do
   advance()
 
   -- The state is younger than what the node has seen of it, so Redis lost it.
+  -- A node that suspects Redis of having gone back sends a `seen_at` before any birth.
   if born > seen_at and seen >= count + 1 then add(floor(seen - count)) end
   -- What the node let through while Redis was away.
   if owed > 0 and left() > 0 then add(min(owed, left())) end

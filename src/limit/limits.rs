@@ -38,7 +38,6 @@ pub struct Limits {
     pub(super) memory: Memory,
     /// Names this node to Redis. It fits a Lua number.
     pub node: u64,
-    /// The fleet's last known size.
     /// The key of the last call that failed.
     pub(super) failed_key: Mutex<Option<Slot>>,
     lanes: ThreadLocal<Arc<Lane>>,
@@ -150,10 +149,15 @@ impl Limits {
         });
     }
 
-    /// Tells Redis what it missed.
-    pub(super) fn reconcile(self: &Arc<Self>, redis_lost_data: bool) {
+    /// Marks what Redis has reported since `redis_time` as something that it may have lost.
+    pub(super) fn doubt_since(&self, redis_time: f64) {
+        self.memory.for_each(|_, entry| entry.shared.iter_mut().for_each(|shared| shared.doubt_since(redis_time)));
+    }
+
+    /// Tells Redis what it missed, or may have lost.
+    pub(super) fn reconcile(self: &Arc<Self>) {
         let now = self.now();
-        self.queue_where(|shared, own| shared.reconcile(own, now, redis_lost_data));
+        self.queue_where(|shared, own| shared.reconcile(own, now));
     }
 
     /// Hands the leases back, before the node stops.

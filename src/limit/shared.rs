@@ -18,6 +18,8 @@ pub const LEASE_LIFE: f64 = 1.5 * SECOND;
 const LONGEST_MEMORY_OF_REFUSAL: f64 = SECOND;
 /// A lease is at most this many times the demand behind it, so that two requests close together lease little.
 const LEASE_GROWTH: f64 = 4.0;
+/// As the time of the last answer, it is before any state was born, so the script restores what the node has seen.
+const DOUBTED: f64 = -1.0;
 
 #[derive(Clone, Copy, PartialEq, PartialOrd)]
 pub enum Haste {
@@ -101,9 +103,16 @@ impl Shared {
         (call == self.last_call).then(|| self.want(Haste::Soon))?
     }
 
+    pub fn doubt_since(&mut self, redis_time: f64) {
+        if self.seen.redis_time >= redis_time {
+            self.seen.redis_time = DOUBTED;
+        }
+    }
+
     /// Wants a call if the node knows something that Redis does not.
-    pub fn reconcile(&mut self, own: &Own, now: Now, redis_lost_data: bool) -> Option<Haste> {
-        let knows_more = redis_lost_data && (self.seen.used_at(now.steady) > 0.0 || own.usage.count > 0.0);
+    pub fn reconcile(&mut self, own: &Own, now: Now) -> Option<Haste> {
+        let knows_more =
+            self.seen.redis_time == DOUBTED && (self.seen.used_at(now.steady) > 0.0 || own.usage.count > 0.0);
         (knows_more || self.offline.is_some()).then(|| self.want(Haste::Soon))?
     }
 

@@ -175,11 +175,24 @@ fn bans_reach_every_node_cost_no_call_and_outlive_rediss_data() {
 }
 
 #[test]
+fn a_node_that_joins_fetches_many_bans_in_pages() {
+    let redis = Redis::start();
+    let ban = |n| {
+        format!("{n} {}", json!({"Ban": {"key": format!("var:{n}"), "until": "2999-01-01T00:00:00Z", "reason": ""}}))
+    };
+    redis.call::<()>(&format!("HSET tidegate:{{fleet}}:bans {}", (0..5000).map(ban).collect::<Vec<_>>().join(" ")));
+    Gateway::start(&(redis.section("") + "routes: []")).await_metric("tidegate_bans", 5000.0);
+    let stats: String = redis.call("INFO commandstats");
+    assert!(stats.contains("hscan") && !stats.contains("hscan:calls=1,"), "{stats}");
+}
+
+#[test]
 fn a_breaker_is_forced_open_and_closed_on_every_node() {
     let (redis, backend) = (Redis::start(), Backend::obedient());
     let [a, b] = pair(&redis.section(""), &route(&backend, "{name: CircuitBreaker, args: {consecutiveFailures: 1}}"));
     assert_eq!(a.admin("PUT /api/breakers/api", r#"{"state":"open"}"#).json()["state"], "open");
     until("the other node refuses", || b.get("/200").status == 503);
+    assert_eq!(Gateway::start(&(redis.section("") + &route(&backend, "CircuitBreaker"))).get("/200").status, 503);
     a.admin("PUT /api/breakers/api", r#"{"state":"closed"}"#);
     until("the other node passes", || b.get("/200").status == 200);
     assert_eq!(b.statuses("/500", 3), [500; 3]);

@@ -146,3 +146,43 @@ fn a_call_whose_reply_is_lost_is_charged_once() {
         [200, 200, 200, 429]
     );
 }
+
+#[test]
+fn a_redis_that_restarts_from_a_snapshot_is_told_the_counts_bans_and_lifts_since() {
+    let (mut redis, yaml) = (Redis::start(), route("no://op", "'Quota=6, month'"));
+    let [a, b] = pair(&redis.section(""), &yaml);
+    let ban = |key| a.admin("POST /api/bans", serde_json::json!({"key": key, "duration": "1h"}).to_string());
+    let is_right = |node: &Gateway| {
+        let bans = node.admin("GET /api/bans", "").text();
+        bans.contains("10.0.0.2") && !bans.contains("10.0.0.1")
+    };
+    ban("10.0.0.1");
+    assert_eq!(a.get("/").status, 200);
+    redis.call::<()>("SAVE");
+    assert_eq!([&a, &b, &a, &b, &a, &b].map(|node| node.get("/").status), [200, 200, 200, 200, 200, 429]);
+    ban("10.0.0.2");
+    a.admin("DELETE /api/bans/10.0.0.1", "");
+    until("the other node has heard", || is_right(&b));
+    redis.restart();
+    [&a, &b].iter().for_each(|node| node.await_log("is back\n"));
+    let late = Gateway::start(&(redis.section("") + &yaml));
+    until("the count is restored", || remaining(&late) == 0);
+    until("the bans are restored", || [&a, &b, &late].into_iter().all(is_right));
+    assert_eq!([&a, &b, &late].map(|node| node.get("/").status), [429; 3]);
+}
+
+fn remaining(node: &Gateway) -> serde_json::Value {
+    node.admin("GET /api/limits/api/127.0.0.1", "").json()["buckets"][0]["remaining"].clone()
+}
+
+#[test]
+fn counts_that_are_lost_between_two_heartbeats_are_restored() {
+    let mut redis = Redis::start();
+    let gateway = Gateway::start(&(redis.section("") + &route("no://op", "'Quota=6, month'")));
+    gateway.get("/");
+    redis.call::<()>("SAVE");
+    gateway.statuses("/", 3);
+    redis.restart();
+    gateway.await_log("is back\n");
+    until("the count is restored", || remaining(&gateway) == 2);
+}

@@ -105,6 +105,18 @@ fn sentinel_fails_over_under_load() {
     });
 }
 
+#[test]
+fn the_manuals_acl_connects_through_sentinel() {
+    let manual = include_str!("../../docs/limits.md").split_once("An ACL user needs `").unwrap().1;
+    let rules = manual.split('`').next().unwrap().replace("PREFIX", "tidegate");
+    let master = Redis::with(&format!("user gate on >hunter2 {rules}"));
+    let sentinel = Redis::with(&format!("sentinel monitor main 127.0.0.1 {} 1", master.port));
+    assert_shares(&format!(
+        "redis: {{timeout: 10s, username: gate, password: hunter2, sentinel: {{master: main, nodes: '127.0.0.1:{}'}}}}\n",
+        sentinel.port
+    ));
+}
+
 struct Cluster(Vec<Redis>);
 
 impl Cluster {
