@@ -5,10 +5,14 @@ use std::collections::BTreeMap;
 use super::{FromText, WholeMatch};
 
 const DEEPEST_NESTING: u8 = 32;
+/// Each `replace` can multiply the length.
+const LONGEST_REPLACED: usize = 4096;
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Term {
     Null,
+    /// Java would have thrown. Unlike null, it cannot be compared or replaced, so it never turns into `true`.
+    Thrown,
     Flag(bool),
     Text(String),
 }
@@ -66,13 +70,17 @@ impl<'a> Reader<'a> {
             term = if term == Term::Null || term == Term::Text(String::new()) { other } else { term };
         } else if self.takes("?") {
             let (yes, (), no) = (self.choice()?, self.expect(":")?, self.choice()?);
-            term = if term == Term::Flag(true) { yes } else { no };
+            term = match term {
+                Term::Null | Term::Thrown => Term::Thrown,
+                Term::Flag(true) => yes,
+                _ => no,
+            };
         }
         self.depth -= 1;
         Ok(term)
     }
 
-    /// `decisive` is the value that settles it. Short of that, a part that is null leaves it null.
+    /// `decisive` is the value that settles it. Short of that, a part that is null throws.
     fn logic(&mut self, signs: [&str; 2], decisive: bool) -> Read {
         let part = |reader: &mut Self| if decisive { reader.logic(["&&", "and"], false) } else { reader.comparison() };
         let mut term = part(self)?;
@@ -81,19 +89,26 @@ impl<'a> Reader<'a> {
             if other == Term::Flag(decisive) || term == Term::Flag(!decisive) {
                 term = other;
             }
+            if term == Term::Null {
+                term = Term::Thrown;
+            }
         }
         Ok(term)
     }
 
     fn comparison(&mut self) -> Read {
         let left = self.sum()?;
+        let compare = |right: Term, wanted: bool| match (&left, &right) {
+            (Term::Thrown, _) | (_, Term::Thrown) => Term::Thrown,
+            _ => Term::Flag((left == right) == wanted),
+        };
         Ok(if self.takes("==") {
-            Term::Flag(left == self.sum()?)
+            compare(self.sum()?, true)
         } else if self.takes("!=") {
-            Term::Flag(left != self.sum()?)
+            compare(self.sum()?, false)
         } else if self.takes("matches") {
             let pattern = self.sum()?;
-            call(left, "matches", &[pattern])?
+            call(&left, "matches", &[pattern])?
         } else {
             left
         })
@@ -104,6 +119,7 @@ impl<'a> Reader<'a> {
         while self.takes("+") {
             term = match (term, self.calls()?) {
                 (Term::Text(left), Term::Text(right)) => Term::Text(left + &right),
+                (Term::Thrown, _) | (_, Term::Thrown) => Term::Thrown,
                 _ => Term::Null,
             };
         }
@@ -113,14 +129,17 @@ impl<'a> Reader<'a> {
     fn calls(&mut self) -> Read {
         let negations = std::iter::from_fn(|| (self.takes("!") || self.takes("not")).then_some(())).count();
         let mut term = self.atom()?;
-        while self.takes(".") || self.takes("?.") {
+        while let Some(sign) = [".", "?."].into_iter().find(|sign| self.takes(sign)) {
             let name = self.word();
-            term = call(term, name, &self.arguments()?)?;
+            let result = call(&term, name, &self.arguments()?)?;
+            if sign == "." || term != Term::Null {
+                term = result;
+            }
         }
         Ok(match term {
             Term::Flag(flag) => Term::Flag(flag ^ (negations % 2 == 1)),
             term if negations == 0 => term,
-            _ => Term::Null,
+            _ => Term::Thrown,
         })
     }
 
@@ -187,32 +206,40 @@ impl<'a> Reader<'a> {
     }
 }
 
-/// Java's methods of a string. Where Java would throw, the result is null.
-fn call(subject: Term, method: &str, arguments: &[Term]) -> Read {
+/// Java's methods of a string.
+fn call(subject: &Term, method: &str, arguments: &[Term]) -> Read {
     fn text_of(term: &Term) -> &str {
         if let Term::Text(text) = term { text } else { "" }
     }
-    let (text, texts) = (text_of(&subject), arguments.iter().map(text_of).collect::<Vec<_>>());
+    let (text, texts) = (text_of(subject), arguments.iter().map(text_of).collect::<Vec<_>>());
+    let has_texts = arguments.iter().all(|argument| matches!(argument, Term::Text(_)));
     let result = match (method, &texts[..]) {
         ("toLowerCase", []) => Term::Text(text.to_lowercase()),
         ("toUpperCase", []) => Term::Text(text.to_uppercase()),
-        ("replace", [old, new]) => Term::Text(text.replace(old, new)),
+        ("replace", [old, new]) => {
+            let growth = text.matches(old).count().saturating_mul(new.len().saturating_sub(old.len()));
+            if has_texts && growth > LONGEST_REPLACED.saturating_sub(text.len()) {
+                return Err(format!("`replace` makes more than {LONGEST_REPLACED} bytes"));
+            }
+            if has_texts { Term::Text(text.replace(old, new)) } else { Term::Thrown }
+        }
         ("substring", [start]) => start
             .parse()
             .ok()
             .and_then(|start: usize| text.get(start..))
-            .map_or(Term::Null, |rest| Term::Text(rest.into())),
+            .map_or(Term::Thrown, |rest| Term::Text(rest.into())),
         ("contains", [part]) => Term::Flag(text.contains(part)),
         ("startsWith", [part]) => Term::Flag(text.starts_with(part)),
         ("endsWith", [part]) => Term::Flag(text.ends_with(part)),
-        ("equals", [other]) => Term::Flag(text == *other),
-        ("equalsIgnoreCase", [other]) => Term::Flag(text.eq_ignore_ascii_case(other)),
+        ("equals", [other]) => Term::Flag(has_texts && text == *other),
+        ("equalsIgnoreCase", [other]) => Term::Flag(has_texts && text.eq_ignore_ascii_case(other)),
         ("matches", [pattern]) => {
             Term::Flag(WholeMatch::parse(pattern).map_err(|_| "the regular expression is not valid")?.is_match(text))
         }
         _ => return Err(format!("`{method}` with {} arguments is not supported", arguments.len())),
     };
-    Ok(if matches!(subject, Term::Text(_)) { result } else { Term::Null })
+    let takes_arguments = has_texts || (method.starts_with("equals") && !arguments.contains(&Term::Thrown));
+    Ok(if matches!(subject, Term::Text(_)) && takes_arguments { result } else { Term::Thrown })
 }
 
 #[cfg(test)]
@@ -236,11 +263,29 @@ mod tests {
         for (expression, term) in [
             ("metadata['edge'] == 'true' && !serviceId.contains('gateway')", Term::Flag(true)),
             ("serviceId matches 'USER' or metadata.get('x') != null", Term::Flag(false)),
-            ("true and not metadata['x'].equals('a')", Term::Null),
+            ("true and not metadata['x'].equals('a')", Term::Thrown),
             ("'/' + metadata['x']", Term::Null),
         ] {
             assert_eq!(value(expression), Ok(term), "{expression}");
         }
+    }
+
+    #[test]
+    fn missing_metadata_never_makes_a_test_true() {
+        for method in ["contains", "startsWith", "endsWith", "matches"] {
+            for shape in ["@", "!@", "@ != true", "@ == null", "@ ? false : true", "@ ?: true", "(@ and true) != true"]
+            {
+                let expression = shape.replace('@', &format!("serviceId.{method}(metadata['x'])"));
+                assert_eq!(value(&expression), Ok(Term::Thrown), "{expression}");
+            }
+        }
+        assert_eq!(value("''.equals(metadata['x'])"), Ok(Term::Flag(false)));
+        assert_eq!(value("metadata['x']?.toLowerCase() ?: 'a'"), Ok(Term::Text("a".to_owned())));
+    }
+
+    #[test]
+    fn replacing_cannot_grow_without_end() {
+        assert!(value(&format!("'a'{}", ".replace('a', 'aaaa')".repeat(8))).is_err());
     }
 
     #[test]
