@@ -18,6 +18,7 @@ use super::retry::replay_size;
 use super::{Kind, Part, Site};
 use crate::config::{FromText, Percent, Section, Shortcut, choice, suggest};
 use crate::limit::breaker::{Breaker, BreakerSettings};
+use crate::limit::run_within;
 use crate::message::{Around, BoxFuture, Failure, Next, Outcome, Replay, Request, headers};
 
 pub const CIRCUIT_BREAKER: Kind = Kind { name: "CircuitBreaker", shortcut: Shortcut::InOrder(&["name"]), build };
@@ -210,9 +211,7 @@ impl Around for Guard {
             let fallback = self.fallback.as_ref().map(|fallback| (fallback, Replay::record(request, self.replay_size)));
             let was_refused = request.ctx.was_refused();
             let outcome = match self.time_limit {
-                Some(limit) => {
-                    tokio::time::timeout(limit, next.run(request)).await.unwrap_or(Err(Failure::UpstreamTimeout))
-                }
+                Some(limit) => run_within(limit, request, next).await,
                 None => next.run(request).await,
             };
             let fault = match &outcome {

@@ -17,6 +17,7 @@ mod protection;
 mod script;
 mod seen;
 mod shared;
+mod time_limit;
 
 pub use bans::{Ban, Bans};
 pub use budget::RetryBudget;
@@ -27,3 +28,4 @@ pub use history::{History, Refusals};
 pub use limits::{LimitSettings, Limits, Reading};
 pub use memory::Slot;
 pub use protection::Protection;
+pub use time_limit::run_within;

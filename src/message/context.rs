@@ -3,6 +3,7 @@
 use std::borrow::Cow;
 use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 use std::time::{Duration, Instant};
 
 use http::{HeaderMap, HeaderName, HeaderValue, StatusCode, uri::PathAndQuery};
@@ -26,6 +27,8 @@ pub struct Context {
     pub principal: Option<Arc<Principal>>,
     /// Ids of the upstream instances that this request has been sent to.
     pub tried: SmallVec<[u64; 2]>,
+    /// Under a time limit: true while that drops a call because the upstream took too long.
+    pub overdue: Option<Arc<AtomicBool>>,
     pub forwards: u8,
     /// Why a fallback is serving this request.
     pub fallback_cause: Option<Failure>,
@@ -52,6 +55,7 @@ impl Context {
             variables: Vec::new(),
             principal: None,
             tried: SmallVec::new(),
+            overdue: None,
             forwards: 0,
             fallback_cause: None,
             allowance: None,

@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use http::HeaderValue;
+use parking_lot::Mutex;
 use rustls::pki_types::ServerName;
 
 use super::chores::{Chore, Schedule};
@@ -23,6 +24,7 @@ pub struct Host {
     pub origin: Origin,
     pub header: HeaderValue,
     resolver: Resolver,
+    last_found: Mutex<Vec<IpAddr>>,
     schedule: Schedule,
     lookup_is_failing: AtomicBool,
 }
@@ -42,6 +44,7 @@ impl Dialer {
                 origin: Origin::new(known.into_iter().collect(), address.is_tls.then_some(name)),
                 header: headers::text_value(&address.authority()),
                 resolver: self.resolver.clone(),
+                last_found: Mutex::default(),
                 schedule: Schedule::default(),
                 lookup_is_failing: AtomicBool::new(false),
             }
@@ -76,10 +79,12 @@ impl Chore for Host {
     /// A failed lookup leaves the last addresses in use.
     async fn round(self: Arc<Self>) -> Duration {
         let name = self.address.host.to_string();
-        let found = self.resolver.addresses(&name).await;
+        let last = self.last_found.lock().clone();
+        let found = self.resolver.addresses(&name, &last).await;
         let was_failing = self.lookup_is_failing.swap(found.is_err(), Ordering::Relaxed);
         match found {
             Ok((ips, ttl)) => {
+                self.last_found.lock().clone_from(&ips);
                 self.origin.move_to(ips.into_iter().map(|ip| SocketAddr::new(ip, self.address.port)).collect());
                 ttl
             }

@@ -20,7 +20,19 @@ const LONGEST_TTL: Duration = Duration::from_mins(1);
 const SYSTEM_TTL: Duration = Duration::from_secs(10);
 
 /// Records and their time to live, or why there are none.
-pub type Answer<T> = Result<(Vec<T>, Duration), String>;
+pub type Answer<T> = Result<(Vec<T>, Duration), NoAnswer>;
+
+pub enum NoAnswer {
+    /// DNS says that there is none.
+    NoRecords,
+    Failed(String),
+}
+
+impl std::fmt::Display for NoAnswer {
+    fn fmt(&self, out: &mut std::fmt::Formatter) -> std::fmt::Result {
+        out.write_str(if let Self::Failed(why) = self { why } else { "DNS has no such record" })
+    }
+}
 
 /// The name servers to ask. With none, the system's are.
 #[derive(Clone, PartialEq, Eq, Hash)]
@@ -42,16 +54,12 @@ impl Resolver {
         Self(httpclient.or("name-servers", Vec::new()))
     }
 
-    /// A and AAAA records, in order, so IPv4 comes first.
-    pub async fn addresses(&self, name: &str) -> Answer<IpAddr> {
-        let in_dns = async {
-            let found = self.client()?.lookup_ip(name).await?;
-            Ok((found.iter().collect(), ttl(found.valid_until())))
-        };
-        let (mut addresses, ttl) = if is_in_hosts_file(name) {
+    /// A and AAAA records, in order, so IPv4 comes first. A type whose lookup fails keeps those that it has in `last`.
+    pub async fn addresses(&self, name: &str, last: &[IpAddr]) -> Answer<IpAddr> {
+        let (mut addresses, ttl) = if name.parse::<IpAddr>().is_ok() || is_in_hosts_file(name) {
             ask_system(name).await?
         } else {
-            match in_time(in_dns).await {
+            match self.addresses_in_dns(name, last).await {
                 // The system may know names that DNS does not.
                 Err(error) if self.0.is_empty() => ask_system(name).await.map_err(|_| error)?,
                 answer => answer?,
@@ -59,19 +67,45 @@ impl Resolver {
         };
         addresses.sort_unstable();
         addresses.dedup();
-        if addresses.is_empty() { Err("it has no address".to_owned()) } else { Ok((addresses, ttl)) }
+        Ok((addresses, ttl))
+    }
+
+    async fn addresses_in_dns(&self, name: &str, last: &[IpAddr]) -> Answer<IpAddr> {
+        let of_type = |kind| self.records(name, kind, RData::ip_addr);
+        let (v4, v6) = tokio::join!(of_type(RecordType::A), of_type(RecordType::AAAA));
+        let (mut addresses, mut ttls, mut failure) = (Vec::new(), Vec::new(), None);
+        for (answer, is_v4) in [(v4, true), (v6, false)] {
+            match answer {
+                Ok((found, ttl)) => {
+                    addresses.extend(found);
+                    ttls.push(ttl);
+                }
+                Err(NoAnswer::NoRecords) => {}
+                Err(error) => {
+                    addresses.extend(last.iter().filter(|ip| ip.is_ipv4() == is_v4));
+                    failure = Some(error);
+                }
+            }
+        }
+        match (ttls.into_iter().min(), failure) {
+            (None, Some(failure)) if addresses.len() == last.len() => Err(failure),
+            _ if addresses.is_empty() => Err(NoAnswer::NoRecords),
+            (ttl, _) => Ok((addresses, ttl.unwrap_or(SHORTEST_TTL))),
+        }
     }
 
     pub async fn services(&self, name: &str) -> Answer<SRV> {
-        in_time(async {
-            let found = self.client()?.lookup(name, RecordType::SRV).await?;
-            let records = found.answers().iter().filter_map(|record| match &record.data {
-                RData::SRV(record) => Some(record.clone()),
-                _ => None,
-            });
-            Ok((records.collect(), ttl(found.valid_until())))
-        })
+        self.records(
+            name,
+            RecordType::SRV,
+            |data| if let RData::SRV(record) = data { Some(record.clone()) } else { None },
+        )
         .await
+    }
+
+    async fn records<T>(&self, name: &str, kind: RecordType, read: fn(&RData) -> Option<T>) -> Answer<T> {
+        let found = in_time(async { self.client()?.lookup(name, kind).await }).await?;
+        some(found.answers().iter().filter_map(|record| read(&record.data)).collect(), ttl(found.valid_until()))
     }
 
     /// Each lookup has its own, so that nothing is cached and a change to the system's settings is followed.
@@ -97,10 +131,16 @@ fn ttl(valid_until: Instant) -> Duration {
     valid_until.saturating_duration_since(Instant::now()).clamp(SHORTEST_TTL, LONGEST_TTL)
 }
 
-async fn in_time<T>(lookup: impl Future<Output = Result<T, NetError>>) -> Result<T, String> {
-    let answer = tokio::time::timeout(TIMEOUT, lookup).await.map_err(|_| "DNS did not answer in time")?;
-    answer
-        .map_err(|error| if error.is_no_records_found() { "DNS has no such record".into() } else { error.to_string() })
+fn some<T>(records: Vec<T>, ttl: Duration) -> Answer<T> {
+    if records.is_empty() { Err(NoAnswer::NoRecords) } else { Ok((records, ttl)) }
+}
+
+async fn in_time<T>(lookup: impl Future<Output = Result<T, NetError>>) -> Result<T, NoAnswer> {
+    let late = |_| NoAnswer::Failed("DNS did not answer in time".to_owned());
+    let answer = tokio::time::timeout(TIMEOUT, lookup).await.map_err(late)?;
+    answer.map_err(
+        |error| if error.is_no_records_found() { NoAnswer::NoRecords } else { NoAnswer::Failed(error.to_string()) },
+    )
 }
 
 fn is_in_hosts_file(name: &str) -> bool {
@@ -112,5 +152,5 @@ fn is_in_hosts_file(name: &str) -> bool {
 
 async fn ask_system(name: &str) -> Answer<IpAddr> {
     let found = in_time(async { Ok(tokio::net::lookup_host((name, 0)).await?) }).await?;
-    Ok((found.map(|address| address.ip()).collect(), SYSTEM_TTL))
+    some(found.map(|address| address.ip()).collect(), SYSTEM_TTL)
 }

@@ -1,7 +1,7 @@
 //! A named group of instances, and a call to one of them.
 
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use ahash::{AHashMap, AHashSet};
 use arc_swap::ArcSwap;
@@ -43,11 +43,28 @@ struct Roster {
     subsets: AHashMap<String, Group>,
 }
 
+/// Counts a call as failed if a time limit drops it, since it then has no outcome to judge.
+struct Timed<'a> {
+    service: &'a Service,
+    seat: &'a Seat,
+    flight: &'a mut Flight,
+    began: Micros,
+    overdue: Arc<AtomicBool>,
+}
+
+impl Drop for Timed<'_> {
+    fn drop(&mut self) {
+        if self.overdue.load(Relaxed) {
+            self.service.note(Verdict::Failed, self.seat, self.flight, self.began);
+        }
+    }
+}
+
 impl Service {
     pub(super) fn new(name: &str, spec: ServiceSpec, feed: Option<Arc<Feed>>, dialer: Arc<Dialer>) -> Arc<Self> {
         let meter = dialer.instances.meters.get_or_insert_with(name.to_owned(), || ServiceMeter::new(name));
         let nobody =
-            Roster { seats: Vec::new(), everyone: Group::new(spec.balance, Vec::new()), subsets: AHashMap::new() };
+            Roster { seats: Vec::new(), everyone: Group::new(spec.balance, Vec::new(), 0.0), subsets: AHashMap::new() };
         let (roster, checks) = (ArcSwap::from_pointee(nobody), Schedule::default());
         let service = Arc::new(Self { name: name.to_owned(), spec, dialer, meter, checks, feed, roster });
         service.feed.iter().for_each(|feed| feed.add_follower(&service));
@@ -80,9 +97,10 @@ impl Service {
             let value = self.spec.subset.as_ref().and_then(|subset| seat.metadata.get(&subset.metadata));
             value.into_iter().for_each(|value| subsets.entry(value.clone()).or_default().push(seat.clone()));
         }
-        let group = |seats| Group::new(self.spec.balance, seats);
-        let subsets = subsets.into_iter().map(|(value, seats)| (value, group(seats))).collect();
-        self.roster.store(Arc::new(Roster { everyone: group(seats.clone()), subsets, seats }));
+        let group = |seats, shared_weight| Group::new(self.spec.balance, seats, shared_weight);
+        let of_subsets = subsets.values().flatten().map(|seat| seat.weight).sum();
+        let subsets = subsets.into_iter().map(|(value, seats)| (value, group(seats, of_subsets))).collect();
+        self.roster.store(Arc::new(Roster { everyone: group(seats.clone(), 0.0), subsets, seats }));
     }
 
     pub(super) fn seats(&self) -> Vec<Arc<Seat>> {
@@ -142,21 +160,38 @@ impl Service {
     async fn call_one(&self, seat: &Seat, caller: &Caller, request: &mut Request, began: Micros) -> Outcome {
         request.ctx.tried.push(seat.instance.id);
         let mut flight = Flight::begin(seat.instance.clone(), began);
+        let timed = request.ctx.overdue.clone().map(|overdue| Timed {
+            service: self,
+            seat,
+            flight: &mut flight,
+            began,
+            overdue,
+        });
         let mut outcome = caller.send(&seat.host, request).await;
+        drop(timed);
         if let Some(verdict) = self.spec.health.judge(&outcome) {
-            let ended = now();
-            flight.answered(verdict != Verdict::Fine, ended);
-            if let Some(length) = seat.instance.health.note_call(verdict, &self.spec.health, began, ended) {
-                log::warn!("service {}: {} is failing, and is left out for {length:?}", self.name, seat.host.address);
-                self.meter.ejections.with(&[]).inc();
-                // It may have been replaced.
-                self.feed.iter().for_each(|feed| feed.schedule().hurry());
-            }
+            self.note(verdict, seat, &mut flight, began);
         }
         if let Some(response) = outcome.as_mut().ok().filter(|response| response.body.is_streaming()) {
             response.body.hold(flight);
         }
         outcome
+    }
+
+    fn note(&self, verdict: Verdict, seat: &Seat, flight: &mut Flight, began: Micros) {
+        let ended = now();
+        flight.answered(verdict != Verdict::Fine, ended);
+        if let Some(length) = seat.instance.health.note_call(verdict, &self.spec.health, began, ended) {
+            log::warn!("service {}: {} is failing, and is left out for {length:?}", self.name, seat.host.address);
+            self.meter.ejections.with(&[]).inc();
+            // It may have been replaced.
+            self.feed.iter().for_each(|feed| feed.schedule().hurry());
+        }
+    }
+
+    /// Whether every instance is ejected or down.
+    pub(super) fn has_only_failing_instances(&self) -> bool {
+        self.roster.load().seats.iter().all(|seat| seat.instance.health.share(&self.spec.health, now()) == 0.0)
     }
 
     pub(super) fn status(&self) -> ServiceStatus {

@@ -96,6 +96,32 @@ resilience4j:
     );
 }
 
+fn timed_service(backend: &Backend) -> Gateway {
+    let services = format!("services: {{one: {{instances: ['{backend}'], health: {{failures: 1}}}}}}\n");
+    let breaker = "{name: CircuitBreaker, args: {consecutiveFailures: 1, timeoutDuration: 1s}}";
+    Gateway::start(&(services + &route("lb://one", breaker)))
+}
+
+#[test]
+fn an_instance_that_outlasts_the_time_limit_is_ejected() {
+    for body in [String::new(), "x".repeat(100_000)] {
+        let gateway = timed_service(&Gate::default().backend());
+        assert_eq!(gateway.connect().begin("POST /hold", &[], body).read().failure(), "504 upstream_timeout");
+        assert_eq!(gateway.metric("tidegate_service_ejections_total", &[]), 1.0);
+    }
+}
+
+#[test]
+fn a_stalled_upload_counts_against_neither_the_breaker_nor_the_instance() {
+    let gateway = timed_service(&Backend::obedient());
+    assert_eq!(
+        gateway.connect().begin("POST /", &["Content-Length: 9"], "half").read().failure(),
+        "408 client_timeout"
+    );
+    assert_eq!(gateway.metric("tidegate_service_ejections_total", &[]), 0.0);
+    assert_eq!(gateway.admin("GET /api/breakers/api", "").json()["state"], "closed");
+}
+
 #[test]
 fn each_retry_goes_to_another_instance_with_the_same_request() {
     let (bad, good) = (Backend::new(|_, connection| _ = connection.answer(503, "bad")), Backend::saying("good"));

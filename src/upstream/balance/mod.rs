@@ -97,13 +97,15 @@ pub struct Group {
 }
 
 impl Group {
-    pub fn new(balance: Balance, mut seats: Vec<Arc<Seat>>) -> Self {
+    /// `shared_weight` is that of all the groups whose rings share one budget of points, if it is among such.
+    pub fn new(balance: Balance, mut seats: Vec<Arc<Seat>>, shared_weight: f64) -> Self {
         seats.retain(|seat| seat.weight > 0.0);
         seats.sort_by_key(|seat| seat.priority);
         let active = seats.partition_point(|seat| seat.priority == seats[0].priority);
         let weights: Vec<_> = seats[..active].iter().map(|seat| seat.weight).collect();
         let on_ring = seats[..active].iter().filter(|_| balance == Balance::ConsistentHash);
-        let ring = Ring::new(&on_ring.map(|seat| (seat.host.address.to_string(), seat.weight)).collect::<Vec<_>>());
+        let members: Vec<_> = on_ring.map(|seat| (seat.host.address.to_string(), seat.weight)).collect();
+        let ring = Ring::sharing(&members, shared_weight);
         let (total_weight, turns) = (weights.iter().sum(), turns::lay_out(&weights));
         Self { balance, seats, active, total_weight, turns, turn: AtomicUsize::new(0), ring }
     }

@@ -26,7 +26,12 @@ fn position(hash: u64) -> u32 {
 impl Ring {
     /// Members have a name and a weight. Their order does not affect who owns a key.
     pub fn new(members: &[(String, f64)]) -> Self {
-        let total: f64 = members.iter().map(|(_, weight)| weight * POINTS).sum();
+        Self::sharing(members, 0.0)
+    }
+
+    /// One of several rings that have `shared_weight` together, and one budget of points.
+    pub fn sharing(members: &[(String, f64)], shared_weight: f64) -> Self {
+        let total = members.iter().map(|(_, weight)| weight * POINTS).sum::<f64>().max(shared_weight * POINTS);
         // Halving keeps the ring as it is for most changes to the members.
         let thinning = (total / MOST_POINTS).log2().ceil().max(0.0).exp2();
         let mut points = Vec::new();
@@ -102,6 +107,12 @@ mod tests {
         };
         assert_eq!(owners(&members), (0..KEYS).map(next).collect::<Vec<_>>());
         assert_eq!(xxh3_64(b""), 0x2d06_8005_38d3_94c2);
+    }
+
+    #[test]
+    fn rings_that_share_a_budget_are_thinned_together() {
+        let ring = Ring::sharing(&[("a".into(), 2048.0)], 1024.0 * 2048.0);
+        assert_eq!(ring.scale, 2048 * 3 / 2);
     }
 
     #[test]

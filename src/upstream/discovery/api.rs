@@ -17,6 +17,7 @@ use crate::upstream::{Address, Anywhere, Caller, Dialer};
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(2);
 const ANSWER_TIMEOUT: Duration = Duration::from_secs(10);
 const LARGEST_ANSWER: usize = 32 << 20;
+pub const NONSENSE: &str = "its answer is not the JSON that was expected";
 
 #[derive(Clone, Hash)]
 pub struct Server {
@@ -118,7 +119,7 @@ impl Api {
         let parsed = match status {
             StatusCode::OK => {
                 let parsing = tokio::task::spawn_blocking(move || serde_json::from_slice(&body).ok());
-                parsing.await.ok().flatten().ok_or_else(|| "its answer is not the JSON that was expected".to_owned())
+                parsing.await.ok().flatten().ok_or_else(|| NONSENSE.to_owned())
             }
             _ => Err(format!("it answered {status}")),
         };

@@ -9,6 +9,7 @@ use http::HeaderValue;
 use serde::Deserialize;
 use serde::de::{DeserializeOwned, IgnoredAny};
 use serde_json::{Map, Value};
+use tokio::sync::Semaphore;
 
 use super::api::{self, Api, Question, Server};
 use super::{Look, Member, Registry, Source, filled};
@@ -20,6 +21,11 @@ const WAIT: Duration = Duration::from_secs(30);
 /// Between queries, so that a service that changes all the time costs little.
 const REST: Duration = Duration::from_millis(100);
 const REST_WITHOUT_INDEX: Duration = Duration::from_secs(2);
+/// Each takes a connection, and Consul allows a client 200.
+const MOST_WATCHES: usize = 100;
+const MOST_POLLS: usize = 16;
+/// For the services beyond those that are watched.
+const POLL_INTERVAL: Duration = Duration::from_secs(5);
 
 #[derive(Hash)]
 struct Settings {
@@ -65,7 +71,12 @@ pub fn read(consul: &Section, dialer: &Arc<Dialer>) -> Option<Arc<Registry>> {
         tags: by_service(&discovery.section("server-list-query-tags")),
         datacenters: by_service(&discovery.section("datacenters")),
     };
-    let make = |settings: Settings| Consul { api: Api::new(vec![settings.server.clone()], dialer), settings };
+    let make = |settings: Settings| Consul {
+        api: Api::new(vec![settings.server.clone()], dialer),
+        settings,
+        watches: Semaphore::new(MOST_WATCHES),
+        polls: Semaphore::new(MOST_POLLS),
+    };
     Some(Registry::with("consul", dialer, settings, make))
 }
 
@@ -76,6 +87,8 @@ fn by_service<T: crate::config::Value>(map: &Section) -> BTreeMap<String, T> {
 struct Consul {
     settings: Settings,
     api: Api,
+    watches: Semaphore,
+    polls: Semaphore,
 }
 
 #[derive(Deserialize)]
@@ -157,7 +170,14 @@ impl Source for Consul {
         parameters.extend(datacenters.get(service).map(|name| ("dc", &**name)));
         let path = format!("/v1/health/service/{}", path::encode_strictly(service));
         let members = |entries: Vec<Entry>| Member::sound_ones(entries.into_iter().map(Entry::member));
-        self.watch(&path, parameters, cursor, members).await
+        if cursor > 0
+            && let Ok(_place) = self.watches.try_acquire()
+        {
+            return self.watch(&path, parameters, cursor, members).await;
+        }
+        let _place = self.polls.acquire().await;
+        let look = self.watch(&path, parameters, 0, members).await?;
+        Ok(if cursor > 0 { Look { rest: POLL_INTERVAL, ..look } } else { look })
     }
 
     async fn names(&self, cursor: u64) -> Result<Look<String>, String> {

@@ -1,30 +1,61 @@
 //! DNS as a source: each address of a name, or each of its SRV records, is an instance.
 
+use std::net::IpAddr;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::time::Duration;
+
 use async_trait::async_trait;
 use hickory_resolver::proto::rr::rdata::SRV;
+use parking_lot::Mutex;
 
+use super::feed::REST_AFTER_FAILURE;
 use super::{Look, Member, Source};
 use crate::upstream::Address;
-use crate::upstream::resolver::Resolver;
+use crate::upstream::resolver::{Answer, NoAnswer, Resolver};
 
 /// RFC 2782 gives a weight of 0 a very small chance, where others have more.
 const WEIGHT_OF_ZERO: f64 = 0.01;
+/// A name is taken to be gone once DNS has said so this many times in a row.
+const MISSES_TO_BE_GONE: u64 = 3;
 
 pub struct Dns {
-    pub address: Address,
-    pub is_srv: bool,
-    pub resolver: Resolver,
+    address: Address,
+    is_srv: bool,
+    resolver: Resolver,
+    last_found: Mutex<Vec<IpAddr>>,
+    misses: AtomicU64,
+}
+
+impl Dns {
+    pub fn new(address: Address, is_srv: bool, resolver: Resolver) -> Self {
+        Self { address, is_srv, resolver, last_found: Mutex::default(), misses: AtomicU64::new(0) }
+    }
+
+    fn believe<T>(&self, answer: Answer<T>) -> Result<(Vec<T>, Duration), String> {
+        if !matches!(answer, Err(NoAnswer::NoRecords)) {
+            self.misses.store(0, Relaxed);
+        } else if self.misses.fetch_add(1, Relaxed) + 1 >= MISSES_TO_BE_GONE {
+            return Ok((Vec::new(), REST_AFTER_FAILURE));
+        }
+        answer.map_err(|error| error.to_string())
+    }
 }
 
 #[async_trait]
 impl Source for Dns {
+    fn may_forget(&self) -> bool {
+        false
+    }
+
     async fn members(&self, name: &str, _: u64) -> Result<Look<Member>, String> {
         if !self.is_srv {
-            let (ips, ttl) = self.resolver.addresses(name).await?;
+            let last = self.last_found.lock().clone();
+            let (ips, ttl) = self.believe(self.resolver.addresses(name, &last).await)?;
+            self.last_found.lock().clone_from(&ips);
             let member = |ip| Member::at(Address { chosen_ip: Some(ip), ..self.address.clone() });
             return Ok(Look::again_in(ttl, ips.into_iter().map(member).collect()));
         }
-        let (records, ttl) = self.resolver.services(name).await?;
+        let (records, ttl) = self.believe(self.resolver.services(name).await)?;
         let member = |record: &SRV| {
             let has_weights = records.iter().any(|other| other.priority == record.priority && other.weight > 0);
             let address =

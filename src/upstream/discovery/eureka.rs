@@ -16,6 +16,7 @@ use crate::upstream::chores::SHORTEST_REST;
 use crate::upstream::{Address, Dialer};
 
 const USUAL_URL: &str = "http://localhost:8761/eureka";
+const USUAL_REGION: &str = "us-east-1";
 const USUAL_SECONDS: u32 = 5;
 
 pub fn read(eureka: &Section, dialer: &Arc<Dialer>) -> Option<Arc<Registry>> {
@@ -23,13 +24,30 @@ pub fn read(eureka: &Section, dialer: &Arc<Dialer>) -> Option<Arc<Registry>> {
     if !eureka.is_present() || !client.or("enabled", true) || !client.or("fetch-registry", true) {
         return None;
     }
-    let servers = client.section("service-url").or("defaultZone", vec![Server::parse(USUAL_URL).ok()?]);
+    let servers = servers(&client)?;
     let seconds = client.optional("registry-fetch-interval-seconds").map_or(USUAL_SECONDS, std::num::NonZeroU32::get);
     Some(Registry::with("eureka", dialer, (servers, seconds), |(servers, seconds)| Eureka {
         api: Api::new(servers, dialer),
         interval: Duration::from_secs(seconds.into()),
         latest: Mutex::default(),
     }))
+}
+
+/// Those of the region's zones, and then those of `defaultZone`.
+fn servers(client: &Section) -> Option<Vec<Server>> {
+    let (urls, zones) = (client.section("service-url"), client.section("availability-zones"));
+    let own_zones = zones.or(&client.or("region", USUAL_REGION.to_owned()), Vec::<String>::new());
+    let names = own_zones.iter().map(|zone| zone.trim()).filter(|zone| *zone != "defaultZone").chain(["defaultZone"]);
+    let servers: Vec<Server> = names.flat_map(|zone| urls.or(zone, Vec::new())).collect();
+    if !servers.is_empty() {
+        return Some(servers);
+    }
+    if (urls.is_present() || zones.is_present()) && !urls.has("defaultZone") {
+        client
+            .error("service-url", "`service-url` has neither `defaultZone` nor a zone of this `region`")
+            .hint("add `defaultZone`, or list the zones under `availability-zones.REGION`");
+    }
+    Some(vec![Server::parse(USUAL_URL).ok()?])
 }
 
 struct Eureka {
@@ -47,13 +65,16 @@ struct Answer {
 
 #[derive(Deserialize)]
 struct Applications {
-    application: OneOrMany<Application>,
+    /// Tells an empty registry from an answer that is not Eureka's.
+    #[serde(rename = "apps__hashcode")]
+    hash: Option<Value>,
+    application: Option<OneOrMany<Application>>,
 }
 
 #[derive(Deserialize)]
 struct Application {
     name: String,
-    instance: OneOrMany<Registration>,
+    instance: Option<OneOrMany<Registration>>,
 }
 
 /// Eureka's older codec writes a list of one as that one.
@@ -79,11 +100,12 @@ struct Registration {
     metadata: Option<Map<String, Value>>,
 }
 
-impl<T> OneOrMany<T> {
-    fn items(&self) -> &[T] {
-        match self {
-            Self::Many(all) => all,
-            Self::One(only) => std::slice::from_ref(only),
+impl Application {
+    fn instances(&self) -> &[Registration] {
+        match &self.instance {
+            Some(OneOrMany::Many(all)) => all,
+            Some(OneOrMany::One(only)) => std::slice::from_ref(only),
+            None => &[],
         }
     }
 }
@@ -118,10 +140,12 @@ impl Eureka {
 
     async fn fetch(&self) -> Fetched {
         let answer: Answer = self.api.read(self.api.ask(&Question::new("/apps/", [])).await?).await?;
-        Ok(match answer.applications.application {
-            OneOrMany::Many(all) => all.into(),
-            OneOrMany::One(only) => [*only].into(),
-        })
+        match answer.applications {
+            Applications { application: Some(OneOrMany::Many(all)), .. } => Ok(all.into()),
+            Applications { application: Some(OneOrMany::One(only)), .. } => Ok([*only].into()),
+            Applications { hash: Some(_), .. } => Ok([].into()),
+            _ => Err(api::NONSENSE.to_owned()),
+        }
     }
 }
 
@@ -129,11 +153,14 @@ impl Eureka {
 impl Source for Eureka {
     async fn members(&self, service: &str, _: u64) -> Result<Look<Member>, String> {
         let (applications, rest) = self.applications().await?;
-        let own = applications.iter().flat_map(|application| {
-            let is_named = application.name.eq_ignore_ascii_case(service);
-            application.instance.items().iter().filter(move |instance| is_named || instance.has_virtual_name(service))
-        });
-        Ok(Look::again_in(rest, Member::sound_ones(own.filter(|own| own.status == "UP").map(Registration::member))?))
+        let all = applications.iter().flat_map(Application::instances);
+        let mut own: Vec<_> = all.filter(|instance| instance.has_virtual_name(service)).collect();
+        if own.is_empty() {
+            let named = applications.iter().filter(|application| application.name.eq_ignore_ascii_case(service));
+            own.extend(named.flat_map(Application::instances));
+        }
+        let up = own.into_iter().filter(|instance| instance.status == "UP");
+        Ok(Look::again_in(rest, Member::sound_ones(up.map(Registration::member))?))
     }
 
     async fn names(&self, _: u64) -> Result<Look<String>, String> {

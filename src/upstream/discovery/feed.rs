@@ -2,7 +2,7 @@
 
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Weak};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use async_trait::async_trait;
 use futures_util::StreamExt;
@@ -15,6 +15,8 @@ use crate::upstream::chores::{Chore, Schedule};
 use crate::upstream::host::Host;
 
 pub const REST_AFTER_FAILURE: Duration = Duration::from_secs(2);
+/// How long instances outlast a registry that lists none. Eureka's clients report this often.
+pub const KEPT_WHEN_EMPTY: Duration = Duration::from_secs(30);
 const LOOKUPS_AT_ONCE: usize = 64;
 
 /// How the looks at a source have been going.
@@ -62,6 +64,7 @@ struct State {
     /// Held so that their names stay resolved for a later follower.
     _hosts: Vec<Arc<Host>>,
     followers: Vec<Weak<Service>>,
+    empty_since: Option<Instant>,
 }
 
 impl Feed {
@@ -89,6 +92,30 @@ impl Feed {
         service.seat(&state.members);
     }
 
+    pub(super) fn has_members(&self) -> bool {
+        !self.state.lock().members.is_empty()
+    }
+
+    /// How much longer the old instances stay in place of what was found. They do not once they all fail.
+    fn reprieve(&self, found: &[Member]) -> Option<Duration> {
+        let state = &mut *self.state.lock();
+        if !found.is_empty() || state.members.is_empty() || !self.registry.source.may_forget() {
+            state.empty_since = None;
+            return None;
+        }
+        let since = state.empty_since.get_or_insert_with(|| {
+            log::warn!(
+                "{} lists no instance of {}, so the last list stays for up to {KEPT_WHEN_EMPTY:?}",
+                self.source(),
+                self.service
+            );
+            Instant::now()
+        });
+        let services: Vec<_> = state.followers.iter().filter_map(Weak::upgrade).collect();
+        let all_fail = !services.is_empty() && services.iter().all(|service| service.has_only_failing_instances());
+        KEPT_WHEN_EMPTY.checked_sub(since.elapsed()).filter(|_| !all_fail)
+    }
+
     fn publish(&self, members: Vec<Member>, hosts: Vec<Arc<Host>>) {
         let mut state = self.state.lock();
         for service in state.followers.iter().filter_map(Weak::upgrade) {
@@ -113,6 +140,11 @@ impl Chore for Feed {
         let Some(Look { mut found, rest, .. }) = self.progress.note(look, self.source(), &self.service) else {
             return REST_AFTER_FAILURE;
         };
+        if let Some(time_left) = self.reprieve(&found) {
+            // The next look must not wait for a change.
+            self.progress.take_cursor();
+            return rest.max(REST_AFTER_FAILURE).min(time_left);
+        }
         found.iter_mut().for_each(|member| member.address.is_tls |= self.is_tls);
         found.sort_by(|a, b| a.address.cmp(&b.address));
         if found != self.state.lock().members {

@@ -84,6 +84,11 @@ trait Source: Send + Sync {
     /// The instances of a service that are fit to be called.
     async fn members(&self, service: &str, cursor: u64) -> Result<Look<Member>, String>;
 
+    /// Whether a restart may leave it empty until the instances have registered again.
+    fn may_forget(&self) -> bool {
+        true
+    }
+
     async fn names(&self, _cursor: u64) -> Result<Look<String>, String> {
         Err("it cannot list its services".to_owned())
     }
@@ -119,7 +124,7 @@ impl Registry {
 /// The addresses of a name, or its SRV records.
 pub fn in_dns(dialer: &Arc<Dialer>, address: &Address, is_srv: bool) -> Arc<Registry> {
     let (kind, resolver) = (if is_srv { "srv" } else { "dns" }, dialer.resolver.clone());
-    Registry::with(kind, dialer, address.clone(), |address| dns::Dns { address, is_srv, resolver })
+    Registry::with(kind, dialer, address.clone(), |address| dns::Dns::new(address, is_srv, resolver))
 }
 
 /// The registry that Spring's keys name. `cloud` is `spring.cloud`.

@@ -18,14 +18,15 @@ impl Shards {
         caller: &Caller,
         request: &mut Request,
     ) -> Outcome {
-        let body = request.body.collect(self.spec.largest_migrated_body).await?;
         let permit = self.state.writes.clone().try_acquire_owned().map_err(|_| Failure::Overloaded)?;
+        let body = request.body.collect(self.spec.largest_migrated_body).await?;
         let [mut first, mut second] = [(); 2].map(|()| Request { body: body.clone().into(), ..request.duplicate() });
         let (shards, caller) = (self.clone(), caller.clone());
         // A task of its own, so that a client that leaves cannot stop it between the two.
         let writing = tokio::spawn(async move {
             let outcome = shards.shards[old].primary.call(&caller, &mut first).await;
-            if !found_no_connection(&outcome) {
+            let is_refused = outcome.as_ref().is_ok_and(|answer| answer.status.is_client_error());
+            if !is_refused && !found_no_connection(&outcome) {
                 let copy = shards.shards[new].primary.call(&caller, &mut second).await;
                 shards.counter(new, Kind::Migrated).inc();
                 shards.compare(&outcome, &copy, new, &second);

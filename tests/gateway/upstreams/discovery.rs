@@ -1,5 +1,7 @@
 //! Instances from DNS, Nacos, Eureka and Consul.
 
+use std::time::{Duration, Instant};
+
 use serde_json::json;
 
 use super::node::Node;
@@ -90,6 +92,43 @@ fn consul_is_asked_with_blocking_queries() {
 }
 
 #[test]
+fn consul_holds_a_bounded_number_of_queries_and_the_other_services_are_polled() {
+    let gate = Gate::default();
+    let consul = Backend::new(move |request, connection| {
+        if request.target().contains("index=") {
+            gate.wait();
+        }
+        connection.send("HTTP/1.1 200 OK\r\nX-Consul-Index: 7\r\nContent-Length: 2\r\n\r\n[]");
+    });
+    let routes: String =
+        (0..150).map(|n| format!("- {{id: r{n}, uri: 'lb://s{n}', predicates: [Path=/{n}]}}\n")).collect();
+    let _gateway =
+        Gateway::start(&format!("spring.cloud.consul: {{host: 127.0.0.1, port: {}}}\nroutes:\n{routes}", consul.port));
+    until("each has been asked about twice", || consul.seen().len() >= 300);
+    until("the places are taken", || {
+        consul.seen().iter().filter(|seen| seen.target().contains("index=")).count() == 100
+    });
+}
+
+#[test]
+fn eureka_goes_by_virtual_name_and_is_found_through_its_zones() {
+    let (eureka, [a, b]) = (Eureka::start(), ["a", "b"].map(Backend::saying));
+    [&a, &b].iter().for_each(|backend| eureka.add("api", backend.port));
+    eureka.instances.lock().unwrap()[1]["vipAddress"] = json!("api-canary");
+    let keys =
+        eureka.keys().replace("serviceUrl.defaultZone", "region: eu, availability-zones.eu: 'z0,z1', serviceUrl.z1");
+    let file = keys + &route("lb://api", "");
+    let gateway = Gateway::start(&file);
+    await_instances(&gateway, &[&a]);
+    eureka.instances.lock().unwrap()[0]["vipAddress"] = json!("other");
+    await_instances(&gateway, &[&a, &b]);
+    let bare = json!({"applications": {"application": {"name": "API"}}}).to_string();
+    *eureka.nonsense.lock().unwrap() = Some(format!("HTTP/1.1 200 OK\r\nContent-Length: {}\r\n\r\n{bare}", bare.len()));
+    gateway.await_log("lists no instance");
+    assert_refused(&file.replace("region: eu", "region: us"), "neither `defaultZone`");
+}
+
+#[test]
 fn nacos_keeps_to_its_namespace_and_group_and_follows_weights() {
     let (nacos, [a, b, other]) = (Nacos::start(), ["a", "b", "other"].map(Backend::saying));
     nacos.instance("POST", "api", a.port, &format!("{}&weight=0.5", Nacos::OURS));
@@ -131,7 +170,7 @@ spring.cloud.gateway: {{routes: [], discovery.locator.enabled: true}}"
 }
 
 #[test]
-fn nonsense_from_a_registry_leaves_the_last_list_and_an_empty_list_is_believed() {
+fn nonsense_from_a_registry_leaves_the_last_list_and_an_empty_list_is_believed_in_time() {
     let (eureka, backend) = (Eureka::start(), Backend::saying("a"));
     eureka.add("api", backend.port);
     eureka.register("api", free_port(), "OUT_OF_SERVICE", json!({}));
@@ -150,7 +189,13 @@ fn nonsense_from_a_registry_leaves_the_last_list_and_an_empty_list_is_believed()
     }
     assert!(gateway.metric("tidegate_discovery_errors_total", &["eureka"]) >= 3.0);
     eureka.remove("api", backend.port);
-    *eureka.nonsense.lock().unwrap() = None;
+    let emptied = Instant::now();
+    *eureka.nonsense.lock().unwrap() = Some(whole(r#"{"applications": {"apps__hashcode": ""}}"#));
+    until("the old instance has served for a while", || {
+        let is_over = emptied.elapsed() > Duration::from_secs(20);
+        assert!(is_over || gateway.get("/").status == 200);
+        is_over
+    });
     until("the service is empty", || gateway.get("/").status == 503);
 }
 

@@ -20,7 +20,10 @@ fn routes_come_and_go(registry: &impl Registry) {
     until("the service has a route", || gateway.get("/users/7?a").status == 200);
     assert_eq!((backend.last().target(), gateway.get("/users/own").status), ("/7?a", 202));
     registry.remove("users", backend.port);
-    until("its route is gone", || gateway.get("/users/7").status == 404);
+    gateway.await_log("lists no instance");
+    assert_eq!(gateway.get("/users/200").status, 200);
+    // The route goes early once its last instance is ejected.
+    until("its route is gone", || gateway.get("/users/503").status == 404);
 }
 
 #[test]

@@ -5,6 +5,7 @@ mod discovery;
 mod health;
 mod locator;
 mod mirror;
+mod names;
 mod node;
 mod registries;
 mod shards;

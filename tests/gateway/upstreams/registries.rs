@@ -184,7 +184,7 @@ impl Eureka {
                 Some(bytes) => connection.send(bytes),
                 _ if request.header("authorization") != "Basic YW5uOmh1bnRlcjI=" => connection.answer(401, ""),
                 _ if request.target().trim_end_matches('/') != "/eureka/apps" => connection.answer(404, ""),
-                _ if request.header("accept") != "application/json" => connection.answer(200, "<applications/>"),
+                _ if !request.header("accept").contains("json") => connection.answer(200, "<applications/>"),
                 _ => connection.answer(200, &json!({"applications": all}).to_string()),
             };
         });

@@ -56,6 +56,41 @@ fn each_mode_sends_a_key_to_its_shard_or_refuses_it() {
 }
 
 #[test]
+fn a_malformed_key_does_not_yield_to_the_next_alternative() {
+    let settings = "key: 'header:X-T|query:k', sharding: directory, shards: [a, b], directory: {x: a, y: b}";
+    let gateway = Gateway::start(&file(&["a", "b"].map(Backend::saying), settings));
+    assert_eq!([gateway.get("/?k=y").text(), gateway.get_with("/?k=y", &["X-T: x"]).text()], ["b", "a"]);
+    for lines in [&b"X-T: x\r\nX-T: z"[..], b"X-T: \xff", b"X-T:"] {
+        let request = [b"GET /?k=y HTTP/1.1\r\nHost: a\r\n", lines, b"\r\n\r\n"].concat();
+        assert_eq!(gateway.connect().send(request).read().failure(), "400 bad_shard_key");
+    }
+}
+
+#[test]
+fn a_moving_write_that_its_shard_refuses_is_not_copied() {
+    let (old, new) = (Backend::obedient(), Backend::obedient());
+    let gateway = Gateway::start(&file(&[&old, &old, &new], &format!("{HALVES}, migrate: [{{slots: 1, to: c}}]")));
+    assert_eq!((post(&gateway, "/?k=1&/409", "w").status, new.seen().len()), (409, 0));
+    assert_eq!((post(&gateway, "/?k=1&/500", "w").status, new.seen().len()), (500, 1));
+}
+
+#[test]
+fn moving_writes_count_against_their_cap_while_their_bodies_arrive() {
+    let (_turn, backend) = (alone(), Backend::obedient());
+    let most = rustix::process::getrlimit(rustix::process::Resource::Nofile).maximum;
+    rustix::process::setrlimit(
+        rustix::process::Resource::Nofile,
+        rustix::process::Rlimit { current: most, maximum: most },
+    )
+    .unwrap();
+    let gateway = Gateway::start(&file(&[&backend; 3], &format!("{HALVES}, migrate: [{{slots: 1, to: c}}]")));
+    let mut uploads: Vec<_> = (0..1024).map(|_| gateway.connect()).collect();
+    uploads.iter_mut().for_each(|upload| _ = upload.begin("POST /?k=1", &["Content-Length: 9"], "half"));
+    gateway.await_metric("tidegate_shard_requests_total", 1024.0);
+    until("a further write is refused", || post(&gateway, "/?k=1", "w").status == 503);
+}
+
+#[test]
 fn a_dead_shard_fails_its_keys_and_reads_fall_back_only_to_their_own_primary() {
     let (a, replica, dead) =
         (Backend::saying("a"), super::node::Node::start(), format!("http://127.0.0.1:{}", free_port()));
