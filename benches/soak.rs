@@ -117,6 +117,8 @@ fn main() {
     };
     world.database.create("soak");
     let nodes = [(); 3].map(|()| Gateway::start(&world.file(0)));
+    // A share is of the last known size of the fleet.
+    nodes.iter().for_each(|node| node.await_metric("tidegate_fleet_nodes", 3.0));
     let (start, ledger, admitted, [proxied, failed, dropped]) =
         (Instant::now(), Ledger::default(), Mutex::new(Vec::new()), [0; 3].map(AtomicU64::new));
     let (end, mut early) = (start + Duration::from_mins(minutes), None);
