@@ -1,0 +1,126 @@
+/** The parts of the admin API's answers that the dashboard reads. /openapi.json describes them in full. */
+declare namespace Api {
+  type Caller = { name: string; access: 'full' | 'read-only' | 'links' };
+
+  type Traffic = { requests: number; errors: number; refusals: number; latency: number[] };
+  type Dependency = { place: string; up: boolean; error: string | null };
+  type Node = {
+    id: string;
+    host: string;
+    address: string;
+    version: string;
+    startedAt: string;
+    configuration: string;
+    routes: number;
+    lastReloadFailed: boolean;
+  };
+  type Verdict = { time: string; applied: boolean; needsRestart: string[]; problems: unknown[]; message: string };
+  type Readings = { limit?: number; in_flight?: number; latency_seconds?: number; admitted_share?: number };
+  type Overview = {
+    time: string;
+    node: Node;
+    traffic: Traffic;
+    latencyBounds: number[];
+    connections: number;
+    redis: Dependency | null;
+    database: Dependency | null;
+    lastReload: Verdict | null;
+    adaptive: Record<string, Readings>;
+  };
+
+  type Route = {
+    id: string;
+    uri: string;
+    predicates: string[];
+    filters: string[];
+    limiters: string[];
+    shared: boolean;
+    traffic: Traffic;
+  };
+  type RoutePage = { total: number; routes: Route[] };
+  type Explanation = {
+    passedOver: [string, string][];
+    morePassedOver: number;
+    route: { id: string; uri: string; variables: [string, string][]; filters: string[] } | null;
+    notes: string[];
+    calls: { method: string; url: string; headers: string[] }[];
+    status: number;
+    reason: string | null;
+    headers: string[];
+  };
+
+  type Refused = { key: string; limiter: string; limit: string; count: number; lastMinute: string };
+  type Bucket = {
+    limiter: string;
+    key: string;
+    limit: string;
+    capacity: number | null;
+    remaining: number | null;
+    resetSeconds: number | null;
+    bannedSeconds: number | null;
+  };
+  type Ban = { key: string; limiter?: string | null; until: string; reason: string };
+  type Breaker = {
+    name: string;
+    state: 'closed' | 'half-open' | 'open';
+    forced: 'auto' | 'open' | 'closed';
+    calls: number;
+    failures: number;
+    slow: number;
+  };
+
+  type Instance = {
+    uri: string;
+    weight: number;
+    metadata: Record<string, string>;
+    health: 'healthy' | 'returning' | 'ejected' | 'down';
+    inFlight: number;
+    requests: number;
+    failures: number;
+    latencyMs: number;
+  };
+  type Balanced = { name: string; source: string; error: string | null; balance: string; instances: Instance[] };
+  type Shard = { service: string; replicas: string | null; requests: number; inFlight: number; disagreements: number };
+  type Sharded = {
+    name: string;
+    sharding: string;
+    shards: Shard[];
+    hotKeys: { key: string; shard: string; requests: number }[];
+  };
+
+  type Variant = { name: string; longUrl: string; weight: number };
+  type Link = {
+    shortCode: string;
+    shortUrl: string;
+    longUrl: string;
+    domain: string | null;
+    enabled: boolean;
+    state: 'enabled' | 'disabled' | 'review';
+    createdAt: string;
+    expireTime: string | null;
+    clicks: number;
+    title?: string;
+    tags?: string[];
+    variants?: Variant[];
+    maxVisits?: number | null;
+    visitsUsed?: number;
+  };
+  type LinkPage = { links: Link[]; nextCursor: string | null };
+  type Figures = { pv: number; uv: number; ipCount: number; bots: number; conversions: number };
+  type Day = Figures & { date: string };
+  type Breakdown = Figures & {
+    devices: Record<'desktop' | 'mobile' | 'tablet' | 'other', number>;
+    referrers: Record<string, number>;
+    variants: Record<string, { pv: number; uv: number; conversions: number }>;
+  };
+  type LinkStats = Breakdown & { total: Breakdown & { importedClicks: number } };
+  type Campaign = Breakdown & { links: number; linksClicked: number };
+  type ImportReport = {
+    dryRun: boolean;
+    imported: number;
+    existing: number;
+    failed: number;
+    columns: Record<string, string>;
+    errors: { row: number; error: string }[];
+  };
+}

@@ -1,0 +1,37 @@
+import { locale } from './language.js';
+
+/** @typedef {number | null | undefined} Reading */
+
+export const NO_VALUE = '–';
+
+/** @param {Reading} value @param {Intl.NumberFormatOptions} [options] */
+export function number(value, options) {
+  if (value == null || !Number.isFinite(value)) return NO_VALUE;
+  return value.toLocaleString(locale(), options ?? { maximumFractionDigits: value < 100 ? 1 : 0 });
+}
+
+/** @param {Reading} value */
+export const compact = (value) => number(value, { notation: 'compact', maximumSignificantDigits: 3 });
+
+/** @param {Reading} share */
+export const percent = (share) => number(share, { style: 'percent', maximumFractionDigits: 1 });
+
+/** @param {Reading} seconds */
+export function duration(seconds) {
+  if (seconds == null) return NO_VALUE;
+  const [value, unit] = seconds < 1 ? [seconds * 1000, 'ms'] : [seconds, 's'];
+  return `${number(value, { maximumSignificantDigits: value < 10 ? 2 : 3 })} ${unit}`;
+}
+
+/** @param {string} time */
+export const moment = (time) => new Date(time).toLocaleString(locale(), { dateStyle: 'medium', timeStyle: 'short' });
+
+/** @param {number} seconds since 1970 */
+export const clock = (seconds) => new Date(seconds * 1000).toLocaleTimeString(locale(), { hourCycle: 'h23' });
+
+/**
+ * A day is the gateway's, so it must not shift into the browser's zone.
+ * @param {number} seconds since 1970, of that date's midnight in UTC
+ */
+export const day = (seconds) =>
+  new Date(seconds * 1000).toLocaleDateString(locale(), { month: 'short', day: 'numeric', timeZone: 'UTC' });
