@@ -11,7 +11,7 @@ import { refusedPanel } from '../protection/refused.js';
 export function protectionPage({ signal, history }) {
   const bucket = bucketPanel(signal);
   const bans = bansPanel(signal);
-  const refused = refusedPanel(signal, { onLookUp: bucket.lookUp, onBan: bans.add });
+  const refused = refusedPanel(signal, { lookUpButton: bucket.lookUpButton, onBan: bans.add });
   const breakers = breakersPanel(signal);
   return () =>
     html`${pageHead(t('page.protection'), t('protection.summary'))}${refused()}${bucket.view()}${adaptiveCard(history)}${breakers()}${bans.view()}`;

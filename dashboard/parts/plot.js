@@ -28,14 +28,14 @@ export function createPlot(chart, box, onPoint) {
     (/** @type {string} */ name, opacity = '') =>
     () =>
       style.getPropertyValue(`--${name}`) + opacity;
-  const axis = { stroke: colour('muted'), font: `12px ${style.fontFamily}`, ticks: { show: false } };
+  const axis = { stroke: colour('muted'), gap: 10, font: `12px ${style.fontFamily}`, ticks: { show: false } };
 
   /** @param {Series} series @returns {import('uplot').Axis} */
   const valueAxis = ({ format, isOnRight }) => ({
     ...axis,
     scale: isOnRight ? 'right' : 'y',
     side: isOnRight ? 1 : 3,
-    size: format ? 60 : 44,
+    size: format ? 64 : 48,
     space: 40,
     ...(format ? {} : { incrs: WHOLE_STEPS }),
     grid: { show: !isOnRight, stroke: colour('line'), width: 1 },

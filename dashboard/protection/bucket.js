@@ -11,7 +11,7 @@ import { choice, field, form, textOf } from '../parts/forms.js';
 import { badge, bar, card } from '../parts/layout.js';
 import { empty, loaded } from '../parts/states.js';
 import { table } from '../parts/table.js';
-import { toast, toastChange, toastFailure } from '../parts/toast.js';
+import { toastChange, toastFailure } from '../parts/toast.js';
 
 /** The most that the API lists at once. */
 const ALL_ROUTES = 65_535;
@@ -58,11 +58,18 @@ export function bucketPanel(signal) {
     await reading.run(fields);
   }
 
+  /** An adaptive limit refuses clients too, but has no bucket. @param {Api.Refused} refused */
+  const routeOf = ({ limiter }) => limited.data?.find(({ limiters }) => limiters.includes(limiter));
+
   /** @param {Api.Refused} refused */
-  function lookUp({ key, limiter }) {
-    const route = limited.data?.find(({ id, limiters }) => id === limiter || limiters.includes(limiter));
-    const box = /** @type {HTMLFormElement | null} */ (document.querySelector('form.bucket'));
-    if (!route || !box) return toast(t('bucket.noBucket'), true);
+  function lookUpButton(refused) {
+    const route = routeOf(refused);
+    return route && button(t('bucket.submit'), () => lookUp(route, refused.key), { look: 'small', about: refused.key });
+  }
+
+  /** @param {Api.Route} route @param {string} key */
+  function lookUp(route, key) {
+    const box = /** @type {HTMLFormElement} */ (document.querySelector('form.bucket'));
     box.route.value = route.id;
     box.key.value = key;
     box.key.focus();
@@ -83,5 +90,5 @@ export function bucketPanel(signal) {
       ${found && may.changeGateway() ? html`<div class="actions end">${button(t('bucket.refill'), () => toastFailure(refill(found)))}</div>` : nothing}`;
   }
 
-  return { lookUp, view: () => card({ title: t('bucket.title') }, loaded(limited, body)) };
+  return { lookUpButton, view: () => card({ title: t('bucket.title') }, loaded(limited, body)) };
 }

@@ -13,8 +13,8 @@ import { table } from '../parts/table.js';
 const EVERY_MS = 5000;
 const PAGE_SIZE = 8;
 
-/** @param {AbortSignal} signal @param {{ onLookUp: (row: Api.Refused) => void, onBan: (key: string) => void }} actions */
-export function refusedPanel(signal, { onLookUp, onBan }) {
+/** @param {AbortSignal} signal @param {{ lookUpButton: (row: Api.Refused) => unknown, onBan: (key: string) => void }} actions */
+export function refusedPanel(signal, { lookUpButton, onBan }) {
   const refused = poll(signal, EVERY_MS, () => /** @type {Promise<{ mostRefused: Api.Refused[] }>} */ (get('limits')));
   let offset = 0;
   const turn = (/** @type {number} */ step) => {
@@ -22,7 +22,7 @@ export function refusedPanel(signal, { onLookUp, onBan }) {
     redraw();
   };
   const buttons = (/** @type {Api.Refused} */ row) =>
-    html` ${button(t('bucket.submit'), () => onLookUp(row), { look: 'small', about: row.key })}
+    html` ${lookUpButton(row)}
     ${may.changeGateway() ? button(t('bans.submit'), () => onBan(row.key), { look: 'small', about: row.key }) : nothing}`;
   const rows = (/** @type {Api.Refused[]} */ all) =>
     html` ${table(

@@ -119,7 +119,6 @@ export const en = {
   'bucket.refill': 'Reset the bucket',
   'bucket.refilled': 'The bucket is full again.',
   'bucket.noLimiters': 'No route has a limiter with buckets.',
-  'bucket.noBucket': 'That limiter keeps no bucket for a client.',
   'adaptive.title': 'Adaptive limits',
   'adaptive.note': 'A limit on requests in flight appears when latency shows a queue.',
   'adaptive.idle': 'Not limiting',

@@ -120,7 +120,6 @@ export const zh = {
   'bucket.refill': '重置限流桶',
   'bucket.refilled': '限流桶已重置。',
   'bucket.noLimiters': '没有路由配置了限流桶。',
-  'bucket.noBucket': '该限流器不按客户端保存限流桶。',
   'adaptive.title': '自适应限流',
   'adaptive.note': '当延迟表明出现排队时，才会限制并发请求数。',
   'adaptive.idle': '未限流',

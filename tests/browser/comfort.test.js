@@ -75,13 +75,18 @@ scenario('a page says when it is loading, has failed, is empty or is out of date
     'AdaptiveLimit filter',
     'CircuitBreaker filter',
   );
-  let hold;
-  const held = new Promise((resolve) => (hold = resolve));
-  await page.route('**/api/services', (call) => hold(call), { times: 1 });
+  let release;
+  const released = new Promise((resolve) => (release = resolve));
+  let isFailing = true;
+  await page.route('**/api/services', async (call) => {
+    await released;
+    await (isFailing ? call.fulfill({ status: 503, body: 'from a proxy' }) : call.continue());
+  });
   await goTo(page, 'Services');
   await page.getByText('Loading…').waitFor();
-  await (await held).fulfill({ status: 503, body: 'from a proxy' });
+  release();
   await shows(page.getByRole('alert'), 'status 503', 'Try again');
+  isFailing = false;
   await page.getByText('There are no services.').waitFor();
 
   await goTo(page, 'Routes');

@@ -64,7 +64,6 @@ scenario('a bucket is reset, a client banned and a breaker held', async (test) =
   await gateway.statuses(3, '/scarce');
   const page = await openDashboard(test, gateway, 'protection');
 
-  await page.getByLabel('Address or key').waitFor();
   await press(page, 'Look up: 127.0.0.1');
   await shows(card(page, 'Look up a bucket'), '0 of 2');
   await press(page, 'Reset the bucket');

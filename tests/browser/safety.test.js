@@ -75,13 +75,8 @@ scenario('titles, URLs, keys and route ids stay text', async (test) => {
   await staysText(card(page, 'All links'));
 
   // The API refuses such a target, but another program may write to a shared database.
-  await page.route(
-    '**/api/links/odd/',
-    async (call) => {
-      await call.fulfill({ json: { ...(await gateway.api('GET', 'links/odd')), longUrl: 'javascript:alert(1)' } });
-    },
-    { times: 1 },
-  );
+  const json = { ...(await gateway.api('GET', 'links/odd')), longUrl: 'javascript:alert(1)' };
+  await page.route('**/api/links/odd/', (call) => call.fulfill({ json }));
   await goTo(page, 'go.example.com/s/odd');
   await page.locator('span', { hasText: 'javascript:alert(1)' }).waitFor();
   assert.equal(await page.locator('a[href^=javascript]').count(), 0);

@@ -114,7 +114,10 @@ export const route = (id, filters = [], uri) => ({
   filters: uri ? filters : [...filters, { name: 'Respond', args: { body: 'ok' } }],
 });
 
+/** Far from midnight, so that no test sees the day change. */
+const timezone = Math.abs(new Date().getUTCHours() - 12) < 6 ? 'UTC' : 'Etc/GMT-12';
+
 export const LINKS = {
-  shortlinks: { 'base-url': 'https://go.example.com/s/' },
+  shortlinks: { 'base-url': 'https://go.example.com/s/', timezone },
   routes: [{ id: 'links', uri: 'shortlink://redirect', predicates: ['Path=/s/{code}'] }],
 };
