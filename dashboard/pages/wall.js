@@ -18,7 +18,8 @@ async function load() {
   const { date } = week[week.length - 1];
   /** @type {Api.Campaign} */
   const today = await get('stats', { from: date, to: date });
-  return { week, today, time: Date.now() / 1000 };
+  // Visits arrive between the two calls, and the chart should agree with the totals.
+  return { week: week.with(-1, { ...today, date }), today, time: Date.now() / 1000 };
 }
 
 /** @param {Awaited<ReturnType<typeof load>>} counts */
