@@ -25,6 +25,18 @@ fn sha256(secret: &[u8]) -> Digest {
     digest(&SHA256, secret).as_ref().try_into().unwrap_or_default()
 }
 
+/// `{scheme}…`, `$scheme$…`, or a well-known scheme's name before `:` or `$`.
+fn is_hash(text: &str) -> bool {
+    const NAMES: [&str; 10] = ["md5", "sha1", "sha2", "sha3", "sha5", "pbkdf2", "scrypt", "bcrypt", "argon2", "scram-"];
+    let is_sign = |sign: char| sign.is_ascii_alphanumeric() || "-_.,=@".contains(sign);
+    let is_enclosed = |open: char, close: char| {
+        let scheme = text.strip_prefix(open).and_then(|rest| rest.split_once(close));
+        scheme.is_some_and(|(scheme, _)| !scheme.is_empty() && scheme.chars().all(is_sign))
+    };
+    let is_named = |(scheme, _): (&str, _)| NAMES.iter().any(|name| scheme.to_lowercase().starts_with(name));
+    is_enclosed('{', '}') || is_enclosed('$', '$') || text.split_once([':', '$']).is_some_and(is_named)
+}
+
 impl FromText for Proof {
     const EXPECTED: &str = "the secret, `sha256:` and 64 hex digits, or a bcrypt hash";
     const IS_SECRET: bool = true;
@@ -37,13 +49,10 @@ impl FromText for Proof {
                 bcrypt.parse::<bcrypt::HashParts>().map(|_| Self::Bcrypt(bcrypt.into())).map_err(|_| None)
             }
             // Taken as it is, the hash of another scheme would itself be the password.
-            None if text.trim().is_empty()
-                || ["$apr1$", "$argon2", "$5$", "$6$", "{SHA}", "{pbkdf2}", "{noop}"]
-                    .iter()
-                    .any(|kind| text.starts_with(kind)) =>
-            {
-                Err(None)
+            None if is_hash(text.trim()) => {
+                Err(Some("this looks like a hash of another kind; if it is the secret itself, use `sha256:`".into()))
             }
+            None if text.trim().is_empty() => Err(None),
             None => Ok(Self::Sha256(sha256(text.as_bytes()))),
         }
     }
@@ -56,8 +65,26 @@ struct Account {
     accepted: OnceLock<blake3::Hash>,
 }
 
-/// By the hash of the key, or of the user's name.
-pub struct Accounts(AHashMap<Digest, Account>);
+impl Account {
+    /// Whether the password is right, as far as that is known without bcrypt. The hashes compare in constant time.
+    fn knows(&self, given: blake3::Hash) -> bool {
+        match &self.proof {
+            Proof::Sha256(expected) => given == *expected,
+            Proof::Bcrypt(_) => self.accepted.get() == Some(&given),
+        }
+    }
+
+    fn bcrypt(&self) -> Option<&Arc<str>> {
+        if let Proof::Bcrypt(hash) = &self.proof { Some(hash) } else { None }
+    }
+}
+
+pub struct Accounts {
+    /// By the hash of the key, or of the user's name.
+    all: AHashMap<Digest, Account>,
+    /// The costliest bcrypt hash. A name that has none is checked against it, so the time does not tell who exists.
+    decoy: Option<Arc<str>>,
+}
 
 impl Accounts {
     /// Reads the entries under `list`, in `file` and in the variable named by `env`. `secret` is `key` or `password`.
@@ -108,31 +135,33 @@ impl Accounts {
                 entry.error(what, format!("an earlier entry has the same {what}"));
             }
         }
-        Self(accounts)
+        let cost = |hash: &&Arc<str>| hash.parse::<bcrypt::HashParts>().map_or(0, |parts| parts.get_cost());
+        Self { decoy: accounts.values().filter_map(Account::bcrypt).max_by_key(cost).cloned(), all: accounts }
     }
 
     pub fn with_key(&self, key: &[u8]) -> Option<Arc<Principal>> {
-        self.0.get(&sha256(key)).map(|account| account.principal.clone())
+        self.all.get(&sha256(key)).map(|account| account.principal.clone())
     }
 
     pub async fn log_in(&self, name: &[u8], password: &[u8]) -> Result<Arc<Principal>, Failure> {
-        let account = self.0.get(&sha256(name)).ok_or(Failure::Unauthenticated)?;
-        // These hashes compare in constant time.
-        let given = blake3::Hash::from(sha256(password));
-        let is_right = match &account.proof {
-            Proof::Sha256(expected) => given == *expected,
-            Proof::Bcrypt(hash) => {
-                if account.accepted.get().is_none() {
-                    let _place = WAITING.try_acquire().map_err(|_| Failure::AuthUnavailable)?;
-                    let (turn, hash, password) = (HASHING.acquire().await, hash.clone(), password.to_vec());
-                    let check = move || bcrypt::verify(password, &hash).is_ok_and(|is_right| is_right && turn.is_ok());
-                    if account.accepted.get().is_none() && tokio::task::spawn_blocking(check).await.unwrap_or(false) {
-                        account.accepted.get_or_init(|| given);
-                    }
-                }
-                account.accepted.get() == Some(&given)
-            }
-        };
-        is_right.then(|| account.principal.clone()).ok_or(Failure::Unauthenticated)
+        let (account, given) = (self.all.get(&sha256(name)), blake3::Hash::from(sha256(password)));
+        let known = || account.filter(|account| account.knows(given)).map(|account| account.principal.clone());
+        if let Some(principal) = known() {
+            return Ok(principal);
+        }
+        let own = account.and_then(Account::bcrypt);
+        let hash = own.or(self.decoy.as_ref()).ok_or(Failure::Unauthenticated)?.clone();
+        let _place = WAITING.try_acquire().map_err(|_| Failure::AuthUnavailable)?;
+        let (turn, password) = (HASHING.acquire().await, password.to_vec());
+        // A request that was ahead in the queue may have brought the same password.
+        if let Some(principal) = known() {
+            return Ok(principal);
+        }
+        // The turn comes back with the verdict, so it lasts as long as the work even if the client leaves.
+        let check = tokio::task::spawn_blocking(move || (bcrypt::verify(password, &hash).unwrap_or(false), turn));
+        let (is_right, _turn) = check.await.map_err(|_| Failure::AuthUnavailable)?;
+        let account = account.filter(|_| is_right && own.is_some()).ok_or(Failure::Unauthenticated)?;
+        account.accepted.get_or_init(|| given);
+        Ok(account.principal.clone())
     }
 }

@@ -1,6 +1,7 @@
 //! The keys that sign tokens: fixed, or fetched from the issuer and kept fresh.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, bail, ensure};
@@ -8,7 +9,8 @@ use arc_swap::ArcSwapOption;
 use jsonwebtoken::jwk::Jwk;
 use jsonwebtoken::{Algorithm, AlgorithmFamily, DecodingKey};
 use serde_json::Value;
-use tokio::sync::Mutex;
+use tokio::sync::{Mutex, OwnedMutexGuard};
+use tokio::task::JoinHandle;
 
 use crate::config::FromText;
 use crate::upstream::{Anywhere, Endpoint};
@@ -19,6 +21,8 @@ const FRESH_FOR: Duration = Duration::from_mins(5);
 const BETWEEN_FETCHES: Duration = Duration::from_secs(1);
 const LONGEST_FETCH: Duration = Duration::from_secs(5);
 const LARGEST_DOCUMENT: usize = 1 << 20;
+/// A token with no key id is tried against each.
+const MOST_KEYS: usize = 100;
 
 pub struct Key {
     pub id: Option<String>,
@@ -53,39 +57,54 @@ pub struct Remote {
     location: Location,
     pub client: ArcSwapOption<Anywhere>,
     current: ArcSwapOption<KeySet>,
-    /// When the last fetch ended, and whether it failed. Held during a fetch, so that requests share one.
-    last_fetch: Arc<Mutex<Option<(Instant, bool)>>>,
+    /// When the last fetch ended. Held during a fetch, so that requests share one.
+    last_fetch: Arc<Mutex<Option<Instant>>>,
+    is_failing: AtomicBool,
 }
 
 impl Remote {
     pub fn new(location: Location) -> Self {
-        Self { location, client: ArcSwapOption::empty(), current: ArcSwapOption::empty(), last_fetch: Arc::default() }
+        let (client, current, last_fetch, is_failing) = Default::default();
+        Self { location, client, current, last_fetch, is_failing }
     }
 
     /// Old keys stay in use while new ones are fetched, and while the issuer is down.
+    /// `None` when the caller should wait for new ones, as after a long idle time.
     pub fn current(self: &Arc<Self>, now: Instant) -> Option<Arc<KeySet>> {
         let keys = self.current.load_full()?;
-        if now - keys.fetched > FRESH_FOR
-            && let Ok(mut last) = self.last_fetch.clone().try_lock_owned()
-            && is_due(*last)
+        let age = now - keys.fetched;
+        if age > 2 * FRESH_FOR && !self.is_failing.load(Ordering::Relaxed) {
+            return None;
+        }
+        if age > FRESH_FOR
+            && let Ok(last) = self.last_fetch.clone().try_lock_owned()
         {
-            let remote = self.clone();
-            tokio::spawn(async move { remote.update(&mut last).await });
+            self.update_if_due(last);
         }
         Some(keys)
     }
 
-    pub async fn refreshed(&self) -> Option<Arc<KeySet>> {
-        let mut last = self.last_fetch.lock().await;
-        if is_due(*last) {
-            self.update(&mut last).await;
+    pub async fn refreshed(self: &Arc<Self>) -> Option<Arc<KeySet>> {
+        if let Some(update) = self.update_if_due(self.last_fetch.clone().lock_owned().await) {
+            update.await.ok();
         }
         self.current.load_full()
     }
 
-    async fn update(&self, last: &mut Option<(Instant, bool)>) {
+    /// In a task of its own, so that it ends and is counted even if the client leaves.
+    fn update_if_due(self: &Arc<Self>, mut last: OwnedMutexGuard<Option<Instant>>) -> Option<JoinHandle<()>> {
+        last.is_none_or(|ended| ended.elapsed() >= BETWEEN_FETCHES).then(|| {
+            let remote = self.clone();
+            tokio::spawn(async move {
+                remote.update().await;
+                *last = Some(Instant::now());
+            })
+        })
+    }
+
+    async fn update(&self) {
         let fetched = tokio::time::timeout(LONGEST_FETCH, self.fetch()).await.context("no answer in time").flatten();
-        let was_failing = last.replace((Instant::now(), fetched.is_err())).is_some_and(|(_, failed)| failed);
+        let was_failing = self.is_failing.swap(fetched.is_err(), Ordering::Relaxed);
         match fetched {
             Ok(keys) => self.current.store(Some(Arc::new(keys))),
             Err(error) if !was_failing => log::warn!("cannot fetch the keys that sign tokens: {error:#}"),
@@ -106,9 +125,18 @@ impl Remote {
             let algorithm = key["alg"].as_str().map(str::parse).transpose().ok()?;
             is_for_signing.then(|| Key { id: key["kid"].as_str().map(str::to_owned), algorithm, material })
         };
-        let keys: Vec<_> = document["keys"].as_array().into_iter().flatten().filter_map(read).collect();
-        ensure!(!keys.is_empty(), "the key set has no public signing key");
-        Ok(KeySet { keys, version: blake3::hash(document.to_string().as_bytes()), fetched: Instant::now() })
+        // An empty list is an answer too: the issuer has withdrawn them all.
+        let mut usable = document["keys"].as_array().context("the key set has no `keys`")?.iter().filter_map(read);
+        let keys: Vec<_> = usable.by_ref().take(MOST_KEYS).collect();
+        let version = blake3::hash(document.to_string().as_bytes());
+        if self.current.load().as_ref().is_none_or(|known| known.version != version) {
+            if keys.is_empty() {
+                log::warn!("the issuer's key set has no public signing key, so every token is refused");
+            } else if usable.next().is_some() {
+                log::warn!("only the first {MOST_KEYS} keys of the issuer's key set are used");
+            }
+        }
+        Ok(KeySet { keys, version, fetched: Instant::now() })
     }
 
     /// OpenID Connect's place for the metadata, then that of RFC 8414.
@@ -129,7 +157,7 @@ impl Remote {
             "the issuer calls itself {}, which is not the configured one",
             metadata["issuer"]
         );
-        Ok(metadata["jwks_uri"].as_str().context("the issuer's metadata has no jwks_uri")?.to_owned())
+        place_of_keys(&url, &metadata)
     }
 
     async fn get(&self, url: &str) -> anyhow::Result<Value> {
@@ -147,6 +175,36 @@ impl Remote {
     }
 }
 
-fn is_due(last_fetch: Option<(Instant, bool)>) -> bool {
-    last_fetch.is_none_or(|(ended, _)| ended.elapsed() >= BETWEEN_FETCHES)
+fn place_of_keys(issuer: &url::Url, metadata: &Value) -> anyhow::Result<String> {
+    let place = metadata["jwks_uri"].as_str().context("the issuer's metadata has no jwks_uri")?;
+    ensure!(
+        issuer.scheme() != "https" || url::Url::parse(place)?.scheme() == "https",
+        "the issuer uses https and its jwks_uri does not"
+    );
+    Ok(place.to_owned())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn very_old_keys_serve_only_while_the_issuer_is_down() {
+        // With no client, every fetch fails.
+        let remote = Arc::new(Remote::new(Location::Jwks(String::new())));
+        let keys = KeySet { keys: Vec::new(), version: blake3::hash(b""), fetched: Instant::now() };
+        let (soon, late) = (keys.fetched + FRESH_FOR, keys.fetched + 3 * FRESH_FOR);
+        remote.current.store(Some(Arc::new(keys)));
+        assert!(remote.current(soon).is_some() && remote.current(late).is_none());
+        assert!(remote.refreshed().await.is_some() && remote.current(late).is_some());
+    }
+
+    #[test]
+    fn an_https_issuer_cannot_name_keys_on_http() -> anyhow::Result<()> {
+        for (issuer, keys, is_taken) in [("https", "https", true), ("https", "http", false), ("http", "http", true)] {
+            let metadata = serde_json::json!({"jwks_uri": format!("{keys}://id.test/keys")});
+            assert_eq!(place_of_keys(&format!("{issuer}://id.test").parse()?, &metadata).is_ok(), is_taken);
+        }
+        Ok(())
+    }
 }

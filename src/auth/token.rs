@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use base64::Engine;
+use base64::prelude::{BASE64_STANDARD_NO_PAD, Engine};
 use jsonwebtoken::{Algorithm, DecodingKey, Validation};
 use quick_cache::sync::Cache;
 use serde_json::{Map, Value};
@@ -52,44 +52,67 @@ fn public_key(pem: &[u8]) -> Option<DecodingKey> {
         .filter(|_| is_public)
 }
 
+type ReadSource = fn(&Section, &str) -> Option<Source>;
+
+/// The arguments that say where keys come from.
+const SOURCES: [(&str, ReadSource); 6] = [
+    ("secret", |args, key| read_secret(args, key, |text| Some(text.into()))),
+    ("base64-secret", |args, key| {
+        read_secret(args, key, |text| BASE64_STANDARD_NO_PAD.decode(text.trim().trim_end_matches('=')).ok())
+    }),
+    ("public-key", |args, key| Some(read_public_key(args, key, args.optional::<String>(key)?.into_bytes()))),
+    ("public-key-location", |args, key| Some(read_public_key(args, key, args.file(key)?))),
+    ("jwk-set-uri", |args, key| read_url(args, key).map(Source::Jwks)),
+    ("issuer-uri", |args, key| read_url(args, key).map(Source::Issuer)),
+];
+
+fn read_secret(args: &Section, key: &str, decode: fn(&str) -> Option<Vec<u8>>) -> Option<Source> {
+    let bytes = decode(&args.optional::<Secret>(key)?.0).unwrap_or_default();
+    if bytes.len() < SHORTEST_SECRET {
+        args.error(
+            key,
+            format!("`{key}` must hold at least {SHORTEST_SECRET} bytes, or anyone with one token could guess it"),
+        );
+    }
+    Some(Source::Secret(bytes))
+}
+
+fn read_public_key(args: &Section, key: &str, pem: Vec<u8>) -> Source {
+    if public_key(&pem).is_none() {
+        args.error(key, format!("`{key}` must be an RSA, EC or Ed25519 public key in PEM"));
+    }
+    Source::PublicKey(pem)
+}
+
+fn read_url(args: &Section, key: &str) -> Option<String> {
+    args.optional::<Endpoint>(key).and_then(|_| args.optional(key))
+}
+
+/// Text holds scopes between spaces, and a list one in each item. A comma is part of a scope (RFC 6749, section 3.3).
+fn scopes_in(claim: &Value) -> Vec<String> {
+    match claim {
+        Value::String(text) => text.split(' ').map(str::to_owned).collect(),
+        Value::Array(items) => items.iter().filter_map(Value::as_str).map(str::to_owned).collect(),
+        _ => Vec::new(),
+    }
+}
+
 impl VerifierSettings {
+    pub fn has_source(args: &Section) -> bool {
+        SOURCES.iter().any(|(key, _)| args.has(key))
+    }
+
     /// The keys have the names that they have under `spring.security.oauth2.resourceserver.jwt`.
     pub fn read(args: &Section) -> Option<Self> {
-        let secret = |key, decode: fn(&str) -> Option<Vec<u8>>| {
-            let bytes = decode(&args.optional::<Secret>(key)?.0).unwrap_or_default();
-            if bytes.len() < SHORTEST_SECRET {
-                args.error(
-                    key,
-                    format!(
-                        "`{key}` must hold at least {SHORTEST_SECRET} bytes, or anyone with one token could guess it"
-                    ),
-                );
-            }
-            Some(Source::Secret(bytes))
-        };
-        let public = |key, pem: Option<Vec<u8>>| {
-            if public_key(pem.as_ref()?).is_none() {
-                args.error(key, format!("`{key}` must be an RSA, EC or Ed25519 public key in PEM"));
-            }
-            pem.map(Source::PublicKey)
-        };
-        let url = |key| args.optional::<Endpoint>(key).and_then(|_| args.optional::<String>(key));
-        let issuer_uri = url("issuer-uri");
-        let sources = [
-            secret("secret", |text| Some(text.into())),
-            secret("base64-secret", |text| {
-                base64::prelude::BASE64_STANDARD_NO_PAD.decode(text.trim().trim_end_matches('=')).ok()
-            }),
-            public("public-key", args.optional::<String>("public-key").map(String::into_bytes)),
-            public("public-key-location", args.file("public-key-location")),
-            url("jwk-set-uri").map(Source::Jwks),
-        ];
-        let mut sources: Vec<_> = sources.into_iter().flatten().collect();
-        sources.extend(issuer_uri.clone().filter(|_| sources.is_empty()).map(Source::Issuer));
+        let mut sources: Vec<_> = SOURCES.iter().filter_map(|(key, read)| read(args, key)).collect();
+        let issuer_uri = if let Some(Source::Issuer(url)) = sources.last() { Some(url.clone()) } else { None };
+        // Beside another source, it only names the issuer.
+        if issuer_uri.is_some() && sources.len() > 1 {
+            sources.pop();
+        }
         if sources.len() != 1 {
-            args.error("secret", "it needs exactly one source of keys").hint(
-                "give `secret`, `base64-secret`, `public-key`, `public-key-location`, `jwk-set-uri` or `issuer-uri`",
-            );
+            args.error("secret", "it needs exactly one source of keys")
+                .hint(format!("give one of `{}`", SOURCES.map(|(key, _)| key).join("`, `")));
         }
         Some(Self {
             issuer: args.optional("issuer").or(issuer_uri),
@@ -207,13 +230,13 @@ impl Verifier {
             .claims;
         let left = claims.get("exp")?.as_f64()? + settings.leeway.as_secs_f64()
             - jiff::Timestamp::now().as_duration().as_secs_f64();
-        let scopes = claims.get("scope").or(claims.get("scp")).map(Principal::text_of).unwrap_or_default();
+        let scopes = claims.get("scope").or(claims.get("scp")).map(scopes_in).unwrap_or_default();
         let name = [&settings.principal_claim, "client_id", "azp"]
             .iter()
             .find_map(|name| claims.get(*name))
             .map(Principal::text_of);
         Some(Verified {
-            scopes: scopes.split([' ', ',']).map(str::to_owned).collect(),
+            scopes,
             until: now + Duration::from_secs_f64(left.clamp(0.0, 86_400.0)),
             keys_version: set.version,
             principal: Arc::new(Principal { name: name.unwrap_or_default().into_owned(), claims }),

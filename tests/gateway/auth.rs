@@ -1,6 +1,7 @@
 //! Jwt, ApiKey, BasicAuth and ForwardAuth.
 
 use std::sync::{Arc, Mutex};
+use std::time::Instant;
 
 use base64::prelude::*;
 use ring::signature::{self, KeyPair};
@@ -52,8 +53,10 @@ fn a_token_must_be_signed_current_and_meant_for_us() {
     {
         assert!(gateway.get_with("/open/../a", &[&forged]).header("www-authenticate").starts_with("Bearer"));
     }
-    assert_eq!((status("scope", json!("write")), backend.seen().len()), (403, 0));
-    assert_eq!(["ann", "ann", "ann", "ann", "bob"].map(|name| status("sub", json!(name))), [200, 200, 200, 429, 200]);
+    let scopes = [json!("write"), json!("x,read"), json!(["x,read"]), json!(["x read"])];
+    assert_eq!((scopes.map(|scope| status("scope", scope)), backend.seen().len()), ([403; 4], 0));
+    assert_eq!(status("scope", json!(["x", "read"])), 200);
+    assert_eq!(["ann", "ann", "ann", "bob"].map(|name| status("sub", json!(name))), [200, 200, 429, 200]);
     assert_eq!(["x-user", "x_user", "x-org"].map(|name| backend.last().header(name)), ["bob", "", "7%0D%0AX: 1"]);
     assert_eq!((gateway.get_with("/open/a", &["X-User: root"]).status, &*backend.last().header("x-user")), (200, ""));
     assert!(
@@ -69,16 +72,68 @@ fn a_public_key_verifies_and_cannot_be_used_as_a_secret() {
     let openssl = |words: &str| tool(files.path(), "openssl", words);
     openssl("genrsa -out key.pem 2048");
     let (public, claims) = (openssl("rsa -in key.pem -pubout"), json!({"exp": FAR}));
-    let token = bearer(json!({"alg": "RS256"}), &claims, |text| {
-        std::fs::write(files.path().join("text"), text).unwrap();
-        openssl("dgst -sha256 -sign key.pem -out signature text");
-        std::fs::read(files.path().join("signature")).unwrap()
-    });
-    let gateway = Gateway::start(&route("no://op", &format!("{{name: Jwt, args: {{public-key: {public:?}}}}}")));
+    let token = |algorithm: &str, options: &str| {
+        bearer(json!({"alg": algorithm}), &claims, |text| {
+            std::fs::write(files.path().join("text"), text).unwrap();
+            openssl(&format!("dgst -sha256 -sign key.pem{options} -out signature text"));
+            std::fs::read(files.path().join("signature")).unwrap()
+        })
+    };
+    let pss = " -sigopt rsa_padding_mode:pss -sigopt rsa_pss_saltlen:32";
+    let routes = |public: &str| route("no://op", &format!("{{name: Jwt, args: {{public-key: {public:?}}}}}"));
+    let gateway = Gateway::start(&routes(&public));
+    let status = |line: String| gateway.get_with("/", &[&line]).status;
     assert_eq!(
-        [token, with_secret(public.as_bytes(), &claims)].map(|line| gateway.get_with("/", &[&line]).status),
-        [200, 401]
+        [token("RS256", ""), token("PS256", pss), token("PS256", ""), with_secret(public.as_bytes(), &claims)]
+            .map(status),
+        [200, 200, 401, 401]
     );
+
+    let pairs = [(); 2].map(|()| rcgen::KeyPair::generate().unwrap());
+    gateway.reload(&routes(&pairs[0].public_key_pem()));
+    let tokens = pairs.map(|pair| {
+        let (kind, random) = (&signature::ECDSA_P256_SHA256_FIXED_SIGNING, ring::rand::SystemRandom::new());
+        let key = signature::EcdsaKeyPair::from_pkcs8(kind, &pair.serialize_der(), &random).unwrap();
+        bearer(json!({"alg": "ES256"}), &claims, |text| key.sign(&random, text).unwrap().as_ref().to_vec())
+    });
+    assert_eq!(tokens.map(status), [200, 401]);
+}
+
+/// A public key with this id, and a token that it verifies.
+fn key_and_token(id: u8) -> (Value, String) {
+    let key = signature::Ed25519KeyPair::from_seed_unchecked(&[id; 32]).unwrap();
+    let (id, point) = (id.to_string(), BASE64_URL_SAFE_NO_PAD.encode(key.public_key()));
+    let token =
+        bearer(json!({"alg": "EdDSA", "kid": id}), &json!({"exp": FAR}), |text| key.sign(text).as_ref().to_vec());
+    (json!({"kty": "OKP", "crv": "Ed25519", "kid": id, "x": point}), token)
+}
+
+#[test]
+fn a_fetch_of_keys_outlives_the_client_that_caused_it() {
+    let (issuer, (key, token)) = (Backend::manual(), key_and_token(1));
+    let gateway = Gateway::start(&route("no://op", &format!("{{name: Jwt, args: {{jwk-set-uri: '{issuer}/keys'}}}}")));
+    let mut client = gateway.connect();
+    client.begin("GET /", &[&token], "");
+    let mut fetch = issuer.take_request();
+    drop(client);
+    gateway.logged(|line| line["status"] == 499);
+    fetch.answer(200, &json!({"keys": [key]}).to_string());
+    assert_eq!(gateway.get_with("/", &[&token]).status, 200);
+}
+
+#[test]
+fn a_key_set_is_capped_and_an_empty_one_withdraws_every_key() {
+    let (keys, tokens): (Vec<_>, Vec<_>) = (0..=100).map(key_and_token).unzip();
+    let published = Arc::new(Mutex::new(keys));
+    let current = published.clone();
+    let issuer = Backend::new(move |_, connection| {
+        _ = connection.answer(200, &json!({"keys": *current.lock().unwrap()}).to_string())
+    });
+    let gateway = Gateway::start(&route("no://op", &format!("{{name: Jwt, args: {{jwk-set-uri: '{issuer}/keys'}}}}")));
+    let status = |id: usize| gateway.get_with("/", &[&tokens[id]]).status;
+    assert_eq!([99, 100].map(status), [200, 401]);
+    published.lock().unwrap().clear();
+    until("an unknown key id has brought the empty set", || [100, 99].map(status) == [401, 401]);
 }
 
 #[test]
@@ -155,6 +210,42 @@ fn basic_auth_takes_plain_and_bcrypt_passwords() {
 }
 
 #[test]
+fn every_wrong_guess_costs_a_bcrypt() {
+    let users = format!("{{name: a, password: p1}}, {{name: b, password: '{}'}}", bcrypt::hash("p2", 10).unwrap());
+    let gateway = Gateway::start(&route("no://op", &format!("{{name: BasicAuth, args: {{users: [{users}]}}}}")));
+    for (login, status) in [("b:p2", 200), ("b:wrong", 401), ("a:p2", 401), ("nobody:p2", 401)] {
+        let (line, began) = (format!("Authorization: Basic {}", BASE64_STANDARD.encode(login)), Instant::now());
+        assert_eq!(gateway.get_with("/", &[&line]).status, status);
+        // No machine does cost 10 faster, and a busy one is only slower.
+        assert!(began.elapsed().as_millis() >= 15, "{login}");
+    }
+}
+
+#[test]
+fn a_hash_of_another_scheme_is_not_taken_for_the_password() {
+    let check = |password: &str| {
+        crate::check::check(route(
+            "no://op",
+            &format!("{{name: BasicAuth, args: {{users: [{{name: a, password: '{password}'}}]}}}}"),
+        ))
+    };
+    for hash in [
+        "{argon2}zq",
+        "{scrypt}zq",
+        "{SSHA}zq",
+        "{bcrypt}zq",
+        "$1$s$zq",
+        "$y$j9T$zq",
+        "sha512:zq",
+        "pbkdf2_sha256$1$zq",
+    ] {
+        let output = check(hash);
+        assert!(output.code == 2 && output.text.contains("another kind") && !output.text.contains("zq"), "{hash}");
+    }
+    assert_eq!(["$ecret", "{open", "shadow:1"].map(|password| check(password).code), [0; 3]);
+}
+
+#[test]
 fn forward_auth_passes_on_the_verdict_and_refuses_without_one() {
     let backend = Backend::obedient();
     let judge = Backend::new(|request, connection| match &*request.header("x-forwarded-uri") {
@@ -171,13 +262,24 @@ fn forward_auth_passes_on_the_verdict_and_refuses_without_one() {
     let gateway = Gateway::start(&route(&backend, &filter("20s")));
     gateway
         .connect()
-        .begin("POST /yes?a", &["X-User: root", "X-Role: admin", "X-Forwarded-Uri: /no", "X-Original-Url: /no"], "body")
+        .begin(
+            "POST /yes?a",
+            &[
+                "X-User: root",
+                "X-Role: admin",
+                "X-Forwarded-Uri: /no",
+                "X-Original-Url: /no",
+                "X_Original_Url: /no",
+                "X_Forwarded_Uri: /no",
+            ],
+            "body",
+        )
         .read();
     assert_eq!(
         [backend.last().header("x-user"), backend.last().header("x-role"), backend.last().text()],
         ["ann", "", "body"]
     );
-    assert_eq!(judge.last().header("x-original-url"), "");
+    assert_eq!(["x-original-url", "x_original_url", "x_forwarded_uri"].map(|name| judge.last().header(name)), [""; 3]);
     assert_eq!([gateway.get("/no").text(), gateway.get("/broken").failure()], ["log in", "503 auth_unavailable"]);
     gateway.reload(&route(&backend, &filter("50ms")));
     assert_eq!((gateway.get("/silent").status, backend.seen().len()), (503, 1));

@@ -42,12 +42,19 @@ struct ForwardAuth {
     principal: Option<HeaderName>,
 }
 
+/// Some services believe these over the gateway's `X-Forwarded-` headers, and some read `_` as `-`.
+fn is_misleading(name: &str) -> bool {
+    let starts = |start: &str| {
+        name.bytes().map(|byte| if byte == b'_' { b'-' } else { byte }).take(start.len()).eq(start.bytes())
+    };
+    starts("x-original-") || starts("x-rewrite-url") || (starts("x-forwarded-") && name.contains('_'))
+}
+
 /// The request's own headers, and those that tell what it asks for.
 fn question(request: &Request) -> HeaderMap {
     let (mut lines, ctx) = (request.headers.clone(), &request.ctx);
     headers::remove_matching(&mut lines, |name| {
-        // Some services believe these over `X-Forwarded-Uri`.
-        name.as_str().starts_with("x-original-")
+        is_misleading(name.as_str())
             || headers::is_hop_by_hop(name)
             || name == header::CONTENT_LENGTH
             || name == header::HOST

@@ -12,9 +12,7 @@ pub const JWT: Kind = Kind {
     name: "Jwt",
     shortcut: Shortcut::InOrder(&[]),
     build: |args, site| {
-        let has_keys = ["secret", "base64-secret", "public-key", "public-key-location", "jwk-set-uri", "issuer-uri"]
-            .iter()
-            .any(|key| args.has(key));
+        let has_keys = VerifierSettings::has_source(args);
         let settings = args.with_fallback((!has_keys).then_some(&site.file.spring_jwt), VerifierSettings::read);
         let scopes = args.or("scopes", Vec::new());
         let is_skipped =
