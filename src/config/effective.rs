@@ -3,12 +3,15 @@
 use serde_yaml::{Mapping, Value};
 
 use super::node::{Content, Entry, Node, Text};
-use super::secrets::{is_secret_name, without_passwords};
+use super::secrets::{MASK, is_secret_name, without_passwords};
 use super::{Document, same_name};
+use crate::message::parse_network;
 
 /// A placeholder's value is shown under a key that ends so. Anywhere else it might be a secret.
 const PLACES: [&str; 10] =
     ["host", "address", "addr", "uri", "url", "instances", "nodes", "database", "replicas", "endpoint"];
+/// The keys of these maps are values from requests, which may be API keys.
+const KEYED_BY_CALLER: [&str; 2] = ["overrides", "directory"];
 
 impl Document {
     pub fn effective(&self) -> Value {
@@ -17,7 +20,34 @@ impl Document {
         for Entry { key, value, .. } in self.environment() {
             lay_over(&mut tree["x-overridden-by-the-environment"][&**key], value, key);
         }
+        mask_callers(&mut tree, &[]);
         tree
+    }
+}
+
+/// Numbers the keys that name callers, except for networks. `path` leads to `tree`.
+fn mask_callers(tree: &mut Value, path: &[&str]) {
+    match tree {
+        Value::Sequence(items) => items.iter_mut().for_each(|item| mask_callers(item, path)),
+        Value::Mapping(map) => {
+            for ((mut key, mut value), number) in std::mem::take(map).into_iter().zip(1..) {
+                let steps: Vec<_> = path.iter().copied().chain(key.as_str().unwrap_or_default().split('.')).collect();
+                // A service may itself be called `directory`.
+                let is_map = |pair: &[&str]| {
+                    !same_name(pair[0], "services") && KEYED_BY_CALLER.iter().any(|name| same_name(name, pair[1]))
+                };
+                match steps.windows(2).position(is_map).map(|at| at + 2).filter(|&start| start < steps.len()) {
+                    None => mask_callers(&mut value, &steps),
+                    Some(start) if parse_network(&steps[start..].join(".")).is_some() => {}
+                    Some(start) => {
+                        let open = steps[..start].iter().skip(path.len()).flat_map(|step| [*step, "."]);
+                        key = format!("{}{MASK}{number}", open.collect::<String>()).into();
+                    }
+                }
+                map.insert(key, value);
+            }
+        }
+        _ => {}
     }
 }
 
@@ -53,15 +83,23 @@ fn lay_over(tree: &mut Value, node: &Node, key: &str) {
 }
 
 fn scalar(text: &Text, key: &str) -> Value {
-    let is_open = !is_secret_name(key) && !text.shown().contains("***");
+    let is_open = !is_secret_name(key) && !text.shown().contains(MASK);
     let plain = serde_yaml::from_str(&text.value).ok().filter(|value: &Value| {
         value.as_u64().is_some_and(|number| number.to_string() == text.value) || value.is_bool()
     });
+    let is_place = PLACES.iter().any(|place| key.to_lowercase().ends_with(place));
     match plain {
         Some(plain) if is_open && (text.written.is_none() || text.value.len() <= 5) => plain,
-        _ if !is_secret_name(key) && PLACES.iter().any(|place| key.to_lowercase().ends_with(place)) => {
-            without_passwords(&text.value).into()
-        }
+        _ if is_place && !is_secret_name(key) && text.shown() != MASK => place(text).into(),
         _ => text.shown().into(),
+    }
+}
+
+/// A query is shown only if the file has it. From a placeholder, any of it might be a secret.
+fn place(text: &Text) -> String {
+    let url = without_passwords(&text.value);
+    match url.split_once('?') {
+        Some((start, query)) if !text.shown().ends_with(&format!("?{query}")) => format!("{start}?{MASK}"),
+        _ => url,
     }
 }

@@ -1,10 +1,12 @@
 //! Turns the text of a file into values that know their line. Spring's tree is lowered to the same specs.
 
+mod budget;
 mod call;
 mod effective;
 mod expression;
 mod files;
 mod locator;
+mod nesting;
 mod node;
 mod placeholder;
 mod problem;

@@ -1,5 +1,12 @@
 //! The tree of a configuration file.
 
+use std::sync::Arc;
+
+use super::secrets::MASK;
+
+/// The pieces of a longer text are masked, since to search and show it for each would take quadratic time.
+const LONGEST_SHOWN_FOR_A_PIECE: usize = 1024;
+
 #[derive(Clone, Debug)]
 pub struct Node {
     pub line: u32,
@@ -26,7 +33,7 @@ pub struct Entry {
 pub struct Text {
     pub value: String,
     /// The text before placeholders were filled, if there were any. Messages show this, since values may be secret.
-    pub written: Option<String>,
+    pub written: Option<Arc<str>>,
     /// Names of the placeholders that have no value and were left in place.
     pub unset: Vec<String>,
 }
@@ -38,11 +45,13 @@ impl Text {
 
     /// A part of this text that keeps its secrets and its unset placeholders.
     pub fn piece(&self, piece: &str) -> Self {
-        Self {
-            value: piece.to_owned(),
-            written: self.written.clone().filter(|written| !written.contains(piece)),
-            unset: self.unset.iter().filter(|name| piece.contains(&format!("${{{name}}}"))).cloned().collect(),
-        }
+        let written = match &self.written {
+            Some(written) if written.len() > LONGEST_SHOWN_FOR_A_PIECE => Some(MASK.into()),
+            written => written.clone().filter(|written| !written.contains(piece)),
+        };
+        let unset = if piece.contains("${") { &self.unset[..] } else { &[] };
+        let unset = unset.iter().filter(|name| piece.contains(&format!("${{{name}}}"))).cloned().collect();
+        Self { value: piece.to_owned(), written, unset }
     }
 
     /// The pieces between commas, trimmed, without the empty ones.
@@ -101,13 +110,19 @@ impl Node {
         }
     }
 
-    /// A copy with only the entries under `key`.
-    pub(super) fn only(&self, key: &str) -> Self {
-        let is_under = |entry: &&Entry| super::same_name(entry.key.split('.').next().unwrap_or_default(), key);
-        Self {
-            line: self.line,
-            content: Content::Map(self.entries().unwrap_or_default().iter().filter(is_under).cloned().collect()),
+    /// A copy with only what is under `path`, which has the wanted names of each level.
+    pub(super) fn only(&self, path: &[&[&str]]) -> Self {
+        if path.is_empty() {
+            return self.clone();
         }
+        let narrow = |Entry { key, line, value }: &Entry| {
+            let mut steps = key.split('.').zip(path);
+            let is_under = steps.all(|(own, wanted)| wanted.iter().any(|name| super::same_name(own, name)));
+            let rest = path.get(key.split('.').count()..).unwrap_or_default();
+            is_under.then(|| Entry { key: key.clone(), line: *line, value: value.only(rest) })
+        };
+        let entries = self.entries().unwrap_or_default().iter().filter_map(narrow);
+        Self { line: self.line, content: Content::Map(entries.collect()) }
     }
 
     pub(super) fn shift_lines(&mut self, offset: u32) {

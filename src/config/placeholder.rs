@@ -1,5 +1,6 @@
 //! `${NAME}` and `${NAME:default}`, filled from the environment or from another key of the file.
 
+use super::budget::Budget;
 use super::node::{Node, Text};
 use super::{Report, Section};
 
@@ -7,17 +8,20 @@ const DEEPEST_NESTING: u8 = 16;
 /// Bounds the work on keys that refer to each other many times over.
 const MOST_PER_VALUE: u32 = 1000;
 const LONGEST_VALUE: usize = 1 << 20;
+/// Charged to the budget beside the value, since even an empty one takes time to find.
+const LOOKUP_BYTES: usize = 64;
 
-/// Keys are also looked up in `others`.
-pub fn fill_all(documents: &mut [Node], others: &[Node], report: &Report) {
+/// Keys are also looked up in `others`, of which later ones win.
+pub fn fill_all(documents: &mut [Node], others: &[&[Node]], report: &Report) {
     let mut any = false;
     documents.iter_mut().for_each(|document| document.for_each_text(&mut |_, text| any |= text.value.contains("${")));
     if !any {
         return;
     }
-    let originals = [others, documents].concat();
+    let originals = documents.to_vec();
     let lookups = Report::new("");
-    let root = Section::root(&originals, &lookups).lenient();
+    let layer = |nodes| Section::root(nodes, &lookups).lenient();
+    let root = others.iter().rfold(layer(&originals[..]), |root, nodes| root.over(layer(nodes)));
     let lookup = |name: &str| {
         let from_environment = |name: &str| {
             let value = std::env::var(name).ok()?;
@@ -33,15 +37,18 @@ pub fn fill_all(documents: &mut [Node], others: &[Node], report: &Report) {
         };
         from_environment(name).or_else(|| from_environment(&relaxed()?)).or_else(from_file).or_else(random)
     };
+    let mut is_over_budget = false;
     for document in documents {
         document.for_each_text(&mut |line, text| {
-            if !text.value.contains("${") {
+            if is_over_budget || !text.value.contains("${") {
                 return;
             }
-            let mut filler = Filler { lookup: &lookup, unset: Vec::new(), filled: 0 };
+            let mut filler = Filler { lookup: &lookup, budget: &report.budget, unset: Vec::new(), filled: 0 };
             match filler.fill(&text.value, 0) {
-                Some(value) => {
-                    *text = Text { value, written: Some(std::mem::take(&mut text.value)), unset: filler.unset }
+                Some(value) => *text = Text { value, written: Some(text.value.as_str().into()), unset: filler.unset },
+                None if report.budget.left() == 0 => {
+                    is_over_budget = true;
+                    report.error(line, Budget::complaint()).hint(Budget::HINT);
                 }
                 None => report
                     .error(line, "the placeholders here refer to themselves or nest too deeply")
@@ -59,6 +66,7 @@ enum Found {
 
 struct Filler<'a> {
     lookup: &'a dyn Fn(&str) -> Option<Found>,
+    budget: &'a Budget,
     unset: Vec<String>,
     filled: u32,
 }
@@ -72,8 +80,11 @@ impl Filler<'_> {
                 return None;
             }
             let (name, default) = inner.split_once(':').map_or((inner, None), |(name, default)| (name, Some(default)));
+            let found = (self.lookup)(name);
+            let length = found.as_ref().map_or(0, |(Found::Final(text) | Found::Template(text))| text.len());
+            self.budget.spend(LOOKUP_BYTES + length).then_some(())?;
             out.push_str(before);
-            out.push_str(&match ((self.lookup)(name), default) {
+            out.push_str(&match (found, default) {
                 (Some(Found::Final(value)), _) => value,
                 (Some(Found::Template(template)), _) => self.fill(&template, depth + 1)?,
                 (None, Some(default)) => self.fill(default, depth + 1)?,

@@ -8,6 +8,7 @@ use std::sync::Arc;
 
 use indexmap::IndexMap;
 
+use super::budget::Budget;
 use super::{Files, SharedRoutes};
 
 /// A line number says which file it is in by its multiple of this.
@@ -64,6 +65,7 @@ pub struct Report {
     /// The values that placeholders took from the environment, by name.
     pub secrets: RefCell<BTreeMap<String, String>>,
     pub survey: Option<RefCell<Survey>>,
+    pub(super) budget: Budget,
     main: PathBuf,
     others: RefCell<Vec<String>>,
     route: RefCell<Option<String>>,
@@ -72,8 +74,8 @@ pub struct Report {
 
 impl Report {
     pub fn new(file: impl Into<PathBuf>) -> Self {
-        let (files, secrets, others, route, problems) = Default::default();
-        Self { files, secrets, survey: None, main: file.into(), others, route, problems }
+        let (files, secrets, budget, others, route, problems) = Default::default();
+        Self { files, secrets, survey: None, budget, main: file.into(), others, route, problems }
     }
 
     pub fn of(file: impl Into<PathBuf>, files: Arc<Files>) -> Self {
@@ -91,6 +93,11 @@ impl Report {
     /// One for the same files, whose problems go nowhere.
     pub(super) fn quiet_copy(&self) -> Self {
         Self::of(&self.main, self.files.clone())
+    }
+
+    /// One for a further file of the same load.
+    pub(super) fn for_other(&self, name: &str) -> Self {
+        Self { budget: self.budget.clone(), ..Self::new(name) }
     }
 
     /// `classpath:` is beside the main file. Any other path is from the working directory.

@@ -9,6 +9,9 @@ use super::{Report, Section, placeholder, profiles, secrets, yaml};
 /// Variables that start so override the file, as in Spring.
 const ENVIRONMENT_PREFIXES: [&str; 3] = ["SERVER_", "SPRING_", "EUREKA_CLIENT_"];
 
+/// The keys that say which documents and files apply.
+const SELECTORS: [&[&str]; 2] = [&["spring"], &["config", "profiles"]];
+
 /// The documents that are active, with their placeholders filled. Later ones override earlier ones.
 pub struct Document {
     nodes: Vec<Node>,
@@ -31,7 +34,7 @@ impl Document {
         // The profiles come from the parts with no condition. Their mistakes show in the second pass.
         let quiet = report.quiet_copy();
         let mut first = Loader::new(None, &quiet);
-        first.add(main.iter().map(|node| node.only("spring")).collect(), report.path(), &main);
+        first.add(main.iter().map(|node| node.only(&SELECTORS[..1])).collect(), report.path(), &main);
         let profiles = first.document.peek(&main, &quiet, |root| profiles::active(asked, root));
         let mut loader = Loader::new(Some(profiles), report);
         loader.add(main.clone(), report.path(), &main);
@@ -54,10 +57,10 @@ impl Document {
         &self.nodes
     }
 
-    /// Reads the documents so far, before their placeholders are filled for good.
+    /// Reads the selectors of the documents so far, before their placeholders are filled for good.
     fn peek<T>(&self, main: &[Node], report: &Report, read: impl FnOnce(&Section) -> T) -> T {
-        let mut nodes = self.nodes.clone();
-        placeholder::fill_all(&mut nodes, main, report);
+        let mut nodes = self.nodes.iter().map(|node| node.only(&SELECTORS)).collect::<Vec<_>>();
+        placeholder::fill_all(&mut nodes, &[main, &self.nodes], report);
         read(&Section::root(&nodes, report).with_environment(&self.environment).lenient())
     }
 }
@@ -74,7 +77,7 @@ impl<'a> Loader<'a> {
                     .error(0, format!("{key} sets an item of a list"))
                     .hint("use a `${NAME}` placeholder in the file");
             }
-            let text = Text { value, written: Some(format!("${{{key}}}")), unset: Vec::new() };
+            let text = Text { value, written: Some(format!("${{{key}}}").into()), unset: Vec::new() };
             Entry { key, line: 0, value: Node::from_text(0, text) }
         };
         let document =
@@ -85,8 +88,8 @@ impl<'a> Loader<'a> {
     /// Adds the active documents of the file at `path`, each followed by what it imports.
     fn add(&mut self, nodes: Vec<Node>, path: &Path, main: &[Node]) {
         for node in nodes {
-            let mut spring = [node.only("spring")];
-            placeholder::fill_all(&mut spring, main, self.report);
+            let mut spring = [node.only(&SELECTORS)];
+            placeholder::fill_all(&mut spring, &[main, std::slice::from_ref(&node)], self.report);
             let root = Section::root(&spring, self.report).lenient();
             if !profiles::condition(&root).is_none_or(|(line, wanted)| self.is_wanted(line, &wanted)) {
                 continue;
@@ -165,7 +168,7 @@ fn parse_text(bytes: &[u8], report: &Report) -> Option<Vec<Node>> {
 
 /// The documents of a further file, whose mistakes are reported under its own name.
 pub fn parse_other(name: &str, bytes: &[u8], report: &Report) -> Vec<Node> {
-    let own = Report::new(name);
+    let own = report.for_other(name);
     let mut nodes = parse_text(bytes, &own).unwrap_or_default();
     let offset = report.include(own);
     nodes.iter_mut().for_each(|node| node.shift_lines(offset));

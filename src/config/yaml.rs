@@ -9,19 +9,29 @@ use std::fmt;
 
 use serde::de::{self, DeserializeSeed, Deserializer, IgnoredAny, MapAccess, SeqAccess, Visitor};
 
-use super::Report;
+use super::budget::Budget;
 use super::node::{Content, Entry, Node, Text};
+use super::{Report, nesting};
 
 /// Aliases can make a small file huge.
 const MOST_NODES: usize = 2_000_000;
 
 /// The documents of a file, or `None` after reporting why it is not YAML.
 pub fn parse(text: &str, report: &Report) -> Option<Vec<Node>> {
+    if let Some(line) = nesting::too_deep(text) {
+        report
+            .error(line, format!("not valid YAML: brackets nest more than {} deep", nesting::DEEPEST))
+            .hint("close each `[` and `{`");
+        return None;
+    }
+    report.budget.grant(text.len());
     let source = Source {
         text,
         line_ends: text.match_indices('\n').map(|(at, _)| at).collect(),
         last_line: Cell::new(1),
         nodes: Cell::new(0),
+        unseen: Cell::new(report.budget.left()),
+        longest_number: text.split(|sign: char| !sign.is_ascii_digit()).map(str::len).max().unwrap_or(0),
         report,
     };
     let passes = serde_yaml::Deserializer::from_str(text).zip(serde_yaml::Deserializer::from_str(text));
@@ -34,6 +44,9 @@ pub fn parse(text: &str, report: &Report) -> Option<Vec<Node>> {
         .collect::<Result<_, serde_yaml::Error>>()
         .inspect_err(|error| {
             let line = error.location().map_or(1, |location| location.line());
+            if source.unseen.get() == 0 || report.budget.left() == 0 {
+                return report.error(line as u32, Budget::complaint()).hint(Budget::HINT);
+            }
             let has_tab = text
                 .lines()
                 .nth(line.saturating_sub(1))
@@ -54,7 +67,18 @@ struct Source<'a> {
     /// Stands in for the line of a scalar with escapes or folds, which is not a slice of the input.
     last_line: Cell<u32>,
     nodes: Cell<usize>,
+    /// The budget of the first pass, which keeps no text but takes the time to read it.
+    unseen: Cell<usize>,
+    /// Stands in for the length of a number, which the first pass is not told.
+    longest_number: usize,
     report: &'a Report,
+}
+
+impl Source<'_> {
+    fn see_scalar<E: de::Error>(&self, length: usize) -> Result<Content, E> {
+        self.unseen.set(self.unseen.get().saturating_sub(length));
+        if self.unseen.get() == 0 { Err(E::custom(Budget::complaint())) } else { Ok(Content::Text(Text::default())) }
+    }
 }
 
 /// The first pass: a tree with empty keys and scalars.
@@ -74,8 +98,8 @@ impl<'de> DeserializeSeed<'de> for Shape<'_> {
 
 macro_rules! visit_scalars {
     ($($method:ident: $kind:ty),*) => {
-        $(fn $method<E>(self, _: $kind) -> Result<Content, E> {
-            Ok(Content::Text(Text::default()))
+        $(fn $method<E: de::Error>(self, _: $kind) -> Result<Content, E> {
+            self.0.see_scalar(self.0.longest_number)
         })*
     };
 }
@@ -87,7 +111,11 @@ impl<'de> Visitor<'de> for Shape<'_> {
         formatter.write_str("a value with no `!tag`; quote text that starts with `!`")
     }
 
-    visit_scalars!(visit_bool: bool, visit_i64: i64, visit_u64: u64, visit_i128: i128, visit_u128: u128, visit_f64: f64, visit_str: &str);
+    visit_scalars!(visit_bool: bool, visit_i64: i64, visit_u64: u64, visit_i128: i128, visit_u128: u128, visit_f64: f64);
+
+    fn visit_str<E: de::Error>(self, text: &str) -> Result<Content, E> {
+        self.0.see_scalar(text.len())
+    }
 
     fn visit_unit<E>(self) -> Result<Content, E> {
         Ok(Content::Null)
@@ -191,7 +219,10 @@ impl Visitor<'_> for Scalar<'_> {
         formatter.write_str("text")
     }
 
-    fn visit_str<E>(self, text: &str) -> Result<Self::Value, E> {
+    fn visit_str<E: de::Error>(self, text: &str) -> Result<Self::Value, E> {
+        if !self.0.report.budget.spend(text.len()) {
+            return Err(E::custom(Budget::complaint()));
+        }
         let offset = text.as_ptr().addr().wrapping_sub(self.0.text.as_ptr().addr());
         if offset < self.0.text.len() {
             self.0.last_line.set(self.0.line_ends.partition_point(|&end| end < offset) as u32 + 1);

@@ -110,6 +110,76 @@ fn files_that_cannot_be_meant_are_refused_with_the_cause() {
 }
 
 #[test]
+fn a_small_file_cannot_take_much_memory_or_time() {
+    let repeated =
+        |value: &str, item: &str, times| format!("routes: []\nx-a: &a {value}\nx-b: [{}]\n", item.repeat(times));
+    let (text, number) = ("x".repeat(200_000), format!("0.{}", "1".repeat(200_000)));
+    for (content, cause) in [
+        (repeated(&text, "*a,", 1000), "more than 64 MiB"),
+        (repeated(&text, "{*a : 1},", 1000), "more than 64 MiB"),
+        (repeated(&number, "*a,", 1000), "more than 64 MiB"),
+        (repeated(&text, "'${x-a}',", 1000), ":3: error: aliases and placeholders add more than 64 MiB"),
+        (format!("routes: []\nx-a: {}", "[".repeat(80_000)), ":2: error: not valid YAML: brackets nest more than 128"),
+        (format!("x-a: it's\nx-b: &b {}", "[ ']', {\"a\\\"}\":".repeat(9000)), "brackets nest more than 128"),
+    ] {
+        let output = check(content);
+        assert!(output.code == 2 && output.text.contains(cause), "{cause}: {}", output.text);
+    }
+    let open = "[".repeat(200);
+    for content in [
+        format!("routes: []\nx-a: '{open}' # {open}\nx-b: a{open}\nx-c: |\n  {open}\nx-d: [\"{open}\"]"),
+        // What is under `spring` is filled, and charged, only once.
+        repeated(&text, "'${x-a}',", 200).replace("x-b", "spring.application.x-b"),
+        route(
+            "no://op",
+            &format!(
+                "'RemoveJsonAttributesResponseBody=${{TEST_SECRET}}{}'",
+                ",${UNSET:a}b".repeat(900) + &",c".repeat(200_000)
+            ),
+        ),
+    ] {
+        let output = check(content);
+        assert_eq!(output.code, 0, "{}", output.text);
+    }
+}
+
+#[test]
+fn the_printed_configuration_hides_secrets_in_lists_queries_and_keys() {
+    let directory = tempfile::tempdir().unwrap();
+    let yaml = "
+x-url: http://auth.test/check?Access-Token=hidden-a
+services:
+  directory: {instances: ['http://127.0.0.1:1']}
+x-shards: {directory: {hidden-b: big}, directory.hidden-c: big}
+routes:
+- uri: no://op
+  predicates: [Path=/**]
+  filters:
+  - AddRequestHeadersIfNotPresent=X-A:b, Authorization:Bearer hidden-d
+  - AddRequestHeadersIfNotPresent=X-Token:${TEST_SECRET}
+  - {name: AddRequestHeadersIfNotPresent, args: {keyValues: ['X-B:c', 'Authorization:Bearer hidden-e']}}
+  - ForwardAuth=http://auth.test/check?api_key=hidden-f&page=1
+  - {name: ForwardAuth, args: {uri: 'http://auth.test/?page=2&key=hidden-g'}}
+  - {name: ForwardAuth, args: {uri: 'http://auth.test/?t=${TEST_SECRET}'}}
+  - {name: TokenBucket, args: {rate: 1/s, key: 'header:X-Key', overrides: {hidden-h: 2/s, 10.0.0.0/8: none}}}
+";
+    std::fs::write(directory.path().join("gateway.yaml"), yaml).unwrap();
+    let Output { code, text } = run(directory.path(), &["config"]);
+    assert!(code == 0 && !text.contains("hidden") && !text.contains("hunter2"), "{text}");
+    for open in [
+        "X-A:b, Authorization:***",
+        "X-Token:${TEST_SECRET}",
+        "X-B:c",
+        "api_key=***&page=1",
+        "page=2",
+        "10.0.0.0/8",
+        "instances",
+    ] {
+        assert!(text.contains(open), "{open}: {text}");
+    }
+}
+
+#[test]
 fn a_spring_file_loads_and_limits_as_written() {
     let (backend, redis) = (Backend::saying("ok"), Redis::start());
     let gateway = Gateway::start(&format!(
