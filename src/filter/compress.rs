@@ -7,9 +7,7 @@ use flate2::write::GzEncoder;
 use http::{HeaderValue, StatusCode, header};
 
 use crate::config::{Section, Size, WholeMatch};
-use crate::message::{
-    Around, Body, BoxFuture, Chunk, Failure, Filter, Next, Outcome, Request, Response, Source, headers,
-};
+use crate::message::{Around, Body, BoxFuture, Chunk, Failure, Filter, Next, Outcome, Request, Response, headers};
 
 /// Spring Boot's.
 const USUAL_TYPES: &str =
@@ -74,7 +72,8 @@ impl Around for Compression {
                     *tag = headers::text_value(&format!("W/{}", String::from_utf8_lossy(tag.as_bytes())));
                 }
                 let encoder = Some(GzEncoder::new(Vec::new(), flate2::Compression::new(LEVEL)));
-                response.body = Body::stream(Gzip { body: response.body, encoder, owes_flush: false }, None);
+                let mut gzip = Gzip { encoder, owes_flush: false };
+                response.body.pipe(None, move |body, cx| gzip.poll_chunk(body, cx));
             }
             Ok(response)
         })
@@ -82,16 +81,15 @@ impl Around for Compression {
 }
 
 struct Gzip {
-    body: Body,
     encoder: Option<GzEncoder<Vec<u8>>>,
     owes_flush: bool,
 }
 
-impl Source for Gzip {
-    fn poll_chunk(&mut self, cx: &mut Context<'_>) -> Poll<Chunk> {
+impl Gzip {
+    fn poll_chunk(&mut self, body: &mut Body, cx: &mut Context<'_>) -> Poll<Chunk> {
         let broke = |_| Failure::UpstreamBroke;
         while let Some(encoder) = &mut self.encoder {
-            match self.body.poll_chunk(cx)? {
+            match body.poll_chunk(cx)? {
                 Poll::Ready(Some(chunk)) => {
                     self.owes_flush = encoder.write_all(&chunk).map(|()| true).map_err(broke)?
                 }
@@ -109,9 +107,5 @@ impl Source for Gzip {
             }
         }
         Poll::Ready(Ok(None))
-    }
-
-    fn poll_background(&mut self, cx: &mut Context<'_>) {
-        self.body.poll_background(cx);
     }
 }

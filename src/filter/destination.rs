@@ -43,6 +43,7 @@ pub const REQUEST_HEADER_TO_REQUEST_URI: Kind = Kind {
     shortcut: Shortcut::InOrder(&["name", "allowedHosts"]),
     build: |args, site| {
         let (name, hosts) = args.required("name").zip(host::any_of(args, "allowedHosts"))?;
+        site.steering_headers.borrow_mut().push(HeaderName::clone(&name));
         last(Choice::Header(name, hosts), site)
     },
 };

@@ -1,8 +1,10 @@
 //! `RemoveJsonAttributesResponseBody=password, true`. It hides data, so an answer that it cannot read is not passed on.
 
+use std::time::Duration;
+
 use http::{StatusCode, header};
-use indexmap::IndexMap;
-use serde_json::value::{RawValue, to_raw_value};
+use serde::Deserialize;
+use serde_json::value::RawValue;
 
 use super::{Kind, Part};
 use crate::config::Shortcut;
@@ -14,37 +16,70 @@ const DEEPEST: u8 = 64;
 pub const REMOVE_JSON_ATTRIBUTES: Kind = Kind {
     name: "RemoveJsonAttributesResponseBody",
     shortcut: Shortcut::List { name: "fieldList", flag: Some("deleteRecursively") },
-    build: |args, _| {
+    build: |args, site| {
         let is_recursive = args.or("deleteRecursively", false);
-        Part::around(RemoveFields { names: args.required("fieldList")?, is_recursive })
+        Part::around(RemoveFields {
+            names: args.required("fieldList")?,
+            is_recursive,
+            timeout: site.route.timeouts.response,
+        })
     },
 };
 
 struct RemoveFields {
     names: Vec<String>,
     is_recursive: bool,
+    /// For the whole body, since the client has nothing until then.
+    timeout: Option<Duration>,
 }
 
 impl RemoveFields {
-    /// Values stay as they were written, so no number loses digits.
-    fn clean(&self, value: &RawValue, depth: u8) -> Option<Box<RawValue>> {
-        let is_wanted = depth == 0 || self.is_recursive;
-        match value.get().as_bytes().first() {
-            _ if depth > DEEPEST => None,
-            Some(b'{') if is_wanted => {
-                let fields = serde_json::from_str::<IndexMap<String, &RawValue>>(value.get()).ok()?.into_iter();
-                let kept = fields
-                    .filter(|(name, _)| !self.names.contains(name))
-                    .map(|(name, value)| Some((name, self.clean(value, depth + 1)?)));
-                to_raw_value(&kept.collect::<Option<IndexMap<_, _>>>()?).ok()
-            }
-            Some(b'[') if self.is_recursive => {
-                let items = serde_json::from_str::<Vec<&RawValue>>(value.get()).ok()?.into_iter();
-                to_raw_value(&items.map(|item| self.clean(item, depth + 1)).collect::<Option<Vec<_>>>()?).ok()
-            }
-            _ => Some(value.to_owned()),
-        }
+    fn clean(&self, json: &[u8]) -> Option<String> {
+        let (mut rest, mut out) = (serde_json::from_slice::<&RawValue>(json).ok()?.get(), String::new());
+        self.copy(&mut rest, &mut out, 0, true).map(|()| out)
     }
+
+    /// Moves one value of valid JSON to `out`, in one pass. Values stay as written, so no number loses digits.
+    fn copy(&self, rest: &mut &str, out: &mut String, depth: u8, is_searched: bool) -> Option<()> {
+        let (open, close) = match rest.as_bytes().first() {
+            _ if depth > DEEPEST => return None,
+            Some(b'{') if is_searched => ('{', '}'),
+            Some(b'[') if is_searched => ('[', ']'),
+            _ => return take_value(rest).map(|value| out.push_str(value)),
+        };
+        skip(rest, open);
+        out.push(open);
+        let mut separator = "";
+        while !skip(rest, close) {
+            skip(rest, ',');
+            let name = if open == '{' { Some(take_value(rest)?) } else { None };
+            skip(rest, ':');
+            if let Some(name) = name
+                && self.names.contains(&serde_json::from_str(name).ok()?)
+            {
+                take_value(rest)?;
+                continue;
+            }
+            out.push_str(std::mem::replace(&mut separator, ","));
+            out.extend(name.into_iter().flat_map(|name| [name, ":"]));
+            // An array's items are on the level of the array.
+            self.copy(rest, out, depth + 1, self.is_recursive || name.is_none())?;
+        }
+        out.push(close);
+        Some(())
+    }
+}
+
+/// Passes over `sign` if it is next, and over the space around it.
+fn skip(rest: &mut &str, sign: char) -> bool {
+    *rest = rest.trim_ascii_start();
+    rest.strip_prefix(sign).map(|after| *rest = after.trim_ascii_start()).is_some()
+}
+
+fn take_value<'a>(rest: &mut &'a str) -> Option<&'a str> {
+    let value = <&RawValue>::deserialize(&mut serde_json::Deserializer::from_str(rest)).ok()?.get();
+    *rest = rest.get(value.len()..)?;
+    Some(value)
 }
 
 impl Around for RemoveFields {
@@ -64,10 +99,11 @@ impl Around for RemoveFields {
             headers::remove_matching(&mut response.headers, |name| {
                 name == header::CONTENT_LENGTH || name == header::ETAG
             });
-            let bytes = response.body.collect(LARGEST_BODY).await.map_err(|_| Failure::UpstreamBroke)?;
+            let whole =
+                tokio::time::timeout(self.timeout.unwrap_or(Duration::MAX), response.body.collect(LARGEST_BODY));
+            let bytes = whole.await.map_err(|_| Failure::UpstreamTimeout)?.map_err(|_| Failure::UpstreamBroke)?;
             if !bytes.is_empty() {
-                let cleaned = serde_json::from_slice(&bytes).ok().and_then(|value| self.clean(value, 0));
-                response.body = String::from(Box::<str>::from(cleaned.ok_or(Failure::UpstreamBroke)?)).into();
+                response.body.put_back(self.clean(&bytes).ok_or(Failure::UpstreamBroke)?.into());
             }
             Ok(response)
         })

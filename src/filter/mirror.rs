@@ -6,12 +6,12 @@ use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
 use futures_util::FutureExt;
-use http::{HeaderMap, Method};
+use http::Method;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 use super::{Kind, Part, Place};
 use crate::config::{Percent, Shortcut, Size};
-use crate::message::{Body, Chunk, Edit, Failure, Filter, Request, Source};
+use crate::message::{Body, Chunk, Edit, Failure, Filter, Request};
 use crate::telemetry::Counters;
 use crate::upstream::Proxy;
 
@@ -64,8 +64,8 @@ impl Edit for Arc<Mirror> {
                 if request.body.is_ended() {
                     copy.send();
                 } else {
-                    let original = std::mem::take(&mut request.body);
-                    request.body = Body::stream(Tee { original, length, copy: Some(copy) }, length);
+                    let mut tee = Tee { length, copy: Some(copy) };
+                    request.body.pipe(length, move |body, cx| tee.poll_chunk(body, cx));
                 }
             }
         }
@@ -107,14 +107,13 @@ impl Copy {
 
 /// Keeps a body as it passes to the route's own upstream. The copy leaves once it is whole.
 struct Tee {
-    original: Body,
     length: Option<u64>,
     copy: Option<Copy>,
 }
 
-impl Source for Tee {
-    fn poll_chunk(&mut self, cx: &mut Context<'_>) -> Poll<Chunk> {
-        let chunk = ready!(self.original.poll_chunk(cx))?;
+impl Tee {
+    fn poll_chunk(&mut self, body: &mut Body, cx: &mut Context<'_>) -> Poll<Chunk> {
+        let chunk = ready!(body.poll_chunk(cx))?;
         if let Some(mut copy) = self.copy.take() {
             copy.body.extend_from_slice(chunk.as_deref().unwrap_or_default());
             if copy.body.len() > copy.mirror.largest_body {
@@ -126,10 +125,6 @@ impl Source for Tee {
             }
         }
         Poll::Ready(Ok(chunk))
-    }
-
-    fn take_trailers(&mut self) -> Option<HeaderMap> {
-        self.original.take_trailers()
     }
 }
 

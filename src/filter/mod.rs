@@ -45,6 +45,8 @@ pub enum Part {
     Guard(Filter),
     /// It runs after the others, wherever it is written.
     Placed(Place, Filter),
+    /// Its key depends on the filters that run after it, so it is made once all are known.
+    Cache(cache::CacheSettings),
     /// Limiters get their names, and their place in the chain, once all of a route's are known.
     /// A filter may follow.
     Limiter(Box<limit::Draft>, Option<Filter>),
@@ -58,6 +60,14 @@ pub enum Place {
 }
 
 impl Part {
+    fn place(&self) -> Option<Place> {
+        match self {
+            Self::Placed(place, _) => Some(*place),
+            Self::Cache(_) => Some(Place::Cache),
+            _ => None,
+        }
+    }
+
     fn edit(edit: impl Edit + 'static) -> Option<Self> {
         Some(Self::Ready(Filter::edit(edit)))
     }
@@ -81,7 +91,7 @@ enum Step {
 
 /// Joins a route's parts, each marked as its own or a default.
 pub fn assemble(mut parts: Vec<(Part, bool)>, site: &Site) -> Chains {
-    parts.sort_by_key(|(part, _)| if let Part::Placed(place, _) = part { Some(*place) } else { None });
+    parts.sort_by_key(|(part, _)| part.place());
     let is_guarded = parts.iter().any(|(part, _)| matches!(part, Part::Guard(_)));
     let drafts = parts
         .iter_mut()
@@ -91,6 +101,7 @@ pub fn assemble(mut parts: Vec<(Part, bool)>, site: &Site) -> Chains {
     for (part, is_own) in parts {
         let filter = match part {
             Part::Ready(filter) | Part::Guard(filter) | Part::Placed(_, filter) => Some(filter),
+            Part::Cache(settings) => settings.finish(site),
             Part::Limiter(draft, filter) => {
                 steps.push((Step::Limiter(limiters.push_mut(Arc::new(draft.finish(site))).clone()), is_own));
                 filter

@@ -8,7 +8,7 @@ use compact_str::CompactString;
 use http::{HeaderName, header};
 
 use super::breaker::BreakerContext;
-use super::cache::CacheSettings;
+use super::cache::{CacheSettings, Editions};
 use super::fallback::{Forward, ForwardUri};
 use super::header::Writable;
 use super::limit::LimitContext;
@@ -39,6 +39,7 @@ pub struct FileContext<'a> {
     pub(super) verifiers: &'a Verifiers,
     pub(super) spring_jwt: Section<'a>,
     pub(super) cache: CacheSettings,
+    pub(super) editions: Arc<Editions>,
     pub(super) secure_headers: SecureHeaders,
     pub(super) original_status_header: Option<HeaderName>,
     pub(super) limits: LimitContext,
@@ -64,6 +65,7 @@ impl<'a> FileContext<'a> {
             verifiers,
             spring_jwt: security.section("oauth2").section("resourceserver").section("jwt"),
             cache: CacheSettings::read(&filters.section("local-response-cache")),
+            editions: Arc::default(),
             secure_headers: SecureHeaders::read(&filters.section("secure-headers")),
             original_status_header: gateway
                 .section("set-status")
@@ -89,6 +91,8 @@ pub struct Site<'a> {
     variables: Option<Vec<CompactString>>,
     /// Spring applies only the first PrefixPath.
     pub(super) has_prefix: Cell<bool>,
+    /// The request headers by which filters pick another upstream.
+    pub(super) steering_headers: RefCell<Vec<HeaderName>>,
 }
 
 impl<'a> Site<'a> {
@@ -98,7 +102,7 @@ impl<'a> Site<'a> {
         meter: Arc<RouteMeter>,
         file: &'a FileContext<'a>,
     ) -> Self {
-        Self { route, file, meter, variables, has_prefix: Cell::new(false) }
+        Self { route, file, meter, variables, has_prefix: Cell::new(false), steering_headers: RefCell::default() }
     }
 
     /// How this route calls its upstream.

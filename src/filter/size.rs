@@ -1,13 +1,13 @@
 //! `RequestSize=5MB`, `RequestHeaderSize=16KB` and `CacheRequestBody`: bounds on what a request may carry.
 
-use std::task::{Context, Poll, ready};
+use std::task::{Poll, ready};
 
 use http::HeaderName;
 
 use super::header::Writable;
 use super::{Kind, Part};
 use crate::config::{Shortcut, Size};
-use crate::message::{Around, Body, BoxFuture, Chunk, Edit, Failure, Next, Outcome, Request, Source, headers};
+use crate::message::{Around, Body, BoxFuture, Edit, Failure, Next, Outcome, Request, headers};
 
 const ERROR_MESSAGE: HeaderName = HeaderName::from_static("errormessage");
 
@@ -60,24 +60,18 @@ impl Edit for RequestSize {
                 return Err(Failure::BodyTooLarge);
             }
             Some(_) => {}
-            None => request.body = Body::stream(Capped { body: std::mem::take(&mut request.body), room: self.0 }, None),
+            None => cap(&mut request.body, self.0),
         }
         Ok(())
     }
 }
 
-struct Capped {
-    body: Body,
-    room: u64,
-}
-
-impl Source for Capped {
-    fn poll_chunk(&mut self, cx: &mut Context<'_>) -> Poll<Chunk> {
-        let chunk = ready!(self.body.poll_chunk(cx))?;
-        self.room =
-            self.room.checked_sub(chunk.as_ref().map_or(0, |chunk| chunk.len() as u64)).ok_or(Failure::BodyTooLarge)?;
+fn cap(body: &mut Body, mut room: u64) {
+    body.pipe(None, move |body, cx| {
+        let chunk = ready!(body.poll_chunk(cx))?;
+        room = room.checked_sub(chunk.as_ref().map_or(0, |chunk| chunk.len() as u64)).ok_or(Failure::BodyTooLarge)?;
         Poll::Ready(Ok(chunk))
-    }
+    });
 }
 
 struct HeaderSize(usize, HeaderName);
@@ -105,7 +99,8 @@ struct WholeBody(usize);
 impl Around for WholeBody {
     fn call<'a>(&'a self, request: &'a mut Request, next: Next<'a>) -> BoxFuture<'a, Outcome> {
         Box::pin(async move {
-            request.body = request.body.collect(self.0).await?.into();
+            let whole = request.body.collect(self.0).await?;
+            request.body.put_back(whole);
             next.run(request).await
         })
     }

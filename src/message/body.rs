@@ -11,7 +11,7 @@ use super::Failure;
 /// The next piece of a body, or `None` at its end. A piece is never empty.
 pub type Chunk = Result<Option<Bytes>, Failure>;
 
-/// Where a streamed body comes from.
+/// Where a streamed body comes from. To change or watch another body, use [`Body::pipe`].
 pub trait Source: Send {
     fn poll_chunk(&mut self, cx: &mut Context<'_>) -> Poll<Chunk>;
 
@@ -21,6 +21,26 @@ pub trait Source: Send {
     /// The headers that came after the last chunk.
     fn take_trailers(&mut self) -> Option<HeaderMap> {
         None
+    }
+}
+
+/// Only the chunks go through `step`, so no filter can lose the rest of a body.
+struct Pipe<F> {
+    inner: Body,
+    step: F,
+}
+
+impl<F: FnMut(&mut Body, &mut Context<'_>) -> Poll<Chunk> + Send> Source for Pipe<F> {
+    fn poll_chunk(&mut self, cx: &mut Context<'_>) -> Poll<Chunk> {
+        (self.step)(&mut self.inner, cx)
+    }
+
+    fn poll_background(&mut self, cx: &mut Context<'_>) {
+        self.inner.poll_background(cx);
+    }
+
+    fn take_trailers(&mut self) -> Option<HeaderMap> {
+        self.inner.take_trailers()
     }
 }
 
@@ -45,6 +65,31 @@ enum Content {
 impl Body {
     pub fn stream(source: impl Source + 'static, length: Option<u64>) -> Self {
         Self { content: Content::Stream(Box::new(source)), length, ..Self::default() }
+    }
+
+    /// From now on its chunks come from `step`, which is given the body as it was.
+    pub fn pipe(
+        &mut self,
+        length: Option<u64>,
+        step: impl FnMut(&mut Self, &mut Context<'_>) -> Poll<Chunk> + Send + 'static,
+    ) {
+        *self = Self::stream(Pipe { inner: std::mem::take(self), step }, length);
+    }
+
+    /// Puts `start` in the place of what has been read, before the other chunks and the trailers.
+    pub fn put_back(&mut self, mut start: Bytes) {
+        if self.is_spent() {
+            return *self = start.into();
+        }
+        let length = if self.is_ended() { Some(start.len() as u64) } else { self.length };
+        self.pipe(length, move |rest, cx| {
+            if start.is_empty() { rest.poll_chunk(cx) } else { Poll::Ready(Ok(Some(std::mem::take(&mut start)))) }
+        });
+    }
+
+    /// Whether nothing is left, not even trailers.
+    pub fn is_spent(&self) -> bool {
+        self.is_ended() && self.trailers.is_none()
     }
 
     /// The length of an unread body, where it is known in advance.

@@ -57,6 +57,11 @@ pub fn is_hop_by_hop(name: &HeaderName) -> bool {
     )
 }
 
+pub fn is_checksum(name: &HeaderName) -> bool {
+    matches!(name.as_str(), "content-digest" | "repr-digest" | "digest" | "content-md5")
+        || ["x-checksum", "x-amz-checksum-"].iter().any(|start| name.as_str().starts_with(start))
+}
+
 pub fn remove_matching(headers: &mut HeaderMap, unwanted: impl Fn(&HeaderName) -> bool) {
     let names: smallvec::SmallVec<[HeaderName; 4]> = headers.keys().filter(|name| unwanted(name)).cloned().collect();
     for name in names {
@@ -101,8 +106,30 @@ pub fn is_grpc(headers: &HeaderMap) -> bool {
     matches!(rest, Some([] | [b'+' | b';', ..]))
 }
 
+/// An item of `Cache-Control`, as it is written.
+pub struct Directive<'a>(pub &'a [u8]);
+
+impl Directive<'_> {
+    pub fn is_any(&self, names: &[&str]) -> bool {
+        let own = self.0.split(|&byte| byte == b'=').next().unwrap_or_default().trim_ascii();
+        names.iter().any(|name| own.eq_ignore_ascii_case(name.as_bytes()))
+    }
+
+    pub fn seconds(&self) -> Option<Duration> {
+        seconds(self.0.splitn(2, |&byte| byte == b'=').nth(1)?)
+    }
+}
+
+pub fn directives(headers: &HeaderMap) -> impl Iterator<Item = Directive<'_>> {
+    items(headers, &header::CACHE_CONTROL).filter(|item| !item.is_empty()).map(Directive)
+}
+
 /// Whether `Cache-Control` holds one of these, with or without a value.
 pub fn has_directive(headers: &HeaderMap, names: &[&str]) -> bool {
-    let mut given = items(headers, &header::CACHE_CONTROL).filter_map(|item| item.split(|&byte| byte == b'=').next());
-    given.any(|given| names.iter().any(|name| given.eq_ignore_ascii_case(name.as_bytes())))
+    directives(headers).any(|directive| directive.is_any(names))
+}
+
+/// A number of seconds, which may be in quotes.
+pub fn seconds(text: &[u8]) -> Option<Duration> {
+    str::from_utf8(text).ok()?.trim().trim_matches('"').parse().ok().map(Duration::from_secs)
 }

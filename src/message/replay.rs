@@ -7,7 +7,7 @@ use bytes::Bytes;
 use http::{HeaderMap, Method, uri::PathAndQuery};
 use parking_lot::Mutex;
 
-use super::{Body, Chunk, Request, Source, Variable};
+use super::{Body, Chunk, Request, Source, Variable, headers};
 
 /// A request as it was when it reached a filter.
 pub struct Replay {
@@ -23,6 +23,7 @@ struct Tape {
     /// `None` once the body has outgrown the cap or broken.
     recorded: Option<Vec<u8>>,
     rest: Body,
+    trailers: Option<HeaderMap>,
     length: Option<u64>,
     cap: usize,
 }
@@ -32,7 +33,8 @@ impl Replay {
     pub fn record(request: &mut Request, cap: usize) -> Self {
         let tape = (!request.body.is_ended()).then(|| {
             let rest = std::mem::take(&mut request.body);
-            let tape = Arc::new(Mutex::new(Tape { recorded: Some(Vec::new()), length: rest.length(), rest, cap }));
+            let tape = Tape { recorded: Some(Vec::new()), length: rest.length(), rest, trailers: None, cap };
+            let tape = Arc::new(Mutex::new(tape));
             request.body = Player::body(&tape);
             tape
         });
@@ -88,5 +90,20 @@ impl Source for Player {
             _ => tape.recorded = None,
         }
         Poll::Ready(chunk)
+    }
+
+    fn poll_background(&mut self, cx: &mut Context<'_>) {
+        self.tape.lock().rest.poll_background(cx);
+    }
+
+    /// Every HTTP/2 call is recorded, so all request trailers pass here. No filter has seen them, and an upstream
+    /// may take them for headers, so only checksums go on.
+    fn take_trailers(&mut self) -> Option<HeaderMap> {
+        let tape = &mut *self.tape.lock();
+        if let Some(mut trailers) = tape.rest.take_trailers() {
+            headers::remove_matching(&mut trailers, |name| !headers::is_checksum(name));
+            tape.trailers = Some(trailers).filter(|trailers| !trailers.is_empty());
+        }
+        tape.trailers.clone()
     }
 }

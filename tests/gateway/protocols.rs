@@ -180,3 +180,70 @@ fn events_pass_one_by_one_through_the_cache_and_compression() {
         assert_eq!(client.read_chunk().unwrap(), event.as_bytes());
     }
 }
+
+async fn trailers_of(mut body: h2::RecvStream) -> http::HeaderMap {
+    while body.data().await.is_some() {}
+    body.trailers().await.unwrap().unwrap_or_default()
+}
+
+/// An HTTP/2 upstream that ends each answer with the request's trailers.
+async fn echo_trailers(listener: tokio::net::TcpListener) {
+    while let Ok((socket, _)) = listener.accept().await {
+        tokio::spawn(async move {
+            let mut connection = h2::server::handshake(socket).await.unwrap();
+            while let Some(Ok((request, mut respond))) = connection.accept().await {
+                tokio::spawn(async move {
+                    let mut trailers = trailers_of(request.into_body()).await;
+                    trailers.insert("x-end", 1.into());
+                    let head = http::Response::builder().header("content-type", "application/json").body(()).unwrap();
+                    let mut stream = respond.send_response(head, false).unwrap();
+                    stream.send_data("{}".into(), false).unwrap();
+                    stream.send_trailers(trailers).unwrap();
+                });
+            }
+        });
+    }
+}
+
+#[tokio::test]
+async fn trailers_pass_every_filter_and_those_of_a_request_hold_only_checksums() {
+    let (listener, shadow) = (tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap(), Backend::obedient());
+    let upstream = format!("http://{}", listener.local_addr().unwrap());
+    tokio::spawn(echo_trailers(listener));
+    let gateway = Gateway::start("routes: []");
+    let mirror = format!("Mirror={shadow}");
+    for filter in [
+        "",
+        "RequestSize=1KB",
+        "CacheRequestBody",
+        "Retry=1",
+        &mirror,
+        "LocalResponseCache",
+        "RemoveJsonAttributesResponseBody=a",
+    ] {
+        gateway
+            .reload(&format!("httpclient.http2: true\nserver.compression.enabled: true\n{}", route(&upstream, filter)));
+        let socket = tokio::net::TcpStream::connect(("127.0.0.1", gateway.port)).await.unwrap();
+        let (mut client, connection) = h2::client::handshake(socket).await.unwrap();
+        tokio::spawn(connection);
+        for (method, names) in [("POST", &["content-digest", "x-end"][..]), ("GET", &["x-end"]), ("GET", &["x-end"])] {
+            let head =
+                http::Request::builder().method(method).uri("http://gateway.test/").header("accept-encoding", "gzip");
+            client = client.ready().await.unwrap();
+            let (answer, mut stream) = client.send_request(head.body(()).unwrap(), method == "GET").unwrap();
+            if method == "POST" {
+                let sent = ["content-digest", "x-user", "x-forwarded-for", "authorization"];
+                stream.send_data("body".into(), false).unwrap();
+                stream
+                    .send_trailers(
+                        sent.map(|name| (http::HeaderName::from_static(name), 1.into())).into_iter().collect(),
+                    )
+                    .unwrap();
+            }
+            let trailers = trailers_of(answer.await.unwrap().into_body()).await;
+            let mut seen: Vec<_> = trailers.keys().map(http::HeaderName::as_str).collect();
+            seen.sort_unstable();
+            assert_eq!(seen, names, "{method} {filter}");
+        }
+    }
+}
