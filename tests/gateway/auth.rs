@@ -89,7 +89,7 @@ fn a_public_key_verifies_and_cannot_be_used_as_a_secret() {
         [200, 200, 401, 401]
     );
 
-    let pairs = [(); 2].map(|()| rcgen::KeyPair::generate().unwrap());
+    let pairs = [(); 2].map(|()| rcgen::KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256).unwrap());
     gateway.reload(&routes(&pairs[0].public_key_pem()));
     let tokens = pairs.map(|pair| {
         let (kind, random) = (&signature::ECDSA_P256_SHA256_FIXED_SIGNING, ring::rand::SystemRandom::new());

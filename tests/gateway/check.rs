@@ -221,6 +221,7 @@ fn manual() -> Vec<(String, String)> {
     let root = std::path::Path::new(env!("CARGO_MANIFEST_DIR"));
     let pages =
         std::fs::read_dir(root.join("docs")).unwrap().map(|page| page.unwrap().path()).chain([root.join("README.md")]);
+    let pages = pages.filter(|page| page.extension().is_some_and(|extension| extension == "md"));
     pages.map(|page| (page.display().to_string(), std::fs::read_to_string(page).unwrap())).collect()
 }
 
