@@ -95,8 +95,12 @@ fn scalar(text: &Text, key: &str) -> Value {
     }
 }
 
-/// A query is shown only if the file has it. From a placeholder, any of it might be a secret.
+/// A query is shown only if the file has it. From a placeholder, any of it might be a secret, as might part of a path.
 fn place(text: &Text) -> String {
+    let (_, written_path) = text.shown().rsplit("://").next().and_then(|rest| rest.split_once('/')).unwrap_or_default();
+    if written_path.contains("${") {
+        return text.shown().to_owned();
+    }
     let url = without_passwords(&text.value);
     match url.split_once('?') {
         Some((start, query)) if !text.shown().ends_with(&format!("?{query}")) => format!("{start}?{MASK}"),

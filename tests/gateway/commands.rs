@@ -54,7 +54,7 @@ fn config_prints_what_applies_and_masks_every_secret() {
 admin: {token: 12345, tokens: {ann: {token: '${UNSET:literal-a}', access: links}}}
 redis.url: redis://user:literal-b@cache.internal
 database: postgres://me:${TEST_SECRET}@db.internal/links?password=literal-c
-tracing: {endpoint: 'http://collector', headers: {x-team: literal-d}}
+tracing: {endpoint: 'http://collector/${TEST_SECRET}/traces', headers: {x-team: literal-d}}
 routes:
 - uri: http://${UNSET:api.internal}
   predicates: ['Header=X-Api-Key, literal-e']
