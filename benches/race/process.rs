@@ -40,7 +40,7 @@ pub fn status_of(port: u16, path: &str) -> Result<u16> {
     Ok(call(port, &format!("GET {path}"), b"")?.split(' ').nth(1).context("no status line")?.parse()?)
 }
 
-/// The time that all the threads of a process, and of its living children, have spent on a CPU.
+/// The time that all the threads of a process, and of its children, have spent on a CPU.
 pub fn cpu_of_family(pid: u32) -> Duration {
     let threads = std::fs::read_dir(format!("/proc/{pid}/task")).into_iter().flatten().flatten();
     let of_thread = |thread: std::fs::DirEntry| {
@@ -48,7 +48,11 @@ pub fn cpu_of_family(pid: u32) -> Duration {
         let own = Duration::from_nanos(read("schedstat").split(' ').next()?.parse().ok()?);
         Some(own + read("children").split_whitespace().flat_map(str::parse).map(cpu_of_family).sum::<Duration>())
     };
-    threads.filter_map(of_thread).sum()
+    // Those that have ended, such as PostgreSQL's vacuum workers, are counted in hundredths of a second.
+    let stat = std::fs::read_to_string(format!("/proc/{pid}/stat")).unwrap_or_default();
+    let ended =
+        stat.rsplit(") ").take(1).flat_map(|fields| fields.split(' ').skip(13).take(2)).flat_map(str::parse::<u64>);
+    threads.filter_map(of_thread).sum::<Duration>() + Duration::from_millis(10 * ended.sum::<u64>())
 }
 
 pub struct Server {
