@@ -19,10 +19,7 @@ fn provider() -> std::sync::Arc<rustls::crypto::CryptoProvider> {
     crypto_provider().into()
 }
 
-#[expect(
-    deprecated,
-    reason = "ring lacks post-quantum key exchange, but it builds with nothing more than a C compiler"
-)]
+/// Unlike ring, it has post-quantum key exchange, and a fast P-384, which rustls prefers to X25519.
 pub fn crypto_provider() -> rustls::crypto::CryptoProvider {
-    rustls::crypto::ring::default_provider()
+    rustls::crypto::aws_lc_rs::default_provider()
 }

@@ -83,7 +83,7 @@ impl ServerTls {
             .with_client_cert_verifier(verifier.map_err(no_roots).ok()?)
             .with_cert_resolver(Arc::new(ByName(identities)));
         // Without tickets, only the last 256 clients could resume a session.
-        config.ticketer = rustls::crypto::ring::Ticketer::new().unwrap_or(config.ticketer);
+        config.ticketer = rustls::crypto::aws_lc_rs::Ticketer::new().unwrap_or(config.ticketer);
         config.alpn_protocols =
             listen.takes_http2.then_some(HTTP_2).into_iter().chain([HTTP_11]).map(Vec::from).collect();
         Some(Self(Arc::new(config).into()))
