@@ -36,6 +36,28 @@ pub fn fill(gateway: &Running, numbers: std::ops::Range<u32>) -> Result<()> {
     import(gateway, "code,url", numbers.map(|number| format!("c{number},{}\n", long_url(number))))
 }
 
+/// Asks for every link once, so that the rounds time cached redirects and not the filling of the cache.
+fn fill_and_cache(gateway: &Running) -> Result<()> {
+    fill(gateway, 0..LINKS)?;
+    let mut clients: Vec<_> = (0..8)
+        .map(|_| TcpStream::connect(("127.0.0.1", gateway.server.port)).map(BufReader::new))
+        .collect::<Result<_, _>>()?;
+    for first in (0..LINKS).step_by(800) {
+        for (client, first) in clients.iter_mut().zip((first..).step_by(100)) {
+            let requests: String =
+                (first..first + 100).map(|n| format!("HEAD /s/c{n} HTTP/1.1\r\nHost: s\r\n\r\n")).collect();
+            client.get_mut().write_all(requests.as_bytes())?;
+        }
+        for client in &mut clients {
+            ensure!(
+                client.lines().map_while(Result::ok).filter(String::is_empty).nth(99).is_some(),
+                "a connection ended"
+            );
+        }
+    }
+    Ok(())
+}
+
 pub fn races() -> Vec<Race> {
     let race = |name: &str, agents| {
         let mut lua = nginx_lua(
@@ -59,11 +81,12 @@ pub fn races() -> Vec<Race> {
         contender.pays_for_database = pays_for_database;
         contender
     };
-    let in_a_fleet = vec![
+    let mut in_a_fleet = vec![
         ours("").named("One node, on SQLite"),
         fleet(false, "In a fleet, on PostgreSQL and Redis"),
         fleet(true, "The same, with PostgreSQL's CPU"),
     ];
+    in_a_fleet.iter_mut().for_each(|contender| contender.prepare = fill_and_cache);
     let (mut uncached, ..) = race("", 1);
     uncached.truncate(1);
     uncached.push(ours("shortlinks.cache-size: 1MB"));
