@@ -57,7 +57,7 @@ fn a_request_whose_pooled_connection_dies_with_its_instance_moves_on() {
     pooled.answer(200, "");
     client.read();
     client.get("/");
-    client.begin("PUT /", &["X-A: 1"], "body");
+    client.begin("OPTIONS /", &["X-A: 1"], "body");
     pooled.read();
     socket2::SockRef::from(&listener).shutdown(std::net::Shutdown::Both).unwrap();
     drop(pooled);
