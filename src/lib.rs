@@ -5,6 +5,7 @@
 pub mod config;
 pub mod message;
 pub mod retained;
+pub mod state_file;
 
 pub mod api_error;
 

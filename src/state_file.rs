@@ -1,0 +1,60 @@
+//! What a gateway remembers on its own disk, as small JSON files in `data/`.
+
+use std::io::{self, Write};
+use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+pub const FOLDER: &str = "data";
+
+pub struct StateFile {
+    path: PathBuf,
+    /// What is lost while the file cannot be written, for the warning.
+    contents: &'static str,
+    is_failing: AtomicBool,
+}
+
+impl StateFile {
+    pub fn new(name: &str, contents: &'static str) -> Self {
+        Self { path: Path::new(FOLDER).join(name), contents, is_failing: AtomicBool::new(false) }
+    }
+
+    pub fn path(&self) -> &Path {
+        &self.path
+    }
+
+    /// `None` if there is no such file yet. It blocks, so call it at a start.
+    pub fn read<T: DeserializeOwned>(&self) -> io::Result<Option<T>> {
+        match std::fs::read(&self.path) {
+            Ok(bytes) => Ok(Some(serde_json::from_slice(&bytes)?)),
+            Err(error) if matches!(error.kind(), io::ErrorKind::NotFound | io::ErrorKind::NotADirectory) => Ok(None),
+            Err(error) => Err(error),
+        }
+    }
+
+    /// Replaces the file, off this thread, and says whether it could. A run of failures is one warning.
+    pub async fn write(&self, value: impl Serialize + Send + 'static) -> bool {
+        let path = self.path.clone();
+        let written = tokio::task::spawn_blocking(move || replace(&path, &value)).await;
+        let result = written.unwrap_or_else(|error| Err(error.into()));
+        let was_failing = self.is_failing.swap(result.is_err(), Ordering::Relaxed);
+        if let Err(error) = &result
+            && !was_failing
+        {
+            log::warn!("cannot write {} ({error}), so a restart would forget {}", self.path.display(), self.contents);
+        }
+        result.is_ok()
+    }
+}
+
+/// A crash leaves the old file or the new one, whole. Only the owner can read it.
+fn replace(path: &Path, value: &impl Serialize) -> io::Result<()> {
+    std::fs::create_dir_all(FOLDER)?;
+    let mut file = tempfile::NamedTempFile::new_in(FOLDER)?;
+    file.write_all(&serde_json::to_vec(value)?)?;
+    file.as_file().sync_all()?;
+    file.persist(path)?;
+    Ok(())
+}
