@@ -111,7 +111,7 @@ impl Database {
                     self.settings.url,
                     words_of(&cause)
                 ));
-                let is_out_of_reach = self.is_shared() && super::session::is_out_of_reach(&cause);
+                let is_out_of_reach = self.is_shared() && super::errors::is_out_of_reach(&cause);
                 self.failure.lock().insert(Unopened { error, is_out_of_reach }).error.clone()
             })
         };

@@ -8,6 +8,7 @@ pub mod copy;
 mod counters;
 mod counts;
 mod database;
+mod errors;
 mod index;
 mod links;
 mod pool;
@@ -28,6 +29,7 @@ use http::StatusCode;
 pub use self::changes::Change;
 pub use self::counts::{Click, DayRow, day_number, month_of};
 pub use self::database::{Database, DatabaseSettings};
+pub use self::errors::words_of;
 pub use self::links::Claim;
 use self::pool::{Pool, Purpose};
 pub use self::rows::{Link, LinkRef, Options, State, Variant, link_name};
@@ -166,15 +168,5 @@ impl From<Error> for ApiError {
             return Self::new(StatusCode::INSUFFICIENT_STORAGE, "the database cannot be written: its disk is full");
         }
         Self::unavailable(format!("the database failed: {}", words_of(&error)))
-    }
-}
-
-/// The cause, without the driver's preamble.
-pub fn words_of(error: &Error) -> String {
-    match error {
-        Error::Io(cause) => cause.to_string(),
-        Error::Database(cause) => cause.message().to_owned(),
-        Error::PoolTimedOut => "it cannot be reached, or has no connection free".to_owned(),
-        other => other.to_string(),
     }
 }

@@ -4,10 +4,10 @@ use std::time::Duration;
 
 use futures_util::stream::BoxStream;
 use futures_util::{FutureExt, StreamExt, TryFutureExt, TryStreamExt};
-use sqlx::mysql::MySqlDatabaseError;
 use sqlx::pool::PoolConnection;
 use sqlx::{AssertSqlSafe, Executor, MySql, Postgres, Sqlite};
 
+use super::errors::is_lost_race;
 use super::pool::{Loan, Pool};
 use super::sql::{Row, Sql, Value};
 use super::{Dialect, Error, Result};
@@ -195,23 +195,6 @@ impl Session {
         }
         self.transactions = self.transactions.saturating_sub(1);
         Ok(())
-    }
-}
-
-/// A duplicate key, or a deadlock between two inserts.
-fn is_lost_race(error: &Error) -> bool {
-    error.as_database_error().is_some_and(|error| match error.try_downcast_ref::<MySqlDatabaseError>() {
-        Some(mysql) => [1022, 1062, 1213].contains(&mysql.number()),
-        None => error.code().is_some_and(|code| code == "40P01"),
-    })
-}
-
-/// The server does not answer, is starting or stopping, or has no connection to spare. Time may mend that.
-pub(super) fn is_out_of_reach(error: &Error) -> bool {
-    let Error::Database(error) = error else { return matches!(error, Error::Io(_) | Error::PoolTimedOut) };
-    match error.try_downcast_ref::<MySqlDatabaseError>() {
-        Some(mysql) => [1040, 1053, 1203, 1226].contains(&mysql.number()),
-        None => error.code().is_some_and(|code| code.starts_with("57P") || code == "53300"),
     }
 }
 

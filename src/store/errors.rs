@@ -1,0 +1,57 @@
+//! What the drivers' errors mean, on each engine.
+
+use std::io::ErrorKind;
+
+use sqlx::mysql::MySqlDatabaseError;
+
+use super::Error;
+
+/// PgBouncer gives every error the code 08P01, so these are told apart by their words.
+const POOLER_OUTAGES: [&str; 8] = [
+    "no more connections allowed",
+    "cannot connect to server",
+    "server login has been failing",
+    "server conn crashed",
+    "query_wait_timeout",
+    "client_login_timeout",
+    "shutting down",
+    "database does not allow connections",
+];
+
+/// MySQL's SQLSTATEs are too coarse, so its errors go by their numbers.
+fn has_code(error: &Error, postgres: &[&str], mysql: &[u16]) -> bool {
+    let Some(error) = error.as_database_error() else { return false };
+    match error.try_downcast_ref::<MySqlDatabaseError>() {
+        Some(error) => mysql.contains(&error.number()),
+        None => error.code().is_some_and(|code| postgres.contains(&&*code)),
+    }
+}
+
+/// A duplicate key, or a deadlock between two inserts.
+pub fn is_lost_race(error: &Error) -> bool {
+    has_code(error, &["40P01"], &[1022, 1062, 1213])
+}
+
+/// The server does not answer, is starting or stopping, or has no connection to spare. Time may mend that.
+pub fn is_out_of_reach(error: &Error) -> bool {
+    match error {
+        // A refused certificate, and every other failure of TLS, comes as invalid data.
+        Error::Io(cause) => !matches!(cause.kind(), ErrorKind::InvalidData | ErrorKind::InvalidInput),
+        Error::PoolTimedOut => true,
+        Error::Database(cause) if has_code(error, &["08P01"], &[]) => {
+            POOLER_OUTAGES.iter().any(|words| cause.message().contains(words))
+        }
+        _ => has_code(error, &["57P01", "57P02", "57P03", "53300"], &[1040, 1053, 1203, 1226]),
+    }
+}
+
+/// The cause, without the driver's preamble.
+pub fn words_of(error: &Error) -> String {
+    match error {
+        Error::Io(cause) => cause.to_string(),
+        Error::Database(cause) => cause.message().to_owned(),
+        Error::Configuration(cause) => cause.to_string(),
+        Error::PoolTimedOut => "it cannot be reached, or has no connection free".to_owned(),
+        other => other.to_string(),
+    }
+}
