@@ -17,9 +17,11 @@ use super::fallback::Forward;
 use super::retry::replay_size;
 use super::{Kind, Part, Site};
 use crate::config::{FromText, Percent, Section, Shortcut, choice, suggest};
-use crate::limit::breaker::{Breaker, BreakerSettings};
+use crate::limit::breaker::{Breaker, BreakerSettings, Permit};
 use crate::limit::run_within;
-use crate::message::{Around, BoxFuture, Failure, Next, Outcome, Replay, Request, headers};
+use crate::message::{
+    Around, BoxFuture, Failure, Judge, Next, Outcome, Replay, Request, UploadTimer, Verdict, headers,
+};
 
 pub const CIRCUIT_BREAKER: Kind = Kind { name: "CircuitBreaker", shortcut: Shortcut::InOrder(&["name"]), build };
 
@@ -173,10 +175,12 @@ fn build(args: &Section, site: &Site) -> Option<Part> {
     let statuses: Option<Vec<StatusCode>> = args.optional("statusCodes");
     Part::around(Guard {
         breaker: site.file.protection.breakers.get_or_insert_with(name.clone(), || Breaker::new(&name)),
-        settings,
+        policy: Arc::new(Policy {
+            settings,
+            counts_server_errors: statuses.is_none() && !site.route.under_spring,
+            statuses: statuses.unwrap_or_default(),
+        }),
         time_limit: read_time_limit(args, context.time_limits.get(&name)),
-        counts_server_errors: statuses.is_none() && !site.route.under_spring,
-        statuses: statuses.unwrap_or_default(),
         passes_listed_statuses: args.or("resumeWithoutError", false),
         fallback: site.forward(args, "fallbackUri"),
         replay_size: replay_size(args),
@@ -185,55 +189,99 @@ fn build(args: &Section, site: &Site) -> Option<Part> {
 
 struct Guard {
     breaker: Arc<Breaker>,
-    settings: BreakerSettings,
+    policy: Arc<Policy>,
     time_limit: Option<Duration>,
-    statuses: Vec<StatusCode>,
-    counts_server_errors: bool,
     passes_listed_statuses: bool,
     fallback: Option<Forward>,
     replay_size: usize,
+}
+
+/// What a call is measured by. An answer that is still streaming keeps it.
+struct Policy {
+    settings: BreakerSettings,
+    statuses: Vec<StatusCode>,
+    counts_server_errors: bool,
+}
+
+impl Policy {
+    /// The failure that takes the place of the answer.
+    fn fault(&self, verdict: Verdict) -> Option<Failure> {
+        match verdict {
+            Verdict::Failed(failure) => Some(failure),
+            Verdict::Answered(status) if self.statuses.contains(&status) => Some(Failure::UpstreamStatus(status)),
+            _ => None,
+        }
+    }
+
+    /// The failure that counts against the breaker, even if the answer still reaches the client.
+    fn counted_failure(&self, verdict: Verdict) -> Option<Failure> {
+        match verdict {
+            Verdict::Answered(status) if self.counts_server_errors && status.is_server_error() => {
+                Some(Failure::UpstreamStatus(status))
+            }
+            _ => self.fault(verdict),
+        }
+    }
+
+    fn report(&self, permit: Permit, verdict: Verdict, took: Duration, now: Instant) {
+        if verdict != Verdict::Unknown {
+            permit.report(&self.settings, self.counted_failure(verdict), took, now);
+        }
+    }
+}
+
+impl Guard {
+    async fn refuse(&self, wait: Duration, request: &mut Request, next: Next<'_>) -> Outcome {
+        if let Some(fallback) = &self.fallback {
+            return fallback.fall_back(Failure::BreakerOpen, request, next.router).await;
+        }
+        request.ctx.answer_headers.push(headers::retry_after(wait));
+        Err(Failure::BreakerOpen)
+    }
 }
 
 impl Around for Guard {
     fn call<'a>(&'a self, request: &'a mut Request, next: Next<'a>) -> BoxFuture<'a, Outcome> {
         Box::pin(async move {
             let started = Instant::now();
-            let permit = match (self.breaker.admit(&self.settings, started), &self.fallback) {
-                (Ok(permit), _) => permit,
-                (Err(_), Some(fallback)) => {
-                    return fallback.fall_back(Failure::BreakerOpen, request, next.router).await;
-                }
-                (Err(wait), None) => {
-                    request.ctx.answer_headers.push(headers::retry_after(wait));
-                    return Err(Failure::BreakerOpen);
-                }
+            let upload = UploadTimer::attach(&mut request.body);
+            let permit = match self.breaker.admit(&self.policy.settings, upload.as_ref(), started) {
+                Ok(permit) => permit,
+                Err(wait) => return self.refuse(wait, request, next).await,
             };
+            let judge = Judge::of(request);
             let fallback = self.fallback.as_ref().map(|fallback| (fallback, Replay::record(request, self.replay_size)));
             let was_refused = request.ctx.was_refused();
-            let outcome = match self.time_limit {
-                Some(limit) => run_within(limit, request, next).await,
+            let mut outcome = match self.time_limit {
+                Some(limit) => run_within(limit, upload.as_ref(), request, next).await,
                 None => next.run(request).await,
             };
-            let fault = match &outcome {
-                // What the client or a limiter did says nothing about the upstream, so the permit goes unreported.
-                _ if request.ctx.was_refused() != was_refused => return outcome,
-                Err(failure) if !failure.is_upstream_fault() && *failure != Failure::BreakerOpen => return outcome,
-                Err(failure) => Some(*failure),
-                Ok(response) => {
-                    self.statuses.contains(&response.status).then_some(Failure::UpstreamStatus(response.status))
-                }
+            let verdict = match &outcome {
+                // A limiter's fallback says nothing about this route's upstream.
+                _ if request.ctx.was_refused() != was_refused => Verdict::Unknown,
+                Err(Failure::BreakerOpen) => Verdict::Failed(Failure::BreakerOpen),
+                outcome => judge.at_head(outcome),
             };
-            let is_server_error =
-                self.counts_server_errors && outcome.as_ref().is_ok_and(|response| response.status.is_server_error());
             let now = Instant::now();
-            permit.report(&self.settings, fault.is_some() || is_server_error, now - started, now);
-            match (fault, fallback) {
-                (Some(fault), Some((fallback, replay))) if replay.rewind(request) => {
+            let took = (now - started).saturating_sub(upload.map_or(Duration::ZERO, |upload| upload.waited(now)));
+            let is_good_so_far = verdict != Verdict::Unknown && self.policy.counted_failure(verdict).is_none();
+            match &mut outcome {
+                Ok(response) if is_good_so_far && response.may_still_fail() => {
+                    permit.note_head(took, now);
+                    let policy = self.policy.clone();
+                    judge.at_end(response, move |verdict| policy.report(permit, verdict, took, Instant::now()));
+                }
+                _ => self.policy.report(permit, verdict, took, now),
+            }
+            let Some(fault) = self.policy.fault(verdict) else { return outcome };
+            match fallback {
+                Some((fallback, replay)) if replay.rewind(request) => {
                     drop(outcome);
                     fallback.fall_back(fault, request, next.router).await
                 }
-                (Some(fault), _) if !self.passes_listed_statuses => Err(fault),
-                _ => outcome,
+                // A gRPC client gets an error either way, and the upstream's own says more.
+                _ if self.passes_listed_statuses || request.ctx.is_grpc => outcome,
+                _ => Err(fault),
             }
         })
     }

@@ -2,6 +2,7 @@
 
 use std::num::NonZeroU16;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
@@ -11,7 +12,7 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 use super::{Kind, Part, Place};
 use crate::config::{Percent, Shortcut, Size};
-use crate::message::{Body, Chunk, Edit, Failure, Filter, Request};
+use crate::message::{Body, Chunk, Edit, Failure, Filter, Mirrored, Request};
 use crate::telemetry::Counters;
 use crate::upstream::Proxy;
 
@@ -24,6 +25,7 @@ pub const MIRROR: Kind = Kind {
     build: |args, site| {
         let proxy = site.proxy(args, "uri");
         let mirror = Mirror {
+            id: rand::random(),
             share: args.or("percent", Percent(1.0)).0,
             methods: args.optional("methods"),
             largest_body: args.or("maxBodySize", Size(256 << 10)).0,
@@ -38,6 +40,7 @@ pub const MIRROR: Kind = Kind {
 };
 
 struct Mirror {
+    id: u64,
     proxy: Proxy,
     share: f64,
     methods: Option<Vec<Method>>,
@@ -50,30 +53,42 @@ struct Mirror {
 impl Edit for Arc<Mirror> {
     fn request(&self, request: &mut Request) -> Result<(), Failure> {
         let is_wanted = self.methods.as_ref().is_none_or(|methods| methods.contains(&request.method));
-        // A request that is being retried has had its turn.
-        if !is_wanted || !request.ctx.tried.is_empty() || request.ctx.tunnel.is_some() || !rand::random_bool(self.share)
-        {
+        if !is_wanted || request.ctx.tunnel.is_some() {
             return Ok(());
         }
-        let length = request.body.length();
-        match self.room.clone().try_acquire_owned() {
-            _ if length.is_some_and(|length| length > self.largest_body as u64) => self.count("body_too_large"),
-            Err(_) => self.count("dropped"),
-            Ok(_permit) => {
-                let copy = Copy { mirror: self.clone(), request: request.duplicate(), body: Vec::new(), _permit };
-                if request.body.is_ended() {
-                    copy.send();
-                } else {
-                    let mut tee = Tee { length, copy: Some(copy) };
-                    request.body.pipe(length, move |body, cx| tee.poll_chunk(body, cx));
-                }
-            }
-        }
+        let is_chosen = match request.ctx.mirrored.iter().rfind(|earlier| earlier.mirror == self.id) {
+            Some(earlier) => earlier.is_owed.as_ref().is_some_and(|is_owed| is_owed.load(Relaxed)),
+            None => rand::random_bool(self.share),
+        };
+        let is_owed = if is_chosen { self.copy(request) } else { None };
+        request.ctx.mirrored.push(Mirrored { mirror: self.id, is_owed });
         Ok(())
     }
 }
 
 impl Mirror {
+    /// For a copy that must wait for the body, returns the flag that is set if the body is left unread.
+    fn copy(self: &Arc<Self>, request: &mut Request) -> Option<Arc<AtomicBool>> {
+        let length = request.body.length();
+        if length.is_some_and(|length| length > self.largest_body as u64) {
+            self.count("body_too_large");
+            return None;
+        }
+        let Ok(_permit) = self.room.clone().try_acquire_owned() else {
+            self.count("dropped");
+            return None;
+        };
+        let copy = Copy { mirror: self.clone(), request: request.duplicate(), body: Vec::new(), _permit };
+        if request.body.is_ended() {
+            copy.send();
+            return None;
+        }
+        let is_owed = Arc::<AtomicBool>::default();
+        let mut tee = Tee { length, copy: Some(copy), is_owed: is_owed.clone() };
+        request.body.pipe(length, move |body, cx| tee.poll_chunk(body, cx));
+        Some(is_owed)
+    }
+
     fn count(&self, result: &str) {
         self.meter.with(&[result]).inc();
     }
@@ -109,6 +124,7 @@ impl Copy {
 struct Tee {
     length: Option<u64>,
     copy: Option<Copy>,
+    is_owed: Arc<AtomicBool>,
 }
 
 impl Tee {
@@ -130,6 +146,9 @@ impl Tee {
 
 impl Drop for Tee {
     fn drop(&mut self) {
-        self.copy.iter().for_each(|copy| copy.mirror.count("body_unread"));
+        if let Some(copy) = &self.copy {
+            copy.mirror.count("body_unread");
+            self.is_owed.store(true, Relaxed);
+        }
     }
 }

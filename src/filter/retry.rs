@@ -9,7 +9,9 @@ use http::{Method, StatusCode};
 use super::{Kind, Part, Site};
 use crate::config::{FromText, Percent, Section, Shortcut, Size, choice};
 use crate::limit::RetryBudget;
-use crate::message::{Around, BoxFuture, Failure, Next, Outcome, Replay, Request};
+use crate::message::{
+    Around, BoxFuture, Delivery, Failure, Judge, Next, Outcome, Replay, Request, Resend, Verdict, may_resend,
+};
 use crate::telemetry::RouteMeter;
 
 pub const RETRY: Kind = Kind {
@@ -144,15 +146,14 @@ impl Retry {
         }
     }
 
-    fn wants_another(&self, outcome: &Outcome, is_listed: bool) -> bool {
-        match *outcome {
-            Ok(crate::message::Response { status, .. }) | Err(Failure::UpstreamStatus(status)) => {
-                is_listed && (self.statuses.contains(&status) || self.series.contains(&Series(status.as_u16() / 100)))
+    /// Whether the settings list this way to fail.
+    fn covers(&self, verdict: Verdict) -> bool {
+        match verdict {
+            Verdict::Answered(status) | Verdict::Failed(Failure::UpstreamStatus(status)) => {
+                self.statuses.contains(&status) || self.series.contains(&Series(status.as_u16() / 100))
             }
-            Err(failure) => {
-                let was_never_sent = Exception::Connect.covers(failure);
-                (is_listed || was_never_sent) && self.exceptions.iter().any(|exception| exception.covers(failure))
-            }
+            Verdict::Failed(failure) => self.exceptions.iter().any(|exception| exception.covers(failure)),
+            Verdict::Unknown => false,
         }
     }
 
@@ -167,28 +168,38 @@ impl Retry {
 impl Around for Retry {
     fn call<'a>(&'a self, request: &'a mut Request, next: Next<'a>) -> BoxFuture<'a, Outcome> {
         Box::pin(async move {
-            let (began, is_listed) = (Instant::now(), self.methods.contains(&request.method));
+            let began = Instant::now();
+            let method = request.method.clone();
+            let is_listed = self.methods.contains(&method);
+            let judge = Judge::of(request);
+            // This route may be the fallback of a limiter that has refused the request.
+            let was_refused = request.ctx.was_refused();
             // A request that is not listed is sent again only if none of it left, so none of its body is kept.
             let replay = Replay::record(request, if is_listed { self.replay_size } else { 0 });
             self.budget.deposit(self.share);
             let mut retry = 0;
             loop {
                 let outcome = next.run(request).await;
-                if retry == self.retries || request.ctx.was_refused() || !self.wants_another(&outcome, is_listed) {
+                let wants_another = retry < self.retries
+                    && request.ctx.was_refused() == was_refused
+                    && self.covers(judge.at_head(&outcome))
+                    && may_resend(&method, Delivery::after(&outcome), Resend::Retry { is_listed });
+                if !wants_another {
                     return outcome;
                 }
                 let wait = self.wait_before(retry);
-                let result = if self.timeout.is_some_and(|timeout| began.elapsed() + wait > timeout) {
-                    "out_of_time"
-                } else if !replay.rewind(request) {
-                    "body_too_large"
+                let is_late = self.timeout.is_some_and(|timeout| began.elapsed() + wait > timeout);
+                let obstacle = if is_late || judge.deadline_has_passed() {
+                    Some("out_of_time")
+                } else if !replay.has_body() {
+                    Some("body_too_large")
                 } else if !self.budget.withdraw(Instant::now()) {
-                    "out_of_budget"
+                    Some("out_of_budget")
                 } else {
-                    "retried"
+                    None
                 };
-                self.meter.retries.with(&[result]).inc();
-                if result != "retried" {
+                self.meter.retries.with(&[obstacle.unwrap_or("retried")]).inc();
+                if obstacle.is_some() || !replay.rewind(request) {
                     return outcome;
                 }
                 drop(outcome);

@@ -1,13 +1,26 @@
 //! The circuit breaker, with Resilience4j's rules. Open means that calls are refused.
+//!
+//! | State | Admits | Ends |
+//! |---|---|---|
+//! | closed | every call | when the calls in its window reach a rate, or too many fail in a row |
+//! | open | none | after `open_for` |
+//! | half-open | `trials` calls | as soon as those that are left cannot change the result |
+//!
+//! With ten trials and a failure rate of 50%, the fifth failure opens it again and the sixth success closes it.
 
 use std::collections::VecDeque;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
+use crate::message::{Failure, UploadTimer};
 use crate::telemetry::metrics::{BREAKER_CALLS, BREAKER_STATE};
 use crate::telemetry::{Counters, Gauges};
+
+/// How long a trial may keep other calls out while its client uploads, or while its answer streams.
+const MAX_TRIAL_TRANSFER: Duration = Duration::from_secs(1);
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct BreakerSettings {
@@ -44,7 +57,6 @@ enum Phase {
     },
     HalfOpen {
         since: Instant,
-        admitted: u32,
     },
 }
 
@@ -66,6 +78,27 @@ struct Machine {
     /// The parts of `total`, each with when it began: a call each, or a second each.
     window: VecDeque<(Instant, Tally)>,
     failures_in_a_row: u32,
+    last_failure: Option<Failure>,
+    /// Those that are under way.
+    trials: Vec<Trial>,
+    next_call: u64,
+    /// Kept until it closes.
+    opening: Option<Opening>,
+}
+
+struct Trial {
+    call: u64,
+    upload: Option<UploadTimer>,
+    /// When a good head came, and how long it had taken.
+    head: Option<(Instant, Duration)>,
+}
+
+/// Why and when a breaker last opened by its own rules.
+#[derive(Clone, Serialize, utoipa::ToSchema)]
+#[schema(as = BreakerOpening)]
+pub struct Opening {
+    pub cause: String,
+    pub time: jiff::Timestamp,
 }
 
 pub struct Breaker {
@@ -83,12 +116,17 @@ pub struct Status {
     pub forced: Forced,
     #[serde(flatten)]
     pub window: Tally,
+    /// Absent while it is closed.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub opened: Option<Opening>,
 }
 
 /// Leave to make one call. Dropping it unreported frees its place among the trials.
-pub struct Permit<'a> {
-    breaker: &'a Breaker,
-    round: Option<u64>,
+pub struct Permit {
+    breaker: Arc<Breaker>,
+    round: u64,
+    /// The number of its call, if that is a trial.
+    trial: Option<u64>,
 }
 
 impl Breaker {
@@ -99,11 +137,17 @@ impl Breaker {
     }
 
     /// The error is how long the breaker will stay open.
-    pub fn admit(&self, settings: &BreakerSettings, now: Instant) -> Result<Permit<'_>, Duration> {
-        let admitted = self.change(|machine| machine.admit(settings, now).map(|()| machine.round));
-        admitted
-            .map(|round| Permit { breaker: self, round: Some(round) })
-            .inspect_err(|_| self.calls.with(&["refused"]).inc())
+    pub fn admit(
+        self: &Arc<Self>,
+        settings: &BreakerSettings,
+        upload: Option<&UploadTimer>,
+        now: Instant,
+    ) -> Result<Permit, Duration> {
+        let admitted = self.change(|machine| {
+            let trial = machine.admit(settings, upload, now)?;
+            Ok(Permit { breaker: self.clone(), round: machine.round, trial })
+        });
+        admitted.inspect_err(|_| self.calls.with(&["refused"]).inc())
     }
 
     pub fn force(&self, forced: Forced) {
@@ -115,7 +159,13 @@ impl Breaker {
 
     pub fn status(&self) -> Status {
         let machine = self.machine.lock();
-        Status { name: self.name.clone(), state: machine.state().1, forced: machine.forced, window: machine.total }
+        Status {
+            name: self.name.clone(),
+            state: machine.state().1,
+            forced: machine.forced,
+            window: machine.total,
+            opened: machine.opening.clone(),
+        }
     }
 
     fn change<T>(&self, change: impl FnOnce(&mut Machine) -> T) -> T {
@@ -125,30 +175,46 @@ impl Breaker {
         let (level, state) = machine.state();
         if level != before.0 {
             self.state.with(&[]).set(level.into());
-            log::info!("circuit breaker `{}` is {state}", self.name);
+            match (machine.forced, machine.phase, &machine.opening) {
+                (Forced::Open, ..) => log::warn!("circuit breaker `{}` is open: an operator holds it open", self.name),
+                (_, Phase::Open { .. }, Some(opening)) => {
+                    log::warn!("circuit breaker `{}` is open: {}", self.name, opening.cause);
+                }
+                _ => log::info!("circuit breaker `{}` is {state}", self.name),
+            }
         }
         result
     }
 }
 
-impl Permit<'_> {
-    pub fn report(mut self, settings: &BreakerSettings, failed: bool, took: Duration, now: Instant) {
-        self.breaker.calls.with(&[if failed { "failure" } else { "success" }]).inc();
-        let round = self.round.take();
+impl Permit {
+    /// The answer's head is good, and its body is still to come.
+    pub fn note_head(&self, took: Duration, now: Instant) {
+        let Some(call) = self.trial else { return };
+        if let Some(trial) = self.breaker.machine.lock().trials.iter_mut().find(|trial| trial.call == call) {
+            trial.head = Some((now, took));
+        }
+    }
+
+    pub fn report(mut self, settings: &BreakerSettings, failure: Option<Failure>, took: Duration, now: Instant) {
+        self.breaker.calls.with(&[if failure.is_some() { "failure" } else { "success" }]).inc();
+        let trial = self.trial.take();
         self.breaker.change(|machine| {
-            if round == Some(machine.round) {
-                machine.record(settings, failed, took > settings.slow_after, now);
+            let counts = match trial {
+                Some(call) => machine.end_trial(call),
+                None => self.round == machine.round,
+            };
+            if counts {
+                machine.record(settings, failure, took, now);
             }
         });
     }
 }
 
-impl Drop for Permit<'_> {
+impl Drop for Permit {
     fn drop(&mut self) {
-        let Some(round) = self.round else { return };
-        let machine = &mut *self.breaker.machine.lock();
-        if let (Phase::HalfOpen { admitted, .. }, true) = (&mut machine.phase, round == machine.round) {
-            *admitted -= 1;
+        if let Some(call) = self.trial {
+            self.breaker.machine.lock().end_trial(call);
         }
     }
 }
@@ -164,48 +230,117 @@ impl Machine {
     }
 
     fn enter(&mut self, phase: Phase) {
-        *self = Self { phase, forced: self.forced, round: self.round + 1, ..Self::default() };
+        *self = Self {
+            phase,
+            forced: self.forced,
+            round: self.round + 1,
+            next_call: self.next_call,
+            opening: self.opening.take().filter(|_| phase != Phase::Closed),
+            ..Self::default()
+        };
     }
 
-    fn admit(&mut self, settings: &BreakerSettings, now: Instant) -> Result<(), Duration> {
-        if let (Phase::HalfOpen { since, .. }, Some(longest)) = (self.phase, settings.longest_half_open)
+    fn open(&mut self, mut cause: String, since: Instant) {
+        match self.last_failure {
+            Some(Failure::UpstreamStatus(status)) => {
+                cause += &format!("; the last failure was status {}", status.as_u16())
+            }
+            Some(failure) => cause += &format!("; the last failure was {}", failure.reason()),
+            None => {}
+        }
+        self.opening = Some(Opening { cause, time: jiff::Timestamp::now() });
+        self.enter(Phase::Open { since });
+    }
+
+    /// Returns the number of the call if it is a trial.
+    fn admit(
+        &mut self,
+        settings: &BreakerSettings,
+        upload: Option<&UploadTimer>,
+        now: Instant,
+    ) -> Result<Option<u64>, Duration> {
+        self.pass_streaming_trials(settings, now);
+        if let (Phase::HalfOpen { since }, Some(longest)) = (self.phase, settings.longest_half_open)
             && now >= since + longest
         {
-            self.enter(Phase::Open { since: since + longest });
+            self.open(format!("its trial calls took over {longest:?}"), since + longest);
         }
         if matches!(self.phase, Phase::Open { since } if now >= since + settings.open_for) {
-            self.enter(Phase::HalfOpen { since: now, admitted: 0 });
+            self.enter(Phase::HalfOpen { since: now });
         }
-        match &mut self.phase {
+        match self.phase {
             _ if self.forced == Forced::Open => Err(settings.open_for),
-            Phase::Closed => Ok(()),
-            Phase::Open { since } => Err(*since + settings.open_for - now),
-            Phase::HalfOpen { admitted, .. } if *admitted >= settings.trials => Err(Duration::ZERO),
-            Phase::HalfOpen { admitted, .. } => {
-                *admitted += 1;
-                Ok(())
+            Phase::Closed => Ok(None),
+            Phase::Open { since } => Err(since + settings.open_for - now),
+            Phase::HalfOpen { .. } if self.places_taken(settings, now) >= settings.trials => Err(Duration::ZERO),
+            Phase::HalfOpen { .. } => {
+                self.next_call += 1;
+                self.trials.push(Trial { call: self.next_call, upload: upload.cloned(), head: None });
+                Ok(Some(self.next_call))
             }
         }
     }
 
-    fn record(&mut self, settings: &BreakerSettings, failed: bool, slow: bool, now: Instant) {
+    /// An answer may stream for hours, so a trial passes once its body has flowed for a while.
+    fn pass_streaming_trials(&mut self, settings: &BreakerSettings, now: Instant) {
+        let has_passed = |trial: &Trial| trial.head.is_some_and(|(at, _)| now >= at + MAX_TRIAL_TRANSFER);
+        while let Some(position) = self.trials.iter().position(has_passed) {
+            let took = self.trials.swap_remove(position).head.map_or(Duration::ZERO, |(_, took)| took);
+            self.record(settings, None, took, now);
+        }
+    }
+
+    fn places_taken(&self, settings: &BreakerSettings, now: Instant) -> u32 {
+        let is_slow_upload = |upload: &UploadTimer| upload.waited(now) >= MAX_TRIAL_TRANSFER;
+        let under_way = self.trials.iter().filter(|trial| !trial.upload.as_ref().is_some_and(is_slow_upload)).count();
+        // Where any failure opens it again, nothing is certain before the last trial. A success then makes room for
+        // another call, so that no one trial has to be waited for.
+        let finished = if settings.consecutive_failures.is_some() { 0 } else { self.total.calls };
+        finished + under_way as u32
+    }
+
+    /// Returns whether the trial was still awaited.
+    fn end_trial(&mut self, call: u64) -> bool {
+        let position = self.trials.iter().position(|trial| trial.call == call);
+        position.map(|position| self.trials.swap_remove(position)).is_some()
+    }
+
+    fn record(&mut self, settings: &BreakerSettings, failure: Option<Failure>, took: Duration, now: Instant) {
         let is_trial = self.phase != Phase::Closed;
-        self.add(settings, Tally { calls: 1, failures: failed.into(), slow: slow.into() }, is_trial, now);
-        self.failures_in_a_row = if failed { self.failures_in_a_row.saturating_add(1) } else { 0 };
-        let enough_calls = match (is_trial, settings.is_time_based) {
-            (true, _) => settings.trials,
-            (false, true) => settings.minimum_calls,
-            (false, false) => settings.minimum_calls.min(settings.window),
+        let call = Tally { calls: 1, failures: failure.is_some().into(), slow: (took > settings.slow_after).into() };
+        self.add(settings, call, is_trial, now);
+        self.failures_in_a_row = if failure.is_some() { self.failures_in_a_row.saturating_add(1) } else { 0 };
+        self.last_failure = failure.or(self.last_failure);
+        if is_trial {
+            self.judge_trials(settings, now);
+        } else if self.forced == Forced::Auto {
+            self.judge_window(settings, now);
+        }
+    }
+
+    fn judge_window(&mut self, settings: &BreakerSettings, now: Instant) {
+        let enough_calls =
+            if settings.is_time_based { settings.minimum_calls } else { settings.minimum_calls.min(settings.window) };
+        if settings.consecutive_failures.is_some_and(|max| self.failures_in_a_row >= max) {
+            self.open(format!("{} in a row failed", calls(self.failures_in_a_row)), now);
+        } else if self.total.calls >= enough_calls
+            && let Some(cause) = self.total.rate_reached(settings)
+        {
+            self.open(cause, now);
+        }
+    }
+
+    fn judge_trials(&mut self, settings: &BreakerSettings, now: Instant) {
+        let left = settings.trials.saturating_sub(self.total.calls);
+        let at_best = Tally { calls: self.total.calls + left, ..self.total };
+        let at_worst = Tally { failures: at_best.failures + left, slow: at_best.slow + left, ..at_best };
+        let opens_again = |tally: Tally| match settings.consecutive_failures {
+            Some(_) if tally.failures > 0 => Some("a call failed".to_owned()),
+            _ => tally.rate_reached(settings),
         };
-        let Tally { calls, failures, slow } = self.total;
-        let reaches = |count: u32, rate: f64| f64::from(count) >= rate * f64::from(calls) - 1e-9;
-        let is_over_rate =
-            settings.failure_rate.is_some_and(|rate| reaches(failures, rate)) || reaches(slow, settings.slow_rate);
-        let is_run_too_long =
-            settings.consecutive_failures.is_some_and(|most| self.failures_in_a_row >= if is_trial { 1 } else { most });
-        if self.forced == Forced::Auto && (is_run_too_long || (calls >= enough_calls && is_over_rate)) {
-            self.enter(Phase::Open { since: now });
-        } else if is_trial && calls >= enough_calls {
+        if let Some(cause) = opens_again(at_best) {
+            self.open(format!("on trial, {cause}"), now);
+        } else if opens_again(at_worst).is_none() {
             self.enter(Phase::Closed);
         }
     }
@@ -226,7 +361,23 @@ impl Machine {
     }
 }
 
+fn calls(count: u32) -> String {
+    if count == 1 { "1 call".to_owned() } else { format!("{count} calls") }
+}
+
 impl Tally {
+    /// In words, the rate that opens a breaker.
+    fn rate_reached(self, settings: &BreakerSettings) -> Option<String> {
+        let reaches = |count: u32, rate: f64| f64::from(count) >= rate * f64::from(self.calls) - 1e-9;
+        if settings.failure_rate.is_some_and(|rate| reaches(self.failures, rate)) {
+            Some(format!("{} of {} failed", self.failures, calls(self.calls)))
+        } else if reaches(self.slow, settings.slow_rate) {
+            Some(format!("{} of {} took over {:?}", self.slow, calls(self.calls), settings.slow_after))
+        } else {
+            None
+        }
+    }
+
     fn combine(self, other: Self, with: fn(u32, u32) -> u32) -> Self {
         Self {
             calls: with(self.calls, other.calls),
@@ -255,20 +406,25 @@ mod tests {
     };
 
     /// Plays calls that are `f`ailed, `s`low or `o`k, and returns the state after them.
-    fn play(breaker: &Breaker, settings: &BreakerSettings, now: Instant, calls: &str) -> &'static str {
+    fn play(breaker: &Arc<Breaker>, settings: &BreakerSettings, now: Instant, calls: &str) -> &'static str {
         for call in calls.chars() {
             let took = if call == 's' { SECOND * 2 } else { Duration::ZERO };
-            breaker.admit(settings, now).unwrap().report(settings, call == 'f', took, now);
+            breaker.admit(settings, None, now).unwrap().report(
+                settings,
+                (call == 'f').then_some(Failure::UpstreamBroke),
+                took,
+                now,
+            );
         }
         breaker.status().state
     }
 
     #[test]
     fn it_opens_on_the_rate_in_its_window_and_trials_decide_what_follows() {
-        let (breaker, start) = (Breaker::new("rate"), Instant::now());
+        let (breaker, start) = (Arc::new(Breaker::new("rate")), Instant::now());
         assert_eq!(play(&breaker, &RATE, start, "fooofooof"), "closed");
         assert_eq!(play(&breaker, &RATE, start, "f"), "open");
-        assert_eq!(breaker.admit(&RATE, start + SECOND).err(), Some(SECOND * 9));
+        assert_eq!(breaker.admit(&RATE, None, start + SECOND).err(), Some(SECOND * 9));
         assert_eq!(play(&breaker, &RATE, start + SECOND * 10, "of"), "open");
         assert_eq!(play(&breaker, &RATE, start + SECOND * 20, "o"), "half-open");
         assert_eq!(play(&breaker, &RATE, start + SECOND * 20, "o"), "closed");
@@ -277,7 +433,7 @@ mod tests {
 
     #[test]
     fn a_time_window_forgets_old_calls() {
-        let (breaker, start) = (Breaker::new("time"), Instant::now());
+        let (breaker, start) = (Arc::new(Breaker::new("time")), Instant::now());
         let settings = BreakerSettings { is_time_based: true, minimum_calls: 4, ..RATE };
         assert_eq!(play(&breaker, &settings, start, "fff"), "closed");
         assert_eq!(play(&breaker, &settings, start + SECOND * 4, "ooof"), "closed");
@@ -286,7 +442,7 @@ mod tests {
 
     #[test]
     fn scattered_failures_are_not_consecutive() {
-        let (breaker, now) = (Breaker::new("run"), Instant::now());
+        let (breaker, now) = (Arc::new(Breaker::new("run")), Instant::now());
         let settings = BreakerSettings { failure_rate: None, consecutive_failures: Some(3), ..RATE };
         assert_eq!(play(&breaker, &settings, now, "foff"), "closed");
         assert_eq!(play(&breaker, &settings, now, "f"), "open");
@@ -294,14 +450,55 @@ mod tests {
 
     #[test]
     fn an_abandoned_trial_frees_its_place_and_a_hung_one_runs_out_of_time() {
-        let (breaker, start) = (Breaker::new("trial"), Instant::now());
+        let (breaker, start) = (Arc::new(Breaker::new("trial")), Instant::now());
         let settings = BreakerSettings { trials: 1, longest_half_open: Some(SECOND * 5), ..RATE };
         play(&breaker, &settings, start, "ffff");
-        drop(breaker.admit(&settings, start + SECOND * 10).unwrap());
-        let hung = breaker.admit(&settings, start + SECOND * 10).unwrap();
-        assert_eq!(breaker.admit(&settings, start + SECOND * 11).err(), Some(Duration::ZERO));
-        assert_eq!(breaker.admit(&settings, start + SECOND * 16).err(), Some(SECOND * 9));
-        hung.report(&settings, false, Duration::ZERO, start + SECOND * 17);
+        drop(breaker.admit(&settings, None, start + SECOND * 10).unwrap());
+        let hung = breaker.admit(&settings, None, start + SECOND * 10).unwrap();
+        assert_eq!(breaker.admit(&settings, None, start + SECOND * 11).err(), Some(Duration::ZERO));
+        assert_eq!(breaker.admit(&settings, None, start + SECOND * 16).err(), Some(SECOND * 9));
+        hung.report(&settings, None, Duration::ZERO, start + SECOND * 17);
         assert_eq!(breaker.status().state, "open");
+    }
+
+    /// One that has opened, and the time at which its trials begin.
+    fn opened(settings: &BreakerSettings) -> (Arc<Breaker>, Instant) {
+        let breaker = Arc::new(Breaker::new("opened"));
+        let start = Instant::now();
+        while play(&breaker, settings, start, "f") != "open" {}
+        (breaker, start + settings.open_for)
+    }
+
+    #[test]
+    fn trials_end_as_soon_as_the_rest_cannot_change_the_result() {
+        let settings = BreakerSettings { trials: 10, ..RATE };
+        for (undecided, last, state) in [("ooooo", "o", "closed"), ("ffff", "f", "open"), ("ofofofofo", "o", "closed")]
+        {
+            let (breaker, now) = opened(&settings);
+            assert_eq!(play(&breaker, &settings, now, undecided), "half-open");
+            assert_eq!(play(&breaker, &settings, now, last), state);
+        }
+    }
+
+    #[test]
+    fn a_slow_upload_gives_up_its_place_among_the_trials() {
+        let settings = BreakerSettings { trials: 1, ..RATE };
+        let (breaker, now) = opened(&settings);
+        let upload = UploadTimer::default();
+        upload.set_waiting(true, now);
+        let _uploading = breaker.admit(&settings, Some(&upload), now).unwrap();
+        assert!(breaker.admit(&settings, None, now + SECOND / 2).is_err());
+        assert_eq!(play(&breaker, &settings, now + SECOND, "o"), "closed");
+    }
+
+    #[test]
+    fn a_trial_whose_answer_goes_on_streaming_passes() {
+        let settings = BreakerSettings { trials: 1, ..RATE };
+        let (breaker, now) = opened(&settings);
+        let streaming = breaker.admit(&settings, None, now).unwrap();
+        streaming.note_head(Duration::ZERO, now);
+        assert!(breaker.admit(&settings, None, now + SECOND / 2).is_err());
+        assert!(breaker.admit(&settings, None, now + SECOND).is_ok());
+        assert_eq!(breaker.status().state, "closed");
     }
 }

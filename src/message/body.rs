@@ -44,6 +44,55 @@ impl<F: FnMut(&mut Body, &mut Context<'_>) -> Poll<Chunk> + Send> Source for Pip
     }
 }
 
+/// How a stream came to its end.
+pub enum BodyEnd<'a> {
+    /// With these trailers.
+    Complete(Option<&'a HeaderMap>),
+    Broken(Failure),
+    /// Its reader had no use for the rest.
+    Dropped,
+}
+
+struct OnEnd<F: FnOnce(BodyEnd<'_>)> {
+    source: Box<dyn Source>,
+    observer: Option<F>,
+    trailers: Option<HeaderMap>,
+}
+
+impl<F: FnOnce(BodyEnd<'_>) + Send> Source for OnEnd<F> {
+    fn poll_chunk(&mut self, cx: &mut Context<'_>) -> Poll<Chunk> {
+        let chunk = std::task::ready!(self.source.poll_chunk(cx));
+        let end = match &chunk {
+            Ok(Some(_)) => return Poll::Ready(chunk),
+            Ok(None) => {
+                self.trailers = self.source.take_trailers();
+                BodyEnd::Complete(self.trailers.as_ref())
+            }
+            Err(failure) => BodyEnd::Broken(*failure),
+        };
+        if let Some(observer) = self.observer.take() {
+            observer(end);
+        }
+        Poll::Ready(chunk)
+    }
+
+    fn poll_background(&mut self, cx: &mut Context<'_>) {
+        self.source.poll_background(cx);
+    }
+
+    fn take_trailers(&mut self) -> Option<HeaderMap> {
+        self.trailers.take()
+    }
+}
+
+impl<F: FnOnce(BodyEnd<'_>)> Drop for OnEnd<F> {
+    fn drop(&mut self) {
+        if let Some(observer) = self.observer.take() {
+            observer(BodyEnd::Dropped);
+        }
+    }
+}
+
 #[derive(Default)]
 pub struct Body {
     content: Content,
@@ -74,6 +123,29 @@ impl Body {
         step: impl FnMut(&mut Self, &mut Context<'_>) -> Poll<Chunk> + Send + 'static,
     ) {
         *self = Self::stream(Pipe { inner: std::mem::take(self), step }, length);
+    }
+
+    /// Tells `observer` how a stream ends. A body that is no stream is left alone.
+    pub fn on_end(&mut self, observer: impl FnOnce(BodyEnd<'_>) + Send + 'static) {
+        self.content = match std::mem::take(&mut self.content) {
+            Content::Stream(source) => {
+                Content::Stream(Box::new(OnEnd { source, observer: Some(observer), trailers: None }))
+            }
+            other => other,
+        };
+    }
+
+    /// Tells `observer` each time that the reader starts or stops waiting for a chunk.
+    pub fn on_wait(&mut self, mut observer: impl FnMut(bool) + Send + 'static) {
+        let mut is_waiting = false;
+        self.pipe(self.length(), move |body, cx| {
+            let chunk = body.poll_chunk(cx);
+            if chunk.is_pending() != is_waiting {
+                is_waiting = chunk.is_pending();
+                observer(is_waiting);
+            }
+            chunk
+        });
     }
 
     /// Puts `start` in the place of what has been read, before the other chunks and the trailers.

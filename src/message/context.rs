@@ -27,6 +27,8 @@ pub struct Context {
     pub principal: Option<Arc<Principal>>,
     /// Ids of the upstream instances that this request has been sent to.
     pub tried: SmallVec<[u64; 2]>,
+    /// The Mirror filters that have seen it.
+    pub mirrored: Vec<Mirrored>,
     /// Under a time limit: true while that drops a call because the upstream took too long.
     pub overdue: Option<Arc<AtomicBool>>,
     pub forwards: u8,
@@ -55,6 +57,7 @@ impl Context {
             variables: Vec::new(),
             principal: None,
             tried: SmallVec::new(),
+            mirrored: Vec::new(),
             overdue: None,
             forwards: 0,
             fallback_cause: None,
@@ -107,6 +110,13 @@ impl Peer {
         let address = SocketAddr::new(address.ip().to_canonical(), address.port());
         Self { address, is_tls, ip_header: headers::text_value(&address.ip().to_string()) }
     }
+}
+
+/// A Mirror filter's note on a request, so that it makes one copy however many attempts there are.
+pub struct Mirrored {
+    pub mirror: u64,
+    /// Set when an attempt has ended before the copy had the whole body.
+    pub is_owed: Option<Arc<AtomicBool>>,
 }
 
 /// An authenticated caller.

@@ -39,6 +39,8 @@ pub enum Failure {
     ConnectTimeout,
     UpstreamBroke,
     UpstreamTimeout,
+    /// The call ended at the deadline that the caller gave in `grpc-timeout`.
+    DeadlineExceeded,
     /// A gRPC call failed at an upstream that is not known to speak HTTP/2.
     NotGrpc,
     /// The upstream answered with a status that a circuit breaker lists as a failure.
@@ -133,6 +135,7 @@ impl Failure {
             Self::ConnectTimeout => (StatusCode::GATEWAY_TIMEOUT, "connect_timeout"),
             Self::UpstreamBroke => (StatusCode::BAD_GATEWAY, "upstream_broke"),
             Self::UpstreamTimeout => (StatusCode::GATEWAY_TIMEOUT, "upstream_timeout"),
+            Self::DeadlineExceeded => (StatusCode::GATEWAY_TIMEOUT, "deadline_exceeded"),
             Self::NotGrpc => (StatusCode::BAD_GATEWAY, "not_grpc"),
             Self::UpstreamStatus(status) => (status, "upstream_status"),
         }

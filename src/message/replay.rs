@@ -7,15 +7,52 @@ use bytes::Bytes;
 use http::{HeaderMap, Method, uri::PathAndQuery};
 use parking_lot::Mutex;
 
-use super::{Body, Chunk, Request, Source, Variable, headers};
+use super::{Body, Chunk, Delivery, Failure, Principal, Request, Resend, Source, Variable, headers, may_resend};
 
 /// A request as it was when it reached a filter.
 pub struct Replay {
+    start: Attempt,
+    tape: Option<Arc<Mutex<Tape>>>,
+}
+
+/// All that one attempt may change and the next must not inherit. The rest of the context is the record of the whole
+/// request: the instances tried, the copies made and the limits met.
+#[derive(Clone)]
+struct Attempt {
     method: Method,
     uri: PathAndQuery,
     headers: HeaderMap,
     variables: Vec<Variable>,
-    tape: Option<Arc<Mutex<Tape>>>,
+    principal: Option<Arc<Principal>>,
+    forwards: u8,
+    forwarded_uri: Option<PathAndQuery>,
+    fallback_cause: Option<Failure>,
+}
+
+impl Attempt {
+    fn of(request: &Request) -> Self {
+        Self {
+            method: request.method.clone(),
+            uri: request.uri.clone(),
+            headers: request.headers.clone(),
+            variables: request.ctx.variables.clone(),
+            principal: request.ctx.principal.clone(),
+            forwards: request.ctx.forwards,
+            forwarded_uri: request.ctx.forwarded_uri.clone(),
+            fallback_cause: request.ctx.fallback_cause,
+        }
+    }
+
+    fn restore(self, request: &mut Request) {
+        request.method = self.method;
+        request.uri = self.uri;
+        request.headers = self.headers;
+        request.ctx.variables = self.variables;
+        request.ctx.principal = self.principal;
+        request.ctx.forwards = self.forwards;
+        request.ctx.forwarded_uri = self.forwarded_uri;
+        request.ctx.fallback_cause = self.fallback_cause;
+    }
 }
 
 /// The part of a body that has been read so far, and the rest of it.
@@ -38,26 +75,27 @@ impl Replay {
             request.body = Player::body(&tape);
             tape
         });
-        Self {
-            method: request.method.clone(),
-            uri: request.uri.clone(),
-            headers: request.headers.clone(),
-            variables: request.ctx.variables.clone(),
-            tape,
-        }
+        Self { start: Attempt::of(request), tape }
+    }
+
+    /// Whether all of the body that has been read is still there.
+    pub fn has_body(&self) -> bool {
+        self.tape.as_ref().is_none_or(|tape| tape.lock().recorded.is_some())
     }
 
     /// Puts the request back as it was. Changes nothing and returns `false` when its body is lost.
     pub fn rewind(&self, request: &mut Request) -> bool {
-        if self.tape.as_ref().is_some_and(|tape| tape.lock().recorded.is_none()) {
+        if !self.has_body() {
             return false;
         }
-        request.method = self.method.clone();
-        request.uri = self.uri.clone();
-        request.headers = self.headers.clone();
-        request.ctx.variables = self.variables.clone();
+        self.start.clone().restore(request);
         request.body = self.tape.as_ref().map(Player::body).unwrap_or_default();
         true
+    }
+
+    /// Rewinds the request if it may be sent again, and returns whether it did.
+    pub fn rewind_for(&self, resend: Resend, delivery: Delivery, request: &mut Request) -> bool {
+        may_resend(&self.start.method, delivery, resend) && self.rewind(request)
     }
 }
 

@@ -9,7 +9,7 @@ use http::StatusCode;
 use super::check::Check;
 use super::instance::Micros;
 use crate::config::Section;
-use crate::message::{Failure, Outcome};
+use crate::message::{Failure, Verdict};
 
 /// The share of its traffic that an instance returns with.
 const FIRST_SHARE: f64 = 0.1;
@@ -24,8 +24,9 @@ pub struct HealthRules {
     pub check: Option<Check>,
 }
 
+/// What one call shows of an instance.
 #[derive(Clone, Copy, PartialEq)]
-pub enum Verdict {
+pub enum Sign {
     Fine,
     Failed,
     Unreachable,
@@ -47,14 +48,13 @@ impl HealthRules {
         }
     }
 
-    /// `None` when the client failed, which says nothing of the instance.
-    pub fn judge(&self, outcome: &Outcome) -> Option<Verdict> {
-        match outcome {
-            Ok(response) => {
-                Some(if self.statuses.contains(&response.status) { Verdict::Failed } else { Verdict::Fine })
-            }
-            Err(Failure::UpstreamUnreachable | Failure::ConnectTimeout) => Some(Verdict::Unreachable),
-            Err(failure) => failure.is_upstream_fault().then_some(Verdict::Failed),
+    pub fn sign_of(&self, verdict: Verdict) -> Option<Sign> {
+        match verdict {
+            Verdict::Answered(status) if self.statuses.contains(&status) => Some(Sign::Failed),
+            Verdict::Answered(_) => Some(Sign::Fine),
+            Verdict::Failed(Failure::UpstreamUnreachable | Failure::ConnectTimeout) => Some(Sign::Unreachable),
+            Verdict::Failed(_) => Some(Sign::Failed),
+            Verdict::Unknown => None,
         }
     }
 }
@@ -97,13 +97,13 @@ impl Health {
     }
 
     /// Notes how a call ended. If that ejects the instance, returns for how long.
-    pub fn note_call(&self, verdict: Verdict, rules: &HealthRules, began: Micros, now: Micros) -> Option<Duration> {
+    pub fn note_call(&self, sign: Sign, rules: &HealthRules, began: Micros, now: Micros) -> Option<Duration> {
         let returns_at = self.returns_at.load(Relaxed);
         // A call from before the ejection is old news.
         if began < self.ejected_at.load(Relaxed) {
             return None;
         }
-        if verdict == Verdict::Fine {
+        if sign == Sign::Fine {
             if self.failures_in_a_row.load(Relaxed) != 0 {
                 self.failures_in_a_row.store(0, Relaxed);
             }
@@ -113,7 +113,7 @@ impl Health {
             return None;
         }
         let failures = self.failures_in_a_row.fetch_add(1, Relaxed).saturating_add(1);
-        if now < returns_at || rules.ejection == 0 || (verdict == Verdict::Failed && failures < rules.failures) {
+        if now < returns_at || rules.ejection == 0 || (sign == Sign::Failed && failures < rules.failures) {
             return None;
         }
         let is_relapse = returns_at != 0 && now - returns_at < rules.ramp_up + rules.longest_ejection;
@@ -164,8 +164,8 @@ mod tests {
     #[test]
     fn only_failures_in_a_row_eject() {
         let (health, rules) = (Health::default(), usual());
-        let calls = [[Verdict::Failed; 4].as_slice(), &[Verdict::Fine], &[Verdict::Failed; 5]].concat();
-        let first = calls.iter().position(|&verdict| health.note_call(verdict, &rules, SECOND, SECOND).is_some());
+        let calls = [[Sign::Failed; 4].as_slice(), &[Sign::Fine], &[Sign::Failed; 5]].concat();
+        let first = calls.iter().position(|&sign| health.note_call(sign, &rules, SECOND, SECOND).is_some());
         assert_eq!(first, Some(9));
     }
 
@@ -174,8 +174,8 @@ mod tests {
         let (health, rules, mut now) = (Health::default(), usual(), SECOND);
         let mut eject_after = |quiet: Micros| {
             now += quiet;
-            let length = health.note_call(Verdict::Unreachable, &rules, now, now).unwrap();
-            assert_eq!(health.note_call(Verdict::Unreachable, &rules, now, now + 1), None);
+            let length = health.note_call(Sign::Unreachable, &rules, now, now).unwrap();
+            assert_eq!(health.note_call(Sign::Unreachable, &rules, now, now + 1), None);
             now += length.as_micros() as Micros;
             length.as_secs()
         };
@@ -185,8 +185,8 @@ mod tests {
     #[test]
     fn an_instance_returns_gradually_and_an_old_success_does_not_bring_it_back() {
         let (health, rules) = (Health::default(), usual());
-        health.note_call(Verdict::Unreachable, &rules, 10 * SECOND, 10 * SECOND);
-        health.note_call(Verdict::Fine, &rules, 9 * SECOND, 11 * SECOND);
+        health.note_call(Sign::Unreachable, &rules, 10 * SECOND, 10 * SECOND);
+        health.note_call(Sign::Fine, &rules, 9 * SECOND, 11 * SECOND);
         assert_eq!([14, 15, 20, 25].map(|second| health.share(&rules, second * SECOND)), [0.0, 0.1, 0.5, 1.0]);
     }
 }

@@ -73,8 +73,8 @@ impl Load {
 /// One call, which counts as in flight until it is dropped.
 pub struct Flight {
     instance: Arc<Instance>,
-    /// Taken when the answer's head comes.
-    began: Option<Micros>,
+    pub began: Micros,
+    is_timed: bool,
 }
 
 impl Flight {
@@ -82,23 +82,26 @@ impl Flight {
         instance.load.in_flight.fetch_add(1, Relaxed);
         instance.load.requests.fetch_add(1, Relaxed);
         instance.meter.in_flight.with(&[]).inc();
-        Self { instance, began: Some(now) }
+        Self { instance, began: now, is_timed: false }
     }
 
-    pub fn answered(&mut self, has_failed: bool, now: Micros) {
-        let (Some(began), load) = (self.began.take(), &self.instance.load) else { return };
-        if has_failed {
-            load.failures.fetch_add(1, Relaxed);
-        }
-        load.observe(now.saturating_sub(began).max(if has_failed { FAILURE_LATENCY } else { 1 }), now);
+    /// Its latency runs to the answer's head.
+    pub fn answered(&mut self, now: Micros) {
+        self.is_timed = true;
+        self.instance.load.observe(now.saturating_sub(self.began).max(1), now);
+    }
+
+    pub fn failed(&self, now: Micros) {
+        self.instance.load.failures.fetch_add(1, Relaxed);
+        self.instance.load.observe(FAILURE_LATENCY, now);
     }
 }
 
 impl Drop for Flight {
     fn drop(&mut self) {
         // A call that was given up on took at least this long.
-        if self.began.is_some() {
-            self.answered(false, now());
+        if !self.is_timed {
+            self.answered(now());
         }
         self.instance.load.in_flight.fetch_sub(1, Relaxed);
         self.instance.meter.in_flight.with(&[]).dec();

@@ -14,11 +14,13 @@ use super::resolver::Resolver;
 use super::spec::ServiceSpec;
 use super::{Address, Instances, Service, Shards};
 use crate::config::{FromText, Section, Timeouts};
-use crate::message::{BoxFuture, KeySpec, Outcome, Request, Response, Router, Target, path};
+use crate::message::{BoxFuture, Judge, KeySpec, Outcome, Request, Response, Router, Target, path};
 use crate::wire::{self, ClientTls, Dial};
 
 /// Hosts whose addresses and connections one filter keeps.
 const MOST_HOSTS: usize = 256;
+/// Stands in a request's `tried` for a host that belongs to no service.
+const NO_INSTANCE: u64 = 0;
 
 /// What all of one file's calls share.
 pub struct Dialer {
@@ -104,7 +106,9 @@ impl Caller {
         if let Some(rehearsal) = &self.dialer.rehearsal {
             rehearsal.pretend(&host.address, request)
         } else if (self.uses_http2 || request.ctx.is_grpc) && request.ctx.tunnel.is_none() {
-            Box::pin(wire::http2::send(dial, request, self.uses_http2)).await
+            let judge = Judge::of(request);
+            let outcome = Box::pin(wire::http2::send(dial, request, self.uses_http2)).await;
+            outcome.map_err(|failure| judge.attribute(failure))
         } else {
             wire::send(dial, request).await
         }
@@ -170,7 +174,7 @@ impl Proxy {
         self.caller.dialer.forwarding.add_headers(request);
         match &self.upstream {
             Upstream::Host(host) => {
-                request.ctx.tried.push(0);
+                request.ctx.tried.push(NO_INSTANCE);
                 Box::pin(self.caller.send(host, request))
             }
             Upstream::Service(service) => Box::pin(service.call(&self.caller, request)),
@@ -222,6 +226,7 @@ impl Anywhere {
     /// Sends a client's request there.
     pub async fn send(&self, endpoint: &Endpoint, request: &mut Request) -> Outcome {
         request.uri = endpoint.target.clone();
+        request.ctx.tried.push(NO_INSTANCE);
         self.caller.dialer.forwarding.add_headers(request);
         self.call(&endpoint.address, request).await
     }

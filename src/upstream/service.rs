@@ -10,13 +10,13 @@ use xxhash_rust::xxh3::xxh3_64;
 use super::balance::{Ask, Group, Seat};
 use super::chores::{Chore, Schedule};
 use super::discovery::{Feed, Member};
-use super::health::Verdict;
+use super::health::Sign;
 use super::instance::{Flight, Instance, Micros, now};
 use super::meter::ServiceMeter;
 use super::spec::ServiceSpec;
 use super::status::{InstanceStatus, ServiceStatus};
 use super::{Caller, Dialer};
-use crate::message::{Failure, KeySpec, Outcome, Replay, Request};
+use crate::message::{Delivery, Failure, Judge, KeySpec, Outcome, Replay, Request, Resend};
 
 /// A connection can fail after a pooled one has taken the body. This much is kept to give to another instance.
 pub(super) const LARGEST_RESENT_BODY: usize = 64 << 10;
@@ -47,15 +47,14 @@ struct Roster {
 struct Timed<'a> {
     service: &'a Service,
     seat: &'a Seat,
-    flight: &'a mut Flight,
-    began: Micros,
+    flight: &'a Flight,
     overdue: Arc<AtomicBool>,
 }
 
 impl Drop for Timed<'_> {
     fn drop(&mut self) {
         if self.overdue.load(Relaxed) {
-            self.service.note(Verdict::Failed, self.seat, self.flight, self.began);
+            self.service.note(Sign::Failed, self.seat, self.flight, now());
         }
     }
 }
@@ -133,23 +132,23 @@ impl Service {
     }
 
     /// Moves on to another instance for as long as none takes a connection, since nothing has been acted on.
-    pub(super) async fn call(&self, caller: &Caller, request: &mut Request) -> Outcome {
+    pub(super) async fn call(self: &Arc<Self>, caller: &Caller, request: &mut Request) -> Outcome {
         if let Some((rehearsal, feed)) = caller.dialer.rehearsal.as_ref().zip(self.feed.as_ref()) {
             rehearsal.note(format!("The instances of {} come from {}, which is not asked.", self.name, feed.source()));
             return rehearsal.pretend(format_args!("lb://{}", self.name), request);
         }
-        let (first, mut began, mut timeouts) = (request.ctx.tried.len(), now(), 0);
+        let first = request.ctx.tried.len();
+        let mut began = now();
+        let mut timeouts = 0;
         let (mut seat, has_others) = self.pick(request, &[], began).ok_or(Failure::NoInstance)?;
         let replay = has_others.then(|| Replay::record(request, LARGEST_RESENT_BODY));
         loop {
-            let failure = match self.call_one(&seat, caller, request, began).await {
-                Err(failure) if failure.found_no_connection() => failure,
-                outcome => return outcome,
-            };
+            let outcome = self.call_one(seat, caller, request, began).await;
+            let (&Err(failure), Some(replay)) = (&outcome, &replay) else { return outcome };
             timeouts += usize::from(failure.is_timeout());
-            let has_patience = timeouts < MOST_CONNECT_TIMEOUTS && request.ctx.tried.len() - first < MOST_REFUSALS;
-            if !has_patience || !replay.as_ref().is_some_and(|replay| replay.rewind(request)) {
-                return Err(failure);
+            let has_tries_left = timeouts < MOST_CONNECT_TIMEOUTS && request.ctx.tried.len() - first < MOST_REFUSALS;
+            if !has_tries_left || !replay.rewind_for(Resend::OtherInstance, Delivery::after(&outcome), request) {
+                return outcome;
             }
             began = now();
             seat = self.pick(request, &request.ctx.tried[first..], began).ok_or(failure)?.0;
@@ -157,20 +156,35 @@ impl Service {
         }
     }
 
-    async fn call_one(&self, seat: &Seat, caller: &Caller, request: &mut Request, began: Micros) -> Outcome {
+    async fn call_one(
+        self: &Arc<Self>,
+        seat: Arc<Seat>,
+        caller: &Caller,
+        request: &mut Request,
+        began: Micros,
+    ) -> Outcome {
         request.ctx.tried.push(seat.instance.id);
+        let judge = Judge::of(request);
         let mut flight = Flight::begin(seat.instance.clone(), began);
-        let timed = request.ctx.overdue.clone().map(|overdue| Timed {
-            service: self,
-            seat,
-            flight: &mut flight,
-            began,
-            overdue,
-        });
+        let overdue = request.ctx.overdue.clone();
+        let timed = overdue.map(|overdue| Timed { service: self, seat: &seat, flight: &flight, overdue });
         let mut outcome = caller.send(&seat.host, request).await;
         drop(timed);
-        if let Some(verdict) = self.spec.health.judge(&outcome) {
-            self.note(verdict, seat, &mut flight, began);
+        let answered = now();
+        flight.answered(answered);
+        match (self.spec.health.sign_of(judge.at_head(&outcome)), &mut outcome) {
+            // A good head must not end a run of failures, since the body may be the next of them.
+            (Some(Sign::Fine), Ok(response)) if response.may_still_fail() => {
+                let service = self.clone();
+                judge.at_end(response, move |verdict| {
+                    if let Some(sign) = service.spec.health.sign_of(verdict) {
+                        service.note(sign, &seat, &flight, now());
+                    }
+                });
+                return outcome;
+            }
+            (Some(sign), _) => self.note(sign, &seat, &flight, answered),
+            (None, _) => {}
         }
         if let Some(response) = outcome.as_mut().ok().filter(|response| response.body.is_streaming()) {
             response.body.hold(flight);
@@ -178,10 +192,11 @@ impl Service {
         outcome
     }
 
-    fn note(&self, verdict: Verdict, seat: &Seat, flight: &mut Flight, began: Micros) {
-        let ended = now();
-        flight.answered(verdict != Verdict::Fine, ended);
-        if let Some(length) = seat.instance.health.note_call(verdict, &self.spec.health, began, ended) {
+    fn note(&self, sign: Sign, seat: &Seat, flight: &Flight, ended: Micros) {
+        if sign != Sign::Fine {
+            flight.failed(ended);
+        }
+        if let Some(length) = seat.instance.health.note_call(sign, &self.spec.health, flight.began, ended) {
             log::warn!("service {}: {} is failing, and is left out for {length:?}", self.name, seat.host.address);
             self.meter.ejections.with(&[]).inc();
             // It may have been replaced.

@@ -176,3 +176,47 @@ fn the_budget_stops_a_retry_storm() {
     assert!(retries >= 190.0 && retries <= 200.0 + 10.0 * started.elapsed().as_secs_f64(), "{retries}");
     assert!(gateway.metric("tidegate_retries_total", &["out_of_budget"]) > 0.0);
 }
+
+#[test]
+fn each_attempt_through_a_forward_starts_from_the_same_state() {
+    let backend = Backend::obedient();
+    let gateway = Gateway::start(&format!(
+        "routes:
+- {{id: inner, uri: '{backend}', predicates: [Path=/500]}}
+- {{id: outer, uri: 'forward:/500', predicates: [Path=/], filters: [Retry=20]}}"
+    ));
+    assert_eq!((gateway.get("/").status, backend.seen().len()), (500, 21));
+}
+
+#[test]
+fn a_half_open_breaker_does_not_wait_for_an_upload_among_its_trials() {
+    for rule in ["slidingWindowSize: 1", "consecutiveFailures: 1"] {
+        let backend = Backend::obedient();
+        let breaker = format!("{{name: CircuitBreaker, args: {{{rule}, waitDurationInOpenState: 1ms}}}}");
+        let gateway = Gateway::start(&route(&backend, &breaker));
+        let state = || gateway.admin("GET /api/breakers/api", "").json()["state"].clone();
+        gateway.get("/500");
+        until("the first trial passes", || gateway.get("/").status == 200);
+        let slow = Backend::manual();
+        gateway.reload(&route(&slow, &breaker));
+        let mut upload = gateway.connect();
+        upload.begin("POST /", &["Content-Length: 9"], "half");
+        let _receiving = slow.accept();
+        gateway.reload(&route(&backend, &breaker));
+        assert_eq!(state(), "half-open");
+        assert_eq!(gateway.statuses("/", 20), [200; 20], "{rule}");
+        assert_eq!(state(), "closed");
+    }
+}
+
+#[test]
+fn the_log_and_the_api_say_what_opened_a_breaker() {
+    let backend = Backend::obedient();
+    let gateway = Gateway::start(&route(&backend, "{name: CircuitBreaker, args: {slidingWindowSize: 4}}"));
+    for path in ["/200", "/500", "/200", "/503"] {
+        gateway.get(path);
+    }
+    let cause = "2 of 4 calls failed; the last failure was status 503";
+    assert_eq!(gateway.admin("GET /api/breakers/api", "").json()["opened"]["cause"], cause);
+    gateway.await_log(&format!("circuit breaker `api` is open: {cause}"));
+}

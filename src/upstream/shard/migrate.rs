@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 
-use super::{Kind, Shards, found_no_connection};
-use crate::message::{Failure, Outcome, Request};
+use super::{Kind, Shards};
+use crate::message::{Delivery, Failure, Outcome, Request};
 use crate::upstream::Caller;
 
 /// Enough of the answer from the shard that a write is moving to is read to keep the connection.
@@ -26,7 +26,7 @@ impl Shards {
         let writing = tokio::spawn(async move {
             let outcome = shards.shards[old].primary.call(&caller, &mut first).await;
             let is_refused = outcome.as_ref().is_ok_and(|answer| answer.status.is_client_error());
-            if !is_refused && !found_no_connection(&outcome) {
+            if !is_refused && Delivery::after(&outcome) != Delivery::NotTaken {
                 let copy = shards.shards[new].primary.call(&caller, &mut second).await;
                 shards.counter(new, Kind::Migrated).inc();
                 shards.compare(&outcome, &copy, new, &second);

@@ -22,7 +22,7 @@ pub use self::spec::ShardSpec;
 use super::service::LARGEST_RESENT_BODY;
 use super::status::{HotKey, KeyPlace, ServiceStatus, ShardStatus};
 use super::{Caller, Instances, Service};
-use crate::message::{Failure, Outcome, Replay, Request};
+use crate::message::{Delivery, Failure, Outcome, Replay, Request, Resend};
 use crate::telemetry::metrics::{MIGRATED_WRITES, SHARD_REQUESTS};
 use crate::telemetry::{Counters, Series};
 
@@ -107,7 +107,7 @@ impl Shards {
         if let Some(replicas) = shard.replicas.as_ref().filter(|_| is_read && request.ctx.tunnel.is_none()) {
             let replay = Replay::record(request, LARGEST_RESENT_BODY);
             let outcome = Box::pin(replicas.call(caller, request)).await;
-            if !(found_no_connection(&outcome) && replay.rewind(request)) {
+            if !replay.rewind_for(Resend::OtherInstance, Delivery::after(&outcome), request) {
                 count(Kind::Replica);
                 return outcome;
             }
@@ -169,8 +169,4 @@ impl Shards {
         let moving_to = place.moving_to.map(|to| self.name_of(to).to_owned());
         Some(KeyPlace { shard: self.name_of(place.shard).to_owned(), slot: place.slot, moving_to, shown_as })
     }
-}
-
-fn found_no_connection(outcome: &Outcome) -> bool {
-    outcome.as_ref().is_err_and(|failure| failure.found_no_connection())
 }

@@ -16,7 +16,7 @@ use http::{HeaderMap, HeaderValue, header};
 
 use super::body::{Receiver, Sender};
 use super::{CONNECTION_WINDOW, MOST_STREAMS, STREAM_WINDOW};
-use crate::message::{Body, Chunk, Failure, Outcome, Replay, Request, Response, Source};
+use crate::message::{Body, Chunk, Delivery, Failure, Outcome, Replay, Request, Resend, Response, Source};
 use crate::wire::Dial;
 use crate::wire::deadline::{Deadline, Stall};
 use crate::wire::dial::Protocol;
@@ -122,7 +122,9 @@ async fn send_until_taken(dial: Dial<'_>, request: &mut Request, protocol: Proto
                 return Err(Failure::UpstreamTimeout);
             }
             Err(failure) => return Err(failure),
-            Ok(None) if replay.rewind(request) => link.retire(dial.pool()),
+            Ok(None) if replay.rewind_for(Resend::NewConnection, Delivery::NotTaken, request) => {
+                link.retire(dial.pool())
+            }
             Ok(None) => break,
         }
     }

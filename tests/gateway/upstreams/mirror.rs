@@ -1,5 +1,6 @@
 //! `Mirror`
 
+use super::node::Node;
 use super::*;
 
 fn await_result(gateway: &Gateway, result: &str, count: f64) {
@@ -45,4 +46,32 @@ fn only_a_share_is_copied() {
     gateway.statuses("/", 1000);
     until("the copies arrive", || shadow.seen().len() > 50);
     assert!(shadow.seen().len() < 160);
+}
+
+#[test]
+fn retries_to_a_url_that_a_filter_set_make_one_copy() {
+    let (backend, shadow) = (Backend::obedient(), Backend::obedient());
+    let filters = format!("Retry=2, 'Mirror={shadow}', 'SetRequestUri={backend}/500'");
+    let gateway = Gateway::start(&route("no://op", &filters));
+    assert_eq!((gateway.get("/").status, backend.seen().len()), (500, 3));
+    // This copy leaves after any of the first request's.
+    gateway.reload(&route("no://op", &format!("'Mirror={shadow}'")));
+    gateway.get("/last");
+    until("the last copy arrives", || shadow.seen().iter().any(|copy| copy.target() == "/last"));
+    await_result(&gateway, "sent", 2.0);
+    assert_eq!(shadow.seen().len(), 2);
+}
+
+#[test]
+fn a_body_that_the_first_attempt_left_unread_is_copied_by_a_later_one() {
+    let (port, shadow) = (free_port(), Backend::obedient());
+    let retry = "{name: Retry, args: {retries: 100, backoff: {firstBackoff: 10ms, maxBackoff: 300ms}}}";
+    let gateway = Gateway::start(&route(format!("http://127.0.0.1:{port}"), &format!("{retry}, 'Mirror={shadow}'")));
+    let mut client = gateway.connect();
+    client.begin("POST /", &[], "pay");
+    until("an attempt has failed", || gateway.metric("tidegate_retries_total", &["retried"]) > 0.0);
+    let _started_late = Node::at(([127, 0, 0, 1], port).into());
+    assert_eq!(client.read().status, 200);
+    await_result(&gateway, "sent", 1.0);
+    assert_eq!(shadow.last().text(), "pay");
 }

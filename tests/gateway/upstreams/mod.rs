@@ -2,6 +2,7 @@
 
 mod balancing;
 mod discovery;
+mod failures;
 mod health;
 mod locator;
 mod mirror;
