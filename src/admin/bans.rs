@@ -14,6 +14,8 @@ use super::{ApiError, Routes, Shared};
 use crate::config::FromText;
 use crate::filter::limit::Rule;
 use crate::limit::{Ban, Bans, Event};
+use crate::message::{Key, KeySpec};
+use crate::route::Table;
 
 const LONGEST_TEXT: usize = 512;
 
@@ -50,6 +52,11 @@ struct NewBan {
     reason: String,
 }
 
+/// An API key may look like a path, which would be stored and listed as it is.
+fn ban_key(text: &str, table: &Table) -> Key {
+    if table.key_holders(text).is_empty() { Bans::key_for(text) } else { KeySpec::fingerprint(text) }
+}
+
 /// The bans in force
 #[utoipa::path(get, path = "/api/bans", tag = "protection", responses((status = OK, body = [Ban])))]
 async fn list(State(gateway): Shared) -> Json<Vec<Ban>> {
@@ -63,7 +70,7 @@ async fn add(State(gateway): Shared, Json(new): Json<NewBan>) -> Result<Json<Ban
     let duration = Duration::parse(&new.duration).ok().filter(|duration| duration.as_secs() > 0);
     let duration = duration
         .ok_or_else(|| ApiError::bad_request("`duration` must be a second or more, with its unit, such as 10m"))?;
-    let key = Bans::key_for(new.key.trim());
+    let key = ban_key(new.key.trim(), &gateway.table());
     if new.key.trim().is_empty() || key.len().max(new.reason.len()) > LONGEST_TEXT {
         return Err(ApiError::bad_request(format!(
             "`key` must not be empty, and it and `reason` hold at most {LONGEST_TEXT} bytes"
@@ -85,7 +92,7 @@ async fn add(State(gateway): Shared, Json(new): Json<NewBan>) -> Result<Json<Ban
 /// Lift a client's bans
 #[utoipa::path(delete, path = "/api/bans/{*key}", tag = "protection", params(("key" = String, Path)), responses((status = OK, body = Lifted)))]
 async fn lift(State(gateway): Shared, Path(text): Path<String>) -> Result<Json<Lifted>, ApiError> {
-    let (protection, key) = (&gateway.runtime.protection, Bans::key_for(&text));
+    let (protection, key) = (&gateway.runtime.protection, ban_key(&text, &gateway.table()));
     let bans: Vec<_> = protection.bans.list().into_iter().filter(|ban| ban.key == key).collect();
     if bans.is_empty() {
         return Err(ApiError::not_found("that key is not banned"));

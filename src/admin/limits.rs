@@ -15,7 +15,8 @@ use super::{ApiError, Routes, Shared, status};
 use crate::filter::limit::Rule;
 use crate::limit::algorithm::Kind;
 use crate::limit::{Event, Protection, Refusals};
-use crate::message::{Key, KeySpec, headers};
+use crate::message::{Key, KeySpec, headers, parse_network};
+use crate::route::Table;
 
 const MOST_KEYS_LISTED: usize = 100;
 
@@ -116,7 +117,7 @@ async fn most_refused(State(gateway): Shared, Query(span): Query<Span>) -> Json<
 
 /// A client's buckets and refusals on a route
 ///
-/// The key is an address, the value of the header, query or cookie, or a key as it is shown.
+/// The key is an address, an API key, the value of the header, query or cookie, or a key as it is shown.
 #[utoipa::path(get, path = "/api/limits/{route}/{*key}", tag = "protection", params(("route" = String, Path), ("key" = String, Path), Span), responses((status = OK, body = ClientLimits)))]
 async fn show(
     State(gateway): Shared,
@@ -125,10 +126,11 @@ async fn show(
 ) -> Result<Json<ClientLimits>, ApiError> {
     let (table, protection) = (gateway.table(), &gateway.runtime.protection);
     let route = table.route(&id).ok_or_else(|| status::no_route(&id))?;
-    let (mut buckets, mut keys) =
-        (Vec::new(), KeySpec::client().with_client_header(table.settings.client_id_header.as_ref()).meanings(&text));
+    let client = KeySpec::client().with_client_header(table.settings.client_id_header.as_ref());
+    let mut keys = meanings(&client, &text, &table);
+    let mut buckets = Vec::new();
     for rule in &route.limiters {
-        let meanings = rule.key.meanings(&text);
+        let meanings = meanings(&rule.key, &text, &table);
         buckets.push(bucket(rule, &meanings, protection).await);
         keys.extend(meanings);
     }
@@ -136,6 +138,36 @@ async fn show(
     let refusals =
         span.refusals(protection, |limiter, key| is_routes(limiter) && keys.iter().any(|known| known == key)).await;
     Ok(Json(ClientLimits { route: id, buckets, refusals }))
+}
+
+/// The keys that `text` may mean. An API key means its holder, or its fingerprint.
+fn meanings(spec: &KeySpec, text: &str, table: &Table) -> Vec<Key> {
+    let mut keys = spec.meanings(text);
+    let holders = table.key_holders(text);
+    if holders.is_empty() {
+        return keys;
+    }
+    keys.retain(|key| !key.contains(text));
+    keys.extend(holders.iter().flat_map(|holder| spec.meanings(&holder.name)));
+    keys
+}
+
+/// Whether `key` can go to Redis and the other gateways. What was typed may be a secret, and `principal:TEXT` would
+/// carry it there. So such a guess goes only if it names a bucket in use, whose key they have already.
+async fn may_publish(rule: &Rule, key: &Key, typed: &str, protection: &Protection) -> bool {
+    if KeySpec::shown(key) != *key {
+        return false;
+    }
+    let is_spelled_out = |part: &str| {
+        let has_kind = ["principal:", "var:", "claim:"].iter().any(|kind| part.starts_with(kind));
+        has_kind || part == "route" || KeySpec::is_fingerprint(part) || parse_network(part).is_some()
+    };
+    let is_guess = typed.split(',').map(str::trim).any(|part| !is_spelled_out(part) && key.contains(part));
+    if !is_guess {
+        return true;
+    }
+    let bucket = bucket(rule, std::slice::from_ref(key), protection).await;
+    bucket.remaining < bucket.capacity || bucket.banned_seconds.is_some()
 }
 
 /// The bucket of whichever meaning of the key, under whichever override, has been used the most.
@@ -175,10 +207,13 @@ async fn reset(State(gateway): Shared, Path((id, text)): Path<(String, String)>)
         return Err(ApiError::not_found(format!("the route `{id}` has no limiter")));
     }
     for rule in limiters {
-        // A value as the client sends it may be a secret, and must not travel as if it were a key.
-        let keys = rule.key.meanings(&text).into_iter().filter(|key| KeySpec::shown(key) == *key);
-        let slots = keys.flat_map(|key| rule.slots(&key).collect::<Vec<_>>());
-        slots.filter(|slot| slot.kind != Kind::Concurrency).for_each(|slot| protection.publish(Event::Reset(slot)));
+        for key in meanings(&rule.key, &text, &table) {
+            if may_publish(rule, &key, &text, protection).await {
+                for slot in rule.slots(&key).filter(|slot| slot.kind != Kind::Concurrency) {
+                    protection.publish(Event::Reset(slot));
+                }
+            }
+        }
     }
     Ok(Json(Reset { route: id, reset: true, every_node: protection.published().await }))
 }

@@ -13,7 +13,7 @@ use super::fallback::{Forward, ForwardUri};
 use super::header::Writable;
 use super::limit::LimitContext;
 use super::secure_headers::SecureHeaders;
-use crate::auth::{Verifier, VerifierSettings};
+use crate::auth::{Accounts, Verifier, VerifierSettings};
 use crate::config::{Report, RequestSettings, RouteSpec, Section};
 use crate::limit::Protection;
 use crate::message::{KeySpec, Template};
@@ -34,6 +34,8 @@ pub struct FileContext<'a> {
     pub forwards: RefCell<Vec<(u32, String)>>,
     /// The headers that tell upstreams who the caller is.
     pub identity_headers: RefCell<ahash::AHashSet<HeaderName>>,
+    /// The list of each `ApiKey` filter.
+    pub api_keys: RefCell<Vec<Arc<Accounts>>>,
     pub(super) dialer: Arc<Dialer>,
     services: &'a ServiceBook<'a>,
     pub(super) verifiers: &'a Verifiers,
@@ -60,6 +62,7 @@ impl<'a> FileContext<'a> {
         let security = root.section("spring").lenient().section("security");
         Self {
             identity_headers: RefCell::default(),
+            api_keys: RefCell::default(),
             dialer: services.dialer.clone(),
             services,
             verifiers,

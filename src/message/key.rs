@@ -129,6 +129,15 @@ impl KeySpec {
         if text.split(',').all(is_shown) { text.into() } else { fingerprint(text.as_bytes()) }
     }
 
+    /// The key of a header, query or cookie with this value.
+    pub fn fingerprint(value: &str) -> Key {
+        fingerprint(value.as_bytes())
+    }
+
+    pub fn is_fingerprint(text: &str) -> bool {
+        text.strip_prefix('~').is_some_and(|digits| hex::decode_to_array::<_, 11>(digits).is_ok())
+    }
+
     /// One customer gets a whole IPv6 /64.
     pub fn of_address(ip: IpAddr) -> Key {
         match ip.to_canonical() {

@@ -127,6 +127,7 @@ fn compile(document: &Document, report: &Report, runtime: Option<Arc<Runtime>>) 
         }
     }
     let identity_headers = file.identity_headers.take().into_iter().collect();
+    let api_keys = file.api_keys.take();
     drop(file);
     let (services, in_use) = book.finish();
     config::check_foreign_sections(document, &root, &gateway, &in_use, is_all_guarded || runtime.rehearsal.is_some());
@@ -136,6 +137,7 @@ fn compile(document: &Document, report: &Report, runtime: Option<Arc<Runtime>>) 
         link_policy,
         tls,
         identity_headers,
+        api_keys,
         index,
         located,
         tokens,

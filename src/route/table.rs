@@ -7,11 +7,12 @@ use smallvec::SmallVec;
 use super::index::Index;
 use super::located::Located;
 use super::{Description, Runtime};
+use crate::auth::Accounts;
 use crate::config::{Files, NamedToken, RequestSettings, same_name};
 use crate::filter::ip::IP_FILTER;
 use crate::filter::limit::Rule;
 use crate::links::Policy;
-use crate::message::{BoxFuture, Failure, Filter, Next, Outcome, Request, Router, Target, Variable};
+use crate::message::{BoxFuture, Failure, Filter, Next, Outcome, Principal, Request, Router, Target, Variable};
 use crate::predicate::Predicate;
 use crate::telemetry::RouteMeter;
 use crate::upstream::Services;
@@ -35,6 +36,7 @@ pub struct Table {
     pub is_spring: bool,
     /// Counts the requests that reached no route.
     pub unrouted: Arc<RouteMeter>,
+    pub(super) api_keys: Vec<Arc<Accounts>>,
     pub(super) index: Index,
     pub(super) located: Option<Located>,
 }
@@ -111,6 +113,11 @@ impl Table {
     /// True once for each change to the routes that the locator calls for.
     pub fn needs_relocating(&self, runtime: &Runtime) -> bool {
         self.located.as_ref().is_some_and(|located| located.has_changed(runtime))
+    }
+
+    /// The callers that have this API key, on any route.
+    pub fn key_holders(&self, key: &str) -> Vec<Arc<Principal>> {
+        self.api_keys.iter().filter_map(|accounts| accounts.with_key(key.as_bytes())).collect()
     }
 
     pub fn route(&self, id: &str) -> Option<&Route> {

@@ -1,5 +1,7 @@
 //! `ApiKey` and `BasicAuth`: callers from a list.
 
+use std::sync::Arc;
+
 use base64::Engine;
 use http::{HeaderName, header};
 
@@ -14,11 +16,9 @@ pub const API_KEY: Kind = Kind {
     shortcut: Shortcut::InOrder(&["file"]),
     build: |args, site| {
         let header = args.or("header", HeaderName::from_static("x-api-key"));
-        guard(
-            args,
-            site,
-            Some(ApiKey { accounts: Accounts::read(args, "keys", "key"), header, query: args.optional("query") }),
-        )
+        let accounts = Arc::new(Accounts::read(args, "keys", "key"));
+        site.file.api_keys.borrow_mut().push(accounts.clone());
+        guard(args, site, Some(ApiKey { accounts, header, query: args.optional("query") }))
     },
 };
 
@@ -35,7 +35,7 @@ pub const BASIC_AUTH: Kind = Kind {
 };
 
 struct ApiKey {
-    accounts: Accounts,
+    accounts: Arc<Accounts>,
     header: HeaderName,
     query: Option<String>,
 }

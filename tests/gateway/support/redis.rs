@@ -53,6 +53,13 @@ impl Redis {
         stats.split_once("cmdstat_mget:calls=").map_or(0, |(_, rest)| rest.split(',').next().unwrap().parse().unwrap())
     }
 
+    /// Every write so far, from a server with `appendonly yes` and `appendfsync always`.
+    pub fn all_writes(&self) -> String {
+        let files = std::fs::read_dir(self.directory.path().join("appendonlydir")).unwrap();
+        let bytes: Vec<u8> = files.flat_map(|file| std::fs::read(file.unwrap().path()).unwrap()).collect();
+        String::from_utf8_lossy(&bytes).into_owned()
+    }
+
     pub fn freeze(&self) {
         super::signal(&self.child, Signal::STOP);
     }
