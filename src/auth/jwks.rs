@@ -120,7 +120,10 @@ impl Remote {
         // One key of a kind that is not known here must not spoil the rest.
         let read = |key: &Value| {
             let material = DecodingKey::from_jwk(&serde_json::from_value::<Jwk>(key.clone()).ok()?).ok()?;
+            let may_verify =
+                |operations: &Value| operations.as_array().is_some_and(|all| all.contains(&"verify".into()));
             let is_for_signing = key["use"].as_str().is_none_or(|purpose| purpose == "sig")
+                && key.get("key_ops").is_none_or(may_verify)
                 && material.family() != AlgorithmFamily::Hmac;
             let algorithm = key["alg"].as_str().map(str::parse).transpose().ok()?;
             is_for_signing.then(|| Key { id: key["kid"].as_str().map(str::to_owned), algorithm, material })

@@ -12,6 +12,15 @@ pub static PROVIDER: CryptoProvider = CryptoProvider {
     key_utils: KeyUtils::new_unimplemented(),
 };
 
+/// RFC 7518, section 3.2: a shared secret is at least as long as the hash.
+pub fn min_secret_length(algorithm: Algorithm) -> usize {
+    match algorithm {
+        Algorithm::HS512 => 64,
+        Algorithm::HS384 => 48,
+        _ => 32,
+    }
+}
+
 struct Check(Algorithm, DecodingKey);
 
 enum Method {
@@ -41,6 +50,9 @@ impl Check {
             _ => return false,
         };
         match (method, key.kind()) {
+            (Method::Hmac(_), DecodingKeyKind::SecretOrDer(secret)) if secret.len() < min_secret_length(*algorithm) => {
+                return false;
+            }
             (Method::Hmac(kind), DecodingKeyKind::SecretOrDer(secret)) => {
                 hmac::verify(&hmac::Key::new(kind, secret), message, signature)
             }

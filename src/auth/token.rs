@@ -9,12 +9,11 @@ use quick_cache::sync::Cache;
 use serde_json::{Map, Value};
 
 use super::jwks::{KeySet, Location, Remote};
+use super::signature::min_secret_length;
 use crate::config::{FromText, Secret, Section};
 use crate::message::{Failure, Principal};
 use crate::upstream::{Anywhere, Caller, Endpoint};
 
-/// RFC 7518 asks for a secret as long as the hash.
-const SHORTEST_SECRET: usize = 32;
 const CACHE_BYTES: u64 = 32 << 20;
 
 #[derive(Clone, PartialEq, Eq, Hash)]
@@ -25,11 +24,18 @@ enum Source {
     Issuer(String),
 }
 
+impl Source {
+    fn is_remote(&self) -> bool {
+        matches!(self, Self::Jwks(_) | Self::Issuer(_))
+    }
+}
+
 /// Routes with the same settings share their keys and their cache, across reloads too.
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub struct VerifierSettings {
     source: Source,
     issuer: Option<String>,
+    /// Empty for any.
     audiences: Vec<String>,
     algorithms: Option<Vec<Algorithm>>,
     leeway: Duration,
@@ -68,13 +74,36 @@ const SOURCES: [(&str, ReadSource); 6] = [
 
 fn read_secret(args: &Section, key: &str, decode: fn(&str) -> Option<Vec<u8>>) -> Option<Source> {
     let bytes = decode(&args.optional::<Secret>(key)?.0).unwrap_or_default();
-    if bytes.len() < SHORTEST_SECRET {
+    let min_length = min_secret_length(Algorithm::HS256);
+    if bytes.len() < min_length {
         args.error(
             key,
-            format!("`{key}` must hold at least {SHORTEST_SECRET} bytes, or anyone with one token could guess it"),
+            format!("`{key}` must hold at least {min_length} bytes, or anyone with one token could guess it"),
         );
     }
     Some(Source::Secret(bytes))
+}
+
+fn check_secret_length(args: &Section, secret: &[u8], algorithms: &[Algorithm]) {
+    for &algorithm in algorithms {
+        let min_length = min_secret_length(algorithm);
+        if secret.len() < min_length {
+            args.error("jws-algorithms", format!("{algorithm:?} needs a secret of at least {min_length} bytes"));
+        }
+    }
+}
+
+/// An issuer signs tokens for all its applications with the same keys, so only `aud` says which are meant for us.
+fn read_audiences(args: &Section, is_required: bool) -> Vec<String> {
+    let mut audiences: Vec<String> = args.or("audiences", Vec::new());
+    if audiences.is_empty() && is_required {
+        args.error("audiences", "`audiences` is missing, so a token for any of the issuer's applications would pass")
+            .hint("add `audiences: [NAME]` with this API's name in the tokens' `aud`, or `audiences: any`");
+    }
+    if audiences == ["any"] {
+        audiences.clear();
+    }
+    audiences
 }
 
 fn read_public_key(args: &Section, key: &str, pem: Vec<u8>) -> Source {
@@ -97,6 +126,27 @@ fn scopes_in(claim: &Value) -> Vec<String> {
     }
 }
 
+/// The first of `names` that the token has, or an empty name. `None` if it cannot be a name: a backend would trim
+/// `" admin "` to another caller's, and would take `null` or `["admin"]` for text.
+fn caller_name(claims: &Map<String, Value>, names: [&str; 3]) -> Option<String> {
+    match names.iter().find_map(|name| claims.get(*name)) {
+        None => Some(String::new()),
+        Some(Value::Number(number)) => Some(number.to_string()),
+        Some(Value::String(name)) => {
+            let is_sound = !name.is_empty() && name.trim() == name && !name.contains(char::is_control);
+            is_sound.then(|| name.clone())
+        }
+        Some(_) => None,
+    }
+}
+
+/// RFC 7519, section 4.1. The library takes a list of issuers, and skips some claims that it cannot read.
+fn has_sound_types(claims: &Map<String, Value>) -> bool {
+    claims.get("iss").is_none_or(Value::is_string)
+        && claims.get("sub").is_none_or(|subject| subject.is_string() || subject.is_number())
+        && claims.get("nbf").is_none_or(Value::is_number)
+}
+
 impl VerifierSettings {
     pub fn has_source(args: &Section) -> bool {
         SOURCES.iter().any(|(key, _)| args.has(key))
@@ -114,10 +164,14 @@ impl VerifierSettings {
             args.error("secret", "it needs exactly one source of keys")
                 .hint(format!("give one of `{}`", SOURCES.map(|(key, _)| key).join("`, `")));
         }
+        let algorithms: Option<Vec<Algorithm>> = args.optional("jws-algorithms");
+        if let Some(Source::Secret(secret)) = sources.last() {
+            check_secret_length(args, secret, algorithms.as_deref().unwrap_or_default());
+        }
         Some(Self {
             issuer: args.optional("issuer").or(issuer_uri),
-            audiences: args.or("audiences", Vec::new()),
-            algorithms: args.optional("jws-algorithms"),
+            audiences: read_audiences(args, sources.last().is_some_and(Source::is_remote)),
+            algorithms,
             leeway: args.or("clock-skew", Duration::from_mins(1)),
             principal_claim: args.or("principal-claim-name", "sub".to_owned()),
             source: sources.pop()?,
@@ -125,7 +179,7 @@ impl VerifierSettings {
     }
 
     pub fn fetches_keys(&self) -> bool {
-        matches!(self.source, Source::Jwks(_) | Source::Issuer(_))
+        self.source.is_remote()
     }
 }
 
@@ -228,18 +282,18 @@ impl Verifier {
         let claims = candidates
             .find_map(|key| jsonwebtoken::decode::<Map<String, Value>>(token, &key.material, &rules).ok())?
             .claims;
+        if !has_sound_types(&claims) {
+            return None;
+        }
         let left = claims.get("exp")?.as_f64()? + settings.leeway.as_secs_f64()
             - jiff::Timestamp::now().as_duration().as_secs_f64();
         let scopes = claims.get("scope").or(claims.get("scp")).map(scopes_in).unwrap_or_default();
-        let name = [&settings.principal_claim, "client_id", "azp"]
-            .iter()
-            .find_map(|name| claims.get(*name))
-            .map(Principal::text_of);
+        let name = caller_name(&claims, [&settings.principal_claim, "client_id", "azp"])?;
         Some(Verified {
             scopes,
             until: now + Duration::from_secs_f64(left.clamp(0.0, 86_400.0)),
             keys_version: set.version,
-            principal: Arc::new(Principal { name: name.unwrap_or_default().into_owned(), claims }),
+            principal: Arc::new(Principal { name, claims }),
         })
     }
 }

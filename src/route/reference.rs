@@ -17,6 +17,10 @@ services:
   OTHER: {dns: 'http://a'}
   SHARDED: {key: ip, shards: [{service: NAME, slots: 0-1023}, OTHER], migrate: [{to: OTHER, slots: 0}]}";
 
+/// What the catalog's examples need around them.
+const SAMPLE_VALUES: &str =
+    "spring.cloud.gateway.version.header-name: X-Version\nANN_KEY: sample\nANN_PASSWORD: sample";
+
 struct Entry {
     name: &'static str,
     shortcut: Shortcut,
@@ -33,9 +37,7 @@ fn survey(file: String) -> Result<Survey, Rejected> {
 fn catalog() -> Result<[Vec<Entry>; 2], Rejected> {
     let entry = |place: &str, name, shortcut, summary, example: &'static str| {
         let item = if example.starts_with('{') { example.to_owned() } else { format!("'{example}'") };
-        let file = format!(
-            "spring.cloud.gateway.version.header-name: X-Version\nroutes: [{{uri: 'no://op', {place}: [{item}]}}]"
-        );
+        let file = format!("{SAMPLE_VALUES}\nroutes: [{{uri: 'no://op', {place}: [{item}]}}]");
         Ok(Entry { name, shortcut, summary, example, survey: survey(file)? })
     };
     let predicates =

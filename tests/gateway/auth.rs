@@ -67,6 +67,101 @@ fn a_token_must_be_signed_current_and_meant_for_us() {
 }
 
 #[test]
+fn remote_keys_need_audiences() {
+    let jwt = |args: &str| route("no://op", &format!("{{name: Jwt, args: {{{args}}}}}"));
+    let springs = "spring.security.oauth2.resourceserver.jwt.issuer-uri: https://id.test\n";
+    for file in [
+        jwt("issuer-uri: 'https://id.test'"),
+        jwt("jwk-set-uri: 'https://id.test/keys', audiences: []"),
+        format!("{springs}{}", route("no://op", "Jwt")),
+    ] {
+        let output = crate::check::check(&file);
+        assert!(output.code == 2 && output.text.contains("`audiences` is missing"), "{file}\n{}", output.text);
+    }
+}
+
+#[test]
+fn audiences_any_takes_the_tokens_of_every_application() {
+    let with = |audiences: &str| route("no://op", &format!("{{name: Jwt, args: {{secret: {SECRET}, {audiences}}}}}"));
+    let token = with_secret(SECRET.as_bytes(), &json!({"exp": FAR, "aud": "another"}));
+    let gateway = Gateway::start(&with("audiences: [ours]"));
+    assert_eq!(gateway.get_with("/", &[&token]).status, 401);
+    gateway.reload(&with("audiences: any"));
+    assert_eq!(gateway.get_with("/", &[&token]).status, 200);
+}
+
+#[test]
+fn a_token_with_a_malformed_claim_is_refused() {
+    let gateway = Gateway::start(&route("no://op", &format!("{{name: Jwt, args: {{secret: {SECRET}, issuer: me}}}}")));
+    let status = |claim: &str, value: &Value| {
+        let mut claims = json!({"sub": "ann", "iss": "me", "exp": FAR});
+        claims[claim] = value.clone();
+        gateway.get_with("/", &[&with_secret(SECRET.as_bytes(), &claims)]).status
+    };
+    assert_eq!(status("sub", &json!("Ann Lee")), 200);
+    let malformed = [
+        ("iss", json!(["you", "me"])),
+        ("sub", json!(null)),
+        ("sub", json!(" admin ")),
+        ("sub", json!("admin\n")),
+        ("sub", json!("")),
+        ("sub", json!(["admin"])),
+        ("nbf", json!(FAR.to_string())),
+    ];
+    let accepted: Vec<_> = malformed.iter().filter(|(claim, value)| status(claim, value) != 401).collect();
+    assert!(accepted.is_empty(), "{accepted:?}");
+}
+
+#[test]
+fn a_claim_keeps_the_spaces_around_it_on_its_way_to_the_upstream() {
+    let backend = Backend::obedient();
+    let jwt = format!("{{name: Jwt, args: {{secret: {SECRET}, claim-headers: {{role: X-Role}}}}}}");
+    let gateway = Gateway::start(&route(&backend, &jwt));
+    gateway.get_with("/", &[&with_secret(SECRET.as_bytes(), &json!({"exp": FAR, "role": " admin "}))]);
+    assert_eq!(backend.last().header("x-role"), "%20admin%20");
+}
+
+#[test]
+fn a_secret_must_be_as_long_as_the_tokens_hash() {
+    let gateway = Gateway::start("routes: []");
+    for (secret, status) in [(SECRET.to_owned(), 401), (SECRET.repeat(2), 200)] {
+        gateway.reload(&route("no://op", &format!("{{name: Jwt, args: {{secret: {secret}}}}}")));
+        let key = ring::hmac::Key::new(ring::hmac::HMAC_SHA512, secret.as_bytes());
+        let sign = |text: &[u8]| ring::hmac::sign(&key, text).as_ref().to_vec();
+        let token = bearer(json!({"alg": "HS512"}), &json!({"exp": FAR}), sign);
+        assert_eq!(gateway.get_with("/", &[&token]).status, status);
+    }
+}
+
+#[test]
+fn a_key_that_is_not_for_verifying_verifies_nothing() {
+    let (mut keys, tokens): (Vec<_>, Vec<_>) = (0..2).map(key_and_token).unzip();
+    keys[0]["key_ops"] = json!(["encrypt"]);
+    keys[1]["key_ops"] = json!(["verify"]);
+    let issuer = Backend::new(move |_, connection| _ = connection.answer(200, &json!({"keys": keys}).to_string()));
+    let jwt = format!("{{name: Jwt, args: {{jwk-set-uri: '{issuer}/keys', audiences: [shop]}}}}");
+    let gateway = Gateway::start(&route("no://op", &jwt));
+    assert_eq!([0, 1].map(|id| gateway.get_with("/", &[&tokens[id]]).status), [401, 200]);
+}
+
+#[test]
+fn a_reset_by_an_api_key_refills_its_holders_bucket_and_keeps_the_key_out_of_redis() {
+    let redis = Redis::with("appendonly yes\nappendfsync always");
+    let filters = "{name: ApiKey, args: {keys: [{name: ann, key: /planted-key}]}}, TokenBucket=1/day";
+    let gateway = Gateway::start(&(redis.section("") + &route("no://op", filters)));
+    let status = || gateway.get_with("/", &["X-Api-Key: /planted-key"]).status;
+    assert_eq!([status(), status()], [200, 429]);
+    for typed in ["planted-typo", "/planted-key"] {
+        assert_eq!(gateway.command(&["limits", "reset", "api", typed]).code, 0);
+    }
+    assert_eq!(gateway.admin("POST /api/bans", r#"{"key": "/planted-key", "duration": "1m"}"#).status, 200);
+    let written = redis.all_writes();
+    assert!(!written.contains("planted") && !gateway.log().contains("planted"));
+    assert!(written.contains("principal:ann"));
+    until("the bucket is full again", || status() == 200);
+}
+
+#[test]
 fn a_public_key_verifies_and_cannot_be_used_as_a_secret() {
     let files = tempfile::tempdir().unwrap();
     let openssl = |words: &str| tool(files.path(), "openssl", words);
@@ -103,15 +198,19 @@ fn a_public_key_verifies_and_cannot_be_used_as_a_secret() {
 fn key_and_token(id: u8) -> (Value, String) {
     let key = signature::Ed25519KeyPair::from_seed_unchecked(&[id; 32]).unwrap();
     let (id, point) = (id.to_string(), BASE64_URL_SAFE_NO_PAD.encode(key.public_key()));
-    let token =
-        bearer(json!({"alg": "EdDSA", "kid": id}), &json!({"exp": FAR}), |text| key.sign(text).as_ref().to_vec());
+    let token = bearer(json!({"alg": "EdDSA", "kid": id}), &json!({"exp": FAR, "aud": "shop"}), |text| {
+        key.sign(text).as_ref().to_vec()
+    });
     (json!({"kty": "OKP", "crv": "Ed25519", "kid": id, "x": point}), token)
 }
 
 #[test]
 fn a_fetch_of_keys_outlives_the_client_that_caused_it() {
     let (issuer, (key, token)) = (Backend::manual(), key_and_token(1));
-    let gateway = Gateway::start(&route("no://op", &format!("{{name: Jwt, args: {{jwk-set-uri: '{issuer}/keys'}}}}")));
+    let gateway = Gateway::start(&route(
+        "no://op",
+        &format!("{{name: Jwt, args: {{jwk-set-uri: '{issuer}/keys', audiences: any}}}}"),
+    ));
     let mut client = gateway.connect();
     client.begin("GET /", &[&token], "");
     let mut fetch = issuer.take_request();
@@ -129,7 +228,10 @@ fn a_key_set_is_capped_and_an_empty_one_withdraws_every_key() {
     let issuer = Backend::new(move |_, connection| {
         _ = connection.answer(200, &json!({"keys": *current.lock().unwrap()}).to_string())
     });
-    let gateway = Gateway::start(&route("no://op", &format!("{{name: Jwt, args: {{jwk-set-uri: '{issuer}/keys'}}}}")));
+    let gateway = Gateway::start(&route(
+        "no://op",
+        &format!("{{name: Jwt, args: {{jwk-set-uri: '{issuer}/keys', audiences: any}}}}"),
+    ));
     let status = |id: usize| gateway.get_with("/", &[&tokens[id]]).status;
     assert_eq!([99, 100].map(status), [200, 401]);
     published.lock().unwrap().clear();
@@ -151,7 +253,7 @@ fn keys_are_found_through_springs_issuer_and_followed_as_they_rotate() {
         connection.answer(200, &document.to_string());
     });
     let gateway = Gateway::start(&format!(
-        "spring.security.oauth2.resourceserver.jwt.issuer-uri: {issuer}\n{}",
+        "spring.security.oauth2.resourceserver.jwt: {{issuer-uri: '{issuer}', audiences: any}}\n{}",
         route("no://op", "Jwt")
     ));
     let status = |n: usize| {

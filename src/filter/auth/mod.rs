@@ -66,6 +66,14 @@ fn challenge(request: &mut Request, failure: Failure, text: &str) -> Failure {
     failure
 }
 
+/// HTTP drops the spaces around a value, which would turn the role `" admin "` into `admin`.
+fn identity_value(text: &str) -> HeaderValue {
+    if text.starts_with([' ', '\t']) || text.ends_with([' ', '\t']) {
+        return headers::text_value(&text.replace(' ', "%20").replace('\t', "%09"));
+    }
+    headers::text_value(text)
+}
+
 impl<C: Check> Around for Guard<C> {
     fn call<'a>(&'a self, request: &'a mut Request, next: Next<'a>) -> BoxFuture<'a, Outcome> {
         Box::pin(async move {
@@ -78,7 +86,7 @@ impl<C: Check> Around for Guard<C> {
                 for (name, text) in
                     claims.chain(self.principal_header.iter().map(|name| (name, caller.name.as_str().into())))
                 {
-                    request.headers.insert(name, headers::text_value(&text));
+                    request.headers.insert(name, identity_value(&text));
                 }
                 request.ctx.principal = Some(caller);
             }
