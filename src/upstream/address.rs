@@ -14,6 +14,8 @@ pub struct Address {
     pub is_tls: bool,
     /// One of the name's addresses, where each of them is an instance.
     pub(super) chosen_ip: Option<IpAddr>,
+    /// The name came from DNS, so the search list does not apply to it.
+    pub(super) is_absolute: bool,
 }
 
 impl FromText for Address {
@@ -36,6 +38,7 @@ impl FromText for Address {
             host: url.host().ok_or(None)?.to_owned(),
             port: url.port_or_known_default().ok_or(None)?,
             chosen_ip: None,
+            is_absolute: false,
         })
     }
 }
@@ -44,7 +47,7 @@ impl Address {
     /// `None` unless `host` is a name or an IP address and nothing more.
     pub(super) fn new(host: &str, port: u16, is_tls: bool) -> Option<Self> {
         let host = host.parse().map(Host::Ipv6).or_else(|_| Host::parse(host)).ok()?;
-        (port != 0).then_some(Self { host, port, is_tls, chosen_ip: None })
+        (port != 0).then_some(Self { host, port, is_tls, chosen_ip: None, is_absolute: false })
     }
 
     /// Where to connect, if that takes no lookup.

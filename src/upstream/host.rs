@@ -7,11 +7,10 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use http::HeaderValue;
-use parking_lot::Mutex;
 use rustls::pki_types::ServerName;
 
 use super::chores::{Chore, Schedule};
-use super::resolver::Resolver;
+use super::resolver::Lookup;
 use super::{Address, Dialer};
 use crate::message::headers;
 use crate::telemetry::metrics::DISCOVERY_ERRORS;
@@ -23,8 +22,7 @@ pub struct Host {
     pub address: Address,
     pub origin: Origin,
     pub header: HeaderValue,
-    resolver: Resolver,
-    last_found: Mutex<Vec<IpAddr>>,
+    lookup: Lookup,
     schedule: Schedule,
     lookup_is_failing: AtomicBool,
 }
@@ -43,8 +41,7 @@ impl Dialer {
                 address: address.clone(),
                 origin: Origin::new(known.into_iter().collect(), address.is_tls.then_some(name)),
                 header: headers::text_value(&address.authority()),
-                resolver: self.resolver.clone(),
-                last_found: Mutex::default(),
+                lookup: Lookup::new(self.resolver.clone()),
                 schedule: Schedule::default(),
                 lookup_is_failing: AtomicBool::new(false),
             }
@@ -79,12 +76,11 @@ impl Chore for Host {
     /// A failed lookup leaves the last addresses in use.
     async fn round(self: Arc<Self>) -> Duration {
         let name = self.address.host.to_string();
-        let last = self.last_found.lock().clone();
-        let found = self.resolver.addresses(&name, &last).await;
+        let ending = if self.address.is_absolute { "." } else { "" };
+        let found = self.lookup.addresses(&format!("{name}{ending}")).await;
         let was_failing = self.lookup_is_failing.swap(found.is_err(), Ordering::Relaxed);
         match found {
             Ok((ips, ttl)) => {
-                self.last_found.lock().clone_from(&ips);
                 self.origin.move_to(ips.into_iter().map(|ip| SocketAddr::new(ip, self.address.port)).collect());
                 ttl
             }

@@ -17,6 +17,7 @@ mod instances;
 mod meter;
 mod proxy;
 mod resolver;
+mod search_list;
 mod service;
 pub mod shard;
 mod spec;

@@ -1,21 +1,30 @@
 //! Looks names up in DNS, and says how long each answer holds.
+//!
+//! A name is tried with each domain of the system's search list, as glibc does, and the first full name that has
+//! records gives the whole answer. With `search svc.cluster.local` and `ndots:5`, `api.prod` is
+//! `api.prod.svc.cluster.local.`, and the public `api.prod.` is not asked for.
+//!
+//! glibc has no memory, and after a failure goes on to the next full name. We go past the one that answered last only
+//! when DNS says that it has no records, so a zone that fails for a while sends no traffic to a stranger.
 
 use std::net::{IpAddr, SocketAddr};
 use std::time::{Duration, Instant};
 
 use hickory_resolver::config::{NameServerConfig, ResolveHosts, ResolverConfig};
-use hickory_resolver::net::NetError;
 use hickory_resolver::net::runtime::TokioRuntimeProvider;
-use hickory_resolver::proto::op::Query;
+use hickory_resolver::net::{DnsError, NetError};
+use hickory_resolver::proto::op::{Query, ResponseCode};
 use hickory_resolver::proto::rr::rdata::SRV;
 use hickory_resolver::proto::rr::{Name, RData, RecordType};
 use hickory_resolver::{Hosts, TokioResolver};
+use parking_lot::Mutex;
 
+use super::search_list::SearchList;
 use crate::config::{FromText, Section};
 
 const TIMEOUT: Duration = Duration::from_secs(2);
-const SHORTEST_TTL: Duration = Duration::from_secs(1);
-const LONGEST_TTL: Duration = Duration::from_mins(1);
+const MIN_TTL: Duration = Duration::from_secs(1);
+const MAX_TTL: Duration = Duration::from_mins(1);
 /// The system's resolver does not tell how long an answer holds.
 const SYSTEM_TTL: Duration = Duration::from_secs(10);
 
@@ -25,12 +34,18 @@ pub type Answer<T> = Result<(Vec<T>, Duration), NoAnswer>;
 pub enum NoAnswer {
     /// DNS says that there is none.
     NoRecords,
+    /// SERVFAIL, which is about one zone.
+    ServerFailure,
     Failed(String),
 }
 
 impl std::fmt::Display for NoAnswer {
     fn fmt(&self, out: &mut std::fmt::Formatter) -> std::fmt::Result {
-        out.write_str(if let Self::Failed(why) = self { why } else { "DNS has no such record" })
+        out.write_str(match self {
+            Self::NoRecords => "DNS has no such record",
+            Self::ServerFailure => "DNS answered SERVFAIL",
+            Self::Failed(why) => why,
+        })
     }
 }
 
@@ -54,26 +69,13 @@ impl Resolver {
         Self(httpclient.or("name-servers", Vec::new()))
     }
 
-    /// A and AAAA records, in order, so IPv4 comes first. A type whose lookup fails keeps those that it has in `last`.
-    pub async fn addresses(&self, name: &str, last: &[IpAddr]) -> Answer<IpAddr> {
-        let (mut addresses, ttl) = if name.parse::<IpAddr>().is_ok() || is_in_hosts_file(name) {
-            ask_system(name).await?
-        } else {
-            match self.addresses_in_dns(name, last).await {
-                // The system may know names that DNS does not.
-                Err(error) if self.0.is_empty() => ask_system(name).await.map_err(|_| error)?,
-                answer => answer?,
-            }
-        };
-        addresses.sort_unstable();
-        addresses.dedup();
-        Ok((addresses, ttl))
-    }
-
-    async fn addresses_in_dns(&self, name: &str, last: &[IpAddr]) -> Answer<IpAddr> {
-        let of_type = |kind| self.records(name, kind, RData::ip_addr);
+    /// A type whose lookup fails keeps the addresses that it has in `last`.
+    async fn addresses(&self, name: Name, last: Vec<IpAddr>) -> Answer<IpAddr> {
+        let of_type = |kind| self.records(name.clone(), kind, RData::ip_addr);
         let (v4, v6) = tokio::join!(of_type(RecordType::A), of_type(RecordType::AAAA));
-        let (mut addresses, mut ttls, mut failure) = (Vec::new(), Vec::new(), None);
+        let mut addresses = Vec::new();
+        let mut ttls = Vec::new();
+        let mut failure = None;
         for (answer, is_v4) in [(v4, true), (v6, false)] {
             match answer {
                 Ok((found, ttl)) => {
@@ -83,27 +85,17 @@ impl Resolver {
                 Err(NoAnswer::NoRecords) => {}
                 Err(error) => {
                     addresses.extend(last.iter().filter(|ip| ip.is_ipv4() == is_v4));
-                    failure = Some(error);
+                    failure.get_or_insert(error);
                 }
             }
         }
         match (ttls.into_iter().min(), failure) {
             (None, Some(failure)) if addresses.len() == last.len() => Err(failure),
-            _ if addresses.is_empty() => Err(NoAnswer::NoRecords),
-            (ttl, _) => Ok((addresses, ttl.unwrap_or(SHORTEST_TTL))),
+            (ttl, _) => some(addresses, ttl.unwrap_or(MIN_TTL)),
         }
     }
 
-    pub async fn services(&self, name: &str) -> Answer<SRV> {
-        self.records(
-            name,
-            RecordType::SRV,
-            |data| if let RData::SRV(record) = data { Some(record.clone()) } else { None },
-        )
-        .await
-    }
-
-    async fn records<T>(&self, name: &str, kind: RecordType, read: fn(&RData) -> Option<T>) -> Answer<T> {
+    async fn records<T>(&self, name: Name, kind: RecordType, read: fn(&RData) -> Option<T>) -> Answer<T> {
         let found = in_time(async { self.client()?.lookup(name, kind).await }).await?;
         some(found.answers().iter().filter_map(|record| read(&record.data)).collect(), ttl(found.valid_until()))
     }
@@ -122,13 +114,97 @@ impl Resolver {
             TokioResolver::builder_with_config(config, TokioRuntimeProvider::default())
         };
         let options = builder.options_mut();
-        (options.use_hosts_file, options.timeout) = (ResolveHosts::Never, TIMEOUT / 2);
+        options.use_hosts_file = ResolveHosts::Never;
+        options.timeout = TIMEOUT / 2;
         builder.build()
     }
 }
 
+/// Looks one name up, time after time.
+pub struct Lookup {
+    resolver: Resolver,
+    last: Mutex<LastAnswer>,
+}
+
+#[derive(Clone, Default)]
+struct LastAnswer {
+    /// The full name that DNS had records for.
+    name: Option<Name>,
+    addresses: Vec<IpAddr>,
+}
+
+impl Lookup {
+    pub fn new(resolver: Resolver) -> Self {
+        Self { resolver, last: Mutex::default() }
+    }
+
+    /// A and AAAA records, in order, so IPv4 comes first.
+    pub async fn addresses(&self, name: &str) -> Answer<IpAddr> {
+        let bare_name = name.trim_end_matches('.');
+        let (mut addresses, ttl) = if name.parse::<IpAddr>().is_ok() || is_in_hosts_file(bare_name) {
+            ask_system(bare_name).await?
+        } else {
+            match self.addresses_in_dns(name).await {
+                Err(error) if self.may_ask_system(&error) => ask_system(name).await.map_err(|_| error)?,
+                answer => answer?,
+            }
+        };
+        addresses.sort_unstable();
+        addresses.dedup();
+        self.last.lock().addresses.clone_from(&addresses);
+        Ok((addresses, ttl))
+    }
+
+    /// The system may know names that DNS does not. But it would go past a name whose zone is failing.
+    fn may_ask_system(&self, error: &NoAnswer) -> bool {
+        self.resolver.0.is_empty() && (matches!(error, NoAnswer::NoRecords) || self.last.lock().name.is_none())
+    }
+
+    async fn addresses_in_dns(&self, name: &str) -> Answer<IpAddr> {
+        let last = self.last.lock().clone();
+        let ask = |candidate: Name| {
+            let is_last = last.name.as_ref() == Some(&candidate);
+            self.resolver.addresses(candidate, if is_last { last.addresses.clone() } else { Vec::new() })
+        };
+        self.search(name, ask).await
+    }
+
+    pub async fn services(&self, name: &str) -> Answer<SRV> {
+        let read = |data: &RData| if let RData::SRV(record) = data { Some(record.clone()) } else { None };
+        self.search(name, |candidate| self.resolver.records(candidate, RecordType::SRV, read)).await
+    }
+
+    /// The records of the first full name that has any. If none has and a lookup failed, that is a failure.
+    async fn search<T, F: Future<Output = Answer<T>>>(&self, name: &str, ask: impl Fn(Name) -> F) -> Answer<T> {
+        let name = Name::from_ascii(name).map_err(|error| NoAnswer::Failed(error.to_string()))?;
+        let last_name = self.last.lock().name.clone();
+        let mut outcome = NoAnswer::NoRecords;
+        let mut is_search_over = false;
+        for candidate in SearchList::of_system().candidates(&name) {
+            let is_last = last_name.as_ref() == Some(&candidate.name);
+            if is_search_over && candidate.is_searched && !is_last {
+                continue;
+            }
+            match ask(candidate.name.clone()).await {
+                Ok(found) => {
+                    self.last.lock().name = Some(candidate.name);
+                    return Ok(found);
+                }
+                Err(NoAnswer::NoRecords) => {}
+                Err(failure) if is_last => return Err(failure),
+                Err(failure) => {
+                    // As in glibc, a timeout or a refusal ends the list, and leaves only the name as it is.
+                    is_search_over |= candidate.is_searched && !matches!(failure, NoAnswer::ServerFailure);
+                    outcome = failure;
+                }
+            }
+        }
+        Err(outcome)
+    }
+}
+
 fn ttl(valid_until: Instant) -> Duration {
-    valid_until.saturating_duration_since(Instant::now()).clamp(SHORTEST_TTL, LONGEST_TTL)
+    valid_until.saturating_duration_since(Instant::now()).clamp(MIN_TTL, MAX_TTL)
 }
 
 fn some<T>(records: Vec<T>, ttl: Duration) -> Answer<T> {
@@ -138,9 +214,11 @@ fn some<T>(records: Vec<T>, ttl: Duration) -> Answer<T> {
 async fn in_time<T>(lookup: impl Future<Output = Result<T, NetError>>) -> Result<T, NoAnswer> {
     let late = |_| NoAnswer::Failed("DNS did not answer in time".to_owned());
     let answer = tokio::time::timeout(TIMEOUT, lookup).await.map_err(late)?;
-    answer.map_err(
-        |error| if error.is_no_records_found() { NoAnswer::NoRecords } else { NoAnswer::Failed(error.to_string()) },
-    )
+    answer.map_err(|error| match error {
+        NetError::Dns(DnsError::ResponseCode(ResponseCode::ServFail)) => NoAnswer::ServerFailure,
+        error if error.is_no_records_found() => NoAnswer::NoRecords,
+        error => NoAnswer::Failed(error.to_string()),
+    })
 }
 
 fn is_in_hosts_file(name: &str) -> bool {

@@ -1,17 +1,15 @@
 //! DNS as a source: each address of a name, or each of its SRV records, is an instance.
 
-use std::net::IpAddr;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
 use async_trait::async_trait;
 use hickory_resolver::proto::rr::rdata::SRV;
-use parking_lot::Mutex;
 
 use super::feed::REST_AFTER_FAILURE;
 use super::{Look, Member, Source};
 use crate::upstream::Address;
-use crate::upstream::resolver::{Answer, NoAnswer, Resolver};
+use crate::upstream::resolver::{Answer, Lookup, NoAnswer, Resolver};
 
 /// RFC 2782 gives a weight of 0 a very small chance, where others have more.
 const WEIGHT_OF_ZERO: f64 = 0.01;
@@ -21,14 +19,13 @@ const MISSES_TO_BE_GONE: u64 = 3;
 pub struct Dns {
     address: Address,
     is_srv: bool,
-    resolver: Resolver,
-    last_found: Mutex<Vec<IpAddr>>,
+    lookup: Lookup,
     misses: AtomicU64,
 }
 
 impl Dns {
     pub fn new(address: Address, is_srv: bool, resolver: Resolver) -> Self {
-        Self { address, is_srv, resolver, last_found: Mutex::default(), misses: AtomicU64::new(0) }
+        Self { address, is_srv, lookup: Lookup::new(resolver), misses: AtomicU64::new(0) }
     }
 
     fn believe<T>(&self, answer: Answer<T>) -> Result<(Vec<T>, Duration), String> {
@@ -49,17 +46,16 @@ impl Source for Dns {
 
     async fn members(&self, name: &str, _: u64) -> Result<Look<Member>, String> {
         if !self.is_srv {
-            let last = self.last_found.lock().clone();
-            let (ips, ttl) = self.believe(self.resolver.addresses(name, &last).await)?;
-            self.last_found.lock().clone_from(&ips);
+            let (ips, ttl) = self.believe(self.lookup.addresses(name).await)?;
             let member = |ip| Member::at(Address { chosen_ip: Some(ip), ..self.address.clone() });
             return Ok(Look::again_in(ttl, ips.into_iter().map(member).collect()));
         }
-        let (records, ttl) = self.believe(self.resolver.services(name).await)?;
+        let (records, ttl) = self.believe(self.lookup.services(name).await)?;
         let member = |record: &SRV| {
             let has_weights = records.iter().any(|other| other.priority == record.priority && other.weight > 0);
             let address =
                 Address::new(record.target.to_ascii().trim_end_matches('.'), record.port, self.address.is_tls)?;
+            let address = Address { is_absolute: true, ..address };
             let weight = if has_weights { f64::from(record.weight).max(WEIGHT_OF_ZERO) } else { 1.0 };
             Some(Member { weight, priority: record.priority, ..Member::at(address) })
         };
