@@ -1,6 +1,7 @@
-//! Real PostgreSQL and MariaDB servers.
+//! Real PostgreSQL, PgBouncer, MariaDB and MySQL servers.
 
 use std::cell::Cell;
+use std::os::unix::fs::PermissionsExt;
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
@@ -19,7 +20,10 @@ const KEEPER: &str = r#""$@" </dev/null >>log 2>&1 & echo $! >pid; read -r word;
 pub enum Sql {
     Sqlite,
     Postgres,
+    /// PostgreSQL behind PgBouncer in transaction mode.
+    PgBouncer,
     MariaDb,
+    MySql,
     /// MariaDB Spider over three data nodes.
     Spider,
 }
@@ -35,6 +39,8 @@ macro_rules! on_every_database {
         on_every_database!(sqlite, Sqlite: $($test)*);
         on_every_database!(postgres, Postgres: $($test)*);
         on_every_database!(mariadb, MariaDb: $($test)*);
+        on_every_database!(pgbouncer, PgBouncer: $($test)*);
+        on_every_database!(mysql, MySql: $($test)*);
         on_every_database!(spider, Spider: $($test)*);
     };
     ($module:ident, $engine:ident: $($test:ident)*) => {
@@ -66,7 +72,18 @@ fn postgres_program(name: &str) -> PathBuf {
         .unwrap_or(name.into())
 }
 
-/// Neither server runs as root.
+/// Where MySQL is installed may be closed to other users, so it runs as this one.
+fn mysqld(directory: &Path) -> Vec<String> {
+    let program = concat!(env!("CARGO_MANIFEST_DIR"), "/target/registries/bin/mysqld");
+    let place = directory.display();
+    let mut words = vec![program.to_owned(), "--no-defaults".to_owned()];
+    words.extend([format!("--datadir={place}/data"), format!("--tmpdir={place}")]);
+    words.extend(SMALL_MYSQL.map(str::to_owned));
+    words.extend(rustix::process::geteuid().is_root().then(|| "--user=root".to_owned()));
+    words
+}
+
+/// These servers do not run as root.
 fn command(program: impl AsRef<std::ffi::OsStr>, directory: &Path) -> Command {
     let mut command = Command::new(program);
     command.current_dir(directory).env("PATH", format!("{}:/usr/sbin", std::env::var("PATH").unwrap()));
@@ -79,7 +96,7 @@ fn command(program: impl AsRef<std::ffi::OsStr>, directory: &Path) -> Command {
 
 #[track_caller]
 fn succeed(command: &mut Command) {
-    let output = command.output().expect("PostgreSQL and MariaDB are needed; `make test` installs them");
+    let output = command.output().expect("PostgreSQL, MariaDB and MySQL are needed; `make test` installs them");
     assert!(output.status.success(), "{command:?}: {output:?}");
 }
 
@@ -98,6 +115,9 @@ impl Server {
                 "UTF8",
                 "--no-sync",
             ]));
+        } else if engine == Sql::MySql {
+            let words = mysqld(&directory);
+            succeed(Command::new(&words[0]).args(&words[1..]).arg("--initialize-insecure"));
         } else {
             let data = format!("--datadir={}/data", directory.display());
             succeed(
@@ -127,6 +147,32 @@ impl Server {
         Self::on(self.engine, directory, &[])
     }
 
+    /// PgBouncer in front of this PostgreSQL, on its defaults but for these lines.
+    pub fn pooler(&self, settings: &str) -> Self {
+        let directory = tempfile::tempdir().unwrap().keep();
+        let port = free_port();
+        let config = format!(
+            "[databases]\n* = host=127.0.0.1 port={}\n[pgbouncer]\nlisten_addr = 127.0.0.1\nlisten_port = {port}\n\
+             unix_socket_dir =\nauth_type = trust\nauth_file = users\n{settings}\n",
+            self.port
+        );
+        let mut server = Self { engine: Sql::PgBouncer, port, directory, options: Vec::new(), keeper: None };
+        server.write("pgbouncer.ini", &config);
+        server.write("users", "\"root\" \"\"\n");
+        server.restart();
+        server
+    }
+
+    /// Puts a file in the server's folder, for it alone to read.
+    pub fn write(&self, name: &str, text: &str) {
+        let path = self.directory.join(name);
+        std::fs::write(&path, text).unwrap();
+        std::fs::set_permissions(&path, std::fs::Permissions::from_mode(0o600)).unwrap();
+        if rustix::process::geteuid().is_root() {
+            std::os::unix::fs::chown(path, Some(NOBODY), Some(NOBODY)).unwrap();
+        }
+    }
+
     fn on(engine: Sql, directory: PathBuf, options: &[&str]) -> Self {
         let options = options.iter().map(|option| option.to_string()).collect();
         let mut server = Self { engine, port: free_port(), directory, options, keeper: None };
@@ -136,12 +182,19 @@ impl Server {
 
     /// On the same port and data, once it has been killed.
     pub fn restart(&mut self) {
-        let (mut keeper, place) = (command("sh", &self.directory), self.directory.display());
+        let place = self.directory.display();
+        let mut keeper = if self.engine == Sql::MySql { Command::new("sh") } else { command("sh", &self.directory) };
+        keeper.current_dir(&self.directory);
         keeper.args(["-c", KEEPER, "keeper"]).stdin(Stdio::piped()).stderr(Stdio::null());
         // The tests kill servers and never the machine, so nothing needs to reach the disk.
         if self.engine == Sql::Postgres {
             let options = format!("-D data -h 127.0.0.1 -p {} -k {place} -F -N 200", self.port);
             keeper.env("STOP", "QUIT").arg(postgres_program("postgres")).args(options.split(' '));
+        } else if self.engine == Sql::PgBouncer {
+            keeper.env("STOP", "KILL").args(["pgbouncer", "pgbouncer.ini"]);
+        } else if self.engine == Sql::MySql {
+            let options = format!("--bind-address=127.0.0.1 --port={} --socket={place}/socket", self.port);
+            keeper.env("STOP", "KILL").args(mysqld(&self.directory)).args(options.split(' '));
         } else {
             let options = format!(
                 "--no-defaults --datadir={place}/data --tmpdir={place} --bind-address=127.0.0.1 --port={} --socket={place}/socket --innodb-flush-log-at-trx-commit=2 --max-connections=400",
@@ -169,16 +222,16 @@ impl Server {
         kill_process(Pid::from_raw(self.pid()).unwrap(), signal).unwrap();
     }
 
+    fn is_postgres(&self) -> bool {
+        matches!(self.engine, Sql::Postgres | Sql::PgBouncer)
+    }
+
     fn first_database(&self) -> &str {
-        if self.engine == Sql::Postgres { "postgres" } else { "mysql" }
+        if self.is_postgres() { "postgres" } else { "mysql" }
     }
 
     pub fn url(&self, name: &str) -> String {
-        format!(
-            "{}://root@127.0.0.1:{}/{name}",
-            if self.engine == Sql::Postgres { "postgres" } else { "mysql" },
-            self.port
-        )
+        format!("{}://root@127.0.0.1:{}/{name}", if self.is_postgres() { "postgres" } else { "mysql" }, self.port)
     }
 
     /// Makes an empty database, and returns its URL.
@@ -189,6 +242,17 @@ impl Server {
 }
 
 const SMALL_INNODB: [&str; 3] = ["--innodb-log-file-size=8M", "--innodb-buffer-pool-size=64M", "--debug-no-sync"];
+
+const SMALL_MYSQL: [&str; 8] = [
+    "--innodb-redo-log-capacity=16M",
+    "--innodb-buffer-pool-size=64M",
+    "--innodb-flush-method=nosync",
+    "--innodb-doublewrite=off",
+    "--innodb-flush-log-at-trx-commit=2",
+    "--performance-schema=off",
+    "--skip-log-bin",
+    "--mysqlx=off",
+];
 
 impl Drop for Server {
     fn drop(&mut self) {
@@ -209,15 +273,23 @@ pub static SPIDER: LazyLock<[Server; 4]> = LazyLock::new(|| {
     })
 });
 
+pub static POSTGRES: LazyLock<Server> = LazyLock::new(|| Server::start(Sql::Postgres, &[]));
+pub static MYSQL: LazyLock<Server> = LazyLock::new(|| Server::start(Sql::MySql, &[]));
+
 /// The URL of an empty database, on a server that the tests share.
 pub fn new_database(engine: Sql) -> String {
-    static POSTGRES: LazyLock<Server> = LazyLock::new(|| Server::start(Sql::Postgres, &[]));
+    // Few connections, taken in turn, so that a client seldom gets the same one twice.
+    const POOLING: &str =
+        "pool_mode = transaction\ndefault_pool_size = 4\nserver_round_robin = 1\nserver_idle_timeout = 2";
+    static PGBOUNCER: LazyLock<Server> = LazyLock::new(|| POSTGRES.pooler(POOLING));
     static COUNT: AtomicU32 = AtomicU32::new(0);
     static ONE_AT_A_TIME: Mutex<()> = Mutex::new(());
     let name = format!("t{}", COUNT.fetch_add(1, Ordering::Relaxed));
     match engine {
         Sql::Sqlite => "sqlite://data/tidegate.db".to_owned(),
         Sql::Postgres => POSTGRES.create(&name),
+        Sql::PgBouncer => PGBOUNCER.create(&name),
+        Sql::MySql => MYSQL.create(&name),
         Sql::MariaDb => SPIDER[1].create(&name),
         Sql::Spider => {
             let (_turn, url) = (ONE_AT_A_TIME.lock(), SPIDER[0].create(&name));
@@ -236,13 +308,13 @@ pub fn new_database(engine: Sql) -> String {
 
 /// Runs statements, and returns the first column as text.
 pub fn try_query(url: &str, statements: &str) -> sqlx::Result<Vec<String>> {
-    use sqlx::{Connection, Row};
+    use sqlx::{ConnectOptions, Row};
     tidegate::cli::install_crypto();
     let statements = sqlx::raw_sql(sqlx::AssertSqlSafe(statements.to_owned()));
     macro_rules! through {
-        ($connection:ty) => {
+        ($options:expr) => {
             statements
-                .fetch_all(&mut <$connection>::connect(url).await?)
+                .fetch_all(&mut $options.connect().await?)
                 .await?
                 .iter()
                 .map(|row| row.try_get_unchecked(0))
@@ -251,9 +323,9 @@ pub fn try_query(url: &str, statements: &str) -> sqlx::Result<Vec<String>> {
     }
     tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(async {
         match &url[..5] {
-            "sqlit" => through!(sqlx::SqliteConnection),
-            "mysql" => through!(sqlx::MySqlConnection),
-            _ => through!(sqlx::PgConnection),
+            "sqlit" => through!(url.parse::<sqlx::sqlite::SqliteConnectOptions>()?),
+            "mysql" => through!(url.parse::<sqlx::mysql::MySqlConnectOptions>()?),
+            _ => through!(url.parse::<sqlx::postgres::PgConnectOptions>()?.extra_float_digits(None)),
         }
     })
 }
@@ -275,4 +347,42 @@ pub fn while_holding(url: &str, statement: &str, meanwhile: impl FnOnce()) {
 
 pub fn waiting_for_locks(url: &str) -> usize {
     query(url, "SELECT 'x' FROM pg_stat_activity WHERE wait_event_type = 'Lock' AND datname = current_database()").len()
+}
+
+/// All that a PostgreSQL or MariaDB database holds, as the server's own tool writes it.
+pub fn dump(url: &str) -> String {
+    let mut command = if url.starts_with("postgres") {
+        let mut command = Command::new(postgres_program("pg_dump"));
+        command.args(["--clean", "--if-exists", url]);
+        command
+    } else {
+        let mut command = mariadb_client("mariadb-dump", url);
+        command.arg("--hex-blob");
+        command
+    };
+    let output = command.output().unwrap();
+    assert!(output.status.success(), "{output:?}");
+    String::from_utf8(output.stdout).unwrap()
+}
+
+/// Loads a [`dump`] with the server's own client, in the place of any tables that are there.
+pub fn restore(url: &str, dump: &str) {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    std::fs::write(&file, dump).unwrap();
+    let mut command = if url.starts_with("postgres") {
+        let mut command = Command::new(postgres_program("psql"));
+        command.args(["--no-psqlrc", "--single-transaction", "--set=ON_ERROR_STOP=1", "--file=-", url]);
+        command
+    } else {
+        mariadb_client("mariadb", url)
+    };
+    succeed(command.stdin(file.reopen().unwrap()));
+}
+
+fn mariadb_client(program: &str, url: &str) -> Command {
+    let url = url::Url::parse(url).unwrap();
+    let mut command = Command::new(program);
+    command.args(["--no-defaults", "--user=root", "--host=127.0.0.1", &format!("--port={}", url.port().unwrap())]);
+    command.arg(&url.path()[1..]);
+    command
 }
