@@ -213,6 +213,7 @@ async fn keep_up(gateway: &Gateway, mut signals: Signals) {
         reload,
         gateway.follow_shared_routes(),
         gateway.keep_listed(),
+        runtime.ids.keep_up(),
         runtime.instances.keep_up(),
         runtime.protection.keep_up()
     );

@@ -27,17 +27,34 @@ impl StateFile {
 
     /// `None` if there is no such file yet. It blocks, so call it at a start.
     pub fn read<T: DeserializeOwned>(&self) -> io::Result<Option<T>> {
-        match std::fs::read(&self.path) {
-            Ok(bytes) => Ok(Some(serde_json::from_slice(&bytes)?)),
-            Err(error) if matches!(error.kind(), io::ErrorKind::NotFound | io::ErrorKind::NotADirectory) => Ok(None),
-            Err(error) => Err(error),
-        }
+        read(&self.path)
     }
 
     /// Replaces the file, off this thread, and says whether it could. A run of failures is one warning.
     pub async fn write(&self, value: impl Serialize + Send + 'static) -> bool {
         let path = self.path.clone();
-        let written = tokio::task::spawn_blocking(move || replace(&path, &value)).await;
+        self.run(move || replace(&path, &value)).await
+    }
+
+    /// Like [`Self::write`], for a file that the gateways in one folder keep together. They take turns to change it.
+    pub async fn update<T>(&self, change: impl FnOnce(&mut T) + Send + 'static) -> bool
+    where
+        T: Default + Serialize + DeserializeOwned,
+    {
+        let path = self.path.clone();
+        self.run(move || {
+            std::fs::create_dir_all(FOLDER)?;
+            let folder = std::fs::File::open(FOLDER)?;
+            folder.lock()?;
+            let mut value = read(&path)?.unwrap_or_default();
+            change(&mut value);
+            replace(&path, &value)
+        })
+        .await
+    }
+
+    async fn run(&self, write: impl FnOnce() -> io::Result<()> + Send + 'static) -> bool {
+        let written = tokio::task::spawn_blocking(write).await;
         let result = written.unwrap_or_else(|error| Err(error.into()));
         let was_failing = self.is_failing.swap(result.is_err(), Ordering::Relaxed);
         if let Err(error) = &result
@@ -46,6 +63,14 @@ impl StateFile {
             log::warn!("cannot write {} ({error}), so a restart would forget {}", self.path.display(), self.contents);
         }
         result.is_ok()
+    }
+}
+
+fn read<T: DeserializeOwned>(path: &Path) -> io::Result<Option<T>> {
+    match std::fs::read(path) {
+        Ok(bytes) => Ok(Some(serde_json::from_slice(&bytes)?)),
+        Err(error) if matches!(error.kind(), io::ErrorKind::NotFound | io::ErrorKind::NotADirectory) => Ok(None),
+        Err(error) => Err(error),
     }
 }
 

@@ -87,5 +87,7 @@ async fn continue_leaf(from: &DatabaseUrl, store: &Store) -> anyhow::Result<()> 
         lines.push(format!("{key} goes on from {}", crate::ids::continue_from(&mut session, &key, first).await?));
     }
     session.commit().await?;
+    drop(session);
+    store.close(false).await;
     say(lines.join("\n"))
 }

@@ -1,8 +1,10 @@
 //! Unique IDs: Snowflake, ranges from SQL, ranges from Redis, and UUIDs.
 
 mod api;
+mod ceilings;
 mod in_redis;
 mod range;
+mod recovery;
 mod segment;
 mod settings;
 mod snowflake;
@@ -13,6 +15,7 @@ use std::sync::Arc;
 pub use self::api::{IdApi, Query};
 use self::in_redis::InRedis;
 pub use self::range::{Ranges, check_key, continue_from};
+use self::recovery::Recovery;
 pub use self::segment::Segments;
 pub use self::settings::IdSettings;
 pub use self::snowflake::{Decoded, Snowflake};
@@ -51,19 +54,27 @@ pub struct Ids {
     pub segments: Segments,
     in_redis: InRedis,
     database: Arc<Database>,
+    recovery: Arc<Recovery>,
     issued: [prometheus::IntCounter; KINDS.len()],
 }
 
 impl Ids {
     pub fn new(settings: IdSettings, database: Arc<Database>) -> Self {
-        let ranges = Arc::new(Ranges::new(settings.ranges, database.clone()));
+        let recovery = Arc::new(Recovery::new(&settings.ranges));
+        let ranges = Arc::new(Ranges::new(settings.ranges, database.clone(), recovery.clone()));
         Self {
-            snowflake: Arc::new(Snowflake::new(settings.snowflake, database.clone())),
+            snowflake: Arc::new(Snowflake::new(settings.snowflake, database.clone(), recovery.clone())),
             segments: Segments::new(ranges.clone()),
             in_redis: InRedis::new(ranges),
             database,
+            recovery,
             issued: KINDS.map(|(name, _)| IDS_ISSUED.with_label_values(&[name])),
         }
+    }
+
+    /// Watches for a database that has gone back. It never ends.
+    pub async fn keep_up(&self) {
+        self.recovery.keep_watch(&self.database).await;
     }
 
     /// `count` IDs, one a line. Only segments and Redis use the key.

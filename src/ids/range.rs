@@ -2,12 +2,15 @@
 
 use std::sync::Arc;
 
+use super::recovery::Recovery;
 use super::settings::RangeSettings;
 use crate::api_error::{ApiError, Result};
 use crate::store::{Database, Session};
 
-/// Callers choose keys, so a new one is refused once the database has this many counters.
+/// Callers choose keys, so a new one is refused once the database has this many.
 pub const MOST_KEYS: usize = 10_000;
+/// What the names of the keys' counters start with.
+pub(super) const KEY_PREFIX: &str = "key ";
 
 #[derive(Default)]
 pub struct Range {
@@ -35,7 +38,7 @@ pub fn check_key(key: &str) -> Result<()> {
 }
 
 fn counter(key: &str) -> String {
-    format!("key {key}")
+    format!("{KEY_PREFIX}{key}")
 }
 
 /// Makes sure that a key goes on at `first` or above.
@@ -47,37 +50,49 @@ pub async fn continue_from(session: &mut Session, key: &str, first: i64) -> Resu
 pub struct Ranges {
     pub(super) settings: RangeSettings,
     pub(super) database: Arc<Database>,
+    recovery: Arc<Recovery>,
 }
 
 impl Ranges {
-    pub(super) fn new(settings: RangeSettings, database: Arc<Database>) -> Self {
-        Self { settings, database }
+    pub(super) fn new(settings: RangeSettings, database: Arc<Database>, recovery: Arc<Recovery>) -> Self {
+        Self { settings, database, recovery }
+    }
+
+    pub(super) async fn grant(self: &Arc<Self>, key: &str, count: i64) -> Result<Range> {
+        let own = self.clone();
+        let key = key.to_owned();
+        self.database.to_the_end(async move { own.take_range(&key, count).await }).await
     }
 
     /// The counter is the lowest number that was never granted, so a change of start, offset or stride repeats none.
-    pub(super) async fn grant(self: &Arc<Self>, key: &str, count: i64) -> Result<Range> {
-        let (own, name) = (self.clone(), counter(key));
+    async fn take_range(&self, key: &str, count: i64) -> Result<Range> {
         let RangeSettings { start, ref starts, offset, stride, .. } = self.settings;
-        let start = starts.get(key).copied().unwrap_or(start);
-        let grant = async move {
-            let mut session = own.database.open().await?.write_urgently().await?;
-            loop {
-                let stored = session.counter(&name).await?;
-                if stored.is_none() && session.count_counters().await? >= MOST_KEYS as i64 {
-                    session.commit().await?;
-                    return Err(ApiError::conflict("there are 10,000 keys already, which is the most"));
-                }
-                let lowest = stored.unwrap_or(0).max(start);
-                let first = lowest.saturating_add((offset - lowest).rem_euclid(stride));
-                let count = count.min((i64::MAX - first) / stride);
-                if count == 0 {
-                    return Err(ApiError::conflict("this key has used up its 63 bits"));
-                } else if session.move_counter(&name, stored, first + count * stride).await? {
-                    session.commit().await?;
-                    return Ok(Range { first, stride, count });
-                }
+        let name = counter(key);
+        let store = self.database.open().await?;
+        let skipped = self.recovery.wait(store).await?;
+        let ceilings = self.recovery.key_ceilings(store).await?;
+        // A key that the database does not know may have been used in what it has lost.
+        let start = starts.get(key).copied().unwrap_or(start).saturating_add(skipped);
+        let mut session = store.write_urgently().await?;
+        loop {
+            let stored = session.counter(&name).await?;
+            if stored.is_none() && session.count_counters(KEY_PREFIX).await? >= MOST_KEYS as i64 {
+                session.commit().await?;
+                return Err(ApiError::conflict("there are 10,000 keys already, which is the most"));
             }
-        };
-        self.database.to_the_end(grant).await
+            let lowest = stored.unwrap_or(0).max(start).max(ceilings.get(&name));
+            let first = lowest.saturating_add((offset - lowest).rem_euclid(stride));
+            let count = count.min((i64::MAX - first) / stride);
+            if count == 0 {
+                return Err(ApiError::conflict("this key has used up its 63 bits"));
+            }
+            let end = first + count * stride;
+            if session.move_counter(&name, stored, end).await? {
+                session.commit().await?;
+                drop(session);
+                ceilings.raise([(name, end)].into()).await;
+                return Ok(Range { first, stride, count });
+            }
+        }
     }
 }

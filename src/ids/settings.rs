@@ -32,6 +32,8 @@ pub struct RangeSettings {
     pub offset: i64,
     pub stride: i64,
     pub step: i64,
+    /// IDs that a key skips for each second that a restored database may have lost.
+    pub restore_skip: i64,
 }
 
 struct Start(i64);
@@ -73,6 +75,7 @@ impl IdSettings {
             offset: ids.or("offset", 0_u32).into(),
             stride: above_zero("stride", 1),
             step: above_zero("step", 1000),
+            restore_skip: ids.or("restore-skip", 1_000_000_u32).into(),
         };
         if ranges.offset >= ranges.stride {
             ids.error("offset", "`offset` must be below `stride`")

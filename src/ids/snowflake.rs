@@ -2,6 +2,9 @@
 //!
 //! Each worker id has a counter in the database: the time below which IDs may exist. A gateway moves it forward before
 //! it uses those times, so no time is used twice under one worker id. One whose counter lies in the future is leased.
+//!
+//! A holder reads its counter every second. If it has fallen, the database has gone back, and the holder raises it again
+//! before [`Recovery`] lets anyone take a new worker id.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -9,22 +12,28 @@ use std::time::Duration;
 use jiff::Timestamp;
 use parking_lot::Mutex;
 use rand::seq::SliceRandom;
+use tokio::sync::OnceCell;
 
+use super::ceilings::Ceilings;
+use super::recovery::Recovery;
 use super::settings::SnowflakeSettings;
 use super::timeline::{LARGEST_STEP, Pause, SEQUENCE_BITS, TIME_BITS, Timeline};
 use crate::api_error::{ApiError, Result};
-use crate::store::Database;
+use crate::store::{Database, Store};
 use crate::telemetry::metrics::CLOCK_STEPS;
 
 /// In milliseconds. A fixed worker goes on from its ceiling after a crash, so that must lie within a small step.
 const LEASE: i64 = 60_000;
 const FIXED_LEASE: i64 = 5000;
 const WORKERS: i64 = 32;
+const CHECK_EVERY: Duration = Duration::from_secs(1);
 
 pub struct Snowflake {
     settings: SnowflakeSettings,
     epoch: i64,
     database: Arc<Database>,
+    recovery: Arc<Recovery>,
+    ceilings: OnceCell<Ceilings>,
     /// With the data centre and the worker that it runs under.
     timeline: Mutex<(Timeline, i64)>,
     /// Held while the database is asked.
@@ -39,6 +48,8 @@ enum Lease {
         worker: i64,
         ceiling: i64,
     },
+    /// Another gateway has taken the worker id.
+    Lost,
     Released,
 }
 
@@ -52,11 +63,13 @@ pub struct Decoded {
 }
 
 impl Snowflake {
-    pub(super) fn new(settings: SnowflakeSettings, database: Arc<Database>) -> Self {
+    pub(super) fn new(settings: SnowflakeSettings, database: Arc<Database>, recovery: Arc<Recovery>) -> Self {
         Self {
             settings,
             epoch: settings.epoch.as_millisecond(),
             database,
+            recovery,
+            ceilings: OnceCell::new(),
             timeline: Mutex::default(),
             lease: Default::default(),
         }
@@ -89,9 +102,14 @@ impl Snowflake {
             Pause::ClockBehind(lead) => return Err(clock_behind(lead)),
             Pause::NoLease => {
                 let own = self.clone();
-                self.database
-                    .to_the_end(async move { own.renew(1).await.map(|is_first| own.keep_renewed(is_first)) })
-                    .await?;
+                let renew = async move {
+                    let is_first_lease = own.renew(1).await?;
+                    if is_first_lease {
+                        tokio::spawn(own.keep_renewed());
+                    }
+                    Ok(())
+                };
+                self.database.to_the_end(renew).await?;
             }
         }
         Ok(())
@@ -110,14 +128,41 @@ impl Snowflake {
         format!("snowflake {} {worker}", self.settings.datacenter)
     }
 
-    fn keep_renewed(self: Arc<Self>, is_first: bool) {
-        let renewing = async move {
-            loop {
-                tokio::time::sleep(Duration::from_secs(1)).await;
-                self.renew(self.length() * 3 / 4).await.ok();
-            }
-        };
-        is_first.then(|| tokio::spawn(renewing));
+    async fn ceilings(&self, store: &Store) -> Result<&Ceilings> {
+        self.ceilings.get_or_try_init(|| Ceilings::load("snowflake", store)).await
+    }
+
+    async fn keep_renewed(self: Arc<Self>) {
+        loop {
+            tokio::time::sleep(CHECK_EVERY).await;
+            self.check_lease().await.ok();
+            self.renew(self.length() * 3 / 4).await.ok();
+        }
+    }
+
+    /// Raises a counter that has gone back, and gives up a leased worker id that another gateway has moved on.
+    async fn check_lease(&self) -> Result<()> {
+        let store = self.database.open().await?;
+        let mut lease = self.lease.lock().await;
+        let Lease::Held { worker, ceiling } = *lease else { return Ok(()) };
+        let name = self.counter(worker);
+        let stored = store.read().await?.counter(&name).await?.unwrap_or(0);
+        if stored < ceiling {
+            // It fails in the middle of a restore, whose rows ours would clash with.
+            store.observe().await?;
+            let mut session = store.write_urgently().await?;
+            session.raise_counter(&name, ceiling).await?;
+            session.commit().await?;
+            log::warn!("the database has gone back, so the lease of Snowflake worker id {worker} is stored again");
+        } else if stored > ceiling && self.fixed_worker().is_none() {
+            self.timeline.lock().0.ceiling = 0;
+            *lease = Lease::Lost;
+        }
+        Ok(())
+    }
+
+    fn next_time(&self) -> i64 {
+        self.now().max(self.timeline.lock().0.first_unused())
     }
 
     /// Makes sure of `wanted` milliseconds from now. Returns whether that was the first lease.
@@ -126,43 +171,65 @@ impl Snowflake {
         // Asked before the queue, so that callers do not wait in turn for a database that is down.
         drop(store.read().await?);
         let mut lease = self.lease.lock().await;
-        let next_time = self.now().max(self.timeline.lock().0.first_unused());
-        let held = match *lease {
+        match *lease {
             Lease::Released => return Err(ApiError::unavailable("the gateway is stopping")),
-            Lease::Held { ceiling, .. } if ceiling >= next_time + wanted => return Ok(false),
-            Lease::Held { worker, ceiling } => Some((worker, ceiling)),
-            Lease::Unasked => None,
-        };
-        let mut others: Vec<_> = self.fixed_worker().map_or_else(|| (0..WORKERS).collect(), |worker| vec![worker; 3]);
-        others.shuffle(&mut rand::rng());
-        let mut session = store.write_urgently().await?;
-        for worker in held.iter().map(|(worker, _)| *worker).chain(others).collect::<Vec<_>>() {
-            let (stored, now) = (session.counter(&self.counter(worker)).await?, self.now());
-            let (floor, is_own) =
-                (stored.unwrap_or(0), stored.map(|ceiling| (worker, ceiling)).is_some_and(|lease| Some(lease) == held));
-            if !is_own && floor > now && self.fixed_worker().is_none() {
-                continue;
-            } else if !is_own && floor - now > LARGEST_STEP {
-                return Err(clock_behind(floor - now));
-            }
-            let ceiling = (now + self.length()).max(floor.max(next_time) + 100);
-            if ceiling >= 1 << TIME_BITS {
-                return Err(ApiError::unavailable("Snowflake's 69 years since `ids.epoch` are over"));
-            } else if session.move_counter(&self.counter(worker), stored, ceiling).await? {
-                session.commit().await?;
-                let (timeline, node) = &mut *self.timeline.lock();
-                if is_own {
-                    timeline.ceiling = ceiling
-                } else {
-                    timeline.resume(floor, ceiling, now)
+            Lease::Held { ceiling, .. } if ceiling >= self.next_time() + wanted => return Ok(false),
+            Lease::Held { worker, ceiling } => {
+                if let Some(renewed) = self.claim(store, worker, Some(ceiling)).await? {
+                    *lease = renewed;
+                    return Ok(false);
                 }
-                *node = self.settings.datacenter * WORKERS + worker;
-                return Ok(std::mem::replace(&mut *lease, Lease::Held { worker, ceiling }) == Lease::Unasked);
+            }
+            Lease::Unasked | Lease::Lost => {}
+        }
+        self.recovery.wait(store).await?;
+        // A fixed worker id is tried again after a race with a gateway that has the same.
+        let mut workers: Vec<_> = self.fixed_worker().map_or_else(|| (0..WORKERS).collect(), |worker| vec![worker; 3]);
+        workers.shuffle(&mut rand::rng());
+        for worker in workers {
+            if let Some(claimed) = self.claim(store, worker, None).await? {
+                return Ok(std::mem::replace(&mut *lease, claimed) == Lease::Unasked);
             }
         }
         Err(ApiError::unavailable(
             "all 32 Snowflake worker ids of this `ids.datacenter` are leased, or the clock is far behind",
         ))
+    }
+
+    /// Takes the next stretch of a worker id's times, unless another gateway has it.
+    /// `own_ceiling` is where the last stretch ends, if that is ours.
+    async fn claim(&self, store: &Store, worker: i64, own_ceiling: Option<i64>) -> Result<Option<Lease>> {
+        let name = self.counter(worker);
+        let ceilings = self.ceilings(store).await?;
+        let mut session = store.write_urgently().await?;
+        let stored = session.counter(&name).await?;
+        let now = self.now();
+        let floor = stored.unwrap_or(0).max(ceilings.get(&name));
+        let is_own = own_ceiling.is_some_and(|own| floor <= own);
+        if !is_own && floor > now && self.fixed_worker().is_none() {
+            return Ok(None);
+        } else if !is_own && floor - now > LARGEST_STEP {
+            return Err(clock_behind(floor - now));
+        }
+        let ceiling = (now + self.length()).max(floor.max(self.next_time()) + 100);
+        if ceiling >= 1 << TIME_BITS {
+            return Err(ApiError::unavailable("Snowflake's 69 years since `ids.epoch` are over"));
+        }
+        let is_claimed = session.move_counter(&name, stored, ceiling).await?;
+        session.commit().await?;
+        drop(session);
+        if !is_claimed {
+            return Ok(None);
+        }
+        ceilings.raise([(name, ceiling)].into()).await;
+        let (timeline, node) = &mut *self.timeline.lock();
+        if is_own {
+            timeline.ceiling = ceiling;
+        } else {
+            timeline.resume(floor, ceiling, now);
+        }
+        *node = self.settings.datacenter * WORKERS + worker;
+        Ok(Some(Lease::Held { worker, ceiling }))
     }
 
     /// Hands back the times that were not used, so that the worker id is free at once.
@@ -175,8 +242,11 @@ impl Snowflake {
             timeline.ceiling = 0;
             timeline.first_unused()
         };
-        let mut session = self.database.open().await?.write_urgently().await?;
-        session.move_counter(&self.counter(worker), Some(ceiling), first_unused).await?;
+        let name = self.counter(worker);
+        let store = self.database.open().await?;
+        self.ceilings(store).await?.hand_back(name.clone(), ceiling, first_unused).await;
+        let mut session = store.write_urgently().await?;
+        session.move_counter(&name, Some(ceiling), first_unused).await?;
         Ok(session.commit().await?)
     }
 

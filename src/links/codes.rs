@@ -1,5 +1,7 @@
 //! Making codes, and the rules for those that people choose.
 
+use std::sync::atomic::{AtomicU64, Ordering};
+
 use compact_str::CompactString;
 use siphasher::sip::SipHasher13;
 
@@ -31,27 +33,45 @@ impl FromText for Codes {
     }
 }
 
-impl Codes {
+/// Sequence codes are the positions of a walk through all codes, in an order that the key decides.
+///
+/// A process starts its walk at a random place. A position kept in the database would go back with a restore, and the
+/// codes of the links that were lost, which may be in print, would lead to other targets.
+pub struct CodeMaker {
+    key: SipHasher13,
+    position: AtomicU64,
+}
+
+impl CodeMaker {
+    pub fn new(key: SipHasher13) -> Self {
+        Self { key, position: rand::random_range(0..SPACE).into() }
+    }
+
     /// After a collision, the link gets another id and is no longer `first_try`. A Snowflake code with no ID left
     /// for it is a sequence code.
-    pub fn make(self, link: &Link, first_try: bool, snowflake: Option<i64>, key: &SipHasher13) -> CompactString {
-        let salt = || if first_try { 0 } else { key.hash(&link.id.to_le_bytes()) };
-        let (number, length) = match (self, snowflake) {
-            (Self::Hash, _) => (SipHasher13::new_with_keys(0, salt()).hash(link.url.as_bytes()), LENGTH),
-            (Self::Snowflake, Some(id)) => (id as u64, SNOWFLAKE_LENGTH),
-            _ => (permute(link.id as u64 % SPACE, key), LENGTH),
+    pub fn make(&self, kind: Codes, link: &Link, first_try: bool, snowflake: Option<i64>) -> CompactString {
+        let salt = || if first_try { 0 } else { self.key.hash(&link.id.to_le_bytes()) };
+        let (number, length) = match (kind, snowflake) {
+            (Codes::Hash, _) => (SipHasher13::new_with_keys(0, salt()).hash(link.url.as_bytes()), LENGTH),
+            (Codes::Snowflake, Some(id)) => (id as u64, SNOWFLAKE_LENGTH),
+            _ => (permute(self.position.fetch_add(1, Ordering::Relaxed) % SPACE, &self.key), LENGTH),
         };
         (0..length).rev().map(|place| char::from(ALPHABET[(number / 62_u64.pow(place) % 62) as usize])).collect()
     }
+
+    /// For when a code was taken: the walk has met an earlier one, whose next codes are taken too.
+    pub fn move_elsewhere(&self) {
+        self.position.store(rand::random_range(0..SPACE), Ordering::Relaxed);
+    }
 }
 
-/// A Feistel network, run again until it lands inside the space. Distinct ids give distinct numbers, and without
+/// A Feistel network, run again until it lands inside the space. Distinct positions give distinct numbers, and without
 /// the key one number says nothing about the next.
-fn permute(id: u64, key: &SipHasher13) -> u64 {
+fn permute(position: u64, key: &SipHasher13) -> u64 {
     let mask = (1 << HALF_BITS) - 1;
     let round =
         |(left, right): (u64, u64), number: u64| (right, left ^ key.hash(&(number << 32 | right).to_le_bytes()) & mask);
-    let (left, right) = (0..10).fold((id >> HALF_BITS, id & mask), round);
+    let (left, right) = (0..10).fold((position >> HALF_BITS, position & mask), round);
     let mixed = left << HALF_BITS | right;
     if mixed < SPACE { mixed } else { permute(mixed, key) }
 }
@@ -88,12 +108,12 @@ mod tests {
 
     #[test]
     fn sequence_codes_are_distinct_unordered_and_depend_on_the_key() {
-        let make = |key, id| {
-            Codes::Sequence.make(&Link { id, ..Link::default() }, true, None, &SipHasher13::new_with_keys(key, 0))
-        };
-        let codes: Vec<_> = (0..50_000).map(|id| make(1, id)).collect();
+        let maker = |key| CodeMaker { key: SipHasher13::new_with_keys(key, 0), position: (SPACE - 100).into() };
+        let make = |maker: &CodeMaker| maker.make(Codes::Sequence, &Link::default(), true, None);
+        let first = maker(1);
+        let codes: Vec<_> = (0..50_000).map(|_| make(&first)).collect();
         assert_eq!(codes.iter().collect::<ahash::AHashSet<_>>().len(), codes.len());
         assert!((24_000..26_000).contains(&codes.windows(2).filter(|pair| pair[0] < pair[1]).count()));
-        assert!(codes.iter().all(|code| code.len() == 7 && is_well_formed(code)) && make(2, 0) != codes[0]);
+        assert!(codes.iter().all(|code| code.len() == 7 && is_well_formed(code)) && make(&maker(2)) != codes[0]);
     }
 }

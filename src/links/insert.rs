@@ -1,6 +1,8 @@
 //! Stores new links in rounds: read who holds their codes and claims, write what is free, and look again after a clash.
 //! No round needs a transaction, so racing gateways and writes that were applied in part come to the same end.
 
+use std::sync::atomic::Ordering;
+
 use ahash::{AHashMap, AHashSet};
 use compact_str::CompactString;
 
@@ -79,15 +81,19 @@ impl Batch<'_> {
         let lacking: Vec<_> =
             pending.iter().filter(|one| results[one.at].as_ref().is_ok_and(|created| created.link.id == 0)).collect();
         // A dry run takes no ids, and one that is negative is no stored link's.
-        let first = match self.dry_run || lacking.is_empty() {
-            true => -rand::random_range(1 << 20..1 << 40),
-            false => self.session.take_link_ids(lacking.len()).await?,
+        let first = if self.dry_run || lacking.is_empty() {
+            -rand::random_range(1 << 20..1 << 40)
+        } else {
+            let last_id = &self.links.last_id;
+            let first = self.session.take_link_ids(lacking.len(), last_id.load(Ordering::Relaxed)).await?;
+            last_id.fetch_max(first + lacking.len() as i64 - 1, Ordering::Relaxed);
+            first
         };
         for (one, id) in lacking.into_iter().zip(first..) {
             let Ok(Created { link, .. }) = &mut results[one.at] else { continue };
             link.id = id;
             if !one.is_custom {
-                link.code = self.policy.codes.make(link, one.tries == 0, self.numbers.pop(), &self.links.code_key);
+                link.code = self.links.codes.make(self.policy.codes, link, one.tries == 0, self.numbers.pop());
             }
         }
         Ok(())
@@ -111,6 +117,7 @@ impl Batch<'_> {
                     results[one.at] = holder.map(|link| Created { link: link.clone(), is_new: is_own });
                 }
                 Step::OtherCode => {
+                    self.links.codes.move_elsewhere();
                     link.id = 0;
                     again.push(Pending { tries: 1, ..one });
                 }

@@ -1,6 +1,7 @@
 //! The link service: the caches and the counter over the database, started when something first needs them.
 
 use std::net::SocketAddr;
+use std::sync::atomic::AtomicI64;
 use std::sync::{Arc, OnceLock};
 
 use arc_swap::ArcSwapOption;
@@ -9,6 +10,7 @@ use tokio::sync::OnceCell;
 
 use super::Policy;
 use super::cache::Cache;
+use super::codes::CodeMaker;
 use super::counter::Counter;
 use super::follower::Follower;
 use crate::api_error::Result;
@@ -48,7 +50,9 @@ pub struct Links {
     pub(super) follower: Option<Follower>,
     pub(super) counter: Counter,
     pub(super) sums_of_days: tokio::sync::Mutex<super::stats::SumsOfDays>,
-    pub(super) code_key: SipHasher13,
+    pub(super) codes: CodeMaker,
+    /// The highest id that this process has given a link. Counts in memory go by id, even if the database goes back.
+    pub(super) last_id: AtomicI64,
     pub(super) visitor_key: SipHasher13,
 }
 
@@ -76,7 +80,8 @@ impl LinkService {
         let key = |purpose| {
             SipHasher13::new_with_key(&std::array::from_fn(|at| blake3::derive_key(purpose, &store.secret)[at]))
         };
-        let (code_key, visitor_key) = (key("tidegate codes"), key("tidegate visitors"));
+        let codes = CodeMaker::new(key("tidegate codes"));
+        let visitor_key = key("tidegate visitors");
         let (cache, runtime) = (Cache::new(self.cache_size), self.database.runtime().await?);
         let (follower, cursor) =
             if store.is_shared() { Some(Follower::start(&store, &cache).await?) } else { None }.unzip();
@@ -89,7 +94,8 @@ impl LinkService {
             follower,
             counter,
             sums_of_days: Default::default(),
-            code_key,
+            codes,
+            last_id: AtomicI64::new(0),
             visitor_key,
         });
         let (own, policy) = (links.clone(), self.policy.clone());

@@ -6,10 +6,11 @@ use std::path::Path;
 use anyhow::{Context, ensure};
 use futures_util::TryStreamExt;
 use siphasher::sip128::{Hasher128, SipHasher13};
+use sqlx::{ConnectOptions, Connection};
 
 use super::counts::first_page;
-use super::pool::Pool;
-use super::settings::{IDENTITY, SCHEMA, SECRET};
+use super::pool::{Pool, sqlite};
+use super::settings::{HISTORY, IDENTITY, SCHEMA, SECRET};
 use super::sql::{Row, Sql, Value, sql};
 use super::{DatabaseUrl, Link, Purpose, ROWS_AT_ONCE, Result, Session, State, Store};
 
@@ -37,7 +38,7 @@ impl Table {
     fn select(&self) -> Sql<'static> {
         let select = sql!(format!("SELECT {} FROM {}", self.columns, self.name));
         if self.name == "gateway_settings" {
-            select.and(" WHERE name NOT IN ", []).list([SCHEMA, IDENTITY])
+            select.and(" WHERE name NOT IN ", []).list([SCHEMA, IDENTITY, HISTORY])
         } else {
             select
         }
@@ -59,7 +60,7 @@ impl Table {
             let hashed = self.values(&row).map(|values| values.hash(&mut hasher));
             std::future::ready(hashed.map(|()| Digest(count + 1, sum.wrapping_add(hasher.finish128().as_u128()))))
         };
-        session.stream(self.select())?.try_fold(Digest::default(), add).await
+        session.stream(self.select()).await?.try_fold(Digest::default(), add).await
     }
 
     async fn write(&self, session: &mut Session, rows: &[Row]) -> Result<()> {
@@ -109,7 +110,7 @@ pub async fn copy(
     writer.execute(sql!("DELETE FROM gateway_settings WHERE name = ?", SECRET)).await?;
     for table in &tables {
         let (mut reader, mut copied) = (source.report().await?, 0);
-        let mut pages = reader.stream(table.select())?.try_chunks(ROWS_AT_ONCE);
+        let mut pages = reader.stream(table.select()).await?.try_chunks(ROWS_AT_ONCE);
         while let Some(rows) = pages.try_next().await.map_err(|error| error.1)? {
             table
                 .write(&mut writer, &rows)
@@ -127,7 +128,8 @@ pub async fn copy(
         ensure!(read == written, "`{}` differs: {} rows in {from}, and {} in {to}", table.name, read.0, written.0);
         counts.push((table.name, read.0));
     }
-    tokio::join!(source.close(), target.close());
+    target.take_history_of(&source).await?;
+    tokio::join!(source.close(false), target.close(false));
     Ok(counts)
 }
 
@@ -138,6 +140,9 @@ pub async fn backup(from: &Path, to: &Path) -> anyhow::Result<()> {
     let unfinished = tempfile::NamedTempFile::new_in(std::path::absolute(to)?.parent().context("no folder")?)?;
     let mut session = Pool::new(&DatabaseUrl::File(from.to_owned()))?.session(Purpose::Report).await?;
     session.execute(sql!("VACUUM INTO ?", unfinished.path().to_str().context("the path is not UTF-8")?)).await?;
+    // The number is in the copy's fingerprint, so a gateway knows a restore even over the original file.
+    let number = rand::random_range(1..i32::MAX).to_string();
+    sqlite(unfinished.path()).pragma("user_version", number).connect().await?.close().await?;
     unfinished.as_file().sync_all()?;
     Ok(unfinished.persist_noclobber(to).map(drop)?)
 }

@@ -1,5 +1,7 @@
 //! Counters that only one caller can move past any value. All unique numbers rest on them.
 
+use std::collections::BTreeMap;
+
 use super::sql::{bound, sql};
 use super::{Result, Session};
 
@@ -30,7 +32,29 @@ impl Session {
         }
     }
 
-    pub async fn count_counters(&mut self) -> Result<i64> {
-        Ok(self.number(sql!("SELECT count(*) FROM id_counters")).await?.unwrap_or(0))
+    /// Moves a counter up to `floor`, if it stands below.
+    pub async fn raise_counter(&mut self, name: &str, floor: i64) -> Result<()> {
+        self.advance_counter(name, |value| value.max(floor)).await?;
+        Ok(())
+    }
+
+    /// The counters whose names start with `prefix`, which has no wildcard in it.
+    pub async fn counters(&mut self, prefix: &str) -> Result<BTreeMap<String, i64>> {
+        let select = sql!(format!("SELECT name, next_id FROM id_counters WHERE name LIKE '{prefix}%'"));
+        Ok(self.all(select, |row| Ok((row.get(0)?, row.get(1)?))).await?.into_iter().collect())
+    }
+
+    pub async fn count_counters(&mut self, prefix: &str) -> Result<i64> {
+        let select = sql!(format!("SELECT count(*) FROM id_counters WHERE name LIKE '{prefix}%'"));
+        Ok(self.number(select).await?.unwrap_or(0))
+    }
+
+    /// Adds `amount` to each of those counters, as far as it fits.
+    pub async fn add_to_counters(&mut self, prefix: &str, amount: i64) -> Result<()> {
+        let update = format!(
+            "UPDATE id_counters SET next_id = CASE WHEN next_id > ? THEN ? ELSE next_id + ? END WHERE name LIKE '{prefix}%'"
+        );
+        self.execute(sql!(update, i64::MAX - amount, i64::MAX, amount)).await?;
+        Ok(())
     }
 }

@@ -107,8 +107,13 @@ impl Session {
 
     /// One writer's rows for one day, by link.
     pub async fn own_rows(&mut self, links: &[LinkRef], day: i32, writer: i64) -> Result<Vec<DayRow>> {
-        let (mut rows, own) = (Vec::new(), (" AND day = ? AND writer = ?", &bound![day, writer][..]));
-        self.for_each_day_where(links, own, |row| Result::Ok(_ = rows.push_mut(row))).await?;
+        let mut rows = Vec::new();
+        if self.dialect == Dialect::Postgres {
+            rows = self.all(rows_by_key(links, day, writer), DayRow::from_row).await?;
+        } else {
+            let own = (" AND day = ? AND writer = ?", &bound![day, writer][..]);
+            self.for_each_day_where(links, own, |row| Result::Ok(_ = rows.push_mut(row))).await?;
+        }
         rows.sort_unstable_by_key(|row| row.link.id);
         Ok(rows)
     }
@@ -226,6 +231,22 @@ impl Session {
         let last = step.unwrap_or(i64::MAX).min(time.as_millisecond());
         self.execute(sql!("DELETE FROM link_clicks WHERE time <= ?", last)).await.map(|_| step == Some(last))
     }
+}
+
+/// Finds each row through PostgreSQL's primary key. Its statistics never know today, so given `day = ?` it expects next
+/// to no rows, and reads all of the day's for each page of links. The order here is one that only the primary key has.
+fn rows_by_key(links: &[LinkRef], day: i32, writer: i64) -> Sql<'_> {
+    let mut select = sql!("SELECT found.* FROM (VALUES ");
+    for (at, link) in links.iter().enumerate() {
+        select = select.and(if at == 0 { "" } else { "," }, []).list(bound![&link.code, link.id]);
+    }
+    let key = "code, day, writer, link_id";
+    let first_from_key = format!(
+        ") wanted (wanted_code, wanted_id), LATERAL (SELECT {DAY_COLUMNS} FROM link_days \
+         WHERE ({key}) >= (wanted_code, ?, ?, wanted_id) ORDER BY {key} LIMIT 1) found \
+         WHERE ({key}) = (wanted_code, ?, ?, wanted_id)"
+    );
+    select.and(first_from_key, bound![day, writer, day, writer])
 }
 
 /// Takes as many rows off the front as go in one statement.

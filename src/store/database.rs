@@ -165,7 +165,7 @@ impl Database {
 
     pub async fn close(&self) {
         if let Some(store) = self.store.get() {
-            store.close().await;
+            store.close(self.is_overlapping()).await;
         }
     }
 }

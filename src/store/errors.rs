@@ -32,6 +32,22 @@ pub fn is_lost_race(error: &Error) -> bool {
     has_code(error, &["40P01"], &[1022, 1062, 1213])
 }
 
+/// The server is a standby, or was told to take no writes.
+pub fn is_read_only(error: &Error) -> bool {
+    has_code(error, &["25006"], &[1290, 1792, 1836])
+}
+
+pub fn is_denied(error: &Error) -> bool {
+    has_code(error, &["42501"], &[1044, 1142])
+}
+
+pub fn is_missing_table(error: &Error) -> bool {
+    // SQLite has one code for all mistakes in a statement.
+    let is_missing_in_sqlite =
+        error.as_database_error().is_some_and(|error| error.message().starts_with("no such table"));
+    is_missing_in_sqlite || has_code(error, &["42P01"], &[1146])
+}
+
 /// The server does not answer, is starting or stopping, or has no connection to spare. Time may mend that.
 pub fn is_out_of_reach(error: &Error) -> bool {
     match error {
@@ -48,6 +64,10 @@ pub fn is_out_of_reach(error: &Error) -> bool {
 /// The cause, without the driver's preamble.
 pub fn words_of(error: &Error) -> String {
     match error {
+        Error::Io(cause) if cause.to_string().contains("invalid peer certificate") => format!(
+            "{cause}; the server's certificate must be X.509 version 3, and to be verified it must come from the CA, \
+             not be a CA itself, and list the host among its alternative names"
+        ),
         Error::Io(cause) => cause.to_string(),
         Error::Database(cause) => cause.message().to_owned(),
         Error::Configuration(cause) => cause.to_string(),

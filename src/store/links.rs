@@ -32,9 +32,10 @@ impl Session {
         Ok(self.counter(ID_COUNTER).await?.unwrap_or(0))
     }
 
-    /// Returns the first of `count` new ids.
-    pub async fn take_link_ids(&mut self, count: usize) -> Result<i64> {
-        Ok(self.advance_counter(ID_COUNTER, |used| used + count as i64).await? + 1)
+    /// Returns the first of `count` new ids, which are all above `last`.
+    pub async fn take_link_ids(&mut self, count: usize, last: i64) -> Result<i64> {
+        let used = self.advance_counter(ID_COUNTER, |used| used.max(last) + count as i64).await?;
+        Ok(used.max(last) + 1)
     }
 
     /// The next codes after `last`, in no order, joined by commas.

@@ -4,19 +4,23 @@
 //! and is harmless if it is repeated or applied in part.
 
 mod changes;
+mod connect;
 pub mod copy;
 mod counters;
 mod counts;
 mod database;
 mod errors;
+mod history;
 mod index;
 mod links;
+mod parameters;
 mod pool;
 mod rows;
 pub mod schema;
 mod search;
 mod session;
 mod settings;
+mod setup;
 mod sql;
 mod url;
 
@@ -30,6 +34,7 @@ pub use self::changes::Change;
 pub use self::counts::{Click, DayRow, day_number, month_of};
 pub use self::database::{Database, DatabaseSettings};
 pub use self::errors::words_of;
+pub use self::history::{History, Observation};
 pub use self::links::Claim;
 use self::pool::{Pool, Purpose};
 pub use self::rows::{Link, LinkRef, Options, State, Variant, link_name};
@@ -55,6 +60,8 @@ pub struct Store {
     /// Tells this database from every other, its copies included.
     pub identity: String,
     lock: Option<File>,
+    /// Empty on a server.
+    file_fingerprint: String,
 }
 
 impl Store {
@@ -73,7 +80,13 @@ impl Store {
         let secret = *blake3::hash(&session.random_setting(settings::SECRET).await?).as_bytes();
         let identity = blake3::hash(&session.random_setting(settings::IDENTITY).await?).to_hex()[..12].to_owned();
         let replicas = replicas.iter().map(Pool::new).collect::<Result<_>>()?;
-        Ok(Self { readers, writers, replicas, secret, identity, lock })
+        drop(session);
+        let file_fingerprint = url.file().map(history::file_fingerprint).transpose()?.unwrap_or_default();
+        let store = Self { readers, writers, replicas, secret, identity, lock, file_fingerprint };
+        match store.start_history().await {
+            Err(error) if !errors::is_read_only(&error) => Err(error),
+            _ => Ok(store),
+        }
     }
 
     /// Whether other gateways may be using it.
@@ -139,15 +152,35 @@ impl Store {
         None
     }
 
-    /// Why the database is not answering, while it is not.
+    /// Why the database is not answering or takes no writes, while that is so.
     pub fn outage(&self) -> Option<String> {
-        self.readers.outage()
+        self.readers.problem()
     }
 
     /// Waits for the writes under way, refuses further ones, and leaves the file to the next gateway.
-    async fn close(&self) {
-        tokio::time::timeout(Purpose::Lookup.patience(), self.writers.close()).await.ok();
-        self.lock.iter().for_each(|lock| _ = lock.unlock());
+    /// The file is then whole without its log, unless another gateway `is_overlapping` and goes on with both.
+    pub async fn close(&self, is_overlapping: bool) {
+        let timeout = Purpose::Lookup.timeout();
+        if !self.is_shared() {
+            // First, since the log is removed by the last connection to close, and only if that one can write.
+            tokio::time::timeout(timeout, self.readers.close()).await.ok();
+            if !is_overlapping && let Err(error) = self.checkpoint().await {
+                log::error!("the database's file is not whole without its `-wal` file: {}", words_of(&error));
+            }
+        }
+        tokio::time::timeout(timeout, self.writers.close()).await.ok();
+        if let Some(lock) = &self.lock {
+            lock.unlock().ok();
+        }
+    }
+
+    /// Moves SQLite's log into its file.
+    async fn checkpoint(&self) -> Result<()> {
+        let mut session = self.writers.session(Purpose::Write).await?;
+        match session.number(sql::sql!("PRAGMA wal_checkpoint(TRUNCATE)")).await? {
+            Some(0) => Ok(()),
+            _ => Err(std::io::Error::other("another program is reading it").into()),
+        }
     }
 }
 

@@ -1,22 +1,29 @@
-//! The connections to one database. While it is out of reach, callers fail at once, and one probe waits for it.
+//! The connections to one database.
+//!
+//! While it is out of reach, callers fail at once, and one probe waits for it. When it refuses a write as read-only,
+//! its name may have moved to a new primary, so every connection is made again.
 
 use std::path::Path;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU32, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU32, Ordering};
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 use sqlx::pool::PoolOptions;
 use sqlx::sqlite::{SqliteConnectOptions, SqliteJournalMode, SqliteSynchronous};
-use sqlx::{AssertSqlSafe, ConnectOptions, Executor, MySql, Postgres, Sqlite};
+use sqlx::{ConnectOptions, MySql, Postgres, Sqlite};
 use tokio::runtime::Handle;
 
+use super::errors::is_out_of_reach;
 use super::session::{Connection, Session};
-use super::{DatabaseUrl, Dialect, Error, Result, words_of};
+use super::{DatabaseUrl, Dialect, Error, Result, connect, setup, words_of};
 
 const SQLITE_READERS: u32 = 4;
 /// SQLite's one writer may be busy with an import's batch.
-const WRITER_PATIENCE: Duration = Duration::from_mins(2);
+const WRITER_TIMEOUT: Duration = Duration::from_mins(2);
+const PROBE_EVERY: Duration = Duration::from_millis(100);
+/// A server that stays read-only is not connected to anew more often than this.
+const MIN_RECONNECT_INTERVAL: Duration = Duration::from_millis(500);
 
 /// On a server each has connections of its own, so that a locked row or a slow report holds up no redirect.
 #[derive(Clone, Copy)]
@@ -32,19 +39,27 @@ impl Purpose {
     const ALL: [Self; 3] = [Self::Lookup, Self::Write, Self::Report];
 
     /// How long a server may take over one statement.
-    pub fn patience(self) -> Duration {
-        Duration::from_secs([3, 15, 120][self as usize])
+    pub fn timeout(self) -> Duration {
+        match self {
+            Self::Lookup => Duration::from_secs(3),
+            Self::Write => Duration::from_secs(15),
+            Self::Report => Duration::from_mins(2),
+        }
     }
 
-    /// Makes the server give up before the gateway does, or it would go on to apply what was reported as failed.
-    fn server_limits(self, dialect: Dialect) -> String {
-        let statement = self.patience().as_millis() - 250;
-        match (self, dialect) {
-            (Self::Report, _) => "SELECT 1".to_owned(),
-            (_, Dialect::Postgres) => format!(
-                "SET lock_timeout = '2s'; SET statement_timeout = {statement}; SET idle_in_transaction_session_timeout = '20s'"
-            ),
-            _ => "SET innodb_lock_wait_timeout = 2, lock_wait_timeout = 2".to_owned(),
+    fn max_connections(self) -> u32 {
+        match self {
+            Self::Lookup => 4,
+            Self::Write => 6,
+            Self::Report => 3,
+        }
+    }
+
+    /// For each connection. MySQL limits the prepared statements of all its clients together.
+    fn max_statements(self) -> usize {
+        match self {
+            Self::Write => 32,
+            Self::Lookup | Self::Report => 16,
         }
     }
 }
@@ -63,30 +78,51 @@ struct Shared {
     /// One for each purpose, with the number of its connections that are in use.
     lanes: [(Engine, Arc<AtomicU32>); 3],
     place: String,
+    server: Arc<ServerState>,
     outage: Mutex<Option<String>>,
+    /// Why the last write was refused, if the server was read-only.
+    read_only: Mutex<Option<String>>,
     /// Sockets are opened on it, since a worker's own runtime stops before the last counts are written.
     runtime: Handle,
 }
 
-fn sqlite(path: &Path) -> SqliteConnectOptions {
+/// What the driver's hooks share with the pool.
+#[derive(Default)]
+struct ServerState {
+    is_behind_pooler: AtomicBool,
+    /// Connections that were made before this are closed.
+    retired_at: Mutex<Option<Instant>>,
+    /// The driver keeps trying after a failed setup, and then reports only a timeout.
+    setup_error: Mutex<Option<Error>>,
+}
+
+impl ServerState {
+    fn note_setup<T>(&self, result: Result<T>) -> Result<T> {
+        match result {
+            Err(error) if !is_out_of_reach(&error) => {
+                *self.setup_error.lock() = Some(error);
+                Err(Error::PoolTimedOut)
+            }
+            other => {
+                *self.setup_error.lock() = None;
+                other
+            }
+        }
+    }
+}
+
+pub(super) fn sqlite(path: &Path) -> SqliteConnectOptions {
     SqliteConnectOptions::new().filename(path).statement_cache_capacity(32).disable_statement_logging()
 }
 
-fn server<D: sqlx::Database>(url: &url::Url, dialect: Dialect, purpose: Purpose) -> Result<sqlx::Pool<D>>
-where
-    for<'c> &'c mut D::Connection: Executor<'c>,
-{
-    // MySQL limits the prepared statements of all its clients together.
-    let (mut url, (connections, statements)) = (url.clone(), [(4, "16"), (6, "32"), (3, "16")][purpose as usize]);
-    url.query_pairs_mut().append_pair("statement-cache-capacity", statements);
-    let options = <D::Connection as sqlx::Connection>::Options::from_url(&url)?.disable_statement_logging();
-    Ok(PoolOptions::<D>::new()
-        .max_connections(connections)
-        .acquire_timeout(Purpose::Lookup.patience())
-        .after_connect(move |connection, _| {
-            Box::pin(async move { connection.execute(AssertSqlSafe(purpose.server_limits(dialect))).await.map(drop) })
+fn server_pool<D: sqlx::Database>(purpose: Purpose, server: Arc<ServerState>) -> PoolOptions<D> {
+    PoolOptions::new()
+        .max_connections(purpose.max_connections())
+        .acquire_timeout(Purpose::Lookup.timeout())
+        .before_acquire(move |_, connection| {
+            let is_retired = server.retired_at.lock().is_some_and(|retired| connection.age > retired.elapsed());
+            Box::pin(async move { Ok(!is_retired) })
         })
-        .connect_lazy_with(options))
 }
 
 /// Counts a connection as in use.
@@ -101,19 +137,9 @@ impl Drop for Loan {
 impl Pool {
     /// A file is opened only for reading.
     pub fn new(url: &DatabaseUrl) -> Result<Self> {
-        let engine = |purpose| match url {
-            DatabaseUrl::File(path) => {
-                let pool = PoolOptions::new().max_connections(SQLITE_READERS).test_before_acquire(false);
-                let pool = pool.acquire_timeout(Duration::from_secs(5));
-                Ok(Engine::Sqlite(pool.connect_lazy_with(sqlite(path).read_only(true))))
-            }
-            DatabaseUrl::Server(Dialect::Postgres, url) => {
-                server(url, Dialect::Postgres, purpose).map(Engine::Postgres)
-            }
-            DatabaseUrl::Server(dialect, url) => server(url, *dialect, purpose).map(Engine::MySql),
-        };
-        let [lookups, writes, reports] = Purpose::ALL.map(engine);
-        Ok(Self::over([lookups?, writes?, reports?], url.to_string()))
+        let server = Arc::<ServerState>::default();
+        let [lookups, writes, reports] = Purpose::ALL.map(|purpose| Engine::new(url, purpose, server.clone()));
+        Ok(Self::over([lookups?, writes?, reports?], url.to_string(), server))
     }
 
     pub fn sqlite_writer(path: &Path) -> Self {
@@ -126,22 +152,34 @@ impl Pool {
             .pragma("wal_autocheckpoint", "16384");
         let pool =
             PoolOptions::new().max_connections(1).test_before_acquire(false).max_lifetime(None).idle_timeout(None);
-        let pool = pool.acquire_timeout(WRITER_PATIENCE).acquire_slow_threshold(WRITER_PATIENCE);
+        let pool = pool.acquire_timeout(WRITER_TIMEOUT).acquire_slow_threshold(WRITER_TIMEOUT);
         let engine = Engine::Sqlite(pool.connect_lazy_with(options));
-        Self::over(Purpose::ALL.map(|_| engine.clone()), path.display().to_string())
+        Self::over(Purpose::ALL.map(|_| engine.clone()), path.display().to_string(), Arc::default())
     }
 
-    fn over(engines: [Engine; 3], place: String) -> Self {
-        let lanes = engines.map(|engine| (engine, Arc::default()));
-        Self(Arc::new(Shared { lanes, place, outage: Mutex::default(), runtime: Handle::current() }))
+    fn over(engines: [Engine; 3], place: String, server: Arc<ServerState>) -> Self {
+        Self(Arc::new(Shared {
+            lanes: engines.map(|engine| (engine, Arc::default())),
+            place,
+            server,
+            outage: Mutex::default(),
+            read_only: Mutex::default(),
+            runtime: Handle::current(),
+        }))
     }
 
-    pub fn outage(&self) -> Option<String> {
+    fn outage(&self) -> Option<String> {
         self.0.outage.lock().clone()
     }
 
+    /// Why it cannot be read, or cannot be written.
+    pub fn problem(&self) -> Option<String> {
+        self.outage().or_else(|| self.0.read_only.lock().clone())
+    }
+
     pub async fn session(&self, purpose: Purpose) -> Result<Session> {
-        let ((engine, in_use), began) = (&self.0.lanes[purpose as usize], Instant::now());
+        let (engine, in_use) = &self.0.lanes[purpose as usize];
+        let began = Instant::now();
         let connection = loop {
             if let Some(outage) = self.outage() {
                 return Err(std::io::Error::new(std::io::ErrorKind::NotConnected, outage).into());
@@ -149,17 +187,31 @@ impl Pool {
                 break engine.clone().acquire().await?;
             }
             match self.0.runtime.spawn(engine.clone().acquire()).await.map_err(std::io::Error::from)? {
+                Ok(connection) => break connection,
                 // Busy is not down. If it is down, those who hold the connections will find out.
                 Err(Error::PoolTimedOut) if in_use.load(Ordering::Relaxed) > 0 => {
-                    if began.elapsed() >= purpose.patience() {
+                    if began.elapsed() >= purpose.timeout() {
                         return Err(Error::PoolTimedOut);
                     }
                 }
-                acquired => break acquired.inspect_err(|error| self.fail(error))?,
+                Err(error) => {
+                    let error = self.0.server.setup_error.lock().take().unwrap_or(error);
+                    self.fail(&error);
+                    return Err(error);
+                }
             }
         };
         in_use.fetch_add(1, Ordering::Relaxed);
-        Ok(Session::new(connection, self.clone(), Loan(in_use.clone()), purpose.patience()))
+        let is_behind_pooler = self.0.server.is_behind_pooler.load(Ordering::Acquire);
+        Ok(Session::new(connection, self.clone(), Loan(in_use.clone()), purpose, is_behind_pooler))
+    }
+
+    pub(super) fn has_idle_connection(&self, purpose: Purpose) -> bool {
+        match &self.0.lanes[purpose as usize].0 {
+            Engine::Sqlite(pool) => pool.num_idle() > 0,
+            Engine::Postgres(pool) => pool.num_idle() > 0,
+            Engine::MySql(pool) => pool.num_idle() > 0,
+        }
     }
 
     pub(super) fn fail(&self, error: &Error) {
@@ -175,9 +227,25 @@ impl Pool {
                     return *pool.outage.lock() = None;
                 }
                 drop(pool);
-                tokio::time::sleep(Duration::from_millis(100)).await;
+                tokio::time::sleep(PROBE_EVERY).await;
             }
         });
+    }
+
+    pub(super) fn note_read_only(&self, error: &Error) {
+        let mut retired_at = self.0.server.retired_at.lock();
+        if retired_at.is_none_or(|retired| retired.elapsed() >= MIN_RECONNECT_INTERVAL) {
+            *retired_at = Some(Instant::now());
+        }
+        if self.0.read_only.lock().replace(words_of(error)).is_none() {
+            log::warn!("the database {} is read-only, so it is connected to anew: {}", self.0.place, words_of(error));
+        }
+    }
+
+    pub(super) fn note_write(&self) {
+        if self.0.read_only.lock().take().is_some() {
+            log::info!("the database {} takes writes again", self.0.place);
+        }
     }
 
     pub async fn close(&self) {
@@ -192,6 +260,34 @@ impl Pool {
 }
 
 impl Engine {
+    fn new(url: &DatabaseUrl, purpose: Purpose, server: Arc<ServerState>) -> Result<Self> {
+        Ok(match url {
+            DatabaseUrl::File(path) => {
+                let pool = PoolOptions::new().max_connections(SQLITE_READERS).test_before_acquire(false);
+                let pool = pool.acquire_timeout(Duration::from_secs(5));
+                Self::Sqlite(pool.connect_lazy_with(sqlite(path).read_only(true)))
+            }
+            DatabaseUrl::Server(Dialect::Postgres, url) => {
+                let pool = server_pool::<Postgres>(purpose, server.clone()).after_connect(move |connection, _| {
+                    let server = server.clone();
+                    Box::pin(async move {
+                        let is_direct = server.note_setup(setup::postgres(connection, purpose).await)?;
+                        server.is_behind_pooler.fetch_or(!is_direct, Ordering::Release);
+                        Ok(())
+                    })
+                });
+                Self::Postgres(pool.connect_lazy_with(connect::postgres(url, purpose.max_statements())?))
+            }
+            DatabaseUrl::Server(_, url) => {
+                let pool = server_pool::<MySql>(purpose, server.clone()).after_connect(move |connection, _| {
+                    let server = server.clone();
+                    Box::pin(async move { server.note_setup(setup::mysql(connection, purpose).await) })
+                });
+                Self::MySql(pool.connect_lazy_with(connect::mysql(url, purpose.max_statements())?))
+            }
+        })
+    }
+
     async fn acquire(self) -> Result<Connection> {
         Ok(match self {
             Self::Sqlite(pool) => Connection::Sqlite(pool.acquire().await?),

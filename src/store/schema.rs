@@ -1,8 +1,10 @@
 //! The tables. A migration can be run twice, so one that was cut short, or applied by hand, does no harm.
 
+use super::errors::{is_denied, is_missing_table};
 use super::pool::Pool;
 use super::settings::SCHEMA;
-use super::{Dialect, Error, Purpose, Result};
+use super::sql::sql;
+use super::{Dialect, Error, Purpose, Result, Session, words_of};
 
 fn migrations(dialect: Dialect) -> &'static [&'static str] {
     match dialect {
@@ -22,7 +24,7 @@ pub fn spider_ddl(servers: &[String]) -> String {
         (1..).zip(servers).map(|(number, server)| format!("PARTITION p{number} COMMENT='srv \"{server}\"'")).collect();
     let first = servers.first().map_or("", String::as_str);
     let on_head = |table: &str| {
-        let name = table.split_once("IF NOT EXISTS ")?.1.split(' ').next()?;
+        let name = tables(table).next()?;
         let engine = format!("{table}ENGINE=SPIDER COMMENT='wrapper \"mysql\", table \"{name}\"");
         Some(match ["claim", "code"].into_iter().find(|key| table.contains(&format!("\n  {key} "))) {
             Some(key) => format!("{engine}'\n  PARTITION BY KEY ({key}) ({});", partitions.join(", ")),
@@ -32,25 +34,62 @@ pub fn spider_ddl(servers: &[String]) -> String {
     ddl(Dialect::MySql).split("ENGINE=InnoDB;").filter_map(on_head).collect()
 }
 
+/// The names of the tables that a migration makes.
+fn tables(migration: &str) -> impl Iterator<Item = &str> {
+    migration.split("TABLE IF NOT EXISTS ").skip(1).filter_map(|rest| rest.split(' ').next())
+}
+
 pub(super) async fn migrate(pool: &Pool) -> Result<()> {
     let mut session = pool.session(Purpose::Report).await?;
     let steps = migrations(session.dialect);
     let applied = match session.setting_version(SCHEMA).await {
-        Err(Error::Database(_)) => 0,
+        Err(error) if is_missing_table(&error) => 0,
         version => version? as usize,
     };
     let Some(due) = steps.get(applied..) else {
         return Err(Error::InvalidArgument("it was written by a later release of Tidegate".to_owned()));
     };
     for (version, step) in (applied as i64..).zip(due) {
-        session.begin().await?;
-        // There, two sessions can both find that a table does not exist. The number spells "tide".
-        if session.dialect == Dialect::Postgres {
-            session.script("SET LOCAL client_min_messages = warning; SELECT pg_advisory_xact_lock(1953064037)").await?;
+        match apply(&mut session, step).await {
+            Err(denial) if is_denied(&denial) => {
+                // The failed transaction ends with its connection.
+                drop(session);
+                session = pool.session(Purpose::Report).await?;
+                check_applied_by_hand(&mut session, step, &denial).await?;
+            }
+            result => result?,
         }
-        session.script(step).await?;
-        session.commit().await?;
         session.replace_setting(SCHEMA, version, &[]).await?;
+    }
+    Ok(())
+}
+
+async fn apply(session: &mut Session, migration: &str) -> Result<()> {
+    session.begin().await?;
+    // There, two sessions can both find that a table does not exist. The number spells "tide".
+    if session.dialect == Dialect::Postgres {
+        session.script("SET LOCAL client_min_messages = warning; SELECT pg_advisory_xact_lock(1953064037)").await?;
+    }
+    session.script(migration).await?;
+    session.commit().await
+}
+
+/// For a role that may not run a migration. It is known by its tables, so one that makes none is never taken as applied.
+async fn check_applied_by_hand(session: &mut Session, migration: &str, denial: &Error) -> Result<()> {
+    let refusal = |cause: &Error| {
+        let advice =
+            "run the output of `tidegate db schema` as a role that may, and let this one read and write the tables";
+        Error::InvalidArgument(format!("this role may not make the tables ({}); {advice}", words_of(cause)))
+    };
+    if tables(migration).next().is_none() {
+        return Err(refusal(denial));
+    }
+    for table in tables(migration) {
+        match session.rows(sql!(format!("SELECT 1 FROM {table} LIMIT 1"))).await {
+            Ok(_) => {}
+            Err(error) if is_missing_table(&error) || is_denied(&error) => return Err(refusal(&error)),
+            Err(error) => return Err(error),
+        }
     }
     Ok(())
 }

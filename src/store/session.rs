@@ -1,4 +1,7 @@
 //! One connection, held for a few statements. Hold one at a time, or tasks could wait for each other's.
+//!
+//! Behind a pooler, only a transaction keeps to one of the server's connections. So there each statement runs in one,
+//! which carries our settings, and no prepared statement outlives it.
 
 use std::time::Duration;
 
@@ -7,10 +10,10 @@ use futures_util::{FutureExt, StreamExt, TryFutureExt, TryStreamExt};
 use sqlx::pool::PoolConnection;
 use sqlx::{AssertSqlSafe, Executor, MySql, Postgres, Sqlite};
 
-use super::errors::is_lost_race;
-use super::pool::{Loan, Pool};
+use super::errors::{is_lost_race, is_read_only};
+use super::pool::{Loan, Pool, Purpose};
 use super::sql::{Row, Sql, Value};
-use super::{Dialect, Error, Result};
+use super::{Dialect, Error, Result, setup};
 
 pub enum Connection {
     Sqlite(PoolConnection<Sqlite>),
@@ -24,7 +27,8 @@ pub struct Session {
     pub(super) dialect: Dialect,
     pool: Pool,
     _loan: Loan,
-    patience: Duration,
+    purpose: Purpose,
+    is_behind_pooler: bool,
     /// A statement was sent to a server and has not been answered.
     is_waiting: bool,
     transactions: u8,
@@ -52,72 +56,122 @@ macro_rules! on_each {
 }
 
 macro_rules! query {
-    ($sql:ident, $dialect:expr) => {
-        $sql.values.into_iter().fold(sqlx::query(Sql::spelled($sql.text, $dialect)), |query, value| match value {
+    ($sql:ident, $session:ident) => {{
+        let query = sqlx::query(Sql::spelled($sql.text, $session.dialect)).persistent(!$session.is_behind_pooler);
+        $sql.values.into_iter().fold(query, |query, value| match value {
             Value::Int(number) => query.bind(number),
             // PostgreSQL refuses a NUL. No stored text has one, so a search for it finds nothing.
             Value::Text(Some(text)) if text.contains('\0') => query.bind(text.replace('\0', "\u{fffd}")),
             Value::Text(text) => query.bind(text),
             Value::Bytes(bytes) => query.bind(bytes),
         })
-    };
+    }};
 }
 
-/// Awaits `$work` within the session's patience.
+/// Awaits `$work` within the session's timeout.
 macro_rules! timed {
     ($session:ident, $work:expr) => {{
-        $session.is_waiting = $session.is_shared();
-        let (patience, work) = ($session.is_waiting.then_some($session.patience), $work);
-        let answer = within(patience, work).await.inspect_err(|error| $session.pool.fail(error))?;
+        let timeout = $session.start_waiting()?;
+        let work = $work;
+        let answer = within(timeout, work).await.inspect_err(|error| $session.pool.fail(error))?;
         $session.is_waiting = false;
         answer
     }};
 }
 
-async fn within<T>(patience: Option<Duration>, work: impl Future<Output = T>) -> Result<T> {
-    let Some(patience) = patience else { return Ok(work.await) };
-    let late = |_| std::io::Error::new(std::io::ErrorKind::TimedOut, format!("no answer in {patience:?}")).into();
-    tokio::time::timeout(patience, work).await.map_err(late)
+async fn within<T>(timeout: Option<Duration>, work: impl Future<Output = T>) -> Result<T> {
+    let Some(timeout) = timeout else { return Ok(work.await) };
+    let late = |_| std::io::Error::new(std::io::ErrorKind::TimedOut, format!("no answer in {timeout:?}")).into();
+    tokio::time::timeout(timeout, work).await.map_err(late)
 }
 
 impl Session {
-    pub(super) fn new(connection: Connection, pool: Pool, loan: Loan, patience: Duration) -> Self {
+    pub(super) fn new(
+        connection: Connection,
+        pool: Pool,
+        loan: Loan,
+        purpose: Purpose,
+        is_behind_pooler: bool,
+    ) -> Self {
         let dialect = match connection {
             Connection::Sqlite(_) => Dialect::Sqlite,
             Connection::Postgres(_) => Dialect::Postgres,
             Connection::MySql(_) => Dialect::MySql,
         };
-        Self { connection: Some(connection), dialect, pool, _loan: loan, patience, is_waiting: false, transactions: 0 }
+        Self {
+            connection: Some(connection),
+            dialect,
+            pool,
+            _loan: loan,
+            purpose,
+            is_behind_pooler,
+            is_waiting: false,
+            transactions: 0,
+        }
     }
 
     pub(super) fn is_shared(&self) -> bool {
         self.dialect != Dialect::Sqlite
     }
 
+    /// Returns how long the answer may take. A file has no limit.
+    fn start_waiting(&mut self) -> Result<Option<Duration>> {
+        if self.is_waiting {
+            return Err(std::io::Error::other("an earlier statement was not answered").into());
+        }
+        self.is_waiting = self.is_shared();
+        Ok(self.is_shared().then_some(self.purpose.timeout()))
+    }
+
+    async fn before_statement(&mut self) -> Result<()> {
+        if self.is_behind_pooler { Box::pin(self.begin()).await } else { Ok(()) }
+    }
+
+    async fn after_statement<T>(&mut self, answer: Result<T>) -> Result<T> {
+        if let Err(error) = &answer
+            && is_read_only(error)
+        {
+            self.pool.note_read_only(error);
+        }
+        if !self.is_behind_pooler {
+            return answer;
+        }
+        // PostgreSQL rolls back a transaction that has failed.
+        let ended = Box::pin(self.commit()).await;
+        answer.and_then(|answer| ended.map(|()| answer))
+    }
+
+    fn fetch(&mut self, sql: Sql<'_>) -> Result<BoxStream<'_, Result<Row>>> {
+        Ok(on_each!(self, |connection, row| query!(sql, self).fetch(connection).map_ok(row).boxed()))
+    }
+
     pub(super) async fn rows(&mut self, sql: Sql<'_>) -> Result<Vec<Row>> {
-        timed!(self, self.stream(sql)?.try_collect())
+        self.before_statement().await?;
+        let rows = timed!(self, self.fetch(sql)?.try_collect());
+        self.after_statement(rows).await
     }
 
-    /// Rows as they arrive, with no time limit.
-    pub(super) fn stream(&mut self, sql: Sql<'_>) -> Result<BoxStream<'_, Result<Row>>> {
-        Ok(on_each!(self, |connection, row| query!(sql, self.dialect).fetch(connection).map_ok(row).boxed()))
+    /// Rows as they arrive, with no time limit. It is the session's last statement.
+    pub(super) async fn stream(&mut self, sql: Sql<'_>) -> Result<BoxStream<'_, Result<Row>>> {
+        self.before_statement().await?;
+        self.fetch(sql)
     }
 
-    /// Holds one row at a time. The session's patience is for each.
+    /// Holds one row at a time. The session's timeout is for each.
     pub(super) async fn for_each<E: From<Error>>(
         &mut self,
         sql: Sql<'_>,
         mut each: impl FnMut(&Row) -> std::result::Result<(), E>,
     ) -> std::result::Result<(), E> {
-        self.is_waiting = self.is_shared();
-        let patience = self.is_waiting.then_some(self.patience);
-        let mut rows = self.stream(sql)?;
-        while let Some(row) = within(patience, rows.try_next()).await?? {
+        self.before_statement().await?;
+        let timeout = self.start_waiting()?;
+        let mut rows = self.fetch(sql)?;
+        while let Some(row) = within(timeout, rows.try_next()).await?? {
             each(&row)?;
         }
         drop(rows);
         self.is_waiting = false;
-        Ok(())
+        Ok(self.after_statement(Ok(())).await?)
     }
 
     pub(super) async fn all<T>(&mut self, sql: Sql<'_>, read: impl Fn(&Row) -> Result<T>) -> Result<Vec<T>> {
@@ -131,15 +185,17 @@ impl Session {
 
     /// Returns how many rows it matched. On Spider that is not true of a delete or an upsert.
     pub(super) async fn execute(&mut self, sql: Sql<'_>) -> Result<u64> {
-        timed!(
+        self.before_statement().await?;
+        let matched = timed!(
             self,
             on_each!(self, |connection, _| {
-                query!(sql, self.dialect).execute(connection).map_ok(|done| done.rows_affected()).boxed()
+                query!(sql, self).execute(connection).map_ok(|done| done.rows_affected()).boxed()
             })
-        )
+        );
+        self.after_statement(matched).await.inspect(|_| self.pool.note_write())
     }
 
-    /// Runs statements that take no values.
+    /// Runs statements that take no values. Behind a pooler, only a transaction gives them our settings.
     pub(super) async fn script(&mut self, text: &str) -> Result<()> {
         let text = AssertSqlSafe(text.to_owned());
         timed!(self, on_each!(self, |connection, _| connection.execute(text).map_ok(drop).boxed()))
@@ -185,8 +241,13 @@ impl Session {
     /// Starts a transaction, or joins the one under way. On a server it must keep to one code.
     pub(super) async fn begin(&mut self) -> Result<()> {
         self.transactions += 1;
-        let begin = if self.is_shared() { "BEGIN" } else { "BEGIN IMMEDIATE" };
-        if self.transactions == 1 { self.script(begin).await } else { Ok(()) }
+        if self.transactions > 1 {
+            Ok(())
+        } else if self.is_behind_pooler {
+            self.script(&setup::begin_behind_pooler(self.purpose)).await
+        } else {
+            self.script(if self.is_shared() { "BEGIN" } else { "BEGIN IMMEDIATE" }).await
+        }
     }
 
     pub async fn commit(&mut self) -> Result<()> {
@@ -201,6 +262,13 @@ impl Session {
 /// A connection that is not at rest is closed, which rolls its transaction back.
 impl Drop for Session {
     fn drop(&mut self) {
+        // In a pooler's session mode, each idle connection keeps one of the server's from the other gateways.
+        if let Some(Connection::Postgres(held)) = &mut self.connection
+            && self.is_behind_pooler
+            && self.pool.has_idle_connection(self.purpose)
+        {
+            held.close_on_drop();
+        }
         match self.connection.take().filter(|_| self.is_waiting || self.transactions > 0) {
             Some(Connection::Sqlite(held)) => drop(held.detach()),
             Some(Connection::Postgres(held)) => drop(held.detach()),

@@ -6,6 +6,7 @@ use super::{Dialect, Result, Session};
 pub(super) const SCHEMA: &str = "schema";
 pub(super) const SECRET: &str = "secret";
 pub(super) const IDENTITY: &str = "identity";
+pub(super) const HISTORY: &str = "history";
 /// A gateway that has been silent for longer has left.
 const NODE_LIFE_MS: i64 = 10_000;
 

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use url::Url;
 
-use super::Dialect;
+use super::{Dialect, parameters};
 use crate::config::FromText;
 
 #[derive(Clone, PartialEq)]
@@ -46,7 +46,9 @@ impl FromText for DatabaseUrl {
         // A `/`, `?` or `#` in a password ends the host early, and the rest of the password would be shown as a name.
         let is_whole = |url: &Url| url.fragment().is_none() && !url.path().contains('@') && url.path().len() > 1;
         let hint = "end it with the database's name, and percent-encode any `/`, `?` or `#` in the password";
-        Url::parse(text.trim()).ok().filter(is_whole).map(|url| Self::Server(dialect, url)).ok_or(Some(hint.to_owned()))
+        let url = Url::parse(text.trim()).ok().filter(is_whole).ok_or(Some(hint.to_owned()))?;
+        parameters::check(dialect, &url).map_err(Some)?;
+        Ok(Self::Server(dialect, url))
     }
 }
 

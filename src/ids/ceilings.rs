@@ -1,0 +1,65 @@
+//! The highest values that a gateway has seen in a database's counters, kept in memory and on its own disk.
+
+use std::collections::BTreeMap;
+
+use parking_lot::Mutex;
+
+use crate::api_error::{ApiError, Result};
+use crate::state_file::StateFile;
+use crate::store::Store;
+
+/// By the counter's name.
+pub type Values = BTreeMap<String, i64>;
+
+pub struct Ceilings {
+    values: Mutex<Values>,
+    file: StateFile,
+}
+
+impl Ceilings {
+    /// The file is named for the database's secret, which its backups and copies share and no other database has.
+    pub async fn load(kind: &str, store: &Store) -> Result<Self> {
+        let database = hex::encode(&blake3::derive_key("tidegate ceilings", &store.secret)[..6]);
+        let name = format!("{kind}-{database}.json");
+        let load = move || {
+            let file = StateFile::new(&name, "the IDs that this gateway has seen");
+            match file.read::<Values>() {
+                Ok(values) => Ok(Self { values: Mutex::new(values.unwrap_or_default()), file }),
+                Err(error) => Err(ApiError::unavailable(format!("cannot read {}: {error}", file.path().display()))),
+            }
+        };
+        tokio::task::spawn_blocking(load).await?
+    }
+
+    /// Zero for a counter that was never seen.
+    pub fn get(&self, name: &str) -> i64 {
+        self.values.lock().get(name).copied().unwrap_or(0)
+    }
+
+    pub fn all(&self) -> Values {
+        self.values.lock().clone()
+    }
+
+    /// Returns once they are on the disk, if it can be written.
+    pub async fn raise(&self, seen: Values) {
+        merge(&mut self.values.lock(), seen.clone());
+        self.file.update(|stored: &mut Values| merge(stored, seen)).await;
+    }
+
+    /// Lowers a ceiling to what was really used under it, unless a gateway in this folder has raised it since.
+    pub async fn hand_back(&self, name: String, ceiling: i64, used: i64) {
+        let lower = move |stored: &mut Values| {
+            if stored.get(&name) == Some(&ceiling) {
+                stored.insert(name, used);
+            }
+        };
+        self.file.update(lower).await;
+    }
+}
+
+fn merge(values: &mut Values, seen: Values) {
+    for (name, value) in seen {
+        let highest = values.entry(name).or_default();
+        *highest = value.max(*highest);
+    }
+}
