@@ -35,7 +35,8 @@ fn compile_file(file: String) -> Compiled {
 fn route<const COUNT: usize>(bencher: Bencher, predicate: &str) {
     let (table, last) = (compile(COUNT, predicate, "").table, COUNT - 1);
     let headers = [("host", format!("www.t{last}.example.com")), ("tenant", format!("t{last}"))];
-    let headers = headers.into_iter().filter_map(|(name, value)| name.parse().ok().zip(value.parse().ok())).collect();
+    let headers =
+        headers.into_iter().map(|(name, value)| (name, tidegate::message::headers::text_value(&value))).collect();
     let uri = format!("/s{last}/42/items").parse().expect("the path is valid");
     let mut request =
         Request::new(Arc::new(Peer::new(([10, 0, 0, 1], 1).into(), false)), http::Method::GET, uri, headers);

@@ -13,6 +13,7 @@ use tokio::sync::{Mutex, OwnedMutexGuard};
 use tokio::task::JoinHandle;
 
 use crate::config::FromText;
+use crate::message::memory::Purpose;
 use crate::upstream::{Anywhere, Endpoint};
 
 /// A key that the issuer has withdrawn is accepted for about this long.
@@ -173,7 +174,7 @@ impl Remote {
         if !response.status.is_success() {
             bail!("{} answered {}", endpoint.address, response.status);
         }
-        let body = response.body.collect(LARGEST_DOCUMENT).await.map_err(failed)?;
+        let body = response.body.collect_for(Purpose::OwnCall, LARGEST_DOCUMENT).await.map_err(failed)?;
         serde_json::from_slice(&body).with_context(|| format!("{} did not answer with JSON", endpoint.address))
     }
 }

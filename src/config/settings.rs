@@ -19,7 +19,14 @@ pub struct Settings {
 /// What is fixed once the gateway has started.
 #[derive(Clone, Debug, PartialEq)]
 pub struct ListenSettings {
+    /// The first of `server.address`.
     pub address: SocketAddr,
+    pub other_addresses: Vec<IpAddr>,
+    /// Connections from trusted proxies begin with a PROXY header.
+    pub takes_proxy_header: bool,
+    /// A client that closes its sending side is still answered.
+    pub allows_half_close: bool,
+    pub max_buffer_memory: Option<usize>,
     pub is_tls: bool,
     /// A second port, without TLS.
     pub plain_port: Option<u16>,
@@ -82,8 +89,16 @@ impl Settings {
             timeout
         };
         let ssl = server.section("ssl").lenient();
+        let addresses: Vec<IpAddr> = server.or("address", vec![[0; 4].into()]);
+        if addresses.is_empty() {
+            server.error("address", "`address` is empty").hint("remove it to listen on 0.0.0.0");
+        }
         let listen = ListenSettings {
-            address: SocketAddr::new(server.or("address", IpAddr::from([0; 4])), server.or("port", 8080)),
+            address: SocketAddr::new(addresses.first().copied().unwrap_or([0; 4].into()), server.or("port", 8080)),
+            other_addresses: addresses.into_iter().skip(1).collect(),
+            takes_proxy_header: server.or("proxy-protocol", false),
+            allows_half_close: server.or("ignore-client-abort", false),
+            max_buffer_memory: server.optional("max-buffer-memory").map(|Size(bytes)| bytes),
             is_tls: ssl.or("enabled", ssl.is_present()),
             plain_port: server.optional("plain-port"),
             takes_http2: server.section("http2").or("enabled", true),
@@ -98,6 +113,14 @@ impl Settings {
         };
         if !(1 << 10..=512 << 10).contains(&listen.max_head_size) {
             server.error("max-http-request-header-size", "`max-http-request-header-size` must be from 1KB to 512KB");
+        }
+        if listen.max_buffer_memory.is_some_and(|bytes| bytes < 1 << 20) {
+            server.error("max-buffer-memory", "`max-buffer-memory` must be at least 1MB");
+        }
+        if listen.takes_proxy_header && !server.has("trusted-proxies") && !gateway.has("trusted-proxies") {
+            server
+                .error("proxy-protocol", "only `trusted-proxies` may send a PROXY header, and there are none")
+                .hint("add the balancer's network, as in `trusted-proxies: [10.0.0.0/24]`");
         }
         let requests = RequestSettings {
             trusted_proxies: server.or("trusted-proxies", Networks::default()),

@@ -37,8 +37,7 @@ impl Compression {
             name.trim().eq_ignore_ascii_case("gzip")
                 && weight.trim().trim_start_matches(['q', 'Q', '=']).parse() != Ok(0.0)
         };
-        let agent =
-            || request.headers.get(header::USER_AGENT).and_then(|agent| agent.to_str().ok()).unwrap_or_default();
+        let agent = || request.headers.get(header::USER_AGENT).and_then(|agent| agent.to_str()).unwrap_or_default();
         headers::items(&request.headers, &header::ACCEPT_ENCODING).any(|item| str::from_utf8(item).is_ok_and(is_gzip))
             && !self.excluded_agents.iter().any(|pattern| pattern.is_match(agent()))
     }
@@ -68,8 +67,9 @@ impl Around for Compression {
                 let head = &mut response.headers;
                 head.insert(header::CONTENT_ENCODING, HeaderValue::from_static("gzip"));
                 head.remove(header::ACCEPT_RANGES);
-                if let Some(tag) = head.get_mut(header::ETAG).filter(|tag| !tag.as_bytes().starts_with(b"W/")) {
-                    *tag = headers::text_value(&format!("W/{}", String::from_utf8_lossy(tag.as_bytes())));
+                if let Some(tag) = head.get(header::ETAG).filter(|tag| !tag.as_bytes().starts_with(b"W/")) {
+                    let weak = headers::text_value(&format!("W/{}", String::from_utf8_lossy(tag.as_bytes())));
+                    head.insert(header::ETAG, weak);
                 }
                 let encoder = Some(GzEncoder::new(Vec::new(), flate2::Compression::new(LEVEL)));
                 let mut gzip = Gzip { encoder, owes_flush: false };

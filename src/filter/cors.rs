@@ -6,7 +6,7 @@ use http::header::{self, HeaderName, HeaderValue};
 use http::{Method, StatusCode};
 
 use crate::config::{FromText, Section, WholeMatch};
-use crate::message::{Around, BoxFuture, Failure, Filter, Next, Outcome, Request, Response, headers};
+use crate::message::{Around, BoxFuture, Failure, Filter, Next, Outcome, Request, Response, Value, headers};
 use crate::predicate::path::PathPattern;
 
 const VARY: HeaderValue =
@@ -67,9 +67,8 @@ impl Cors {
         let Some((_, policy)) = self.0.iter().find(|(pattern, _)| pattern.as_ref().is_none_or(applies)) else {
             return if request.preflight_method().is_some() { Err(Failure::CorsDenied) } else { Ok(None) };
         };
-        let is_own = |origin: &HeaderValue| {
-            let host =
-                origin.to_str().ok().and_then(|origin| origin.split_once("://")).map(|(_, host)| host.as_bytes());
+        let is_own = |origin: Value| {
+            let host = origin.to_str().and_then(|origin| origin.split_once("://")).map(|(_, host)| host.as_bytes());
             let is_secure = request.ctx.peer.is_tls
                 || request.headers.get(headers::X_FORWARDED_PROTO).is_some_and(|proto| proto == "https");
             host.zip(request.ctx.host.as_ref()).is_some_and(|(host, own)| host.eq_ignore_ascii_case(own.as_bytes()))
@@ -112,14 +111,14 @@ impl Policy {
         policy
     }
 
-    fn allow(&self, origin: &HeaderValue, request: &Request) -> Option<Vec<(HeaderName, HeaderValue)>> {
-        let (name, asked) = (origin.to_str().ok()?.trim_end_matches('/').to_lowercase(), request.preflight_method());
+    fn allow(&self, origin: Value, request: &Request) -> Option<Vec<(HeaderName, HeaderValue)>> {
+        let (name, asked) = (origin.to_str()?.trim_end_matches('/').to_lowercase(), request.preflight_method());
         let method: &Method = asked.as_ref().unwrap_or(&request.method);
         let is_known = covers(&self.origins, &name) || self.patterns.iter().any(|pattern| pattern.0.is_match(&name));
         if !is_known || !covers(&self.methods, method.as_str()) {
             return None;
         }
-        let shown = if covers(&self.origins, "*") { "*" } else { origin.to_str().ok()? };
+        let shown = if covers(&self.origins, "*") { "*" } else { origin.to_str()? };
         let mut lines = vec![
             (header::ACCESS_CONTROL_ALLOW_ORIGIN, shown.to_owned()),
             (header::ACCESS_CONTROL_EXPOSE_HEADERS, self.exposed.join(", ")),
@@ -162,9 +161,7 @@ impl Around for Cors {
             request.ctx.answer_headers.extend(lines);
             match &mut outcome {
                 Ok(response) => {
-                    headers::remove_matching(&mut response.headers, |name| {
-                        name.as_str().starts_with("access-control-")
-                    });
+                    response.headers.remove_matching(|name| name.starts_with("access-control-"));
                     response.headers.append(header::VARY, VARY);
                 }
                 Err(_) => request.ctx.answer_headers.push((header::VARY, VARY)),

@@ -84,7 +84,7 @@ impl Divert {
                 Endpoint::parse(&url).map(Some).map_err(|_| Failure::BadPath)
             }
             Choice::Header(name, hosts) => {
-                let Some(endpoint) = request.headers.get(name).and_then(|url| Endpoint::parse(url.to_str().ok()?).ok())
+                let Some(endpoint) = request.headers.get(name).and_then(|url| Endpoint::parse(url.to_str()?).ok())
                 else {
                     return Ok(None);
                 };

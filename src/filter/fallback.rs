@@ -64,9 +64,7 @@ struct FallbackHeaders {
 impl Edit for FallbackHeaders {
     fn request(&self, request: &mut Request) -> Result<(), Failure> {
         // A client that calls the fallback route itself must not be able to make up a cause.
-        headers::remove_matching(&mut request.headers, |name| {
-            self.types.contains(name) || self.messages.contains(name)
-        });
+        request.headers.remove_matching(|name| self.types.iter().chain(&self.messages).any(|own| name == own));
         if let Some(cause) = request.ctx.fallback_cause {
             request
                 .headers

@@ -1,10 +1,11 @@
 //! `AddRequestHeader=X-Tenant, {tenant}` and its family, and `PreserveHostHeader`.
 
-use http::{HeaderMap, HeaderName, HeaderValue, header};
+use http::{HeaderName, HeaderValue, header};
+use smallvec::SmallVec;
 
 use super::{Kind, Part, Site};
 use crate::config::{FromText, Section, Shortcut};
-use crate::message::{Context, Edit, Failure, Request, Response, Template, headers};
+use crate::message::{AsName, Context, Edit, Failure, Headers, Request, Response, Template, Value, headers};
 
 const NAME_AND_VALUE: Shortcut = Shortcut::InOrder(&["name", "value"]);
 
@@ -55,7 +56,7 @@ pub const SET_REQUEST_HOST_HEADER: Kind = Kind {
     shortcut: Shortcut::InOrder(&["host"]),
     build: |args, site| {
         let host = site.template(args, "host", Template::new)?;
-        Part::edit(OnRequest(Change::Write(Mode::Replace, header::HOST, host.into())))
+        Part::edit(OnRequest(Change::Write(Mode::Replace, Spelled("Host".to_owned()), host.into())))
     },
 };
 
@@ -63,7 +64,7 @@ pub const MAP_REQUEST_HEADER: Kind = Kind {
     name: "MapRequestHeader",
     shortcut: Shortcut::InOrder(&["fromHeader", "toHeader"]),
     build: |args, _| {
-        let (from, Writable(to)) = args.required("fromHeader").zip(args.required("toHeader"))?;
+        let (from, to) = args.required("fromHeader").zip(args.required("toHeader"))?;
         Part::edit(MapHeader { from, to })
     },
 };
@@ -73,7 +74,7 @@ pub const ADD_REQUEST_HEADERS_IF_NOT_PRESENT: Kind = Kind {
     shortcut: Shortcut::List { name: "keyValues", flag: None },
     build: |args, site| {
         let lines: Vec<Line> = args.required("keyValues")?;
-        site.check_variables(lines.iter().flat_map(|line| line.1.holes()), args, "keyValues");
+        site.check_variables(lines.iter().flat_map(|line| line.value.holes()), args, "keyValues");
         Part::edit(Defaults(lines))
     },
 };
@@ -86,10 +87,36 @@ impl FromText for Writable {
 
     fn parse(text: &str) -> Result<Self, Option<String>> {
         let name = HeaderName::parse(text)?;
-        if name == header::CONTENT_LENGTH || (headers::is_hop_by_hop(&name) && name != header::PROXY_AUTHORIZATION) {
+        if name == header::CONTENT_LENGTH
+            || (headers::is_hop_by_hop((&name).into()) && name != header::PROXY_AUTHORIZATION)
+        {
             return Err(Some("remove this filter: the gateway writes that header for each connection".to_owned()));
         }
         Ok(Self(name))
+    }
+}
+
+/// A [`Writable`] name in the case that the file has, which some backends insist on.
+struct Spelled(String);
+
+impl FromText for Spelled {
+    const EXPECTED: &str = Writable::EXPECTED;
+
+    fn parse(text: &str) -> Result<Self, Option<String>> {
+        Writable::parse(text).map(|_| Self(text.trim().to_owned()))
+    }
+}
+
+impl AsName for Spelled {
+    fn name_bytes(&self) -> &[u8] {
+        self.0.as_bytes()
+    }
+}
+
+impl Spelled {
+    /// A request has only one.
+    fn is_host(&self) -> bool {
+        self.0.eq_ignore_ascii_case("host")
     }
 }
 
@@ -113,28 +140,33 @@ enum Mode {
 }
 
 enum Change {
-    Write(Mode, HeaderName, Text),
+    Write(Mode, Spelled, Text),
     Remove(HeaderName),
 }
 
 impl Change {
     fn write(mode: Mode, args: &Section, site: &Site) -> Option<Self> {
-        let (name, template) = (args.required::<Writable>("name"), site.template(args, "value", Template::new));
-        let (name, template) = (name?.0, template?);
-        let mode = if name == header::HOST { Mode::Replace } else { mode };
-        Some(Self::Write(mode, name, template.into()))
+        let name = args.required::<Spelled>("name");
+        let template = site.template(args, "value", Template::new)?;
+        let mode = if name.as_ref()?.is_host() { Mode::Replace } else { mode };
+        Some(Self::Write(mode, name?, template.into()))
     }
 
-    fn apply(&self, headers: &mut HeaderMap, ctx: &Context) {
-        let (mode, name, value) = match self {
-            Self::Remove(name) => return drop(headers.remove(name)),
-            Self::Write(mode, name, Text::Fixed(value)) => (mode, name, value.clone()),
-            Self::Write(mode, name, Text::Filled(template)) => (mode, name, template.header(ctx)),
-        };
-        match mode {
-            Mode::Append => drop(headers.append(name, value)),
-            Mode::IfBlank if headers.get(name).is_some_and(|present| !present.is_empty()) => {}
-            Mode::Replace | Mode::IfBlank => drop(headers.insert(name, value)),
+    fn apply(&self, headers: &mut Headers, ctx: &Context) {
+        match self {
+            Self::Remove(name) => _ = headers.remove(name),
+            Self::Write(mode, name, Text::Fixed(value)) => mode.write(headers, name, value),
+            Self::Write(mode, name, Text::Filled(template)) => mode.write(headers, name, &template.header(ctx)),
+        }
+    }
+}
+
+impl Mode {
+    fn write(self, headers: &mut Headers, name: &Spelled, value: &HeaderValue) {
+        match self {
+            Self::Append => headers.append(name, value),
+            Self::IfBlank if headers.get(name).is_some_and(|present| !present.is_empty()) => {}
+            Self::Replace | Self::IfBlank => headers.insert(name, value),
         }
     }
 }
@@ -161,7 +193,7 @@ struct PreserveHost;
 impl Edit for PreserveHost {
     fn request(&self, request: &mut Request) -> Result<(), Failure> {
         if let Some(host) = &request.ctx.host {
-            request.headers.entry(header::HOST).or_insert_with(|| host.clone());
+            request.headers.insert_if_absent("Host", host);
         }
         Ok(())
     }
@@ -169,20 +201,24 @@ impl Edit for PreserveHost {
 
 struct MapHeader {
     from: HeaderName,
-    to: HeaderName,
+    to: Spelled,
 }
 
 impl Edit for MapHeader {
     fn request(&self, request: &mut Request) -> Result<(), Failure> {
-        for line in request.header_lines(&self.from).cloned().collect::<Vec<_>>() {
-            let mode = if self.to == header::HOST { Mode::Replace } else { Mode::Append };
-            Change::Write(mode, self.to.clone(), Text::Fixed(line)).apply(&mut request.headers, &request.ctx);
+        let mode = if self.to.is_host() { Mode::Replace } else { Mode::Append };
+        for line in request.header_lines(&self.from).map(Value::to_owned).collect::<Vec<_>>() {
+            mode.write(&mut request.headers, &self.to, &line);
         }
         Ok(())
     }
 }
 
-struct Line(HeaderName, Template);
+struct Line {
+    name: HeaderName,
+    spelled: Spelled,
+    value: Template,
+}
 
 impl FromText for Line {
     const EXPECTED: &str = "a header as Name:value";
@@ -190,7 +226,7 @@ impl FromText for Line {
 
     fn parse(text: &str) -> Result<Self, Option<String>> {
         let (name, value) = text.split_once(':').ok_or(None)?;
-        Ok(Self(Writable::parse(name)?.0, Template::new(value.trim())))
+        Ok(Self { name: Writable::parse(name)?.0, spelled: Spelled::parse(name)?, value: Template::new(value.trim()) })
     }
 }
 
@@ -198,10 +234,12 @@ struct Defaults(Vec<Line>);
 
 impl Edit for Defaults {
     fn request(&self, request: &mut Request) -> Result<(), Failure> {
-        let is_missing = |Line(name, _): &&Line| request.header_lines(name).all(HeaderValue::is_empty);
-        let missing: Vec<_> = self.0.iter().filter(is_missing).collect();
-        headers::remove_matching(&mut request.headers, |name| missing.iter().any(|line| line.0 == name));
-        request.headers.extend(missing.iter().map(|Line(name, value)| (name.clone(), value.header(&request.ctx))));
+        let is_missing = |line: &&Line| request.header_lines(&line.name).all(Value::is_empty);
+        let missing: SmallVec<[_; 4]> = self.0.iter().filter(is_missing).collect();
+        for line in &missing {
+            request.headers.remove(&line.name);
+        }
+        request.headers.extend(missing.iter().map(|line| (&line.spelled, line.value.header(&request.ctx))));
         Ok(())
     }
 }

@@ -86,9 +86,7 @@ impl Around for RemoveFields {
     fn call<'a>(&'a self, request: &'a mut Request, next: Next<'a>) -> BoxFuture<'a, Outcome> {
         Box::pin(async move {
             // A compressed or partial answer could not be read.
-            headers::remove_matching(&mut request.headers, |name| {
-                name == header::ACCEPT_ENCODING || name == header::RANGE
-            });
+            request.headers.remove_matching(|name| name == header::ACCEPT_ENCODING || name == header::RANGE);
             let mut response = next.run(request).await?;
             let kind = headers::media_type(&response.headers);
             if (kind != "application/json" && !kind.ends_with("+json"))
@@ -96,9 +94,7 @@ impl Around for RemoveFields {
             {
                 return Ok(response);
             }
-            headers::remove_matching(&mut response.headers, |name| {
-                name == header::CONTENT_LENGTH || name == header::ETAG
-            });
+            response.headers.remove_matching(|name| name == header::CONTENT_LENGTH || name == header::ETAG);
             let whole =
                 tokio::time::timeout(self.timeout.unwrap_or(Duration::MAX), response.body.collect(LARGEST_BODY));
             let bytes = whole.await.map_err(|_| Failure::UpstreamTimeout)?.map_err(|_| Failure::UpstreamBroke)?;

@@ -6,12 +6,14 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
+use bytes::Bytes;
 use futures_util::FutureExt;
 use http::Method;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 use super::{Kind, Part, Place};
 use crate::config::{Percent, Shortcut, Size};
+use crate::message::memory::{Buffer, Purpose};
 use crate::message::{Body, Chunk, Edit, Failure, Filter, Mirrored, Request};
 use crate::telemetry::Counters;
 use crate::upstream::Proxy;
@@ -78,13 +80,13 @@ impl Mirror {
             self.count("dropped");
             return None;
         };
-        let copy = Copy { mirror: self.clone(), request: request.duplicate(), body: Vec::new(), _permit };
-        if request.body.is_ended() {
-            copy.send();
+        let copy = Copy { mirror: self.clone(), request: request.duplicate(), _permit };
+        if let Some(whole) = request.body.whole() {
+            copy.send(whole);
             return None;
         }
         let is_owed = Arc::<AtomicBool>::default();
-        let mut tee = Tee { length, copy: Some(copy), is_owed: is_owed.clone() };
+        let mut tee = Tee { length, copy: Some((copy, Buffer::new(Purpose::Optional))), is_owed: is_owed.clone() };
         request.body.pipe(length, move |body, cx| tee.poll_chunk(body, cx));
         Some(is_owed)
     }
@@ -97,13 +99,12 @@ impl Mirror {
 struct Copy {
     mirror: Arc<Mirror>,
     request: Request,
-    body: Vec<u8>,
     _permit: OwnedSemaphorePermit,
 }
 
 impl Copy {
-    fn send(mut self) {
-        self.request.body = std::mem::take(&mut self.body).into();
+    fn send(mut self, body: Bytes) {
+        self.request.body = body.into();
         if self.mirror.proxy.caller.dialer.rehearsal.is_some() {
             return drop(self.mirror.proxy.send(&mut self.request).now_or_never());
         }
@@ -111,7 +112,7 @@ impl Copy {
             let Self { mirror, mut request, _permit, .. } = self;
             let call = async {
                 let mut answer = mirror.proxy.send(&mut request).await.ok()?;
-                answer.body.collect(LARGEST_ANSWER).await.ok();
+                answer.body.discard(LARGEST_ANSWER).await;
                 Some(answer.status)
             };
             let status = tokio::time::timeout(mirror.timeout, call).await.ok().flatten();
@@ -123,21 +124,25 @@ impl Copy {
 /// Keeps a body as it passes to the route's own upstream. The copy leaves once it is whole.
 struct Tee {
     length: Option<u64>,
-    copy: Option<Copy>,
+    /// With the body so far.
+    copy: Option<(Copy, Buffer)>,
     is_owed: Arc<AtomicBool>,
 }
 
 impl Tee {
     fn poll_chunk(&mut self, body: &mut Body, cx: &mut Context<'_>) -> Poll<Chunk> {
         let chunk = ready!(body.poll_chunk(cx))?;
-        if let Some(mut copy) = self.copy.take() {
-            copy.body.extend_from_slice(chunk.as_deref().unwrap_or_default());
-            if copy.body.len() > copy.mirror.largest_body {
+        if let Some((copy, mut kept)) = self.copy.take() {
+            let piece = chunk.as_deref().unwrap_or_default();
+            let max_length = copy.mirror.largest_body;
+            if kept.len() + piece.len() > max_length {
                 copy.mirror.count("body_too_large");
-            } else if chunk.is_none() || self.length == Some(copy.body.len() as u64) {
-                copy.send();
+            } else if !kept.push(piece, self.length.unwrap_or(max_length as u64)) {
+                copy.mirror.count("dropped");
+            } else if chunk.is_none() || self.length == Some(kept.len() as u64) {
+                copy.send(kept.freeze());
             } else {
-                self.copy = Some(copy);
+                self.copy = Some((copy, kept));
             }
         }
         Poll::Ready(Ok(chunk))
@@ -146,7 +151,7 @@ impl Tee {
 
 impl Drop for Tee {
     fn drop(&mut self) {
-        if let Some(copy) = &self.copy {
+        if let Some((copy, _)) = &self.copy {
             copy.mirror.count("body_unread");
             self.is_owed.store(true, Relaxed);
         }

@@ -3,13 +3,13 @@
 use std::sync::LazyLock;
 
 use fancy_regex::Regex;
-use http::{HeaderMap, HeaderName, HeaderValue, StatusCode, header};
+use http::{HeaderName, StatusCode, header};
 
 use super::header::Writable;
 use super::rewrite::Rewrite;
 use super::{Kind, Part};
 use crate::config::{FromText, Shortcut, WholeMatch, choice};
-use crate::message::{Context, Edit, Response, headers};
+use crate::message::{Context, Edit, Headers, Response, Value, headers};
 
 pub const REWRITE_RESPONSE_HEADER: Kind = Kind {
     name: "RewriteResponseHeader",
@@ -68,13 +68,14 @@ pub(super) fn on_answer(edit: impl Fn(&Context, &mut Response) + Send + Sync + '
     Part::edit(OnAnswer(edit))
 }
 
-fn rewrite_lines(all: &mut HeaderMap, name: &HeaderName, rewrite: impl Fn(&str) -> Option<String>) {
-    let header::Entry::Occupied(mut lines) = all.entry(name) else { return };
-    for line in &mut lines {
-        if let Some(text) = rewrite(&String::from_utf8_lossy(line.as_bytes())) {
-            *line = headers::text_value(&text);
-        }
-    }
+fn rewrite_lines(all: &mut Headers, name: &HeaderName, rewrite: impl Fn(&str) -> Option<String>) {
+    let rewritten = |line: Value| match rewrite(&String::from_utf8_lossy(line.as_bytes())) {
+        Some(text) => headers::text_value(&text),
+        None => line.to_owned(),
+    };
+    let lines: Vec<_> = all.get_all(name).map(rewritten).collect();
+    all.remove(name);
+    all.extend(lines.iter().map(|line| (name, line)));
 }
 
 struct Names(Vec<HeaderName>);
@@ -103,9 +104,12 @@ impl FromText for Retain {
 }
 
 impl Retain {
-    fn apply(self, all: &mut HeaderMap, name: &HeaderName) {
-        let header::Entry::Occupied(entry) = all.entry(name) else { return };
-        let mut lines: Vec<HeaderValue> = entry.remove_entry_mult().1.collect();
+    fn apply(self, all: &mut Headers, name: &HeaderName) {
+        if all.get_all(name).nth(1).is_none() {
+            return;
+        }
+        let mut lines: Vec<_> = all.get_all(name).map(Value::to_owned).collect();
+        all.remove(name);
         let mut seen = ahash::AHashSet::new();
         match self {
             Self::First => lines.truncate(1),

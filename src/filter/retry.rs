@@ -108,7 +108,7 @@ impl Exception {
             Failure::UpstreamUnreachable | Failure::ConnectTimeout => {
                 matches!(self, Self::Any | Self::Io | Self::Connect)
             }
-            Failure::UpstreamBroke => matches!(self, Self::Any | Self::Io | Self::Broke),
+            _ if failure.is_break() => matches!(self, Self::Any | Self::Io | Self::Broke),
             Failure::UpstreamTimeout => matches!(self, Self::Any | Self::Timeout),
             _ => false,
         }

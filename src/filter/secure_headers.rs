@@ -37,7 +37,9 @@ pub const SECURE_HEADERS: Kind = Kind {
         let chosen = site.file.secure_headers.overridden(args);
         let lines: Vec<_> = chosen.0.into_iter().filter(|line| line.is_on).collect();
         on_answer(move |_, response| {
-            lines.iter().for_each(|line| _ = response.headers.entry(&line.name).or_insert_with(|| line.value.clone()));
+            for line in &lines {
+                response.headers.insert_if_absent(&line.name, &line.value);
+            }
         })
     },
 };

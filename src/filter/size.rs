@@ -3,11 +3,12 @@
 use std::task::{Poll, ready};
 
 use http::HeaderName;
+use indexmap::IndexMap;
 
 use super::header::Writable;
 use super::{Kind, Part};
 use crate::config::{Shortcut, Size};
-use crate::message::{Around, Body, BoxFuture, Edit, Failure, Next, Outcome, Request, headers};
+use crate::message::{Around, Body, BoxFuture, Edit, Failure, Name, Next, Outcome, Request, Value, headers};
 
 const ERROR_MESSAGE: HeaderName = HeaderName::from_static("errormessage");
 
@@ -78,12 +79,19 @@ struct HeaderSize(usize, HeaderName);
 
 impl Edit for HeaderSize {
     fn request(&self, request: &mut Request) -> Result<(), Failure> {
-        let size = |name: &HeaderName| {
-            name.as_str().len() + request.headers.get_all(name).iter().map(|line| line.len()).sum::<usize>()
-        };
-        let offenders = request.headers.keys().filter(|name| size(name) > self.0);
+        // No name's lines can be larger than the whole head.
+        if request.headers.size() <= self.0 {
+            return Ok(());
+        }
+        let size = |name: Name| name.as_sent().len() + request.headers.get_all(name).map(Value::len).sum::<usize>();
+        let offenders: IndexMap<_, _> = request
+            .headers
+            .names()
+            .filter(|&name| size(name) > self.0)
+            .map(|name| (name.to_lowercase(), size(name)))
+            .collect();
         let details: String =
-            offenders.map(|name| format!(" Request Header/s size for '{name}' is {}B.", size(name))).collect();
+            offenders.iter().map(|(name, size)| format!(" Request Header/s size for '{name}' is {size}B.")).collect();
         if details.is_empty() {
             return Ok(());
         }

@@ -4,7 +4,7 @@ use http::{HeaderValue, StatusCode};
 
 use crate::config::RequestSettings;
 use crate::message::headers::{self, RATELIMIT, RATELIMIT_POLICY, X_REQUEST_ID};
-use crate::message::{Allowance, Context, ErrorBody, Failure, Outcome, Response};
+use crate::message::{Allowance, Context, ErrorBody, Failure, Headers, Outcome, Response, grpc};
 
 /// Gives a failure its body, and any answer the headers that the gateway owes it.
 pub fn finish(outcome: Outcome, ctx: &mut Context, settings: &RequestSettings) -> Response {
@@ -17,33 +17,26 @@ pub fn finish(outcome: Outcome, ctx: &mut Context, settings: &RequestSettings) -
     }
     if let Some(allowance) = ctx.allowance.as_ref().filter(|_| settings.rate_limit_headers) {
         // These are lists, so an upstream's own limits stay in them.
-        response.headers.append(RATELIMIT_POLICY, allowance.label.policy_header.clone());
-        response.headers.append(RATELIMIT, rate_limit_header(allowance));
+        response.headers.append(RATELIMIT_POLICY, &allowance.label.policy_header);
+        append_rate_limit(&mut response.headers, allowance);
     }
-    response.headers.entry(X_REQUEST_ID).or_insert_with(|| ctx.id.clone());
+    response.headers.insert_if_absent(X_REQUEST_ID, &ctx.id);
     response
 }
 
-fn rate_limit_header(allowance: &Allowance) -> HeaderValue {
-    let (mut remaining, mut reset) = (itoa::Buffer::new(), itoa::Buffer::new());
+fn append_rate_limit(lines: &mut Headers, allowance: &Allowance) {
+    let mut remaining = itoa::Buffer::new();
+    let mut reset = itoa::Buffer::new();
     let reset = reset.format(headers::whole_seconds(allowance.reset).max(1));
-    let text = [&allowance.label.quoted_name, ";r=", remaining.format(allowance.remaining), ";t=", reset].concat();
-    HeaderValue::try_from(text).unwrap_or(HeaderValue::from_static(""))
+    lines.append_text(
+        RATELIMIT,
+        &[&allowance.label.quoted_name, ";r=", remaining.format(allowance.remaining), ";t=", reset],
+    );
 }
 
 /// A gRPC client reads the status from these headers, and not from HTTP's.
 fn grpc_refusal(failure: Failure) -> Response {
-    let code = match failure.status().as_u16() {
-        408 | 504 => 4,
-        403 => 7,
-        413 | 429 | 431 => 8,
-        404 | 405 => 12,
-        502 | 503 => 14,
-        401 => 16,
-        _ => 13,
-    };
     let mut response = Response::with_body(StatusCode::OK, HeaderValue::from_static("application/grpc"), "");
-    response.headers.insert("grpc-status", code.into());
-    response.headers.insert("grpc-message", HeaderValue::from_static(failure.reason()));
+    response.headers.extend(grpc::status_fields(failure).iter());
     response
 }

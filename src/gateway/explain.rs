@@ -3,14 +3,14 @@
 use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
 
-use http::{HeaderMap, HeaderName, HeaderValue, Method, Uri, header};
+use http::{HeaderName, HeaderValue, Method, Uri, header};
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use super::{Gateway, Source};
 use crate::api_error::{ApiError, Result};
 use crate::config::{Files, Problem, is_secret_name};
-use crate::message::{Failure, Peer, Request, path};
+use crate::message::{Failure, Headers, Name, Peer, Request, Value, path};
 use crate::route::{self, Rejected, Route, Runtime};
 use crate::upstream::Rehearsal;
 
@@ -82,11 +82,10 @@ impl Question {
         let parse = |line: &String| -> Option<(HeaderName, HeaderValue)> {
             line.split_once(':').and_then(|(name, value)| name.trim().parse().ok().zip(value.trim().parse().ok()))
         };
-        let headers = self.headers.iter().take(256).map(parse).collect::<Option<HeaderMap>>();
+        let headers = self.headers.iter().take(256).map(parse).collect::<Option<Headers>>();
         let mut headers = headers.ok_or_else(|| ApiError::bad_request("write each header as 'Name: value'"))?;
-        headers
-            .entry(header::HOST)
-            .or_insert(crate::message::headers::text_value(url.authority().map_or("", |authority| authority.as_str())));
+        let host = url.authority().map_or("", |authority| authority.as_str());
+        headers.insert_if_absent(header::HOST, crate::message::headers::text_value(host));
         let from = SocketAddr::new(self.from.unwrap_or([127, 0, 0, 1].into()), 50_000);
         let peer = Arc::new(Peer::new(from, matches!(url.scheme_str(), Some("https" | "wss"))));
         let (method, target) = method
@@ -147,13 +146,13 @@ impl Question {
                 if is_secret_name(name) && !is_askers && shown == value { "***" } else { &shown }
             )
         };
-        let lines = |head: &HeaderMap| -> Vec<_> {
-            let line = |(name, value): (&HeaderName, &HeaderValue)| {
+        let lines = |head: &Headers| -> Vec<_> {
+            let line = |(name, value): (Name, Value)| {
                 pair(
-                    name.as_str(),
+                    &name.to_lowercase(),
                     ": ",
                     &String::from_utf8_lossy(value.as_bytes()),
-                    asked.get_all(name).iter().any(|own| own == value),
+                    asked.get_all(name).any(|own| own == value),
                 )
             };
             head.iter().map(line).collect()

@@ -4,12 +4,12 @@ use std::borrow::Cow;
 use std::net::{IpAddr, SocketAddr};
 use std::sync::atomic::Ordering;
 
-use http::{HeaderMap, HeaderName, HeaderValue};
+use http::HeaderValue;
 
 use super::Gateway;
 use crate::config::RequestSettings;
 use crate::message::headers::{self, X_FORWARDED_FOR, X_REQUEST_ID};
-use crate::message::{Failure, Request, is_private, path};
+use crate::message::{Failure, Headers, Name, Request, is_private, path};
 use crate::route::{Route, Table};
 
 const LONGEST_REQUEST_ID: usize = 128;
@@ -18,34 +18,23 @@ impl Gateway {
     /// Settles the request's id and client address. Even one that will be refused needs them.
     pub fn identify(&self, table: &Table, request: &mut Request) {
         let (trusted, peer) = (&table.settings, request.ctx.peer.address.ip());
-        let is_trusted = trusted.trusts(peer);
+        let is_trusted = trusted.trusts(peer) && !request.ctx.peer.is_anonymous;
         // All the headers that matter here are rare, so one look at the names usually settles it.
         let mut given_id = None;
-        let may_matter = |name: &&HeaderName| name.as_str().starts_with(['x', 'f']);
-        if request
-            .headers
-            .keys()
-            .filter(may_matter)
-            .any(|name| name == X_REQUEST_ID || claims_origin(name) || is_ours(name))
-        {
+        let may_matter = |name: &Name| name.starts_with("x") || name.starts_with("f");
+        let matters = |name: Name| name == X_REQUEST_ID || claims_origin(name) || is_ours(name);
+        if request.headers.names().filter(may_matter).any(matters) {
             if is_trusted {
                 request.ctx.client_ip = client_behind(&request.headers, peer, trusted);
-            } else if request.headers.contains_key(X_FORWARDED_FOR) {
+            } else if request.headers.contains_key(X_FORWARDED_FOR) && !self.startup.listen.takes_proxy_header {
                 self.warn_of_proxy(peer);
             }
-            headers::remove_matching(&mut request.headers, |name| {
-                is_ours(name) || (!is_trusted && claims_origin(name))
-            });
-            given_id = request.headers.remove(X_REQUEST_ID).filter(is_sound_id);
-            request.headers.extend(given_id.clone().map(|id| (X_REQUEST_ID, id)));
+            request.headers.remove_matching(|name| is_ours(name) || (!is_trusted && claims_origin(name)));
+            given_id = request.headers.take(X_REQUEST_ID).filter(is_sound_id);
+            request.headers.extend(given_id.as_ref().map(|id| (X_REQUEST_ID, id)));
         }
         if !table.identity_headers.is_empty() {
-            let is_like = |name: &HeaderName, own: &HeaderName| {
-                name.as_str().len() == own.as_str().len() && starts_like(name, own.as_str())
-            };
-            headers::remove_matching(&mut request.headers, |name| {
-                table.identity_headers.iter().any(|own| is_like(name, own))
-            });
+            request.headers.remove_matching(|name| table.identity_headers.iter().any(|own| name.is_like(own.as_str())));
         }
         request.ctx.id = given_id.unwrap_or_else(new_request_id);
     }
@@ -90,26 +79,16 @@ fn slips_past_a_guard(table: &Table, route: &Route, request: &Request) -> bool {
     other.is_some_and(|other| std::ptr::from_ref(other) < std::ptr::from_ref(route) && other.is_restricted())
 }
 
-/// Backends that follow CGI read `_` as `-`, so both spellings count.
-fn starts_like(name: &HeaderName, prefix: &str) -> bool {
-    let name = name.as_str();
-    name.len() >= prefix.len()
-        && name
-            .bytes()
-            .zip(prefix.bytes())
-            .all(|(own, wanted)| own == wanted || matches!((own, wanted), (b'_', b'-') | (b'-', b'_')))
+fn claims_origin(name: Name) -> bool {
+    name == http::header::FORWARDED || name.starts_like("x-forwarded-") || name.starts_like("x-real-ip")
 }
 
-fn claims_origin(name: &HeaderName) -> bool {
-    name == http::header::FORWARDED || starts_like(name, "x-forwarded-") || starts_like(name, "x-real-ip")
-}
-
-fn is_ours(name: &HeaderName) -> bool {
-    starts_like(name, "x-ratelimit-degraded")
+fn is_ours(name: Name) -> bool {
+    name.starts_like("x-ratelimit-degraded")
 }
 
 /// Reads `X-Forwarded-For` from the right, since only what trusted proxies appended can be believed.
-fn client_behind(headers: &HeaderMap, peer: IpAddr, trusted: &RequestSettings) -> IpAddr {
+fn client_behind(headers: &Headers, peer: IpAddr, trusted: &RequestSettings) -> IpAddr {
     let parse = |item: &[u8]| {
         let text = str::from_utf8(item).ok()?;
         let ip = text
@@ -119,7 +98,7 @@ fn client_behind(headers: &HeaderMap, peer: IpAddr, trusted: &RequestSettings) -
         Some(ip.ok()?.to_canonical())
     };
     let mut client = peer;
-    for hop in headers::items(headers, &X_FORWARDED_FOR).rev().filter(|item| !item.is_empty()).map_while(parse) {
+    for hop in headers::items(headers, X_FORWARDED_FOR).rev().filter(|item| !item.is_empty()).map_while(parse) {
         client = hop;
         if !trusted.trusts(hop) {
             break;

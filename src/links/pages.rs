@@ -1,8 +1,8 @@
 //! The pages that a visitor can see, in English and Chinese.
 
-use http::{HeaderMap, HeaderValue, StatusCode, header};
+use http::{HeaderValue, StatusCode, header};
 
-use crate::message::{Response, headers};
+use crate::message::{Headers, Response, headers};
 
 macro_rules! page {
     ($language:literal, $title:literal, $body:literal) => {
@@ -57,7 +57,7 @@ pub const INTERSTITIAL: Page = Page {
 
 impl Page {
     /// Browsers list languages in the order of preference.
-    pub fn for_visitor(&self, request: &HeaderMap) -> &'static str {
+    pub fn for_visitor(&self, request: &Headers) -> &'static str {
         let of_language = |language: &[u8]| match &language.get(..2)?.to_ascii_lowercase()[..] {
             b"en" => Some(self.english),
             b"zh" => Some(self.chinese),

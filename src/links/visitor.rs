@@ -5,8 +5,9 @@ use std::hash::Hasher;
 use std::net::IpAddr;
 use std::sync::LazyLock;
 
+use crate::message::Headers;
 use compact_str::CompactString;
-use http::{HeaderMap, header};
+use http::header;
 use siphasher::sip::SipHasher13;
 
 /// Longer user agents and referrers are cut here.
@@ -74,7 +75,7 @@ pub struct Visitor {
 }
 
 impl Visitor {
-    pub fn new(ip: IpAddr, headers: &HeaderMap, key: &SipHasher13) -> Self {
+    pub fn new(ip: IpAddr, headers: &Headers, key: &SipHasher13) -> Self {
         let agent = clipped(headers, header::USER_AGENT);
         let agent_hash = key.hash(agent);
         let device = AGENTS.with_borrow_mut(|known| {
@@ -95,21 +96,19 @@ impl Visitor {
     }
 }
 
-pub fn clipped(headers: &HeaderMap, name: header::HeaderName) -> &[u8] {
+pub fn clipped(headers: &Headers, name: header::HeaderName) -> &[u8] {
     let value = headers.get(name).map(|value| value.as_bytes()).unwrap_or_default();
     &value[..value.len().min(LONGEST_HEADER)]
 }
 
-pub fn is_prefetch(headers: &HeaderMap) -> bool {
-    let is_purpose =
-        |name: &header::HeaderName| matches!(name.as_str(), "sec-purpose" | "purpose" | "x-purpose" | "x-moz");
-    headers.iter().any(|(name, value)| {
-        is_purpose(name) && value.to_str().is_ok_and(|value| value.to_ascii_lowercase().starts_with("pre"))
-    })
+pub fn is_prefetch(headers: &Headers) -> bool {
+    let mut purposes =
+        ["sec-purpose", "purpose", "x-purpose", "x-moz"].into_iter().flat_map(|name| headers.get_all(name));
+    purposes.any(|value| value.as_bytes().get(..3).is_some_and(|start| start.eq_ignore_ascii_case(b"pre")))
 }
 
 /// The site that the visitor came from.
-pub fn referrer(headers: &HeaderMap) -> Option<CompactString> {
+pub fn referrer(headers: &Headers) -> Option<CompactString> {
     let url = url::Url::parse(str::from_utf8(clipped(headers, header::REFERER)).ok().filter(|text| !text.is_empty())?)
         .ok()?;
     url.host_str().filter(|host| host.len() <= 100).map(|host| host.trim_start_matches("www.").into())

@@ -1,12 +1,13 @@
 //! An owned message body: empty, whole, or a stream.
 
+use std::collections::VecDeque;
 use std::future::poll_fn;
 use std::task::{Context, Poll};
 
 use bytes::Bytes;
-use http::HeaderMap;
 
-use super::Failure;
+use super::memory::{Buffer, Purpose};
+use super::{Failure, Headers};
 
 /// The next piece of a body, or `None` at its end. A piece is never empty.
 pub type Chunk = Result<Option<Bytes>, Failure>;
@@ -18,8 +19,13 @@ pub trait Source: Send {
     /// Does the work that must go on while the reader has no room for a chunk.
     fn poll_background(&mut self, _cx: &mut Context<'_>) {}
 
+    /// Whether the last piece is at hand, so that the end of the body can leave with it. It is only a hint.
+    fn has_arrived(&self) -> bool {
+        false
+    }
+
     /// The headers that came after the last chunk.
-    fn take_trailers(&mut self) -> Option<HeaderMap> {
+    fn take_trailers(&mut self) -> Option<Headers> {
         None
     }
 }
@@ -39,7 +45,7 @@ impl<F: FnMut(&mut Body, &mut Context<'_>) -> Poll<Chunk> + Send> Source for Pip
         self.inner.poll_background(cx);
     }
 
-    fn take_trailers(&mut self) -> Option<HeaderMap> {
+    fn take_trailers(&mut self) -> Option<Headers> {
         self.inner.take_trailers()
     }
 }
@@ -47,7 +53,7 @@ impl<F: FnMut(&mut Body, &mut Context<'_>) -> Poll<Chunk> + Send> Source for Pip
 /// How a stream came to its end.
 pub enum BodyEnd<'a> {
     /// With these trailers.
-    Complete(Option<&'a HeaderMap>),
+    Complete(Option<&'a Headers>),
     Broken(Failure),
     /// Its reader had no use for the rest.
     Dropped,
@@ -56,7 +62,7 @@ pub enum BodyEnd<'a> {
 struct OnEnd<F: FnOnce(BodyEnd<'_>)> {
     source: Box<dyn Source>,
     observer: Option<F>,
-    trailers: Option<HeaderMap>,
+    trailers: Option<Headers>,
 }
 
 impl<F: FnOnce(BodyEnd<'_>) + Send> Source for OnEnd<F> {
@@ -80,7 +86,11 @@ impl<F: FnOnce(BodyEnd<'_>) + Send> Source for OnEnd<F> {
         self.source.poll_background(cx);
     }
 
-    fn take_trailers(&mut self) -> Option<HeaderMap> {
+    fn has_arrived(&self) -> bool {
+        self.source.has_arrived()
+    }
+
+    fn take_trailers(&mut self) -> Option<Headers> {
         self.trailers.take()
     }
 }
@@ -98,7 +108,7 @@ pub struct Body {
     content: Content,
     length: Option<u64>,
     guards: Vec<Box<dyn Send>>,
-    trailers: Option<Box<HeaderMap>>,
+    trailers: Option<Box<Headers>>,
 }
 
 #[derive(Default)]
@@ -122,7 +132,8 @@ impl Body {
         length: Option<u64>,
         step: impl FnMut(&mut Self, &mut Context<'_>) -> Poll<Chunk> + Send + 'static,
     ) {
-        *self = Self::stream(Pipe { inner: std::mem::take(self), step }, length);
+        let guards = std::mem::take(&mut self.guards);
+        *self = Self { guards, ..Self::stream(Pipe { inner: std::mem::take(self), step }, length) };
     }
 
     /// Tells `observer` how a stream ends. A body that is no stream is left alone.
@@ -149,13 +160,21 @@ impl Body {
     }
 
     /// Puts `start` in the place of what has been read, before the other chunks and the trailers.
-    pub fn put_back(&mut self, mut start: Bytes) {
-        if self.is_spent() {
-            return *self = start.into();
+    pub fn put_back(&mut self, start: Bytes) {
+        self.put_back_all([start].into());
+    }
+
+    pub fn put_back_all(&mut self, mut pieces: VecDeque<Bytes>) {
+        pieces.retain(|piece| !piece.is_empty());
+        if self.is_spent() && pieces.len() <= 1 {
+            *self = Self { guards: std::mem::take(&mut self.guards), ..pieces.pop_front().unwrap_or_default().into() };
+            return;
         }
-        let length = if self.is_ended() { Some(start.len() as u64) } else { self.length };
-        self.pipe(length, move |rest, cx| {
-            if start.is_empty() { rest.poll_chunk(cx) } else { Poll::Ready(Ok(Some(std::mem::take(&mut start)))) }
+        let length =
+            if self.is_ended() { Some(pieces.iter().map(|piece| piece.len() as u64).sum()) } else { self.length };
+        self.pipe(length, move |rest, cx| match pieces.pop_front() {
+            Some(piece) => Poll::Ready(Ok(Some(piece))),
+            None => rest.poll_chunk(cx),
         });
     }
 
@@ -176,6 +195,19 @@ impl Body {
     /// Whether more of it has yet to arrive.
     pub fn is_streaming(&self) -> bool {
         matches!(self.content, Content::Stream(_))
+    }
+
+    /// See [`Source::has_arrived`].
+    pub fn has_arrived(&self) -> bool {
+        if let Content::Stream(source) = &self.content { source.has_arrived() } else { true }
+    }
+
+    /// All of it, if it is at hand and has no trailers.
+    pub fn whole(&self) -> Option<Bytes> {
+        match &self.content {
+            Content::Whole(bytes) => Some(bytes.clone()),
+            _ => self.is_spent().then(Bytes::new),
+        }
     }
 
     /// Keeps `guard` alive until the body has been sent or abandoned.
@@ -200,7 +232,7 @@ impl Body {
         Poll::Ready(chunk)
     }
 
-    pub fn take_trailers(&mut self) -> Option<HeaderMap> {
+    pub fn take_trailers(&mut self) -> Option<Headers> {
         self.trailers.take().map(|trailers| *trailers)
     }
 
@@ -210,19 +242,43 @@ impl Body {
         }
     }
 
-    /// Reads the whole body, or fails as soon as it is known to be longer than `cap` bytes.
+    /// Reads the whole body, or fails as soon as it is known to be longer than `cap` bytes or the budget is used up.
     pub async fn collect(&mut self, cap: usize) -> Result<Bytes, Failure> {
-        if self.length().is_some_and(|length| length > cap as u64) {
+        self.collect_for(Purpose::WholeBody, cap).await
+    }
+
+    pub async fn collect_for(&mut self, purpose: Purpose, cap: usize) -> Result<Bytes, Failure> {
+        let length = self.length();
+        if length.is_some_and(|length| length > cap as u64) {
             return Err(Failure::BodyTooLarge);
         }
-        let mut whole = Vec::new();
-        while let Some(chunk) = poll_fn(|cx| self.poll_chunk(cx)).await? {
+        if let Content::Whole(_) = self.content {
+            return Ok(self.next_chunk().await?.unwrap_or_default());
+        }
+        let mut whole = Buffer::new(purpose);
+        while let Some(chunk) = self.next_chunk().await? {
             if whole.len() + chunk.len() > cap {
                 return Err(Failure::BodyTooLarge);
             }
-            whole.extend_from_slice(&chunk);
+            if !whole.push(&chunk, length.unwrap_or(cap as u64)) {
+                return Err(Failure::Overloaded);
+            }
         }
-        Ok(whole.into())
+        Ok(whole.freeze())
+    }
+
+    /// Reads and drops about `cap` bytes at most. A body that ends within them leaves its connection usable.
+    pub async fn discard(&mut self, cap: usize) {
+        let mut discarded = 0;
+        while discarded <= cap
+            && let Ok(Some(chunk)) = self.next_chunk().await
+        {
+            discarded += chunk.len();
+        }
+    }
+
+    pub async fn next_chunk(&mut self) -> Chunk {
+        poll_fn(|cx| self.poll_chunk(cx)).await
     }
 }
 

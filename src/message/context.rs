@@ -2,14 +2,14 @@
 
 use std::borrow::Cow;
 use std::net::{IpAddr, SocketAddr};
-use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
+use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
-use http::{HeaderMap, HeaderName, HeaderValue, StatusCode, uri::PathAndQuery};
+use http::{HeaderName, HeaderValue, StatusCode};
 use smallvec::SmallVec;
 
-use super::{Body, Failure, Key, Variable, headers};
+use super::{Body, Failure, Headers, Key, PathAndQuery, Variable, headers};
 
 pub struct Context {
     pub peer: Arc<Peer>,
@@ -39,7 +39,7 @@ pub struct Context {
     pub refusal: Option<Refusal>,
     /// Headers for the answer, even when it is a failure.
     pub answer_headers: Vec<(HeaderName, HeaderValue)>,
-    pub interim: Option<Arc<dyn Interim>>,
+    pub client: Option<Arc<dyn ClientHandle>>,
     pub is_grpc: bool,
     /// For a WebSocket handshake: what the client sends once it has been accepted.
     pub tunnel: Option<Box<Body>>,
@@ -64,7 +64,7 @@ impl Context {
             allowance: None,
             refusal: None,
             answer_headers: Vec::new(),
-            interim: None,
+            client: None,
             forwarded_uri: None,
             is_grpc: false,
             tunnel: None,
@@ -79,6 +79,13 @@ impl Context {
     /// The latest capture of that name, since a `forward:` route adds its own.
     pub fn variable(&self, name: &str) -> Option<&Variable> {
         self.variables.iter().rfind(|variable| variable.name == name)
+    }
+
+    /// Names the caller's own upstream connections, once one of them may be signed in as the caller. A proxy in front
+    /// may carry many callers on one connection, so their addresses count too.
+    pub fn private_pool(&self) -> Option<u64> {
+        let sign_in = self.peer.sign_in.get()?;
+        Some(ahash::RandomState::with_seed(0).hash_one((sign_in, self.client_ip)))
     }
 
     /// Whether a limiter has turned the request away, even if a fallback then served it.
@@ -103,12 +110,22 @@ pub struct Peer {
     pub address: SocketAddr,
     pub ip_header: HeaderValue,
     pub is_tls: bool,
+    /// A balancer did not say whose connection this is, so `address` is its own and vouches for nothing.
+    pub is_anonymous: bool,
+    /// A random number, from the first request whose credentials sign in a whole connection.
+    sign_in: OnceLock<u64>,
 }
 
 impl Peer {
     pub fn new(address: SocketAddr, is_tls: bool) -> Self {
         let address = SocketAddr::new(address.ip().to_canonical(), address.port());
-        Self { address, is_tls, ip_header: headers::text_value(&address.ip().to_string()) }
+        let ip_header = headers::text_value(&compact_str::format_compact!("{}", address.ip()));
+        Self { address, is_tls, ip_header, is_anonymous: false, sign_in: OnceLock::new() }
+    }
+
+    /// From now on it shares no upstream connection and no cached answer.
+    pub fn note_sign_in(&self) {
+        self.sign_in.get_or_init(rand::random);
     }
 }
 
@@ -146,9 +163,13 @@ impl Principal {
     }
 }
 
-/// Passes a 1xx answer on to the client.
-pub trait Interim: Send + Sync {
-    fn send(&self, status: StatusCode, headers: HeaderMap);
+/// What a call may do to the client's connection before it has the answer.
+pub trait ClientHandle: Send + Sync {
+    /// Passes a 1xx answer on.
+    fn send_interim(&self, status: StatusCode, headers: Headers);
+
+    /// Lifts the stall timeout from the request's body.
+    fn allow_silence(&self) {}
 }
 
 /// How a limit is named in headers and logs.

@@ -38,6 +38,8 @@ pub enum Failure {
     UpstreamUnreachable,
     ConnectTimeout,
     UpstreamBroke,
+    /// The upstream reset an HTTP/2 stream, with this error code.
+    UpstreamReset(u32),
     UpstreamTimeout,
     /// The call ended at the deadline that the caller gave in `grpc-timeout`.
     DeadlineExceeded,
@@ -75,6 +77,11 @@ impl Failure {
         matches!(self, Self::ConnectTimeout | Self::UpstreamTimeout)
     }
 
+    /// Whether an upstream that had the request gave no whole answer.
+    pub fn is_break(self) -> bool {
+        matches!(self, Self::UpstreamBroke | Self::UpstreamReset(_))
+    }
+
     /// Whether the request can go elsewhere whatever its method, since no upstream has taken it.
     pub fn found_no_connection(self) -> bool {
         matches!(self, Self::UpstreamUnreachable | Self::ConnectTimeout | Self::NoInstance)
@@ -93,10 +100,8 @@ impl Failure {
     /// Whether a call to an upstream failed, as opposed to the client or the gateway's own rules.
     pub fn is_upstream_fault(self) -> bool {
         self.is_timeout()
-            || matches!(
-                self,
-                Self::NoInstance | Self::UpstreamUnreachable | Self::UpstreamBroke | Self::UpstreamStatus(_)
-            )
+            || self.is_break()
+            || matches!(self, Self::NoInstance | Self::UpstreamUnreachable | Self::UpstreamStatus(_))
     }
 
     fn describe(self) -> (StatusCode, &'static str) {
@@ -133,7 +138,7 @@ impl Failure {
             Self::NoInstance => (StatusCode::SERVICE_UNAVAILABLE, "no_instance"),
             Self::UpstreamUnreachable => (StatusCode::BAD_GATEWAY, "upstream_unreachable"),
             Self::ConnectTimeout => (StatusCode::GATEWAY_TIMEOUT, "connect_timeout"),
-            Self::UpstreamBroke => (StatusCode::BAD_GATEWAY, "upstream_broke"),
+            Self::UpstreamBroke | Self::UpstreamReset(_) => (StatusCode::BAD_GATEWAY, "upstream_broke"),
             Self::UpstreamTimeout => (StatusCode::GATEWAY_TIMEOUT, "upstream_timeout"),
             Self::DeadlineExceeded => (StatusCode::GATEWAY_TIMEOUT, "deadline_exceeded"),
             Self::NotGrpc => (StatusCode::BAD_GATEWAY, "not_grpc"),

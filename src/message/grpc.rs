@@ -2,7 +2,8 @@
 
 use std::time::Duration;
 
-use http::{HeaderMap, HeaderName, StatusCode};
+use super::{Failure, Headers};
+use http::{HeaderName, StatusCode};
 
 pub const STATUS: HeaderName = HeaderName::from_static("grpc-status");
 const TIMEOUT: HeaderName = HeaderName::from_static("grpc-timeout");
@@ -11,8 +12,8 @@ pub const CANCELLED: u8 = 1;
 const UNKNOWN: u8 = 2;
 
 /// The `grpc-status` of a head or of trailers. Clients read one that is malformed as UNKNOWN.
-pub fn status(fields: &HeaderMap) -> Option<u8> {
-    let code = fields.get(STATUS)?.to_str().ok().and_then(|code| code.parse().ok());
+pub fn status(fields: &Headers) -> Option<u8> {
+    let code = fields.get(STATUS)?.to_str().and_then(|code| code.parse().ok());
     Some(code.unwrap_or(UNKNOWN))
 }
 
@@ -34,7 +35,7 @@ pub fn http_status(code: u8) -> StatusCode {
 }
 
 /// How long the caller will wait, from a `grpc-timeout` such as `250m`.
-pub fn timeout(headers: &HeaderMap) -> Option<Duration> {
+pub fn timeout(headers: &Headers) -> Option<Duration> {
     let (unit, digits) = headers.get(TIMEOUT)?.as_bytes().split_last()?;
     let count: u32 = str::from_utf8(digits).ok()?.parse().ok()?;
     let unit = match unit {
@@ -47,4 +48,24 @@ pub fn timeout(headers: &HeaderMap) -> Option<Duration> {
         _ => return None,
     };
     unit.checked_mul(count)
+}
+
+/// What a gRPC client reads in place of HTTP's status.
+pub fn status_fields(failure: Failure) -> Headers {
+    let code = match (failure, failure.status().as_u16()) {
+        // As a client that was reset itself would report it, by gRPC's table of HTTP/2 error codes.
+        (Failure::UpstreamReset(0x8), _) => "1",
+        (Failure::UpstreamReset(0xb), _) => "8",
+        (Failure::UpstreamReset(0xc), _) => "7",
+        (Failure::UpstreamReset(0x7), _) => "14",
+        (Failure::UpstreamReset(_), _) => "13",
+        (_, 408 | 504) => "4",
+        (_, 403) => "7",
+        (_, 413 | 429 | 431) => "8",
+        (_, 404 | 405) => "12",
+        (_, 502 | 503) => "14",
+        (_, 401) => "16",
+        _ => "13",
+    };
+    [("grpc-status", code), ("grpc-message", failure.reason())].into_iter().collect()
 }

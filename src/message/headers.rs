@@ -1,8 +1,10 @@
 //! Header names of our own, and the building of values from text.
 
+use std::borrow::Cow;
 use std::time::Duration;
 
-use http::{HeaderMap, HeaderName, HeaderValue, header};
+use super::{AsName, Headers, Name};
+use http::{HeaderName, HeaderValue, header};
 use percent_encoding::{CONTROLS, utf8_percent_encode};
 
 pub const X_FORWARDED_FOR: HeaderName = HeaderName::from_static("x-forwarded-for");
@@ -15,11 +17,16 @@ pub const X_RATELIMIT_DEGRADED: HeaderName = HeaderName::from_static("x-ratelimi
 pub const RATELIMIT: HeaderName = HeaderName::from_static("ratelimit");
 pub const RATELIMIT_POLICY: HeaderName = HeaderName::from_static("ratelimit-policy");
 
-/// A value that holds `text` and cannot start another line: control characters are percent-encoded.
+/// Text that cannot start another line: control characters are percent-encoded.
+#[inline]
+pub(super) fn escape(text: &str) -> Cow<'_, str> {
+    let has_control = text.bytes().fold(false, |found, byte| found | (byte.is_ascii_control() & (byte != b'\t')));
+    if has_control { utf8_percent_encode(text, CONTROLS).into() } else { text.into() }
+}
+
+/// A value that holds `text` and cannot start another line.
 pub fn text_value(text: &str) -> HeaderValue {
-    HeaderValue::from_str(text)
-        .or_else(|_| HeaderValue::try_from(utf8_percent_encode(text, CONTROLS).to_string()))
-        .unwrap_or(HeaderValue::from_static(""))
+    HeaderValue::from_str(&escape(text)).unwrap_or(HeaderValue::from_static(""))
 }
 
 /// Whole seconds, rounded up so that a client that waits this long is not early.
@@ -32,50 +39,61 @@ pub fn retry_after(wait: Duration) -> (HeaderName, HeaderValue) {
 }
 
 /// The comma-separated items of every line with this name.
-pub fn items<'a>(headers: &'a HeaderMap, name: &HeaderName) -> impl DoubleEndedIterator<Item = &'a [u8]> + use<'a> {
-    headers
-        .get_all(name)
-        .into_iter()
-        .flat_map(|line| line.as_bytes().split(|&byte| byte == b','))
-        .map(<[u8]>::trim_ascii)
+pub fn items(headers: &Headers, name: impl AsName) -> impl DoubleEndedIterator<Item = &[u8]> {
+    headers.get_all(name).flat_map(|line| line.as_bytes().split(|&byte| byte == b',')).map(<[u8]>::trim_ascii)
 }
 
 /// Headers that describe one connection and are never passed on (RFC 9110, section 7.6.1).
-pub fn is_hop_by_hop(name: &HeaderName) -> bool {
-    matches!(
-        name.as_str(),
-        "connection"
-            | "keep-alive"
-            | "proxy-connection"
-            | "proxy-authenticate"
-            | "proxy-authorization"
-            | "te"
-            | "trailer"
-            | "transfer-encoding"
-            | "upgrade"
-            | "x-application-context"
-    )
+#[inline]
+pub fn is_hop_by_hop(name: Name) -> bool {
+    name.is_any(&[
+        "connection",
+        "keep-alive",
+        "proxy-connection",
+        "proxy-authenticate",
+        "proxy-authorization",
+        "te",
+        "transfer-encoding",
+        "upgrade",
+        "x-application-context",
+    ])
 }
 
-pub fn is_checksum(name: &HeaderName) -> bool {
-    matches!(name.as_str(), "content-digest" | "repr-digest" | "digest" | "content-md5")
-        || ["x-checksum", "x-amz-checksum-"].iter().any(|start| name.as_str().starts_with(start))
+pub fn is_checksum(name: Name) -> bool {
+    name.is_any(&["content-digest", "repr-digest", "digest", "content-md5"])
+        || name.starts_with("x-checksum")
+        || name.starts_with("x-amz-checksum-")
 }
 
-pub fn remove_matching(headers: &mut HeaderMap, unwanted: impl Fn(&HeaderName) -> bool) {
-    let names: smallvec::SmallVec<[HeaderName; 4]> = headers.keys().filter(|name| unwanted(name)).cloned().collect();
-    for name in names {
-        headers.remove(name);
+/// Whether `Authorization` holds a scheme that signs in the connection, and not only the request.
+pub fn signs_in_connection(headers: &Headers) -> bool {
+    const SCHEMES: [&[u8]; 6] = [b"NTLM", b"Negotiate", b"Kerberos", b"Nego2", b"NegoExtender", b"PKU2U"];
+    headers.get_all(header::AUTHORIZATION).any(|line| {
+        let starts =
+            |scheme: &&[u8]| line.as_bytes().get(..scheme.len()).is_some_and(|own| own.eq_ignore_ascii_case(scheme));
+        SCHEMES.iter().any(starts)
+    })
+}
+
+/// A name or an address, and perhaps a port. Anything else could let one host pose as another.
+pub fn is_sound_host(host: &[u8]) -> bool {
+    let (name, _) = split_port(str::from_utf8(host).unwrap_or_default());
+    match name.strip_prefix('[').and_then(|rest| rest.strip_suffix(']')) {
+        Some(address) => address.parse::<std::net::Ipv6Addr>().is_ok(),
+        None => {
+            !name.is_empty()
+                && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || matches!(byte, b'.' | b'-' | b'_'))
+        }
     }
 }
 
 /// Splits `host:port`, leaving the colons of an IPv6 literal alone.
 pub fn split_port(authority: &str) -> (&str, Option<&str>) {
-    match authority.rsplit_once(':') {
-        Some((host, port)) if port.bytes().all(|byte| byte.is_ascii_digit()) => {
-            (host, Some(port).filter(|port| !port.is_empty()))
-        }
-        _ => (authority, None),
+    let digits = authority.bytes().rev().take_while(u8::is_ascii_digit).count();
+    let (rest, port) = authority.split_at(authority.len() - digits);
+    match rest.strip_suffix(':') {
+        Some(host) => (host, Some(port).filter(|port| !port.is_empty())),
+        None => (authority, None),
     }
 }
 
@@ -94,14 +112,14 @@ pub fn with_query(location: &HeaderValue, query: Option<&str>) -> HeaderValue {
 }
 
 /// The `Content-Type` in lower case, without its parameters.
-pub fn media_type(headers: &HeaderMap) -> String {
+pub fn media_type(headers: &Headers) -> String {
     let line =
         headers.get(header::CONTENT_TYPE).map(|line| String::from_utf8_lossy(line.as_bytes())).unwrap_or_default();
     line.split(';').next().unwrap_or_default().trim().to_ascii_lowercase()
 }
 
 /// gRPC-Web is ordinary HTTP, and does not count.
-pub fn is_grpc(headers: &HeaderMap) -> bool {
+pub fn is_grpc(headers: &Headers) -> bool {
     let rest = headers.get(header::CONTENT_TYPE).and_then(|kind| kind.as_bytes().strip_prefix(b"application/grpc"));
     matches!(rest, Some([] | [b'+' | b';', ..]))
 }
@@ -120,12 +138,12 @@ impl Directive<'_> {
     }
 }
 
-pub fn directives(headers: &HeaderMap) -> impl Iterator<Item = Directive<'_>> {
-    items(headers, &header::CACHE_CONTROL).filter(|item| !item.is_empty()).map(Directive)
+pub fn directives(headers: &Headers) -> impl Iterator<Item = Directive<'_>> {
+    items(headers, header::CACHE_CONTROL).filter(|item| !item.is_empty()).map(Directive)
 }
 
 /// Whether `Cache-Control` holds one of these, with or without a value.
-pub fn has_directive(headers: &HeaderMap, names: &[&str]) -> bool {
+pub fn has_directive(headers: &Headers, names: &[&str]) -> bool {
     directives(headers).any(|directive| directive.is_any(names))
 }
 

@@ -257,7 +257,7 @@ mod tests {
     use crate::message::{Peer, Principal};
 
     fn request(uri: &'static str, headers: &[(&'static str, &'static str)]) -> Request {
-        let headers = headers.iter().map(|(name, value)| (name.parse().unwrap(), value.parse().unwrap())).collect();
+        let headers = headers.iter().copied().collect();
         Request::new(
             Arc::new(Peer::new("10.0.0.1:1".parse().unwrap(), false)),
             http::Method::GET,

@@ -1,18 +1,15 @@
 //! Keeps a request so that it can be sent again, without holding up its first sending.
 
 use std::sync::Arc;
-use std::task::{Context, Poll, ready};
 
-use bytes::Bytes;
-use http::{HeaderMap, Method, uri::PathAndQuery};
-use parking_lot::Mutex;
+use http::Method;
 
-use super::{Body, Chunk, Delivery, Failure, Principal, Request, Resend, Source, Variable, headers, may_resend};
+use super::{BodyCopy, Delivery, Failure, Headers, PathAndQuery, Principal, Request, Resend, Variable, may_resend};
 
 /// A request as it was when it reached a filter.
 pub struct Replay {
     start: Attempt,
-    tape: Option<Arc<Mutex<Tape>>>,
+    body: BodyCopy,
 }
 
 /// All that one attempt may change and the next must not inherit. The rest of the context is the record of the whole
@@ -21,7 +18,7 @@ pub struct Replay {
 struct Attempt {
     method: Method,
     uri: PathAndQuery,
-    headers: HeaderMap,
+    headers: Headers,
     variables: Vec<Variable>,
     principal: Option<Arc<Principal>>,
     forwards: u8,
@@ -55,93 +52,27 @@ impl Attempt {
     }
 }
 
-/// The part of a body that has been read so far, and the rest of it.
-struct Tape {
-    /// `None` once the body has outgrown the cap or broken.
-    recorded: Option<Vec<u8>>,
-    rest: Body,
-    trailers: Option<HeaderMap>,
-    length: Option<u64>,
-    cap: usize,
-}
-
 impl Replay {
-    /// Starts recording. A body longer than `cap` bytes still streams through, but cannot be replayed.
+    /// Starts recording. A body that is not kept still streams through, but cannot be replayed.
     pub fn record(request: &mut Request, cap: usize) -> Self {
-        let tape = (!request.body.is_ended()).then(|| {
-            let rest = std::mem::take(&mut request.body);
-            let tape = Tape { recorded: Some(Vec::new()), length: rest.length(), rest, trailers: None, cap };
-            let tape = Arc::new(Mutex::new(tape));
-            request.body = Player::body(&tape);
-            tape
-        });
-        Self { start: Attempt::of(request), tape }
+        Self { start: Attempt::of(request), body: BodyCopy::record(&mut request.body, cap) }
     }
 
     /// Whether all of the body that has been read is still there.
     pub fn has_body(&self) -> bool {
-        self.tape.as_ref().is_none_or(|tape| tape.lock().recorded.is_some())
+        self.body.is_intact()
     }
 
     /// Puts the request back as it was. Changes nothing and returns `false` when its body is lost.
     pub fn rewind(&self, request: &mut Request) -> bool {
-        if !self.has_body() {
-            return false;
-        }
+        let Some(body) = self.body.replay() else { return false };
         self.start.clone().restore(request);
-        request.body = self.tape.as_ref().map(Player::body).unwrap_or_default();
+        request.body = body;
         true
     }
 
     /// Rewinds the request if it may be sent again, and returns whether it did.
     pub fn rewind_for(&self, resend: Resend, delivery: Delivery, request: &mut Request) -> bool {
         may_resend(&self.start.method, delivery, resend) && self.rewind(request)
-    }
-}
-
-struct Player {
-    tape: Arc<Mutex<Tape>>,
-    position: usize,
-}
-
-impl Player {
-    fn body(tape: &Arc<Mutex<Tape>>) -> Body {
-        Body::stream(Self { tape: tape.clone(), position: 0 }, tape.lock().length)
-    }
-}
-
-impl Source for Player {
-    fn poll_chunk(&mut self, cx: &mut Context<'_>) -> Poll<Chunk> {
-        let tape = &mut *self.tape.lock();
-        if let Some(unplayed) = tape.recorded.as_ref().map(|all| &all[self.position..]).filter(|rest| !rest.is_empty())
-        {
-            self.position += unplayed.len();
-            return Poll::Ready(Ok(Some(Bytes::copy_from_slice(unplayed))));
-        }
-        let chunk = ready!(tape.rest.poll_chunk(cx));
-        match (&chunk, &mut tape.recorded) {
-            (Ok(None), _) => {}
-            (Ok(Some(bytes)), Some(recorded)) if recorded.len() + bytes.len() <= tape.cap => {
-                recorded.extend_from_slice(bytes);
-                self.position = recorded.len();
-            }
-            _ => tape.recorded = None,
-        }
-        Poll::Ready(chunk)
-    }
-
-    fn poll_background(&mut self, cx: &mut Context<'_>) {
-        self.tape.lock().rest.poll_background(cx);
-    }
-
-    /// Every HTTP/2 call is recorded, so all request trailers pass here. No filter has seen them, and an upstream
-    /// may take them for headers, so only checksums go on.
-    fn take_trailers(&mut self) -> Option<HeaderMap> {
-        let tape = &mut *self.tape.lock();
-        if let Some(mut trailers) = tape.rest.take_trailers() {
-            headers::remove_matching(&mut trailers, |name| !headers::is_checksum(name));
-            tape.trailers = Some(trailers).filter(|trailers| !trailers.is_empty());
-        }
-        tape.trailers.clone()
     }
 }

@@ -3,27 +3,39 @@
 use std::borrow::Cow;
 use std::sync::Arc;
 
-use http::{HeaderMap, HeaderValue, Method, StatusCode, header, uri::PathAndQuery};
+use http::{HeaderValue, Method, StatusCode, header};
 
-use super::{Body, Context, Failure, Peer, path};
+use super::{Body, Context, Failure, Headers, PathAndQuery, Peer, Value, path};
 
 pub struct Request {
     pub method: Method,
     pub uri: PathAndQuery,
-    pub headers: HeaderMap,
+    pub headers: Headers,
     pub body: Body,
     pub ctx: Context,
 }
 
 impl Request {
     /// A request with no body.
-    pub fn new(peer: Arc<Peer>, method: Method, uri: PathAndQuery, mut headers: HeaderMap) -> Self {
-        let ctx = Context::new(peer, uri.clone(), headers.remove(header::HOST));
+    pub fn new(peer: Arc<Peer>, method: Method, uri: PathAndQuery, mut headers: Headers) -> Self {
+        let host = headers.take(header::HOST);
+        Self::with_host(peer, method, uri, host, headers)
+    }
+
+    /// `headers` must not hold `Host`.
+    pub fn with_host(
+        peer: Arc<Peer>,
+        method: Method,
+        uri: PathAndQuery,
+        host: Option<HeaderValue>,
+        headers: Headers,
+    ) -> Self {
+        let ctx = Context::new(peer, uri.clone(), host);
         Self { method, uri, headers, body: Body::default(), ctx }
     }
 
     /// One that the gateway makes for itself.
-    pub fn of_our_own(method: Method, uri: PathAndQuery, headers: HeaderMap) -> Self {
+    pub fn of_our_own(method: Method, uri: PathAndQuery, headers: Headers) -> Self {
         Self::new(Arc::new(Peer::new(([0; 4], 0).into(), false)), method, uri, headers)
     }
 
@@ -70,14 +82,14 @@ impl Request {
             target.push('?');
             target.push_str(query);
         }
-        self.uri = PathAndQuery::from_maybe_shared(bytes::Bytes::from(target)).map_err(|_| Failure::BadPath)?;
+        self.uri = target.parse()?;
         Ok(())
     }
 
     /// Replaces the query with escaped text. An empty one takes the `?` with it.
     pub fn set_query(&mut self, query: &str) -> Result<(), Failure> {
         let target = path::with_query(self.path(), Some(query).filter(|query| !query.is_empty()));
-        self.uri = target.try_into().map_err(|_| Failure::BadPath)?;
+        self.uri = target.parse()?;
         Ok(())
     }
 
@@ -96,7 +108,7 @@ impl Request {
 
     /// The values of a cookie, without their quotes.
     pub fn cookies<'a>(&'a self, name: &'a str) -> impl Iterator<Item = &'a [u8]> {
-        let lines = self.headers.get_all(header::COOKIE).into_iter();
+        let lines = self.headers.get_all(header::COOKIE);
         lines.flat_map(|line| line.as_bytes().split(|&byte| byte == b';')).filter_map(|pair| {
             let value = pair.trim_ascii().strip_prefix(name.as_bytes())?.trim_ascii().strip_prefix(b"=")?.trim_ascii();
             Some(value.strip_prefix(b"\"").and_then(|inner| inner.strip_suffix(b"\"")).unwrap_or(value))
@@ -104,27 +116,26 @@ impl Request {
     }
 
     /// The lines of a header as the client sent them, `Host` included.
-    pub fn header_lines<'a>(&'a self, name: &header::HeaderName) -> impl Iterator<Item = &'a HeaderValue> + use<'a> {
+    pub fn header_lines<'a>(&'a self, name: &header::HeaderName) -> impl Iterator<Item = Value<'a>> + use<'a> {
         let host = self.ctx.host.as_ref().filter(|_| name == header::HOST);
-        host.into_iter().chain(self.headers.get_all(name))
+        host.map(Value::from).into_iter().chain(self.headers.get_all(name))
     }
 }
 
 pub struct Response {
     pub status: StatusCode,
-    pub headers: HeaderMap,
+    pub headers: Headers,
     pub body: Body,
 }
 
 impl Response {
     pub fn empty(status: StatusCode) -> Self {
-        // Room for the headers that every answer gets on its way out.
-        Self { status, headers: HeaderMap::with_capacity(12), body: Body::default() }
+        Self { status, headers: Headers::with_room(), body: Body::default() }
     }
 
     pub fn with_body(status: StatusCode, content_type: HeaderValue, body: impl Into<Body>) -> Self {
         let mut response = Self { body: body.into(), ..Self::empty(status) };
-        response.headers.insert(header::CONTENT_TYPE, content_type);
+        response.headers.append("Content-Type", content_type);
         response
     }
 

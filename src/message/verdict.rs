@@ -12,9 +12,9 @@
 
 use std::time::{Duration, Instant};
 
-use http::{HeaderMap, StatusCode};
+use http::StatusCode;
 
-use super::{BodyEnd, Failure, Outcome, Request, Response, grpc};
+use super::{BodyEnd, Failure, Headers, Outcome, Request, Response, grpc};
 
 /// An answer of no stated length that lasts this long is a stream of events. Those all break when their instance
 /// is replaced, which says nothing about the calls that are made now.
@@ -32,7 +32,7 @@ pub enum Verdict {
     Unknown,
 }
 
-/// What must be known of a request to judge its call. Make it first, since sending takes the request's headers.
+/// What must be known of a request to judge its call.
 #[derive(Clone, Copy)]
 pub struct Judge {
     is_grpc: bool,
@@ -57,7 +57,7 @@ impl Judge {
 
     /// Puts a failure down to the caller if the call ended at the caller's own deadline.
     pub fn attribute(self, failure: Failure) -> Failure {
-        let was_given_up = matches!(failure, Failure::UpstreamBroke | Failure::UpstreamTimeout | Failure::NotGrpc);
+        let was_given_up = failure.is_break() || matches!(failure, Failure::UpstreamTimeout | Failure::NotGrpc);
         if was_given_up && self.deadline_has_passed() { Failure::DeadlineExceeded } else { failure }
     }
 
@@ -89,7 +89,7 @@ impl Judge {
         }
     }
 
-    fn of_answer(self, status: StatusCode, fields: Option<&HeaderMap>) -> Verdict {
+    fn of_answer(self, status: StatusCode, fields: Option<&Headers>) -> Verdict {
         let code = fields.filter(|_| self.is_grpc && status.is_success()).and_then(grpc::status);
         let status = match code {
             Some(grpc::CANCELLED) => return Verdict::Unknown,
@@ -126,8 +126,8 @@ mod tests {
     }
 
     fn with_trailers(judge: Judge, code: u8) -> Verdict {
-        let mut trailers = HeaderMap::new();
-        trailers.insert(grpc::STATUS, u16::from(code).into());
+        let mut trailers = Headers::default();
+        trailers.insert(grpc::STATUS, http::HeaderValue::from(u16::from(code)));
         judge.of_end(StatusCode::OK, BodyEnd::Complete(Some(&trailers)), false)
     }
 

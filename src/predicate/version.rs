@@ -70,7 +70,7 @@ impl Source {
         let in_media_type = |(kind, name): &'a (String, String)| {
             let items = [header::ACCEPT, header::CONTENT_TYPE]
                 .into_iter()
-                .flat_map(|name| headers::items(&request.headers, &name));
+                .flat_map(|name| headers::items(&request.headers, name));
             let mut parameters =
                 items.filter_map(|item| str::from_utf8(item).ok()?.strip_prefix(kind)).flat_map(|rest| rest.split(';'));
             parameters.find_map(|parameter| {

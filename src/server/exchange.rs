@@ -2,46 +2,64 @@
 
 use std::pin::pin;
 
+use http::StatusCode;
+
 use crate::config::LogFormat;
 use crate::gateway::{self, Gateway};
-use crate::message::{Body, Failure};
+use crate::message::{Body, Failure, Response};
 use crate::telemetry::access_log::{self, Ending, Visitor};
 use crate::telemetry::trace;
 use crate::wire::{Downstream, Incoming};
 
-pub async fn run(gateway: &Gateway, client: &mut impl Downstream, mut incoming: Incoming) {
-    let (table, request) = (gateway.table(), &mut incoming.request);
+pub async fn run(gateway: &Gateway, client: &mut impl Downstream, incoming: &mut Incoming) {
+    let table = gateway.table();
+    let request = &mut incoming.request;
     gateway.identify(&table, request);
     let span = gateway.tracer.as_ref().map(|tracer| tracer.begin(request));
-    let visitor = (table.settings.access_log == Some(LogFormat::Combined)).then(|| Box::new(Visitor::of(request)));
-    let route = incoming.flaw.map_or_else(|| gateway.route(&table, request), Err);
-    let outcome = match route {
-        Ok(route) => client.unless_gone(pin!(table.chain(route).run(request))).await,
-        Err(failure) => Err(failure),
+    let log_format = table.settings.access_log;
+    let visitor = (log_format == Some(LogFormat::Combined)).then(|| Box::new(Visitor::of(request)));
+
+    let mut meter = &table.unrouted;
+    let outcome = match incoming.flaw {
+        Some(flaw) => Err(flaw),
+        None if request.uri.is_asterisk() => Ok(Response::empty(StatusCode::OK)),
+        None => match gateway.route(&table, request) {
+            Ok(route) => {
+                meter = &route.meter;
+                client.unless_gone(pin!(table.chain(route).run(request))).await
+            }
+            Err(failure) => Err(failure),
+        },
     };
     // A body that nothing took will never be read, and the connection should know.
-    (request.body, request.ctx.tunnel) = (Body::default(), None);
+    request.body = Body::default();
+    request.ctx.tunnel = None;
 
     let failure = outcome.as_ref().err().copied();
     let response = gateway::finish(outcome, &mut request.ctx, &table.settings);
+    // An answer may stream for days, and must not keep every route and cache of a replaced table alive.
+    let meter = meter.clone();
+    let is_spring = table.is_spring;
+    drop(table);
+
     let mut ending = Ending { status: failure.map_or(response.status, Failure::status), failure, bytes: 0 };
     if failure != Some(Failure::ClientGone) {
         let sent = client.send(&request.method, response).await;
-        (ending.bytes, ending.failure) = (sent.bytes, failure.or(sent.failure));
+        ending.bytes = sent.bytes;
+        ending.failure = failure.or(sent.failure);
     }
 
-    let (id, meter) = route.map_or(("", &table.unrouted), |route| (&route.description.route_id, &route.meter));
     let took = request.ctx.started.elapsed();
     meter.record(&ending, took);
-    if table.is_spring {
+    if is_spring {
         meter.spring.record(&request.method, ending.status, request.ctx.started, took);
     }
     if let Some(span) = span {
-        trace::end(span, request, id, &ending);
+        trace::end(span, request, meter.route_id(), &ending);
     }
     match visitor {
         Some(visitor) => access_log::write_combined(request, &visitor, incoming.protocol, &ending),
-        None if table.settings.access_log.is_some() => access_log::write_json(request, id, &ending),
+        None if log_format.is_some() => access_log::write_json(request, meter.route_id(), &ending),
         None => {}
     }
 }

@@ -7,11 +7,14 @@ use socket2::{Domain, Socket, Type};
 
 const BACKLOG: i32 = 65_535;
 
-fn bind(address: SocketAddr, joins_others: bool) -> std::io::Result<Socket> {
+fn bind(address: SocketAddr, joins_others: bool, is_only_v6: bool) -> std::io::Result<Socket> {
     let socket = Socket::new(Domain::for_address(address), Type::STREAM, None)?;
     socket.set_nonblocking(true)?;
     socket.set_reuse_address(true)?;
     socket.set_reuse_port(joins_others)?;
+    if is_only_v6 && address.is_ipv6() {
+        socket.set_only_v6(true)?;
+    }
     socket.bind(&address.into())?;
     Ok(socket)
 }
@@ -39,15 +42,16 @@ impl Ports {
     }
 
     pub fn open_one(&mut self, address: SocketAddr, setting: &str) -> anyhow::Result<TcpListener> {
-        self.open(address, None, setting)?.pop().context("no socket")
+        self.open(address, None, false, setting)?.pop().context("no socket")
     }
 
     /// At least one socket a worker, among which the kernel spreads connections evenly. None that is inherited is
-    /// closed, since connections may be waiting in it.
+    /// closed, since connections may be waiting in it. `::` takes IPv4 connections too, unless it `is_only_v6`.
     pub fn open(
         &mut self,
         address: SocketAddr,
         workers: Option<usize>,
+        is_only_v6: bool,
         setting: &str,
     ) -> anyhow::Result<Vec<TcpListener>> {
         let mut sockets: Vec<_> =
@@ -55,12 +59,12 @@ impl Ports {
         let mut fill = || {
             if sockets.is_empty() {
                 // Bound without `SO_REUSEPORT`, so that it fails if another gateway holds the port.
-                let first = bind(address, false)?;
+                let first = bind(address, false, is_only_v6)?;
                 first.set_reuse_port(workers.is_some())?;
                 sockets.push(listen(first)?);
             }
             while sockets.len() < workers.unwrap_or(1) {
-                sockets.push(listen(bind(sockets[0].local_addr()?, true)?)?);
+                sockets.push(listen(bind(sockets[0].local_addr()?, true, is_only_v6)?)?);
             }
             sockets.iter().try_for_each(|socket| socket.try_clone().map(|copy| self.in_use.push(copy)))
         };

@@ -11,7 +11,7 @@ use http::{HeaderValue, StatusCode, header};
 use serde::Serialize;
 
 use super::sink::Sink;
-use crate::message::{Context, Failure, Request, path};
+use crate::message::{Context, Failure, Request, Value, path};
 
 static SINK: LazyLock<Sink> = LazyLock::new(|| Sink::new(std::io::stdout()));
 
@@ -93,12 +93,12 @@ pub fn write_json(request: &Request, route: &str, ending: &Ending) {
     }
 }
 
-/// What the combined format needs of a head, which the upstream's call takes away.
+/// What the combined format needs of a head, before filters change it.
 pub struct Visitor([Option<HeaderValue>; 2]);
 
 impl Visitor {
     pub fn of(request: &Request) -> Self {
-        Self([header::REFERER, header::USER_AGENT].map(|name| request.headers.get(name).cloned()))
+        Self([header::REFERER, header::USER_AGENT].map(|name| request.headers.get(name).map(Value::to_owned)))
     }
 }
 

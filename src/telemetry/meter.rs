@@ -30,6 +30,11 @@ impl RouteMeter {
         }
     }
 
+    /// Empty for the requests that reached no route.
+    pub fn route_id(&self) -> &str {
+        &self.requests.owner
+    }
+
     pub fn record(&self, ending: &Ending, duration: Duration) {
         self.requests.with(&[ending.status.as_str()]).inc();
         self.latency.with(&[]).observe(duration.as_secs_f64());

@@ -30,6 +30,7 @@ metrics! {
         &["route"],
     );
     CONNECTIONS: IntGauge = IntGauge::new("tidegate_connections", "Open client connections");
+    BUFFER_MEMORY: IntGauge = IntGauge::new("tidegate_buffer_memory_bytes", "Bodies held in memory, of max-buffer-memory");
     CONNECTIONS_REFUSED: IntCounter = IntCounter::new("tidegate_connections_refused_total", "Connections over max-connections");
     ROUTES: IntGauge = IntGauge::new("tidegate_routes", "Routes in use");
     RELOADS: IntCounterVec = counters("tidegate_reloads_total", "Reloads of the configuration", &["result"]);

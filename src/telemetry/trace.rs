@@ -2,7 +2,6 @@
 
 use std::collections::HashMap;
 
-use http::HeaderMap;
 use opentelemetry::propagation::{Extractor, Injector, TextMapPropagator};
 use opentelemetry::trace::{Span as _, SpanKind, Status, TraceContextExt, Tracer as _, TracerProvider};
 use opentelemetry::{Context, KeyValue};
@@ -13,7 +12,7 @@ use opentelemetry_sdk::trace::{Sampler, SdkTracer, SdkTracerProvider};
 
 use super::access_log::Ending;
 use crate::config::{Secret, Section, WebUrl};
-use crate::message::{Request, headers, path};
+use crate::message::{Headers, Request, headers, path};
 
 pub type Span = Box<opentelemetry_sdk::trace::Span>;
 
@@ -102,15 +101,15 @@ pub fn end(mut span: Span, request: &Request, route: &str, ending: &Ending) {
     span.end();
 }
 
-struct Carrier<'a>(&'a mut HeaderMap);
+struct Carrier<'a>(&'a mut Headers);
 
 impl Extractor for Carrier<'_> {
     fn get(&self, name: &str) -> Option<&str> {
-        self.0.get(name)?.to_str().ok()
+        self.0.get(http::HeaderName::try_from(name).ok()?)?.to_str()
     }
 
     fn keys(&self) -> Vec<&str> {
-        self.0.keys().map(http::HeaderName::as_str).collect()
+        self.0.names().filter_map(|name| str::from_utf8(name.as_sent()).ok()).collect()
     }
 }
 

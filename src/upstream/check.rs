@@ -6,15 +6,14 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use futures_util::StreamExt;
-use http::uri::PathAndQuery;
-use http::{HeaderMap, Method};
+use http::Method;
 
 use super::balance::Seat;
 use super::chores::{Chore, Schedule};
 use super::instance::now;
 use super::{Address, Caller, Service};
 use crate::config::{FromText, Section, Timeouts};
-use crate::message::Request;
+use crate::message::{Headers, PathAndQuery, Request};
 
 const CHECKS_AT_ONCE: usize = 64;
 const LARGEST_ANSWER: usize = 64 << 10;
@@ -73,7 +72,7 @@ impl Check {
 
     /// From `spring.cloud.loadbalancer.health-check`, and the same under `clients.NAME`.
     pub fn of_spring(balancer: &Section, service: &str) -> Self {
-        let path = Some(CheckPath(PathAndQuery::from_static("/actuator/health")));
+        let path = CheckPath::parse("/actuator/health").ok();
         let mut check = Self { path, interval: Duration::from_secs(25), unhealthy_after: 1, healthy_after: 1, ..USUAL };
         for layer in [balancer, &balancer.section("clients").section(service)] {
             let settings = layer.section("health-check");
@@ -99,9 +98,9 @@ impl Check {
         let timeouts = Timeouts { connect: self.timeout, response: None };
         let caller = Caller { dialer: dialer.clone(), timeouts, uses_http2: dialer.uses_http2 };
         let ask = async {
-            let mut request = Request::of_our_own(Method::GET, path.clone(), HeaderMap::new());
+            let mut request = Request::of_our_own(Method::GET, path.clone(), Headers::default());
             let mut answer = caller.send(&host, &mut request).await.map_err(|failure| failure.reason())?;
-            answer.body.collect(LARGEST_ANSWER).await.ok();
+            answer.body.discard(LARGEST_ANSWER).await;
             if answer.status.is_success() { Ok(()) } else { Err(format!("status {}", answer.status.as_u16())) }
         };
         tokio::time::timeout(self.timeout, ask).await.unwrap_or_else(|_| Err("no answer in time".to_owned()))

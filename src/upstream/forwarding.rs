@@ -1,13 +1,12 @@
 //! Tells the upstream who asked, and under which name.
 
-use http::header::{self, Entry};
-use http::{HeaderMap, HeaderName, HeaderValue};
+use http::{HeaderName, header};
 
 use crate::config::Section;
 use crate::message::headers::{
     self, X_FORWARDED_FOR, X_FORWARDED_HOST, X_FORWARDED_PORT, X_FORWARDED_PREFIX, X_FORWARDED_PROTO, X_REQUEST_ID,
 };
-use crate::message::{Context, Request};
+use crate::message::{AsValue, Context, Headers, Request, Value};
 
 /// What to do with a header that is already there. It came from a trusted proxy or a filter.
 #[derive(Clone, Copy)]
@@ -38,7 +37,7 @@ const USUAL: Forwarding = Forwarding {
 };
 
 /// Adds the scheme, host and port that the client used.
-pub fn describe_origin(lines: &mut HeaderMap, ctx: &Context) {
+pub fn describe_origin(lines: &mut Headers, ctx: &Context) {
     USUAL.add_origin(lines, ctx);
 }
 
@@ -47,18 +46,19 @@ fn scheme(ctx: &Context) -> &'static str {
 }
 
 impl Mode {
-    fn write(self, lines: &mut HeaderMap, name: HeaderName, value: HeaderValue) -> Option<&HeaderValue> {
-        Some(match (self, lines.entry(name)) {
-            (Self::Off, _) => return None,
-            (_, Entry::Vacant(entry)) => entry.insert(value),
-            (Self::Keep, Entry::Occupied(entry)) => entry.into_mut(),
-            (_, Entry::Occupied(mut entry)) => {
-                let earlier = entry.iter().filter(|_| matches!(self, Self::Append));
-                let items: Vec<_> = earlier.chain([&value]).map(HeaderValue::as_bytes).collect();
-                entry.insert(HeaderValue::from_bytes(&items.join(&b", "[..])).ok()?);
-                entry.into_mut()
+    fn write(self, lines: &mut Headers, name: HeaderName, value: impl AsValue) {
+        match self {
+            Self::Off => {}
+            _ if !lines.contains_key(&name) => lines.append(name, value),
+            Self::Keep => {}
+            Self::Replace => lines.insert(name, value),
+            Self::Append => {
+                lines.append(&name, value);
+                let items: Vec<_> = lines.get_all(&name).map(Value::to_owned).collect();
+                lines.remove(&name);
+                lines.append_joined(name, items, ", ");
             }
-        })
+        }
     }
 }
 
@@ -87,14 +87,13 @@ impl Forwarding {
 
     pub fn add_headers(&self, request: &mut Request) {
         let Request { headers: lines, ctx, uri, .. } = request;
-        lines.reserve(7);
-        self.client.write(lines, X_FORWARDED_FOR, ctx.peer.ip_header.clone());
+        self.client.write(lines, X_FORWARDED_FOR, &ctx.peer.ip_header);
         self.add_origin(lines, ctx);
         let stripped = ctx.original_uri.path().trim_end_matches('/').strip_suffix(uri.path().trim_end_matches('/'));
         if let Some(prefix) = stripped.filter(|prefix| !prefix.is_empty()) {
             // Prefixes nest, so by default ours goes on from the proxy's.
             let (mode, outer) = match self.prefix {
-                Mode::Keep => (Mode::Replace, lines.get(X_FORWARDED_PREFIX).and_then(|outer| outer.to_str().ok())),
+                Mode::Keep => (Mode::Replace, lines.get(X_FORWARDED_PREFIX).and_then(|outer| outer.to_str())),
                 mode => (mode, None),
             };
             let whole = headers::text_value(&[outer.unwrap_or_default().trim_end_matches('/'), prefix].concat());
@@ -104,18 +103,26 @@ impl Forwarding {
             let host = ctx.host.as_ref().and_then(|host| host.to_str().ok()).unwrap_or_default();
             let quote = if host.contains(':') { "\"" } else { "" };
             let line = format!("proto={};host={quote}{host}{quote};for=\"{}\"", scheme(ctx), ctx.peer.address);
-            lines.append(header::FORWARDED, headers::text_value(&line));
+            lines.append_text(header::FORWARDED, &[&line]);
         }
-        lines.entry(X_REQUEST_ID).or_insert_with(|| ctx.id.clone());
+        lines.insert_if_absent(X_REQUEST_ID, &ctx.id);
     }
 
-    fn add_origin(&self, lines: &mut HeaderMap, ctx: &Context) {
-        let proto = self.proto.write(lines, X_FORWARDED_PROTO, HeaderValue::from_static(scheme(ctx)));
-        let usual_port = if proto.map_or(ctx.peer.is_tls, |proto| proto == "https") { "443" } else { "80" };
+    fn add_origin(&self, lines: &mut Headers, ctx: &Context) {
+        // What a proxy or a filter has said comes first in the header, and so decides the port.
+        let earlier = |mode, name| lines.get(name).filter(|_| matches!(mode, Mode::Keep | Mode::Append));
+        let is_https = earlier(self.proto, X_FORWARDED_PROTO).map_or(ctx.peer.is_tls, |proto| proto == "https");
+        let host = earlier(self.host, X_FORWARDED_HOST).filter(|_| matches!(self.host, Mode::Keep));
+        let host = host.or(ctx.host.as_ref().map(Value::from)).and_then(Value::to_str);
+        let usual_port = if is_https { 443 } else { 80 };
+        let port = headers::split_port(host.unwrap_or_default()).1.and_then(|port| port.parse().ok());
+        self.proto.write(lines, X_FORWARDED_PROTO, scheme(ctx));
         let Some(own) = &ctx.host else { return };
-        let host = self.host.write(lines, X_FORWARDED_HOST, own.clone()).unwrap_or(own);
-        let port = headers::split_port(host.to_str().unwrap_or_default()).1;
-        let port = port.map_or(HeaderValue::from_static(usual_port), headers::text_value);
-        self.port.write(lines, X_FORWARDED_PORT, port);
+        self.host.write(lines, X_FORWARDED_HOST, own);
+        self.port.write(
+            lines,
+            X_FORWARDED_PORT,
+            Value::of_number(port.unwrap_or(usual_port), &mut itoa::Buffer::new()),
+        );
     }
 }

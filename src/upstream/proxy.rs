@@ -3,8 +3,7 @@
 use std::fmt::Display;
 use std::sync::Arc;
 
-use http::uri::PathAndQuery;
-use http::{HeaderMap, Method, StatusCode, header};
+use http::{Method, StatusCode};
 use parking_lot::Mutex;
 use quick_cache::sync::Cache;
 
@@ -14,7 +13,10 @@ use super::resolver::Resolver;
 use super::spec::ServiceSpec;
 use super::{Address, Instances, Service, Shards};
 use crate::config::{FromText, Section, Timeouts};
-use crate::message::{BoxFuture, Judge, KeySpec, Outcome, Request, Response, Router, Target, path};
+use crate::message::{
+    BoxFuture, Context, Headers, Judge, KeySpec, Outcome, PathAndQuery, Request, Response, Router, Target, headers,
+    path,
+};
 use crate::wire::{self, ClientTls, Dial};
 
 /// Hosts whose addresses and connections one filter keeps.
@@ -59,7 +61,7 @@ impl Rehearsal {
 pub struct Rehearsed {
     pub method: Method,
     pub url: String,
-    pub headers: HeaderMap,
+    pub headers: Headers,
 }
 
 impl Dialer {
@@ -100,18 +102,30 @@ pub struct Caller {
 }
 
 impl Caller {
+    /// WebSockets and signed-in connections exist only in HTTP/1.
+    fn calls_over_http2(&self, ctx: &Context) -> bool {
+        ctx.is_grpc || (self.uses_http2 && ctx.tunnel.is_none() && ctx.private_pool().is_none())
+    }
+
     pub(super) async fn send(&self, host: &Host, request: &mut Request) -> Outcome {
-        request.headers.entry(header::HOST).or_insert_with(|| host.header.clone());
+        request.headers.insert_if_absent("Host", &host.header);
         let dial = Dial { origin: &host.origin, tls: &self.dialer.tls, timeouts: self.timeouts };
         if let Some(rehearsal) = &self.dialer.rehearsal {
             rehearsal.pretend(&host.address, request)
-        } else if (self.uses_http2 || request.ctx.is_grpc) && request.ctx.tunnel.is_none() {
+        } else if self.calls_over_http2(&request.ctx) {
             let judge = Judge::of(request);
             let outcome = Box::pin(wire::http2::send(dial, request, self.uses_http2)).await;
             outcome.map_err(|failure| judge.attribute(failure))
         } else {
-            wire::send(dial, request).await
+            wire::http1::send(dial, request).await
         }
+    }
+}
+
+/// It looks at what the upstream will get, whether the client or a filter wrote it. gRPC signs each call by itself.
+fn note_sign_in(request: &Request) {
+    if headers::signs_in_connection(&request.headers) && !request.ctx.is_grpc {
+        request.ctx.peer.note_sign_in();
     }
 }
 
@@ -172,6 +186,7 @@ pub struct Proxy {
 impl Proxy {
     pub fn send<'a>(&'a self, request: &'a mut Request) -> BoxFuture<'a, Outcome> {
         self.caller.dialer.forwarding.add_headers(request);
+        note_sign_in(request);
         match &self.upstream {
             Upstream::Host(host) => {
                 request.ctx.tried.push(NO_INSTANCE);
@@ -232,7 +247,7 @@ impl Anywhere {
     }
 
     /// Makes a request of the gateway's own.
-    pub async fn get(&self, endpoint: &Endpoint, headers: HeaderMap) -> Outcome {
+    pub async fn get(&self, endpoint: &Endpoint, headers: Headers) -> Outcome {
         self.call(&endpoint.address, &mut Request::of_our_own(Method::GET, endpoint.target.clone(), headers)).await
     }
 
@@ -240,6 +255,7 @@ impl Anywhere {
         // Boxed, since a lookup is large and rare.
         let look_up = async { Ok(Box::pin(self.caller.dialer.found_host(address)).await) };
         let host = self.known.get_or_init(|| Cache::new(MOST_HOSTS)).get_or_insert_async(address, look_up).await?;
+        note_sign_in(request);
         self.caller.send(&host, request).await
     }
 }

@@ -128,7 +128,8 @@ impl Service {
             refused,
         };
         let group = subset.unwrap_or(&roster.everyone);
-        Some((group.pick(&ask)?.clone(), group.len() > 1))
+        let signed_in = request.ctx.private_pool().and_then(|caller| group.always_the_same(&ask, caller));
+        Some((signed_in.or_else(|| group.pick(&ask))?.clone(), group.len() > 1))
     }
 
     /// Moves on to another instance for as long as none takes a connection, since nothing has been acted on.

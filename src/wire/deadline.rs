@@ -2,7 +2,7 @@
 
 use std::pin::Pin;
 use std::task::Context;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use tokio::time::Sleep;
 
@@ -41,5 +41,23 @@ impl Stall {
             Some((seen, since)) if seen == progress => since,
             _ => self.since.insert((progress, Instant::now())).1,
         }
+    }
+}
+
+/// A [`Stall`] with a timer of its own, for a body that cannot use its connection's.
+pub struct StallTimer {
+    timeout: Duration,
+    stall: Stall,
+    deadline: Deadline,
+}
+
+impl StallTimer {
+    pub fn new(timeout: Duration) -> Self {
+        Self { timeout, stall: Stall::default(), deadline: Deadline::default() }
+    }
+
+    /// Whether `progress` has stood still for the whole timeout. If not, the task is woken by then.
+    pub fn has_expired(&mut self, progress: u64, cx: &mut Context<'_>) -> bool {
+        self.deadline.has_passed(self.stall.began(progress) + self.timeout, cx)
     }
 }

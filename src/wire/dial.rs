@@ -12,7 +12,10 @@ use pingora::upstreams::peer::HttpPeer;
 use rustix::io::Errno;
 use rustls::pki_types::ServerName;
 
-use super::tls::{ClientTls, Transport};
+use super::capacity::{DESCRIPTORS, Slot};
+use super::http1;
+use super::tls::ClientTls;
+use super::transport::{Stream, Transport, tcp_of};
 use crate::config::Timeouts;
 use crate::message::Failure;
 
@@ -97,6 +100,7 @@ impl Dial<'_> {
     }
 
     async fn open(&self, address: &SocketAddr, protocol: Protocol) -> Result<Transport, Failure> {
+        let descriptor = take_descriptor().ok_or(Failure::Overloaded)?;
         let mut peer = HttpPeer::new(address, false, String::new());
         peer.options.tcp_keepalive = Some(KEEP_ALIVE);
         let stream = CONNECTOR.new_stream(&peer).await.map_err(|error| {
@@ -106,8 +110,10 @@ impl Dial<'_> {
                 _ => Failure::UpstreamUnreachable,
             }
         })?;
-        let Some(name) = &self.origin.tls_name else { return Ok(Transport::Left(stream)) };
-        let secured = self.tls.connect(name.clone(), stream, protocol != Protocol::Http1).await;
+        let tcp = tcp_of(stream).ok_or(Failure::UpstreamUnreachable)?;
+        let Some(name) = &self.origin.tls_name else { return Ok(Transport::new(Stream::Plain(tcp), descriptor)) };
+        let secured = self.tls.connect(name.clone(), tcp, protocol != Protocol::Http1).await;
+        let secured = secured.map(|stream| Transport::new(stream, descriptor));
         if protocol == Protocol::Http2OnTrial {
             return secured.map_err(|_| Failure::NotGrpc);
         }
@@ -118,4 +124,12 @@ impl Dial<'_> {
         }
         secured.map_err(|_| Failure::UpstreamUnreachable)
     }
+}
+
+/// Idle connections give way to one that is needed.
+pub fn take_descriptor() -> Option<Slot<'static>> {
+    DESCRIPTORS.take().or_else(|| {
+        http1::pool::close_all();
+        DESCRIPTORS.take()
+    })
 }

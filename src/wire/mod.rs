@@ -1,29 +1,32 @@
-//! HTTP/1 on Pingora's sessions, HTTP/2, TLS and the pools: the only code that touches HTTP on a socket.
+//! HTTP/1, HTTP/2, TLS and the pools: the only code that touches HTTP on a socket.
 //!
-//! A session takes `&mut self` and cannot be split, so awaiting a write would stop its reads, and a large echo
-//! would deadlock. Each session therefore gets a [`socket::Socket`], whose writes go to an outbox and never wait.
-//! Reads of a body or a response head are cancel-safe, so each is one poll of a fresh future.
+//! Pingora accepts and opens the TCP streams. Everything here is polled and never awaits a single read or write,
+//! so a body can flow each way at once, and a client that leaves is noticed whatever its request is waiting for.
 
-mod client;
+mod capacity;
 mod deadline;
 mod dial;
+mod flow;
 mod framing;
+pub mod http1;
 pub mod http2;
-mod long_head;
-mod pool;
-mod pump;
+mod inbox;
+mod ingress;
+mod outbox;
+pub mod proxy_protocol;
 mod socket;
 mod tls;
-mod upload;
-mod upstream;
+mod transport;
 
 use std::pin::Pin;
-use std::sync::atomic::{AtomicBool, Ordering};
 
-pub use client::Client;
-pub use dial::{Dial, Origin};
-pub use tls::{ClientTls, ServerTls, Transport, crypto_provider};
-pub use upstream::send;
+pub use capacity::DESCRIPTORS;
+pub use dial::{Dial, Origin, take_descriptor};
+pub use framing::Framing;
+pub use ingress::{Accepted, Ingress, Protocol};
+pub use outbox::Outbox;
+pub use tls::{ClientTls, ServerTls, crypto_provider};
+pub use transport::{Stream, Tcp, Transport, tcp_of};
 
 use crate::message::{Failure, Outcome, Request, Response};
 
@@ -49,29 +52,6 @@ pub struct Sent {
 
 /// Closes this thread's upstream connections that have been idle for too long. Call it once a second.
 pub fn sweep_idle_connections() {
-    pool::sweep();
+    http1::pool::sweep();
     http2::sweep();
-}
-
-/// Tells connections that the process is stopping.
-#[derive(Default)]
-pub struct Drain {
-    is_on: AtomicBool,
-    closes_idle: AtomicBool,
-}
-
-impl Drain {
-    /// With `keeps_idle`, a connection is closed only by an answer that says so, and no client can send into a close.
-    pub fn begin(&self, keeps_idle: bool) {
-        self.closes_idle.store(!keeps_idle, Ordering::Relaxed);
-        self.is_on.store(true, Ordering::Relaxed);
-    }
-
-    fn is_on(&self) -> bool {
-        self.is_on.load(Ordering::Relaxed)
-    }
-
-    fn closes_idle(&self) -> bool {
-        self.closes_idle.load(Ordering::Relaxed)
-    }
 }

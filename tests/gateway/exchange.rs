@@ -280,7 +280,7 @@ fn requests_that_could_be_read_two_ways_are_refused_and_end_the_connection() {
         ("POST / HTTP/1.1", "Host: a\r\nContent-Length : 5\r\n", "400 malformed_request"),
         ("POST / HTTP/1.0", "Transfer-Encoding: chunked\r\n", "400 malformed_request"),
         ("GET / HTTP/1.1", "Host: a\r\nHost: b\r\n", "400 malformed_request"),
-        ("GET http://b/ HTTP/1.1", "Host: a\r\n", "400 malformed_request"),
+        ("GET http://a@b/ HTTP/1.1", "Host: a\r\n", "400 bad_host"),
         ("GET / HTTP/1.1", "", "400 bad_host"),
         ("GET / HTTP/1.1", "Host: a/b c\r\n", "400 bad_host"),
         ("GET admin HTTP/1.1", "Host: a\r\n", "400 bad_path"),

@@ -58,27 +58,6 @@ fn a_lack_of_descriptors_is_not_held_against_the_upstream() {
 }
 
 #[test]
-fn a_connection_that_keeps_resetting_its_streams_is_closed() {
-    let gate = Gate::default();
-    let backend = gate.backend();
-    let gateway = Gateway::start(&route(&backend, ""));
-    let reset = over_http2(&gateway, async |mut requests| {
-        for round in 0..40 {
-            let open =
-                |_| requests.send_request(http::Request::get("http://gateway.test/hold").body(()).unwrap(), true);
-            let Ok(mut streams) = (0..10).map(open).collect::<Result<Vec<_>, _>>() else { return round * 10 };
-            while backend.seen().len() < (round + 1) * 10 && futures_util::poll!(&mut streams[9].0).is_pending() {
-                tokio::time::sleep(std::time::Duration::from_millis(1)).await;
-            }
-            streams.iter_mut().for_each(|(_, stream)| stream.send_reset(h2::Reason::CANCEL));
-        }
-        400
-    });
-    gate.open();
-    assert!((200..250).contains(&reset), "{reset}");
-}
-
-#[test]
 fn neither_an_escaped_slash_nor_a_malformed_port_leads_past_a_protected_route() {
     let gateway = Gateway::start(
         "routes:

@@ -208,7 +208,7 @@ proptest! {
         let yaml: String = routes.iter().enumerate().map(|(id, (path, rest))| format!("- {{id: r{id}, uri: 'no://op', predicates: ['Path={path}'{rest}]}}\n")).collect();
         let table = tidegate::route::load(tidegate::config::Report::new("test"), Ok(format!("routes:\n{yaml}").into()), &[], None).unwrap().table;
         for (path, host, value) in requests {
-            let headers = [("host", host), ("k", value)].map(|(name, value)| (name.parse().unwrap(), value.parse().unwrap()));
+            let headers = [("host", host), ("k", value)].map(|(name, value)| (name, http::HeaderValue::from_str(&value).unwrap()));
             let peer = Arc::new(Peer::new(([127, 0, 0, 1], 1).into(), false));
             let mut request = Request::new(peer, http::Method::GET, path.parse().unwrap(), headers.into_iter().collect());
             let scanned = table.routes.iter().find(|route| route.matches(&request, &mut Vec::new()));

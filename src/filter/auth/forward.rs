@@ -3,14 +3,14 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use http::{HeaderMap, HeaderName, header};
+use http::{HeaderName, header};
 
 use super::{Check, Verdict, guard};
 use crate::config::Shortcut;
 use crate::filter::Kind;
 use crate::filter::header::Writable;
 use crate::message::headers::{self, X_FORWARDED_FOR, X_REQUEST_ID};
-use crate::message::{Failure, Principal, Request, path};
+use crate::message::{Failure, Headers, Name, Principal, Request, path};
 use crate::upstream::{self, Anywhere, Endpoint};
 
 const LARGEST_ANSWER: usize = 64 << 10;
@@ -43,21 +43,17 @@ struct ForwardAuth {
 }
 
 /// Some services believe these over the gateway's `X-Forwarded-` headers, and some read `_` as `-`.
-fn is_misleading(name: &str) -> bool {
-    let starts = |start: &str| {
-        name.bytes().map(|byte| if byte == b'_' { b'-' } else { byte }).take(start.len()).eq(start.bytes())
-    };
-    starts("x-original-") || starts("x-rewrite-url") || (starts("x-forwarded-") && name.contains('_'))
+fn is_misleading(name: Name) -> bool {
+    name.starts_like("x-original-")
+        || name.starts_like("x-rewrite-url")
+        || (name.starts_like("x-forwarded-") && name.as_sent().contains(&b'_'))
 }
 
 /// The request's own headers, and those that tell what it asks for.
-fn question(request: &Request) -> HeaderMap {
+fn question(request: &Request) -> Headers {
     let (mut lines, ctx) = (request.headers.clone(), &request.ctx);
-    headers::remove_matching(&mut lines, |name| {
-        is_misleading(name.as_str())
-            || headers::is_hop_by_hop(name)
-            || name == header::CONTENT_LENGTH
-            || name == header::HOST
+    lines.remove_matching(|name| {
+        is_misleading(name) || headers::is_hop_by_hop(name) || name == header::CONTENT_LENGTH || name == header::HOST
     });
     upstream::describe_origin(&mut lines, ctx);
     let target = path::with_query(ctx.routed_path(), ctx.original_uri.query());
@@ -86,7 +82,7 @@ impl Check for ForwardAuth {
         let text = |name: &HeaderName| Some(String::from_utf8_lossy(answer.headers.get(name)?.as_bytes()).into_owned());
         for name in &self.copied {
             request.headers.remove(name);
-            request.headers.extend(answer.headers.get_all(name).iter().map(|line| (name.clone(), line.clone())));
+            request.headers.extend(answer.headers.get_all(name).map(|line| (name, line)));
         }
         let claims = self.copied.iter().filter_map(|name| Some((name.to_string(), text(name)?.into()))).collect();
         Ok(Verdict::Known(Arc::new(Principal {

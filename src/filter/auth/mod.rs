@@ -14,7 +14,7 @@ pub use self::jwt::JWT;
 use super::header::Writable;
 use super::{Part, Site};
 use crate::config::Section;
-use crate::message::{Around, BoxFuture, Failure, Filter, Next, Outcome, Principal, Request, Response, headers};
+use crate::message::{Around, BoxFuture, Failure, Filter, Next, Outcome, Principal, Request, Response, Value, headers};
 use crate::predicate::path::PathPattern;
 
 enum Verdict {
@@ -55,8 +55,8 @@ fn credentials<'a>(request: &'a Request, scheme: &str) -> Option<&'a [u8]> {
 }
 
 fn only_line<'a>(request: &'a Request, name: &HeaderName) -> Option<&'a [u8]> {
-    let mut lines = request.headers.get_all(name).into_iter();
-    lines.next().filter(|_| lines.next().is_none()).map(HeaderValue::as_bytes)
+    let mut lines = request.headers.get_all(name);
+    lines.next().filter(|_| lines.next().is_none()).map(Value::as_bytes)
 }
 
 fn challenge(request: &mut Request, failure: Failure, text: &str) -> Failure {

@@ -3,11 +3,12 @@
 use std::time::Duration;
 
 use bytes::Bytes;
-use http::{HeaderMap, HeaderName, StatusCode, header};
+use http::{HeaderName, StatusCode, header};
 use jiff::Timestamp;
 use jiff::fmt::rfc2822::DateTimeParser;
 
-use crate::message::{Body, Failure, Response, headers};
+use crate::message::memory::{Buffer, Purpose};
+use crate::message::{Body, Failure, Headers, Response, headers};
 
 const LARGEST_BODY: usize = 1 << 20;
 /// A body that takes longer is a stream, and is passed on as it comes.
@@ -15,7 +16,7 @@ const LONGEST_BODY_WAIT: Duration = Duration::from_millis(500);
 
 pub struct Answer {
     status: StatusCode,
-    head: HeaderMap,
+    head: Headers,
     body: Bytes,
     /// Those of `Cache-Control` that stay as they are, each with a comma after it.
     directives: String,
@@ -42,9 +43,7 @@ impl Answer {
         let whole = if is_storable { gather(&mut response.body).await? } else { None };
         let Some(body) = whole else { return Ok(None) };
         let dropped = [header::CACHE_CONTROL, header::PRAGMA, header::EXPIRES, header::AGE, headers::X_REQUEST_ID];
-        // Copied, since a value from the wire keeps its whole read buffer alive.
-        let lines = head.iter().filter(|(name, _)| !dropped.contains(name));
-        let lines = lines.filter_map(|(name, line)| Some((name.clone(), line.as_bytes().try_into().ok()?)));
+        let lines = head.iter().filter(|(name, _)| !dropped.iter().any(|own| *name == own));
         let directives = headers::directives(head).filter(|directive| !directive.is_any(&["max-age", "s-maxage"]));
         Ok(Some(Self {
             status: response.status,
@@ -63,12 +62,12 @@ impl Answer {
     }
 
     pub fn bytes(&self) -> usize {
-        self.head.values().map(|line| line.len() + 128).sum::<usize>() + self.directives.len() + self.body.len()
+        2 * self.head.size() + 512 + self.directives.len() + self.body.len()
     }
 }
 
 /// The request headers that an answer varies by.
-pub fn varies_by(head: &HeaderMap) -> Vec<HeaderName> {
+pub fn varies_by(head: &Headers) -> Vec<HeaderName> {
     let vary = headers::items(head, &header::VARY);
     let mut names: Vec<_> = vary.filter_map(|name| HeaderName::from_bytes(name).ok()).collect();
     if head.contains_key(header::CONTENT_ENCODING) && !names.contains(&header::ACCEPT_ENCODING) {
@@ -78,13 +77,13 @@ pub fn varies_by(head: &HeaderMap) -> Vec<HeaderName> {
 }
 
 /// One that cannot be read counts as zero.
-fn seconds_of(head: &HeaderMap, name: &str) -> Option<Duration> {
+fn seconds_of(head: &Headers, name: &str) -> Option<Duration> {
     let named = headers::directives(head).filter(|directive| directive.is_any(&[name]));
     named.map(|directive| directive.seconds().unwrap_or_default()).min()
 }
 
 /// An `Expires` that is no date, such as `0`, is in the past.
-fn until_expiry(head: &HeaderMap) -> Option<Duration> {
+fn until_expiry(head: &Headers) -> Option<Duration> {
     let time = |name| DateTimeParser::new().parse_timestamp(head.get(name)?.as_bytes()).ok();
     let left =
         || time(header::EXPIRES)?.duration_since(time(header::DATE).unwrap_or_else(Timestamp::now)).try_into().ok();
@@ -93,19 +92,23 @@ fn until_expiry(head: &HeaderMap) -> Option<Duration> {
 
 /// The whole body if it is small, prompt and has no trailers. If not, it is left as good as unread.
 async fn gather(body: &mut Body) -> Result<Option<Bytes>, Failure> {
-    let mut start = Vec::new();
+    let max_length = body.length().unwrap_or(LARGEST_BODY as u64);
+    let mut start = Buffer::new(Purpose::Optional);
+    let mut unkept = None;
     let read = async {
-        while start.len() <= LARGEST_BODY
-            && let Some(chunk) = std::future::poll_fn(|cx| body.poll_chunk(cx)).await?
-        {
-            start.extend_from_slice(&chunk);
+        while let Some(chunk) = body.next_chunk().await? {
+            if start.len() + chunk.len() > LARGEST_BODY || !start.push(&chunk, max_length) {
+                unkept = Some(chunk);
+                break;
+            }
         }
         Ok(())
     };
     tokio::time::timeout(LONGEST_BODY_WAIT, read).await.unwrap_or(Ok(()))?;
-    if body.is_spent() {
-        return Ok(Some(start.into_boxed_slice().into()));
+    if body.is_spent() && unkept.is_none() {
+        // From here on it counts against the cache's own size.
+        return Ok(Some(Bytes::copy_from_slice(start.as_ref())));
     }
-    body.put_back(start.into());
+    body.put_back_all([start.freeze()].into_iter().chain(unkept).collect());
     Ok(None)
 }

@@ -1,10 +1,10 @@
 //! Which requests may share an answer. One caller's answers are never another's.
 
-use http::{HeaderMap, HeaderName, header};
+use http::{HeaderName, header};
 
 use crate::config::is_secret_name;
 use crate::filter::Site;
-use crate::message::{Context, KeySpec, Request, headers};
+use crate::message::{Context, Headers, KeySpec, Name, Request, headers};
 
 pub type Key = [u8; 32];
 
@@ -31,14 +31,15 @@ impl Steering {
             hasher.add(key.value(request).unwrap_or_default());
         }
         // The upstream may check a credential that no filter knows of.
-        let is_keyed = |name: &&HeaderName| self.headers.contains(name) || is_secret_name(name.as_str());
-        hasher.add_lines(&request.headers, request.headers.keys().filter(is_keyed)).finish()
+        let is_keyed =
+            |name: &Name| self.headers.iter().any(|own| *name == own) || is_secret_name(&name.to_lowercase());
+        hasher.add_lines(&request.headers, request.headers.names().filter(is_keyed)).finish()
     }
 }
 
 /// The key of an answer that varies by `names`.
-pub fn variant(base: &Key, head: &HeaderMap, names: &[HeaderName]) -> Key {
-    Hasher::default().add(base).add_lines(head, names.iter()).finish()
+pub fn variant(base: &Key, head: &Headers, names: &[HeaderName]) -> Key {
+    Hasher::default().add(base).add_lines(head, names.iter().map(Name::from)).finish()
 }
 
 /// The same for all who ask for one URL.
@@ -55,9 +56,11 @@ impl Hasher {
         self
     }
 
-    fn add_lines<'a>(&mut self, head: &HeaderMap, names: impl Iterator<Item = &'a HeaderName>) -> &mut Self {
+    fn add_lines<'a>(&mut self, head: &Headers, names: impl Iterator<Item = Name<'a>>) -> &mut Self {
         for name in names {
-            head.get_all(name).iter().for_each(|line| _ = self.add(name).add(line));
+            for line in head.get_all(name) {
+                self.add(name.to_lowercase()).add(line.as_bytes());
+            }
         }
         self
     }

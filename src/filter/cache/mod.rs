@@ -196,6 +196,9 @@ impl Around for ResponseCache {
             && request.ctx.forwards == 0
             // Callers with no name cannot be told apart.
             && request.ctx.principal.as_ref().is_none_or(|caller| !caller.name.is_empty())
+            // Once a connection is signed in, its requests carry nothing that tells who asks.
+            && request.ctx.private_pool().is_none()
+            && !headers::signs_in_connection(&request.headers)
             && !request.headers.contains_key(header::RANGE)
             && !headers::has_directive(&request.headers, skips);
         if is_plain_get { Box::pin(self.serve(request, next)) } else { Box::pin(next.run(request)) }

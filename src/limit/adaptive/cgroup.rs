@@ -65,9 +65,14 @@ impl Cgroup {
         self.lineage().filter_map(quota).fold(cores.into(), f64::min)
     }
 
-    fn memory_share(&self) -> Option<f64> {
+    /// In bytes.
+    pub fn allowed_memory(&self) -> Option<f64> {
         let machine = number("/proc/meminfo", "MemTotal:")? * 1024.0;
-        let allowed = self.lineage().filter_map(|group| number(group.join("memory.max"), "")).fold(machine, f64::min);
+        Some(self.lineage().filter_map(|group| number(group.join("memory.max"), "")).fold(machine, f64::min))
+    }
+
+    fn memory_share(&self) -> Option<f64> {
+        let allowed = self.allowed_memory()?;
         let used = match &self.directory {
             Some(group) => unreclaimable(group)?,
             None => number("/proc/self/status", "RssAnon:")? * 1024.0,

@@ -12,6 +12,7 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 
+pub use cgroup::Cgroup;
 pub use controller::{Bounds, Ending};
 pub use pressure::Thresholds;
 

@@ -130,6 +130,14 @@ impl Group {
         usual.or_else(|| self.best_left(ask))
     }
 
+    /// The same healthy instance each time for one `caller`, as a sign-in over several requests needs. A ring is left
+    /// to its own key.
+    pub fn always_the_same(&self, ask: &Ask, caller: u64) -> Option<&Arc<Seat>> {
+        let healthy = self.seats[..self.active].iter().filter(|seat| ask.share(seat) > 0.0);
+        let rank = |seat: &&Arc<Seat>| xxhash_rust::xxh3::xxh3_64_with_seed(&seat.instance.id.to_le_bytes(), caller);
+        healthy.max_by_key(rank).filter(|_| self.balance != Balance::ConsistentHash)
+    }
+
     fn draw(&self, ask: &Ask, turn: impl Fn() -> usize) -> Option<usize> {
         (0..MOST_DRAWS).map(|_| self.turns[turn() % self.turns.len()] as usize).find(|&at| ask.admits(&self.seats[at]))
     }

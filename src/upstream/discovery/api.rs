@@ -6,12 +6,13 @@ use std::time::Duration;
 
 use base64::Engine;
 use bytes::Bytes;
-use http::{HeaderMap, HeaderValue, Method, StatusCode, header};
+use http::{HeaderValue, Method, StatusCode, header};
 use serde::de::DeserializeOwned;
 use url::Url;
 
 use crate::config::{FromText, Timeouts};
-use crate::message::{Failure, Request, headers, path};
+use crate::message::memory::Purpose;
+use crate::message::{Failure, Headers, Request, headers, path};
 use crate::upstream::{Address, Anywhere, Caller, Dialer};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(2);
@@ -49,7 +50,7 @@ impl FromText for Server {
 pub struct Question {
     /// After the server's own path.
     pub target: String,
-    pub headers: HeaderMap,
+    pub headers: Headers,
     /// With one, it is a POST.
     pub form: Option<String>,
     /// How long the registry has been asked to hold its answer back.
@@ -67,7 +68,7 @@ impl Question {
 
 pub struct Reply {
     pub status: StatusCode,
-    pub headers: HeaderMap,
+    pub headers: Headers,
     body: Bytes,
     server: usize,
 }
@@ -109,7 +110,7 @@ impl Api {
             (request.method, request.body) = (Method::POST, form.clone().into());
         }
         let mut response = self.client.call(address, &mut request).await?;
-        let body = response.body.collect(LARGEST_ANSWER).await?;
+        let body = response.body.collect_for(Purpose::OwnCall, LARGEST_ANSWER).await?;
         Ok(Reply { status: response.status, headers: response.headers, body, server })
     }
 

@@ -149,7 +149,7 @@ impl Consul {
         question.wait = blocking.map_or(Duration::ZERO, |_| WAIT);
         question.headers.extend(self.settings.token.clone().map(|token| (X_CONSUL_TOKEN, token)));
         let reply = self.api.ask(&question).await?;
-        let index = reply.headers.get("x-consul-index").and_then(|index| index.to_str().ok()?.parse::<u64>().ok());
+        let index = reply.headers.get("x-consul-index").and_then(|index| index.to_str()?.parse::<u64>().ok());
         Ok(Look {
             found: take(self.api.read(reply).await?)?,
             rest: if index.is_some() { REST } else { REST_WITHOUT_INDEX },

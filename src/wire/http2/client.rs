@@ -1,175 +1,194 @@
 //! A client's HTTP/2 connection. All its streams run in the connection's task.
 
 use std::future::poll_fn;
-use std::pin::Pin;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
-use std::task::Poll;
-use std::time::Duration;
+use std::task::{Context, Poll};
+use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
-use h2::RecvStream;
 use h2::server::SendResponse;
-use http::uri::PathAndQuery;
-use http::{HeaderValue, Method, StatusCode, header};
-use pingora::protocols::http::date::get_cached_date;
+use h2::{Reason, RecvStream};
 
-use super::body::{Receiver, Sender};
-use super::{CONNECTION_WINDOW, MOST_STREAMS, STREAM_WINDOW};
-use crate::config::ListenSettings;
-use crate::message::{Body, Failure, Outcome, Peer, Request, Response, headers};
-use crate::wire::client::{Client, is_sound_host};
+use super::batched::Batched;
+use super::cancellations::Cancellations;
+use super::stream::Stream;
+use super::window::{Allowance, Window};
+use super::{MAX_STREAMS, SEND_BUFFER};
+use crate::message::{Failure, Peer};
+use crate::wire::capacity::Slot;
 use crate::wire::deadline::{Deadline, Stall};
-use crate::wire::framing::Framing;
-use crate::wire::pump::Flow;
-use crate::wire::{Downstream, Incoming, Sent};
+use crate::wire::{Accepted, Incoming, Ingress};
 
 /// For an idle client to take note that the connection is closing.
 const FAREWELL: Duration = Duration::from_secs(1);
+/// In bytes a second. The system may hold megabytes of an answer that we count as sent, and a client acknowledges
+/// them as it reads, which would reset a closed connection. So the close waits for a client as slow as this.
+const SLOW_READER: f64 = 100_000.0;
+/// Streams that a client opens and cancels before we have looked at them, as when the gateway is busy.
+const MAX_UNSEEN_RESETS: usize = 1000;
 
-pub struct Stream {
-    respond: SendResponse<Bytes>,
-    stall_timeout: Duration,
-    /// How many of the connection's streams were reset before their answer.
-    abandoned: Arc<AtomicU64>,
+pub async fn serve<F: Future<Output = Stream>>(accepted: Accepted<'_>, exchange: impl Fn(Stream, Incoming) -> F) {
+    let Accepted { socket, peer, ingress, deadline } = accepted;
+    let socket = Batched::new(socket);
+    let mut options = h2::server::Builder::new();
+    options.max_concurrent_streams(MAX_STREAMS);
+    options.max_header_list_size(ingress.settings.max_head_size as u32);
+    options.max_send_buffer_size(SEND_BUFFER);
+    options.max_pending_accept_reset_streams(MAX_UNSEEN_RESETS);
+    let handshake = tokio::time::timeout(ingress.settings.header_timeout, options.handshake(&socket));
+    let Ok(Ok(connection)) = handshake.await else { return };
+
+    let now = Instant::now();
+    let mut state = Connection {
+        inner: connection,
+        peer,
+        ingress,
+        deadline,
+        window: Window::default(),
+        cancellations: Cancellations::new(now),
+        admitted: 0,
+        slots: Vec::new(),
+        idle: Stall::default(),
+        finished_streams: 0,
+        is_closing: false,
+        read_by: now,
+    };
+    let mut streams = FuturesUnordered::new();
+    let run = |stream, incoming, allowance| {
+        let served = exchange(stream, incoming);
+        async move {
+            let mut stream = served.await;
+            stream.discard_upload().await;
+            (stream, allowance)
+        }
+    };
+    poll_fn(|cx| {
+        let ended = state.poll(&mut streams, &run, &socket, cx);
+        if matches!(socket.poll_send(cx), Poll::Ready(Err(_))) { Poll::Ready(()) } else { ended }
+    })
+    .await;
+
+    // The streams that are left now see that their client has gone.
+    let Connection { inner, mut deadline, read_by, .. } = state;
+    drop(inner);
+    streams.count().await;
+    let until = read_by.max(Instant::now() + FAREWELL);
+    poll_fn(|cx| if deadline.has_passed(until, cx) { Poll::Ready(()) } else { socket.poll_linger(cx) }).await;
 }
 
-pub async fn serve<F: Future<Output = ()>>(client: Client<'_>, exchange: impl Fn(Stream, Incoming) -> F) {
-    let Client { socket, peer, settings, drain, mut deadline, .. } = client;
-    let mut options = pingora::protocols::http::v2::server::default_h2_options();
-    options.max_concurrent_streams(MOST_STREAMS).max_header_list_size(settings.max_head_size as u32);
-    options
-        .initial_window_size(STREAM_WINDOW)
-        .initial_connection_window_size(CONNECTION_WINDOW)
-        .max_send_buffer_size(STREAM_WINDOW as usize);
-    let Ok(Ok(mut connection)) =
-        tokio::time::timeout(settings.header_timeout, options.handshake::<_, Bytes>(socket.direct())).await
-    else {
-        return;
-    };
-    let (mut exchanges, mut idle, mut events, mut is_closing) = (FuturesUnordered::new(), Stall::default(), 0, false);
-    let abandoned = Arc::new(AtomicU64::new(0));
-    poll_fn(|cx| {
+struct Connection<'a> {
+    inner: h2::server::Connection<&'a Batched, Bytes>,
+    peer: Arc<Peer>,
+    ingress: &'a Ingress,
+    deadline: Deadline,
+    window: Window,
+    cancellations: Cancellations,
+    /// The open streams that were not refused. The first has the connection's slot, and the others one of these.
+    admitted: usize,
+    slots: Vec<Slot<'a>>,
+    idle: Stall,
+    finished_streams: u64,
+    is_closing: bool,
+    /// When a slow client will have read the answers so far.
+    read_by: Instant,
+}
+
+impl Connection<'_> {
+    /// Ready when the connection is over.
+    fn poll<F: Future<Output = (Stream, Allowance)>>(
+        &mut self,
+        streams: &mut FuturesUnordered<F>,
+        run: &impl Fn(Stream, Incoming, Allowance) -> F,
+        socket: &Batched,
+        cx: &mut Context<'_>,
+    ) -> Poll<()> {
         loop {
-            while let Poll::Ready(Some(())) = exchanges.poll_next_unpin(cx) {
-                events += 1;
+            while let Poll::Ready(Some((stream, allowance))) = streams.poll_next_unpin(cx) {
+                self.finish(&stream, allowance);
             }
-            // A reset frees its stream at once while the upstream works on, which would lift the cap on streams.
-            if abandoned.load(Ordering::Relaxed) > u64::from(MOST_STREAMS) + events / 2 {
-                connection.abrupt_shutdown(h2::Reason::ENHANCE_YOUR_CALM);
-                let _ = connection.poll_closed(cx);
+            let is_idle = streams.is_empty() && self.has_been_idle(socket, cx);
+            if is_idle && self.is_closing {
                 return Poll::Ready(());
             }
-            let patience = if is_closing { FAREWELL } else { settings.idle_timeout };
-            let is_idle = exchanges.is_empty() && deadline.has_passed(idle.began(events) + patience, cx);
-            if is_idle && is_closing {
-                return Poll::Ready(());
-            } else if !is_closing && (is_idle || drain.is_on()) {
-                connection.graceful_shutdown();
-                (is_closing, events) = (true, events + 1);
+            if !self.is_closing && (is_idle || self.ingress.is_draining()) {
+                self.inner.graceful_shutdown();
+                self.is_closing = true;
+                self.idle = Stall::default();
                 continue;
             }
-            let before = exchanges.len();
-            while let Poll::Ready(accepted) = connection.poll_accept(cx) {
-                let Some(Ok((request, mut respond))) = accepted else { return Poll::Ready(()) };
-                let incoming = take_head(request, &mut respond, &peer, settings);
-                exchanges.push(exchange(
-                    Stream { respond, stall_timeout: settings.stall_timeout, abandoned: abandoned.clone() },
-                    incoming,
-                ));
+            self.window.announce(&mut self.inner);
+            let before = streams.len();
+            while let Poll::Ready(accepted) = self.inner.poll_accept(cx) {
+                let Some(Ok((request, respond))) = accepted else { return Poll::Ready(()) };
+                if let Some((stream, incoming, allowance)) = self.admit(request, respond) {
+                    streams.push(run(stream, incoming, allowance));
+                }
             }
-            if exchanges.len() == before {
+            if streams.len() == before {
                 return Poll::Pending;
             }
         }
-    })
-    .await;
-    // Those that are left now see that their client has gone.
-    drop(connection);
-    exchanges.count().await;
-}
-
-fn take_head(
-    request: http::Request<RecvStream>,
-    respond: &mut SendResponse<Bytes>,
-    peer: &Arc<Peer>,
-    settings: &ListenSettings,
-) -> Incoming {
-    let (head, stream) = request.into_parts();
-    let (uri, host_lines) = (head.uri.into_parts(), head.headers.get_all(header::HOST).iter().count());
-    let target = uri.path_and_query.filter(|target| target.as_str().starts_with('/'));
-    let has_path = target.is_some();
-    let mut request =
-        Request::new(peer.clone(), head.method, target.unwrap_or(PathAndQuery::from_static("/")), head.headers);
-    let authority = uri.authority.and_then(|authority| HeaderValue::from_str(authority.as_str()).ok());
-    let (Request { headers: lines, ctx, .. }, is_ended) = (&mut request, stream.is_end_stream());
-    let hosts_agree =
-        host_lines < 2 && ctx.host.as_ref().zip(authority.as_ref()).is_none_or(|(line, authority)| line == authority);
-    ctx.host = authority.or(ctx.host.take());
-    ctx.is_grpc = headers::is_grpc(lines);
-    // HTTP/2 may split cookies into lines, which HTTP/1 servers do not expect.
-    if lines.get_all(header::COOKIE).iter().nth(1).is_some() {
-        let crumbs: Vec<_> = lines.get_all(header::COOKIE).iter().map(HeaderValue::as_bytes).collect();
-        let joined = HeaderValue::from_bytes(&crumbs.join(&b"; "[..])).ok();
-        lines.extend(joined.map(|line| (Some(header::COOKIE), line)));
-    }
-    if lines.remove(header::EXPECT).is_some() && !is_ended {
-        respond.send_informational(head_of(StatusCode::CONTINUE, Default::default())).ok();
-    }
-    let framing = match () {
-        () if !hosts_agree || !ctx.host.as_ref().is_some_and(|host| is_sound_host(host.as_bytes())) => {
-            Err(Failure::BadHost)
-        }
-        () if lines.get_all(header::CONTENT_LENGTH).iter().nth(1).is_some() => Err(Failure::AmbiguousFraming),
-        () if request.method == Method::CONNECT => Err(Failure::MethodNotAllowed),
-        () if !has_path => Err(Failure::BadPath),
-        () => Framing::take(&mut request.headers),
-    };
-    if let (Ok(framing), false) = (framing, is_ended) {
-        // A gRPC stream may rightly be silent for long.
-        let patience = Some(settings.stall_timeout).filter(|_| !request.ctx.is_grpc);
-        request.body = Body::stream(Receiver::new(stream, Failure::ClientGone, patience), framing.length());
-    }
-    Incoming { request, flaw: framing.err(), protocol: "HTTP/2.0" }
-}
-
-fn head_of(status: StatusCode, headers: http::HeaderMap) -> http::Response<()> {
-    let mut head = http::Response::new(());
-    (*head.status_mut(), *head.headers_mut()) = (status, headers);
-    head
-}
-
-impl Downstream for Stream {
-    async fn unless_gone(&mut self, mut work: Pin<&mut impl Future<Output = Outcome>>) -> Outcome {
-        let outcome = poll_fn(|cx| match work.as_mut().poll(cx) {
-            Poll::Pending => self.respond.poll_reset(cx).map(|_| Err(Failure::ClientGone)),
-            outcome => outcome,
-        })
-        .await;
-        if matches!(outcome, Err(Failure::ClientGone)) {
-            self.abandoned.fetch_add(1, Ordering::Relaxed);
-        }
-        outcome
     }
 
-    async fn send(&mut self, method: &Method, mut response: Response) -> Sent {
-        Framing::settle(&mut response, method, false);
-        let Response { status, mut headers, body } = response;
-        headers.insert(header::DATE, get_cached_date());
-        let stream = match self.respond.send_response(head_of(status, headers), body.is_ended()) {
-            Ok(stream) if !body.is_ended() => stream,
-            sent => return Sent { bytes: 0, failure: sent.err().map(|_| Failure::ClientGone) },
+    /// The last frames of an answer may wait in h2 after its exchange has ended.
+    fn has_been_idle(&mut self, socket: &Batched, cx: &mut Context<'_>) -> bool {
+        let settings = &self.ingress.settings;
+        let (timeout, progress) = match (self.is_closing, self.inner.has_streams()) {
+            (true, true) => (settings.stall_timeout, socket.total_sent()),
+            (true, false) => (FAREWELL, self.finished_streams),
+            (false, _) => (settings.idle_timeout, self.finished_streams),
         };
-        let (mut sender, mut deadline, mut stall) = (Sender::new(stream, body), Deadline::default(), Stall::default());
-        let failure = poll_fn(|cx| match sender.run(cx) {
-            Flow::AwaitingSocket if deadline.has_passed(stall.began(sender.bytes) + self.stall_timeout, cx) => {
-                Poll::Ready(Some(Failure::ClientTimeout))
-            }
-            flow => flow.ending(),
-        })
-        .await;
-        Sent { bytes: sender.bytes, failure }
+        let mut until = self.idle.began(progress) + timeout;
+        if self.is_closing {
+            until = until.max(self.read_by);
+        }
+        self.deadline.has_passed(until, cx)
+    }
+
+    fn admit(
+        &mut self,
+        request: http::Request<RecvStream>,
+        mut respond: SendResponse<Bytes>,
+    ) -> Option<(Stream, Incoming, Allowance)> {
+        let (head, upload) = request.into_parts();
+        let has_upload = !upload.is_end_stream();
+        if self.cancellations.are_too_many(Instant::now()) {
+            respond.send_reset(Reason::REFUSED_STREAM);
+            return None;
+        }
+        let (mut stream, mut incoming) = Stream::begin(head, upload, respond, &self.peer, &self.ingress.settings);
+        if self.admitted > 0 {
+            self.slots.extend(self.ingress.connections.take());
+        }
+        stream.is_admitted = self.slots.len() == self.admitted;
+        if stream.is_admitted {
+            self.admitted += 1;
+        } else {
+            incoming.flaw = Some(Failure::Overloaded);
+        }
+        let allowance = match has_upload && incoming.flaw.is_none() {
+            true => self.window.allow(incoming.request.body.length()),
+            false => Allowance::default(),
+        };
+        Some((stream, incoming, allowance))
+    }
+
+    fn finish(&mut self, stream: &Stream, allowance: Allowance) {
+        self.finished_streams += 1;
+        self.window.release(allowance);
+        if stream.is_admitted {
+            self.admitted -= 1;
+            self.slots.pop();
+        }
+        if stream.was_abandoned {
+            self.cancellations.add(Instant::now());
+        }
+        if stream.bytes_sent > SEND_BUFFER as u64 {
+            let now = Instant::now();
+            let to_read = Duration::from_secs_f64(stream.bytes_sent as f64 / SLOW_READER);
+            self.read_by = (self.read_by.max(now) + to_read).min(now + self.ingress.settings.stall_timeout);
+        }
     }
 }

@@ -1,15 +1,21 @@
 //! HTTP/2 on both sides. It uses h2, the library under Pingora's sessions, whose streams already split into a
-//! reading and a writing half.
+//! reading and a writing half. Heads are converted to and from its maps here.
 
+mod batched;
 mod body;
+mod cancellations;
 mod client;
+mod pool;
+mod stream;
 mod upstream;
+mod window;
 
-pub use client::{Stream, serve};
-pub use upstream::{send, sweep};
+pub use client::serve;
+pub use pool::sweep;
+pub use upstream::send;
 
-/// What the other side may send ahead on one stream, and what waits here to be sent on one.
-const STREAM_WINDOW: u32 = 256 << 10;
-/// The same for a whole connection. All its streams fit, so one stalled reader cannot hold up the rest.
-const CONNECTION_WINDOW: u32 = MOST_STREAMS * STREAM_WINDOW;
-const MOST_STREAMS: u32 = 100;
+/// What the other side may send ahead on one stream. It is the protocol's default.
+const STREAM_WINDOW: u32 = 65_535;
+/// What may wait here to be sent on one stream: a frame of the usual size.
+const SEND_BUFFER: usize = 16 << 10;
+const MAX_STREAMS: u32 = 100;

@@ -2,15 +2,15 @@
 
 use std::sync::{Arc, LazyLock, OnceLock};
 
-use pingora::protocols::Stream;
 use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
 use rustls::crypto::{WebPkiSupportedAlgorithms, verify_tls12_signature, verify_tls13_signature};
 use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
 use rustls::sign::{CertifiedKey, SingleCertAndKey};
 use rustls::{ClientConfig, DigitallySignedStruct, Error, RootCertStore, SignatureScheme};
 
-use super::{HTTP_2, HTTP_11, Transport, material, provider};
+use super::{HTTP_2, HTTP_11, material, provider};
 use crate::config::Section;
+use crate::wire::transport::{Stream, Tcp};
 
 static SYSTEM_ROOTS: LazyLock<Arc<RootCertStore>> = LazyLock::new(|| {
     let mut roots = RootCertStore::empty();
@@ -74,14 +74,9 @@ impl ClientTls {
         self.configs.get_or_init(build).as_ref()
     }
 
-    pub async fn connect(
-        &self,
-        name: ServerName<'static>,
-        stream: Stream,
-        is_http2: bool,
-    ) -> std::io::Result<Transport> {
+    pub async fn connect(&self, name: ServerName<'static>, stream: Tcp, is_http2: bool) -> std::io::Result<Stream> {
         let config = self.prepare().ok_or(std::io::ErrorKind::Unsupported)?[usize::from(is_http2)].clone();
-        Ok(Transport::Right(Box::new(tokio_rustls::TlsConnector::from(config).connect(name, stream).await?.into())))
+        Ok(Stream::tls(tokio_rustls::TlsConnector::from(config).connect(name, stream).await?))
     }
 }
 

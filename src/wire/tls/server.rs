@@ -2,15 +2,22 @@
 
 use std::sync::Arc;
 
-use pingora::protocols::Stream;
-use rustls::server::{ClientHello, ParsedCertificate, ResolvesServerCert, WebPkiClientVerifier};
+use rustls::crypto::CryptoProvider;
+use rustls::server::{Acceptor, ClientHello, ParsedCertificate, ResolvesServerCert, WebPkiClientVerifier};
 use rustls::sign::CertifiedKey;
-use rustls::{ServerConfig, SupportedProtocolVersion};
+use rustls::{NamedGroup, ServerConfig, SupportedProtocolVersion};
+use tokio_rustls::LazyConfigAcceptor;
 
-use super::{HTTP_2, HTTP_11, Transport, material, provider};
+use super::{HTTP_2, HTTP_10, HTTP_11, crypto_provider, material, provider};
 use crate::config::{FromText, ListenSettings, Section, choice};
+use crate::wire::transport::{Stream, Tcp};
 
-pub struct ServerTls(tokio_rustls::TlsAcceptor);
+/// rustls picks a key exchange by its own rank, and makes a client that has sent no key for it ask again. So there is
+/// one configuration for each group, and the client's hello picks one.
+pub struct ServerTls {
+    with_all_groups: Arc<ServerConfig>,
+    by_group: Vec<(NamedGroup, Arc<ServerConfig>)>,
+}
 
 #[derive(Clone, Copy, PartialEq)]
 enum ClientAuth {
@@ -74,23 +81,42 @@ impl ServerTls {
                 .error("client-auth", "no authority vouches for clients")
                 .hint("give `trust-certificate` or `trust-store`")
         };
-        let no_versions = |_| drop(section.error("enabled-protocols", "`enabled-protocols` is empty"));
-        let builder = ServerConfig::builder_with_provider(provider())
-            .with_protocol_versions(&versions)
-            .map_err(no_versions)
-            .ok()?;
-        let mut config = builder
-            .with_client_cert_verifier(verifier.map_err(no_roots).ok()?)
-            .with_cert_resolver(Arc::new(ByName(identities)));
+        let verifier = verifier.map_err(no_roots).ok()?;
+        let resolver = Arc::new(ByName(identities));
         // Without tickets, only the last 256 clients could resume a session.
-        config.ticketer = rustls::crypto::aws_lc_rs::Ticketer::new().unwrap_or(config.ticketer);
-        config.alpn_protocols =
-            listen.takes_http2.then_some(HTTP_2).into_iter().chain([HTTP_11]).map(Vec::from).collect();
-        Some(Self(Arc::new(config).into()))
+        let ticketer = rustls::crypto::aws_lc_rs::Ticketer::new().ok();
+        let protocols = listen.takes_http2.then_some(HTTP_2).into_iter().chain([HTTP_11, HTTP_10]);
+        let configure = |provider: CryptoProvider| {
+            let builder =
+                ServerConfig::builder_with_provider(provider.into()).with_protocol_versions(&versions).ok()?;
+            let mut config = builder.with_client_cert_verifier(verifier.clone()).with_cert_resolver(resolver.clone());
+            config.ticketer = ticketer.clone().unwrap_or(config.ticketer);
+            config.alpn_protocols = protocols.clone().map(Vec::from).collect();
+            Some(Arc::new(config))
+        };
+        let Some(with_all_groups) = configure(crypto_provider()) else {
+            section.error("enabled-protocols", "`enabled-protocols` is empty");
+            return None;
+        };
+        let by_group = crypto_provider().kx_groups.into_iter().filter_map(|group| {
+            Some((group.name(), configure(CryptoProvider { kx_groups: vec![group], ..crypto_provider() })?))
+        });
+        Some(Self { with_all_groups, by_group: by_group.collect() })
     }
 
-    pub async fn accept(&self, stream: Stream) -> Option<Transport> {
-        Some(Transport::Right(Box::new(self.0.accept(stream).await.ok()?.into())))
+    pub async fn accept(&self, stream: Tcp) -> Option<Stream> {
+        let start = LazyConfigAcceptor::new(Acceptor::default(), stream).await.ok()?;
+        let config = self.config_for(start.client_hello().named_groups().unwrap_or_default());
+        Some(Stream::tls(start.into_stream(config.clone()).await.ok()?))
+    }
+
+    /// Post-quantum if the client has it. Else its first choice, which is the one that it sends a key for.
+    fn config_for(&self, offered: &[NamedGroup]) -> &Arc<ServerConfig> {
+        if offered.contains(&NamedGroup::X25519MLKEM768) {
+            return &self.with_all_groups;
+        }
+        let first = offered.iter().find_map(|offer| self.by_group.iter().find(|(group, _)| group == offer));
+        first.map_or(&self.with_all_groups, |(_, config)| config)
     }
 }
 

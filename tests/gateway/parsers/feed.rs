@@ -68,7 +68,7 @@ fn rate_and_key(input: &[u8]) {
 }
 
 pub fn request(start: &str, target: &[u8]) -> Option<Request> {
-    let target = [start.as_bytes(), target.strip_prefix(b"/").unwrap_or(target)].concat().try_into().ok()?;
+    let target = [start, str::from_utf8(target.strip_prefix(b"/").unwrap_or(target)).ok()?].concat().parse().ok()?;
     let host = [(http::header::HOST, http::HeaderValue::from_static("a.b.example.com"))].into_iter().collect();
     Some(Request::new(Arc::new(Peer::new(([10, 0, 0, 1], 1).into(), false)), http::Method::GET, target, host))
 }

@@ -1,0 +1,71 @@
+//! The stream that h2 is given for a client. h2 flushes after each DATA frame, which would be a system call for
+//! every response. Here its writes gather, and the connection's loop sends them once all streams have had their turn.
+
+use std::io;
+use std::pin::Pin;
+use std::task::{Context, Poll, ready};
+
+use parking_lot::Mutex;
+use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
+
+use crate::wire::outbox::Outbox;
+use crate::wire::socket::Socket;
+
+const FULL_OUTBOX: usize = 48 << 10;
+
+pub struct Batched(Mutex<(Socket, Outbox)>);
+
+impl Batched {
+    pub fn new(socket: Socket) -> Self {
+        Self(Mutex::new((socket, Outbox::default())))
+    }
+
+    pub fn poll_send(&self, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        let (socket, outbox) = &mut *self.0.lock();
+        outbox.poll_send(&mut socket.transport, cx)
+    }
+
+    pub fn total_sent(&self) -> u64 {
+        self.0.lock().1.total_sent
+    }
+
+    /// Sends what is left, and then lingers as [`Socket::poll_linger`] does.
+    pub fn poll_linger(&self, cx: &mut Context<'_>) -> Poll<()> {
+        if ready!(self.poll_send(cx)).is_err() {
+            return Poll::Ready(());
+        }
+        self.0.lock().0.poll_linger(cx)
+    }
+}
+
+impl AsyncRead for &Batched {
+    fn poll_read(self: Pin<&mut Self>, cx: &mut Context<'_>, buffer: &mut ReadBuf<'_>) -> Poll<io::Result<()>> {
+        let socket = &mut self.0.lock().0;
+        if socket.inbox.is_empty() {
+            return Pin::new(&mut socket.transport).poll_read(cx, buffer);
+        }
+        let count = socket.inbox.unread().len().min(buffer.remaining());
+        buffer.put_slice(&socket.inbox.unread()[..count]);
+        socket.inbox.consume(count);
+        Poll::Ready(Ok(()))
+    }
+}
+
+impl AsyncWrite for &Batched {
+    fn poll_write(self: Pin<&mut Self>, cx: &mut Context<'_>, bytes: &[u8]) -> Poll<io::Result<usize>> {
+        let (socket, outbox) = &mut *self.0.lock();
+        if outbox.text().len() >= FULL_OUTBOX {
+            ready!(outbox.poll_send(&mut socket.transport, cx))?;
+        }
+        outbox.text().extend_from_slice(bytes);
+        Poll::Ready(Ok(bytes.len()))
+    }
+
+    fn poll_flush(self: Pin<&mut Self>, _: &mut Context<'_>) -> Poll<io::Result<()>> {
+        Poll::Ready(Ok(()))
+    }
+
+    fn poll_shutdown(self: Pin<&mut Self>, _: &mut Context<'_>) -> Poll<io::Result<()>> {
+        Poll::Ready(Ok(()))
+    }
+}
