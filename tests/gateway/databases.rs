@@ -46,13 +46,14 @@ fn a_copy_through_every_engine_keeps_everything() {
             .all(|answer| answer.contains("\"pv\":") || answer.contains("Firefox") || answer.contains("shortCode"))
     );
     let copy = |from: &str, to: &str| run(std::path::Path::new("."), &["db", "copy", from, to]);
-    let (directory, [postgres, mariadb, spider]) =
-        (tempfile::tempdir().unwrap(), [Sql::Postgres, Sql::MariaDb, Sql::Spider].map(new_database));
+    let directory = tempfile::tempdir().unwrap();
+    let [postgres, pooled, mariadb, mysql, spider] =
+        [Sql::Postgres, Sql::PgBouncer, Sql::MariaDb, Sql::MySql, Sql::Spider].map(new_database);
     let [from, last] = [first.path("data/tidegate.db"), directory.path().join("last.db")]
         .map(|path| format!("sqlite://{}", path.display()));
     assert!(copy(&from, &postgres).text.contains("another gateway is using it"));
     let _first = stop(first);
-    for pair in [&from, &postgres, &mariadb, &spider, &last].windows(2) {
+    for pair in [&from, &postgres, &pooled, &mariadb, &mysql, &spider, &last].windows(2) {
         let copied = copy(pair[0], pair[1]);
         assert!(
             copied.code == 0 && copied.text.contains("1,204  links") && copied.text.contains("now holds the same"),
@@ -63,7 +64,8 @@ fn a_copy_through_every_engine_keeps_everything() {
         assert_eq!(contents(&gateway), expected, "{}", pair[1]);
         assert_eq!(gateway.link(json!({"longUrl": "https://example.com/reused"})), reused);
         assert_eq!(gateway.shorten(json!({"longUrl": "https://example.com/other", "externalId": "7"})).status, 409);
-        assert!(gateway.admin("GET /api/segment/get/order", "").json().as_i64() > Some(1000));
+        let order = gateway.admin("GET /api/segment/get/order", "").json().as_i64().unwrap();
+        assert!((1001..10_000).contains(&order), "a copy that was compared skips nothing, but went on from {order}");
         stop(gateway);
     }
     let again = copy(&from, &postgres);

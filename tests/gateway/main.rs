@@ -26,6 +26,7 @@ mod reload;
 mod routing;
 mod shared_routes;
 mod spring;
+mod storage;
 mod stores;
 mod support;
 mod takeover;

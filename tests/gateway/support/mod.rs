@@ -13,7 +13,8 @@ pub use self::backend::{Backend, Gate};
 pub use self::client::{Connection, Message};
 pub(crate) use self::database::on_every_database;
 pub use self::database::{
-    ENGINE, SPIDER, Server, Sql, new_database, query, try_query, waiting_for_locks, while_holding,
+    ENGINE, MYSQL, POSTGRES, SPIDER, Server, Sql, dump, new_database, query, restore, try_query, waiting_for_locks,
+    while_holding,
 };
 pub use self::gateway::{Gateway, Output, binary, run};
 pub use self::ledger::{BROWSER, Ledger};
