@@ -42,7 +42,7 @@ fn route<const COUNT: usize>(bencher: Bencher, predicate: &str) {
         Request::new(Arc::new(Peer::new(([10, 0, 0, 1], 1).into(), false)), http::Method::GET, uri, headers);
     bencher.bench_local(|| {
         request.ctx.variables.clear();
-        assert!(table.find(&mut request).is_some());
+        assert!(table.find(&mut request).is_ok());
     });
 }
 

@@ -135,21 +135,26 @@ fn bind_admin(gateway: &Gateway, ports: &mut Ports) -> anyhow::Result<admin::Lis
     Ok(admin::Listeners { admin: ports.open_one(settings.address, "admin.port")?, probes })
 }
 
-/// A file is made only when something needs it, and a server that is out of reach stops no other route.
-/// A takeover does need it, since the old process still has shared routes and cached links.
+/// A file is made only when something needs it. A server that is out of reach does not end the start, unless this is
+/// a takeover: the old process still has its shared routes and cached links.
 async fn open_database(gateway: &Gateway, takes_over: bool) -> anyhow::Result<()> {
-    let (database, serves_redirects) = (&gateway.runtime.database, || gateway.table().link_policy.serves_redirects());
-    let open = async {
-        if database.settings.url.file().is_none_or(std::path::Path::exists) {
-            gateway.load_shared_routes().await?;
+    let database = &gateway.runtime.database;
+    let can_wait = || database.is_out_of_reach() && !takes_over;
+    if database.settings.url.file().is_none_or(std::path::Path::exists) {
+        match gateway.load_shared_routes().await {
+            Err(error) if can_wait() => {
+                log::warn!("{error}; links, IDs and shared routes wait for it");
+                return Ok(gateway.recall_shared_routes().await?);
+            }
+            result => result?,
         }
-        if serves_redirects() { gateway.runtime.links.open().await.map(drop) } else { Ok(()) }
-    };
-    match open.await {
-        Err(error) if database.is_out_of_reach() && !takes_over => {
-            log::warn!("{error}; links, IDs and shared routes wait for it")
+    }
+    if gateway.table().link_policy.serves_redirects() {
+        match gateway.runtime.links.open().await {
+            Ok(_) => {}
+            Err(error) if can_wait() => log::warn!("{error}; links and IDs wait for it"),
+            Err(error) => return Err(error.into()),
         }
-        result => result?,
     }
     Ok(())
 }

@@ -29,9 +29,9 @@ pub struct Guard {
 }
 
 #[derive(Clone, Serialize, ToSchema)]
-struct Caller {
+pub struct Caller {
     name: String,
-    access: Access,
+    pub access: Access,
 }
 
 impl Guard {

@@ -2,15 +2,17 @@
 
 use std::collections::BTreeMap;
 
-use axum::Json;
 use axum::extract::State;
+use axum::{Extension, Json};
 use jiff::Timestamp;
 use serde::Serialize;
 use utoipa::ToSchema;
 use utoipa_axum::routes;
 
+use super::access::Caller;
 use super::{Routes, Shared};
 use crate::api_error::Result;
+use crate::config::Access;
 use crate::gateway::{Node, Verdict};
 use crate::telemetry::Traffic;
 use crate::telemetry::metrics::{CONNECTIONS, LATENCY_BUCKETS};
@@ -32,6 +34,7 @@ struct Overview {
     redis: Option<Dependency>,
     /// Absent until something has needed it.
     database: Option<Dependency>,
+    /// Only a token with full access gets the text of its problems.
     last_reload: Option<Verdict>,
     /// The readings of each AdaptiveLimit.
     adaptive: BTreeMap<String, BTreeMap<String, f64>>,
@@ -52,11 +55,12 @@ struct Fleet {
 
 /// This gateway's counters and dependencies
 #[utoipa::path(get, path = "/api/overview", tag = "status", responses((status = OK, body = Overview)))]
-async fn overview(State(gateway): Shared) -> Json<Overview> {
+async fn overview(State(gateway): Shared, Extension(caller): Extension<Caller>) -> Json<Overview> {
     let (table, protection, database) = (gateway.table(), &gateway.runtime.protection, &gateway.runtime.database);
     let mut traffic = Traffic::default();
     table.routes.iter().map(|route| &route.meter).chain([&table.unrouted]).for_each(|meter| meter.add_to(&mut traffic));
     let (redis, outage) = (protection.limits.redis.as_ref(), database.outage());
+    let last_reload = gateway.last_reload();
     Json(Overview {
         time: Timestamp::now(),
         node: gateway.describe_node(),
@@ -73,7 +77,7 @@ async fn overview(State(gateway): Shared) -> Json<Overview> {
             up: outage.is_none(),
             error: outage,
         }),
-        last_reload: gateway.last_reload(),
+        last_reload: if caller.access == Access::Full { last_reload } else { last_reload.map(Verdict::without_text) },
         adaptive: protection.adaptive.readings(),
     })
 }

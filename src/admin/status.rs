@@ -11,6 +11,7 @@ use utoipa_axum::routes;
 
 use super::error::Details;
 use super::{ApiError, Routes, Shared};
+use crate::config::Provenance;
 use crate::gateway::Verdict;
 use crate::telemetry::{SpringTimer, metrics};
 
@@ -25,9 +26,9 @@ pub fn routes() -> Routes {
 
 #[derive(Serialize, ToSchema)]
 struct Health {
-    /// `UP`, or `OUT_OF_SERVICE` while it is stopping.
+    /// `UP`, or `OUT_OF_SERVICE` while it is stopping or does not know the shared routes.
     status: &'static str,
-    /// `redis` and `db`, each with a `status` of its own.
+    /// `redis`, `db` and `sharedRoutes`, each with a `status` of its own.
     #[serde(skip_serializing_if = "Value::is_null")]
     #[schema(value_type = Option<Object>)]
     components: Value,
@@ -37,9 +38,14 @@ struct Health {
 #[utoipa::path(get, path = "/metrics", tag = "status", responses((status = OK, body = String)))]
 async fn scrape(State(gateway): Shared) -> impl IntoResponse {
     let table = gateway.table();
-    let timers =
-        table.routes.iter().map(|route| (&*route.description.route_id, &*route.description.uri, &route.meter.spring));
-    let springs = if table.is_spring { SpringTimer::render(timers) } else { String::new() };
+    // A broken shared route may have the id of one in the file.
+    let timers: Vec<_> = table
+        .routes
+        .iter()
+        .filter(|route| !route.is_broken)
+        .map(|route| (&*route.description.route_id, &*route.description.uri, &route.meter.spring))
+        .collect();
+    let springs = if table.is_spring { SpringTimer::render(timers.into_iter()) } else { String::new() };
     ([(header::CONTENT_TYPE, prometheus::TEXT_FORMAT)], metrics::render() + &springs)
 }
 
@@ -64,6 +70,7 @@ async fn liveness() -> Json<Health> {
 /// Whether it should get traffic
 ///
 /// That does not depend on Redis, the database or the upstreams: taking every gateway out would make their outage worse.
+/// Only a gateway that started without its database, and has no copy of the shared routes, waits for it.
 #[utoipa::path(get, path = "/actuator/health/readiness", tag = "status", responses((status = OK, body = Health), (status = 503, body = Health)))]
 async fn readiness(State(gateway): Shared) -> (StatusCode, Json<Health>) {
     match gateway.is_ready() {
@@ -72,11 +79,20 @@ async fn readiness(State(gateway): Shared) -> (StatusCode, Json<Health>) {
     }
 }
 
-/// Readiness, and the state of Redis and the database
+/// Readiness, and the state of Redis, the database and the shared routes
 #[utoipa::path(get, path = "/actuator/health", tag = "status", responses((status = OK, body = Health), (status = 503, body = Health)))]
 async fn health(state: Shared) -> (StatusCode, Json<Health>) {
     let (runtime, word) = (state.runtime.clone(), |is_up| if is_up { "UP" } else { "DOWN" });
+    let table = state.table();
     let (status, mut body) = readiness(state).await;
+    let shared = &table.files.shared_routes;
+    if shared.version > 0 || shared.provenance != Provenance::Database {
+        let broken = table.broken_routes().map(|route| &route.description).filter(|route| route.is_shared);
+        let broken: Vec<_> = broken.map(|route| &route.route_id).collect();
+        let details = json!({"source": shared.provenance, "version": shared.version, "broken": broken});
+        let is_up = broken.is_empty() && !table.awaits_shared_routes;
+        body.components["sharedRoutes"] = json!({"status": word(is_up), "details": details});
+    }
     if let Some(redis) = &runtime.protection.limits.redis {
         let details = json!({"nodes": redis.nodes(), "onFailure": redis.settings.on_failure, "error": redis.outage()});
         body.components["redis"] = json!({"status": word(redis.is_up()), "details": details});

@@ -42,6 +42,6 @@ pub fn check(options: &Options) -> anyhow::Result<()> {
 
 pub fn config(options: &Options) -> anyhow::Result<()> {
     let (report, bytes) = options.source().read_from(compile(&options.source())?.table.files.with(Default::default()));
-    let tree = Document::parse(&bytes?, &options.profiles, &report).context("the file has changed")?.effective();
+    let tree = Document::parse(&bytes?, &options.profiles, &report).context("the file has changed")?.effective(&report);
     options.print(&tree, || say(serde_yaml::to_string(&tree)?.trim_end()))
 }

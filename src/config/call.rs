@@ -1,7 +1,7 @@
 //! One predicate or filter of a route, and how its arguments get their names.
 
 use super::node::{Content, Entry, Node, Text};
-use super::{Report, Section, same_name};
+use super::{Report, Section, same_name, shown_name};
 
 /// What the pieces of `Name=a, b` mean.
 #[derive(Clone, Copy)]
@@ -15,9 +15,11 @@ pub enum Shortcut {
 }
 
 /// A predicate or a filter, in the shortcut or the expanded form.
-#[derive(Clone)]
+#[derive(Clone, Debug)]
 pub struct Call {
     pub name: String,
+    /// For a name that is not known, which may hold a secret.
+    pub shown_name: String,
     pub line: u32,
     /// The pieces of a shortcut, or the `_genkey_` arguments.
     positional: Vec<Node>,
@@ -37,8 +39,10 @@ impl Call {
         if let Some(text) = node.text() {
             let name = text.value.split('=').next().unwrap_or_default();
             let pieces = text.split_commas((name.len() + 1).min(text.value.len()));
+            check_for_lost_pattern(name.trim(), text, line, report);
             return Some(Self {
                 name: name.trim().to_owned(),
+                shown_name: shown_name(text.piece(name.trim()).shown()),
                 line,
                 positional: pieces.map(|piece| Node::from_text(line, piece)).collect(),
                 named: Node { line, content: Content::Null },
@@ -51,7 +55,7 @@ impl Call {
             let hint = if only.key.contains('=') {
                 "put quotes around a shortcut that holds `: `".to_owned()
             } else {
-                format!("write `{0}=...`, or `name: {0}` with `args:` under it", only.key)
+                format!("write `{0}=...`, or `name: {0}` with `args:` under it", shown_name(&only.key))
             };
             report.error(line, "this is neither a shortcut nor a map with `name` and `args`").hint(hint);
             return None;
@@ -66,6 +70,7 @@ impl Call {
         let (positional, named): (Vec<_>, _) = entries.partition(|entry| entry.key.starts_with("_genkey_"));
         Some(Self {
             shown: args.map_or_else(|| name.clone(), |args| Some(format!("{} {}", name.as_ref()?, args.shown())))?,
+            shown_name: shown_name(name.as_ref()?),
             name: name?,
             line,
             positional: positional.into_iter().map(|entry| entry.value).collect(),
@@ -82,11 +87,7 @@ impl Call {
         };
         let mut entries = self.named.entries().unwrap_or_default().to_vec();
         let pieces = self.positional.drain(..names.len().min(self.positional.len()));
-        entries.extend(names.iter().zip(pieces).map(|(key, value)| Entry {
-            key: (*key).to_owned(),
-            line: self.line,
-            value,
-        }));
+        entries.extend(names.iter().zip(pieces).map(|(key, value)| Entry::new(*key, self.line, value)));
         for entry in &mut entries {
             if entry.key == "id" {
                 entry.key = "name".to_owned();
@@ -125,7 +126,11 @@ impl Call {
             self.positional.iter().zip(0..).map(|(node, at)| (format!("_genkey_{at}"), node.shown().into()));
         positional
             .chain(
-                self.named.entries().unwrap_or_default().iter().map(|entry| (entry.key.clone(), entry.value.to_json())),
+                self.named
+                    .entries()
+                    .unwrap_or_default()
+                    .iter()
+                    .map(|entry| (entry.shown_key().to_owned(), entry.value.to_json())),
             )
             .collect()
     }
@@ -179,6 +184,15 @@ impl Call {
             }
         }
         read(&arguments)
+    }
+}
+
+/// With an empty `KEY`, `Header=X-Key, ${KEY}` would lose its pattern, and match any value.
+fn check_for_lost_pattern(name: &str, text: &Text, line: u32, report: &Report) {
+    let has_pattern = |text: &str| text.split(',').skip(1).any(|piece| !piece.trim().is_empty());
+    let takes_pattern = ["Header", "Query", "Cookie"].iter().any(|known| same_name(known, name));
+    if takes_pattern && has_pattern(text.as_written()) && !has_pattern(&text.value) {
+        report.error(line, format!("{name}: a placeholder is empty, so any value would match")).hint("give it a value");
     }
 }
 

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::{FromText, WholeMatch};
+use crate::message::RegexBudget;
 
 const DEEPEST_NESTING: u8 = 32;
 /// Each `replace` can multiply the length.
@@ -234,7 +235,8 @@ fn call(subject: &Term, method: &str, arguments: &[Term]) -> Read {
         ("equals", [other]) => Term::Flag(has_texts && text == *other),
         ("equalsIgnoreCase", [other]) => Term::Flag(has_texts && text.eq_ignore_ascii_case(other)),
         ("matches", [pattern]) => {
-            Term::Flag(WholeMatch::parse(pattern).map_err(|_| "the regular expression is not valid")?.is_match(text))
+            let pattern = WholeMatch::parse(pattern).map_err(|_| "the regular expression is not valid")?;
+            pattern.is_match(text, &RegexBudget::default()).map_or(Term::Thrown, Term::Flag)
         }
         _ => return Err(format!("`{method}` with {} arguments is not supported", arguments.len())),
     };

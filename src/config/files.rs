@@ -19,10 +19,23 @@ pub fn stamp(path: &Path) -> Stamp {
 }
 
 /// The routes that were added through the API, as a JSON list.
-#[derive(Clone, Default)]
+#[derive(Clone, Default, PartialEq)]
 pub struct SharedRoutes {
     pub version: i64,
     pub json: bytes::Bytes,
+    pub provenance: Provenance,
+}
+
+/// Where a gateway got its shared routes.
+#[derive(Clone, Copy, Default, PartialEq, serde::Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Provenance {
+    #[default]
+    Database,
+    /// Its last copy, since the database has been out of reach from the start.
+    Disk,
+    /// Neither had them.
+    None,
 }
 
 impl SharedRoutes {
@@ -30,10 +43,47 @@ impl SharedRoutes {
     pub const NAME: &str = "shared routes";
 }
 
+/// The files that a pattern matches, in the order of their names, or why they cannot be listed.
+pub type Listing = Result<Vec<PathBuf>, String>;
+
+/// A pattern of file names, such as `teams/*.yaml`.
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Glob {
+    /// What stands before the first wildcard.
+    pub folder: PathBuf,
+    rest: PathBuf,
+}
+
+impl Glob {
+    pub(super) fn has_wildcards(pattern: &str) -> bool {
+        pattern.contains(['*', '?', '['])
+    }
+
+    pub(super) fn new(base: &Path, pattern: &str) -> Self {
+        let parts: Vec<_> = Path::new(pattern).iter().collect();
+        let fixed = parts.iter().take_while(|part| !Self::has_wildcards(&part.to_string_lossy())).count();
+        let folder = base.join(parts[..fixed].iter().collect::<PathBuf>());
+        let folder = if folder.as_os_str().is_empty() { ".".into() } else { folder };
+        Self { folder, rest: parts[fixed..].iter().collect() }
+    }
+
+    pub fn list(&self) -> Listing {
+        // A folder that is not mounted must not pass for one with no routes in it.
+        std::fs::read_dir(&self.folder).map_err(|error| format!("{}: {error}", self.folder.display()))?;
+        let pattern = Path::new(&glob::Pattern::escape(&self.folder.to_string_lossy())).join(&self.rest);
+        // Editors and Kubernetes keep copies under names that start with a dot.
+        let options = glob::MatchOptions { require_literal_leading_dot: true, ..glob::MatchOptions::new() };
+        let paths = glob::glob_with(&pattern.to_string_lossy(), options).map_err(|error| error.msg.to_owned())?;
+        let paths: Vec<_> = paths.collect::<Result<_, _>>().map_err(|error| error.to_string())?;
+        Ok(paths.into_iter().filter(|path| !path.is_dir()).collect())
+    }
+}
+
 /// All that one load has read. It can be compiled again, whatever has become of the files since.
 #[derive(Default)]
 pub struct Files {
     read: Mutex<BTreeMap<PathBuf, File>>,
+    listed: Mutex<BTreeMap<Glob, Listing>>,
     pub shared_routes: SharedRoutes,
 }
 
@@ -53,19 +103,28 @@ fn read_whole(path: &Path) -> io::Result<Vec<u8>> {
 impl Files {
     /// The same files, with other shared routes.
     pub fn with(&self, shared_routes: SharedRoutes) -> Self {
-        Self { read: self.read.lock().clone().into(), shared_routes }
+        Self { read: self.read.lock().clone().into(), listed: self.listed.lock().clone().into(), shared_routes }
     }
 
     pub fn with_missing_from(&self, other: &Self) -> Self {
         let mut read = other.read.lock().clone();
         read.extend(self.read.lock().clone());
-        Self { read: read.into(), shared_routes: self.shared_routes.clone() }
+        Self { read: read.into(), listed: self.listed.lock().clone().into(), shared_routes: self.shared_routes.clone() }
     }
 
     pub fn read(&self, path: &Path) -> io::Result<Vec<u8>> {
         let read = || File { stamp: stamp(path), content: read_whole(path).map(Into::into).map_err(Arc::new) };
         let content = self.read.lock().entry(path.to_owned()).or_insert_with(read).content.clone();
         content.map(Vec::from).map_err(|error| io::Error::new(error.kind(), error))
+    }
+
+    pub(super) fn list(&self, glob: Glob) -> Listing {
+        self.listed.lock().entry(glob).or_insert_with_key(Glob::list).clone()
+    }
+
+    /// Each pattern, with what it matched at this load.
+    pub fn listings(&self) -> Vec<(Glob, Listing)> {
+        self.listed.lock().clone().into_iter().collect()
     }
 
     pub fn stamps(&self) -> Vec<(PathBuf, Stamp)> {

@@ -124,7 +124,9 @@ impl Locator {
             metadata: None,
             is_public: false,
             under_spring: true,
+            is_included: false,
             is_shared: false,
+            is_broken: false,
             uses_http2: None,
         }
     }

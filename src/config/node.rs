@@ -25,21 +25,40 @@ pub enum Content {
 #[derive(Clone, Debug)]
 pub struct Entry {
     pub key: String,
+    /// What is shown in its place, if it holds a secret.
+    pub(super) masked_key: Option<String>,
     pub line: u32,
     pub value: Node,
+}
+
+impl Entry {
+    pub(super) fn new(key: impl Into<String>, line: u32, value: Node) -> Self {
+        Self { key: key.into(), masked_key: None, line, value }
+    }
+
+    pub fn shown_key(&self) -> &str {
+        self.masked_key.as_deref().unwrap_or(&self.key)
+    }
 }
 
 #[derive(Clone, Debug, Default)]
 pub struct Text {
     pub value: String,
-    /// The text before placeholders were filled, if there were any. Messages show this, since values may be secret.
+    /// The text before placeholders were filled, if there were any.
     pub written: Option<Arc<str>>,
+    /// The text as written without its secrets, if it has any.
+    pub(super) masked: Option<Arc<str>>,
     /// Names of the placeholders that have no value and were left in place.
     pub unset: Vec<String>,
 }
 
 impl Text {
+    /// The only form that may reach a message or an answer.
     pub fn shown(&self) -> &str {
+        self.masked.as_deref().unwrap_or(self.as_written())
+    }
+
+    pub(super) fn as_written(&self) -> &str {
         self.written.as_deref().unwrap_or(&self.value)
     }
 
@@ -49,9 +68,13 @@ impl Text {
             Some(written) if written.len() > LONGEST_SHOWN_FOR_A_PIECE => Some(MASK.into()),
             written => written.clone().filter(|written| !written.contains(piece)),
         };
+        let is_masked = self
+            .masked
+            .as_ref()
+            .is_some_and(|masked| masked.len() > LONGEST_SHOWN_FOR_A_PIECE || !masked.contains(piece));
         let unset = if piece.contains("${") { &self.unset[..] } else { &[] };
         let unset = unset.iter().filter(|name| piece.contains(&format!("${{{name}}}"))).cloned().collect();
-        Self { value: piece.to_owned(), written, unset }
+        Self { value: piece.to_owned(), written, masked: is_masked.then(|| MASK.into()), unset }
     }
 
     /// The pieces between commas, trimmed, without the empty ones.
@@ -86,15 +109,25 @@ impl Node {
         }
     }
 
-    /// The value on one line, with placeholders as they were written.
+    /// The value on one line, with placeholders as they were written and secrets masked.
     pub fn shown(&self) -> String {
+        self.on_one_line(Entry::shown_key, Text::shown)
+    }
+
+    /// With its secrets, so it is only for hashing.
+    pub(super) fn as_written(&self) -> String {
+        self.on_one_line(|entry| &entry.key, Text::as_written)
+    }
+
+    fn on_one_line(&self, key_of: fn(&Entry) -> &str, text_of: fn(&Text) -> &str) -> String {
+        let inner = |node: &Self| node.on_one_line(key_of, text_of);
         match &self.content {
             Content::Null => "nothing".to_owned(),
-            Content::Text(text) => text.shown().to_owned(),
-            Content::List(items) => format!("[{}]", items.iter().map(Self::shown).collect::<Vec<_>>().join(", ")),
+            Content::Text(text) => text_of(text).to_owned(),
+            Content::List(items) => format!("[{}]", items.iter().map(inner).collect::<Vec<_>>().join(", ")),
             Content::Map(entries) => {
                 let pairs: Vec<_> =
-                    entries.iter().map(|entry| format!("{}: {}", entry.key, entry.value.shown())).collect();
+                    entries.iter().map(|entry| format!("{}: {}", key_of(entry), inner(&entry.value))).collect();
                 format!("{{{}}}", pairs.join(", "))
             }
         }
@@ -106,7 +139,9 @@ impl Node {
             Content::Null => serde_json::Value::Null,
             Content::Text(text) => text.shown().parse::<i64>().map_or_else(|_| text.shown().into(), Into::into),
             Content::List(items) => items.iter().map(Self::to_json).collect(),
-            Content::Map(entries) => entries.iter().map(|entry| (entry.key.clone(), entry.value.to_json())).collect(),
+            Content::Map(entries) => {
+                entries.iter().map(|entry| (entry.shown_key().to_owned(), entry.value.to_json())).collect()
+            }
         }
     }
 
@@ -115,11 +150,11 @@ impl Node {
         if path.is_empty() {
             return self.clone();
         }
-        let narrow = |Entry { key, line, value }: &Entry| {
+        let narrow = |Entry { key, masked_key, line, value }: &Entry| {
             let mut steps = key.split('.').zip(path);
             let is_under = steps.all(|(own, wanted)| wanted.iter().any(|name| super::same_name(own, name)));
             let rest = path.get(key.split('.').count()..).unwrap_or_default();
-            is_under.then(|| Entry { key: key.clone(), line: *line, value: value.only(rest) })
+            is_under.then(|| Entry { masked_key: masked_key.clone(), ..Entry::new(key, *line, value.only(rest)) })
         };
         let entries = self.entries().unwrap_or_default().iter().filter_map(narrow);
         Self { line: self.line, content: Content::Map(entries.collect()) }
@@ -145,19 +180,17 @@ impl Node {
             _ => return,
         };
         let mut lists = std::collections::BTreeMap::<String, std::collections::BTreeMap<u32, Self>>::new();
-        for Entry { key, line, value } in entries.extract_if(.., |entry| split_index(&entry.key).is_some()) {
+        for Entry { key, line, value, .. } in entries.extract_if(.., |entry| split_index(&entry.key).is_some()) {
             let Some((name, index, rest)) = split_index(&key) else { continue };
             let item = lists.entry(name.to_owned()).or_default().entry(index);
             match (item.or_insert(Self { line, content: Content::Map(Vec::new()) }), rest.strip_prefix('.')) {
-                (Self { content: Content::Map(fields), .. }, Some(rest)) => {
-                    fields.push(Entry { key: rest.to_owned(), line, value })
-                }
+                (Self { content: Content::Map(fields), .. }, Some(rest)) => fields.push(Entry::new(rest, line, value)),
                 (item, _) => *item = value,
             }
         }
         entries.extend(lists.into_iter().map(|(key, items)| {
             let line = items.values().next().map_or(0, |item| item.line);
-            Entry { key, line, value: Self { line, content: Content::List(items.into_values().collect()) } }
+            Entry::new(key, line, Self { line, content: Content::List(items.into_values().collect()) })
         }));
         entries.iter_mut().for_each(|entry| entry.value.gather_indexed_keys());
     }

@@ -25,7 +25,7 @@ pub fn fill_all(documents: &mut [Node], others: &[&[Node]], report: &Report) {
     let lookup = |name: &str| {
         let from_environment = |name: &str| {
             let value = std::env::var(name).ok()?;
-            report.secrets.borrow_mut().insert(name.to_owned(), value.clone());
+            report.secrets.borrow_mut().add_variable(name, &value);
             Some(Found::Final(value))
         };
         // `${a.b-c}` also reads `A_BC`, as in Spring. A name with no dot must match exactly, or `${path}` would read `PATH`.
@@ -45,7 +45,9 @@ pub fn fill_all(documents: &mut [Node], others: &[&[Node]], report: &Report) {
             }
             let mut filler = Filler { lookup: &lookup, budget: &report.budget, unset: Vec::new(), filled: 0 };
             match filler.fill(&text.value, 0) {
-                Some(value) => *text = Text { value, written: Some(text.value.as_str().into()), unset: filler.unset },
+                Some(value) => {
+                    *text = Text { value, written: Some(text.value.as_str().into()), masked: None, unset: filler.unset }
+                }
                 None if report.budget.left() == 0 => {
                     is_over_budget = true;
                     report.error(line, Budget::complaint()).hint(Budget::HINT);

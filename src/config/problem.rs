@@ -9,7 +9,7 @@ use std::sync::Arc;
 use indexmap::IndexMap;
 
 use super::budget::Budget;
-use super::{Files, SharedRoutes};
+use super::{Files, Secrets, SharedRoutes};
 
 /// A line number says which file it is in by its multiple of this.
 const LINES_A_FILE: u32 = 1 << 22;
@@ -37,6 +37,12 @@ impl Problem {
         Self { severity: Severity::Error, ..self.clone() }
     }
 
+    /// Only where it is. The rest quotes a file that did not load, in which no secret is sure to be recognised.
+    pub fn without_text(&self) -> Self {
+        let message = "a token with full access, the log and `tidegate check` show what it is".to_owned();
+        Self { route: None, message, hint: None, ..self.clone() }
+    }
+
     pub fn hint(&mut self, hint: impl Into<String>) {
         self.hint = Some(hint.into());
     }
@@ -62,8 +68,9 @@ pub type Survey = BTreeMap<String, IndexMap<String, Option<String>>>;
 
 pub struct Report {
     pub files: Arc<Files>,
-    /// The values that placeholders took from the environment, by name.
-    pub secrets: RefCell<BTreeMap<String, String>>,
+    pub secrets: RefCell<Secrets>,
+    /// Those of the configuration that is serving.
+    pub live_secrets: Arc<Secrets>,
     pub survey: Option<RefCell<Survey>>,
     pub(super) budget: Budget,
     main: PathBuf,
@@ -74,8 +81,8 @@ pub struct Report {
 
 impl Report {
     pub fn new(file: impl Into<PathBuf>) -> Self {
-        let (files, secrets, budget, others, route, problems) = Default::default();
-        Self { files, secrets, survey: None, budget, main: file.into(), others, route, problems }
+        let (files, secrets, live_secrets, budget, others, route, problems) = Default::default();
+        Self { files, secrets, live_secrets, survey: None, budget, main: file.into(), others, route, problems }
     }
 
     pub fn of(file: impl Into<PathBuf>, files: Arc<Files>) -> Self {
@@ -124,6 +131,25 @@ impl Report {
         line % LINES_A_FILE
     }
 
+    /// Equal for the lines of one file.
+    pub(super) fn file_number(line: u32) -> u32 {
+        line / LINES_A_FILE
+    }
+
+    /// `line 7`, or `line 7 of teams/a.yaml` if that is not the file of `seen_from`.
+    pub fn place(&self, line: u32, seen_from: u32) -> String {
+        if Self::file_number(line) == Self::file_number(seen_from) {
+            return format!("line {}", Self::own_line(line));
+        }
+        format!("line {} of {}", Self::own_line(line), self.file_name(line))
+    }
+
+    fn file_name(&self, line: u32) -> String {
+        let other =
+            Self::file_number(line).checked_sub(1).and_then(|at| self.others.borrow().get(at as usize).cloned());
+        other.unwrap_or_else(|| self.main.display().to_string())
+    }
+
     pub fn error(&self, line: u32, message: impl Into<String>) -> RefMut<'_, Problem> {
         self.add(Severity::Error, line, message.into())
     }
@@ -133,12 +159,10 @@ impl Report {
     }
 
     fn add(&self, severity: Severity, line: u32, message: String) -> RefMut<'_, Problem> {
-        let other = (line / LINES_A_FILE).checked_sub(1).and_then(|at| self.others.borrow().get(at as usize).cloned());
-        let line = if other.is_some() { Self::own_line(line) } else { line };
         let problem = Problem {
             severity,
-            file: other.unwrap_or_else(|| self.main.display().to_string()),
-            line,
+            file: self.file_name(line),
+            line: Self::own_line(line),
             route: self.route.borrow().clone(),
             message,
             hint: None,
@@ -154,22 +178,30 @@ impl Report {
         result
     }
 
-    /// Turns the errors that `work` finds into warnings, and drops its result if there were any.
-    pub fn forgiving<T>(&self, work: impl FnOnce() -> Option<T>) -> Option<T> {
+    /// Turns the errors that `work` finds into warnings, and says whether there were any.
+    pub fn forgiving<T>(&self, work: impl FnOnce() -> T) -> (T, bool) {
         let known = self.problems.borrow().len();
         let result = work();
         let found = &mut self.problems.borrow_mut()[known..];
-        let is_sound = found.iter().all(|problem| problem.severity == Severity::Warning);
+        let had_errors = found.iter().any(|problem| problem.severity == Severity::Error);
         found.iter_mut().for_each(|problem| problem.severity = Severity::Warning);
-        result.filter(|_| is_sound)
+        (result, had_errors)
     }
 
-    /// The problems in file order. One in a default filter or an anchor is listed once, not once a route.
+    /// The problems in file order, without secrets. One in a default filter or an anchor is listed once, not once a route.
     pub fn finish(self) -> Vec<Problem> {
         let mut problems = self.problems.into_inner();
         let mut seen = ahash::AHashSet::new();
         problems.retain(|problem| seen.insert((problem.file.clone(), problem.line, problem.message.clone())));
         problems.sort_by(|a, b| (&a.file, a.line).cmp(&(&b.file, b.line)));
+        if !problems.is_empty() {
+            let redactor = self.secrets.borrow().for_messages(&self.live_secrets);
+            for problem in &mut problems {
+                for text in [&mut problem.message].into_iter().chain(&mut problem.hint) {
+                    *text = redactor.redact(text).into_owned();
+                }
+            }
+        }
         problems
     }
 }

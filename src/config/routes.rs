@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
-use super::node::{Content, Node, Text};
-use super::{Call, FromText, Report, Section, SharedRoutes};
+use super::node::{Content, Entry, Node, Text};
+use super::{Call, Document, FromText, Report, Section, SharedRoutes, replaced};
 
 pub struct Routes {
     /// In file order, without the disabled ones.
@@ -12,6 +12,8 @@ pub struct Routes {
     pub leading_filters: Vec<Call>,
     /// Default filters under `spring.cloud.gateway`, which take turns with a route's own.
     pub interleaved_filters: Vec<Call>,
+    /// Default filters that do not run, each with the line of the list that has replaced its own.
+    pub lost_filters: Vec<(Call, u32)>,
 }
 
 pub struct RouteSpec {
@@ -29,8 +31,11 @@ pub struct RouteSpec {
     /// The operator has said that anyone may call it.
     pub is_public: bool,
     pub under_spring: bool,
+    pub is_included: bool,
     /// It was added through the API.
     pub is_shared: bool,
+    /// It is a shared route with a mistake, so a part of it is missing here.
+    pub is_broken: bool,
     /// Its upstream is called over HTTP/2.
     pub uses_http2: Option<bool>,
 }
@@ -43,19 +48,22 @@ pub struct Timeouts {
 }
 
 impl Routes {
-    /// Reads the top-level keys, and those of `gateway` where there are none.
-    pub fn read(root: &Section, gateway: &Section, timeouts: Timeouts) -> Self {
+    /// The file's own routes, top-level or in `gateway`, and then the included ones.
+    pub fn read(document: &Document, root: &Section, gateway: &Section, timeouts: Timeouts) -> Self {
         let report = root.report();
         let mapped = routes_map(gateway);
-        let (own, springs) = (root.node("routes"), mapped.as_ref().or(gateway.node("routes")));
-        if let (Some(_), Some(_)) = (own, springs) {
-            report.warning(
-                gateway.line_of("routes"),
-                "these routes are not used, because top-level `routes` replaces them",
-            );
+        let own = root.node("routes");
+        let springs = mapped.as_ref().or(gateway.node("routes"));
+        if own.is_some() && springs.is_some_and(|list| !list.items().is_empty()) {
+            report
+                .error(
+                    gateway.line_of("routes"),
+                    "these routes would not be served, because top-level `routes` replaces them",
+                )
+                .hint("put all in one list, or move the top-level ones to a file that `include: [FILE]` names");
         }
         let list = own.or(springs);
-        if list.is_none() {
+        if list.is_none() && !root.has("include") {
             report
                 .error(root.line_of("routes"), "there are no `routes`")
                 .hint("list them, or write `routes: []` to serve none");
@@ -63,44 +71,61 @@ impl Routes {
         let nodes = list.map(Node::items).unwrap_or_default();
         let mut specs: Vec<_> =
             nodes.iter().filter_map(|node| RouteSpec::read(node, timeouts, own.is_none(), report)).collect();
-        let mut lines = ahash::AHashMap::new();
-        for spec in &specs {
-            if let Some(first) = lines.insert(&spec.id, Report::own_line(spec.line)) {
-                report
-                    .error(spec.line, format!("the id `{}` is already used on line {first}", spec.id))
-                    .hint("give each route its own id");
-            }
-        }
         if own.is_none() && super::spring::is_mvc(root) {
             specs.iter_mut().flat_map(|spec| &mut spec.filters).for_each(Call::translate_from_mvc);
         }
-        let (leading, interleaved) = (root.node("default-filters"), gateway.node("default-filters"));
-        if let (Some(_), Some(_)) = (leading, interleaved) {
-            report.warning(
-                gateway.line_of("default-filters"),
-                "these filters are not used, because top-level `default-filters` replaces them",
-            );
+        replaced::check_routes(document, root, true, &specs);
+        replaced::check_routes(document, gateway, false, &specs);
+        let included =
+            document.included_routes().iter().filter_map(|node| RouteSpec::read(node, timeouts, false, report));
+        specs.extend(included.map(|spec| RouteSpec { is_included: true, ..spec }));
+        let mut lines = ahash::AHashMap::new();
+        for spec in &specs {
+            if let Some(first) = lines.insert(&spec.id, spec.line) {
+                report
+                    .error(
+                        spec.line,
+                        format!("the id `{}` is already used on {}", spec.id, report.place(first, spec.line)),
+                    )
+                    .hint("give each route its own id");
+            }
         }
-        Self {
-            specs,
-            leading_filters: Call::read_list(leading, report),
-            interleaved_filters: Call::read_list(interleaved.filter(|_| leading.is_none()), report),
-        }
+        let leading_filters = Call::read_list(root.node("default-filters"), report);
+        let interleaved_filters = Call::read_list(gateway.node("default-filters"), report);
+        let kept: Vec<_> = leading_filters.iter().chain(&interleaved_filters).collect();
+        let lost_filters =
+            [root, gateway].into_iter().flat_map(|section| replaced::lost_filters(section, &kept)).collect();
+        Self { specs, leading_filters, interleaved_filters, lost_filters }
     }
 }
 
 impl RouteSpec {
     /// Names the route in the problems that `work` finds. For a shared route they are only warnings.
     pub fn read_with<T>(&self, report: &Report, work: impl FnOnce() -> Option<T>) -> Option<T> {
-        report.in_route(&self.id, || if self.is_shared { report.forgiving(work) } else { work() })
+        report.in_route(&self.id, || {
+            if !self.is_shared {
+                return work();
+            }
+            let (result, had_errors) = report.forgiving(work);
+            result.filter(|_| !had_errors)
+        })
     }
 
-    /// Those that were added through the API. A mistake in one is a warning, and leaves it out.
+    /// Those that were added through the API. A mistake in one is a warning.
     pub fn read_shared(timeouts: Timeouts, under_spring: bool, report: &Report) -> Vec<Self> {
         let mut lists = super::parse_other(SharedRoutes::NAME, &report.files.shared_routes.json, report);
-        lists.iter_mut().for_each(|list| super::secrets::mask(list, false));
-        let read = |node| report.forgiving(|| Self::read(node, timeouts, under_spring, report));
-        lists.iter().flat_map(Node::items).filter_map(read).map(|spec| Self { is_shared: true, ..spec }).collect()
+        report.secrets.borrow_mut().mask(&mut lists);
+        let read = |node| {
+            let (spec, is_broken) = report.forgiving(|| Self::read(node, timeouts, under_spring, report));
+            Some(Self { is_shared: true, is_broken, ..spec? })
+        };
+        lists.iter().flat_map(Node::items).filter_map(read).collect()
+    }
+
+    /// Of a route that is not read.
+    pub(super) fn id_of(node: &Node, report: &Report) -> String {
+        let expanded = node.text().and_then(|text| expand_one_line_route(node.line, text));
+        read_id(&Section::of("", expanded.as_ref().unwrap_or(node), &report.quiet_copy()))
     }
 
     fn read(node: &Node, timeouts: Timeouts, under_spring: bool, report: &Report) -> Option<Self> {
@@ -111,12 +136,7 @@ impl RouteSpec {
             return None;
         }
         let route = Section::of("", node, report);
-        // Limits and metrics are kept by id, so a made-up one must be the same on every load and node.
-        let id = route.optional::<String>("id").unwrap_or_else(|| {
-            let identity =
-                ["uri", "predicates"].map(|key| route.node(key).map(Node::shown).unwrap_or_default()).concat();
-            format!("route-{}", &blake3::hash(identity.as_bytes()).to_hex()[..8])
-        });
+        let id = read_id(&route);
         report.in_route(&id.clone(), move || {
             let metadata = route.section("metadata").lenient();
             let predicates = route.node("predicates");
@@ -144,7 +164,9 @@ impl RouteSpec {
                     .map(|entry| entry.value.clone()),
                 is_public: metadata.or("public", false),
                 under_spring,
+                is_included: false,
                 is_shared: false,
+                is_broken: false,
                 uses_http2: metadata.optional("http2"),
             };
             let enabled = route.or("enabled", true);
@@ -154,13 +176,22 @@ impl RouteSpec {
     }
 }
 
+/// Limits and metrics are kept by id, so a made-up one must be the same on every load and node.
+fn read_id(route: &Section) -> String {
+    route.optional::<String>("id").unwrap_or_else(|| {
+        let identity =
+            ["uri", "predicates"].map(|key| route.node(key).map(Node::as_written).unwrap_or_default()).concat();
+        format!("route-{}", &blake3::hash(identity.as_bytes()).to_hex()[..8])
+    })
+}
+
 /// The servlet variant's `routes-map`, whose keys are the ids, after its `routes`.
 fn routes_map(gateway: &Section) -> Option<Node> {
     let route = |(id, node): (&str, &Node)| {
         let (mut node, value) = (node.clone(), id.to_owned());
         if let Content::Map(entries) = &mut node.content {
             let value = Node::from_text(node.line, Text { value, ..Text::default() });
-            entries.insert(0, super::node::Entry { key: "id".to_owned(), line: node.line, value });
+            entries.insert(0, Entry::new("id", node.line, value));
         }
         node
     };
@@ -175,7 +206,7 @@ fn routes_map(gateway: &Section) -> Option<Node> {
 fn expand_one_line_route(line: u32, text: &Text) -> Option<Node> {
     let (id, _) = text.value.split_once('=')?;
     let mut pieces = text.split_commas(id.len() + 1).map(|piece| Node::from_text(line, piece));
-    let entry = |key: &str, value| super::node::Entry { key: key.to_owned(), line, value };
+    let entry = |key: &str, value| Entry::new(key, line, value);
     let entries = vec![
         entry("id", Node::from_text(line, text.piece(id.trim()))),
         entry("uri", pieces.next()?),

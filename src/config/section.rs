@@ -3,7 +3,7 @@
 use std::cell::{Cell, RefCell, RefMut};
 
 use super::node::{Entry, Node};
-use super::{Problem, Report, Value, suggest};
+use super::{Problem, Report, Value, shown_name, suggest};
 
 /// A view of one or more maps. Later maps override earlier ones, and `a.b: 1` is the same as `a: {b: 1}`.
 /// Reading never stops at a mistake: it is reported, and the reader gets `None` or the default.
@@ -234,7 +234,7 @@ impl<'a> Section<'a> {
         }
         let last = fields.next()?;
         if last.split().1.is_some() {
-            self.error(key, format!("`{key}` takes a value, not the key `{}`", last.key));
+            self.error(key, format!("`{key}` takes a value, not the key `{}`", shown_name(last.key)));
             return None;
         }
         if let Some(twin) = fields.find(|other| other.layer == last.layer && other.key != last.key) {
@@ -245,6 +245,16 @@ impl<'a> Section<'a> {
             .hint("remove one of them");
         }
         Some(last.value).filter(|value| !value.is_null())
+    }
+
+    /// The values of `key` that a later document, prefix or variable has taken the place of.
+    pub(super) fn replaced(&self, key: &str) -> Vec<&'a Node> {
+        let mut values: Vec<_> =
+            self.fields.iter().filter(|field| same_name(field.key, key)).map(|field| field.value).collect();
+        if self.variable(key).is_none() {
+            values.pop();
+        }
+        values
     }
 
     pub fn at_path(&self, path: &str) -> Option<&'a Node> {
@@ -309,7 +319,7 @@ impl<'a> Section<'a> {
     pub fn reject(&self, key: &str, line: u32) {
         let place = if self.title.is_empty() { String::new() } else { format!("{}: ", self.title) };
         let hint = suggest(key, self.asked.borrow().iter().map(String::as_str));
-        self.report.error(line, format!("{place}unknown key `{key}`")).hint(hint);
+        self.report.error(line, format!("{place}unknown key `{}`", shown_name(key))).hint(hint);
     }
 }
 

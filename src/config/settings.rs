@@ -7,7 +7,7 @@ use std::time::Duration;
 use http::HeaderName;
 
 use super::{FromText, Secret, Section, Size, WholeMatch};
-use crate::message::Networks;
+use crate::message::{Networks, RegexBudget};
 
 pub struct Settings {
     pub listen: ListenSettings,
@@ -149,11 +149,11 @@ impl Settings {
 
 impl RequestSettings {
     pub fn trusts(&self, proxy: IpAddr) -> bool {
-        self.trusted_proxies.contains(proxy)
-            || self
-                .trusted_pattern
-                .as_ref()
-                .is_some_and(|pattern| pattern.is_match(&compact_str::format_compact!("{proxy}")))
+        // A pattern that gives up trusts nobody.
+        let is_named = |pattern: &WholeMatch| {
+            pattern.is_match(&compact_str::format_compact!("{proxy}"), &RegexBudget::default()) == Ok(true)
+        };
+        self.trusted_proxies.contains(proxy) || self.trusted_pattern.as_ref().is_some_and(is_named)
     }
 }
 
@@ -163,7 +163,7 @@ impl AdminSettings {
         // A token that is blank or not set would open the admin port to anyone, so one is generated in its place.
         let is_usable =
             |node: &&super::Node| node.text().is_none_or(|text| text.unset.is_empty() && !text.value.trim().is_empty());
-        admin.node("tokens");
+        admin.section("tokens").lenient();
         let written = admin.node("token");
         if written.is_some() && written.filter(is_usable).is_none() {
             root.report()

@@ -4,7 +4,7 @@ use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
 use super::node::{Entry, Node, Text};
-use super::{Report, Section, placeholder, profiles, secrets, yaml};
+use super::{Report, Section, include, placeholder, profiles, siblings, yaml};
 
 /// Variables that start so override the file, as in Spring.
 const ENVIRONMENT_PREFIXES: [&str; 3] = ["SERVER_", "SPRING_", "EUREKA_CLIENT_"];
@@ -13,11 +13,17 @@ const ENVIRONMENT_PREFIXES: [&str; 3] = ["SERVER_", "SPRING_", "EUREKA_CLIENT_"]
 const SELECTORS: [&[&str]; 2] = [&["spring"], &["config", "profiles"]];
 
 /// The documents that are active, with their placeholders filled. Later ones override earlier ones.
+#[derive(Default)]
 pub struct Document {
     nodes: Vec<Node>,
     environment: Vec<Entry>,
     /// The line and scheme of each import that is not a YAML file.
     pub(super) foreign_imports: Vec<(u32, String)>,
+    /// The names of the files beside the main one that only Spring would read.
+    pub(super) unread_siblings: Vec<String>,
+    included_routes: Vec<Node>,
+    /// The file of each of `nodes` that is not an included one. A profile's file counts as the file that it belongs to.
+    origins: Vec<PathBuf>,
 }
 
 struct Loader<'a> {
@@ -36,12 +42,18 @@ impl Document {
         let mut first = Loader::new(None, &quiet);
         first.add(main.iter().map(|node| node.only(&SELECTORS[..1])).collect(), report.path(), &main);
         let profiles = first.document.peek(&main, &quiet, |root| profiles::active(asked, root));
-        let mut loader = Loader::new(Some(profiles), report);
+        let mut loader = Loader::new(Some(profiles.clone()), report);
         loader.add(main.clone(), report.path(), &main);
         loader.add_profile_files(report.path(), &main);
-        let mut document = loader.document;
+        let Loader { mut document, mut seen, .. } = loader;
         placeholder::fill_all(&mut document.nodes, &[], report);
-        document.nodes.iter_mut().for_each(|node| secrets::mask(node, false));
+        let mut included = Vec::new();
+        for (node, path) in document.nodes.iter().zip(&document.origins) {
+            included.extend(include::read(node, path, &document.nodes, &mut seen, report));
+        }
+        report.secrets.borrow_mut().mask(document.nodes.iter_mut().chain(&mut included));
+        document.included_routes = include::merge(&mut document.nodes, &included, report);
+        document.unread_siblings = siblings::unread(&profiles, &seen, report);
         Some(document)
     }
 
@@ -55,6 +67,20 @@ impl Document {
 
     pub(super) fn nodes(&self) -> &[Node] {
         &self.nodes
+    }
+
+    pub(super) fn included_routes(&self) -> &[Node] {
+        &self.included_routes
+    }
+
+    /// Whether two lines are of one file, or of the files of its profiles.
+    pub(super) fn have_one_origin(&self, first: u32, second: u32) -> bool {
+        let origin = |line| {
+            let position =
+                self.nodes.iter().position(|node| Report::file_number(node.line) == Report::file_number(line));
+            self.origins.get(position?)
+        };
+        origin(first) == origin(second)
     }
 
     /// Reads the selectors of the documents so far, before their placeholders are filled for good.
@@ -77,11 +103,11 @@ impl<'a> Loader<'a> {
                     .error(0, format!("{key} sets an item of a list"))
                     .hint("use a `${NAME}` placeholder in the file");
             }
-            let text = Text { value, written: Some(format!("${{{key}}}").into()), unset: Vec::new() };
-            Entry { key, line: 0, value: Node::from_text(0, text) }
+            report.secrets.borrow_mut().add_variable(&key, &value);
+            let text = Text { value, written: Some(format!("${{{key}}}").into()), ..Text::default() };
+            Entry::new(key, 0, Node::from_text(0, text))
         };
-        let document =
-            Document { nodes: Vec::new(), environment: overrides.map(entry).collect(), foreign_imports: Vec::new() };
+        let document = Document { environment: overrides.map(entry).collect(), ..Document::default() };
         Self { document, report, profiles, seen: report.path().canonicalize().into_iter().collect() }
     }
 
@@ -95,6 +121,7 @@ impl<'a> Loader<'a> {
                 continue;
             }
             self.document.nodes.push(node);
+            self.document.origins.push(path.to_owned());
             let config = root.section("spring").section("config");
             // What is not a file may hold placeholders that only the Java application can fill.
             let imports = config.node("import").map(Node::items).unwrap_or_default().iter().filter_map(Node::text);
@@ -127,7 +154,7 @@ impl<'a> Loader<'a> {
         if !path.extension().is_some_and(|extension| extension == "yml" || extension == "yaml") {
             return self.document.foreign_imports.push((line, "properties".to_owned()));
         }
-        self.add_file(&path, line, is_optional, main);
+        self.add_file(&path, &path, line, is_optional, main);
         self.add_profile_files(&path, main);
     }
 
@@ -136,17 +163,18 @@ impl<'a> Loader<'a> {
         let stem = path.file_stem().unwrap_or_default().to_string_lossy();
         for profile in self.profiles.clone().unwrap_or_default() {
             for extension in ["yaml", "yml"] {
-                self.add_file(&path.with_file_name(format!("{stem}-{profile}.{extension}")), 0, true, main);
+                self.add_file(&path.with_file_name(format!("{stem}-{profile}.{extension}")), path, 0, true, main);
             }
         }
     }
 
-    fn add_file(&mut self, path: &Path, line: u32, is_optional: bool, main: &[Node]) {
+    /// `origin` is the file itself, or the one of which it is a profile's.
+    fn add_file(&mut self, path: &Path, origin: &Path, line: u32, is_optional: bool, main: &[Node]) {
         match (self.report.files.read(path), path.canonicalize()) {
             (Ok(_), Ok(real)) if self.seen.contains(&real) => {}
             (Ok(bytes), real) => {
                 self.seen.extend(real);
-                self.add(parse_other(&path.display().to_string(), &bytes, self.report), path, main);
+                self.add(parse_other(&path.display().to_string(), &bytes, self.report), origin, main);
             }
             (Err(error), _) if is_optional && error.kind() == ErrorKind::NotFound => {}
             (Err(error), _) => drop(self.report.error(line, format!("cannot read {}: {error}", path.display()))),

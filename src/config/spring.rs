@@ -1,6 +1,6 @@
 //! The parts of a Spring file that are ours, and what to say about the rest.
 
-use super::{Document, Node, Section, same_name};
+use super::{Document, Node, Section, same_name, shown_name};
 
 /// Sections whose loss would leave routes unprotected, at any depth.
 const SECURITY_SECTIONS: [&str; 3] = ["security", "secure", "sa-token"];
@@ -62,13 +62,17 @@ pub fn check_foreign_sections(
         let why = format!("brings in settings that are not read ({scheme})");
         refuse("spring.config.import", *line, &why, "copy its routes and settings into a YAML file");
     }
+    for name in &document.unread_siblings {
+        let why = "stands beside this file and is not read, though Spring would take settings from it";
+        refuse(name, 0, why, "copy its settings into this file");
+    }
     if !gateway.or("enabled", true) {
         gateway.error("enabled", "the gateway is turned off, so its routes must not be served").hint("remove this key");
     }
     let mut unused = Vec::new();
     let ours = gateway.asked();
     for (key, line) in gateway.unasked() {
-        let name = format!("spring.cloud.gateway.{key}");
+        let name = format!("spring.cloud.gateway.{}", shown_name(key));
         match () {
             () if TUNING.iter().any(|known| same_name(known, key)) => unused.push((name, line)),
             () if is_misspelling(key, &ours) => gateway.reject(key, line),
@@ -77,12 +81,14 @@ pub fn check_foreign_sections(
     }
     let spring = root.section("spring").lenient();
     let springs = spring.unasked().into_iter().filter(|(key, _)| !OURS.iter().any(|ours| same_name(ours, key)));
-    unused.extend(springs.map(|(key, line)| (format!("spring.{key}"), line)));
+    unused.extend(springs.map(|(key, line)| (format!("spring.{}", shown_name(key)), line)));
     let is_used = |key: &str| ["gateway", "discovery"].iter().chain(in_use).any(|used| same_name(used, key));
     let cloud = spring.section("cloud").unasked().into_iter().filter(|(key, _)| !is_used(key));
-    unused.extend(cloud.map(|(key, line)| (format!("spring.cloud.{key}"), line)));
+    unused.extend(cloud.map(|(key, line)| (format!("spring.cloud.{}", shown_name(key)), line)));
     // Its endpoints are always on, on the admin port.
     root.section("management").lenient();
+    // The loader has read it.
+    root.optional::<Vec<String>>("include");
     let ours = root.asked();
     let mut foreign = vec!["spring"];
     // `x-` sections hold anchors, as in Compose files.
@@ -91,7 +97,7 @@ pub fn check_foreign_sections(
             root.reject(key, line);
         } else {
             foreign.push(key);
-            unused.push((key.to_owned(), line));
+            unused.push((shown_name(key), line));
         }
     }
     let mut guards = Vec::new();

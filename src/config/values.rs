@@ -3,7 +3,6 @@
 use std::net::IpAddr;
 use std::num::{NonZeroU16, NonZeroU32, NonZeroUsize};
 
-use fancy_regex::{Regex, RegexBuilder};
 use http::{HeaderName, Method, StatusCode};
 use ipnet::IpNet;
 
@@ -227,49 +226,6 @@ impl FromText for Secret {
 
     fn parse(text: &str) -> Result<Self, Option<String>> {
         Ok(Self(text.to_owned()))
-    }
-}
-
-/// A regular expression, with lookaround and backreferences as in Java.
-#[derive(Clone, Debug)]
-pub struct Pattern(pub Regex);
-
-impl FromText for Pattern {
-    const EXPECTED: &str = "a regular expression";
-
-    fn parse(text: &str) -> Result<Self, Option<String>> {
-        // The client picks the text, so backtracking is cut short.
-        let built = RegexBuilder::new(text).backtrack_limit(100_000).build();
-        built.map(Self).map_err(|error| Some(error.to_string()))
-    }
-}
-
-/// A regular expression that must match all of a text.
-#[derive(Clone, Debug)]
-pub enum WholeMatch {
-    Literal(String),
-    Regex(Box<Regex>),
-}
-
-impl WholeMatch {
-    pub fn is_match(&self, text: &str) -> bool {
-        match self {
-            Self::Literal(literal) => literal == text,
-            Self::Regex(regex) => regex.is_match(text).unwrap_or(false),
-        }
-    }
-}
-
-impl FromText for WholeMatch {
-    const EXPECTED: &str = Pattern::EXPECTED;
-
-    fn parse(text: &str) -> Result<Self, Option<String>> {
-        if fancy_regex::escape(text) == text {
-            return Ok(Self::Literal(text.to_owned()));
-        }
-        // Parsed alone first, so that a stray `)` cannot close the group that anchors it.
-        fancy_regex::Expr::parse_tree(text).map_err(|error| Some(error.to_string()))?;
-        Pattern::parse(&format!("^(?:{text})$")).map(|pattern| Self::Regex(Box::new(pattern.0)))
     }
 }
 

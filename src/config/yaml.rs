@@ -11,7 +11,8 @@ use serde::de::{self, DeserializeSeed, Deserializer, IgnoredAny, MapAccess, SeqA
 
 use super::budget::Budget;
 use super::node::{Content, Entry, Node, Text};
-use super::{Report, nesting};
+use super::secrets::MASK;
+use super::{Report, nesting, shown_name};
 
 /// Aliases can make a small file huge.
 const MOST_NODES: usize = 2_000_000;
@@ -56,9 +57,20 @@ pub fn parse(text: &str, report: &Report) -> Option<Vec<Node>> {
             } else {
                 "check the indentation, and quote text that holds `: `, `{` or `*`"
             };
-            report.error(line as u32, format!("not valid YAML: {error}")).hint(hint);
+            report.error(line as u32, format!("not valid YAML: {}", without_text(error))).hint(hint);
         })
         .ok()
+}
+
+/// The parser's message may start with the keys that lead to the mistake, and may quote a value. Either may be a secret.
+fn without_text(error: &serde_yaml::Error) -> String {
+    let message = error.to_string();
+    let starts = ["invalid type", "invalid value", "more than", "aliases and", "recursion limit", "repetition limit"];
+    let message = &message[starts.iter().find_map(|start| message.find(start)).unwrap_or(0)..];
+    match message.find('"').zip(message.rfind('"')) {
+        Some((first, last)) => format!("{}{MASK}{}", &message[..first], &message[last + 1..]),
+        None => message.to_owned(),
+    }
 }
 
 struct Source<'a> {
@@ -132,7 +144,7 @@ impl<'de> Visitor<'de> for Shape<'_> {
     fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<Content, A::Error> {
         let mut entries = Vec::new();
         while map.next_key::<IgnoredAny>()?.is_some() {
-            entries.push(Entry { key: String::new(), line: 0, value: map.next_value_seed(self)? });
+            entries.push(Entry::new("", 0, map.next_value_seed(self)?));
         }
         Ok(Content::Map(entries))
     }
@@ -187,7 +199,7 @@ fn apply_merge_keys(entries: &mut Vec<Entry>, report: &Report) {
     for entry in &own {
         if let Some(first) = lines.insert(entry.key.as_str(), entry.line) {
             report
-                .error(entry.line, format!("`{}` is already set on line {first}", entry.key))
+                .error(entry.line, format!("`{}` is already set on line {first}", shown_name(&entry.key)))
                 .hint("remove one of them");
         }
     }

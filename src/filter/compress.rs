@@ -6,7 +6,7 @@ use std::task::{Context, Poll};
 use flate2::write::GzEncoder;
 use http::{HeaderValue, StatusCode, header};
 
-use crate::config::{Section, Size, WholeMatch};
+use crate::config::{Section, Size, WholeMatch, try_any};
 use crate::message::{Around, Body, BoxFuture, Chunk, Failure, Filter, Next, Outcome, Request, Response, headers};
 
 /// Spring Boot's.
@@ -31,15 +31,17 @@ impl Compression {
         section.or("enabled", false).then(|| Filter::around(compression))
     }
 
-    fn is_welcome(&self, request: &Request) -> bool {
+    fn is_welcome(&self, request: &Request) -> Result<bool, Failure> {
         let is_gzip = |item: &str| {
             let (name, weight) = item.split_once(';').unwrap_or((item, ""));
             name.trim().eq_ignore_ascii_case("gzip")
                 && weight.trim().trim_start_matches(['q', 'Q', '=']).parse() != Ok(0.0)
         };
         let agent = || request.headers.get(header::USER_AGENT).and_then(|agent| agent.to_str()).unwrap_or_default();
-        headers::items(&request.headers, &header::ACCEPT_ENCODING).any(|item| str::from_utf8(item).is_ok_and(is_gzip))
-            && !self.excluded_agents.iter().any(|pattern| pattern.is_match(agent()))
+        let takes_gzip = headers::items(&request.headers, &header::ACCEPT_ENCODING)
+            .any(|item| str::from_utf8(item).is_ok_and(is_gzip));
+        Ok(takes_gzip
+            && !try_any(&self.excluded_agents, |pattern| pattern.is_match(agent(), &request.ctx.regex_budget))?)
     }
 
     fn suits(&self, response: &Response) -> bool {
@@ -57,7 +59,7 @@ impl Compression {
 impl Around for Compression {
     fn call<'a>(&'a self, request: &'a mut Request, next: Next<'a>) -> BoxFuture<'a, Outcome> {
         Box::pin(async move {
-            let is_welcome = self.is_welcome(request);
+            let is_welcome = self.is_welcome(request)?;
             let mut response = next.run(request).await?;
             if !self.suits(&response) {
                 return Ok(response);

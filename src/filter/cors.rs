@@ -5,7 +5,7 @@ use std::sync::Arc;
 use http::header::{self, HeaderName, HeaderValue};
 use http::{Method, StatusCode};
 
-use crate::config::{FromText, Section, WholeMatch};
+use crate::config::{FromText, Section, WholeMatch, try_any};
 use crate::message::{Around, BoxFuture, Failure, Filter, Next, Outcome, Request, Response, Value, headers};
 use crate::predicate::path::PathPattern;
 
@@ -61,10 +61,19 @@ impl Cors {
         section.is_present().then(|| Filter::around(Self(vec![(None, Policy::read(section))])))
     }
 
+    fn policy_for(&self, request: &Request) -> Result<Option<&Policy>, Failure> {
+        for (pattern, policy) in &self.0 {
+            let Some(pattern) = pattern else { return Ok(Some(policy)) };
+            if pattern.matches(request.path(), true, &request.ctx.regex_budget, &mut Vec::new())? {
+                return Ok(Some(policy));
+            }
+        }
+        Ok(None)
+    }
+
     /// The headers that allow the request. `None` if it is none of CORS's business.
     fn judge(&self, request: &Request) -> Result<Option<Vec<(HeaderName, HeaderValue)>>, Failure> {
-        let applies = |pattern: &PathPattern| pattern.matches(request.path(), true, &mut Vec::new());
-        let Some((_, policy)) = self.0.iter().find(|(pattern, _)| pattern.as_ref().is_none_or(applies)) else {
+        let Some(policy) = self.policy_for(request)? else {
             return if request.preflight_method().is_some() { Err(Failure::CorsDenied) } else { Ok(None) };
         };
         let is_own = |origin: Value| {
@@ -76,6 +85,9 @@ impl Cors {
         };
         match request.headers.get(header::ORIGIN) {
             Some(origin) if request.preflight_method().is_some() || !is_own(origin) => {
+                if !policy.knows(origin, request)? {
+                    return Err(Failure::CorsDenied);
+                }
                 policy.allow(origin, request).map(Some).ok_or(Failure::CorsDenied)
             }
             _ => Ok(Some(Vec::new())),
@@ -111,11 +123,17 @@ impl Policy {
         policy
     }
 
+    fn knows(&self, origin: Value, request: &Request) -> Result<bool, Failure> {
+        let Some(name) = origin.to_str() else { return Ok(false) };
+        let name = name.trim_end_matches('/').to_lowercase();
+        let matches = |pattern: &OriginPattern| pattern.0.is_match(&name, &request.ctx.regex_budget);
+        Ok(covers(&self.origins, &name) || try_any(&self.patterns, matches)?)
+    }
+
     fn allow(&self, origin: Value, request: &Request) -> Option<Vec<(HeaderName, HeaderValue)>> {
-        let (name, asked) = (origin.to_str()?.trim_end_matches('/').to_lowercase(), request.preflight_method());
+        let asked = request.preflight_method();
         let method: &Method = asked.as_ref().unwrap_or(&request.method);
-        let is_known = covers(&self.origins, &name) || self.patterns.iter().any(|pattern| pattern.0.is_match(&name));
-        if !is_known || !covers(&self.methods, method.as_str()) {
+        if !covers(&self.methods, method.as_str()) {
             return None;
         }
         let shown = if covers(&self.origins, "*") { "*" } else { origin.to_str()? };

@@ -43,7 +43,7 @@ pub const REQUEST_HEADER_TO_REQUEST_URI: Kind = Kind {
     shortcut: Shortcut::InOrder(&["name", "allowedHosts"]),
     build: |args, site| {
         let (name, hosts) = args.required("name").zip(host::any_of(args, "allowedHosts"))?;
-        site.steering_headers.borrow_mut().push(HeaderName::clone(&name));
+        site.known_headers.borrow_mut().steering.push(HeaderName::clone(&name));
         last(Choice::Header(name, hosts), site)
     },
 };
@@ -91,7 +91,7 @@ impl Divert {
                 let mut trial =
                     Request::new(ctx.peer.clone(), http::Method::GET, endpoint.target.clone(), Default::default());
                 trial.ctx.host = Some(headers::text_value(&endpoint.address.authority()));
-                hosts.test(&trial, &mut Vec::new()).then_some(Some(endpoint)).ok_or(Failure::Forbidden)
+                hosts.test(&trial, &mut Vec::new())?.then_some(Some(endpoint)).ok_or(Failure::Forbidden)
             }
         }
     }

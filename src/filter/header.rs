@@ -12,13 +12,13 @@ const NAME_AND_VALUE: Shortcut = Shortcut::InOrder(&["name", "value"]);
 pub const ADD_REQUEST_HEADER: Kind = Kind {
     name: "AddRequestHeader",
     shortcut: NAME_AND_VALUE,
-    build: |args, site| Part::edit(OnRequest(Change::write(Mode::Append, args, site)?)),
+    build: |args, site| write_request(Mode::Append, args, site),
 };
 
 pub const SET_REQUEST_HEADER: Kind = Kind {
     name: "SetRequestHeader",
     shortcut: NAME_AND_VALUE,
-    build: |args, site| Part::edit(OnRequest(Change::write(Mode::Replace, args, site)?)),
+    build: |args, site| write_request(Mode::Replace, args, site),
 };
 
 pub const REMOVE_REQUEST_HEADER: Kind = Kind {
@@ -75,6 +75,10 @@ pub const ADD_REQUEST_HEADERS_IF_NOT_PRESENT: Kind = Kind {
     build: |args, site| {
         let lines: Vec<Line> = args.required("keyValues")?;
         site.check_variables(lines.iter().flat_map(|line| line.value.holes()), args, "keyValues");
+        let constants = lines
+            .iter()
+            .filter_map(|Line { name, value, .. }| Some((name.clone(), headers::text_value(value.constant()?))));
+        site.known_headers.borrow_mut().constant.extend(constants);
         Part::edit(Defaults(lines))
     },
 };
@@ -169,6 +173,14 @@ impl Mode {
             Self::Replace | Self::IfBlank => headers.insert(name, value),
         }
     }
+}
+
+fn write_request(mode: Mode, args: &Section, site: &Site) -> Option<Part> {
+    let change = Change::write(mode, args, site)?;
+    if let Change::Write(_, Spelled(name), Text::Fixed(value)) = &change {
+        site.known_headers.borrow_mut().constant.push((name.parse().ok()?, value.clone()));
+    }
+    Part::edit(OnRequest(change))
 }
 
 struct OnRequest(Change);

@@ -7,7 +7,8 @@ use crate::message::{Edit, Failure, Networks, Request};
 pub const IP_FILTER: Kind = Kind {
     name: "IpFilter",
     shortcut: Shortcut::List { name: "allow", flag: None },
-    build: |args, _| {
+    build: |args, site| {
+        site.has_ip_filter.set(true);
         let filter = IpFilter { allow: args.optional("allow"), deny: args.or("deny", Networks::default()) };
         if !args.has("allow") && !args.has("deny") {
             args.error("allow", "it needs `allow` or `deny`").hint("add `allow: [10.0.0.0/8]`");

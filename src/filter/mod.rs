@@ -28,8 +28,15 @@ use std::sync::Arc;
 
 pub use site::{FileContext, Site, Verifiers};
 
-use crate::config::{Section, Shortcut};
+use crate::config::{Section, Shortcut, same_name};
 use crate::message::{Around, Edit, Filter};
+
+/// Whether the filter of that name decides who may call a route.
+pub fn restricts(name: &str) -> bool {
+    [auth::JWT, auth::API_KEY, auth::BASIC_AUTH, auth::FORWARD_AUTH, ip::IP_FILTER]
+        .iter()
+        .any(|kind| same_name(kind.name, name))
+}
 
 /// A row of the catalog.
 pub struct Kind {

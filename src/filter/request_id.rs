@@ -18,6 +18,7 @@ pub const REQUEST_ID: Kind = Kind {
         let (kind, Writable(header)) = (args.or("kind", ids::Kind::Uuid7), args.or("header", Writable(X_REQUEST_ID)));
         let key = args.or("key", "request".to_owned());
         ids::check_key(&key).map_err(|error| drop(args.error("key", error.message))).ok()?;
+        site.known_headers.borrow_mut().ignored.push(header.clone());
         Part::around(RequestId { ids: site.file.ids.clone(), kind, header, key })
     },
 };

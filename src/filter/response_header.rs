@@ -1,22 +1,21 @@
 //! The filters that rework an answer's head: its status, and the headers that it already has.
 
-use std::sync::LazyLock;
-
-use fancy_regex::Regex;
 use http::{HeaderName, StatusCode, header};
 
 use super::header::Writable;
 use super::rewrite::Rewrite;
 use super::{Kind, Part};
 use crate::config::{FromText, Shortcut, WholeMatch, choice};
-use crate::message::{Context, Edit, Headers, Response, Value, headers};
+use crate::message::{
+    Around, BoxFuture, Context, Edit, Failure, Headers, Next, Outcome, Request, Response, Value, headers,
+};
 
 pub const REWRITE_RESPONSE_HEADER: Kind = Kind {
     name: "RewriteResponseHeader",
     shortcut: Shortcut::InOrder(&["name", "regexp", "replacement"]),
     build: |args, _| {
         let (Writable(name), rewrite) = args.required("name").zip(Rewrite::read(args))?;
-        on_answer(move |_, response| rewrite_lines(&mut response.headers, &name, |line| rewrite.apply(line)))
+        rewrite_lines(name, move |line, ctx| rewrite.apply(line, &ctx.regex_budget))
     },
 };
 
@@ -40,7 +39,7 @@ pub const REWRITE_LOCATION_RESPONSE_HEADER: Kind = Kind {
             protocols: args.optional("protocols").or_else(|| WholeMatch::parse("https?|ftps?").ok())?,
         };
         let Writable(name) = args.or("locationHeaderName", Writable(header::LOCATION));
-        on_answer(move |ctx, response| rewrite_lines(&mut response.headers, &name, |line| location.rewrite(line, ctx)))
+        rewrite_lines(name, move |line, ctx| location.rewrite(line, ctx))
     },
 };
 
@@ -68,14 +67,37 @@ pub(super) fn on_answer(edit: impl Fn(&Context, &mut Response) + Send + Sync + '
     Part::edit(OnAnswer(edit))
 }
 
-fn rewrite_lines(all: &mut Headers, name: &HeaderName, rewrite: impl Fn(&str) -> Option<String>) {
-    let rewritten = |line: Value| match rewrite(&String::from_utf8_lossy(line.as_bytes())) {
-        Some(text) => headers::text_value(&text),
-        None => line.to_owned(),
-    };
-    let lines: Vec<_> = all.get_all(name).map(rewritten).collect();
-    all.remove(name);
-    all.extend(lines.iter().map(|line| (name, line)));
+/// `None` leaves a line as it is.
+type Rewritten = Result<Option<String>, Failure>;
+
+fn rewrite_lines(
+    name: HeaderName,
+    rewrite: impl Fn(&str, &Context) -> Rewritten + Send + Sync + 'static,
+) -> Option<Part> {
+    Part::around(RewriteLines { name, rewrite })
+}
+
+/// It may be there to hide something, so a response that it cannot rewrite is not sent.
+struct RewriteLines<F> {
+    name: HeaderName,
+    rewrite: F,
+}
+
+impl<F: Fn(&str, &Context) -> Rewritten + Send + Sync> Around for RewriteLines<F> {
+    fn call<'a>(&'a self, request: &'a mut Request, next: Next<'a>) -> BoxFuture<'a, Outcome> {
+        Box::pin(async move {
+            let mut response = next.run(request).await?;
+            let mut lines = Vec::new();
+            for line in response.headers.get_all(&self.name) {
+                let rewritten = (self.rewrite)(&String::from_utf8_lossy(line.as_bytes()), &request.ctx);
+                let rewritten = rewritten.map_err(|_| Failure::RegexLimit(StatusCode::BAD_GATEWAY))?;
+                lines.push(rewritten.map_or_else(|| line.to_owned(), |text| headers::text_value(&text)));
+            }
+            response.headers.remove(&self.name);
+            response.headers.extend(lines.iter().map(|line| (&self.name, line)));
+            Ok(response)
+        })
+    }
 }
 
 struct Names(Vec<HeaderName>);
@@ -146,13 +168,22 @@ struct Location {
 
 /// What follows a leading `/v2`.
 fn after_version(path: &str) -> Option<&str> {
-    static VERSION: LazyLock<Option<Regex>> = LazyLock::new(|| Regex::new("^/v[0-9]+/").ok());
-    Some(&path[VERSION.as_ref()?.find(path).ok()??.end() - 1..])
+    let version = path.strip_prefix("/v")?;
+    let rest = version.trim_start_matches(|sign: char| sign.is_ascii_digit());
+    (rest.len() < version.len() && rest.starts_with('/')).then_some(rest)
 }
 
 impl Location {
-    fn rewrite(&self, line: &str, ctx: &Context) -> Option<String> {
-        let (scheme, rest) = line.split_once("://").filter(|(scheme, _)| self.protocols.is_match(scheme))?;
+    fn rewrite(&self, line: &str, ctx: &Context) -> Rewritten {
+        match line.split_once("://") {
+            Some((scheme, rest)) if self.protocols.is_match(scheme, &ctx.regex_budget)? => {
+                Ok(self.relocate(scheme, rest, ctx))
+            }
+            _ => Ok(None),
+        }
+    }
+
+    fn relocate(&self, scheme: &str, rest: &str, ctx: &Context) -> Option<String> {
         let path = Some(&rest[rest.find(['/', '?', '#'])?..]).filter(|path| path.starts_with('/'))?;
         let host = self.host.as_deref().or_else(|| ctx.host.as_ref()?.to_str().ok())?;
         let strips = match self.strip {

@@ -1,10 +1,8 @@
 //! `RewritePath=/api/(?<rest>.*), /v2/$\{rest}`: a replace-all on the escaped path, with Java's replacement syntax.
 
-use fancy_regex::Regex;
-
 use super::{Kind, Part};
 use crate::config::{FromText, Pattern, Section, Shortcut};
-use crate::message::{Edit, Failure, Request, path};
+use crate::message::{Edit, Failure, RegexBudget, Request, path};
 
 pub const REWRITE_PATH: Kind = Kind {
     name: "RewritePath",
@@ -27,14 +25,18 @@ struct RewritePath(Rewrite);
 
 impl Edit for RewritePath {
     fn request(&self, request: &mut Request) -> Result<(), Failure> {
-        // `/%61pi` matches the route for `/api`, so it must not slip past that route's rewrite.
-        let rewritten = self.0.apply(request.path()).or_else(|| self.0.apply(&path::canonical(request.path())));
+        let budget = &request.ctx.regex_budget;
+        let mut rewritten = self.0.apply(request.path(), budget)?;
+        if rewritten.is_none() {
+            // `/%61pi` matches the route for `/api`, so it must not slip past that route's rewrite.
+            rewritten = self.0.apply(&path::canonical(request.path()), budget)?;
+        }
         rewritten.map_or(Ok(()), |rewritten| request.set_path(&rewritten))
     }
 }
 
 pub struct Rewrite {
-    regex: Regex,
+    regex: Pattern,
     pieces: Vec<Piece>,
 }
 
@@ -59,7 +61,7 @@ impl Rewrite {
     /// Reads `regexp` and `replacement`.
     pub fn read(args: &Section) -> Option<Self> {
         let (pattern, replacement) = (args.required::<Pattern>("regexp"), args.required::<Replacement>("replacement"));
-        let regex = pattern?.0;
+        let regex = pattern?;
         let pieces = parse_replacement(&replacement?.0, &regex).map_err(|group| {
             let hint = "name a group of `regexp`, set the variable, or write `\\$` for a dollar sign";
             args.error("replacement", format!("`replacement` uses `${group}`, which is not a group of `regexp`"))
@@ -69,23 +71,35 @@ impl Rewrite {
     }
 
     /// `None` when nothing matches.
-    pub fn apply(&self, text: &str) -> Option<String> {
+    pub fn apply(&self, text: &str, budget: &RegexBudget) -> Result<Option<String>, Failure> {
         let mut rewritten = String::new();
+        // Where the last match ended.
         let mut copied = None;
-        for captures in self.regex.captures_iter(text).map_while(Result::ok) {
-            let whole = captures.get(0)?;
-            rewritten.push_str(text.get(copied.replace(whole.end()).unwrap_or(0)..whole.start())?);
+        let mut start = 0;
+        while start <= text.len()
+            && let Some(captures) = self.regex.captures(text, start, budget)?
+            && let Some(whole) = captures.get(0)
+        {
+            let is_empty = whole.start() == whole.end();
+            let step = if is_empty { text[whole.end()..].chars().next().map_or(1, char::len_utf8) } else { 0 };
+            start = whole.end() + step;
+            // Or `.*` would match once more, at the end of its first match.
+            if is_empty && copied == Some(whole.end()) {
+                continue;
+            }
+            rewritten.push_str(text.get(copied.unwrap_or(0)..whole.start()).unwrap_or_default());
             rewritten.extend(self.pieces.iter().map(|piece| match piece {
                 Piece::Text(text) => text,
                 Piece::Group(number) => captures.get(*number).map_or("", |group| group.as_str()),
             }));
+            copied = Some(whole.end());
         }
-        Some(rewritten + &text[copied?..])
+        Ok(copied.map(|end| rewritten + &text[end..]))
     }
 }
 
 /// The error is the reference that names no group.
-fn parse_replacement(mut rest: &str, regex: &Regex) -> Result<Vec<Piece>, String> {
+fn parse_replacement(mut rest: &str, regex: &Pattern) -> Result<Vec<Piece>, String> {
     let mut pieces = Vec::new();
     while let Some(at) = rest.find(['$', '\\']) {
         pieces.push(Piece::Text(rest[..at].to_owned()));
@@ -94,14 +108,14 @@ fn parse_replacement(mut rest: &str, regex: &Regex) -> Result<Vec<Piece>, String
         let (piece, length) = if is_escape {
             (Piece::Text(after[..first].to_owned()), first)
         } else if let Some((name, _)) = after.strip_prefix('{').and_then(|braced| braced.split_once('}')) {
-            let number = regex.capture_names().position(|known| known == Some(name));
+            let number = regex.group_number(name);
             (Piece::Group(number.ok_or_else(|| format!("{{{name}}}"))?), name.len() + 2)
         } else {
             // Java takes as many digits as still name a group.
             let digits = after.bytes().take_while(u8::is_ascii_digit).count();
             let numbers = (1..=digits).map_while(|length| Some((after[..length].parse::<usize>().ok()?, length)));
             let (number, length) =
-                numbers.take_while(|(number, _)| *number < regex.captures_len()).last().ok_or(&after[..first])?;
+                numbers.take_while(|(number, _)| *number < regex.group_count()).last().ok_or(&after[..first])?;
             (Piece::Group(number), length)
         };
         pieces.push(piece);

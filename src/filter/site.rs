@@ -8,13 +8,13 @@ use compact_str::CompactString;
 use http::{HeaderName, header};
 
 use super::breaker::BreakerContext;
-use super::cache::{CacheSettings, Editions};
+use super::cache::{CacheSettings, Editions, KnownHeaders};
 use super::fallback::{Forward, ForwardUri};
 use super::header::Writable;
 use super::limit::LimitContext;
 use super::secure_headers::SecureHeaders;
 use crate::auth::{Accounts, Verifier, VerifierSettings};
-use crate::config::{Report, RequestSettings, RouteSpec, Section};
+use crate::config::{Report, RequestSettings, RouteSpec, Section, same_name};
 use crate::limit::Protection;
 use crate::message::{KeySpec, Template};
 use crate::retained::Retained;
@@ -94,8 +94,9 @@ pub struct Site<'a> {
     variables: Option<Vec<CompactString>>,
     /// Spring applies only the first PrefixPath.
     pub(super) has_prefix: Cell<bool>,
-    /// The request headers by which filters pick another upstream.
-    pub(super) steering_headers: RefCell<Vec<HeaderName>>,
+    /// What the route's filters tell its cache.
+    pub(super) known_headers: RefCell<KnownHeaders>,
+    pub(super) has_ip_filter: Cell<bool>,
 }
 
 impl<'a> Site<'a> {
@@ -105,7 +106,15 @@ impl<'a> Site<'a> {
         meter: Arc<RouteMeter>,
         file: &'a FileContext<'a>,
     ) -> Self {
-        Self { route, file, meter, variables, has_prefix: Cell::new(false), steering_headers: RefCell::default() }
+        Self {
+            route,
+            file,
+            meter,
+            variables,
+            has_prefix: Cell::new(false),
+            known_headers: RefCell::default(),
+            has_ip_filter: Cell::new(false),
+        }
     }
 
     /// How this route calls its upstream.
@@ -125,6 +134,14 @@ impl<'a> Site<'a> {
     pub(super) fn steering_keys(&self) -> Vec<KeySpec> {
         let uri = self.route.uri.as_ref().and_then(|uri| self.file.services.named_by(&uri.text()?.value, uri.line));
         uri.map(|upstream| upstream.keys(false).into_iter().cloned().collect()).unwrap_or_default()
+    }
+
+    /// Whether a request needs more than its URL to be served here.
+    pub(super) fn is_exclusive(&self) -> bool {
+        let by_caller = ["Header", "Cookie", "RemoteAddr", "XForwardedRemoteAddr"];
+        let picks_callers =
+            self.route.predicates.iter().any(|call| by_caller.iter().any(|name| same_name(name, &call.name)));
+        picks_callers || self.has_ip_filter.get()
     }
 
     /// For calls to other services than the route's own.

@@ -9,7 +9,7 @@ use utoipa::ToSchema;
 
 use super::{Gateway, Source};
 use crate::api_error::{ApiError, Result};
-use crate::config::{Files, Problem, is_secret_name};
+use crate::config::{Files, Problem};
 use crate::message::{Failure, Headers, Name, Peer, Request, Value, path};
 use crate::route::{self, Rejected, Route, Runtime};
 use crate::upstream::Rehearsal;
@@ -107,8 +107,8 @@ impl Question {
             (Arc::new(Rehearsal { assumed_service, ..Rehearsal::default() }), source.read_from(files));
         let mut compiled =
             route::load(report, bytes, &source.profiles, Some(Arc::new(Runtime::rehearsing(rehearsal.clone()))))?;
-        let (warnings, secrets, asked) =
-            (std::mem::take(&mut compiled.warnings), std::mem::take(&mut compiled.secrets), request.headers.clone());
+        let warnings = std::mem::take(&mut compiled.warnings);
+        let asked = request.headers.clone();
         let gateway = Gateway::new(compiled, super::ConfigFile::new(source));
         let table = gateway.table();
         // What the question says is no news of a real proxy.
@@ -137,14 +137,12 @@ impl Question {
             Ok(route) => table.chain(route).run(&mut request).await,
             Err(failure) => Err(failure),
         };
-        let hide = |text: &str| hide(text, &secrets);
-        // What the file adds under a secret's name is not for whoever asks.
+        let redactor = table.secrets.for_requests();
+        let hide = |text: &str| redactor.redact_escaped(text);
+        // The asker's own values come back unchanged, or a guess at a secret would be confirmed by its mask.
         let pair = |name: &str, separator: &str, value: &str, is_askers: bool| {
-            let shown = hide(value);
-            format!(
-                "{name}{separator}{}",
-                if is_secret_name(name) && !is_askers && shown == value { "***" } else { &shown }
-            )
+            let shown = if is_askers { value.to_owned() } else { redactor.redact_value(name, value) };
+            format!("{name}{separator}{shown}")
         };
         let lines = |head: &Headers| -> Vec<_> {
             let line = |(name, value): (Name, Value)| {
@@ -185,18 +183,6 @@ impl Question {
         };
         Ok((explanation, warnings))
     }
-}
-
-/// Puts each placeholder back in the place of its value, however that has been escaped.
-fn hide<'a>(text: &str, secrets: impl IntoIterator<Item = (&'a String, &'a String)>) -> String {
-    let mut secrets: Vec<_> = secrets.into_iter().filter(|(_, value)| value.len() > 3).collect();
-    secrets.sort_by_key(|(_, value)| std::cmp::Reverse(value.len()));
-    secrets.into_iter().fold(text.to_owned(), |text, (name, value)| {
-        let decoded = |text: &str| percent_encoding::percent_decode_str(text).decode_utf8_lossy().into_owned();
-        let spellings = [text.clone(), decoded(&text), decoded(&text.replace('+', " "))];
-        let showing = spellings.iter().find(|spelling| spelling.contains(value));
-        showing.map_or(text, |spelling| spelling.replace(value, &format!("${{{name}}}")))
-    })
 }
 
 impl Gateway {

@@ -34,7 +34,7 @@ pub struct ConfigFile {
     pub(super) source: Source,
     /// As they were when last read, and at the last look.
     read: Arc<Files>,
-    seen: Vec<Stamp>,
+    seen: Vec<(PathBuf, Stamp)>,
     events: Option<OwnedFd>,
     /// For each file, the last write that no close has followed.
     open_writes: AHashMap<PathBuf, Instant>,
@@ -48,10 +48,22 @@ impl ConfigFile {
 
     /// Whether a file differs from what was last read, and all have been still since the last look.
     pub fn has_settled_change(&mut self) -> bool {
-        let (now, read): (Vec<_>, Vec<_>) =
-            self.read.stamps().iter().map(|(path, read)| (config::stamp(path), *read)).unzip();
+        let mut has_changed = false;
+        let mut now = Vec::new();
+        for (path, read) in self.read.stamps() {
+            let stamp = config::stamp(&path);
+            has_changed |= stamp != read;
+            now.push((path, stamp));
+        }
+        for (glob, listed) in self.read.listings() {
+            let listing = glob.list();
+            has_changed |= listing != listed;
+            now.extend(listing.into_iter().flatten().map(|path| (path.clone(), config::stamp(&path))));
+        }
         let is_being_written = self.is_being_written();
-        std::mem::replace(&mut self.seen, now) == self.seen && self.seen != read && !is_being_written
+        let is_still = now == self.seen;
+        self.seen = now;
+        has_changed && is_still && !is_being_written
     }
 
     pub fn read(&mut self, shared_routes: SharedRoutes) -> (Report, io::Result<Vec<u8>>) {
@@ -73,12 +85,17 @@ impl ConfigFile {
     fn is_being_written(&mut self) -> bool {
         let Some(events) = &self.events else { return false };
         let paths = self.read.stamps().into_iter().map(|(path, _)| path).chain([self.source.path.clone()]);
+        // A new file that a pattern matches has not been read yet.
+        let globs: Vec<_> = self.read.listings().into_iter().map(|(glob, _)| glob).collect();
+        let paths = paths.chain(globs.iter().flat_map(|glob| glob.list().unwrap_or_default()));
         let files: Vec<_> = paths.filter_map(|path| path.canonicalize().ok()).collect();
+        let folders: Vec<_> = globs.iter().filter_map(|glob| glob.folder.canonicalize().ok()).collect();
         // The directory tells of a new file, and the file itself of one that is mounted from elsewhere.
         let flags = WatchFlags::MODIFY | WatchFlags::CLOSE_WRITE | WatchFlags::MOVED_TO;
         let watched: AHashMap<_, _> = files
             .iter()
             .flat_map(|file| file.ancestors().take(2))
+            .chain(folders.iter().map(PathBuf::as_path))
             .filter_map(|path| Some((inotify::add_watch(events, path, flags).ok()?, path)))
             .collect();
         let mut space = [MaybeUninit::uninit(); 4096];
@@ -91,7 +108,8 @@ impl ConfigFile {
                 false => self.open_writes.remove(&path),
             };
         }
-        self.open_writes.retain(|path, last| files.contains(path) && last.elapsed() < LONGEST_WRITE);
-        !self.open_writes.is_empty()
+        // Other files are remembered too, since one may have been made after the patterns were listed.
+        self.open_writes.retain(|path, last| path.exists() && last.elapsed() < LONGEST_WRITE);
+        files.iter().any(|file| self.open_writes.contains_key(file))
     }
 }

@@ -48,12 +48,10 @@ impl Gateway {
             request.set_path(&normal)?;
             request.ctx.original_uri = request.uri.clone();
         }
-        let route = table.find_for_preflight(request).or_else(|| table.find(request)).ok_or(Failure::NoRoute)?;
-        if request.path().contains('%') && slips_past_a_guard(table, route, request) {
-            Err(Failure::BadPath)
-        } else {
-            Ok(route)
+        if table.awaits_shared_routes {
+            return Err(Failure::RouteUnavailable);
         }
+        table.find_for_preflight(request).map_or_else(|| table.find(request), Ok)
     }
 
     fn warn_of_proxy(&self, peer: IpAddr) {
@@ -65,18 +63,6 @@ impl Gateway {
             );
         }
     }
-}
-
-/// Some backends read an escaped slash as a slash, and would then serve a path that an earlier route protects.
-fn slips_past_a_guard(table: &Table, route: &Route, request: &Request) -> bool {
-    let unescaped =
-        ["%2F", "%2f", "%5C", "%5c"].iter().fold(request.path().to_owned(), |path, slash| path.replace(slash, "/"));
-    if unescaped == request.path() {
-        return false;
-    }
-    let mut twin = request.duplicate();
-    let other = twin.set_path(&unescaped).ok().and_then(|()| table.find(&mut twin));
-    other.is_some_and(|other| std::ptr::from_ref(other) < std::ptr::from_ref(route) && other.is_restricted())
 }
 
 fn claims_origin(name: Name) -> bool {

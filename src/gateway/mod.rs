@@ -6,6 +6,7 @@ mod file;
 mod intake;
 mod reload;
 mod roster;
+mod routes_copy;
 mod shared_routes;
 
 use std::sync::Arc;
@@ -21,6 +22,7 @@ pub use reload::Verdict;
 pub use roster::Node;
 pub use shared_routes::LARGEST_SHARED_ROUTES;
 
+use self::routes_copy::RoutesCopy;
 use crate::route::{Compiled, Runtime, Startup, Table};
 use crate::telemetry::Tracer;
 use crate::wire::ServerTls;
@@ -35,6 +37,7 @@ pub struct Gateway {
     source: Source,
     /// Held while a table is made, so that those take turns.
     file: tokio::sync::Mutex<ConfigFile>,
+    routes_copy: Option<RoutesCopy>,
     last_reload: parking_lot::Mutex<Option<Verdict>>,
     started_at: jiff::Timestamp,
     is_ready: AtomicBool,
@@ -46,6 +49,7 @@ impl Gateway {
         Self {
             tls: ArcSwapOption::new(compiled.table.tls.clone()),
             tracer: None,
+            routes_copy: RoutesCopy::of(&compiled.runtime.database.settings.url),
             startup: compiled.startup,
             runtime: compiled.runtime,
             table: ArcSwap::from_pointee(compiled.table),
@@ -63,7 +67,7 @@ impl Gateway {
     }
 
     pub fn is_ready(&self) -> bool {
-        self.is_ready.load(Ordering::Relaxed)
+        self.is_ready.load(Ordering::Relaxed) && !self.table().awaits_shared_routes
     }
 
     pub fn fail_readiness(&self) {

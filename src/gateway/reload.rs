@@ -39,6 +39,12 @@ impl Verdict {
         let message = problems.iter().map(|problem| format!("{problem}\n")).chain([outcome]).chain(restarts).collect();
         Self { time: Timestamp::now(), applied, routes, needs_restart, problems, message }
     }
+
+    /// For those who may not read the file.
+    pub fn without_text(self) -> Self {
+        let problems = self.problems.iter().map(Problem::without_text).collect();
+        Self { time: self.time, ..Self::new(self.applied, self.routes, self.needs_restart, problems) }
+    }
 }
 
 impl Gateway {
@@ -71,9 +77,10 @@ impl Gateway {
         }
         match self.recompile(table.files.shared_routes.clone()).await {
             Ok(compiled) => {
-                let is_left_out =
-                    |problem: &&Problem| problem.route.as_ref().is_some_and(|id| compiled.table.route(id).is_none());
-                compiled.warnings.iter().filter(is_left_out).for_each(|problem| log::warn!("{problem}"));
+                let is_located = |id: &str| compiled.table.route(id).is_some_and(|route| !route.description.is_shared);
+                if let Some(mistakes) = shared_routes::mistakes(&compiled, is_located) {
+                    log::warn!("a route of the locator answers 503: {mistakes}");
+                }
                 log::info!("the registry has changed: {}", route::count(compiled.table.routes.len(), "route"));
                 self.publish(compiled.table).await;
             }
@@ -87,7 +94,8 @@ impl Gateway {
         self.compile(report, bytes).await
     }
 
-    async fn compile(&self, report: Report, bytes: std::io::Result<Vec<u8>>) -> Result<Compiled, Rejected> {
+    async fn compile(&self, mut report: Report, bytes: std::io::Result<Vec<u8>>) -> Result<Compiled, Rejected> {
+        report.live_secrets = self.table().secrets.clone();
         let (profiles, runtime) = (self.source.profiles.clone(), self.runtime.clone());
         let compiling = tokio::task::spawn_blocking(move || route::load(report, bytes, &profiles, Some(runtime)));
         compiling.await.unwrap_or(Err(Rejected(Vec::new())))
@@ -110,10 +118,11 @@ impl Gateway {
     async fn load(&self, file: &mut ConfigFile) -> Verdict {
         let before = self.table();
         let (report, bytes) = file.read(before.files.shared_routes.clone());
-        let was_served = |id: &str| before.route(id).is_some_and(|route| route.description.is_shared);
+        let was_served =
+            |id: &str| before.route(id).is_some_and(|route| route.description.is_shared && !route.is_broken);
         let compiled = self.compile(report, bytes).await;
         let verdict = match compiled
-            .and_then(|compiled| shared_routes::left_out(&compiled, was_served).map_or(Ok(compiled), Err))
+            .and_then(|compiled| shared_routes::mistakes(&compiled, was_served).map_or(Ok(compiled), Err))
         {
             Ok(compiled) => {
                 let routes = compiled.table.routes.len();

@@ -1,14 +1,24 @@
 //! Routes that are added through the API. They are one versioned value in the database, which every gateway follows.
+//!
+//! Any of them may guard a path that a later route would serve to anyone, so none is ever just left out:
+//!
+//! | At a start | The gateway |
+//! |---|---|
+//! | the database answers | serves them, and keeps a copy on its disk |
+//! | it is out of reach | serves the copy until the database is back |
+//! | and there is no copy | is not ready, and answers 503 to everything |
+//!
+//! A route that does not compile on this gateway keeps its predicates and answers 503.
 
 use std::time::Duration;
 
 use indexmap::IndexMap;
 use serde_json::Value;
 
-use super::Gateway;
+use super::{ConfigFile, Gateway};
 use crate::api_error::{ApiError, Result};
-use crate::config::{Problem, SharedRoutes};
-use crate::route::{Compiled, Rejected, count};
+use crate::config::{Problem, Provenance, SharedRoutes};
+use crate::route::{Compiled, Rejected, count, why_shadowed};
 
 const SETTING: &str = "routes";
 const LOOK_EVERY: Duration = Duration::from_millis(400);
@@ -24,7 +34,8 @@ impl Gateway {
         let ids: Vec<_> =
             ids.collect::<Option<_>>().ok_or_else(|| ApiError::bad_request("each route needs an `id`"))?;
         let table = self.table();
-        if let Some(id) = ids.iter().find(|id| table.route(id).is_some_and(|route| !route.description.is_shared)) {
+        let own = table.routes.iter().map(|route| &route.description).filter(|route| !route.is_shared);
+        if let Some(id) = own.map(|route| &route.route_id).find(|id| ids.contains(id)) {
             return Err(ApiError::conflict(format!("the route `{id}` is the file's, and can be changed only there")));
         }
         self.change_shared_routes(&ids, |routes| {
@@ -49,6 +60,9 @@ impl Gateway {
         checked: &[String],
         change: impl Fn(&mut Definitions) -> Result<()>,
     ) -> Result<()> {
+        if !self.startup.takes_shared_routes {
+            return Err(ApiError::conflict("this gateway has `shared-routes: false`"));
+        }
         self.runtime.database.check_writable().await?;
         let (store, mut file) = (self.runtime.database.open().await?, self.file.lock().await);
         loop {
@@ -65,21 +79,23 @@ impl Gateway {
             if json.len() > LARGEST_SHARED_ROUTES {
                 return Err(ApiError::bad_request("the routes that are added through the API may take 8 MiB in all"));
             }
-            let shared = SharedRoutes { version: version + 1, json: json.into() };
+            let shared = SharedRoutes { version: version + 1, json: json.into(), provenance: Provenance::Database };
             let compiled =
                 self.recompile(shared.clone()).await.map_err(|rejected| ApiError::bad_request(rejected.to_string()))?;
-            if let Some(Rejected(problems)) = left_out(&compiled, |id| checked.iter().any(|own| own == id)) {
+            if let Some(Rejected(problems)) = mistakes(&compiled, |id| checked.iter().any(|own| own == id)) {
                 return Err(ApiError::bad_request(
                     problems.iter().map(ToString::to_string).collect::<Vec<_>>().join("\n"),
                 ));
+            }
+            if let Some(why) = why_shadowed(&compiled.table.routes, |id| checked.iter().any(|own| own == id)) {
+                return Err(ApiError::bad_request(why));
             }
             let mut session = store.write().await?;
             let is_stored = session.replace_setting(SETTING, version, &shared.json).await?;
             session.commit().await?;
             drop(session);
             if is_stored {
-                file.watch_too(&compiled.table.files);
-                self.publish(compiled.table).await;
+                self.apply(compiled, &mut file).await;
                 return Ok(());
             }
         }
@@ -87,60 +103,96 @@ impl Gateway {
 
     /// Applies what the database holds, if that is news.
     pub async fn load_shared_routes(&self) -> Result<()> {
-        let store = self.runtime.database.open().await?;
-        if store.read().await?.setting_version(SETTING).await? == self.table().files.shared_routes.version {
+        if !self.startup.takes_shared_routes {
             return Ok(());
         }
+        let store = self.runtime.database.open().await?;
         let mut file = self.file.lock().await;
         let (version, json) = store.read().await?.setting(SETTING).await?;
-        let compiled = self
-            .recompile(SharedRoutes { version, json: json.into() })
-            .await
-            .map_err(|rejected| ApiError::conflict(rejected.to_string()))?;
-        left_out(&compiled, |_| true)
-            .into_iter()
-            .flat_map(|Rejected(problems)| problems)
-            .for_each(|problem| log::warn!("{problem}"));
-        log::info!(
-            "the shared routes are at version {version}: {} in all",
-            count(compiled.table.routes.len(), "route")
-        );
-        file.watch_too(&compiled.table.files);
-        self.publish(compiled.table).await;
+        let stored = SharedRoutes { version, json: json.into(), provenance: Provenance::Database };
+        if stored == self.table().files.shared_routes {
+            self.keep_copy(&stored).await;
+            return Ok(());
+        }
+        self.compile_and_apply(stored, &mut file).await?;
+        log::info!("the shared routes are at version {version}: {} in all", count(self.table().routes.len(), "route"));
         Ok(())
     }
 
+    /// For a start while the database is out of reach.
+    pub async fn recall_shared_routes(&self) -> Result<()> {
+        if !self.startup.takes_shared_routes {
+            return Ok(());
+        }
+        let copy = self.routes_copy.as_ref().and_then(|copy| copy.read());
+        match &copy {
+            Some(copy) => log::warn!("serving the shared routes from this gateway's copy of version {}", copy.version),
+            None => log::warn!(
+                "this gateway has no copy of the shared routes, and one of them may guard any path, so it answers 503 \
+                 until the database is back. If you use none, set `shared-routes: false`"
+            ),
+        }
+        let routes = copy.unwrap_or(SharedRoutes { provenance: Provenance::None, ..SharedRoutes::default() });
+        self.compile_and_apply(routes, &mut *self.file.lock().await).await
+    }
+
+    async fn compile_and_apply(&self, routes: SharedRoutes, file: &mut ConfigFile) -> Result<()> {
+        let compiled = self.recompile(routes).await.map_err(|rejected| ApiError::conflict(rejected.to_string()))?;
+        for problem in mistakes(&compiled, |_| true).iter().flat_map(|rejected| &rejected.0) {
+            log::warn!("a route answers 503 here: {problem}");
+        }
+        self.apply(compiled, file).await;
+        Ok(())
+    }
+
+    async fn apply(&self, compiled: Compiled, file: &mut ConfigFile) {
+        let files = compiled.table.files.clone();
+        file.watch_too(&files);
+        self.keep_copy(&files.shared_routes).await;
+        self.publish(compiled.table).await;
+    }
+
+    async fn keep_copy(&self, routes: &SharedRoutes) {
+        if let Some(copy) = self.routes_copy.as_ref().filter(|_| routes.provenance == Provenance::Database) {
+            copy.write(routes).await;
+        }
+    }
+
     pub async fn follow_shared_routes(&self) {
-        let mut last_error = None;
-        while self.runtime.database.is_shared() {
+        if !self.startup.takes_shared_routes || !self.runtime.database.is_shared() {
+            return;
+        }
+        let mut last_error: Option<ApiError> = None;
+        loop {
             tokio::time::sleep(LOOK_EVERY).await;
-            let error = self
-                .load_shared_routes()
-                .await
-                .err()
-                .filter(|error| !error.status.is_server_error())
-                .map(|error| error.message);
-            error
-                .iter()
-                .filter(|_| error != last_error)
-                .for_each(|error| log::warn!("the shared routes stay as they were: {error}"));
+            let error = self.look_for_news(last_error.is_some()).await.err();
+            if let Some(error) = &error
+                && !error.status.is_server_error()
+                && last_error.is_none_or(|last| last.message != error.message)
+            {
+                log::warn!("the shared routes stay as they were: {error}");
+            }
             last_error = error;
         }
     }
+
+    /// A database that was away may have been restored, and then the same version can hold other routes.
+    async fn look_for_news(&self, was_away: bool) -> Result<()> {
+        let version = self.runtime.database.open().await?.read().await?.setting_version(SETTING).await?;
+        let known = self.table().files.shared_routes.clone();
+        if was_away || known.provenance != Provenance::Database || known.version != version {
+            self.load_shared_routes().await?;
+        }
+        Ok(())
+    }
 }
 
-/// A shared route that does not compile here is left out, or the gateway could not even start to have it deleted.
-/// Returns why, for those that `matter`.
-pub(super) fn left_out(compiled: &Compiled, matters: impl Fn(&str) -> bool) -> Option<Rejected> {
-    // The mistake may lie in a file that the route names. A route of the file may also have taken its id.
-    let leaves_out = |problem: &&Problem| {
-        problem.route.as_deref().filter(|id| matters(id)).is_some_and(|id| {
-            compiled
-                .table
-                .route(id)
-                .is_none_or(|route| problem.file == SharedRoutes::NAME && !route.description.is_shared)
-        })
-    };
-    let problems: Vec<_> = compiled.warnings.iter().filter(leaves_out).map(Problem::as_error).collect();
-    (!problems.is_empty()).then_some(Rejected(problems))
+/// Why the broken routes that `matter` do not compile. To the file these are only warnings, or the gateway could not
+/// even start to have such a route deleted.
+pub(super) fn mistakes(compiled: &Compiled, matters: impl Fn(&str) -> bool) -> Option<Rejected> {
+    let broken = compiled.table.broken_routes().map(|route| route.description.route_id.as_str());
+    let broken: ahash::AHashSet<_> = broken.filter(|id| matters(id)).collect();
+    let is_about_one = |problem: &&Problem| problem.route.as_deref().is_some_and(|id| broken.contains(id));
+    let problems = compiled.warnings.iter().filter(is_about_one).map(Problem::as_error);
+    (!broken.is_empty()).then(|| Rejected(problems.collect()))
 }

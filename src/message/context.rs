@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 use http::{HeaderName, HeaderValue, StatusCode};
 use smallvec::SmallVec;
 
-use super::{Body, Failure, Headers, Key, PathAndQuery, Variable, headers};
+use super::{Body, Failure, Headers, Key, PathAndQuery, RegexBudget, Variable, headers};
 
 pub struct Context {
     pub peer: Arc<Peer>,
@@ -24,6 +24,7 @@ pub struct Context {
     /// The client's `Host`. It is kept out of the headers, where a `Host` is the one for the upstream.
     pub host: Option<HeaderValue>,
     pub variables: Vec<Variable>,
+    pub regex_budget: RegexBudget,
     pub principal: Option<Arc<Principal>>,
     /// Ids of the upstream instances that this request has been sent to.
     pub tried: SmallVec<[u64; 2]>,
@@ -55,6 +56,7 @@ impl Context {
             original_uri,
             host,
             variables: Vec::new(),
+            regex_budget: RegexBudget::default(),
             principal: None,
             tried: SmallVec::new(),
             mirrored: Vec::new(),

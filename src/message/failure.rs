@@ -16,7 +16,11 @@ pub enum Failure {
     ClientGone,
     MethodNotAllowed,
     ExpectationFailed,
+    /// A regular expression gave up, on the request's text or on the response's.
+    RegexLimit(StatusCode),
     NoRoute,
+    /// The shared routes are not known yet, or the request's own does not compile on this gateway.
+    RouteUnavailable,
     ForwardLoop,
     UnknownLink,
     LinkGone,
@@ -117,6 +121,8 @@ impl Failure {
             Self::ClientGone => (CLIENT_CLOSED, "client_gone"),
             Self::MethodNotAllowed => (StatusCode::METHOD_NOT_ALLOWED, "method_not_allowed"),
             Self::ExpectationFailed => (StatusCode::EXPECTATION_FAILED, "expectation_failed"),
+            Self::RegexLimit(status) => (status, "regex_limit"),
+            Self::RouteUnavailable => (StatusCode::SERVICE_UNAVAILABLE, "route_unavailable"),
             Self::NoRoute => (StatusCode::NOT_FOUND, "no_route"),
             Self::ForwardLoop => (StatusCode::LOOP_DETECTED, "forward_loop"),
             Self::UnknownLink => (StatusCode::NOT_FOUND, "unknown_link"),

@@ -67,6 +67,15 @@ pub fn has_dot_segment(path: &str) -> bool {
     path.contains(['.', '%']) && path.split('/').any(|segment| hides_dots(&decode(segment)))
 }
 
+/// The path as it is read by backends that take `%2F` and `%5C` for `/`. `None` if it has neither.
+pub fn with_slashes_unescaped(path: &str) -> Option<String> {
+    if !path.contains('%') {
+        return None;
+    }
+    let unescaped = ["%2F", "%2f", "%5C", "%5c"].iter().fold(path.to_owned(), |path, slash| path.replace(slash, "/"));
+    (unescaped != path).then_some(unescaped)
+}
+
 /// The segments of a normalised path, still escaped but without their `;parameters`.
 pub fn segments(path: &str) -> impl Iterator<Item = &str> + Clone {
     path.split('/').skip(1).map(without_parameters)

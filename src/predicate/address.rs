@@ -4,7 +4,7 @@ use std::net::IpAddr;
 
 use super::{Kind, Predicate};
 use crate::config::Shortcut;
-use crate::message::{Context, Networks, Request, Variable};
+use crate::message::{Context, Failure, Networks, Request, Variable};
 
 const SOURCES: Shortcut = Shortcut::List { name: "sources", flag: None };
 
@@ -23,7 +23,7 @@ pub const X_FORWARDED_REMOTE_ADDR: Kind = Kind {
 struct Within(Networks, fn(&Context) -> IpAddr);
 
 impl Predicate for Within {
-    fn test(&self, request: &Request, _: &mut Vec<Variable>) -> bool {
-        self.0.contains(self.1(&request.ctx))
+    fn test(&self, request: &Request, _: &mut Vec<Variable>) -> Result<bool, Failure> {
+        Ok(self.0.contains(self.1(&request.ctx)))
     }
 }

@@ -5,8 +5,8 @@ use smallvec::SmallVec;
 
 use super::piece::{self, Piece};
 use super::{Clue, Kind, Predicate};
-use crate::config::{FromText, Section, Shortcut};
-use crate::message::{Request, Variable, headers};
+use crate::config::{FromText, Section, Shortcut, try_any};
+use crate::message::{Failure, RegexBudget, Request, Variable, headers};
 
 pub const HOST: Kind = Kind {
     name: "Host",
@@ -50,31 +50,41 @@ impl FromText for HostPattern {
     }
 }
 
-fn matches(pieces: &[Piece], labels: &[&str], captures: &mut Vec<Variable>) -> bool {
+fn matches(
+    pieces: &[Piece],
+    labels: &[&str],
+    budget: &RegexBudget,
+    captures: &mut Vec<Variable>,
+) -> Result<bool, Failure> {
     match (pieces, labels) {
-        ([Piece::Many(name), rest @ ..], _) => (0..=labels.len()).any(|taken| {
+        ([Piece::Many(name), rest @ ..], _) => try_any(0..=labels.len(), |taken| {
             let before = captures.len();
             captures.extend(
                 name.iter().map(|name| Variable { name: name.clone(), escaped: labels[..taken].join(".").into() }),
             );
-            let matched = matches(rest, &labels[taken..], captures);
+            let matched = matches(rest, &labels[taken..], budget, captures)?;
             captures.truncate(if matched { captures.len() } else { before });
-            matched
+            Ok(matched)
         }),
-        ([piece, rest @ ..], [label, others @ ..]) => piece.matches(label, captures) && matches(rest, others, captures),
-        _ => pieces.is_empty() && labels.is_empty(),
+        ([piece, rest @ ..], [label, others @ ..]) => {
+            Ok(piece.matches(label, budget, captures)? && matches(rest, others, budget, captures)?)
+        }
+        _ => Ok(pieces.is_empty() && labels.is_empty()),
     }
 }
 
 impl Predicate for Host {
-    fn test(&self, request: &Request, captures: &mut Vec<Variable>) -> bool {
+    fn test(&self, request: &Request, captures: &mut Vec<Variable>) -> Result<bool, Failure> {
         let (name, port) = (request.ctx.host_name(), request.ctx.host_and_port().1);
         let port = port.unwrap_or(if request.ctx.peer.is_tls { "443" } else { "80" });
+        if name.len() > LONGEST_NAME {
+            return Err(Failure::BadHost);
+        }
         let labels: SmallVec<[&str; 8]> = name.split('.').collect();
-        name.len() <= LONGEST_NAME
-            && piece::any_matches(&self.0, captures, |pattern, captures| {
-                pattern.port.as_ref().is_none_or(|wanted| wanted == port) && matches(&pattern.labels, &labels, captures)
-            })
+        piece::any_matches(&self.0, captures, |pattern, captures| {
+            let has_port = pattern.port.as_ref().is_none_or(|wanted| wanted == port);
+            Ok(has_port && matches(&pattern.labels, &labels, &request.ctx.regex_budget, captures)?)
+        })
     }
 
     fn variables(&self) -> Vec<CompactString> {

@@ -15,7 +15,7 @@ use std::sync::Arc;
 use compact_str::CompactString;
 
 use crate::config::{Section, Shortcut};
-use crate::message::{Request, Variable};
+use crate::message::{Failure, Request, Variable};
 
 /// A row of the catalog.
 pub struct Kind {
@@ -39,8 +39,8 @@ impl Shared {
 }
 
 pub trait Predicate: Send + Sync {
-    /// May leave captures behind when it is false.
-    fn test(&self, request: &Request, captures: &mut Vec<Variable>) -> bool;
+    /// Fails when it cannot tell. May leave captures behind when it is false.
+    fn test(&self, request: &Request, captures: &mut Vec<Variable>) -> Result<bool, Failure>;
 
     /// The names that every match captures.
     fn variables(&self) -> Vec<CompactString> {
@@ -60,6 +60,15 @@ pub trait Predicate: Send + Sync {
     /// Something that is true of every request that matches, for the route index.
     fn clue(&self) -> Option<Clue<'_>> {
         None
+    }
+}
+
+/// Stands in for a predicate that has a mistake. Any request might have matched that one.
+pub struct Unknown;
+
+impl Predicate for Unknown {
+    fn test(&self, _: &Request, _: &mut Vec<Variable>) -> Result<bool, Failure> {
+        Ok(true)
     }
 }
 

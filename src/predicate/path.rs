@@ -5,7 +5,7 @@ use compact_str::CompactString;
 use super::piece::{self, Piece};
 use super::{Clue, Kind, Predicate};
 use crate::config::{FromText, Shortcut};
-use crate::message::{Request, Variable, path};
+use crate::message::{Failure, RegexBudget, Request, Variable, path};
 
 pub const PATH: Kind = Kind {
     name: "Path",
@@ -47,7 +47,13 @@ impl FromText for PathPattern {
 }
 
 impl PathPattern {
-    pub fn matches(&self, path: &str, trailing_slash: bool, captures: &mut Vec<Variable>) -> bool {
+    pub fn matches(
+        &self,
+        path: &str,
+        trailing_slash: bool,
+        budget: &RegexBudget,
+        captures: &mut Vec<Variable>,
+    ) -> Result<bool, Failure> {
         let mut segments = path::segments(path);
         for (index, piece) in self.0.iter().enumerate() {
             if let Piece::Many(name) = piece {
@@ -57,25 +63,25 @@ impl PathPattern {
                         escaped: segments.flat_map(|segment| ["/", segment]).collect(),
                     });
                 }
-                return true;
+                return Ok(true);
             }
-            let Some(segment) = segments.next() else { return false };
+            let Some(segment) = segments.next() else { return Ok(false) };
             let is_final_star = index + 1 == self.0.len() && matches!(piece, Piece::Whole(None));
-            if !piece.matches(segment, captures) && !is_final_star {
-                return false;
+            if !piece.matches(segment, budget, captures)? && !is_final_star {
+                return Ok(false);
             }
         }
         match segments.next() {
-            None => true,
-            Some(extra) => trailing_slash && extra.is_empty() && segments.next().is_none(),
+            None => Ok(true),
+            Some(extra) => Ok(trailing_slash && extra.is_empty() && segments.next().is_none()),
         }
     }
 }
 
 impl Predicate for Path {
-    fn test(&self, request: &Request, captures: &mut Vec<Variable>) -> bool {
+    fn test(&self, request: &Request, captures: &mut Vec<Variable>) -> Result<bool, Failure> {
         piece::any_matches(&self.patterns, captures, |pattern, captures| {
-            pattern.matches(request.path(), self.trailing_slash, captures)
+            pattern.matches(request.path(), self.trailing_slash, &request.ctx.regex_budget, captures)
         })
     }
 
@@ -102,7 +108,8 @@ mod tests {
 
     fn captures(pattern: &str, path: &str) -> Option<Vec<String>> {
         let mut captures = Vec::new();
-        let matched = PathPattern::parse(pattern).unwrap().matches(path, true, &mut captures);
+        let matched =
+            PathPattern::parse(pattern).unwrap().matches(path, true, &RegexBudget::default(), &mut captures).unwrap();
         matched.then(|| captures.iter().map(|variable| format!("{}={}", variable.name, variable.escaped)).collect())
     }
 

@@ -3,10 +3,9 @@
 use std::borrow::Cow;
 
 use compact_str::CompactString;
-use fancy_regex::Regex;
 
-use crate::config::{FromText, Pattern};
-use crate::message::{Variable, path};
+use crate::config::{FromText, Pattern, try_any};
+use crate::message::{Failure, RegexBudget, Variable, path};
 
 #[derive(Debug)]
 pub enum Piece {
@@ -15,7 +14,7 @@ pub enum Piece {
     Whole(Option<CompactString>),
     /// Text with `?`, `*`, `{name}` or `{name:regex}` in it.
     Mixed {
-        regex: Box<Regex>,
+        regex: Box<Pattern>,
         names: Vec<CompactString>,
     },
     /// `**` or `{*name}`: any number of segments.
@@ -85,7 +84,7 @@ impl Piece {
                 _ => source.push_str(&fancy_regex::escape(character.encode_utf8(&mut [0; 4]))),
             }
         }
-        let Pattern(regex) = Pattern::parse(&(source + "$")).map_err(Option::unwrap_or_default)?;
+        let regex = Pattern::parse(&(source + "$")).map_err(Option::unwrap_or_default)?;
         Ok(Self::Mixed { regex: Box::new(regex), names })
     }
 
@@ -102,29 +101,27 @@ impl Piece {
     }
 
     /// Tests one segment, which is still escaped.
-    pub fn matches(&self, escaped: &str, captures: &mut Vec<Variable>) -> bool {
+    pub fn matches(&self, escaped: &str, budget: &RegexBudget, captures: &mut Vec<Variable>) -> Result<bool, Failure> {
         let mut capture = |name: &CompactString, escaped: Cow<str>| {
             captures.push(Variable { name: name.clone(), escaped: escaped.into() })
         };
-        match self {
+        Ok(match self {
             Self::Literal(literal) => path::decode(escaped) == **literal,
             Self::Whole(name) | Self::Many(name) => {
                 name.iter().for_each(|name| capture(name, escaped.into()));
                 !escaped.is_empty()
             }
-            Self::Mixed { regex, names } if names.is_empty() => {
-                regex.is_match(&*path::decode(escaped)).unwrap_or(false)
-            }
+            Self::Mixed { regex, names } if names.is_empty() => regex.is_match(&path::decode(escaped), budget)?,
             Self::Mixed { regex, names } => {
                 let text = path::decode(escaped);
-                let Ok(Some(found)) = regex.captures(&*text) else { return false };
+                let Some(found) = regex.captures(&text, 0, budget)? else { return Ok(false) };
                 for (index, name) in names.iter().enumerate() {
                     let group = found.name(&compact_str::format_compact!("v{index}"));
                     capture(name, path::encode_segment(group.map_or("", |group| group.as_str())));
                 }
                 !escaped.is_empty()
             }
-        }
+        })
     }
 }
 
@@ -138,10 +135,10 @@ pub fn common_names<'a>(patterns: impl Iterator<Item = &'a [Piece]>) -> Vec<Comp
 pub fn any_matches<P>(
     patterns: &[P],
     captures: &mut Vec<Variable>,
-    matches: impl Fn(&P, &mut Vec<Variable>) -> bool,
-) -> bool {
+    matches: impl Fn(&P, &mut Vec<Variable>) -> Result<bool, Failure>,
+) -> Result<bool, Failure> {
     let before = captures.len();
-    patterns.iter().any(|pattern| {
+    try_any(patterns, |pattern| {
         captures.truncate(before);
         matches(pattern, captures)
     })

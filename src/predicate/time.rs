@@ -4,7 +4,7 @@ use jiff::Timestamp;
 
 use super::{Kind, Predicate};
 use crate::config::Shortcut;
-use crate::message::{Request, Variable};
+use crate::message::{Failure, Request, Variable};
 
 pub const AFTER: Kind = Kind {
     name: "After",
@@ -33,8 +33,8 @@ pub const BETWEEN: Kind = Kind {
 struct Between(Timestamp, Timestamp);
 
 impl Predicate for Between {
-    fn test(&self, _: &Request, _: &mut Vec<Variable>) -> bool {
+    fn test(&self, _: &Request, _: &mut Vec<Variable>) -> Result<bool, Failure> {
         let now = Timestamp::now();
-        self.0 < now && now < self.1
+        Ok(self.0 < now && now < self.1)
     }
 }

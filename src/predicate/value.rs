@@ -4,7 +4,7 @@ use http::{HeaderName, Method};
 
 use super::{Clue, Kind, Predicate};
 use crate::config::{Section, Shortcut, WholeMatch};
-use crate::message::{Request, Variable};
+use crate::message::{Failure, Request, Variable};
 
 pub const METHOD: Kind = Kind {
     name: "Method",
@@ -39,18 +39,17 @@ pub const CLOUD_FOUNDRY_ROUTE_SERVICE: Kind = Kind {
 struct CloudFoundry;
 
 impl Predicate for CloudFoundry {
-    fn test(&self, request: &Request, _: &mut Vec<Variable>) -> bool {
-        ["x-cf-forwarded-url", "x-cf-proxy-signature", "x-cf-proxy-metadata"]
-            .iter()
-            .all(|name| request.headers.contains_key(*name))
+    fn test(&self, request: &Request, _: &mut Vec<Variable>) -> Result<bool, Failure> {
+        let names = ["x-cf-forwarded-url", "x-cf-proxy-signature", "x-cf-proxy-metadata"];
+        Ok(names.iter().all(|name| request.headers.contains_key(*name)))
     }
 }
 
 struct Methods(Vec<Method>);
 
 impl Predicate for Methods {
-    fn test(&self, request: &Request, _: &mut Vec<Variable>) -> bool {
-        self.0.contains(&request.method)
+    fn test(&self, request: &Request, _: &mut Vec<Variable>) -> Result<bool, Failure> {
+        Ok(self.0.contains(&request.method))
     }
 }
 
@@ -88,8 +87,14 @@ impl HasValue {
 }
 
 impl Predicate for HasValue {
-    fn test(&self, request: &Request, _: &mut Vec<Variable>) -> bool {
-        self.field.any_value(request, |value| self.pattern.as_ref().is_none_or(|pattern| pattern.is_match(value)))
+    fn test(&self, request: &Request, _: &mut Vec<Variable>) -> Result<bool, Failure> {
+        let Some(pattern) = &self.pattern else { return Ok(self.field.any_value(request, |_| true)) };
+        let mut result = Ok(false);
+        self.field.any_value(request, |value| {
+            result = pattern.is_match(value, &request.ctx.regex_budget);
+            result != Ok(false)
+        });
+        result
     }
 
     fn clue(&self) -> Option<Clue<'_>> {

@@ -7,7 +7,7 @@ use http::{HeaderName, header};
 
 use super::{Kind, Predicate};
 use crate::config::{FromText, Section, Shortcut};
-use crate::message::{Request, Variable, headers, path};
+use crate::message::{Failure, Request, Variable, headers, path};
 
 pub const VERSION: Kind = Kind {
     name: "Version",
@@ -89,13 +89,13 @@ impl Source {
 struct HasVersion(Version, Arc<Source>);
 
 impl Predicate for HasVersion {
-    fn test(&self, request: &Request, _: &mut Vec<Variable>) -> bool {
+    fn test(&self, request: &Request, _: &mut Vec<Variable>) -> Result<bool, Failure> {
         let Self(wanted, source) = self;
         let fits =
             |given: Version| given.numbers == wanted.numbers || (wanted.or_later && given.numbers > wanted.numbers);
-        match source.find(request) {
+        Ok(match source.find(request) {
             Some(text) => Version::parse(&text).is_ok_and(fits),
             None => source.default.map_or(!source.is_required, fits),
-        }
+        })
     }
 }

@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use super::{Kind, Predicate};
 use crate::config::Shortcut;
-use crate::message::{Request, Variable};
+use crate::message::{Failure, Request, Variable};
 
 pub const WEIGHT: Kind = Kind {
     name: "Weight",
@@ -34,9 +34,9 @@ struct Weight {
 }
 
 impl Predicate for Weight {
-    fn test(&self, request: &Request, _: &mut Vec<Variable>) -> bool {
+    fn test(&self, request: &Request, _: &mut Vec<Variable>) -> Result<bool, Failure> {
         // Hashing the moment of arrival gives every route of the group the same draw, with nothing to store.
         let draw = self.group.dice.hash_one(request.ctx.started).checked_rem(self.group.total.load(Ordering::Relaxed));
-        draw.is_some_and(|draw| self.share.contains(&draw))
+        Ok(draw.is_some_and(|draw| self.share.contains(&draw)))
     }
 }

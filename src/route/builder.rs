@@ -7,9 +7,11 @@ use ahash::AHashMap;
 use super::catalog;
 use super::description::{self, Description};
 use super::table::Route;
-use super::target::Targets;
+use super::target::{Targets, Unavailable};
 use crate::config::{self, Call, Report, RouteSpec, Routes, Section};
 use crate::filter::cors::Cors;
+use crate::filter::respond::RESPOND;
+use crate::filter::response_header::SET_STATUS;
 use crate::filter::{self, FileContext, Part, Site};
 use crate::message::Filter;
 use crate::predicate::{self, Predicate};
@@ -27,29 +29,46 @@ pub struct Builder<'a> {
 
 impl Builder<'_> {
     pub fn route(&self, spec: &RouteSpec) -> Option<Route> {
-        let predicates = self.predicates.build(spec);
-        let variables = predicates.as_ref().map(|all| all.iter().flat_map(|predicate| predicate.variables()).collect());
+        Some(self.route_or_stand_in(spec)).filter(|route| !route.is_broken)
+    }
+
+    /// With a mistake in its predicates or its target, the route is broken.
+    pub fn route_or_stand_in(&self, spec: &RouteSpec) -> Route {
+        let built = self.predicates.build_each(spec);
+        let has_all_predicates = built.iter().all(Option::is_some);
+        let predicates: Vec<Box<dyn Predicate>> =
+            built.into_iter().map(|predicate| predicate.unwrap_or_else(|| Box::new(predicate::Unknown))).collect();
+        let variables =
+            has_all_predicates.then(|| predicates.iter().flat_map(|predicate| predicate.variables()).collect());
         let site = Site::new(spec, variables, self.targets.runtime.meter(&spec.id), self.file);
         let calls = self.filters_in_order(spec);
+        let is_restricted = calls.iter().any(|(call, _)| filter::restricts(&call.name));
         let parts = calls.iter().filter_map(|&(call, is_own)| Some((self.filter(call, &site)?, is_own))).collect();
         let chains = filter::assemble(parts, &site);
-        let target = self.targets.build(spec.uri.as_ref()?, &site, chains.is_guarded);
+        let target = spec.uri.as_ref().and_then(|uri| self.targets.build(uri, &site, chains.is_guarded));
         let metadata = spec.metadata.as_ref().map(|node| Section::of("metadata", node, self.file.report).lenient());
         let cors =
             metadata.and_then(|metadata| Cors::of_route(&metadata.section("cors").owned())).or(self.cors.clone());
-        Some(Route {
-            is_settled_by_index: matches!(predicates.as_deref(), Some([only]) if only.is_settled_by_clue()),
-            predicates: predicates?,
+        let answers_itself =
+            |call: &Call| [RESPOND.name, SET_STATUS.name].iter().any(|name| config::same_name(name, &call.name));
+        let is_whole = has_all_predicates && target.is_some();
+        let route = Route {
+            is_settled_by_index: matches!(&predicates[..], [only] if only.is_settled_by_clue()),
+            predicates,
             answers_preflights: cors.is_some(),
             is_guarded: chains.is_guarded,
+            is_restricted,
+            may_refuse: !chains.limiters.is_empty() || spec.filters.iter().any(answers_itself),
+            is_broken: false,
             is_public: spec.is_public,
             filters: self.compression.clone().into_iter().chain(cors).chain(chains.all).collect(),
             own_filters: chains.own,
-            target: target?,
+            target: target.unwrap_or_else(|| Box::new(Unavailable)),
             meter: site.meter,
             limiters: chains.limiters,
             description: Description::new(spec, calls.iter().map(|(call, _)| description::shown(call)).collect()),
-        })
+        };
+        if is_whole { route } else { route.into_broken() }
     }
 
     /// Each filter, and whether it is the route's own.
@@ -68,12 +87,12 @@ impl Builder<'_> {
             if !self.file.acknowledged.iter().any(|name| config::same_name(name, &call.name)) {
                 let advice = advice(call, catalog::FILTERS.iter().map(|row| row.kind.name));
                 let custom = "if it is a Java filter that checks callers, use Jwt, ApiKey, BasicAuth or ForwardAuth";
-                let accept = format!("; then remove it, or add `acknowledge: [{}]`", call.name);
+                let accept = format!("; then remove it, or add `acknowledge: [{}]`", call.shown_name);
                 let hint = advice.map_or_else(
                     || format!("{custom}{accept}"),
                     |text| if text.ends_with('?') { text } else { text + &accept },
                 );
-                self.file.report.error(call.line, format!("unknown filter `{}`", call.name)).hint(hint);
+                self.file.report.error(call.line, format!("unknown filter `{}`", call.shown_name)).hint(hint);
             }
             return None;
         };
@@ -104,16 +123,20 @@ pub struct Predicates<'a> {
 impl Predicates<'_> {
     /// `None` if any has a mistake.
     pub fn build(&self, spec: &RouteSpec) -> Option<Vec<Box<dyn Predicate>>> {
+        self.build_each(spec).into_iter().collect()
+    }
+
+    fn build_each(&self, spec: &RouteSpec) -> Vec<Option<Box<dyn Predicate>>> {
         let build = |call: &Call| {
             let mut kinds = catalog::PREDICATES.iter().map(|row| &row.kind);
             let names = kinds.clone().map(|kind| kind.name);
             let Some(kind) = kinds.find(|kind| config::same_name(kind.name, &call.name)) else {
                 let hint = advice(call, names.clone()).unwrap_or_else(|| config::suggest(&call.name, names));
-                self.report.error(call.line, format!("unknown predicate `{}`", call.name)).hint(hint);
+                self.report.error(call.line, format!("unknown predicate `{}`", call.shown_name)).hint(hint);
                 return None;
             };
             call.with_arguments(kind.shortcut, self.report, |args| (kind.build)(args, &self.shared))
         };
-        spec.predicates.iter().map(build).collect::<Vec<_>>().into_iter().collect()
+        spec.predicates.iter().map(build).collect()
     }
 }

@@ -1,6 +1,5 @@
 //! Compiles a file. Starting, checking and reloading all come through here, and none of it opens a socket.
 
-use std::collections::BTreeMap;
 use std::fmt;
 use std::sync::Arc;
 
@@ -9,9 +8,9 @@ use super::index::Index;
 use super::located::Located;
 use super::runtime::StateSettings;
 use super::target::{self, Targets};
-use super::{Route, Runtime, Startup, Table, description};
+use super::{Route, Runtime, Startup, Table, description, lost};
 use crate::config::{
-    self, Document, Locator, NamedToken, Problem, Report, RouteSpec, Routes, Settings, Severity, Survey,
+    self, Document, Locator, NamedToken, Problem, Provenance, Report, RouteSpec, Routes, Settings, Severity, Survey,
 };
 use crate::filter::FileContext;
 use crate::filter::compress::Compression;
@@ -27,8 +26,6 @@ pub struct Compiled {
     pub startup: Startup,
     pub runtime: Arc<Runtime>,
     pub warnings: Vec<Problem>,
-    /// What placeholders took from the environment, by name.
-    pub secrets: BTreeMap<String, String>,
     pub(super) survey: Survey,
 }
 
@@ -85,10 +82,11 @@ fn compile(document: &Document, report: &Report, runtime: Option<Arc<Runtime>>) 
     let (tracing, state) = (TraceSettings::read(&root.section("tracing")), StateSettings::read(&root, &shortlinks));
     let tokens = NamedToken::read_all(&root, admin.token.as_ref());
     let runtime = runtime.unwrap_or_else(|| Arc::new(Runtime::new(state.clone())));
-    let startup = Startup { listen, admin, access_log_file, tracing, state };
+    let takes_shared_routes = root.or("shared-routes", true);
+    let startup = Startup { takes_shared_routes, listen, admin, access_log_file, tracing, state };
     let httpclient = root.section("httpclient").over(gateway.section("httpclient").lenient());
     let dialer = Arc::new(Dialer::read(&httpclient, &gateway, runtime.instances.clone(), runtime.rehearsal.clone()));
-    let mut specs = Routes::read(&root, &gateway, dialer.timeouts);
+    let mut specs = Routes::read(document, &root, &gateway, dialer.timeouts);
     specs.specs.sort_by_key(|spec| spec.order);
     let book = ServiceBook::read(&root, &requests, dialer.clone());
     let mut file = FileContext::read(&root, &gateway, &requests, &runtime.protection, &runtime.verifiers, &book);
@@ -117,6 +115,8 @@ fn compile(document: &Document, report: &Report, runtime: Option<Arc<Runtime>>) 
     let is_locator_guarded = located.as_mut().is_none_or(|located| located.check(&builder, &routes));
     let is_all_guarded = is_locator_guarded && routes.iter().all(|route| route.is_guarded || route.is_public);
     add_outside_routes(&mut routes, shared.iter().chain(found.iter().flatten()), &builder);
+    lost::check_default_filters(&specs, &file.acknowledged, report);
+    lost::check_shadows(&routes, specs.specs.iter().chain(&shared), report);
     let mut index = Index::default();
     routes.iter().zip(0..).for_each(|(route, position)| index.add(position, &route.predicates));
     if is_whole && located.is_none() {
@@ -141,6 +141,7 @@ fn compile(document: &Document, report: &Report, runtime: Option<Arc<Runtime>>) 
         index,
         located,
         tokens,
+        secrets: Arc::new(report.secrets.borrow().clone()),
         files: report.files.clone(),
         default_filters: specs
             .leading_filters
@@ -148,6 +149,7 @@ fn compile(document: &Document, report: &Report, runtime: Option<Arc<Runtime>>) 
             .chain(&specs.interleaved_filters)
             .map(description::shown)
             .collect(),
+        awaits_shared_routes: report.files.shared_routes.provenance == Provenance::None,
         is_spring: gateway.is_present(),
         settings: requests,
         unrouted: runtime.meter(""),
@@ -157,7 +159,6 @@ fn compile(document: &Document, report: &Report, runtime: Option<Arc<Runtime>>) 
         startup,
         runtime,
         warnings: Vec::new(),
-        secrets: report.secrets.take(),
         survey: report.survey.as_ref().map(|survey| survey.take()).unwrap_or_default(),
     }
 }
@@ -167,13 +168,18 @@ fn add_outside_routes<'a>(routes: &mut Vec<Route>, specs: impl Iterator<Item = &
     let (report, own) = (builder.file.report, routes.len());
     let mut ids: ahash::AHashSet<_> = routes.iter().map(|route| route.description.route_id.clone()).collect();
     for spec in specs {
-        if ids.insert(spec.id.clone()) {
-            routes.extend(report.forgiving(|| report.in_route(&spec.id, || builder.route(spec))));
-        } else if spec.is_shared {
-            report.in_route(&spec.id, || {
-                report.warning(spec.line, "the file has a route with this id").hint("delete one of them")
-            });
+        let is_taken = !ids.insert(spec.id.clone());
+        if is_taken && !spec.is_shared {
+            continue;
         }
+        let build = || {
+            if is_taken {
+                report.error(spec.line, "the file has a route with this id").hint("delete one of them");
+            }
+            builder.route_or_stand_in(spec)
+        };
+        let (route, had_errors) = report.in_route(&spec.id, || report.forgiving(build));
+        routes.push(if had_errors || spec.is_broken { route.into_broken() } else { route });
     }
     if routes.len() > own {
         routes.sort_by_key(|route| route.description.order);

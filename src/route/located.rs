@@ -17,7 +17,7 @@ pub struct Located {
     /// The services that no registry has to tell of.
     fixed: Vec<(String, Vec<Metadata>)>,
     /// What the table was built from, and discovery's count of changes when that was last compared.
-    built: Vec<String>,
+    built: Vec<blake3::Hash>,
     changes_seen: AtomicU64,
     pub(super) is_guarded: bool,
 }
@@ -70,10 +70,8 @@ impl Located {
     }
 }
 
-fn outlines(specs: &[RouteSpec]) -> Vec<String> {
-    let outline = |spec: &RouteSpec| {
-        let calls = spec.predicates.iter().chain(&spec.filters).map(|call| call.shown.clone());
-        [spec.id.clone()].into_iter().chain(spec.uri.iter().map(|uri| uri.shown())).chain(calls).collect::<Vec<_>>()
-    };
-    specs.iter().flat_map(outline).collect()
+/// Of the values themselves, since what is shown of them may be masked.
+fn outlines(specs: &[RouteSpec]) -> Vec<blake3::Hash> {
+    let outline = |spec: &RouteSpec| format!("{:?}", (&spec.id, &spec.uri, &spec.predicates, &spec.filters));
+    specs.iter().map(|spec| blake3::hash(outline(spec).as_bytes())).collect()
 }

@@ -6,6 +6,7 @@ mod compile;
 mod description;
 mod index;
 mod located;
+mod lost;
 mod reference;
 mod runtime;
 mod table;
@@ -13,6 +14,7 @@ mod target;
 
 pub use compile::{Compiled, Rejected, count, load};
 pub use description::Description;
+pub use lost::why_shadowed;
 pub use reference::{json_schema, reference};
 pub use runtime::{Runtime, Startup};
 pub use table::{Route, Table};

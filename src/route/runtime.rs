@@ -20,6 +20,7 @@ pub struct Startup {
     pub admin: AdminSettings,
     pub access_log_file: Option<PathBuf>,
     pub tracing: Option<TraceSettings>,
+    pub takes_shared_routes: bool,
     pub(super) state: StateSettings,
 }
 
@@ -55,6 +56,7 @@ impl Startup {
             ("redis", self.state.redis != other.state.redis),
             ("limits", self.state.limits != other.state.limits),
             ("database", self.state.database != other.state.database),
+            ("shared-routes", self.takes_shared_routes != other.takes_shared_routes),
             ("ids", self.state.ids != other.state.ids),
             ("shortlinks", self.state.link_cache != other.state.link_cache),
         ];

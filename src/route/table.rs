@@ -1,18 +1,19 @@
 //! The routes in use. A reload replaces the whole table, and a request keeps the one it began with.
 
+use std::cmp::Ordering;
 use std::sync::Arc;
 
 use smallvec::SmallVec;
 
 use super::index::Index;
 use super::located::Located;
+use super::target::Unavailable;
 use super::{Description, Runtime};
 use crate::auth::Accounts;
-use crate::config::{Files, NamedToken, RequestSettings, same_name};
-use crate::filter::ip::IP_FILTER;
+use crate::config::{Files, NamedToken, RequestSettings, Secrets};
 use crate::filter::limit::Rule;
 use crate::links::Policy;
-use crate::message::{BoxFuture, Failure, Filter, Next, Outcome, Principal, Request, Router, Target, Variable};
+use crate::message::{BoxFuture, Failure, Filter, Next, Outcome, Principal, Request, Router, Target, Variable, path};
 use crate::predicate::Predicate;
 use crate::telemetry::RouteMeter;
 use crate::upstream::Services;
@@ -30,8 +31,11 @@ pub struct Table {
     pub identity_headers: Vec<http::HeaderName>,
     pub default_filters: Vec<String>,
     pub tokens: Vec<NamedToken>,
+    pub secrets: Arc<Secrets>,
     /// What it was compiled from.
     pub files: Arc<Files>,
+    /// The shared routes are not known, and any of them might guard a request.
+    pub awaits_shared_routes: bool,
     /// The file is a Spring application's.
     pub is_spring: bool,
     /// Counts the requests that reached no route.
@@ -52,6 +56,12 @@ pub struct Route {
     pub(super) answers_preflights: bool,
     /// A filter authenticates its callers.
     pub is_guarded: bool,
+    /// A filter decides who may call it, or it is broken and one might.
+    pub(super) is_restricted: bool,
+    /// It has a limiter, or an answer of its own.
+    pub(super) may_refuse: bool,
+    /// It does not compile on this gateway, and answers 503 to what it might match.
+    pub is_broken: bool,
     pub is_public: bool,
     pub meter: Arc<RouteMeter>,
     pub limiters: Vec<Arc<Rule>>,
@@ -59,38 +69,87 @@ pub struct Route {
 }
 
 impl Route {
-    /// Whether a filter decides who may call it.
-    pub fn is_restricted(&self) -> bool {
-        let is_ip_filter = |call: &String| same_name(call.split(['=', ' ']).next().unwrap_or_default(), IP_FILTER.name);
-        self.is_guarded || self.description.filters.iter().any(is_ip_filter)
+    /// Only its predicates stay. Left out, it would hand its requests to a later route, which may guard nothing.
+    pub(super) fn into_broken(self) -> Self {
+        Self {
+            filters: SmallVec::new(),
+            own_filters: Vec::new(),
+            target: Box::new(Unavailable),
+            answers_preflights: false,
+            is_restricted: true,
+            is_broken: true,
+            limiters: Vec::new(),
+            ..self
+        }
     }
 
-    /// The first predicate that is false, as it is written.
+    /// The first predicate that is not true, as it is written.
     pub fn first_miss(&self, request: &Request) -> Option<&str> {
-        let position = self.predicates.iter().position(|predicate| !predicate.test(request, &mut Vec::new()))?;
+        let position =
+            self.predicates.iter().position(|predicate| predicate.test(request, &mut Vec::new()) != Ok(true))?;
         self.description.predicates.get(position).map(String::as_str)
     }
 
-    pub fn matches(&self, request: &Request, captures: &mut Vec<Variable>) -> bool {
-        self.predicates.iter().all(|predicate| predicate.test(request, captures))
+    /// Fails if a predicate cannot tell, and no other rules the request out.
+    pub fn matches(&self, request: &Request, captures: &mut Vec<Variable>) -> Result<bool, Failure> {
+        let mut result = Ok(true);
+        for predicate in &self.predicates {
+            match predicate.test(request, captures) {
+                Ok(true) => {}
+                Ok(false) => return Ok(false),
+                Err(failure) => result = Err(failure),
+            }
+        }
+        result
     }
 }
 
 impl Table {
     /// The first route that matches. Its captures are added to the request.
-    pub fn find(&self, request: &mut Request) -> Option<&Route> {
-        let (mut trial, mut captures) = (Vec::new(), Vec::new());
+    pub fn find(&self, request: &mut Request) -> Result<&Route, Failure> {
+        let (position, mut captures) = self.first_match(request)?;
+        if let Some(other_path) = path::with_slashes_unescaped(request.path()) {
+            self.check_other_reading(position, &other_path, request)?;
+        }
+        request.ctx.variables.append(&mut captures);
+        Ok(&self.routes[position])
+    }
+
+    /// A route that cannot tell whether it matches ends the search, since it may be the one that guards the request.
+    fn first_match(&self, request: &Request) -> Result<(usize, Vec<Variable>), Failure> {
+        let mut captures = Ok(Vec::new());
+        let mut trial = Vec::new();
         let position = self.index.find(request, |position| {
             let route = &self.routes[position as usize];
             trial.clear();
-            let matched = route.is_settled_by_index || route.matches(request, &mut trial);
-            if matched {
-                std::mem::swap(&mut trial, &mut captures);
+            let matched = if route.is_settled_by_index { Ok(true) } else { route.matches(request, &mut trial) };
+            if matched == Ok(false) {
+                return false;
             }
-            matched
-        })?;
-        request.ctx.variables.append(&mut captures);
-        Some(&self.routes[position as usize])
+            captures = matched.map(|_| std::mem::take(&mut trial));
+            true
+        });
+        Ok((position.ok_or(Failure::NoRoute)? as usize, captures?))
+    }
+
+    /// Some backends read an escaped slash as a slash, and would then serve a path that another route protects.
+    fn check_other_reading(&self, position: usize, other_path: &str, request: &mut Request) -> Result<(), Failure> {
+        let own_uri = request.uri.clone();
+        request.set_path(other_path)?;
+        let found = self.first_match(request);
+        request.uri = own_uri;
+        let other_position = match found {
+            Ok((other_position, _)) => other_position,
+            Err(Failure::NoRoute) => return Ok(()),
+            Err(failure) => return Err(failure),
+        };
+        let other = &self.routes[other_position];
+        let is_protected = match other_position.cmp(&position) {
+            Ordering::Equal => false,
+            Ordering::Less => other.is_restricted || other.may_refuse,
+            Ordering::Greater => other.is_restricted,
+        };
+        if is_protected { Err(Failure::BadPath) } else { Ok(()) }
     }
 
     /// The route that answers a CORS preflight: the one that the request it asks about would take.
@@ -99,7 +158,12 @@ impl Table {
         let own = std::mem::replace(&mut request.method, asked);
         let route = self.find(request);
         request.method = own;
-        route.filter(|route| route.answers_preflights)
+        route.ok().filter(|route| route.answers_preflights)
+    }
+
+    /// The shared routes, and those of the locator, that do not compile on this gateway.
+    pub fn broken_routes(&self) -> impl Iterator<Item = &Route> {
+        self.routes.iter().filter(|route| route.is_broken)
     }
 
     pub fn chain<'a>(&'a self, route: &'a Route) -> Next<'a> {
@@ -135,7 +199,7 @@ impl Router for Table {
             request.set_path(path)?;
             request.ctx.forwarded_uri = Some(request.uri.clone());
             request.headers.remove(http::header::ORIGIN);
-            let route = self.find(request).ok_or(Failure::NoRoute)?;
+            let route = self.find(request)?;
             Next { filters: &route.own_filters, ..self.chain(route) }.run(request).await
         })
     }

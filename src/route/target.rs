@@ -9,7 +9,7 @@ use crate::config::{Node, RouteSpec, Section, suggest};
 use crate::filter::Site;
 use crate::ids::IdApi;
 use crate::links::{Entrance, Policy, PublicApi, Redirect};
-use crate::message::{BoxFuture, Outcome, Request, Response, Router, Target, path};
+use crate::message::{BoxFuture, Failure, Outcome, Request, Response, Router, Target, path};
 use crate::predicate::{Clue, Predicate};
 
 const SCHEMES: [&str; 9] = ["http", "https", "ws", "wss", "lb", "forward", "no", "shortlink", "id"];
@@ -90,5 +90,14 @@ struct NoOp;
 impl Target for NoOp {
     fn call<'a>(&'a self, _: &'a mut Request, _: &'a dyn Router) -> BoxFuture<'a, Outcome> {
         Box::pin(async { Ok(Response::empty(StatusCode::OK)) })
+    }
+}
+
+/// The target of a route that does not compile.
+pub struct Unavailable;
+
+impl Target for Unavailable {
+    fn call<'a>(&'a self, _: &'a mut Request, _: &'a dyn Router) -> BoxFuture<'a, Outcome> {
+        Box::pin(async { Err(Failure::RouteUnavailable) })
     }
 }

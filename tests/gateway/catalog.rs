@@ -185,11 +185,11 @@ fn the_cache_shares_one_fetch_keeps_callers_apart_and_still_limits() {
     gateway.get_with("/hold", &["Authorization: Bearer a"]);
     assert_eq!((gateway.statuses("/hold", 2), backend.seen().len()), (vec![200, 429], 2));
     for (lines, fetches) in
-        [("Vary: X-L\r\n", 2), ("Set-Cookie: a=1\r\n", 4), ("Cache-Control: private, max-age=9\r\n", 4), ("", 1)]
+        [("Vary: User-Agent\r\n", 2), ("Set-Cookie: a=1\r\n", 4), ("Cache-Control: private, max-age=9\r\n", 4), ("", 1)]
     {
         let backend = answering(lines, "a");
         gateway.reload(&route(&backend, "LocalResponseCache"));
-        ["X-L: en", "X-L: de", "X-L: en", "X-L: de"]
+        ["User-Agent: a", "User-Agent: b", "User-Agent: a", "User-Agent: b"]
             .iter()
             .for_each(|line| assert_eq!(gateway.get_with("/", &[line]).text(), "a"));
         assert_eq!(backend.seen().len(), fetches, "{lines}");
@@ -217,7 +217,7 @@ fn the_cache_key_holds_credentials_and_what_picks_the_upstream() {
     );
     let gateway = Gateway::start(&route(&backend, &filters));
     let get = |line: &str| gateway.get_with("/", &[line]).text();
-    assert_eq!([get(&format!("X-To: {other}/")), get("X-A: 1"), get("X-A: 2")], ["other", "000", "000"]);
+    assert_eq!([get(&format!("X-To: {other}/")), get("Referer: /1"), get("Referer: /2")], ["other", "000", "000"]);
     let lines = ["X-Api-Key: ann", "X-Api-Key: bob", "X-Api-Key: ann", "X-Auth-Token: ann", "X-Site: a.test"];
     assert_eq!(lines.map(get), ["001", "002", "001", "003", "004"]);
     gateway.reload(&route(&backend, &format!("ForwardAuth={judge}, LocalResponseCache")));
@@ -240,17 +240,17 @@ fn the_cache_keeps_an_answer_no_longer_than_the_upstream_allows() {
         ("Cache-Control: max-age=600, s-maxage=0", None),
         ("Cache-Control: max-age=600|Age: 600", None),
         ("Expires: 0", None),
-        ("Date: Fri, 01 Jan 2027 00:00:00 GMT|Expires: Fri, 01 Jan 2027 00:10:00 GMT", Some("max-age=600")),
-        ("Cache-Control: public, max-age=\"600\"|Age: 100", Some("public, max-age=500")),
+        ("Date: Fri, 01 Jan 2027 00:00:00 GMT|Expires: Fri, 01 Jan 2027 00:10:00 GMT", Some("private, max-age=600")),
+        ("Cache-Control: public, max-age=\"600\"|Age: 100", Some("public, max-age=600")),
         ("Cache-Control: max-age=0, s-maxage=600", Some("max-age=0")),
-        ("Cache-Control: max-age=9999", Some("max-age=3600")),
+        ("Cache-Control: max-age=9999", Some("private, max-age=3600")),
     ];
     for ((lines, stored_as), number) in cases.into_iter().zip(0..) {
         let [first, second] = [(); 2].map(|()| get(&format!("/{number}"), lines));
         assert_eq!((first.body == second.body).then(|| first.header("cache-control")).as_deref(), stored_as, "{lines}");
     }
     let first = get("/short", "Cache-Control: max-age=1");
-    until("the answer expires", || gateway.get("/short").body != first.body);
+    until("the answer expires", || get("/short", "Cache-Control: max-age=1").body != first.body);
 }
 
 #[test]

@@ -217,7 +217,7 @@ fn the_checked_in_file_serves_with_nothing_else_running() {
     assert!(gateway.command(&["links", "stats", "demo"]).text.contains("all days    1   1"));
 }
 
-fn manual() -> Vec<(String, String)> {
+pub fn manual() -> Vec<(String, String)> {
     let root = std::path::Path::new(env!("CARGO_MANIFEST_DIR"));
     let pages =
         std::fs::read_dir(root.join("docs")).unwrap().map(|page| page.unwrap().path()).chain([root.join("README.md")]);
@@ -227,16 +227,19 @@ fn manual() -> Vec<(String, String)> {
 
 #[test]
 fn every_yaml_example_in_the_manual_loads() {
+    let variable = fancy_regex::Regex::new(r"\$\{([A-Z_]+)\}").unwrap();
     for (page, text) in manual() {
         for example in text.split("```yaml\n").skip(1).map(|rest| rest.split("```").next().unwrap()) {
             let is_filter_list = example.starts_with("- ");
             let indented: String = example.lines().map(|line| format!("    {line}\n")).collect();
             let as_filters = format!("routes:\n- uri: no://op\n  predicates: ['Path=/{{id}}']\n  filters:\n{indented}");
-            let output = check(if is_filter_list {
+            let file = if is_filter_list {
                 as_filters
             } else {
                 format!("routes: []\n---\n{example}").replace("routes: []\n---\nspring", "spring")
-            });
+            };
+            // The reader sets the variables that hold secrets.
+            let output = check(variable.replace_all(&file, "a-secret-of-$1").as_bytes());
             assert_eq!(output.code, 0, "{page}:\n{example}\n{}", output.text);
         }
     }

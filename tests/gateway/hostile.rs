@@ -68,7 +68,7 @@ fn neither_an_escaped_slash_nor_a_malformed_port_leads_past_a_protected_route() 
     );
     assert_eq!(
         ["/admin/x", "/admin%2Fx", "/admin%5cx", "/open%2Fx", "/projects/a%2Fb"].map(|path| gateway.get(path).status),
-        [403, 400, 400, 200, 200]
+        [403, 400, 400, 200, 400]
     );
     let hosts = ["admin.test:80", "admin.test:x", "admin.test:80:80", "[admin.test]", "[::1]:80"];
     assert_eq!(hosts.map(|host| gateway.get_with("/", &[&format!("Host: {host}")]).status), [403, 400, 400, 400, 200]);

@@ -211,8 +211,8 @@ proptest! {
             let headers = [("host", host), ("k", value)].map(|(name, value)| (name, http::HeaderValue::from_str(&value).unwrap()));
             let peer = Arc::new(Peer::new(([127, 0, 0, 1], 1).into(), false));
             let mut request = Request::new(peer, http::Method::GET, path.parse().unwrap(), headers.into_iter().collect());
-            let scanned = table.routes.iter().find(|route| route.matches(&request, &mut Vec::new()));
-            prop_assert_eq!(table.find(&mut request).map(|route| &route.description.route_id), scanned.map(|route| &route.description.route_id));
+            let scanned = table.routes.iter().find(|route| route.matches(&request, &mut Vec::new()) == Ok(true));
+            prop_assert_eq!(table.find(&mut request).ok().map(|route| &route.description.route_id), scanned.map(|route| &route.description.route_id));
         }
     }
 }

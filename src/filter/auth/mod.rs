@@ -13,8 +13,10 @@ pub use self::forward::FORWARD_AUTH;
 pub use self::jwt::JWT;
 use super::header::Writable;
 use super::{Part, Site};
-use crate::config::Section;
-use crate::message::{Around, BoxFuture, Failure, Filter, Next, Outcome, Principal, Request, Response, Value, headers};
+use crate::config::{Section, try_any};
+use crate::message::{
+    Around, BoxFuture, Context, Failure, Filter, Next, Outcome, Principal, Request, Response, Value, headers, path,
+};
 use crate::predicate::path::PathPattern;
 
 enum Verdict {
@@ -74,10 +76,23 @@ fn identity_value(text: &str) -> HeaderValue {
     headers::text_value(text)
 }
 
+impl<C> Guard<C> {
+    /// A path with an escaped slash must be exempt however a backend reads it.
+    fn is_exempt(&self, ctx: &Context) -> Result<bool, Failure> {
+        let is_listed = |path: &str| {
+            try_any(&self.except, |pattern| pattern.matches(path, true, &ctx.regex_budget, &mut Vec::new()))
+        };
+        if !is_listed(ctx.routed_path())? {
+            return Ok(false);
+        }
+        path::with_slashes_unescaped(ctx.routed_path()).map_or(Ok(true), |other| is_listed(&other))
+    }
+}
+
 impl<C: Check> Around for Guard<C> {
     fn call<'a>(&'a self, request: &'a mut Request, next: Next<'a>) -> BoxFuture<'a, Outcome> {
         Box::pin(async move {
-            if !self.except.iter().any(|pattern| pattern.matches(request.ctx.routed_path(), true, &mut Vec::new())) {
+            if !self.is_exempt(&request.ctx)? {
                 let caller = match self.check.check(request).await? {
                     Verdict::Known(caller) => caller,
                     Verdict::Answered(response) => return Ok(response),

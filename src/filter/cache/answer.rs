@@ -3,9 +3,9 @@
 use std::time::Duration;
 
 use bytes::Bytes;
-use http::{HeaderName, StatusCode, header};
+use http::{HeaderName, HeaderValue, StatusCode, header};
 use jiff::Timestamp;
-use jiff::fmt::rfc2822::DateTimeParser;
+use jiff::fmt::rfc2822::{DateTimeParser, DateTimePrinter};
 
 use crate::message::memory::{Buffer, Purpose};
 use crate::message::{Body, Failure, Headers, Response, headers};
@@ -14,25 +14,40 @@ const LARGEST_BODY: usize = 1 << 20;
 /// A body that takes longer is a stream, and is passed on as it comes.
 const LONGEST_BODY_WAIT: Duration = Duration::from_millis(500);
 
+/// The headers that a 304 repeats (RFC 9110, section 15.4.5).
+const ON_NOT_MODIFIED: [HeaderName; 7] = [
+    header::AGE,
+    header::CACHE_CONTROL,
+    header::CONTENT_LOCATION,
+    header::DATE,
+    header::ETAG,
+    header::LAST_MODIFIED,
+    header::VARY,
+];
+
 pub struct Answer {
     status: StatusCode,
     head: Headers,
     body: Bytes,
-    /// Those of `Cache-Control` that stay as they are, each with a comma after it.
-    directives: String,
+    /// The upstream has said `public` or `s-maxage`, so any caller may have it.
+    pub is_public: bool,
+    /// Its `Cache-Control` for caches that serve many callers, and for those that must not.
+    shared_control: HeaderValue,
+    private_control: HeaderValue,
+    /// How old it was when it came.
+    initial_age: Duration,
+    /// From when it came.
     pub lifetime: Duration,
-    /// Shorter where `s-maxage` gives the gateway longer than `max-age` gives clients.
-    clients_lifetime: Duration,
 }
 
 impl Answer {
     /// Takes the body of a response that may be stored, and leaves any other as good as untouched.
     pub async fn take(response: &mut Response, longest: Duration) -> Result<Option<Self>, Failure> {
         let head = &response.headers;
-        let age = headers::items(head, &header::AGE).next().and_then(headers::seconds).unwrap_or_default();
-        let left = |given: Option<Duration>| given.unwrap_or(longest).min(longest).saturating_sub(age);
+        let initial_age = headers::items(head, &header::AGE).next().and_then(headers::seconds).unwrap_or_default();
         let for_clients = seconds_of(head, "max-age").or_else(|| until_expiry(head));
-        let lifetime = left(seconds_of(head, "s-maxage").or(for_clients));
+        let for_us = seconds_of(head, "s-maxage").or(for_clients).unwrap_or(longest).min(longest);
+        let lifetime = for_us.saturating_sub(initial_age);
         let is_storable = matches!(response.status, StatusCode::OK | StatusCode::MOVED_PERMANENTLY)
             && !lifetime.is_zero()
             && !headers::has_directive(head, &["private", "no-store", "no-cache"])
@@ -42,28 +57,93 @@ impl Answer {
             && response.body.length().is_none_or(|length| length <= LARGEST_BODY as u64);
         let whole = if is_storable { gather(&mut response.body).await? } else { None };
         let Some(body) = whole else { return Ok(None) };
-        let dropped = [header::CACHE_CONTROL, header::PRAGMA, header::EXPIRES, header::AGE, headers::X_REQUEST_ID];
-        let lines = head.iter().filter(|(name, _)| !dropped.iter().any(|own| *name == own));
-        let directives = headers::directives(head).filter(|directive| !directive.is_any(&["max-age", "s-maxage"]));
+        let max_age = format!("max-age={}", for_clients.unwrap_or(for_us).min(for_us).as_secs());
         Ok(Some(Self {
             status: response.status,
-            head: lines.collect(),
+            head: stored_head(head),
             body,
-            directives: directives.map(|directive| format!("{}, ", String::from_utf8_lossy(directive.0))).collect(),
+            is_public: headers::has_directive(head, &["public", "s-maxage"]),
+            shared_control: cache_control(head, &["max-age", "s-maxage"], &max_age),
+            private_control: cache_control(head, &["max-age", "s-maxage", "public"], &format!("private, {max_age}")),
+            initial_age,
             lifetime,
-            clients_lifetime: left(for_clients).min(lifetime),
         }))
     }
 
-    pub fn response(&self, age: Duration) -> Response {
-        let (mut headers, left) = (self.head.clone(), self.clients_lifetime.saturating_sub(age).as_secs());
-        headers.insert(header::CACHE_CONTROL, headers::text_value(&format!("{}max-age={left}", self.directives)));
+    /// Tells the caches that follow, a browser's own too, to keep apart the requests that this one does.
+    pub fn vary_also_by(&mut self, names: &[HeaderName]) {
+        let known = varies_by(&self.head);
+        let added: Vec<_> = names.iter().filter(|name| !known.contains(name)).map(HeaderName::as_str).collect();
+        if !added.is_empty() {
+            self.head.append(header::VARY, headers::text_value(&added.join(", ")));
+        }
+    }
+
+    /// `stored_for` is `None` for the request that fetched it.
+    pub fn response(&self, stored_for: Option<Duration>, is_private: bool) -> Response {
+        let mut headers = self.head.clone();
+        let control = if is_private { &self.private_control } else { &self.shared_control };
+        headers.insert(header::CACHE_CONTROL, control.clone());
+        if stored_for.is_some() || !self.initial_age.is_zero() {
+            let age = self.initial_age + stored_for.unwrap_or_default();
+            headers.insert(header::AGE, HeaderValue::from(age.as_secs()));
+        }
         Response { status: self.status, headers, body: self.body.clone().into() }
     }
 
-    pub fn bytes(&self) -> usize {
-        2 * self.head.size() + 512 + self.directives.len() + self.body.len()
+    /// A 304 if the client has this answer already.
+    pub fn hit(&self, request: &Headers, stored_for: Duration, is_private: bool) -> Response {
+        let mut response = self.response(Some(stored_for), is_private);
+        if self.status == StatusCode::OK && self.is_known_to(request) {
+            response.headers.remove_matching(|name| !ON_NOT_MODIFIED.iter().any(|kept| name == kept));
+            response.status = StatusCode::NOT_MODIFIED;
+            response.body = Body::default();
+        }
+        response
     }
+
+    /// RFC 9111, section 4.3.2.
+    fn is_known_to(&self, request: &Headers) -> bool {
+        if request.contains_key(header::IF_NONE_MATCH) {
+            let own = self.head.get(header::ETAG).map(|tag| without_weakness(tag.as_bytes()));
+            return headers::items(request, &header::IF_NONE_MATCH)
+                .any(|tag| tag == b"*" || Some(without_weakness(tag)) == own);
+        }
+        let Some(since) = time_of(request, header::IF_MODIFIED_SINCE) else { return false };
+        let modified = time_of(&self.head, header::LAST_MODIFIED).or_else(|| time_of(&self.head, header::DATE));
+        modified.is_some_and(|modified| modified <= since)
+    }
+
+    pub fn bytes(&self) -> usize {
+        2 * self.head.size() + 512 + 2 * self.private_control.len() + self.body.len()
+    }
+}
+
+fn stored_head(head: &Headers) -> Headers {
+    let dropped = [header::CACHE_CONTROL, header::PRAGMA, header::EXPIRES, header::AGE, headers::X_REQUEST_ID];
+    let mut stored: Headers = head.iter().filter(|(name, _)| !dropped.iter().any(|own| *name == own)).collect();
+    if !stored.contains_key(header::DATE)
+        && let Ok(now) = DateTimePrinter::new().timestamp_to_rfc9110_string(&Timestamp::now())
+    {
+        stored.insert(header::DATE, headers::text_value(&now));
+    }
+    stored
+}
+
+/// The upstream's directives but for those `replaced`, and then `ours`.
+fn cache_control(head: &Headers, replaced: &[&str], ours: &str) -> HeaderValue {
+    let kept = headers::directives(head).filter(|directive| !directive.is_any(replaced));
+    let mut directives: Vec<_> = kept.map(|directive| String::from_utf8_lossy(directive.0)).collect();
+    directives.push(ours.into());
+    headers::text_value(&directives.join(", "))
+}
+
+fn without_weakness(tag: &[u8]) -> &[u8] {
+    tag.strip_prefix(b"W/").unwrap_or(tag)
+}
+
+fn time_of(head: &Headers, name: HeaderName) -> Option<Timestamp> {
+    DateTimeParser::new().parse_timestamp(head.get(name)?.as_bytes()).ok()
 }
 
 /// The request headers that an answer varies by.
@@ -84,7 +164,7 @@ fn seconds_of(head: &Headers, name: &str) -> Option<Duration> {
 
 /// An `Expires` that is no date, such as `0`, is in the past.
 fn until_expiry(head: &Headers) -> Option<Duration> {
-    let time = |name| DateTimeParser::new().parse_timestamp(head.get(name)?.as_bytes()).ok();
+    let time = |name| time_of(head, name);
     let left =
         || time(header::EXPIRES)?.duration_since(time(header::DATE).unwrap_or_else(Timestamp::now)).try_into().ok();
     head.contains_key(header::EXPIRES).then(|| left().unwrap_or_default())

@@ -1,4 +1,4 @@
-//! Lets a write to a URL outdate every answer for it, whatever their keys, at the cost of one load to a hit.
+//! Lets a write to a path outdate every answer for it, whatever their keys, at the cost of one load to a hit.
 
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Weak};
@@ -8,7 +8,7 @@ use parking_lot::Mutex;
 
 use super::key::Key;
 
-/// A URL between two writes. Its answers and the fetches under way keep it alive.
+/// A path between two writes. Its answers and the fetches under way keep it alive.
 #[derive(Default)]
 pub struct Edition(AtomicBool);
 
@@ -18,7 +18,7 @@ impl Edition {
     }
 }
 
-/// All routes share them, since reads and writes of one URL may take different routes.
+/// All routes share them, since reads and writes of one path may take different routes.
 #[derive(Default)]
 pub struct Editions(Mutex<AHashMap<Key, Weak<Edition>>>);
 

@@ -1,50 +1,95 @@
-//! Which requests may share an answer. One caller's answers are never another's.
+//! Which requests may share an answer. Keys are made after the route's other filters, from what the upstream gets.
 
-use http::{HeaderName, header};
+use http::{HeaderName, HeaderValue, header};
+use indexmap::IndexSet;
+use smallvec::SmallVec;
 
-use crate::config::is_secret_name;
-use crate::filter::Site;
-use crate::message::{Context, Headers, KeySpec, Name, Request, headers};
+use super::request_headers::{KnownHeaders, Line, Role};
+use crate::message::{Context, KeySpec, Request, headers};
 
 pub type Key = [u8; 32];
 
-/// What picks a route's upstream, which does not know to name that in `Vary`.
-pub struct Steering {
-    keys: Vec<KeySpec>,
-    headers: Vec<HeaderName>,
+/// Makes the keys of one route.
+pub struct Keying {
+    /// They pick a shard or a subset, and the upstream does not know to name that in `Vary`.
+    pub steering: Vec<KeySpec>,
+    pub headers: KnownHeaders,
 }
 
-impl Steering {
-    pub fn of(site: &Site) -> Self {
-        let mut headers = vec![header::HOST, headers::X_FORWARDED_HOST, headers::X_FORWARDED_PROTO];
-        headers.extend_from_slice(&site.steering_headers.borrow());
-        Self { keys: site.steering_keys(), headers }
-    }
+pub struct Keys {
+    /// For an answer that the upstream has declared fit for all.
+    pub public: Key,
+    /// For any other. It also holds the principal, and every header that is not ignored.
+    pub own: Key,
+    /// Whether something in `own` may identify the caller.
+    pub is_personal: bool,
+}
 
-    pub fn key_of(&self, request: &Request) -> Key {
-        let (ctx, mut hasher) = (&request.ctx, Hasher::default());
-        let caller = ctx.principal.as_ref().and_then(|caller| serde_json::to_vec(&(&caller.name, &caller.claims)).ok());
-        hasher.add(ctx.host.as_ref().map(|host| host.as_bytes()).unwrap_or_default());
-        hasher.add([u8::from(ctx.peer.is_tls)]).add(ctx.original_uri.as_str()).add(request.uri.as_str());
-        hasher.add(caller.unwrap_or_default());
-        for key in &self.keys {
+impl Keying {
+    pub fn keys_of(&self, request: &Request) -> Keys {
+        let ctx = &request.ctx;
+        let mut hasher = Hasher::default();
+        hasher.add(ctx.host.as_ref().map(HeaderValue::as_bytes).unwrap_or_default());
+        hasher.add([u8::from(ctx.peer.is_tls)]);
+        // The upstream is told which prefix was stripped.
+        hasher.add(ctx.original_uri.path()).add(request.uri.as_str());
+        for key in &self.steering {
             hasher.add(key.value(request).unwrap_or_default());
         }
-        // The upstream may check a credential that no filter knows of.
-        let is_keyed =
-            |name: &Name| self.headers.iter().any(|own| *name == own) || is_secret_name(&name.to_lowercase());
-        hasher.add_lines(&request.headers, request.headers.names().filter(is_keyed)).finish()
+        let lines = self.keyed_lines(request);
+        for line in lines.iter().filter(|line| line.role == Role::Site) {
+            hasher.add_site_line(line);
+        }
+        let public = hasher.finish();
+
+        let caller = ctx.principal.as_ref().and_then(|caller| serde_json::to_vec(&(&caller.name, &caller.claims)).ok());
+        hasher.add(caller.unwrap_or_default());
+        for line in lines.iter().filter(|line| line.role != Role::Site) {
+            hasher.add(&line.name).add(line.value);
+        }
+        let is_personal = ctx.principal.is_some() || lines.iter().any(|line| line.role == Role::Personal);
+        Keys { public, own: hasher.finish(), is_personal }
+    }
+
+    /// The headers that set this request's own key apart, and the two by which most callers would leave it.
+    pub fn keyed_names(&self, request: &Request) -> Vec<HeaderName> {
+        let lines =
+            self.keyed_lines(request).into_iter().filter(|line| matches!(line.role, Role::Preference | Role::Personal));
+        let names = lines.filter_map(|line| line.name.parse().ok());
+        let names: IndexSet<_> = [header::AUTHORIZATION, header::COOKIE].into_iter().chain(names).collect();
+        names.into_iter().collect()
+    }
+
+    /// By name, since clients send them in different orders.
+    fn keyed_lines<'a>(&self, request: &'a Request) -> SmallVec<[Line<'a>; 8]> {
+        let lines = request.headers.iter().map(|(name, value)| self.headers.line(name, value));
+        let mut lines: SmallVec<[_; 8]> = lines.filter(|line| line.role != Role::Ignored).collect();
+        lines.sort_by(|a, b| a.name.cmp(&b.name));
+        lines
     }
 }
 
 /// The key of an answer that varies by `names`.
-pub fn variant(base: &Key, head: &Headers, names: &[HeaderName]) -> Key {
-    Hasher::default().add(base).add_lines(head, names.iter().map(Name::from)).finish()
+pub fn variant(base: &Key, request: &Request, names: &[HeaderName]) -> Key {
+    let mut hasher = Hasher::default();
+    hasher.add(base);
+    for name in names {
+        for line in request.headers.get_all(name) {
+            hasher.add(name).add(line.as_bytes());
+        }
+        // These are written on the way to the upstream, after this filter.
+        if name == headers::X_FORWARDED_FOR || name == header::FORWARDED {
+            hasher.add(name).add(&request.ctx.peer.ip_header);
+        } else if name == headers::X_REQUEST_ID {
+            hasher.add(name).add(&request.ctx.id);
+        }
+    }
+    hasher.finish()
 }
 
-/// The same for all who ask for one URL.
-pub fn of_url(ctx: &Context) -> Key {
-    Hasher::default().add(&*ctx.host_name()).add(ctx.original_uri.as_str()).finish()
+/// The same for all who ask for one path. The query is left out, since filters may give several queries one answer.
+pub fn of_path(ctx: &Context) -> Key {
+    Hasher::default().add(&*ctx.host_name()).add(ctx.original_uri.path()).finish()
 }
 
 #[derive(Default)]
@@ -56,13 +101,23 @@ impl Hasher {
         self
     }
 
-    fn add_lines<'a>(&mut self, head: &Headers, names: impl Iterator<Item = Name<'a>>) -> &mut Self {
-        for name in names {
-            for line in head.get_all(name) {
-                self.add(name.to_lowercase()).add(line.as_bytes());
+    /// `Forwarded` holds the client's address beside the site's name.
+    fn add_site_line(&mut self, Line { name, value, .. }: &Line) {
+        if name != "forwarded" {
+            self.add(name).add(value);
+            return;
+        }
+        let is_address = |pair: &[u8]| {
+            let is_plain = |byte: &u8| byte.is_ascii_alphanumeric() || b"\".:[]_-".contains(byte);
+            pair.split_at_checked(4)
+                .is_some_and(|(start, address)| start.eq_ignore_ascii_case(b"for=") && address.iter().all(is_plain))
+        };
+        for hop in value.split(|&byte| byte == b',') {
+            self.add(name).add(",");
+            for pair in hop.split(|&byte| byte == b';').filter(|pair| !is_address(pair.trim_ascii())) {
+                self.add(name).add(pair);
             }
         }
-        self
     }
 
     fn finish(&self) -> Key {

@@ -1,8 +1,15 @@
 //! `LocalResponseCache=5m, 64MB`. It runs after a route's other filters, so a hit is still authenticated and limited.
+//!
+//! A request has two keys. Its public key is its URL and site, and holds only answers that the upstream has marked
+//! `public` or `s-maxage`. Its own key adds the caller's headers, and holds any other. So Ann and Bob, with different
+//! `X-Session-Id`s, each fetch `/me` once, and share `/logo.png` if the upstream says that it is public.
+//!
+//! Under either key stands an answer, or the names in its `Vary`, which lead on to one answer for each variant.
 
 mod answer;
 mod editions;
 mod key;
+mod request_headers;
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -13,7 +20,8 @@ use quick_cache::sync::Cache;
 use self::answer::Answer;
 use self::editions::Edition;
 pub use self::editions::Editions;
-use self::key::{Key, Steering};
+use self::key::{Key, Keying, Keys};
+pub use self::request_headers::KnownHeaders;
 use super::{Kind, Part, Site};
 use crate::config::{FromText, Section, Shortcut, Size, choice};
 use crate::message::{Around, BoxFuture, Failure, Filter, Next, Outcome, Request, Response, headers};
@@ -27,6 +35,7 @@ pub const LOCAL_RESPONSE_CACHE: Kind = Kind {
     build: |args, site| {
         let defaults = site.file.cache;
         let (lifetime, Size(size)) = (args.or("timeToLive", defaults.lifetime), args.or("size", Size(defaults.size)));
+        site.known_headers.borrow_mut().ignored.extend(args.or("ignoredHeaders", Vec::<HeaderName>::new()));
         defaults.is_enabled.then_some(Part::Cache(CacheSettings { lifetime, size, ..defaults }))
     },
 };
@@ -74,7 +83,8 @@ impl CacheSettings {
         Some(Filter::around(ResponseCache {
             entries: Cache::with_options(options, ByBytes, Default::default(), Default::default()),
             editions: site.file.editions.clone(),
-            steering: Steering::of(site),
+            keying: Keying { steering: site.steering_keys(), headers: site.known_headers.borrow().clone() },
+            is_exclusive: site.is_exclusive(),
             settings: self,
         }))
     }
@@ -83,7 +93,9 @@ impl CacheSettings {
 struct ResponseCache {
     entries: Cache<Key, Arc<Entry>, ByBytes>,
     editions: Arc<Editions>,
-    steering: Steering,
+    keying: Keying,
+    /// Not everyone may reach the route, so a cache in front must not serve its answers to everyone.
+    is_exclusive: bool,
     settings: CacheSettings,
 }
 
@@ -93,10 +105,16 @@ struct Entry {
 }
 
 enum Content {
-    Answer(Answer, Arc<Edition>),
+    Answer(Box<Answer>, Arc<Edition>),
     /// The answers are under keys that also hold these request headers.
     Varies(Vec<HeaderName>),
     Pass,
+}
+
+impl Entry {
+    fn new(content: Content) -> Arc<Self> {
+        Arc::new(Self { stored: Instant::now(), content })
+    }
 }
 
 #[derive(Clone)]
@@ -114,66 +132,115 @@ impl quick_cache::Weighter<Key, Arc<Entry>> for ByBytes {
 
 impl ResponseCache {
     async fn serve(&self, request: &mut Request, next: Next<'_>) -> Outcome {
-        let base = self.steering.key_of(request);
+        let keys = self.keying.keys_of(request);
         let must_fetch = headers::has_directive(&request.headers, &["no-cache"]);
-        let (mut key, mut varies) = (base, Vec::new());
+        if must_fetch {
+            self.entries.remove(&self.resolve(keys.public, request));
+            self.entries.remove(&self.resolve(keys.own, request));
+        }
         loop {
+            let public = self.entries.get(&self.resolve(keys.public, request));
+            if let Some(response) = public.and_then(|entry| self.hit(&entry, request, &keys)) {
+                return Ok(response);
+            }
+            let key = self.resolve(keys.own, request);
             let entry = match self.entries.get_value_or_guard_async(&key).await {
                 Ok(entry) => entry,
                 Err(guard) => {
-                    let (sent, entry) =
-                        (request.headers.clone(), |content| Arc::new(Entry { stored: Instant::now(), content }));
-                    let (response, content) = match self.fetch(request, next).await {
-                        Ok((response, content @ Content::Answer(..))) => (response, content),
-                        // With no entry, those who wait would try one after another.
-                        other => {
-                            guard.insert(entry(Content::Pass)).ok();
-                            return other.map(|(response, _)| response);
-                        }
-                    };
-                    let names = answer::varies_by(&response.headers);
-                    if names == varies {
-                        guard.insert(entry(content)).ok();
-                    } else {
-                        self.entries.insert(key::variant(&base, &sent, &names), entry(content));
-                        self.entries.insert(base, entry(Content::Varies(names)));
+                    // The fetch that this request waited for may have stored its answer under the public key.
+                    let public = self.entries.get(&self.resolve(keys.public, request));
+                    if let Some(response) = public.and_then(|entry| self.hit(&entry, request, &keys)) {
+                        return Ok(response);
                     }
-                    return Ok(response);
+                    // What is stored under `key` wakes those who wait, as does the end of the guard.
+                    let _guard = guard;
+                    return self.fetch(request, next, &keys, key).await;
                 }
             };
-            let age = entry.stored.elapsed();
-            match &entry.content {
-                Content::Varies(names) if key == base && !names.is_empty() => {
-                    (key, varies) = (key::variant(&base, &request.headers, names), names.clone())
+            if let Some(response) = self.hit(&entry, request, &keys) {
+                return Ok(response);
+            }
+            match entry.content {
+                Content::Varies(_) => {}
+                Content::Pass if entry.stored.elapsed() < PASS_FOR => return next.run(request).await,
+                _ => {
+                    self.entries.remove_if(&key, |present| Arc::ptr_eq(present, &entry));
                 }
-                Content::Answer(answer, edition) if age < answer.lifetime && !edition.is_outdated() && !must_fetch => {
-                    return Ok(answer.response(age));
-                }
-                Content::Pass if age < PASS_FOR => return next.run(request).await,
-                _ => drop(self.entries.remove_if(&key, |present| Arc::ptr_eq(present, &entry))),
             }
         }
     }
 
-    /// The answer, and what to store for it.
-    async fn fetch(&self, request: &mut Request, next: Next<'_>) -> Result<(Response, Content), Failure> {
+    /// Where the answer for this request stands: under `base`, or under a variant of it.
+    fn resolve(&self, base: Key, request: &Request) -> Key {
+        match self.entries.get(&base).as_deref() {
+            Some(Entry { content: Content::Varies(names), .. }) => key::variant(&base, request, names),
+            _ => base,
+        }
+    }
+
+    fn hit(&self, entry: &Entry, request: &Request, keys: &Keys) -> Option<Response> {
+        let Content::Answer(answer, edition) = &entry.content else { return None };
+        let stored_for = entry.stored.elapsed();
+        let is_fresh = stored_for < answer.lifetime && !edition.is_outdated();
+        is_fresh.then(|| answer.hit(&request.headers, stored_for, self.is_private(answer, request, keys)))
+    }
+
+    /// The upstream's `public` does not speak for the gateway's own guards, which a cache in front would skip.
+    fn is_private(&self, answer: &Answer, request: &Request, keys: &Keys) -> bool {
+        self.is_exclusive || request.ctx.principal.is_some() || (keys.is_personal && !answer.is_public)
+    }
+
+    /// Others wait on `awaited` meanwhile.
+    async fn fetch(&self, request: &mut Request, next: Next<'_>, keys: &Keys, awaited: Key) -> Outcome {
+        // The upstream call takes the request's headers.
+        let sent = request.duplicate();
         // Taken first, so that a write during the fetch outdates its answer.
-        let edition = self.editions.current(key::of_url(&request.ctx));
+        let edition = self.editions.current(key::of_path(&request.ctx));
+        let (response, answer) = match self.call_upstream(request, next, &edition).await {
+            Ok((response, Some(answer))) => (response, answer),
+            // With no entry, those who wait would try one after another.
+            unstored => {
+                self.entries.insert(awaited, Entry::new(Content::Pass));
+                return unstored.map(|(response, _)| response);
+            }
+        };
+        let mut answer = Box::new(answer);
+        if !answer.is_public {
+            answer.vary_also_by(&self.keying.keyed_names(&sent));
+        }
+        let names = answer::varies_by(&response.headers);
+        let response = answer.response(None, self.is_private(&answer, request, keys));
+        let base = if answer.is_public { keys.public } else { keys.own };
+        let entry = Entry::new(Content::Answer(answer, edition));
+        if names.is_empty() {
+            self.entries.insert(base, entry);
+        } else {
+            self.entries.insert(key::variant(&base, &sent, &names), entry);
+            self.entries.insert(base, Entry::new(Content::Varies(names)));
+        }
+        Ok(response)
+    }
+
+    /// The response, and what of it can be stored.
+    async fn call_upstream(
+        &self,
+        request: &mut Request,
+        next: Next<'_>,
+        edition: &Edition,
+    ) -> Result<(Response, Option<Answer>), Failure> {
         let mut response = next.run(request).await?;
         // A hit would skip the filters of the route that a forward led to.
         if request.ctx.forwards > 0 || edition.is_outdated() {
-            return Ok((response, Content::Pass));
+            return Ok((response, None));
         }
-        Ok(match Answer::take(&mut response, self.settings.lifetime).await? {
-            Some(answer) => (answer.response(Duration::ZERO), Content::Answer(answer, edition)),
-            None => (response, Content::Pass),
-        })
+        let answer = Answer::take(&mut response, self.settings.lifetime).await?;
+        Ok((response, answer))
     }
 
     async fn write(&self, request: &mut Request, next: Next<'_>) -> Outcome {
         let response = next.run(request).await?;
         if response.status.is_success() || response.status.is_redirection() {
-            self.editions.outdate(key::of_url(&request.ctx));
+            self.editions.outdate(key::of_path(&request.ctx));
         }
         Ok(response)
     }

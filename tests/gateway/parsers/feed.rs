@@ -88,7 +88,7 @@ fn serve(route: &str, input: &[u8]) {
     );
     let _inside = TOKIO.enter();
     if let Some((table, mut request)) = compile(file).zip(request("/", target.as_bytes()))
-        && let Some(route) = table.find(&mut request)
+        && let Ok(route) = table.find(&mut request)
     {
         table.chain(route).run(&mut request).now_or_never();
     }

@@ -72,10 +72,10 @@ fn the_index_finds_the_route_that_a_plain_scan_finds() {
             let scanned = table
                 .routes
                 .iter()
-                .find(|route| route.matches(&request, &mut Vec::new()))
+                .find(|route| route.matches(&request, &mut Vec::new()) == Ok(true))
                 .map(|route| &route.description.route_id);
             prop_assert_eq!(
-                table.find(&mut request).map(|route| &route.description.route_id),
+                table.find(&mut request).ok().map(|route| &route.description.route_id),
                 scanned,
                 "{}",
                 request.path()

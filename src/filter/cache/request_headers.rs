@@ -1,0 +1,86 @@
+//! What a request header says about its sender. A credential can have any name, so a header is personal unless it is
+//! known not to be.
+
+use compact_str::CompactString;
+use http::{HeaderName, HeaderValue};
+
+use crate::message::{Name, Value};
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Role {
+    /// It is not in the key, unless `Vary` names it.
+    Ignored,
+    /// It says which site was asked, and is in every key.
+    Site,
+    /// It picks among forms of an answer, and names nobody.
+    Preference,
+    /// The gateway adds it to every request.
+    Constant,
+    Personal,
+}
+
+/// What a route knows about its own headers.
+#[derive(Clone, Default)]
+pub struct KnownHeaders {
+    /// Request ids, and those that the operator has listed.
+    pub ignored: Vec<HeaderName>,
+    /// Lines that filters add to every request.
+    pub constant: Vec<(HeaderName, HeaderValue)>,
+    /// Those by which filters pick another upstream.
+    pub steering: Vec<HeaderName>,
+}
+
+impl KnownHeaders {
+    pub fn line<'a>(&self, name: Name, value: Value<'a>) -> Line<'a> {
+        let lower_case: CompactString =
+            name.as_sent().iter().map(|byte| char::from(byte.to_ascii_lowercase())).collect();
+        let is_constant = |(own, constant): &(HeaderName, HeaderValue)| name == own && constant == value.as_bytes();
+        let role = match usual_role(&lower_case) {
+            Role::Site => Role::Site,
+            _ if self.steering.iter().any(|own| name == own) => Role::Site,
+            _ if self.ignored.iter().any(|own| name == own) => Role::Ignored,
+            Role::Personal if self.constant.iter().any(is_constant) => Role::Constant,
+            role => role,
+        };
+        Line { name: lower_case, value: value.as_bytes(), role }
+    }
+}
+
+pub struct Line<'a> {
+    /// In lower case.
+    pub name: CompactString,
+    pub value: &'a [u8],
+    pub role: Role,
+}
+
+fn usual_role(name: &str) -> Role {
+    match name {
+        "host" | "forwarded" | "x-forwarded-host" | "x-forwarded-proto" | "x-forwarded-port" | "x-forwarded-prefix" => {
+            Role::Site
+        }
+        "accept" | "accept-charset" | "accept-encoding" | "accept-language" | "origin" | "save-data" => {
+            Role::Preference
+        }
+        // The browser, and how it came to ask.
+        "user-agent" | "referer" | "dnt" | "sec-gpc" | "sec-purpose" | "priority" | "upgrade-insecure-requests" => {
+            Role::Ignored
+        }
+        // The cache answers these itself.
+        "cache-control" | "pragma" | "if-none-match" | "if-modified-since" => Role::Ignored,
+        // Tracing.
+        "traceparent"
+        | "tracestate"
+        | "b3"
+        | "sw8"
+        | "uber-trace-id"
+        | "sentry-trace"
+        | "x-amzn-trace-id"
+        | "x-cloud-trace-context"
+        | "x-request-id"
+        | "x-correlation-id" => Role::Ignored,
+        // The way here. With the client's address in the key, no two browsers would share an answer.
+        "x-forwarded-for" | "x-real-ip" | "via" | "cdn-loop" => Role::Ignored,
+        _ if ["sec-fetch-", "sec-ch-ua", "x-b3-"].iter().any(|start| name.starts_with(start)) => Role::Ignored,
+        _ => Role::Personal,
+    }
+}
