@@ -91,6 +91,7 @@ pub struct Files {
 struct File {
     /// From just before it was read.
     stamp: Stamp,
+    real_path: PathBuf,
     content: Result<bytes::Bytes, Arc<io::Error>>,
 }
 
@@ -113,9 +114,21 @@ impl Files {
     }
 
     pub fn read(&self, path: &Path) -> io::Result<Vec<u8>> {
-        let read = || File { stamp: stamp(path), content: read_whole(path).map(Into::into).map_err(Arc::new) };
-        let content = self.read.lock().entry(path.to_owned()).or_insert_with(read).content.clone();
-        content.map(Vec::from).map_err(|error| io::Error::new(error.kind(), error))
+        self.file(path).content.map(Vec::from).map_err(|error| io::Error::new(error.kind(), error))
+    }
+
+    /// The same for every way to one file.
+    pub(super) fn real_path(&self, path: &Path) -> PathBuf {
+        self.file(path).real_path
+    }
+
+    fn file(&self, path: &Path) -> File {
+        let read = || File {
+            stamp: stamp(path),
+            real_path: path.canonicalize().unwrap_or_else(|_| path.to_owned()),
+            content: read_whole(path).map(Into::into).map_err(Arc::new),
+        };
+        self.read.lock().entry(path.to_owned()).or_insert_with(read).clone()
     }
 
     pub(super) fn list(&self, glob: Glob) -> Listing {

@@ -16,7 +16,7 @@ pub fn read(document: &Node, path: &Path, own: &[Node], loaded: &mut Vec<PathBuf
     let mut included = Vec::new();
     for pattern in root.or("include", Vec::<String>::new()) {
         for file in files_of(&pattern, path, &root) {
-            let real = file.canonicalize().unwrap_or_else(|_| file.clone());
+            let real = report.files.real_path(&file);
             if loaded.contains(&real) {
                 continue;
             }

@@ -27,7 +27,7 @@ pub fn unread(profiles: &[String], loaded: &[PathBuf], report: &Report) -> Vec<S
     }
     let is_unread = |name: &String| {
         let path = report.path().with_file_name(name);
-        let is_loaded = path.canonicalize().is_ok_and(|real| loaded.contains(&real));
+        let is_loaded = loaded.contains(&report.files.real_path(&path));
         // Read through the report, so that one that appears later is noticed.
         !is_loaded && report.files.read(&path).map_or_else(|error| !is_absent(&error), |bytes| has_settings(&bytes))
     };

@@ -108,7 +108,7 @@ impl<'a> Loader<'a> {
             Entry::new(key, 0, Node::from_text(0, text))
         };
         let document = Document { environment: overrides.map(entry).collect(), ..Document::default() };
-        Self { document, report, profiles, seen: report.path().canonicalize().into_iter().collect() }
+        Self { document, report, profiles, seen: vec![report.files.real_path(report.path())] }
     }
 
     /// Adds the active documents of the file at `path`, each followed by what it imports.
@@ -170,14 +170,15 @@ impl<'a> Loader<'a> {
 
     /// `origin` is the file itself, or the one of which it is a profile's.
     fn add_file(&mut self, path: &Path, origin: &Path, line: u32, is_optional: bool, main: &[Node]) {
-        match (self.report.files.read(path), path.canonicalize()) {
-            (Ok(_), Ok(real)) if self.seen.contains(&real) => {}
-            (Ok(bytes), real) => {
-                self.seen.extend(real);
+        let real_path = self.report.files.real_path(path);
+        match self.report.files.read(path) {
+            Ok(_) if self.seen.contains(&real_path) => {}
+            Ok(bytes) => {
+                self.seen.push(real_path);
                 self.add(parse_other(&path.display().to_string(), &bytes, self.report), origin, main);
             }
-            (Err(error), _) if is_optional && error.kind() == ErrorKind::NotFound => {}
-            (Err(error), _) => drop(self.report.error(line, format!("cannot read {}: {error}", path.display()))),
+            Err(error) if is_optional && error.kind() == ErrorKind::NotFound => {}
+            Err(error) => drop(self.report.error(line, format!("cannot read {}: {error}", path.display()))),
         }
     }
 }

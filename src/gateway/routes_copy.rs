@@ -6,7 +6,11 @@ use crate::config::{Provenance, SharedRoutes};
 use crate::state_file::StateFile;
 use crate::store::DatabaseUrl;
 
-pub struct RoutesCopy(StateFile);
+pub struct RoutesCopy {
+    file: StateFile,
+    /// What this process has last written.
+    written: parking_lot::Mutex<Option<SharedRoutes>>,
+}
 
 #[derive(Serialize, Deserialize)]
 struct Saved {
@@ -21,20 +25,25 @@ impl RoutesCopy {
         // The user and the parameters may pick the schema. A new password is still the same database.
         let identity = format!("{} {database} {}", url.username(), url.query().unwrap_or_default());
         let name = format!("shared-routes-{}.json", &blake3::hash(identity.as_bytes()).to_hex()[..16]);
-        Some(Self(StateFile::new(&name, "changes to the shared routes")))
+        Some(Self { file: StateFile::new(&name, "the shared routes"), written: Default::default() })
     }
 
     pub fn read(&self) -> Option<SharedRoutes> {
-        let complain = |error: &_| log::warn!("cannot read {}: {error}", self.0.path().display());
-        let saved: Saved = self.0.read().inspect_err(complain).ok()??;
+        let complain = |error: &_| log::warn!("cannot read {}: {error}", self.file.path().display());
+        let saved: Saved = self.file.read().inspect_err(complain).ok()??;
         Some(SharedRoutes { version: saved.version, json: saved.json.into(), provenance: Provenance::Disk })
     }
 
     pub async fn write(&self, routes: &SharedRoutes) {
+        if self.written.lock().as_ref() == Some(routes) {
+            return;
+        }
         let saved = Saved { version: routes.version, json: String::from_utf8_lossy(&routes.json).into_owned() };
-        if !self.0.write(saved).await {
+        let is_written = self.file.write(saved).await;
+        *self.written.lock() = is_written.then(|| routes.clone());
+        if !is_written {
             // An outdated copy may lack a guard. On a full disk it can still be removed.
-            tokio::fs::remove_file(self.0.path()).await.ok();
+            tokio::fs::remove_file(self.file.path()).await.ok();
         }
     }
 }

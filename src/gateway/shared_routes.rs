@@ -22,6 +22,8 @@ use crate::route::{Compiled, Rejected, count, why_shadowed};
 
 const SETTING: &str = "routes";
 const LOOK_EVERY: Duration = Duration::from_millis(400);
+/// After a restore the same version can hold other routes, so now and then their text is compared too.
+const LOOKS_BETWEEN_COMPARISONS: u64 = 25;
 pub const LARGEST_SHARED_ROUTES: usize = 8 << 20;
 
 /// By id, in the order in which they were first added.
@@ -163,9 +165,10 @@ impl Gateway {
             return;
         }
         let mut last_error: Option<ApiError> = None;
-        loop {
+        for look in 1_u64.. {
             tokio::time::sleep(LOOK_EVERY).await;
-            let error = self.look_for_news(last_error.is_some()).await.err();
+            let compares_text = last_error.is_some() || look.is_multiple_of(LOOKS_BETWEEN_COMPARISONS);
+            let error = self.look_for_news(compares_text).await.err();
             if let Some(error) = &error
                 && !error.status.is_server_error()
                 && last_error.is_none_or(|last| last.message != error.message)
@@ -176,11 +179,10 @@ impl Gateway {
         }
     }
 
-    /// A database that was away may have been restored, and then the same version can hold other routes.
-    async fn look_for_news(&self, was_away: bool) -> Result<()> {
+    async fn look_for_news(&self, compares_text: bool) -> Result<()> {
         let version = self.runtime.database.open().await?.read().await?.setting_version(SETTING).await?;
         let known = self.table().files.shared_routes.clone();
-        if was_away || known.provenance != Provenance::Database || known.version != version {
+        if compares_text || known.provenance != Provenance::Database || known.version != version {
             self.load_shared_routes().await?;
         }
         Ok(())

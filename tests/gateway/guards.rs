@@ -163,6 +163,16 @@ fn a_start_without_the_database_serves_the_last_shared_routes_or_nothing() {
 }
 
 #[test]
+fn shared_routes_that_a_restore_has_changed_under_the_same_version_are_noticed() {
+    let url = new_database(Sql::Postgres);
+    let gateway = Gateway::start(&open_to_all(&url));
+    assert_eq!(share(&gateway, "sale", &json!({"uri": "no://op", "predicates": ["Path=/sale"]})).status, 201);
+    let restored = json!([admin_route(json!({"keys": []}))]);
+    query(&url, &format!("UPDATE gateway_settings SET content = '{restored}' WHERE name = 'routes'"));
+    until("the restored guard runs", || gateway.get("/admin/x").status == 401);
+}
+
+#[test]
 fn a_copy_of_the_shared_routes_counts_only_for_its_own_database() {
     let mut gateway = Gateway::start(&open_to_all(&new_database(Sql::Postgres)));
     let other = open_to_all(&format!("postgres://root@127.0.0.1:{}/other", free_port()));

@@ -79,6 +79,16 @@ fn a_pattern_is_watched_for_files_that_come_change_and_go() {
 }
 
 #[test]
+fn the_loaded_files_still_compile_once_the_main_one_is_gone() {
+    let gateway = Gateway::start_with(|directory, command| {
+        write(directory, &[("application.yml", &Gateway::file("include: ['*.yml']")), ("a.yml", &routes("a"))]);
+        command.args(["--config", "application.yml"]);
+    });
+    std::fs::remove_file(gateway.path("application.yml")).unwrap();
+    assert_eq!(gateway.admin("POST /api/explain", r#"{"url": "/a"}"#).json()["route"]["id"], "a");
+}
+
+#[test]
 fn a_new_file_is_not_read_before_its_writer_has_added_the_guard() {
     let gateway = Gateway::start_with(|directory, _| {
         write(directory, &[("gateway.yaml", &Gateway::file("include: [teams/*.yaml]")), ("teams/README", "")]);

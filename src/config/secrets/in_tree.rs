@@ -12,6 +12,9 @@ const KEYED_BY_CALLER: [&str; 2] = ["overrides", "directory"];
 const PAIR_NAMES: [&str; 5] = ["name", "key", "header", "param", "_genkey_0"];
 const PAIR_VALUES: [&str; 4] = ["value", "regexp", "replacement", "_genkey_1"];
 
+/// So many sibling keys, and steps of a path, are looked at. More would let a huge file take quadratic time.
+const MAX_CONTEXT: usize = 16;
+
 /// What a value holds, going by its place.
 #[derive(Clone, Copy, PartialEq)]
 enum Holds {
@@ -33,7 +36,7 @@ fn is_any(key: &str, names: &[&str]) -> bool {
     names.iter().any(|name| same_name(name, key))
 }
 
-/// `path` has the keys that lead to `node`, cut at their dots.
+/// `path` has the last keys that lead to `node`, cut at their dots.
 fn mask_node(node: &mut Node, holds: Holds, path: &[&str], secrets: &mut Secrets) {
     match &mut node.content {
         Content::Null => {}
@@ -59,7 +62,7 @@ fn mask_node(node: &mut Node, holds: Holds, path: &[&str], secrets: &mut Secrets
                 }
                 let steps: Vec<_> = path.iter().copied().chain(entry.key.split('.')).collect();
                 entry.masked_key = masked_key(&entry.key, &steps, path.len(), secrets);
-                mask_node(&mut entry.value, kind, &steps, secrets);
+                mask_node(&mut entry.value, kind, &steps[steps.len().saturating_sub(MAX_CONTEXT)..], secrets);
             }
         }
     }
@@ -74,7 +77,7 @@ fn lacks_its_value(shortcut: &str) -> bool {
 }
 
 fn text_under<'a>(entries: &'a [Entry], keys: &[&str]) -> Option<&'a str> {
-    let entry = entries.iter().find(|entry| is_any(&entry.key, keys))?;
+    let entry = entries.iter().take(MAX_CONTEXT).find(|entry| is_any(&entry.key, keys))?;
     Some(&entry.value.text()?.value)
 }
 
@@ -90,8 +93,7 @@ fn holds_of(entry: &Entry, map: &[Entry], outer: Holds, path: &[&str]) -> Holds 
         _ => {}
     }
     if is_any(key, &PAIR_VALUES) {
-        // Up to ten entries are searched, so that a huge map cannot take quadratic time.
-        let name = text_under(&map[..map.len().min(10)], &PAIR_NAMES).unwrap_or_default();
+        let name = text_under(map, &PAIR_NAMES).unwrap_or_default();
         let pair = if let Holds::Arguments(pair) = outer { pair } else { Pair::Other };
         let value = entry.value.text().map_or("", |text| &text.value);
         if let Some(certainty) = pair.judge(name, value) {
@@ -122,7 +124,7 @@ fn holds_of(entry: &Entry, map: &[Entry], outer: Holds, path: &[&str]) -> Holds 
     if is_own && in_text::names_credential(key) { Holds::Secret(Certainty::Possible) } else { Holds::Anything }
 }
 
-/// `steps` lead from the document's root through `key`, whose own begin at `first`.
+/// `steps` lead through `key`, whose own begin at `first`.
 fn masked_key(key: &str, steps: &[&str], first: usize, secrets: &mut Secrets) -> Option<String> {
     // A service may itself be called `directory`.
     let is_callers_map =
