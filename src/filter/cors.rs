@@ -6,11 +6,13 @@ use http::header::{self, HeaderName, HeaderValue};
 use http::{Method, StatusCode};
 
 use crate::config::{FromText, Section, WholeMatch, try_any};
-use crate::message::{Around, BoxFuture, Failure, Filter, Next, Outcome, Request, Response, Value, headers};
+use crate::message::{Around, BoxFuture, Failure, Filter, Name, Next, Outcome, Request, Response, Value, headers};
 use crate::predicate::path::PathPattern;
 
 const VARY: HeaderValue =
     HeaderValue::from_static("Origin, Access-Control-Request-Method, Access-Control-Request-Headers");
+
+const ALLOW_PRIVATE_NETWORK: HeaderName = HeaderName::from_static("access-control-allow-private-network");
 
 /// The first entry whose pattern matches applies.
 pub struct Cors(Vec<(Option<PathPattern>, Policy)>);
@@ -22,6 +24,7 @@ struct Policy {
     headers: Vec<String>,
     exposed: Vec<String>,
     allows_credentials: bool,
+    allows_private_network: bool,
     max_age: Option<u64>,
 }
 
@@ -44,9 +47,7 @@ impl FromText for OriginPattern {
 }
 
 impl Cors {
-    pub fn global(section: &Section) -> Option<Filter> {
-        // Preflights are always matched by the method that they ask about.
-        section.optional::<bool>("add-to-simple-url-handler-mapping");
+    pub fn global(section: &Section) -> Option<Arc<Self>> {
         let entries = section.section("cors-configurations").named().into_iter().filter_map(|(key, node)| {
             let policy = Policy::read(&Section::of(format!("globalcors {key}"), node, section.report()));
             let complain = |_| {
@@ -54,11 +55,18 @@ impl Cors {
             };
             Some((Some(PathPattern::parse(key.trim_matches(['[', ']'])).map_err(complain).ok()?), policy))
         });
-        Some(Self(entries.collect())).filter(|cors| !cors.0.is_empty()).map(|cors| Filter::Around(Arc::new(cors)))
+        Some(Self(entries.collect())).filter(|cors| !cors.0.is_empty()).map(Arc::new)
     }
 
     pub fn of_route(section: &Section) -> Option<Filter> {
         section.is_present().then(|| Filter::around(Self(vec![(None, Policy::read(section))])))
+    }
+
+    /// Answers a preflight that no route takes. `None` for any other request.
+    pub fn answer_unrouted(&self, request: &mut Request) -> Option<Outcome> {
+        request.preflight_method()?;
+        let judged = self.judge(request).transpose()?;
+        Some(judged.and_then(|lines| mark(Ok(Response::empty(StatusCode::OK)), lines, request)))
     }
 
     fn policy_for(&self, request: &Request) -> Result<Option<&Policy>, Failure> {
@@ -76,15 +84,8 @@ impl Cors {
         let Some(policy) = self.policy_for(request)? else {
             return if request.preflight_method().is_some() { Err(Failure::CorsDenied) } else { Ok(None) };
         };
-        let is_own = |origin: Value| {
-            let host = origin.to_str().and_then(|origin| origin.split_once("://")).map(|(_, host)| host.as_bytes());
-            let is_secure = request.ctx.peer.is_tls
-                || request.headers.get(headers::X_FORWARDED_PROTO).is_some_and(|proto| proto == "https");
-            host.zip(request.ctx.host.as_ref()).is_some_and(|(host, own)| host.eq_ignore_ascii_case(own.as_bytes()))
-                && (!is_secure || origin.as_bytes().starts_with(b"https"))
-        };
         match request.headers.get(header::ORIGIN) {
-            Some(origin) if request.preflight_method().is_some() || !is_own(origin) => {
+            Some(origin) if request.preflight_method().is_some() || !is_own(origin, request) => {
                 if !policy.knows(origin, request)? {
                     return Err(Failure::CorsDenied);
                 }
@@ -93,6 +94,27 @@ impl Cors {
             _ => Ok(Some(Vec::new())),
         }
     }
+}
+
+/// Whether `origin` is the site that the browser asked. Forwarding headers are only there if a trusted proxy sent them.
+fn is_own(origin: Value, request: &Request) -> bool {
+    let Some((scheme, authority)) = origin.to_str().and_then(|origin| origin.split_once("://")) else { return false };
+    let first = |name| headers::items(&request.headers, name).next().and_then(|item| str::from_utf8(item).ok());
+    let forwarded = |wanted: &str| {
+        let mut pairs = first(header::FORWARDED)?.split(';').filter_map(|pair| pair.trim().split_once('='));
+        pairs.find(|(name, _)| name.eq_ignore_ascii_case(wanted)).map(|(_, value)| value.trim_matches('"'))
+    };
+    let is_secure =
+        request.ctx.peer.is_tls || first(headers::X_FORWARDED_PROTO).or(forwarded("proto")) == Some("https");
+    let usual_port = if scheme == "https" { "443" } else { "80" };
+    let (name, port) = headers::split_port(authority);
+    let is_origin = |(own_name, own_port): (&str, Option<&str>)| {
+        own_name.eq_ignore_ascii_case(name) && own_port.unwrap_or(usual_port) == port.unwrap_or(usual_port)
+    };
+    let outer = first(headers::X_FORWARDED_HOST).or(forwarded("host")).map(headers::split_port);
+    let (outer_name, outer_port) = outer.unwrap_or(request.ctx.host_and_port());
+    let outer = (outer_name, outer_port.or(first(headers::X_FORWARDED_PORT)));
+    (is_origin(outer) || is_origin(request.ctx.host_and_port())) && (!is_secure || scheme == "https")
 }
 
 fn covers(list: &[String], wanted: &str) -> bool {
@@ -115,10 +137,16 @@ impl Policy {
             headers: list("allowedHeaders"),
             exposed: list("exposedHeaders"),
             allows_credentials: section.or("allowCredentials", false),
+            allows_private_network: section.or("allowPrivateNetwork", false),
             max_age: section.optional::<u32>("maxAge").map(u64::from),
         };
         if policy.allows_credentials && covers(&policy.origins, "*") {
             section.error("allowedOrigins", "browsers refuse the origin `*` with credentials").hint("list the origins");
+        }
+        if policy.allows_private_network && covers(&policy.origins, "*") {
+            section
+                .error("allowedOrigins", "the origin `*` would open the private network to every site")
+                .hint("list the origins");
         }
         policy
     }
@@ -152,6 +180,11 @@ impl Policy {
             }
             let methods =
                 if covers(&self.methods, "*") { method.to_string() } else { self.methods.join(",").to_uppercase() };
+            let asks_for_private_network =
+                request.headers.get("access-control-request-private-network").is_some_and(|asked| asked == "true");
+            if self.allows_private_network && asks_for_private_network {
+                lines.push((ALLOW_PRIVATE_NETWORK, "true".to_owned()));
+            }
             lines.extend([
                 (header::ACCESS_CONTROL_ALLOW_METHODS, methods),
                 (header::ACCESS_CONTROL_ALLOW_HEADERS, allowed.join(", ")),
@@ -172,19 +205,26 @@ impl Around for Cors {
     fn call<'a>(&'a self, request: &'a mut Request, next: Next<'a>) -> BoxFuture<'a, Outcome> {
         Box::pin(async move {
             let Some(lines) = self.judge(request)? else { return next.run(request).await };
-            let mut outcome = match request.preflight_method() {
+            let outcome = match request.preflight_method() {
                 Some(_) => Ok(Response::empty(StatusCode::OK)),
                 None => next.run(request).await,
             };
-            request.ctx.answer_headers.extend(lines);
-            match &mut outcome {
-                Ok(response) => {
-                    response.headers.remove_matching(|name| name.starts_with("access-control-"));
-                    response.headers.append(header::VARY, VARY);
-                }
-                Err(_) => request.ctx.answer_headers.push((header::VARY, VARY)),
-            }
-            outcome
+            mark(outcome, lines, request)
         })
     }
+}
+
+/// Our `lines` take the place of the upstream's. The headers that it exposes stay, unless the settings name their own.
+fn mark(mut outcome: Outcome, lines: Vec<(HeaderName, HeaderValue)>, request: &mut Request) -> Outcome {
+    request.ctx.answer_headers.extend(lines);
+    match &mut outcome {
+        Ok(response) => {
+            let is_ours =
+                |name: Name| name.starts_with("access-control-") && name != header::ACCESS_CONTROL_EXPOSE_HEADERS;
+            response.headers.remove_matching(is_ours);
+            response.headers.append(header::VARY, VARY);
+        }
+        Err(_) => request.ctx.answer_headers.push((header::VARY, VARY)),
+    }
+    outcome
 }

@@ -1,42 +1,68 @@
 //! `RemoveJsonAttributesResponseBody=password, true`. It hides data, so an answer that it cannot read is not passed on.
 
+use std::sync::Arc;
 use std::time::Duration;
 
+use bytes::Bytes;
 use http::{StatusCode, header};
 use serde::Deserialize;
 use serde_json::value::RawValue;
+use tokio::sync::Semaphore;
 
 use super::{Kind, Part};
 use crate::config::Shortcut;
+use crate::message::memory::{Purpose, Reservation};
 use crate::message::{Around, BoxFuture, Failure, Next, Outcome, Request, headers};
 
 const LARGEST_BODY: usize = 8 << 20;
 const DEEPEST: u8 = 64;
+/// A larger body is edited on another thread, so that the worker's other requests go on.
+const MAX_EDITED_IN_PLACE: usize = 64 << 10;
+
+/// Large bodies take turns, which leaves the cores to the workers.
+static LARGE_EDITS: Semaphore = Semaphore::const_new(2);
 
 pub const REMOVE_JSON_ATTRIBUTES: Kind = Kind {
     name: "RemoveJsonAttributesResponseBody",
     shortcut: Shortcut::List { name: "fieldList", flag: Some("deleteRecursively") },
     build: |args, site| {
         let is_recursive = args.or("deleteRecursively", false);
-        Part::around(RemoveFields {
-            names: args.required("fieldList")?,
-            is_recursive,
-            timeout: site.route.timeouts.response,
-        })
+        let fields = Arc::new(Fields { names: args.required("fieldList")?, is_recursive });
+        Part::around(RemoveFields { fields, timeout: site.route.timeouts.response })
     },
 };
 
 struct RemoveFields {
-    names: Vec<String>,
-    is_recursive: bool,
+    fields: Arc<Fields>,
     /// For the whole body, since the client has nothing until then.
     timeout: Option<Duration>,
 }
 
-impl RemoveFields {
-    fn clean(&self, json: &[u8]) -> Option<String> {
-        let (mut rest, mut out) = (serde_json::from_slice::<&RawValue>(json).ok()?.get(), String::new());
-        self.copy(&mut rest, &mut out, 0, true).map(|()| out)
+struct Fields {
+    names: Vec<String>,
+    is_recursive: bool,
+}
+
+impl Fields {
+    async fn remove_from(self: &Arc<Self>, json: Bytes) -> Result<Bytes, Failure> {
+        if json.len() <= MAX_EDITED_IN_PLACE {
+            return self.clean(&json);
+        }
+        let turn = LARGE_EDITS.acquire().await;
+        let fields = self.clone();
+        let edit = tokio::task::spawn_blocking(move || {
+            let _turn = turn;
+            fields.clean(&json)
+        });
+        edit.await.unwrap_or(Err(Failure::Overloaded))
+    }
+
+    fn clean(&self, json: &[u8]) -> Result<Bytes, Failure> {
+        let reservation = Reservation::new(Purpose::WholeBody, json.len()).ok_or(Failure::Overloaded)?;
+        let mut rest = serde_json::from_slice::<&RawValue>(json).map_err(|_| Failure::UpstreamBroke)?.get();
+        let mut out = String::with_capacity(json.len());
+        self.copy(&mut rest, &mut out, 0, true).ok_or(Failure::UpstreamBroke)?;
+        Ok(reservation.attach(out.into_bytes()))
     }
 
     /// Moves one value of valid JSON to `out`, in one pass. Values stay as written, so no number loses digits.
@@ -94,12 +120,17 @@ impl Around for RemoveFields {
             {
                 return Ok(response);
             }
-            response.headers.remove_matching(|name| name == header::CONTENT_LENGTH || name == header::ETAG);
+            headers::forget_body(&mut response.headers);
+            response.headers.remove(header::ETAG);
             let whole =
                 tokio::time::timeout(self.timeout.unwrap_or(Duration::MAX), response.body.collect(LARGEST_BODY));
-            let bytes = whole.await.map_err(|_| Failure::UpstreamTimeout)?.map_err(|_| Failure::UpstreamBroke)?;
-            if !bytes.is_empty() {
-                response.body.put_back(self.clean(&bytes).ok_or(Failure::UpstreamBroke)?.into());
+            let json = match whole.await.map_err(|_| Failure::UpstreamTimeout)? {
+                Err(Failure::BodyTooLarge) => return Err(Failure::UpstreamBroke),
+                whole => whole?,
+            };
+            if !json.is_empty() {
+                response.body.put_back(self.fields.remove_from(json).await?);
+                response.body.drop_checksum_trailers();
             }
             Ok(response)
         })

@@ -135,7 +135,7 @@ impl Question {
         });
         let outcome = match route {
             Ok(route) => table.chain(route).run(&mut request).await,
-            Err(failure) => Err(failure),
+            Err(failure) => table.answer_unrouted(failure, &mut request),
         };
         let redactor = table.secrets.for_requests();
         let hide = |text: &str| redactor.redact_escaped(text);

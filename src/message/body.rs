@@ -7,7 +7,7 @@ use std::task::{Context, Poll};
 use bytes::Bytes;
 
 use super::memory::{Buffer, Purpose};
-use super::{Failure, Headers};
+use super::{Failure, Headers, headers};
 
 /// The next piece of a body, or `None` at its end. A piece is never empty.
 pub type Chunk = Result<Option<Bytes>, Failure>;
@@ -109,6 +109,7 @@ pub struct Body {
     length: Option<u64>,
     guards: Vec<Box<dyn Send>>,
     trailers: Option<Box<Headers>>,
+    drops_checksums: bool,
 }
 
 #[derive(Default)]
@@ -210,6 +211,11 @@ impl Body {
         }
     }
 
+    /// For a filter that changes the body.
+    pub fn drop_checksum_trailers(&mut self) {
+        self.drops_checksums = true;
+    }
+
     /// Keeps `guard` alive until the body has been sent or abandoned.
     pub fn hold(&mut self, guard: impl Send + 'static) {
         self.guards.push(Box::new(guard));
@@ -233,7 +239,11 @@ impl Body {
     }
 
     pub fn take_trailers(&mut self) -> Option<Headers> {
-        self.trailers.take().map(|trailers| *trailers)
+        let mut trailers = *self.trailers.take()?;
+        if self.drops_checksums {
+            trailers.remove_matching(headers::is_checksum);
+        }
+        Some(trailers).filter(|trailers| !trailers.is_empty())
     }
 
     pub fn poll_background(&mut self, cx: &mut Context<'_>) {

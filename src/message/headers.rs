@@ -65,6 +65,12 @@ pub fn is_checksum(name: Name) -> bool {
         || name.starts_with("x-amz-checksum-")
 }
 
+/// Removes what is true only of the body as it came. Every filter that changes a body calls it.
+pub fn forget_body(headers: &mut Headers) {
+    headers
+        .remove_matching(|name| is_checksum(name) || name == header::CONTENT_LENGTH || name == header::ACCEPT_RANGES);
+}
+
 /// Whether `Authorization` holds a scheme that signs in the connection, and not only the request.
 pub fn signs_in_connection(headers: &Headers) -> bool {
     const SCHEMES: [&[u8]; 6] = [b"NTLM", b"Negotiate", b"Kerberos", b"Nego2", b"NegoExtender", b"PKU2U"];

@@ -16,6 +16,7 @@ use crate::filter::FileContext;
 use crate::filter::compress::Compression;
 use crate::filter::cors::Cors;
 use crate::links::Policy;
+use crate::message::Filter;
 use crate::predicate;
 use crate::telemetry::TraceSettings;
 use crate::upstream::{Dialer, ServiceBook};
@@ -100,12 +101,15 @@ fn compile(document: &Document, report: &Report, runtime: Option<Arc<Runtime>>) 
         redirects.filter_map(|spec| spec.read_with(report, || Some(target::entrances(&predicates().build(spec)?))));
     let link_policy =
         Arc::new(Policy::read(&shortlinks, entrances.flatten().collect(), runtime.links.local_address.clone()));
+    let cors_settings = gateway.section("globalcors");
+    let global_cors = Cors::global(&cors_settings);
+    let answers_any_preflight = cors_settings.or("add-to-simple-url-handler-mapping", false);
     let builder = Builder {
         defaults: &specs,
         file: &file,
         targets: Targets { runtime: &runtime, link_policy: &link_policy },
         predicates: predicates(),
-        cors: Cors::global(&gateway.section("globalcors")),
+        cors: global_cors.clone().map(|cors| Filter::Around(cors)),
         compression,
         guards: Default::default(),
     };
@@ -137,6 +141,7 @@ fn compile(document: &Document, report: &Report, runtime: Option<Arc<Runtime>>) 
         link_policy,
         tls,
         identity_headers,
+        unrouted_cors: global_cors.filter(|_| answers_any_preflight),
         api_keys,
         index,
         located,

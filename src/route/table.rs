@@ -11,6 +11,7 @@ use super::target::Unavailable;
 use super::{Description, Runtime};
 use crate::auth::Accounts;
 use crate::config::{Files, NamedToken, RequestSettings, Secrets};
+use crate::filter::cors::Cors;
 use crate::filter::limit::Rule;
 use crate::links::Policy;
 use crate::message::{BoxFuture, Failure, Filter, Next, Outcome, Principal, Request, Router, Target, Variable, path};
@@ -41,6 +42,8 @@ pub struct Table {
     /// Counts the requests that reached no route.
     pub unrouted: Arc<RouteMeter>,
     pub(super) api_keys: Vec<Arc<Accounts>>,
+    /// Answers the preflights that match no route.
+    pub(super) unrouted_cors: Option<Arc<Cors>>,
     pub(super) index: Index,
     pub(super) located: Option<Located>,
 }
@@ -164,6 +167,12 @@ impl Table {
     /// The shared routes, and those of the locator, that do not compile on this gateway.
     pub fn broken_routes(&self) -> impl Iterator<Item = &Route> {
         self.routes.iter().filter(|route| route.is_broken)
+    }
+
+    /// The outcome of a request that was given no route, for this reason.
+    pub fn answer_unrouted(&self, failure: Failure, request: &mut Request) -> Outcome {
+        let cors = self.unrouted_cors.as_ref().filter(|_| failure == Failure::NoRoute);
+        cors.and_then(|cors| cors.answer_unrouted(request)).unwrap_or(Err(failure))
     }
 
     pub fn chain<'a>(&'a self, route: &'a Route) -> Next<'a> {

@@ -28,7 +28,7 @@ pub async fn run(gateway: &Gateway, client: &mut impl Downstream, incoming: &mut
                 meter = &route.meter;
                 client.unless_gone(pin!(table.chain(route).run(request))).await
             }
-            Err(failure) => Err(failure),
+            Err(failure) => table.answer_unrouted(failure, request),
         },
     };
     // A body that nothing took will never be read, and the connection should know.

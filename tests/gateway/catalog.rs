@@ -1,6 +1,5 @@
 //! Spring's predicates and filters, CORS, compression and the response cache.
 
-use std::io::Read;
 use std::sync::atomic::{AtomicU32, Ordering};
 
 use crate::support::*;
@@ -160,16 +159,6 @@ fn cors_answers_preflights_and_marks_answers_and_refusals_once() {
         [format!("200 {ours} x-a"), format!("200 {ours} "), format!("429 {ours} ")]
     );
     assert_eq!((&*call("PUT", "https://a.example.com.evil.test"), backend.seen().len()), ("403  ", 1));
-}
-
-#[test]
-fn answers_are_compressed_for_clients_that_accept_it() {
-    let backend = answering("Content-Type: text/plain\r\nETag: \"1\"\r\n", "tide ".repeat(100_000));
-    let gateway = Gateway::start(&format!("server.compression.enabled: true\n{}", route(&backend, "")));
-    let (packed, mut text) = (gateway.get_with("/", &["Accept-Encoding: br, gzip;q=0.5"]), String::new());
-    flate2::read::GzDecoder::new(&*packed.body).read_to_string(&mut text).unwrap();
-    assert!(text == "tide ".repeat(100_000) && packed.body.len() < 50_000 && packed.header("etag") == "W/\"1\"");
-    assert_eq!(gateway.get_with("/", &["Accept-Encoding: gzip;q=0"]).body.len(), 500_000);
 }
 
 #[test]

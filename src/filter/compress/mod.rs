@@ -1,19 +1,16 @@
-//! `server.compression`: gzip for answers that the upstream has not compressed.
+//! `server.compression`: zstd, brotli or gzip for answers that the upstream has not compressed.
 
-use std::io::Write;
-use std::task::{Context, Poll};
+mod coding;
 
-use flate2::write::GzEncoder;
-use http::{HeaderValue, StatusCode, header};
+use http::{Method, StatusCode, header};
 
+use self::coding::{Coding, Compressor};
 use crate::config::{Section, Size, WholeMatch, try_any};
-use crate::message::{Around, Body, BoxFuture, Chunk, Failure, Filter, Next, Outcome, Request, Response, headers};
+use crate::message::{Around, BoxFuture, Failure, Filter, Headers, Next, Outcome, Request, Response, headers};
 
 /// Spring Boot's.
 const USUAL_TYPES: &str =
     "text/html text/xml text/plain text/css text/javascript application/javascript application/json application/xml";
-/// Most of the gain of the higher levels, at a fraction of their cost.
-const LEVEL: u32 = 2;
 
 pub struct Compression {
     types: Vec<String>,
@@ -31,83 +28,89 @@ impl Compression {
         section.or("enabled", false).then(|| Filter::around(compression))
     }
 
-    fn is_welcome(&self, request: &Request) -> Result<bool, Failure> {
-        let is_gzip = |item: &str| {
-            let (name, weight) = item.split_once(';').unwrap_or((item, ""));
-            name.trim().eq_ignore_ascii_case("gzip")
-                && weight.trim().trim_start_matches(['q', 'Q', '=']).parse() != Ok(0.0)
-        };
-        let agent = || request.headers.get(header::USER_AGENT).and_then(|agent| agent.to_str()).unwrap_or_default();
-        let takes_gzip = headers::items(&request.headers, &header::ACCEPT_ENCODING)
-            .any(|item| str::from_utf8(item).is_ok_and(is_gzip));
-        Ok(takes_gzip
-            && !try_any(&self.excluded_agents, |pattern| pattern.is_match(agent(), &request.ctx.regex_budget))?)
+    fn coding_for(&self, request: &Request) -> Result<Option<Coding>, Failure> {
+        let Some(coding) = Coding::preferred_by(&request.headers) else { return Ok(None) };
+        let agent = request.headers.get(header::USER_AGENT).and_then(|agent| agent.to_str()).unwrap_or_default();
+        let is_excluded = try_any(&self.excluded_agents, |pattern| pattern.is_match(agent, &request.ctx.regex_budget))?;
+        Ok(Some(coding).filter(|_| !is_excluded))
     }
 
-    fn suits(&self, response: &Response) -> bool {
-        let kind = headers::media_type(&response.headers);
+    /// Whether a body with this head and length would be compressed.
+    fn suits(&self, head: &Headers, length: Option<u64>) -> bool {
+        let kind = headers::media_type(head);
         let is_listed =
             |listed: &String| listed.strip_suffix('*').map_or(*listed == kind, |family| kind.starts_with(family));
-        response.body.length().is_none_or(|length| length >= self.smallest.max(1))
-            && !matches!(response.status, StatusCode::PARTIAL_CONTENT | StatusCode::SWITCHING_PROTOCOLS)
+        length.is_none_or(|length| length >= self.smallest.max(1))
             && self.types.iter().any(is_listed)
-            && !response.headers.contains_key(header::CONTENT_ENCODING)
-            && !headers::has_directive(&response.headers, &["no-transform"])
+            && !head.contains_key(header::CONTENT_ENCODING)
+            && !headers::has_directive(head, &["no-transform"])
+    }
+
+    fn compress(&self, response: &mut Response, coding: Option<Coding>, is_head: bool) {
+        let has_no_body = is_head && response.body.is_ended();
+        let length = if has_no_body { stated_length(&response.headers) } else { response.body.length() };
+        if !self.suits(&response.headers, length) {
+            return;
+        }
+        add_vary(&mut response.headers);
+        let Some(coding) = coding else { return };
+        if !has_no_body {
+            // With the memory budget used up, the answer goes out as it is.
+            let Some(mut compressor) = Compressor::new(coding, length) else { return };
+            response.body.pipe(None, move |body, cx| compressor.poll_chunk(body, cx));
+            response.body.drop_checksum_trailers();
+        }
+        response.headers.insert("Content-Encoding", coding.name());
+        describe_compressed(&mut response.headers);
+    }
+
+    /// A 304 repeats the `Vary` and `ETag` of the 200. It seldom names the type, but the client's tag shows what it got.
+    fn confirm(&self, request: &Request, head: &mut Headers, coding: Option<Coding>) {
+        let names_type = head.contains_key(header::CONTENT_TYPE);
+        if names_type && !self.suits(head, stated_length(head)) {
+            return;
+        }
+        add_vary(head);
+        let tag = head.get(header::ETAG).map(|tag| tag.as_bytes());
+        let has_strong_tag = headers::items(&request.headers, header::IF_NONE_MATCH).any(|own| Some(own) == tag);
+        let has_weak_tag = headers::items(&request.headers, header::IF_NONE_MATCH)
+            .any(|own| tag.is_some() && own.strip_prefix(b"W/") == tag);
+        if coding.is_some() && (has_weak_tag || (names_type && !has_strong_tag)) {
+            describe_compressed(head);
+        }
+    }
+}
+
+fn stated_length(head: &Headers) -> Option<u64> {
+    head.get(header::CONTENT_LENGTH)?.to_str()?.parse().ok()
+}
+
+fn add_vary(head: &mut Headers) {
+    if !headers::items(head, header::VARY).any(|name| name.eq_ignore_ascii_case(b"accept-encoding")) {
+        head.append("Vary", "Accept-Encoding");
+    }
+}
+
+/// The bytes differ from the upstream's, so its tag is only a weak one for them.
+fn describe_compressed(head: &mut Headers) {
+    headers::forget_body(head);
+    if let Some(tag) = head.get(header::ETAG).filter(|tag| !tag.as_bytes().starts_with(b"W/")) {
+        let weak = headers::text_value(&format!("W/{}", String::from_utf8_lossy(tag.as_bytes())));
+        head.insert("ETag", weak);
     }
 }
 
 impl Around for Compression {
     fn call<'a>(&'a self, request: &'a mut Request, next: Next<'a>) -> BoxFuture<'a, Outcome> {
         Box::pin(async move {
-            let is_welcome = self.is_welcome(request)?;
+            let coding = self.coding_for(request)?;
             let mut response = next.run(request).await?;
-            if !self.suits(&response) {
-                return Ok(response);
-            }
-            response.headers.append(header::VARY, HeaderValue::from_static("Accept-Encoding"));
-            if is_welcome {
-                let head = &mut response.headers;
-                head.insert(header::CONTENT_ENCODING, HeaderValue::from_static("gzip"));
-                head.remove(header::ACCEPT_RANGES);
-                if let Some(tag) = head.get(header::ETAG).filter(|tag| !tag.as_bytes().starts_with(b"W/")) {
-                    let weak = headers::text_value(&format!("W/{}", String::from_utf8_lossy(tag.as_bytes())));
-                    head.insert(header::ETAG, weak);
-                }
-                let encoder = Some(GzEncoder::new(Vec::new(), flate2::Compression::new(LEVEL)));
-                let mut gzip = Gzip { encoder, owes_flush: false };
-                response.body.pipe(None, move |body, cx| gzip.poll_chunk(body, cx));
+            match response.status {
+                StatusCode::SWITCHING_PROTOCOLS | StatusCode::NO_CONTENT | StatusCode::PARTIAL_CONTENT => {}
+                StatusCode::NOT_MODIFIED => self.confirm(request, &mut response.headers, coding),
+                _ => self.compress(&mut response, coding, request.method == Method::HEAD),
             }
             Ok(response)
         })
-    }
-}
-
-struct Gzip {
-    encoder: Option<GzEncoder<Vec<u8>>>,
-    owes_flush: bool,
-}
-
-impl Gzip {
-    fn poll_chunk(&mut self, body: &mut Body, cx: &mut Context<'_>) -> Poll<Chunk> {
-        let broke = |_| Failure::UpstreamBroke;
-        while let Some(encoder) = &mut self.encoder {
-            match body.poll_chunk(cx)? {
-                Poll::Ready(Some(chunk)) => {
-                    self.owes_flush = encoder.write_all(&chunk).map(|()| true).map_err(broke)?
-                }
-                Poll::Ready(None) => {
-                    return Poll::Ready(
-                        self.encoder.take().map(|encoder| Ok(encoder.finish().map_err(broke)?.into())).transpose(),
-                    );
-                }
-                // What has arrived goes out before a wait, so a stream is not held back.
-                Poll::Pending if std::mem::take(&mut self.owes_flush) => encoder.flush().map_err(broke)?,
-                Poll::Pending => return Poll::Pending,
-            }
-            if !encoder.get_ref().is_empty() {
-                return Poll::Ready(Ok(Some(std::mem::take(encoder.get_mut()).into())));
-            }
-        }
-        Poll::Ready(Ok(None))
     }
 }

@@ -21,6 +21,15 @@ fn number(file: impl AsRef<Path>, label: &str) -> Option<f64> {
     numbers(file, label)?.first().copied()
 }
 
+/// A container sees its own group at the root, whatever its membership says.
+fn memory_limit_of_version_1() -> Option<f64> {
+    let membership = std::fs::read_to_string("/proc/self/cgroup").ok()?;
+    let (_, path) = membership.lines().find_map(|line| line.split_once(":memory:/"))?;
+    let limit =
+        |path| number(Path::new(ROOT).join("memory").join(path).join("memory.stat"), "hierarchical_memory_limit ");
+    limit(path).or_else(|| limit(""))
+}
+
 impl Cgroup {
     pub fn own() -> Self {
         let membership = std::fs::read_to_string("/proc/self/cgroup").unwrap_or_default();
@@ -68,7 +77,8 @@ impl Cgroup {
     /// In bytes.
     pub fn allowed_memory(&self) -> Option<f64> {
         let machine = number("/proc/meminfo", "MemTotal:")? * 1024.0;
-        Some(self.lineage().filter_map(|group| number(group.join("memory.max"), "")).fold(machine, f64::min))
+        let limits = self.lineage().filter_map(|group| number(group.join("memory.max"), ""));
+        Some(limits.chain(memory_limit_of_version_1()).fold(machine, f64::min))
     }
 
     fn memory_share(&self) -> Option<f64> {

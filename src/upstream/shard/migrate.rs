@@ -31,7 +31,7 @@ impl Shards {
                 shards.counter(new, Kind::Migrated).inc();
                 shards.compare(&outcome, &copy, new, &second);
                 if let Some(mut copy) = copy.ok().filter(|copy| copy.body.is_streaming()) {
-                    let rest = async move { (copy.body.collect(LARGEST_DISCARDED_ANSWER).await.ok(), permit) };
+                    let rest = async move { (copy.body.discard(LARGEST_DISCARDED_ANSWER).await, permit) };
                     tokio::spawn(tokio::time::timeout(caller.timeouts.connect, rest));
                 }
             }
