@@ -19,21 +19,26 @@ lint:
 	scripts/lint-scripts
 
 # `make bench ONLY="plain flood"` runs the races whose names hold one of those words.
-bench: build
+bench: build target/spring/gateway.jar
 	@scripts/install-tools bench
 	cargo bench --locked --profile dev --bench race -- $(ONLY)
+
+target/spring/gateway.jar: $(shell find benches/spring -type f)
+	@scripts/install-tools bench
+	mvn --quiet --batch-mode --file benches/spring/pom.xml package
 
 # `make soak MINUTES=3` is the shortest.
 soak: build
 	@scripts/install-tools test
 	TIDEGATE_BINARY=$(CURDIR)/target/release/tidegate cargo bench --locked --profile dev --bench soak -- $(MINUTES)
 
-# The admin API, and then the parsers for `SECONDS`.
+# The admin API, and then the parsers and the HTTP/1 framing for `SECONDS` each.
 fuzz:
 	cargo build --locked
 	scripts/check-api
 	@cargo fuzz --version >/dev/null 2>&1 || cargo install --locked cargo-fuzz
 	cargo fuzz run --sanitizer none parsers -- -max_total_time=$(or $(SECONDS),300) -timeout=10 -max_len=600
+	cargo fuzz run --sanitizer none framing -- -max_total_time=$(or $(SECONDS),300) -timeout=10 -max_len=300 -dict=fuzz/framing.dict
 
 audit:
 	@cargo deny --version >/dev/null 2>&1 || cargo install --locked cargo-deny

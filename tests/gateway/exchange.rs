@@ -1,6 +1,7 @@
 //! HTTP/1.1 between a client, the gateway and an upstream.
 
 use std::io::{Read, Write, copy, repeat, sink};
+use std::sync::LazyLock;
 
 use crate::support::*;
 
@@ -58,6 +59,16 @@ fn chunk_framing_that_arrives_alone_does_not_end_the_body() {
     assert_eq!((upstream.read_chunk().unwrap(), client.read_chunk().unwrap()), (vec![], vec![]));
 }
 
+const BLOCK: u64 = 1 << 16;
+
+/// Noise that starts at another place for each number, so that a lost, repeated or swapped piece shows.
+fn block(number: u64) -> &'static [u8] {
+    static NOISE: LazyLock<Vec<u8>> = LazyLock::new(|| {
+        (0..BLOCK).flat_map(|word| xxhash_rust::xxh3::xxh3_64(&word.to_le_bytes()).to_le_bytes()).collect()
+    });
+    &NOISE[number as usize * 7..][..BLOCK as usize]
+}
+
 #[test]
 fn a_gibibyte_is_echoed_both_ways_at_once_in_constant_memory() {
     const SIZE: u64 = 1 << 30;
@@ -66,7 +77,7 @@ fn a_gibibyte_is_echoed_both_ways_at_once_in_constant_memory() {
     let mut client = gateway.connect();
     client.begin("POST /", &[&format!("Content-Length: {SIZE}")], "");
     let (mut upload, mut upstream) = (client.0.get_ref().try_clone().unwrap(), backend.accept());
-    std::thread::spawn(move || (0..SIZE >> 16).try_for_each(|_| upload.write_all(&[7; 1 << 16])));
+    std::thread::spawn(move || (0..SIZE / BLOCK).try_for_each(|number| upload.write_all(block(number))));
     std::thread::spawn(move || {
         upstream.read_head();
         let mut download = upstream
@@ -78,7 +89,11 @@ fn a_gibibyte_is_echoed_both_ways_at_once_in_constant_memory() {
         copy(&mut upstream.0.take(SIZE), &mut download)
     });
     client.read_head().unwrap();
-    assert_eq!(copy(&mut client.0.take(SIZE), &mut sink()).unwrap(), SIZE);
+    let mut echoed = vec![0; BLOCK as usize];
+    for number in 0..SIZE / BLOCK {
+        client.0.read_exact(&mut echoed).unwrap();
+        assert!(echoed == block(number), "block {number} differs");
+    }
     assert!(gateway.resident_mib("VmHWM:") < 50, "{} MiB", gateway.resident_mib("VmHWM:"));
 }
 
@@ -231,11 +246,21 @@ fn a_pooled_connection_that_has_spoken_or_closed_is_not_handed_out() {
     let backend = Backend::manual();
     let gateway = proxy_to(&backend);
     let mut client = gateway.connect();
-    for extra in ["HTTP/1.1 200 OK\r\nContent-Length: 6\r\n\r\npoison", "", ""] {
+    const POISON: &str = "HTTP/1.1 200 OK\r\nContent-Length: 6\r\n\r\npoison";
+    let mut still_open = Vec::new();
+    // What comes with the answer, what comes after it, and whether the upstream then closes.
+    for (with, after, closes) in
+        [("", POISON, true), ("", "", true), ("", POISON, false), (POISON, "", false), ("", "", false)]
+    {
         client.begin("POST /", &[], "x");
         let mut upstream = backend.take_request();
-        assert_eq!((upstream.answer(200, "right"), client.read().text()).1, "right");
-        upstream.send(extra).0.get_ref().shutdown(std::net::Shutdown::Write).unwrap();
+        upstream.send(format!("HTTP/1.1 200 OK\r\nContent-Length: 5\r\n\r\nright{with}"));
+        assert_eq!(client.read().text(), "right");
+        upstream.send(after);
+        if closes {
+            upstream.0.get_ref().shutdown(std::net::Shutdown::Write).unwrap();
+        }
+        still_open.push(upstream);
         // A request that goes nowhere lets the gateway see what has arrived.
         assert_eq!(client.get("/a/..;/").status, 400);
     }

@@ -38,3 +38,4 @@ mod telemetry;
 mod topology;
 mod upstreams;
 mod visits;
+mod wire;

@@ -11,7 +11,7 @@ type Edit = (Index, usize, Vec<u8>);
 /// The start and end of a path, a host, and a method.
 type Predicates<'a> = (Option<(String, &'a str)>, Option<String>, &'a str);
 
-fn seeded(cases: u32) -> TestRunner {
+pub fn seeded(cases: u32) -> TestRunner {
     let config = Config { cases, failure_persistence: None, ..Config::default() };
     TestRunner::new_with_rng(config, TestRng::deterministic_rng(RngAlgorithm::ChaCha))
 }
