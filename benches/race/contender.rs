@@ -1,6 +1,6 @@
 //! How each contender is set up: one worker, no access log, upstream keep-alive, forwarding headers.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::Result;
 
@@ -21,6 +21,8 @@ pub struct Contender {
     pub pays_for_database: bool,
     /// Loads its data, once it is running.
     pub prepare: fn(&Running) -> Result<()>,
+    /// Seconds of load before the first round that counts.
+    pub warm_up: u32,
 }
 
 pub struct Running {
@@ -28,6 +30,7 @@ pub struct Running {
     pub port: u16,
     pub admin_port: u16,
     pub defers_work: bool,
+    pub started: Instant,
     pub server: Server,
     pub redis: Option<Server>,
     database: Option<(support::Server, bool)>,
@@ -55,6 +58,7 @@ impl Contender {
             cores: CONTENDER_CORE,
             pays_for_database: false,
             prepare: |_| Ok(()),
+            warm_up: 2,
         }
     }
 
@@ -83,6 +87,7 @@ impl Contender {
         }
         let mut command = pinned(self.cores, &self.program);
         command.args(fill(self.arguments).split(' '));
+        let started = Instant::now();
         let server = Server::start(command, directory, port)?;
         // Traefik listens before it has read its routes.
         let has_routes = || crate::process::status_of(port, "/").is_ok_and(|status| status != 404);
@@ -93,7 +98,8 @@ impl Contender {
             name: self.name.clone(),
             port,
             admin_port,
-            defers_work: self.program.ends_with("tidegate"),
+            defers_work: self.program == binary(),
+            started,
             server,
             redis,
             database: database.map(|server| (server, self.pays_for_database)),
@@ -112,7 +118,10 @@ fn start_redis() -> Result<Server> {
 /// Answers 1 KiB. Under `/files/` it has 10 KiB of JSON, 100 KiB and 1 MiB, and under `/chunked/` the same in chunks.
 pub fn upstream() -> Result<Running> {
     let files = "location /files/ { alias ./; types { application/json json; } } location /chunked/ { alias ./; ssi on; ssi_types *; }";
-    let places = format!("client_max_body_size 0; location / {{ return 200 '{}'; }} {files}", "x".repeat(1024));
+    let places = format!(
+        "listen 127.0.0.2:@PORT@; client_max_body_size 0; location / {{ return 200 '{}'; }} {files}",
+        "x".repeat(1024)
+    );
     let running = Contender { cores: LOAD_CORE, ..nginx("sendfile on;", &places) }.start()?;
     let user = |n: u32| serde_json::json!({"id": n * 7919, "name": format!("User {n}"), "email": format!("u{}@example.com", n * 104_729), "password": format!("{:x}", n.wrapping_mul(2_654_435_761))});
     let users = serde_json::to_vec(&(0..125).map(user).collect::<Vec<_>>())?;
@@ -122,14 +131,26 @@ pub fn upstream() -> Result<Running> {
     Ok(running)
 }
 
+/// `TIDEGATE_BINARY` names another build, to compare two.
+fn binary() -> String {
+    std::env::var("TIDEGATE_BINARY").unwrap_or(format!("{ROOT}/target/release/tidegate"))
+}
+
+const BASE: &str = "server: {address: 127.0.0.1, port: @PORT@}\nadmin: {port: @ADMIN@, token: bench}\naccess-log: {enabled: false}\n---\n";
+
 pub fn tidegate(config: &str) -> Contender {
-    let base = "server: {address: 127.0.0.1, port: @PORT@}\nadmin: {port: @ADMIN@, token: bench}\naccess-log: {enabled: false}\n---\n";
-    Contender::new(
-        "Tidegate",
-        format!("{ROOT}/target/release/tidegate"),
-        "run --config config.yaml",
-        format!("{base}{config}"),
-    )
+    Contender::new("Tidegate", binary(), "run --config config.yaml", format!("{BASE}{config}"))
+}
+
+/// Given the same `config`, it reads the same file as Tidegate. The serial collector suits its one core.
+pub fn spring(config: &str) -> Contender {
+    let arguments = concat!(
+        "-Xmx256m -XX:+UseSerialGC -Dio.netty.leakDetection.level=disabled -jar ",
+        env!("CARGO_MANIFEST_DIR"),
+        "/target/spring/gateway.jar --spring.config.location=config.yaml"
+    );
+    let contender = Contender::new("Spring Cloud Gateway", "java".to_owned(), arguments, format!("{BASE}{config}"));
+    Contender { warm_up: 90, ..contender }
 }
 
 pub fn nginx(http: &str, server: &str) -> Contender {

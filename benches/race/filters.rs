@@ -72,6 +72,10 @@ pub fn races(upstream: u16) -> Vec<Race> {
         "{name: RequestRateLimiter, args: {redis-rate-limiter: {replenishRate: 1000000, burstCapacity: 1000000}}}";
     let cors = "spring.cloud.gateway.globalcors.cors-configurations: {'[/**]': {allowedOrigins: 'https://app.example.com', allowedMethods: GET}}";
     let json = |race| Race { path: "/files/users.json", ..race };
+    let compressed = |name: &str, accepted: &str| Race {
+        header: format!("Accept-Encoding: {accepted}\r\n"),
+        ..json(with_setting(&format!("{name} on 10 KiB"), "gzip on; gzip_types *;", "server.compression.enabled: true"))
+    };
     vec![
         race("Editing the path", "", "rewrite ^/api/(.*) /v2/$1 break;", &path_edits),
         race("Editing the query", "", "set $args $args&user=ann;", &query_edits),
@@ -130,7 +134,9 @@ pub fn races(upstream: u16) -> Vec<Race> {
             header: "Origin: https://app.example.com\r\n".to_owned(),
             ..with_setting("CORS", "add_header Access-Control-Allow-Origin $http_origin; add_header Vary Origin;", cors)
         },
-        json(with_setting("gzip on 10 KiB", "gzip on; gzip_types *;", "server.compression.enabled: true")),
+        compressed("gzip", "gzip"),
+        compressed("brotli, beside nginx's gzip,", "br, gzip"),
+        compressed("zstd, beside nginx's gzip,", "zstd, gzip"),
         json(Race {
             name: "Editing 10 KiB of JSON".to_owned(),
             ..Race::new(

@@ -18,7 +18,7 @@ function init(args)
     .. 'User-Agent: Mozilla/5.0 (X11; Linux x86_64; rv:140.0) Gecko/20100101 Firefox/140.%d\r\n'
     .. 'Accept: text/html,application/json;q=0.9,*/*;q=0.8\r\n'
     .. 'Accept-Language: en-GB,en;q=0.5\r\n'
-    .. 'Accept-Encoding: gzip, br\r\n'
+    .. (more:find('Accept%-Encoding:') and '' or 'Accept-Encoding: gzip, br\r\n')
     .. 'X-Api-Key: key-%d\r\n' .. more .. '\r\n'
   math.randomseed(os.time())
 end

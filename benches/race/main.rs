@@ -10,6 +10,8 @@ mod overload;
 mod process;
 mod protocols;
 mod races;
+mod slow_clients;
+mod spring;
 #[allow(dead_code, unused_imports, unused_macros, clippy::unwrap_used)]
 #[path = "../../tests/gateway/support/mod.rs"]
 mod support;
@@ -36,13 +38,19 @@ fn main() -> Result<()> {
         |name: &str| words.is_empty() || words.iter().any(|word| name.to_lowercase().contains(&word.to_lowercase()));
     let upstream = contender::upstream()?;
     println!(
-        "| Race | Contender | CPU µs/request | x first | requests/s | p99 ms | resident MiB |\n|---|---|--:|--:|--:|--:|--:|"
+        "| Race | Contender | CPU µs/request | spread | x first | requests/s | p99 ms | resident MiB |\n|---|---|--:|--:|--:|--:|--:|--:|"
     );
     let all = races::all(upstream.port).into_iter().chain(protocols::races(upstream.port)?).chain(links::races());
     let wide = filters::races(upstream.port).into_iter().chain(traffic::races(upstream.port)?);
-    let all = all.chain(wide.map(|race| Race { is_brief: true, ..race }));
+    let all = all.chain(spring::races(upstream.port)).chain(wide.map(|race| Race { is_brief: true, ..race }));
     for race in all.filter(|race| is_wanted(&race.name) || (race.is_brief && words.contains(&"wide".to_owned()))) {
         run(&race).with_context(|| race.name.clone())?;
+    }
+    if is_wanted("spring") {
+        spring::time_to_first_answer(upstream.port)?;
+    }
+    if is_wanted("slow clients") {
+        slow_clients::run()?;
     }
     if is_wanted("balancing") {
         balancing::run(upstream.port)?;
@@ -66,24 +74,46 @@ fn run(race: &Race) -> Result<()> {
     let running: Vec<_> = race.contenders.iter().map(Contender::start).collect::<Result<_>>()?;
     let mut rounds = vec![Vec::new(); running.len()];
     let (count, seconds) = if race.is_brief { (5, 1) } else { (7, 2) };
-    // The first round is the warm-up.
-    for round in 0..=count {
+    for (contender, running) in race.contenders.iter().zip(&running) {
+        warm_up(race, running, contender.warm_up).context(contender.name.clone())?;
+    }
+    for _ in 0..count {
         for (contender, figures) in running.iter().zip(&mut rounds) {
-            let measured = measure(race, contender, seconds).context(contender.name.clone())?;
-            figures.extend((round > 0).then_some(measured));
+            figures.push(measure(race, contender, seconds).context(contender.name.clone())?);
         }
     }
-    let mut first = None;
-    for (contender, mut figures) in running.iter().zip(rounds) {
-        figures.sort_by(|a, b| a.cpu_micros.total_cmp(&b.cpu_micros));
-        let Figures { cpu_micros, per_second, p99_millis } = figures[count / 2];
-        let (title, ratio) =
-            (if first.is_none() { &*race.name } else { "" }, cpu_micros / *first.get_or_insert(cpu_micros));
-        let (name, resident) = (&contender.name, contender.server.resident_mib("VmRSS:"));
-        let p99 = if p99_millis.is_nan() { "-".to_owned() } else { format!("{p99_millis:.1}") };
-        println!("| {title} | {name} | {cpu_micros:.1} | {ratio:.2} | {per_second:.0} | {p99} | {resident:.0} |");
+    for (number, (contender, figures)) in running.iter().zip(&rounds).enumerate() {
+        let costs = sorted(figures.iter().map(|round| round.cpu_micros));
+        let cost = costs[count / 2];
+        let spread = (costs[count - 2] - costs[1]) / 2.0 / cost * 100.0;
+        // The machine's speed drifts, so each round is compared with the first contender's of the same moment.
+        let ratio =
+            sorted(figures.iter().zip(&rounds[0]).map(|(own, first)| own.cpu_micros / first.cpu_micros))[count / 2];
+        let per_second = sorted(figures.iter().map(|round| round.per_second))[count / 2];
+        let p99 = sorted(figures.iter().map(|round| round.p99_millis))[count / 2];
+        let p99 = if p99.is_nan() { "-".to_owned() } else { format!("{p99:.1}") };
+        let title = if number == 0 { &*race.name } else { "" };
+        let name = &contender.name;
+        let resident = contender.server.resident_mib("VmRSS:");
+        println!(
+            "| {title} | {name} | {cost:.1} | ±{spread:.0}% | {ratio:.2} | {per_second:.0} | {p99} | {resident:.0} |"
+        );
     }
     Ok(())
+}
+
+fn sorted(figures: impl Iterator<Item = f64>) -> Vec<f64> {
+    let mut figures: Vec<_> = figures.collect();
+    figures.sort_by(f64::total_cmp);
+    figures
+}
+
+/// A JVM that is still compiling may time out, so only the end of a long warm-up must be sound.
+fn warm_up(race: &Race, contender: &Running, seconds: u32) -> Result<()> {
+    if seconds > 2 {
+        load(race, contender, seconds - 2).ok();
+    }
+    measure(race, contender, if race.is_brief { 1 } else { 2 }).map(|_| ())
 }
 
 /// The requests that were answered, their rate, and their p99 in milliseconds.
@@ -94,6 +124,7 @@ fn load(race: &Race, contender: &Running, seconds: u32) -> Result<(f64, f64, f64
         return Ok((requests, requests / f64::from(seconds), f64::NAN));
     }
     let mut wrk = process::pinned(LOAD_CORE, "wrk");
+    wrk.env("OPENSSL_CONF", "benches/race/openssl.cnf");
     wrk.args(["-t1", "-c64", &format!("-d{seconds}s"), "-s", "benches/race/load.lua", &url, "--"]);
     let output = wrk
         .arg(race.path)

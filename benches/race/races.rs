@@ -77,6 +77,22 @@ pub fn prefixed_locations(count: u32) -> String {
     (0..count).map(|n| format!("location /service-{n}/ {{ proxy_pass http://upstream/; }}\n")).collect()
 }
 
+/// With those of every request, they make 14 lines and 1.6 KB.
+fn browser_headers() -> String {
+    let cookies: Vec<_> = (0..12).map(|number| format!("cookie_{number}={}", "a1b2c3d4".repeat(10))).collect();
+    let lines = [
+        &format!("Cookie: {}", cookies.join("; ")),
+        "Referer: https://shop.example.com/catalogue/outdoor/tents?sort=price&page=2",
+        "Connection: keep-alive",
+        "Upgrade-Insecure-Requests: 1",
+        "Sec-Fetch-Dest: document",
+        "Sec-Fetch-Mode: navigate",
+        "Sec-Fetch-Site: same-origin",
+        "Priority: u=0, i",
+    ];
+    lines.map(|line| format!("{line}\r\n")).concat()
+}
+
 pub fn all(upstream: u16) -> Vec<Race> {
     let pool = pool(upstream);
     let plain = || tidegate(&one_route(upstream, ""));
@@ -126,9 +142,24 @@ pub fn all(upstream: u16) -> Vec<Race> {
     let in_memory = each_limiter(limit_req, &|filter| tidegate(&one_route(upstream, filter)));
     let guards =
         ["AdaptiveLimit", "CircuitBreaker", "Retry"].map(|filter| tidegate(&one_route(upstream, filter)).named(filter));
+    let servers = format!("server 127.0.0.1:{upstream}; server 127.0.0.2:{upstream};");
+    let nginx_with_fallback = nginx(
+        &pool.replace(&format!("server 127.0.0.1:{upstream};"), &servers),
+        &format!("location / {{ {PROXY} error_page 502 504 = @fallback; }} location @fallback {{ return 503; }}"),
+    );
+    let with_fallback = tidegate(&format!(
+        "services: {{api: {{instances: ['http://127.0.0.1:{upstream}', 'http://127.0.0.2:{upstream}']}}}}
+routes:
+- {{id: fallback, uri: 'no://op', predicates: [Path=/fallback], filters: [SetStatus=503]}}
+- {{id: api, uri: 'lb://api', predicates: [Path=/**], filters: ['CircuitBreaker=api, forward:/fallback', Retry=1]}}"
+    ));
 
     vec![
         Race::new("Plain proxy", vec![plain_nginx(), haproxy(upstream), traefik(upstream, None), plain()]),
+        Race {
+            header: browser_headers(),
+            ..Race::new("Plain proxy, a browser's headers", vec![plain_nginx(), haproxy(upstream), plain()])
+        },
         bucket("Redis token bucket, hot key", 1_000_000, 1_000_000, 1, 200),
         bucket("Redis token bucket, 10,000 keys", 100, 200, 10_000, 200),
         bucket("Refused flood", 10, 10, 1, 429),
@@ -139,6 +170,7 @@ pub fn all(upstream: u16) -> Vec<Race> {
             settle: Duration::from_secs(2),
             ..Race::new("Each limiter in Redis", each_limiter(lua_bucket(1000, 2000), &in_redis))
         },
+        Race::new("A service of two instances, with Retry and a fallback", vec![nginx_with_fallback, with_fallback]),
         Race::new("Guards", std::iter::once(plain().named("No filter")).chain(guards).collect()),
     ]
 }
