@@ -1,10 +1,11 @@
 //! Turns a URL into a driver's options, with TLS as psql and mysql read it.
 //!
 //! The drivers differ from those programs in that they pass over a CA unless the mode is to verify, and over a mode
-//! in the environment that they cannot read.
+//! in the environment that they cannot read. They are built with no CAs of their own (see `no_roots/`).
 
 use std::path::PathBuf;
 
+use base64::prelude::{BASE64_STANDARD, Engine};
 use sqlx::ConnectOptions;
 use sqlx::mysql::{MySqlConnectOptions, MySqlSslMode};
 use sqlx::postgres::{PgConnectOptions, PgSslMode};
@@ -32,9 +33,7 @@ pub fn postgres(url: &Url, statements: usize) -> Result<PgConnectOptions> {
     let ca = setting("sslrootcert", "PGSSLROOTCERT").or_else(default_postgres_ca);
     let is_ca_in_url = parameter("sslrootcert").is_some();
     let mode = match (given_mode, ca.as_deref()) {
-        (None | Some(PgSslMode::VerifyFull), Some("system")) => {
-            return Ok(options.ssl_mode(PgSslMode::VerifyFull).ssl_root_cert_from_pem(Vec::new()));
-        }
+        (None | Some(PgSslMode::VerifyFull), Some("system")) => PgSslMode::VerifyFull,
         (Some(_), Some("system")) => return Err(refusal("`sslrootcert=system` needs `sslmode=verify-full`")),
         (Some(PgSslMode::VerifyCa), None) => return Err(refusal("`sslmode=verify-ca` needs `sslrootcert`")),
         (Some(PgSslMode::Require), Some(_)) => PgSslMode::VerifyCa,
@@ -46,8 +45,11 @@ pub fn postgres(url: &Url, statements: usize) -> Result<PgConnectOptions> {
         (None | Some(PgSslMode::Allow), _) => PgSslMode::Prefer,
         (Some(mode), _) => mode,
     };
-    if let (PgSslMode::VerifyCa | PgSslMode::VerifyFull, Some(ca)) = (mode, &ca) {
-        options = options.ssl_root_cert_from_pem(read("sslrootcert", ca)?);
+    if matches!(mode, PgSslMode::VerifyCa) {
+        check_no_built_in_cas()?;
+    }
+    if matches!(mode, PgSslMode::VerifyCa | PgSslMode::VerifyFull) {
+        options = options.ssl_root_cert_from_pem(trusted("sslrootcert", ca.filter(|ca| ca != "system"))?);
     }
     for name in ["sslcert", "sslkey"] {
         if let Some(path) = parameter(name) {
@@ -80,8 +82,11 @@ pub fn mysql(url: &Url, statements: usize) -> Result<MySqlConnectOptions> {
         }
         _ => options.get_ssl_mode(),
     };
-    if let Some(ca) = &ca {
-        options = options.ssl_ca_from_pem(read("ssl-ca", ca)?);
+    if matches!(mode, MySqlSslMode::VerifyCa) {
+        check_no_built_in_cas()?;
+    }
+    if matches!(mode, MySqlSslMode::VerifyCa | MySqlSslMode::VerifyIdentity) {
+        options = options.ssl_ca_from_pem(trusted("ssl-ca", ca)?);
     }
     for name in ["ssl-cert", "ssl-key"] {
         if let Some(path) = parameter(name) {
@@ -89,6 +94,30 @@ pub fn mysql(url: &Url, statements: usize) -> Result<MySqlConnectOptions> {
         }
     }
     Ok(options.ssl_mode(mode))
+}
+
+/// Cargo drops our patch from a packaged crate. With no name checked, any public certificate would then pass.
+fn check_no_built_in_cas() -> Result<()> {
+    if webpki_roots::TLS_SERVER_ROOTS.is_empty() {
+        return Ok(());
+    }
+    Err(refusal("this build also trusts public CAs, so it must check the name: use `verify-full` or `verify_identity`"))
+}
+
+/// The CAs in the file of `parameter`, or else the system's, as PEM.
+fn trusted(parameter: &str, path: Option<String>) -> Result<Vec<u8>> {
+    if let Some(path) = path {
+        return read(parameter, &path);
+    }
+    let mut pem = String::new();
+    for certificate in rustls_native_certs::load_native_certs().certs {
+        // One that the driver cannot use would fail them all.
+        if rustls::RootCertStore::empty().add(certificate.clone()).is_ok() {
+            let encoded = BASE64_STANDARD.encode(certificate);
+            pem.push_str(&format!("-----BEGIN CERTIFICATE-----\n{encoded}\n-----END CERTIFICATE-----\n"));
+        }
+    }
+    Ok(pem.into_bytes())
 }
 
 /// Left to the driver, a missing file would look like a server that is out of reach.
