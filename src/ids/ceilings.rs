@@ -17,10 +17,8 @@ pub struct Ceilings {
 }
 
 impl Ceilings {
-    /// The file is named for the database's secret, which its backups and copies share and no other database has.
     pub async fn load(kind: &str, store: &Store) -> Result<Self> {
-        let database = hex::encode(&blake3::derive_key("tidegate ceilings", &store.secret)[..6]);
-        let name = format!("{kind}-{database}.json");
+        let name = format!("{kind}-{}.json", store.file_tag());
         let load = move || {
             let file = StateFile::new(&name, "the IDs that this gateway has seen");
             match file.read::<Values>() {

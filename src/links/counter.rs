@@ -5,10 +5,12 @@ use std::time::Duration;
 
 use compact_str::CompactString;
 use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
 use thread_local::ThreadLocal;
 use tokio::sync::Notify;
 
 use super::tally::Tally;
+use super::unwritten;
 use super::visitor::Visitor;
 use crate::api_error::Result;
 use crate::store::{Click, DayRow, LinkRef, ROWS_AT_ONCE, Session, Store};
@@ -19,6 +21,7 @@ const WRITE_EVERY: Duration = Duration::from_secs(3);
 /// For visits that wait to be written. Past it they are dropped, and counted as such.
 const MOST_BYTES: usize = 64 << 20;
 
+#[derive(Serialize, Deserialize)]
 pub struct Event {
     pub link: LinkRef,
     pub day: i32,
@@ -27,11 +30,28 @@ pub struct Event {
     pub details: Option<Box<Details>>,
 }
 
-#[derive(Default)]
+#[derive(Default, Serialize, Deserialize)]
 pub struct Details {
     pub referrer: Option<CompactString>,
     pub variant: Option<CompactString>,
+    #[serde(with = "numbered")]
     pub click: Option<Click>,
+}
+
+/// A click with its number, which the API does not show.
+mod numbered {
+    use serde::{Deserialize, Deserializer, Serialize, Serializer};
+
+    use crate::store::Click;
+
+    pub fn serialize<S: Serializer>(click: &Option<Click>, out: S) -> Result<S::Ok, S::Error> {
+        click.as_ref().map(|click| (click.number, click)).serialize(out)
+    }
+
+    pub fn deserialize<'de, D: Deserializer<'de>>(input: D) -> Result<Option<Click>, D::Error> {
+        let numbered = Option::<(i64, Click)>::deserialize(input)?;
+        Ok(numbered.map(|(number, click)| Click { number, ..click }))
+    }
 }
 
 #[derive(Default)]
@@ -44,7 +64,9 @@ pub struct Counter {
 }
 
 /// After a failed write it is sent again as it is, and a row that has its number already is left alone.
-struct Batch {
+/// Its JSON is a stored format: see [`unwritten`].
+#[derive(Serialize, Deserialize)]
+pub struct Batch {
     writer: i64,
     number: i64,
     events: Vec<Event>,
@@ -108,12 +130,17 @@ impl Counter {
     }
 
     pub async fn keep_written(&self, store: &Store) {
-        let (mut is_failing, mut ticks) = (false, tokio::time::interval(WRITE_EVERY));
+        let mut is_failing = false;
+        let mut has_written_saved = false;
+        let mut ticks = tokio::time::interval(WRITE_EVERY);
         ticks.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
         loop {
             tokio::select! {
                 _ = ticks.tick() => {}
                 () = self.is_filling.notified() => {}
+            }
+            if !has_written_saved {
+                has_written_saved = unwritten::write_saved(store).await.is_ok();
             }
             let written = self.write(store).await;
             if let (Err(error), false) = (&written, std::mem::replace(&mut is_failing, written.is_err())) {
@@ -122,16 +149,34 @@ impl Counter {
         }
     }
 
-    pub async fn write(&self, store: &Store) -> Result<()> {
+    async fn write(&self, store: &Store) -> Result<()> {
         let mut batch = self.unwritten.lock().await;
         self.empty(&mut batch, store).await?;
+        self.start_next(&mut batch);
+        self.empty(&mut batch, store).await
+    }
+
+    /// Fills a batch that is empty with all that has been recorded.
+    fn start_next(&self, batch: &mut Batch) {
         for list in &self.fresh {
             let mut fresh = std::mem::take(&mut *list.lock());
             if batch.events.is_empty() { batch.events = fresh } else { batch.events.append(&mut fresh) }
         }
         batch.number += 1;
         batch.events.sort_unstable_by_key(|event| (event.day, event.link.id));
-        self.empty(&mut batch, store).await
+    }
+
+    /// Writes the last counts to the database, or else to the gateway's disk.
+    pub async fn close(&self, store: &Store) {
+        let Err(error) = self.write(store).await else { return };
+        let mut batch = self.unwritten.lock().await;
+        let failed = batch.take();
+        self.start_next(&mut batch);
+        if unwritten::save(store, batch.writer, vec![failed, batch.take()]).await {
+            log::warn!("the last counts of short links wait on the disk for the next start: {error}");
+        } else {
+            log::error!("the last counts of short links are lost: {error}");
+        }
     }
 
     async fn empty(&self, batch: &mut Batch, store: &Store) -> Result<()> {
@@ -144,7 +189,11 @@ impl Counter {
 }
 
 impl Batch {
-    async fn write(&self, session: &mut Session) -> Result<()> {
+    fn take(&mut self) -> Self {
+        Self { events: std::mem::take(&mut self.events), ..*self }
+    }
+
+    pub async fn write(&self, session: &mut Session) -> Result<()> {
         let clicks: Vec<_> = self
             .events
             .iter()
@@ -169,7 +218,7 @@ impl Batch {
         let mut rows = Vec::with_capacity(by_link.len());
         for (link, events) in links.into_iter().zip(by_link) {
             let mut tally = match stored.next_if(|row| row.link.id == link.id) {
-                Some(row) if row.batch == self.number => continue,
+                Some(row) if row.batch >= self.number => continue,
                 Some(row) => Tally::decode(&row.tally)?,
                 None => Tally::default(),
             };

@@ -24,6 +24,7 @@ mod sketch;
 pub mod stats;
 mod tally;
 mod target;
+mod unwritten;
 mod upkeep;
 pub mod views;
 mod visitor;

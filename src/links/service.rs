@@ -128,10 +128,8 @@ impl LinkService {
 
     /// Writes the last counts.
     pub async fn close(&self) {
-        if let Some(links) = self.open.get()
-            && let Err(error) = links.counter.write(&links.store).await
-        {
-            log::error!("the last counts of short links are lost: {error}");
+        if let Some(links) = self.open.get() {
+            links.counter.close(&links.store).await;
         }
     }
 }

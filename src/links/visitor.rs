@@ -8,6 +8,7 @@ use std::sync::LazyLock;
 use crate::message::Headers;
 use compact_str::CompactString;
 use http::header;
+use serde::{Deserialize, Serialize};
 use siphasher::sip::SipHasher13;
 
 /// Longer user agents and referrers are cut here.
@@ -40,7 +41,7 @@ pub fn prepare() {
 }
 
 /// The order is stored.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Device {
     Desktop,
     Mobile,
@@ -66,7 +67,7 @@ impl Device {
 }
 
 /// Keyed hashes, from which neither the address nor the user agent can be read.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Serialize, Deserialize)]
 pub struct Visitor {
     pub identity: u32,
     pub address: u32,

@@ -5,7 +5,7 @@ use std::ops::RangeInclusive;
 use ahash::AHashMap;
 use jiff::Timestamp;
 use jiff::civil::Date;
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 use super::sql::{Row, Sql, Value, bound, sql};
 use super::{Dialect, LinkRef, Result, Session};
@@ -25,7 +25,7 @@ pub struct DayRow {
     pub tally: Vec<u8>,
 }
 
-#[derive(Clone, Debug, Serialize, utoipa::ToSchema)]
+#[derive(Clone, Debug, Serialize, Deserialize, utoipa::ToSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Click {
     /// Rises with the time, and is the same when a write is tried again.

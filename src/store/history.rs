@@ -50,14 +50,17 @@ fn fingerprint_and_time(dialect: Dialect) -> &'static str {
             "(SELECT CAST(user_version AS TEXT) FROM pragma_user_version), CAST(unixepoch('subsec') * 1000 AS INTEGER)"
         }
         // A dump's rows are written by a new transaction. Statistics are the server's own, and start afresh on a
-        // standby, in a base backup or a snapshot, and after a crash.
+        // standby, in a base backup or a snapshot, and after a crash. The address shows files that were copied to
+        // another machine while the server was stopped.
         Dialect::Postgres => {
-            "concat(tableoid, ' ', xmin, ' ', (SELECT extract(epoch FROM stats_reset) FROM pg_stat_archiver)), \
+            "concat_ws(' ', tableoid, xmin, inet_server_addr(), inet_server_port(), \
+             (SELECT extract(epoch FROM stats_reset) FROM pg_stat_archiver)), \
              CAST(extract(epoch FROM clock_timestamp()) * 1000 AS BIGINT)"
         }
         // A dump makes the table anew. Only MySQL has a UUID, and MariaDB passes over that comment.
         Dialect::MySql => {
-            "CONCAT_WS(' ', @@server_id /*!50708 , @@server_uuid */, (SELECT create_time FROM information_schema.tables \
+            "CONCAT_WS(' ', @@hostname, @@port, @@server_id /*!50708 , @@server_uuid */, \
+             (SELECT create_time FROM information_schema.tables \
              WHERE table_schema = DATABASE() AND table_name = 'gateway_settings')), \
              CAST(UNIX_TIMESTAMP(NOW(3)) * 1000 AS SIGNED)"
         }

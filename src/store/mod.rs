@@ -10,6 +10,7 @@ mod counters;
 mod counts;
 mod database;
 mod errors;
+mod file;
 mod history;
 mod index;
 mod links;
@@ -25,8 +26,6 @@ mod sql;
 mod url;
 
 use std::fs::File;
-use std::os::unix::fs::OpenOptionsExt;
-use std::path::Path;
 
 use http::StatusCode;
 
@@ -68,11 +67,7 @@ impl Store {
     /// Brings the schema up to date. Its sockets belong to the runtime that it is opened on.
     /// A file that another gateway has is refused, unless this one `is_overlapping` with it in a takeover.
     pub async fn open(url: &DatabaseUrl, replicas: &[DatabaseUrl], is_overlapping: bool) -> Result<Self> {
-        let lock = url.file().map(create).transpose()?;
-        // A gateway caches links and follows no changes in a file, so a second one would serve old targets.
-        if lock.as_ref().is_some_and(|lock| lock.try_lock().is_err()) && !is_overlapping {
-            return Err(std::io::Error::other("another gateway is using it").into());
-        }
+        let lock = url.file().map(|path| file::prepare(path, is_overlapping)).transpose()?;
         let readers = Pool::new(url)?;
         let writers = url.file().map_or_else(|| readers.clone(), Pool::sqlite_writer);
         schema::migrate(&writers).await?;
@@ -83,10 +78,14 @@ impl Store {
         drop(session);
         let file_fingerprint = url.file().map(history::file_fingerprint).transpose()?.unwrap_or_default();
         let store = Self { readers, writers, replicas, secret, identity, lock, file_fingerprint };
-        match store.start_history().await {
-            Err(error) if !errors::is_read_only(&error) => Err(error),
-            _ => Ok(store),
-        }
+        // A standby or a full disk can still be read, and the first grant of IDs tries again.
+        store.start_history().await.ok();
+        Ok(store)
+    }
+
+    /// For the names of a gateway's own files about this database. Its backups and copies have the same.
+    pub fn file_tag(&self) -> String {
+        hex::encode(&blake3::derive_key("tidegate file tag", &self.secret)[..6])
     }
 
     /// Whether other gateways may be using it.
@@ -182,14 +181,6 @@ impl Store {
             _ => Err(std::io::Error::other("another program is reading it").into()),
         }
     }
-}
-
-/// Returns the file to lock.
-fn create(path: &Path) -> std::io::Result<File> {
-    std::fs::create_dir_all(path.parent().unwrap_or(path))?;
-    // Made by hand, so that the secret in it is never readable by others.
-    File::options().create(true).append(true).mode(0o600).open(path)?;
-    File::create(path.with_added_extension("lock"))
 }
 
 impl From<Error> for ApiError {

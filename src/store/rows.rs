@@ -30,7 +30,7 @@ pub struct Link {
 }
 
 /// What a link's counts are kept under: its id, and its code, which says on which shard they are.
-#[derive(Clone)]
+#[derive(Clone, Serialize, Deserialize)]
 pub struct LinkRef {
     pub id: i64,
     pub code: CompactString,

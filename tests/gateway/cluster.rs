@@ -29,7 +29,7 @@ pub fn leads_to(gateway: &Gateway, code: &str) -> String {
 
 #[test]
 fn a_new_link_works_everywhere_at_once_edits_follow_and_counts_add_up() {
-    for engine in [Sql::Postgres, Sql::PgBouncer, Sql::MariaDb, Sql::MySql, Sql::Spider] {
+    for engine in [Sql::Postgres, Sql::PgBouncer, Sql::MariaDb, Sql::MySql8, Sql::Spider] {
         let nodes: [_; 3] = fleet(&new_database(engine), "");
         for round in 0..10 {
             let code = format!("new{round}");

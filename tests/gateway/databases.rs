@@ -48,7 +48,7 @@ fn a_copy_through_every_engine_keeps_everything() {
     let copy = |from: &str, to: &str| run(std::path::Path::new("."), &["db", "copy", from, to]);
     let directory = tempfile::tempdir().unwrap();
     let [postgres, pooled, mariadb, mysql, spider] =
-        [Sql::Postgres, Sql::PgBouncer, Sql::MariaDb, Sql::MySql, Sql::Spider].map(new_database);
+        [Sql::Postgres, Sql::PgBouncer, Sql::MariaDb, Sql::MySql8, Sql::Spider].map(new_database);
     let [from, last] = [first.path("data/tidegate.db"), directory.path().join("last.db")]
         .map(|path| format!("sqlite://{}", path.display()));
     assert!(copy(&from, &postgres).text.contains("another gateway is using it"));

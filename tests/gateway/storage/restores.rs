@@ -111,6 +111,21 @@ fn no_id_repeats_after_a_backup_is_written_over_its_original_and_all_else_is_los
     lost.assert_no_id_repeats(&gateway);
 }
 
+#[test]
+fn a_backup_that_is_restored_after_a_crash_is_not_mixed_with_the_old_log() {
+    let mut gateway = start("");
+    let kept = create(&gateway, "kept");
+    back_up(&gateway);
+    let lost = Lost::give_out(&gateway);
+    gateway.signal(Signal::KILL);
+    gateway.exit_code();
+    std::fs::copy(gateway.path("backup.db"), gateway.path("data/tidegate.db")).unwrap();
+    gateway.restart();
+    assert_eq!(gateway.codes(""), [kept]);
+    assert_eq!(sql(&gateway, "PRAGMA integrity_check"), ["ok"]);
+    lost.assert_no_id_repeats(&gateway);
+}
+
 fn nothing_repeats_after_a_dump_is_restored(engine: Sql) {
     let url = new_database(engine);
     let [gateway] = fleet(&url, "");

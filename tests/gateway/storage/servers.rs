@@ -173,6 +173,24 @@ fn connections_to_a_standby_are_dropped_and_health_says_so_until_the_name_leads_
     until("health is up", || health() == "UP");
 }
 
+#[test]
+fn counts_that_the_database_cannot_take_at_a_stop_are_written_once_after_the_next_start() {
+    let url = new_database(Sql::Postgres);
+    let [mut gateway] = fleet(&url, "");
+    let code = create(&gateway, "counted");
+    // The clicks are written first, so the failed batch is stored in part.
+    query(&url, "ALTER TABLE link_days ADD CONSTRAINT failing CHECK (false)");
+    gateway.visit(&code);
+    let stats = |gateway: &Gateway, call: &str| gateway.admin(&format!("GET /api/stats/{code}{call}"), "").json();
+    stats(&gateway, "");
+    gateway.visit(&code);
+    stop(&mut gateway);
+    query(&url, "ALTER TABLE link_days DROP CONSTRAINT failing");
+    gateway.restart();
+    until("both visits are counted", || stats(&gateway, "")["total"]["pv"] == 2);
+    assert_eq!(stats(&gateway, "/clicks")["clicks"].as_array().unwrap().len(), 2);
+}
+
 /// Makes a role that may only read and write, and returns its URL.
 fn few_rights(url: &str) -> String {
     let name = name_of(url);
@@ -188,7 +206,7 @@ fn few_rights(url: &str) -> String {
 
 #[test]
 fn a_role_that_cannot_create_starts_on_tables_that_were_made_for_it() {
-    for (engine, dialect) in [(Sql::Postgres, "postgres"), (Sql::MariaDb, "mysql"), (Sql::MySql, "mysql")] {
+    for (engine, dialect) in [(Sql::Postgres, "postgres"), (Sql::MariaDb, "mysql"), (Sql::MySql8, "mysql")] {
         let url = new_database(engine);
         query(&url, &run(Path::new("."), &["db", "schema", dialect]).text);
         let [gateway] = fleet(&few_rights(&url), "");

@@ -8,6 +8,7 @@ use tempfile::TempDir;
 use super::{create, refusal};
 use crate::check::check;
 use crate::cluster::fleet;
+use crate::links::file;
 use crate::support::*;
 
 #[test]
@@ -89,7 +90,7 @@ static POSTGRES_URL: LazyLock<(Server, String)> = LazyLock::new(|| {
 
 /// The same on MySQL.
 static MYSQL_URL: LazyLock<String> = LazyLock::new(|| {
-    let url = new_database(Sql::MySql);
+    let url = new_database(Sql::MySql8);
     give_certificate(&MYSQL);
     query(&url, "SET GLOBAL ssl_ca = 'ca.crt', GLOBAL ssl_cert = 'server.crt', GLOBAL ssl_key = 'server.key'");
     query(&url, "ALTER INSTANCE RELOAD TLS");
@@ -139,6 +140,30 @@ fn a_ca_is_used_whenever_it_is_given() {
     assert_refused(&with(postgres, "sslmode=prefer&sslrootcert=@ca.crt"), &[], "would not use `sslrootcert`");
     assert_refused(&with(&MYSQL_URL, "ssl-ca=@other.crt"), &[], "UnknownIssuer");
     assert_refused(&with(&MYSQL_URL, "ssl-mode=required&ssl-ca=@other.crt"), &[], "UnknownIssuer");
+}
+
+#[test]
+fn a_ca_that_is_given_takes_the_place_of_the_systems() {
+    let system = [("SSL_CERT_FILE", &*path("ca.crt"))];
+    assert_refused(&with(&POSTGRES_URL.1, "sslmode=verify-ca&sslrootcert=@other.crt"), &system, "UnknownIssuer");
+    assert_refused(&with(&MYSQL_URL, "ssl-mode=verify_ca&ssl-ca=@other.crt"), &system, "UnknownIssuer");
+}
+
+#[test]
+fn the_systems_cas_are_trusted_when_none_is_given() {
+    let postgres = &POSTGRES_URL.1;
+    for url in [
+        with(postgres, "sslmode=verify-full"),
+        with(postgres, "sslrootcert=system"),
+        with(&MYSQL_URL, "ssl-mode=verify_identity"),
+    ] {
+        let gateway = Gateway::start_with(|directory, command| {
+            std::fs::write(directory.join("gateway.yaml"), Gateway::file(&format!("database: {url}\n{}", file(""))))
+                .unwrap();
+            command.env("SSL_CERT_FILE", path("ca.crt"));
+        });
+        create(&gateway, "tls");
+    }
 }
 
 #[test]

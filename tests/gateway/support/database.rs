@@ -23,7 +23,7 @@ pub enum Sql {
     /// PostgreSQL behind PgBouncer in transaction mode.
     PgBouncer,
     MariaDb,
-    MySql,
+    MySql8,
     /// MariaDB Spider over three data nodes.
     Spider,
 }
@@ -40,7 +40,7 @@ macro_rules! on_every_database {
         on_every_database!(postgres, Postgres: $($test)*);
         on_every_database!(mariadb, MariaDb: $($test)*);
         on_every_database!(pgbouncer, PgBouncer: $($test)*);
-        on_every_database!(mysql, MySql: $($test)*);
+        on_every_database!(mysql, MySql8: $($test)*);
         on_every_database!(spider, Spider: $($test)*);
     };
     ($module:ident, $engine:ident: $($test:ident)*) => {
@@ -115,7 +115,7 @@ impl Server {
                 "UTF8",
                 "--no-sync",
             ]));
-        } else if engine == Sql::MySql {
+        } else if engine == Sql::MySql8 {
             let words = mysqld(&directory);
             succeed(Command::new(&words[0]).args(&words[1..]).arg("--initialize-insecure"));
         } else {
@@ -183,7 +183,7 @@ impl Server {
     /// On the same port and data, once it has been killed.
     pub fn restart(&mut self) {
         let place = self.directory.display();
-        let mut keeper = if self.engine == Sql::MySql { Command::new("sh") } else { command("sh", &self.directory) };
+        let mut keeper = if self.engine == Sql::MySql8 { Command::new("sh") } else { command("sh", &self.directory) };
         keeper.current_dir(&self.directory);
         keeper.args(["-c", KEEPER, "keeper"]).stdin(Stdio::piped()).stderr(Stdio::null());
         // The tests kill servers and never the machine, so nothing needs to reach the disk.
@@ -192,7 +192,7 @@ impl Server {
             keeper.env("STOP", "QUIT").arg(postgres_program("postgres")).args(options.split(' '));
         } else if self.engine == Sql::PgBouncer {
             keeper.env("STOP", "KILL").args(["pgbouncer", "pgbouncer.ini"]);
-        } else if self.engine == Sql::MySql {
+        } else if self.engine == Sql::MySql8 {
             let options = format!("--bind-address=127.0.0.1 --port={} --socket={place}/socket", self.port);
             keeper.env("STOP", "KILL").args(mysqld(&self.directory)).args(options.split(' '));
         } else {
@@ -274,7 +274,7 @@ pub static SPIDER: LazyLock<[Server; 4]> = LazyLock::new(|| {
 });
 
 pub static POSTGRES: LazyLock<Server> = LazyLock::new(|| Server::start(Sql::Postgres, &[]));
-pub static MYSQL: LazyLock<Server> = LazyLock::new(|| Server::start(Sql::MySql, &[]));
+pub static MYSQL: LazyLock<Server> = LazyLock::new(|| Server::start(Sql::MySql8, &[]));
 
 /// The URL of an empty database, on a server that the tests share.
 pub fn new_database(engine: Sql) -> String {
@@ -289,7 +289,7 @@ pub fn new_database(engine: Sql) -> String {
         Sql::Sqlite => "sqlite://data/tidegate.db".to_owned(),
         Sql::Postgres => POSTGRES.create(&name),
         Sql::PgBouncer => PGBOUNCER.create(&name),
-        Sql::MySql => MYSQL.create(&name),
+        Sql::MySql8 => MYSQL.create(&name),
         Sql::MariaDb => SPIDER[1].create(&name),
         Sql::Spider => {
             let (_turn, url) = (ONE_AT_A_TIME.lock(), SPIDER[0].create(&name));
