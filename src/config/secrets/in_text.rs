@@ -42,7 +42,7 @@ static PARAMETER: LazyLock<Regex> = LazyLock::new(|| pattern(r"[?&]([\w.-]+)=([^
 /// What follows the host in `token-service:8080/path`.
 static PORT: LazyLock<Regex> = LazyLock::new(|| pattern(r"^\d{1,5}(?:[/,]|$)"));
 /// `${NAME}` and `{variable}`. Their names are no secret, but a default would be.
-static HOLES: LazyLock<Regex> = LazyLock::new(|| pattern(r"\$?\{[\w.-]+\}"));
+static HOLES: LazyLock<Regex> = LazyLock::new(|| pattern(r"\$?\{[\w.-]+:?\}"));
 
 fn pattern(source: &str) -> Regex {
     Regex::new(source).expect("the patterns are valid")

@@ -109,6 +109,9 @@ fn holds_of(entry: &Entry, map: &[Entry], outer: Holds, path: &[&str]) -> Holds 
     if same_name(key, "headers") || same_name(parent, "headers") {
         return Holds::Secret(if is_secret_name(key) { Certainty::Certain } else { Certainty::Possible });
     }
+    if same_name(key, "allowCredentials") {
+        return Holds::Anything;
+    }
     // What stands under a caller's key is a limit or a shard, whatever that key looks like.
     if is_secret_name(key) && !is_map && !is_any(parent, &KEYED_BY_CALLER) {
         return Holds::Secret(Certainty::Certain);
