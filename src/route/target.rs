@@ -59,8 +59,20 @@ impl Targets<'_> {
                 let hint = if scheme.ends_with("lb") { "use `lb://`".to_owned() } else { suggest(&scheme, SCHEMES) };
                 refuse(format!("`{scheme}://` is not a kind of target"), hint)
             }
-            _ => Some(Box::new(site.proxy(&route, "uri")?)),
+            _ => {
+                warn_of_path(&text, uri.line, site);
+                Some(Box::new(site.proxy(&route, "uri")?))
+            }
         }
+    }
+}
+
+/// Spring drops it too, but whoever wrote it may believe that the rest of the upstream is out of reach.
+fn warn_of_path(uri: &str, line: u32, site: &Site) {
+    let after_host = uri.split_once("://").and_then(|(_, rest)| rest.split_once('/'));
+    if after_host.is_some_and(|(_, path)| !path.trim().is_empty()) {
+        let mut warning = site.file.report.warning(line, "the path in `uri` is not used: requests keep their own");
+        warning.hint("remove it, and add `PrefixPath` or `SetPath` if the upstream needs it");
     }
 }
 

@@ -192,3 +192,9 @@ fn a_file_that_spring_would_read_beside_ours_is_an_error() {
     assert_check(&[("application.yml", &importing), ("bootstrap.yml", "server.port: 9000")], 0, "is valid");
     assert_check(&[("application.yml", &main), ("application.properties", "# moved\n")], 0, "is valid");
 }
+
+#[test]
+fn check_warns_of_a_path_in_a_uri() {
+    assert_check(&[("gateway.yaml", &route("http://127.0.0.1:9/public", ""))], 0, "the path in `uri` is not used");
+    assert!(!on_files("check", &[("gateway.yaml", &route("http://127.0.0.1:9/", ""))]).text.contains("warning"));
+}
