@@ -1,58 +1,144 @@
--- The end of every limiter's script: decides for each key in turn.
+-- The end of every limiter's script: decides for each key in turn. src/limit/question.rs says what the fields mean.
 --
--- KEYS     one for each record
+-- KEYS     one for each question
 -- ARGV[1]  the time, or nothing for Redis's own
 -- ARGV[2]  the calling node
--- ARGV[3]  little-endian doubles, for each key:
---            action, capacity, first, second, need, want, keep, seen_at, seen, owed, n, and n x (stamp, amount) to undo
+-- ARGV[3]  when the node stops waiting, or 0
+-- ARGV[4]  little-endian doubles, for each key:
+--            action, capacity, first, second, need, want, keep, seen, seen_at, seen_until, the number of returns,
+--            and 1 if a recovery follows; the recovery: is_doubted, leased_to_others, paid_total, the number of marks
+--            seen, the number owed, and those marks; then the returns. A mark is a stamp and an amount.
 -- Returns  doubles: the time, then for each key:
---            granted, leased, left, time until one more is left, time until all is, n, and n stamps
+--            granted, leased, left, in use, leased to others, time until one more is left, time until all is,
+--            the number of stamps, and the stamps; that of a lease is the last
 
-local TAKE, RESET = 0, 2
-local batch, at = ARGV[3], 1
+local TAKE, LOOK, RESET = 0, 1, 2
+local LOG_NEEDED = -1
+local LEASE_LIFE, MAX_RECEIPT_LIFE = 5e6, 3600e6
+-- How long a key outlives its count, and how long a reset waits at least for the nodes that have not heard of it.
+local SPARE_MS, RESET_MS = 1000, 10000
+
+-- After a freeze, the node has long since decided these requests by itself.
+local deadline = tonumber(ARGV[3])
+if deadline > 0 and now > deadline then return redis.error_reply('LATE the call arrived after its timeout') end
+
+local batch, at = ARGV[4], 1
+restore = restore or function(_, amount) add(amount) end
+
+-- Reads `number` marks, newest first, and restores up to `most` of them. Returns what remains of `most`.
+local function restore_marks(number, most)
+  for _ = 1, number do
+    local ends, amount
+    ends, amount, at = unpack_struct('<dd', batch, at)
+    amount = min(amount, most)
+    if amount > 0 then restore(ends, amount) end
+    most = most - amount
+  end
+  return most
+end
+
+-- Takes this node's receipt out of the tail. Returns the total that it had paid by then.
+local function take_receipt()
+  for place = 1, #tail, 24 do
+    local payer, total, expiry = unpack_struct('<ddd', tail, place)
+    if payer == node and -expiry > now then
+      tail = sub(tail, 1, place - 1) .. sub(tail, place + 24)
+      return total
+    end
+  end
+  return 0
+end
+
+-- Charges what the node admitted by itself. A receipt keeps a payment whose reply was lost from counting twice.
+local function pay(marks, total)
+  if not leasable then
+    restore_marks(marks, math.huge)
+    return
+  end
+  restore_marks(marks, max(0, total - take_receipt()))
+  tail = tail .. pack('<ddd', node, total, -now - min(MAX_RECEIPT_LIFE, time_until(0)))
+end
+
+-- Returns the tokens leased to this node, and those that the others hold. A `want` under 0 changes nothing.
+local function lease(want)
+  local held, holders, own = other_holders()
+  if want < 0 then tail = tail .. own end
+  if want <= 0 then return 0, held end
+  local most = leasable(held + keep)
+  local leased = max(0, min(min(want, ceil(most / (holders + 1)), most - held) - keep, left()))
+  -- A node that got nothing is listed too, so that the others leave it a share.
+  tail = tail .. pack('<ddd', node, keep + leased, now + LEASE_LIFE)
+  return leased, held
+end
+
 local stored = redis.call('MGET', unpack(KEYS))
 local answers = { pack('<d', now) }
 
-for index, key in ipairs(KEYS) do
-  local action, need, want, seen_at, seen, owed, undone, born
-  action, capacity, first, second, need, want, keep, seen_at, seen, owed, undone, at =
-    unpack_struct('<ddddddddddd', batch, at)
+for index = 1, #KEYS do
+  local action, need, want, seen, seen_at, seen_until, returns, has_recovery, born
+  action, capacity, first, second, need, want, keep, seen, seen_at, seen_until, returns, has_recovery, at =
+    unpack_struct('<dddddddddddd', batch, at)
   local state = action ~= RESET and stored[index]
   if state then
     born, count, time = unpack_struct('<ddd', state)
     tail = sub(state, 25)
   else
-    born, count, time, tail = action == RESET and 0 or now, 0, 0, ''
+    -- A reset is stored as a negative birth.
+    born, count, time, tail = action == RESET and -now or now, 0, 0, ''
   end
   advance()
 
   -- The state is younger than what the node has seen of it, so Redis lost it.
-  -- A node that suspects Redis of having gone back sends a `seen_at` before any birth.
-  if born > seen_at and seen >= count + 1 then add(floor(seen - count)) end
-  -- What the node let through while Redis was away.
-  if owed > 0 and left() > 0 then add(min(owed, left())) end
-  for _ = 1, undone do
+  local is_lost = born > seen_at
+  local lacks_log = needs_log and is_lost and seen > 0 and has_recovery == 0
+  if lacks_log then
+    action, need = LOOK, 0
+  elseif is_lost or has_recovery == 1 then
+    local is_doubted, leased_to_others, paid_total, seen_marks, owed_marks = 0, 0, 0, 0, 0
+    if has_recovery == 1 then
+      is_doubted, leased_to_others, paid_total, seen_marks, owed_marks, at = unpack_struct('<ddddd', batch, at)
+    end
+    local missing = 0
+    if is_lost or (is_doubted == 1 and -born <= seen_at) then
+      -- Where the state is still there, the others may have given their leases back since.
+      missing = max(0, seen - (is_lost and 0 or leased_to_others) - (in_use and in_use() or count))
+    end
+    missing = restore_marks(seen_marks, missing)
+    if missing > 0 then restore(seen_until, missing) end
+    if owed_marks > 0 then pay(owed_marks, paid_total) end
+  end
+  for _ = 1, returns do
     local stamp, amount
     stamp, amount, at = unpack_struct('<dd', batch, at)
     remove(stamp, amount)
   end
 
-  local granted, stamps = min(need, left()), ''
+  local granted, stamps = need > 0 and min(need, left()) or 0, ''
   if granted > 0 then
     for _ = 1, one_by_one and granted or 1 do
       stamps = stamps .. pack('<d', add(one_by_one and 1 or granted))
     end
   end
-  local leased = hold and action == TAKE and hold(granted, want) or 0
+  local leased, held = 0, 0
+  if leasable and (want > 0 or tail ~= '') then
+    leased, held = lease(want)
+    if leased > 0 then stamps = stamps .. pack('<d', add(leased)) end
+  end
+  if hold then hold(granted) end
 
   local remaining, clear = left(), time_until(0)
   if action == TAKE or action == RESET then
-    -- A reset must outlast the nodes that have not heard of it, or they would restore what they had seen.
-    local lifetime = ceil(clear / 1000) + (action == RESET and 10000 or spare_ms)
-    redis.call('SET', key, pack('<ddd', born, count, time) .. tail, 'PX', string.format('%d', lifetime))
+    local life = max(lifetime and lifetime() or clear, leasable and tail ~= '' and LEASE_LIFE or 0)
+    local life_ms = ceil(life / 1000) + SPARE_MS
+    -- A reset must outlast what any node has seen, or that node would restore it.
+    if action == RESET then life_ms = max(RESET_MS, redis.call('PTTL', KEYS[index])) end
+    redis.call('SET', KEYS[index], pack('<ddd', born, count, time) .. tail, 'PX', string.format('%d', life_ms))
   end
   local next_free = time_until(max(0, capacity - remaining - 1))
-  answers[index + 1] = pack('<dddddd', granted, leased, remaining, next_free, clear, #stamps / 8) .. stamps
+  local used = in_use and in_use() or count
+  if lacks_log then remaining = LOG_NEEDED end
+  answers[index + 1] = pack('<dddddddd', granted, leased, remaining, used, held, next_free, clear, #stamps / 8)
+    .. stamps
 end
 
 return table.concat(answers)

@@ -2,7 +2,6 @@
 -- leaks nothing and a dead node's slots lapse. The tail lists the nodes.
 
 local SLOT_LIFE = 8e6
-spare_ms = 8000
 
 function advance()
   count = other_holders() + keep
@@ -21,5 +20,8 @@ end
 
 function hold(granted)
   if keep + granted > 0 then tail = tail .. pack('<ddd', node, keep + granted, now + SLOT_LIFE) end
-  return 0
+end
+
+function lifetime()
+  return tail ~= '' and SLOT_LIFE or 0
 end

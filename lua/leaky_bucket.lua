@@ -34,6 +34,10 @@ function remove(stamp)
   recount()
 end
 
+function in_use()
+  return max(0, (time - now) / first - #tail / 8)
+end
+
 function time_until(level)
   if count <= level then return 0 end
   return max(0, time - now - (level == 0 and 0 or level + #tail / 8 + SLACK) * first)

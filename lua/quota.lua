@@ -1,8 +1,9 @@
 -- A count that starts again at `time`, the end of a calendar period. The node knows the calendar and sends two
 -- ends in a row, `first` and `second`. Redis's clock says which one is current. A stamp is the end of its period.
+-- The tail lists the leases and receipts.
 
 function advance()
-  if time <= now then count = 0 end
+  if time <= now then count, tail = 0, '' end
   time = first > now and first or second > now and second or now + second - first
 end
 
@@ -11,10 +12,23 @@ function add(amount)
   return time
 end
 
+function restore(ends, amount)
+  if ends > now then count = count + amount end
+end
+
 function remove(stamp, amount)
   if stamp == time then count = max(0, count - amount) end
 end
 
 function time_until(level)
   return count > level and time - now or 0
+end
+
+function leasable(held)
+  return floor((left() + held) / 100)
+end
+
+-- A reset must be remembered for the whole period, even with nothing used since.
+function lifetime()
+  return time - now
 end

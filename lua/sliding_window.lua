@@ -1,6 +1,8 @@
 -- A log of what passed in the last `first` microseconds. The tail lists (stamp, amount), oldest first.
 -- Stamps are rounded up to a multiple of `second`, which keeps the log of a large limit short.
 
+needs_log = true
+
 function advance()
   local at = 1
   while at < #tail do
@@ -22,6 +24,20 @@ function add(amount)
   end
   tail = tail .. pack('<dd', stamp, amount)
   return stamp
+end
+
+function restore(ends, amount)
+  if ends <= now then return end
+  local stamp = ceil(min(ends - first, now) / second) * second
+  local at = #tail + 1
+  while at > 1 and unpack_struct('<d', tail, at - 16) >= stamp do at = at - 16 end
+  count = count + amount
+  local rest = at
+  if at < #tail then
+    local next_stamp, logged = unpack_struct('<dd', tail, at)
+    if next_stamp == stamp then amount, rest = amount + logged, at + 16 end
+  end
+  tail = sub(tail, 1, at - 1) .. pack('<dd', stamp, amount) .. sub(tail, rest)
 end
 
 function remove(stamp, amount)

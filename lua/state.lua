@@ -1,12 +1,21 @@
 -- The start of every limiter's script: its algorithm's file and then batch.lua follow.
 -- Times are microseconds on Redis's clock. The sums here must match src/limit/algorithm exactly.
 --
+-- A key holds three little-endian doubles, `born`, `count` and `time`, and then a tail of the algorithm's own.
+-- Gateways of every release read and write that, so it may only be extended in ways that they pass over.
+--
 -- An algorithm defines, over the variables below:
 --   advance()          brings the state up to `now`
 --   add(n)             records n more, and returns a stamp that `remove` takes
 --   remove(stamp, n)   undoes an `add`
 --   time_until(level)  how long until `count` has fallen to `level`
--- and may define `hold(granted, want)`, which returns the tokens leased, and `one_by_one`.
+-- and may define:
+--   restore(ends, n)   records n that were taken earlier and count until `ends`; by default as `add` does
+--   in_use()           all that is in use, where `count` is not
+--   leasable(held)     the most that all nodes together may lease, when they hold `held`
+--   hold(granted)      runs last
+--   lifetime()         how long the key matters, where that is not until `count` is 0
+-- It sets `one_by_one` if each request needs its own stamp, and `needs_log` if a total is too little to restore it.
 
 local pack, unpack_struct, sub = struct.pack, struct.unpack, string.sub
 local floor, ceil, min, max = math.floor, math.ceil, math.min, math.max
@@ -20,27 +29,29 @@ local node = tonumber(ARGV[2])
 
 -- The limit: its capacity and two numbers of the algorithm's own. `keep` is what this node still holds.
 local capacity, first, second, keep
--- The stored state: how much is used, a time, and packed records of the algorithm's own.
 local count, time, tail
--- How long a key outlives its count.
-local spare_ms = 1000
 
-local advance, add, remove, time_until, hold, one_by_one
+local advance, add, remove, time_until, restore, in_use, leasable, hold, lifetime, one_by_one, needs_log
 
 local function left()
   return max(0, floor(capacity - count + 1e-9))
 end
 
--- Takes this node's record, and those that have lapsed, out of a tail of (node, amount, expiry) records.
--- Returns what the other nodes hold, and how many they are.
+-- For a tail of (node, amount, expiry) records. A negative expiry marks a receipt, which holds nothing.
+-- Takes out this node's holding and all that has lapsed. Returns what the other nodes hold, how many they are,
+-- and this node's record.
 local function other_holders()
-  local held, holders, kept = 0, 0, ''
+  local held, holders, kept, own = 0, 0, '', ''
   for at = 1, #tail, 24 do
     local holder, amount, expiry = unpack_struct('<ddd', tail, at)
-    if holder ~= node and expiry > now then
+    if expiry > now and holder == node then
+      own = sub(tail, at, at + 23)
+    elseif expiry > now then
       held, holders, kept = held + amount, holders + 1, kept .. sub(tail, at, at + 23)
+    elseif -expiry > now then
+      kept = kept .. sub(tail, at, at + 23)
     end
   end
   tail = kept
-  return held, holders
+  return held, holders, own
 end

@@ -1,34 +1,36 @@
 -- A token bucket, kept as the tokens in use. `first` is the time a token takes to come back, and `second` the most
--- that all nodes together may lease. `time` is when `count` was right. The tail lists the leases.
-
-local LEASE_LIFE = 2e6
-spare_ms = 2000
+-- that all nodes together may lease. `time` is when the refill goes on: what is charged beyond the capacity is a
+-- debt, which puts it in the future. The tail lists the leases and receipts.
 
 function advance()
-  count = max(0, min(count, capacity) - max(0, now - time) / first)
-  time = now
+  count = min(count, capacity)
+  if time <= now then
+    count, time = max(0, count - (now - time) / first), now
+  else
+    -- The clock may have stepped back, so a debt is at most one bucket.
+    time = min(time, now + capacity * first)
+  end
 end
 
 function add(amount)
   count = count + amount
+  if count > capacity + 1e-6 then count, time = capacity, time + (count - capacity) * first end
   return 0
 end
 
 function remove(_, amount)
-  count = max(0, count - amount)
+  local repaid = min(amount, (time - now) / first)
+  count, time = max(0, count - (amount - repaid)), time - repaid * first
+end
+
+function in_use()
+  return count + (time - now) / first
 end
 
 function time_until(level)
-  return max(0, count - level) * first
+  return count > level and (count - level) * first + (time - now) or 0
 end
 
-function hold(_, want)
-  if want == 0 and tail == '' then return 0 end
-  local held, holders = other_holders()
-  local fair_share = ceil(second / (holders + 1))
-  local leased = max(0, min(min(want, fair_share, second - held) - keep, left()))
-  count = count + leased
-  -- A node that got nothing is listed too, so that the others leave it a share.
-  if want > 0 then tail = tail .. pack('<ddd', node, keep + leased, now + LEASE_LIFE) end
-  return leased
+function leasable()
+  return second
 end

@@ -42,8 +42,11 @@ pub async fn run(source: Source, takes_over: bool) -> anyhow::Result<()> {
     let (mut server, admin) = (Server::bind(gateway.clone(), &mut ports)?, bind_admin(&gateway, &mut ports)?);
     let (address, admin_address, sockets) = (server.address, admin.admin.local_addr()?, ports.into_sockets_in_use());
     runtime.links.local_address.get_or_init(|| address);
-    let (opened, (), ()) =
-        tokio::join!(open_database(&gateway, takes_over), runtime.protection.join_fleet(), runtime.instances.warm_up());
+    let (opened, (), ()) = tokio::join!(
+        open_database(&gateway, takes_over),
+        runtime.protection.start(listen.address, takes_over),
+        runtime.instances.warm_up()
+    );
     opened?;
     gateway.follow_locator().await;
     let stop_admin = admin.serve(&gateway)?;
@@ -97,7 +100,7 @@ pub async fn run(source: Source, takes_over: bool) -> anyhow::Result<()> {
         () = keep_up(&gateway, signals) => {}
     }
     let _ = tokio::join!(
-        runtime.protection.leave_fleet(),
+        runtime.protection.stop(),
         runtime.links.close(),
         runtime.ids.snowflake.release(),
         gateway.unlist()
@@ -184,6 +187,7 @@ async fn hand_over(
     loop {
         if let Some(other) = other {
             other.has_ended().await;
+            gateway.runtime.protection.end_overlap().await;
             gateway.runtime.links.end_overlap().await.ok();
             // The other may have stored a route in a file, which nobody follows.
             if gateway.runtime.database.if_open().is_some() {
@@ -192,6 +196,7 @@ async fn hand_over(
         }
         let mut successor = takeover::await_successor(address).await;
         gateway.runtime.database.begin_overlap();
+        gateway.runtime.protection.begin_overlap().await;
         if successor.give_sockets(&sockets).await {
             return successor;
         }

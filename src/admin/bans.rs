@@ -82,7 +82,7 @@ async fn add(State(gateway): Shared, Json(new): Json<NewBan>) -> Result<Json<Ban
         return Err(ApiError::bad_request(format!("there is no limiter `{name}`")));
     }
     if protection.bans.is_full() {
-        return Err(ApiError::new(StatusCode::CONFLICT, format!("there are already {} bans", Bans::MOST)));
+        return Err(ApiError::new(StatusCode::CONFLICT, format!("there are already {} bans", Bans::MAX)));
     }
     let ban = Ban { key, limiter: new.limiter.map(Into::into), until: Timestamp::now() + duration, reason: new.reason };
     protection.publish(Event::Ban(ban.clone()));

@@ -90,8 +90,7 @@ impl Span {
     }
 
     async fn refusals(&self, protection: &Protection, wanted: impl Fn(&str, &str) -> bool) -> Vec<Refusals> {
-        let fleet = protection.limits.redis.as_deref().zip(protection.admin_connection().await);
-        protection.history.read(self.range(), fleet, wanted).await
+        protection.history.read(self.range(), protection.limits.redis.as_deref(), wanted).await
     }
 }
 
@@ -178,15 +177,15 @@ async fn bucket(rule: &Rule, meanings: &[Key], protection: &Protection) -> Bucke
         let named = || Bucket { limiter: rule.name.to_string(), key: key.to_string(), ..Bucket::default() };
         let Some(usual) = rule.limit_of(key) else { return Bucket { limit: "none".to_owned(), ..named() } };
         for (slot, limit) in std::iter::once((rule.slot(key.clone()), usual)).chain(rule.buckets_apart(key)) {
-            let reading = protection.limits.look(&slot, limit, protection.admin_connection().await).await;
-            let used = reading.limit.capacity() - reading.room.left + f64::from(u8::from(banned.is_some()));
+            let reading = protection.limits.look(&slot, limit).await;
+            let used = reading.limit.capacity() - reading.remaining.left + f64::from(u8::from(banned.is_some()));
             if used > found.0 {
                 let shown = Bucket {
                     kind: Some(reading.limit.kind()),
                     limit: reading.limit.to_string(),
                     capacity: Some(reading.limit.capacity() as u64),
-                    remaining: Some(reading.room.left as u64),
-                    reset_seconds: Some((reading.room.wait / 1e6).ceil() as u64),
+                    remaining: Some(reading.remaining.left as u64),
+                    reset_seconds: Some((reading.remaining.wait / 1e6).ceil() as u64),
                     store: Some(reading.store.name()),
                     banned_seconds: banned,
                     ..named()

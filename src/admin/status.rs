@@ -94,7 +94,7 @@ async fn health(state: Shared) -> (StatusCode, Json<Health>) {
         body.components["sharedRoutes"] = json!({"status": word(is_up), "details": details});
     }
     if let Some(redis) = &runtime.protection.limits.redis {
-        let details = json!({"nodes": redis.nodes(), "onFailure": redis.settings.on_failure, "error": redis.outage()});
+        let details = json!({"nodes": runtime.protection.limits.nodes(), "onFailure": redis.settings.on_failure, "error": redis.outage()});
         body.components["redis"] = json!({"status": word(redis.is_up()), "details": details});
     }
     let (database, outage) = (&runtime.database, runtime.database.outage());

@@ -174,7 +174,7 @@ fn build(args: &Section, site: &Site) -> Option<Part> {
     }
     let statuses: Option<Vec<StatusCode>> = args.optional("statusCodes");
     Part::around(Guard {
-        breaker: site.file.protection.breakers.get_or_insert_with(name.clone(), || Breaker::new(&name)),
+        breaker: site.file.protection.breaker(&name),
         policy: Arc::new(Policy {
             settings,
             counts_server_errors: statuses.is_none() && !site.route.under_spring,

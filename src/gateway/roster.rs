@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::Gateway;
 use crate::api_error::{ApiError, Result};
-use crate::redis::SharedLink;
+use crate::redis::Redis;
 
 const REPORT_EVERY: Duration = Duration::from_secs(2);
 
@@ -54,9 +54,9 @@ impl Gateway {
         let description = || serde_json::json!(self.describe_node()).to_string();
         if database.is_shared() {
             database.open().await?.write_urgently().await?.report_node(node as i64, &description()).await?;
-        } else if let Some(link) = &database.redis {
-            let (key, description) = (key(link, &format!("node:{node}")), description());
-            link.try_command::<()>(redis::cmd("SET").arg(key).arg(description).arg("EX").arg(10)).await;
+        } else if let Some(redis) = &database.redis {
+            let (key, description) = (redis.fleet_key(&format!("node:{node}")), description());
+            redis.try_command::<()>(redis::cmd("SET").arg(key).arg(description).arg("EX").arg(10)).await;
         }
         Ok(())
     }
@@ -71,7 +71,7 @@ impl Gateway {
         let (database, own) = (&self.runtime.database, self.describe_node());
         let described = match &database.redis {
             _ if database.is_shared() => database.open().await?.read().await?.nodes().await?,
-            Some(link) => in_redis(link).await.ok_or_else(|| ApiError::unavailable("Redis is unavailable"))?,
+            Some(redis) => in_redis(redis).await.ok_or_else(|| ApiError::unavailable("Redis is unavailable"))?,
             None => Vec::new(),
         };
         let mut nodes: Vec<Node> = described.iter().filter_map(|json| serde_json::from_str(json).ok()).collect();
@@ -82,14 +82,11 @@ impl Gateway {
     }
 }
 
-fn key(link: &SharedLink, name: &str) -> String {
-    format!("{}:{{fleet}}:{name}", link.redis.settings.key_prefix)
-}
-
 /// The heartbeat keeps the set of nodes.
-async fn in_redis(link: &SharedLink) -> Option<Vec<String>> {
-    let nodes: Vec<String> = link.try_command(redis::cmd("ZRANGE").arg(key(link, "nodes")).arg(0).arg(-1)).await?;
-    let keys: Vec<_> = nodes.iter().map(|node| key(link, &format!("node:{node}"))).collect();
-    let described: Vec<Option<String>> = link.try_command(redis::cmd("MGET").arg(keys)).await?;
+async fn in_redis(redis: &Redis) -> Option<Vec<String>> {
+    let nodes: Vec<String> =
+        redis.try_command(redis::cmd("ZRANGE").arg(redis.fleet_key("nodes")).arg(0).arg(-1)).await?;
+    let keys: Vec<_> = nodes.iter().map(|node| redis.fleet_key(&format!("node:{node}"))).collect();
+    let described: Vec<Option<String>> = redis.try_command(redis::cmd("MGET").arg(keys)).await?;
     Some(described.into_iter().flatten().collect())
 }

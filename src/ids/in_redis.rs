@@ -2,10 +2,9 @@
 
 use std::sync::{Arc, LazyLock};
 
-use redis::Script;
-
 use super::range::{Range, Ranges, check_key};
 use crate::api_error::{ApiError, Result};
+use crate::redis::Script;
 
 const BLOCK: i64 = 1_000_000;
 
@@ -39,12 +38,11 @@ impl InRedis {
     /// `None` if Redis needs a block.
     async fn call(&self, key: &str, count: u32, offer: Option<Range>) -> Result<Option<Range>> {
         let database = &self.ranges.database;
-        let link = database.redis.as_ref().ok_or_else(|| ApiError::conflict("these IDs need the `redis` section"))?;
-        let name = format!("{}:ids:{}:{key}", link.redis.settings.key_prefix, database.open().await?.identity);
-        let mut call = SCRIPT.prepare_invoke();
-        call.key(name).arg(count).arg(offer.map(|block| (block.first, block.stride, block.count)));
-        let answer = async { link.redis.call(call.invoke_async::<Vec<i64>>(&mut link.connection().await?)).await };
-        match answer.await.ok_or_else(|| ApiError::unavailable("Redis is unavailable"))?[..] {
+        let redis = database.redis.as_ref().ok_or_else(|| ApiError::conflict("these IDs need the `redis` section"))?;
+        let name = format!("{}:ids:{}:{key}", redis.settings.key_prefix, database.open().await?.identity);
+        let arguments = (count, offer.map(|block| (block.first, block.stride, block.count)));
+        let answer = redis.eval::<Vec<i64>>(&SCRIPT, &[name], arguments).await;
+        match answer.ok_or_else(|| ApiError::unavailable("Redis is unavailable"))?[..] {
             [first, stride, used] => Ok(Some(Range { first: first + used * stride, stride, count: count.into() })),
             [] => Ok(None),
             _ => Err(ApiError::unavailable("Redis must allow INFO, by which a restart or a failover is noticed")),

@@ -13,7 +13,7 @@ use serde::{Deserialize, Serialize};
 use crate::message::{Key, KeySpec, parse_network};
 use crate::telemetry::metrics::BANS;
 
-#[derive(Clone, Debug, Serialize, Deserialize, utoipa::ToSchema)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, utoipa::ToSchema)]
 pub struct Ban {
     #[schema(value_type = String)]
     pub key: Key,
@@ -34,7 +34,7 @@ pub struct Bans {
 }
 
 impl Bans {
-    pub const MOST: usize = 100_000;
+    pub const MAX: usize = 100_000;
 
     /// The key of a ban on `text`: a network, a key as it is shown, or the value of a header, query or cookie.
     pub fn key_for(text: &str) -> Key {
@@ -46,7 +46,7 @@ impl Bans {
     }
 
     pub fn is_full(&self) -> bool {
-        self.all.len() >= Self::MOST
+        self.all.len() >= Self::MAX
     }
 
     pub(super) fn apply(&self, ban: Ban) {
@@ -63,13 +63,6 @@ impl Bans {
         }
         self.all.pin().insert(id, ban);
         self.has_any.store(true, Ordering::SeqCst);
-    }
-
-    /// Keeps only `bans`.
-    pub(super) fn replace(&self, bans: Vec<Ban>) {
-        let ids: ahash::AHashSet<_> = bans.iter().map(|ban| (ban.key.clone(), ban.limiter.clone())).collect();
-        self.all.pin().retain(|id, _| ids.contains(id));
-        bans.into_iter().for_each(|ban| self.apply(ban));
     }
 
     pub(super) fn sweep(&self) {

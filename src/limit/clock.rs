@@ -3,6 +3,8 @@
 use std::sync::LazyLock;
 use std::time::{Duration, Instant, SystemTime};
 
+pub const SECOND: f64 = 1e6;
+
 #[derive(Clone, Copy, Debug)]
 pub struct Now {
     /// Never steps.

@@ -5,11 +5,12 @@
 
 use std::sync::Arc;
 
+use serde::{Deserialize, Serialize};
 use tokio::sync::oneshot;
 
 use super::Now;
-use super::algorithm::{Kind, Limit, Mark, Room, Usage};
-use super::shared::{Haste, Shared};
+use super::algorithm::{Kind, Limit, Mark, Remaining, Usage};
+use super::shared::{SharedKey, Urgency};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Store {
@@ -29,18 +30,20 @@ impl Store {
     }
 }
 
-/// Where decisions are made at the moment.
+/// Where a key's decisions are made at the moment.
 #[derive(Clone, Copy)]
 pub struct Mode {
     pub store: Store,
     pub nodes: f64,
+    /// Redis has just come back, and the node keeps to its share as well.
+    pub is_rejoining: bool,
 }
 
 #[derive(Debug)]
 pub struct Decision {
     /// `None` is a refusal.
     pub ticket: Option<Ticket>,
-    pub room: Room,
+    pub remaining: Remaining,
     pub store: Store,
 }
 
@@ -48,8 +51,9 @@ pub struct Decision {
 #[derive(Debug)]
 pub struct Ticket {
     pub(super) own: Mark,
-    /// The stamp in Redis, or in the node's share.
+    /// The stamps in Redis and in the node's share.
     pub(super) stamp: f64,
+    pub(super) share_stamp: Option<f64>,
     pub(super) store: Store,
     /// Microseconds to wait in a leaky bucket.
     pub delay: f64,
@@ -58,22 +62,24 @@ pub struct Ticket {
 /// A request that this node's own count has let through.
 pub struct Claim {
     pub mark: Mark,
-    pub room: Room,
+    pub remaining: Remaining,
+    /// The node's share has let it through too.
+    pub share_stamp: Option<f64>,
 }
 
 impl Claim {
-    /// Admits the request, reporting the tighter of its own room and `room`.
-    pub fn admit(&self, store: Store, stamp: f64, delay: f64, room: Room) -> Decision {
-        let room = if room.left < self.room.left { room } else { self.room };
-        Decision { ticket: Some(Ticket { own: self.mark, stamp, store, delay }), room, store }
+    pub fn admit(&self, store: Store, stamp: f64, delay: f64, remaining: Remaining) -> Decision {
+        let ticket = Ticket { own: self.mark, stamp, share_stamp: self.share_stamp, store, delay };
+        Decision { ticket: Some(ticket), remaining: self.remaining.tighter(remaining), store }
     }
 }
 
 impl Decision {
     /// The decision of `on-failure: allow` or `deny`, which count nothing.
     pub fn unmetered(store: Store) -> Self {
-        let ticket = Ticket { own: Mark { stamp: 0.0, amount: 0.0 }, stamp: 0.0, store, delay: 0.0 };
-        Self { ticket: (store == Store::Allow).then_some(ticket), room: Room { left: 0.0, wait: 0.0 }, store }
+        let own = Mark { stamp: 0.0, amount: 0.0 };
+        let ticket = Ticket { own, stamp: 0.0, share_stamp: None, store, delay: 0.0 };
+        Self { ticket: (store == Store::Allow).then_some(ticket), remaining: Remaining { left: 0.0, wait: 0.0 }, store }
     }
 }
 
@@ -81,6 +87,19 @@ pub enum Step {
     Decided(Decision),
     /// Redis must be asked. The number finds the request among those that wait.
     Waiting(u64, oneshot::Receiver<Decision>),
+}
+
+/// A key's use of a quota, as it is kept on disk. Times are microseconds since 1970.
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Spending {
+    /// The end of the period.
+    pub ends: f64,
+    /// What the process has admitted that is counted nowhere else. Without Redis that is all of it.
+    pub spent: f64,
+    /// What Redis last reported for the fleet, and when.
+    pub seen: f64,
+    pub seen_at: f64,
 }
 
 /// The limit in force, and this node's own traffic.
@@ -94,11 +113,6 @@ impl Own {
         let time = self.limit.time(now);
         self.limit.advance(&mut self.usage, time);
         time
-    }
-
-    pub fn refuse(&mut self, claim: &Claim, now: Now, store: Store, room: Room) -> Decision {
-        self.remove(claim.mark, now);
-        Decision { ticket: None, room, store }
     }
 
     pub fn remove(&mut self, mark: Mark, now: Now) {
@@ -115,11 +129,26 @@ impl Own {
     pub fn holds_slots(&self) -> bool {
         self.limit.kind() == Kind::Concurrency
     }
+
+    /// The length of a sliding window.
+    pub fn window(&self) -> f64 {
+        self.limit.parameters(0.0)[0]
+    }
+
+    /// A part of a sliding window's log, by the amounts counted from its oldest mark.
+    pub fn log_between(&self, from: f64, to: f64) -> impl Iterator<Item = Mark> {
+        let mut total = 0.0_f64;
+        self.usage.marks.iter().filter_map(move |mark| {
+            let start = total.max(from);
+            total += mark.amount;
+            Some(Mark { amount: total.min(to) - start, ..*mark }).filter(|part| part.amount > 0.0)
+        })
+    }
 }
 
 pub struct Entry {
     pub own: Own,
-    pub shared: Option<Box<Shared>>,
+    pub shared: Option<Box<SharedKey>>,
 }
 
 impl Entry {
@@ -128,27 +157,33 @@ impl Entry {
     }
 
     pub fn use_limit(&mut self, limit: &Limit, now: Now) {
-        if !Arc::ptr_eq(&self.own.limit, limit) {
-            // The time until now passed under the old limit.
-            self.own.advance(now);
-            self.own.limit = limit.clone();
-            self.shared.iter_mut().for_each(|shared| shared.limit_changed(&self.own));
+        if Arc::ptr_eq(&self.own.limit, limit) {
+            return;
+        }
+        // The time until now passed under the old limit.
+        let time = self.own.advance(now);
+        let before = std::mem::replace(&mut self.own.limit, limit.clone());
+        // A reload, and each route that shares the limiter's name, makes the same limit anew.
+        if let Some(shared) = &mut self.shared
+            && (before.capacity() != limit.capacity() || before.parameters(time) != limit.parameters(time))
+        {
+            shared.limit_changed(&self.own, now);
         }
     }
 
     /// Also returns how soon Redis should be called for this key, if it newly should be.
-    pub fn take(&mut self, cost: f64, now: Now, mode: Mode) -> (Step, Option<Haste>) {
+    pub fn take(&mut self, cost: f64, now: Now, mode: Mode) -> (Step, Option<Urgency>) {
         let own = &mut self.own;
         let time = own.limit.time(now);
-        let (stamp, room) = own.limit.take(&mut own.usage, time, cost);
+        let (stamp, remaining) = own.limit.take(&mut own.usage, time, cost);
         let Some(stamp) = stamp else {
-            return (Step::Decided(Decision { ticket: None, room, store: mode.store }), None);
+            return (Step::Decided(Decision { ticket: None, remaining, store: mode.store }), None);
         };
-        let claim = Claim { mark: Mark { stamp, amount: cost }, room };
+        let claim = Claim { mark: Mark { stamp, amount: cost }, remaining, share_stamp: None };
         match mode.store {
-            Store::Memory => (Step::Decided(claim.admit(mode.store, stamp, own.delay(stamp, time), room)), None),
-            Store::Redis => self.shared.get_or_insert_default().take(own, claim, now),
-            _ => (Step::Decided(self.shared.get_or_insert_default().decide_offline(own, &claim, now, mode)), None),
+            Store::Memory => (Step::Decided(claim.admit(mode.store, stamp, own.delay(stamp, time), remaining)), None),
+            Store::Redis => self.shared.get_or_insert_default().take(own, claim, now, mode),
+            _ => (Step::Decided(self.shared.get_or_insert_default().take_alone(own, claim, now, mode)), None),
         }
     }
 
@@ -156,19 +191,57 @@ impl Entry {
     pub fn is_drained(&mut self, cost: f64, now: Now) -> bool {
         self.own.advance(now);
         self.own.limit.left(&self.own.usage) < cost
-            || self.shared.as_ref().is_some_and(|shared| shared.known_refusal(cost, now).is_some())
+            || self.shared.as_ref().is_some_and(|shared| shared.known_refusal(&self.own, cost, now).is_some())
     }
 
-    pub fn give_back(&mut self, ticket: &Ticket, now: Now) -> Option<Haste> {
+    pub fn give_back(&mut self, ticket: &Ticket, now: Now) -> Option<Urgency> {
         self.own.remove(ticket.own, now);
         self.shared.as_mut()?.give_back(&self.own, ticket, now)
     }
 
     /// Requests in flight are a fact, so a reset leaves them.
     pub fn reset(&mut self) {
-        if !self.own.holds_slots() {
-            self.own.usage = Usage::default();
-            self.shared.iter_mut().for_each(|shared| shared.reset());
+        if self.own.holds_slots() {
+            return;
+        }
+        self.own.usage = Usage::default();
+        if let Some(shared) = &mut self.shared {
+            shared.reset();
+        }
+    }
+
+    /// What to keep on disk of a quota.
+    pub fn spending(&mut self, now: Now) -> Spending {
+        self.own.advance(now);
+        let ends = self.own.usage.time;
+        match &mut self.shared {
+            Some(shared) => shared.spending(ends, now),
+            None => Spending { ends, spent: self.own.usage.count, ..Spending::default() },
+        }
+    }
+
+    /// Counts what another process has spent of a quota since the last import, and takes on what it has seen.
+    pub fn import(&mut self, other: Spending, now: Now, mode: Mode) {
+        self.own.advance(now);
+        if mode.store == Store::Memory {
+            self.own.usage.count = (self.own.usage.count + other.spent).max(0.0);
+        } else {
+            self.shared.get_or_insert_default().import(&mut self.own, other, now, mode);
+        }
+    }
+
+    /// The process whose `spent` was imported has ended, so this one owes it to Redis.
+    pub fn adopt(&mut self, spent: f64, now: Now, mode: Mode) {
+        if let Some(shared) = self.shared.as_mut().filter(|_| spent > 0.0) {
+            shared.adopt(&mut self.own, spent, now, mode);
+        }
+    }
+
+    /// Whether an import has taken a quota past its limit.
+    pub fn is_overdrawn(&mut self, now: Now) -> bool {
+        match &mut self.shared {
+            Some(shared) => shared.is_overdrawn(now),
+            None => self.own.usage.count > self.own.limit.capacity(),
         }
     }
 
@@ -177,7 +250,7 @@ impl Entry {
         self.own.advance(now);
         let has_slots = self.own.holds_slots() && self.own.usage.count > 0.0;
         let is_busy = has_slots || self.shared.as_ref().is_some_and(|shared| shared.is_busy());
-        let fleets = self.shared.as_mut().map_or(0.0, |shared| shared.share_used(&self.own, now));
+        let fleets = self.shared.as_mut().map_or(0.0, |shared| shared.part_used(&self.own, now));
         (!is_busy).then(|| (self.own.usage.count / self.own.limit.capacity().max(1.0)).max(fleets))
     }
 

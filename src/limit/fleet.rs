@@ -1,210 +1,198 @@
-//! The heartbeat. It counts the fleet, carries bans and resets between nodes, and finds out when Redis is back.
+//! Counts the fleet, and carries bans, forced breakers and resets between its nodes.
 
 use std::collections::VecDeque;
-use std::sync::LazyLock;
-use std::time::Duration;
+use std::sync::{Arc, LazyLock};
 
-use jiff::Timestamp;
+use ahash::AHashSet;
+use futures_util::future::join_all;
 use parking_lot::Mutex;
-use redis::Script;
-use serde::{Deserialize, Serialize};
 use tokio::sync::{Notify, watch};
 
-use super::breaker::Forced;
-use super::{Ban, Bans, Protection, Slot};
-use crate::redis::{Connection, Link};
+use super::heartbeat::PAUSE;
+use super::monitor::FleetSize;
+use super::orders::{Event, Merged, Order};
+use super::{Bans, Protection};
+use crate::redis::{Redis, Script};
 
-const BEAT: Duration = Duration::from_millis(400);
-const EVENTS_A_BEAT: usize = 500;
+const MAX_EVENTS_A_CALL: usize = 500;
 /// Keeps a call's turn in Redis to about a millisecond.
-const BANS_A_PAGE: usize = 1000;
-const MOST_LIFTS_REMEMBERED: usize = 10_000;
-/// How long a forced breaker is kept for nodes that start later.
-const FORCING_LIFE: Duration = Duration::from_hours(30 * 24);
+const ORDERS_A_PAGE: usize = 1000;
+/// There is room to write every order back, besides what was waiting.
+const MAX_WAITING: usize = 3 * Bans::MAX;
 
 static SCRIPT: LazyLock<Script> = LazyLock::new(|| Script::new(include_str!("../../lua/fleet.lua")));
-
-/// A change that every node makes.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub enum Event {
-    Ban(Ban),
-    Reset(Slot),
-    Breaker { name: String, forced: Forced },
-}
-
-impl Event {
-    /// For one that Redis keeps for nodes that join later: its id, and its end in milliseconds.
-    fn standing(&self) -> Option<(String, i64)> {
-        match self {
-            Self::Ban(ban) => {
-                Some(([&*ban.key, ban.limiter.as_deref().unwrap_or_default()].join("\t"), ban.until.as_millisecond()))
-            }
-            Self::Breaker { name, forced } => {
-                let end = if *forced == Forced::Auto { Timestamp::UNIX_EPOCH } else { Timestamp::now() + FORCING_LIFE };
-                Some((format!("\t{name}"), end.as_millisecond()))
-            }
-            Self::Reset(_) => None,
-        }
-    }
-}
 
 /// Events wait here until Redis has them.
 #[derive(Default)]
 pub struct Outbox {
-    events: Mutex<VecDeque<Event>>,
+    orders: Mutex<VecDeque<Arc<Order>>>,
     wake: Notify,
-    beats: watch::Sender<()>,
+    sent: watch::Sender<()>,
 }
 
 impl Outbox {
-    pub fn push(&self, event: Event) {
-        let mut events = self.events.lock();
-        // There is room to write every ban back, besides what was waiting.
-        if events.len() < 2 * Bans::MOST {
-            events.push_back(event);
+    pub fn push(&self, order: Arc<Order>) {
+        let mut orders = self.orders.lock();
+        if orders.len() < MAX_WAITING {
+            orders.push_back(order);
         }
         self.wake.notify_one();
     }
 
     pub async fn emptied(&self) {
-        self.beats.subscribe().wait_for(|()| self.events.lock().is_empty()).await.ok();
+        self.sent.subscribe().wait_for(|()| self.orders.lock().is_empty()).await.ok();
+    }
+
+    fn has_standing_orders(&self) -> bool {
+        self.orders.lock().iter().any(|order| !matches!(order.event, Event::Reset(_)))
     }
 }
 
-pub struct Heartbeat {
-    link: Link,
-    /// The number of the last event that this node has applied.
-    cursor: String,
-    /// This node's last beat that Redis stored, in milliseconds on its clock.
-    last_beat: u64,
-    /// The latest events that ended a ban or a forcing, which a Redis that goes back would undo.
-    lifts: VecDeque<Event>,
+/// The reply of `lua/fleet.lua`.
+struct Reply {
+    time: i64,
+    nodes: u32,
+    was_missing: bool,
+    stored_orders: usize,
+    has_gap: bool,
+    last_event: String,
+    events: Vec<String>,
 }
 
-impl Heartbeat {
-    pub fn new(link: Link) -> Self {
-        Self { link, cursor: String::new(), last_beat: 0, lifts: VecDeque::new() }
-    }
+#[derive(Default)]
+pub struct Fleet {
+    size: FleetSize,
+    /// Whether Redis's orders are known to be this node's, but for those in the outbox.
+    is_in_step: bool,
+    stored_orders: usize,
+    /// That of the master's connection, which changes with each outage.
+    generation: u64,
+}
 
-    pub async fn run(&mut self, protection: &Protection) {
+impl Fleet {
+    pub async fn run(&mut self, protection: &Protection, redis: &Redis) {
         loop {
-            if !self.link.redis.is_up() {
-                tokio::time::sleep(BEAT).await;
-            } else if protection.outbox.events.lock().is_empty() {
-                tokio::time::timeout(BEAT, protection.outbox.wake.notified()).await.ok();
-            }
-            self.beat(protection).await;
+            tokio::time::timeout(PAUSE, protection.outbox.wake.notified()).await.ok();
+            self.exchange(protection, redis).await;
+            protection.history.send(redis).await;
         }
     }
 
-    pub async fn beat(&mut self, protection: &Protection) -> Option<()> {
-        let (redis, limits) = (self.link.redis.clone(), &protection.limits);
-        let (is_joining, known) = (!redis.is_up(), self.last_beat);
-        let mut connection = self.link.connection().await?;
-        if is_joining {
-            limits.retry_failed_key(connection.clone()).await?;
-        }
-        let found = self.exchange(protection, &mut connection, false).await?;
-        let went_back = found < known;
-        if went_back {
-            log::warn!("Redis at {} has lost data, which this node writes back", redis.settings.place());
-            self.write_back(protection);
-        }
-        if is_joining || went_back {
-            // A beat vouches only for what was counted before it, and on a cluster only for its own master.
-            limits.doubt_since(if connection.is_cluster() { 0.0 } else { found.min(known) as f64 * 1e3 });
-            if is_joining {
-                self.catch_up(protection, &mut connection).await?;
-                redis.mark_up();
-            }
-            limits.reconcile();
-        }
-        protection.history.send(&redis, &mut connection).await
+    pub async fn leave(&mut self, protection: &Protection, redis: &Redis) {
+        tokio::join!(protection.history.send(redis), call(protection, redis, true));
     }
 
-    pub async fn leave(&mut self, protection: &Protection) -> Option<()> {
-        let mut connection = self.link.connection().await?;
-        protection.history.send(&self.link.redis, &mut connection).await?;
-        self.exchange(protection, &mut connection, true).await.map(drop)
-    }
-
-    fn key(&self, name: &str) -> String {
-        format!("{}:{{fleet}}:{name}", self.link.redis.settings.key_prefix)
-    }
-
-    /// Returns the last beat of this node that Redis had.
-    async fn exchange(
-        &mut self,
-        protection: &Protection,
-        connection: &mut Connection,
-        is_leaving: bool,
-    ) -> Option<u64> {
-        let (redis, limits, outbox) = (&self.link.redis, &protection.limits, &protection.outbox);
-        let mut call = SCRIPT.prepare_invoke();
-        for name in ["nodes", "events", &format!("beat:{}", limits.node), "bans", "ban-ends"] {
-            call.key(self.key(name));
+    pub async fn exchange(&mut self, protection: &Protection, redis: &Redis) {
+        let reply = call(protection, redis, false).await;
+        let generation = redis.master_of(|| redis.fleet_key("nodes")).generation();
+        if std::mem::replace(&mut self.generation, generation) != generation || reply.is_none() {
+            self.size.on_outage();
+            self.is_in_step = false;
         }
-        call.arg(limits.node).arg(&self.cursor).arg(u8::from(is_leaving)).arg(self.last_beat);
-        let outgoing: Vec<_> = outbox.events.lock().iter().take(EVENTS_A_BEAT).cloned().collect();
-        for event in &outgoing {
-            let (id, end) = event.standing().unwrap_or_default();
-            call.arg(serde_json::to_string(event).ok()?).arg(id).arg(end);
-            if let Event::Reset(slot) = event {
-                limits.reset_in_redis(slot, connection.clone()).await?;
+        let Some(reply) = reply else { return };
+
+        let limits = &protection.limits;
+        redis.count_nodes(reply.nodes);
+        let size = self.size.on_count(limits.nodes(), reply.nodes, reply.was_missing, limits.now().steady);
+        if size != limits.nodes() {
+            limits.saves.mark_fleet();
+        }
+        limits.set_nodes(size);
+
+        let has_unannounced = reply.stored_orders > self.stored_orders && reply.events.is_empty();
+        self.stored_orders = reply.stored_orders;
+        self.is_in_step &= !(reply.has_gap || reply.was_missing || has_unannounced);
+        for event in &reply.events {
+            receive(protection, event);
+        }
+        protection.move_cursor(reply.last_event);
+        protection.outbox.sent.send_replace(());
+
+        let has_lost_orders = !protection.outbox.has_standing_orders()
+            && protection.orders.keeps_more_than(reply.stored_orders, reply.time);
+        if !self.is_in_step || has_lost_orders {
+            self.is_in_step = compare_orders(protection, redis, reply.time).await.is_some();
+        }
+    }
+}
+
+/// Sends what waits in the outbox.
+async fn call(protection: &Protection, redis: &Redis, is_leaving: bool) -> Option<Reply> {
+    let outbox = &protection.outbox;
+    let keys = ["nodes", "events", "bans", "ban-ends"].map(|name| redis.fleet_key(name));
+    if !redis.master_of(|| &keys[0]).is_up() {
+        return None;
+    }
+    let outgoing: Vec<_> = outbox.orders.lock().iter().take(MAX_EVENTS_A_CALL).cloned().collect();
+    let can_go = join_all(outgoing.iter().map(async |order| match &order.event {
+        Event::Reset(slot) => protection.limits.reset_in_redis(slot).await,
+        _ => true,
+    }));
+    let mut events = Vec::new();
+    // Resets whose key is on a master that is down. They hold up nothing else.
+    let mut postponed = Vec::new();
+    for (order, can_go) in outgoing.iter().zip(can_go.await) {
+        match can_go {
+            true => events.push((order.to_json(), order.event.id().unwrap_or_default(), order.kept_until)),
+            false => postponed.push(order.clone()),
+        }
+    }
+    let arguments = (protection.limits.node, protection.cursor(), u8::from(is_leaving), &events);
+    let (time, nodes, was_missing, stored_orders, has_gap, last_event, received) =
+        redis.eval(&SCRIPT, &keys, arguments).await?;
+    let mut orders = outbox.orders.lock();
+    orders.drain(..outgoing.len());
+    if !orders.is_empty() && !events.is_empty() {
+        outbox.wake.notify_one();
+    }
+    orders.extend(postponed);
+    Some(Reply { time, nodes, was_missing, stored_orders, has_gap, last_event, events: received })
+}
+
+/// An event is its number, a space and its JSON.
+fn receive(protection: &Protection, event: &str) -> Option<()> {
+    let (number, json) = event.split_once(' ')?;
+    let order = Order::from_json(json)?;
+    if order.version == 0 {
+        // The numbers follow Redis's clock.
+        protection.give(order.event, number.parse().ok()?);
+    } else if let Merged::Outdated(own) = protection.merge(order) {
+        protection.outbox.push(own);
+    }
+    Some(())
+}
+
+/// Takes on the orders in Redis, and writes back those that it lacks or has in an earlier version.
+async fn compare_orders(protection: &Protection, redis: &Redis, time: i64) -> Option<()> {
+    let mut stored = AHashSet::new();
+    let mut missing = Vec::new();
+    let mut cursor = 0_u64;
+    loop {
+        let mut scan = redis::cmd("HSCAN");
+        scan.arg(redis.fleet_key("bans")).arg(cursor).arg("COUNT").arg(ORDERS_A_PAGE);
+        let page: Vec<(String, String)>;
+        (cursor, page) = redis.command(&scan).await?;
+        for order in page.iter().filter_map(|(_, json)| Order::from_json(json)) {
+            stored.extend(order.event.id());
+            if let Merged::Outdated(own) = protection.merge(order) {
+                missing.push(own);
             }
         }
-        let (nodes, found, stored, last, events): (u32, u64, u64, String, Vec<String>) =
-            redis.call(call.invoke_async(connection)).await?;
-        outbox.events.lock().drain(..outgoing.len());
-        redis.count_nodes(nodes);
-        (self.cursor, self.last_beat) = (last, stored);
-        for event in events.iter().filter_map(|event| serde_json::from_str::<Event>(event.split_once(' ')?.1).ok()) {
-            if event.standing().is_some_and(|(_, end)| end == 0) {
-                self.lifts.push_back(event.clone());
-            }
-            protection.apply(event);
+        if cursor == 0 {
+            break;
         }
-        self.lifts.drain(..self.lifts.len().saturating_sub(MOST_LIFTS_REMEMBERED));
-        outbox.beats.send_replace(());
-        Some(found)
     }
-
-    /// Publishes again what stands on this node, and what has been lifted.
-    fn write_back(&mut self, protection: &Protection) {
-        let breakers = protection.breakers.all().into_iter().map(|breaker| breaker.status());
-        let forced = breakers
-            .filter(|status| status.forced != Forced::Auto)
-            .map(|status| Event::Breaker { name: status.name, forced: status.forced });
-        let standing: Vec<_> = forced.chain(protection.bans.list().into_iter().map(Event::Ban)).collect();
-        let id = |event: &Event| event.standing().map(|(id, _)| id);
-        let mut told: ahash::AHashSet<_> = standing.iter().map(id).collect();
-        let lifts = self.lifts.drain(..).filter(|lift| told.insert(id(lift)));
-        lifts.chain(standing).for_each(|event| protection.outbox.push(event));
+    let is_absent = |order: &Arc<Order>| order.event.id().is_some_and(|id| !stored.contains(&id));
+    missing.extend(protection.orders.kept_at(time).into_iter().filter(is_absent));
+    let waiting: AHashSet<_> = protection.outbox.orders.lock().iter().filter_map(|order| order.event.id()).collect();
+    missing.retain(|order| order.event.id().is_some_and(|id| !waiting.contains(&id)));
+    let standing = missing.iter().filter(|order| order.event.end() > time).count();
+    if standing > 0 {
+        let place = redis.settings.place();
+        log::warn!("Redis at {place} lacks {standing} of the bans and forced breakers, which this node writes back");
     }
-
-    /// Takes on what stands in Redis, and over that what this node has yet to tell it.
-    async fn catch_up(&self, protection: &Protection, connection: &mut Connection) -> Option<()> {
-        let (mut events, mut cursor) = (Vec::<Event>::new(), 0_u64);
-        loop {
-            let mut scan = redis::cmd("HSCAN");
-            scan.arg(self.key("bans")).arg(cursor).arg("COUNT").arg(BANS_A_PAGE);
-            let page: Vec<(String, String)>;
-            (cursor, page) = self.link.redis.call(scan.query_async(connection)).await?;
-            events.extend(page.iter().filter_map(|(_, json)| serde_json::from_str(json).ok()));
-            if cursor == 0 {
-                break;
-            }
-        }
-        events.extend(protection.outbox.events.lock().iter().cloned());
-        let mut bans = Vec::new();
-        for event in events {
-            match event {
-                Event::Ban(ban) => bans.push(ban),
-                Event::Breaker { .. } => protection.apply(event),
-                Event::Reset(_) => {}
-            }
-        }
-        protection.bans.replace(bans);
-        Some(())
+    for order in missing {
+        protection.outbox.push(order);
     }
+    Some(())
 }

@@ -10,12 +10,11 @@ use compact_str::CompactString;
 use futures_util::future::join_all;
 use jiff::Timestamp;
 use parking_lot::Mutex;
-use redis::Script;
 use serde::Serialize;
 use thread_local::ThreadLocal;
 
 use crate::message::{Key, LimitLabel};
-use crate::redis::{Connection, Redis};
+use crate::redis::{Redis, Script};
 
 const ROWS_A_MINUTE: usize = 200;
 const MINUTES_KEPT: i64 = 24 * 60;
@@ -63,11 +62,9 @@ fn redis_key(redis: &Redis, minute: i64) -> String {
     format!("{}:refused:{minute}", redis.settings.key_prefix)
 }
 
-async fn fetch(fleet: Option<(&Redis, Connection)>, minute: i64) -> Option<Vec<(String, u64)>> {
-    let (redis, mut connection) = fleet?;
-    let mut range = redis::cmd("ZRANGE");
-    range.arg(redis_key(redis, minute)).arg(0).arg(-1).arg("WITHSCORES");
-    redis.call(range.query_async(&mut connection)).await
+async fn fetch(redis: Option<&Redis>, minute: i64) -> Option<Vec<(String, u64)>> {
+    let redis = redis?;
+    redis.command(redis::cmd("ZRANGE").arg(redis_key(redis, minute)).arg(0).arg(-1).arg("WITHSCORES")).await
 }
 
 impl History {
@@ -100,14 +97,12 @@ impl History {
     }
 
     /// Moves the counts to Redis. Those of a failed call are lost, since it may have been applied.
-    pub(super) async fn send(&self, redis: &Redis, connection: &mut Connection) -> Option<()> {
+    pub(super) async fn send(&self, redis: &Redis) {
+        let can_send = |minute: &i64, _: &mut Minute| redis.master_of(|| redis_key(redis, *minute)).is_up();
         loop {
-            let Some((minute, rows)) = self.minutes.lock().pop_first() else { return Some(()) };
-            let mut call = SCRIPT.key(redis_key(redis, minute));
-            call.arg(ROWS_A_MINUTE)
-                .arg(MINUTES_KEPT * 60)
-                .arg(rows.into_iter().map(|(row, count)| (count, row)).collect::<Vec<_>>());
-            redis.call(call.invoke_async::<()>(connection)).await?;
+            let Some((minute, rows)) = self.minutes.lock().extract_if(.., can_send).next() else { return };
+            let rows: Vec<_> = rows.into_iter().map(|(row, count)| (count, row)).collect();
+            redis.eval::<()>(&SCRIPT, &[redis_key(redis, minute)], (ROWS_A_MINUTE, MINUTES_KEPT * 60, rows)).await;
         }
     }
 
@@ -115,7 +110,7 @@ impl History {
     pub async fn read(
         &self,
         span: RangeInclusive<Timestamp>,
-        fleet: Option<(&Redis, Connection)>,
+        redis: Option<&Redis>,
         wanted: impl Fn(&str, &str) -> bool,
     ) -> Vec<Refusals> {
         let now = Timestamp::now();
@@ -124,7 +119,7 @@ impl History {
             (minute_of(*span.start()).max(minute_of(now) - MINUTES_KEPT)..=minute_of(now.min(*span.end()))).collect();
         let mut found = Vec::new();
         for hour in all.chunks(60) {
-            let fetched = join_all(hour.iter().map(|&minute| fetch(fleet.clone(), minute))).await;
+            let fetched = join_all(hour.iter().map(|&minute| fetch(redis, minute))).await;
             for (&minute, stored) in hour.iter().zip(fetched) {
                 let mut rows: BTreeMap<_, _> =
                     self.minutes.lock().get(&minute).cloned().unwrap_or_default().into_iter().collect();

@@ -1,21 +1,27 @@
 //! Decides requests against limits, in memory or together with the fleet.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU32, Ordering};
 use std::time::Duration;
 
-use parking_lot::Mutex;
 use thread_local::ThreadLocal;
 use tokio::sync::oneshot;
 
-use super::algorithm::{Kind, Limit, Room};
+use super::algorithm::{Kind, Limit, Remaining};
+use super::batcher::RedisBatcher;
+use super::disk::SaveSignals;
 use super::entry::{Decision, Mode, Own, Step, Store, Ticket};
-use super::lane::Lane;
 use super::memory::Memory;
-use super::script::{self, Action, Caller, Question};
-use super::shared::{Haste, Shared};
+use super::question::{Answer, Question};
+use super::script::{self, Caller};
+use super::shared::{SharedKey, Urgency, WriteBack};
 use super::{Clock, Now, Slot};
 use crate::config::{Section, Size};
-use crate::redis::{Connection, Link, OnFailure, Redis};
+use crate::redis::{Health, OnFailure, Redis, Server};
+use crate::telemetry::metrics::FLEET_NODES;
+
+/// In a takeover, a quota with less left than this is checked against the other process for each request.
+const CONTESTED_BELOW: f64 = 1000.0;
 
 #[derive(Clone, Copy, PartialEq)]
 pub struct LimitSettings {
@@ -36,73 +42,133 @@ impl LimitSettings {
 pub struct Limits {
     pub redis: Option<Arc<Redis>>,
     pub(super) memory: Memory,
+    pub(super) saves: SaveSignals,
     /// Names this node to Redis. It fits a Lua number.
     pub node: u64,
-    /// The key of the last call that failed.
-    pub(super) failed_key: Mutex<Option<Slot>>,
-    lanes: ThreadLocal<Arc<Lane>>,
+    nodes: AtomicU32,
+    batchers: ThreadLocal<Arc<RedisBatcher>>,
     clock: Arc<dyn Clock>,
 }
 
 /// One bucket, as an operator sees it.
 pub struct Reading {
     pub limit: Limit,
-    pub room: Room,
+    pub remaining: Remaining,
     pub store: Store,
 }
 
 impl Limits {
     pub fn new(settings: LimitSettings, redis: Option<Arc<Redis>>, clock: Arc<dyn Clock>) -> Self {
-        let (memory, node) = (Memory::new(settings.max_memory), rand::random::<u64>() >> 12);
-        Self { redis, memory, node, failed_key: Mutex::default(), lanes: ThreadLocal::new(), clock }
+        Self {
+            redis,
+            memory: Memory::new(settings.max_memory),
+            saves: SaveSignals::default(),
+            node: rand::random::<u64>() >> 12,
+            nodes: AtomicU32::new(1),
+            batchers: ThreadLocal::new(),
+            clock,
+        }
     }
 
     pub fn now(&self) -> Now {
         self.clock.now()
     }
 
+    /// The size of the fleet, by which each limit is divided in an outage.
     pub fn nodes(&self) -> u32 {
-        self.redis.as_ref().map_or(1, |redis| redis.nodes())
+        self.nodes.load(Ordering::Relaxed)
+    }
+
+    pub(super) fn set_nodes(&self, nodes: u32) {
+        self.nodes.store(nodes.max(1), Ordering::Relaxed);
+        FLEET_NODES.set(nodes.max(1).into());
     }
 
     pub fn bytes(&self) -> usize {
         self.memory.bytes()
     }
 
-    fn mode(&self) -> Mode {
-        match &self.redis {
-            None => Mode { store: Store::Memory, nodes: 1.0 },
-            Some(redis) if redis.is_up() => Mode { store: Store::Redis, nodes: 1.0 },
-            Some(_) => self.offline_mode(),
+    pub(super) fn master_of(&self, redis: &Redis, slot: &Slot) -> Arc<Server> {
+        redis.master_of(|| slot.redis_key(&redis.settings.key_prefix))
+    }
+
+    fn mode(&self, slot: &Slot) -> Mode {
+        let outage = self.outage_mode();
+        let Some(redis) = &self.redis else { return outage };
+        let health = if redis.is_steady() { Health::Up } else { self.master_of(redis, slot).health() };
+        if health == Health::Down {
+            return outage;
+        }
+        Mode {
+            store: Store::Redis,
+            is_rejoining: health == Health::Rejoining && outage.store == Store::Local,
+            ..outage
         }
     }
 
-    pub(super) fn offline_mode(&self) -> Mode {
+    /// Where decisions are made without Redis.
+    pub(super) fn outage_mode(&self) -> Mode {
         let store = match self.redis.as_ref().map(|redis| redis.settings.on_failure) {
+            None => Store::Memory,
+            Some(OnFailure::Local) => Store::Local,
             Some(OnFailure::Allow) => Store::Allow,
             Some(OnFailure::Deny) => Store::Deny,
-            _ => Store::Local,
         };
-        Mode { store, nodes: self.nodes().into() }
+        Mode { store, nodes: self.nodes().into(), is_rejoining: false }
     }
 
-    pub(super) fn caller(&self) -> Caller {
-        Caller { node: self.node, time: self.clock.redis_time() }
+    /// The time on a master's clock, or a little later.
+    pub(super) fn redis_time(&self, server: &Server) -> Option<f64> {
+        self.clock.redis_time().or_else(|| Some(self.now().steady + server.clock_offset()?))
     }
 
-    /// Takes `cost` from a bucket. It waits for Redis only when it must, and never longer than the timeout.
+    pub(super) fn caller(&self, redis: &Redis, server: &Server) -> Caller {
+        let deadline = self.redis_time(server).map(|time| time + redis.settings.timeout.as_micros() as f64);
+        Caller { node: self.node, time: self.clock.redis_time(), deadline }
+    }
+
+    /// Takes `cost` from a bucket. It waits for Redis only when it must, and then for one call.
     pub async fn take(self: &Arc<Self>, slot: &Slot, limit: &Limit, cost: f64) -> Decision {
-        let (now, mode) = (self.now(), self.mode());
+        let mode = self.mode(slot);
         if matches!(mode.store, Store::Allow | Store::Deny) {
             return Decision::unmetered(mode.store);
         }
-        let (step, haste) = self.memory.with(slot, limit, now, |entry| entry.take(cost, now, mode));
-        self.queue(slot, haste);
-        match step {
+        let now = self.now();
+        let (step, urgency) = self.memory.with(slot, limit, now, |entry| entry.take(cost, now, mode));
+        self.queue(slot, urgency);
+        let decision = match step {
             Step::Decided(decision) => decision,
-            Step::Waiting(serial, decision) => {
-                Box::pin(Waiting { limits: self, slot, serial, decision, is_over: false }.wait()).await
+            Step::Waiting(serial, decision) => Waiting { limits: self, slot, serial, decision }.wait().await,
+        };
+        if slot.kind != Kind::Quota || decision.ticket.is_none() || decision.store == Store::Redis {
+            return decision;
+        }
+        self.note_change(slot.kind);
+        if self.saves.is_overlapping() && decision.remaining.left < CONTESTED_BELOW {
+            return Box::pin(self.confirm_with_other_process(slot, decision)).await;
+        }
+        decision
+    }
+
+    /// Each process of a takeover writes what it has taken before it reads what the other has.
+    /// So of two requests for the last token, at least one sees the other.
+    async fn confirm_with_other_process(self: &Arc<Self>, slot: &Slot, mut decision: Decision) -> Decision {
+        self.saves.flush().await;
+        let now = self.now();
+        self.memory.with_existing(slot, |entry| {
+            if let Some(ticket) = decision.ticket.take_if(|_| entry.is_overdrawn(now)) {
+                entry.give_back(&ticket, now);
+                decision.remaining.left = 0.0;
+                self.note_change(slot.kind);
             }
+        });
+        decision
+    }
+
+    /// Quotas are kept on disk.
+    pub(super) fn note_change(&self, kind: Kind) {
+        if kind == Kind::Quota {
+            self.saves.mark_quotas();
         }
     }
 
@@ -115,91 +181,111 @@ impl Limits {
     /// Undoes a `take`: for a request that was refused later, a place in a queue, or a slot that is free again.
     pub fn give_back(self: &Arc<Self>, slot: &Slot, ticket: &Ticket) {
         if ticket.store != Store::Allow {
-            let haste = self.memory.with_existing(slot, |entry| entry.give_back(ticket, self.now()));
-            self.queue(slot, haste.flatten());
+            let urgency = self.memory.with_existing(slot, |entry| entry.give_back(ticket, self.now()));
+            self.queue(slot, urgency.flatten());
+            self.note_change(slot.kind);
         }
     }
 
-    fn queue(self: &Arc<Self>, slot: &Slot, haste: Option<Haste>) {
-        if let Some(haste) = haste
-            && let Some(lane) = self.lane()
+    fn queue(self: &Arc<Self>, slot: &Slot, urgency: Option<Urgency>) {
+        if let Some(urgency) = urgency
+            && let Some(batcher) = self.batcher()
         {
-            lane.push(slot.clone(), haste);
+            batcher.push(slot.clone(), urgency);
         }
     }
 
     /// `None` on a thread whose runtime has stopped.
-    fn lane(self: &Arc<Self>) -> Option<&Arc<Lane>> {
-        let start = || {
-            let (runtime, redis) = tokio::runtime::Handle::try_current().ok().zip(self.redis.clone()).ok_or(())?;
-            let lane = Arc::new(Lane::default());
-            runtime.spawn(lane.clone().run(self.clone(), Link::new(redis)));
-            Ok::<_, ()>(lane)
-        };
-        self.lanes.get_or_try(start).ok()
+    fn batcher(self: &Arc<Self>) -> Option<&Arc<RedisBatcher>> {
+        if let Some(batcher) = self.batchers.get() {
+            return Some(batcher);
+        }
+        let runtime = tokio::runtime::Handle::try_current().ok()?;
+        let batcher = Arc::new(RedisBatcher::default());
+        runtime.spawn(batcher.clone().run(self.clone(), self.redis.clone()?));
+        Some(self.batchers.get_or(|| batcher))
     }
 
-    pub(super) fn with_shared<T>(&self, slot: &Slot, work: impl FnOnce(&mut Shared, &mut Own) -> T) -> Option<T> {
+    pub(super) fn with_shared<T>(&self, slot: &Slot, work: impl FnOnce(&mut SharedKey, &mut Own) -> T) -> Option<T> {
         self.memory.with_existing(slot, |entry| Some(work(entry.shared.as_mut()?, &mut entry.own)))?
     }
 
-    fn queue_where(self: &Arc<Self>, wants_call: impl Fn(&mut Shared, &Own) -> Option<Haste>) {
+    /// Visits the keys of one master, or all, and queues those that want a call. Returns how many did.
+    fn queue_where(
+        self: &Arc<Self>,
+        server: Option<&Arc<Server>>,
+        wants_call: impl Fn(&mut SharedKey, &Own) -> Option<Urgency>,
+    ) -> usize {
+        let Some(redis) = &self.redis else { return 0 };
+        let mut queued = 0;
         self.memory.for_each(|slot, entry| {
-            self.queue(slot, entry.shared.as_mut().and_then(|shared| wants_call(shared, &entry.own)))
+            if let Some(shared) = &mut entry.shared
+                && server.is_none_or(|server| Arc::ptr_eq(server, &self.master_of(redis, slot)))
+            {
+                let urgency = wants_call(shared, &entry.own);
+                queued += usize::from(urgency.is_some());
+                self.queue(slot, urgency);
+            }
+        });
+        queued
+    }
+
+    /// Marks what a master has reported since `redis_time` as something that it may have lost.
+    pub(super) fn doubt_since(self: &Arc<Self>, server: &Arc<Server>, redis_time: f64) {
+        self.queue_where(Some(server), |shared, _| {
+            shared.doubt_since(redis_time);
+            None
         });
     }
 
-    /// Marks what Redis has reported since `redis_time` as something that it may have lost.
-    pub(super) fn doubt_since(&self, redis_time: f64) {
-        self.memory.for_each(|_, entry| entry.shared.iter_mut().for_each(|shared| shared.doubt_since(redis_time)));
-    }
-
-    /// Tells Redis what it missed, or may have lost.
-    pub(super) fn reconcile(self: &Arc<Self>) {
+    /// Tells a master, or all, what it missed or may have lost. Returns the number of keys.
+    pub(super) fn write_back(self: &Arc<Self>, server: Option<&Arc<Server>>, which: WriteBack) -> usize {
         let now = self.now();
-        self.queue_where(|shared, own| shared.reconcile(own, now));
+        self.queue_where(server, |shared, own| shared.write_back(own, which, now))
     }
 
-    /// Hands the leases back, before the node stops.
+    /// Hands the leases back and pays the debts, before the node stops.
     pub(super) async fn release(self: &Arc<Self>) {
-        self.queue_where(|shared, _| shared.release());
-        while !self.lanes.iter().all(|lane| lane.is_idle()) {
-            tokio::time::sleep(Duration::from_millis(2)).await;
+        // A call that is in flight in the first round may bring another lease.
+        for _ in 0..2 {
+            let now = self.now();
+            self.queue_where(None, |shared, _| shared.release(now));
+            while !self.batchers.iter().all(|batcher| batcher.is_idle()) {
+                tokio::time::sleep(Duration::from_millis(2)).await;
+            }
         }
     }
 
     /// Reads a bucket and changes nothing. `limit` stands in unless this node has seen the key under another.
-    pub async fn look(&self, slot: &Slot, limit: &Limit, connection: Option<Connection>) -> Reading {
+    pub async fn look(&self, slot: &Slot, limit: &Limit) -> Reading {
         let now = self.now();
         let known = self.memory.with_existing(slot, |entry| (entry.own.limit.clone(), entry.own.usage.clone()));
         let (limit, mut usage) = known.unwrap_or_else(|| (limit.clone(), Default::default()));
         let time = limit.time(now);
         limit.advance(&mut usage, time);
         let keep = if slot.kind == Kind::Concurrency { usage.count } else { 0.0 };
-        match self.ask_alone(slot, Question { keep, ..Question::about(&limit, time) }, connection).await {
-            Some(answer) => Reading { limit, room: Room { left: answer.left, wait: answer.next }, store: Store::Redis },
-            None => Reading { room: limit.room(&usage, time, 0.0), limit, store: self.mode().store },
+        if let Some(answer) = self.ask_alone(slot, Question { keep, ..Question::about(&limit, time) }).await {
+            return Reading {
+                limit,
+                remaining: Remaining { left: answer.left, wait: answer.next },
+                store: Store::Redis,
+            };
         }
+        let mode = self.outage_mode();
+        let in_share = self.with_shared(slot, |shared, own| shared.remaining_alone(own, now, mode)).flatten();
+        let own = limit.remaining(&usage, time, 0.0);
+        Reading { remaining: in_share.map_or(own, |in_share| own.tighter(in_share)), limit, store: mode.store }
     }
 
-    pub(super) async fn reset_in_redis(&self, slot: &Slot, connection: Connection) -> Option<()> {
-        self.ask_alone(slot, Question::whatever_the_limit(Action::Reset), Some(connection)).await.map(drop)
+    /// Returns whether it was done.
+    pub(super) async fn reset_in_redis(&self, slot: &Slot) -> bool {
+        self.ask_alone(slot, Question::reset()).await.is_some()
     }
 
-    /// On a cluster, the heartbeat's own keys may be reachable while those of another master are not.
-    pub(super) async fn retry_failed_key(&self, connection: Connection) -> Option<()> {
-        let failed = self.failed_key.lock().clone().filter(|_| connection.is_cluster());
-        let Some(slot) = failed else { return Some(()) };
-        self.ask_alone(&slot, Question::whatever_the_limit(Action::Look), Some(connection)).await.map(drop)
-    }
-
-    async fn ask_alone(
-        &self,
-        slot: &Slot,
-        question: Question,
-        connection: Option<Connection>,
-    ) -> Option<script::Answer> {
-        script::run(self.redis.as_ref()?, connection?, self.caller(), &[(slot.clone(), question)]).await?.pop()
+    async fn ask_alone(&self, slot: &Slot, question: Question) -> Option<Answer> {
+        let redis = self.redis.as_ref()?;
+        let server = Some(self.master_of(redis, slot)).filter(|server| server.is_up())?;
+        script::run(redis, &server, self.caller(redis, &server), slot.kind, &[(slot, &question)]).await.ok()?.pop()
     }
 }
 
@@ -210,37 +296,22 @@ struct Waiting<'a> {
     slot: &'a Slot,
     serial: u64,
     decision: oneshot::Receiver<Decision>,
-    is_over: bool,
 }
 
 impl Waiting<'_> {
+    /// The call has a timeout, and answers its waiters however it ends.
     async fn wait(mut self) -> Decision {
-        let Self { limits, slot, serial, .. } = self;
-        let timeout = limits.redis.as_ref().map_or(Duration::ZERO, |redis| redis.settings.timeout);
-        let answered = tokio::time::timeout(timeout, &mut self.decision).await.ok().and_then(Result::ok);
-        self.is_over = true;
-        let alone = || {
-            let (now, mode) = (limits.now(), limits.offline_mode());
-            limits.with_shared(slot, |shared, own| {
-                shared.withdraw(serial).map(|claim| shared.decide_for(own, serial, &claim, now, mode))
-            })?
-        };
-        answered
-            .or_else(alone)
-            .or_else(|| self.decision.try_recv().ok())
-            .unwrap_or_else(|| Decision::unmetered(Store::Deny))
+        (&mut self.decision).await.unwrap_or_else(|_| Decision::unmetered(Store::Deny))
     }
 }
 
 impl Drop for Waiting<'_> {
     fn drop(&mut self) {
-        if self.is_over {
+        if self.decision.is_terminated() {
             return;
         }
         let now = self.limits.now();
-        self.limits.with_shared(self.slot, |shared, own| {
-            shared.withdraw(self.serial).map(|claim| own.remove(claim.mark, now))
-        });
+        self.limits.with_shared(self.slot, |shared, own| shared.withdraw(own, self.serial, now));
         if let Ok(Decision { ticket: Some(ticket), .. }) = self.decision.try_recv() {
             self.limits.give_back(self.slot, &ticket);
         }

@@ -22,6 +22,12 @@ pub struct Slot {
     pub key: Key,
 }
 
+impl Slot {
+    pub fn redis_key(&self, prefix: &str) -> String {
+        [prefix, self.kind.tag(), &self.limiter, &self.key].join(":")
+    }
+}
+
 pub struct Memory {
     shards: Box<[Mutex<Shard>]>,
     hasher: ahash::RandomState,
@@ -66,6 +72,14 @@ impl Memory {
 
     /// Runs `work` on the key's entry under `limit`, making the entry if need be.
     pub fn with<T>(&self, slot: &Slot, limit: &Limit, now: Now, work: impl FnOnce(&mut Entry) -> T) -> T {
+        self.with_any_limit(slot, limit, now, |entry| {
+            entry.use_limit(limit, now);
+            work(entry)
+        })
+    }
+
+    /// The same, but an entry that exists keeps the limit that it has.
+    pub fn with_any_limit<T>(&self, slot: &Slot, limit: &Limit, now: Now, work: impl FnOnce(&mut Entry) -> T) -> T {
         let (hash, shard) = self.locate(slot);
         let shard = &mut *shard.lock();
         if shard.bytes > self.shard_cap.max(shard.forget_above) {
@@ -78,7 +92,6 @@ impl Memory {
         let (_, stored) = place
             .or_insert_with(|| (hash, Box::new(Stored { slot: slot.clone(), entry: Entry::new(limit) })))
             .into_mut();
-        stored.entry.use_limit(limit, now);
         let result = work(&mut stored.entry);
         shard.bytes = shard.bytes + stored.size() - size_before;
         result

@@ -1,141 +1,121 @@
 //! Calls the limiter scripts. `lua/batch.lua` describes the format.
 
-use std::sync::LazyLock;
+use std::sync::{Arc, LazyLock};
 
-use bytes::Buf;
-use redis::{RedisResult, Script};
-use smallvec::SmallVec;
+use bytes::{Buf, BufMut};
+use redis::Cmd;
 
 use super::Slot;
-use super::algorithm::{Limit, Mark};
-use crate::redis::{Connection, Redis};
+use super::algorithm::{Kind, Mark};
+use super::question::{Answer, Question};
+use crate::redis::{CallError, Redis, Script, Server};
 
-macro_rules! limiter_script {
-    ($file:literal) => {
-        Script::new(concat!(
-            include_str!("../../lua/state.lua"),
-            include_str!($file),
-            include_str!("../../lua/batch.lua")
-        ))
-    };
-}
+/// In the order of [`Kind`].
+const ALGORITHMS: [&str; 5] = [
+    include_str!("../../lua/token_bucket.lua"),
+    include_str!("../../lua/leaky_bucket.lua"),
+    include_str!("../../lua/sliding_window.lua"),
+    include_str!("../../lua/quota.lua"),
+    include_str!("../../lua/concurrency.lua"),
+];
+const QUESTION_BYTES: usize = 12 * size_of::<f64>();
 
-/// In the order of [`super::algorithm::Kind`].
-static SCRIPTS: LazyLock<[Script; 5]> = LazyLock::new(|| {
-    [
-        limiter_script!("../../lua/token_bucket.lua"),
-        limiter_script!("../../lua/leaky_bucket.lua"),
-        limiter_script!("../../lua/sliding_window.lua"),
-        limiter_script!("../../lua/quota.lua"),
-        limiter_script!("../../lua/concurrency.lua"),
-    ]
+static FOR_MANY_KEYS: LazyLock<[Script; 5]> = LazyLock::new(|| ALGORITHMS.map(|code| Script::new(&assemble(code))));
+/// Some proxies of a sharded Redis want to see `KEYS[n]`, with a number, in each call.
+static FOR_ONE_KEY: LazyLock<[Script; 5]> = LazyLock::new(|| {
+    let literal = |code: String| code.replace("unpack(KEYS)", "KEYS[1]").replace("KEYS[index]", "KEYS[1]");
+    ALGORITHMS.map(|code| Script::new(&literal(assemble(code))))
 });
 
-#[derive(Clone, Copy, Default)]
-pub enum Action {
-    Take,
-    #[default]
-    Look,
-    Reset,
+fn assemble(algorithm: &str) -> String {
+    [include_str!("../../lua/state.lua"), algorithm, include_str!("../../lua/batch.lua")].concat()
 }
 
-#[derive(Default)]
-pub struct Question {
-    pub action: Action,
-    pub capacity: f64,
-    pub parameters: [f64; 2],
-    /// For the requests that wait.
-    pub need: f64,
-    /// The lease that the node would like to hold, and what it still holds.
-    pub want: f64,
-    pub keep: f64,
-    /// What the node knows to be in use, and when Redis last answered it.
-    pub seen: f64,
-    pub seen_at: f64,
-    pub owed: f64,
-    pub returns: Vec<Mark>,
-}
-
-impl Question {
-    pub fn whatever_the_limit(action: Action) -> Self {
-        Self { action, capacity: 1.0, parameters: [1.0, 2.0], ..Self::default() }
-    }
-
-    pub fn about(limit: &Limit, now: f64) -> Self {
-        Self { capacity: limit.capacity(), parameters: limit.parameters(now), ..Self::default() }
-    }
-}
-
-pub struct Answer {
-    /// Redis's clock.
-    pub time: f64,
-    pub granted: f64,
-    pub leased: f64,
-    pub left: f64,
-    /// The time until one more is left, and until all is.
-    pub next: f64,
-    pub clear: f64,
-    pub stamps: SmallVec<[f64; 1]>,
-}
-
-/// Who is calling, and the time to use in place of Redis's.
+/// On Redis's clock.
 #[derive(Clone, Copy)]
 pub struct Caller {
     pub node: u64,
+    /// The time to use in place of Redis's.
     pub time: Option<f64>,
+    /// A call that arrives later does nothing.
+    pub deadline: Option<f64>,
 }
 
 /// Runs one script for keys of one kind. There is an answer for each, or none at all.
 pub async fn run(
     redis: &Redis,
-    mut connection: Connection,
+    server: &Arc<Server>,
     caller: Caller,
-    batch: &[(Slot, Question)],
-) -> Option<Vec<Answer>> {
-    let mut call = SCRIPTS[batch.first()?.0.kind as usize].prepare_invoke();
-    let mut packed = Vec::with_capacity(batch.len() * 104);
-    for (slot, question) in batch {
-        call.key([&redis.settings.key_prefix, slot.kind.tag(), &slot.limiter, &slot.key].join(":"));
-        let &Question {
-            action,
-            capacity,
-            parameters: [first, second],
-            need,
-            want,
-            keep,
-            seen,
-            seen_at,
-            owed,
-            ref returns,
-        } = question;
-        let fixed = [
-            f64::from(action as u8),
-            capacity,
-            first,
-            second,
-            need,
-            want,
-            keep,
-            seen_at,
-            seen,
-            owed,
-            returns.len() as f64,
-        ];
-        for number in fixed.into_iter().chain(returns.iter().flat_map(|mark| [mark.stamp, mark.amount])) {
-            packed.extend_from_slice(&number.to_le_bytes());
-        }
+    kind: Kind,
+    batch: &[(&Slot, &Question)],
+) -> Result<Vec<Answer>, CallError> {
+    let scripts = if redis.is_sharded() && batch.len() == 1 { &FOR_ONE_KEY } else { &FOR_MANY_KEYS };
+    let mut packed = Vec::with_capacity(batch.len() * QUESTION_BYTES);
+    for (_, question) in batch {
+        pack(question, &mut packed);
     }
-    call.arg(caller.time.map(|time| time.to_string()).unwrap_or_default()).arg(caller.node).arg(packed);
-    redis.call(async { unpack(&call.invoke_async::<Vec<u8>>(&mut connection).await?, batch.len()) }).await
+    let add_arguments = |command: &mut Cmd| {
+        command.arg(batch.len());
+        for (slot, _) in batch {
+            command.arg(slot.redis_key(&redis.settings.key_prefix));
+        }
+        command.arg(caller.time.map(|time| time.to_string()).unwrap_or_default());
+        command.arg(caller.node).arg(caller.deadline.unwrap_or(0.0) as u64).arg(packed.as_slice());
+    };
+    let reply: Vec<u8> = redis.eval_on(server, &scripts[kind as usize], &add_arguments).await?;
+    unpack(&reply, batch.len()).map_err(|_| CallError::Failed)
 }
 
-fn unpack(mut packed: &[u8], count: usize) -> RedisResult<Vec<Answer>> {
-    let mut next = || packed.try_get_f64_le().map_err(std::io::Error::from);
+fn pack(question: &Question, packed: &mut Vec<u8>) {
+    let mut put = |numbers: &[f64]| numbers.iter().for_each(|number| packed.put_f64_le(*number));
+    let length = |marks: &[Mark]| marks.len() as f64;
+    put(&[
+        f64::from(question.action as u8),
+        question.capacity,
+        question.parameters[0],
+        question.parameters[1],
+        question.need,
+        question.want,
+        question.keep,
+        question.seen,
+        question.seen_at,
+        question.seen_until,
+        length(&question.returns),
+        f64::from(question.recovery.is_some()),
+    ]);
+    if let Some(recovery) = &question.recovery {
+        put(&[
+            f64::from(recovery.is_doubted),
+            recovery.leased_to_others,
+            recovery.paid_total,
+            length(&recovery.seen),
+            length(&recovery.owed),
+        ]);
+        for mark in recovery.seen.iter().chain(&recovery.owed) {
+            put(&[mark.stamp, mark.amount]);
+        }
+    }
+    for mark in &question.returns {
+        put(&[mark.stamp, mark.amount]);
+    }
+}
+
+fn unpack(mut packed: &[u8], count: usize) -> Result<Vec<Answer>, bytes::TryGetError> {
+    let mut next = || packed.try_get_f64_le();
     let time = next()?;
-    let answers = (0..count).map(|_| {
-        let (granted, leased, left, next_free, clear) = (next()?, next()?, next()?, next()?, next()?);
-        let stamps = (0..next()? as usize).map(|_| next()).collect::<Result<_, _>>()?;
-        Ok(Answer { time, granted, leased, left, next: next_free, clear, stamps })
-    });
-    answers.collect()
+    let mut answers = Vec::with_capacity(count);
+    for _ in 0..count {
+        answers.push(Answer {
+            time,
+            granted: next()?,
+            leased: next()?,
+            left: next()?,
+            in_use: next()?,
+            leased_to_others: next()?,
+            next: next()?,
+            clear: next()?,
+            stamps: (0..next()? as usize).map(|_| next()).collect::<Result<_, _>>()?,
+        });
+    }
+    Ok(answers)
 }

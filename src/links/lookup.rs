@@ -100,7 +100,7 @@ impl Links {
     }
 
     fn redis_key(&self, name: &str) -> Option<String> {
-        Some(format!("{}:link:{}:{name}", self.database.redis.as_ref()?.redis.settings.key_prefix, self.store.identity))
+        Some(format!("{}:link:{}:{name}", self.database.redis.as_ref()?.settings.key_prefix, self.store.identity))
     }
 
     /// Tells this gateway's caches of a change that is stored, and is in the log under `number`.

@@ -1,9 +1,13 @@
-//! Connections to Redis, alone, behind Sentinel or as a Cluster, and the breaker that guards them.
+//! Calls to Redis, alone, behind Sentinel or as a Cluster, with a breaker for each master.
 
+mod client;
+mod cluster;
 mod connection;
-mod health;
+mod script;
+mod server;
 mod settings;
 
-pub use connection::{Connection, Link, SharedLink};
-pub use health::Redis;
+pub use client::{CallError, Redis};
+pub use script::Script;
+pub use server::{Health, Server};
 pub use settings::{OnFailure, RedisSettings};

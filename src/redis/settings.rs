@@ -16,6 +16,8 @@ pub struct RedisSettings {
     pub(super) database: u32,
     pub(super) tls: Option<Tls>,
     pub(super) connect_timeout: Duration,
+    /// One address leads to several shards, so a script may touch one key only.
+    pub(super) sharded: bool,
     pub timeout: Duration,
     pub on_failure: OnFailure,
     pub key_prefix: String,
@@ -69,6 +71,12 @@ impl FromText for Node {
     }
 }
 
+impl std::fmt::Display for Node {
+    fn fmt(&self, out: &mut std::fmt::Formatter) -> std::fmt::Result {
+        write!(out, "{}:{}", self.0, self.1)
+    }
+}
+
 impl Login {
     fn read(section: &Section) -> Self {
         Self {
@@ -104,6 +112,7 @@ impl RedisSettings {
             database: redis.or("database", 0),
             tls: Tls::read(&redis),
             connect_timeout: redis.or("connect-timeout", Duration::from_secs(2)),
+            sharded: redis.or("sharded", false),
             timeout: redis.or("timeout", Duration::from_millis(250)),
             on_failure: redis.or("on-failure", OnFailure::Local),
             key_prefix: redis.or("key-prefix", "tidegate".to_owned()),
@@ -148,9 +157,19 @@ impl RedisSettings {
         Some(())
     }
 
+    /// Equal for settings that lead to the same keys. The nodes of a Cluster and the sentinels may come and go.
+    pub fn identity(&self) -> String {
+        let place = match &self.topology {
+            Topology::Single => self.place(),
+            Topology::Sentinel { master, .. } => format!("sentinel {master}"),
+            Topology::Cluster => "cluster".to_owned(),
+        };
+        format!("{place} {} {}", self.database, self.key_prefix)
+    }
+
     /// Where Redis is, with no secret in it.
     pub fn place(&self) -> String {
-        self.nodes.iter().map(|Node(host, port)| format!("{host}:{port}")).collect::<Vec<_>>().join(", ")
+        self.nodes.iter().map(Node::to_string).collect::<Vec<_>>().join(", ")
     }
 }
 

@@ -79,7 +79,7 @@ impl Runtime {
     /// Opens no file and no socket.
     pub(super) fn new(settings: StateSettings) -> Self {
         let protection = Protection::new(settings.limits, settings.redis);
-        let database = Arc::new(Database::new(settings.database, protection.shared_link.clone()));
+        let database = Arc::new(Database::new(settings.database, protection.limits.redis.clone()));
         let ids = Arc::new(Ids::new(settings.ids, database.clone()));
         let links = Arc::new(LinkService::new(settings.link_cache, database.clone(), ids.clone()));
         let (instances, rehearsal, verifiers, meters) = Default::default();

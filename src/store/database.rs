@@ -11,7 +11,7 @@ use tokio::sync::OnceCell;
 use super::{DatabaseUrl, Dialect, Store, words_of};
 use crate::api_error::{ApiError, Result};
 use crate::config::Section;
-use crate::redis::SharedLink;
+use crate::redis::Redis;
 
 /// How long a gateway that has died, such as this one before a restart, still counts as one of the fleet.
 const GHOST_LIFE: Duration = Duration::from_secs(4);
@@ -38,7 +38,7 @@ impl DatabaseSettings {
 
 pub struct Database {
     pub settings: DatabaseSettings,
-    pub redis: Option<Arc<SharedLink>>,
+    pub redis: Option<Arc<Redis>>,
     runtime: OnceCell<Handle>,
     store: OnceCell<Arc<Store>>,
     /// Held by the one caller that is opening it.
@@ -58,7 +58,7 @@ struct Unopened {
 
 impl Database {
     /// Touches no file and no socket.
-    pub fn new(settings: DatabaseSettings, redis: Option<Arc<SharedLink>>) -> Self {
+    pub fn new(settings: DatabaseSettings, redis: Option<Arc<Redis>>) -> Self {
         let (runtime, store, opening, failure, is_overlapping) = Default::default();
         Self { settings, redis, runtime, store, opening, failure, is_overlapping, alone_since: Instant::now().into() }
     }
@@ -150,8 +150,8 @@ impl Database {
 
     /// Gateways that share a Redis are one fleet, and would drift apart if each wrote to a file of its own.
     pub async fn check_writable(&self) -> Result<()> {
-        let Some(link) = self.redis.as_ref().filter(|_| !self.is_shared()) else { return Ok(()) };
-        while link.redis.nodes() > 1 + u32::from(self.is_overlapping()) {
+        let Some(redis) = self.redis.as_ref().filter(|_| !self.is_shared()) else { return Ok(()) };
+        while redis.nodes() > 1 + u32::from(self.is_overlapping()) {
             if self.alone_since.lock().elapsed() > GHOST_LIFE {
                 return Err(ApiError::conflict(
                     "several gateways share this Redis, and this one has a SQLite file of its own, so their links, IDs and routes \

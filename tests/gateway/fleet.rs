@@ -63,7 +63,7 @@ fn every_key_expires_close_to_when_its_state_stops_mattering() {
     gateway.admin("POST /api/bans", json!({"key": "10.0.0.1", "duration": "1h"}).to_string());
     gateway.statuses("/", 2);
     let ttl = |key: &str| redis.call::<i64>(&format!("PTTL {key}"));
-    for (kind, longest) in [("tb", 4000), ("lb", 3000), ("sw", 61_000), ("qu", 3_601_000), ("cc", 8000)] {
+    for (kind, longest) in [("tb", 6000), ("lb", 3000), ("sw", 61_000), ("qu", 3_601_000), ("cc", 9000)] {
         let left = ttl(&format!("shop:{kind}:api:127.0.0.1"));
         assert!((1..=longest).contains(&left), "{kind}: {left}");
     }

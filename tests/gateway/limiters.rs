@@ -19,7 +19,7 @@ fn statuses(gateway: &Gateway, headers: &[&str]) -> Vec<u16> {
 #[test]
 fn each_limiter_refuses_at_its_limit_and_says_so_in_headers() {
     for (filter, policy, longest_wait) in [
-        ("'TokenBucket=0.01/s, 2'", "q=1;w=100", 100),
+        ("'TokenBucket=0.01/s, 2'", "q=2;w=200", 100),
         ("'RateLimit=2, 3600000'", "q=2;w=3600", 1800),
         ("'SlidingWindow=2, 1h'", "q=2;w=3600", 3600),
         ("{name: Quota, args: {limit: 2, period: month, timezone: Asia/Shanghai}}", "q=2;w=2592000", 31 * 86_400),

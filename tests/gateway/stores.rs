@@ -5,10 +5,11 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
 use proptest::prelude::*;
-use proptest::test_runner::{Config, TestRunner};
+use proptest::test_runner::{Config, RngSeed, TestRunner};
 use tidegate::config::{FromText, Rate};
 use tidegate::limit::algorithm::{Concurrency, LeakyBucket, Limit, Period, Quota, SlidingWindow, TokenBucket};
 use tidegate::limit::{Clock, LimitSettings, Limits, Now, Slot, Store};
+use tidegate::redis::Health;
 
 use crate::support::*;
 
@@ -35,7 +36,9 @@ impl TestClock {
         let compiled =
             tidegate::route::load(tidegate::config::Report::new("test"), Ok(yaml.into()), &[], None).unwrap();
         let redis = compiled.runtime.protection.limits.redis.clone();
-        redis.iter().for_each(|redis| redis.mark_up());
+        if let Some(redis) = &redis {
+            redis.recover(&redis.masters()[0], 0, Health::Up);
+        }
         Arc::new(Limits::new(LimitSettings { max_memory: 4 << 20 }, redis, Arc::new(Self(self.0.clone(), ahead_by))))
     }
 }
@@ -75,7 +78,9 @@ fn limit_of(kind: u8, size: u32) -> Limit {
         2 => Arc::new(SlidingWindow { limit: size.into(), window: Duration::from_secs(3) }),
         3 => Arc::new(SlidingWindow { limit: f64::from(size) + 1000.0, window: Duration::from_secs(3) }),
         4 => Arc::new(Quota::new(size.into(), Period::Hour, jiff::tz::TimeZone::UTC)),
-        _ => Arc::new(Concurrency { max: size.into() }),
+        5 => Arc::new(Concurrency { max: size.into() }),
+        // Large enough to be leased, if `size` is.
+        _ => Arc::new(Quota::new(f64::from(size) * 5.0, Period::Hour, jiff::tz::TimeZone::UTC)),
     }
 }
 
@@ -89,41 +94,45 @@ fn compare_stores(fleet: usize, sizes: std::ops::Range<u32>) {
         1..4_u32,
         prop::bool::weighted(0.3),
     );
-    let traces = (0..6_u8, sizes, prop::collection::vec(step, 1..40));
-    let result = TestRunner::new(Config { cases: 150, failure_persistence: None, ..Config::default() }).run(
-        &traces,
-        |(kind, size, steps)| {
-            let (clock, limit) = (TestClock::new(), limit_of(kind, size));
-            let (memory, nodes) =
-                (clock.node(None, 0), (0..fleet).map(|_| clock.node(Some(&redis), 0)).collect::<Vec<_>>());
-            let slot = slot(&limit, cases.fetch_add(1, Ordering::Relaxed));
-            runtime.block_on(async {
-                for ((pause, requests, cost, gives_back), node) in steps.into_iter().zip(nodes.iter().cycle()) {
-                    // Slots lapse unless a node renews them, which it does on the real clock.
-                    clock.advance(if kind == 5 { 0 } else { pause });
-                    let cost = if kind == 0 { cost.min(size).into() } else { 1.0 };
-                    for request in 1..=requests * if kind == 3 { 10 } else { 1 } {
-                        let (expected, actual) =
-                            (memory.take(&slot, &limit, cost).await, node.take(&slot, &limit, cost).await);
-                        prop_assert_eq!(actual.store, Store::Redis);
-                        prop_assert_eq!(
-                            expected.ticket.as_ref().map(|ticket| ticket.delay),
-                            actual.ticket.as_ref().map(|ticket| ticket.delay)
-                        );
-                        prop_assert!(fleet > 1 || expected.room.left == actual.room.left, "{expected:?} {actual:?}");
-                        // Another node may go on refusing for a second after a token has come back.
-                        if let (Some(in_memory), Some(in_redis), true) =
-                            (expected.ticket, actual.ticket, gives_back && request == requests && fleet == 1)
-                        {
-                            memory.give_back(&slot, &in_memory);
-                            node.give_back(&slot, &in_redis);
-                        }
+    let traces = (0..7_u8, sizes, prop::collection::vec(step, 1..40));
+    // `SEED=2 CASES=5000` tries others.
+    let number = |name, usual| std::env::var(name).map_or(usual, |text| text.parse().unwrap());
+    let rng_seed = RngSeed::Fixed(number("SEED", 1).into());
+    let config = Config { cases: number("CASES", 150), rng_seed, failure_persistence: None, ..Config::default() };
+    let result = TestRunner::new(config).run(&traces, |(kind, size, steps)| {
+        let (clock, limit) = (TestClock::new(), limit_of(kind, size));
+        let (memory, nodes) =
+            (clock.node(None, 0), (0..fleet).map(|_| clock.node(Some(&redis), 0)).collect::<Vec<_>>());
+        let slot = slot(&limit, cases.fetch_add(1, Ordering::Relaxed));
+        runtime.block_on(async {
+            for ((pause, requests, cost, gives_back), node) in steps.into_iter().zip(nodes.iter().cycle()) {
+                // Slots lapse unless a node renews them, which it does on the real clock.
+                clock.advance(if kind == 5 { 0 } else { pause });
+                let cost = if kind == 0 { cost.min(size).into() } else { 1.0 };
+                for request in 1..=requests * if kind == 3 { 10 } else { 1 } {
+                    let (expected, actual) =
+                        (memory.take(&slot, &limit, cost).await, node.take(&slot, &limit, cost).await);
+                    prop_assert_eq!(actual.store, Store::Redis);
+                    prop_assert_eq!(
+                        expected.ticket.as_ref().map(|ticket| ticket.delay),
+                        actual.ticket.as_ref().map(|ticket| ticket.delay)
+                    );
+                    prop_assert!(
+                        fleet > 1 || expected.remaining.left == actual.remaining.left,
+                        "{expected:?} {actual:?}"
+                    );
+                    // Another node may go on refusing for a second after a token has come back.
+                    if let (Some(in_memory), Some(in_redis), true) =
+                        (expected.ticket, actual.ticket, gives_back && request == requests && fleet == 1)
+                    {
+                        memory.give_back(&slot, &in_memory);
+                        node.give_back(&slot, &in_redis);
                     }
                 }
-                Ok(())
-            })
-        },
-    );
+            }
+            Ok(())
+        })
+    });
     result.unwrap();
 }
 
@@ -135,6 +144,21 @@ fn a_node_on_redis_decides_as_it_would_in_memory_leases_and_refunds_included() {
 #[test]
 fn a_fleet_decides_as_one_node_would_where_limits_are_too_small_to_lease() {
     compare_stores(3, 1..20);
+}
+
+#[tokio::test]
+async fn a_leaky_buckets_place_is_free_at_the_same_microsecond_in_both_stores() {
+    let (redis, clock) = (Redis::start(), TestClock::new());
+    let limit = limit_of(1, 1);
+    let slot = slot(&limit, "a");
+    let nodes = [clock.node(None, 0), clock.node(Some(&redis), 0)];
+    // A place is free a thousandth of an interval early, and the last request comes just then.
+    for (pause, is_free) in [(0, true), (107_984, true), (175_237, true), (216_528, false), (1, true)] {
+        clock.advance(pause);
+        for node in &nodes {
+            assert_eq!(passes(node, &slot, &limit).await, is_free, "after {pause}");
+        }
+    }
 }
 
 #[tokio::test]

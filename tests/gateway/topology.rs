@@ -77,9 +77,10 @@ fn assert_holds_under_load(redis_section: &str, meanwhile: impl FnOnce(&[Gateway
     });
     assert_eq!((count(&results, 200), b.get("/drained").status), (results.len(), 429));
     assert!(nodes.iter().all(|node| node.log().matches("is unavailable").count() <= 3), "the outage flapped");
-    let used = 100_000_000
-        - a.admin("GET /api/limits/api/route", "").json()["buckets"][0]["remaining"].as_u64().unwrap() as usize;
-    assert!(used <= results.len() + 8 && used >= results.len() / 10 * 9, "{used} counted of {}", results.len());
+    let left = || a.admin("GET /api/limits/api/route", "").json()["buckets"][0]["remaining"].as_u64().unwrap();
+    let used = || 100_000_000 - left() as usize;
+    until("the leases are back", || used() <= results.len() + results.len() / 20);
+    assert!(used() >= results.len() - results.len() / 20, "{} counted of {}", used(), results.len());
 }
 
 #[test]

@@ -51,11 +51,11 @@ impl Overrides<Limit> {
                         Some(_) => own.set(shape.inherited[0], node),
                         None => own = Section::of("an override", node, args.report()),
                     }
-                    let missing: Vec<_> = shape.inherited.iter().filter(|key| !own.has(key)).collect();
-                    missing
-                        .into_iter()
-                        .filter_map(|key| Some((key, args.at_path(key)?)))
-                        .for_each(|(key, node)| own.set(key, node));
+                    for key in shape.inherited {
+                        if let (None, Some(inherited)) = (own.at_path(key), args.at_path(key)) {
+                            own.set(key, inherited);
+                        }
+                    }
                     let Some(limit) = (shape.read)(&own) else { continue };
                     overrides.limits.push(Some(limit));
                 }

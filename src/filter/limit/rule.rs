@@ -52,7 +52,7 @@ pub struct Tier {
     limit: Limit,
     grace: Option<Limit>,
     /// The limit at one tenth of its rate, two tenths and so on, for an adaptive limiter.
-    slowed: Vec<Limit>,
+    slowed: Vec<(Limit, Arc<LimitLabel>)>,
     label: Arc<LimitLabel>,
 }
 
@@ -61,6 +61,8 @@ pub struct Bucket<'a> {
     pub slot: Slot,
     tier: &'a Tier,
     limit: &'a Limit,
+    /// Describes `limit`.
+    label: &'a Arc<LimitLabel>,
 }
 
 pub fn label(name: &str, limit: String, policy: &str, dry_run: bool) -> Arc<LimitLabel> {
@@ -90,6 +92,7 @@ impl Tier {
             slowed: (1..10)
                 .filter(|_| is_adaptive)
                 .filter_map(|tenths| limit.slowed(f64::from(tenths) / 10.0))
+                .map(|slowed| (slowed.clone(), label(name, slowed.to_string(), &slowed.policy(), dry_run)))
                 .collect(),
             label: label(name, limit.to_string(), &limit.policy(), dry_run),
             limit,
@@ -146,11 +149,9 @@ impl Rule {
         let tier = self.overrides.of_request(request, &key).map_or(Some(&self.base), Option::as_ref);
         Ok(tier.map(|tier| {
             let tenths = self.adaptive.as_ref().map(|adaptive| ((adaptive.health() * 10.0).round() as usize).max(1));
-            Bucket {
-                slot: tier.slot(key),
-                tier,
-                limit: tenths.and_then(|tenths| tier.slowed.get(tenths - 1)).unwrap_or(&tier.limit),
-            }
+            let slowed = tenths.and_then(|tenths| tier.slowed.get(tenths - 1));
+            let (limit, label) = slowed.map_or((&tier.limit, &tier.label), |(limit, label)| (limit, label));
+            Bucket { slot: tier.slot(key), tier, limit, label }
         }))
     }
 
@@ -165,16 +166,16 @@ impl Rule {
         request: &mut Request,
         protection: &Protection,
     ) -> Result<Option<(Slot, Ticket)>, Failure> {
-        let Some(Bucket { mut slot, tier, limit }) = self.bucket(request)? else { return Ok(None) };
+        let Some(Bucket { mut slot, tier, limit, label }) = self.bucket(request)? else { return Ok(None) };
         let refusal =
-            |key: &Key, store| Refusal { key: key.clone(), label: tier.label.clone(), store, dry_run: self.dry_run };
+            |key: &Key, store| Refusal { key: key.clone(), label: label.clone(), store, dry_run: self.dry_run };
         if let Some(time_left) = protection.bans.of_key(&slot.key, &self.name).filter(|_| !self.dry_run) {
             request.ctx.answer_headers.push(headers::retry_after(time_left));
             request.ctx.refusal = Some(refusal(&slot.key, "ban"));
             return Err(Failure::Banned);
         }
-        let Decision { mut ticket, room, store } = protection.limits.take(&slot, limit, self.cost).await;
-        let wait = Duration::from_micros(room.wait as u64);
+        let Decision { mut ticket, remaining, store } = protection.limits.take(&slot, limit, self.cost).await;
+        let wait = Duration::from_micros(remaining.wait as u64);
         let mut decision = if ticket.is_some() { "allowed" } else { "refused" };
         if let Some(grace) = tier.grace.as_ref().filter(|_| ticket.is_none() && !self.dry_run) {
             let grace_slot = tier.grace_slot(grace, &slot.key);
@@ -188,21 +189,19 @@ impl Rule {
             .with(&[if self.dry_run && ticket.is_none() { "would_refuse" } else { decision }, store.name()])
             .inc();
         if !self.dry_run {
-            let remaining = (!matches!(store, Store::Allow | Store::Deny)).then_some(room.left as u64);
-            self.report(request, tier, remaining, wait, ticket.is_none());
+            let left = (!matches!(store, Store::Allow | Store::Deny)).then_some(remaining.left as u64);
+            self.report(request, (limit, label), left, wait, ticket.is_none());
         }
         if let Some(ticket) = ticket {
             return Ok(Some((slot, ticket)));
         }
-        protection.history.record(&tier.label, &slot.key);
+        protection.history.record(label, &slot.key);
         if self.dry_run {
             request.ctx.refusal.get_or_insert_with(|| refusal(&slot.key, store.name()));
             return Ok(None);
         }
         request.ctx.refusal = Some(refusal(&slot.key, store.name()));
-        if self.fallback.is_none() {
-            request.ctx.answer_headers.push(headers::retry_after(wait));
-        }
+        request.ctx.answer_headers.push(headers::retry_after(wait));
         if store == Store::Deny {
             return Err(Failure::LimiterUnavailable);
         }
@@ -213,16 +212,23 @@ impl Rule {
     }
 
     /// The answer's headers describe the limit that refused, or else the one with the least left.
-    fn report(&self, request: &mut Request, tier: &Tier, remaining: Option<u64>, reset: Duration, is_refusal: bool) {
+    fn report(
+        &self,
+        request: &mut Request,
+        (limit, label): (&Limit, &Arc<LimitLabel>),
+        remaining: Option<u64>,
+        reset: Duration,
+        is_refusal: bool,
+    ) {
         let ctx = &mut request.ctx;
         let is_tighter =
             |known: &Allowance| remaining.is_some_and(|left| (left, known.reset) < (known.remaining, reset));
         let is_tightest = is_refusal || ctx.allowance.as_ref().is_none_or(is_tighter);
         if let Some(spring) = &self.spring_headers {
-            spring.write(&mut ctx.answer_headers, &tier.limit, self.cost, remaining, is_tightest);
+            spring.write(&mut ctx.answer_headers, limit, self.cost, remaining, is_tightest);
         }
         if let Some(remaining) = remaining.filter(|_| is_tightest) {
-            ctx.allowance = Some(Allowance { label: tier.label.clone(), remaining, reset });
+            ctx.allowance = Some(Allowance { label: label.clone(), remaining, reset });
         }
     }
 

@@ -17,7 +17,7 @@ use crate::message::KeySpec;
 pub const REQUEST_RATE_LIMITER: Kind = Kind { name: "RequestRateLimiter", shortcut: Shortcut::InOrder(&[]), build };
 
 const SHAPE: Shape = Shape {
-    inherited: &["redis-rate-limiter.replenishRate"],
+    inherited: &["redis-rate-limiter.replenishRate", "redis-rate-limiter.burstCapacity"],
     read: |args| {
         let bucket = args.section("redis-rate-limiter");
         let (rate, burst) = (bucket.required::<NonZeroU32>("replenishRate"), bucket.or("burstCapacity", 1_u32));

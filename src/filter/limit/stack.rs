@@ -1,6 +1,7 @@
 //! Limiters that stand next to each other on a route, run as one filter.
 
 use std::borrow::Borrow;
+use std::future::poll_fn;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -9,7 +10,11 @@ use smallvec::SmallVec;
 use super::Rule;
 use crate::limit::algorithm::Kind;
 use crate::limit::{Limits, Protection, Slot, Ticket};
-use crate::message::{Around, BoxFuture, Next, Outcome, Request};
+use crate::message::memory::{Buffer, Purpose};
+use crate::message::{Around, BoxFuture, Failure, Next, Outcome, Request};
+
+/// How much of its body a request reads while it waits in a leaky bucket.
+const MAX_READ_AHEAD: u64 = 16 << 20;
 
 pub struct Stack {
     rules: Vec<Arc<Rule>>,
@@ -67,7 +72,7 @@ impl Around for Stack {
                 }
             }
             if delay > 0.0 {
-                Box::pin(tokio::time::sleep(Duration::from_micros(delay as u64))).await;
+                Box::pin(wait_in_queue(request, Duration::from_micros(delay as u64))).await?;
             }
             // From here on, a client that leaves has still used its tokens. Only slots always go back.
             let spent = taken.tickets.drain_filter(|(slot, _)| slot.kind != Kind::Concurrency).collect();
@@ -84,4 +89,29 @@ impl Around for Stack {
             outcome
         })
     }
+}
+
+/// A client's close comes after the body that it has sent, so only reading that shows whether it has left.
+async fn wait_in_queue(request: &mut Request, delay: Duration) -> Result<(), Failure> {
+    if !request.body.is_streaming() {
+        tokio::time::sleep(delay).await;
+        return Ok(());
+    }
+    let body = &mut request.body;
+    let max_length = body.length().unwrap_or(u64::MAX).min(MAX_READ_AHEAD);
+    let mut start = Buffer::new(Purpose::Optional);
+    let mut overflow = None;
+    let mut turn = std::pin::pin!(tokio::time::sleep(delay));
+    while body.is_streaming() && overflow.is_none() {
+        let chunk = tokio::select! {
+            biased;
+            () = &mut turn => break,
+            chunk = poll_fn(|cx| body.poll_chunk(cx)) => chunk?,
+        };
+        overflow =
+            chunk.filter(|chunk| (start.len() + chunk.len()) as u64 > max_length || !start.push(chunk, max_length));
+    }
+    body.put_back_all([start.freeze()].into_iter().chain(overflow).collect());
+    turn.await;
+    Ok(())
 }

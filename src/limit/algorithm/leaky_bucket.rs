@@ -38,7 +38,7 @@ impl Algorithm for LeakyBucket {
     }
 
     fn policy(&self) -> String {
-        super::policy(self.rate.count, self.rate.period.as_secs_f64())
+        super::policy(self.rate.count, self.rate.period.as_secs_f64(), self.places)
     }
 
     fn share(&self, nodes: f64) -> Limit {
@@ -72,6 +72,10 @@ impl Algorithm for LeakyBucket {
             usage.marks.insert(usage.marks.partition_point(|free| free.stamp < mark.stamp), mark);
             self.recount(usage, now);
         }
+    }
+
+    fn in_use(&self, usage: &Usage, now: f64) -> f64 {
+        ((usage.time - now) / self.rate.interval() - usage.marks.len() as f64).max(0.0)
     }
 
     fn time_until(&self, usage: &Usage, now: f64, level: f64) -> f64 {

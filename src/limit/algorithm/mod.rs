@@ -12,7 +12,7 @@ use std::sync::Arc;
 
 pub use concurrency::Concurrency;
 pub use leaky_bucket::LeakyBucket;
-pub use quota::{Period, Quota};
+pub use quota::{Period, Quota, QuotaTerms};
 pub use sliding_window::SlidingWindow;
 pub use token_bucket::TokenBucket;
 
@@ -54,9 +54,15 @@ pub struct Mark {
 
 /// What is left, and the time until there is more.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Room {
+pub struct Remaining {
     pub left: f64,
     pub wait: f64,
+}
+
+impl Remaining {
+    pub fn tighter(self, other: Self) -> Self {
+        if other.left < self.left { other } else { self }
+    }
 }
 
 /// A limit. It displays as words, such as `100/s, burst 200`.
@@ -97,9 +103,18 @@ pub trait Algorithm: std::fmt::Display + Send + Sync {
         now.steady
     }
 
-    /// Starts from an amount that is known only as a total, which will all be free in `clear`.
-    fn seed(&self, usage: &mut Usage, now: f64, amount: f64, _clear: f64) {
-        self.add(usage, now, amount);
+    /// All that is in use, with fractions and debts that the count leaves out.
+    fn in_use(&self, usage: &Usage, _now: f64) -> f64 {
+        usage.count
+    }
+
+    /// The most that all nodes together may lease.
+    fn leasable(&self) -> f64 {
+        0.0
+    }
+
+    fn as_quota(&self) -> Option<&Quota> {
+        None
     }
 
     /// The slack absorbs rounding in sums of fractions.
@@ -107,25 +122,27 @@ pub trait Algorithm: std::fmt::Display + Send + Sync {
         (self.capacity() - usage.count + 1e-9).floor().max(0.0)
     }
 
-    /// The room in `usage`. The wait is until there is `wanted`, or one more than now.
-    fn room(&self, usage: &Usage, now: f64, wanted: f64) -> Room {
+    /// What remains in `usage`. The wait is until there is `wanted`, or one more than now.
+    fn remaining(&self, usage: &Usage, now: f64, wanted: f64) -> Remaining {
         let left = self.left(usage);
-        Room { left, wait: self.time_until(usage, now, (self.capacity() - wanted.max(left + 1.0)).max(0.0)) }
+        Remaining { left, wait: self.time_until(usage, now, (self.capacity() - wanted.max(left + 1.0)).max(0.0)) }
     }
 
     /// Takes `cost` if it is there. Returns the stamp if it was.
-    fn take(&self, usage: &mut Usage, now: f64, cost: f64) -> (Option<f64>, Room) {
+    fn take(&self, usage: &mut Usage, now: f64, cost: f64) -> (Option<f64>, Remaining) {
         self.advance(usage, now);
         let stamp = (self.left(usage) >= cost).then(|| self.add(usage, now, cost));
-        (stamp, self.room(usage, now, if stamp.is_some() { 0.0 } else { cost }))
+        (stamp, self.remaining(usage, now, if stamp.is_some() { 0.0 } else { cost }))
     }
 }
 
 /// A quota and a window in whole numbers, as the header needs: `0.1/s` is `q=1;w=10`.
-fn policy(count: f64, seconds: f64) -> String {
+/// What is left must not exceed the quota, so the window grows to hold `capacity`: `100/s, 200` is `q=200;w=2`.
+fn policy(count: f64, seconds: f64, capacity: f64) -> String {
     let is_whole =
         |factor: &f64| [count, seconds].iter().all(|number| (number * factor - (number * factor).round()).abs() < 1e-6);
-    let factor = (1..=1000).map(f64::from).find(is_whole).unwrap_or(1.0 / count.min(seconds));
+    let whole = (1..=1000).map(f64::from).find(is_whole).unwrap_or(1.0 / count.min(seconds));
+    let factor = whole * (capacity / (count * whole) - 1e-9).ceil().max(1.0);
     format!("q={:.0};w={:.0}", count * factor, seconds * factor)
 }
 

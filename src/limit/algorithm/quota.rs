@@ -6,6 +6,7 @@ use std::sync::atomic::{AtomicI64, Ordering};
 
 use jiff::tz::TimeZone;
 use jiff::{RoundMode, Timestamp, ToSpan, Unit, ZonedDateTimeRound};
+use serde::{Deserialize, Serialize};
 
 use super::{Algorithm, Kind, Limit, Mark, Usage};
 use crate::config::{FromText, choice};
@@ -14,7 +15,8 @@ use crate::limit::Now;
 /// How far behind this node Redis's clock may be and still find its period.
 const CLOCK_SKEW: f64 = 15.0 * 60e6;
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
 pub enum Period {
     Hour,
     Day,
@@ -31,17 +33,32 @@ impl FromText for Period {
     }
 }
 
+/// A quota as it is kept on disk.
+#[derive(Serialize, Deserialize)]
+pub struct QuotaTerms {
+    pub limit: f64,
+    pub period: Period,
+    #[serde(with = "jiff::fmt::serde::tz::required")]
+    pub timezone: TimeZone,
+}
+
 pub struct Quota {
     limit: f64,
     period: Period,
     zone: TimeZone,
     /// The end of the current period, so that the calendar is not worked out for each request.
     current_end: AtomicI64,
+    /// Likewise, the two ends that its script takes.
+    script_ends: [AtomicI64; 2],
 }
 
 impl Quota {
     pub fn new(limit: f64, period: Period, zone: TimeZone) -> Self {
-        Self { limit, period, zone, current_end: AtomicI64::new(0) }
+        Self { limit, period, zone, current_end: AtomicI64::new(0), script_ends: Default::default() }
+    }
+
+    pub fn terms(&self) -> QuotaTerms {
+        QuotaTerms { limit: self.limit, period: self.period, timezone: self.zone.clone() }
     }
 
     fn end_after(&self, time: f64) -> f64 {
@@ -69,12 +86,19 @@ impl Algorithm for Quota {
     }
 
     fn parameters(&self, now: f64) -> [f64; 2] {
+        let [first, second] = self.script_ends.each_ref().map(|end| end.load(Ordering::Relaxed) as f64);
+        if now - CLOCK_SKEW < first && first < second {
+            return [first, second];
+        }
         let first = self.end_after(now - CLOCK_SKEW);
-        [first, self.end_after(first)]
+        let second = self.end_after(first);
+        self.script_ends[1].store(second as i64, Ordering::SeqCst);
+        self.script_ends[0].store(first as i64, Ordering::SeqCst);
+        [first, second]
     }
 
     fn policy(&self) -> String {
-        super::policy(self.limit, [3600.0, 86_400.0, 30.0 * 86_400.0][self.period as usize])
+        super::policy(self.limit, [3600.0, 86_400.0, 30.0 * 86_400.0][self.period as usize], self.limit)
     }
 
     fn share(&self, nodes: f64) -> Limit {
@@ -104,6 +128,15 @@ impl Algorithm for Quota {
 
     fn time_until(&self, usage: &Usage, now: f64, level: f64) -> f64 {
         if usage.count > level { usage.time - now } else { 0.0 }
+    }
+
+    /// The script also keeps it within a hundredth of what is left.
+    fn leasable(&self) -> f64 {
+        (self.limit / 100.0).floor()
+    }
+
+    fn as_quota(&self) -> Option<&Quota> {
+        Some(self)
     }
 
     fn time(&self, now: Now) -> f64 {

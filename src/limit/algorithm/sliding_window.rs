@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use super::{Algorithm, Kind, Limit, Mark, Usage};
 
-const LARGEST_EXACT_LIMIT: f64 = 1000.0;
+const MAX_EXACT_LIMIT: f64 = 1000.0;
 /// A larger limit is logged in this many slices, each counted until its end has left the window.
 const SLICES: f64 = 100.0;
 
@@ -21,7 +21,7 @@ impl SlidingWindow {
     }
 
     fn slice(&self) -> f64 {
-        if self.limit > LARGEST_EXACT_LIMIT { (self.span() / SLICES).floor().max(1.0) } else { 1.0 }
+        if self.limit > MAX_EXACT_LIMIT { (self.span() / SLICES).floor().max(1.0) } else { 1.0 }
     }
 }
 
@@ -39,7 +39,7 @@ impl Algorithm for SlidingWindow {
     }
 
     fn policy(&self) -> String {
-        super::policy(self.limit, self.window.as_secs_f64())
+        super::policy(self.limit, self.window.as_secs_f64(), self.limit)
     }
 
     fn share(&self, nodes: f64) -> Limit {
@@ -82,15 +82,6 @@ impl Algorithm for SlidingWindow {
         };
         let mark = if level == 0.0 { usage.marks.back() } else { usage.marks.iter().find(frees_enough) };
         mark.filter(|_| usage.count > level).map_or(0.0, |mark| mark.stamp + self.span() - now)
-    }
-
-    /// The log is not known, so the amount is spread over the part of the window that it can be in.
-    fn seed(&self, usage: &mut Usage, now: f64, amount: f64, clear: f64) {
-        let (parts, clear) = (amount.ceil().min(10.0), clear.min(self.span()));
-        for part in (1..=parts as u32).map(f64::from) {
-            let portion = (amount * part / parts).ceil() - (amount * (part - 1.0) / parts).ceil();
-            self.add(usage, now - self.span() + clear * part / parts, portion);
-        }
     }
 }
 

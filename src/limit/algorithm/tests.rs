@@ -2,6 +2,7 @@ use std::time::Duration;
 
 use jiff::tz::TimeZone;
 use proptest::prelude::*;
+use proptest::test_runner::RngSeed;
 
 use super::*;
 use crate::config::{FromText, Rate};
@@ -20,7 +21,7 @@ fn at(time: &str) -> f64 {
 fn a_rate_under_one_a_second_says_when_to_come_back() {
     let (bucket, usage) = (TokenBucket::new(rate("0.1/s"), 1.0), &mut Usage::default());
     assert!(bucket.take(usage, 0.0, 1.0).0.is_some());
-    assert_eq!(bucket.take(usage, 5.0 * SECOND, 1.0), (None, Room { left: 0.0, wait: 5.0 * SECOND }));
+    assert_eq!(bucket.take(usage, 5.0 * SECOND, 1.0), (None, Remaining { left: 0.0, wait: 5.0 * SECOND }));
     assert!(bucket.take(usage, 10.1 * SECOND, 1.0).0.is_some());
     assert_eq!(bucket.policy(), "q=1;w=10");
 }
@@ -47,7 +48,7 @@ fn a_leaky_bucket_spaces_departures_and_reuses_a_place_that_was_given_up() {
     assert_eq!(departures, [Some(0.0), Some(1e5), Some(2e5), Some(3e5), None]);
     bucket.remove(usage, 0.0, Mark { stamp: 2e5, amount: 1.0 });
     assert_eq!(bucket.take(usage, 5e4, 1.0).0, Some(2e5));
-    assert_eq!(bucket.take(usage, 5e4, 1.0), (None, Room { left: 0.0, wait: 49_900.0 }));
+    assert_eq!(bucket.take(usage, 5e4, 1.0), (None, Remaining { left: 0.0, wait: 49_900.0 }));
     assert_eq!(bucket.take(usage, 1e5, 1.0).0, Some(4e5));
 }
 
@@ -77,14 +78,32 @@ fn quotas_follow_the_local_calendar() {
     }
 }
 
+#[test]
+fn a_policy_holds_all_that_can_be_left() {
+    let policy = |text, burst| TokenBucket::new(rate(text), burst).policy();
+    assert_eq!(policy("100/s", 200.0), "q=200;w=2");
+    assert_eq!(policy("100/s", 150.0), "q=200;w=2");
+    assert_eq!(policy("100/s", 10.0), "q=100;w=1");
+}
+
+#[test]
+fn a_bucket_in_debt_refills_only_once_that_is_paid() {
+    let (bucket, usage) = (TokenBucket::new(rate("1/s"), 2.0), &mut Usage::default());
+    bucket.add(usage, 0.0, 5.0);
+    assert_eq!(bucket.take(usage, SECOND, 1.0), (None, Remaining { left: 0.0, wait: 3.0 * SECOND }));
+    assert!(bucket.take(usage, 4.0 * SECOND, 1.0).0.is_some());
+}
+
 proptest! {
+    #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default() })]
+
     /// A node repeats a refusal for as long as Redis said, so the wait must end when the room comes.
     #[test]
     fn a_leaky_bucket_has_room_when_its_wait_ends_and_not_before(gaps in prop::collection::vec(0..200_000_u32, 1..50)) {
         let (bucket, usage, mut now) = (LeakyBucket { rate: rate("4/s"), places: 2.0 }, &mut Usage::default(), 0.0);
         for gap in gaps {
             now += f64::from(gap);
-            if let (None, Room { wait, .. }) = bucket.take(usage, now, 1.0) {
+            if let (None, Remaining { wait, .. }) = bucket.take(usage, now, 1.0) {
                 let passes_after = |time: f64| bucket.take(&mut usage.clone(), now + time, 1.0).0.is_some();
                 prop_assert!(passes_after(wait + 1.0) && !passes_after(wait - 1.0));
             }

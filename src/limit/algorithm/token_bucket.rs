@@ -1,9 +1,10 @@
-//! `burst` at once, refilled continuously. `usage.time` is when the count was right.
+//! `burst` at once, refilled continuously. `usage.time` is when the refill goes on.
+//! What is charged beyond `burst`, after an outage, is a debt that puts that time in the future.
 
 use std::fmt;
 use std::sync::Arc;
 
-use super::{Algorithm, Kind, Limit, Usage};
+use super::{Algorithm, Kind, Limit, Mark, Usage};
 use crate::config::Rate;
 
 #[derive(Clone, Copy)]
@@ -17,11 +18,6 @@ impl TokenBucket {
     pub fn new(rate: Rate, burst: f64) -> Self {
         Self { rate, burst, interval: rate.interval() }
     }
-
-    /// The most that all nodes together may lease from a bucket of this size.
-    pub fn leasable(burst: f64) -> f64 {
-        (burst / 20.0).floor()
-    }
 }
 
 impl Algorithm for TokenBucket {
@@ -34,11 +30,11 @@ impl Algorithm for TokenBucket {
     }
 
     fn parameters(&self, _: f64) -> [f64; 2] {
-        [self.interval, Self::leasable(self.burst)]
+        [self.interval, self.leasable()]
     }
 
     fn policy(&self) -> String {
-        super::policy(self.rate.count, self.rate.period.as_secs_f64())
+        super::policy(self.rate.count, self.rate.period.as_secs_f64(), self.burst)
     }
 
     fn share(&self, nodes: f64) -> Limit {
@@ -58,8 +54,31 @@ impl Algorithm for TokenBucket {
         usage.time = usage.time.max(now);
     }
 
-    fn time_until(&self, usage: &Usage, _: f64, level: f64) -> f64 {
-        (usage.count - level).max(0.0) * self.interval
+    fn add(&self, usage: &mut Usage, _: f64, amount: f64) -> f64 {
+        usage.count += amount;
+        if usage.count > self.burst + 1e-6 {
+            usage.time += (usage.count - self.burst) * self.interval;
+            usage.count = self.burst;
+        }
+        0.0
+    }
+
+    fn remove(&self, usage: &mut Usage, now: f64, mark: Mark) {
+        let repaid = mark.amount.min((usage.time - now) / self.interval).max(0.0);
+        usage.count = (usage.count - (mark.amount - repaid)).max(0.0);
+        usage.time -= repaid * self.interval;
+    }
+
+    fn in_use(&self, usage: &Usage, now: f64) -> f64 {
+        usage.count + (usage.time - now) / self.interval
+    }
+
+    fn time_until(&self, usage: &Usage, now: f64, level: f64) -> f64 {
+        if usage.count > level { (usage.count - level) * self.interval + (usage.time - now) } else { 0.0 }
+    }
+
+    fn leasable(&self) -> f64 {
+        (self.burst / 20.0).floor()
     }
 }
 

@@ -1,0 +1,266 @@
+//! Keeps the fleet's size, bans, forced breakers and spent quotas on the gateway's disk, in the background.
+//!
+//! There are two files, so that a busy quota does not rewrite every ban. They are named for the gateway's address and
+//! its Redis. In a takeover the new process writes a second pair, ending in `.next.json`, and each process reads the
+//! other's. The one that is left writes the sum to the first pair. A start after a crash adds up both pairs.
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use std::time::Duration;
+
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+use tokio::sync::{Notify, watch};
+
+use super::Protection;
+use super::orders::Order;
+use super::saved_quotas::{Imported, SavedQuota};
+use super::shared::WriteBack;
+use crate::state_file::StateFile;
+
+const MIN_PAUSE: Duration = Duration::from_millis(250);
+/// Keeps the saving of many keys to a hundredth of a core.
+const PAUSE_FOR_A_RECORD: Duration = Duration::from_micros(100);
+/// How long an operator's change, or a request in a takeover, waits for the disk.
+const FLUSH_TIMEOUT: Duration = Duration::from_secs(2);
+
+/// How the rest of the process talks to the task that saves.
+#[derive(Default)]
+pub struct SaveSignals {
+    quotas_changed: AtomicBool,
+    fleet_changed: AtomicBool,
+    is_overlapping: AtomicBool,
+    /// The other process of a takeover has ended, and its files are still to be adopted.
+    must_adopt: AtomicBool,
+    wake: Notify,
+    rounds_begun: AtomicU64,
+    rounds_ended: watch::Sender<u64>,
+}
+
+impl SaveSignals {
+    pub fn mark_quotas(&self) {
+        // Reading first keeps the workers from fighting over the cache line.
+        if !self.quotas_changed.load(Ordering::SeqCst) {
+            self.quotas_changed.store(true, Ordering::SeqCst);
+        }
+    }
+
+    pub fn mark_fleet(&self) {
+        self.fleet_changed.store(true, Ordering::SeqCst);
+    }
+
+    /// Whether another process may be spending the same quotas unseen.
+    pub fn is_overlapping(&self) -> bool {
+        self.is_overlapping.load(Ordering::SeqCst)
+    }
+
+    pub async fn begin_overlap(&self) {
+        self.is_overlapping.store(true, Ordering::SeqCst);
+        self.flush().await;
+    }
+
+    pub async fn end_overlap(&self) {
+        self.must_adopt.store(true, Ordering::SeqCst);
+        self.await_round().await;
+    }
+
+    /// Waits a moment for what has changed so far to be saved.
+    pub async fn flush(&self) {
+        tokio::time::timeout(FLUSH_TIMEOUT, self.await_round()).await.ok();
+    }
+
+    pub async fn await_round(&self) {
+        let next = self.rounds_begun.load(Ordering::SeqCst) + 1;
+        self.wake.notify_one();
+        self.rounds_ended.subscribe().wait_for(|&ended| ended >= next).await.ok();
+    }
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct SavedFleet {
+    nodes: u32,
+    /// The last event that was applied, so that those since can be fetched.
+    last_event: String,
+    orders: Vec<Arc<Order>>,
+}
+
+#[derive(Clone)]
+struct Files {
+    fleet: Arc<StateFile>,
+    quotas: Arc<StateFile>,
+}
+
+impl Files {
+    fn new(name: &str) -> Self {
+        Self {
+            fleet: StateFile::new(&format!("fleet-{name}.json"), "bans, forced breakers and the fleet's size").into(),
+            quotas: StateFile::new(&format!("quotas-{name}.json"), "spent quotas").into(),
+        }
+    }
+}
+
+pub struct Disk {
+    protection: Arc<Protection>,
+    first: Files,
+    next: Files,
+    is_successor: bool,
+    imported: Imported,
+    records: usize,
+}
+
+impl Disk {
+    /// Reads the files, and then keeps them up to date for the life of the process.
+    pub async fn start(protection: Arc<Protection>, address: SocketAddr, takes_over: bool) {
+        let redis = protection.limits.redis.as_ref().map(|redis| redis.settings.identity()).unwrap_or_default();
+        let tag = blake3::hash(format!("{} {redis}", address.ip()).as_bytes()).to_hex();
+        let name = format!("{}-{}", address.port(), &tag[..8]);
+        let mut disk = Self {
+            protection,
+            first: Files::new(&name),
+            next: Files::new(&format!("{name}.next")),
+            is_successor: takes_over,
+            imported: Imported::default(),
+            records: 0,
+        };
+        disk.import_all(disk.first.clone()).await;
+        let limits = &disk.protection.limits;
+        if takes_over {
+            limits.saves.is_overlapping.store(true, Ordering::SeqCst);
+        } else {
+            disk.imported.adopt(limits);
+            limits.saves.fleet_changed.store(false, Ordering::SeqCst);
+            disk.adopt_other().await;
+        }
+        tokio::spawn(disk.run());
+    }
+
+    async fn run(mut self) {
+        let protection = self.protection.clone();
+        let signals = &protection.limits.saves;
+        loop {
+            let pause = MIN_PAUSE.max(PAUSE_FOR_A_RECORD * self.records as u32);
+            tokio::time::timeout(pause, signals.wake.notified()).await.ok();
+            let round = signals.rounds_begun.fetch_add(1, Ordering::SeqCst) + 1;
+            self.records = 0;
+            if signals.must_adopt.swap(false, Ordering::SeqCst) {
+                self.adopt_other().await;
+                signals.is_overlapping.store(false, Ordering::SeqCst);
+                protection.limits.write_back(None, WriteBack::News);
+            }
+            self.save_changes().await;
+            if signals.is_overlapping() {
+                self.import_quotas(self.other().quotas.clone()).await.ok();
+            }
+            signals.rounds_ended.send_replace(round);
+        }
+    }
+
+    fn own(&self) -> &Files {
+        if self.is_successor { &self.next } else { &self.first }
+    }
+
+    fn other(&self) -> &Files {
+        if self.is_successor { &self.first } else { &self.next }
+    }
+
+    /// Returns whether all is on disk. What is not is tried again in the next round.
+    async fn save_changes(&mut self) -> bool {
+        let protection = self.protection.clone();
+        let signals = &protection.limits.saves;
+        let mut is_saved = true;
+        if signals.quotas_changed.swap(false, Ordering::SeqCst) {
+            let quotas = self.with_imported(|imported, protection| imported.export(&protection.limits)).await;
+            self.records += quotas.iter().map(|quota| quota.keys.len()).sum::<usize>();
+            if !self.own().quotas.write(quotas).await {
+                signals.mark_quotas();
+                is_saved = false;
+            }
+        }
+        if signals.fleet_changed.swap(false, Ordering::SeqCst) {
+            // The cursor is read first, so that it vouches for no event that the orders lack.
+            let last_event = protection.cursor();
+            let orders = protection.orders.kept_at(jiff::Timestamp::now().as_millisecond());
+            self.records += orders.len();
+            if !self.own().fleet.write(SavedFleet { nodes: protection.limits.nodes(), last_event, orders }).await {
+                signals.mark_fleet();
+                is_saved = false;
+            }
+        }
+        is_saved
+    }
+
+    /// Takes on all that the other process left, and goes on in the first pair of files.
+    async fn adopt_other(&mut self) {
+        self.import_all(self.other().clone()).await;
+        let limits = &self.protection.limits;
+        self.imported.adopt(limits);
+        self.is_successor = false;
+        let Files { fleet, quotas } = self.next.clone();
+        if quotas.path().exists() {
+            limits.saves.mark_quotas();
+        }
+        if fleet.path().exists() {
+            limits.saves.mark_fleet();
+        }
+        if self.save_changes().await {
+            for file in [quotas, fleet] {
+                tokio::fs::remove_file(file.path()).await.ok();
+            }
+        }
+    }
+
+    async fn import_all(&mut self, files: Files) {
+        let warn = |file: &StateFile, error| {
+            log::warn!("cannot read {} ({error}), so what it holds is forgotten", file.path().display());
+        };
+        // The fleet's size comes first, since it divides the quotas.
+        match read::<SavedFleet>(files.fleet.clone()).await {
+            Ok(Some(saved)) => self.import_fleet(saved),
+            Ok(None) => {}
+            Err(error) => warn(&files.fleet, error),
+        }
+        if let Err(error) = self.import_quotas(files.quotas.clone()).await {
+            warn(&files.quotas, error);
+        }
+    }
+
+    fn import_fleet(&self, saved: SavedFleet) {
+        let protection = &self.protection;
+        // Once Redis has answered, it knows better.
+        if protection.limits.redis.is_some() && protection.cursor().is_empty() {
+            protection.limits.set_nodes(saved.nodes);
+            protection.move_cursor(saved.last_event);
+        }
+        let now = jiff::Timestamp::now().as_millisecond();
+        for order in saved.orders.into_iter().filter(|order| order.kept_until > now) {
+            protection.merge(Arc::unwrap_or_clone(order));
+        }
+    }
+
+    async fn import_quotas(&mut self, file: Arc<StateFile>) -> std::io::Result<()> {
+        if let Some(saved) = read::<Vec<SavedQuota>>(file).await? {
+            self.records += saved.iter().map(|quota| quota.keys.len()).sum::<usize>();
+            self.with_imported(|imported, protection| imported.import(&protection.limits, saved)).await;
+        }
+        Ok(())
+    }
+
+    /// Runs work on every key off this thread, which also keeps the heartbeat.
+    async fn with_imported<T: Default + Send + 'static>(
+        &mut self,
+        work: impl FnOnce(&mut Imported, &Protection) -> T + Send + 'static,
+    ) -> T {
+        let mut imported = std::mem::take(&mut self.imported);
+        let protection = self.protection.clone();
+        let task = tokio::task::spawn_blocking(move || (work(&mut imported, &protection), imported));
+        let result;
+        (result, self.imported) = task.await.unwrap_or_default();
+        result
+    }
+}
+
+async fn read<T: DeserializeOwned + Send + 'static>(file: Arc<StateFile>) -> std::io::Result<Option<T>> {
+    tokio::task::spawn_blocking(move || file.read()).await?
+}

@@ -1,0 +1,147 @@
+//! One node's share of a limit while Redis is away, and its debt for what it admits meanwhile.
+
+use super::snapshot::{RemoteSnapshot, in_whole_numbers};
+use crate::limit::Now;
+use crate::limit::algorithm::{Kind, Limit, Mark, Remaining, Usage};
+use crate::limit::clock::SECOND;
+use crate::limit::entry::Own;
+
+/// How long slots that other nodes held stay theirs, as those of a dead node do.
+const SLOT_LIFE: f64 = 8.0 * SECOND;
+
+pub struct Share {
+    limit: Limit,
+    usage: Usage,
+    nodes: f64,
+    /// What it let through that Redis has not heard of.
+    owed: f64,
+    /// The part of `owed` that was in a call whose reply was lost, so that Redis may have it after all.
+    pub unsure: f64,
+    /// One call at a time pays.
+    pub is_paying: bool,
+    /// Redis has answered since the share was worked out.
+    pub is_stale: bool,
+    pub used_at: f64,
+}
+
+impl Share {
+    /// The share starts as drained as the whole was. Of what was in use, `unspent` is in this node's hands.
+    /// The newest `unconfirmed` of the node's own traffic is not in Redis.
+    pub fn new(own: &Own, snapshot: &RemoteSnapshot, unspent: f64, unconfirmed: f64, nodes: f64, now: Now) -> Self {
+        let limit = own.limit.share(nodes);
+        let mut usage = Usage::default();
+        let time = limit.time(now);
+        limit.advance(&mut usage, time);
+        let part = limit.capacity() / own.limit.capacity().max(1.0);
+        // The others may have gone on taking while the answer was on its way.
+        let delayed = Now { steady: now.steady - (snapshot.answered_at - snapshot.asked_at), ..now };
+        let in_use = (snapshot.still_in_use(limit.kind(), delayed) - unspent).max(0.0);
+        match limit.kind() {
+            Kind::SlidingWindow => {
+                let log = snapshot.log(own, own.usage.count - unconfirmed, nodes, now);
+                for mark in in_whole_numbers(log.into_iter().map(|mark| Mark { amount: mark.amount * part, ..mark })) {
+                    limit.add(&mut usage, mark.stamp, mark.amount);
+                }
+            }
+            // The queue takes as long to drain as the fleet's would.
+            Kind::LeakyBucket => _ = limit.add(&mut usage, time, in_use / nodes),
+            _ => _ = limit.add(&mut usage, time, in_use * part),
+        }
+        Self { limit, usage, nodes, owed: 0.0, unsure: 0.0, is_paying: false, is_stale: false, used_at: now.steady }
+    }
+
+    /// Goes on from whichever has more in use, so that a Redis that comes and goes does not refill it.
+    pub fn renew(&mut self, mut fresh: Self, now: Now) {
+        let is_resized = fresh.nodes != self.nodes;
+        if is_resized {
+            let owed = self.owed(now);
+            fresh.limit.add(&mut fresh.usage, fresh.limit.time(now), owed);
+        }
+        if is_resized || fresh.in_use(now) > self.in_use(now) {
+            self.usage = fresh.usage;
+        }
+        self.limit = fresh.limit;
+        self.nodes = fresh.nodes;
+        self.is_stale = false;
+    }
+
+    fn in_use(&mut self, now: Now) -> f64 {
+        let time = self.limit.time(now);
+        self.limit.advance(&mut self.usage, time);
+        self.limit.in_use(&self.usage, time)
+    }
+
+    pub fn remaining(&mut self, now: Now) -> Remaining {
+        self.in_use(now);
+        self.limit.remaining(&self.usage, self.limit.time(now), 0.0)
+    }
+
+    /// Returns the stamp, if `cost` is there.
+    pub fn take(&mut self, own: &Own, snapshot: &RemoteSnapshot, cost: f64, now: Now) -> (Option<f64>, Remaining) {
+        self.owed(now);
+        self.used_at = now.steady;
+        if own.holds_slots() {
+            self.usage.count = own.usage.count - cost + self.slots_lent(snapshot, now);
+        }
+        // A request may cost more than a whole share holds. The rest is a debt of the bucket.
+        let covered = cost.min(self.limit.capacity().max(1.0));
+        let time = self.limit.time(now);
+        let (stamp, remaining) = self.limit.take(&mut self.usage, time, covered);
+        if stamp.is_some() && cost > covered {
+            self.limit.add(&mut self.usage, time, cost - covered);
+        }
+        (stamp, remaining)
+    }
+
+    /// The slots of this share that other nodes held, beyond their own shares.
+    fn slots_lent(&self, snapshot: &RemoteSnapshot, now: Now) -> f64 {
+        if !snapshot.is_current || now.steady > snapshot.asked_at + SLOT_LIFE {
+            return 0.0;
+        }
+        (self.limit.capacity() - snapshot.own - (snapshot.left / self.nodes).ceil()).max(0.0)
+    }
+
+    pub fn give_back(&mut self, mark: Mark, now: Now) {
+        self.in_use(now);
+        self.limit.remove(&mut self.usage, self.limit.time(now), mark);
+    }
+
+    /// What Redis must be charged. Tokens that have come back since, and an earlier period's, are owed no more.
+    pub fn owed(&mut self, now: Now) -> f64 {
+        self.owed = self.owed.min(self.in_use(now));
+        self.owed
+    }
+
+    pub fn change_debt(&mut self, change: f64) {
+        self.owed = (self.owed + change).max(0.0);
+    }
+
+    /// Redis has been paid all but `rest`.
+    pub fn settle(&mut self, rest: f64) {
+        self.owed = self.owed.min(rest);
+        self.unsure = 0.0;
+    }
+
+    /// Counts what another process has taken from the same share of a quota.
+    pub fn count_foreign(&mut self, change: f64, now: Now) {
+        self.usage.count = (self.in_use(now) + change).max(0.0);
+    }
+
+    pub fn is_overdrawn(&mut self, now: Now) -> bool {
+        self.in_use(now) > self.limit.capacity() + 1e-9
+    }
+
+    pub fn limit_changed(&mut self, own: &Own, now: Now) {
+        self.owed(now);
+        self.limit = own.limit.share(self.nodes);
+    }
+
+    pub fn part_used(&mut self, now: Now) -> f64 {
+        self.in_use(now) / self.limit.capacity().max(1.0)
+    }
+
+    /// With room for its limit, which is on the heap too.
+    pub fn size(&self) -> usize {
+        2 * size_of::<Self>() + self.usage.marks.capacity() * size_of::<Mark>()
+    }
+}
