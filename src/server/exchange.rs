@@ -51,6 +51,9 @@ pub async fn run(gateway: &Gateway, client: &mut impl Downstream, incoming: &mut
 
     let took = request.ctx.started.elapsed();
     meter.record(&ending, took);
+    if let Some(cause) = request.ctx.fallback_cause {
+        meter.record_fallback(cause, &ending);
+    }
     if is_spring {
         meter.spring.record(&request.method, ending.status, request.ctx.started, took);
     }

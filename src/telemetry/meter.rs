@@ -43,6 +43,13 @@ impl RouteMeter {
         }
     }
 
+    /// A request that a limiter turned away counts as refused, even if a fallback then served it.
+    pub fn record_fallback(&self, cause: Failure, ending: &Ending) {
+        if cause.is_refusal() && !ending.failure.is_some_and(Failure::is_refusal) {
+            self.failures.with(&[cause.reason()]).inc();
+        }
+    }
+
     pub fn add_to(&self, traffic: &mut Traffic) {
         for (status, count) in self.requests.all() {
             traffic.requests += count.get();

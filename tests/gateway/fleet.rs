@@ -30,9 +30,12 @@ fn two_flooded_gateways_together_admit_the_limit_and_no_more() {
 
 #[test]
 fn a_hot_key_and_a_refused_flood_barely_touch_redis() {
-    for (filters, status) in
-        [("TokenBucket=1000000/s", 200), ("TokenBucket=1/h", 429), ("'Quota=1000000, day', TokenBucket=1/h", 429)]
-    {
+    for (filters, status) in [
+        ("TokenBucket=1000000/s", 200),
+        ("'Quota=1000000, day'", 200),
+        ("TokenBucket=1/h", 429),
+        ("'Quota=1000000, day', TokenBucket=1/h", 429),
+    ] {
         let redis = Redis::start();
         let nodes = pair(&redis.section(""), &route("no://op", filters));
         nodes[0].get("/");
@@ -53,6 +56,15 @@ fn unused_leases_go_back_so_a_fleet_admits_the_whole_burst() {
     a.signal(rustix::process::Signal::TERM);
     assert_eq!((a.exit_code(), left()), (Some(0), 800));
     assert_eq!(b.statuses("/", 900).iter().filter(|&&status| status == 200).count(), 800);
+}
+
+#[test]
+fn a_fleet_admits_a_leased_quota_to_the_request() {
+    let redis = Redis::start();
+    let nodes = pair(&redis.section(""), &route("no://op", "'Quota=1000, month'"));
+    let mut connections = nodes.each_ref().map(Gateway::connect);
+    let admitted = (0..1200).filter(|turn| connections[turn % 2].get("/").status == 200).count();
+    assert_eq!(admitted, 1000);
 }
 
 #[test]

@@ -196,6 +196,98 @@ fn grace_then_the_fallback_serve_what_is_over_the_limit() {
     );
 }
 
+/// A limiter of one request an hour, whose fallback goes to `uri` through `filters`.
+fn with_fallback(uri: impl std::fmt::Display, filters: &str) -> Gateway {
+    let gateway = Gateway::start(&format!(
+        "routes:
+- {{id: api, uri: 'no://op', predicates: [Path=/], filters: [{{name: TokenBucket, args: {{rate: 1/h, fallbackUri: 'forward:/cheap'}}}}]}}
+- {{id: cheap, uri: '{uri}', predicates: [Path=/cheap], filters: [{filters}]}}"
+    ));
+    assert_eq!(gateway.get("/").header("retry-after"), "");
+    gateway
+}
+
+#[test]
+fn a_fallbacks_answer_says_when_to_come_back() {
+    let answer = with_fallback("no://op", "").get("/");
+    assert_eq!(answer.status, 200);
+    assert!((3500..=3600).contains(&answer.header("retry-after").parse().unwrap()));
+}
+
+#[test]
+fn a_request_that_a_fallback_serves_counts_as_refused() {
+    let gateway = with_fallback("no://op", "");
+    assert_eq!(gateway.statuses("/", 2), [200; 2]);
+    gateway.await_metric("tidegate_requests_total", 3.0);
+    until("both are counted", || gateway.metric("tidegate_failures_total", &["rate_limited"]) == 2.0);
+    assert_eq!(gateway.admin("GET /api/overview", "").json()["traffic"]["refusals"], 2);
+}
+
+#[test]
+fn retry_works_on_the_route_that_a_limiter_falls_back_to() {
+    let backend = Backend::new(|_, connection| _ = connection.answer(500, ""));
+    assert_eq!(with_fallback(&backend, "Retry=2").get("/").status, 500);
+    assert_eq!(backend.seen().len(), 3);
+}
+
+#[test]
+fn what_is_left_never_exceeds_the_policys_quota() {
+    let answer = Gateway::start(&route("no://op", "'TokenBucket=100/s, 200'")).get("/");
+    assert_eq!(answer.header("ratelimit-policy"), "\"api\";q=200;w=2");
+    assert_eq!(answer.header("ratelimit"), "\"api\";r=199;t=1");
+}
+
+#[test]
+fn springs_headers_describe_the_override_in_force() {
+    let limiter = "{name: RequestRateLimiter, args: {key: 'header:K', redis-rate-limiter: {replenishRate: 1, burstCapacity: 60},
+        overrides: {nested: {redis-rate-limiter: {replenishRate: 50, burstCapacity: 100}}, dotted: {redis-rate-limiter.burstCapacity: 7}, short: 30}}}";
+    let gateway = Gateway::start(&route("no://op", limiter));
+    let headers = |key: &str| {
+        let answer = gateway.get_with("/", &[&format!("K: {key}")]);
+        ["x-ratelimit-replenish-rate", "x-ratelimit-burst-capacity", "x-ratelimit-remaining", "ratelimit-policy"]
+            .map(|name| answer.header(name))
+    };
+    assert_eq!(headers("plain"), ["1", "60", "59", "\"api\";q=60;w=60"]);
+    assert_eq!(headers("nested"), ["50", "100", "99", "\"api\";q=100;w=2"]);
+    assert_eq!(headers("dotted"), ["1", "7", "6", "\"api\";q=7;w=7"]);
+    assert_eq!(headers("short"), ["30", "60", "59", "\"api\";q=60;w=2"]);
+}
+
+#[test]
+fn waiters_that_leave_a_leaky_bucket_free_their_places_however_much_they_have_sent() {
+    in_each_store(&route("no://op", "'LeakyBucket=1/h, 10'"), |gateway| {
+        let admitted = || gateway.metric("tidegate_limiter_decisions_total", &["allowed"]);
+        assert_eq!(gateway.get("/").status, 200);
+        let upload = |_| {
+            let mut client = gateway.connect();
+            client.0.get_ref().set_write_timeout(Some(Duration::from_secs(2))).unwrap();
+            client.begin("POST /", &[], vec![b'x'; 1 << 20]);
+            client
+        };
+        let leaving: Vec<_> = (0..10).map(upload).collect();
+        until("they wait", || admitted() == 11.0);
+        assert_eq!(gateway.get("/").status, 429);
+        drop(leaving);
+        until("they have left", || gateway.metric("tidegate_requests_total", &["499"]) == 10.0);
+        let _newcomers: Vec<_> = (0..10).map(upload).collect();
+        until("their places are taken anew", || admitted() == 21.0);
+    });
+}
+
+#[test]
+fn a_body_that_was_read_while_it_waited_arrives_whole() {
+    let backend = Backend::saying("ok");
+    let gateway =
+        Gateway::start(&format!("server.max-buffer-memory: 16MB\n{}", route(&backend, "'LeakyBucket=2/s, 5'")));
+    gateway.get("/");
+    // The second is more than the budget lets it read ahead.
+    for length in [100_000, 12_000_000] {
+        let body: Vec<_> = (0..length).map(|at| (at % 251) as u8).collect();
+        assert_eq!(gateway.connect().begin("POST /", &[], &body).read().status, 200);
+        assert!(backend.last().body == body);
+    }
+}
+
 #[test]
 fn a_dry_run_only_reports() {
     in_each_store(&route("no://op", "{name: LeakyBucket, args: {rate: 1/h, capacity: 1, dry-run: true}}"), |gateway| {

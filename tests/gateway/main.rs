@@ -38,4 +38,5 @@ mod telemetry;
 mod topology;
 mod upstreams;
 mod visits;
+mod weather;
 mod wire;

@@ -44,7 +44,7 @@ fn tls_is_verified_against_the_given_authority() {
     assert!(Gateway::start(&(section("true") + "routes: []")).log().contains("invalid peer certificate"));
 }
 
-fn field(redis: &Redis, command: &str, text: &str) -> bool {
+pub fn field(redis: &Redis, command: &str, text: &str) -> bool {
     redis.try_call::<String>(command).is_ok_and(|info| info.contains(text))
 }
 
@@ -118,10 +118,10 @@ fn the_manuals_acl_connects_through_sentinel() {
     ));
 }
 
-struct Cluster(Vec<Redis>);
+pub struct Cluster(pub Vec<Redis>);
 
 impl Cluster {
-    fn start(size: usize) -> Self {
+    pub fn start(size: usize) -> Self {
         let buses: Vec<_> = (0..size).map(|_| free_port()).collect();
         let nodes: Vec<_> = buses
             .iter()
@@ -149,7 +149,7 @@ impl Cluster {
         Self(nodes)
     }
 
-    fn section(&self) -> String {
+    pub fn section(&self) -> String {
         format!(
             "redis: {{timeout: 2s, cluster: {{nodes: [{}]}}}}\n",
             self.0.iter().map(|node| format!("'127.0.0.1:{}'", node.port)).collect::<Vec<_>>().join(", ")
@@ -157,12 +157,12 @@ impl Cluster {
     }
 
     /// The slot of a key, and the position of the master that was given it.
-    fn home(&self, key: &str) -> (usize, usize) {
+    pub fn home(&self, key: &str) -> (usize, usize) {
         let slot: usize = self.0[0].call(&format!("CLUSTER KEYSLOT {key}"));
         (slot, (0..3).find(|index| slot < (index + 1) * 16_384 / 3).unwrap())
     }
 
-    fn id(&self, index: usize) -> String {
+    pub fn id(&self, index: usize) -> String {
         self.0[index].call("CLUSTER MYID")
     }
 }
