@@ -7,15 +7,18 @@ use std::time::Duration;
 use async_trait::async_trait;
 use futures_util::StreamExt;
 use http::Method;
+use tokio::sync::Semaphore;
 
 use super::balance::Seat;
 use super::chores::{Chore, Schedule};
 use super::instance::now;
 use super::{Address, Caller, Service};
 use crate::config::{FromText, Section, Timeouts};
-use crate::message::{Headers, PathAndQuery, Request};
+use crate::message::{Failure, Headers, PathAndQuery, Request};
 
-const CHECKS_AT_ONCE: usize = 64;
+/// Each check takes a descriptor. One service gets only part of them, so that its timeouts do not hold up the rest.
+const MAX_CHECKS: usize = 128;
+const MAX_CHECKS_OF_SERVICE: usize = 64;
 const LARGEST_ANSWER: usize = 64 << 10;
 const SHORTEST_INTERVAL: Duration = Duration::from_millis(10);
 const USUAL: Check = Check {
@@ -35,6 +38,14 @@ pub struct Check {
     timeout: Duration,
     pub unhealthy_after: u32,
     pub healthy_after: u32,
+}
+
+enum Finding {
+    Passed,
+    /// With what happened in place of a 2xx answer.
+    Failed(String),
+    /// The gateway had no descriptor for it.
+    NotMade,
 }
 
 #[derive(Clone)]
@@ -88,9 +99,9 @@ impl Check {
         Self { port, interval, ..self.clone() }
     }
 
-    /// A 2xx answer passes. The error says what happened in its place.
-    async fn run(&self, seat: &Seat, service: &Service) -> Result<(), String> {
-        let (dialer, Some(CheckPath(path))) = (&service.dialer, &self.path) else { return Ok(()) };
+    async fn run(&self, seat: &Seat, service: &Service) -> Finding {
+        static UNDER_WAY: Semaphore = Semaphore::const_new(MAX_CHECKS);
+        let (dialer, Some(CheckPath(path))) = (&service.dialer, &self.path) else { return Finding::Passed };
         let host = match self.port {
             Some(port) => dialer.found_host(&Address { port: port.get(), ..seat.host.address.clone() }).await,
             None => seat.host.clone(),
@@ -99,11 +110,18 @@ impl Check {
         let caller = Caller { dialer: dialer.clone(), timeouts, uses_http2: dialer.uses_http2 };
         let ask = async {
             let mut request = Request::of_our_own(Method::GET, path.clone(), Headers::default());
-            let mut answer = caller.send(&host, &mut request).await.map_err(|failure| failure.reason())?;
+            let mut answer = caller.send_and_close(&host, &mut request).await?;
             answer.body.discard(LARGEST_ANSWER).await;
-            if answer.status.is_success() { Ok(()) } else { Err(format!("status {}", answer.status.as_u16())) }
+            Ok(answer.status)
         };
-        tokio::time::timeout(self.timeout, ask).await.unwrap_or_else(|_| Err("no answer in time".to_owned()))
+        let _place = UNDER_WAY.acquire().await;
+        match tokio::time::timeout(self.timeout, ask).await {
+            Ok(Ok(status)) if status.is_success() => Finding::Passed,
+            Ok(Ok(status)) => Finding::Failed(format!("status {}", status.as_u16())),
+            Ok(Err(Failure::Overloaded)) => Finding::NotMade,
+            Ok(Err(failure)) => Finding::Failed(failure.reason().to_owned()),
+            Err(_) => Finding::Failed("no answer in time".to_owned()),
+        }
     }
 }
 
@@ -129,17 +147,25 @@ impl Chore for Service {
         let Some(check) = &self.spec.health.check else { return Duration::from_hours(1) };
         let service = &*self;
         let check_one = |seat: Arc<Seat>| async move {
-            let (result, name, address) = (check.run(&seat, service).await, &service.name, &seat.host.address);
-            match (seat.instance.health.note_check(result.is_ok(), check, now()), result) {
-                (false, _) => {}
-                (true, Ok(())) => log::info!("service {name}: {address} passes its health check again"),
-                (true, Err(why)) => {
-                    service.meter.ejections.with(&[]).inc();
-                    log::warn!("service {name}: {address} fails its health check: {why}");
+            let name = &service.name;
+            let address = &seat.host.address;
+            let health = &seat.instance.health;
+            match check.run(&seat, service).await {
+                Finding::Passed => {
+                    if health.note_check(true, check, now()) {
+                        log::info!("service {name}: {address} passes its health check again");
+                    }
                 }
+                Finding::Failed(why) => {
+                    if health.note_check(false, check, now()) {
+                        service.meter.ejections.with(&[]).inc();
+                        log::warn!("service {name}: {address} fails its health check: {why}");
+                    }
+                }
+                Finding::NotMade => {}
             }
         };
-        futures_util::stream::iter(self.seats()).for_each_concurrent(CHECKS_AT_ONCE, check_one).await;
+        futures_util::stream::iter(self.seats()).for_each_concurrent(MAX_CHECKS_OF_SERVICE, check_one).await;
         check.interval
     }
 }

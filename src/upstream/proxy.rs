@@ -107,9 +107,18 @@ impl Caller {
         ctx.is_grpc || (self.uses_http2 && ctx.tunnel.is_none() && ctx.private_pool().is_none())
     }
 
-    pub(super) async fn send(&self, host: &Host, request: &mut Request) -> Outcome {
+    pub(super) fn send(&self, host: &Host, request: &mut Request) -> impl Future<Output = Outcome> {
+        self.call(host, request, true)
+    }
+
+    /// Leaves no connection in the pool.
+    pub(super) fn send_and_close(&self, host: &Host, request: &mut Request) -> impl Future<Output = Outcome> {
+        self.call(host, request, false)
+    }
+
+    async fn call(&self, host: &Host, request: &mut Request, keeps_connection: bool) -> Outcome {
         request.headers.insert_if_absent("Host", &host.header);
-        let dial = Dial { origin: &host.origin, tls: &self.dialer.tls, timeouts: self.timeouts };
+        let dial = Dial { origin: &host.origin, tls: &self.dialer.tls, timeouts: self.timeouts, keeps_connection };
         if let Some(rehearsal) = &self.dialer.rehearsal {
             rehearsal.pretend(&host.address, request)
         } else if self.calls_over_http2(&request.ctx) {

@@ -77,6 +77,8 @@ pub struct Dial<'a> {
     pub origin: &'a Origin,
     pub tls: &'a ClientTls,
     pub timeouts: Timeouts,
+    /// If not, the connection is closed after the call.
+    pub keeps_connection: bool,
 }
 
 impl Dial<'_> {

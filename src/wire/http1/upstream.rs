@@ -43,7 +43,7 @@ pub async fn send(dial: Dial<'_>, request: &mut Request) -> Outcome {
         (is_resendable || !request.body.is_streaming()).then(|| BodyCopy::record(&mut request.body, MAX_RESENT_BODY));
     let mut call = Call::start(pooled, request);
     let failure = match call.read_head(dial, request).await {
-        Ok(head) => return call.into_response(head, request),
+        Ok(head) => return call.into_response(head, dial, request),
         Err(failure) => failure,
     };
     let delivery = call.delivery();
@@ -68,7 +68,7 @@ async fn send_on_new_connection(dial: Dial<'_>, pool: u64, request: &mut Request
     let owner = request.ctx.private_pool().map(|_| Arc::downgrade(&request.ctx.peer));
     let mut call = Call::start(Box::new(Connection { socket, deadline: Deadline::default(), pool, owner }), request);
     let head = call.read_head(dial, request).await?;
-    call.into_response(head, request)
+    call.into_response(head, dial, request)
 }
 
 struct Call {
@@ -138,8 +138,9 @@ impl Call {
         .await
     }
 
-    fn into_response(mut self, head: ResponseHead, request: &mut Request) -> Outcome {
+    fn into_response(mut self, head: ResponseHead, dial: Dial<'_>, request: &mut Request) -> Outcome {
         let ResponseHead { status, mut headers, framing, keeps_alive } = head;
+        let keeps_alive = keeps_alive && dial.keeps_connection;
         let mut decoder = Decoder::new(framing);
         if status == StatusCode::SWITCHING_PROTOCOLS {
             let from_client = request.ctx.tunnel.take().filter(|_| self.flow == Flow::Finished);

@@ -42,6 +42,9 @@ async fn send_until_taken(dial: Dial<'_>, request: &mut Request, protocol: Proto
     let copy = BodyCopy::record(&mut request.body, MAX_RESENT_BODY);
     for _ in 0..MAX_SENDINGS {
         let mut connection = Connection::to(dial, protocol).await?;
+        if !dial.keeps_connection {
+            connection.retire();
+        }
         match call(&mut connection, dial, request).await {
             Ok(Some((head, upload))) => return into_response(head, upload, connection),
             // A connection that has died in silence looks like a slow upstream.

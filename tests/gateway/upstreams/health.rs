@@ -140,3 +140,52 @@ fn a_removed_instance_finishes_its_requests() {
     assert_eq!(client.read_body(head).unwrap().text(), "old");
     gateway.await_metric("tidegate_service_in_flight", 0.0);
 }
+
+/// Answers every request to any loopback address at its port, and keeps each connection open.
+fn backend_at_every_address(checks: Arc<AtomicU16>) -> u16 {
+    let socket = socket2::Socket::new(socket2::Domain::IPV4, socket2::Type::STREAM, None).unwrap();
+    socket.bind_device(Some(b"lo")).unwrap();
+    socket.bind(&std::net::SocketAddr::from(([0; 4], 0)).into()).unwrap();
+    socket.listen(1024).unwrap();
+    let listener = std::net::TcpListener::from(socket);
+    let port = listener.local_addr().unwrap().port();
+    std::thread::spawn(move || {
+        for stream in listener.incoming().flatten() {
+            let checks = checks.clone();
+            std::thread::spawn(move || {
+                let mut connection = Connection::over(stream);
+                while let Some(request) = connection.try_read() {
+                    checks.fetch_add(u16::from(request.target() == "/health"), Ordering::Relaxed);
+                    connection.answer(200, "");
+                }
+            });
+        }
+    });
+    port
+}
+
+#[test]
+fn a_thousand_instances_are_checked_within_1024_descriptors() {
+    let _turn = alone();
+    let checks = Arc::<AtomicU16>::default();
+    let port = backend_at_every_address(checks.clone());
+    let mut file = "services:\n".to_owned();
+    let mut routes = "routes:\n".to_owned();
+    for service in 0..20 {
+        let uris: Vec<_> = (1..=50).map(|host| format!("http://127.1.{service}.{host}:{port}")).collect();
+        file +=
+            &format!("  s{service}: {{{}, health: {{path: /health, interval: 1h, timeout: 20s}}}}\n", instances(&uris));
+        routes += &format!("- {{uri: 'lb://s{service}', predicates: [Path=/{service}]}}\n");
+    }
+    let gateway = Gateway::start_with(|directory, command| {
+        std::fs::write(directory.join("gateway.yaml"), Gateway::file(&(file + &routes))).unwrap();
+        *command = std::process::Command::new("prlimit");
+        command.arg("--nofile=1024").arg(binary()).arg("run").current_dir(directory);
+        command.stdout(std::process::Stdio::null()).stderr(std::fs::File::create(directory.join("log")).unwrap());
+    });
+    until("every instance is checked", || checks.load(Ordering::Relaxed) == 1000);
+    let descriptors = std::fs::read_dir(format!("/proc/{}/fd", gateway.pid().as_raw_nonzero())).unwrap().count();
+    assert!(descriptors < 250, "{descriptors}");
+    assert_eq!(gateway.statuses("/7", 50), [200; 50]);
+    assert_eq!(gateway.metric("tidegate_service_ejections_total", &[]), 0.0);
+}
