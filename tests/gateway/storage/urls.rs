@@ -24,7 +24,7 @@ fn a_parameter_that_would_be_ignored_is_an_error_with_our_spelling() {
         ("mysql://db/a?useSSL=true", "`ssl-mode=verify_identity`"),
         ("mysql://db/a?user=me", "before the host"),
     ] {
-        let output = check(&format!("routes: []\ndatabase: {url}"));
+        let output = check(format!("routes: []\ndatabase: {url}"));
         assert!(output.code == 2 && output.text.contains(words), "{url}: {}", output.text);
     }
 }
