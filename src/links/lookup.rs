@@ -52,7 +52,7 @@ impl Links {
     async fn load(&self, name: &str, domain: &str, code: &str) -> Result<Option<Link>> {
         let from_database = async || {
             LINK_QUERIES.inc();
-            Ok(self.store.read().await?.link(domain, code).await?)
+            self.loader.load(&self.store, domain, code).await
         };
         let Some(follower) = &self.follower else { return from_database().await };
         if let Some(link) = self.load_from_redis(follower, name).await {

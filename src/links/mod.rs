@@ -11,6 +11,7 @@ mod follower;
 pub mod import;
 mod insert;
 mod live;
+mod loader;
 mod lookup;
 mod manage;
 mod pages;

@@ -13,6 +13,7 @@ use super::cache::Cache;
 use super::codes::CodeMaker;
 use super::counter::Counter;
 use super::follower::Follower;
+use super::loader::Loader;
 use crate::api_error::Result;
 use crate::config::{Section, Size};
 use crate::ids::Ids;
@@ -46,6 +47,7 @@ pub struct Links {
     pub(super) store: Arc<Store>,
     pub(super) ids: Arc<Ids>,
     pub(super) cache: Cache,
+    pub(super) loader: Arc<Loader>,
     /// Only on a shared database.
     pub(super) follower: Option<Follower>,
     pub(super) counter: Counter,
@@ -91,6 +93,7 @@ impl LinkService {
             store,
             ids,
             cache,
+            loader: Arc::default(),
             follower,
             counter,
             sums_of_days: Default::default(),

@@ -1,6 +1,7 @@
 //! The JSON of every error that the gateway answers with.
 
 use std::borrow::Cow;
+use std::cell::RefCell;
 
 use compact_str::CompactString;
 use http::{HeaderValue, StatusCode};
@@ -46,5 +47,16 @@ impl<'a> ErrorBody<'a> {
 
 /// The current time in RFC 3339, to the millisecond.
 pub fn timestamp() -> CompactString {
-    compact_str::format_compact!("{:.3}", jiff::Timestamp::now())
+    thread_local! {
+        /// A busy thread asks many times in one millisecond.
+        static LAST: RefCell<(i64, CompactString)> = RefCell::default();
+    }
+    let now = jiff::Timestamp::now();
+    LAST.with_borrow_mut(|(millisecond, text)| {
+        if *millisecond != now.as_millisecond() {
+            *millisecond = now.as_millisecond();
+            *text = compact_str::format_compact!("{now:.3}");
+        }
+        text.clone()
+    })
 }

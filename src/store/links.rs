@@ -24,7 +24,7 @@ impl Session {
 
     pub async fn link(&mut self, domain: &str, code: &str) -> Result<Option<Link>> {
         let links = self.links_with_codes(vec![code]).await?;
-        Ok(links.into_iter().find(|link| link.domain == domain && link.state != State::Deleted))
+        Ok(links.into_iter().find(|link| link.is_at(domain, code)))
     }
 
     /// No fewer than there are links.

@@ -109,6 +109,11 @@ impl LinkRef {
 }
 
 impl Link {
+    /// Whether it is the link that this short URL leads to.
+    pub fn is_at(&self, domain: &str, code: &str) -> bool {
+        self.code == code && self.domain == domain && self.state != State::Deleted
+    }
+
     pub fn name(&self) -> CompactString {
         link_name(&self.domain, &self.code)
     }
