@@ -1,10 +1,20 @@
 -- Requests in flight. Each node states how many it has, in `keep`, and repeats it while it has any, so a lost call
 -- leaks nothing and a dead node's slots lapse. The tail lists the nodes.
+--
+-- A node's calls may arrive in the wrong order, and the later one has then counted the earlier one's requests already.
+-- So `first` is the number of the call, and a record keeps its last digits as those of its expiry.
 
-local SLOT_LIFE = 8e6
+local SLOT_LIFE, NUMBERS, MAX_OVERTAKEN = 8e6, 65536, 256
+local later_record
 
 function advance()
-  count = other_holders() + keep
+  local held, _, own = other_holders()
+  later_record = nil
+  if own ~= '' then
+    local ahead = (unpack_struct('<d', own, 17) - first) % NUMBERS
+    if ahead > 0 and ahead <= MAX_OVERTAKEN then later_record = own end
+  end
+  count = held + keep
 end
 
 function add(amount)
@@ -19,7 +29,12 @@ function time_until()
 end
 
 function hold(granted)
-  if keep + granted > 0 then tail = tail .. pack('<ddd', node, keep + granted, now + SLOT_LIFE) end
+  if later_record then
+    tail = tail .. later_record
+  elseif keep + granted > 0 then
+    local expiry = now + SLOT_LIFE
+    tail = tail .. pack('<ddd', node, keep + granted, expiry - (expiry - first) % NUMBERS)
+  end
 end
 
 function lifetime()

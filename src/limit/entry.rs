@@ -100,6 +100,8 @@ pub struct Spending {
     /// What Redis last reported for the fleet, and when.
     pub seen: f64,
     pub seen_at: f64,
+    /// What is used of the node's share, in an outage and just after.
+    pub in_share: f64,
 }
 
 /// The limit in force, and this node's own traffic.

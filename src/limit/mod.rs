@@ -21,6 +21,8 @@ mod question;
 mod saved_quotas;
 mod script;
 mod shared;
+#[cfg(test)]
+mod simulation;
 mod time_limit;
 
 pub use bans::{Ban, Bans};

@@ -63,6 +63,7 @@ pub struct SharedKey {
     last_waiter: u64,
     last_call: u64,
     last_answered: u64,
+    last_call_before_reset: u64,
 }
 
 struct Waiter {
@@ -241,7 +242,11 @@ impl SharedKey {
                 self.send_back(unused);
             }
         }
-        question.keep = if own.holds_slots() { own.usage.count - question.need } else { self.lease.tokens };
+        question.keep = self.lease.tokens;
+        if own.holds_slots() {
+            question.keep = own.usage.count - question.need;
+            question.parameters[0] = self.last_call as f64;
+        }
         question.returns = std::mem::take(&mut self.returns);
         self.add_recovery(&mut question, own, now, redis_now, mode);
         self.calls_in_flight += 1;
@@ -261,9 +266,12 @@ impl SharedKey {
             return self.ask_again_with_log(call);
         }
         self.note_payment(call, true);
-        let is_latest = call.number > self.last_answered;
+        let was_overtaken = call.number < self.last_answered;
+        self.last_answered = self.last_answered.max(call.number);
+        // Of calls that overlapped, Redis's clock says which it had last.
+        let is_latest = call.number > self.last_call_before_reset
+            && (call.sent_at >= self.snapshot.answered_at || answer.time >= self.snapshot.redis_time);
         if is_latest {
-            self.last_answered = call.number;
             self.snapshot = RemoteSnapshot::new(answer, call.sent_at, now);
         }
         let mut stamps = answer.stamps.as_slice();
@@ -276,7 +284,7 @@ impl SharedKey {
             self.snapshot.own = (own.usage.count - self.unconfirmed(now)).max(0.0);
         }
         // A later call has counted this one's waiters as holding slots, or Redis has had the two in the wrong order.
-        let misstated_slots = call.number < self.last_call && (answer.granted < call.question.need || !is_latest);
+        let misstated_slots = call.number < self.last_call && (answer.granted < call.question.need || was_overtaken);
         let has_news = !self.returns.is_empty() || (own.holds_slots() && misstated_slots);
         let next_call = if has_news { self.want(Urgency::Now) } else { None };
         if !has_news
@@ -348,7 +356,7 @@ impl SharedKey {
             self.lease.is_renewing = false;
         }
         let admitted = self.decide_waiters_alone(own, now, mode, |waiter| call.is_for(waiter));
-        if let Some(share) = &mut self.share {
+        if let Some(share) = self.share.as_mut().filter(|share| !share.may_have_paid && !share.is_paying) {
             share.unsure += admitted;
         }
         // Redis may be back already.
@@ -371,7 +379,7 @@ impl SharedKey {
 
     pub fn reset(&mut self) {
         self.snapshot = RemoteSnapshot::default();
-        self.last_answered = self.last_call;
+        self.last_call_before_reset = self.last_call;
         self.lease.tokens = 0.0;
         self.share = None;
         self.returns.clear();

@@ -1,6 +1,6 @@
 //! The part of [`SharedKey`] for bad weather: deciding alone, paying Redis afterwards, and starting again from disk.
 
-use super::share::Share;
+use super::share::{Share, Unreported};
 use super::snapshot::RemoteSnapshot;
 use super::{Call, SharedKey, Urgency, Waiter};
 use crate::limit::Now;
@@ -9,8 +9,6 @@ use crate::limit::clock::SECOND;
 use crate::limit::entry::{Claim, Decision, Mode, Own, Spending, Store};
 use crate::limit::question::{Question, Recovery};
 
-/// A share that is paid for is kept this long, in case Redis fails again at once.
-const SHARE_LIFE: f64 = 3.0 * SECOND;
 /// A count that clears sooner is not worth writing back after an eviction.
 const LONG_LIVED: f64 = 10.0 * SECOND;
 /// A log goes to Redis in about this many parts, since each is a search there.
@@ -37,8 +35,10 @@ impl SharedKey {
         if mode.store != Store::Local || own.holds_slots() {
             return None;
         }
-        let fresh = self.new_share(own, 0.0, now, mode).remaining(now);
-        Some(self.share.as_mut().map_or(fresh, |share| share.remaining(now).tighter(fresh)))
+        if let Some(share) = self.share.as_mut().filter(|share| !share.is_stale) {
+            return Some(share.remaining(now));
+        }
+        Some(self.new_share(own, 0.0, now, mode).remaining(now))
     }
 
     /// Returns the amount admitted.
@@ -73,10 +73,7 @@ impl SharedKey {
         }
         self.prepare_share(own, claimed, now, mode);
         if self.share.as_ref().is_some_and(|share| share.is_stale) {
-            let fresh = self.new_share(own, claimed, now, mode);
-            if let Some(share) = &mut self.share {
-                share.renew(fresh, now);
-            }
+            self.renew_share(own, claimed, now, mode);
         }
     }
 
@@ -106,19 +103,31 @@ impl SharedKey {
 
     pub(super) fn prepare_share(&mut self, own: &mut Own, claimed: f64, now: Now, mode: Mode) {
         self.drop_unused_share(now);
-        if self.share.is_none() {
-            self.share = Some(Box::new(self.new_share(own, claimed, now, mode)));
+        if self.share.as_ref().is_none_or(|share| share.nodes != mode.nodes) {
+            self.renew_share(own, claimed, now, mode);
+        }
+    }
+
+    fn renew_share(&mut self, own: &mut Own, claimed: f64, now: Now, mode: Mode) {
+        let fresh = self.new_share(own, claimed, now, mode);
+        match &mut self.share {
+            Some(share) => share.renew(fresh, now),
+            None => self.share = Some(Box::new(fresh)),
         }
     }
 
     fn new_share(&mut self, own: &mut Own, claimed: f64, now: Now, mode: Mode) -> Share {
         own.advance(now);
-        let unconfirmed = self.unconfirmed(now) + claimed;
-        Share::new(own, &self.snapshot, self.lease.tokens + self.returning, unconfirmed, mode.nodes, now)
+        let unreported = Unreported {
+            unspent: self.lease.tokens + self.returning,
+            owed: self.owed(now),
+            waiting: self.waiting() + claimed,
+        };
+        Share::new(own, &self.snapshot, unreported, mode.nodes, now)
     }
 
     pub(super) fn drop_unused_share(&mut self, now: Now) {
-        self.share.take_if(|share| share.is_stale && now.steady > share.used_at + SHARE_LIFE && share.owed(now) == 0.0);
+        self.share.take_if(|share| share.is_unused(now));
     }
 
     pub(super) fn take_from_share(&mut self, own: &mut Own, claim: &mut Claim, now: Now) -> Result<(), Decision> {
@@ -138,7 +147,11 @@ impl SharedKey {
 
     /// How much of the node's own count is not known to be in Redis. It is the newest.
     pub(super) fn unconfirmed(&mut self, now: Now) -> f64 {
-        self.owed(now) + self.waiters.iter().map(|waiter| waiter.claim.mark.amount).sum::<f64>()
+        self.owed(now) + self.waiting()
+    }
+
+    fn waiting(&self) -> f64 {
+        self.waiters.iter().map(|waiter| waiter.claim.mark.amount).sum()
     }
 
     /// Marks what Redis has reported since `redis_time` as something that it may have lost.
@@ -157,7 +170,13 @@ impl SharedKey {
             false => self.lease.tokens > 0.0,
         };
         let is_long_lived = which == WriteBack::LongLived && self.snapshot.clear_at > now.steady + LONG_LIVED;
-        if holds_anything || is_long_lived || self.knows_more(own, now) { self.want(Urgency::Soon) } else { None }
+        // The others have paid their debts since this node last asked, and its next share must allow for that.
+        let is_behind = self.share.as_ref().is_some_and(|share| !share.is_unused(now));
+        if holds_anything || is_long_lived || is_behind || self.knows_more(own, now) {
+            self.want(Urgency::Soon)
+        } else {
+            None
+        }
     }
 
     /// Tells Redis what it has missed, or may have lost.
@@ -176,8 +195,8 @@ impl SharedKey {
         if let Some(share) = self.share.as_mut().filter(|_| owed > 0.0) {
             share.is_paying = true;
             recovery.paid_total = self.owed_total;
-            // With no other node to change the count, it shows whether the call that failed was applied.
-            let is_alone = mode.nodes == 1.0 && recovery.leased_to_others == 0.0;
+            // With nothing else to change the count, it shows whether the call that failed was applied.
+            let is_alone = mode.nodes == 1.0 && recovery.leased_to_others == 0.0 && self.calls_in_flight == 0;
             if is_alone && question.seen > 0.0 && matches!(kind, Kind::TokenBucket | Kind::Quota) {
                 let unsure = share.unsure.min(owed);
                 recovery.is_doubted |= unsure > 0.0;
@@ -205,6 +224,7 @@ impl SharedKey {
             return;
         };
         share.is_paying = false;
+        share.may_have_paid = true;
         if was_answered {
             share.settle(self.owed_total - payment.paid_total);
         }
@@ -212,9 +232,10 @@ impl SharedKey {
 
     /// What to keep on disk of a quota whose period ends at `ends`.
     pub fn spending(&mut self, ends: f64, now: Now) -> Spending {
+        let in_share = self.share.as_mut().filter(|share| !share.is_unused(now)).map_or(0.0, |share| share.in_use(now));
         let snapshot = &self.snapshot;
         let seen = (snapshot.still_in_use(Kind::Quota, now) - snapshot.leased_to_others).max(0.0);
-        Spending { ends, seen, seen_at: snapshot.redis_time, spent: self.owed(now) }
+        Spending { ends, seen, seen_at: snapshot.redis_time, spent: self.owed(now), in_share }
     }
 
     /// Takes on what another process has seen of a quota. What it has spent comes off the share, but is its own debt.
@@ -232,11 +253,11 @@ impl SharedKey {
                 share.is_stale = true;
             }
         }
-        if other.spent != 0.0 {
+        if other.spent != 0.0 || other.in_share > 0.0 {
             self.prepare_share(own, 0.0, now, mode);
         }
         if let Some(share) = &mut self.share {
-            share.count_foreign(other.spent, now);
+            share.count_foreign(other.spent, other.in_share, now);
         }
     }
 

@@ -8,26 +8,39 @@ use crate::limit::entry::Own;
 
 /// How long slots that other nodes held stay theirs, as those of a dead node do.
 const SLOT_LIFE: f64 = 8.0 * SECOND;
+/// A share that is paid for is kept this long, in case Redis fails again at once.
+const SHARE_LIFE: f64 = 3.0 * SECOND;
+
+/// What the snapshot does not tell of a node's own traffic.
+pub struct Unreported {
+    /// Tokens that it holds, or is giving back.
+    pub unspent: f64,
+    /// The newest of its own count is what is still waiting, and before that comes what is owed.
+    pub owed: f64,
+    pub waiting: f64,
+}
 
 pub struct Share {
     limit: Limit,
     usage: Usage,
-    nodes: f64,
+    pub nodes: f64,
     /// What it let through that Redis has not heard of.
     owed: f64,
     /// The part of `owed` that was in a call whose reply was lost, so that Redis may have it after all.
     pub unsure: f64,
     /// One call at a time pays.
     pub is_paying: bool,
+    /// A payment had no answer, so Redis's count no longer shows what else it has.
+    pub may_have_paid: bool,
     /// Redis has answered since the share was worked out.
     pub is_stale: bool,
-    pub used_at: f64,
+    used_at: f64,
 }
 
 impl Share {
-    /// The share starts as drained as the whole was. Of what was in use, `unspent` is in this node's hands.
-    /// The newest `unconfirmed` of the node's own traffic is not in Redis.
-    pub fn new(own: &Own, snapshot: &RemoteSnapshot, unspent: f64, unconfirmed: f64, nodes: f64, now: Now) -> Self {
+    /// The share starts as drained as the whole was, and with the node's debt on top.
+    pub fn new(own: &Own, snapshot: &RemoteSnapshot, unreported: Unreported, nodes: f64, now: Now) -> Self {
+        let Unreported { unspent, owed, waiting } = unreported;
         let limit = own.limit.share(nodes);
         let mut usage = Usage::default();
         let time = limit.time(now);
@@ -38,26 +51,33 @@ impl Share {
         let in_use = (snapshot.still_in_use(limit.kind(), delayed) - unspent).max(0.0);
         match limit.kind() {
             Kind::SlidingWindow => {
-                let log = snapshot.log(own, own.usage.count - unconfirmed, nodes, now);
-                for mark in in_whole_numbers(log.into_iter().map(|mark| Mark { amount: mark.amount * part, ..mark })) {
+                let confirmed = own.usage.count - owed - waiting;
+                let log = snapshot.log(own, confirmed, nodes, now);
+                let seen = in_whole_numbers(log.into_iter().map(|mark| Mark { amount: mark.amount * part, ..mark }));
+                for mark in seen.into_iter().chain(own.log_between(confirmed, confirmed + owed)) {
                     limit.add(&mut usage, mark.stamp, mark.amount);
                 }
             }
             // The queue takes as long to drain as the fleet's would.
-            Kind::LeakyBucket => _ = limit.add(&mut usage, time, in_use / nodes),
-            _ => _ = limit.add(&mut usage, time, in_use * part),
+            Kind::LeakyBucket => _ = limit.add(&mut usage, time, in_use / nodes + owed),
+            _ => _ = limit.add(&mut usage, time, in_use * part + owed),
         }
-        Self { limit, usage, nodes, owed: 0.0, unsure: 0.0, is_paying: false, is_stale: false, used_at: now.steady }
+        Self {
+            limit,
+            usage,
+            nodes,
+            owed: 0.0,
+            unsure: 0.0,
+            is_paying: false,
+            may_have_paid: false,
+            is_stale: false,
+            used_at: now.steady,
+        }
     }
 
     /// Goes on from whichever has more in use, so that a Redis that comes and goes does not refill it.
     pub fn renew(&mut self, mut fresh: Self, now: Now) {
-        let is_resized = fresh.nodes != self.nodes;
-        if is_resized {
-            let owed = self.owed(now);
-            fresh.limit.add(&mut fresh.usage, fresh.limit.time(now), owed);
-        }
-        if is_resized || fresh.in_use(now) > self.in_use(now) {
+        if fresh.nodes != self.nodes || fresh.in_use(now) > self.in_use(now) {
             self.usage = fresh.usage;
         }
         self.limit = fresh.limit;
@@ -65,7 +85,11 @@ impl Share {
         self.is_stale = false;
     }
 
-    fn in_use(&mut self, now: Now) -> f64 {
+    pub fn is_unused(&self, now: Now) -> bool {
+        self.is_stale && self.owed == 0.0 && now.steady > self.used_at + SHARE_LIFE
+    }
+
+    pub fn in_use(&mut self, now: Now) -> f64 {
         let time = self.limit.time(now);
         self.limit.advance(&mut self.usage, time);
         self.limit.in_use(&self.usage, time)
@@ -120,11 +144,12 @@ impl Share {
     pub fn settle(&mut self, rest: f64) {
         self.owed = self.owed.min(rest);
         self.unsure = 0.0;
+        self.may_have_paid = false;
     }
 
-    /// Counts what another process has taken from the same share of a quota.
-    pub fn count_foreign(&mut self, change: f64, now: Now) {
-        self.usage.count = (self.in_use(now) + change).max(0.0);
+    /// Counts what another process has taken from the same share of a quota, and knows to be `used` of it.
+    pub fn count_foreign(&mut self, change: f64, used: f64, now: Now) {
+        self.usage.count = (self.in_use(now) + change).max(used);
     }
 
     pub fn is_overdrawn(&mut self, now: Now) -> bool {
