@@ -2,16 +2,20 @@
 
 use std::num::NonZeroU32;
 use std::sync::Arc;
+use std::task::{Poll, ready};
 use std::time::Duration;
+
+use http::StatusCode;
 
 use super::fallback::Forward;
 use super::limit::{self, BUCKET, Draft};
 use super::{Kind, Part, Site};
 use crate::config::{Percent, Section, Shortcut};
 use crate::limit::Protection;
-use crate::limit::adaptive::{Adaptive, AdaptiveSettings, Bounds, Ending, Thresholds};
+use crate::limit::adaptive::{Adaptive, AdaptiveSettings, Bounds, Decision, Ending, Endpoint, InFlight, Thresholds};
 use crate::message::{
-    Around, BoxFuture, Failure, Filter, KeySpec, LimitLabel, Next, Outcome, Refusal, Request, headers,
+    Around, BoxFuture, Failure, Filter, Judge, KeySpec, LimitLabel, Next, Outcome, Refusal, Request, Response,
+    UploadTimer, Verdict, headers,
 };
 use crate::telemetry::Counters;
 
@@ -38,13 +42,12 @@ fn build(args: &Section, site: &Site) -> Option<Part> {
     let protection = site.file.protection.clone();
     let adaptive = protection.adaptive.named(&name);
     let shedder = Filter::around(Shedder {
-        settings: AdaptiveSettings { bounds, thresholds, priority: site.route.priority },
+        settings: AdaptiveSettings { bounds, thresholds, priority: site.route.priority, dry_run },
         adaptive: adaptive.clone(),
         key: site.key(args, "key").unwrap_or_else(|| site.resolve_client(KeySpec::client())),
         label: limit::label(&name, "adaptive".to_owned(), "", dry_run),
         decisions: protection.decision_counters(&name),
         fallback: site.forward(args, "fallbackUri"),
-        dry_run,
         protection,
     });
     if !["rate", "burst", "grace", "overrides", "ban"].iter().any(|key| args.has(key)) {
@@ -64,40 +67,23 @@ struct Shedder {
     label: Arc<LimitLabel>,
     decisions: Arc<Counters>,
     fallback: Option<Forward>,
-    dry_run: bool,
     protection: Arc<Protection>,
 }
 
-/// A call that is counted as in flight until this is dropped.
-struct Call<'a> {
-    shedder: &'a Shedder,
-    started: f64,
-    ending: Ending,
-}
-
-impl Drop for Call<'_> {
-    fn drop(&mut self) {
-        self.shedder.adaptive.finish(self.started, self.ending, self.shedder.seconds());
-    }
-}
-
 impl Shedder {
-    fn seconds(&self) -> f64 {
-        self.protection.limits.now().steady / 1e6
-    }
-
     async fn shed(&self, request: &mut Request, next: Next<'_>) -> Outcome {
+        let dry_run = self.settings.dry_run;
         let key = self.key.or_address(request);
-        self.decisions.with(&[if self.dry_run { "would_shed" } else { "shed" }, "memory"]).inc();
+        self.decisions.with(&[if dry_run { "would_shed" } else { "shed" }, "memory"]).inc();
         self.protection.history.record(&self.label, &key);
-        request.ctx.refusal = Some(Refusal { key, label: self.label.clone(), store: "memory", dry_run: self.dry_run });
+        request.ctx.refusal = Some(Refusal { key, label: self.label.clone(), store: "memory", dry_run });
+        if dry_run {
+            return next.run(request).await;
+        }
+        request.ctx.answer_headers.push(headers::retry_after(Duration::from_secs(1)));
         match &self.fallback {
-            _ if self.dry_run => next.run(request).await,
             Some(fallback) => fallback.fall_back(Failure::Overloaded, request, next.router).await,
-            None => {
-                request.ctx.answer_headers.push(headers::retry_after(Duration::from_secs(1)));
-                Err(Failure::Overloaded)
-            }
+            None => Err(Failure::Overloaded),
         }
     }
 }
@@ -105,28 +91,62 @@ impl Shedder {
 impl Around for Shedder {
     fn call<'a>(&'a self, request: &'a mut Request, next: Next<'a>) -> BoxFuture<'a, Outcome> {
         Box::pin(async move {
-            let started = self.seconds();
-            if !self.adaptive.admit(self.settings, started) {
-                return self.shed(request, next).await;
+            let endpoint = Endpoint::of(request.method.as_str(), request.path());
+            match self.adaptive.admit(self.settings, endpoint).await {
+                Decision::Admit(call) => run_timed(call, request, next).await,
+                Decision::Shed => Box::pin(self.shed(request, next)).await,
+                Decision::Ignore => Box::pin(next.run(request)).await,
             }
-            // The time of a large upload is the client's, not the upstream's.
-            let is_timed = request.body.length().is_some_and(|length| length <= 64 << 10);
-            let mut call =
-                Call { shedder: self, started, ending: if is_timed { Ending::Abandoned } else { Ending::Failed } };
-            let outcome = next.run(request).await;
-            // A breaker further on may have hidden the failure behind its fallback.
-            let failure = outcome.as_ref().err().copied().or(request.ctx.fallback_cause);
-            call.ending = match (&outcome, failure) {
-                (_, Some(failure)) if failure.is_timeout() => Ending::TimedOut,
-                (Ok(response), _) if response.status == http::StatusCode::GATEWAY_TIMEOUT => Ending::TimedOut,
-                (Ok(response), None)
-                    if is_timed && !response.status.is_server_error() && !request.ctx.tried.is_empty() =>
-                {
-                    Ending::Answered
-                }
-                _ => Ending::Failed,
-            };
-            outcome
         })
     }
+}
+
+async fn run_timed(call: InFlight, request: &mut Request, next: Next<'_>) -> Outcome {
+    let judge = Judge::of(request);
+    let upload = UploadTimer::attach(&mut request.body);
+    let calls_before = request.ctx.tried.len();
+    let cause_before = request.ctx.fallback_cause;
+    let mut outcome = next.run(request).await;
+    let verdict = match request.ctx.fallback_cause {
+        // A breaker further on has hidden the failure behind its fallback.
+        Some(failure) if Some(failure) != cause_before => Verdict::Failed(failure),
+        _ => judge.at_head(&outcome),
+    };
+    let ending = match (verdict, &mut outcome) {
+        (Verdict::Answered(status), Ok(response)) if is_served(status) && request.ctx.tried.len() > calls_before => {
+            end_at_first_byte(call, upload, response, request.ctx.is_grpc);
+            return outcome;
+        }
+        (Verdict::Answered(status), _) if status == StatusCode::GATEWAY_TIMEOUT => Ending::TimedOut,
+        (Verdict::Failed(failure), _) if failure.status() == StatusCode::GATEWAY_TIMEOUT => Ending::TimedOut,
+        (Verdict::Unknown, _) if judge.deadline_has_passed() => Ending::Abandoned,
+        _ => Ending::Other,
+    };
+    call.end(ending);
+    outcome
+}
+
+/// An upstream's own refusals and errors are quick however full it is.
+fn is_served(status: StatusCode) -> bool {
+    !status.is_server_error() && status != StatusCode::TOO_MANY_REQUESTS
+}
+
+/// A head that states no length may have been sent before the work was done.
+fn end_at_first_byte(call: InFlight, upload: Option<UploadTimer>, response: &mut Response, is_grpc: bool) {
+    let uploading = move || upload.as_ref().map_or(Duration::ZERO, UploadTimer::finished_waits);
+    if !response.may_still_fail() || response.body.length().is_some() || response.body.has_arrived() {
+        return call.answered(uploading());
+    }
+    let mut call = Some(call);
+    response.body.pipe(None, move |body, cx| {
+        let chunk = ready!(body.poll_chunk(cx));
+        match (call.take(), &chunk) {
+            (None, _) => {}
+            (Some(call), Ok(Some(_))) => call.answered(uploading()),
+            // A gRPC call that ends with no message has most likely failed.
+            (Some(call), Ok(None)) if !is_grpc => call.answered(uploading()),
+            (Some(call), _) => call.end(Ending::Other),
+        }
+        Poll::Ready(chunk)
+    });
 }

@@ -40,6 +40,11 @@ impl UploadTimer {
         self.0.lock().since.is_some()
     }
 
+    /// Leaves out a wait that is still going on, since an answer that comes during one did not depend on it.
+    pub fn finished_waits(&self) -> Duration {
+        self.0.lock().earlier
+    }
+
     pub fn waited(&self, now: Instant) -> Duration {
         let waits = self.0.lock();
         waits.earlier + waits.since.map_or(Duration::ZERO, |since| now.saturating_duration_since(since))

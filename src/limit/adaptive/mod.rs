@@ -1,22 +1,34 @@
 //! Sheds load when the upstream queues, or when the gateway itself is short of CPU or memory.
 
+mod baseline;
+mod call;
 mod cgroup;
 mod controller;
+mod endpoints;
+mod episode;
+mod limiting;
+mod overrun;
 mod pressure;
+mod probe;
+mod slots;
+mod watching;
 mod window;
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::time::Duration;
+use std::sync::{Arc, LazyLock};
+use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 
+pub use call::{Bounds, Ending};
 pub use cgroup::Cgroup;
-pub use controller::{Bounds, Ending};
+pub use endpoints::Endpoint;
 pub use pressure::Thresholds;
 
+use self::call::{Admission, Call, Cause, Seconds};
 use self::controller::Controller;
+use self::episode::Episode;
 use self::pressure::{Pressure, Sample};
 use crate::retained::Retained;
 use crate::telemetry::Gauges;
@@ -25,12 +37,23 @@ use crate::telemetry::metrics::{ADAPTIVE, CPU_USAGE, MEMORY_USAGE};
 const SAMPLE_EVERY: Duration = Duration::from_millis(100);
 /// A worker whose timer runs this late has requests queueing.
 const QUEUEING_LAG: Duration = Duration::from_millis(5);
+/// How often the first of the held requests asks again.
+const ASK_EVERY: Duration = Duration::from_millis(1);
+
+/// A steady clock whose round times are the wall clock's, so that gateways probe together.
+fn now() -> Seconds {
+    static START: LazyLock<(Instant, Seconds)> =
+        LazyLock::new(|| (Instant::now(), jiff::Timestamp::now().as_duration().as_secs_f64() % 4096.0));
+    START.1 + START.0.elapsed().as_secs_f64()
+}
 
 #[derive(Clone, Copy, Debug, Default)]
 pub struct AdaptiveSettings {
     pub bounds: Bounds,
     pub thresholds: Thresholds,
     pub priority: i32,
+    /// Nothing is held, and what would be shed goes on.
+    pub dry_run: bool,
 }
 
 #[derive(Default)]
@@ -42,7 +65,23 @@ pub struct AdaptiveLimits {
 
 pub struct Adaptive {
     state: Mutex<State>,
+    /// Held requests line up here, so that only one of them is awake.
+    turn: tokio::sync::Mutex<()>,
     gauges: Gauges,
+}
+
+pub enum Decision {
+    Admit(InFlight),
+    Shed,
+    /// In a dry run, a request that would have been held.
+    Ignore,
+}
+
+/// A call, which counts as in flight until this is dropped.
+pub struct InFlight {
+    adaptive: Arc<Adaptive>,
+    call: Call,
+    ending: Ending,
 }
 
 #[derive(Default)]
@@ -51,12 +90,14 @@ struct State {
     settings: AdaptiveSettings,
     controller: Controller,
     pressure: Pressure,
+    episode: Episode,
 }
 
 impl AdaptiveLimits {
     pub fn named(&self, name: &str) -> Arc<Adaptive> {
         self.all.get_or_insert_with(name.to_owned(), || Adaptive {
             state: Mutex::default(),
+            turn: tokio::sync::Mutex::default(),
             gauges: Gauges::new(&ADAPTIVE, name),
         })
     }
@@ -109,9 +150,12 @@ impl AdaptiveLimits {
                     rank,
                     priorities.len(),
                 );
+                let now = now();
+                state.controller.tick(state.settings.bounds, now);
+                state.episode.end_if_quiet(&limiter.gauges.owner, now);
                 let admitted_share = ("admitted_share", state.pressure.admitted_share());
                 for (name, value) in
-                    state.controller.readings(state.settings.bounds).into_iter().chain([admitted_share])
+                    state.controller.readings(state.settings.bounds, now).into_iter().chain([admitted_share])
                 {
                     limiter.gauges.with(&[name]).set(value);
                 }
@@ -121,22 +165,76 @@ impl AdaptiveLimits {
 }
 
 impl Adaptive {
-    /// Whether a request may go on. If so, `finish` must follow. Times are in seconds.
-    pub fn admit(&self, settings: AdaptiveSettings, now: f64) -> bool {
-        let state = &mut *self.state.lock();
-        state.settings = settings;
-        state.pressure.admits() && state.controller.admit(settings.bounds, now)
+    /// Returns at once, unless the upstream is being tested for a queue.
+    pub async fn admit(self: &Arc<Self>, settings: AdaptiveSettings, endpoint: Endpoint) -> Decision {
+        match self.ask(settings, endpoint, None) {
+            Some(decision) => decision,
+            None if settings.dry_run => Decision::Ignore,
+            None => Box::pin(self.hold(settings, endpoint)).await,
+        }
     }
 
-    pub fn finish(&self, started: f64, ending: Ending, now: f64) {
+    async fn hold(self: &Arc<Self>, settings: AdaptiveSettings, endpoint: Endpoint) -> Decision {
+        let since = now();
+        let _turn = self.turn.lock().await;
+        loop {
+            if let Some(decision) = self.ask(settings, endpoint, Some(since)) {
+                return decision;
+            }
+            tokio::time::sleep(ASK_EVERY).await;
+        }
+    }
+
+    /// `None` if the request is to be held.
+    fn ask(
+        self: &Arc<Self>,
+        settings: AdaptiveSettings,
+        endpoint: Endpoint,
+        held_since: Option<Seconds>,
+    ) -> Option<Decision> {
         let state = &mut *self.state.lock();
-        state.controller.finish(state.settings.bounds, started, ending, now);
+        let now = now();
+        state.settings = settings;
+        let admission = if held_since.is_some() || state.pressure.admits() {
+            state.controller.admit(settings.bounds, endpoint, held_since, now)
+        } else {
+            Admission::Shed(Cause::Pressure)
+        };
+        match admission {
+            Admission::Admit(call) => {
+                Some(Decision::Admit(InFlight { adaptive: self.clone(), call, ending: Ending::Abandoned }))
+            }
+            Admission::Hold => None,
+            Admission::Shed(cause) => {
+                state.episode.note_shed(&self.gauges.owner, cause, settings.dry_run, now);
+                Some(Decision::Shed)
+            }
+        }
     }
 
     /// From 0 to 1: how much of a rate the upstream and the gateway can bear.
     pub fn health(&self) -> f64 {
         let state = self.state.lock();
-        state.pressure.admitted_share().min(state.controller.health())
+        state.pressure.admitted_share().min(state.controller.health(state.settings.bounds, now()))
+    }
+}
+
+impl InFlight {
+    /// `uploading` is how long the call waited for its client.
+    pub fn answered(self, uploading: Duration) {
+        let latency = (now() - self.call.started - uploading.as_secs_f64()).max(0.0);
+        self.end(Ending::Answered { latency });
+    }
+
+    pub fn end(mut self, ending: Ending) {
+        self.ending = ending;
+    }
+}
+
+impl Drop for InFlight {
+    fn drop(&mut self) {
+        let state = &mut *self.adaptive.state.lock();
+        state.controller.finish(state.settings.bounds, self.call, self.ending, now());
     }
 }
 

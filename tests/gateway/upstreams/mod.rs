@@ -10,6 +10,7 @@ mod names;
 mod node;
 mod registries;
 mod shards;
+mod shedding;
 
 use std::fmt::Display;
 

@@ -1,0 +1,113 @@
+//! The endpoints that behave unlike the rest of their upstream: those whose calls are long, and those that hang.
+
+use std::collections::BTreeMap;
+
+use super::call::Seconds;
+
+/// An endpoint hangs once this many calls in a row have timed out, over at least this long.
+const MIN_TIMEOUTS: u32 = 10;
+const MIN_HANG: Seconds = 1.0;
+/// A long poll may be answered at once by chance, but not this often in a row.
+const QUICK_ANSWERS: u8 = 4;
+/// Timeouts are forgotten this long after another could have come.
+const HANG_MEMORY: Seconds = 5.0;
+
+/// A method and a path, hashed so that no client can make the table grow. Two that collide are judged as one.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Endpoint(pub u8);
+
+impl Endpoint {
+    /// A segment with a digit in it is taken for an id, so `/orders/7` and `/orders/8` are one endpoint.
+    pub fn of(method: &str, path: &str) -> Self {
+        let names = path.split('/').filter(|segment| !segment.bytes().any(|byte| byte.is_ascii_digit()));
+        let hash =
+            names.chain([method]).fold(0, |hash, name| xxhash_rust::xxh3::xxh3_64_with_seed(name.as_bytes(), hash));
+        Self(hash as u8)
+    }
+}
+
+pub struct Endpoints {
+    /// For each that is long: the quick answers in a row that would show otherwise.
+    long: [u8; 256],
+    /// Those that have timed out since their last answer.
+    timing_out: BTreeMap<Endpoint, Timeouts>,
+}
+
+impl Default for Endpoints {
+    fn default() -> Self {
+        Self { long: [0; 256], timing_out: BTreeMap::new() }
+    }
+}
+
+struct Timeouts {
+    count: u32,
+    first: Seconds,
+    last: Seconds,
+    forget_at: Seconds,
+    next_trial: Seconds,
+}
+
+impl Timeouts {
+    fn is_hanging(&self, now: Seconds) -> bool {
+        self.count >= MIN_TIMEOUTS && self.last - self.first >= MIN_HANG && now < self.forget_at
+    }
+}
+
+impl Endpoints {
+    /// Whether its calls went on while those to other endpoints were answered.
+    pub fn is_long(&self, endpoint: Endpoint) -> bool {
+        self.long[usize::from(endpoint.0)] > 0
+    }
+
+    pub fn set_long(&mut self, endpoint: Endpoint) {
+        self.long[usize::from(endpoint.0)] = QUICK_ANSWERS;
+    }
+
+    pub fn note_answer(&mut self, endpoint: Endpoint, is_quick: bool) {
+        if self.is_long(endpoint) {
+            let needed = &mut self.long[usize::from(endpoint.0)];
+            *needed = if is_quick { *needed - 1 } else { QUICK_ANSWERS };
+        }
+        self.timing_out.remove(&endpoint);
+    }
+
+    pub fn note_timeout(&mut self, endpoint: Endpoint, waited: Seconds, now: Seconds) {
+        let fresh = || Timeouts { count: 0, first: now, last: now, forget_at: now, next_trial: now };
+        let timeouts = self.timing_out.entry(endpoint).or_insert_with(fresh);
+        if now > timeouts.forget_at {
+            *timeouts = fresh();
+        }
+        timeouts.count = timeouts.count.saturating_add(1);
+        timeouts.last = now;
+        timeouts.forget_at = now + waited + HANG_MEMORY;
+    }
+
+    /// An endpoint that hangs gets a few calls a second, the first answer to which frees it.
+    pub fn admits(&mut self, endpoint: Endpoint, trials_a_second: f64, now: Seconds) -> bool {
+        let Some(timeouts) = self.timing_out.get_mut(&endpoint).filter(|timeouts| timeouts.is_hanging(now)) else {
+            return true;
+        };
+        let is_due = now >= timeouts.next_trial;
+        if is_due {
+            timeouts.next_trial = now + 1.0 / trials_a_second;
+        }
+        is_due
+    }
+
+    /// Whether an endpoint hangs whose timeouts began after `time`.
+    pub fn has_hung_since(&self, time: Seconds, now: Seconds) -> bool {
+        self.timing_out.values().any(|timeouts| timeouts.is_hanging(now) && timeouts.first >= time)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn paths_that_differ_only_in_an_id_are_one_endpoint() {
+        assert_eq!(Endpoint::of("GET", "/orders/7/items"), Endpoint::of("GET", "/orders/9f2c/items"));
+        assert_ne!(Endpoint::of("GET", "/orders/7/items"), Endpoint::of("GET", "/orders/7/events"));
+        assert_ne!(Endpoint::of("GET", "/orders"), Endpoint::of("POST", "/orders"));
+    }
+}

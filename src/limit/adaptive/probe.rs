@@ -1,0 +1,206 @@
+//! The state that drains the upstream's queue, to measure its latency without one.
+//!
+//! It sets a rate and not a concurrency. So it needs no idea of which calls in flight are queued and which are merely
+//! long, and some calls are admitted however deep the backlog is.
+
+use super::baseline::Baseline;
+use super::call::{Bounds, Seconds};
+use super::window::{Measurement, Plan};
+
+/// Shares of the upstream's capacity: while a backlog is known to be there, and afterwards.
+const DRAINING_PACE: f64 = 0.25;
+const MEASURING_PACE: f64 = 0.5;
+/// Latency has fallen if it is under this share of what it was.
+const FALL: f64 = 0.75;
+/// How closely the baseline is measured.
+const PRECISION: f64 = 0.13;
+/// A probe may take this many windows, besides those in which a backlog plainly drains.
+const MAX_DOUBTFUL_WINDOWS: u32 = 5;
+/// An upstream that answers this many times its supposed capacity was not full.
+const MORE_ROOM: f64 = 1.7;
+/// Calls may bunch up by this much, since timers are no finer.
+const MAX_BUNCHING: Seconds = 0.004;
+
+pub struct Probe {
+    /// Calls a second: those that fill the upstream, and those that are admitted.
+    pub capacity: f64,
+    pub pace: f64,
+    reason: Reason,
+    next_call: Seconds,
+    /// Before this, the lighter load cannot show.
+    measures_from: Seconds,
+    is_first_window: bool,
+    doubtful_windows: u32,
+    /// Set once a window has been too small for how much latency varies.
+    min_calls: usize,
+    /// Latencies: the last that was seen, and the highest.
+    last: Option<Seconds>,
+    peak: Seconds,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Reason {
+    /// Calls are piling up, so the answers so far have understated the backlog.
+    Overrun,
+    /// They have been taking this long.
+    Slow(Seconds),
+    /// Of so many calls, this share got no answer while later ones did.
+    Starving {
+        share: f64,
+        calls: f64,
+    },
+    /// Under a limit, at this latency, the baseline may have risen, or it may have fallen.
+    MaybeSlower(Seconds),
+    MaybeFaster(Seconds),
+}
+
+pub enum Finding {
+    Unsure,
+    Queue,
+    /// An unfair queue has shown itself, and needs no more proof.
+    UnfairQueue,
+    NoQueue,
+}
+
+impl Probe {
+    pub fn new(reason: Reason, capacity: f64, now: Seconds) -> Self {
+        let (share, delay, last) = match reason {
+            Reason::Overrun | Reason::Starving { .. } => (DRAINING_PACE, 0.0, None),
+            Reason::Slow(latency) => (DRAINING_PACE, 0.6 * latency, Some(latency)),
+            Reason::MaybeSlower(latency) | Reason::MaybeFaster(latency) => {
+                (MEASURING_PACE, 1.5 * latency, Some(latency))
+            }
+        };
+        Self {
+            capacity,
+            pace: share * capacity,
+            reason,
+            next_call: now,
+            measures_from: now + delay,
+            is_first_window: true,
+            doubtful_windows: 0,
+            min_calls: 0,
+            last,
+            peak: last.unwrap_or(0.0),
+        }
+    }
+
+    pub fn admits(&mut self, now: Seconds) -> bool {
+        let is_due = now >= self.next_call;
+        if is_due {
+            let interval = 1.0 / self.pace.max(1.0);
+            self.next_call = self.next_call.max(now - MAX_BUNCHING.max(interval / 2.0)) + interval;
+        }
+        is_due
+    }
+
+    pub fn plan(&self, baseline: &Baseline, bounds: Bounds, now: Seconds) -> Plan {
+        let is_draining = self.is_first_window && matches!(self.reason, Reason::Overrun | Reason::Slow(_));
+        let (calls, max_span) = match self.reason {
+            Reason::Starving { share, .. } => ((10.0 / share) as usize, 1.5),
+            _ if is_draining => (baseline.calls_for(0.2), 0.3),
+            _ => (baseline.calls_for(PRECISION).max(self.min_calls), 0.6),
+        };
+        Plan {
+            opens_at: self.measures_from.max(now),
+            calls,
+            min_span: 0.02,
+            max_span: f64::max(max_span, 2.0 * baseline.latency),
+            min_wait: baseline.horizon(bounds),
+            expects_late_calls: matches!(self.reason, Reason::Starving { .. }),
+        }
+    }
+
+    pub fn judge(&mut self, measured: &Measurement, baseline: &mut Baseline, bounds: Bounds) -> Finding {
+        let has_shown_more_room = measured.calls_a_second() > MORE_ROOM * self.capacity;
+        match self.reason {
+            Reason::Overrun | Reason::Starving { .. } if has_shown_more_room => Finding::NoQueue,
+            Reason::Starving { share, calls } => self.judge_starving(share, calls, measured, baseline),
+            _ if measured.latencies.count == 0.0 => Finding::Unsure,
+            _ => self.judge_latency(measured, baseline, bounds),
+        }
+    }
+
+    /// Whether the upstream is as busy as before, though far less is sent.
+    fn finds_backlog(&self, measured: &Measurement) -> bool {
+        measured.calls_a_second() > 0.8 * self.capacity
+    }
+
+    /// Under a light load an unfair queue works off its old calls and answers the new. Long polls stay as they were.
+    fn judge_starving(&mut self, share: f64, calls: f64, measured: &Measurement, baseline: &mut Baseline) -> Finding {
+        let usual = baseline.overtaken_share();
+        let has_backlog = self.finds_backlog(measured);
+        if has_backlog && measured.overtaken_share() - usual < (share - usual) / 2.0 {
+            return Finding::UnfairQueue;
+        }
+        self.doubtful_windows += 1;
+        if has_backlog && self.doubtful_windows < MAX_DOUBTFUL_WINDOWS {
+            return Finding::Unsure;
+        }
+        baseline.accept_overtaken(share, calls);
+        Finding::NoQueue
+    }
+
+    /// Once latency has stopped falling, it is the new baseline.
+    fn judge_latency(&mut self, measured: &Measurement, baseline: &mut Baseline, bounds: Bounds) -> Finding {
+        let latency = measured.latencies.mean();
+        let error = measured.latencies.error();
+        let last = self.last.replace(latency).unwrap_or(f64::INFINITY);
+        let is_first = std::mem::replace(&mut self.is_first_window, false);
+        self.peak = self.peak.max(latency);
+        let has_fallen = latency < FALL * self.peak;
+        let is_falling = latency + error < FALL * last;
+        let is_rising = FALL * (latency - 2.0 * error) > last;
+        let is_starving = measured.overtaken_share() > baseline.overtaken_share() + 0.15;
+        let is_delayed = latency - error > baseline.goal(bounds) || is_starving;
+        let has_backlog = self.finds_backlog(measured);
+        let is_keeping_up = measured.calls_a_second() > 0.8 * self.pace;
+        self.pace = MEASURING_PACE * self.capacity;
+
+        if matches!(self.reason, Reason::Slow(_)) && !has_fallen {
+            baseline.replace_latency(measured);
+            return Finding::NoQueue;
+        }
+        if is_delayed && has_backlog && measured.overtaken > 0.0 {
+            // Only the lucky calls were timed, so there is nothing to compare the next window with.
+            self.last = None;
+            self.pace = DRAINING_PACE * self.capacity;
+            return Finding::Unsure;
+        }
+        if is_delayed && has_backlog && is_falling {
+            return Finding::Unsure;
+        }
+        self.doubtful_windows += 1;
+        let may_go_on = self.doubtful_windows < MAX_DOUBTFUL_WINDOWS;
+        if is_delayed && is_rising && may_go_on && !is_keeping_up {
+            // Capacity has fallen so far that even this pace fills the upstream.
+            self.capacity = measured.calls_a_second();
+            self.pace = MEASURING_PACE * self.capacity;
+            return Finding::Unsure;
+        }
+        if is_delayed && has_backlog && may_go_on {
+            return Finding::Unsure;
+        }
+        if is_delayed && is_rising && !is_first {
+            // Latency is moving for reasons of its own.
+            return Finding::NoQueue;
+        }
+        if !has_backlog && !is_falling && baseline.starved_share(measured) > 0.0 {
+            baseline.accept_overtaken(measured.overtaken_share(), measured.calls());
+        }
+        let is_no_faster = matches!(self.reason, Reason::MaybeFaster(_)) && latency > baseline.latency;
+        if is_no_faster || baseline.agrees_with(measured) {
+            return Finding::Queue;
+        }
+        let is_rough = error > 0.15 * latency && measured.latencies.count < 24.0 && self.min_calls == 0;
+        if is_rough {
+            self.min_calls = measured.latencies.calls_for(PRECISION);
+        }
+        if may_go_on && (is_falling || is_rising || is_rough) {
+            return Finding::Unsure;
+        }
+        let is_only_slower = self.reason == Reason::Overrun && !has_fallen && latency > baseline.suspect(bounds);
+        baseline.replace_latency(measured);
+        if is_only_slower { Finding::NoQueue } else { Finding::Queue }
+    }
+}

@@ -1,0 +1,158 @@
+//! The state in which nothing is limited: it learns the baseline, and looks for signs of a queue.
+
+use super::baseline::Baseline;
+use super::call::{Bounds, Seconds};
+use super::limiting::Demand;
+use super::overrun::{Flow, Overrun};
+use super::probe::{Probe, Reason};
+use super::window::{Measurement, Plan};
+
+/// Slowness must last this long, and this many baselines, to be worth a probe. Bursts under capacity pass sooner.
+const MIN_SLOWNESS: Seconds = 1.0;
+const MIN_SLOW_BASELINES: f64 = 60.0;
+/// Fewer overtaken calls than this, beyond the usual share, are taken for long polls.
+const MIN_STARVED_SHARE: f64 = 0.25;
+/// How long the last probe's result saves the next one.
+const MEMORY: Seconds = 60.0;
+/// Calls up to this long are a slow endpoint's ordinary work, and belong in the baseline.
+const MAX_ORDINARY_CALL: Seconds = 1.0;
+
+#[derive(Default)]
+pub struct Watching {
+    overrun: Overrun,
+    slowness: Option<Slowness>,
+    lesson: Option<(Lesson, Seconds)>,
+}
+
+/// A run of slow windows.
+struct Slowness {
+    flow: Flow,
+    first: Seconds,
+    peak: Seconds,
+    /// Of its windows.
+    calls: f64,
+    overtaken: f64,
+}
+
+#[derive(Clone, Copy)]
+enum Lesson {
+    /// The upstream has been this slow with no queue.
+    SlowWithoutQueue(Seconds),
+    /// It had a queue at this many calls a second.
+    Capacity(f64),
+}
+
+impl Watching {
+    pub fn after_false_alarm(demand: &Demand, now: Seconds) -> Self {
+        Self { lesson: Some((Lesson::SlowWithoutQueue(demand.suspected_latency), now)), ..Self::default() }
+    }
+
+    pub fn after_limiting(demand: &Demand, now: Seconds) -> Self {
+        if !demand.is_proven {
+            return Self::after_false_alarm(demand, now);
+        }
+        Self { lesson: Some((Lesson::Capacity(demand.capacity), now)), ..Self::default() }
+    }
+
+    /// The first window is short, since under overload its later calls would be mostly queue.
+    pub fn plan(horizon: Option<Seconds>, now: Seconds) -> Plan {
+        Plan {
+            opens_at: now,
+            calls: 16,
+            min_span: if horizon.is_some() { 0.02 } else { 0.0 },
+            max_span: 10.0,
+            min_wait: horizon.map_or(MAX_ORDINARY_CALL, |horizon| horizon.max(MAX_ORDINARY_CALL)),
+            expects_late_calls: false,
+        }
+    }
+
+    pub fn admit(&mut self, is_long: bool, now: Seconds) {
+        self.overrun.admit(is_long, now);
+        if let Some(slowness) = &mut self.slowness {
+            slowness.flow.admit(is_long);
+        }
+    }
+
+    /// Returns the upstream's capacity if it is overrun.
+    pub fn answer(
+        &mut self,
+        latency: Seconds,
+        baseline: Option<&Baseline>,
+        bounds: Bounds,
+        now: Seconds,
+    ) -> Option<f64> {
+        if let Some(slowness) = &mut self.slowness {
+            slowness.flow.answered += 1.0;
+        }
+        self.overrun.answer(latency, baseline.map_or(0.0, |baseline| baseline.goal(bounds)), now)
+    }
+
+    /// Returns a probe if the upstream has been slow for a while, and a queue could be why.
+    pub fn judge(
+        &mut self,
+        measured: &Measurement,
+        baseline: &mut Baseline,
+        bounds: Bounds,
+        now: Seconds,
+    ) -> Option<(Probe, Demand)> {
+        let latency = measured.latencies.mean();
+        let error = measured.latencies.error();
+        let is_slow = latency - error > baseline.suspect(bounds);
+        if !is_slow {
+            baseline.learn_latency(measured);
+        }
+        if !is_slow && baseline.starved_share(measured) == 0.0 {
+            baseline.learn_overtaken(measured);
+            self.slowness = None;
+            return None;
+        }
+        // After a pause the backlog drains by itself.
+        self.slowness.take_if(|slowness| is_slow && latency + error < 0.7 * slowness.peak);
+        let slowness = self.slowness.get_or_insert(Slowness {
+            flow: Flow::starting(now),
+            first: latency,
+            peak: 0.0,
+            calls: 0.0,
+            overtaken: 0.0,
+        });
+        slowness.peak = slowness.peak.max(latency - error);
+        slowness.calls += measured.calls();
+        slowness.overtaken += measured.overtaken;
+        let is_mild = is_slow && latency < 3.0 * baseline.suspect(bounds) && slowness.overtaken == 0.0;
+        let needed = if is_mild { MIN_SLOWNESS.max(MIN_SLOW_BASELINES * baseline.latency) } else { MIN_SLOWNESS };
+        if now - slowness.flow.since < needed || slowness.flow.answered < 16.0 {
+            return None;
+        }
+        let Slowness { flow, first, calls, overtaken, .. } = self.slowness.take()?;
+        let capacity = flow.capacity(now);
+        let share = overtaken / calls;
+        let are_quick_calls_delayed =
+            measured.lower_quartile - baseline.lower_quartile > 0.1 * (latency - baseline.latency);
+        if is_slow && (are_quick_calls_delayed || bounds.latency_target.is_some()) {
+            let reason = if latency - error > 1.3 * first { Reason::Overrun } else { Reason::Slow(latency) };
+            return self.probe_slowness(reason, latency, capacity, now);
+        }
+        if share > baseline.overtaken_share() + MIN_STARVED_SHARE {
+            return Some((
+                Probe::new(Reason::Starving { share, calls }, capacity, now),
+                Demand::new(capacity, false, now),
+            ));
+        }
+        if is_slow {
+            // More of the calls are to slow endpoints.
+            baseline.replace_latency(measured);
+        }
+        baseline.accept_overtaken(share, calls);
+        None
+    }
+
+    fn probe_slowness(&self, reason: Reason, latency: Seconds, capacity: f64, now: Seconds) -> Option<(Probe, Demand)> {
+        let is_proven = match self.lesson.filter(|(_, learnt)| now - learnt < MEMORY) {
+            Some((Lesson::SlowWithoutQueue(known), _)) if latency < 1.3 * known => return None,
+            Some((Lesson::Capacity(known), _)) => (capacity / known - 1.0).abs() < 0.1,
+            _ => false,
+        };
+        let demand = Demand { suspected_latency: latency, ..Demand::new(capacity, is_proven, now) };
+        Some((Probe::new(reason, capacity, now), demand))
+    }
+}
