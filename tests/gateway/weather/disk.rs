@@ -84,7 +84,8 @@ fn a_gateway_that_was_stopped_does_not_bring_back_what_was_lifted_or_reset_meanw
     let redis = Redis::start();
     let [mut stopped, running]: [_; 2] = fleet(&(redis.section("") + ROUTES));
     spend_ban_and_force(&stopped);
-    until("the other has heard", || verdicts(&running) == ALL_REFUSED);
+    until("the other has heard", || running.get("/guarded").status == 503);
+    assert_eq!(verdicts(&running), ALL_REFUSED);
     stop(&mut stopped, Signal::TERM);
     undo_all(&running);
     // It was stopped for longer than events are kept.
