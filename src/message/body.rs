@@ -171,8 +171,9 @@ impl Body {
             *self = Self { guards: std::mem::take(&mut self.guards), ..pieces.pop_front().unwrap_or_default().into() };
             return;
         }
-        let length =
-            if self.is_ended() { Some(pieces.iter().map(|piece| piece.len() as u64).sum()) } else { self.length };
+        // A body of no stated length stays so, since only then can HTTP/1 carry its trailers.
+        let held = pieces.iter().map(|piece| piece.len() as u64).sum();
+        let length = self.length.map(|length| if self.is_ended() { held } else { length });
         self.pipe(length, move |rest, cx| match pieces.pop_front() {
             Some(piece) => Poll::Ready(Ok(Some(piece))),
             None => rest.poll_chunk(cx),

@@ -5,6 +5,7 @@
 
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, OnceLock};
 
 use bytes::Bytes;
 
@@ -70,7 +71,7 @@ impl Reservation {
         reservation.grow(bytes).then_some(reservation)
     }
 
-    /// For memory that is in use already, after [`Purpose::has_room`] said yes.
+    /// For memory that is in use already.
     pub fn overdraw(purpose: Purpose, bytes: usize) -> Self {
         purpose.used().fetch_add(bytes, Relaxed);
         USED.fetch_add(bytes, Relaxed);
@@ -143,6 +144,41 @@ impl Buffer {
 }
 
 impl AsRef<[u8]> for Buffer {
+    fn as_ref(&self) -> &[u8] {
+        &self.data
+    }
+}
+
+/// A body in a cache, which has a size of its own. Readers may outlast its eviction, and it then counts here.
+pub struct Cached {
+    bytes: Bytes,
+    after_eviction: Arc<OnceLock<Reservation>>,
+}
+
+struct CachedData {
+    data: Box<[u8]>,
+    _after_eviction: Arc<OnceLock<Reservation>>,
+}
+
+impl Cached {
+    pub fn new(data: &[u8]) -> Self {
+        let after_eviction = Arc::<OnceLock<_>>::default();
+        let bytes = Bytes::from_owner(CachedData { data: data.into(), _after_eviction: after_eviction.clone() });
+        Self { bytes, after_eviction }
+    }
+
+    pub fn bytes(&self) -> &Bytes {
+        &self.bytes
+    }
+}
+
+impl Drop for Cached {
+    fn drop(&mut self) {
+        self.after_eviction.get_or_init(|| Reservation::overdraw(Purpose::Optional, self.bytes.len()));
+    }
+}
+
+impl AsRef<[u8]> for CachedData {
     fn as_ref(&self) -> &[u8] {
         &self.data
     }

@@ -6,6 +6,8 @@ use anyhow::Context;
 use socket2::{Domain, Socket, Type};
 
 const BACKLOG: i32 = 65_535;
+/// Else the system takes megabytes for a slow reader, and shows no progress until a third of them have gone.
+const MAX_UNSENT: u32 = 256 << 10;
 
 fn bind(address: SocketAddr, joins_others: bool, is_only_v6: bool) -> std::io::Result<Socket> {
     let socket = Socket::new(Domain::for_address(address), Type::STREAM, None)?;
@@ -23,6 +25,7 @@ fn listen(socket: Socket) -> std::io::Result<TcpListener> {
     // Connections inherit these. Keep-alive is what ends a silent stream whose client has vanished.
     socket.set_tcp_keepalive(&socket2::TcpKeepalive::new().with_time(std::time::Duration::from_mins(1)))?;
     socket.set_tcp_nodelay(true)?;
+    socket.set_tcp_notsent_lowat(MAX_UNSENT)?;
     socket.listen(BACKLOG)?;
     Ok(socket.into())
 }

@@ -3,11 +3,19 @@
 use std::io;
 use std::pin::Pin;
 use std::task::{Context, Poll, Waker, ready};
+use std::time::Duration;
 
 use tokio::io::AsyncWrite;
 
 use super::inbox::{Inbox, SMALL_READ};
 use super::transport::Transport;
+
+/// How long a slow client may need for an answer that we count as sent, unless the answer is small. The system still
+/// holds its end, and anything that the client sends to a closed connection, even an acknowledgement, would reset it.
+pub fn time_to_read(bytes: u64) -> Option<Duration> {
+    const BYTES_PER_SECOND: f64 = 100_000.0;
+    (bytes > SMALL_READ as u64).then(|| Duration::from_secs_f64(bytes as f64 / BYTES_PER_SECOND))
+}
 
 pub struct Socket {
     pub transport: Transport,

@@ -186,14 +186,19 @@ async fn trailers_of(mut body: h2::RecvStream) -> http::HeaderMap {
     body.trailers().await.unwrap().unwrap_or_default()
 }
 
-/// An HTTP/2 upstream that ends each answer with the request's trailers.
+/// An HTTP/2 upstream that ends each answer with a checksum, and with the names of the request's trailers.
 async fn echo_trailers(listener: tokio::net::TcpListener) {
     while let Ok((socket, _)) = listener.accept().await {
         tokio::spawn(async move {
             let mut connection = h2::server::handshake(socket).await.unwrap();
             while let Some(Ok((request, mut respond))) = connection.accept().await {
                 tokio::spawn(async move {
-                    let mut trailers = trailers_of(request.into_body()).await;
+                    let seen = trailers_of(request.into_body()).await;
+                    let renamed =
+                        seen.keys().map(|name| (http::HeaderName::try_from(format!("seen-{name}")).unwrap(), 1.into()));
+                    let mut trailers: http::HeaderMap = renamed.collect();
+                    // The answer is compressed on its way, so this one must not arrive.
+                    trailers.insert("content-digest", 1.into());
                     trailers.insert("x-end", 1.into());
                     let head = http::Response::builder().header("content-type", "application/json").body(()).unwrap();
                     let mut stream = respond.send_response(head, false).unwrap();
@@ -226,7 +231,9 @@ async fn trailers_pass_every_filter_and_those_of_a_request_hold_only_checksums()
         let socket = tokio::net::TcpStream::connect(("127.0.0.1", gateway.port)).await.unwrap();
         let (mut client, connection) = h2::client::handshake(socket).await.unwrap();
         tokio::spawn(connection);
-        for (method, names) in [("POST", &["content-digest", "x-end"][..]), ("GET", &["x-end"]), ("GET", &["x-end"])] {
+        for (method, names) in
+            [("POST", &["seen-content-digest", "x-end"][..]), ("GET", &["x-end"]), ("GET", &["x-end"])]
+        {
             let head =
                 http::Request::builder().method(method).uri("http://gateway.test/").header("accept-encoding", "gzip");
             client = client.ready().await.unwrap();

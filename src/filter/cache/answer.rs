@@ -2,12 +2,11 @@
 
 use std::time::Duration;
 
-use bytes::Bytes;
 use http::{HeaderName, HeaderValue, StatusCode, header};
 use jiff::Timestamp;
 use jiff::fmt::rfc2822::{DateTimeParser, DateTimePrinter};
 
-use crate::message::memory::{Buffer, Purpose};
+use crate::message::memory::{Buffer, Cached, Purpose};
 use crate::message::{Body, Failure, Headers, Response, headers};
 
 const LARGEST_BODY: usize = 1 << 20;
@@ -28,7 +27,7 @@ const ON_NOT_MODIFIED: [HeaderName; 7] = [
 pub struct Answer {
     status: StatusCode,
     head: Headers,
-    body: Bytes,
+    body: Cached,
     /// The upstream has said `public` or `s-maxage`, so any caller may have it.
     pub is_public: bool,
     /// Its `Cache-Control` for caches that serve many callers, and for those that must not.
@@ -88,7 +87,7 @@ impl Answer {
             let age = self.initial_age + stored_for.unwrap_or_default();
             headers.insert(header::AGE, HeaderValue::from(age.as_secs()));
         }
-        Response { status: self.status, headers, body: self.body.clone().into() }
+        Response { status: self.status, headers, body: self.body.bytes().clone().into() }
     }
 
     /// A 304 if the client has this answer already.
@@ -115,7 +114,7 @@ impl Answer {
     }
 
     pub fn bytes(&self) -> usize {
-        2 * self.head.size() + 512 + 2 * self.private_control.len() + self.body.len()
+        2 * self.head.size() + 512 + 2 * self.private_control.len() + self.body.bytes().len()
     }
 }
 
@@ -171,7 +170,7 @@ fn until_expiry(head: &Headers) -> Option<Duration> {
 }
 
 /// The whole body if it is small, prompt and has no trailers. If not, it is left as good as unread.
-async fn gather(body: &mut Body) -> Result<Option<Bytes>, Failure> {
+async fn gather(body: &mut Body) -> Result<Option<Cached>, Failure> {
     let max_length = body.length().unwrap_or(LARGEST_BODY as u64);
     let mut start = Buffer::new(Purpose::Optional);
     let mut unkept = None;
@@ -186,8 +185,7 @@ async fn gather(body: &mut Body) -> Result<Option<Bytes>, Failure> {
     };
     tokio::time::timeout(LONGEST_BODY_WAIT, read).await.unwrap_or(Ok(()))?;
     if body.is_spent() && unkept.is_none() {
-        // From here on it counts against the cache's own size.
-        return Ok(Some(Bytes::copy_from_slice(start.as_ref())));
+        return Ok(Some(Cached::new(start.as_ref())));
     }
     body.put_back_all([start.freeze()].into_iter().chain(unkept).collect());
     Ok(None)

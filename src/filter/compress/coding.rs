@@ -40,19 +40,12 @@ impl Coding {
 
     /// The one that `Accept-Encoding` weighs highest. Among equals zstd comes first, and gzip last.
     pub fn preferred_by(request: &Headers) -> Option<Self> {
-        let weighed = [Self::Gzip, Self::Brotli, Self::Zstd].map(|coding| (coding, coding.weight(request)));
-        let accepted = weighed.into_iter().filter(|(_, weight)| *weight > 0.0);
-        accepted.max_by(|one, other| one.1.total_cmp(&other.1)).map(|(coding, _)| coding)
-    }
-
-    fn weight(self, request: &Headers) -> f32 {
-        let weight_of = |item: &[u8]| {
-            let item = str::from_utf8(item).ok()?;
-            let (name, weight) = item.split_once(';').unwrap_or((item, ""));
-            let weight = || weight.trim().trim_start_matches(['q', 'Q', '=']).parse().unwrap_or(1.0);
-            name.trim().eq_ignore_ascii_case(self.name()).then(weight)
-        };
-        headers::items(request, header::ACCEPT_ENCODING).find_map(weight_of).unwrap_or(0.0)
+        let gzip = weight(request, "gzip").or_else(|| weight(request, "*"));
+        let weighed =
+            [(Self::Gzip, gzip), (Self::Brotli, weight(request, "br")), (Self::Zstd, weight(request, "zstd"))];
+        let accepted = weighed.into_iter().filter_map(|(coding, weight)| Some((coding, weight?)));
+        let (best, best_weight) = accepted.max_by(|one, other| one.1.total_cmp(&other.1))?;
+        (best_weight > 0.0 && best_weight >= weight(request, "identity").unwrap_or(0.0)).then_some(best)
     }
 
     fn encoder(self, length: Option<u64>) -> io::Result<Box<dyn Encoder>> {
@@ -67,6 +60,16 @@ impl Coding {
             }
         })
     }
+}
+
+/// What `Accept-Encoding` gives a coding, if it names it.
+fn weight(request: &Headers, coding: &str) -> Option<f32> {
+    headers::items(request, header::ACCEPT_ENCODING).find_map(|item| {
+        let item = str::from_utf8(item).ok()?;
+        let (name, weight) = item.split_once(';').unwrap_or((item, ""));
+        let weight = || weight.trim().trim_start_matches(['q', 'Q', '=']).parse().unwrap_or(1.0);
+        name.trim().eq_ignore_ascii_case(coding).then(weight)
+    })
 }
 
 trait Encoder: Write + Send {

@@ -20,7 +20,7 @@ use crate::wire::deadline::{Deadline, Stall};
 use crate::wire::flow::Flow;
 use crate::wire::framing::Framing;
 use crate::wire::outbox::Outbox;
-use crate::wire::socket::{End, Socket};
+use crate::wire::socket::{self, End, Socket};
 use crate::wire::{Accepted, Downstream, Incoming, Ingress, Sent};
 
 /// For a client that may still be sending to read its answer.
@@ -140,7 +140,7 @@ impl<'a> Client<'a> {
         outbox
     }
 
-    fn end_request(&mut self, is_tunnel: bool) {
+    fn end_request(&mut self, is_tunnel: bool, bytes_sent: u64) {
         let state = &mut *self.shared.0.lock();
         state.request_number += 1;
         let is_in_step = !is_tunnel && state.discard_body();
@@ -149,11 +149,13 @@ impl<'a> Client<'a> {
             return;
         }
         state.socket.notify_close();
-        if is_tunnel {
-            self.linger = Some(self.ingress.settings.stall_timeout);
-        } else if !is_in_step || !state.socket.inbox.is_empty() || self.ingress.is_draining() {
-            self.linger = Some(SHORT_LINGER);
-        }
+        let may_be_sending = !is_in_step || !state.socket.inbox.is_empty() || self.ingress.is_draining();
+        let stall_timeout = self.ingress.settings.stall_timeout;
+        self.linger = match socket::time_to_read(bytes_sent) {
+            _ if is_tunnel => Some(stall_timeout),
+            Some(to_read) => Some(to_read.min(stall_timeout) + SHORT_LINGER),
+            None => may_be_sending.then_some(SHORT_LINGER),
+        };
     }
 
     pub async fn close(mut self) {
@@ -194,6 +196,7 @@ impl Downstream for Client<'_> {
         let outbox = self.write_head(&response, framing);
         // In a tunnel the upload sees the close, after the last bytes.
         let is_tunnel = response.status == StatusCode::SWITCHING_PROTOCOLS;
+        drop(response.headers);
         let mut pump = Pump::new(outbox, response.body, framing);
         let mut stall = Stall::default();
         let failure = poll_fn(|cx| {
@@ -212,7 +215,7 @@ impl Downstream for Client<'_> {
         })
         .await;
         if failure.is_none() {
-            self.end_request(is_tunnel);
+            self.end_request(is_tunnel, pump.bytes);
         } else {
             self.keeps_alive = false;
             if framing == Framing::Unstated {

@@ -172,6 +172,9 @@ impl ResponseHead {
         }
         // The chunks decide, but what follows them is in doubt (RFC 9112, section 6.3).
         let is_in_doubt = stated == Framing::Chunked && headers.remove(header::CONTENT_LENGTH);
+        if status.is_informational() {
+            headers.remove(header::CONTENT_LENGTH);
+        }
         let framing = if is_tunnel {
             Framing::Unstated
         } else if framing::has_no_body(method, status) {

@@ -1,5 +1,6 @@
 //! The stream that h2 is given for a client. h2 flushes after each DATA frame, which would be a system call for
 //! every response. Here its writes gather, and the connection's loop sends them once all streams have had their turn.
+//! Its reads are handed out in turns too, so that the streams take their frames before h2 has read many more.
 
 use std::io;
 use std::pin::Pin;
@@ -12,21 +13,33 @@ use crate::wire::outbox::Outbox;
 use crate::wire::socket::Socket;
 
 const FULL_OUTBOX: usize = 48 << 10;
+const READ_PER_TURN: usize = 16 << 10;
 
-pub struct Batched(Mutex<(Socket, Outbox)>);
+pub struct Batched(Mutex<State>);
+
+struct State {
+    socket: Socket,
+    outbox: Outbox,
+    read_in_turn: usize,
+}
 
 impl Batched {
     pub fn new(socket: Socket) -> Self {
-        Self(Mutex::new((socket, Outbox::default())))
+        Self(Mutex::new(State { socket, outbox: Outbox::default(), read_in_turn: 0 }))
+    }
+
+    /// Returns whether reading had paused. Nothing wakes the task for that, so h2 must be polled again.
+    pub fn begin_turn(&self) -> bool {
+        std::mem::take(&mut self.0.lock().read_in_turn) >= READ_PER_TURN
     }
 
     pub fn poll_send(&self, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
-        let (socket, outbox) = &mut *self.0.lock();
+        let State { socket, outbox, .. } = &mut *self.0.lock();
         outbox.poll_send(&mut socket.transport, cx)
     }
 
     pub fn total_sent(&self) -> u64 {
-        self.0.lock().1.total_sent
+        self.0.lock().outbox.total_sent
     }
 
     /// Sends what is left, and then lingers as [`Socket::poll_linger`] does.
@@ -34,26 +47,32 @@ impl Batched {
         if ready!(self.poll_send(cx)).is_err() {
             return Poll::Ready(());
         }
-        self.0.lock().0.poll_linger(cx)
+        self.0.lock().socket.poll_linger(cx)
     }
 }
 
 impl AsyncRead for &Batched {
     fn poll_read(self: Pin<&mut Self>, cx: &mut Context<'_>, buffer: &mut ReadBuf<'_>) -> Poll<io::Result<()>> {
-        let socket = &mut self.0.lock().0;
-        if socket.inbox.is_empty() {
-            return Pin::new(&mut socket.transport).poll_read(cx, buffer);
+        let State { socket, read_in_turn, .. } = &mut *self.0.lock();
+        if *read_in_turn >= READ_PER_TURN {
+            return Poll::Pending;
         }
-        let count = socket.inbox.unread().len().min(buffer.remaining());
-        buffer.put_slice(&socket.inbox.unread()[..count]);
-        socket.inbox.consume(count);
+        let before = buffer.filled().len();
+        if socket.inbox.is_empty() {
+            ready!(Pin::new(&mut socket.transport).poll_read(cx, buffer))?;
+        } else {
+            let count = socket.inbox.unread().len().min(buffer.remaining());
+            buffer.put_slice(&socket.inbox.unread()[..count]);
+            socket.inbox.consume(count);
+        }
+        *read_in_turn += buffer.filled().len() - before;
         Poll::Ready(Ok(()))
     }
 }
 
 impl AsyncWrite for &Batched {
     fn poll_write(self: Pin<&mut Self>, cx: &mut Context<'_>, bytes: &[u8]) -> Poll<io::Result<usize>> {
-        let (socket, outbox) = &mut *self.0.lock();
+        let State { socket, outbox, .. } = &mut *self.0.lock();
         if outbox.text().len() >= FULL_OUTBOX {
             ready!(outbox.poll_send(&mut socket.transport, cx))?;
         }

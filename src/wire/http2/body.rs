@@ -1,12 +1,17 @@
 //! Bodies on HTTP/2 streams, under flow control in both directions.
 
+use std::collections::VecDeque;
 use std::task::{Context, Poll, ready};
 
 use bytes::Bytes;
 use h2::{Reason, RecvStream, SendStream};
 
-use crate::message::{Body, Headers};
+use crate::message::{Body, Chunk, Failure, Headers};
 use crate::wire::flow::Flow;
+
+/// Frames under this size are joined, into pieces of up to [`MAX_JOINED`].
+const SMALL_FRAME: usize = 1 << 10;
+const MAX_JOINED: usize = 16 << 10;
 
 pub struct Sender {
     stream: SendStream<Bytes>,
@@ -69,31 +74,69 @@ impl Sender {
     }
 }
 
+/// h2 keeps hundreds of bytes for each unread frame, and ends a connection that has too many small ones. So frames are
+/// taken as they come and joined here, and the window reopens only for what has been passed on.
 pub struct Receiver {
     stream: RecvStream,
+    failure_of: fn(&h2::Error) -> Failure,
+    unread: VecDeque<Bytes>,
+    /// The small frames that follow those.
+    joined: Vec<u8>,
+    end: Option<Result<(), Failure>>,
+    /// How many pieces have been passed on.
     pub pieces: u64,
     pub trailers: Option<Headers>,
 }
 
 impl Receiver {
-    pub fn new(stream: RecvStream) -> Self {
-        Self { stream, pieces: 0, trailers: None }
+    pub fn new(stream: RecvStream, failure_of: fn(&h2::Error) -> Failure) -> Self {
+        Self { stream, failure_of, unread: VecDeque::new(), joined: Vec::new(), end: None, pieces: 0, trailers: None }
     }
 
     pub fn has_ended(&self) -> bool {
-        self.stream.is_end_stream()
+        self.end.is_some() && self.unread.is_empty() && self.joined.is_empty()
     }
 
-    /// The next piece, or `None` at the end.
-    pub fn poll(&mut self, cx: &mut Context<'_>) -> Poll<Result<Option<Bytes>, h2::Error>> {
-        while let Some(piece) = ready!(self.stream.poll_data(cx)).transpose()? {
-            if !piece.is_empty() {
-                self.stream.flow_control().release_capacity(piece.len()).ok();
-                self.pieces += 1;
-                return Poll::Ready(Ok(Some(piece)));
+    /// Call it at each wake-up, also while there is no room for a piece.
+    pub fn gather(&mut self, cx: &mut Context<'_>) {
+        if self.end.is_none()
+            && let Poll::Ready(end) = self.poll_frames(cx)
+        {
+            self.end = Some(end.map_err(|error| (self.failure_of)(&error)));
+        }
+    }
+
+    pub fn poll(&mut self, cx: &mut Context<'_>) -> Poll<Chunk> {
+        self.gather(cx);
+        if self.unread.is_empty() {
+            self.end_joined();
+        }
+        let Some(piece) = self.unread.pop_front() else {
+            return self.end.map_or(Poll::Pending, |end| Poll::Ready(end.map(|()| None)));
+        };
+        self.stream.flow_control().release_capacity(piece.len()).ok();
+        self.pieces += 1;
+        Poll::Ready(Ok(Some(piece)))
+    }
+
+    fn poll_frames(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), h2::Error>> {
+        while let Some(frame) = ready!(self.stream.poll_data(cx)).transpose()? {
+            if frame.len() >= SMALL_FRAME || self.joined.len() + frame.len() > MAX_JOINED {
+                self.end_joined();
+            }
+            if frame.len() >= SMALL_FRAME {
+                self.unread.push_back(frame);
+            } else {
+                self.joined.extend_from_slice(&frame);
             }
         }
         self.trailers = ready!(self.stream.poll_trailers(cx))?.map(|map| map.iter().collect());
-        Poll::Ready(Ok(None))
+        Poll::Ready(Ok(()))
+    }
+
+    fn end_joined(&mut self) {
+        if !self.joined.is_empty() {
+            self.unread.push_back(std::mem::take(&mut self.joined).into());
+        }
     }
 }

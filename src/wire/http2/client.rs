@@ -19,13 +19,12 @@ use super::{MAX_STREAMS, SEND_BUFFER};
 use crate::message::{Failure, Peer};
 use crate::wire::capacity::Slot;
 use crate::wire::deadline::{Deadline, Stall};
-use crate::wire::{Accepted, Incoming, Ingress};
+use crate::wire::{Accepted, Incoming, Ingress, socket};
 
 /// For an idle client to take note that the connection is closing.
 const FAREWELL: Duration = Duration::from_secs(1);
-/// In bytes a second. The system may hold megabytes of an answer that we count as sent, and a client acknowledges
-/// them as it reads, which would reset a closed connection. So the close waits for a client as slow as this.
-const SLOW_READER: f64 = 100_000.0;
+/// What h2 may keep for small frames before it ends the connection. The streams take theirs long before that.
+const FRAME_BUDGET: usize = 4 << 20;
 /// Streams that a client opens and cancels before we have looked at them, as when the gateway is busy.
 const MAX_UNSEEN_RESETS: usize = 1000;
 
@@ -36,6 +35,7 @@ pub async fn serve<F: Future<Output = Stream>>(accepted: Accepted<'_>, exchange:
     options.max_concurrent_streams(MAX_STREAMS);
     options.max_header_list_size(ingress.settings.max_head_size as u32);
     options.max_send_buffer_size(SEND_BUFFER);
+    options.data_frame_budget(FRAME_BUDGET);
     options.max_pending_accept_reset_streams(MAX_UNSEEN_RESETS);
     let handshake = tokio::time::timeout(ingress.settings.header_timeout, options.handshake(&socket));
     let Ok(Ok(connection)) = handshake.await else { return };
@@ -126,7 +126,8 @@ impl Connection<'_> {
                     streams.push(run(stream, incoming, allowance));
                 }
             }
-            if streams.len() == before {
+            let has_more_input = socket.begin_turn();
+            if streams.len() == before && !has_more_input {
                 return Poll::Pending;
             }
         }
@@ -185,9 +186,8 @@ impl Connection<'_> {
         if stream.was_abandoned {
             self.cancellations.add(Instant::now());
         }
-        if stream.bytes_sent > SEND_BUFFER as u64 {
+        if let Some(to_read) = socket::time_to_read(stream.bytes_sent) {
             let now = Instant::now();
-            let to_read = Duration::from_secs_f64(stream.bytes_sent as f64 / SLOW_READER);
             self.read_by = (self.read_by.max(now) + to_read).min(now + self.ingress.settings.stall_timeout);
         }
     }

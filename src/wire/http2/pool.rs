@@ -106,6 +106,8 @@ impl Connection {
         options.initial_max_send_streams(MAX_STREAMS as usize);
         options.max_header_list_size(MAX_HEAD);
         options.max_send_buffer_size(SEND_BUFFER);
+        // No caller's stream may end the connection for the others. The windows bound what can arrive.
+        options.data_frame_budget(usize::MAX);
         // All its streams fit, so one stalled reader cannot hold up the rest.
         options.initial_connection_window_size(MAX_STREAMS * STREAM_WINDOW);
         let handshake = options.handshake(dial.connect(protocol).await?);

@@ -52,8 +52,7 @@ struct Shared(Mutex<State>);
 struct State {
     interim: Vec<http::Response<()>>,
     may_be_silent: bool,
-    /// The rest of a body that nothing reads any more.
-    unwanted: Option<Receiver>,
+    upload: Option<Receiver>,
 }
 
 impl ClientHandle for Shared {
@@ -93,11 +92,8 @@ impl Stream {
             if head.headers.contains_key(header::EXPECT) {
                 respond.send_informational(head_of(StatusCode::CONTINUE, HeaderMap::new())).ok();
             }
-            let upload = Upload {
-                receiver: Some(Receiver::new(upload)),
-                shared: shared.clone(),
-                stall_timer: StallTimer::new(settings.stall_timeout),
-            };
+            shared.0.lock().upload = Some(Receiver::new(upload, |_| Failure::ClientGone));
+            let upload = Upload { shared: shared.clone(), stall_timer: StallTimer::new(settings.stall_timeout) };
             request.body = Body::stream(upload, framing.ok().and_then(Framing::length));
         }
         let stream = Self {
@@ -116,16 +112,21 @@ impl Stream {
 
     /// Call it after the answer. A gRPC client expects the reset, and would never end its side.
     pub(super) async fn discard_upload(&mut self) {
-        let unwanted = self.shared.0.lock().unwanted.take();
-        if let Some(mut receiver) = unwanted.filter(|_| !self.is_grpc) {
+        let unwanted = self.shared.0.lock().upload.take();
+        if let Some(mut receiver) = unwanted.filter(|receiver| !receiver.has_ended() && !self.is_grpc) {
             let read_all = async { while let Ok(Some(_)) = poll_fn(|cx| receiver.poll(cx)).await {} };
             Box::pin(tokio::time::timeout(MAX_DISCARD_TIME, read_all)).await.ok();
         }
     }
 
-    fn send_interim(&mut self) {
-        for head in std::mem::take(&mut self.shared.0.lock().interim) {
+    /// The work that must go on whatever the exchange is waiting for.
+    fn poll_background(&mut self, cx: &mut Context<'_>) {
+        let state = &mut *self.shared.0.lock();
+        for head in state.interim.drain(..) {
             self.respond.send_informational(head).ok();
+        }
+        if let Some(upload) = &mut state.upload {
+            upload.gather(cx);
         }
     }
 }
@@ -175,7 +176,7 @@ impl Downstream for Stream {
     async fn unless_gone(&mut self, mut work: Pin<&mut impl Future<Output = Outcome>>) -> Outcome {
         let outcome = poll_fn(|cx| {
             let outcome = work.as_mut().poll(cx);
-            self.send_interim();
+            self.poll_background(cx);
             match outcome {
                 Poll::Pending => self.respond.poll_reset(cx).map(|_| Err(Failure::ClientGone)),
                 outcome => outcome,
@@ -192,6 +193,7 @@ impl Downstream for Stream {
         Framing::of_outgoing_response(&mut response, method, Framing::Unstated);
         let Response { status, headers, body } = response;
         let mut map = headers.to_map();
+        drop(headers);
         map.entry(header::DATE).or_insert_with(get_cached_date);
         let stream = match self.respond.send_response(head_of(status, map), body.is_spent()) {
             Ok(stream) if !body.is_spent() => stream,
@@ -199,11 +201,13 @@ impl Downstream for Stream {
         };
         let mut sender = Sender::new(stream, body);
         let mut stall_timer = StallTimer::new(self.stall_timeout);
-        let failure = poll_fn(|cx| match sender.run(cx) {
-            Flow::AwaitingSocket if stall_timer.has_expired(sender.bytes, cx) => {
-                Poll::Ready(Some(Failure::ClientTimeout))
+        let failure = poll_fn(|cx| {
+            let flow = sender.run(cx);
+            self.poll_background(cx);
+            if flow == Flow::AwaitingSocket && stall_timer.has_expired(sender.bytes, cx) {
+                return Poll::Ready(Some(Failure::ClientTimeout));
             }
-            flow => flow.ending(),
+            flow.ending()
         })
         .await;
         match failure {
@@ -220,36 +224,27 @@ impl Downstream for Stream {
 }
 
 struct Upload {
-    /// Handed back to the stream when this is dropped.
-    receiver: Option<Receiver>,
     shared: Arc<Shared>,
     stall_timer: StallTimer,
 }
 
 impl Source for Upload {
     fn poll_chunk(&mut self, cx: &mut Context<'_>) -> Poll<Chunk> {
-        let Some(receiver) = &mut self.receiver else { return Poll::Ready(Ok(None)) };
-        let chunk = receiver.poll(cx).map_err(|_| Failure::ClientGone);
-        if chunk.is_pending()
-            && !self.shared.0.lock().may_be_silent
-            && self.stall_timer.has_expired(receiver.pieces, cx)
-        {
+        let State { upload: Some(upload), may_be_silent, .. } = &mut *self.shared.0.lock() else {
+            return Poll::Ready(Err(Failure::ClientGone));
+        };
+        let chunk = upload.poll(cx);
+        if chunk.is_pending() && !*may_be_silent && self.stall_timer.has_expired(upload.pieces, cx) {
             return Poll::Ready(Err(Failure::ClientTimeout));
         }
         chunk
     }
 
     fn has_arrived(&self) -> bool {
-        self.receiver.as_ref().is_none_or(Receiver::has_ended)
+        self.shared.0.lock().upload.as_ref().is_none_or(Receiver::has_ended)
     }
 
     fn take_trailers(&mut self) -> Option<Headers> {
-        self.receiver.as_mut()?.trailers.take().and_then(framing::request_trailers)
-    }
-}
-
-impl Drop for Upload {
-    fn drop(&mut self) {
-        self.shared.0.lock().unwanted = self.receiver.take().filter(|receiver| !receiver.has_ended());
+        self.shared.0.lock().upload.as_mut()?.trailers.take().and_then(framing::request_trailers)
     }
 }

@@ -25,7 +25,8 @@ use crate::wire::framing::{self, Framing};
 
 /// A request that an upstream turned away unread is sent again, if no more than this of its body has gone.
 const MAX_RESENT_BODY: usize = 1 << 20;
-const MAX_SENDINGS: usize = 4;
+/// An upstream that takes only a few calls on each connection turns most of them away more than once.
+const MAX_SENDINGS: usize = 16;
 
 /// Sends the request, which must have its `Host`. Unless the route `is_set_up` for HTTP/2, any client could have asked
 /// for it, so it is no fault of an upstream that has never spoken it to fail.
@@ -165,7 +166,7 @@ fn into_response(head: http::Response<RecvStream>, upload: Upload, connection: C
     framing::remove_hop_by_hop(&mut headers);
     let mut body = Body::default();
     if !stream.is_end_stream() {
-        body = Body::stream(Download { receiver: Receiver::new(stream), upload }, length);
+        body = Body::stream(Download { receiver: Receiver::new(stream, failure_of), upload }, length);
         body.hold(connection.into_call_guard());
     }
     Ok(Response { status: head.status, headers, body })
@@ -191,11 +192,12 @@ struct Download {
 impl Source for Download {
     fn poll_chunk(&mut self, cx: &mut Context<'_>) -> Poll<Chunk> {
         self.upload.run(cx)?;
-        self.receiver.poll(cx).map_err(|error| failure_of(&error))
+        self.receiver.poll(cx)
     }
 
     fn poll_background(&mut self, cx: &mut Context<'_>) {
         self.upload.run(cx).ok();
+        self.receiver.gather(cx);
     }
 
     fn has_arrived(&self) -> bool {

@@ -47,6 +47,8 @@ fn an_answer_comes_in_the_coding_that_the_client_prefers() {
         ("gzip, br, ZSTD", "zstd"),
         ("br;q=0.4, gzip;q=0.5", "gzip"),
         ("gzip;q=0, deflate", ""),
+        ("*", "gzip"),
+        ("identity, gzip;q=0.1", ""),
     ] {
         let answer = gateway.get_with("/", &[&format!("Accept-Encoding: {accepted}")]);
         assert_eq!(answer.header("content-encoding"), coding, "{accepted}");

@@ -131,7 +131,7 @@ fn trailers(connection: &mut Connection) -> String {
 #[test]
 fn trailers_pass_and_those_of_a_request_hold_only_checksums() {
     let backend = Backend::manual();
-    let gateway = Gateway::start(&route(&backend, "Retry=1"));
+    let gateway = Gateway::start(&route(&backend, "Retry=1, CacheRequestBody"));
     let mut client = gateway.connect();
     client.begin("POST /", &[CHUNKED], "1\r\nx\r\n0\r\nX-User: admin\r\nContent-Digest: d\r\n\r\n");
     let mut upstream = backend.accept();
@@ -151,6 +151,17 @@ fn a_client_that_closes_its_sending_side_is_answered_if_aborts_are_ignored() {
     backend.take_request().answer(201, "made");
     assert_eq!(client.read().text(), "made");
     assert!(client.is_closed());
+}
+
+#[test]
+fn what_a_client_sends_after_its_last_request_does_not_cut_the_answer() {
+    const SIZE: usize = 200 << 10;
+    let backend = Backend::new(|_, connection| _ = connection.answer(200, &"x".repeat(SIZE)));
+    let gateway = Gateway::start(&route(&backend, ""));
+    let mut client = gateway.connect();
+    client.begin("GET /", &["Connection: close"], "");
+    gateway.logged(|line| line["bytes"] == SIZE);
+    assert_eq!(client.send("\r\n").read().body.len(), SIZE);
 }
 
 /// The client's and the upstream's end of a WebSocket.

@@ -173,3 +173,54 @@ async fn streams_count_against_max_connections() {
     assert!(in_time(join_all(answers)).await.iter().all(|answer| answer.as_ref().unwrap().status() == 200));
     assert_eq!(backend.seen().len(), 3);
 }
+
+/// Sends a window's worth of frames that nobody reads yet.
+fn send_tiny_frames(stream: &mut h2::SendStream<bytes::Bytes>) -> usize {
+    const FRAMES: usize = 30_000;
+    for _ in 0..FRAMES {
+        stream.send_data("ab".into(), false).unwrap();
+    }
+    2 * FRAMES
+}
+
+#[tokio::test]
+async fn a_clients_tiny_frames_may_wait_for_their_upstream() {
+    let gate = Gate::default();
+    let check = gate.backend();
+    let backend = Backend::new(|request, connection| _ = connection.answer(200, &request.text()));
+    let gateway = Gateway::start(&route(
+        &backend,
+        &format!("{{name: ForwardAuth, args: {{uri: '{check}/hold', timeout: 1m, except: [/other]}}}}"),
+    ));
+    let mut client = connect_http2(gateway.port).await;
+    let (answer, mut upload) = client.send_request(head("POST", "/", &[]), false).unwrap();
+    let sent = send_tiny_frames(&mut upload);
+    upload.send_data("".into(), true).unwrap();
+    // h2 takes turns between streams, so this upload ends after those frames have left.
+    let (later, mut later_upload) = client.send_request(head("POST", "/other", &[]), false).unwrap();
+    send_tiny_frames(&mut later_upload);
+    later_upload.send_data("".into(), true).unwrap();
+    assert_eq!(in_time(later).await.unwrap().status(), 200);
+    gate.open();
+    assert_eq!(read_all(in_time(answer).await.unwrap().into_body()).await.unwrap().0.len(), sent);
+}
+
+#[tokio::test]
+async fn an_upstreams_tiny_frames_for_a_stalled_client_harm_no_other_call() {
+    let mut backend = Http2Backend::start().await;
+    let gateway = over_http2(&backend);
+    let socket = tokio::net::TcpStream::connect(("127.0.0.1", gateway.port)).await.unwrap();
+    let (mut stalled, connection) =
+        h2::client::Builder::new().initial_window_size(0).handshake::<_, bytes::Bytes>(socket).await.unwrap();
+    tokio::spawn(connection);
+    let _unread = stalled.send_request(head("GET", "/", &[]), true).unwrap();
+    let mut events = backend.take().await.respond.send_response(http::Response::new(()), false).unwrap();
+    let (other, _) = connect_http2(gateway.port).await.send_request(head("GET", "/", &[]), true).unwrap();
+    let mut other_call = backend.take().await;
+    let sent = send_tiny_frames(&mut events);
+    // h2 takes turns between streams, so this answer ends after those frames have left.
+    let mut answer = other_call.respond.send_response(http::Response::new(()), false).unwrap();
+    send_tiny_frames(&mut answer);
+    answer.send_data("".into(), true).unwrap();
+    assert_eq!(read_all(in_time(other).await.unwrap().into_body()).await.unwrap().0.len(), sent);
+}

@@ -180,6 +180,21 @@ async fn an_edited_answer_holds_its_concurrency_slot_until_it_is_sent() {
     until("the slot is free", || gateway.get("/").status == 200);
 }
 
+#[tokio::test]
+async fn answers_that_readers_hold_after_their_eviction_count_against_the_budget() {
+    let backend = Backend::new(|_, connection| _ = connection.answer(200, &"x".repeat(MIB)));
+    let gateway = with_budget("8MB", &backend, "'LocalResponseCache=5m, 8MB'");
+    let before = gateway.resident_mib("VmRSS:");
+    let mut client = connect_http2(gateway.port).await;
+    let mut unread = Vec::new();
+    for number in 0..80 {
+        let (answer, _) = client.send_request(head("GET", &format!("/{number}"), &[]), true).unwrap();
+        unread.push(in_time(answer).await.unwrap());
+    }
+    let grown = gateway.resident_mib("VmRSS:") - before;
+    assert!(grown < 45, "{grown} MiB");
+}
+
 #[test]
 fn a_stream_keeps_no_other_route_of_its_table_alive() {
     let backend = Backend::manual();

@@ -20,7 +20,8 @@ use crate::support::*;
 async fn connect_http2(port: u16) -> SendRequest<Bytes> {
     let socket = TcpStream::connect(("127.0.0.1", port)).await.unwrap();
     socket.set_nodelay(true).unwrap();
-    let (requests, connection) = h2::client::handshake(socket).await.unwrap();
+    let (requests, connection) =
+        h2::client::Builder::new().data_frame_budget(usize::MAX).handshake(socket).await.unwrap();
     tokio::spawn(connection);
     requests
 }
