@@ -143,7 +143,7 @@ fn bind_admin(gateway: &Gateway, ports: &mut Ports) -> anyhow::Result<admin::Lis
 async fn open_database(gateway: &Gateway, takes_over: bool) -> anyhow::Result<()> {
     let database = &gateway.runtime.database;
     let can_wait = || database.is_out_of_reach() && !takes_over;
-    if database.settings.url.file().is_none_or(std::path::Path::exists) {
+    if database.is_expected() {
         match gateway.load_shared_routes().await {
             Err(error) if can_wait() => {
                 log::warn!("{error}; links, IDs and shared routes wait for it");

@@ -68,7 +68,7 @@ impl Gateway {
         self.runtime.database.check_writable().await?;
         let (store, mut file) = (self.runtime.database.open().await?, self.file.lock().await);
         loop {
-            let (version, stored) = store.read().await?.setting(SETTING).await?;
+            let (version, stored) = store.setting(SETTING).await?;
             let listed: Vec<Value> = if version == 0 {
                 Vec::new()
             } else {
@@ -110,7 +110,7 @@ impl Gateway {
         }
         let store = self.runtime.database.open().await?;
         let mut file = self.file.lock().await;
-        let (version, json) = store.read().await?.setting(SETTING).await?;
+        let (version, json) = store.setting(SETTING).await?;
         let stored = SharedRoutes { version, json: json.into(), provenance: Provenance::Database };
         if stored == self.table().files.shared_routes {
             self.keep_copy(&stored).await;

@@ -23,7 +23,10 @@ impl Ceilings {
             let file = StateFile::new(&name, "the IDs that this gateway has seen");
             match file.read::<Values>() {
                 Ok(values) => Ok(Self { values: Mutex::new(values.unwrap_or_default()), file }),
-                Err(error) => Err(ApiError::unavailable(format!("cannot read {}: {error}", file.path().display()))),
+                Err(error) => Err(ApiError::unavailable(format!(
+                    "cannot read {}: {error}; remove it, unless the database has just gone back",
+                    file.path().display()
+                ))),
             }
         };
         tokio::task::spawn_blocking(load).await?

@@ -42,7 +42,9 @@ pub struct Recovery {
 
 impl Recovery {
     pub fn new(settings: &RangeSettings) -> Self {
-        Self { skip_per_second: settings.restore_skip.saturating_mul(settings.stride), key_ceilings: OnceCell::new() }
+        // A counter moves by whole ranges, however few IDs are used. A gateway that starts takes one, and soon the next.
+        let per_second = if settings.restore_skip == 0 { 0 } else { settings.restore_skip.max(3 * settings.step) };
+        Self { skip_per_second: per_second.saturating_mul(settings.stride), key_ceilings: OnceCell::new() }
     }
 
     pub async fn key_ceilings(&self, store: &Store) -> Result<&Ceilings> {

@@ -46,6 +46,8 @@ pub struct Cursor {
     /// Of the entry at the position, once it has been read.
     stamp: Option<i64>,
     unsettled: AHashMap<i64, (u8, Vec<CompactString>)>,
+    /// Of the table of links, at the last look.
+    generation: Option<String>,
 }
 
 impl Follower {
@@ -62,7 +64,8 @@ impl Follower {
         let (mut cursor, last) = (Cursor::default(), store.read().await?.last_change().await?);
         let first = store.read().await?.changes(last - ENTRIES_AT_START, 1).await?.pop();
         follower.jump_to(first.map_or(0, |entry| entry.number - 1));
-        follower.read(&mut cursor, store, cache).await?;
+        cursor.generation = store.links_generation(&mut store.read().await?).await?;
+        follower.read(&mut cursor, store, cache, false).await?;
         Ok((follower, cursor))
     }
 
@@ -115,7 +118,8 @@ impl Follower {
                 () = self.is_wanted.notified() => false,
             };
             let number = self.reads_begun.fetch_add(1, Ordering::SeqCst) + 1;
-            let result = self.read(&mut cursor, store, cache).await;
+            let has_failed = self.last_read.borrow().1.is_err();
+            let result = self.read(&mut cursor, store, cache, is_regular || has_failed).await;
             let is_read = result.is_ok();
             self.last_read.send_modify(|last| *last = (number, result));
             if is_regular && is_read {
@@ -125,8 +129,24 @@ impl Follower {
         }
     }
 
-    async fn read(&self, cursor: &mut Cursor, store: &Store, cache: &Cache) -> Result<()> {
+    /// It fails in the middle of a restore, so a code that is still to be loaded gets a 503 and not a 404.
+    async fn read(&self, cursor: &mut Cursor, store: &Store, cache: &Cache, checks_table: bool) -> Result<()> {
         let mut session = store.read().await?;
+        store.check_intact(&mut session).await?;
+        if checks_table {
+            let generation = store.links_generation(&mut session).await?;
+            if generation != cursor.generation {
+                log::warn!("the table of links has been made anew, as by a restore, so the cache is emptied");
+                let position = session.last_change().await?;
+                self.jump_to(position);
+                // A copy that was read at this position may still be from the old table.
+                for last in &self.last_changes {
+                    last.store(position + 1, Ordering::SeqCst);
+                }
+                *cursor = Cursor { generation, ..Cursor::default() };
+                cache.clear();
+            }
+        }
         loop {
             LINK_LOG_READS.inc();
             let position = self.position();
@@ -140,7 +160,7 @@ impl Follower {
                     "the log of changes to links has lost entries that this gateway needs, so its cache is emptied"
                 );
                 self.jump_to(session.last_change().await?);
-                *cursor = Cursor::default();
+                *cursor = Cursor { generation: cursor.generation.take(), ..Cursor::default() };
                 cache.clear();
                 continue;
             }

@@ -19,7 +19,12 @@ const CACHE_CAPACITY: &str = "statement-cache-capacity";
 pub fn postgres(url: &Url, statements: usize) -> Result<PgConnectOptions> {
     let parameter = |name| parameters::value(Dialect::Postgres, url, name);
     let setting = |name, variable| parameter(name).or_else(|| std::env::var(variable).ok());
+    check_postgres_environment()?;
     let mut options = PgConnectOptions::from_url(url)?.disable_statement_logging();
+    // The driver reads a `+` there as a space, and psql does not.
+    if let Some(password) = url.query().unwrap_or_default().split('&').find_map(|pair| pair.strip_prefix("password=")) {
+        options = options.password(&percent_encoding::percent_decode_str(password).decode_utf8_lossy());
+    }
     if parameter(CACHE_CAPACITY).is_none() {
         options = options.statement_cache_capacity(statements);
     }
@@ -57,6 +62,17 @@ pub fn postgres(url: &Url, statements: usize) -> Result<PgConnectOptions> {
         }
     }
     Ok(options.ssl_mode(mode))
+}
+
+/// With these, psql would check more or go elsewhere, and the driver does not read them.
+fn check_postgres_environment() -> Result<()> {
+    let unread =
+        ["PGCHANNELBINDING", "PGGSSENCMODE", "PGREQUIREAUTH", "PGREQUIRESSL", "PGSERVICE", "PGSSLCRL", "PGSSLCRLDIR"];
+    let demands_something = |value: String| !["", "0", "disable", "prefer"].contains(&&*value);
+    match unread.into_iter().find(|name| std::env::var(name).is_ok_and(demands_something)) {
+        Some(name) => Err(refusal(format!("`{name}` is set, and is not supported; unset it for the gateway"))),
+        None => Ok(()),
+    }
 }
 
 /// Where psql looks for a CA.

@@ -84,7 +84,7 @@ impl Table {
 
 /// Opens a database that no gateway is using.
 pub async fn open_unused(url: &DatabaseUrl) -> anyhow::Result<Store> {
-    let store = Store::open(url, &[], false)
+    let store = Store::open(url, &[], false, None)
         .await
         .map_err(|error| anyhow::anyhow!("cannot open {url}: {}", super::words_of(&error)))?;
     let is_unused = !store.is_shared() || store.read().await?.nodes().await?.is_empty();
@@ -99,7 +99,8 @@ pub async fn copy(
     progress: impl Fn(&str, u64),
 ) -> anyhow::Result<Vec<(&'static str, u64)>> {
     ensure!(from.file().is_none_or(Path::exists), "there is no {from}");
-    let (source, target) = (open_unused(from).await?, open_unused(to).await?);
+    let source = open_unused(from).await?;
+    let mut target = open_unused(to).await?;
     ensure!(source.identity != target.identity || from.file().is_some(), "{from} and {to} are the same database");
     let tables = TABLES.map(|(name, columns, kinds)| Table { name, columns: columns.replace("links.", ""), kinds });
     for table in &tables {
@@ -122,6 +123,7 @@ pub async fn copy(
     }
     writer.commit().await?;
     drop(writer);
+    target.secret = source.secret;
     let mut counts = Vec::new();
     for table in &tables {
         let (read, written) = tokio::try_join!(table.digest(&source), table.digest(&target))?;

@@ -8,7 +8,7 @@ use parking_lot::Mutex;
 use tokio::runtime::Handle;
 use tokio::sync::OnceCell;
 
-use super::{DatabaseUrl, Dialect, Store, words_of};
+use super::{DatabaseUrl, Dialect, Store, marker, words_of};
 use crate::api_error::{ApiError, Result};
 use crate::config::Section;
 use crate::redis::Redis;
@@ -67,6 +67,11 @@ impl Database {
         self.settings.url.file().is_none()
     }
 
+    /// A file is made only when something needs it, so one that was never there is not opened at a start.
+    pub fn is_expected(&self) -> bool {
+        self.settings.url.file().is_none_or(|path| path.exists() || marker::file(&self.settings.url).path().exists())
+    }
+
     /// Whether another process may be changing this gateway's own file, so that no cache of it can be believed.
     pub fn is_overlapping(&self) -> bool {
         self.is_overlapping.load(Ordering::Acquire) && !self.is_shared()
@@ -78,7 +83,7 @@ impl Database {
 
     pub fn end_overlap(&self) {
         *self.alone_since.lock() = Instant::now();
-        self.store.get().and_then(|store| store.lock.as_ref()).inspect(|lock| _ = lock.try_lock());
+        self.store.get().and_then(|store| store.file.as_ref()).inspect(|file| _ = file.lock.try_lock());
         self.is_overlapping.store(false, Ordering::Release);
     }
 
@@ -102,9 +107,8 @@ impl Database {
             (Err(_), None) => self.opening.lock().await,
         };
         let open = async || {
-            let (DatabaseSettings { url, replicas }, is_overlapping) = (self.settings.clone(), self.is_overlapping());
-            let opened =
-                self.runtime().await?.spawn(async move { Store::open(&url, &replicas, is_overlapping).await }).await?;
+            let opening = open_and_remember(self.settings.clone(), self.is_overlapping());
+            let opened = self.runtime().await?.spawn(opening).await?;
             opened.map(Arc::new).map_err(|cause| {
                 let error = ApiError::unavailable(format!(
                     "cannot open the database: {}: {}",
@@ -168,4 +172,23 @@ impl Database {
             store.close(self.is_overlapping()).await;
         }
     }
+}
+
+async fn open_and_remember(settings: DatabaseSettings, is_overlapping: bool) -> super::Result<Store> {
+    let marker = marker::file(&settings.url);
+    let if_empty = marker.path().exists().then(|| marker::refusal(&marker));
+    let store = Store::open(&settings.url, &settings.replicas, is_overlapping, if_empty.as_deref()).await?;
+    let known = marker.read::<String>().ok().flatten();
+    if known != Some(store.file_tag()) {
+        if known.is_some() {
+            log::warn!(
+                "{} is not the database that this gateway last used there, so its IDs may repeat those",
+                settings.url
+            );
+        }
+        // It fails on a standby, whose promotion shows anyway.
+        store.doubt_restart().await.ok();
+        marker.write(store.file_tag()).await;
+    }
+    Ok(store)
 }

@@ -37,6 +37,11 @@ pub fn is_read_only(error: &Error) -> bool {
     has_code(error, &["25006"], &[1290, 1792, 1836])
 }
 
+/// SQLITE_FULL, a failed write such as one past a quota, and PostgreSQL's disk_full.
+pub fn is_disk_full(error: &Error) -> bool {
+    has_code(error, &["13", "778", "53100"], &[])
+}
+
 pub fn is_denied(error: &Error) -> bool {
     has_code(error, &["42501"], &[1044, 1142])
 }

@@ -13,7 +13,9 @@ mod errors;
 mod file;
 mod history;
 mod index;
+mod intact;
 mod links;
+mod marker;
 mod parameters;
 mod pool;
 mod rows;
@@ -25,14 +27,14 @@ mod setup;
 mod sql;
 mod url;
 
-use std::fs::File;
-
 use http::StatusCode;
+use parking_lot::Mutex;
 
 pub use self::changes::Change;
 pub use self::counts::{Click, DayRow, day_number, month_of};
 pub use self::database::{Database, DatabaseSettings};
 pub use self::errors::words_of;
+use self::file::DatabaseFile;
 pub use self::history::{History, Observation};
 pub use self::links::Claim;
 use self::pool::{Pool, Purpose};
@@ -58,26 +60,35 @@ pub struct Store {
     pub secret: [u8; 32],
     /// Tells this database from every other, its copies included.
     pub identity: String,
-    lock: Option<File>,
-    /// Empty on a server.
-    file_fingerprint: String,
+    /// `None` on a server.
+    file: Option<DatabaseFile>,
+    is_spider: bool,
+    /// What [`Self::check_intact`] last found wrong.
+    damage: Mutex<Option<String>>,
 }
 
 impl Store {
     /// Brings the schema up to date. Its sockets belong to the runtime that it is opened on.
     /// A file that another gateway has is refused, unless this one `is_overlapping` with it in a takeover.
-    pub async fn open(url: &DatabaseUrl, replicas: &[DatabaseUrl], is_overlapping: bool) -> Result<Self> {
-        let lock = url.file().map(|path| file::prepare(path, is_overlapping)).transpose()?;
+    /// `if_empty` is the error for a database that must not be a new one.
+    pub async fn open(
+        url: &DatabaseUrl,
+        replicas: &[DatabaseUrl],
+        is_overlapping: bool,
+        if_empty: Option<&str>,
+    ) -> Result<Self> {
+        let file = url.file().map(|path| DatabaseFile::prepare(path, is_overlapping)).transpose()?;
         let readers = Pool::new(url)?;
         let writers = url.file().map_or_else(|| readers.clone(), Pool::sqlite_writer);
+        writers.session(Purpose::Report).await?.check_before_opening(if_empty).await?;
         schema::migrate(&writers).await?;
         let mut session = writers.session(Purpose::Write).await?;
         let secret = *blake3::hash(&session.random_setting(settings::SECRET).await?).as_bytes();
         let identity = blake3::hash(&session.random_setting(settings::IDENTITY).await?).to_hex()[..12].to_owned();
-        let replicas = replicas.iter().map(Pool::new).collect::<Result<_>>()?;
+        let is_spider = session.is_spider().await?;
         drop(session);
-        let file_fingerprint = url.file().map(history::file_fingerprint).transpose()?.unwrap_or_default();
-        let store = Self { readers, writers, replicas, secret, identity, lock, file_fingerprint };
+        let replicas = replicas.iter().map(Pool::new).collect::<Result<_>>()?;
+        let store = Self { readers, writers, replicas, secret, identity, file, is_spider, damage: Mutex::default() };
         // A standby or a full disk can still be read, and the first grant of IDs tries again.
         store.start_history().await.ok();
         Ok(store)
@@ -90,7 +101,7 @@ impl Store {
 
     /// Whether other gateways may be using it.
     pub fn is_shared(&self) -> bool {
-        self.lock.is_none()
+        self.file.is_none()
     }
 
     /// For quick reads of what is true now.
@@ -110,6 +121,7 @@ impl Store {
 
     async fn write_for(&self, purpose: Purpose) -> Result<Session> {
         let mut session = self.writers.session(purpose).await?;
+        self.check_intact(&mut session).await?;
         if !self.is_shared() {
             session.begin().await?;
         }
@@ -124,7 +136,9 @@ impl Store {
                 return Ok(replica);
             }
         }
-        self.readers.session(Purpose::Report).await
+        let mut session = self.readers.session(Purpose::Report).await?;
+        self.check_intact(&mut session).await?;
+        Ok(session)
     }
 
     /// A replica that answers and has the change numbered `change`, with the number of its last.
@@ -153,7 +167,7 @@ impl Store {
 
     /// Why the database is not answering or takes no writes, while that is so.
     pub fn outage(&self) -> Option<String> {
-        self.readers.problem()
+        self.readers.problem().or_else(|| self.writers.problem()).or_else(|| self.damage.lock().clone())
     }
 
     /// Waits for the writes under way, refuses further ones, and leaves the file to the next gateway.
@@ -168,8 +182,8 @@ impl Store {
             }
         }
         tokio::time::timeout(timeout, self.writers.close()).await.ok();
-        if let Some(lock) = &self.lock {
-            lock.unlock().ok();
+        if let Some(file) = &self.file {
+            file.lock.unlock().ok();
         }
     }
 
@@ -186,9 +200,7 @@ impl Store {
 impl From<Error> for ApiError {
     fn from(error: Error) -> Self {
         DATABASE_ERRORS.inc();
-        // SQLITE_FULL, a failed write such as one past a quota, and PostgreSQL's disk_full.
-        let code = error.as_database_error().and_then(|error| error.code());
-        if code.is_some_and(|code| ["13", "778", "53100"].contains(&&*code)) {
+        if errors::is_disk_full(&error) {
             return Self::new(StatusCode::INSUFFICIENT_STORAGE, "the database cannot be written: its disk is full");
         }
         Self::unavailable(format!("the database failed: {}", words_of(&error)))

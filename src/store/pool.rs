@@ -14,7 +14,7 @@ use sqlx::sqlite::{SqliteConnectOptions, SqliteJournalMode, SqliteSynchronous};
 use sqlx::{ConnectOptions, MySql, Postgres, Sqlite};
 use tokio::runtime::Handle;
 
-use super::errors::is_out_of_reach;
+use super::errors::{is_disk_full, is_out_of_reach, is_read_only};
 use super::session::{Connection, Session};
 use super::{DatabaseUrl, Dialect, Error, Result, connect, setup, words_of};
 
@@ -80,8 +80,8 @@ struct Shared {
     place: String,
     server: Arc<ServerState>,
     outage: Mutex<Option<String>>,
-    /// Why the last write was refused, if the server was read-only.
-    read_only: Mutex<Option<String>>,
+    /// Why the last write was refused, if the database was read-only or its disk full.
+    write_refusal: Mutex<Option<String>>,
     /// Sockets are opened on it, since a worker's own runtime stops before the last counts are written.
     runtime: Handle,
 }
@@ -163,7 +163,7 @@ impl Pool {
             place,
             server,
             outage: Mutex::default(),
-            read_only: Mutex::default(),
+            write_refusal: Mutex::default(),
             runtime: Handle::current(),
         }))
     }
@@ -174,7 +174,7 @@ impl Pool {
 
     /// Why it cannot be read, or cannot be written.
     pub fn problem(&self) -> Option<String> {
-        self.outage().or_else(|| self.0.read_only.lock().clone())
+        self.outage().or_else(|| self.0.write_refusal.lock().clone())
     }
 
     pub async fn session(&self, purpose: Purpose) -> Result<Session> {
@@ -232,18 +232,23 @@ impl Pool {
         });
     }
 
-    pub(super) fn note_read_only(&self, error: &Error) {
-        let mut retired_at = self.0.server.retired_at.lock();
-        if retired_at.is_none_or(|retired| retired.elapsed() >= MIN_RECONNECT_INTERVAL) {
-            *retired_at = Some(Instant::now());
+    /// Takes the error of any statement.
+    pub(super) fn note_error(&self, error: &Error) {
+        if is_read_only(error) {
+            let mut retired_at = self.0.server.retired_at.lock();
+            if retired_at.is_none_or(|retired| retired.elapsed() >= MIN_RECONNECT_INTERVAL) {
+                *retired_at = Some(Instant::now());
+            }
+        } else if !is_disk_full(error) {
+            return;
         }
-        if self.0.read_only.lock().replace(words_of(error)).is_none() {
-            log::warn!("the database {} is read-only, so it is connected to anew: {}", self.0.place, words_of(error));
+        if self.0.write_refusal.lock().replace(words_of(error)).is_none() {
+            log::warn!("the database {} takes no writes: {}", self.0.place, words_of(error));
         }
     }
 
     pub(super) fn note_write(&self) {
-        if self.0.read_only.lock().take().is_some() {
+        if self.0.write_refusal.lock().take().is_some() {
             log::info!("the database {} takes writes again", self.0.place);
         }
     }

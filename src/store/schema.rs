@@ -39,6 +39,10 @@ fn tables(migration: &str) -> impl Iterator<Item = &str> {
     migration.split("TABLE IF NOT EXISTS ").skip(1).filter_map(|rest| rest.split(' ').next())
 }
 
+pub(super) fn all_tables(dialect: Dialect) -> impl Iterator<Item = &'static str> {
+    migrations(dialect).iter().flat_map(|migration| tables(migration))
+}
+
 pub(super) async fn migrate(pool: &Pool) -> Result<()> {
     let mut session = pool.session(Purpose::Report).await?;
     let steps = migrations(session.dialect);

@@ -10,7 +10,7 @@ use futures_util::{FutureExt, StreamExt, TryFutureExt, TryStreamExt};
 use sqlx::pool::PoolConnection;
 use sqlx::{AssertSqlSafe, Executor, MySql, Postgres, Sqlite};
 
-use super::errors::{is_lost_race, is_read_only};
+use super::errors::is_lost_race;
 use super::pool::{Loan, Pool, Purpose};
 use super::sql::{Row, Sql, Value};
 use super::{Dialect, Error, Result, setup};
@@ -32,6 +32,7 @@ pub struct Session {
     /// A statement was sent to a server and has not been answered.
     is_waiting: bool,
     transactions: u8,
+    has_written: bool,
 }
 
 /// Expands `$work` for each engine, with `$row` as the function that wraps its rows.
@@ -107,6 +108,7 @@ impl Session {
             is_behind_pooler,
             is_waiting: false,
             transactions: 0,
+            has_written: false,
         }
     }
 
@@ -128,10 +130,8 @@ impl Session {
     }
 
     async fn after_statement<T>(&mut self, answer: Result<T>) -> Result<T> {
-        if let Err(error) = &answer
-            && is_read_only(error)
-        {
-            self.pool.note_read_only(error);
+        if let Err(error) = &answer {
+            self.pool.note_error(error);
         }
         if !self.is_behind_pooler {
             return answer;
@@ -192,7 +192,17 @@ impl Session {
                 query!(sql, self).execute(connection).map_ok(|done| done.rows_affected()).boxed()
             })
         );
-        self.after_statement(matched).await.inspect(|_| self.pool.note_write())
+        let matched = self.after_statement(matched).await?;
+        self.has_written |= matched > 0;
+        self.report_writes();
+        Ok(matched)
+    }
+
+    /// Only a write that is committed shows that the database takes them.
+    fn report_writes(&mut self) {
+        if self.transactions == 0 && std::mem::take(&mut self.has_written) {
+            self.pool.note_write();
+        }
     }
 
     /// Runs statements that take no values. Behind a pooler, only a transaction gives them our settings.
@@ -252,9 +262,10 @@ impl Session {
 
     pub async fn commit(&mut self) -> Result<()> {
         if self.transactions == 1 {
-            self.script("COMMIT").await?;
+            self.script("COMMIT").await.inspect_err(|error| self.pool.note_error(error))?;
         }
         self.transactions = self.transactions.saturating_sub(1);
+        self.report_writes();
         Ok(())
     }
 }

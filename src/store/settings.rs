@@ -16,7 +16,7 @@ impl Session {
         Ok(self.number(sql!("SELECT version FROM gateway_settings WHERE name = ?", name)).await?.unwrap_or(0))
     }
 
-    pub async fn setting(&mut self, name: &str) -> Result<(i64, Vec<u8>)> {
+    pub(super) async fn setting(&mut self, name: &str) -> Result<(i64, Vec<u8>)> {
         let select = sql!("SELECT version, content FROM gateway_settings WHERE name = ?", name);
         Ok(self.all(select, |row| Ok((row.get(0)?, row.get(1)?))).await?.pop().unwrap_or_default())
     }

@@ -10,7 +10,7 @@ use super::{Purpose, Result};
 const HEAD_START: Duration = Duration::from_millis(250);
 
 /// A pooler logs in to the server itself, so the server has not had these from us at its start.
-const IS_DIRECT: &str = "SELECT count(*) = 3 FROM pg_settings \
+const IS_DIRECT: &str = "SET LOCAL statement_timeout = 0; SELECT count(*) = 3 FROM pg_settings \
                          WHERE source = 'client' AND name IN ('application_name', 'DateStyle', 'TimeZone')";
 
 /// `is_local` makes the settings end with the transaction.

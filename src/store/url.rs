@@ -45,7 +45,8 @@ impl FromText for DatabaseUrl {
         }
         // A `/`, `?` or `#` in a password ends the host early, and the rest of the password would be shown as a name.
         let is_whole = |url: &Url| url.fragment().is_none() && !url.path().contains('@') && url.path().len() > 1;
-        let hint = "end it with the database's name, and percent-encode any `/`, `?` or `#` in the password";
+        let hint = "name one host (`localhost` for a socket), end it with the database's name, \
+                    and percent-encode any `/`, `?` or `#` in the password";
         let url = Url::parse(text.trim()).ok().filter(is_whole).ok_or(Some(hint.to_owned()))?;
         parameters::check(dialect, &url).map_err(Some)?;
         Ok(Self::Server(dialect, url))

@@ -16,6 +16,7 @@ use hickory_resolver::net::{DnsError, NetError};
 use hickory_resolver::proto::op::{Query, ResponseCode};
 use hickory_resolver::proto::rr::rdata::SRV;
 use hickory_resolver::proto::rr::{Name, RData, RecordType};
+use hickory_resolver::system_conf::read_system_conf;
 use hickory_resolver::{Hosts, TokioResolver};
 use parking_lot::Mutex;
 
@@ -95,29 +96,48 @@ impl Resolver {
         }
     }
 
+    /// As in glibc, a server is asked only when those before it have failed.
     async fn records<T>(&self, name: Name, kind: RecordType, read: fn(&RData) -> Option<T>) -> Answer<T> {
-        let found = in_time(async { self.client()?.lookup(name, kind).await }).await?;
-        some(found.answers().iter().filter_map(|record| read(&record.data)).collect(), ttl(found.valid_until()))
+        let servers = self.servers()?;
+        let mut outcome = NoAnswer::NoRecords;
+        for (number, server) in (1..).zip(&servers) {
+            let timeout = if number == servers.len() { TIMEOUT } else { TIMEOUT / 2 };
+            match in_time(timeout, async { client(server.clone())?.lookup(name.clone(), kind).await }).await {
+                Ok(found) => {
+                    let records = found.answers().iter().filter_map(|record| read(&record.data));
+                    return some(records.collect(), ttl(found.valid_until()));
+                }
+                Err(NoAnswer::NoRecords) => return Err(NoAnswer::NoRecords),
+                Err(_) if matches!(outcome, NoAnswer::ServerFailure) => {}
+                Err(failure) => outcome = failure,
+            }
+        }
+        Err(outcome)
     }
 
-    /// Each lookup has its own, so that nothing is cached and a change to the system's settings is followed.
-    fn client(&self) -> Result<TokioResolver, NetError> {
+    /// The system's are read each time, so that a change to them is followed.
+    fn servers(&self) -> Result<Vec<NameServerConfig>, NoAnswer> {
+        if self.0.is_empty() {
+            let (config, _) = read_system_conf().map_err(|error| NoAnswer::Failed(error.to_string()))?;
+            return Ok(config.name_servers().to_vec());
+        }
         let server = |&NameServer(address): &NameServer| {
             let mut server = NameServerConfig::udp_and_tcp(address.ip());
             server.connections.iter_mut().for_each(|connection| connection.port = address.port());
             server
         };
-        let mut builder = if self.0.is_empty() {
-            TokioResolver::builder_tokio()?
-        } else {
-            let config = ResolverConfig::from_name_servers(self.0.iter().map(server).collect());
-            TokioResolver::builder_with_config(config, TokioRuntimeProvider::default())
-        };
-        let options = builder.options_mut();
-        options.use_hosts_file = ResolveHosts::Never;
-        options.timeout = TIMEOUT / 2;
-        builder.build()
+        Ok(self.0.iter().map(server).collect())
     }
+}
+
+/// Each lookup has its own, so that nothing is cached.
+fn client(server: NameServerConfig) -> Result<TokioResolver, NetError> {
+    let config = ResolverConfig::from_name_servers(vec![server]);
+    let mut builder = TokioResolver::builder_with_config(config, TokioRuntimeProvider::default());
+    let options = builder.options_mut();
+    options.use_hosts_file = ResolveHosts::Never;
+    options.timeout = TIMEOUT / 2;
+    builder.build()
 }
 
 /// Looks one name up, time after time.
@@ -211,9 +231,9 @@ fn some<T>(records: Vec<T>, ttl: Duration) -> Answer<T> {
     if records.is_empty() { Err(NoAnswer::NoRecords) } else { Ok((records, ttl)) }
 }
 
-async fn in_time<T>(lookup: impl Future<Output = Result<T, NetError>>) -> Result<T, NoAnswer> {
+async fn in_time<T>(timeout: Duration, lookup: impl Future<Output = Result<T, NetError>>) -> Result<T, NoAnswer> {
     let late = |_| NoAnswer::Failed("DNS did not answer in time".to_owned());
-    let answer = tokio::time::timeout(TIMEOUT, lookup).await.map_err(late)?;
+    let answer = tokio::time::timeout(timeout, lookup).await.map_err(late)?;
     answer.map_err(|error| match error {
         NetError::Dns(DnsError::ResponseCode(ResponseCode::ServFail)) => NoAnswer::ServerFailure,
         error if error.is_no_records_found() => NoAnswer::NoRecords,
@@ -229,6 +249,6 @@ fn is_in_hosts_file(name: &str) -> bool {
 }
 
 async fn ask_system(name: &str) -> Answer<IpAddr> {
-    let found = in_time(async { Ok(tokio::net::lookup_host((name, 0)).await?) }).await?;
+    let found = in_time(TIMEOUT, async { Ok(tokio::net::lookup_host((name, 0)).await?) }).await?;
     some(found.map(|address| address.ip()).collect(), SYSTEM_TTL)
 }

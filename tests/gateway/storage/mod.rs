@@ -1,5 +1,6 @@
 //! Stored data, under what operators do to it: restores, failovers, poolers, other defaults, TLS and upgrades.
 
+mod half_restored;
 mod released;
 mod restores;
 mod servers;

@@ -165,6 +165,50 @@ fn nothing_repeats_on_a_promoted_standby_that_was_behind() {
     lost.assert_no_id_repeats(&on_new_machine);
 }
 
+#[test]
+fn no_id_repeats_after_the_whole_folder_is_copied_back_over_itself() {
+    let mut gateway = start("");
+    ids(&gateway, "segment/get/order");
+    stop(&mut gateway);
+    tool(gateway.directory.path(), "cp", "-a data backup");
+    gateway.restart();
+    let lost = Lost::give_out(&gateway);
+    stop(&mut gateway);
+    tool(gateway.directory.path(), "cp", "-a backup/. data/");
+    gateway.restart();
+    lost.assert_no_id_repeats(&gateway);
+}
+
+#[test]
+fn no_id_repeats_after_a_stopped_servers_files_are_put_back() {
+    let mut server = Server::start(Sql::Postgres, &[]);
+    let url = server.create("cold");
+    let [mut gateway] = fleet(&url, "");
+    ids(&gateway, "segment/get/order");
+    stop(&mut gateway);
+    server.while_stopped("cp -a data backup");
+    gateway.restart();
+    let lost = Lost::give_out(&gateway);
+    assert_eq!(lost.last_invoice, 10, "a gateway that remembers skips nothing for a restart");
+    drop(gateway);
+    server.while_stopped("rm -r data && mv backup data");
+    let [on_new_machine] = fleet(&url, "");
+    lost.assert_no_id_repeats(&on_new_machine);
+}
+
+#[test]
+fn a_small_skip_still_covers_the_ranges_that_restarts_took() {
+    let mut gateway = start("");
+    back_up(&gateway);
+    let mut last = 0;
+    for _ in 0..3 {
+        last = ids(&gateway, "segment/get/order")[0];
+        gateway.crash_and_restart();
+    }
+    let restored = on_new_machine(&gateway.path("backup.db"), "ids: {restore-skip: 10}");
+    assert!(ids(&restored, "segment/get/order")[0] > last);
+}
+
 fn a_restart_skips_only_the_range_in_hand() {
     let mut gateway = start("");
     assert_eq!(ids(&gateway, "segment/get/order"), [1]);

@@ -170,6 +170,7 @@ fn the_systems_cas_are_trusted_when_none_is_given() {
 fn a_mode_that_cannot_be_honoured_ends_the_start() {
     assert_refused(&POSTGRES_URL.1, &[("PGSSLMODE", "verify_full")], "verify_full");
     assert_refused(&with(&POSTGRES_URL.1, "sslmode=verify-ca"), &[], "needs `sslrootcert`");
+    assert_refused(&POSTGRES_URL.1, &[("PGCHANNELBINDING", "require")], "`PGCHANNELBINDING`");
     assert_refused(&with(&MYSQL_URL, "ssl-mode=verify_ca"), &[], "needs `ssl-ca`");
     assert_refused(&with(&new_database(Sql::Postgres), "sslmode=require"), &[], "does not support TLS");
 }

@@ -213,6 +213,15 @@ impl Server {
         keeper.wait().unwrap();
     }
 
+    /// Stops PostgreSQL cleanly, runs a shell command in its folder, and starts it again.
+    pub fn while_stopped(&mut self, script: &str) {
+        self.signal(Signal::INT);
+        until("it has stopped", || !self.directory.join("data/postmaster.pid").exists());
+        self.kill();
+        succeed(command("sh", &self.directory).args(["-c", script]));
+        self.restart();
+    }
+
     pub fn pid(&self) -> i32 {
         std::fs::read_to_string(self.directory.join("pid")).unwrap().trim().parse().unwrap()
     }

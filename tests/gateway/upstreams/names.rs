@@ -17,8 +17,8 @@ enum Reply {
     ServerFailure,
 }
 
-/// Answers A queries for a name with the first of its replies, and others with the second. Returns the setting for it.
-fn name_server(replies: impl Fn(&str) -> [Reply; 2] + Send + 'static) -> String {
+/// Answers A queries for a name with the first of its replies, and others with the second. Returns its address.
+fn serve(replies: impl Fn(&str) -> [Reply; 2] + Send + 'static) -> String {
     let socket = UdpSocket::bind("127.0.0.1:0").unwrap();
     let port = socket.local_addr().unwrap().port();
     std::thread::spawn(move || {
@@ -48,7 +48,12 @@ fn name_server(replies: impl Fn(&str) -> [Reply; 2] + Send + 'static) -> String 
             socket.send_to(&answer, client).unwrap();
         }
     });
-    format!("httpclient.name-servers: ['127.0.0.1:{port}']\n")
+    format!("127.0.0.1:{port}")
+}
+
+/// The setting for one such server.
+fn name_server(replies: impl Fn(&str) -> [Reply; 2] + Send + 'static) -> String {
+    format!("httpclient.name-servers: ['{}']\n", serve(replies))
 }
 
 #[test]
@@ -136,4 +141,19 @@ fn the_target_of_an_srv_record_is_a_full_name() {
     ]);
     let gateway = in_a_cluster(&(dns.keys() + &service("srv: 'http://_api._tcp'")));
     until("it reaches the target", || gateway.get("/").text() == "ours");
+}
+
+#[test]
+fn a_name_server_is_asked_only_when_those_before_it_fail() {
+    let is_last_asked = Arc::new(AtomicBool::new(false));
+    let asked = is_last_asked.clone();
+    let last = serve(move |_| {
+        asked.store(true, Ordering::SeqCst);
+        STRANGER
+    });
+    let servers = [serve(|_| [Reply::Silence; 2]), serve(|_| [Reply::ServerFailure; 2]), serve(|_| OURS), last];
+    let gateway =
+        Gateway::start(&format!("httpclient.name-servers: {servers:?}\n{}", service("dns: 'http://api.test.:81'")));
+    await_instances(&gateway, &["http://127.0.0.2:81"]);
+    assert!(!is_last_asked.load(Ordering::SeqCst));
 }
