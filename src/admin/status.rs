@@ -90,8 +90,11 @@ async fn health(state: Shared) -> (StatusCode, Json<Health>) {
         let broken = table.broken_routes().map(|route| &route.description).filter(|route| route.is_shared);
         let broken: Vec<_> = broken.map(|route| &route.route_id).collect();
         let details = json!({"source": shared.provenance, "version": shared.version, "broken": broken});
-        let is_up = broken.is_empty() && !table.awaits_shared_routes;
-        body.components["sharedRoutes"] = json!({"status": word(is_up), "details": details});
+        let status = match shared.provenance {
+            Provenance::Disk if broken.is_empty() => "UNKNOWN",
+            provenance => word(provenance == Provenance::Database && broken.is_empty()),
+        };
+        body.components["sharedRoutes"] = json!({"status": status, "details": details});
     }
     if let Some(redis) = &runtime.protection.limits.redis {
         let details = json!({"nodes": runtime.protection.limits.nodes(), "onFailure": redis.settings.on_failure, "error": redis.outage()});

@@ -120,6 +120,16 @@ impl Call {
         is_whole.then_some(call)
     }
 
+    /// A named argument as it is shown. `None` if it is absent.
+    pub fn shown_argument(&self, name: &str) -> Option<String> {
+        let entry = self.named.entries()?.iter().find(|entry| same_name(&entry.key, name) && !entry.value.is_null())?;
+        Some(entry.value.shown())
+    }
+
+    pub fn has_shortcut_pieces(&self) -> bool {
+        !self.positional.is_empty()
+    }
+
     /// The arguments as Spring's actuator lists them, with placeholders as they were written.
     pub fn shown_arguments(&self) -> serde_json::Map<String, serde_json::Value> {
         let positional =
@@ -165,6 +175,11 @@ impl Call {
                 };
                 let (lists, others): (Vec<_>, Vec<_>) =
                     self.named.entries().unwrap_or_default().iter().partition(is_list);
+                for list in &lists {
+                    let mut alone = Section::empty(&self.name, self.line, report);
+                    alone.set(name, &list.value);
+                    alone.lenient().refuse_empty_placeholder(name);
+                }
                 let mut items = self.positional.clone();
                 items.extend(lists.iter().flat_map(|entry| list_items(&entry.value)));
                 let is_flag = |item: &mut Node| {

@@ -32,7 +32,7 @@ pub struct SharedRoutes {
 pub enum Provenance {
     #[default]
     Database,
-    /// Its last copy, since the database has been out of reach from the start.
+    /// Its last copy, since the database has been out of reach from the start, or has lost them.
     Disk,
     /// Neither had them.
     None,

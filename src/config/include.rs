@@ -14,8 +14,9 @@ const NAMED_SECTIONS: [(&str, &str); 2] = [("services", "service"), ("key-resolv
 pub fn read(document: &Node, path: &Path, own: &[Node], loaded: &mut Vec<PathBuf>, report: &Report) -> Vec<Node> {
     let root = Section::root(std::slice::from_ref(document), report).lenient();
     let mut included = Vec::new();
-    for pattern in root.or("include", Vec::<String>::new()) {
-        for file in files_of(&pattern, path, &root) {
+    let patterns = root.or("include", Vec::<String>::new());
+    for pattern in &patterns {
+        for file in files_of(pattern, path, &root) {
             let real = report.files.real_path(&file);
             if loaded.contains(&real) {
                 continue;
@@ -24,6 +25,11 @@ pub fn read(document: &Node, path: &Path, own: &[Node], loaded: &mut Vec<PathBuf
             match report.files.read(&file) {
                 Ok(bytes) => {
                     let mut nodes = parse_other(&file.display().to_string(), &bytes, report);
+                    // A step that should have written the file may have failed, and its guards would go.
+                    if bytes.trim_ascii().is_empty() {
+                        root.error("include", format!("{} is empty", file.display()))
+                            .hint("delete it, or write `routes: []`");
+                    }
                     placeholder::fill_all(&mut nodes, &[own], report);
                     included.append(&mut nodes);
                 }
@@ -33,11 +39,38 @@ pub fn read(document: &Node, path: &Path, own: &[Node], loaded: &mut Vec<PathBuf
             }
         }
     }
+    for pattern in &patterns {
+        warn_of_near_misses(pattern, path, loaded, &root);
+    }
     included
 }
 
+/// `teams/*.yaml` does not match `teams/b.yml`, which is hardly what its author meant.
+fn warn_of_near_misses(pattern: &str, includer: &Path, loaded: &[PathBuf], root: &Section) {
+    let other = match pattern.rsplit_once('.') {
+        Some((start, "yaml")) => format!("{start}.yml"),
+        Some((start, "yml")) => format!("{start}.yaml"),
+        _ => return,
+    };
+    // Beside the main file stand the files of other programs too.
+    if !Glob::has_wildcards(pattern) || !pattern.contains('/') {
+        return;
+    }
+    let report = root.report();
+    for file in report.files.list(Glob::new(folder_of(includer), &other)).unwrap_or_default() {
+        if !loaded.contains(&report.files.real_path(&file)) {
+            let message = format!("{} is not read, since `{pattern}` does not match it", file.display());
+            report.warning(root.line_of("include"), message).hint(format!("rename it, or include `{other}` too"));
+        }
+    }
+}
+
+fn folder_of(file: &Path) -> &Path {
+    file.parent().unwrap_or(Path::new(""))
+}
+
 fn files_of(pattern: &str, includer: &Path, root: &Section) -> Vec<PathBuf> {
-    let base = includer.parent().unwrap_or(Path::new(""));
+    let base = folder_of(includer);
     if !Glob::has_wildcards(pattern) {
         return vec![base.join(pattern)];
     }

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use super::node::{Content, Entry, Node, Text};
+use super::replaced::Replaced;
 use super::{Call, Document, FromText, Report, Section, SharedRoutes, replaced};
 
 pub struct Routes {
@@ -12,8 +13,8 @@ pub struct Routes {
     pub leading_filters: Vec<Call>,
     /// Default filters under `spring.cloud.gateway`, which take turns with a route's own.
     pub interleaved_filters: Vec<Call>,
-    /// Default filters that do not run, each with the line of the list that has replaced its own.
-    pub lost_filters: Vec<(Call, u32)>,
+    pub replaced_filters: Vec<Replaced<Call>>,
+    pub replaced_routes: Vec<Replaced<RouteSpec>>,
 }
 
 pub struct RouteSpec {
@@ -74,8 +75,8 @@ impl Routes {
         if own.is_none() && super::spring::is_mvc(root) {
             specs.iter_mut().flat_map(|spec| &mut spec.filters).for_each(Call::translate_from_mvc);
         }
-        replaced::check_routes(document, root, true, &specs);
-        replaced::check_routes(document, gateway, false, &specs);
+        let mut replaced_routes = replaced::routes(document, root, true, &specs, timeouts);
+        replaced_routes.extend(replaced::routes(document, gateway, false, &specs, timeouts));
         let included =
             document.included_routes().iter().filter_map(|node| RouteSpec::read(node, timeouts, false, report));
         specs.extend(included.map(|spec| RouteSpec { is_included: true, ..spec }));
@@ -92,10 +93,8 @@ impl Routes {
         }
         let leading_filters = Call::read_list(root.node("default-filters"), report);
         let interleaved_filters = Call::read_list(gateway.node("default-filters"), report);
-        let kept: Vec<_> = leading_filters.iter().chain(&interleaved_filters).collect();
-        let lost_filters =
-            [root, gateway].into_iter().flat_map(|section| replaced::lost_filters(section, &kept)).collect();
-        Self { specs, leading_filters, interleaved_filters, lost_filters }
+        let replaced_filters = [root, gateway].into_iter().flat_map(replaced::default_filters).collect();
+        Self { specs, leading_filters, interleaved_filters, replaced_filters, replaced_routes }
     }
 }
 
@@ -122,13 +121,7 @@ impl RouteSpec {
         lists.iter().flat_map(Node::items).filter_map(read).collect()
     }
 
-    /// Of a route that is not read.
-    pub(super) fn id_of(node: &Node, report: &Report) -> String {
-        let expanded = node.text().and_then(|text| expand_one_line_route(node.line, text));
-        read_id(&Section::of("", expanded.as_ref().unwrap_or(node), &report.quiet_copy()))
-    }
-
-    fn read(node: &Node, timeouts: Timeouts, under_spring: bool, report: &Report) -> Option<Self> {
+    pub(super) fn read(node: &Node, timeouts: Timeouts, under_spring: bool, report: &Report) -> Option<Self> {
         let expanded = node.text().and_then(|text| expand_one_line_route(node.line, text));
         let node = expanded.as_ref().unwrap_or(node);
         if node.entries().is_none() {

@@ -257,6 +257,15 @@ impl<'a> Section<'a> {
         values
     }
 
+    /// For a restriction that an empty value would switch off.
+    pub fn refuse_empty_placeholder(&self, key: &str) {
+        let value = self.fields.iter().rfind(|field| same_name(field.key, key)).and_then(|field| field.value.text());
+        if value.is_some_and(|text| text.written.is_some() && text.value.trim().is_empty()) {
+            self.error(key, format!("the placeholder of `{key}` is empty"))
+                .hint(format!("give it a value, or remove `{key}`"));
+        }
+    }
+
     pub fn at_path(&self, path: &str) -> Option<&'a Node> {
         match path.split_once('.') {
             Some((head, rest)) => self.section(head).lenient().at_path(rest),

@@ -1,5 +1,6 @@
 //! From a file, its profiles' files, its imports and the environment to the documents that apply.
 
+use std::collections::BTreeSet;
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
@@ -32,6 +33,8 @@ struct Loader<'a> {
     /// `None` until they are known, and only documents with no condition count.
     profiles: Option<Vec<String>>,
     seen: Vec<PathBuf>,
+    /// The profiles that a file or a condition is named for.
+    known_profiles: BTreeSet<String>,
 }
 
 impl Document {
@@ -45,7 +48,12 @@ impl Document {
         let mut loader = Loader::new(Some(profiles.clone()), report);
         loader.add(main.clone(), report.path(), &main);
         loader.add_profile_files(report.path(), &main);
-        let Loader { mut document, mut seen, .. } = loader;
+        let Loader { mut document, mut seen, known_profiles, .. } = loader;
+        if !asked.is_empty() && !profiles.iter().any(|profile| known_profiles.contains(profile)) {
+            report
+                .warning(0, format!("no file or document is for the profile `{}`", asked.join(",")))
+                .hint("check its spelling");
+        }
         placeholder::fill_all(&mut document.nodes, &[], report);
         let mut included = Vec::new();
         for (node, path) in document.nodes.iter().zip(&document.origins) {
@@ -108,7 +116,13 @@ impl<'a> Loader<'a> {
             Entry::new(key, 0, Node::from_text(0, text))
         };
         let document = Document { environment: overrides.map(entry).collect(), ..Document::default() };
-        Self { document, report, profiles, seen: vec![report.files.real_path(report.path())] }
+        Self {
+            document,
+            report,
+            profiles,
+            seen: vec![report.files.real_path(report.path())],
+            known_profiles: BTreeSet::new(),
+        }
     }
 
     /// Adds the active documents of the file at `path`, each followed by what it imports.
@@ -117,7 +131,11 @@ impl<'a> Loader<'a> {
             let mut spring = [node.only(&SELECTORS)];
             placeholder::fill_all(&mut spring, &[main, std::slice::from_ref(&node)], self.report);
             let root = Section::root(&spring, self.report).lenient();
-            if !profiles::condition(&root).is_none_or(|(line, wanted)| self.is_wanted(line, &wanted)) {
+            let condition = profiles::condition(&root);
+            let expressions = condition.iter().flat_map(|(_, wanted)| wanted);
+            let names = expressions.flat_map(|expression| expression.split(|sign: char| "!&|() ".contains(sign)));
+            self.known_profiles.extend(names.map(str::to_owned));
+            if !condition.is_none_or(|(line, wanted)| self.is_wanted(line, &wanted)) {
                 continue;
             }
             self.document.nodes.push(node);
@@ -163,7 +181,11 @@ impl<'a> Loader<'a> {
         let stem = path.file_stem().unwrap_or_default().to_string_lossy();
         for profile in self.profiles.clone().unwrap_or_default() {
             for extension in ["yaml", "yml"] {
-                self.add_file(&path.with_file_name(format!("{stem}-{profile}.{extension}")), path, 0, true, main);
+                let file = path.with_file_name(format!("{stem}-{profile}.{extension}"));
+                if self.report.files.read(&file).is_ok() {
+                    self.known_profiles.insert(profile.clone());
+                }
+                self.add_file(&file, path, 0, true, main);
             }
         }
     }

@@ -100,6 +100,19 @@ pub fn check_foreign_sections(
             unused.push((shown_name(key), line));
         }
     }
+    // With the wrong indent, a list that guards routes lands in a section that is not read.
+    let is_misplaced = |(name, _): &mut (String, u32)| {
+        let key = name.rsplit('.').next().unwrap_or_default();
+        ["filters", "default-filters", "routes"].iter().any(|list| same_name(list, key))
+    };
+    for (name, line) in unused.extract_if(.., is_misplaced) {
+        refuse(
+            &name,
+            line,
+            "is not read here",
+            "move it to its route, to the top level or under `spring.cloud.gateway`",
+        );
+    }
     let mut guards = Vec::new();
     document.nodes().iter().for_each(|node| find_security(node, "", &mut guards));
     for (name, line, path) in guards {

@@ -7,8 +7,7 @@ use crate::message::{Edit, Failure, Networks, Request};
 pub const IP_FILTER: Kind = Kind {
     name: "IpFilter",
     shortcut: Shortcut::List { name: "allow", flag: None },
-    build: |args, site| {
-        site.has_ip_filter.set(true);
+    build: |args, _| {
         let filter = IpFilter { allow: args.optional("allow"), deny: args.or("deny", Networks::default()) };
         if !args.has("allow") && !args.has("deny") {
             args.error("allow", "it needs `allow` or `deny`").hint("add `allow: [10.0.0.0/8]`");
@@ -24,6 +23,7 @@ struct IpFilter {
 
 impl Edit for IpFilter {
     fn request(&self, request: &mut Request) -> Result<(), Failure> {
+        request.ctx.is_private = true;
         let ip = request.ctx.client_ip;
         let is_allowed = self.allow.as_ref().is_none_or(|allow| allow.contains(ip)) && !self.deny.contains(ip);
         if is_allowed { Ok(()) } else { Err(Failure::IpDenied) }

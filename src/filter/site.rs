@@ -96,7 +96,6 @@ pub struct Site<'a> {
     pub(super) has_prefix: Cell<bool>,
     /// What the route's filters tell its cache.
     pub(super) known_headers: RefCell<KnownHeaders>,
-    pub(super) has_ip_filter: Cell<bool>,
 }
 
 impl<'a> Site<'a> {
@@ -106,15 +105,7 @@ impl<'a> Site<'a> {
         meter: Arc<RouteMeter>,
         file: &'a FileContext<'a>,
     ) -> Self {
-        Self {
-            route,
-            file,
-            meter,
-            variables,
-            has_prefix: Cell::new(false),
-            known_headers: RefCell::default(),
-            has_ip_filter: Cell::new(false),
-        }
+        Self { route, file, meter, variables, has_prefix: Cell::new(false), known_headers: RefCell::default() }
     }
 
     /// How this route calls its upstream.
@@ -136,12 +127,10 @@ impl<'a> Site<'a> {
         uri.map(|upstream| upstream.keys(false).into_iter().cloned().collect()).unwrap_or_default()
     }
 
-    /// Whether a request needs more than its URL to be served here.
+    /// Whether the route's predicates ask for more than a URL.
     pub(super) fn is_exclusive(&self) -> bool {
         let by_caller = ["Header", "Cookie", "RemoteAddr", "XForwardedRemoteAddr"];
-        let picks_callers =
-            self.route.predicates.iter().any(|call| by_caller.iter().any(|name| same_name(name, &call.name)));
-        picks_callers || self.has_ip_filter.get()
+        self.route.predicates.iter().any(|call| by_caller.iter().any(|name| same_name(name, &call.name)))
     }
 
     /// For calls to other services than the route's own.

@@ -8,6 +8,9 @@
 //! | it is out of reach | serves the copy until the database is back |
 //! | and there is no copy | is not ready, and answers 503 to everything |
 //!
+//! Nothing ever deletes the stored value. So a database that lacks it, when this gateway has seen it, is being restored
+//! or was lost, and the gateway keeps what it had.
+//!
 //! A route that does not compile on this gateway keeps its predicates and answers 503.
 
 use std::time::Duration;
@@ -69,7 +72,8 @@ impl Gateway {
         let (store, mut file) = (self.runtime.database.open().await?, self.file.lock().await);
         loop {
             let (version, stored) = store.setting(SETTING).await?;
-            let listed: Vec<Value> = if version == 0 {
+            let stored = if version == 0 { self.table().files.shared_routes.json.to_vec() } else { stored };
+            let listed: Vec<Value> = if stored.is_empty() {
                 Vec::new()
             } else {
                 serde_json::from_slice(&stored).map_err(std::io::Error::from)?
@@ -112,13 +116,42 @@ impl Gateway {
         let mut file = self.file.lock().await;
         let (version, json) = store.setting(SETTING).await?;
         let stored = SharedRoutes { version, json: json.into(), provenance: Provenance::Database };
-        if stored == self.table().files.shared_routes {
+        let before = self.table();
+        let known = &before.files.shared_routes;
+        if version == 0
+            && let Some(kept) = self.last_known(known)
+        {
+            if kept != *known {
+                log::warn!("the database has lost the shared routes, so those of version {} stay in use", kept.version);
+                self.compile_and_apply(kept, &mut file).await?;
+            }
+            return Ok(());
+        }
+        if stored == *known {
             self.keep_copy(&stored).await;
             return Ok(());
         }
         self.compile_and_apply(stored, &mut file).await?;
+        if version < known.version {
+            let after = self.table();
+            let ids = before
+                .routes
+                .iter()
+                .filter(|route| route.description.is_shared)
+                .map(|route| &*route.description.route_id);
+            let gone: Vec<_> = ids.filter(|id| after.route(id).is_none()).collect();
+            log::warn!("the shared routes went back from version {} to {version}; gone are {gone:?}", known.version);
+        }
         log::info!("the shared routes are at version {version}: {} in all", count(self.table().routes.len(), "route"));
         Ok(())
+    }
+
+    /// The routes that this gateway has, or else its copy, unless no route was ever shared.
+    fn last_known(&self, known: &SharedRoutes) -> Option<SharedRoutes> {
+        if known.version > 0 {
+            return Some(SharedRoutes { provenance: Provenance::Disk, ..known.clone() });
+        }
+        self.routes_copy.as_ref()?.read().filter(|copy| copy.version > 0)
     }
 
     /// For a start while the database is out of reach.

@@ -41,6 +41,8 @@ pub struct Context {
     /// Headers for the answer, even when it is a failure.
     pub answer_headers: Vec<(HeaderName, HeaderValue)>,
     pub client: Option<Arc<dyn ClientHandle>>,
+    /// The answer is for this caller alone, so no cache in front may keep it.
+    pub is_private: bool,
     pub is_grpc: bool,
     /// For a WebSocket handshake: what the client sends once it has been accepted.
     pub tunnel: Option<Box<Body>>,
@@ -68,6 +70,7 @@ impl Context {
             answer_headers: Vec::new(),
             client: None,
             forwarded_uri: None,
+            is_private: false,
             is_grpc: false,
             tunnel: None,
         }

@@ -16,6 +16,8 @@ use crate::filter::{self, FileContext, Part, Site};
 use crate::message::Filter;
 use crate::predicate::{self, Predicate};
 
+const UNQUOTED: &str = "write `Name=a, b`, in quotes if it stands between `[` and `]`";
+
 pub struct Builder<'a> {
     pub defaults: &'a Routes,
     pub file: &'a FileContext<'a>,
@@ -92,6 +94,7 @@ impl Builder<'_> {
                     || format!("{custom}{accept}"),
                     |text| if text.ends_with('?') { text } else { text + &accept },
                 );
+                let hint = if call.shown_name == call.name { hint } else { UNQUOTED.to_owned() };
                 self.file.report.error(call.line, format!("unknown filter `{}`", call.shown_name)).hint(hint);
             }
             return None;

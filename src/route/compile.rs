@@ -119,7 +119,7 @@ fn compile(document: &Document, report: &Report, runtime: Option<Arc<Runtime>>) 
     let is_locator_guarded = located.as_mut().is_none_or(|located| located.check(&builder, &routes));
     let is_all_guarded = is_locator_guarded && routes.iter().all(|route| route.is_guarded || route.is_public);
     add_outside_routes(&mut routes, shared.iter().chain(found.iter().flatten()), &builder);
-    lost::check_default_filters(&specs, &file.acknowledged, report);
+    lost::check_replaced(&specs, &file.acknowledged, report);
     lost::check_shadows(&routes, specs.specs.iter().chain(&shared), report);
     let mut index = Index::default();
     routes.iter().zip(0..).for_each(|(route, position)| index.add(position, &route.predicates));

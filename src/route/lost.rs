@@ -3,31 +3,77 @@
 use ahash::AHashMap;
 
 use super::Route;
-use crate::config::{Report, RouteSpec, Routes, same_name};
+use crate::config::{Call, Report, RouteSpec, Routes, same_name};
 use crate::filter;
+use crate::filter::ip::IP_FILTER;
 use crate::predicate::Clue;
 
-const ACKNOWLEDGEMENT: &str = "default-filters";
+/// The arguments of a guard that narrow who passes.
+const RESTRICTIONS: [&str; 5] = ["allow", "deny", "audiences", "issuer", "scopes"];
 
-/// A profile or an import that has its own `default-filters` must not switch authentication off by accident.
-pub fn check_default_filters(routes: &Routes, acknowledged: &[String], report: &Report) {
-    if acknowledged.iter().any(|name| same_name(name, ACKNOWLEDGEMENT)) {
+/// A profile or an import that has its own list must not switch a guard off by accident.
+pub fn check_replaced(routes: &Routes, acknowledged: &[String], report: &Report) {
+    let defaults: Vec<_> = routes.leading_filters.iter().chain(&routes.interleaved_filters).collect();
+    let compare = |list: &str, earlier: &Call, line: u32, running: &[&Call]| {
+        if acknowledged.iter().any(|name| same_name(name, list)) {
+            return;
+        }
+        let Some((is_error, loss)) = loss_of(earlier, running) else { return };
+        let place = report.place(earlier.line, line);
+        let message = format!("these `{list}` replace an earlier list, so `{}` on {place} {loss}", earlier.shown_name);
+        let mut problem = if is_error { report.error(line, message) } else { report.warning(line, message) };
+        problem.hint(format!("repeat it here, or add `acknowledge: [{list}]`"));
+    };
+    for replaced in &routes.replaced_filters {
+        compare("default-filters", &replaced.earlier, replaced.line, &defaults);
+    }
+    if routes.replaced_routes.is_empty() {
         return;
     }
-    for (call, line) in &routes.lost_filters {
-        let place = report.place(call.line, *line);
-        let message = format!(
-            "these `default-filters` replace an earlier list, so `{}` on {place} would not run",
-            call.shown_name
-        );
-        let mut problem =
-            if filter::restricts(&call.name) { report.error(*line, message) } else { report.warning(*line, message) };
-        problem.hint(format!("repeat it here, or add `acknowledge: [{ACKNOWLEDGEMENT}]`"));
+    let by_id: AHashMap<_, _> = routes.specs.iter().map(|spec| (&spec.id, spec)).collect();
+    let is_open = |spec: &RouteSpec| {
+        !spec.filters.iter().chain(defaults.iter().copied()).any(|call| filter::restricts(&call.name))
+    };
+    let has_open_route = routes.specs.iter().any(is_open);
+    for replaced in &routes.replaced_routes {
+        // The requests of a route that has gone may reach any other.
+        let running: Vec<_> = match by_id.get(&replaced.earlier.id) {
+            Some(successor) => successor.filters.iter().chain(defaults.iter().copied()).collect(),
+            None if has_open_route => Vec::new(),
+            None => continue,
+        };
+        for guard in replaced.earlier.filters.iter().filter(|call| filter::restricts(&call.name)) {
+            report.in_route(&replaced.earlier.id, || compare("routes", guard, replaced.line, &running));
+        }
     }
 }
 
-/// Reports each route that an earlier one with a plain prefix, such as `/**`, hides from every request. That is an error
-/// for an included route, whose author may not see the other, and a warning for a guard behind a route that has none.
+/// What becomes of a filter when those that are `running` take its place, and whether that is an error.
+fn loss_of(earlier: &Call, running: &[&Call]) -> Option<(bool, String)> {
+    let is_guard = filter::restricts(&earlier.name);
+    let successors: Vec<_> = running.iter().filter(|call| same_name(&call.name, &earlier.name)).collect();
+    if successors.is_empty() {
+        return Some((is_guard, "would not run".to_owned()));
+    }
+    if !is_guard {
+        return None;
+    }
+    let has = |call: &Call, argument: &str| {
+        let is_allow_list = argument == "allow" && same_name(&call.name, IP_FILTER.name) && call.has_shortcut_pieces();
+        is_allow_list || call.shown_argument(argument).is_some()
+    };
+    let is_lost = |argument: &&str| has(earlier, argument) && !successors.iter().any(|call| has(call, argument));
+    if let Some(argument) = RESTRICTIONS.into_iter().find(is_lost) {
+        return Some((true, format!("would lose its `{argument}`")));
+    }
+    let exceptions = earlier.shown_argument("except");
+    let has_others = |call: &&&Call| call.shown_argument("except").is_some_and(|own| Some(own) != exceptions);
+    successors.iter().all(has_others).then(|| (false, "would get another `except`".to_owned()))
+}
+
+/// Reports each route that an earlier one with a plain prefix, such as `/**`, hides from every request, if it is an included
+/// route, whose author may not see the other, or a guard behind a route that has none. A shared route cannot make the
+/// file wrong, so it gets a warning.
 pub fn check_shadows<'a>(routes: &[Route], specs: impl Iterator<Item = &'a RouteSpec>, report: &Report) {
     let specs: AHashMap<_, _> = specs.map(|spec| ((spec.id.as_str(), spec.is_shared), spec)).collect();
     for (route, earlier) in shadows(routes) {
@@ -35,11 +81,12 @@ pub fn check_shadows<'a>(routes: &[Route], specs: impl Iterator<Item = &'a Route
             continue;
         };
         report.in_route(&spec.id, || {
-            let mut problem = match spec.is_included {
-                true => report.error(spec.line, shadow_message(earlier)),
-                false if route.is_unguarded_by(earlier) => report.warning(spec.line, shadow_message(earlier)),
-                false => return,
-            };
+            if !spec.is_included && !route.is_unguarded_by(earlier) {
+                return;
+            }
+            let message = shadow_message(earlier);
+            let mut problem =
+                if spec.is_shared { report.warning(spec.line, message) } else { report.error(spec.line, message) };
             problem.hint(SHADOW_HINT);
         });
     }

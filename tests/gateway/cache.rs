@@ -48,7 +48,7 @@ fn anonymous_browsers_share_an_answer() {
         let answer = gateway.get_with("/", &lines.each_ref().map(String::as_str));
         (answer.text(), answer.header("cache-control"))
     };
-    assert_eq!([1, 2].map(visit), [(); 2].map(|()| ("0".to_owned(), "max-age=300".to_owned())));
+    assert_eq!([1, 2].map(visit), [(); 2].map(|()| ("0".to_owned(), "max-age=300, s-maxage=0".to_owned())));
 }
 
 #[test]
@@ -104,6 +104,47 @@ fn an_answer_from_behind_a_guard_is_private_even_if_the_upstream_calls_it_public
         let gateway = caching(&backend, &format!("{guard}, LocalResponseCache"));
         assert_eq!(gateway.get("/?k=key-a").header("cache-control"), "private, max-age=300", "{guard}");
     }
+}
+
+#[test]
+fn every_answer_from_behind_a_guard_is_private_whether_it_is_stored_or_not() {
+    let backend = counting("Cache-Control: public, max-age=60, s-maxage=90\r\nX-Accel-Expires: 60\r\n");
+    let judge = Backend::obedient();
+    let keyed = "{name: ApiKey, args: {query: k, keys: [{name: ann, key: key-a}]}}";
+    let gateway = Gateway::start("routes: []");
+    for filters in [
+        keyed.to_owned(),
+        format!("'SetResponseHeader=Cache-Control, max-age=60', {keyed}, LocalResponseCache"),
+        format!("ForwardAuth={judge}, LocalResponseCache"),
+        "IpFilter=127.0.0.1".to_owned(),
+    ] {
+        gateway.reload(&route(&backend, &filters));
+        let answer = gateway.get("/?k=key-a");
+        assert_eq!([answer.header("cache-control"), answer.header("x-accel-expires")], ["private, max-age=60", ""]);
+    }
+    gateway.reload(&route(&backend, "{name: ApiKey, args: {keys: [], except: [/**]}}"));
+    assert_eq!(gateway.get("/").header("cache-control"), "public, max-age=60, s-maxage=90");
+}
+
+#[test]
+fn one_callers_answer_that_cannot_be_stored_is_private_too() {
+    let gateway = caching(&Backend::obedient(), "LocalResponseCache");
+    assert_eq!(gateway.get_with("/302", &["Cookie: sid=ann"]).header("cache-control"), "private");
+    assert_eq!(gateway.get("/302").header("cache-control"), "");
+}
+
+#[test]
+fn public_does_not_share_an_answer_between_principals() {
+    let keyed = "{name: ApiKey, args: {keys: [{name: ann, key: key-a}, {name: bob, key: key-b}]}}";
+    let gateway = caching(&counting("Cache-Control: public\r\n"), &format!("{keyed}, LocalResponseCache"));
+    let lines = ["X-Api-Key: key-a", "X-Api-Key: key-b", "X-Api-Key: key-a"];
+    assert_eq!(lines.map(|line| gateway.get_with("/", &[line]).text()), ["0", "1", "0"]);
+}
+
+#[test]
+fn credentials_cannot_be_ignored() {
+    let output = crate::check::check(route("no://op", "{name: LocalResponseCache, args: {ignoredHeaders: [Cookie]}}"));
+    assert!(output.code == 2 && output.text.contains("RemoveRequestHeader=cookie"), "{}", output.text);
 }
 
 #[test]

@@ -231,7 +231,7 @@ fn the_cache_keeps_an_answer_no_longer_than_the_upstream_allows() {
         ("Expires: 0", None),
         ("Date: Fri, 01 Jan 2027 00:00:00 GMT|Expires: Fri, 01 Jan 2027 00:10:00 GMT", Some("private, max-age=600")),
         ("Cache-Control: public, max-age=\"600\"|Age: 100", Some("public, max-age=600")),
-        ("Cache-Control: max-age=0, s-maxage=600", Some("max-age=0")),
+        ("Cache-Control: max-age=0, s-maxage=600", Some("max-age=0, s-maxage=600")),
         ("Cache-Control: max-age=9999", Some("private, max-age=3600")),
     ];
     for ((lines, stored_as), number) in cases.into_iter().zip(0..) {

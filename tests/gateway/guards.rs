@@ -80,10 +80,26 @@ fn an_empty_placeholder_does_not_switch_a_check_off() {
     for (file, words) in [
         ("routes: [{uri: 'no://op', predicates: ['Header=X-Key, ${UNSET:}']}]", "any value would match"),
         (&route("no://op", jwt), "`audiences` is missing"),
+        (&route("no://op", &jwt.replace("audiences", "scopes")), "the placeholder of `scopes` is empty"),
+        (&route("no://op", "{name: IpFilter, args: {allow: '${UNSET:}', deny: [10.0.0.1]}}"), "`allow` is empty"),
     ] {
         let output = crate::check::check(file);
         assert!(output.code == 2 && output.text.contains(words), "{}", output.text);
     }
+}
+
+#[test]
+fn springs_audiences_are_not_dropped_for_a_jwt_with_its_own_key() {
+    let jwt = route("no://op", "{name: Jwt, args: {secret: 0123456789abcdef0123456789abcdef}}");
+    let output = crate::check::check(format!("spring.security.oauth2.resourceserver.jwt.audiences: [shop]\n{jwt}"));
+    assert!(output.code == 2 && output.text.contains("would not apply"), "{}", output.text);
+}
+
+#[test]
+fn a_guard_that_an_open_route_hides_is_an_error() {
+    let guarded = format!("- {{uri: 'no://op', predicates: [Path=/admin/**], filters: [{KEYED}]}}");
+    let output = crate::check::check(route("no://op", "") + &guarded);
+    assert!(output.code == 2 && output.text.contains("no request can reach it"), "{}", output.text);
 }
 
 #[test]
@@ -170,6 +186,22 @@ fn shared_routes_that_a_restore_has_changed_under_the_same_version_are_noticed()
     let restored = json!([admin_route(json!({"keys": []}))]);
     query(&url, &format!("UPDATE gateway_settings SET content = '{restored}' WHERE name = 'routes'"));
     until("the restored guard runs", || gateway.get("/admin/x").status == 401);
+}
+
+#[test]
+fn a_database_that_has_lost_the_shared_routes_opens_nothing() {
+    let url = new_database(Sql::Postgres);
+    let mut gateway = Gateway::start(&open_to_all(&url));
+    assert_eq!(share(&gateway, "admin", &admin_route(json!({"keys": []}))).status, 201);
+    query(&url, "DELETE FROM gateway_settings WHERE name = 'routes'");
+    until("the loss is noticed", || shared_health(&gateway)["status"] == "UNKNOWN");
+    assert_eq!(gateway.get("/admin/x").status, 401);
+    gateway.crash_and_restart();
+    assert_eq!(gateway.get("/admin/x").status, 401);
+
+    // The next change stores them again.
+    assert_eq!(share(&gateway, "sale", &json!({"uri": "no://op", "predicates": ["Path=/sale"]})).status, 201);
+    assert_eq!(Gateway::start(&open_to_all(&url)).get("/admin/x").status, 401);
 }
 
 #[test]

@@ -198,3 +198,54 @@ fn check_warns_of_a_path_in_a_uri() {
     assert_check(&[("gateway.yaml", &route("http://127.0.0.1:9/public", ""))], 0, "the path in `uri` is not used");
     assert!(!on_files("check", &[("gateway.yaml", &route("http://127.0.0.1:9/", ""))]).text.contains("warning"));
 }
+
+#[test]
+fn a_later_list_that_drops_a_routes_guard_is_an_error_until_it_is_acknowledged() {
+    let guarded = route("no://op", GUARD);
+    for later in [route("http://127.0.0.1:9", ""), routes("other")] {
+        let file = format!("{guarded}---\n{later}");
+        assert_check(&[("gateway.yaml", &file)], 2, "`ApiKey` on line 5 would not run");
+        assert_check(&[("gateway.yaml", &(file + "acknowledge: [routes]"))], 0, "is valid");
+    }
+    assert_check(&[("gateway.yaml", &format!("{guarded}---\n{}", route("http://127.0.0.1:9", GUARD)))], 0, "is valid");
+}
+
+#[test]
+fn a_guard_that_is_replaced_by_a_weaker_one_is_reported() {
+    for (earlier, later, code, words) in [
+        ("IpFilter=10.0.0.0/8", "{name: IpFilter, args: {deny: [10.0.0.1]}}", 2, "would lose its `allow`"),
+        (GUARD, "{name: ApiKey, args: {keys: [], except: [/**]}}", 0, "would get another `except`"),
+    ] {
+        let file = format!("{}default-filters: [{earlier}]\n---\ndefault-filters: [{later}]", routes("a"));
+        assert_check(&[("gateway.yaml", &file)], code, words);
+    }
+}
+
+#[test]
+fn an_empty_included_file_is_an_error() {
+    assert_check(&[("gateway.yaml", "include: [teams/*.yaml]"), ("teams/a.yaml", "")], 2, "teams/a.yaml is empty");
+}
+
+#[test]
+fn check_warns_of_a_file_that_misses_a_pattern_by_its_extension() {
+    let files =
+        [("gateway.yaml", "include: [teams/*.yaml]"), ("teams/a.yaml", &routes("a")), ("teams/b.yml", &routes("b"))];
+    assert_check(&files, 0, "teams/b.yml is not read");
+}
+
+#[test]
+fn filters_with_the_wrong_indent_are_an_error() {
+    for key in ["filters", "spring.cloud.default-filters"] {
+        let file = format!("{}{key}: [{GUARD}]", routes("a"));
+        assert_check(&[("gateway.yaml", &file)], 2, &format!("`{key}` is not read here"));
+    }
+}
+
+#[test]
+fn check_warns_of_a_profile_that_nothing_is_for() {
+    let directory = tempfile::tempdir().unwrap();
+    let main = routes("a") + "---\nspring.config.activate.on-profile: '!dev'";
+    write(directory.path(), &[("gateway.yaml", &main), ("gateway-prod.yaml", "x-a: 1")]);
+    let warns = |profile| run(directory.path(), &["check", "--profile", profile]).text.contains("no file or document");
+    assert_eq!(["prd", "prod", "dev"].map(warns), [true, false, false]);
+}

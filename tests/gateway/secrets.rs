@@ -10,7 +10,7 @@ const READER: &str = "Authorization: Bearer planted-reader-token";
 
 const ROUTES: &str = r#"
 x-anchors: {word: &anchored planted-anchor}
-app.word: planted-by-reference
+app: {word: planted-by-reference, pwd: planted-pwd, signing-key: planted-signing, conn: "A=b;AccountKey=planted-conn"}
 admin:
   token: planted-admin-token
   tokens:
@@ -42,6 +42,7 @@ routes:
       - {name: SetRequestHeader, args: {name: X-Long-Form, value: planted-long-form}}
       - {name: AddRequestHeader, args: {_genkey_0: X-Generated, _genkey_1: planted-generated}}
       - AddRequestHeadersIfNotPresent=X-A:b, X-First:planted-first, X-Second:planted-second
+      - SetPath=/hooks/planted-webhook-0123456789
       - MapRequestHeader=X-Internal, X-Copy
       - AddRequestParameter=code, planted parameter/1
       - {name: Mirror, args: {uri: NOWHERE}}

@@ -22,22 +22,22 @@ const MIN_OPAQUE_LENGTH: usize = 8;
 pub type Span = (Range<usize>, Certainty);
 
 /// In each, the first group is the secret. None backtracks, so none can give up.
-static FORMS: LazyLock<[(Regex, Certainty); 6]> = LazyLock::new(|| {
+static FORMS: LazyLock<[(Regex, Certainty); 5]> = LazyLock::new(|| {
     [
         // The password of a URL, with or without its scheme, and a token in the place of a user.
         (r"://[^/@\s:]*:(\S*)@", Certainty::Certain),
         (r"(?:^|[\s,=])[\w.-]*:([^/\s]\S*)@", Certainty::Possible),
         (r"(?i)(?:https?|rediss?)://([^/@\s:]+)@", Certainty::Possible),
-        // A webhook's path.
-        (r"(?i)https?://[^\s?]*/([\w-]{20,})", Certainty::Possible),
         (r"(?i)\b(?:bearer|basic)\s+([^\s,]{6,})", Certainty::Possible),
         (
-            r#"(?i)(?:password|passwd|secret|token|api[-_]?key|authorization)["']?\s*[:=]\s*([^&]+)"#,
+            r#"(?i)(?:password|passwd|pwd|secret|token|(?:api|access|account)[-_]?key|authorization)["']?\s*[:=]\s*([^&]+)"#,
             Certainty::Possible,
         ),
     ]
     .map(|(source, certainty)| (pattern(source), certainty))
 });
+/// A webhook has its secret in its path. What follows `//` is a host.
+static SEGMENT: LazyLock<Regex> = LazyLock::new(|| pattern(r"(?:^|[^/])/([\w:-]{20,})"));
 static PARAMETER: LazyLock<Regex> = LazyLock::new(|| pattern(r"[?&]([\w.-]+)=([^&\s]+)"));
 /// What follows the host in `token-service:8080/path`.
 static PORT: LazyLock<Regex> = LazyLock::new(|| pattern(r"^\d{1,5}(?:[/,]|$)"));
@@ -154,9 +154,15 @@ pub fn in_shortcut(text: &str) -> Option<Span> {
     if call.to_lowercase().contains("headers") { in_header_list(text, start) } else { in_pair(text, start, pair) }
 }
 
+/// Unlike `customer-notifications-v2`.
+fn looks_random(segment: &str) -> bool {
+    segment.matches(|sign: char| sign.is_ascii_digit()).count() >= 4
+        || segment.split(['-', '_']).any(|word| word.len() >= 20)
+}
+
 /// The secrets that their form gives away, wherever the text stands.
 pub fn by_form(text: &str) -> Vec<Span> {
-    if !text.contains([':', '=', ' ']) {
+    if !text.contains([':', '=', ' ', '/']) {
         return Vec::new();
     }
     let mut spans = Vec::new();
@@ -166,6 +172,10 @@ pub fn by_form(text: &str) -> Vec<Span> {
             .filter(|secret| *certainty == Certainty::Certain || PORT.is_match(secret.as_str()).ok() != Some(true));
         spans.extend(secrets.map(|secret| (secret.range(), *certainty)));
     }
+    let segments = SEGMENT.captures_iter(text).flatten().filter_map(|found| found.get(1));
+    spans.extend(
+        segments.filter(|segment| looks_random(segment.as_str())).map(|segment| (segment.range(), Certainty::Possible)),
+    );
     for found in PARAMETER.captures_iter(text).flatten() {
         let certainty = Pair::OnRequest.judge(&found[1], &found[2]);
         spans.extend(found.get(2).map(|value| value.range()).zip(certainty));
@@ -210,6 +220,8 @@ mod tests {
             ("AddRequestHeder X-Api-Key:abc", "AddRequestHeder X-Api-Key:***"),
             ("SetRequestHeader=X-Internal, p@ss!w0rd", "SetRequestHeader=X-Internal, ***"),
             ("Header=X-Door, open-sesame", "Header=X-Door, ***"),
+            ("SetPath=/hooks/T0/Xq7abcdefghijklmnopqrs", "SetPath=/hooks/T0/***"),
+            ("RewritePath=/a, /bot123456:AbC-dEf_ghIjk/send", "RewritePath=/a, /***/send"),
             ("redis://:a/b@host:1", "redis://:***@host:1"),
             ("http://a/?page=1&t=0123456789&n=2", "http://a/?page=1&t=***&n=2"),
         ] {
@@ -228,6 +240,7 @@ mod tests {
             "MapRequestHeader=Authorization, X-Original-Authorization",
             "Header=Content-Type, application/json",
             r"Header=X-Request-Id, \d+",
+            "SetPath=/customer-notifications-v2/send",
             "http://auth-token:8080/check",
             "postgres://app:${DB_PASSWORD}@db/app?sslmode=verify-full",
         ] {

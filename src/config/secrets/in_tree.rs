@@ -116,6 +116,12 @@ fn holds_of(entry: &Entry, map: &[Entry], outer: Holds, path: &[&str]) -> Holds 
     if is_secret_name(key) && !is_map && !is_any(parent, &KEYED_BY_CALLER) {
         return Holds::Secret(Certainty::Certain);
     }
+    // Other programs' sections have these.
+    let is_qualified_key =
+        ["-key", "_key", "Key"].iter().any(|end| key.ends_with(end)) && !same_name(key, "deny-empty-key");
+    if !is_map && (is_qualified_key || is_any(key, &["pwd", "pass", "passphrase", "salt", "pepper"])) {
+        return Holds::Secret(Certainty::Possible);
+    }
     // A name with a mistake may run on into its value.
     let is_name = outer == Holds::Arguments(Pair::OnRequest) && is_any(key, &PAIR_NAMES);
     if is_name || is_any(key, &["keyValues", "keyValue"]) || (key.starts_with("_genkey_") && outer != Holds::Anything) {

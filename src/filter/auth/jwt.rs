@@ -15,6 +15,15 @@ pub const JWT: Kind = Kind {
         let has_keys = VerifierSettings::has_source(args);
         let settings = args.with_fallback((!has_keys).then_some(&site.file.spring_jwt), VerifierSettings::read);
         let scopes = args.or("scopes", Vec::new());
+        args.refuse_empty_placeholder("scopes");
+        args.refuse_empty_placeholder("issuer");
+        if has_keys && !args.has("audiences") && site.file.spring_jwt.has("audiences") {
+            args.error(
+                "audiences",
+                "it has a key of its own, so the `audiences` under `spring.security` would not apply",
+            )
+            .hint("give it `audiences: [NAME]` too, or `audiences: any`");
+        }
         let is_skipped =
             site.file.dialer.rehearsal.is_some() && settings.as_ref().is_some_and(VerifierSettings::fetches_keys);
         if is_skipped {

@@ -93,6 +93,7 @@ impl<C: Check> Around for Guard<C> {
     fn call<'a>(&'a self, request: &'a mut Request, next: Next<'a>) -> BoxFuture<'a, Outcome> {
         Box::pin(async move {
             if !self.is_exempt(&request.ctx)? {
+                request.ctx.is_private = true;
                 let caller = match self.check.check(request).await? {
                     Verdict::Known(caller) => caller,
                     Verdict::Answered(response) => return Ok(response),

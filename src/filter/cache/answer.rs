@@ -28,11 +28,7 @@ pub struct Answer {
     status: StatusCode,
     head: Headers,
     body: Cached,
-    /// The upstream has said `public` or `s-maxage`, so any caller may have it.
     pub is_public: bool,
-    /// Its `Cache-Control` for caches that serve many callers, and for those that must not.
-    shared_control: HeaderValue,
-    private_control: HeaderValue,
     /// How old it was when it came.
     initial_age: Duration,
     /// From when it came.
@@ -56,17 +52,17 @@ impl Answer {
             && response.body.length().is_none_or(|length| length <= LARGEST_BODY as u64);
         let whole = if is_storable { gather(&mut response.body).await? } else { None };
         let Some(body) = whole else { return Ok(None) };
-        let max_age = format!("max-age={}", for_clients.unwrap_or(for_us).min(for_us).as_secs());
-        Ok(Some(Self {
-            status: response.status,
-            head: stored_head(head),
-            body,
-            is_public: headers::has_directive(head, &["public", "s-maxage"]),
-            shared_control: cache_control(head, &["max-age", "s-maxage"], &max_age),
-            private_control: cache_control(head, &["max-age", "s-maxage", "public"], &format!("private, {max_age}")),
-            initial_age,
-            lifetime,
-        }))
+        let is_public = is_public(head);
+        let mut ours = format!("max-age={}", for_clients.unwrap_or(for_us).min(for_us).as_secs());
+        // A lifetime that only the gateway gave is for browsers. A cache in front does not keep callers apart as we do.
+        if !is_public && for_clients.is_none() {
+            ours.push_str(", s-maxage=0");
+        } else if headers::has_directive(head, &["s-maxage"]) {
+            ours.push_str(&format!(", s-maxage={}", for_us.as_secs()));
+        }
+        let mut stored = stored_head(head);
+        stored.insert(header::CACHE_CONTROL, cache_control(head, &ours));
+        Ok(Some(Self { status: response.status, head: stored, body, is_public, initial_age, lifetime }))
     }
 
     /// Tells the caches that follow, a browser's own too, to keep apart the requests that this one does.
@@ -79,10 +75,8 @@ impl Answer {
     }
 
     /// `stored_for` is `None` for the request that fetched it.
-    pub fn response(&self, stored_for: Option<Duration>, is_private: bool) -> Response {
+    pub fn response(&self, stored_for: Option<Duration>) -> Response {
         let mut headers = self.head.clone();
-        let control = if is_private { &self.private_control } else { &self.shared_control };
-        headers.insert(header::CACHE_CONTROL, control.clone());
         if stored_for.is_some() || !self.initial_age.is_zero() {
             let age = self.initial_age + stored_for.unwrap_or_default();
             headers.insert(header::AGE, HeaderValue::from(age.as_secs()));
@@ -91,8 +85,8 @@ impl Answer {
     }
 
     /// A 304 if the client has this answer already.
-    pub fn hit(&self, request: &Headers, stored_for: Duration, is_private: bool) -> Response {
-        let mut response = self.response(Some(stored_for), is_private);
+    pub fn hit(&self, request: &Headers, stored_for: Duration) -> Response {
+        let mut response = self.response(Some(stored_for));
         if self.status == StatusCode::OK && self.is_known_to(request) {
             response.headers.remove_matching(|name| !ON_NOT_MODIFIED.iter().any(|kept| name == kept));
             response.status = StatusCode::NOT_MODIFIED;
@@ -114,8 +108,14 @@ impl Answer {
     }
 
     pub fn bytes(&self) -> usize {
-        2 * self.head.size() + 512 + 2 * self.private_control.len() + self.body.bytes().len()
+        2 * self.head.size() + 512 + self.body.bytes().len()
     }
+}
+
+/// Whether the upstream has declared an answer fit for all callers.
+pub fn is_public(head: &Headers) -> bool {
+    headers::has_directive(head, &["public"])
+        || seconds_of(head, "s-maxage").is_some_and(|lifetime| !lifetime.is_zero())
 }
 
 fn stored_head(head: &Headers) -> Headers {
@@ -129,9 +129,9 @@ fn stored_head(head: &Headers) -> Headers {
     stored
 }
 
-/// The upstream's directives but for those `replaced`, and then `ours`.
-fn cache_control(head: &Headers, replaced: &[&str], ours: &str) -> HeaderValue {
-    let kept = headers::directives(head).filter(|directive| !directive.is_any(replaced));
+/// The upstream's directives with `ours` in the place of its lifetimes.
+fn cache_control(head: &Headers, ours: &str) -> HeaderValue {
+    let kept = headers::directives(head).filter(|directive| !directive.is_any(&["max-age", "s-maxage"]));
     let mut directives: Vec<_> = kept.map(|directive| String::from_utf8_lossy(directive.0)).collect();
     directives.push(ours.into());
     headers::text_value(&directives.join(", "))

@@ -19,7 +19,7 @@ pub struct Keying {
 pub struct Keys {
     /// For an answer that the upstream has declared fit for all.
     pub public: Key,
-    /// For any other. It also holds the principal, and every header that is not ignored.
+    /// For any other. It also holds every header that is not ignored.
     pub own: Key,
     /// Whether something in `own` may identify the caller.
     pub is_personal: bool,
@@ -40,14 +40,16 @@ impl Keying {
         for line in lines.iter().filter(|line| line.role == Role::Site) {
             hasher.add_site_line(line);
         }
+        let caller = ctx.principal.as_ref().and_then(|caller| serde_json::to_vec(&(&caller.name, &caller.claims)).ok());
+        // The upstream's `public` does not speak for the gateway's guards, of which it may not know.
+        hasher.add(caller.unwrap_or_default());
         let public = hasher.finish();
 
-        let caller = ctx.principal.as_ref().and_then(|caller| serde_json::to_vec(&(&caller.name, &caller.claims)).ok());
-        hasher.add(caller.unwrap_or_default());
+        hasher.add("own");
         for line in lines.iter().filter(|line| line.role != Role::Site) {
             hasher.add(&line.name).add(line.value);
         }
-        let is_personal = ctx.principal.is_some() || lines.iter().any(|line| line.role == Role::Personal);
+        let is_personal = lines.iter().any(|line| line.role == Role::Personal);
         Keys { public, own: hasher.finish(), is_personal }
     }
 

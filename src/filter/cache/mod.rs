@@ -1,6 +1,6 @@
 //! `LocalResponseCache=5m, 64MB`. It runs after a route's other filters, so a hit is still authenticated and limited.
 //!
-//! A request has two keys. Its public key is its URL and site, and holds only answers that the upstream has marked
+//! A request has two keys. Its public key is its URL, site and principal, and holds only answers that the upstream has marked
 //! `public` or `s-maxage`. Its own key adds the caller's headers, and holds any other. So Ann and Bob, with different
 //! `X-Session-Id`s, each fetch `/me` once, and share `/logo.png` if the upstream says that it is public.
 //!
@@ -35,7 +35,12 @@ pub const LOCAL_RESPONSE_CACHE: Kind = Kind {
     build: |args, site| {
         let defaults = site.file.cache;
         let (lifetime, Size(size)) = (args.or("timeToLive", defaults.lifetime), args.or("size", Size(defaults.size)));
-        site.known_headers.borrow_mut().ignored.extend(args.or("ignoredHeaders", Vec::<HeaderName>::new()));
+        let ignored: Vec<HeaderName> = args.or("ignoredHeaders", Vec::new());
+        for name in ignored.iter().filter(|name| [header::AUTHORIZATION, header::COOKIE].contains(name)) {
+            args.error("ignoredHeaders", format!("with `{name}` ignored, one caller would get another's answer"))
+                .hint(format!("if the upstream does not need it, add `RemoveRequestHeader={name}`"));
+        }
+        site.known_headers.borrow_mut().ignored.extend(ignored);
         defaults.is_enabled.then_some(Part::Cache(CacheSettings { lifetime, size, ..defaults }))
     },
 };
@@ -115,6 +120,13 @@ impl Entry {
     fn new(content: Content) -> Arc<Self> {
         Arc::new(Self { stored: Instant::now(), content })
     }
+
+    fn hit(&self, request: &Request) -> Option<Response> {
+        let Content::Answer(answer, edition) = &self.content else { return None };
+        let stored_for = self.stored.elapsed();
+        let is_fresh = stored_for < answer.lifetime && !edition.is_outdated();
+        is_fresh.then(|| answer.hit(&request.headers, stored_for))
+    }
 }
 
 #[derive(Clone)]
@@ -131,8 +143,15 @@ impl quick_cache::Weighter<Key, Arc<Entry>> for ByBytes {
 }
 
 impl ResponseCache {
-    async fn serve(&self, request: &mut Request, next: Next<'_>) -> Outcome {
+    /// Stored or not, an answer that may be one caller's is kept from the caches in front.
+    async fn read(&self, request: &mut Request, next: Next<'_>, uses_entries: bool) -> Outcome {
         let keys = self.keying.keys_of(request);
+        let response = if uses_entries { self.serve(request, next, &keys).await? } else { next.run(request).await? };
+        request.ctx.is_private |= self.is_exclusive || (keys.is_personal && !answer::is_public(&response.headers));
+        Ok(response)
+    }
+
+    async fn serve(&self, request: &mut Request, next: Next<'_>, keys: &Keys) -> Outcome {
         let must_fetch = headers::has_directive(&request.headers, &["no-cache"]);
         if must_fetch {
             self.entries.remove(&self.resolve(keys.public, request));
@@ -140,7 +159,7 @@ impl ResponseCache {
         }
         loop {
             let public = self.entries.get(&self.resolve(keys.public, request));
-            if let Some(response) = public.and_then(|entry| self.hit(&entry, request, &keys)) {
+            if let Some(response) = public.and_then(|entry| entry.hit(request)) {
                 return Ok(response);
             }
             let key = self.resolve(keys.own, request);
@@ -149,15 +168,15 @@ impl ResponseCache {
                 Err(guard) => {
                     // The fetch that this request waited for may have stored its answer under the public key.
                     let public = self.entries.get(&self.resolve(keys.public, request));
-                    if let Some(response) = public.and_then(|entry| self.hit(&entry, request, &keys)) {
+                    if let Some(response) = public.and_then(|entry| entry.hit(request)) {
                         return Ok(response);
                     }
                     // What is stored under `key` wakes those who wait, as does the end of the guard.
                     let _guard = guard;
-                    return self.fetch(request, next, &keys, key).await;
+                    return self.fetch(request, next, keys, key).await;
                 }
             };
-            if let Some(response) = self.hit(&entry, request, &keys) {
+            if let Some(response) = entry.hit(request) {
                 return Ok(response);
             }
             match entry.content {
@@ -176,18 +195,6 @@ impl ResponseCache {
             Some(Entry { content: Content::Varies(names), .. }) => key::variant(&base, request, names),
             _ => base,
         }
-    }
-
-    fn hit(&self, entry: &Entry, request: &Request, keys: &Keys) -> Option<Response> {
-        let Content::Answer(answer, edition) = &entry.content else { return None };
-        let stored_for = entry.stored.elapsed();
-        let is_fresh = stored_for < answer.lifetime && !edition.is_outdated();
-        is_fresh.then(|| answer.hit(&request.headers, stored_for, self.is_private(answer, request, keys)))
-    }
-
-    /// The upstream's `public` does not speak for the gateway's own guards, which a cache in front would skip.
-    fn is_private(&self, answer: &Answer, request: &Request, keys: &Keys) -> bool {
-        self.is_exclusive || request.ctx.principal.is_some() || (keys.is_personal && !answer.is_public)
     }
 
     /// Others wait on `awaited` meanwhile.
@@ -209,7 +216,7 @@ impl ResponseCache {
             answer.vary_also_by(&self.keying.keyed_names(&sent));
         }
         let names = answer::varies_by(&response.headers);
-        let response = answer.response(None, self.is_private(&answer, request, keys));
+        let response = answer.response(None);
         let base = if answer.is_public { keys.public } else { keys.own };
         let entry = Entry::new(Content::Answer(answer, edition));
         if names.is_empty() {
@@ -268,6 +275,6 @@ impl Around for ResponseCache {
             && !headers::signs_in_connection(&request.headers)
             && !request.headers.contains_key(header::RANGE)
             && !headers::has_directive(&request.headers, skips);
-        if is_plain_get { Box::pin(self.serve(request, next)) } else { Box::pin(next.run(request)) }
+        Box::pin(self.read(request, next, is_plain_get))
     }
 }

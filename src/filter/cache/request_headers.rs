@@ -58,7 +58,7 @@ fn usual_role(name: &str) -> Role {
         "host" | "forwarded" | "x-forwarded-host" | "x-forwarded-proto" | "x-forwarded-port" | "x-forwarded-prefix" => {
             Role::Site
         }
-        "accept" | "accept-charset" | "accept-encoding" | "accept-language" | "origin" | "save-data" => {
+        "accept" | "accept-charset" | "accept-encoding" | "accept-language" | "origin" | "range" | "save-data" => {
             Role::Preference
         }
         // The browser, and how it came to ask.
