@@ -2,9 +2,7 @@
 --
 -- KEYS     one for each question
 -- ARGV[1]  the time, or nothing for Redis's own
--- ARGV[2]  the calling node
--- ARGV[3]  when the node stops waiting, or 0
--- ARGV[4]  little-endian doubles, for each key:
+-- ARGV[2]  little-endian doubles: the calling node, when it stops waiting or 0, and then for each key:
 --            action, capacity, first, second, need, want, keep, seen, seen_at, seen_until, the number of returns,
 --            and 1 if a recovery follows; the recovery: is_doubted, leased_to_others, paid_total, the number of marks
 --            seen, the number owed, and those marks; then the returns. A mark is a stamp and an amount.
@@ -19,11 +17,9 @@ local LEASE_LIFE, MAX_RECEIPT_LIFE = 5e6, 3600e6
 local SPARE_MS, RESET_MS = 1000, 10000
 
 -- After a freeze, the node has long since decided these requests by itself.
-local deadline = tonumber(ARGV[3])
+local batch = ARGV[2]
+local deadline, at = unpack_struct('<d', batch, 9)
 if deadline > 0 and now > deadline then return redis.error_reply('LATE the call arrived after its timeout') end
-
-local batch, at = ARGV[4], 1
-restore = restore or function(_, amount) add(amount) end
 
 -- Reads `number` marks, newest first, and restores up to `most` of them. Returns what remains of `most`.
 local function restore_marks(number, most)
@@ -37,25 +33,18 @@ local function restore_marks(number, most)
   return most
 end
 
--- Takes this node's receipt out of the tail. Returns the total that it had paid by then.
-local function take_receipt()
+-- Charges what the node admitted by itself. A receipt of the total that it has paid keeps a payment whose reply was
+-- lost from counting twice.
+local function pay(marks, total)
+  local paid = 0
   for place = 1, #tail, 24 do
-    local payer, total, expiry = unpack_struct('<ddd', tail, place)
+    local payer, receipt, expiry = unpack_struct('<ddd', tail, place)
     if payer == node and -expiry > now then
-      tail = sub(tail, 1, place - 1) .. sub(tail, place + 24)
-      return total
+      paid, tail = receipt, sub(tail, 1, place - 1) .. sub(tail, place + 24)
+      break
     end
   end
-  return 0
-end
-
--- Charges what the node admitted by itself. A receipt keeps a payment whose reply was lost from counting twice.
-local function pay(marks, total)
-  if not leasable then
-    restore_marks(marks, math.huge)
-    return
-  end
-  restore_marks(marks, max(0, total - take_receipt()))
+  restore_marks(marks, max(0, total - paid))
   tail = tail .. pack('<ddd', node, total, -now - min(MAX_RECEIPT_LIFE, time_until(0)))
 end
 
@@ -105,7 +94,8 @@ for index = 1, #KEYS do
     end
     missing = restore_marks(seen_marks, missing)
     if missing > 0 then restore(seen_until, missing) end
-    if owed_marks > 0 then pay(owed_marks, paid_total) end
+    -- Only the algorithms that lease have a place for receipts.
+    if owed_marks > 0 and leasable then pay(owed_marks, paid_total) else restore_marks(owed_marks, math.huge) end
   end
   for _ = 1, returns do
     local stamp, amount

@@ -25,13 +25,17 @@ if not now then
   local clock = redis.call('TIME')
   now = clock[1] * 1e6 + clock[2]
 end
-local node = tonumber(ARGV[2])
+local node = unpack_struct('<d', ARGV[2])
 
 -- The limit: its capacity and two numbers of the algorithm's own. `keep` is what this node still holds.
 local capacity, first, second, keep
 local count, time, tail
 
-local advance, add, remove, time_until, restore, in_use, leasable, hold, lifetime, one_by_one, needs_log
+local advance, add, remove, time_until, in_use, leasable, hold, lifetime, one_by_one, needs_log
+
+local function restore(_, amount)
+  add(amount)
+end
 
 local function left()
   return max(0, floor(capacity - count + 1e-9))

@@ -22,6 +22,8 @@ use crate::state_file::StateFile;
 const MIN_PAUSE: Duration = Duration::from_millis(250);
 /// Keeps the saving of many keys to a hundredth of a core.
 const PAUSE_FOR_A_RECORD: Duration = Duration::from_micros(100);
+/// Finding the quotas means passing over every other key too.
+const KEYS_PASSED_FOR_A_RECORD: usize = 10;
 /// How long an operator's change, or a request in a takeover, waits for the disk.
 const FLUSH_TIMEOUT: Duration = Duration::from_secs(2);
 
@@ -173,6 +175,7 @@ impl Disk {
         if signals.quotas_changed.swap(false, Ordering::SeqCst) {
             let quotas = self.with_imported(|imported, protection| imported.export(&protection.limits)).await;
             self.records += quotas.iter().map(|quota| quota.keys.len()).sum::<usize>();
+            self.records += protection.limits.memory.keys() / KEYS_PASSED_FOR_A_RECORD;
             if !self.own().quotas.write(quotas).await {
                 signals.mark_quotas();
                 is_saved = false;

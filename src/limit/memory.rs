@@ -128,6 +128,10 @@ impl Memory {
         LIMITER_BYTES.set(bytes as i64);
     }
 
+    pub fn keys(&self) -> usize {
+        self.shards.iter().map(|shard| shard.lock().table.len()).sum()
+    }
+
     pub fn bytes(&self) -> usize {
         self.shards.iter().map(|shard| shard.lock().bytes).sum()
     }

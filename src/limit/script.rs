@@ -50,7 +50,9 @@ pub async fn run(
     batch: &[(&Slot, &Question)],
 ) -> Result<Vec<Answer>, CallError> {
     let scripts = if redis.is_sharded() && batch.len() == 1 { &FOR_ONE_KEY } else { &FOR_MANY_KEYS };
-    let mut packed = Vec::with_capacity(batch.len() * QUESTION_BYTES);
+    let mut packed = Vec::with_capacity((batch.len() + 1) * QUESTION_BYTES);
+    packed.put_f64_le(caller.node as f64);
+    packed.put_f64_le(caller.deadline.unwrap_or(0.0));
     for (_, question) in batch {
         pack(question, &mut packed);
     }
@@ -60,7 +62,7 @@ pub async fn run(
             command.arg(slot.redis_key(&redis.settings.key_prefix));
         }
         command.arg(caller.time.map(|time| time.to_string()).unwrap_or_default());
-        command.arg(caller.node).arg(caller.deadline.unwrap_or(0.0) as u64).arg(packed.as_slice());
+        command.arg(packed.as_slice());
     };
     let reply: Vec<u8> = redis.eval_on(server, &scripts[kind as usize], &add_arguments).await?;
     unpack(&reply, batch.len()).map_err(|_| CallError::Failed)

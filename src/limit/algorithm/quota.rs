@@ -6,6 +6,7 @@ use std::sync::atomic::{AtomicI64, Ordering};
 
 use jiff::tz::TimeZone;
 use jiff::{RoundMode, Timestamp, ToSpan, Unit, ZonedDateTimeRound};
+use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
 use super::{Algorithm, Kind, Limit, Mark, Usage};
@@ -48,8 +49,8 @@ pub struct Quota {
     zone: TimeZone,
     /// The end of the current period, so that the calendar is not worked out for each request.
     current_end: AtomicI64,
-    /// Likewise, the two ends that its script takes.
-    script_ends: [AtomicI64; 2],
+    /// Likewise, the two ends that its script takes, after the time for which they were worked out.
+    script_ends: Mutex<(f64, [f64; 2])>,
 }
 
 impl Quota {
@@ -86,15 +87,14 @@ impl Algorithm for Quota {
     }
 
     fn parameters(&self, now: f64) -> [f64; 2] {
-        let [first, second] = self.script_ends.each_ref().map(|end| end.load(Ordering::Relaxed) as f64);
-        if now - CLOCK_SKEW < first && first < second {
-            return [first, second];
+        let earliest = now - CLOCK_SKEW;
+        let (since, ends) = &mut *self.script_ends.lock();
+        if !(*since..ends[0]).contains(&earliest) {
+            let first = self.end_after(earliest);
+            *since = earliest;
+            *ends = [first, self.end_after(first)];
         }
-        let first = self.end_after(now - CLOCK_SKEW);
-        let second = self.end_after(first);
-        self.script_ends[1].store(second as i64, Ordering::SeqCst);
-        self.script_ends[0].store(first as i64, Ordering::SeqCst);
-        [first, second]
+        *ends
     }
 
     fn policy(&self) -> String {

@@ -221,7 +221,9 @@ fn whatever_calls_are_lost_redis_ends_up_with_a_quotas_true_count() {
     };
     for_seeds(1500, &[Kind::Quota], make, |scenario, outcome| {
         let admitted = outcome.admissions.len() as f64;
-        at_most("what was never charged", admitted - outcome.counted, 0.0)?;
+        // A lone gateway tells by the count whether a lost call was applied, and a call that overtakes can mislead it.
+        let is_alone = outcome.admissions.iter().any(|admission| admission.nodes == 1);
+        at_most("what was never charged", admitted - outcome.counted, if is_alone { blur(scenario) } else { 0.0 })?;
         // A request whose reply is lost may be charged twice, but a debt is not while its process lives.
         let unanswered = outcome.unanswered + outcome.dropped as f64;
         at_most("what was charged in vain", outcome.counted - admitted, unanswered + scenario.terms.limit().leasable())
@@ -318,7 +320,8 @@ async fn the_simulated_redis_answers_as_the_real_scripts_do() {
             lives += u32::from(*was_missing);
             let slot = Slot { kind, limiter: seed.to_string().into(), key: lives.to_string().into() };
             let caller = Caller { node: *node, time: Some(expected.time), deadline: None };
-            let actual = script::run(&redis, &server, caller, kind, &[(&slot, question)]).await.unwrap().remove(0);
+            let actual =
+                script::run(&redis, &server, caller, kind, &[(&slot, question.as_ref())]).await.unwrap().remove(0);
             let numbers = |answer: &Answer| {
                 let fixed = [answer.granted, answer.leased, answer.left, answer.in_use, answer.leased_to_others];
                 [&fixed[..], &[answer.next / SECOND, answer.clear / SECOND], &answer.stamps].concat()

@@ -37,7 +37,7 @@ pub struct Admission {
 
 /// What Redis was asked or had done to it, so that it can be played to a real one.
 pub enum Exchange {
-    Answered { node: u64, question: Question, answer: Answer, was_missing: bool },
+    Answered { node: u64, question: Box<Question>, answer: Answer, was_missing: bool },
     RolledBack,
 }
 
@@ -404,7 +404,8 @@ impl<'a> World<'a> {
         let answer = self.data.answer(&self.limit, node, question, now);
         self.trace(format_args!("process {node} asks {question:?}\n          and gets {answer:?}"));
         if self.is_recorded {
-            let exchange = Exchange::Answered { node, question: question.clone(), answer: answer.clone(), was_missing };
+            let exchange =
+                Exchange::Answered { node, question: question.clone().into(), answer: answer.clone(), was_missing };
             self.outcome.exchanges.push(exchange);
         }
         answer
