@@ -143,17 +143,25 @@ fn the_target_of_an_srv_record_is_a_full_name() {
     until("it reaches the target", || gateway.get("/").text() == "ours");
 }
 
+fn assert_finds_ours(servers: &[String]) {
+    let keys = format!("httpclient.name-servers: {servers:?}\n");
+    let gateway = Gateway::start(&(keys + &service("dns: 'http://api.test.:81'")));
+    await_instances(&gateway, &["http://127.0.0.2:81"]);
+}
+
 #[test]
-fn a_name_server_is_asked_only_when_those_before_it_fail() {
-    let is_last_asked = Arc::new(AtomicBool::new(false));
-    let asked = is_last_asked.clone();
-    let last = serve(move |_| {
+fn a_second_name_server_is_not_asked_while_the_first_answers() {
+    let is_second_asked = Arc::new(AtomicBool::new(false));
+    let asked = is_second_asked.clone();
+    let second = serve(move |_| {
         asked.store(true, Ordering::SeqCst);
         STRANGER
     });
-    let servers = [serve(|_| [Reply::Silence; 2]), serve(|_| [Reply::ServerFailure; 2]), serve(|_| OURS), last];
-    let gateway =
-        Gateway::start(&format!("httpclient.name-servers: {servers:?}\n{}", service("dns: 'http://api.test.:81'")));
-    await_instances(&gateway, &["http://127.0.0.2:81"]);
-    assert!(!is_last_asked.load(Ordering::SeqCst));
+    assert_finds_ours(&[serve(|_| OURS), second]);
+    assert!(!is_second_asked.load(Ordering::SeqCst));
+}
+
+#[test]
+fn name_servers_that_are_silent_or_fail_are_passed_over() {
+    assert_finds_ours(&[serve(|_| [Reply::Silence; 2]), serve(|_| [Reply::ServerFailure; 2]), serve(|_| OURS)]);
 }
