@@ -151,7 +151,10 @@ pub fn all(upstream: u16) -> Vec<Race> {
         "services: {{api: {{instances: ['http://127.0.0.1:{upstream}', 'http://127.0.0.2:{upstream}']}}}}
 routes:
 - {{id: fallback, uri: 'no://op', predicates: [Path=/fallback], filters: [SetStatus=503]}}
-- {{id: api, uri: 'lb://api', predicates: [Path=/**], filters: ['CircuitBreaker=api, forward:/fallback', Retry=1]}}"
+- id: api
+  uri: lb://api
+  predicates: [Path=/**]
+  filters: [{{name: CircuitBreaker, args: {{name: api, fallbackUri: 'forward:/fallback'}}}}, Retry=1]"
     ));
 
     vec![
