@@ -44,7 +44,9 @@ local function pay(marks, total)
       break
     end
   end
+  local count_before = count
   restore_marks(marks, max(0, total - paid))
+  if note_payment and count > count_before then note_payment(count - count_before) end
   tail = tail .. pack('<ddd', node, total, -now - min(MAX_RECEIPT_LIFE, time_until(0)))
 end
 
@@ -90,7 +92,9 @@ for index = 1, #KEYS do
     local missing = 0
     if is_lost or (is_doubted == 1 and -born <= seen_at) then
       -- Where the state is still there, the others may have given their leases back since.
-      missing = max(0, seen - (is_lost and 0 or leased_to_others) - (in_use and in_use() or count))
+      local known = seen - (is_lost and 0 or leased_to_others)
+      local present = (in_use and in_use() or count) - (paid_since and paid_since(seen_at) or 0)
+      if known > 0 then missing = max(0, known - max(0, present)) end
     end
     missing = restore_marks(seen_marks, missing)
     if missing > 0 then restore(seen_until, missing) end

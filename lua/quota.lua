@@ -24,6 +24,29 @@ function time_until(level)
   return count > level and time - now or 0
 end
 
+-- A node's last payment is a receipt under its number with a minus. When Redis has lost the count, another node may
+-- know more of it, and what has been paid since comes on top of that.
+local PAYMENT_LIFE = 3600e6
+
+function note_payment(amount)
+  for at = 1, #tail, 24 do
+    if unpack_struct('<d', tail, at) == -node then
+      tail = sub(tail, 1, at - 1) .. sub(tail, at + 24)
+      break
+    end
+  end
+  tail = tail .. pack('<ddd', -node, amount, -now - PAYMENT_LIFE)
+end
+
+function paid_since(since)
+  local paid = 0
+  for at = 1, #tail, 24 do
+    local payer, amount, expiry = unpack_struct('<ddd', tail, at)
+    if payer < 0 and -expiry - PAYMENT_LIFE > since then paid = paid + amount end
+  end
+  return paid
+end
+
 function leasable(held)
   return floor((left() + held) / 100)
 end

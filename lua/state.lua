@@ -15,6 +15,7 @@
 --   leasable(held)     the most that all nodes together may lease, when they hold `held`
 --   hold(granted)      runs last
 --   lifetime()         how long the key matters, where that is not until `count` is 0
+--   note_payment(n), paid_since(time)   keep debts that were paid apart from what a node saw before that
 -- It sets `one_by_one` if each request needs its own stamp, and `needs_log` if a total is too little to restore it.
 
 local pack, unpack_struct, sub = struct.pack, struct.unpack, string.sub
@@ -31,7 +32,8 @@ local node = unpack_struct('<d', ARGV[2])
 local capacity, first, second, keep
 local count, time, tail
 
-local advance, add, remove, time_until, in_use, leasable, hold, lifetime, one_by_one, needs_log
+local advance, add, remove, time_until, in_use, leasable, hold, lifetime, note_payment, paid_since
+local one_by_one, needs_log
 
 local function restore(_, amount)
   add(amount)

@@ -17,7 +17,7 @@ use super::Protection;
 use super::orders::Order;
 use super::saved_quotas::{Imported, SavedQuota};
 use super::shared::WriteBack;
-use crate::state_file::StateFile;
+use crate::state_file::{FOLDER, StateFile};
 
 const MIN_PAUSE: Duration = Duration::from_millis(250);
 /// Keeps the saving of many keys to a hundredth of a core.
@@ -95,6 +95,10 @@ struct Files {
 }
 
 impl Files {
+    fn exist(&self) -> bool {
+        self.fleet.path().exists() || self.quotas.path().exists()
+    }
+
     fn new(name: &str) -> Self {
         Self {
             fleet: StateFile::new(&format!("fleet-{name}.json"), "bans, forced breakers and the fleet's size").into(),
@@ -107,7 +111,11 @@ pub struct Disk {
     protection: Arc<Protection>,
     first: Files,
     next: Files,
+    /// What this gateway saved before it was given a Redis, until that is in its own files.
+    before_redis: Option<Files>,
     is_successor: bool,
+    /// Whether the quotas and the fleet have had a file, which is written again if it goes missing.
+    written: [bool; 2],
     imported: Imported,
     records: usize,
 }
@@ -115,17 +123,29 @@ pub struct Disk {
 impl Disk {
     /// Reads the files, and then keeps them up to date for the life of the process.
     pub async fn start(protection: Arc<Protection>, address: SocketAddr, takes_over: bool) {
-        let redis = protection.limits.redis.as_ref().map(|redis| redis.settings.identity()).unwrap_or_default();
-        let tag = blake3::hash(format!("{} {redis}", address.ip()).as_bytes()).to_hex();
-        let name = format!("{}-{}", address.port(), &tag[..8]);
+        let redis = protection.limits.redis.as_ref().map(|redis| redis.settings.identity());
+        let name_with = |redis: &str| {
+            let tag = blake3::hash(format!("{} {redis}", address.ip()).as_bytes()).to_hex();
+            format!("{}-{}", address.port(), &tag[..8])
+        };
+        let name = name_with(redis.as_deref().unwrap_or_default());
+        let before_redis = redis.map(|_| Files::new(&name_with(""))).filter(Files::exist);
         let mut disk = Self {
             protection,
             first: Files::new(&name),
             next: Files::new(&format!("{name}.next")),
+            before_redis,
             is_successor: takes_over,
+            written: [false; 2],
             imported: Imported::default(),
             records: 0,
         };
+        if let Some(files) = disk.before_redis.clone() {
+            disk.import_all(files).await;
+            disk.imported.adopt(&disk.protection.limits);
+        } else if !disk.first.exist() {
+            warn_of_other_files(&name);
+        }
         disk.import_all(disk.first.clone()).await;
         let limits = &disk.protection.limits;
         if takes_over {
@@ -172,6 +192,15 @@ impl Disk {
         let protection = self.protection.clone();
         let signals = &protection.limits.saves;
         let mut is_saved = true;
+        let present = [&self.own().quotas, &self.own().fleet].map(|file| file.path().exists());
+        for ((is_present, was_written), changed) in
+            present.into_iter().zip(&mut self.written).zip([&signals.quotas_changed, &signals.fleet_changed])
+        {
+            if *was_written && !is_present {
+                changed.store(true, Ordering::SeqCst);
+            }
+            *was_written |= is_present || changed.load(Ordering::SeqCst);
+        }
         if signals.quotas_changed.swap(false, Ordering::SeqCst) {
             let quotas = self.with_imported(|imported, protection| imported.export(&protection.limits)).await;
             self.records += quotas.iter().map(|quota| quota.keys.len()).sum::<usize>();
@@ -200,15 +229,14 @@ impl Disk {
         let limits = &self.protection.limits;
         self.imported.adopt(limits);
         self.is_successor = false;
-        let Files { fleet, quotas } = self.next.clone();
-        if quotas.path().exists() {
+        let taken_in: Vec<_> =
+            self.before_redis.take().into_iter().chain([self.next.clone()]).filter(Files::exist).collect();
+        if !taken_in.is_empty() {
             limits.saves.mark_quotas();
-        }
-        if fleet.path().exists() {
             limits.saves.mark_fleet();
         }
         if self.save_changes().await {
-            for file in [quotas, fleet] {
+            for file in taken_in.into_iter().flat_map(|files| [files.quotas, files.fleet]) {
                 tokio::fs::remove_file(file.path()).await.ok();
             }
         }
@@ -261,6 +289,22 @@ impl Disk {
         let result;
         (result, self.imported) = task.await.unwrap_or_default();
         result
+    }
+}
+
+/// They may be another gateway's, or this one's from before its address or its Redis was changed.
+fn warn_of_other_files(name: &str) {
+    let entries = std::fs::read_dir(FOLDER).into_iter().flatten().flatten();
+    let others: Vec<_> = entries
+        .filter_map(|entry| entry.file_name().into_string().ok())
+        .filter(|file| (file.starts_with("quotas-") || file.starts_with("fleet-")) && !file.contains(name))
+        .collect();
+    if !others.is_empty() {
+        log::warn!(
+            "{FOLDER}/ has quotas or bans of another address or another Redis ({}), which this gateway does not use; \
+             if they are its own, stop it and rename them to quotas-{name}.json and fleet-{name}.json",
+            others.join(", ")
+        );
     }
 }
 

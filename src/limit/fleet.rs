@@ -11,7 +11,7 @@ use tokio::sync::{Notify, watch};
 use super::heartbeat::PAUSE;
 use super::monitor::FleetSize;
 use super::orders::{Event, Merged, Order};
-use super::{Bans, Protection};
+use super::{Bans, Protection, Slot};
 use crate::redis::{Redis, Script};
 
 const MAX_EVENTS_A_CALL: usize = 500;
@@ -25,13 +25,37 @@ static SCRIPT: LazyLock<Script> = LazyLock::new(|| Script::new(include_str!("../
 /// Events wait here until Redis has them.
 #[derive(Default)]
 pub struct Outbox {
-    orders: Mutex<VecDeque<Arc<Order>>>,
+    orders: Mutex<VecDeque<Outgoing>>,
     wake: Notify,
     sent: watch::Sender<()>,
 }
 
+#[derive(Clone)]
+struct Outgoing {
+    order: Arc<Order>,
+    /// A reset empties its key in Redis when it is given, and not when it is written back.
+    is_new: bool,
+}
+
+impl Outgoing {
+    fn key_to_reset(&self) -> Option<&Slot> {
+        match &self.order.event {
+            Event::Reset(slot) if self.is_new => Some(slot),
+            _ => None,
+        }
+    }
+}
+
 impl Outbox {
-    pub fn push(&self, order: Arc<Order>) {
+    pub fn publish(&self, order: Arc<Order>) {
+        self.push(Outgoing { order, is_new: true });
+    }
+
+    fn write_back(&self, order: Arc<Order>) {
+        self.push(Outgoing { order, is_new: false });
+    }
+
+    fn push(&self, order: Outgoing) {
         let mut orders = self.orders.lock();
         if orders.len() < MAX_WAITING {
             orders.push_back(order);
@@ -44,7 +68,7 @@ impl Outbox {
     }
 
     fn has_standing_orders(&self) -> bool {
-        self.orders.lock().iter().any(|order| !matches!(order.event, Event::Reset(_)))
+        self.orders.lock().iter().any(|outgoing| outgoing.key_to_reset().is_none())
     }
 }
 
@@ -79,7 +103,9 @@ impl Fleet {
     }
 
     pub async fn leave(&mut self, protection: &Protection, redis: &Redis) {
-        tokio::join!(protection.history.send(redis), call(protection, redis, true));
+        if is_reachable(redis) {
+            tokio::join!(protection.history.send(redis), call(protection, redis, true));
+        }
     }
 
     pub async fn exchange(&mut self, protection: &Protection, redis: &Redis) {
@@ -116,30 +142,33 @@ impl Fleet {
     }
 }
 
-/// Sends what waits in the outbox.
+/// Whether the master with the fleet's keys counts as up.
+pub fn is_reachable(redis: &Redis) -> bool {
+    redis.master_of(|| redis.fleet_key("nodes")).is_up()
+}
+
+/// Sends what waits in the outbox. A Redis that is too slow for requests can still count the fleet and carry bans.
 async fn call(protection: &Protection, redis: &Redis, is_leaving: bool) -> Option<Reply> {
     let outbox = &protection.outbox;
     let keys = ["nodes", "events", "bans", "ban-ends"].map(|name| redis.fleet_key(name));
-    if !redis.master_of(|| &keys[0]).is_up() {
-        return None;
-    }
     let outgoing: Vec<_> = outbox.orders.lock().iter().take(MAX_EVENTS_A_CALL).cloned().collect();
-    let can_go = join_all(outgoing.iter().map(async |order| match &order.event {
-        Event::Reset(slot) => protection.limits.reset_in_redis(slot).await,
-        _ => true,
+    let can_go = join_all(outgoing.iter().map(async |outgoing| match outgoing.key_to_reset() {
+        Some(slot) => protection.limits.reset_in_redis(slot).await,
+        None => true,
     }));
     let mut events = Vec::new();
     // Resets whose key is on a master that is down. They hold up nothing else.
     let mut postponed = Vec::new();
-    for (order, can_go) in outgoing.iter().zip(can_go.await) {
+    for (each, can_go) in outgoing.iter().zip(can_go.await) {
+        let order = &each.order;
         match can_go {
             true => events.push((order.to_json(), order.event.id().unwrap_or_default(), order.kept_until)),
-            false => postponed.push(order.clone()),
+            false => postponed.push(each.clone()),
         }
     }
     let arguments = (protection.limits.node, protection.cursor(), u8::from(is_leaving), &events);
     let (time, nodes, was_missing, stored_orders, has_gap, last_event, received) =
-        redis.eval(&SCRIPT, &keys, arguments).await?;
+        redis.eval_even_if_slow(&SCRIPT, &keys, arguments).await?;
     let mut orders = outbox.orders.lock();
     orders.drain(..outgoing.len());
     if !orders.is_empty() && !events.is_empty() {
@@ -157,7 +186,7 @@ fn receive(protection: &Protection, event: &str) -> Option<()> {
         // The numbers follow Redis's clock.
         protection.give(order.event, number.parse().ok()?);
     } else if let Merged::Outdated(own) = protection.merge(order) {
-        protection.outbox.push(own);
+        protection.outbox.write_back(own);
     }
     Some(())
 }
@@ -184,15 +213,17 @@ async fn compare_orders(protection: &Protection, redis: &Redis, time: i64) -> Op
     }
     let is_absent = |order: &Arc<Order>| order.event.id().is_some_and(|id| !stored.contains(&id));
     missing.extend(protection.orders.kept_at(time).into_iter().filter(is_absent));
-    let waiting: AHashSet<_> = protection.outbox.orders.lock().iter().filter_map(|order| order.event.id()).collect();
+    let waiting: AHashSet<_> =
+        protection.outbox.orders.lock().iter().filter_map(|each| each.order.event.id()).collect();
     missing.retain(|order| order.event.id().is_some_and(|id| !waiting.contains(&id)));
-    let standing = missing.iter().filter(|order| order.event.end() > time).count();
+    let stands = |event: &Event| event.end() > time && !matches!(event, Event::Reset(_));
+    let standing = missing.iter().filter(|order| stands(&order.event)).count();
     if standing > 0 {
         let place = redis.settings.place();
         log::warn!("Redis at {place} lacks {standing} of the bans and forced breakers, which this node writes back");
     }
     for order in missing {
-        protection.outbox.push(order);
+        protection.outbox.write_back(order);
     }
     Some(())
 }

@@ -27,11 +27,11 @@ pub struct Heartbeat {
     warned_at: Option<Instant>,
 }
 
-/// Tries each master once.
+/// Tries each master once. It writes nothing back, which is left to the caller.
 pub async fn start(limits: &Arc<Limits>, redis: &Redis) -> Vec<Heartbeat> {
     redis.refresh_layout().await;
     let mut heartbeats: Vec<_> = redis.masters().into_iter().map(Heartbeat::new).collect();
-    join_all(heartbeats.iter_mut().map(|heartbeat| heartbeat.beat(limits, redis))).await;
+    join_all(heartbeats.iter_mut().map(|heartbeat| heartbeat.check(limits, redis))).await;
     heartbeats
 }
 
@@ -39,10 +39,13 @@ pub async fn start(limits: &Arc<Limits>, redis: &Redis) -> Vec<Heartbeat> {
 pub async fn run(limits: &Arc<Limits>, redis: &Redis, heartbeats: Vec<Heartbeat>) {
     let mut watched: Vec<_> = heartbeats.iter().map(|heartbeat| heartbeat.server.clone()).collect();
     let mut running: FuturesUnordered<_> = heartbeats.into_iter().map(|each| each.run(limits, redis)).collect();
-    loop {
+    for round in 0_u64.. {
         let refresh = async {
             tokio::time::sleep(PAUSE).await;
             redis.refresh_layout().await;
+            if round % 2 == 0 {
+                redis.follow_sentinel().await;
+            }
         };
         let beat = async {
             while running.next().await.is_some() {}
@@ -74,13 +77,17 @@ impl Heartbeat {
 
     async fn run(mut self, limits: &Arc<Limits>, redis: &Redis) {
         while has(&redis.masters(), &self.server) {
-            self.beat(limits, redis).await;
+            if let Some(which) = self.check(limits, redis).await {
+                let keys = limits.write_back(Some(&self.server), which);
+                self.monitor.on_write_back(keys, limits.now().steady);
+            }
             tokio::time::sleep(PAUSE).await;
         }
     }
 
-    async fn beat(&mut self, limits: &Arc<Limits>, redis: &Redis) {
-        let Some((probe, generation)) = self.probe(limits, redis).await else { return };
+    /// Returns what must be written back.
+    async fn check(&mut self, limits: &Arc<Limits>, redis: &Redis) -> Option<WriteBack> {
+        let (probe, generation) = self.probe(limits, redis).await?;
         let findings = self.monitor.on_probe(probe, self.server.outage().is_some(), limits.now().steady);
         if let Some(loss) = findings.loss {
             self.warn(loss, redis);
@@ -89,10 +96,7 @@ impl Heartbeat {
             limits.doubt_since(&self.server, since);
         }
         redis.recover(&self.server, generation, findings.health);
-        if let Some(which) = findings.write_back {
-            let keys = limits.write_back(Some(&self.server), which);
-            self.monitor.on_write_back(keys, limits.now().steady);
-        }
+        findings.write_back
     }
 
     /// Also returns the generation of the connection. `None` if this call fails, or another one meanwhile.

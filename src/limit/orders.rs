@@ -1,4 +1,4 @@
-//! The bans and forced breakers that stand, and those that were lifted.
+//! The bans and forced breakers that stand, those that were lifted, and the resets of quotas.
 //!
 //! Redis, the disk and each node may all have another version of one order, and the latest wins. So a copy that
 //! was lost can be written back from anywhere, and a lift is kept for as long as what it lifted would have stood.
@@ -12,11 +12,14 @@ use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+use super::algorithm::Kind;
 use super::breaker::Forced;
 use super::{Ban, Bans, Slot};
 
 /// How long a forced breaker is kept once no gateway has that breaker.
 pub const FORCING_LIFE: Duration = Duration::from_hours(30 * 24);
+/// Longer than any period, so that no gateway's disk can bring back a quota that was reset.
+const RESET_LIFE: Duration = Duration::from_hours(32 * 24);
 /// Past this, lifts are forgotten.
 const MAX_ORDERS: usize = 2 * Bans::MAX;
 
@@ -29,11 +32,12 @@ pub enum Event {
 }
 
 impl Event {
-    /// Events with one id replace each other. A reset has none, since it does not stand.
+    /// Events with one id replace each other. Only a quota's reset has one, since no other count is kept on disk.
     pub fn id(&self) -> Option<String> {
         match self {
             Self::Ban(ban) => Some([&*ban.key, ban.limiter.as_deref().unwrap_or_default()].join("\t")),
             Self::Breaker { name, .. } => Some(breaker_id(name)),
+            Self::Reset(Slot { kind: Kind::Quota, limiter, key }) => Some(format!("\t\t{limiter}\t{key}")),
             Self::Reset(_) => None,
         }
     }
@@ -42,6 +46,7 @@ impl Event {
     pub fn end(&self) -> i64 {
         match self {
             Self::Ban(ban) => ban.until.as_millisecond(),
+            Self::Reset(Slot { kind: Kind::Quota, .. }) => (Timestamp::now() + RESET_LIFE).as_millisecond(),
             Self::Breaker { forced: Forced::Auto, .. } | Self::Reset(_) => 0,
             Self::Breaker { .. } => (Timestamp::now() + FORCING_LIFE).as_millisecond(),
         }

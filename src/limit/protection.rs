@@ -10,9 +10,10 @@ use parking_lot::Mutex;
 use super::adaptive::AdaptiveLimits;
 use super::breaker::{Breaker, Forced};
 use super::disk::Disk;
-use super::fleet::{Fleet, Outbox};
+use super::fleet::{self, Fleet, Outbox};
 use super::heartbeat::{self, Heartbeat};
 use super::orders::{FORCING_LIFE, Merged, Order, Orders};
+use super::shared::WriteBack;
 use super::{Bans, Event, History, LimitSettings, Limits, RetryBudget, SystemClock};
 use crate::redis::{Redis, RedisSettings};
 use crate::retained::Retained;
@@ -86,7 +87,11 @@ impl Protection {
         if let Some(redis) = &self.limits.redis {
             let heartbeats = heartbeat::start(&self.limits, redis).await;
             *self.heartbeats.lock() = heartbeats;
-            self.fleet.lock().await.exchange(self, redis).await;
+            if fleet::is_reachable(redis) {
+                self.fleet.lock().await.exchange(self, redis).await;
+            }
+            // Only now is it known which of the saved quotas have been reset since.
+            self.limits.write_back(None, WriteBack::News);
         }
     }
 
@@ -147,9 +152,13 @@ impl Protection {
 
     /// Makes a change here at once, and on the other nodes within a heartbeat.
     pub fn publish(&self, event: Event) {
+        let has_redis = self.limits.redis.is_some();
+        if !has_redis && matches!(event, Event::Reset(_)) {
+            return self.apply(&event);
+        }
         let order = self.give(event, Timestamp::now().as_microsecond());
-        if self.limits.redis.is_some() {
-            self.outbox.push(order);
+        if has_redis {
+            self.outbox.publish(order);
         }
     }
 
@@ -157,8 +166,7 @@ impl Protection {
     pub async fn published(&self) -> bool {
         let is_in_redis = async {
             let Some(redis) = &self.limits.redis else { return true };
-            redis.master_of(|| redis.fleet_key("events")).is_up()
-                && tokio::time::timeout(REDIS_TIMEOUT, self.outbox.emptied()).await.is_ok()
+            fleet::is_reachable(redis) && tokio::time::timeout(REDIS_TIMEOUT, self.outbox.emptied()).await.is_ok()
         };
         tokio::join!(is_in_redis, self.limits.saves.flush()).0
     }

@@ -128,13 +128,15 @@ impl Redis {
     /// Runs a command whose first argument is its key. `None` if it fails, or while that key's master is down.
     pub async fn command<T: FromRedisValue>(&self, command: &Cmd) -> Option<T> {
         let server = self.live_master_of(first_key(command))?;
-        self.call(&server, Call::Command(command), |_| true).await.ok()
+        self.call(&server, Call::Command(command), self.settings.timeout, |_| true).await.ok()
     }
 
     /// For what can be done without: a refusal, such as that of a full Redis, is no outage.
     pub async fn try_command<T: FromRedisValue>(&self, command: &Cmd) -> Option<T> {
         let server = self.live_master_of(first_key(command))?;
-        self.call::<Option<T>>(&server, Call::Command(command), RedisError::is_io_error).await.ok()?
+        self.call::<Option<T>>(&server, Call::Command(command), self.settings.timeout, RedisError::is_io_error)
+            .await
+            .ok()?
     }
 
     /// Runs a script on keys of one slot. `None` if it fails, or while their master is down.
@@ -151,6 +153,25 @@ impl Redis {
         self.eval_on(&server, script, &add_arguments).await.ok()
     }
 
+    /// The same, but a master that counts as down is tried too, and given time to connect.
+    pub async fn eval_even_if_slow<T: FromRedisValue>(
+        &self,
+        script: &Script,
+        keys: &[String],
+        arguments: impl ToRedisArgs + Sync,
+    ) -> Option<T> {
+        let key = keys.first()?;
+        let server = self.master_of(|| key);
+        if server.is_up() {
+            return self.eval(script, keys, arguments).await;
+        }
+        let add_arguments = |command: &mut Cmd| {
+            command.arg(keys.len()).arg(keys).arg(&arguments);
+        };
+        let timeout = self.settings.connect_timeout + self.settings.timeout;
+        self.call(&server, Call::Script(script, &add_arguments), timeout, |_| false).await.ok()
+    }
+
     /// Runs a script, also on a master that counts as down.
     pub async fn eval_on<T: FromRedisValue>(
         &self,
@@ -160,7 +181,7 @@ impl Redis {
     ) -> Result<T, CallError> {
         // TRYAGAIN means that the slot is half way to another master, and concerns no other key.
         let is_outage = |error: &RedisError| error.kind() != ErrorKind::Server(ServerErrorKind::TryAgain);
-        self.call(server, Call::Script(script, add_arguments), is_outage).await
+        self.call(server, Call::Script(script, add_arguments), self.settings.timeout, is_outage).await
     }
 
     fn live_master_of(&self, key: &[u8]) -> Option<Arc<Server>> {
@@ -171,11 +192,12 @@ impl Redis {
         &self,
         server: &Arc<Server>,
         call: Call<'_>,
+        timeout: Duration,
         is_outage: fn(&RedisError) -> bool,
     ) -> Result<T, CallError> {
         REDIS_CALLS.inc();
         let generation = server.generation();
-        let reply = within(self.settings.timeout, self.follow_redirections(server.clone(), call)).await;
+        let reply = within(timeout, self.follow_redirections(server.clone(), call)).await;
         match reply.and_then(|value| Ok(T::from_redis_value(value)?)) {
             Ok(value) => Ok(value),
             Err(error) if is_cross_slot(&error) => {
@@ -266,6 +288,23 @@ impl Redis {
                     self.fail(unknown, unknown.generation(), &error);
                 }
             }
+        }
+    }
+
+    /// After a planned failover the old master goes on answering for some seconds, while other gateways use the new one.
+    /// A Sentinel that does not answer is no outage.
+    pub async fn follow_sentinel(&self) {
+        if !matches!(self.settings.topology, Topology::Sentinel { .. }) {
+            return;
+        }
+        let server = self.master_of(|| "");
+        let generation = server.generation();
+        let Some(connected) = server.connected_to() else { return };
+        let named =
+            within(self.settings.connect_timeout, self.settings.find_master(rand::random::<u32>().into())).await;
+        if let Some(named) = named.ok().filter(|named| *named.get_connection_info().addr() != connected) {
+            let cause = format!("Sentinel has moved the master to {}", named.get_connection_info().addr());
+            self.fail(&server, generation, &std::io::Error::other(cause).into());
         }
     }
 

@@ -9,7 +9,7 @@ use std::sync::atomic::{AtomicU8, Ordering};
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
-use redis::{Client, RedisResult};
+use redis::{Client, ConnectionAddr, RedisResult};
 use thread_local::ThreadLocal;
 
 use super::connection::{self, Connection};
@@ -131,6 +131,10 @@ impl Server {
         }
         self.health.store(health as u8, Ordering::Relaxed);
         state.outage.take().is_some()
+    }
+
+    pub(super) fn connected_to(&self) -> Option<ConnectionAddr> {
+        self.state.lock().spare.as_ref().map(|(_, client)| client.get_connection_info().addr().clone())
     }
 
     pub(super) fn has_loaded(&self, script: &Script) -> bool {

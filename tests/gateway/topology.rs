@@ -107,6 +107,22 @@ fn sentinel_fails_over_under_load() {
 }
 
 #[test]
+fn a_gateway_follows_a_planned_failover_while_the_old_master_still_answers() {
+    let masters = [Redis::start(), Redis::start()];
+    let sentinel = Redis::with(&format!("sentinel monitor main 127.0.0.1 {} 1", masters[0].port));
+    let section =
+        format!("redis: {{timeout: 10s, sentinel: {{master: main, nodes: '127.0.0.1:{}'}}}}\n", sentinel.port);
+    let yaml = section + &route("no://op", "'Quota=6, month'");
+    let gateway = Gateway::start(&yaml);
+    assert_eq!(gateway.statuses("/", 4), [200; 4]);
+    // Sentinel names another master, and leaves the old one as it is.
+    sentinel.call::<()>("SENTINEL REMOVE main");
+    sentinel.call::<()>(&format!("SENTINEL MONITOR main 127.0.0.1 {} 1", masters[1].port));
+    until("the count has moved", || masters[1].call("EXISTS tidegate:qu:api:127.0.0.1"));
+    assert_eq!(Gateway::start(&yaml).statuses("/", 3), [200, 200, 429]);
+}
+
+#[test]
 fn the_manuals_acl_connects_through_sentinel() {
     let manual = include_str!("../../docs/limits.md").split_once("An ACL user needs `").unwrap().1;
     let rules = manual.split('`').next().unwrap().replace("PREFIX", "tidegate");

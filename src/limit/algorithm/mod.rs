@@ -98,6 +98,11 @@ pub trait Algorithm: std::fmt::Display + Send + Sync {
         None
     }
 
+    /// The same rate with another burst, if it has one.
+    fn with_burst(&self, _burst: f64) -> Option<Limit> {
+        None
+    }
+
     /// The clock that it runs on.
     fn time(&self, now: Now) -> f64 {
         now.steady

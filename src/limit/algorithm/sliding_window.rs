@@ -42,8 +42,14 @@ impl Algorithm for SlidingWindow {
         super::policy(self.limit, self.window.as_secs_f64(), self.limit)
     }
 
+    /// The window grows by as much as the limit is rounded up, so the shares add up in the long run.
     fn share(&self, nodes: f64) -> Limit {
-        self.grace((self.limit / nodes).ceil())
+        let limit = (self.limit / nodes).ceil();
+        let stretch = (limit * nodes / self.limit.max(1.0)).max(1.0);
+        Arc::new(Self {
+            limit,
+            window: Duration::try_from_secs_f64(self.window.as_secs_f64() * stretch).unwrap_or(self.window),
+        })
     }
 
     fn grace(&self, amount: f64) -> Limit {

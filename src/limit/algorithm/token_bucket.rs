@@ -49,6 +49,10 @@ impl Algorithm for TokenBucket {
         Some(Arc::new(Self::new(self.rate.scaled(factor), self.burst)))
     }
 
+    fn with_burst(&self, burst: f64) -> Option<Limit> {
+        Some(Arc::new(Self { burst, ..*self }))
+    }
+
     fn advance(&self, usage: &mut Usage, now: f64) {
         usage.count = (usage.count.min(self.burst) - (now - usage.time).max(0.0) / self.interval).max(0.0);
         usage.time = usage.time.max(now);

@@ -206,6 +206,8 @@ impl SharedKey {
         }
         if kind == Kind::SlidingWindow {
             let confirmed = (own.usage.count - self.unconfirmed(now)).max(0.0);
+            // The share's window may be the longer one.
+            let owed = owed.min(own.usage.count - self.waiting());
             let shift = redis_now - now.steady + own.window();
             recovery.seen = for_redis(&self.snapshot.log(own, confirmed, mode.nodes, now), shift);
             recovery.owed = for_redis(&own.log_between(confirmed, confirmed + owed).collect::<Vec<_>>(), shift);

@@ -24,6 +24,8 @@ pub struct Share {
     limit: Limit,
     usage: Usage,
     pub nodes: f64,
+    /// The cost of the dearest request for which a bucket has been widened.
+    max_cost: f64,
     /// What it let through that Redis has not heard of.
     owed: f64,
     /// The part of `owed` that was in a call whose reply was lost, so that Redis may have it after all.
@@ -51,10 +53,13 @@ impl Share {
         let in_use = (snapshot.still_in_use(limit.kind(), delayed) - unspent).max(0.0);
         match limit.kind() {
             Kind::SlidingWindow => {
-                let confirmed = own.usage.count - owed - waiting;
+                let confirmed = (own.usage.count - owed - waiting).max(0.0);
                 let log = snapshot.log(own, confirmed, nodes, now);
                 let seen = in_whole_numbers(log.into_iter().map(|mark| Mark { amount: mark.amount * part, ..mark }));
-                for mark in seen.into_iter().chain(own.log_between(confirmed, confirmed + owed)) {
+                // What the fleet took leaves the share's longer window when it leaves the real one.
+                let stretch = limit.parameters(time)[0] - own.window();
+                let seen = seen.into_iter().map(|mark| Mark { stamp: mark.stamp - stretch, ..mark });
+                for mark in seen.chain(own.log_between(confirmed, confirmed + owed)) {
                     limit.add(&mut usage, mark.stamp, mark.amount);
                 }
             }
@@ -66,6 +71,7 @@ impl Share {
             limit,
             usage,
             nodes,
+            max_cost: 0.0,
             owed: 0.0,
             unsure: 0.0,
             is_paying: false,
@@ -77,6 +83,7 @@ impl Share {
 
     /// Goes on from whichever has more in use, so that a Redis that comes and goes does not refill it.
     pub fn renew(&mut self, mut fresh: Self, now: Now) {
+        fresh.make_room_for(self.max_cost, now);
         if fresh.nodes != self.nodes || fresh.in_use(now) > self.in_use(now) {
             self.usage = fresh.usage;
         }
@@ -107,14 +114,23 @@ impl Share {
         if own.holds_slots() {
             self.usage.count = own.usage.count - cost + self.slots_lent(snapshot, now);
         }
-        // A request may cost more than a whole share holds. The rest is a debt of the bucket.
-        let covered = cost.min(self.limit.capacity().max(1.0));
-        let time = self.limit.time(now);
-        let (stamp, remaining) = self.limit.take(&mut self.usage, time, covered);
-        if stamp.is_some() && cost > covered {
-            self.limit.add(&mut self.usage, time, cost - covered);
+        self.make_room_for(cost, now);
+        self.limit.take(&mut self.usage, self.limit.time(now), cost)
+    }
+
+    /// A share of a small bucket may hold less than a request, or so little more that it overflows between two
+    /// requests and falls short of its rate. It is widened to hold two, of which a full one has one to begin with.
+    fn make_room_for(&mut self, cost: f64, now: Now) {
+        let capacity = self.limit.capacity();
+        if self.nodes == 1.0 || capacity == 0.0 || capacity >= 2.0 * cost {
+            return;
         }
-        (stamp, remaining)
+        let Some(wider) = self.limit.with_burst(2.0 * cost) else { return };
+        let left = (1.0 - self.in_use(now) / capacity) * capacity.max(cost);
+        self.usage = Usage { time: now.steady, ..Usage::default() };
+        wider.add(&mut self.usage, now.steady, 2.0 * cost - left);
+        self.limit = wider;
+        self.max_cost = cost;
     }
 
     /// The slots of this share that other nodes held, beyond their own shares.
@@ -158,7 +174,8 @@ impl Share {
 
     pub fn limit_changed(&mut self, own: &Own, now: Now) {
         self.owed(now);
-        self.limit = own.limit.share(self.nodes);
+        let limit = own.limit.share(self.nodes);
+        self.limit = limit.with_burst(limit.capacity().max(2.0 * self.max_cost)).unwrap_or(limit);
     }
 
     pub fn part_used(&mut self, now: Now) -> f64 {

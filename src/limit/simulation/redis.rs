@@ -27,6 +27,8 @@ pub struct Key {
     /// By node: an amount, and when it lapses.
     holders: BTreeMap<u64, (f64, f64)>,
     receipts: BTreeMap<u64, (f64, f64)>,
+    /// For a quota: each node's last payment, and when it was made.
+    payments: BTreeMap<u64, (f64, f64)>,
 }
 
 /// The reply to a heartbeat.
@@ -82,6 +84,7 @@ impl Key {
             Kind::Quota if self.usage.time <= now => {
                 self.holders.clear();
                 self.receipts.clear();
+                self.payments.clear();
             }
             Kind::TokenBucket => self.usage.time = self.usage.time.min(now + limit.capacity() * question.parameters[0]),
             Kind::Concurrency => self.usage.count = self.held_by_others(node).0 + question.keep,
@@ -101,7 +104,9 @@ impl Key {
         let recovery = question.recovery.as_deref().cloned().unwrap_or_default();
         if is_lost || recovery.is_doubted {
             let seen = question.seen - if is_lost { 0.0 } else { recovery.leased_to_others };
-            let missing = (seen - limit.in_use(&self.usage, now)).max(0.0);
+            let later = self.payments.values().filter(|(_, paid_at)| *paid_at > question.seen_at);
+            let present = limit.in_use(&self.usage, now) - later.map(|(amount, _)| amount).sum::<f64>();
+            let missing = (seen - present.max(0.0)).max(0.0);
             let rest = Mark { stamp: question.seen_until, amount: f64::INFINITY };
             self.restore(limit, &[recovery.seen, vec![rest]].concat(), missing, now);
         }
@@ -112,7 +117,11 @@ impl Key {
             return self.restore(limit, &recovery.owed, f64::INFINITY, now);
         }
         let paid = self.receipts.get(&node).map_or(0.0, |(total, _)| *total);
+        let before = self.usage.count;
         self.restore(limit, &recovery.owed, (recovery.paid_total - paid).max(0.0), now);
+        if limit.kind() == Kind::Quota && self.usage.count > before {
+            self.payments.insert(node, (self.usage.count - before, now));
+        }
         self.receipts.insert(node, (recovery.paid_total, now + limit.time_until(&self.usage, now, 0.0)));
     }
 

@@ -167,6 +167,25 @@ fn evenly_loaded_gateways_keep_each_limit_through_any_outage() {
     });
 }
 
+#[test]
+fn shares_of_a_small_limit_add_up_over_a_long_outage() {
+    let make = |kind, seed| {
+        let mut scenario = Scenario::calm(kind, seed);
+        scenario.terms.capacity = [1.0, 2.0, 4.0, 10.0][seed as usize / KINDS.len() % 4];
+        scenario.terms.rate = scenario.terms.capacity / 2.0;
+        scenario.load = 40.0;
+        scenario.round_trip = 200.0;
+        scenario.end = 60.0 * SECOND;
+        scenario.changes.push((SECOND, Change::Stop));
+        scenario
+    };
+    for_seeds(100, &[Kind::TokenBucket, Kind::SlidingWindow], make, |scenario, outcome| {
+        let expected = ideal(scenario.terms, outcome.arrivals.iter().map(|(time, _)| *time));
+        let distance = (outcome.admissions.len() as f64 - expected).abs();
+        at_most("the distance from the limit", distance, 0.05 * expected + blur(scenario))
+    });
+}
+
 /// Uneven load that shifts, lost calls, and gateways that stop, die and start, until the last seconds.
 fn rough(kind: Kind, seed: u64) -> Scenario {
     let mut scenario = Scenario::calm(kind, seed);

@@ -95,6 +95,63 @@ fn a_gateway_that_was_stopped_does_not_bring_back_what_was_lifted_or_reset_meanw
 }
 
 #[test]
+fn a_reset_outlasts_rediss_data_although_a_stopped_gateway_remembers_the_quota_as_spent() {
+    let redis = Redis::start();
+    let [mut stopped, running]: [_; 2] = fleet(&(redis.section("") + ROUTES));
+    assert_eq!(admitted(&stopped, "/", 13), 12);
+    stop(&mut stopped, Signal::TERM);
+    running.admin("DELETE /api/limits/api/127.0.0.1", "");
+    assert_eq!(admitted(&running, "/", 3), 3);
+    redis.call::<()>("FLUSHALL");
+    until("all is written back", || redis.call::<u32>("EXISTS tidegate:{fleet}:bans tidegate:qu:api:127.0.0.1") == 2);
+    stopped.restart();
+    assert_eq!(admitted(&stopped, "/", 12), 9);
+}
+
+#[test]
+fn a_fleet_that_restarts_on_an_empty_redis_adds_all_debts_to_the_highest_count_that_it_saw() {
+    let mut redis = Redis::start();
+    let mut nodes: [_; 3] = fleet(&(redis.section("") + &route("no://op", "'Quota=90, month'")));
+    assert!(nodes.iter().all(|node| admitted(node, "/", 5) == 5));
+    redis.kill();
+    for node in &mut nodes {
+        node.await_metric("tidegate_redis_up", 0.0);
+        assert_eq!(admitted(node, "/", 10), 10);
+        stop(node, Signal::TERM);
+    }
+    redis.restart();
+    for (node, left) in nodes.iter_mut().zip([75, 60, 45]) {
+        node.restart();
+        until("it has reported", || remaining(node) == left);
+    }
+}
+
+#[test]
+fn a_gateway_that_is_given_a_redis_takes_what_it_had_saved_there_once() {
+    let redis = Redis::start();
+    let yaml = redis.section("") + ROUTES;
+    let mut gateway = Gateway::start(ROUTES);
+    assert_eq!(admitted(&gateway, "/", 5), 5);
+    ban(&gateway);
+    stop(&mut gateway, Signal::TERM);
+    std::fs::write(gateway.path("gateway.yaml"), Gateway::file(&yaml)).unwrap();
+    gateway.restart();
+    until("Redis has both", || remaining(&gateway) == 7 && redis.call("EXISTS tidegate:{fleet}:bans"));
+    restart(&mut gateway, Signal::TERM);
+    let other = Gateway::start(&yaml);
+    assert_eq!((admitted(&other, "/", 12), other.get_with("/", &[BANNED]).status), (7, 403));
+}
+
+#[test]
+fn files_that_are_removed_under_a_running_gateway_are_written_again() {
+    let mut gateway = Gateway::start(ROUTES);
+    spend_ban_and_force(&gateway);
+    std::fs::remove_dir_all(gateway.path("data")).unwrap();
+    restart(&mut gateway, Signal::TERM);
+    assert_eq!(verdicts(&gateway), ALL_REFUSED);
+}
+
+#[test]
 fn a_folder_that_is_pointed_at_another_redis_brings_nothing_along() {
     let redis = Redis::start();
     let mut gateway = Gateway::start(&(redis.section("") + ROUTES));
@@ -104,6 +161,7 @@ fn a_folder_that_is_pointed_at_another_redis_brings_nothing_along() {
         .unwrap();
     gateway.restart();
     assert_eq!(verdicts(&gateway), [200; 3]);
+    gateway.await_log("has quotas or bans of another address or another Redis");
 }
 
 #[test]

@@ -80,3 +80,11 @@ fn no_decision_is_made_locally_without_an_outage_in_the_log() {
         }
     }
 }
+
+#[test]
+fn gateways_count_each_other_through_a_redis_that_is_too_far_for_requests() {
+    let redis = Redis::start();
+    let port = relay(&redis, &Arc::new(AtomicU64::new(300)));
+    let nodes: [_; 3] = super::fleet(&format!("redis: {{port: {port}, timeout: 100ms}}\n{}", super::ROUTES));
+    assert_eq!(nodes.each_ref().map(|node| super::admitted(node, "/", 12)), [4; 3]);
+}
