@@ -15,10 +15,10 @@ pub fn pair(redis_section: &str, yaml: &str) -> [Gateway; 2] {
 #[test]
 fn two_flooded_gateways_together_admit_the_limit_and_no_more() {
     let (_turn, redis) = (alone(), Redis::start());
-    let [a, b] = pair(&redis.section(""), &route("no://op", "'TokenBucket=2000/s, 2000'"));
+    let [a, b] = pair(&redis.section(""), &route("no://op", "'TokenBucket=200/s, 400'"));
     let started = Instant::now();
     let results = under_load(&[&a, &b], "/", || std::thread::sleep(Duration::from_secs(5)));
-    let (admitted, promise) = (count(&results, 200) as f64, |seconds: f64| 2000.0 + 2000.0 * seconds);
+    let (admitted, promise) = (count(&results, 200) as f64, |seconds: f64| 400.0 + 200.0 * seconds);
     println!("{admitted} of {} admitted in {:?}", results.len(), started.elapsed());
     assert!(
         admitted <= promise(started.elapsed().as_secs_f64()) && admitted >= 0.97 * promise(5.0),
