@@ -1,7 +1,8 @@
 //! The corners of HTTP/2, on both sides.
 
 use std::collections::HashSet;
-use std::io::Read;
+use std::io::{Read, Write};
+use std::time::Duration;
 
 use futures_util::future::join_all;
 use h2::Reason;
@@ -13,22 +14,53 @@ fn over_http2(backend: &Http2Backend) -> Gateway {
     Gateway::start(&format!("server.workers: 1\nhttpclient.http2: true\n{}", route(&backend.url, "")))
 }
 
+const DATA: u8 = 0;
+const HEADERS: u8 = 1;
+const SETTINGS: u8 = 4;
+const WINDOW_UPDATE: u8 = 8;
+const END_STREAM: u8 = 1;
+const END_HEADERS: u8 = 4;
+
+fn frame(kind: u8, flags: u8, stream: u32, payload: &[u8]) -> Vec<u8> {
+    let length = u32::try_from(payload.len()).unwrap().to_be_bytes();
+    [&length[1..], &[kind, flags], &stream.to_be_bytes(), payload].concat()
+}
+
+/// The end of the body waits in the system's buffers. Were the socket closed then, the client's next frame would reset it.
 #[test]
 fn a_slow_download_outlasts_a_stop() {
     const SIZE: usize = 3 << 20;
+    const LARGE_WINDOW: [u8; 4] = (32u32 << 20).to_be_bytes();
+    const INITIAL_WINDOW_SIZE: [u8; 2] = [0, 4];
+    const GET_ROOT: &[u8] = b"\x82\x86\x84\x01\x01a";
     let backend = Backend::new(|_, connection| _ = connection.answer(200, &"x".repeat(SIZE)));
     let mut gateway = Gateway::start(&route(&backend, ""));
-    let mut curl = std::process::Command::new("curl")
-        .args(["-s", "--noproxy", "*", "--http2-prior-knowledge", "--limit-rate", "1M"])
-        .arg(format!("http://127.0.0.1:{}/", gateway.port))
-        .stdout(std::process::Stdio::piped())
-        .spawn()
-        .unwrap();
-    let mut download = curl.stdout.take().unwrap();
-    download.read_exact(&mut [0]).unwrap();
-    gateway.signal(rustix::process::Signal::TERM);
-    assert_eq!(download.read_to_end(&mut Vec::new()).unwrap(), SIZE - 1);
-    assert!(curl.wait().unwrap().success());
+    let mut client = std::net::TcpStream::connect(("127.0.0.1", gateway.port)).unwrap();
+    let opening = [
+        b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n".to_vec(),
+        frame(SETTINGS, 0, 0, &[&INITIAL_WINDOW_SIZE[..], &LARGE_WINDOW].concat()),
+        frame(WINDOW_UPDATE, 0, 0, &LARGE_WINDOW),
+        frame(HEADERS, END_STREAM | END_HEADERS, 1, GET_ROOT),
+    ];
+    client.write_all(&opening.concat()).unwrap();
+    let mut received = 0;
+    while received < SIZE {
+        let mut header = [0; 9];
+        client.read_exact(&mut header).unwrap();
+        let length = u32::from_be_bytes([0, header[0], header[1], header[2]]);
+        client.read_exact(&mut vec![0; length as usize]).unwrap();
+        if header[3] != DATA {
+            continue;
+        }
+        if received == 0 {
+            gateway.signal(rustix::process::Signal::TERM);
+        }
+        received += length as usize;
+        client.write_all(&frame(WINDOW_UPDATE, 0, 0, &length.to_be_bytes())).unwrap();
+        // Two megabytes a second.
+        std::thread::sleep(Duration::from_micros(u64::from(length) / 2));
+    }
+    drop(client);
     assert!(gateway.exit_code() == Some(0) && !gateway.log().contains("cutting"));
 }
 
@@ -107,7 +139,6 @@ fn curl_gets_the_refusal_of_its_unfinished_upload() {
 
 #[test]
 fn a_preface_that_arrives_in_pieces_is_recognised() {
-    const SETTINGS_FRAME: u8 = 4;
     let gateway = Gateway::start("server.workers: 1\nroutes: []");
     let mut client = gateway.connect();
     client.send("PR");
@@ -115,7 +146,7 @@ fn a_preface_that_arrives_in_pieces_is_recognised() {
     gateway.get("/");
     let mut frame = [0; 9];
     client.send("I * HTTP/2.0\r\n\r\nSM\r\n\r\n").0.read_exact(&mut frame).unwrap();
-    assert_eq!(frame[3], SETTINGS_FRAME, "{}", frame.escape_ascii());
+    assert_eq!(frame[3], SETTINGS, "{}", frame.escape_ascii());
 }
 
 #[tokio::test]
