@@ -22,6 +22,9 @@ use crate::telemetry::Counters;
 pub const ADAPTIVE_LIMIT: Kind =
     Kind { name: "AdaptiveLimit", shortcut: Shortcut::InOrder(&["rate", "burst", "key"]), build };
 
+/// This much fits in a socket's buffer, so how fast the client reads has no part in the time that it takes.
+const MAX_TIMED_BODY: usize = 64 << 10;
+
 fn build(args: &Section, site: &Site) -> Option<Part> {
     let (bounds, thresholds) = (Bounds::default(), Thresholds::default());
     let amount = |key, default| args.optional(key).map_or(default, |amount: NonZeroU32| amount.get().into());
@@ -114,7 +117,7 @@ async fn run_timed(call: InFlight, request: &mut Request, next: Next<'_>) -> Out
     };
     let ending = match (verdict, &mut outcome) {
         (Verdict::Answered(status), Ok(response)) if is_served(status) && request.ctx.tried.len() > calls_before => {
-            end_at_first_byte(call, upload, response, request.ctx.is_grpc);
+            end_with_body(call, upload, response, request.ctx.is_grpc);
             return outcome;
         }
         (Verdict::Answered(status), _) if status == StatusCode::GATEWAY_TIMEOUT => Ending::TimedOut,
@@ -131,16 +134,23 @@ fn is_served(status: StatusCode) -> bool {
     !status.is_server_error() && status != StatusCode::TOO_MANY_REQUESTS
 }
 
-/// A head that states no length may have been sent before the work was done.
-fn end_at_first_byte(call: InFlight, upload: Option<UploadTimer>, response: &mut Response, is_grpc: bool) {
+/// A head that states no length may have been sent before the work was done, and so may the start of its body. Such
+/// a call is timed to its end, or for a stream of messages or events, to the first of them.
+fn end_with_body(call: InFlight, upload: Option<UploadTimer>, response: &mut Response, is_grpc: bool) {
     let uploading = move || upload.as_ref().map_or(Duration::ZERO, UploadTimer::finished_waits);
     if !response.may_still_fail() || response.body.length().is_some() || response.body.has_arrived() {
         return call.answered(uploading());
     }
+    let is_stream = is_grpc || headers::media_type(&response.headers) == "text/event-stream";
+    let mut awaited = if is_stream { 1 } else { MAX_TIMED_BODY };
     let mut call = Some(call);
     response.body.pipe(None, move |body, cx| {
         let chunk = ready!(body.poll_chunk(cx));
-        match (call.take(), &chunk) {
+        if let Ok(Some(bytes)) = &chunk {
+            awaited = awaited.saturating_sub(bytes.len());
+        }
+        let is_over = awaited == 0 || !matches!(chunk, Ok(Some(_)));
+        match (call.take_if(|_| is_over), &chunk) {
             (None, _) => {}
             (Some(call), Ok(Some(_))) => call.answered(uploading()),
             // A gRPC call that ends with no message has most likely failed.

@@ -189,7 +189,7 @@ impl Around for Retry {
                 }
                 let wait = self.wait_before(retry);
                 let is_late = self.timeout.is_some_and(|timeout| began.elapsed() + wait > timeout);
-                let obstacle = if is_late || judge.deadline_has_passed() {
+                let obstacle = if is_late || judge.deadline_passes_within(wait) {
                     Some("out_of_time")
                 } else if !replay.has_body() {
                     Some("body_too_large")
@@ -206,6 +206,7 @@ impl Around for Retry {
                 if !wait.is_zero() {
                     tokio::time::sleep(wait).await;
                 }
+                request.shorten_deadline();
                 retry += 1;
             }
         })

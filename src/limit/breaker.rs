@@ -21,6 +21,8 @@ use crate::telemetry::{Counters, Gauges};
 
 /// How long a trial may keep other calls out while its client uploads, or while its answer streams.
 const MAX_TRIAL_TRANSFER: Duration = Duration::from_secs(1);
+/// The same while it waits for its answer, if other trials have passed.
+const MAX_TRIAL_WAIT: Duration = Duration::from_secs(2);
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct BreakerSettings {
@@ -88,6 +90,7 @@ struct Machine {
 
 struct Trial {
     call: u64,
+    began: Instant,
     upload: Option<UploadTimer>,
     /// When a good head came, and how long it had taken.
     head: Option<(Instant, Duration)>,
@@ -275,7 +278,7 @@ impl Machine {
             Phase::HalfOpen { .. } if self.places_taken(settings, now) >= settings.trials => Err(Duration::ZERO),
             Phase::HalfOpen { .. } => {
                 self.next_call += 1;
-                self.trials.push(Trial { call: self.next_call, upload: upload.cloned(), head: None });
+                self.trials.push(Trial { call: self.next_call, began: now, upload: upload.cloned(), head: None });
                 Ok(Some(self.next_call))
             }
         }
@@ -291,8 +294,13 @@ impl Machine {
     }
 
     fn places_taken(&self, settings: &BreakerSettings, now: Instant) -> u32 {
-        let is_slow_upload = |upload: &UploadTimer| upload.waited(now) >= MAX_TRIAL_TRANSFER;
-        let under_way = self.trials.iter().filter(|trial| !trial.upload.as_ref().is_some_and(is_slow_upload)).count();
+        // While most calls that end succeed, one that goes on and on is more likely a long poll than a failure.
+        let is_answering = self.total.calls > 2 * self.total.failures;
+        let gives_way = |trial: &Trial| {
+            let is_slow_upload = trial.upload.as_ref().is_some_and(|upload| upload.waited(now) >= MAX_TRIAL_TRANSFER);
+            is_slow_upload || (is_answering && now >= trial.began + MAX_TRIAL_WAIT)
+        };
+        let under_way = self.trials.iter().filter(|trial| !gives_way(trial)).count();
         // Where any failure opens it again, nothing is certain before the last trial. A success then makes room for
         // another call, so that no one trial has to be waited for.
         let finished = if settings.consecutive_failures.is_some() { 0 } else { self.total.calls };
@@ -489,6 +497,16 @@ mod tests {
         let _uploading = breaker.admit(&settings, Some(&upload), now).unwrap();
         assert!(breaker.admit(&settings, None, now + SECOND / 2).is_err());
         assert_eq!(play(&breaker, &settings, now + SECOND, "o"), "closed");
+    }
+
+    #[test]
+    fn long_polls_among_the_trials_give_way_once_others_have_passed() {
+        let settings = BreakerSettings { trials: 10, ..RATE };
+        let (breaker, now) = opened(&settings);
+        let _polls: Vec<_> = (0..5).map(|_| breaker.admit(&settings, None, now).unwrap()).collect();
+        assert_eq!(play(&breaker, &settings, now, "ooooo"), "half-open");
+        assert!(breaker.admit(&settings, None, now + SECOND).is_err());
+        assert_eq!(play(&breaker, &settings, now + SECOND * 2, "o"), "closed");
     }
 
     #[test]

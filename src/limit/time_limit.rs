@@ -2,7 +2,9 @@
 
 use std::pin::pin;
 use std::sync::atomic::Ordering::Relaxed;
-use std::time::{Duration, Instant};
+use std::time::Duration;
+
+use tokio::time::timeout;
 
 use crate::message::{Failure, Judge, Next, Outcome, Request, UploadTimer};
 
@@ -17,8 +19,17 @@ pub async fn run_within(
     let overdue = request.ctx.overdue.get_or_insert_default().clone();
     let outcome = {
         let mut rest = pin!(next.run(request));
-        tokio::time::timeout(limit, &mut rest).await.unwrap_or_else(|_| {
-            let failure = if upload.is_some_and(|upload| has_used_up(upload, limit)) {
+        let mut outcome = timeout(limit, &mut rest).await;
+        // The time that the client took is given back to the upstream, once.
+        let given_back =
+            upload.filter(|upload| !upload.is_waiting()).map(UploadTimer::finished_waits).unwrap_or_default();
+        if outcome.is_err() && !given_back.is_zero() {
+            outcome = timeout(given_back, &mut rest).await;
+        }
+        outcome.unwrap_or_else(|_| {
+            let failure = if upload
+                .is_some_and(|upload| upload.is_waiting() || upload.finished_waits() > given_back + limit / 10)
+            {
                 Failure::ClientTimeout
             } else {
                 judge.attribute(Failure::UpstreamTimeout)
@@ -29,9 +40,4 @@ pub async fn run_within(
     };
     overdue.store(false, Relaxed);
     outcome
-}
-
-/// A client that ends its upload at the last moment has left the upstream no time either.
-fn has_used_up(upload: &UploadTimer, limit: Duration) -> bool {
-    upload.is_waiting() || upload.waited(Instant::now()) > limit / 2
 }

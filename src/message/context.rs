@@ -44,6 +44,8 @@ pub struct Context {
     /// The answer is for this caller alone, so no cache in front may keep it.
     pub is_private: bool,
     pub is_grpc: bool,
+    /// The caller's `grpc-timeout`, once the header has been changed to the time that is left.
+    pub grpc_timeout: Option<Duration>,
     /// For a WebSocket handshake: what the client sends once it has been accepted.
     pub tunnel: Option<Box<Body>>,
 }
@@ -72,6 +74,7 @@ impl Context {
             forwarded_uri: None,
             is_private: false,
             is_grpc: false,
+            grpc_timeout: None,
             tunnel: None,
         }
     }

@@ -34,6 +34,15 @@ pub fn http_status(code: u8) -> StatusCode {
     }
 }
 
+/// Eight digits are allowed, which in milliseconds is over a day.
+pub fn set_timeout(headers: &mut Headers, timeout: Duration) {
+    let text = match timeout.as_millis() {
+        millis @ ..100_000_000 => format!("{}m", millis.max(1)),
+        _ => format!("{}M", (timeout.as_secs() / 60).min(99_999_999)),
+    };
+    headers.insert(TIMEOUT, super::headers::text_value(&text));
+}
+
 /// How long the caller will wait, from a `grpc-timeout` such as `250m`.
 pub fn timeout(headers: &Headers) -> Option<Duration> {
     let (unit, digits) = headers.get(TIMEOUT)?.as_bytes().split_last()?;

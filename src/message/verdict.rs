@@ -43,7 +43,7 @@ pub struct Judge {
 impl Judge {
     pub fn of(request: &Request) -> Self {
         let is_grpc = request.ctx.is_grpc;
-        let timeout = if is_grpc { grpc::timeout(&request.headers) } else { None };
+        let timeout = if is_grpc { caller_timeout(request) } else { None };
         let deadline = timeout.and_then(|timeout| {
             let margin = (timeout / 10).clamp(MIN_DEADLINE_MARGIN, MAX_DEADLINE_MARGIN);
             request.ctx.started.checked_add(timeout.saturating_sub(margin))
@@ -52,7 +52,11 @@ impl Judge {
     }
 
     pub fn deadline_has_passed(self) -> bool {
-        self.deadline.is_some_and(|deadline| Instant::now() >= deadline)
+        self.deadline_passes_within(Duration::ZERO)
+    }
+
+    pub fn deadline_passes_within(self, wait: Duration) -> bool {
+        self.deadline.is_some_and(|deadline| deadline.saturating_duration_since(Instant::now()) <= wait)
     }
 
     /// Puts a failure down to the caller if the call ended at the caller's own deadline.
@@ -73,7 +77,14 @@ impl Judge {
     pub fn at_end(self, response: &mut Response, report: impl FnOnce(Verdict) + Send + 'static) {
         let status = response.status;
         let streaming_since = response.body.length().is_none().then(Instant::now);
+        let owes_status = self.is_grpc && status.is_success() && grpc::status(&response.headers).is_none();
         response.body.on_end(move |end| {
+            let end = match end {
+                BodyEnd::Complete(trailers) if owes_status && trailers.and_then(grpc::status).is_none() => {
+                    BodyEnd::Broken(Failure::UpstreamBroke)
+                }
+                end => end,
+            };
             let is_long_lived = streaming_since.is_some_and(|since| since.elapsed() >= LONG_LIVED);
             report(self.of_end(status, end, is_long_lived));
         });
@@ -105,6 +116,20 @@ impl Judge {
     fn of_failure(self, failure: Failure) -> Verdict {
         let failure = self.attribute(failure);
         if failure.is_upstream_fault() { Verdict::Failed(failure) } else { Verdict::Unknown }
+    }
+}
+
+fn caller_timeout(request: &Request) -> Option<Duration> {
+    request.ctx.grpc_timeout.or_else(|| grpc::timeout(&request.headers))
+}
+
+impl Request {
+    /// Tells the upstream of a gRPC call how much of the caller's time is left.
+    pub fn shorten_deadline(&mut self) {
+        if let Some(timeout) = caller_timeout(self).filter(|_| self.ctx.is_grpc) {
+            self.ctx.grpc_timeout = Some(timeout);
+            grpc::set_timeout(&mut self.headers, timeout.saturating_sub(self.ctx.started.elapsed()));
+        }
     }
 }
 

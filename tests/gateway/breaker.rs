@@ -220,3 +220,18 @@ fn the_log_and_the_api_say_what_opened_a_breaker() {
     assert_eq!(gateway.admin("GET /api/breakers/api", "").json()["opened"]["cause"], cause);
     gateway.await_log(&format!("circuit breaker `api` is open: {cause}"));
 }
+
+#[test]
+fn the_time_that_a_client_takes_to_upload_is_not_taken_from_the_time_limit() {
+    let backend = Backend::manual();
+    let gateway = Gateway::start(&route(&backend, "{name: CircuitBreaker, args: {timeoutDuration: 4s}}"));
+    let mut client = gateway.connect();
+    client.begin("POST /", &["Content-Length: 8"], "half");
+    let mut upstream = backend.accept();
+    std::thread::sleep(std::time::Duration::from_millis(2200));
+    client.send("rest");
+    upstream.read();
+    std::thread::sleep(std::time::Duration::from_millis(2000));
+    upstream.answer(200, "");
+    assert_eq!(client.read().status, 200);
+}

@@ -10,14 +10,14 @@ const GOAL: f64 = 1.5;
 const JITTER: Seconds = 0.005;
 /// The calls that the usual latency is averaged over.
 const MEMORY: f64 = 400.0;
-const TRUSTED_WINDOWS: u32 = 8;
+const TRUSTED_WINDOWS: u32 = 4;
 const MIN_HORIZON: Seconds = 0.025;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Baseline {
     /// The lowest that the usual latency has been, so that a slow rise in load cannot carry it up.
     pub latency: Seconds,
-    pub lower_quartile: Seconds,
+    pub quick_latency: Seconds,
     /// How long the last window's typical call waited for its client, which it did in its slot.
     pub upload: Seconds,
     usual: Spread,
@@ -33,7 +33,7 @@ impl Baseline {
     pub fn first(measured: &Measurement) -> Self {
         Self {
             latency: upper_bound(measured.latencies),
-            lower_quartile: measured.lower_quartile,
+            quick_latency: measured.quick_latency,
             upload: measured.upload,
             usual: measured.latencies,
             calls: measured.calls(),
@@ -44,7 +44,7 @@ impl Baseline {
 
     pub fn replace_latency(&mut self, measured: &Measurement) {
         self.latency = measured.latencies.mean() + measured.latencies.error();
-        self.lower_quartile = measured.lower_quartile;
+        self.quick_latency = measured.quick_latency;
         self.usual = measured.latencies;
         self.windows = TRUSTED_WINDOWS;
     }
@@ -59,7 +59,7 @@ impl Baseline {
         self.windows = self.windows.saturating_add(1);
         self.usual.absorb(measured.latencies, MEMORY);
         let weight = measured.latencies.count / self.usual.count;
-        self.lower_quartile += (measured.lower_quartile - self.lower_quartile) * weight;
+        self.quick_latency += (measured.quick_latency - self.quick_latency) * weight;
         let lowest =
             if self.is_trusted() { self.latency.min(upper_bound(self.usual)) } else { upper_bound(self.usual) };
         // A run of calls that happened to miss a slow endpoint must not pin it for ever.

@@ -21,8 +21,8 @@ impl Default for Bounds {
 /// An admitted call. It goes back to the controller when the call ends.
 #[derive(Clone, Copy, Debug)]
 pub struct Call {
-    /// Calls are numbered in the order of their admission.
-    pub number: u64,
+    /// Calls are numbered in the order of their admission. One that passes by the limit has no number.
+    pub number: Option<u64>,
     pub started: Seconds,
     pub endpoint: Endpoint,
 }

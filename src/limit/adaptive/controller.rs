@@ -18,6 +18,7 @@
 //! | 5 s | A long poll is admitted. It gives its slot back after 160 ms, and its latency is never counted. |
 //! | 10 s | Demand falls to 60 a second. Within two seconds the clock shows that it fits, and the limit lifts. |
 
+use super::backlog::Found;
 use super::baseline::Baseline;
 use super::call::{Admission, Bounds, Call, Cause, Ending, Seconds};
 use super::endpoints::{Endpoint, Endpoints};
@@ -27,8 +28,9 @@ use super::slots::Slots;
 use super::watching::Watching;
 use super::window::{Measurement, Plan, Window};
 
-/// A held call is shed after this long.
+/// A held call is shed after this long if there are signs of a queue. With none, it goes on after the longer time.
 const MAX_HOLD: Seconds = 3.0;
+const MAX_HOLD_IN_DOUBT: Seconds = 4.5;
 /// If no call ends for this long beyond the horizon, there is nothing to steer by.
 const MAX_SILENCE: Seconds = 2.0;
 /// A client that gives up within this range has met a hang. Before it the client is hasty, and after it, polling.
@@ -83,26 +85,37 @@ impl Controller {
         if self.in_flight >= bounds.ceiling {
             return Admission::Shed(Cause::Ceiling);
         }
+        let is_watching = matches!(self.state, State::Watching(_));
+        if !is_watching && self.endpoints.is_bystander(endpoint, self.latency, now) {
+            self.in_flight += 1.0;
+            return Admission::Admit(Call { number: None, started: now, endpoint });
+        }
         let is_long = self.endpoints.is_long(endpoint);
+        let held_for = held_since.map_or(0.0, |since| now - since);
+        let is_in_doubt =
+            matches!(&self.state, State::Probing(probe, demand) if !demand.is_proven && !probe.has_seen_latency_fall());
         let (has_room, demand) = match &mut self.state {
             State::Watching(watching) => {
                 watching.admit(is_long, now);
                 (true, None)
             }
-            State::Probing(probe, demand) => (probe.admits(now) || self.in_flight < bounds.floor, Some(demand)),
+            State::Probing(probe, demand) => {
+                let is_let_go = is_in_doubt && held_for >= MAX_HOLD_IN_DOUBT;
+                (probe.admits(now) || self.in_flight < bounds.floor || is_let_go, Some(demand))
+            }
             State::Limiting(limiting, demand) => (self.slots.taken() < limiting.limit(bounds), Some(demand)),
         };
         if let Some(demand) = demand {
             demand.note(has_room, held_since.is_none(), now);
             if !has_room {
-                let may_wait = !demand.is_proven && held_since.is_none_or(|since| now - since < MAX_HOLD);
+                let may_wait = is_in_doubt || (!demand.is_proven && held_for < MAX_HOLD);
                 return if may_wait { Admission::Hold } else { Admission::Shed(Cause::Queue) };
             }
         }
         if !self.endpoints.admits(endpoint, bounds.floor, now) {
             return Admission::Shed(Cause::Hanging);
         }
-        let call = Call { number: self.slots.take(is_long, now), started: now, endpoint };
+        let call = Call { number: Some(self.slots.take(is_long, now)), started: now, endpoint };
         self.in_flight += 1.0;
         self.window.admit(call, is_long);
         Admission::Admit(call)
@@ -110,18 +123,22 @@ impl Controller {
 
     pub fn finish(&mut self, bounds: Bounds, call: Call, ending: Ending, now: Seconds) {
         self.in_flight -= 1.0;
-        self.last_ending = now;
-        self.slots.release(call.number);
-        self.window.finish(call, ending, self.endpoints.is_long(call.endpoint), now);
+        if let Some(number) = call.number {
+            self.last_ending = now;
+            self.slots.release(number);
+            self.window.finish(call, ending, self.endpoints.is_long(call.endpoint), now);
+        }
         let waited = now - call.started;
-        match ending {
+        let found = match ending {
             Ending::Answered { latency } => self.note_answer(bounds, call, latency, now),
-            Ending::TimedOut => self.endpoints.note_timeout(call.endpoint, waited, now),
-            // One client's impatience must not shut an endpoint, so it counts only while nobody is answered.
-            Ending::Abandoned if GIVING_UP.contains(&waited) && self.last_answer <= call.started => {
-                self.endpoints.note_timeout(call.endpoint, waited, now);
-            }
-            Ending::Abandoned | Ending::Other => {}
+            Ending::TimedOut | Ending::Abandoned => self.note_no_answer(call, ending, waited, now),
+            Ending::Other => None,
+        };
+        if let Some(Found { capacity, latency }) = found {
+            self.baseline.get_or_insert_with(|| Baseline::first(&self.window.measure_now()));
+            self.latency = self.latency.max(latency);
+            let probe = Probe::new(Reason::Overrun, capacity, now);
+            self.enter(State::Probing(probe, Demand::new(capacity, true, now)), bounds, now);
         }
         self.tick(bounds, now);
     }
@@ -191,20 +208,31 @@ impl Controller {
         if matches!(self.state, State::Limiting(..)) { usual.max(2.0 * self.latency) } else { usual }
     }
 
-    fn note_answer(&mut self, bounds: Bounds, call: Call, latency: Seconds, now: Seconds) {
+    fn note_answer(&mut self, bounds: Bounds, call: Call, latency: Seconds, now: Seconds) -> Option<Found> {
         self.last_answer = now;
         let is_long = self.endpoints.is_long(call.endpoint);
         self.endpoints.note_answer(call.endpoint, now - call.started <= self.horizon(bounds));
-        if !is_long
-            && let State::Watching(watching) = &mut self.state
-            && let Some(capacity) = watching.answer(latency, self.baseline.as_ref(), bounds, now)
-        {
-            self.baseline.get_or_insert_with(|| Baseline::first(&self.window.measure_now()));
-            self.enter(
-                State::Probing(Probe::new(Reason::Overrun, capacity, now), Demand::new(capacity, true, now)),
-                bounds,
-                now,
-            );
+        self.endpoints.note_latency(call.endpoint, latency, !matches!(self.state, State::Watching(_)), now);
+        let State::Watching(watching) = &mut self.state else { return None };
+        if !is_long {
+            return watching.answer(call, latency, self.baseline.as_ref(), bounds, now);
+        }
+        let found = watching.long_answer(call, latency, self.baseline?.goal(bounds), now)?;
+        self.endpoints.forget_long();
+        Some(found)
+    }
+
+    fn note_no_answer(&mut self, call: Call, ending: Ending, waited: Seconds, now: Seconds) -> Option<Found> {
+        // One client's impatience must not shut an endpoint, so it counts only while nobody is answered.
+        if ending == Ending::TimedOut || (GIVING_UP.contains(&waited) && self.last_answer <= call.started) {
+            self.endpoints.note_timeout(call.endpoint, waited, now);
+        }
+        if call.number.is_none() {
+            self.endpoints.note_latency(call.endpoint, waited, true, now);
+        }
+        match &mut self.state {
+            State::Watching(watching) if !self.endpoints.is_long(call.endpoint) => watching.timeout(waited, now),
+            _ => None,
         }
     }
 
@@ -234,7 +262,7 @@ impl Controller {
             return None;
         };
         baseline.upload = measured.upload;
-        if has_answers && measured.lower_quartile <= baseline.suspect(bounds) {
+        if has_answers && measured.quick_latency <= baseline.suspect(bounds) {
             for &endpoint in &measured.long_calls {
                 self.endpoints.set_long(endpoint);
             }

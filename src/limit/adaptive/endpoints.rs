@@ -1,4 +1,5 @@
-//! The endpoints that behave unlike the rest of their upstream: those whose calls are long, and those that hang.
+//! The endpoints that behave unlike the rest of their upstream: those whose calls are long, those that hang, and those
+//! that stand outside its queue.
 
 use std::collections::BTreeMap;
 
@@ -9,6 +10,10 @@ const MIN_TIMEOUTS: u32 = 10;
 const MIN_HANG: Seconds = 1.0;
 /// A long poll may be answered at once by chance, but not this often in a row.
 const QUICK_ANSWERS: u8 = 4;
+const SLOWEST_MEMORY: Seconds = 5.0;
+/// How long an endpoint's last answer speaks for it.
+const CALM_MEMORY: Seconds = 1.5;
+const BYSTANDER_MEMORY: Seconds = 15.0;
 /// Timeouts are forgotten this long after another could have come.
 const HANG_MEMORY: Seconds = 5.0;
 
@@ -19,14 +24,28 @@ pub struct Endpoint(pub u8);
 impl Endpoint {
     /// A segment with a digit in it is taken for an id, so `/orders/7` and `/orders/8` are one endpoint.
     pub fn of(method: &str, path: &str) -> Self {
-        let names = path.split('/').filter(|segment| !segment.bytes().any(|byte| byte.is_ascii_digit()));
+        let names = path.split('/').filter(|segment| !is_id(segment));
         let hash =
             names.chain([method]).fold(0, |hash, name| xxhash_rust::xxh3::xxh3_64_with_seed(name.as_bytes(), hash));
         Self(hash as u8)
     }
 }
 
+fn is_id(segment: &str) -> bool {
+    let is_version = matches!(segment.as_bytes(), [b'v' | b'V', b'0'..=b'9'] | [b'v' | b'V', b'0'..=b'9', b'0'..=b'9']);
+    !is_version && segment.bytes().any(|byte| byte.is_ascii_digit())
+}
+
+/// An endpoint's slowest answer. It is forgotten after a few seconds in which none has come near it.
+#[derive(Clone, Copy, Default)]
+struct Slowest {
+    latency: Seconds,
+    seen_at: Seconds,
+    valid_until: Seconds,
+}
+
 pub struct Endpoints {
+    slowest: [Slowest; 256],
     /// For each that is long: the quick answers in a row that would show otherwise.
     long: [u8; 256],
     /// Those that have timed out since their last answer.
@@ -35,7 +54,7 @@ pub struct Endpoints {
 
 impl Default for Endpoints {
     fn default() -> Self {
-        Self { long: [0; 256], timing_out: BTreeMap::new() }
+        Self { slowest: [Slowest::default(); 256], long: [0; 256], timing_out: BTreeMap::new() }
     }
 }
 
@@ -61,6 +80,29 @@ impl Endpoints {
 
     pub fn set_long(&mut self, endpoint: Endpoint) {
         self.long[usize::from(endpoint.0)] = QUICK_ANSWERS;
+    }
+
+    pub fn forget_long(&mut self) {
+        self.long.fill(0);
+    }
+
+    /// An answer that came while the upstream had a queue says more, and for longer.
+    pub fn note_latency(&mut self, endpoint: Endpoint, latency: Seconds, has_queue: bool, now: Seconds) {
+        let slowest = &mut self.slowest[usize::from(endpoint.0)];
+        if now - slowest.seen_at > SLOWEST_MEMORY {
+            slowest.latency = 0.0;
+        }
+        if latency > slowest.latency / 4.0 {
+            slowest.latency = slowest.latency.max(latency);
+            slowest.seen_at = now;
+        }
+        slowest.valid_until = now + if has_queue { BYSTANDER_MEMORY } else { CALM_MEMORY };
+    }
+
+    /// Whether it answers so much faster than the calls that queue that it cannot be in their queue.
+    pub fn is_bystander(&self, endpoint: Endpoint, queue_latency: Seconds, now: Seconds) -> bool {
+        let slowest = self.slowest[usize::from(endpoint.0)];
+        now < slowest.valid_until && slowest.latency < queue_latency / 4.0 && !self.is_long(endpoint)
     }
 
     pub fn note_answer(&mut self, endpoint: Endpoint, is_quick: bool) {
@@ -108,6 +150,7 @@ mod tests {
     fn paths_that_differ_only_in_an_id_are_one_endpoint() {
         assert_eq!(Endpoint::of("GET", "/orders/7/items"), Endpoint::of("GET", "/orders/9f2c/items"));
         assert_ne!(Endpoint::of("GET", "/orders/7/items"), Endpoint::of("GET", "/orders/7/events"));
+        assert_ne!(Endpoint::of("GET", "/v1/orders"), Endpoint::of("GET", "/v2/orders"));
         assert_ne!(Endpoint::of("GET", "/orders"), Endpoint::of("POST", "/orders"));
     }
 }

@@ -1,8 +1,10 @@
 //! Sheds load when the upstream queues, or when the gateway itself is short of CPU or memory.
 
+mod backlog;
 mod baseline;
 mod call;
 mod cgroup;
+mod collapse;
 mod controller;
 mod endpoints;
 mod episode;

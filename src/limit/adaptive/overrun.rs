@@ -1,7 +1,8 @@
-//! Notices, from the answers as they come, that calls are arriving much faster than the upstream answers them.
+//! Notices, from the answers as they come, that calls are arriving much faster than the upstream answers them,
+//! in whatever order. That takes more answers than `backlog` needs.
 
 use super::call::Seconds;
-use super::window::quantile;
+use super::window::{QUICK_SHARE, quantile};
 
 const MIN_ANSWERS: usize = 16;
 const MAX_KEPT_LATENCIES: usize = 256;
@@ -21,10 +22,16 @@ pub struct Overrun {
     /// Of the last few periods.
     recent_answers: f64,
     recent_time: Seconds,
-    /// The calls since most were first found delayed, and their latency then.
-    delay: Option<(Flow, Seconds)>,
+    /// The calls since most were first found delayed, and the latencies then.
+    delay: Option<(Flow, Latencies)>,
     /// In a row.
     full_periods: u32,
+}
+
+#[derive(Clone, Copy)]
+struct Latencies {
+    quick: Seconds,
+    median: Seconds,
 }
 
 #[derive(Clone, Copy, Default)]
@@ -81,6 +88,7 @@ impl Overrun {
             return None;
         }
         let median = quantile(&mut self.latencies, 0.5);
+        let quick = quantile(&mut self.latencies, QUICK_SHARE);
         let answers = std::mem::take(&mut self.answers);
         let admitted = std::mem::take(&mut self.admitted);
         self.latencies.clear();
@@ -92,8 +100,8 @@ impl Overrun {
             self.delay = None;
             return None;
         }
-        let Some((flow, first_median)) = self.delay.filter(|_| admitted - answers > (admitted + answers).sqrt()) else {
-            self.delay = Some((Flow::starting(now), median));
+        let Some((flow, first)) = self.delay.filter(|_| admitted - answers > (admitted + answers).sqrt()) else {
+            self.delay = Some((Flow::starting(now), Latencies { quick, median }));
             self.full_periods = 0;
             return None;
         };
@@ -116,6 +124,9 @@ impl Overrun {
             2 => delayed > 0.0,
             _ => true,
         };
-        (is_beyond_chance && is_deep && is_surely_full && median > 1.3 * first_median).then(|| flow.capacity(now))
+        // Long polls beside quick calls raise the median too, but leave the quick calls as they were.
+        let are_quick_calls_delayed = quick > if delayed > 0.0 { delayed } else { 1.1 * first.quick };
+        let is_rising = median > 1.3 * first.median && are_quick_calls_delayed;
+        (is_beyond_chance && is_deep && is_surely_full && is_rising).then(|| flow.capacity(now))
     }
 }

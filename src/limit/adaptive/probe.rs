@@ -18,6 +18,8 @@ const PRECISION: f64 = 0.13;
 const MAX_DOUBTFUL_WINDOWS: u32 = 5;
 /// An upstream that answers this many times its supposed capacity was not full.
 const MORE_ROOM: f64 = 1.7;
+/// Unless even its quick calls take this long.
+const DEEP_QUEUE: Seconds = 0.5;
 /// Calls may bunch up by this much, since timers are no finer.
 const MAX_BUNCHING: Seconds = 0.004;
 
@@ -94,6 +96,10 @@ impl Probe {
         is_due
     }
 
+    pub fn has_seen_latency_fall(&self) -> bool {
+        self.last.is_some_and(|last| last < FALL * self.peak)
+    }
+
     pub fn plan(&self, baseline: &Baseline, bounds: Bounds, now: Seconds) -> Plan {
         let is_draining = self.is_first_window && matches!(self.reason, Reason::Overrun | Reason::Slow(_));
         let (calls, max_span) = match self.reason {
@@ -114,27 +120,39 @@ impl Probe {
     pub fn judge(&mut self, measured: &Measurement, baseline: &mut Baseline, bounds: Bounds) -> Finding {
         let has_shown_more_room = measured.calls_a_second() > MORE_ROOM * self.capacity;
         match self.reason {
+            Reason::Overrun if has_shown_more_room && measured.quick_latency > DEEP_QUEUE => {
+                self.capacity = measured.calls_a_second();
+                self.judge_latency(measured, baseline, bounds)
+            }
             Reason::Overrun | Reason::Starving { .. } if has_shown_more_room => Finding::NoQueue,
-            Reason::Starving { share, calls } => self.judge_starving(share, calls, measured, baseline),
+            Reason::Starving { share, calls } => self.judge_starving(share, calls, measured, baseline, bounds),
             _ if measured.latencies.count == 0.0 => Finding::Unsure,
             _ => self.judge_latency(measured, baseline, bounds),
         }
     }
 
-    /// Whether the upstream is as busy as before, though far less is sent.
+    /// Whether the upstream answers far more than it is sent.
     fn finds_backlog(&self, measured: &Measurement) -> bool {
-        measured.calls_a_second() > 0.8 * self.capacity
+        measured.calls_a_second() > self.pace + 0.4 * (self.capacity - self.pace)
     }
 
     /// Under a light load an unfair queue works off its old calls and answers the new. Long polls stay as they were.
-    fn judge_starving(&mut self, share: f64, calls: f64, measured: &Measurement, baseline: &mut Baseline) -> Finding {
+    fn judge_starving(
+        &mut self,
+        share: f64,
+        calls: f64,
+        measured: &Measurement,
+        baseline: &mut Baseline,
+        bounds: Bounds,
+    ) -> Finding {
         let usual = baseline.overtaken_share();
-        let has_backlog = self.finds_backlog(measured);
-        if has_backlog && measured.overtaken_share() - usual < (share - usual) / 2.0 {
+        let has_backlog = measured.calls_a_second() > 0.8 * self.capacity;
+        let remaining = (measured.overtaken_share() - usual) / (share - usual);
+        if has_backlog && remaining < 0.5 && measured.latencies.mean() < 2.0 * baseline.suspect(bounds) {
             return Finding::UnfairQueue;
         }
         self.doubtful_windows += 1;
-        if has_backlog && self.doubtful_windows < MAX_DOUBTFUL_WINDOWS {
+        if has_backlog && remaining < 0.8 && self.doubtful_windows < MAX_DOUBTFUL_WINDOWS {
             return Finding::Unsure;
         }
         baseline.accept_overtaken(share, calls);

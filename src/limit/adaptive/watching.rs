@@ -1,7 +1,9 @@
 //! The state in which nothing is limited: it learns the baseline, and looks for signs of a queue.
 
+use super::backlog::{Backlog, Found};
 use super::baseline::Baseline;
-use super::call::{Bounds, Seconds};
+use super::call::{Bounds, Call, Seconds};
+use super::collapse::Collapse;
 use super::limiting::Demand;
 use super::overrun::{Flow, Overrun};
 use super::probe::{Probe, Reason};
@@ -19,6 +21,10 @@ const MAX_ORDINARY_CALL: Seconds = 1.0;
 
 #[derive(Default)]
 pub struct Watching {
+    backlog: Backlog,
+    /// An endpoint may be taken for long because it has a queue of its own.
+    long_backlog: Backlog,
+    collapse: Collapse,
     overrun: Overrun,
     slowness: Option<Slowness>,
     lesson: Option<(Lesson, Seconds)>,
@@ -67,24 +73,43 @@ impl Watching {
     }
 
     pub fn admit(&mut self, is_long: bool, now: Seconds) {
+        self.backlog.admit(is_long);
+        if is_long {
+            self.long_backlog.admit(false);
+        } else {
+            self.collapse.admit();
+        }
         self.overrun.admit(is_long, now);
         if let Some(slowness) = &mut self.slowness {
             slowness.flow.admit(is_long);
         }
     }
 
-    /// Returns the upstream's capacity if it is overrun.
     pub fn answer(
         &mut self,
+        call: Call,
         latency: Seconds,
         baseline: Option<&Baseline>,
         bounds: Bounds,
         now: Seconds,
-    ) -> Option<f64> {
+    ) -> Option<Found> {
         if let Some(slowness) = &mut self.slowness {
             slowness.flow.answered += 1.0;
         }
-        self.overrun.answer(latency, baseline.map_or(0.0, |baseline| baseline.goal(bounds)), now)
+        self.collapse.answer(now);
+        let delayed = baseline.map_or(0.0, |baseline| baseline.goal(bounds));
+        let in_any_order =
+            self.overrun.answer(latency, delayed, now).map(|capacity| Found { capacity, latency: delayed });
+        self.backlog.answer(call, latency, delayed, now).or(in_any_order)
+    }
+
+    pub fn long_answer(&mut self, call: Call, latency: Seconds, delayed: Seconds, now: Seconds) -> Option<Found> {
+        self.long_backlog.answer(call, latency, delayed, now)
+    }
+
+    pub fn timeout(&mut self, waited: Seconds, now: Seconds) -> Option<Found> {
+        let collapse = self.collapse.timeout(waited, now).map(|capacity| Found { capacity, latency: 0.0 });
+        self.backlog.timeout(waited, now).or(collapse)
     }
 
     /// Returns a probe if the upstream has been slow for a while, and a queue could be why.
@@ -127,7 +152,7 @@ impl Watching {
         let capacity = flow.capacity(now);
         let share = overtaken / calls;
         let are_quick_calls_delayed =
-            measured.lower_quartile - baseline.lower_quartile > 0.1 * (latency - baseline.latency);
+            measured.quick_latency - baseline.quick_latency > 0.05 * (latency - baseline.latency);
         if is_slow && (are_quick_calls_delayed || bounds.latency_target.is_some()) {
             let reason = if latency - error > 1.3 * first { Reason::Overrun } else { Reason::Slow(latency) };
             return self.probe_slowness(reason, latency, capacity, now);
@@ -138,7 +163,8 @@ impl Watching {
                 Demand::new(capacity, false, now),
             ));
         }
-        if is_slow {
+        let is_piling_up = flow.admitted > 1.5 * flow.answered;
+        if is_slow && !is_piling_up {
             // More of the calls are to slow endpoints.
             baseline.replace_latency(measured);
         }

@@ -7,6 +7,8 @@ use super::call::{Call, Ending, Seconds};
 use super::endpoints::Endpoint;
 
 const MAX_CALLS: usize = 512;
+/// The quick calls are this share of the answers.
+pub const QUICK_SHARE: f64 = 0.1;
 /// Among calls of which some are long, one that takes this many times the median is long too.
 const MAX_MEDIANS: f64 = 8.0;
 /// So many answers to later calls show that a window's own are not merely waiting their turn.
@@ -61,7 +63,7 @@ pub struct Measurement {
     /// Of the calls that were answered in time.
     pub latencies: Spread,
     /// A queue delays the quick calls too, and a greater share of slow endpoints does not.
-    pub lower_quartile: Seconds,
+    pub quick_latency: Seconds,
     /// Calls with no answer in time, to endpoints that do answer.
     pub overtaken: f64,
     /// For each call to an endpoint that seldom answers in time while the others do: that endpoint.
@@ -109,7 +111,7 @@ impl Window {
         };
         self.answers += f64::from(u8::from(latency.is_some()));
         let took = now - call.started;
-        let Some(index) = call.number.checked_sub(first.number) else { return };
+        let Some(index) = call.number.zip(first.number).and_then(|(own, first)| own.checked_sub(first)) else { return };
         if latency.is_some() && (self.durations.count < 4.0 || took <= self.wait()) {
             self.durations.add(took);
         }
@@ -184,7 +186,7 @@ impl Window {
         }
         Measurement {
             latencies: in_time.iter().copied().collect(),
-            lower_quartile: quantile(&mut in_time, 0.25),
+            quick_latency: quantile(&mut in_time, QUICK_SHARE),
             overtaken: (others.len() - in_time.len()) as f64,
             long_calls,
             upload: quantile(&mut uploads, 0.5),

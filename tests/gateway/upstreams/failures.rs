@@ -59,7 +59,7 @@ fn a_client_that_leaves_during_the_body_counts_against_neither() {
     assert_eq!(judgement(&gateway), "healthy 0 closed");
 }
 
-/// A gRPC upstream that ends each call as its path says: `/head/CODE`, `/trailers/CODE`, or with a reset, before the
+/// A gRPC upstream that ends each call as its path says: `/head/CODE`, `/trailers/CODE`, `/bare/0` for no status, or with a reset, before the
 /// head at `/reset/MS` or after it at `/cut/MS`.
 struct Grpc {
     uri: String,
@@ -84,8 +84,14 @@ impl Grpc {
 
     async fn serve(socket: tokio::net::TcpStream, calls: Arc<AtomicUsize>) {
         let mut connection = h2::server::handshake(socket).await.unwrap();
-        while let Some(Ok((request, respond))) = connection.accept().await {
+        while let Some(Ok((request, mut respond))) = connection.accept().await {
             calls.fetch_add(1, Ordering::Relaxed);
+            if request.uri().path() == "/timeout" {
+                let head = Response::builder().header("grpc-status", 14);
+                let head = head.header("grpc-message", &request.headers()["grpc-timeout"]);
+                respond.send_response(head.body(()).unwrap(), true).unwrap();
+                continue;
+            }
             tokio::spawn(Self::answer(request.uri().path().to_owned(), respond));
         }
     }
@@ -102,7 +108,9 @@ impl Grpc {
         } else {
             let mut stream = respond.send_response(head.body(()).unwrap(), false).unwrap();
             stream.send_data(Bytes::from_static(&[0; 5]), false).unwrap();
-            if ending == "trailers" {
+            if ending == "bare" {
+                stream.send_data(Bytes::new(), true).unwrap();
+            } else if ending == "trailers" {
                 let trailers = HeaderMap::from_iter([("grpc-status".parse().unwrap(), number.into())]);
                 stream.send_trailers(trailers).unwrap();
             } else {
@@ -112,7 +120,8 @@ impl Grpc {
         }
     }
 
-    /// Makes a call through the gateway, and returns its `grpc-status` if it got one.
+    /// Makes a call through the gateway, and returns its `grpc-status` if it got one. At `/timeout` it fails, and
+    /// returns the `grpc-timeout` that the upstream saw.
     fn call(&self, gateway: &Gateway, path: &str, timeout: &str) -> Option<String> {
         self.runtime.block_on(async {
             let socket = tokio::net::TcpStream::connect(("127.0.0.1", gateway.port)).await.unwrap();
@@ -127,7 +136,8 @@ impl Grpc {
                 chunk.ok()?;
             }
             let fields = body.trailers().await.ok()?.unwrap_or(head.headers);
-            Some(fields.get("grpc-status")?.to_str().unwrap().to_owned())
+            let name = if path == "/timeout" { "grpc-message" } else { "grpc-status" };
+            Some(fields.get(name)?.to_str().unwrap().to_owned())
         })
     }
 
@@ -145,7 +155,7 @@ impl Grpc {
 #[test]
 fn a_failing_grpc_status_counts_in_the_head_and_in_the_trailers() {
     let grpc = Grpc::start();
-    for path in ["/head/14", "/trailers/14", "/head/4", "/reset/0"] {
+    for path in ["/head/14", "/trailers/14", "/head/4", "/reset/0", "/bare/0"] {
         assert_eq!(grpc.judgement_of(path, "1H"), "ejected 3 open", "{path}");
     }
 }
@@ -178,4 +188,16 @@ fn retry_resends_a_grpc_call_that_failed_but_not_one_that_the_caller_ended() {
     assert_eq!(attempts("/head/5", "1H"), ("5".into(), 1));
     assert_eq!(attempts("/reset/300", "300m").0, "4");
     assert_eq!(gateway.metric("tidegate_retries_total", &["retried"]), 1.0);
+}
+
+#[test]
+fn a_retry_gets_the_time_that_is_left_and_does_not_wait_past_the_deadline() {
+    let grpc = Grpc::start();
+    let retry =
+        |backoff| format!("{{name: Retry, args: {{retries: 1, methods: POST, backoff.firstBackoff: {backoff}}}}}");
+    let gateway = Gateway::start(&route(&grpc.uri, &retry("100ms")));
+    let left = grpc.call(&gateway, "/timeout", "100S").unwrap();
+    assert!((50_000..=99_900).contains(&left.strip_suffix('m').unwrap().parse().unwrap()), "{left}");
+    gateway.reload(&route(&grpc.uri, &retry("200s")));
+    assert_eq!(grpc.call(&gateway, "/timeout", "100S").unwrap(), "100S");
 }

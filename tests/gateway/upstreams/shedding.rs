@@ -17,11 +17,11 @@ struct Rig {
 }
 
 impl Rig {
-    /// With `sends_head_first`, only an answer's body waits.
+    /// With `sends_head_first`, only the end of an answer's body waits.
     fn start(sends_head_first: bool) -> Self {
         let (enqueue, queue) = mpsc::channel();
         let backend = Backend::new(move |request, connection| {
-            let head = "HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n";
+            let head = "HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n1\r\n[\r\n";
             connection.send(if sends_head_first { head } else { "" });
             if request.target() == "/work" {
                 let (release, turn) = mpsc::channel::<()>();

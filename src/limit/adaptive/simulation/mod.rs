@@ -142,6 +142,48 @@ fn long_polls_that_begin_under_capacity_shed_nothing() {
 }
 
 #[test]
+fn polls_of_any_length_shed_nothing_from_an_upstream_with_no_queue() {
+    for has_one_endpoint in [false, true] {
+        for began in [0.0, 8.0] {
+            let world = World { has_one_endpoint, arrivals: 15.0, ..World::at(0.0, 1000, 0.03) };
+            for run in runs(32.0, |now| if now < began { world } else { world.with(Kind::Watch(8.0), 40.0) }) {
+                run.assert_nothing_shed(0.0..32.0);
+            }
+        }
+    }
+}
+
+#[test]
+fn a_queue_that_outgrows_the_timeouts_is_not_taken_for_a_hang() {
+    for timeout in [0.3, 0.6, 1.0] {
+        let world = World { client_timeout: Some(timeout), ..World::at(3.0, 4, 0.1) };
+        for run in runs(30.0, |now| overload(world, now)) {
+            run.assert_goodput(OVERLOAD.start + 4.0..OVERLOAD.end, world);
+            run.assert_nothing_shed(OVERLOAD.end + 3.0..30.0);
+        }
+    }
+}
+
+#[test]
+fn quick_calls_do_not_hide_a_queue() {
+    let world = World { has_one_endpoint: true, ..World::at(3.0, 2, 0.1) };
+    let world_at = |now| overload(world, now).with(Kind::Cached(0.002), overload(world, now).arrivals);
+    for run in runs(20.0, world_at) {
+        run.assert_goodput(11.0..20.0, world);
+        run.assert_slowdown(11.0..20.0, 50, 4.0, world);
+    }
+}
+
+#[test]
+fn an_endpoint_outside_the_queue_is_not_shed() {
+    let world = World::at(3.0, 2, 0.2);
+    for run in runs(30.0, |now| if now < 6.0 { world.with_load(0.5) } else { world }.with(Kind::Cached(0.02), 20.0)) {
+        run.assert_slowdown(22.0..30.0, 50, 3.0, world);
+        assert!(run.log.shed.iter().all(|(_, kind)| *kind == Kind::Ordinary), "seed {}", run.seed);
+    }
+}
+
+#[test]
 fn an_overload_of_slow_uploads_is_shed_too() {
     let world_at =
         |now| World { arrivals: 0.0, ..small(0.0) }.with(Kind::Upload(0.5), overload(small(3.0), now).arrivals);

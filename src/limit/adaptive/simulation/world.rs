@@ -40,6 +40,10 @@ pub enum Kind {
     Heavy,
     /// Answered within this time, with no worker.
     LongPoll(Seconds),
+    /// Answered after up to this time, evenly spread, with no worker.
+    Watch(Seconds),
+    /// Answered after this short time, with no worker.
+    Cached(Seconds),
     /// Its body takes this long, and it is then an ordinary call.
     Upload(Seconds),
     /// It times out after this long.
@@ -276,7 +280,8 @@ impl Simulation {
             _ if self.world.has_one_endpoint => 0,
             Kind::Ordinary => 0,
             Kind::Heavy => 1,
-            Kind::LongPoll(_) => 2,
+            Kind::LongPoll(_) | Kind::Watch(_) => 2,
+            Kind::Cached(_) => 5,
             Kind::Upload(_) => 3,
             Kind::Hanging(_) => 4,
         });
@@ -310,6 +315,11 @@ impl Simulation {
                 let latency = longest * self.random.random_range(0.0..3.0_f64).min(1.0);
                 self.schedule(latency, Event::End(request, Ending::Answered { latency }));
             }
+            Kind::Watch(longest) => {
+                let latency = self.random.random_range(0.0..longest);
+                self.schedule(latency, Event::End(request, Ending::Answered { latency }));
+            }
+            Kind::Cached(latency) => self.schedule(latency, Event::End(request, Ending::Answered { latency })),
             Kind::Upload(time) => self.schedule(time, Event::Uploaded(request)),
             Kind::Hanging(timeout) => self.schedule(timeout, Event::End(request, Ending::TimedOut)),
         }
