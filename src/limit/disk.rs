@@ -4,7 +4,9 @@
 //! its Redis. In a takeover the new process writes a second pair, ending in `.next.json`, and each process reads the
 //! other's. The one that is left writes the sum to the first pair. A start after a crash adds up both pairs.
 
-use std::net::SocketAddr;
+use std::collections::BTreeSet;
+use std::io::ErrorKind;
+use std::net::{SocketAddr, TcpListener};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::time::Duration;
@@ -111,8 +113,8 @@ pub struct Disk {
     protection: Arc<Protection>,
     first: Files,
     next: Files,
-    /// What this gateway saved before it was given a Redis, until that is in its own files.
-    before_redis: Option<Files>,
+    /// What this gateway saved at another address or before it was given a Redis, until that is in its own files.
+    former: Option<Files>,
     is_successor: bool,
     /// Whether the quotas and the fleet have had a file, which is written again if it goes missing.
     written: [bool; 2],
@@ -124,23 +126,23 @@ impl Disk {
     /// Reads the files, and then keeps them up to date for the life of the process.
     pub async fn start(protection: Arc<Protection>, address: SocketAddr, takes_over: bool) {
         let redis = protection.limits.redis.as_ref().map(|redis| redis.settings.identity());
-        let name_with = |redis: &str| {
-            let tag = blake3::hash(format!("{} {redis}", address.ip()).as_bytes()).to_hex();
-            format!("{}-{}", address.port(), &tag[..8])
-        };
-        let name = name_with(redis.as_deref().unwrap_or_default());
-        let before_redis = redis.map(|_| Files::new(&name_with(""))).filter(Files::exist);
+        let tag = tag_of(redis.as_deref().unwrap_or_default());
+        let name = format!("{address}-{tag}");
+        let first = Files::new(&name);
+        let before_redis = redis.map(|_| Files::new(&format!("{address}-{}", tag_of("")))).filter(Files::exist);
+        let former =
+            if first.exist() { before_redis } else { before_redis.or_else(|| left_at_old_address(address, &tag)) };
         let mut disk = Self {
             protection,
-            first: Files::new(&name),
+            first,
             next: Files::new(&format!("{name}.next")),
-            before_redis,
+            former,
             is_successor: takes_over,
             written: [false; 2],
             imported: Imported::default(),
             records: 0,
         };
-        if let Some(files) = disk.before_redis.clone() {
+        if let Some(files) = disk.former.clone() {
             disk.import_all(files).await;
             disk.imported.adopt(&disk.protection.limits);
         } else if !disk.first.exist() {
@@ -229,8 +231,7 @@ impl Disk {
         let limits = &self.protection.limits;
         self.imported.adopt(limits);
         self.is_successor = false;
-        let taken_in: Vec<_> =
-            self.before_redis.take().into_iter().chain([self.next.clone()]).filter(Files::exist).collect();
+        let taken_in: Vec<_> = self.former.take().into_iter().chain([self.next.clone()]).filter(Files::exist).collect();
         if !taken_in.is_empty() {
             limits.saves.mark_quotas();
             limits.saves.mark_fleet();
@@ -292,13 +293,37 @@ impl Disk {
     }
 }
 
-/// They may be another gateway's, or this one's from before its address or its Redis was changed.
-fn warn_of_other_files(name: &str) {
+fn tag_of(redis: &str) -> String {
+    blake3::hash(redis.as_bytes()).to_hex()[..8].to_owned()
+}
+
+/// The name of each pair of files in the folder.
+fn saved_names() -> BTreeSet<String> {
     let entries = std::fs::read_dir(FOLDER).into_iter().flatten().flatten();
-    let others: Vec<_> = entries
-        .filter_map(|entry| entry.file_name().into_string().ok())
-        .filter(|file| (file.starts_with("quotas-") || file.starts_with("fleet-")) && !file.contains(name))
-        .collect();
+    let name_of = |file: String| {
+        let rest = file.strip_prefix("quotas-").or(file.strip_prefix("fleet-"))?;
+        Some(rest.strip_suffix(".json")?.trim_end_matches(".next").to_owned())
+    };
+    entries.filter_map(|entry| name_of(entry.file_name().into_string().ok()?)).collect()
+}
+
+/// The folder's only pair, if it is for this Redis or for none, and no other gateway listens at its address.
+fn left_at_old_address(address: SocketAddr, tag: &str) -> Option<Files> {
+    let mut names = saved_names();
+    let name = names.pop_first().filter(|_| names.is_empty())?;
+    let (old_address, old_tag) = name.rsplit_once('-')?;
+    let old_address: SocketAddr = old_address.parse().ok()?;
+    let has_wildcard = old_address.ip().is_unspecified() || address.ip().is_unspecified();
+    let is_held_by_us = has_wildcard && old_address.port() == address.port();
+    let is_in_use = || TcpListener::bind(old_address).is_err_and(|error| error.kind() == ErrorKind::AddrInUse);
+    let is_ours =
+        old_address != address && (old_tag == tag || old_tag == tag_of("")) && (is_held_by_us || !is_in_use());
+    is_ours.then(|| Files::new(&name))
+}
+
+/// They may be another gateway's, or this one's from before its Redis was changed.
+fn warn_of_other_files(name: &str) {
+    let others: Vec<_> = saved_names().into_iter().filter(|other| other != name).collect();
     if !others.is_empty() {
         log::warn!(
             "{FOLDER}/ has quotas or bans of another address or another Redis ({}), which this gateway does not use; \

@@ -142,6 +142,34 @@ fn a_gateway_that_is_given_a_redis_takes_what_it_had_saved_there_once() {
     assert_eq!((admitted(&other, "/", 12), other.get_with("/", &[BANNED]).status), (7, 403));
 }
 
+fn at_port(port: u16) -> String {
+    format!("server.port: {port}\n{ROUTES}")
+}
+
+#[test]
+fn a_gateway_takes_its_files_to_a_new_port_and_back() {
+    let ports = [free_port(), free_port()];
+    let mut gateway = Gateway::start(&at_port(ports[0]));
+    assert_eq!(admitted(&gateway, "/", 5), 5);
+    for (port, expected) in [(ports[1], 5), (ports[0], 2)] {
+        stop(&mut gateway, Signal::TERM);
+        std::fs::write(gateway.path("gateway.yaml"), Gateway::file(&at_port(port))).unwrap();
+        gateway.restart();
+        assert_eq!((gateway.port, admitted(&gateway, "/", 5)), (port, expected));
+    }
+}
+
+#[test]
+fn a_gateway_leaves_the_files_of_one_that_runs_in_the_same_folder() {
+    let first = Gateway::start(&at_port(free_port()));
+    spend_ban_and_force(&first);
+    let second = Gateway::start_with(|directory, _| {
+        std::fs::write(directory.join("gateway.yaml"), Gateway::file(&at_port(free_port()))).unwrap();
+        std::os::unix::fs::symlink(first.path("data"), directory.join("data")).unwrap();
+    });
+    assert_eq!(verdicts(&second), [200; 3]);
+}
+
 #[test]
 fn files_that_are_removed_under_a_running_gateway_are_written_again() {
     let mut gateway = Gateway::start(ROUTES);
