@@ -7,9 +7,10 @@ build:
 	@scripts/install-tools build
 	cargo build --release --locked
 
+# Most tests wait for servers and timers, so two run for each core.
 test: lint
 	@scripts/install-registries
-	cargo test --locked
+	cargo test --locked -- --test-threads $$((2 * $$(nproc)))
 	scripts/test-dashboard
 
 lint:
