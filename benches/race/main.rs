@@ -167,7 +167,7 @@ fn measure(race: &Race, contender: &Running, seconds: u32) -> Result<Figures> {
     loop {
         std::thread::sleep(Duration::from_millis(100));
         let now = contender.cpu();
-        if now - std::mem::replace(&mut spent, now) < Duration::from_millis(3) {
+        if now.saturating_sub(std::mem::replace(&mut spent, now)) < Duration::from_millis(3) {
             break;
         }
     }

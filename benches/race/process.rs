@@ -42,17 +42,21 @@ pub fn status_of(port: u16, path: &str) -> Result<u16> {
 
 /// The time that all the threads of a process, and of its children, have spent on a CPU.
 pub fn cpu_of_family(pid: u32) -> Duration {
-    let threads = std::fs::read_dir(format!("/proc/{pid}/task")).into_iter().flatten().flatten();
-    let of_thread = |thread: std::fs::DirEntry| {
+    let mut living = Duration::ZERO;
+    let mut children = Duration::ZERO;
+    for thread in std::fs::read_dir(format!("/proc/{pid}/task")).into_iter().flatten().flatten() {
         let read = |name| std::fs::read_to_string(thread.path().join(name)).unwrap_or_default();
-        let own = Duration::from_nanos(read("schedstat").split(' ').next()?.parse().ok()?);
-        Some(own + read("children").split_whitespace().flat_map(str::parse).map(cpu_of_family).sum::<Duration>())
-    };
-    // Those that have ended, such as PostgreSQL's vacuum workers, are counted in hundredths of a second.
+        living += Duration::from_nanos(read("schedstat").split(' ').take(1).flat_map(str::parse::<u64>).sum());
+        children += read("children").split_whitespace().flat_map(str::parse).map(cpu_of_family).sum::<Duration>();
+    }
+    // Threads and children that have ended, such as PostgreSQL's vacuum workers, are counted in hundredths of a second.
     let stat = std::fs::read_to_string(format!("/proc/{pid}/stat")).unwrap_or_default();
-    let ended =
-        stat.rsplit(") ").take(1).flat_map(|fields| fields.split(' ').skip(13).take(2)).flat_map(str::parse::<u64>);
-    threads.filter_map(of_thread).sum::<Duration>() + Duration::from_millis(10 * ended.sum::<u64>())
+    let user_and_system = |first: usize| {
+        let fields = stat.rsplit(") ").take(1).flat_map(|fields| fields.split(' ').skip(first).take(2));
+        Duration::from_millis(10 * fields.flat_map(str::parse::<u64>).sum::<u64>())
+    };
+    let (all_threads, ended_children) = (user_and_system(11), user_and_system(13));
+    living.max(all_threads) + children + ended_children
 }
 
 pub struct Server {
