@@ -145,7 +145,9 @@ pub fn tidegate(config: &str) -> Contender {
 /// Given the same `config`, it reads the same file as Tidegate. The serial collector suits its one core.
 pub fn spring(config: &str) -> Contender {
     let arguments = concat!(
-        "-Xmx256m -XX:+UseSerialGC -Dio.netty.leakDetection.level=disabled -jar ",
+        "-Xmx256m -XX:+UseSerialGC -Dio.netty.leakDetection.level=disabled ",
+        // By default a breaker comes with a bulkhead, which refuses all but 25 calls at once.
+        "-Dspring.cloud.circuitbreaker.bulkhead.resilience4j.enabled=false -jar ",
         env!("CARGO_MANIFEST_DIR"),
         "/target/spring/gateway.jar --spring.config.location=config.yaml"
     );
