@@ -33,8 +33,11 @@ struct World {
 
 impl World {
     fn file(&self, version: usize) -> String {
-        let instances =
-            self.upstreams.each_ref().map(|upstream| format!("'http://127.0.0.1:{}'", upstream.port)).join(", ");
+        let instances = self
+            .upstreams
+            .each_ref()
+            .map(|upstream| format!("'http://127.0.0.1:{}'", upstream.port))
+            .join(", ");
         format!(
             "{}database: {}
 access-log: {{file: access.log}}
@@ -55,17 +58,29 @@ routes:
     }
 
     fn fault(&mut self, turn: usize) {
-        let (began, upstream) = (Instant::now(), &mut self.upstreams[turn / 6 % 3]);
+        let began = Instant::now();
+        let upstream = &mut self.upstreams[turn / 6 % 3];
         let pause = || std::thread::sleep(FAULT);
         match turn % 6 {
             0 => drop((self.redis.kill(), pause(), self.redis.restart())),
             1 => drop((self.database.kill(), pause(), self.database.restart())),
             2 => drop((upstream.signal(Signal::KILL), pause(), upstream.restart())),
             3 => drop((self.redis.freeze(), pause(), self.redis.thaw())),
-            4 => drop((self.database.signal(Signal::STOP), pause(), self.database.signal(Signal::CONT))),
-            _ => drop((upstream.signal(Signal::STOP), pause(), upstream.signal(Signal::CONT))),
+            4 => drop((
+                self.database.signal(Signal::STOP),
+                pause(),
+                self.database.signal(Signal::CONT),
+            )),
+            _ => drop((
+                upstream.signal(Signal::STOP),
+                pause(),
+                upstream.signal(Signal::CONT),
+            )),
         }
-        self.outages.extend(turn.is_multiple_of(3).then(|| (began, Instant::now() + REJOINING)));
+        self.outages.extend(
+            turn.is_multiple_of(3)
+                .then(|| (began, Instant::now() + REJOINING)),
+        );
     }
 }
 
@@ -73,7 +88,9 @@ routes:
 fn level(node: &Gateway) -> (u64, usize) {
     (
         node.resident_mib("VmRSS:"),
-        std::fs::read_dir(format!("/proc/{}/fd", node.pid().as_raw_nonzero())).unwrap().count(),
+        std::fs::read_dir(format!("/proc/{}/fd", node.pid().as_raw_nonzero()))
+            .unwrap()
+            .count(),
     )
 }
 
@@ -91,7 +108,9 @@ fn abandoned(number: u64) -> &'static str {
 
 /// The most by which any stretch of admissions passed the rate. Each has the times of its request and its answer.
 fn worst_excess(admitted: impl Iterator<Item = (Instant, Instant)>, start: Instant) -> f64 {
-    let (mut lowest, mut latest, mut worst) = (f64::MAX, start, 0.0_f64);
+    let mut lowest = f64::MAX;
+    let mut latest = start;
+    let mut worst = 0.0_f64;
     for (before, (sent, answered)) in admitted.enumerate() {
         latest = latest.max(answered);
         lowest = lowest.min(before as f64 - RATE * (sent - start).as_secs_f64());
@@ -101,7 +120,9 @@ fn worst_excess(admitted: impl Iterator<Item = (Instant, Instant)>, start: Insta
 }
 
 fn main() {
-    let minutes = std::env::args().find_map(|word| word.parse().ok()).unwrap_or(20);
+    let minutes = std::env::args()
+        .find_map(|word| word.parse().ok())
+        .unwrap_or(20);
     let upstream = |_| {
         Gateway::start(&format!(
             "server.port: {}\naccess-log.enabled: false\n{}",
@@ -118,10 +139,17 @@ fn main() {
     world.database.create("soak");
     let nodes = [(); 3].map(|()| Gateway::start(&world.file(0)));
     // A share is of the last known size of the fleet.
-    nodes.iter().for_each(|node| node.await_metric("tidegate_fleet_nodes", 3.0));
-    let (start, ledger, admitted, [proxied, failed, dropped]) =
-        (Instant::now(), Ledger::default(), Mutex::new(Vec::new()), [0; 3].map(AtomicU64::new));
-    let (end, mut early) = (start + Duration::from_mins(minutes), None);
+    nodes
+        .iter()
+        .for_each(|node| node.await_metric("tidegate_fleet_nodes", 3.0));
+    let (start, ledger, admitted, [proxied, failed, dropped]) = (
+        Instant::now(),
+        Ledger::default(),
+        Mutex::new(Vec::new()),
+        [0; 3].map(AtomicU64::new),
+    );
+    let end = start + Duration::from_mins(minutes);
+    let mut early = None;
     std::thread::scope(|scope| {
         let every = |millis, mut work: Box<dyn FnMut() + Send + '_>| {
             while Instant::now() < end {
@@ -129,24 +157,45 @@ fn main() {
                 std::thread::sleep(Duration::from_millis(millis));
             }
         };
-        let (ledger, admitted, proxied, failed, dropped) = (&ledger, &admitted, &proxied, &failed, &dropped);
+        let ledger = &ledger;
+        let admitted = &admitted;
+        let proxied = &proxied;
+        let failed = &failed;
+        let dropped = &dropped;
         for node in &nodes {
             let mut client = node.connect();
             let limited = move || {
                 let sent = Instant::now();
                 let is_admitted = client.get("/limited").status == 200;
-                admitted.lock().unwrap().extend(is_admitted.then(|| (sent, Instant::now())));
+                admitted
+                    .lock()
+                    .unwrap()
+                    .extend(is_admitted.then(|| (sent, Instant::now())));
             };
             scope.spawn(move || every(5, Box::new(limited)));
-            scope.spawn(move || every(100, Box::new(|| _ = ledger.work(node.port, node.admin_port))));
             scope.spawn(move || {
-                every(20, Box::new(|| _ = node.connect().send(abandoned(dropped.fetch_add(1, Relaxed)))))
+                every(
+                    100,
+                    Box::new(|| _ = ledger.work(node.port, node.admin_port)),
+                )
+            });
+            scope.spawn(move || {
+                every(
+                    20,
+                    Box::new(|| {
+                        _ = node
+                            .connect()
+                            .send(abandoned(dropped.fetch_add(1, Relaxed)))
+                    }),
+                )
             });
             for mut client in [(); 3].map(|()| node.connect()) {
                 let proxy = move || {
                     let user = format!("X-User: {}", proxied.fetch_add(1, Relaxed) % 5000);
-                    failed
-                        .fetch_add((client.begin("GET /api/items", &[&user], "").read().status != 200).into(), Relaxed);
+                    failed.fetch_add(
+                        (client.begin("GET /api/items", &[&user], "").read().status != 200).into(),
+                        Relaxed,
+                    );
                 };
                 scope.spawn(move || every(5, Box::new(proxy)));
             }
@@ -158,7 +207,10 @@ fn main() {
             std::thread::sleep(next.saturating_duration_since(Instant::now()));
             if turn % 12 == 11 {
                 let levels = nodes.each_ref().map(level);
-                println!("{:4} s: MiB and descriptors {levels:?}", start.elapsed().as_secs());
+                println!(
+                    "{:4} s: MiB and descriptors {levels:?}",
+                    start.elapsed().as_secs()
+                );
                 early.get_or_insert(levels);
             }
         }
@@ -166,26 +218,48 @@ fn main() {
 
     let mut admitted = admitted.into_inner().unwrap();
     admitted.sort();
-    let is_calm =
-        |(sent, answered): &(Instant, Instant)| world.outages.iter().all(|(from, to)| answered < from || sent > to);
-    let stretches = admitted.chunk_by(|a, b| is_calm(a) == is_calm(b)).filter(|stretch| is_calm(&stretch[0]));
-    let excess = stretches.map(|stretch| worst_excess(stretch.iter().copied(), start)).fold(0.0, f64::max);
+    let is_calm = |(sent, answered): &(Instant, Instant)| {
+        world
+            .outages
+            .iter()
+            .all(|(from, to)| answered < from || sent > to)
+    };
+    let stretches = admitted
+        .chunk_by(|a, b| is_calm(a) == is_calm(b))
+        .filter(|stretch| is_calm(&stretch[0]));
+    let excess = stretches
+        .map(|stretch| worst_excess(stretch.iter().copied(), start))
+        .fold(0.0, f64::max);
     let allowed = RATE * (end - start).as_secs_f64() + BURST;
     println!(
         "admitted {} where the rate allows {allowed}; with Redis up, at most {excess:.1} over the rate, for a burst of {BURST}",
         admitted.len()
     );
-    assert!(excess <= 1.05 * BURST && admitted.len() as f64 <= allowed + BURST * world.outages.len() as f64);
-    println!("proxied {proxied:?}, of which {failed:?} failed; {dropped:?} clients left in mid-request");
+    assert!(
+        excess <= 1.05 * BURST
+            && admitted.len() as f64 <= allowed + BURST * world.outages.len() as f64
+    );
+    println!(
+        "proxied {proxied:?}, of which {failed:?} failed; {dropped:?} clients left in mid-request"
+    );
     let (links, ids) = ledger.audit(&nodes);
     println!("all {links} answered links hold, and none of {ids} IDs repeats");
 
-    for (node, (early_mib, early_descriptors)) in nodes.iter().zip(early.expect("a soak takes three minutes or more")) {
+    for (node, (early_mib, early_descriptors)) in nodes
+        .iter()
+        .zip(early.expect("a soak takes three minutes or more"))
+    {
         until("all permits are back", || {
-            let gauges =
-                [("tidegate_connections", ""), ("tidegate_service_in_flight", ""), ("tidegate_adaptive", "in_flight")];
-            gauges.iter().all(|(name, label)| node.metric(name, &[label]) == 0.0)
-                && node.admin("GET /api/limits/api/route", "").json()["buckets"][0]["remaining"] == SLOTS
+            let gauges = [
+                ("tidegate_connections", ""),
+                ("tidegate_service_in_flight", ""),
+                ("tidegate_adaptive", "in_flight"),
+            ];
+            gauges
+                .iter()
+                .all(|(name, label)| node.metric(name, &[label]) == 0.0)
+                && node.admin("GET /api/limits/api/route", "").json()["buckets"][0]["remaining"]
+                    == SLOTS
         });
         let (mib, descriptors) = level(node);
         println!(

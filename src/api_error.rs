@@ -14,7 +14,10 @@ pub type Result<T> = std::result::Result<T, ApiError>;
 
 impl ApiError {
     pub fn new(status: StatusCode, message: impl Into<String>) -> Self {
-        Self { status, message: message.into() }
+        Self {
+            status,
+            message: message.into(),
+        }
     }
 
     /// The message names the rule that was broken.
@@ -36,9 +39,15 @@ impl ApiError {
 
     /// The answer on a route. What follows the colon of a 503, such as the database's own words, is for the operator.
     pub fn in_public(&self, ctx: &Context) -> Response {
-        let told = self.message.split_once(": ").filter(|_| self.status == StatusCode::SERVICE_UNAVAILABLE);
+        let told = self
+            .message
+            .split_once(": ")
+            .filter(|_| self.status == StatusCode::SERVICE_UNAVAILABLE);
         let message = told.map_or(&*self.message, |(start, _)| start);
-        Response::json(self.status, &ErrorBody::explaining(self.status, message, ctx.original_uri.path(), &ctx.id))
+        Response::json(
+            self.status,
+            &ErrorBody::explaining(self.status, message, ctx.original_uri.path(), &ctx.id),
+        )
     }
 }
 

@@ -25,7 +25,8 @@ struct Signals {
 }
 
 pub async fn run(source: Source, takes_over: bool) -> anyhow::Result<()> {
-    let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    let mut terminate = signal(SignalKind::terminate())?;
+    let mut interrupt = signal(SignalKind::interrupt())?;
     let signals = Signals {
         reload: signal(SignalKind::hangup())?,
         reopen: signal(SignalKind::user_defined1())?,
@@ -33,14 +34,27 @@ pub async fn run(source: Source, takes_over: bool) -> anyhow::Result<()> {
         _file_too_large: signal(SignalKind::from_raw(rustix::process::Signal::XFSZ.as_raw()))?,
     };
     let gateway = load(source)?;
-    let (runtime, listen) = (&gateway.runtime, &gateway.startup.listen);
+    let runtime = &gateway.runtime;
+    let listen = &gateway.startup.listen;
 
-    let (mut predecessor, inherited) =
-        if takes_over { Some(Other::take_sockets(listen.address).await?) } else { None }.unzip();
-    predecessor.iter().for_each(|_| runtime.database.begin_overlap());
-    let mut ports = Ports { inherited: inherited.unwrap_or_default(), in_use: Vec::new() };
-    let (mut server, admin) = (Server::bind(gateway.clone(), &mut ports)?, bind_admin(&gateway, &mut ports)?);
-    let (address, admin_address, sockets) = (server.address, admin.admin.local_addr()?, ports.into_sockets_in_use());
+    let (mut predecessor, inherited) = if takes_over {
+        Some(Other::take_sockets(listen.address).await?)
+    } else {
+        None
+    }
+    .unzip();
+    predecessor
+        .iter()
+        .for_each(|_| runtime.database.begin_overlap());
+    let mut ports = Ports {
+        inherited: inherited.unwrap_or_default(),
+        in_use: Vec::new(),
+    };
+    let mut server = Server::bind(gateway.clone(), &mut ports)?;
+    let admin = bind_admin(&gateway, &mut ports)?;
+    let address = server.address;
+    let admin_address = admin.admin.local_addr()?;
+    let sockets = ports.into_sockets_in_use();
     runtime.links.local_address.get_or_init(|| address);
     let (opened, (), ()) = tokio::join!(
         open_database(&gateway, takes_over),
@@ -73,7 +87,14 @@ pub async fn run(source: Source, takes_over: bool) -> anyhow::Result<()> {
         } else {
             gateway.fail_readiness()
         }
-        log::info!("{}", if successor.is_some() { "a new process has taken over; stopping" } else { "stopping" });
+        log::info!(
+            "{}",
+            if successor.is_some() {
+                "a new process has taken over; stopping"
+            } else {
+                "stopping"
+            }
+        );
         let drain = async {
             tokio::time::sleep(delay).await;
             let admin_calls = async {
@@ -92,7 +113,10 @@ pub async fn run(source: Source, takes_over: bool) -> anyhow::Result<()> {
             _ = interrupt.recv() => false,
         };
         if !is_drained {
-            log::warn!("cutting {}", route::count(server.connections(), "connection"));
+            log::warn!(
+                "cutting {}",
+                route::count(server.connections(), "connection")
+            );
         }
     };
     tokio::select! {
@@ -111,31 +135,50 @@ pub async fn run(source: Source, takes_over: bool) -> anyhow::Result<()> {
 }
 
 fn load(source: Source) -> anyhow::Result<Arc<Gateway>> {
-    let (profiles, mut file) = (source.profiles.clone(), ConfigFile::new(source));
+    let profiles = source.profiles.clone();
+    let mut file = ConfigFile::new(source);
     let (report, bytes) = file.read(Default::default());
     let compiled = route::load(report, bytes, &profiles, None)?;
-    compiled.warnings.iter().for_each(|warning| log::warn!("{warning}"));
+    compiled
+        .warnings
+        .iter()
+        .for_each(|warning| log::warn!("{warning}"));
     let mut gateway = Gateway::new(compiled, file);
-    gateway.tracer = gateway.startup.tracing.clone().map(Tracer::start).transpose()?;
+    gateway.tracer = gateway
+        .startup
+        .tracing
+        .clone()
+        .map(Tracer::start)
+        .transpose()?;
     open_access_log(&gateway)?;
     gateway.announce(&gateway.table());
     Ok(Arc::new(gateway))
 }
 
 fn open_access_log(gateway: &Gateway) -> anyhow::Result<()> {
-    let Some(path) = &gateway.startup.access_log_file else { return Ok(()) };
-    access_log::open(path).with_context(|| format!("cannot open {} (set by `access-log.file`)", path.display()))
+    let Some(path) = &gateway.startup.access_log_file else {
+        return Ok(());
+    };
+    access_log::open(path)
+        .with_context(|| format!("cannot open {} (set by `access-log.file`)", path.display()))
 }
 
 fn bind_admin(gateway: &Gateway, ports: &mut Ports) -> anyhow::Result<admin::Listeners> {
     let settings = &gateway.startup.admin;
-    let probe_address = settings.probe_port.map(|port| SocketAddr::new(gateway.startup.listen.address.ip(), port));
-    let probes = probe_address.map(|address| ports.open_one(address, "admin.probe-port")).transpose()?;
+    let probe_address = settings
+        .probe_port
+        .map(|port| SocketAddr::new(gateway.startup.listen.address.ip(), port));
+    let probes = probe_address
+        .map(|address| ports.open_one(address, "admin.probe-port"))
+        .transpose()?;
     probes
         .iter()
         .flat_map(TcpListener::local_addr)
         .for_each(|address| log::info!("health and metrics on http://{address}"));
-    Ok(admin::Listeners { admin: ports.open_one(settings.address, "admin.port")?, probes })
+    Ok(admin::Listeners {
+        admin: ports.open_one(settings.address, "admin.port")?,
+        probes,
+    })
 }
 
 /// A file is made only when something needs it. A server that is out of reach does not end the start, unless this is
@@ -168,13 +211,27 @@ fn greet(gateway: &Gateway, server: &Server, admin: SocketAddr) {
     } else {
         format!("the token in {}", token::FILE)
     };
-    let host = if admin.ip().is_unspecified() { format!("localhost:{}", admin.port()) } else { admin.to_string() };
+    let host = if admin.ip().is_unspecified() {
+        format!("localhost:{}", admin.port())
+    } else {
+        admin.to_string()
+    };
     log::info!("the dashboard is at http://{host}/ and asks for {token}");
-    server.plain_address.iter().for_each(|address| log::info!("also on http://{address}"));
-    let (routes, workers) =
-        (route::count(gateway.table().routes.len(), "route"), route::count(server.workers, "worker"));
-    let scheme = if gateway.startup.listen.is_tls { "https" } else { "http" };
-    log::info!("serving {routes} on {scheme}://{} with {workers}; admin on http://{admin}", server.address);
+    server
+        .plain_address
+        .iter()
+        .for_each(|address| log::info!("also on http://{address}"));
+    let routes = route::count(gateway.table().routes.len(), "route");
+    let workers = route::count(server.workers, "worker");
+    let scheme = if gateway.startup.listen.is_tls {
+        "https"
+    } else {
+        "http"
+    };
+    log::info!(
+        "serving {routes} on {scheme}://{} with {workers}; admin on http://{admin}",
+        server.address
+    );
 }
 
 /// Returns once a new process serves on `sockets`. If one fails before that, this one goes on.
@@ -217,7 +274,8 @@ async fn keep_up(gateway: &Gateway, mut signals: Signals) {
             done.unwrap_or_else(|error| log::error!("{error:#}"));
         }
     };
-    let (runtime, reload) = (&gateway.runtime, gateway.reload_on_change());
+    let runtime = &gateway.runtime;
+    let reload = gateway.reload_on_change();
     tokio::join!(
         obey_signals,
         reload,

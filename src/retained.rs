@@ -32,7 +32,10 @@ impl<K: Hash + Eq, V> Retained<K, V> {
     }
 
     pub fn is_empty(&self) -> bool {
-        self.0.lock().values().all(|value| value.strong_count() == 0)
+        self.0
+            .lock()
+            .values()
+            .all(|value| value.strong_count() == 0)
     }
 
     pub fn all(&self) -> Vec<Arc<V>> {

@@ -18,7 +18,11 @@ pub struct StateFile {
 
 impl StateFile {
     pub fn new(name: &str, contents: &'static str) -> Self {
-        Self { path: Path::new(FOLDER).join(name), contents, is_failing: AtomicBool::new(false) }
+        Self {
+            path: Path::new(FOLDER).join(name),
+            contents,
+            is_failing: AtomicBool::new(false),
+        }
     }
 
     pub fn path(&self) -> &Path {
@@ -60,7 +64,11 @@ impl StateFile {
         if let Err(error) = &result
             && !was_failing
         {
-            log::warn!("cannot write {} ({error}), so a restart would forget {}", self.path.display(), self.contents);
+            log::warn!(
+                "cannot write {} ({error}), so a restart would forget {}",
+                self.path.display(),
+                self.contents
+            );
         }
         result.is_ok()
     }
@@ -69,7 +77,14 @@ impl StateFile {
 fn read<T: DeserializeOwned>(path: &Path) -> io::Result<Option<T>> {
     match std::fs::read(path) {
         Ok(bytes) => Ok(Some(serde_json::from_slice(&bytes)?)),
-        Err(error) if matches!(error.kind(), io::ErrorKind::NotFound | io::ErrorKind::NotADirectory) => Ok(None),
+        Err(error)
+            if matches!(
+                error.kind(),
+                io::ErrorKind::NotFound | io::ErrorKind::NotADirectory
+            ) =>
+        {
+            Ok(None)
+        }
         Err(error) => Err(error),
     }
 }

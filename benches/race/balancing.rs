@@ -16,23 +16,39 @@ const CLIENTS: usize = 8;
 const STAGE: Duration = Duration::from_secs(4);
 
 pub fn run(upstream_port: u16) -> Result<()> {
-    for balance in ["round-robin", "least-requests", "peak-ewma", "consistent-hash, key: 'header:X-Api-Key'"] {
+    for balance in [
+        "round-robin",
+        "least-requests",
+        "peak-ewma",
+        "consistent-hash, key: 'header:X-Api-Key'",
+    ] {
         // Every name is the same server, but has its own health, load and connections.
         let among = |count: usize| {
-            let instances = (0..count).map(|number| format!("http://i{number}.localhost:{upstream_port}"));
+            let instances =
+                (0..count).map(|number| format!("http://i{number}.localhost:{upstream_port}"));
             gateway(balance, instances).named(&format!("{count} instances"))
         };
-        let name = format!("Balancing, {}", balance.split(',').next().unwrap_or_default());
-        crate::run(&Race { keys: 100_000, ..Race::new(&name, vec![among(2), among(1000)]) })?;
+        let name = format!(
+            "Balancing, {}",
+            balance.split(',').next().unwrap_or_default()
+        );
+        crate::run(&Race {
+            keys: 100_000,
+            ..Race::new(&name, vec![among(2), among(1000)])
+        })?;
     }
-    let instances = SERVICE_MILLIS.into_iter().map(backend).collect::<Result<Vec<_>>>()?;
+    let instances = SERVICE_MILLIS
+        .into_iter()
+        .map(backend)
+        .collect::<Result<Vec<_>>>()?;
     println!(
         "\n| Instances that take {SERVICE_MILLIS:?} ms | requests/s | p50 ms | p90 ms | p99 ms |\n|---|--:|--:|--:|--:|"
     );
     for balance in ["round-robin", "least-requests", "peak-ewma"] {
         let running = gateway(balance, instances.iter().cloned()).start()?;
         let latencies = latencies(running.port)?;
-        let [p50, p90, p99] = [50, 90, 99].map(|rank| latencies[latencies.len() * rank / 100].as_secs_f64() * 1e3);
+        let [p50, p90, p99] =
+            [50, 90, 99].map(|rank| latencies[latencies.len() * rank / 100].as_secs_f64() * 1e3);
         let per_second = latencies.len() as f64 / STAGE.as_secs_f64();
         println!("| {balance} | {per_second:.0} | {p50:.1} | {p90:.1} | {p99:.1} |");
     }

@@ -11,7 +11,9 @@ const ROUTES: [u32; 2] = [1000, 10_000];
 
 /// The median of five, in milliseconds.
 fn median(mut work: impl FnMut() -> Result<()>) -> Result<f64> {
-    let mut times = (0..5).map(|_| timed(&mut work).map(|(seconds, ())| seconds * 1e3)).collect::<Result<Vec<_>>>()?;
+    let mut times = (0..5)
+        .map(|_| timed(&mut work).map(|(seconds, ())| seconds * 1e3))
+        .collect::<Result<Vec<_>>>()?;
     times.sort_by(f64::total_cmp);
     Ok(times[2])
 }
@@ -19,7 +21,10 @@ fn median(mut work: impl FnMut() -> Result<()>) -> Result<f64> {
 fn time_call(gateway: &Running, request: &str) -> Result<f64> {
     median(|| {
         let answer = call(gateway.admin_port, request, b"")?;
-        ensure!(answer.starts_with("HTTP/1.1 200"), "{request}: {answer:.300}");
+        ensure!(
+            answer.starts_with("HTTP/1.1 200"),
+            "{request}: {answer:.300}"
+        );
         Ok(())
     })
 }
@@ -36,11 +41,21 @@ pub fn run(upstream: u16) -> Result<()> {
         let mut peer = nginx(&pool(upstream), &prefixed_locations(count)).start()?;
         let mut ours = tidegate(&prefixed_routes(upstream, count)).start()?;
         let start = |running: &mut Running| {
-            median(|| running.server.restart().and_then(|()| status_of(running.port, "/service-0/").map(drop)))
+            median(|| {
+                running
+                    .server
+                    .restart()
+                    .and_then(|()| status_of(running.port, "/service-0/").map(drop))
+            })
         };
         let mut times = vec![start(&mut peer)?, start(&mut ours)?];
         (0..count).try_for_each(|n| status_of(ours.port, &format!("/service-{n}/")).map(drop))?;
-        for request in ["POST /api/reload", "GET /metrics", "GET /api/overview", "GET /api/routes?q=service-7"] {
+        for request in [
+            "POST /api/reload",
+            "GET /metrics",
+            "GET /api/overview",
+            "GET /api/routes?q=service-7",
+        ] {
             times.push(time_call(&ours, request)?);
         }
         Ok(times)
@@ -56,17 +71,34 @@ pub fn run(upstream: u16) -> Result<()> {
     print(&names, [with_routes(ROUTES[0])?, with_routes(ROUTES[1])?]);
 
     println!("\n| Milliseconds, with | 100,000 links | a million links |\n|---|--:|--:|");
-    let calls = ["links?q=r4711", "links?limit=1000", "stats/c7", "stats", "links/export"];
+    let calls = [
+        "links?q=r4711",
+        "links?limit=1000",
+        "stats/c7",
+        "stats",
+        "links/export",
+    ];
     let gateway = links::ours("").start()?;
     let with_links = |count: u32| -> Result<Vec<f64>> {
-        (0..count).step_by(10).try_for_each(|n| status_of(gateway.port, &format!("/s/c{n}")).map(drop))?;
+        (0..count)
+            .step_by(10)
+            .try_for_each(|n| status_of(gateway.port, &format!("/s/c{n}")).map(drop))?;
         std::thread::sleep(std::time::Duration::from_secs(4));
-        calls.iter().map(|call| time_call(&gateway, &format!("GET /api/{call}"))).collect()
+        calls
+            .iter()
+            .map(|call| time_call(&gateway, &format!("GET /api/{call}")))
+            .collect()
     };
     let small = with_links(100_000)?;
     links::fill(&gateway, 100_000..1_000_000)?;
     print(
-        &["Word search", "A page of 1,000", "One link's counts", "All counts, a tenth visited", "Export"],
+        &[
+            "Word search",
+            "A page of 1,000",
+            "One link's counts",
+            "All counts, a tenth visited",
+            "Export",
+        ],
         [small, with_links(1_000_000)?],
     );
     Ok(())

@@ -43,7 +43,9 @@ impl Running {
             .iter()
             .filter(|(_, is_charged)| *is_charged)
             .map(|(server, _)| cpu_of_family(server.pid() as u32));
-        self.server.cpu() + self.redis.as_ref().map_or(Duration::ZERO, Server::cpu) + database.sum::<Duration>()
+        self.server.cpu()
+            + self.redis.as_ref().map_or(Duration::ZERO, Server::cpu)
+            + database.sum::<Duration>()
     }
 }
 
@@ -63,24 +65,51 @@ impl Contender {
     }
 
     pub fn named(self, name: &str) -> Self {
-        Self { name: name.to_owned(), ..self }
+        Self {
+            name: name.to_owned(),
+            ..self
+        }
     }
 
     pub fn with_tls(self, pem: &str) -> Self {
-        Self { config: self.config.replace(":@PORT@;", ":@PORT@ ssl;"), certificate_and_key: pem.to_owned(), ..self }
+        Self {
+            config: self.config.replace(":@PORT@;", ":@PORT@ ssl;"),
+            certificate_and_key: pem.to_owned(),
+            ..self
+        }
     }
 
     pub fn start(&self) -> Result<Running> {
-        let redis = self.config.contains("@REDIS@").then(start_redis).transpose()?;
-        let (directory, port, admin_port) = (tempfile::tempdir()?, free_port()?, free_port()?);
-        let ports =
-            [("@PORT@", port), ("@ADMIN@", admin_port), ("@REDIS@", redis.as_ref().map_or(0, |redis| redis.port))];
-        let fill =
-            |text: &str| ports.iter().fold(text.to_owned(), |text, (name, port)| text.replace(name, &port.to_string()));
-        let database =
-            self.config.contains("@DATABASE@").then(|| support::Server::start(Sql::Postgres, &["-c", "fsync=on"]));
-        let url = database.as_ref().map(|server| server.create("bench")).unwrap_or_default();
-        std::fs::write(directory.path().join("config.yaml"), fill(&self.config).replace("@DATABASE@", &url))?;
+        let redis = self
+            .config
+            .contains("@REDIS@")
+            .then(start_redis)
+            .transpose()?;
+        let directory = tempfile::tempdir()?;
+        let port = free_port()?;
+        let admin_port = free_port()?;
+        let ports = [
+            ("@PORT@", port),
+            ("@ADMIN@", admin_port),
+            ("@REDIS@", redis.as_ref().map_or(0, |redis| redis.port)),
+        ];
+        let fill = |text: &str| {
+            ports.iter().fold(text.to_owned(), |text, (name, port)| {
+                text.replace(name, &port.to_string())
+            })
+        };
+        let database = self
+            .config
+            .contains("@DATABASE@")
+            .then(|| support::Server::start(Sql::Postgres, &["-c", "fsync=on"]));
+        let url = database
+            .as_ref()
+            .map(|server| server.create("bench"))
+            .unwrap_or_default();
+        std::fs::write(
+            directory.path().join("config.yaml"),
+            fill(&self.config).replace("@DATABASE@", &url),
+        )?;
         std::fs::write(directory.path().join("tls.pem"), &self.certificate_and_key)?;
         for script in std::fs::read_dir(format!("{ROOT}/benches/race/peers"))?.flatten() {
             std::fs::copy(script.path(), directory.path().join(script.file_name()))?;
@@ -110,8 +139,16 @@ impl Contender {
 }
 
 fn start_redis() -> Result<Server> {
-    let (mut command, port) = (pinned(CONTENDER_CORE, "redis-server"), free_port()?);
-    command.args(["--port", &port.to_string(), "--bind", "127.0.0.1", "--save", ""]);
+    let mut command = pinned(CONTENDER_CORE, "redis-server");
+    let port = free_port()?;
+    command.args([
+        "--port",
+        &port.to_string(),
+        "--bind",
+        "127.0.0.1",
+        "--save",
+        "",
+    ]);
     Server::start(command, tempfile::tempdir()?, port)
 }
 
@@ -122,10 +159,18 @@ pub fn upstream() -> Result<Running> {
         "listen 127.0.0.2:@PORT@; client_max_body_size 0; location / {{ return 200 '{}'; }} {files}",
         "x".repeat(1024)
     );
-    let running = Contender { cores: LOAD_CORE, ..nginx("sendfile on;", &places) }.start()?;
+    let running = Contender {
+        cores: LOAD_CORE,
+        ..nginx("sendfile on;", &places)
+    }
+    .start()?;
     let user = |n: u32| serde_json::json!({"id": n * 7919, "name": format!("User {n}"), "email": format!("u{}@example.com", n * 104_729), "password": format!("{:x}", n.wrapping_mul(2_654_435_761))});
     let users = serde_json::to_vec(&(0..125).map(user).collect::<Vec<_>>())?;
-    for (name, content) in [("users.json", users), ("medium", vec![b'x'; 100 << 10]), ("large", vec![b'x'; 1 << 20])] {
+    for (name, content) in [
+        ("users.json", users),
+        ("medium", vec![b'x'; 100 << 10]),
+        ("large", vec![b'x'; 1 << 20]),
+    ] {
         std::fs::write(running.server.directory.path().join(name), content)?;
     }
     Ok(running)
@@ -139,7 +184,12 @@ fn binary() -> String {
 const BASE: &str = "server: {address: 127.0.0.1, port: @PORT@}\nadmin: {port: @ADMIN@, token: bench}\naccess-log: {enabled: false}\n---\n";
 
 pub fn tidegate(config: &str) -> Contender {
-    Contender::new("Tidegate", binary(), "run --config config.yaml", format!("{BASE}{config}"))
+    Contender::new(
+        "Tidegate",
+        binary(),
+        "run --config config.yaml",
+        format!("{BASE}{config}"),
+    )
 }
 
 /// Given the same `config`, it reads the same file as Tidegate. The serial collector suits its one core.
@@ -151,8 +201,16 @@ pub fn spring(config: &str) -> Contender {
         env!("CARGO_MANIFEST_DIR"),
         "/target/spring/gateway.jar --spring.config.location=config.yaml"
     );
-    let contender = Contender::new("Spring Cloud Gateway", "java".to_owned(), arguments, format!("{BASE}{config}"));
-    Contender { warm_up: 90, ..contender }
+    let contender = Contender::new(
+        "Spring Cloud Gateway",
+        "java".to_owned(),
+        arguments,
+        format!("{BASE}{config}"),
+    );
+    Contender {
+        warm_up: 90,
+        ..contender
+    }
 }
 
 pub fn nginx(http: &str, server: &str) -> Contender {
@@ -168,7 +226,12 @@ pub fn nginx(http: &str, server: &str) -> Contender {
             server {{ listen 127.0.0.1:@PORT@; {server} }}
         }}"
     );
-    Contender::new("nginx", format!("{ROOT}/target/peers/bin/nginx"), "-p ./ -e stderr -c config.yaml", config)
+    Contender::new(
+        "nginx",
+        format!("{ROOT}/target/peers/bin/nginx"),
+        "-p ./ -e stderr -c config.yaml",
+        config,
+    )
 }
 
 /// Debian's nginx, which has the Lua module.
@@ -178,7 +241,11 @@ pub fn nginx_lua(http: &str, server: &str) -> Contender {
         .concat();
     let lua = "lua_package_path '$prefix?.lua;;'; init_by_lua_block { require('nginx_gateway') }";
     let base = nginx(&format!("{lua} {http}"), server);
-    Contender { program: "/usr/sbin/nginx".to_owned(), config: modules + &base.config, ..base.named("nginx+Lua") }
+    Contender {
+        program: "/usr/sbin/nginx".to_owned(),
+        config: modules + &base.config,
+        ..base.named("nginx+Lua")
+    }
 }
 
 pub fn haproxy(upstream: u16) -> Contender {
@@ -187,17 +254,28 @@ pub fn haproxy(upstream: u16) -> Contender {
          listen gateway\n bind 127.0.0.1:@PORT@\n option forwardfor\n http-request set-header X-Forwarded-Proto http\n\
          http-reuse always\n server upstream 127.0.0.1:{upstream}\n"
     );
-    Contender::new("HAProxy", "/usr/sbin/haproxy".to_owned(), "-db -f config.yaml", config)
+    Contender::new(
+        "HAProxy",
+        "/usr/sbin/haproxy".to_owned(),
+        "-db -f config.yaml",
+        config,
+    )
 }
 
 pub fn traefik(upstream: u16, middleware: Option<&str>) -> Contender {
-    let (used, defined) = middleware
-        .map_or(("", String::new()), |middleware| ("limit", format!("  middlewares: {{limit: {middleware}}}\n")));
+    let (used, defined) = middleware.map_or(("", String::new()), |middleware| {
+        ("limit", format!("  middlewares: {{limit: {middleware}}}\n"))
+    });
     let config = format!(
         "http:\n  routers: {{all: {{rule: 'PathPrefix(`/`)', service: upstream, middlewares: [{used}]}}}}\n  \
          services: {{upstream: {{loadBalancer: {{servers: [{{url: 'http://127.0.0.1:{upstream}'}}]}}}}}}\n{defined}"
     );
     let arguments = "--entrypoints.web.address=127.0.0.1:@PORT@ --providers.file.filename=config.yaml --providers.file.watch=false \
                      --global.checknewversion=false --global.sendanonymoususage=false";
-    Contender::new("Traefik", format!("{ROOT}/target/peers/bin/traefik"), arguments, config)
+    Contender::new(
+        "Traefik",
+        format!("{ROOT}/target/peers/bin/traefik"),
+        arguments,
+        config,
+    )
 }

@@ -12,15 +12,18 @@ pub fn races(upstream: u16) -> Vec<Race> {
     // nginx's settings for the whole server and for the location, and then the filters, each raced alone.
     let race = |name: &str, http: &str, location: &str, filters: &[&str]| {
         let helper = "location = /helper { internal; proxy_pass http://upstream; }";
-        let peer =
-            nginx(&format!("{} {http}", pool(upstream)), &format!("location / {{ {location} {PROXY} }} {helper}"));
+        let peer = nginx(
+            &format!("{} {http}", pool(upstream)),
+            &format!("location / {{ {location} {PROXY} }} {helper}"),
+        );
         let ours = filters.iter().map(|filter| {
-            let (name, quote) = (
-                filter.trim_start_matches("{name: ").split(['=', ',']).next(),
-                if filter.starts_with('{') { "" } else { "'" },
-            );
-            let filter =
-                format!("{quote}{filter}{quote}").replace("@UPSTREAM@", &format!("http://127.0.0.1:{upstream}"));
+            let name = filter
+                .trim_start_matches("{name: ")
+                .split(['=', ','])
+                .next();
+            let quote = if filter.starts_with('{') { "" } else { "'" };
+            let filter = format!("{quote}{filter}{quote}")
+                .replace("@UPSTREAM@", &format!("http://127.0.0.1:{upstream}"));
             tidegate(&one_route(upstream, &filter)).named(name.unwrap_or_default())
         });
         Race {
@@ -31,7 +34,8 @@ pub fn races(upstream: u16) -> Vec<Race> {
     };
     let with_setting = |name: &str, location: &str, setting: &str| {
         let mut race = race(name, "", location, &[]);
-        race.contenders.push(tidegate(&(one_route(upstream, "") + setting)));
+        race.contenders
+            .push(tidegate(&(one_route(upstream, "") + setting)));
         race
     };
     let path_edits = [
@@ -41,8 +45,11 @@ pub fn races(upstream: u16) -> Vec<Race> {
         r"RewritePath=/api/(?<rest>.*), /v2/$\{rest}",
         "SetRequestUri=@UPSTREAM@/users",
     ];
-    let query_edits =
-        ["AddRequestParameter=user, ann", "RemoveRequestParameter=debug", "RewriteRequestParameter=page, 1"];
+    let query_edits = [
+        "AddRequestParameter=user, ann",
+        "RemoveRequestParameter=debug",
+        "RewriteRequestParameter=page, 1",
+    ];
     let request_edits = [
         "AddRequestHeader=X-Env, prod",
         "AddRequestHeadersIfNotPresent=X-Color:blue, X-Size:large",
@@ -68,21 +75,57 @@ pub fn races(upstream: u16) -> Vec<Race> {
         "RequestHeaderSize=8KB",
         "{name: ApiKey, args: {keys: [{name: ann, key: key-0}]}}",
     ];
-    let springs_limiter =
-        "{name: RequestRateLimiter, args: {redis-rate-limiter: {replenishRate: 1000000, burstCapacity: 1000000}}}";
+    let springs_limiter = "{name: RequestRateLimiter, args: {redis-rate-limiter: {replenishRate: 1000000, burstCapacity: 1000000}}}";
     let cors = "spring.cloud.gateway.globalcors.cors-configurations: {'[/**]': {allowedOrigins: 'https://app.example.com', allowedMethods: GET}}";
-    let json = |race| Race { path: "/files/users.json", ..race };
+    let json = |race| Race {
+        path: "/files/users.json",
+        ..race
+    };
     let compressed = |name: &str, accepted: &str| Race {
         header: format!("Accept-Encoding: {accepted}\r\n"),
-        ..json(with_setting(&format!("{name} on 10 KiB"), "gzip on; gzip_types *;", "server.compression.enabled: true"))
+        ..json(with_setting(
+            &format!("{name} on 10 KiB"),
+            "gzip on; gzip_types *;",
+            "server.compression.enabled: true",
+        ))
     };
     vec![
-        race("Editing the path", "", "rewrite ^/api/(.*) /v2/$1 break;", &path_edits),
-        race("Editing the query", "", "set $args $args&user=ann;", &query_edits),
-        race("Editing request headers", "proxy_set_header X-Env prod;", "", &request_edits),
-        race("Editing response headers", "", "add_header X-Served-By edge;", &response_edits),
-        race("Browser-protecting headers", "", SECURE_HEADERS, &["SecureHeaders"]),
-        race("Stamping an ID", "proxy_set_header X-Request-Id $request_id;", "", &["RequestId=snowflake"]),
+        race(
+            "Editing the path",
+            "",
+            "rewrite ^/api/(.*) /v2/$1 break;",
+            &path_edits,
+        ),
+        race(
+            "Editing the query",
+            "",
+            "set $args $args&user=ann;",
+            &query_edits,
+        ),
+        race(
+            "Editing request headers",
+            "proxy_set_header X-Env prod;",
+            "",
+            &request_edits,
+        ),
+        race(
+            "Editing response headers",
+            "",
+            "add_header X-Served-By edge;",
+            &response_edits,
+        ),
+        race(
+            "Browser-protecting headers",
+            "",
+            SECURE_HEADERS,
+            &["SecureHeaders"],
+        ),
+        race(
+            "Stamping an ID",
+            "proxy_set_header X-Request-Id $request_id;",
+            "",
+            &["RequestId=snowflake"],
+        ),
         race(
             "Checking the caller",
             "",
@@ -104,7 +147,12 @@ pub fn races(upstream: u16) -> Vec<Race> {
                 &["{name: BasicAuth, args: {users: [{name: ann, password: example}]}}"],
             )
         },
-        race("A second call", "", "mirror /helper;", &["Mirror=@UPSTREAM@", "ForwardAuth=@UPSTREAM@/check"]),
+        race(
+            "A second call",
+            "",
+            "mirror /helper;",
+            &["Mirror=@UPSTREAM@", "ForwardAuth=@UPSTREAM@/check"],
+        ),
         race(
             "A cached answer",
             "proxy_cache_path cache keys_zone=cache:8m;",
@@ -132,7 +180,11 @@ pub fn races(upstream: u16) -> Vec<Race> {
         },
         Race {
             header: "Origin: https://app.example.com\r\n".to_owned(),
-            ..with_setting("CORS", "add_header Access-Control-Allow-Origin $http_origin; add_header Vary Origin;", cors)
+            ..with_setting(
+                "CORS",
+                "add_header Access-Control-Allow-Origin $http_origin; add_header Vary Origin;",
+                cors,
+            )
         },
         compressed("gzip", "gzip"),
         compressed("brotli, beside nginx's gzip,", "br, gzip"),
@@ -143,7 +195,10 @@ pub fn races(upstream: u16) -> Vec<Race> {
                 "",
                 vec![
                     tidegate(&one_route(upstream, "")).named("No filter"),
-                    tidegate(&one_route(upstream, "'RemoveJsonAttributesResponseBody=password, true'")),
+                    tidegate(&one_route(
+                        upstream,
+                        "'RemoveJsonAttributesResponseBody=password, true'",
+                    )),
                 ],
             )
         }),

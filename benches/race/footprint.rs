@@ -16,23 +16,41 @@ const KEYS: u32 = 10_000_000;
 
 pub fn run(upstream: u16) -> Result<()> {
     println!("\n| Footprint | Peak resident MiB |\n|---|--:|");
-    let report = |name: &str, gateway: Running| println!("| {name} | {:.0} |", gateway.server.resident_mib("VmHWM:"));
+    let report = |name: &str, gateway: Running| {
+        println!("| {name} | {:.0} |", gateway.server.resident_mib("VmHWM:"))
+    };
     let idle = tidegate(&one_route(upstream, "")).start()?;
     std::thread::sleep(Duration::from_secs(1));
-    let (cpu, resident) = (idle.cpu(), idle.server.resident_mib("VmRSS:"));
+    let cpu = idle.cpu();
+    let resident = idle.server.resident_mib("VmRSS:");
     std::thread::sleep(Duration::from_secs(10));
-    println!("| Idle, using {:.2}% of a core | {resident:.0} |", (idle.cpu() - cpu).as_secs_f64() * 10.0);
-    let connections = (0..CONNECTIONS).map(|_| answered_once(idle.port)).collect::<Result<Vec<_>>>()?;
+    println!(
+        "| Idle, using {:.2}% of a core | {resident:.0} |",
+        (idle.cpu() - cpu).as_secs_f64() * 10.0
+    );
+    let connections = (0..CONNECTIONS)
+        .map(|_| answered_once(idle.port))
+        .collect::<Result<Vec<_>>>()?;
     let each = (idle.server.resident_mib("VmRSS:") - resident) * 1024.0 / connections.len() as f64;
-    report(&format!("{CONNECTIONS} idle connections, at {each:.1} KiB each"), idle);
+    report(
+        &format!("{CONNECTIONS} idle connections, at {each:.1} KiB each"),
+        idle,
+    );
     report("1 GiB up, then 1 GiB down", transfer()?);
-    report("Ten million keys, with the drained one still refused", flood_with_keys()?);
+    report(
+        "Ten million keys, with the drained one still refused",
+        flood_with_keys()?,
+    );
     Ok(())
 }
 
 fn skip_head(stream: &TcpStream) -> BufReader<&TcpStream> {
     let mut reader = BufReader::new(stream);
-    reader.by_ref().lines().map_while(Result::ok).find(String::is_empty);
+    reader
+        .by_ref()
+        .lines()
+        .map_while(Result::ok)
+        .find(String::is_empty);
     reader
 }
 
@@ -49,13 +67,22 @@ fn transfer() -> Result<Running> {
     std::thread::spawn(move || {
         let (mut stream, _) = listener.accept()?;
         let received = copy(&mut skip_head(&stream).take(GIB), &mut sink())?;
-        write!(stream, "HTTP/1.1 200 OK\r\nContent-Length: {received}\r\n\r\n")?;
+        write!(
+            stream,
+            "HTTP/1.1 200 OK\r\nContent-Length: {received}\r\n\r\n"
+        )?;
         copy(&mut repeat(b'x').take(received), &mut stream)
     });
     let mut stream = TcpStream::connect(("127.0.0.1", gateway.port))?;
-    write!(stream, "POST / HTTP/1.1\r\nHost: bench\r\nConnection: close\r\nContent-Length: {GIB}\r\n\r\n")?;
+    write!(
+        stream,
+        "POST / HTTP/1.1\r\nHost: bench\r\nConnection: close\r\nContent-Length: {GIB}\r\n\r\n"
+    )?;
     copy(&mut repeat(b'x').take(GIB), &mut stream)?;
-    ensure!(copy(&mut skip_head(&stream), &mut sink())? == GIB, "the download was cut short");
+    ensure!(
+        copy(&mut skip_head(&stream), &mut sink())? == GIB,
+        "the download was cut short"
+    );
     Ok(gateway)
 }
 
@@ -69,7 +96,11 @@ fn flood_with_keys() -> Result<Running> {
             write!(
                 writer,
                 "GET / HTTP/1.1\r\nHost: bench\r\nX-Api-Key: key-{key}\r\n{}\r\n",
-                if key == KEYS { "Connection: close\r\n" } else { "" }
+                if key == KEYS {
+                    "Connection: close\r\n"
+                } else {
+                    ""
+                }
             )?;
         }
         writer.flush()
@@ -79,7 +110,13 @@ fn flood_with_keys() -> Result<Running> {
         .map_while(Result::ok)
         .filter(|line| line.starts_with("HTTP/1.1 200"))
         .count();
-    ensure!(admitted == KEYS as usize, "only {admitted} new keys were admitted");
-    ensure!(status_of(gateway.port, "/")? == 429, "the flood refilled a drained bucket");
+    ensure!(
+        admitted == KEYS as usize,
+        "only {admitted} new keys were admitted"
+    );
+    ensure!(
+        status_of(gateway.port, "/")? == 429,
+        "the flood refilled a drained bucket"
+    );
     Ok(gateway)
 }

@@ -21,7 +21,10 @@ fn long_url(number: u32) -> String {
 fn import(gateway: &Running, header: &str, rows: impl Iterator<Item = String>) -> Result<()> {
     let csv: String = std::iter::once(format!("{header}\n")).chain(rows).collect();
     let answer = call(gateway.admin_port, "POST /api/links/import", csv.as_bytes())?;
-    ensure!(answer.contains("\"existing\":0,\"failed\":0"), "the import failed: {answer:.500}");
+    ensure!(
+        answer.contains("\"existing\":0,\"failed\":0"),
+        "the import failed: {answer:.500}"
+    );
     Ok(())
 }
 
@@ -33,7 +36,11 @@ pub fn ours(settings: &str) -> Contender {
 }
 
 pub fn fill(gateway: &Running, numbers: std::ops::Range<u32>) -> Result<()> {
-    import(gateway, "code,url", numbers.map(|number| format!("c{number},{}\n", long_url(number))))
+    import(
+        gateway,
+        "code,url",
+        numbers.map(|number| format!("c{number},{}\n", long_url(number))),
+    )
 }
 
 /// Asks for every link once, so that the rounds time cached redirects and not the filling of the cache.
@@ -44,13 +51,19 @@ fn fill_and_cache(gateway: &Running) -> Result<()> {
         .collect::<Result<_, _>>()?;
     for first in (0..LINKS).step_by(800) {
         for (client, first) in clients.iter_mut().zip((first..).step_by(100)) {
-            let requests: String =
-                (first..first + 100).map(|n| format!("HEAD /s/c{n} HTTP/1.1\r\nHost: s\r\n\r\n")).collect();
+            let requests: String = (first..first + 100)
+                .map(|n| format!("HEAD /s/c{n} HTTP/1.1\r\nHost: s\r\n\r\n"))
+                .collect();
             client.get_mut().write_all(requests.as_bytes())?;
         }
         for client in &mut clients {
             ensure!(
-                client.lines().map_while(Result::ok).filter(String::is_empty).nth(99).is_some(),
+                client
+                    .lines()
+                    .map_while(Result::ok)
+                    .filter(String::is_empty)
+                    .nth(99)
+                    .is_some(),
                 "a connection ended"
             );
         }
@@ -65,15 +78,27 @@ pub fn races() -> Vec<Race> {
             "location ~ ^/s/(.+) { content_by_lua_block { require('nginx_gateway').redirect(@REDIS@, ngx.var[1]) } }",
         );
         lua.prepare = |running| {
-            let pairs: Vec<_> = (0..LINKS).map(|number| (format!("url:c{number}"), long_url(number))).collect();
-            let mut connection = redis::Client::open(("127.0.0.1", running.redis.as_ref().context("no Redis")?.port))?
-                .get_connection()?;
+            let pairs: Vec<_> = (0..LINKS)
+                .map(|number| (format!("url:c{number}"), long_url(number)))
+                .collect();
+            let mut connection = redis::Client::open((
+                "127.0.0.1",
+                running.redis.as_ref().context("no Redis")?.port,
+            ))?
+            .get_connection()?;
             Ok(redis::cmd("MSET").arg(pairs).exec(&mut connection)?)
         };
-        let entries: String = (0..LINKS).map(|number| format!("/s/c{number} {};\n", long_url(number))).collect();
-        let map = format!("map_hash_max_size 524288; map_hash_bucket_size 128; map $uri $target {{ {entries} }}");
-        let contenders =
-            vec![lua, nginx(&map, "location / { return 302 $target; }").named("nginx map, counting nothing"), ours("")];
+        let entries: String = (0..LINKS)
+            .map(|number| format!("/s/c{number} {};\n", long_url(number)))
+            .collect();
+        let map = format!(
+            "map_hash_max_size 524288; map_hash_bucket_size 128; map $uri $target {{ {entries} }}"
+        );
+        let contenders = vec![
+            lua,
+            nginx(&map, "location / { return 302 $target; }").named("nginx map, counting nothing"),
+            ours(""),
+        ];
         (contenders, agents, name.to_owned())
     };
     let fleet = |pays_for_database, name| {
@@ -86,13 +111,20 @@ pub fn races() -> Vec<Race> {
         fleet(false, "In a fleet, on PostgreSQL and Redis"),
         fleet(true, "The same, with PostgreSQL's CPU"),
     ];
-    in_a_fleet.iter_mut().for_each(|contender| contender.prepare = fill_and_cache);
+    in_a_fleet
+        .iter_mut()
+        .for_each(|contender| contender.prepare = fill_and_cache);
     let (mut uncached, ..) = race("", 1);
     uncached.truncate(1);
     uncached.push(ours("shortlinks.cache-size: 1MB"));
-    let all = [race("Counted redirect, one visitor", 1), race("Counted redirect, many visitors", 50_000)];
-    let others =
-        [(in_a_fleet, 1, "Cached redirect in a fleet".to_owned()), (uncached, 1, "Uncached redirect".to_owned())];
+    let all = [
+        race("Counted redirect, one visitor", 1),
+        race("Counted redirect, many visitors", 50_000),
+    ];
+    let others = [
+        (in_a_fleet, 1, "Cached redirect in a fleet".to_owned()),
+        (uncached, 1, "Uncached redirect".to_owned()),
+    ];
     let race = |(contenders, agents, name): (_, _, String)| Race {
         path: "/s/c%d",
         paths: LINKS,
@@ -111,43 +143,89 @@ pub fn timed<T>(work: impl FnOnce() -> Result<T>) -> Result<(f64, T)> {
 
 fn metric(gateway: &Running, name: &str) -> Result<f64> {
     let text = call(gateway.admin_port, "GET /metrics", b"")?;
-    Ok(text.lines().find_map(|line| line.strip_prefix(name)).context("no such metric")?.trim().parse()?)
+    Ok(text
+        .lines()
+        .find_map(|line| line.strip_prefix(name))
+        .context("no such metric")?
+        .trim()
+        .parse()?)
 }
 
 pub fn at_scale() -> Result<()> {
     println!("\n| Ten million links, on one core | |\n|---|--:|");
     let mut gateway = tidegate(CONFIG).start()?;
     for million in 0..10 {
-        let row =
-            |number| format!("{},Spring offer {},sms|batch-{}\n", long_url(number), number % 977, number / 50_000);
-        let (seconds, ()) =
-            timed(|| import(&gateway, "url,title,tags", (million * MILLION..(million + 1) * MILLION).map(row)))?;
+        let row = |number| {
+            format!(
+                "{},Spring offer {},sms|batch-{}\n",
+                long_url(number),
+                number % 977,
+                number / 50_000
+            )
+        };
+        let (seconds, ()) = timed(|| {
+            import(
+                &gateway,
+                "url,title,tags",
+                (million * MILLION..(million + 1) * MILLION).map(row),
+            )
+        })?;
         if million == 0 || million == 9 {
-            println!("| Importing million number {}, with titles and tags | {seconds:.0} s |", million + 1);
+            println!(
+                "| Importing million number {}, with titles and tags | {seconds:.0} s |",
+                million + 1
+            );
         }
     }
-    println!("| Peak resident memory while importing | {:.0} MiB |", gateway.server.resident_mib("VmHWM:"));
-    import(&gateway, "code,url", std::iter::once(format!("known,{}\n", long_url(7))))?;
-    let (seconds, status) = timed(|| gateway.server.restart().and_then(|()| status_of(gateway.port, "/s/known")))?;
+    println!(
+        "| Peak resident memory while importing | {:.0} MiB |",
+        gateway.server.resident_mib("VmHWM:")
+    );
+    import(
+        &gateway,
+        "code,url",
+        std::iter::once(format!("known,{}\n", long_url(7))),
+    )?;
+    let (seconds, status) = timed(|| {
+        gateway
+            .server
+            .restart()
+            .and_then(|()| status_of(gateway.port, "/s/known"))
+    })?;
     ensure!(status == 302, "the first redirect got {status}");
-    println!("| From a start after kill -9 to the first redirect | {:.0} ms |", seconds * 1e3);
+    println!(
+        "| From a start after kill -9 to the first redirect | {:.0} ms |",
+        seconds * 1e3
+    );
     while metric(&gateway, "tidegate_link_filter_ready")? == 0.0 {
         std::thread::sleep(Duration::from_millis(50));
     }
     let url: String = form_urlencoded::byte_serialize(long_url(5_432_100).as_bytes()).collect();
     for (name, target) in [
         ("The first page", "/api/links".to_owned()),
-        ("A page in the middle", "/api/links?cursor=5000000".to_owned()),
+        (
+            "A page in the middle",
+            "/api/links?cursor=5000000".to_owned(),
+        ),
         ("By code prefix", "/api/links?code=Ab".to_owned()),
         ("By exact URL", format!("/api/links?url={url}")),
-        ("By a tag that all have, in the middle", "/api/links?tag=sms&cursor=5000000".to_owned()),
+        (
+            "By a tag that all have, in the middle",
+            "/api/links?tag=sms&cursor=5000000".to_owned(),
+        ),
         ("By a rare word", "/api/links?q=r5432100".to_owned()),
-        ("By a word that all have, in the middle", "/api/links?q=spring&cursor=5000000".to_owned()),
+        (
+            "By a word that all have, in the middle",
+            "/api/links?q=spring&cursor=5000000".to_owned(),
+        ),
         ("By two words", "/api/links?q=offer+976".to_owned()),
         ("A link's stats", "/api/stats/known".to_owned()),
     ] {
         let (seconds, answer) = timed(|| call(gateway.admin_port, &format!("GET {target}"), b""))?;
-        ensure!(answer.contains("\"shortCode\""), "{target} found nothing: {answer:.300}");
+        ensure!(
+            answer.contains("\"shortCode\""),
+            "{target} found nothing: {answer:.300}"
+        );
         println!("| {name} | {:.1} ms |", seconds * 1e3);
     }
     let before = metric(&gateway, "tidegate_link_queries_total")?;
@@ -156,7 +234,10 @@ pub fn at_scale() -> Result<()> {
         "| Queries caused by a million unknown codes | {} |",
         metric(&gateway, "tidegate_link_queries_total")? - before
     );
-    println!("| Peak resident memory since the start | {:.0} MiB |", gateway.server.resident_mib("VmHWM:"));
+    println!(
+        "| Peak resident memory since the start | {:.0} MiB |",
+        gateway.server.resident_mib("VmHWM:")
+    );
     Ok(())
 }
 
@@ -164,7 +245,12 @@ fn scan(port: u16) -> Result<()> {
     let stream = TcpStream::connect(("127.0.0.1", port))?;
     let mut writer = BufWriter::new(stream.try_clone()?);
     std::thread::spawn(move || {
-        (0..MILLION).try_for_each(|number| write!(writer, "GET /s/scan{number} HTTP/1.1\r\nHost: bench\r\n\r\n"))
+        (0..MILLION).try_for_each(|number| {
+            write!(
+                writer,
+                "GET /s/scan{number} HTTP/1.1\r\nHost: bench\r\n\r\n"
+            )
+        })
     });
     let statuses = BufReader::new(stream)
         .lines()
@@ -172,7 +258,10 @@ fn scan(port: u16) -> Result<()> {
         .filter(|line| line.contains("HTTP/1.1 "))
         .take(MILLION as usize);
     ensure!(
-        statuses.filter(|line| line.ends_with("404 Not Found")).count() == MILLION as usize,
+        statuses
+            .filter(|line| line.ends_with("404 Not Found"))
+            .count()
+            == MILLION as usize,
         "not every unknown code got 404"
     );
     Ok(())

@@ -33,17 +33,36 @@ struct Figures {
 }
 
 fn main() -> Result<()> {
-    let words: Vec<_> = std::env::args().skip(1).filter(|word| !word.starts_with('-')).collect();
-    let is_wanted =
-        |name: &str| words.is_empty() || words.iter().any(|word| name.to_lowercase().contains(&word.to_lowercase()));
+    let words: Vec<_> = std::env::args()
+        .skip(1)
+        .filter(|word| !word.starts_with('-'))
+        .collect();
+    let is_wanted = |name: &str| {
+        words.is_empty()
+            || words
+                .iter()
+                .any(|word| name.to_lowercase().contains(&word.to_lowercase()))
+    };
     let upstream = contender::upstream()?;
     println!(
         "| Race | Contender | CPU µs/request | spread | x first | requests/s | p99 ms | resident MiB |\n|---|---|--:|--:|--:|--:|--:|--:|"
     );
-    let all = races::all(upstream.port).into_iter().chain(protocols::races(upstream.port)?).chain(links::races());
-    let wide = filters::races(upstream.port).into_iter().chain(traffic::races(upstream.port)?);
-    let all = all.chain(spring::races(upstream.port)).chain(wide.map(|race| Race { is_brief: true, ..race }));
-    for race in all.filter(|race| is_wanted(&race.name) || (race.is_brief && words.contains(&"wide".to_owned()))) {
+    let all = races::all(upstream.port)
+        .into_iter()
+        .chain(protocols::races(upstream.port)?)
+        .chain(links::races());
+    let wide = filters::races(upstream.port)
+        .into_iter()
+        .chain(traffic::races(upstream.port)?);
+    let all = all
+        .chain(spring::races(upstream.port))
+        .chain(wide.map(|race| Race {
+            is_brief: true,
+            ..race
+        }));
+    for race in all.filter(|race| {
+        is_wanted(&race.name) || (race.is_brief && words.contains(&"wide".to_owned()))
+    }) {
         run(&race).with_context(|| race.name.clone())?;
     }
     if is_wanted("spring") {
@@ -71,7 +90,11 @@ fn main() -> Result<()> {
 }
 
 fn run(race: &Race) -> Result<()> {
-    let running: Vec<_> = race.contenders.iter().map(Contender::start).collect::<Result<_>>()?;
+    let running: Vec<_> = race
+        .contenders
+        .iter()
+        .map(Contender::start)
+        .collect::<Result<_>>()?;
     let mut rounds = vec![Vec::new(); running.len()];
     let (count, seconds) = if race.is_brief { (5, 1) } else { (7, 2) };
     for (contender, running) in race.contenders.iter().zip(&running) {
@@ -87,11 +110,19 @@ fn run(race: &Race) -> Result<()> {
         let cost = costs[count / 2];
         let spread = (costs[count - 2] - costs[1]) / 2.0 / cost * 100.0;
         // The machine's speed drifts, so each round is compared with the first contender's of the same moment.
-        let ratio =
-            sorted(figures.iter().zip(&rounds[0]).map(|(own, first)| own.cpu_micros / first.cpu_micros))[count / 2];
+        let ratio = sorted(
+            figures
+                .iter()
+                .zip(&rounds[0])
+                .map(|(own, first)| own.cpu_micros / first.cpu_micros),
+        )[count / 2];
         let per_second = sorted(figures.iter().map(|round| round.per_second))[count / 2];
         let p99 = sorted(figures.iter().map(|round| round.p99_millis))[count / 2];
-        let p99 = if p99.is_nan() { "-".to_owned() } else { format!("{p99:.1}") };
+        let p99 = if p99.is_nan() {
+            "-".to_owned()
+        } else {
+            format!("{p99:.1}")
+        };
         let title = if number == 0 { &*race.name } else { "" };
         let name = &contender.name;
         let resident = contender.server.resident_mib("VmRSS:");
@@ -125,7 +156,15 @@ fn load(race: &Race, contender: &Running, seconds: u32) -> Result<(f64, f64, f64
     }
     let mut wrk = process::pinned(LOAD_CORE, "wrk");
     wrk.env("OPENSSL_CONF", "benches/race/openssl.cnf");
-    wrk.args(["-t1", "-c64", &format!("-d{seconds}s"), "-s", "benches/race/load.lua", &url, "--"]);
+    wrk.args([
+        "-t1",
+        "-c64",
+        &format!("-d{seconds}s"),
+        "-s",
+        "benches/race/load.lua",
+        &url,
+        "--",
+    ]);
     let output = wrk
         .arg(race.path)
         .args([race.paths, race.keys, race.agents].map(|count| count.to_string()))
@@ -144,8 +183,11 @@ fn load(race: &Race, contender: &Running, seconds: u32) -> Result<(f64, f64, f64
         anyhow::bail!("wrk's result is malformed")
     };
     // wrk tells only errors from the rest, so any other status than 200 is checked apart.
-    let status =
-        if race.status == 200 { 200 } else { process::status_of(contender.port, &race.path.replace("%d", "0"))? };
+    let status = if race.status == 200 {
+        200
+    } else {
+        process::status_of(contender.port, &race.path.replace("%d", "0"))?
+    };
     let is_right = if race.status == 429 {
         refused > 0.99 * requests && [200, 429].contains(&status)
     } else {
@@ -162,7 +204,11 @@ fn measure(race: &Race, contender: &Running, seconds: u32) -> Result<Figures> {
     let before = contender.cpu();
     let (requests, per_second, p99_millis) = load(race, contender, seconds)?;
     // Work that a contender puts off is charged to it.
-    std::thread::sleep(if contender.defers_work { race.settle } else { Duration::ZERO });
+    std::thread::sleep(if contender.defers_work {
+        race.settle
+    } else {
+        Duration::ZERO
+    });
     let mut spent = contender.cpu();
     loop {
         std::thread::sleep(Duration::from_millis(100));
@@ -171,5 +217,9 @@ fn measure(race: &Race, contender: &Running, seconds: u32) -> Result<Figures> {
             break;
         }
     }
-    Ok(Figures { cpu_micros: (spent - before).as_secs_f64() * 1e6 / requests, per_second, p99_millis })
+    Ok(Figures {
+        cpu_micros: (spent - before).as_secs_f64() * 1e6 / requests,
+        per_second,
+        p99_millis,
+    })
 }

@@ -46,11 +46,28 @@ struct Mix {
     has_one_path: bool,
 }
 
-const LONG_CALLS: Mix = Mix { long_polls: 0.1, uploads: 0.03, hanging: 0.0, has_one_path: false };
+const LONG_CALLS: Mix = Mix {
+    long_polls: 0.1,
+    uploads: 0.03,
+    hanging: 0.0,
+    has_one_path: false,
+};
 const MIXES: [(&str, Mix); 3] = [
     ("10% long polls, 3% slow uploads", LONG_CALLS),
-    ("The same, all at one path", Mix { has_one_path: true, ..LONG_CALLS }),
-    ("The same at their own paths, and 10% that hang", Mix { hanging: 0.1, ..LONG_CALLS }),
+    (
+        "The same, all at one path",
+        Mix {
+            has_one_path: true,
+            ..LONG_CALLS
+        },
+    ),
+    (
+        "The same at their own paths, and 10% that hang",
+        Mix {
+            hanging: 0.1,
+            ..LONG_CALLS
+        },
+    ),
 ];
 
 struct Call {
@@ -62,11 +79,14 @@ struct Call {
 }
 
 pub fn run() -> Result<()> {
-    tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(async {
-        let capacity = measure_capacity().await?;
-        race_loads(capacity).await?;
-        race_mixes(capacity).await
-    })
+    tokio::runtime::Builder::new_current_thread()
+        .enable_all()
+        .build()?
+        .block_on(async {
+            let capacity = measure_capacity().await?;
+            race_loads(capacity).await?;
+            race_mixes(capacity).await
+        })
 }
 
 async fn race_loads(capacity: f64) -> Result<()> {
@@ -78,12 +98,20 @@ async fn race_loads(capacity: f64) -> Result<()> {
         let gateway = tidegate(&one_route(backend().await?, filters)).start()?;
         for load in [0.1, 0.8, 3.0] {
             let counted_from = Instant::now() + ONSET;
-            let mut calls = offer(gateway.port, &[(load * capacity, STAGE)], Mix::default()).await?;
+            let mut calls =
+                offer(gateway.port, &[(load * capacity, STAGE)], Mix::default()).await?;
             calls.retain(|call| call.sent >= counted_from);
-            let served: Vec<_> = calls.iter().filter(|call| call.status == Some(200)).collect();
+            let served: Vec<_> = calls
+                .iter()
+                .filter(|call| call.status == Some(200))
+                .collect();
             let goodput = 100.0 * served.len() as f64 / (STAGE - ONSET).as_secs_f64() / capacity;
-            let shed = 100.0 * calls.iter().filter(|call| call.status == Some(503)).count() as f64 / calls.len() as f64;
-            println!("| {name} | {load} x | {goodput:.0}% | {shed:.1}% | {} |", p99(&served));
+            let shed = 100.0 * calls.iter().filter(|call| call.status == Some(503)).count() as f64
+                / calls.len() as f64;
+            println!(
+                "| {name} | {load} x | {goodput:.0}% | {shed:.1}% | {} |",
+                p99(&served)
+            );
         }
     }
     Ok(())
@@ -95,23 +123,41 @@ async fn race_mixes(capacity: f64) -> Result<()> {
     );
     println!("|---|--:|--:|--:|");
     let calm = CALM_LOAD * capacity;
-    let stages = [(calm, BEFORE_OVERLOAD), (3.0 * capacity, OVERLOAD), (calm, AFTER_OVERLOAD)];
+    let stages = [
+        (calm, BEFORE_OVERLOAD),
+        (3.0 * capacity, OVERLOAD),
+        (calm, AFTER_OVERLOAD),
+    ];
     for (name, mix) in MIXES {
-        let timeout = format!("httpclient.response-timeout: {}s\n", POLL_TIME.as_secs() + 1);
-        let gateway = tidegate(&(timeout + &one_route(backend().await?, "AdaptiveLimit"))).start()?;
+        let timeout = format!(
+            "httpclient.response-timeout: {}s\n",
+            POLL_TIME.as_secs() + 1
+        );
+        let gateway =
+            tidegate(&(timeout + &one_route(backend().await?, "AdaptiveLimit"))).start()?;
         let overload_began = Instant::now() + BEFORE_OVERLOAD;
         let overload_ended = overload_began + OVERLOAD;
         let calls = offer(gateway.port, &stages, mix).await?;
         let counted = overload_began + ONSET..overload_ended;
-        let is_served =
-            |call: &&Call| call.kind != Kind::LongPoll && call.status == Some(200) && counted.contains(&call.ended);
+        let is_served = |call: &&Call| {
+            call.kind != Kind::LongPoll && call.status == Some(200) && counted.contains(&call.ended)
+        };
         let mut served: Vec<_> = calls.iter().filter(is_served).collect();
         let goodput = 100.0 * served.len() as f64 / (OVERLOAD - ONSET).as_secs_f64() / capacity;
         served.retain(|call| call.kind == Kind::Plain);
         // An endpoint that still hangs is rightly still shed.
-        let shed = calls.iter().filter(|call| call.status == Some(503) && call.kind != Kind::Hanging);
-        let last_shed = shed.map(|call| call.ended.saturating_duration_since(overload_ended)).max().unwrap_or_default();
-        println!("| {name} | {goodput:.0}% | {} | {:.1} |", p99(&served), last_shed.as_secs_f64());
+        let shed = calls
+            .iter()
+            .filter(|call| call.status == Some(503) && call.kind != Kind::Hanging);
+        let last_shed = shed
+            .map(|call| call.ended.saturating_duration_since(overload_ended))
+            .max()
+            .unwrap_or_default();
+        println!(
+            "| {name} | {goodput:.0}% | {} | {:.1} |",
+            p99(&served),
+            last_shed.as_secs_f64()
+        );
     }
     Ok(())
 }
@@ -119,7 +165,9 @@ async fn race_mixes(capacity: f64) -> Result<()> {
 fn p99(calls: &[&Call]) -> String {
     let mut latencies: Vec<_> = calls.iter().map(|call| call.ended - call.sent).collect();
     latencies.sort();
-    latencies.get(latencies.len() * 99 / 100).map_or("-".to_owned(), |latency| latency.as_millis().to_string())
+    latencies
+        .get(latencies.len() * 99 / 100)
+        .map_or("-".to_owned(), |latency| latency.as_millis().to_string())
 }
 
 async fn backend() -> Result<u16> {
@@ -139,7 +187,11 @@ async fn serve(mut stream: BufReader<TcpStream>, workers: Arc<Semaphore>) -> Opt
     loop {
         let mut head = String::new();
         while !head.ends_with("\r\n\r\n") {
-            stream.read_line(&mut head).await.ok().filter(|&read| read > 0)?;
+            stream
+                .read_line(&mut head)
+                .await
+                .ok()
+                .filter(|&read| read > 0)?;
         }
         if head.contains("?upload") {
             stream.read_exact(&mut [0; UPLOAD_BYTES]).await.ok()?;
@@ -152,7 +204,10 @@ async fn serve(mut stream: BufReader<TcpStream>, workers: Arc<Semaphore>) -> Opt
             let _worker = workers.acquire().await;
             sleep(SERVICE_TIME).await;
         }
-        stream.write_all(b"HTTP/1.1 200 OK\r\nContent-Length: 0\r\n\r\n").await.ok()?;
+        stream
+            .write_all(b"HTTP/1.1 200 OK\r\nContent-Length: 0\r\n\r\n")
+            .await
+            .ok()?;
     }
 }
 
@@ -164,19 +219,33 @@ async fn call(port: u16, kind: Kind, has_one_path: bool) -> Option<u16> {
         Kind::Hanging => ("hang", 0),
     };
     let path = if has_one_path { "" } else { name };
-    let (mut reader, mut writer) = TcpStream::connect(("127.0.0.1", port)).await.ok()?.into_split();
-    let head = format!("POST /{path}?{name} HTTP/1.1\r\nHost: bench\r\nContent-Length: {length}\r\n\r\n");
+    let (mut reader, mut writer) = TcpStream::connect(("127.0.0.1", port))
+        .await
+        .ok()?
+        .into_split();
+    let head =
+        format!("POST /{path}?{name} HTTP/1.1\r\nHost: bench\r\nContent-Length: {length}\r\n\r\n");
     writer.write_all(head.as_bytes()).await.ok()?;
     for _ in 0..length {
         // A refusal ends the upload.
-        if timeout(Duration::from_secs(1), reader.peek(&mut [0])).await.is_ok() {
+        if timeout(Duration::from_secs(1), reader.peek(&mut [0]))
+            .await
+            .is_ok()
+        {
             break;
         }
         writer.write_all(b"x").await.ok()?;
     }
     let mut line = [0; 12];
-    let allowed = if matches!(kind, Kind::Plain | Kind::Upload) { CLIENT_TIMEOUT } else { 2 * POLL_TIME };
-    timeout(allowed, reader.read_exact(&mut line)).await.ok()?.ok()?;
+    let allowed = if matches!(kind, Kind::Plain | Kind::Upload) {
+        CLIENT_TIMEOUT
+    } else {
+        2 * POLL_TIME
+    };
+    timeout(allowed, reader.read_exact(&mut line))
+        .await
+        .ok()?
+        .ok()?;
     str::from_utf8(&line[9..]).ok()?.parse().ok()
 }
 
@@ -202,7 +271,9 @@ async fn offer(port: u16, stages: &[(f64, Duration)], mix: Mix) -> Result<Vec<Ca
     for &(a_second, length) in stages {
         let end = due + length;
         while due < end {
-            due += Duration::from_secs_f64(-rand::random::<f64>().max(1e-9).ln() / (a_second * calls_for_each));
+            due += Duration::from_secs_f64(
+                -rand::random::<f64>().max(1e-9).ln() / (a_second * calls_for_each),
+            );
             sleep_until(due).await;
             let kind = match rand::random_range(0.0..calls_for_each) {
                 draw if draw < mix.long_polls => Kind::LongPoll,
@@ -213,7 +284,12 @@ async fn offer(port: u16, stages: &[(f64, Duration)], mix: Mix) -> Result<Vec<Ca
             calls.push(tokio::spawn(async move {
                 let sent = Instant::now();
                 let status = call(port, kind, mix.has_one_path).await;
-                Call { kind, sent, ended: Instant::now(), status }
+                Call {
+                    kind,
+                    sent,
+                    ended: Instant::now(),
+                    status,
+                }
             }));
         }
     }

@@ -37,25 +37,47 @@ pub fn call(port: u16, method_and_path: &str, body: &[u8]) -> Result<String> {
 }
 
 pub fn status_of(port: u16, path: &str) -> Result<u16> {
-    Ok(call(port, &format!("GET {path}"), b"")?.split(' ').nth(1).context("no status line")?.parse()?)
+    Ok(call(port, &format!("GET {path}"), b"")?
+        .split(' ')
+        .nth(1)
+        .context("no status line")?
+        .parse()?)
 }
 
 /// The time that all the threads of a process, and of its children, have spent on a CPU.
 pub fn cpu_of_family(pid: u32) -> Duration {
     let mut living = Duration::ZERO;
     let mut children = Duration::ZERO;
-    for thread in std::fs::read_dir(format!("/proc/{pid}/task")).into_iter().flatten().flatten() {
+    for thread in std::fs::read_dir(format!("/proc/{pid}/task"))
+        .into_iter()
+        .flatten()
+        .flatten()
+    {
         let read = |name| std::fs::read_to_string(thread.path().join(name)).unwrap_or_default();
-        living += Duration::from_nanos(read("schedstat").split(' ').take(1).flat_map(str::parse::<u64>).sum());
-        children += read("children").split_whitespace().flat_map(str::parse).map(cpu_of_family).sum::<Duration>();
+        living += Duration::from_nanos(
+            read("schedstat")
+                .split(' ')
+                .take(1)
+                .flat_map(str::parse::<u64>)
+                .sum(),
+        );
+        children += read("children")
+            .split_whitespace()
+            .flat_map(str::parse)
+            .map(cpu_of_family)
+            .sum::<Duration>();
     }
     // Threads and children that have ended, such as PostgreSQL's vacuum workers, are counted in hundredths of a second.
     let stat = std::fs::read_to_string(format!("/proc/{pid}/stat")).unwrap_or_default();
     let user_and_system = |first: usize| {
-        let fields = stat.rsplit(") ").take(1).flat_map(|fields| fields.split(' ').skip(first).take(2));
+        let fields = stat
+            .rsplit(") ")
+            .take(1)
+            .flat_map(|fields| fields.split(' ').skip(first).take(2));
         Duration::from_millis(10 * fields.flat_map(str::parse::<u64>).sum::<u64>())
     };
-    let (all_threads, ended_children) = (user_and_system(11), user_and_system(13));
+    let all_threads = user_and_system(11);
+    let ended_children = user_and_system(13);
     living.max(all_threads) + children + ended_children
 }
 
@@ -70,9 +92,18 @@ impl Server {
     /// Runs `command` in `directory`, and waits for it to listen on `port`.
     pub fn start(mut command: Command, directory: TempDir, port: u16) -> Result<Self> {
         let log = std::fs::File::create(directory.path().join("log"))?;
-        let child =
-            command.current_dir(&directory).stdin(Stdio::null()).stdout(log.try_clone()?).stderr(log).spawn()?;
-        let mut server = Self { port, child, command, directory };
+        let child = command
+            .current_dir(&directory)
+            .stdin(Stdio::null())
+            .stdout(log.try_clone()?)
+            .stderr(log)
+            .spawn()?;
+        let mut server = Self {
+            port,
+            child,
+            command,
+            directory,
+        };
         server.await_port()?;
         Ok(server)
     }
@@ -105,10 +136,17 @@ impl Server {
 
     /// `VmRSS:` for now, or `VmHWM:` for the peak.
     pub fn resident_mib(&self, field: &str) -> f64 {
-        let status = std::fs::read_to_string(format!("/proc/{}/status", self.child.id())).unwrap_or_default();
+        let status = std::fs::read_to_string(format!("/proc/{}/status", self.child.id()))
+            .unwrap_or_default();
         status
             .lines()
-            .find_map(|line| line.strip_prefix(field)?.trim().strip_suffix(" kB")?.parse::<f64>().ok())
+            .find_map(|line| {
+                line.strip_prefix(field)?
+                    .trim()
+                    .strip_suffix(" kB")?
+                    .parse::<f64>()
+                    .ok()
+            })
             .unwrap_or(0.0)
             / 1024.0
     }

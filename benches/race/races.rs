@@ -51,11 +51,15 @@ impl Race {
 }
 
 pub fn one_route(upstream: u16, filters: &str) -> String {
-    format!("routes: [{{id: api, uri: 'http://127.0.0.1:{upstream}', predicates: [Path=/**], filters: [{filters}]}}]\n")
+    format!(
+        "routes: [{{id: api, uri: 'http://127.0.0.1:{upstream}', predicates: [Path=/**], filters: [{filters}]}}]\n"
+    )
 }
 
 pub fn pool(upstream: u16) -> String {
-    format!("upstream upstream {{ server 127.0.0.1:{upstream}; keepalive 128; keepalive_requests 100000000; }}")
+    format!(
+        "upstream upstream {{ server 127.0.0.1:{upstream}; keepalive 128; keepalive_requests 100000000; }}"
+    )
 }
 
 /// `count` routes, with each `#` in the predicate as the route's number.
@@ -74,12 +78,16 @@ pub fn prefixed_routes(upstream: u16, count: u32) -> String {
 }
 
 pub fn prefixed_locations(count: u32) -> String {
-    (0..count).map(|n| format!("location /service-{n}/ {{ proxy_pass http://upstream/; }}\n")).collect()
+    (0..count)
+        .map(|n| format!("location /service-{n}/ {{ proxy_pass http://upstream/; }}\n"))
+        .collect()
 }
 
 /// With those of every request, they make 14 lines and 1.6 KB.
 fn browser_headers() -> String {
-    let cookies: Vec<_> = (0..12).map(|number| format!("cookie_{number}={}", "a1b2c3d4".repeat(10))).collect();
+    let cookies: Vec<_> = (0..12)
+        .map(|number| format!("cookie_{number}={}", "a1b2c3d4".repeat(10)))
+        .collect();
     let lines = [
         &format!("Cookie: {}", cookies.join("; ")),
         "Referer: https://shop.example.com/catalogue/outdoor/tents?sort=price&page=2",
@@ -110,18 +118,32 @@ pub fn all(upstream: u16) -> Vec<Race> {
         let limit = format!(
             "{{rateLimit: {{average: {rate}, burst: {burst}, sourceCriterion: {{requestHeaderName: X-Api-Key}}, redis: {{endpoints: ['127.0.0.1:@REDIS@']}}}}}}"
         );
-        let ours = in_redis(&format!("'TokenBucket={rate}/s, {burst}, header:X-Api-Key'"));
+        let ours = in_redis(&format!(
+            "'TokenBucket={rate}/s, {burst}, header:X-Api-Key'"
+        ));
         Race {
             keys,
             status,
             settle: Duration::from_secs(2),
-            ..Race::new(name, vec![lua_bucket(rate, burst), traefik(upstream, Some(&limit)), ours])
+            ..Race::new(
+                name,
+                vec![
+                    lua_bucket(rate, burst),
+                    traefik(upstream, Some(&limit)),
+                    ours,
+                ],
+            )
         }
     };
     let prefixed = |count| prefixed_routes(upstream, count);
     let locations = prefixed_locations(10_000);
-    let one_prefix = tidegate(&prefixed(1).replace("/service-0/", "/*/")).named("Tidegate, one route");
-    let routes = vec![one_prefix, tidegate(&prefixed(10_000)), nginx(&pool, &locations)];
+    let one_prefix =
+        tidegate(&prefixed(1).replace("/service-0/", "/*/")).named("Tidegate, one route");
+    let routes = vec![
+        one_prefix,
+        tidegate(&prefixed(10_000)),
+        nginx(&pool, &locations),
+    ];
 
     let limiters = [
         "TokenBucket=1000/s, 2000",
@@ -132,20 +154,26 @@ pub fn all(upstream: u16) -> Vec<Race> {
     ];
     let each_limiter = |peer: Contender, make: &dyn Fn(&str) -> Contender| {
         let ours = limiters.iter().map(|limiter| {
-            make(&format!("'{limiter}, header:X-Api-Key'")).named(limiter.split('=').next().unwrap_or_default())
+            make(&format!("'{limiter}, header:X-Api-Key'"))
+                .named(limiter.split('=').next().unwrap_or_default())
         });
         std::iter::once(peer).chain(ours).collect()
     };
     let zone = format!("{pool} limit_req_zone $http_x_api_key zone=keys:16m rate=1000r/s;");
-    let limit_req = nginx(&zone, &format!("location / {{ limit_req zone=keys burst=2000 nodelay; {PROXY} }}"))
-        .named("nginx limit_req");
+    let limit_req = nginx(
+        &zone,
+        &format!("location / {{ limit_req zone=keys burst=2000 nodelay; {PROXY} }}"),
+    )
+    .named("nginx limit_req");
     let in_memory = each_limiter(limit_req, &|filter| tidegate(&one_route(upstream, filter)));
-    let guards =
-        ["AdaptiveLimit", "CircuitBreaker", "Retry"].map(|filter| tidegate(&one_route(upstream, filter)).named(filter));
+    let guards = ["AdaptiveLimit", "CircuitBreaker", "Retry"]
+        .map(|filter| tidegate(&one_route(upstream, filter)).named(filter));
     let servers = format!("server 127.0.0.1:{upstream}; server 127.0.0.2:{upstream};");
     let nginx_with_fallback = nginx(
         &pool.replace(&format!("server 127.0.0.1:{upstream};"), &servers),
-        &format!("location / {{ {PROXY} error_page 502 504 = @fallback; }} location @fallback {{ return 503; }}"),
+        &format!(
+            "location / {{ {PROXY} error_page 502 504 = @fallback; }} location @fallback {{ return 503; }}"
+        ),
     );
     let with_fallback = tidegate(&format!(
         "services: {{api: {{instances: ['http://127.0.0.1:{upstream}', 'http://127.0.0.2:{upstream}']}}}}
@@ -158,22 +186,51 @@ routes:
     ));
 
     vec![
-        Race::new("Plain proxy", vec![plain_nginx(), haproxy(upstream), traefik(upstream, None), plain()]),
+        Race::new(
+            "Plain proxy",
+            vec![
+                plain_nginx(),
+                haproxy(upstream),
+                traefik(upstream, None),
+                plain(),
+            ],
+        ),
         Race {
             header: browser_headers(),
-            ..Race::new("Plain proxy, a browser's headers", vec![plain_nginx(), haproxy(upstream), plain()])
+            ..Race::new(
+                "Plain proxy, a browser's headers",
+                vec![plain_nginx(), haproxy(upstream), plain()],
+            )
         },
         bucket("Redis token bucket, hot key", 1_000_000, 1_000_000, 1, 200),
         bucket("Redis token bucket, 10,000 keys", 100, 200, 10_000, 200),
         bucket("Refused flood", 10, 10, 1, 429),
-        Race { path: "/service-%d/items", paths: 10_000, ..Race::new("10,000 routes", routes) },
-        Race { keys: 10_000, ..Race::new("Each limiter in memory", in_memory) },
+        Race {
+            path: "/service-%d/items",
+            paths: 10_000,
+            ..Race::new("10,000 routes", routes)
+        },
+        Race {
+            keys: 10_000,
+            ..Race::new("Each limiter in memory", in_memory)
+        },
         Race {
             keys: 10_000,
             settle: Duration::from_secs(2),
-            ..Race::new("Each limiter in Redis", each_limiter(lua_bucket(1000, 2000), &in_redis))
+            ..Race::new(
+                "Each limiter in Redis",
+                each_limiter(lua_bucket(1000, 2000), &in_redis),
+            )
         },
-        Race::new("A service of two instances, with Retry and a fallback", vec![nginx_with_fallback, with_fallback]),
-        Race::new("Guards", std::iter::once(plain().named("No filter")).chain(guards).collect()),
+        Race::new(
+            "A service of two instances, with Retry and a fallback",
+            vec![nginx_with_fallback, with_fallback],
+        ),
+        Race::new(
+            "Guards",
+            std::iter::once(plain().named("No filter"))
+                .chain(guards)
+                .collect(),
+        ),
     ]
 }

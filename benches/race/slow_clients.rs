@@ -21,16 +21,35 @@ const BODY: usize = 1 << 20;
 const PIECE: &[u8] = &[b'x'; 32 << 10];
 const BETWEEN_PIECES: Duration = Duration::from_secs(1);
 /// A quarter of 512 MiB, as it would be by default under that cap.
-const SETTINGS: &str = "server: {port: @PORT@, max-buffer-memory: 128MB, max-connections: 12000}\nadmin.port: @ADMIN@";
+const SETTINGS: &str =
+    "server: {port: @PORT@, max-buffer-memory: 128MB, max-connections: 12000}\nadmin.port: @ADMIN@";
 
 pub fn run() -> Result<()> {
     let hard = getrlimit(Resource::Nofile).maximum;
-    setrlimit(Resource::Nofile, Rlimit { current: hard, maximum: hard })?;
-    ensure!(hard.is_none_or(|limit| limit >= 16_000), "the slow clients need a limit of 16,000 descriptors");
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    setrlimit(
+        Resource::Nofile,
+        Rlimit {
+            current: hard,
+            maximum: hard,
+        },
+    )?;
+    ensure!(
+        hard.is_none_or(|limit| limit >= 16_000),
+        "the slow clients need a limit of 16,000 descriptors"
+    );
+    let runtime = tokio::runtime::Builder::new_current_thread()
+        .enable_all()
+        .build()?;
     let listener = runtime.block_on(async { socket([127, 0, 0, 1].into())?.listen(4096) })?;
-    let service = format!("services: {{user-service: {{instances: ['http://{}']}}}}", listener.local_addr()?);
-    let gateway = tidegate(&format!("{}\n---\n{SETTINGS}\n{service}", include_str!("../../gateway.yaml"))).start()?;
+    let service = format!(
+        "services: {{user-service: {{instances: ['http://{}']}}}}",
+        listener.local_addr()?
+    );
+    let gateway = tidegate(&format!(
+        "{}\n---\n{SETTINGS}\n{service}",
+        include_str!("../../gateway.yaml")
+    ))
+    .start()?;
     let reached = Arc::new(AtomicUsize::new(0));
     runtime.spawn(backend(listener, reached.clone()));
     let slowest = runtime.block_on(load(&gateway))?;
@@ -38,12 +57,27 @@ pub fn run() -> Result<()> {
     drop(runtime);
     std::thread::sleep(Duration::from_secs(10));
 
-    println!("\n| {} slow uploads of 1 MiB and as many stalled readers | |\n|---|--:|", 2 * EACH);
-    println!("| Requests that reached the backend | {} |", reached.load(Relaxed));
-    println!("| Peak resident MiB | {:.0} |", gateway.server.resident_mib("VmHWM:"));
+    println!(
+        "\n| {} slow uploads of 1 MiB and as many stalled readers | |\n|---|--:|",
+        2 * EACH
+    );
+    println!(
+        "| Requests that reached the backend | {} |",
+        reached.load(Relaxed)
+    );
+    println!(
+        "| Peak resident MiB | {:.0} |",
+        gateway.server.resident_mib("VmHWM:")
+    );
     println!("| Resident MiB while all are open | {held:.0} |");
-    println!("| Resident MiB 10 s after they have gone | {:.0} |", gateway.server.resident_mib("VmRSS:"));
-    println!("| Slowest answer of another route meanwhile, ms | {} |", slowest.as_millis());
+    println!(
+        "| Resident MiB 10 s after they have gone | {:.0} |",
+        gateway.server.resident_mib("VmRSS:")
+    );
+    println!(
+        "| Slowest answer of another route meanwhile, ms | {} |",
+        slowest.as_millis()
+    );
     Ok(())
 }
 
@@ -68,7 +102,9 @@ async fn backend(listener: TcpListener, reached: Arc<AtomicUsize>) {
             if line.starts_with("POST") {
                 return tokio::io::copy_buf(&mut stream, &mut tokio::io::sink()).await;
             }
-            stream.write_all(b"HTTP/1.1 200 OK\r\nContent-Length: 1000000000\r\n\r\n").await?;
+            stream
+                .write_all(b"HTTP/1.1 200 OK\r\nContent-Length: 1000000000\r\n\r\n")
+                .await?;
             loop {
                 stream.write_all(PIECE).await?;
             }
@@ -83,12 +119,19 @@ async fn load(gateway: &Running) -> Result<Duration> {
     let mut addresses = (1..).map(|number| Ipv4Addr::from_bits(0x7f01_0000 + number));
     let mut connect = || {
         let address = addresses.next().unwrap_or(Ipv4Addr::LOCALHOST);
-        async move { socket(address)?.connect(([127, 0, 0, 1], port).into()).await }
+        async move {
+            socket(address)?
+                .connect(([127, 0, 0, 1], port).into())
+                .await
+        }
     };
     let mut slowest = Duration::ZERO;
     let mut ask_another_route = async || {
         let started = Instant::now();
-        ensure!(tokio::task::spawn_blocking(move || status_of(port, "/fallback")).await?? == 503, "it lost its route");
+        ensure!(
+            tokio::task::spawn_blocking(move || status_of(port, "/fallback")).await?? == 503,
+            "it lost its route"
+        );
         slowest = slowest.max(started.elapsed());
         Ok(())
     };
@@ -111,14 +154,17 @@ async fn load(gateway: &Running) -> Result<Duration> {
 
 async fn over_http1(mut stream: TcpStream, is_upload: bool) -> Result<()> {
     if is_upload {
-        let head = format!("POST /api/users/1 HTTP/1.1\r\nHost: bench\r\nContent-Length: {BODY}\r\n\r\n");
+        let head =
+            format!("POST /api/users/1 HTTP/1.1\r\nHost: bench\r\nContent-Length: {BODY}\r\n\r\n");
         stream.write_all(head.as_bytes()).await?;
         for _ in 1..BODY / PIECE.len() {
             stream.write_all(PIECE).await?;
             tokio::time::sleep(BETWEEN_PIECES).await;
         }
     } else {
-        stream.write_all(b"GET /api/users/1 HTTP/1.1\r\nHost: bench\r\n\r\n").await?;
+        stream
+            .write_all(b"GET /api/users/1 HTTP/1.1\r\nHost: bench\r\n\r\n")
+            .await?;
     }
     std::future::pending().await
 }
@@ -129,7 +175,11 @@ async fn over_http2(stream: TcpStream, is_upload: bool) -> Result<()> {
     let mut streams = Vec::new();
     for _ in 0..STREAMS {
         let head = http::Request::builder().uri("http://bench/api/users/1");
-        let head = if is_upload { head.method("POST").header("content-length", BODY) } else { head };
+        let head = if is_upload {
+            head.method("POST").header("content-length", BODY)
+        } else {
+            head
+        };
         streams.push(requests.send_request(head.body(())?, !is_upload)?);
     }
     for _ in (1..BODY / PIECE.len()).filter(|_| is_upload) {

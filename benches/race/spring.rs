@@ -68,11 +68,21 @@ fn both(file: &str) -> Vec<Contender> {
 
 pub fn races(upstream: u16) -> Vec<Race> {
     let limited = file(REDIS, &format!("http://127.0.0.1:{upstream}"), LIMITER);
-    let with_redis = |race| Race { keys: 1000, settle: Duration::from_secs(2), ..race };
+    let with_redis = |race| Race {
+        keys: 1000,
+        settle: Duration::from_secs(2),
+        ..race
+    };
     vec![
         Race::new("Spring: plain proxy", both(&plain(upstream))),
-        with_redis(Race::new("Spring: RequestRateLimiter on Redis", both(&limited))),
-        with_redis(Race { header: bearer_token(), ..Race::new("Spring: a guarded route", both(&guarded(upstream))) }),
+        with_redis(Race::new(
+            "Spring: RequestRateLimiter on Redis",
+            both(&limited),
+        )),
+        with_redis(Race {
+            header: bearer_token(),
+            ..Race::new("Spring: a guarded route", both(&guarded(upstream)))
+        }),
     ]
 }
 
@@ -80,8 +90,16 @@ pub fn time_to_first_answer(upstream: u16) -> Result<()> {
     println!("\n| From the start to the first answer, on one core | ms |\n|---|--:|");
     for contender in both(&plain(upstream)) {
         let running = contender.start()?;
-        ensure!(status_of(running.port, "/api/items")? == 200, "{} did not serve its route", running.name);
-        println!("| {} | {} |", running.name, running.started.elapsed().as_millis());
+        ensure!(
+            status_of(running.port, "/api/items")? == 200,
+            "{} did not serve its route",
+            running.name
+        );
+        println!(
+            "| {} | {} |",
+            running.name,
+            running.started.elapsed().as_millis()
+        );
     }
     Ok(())
 }

@@ -36,14 +36,28 @@ pub struct Caller {
 
 impl Guard {
     pub fn new(gateway: Arc<Gateway>, token: &Secret) -> Self {
-        Self { gateway, admin: NamedToken::new("admin", token, Access::Full) }
+        Self {
+            gateway,
+            admin: NamedToken::new("admin", token, Access::Full),
+        }
     }
 
     fn caller(&self, request: &Request) -> Option<Caller> {
-        let (scheme, token) = request.headers().get(header::AUTHORIZATION)?.to_str().ok()?.split_once(' ')?;
+        let (scheme, token) = request
+            .headers()
+            .get(header::AUTHORIZATION)?
+            .to_str()
+            .ok()?
+            .split_once(' ')?;
         let table = self.gateway.table();
-        let known = [&self.admin].into_iter().chain(&table.tokens).find(|known| known.is(token))?;
-        scheme.eq_ignore_ascii_case("bearer").then(|| Caller { name: known.name.clone(), access: known.access })
+        let known = [&self.admin]
+            .into_iter()
+            .chain(&table.tokens)
+            .find(|known| known.is(token))?;
+        scheme.eq_ignore_ascii_case("bearer").then(|| Caller {
+            name: known.name.clone(),
+            access: known.access,
+        })
     }
 }
 
@@ -53,9 +67,15 @@ pub async fn check(
     mut request: Request,
     next: Next,
 ) -> Result<Response> {
-    let unknown = || ApiError::new(StatusCode::UNAUTHORIZED, "send the admin token as `Authorization: Bearer TOKEN`");
-    let (caller, method, pattern) =
-        (guard.caller(&request).ok_or_else(unknown)?, request.method().clone(), pattern.as_str());
+    let unknown = || {
+        ApiError::new(
+            StatusCode::UNAUTHORIZED,
+            "send the admin token as `Authorization: Bearer TOKEN`",
+        )
+    };
+    let caller = guard.caller(&request).ok_or_else(unknown)?;
+    let method = request.method().clone();
+    let pattern = pattern.as_str();
     let is_change = !matches!(method, Method::GET | Method::HEAD) && pattern != "/api/explain";
     let takes_ids = pattern.contains("/get/");
     let is_allowed = match caller.access {
@@ -73,21 +93,40 @@ pub async fn check(
         .split('/')
         .zip(pattern.split('/'))
         .map(|(given, name)| if name == "{*key}" { "…" } else { given });
-    let call = is_change.then(|| format!("{}: {method} {}", caller.name, shown.collect::<Vec<_>>().join("/")));
+    let call = is_change.then(|| {
+        format!(
+            "{}: {method} {}",
+            caller.name,
+            shown.collect::<Vec<_>>().join("/")
+        )
+    });
     let answer = async move {
         let response = if is_allowed {
             request.extensions_mut().insert(caller);
             Ok(next.run(request).await)
         } else {
-            let scope = if caller.access == Access::Links { "is only for short links" } else { "can only read" };
-            Err(ApiError::new(StatusCode::FORBIDDEN, format!("the token `{}` {scope}", caller.name)))
+            let scope = if caller.access == Access::Links {
+                "is only for short links"
+            } else {
+                "can only read"
+            };
+            Err(ApiError::new(
+                StatusCode::FORBIDDEN,
+                format!("the token `{}` {scope}", caller.name),
+            ))
         };
-        let status = response.as_ref().map_or_else(|error| error.status, Response::status);
+        let status = response
+            .as_ref()
+            .map_or_else(|error| error.status, Response::status);
         call.inspect(|call| log::info!("change by {call} {}", status.as_str()));
         response
     };
     // A change runs to its end even if the caller leaves, or it could be stored and not applied.
-    if method.is_safe() { answer.await } else { tokio::spawn(answer).await? }
+    if method.is_safe() {
+        answer.await
+    } else {
+        tokio::spawn(answer).await?
+    }
 }
 
 /// The name of the caller's token, and what it may do

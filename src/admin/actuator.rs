@@ -9,19 +9,23 @@ use utoipa_axum::routes;
 
 use super::{Routes, Shared, status};
 use crate::api_error::Result;
-use crate::gateway::LARGEST_SHARED_ROUTES;
+use crate::gateway::MAX_SHARED_ROUTES_SIZE;
 use crate::message::path;
 use crate::route::{Description, catalog};
 
 pub fn routes() -> Routes {
-    let routes =
-        Routes::new().routes(routes!(list, add_many)).routes(routes!(show, add, remove)).routes(routes!(definitions));
-    let filters =
-        routes.routes(routes!(combined_filters)).routes(routes!(global_filters)).routes(routes!(filter_names));
+    let routes = Routes::new()
+        .routes(routes!(list, add_many))
+        .routes(routes!(show, add, remove))
+        .routes(routes!(definitions));
+    let filters = routes
+        .routes(routes!(combined_filters))
+        .routes(routes!(global_filters))
+        .routes(routes!(filter_names));
     filters
         .routes(routes!(predicate_names))
         .routes(routes!(refresh))
-        .layer(DefaultBodyLimit::max(LARGEST_SHARED_ROUTES))
+        .layer(DefaultBodyLimit::max(MAX_SHARED_ROUTES_SIZE))
 }
 
 /// A route as in the file. It is checked by the same rules, and `${NAME}` in it stays as it is.
@@ -32,19 +36,41 @@ struct Definition(Map<String, Value>);
 /// The routes in use
 #[utoipa::path(get, path = "/actuator/gateway/routes", tag = "routes", responses((status = OK, body = [Description])))]
 async fn list(State(gateway): Shared) -> Response {
-    Json(gateway.table().routes.iter().map(|route| &route.description).collect::<Vec<_>>()).into_response()
+    Json(
+        gateway
+            .table()
+            .routes
+            .iter()
+            .map(|route| &route.description)
+            .collect::<Vec<_>>(),
+    )
+    .into_response()
 }
 
 /// The routes in use, as they are written
 #[utoipa::path(get, path = "/actuator/gateway/routedefinitions", tag = "routes", responses((status = OK, body = [Definition])))]
 async fn definitions(State(gateway): Shared) -> Json<Value> {
-    Json(gateway.table().routes.iter().map(|route| route.description.definition()).collect())
+    Json(
+        gateway
+            .table()
+            .routes
+            .iter()
+            .map(|route| route.description.definition())
+            .collect(),
+    )
 }
 
 /// One route
 #[utoipa::path(get, path = "/actuator/gateway/routes/{id}", tag = "routes", responses((status = OK, body = Description)))]
 async fn show(State(gateway): Shared, Path(id): Path<String>) -> Result<Response> {
-    Ok(Json(&gateway.table().route(&id).ok_or_else(|| status::no_route(&id))?.description).into_response())
+    Ok(Json(
+        &gateway
+            .table()
+            .route(&id)
+            .ok_or_else(|| status::no_route(&id))?
+            .description,
+    )
+    .into_response())
 }
 
 /// Add a route to every gateway on this database, or replace one that was added so
@@ -63,7 +89,14 @@ async fn add(
 /// Add several routes, each with its `id`: all of them, or none
 #[utoipa::path(post, path = "/actuator/gateway/routes", tag = "routes", request_body = [Definition], responses((status = OK)))]
 async fn add_many(State(gateway): Shared, Json(routes): Json<Vec<Definition>>) -> Result<()> {
-    gateway.add_shared_routes(routes.into_iter().map(|Definition(route)| route.into()).collect()).await
+    gateway
+        .add_shared_routes(
+            routes
+                .into_iter()
+                .map(|Definition(route)| route.into())
+                .collect(),
+        )
+        .await
 }
 
 /// Delete a route that was added through the API
@@ -75,7 +108,14 @@ async fn remove(State(gateway): Shared, Path(id): Path<String>) -> Result<()> {
 /// A route's filters, each with its place in the order
 #[utoipa::path(get, path = "/actuator/gateway/routes/{id}/combinedfilters", tag = "routes", responses((status = OK, body = Object)))]
 async fn combined_filters(State(gateway): Shared, Path(id): Path<String>) -> Result<Json<Value>> {
-    Ok(in_order(&gateway.table().route(&id).ok_or_else(|| status::no_route(&id))?.description.filters))
+    Ok(in_order(
+        &gateway
+            .table()
+            .route(&id)
+            .ok_or_else(|| status::no_route(&id))?
+            .description
+            .filters,
+    ))
 }
 
 /// The default filters
@@ -87,13 +127,23 @@ async fn global_filters(State(gateway): Shared) -> Json<Value> {
 /// The names of all filters
 #[utoipa::path(get, path = "/actuator/gateway/routefilters", tag = "routes", responses((status = OK, body = Object)))]
 async fn filter_names() -> Json<Value> {
-    Json(catalog::FILTERS.iter().map(|row| (row.kind.name, Value::Null)).collect())
+    Json(
+        catalog::FILTERS
+            .iter()
+            .map(|row| (row.kind.name, Value::Null))
+            .collect(),
+    )
 }
 
 /// The names of all predicates
 #[utoipa::path(get, path = "/actuator/gateway/routepredicates", tag = "routes", responses((status = OK, body = Object)))]
 async fn predicate_names() -> Json<Value> {
-    Json(catalog::PREDICATES.iter().map(|row| (row.kind.name, Value::Null)).collect())
+    Json(
+        catalog::PREDICATES
+            .iter()
+            .map(|row| (row.kind.name, Value::Null))
+            .collect(),
+    )
 }
 
 /// The same as `/api/reload`. Added routes apply without it

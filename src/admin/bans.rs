@@ -17,10 +17,12 @@ use crate::limit::{Ban, Bans, Event};
 use crate::message::{Key, KeySpec};
 use crate::route::Table;
 
-const LONGEST_TEXT: usize = 512;
+const MAX_TEXT_LENGTH: usize = 512;
 
 pub fn routes() -> Routes {
-    Routes::new().routes(routes!(list, add)).routes(routes!(lift))
+    Routes::new()
+        .routes(routes!(list, add))
+        .routes(routes!(lift))
 }
 
 #[derive(Serialize, ToSchema)]
@@ -54,7 +56,11 @@ struct NewBan {
 
 /// An API key may look like a path, which would be stored and listed as it is.
 fn ban_key(text: &str, table: &Table) -> Key {
-    if table.key_holders(text).is_empty() { Bans::key_for(text) } else { KeySpec::fingerprint(text) }
+    if table.key_holders(text).is_empty() {
+        Bans::key_for(text)
+    } else {
+        KeySpec::fingerprint(text)
+    }
 }
 
 /// The bans in force
@@ -67,40 +73,76 @@ async fn list(State(gateway): Shared) -> Json<Vec<Ban>> {
 #[utoipa::path(post, path = "/api/bans", tag = "protection", request_body = NewBan, responses((status = OK, body = Banned)))]
 async fn add(State(gateway): Shared, Json(new): Json<NewBan>) -> Result<Json<Banned>, ApiError> {
     let protection = &gateway.runtime.protection;
-    let duration = Duration::parse(&new.duration).ok().filter(|duration| duration.as_secs() > 0);
-    let duration = duration
-        .ok_or_else(|| ApiError::bad_request("`duration` must be a second or more, with its unit, such as 10m"))?;
+    let duration = Duration::parse(&new.duration)
+        .ok()
+        .filter(|duration| duration.as_secs() > 0);
+    let duration = duration.ok_or_else(|| {
+        ApiError::bad_request("`duration` must be a second or more, with its unit, such as 10m")
+    })?;
     let key = ban_key(new.key.trim(), &gateway.table());
-    if new.key.trim().is_empty() || key.len().max(new.reason.len()) > LONGEST_TEXT {
+    if new.key.trim().is_empty() || key.len().max(new.reason.len()) > MAX_TEXT_LENGTH {
         return Err(ApiError::bad_request(format!(
-            "`key` must not be empty, and it and `reason` hold at most {LONGEST_TEXT} bytes"
+            "`key` must not be empty, and it and `reason` hold at most {MAX_TEXT_LENGTH} bytes"
         )));
     }
-    let is_known =
-        |name: &String| gateway.table().routes.iter().flat_map(|route| &route.limiters).any(|rule| rule.name == name);
+    let is_known = |name: &String| {
+        gateway
+            .table()
+            .routes
+            .iter()
+            .flat_map(|route| &route.limiters)
+            .any(|rule| rule.name == name)
+    };
     if let Some(name) = new.limiter.as_ref().filter(|name| !is_known(name)) {
-        return Err(ApiError::bad_request(format!("there is no limiter `{name}`")));
+        return Err(ApiError::bad_request(format!(
+            "there is no limiter `{name}`"
+        )));
     }
     if protection.bans.is_full() {
-        return Err(ApiError::new(StatusCode::CONFLICT, format!("there are already {} bans", Bans::MAX)));
+        return Err(ApiError::new(
+            StatusCode::CONFLICT,
+            format!("there are already {} bans", Bans::MAX),
+        ));
     }
-    let ban = Ban { key, limiter: new.limiter.map(Into::into), until: Timestamp::now() + duration, reason: new.reason };
+    let ban = Ban {
+        key,
+        limiter: new.limiter.map(Into::into),
+        until: Timestamp::now() + duration,
+        reason: new.reason,
+    };
     protection.publish(Event::Ban(ban.clone()));
-    Ok(Json(Banned { ban, every_node: protection.published().await }))
+    Ok(Json(Banned {
+        ban,
+        every_node: protection.published().await,
+    }))
 }
 
 /// Lift a client's bans
 #[utoipa::path(delete, path = "/api/bans/{*key}", tag = "protection", params(("key" = String, Path)), responses((status = OK, body = Lifted)))]
 async fn lift(State(gateway): Shared, Path(text): Path<String>) -> Result<Json<Lifted>, ApiError> {
-    let (protection, key) = (&gateway.runtime.protection, ban_key(&text, &gateway.table()));
-    let bans: Vec<_> = protection.bans.list().into_iter().filter(|ban| ban.key == key).collect();
+    let protection = &gateway.runtime.protection;
+    let key = ban_key(&text, &gateway.table());
+    let bans: Vec<_> = protection
+        .bans
+        .list()
+        .into_iter()
+        .filter(|ban| ban.key == key)
+        .collect();
     if bans.is_empty() {
         return Err(ApiError::not_found("that key is not banned"));
     }
     let lifted = bans.len();
     for ban in bans {
-        ban.limiter.iter().for_each(|limiter| protection.publish(Event::Reset(Rule::strike_slot(limiter, &key))));
-        protection.publish(Event::Ban(Ban { until: Timestamp::UNIX_EPOCH, ..ban }));
+        ban.limiter
+            .iter()
+            .for_each(|limiter| protection.publish(Event::Reset(Rule::strike_slot(limiter, &key))));
+        protection.publish(Event::Ban(Ban {
+            until: Timestamp::UNIX_EPOCH,
+            ..ban
+        }));
     }
-    Ok(Json(Lifted { lifted, every_node: protection.published().await }))
+    Ok(Json(Lifted {
+        lifted,
+        every_node: protection.published().await,
+    }))
 }

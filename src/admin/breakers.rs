@@ -11,7 +11,9 @@ use crate::limit::Event;
 use crate::limit::breaker::{Forced, Status};
 
 pub fn routes() -> Routes {
-    Routes::new().routes(routes!(list)).routes(routes!(show, force, reset))
+    Routes::new()
+        .routes(routes!(list))
+        .routes(routes!(show, force, reset))
 }
 
 #[derive(Serialize, ToSchema)]
@@ -32,7 +34,14 @@ struct Order {
 /// The state of all circuit breakers
 #[utoipa::path(get, path = "/api/breakers", tag = "protection", responses((status = OK, body = [Status])))]
 async fn list(State(gateway): Shared) -> Json<Vec<Status>> {
-    let mut all: Vec<_> = gateway.runtime.protection.breakers.all().iter().map(|breaker| breaker.status()).collect();
+    let mut all: Vec<_> = gateway
+        .runtime
+        .protection
+        .breakers
+        .all()
+        .iter()
+        .map(|breaker| breaker.status())
+        .collect();
     all.sort_by(|a, b| a.name.cmp(&b.name));
     Json(all)
 }
@@ -40,22 +49,45 @@ async fn list(State(gateway): Shared) -> Json<Vec<Status>> {
 /// The state of one
 #[utoipa::path(get, path = "/api/breakers/{name}", tag = "protection", responses((status = OK, body = Status)))]
 async fn show(state: Shared, Path(name): Path<String>) -> Result<Json<Status>, ApiError> {
-    let found = list(state).await.0.into_iter().find(|status| status.name == name);
-    found.map(Json).ok_or_else(|| ApiError::not_found(format!("there is no breaker `{name}`")))
+    let found = list(state)
+        .await
+        .0
+        .into_iter()
+        .find(|status| status.name == name);
+    found
+        .map(Json)
+        .ok_or_else(|| ApiError::not_found(format!("there is no breaker `{name}`")))
 }
 
 /// Hold a breaker open or closed
 #[utoipa::path(put, path = "/api/breakers/{name}", tag = "protection", request_body = Order, responses((status = OK, body = Changed)))]
-async fn force(state: Shared, Path(name): Path<String>, Json(order): Json<Order>) -> Result<Json<Changed>, ApiError> {
+async fn force(
+    state: Shared,
+    Path(name): Path<String>,
+    Json(order): Json<Order>,
+) -> Result<Json<Changed>, ApiError> {
     let Json(Status { name, .. }) = show(state.clone(), Path(name)).await?;
     let protection = state.runtime.protection.clone();
-    protection.publish(Event::Breaker { name: name.clone(), forced: order.state });
+    protection.publish(Event::Breaker {
+        name: name.clone(),
+        forced: order.state,
+    });
     let every_node = protection.published().await;
-    Ok(Json(Changed { status: show(state, Path(name)).await?.0, every_node }))
+    Ok(Json(Changed {
+        status: show(state, Path(name)).await?.0,
+        every_node,
+    }))
 }
 
 /// Close a breaker, and leave it to its own rules again
 #[utoipa::path(delete, path = "/api/breakers/{name}", tag = "protection", params(("name" = String, Path)), responses((status = OK, body = Changed)))]
 async fn reset(state: Shared, name: Path<String>) -> Result<Json<Changed>, ApiError> {
-    force(state, name, Json(Order { state: Forced::Auto })).await
+    force(
+        state,
+        name,
+        Json(Order {
+            state: Forced::Auto,
+        }),
+    )
+    .await
 }

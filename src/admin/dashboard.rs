@@ -79,9 +79,15 @@ const FILES: &[(&str, &str)] = embed![
 ];
 
 pub fn routes() -> Router {
-    FILES.iter().chain([&PAGE]).fold(Router::new(), |router, &(path, text)| {
-        router.route(path, get(async move |asked: HeaderMap| serve(path, text, &asked)))
-    })
+    FILES
+        .iter()
+        .chain([&PAGE])
+        .fold(Router::new(), |router, &(path, text)| {
+            router.route(
+                path,
+                get(async move |asked: HeaderMap| serve(path, text, &asked)),
+            )
+        })
 }
 
 fn serve(path: &str, text: &'static str, asked: &HeaderMap) -> Response {
@@ -96,7 +102,10 @@ fn serve(path: &str, text: &'static str, asked: &HeaderMap) -> Response {
         (header::X_FRAME_OPTIONS, "DENY"),
         (header::REFERRER_POLICY, "no-referrer"),
     ];
-    if asked.get(header::IF_NONE_MATCH).is_some_and(|known| known == &tag) {
+    if asked
+        .get(header::IF_NONE_MATCH)
+        .is_some_and(|known| known == &tag)
+    {
         return (StatusCode::NOT_MODIFIED, headers).into_response();
     }
     (headers, text).into_response()

@@ -15,11 +15,20 @@ pub fn complete(guarded: OpenApi, probes: OpenApi) -> bytes::Bytes {
     let error = json!({"description": "Its `message` names the cause", "content": {"application/json": {"schema": {"$ref": "#/components/schemas/Error"}}}});
     for (path, item) in api["paths"].as_object_mut().into_iter().flatten() {
         for (method, call) in item.as_object_mut().into_iter().flatten() {
-            let words = path.split(|c: char| !c.is_alphanumeric()).filter(|word| !word.is_empty());
-            call["operationId"] = [method.as_str()].into_iter().chain(words).collect::<Vec<_>>().join("_").into();
+            let words = path
+                .split(|c: char| !c.is_alphanumeric())
+                .filter(|word| !word.is_empty());
+            call["operationId"] = [method.as_str()]
+                .into_iter()
+                .chain(words)
+                .collect::<Vec<_>>()
+                .join("_")
+                .into();
             if !open.contains(path) {
                 call["security"] = json!([{"token": []}]);
-                ["4XX", "5XX"].into_iter().for_each(|statuses| call["responses"][statuses] = error.clone());
+                ["4XX", "5XX"]
+                    .into_iter()
+                    .for_each(|statuses| call["responses"][statuses] = error.clone());
             }
         }
     }

@@ -25,7 +25,10 @@ pub struct Details(pub Value);
 pub async fn one_shape(request: Request, next: Next) -> Response {
     let path = request.uri().path().to_owned();
     let response = next.run(request).await;
-    let is_json = response.headers().get(header::CONTENT_TYPE).is_some_and(|kind| kind == "application/json");
+    let is_json = response
+        .headers()
+        .get(header::CONTENT_TYPE)
+        .is_some_and(|kind| kind == "application/json");
     if response.status().as_u16() < 400 || is_json {
         return response;
     }
@@ -36,16 +39,30 @@ pub async fn one_shape(request: Request, next: Next) -> Response {
         head.status = StatusCode::BAD_REQUEST;
     }
     if head.status == StatusCode::UNAUTHORIZED {
-        head.headers.insert(header::WWW_AUTHENTICATE, HeaderValue::from_static("Bearer"));
+        head.headers
+            .insert(header::WWW_AUTHENTICATE, HeaderValue::from_static("Bearer"));
     }
     head.headers.remove(header::CONTENT_TYPE);
     head.headers.remove(header::CONTENT_LENGTH);
-    let text = axum::body::to_bytes(text, usize::MAX).await.unwrap_or_default();
-    let (status, message) = (head.status, String::from_utf8_lossy(&text));
-    let message = if message.is_empty() { "there is no such call; /openapi.json lists them" } else { &message };
-    let mut body = json!(ErrorBody::explaining(status, message, &path, &new_request_id()));
+    let text = axum::body::to_bytes(text, usize::MAX)
+        .await
+        .unwrap_or_default();
+    let status = head.status;
+    let message = String::from_utf8_lossy(&text);
+    let message = if message.is_empty() {
+        "there is no such call; /openapi.json lists them"
+    } else {
+        &message
+    };
+    let mut body = json!(ErrorBody::explaining(
+        status,
+        message,
+        &path,
+        &new_request_id()
+    ));
     if let (Value::Object(all), Some(Details(Value::Object(more)))) = (&mut body, details) {
-        more.into_iter().for_each(|(name, value)| _ = all.entry(name).or_insert(value));
+        more.into_iter()
+            .for_each(|(name, value)| _ = all.entry(name).or_insert(value));
     }
     (head, Json(body)).into_response()
 }

@@ -20,8 +20,16 @@ pub fn routes() -> Routes {
         .routes(routes!(decode))
 }
 
-async fn issue(State(gateway): Shared, kind: Kind, key: &str, Query(query): Query<ids::Query>) -> Issued {
-    Ok(([(header::CACHE_CONTROL, "no-store")], gateway.runtime.ids.answer(kind, key, query).await?))
+async fn issue(
+    State(gateway): Shared,
+    kind: Kind,
+    key: &str,
+    Query(query): Query<ids::Query>,
+) -> Issued {
+    Ok((
+        [(header::CACHE_CONTROL, "no-store")],
+        gateway.runtime.ids.answer(kind, key, query).await?,
+    ))
 }
 
 /// Snowflake IDs, one a line. The key is not used
@@ -51,5 +59,10 @@ async fn uuid(gateway: Shared, query: Query<ids::Query>) -> Issued {
 /// The parts of a Snowflake ID
 #[utoipa::path(get, path = "/api/snowflake/decode/{id}", tag = "ids", params(("id" = i64, Path, minimum = 0)), responses((status = OK, body = Decoded)))]
 async fn decode(State(gateway): Shared, Path(id): Path<i64>) -> Result<Json<Decoded>> {
-    gateway.runtime.ids.snowflake.decode(&id.to_string()).map(Json)
+    gateway
+        .runtime
+        .ids
+        .snowflake
+        .decode(&id.to_string())
+        .map(Json)
 }

@@ -18,10 +18,12 @@ use crate::limit::{Event, Protection, Refusals};
 use crate::message::{Key, KeySpec, headers, parse_network};
 use crate::route::Table;
 
-const MOST_KEYS_LISTED: usize = 100;
+const MAX_KEYS_LISTED: usize = 100;
 
 pub fn routes() -> Routes {
-    Routes::new().routes(routes!(most_refused)).routes(routes!(show, reset))
+    Routes::new()
+        .routes(routes!(most_refused))
+        .routes(routes!(show, reset))
 }
 
 #[derive(Serialize, ToSchema)]
@@ -85,12 +87,25 @@ impl Span {
     fn range(&self) -> RangeInclusive<Timestamp> {
         let margin = Duration::from_mins(if self.at.is_some() { 5 } else { 60 });
         let middle = self.at.or(self.to).unwrap_or_else(Timestamp::now);
-        let from = self.from.or(middle.checked_sub(margin).ok()).unwrap_or(middle);
-        from..=self.to.or(middle.checked_add(margin).ok()).unwrap_or(middle)
+        let from = self
+            .from
+            .or(middle.checked_sub(margin).ok())
+            .unwrap_or(middle);
+        from..=self
+            .to
+            .or(middle.checked_add(margin).ok())
+            .unwrap_or(middle)
     }
 
-    async fn refusals(&self, protection: &Protection, wanted: impl Fn(&str, &str) -> bool) -> Vec<Refusals> {
-        protection.history.read(self.range(), protection.limits.redis.as_deref(), wanted).await
+    async fn refusals(
+        &self,
+        protection: &Protection,
+        wanted: impl Fn(&str, &str) -> bool,
+    ) -> Vec<Refusals> {
+        protection
+            .history
+            .read(self.range(), protection.limits.redis.as_deref(), wanted)
+            .await
     }
 }
 
@@ -98,20 +113,31 @@ impl Span {
 #[utoipa::path(get, path = "/api/limits", tag = "protection", params(Span), responses((status = OK, body = MostRefused)))]
 async fn most_refused(State(gateway): Shared, Query(span): Query<Span>) -> Json<MostRefused> {
     let mut totals = BTreeMap::new();
-    for row in span.refusals(&gateway.runtime.protection, |_, _| true).await {
-        let (count, last) = totals.entry((row.key, row.limiter, row.limit)).or_insert((0, row.minute));
+    for row in span
+        .refusals(&gateway.runtime.protection, |_, _| true)
+        .await
+    {
+        let (count, last) = totals
+            .entry((row.key, row.limiter, row.limit))
+            .or_insert((0, row.minute));
         (*count, *last) = (*count + row.count, row.minute);
     }
     let mut totals: Vec<_> = totals.into_iter().collect();
     totals.sort_by_key(|(_, (count, _))| std::cmp::Reverse(*count));
-    let rows = totals.into_iter().take(MOST_KEYS_LISTED).map(|((key, limiter, limit), (count, last))| Refused {
-        key: key.into(),
-        limiter: limiter.into(),
-        limit: limit.into(),
-        count,
-        last_minute: last,
-    });
-    Json(MostRefused { most_refused: rows.collect() })
+    let rows =
+        totals
+            .into_iter()
+            .take(MAX_KEYS_LISTED)
+            .map(|((key, limiter, limit), (count, last))| Refused {
+                key: key.into(),
+                limiter: limiter.into(),
+                limit: limit.into(),
+                count,
+                last_minute: last,
+            });
+    Json(MostRefused {
+        most_refused: rows.collect(),
+    })
 }
 
 /// A client's buckets and refusals on a route
@@ -123,7 +149,8 @@ async fn show(
     Path((id, text)): Path<(String, String)>,
     Query(span): Query<Span>,
 ) -> Result<Json<ClientLimits>, ApiError> {
-    let (table, protection) = (gateway.table(), &gateway.runtime.protection);
+    let table = gateway.table();
+    let protection = &gateway.runtime.protection;
     let route = table.route(&id).ok_or_else(|| status::no_route(&id))?;
     let client = KeySpec::client().with_client_header(table.settings.client_id_header.as_ref());
     let mut keys = meanings(&client, &text, &table);
@@ -133,10 +160,18 @@ async fn show(
         buckets.push(bucket(rule, &meanings, protection).await);
         keys.extend(meanings);
     }
-    let is_routes = |limiter: &str| limiter == id || route.limiters.iter().any(|rule| rule.name == limiter);
-    let refusals =
-        span.refusals(protection, |limiter, key| is_routes(limiter) && keys.iter().any(|known| known == key)).await;
-    Ok(Json(ClientLimits { route: id, buckets, refusals }))
+    let is_routes =
+        |limiter: &str| limiter == id || route.limiters.iter().any(|rule| rule.name == limiter);
+    let refusals = span
+        .refusals(protection, |limiter, key| {
+            is_routes(limiter) && keys.iter().any(|known| known == key)
+        })
+        .await;
+    Ok(Json(ClientLimits {
+        route: id,
+        buckets,
+        refusals,
+    }))
 }
 
 /// The keys that `text` may mean. An API key means its holder, or its fingerprint.
@@ -147,7 +182,11 @@ fn meanings(spec: &KeySpec, text: &str, table: &Table) -> Vec<Key> {
         return keys;
     }
     keys.retain(|key| !key.contains(text));
-    keys.extend(holders.iter().flat_map(|holder| spec.meanings(&holder.name)));
+    keys.extend(
+        holders
+            .iter()
+            .flat_map(|holder| spec.meanings(&holder.name)),
+    );
     keys
 }
 
@@ -158,10 +197,18 @@ async fn may_publish(rule: &Rule, key: &Key, typed: &str, protection: &Protectio
         return false;
     }
     let is_spelled_out = |part: &str| {
-        let has_kind = ["principal:", "var:", "claim:"].iter().any(|kind| part.starts_with(kind));
-        has_kind || part == "route" || KeySpec::is_fingerprint(part) || parse_network(part).is_some()
+        let has_kind = ["principal:", "var:", "claim:"]
+            .iter()
+            .any(|kind| part.starts_with(kind));
+        has_kind
+            || part == "route"
+            || KeySpec::is_fingerprint(part)
+            || parse_network(part).is_some()
     };
-    let is_guess = typed.split(',').map(str::trim).any(|part| !is_spelled_out(part) && key.contains(part));
+    let is_guess = typed
+        .split(',')
+        .map(str::trim)
+        .any(|part| !is_spelled_out(part) && key.contains(part));
     if !is_guess {
         return true;
     }
@@ -173,12 +220,27 @@ async fn may_publish(rule: &Rule, key: &Key, typed: &str, protection: &Protectio
 async fn bucket(rule: &Rule, meanings: &[Key], protection: &Protection) -> Bucket {
     let mut found = (-1.0, Bucket::default());
     for key in meanings {
-        let banned = protection.bans.of_key(key, &rule.name).map(headers::whole_seconds);
-        let named = || Bucket { limiter: rule.name.to_string(), key: key.to_string(), ..Bucket::default() };
-        let Some(usual) = rule.limit_of(key) else { return Bucket { limit: "none".to_owned(), ..named() } };
-        for (slot, limit) in std::iter::once((rule.slot(key.clone()), usual)).chain(rule.buckets_apart(key)) {
+        let banned = protection
+            .bans
+            .of_key(key, &rule.name)
+            .map(headers::whole_seconds);
+        let named = || Bucket {
+            limiter: rule.name.to_string(),
+            key: key.to_string(),
+            ..Bucket::default()
+        };
+        let Some(usual) = rule.limit_of(key) else {
+            return Bucket {
+                limit: "none".to_owned(),
+                ..named()
+            };
+        };
+        for (slot, limit) in
+            std::iter::once((rule.slot(key.clone()), usual)).chain(rule.buckets_apart(key))
+        {
             let reading = protection.limits.look(&slot, limit).await;
-            let used = reading.limit.capacity() - reading.remaining.left + f64::from(u8::from(banned.is_some()));
+            let used = reading.limit.capacity() - reading.remaining.left
+                + f64::from(u8::from(banned.is_some()));
             if used > found.0 {
                 let shown = Bucket {
                     kind: Some(reading.limit.kind()),
@@ -199,20 +261,36 @@ async fn bucket(rule: &Rule, meanings: &[Key], protection: &Protection) -> Bucke
 
 /// Refill a client's buckets on a route
 #[utoipa::path(delete, path = "/api/limits/{route}/{*key}", tag = "protection", params(("route" = String, Path), ("key" = String, Path)), responses((status = OK, body = Reset)))]
-async fn reset(State(gateway): Shared, Path((id, text)): Path<(String, String)>) -> Result<Json<Reset>, ApiError> {
-    let (table, protection) = (gateway.table(), &gateway.runtime.protection);
-    let limiters = &table.route(&id).ok_or_else(|| status::no_route(&id))?.limiters;
+async fn reset(
+    State(gateway): Shared,
+    Path((id, text)): Path<(String, String)>,
+) -> Result<Json<Reset>, ApiError> {
+    let table = gateway.table();
+    let protection = &gateway.runtime.protection;
+    let limiters = &table
+        .route(&id)
+        .ok_or_else(|| status::no_route(&id))?
+        .limiters;
     if limiters.is_empty() {
-        return Err(ApiError::not_found(format!("the route `{id}` has no limiter")));
+        return Err(ApiError::not_found(format!(
+            "the route `{id}` has no limiter"
+        )));
     }
     for rule in limiters {
         for key in meanings(&rule.key, &text, &table) {
             if may_publish(rule, &key, &text, protection).await {
-                for slot in rule.slots(&key).filter(|slot| slot.kind != Kind::Concurrency) {
+                for slot in rule
+                    .slots(&key)
+                    .filter(|slot| slot.kind != Kind::Concurrency)
+                {
                     protection.publish(Event::Reset(slot));
                 }
             }
         }
     }
-    Ok(Json(Reset { route: id, reset: true, every_node: protection.published().await }))
+    Ok(Json(Reset {
+        route: id,
+        reset: true,
+        every_node: protection.published().await,
+    }))
 }

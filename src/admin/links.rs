@@ -21,13 +21,15 @@ use crate::api_error::Result;
 use crate::gateway::Gateway;
 use crate::links::stats::Campaign;
 use crate::links::views::{BatchItem, LinkPage, LinkView, Shortened};
-use crate::links::{Door, Edit, LARGEST_BODY, Links, Listing, NewLink, Policy, import, qr};
+use crate::links::{
+    CreateSource, Edit, Links, Listing, MAX_BODY_SIZE, NewLink, Policy, import, qr,
+};
 use crate::store::Link;
 
 pub fn routes() -> Routes {
     Routes::new()
         .routes(routes!(shorten))
-        .routes(routes!(shorten_batch).layer(DefaultBodyLimit::max(LARGEST_BODY)))
+        .routes(routes!(shorten_batch).layer(DefaultBodyLimit::max(MAX_BODY_SIZE)))
         .routes(routes!(list))
         .routes(routes!(import))
         .routes(routes!(export))
@@ -44,7 +46,10 @@ impl FromRequestParts<Arc<Gateway>> for Service {
     type Rejection = ApiError;
 
     async fn from_request_parts(_: &mut Parts, gateway: &Arc<Gateway>) -> Result<Self> {
-        Ok(Self(gateway.runtime.links.open().await?.clone(), gateway.table().link_policy.clone()))
+        Ok(Self(
+            gateway.runtime.links.open().await?.clone(),
+            gateway.table().link_policy.clone(),
+        ))
     }
 }
 
@@ -66,8 +71,8 @@ impl FromRequestParts<Arc<Gateway>> for Found {
         let Path(code) = Path::<String>::from_request_parts(parts, gateway)
             .await
             .map_err(|error| ApiError::bad_request(error.body_text()))?;
-        let Query(Which { domain }) =
-            Query::try_from_uri(&parts.uri).map_err(|error| ApiError::bad_request(error.body_text()))?;
+        let Query(Which { domain }) = Query::try_from_uri(&parts.uri)
+            .map_err(|error| ApiError::bad_request(error.body_text()))?;
         Ok(Self(links.link(&policy, domain.as_deref(), &code).await?))
     }
 }
@@ -75,18 +80,30 @@ impl FromRequestParts<Arc<Gateway>> for Found {
 /// Create a link
 #[utoipa::path(post, path = "/api/shorten", tag = "links", request_body = NewLink, responses((status = OK, body = Shortened)))]
 async fn shorten(Service(links, policy): Service, body: Bytes) -> Result<Json<Shortened>> {
-    links.shorten(&policy, &body, Door::Admin).await.map(Json)
+    links
+        .shorten(&policy, &body, CreateSource::Admin)
+        .await
+        .map(Json)
 }
 
 /// Create up to 10,000 links. The answer is in the same order
 #[utoipa::path(post, path = "/api/shorten/batch", tag = "links", request_body = [NewLink], responses((status = OK, body = [BatchItem])))]
-async fn shorten_batch(Service(links, policy): Service, body: Bytes) -> Result<Json<Vec<BatchItem>>> {
-    links.shorten_batch(&policy, body, Door::Admin).await.map(Json)
+async fn shorten_batch(
+    Service(links, policy): Service,
+    body: Bytes,
+) -> Result<Json<Vec<BatchItem>>> {
+    links
+        .shorten_batch(&policy, body, CreateSource::Admin)
+        .await
+        .map(Json)
 }
 
 /// Search links, newest first
 #[utoipa::path(get, path = "/api/links", tag = "links", params(Listing), responses((status = OK, body = LinkPage)))]
-async fn list(Service(links, policy): Service, Query(listing): Query<Listing>) -> Result<Json<LinkPage>> {
+async fn list(
+    Service(links, policy): Service,
+    Query(listing): Query<Listing>,
+) -> Result<Json<LinkPage>> {
     links.list(&policy, listing).await.map(Json)
 }
 
@@ -99,8 +116,15 @@ async fn show(Service(links, policy): Service, Found(link): Found) -> Result<Jso
 /// Change a link
 #[utoipa::path(patch, path = "/api/links/{code}", tag = "links", params(("code" = String, Path), Which), request_body = Edit,
     responses((status = OK, body = LinkView)))]
-async fn edit(Service(links, policy): Service, Found(link): Found, Json(edit): Json<Edit>) -> Result<Json<LinkView>> {
-    links.show(&policy, links.edit(&policy, link, edit).await?).await.map(Json)
+async fn edit(
+    Service(links, policy): Service,
+    Found(link): Found,
+    Json(edit): Json<Edit>,
+) -> Result<Json<LinkView>> {
+    links
+        .show(&policy, links.edit(&policy, link, edit).await?)
+        .await
+        .map(Json)
 }
 
 /// Delete a link and its counts
@@ -122,9 +146,16 @@ struct Image {
 /// A link's QR code
 #[utoipa::path(get, path = "/api/links/{code}/qr", tag = "links", params(("code" = String, Path), Which, Image),
     responses((status = OK, content(("image/svg+xml"), ("image/png")))))]
-async fn qr_code(Service(_links, policy): Service, Found(link): Found, Query(image): Query<Image>) -> Result<Response> {
-    let (media_type, bytes) =
-        qr::render(&policy.short_url(&link.domain, &link.code), image.format, image.size.unwrap_or(512))?;
+async fn qr_code(
+    Service(_links, policy): Service,
+    Found(link): Found,
+    Query(image): Query<Image>,
+) -> Result<Response> {
+    let (media_type, bytes) = qr::render(
+        &policy.short_url(&link.domain, &link.code),
+        image.format,
+        image.size.unwrap_or(512),
+    )?;
     Ok(([(header::CONTENT_TYPE, media_type)], bytes).into_response())
 }
 
@@ -136,7 +167,11 @@ async fn export(service: Service) -> Response {
 
 /// A failure on the way breaks the connection, so a part of a file never looks whole.
 pub(super) fn stream_csv(Service(links, policy): Service, campaign: Option<Campaign>) -> Response {
-    csv(Body::from_stream(links.csv(policy, campaign).map_err(|error| std::io::Error::other(error.message))))
+    csv(Body::from_stream(
+        links
+            .csv(policy, campaign)
+            .map_err(|error| std::io::Error::other(error.message)),
+    ))
 }
 
 fn csv(body: Body) -> Response {
@@ -151,10 +186,24 @@ async fn import(
     Query(options): Query<import::Options>,
     body: Body,
 ) -> Result<Response> {
-    let input = SyncIoBridge::new(StreamReader::new(body.into_data_stream().map_err(std::io::Error::other)));
+    let input = SyncIoBridge::new(StreamReader::new(
+        body.into_data_stream().map_err(std::io::Error::other),
+    ));
     let (report, rows) = links.import(policy, options, input).await?;
-    let Some(rows) = rows else { return Ok(Json(report).into_response()) };
-    let counts = [("x-imported", report.imported), ("x-existing", report.existing), ("x-failed", report.failed)];
-    Ok((counts, csv(Body::from_stream(ReaderStream::with_capacity(tokio::fs::File::from_std(rows), 64 << 10))))
+    let Some(rows) = rows else {
+        return Ok(Json(report).into_response());
+    };
+    let counts = [
+        ("x-imported", report.imported),
+        ("x-existing", report.existing),
+        ("x-failed", report.failed),
+    ];
+    Ok((
+        counts,
+        csv(Body::from_stream(ReaderStream::with_capacity(
+            tokio::fs::File::from_std(rows),
+            64 << 10,
+        ))),
+    )
         .into_response())
 }

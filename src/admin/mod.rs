@@ -49,12 +49,26 @@ fn api(gateway: Arc<Gateway>, token: &Secret) -> Router {
         bans::routes,
         breakers::routes,
     ];
-    let parts = parts.into_iter().chain([services::routes, links::routes, stats::routes, ids::routes, access::routes]);
-    let (guarded, described) = parts.fold(Routes::new(), |all, part| all.merge(part())).split_for_parts();
+    let parts = parts.into_iter().chain([
+        services::routes,
+        links::routes,
+        stats::routes,
+        ids::routes,
+        access::routes,
+    ]);
+    let (guarded, described) = parts
+        .fold(Routes::new(), |all, part| all.merge(part()))
+        .split_for_parts();
     let description = description::complete(described, status::probes().into_openapi());
     guarded
-        .route("/openapi.json", get(async || ([(header::CONTENT_TYPE, "application/json")], description)))
-        .route_layer(middleware::from_fn_with_state(access::Guard::new(gateway.clone(), token), access::check))
+        .route(
+            "/openapi.json",
+            get(async || ([(header::CONTENT_TYPE, "application/json")], description)),
+        )
+        .route_layer(middleware::from_fn_with_state(
+            access::Guard::new(gateway.clone(), token),
+            access::check,
+        ))
         .with_state(gateway.clone())
         .merge(probes(gateway))
         .merge(dashboard::routes())

@@ -18,7 +18,9 @@ use crate::telemetry::Traffic;
 use crate::telemetry::metrics::{CONNECTIONS, LATENCY_BUCKETS};
 
 pub fn routes() -> Routes {
-    Routes::new().routes(routes!(overview)).routes(routes!(fleet))
+    Routes::new()
+        .routes(routes!(overview))
+        .routes(routes!(fleet))
 }
 
 #[derive(Serialize, ToSchema)]
@@ -56,10 +58,18 @@ struct Fleet {
 /// This gateway's counters and dependencies
 #[utoipa::path(get, path = "/api/overview", tag = "status", responses((status = OK, body = Overview)))]
 async fn overview(State(gateway): Shared, Extension(caller): Extension<Caller>) -> Json<Overview> {
-    let (table, protection, database) = (gateway.table(), &gateway.runtime.protection, &gateway.runtime.database);
+    let table = gateway.table();
+    let protection = &gateway.runtime.protection;
+    let database = &gateway.runtime.database;
     let mut traffic = Traffic::default();
-    table.routes.iter().map(|route| &route.meter).chain([&table.unrouted]).for_each(|meter| meter.add_to(&mut traffic));
-    let (redis, outage) = (protection.limits.redis.as_ref(), database.outage());
+    table
+        .routes
+        .iter()
+        .map(|route| &route.meter)
+        .chain([&table.unrouted])
+        .for_each(|meter| meter.add_to(&mut traffic));
+    let redis = protection.limits.redis.as_ref();
+    let outage = database.outage();
     let last_reload = gateway.last_reload();
     Json(Overview {
         time: Timestamp::now(),
@@ -77,7 +87,11 @@ async fn overview(State(gateway): Shared, Extension(caller): Extension<Caller>) 
             up: outage.is_none(),
             error: outage,
         }),
-        last_reload: if caller.access == Access::Full { last_reload } else { last_reload.map(Verdict::without_text) },
+        last_reload: if caller.access == Access::Full {
+            last_reload
+        } else {
+            last_reload.map(Verdict::without_text)
+        },
         adaptive: protection.adaptive.readings(),
     })
 }
@@ -85,5 +99,7 @@ async fn overview(State(gateway): Shared, Extension(caller): Extension<Caller>) 
 /// The gateways that share this one's database or Redis, and the configuration that each has loaded
 #[utoipa::path(get, path = "/api/fleet", tag = "status", responses((status = OK, body = Fleet)))]
 async fn fleet(State(gateway): Shared) -> Result<Json<Fleet>> {
-    Ok(Json(Fleet { nodes: gateway.nodes().await? }))
+    Ok(Json(Fleet {
+        nodes: gateway.nodes().await?,
+    }))
 }

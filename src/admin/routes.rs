@@ -50,7 +50,14 @@ struct RouteView {
 }
 
 impl RouteView {
-    fn new(Route { description, limiters, meter, .. }: &Route) -> Self {
+    fn new(
+        Route {
+            description,
+            limiters,
+            meter,
+            ..
+        }: &Route,
+    ) -> Self {
         let mut traffic = Traffic::default();
         meter.add_to(&mut traffic);
         Self {
@@ -68,20 +75,32 @@ impl RouteView {
 /// The routes in use, with their traffic on this gateway
 #[utoipa::path(get, path = "/api/routes", tag = "routes", params(Listing), responses((status = OK, body = RoutePage)))]
 async fn list(State(gateway): Shared, Query(listing): Query<Listing>) -> Json<RoutePage> {
-    let (table, wanted) = (gateway.table(), listing.q.unwrap_or_default().to_lowercase());
-    let matches = |Route { description: route, .. }: &&Route| {
+    let table = gateway.table();
+    let wanted = listing.q.unwrap_or_default().to_lowercase();
+    let matches = |Route {
+                       description: route, ..
+                   }: &&Route| {
         [&route.route_id, &route.uri]
             .into_iter()
             .chain(&route.predicates)
             .any(|text| text.to_lowercase().contains(&wanted))
     };
     let found: Vec<_> = table.routes.iter().filter(matches).collect();
-    let page = found.iter().skip(listing.offset.unwrap_or(0) as usize).take(listing.limit.unwrap_or(100).into());
-    Json(RoutePage { total: found.len(), routes: page.map(|route| RouteView::new(route)).collect() })
+    let page = found
+        .iter()
+        .skip(listing.offset.unwrap_or(0) as usize)
+        .take(listing.limit.unwrap_or(100).into());
+    Json(RoutePage {
+        total: found.len(),
+        routes: page.map(|route| RouteView::new(route)).collect(),
+    })
 }
 
 /// The route that a request takes and what the upstream would get, without calling anything
 #[utoipa::path(post, path = "/api/explain", tag = "routes", request_body = Question, responses((status = OK, body = Explanation)))]
-async fn explain(State(gateway): Shared, Json(question): Json<Question>) -> Result<Json<Explanation>> {
+async fn explain(
+    State(gateway): Shared,
+    Json(question): Json<Question>,
+) -> Result<Json<Explanation>> {
     gateway.explain(question).await.map(Json)
 }

@@ -12,10 +12,10 @@ use tokio::sync::{Semaphore, watch};
 use super::token;
 use crate::gateway::Gateway;
 
-const MOST_CONNECTIONS: usize = 256;
+const MAX_CONNECTIONS: usize = 256;
 /// Also how long a connection may be idle.
 const HEAD_TIMEOUT: Duration = Duration::from_secs(30);
-const LARGEST_HEAD: usize = 64 << 10;
+const MAX_HEAD_SIZE: usize = 64 << 10;
 
 pub struct Listeners {
     pub admin: TcpListener,
@@ -25,13 +25,29 @@ pub struct Listeners {
 impl Listeners {
     /// Serves until `true` is sent. The sender is closed once the last call has been answered.
     pub fn serve(self, gateway: &Arc<Gateway>) -> std::io::Result<watch::Sender<bool>> {
-        let (stop, runtime) =
-            (watch::Sender::new(false), tokio::runtime::Builder::new_current_thread().enable_all().build()?);
-        let token = gateway.startup.admin.token.clone().unwrap_or_else(token::stored);
-        let probes = self.probes.map(|listener| (listener, super::probes(gateway.clone())));
-        for (listener, router) in [(self.admin, super::api(gateway.clone(), &token))].into_iter().chain(probes) {
+        let stop = watch::Sender::new(false);
+        let runtime = tokio::runtime::Builder::new_current_thread()
+            .enable_all()
+            .build()?;
+        let token = gateway
+            .startup
+            .admin
+            .token
+            .clone()
+            .unwrap_or_else(token::stored);
+        let probes = self
+            .probes
+            .map(|listener| (listener, super::probes(gateway.clone())));
+        for (listener, router) in [(self.admin, super::api(gateway.clone(), &token))]
+            .into_iter()
+            .chain(probes)
+        {
             let _inside = runtime.enter();
-            runtime.spawn(accept(tokio::net::TcpListener::from_std(listener)?, router, stop.subscribe()));
+            runtime.spawn(accept(
+                tokio::net::TcpListener::from_std(listener)?,
+                router,
+                stop.subscribe(),
+            ));
         }
         std::thread::Builder::new()
             .name("admin".to_owned())
@@ -40,9 +56,16 @@ impl Listeners {
     }
 }
 
-async fn accept(listener: tokio::net::TcpListener, router: Router, mut stop: watch::Receiver<bool>) {
-    let (places, mut http) = (Arc::new(Semaphore::new(MOST_CONNECTIONS)), hyper::server::conn::http1::Builder::new());
-    http.timer(TokioTimer::new()).header_read_timeout(HEAD_TIMEOUT).max_buf_size(LARGEST_HEAD);
+async fn accept(
+    listener: tokio::net::TcpListener,
+    router: Router,
+    mut stop: watch::Receiver<bool>,
+) {
+    let places = Arc::new(Semaphore::new(MAX_CONNECTIONS));
+    let mut http = hyper::server::conn::http1::Builder::new();
+    http.timer(TokioTimer::new())
+        .header_read_timeout(HEAD_TIMEOUT)
+        .max_buf_size(MAX_HEAD_SIZE);
     loop {
         let (place, accepted) = tokio::select! {
             next = async { (places.clone().acquire_owned().await, listener.accept().await) } => next,
@@ -53,12 +76,21 @@ async fn accept(listener: tokio::net::TcpListener, router: Router, mut stop: wat
             continue;
         };
         stream.set_nodelay(true).ok();
-        let (connection, mut stop) =
-            (http.serve_connection(TokioIo::new(stream), TowerToHyperService::new(router.clone())), stop.clone());
+        let connection = http.serve_connection(
+            TokioIo::new(stream),
+            TowerToHyperService::new(router.clone()),
+        );
+        let mut stop = stop.clone();
         tokio::spawn(async move {
-            let (_place, mut connection) = (place, std::pin::pin!(connection));
+            let _place = place;
+            let mut connection = std::pin::pin!(connection);
             // The pause lets a connection that has just been accepted send its call.
-            let stopping = async { (stop.changed().await, tokio::time::sleep(Duration::from_millis(300)).await) };
+            let stopping = async {
+                (
+                    stop.changed().await,
+                    tokio::time::sleep(Duration::from_millis(300)).await,
+                )
+            };
             tokio::select! {
                 _ = connection.as_mut() => return,
                 _ = stopping => connection.as_mut().graceful_shutdown(),

@@ -11,7 +11,10 @@ use crate::upstream::Upstream;
 use crate::upstream::status::{KeyPlace, ServiceStatus};
 
 pub fn routes() -> Routes {
-    Routes::new().routes(routes!(list)).routes(routes!(show, reset)).routes(routes!(look_up))
+    Routes::new()
+        .routes(routes!(list))
+        .routes(routes!(show, reset))
+        .routes(routes!(look_up))
 }
 
 /// Each service's instances with their health and load, or its shards
@@ -19,35 +22,55 @@ pub fn routes() -> Routes {
 async fn list(State(gateway): Shared) -> Json<Vec<ServiceStatus>> {
     let table = gateway.table();
     // A service that a route calls as `lb:https://` is shown once, in that form.
-    let is_shown = |(name, is_tls): &(String, bool)| *is_tls || !table.services.contains_key(&(name.clone(), true));
-    Json(table.services.iter().filter(|(key, _)| is_shown(key)).filter_map(|(_, service)| service.status()).collect())
+    let is_shown = |(name, is_tls): &(String, bool)| {
+        *is_tls || !table.services.contains_key(&(name.clone(), true))
+    };
+    Json(
+        table
+            .services
+            .iter()
+            .filter(|(key, _)| is_shown(key))
+            .filter_map(|(_, service)| service.status())
+            .collect(),
+    )
 }
 
 fn find(gateway: &Gateway, name: &str) -> Result<Upstream> {
     let table = gateway.table();
-    let found = [true, false].into_iter().find_map(|is_tls| table.services.get(&(name.to_owned(), is_tls)).cloned());
+    let found = [true, false]
+        .into_iter()
+        .find_map(|is_tls| table.services.get(&(name.to_owned(), is_tls)).cloned());
     found.ok_or_else(|| ApiError::not_found(format!("there is no service `{name}`")))
 }
 
 /// One service
 #[utoipa::path(get, path = "/api/services/{name}", tag = "services", responses((status = OK, body = ServiceStatus)))]
-async fn show(State(gateway): Shared, Path(name): Path<String>) -> Result<Json<Option<ServiceStatus>>> {
+async fn show(
+    State(gateway): Shared,
+    Path(name): Path<String>,
+) -> Result<Json<Option<ServiceStatus>>> {
     Ok(Json(find(&gateway, &name)?.status()))
 }
 
 /// End a service's ejections on this gateway
 #[utoipa::path(delete, path = "/api/services/{name}", tag = "services", params(("name" = String, Path)), responses((status = OK, body = ServiceStatus)))]
 async fn reset(state: Shared, name: Path<String>) -> Result<Json<Option<ServiceStatus>>> {
-    find(&state, &name)?.forgive();
+    find(&state, &name)?.clear_ejections();
     show(state, name).await
 }
 
 /// The shard that has a key
 #[utoipa::path(get, path = "/api/services/{name}/keys/{*key}", tag = "services", params(("name" = String, Path), ("key" = String, Path)),
     responses((status = OK, body = KeyPlace)))]
-async fn look_up(State(gateway): Shared, Path((name, key)): Path<(String, String)>) -> Result<Json<KeyPlace>> {
+async fn look_up(
+    State(gateway): Shared,
+    Path((name, key)): Path<(String, String)>,
+) -> Result<Json<KeyPlace>> {
     let Upstream::Shards(shards) = find(&gateway, &name)? else {
         return Err(ApiError::not_found(format!("`{name}` has no shards")));
     };
-    shards.look_up(&key).map(Json).ok_or_else(|| ApiError::not_found("no shard has that key"))
+    shards
+        .look_up(&key)
+        .map(Json)
+        .ok_or_else(|| ApiError::not_found("no shard has that key"))
 }

@@ -14,8 +14,14 @@ use crate::links::stats::{Campaign, Days, OfLink};
 use crate::links::views::{CampaignStats, ClickPage, Day, LinkStats};
 
 pub fn routes() -> Routes {
-    let of_all = Routes::new().routes(routes!(campaign)).routes(routes!(trend_of_all));
-    of_all.routes(routes!(stats)).routes(routes!(trend)).routes(routes!(clicks)).routes(routes!(convert))
+    let of_all = Routes::new()
+        .routes(routes!(campaign))
+        .routes(routes!(trend_of_all));
+    of_all
+        .routes(routes!(stats))
+        .routes(routes!(trend))
+        .routes(routes!(clicks))
+        .routes(routes!(convert))
 }
 
 /// The counts of all links or of a tag. As CSV, a row for each link
@@ -30,7 +36,10 @@ async fn campaign(service: Service, Query(campaign): Query<Campaign>) -> Result<
 
 /// The counts of all links together, a row for each day
 #[utoipa::path(get, path = "/api/trend", tag = "links", params(Days), responses((status = OK, body = [Day])))]
-async fn trend_of_all(Service(links, policy): Service, Query(days): Query<Days>) -> Result<Json<Vec<Day>>> {
+async fn trend_of_all(
+    Service(links, policy): Service,
+    Query(days): Query<Days>,
+) -> Result<Json<Vec<Day>>> {
     links.trend_of_all(&policy, days).await.map(Json)
 }
 

@@ -16,8 +16,13 @@ use crate::gateway::Verdict;
 use crate::telemetry::{SpringTimer, metrics};
 
 pub fn probes() -> Routes {
-    let health = Routes::new().routes(routes!(health)).routes(routes!(liveness)).routes(routes!(readiness));
-    health.routes(routes!(scrape)).routes(routes!(springs_scrape))
+    let health = Routes::new()
+        .routes(routes!(health))
+        .routes(routes!(liveness))
+        .routes(routes!(readiness));
+    health
+        .routes(routes!(scrape))
+        .routes(routes!(springs_scrape))
 }
 
 pub fn routes() -> Routes {
@@ -43,10 +48,23 @@ async fn scrape(State(gateway): Shared) -> impl IntoResponse {
         .routes
         .iter()
         .filter(|route| !route.is_broken)
-        .map(|route| (&*route.description.route_id, &*route.description.uri, &route.meter.spring))
+        .map(|route| {
+            (
+                &*route.description.route_id,
+                &*route.description.uri,
+                &route.meter.spring,
+            )
+        })
         .collect();
-    let springs = if table.is_spring { SpringTimer::render(timers.into_iter()) } else { String::new() };
-    ([(header::CONTENT_TYPE, prometheus::TEXT_FORMAT)], metrics::render() + &springs)
+    let springs = if table.is_spring {
+        SpringTimer::render(timers.into_iter())
+    } else {
+        String::new()
+    };
+    (
+        [(header::CONTENT_TYPE, prometheus::TEXT_FORMAT)],
+        metrics::render() + &springs,
+    )
 }
 
 /// The same metrics, at Spring's path
@@ -64,7 +82,10 @@ async fn info() -> Json<Value> {
 /// Whether the process answers
 #[utoipa::path(get, path = "/actuator/health/liveness", tag = "status", responses((status = OK, body = Health)))]
 async fn liveness() -> Json<Health> {
-    Json(Health { status: "UP", components: Value::Null })
+    Json(Health {
+        status: "UP",
+        components: Value::Null,
+    })
 }
 
 /// Whether it should get traffic
@@ -75,21 +96,32 @@ async fn liveness() -> Json<Health> {
 async fn readiness(State(gateway): Shared) -> (StatusCode, Json<Health>) {
     match gateway.is_ready() {
         true => (StatusCode::OK, liveness().await),
-        false => (StatusCode::SERVICE_UNAVAILABLE, Json(Health { status: "OUT_OF_SERVICE", components: Value::Null })),
+        false => (
+            StatusCode::SERVICE_UNAVAILABLE,
+            Json(Health {
+                status: "OUT_OF_SERVICE",
+                components: Value::Null,
+            }),
+        ),
     }
 }
 
 /// Readiness, and the state of Redis, the database and the shared routes
 #[utoipa::path(get, path = "/actuator/health", tag = "status", responses((status = OK, body = Health), (status = 503, body = Health)))]
 async fn health(state: Shared) -> (StatusCode, Json<Health>) {
-    let (runtime, word) = (state.runtime.clone(), |is_up| if is_up { "UP" } else { "DOWN" });
+    let runtime = state.runtime.clone();
+    let word = |is_up| if is_up { "UP" } else { "DOWN" };
     let table = state.table();
     let (status, mut body) = readiness(state).await;
     let shared = &table.files.shared_routes;
     if shared.version > 0 || shared.provenance != Provenance::Database {
-        let broken = table.broken_routes().map(|route| &route.description).filter(|route| route.is_shared);
+        let broken = table
+            .broken_routes()
+            .map(|route| &route.description)
+            .filter(|route| route.is_shared);
         let broken: Vec<_> = broken.map(|route| &route.route_id).collect();
-        let details = json!({"source": shared.provenance, "version": shared.version, "broken": broken});
+        let details =
+            json!({"source": shared.provenance, "version": shared.version, "broken": broken});
         let status = match shared.provenance {
             Provenance::Disk if broken.is_empty() => "UNKNOWN",
             provenance => word(provenance == Provenance::Database && broken.is_empty()),
@@ -100,11 +132,11 @@ async fn health(state: Shared) -> (StatusCode, Json<Health>) {
         let details = json!({"nodes": runtime.protection.limits.nodes(), "onFailure": redis.settings.on_failure, "error": redis.outage()});
         body.components["redis"] = json!({"status": word(redis.is_up()), "details": details});
     }
-    let (database, outage) = (&runtime.database, runtime.database.outage());
+    let database = &runtime.database;
+    let outage = runtime.database.outage();
     if database.if_open().is_some() || outage.is_some() {
         // The cause may name a host or a user, and this call needs no token.
-        body.components["db"] =
-            json!({"status": word(outage.is_none()), "details": {"database": database.settings.url.dialect()}});
+        body.components["db"] = json!({"status": word(outage.is_none()), "details": {"database": database.settings.url.dialect()}});
     }
     (status, body)
 }
@@ -121,8 +153,11 @@ pub async fn reload(State(gateway): Shared) -> Response {
     let verdict = gateway.reload().await;
     match verdict.applied {
         true => Json(verdict).into_response(),
-        false => {
-            (StatusCode::UNPROCESSABLE_ENTITY, Extension(Details(json!(verdict))), verdict.message).into_response()
-        }
+        false => (
+            StatusCode::UNPROCESSABLE_ENTITY,
+            Extension(Details(json!(verdict))),
+            verdict.message,
+        )
+            .into_response(),
     }
 }

@@ -9,13 +9,19 @@ pub const FILE: &str = "data/admin-token";
 
 pub fn read() -> io::Result<Secret> {
     let token = std::fs::read_to_string(FILE)?.trim().to_owned();
-    if token.is_empty() { Err(io::Error::other("it is empty")) } else { Ok(Secret(token)) }
+    if token.is_empty() {
+        Err(io::Error::other("it is empty"))
+    } else {
+        Ok(Secret(token))
+    }
 }
 
 /// If none can be kept, nobody knows the token, and the API is locked.
 pub(super) fn stored() -> Secret {
     read_or_generate().unwrap_or_else(|error| {
-        log::warn!("the admin API is locked: cannot keep a token in {FILE} ({error}); set `admin.token`");
+        log::warn!(
+            "the admin API is locked: cannot keep a token in {FILE} ({error}); set `admin.token`"
+        );
         random()
     })
 }

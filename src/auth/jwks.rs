@@ -14,16 +14,16 @@ use tokio::task::JoinHandle;
 
 use crate::config::FromText;
 use crate::message::memory::Purpose;
-use crate::upstream::{Anywhere, Endpoint};
+use crate::upstream::{Endpoint, HttpClient};
 
 /// A key that the issuer has withdrawn is accepted for about this long.
 const FRESH_FOR: Duration = Duration::from_mins(5);
 /// Tokens with made-up key ids cannot cause fetches more often.
 const BETWEEN_FETCHES: Duration = Duration::from_secs(1);
-const LONGEST_FETCH: Duration = Duration::from_secs(5);
-const LARGEST_DOCUMENT: usize = 1 << 20;
+const FETCH_TIMEOUT: Duration = Duration::from_secs(5);
+const MAX_DOCUMENT_SIZE: usize = 1 << 20;
 /// A token with no key id is tried against each.
-const MOST_KEYS: usize = 100;
+const MAX_KEYS: usize = 100;
 
 pub struct Key {
     pub id: Option<String>,
@@ -41,7 +41,11 @@ pub struct KeySet {
 impl KeySet {
     pub fn fixed(material: DecodingKey) -> Self {
         Self {
-            keys: vec![Key { id: None, algorithm: None, material }],
+            keys: vec![Key {
+                id: None,
+                algorithm: None,
+                material,
+            }],
             version: blake3::hash(b""),
             fetched: Instant::now(),
         }
@@ -56,7 +60,7 @@ pub enum Location {
 
 pub struct Remote {
     location: Location,
-    pub client: ArcSwapOption<Anywhere>,
+    pub client: ArcSwapOption<HttpClient>,
     current: ArcSwapOption<KeySet>,
     /// When the last fetch ended. Held during a fetch, so that requests share one.
     last_fetch: Arc<Mutex<Option<Instant>>>,
@@ -66,7 +70,13 @@ pub struct Remote {
 impl Remote {
     pub fn new(location: Location) -> Self {
         let (client, current, last_fetch, is_failing) = Default::default();
-        Self { location, client, current, last_fetch, is_failing }
+        Self {
+            location,
+            client,
+            current,
+            last_fetch,
+            is_failing,
+        }
     }
 
     /// Old keys stay in use while new ones are fetched, and while the issuer is down.
@@ -93,22 +103,31 @@ impl Remote {
     }
 
     /// In a task of its own, so that it ends and is counted even if the client leaves.
-    fn update_if_due(self: &Arc<Self>, mut last: OwnedMutexGuard<Option<Instant>>) -> Option<JoinHandle<()>> {
-        last.is_none_or(|ended| ended.elapsed() >= BETWEEN_FETCHES).then(|| {
-            let remote = self.clone();
-            tokio::spawn(async move {
-                remote.update().await;
-                *last = Some(Instant::now());
+    fn update_if_due(
+        self: &Arc<Self>,
+        mut last: OwnedMutexGuard<Option<Instant>>,
+    ) -> Option<JoinHandle<()>> {
+        last.is_none_or(|ended| ended.elapsed() >= BETWEEN_FETCHES)
+            .then(|| {
+                let remote = self.clone();
+                tokio::spawn(async move {
+                    remote.update().await;
+                    *last = Some(Instant::now());
+                })
             })
-        })
     }
 
     async fn update(&self) {
-        let fetched = tokio::time::timeout(LONGEST_FETCH, self.fetch()).await.context("no answer in time").flatten();
+        let fetched = tokio::time::timeout(FETCH_TIMEOUT, self.fetch())
+            .await
+            .context("no answer in time")
+            .flatten();
         let was_failing = self.is_failing.swap(fetched.is_err(), Ordering::Relaxed);
         match fetched {
             Ok(keys) => self.current.store(Some(Arc::new(keys))),
-            Err(error) if !was_failing => log::warn!("cannot fetch the keys that sign tokens: {error:#}"),
+            Err(error) if !was_failing => {
+                log::warn!("cannot fetch the keys that sign tokens: {error:#}")
+            }
             Err(_) => {}
         }
     }
@@ -120,27 +139,50 @@ impl Remote {
         };
         // One key of a kind that is not known here must not spoil the rest.
         let read = |key: &Value| {
-            let material = DecodingKey::from_jwk(&serde_json::from_value::<Jwk>(key.clone()).ok()?).ok()?;
-            let may_verify =
-                |operations: &Value| operations.as_array().is_some_and(|all| all.contains(&"verify".into()));
+            let material =
+                DecodingKey::from_jwk(&serde_json::from_value::<Jwk>(key.clone()).ok()?).ok()?;
+            let may_verify = |operations: &Value| {
+                operations
+                    .as_array()
+                    .is_some_and(|all| all.contains(&"verify".into()))
+            };
             let is_for_signing = key["use"].as_str().is_none_or(|purpose| purpose == "sig")
                 && key.get("key_ops").is_none_or(may_verify)
                 && material.family() != AlgorithmFamily::Hmac;
             let algorithm = key["alg"].as_str().map(str::parse).transpose().ok()?;
-            is_for_signing.then(|| Key { id: key["kid"].as_str().map(str::to_owned), algorithm, material })
+            is_for_signing.then(|| Key {
+                id: key["kid"].as_str().map(str::to_owned),
+                algorithm,
+                material,
+            })
         };
         // An empty list is an answer too: the issuer has withdrawn them all.
-        let mut usable = document["keys"].as_array().context("the key set has no `keys`")?.iter().filter_map(read);
-        let keys: Vec<_> = usable.by_ref().take(MOST_KEYS).collect();
+        let mut usable = document["keys"]
+            .as_array()
+            .context("the key set has no `keys`")?
+            .iter()
+            .filter_map(read);
+        let keys: Vec<_> = usable.by_ref().take(MAX_KEYS).collect();
         let version = blake3::hash(document.to_string().as_bytes());
-        if self.current.load().as_ref().is_none_or(|known| known.version != version) {
+        if self
+            .current
+            .load()
+            .as_ref()
+            .is_none_or(|known| known.version != version)
+        {
             if keys.is_empty() {
-                log::warn!("the issuer's key set has no public signing key, so every token is refused");
+                log::warn!(
+                    "the issuer's key set has no public signing key, so every token is refused"
+                );
             } else if usable.next().is_some() {
-                log::warn!("only the first {MOST_KEYS} keys of the issuer's key set are used");
+                log::warn!("only the first {MAX_KEYS} keys of the issuer's key set are used");
             }
         }
-        Ok(KeySet { keys, version, fetched: Instant::now() })
+        Ok(KeySet {
+            keys,
+            version,
+            fetched: Instant::now(),
+        })
     }
 
     /// OpenID Connect's place for the metadata, then that of RFC 8414.
@@ -151,11 +193,16 @@ impl Remote {
             url.origin().ascii_serialization(),
             url.path().trim_end_matches('/')
         );
-        let metadata =
-            match self.get(&format!("{}/.well-known/openid-configuration", issuer.trim_end_matches('/'))).await {
-                Ok(metadata) => metadata,
-                Err(error) => self.get(&oauth).await.map_err(|_| error)?,
-            };
+        let metadata = match self
+            .get(&format!(
+                "{}/.well-known/openid-configuration",
+                issuer.trim_end_matches('/')
+            ))
+            .await
+        {
+            Ok(metadata) => metadata,
+            Err(error) => self.get(&oauth).await.map_err(|_| error)?,
+        };
         ensure!(
             metadata["issuer"] == issuer,
             "the issuer calls itself {}, which is not the configured one",
@@ -169,18 +216,30 @@ impl Remote {
             .ok()
             .zip(self.client.load_full())
             .context("the address is not an http or https URL")?;
-        let failed = |failure: crate::message::Failure| anyhow::anyhow!("{}: {}", endpoint.address, failure.reason());
-        let mut response = client.get(&endpoint, Default::default()).await.map_err(failed)?;
+        let failed = |failure: crate::message::Failure| {
+            anyhow::anyhow!("{}: {}", endpoint.address, failure.reason())
+        };
+        let mut response = client
+            .get(&endpoint, Default::default())
+            .await
+            .map_err(failed)?;
         if !response.status.is_success() {
             bail!("{} answered {}", endpoint.address, response.status);
         }
-        let body = response.body.collect_for(Purpose::OwnCall, LARGEST_DOCUMENT).await.map_err(failed)?;
-        serde_json::from_slice(&body).with_context(|| format!("{} did not answer with JSON", endpoint.address))
+        let body = response
+            .body
+            .collect_for(Purpose::OwnCall, MAX_DOCUMENT_SIZE)
+            .await
+            .map_err(failed)?;
+        serde_json::from_slice(&body)
+            .with_context(|| format!("{} did not answer with JSON", endpoint.address))
     }
 }
 
 fn place_of_keys(issuer: &url::Url, metadata: &Value) -> anyhow::Result<String> {
-    let place = metadata["jwks_uri"].as_str().context("the issuer's metadata has no jwks_uri")?;
+    let place = metadata["jwks_uri"]
+        .as_str()
+        .context("the issuer's metadata has no jwks_uri")?;
     ensure!(
         issuer.scheme() != "https" || url::Url::parse(place)?.scheme() == "https",
         "the issuer uses https and its jwks_uri does not"
@@ -196,8 +255,13 @@ mod tests {
     async fn very_old_keys_serve_only_while_the_issuer_is_down() {
         // With no client, every fetch fails.
         let remote = Arc::new(Remote::new(Location::Jwks(String::new())));
-        let keys = KeySet { keys: Vec::new(), version: blake3::hash(b""), fetched: Instant::now() };
-        let (soon, late) = (keys.fetched + FRESH_FOR, keys.fetched + 3 * FRESH_FOR);
+        let keys = KeySet {
+            keys: Vec::new(),
+            version: blake3::hash(b""),
+            fetched: Instant::now(),
+        };
+        let soon = keys.fetched + FRESH_FOR;
+        let late = keys.fetched + 3 * FRESH_FOR;
         remote.current.store(Some(Arc::new(keys)));
         assert!(remote.current(soon).is_some() && remote.current(late).is_none());
         assert!(remote.refreshed().await.is_some() && remote.current(late).is_some());
@@ -205,9 +269,16 @@ mod tests {
 
     #[test]
     fn an_https_issuer_cannot_name_keys_on_http() -> anyhow::Result<()> {
-        for (issuer, keys, is_taken) in [("https", "https", true), ("https", "http", false), ("http", "http", true)] {
+        for (issuer, keys, is_taken) in [
+            ("https", "https", true),
+            ("https", "http", false),
+            ("http", "http", true),
+        ] {
             let metadata = serde_json::json!({"jwks_uri": format!("{keys}://id.test/keys")});
-            assert_eq!(place_of_keys(&format!("{issuer}://id.test").parse()?, &metadata).is_ok(), is_taken);
+            assert_eq!(
+                place_of_keys(&format!("{issuer}://id.test").parse()?, &metadata).is_ok(),
+                is_taken
+            );
         }
         Ok(())
     }

@@ -4,7 +4,9 @@ use jsonwebtoken::crypto::{CryptoProvider, JwtVerifier, KeyUtils};
 use jsonwebtoken::errors::ErrorKind;
 use jsonwebtoken::{Algorithm, DecodingKey, DecodingKeyKind, signature};
 use ring::hmac;
-use ring::signature::{self as kinds, RsaParameters, RsaPublicKeyComponents, UnparsedPublicKey, VerificationAlgorithm};
+use ring::signature::{
+    self as kinds, RsaParameters, RsaPublicKeyComponents, UnparsedPublicKey, VerificationAlgorithm,
+};
 
 pub static PROVIDER: CryptoProvider = CryptoProvider {
     signer_factory: |_, _| Err(ErrorKind::InvalidAlgorithm.into()),
@@ -50,7 +52,9 @@ impl Check {
             _ => return false,
         };
         match (method, key.kind()) {
-            (Method::Hmac(_), DecodingKeyKind::SecretOrDer(secret)) if secret.len() < min_secret_length(*algorithm) => {
+            (Method::Hmac(_), DecodingKeyKind::SecretOrDer(secret))
+                if secret.len() < min_secret_length(*algorithm) =>
+            {
                 return false;
             }
             (Method::Hmac(kind), DecodingKeyKind::SecretOrDer(secret)) => {
@@ -64,7 +68,11 @@ impl Check {
             }
             (Method::Rsa(kind), DecodingKeyKind::RsaModulusExponent { n, e }) => {
                 // Some Java issuers put a sign byte in front.
-                RsaPublicKeyComponents { n: n.strip_prefix(&[0]).unwrap_or(n), e }.verify(kind, message, signature)
+                RsaPublicKeyComponents {
+                    n: n.strip_prefix(&[0]).unwrap_or(n),
+                    e,
+                }
+                .verify(kind, message, signature)
             }
             _ => return false,
         }
@@ -74,7 +82,9 @@ impl Check {
 
 impl signature::Verifier<Vec<u8>> for Check {
     fn verify(&self, message: &[u8], signature: &Vec<u8>) -> Result<(), signature::Error> {
-        self.passes(message, signature).then_some(()).ok_or_else(signature::Error::new)
+        self.passes(message, signature)
+            .then_some(())
+            .ok_or_else(signature::Error::new)
     }
 }
 

@@ -12,7 +12,7 @@ use super::jwks::{KeySet, Location, Remote};
 use super::signature::min_secret_length;
 use crate::config::{FromText, Secret, Section};
 use crate::message::{Failure, Principal};
-use crate::upstream::{Anywhere, Caller, Endpoint};
+use crate::upstream::{Caller, Endpoint, HttpClient};
 
 const CACHE_BYTES: u64 = 32 << 20;
 
@@ -46,30 +46,56 @@ impl FromText for Algorithm {
     const EXPECTED: &str = "an algorithm such as RS256, ES256, EdDSA or HS256";
 
     fn parse(text: &str) -> Result<Self, Option<String>> {
-        text.trim().to_uppercase().replace("EDDSA", "EdDSA").parse().map_err(|_| None)
+        text.trim()
+            .to_uppercase()
+            .replace("EDDSA", "EdDSA")
+            .parse()
+            .map_err(|_| None)
     }
 }
 
 fn public_key(pem: &[u8]) -> Option<DecodingKey> {
     let is_public = !String::from_utf8_lossy(pem).contains("PRIVATE KEY");
-    [DecodingKey::from_rsa_pem, DecodingKey::from_ec_pem, DecodingKey::from_ed_pem]
-        .iter()
-        .find_map(|read| read(pem).ok())
-        .filter(|_| is_public)
+    [
+        DecodingKey::from_rsa_pem,
+        DecodingKey::from_ec_pem,
+        DecodingKey::from_ed_pem,
+    ]
+    .iter()
+    .find_map(|read| read(pem).ok())
+    .filter(|_| is_public)
 }
 
 type ReadSource = fn(&Section, &str) -> Option<Source>;
 
 /// The arguments that say where keys come from.
 const SOURCES: [(&str, ReadSource); 6] = [
-    ("secret", |args, key| read_secret(args, key, |text| Some(text.into()))),
-    ("base64-secret", |args, key| {
-        read_secret(args, key, |text| BASE64_STANDARD_NO_PAD.decode(text.trim().trim_end_matches('=')).ok())
+    ("secret", |args, key| {
+        read_secret(args, key, |text| Some(text.into()))
     }),
-    ("public-key", |args, key| Some(read_public_key(args, key, args.optional::<String>(key)?.into_bytes()))),
-    ("public-key-location", |args, key| Some(read_public_key(args, key, args.file(key)?))),
-    ("jwk-set-uri", |args, key| read_url(args, key).map(Source::Jwks)),
-    ("issuer-uri", |args, key| read_url(args, key).map(Source::Issuer)),
+    ("base64-secret", |args, key| {
+        read_secret(args, key, |text| {
+            BASE64_STANDARD_NO_PAD
+                .decode(text.trim().trim_end_matches('='))
+                .ok()
+        })
+    }),
+    ("public-key", |args, key| {
+        Some(read_public_key(
+            args,
+            key,
+            args.optional::<String>(key)?.into_bytes(),
+        ))
+    }),
+    ("public-key-location", |args, key| {
+        Some(read_public_key(args, key, args.file(key)?))
+    }),
+    ("jwk-set-uri", |args, key| {
+        read_url(args, key).map(Source::Jwks)
+    }),
+    ("issuer-uri", |args, key| {
+        read_url(args, key).map(Source::Issuer)
+    }),
 ];
 
 fn read_secret(args: &Section, key: &str, decode: fn(&str) -> Option<Vec<u8>>) -> Option<Source> {
@@ -88,7 +114,10 @@ fn check_secret_length(args: &Section, secret: &[u8], algorithms: &[Algorithm]) 
     for &algorithm in algorithms {
         let min_length = min_secret_length(algorithm);
         if secret.len() < min_length {
-            args.error("jws-algorithms", format!("{algorithm:?} needs a secret of at least {min_length} bytes"));
+            args.error(
+                "jws-algorithms",
+                format!("{algorithm:?} needs a secret of at least {min_length} bytes"),
+            );
         }
     }
 }
@@ -108,20 +137,28 @@ fn read_audiences(args: &Section, is_required: bool) -> Vec<String> {
 
 fn read_public_key(args: &Section, key: &str, pem: Vec<u8>) -> Source {
     if public_key(&pem).is_none() {
-        args.error(key, format!("`{key}` must be an RSA, EC or Ed25519 public key in PEM"));
+        args.error(
+            key,
+            format!("`{key}` must be an RSA, EC or Ed25519 public key in PEM"),
+        );
     }
     Source::PublicKey(pem)
 }
 
 fn read_url(args: &Section, key: &str) -> Option<String> {
-    args.optional::<Endpoint>(key).and_then(|_| args.optional(key))
+    args.optional::<Endpoint>(key)
+        .and_then(|_| args.optional(key))
 }
 
 /// Text holds scopes between spaces, and a list one in each item. A comma is part of a scope (RFC 6749, section 3.3).
 fn scopes_in(claim: &Value) -> Vec<String> {
     match claim {
         Value::String(text) => text.split(' ').map(str::to_owned).collect(),
-        Value::Array(items) => items.iter().filter_map(Value::as_str).map(str::to_owned).collect(),
+        Value::Array(items) => items
+            .iter()
+            .filter_map(Value::as_str)
+            .map(str::to_owned)
+            .collect(),
         _ => Vec::new(),
     }
 }
@@ -133,7 +170,8 @@ fn caller_name(claims: &Map<String, Value>, names: [&str; 3]) -> Option<String> 
         None => Some(String::new()),
         Some(Value::Number(number)) => Some(number.to_string()),
         Some(Value::String(name)) => {
-            let is_sound = !name.is_empty() && name.trim() == name && !name.contains(char::is_control);
+            let is_sound =
+                !name.is_empty() && name.trim() == name && !name.contains(char::is_control);
             is_sound.then(|| name.clone())
         }
         Some(_) => None,
@@ -143,7 +181,9 @@ fn caller_name(claims: &Map<String, Value>, names: [&str; 3]) -> Option<String> 
 /// RFC 7519, section 4.1. The library takes a list of issuers, and skips some claims that it cannot read.
 fn has_sound_types(claims: &Map<String, Value>) -> bool {
     claims.get("iss").is_none_or(Value::is_string)
-        && claims.get("sub").is_none_or(|subject| subject.is_string() || subject.is_number())
+        && claims
+            .get("sub")
+            .is_none_or(|subject| subject.is_string() || subject.is_number())
         && claims.get("nbf").is_none_or(Value::is_number)
 }
 
@@ -154,15 +194,25 @@ impl VerifierSettings {
 
     /// The keys have the names that they have under `spring.security.oauth2.resourceserver.jwt`.
     pub fn read(args: &Section) -> Option<Self> {
-        let mut sources: Vec<_> = SOURCES.iter().filter_map(|(key, read)| read(args, key)).collect();
-        let issuer_uri = if let Some(Source::Issuer(url)) = sources.last() { Some(url.clone()) } else { None };
+        let mut sources: Vec<_> = SOURCES
+            .iter()
+            .filter_map(|(key, read)| read(args, key))
+            .collect();
+        let issuer_uri = if let Some(Source::Issuer(url)) = sources.last() {
+            Some(url.clone())
+        } else {
+            None
+        };
         // Beside another source, it only names the issuer.
         if issuer_uri.is_some() && sources.len() > 1 {
             sources.pop();
         }
         if sources.len() != 1 {
             args.error("secret", "it needs exactly one source of keys")
-                .hint(format!("give one of `{}`", SOURCES.map(|(key, _)| key).join("`, `")));
+                .hint(format!(
+                    "give one of `{}`",
+                    SOURCES.map(|(key, _)| key).join("`, `")
+                ));
         }
         let algorithms: Option<Vec<Algorithm>> = args.optional("jws-algorithms");
         if let Some(Source::Secret(secret)) = sources.last() {
@@ -214,19 +264,26 @@ impl quick_cache::Weighter<Box<[u8]>, Arc<Verified>> for ByLength {
 impl Verifier {
     pub fn new(settings: VerifierSettings) -> Self {
         super::signature::PROVIDER.install_default().ok();
-        let fixed = |key: Option<DecodingKey>| Keys::Fixed(key.map(|key| Arc::new(KeySet::fixed(key))));
+        let fixed =
+            |key: Option<DecodingKey>| Keys::Fixed(key.map(|key| Arc::new(KeySet::fixed(key))));
         let keys = match &settings.source {
             Source::Secret(secret) => fixed(DecodingKey::from_secret(secret).ok()),
             Source::PublicKey(pem) => fixed(public_key(pem)),
             Source::Jwks(url) => Keys::Remote(Arc::new(Remote::new(Location::Jwks(url.clone())))),
-            Source::Issuer(url) => Keys::Remote(Arc::new(Remote::new(Location::Issuer(url.clone())))),
+            Source::Issuer(url) => {
+                Keys::Remote(Arc::new(Remote::new(Location::Issuer(url.clone()))))
+            }
         };
-        Self { settings, keys, known: Cache::with_weighter(1024, CACHE_BYTES, ByLength) }
+        Self {
+            settings,
+            keys,
+            known: Cache::with_weighter(1024, CACHE_BYTES, ByLength),
+        }
     }
 
     pub fn fetch_with(&self, caller: Caller) {
         if let Keys::Remote(remote) = &self.keys {
-            remote.client.store(Some(Arc::new(Anywhere::new(caller))));
+            remote.client.store(Some(Arc::new(HttpClient::new(caller))));
         }
     }
 
@@ -239,7 +296,9 @@ impl Verifier {
 
     pub fn recall(&self, token: &[u8], now: Instant) -> Option<Arc<Verified>> {
         let version = self.keys(now)?.version;
-        self.known.get(token).filter(|known| now < known.until && known.keys_version.as_bytes() == version.as_bytes())
+        self.known.get(token).filter(|known| {
+            now < known.until && known.keys_version.as_bytes() == version.as_bytes()
+        })
     }
 
     pub async fn verify(&self, token: &[u8], now: Instant) -> Result<Arc<Verified>, Failure> {
@@ -247,7 +306,10 @@ impl Verifier {
         let check = |keys: &KeySet| self.check(token, &header, keys, now);
         let mut keys = self.keys(now);
         let mut verified = keys.as_deref().and_then(check);
-        let knows_key = keys.iter().flat_map(|set| &set.keys).any(|key| key.id.is_some() && key.id == header.kid);
+        let knows_key = keys
+            .iter()
+            .flat_map(|set| &set.keys)
+            .any(|key| key.id.is_some() && key.id == header.kid);
         if let (Keys::Remote(remote), None, false) = (&self.keys, &verified, knows_key) {
             keys = remote.refreshed().await;
             verified = keys.as_deref().and_then(check);
@@ -258,36 +320,64 @@ impl Verifier {
         Ok(verified)
     }
 
-    fn check(&self, token: &[u8], header: &jsonwebtoken::Header, set: &KeySet, now: Instant) -> Option<Verified> {
+    fn check(
+        &self,
+        token: &[u8],
+        header: &jsonwebtoken::Header,
+        set: &KeySet,
+        now: Instant,
+    ) -> Option<Verified> {
         let settings = &self.settings;
-        if header.crit.is_some() || settings.algorithms.as_ref().is_some_and(|allowed| !allowed.contains(&header.alg)) {
+        if header.crit.is_some()
+            || settings
+                .algorithms
+                .as_ref()
+                .is_some_and(|allowed| !allowed.contains(&header.alg))
+        {
             return None;
         }
         let mut rules = Validation::new(header.alg);
-        (rules.leeway, rules.validate_nbf, rules.validate_aud) =
-            (settings.leeway.as_secs(), true, !settings.audiences.is_empty());
-        rules.aud = rules.validate_aud.then(|| settings.audiences.iter().cloned().collect());
+        (rules.leeway, rules.validate_nbf, rules.validate_aud) = (
+            settings.leeway.as_secs(),
+            true,
+            !settings.audiences.is_empty(),
+        );
+        rules.aud = rules
+            .validate_aud
+            .then(|| settings.audiences.iter().cloned().collect());
         rules.iss = settings.issuer.clone().map(|issuer| [issuer].into());
         // A claim that is left out would pass its check.
         rules.required_spec_claims.extend(
-            [rules.aud.as_ref().map(|_| "aud"), rules.iss.as_ref().map(|_| "iss")]
-                .into_iter()
-                .flatten()
-                .map(str::to_owned),
+            [
+                rules.aud.as_ref().map(|_| "aud"),
+                rules.iss.as_ref().map(|_| "iss"),
+            ]
+            .into_iter()
+            .flatten()
+            .map(str::to_owned),
         );
         let mut candidates = set.keys.iter().filter(|key| {
-            key.id.as_ref().zip(header.kid.as_ref()).is_none_or(|(own, named)| own == named)
+            key.id
+                .as_ref()
+                .zip(header.kid.as_ref())
+                .is_none_or(|(own, named)| own == named)
                 && key.algorithm.is_none_or(|own| own == header.alg)
         });
         let claims = candidates
-            .find_map(|key| jsonwebtoken::decode::<Map<String, Value>>(token, &key.material, &rules).ok())?
+            .find_map(|key| {
+                jsonwebtoken::decode::<Map<String, Value>>(token, &key.material, &rules).ok()
+            })?
             .claims;
         if !has_sound_types(&claims) {
             return None;
         }
         let left = claims.get("exp")?.as_f64()? + settings.leeway.as_secs_f64()
             - jiff::Timestamp::now().as_duration().as_secs_f64();
-        let scopes = claims.get("scope").or(claims.get("scp")).map(scopes_in).unwrap_or_default();
+        let scopes = claims
+            .get("scope")
+            .or(claims.get("scp"))
+            .map(scopes_in)
+            .unwrap_or_default();
         let name = caller_name(&claims, [&settings.principal_claim, "client_id", "azp"])?;
         Some(Verified {
             scopes,

@@ -41,16 +41,25 @@ impl Admin {
             IpAddr::V6(Ipv6Addr::UNSPECIFIED) => address.set_ip(Ipv6Addr::LOCALHOST.into()),
             _ => {}
         }
-        let no_token =
-            || format!("no admin token in {}; run this where the gateway runs, or pass --token", token::FILE);
+        let no_token = || {
+            format!(
+                "no admin token in {}; run this where the gateway runs, or pass --token",
+                token::FILE
+            )
+        };
         Ok(Self {
-            base: args.admin.map_or_else(|| format!("http://{address}").parse(), Ok)?,
+            base: args
+                .admin
+                .map_or_else(|| format!("http://{address}").parse(), Ok)?,
             token: args
                 .token
                 .map(Secret)
                 .or(settings.token)
                 .map_or_else(|| token::read().with_context(no_token), Ok)?,
-            http: reqwest::Client::builder().no_proxy().connect_timeout(std::time::Duration::from_secs(5)).build()?,
+            http: reqwest::Client::builder()
+                .no_proxy()
+                .connect_timeout(std::time::Duration::from_secs(5))
+                .build()?,
         })
     }
 
@@ -63,14 +72,29 @@ impl Admin {
     }
 
     pub async fn send(&self, request: RequestBuilder) -> anyhow::Result<Response> {
-        let unreachable = || format!("cannot reach the gateway's admin port at {}; is it running?", self.base);
-        let response = request.send().await.map_err(reqwest::Error::without_url).with_context(unreachable)?;
+        let unreachable = || {
+            format!(
+                "cannot reach the gateway's admin port at {}; is it running?",
+                self.base
+            )
+        };
+        let response = request
+            .send()
+            .await
+            .map_err(reqwest::Error::without_url)
+            .with_context(unreachable)?;
         let status = response.status();
         if status.is_success() {
             return Ok(response);
         }
         let body: Value = response.json().await.unwrap_or_default();
-        Err(ApiError::new(status, body["message"].as_str().map_or_else(|| status.to_string(), str::to_owned)).into())
+        Err(ApiError::new(
+            status,
+            body["message"]
+                .as_str()
+                .map_or_else(|| status.to_string(), str::to_owned),
+        )
+        .into())
     }
 
     pub async fn json(&self, request: RequestBuilder) -> anyhow::Result<Value> {

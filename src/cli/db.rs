@@ -21,7 +21,9 @@ pub enum Command {
     /// Copy the SQLite file of the configuration, while a gateway is using it
     Backup { file: PathBuf },
     /// Print the statements that make the tables
-    #[command(after_help = "Examples:\n  tidegate db schema postgres\n  tidegate db schema mysql --spider d1,d2,d3")]
+    #[command(
+        after_help = "Examples:\n  tidegate db schema postgres\n  tidegate db schema mysql --spider d1,d2,d3"
+    )]
     Schema {
         /// sqlite, postgres or mysql [default: that of the configuration]
         engine: Option<String>,
@@ -39,7 +41,9 @@ pub enum Command {
 /// Not left to clap, which would repeat a password.
 fn parse<T: FromText>(name: &str, text: &str) -> Result<T, ApiError> {
     let hint = |hint: Option<String>| hint.map(|hint| format!("; {hint}")).unwrap_or_default();
-    T::parse(text).map_err(|fix| ApiError::bad_request(format!("{name} must be {}{}", T::EXPECTED, hint(fix))))
+    T::parse(text).map_err(|fix| {
+        ApiError::bad_request(format!("{name} must be {}{}", T::EXPECTED, hint(fix)))
+    })
 }
 
 impl Command {
@@ -47,44 +51,62 @@ impl Command {
         let own = || file.peek(|root| DatabaseSettings::read(root).url);
         match self {
             Self::Copy { from, to } => {
-                let (from, to, spinner) = (parse("FROM", &from)?, parse("TO", &to)?, ProgressBar::new_spinner());
+                let from = parse("FROM", &from)?;
+                let to = parse("TO", &to)?;
+                let spinner = ProgressBar::new_spinner();
                 let copied = copy::copy(&from, &to, |table, rows| {
                     spinner.set_message(format!("{table}: {} rows", HumanCount(rows)))
                 })
                 .await;
                 spinner.finish_and_clear();
                 let copied = copied?;
-                file.print(&copied.iter().copied().collect::<indexmap::IndexMap<_, _>>(), || {
-                    copied
-                        .iter()
-                        .try_for_each(|(table, rows)| say(format!("{:>13}  {table}", HumanCount(*rows).to_string())))?;
-                    say(format!("{to} now holds the same as {from}"))
-                })
+                file.print(
+                    &copied.iter().copied().collect::<indexmap::IndexMap<_, _>>(),
+                    || {
+                        copied.iter().try_for_each(|(table, rows)| {
+                            say(format!("{:>13}  {table}", HumanCount(*rows).to_string()))
+                        })?;
+                        say(format!("{to} now holds the same as {from}"))
+                    },
+                )
             }
             Self::Backup { file } => {
                 let url = own()?;
-                copy::backup(url.file().context("only SQLite is backed up here; use the server's own tools")?, &file)
-                    .await?;
+                copy::backup(
+                    url.file()
+                        .context("only SQLite is backed up here; use the server's own tools")?,
+                    &file,
+                )
+                .await?;
                 say(format!("wrote {}", file.display()))
             }
             Self::Schema { spider, .. } if !spider.is_empty() => say(schema::spider_ddl(&spider)),
-            Self::Schema { engine: Some(engine), .. } => {
-                say(schema::ddl(parse::<Dialect>("ENGINE", &engine)?).trim_end())
-            }
+            Self::Schema {
+                engine: Some(engine),
+                ..
+            } => say(schema::ddl(parse::<Dialect>("ENGINE", &engine)?).trim_end()),
             Self::Schema { .. } => say(schema::ddl(own()?.dialect()).trim_end()),
-            Self::Leaf { from } => continue_leaf(&parse("FROM", &from)?, &copy::open_unused(&own()?).await?).await,
+            Self::Leaf { from } => {
+                continue_leaf(&parse("FROM", &from)?, &copy::open_unused(&own()?).await?).await
+            }
         }
     }
 }
 
 async fn continue_leaf(from: &DatabaseUrl, store: &Store) -> anyhow::Result<()> {
-    let values = copy::leaf_values(from).await.with_context(|| format!("cannot read `leaf_alloc` in {from}"))?;
-    values
-        .iter()
-        .try_for_each(|(key, _)| crate::ids::check_key(key).with_context(|| format!("cannot take the key {key:?}")))?;
-    let (mut session, mut lines) = (store.write().await?, Vec::new());
+    let values = copy::leaf_values(from)
+        .await
+        .with_context(|| format!("cannot read `leaf_alloc` in {from}"))?;
+    values.iter().try_for_each(|(key, _)| {
+        crate::ids::check_key(key).with_context(|| format!("cannot take the key {key:?}"))
+    })?;
+    let mut session = store.write().await?;
+    let mut lines = Vec::new();
     for (key, first) in values {
-        lines.push(format!("{key} goes on from {}", crate::ids::continue_from(&mut session, &key, first).await?));
+        lines.push(format!(
+            "{key} goes on from {}",
+            crate::ids::continue_from(&mut session, &key, first).await?
+        ));
     }
     session.commit().await?;
     drop(session);

@@ -6,22 +6,50 @@ use crate::config::Files;
 use crate::gateway::{Explanation, Question};
 
 pub async fn run(question: Question, options: &Options) -> anyhow::Result<()> {
-    let (explanation, warnings) = question.answer(question.request()?, options.source(), Files::default()).await?;
+    let (explanation, warnings) = question
+        .answer(question.request()?, options.source(), Files::default())
+        .await?;
     warnings.iter().for_each(|warning| eprintln!("{warning}"));
-    options.print(&explanation, || say(lines(&explanation).join("\n").trim_start()))
+    options.print(&explanation, || {
+        say(lines(&explanation).join("\n").trim_start())
+    })
 }
 
 fn lines(
-    Explanation { passed_over, more_passed_over, route, notes, calls, status, reason, headers }: &Explanation,
+    Explanation {
+        passed_over,
+        more_passed_over,
+        route,
+        notes,
+        calls,
+        status,
+        reason,
+        headers,
+    }: &Explanation,
 ) -> Vec<String> {
     let indented = |line: &String| format!("  {line}");
     let mut lines = Vec::from_iter(passed_over.first().map(|_| "Passed over:".to_owned()));
-    lines.extend(passed_over.iter().map(|(id, predicate)| format!("  {id}: {predicate} does not match")));
+    lines.extend(
+        passed_over
+            .iter()
+            .map(|(id, predicate)| format!("  {id}: {predicate} does not match")),
+    );
     lines.extend((*more_passed_over > 0).then(|| format!("  and {more_passed_over} more")));
     if let Some(route) = route {
         lines.push(format!("Route: {} -> {}", route.id, route.uri));
-        lines.extend(route.variables.iter().map(|(name, value)| format!("  {{{name}}} = {value}")));
-        lines.extend(route.filters.iter().zip(1..).map(|(filter, number)| format!("  {number}. {filter}")));
+        lines.extend(
+            route
+                .variables
+                .iter()
+                .map(|(name, value)| format!("  {{{name}}} = {value}")),
+        );
+        lines.extend(
+            route
+                .filters
+                .iter()
+                .zip(1..)
+                .map(|(filter, number)| format!("  {number}. {filter}")),
+        );
     } else if *reason == Some("no_route") {
         lines.push("No route matches.".to_owned());
     }
@@ -30,10 +58,17 @@ fn lines(
         lines.push(format!("\nSent: {} {}", call.method, call.url));
         lines.extend(call.headers.iter().map(indented));
     }
-    let premise = if calls.is_empty() { "" } else { ", if each call gets an empty 200" };
-    let (status, reason) =
-        (http::StatusCode::from_u16(*status).unwrap_or_default(), reason.map(|reason| format!(" ({reason})")));
-    lines.push(format!("\nAnswer{premise}: {status}{}", reason.unwrap_or_default()));
+    let premise = if calls.is_empty() {
+        ""
+    } else {
+        ", if each call gets an empty 200"
+    };
+    let status = http::StatusCode::from_u16(*status).unwrap_or_default();
+    let reason = reason.map(|reason| format!(" ({reason})"));
+    lines.push(format!(
+        "\nAnswer{premise}: {status}{}",
+        reason.unwrap_or_default()
+    ));
     lines.extend(headers.iter().map(indented));
     lines
 }

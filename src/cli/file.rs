@@ -12,9 +12,12 @@ use crate::route::{self, Compiled, Rejected};
 
 pub fn init(options: &Options) -> anyhow::Result<()> {
     let path = options.config.display();
-    let mut file = std::fs::File::create_new(&options.config).with_context(|| format!("cannot write {path}"))?;
+    let mut file = std::fs::File::create_new(&options.config)
+        .with_context(|| format!("cannot write {path}"))?;
     file.write_all(include_bytes!("../../gateway.yaml"))?;
-    say(format!("Wrote {path}. Start with `tidegate run`, and try `curl localhost:8080/hello`."))
+    say(format!(
+        "Wrote {path}. Start with `tidegate run`, and try `curl localhost:8080/hello`."
+    ))
 }
 
 pub fn compile(source: &crate::gateway::Source) -> Result<Compiled, Rejected> {
@@ -24,11 +27,23 @@ pub fn compile(source: &crate::gateway::Source) -> Result<Compiled, Rejected> {
 
 pub fn check(options: &Options) -> anyhow::Result<()> {
     let compiled = compile(&options.source());
-    let Compiled { table, warnings, .. } = compiled.inspect_err(|Rejected(problems)| {
+    let Compiled {
+        table, warnings, ..
+    } = compiled.inspect_err(|Rejected(problems)| {
         _ = options.print(&json!({"valid": false, "problems": problems}), || Ok(()))
     })?;
-    let open = table.routes.iter().filter(|route| !route.is_guarded).map(|route| &*route.description.route_id);
-    let open: Vec<_> = open.chain(table.has_open_locator().then_some("those of the discovery locator")).collect();
+    let open = table
+        .routes
+        .iter()
+        .filter(|route| !route.is_guarded)
+        .map(|route| &*route.description.route_id);
+    let open: Vec<_> = open
+        .chain(
+            table
+                .has_open_locator()
+                .then_some("those of the discovery locator"),
+        )
+        .collect();
     options.print(
         &json!({"valid": true, "routes": table.routes.len(), "problems": warnings, "unauthenticated": open}),
         || {
@@ -41,7 +56,14 @@ pub fn check(options: &Options) -> anyhow::Result<()> {
 }
 
 pub fn config(options: &Options) -> anyhow::Result<()> {
-    let (report, bytes) = options.source().read_from(compile(&options.source())?.table.files.with(Default::default()));
-    let tree = Document::parse(&bytes?, &options.profiles, &report).context("the file has changed")?.effective(&report);
+    let (report, bytes) = options.source().read_from(
+        compile(&options.source())?
+            .table
+            .files
+            .with(Default::default()),
+    );
+    let tree = Document::parse(&bytes?, &options.profiles, &report)
+        .context("the file has changed")?
+        .effective(&report);
     options.print(&tree, || say(serde_yaml::to_string(&tree)?.trim_end()))
 }

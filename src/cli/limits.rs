@@ -28,21 +28,32 @@ fn parse_time(text: &str) -> Result<Timestamp, jiff::Error> {
     let now = ZonedDateTime::now();
     let local = || match text.parse::<civil::DateTime>() {
         Ok(moment) => moment.to_zoned_datetime(now.time_zone().clone()),
-        Err(_) => now
-            .with()
-            .time(text.parse()?)
-            .build()
-            .and_then(|today| if today > now { today.yesterday() } else { Ok(today) }),
+        Err(_) => now.with().time(text.parse()?).build().and_then(|today| {
+            if today > now {
+                today.yesterday()
+            } else {
+                Ok(today)
+            }
+        }),
     };
-    text.parse().or_else(|_| local().map(|moment| moment.timestamp()))
+    text.parse()
+        .or_else(|_| local().map(|moment| moment.timestamp()))
 }
 
 impl Command {
     pub async fn run(self, admin: &Admin, options: &Options) -> anyhow::Result<()> {
         match self {
-            Self::Show { route: Some(route), key: Some(key), at } => {
+            Self::Show {
+                route: Some(route),
+                key: Some(key),
+                at,
+            } => {
                 let found = admin
-                    .json(admin.request(Method::GET, &["api", "limits", &route, &key]).query(&[("at", at)]))
+                    .json(
+                        admin
+                            .request(Method::GET, &["api", "limits", &route, &key])
+                            .query(&[("at", at)]),
+                    )
                     .await?;
                 let columns = [
                     ("LIMITER", "limiter"),
@@ -54,17 +65,32 @@ impl Command {
                 options.print(&found, || {
                     table(
                         &found["buckets"],
-                        &[&columns[..], &[("STORE", "store"), ("BANNED (s)", "bannedSeconds")]].concat(),
+                        &[
+                            &columns[..],
+                            &[("STORE", "store"), ("BANNED (s)", "bannedSeconds")],
+                        ]
+                        .concat(),
                     )?;
                     say("")?;
                     table(
                         &found["refusals"],
-                        &[("MINUTE", "minute"), ("LIMITER", "limiter"), ("LIMIT", "limit"), ("REFUSED", "count")],
+                        &[
+                            ("MINUTE", "minute"),
+                            ("LIMITER", "limiter"),
+                            ("LIMIT", "limit"),
+                            ("REFUSED", "count"),
+                        ],
                     )
                 })
             }
             Self::Show { at, .. } => {
-                let found = admin.json(admin.request(Method::GET, &["api", "limits"]).query(&[("at", at)])).await?;
+                let found = admin
+                    .json(
+                        admin
+                            .request(Method::GET, &["api", "limits"])
+                            .query(&[("at", at)]),
+                    )
+                    .await?;
                 let columns = [
                     ("KEY", "key"),
                     ("LIMITER", "limiter"),
@@ -75,7 +101,9 @@ impl Command {
                 options.print(&found, || table(&found["mostRefused"], &columns))
             }
             Self::Reset { route, key } => {
-                let done = admin.json(admin.request(Method::DELETE, &["api", "limits", &route, &key])).await?;
+                let done = admin
+                    .json(admin.request(Method::DELETE, &["api", "limits", &route, &key]))
+                    .await?;
                 options.print(&done, || {
                     say(if done["everyNode"] == true {
                         "reset"

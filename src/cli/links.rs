@@ -154,12 +154,19 @@ pub struct Import {
     domain: Option<String>,
 }
 
-const FIGURES: [(&str, &str); 5] =
-    [("PV", "pv"), ("UV", "uv"), ("IPS", "ipCount"), ("BOTS", "bots"), ("CONVERSIONS", "conversions")];
+const FIGURES: [(&str, &str); 5] = [
+    ("PV", "pv"),
+    ("UV", "uv"),
+    ("IPS", "ipCount"),
+    ("BOTS", "bots"),
+    ("CONVERSIONS", "conversions"),
+];
 
 impl Which {
     fn request(&self, admin: &Admin, method: Method, kind: &str, last: &str) -> RequestBuilder {
-        admin.request(method, &["api", kind, &self.code, last]).query(&[("domain", &self.domain)])
+        admin
+            .request(method, &["api", kind, &self.code, last])
+            .query(&[("domain", &self.domain)])
     }
 }
 
@@ -167,11 +174,15 @@ impl Command {
     pub async fn run(self, admin: &Admin, options: &Options) -> anyhow::Result<()> {
         match self {
             Self::Add(link) => {
-                let link = admin.json(admin.request(Method::POST, &["api", "shorten"]).json(&link)).await?;
+                let link = admin
+                    .json(admin.request(Method::POST, &["api", "shorten"]).json(&link))
+                    .await?;
                 options.print(&link, || say(text(&link["shortUrl"])))
             }
             Self::List(search) => {
-                let page = admin.json(admin.request(Method::GET, &["api", "links"]).query(&search)).await?;
+                let page = admin
+                    .json(admin.request(Method::GET, &["api", "links"]).query(&search))
+                    .await?;
                 options.print(&page, || show_links(&page["links"]))?;
                 page["nextCursor"]
                     .as_str()
@@ -182,18 +193,35 @@ impl Command {
             Self::Stats(stats) => stats.run(admin, options).await,
             Self::Edit(edit) => {
                 let enabled = (edit.enable || edit.disable).then_some(edit.enable);
-                let mut changes = json!({"longUrl": edit.url, "title": edit.title, "enabled": enabled});
-                edit.expires.into_iter().for_each(|time| changes["expireTime"] = time.into());
-                let link = admin.json(edit.link.request(admin, Method::PATCH, "links", "").json(&changes)).await?;
+                let mut changes =
+                    json!({"longUrl": edit.url, "title": edit.title, "enabled": enabled});
+                edit.expires
+                    .into_iter()
+                    .for_each(|time| changes["expireTime"] = time.into());
+                let link = admin
+                    .json(
+                        edit.link
+                            .request(admin, Method::PATCH, "links", "")
+                            .json(&changes),
+                    )
+                    .await?;
                 options.print(&link, || show_links(&json!([link])))
             }
-            Self::Rm(link) => {
-                admin.send(link.request(admin, Method::DELETE, "links", "")).await.and_then(|_| say("deleted"))
-            }
+            Self::Rm(link) => admin
+                .send(link.request(admin, Method::DELETE, "links", ""))
+                .await
+                .and_then(|_| say("deleted")),
             Self::Qr { link, file } => {
-                let format = file.extension().map(|extension| extension.to_string_lossy().to_lowercase());
+                let format = file
+                    .extension()
+                    .map(|extension| extension.to_string_lossy().to_lowercase());
                 save(
-                    admin.send(link.request(admin, Method::GET, "links", "qr").query(&[("format", format)])).await?,
+                    admin
+                        .send(
+                            link.request(admin, Method::GET, "links", "qr")
+                                .query(&[("format", format)]),
+                        )
+                        .await?,
                     Destination::new(Some(&file))?,
                 )
                 .await
@@ -201,7 +229,9 @@ impl Command {
             Self::Import(import) => import.run(admin, options).await,
             Self::Export { file } => {
                 save(
-                    admin.send(admin.request(Method::GET, &["api", "links", "export"])).await?,
+                    admin
+                        .send(admin.request(Method::GET, &["api", "links", "export"]))
+                        .await?,
                     Destination::new(file.as_deref())?,
                 )
                 .await
@@ -227,22 +257,38 @@ impl Stats {
     async fn run(self, admin: &Admin, options: &Options) -> anyhow::Result<()> {
         let Some(code) = self.code else {
             let query = [("tag", self.tag), ("from", self.from), ("to", self.to)];
-            let report = admin.json(admin.request(Method::GET, &["api", "stats"]).query(&query)).await?;
-            let columns = [&[("LINKS", "links"), ("CLICKED", "linksClicked")], &FIGURES[..]].concat();
+            let report = admin
+                .json(admin.request(Method::GET, &["api", "stats"]).query(&query))
+                .await?;
+            let columns = [
+                &[("LINKS", "links"), ("CLICKED", "linksClicked")],
+                &FIGURES[..],
+            ]
+            .concat();
             return options.print(&report, || table(&json!([report]), &columns));
         };
         let call = |path: &[&str]| {
-            admin.request(Method::GET, &[&["api", "stats", &code], path].concat()).query(&[("domain", &self.domain)])
+            admin
+                .request(Method::GET, &[&["api", "stats", &code], path].concat())
+                .query(&[("domain", &self.domain)])
         };
         let mut report = admin.json(call(&[])).await?;
-        report["trend"] = admin.json(call(&["trend"]).query(&[("days", self.days)])).await?;
+        report["trend"] = admin
+            .json(call(&["trend"]).query(&[("days", self.days)]))
+            .await?;
         options.print(&report, || Self::show(&report))
     }
 
     fn show(report: &Value) -> anyhow::Result<()> {
         let mut total = report["total"].clone();
         total["date"] = "all days".into();
-        let rows = report["trend"].as_array().into_iter().flatten().chain([&total]).cloned().collect();
+        let rows = report["trend"]
+            .as_array()
+            .into_iter()
+            .flatten()
+            .chain([&total])
+            .cloned()
+            .collect();
         table(&rows, &[&[("DATE", "date")], &FIGURES[..]].concat())?;
         for breakdown in ["devices", "referrers", "variants"] {
             let visits = total[breakdown]
@@ -250,8 +296,10 @@ impl Stats {
                 .into_iter()
                 .flatten()
                 .map(|(name, count)| (name, count.get("pv").unwrap_or(count)));
-            let parts: Vec<_> =
-                visits.filter(|(_, count)| **count != 0).map(|(name, count)| format!("{name} {count}")).collect();
+            let parts: Vec<_> = visits
+                .filter(|(_, count)| **count != 0)
+                .map(|(name, count)| format!("{name} {count}"))
+                .collect();
             if !parts.is_empty() {
                 say(format!("{breakdown}: {}", parts.join(", ")))?;
             }
@@ -263,8 +311,13 @@ impl Stats {
 impl Import {
     async fn run(self, admin: &Admin, options: &Options) -> anyhow::Result<()> {
         // Found out now, before links are made whose short URLs could not be written down.
-        let output = self.output.as_deref().map(|file| Destination::new(Some(file))).transpose()?;
-        let (input, length): (Box<dyn AsyncRead + Send + Unpin>, _) = if self.file == Path::new("-") {
+        let output = self
+            .output
+            .as_deref()
+            .map(|file| Destination::new(Some(file)))
+            .transpose()?;
+        let (input, length): (Box<dyn AsyncRead + Send + Unpin>, _) = if self.file == Path::new("-")
+        {
             (Box::new(tokio::io::stdin()), None)
         } else {
             let file = tokio::fs::File::open(&self.file)
@@ -276,19 +329,29 @@ impl Import {
         let bar = progress(length);
         let counted = bar.clone();
         let chunks = tokio_util::io::ReaderStream::with_capacity(input, 64 << 10);
-        let body = reqwest::Body::wrap_stream(futures_util::TryStreamExt::inspect_ok(chunks, move |chunk| {
-            counted.inc(chunk.len() as u64)
-        }));
+        let body = reqwest::Body::wrap_stream(futures_util::TryStreamExt::inspect_ok(
+            chunks,
+            move |chunk| counted.inc(chunk.len() as u64),
+        ));
         let request = admin
             .request(Method::POST, &["api", "links", "import"])
             .query(&self)
             .query(&[("format", output.as_ref().map(|_| "csv"))]);
         let response = admin.send(request.body(body)).await;
         bar.finish_and_clear();
-        let (response, names) = (response?, ["imported", "existing", "failed"]);
+        let response = response?;
+        let names = ["imported", "existing", "failed"];
         let report: Value = match output {
             Some(output) => {
-                let count = |name| response.headers().get(format!("x-{name}"))?.to_str().ok()?.parse::<u64>().ok();
+                let count = |name| {
+                    response
+                        .headers()
+                        .get(format!("x-{name}"))?
+                        .to_str()
+                        .ok()?
+                        .parse::<u64>()
+                        .ok()
+                };
                 let counts = names.into_iter().map(|name| (name, count(name))).collect();
                 save(response, output).await?;
                 counts
@@ -298,10 +361,20 @@ impl Import {
         let [imported, existing, failed] = names.map(|name| report[name].as_u64().unwrap_or(0));
         options.print(&report, || {
             for error in report["errors"].as_array().into_iter().flatten() {
-                eprintln!("row {}: {}", error["row"], text(&error["error"]).replace(char::is_control, " "));
+                eprintln!(
+                    "row {}: {}",
+                    error["row"],
+                    text(&error["error"]).replace(char::is_control, " ")
+                );
             }
-            let verb = if self.dry_run { "would be imported" } else { "imported" };
-            say(format!("{imported} {verb}, {existing} already there, {failed} failed"))
+            let verb = if self.dry_run {
+                "would be imported"
+            } else {
+                "imported"
+            };
+            say(format!(
+                "{imported} {verb}, {existing} already there, {failed} failed"
+            ))
         })?;
         ensure!(failed == 0, "some rows could not be imported");
         Ok(())
@@ -310,9 +383,15 @@ impl Import {
 
 /// It shows only on a terminal.
 fn progress(length: Option<u64>) -> ProgressBar {
-    let template = if length.is_some() { "{wide_bar} {bytes}/{total_bytes}, {eta} left" } else { "{spinner} {bytes}" };
+    let template = if length.is_some() {
+        "{wide_bar} {bytes}/{total_bytes}, {eta} left"
+    } else {
+        "{spinner} {bytes}"
+    };
     let bar = length.map_or_else(ProgressBar::new_spinner, ProgressBar::new);
-    bar.with_style(ProgressStyle::with_template(template).unwrap_or_else(|_| ProgressStyle::default_bar()))
+    bar.with_style(
+        ProgressStyle::with_template(template).unwrap_or_else(|_| ProgressStyle::default_bar()),
+    )
 }
 
 /// A file appears under its name only once it is whole.
@@ -323,7 +402,9 @@ enum Destination {
 
 impl Destination {
     fn new(file: Option<&Path>) -> anyhow::Result<Self> {
-        let Some(file) = file.filter(|file| *file != Path::new("-")) else { return Ok(Self::StandardOutput) };
+        let Some(file) = file.filter(|file| *file != Path::new("-")) else {
+            return Ok(Self::StandardOutput);
+        };
         let beside = tempfile::NamedTempFile::new_in(file.parent().unwrap_or(file))
             .with_context(|| format!("cannot write {}", file.display()))?;
         Ok(Self::File(beside, file.to_owned()))
@@ -331,7 +412,11 @@ impl Destination {
 }
 
 async fn save(mut response: Response, mut destination: Destination) -> anyhow::Result<()> {
-    let bar = if matches!(destination, Destination::File(..)) { progress(None) } else { ProgressBar::hidden() };
+    let bar = if matches!(destination, Destination::File(..)) {
+        progress(None)
+    } else {
+        ProgressBar::hidden()
+    };
     while let Some(chunk) = response.chunk().await.context("the download broke off")? {
         match &mut destination {
             Destination::File(file, _) => file.write_all(&chunk)?,

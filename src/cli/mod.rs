@@ -42,10 +42,22 @@ struct Cli {
 #[command(next_help_heading = "Common options")]
 struct Options {
     /// The configuration file
-    #[arg(short, long, global = true, value_name = "FILE", default_value = "gateway.yaml", env = "TIDEGATE_CONFIG")]
+    #[arg(
+        short,
+        long,
+        global = true,
+        value_name = "FILE",
+        default_value = "gateway.yaml",
+        env = "TIDEGATE_CONFIG"
+    )]
     config: PathBuf,
     /// Use this profile's documents and files, in place of those that spring.profiles.active names
-    #[arg(long = "profile", global = true, value_name = "P", value_delimiter = ',')]
+    #[arg(
+        long = "profile",
+        global = true,
+        value_name = "P",
+        value_delimiter = ','
+    )]
     profiles: Vec<String>,
     /// Print data as JSON
     #[arg(long, global = true)]
@@ -54,7 +66,10 @@ struct Options {
 
 impl Options {
     fn source(&self) -> Source {
-        Source { path: self.config.clone(), profiles: self.profiles.clone() }
+        Source {
+            path: self.config.clone(),
+            profiles: self.profiles.clone(),
+        }
     }
 
     /// Reads a few settings, whatever mistakes the rest may have. With no file, the defaults apply.
@@ -64,7 +79,11 @@ impl Options {
         let settings = document.map(|document| read(&document.root(&report).lenient()));
         let problems = report.finish();
         settings
-            .filter(|_| problems.iter().all(|problem| problem.severity == Severity::Warning))
+            .filter(|_| {
+                problems
+                    .iter()
+                    .all(|problem| problem.severity == Severity::Warning)
+            })
             .ok_or(Rejected(problems))
     }
 
@@ -73,7 +92,11 @@ impl Options {
         data: &impl serde::Serialize,
         for_people: impl FnOnce() -> anyhow::Result<()>,
     ) -> anyhow::Result<()> {
-        if self.json { say(serde_json::to_string_pretty(data)?) } else { for_people() }
+        if self.json {
+            say(serde_json::to_string_pretty(data)?)
+        } else {
+            for_people()
+        }
     }
 }
 
@@ -94,7 +117,9 @@ enum Command {
     #[command(after_help = "Example:\n  tidegate check --config application.yml --profile prod")]
     Check,
     /// Show the route that a request takes and what the upstream would get, without calling anything
-    #[command(after_help = "Example:\n  tidegate explain -X POST -H 'X-Tenant: acme' https://api.example.com/users/7")]
+    #[command(
+        after_help = "Example:\n  tidegate explain -X POST -H 'X-Tenant: acme' https://api.example.com/users/7"
+    )]
     Explain(Question),
     /// Print the file with its profiles, imports and placeholders applied, and its secrets masked
     Config,
@@ -119,7 +144,10 @@ enum Command {
         admin: AdminArgs,
     },
     /// Compare how two files spread keys over shards
-    #[command(subcommand, after_help = "Example:\n  tidegate shards diff gateway.yaml next.yaml")]
+    #[command(
+        subcommand,
+        after_help = "Example:\n  tidegate shards diff gateway.yaml next.yaml"
+    )]
     Shards(shards::Command),
     /// Copy, back up and describe databases
     #[command(subcommand)]
@@ -139,7 +167,9 @@ enum Command {
 pub fn main() -> ExitCode {
     let cli = Cli::parse();
     install_crypto();
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
+    let runtime = tokio::runtime::Builder::new_current_thread()
+        .enable_all()
+        .build();
     let result = runtime.map_err(Into::into).and_then(|runtime| {
         let result = runtime.block_on(cli.command.run(&cli.options));
         // A name lookup may still be hanging, and must not hold up the exit.
@@ -147,11 +177,17 @@ pub fn main() -> ExitCode {
         result
     });
     log::logger().flush();
-    let Err(error) = result else { return ExitCode::SUCCESS };
+    let Err(error) = result else {
+        return ExitCode::SUCCESS;
+    };
     let status = error.downcast_ref::<ApiError>().map(|error| error.status);
     let is_rejection = error.is::<Rejected>() || status == Some(StatusCode::UNPROCESSABLE_ENTITY);
     eprintln!("{}{error:#}", if is_rejection { "" } else { "error: " });
-    ExitCode::from(if is_rejection || status == Some(StatusCode::BAD_REQUEST) { 2 } else { 1 })
+    ExitCode::from(if is_rejection || status == Some(StatusCode::BAD_REQUEST) {
+        2
+    } else {
+        1
+    })
 }
 
 /// Picks the TLS implementation for the whole process.
@@ -174,11 +210,17 @@ impl Command {
             Self::Config => file::config(options),
             Self::Reload(admin) => {
                 let admin = Admin::find(admin, options)?;
-                let verdict = admin.json(admin.request(http::Method::POST, &["api", "reload"])).await?;
+                let verdict = admin
+                    .json(admin.request(http::Method::POST, &["api", "reload"]))
+                    .await?;
                 options.print(&verdict, || say(output::text(&verdict["message"])))
             }
-            Self::Links { command, admin } => command.run(&Admin::find(admin, options)?, options).await,
-            Self::Limits { command, admin } => command.run(&Admin::find(admin, options)?, options).await,
+            Self::Links { command, admin } => {
+                command.run(&Admin::find(admin, options)?, options).await
+            }
+            Self::Limits { command, admin } => {
+                command.run(&Admin::find(admin, options)?, options).await
+            }
             Self::Shards(command) => command.run(options),
             Self::Db(command) => command.run(options).await,
             Self::Reference => say(route::reference()?.trim_end()),

@@ -29,33 +29,58 @@ pub enum Command {
 impl Command {
     pub fn run(self, file: &Options) -> anyhow::Result<()> {
         let Self::Diff { old, new, keys } = self;
-        let (old, new) = (sharded(old, &file.profiles)?, sharded(new, &file.profiles)?);
-        let read =
-            |path: PathBuf| std::fs::read_to_string(&path).with_context(|| format!("cannot read {}", path.display()));
+        let old = sharded(old, &file.profiles)?;
+        let new = sharded(new, &file.profiles)?;
+        let read = |path: PathBuf| {
+            std::fs::read_to_string(&path)
+                .with_context(|| format!("cannot read {}", path.display()))
+        };
         let text = keys.map(read).transpose()?;
-        let lines = text.as_ref().map(|text| text.trim_start_matches('\u{feff}').lines().map(str::trim));
+        let lines = text
+            .as_ref()
+            .map(|text| text.trim_start_matches('\u{feff}').lines().map(str::trim));
         let keys: Option<Vec<_>> = lines.map(|lines| lines.filter(|key| !key.is_empty()).collect());
         let names: BTreeSet<_> = old.keys().chain(new.keys()).collect();
         let lines = |name: &&String| match (old.get(*name), new.get(*name)) {
             (Some(old), Some(new)) => {
-                let caveat =
-                    (old.key != new.key).then(|| "  `key` has changed too, so any request may move".to_owned());
-                Diff::new(&old.map, &new.map).lines(keys.as_deref()).into_iter().chain(caveat).collect()
+                let caveat = (old.key != new.key)
+                    .then(|| "  `key` has changed too, so any request may move".to_owned());
+                Diff::new(&old.map, &new.map)
+                    .lines(keys.as_deref())
+                    .into_iter()
+                    .chain(caveat)
+                    .collect()
             }
-            (old, _) => vec![format!("has shards only in the {} file", if old.is_some() { "old" } else { "new" })],
+            (old, _) => vec![format!(
+                "has shards only in the {} file",
+                if old.is_some() { "old" } else { "new" }
+            )],
         };
-        let by_service: BTreeMap<_, Vec<_>> = names.iter().map(|name| (name, lines(name))).collect();
+        let by_service: BTreeMap<_, Vec<_>> =
+            names.iter().map(|name| (name, lines(name))).collect();
         file.print(&by_service, || match by_service.is_empty() {
             true => say("neither file has a service with shards"),
-            false => by_service.iter().try_for_each(|(name, lines)| say(format!("{name}: {}", lines.join("\n")))),
+            false => by_service
+                .iter()
+                .try_for_each(|(name, lines)| say(format!("{name}: {}", lines.join("\n")))),
         })
     }
 }
 
 fn sharded(path: PathBuf, profiles: &[String]) -> anyhow::Result<BTreeMap<String, Arc<ShardSpec>>> {
-    let services = super::file::compile(&Source { path, profiles: profiles.to_vec() })?.table.services.into_iter();
+    let services = super::file::compile(&Source {
+        path,
+        profiles: profiles.to_vec(),
+    })?
+    .table
+    .services
+    .into_iter();
     let spec = |((name, _), service)| {
-        if let Upstream::Shards(shards) = service { Some((name, shards.spec.clone())) } else { None }
+        if let Upstream::Shards(shards) = service {
+            Some((name, shards.spec.clone()))
+        } else {
+            None
+        }
     };
     Ok(services.filter_map(spec).collect())
 }

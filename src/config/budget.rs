@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
-const MOST_MIB: usize = 64;
+const MAX_MIB: usize = 64;
 
 /// The bytes that are left. Clones share them.
 #[derive(Clone)]
@@ -11,7 +11,7 @@ pub struct Budget(Arc<AtomicUsize>);
 
 impl Default for Budget {
     fn default() -> Self {
-        Self(Arc::new((MOST_MIB << 20).into()))
+        Self(Arc::new((MAX_MIB << 20).into()))
     }
 }
 
@@ -19,7 +19,7 @@ impl Budget {
     pub const HINT: &str = "repeat long values less often";
 
     pub fn complaint() -> String {
-        format!("aliases and placeholders add more than {MOST_MIB} MiB of text")
+        format!("aliases and placeholders add more than {MAX_MIB} MiB of text")
     }
 
     pub fn left(&self) -> usize {

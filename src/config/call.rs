@@ -31,7 +31,11 @@ pub struct Call {
 
 impl Call {
     pub(super) fn read_list(list: Option<&Node>, report: &Report) -> Vec<Self> {
-        list.map(Node::items).unwrap_or_default().iter().filter_map(|node| Self::read(node, report)).collect()
+        list.map(Node::items)
+            .unwrap_or_default()
+            .iter()
+            .filter_map(|node| Self::read(node, report))
+            .collect()
     }
 
     fn read(node: &Node, report: &Report) -> Option<Self> {
@@ -45,36 +49,61 @@ impl Call {
                 shown_name: shown_name(text.piece(name.trim()).shown()),
                 line,
                 positional: pieces.map(|piece| Node::from_text(line, piece)).collect(),
-                named: Node { line, content: Content::Null },
+                named: Node {
+                    line,
+                    content: Content::Null,
+                },
                 shown: text.shown().to_owned(),
             });
         }
-        if let Some([only]) =
-            node.entries().filter(|entries| entries.iter().all(|entry| !super::same_name(&entry.key, "name")))
-        {
+        if let Some([only]) = node.entries().filter(|entries| {
+            entries
+                .iter()
+                .all(|entry| !super::same_name(&entry.key, "name"))
+        }) {
             let hint = if only.key.contains('=') {
                 "put quotes around a shortcut that holds `: `".to_owned()
             } else {
-                format!("write `{0}=...`, or `name: {0}` with `args:` under it", shown_name(&only.key))
+                format!(
+                    "write `{0}=...`, or `name: {0}` with `args:` under it",
+                    shown_name(&only.key)
+                )
             };
-            report.error(line, "this is neither a shortcut nor a map with `name` and `args`").hint(hint);
+            report
+                .error(
+                    line,
+                    "this is neither a shortcut nor a map with `name` and `args`",
+                )
+                .hint(hint);
             return None;
         }
         let call = Section::of("", node, report);
-        let (name, args) = (call.required::<String>("name"), call.node("args"));
+        let name = call.required::<String>("name");
+        let args = call.node("args");
         if args.is_some_and(|args| args.entries().is_none()) {
             call.error("args", "`args` must be a map of `name: value` lines");
             return None;
         }
-        let entries = args.and_then(Node::entries).unwrap_or_default().iter().cloned();
-        let (positional, named): (Vec<_>, _) = entries.partition(|entry| entry.key.starts_with("_genkey_"));
+        let entries = args
+            .and_then(Node::entries)
+            .unwrap_or_default()
+            .iter()
+            .cloned();
+        let (positional, named): (Vec<_>, _) =
+            entries.partition(|entry| entry.key.starts_with("_genkey_"));
         Some(Self {
-            shown: args.map_or_else(|| name.clone(), |args| Some(format!("{} {}", name.as_ref()?, args.shown())))?,
+            shown: args.map_or_else(
+                || name.clone(),
+                |args| Some(format!("{} {}", name.as_ref()?, args.shown())),
+            )?,
             shown_name: shown_name(name.as_ref()?),
             name: name?,
             line,
             positional: positional.into_iter().map(|entry| entry.value).collect(),
-            named: Node { line, content: Content::Map(named) },
+            named: Node {
+                line,
+                content: Content::Map(named),
+            },
         })
     }
 
@@ -86,8 +115,15 @@ impl Call {
             _ => return,
         };
         let mut entries = self.named.entries().unwrap_or_default().to_vec();
-        let pieces = self.positional.drain(..names.len().min(self.positional.len()));
-        entries.extend(names.iter().zip(pieces).map(|(key, value)| Entry::new(*key, self.line, value)));
+        let pieces = self
+            .positional
+            .drain(..names.len().min(self.positional.len()));
+        entries.extend(
+            names
+                .iter()
+                .zip(pieces)
+                .map(|(key, value)| Entry::new(*key, self.line, value)),
+        );
         for entry in &mut entries {
             if entry.key == "id" {
                 entry.key = "name".to_owned();
@@ -103,26 +139,50 @@ impl Call {
 
     /// A copy whose arguments `fill` has rewritten, unless it gave up on one.
     /// It is told whether each is a regular expression, and its line.
-    pub(super) fn filled(&self, fill: &mut impl FnMut(bool, u32, &mut Text) -> bool) -> Option<Self> {
-        let (mut call, mut is_whole) = (self.clone(), true);
+    pub(super) fn filled(
+        &self,
+        fill: &mut impl FnMut(bool, u32, &mut Text) -> bool,
+    ) -> Option<Self> {
+        let mut call = self.clone();
+        let mut is_whole = true;
         let is_named = |names: &[&str]| names.iter().any(|name| same_name(name, &self.name));
-        let regex_at = [is_named(&["RewritePath"]), is_named(&["Header", "Query", "Cookie", "RewriteResponseHeader"])];
-        let positional =
-            call.positional.iter_mut().enumerate().map(|(at, node)| (regex_at.get(at) == Some(&true), node));
-        let entries = if let Content::Map(entries) = &mut call.named.content { &mut entries[..] } else { &mut [] };
-        let named = entries.iter_mut().map(|entry| (same_name(&entry.key, "regexp"), &mut entry.value));
+        let regex_at = [
+            is_named(&["RewritePath"]),
+            is_named(&["Header", "Query", "Cookie", "RewriteResponseHeader"]),
+        ];
+        let positional = call
+            .positional
+            .iter_mut()
+            .enumerate()
+            .map(|(at, node)| (regex_at.get(at) == Some(&true), node));
+        let entries = if let Content::Map(entries) = &mut call.named.content {
+            &mut entries[..]
+        } else {
+            &mut []
+        };
+        let named = entries
+            .iter_mut()
+            .map(|entry| (same_name(&entry.key, "regexp"), &mut entry.value));
         let mut pieces = Vec::new();
         for (is_regex, node) in positional.chain(named) {
             node.for_each_text(&mut |line, text| is_whole &= fill(is_regex, line, text));
             pieces.push(node.shown());
         }
-        call.shown = if pieces.is_empty() { call.shown } else { format!("{}={}", self.name, pieces.join(", ")) };
+        call.shown = if pieces.is_empty() {
+            call.shown
+        } else {
+            format!("{}={}", self.name, pieces.join(", "))
+        };
         is_whole.then_some(call)
     }
 
     /// A named argument as it is shown. `None` if it is absent.
     pub fn shown_argument(&self, name: &str) -> Option<String> {
-        let entry = self.named.entries()?.iter().find(|entry| same_name(&entry.key, name) && !entry.value.is_null())?;
+        let entry = self
+            .named
+            .entries()?
+            .iter()
+            .find(|entry| same_name(&entry.key, name) && !entry.value.is_null())?;
         Some(entry.value.shown())
     }
 
@@ -132,8 +192,11 @@ impl Call {
 
     /// The arguments as Spring's actuator lists them, with placeholders as they were written.
     pub fn shown_arguments(&self) -> serde_json::Map<String, serde_json::Value> {
-        let positional =
-            self.positional.iter().zip(0..).map(|(node, at)| (format!("_genkey_{at}"), node.shown().into()));
+        let positional = self
+            .positional
+            .iter()
+            .zip(0..)
+            .map(|(node, at)| (format!("_genkey_{at}"), node.shown().into()));
         positional
             .chain(
                 self.named
@@ -146,7 +209,12 @@ impl Call {
     }
 
     /// Gives `read` the arguments by name, whichever form they were written in.
-    pub fn with_arguments<T>(&self, shortcut: Shortcut, report: &Report, read: impl FnOnce(&Section) -> T) -> T {
+    pub fn with_arguments<T>(
+        &self,
+        shortcut: Shortcut,
+        report: &Report,
+        read: impl FnOnce(&Section) -> T,
+    ) -> T {
         let gathered;
         let mut arguments = Section::empty(&self.name, self.line, report);
         match shortcut {
@@ -157,24 +225,42 @@ impl Call {
                 }
                 if self.positional.len() > names.len() {
                     let form = match names {
-                        [] => format!("write `{0}` alone, or `name: {0}` with `args:` under it", self.name),
+                        [] => format!(
+                            "write `{0}` alone, or `name: {0}` with `args:` under it",
+                            self.name
+                        ),
                         _ => format!(
                             "the form is `{}={}`; a value with a comma needs `name:` and `args:`",
                             self.name,
                             names.join(", ")
                         ),
                     };
-                    let counts = format!("{} values, and takes at most {}", self.positional.len(), names.len());
-                    report.error(self.line, format!("{}: the shortcut has {counts}", self.name)).hint(form);
+                    let counts = format!(
+                        "{} values, and takes at most {}",
+                        self.positional.len(),
+                        names.len()
+                    );
+                    report
+                        .error(
+                            self.line,
+                            format!("{}: the shortcut has {counts}", self.name),
+                        )
+                        .hint(form);
                 }
             }
             Shortcut::List { name, flag } => {
                 // Spring ignores the key of such a list, and files use the singular as often as the plural.
                 let is_list = |entry: &&Entry| {
-                    [name, name.trim_end_matches('s')].iter().any(|known| same_name(known, &entry.key))
+                    [name, name.trim_end_matches('s')]
+                        .iter()
+                        .any(|known| same_name(known, &entry.key))
                 };
-                let (lists, others): (Vec<_>, Vec<_>) =
-                    self.named.entries().unwrap_or_default().iter().partition(is_list);
+                let (lists, others): (Vec<_>, Vec<_>) = self
+                    .named
+                    .entries()
+                    .unwrap_or_default()
+                    .iter()
+                    .partition(is_list);
                 for list in &lists {
                     let mut alone = Section::empty(&self.name, self.line, report);
                     alone.set(name, &list.value);
@@ -183,19 +269,29 @@ impl Call {
                 let mut items = self.positional.clone();
                 items.extend(lists.iter().flat_map(|entry| list_items(&entry.value)));
                 let is_flag = |item: &mut Node| {
-                    item.text().is_some_and(|text| matches!(&*text.value.to_lowercase(), "true" | "false"))
+                    item.text()
+                        .is_some_and(|text| matches!(&*text.value.to_lowercase(), "true" | "false"))
                 };
                 let last = flag.and_then(|flag| Some((flag, items.pop_if(is_flag)?)));
                 gathered = (
                     Node {
                         line: self.line,
-                        content: if items.is_empty() { Content::Null } else { Content::List(items) },
+                        content: if items.is_empty() {
+                            Content::Null
+                        } else {
+                            Content::List(items)
+                        },
                     },
                     last,
                 );
-                others.iter().for_each(|entry| arguments.set(&entry.key, &entry.value));
+                others
+                    .iter()
+                    .for_each(|entry| arguments.set(&entry.key, &entry.value));
                 arguments.set(name, &gathered.0);
-                gathered.1.iter().for_each(|(flag, value)| arguments.set(flag, value));
+                gathered
+                    .1
+                    .iter()
+                    .for_each(|(flag, value)| arguments.set(flag, value));
             }
         }
         read(&arguments)
@@ -204,17 +300,31 @@ impl Call {
 
 /// With an empty `KEY`, `Header=X-Key, ${KEY}` would lose its pattern, and match any value.
 fn check_for_lost_pattern(name: &str, text: &Text, line: u32, report: &Report) {
-    let has_pattern = |text: &str| text.split(',').skip(1).any(|piece| !piece.trim().is_empty());
-    let takes_pattern = ["Header", "Query", "Cookie"].iter().any(|known| same_name(known, name));
+    let has_pattern = |text: &str| {
+        text.split(',')
+            .skip(1)
+            .any(|piece| !piece.trim().is_empty())
+    };
+    let takes_pattern = ["Header", "Query", "Cookie"]
+        .iter()
+        .any(|known| same_name(known, name));
     if takes_pattern && has_pattern(text.as_written()) && !has_pattern(&text.value) {
-        report.error(line, format!("{name}: a placeholder is empty, so any value would match")).hint("give it a value");
+        report
+            .error(
+                line,
+                format!("{name}: a placeholder is empty, so any value would match"),
+            )
+            .hint("give it a value");
     }
 }
 
 /// Text is a list with commas, unless it has braces, where a comma may belong to a regular expression.
 fn list_items(node: &Node) -> Vec<Node> {
     match node.text().filter(|text| !text.value.contains('{')) {
-        Some(text) => text.split_commas(0).map(|piece| Node::from_text(node.line, piece)).collect(),
+        Some(text) => text
+            .split_commas(0)
+            .map(|piece| Node::from_text(node.line, piece))
+            .collect(),
         None => node.items().to_vec(),
     }
 }

@@ -5,9 +5,9 @@ use std::collections::BTreeMap;
 use super::{FromText, WholeMatch};
 use crate::message::RegexBudget;
 
-const DEEPEST_NESTING: u8 = 32;
+const MAX_NESTING: u8 = 32;
 /// Each `replace` can multiply the length.
-const LONGEST_REPLACED: usize = 4096;
+const MAX_REPLACED_LENGTH: usize = 4096;
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Term {
@@ -28,9 +28,18 @@ pub struct Scope<'a> {
 
 /// The error says what could not be read. Both sides of a choice are read, so it does not depend on the scope.
 pub fn evaluate(text: &str, scope: &Scope) -> Result<Term, String> {
-    let mut reader = Reader { rest: text, scope, depth: 0 };
+    let mut reader = Reader {
+        rest: text,
+        scope,
+        depth: 0,
+    };
     let term = reader.choice()?;
-    reader.rest.trim().is_empty().then_some(term).ok_or_else(|| "there is more after the expression".to_owned())
+    reader
+        .rest
+        .trim()
+        .is_empty()
+        .then_some(term)
+        .ok_or_else(|| "there is more after the expression".to_owned())
 }
 
 struct Reader<'a> {
@@ -45,16 +54,23 @@ impl<'a> Reader<'a> {
     fn takes(&mut self, sign: &str) -> bool {
         let is_word = sign.starts_with(char::is_alphabetic);
         let rest = self.rest.trim_start().strip_prefix(sign);
-        rest.filter(|rest| !(is_word && rest.starts_with(char::is_alphanumeric))).map(|rest| self.rest = rest).is_some()
+        rest.filter(|rest| !(is_word && rest.starts_with(char::is_alphanumeric)))
+            .map(|rest| self.rest = rest)
+            .is_some()
     }
 
     fn expect(&mut self, sign: &str) -> Result<(), String> {
-        self.takes(sign).then_some(()).ok_or_else(|| format!("`{sign}` is missing"))
+        self.takes(sign)
+            .then_some(())
+            .ok_or_else(|| format!("`{sign}` is missing"))
     }
 
     fn word(&mut self) -> &'a str {
         let (word, rest) = self.rest.trim_start().split_at(
-            self.rest.trim_start().find(|c: char| !c.is_ascii_alphanumeric()).unwrap_or(self.rest.trim_start().len()),
+            self.rest
+                .trim_start()
+                .find(|c: char| !c.is_ascii_alphanumeric())
+                .unwrap_or(self.rest.trim_start().len()),
         );
         self.rest = rest;
         word
@@ -62,13 +78,17 @@ impl<'a> Reader<'a> {
 
     fn choice(&mut self) -> Read {
         self.depth += 1;
-        if self.depth > DEEPEST_NESTING {
+        if self.depth > MAX_NESTING {
             return Err("it nests too deeply".to_owned());
         }
         let mut term = self.logic(["||", "or"], true)?;
         if self.takes("?:") {
             let other = self.choice()?;
-            term = if term == Term::Null || term == Term::Text(String::new()) { other } else { term };
+            term = if term == Term::Null || term == Term::Text(String::new()) {
+                other
+            } else {
+                term
+            };
         } else if self.takes("?") {
             let (yes, (), no) = (self.choice()?, self.expect(":")?, self.choice()?);
             term = match term {
@@ -83,7 +103,13 @@ impl<'a> Reader<'a> {
 
     /// `decisive` is the value that settles it. Short of that, a part that is null throws.
     fn logic(&mut self, signs: [&str; 2], decisive: bool) -> Read {
-        let part = |reader: &mut Self| if decisive { reader.logic(["&&", "and"], false) } else { reader.comparison() };
+        let part = |reader: &mut Self| {
+            if decisive {
+                reader.logic(["&&", "and"], false)
+            } else {
+                reader.comparison()
+            }
+        };
         let mut term = part(self)?;
         while signs.iter().any(|sign| self.takes(sign)) {
             let other = part(self)?;
@@ -128,7 +154,8 @@ impl<'a> Reader<'a> {
     }
 
     fn calls(&mut self) -> Read {
-        let negations = std::iter::from_fn(|| (self.takes("!") || self.takes("not")).then_some(())).count();
+        let negations =
+            std::iter::from_fn(|| (self.takes("!") || self.takes("not")).then_some(())).count();
         let mut term = self.atom()?;
         while let Some(sign) = [".", "?."].into_iter().find(|sign| self.takes(sign)) {
             let name = self.word();
@@ -161,7 +188,9 @@ impl<'a> Reader<'a> {
             return self.literal(quote);
         }
         if self.takes("(") {
-            return self.choice().and_then(|term| self.expect(")").map(|()| term));
+            return self
+                .choice()
+                .and_then(|term| self.expect(")").map(|()| term));
         }
         match self.word() {
             "serviceId" => Ok(self.quoted(Some(self.scope.service_id))),
@@ -190,39 +219,66 @@ impl<'a> Reader<'a> {
 
     fn metadata(&mut self) -> Read {
         let (method, arguments) = if self.takes("[") {
-            ("get", vec![self.choice().and_then(|name| self.expect("]").map(|()| name))?])
+            (
+                "get",
+                vec![
+                    self.choice()
+                        .and_then(|name| self.expect("]").map(|()| name))?,
+                ],
+            )
         } else {
             self.expect(".")?;
             (self.word(), self.arguments()?)
         };
         match (method, &arguments[..]) {
-            ("get", [Term::Text(name)]) => Ok(self.quoted(self.scope.metadata.get(name).map(String::as_str))),
-            ("containsKey", [Term::Text(name)]) => Ok(Term::Flag(self.scope.metadata.contains_key(name))),
+            ("get", [Term::Text(name)]) => {
+                Ok(self.quoted(self.scope.metadata.get(name).map(String::as_str)))
+            }
+            ("containsKey", [Term::Text(name)]) => {
+                Ok(Term::Flag(self.scope.metadata.contains_key(name)))
+            }
             _ => Err("write `metadata['name']`".to_owned()),
         }
     }
 
     fn quoted(&self, text: Option<&str>) -> Term {
-        text.and_then(self.scope.quote).map_or(Term::Null, Term::Text)
+        text.and_then(self.scope.quote)
+            .map_or(Term::Null, Term::Text)
     }
 }
 
 /// Java's methods of a string.
 fn call(subject: &Term, method: &str, arguments: &[Term]) -> Read {
     fn text_of(term: &Term) -> &str {
-        if let Term::Text(text) = term { text } else { "" }
+        if let Term::Text(text) = term {
+            text
+        } else {
+            ""
+        }
     }
-    let (text, texts) = (text_of(subject), arguments.iter().map(text_of).collect::<Vec<_>>());
-    let has_texts = arguments.iter().all(|argument| matches!(argument, Term::Text(_)));
+    let text = text_of(subject);
+    let texts = arguments.iter().map(text_of).collect::<Vec<_>>();
+    let has_texts = arguments
+        .iter()
+        .all(|argument| matches!(argument, Term::Text(_)));
     let result = match (method, &texts[..]) {
         ("toLowerCase", []) => Term::Text(text.to_lowercase()),
         ("toUpperCase", []) => Term::Text(text.to_uppercase()),
         ("replace", [old, new]) => {
-            let growth = text.matches(old).count().saturating_mul(new.len().saturating_sub(old.len()));
-            if has_texts && growth > LONGEST_REPLACED.saturating_sub(text.len()) {
-                return Err(format!("`replace` makes more than {LONGEST_REPLACED} bytes"));
+            let growth = text
+                .matches(old)
+                .count()
+                .saturating_mul(new.len().saturating_sub(old.len()));
+            if has_texts && growth > MAX_REPLACED_LENGTH.saturating_sub(text.len()) {
+                return Err(format!(
+                    "`replace` makes more than {MAX_REPLACED_LENGTH} bytes"
+                ));
             }
-            if has_texts { Term::Text(text.replace(old, new)) } else { Term::Thrown }
+            if has_texts {
+                Term::Text(text.replace(old, new))
+            } else {
+                Term::Thrown
+            }
         }
         ("substring", [start]) => start
             .parse()
@@ -235,13 +291,26 @@ fn call(subject: &Term, method: &str, arguments: &[Term]) -> Read {
         ("equals", [other]) => Term::Flag(has_texts && text == *other),
         ("equalsIgnoreCase", [other]) => Term::Flag(has_texts && text.eq_ignore_ascii_case(other)),
         ("matches", [pattern]) => {
-            let pattern = WholeMatch::parse(pattern).map_err(|_| "the regular expression is not valid")?;
-            pattern.is_match(text, &RegexBudget::default()).map_or(Term::Thrown, Term::Flag)
+            let pattern =
+                WholeMatch::parse(pattern).map_err(|_| "the regular expression is not valid")?;
+            pattern
+                .is_match(text, &RegexBudget::default())
+                .map_or(Term::Thrown, Term::Flag)
         }
-        _ => return Err(format!("`{method}` with {} arguments is not supported", arguments.len())),
+        _ => {
+            return Err(format!(
+                "`{method}` with {} arguments is not supported",
+                arguments.len()
+            ));
+        }
     };
-    let takes_arguments = has_texts || (method.starts_with("equals") && !arguments.contains(&Term::Thrown));
-    Ok(if matches!(subject, Term::Text(_)) && takes_arguments { result } else { Term::Thrown })
+    let takes_arguments =
+        has_texts || (method.starts_with("equals") && !arguments.contains(&Term::Thrown));
+    Ok(if matches!(subject, Term::Text(_)) && takes_arguments {
+        result
+    } else {
+        Term::Thrown
+    })
 }
 
 #[cfg(test)]
@@ -250,21 +319,41 @@ mod tests {
 
     fn value(text: &str) -> Read {
         let metadata = [("edge".to_owned(), "true".to_owned())].into();
-        evaluate(text, &Scope { service_id: "USER-api", metadata: &metadata, quote: |text| Some(text.to_owned()) })
+        evaluate(
+            text,
+            &Scope {
+                service_id: "USER-api",
+                metadata: &metadata,
+                quote: |text| Some(text.to_owned()),
+            },
+        )
     }
 
     #[test]
     fn the_usual_expressions_have_their_values() {
         for (expression, text) in [
             ("'/svc/'+serviceId.toLowerCase()+'/**'", "/svc/user-api/**"),
-            ("metadata['path'] ?: serviceId.replace('-api', '').substring(1)", "SER"),
+            (
+                "metadata['path'] ?: serviceId.replace('-api', '').substring(1)",
+                "SER",
+            ),
             ("metadata.containsKey('edge') ? 'it''s' : 2", "it's"),
         ] {
-            assert_eq!(value(expression), Ok(Term::Text(text.to_owned())), "{expression}");
+            assert_eq!(
+                value(expression),
+                Ok(Term::Text(text.to_owned())),
+                "{expression}"
+            );
         }
         for (expression, term) in [
-            ("metadata['edge'] == 'true' && !serviceId.contains('gateway')", Term::Flag(true)),
-            ("serviceId matches 'USER' or metadata.get('x') != null", Term::Flag(false)),
+            (
+                "metadata['edge'] == 'true' && !serviceId.contains('gateway')",
+                Term::Flag(true),
+            ),
+            (
+                "serviceId matches 'USER' or metadata.get('x') != null",
+                Term::Flag(false),
+            ),
             ("true and not metadata['x'].equals('a')", Term::Thrown),
             ("'/' + metadata['x']", Term::Null),
         ] {
@@ -275,14 +364,24 @@ mod tests {
     #[test]
     fn missing_metadata_never_makes_a_test_true() {
         for method in ["contains", "startsWith", "endsWith", "matches"] {
-            for shape in ["@", "!@", "@ != true", "@ == null", "@ ? false : true", "@ ?: true", "(@ and true) != true"]
-            {
+            for shape in [
+                "@",
+                "!@",
+                "@ != true",
+                "@ == null",
+                "@ ? false : true",
+                "@ ?: true",
+                "(@ and true) != true",
+            ] {
                 let expression = shape.replace('@', &format!("serviceId.{method}(metadata['x'])"));
                 assert_eq!(value(&expression), Ok(Term::Thrown), "{expression}");
             }
         }
         assert_eq!(value("''.equals(metadata['x'])"), Ok(Term::Flag(false)));
-        assert_eq!(value("metadata['x']?.toLowerCase() ?: 'a'"), Ok(Term::Text("a".to_owned())));
+        assert_eq!(
+            value("metadata['x']?.toLowerCase() ?: 'a'"),
+            Ok(Term::Text("a".to_owned()))
+        );
     }
 
     #[test]
@@ -292,9 +391,15 @@ mod tests {
 
     #[test]
     fn anything_else_is_an_error() {
-        for expression in
-            ["", "/a/**", "'a", "uri", "T(System).exit(1)", "false ? serviceId.trim() : 1", &"(".repeat(999)]
-        {
+        for expression in [
+            "",
+            "/a/**",
+            "'a",
+            "uri",
+            "T(System).exit(1)",
+            "false ? serviceId.trim() : 1",
+            &"(".repeat(999),
+        ] {
             assert!(value(expression).is_err(), "{expression}");
         }
     }

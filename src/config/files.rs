@@ -8,14 +8,20 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 
-const LARGEST_FILE: u64 = 32 << 20;
+const MAX_FILE_SIZE: u64 = 32 << 20;
 
 /// Differs after an edit, a rename over the file, or a swap of any symlink on the way to it.
 pub type Stamp = Option<(u64, u64, u64, i64, i64)>;
 
 pub fn stamp(path: &Path) -> Stamp {
     let file = std::fs::metadata(path).ok()?;
-    Some((file.dev(), file.ino(), file.size(), file.ctime(), file.ctime_nsec()))
+    Some((
+        file.dev(),
+        file.ino(),
+        file.size(),
+        file.ctime(),
+        file.ctime_nsec(),
+    ))
 }
 
 /// The routes that were added through the API, as a JSON list.
@@ -61,20 +67,38 @@ impl Glob {
 
     pub(super) fn new(base: &Path, pattern: &str) -> Self {
         let parts: Vec<_> = Path::new(pattern).iter().collect();
-        let fixed = parts.iter().take_while(|part| !Self::has_wildcards(&part.to_string_lossy())).count();
+        let fixed = parts
+            .iter()
+            .take_while(|part| !Self::has_wildcards(&part.to_string_lossy()))
+            .count();
         let folder = base.join(parts[..fixed].iter().collect::<PathBuf>());
-        let folder = if folder.as_os_str().is_empty() { ".".into() } else { folder };
-        Self { folder, rest: parts[fixed..].iter().collect() }
+        let folder = if folder.as_os_str().is_empty() {
+            ".".into()
+        } else {
+            folder
+        };
+        Self {
+            folder,
+            rest: parts[fixed..].iter().collect(),
+        }
     }
 
     pub fn list(&self) -> Listing {
         // A folder that is not mounted must not pass for one with no routes in it.
-        std::fs::read_dir(&self.folder).map_err(|error| format!("{}: {error}", self.folder.display()))?;
-        let pattern = Path::new(&glob::Pattern::escape(&self.folder.to_string_lossy())).join(&self.rest);
+        std::fs::read_dir(&self.folder)
+            .map_err(|error| format!("{}: {error}", self.folder.display()))?;
+        let pattern =
+            Path::new(&glob::Pattern::escape(&self.folder.to_string_lossy())).join(&self.rest);
         // Editors and Kubernetes keep copies under names that start with a dot.
-        let options = glob::MatchOptions { require_literal_leading_dot: true, ..glob::MatchOptions::new() };
-        let paths = glob::glob_with(&pattern.to_string_lossy(), options).map_err(|error| error.msg.to_owned())?;
-        let paths: Vec<_> = paths.collect::<Result<_, _>>().map_err(|error| error.to_string())?;
+        let options = glob::MatchOptions {
+            require_literal_leading_dot: true,
+            ..glob::MatchOptions::new()
+        };
+        let paths = glob::glob_with(&pattern.to_string_lossy(), options)
+            .map_err(|error| error.msg.to_owned())?;
+        let paths: Vec<_> = paths
+            .collect::<Result<_, _>>()
+            .map_err(|error| error.to_string())?;
         Ok(paths.into_iter().filter(|path| !path.is_dir()).collect())
     }
 }
@@ -97,24 +121,41 @@ struct File {
 
 fn read_whole(path: &Path) -> io::Result<Vec<u8>> {
     let mut bytes = Vec::new();
-    std::fs::File::open(path)?.take(LARGEST_FILE + 1).read_to_end(&mut bytes)?;
-    if bytes.len() as u64 > LARGEST_FILE { Err(io::Error::other("it is larger than 32 MiB")) } else { Ok(bytes) }
+    std::fs::File::open(path)?
+        .take(MAX_FILE_SIZE + 1)
+        .read_to_end(&mut bytes)?;
+    if bytes.len() as u64 > MAX_FILE_SIZE {
+        Err(io::Error::other("it is larger than 32 MiB"))
+    } else {
+        Ok(bytes)
+    }
 }
 
 impl Files {
     /// The same files, with other shared routes.
     pub fn with(&self, shared_routes: SharedRoutes) -> Self {
-        Self { read: self.read.lock().clone().into(), listed: self.listed.lock().clone().into(), shared_routes }
+        Self {
+            read: self.read.lock().clone().into(),
+            listed: self.listed.lock().clone().into(),
+            shared_routes,
+        }
     }
 
     pub fn with_missing_from(&self, other: &Self) -> Self {
         let mut read = other.read.lock().clone();
         read.extend(self.read.lock().clone());
-        Self { read: read.into(), listed: self.listed.lock().clone().into(), shared_routes: self.shared_routes.clone() }
+        Self {
+            read: read.into(),
+            listed: self.listed.lock().clone().into(),
+            shared_routes: self.shared_routes.clone(),
+        }
     }
 
     pub fn read(&self, path: &Path) -> io::Result<Vec<u8>> {
-        self.file(path).content.map(Vec::from).map_err(|error| io::Error::new(error.kind(), error))
+        self.file(path)
+            .content
+            .map(Vec::from)
+            .map_err(|error| io::Error::new(error.kind(), error))
     }
 
     /// The same for every way to one file.
@@ -128,11 +169,19 @@ impl Files {
             real_path: path.canonicalize().unwrap_or_else(|_| path.to_owned()),
             content: read_whole(path).map(Into::into).map_err(Arc::new),
         };
-        self.read.lock().entry(path.to_owned()).or_insert_with(read).clone()
+        self.read
+            .lock()
+            .entry(path.to_owned())
+            .or_insert_with(read)
+            .clone()
     }
 
     pub(super) fn list(&self, glob: Glob) -> Listing {
-        self.listed.lock().entry(glob).or_insert_with_key(Glob::list).clone()
+        self.listed
+            .lock()
+            .entry(glob)
+            .or_insert_with_key(Glob::list)
+            .clone()
     }
 
     /// Each pattern, with what it matched at this load.
@@ -141,13 +190,21 @@ impl Files {
     }
 
     pub fn stamps(&self) -> Vec<(PathBuf, Stamp)> {
-        self.read.lock().iter().map(|(path, file)| (path.clone(), file.stamp)).collect()
+        self.read
+            .lock()
+            .iter()
+            .map(|(path, file)| (path.clone(), file.stamp))
+            .collect()
     }
 
     /// The same for gateways that have read the same contents.
     pub fn fingerprint(&self) -> String {
         let mut hasher = blake3::Hasher::new();
-        self.read.lock().values().flat_map(|file| &file.content).for_each(|content| _ = hasher.update(content));
+        self.read
+            .lock()
+            .values()
+            .flat_map(|file| &file.content)
+            .for_each(|content| _ = hasher.update(content));
         hasher.finalize().to_hex()[..8].to_owned()
     }
 }

@@ -7,11 +7,18 @@ use super::node::{Content, Node};
 use super::{Report, Section, parse_other, placeholder, shown_name};
 
 /// The sections whose entries an included file can add to, with what an entry is called.
-const NAMED_SECTIONS: [(&str, &str); 2] = [("services", "service"), ("key-resolvers", "key resolver")];
+const NAMED_SECTIONS: [(&str, &str); 2] =
+    [("services", "service"), ("key-resolvers", "key resolver")];
 
 /// The documents of the files that `document` includes. `own` are all of the main file's, with placeholders filled.
 /// `loaded` has the real paths of the files that were read, and each is read once.
-pub fn read(document: &Node, path: &Path, own: &[Node], loaded: &mut Vec<PathBuf>, report: &Report) -> Vec<Node> {
+pub fn read(
+    document: &Node,
+    path: &Path,
+    own: &[Node],
+    loaded: &mut Vec<PathBuf>,
+    report: &Report,
+) -> Vec<Node> {
     let root = Section::root(std::slice::from_ref(document), report).lenient();
     let mut included = Vec::new();
     let patterns = root.or("include", Vec::<String>::new());
@@ -34,7 +41,10 @@ pub fn read(document: &Node, path: &Path, own: &[Node], loaded: &mut Vec<PathBuf
                     included.append(&mut nodes);
                 }
                 Err(error) => {
-                    root.error("include", format!("cannot read {}: {error}", file.display()));
+                    root.error(
+                        "include",
+                        format!("cannot read {}: {error}", file.display()),
+                    );
                 }
             }
         }
@@ -57,10 +67,19 @@ fn warn_of_near_misses(pattern: &str, includer: &Path, loaded: &[PathBuf], root:
         return;
     }
     let report = root.report();
-    for file in report.files.list(Glob::new(folder_of(includer), &other)).unwrap_or_default() {
+    for file in report
+        .files
+        .list(Glob::new(folder_of(includer), &other))
+        .unwrap_or_default()
+    {
         if !loaded.contains(&report.files.real_path(&file)) {
-            let message = format!("{} is not read, since `{pattern}` does not match it", file.display());
-            report.warning(root.line_of("include"), message).hint(format!("rename it, or include `{other}` too"));
+            let message = format!(
+                "{} is not read, since `{pattern}` does not match it",
+                file.display()
+            );
+            report
+                .warning(root.line_of("include"), message)
+                .hint(format!("rename it, or include `{other}` too"));
         }
     }
 }
@@ -77,7 +96,10 @@ fn files_of(pattern: &str, includer: &Path, root: &Section) -> Vec<PathBuf> {
     match root.report().files.list(Glob::new(base, pattern)) {
         Ok(files) => {
             if files.is_empty() {
-                root.report().warning(root.line_of("include"), format!("no file matches `{pattern}`"));
+                root.report().warning(
+                    root.line_of("include"),
+                    format!("no file matches `{pattern}`"),
+                );
             }
             files
         }
@@ -94,7 +116,11 @@ pub fn merge(documents: &mut Vec<Node>, included: &[Node], report: &Report) -> V
     let mut lines = ahash::AHashMap::new();
     for (section, _) in NAMED_SECTIONS {
         let entries = Section::root(documents, &quiet).section(section).named();
-        lines.extend(entries.into_iter().map(|(name, node)| ((section, name.to_owned()), node.line)));
+        lines.extend(
+            entries
+                .into_iter()
+                .map(|(name, node)| ((section, name.to_owned()), node.line)),
+        );
     }
     let mut routes = Vec::new();
     for document in included {
@@ -105,12 +131,19 @@ pub fn merge(documents: &mut Vec<Node>, included: &[Node], report: &Report) -> V
                 if let Some(first) = lines.insert((section, name.to_owned()), node.line) {
                     let first = report.place(first, node.line);
                     report
-                        .error(node.line, format!("the {noun} `{name}` is already defined on {first}"))
+                        .error(
+                            node.line,
+                            format!("the {noun} `{name}` is already defined on {first}"),
+                        )
                         .hint("rename one of them");
                 }
             }
         }
-        for (key, line) in root.unasked().into_iter().filter(|(key, _)| !key.starts_with("x-")) {
+        for (key, line) in root
+            .unasked()
+            .into_iter()
+            .filter(|(key, _)| !key.starts_with("x-"))
+        {
             report
                 .error(line, format!("`{}` cannot be set in an included file", shown_name(key)))
                 .hint("it takes `routes`, `services` and `key-resolvers`; put anything else in the main file");

@@ -25,18 +25,34 @@ pub struct Locator {
 impl Locator {
     pub fn read(gateway: &Section, acknowledged: &[String], timeouts: Timeouts) -> Option<Self> {
         let locator = gateway.section("discovery").lenient().section("locator");
-        let (line, report) = (locator.line_of("enabled"), gateway.report());
+        let line = locator.line_of("enabled");
+        let report = gateway.report();
         if !locator.or("enabled", false) {
             return None;
         }
-        if acknowledged.iter().any(|name| same_name(name, WHOLE_SECTION)) {
-            let message = format!("the locator makes no routes, because `{WHOLE_SECTION}` is acknowledged as lost");
-            report.warning(line, message).hint("take that out of `acknowledge` to turn it on");
+        if acknowledged
+            .iter()
+            .any(|name| same_name(name, WHOLE_SECTION))
+        {
+            let message = format!(
+                "the locator makes no routes, because `{WHOLE_SECTION}` is acknowledged as lost"
+            );
+            report
+                .warning(line, message)
+                .hint("take that out of `acknowledge` to turn it on");
             return None;
         }
         let locator = locator.owned();
         let node = |key, usual: &str| {
-            let usual = || Node::from_text(line, Text { value: usual.to_owned(), ..Text::default() });
+            let usual = || {
+                Node::from_text(
+                    line,
+                    Text {
+                        value: usual.to_owned(),
+                        ..Text::default()
+                    },
+                )
+            };
             locator.node(key).cloned().unwrap_or_else(usual)
         };
         let strip = match locator.has("predicates") {
@@ -45,11 +61,17 @@ impl Locator {
         };
         Some(Self {
             line,
-            id_prefix: locator.or("route-id-prefix", "ReactiveCompositeDiscoveryClient_".to_owned()),
+            id_prefix: locator.or(
+                "route-id-prefix",
+                "ReactiveCompositeDiscoveryClient_".to_owned(),
+            ),
             is_lower_case: locator.or("lower-case-service-id", false),
             include: node("include-expression", "true"),
             url: node("url-expression", "'lb://'+serviceId"),
-            predicates: Call::read_list(Some(&node("predicates", "Path='/'+serviceId+'/**'")), report),
+            predicates: Call::read_list(
+                Some(&node("predicates", "Path='/'+serviceId+'/**'")),
+                report,
+            ),
             filters: Call::read_list(Some(&node("filters", strip)), report),
             timeouts,
         })
@@ -58,17 +80,28 @@ impl Locator {
     /// Only such a name gets a route, so that none can be a pattern or add to a URL.
     pub fn is_plain_name(name: &str) -> bool {
         let is_plain = |byte: u8| byte.is_ascii_alphanumeric() || b"-_.".contains(&byte);
-        name.len() <= 255 && name.starts_with(|first: char| first.is_ascii_alphanumeric()) && name.bytes().all(is_plain)
+        name.len() <= 255
+            && name.starts_with(|first: char| first.is_ascii_alphanumeric())
+            && name.bytes().all(is_plain)
     }
 
     /// The route of a service, if it has instances and all of them are included.
     pub fn route(&self, service: &str, instances: &[Metadata]) -> Option<RouteSpec> {
         let is_included = |metadata| {
-            let scope = Scope { service_id: service, metadata, quote: |text| Some(text.to_owned()) };
-            let term = self.include.text().and_then(|text| evaluate(&text.value, &scope).ok());
+            let scope = Scope {
+                service_id: service,
+                metadata,
+                quote: |text| Some(text.to_owned()),
+            };
+            let term = self
+                .include
+                .text()
+                .and_then(|text| evaluate(&text.value, &scope).ok());
             term == Some(Term::Flag(true)) || term == Some(Term::Text("true".to_owned()))
         };
-        let first = instances.first().filter(|_| Self::is_plain_name(service) && instances.iter().all(is_included))?;
+        let first = instances
+            .first()
+            .filter(|_| Self::is_plain_name(service) && instances.iter().all(is_included))?;
         let mut is_whole = true;
         let route = self.fill(service, first, &mut |_, _| is_whole = false);
         is_whole.then_some(route)
@@ -79,22 +112,50 @@ impl Locator {
         let metadata = Metadata::new();
         let mut complain = |line, error: Option<String>| {
             if let Some(error) = error {
-                let hint = "each value here is an expression, such as `\"'/api/' + serviceId + '/**'\"`";
-                report.error(line, format!("the locator has an expression that cannot be read: {error}")).hint(hint);
+                let hint =
+                    "each value here is an expression, such as `\"'/api/' + serviceId + '/**'\"`";
+                report
+                    .error(
+                        line,
+                        format!("the locator has an expression that cannot be read: {error}"),
+                    )
+                    .hint(hint);
             }
         };
-        let scope = Scope { service_id: SAMPLE, metadata: &metadata, quote: as_path };
+        let scope = Scope {
+            service_id: SAMPLE,
+            metadata: &metadata,
+            quote: as_path,
+        };
         if let Err(error) = evaluate(self.include.text().map_or("", |text| &text.value), &scope) {
             complain(self.include.line, Some(error));
         }
-        let uri = Node::from_text(self.line, Text { value: "no://op".to_owned(), ..Text::default() });
-        RouteSpec { uri: Some(uri), ..self.fill(SAMPLE, &metadata, &mut complain) }
+        let uri = Node::from_text(
+            self.line,
+            Text {
+                value: "no://op".to_owned(),
+                ..Text::default()
+            },
+        );
+        RouteSpec {
+            uri: Some(uri),
+            ..self.fill(SAMPLE, &metadata, &mut complain)
+        }
     }
 
     /// `fail` gets the line of each value that is null, or that cannot be read and why. Its call is left out.
-    fn fill(&self, service: &str, metadata: &Metadata, fail: &mut impl FnMut(u32, Option<String>)) -> RouteSpec {
+    fn fill(
+        &self,
+        service: &str,
+        metadata: &Metadata,
+        fail: &mut impl FnMut(u32, Option<String>),
+    ) -> RouteSpec {
         let mut work_out = |service_id: &str, is_regex: bool, line: u32, text: &mut Text| {
-            let scope = Scope { service_id, metadata, quote: if is_regex { as_regex } else { as_path } };
+            let scope = Scope {
+                service_id,
+                metadata,
+                quote: if is_regex { as_regex } else { as_path },
+            };
             text.value = match evaluate(&text.value, &scope) {
                 Ok(Term::Text(value)) => value,
                 Ok(Term::Flag(flag)) => flag.to_string(),
@@ -107,9 +168,15 @@ impl Locator {
         };
         let mut uri = self.url.clone();
         uri.for_each_text(&mut |line, text| _ = work_out(service, false, line, text));
-        let shown = if self.is_lower_case { service.to_lowercase() } else { service.to_owned() };
+        let shown = if self.is_lower_case {
+            service.to_lowercase()
+        } else {
+            service.to_owned()
+        };
         let [predicates, filters] = [&self.predicates, &self.filters].map(|calls| {
-            let fill = |call: &Call| call.filled(&mut |is_regex, line, text| work_out(&shown, is_regex, line, text));
+            let fill = |call: &Call| {
+                call.filled(&mut |is_regex, line, text| work_out(&shown, is_regex, line, text))
+            };
             calls.iter().filter_map(fill).collect()
         });
         RouteSpec {
@@ -134,7 +201,9 @@ impl Locator {
 
 /// Plain names with slashes between them, which mean nothing more in a pattern.
 fn as_path(text: &str) -> Option<String> {
-    text.split('/').all(|segment| segment.is_empty() || Locator::is_plain_name(segment)).then(|| text.to_owned())
+    text.split('/')
+        .all(|segment| segment.is_empty() || Locator::is_plain_name(segment))
+        .then(|| text.to_owned())
 }
 
 fn as_regex(text: &str) -> Option<String> {

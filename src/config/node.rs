@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::secrets::MASK;
 
 /// The pieces of a longer text are masked, since to search and show it for each would take quadratic time.
-const LONGEST_SHOWN_FOR_A_PIECE: usize = 1024;
+const MAX_SHOWN_PIECE_LENGTH: usize = 1024;
 
 #[derive(Clone, Debug)]
 pub struct Node {
@@ -33,7 +33,12 @@ pub struct Entry {
 
 impl Entry {
     pub(super) fn new(key: impl Into<String>, line: u32, value: Node) -> Self {
-        Self { key: key.into(), masked_key: None, line, value }
+        Self {
+            key: key.into(),
+            masked_key: None,
+            line,
+            value,
+        }
     }
 
     pub fn shown_key(&self) -> &str {
@@ -65,35 +70,63 @@ impl Text {
     /// A part of this text that keeps its secrets and its unset placeholders.
     pub fn piece(&self, piece: &str) -> Self {
         let written = match &self.written {
-            Some(written) if written.len() > LONGEST_SHOWN_FOR_A_PIECE => Some(MASK.into()),
+            Some(written) if written.len() > MAX_SHOWN_PIECE_LENGTH => Some(MASK.into()),
             written => written.clone().filter(|written| !written.contains(piece)),
         };
         let is_masked = self
             .masked
             .as_ref()
-            .is_some_and(|masked| masked.len() > LONGEST_SHOWN_FOR_A_PIECE || !masked.contains(piece));
-        let unset = if piece.contains("${") { &self.unset[..] } else { &[] };
-        let unset = unset.iter().filter(|name| piece.contains(&format!("${{{name}}}"))).cloned().collect();
-        Self { value: piece.to_owned(), written, masked: is_masked.then(|| MASK.into()), unset }
+            .is_some_and(|masked| masked.len() > MAX_SHOWN_PIECE_LENGTH || !masked.contains(piece));
+        let unset = if piece.contains("${") {
+            &self.unset[..]
+        } else {
+            &[]
+        };
+        let unset = unset
+            .iter()
+            .filter(|name| piece.contains(&format!("${{{name}}}")))
+            .cloned()
+            .collect();
+        Self {
+            value: piece.to_owned(),
+            written,
+            masked: is_masked.then(|| MASK.into()),
+            unset,
+        }
     }
 
     /// The pieces between commas, trimmed, without the empty ones.
     pub fn split_commas(&self, from: usize) -> impl Iterator<Item = Self> {
-        self.value[from..].split(',').map(str::trim).filter(|piece| !piece.is_empty()).map(|piece| self.piece(piece))
+        self.value[from..]
+            .split(',')
+            .map(str::trim)
+            .filter(|piece| !piece.is_empty())
+            .map(|piece| self.piece(piece))
     }
 }
 
 impl Node {
     pub fn from_text(line: u32, text: Text) -> Self {
-        Self { line, content: Content::Text(text) }
+        Self {
+            line,
+            content: Content::Text(text),
+        }
     }
 
     pub fn text(&self) -> Option<&Text> {
-        if let Content::Text(text) = &self.content { Some(text) } else { None }
+        if let Content::Text(text) = &self.content {
+            Some(text)
+        } else {
+            None
+        }
     }
 
     pub fn entries(&self) -> Option<&[Entry]> {
-        if let Content::Map(entries) = &self.content { Some(entries) } else { None }
+        if let Content::Map(entries) = &self.content {
+            Some(entries)
+        } else {
+            None
+        }
     }
 
     pub fn is_null(&self) -> bool {
@@ -124,10 +157,15 @@ impl Node {
         match &self.content {
             Content::Null => "nothing".to_owned(),
             Content::Text(text) => text_of(text).to_owned(),
-            Content::List(items) => format!("[{}]", items.iter().map(inner).collect::<Vec<_>>().join(", ")),
+            Content::List(items) => format!(
+                "[{}]",
+                items.iter().map(inner).collect::<Vec<_>>().join(", ")
+            ),
             Content::Map(entries) => {
-                let pairs: Vec<_> =
-                    entries.iter().map(|entry| format!("{}: {}", key_of(entry), inner(&entry.value))).collect();
+                let pairs: Vec<_> = entries
+                    .iter()
+                    .map(|entry| format!("{}: {}", key_of(entry), inner(&entry.value)))
+                    .collect();
                 format!("{{{}}}", pairs.join(", "))
             }
         }
@@ -137,11 +175,15 @@ impl Node {
     pub fn to_json(&self) -> serde_json::Value {
         match &self.content {
             Content::Null => serde_json::Value::Null,
-            Content::Text(text) => text.shown().parse::<i64>().map_or_else(|_| text.shown().into(), Into::into),
+            Content::Text(text) => text
+                .shown()
+                .parse::<i64>()
+                .map_or_else(|_| text.shown().into(), Into::into),
             Content::List(items) => items.iter().map(Self::to_json).collect(),
-            Content::Map(entries) => {
-                entries.iter().map(|entry| (entry.shown_key().to_owned(), entry.value.to_json())).collect()
-            }
+            Content::Map(entries) => entries
+                .iter()
+                .map(|entry| (entry.shown_key().to_owned(), entry.value.to_json()))
+                .collect(),
         }
     }
 
@@ -150,14 +192,26 @@ impl Node {
         if path.is_empty() {
             return self.clone();
         }
-        let narrow = |Entry { key, masked_key, line, value }: &Entry| {
+        let narrow = |Entry {
+                          key,
+                          masked_key,
+                          line,
+                          value,
+                      }: &Entry| {
             let mut steps = key.split('.').zip(path);
-            let is_under = steps.all(|(own, wanted)| wanted.iter().any(|name| super::same_name(own, name)));
+            let is_under =
+                steps.all(|(own, wanted)| wanted.iter().any(|name| super::same_name(own, name)));
             let rest = path.get(key.split('.').count()..).unwrap_or_default();
-            is_under.then(|| Entry { masked_key: masked_key.clone(), ..Entry::new(key, *line, value.only(rest)) })
+            is_under.then(|| Entry {
+                masked_key: masked_key.clone(),
+                ..Entry::new(key, *line, value.only(rest))
+            })
         };
         let entries = self.entries().unwrap_or_default().iter().filter_map(narrow);
-        Self { line: self.line, content: Content::Map(entries.collect()) }
+        Self {
+            line: self.line,
+            content: Content::Map(entries.collect()),
+        }
     }
 
     pub(super) fn shift_lines(&mut self, offset: u32) {
@@ -179,20 +233,47 @@ impl Node {
             Content::Map(entries) => entries,
             _ => return,
         };
-        let mut lists = std::collections::BTreeMap::<String, std::collections::BTreeMap<u32, Self>>::new();
-        for Entry { key, line, value, .. } in entries.extract_if(.., |entry| split_index(&entry.key).is_some()) {
-            let Some((name, index, rest)) = split_index(&key) else { continue };
+        let mut lists =
+            std::collections::BTreeMap::<String, std::collections::BTreeMap<u32, Self>>::new();
+        for Entry {
+            key, line, value, ..
+        } in entries.extract_if(.., |entry| split_index(&entry.key).is_some())
+        {
+            let Some((name, index, rest)) = split_index(&key) else {
+                continue;
+            };
             let item = lists.entry(name.to_owned()).or_default().entry(index);
-            match (item.or_insert(Self { line, content: Content::Map(Vec::new()) }), rest.strip_prefix('.')) {
-                (Self { content: Content::Map(fields), .. }, Some(rest)) => fields.push(Entry::new(rest, line, value)),
+            match (
+                item.or_insert(Self {
+                    line,
+                    content: Content::Map(Vec::new()),
+                }),
+                rest.strip_prefix('.'),
+            ) {
+                (
+                    Self {
+                        content: Content::Map(fields),
+                        ..
+                    },
+                    Some(rest),
+                ) => fields.push(Entry::new(rest, line, value)),
                 (item, _) => *item = value,
             }
         }
         entries.extend(lists.into_iter().map(|(key, items)| {
             let line = items.values().next().map_or(0, |item| item.line);
-            Entry::new(key, line, Self { line, content: Content::List(items.into_values().collect()) })
+            Entry::new(
+                key,
+                line,
+                Self {
+                    line,
+                    content: Content::List(items.into_values().collect()),
+                },
+            )
         }));
-        entries.iter_mut().for_each(|entry| entry.value.gather_indexed_keys());
+        entries
+            .iter_mut()
+            .for_each(|entry| entry.value.gather_indexed_keys());
     }
 
     pub(super) fn for_each_text(&mut self, visit: &mut impl FnMut(u32, &mut Text)) {
@@ -200,14 +281,18 @@ impl Node {
             Content::Null => {}
             Content::Text(text) => visit(self.line, text),
             Content::List(items) => items.iter_mut().for_each(|item| item.for_each_text(visit)),
-            Content::Map(entries) => entries.iter_mut().for_each(|entry| entry.value.for_each_text(visit)),
+            Content::Map(entries) => entries
+                .iter_mut()
+                .for_each(|entry| entry.value.for_each_text(visit)),
         }
     }
 }
 
 /// The name, the index and the rest of `name[0].rest`. Each further index nests, so there may be only a few.
 fn split_index(key: &str) -> Option<(&str, u32, &str)> {
-    let (name, rest) = key.split_once('[').filter(|(name, rest)| !name.is_empty() && rest.len() < 200)?;
+    let (name, rest) = key
+        .split_once('[')
+        .filter(|(name, rest)| !name.is_empty() && rest.len() < 200)?;
     let (index, rest) = rest.split_once(']')?;
     Some((name, index.parse().ok()?, rest))
 }

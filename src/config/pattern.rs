@@ -29,7 +29,9 @@ pub struct Pattern {
 }
 
 fn compile(source: &str, step_limit: u32) -> fancy_regex::Result<Regex> {
-    RegexBuilder::new(source).backtrack_limit(step_limit as usize).build()
+    RegexBuilder::new(source)
+        .backtrack_limit(step_limit as usize)
+        .build()
 }
 
 impl FromText for Pattern {
@@ -37,7 +39,10 @@ impl FromText for Pattern {
 
     fn parse(text: &str) -> Result<Self, Option<String>> {
         let first = compile(text, STEP_LIMITS[0]).map_err(|error| Some(error.to_string()))?;
-        Ok(Self { first, further: Default::default() })
+        Ok(Self {
+            first,
+            further: Default::default(),
+        })
     }
 }
 
@@ -57,7 +62,9 @@ impl Pattern {
     }
 
     pub fn group_number(&self, name: &str) -> Option<usize> {
-        self.first.capture_names().position(|known| known == Some(name))
+        self.first
+            .capture_names()
+            .position(|known| known == Some(name))
     }
 
     /// With the whole match, which is group 0.
@@ -79,7 +86,8 @@ impl Pattern {
             if !budget.spend(limit.saturating_mul(weight)) {
                 break;
             }
-            let regex = regex.get_or_init(|| compile(self.first.as_str(), limit).ok().map(Box::new));
+            let regex =
+                regex.get_or_init(|| compile(self.first.as_str(), limit).ok().map(Box::new));
             if let Ok(found) = search(regex.as_deref().ok_or(GAVE_UP)?) {
                 return Ok(found);
             }

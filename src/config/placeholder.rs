@@ -4,24 +4,28 @@ use super::budget::Budget;
 use super::node::{Node, Text};
 use super::{Report, Section};
 
-const DEEPEST_NESTING: u8 = 16;
+const MAX_NESTING: u8 = 16;
 /// Bounds the work on keys that refer to each other many times over.
-const MOST_PER_VALUE: u32 = 1000;
-const LONGEST_VALUE: usize = 1 << 20;
+const MAX_PLACEHOLDERS_PER_VALUE: u32 = 1000;
+const MAX_VALUE_LENGTH: usize = 1 << 20;
 /// Charged to the budget beside the value, since even an empty one takes time to find.
 const LOOKUP_BYTES: usize = 64;
 
 /// Keys are also looked up in `others`, of which later ones win.
 pub fn fill_all(documents: &mut [Node], others: &[&[Node]], report: &Report) {
     let mut any = false;
-    documents.iter_mut().for_each(|document| document.for_each_text(&mut |_, text| any |= text.value.contains("${")));
+    documents.iter_mut().for_each(|document| {
+        document.for_each_text(&mut |_, text| any |= text.value.contains("${"))
+    });
     if !any {
         return;
     }
     let originals = documents.to_vec();
     let lookups = Report::new("");
     let layer = |nodes| Section::root(nodes, &lookups).lenient();
-    let root = others.iter().rfold(layer(&originals[..]), |root, nodes| root.over(layer(nodes)));
+    let root = others
+        .iter()
+        .rfold(layer(&originals[..]), |root, nodes| root.over(layer(nodes)));
     let lookup = |name: &str| {
         let from_environment = |name: &str| {
             let value = std::env::var(name).ok()?;
@@ -29,13 +33,19 @@ pub fn fill_all(documents: &mut [Node], others: &[&[Node]], report: &Report) {
             Some(Found::Final(value))
         };
         // `${a.b-c}` also reads `A_BC`, as in Spring. A name with no dot must match exactly, or `${path}` would read `PATH`.
-        let relaxed = || name.contains('.').then(|| name.replace('.', "_").replace('-', "").to_uppercase());
+        let relaxed = || {
+            name.contains('.')
+                .then(|| name.replace('.', "_").replace('-', "").to_uppercase())
+        };
         let from_file = || Some(Found::Template(root.at_path(name)?.text()?.value.clone()));
         let random = || {
             matches!(name, "random.value" | "random.uuid")
                 .then(|| Found::Final(hex::encode(rand::random::<[u8; 16]>())))
         };
-        from_environment(name).or_else(|| from_environment(&relaxed()?)).or_else(from_file).or_else(random)
+        from_environment(name)
+            .or_else(|| from_environment(&relaxed()?))
+            .or_else(from_file)
+            .or_else(random)
     };
     let mut is_over_budget = false;
     for document in documents {
@@ -43,17 +53,30 @@ pub fn fill_all(documents: &mut [Node], others: &[&[Node]], report: &Report) {
             if is_over_budget || !text.value.contains("${") {
                 return;
             }
-            let mut filler = Filler { lookup: &lookup, budget: &report.budget, unset: Vec::new(), filled: 0 };
+            let mut filler = Filler {
+                lookup: &lookup,
+                budget: &report.budget,
+                unset: Vec::new(),
+                filled: 0,
+            };
             match filler.fill(&text.value, 0) {
                 Some(value) => {
-                    *text = Text { value, written: Some(text.value.as_str().into()), masked: None, unset: filler.unset }
+                    *text = Text {
+                        value,
+                        written: Some(text.value.as_str().into()),
+                        masked: None,
+                        unset: filler.unset,
+                    }
                 }
                 None if report.budget.left() == 0 => {
                     is_over_budget = true;
                     report.error(line, Budget::complaint()).hint(Budget::HINT);
                 }
                 None => report
-                    .error(line, "the placeholders here refer to themselves or nest too deeply")
+                    .error(
+                        line,
+                        "the placeholders here refer to themselves or nest too deeply",
+                    )
                     .hint("write the value out"),
             }
         });
@@ -78,12 +101,19 @@ impl Filler<'_> {
         let mut out = String::new();
         while let Some((before, inner, after)) = next_placeholder(text) {
             self.filled += 1;
-            if depth > DEEPEST_NESTING || self.filled > MOST_PER_VALUE || out.len() > LONGEST_VALUE {
+            if depth > MAX_NESTING
+                || self.filled > MAX_PLACEHOLDERS_PER_VALUE
+                || out.len() > MAX_VALUE_LENGTH
+            {
                 return None;
             }
-            let (name, default) = inner.split_once(':').map_or((inner, None), |(name, default)| (name, Some(default)));
+            let (name, default) = inner
+                .split_once(':')
+                .map_or((inner, None), |(name, default)| (name, Some(default)));
             let found = (self.lookup)(name);
-            let length = found.as_ref().map_or(0, |(Found::Final(text) | Found::Template(text))| text.len());
+            let length = found
+                .as_ref()
+                .map_or(0, |(Found::Final(text) | Found::Template(text))| text.len());
             self.budget.spend(LOOKUP_BYTES + length).then_some(())?;
             out.push_str(before);
             out.push_str(&match (found, default) {

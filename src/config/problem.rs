@@ -34,13 +34,22 @@ pub struct Problem {
 
 impl Problem {
     pub fn as_error(&self) -> Self {
-        Self { severity: Severity::Error, ..self.clone() }
+        Self {
+            severity: Severity::Error,
+            ..self.clone()
+        }
     }
 
     /// Only where it is. The rest quotes a file that did not load, in which no secret is sure to be recognised.
     pub fn without_text(&self) -> Self {
-        let message = "a token with full access, the log and `tidegate check` show what it is".to_owned();
-        Self { route: None, message, hint: None, ..self.clone() }
+        let message =
+            "a token with full access, the log and `tidegate check` show what it is".to_owned();
+        Self {
+            route: None,
+            message,
+            hint: None,
+            ..self.clone()
+        }
     }
 
     pub fn hint(&mut self, hint: impl Into<String>) {
@@ -54,12 +63,18 @@ impl fmt::Display for Problem {
         if self.line > 0 && self.file != SharedRoutes::NAME {
             write!(out, ":{}", self.line)?;
         }
-        out.write_str(if self.severity == Severity::Error { ": error: " } else { ": warning: " })?;
+        out.write_str(if self.severity == Severity::Error {
+            ": error: "
+        } else {
+            ": warning: "
+        })?;
         if let Some(route) = &self.route {
             write!(out, "route `{route}`: ")?;
         }
         out.write_str(&self.message)?;
-        self.hint.iter().try_for_each(|hint| write!(out, "\n    fix: {hint}"))
+        self.hint
+            .iter()
+            .try_for_each(|hint| write!(out, "\n    fix: {hint}"))
     }
 }
 
@@ -82,15 +97,31 @@ pub struct Report {
 impl Report {
     pub fn new(file: impl Into<PathBuf>) -> Self {
         let (files, secrets, live_secrets, budget, others, route, problems) = Default::default();
-        Self { files, secrets, live_secrets, survey: None, budget, main: file.into(), others, route, problems }
+        Self {
+            files,
+            secrets,
+            live_secrets,
+            survey: None,
+            budget,
+            main: file.into(),
+            others,
+            route,
+            problems,
+        }
     }
 
     pub fn of(file: impl Into<PathBuf>, files: Arc<Files>) -> Self {
-        Self { files, ..Self::new(file) }
+        Self {
+            files,
+            ..Self::new(file)
+        }
     }
 
     pub fn surveying() -> Self {
-        Self { survey: Some(RefCell::default()), ..Self::new("") }
+        Self {
+            survey: Some(RefCell::default()),
+            ..Self::new("")
+        }
     }
 
     pub fn path(&self) -> &Path {
@@ -104,7 +135,10 @@ impl Report {
 
     /// One for a further file of the same load.
     pub(super) fn for_other(&self, name: &str) -> Self {
-        Self { budget: self.budget.clone(), ..Self::new(name) }
+        Self {
+            budget: self.budget.clone(),
+            ..Self::new(name)
+        }
     }
 
     /// `classpath:` is beside the main file. Any other path is from the working directory.
@@ -117,12 +151,18 @@ impl Report {
 
     /// Takes over the problems of another file. Returns what to add to its line numbers.
     pub(super) fn include(&self, other: Self) -> u32 {
-        self.problems.borrow_mut().append(&mut other.problems.borrow_mut());
-        let (mut others, name) = (self.others.borrow_mut(), other.main.display().to_string());
-        let position = others.iter().position(|known| *known == name).unwrap_or_else(|| {
-            others.push(name);
-            others.len() - 1
-        });
+        self.problems
+            .borrow_mut()
+            .append(&mut other.problems.borrow_mut());
+        let mut others = self.others.borrow_mut();
+        let name = other.main.display().to_string();
+        let position = others
+            .iter()
+            .position(|known| *known == name)
+            .unwrap_or_else(|| {
+                others.push(name);
+                others.len() - 1
+            });
         (position as u32 + 1).min(u32::MAX / LINES_A_FILE - 8) * LINES_A_FILE
     }
 
@@ -145,8 +185,9 @@ impl Report {
     }
 
     fn file_name(&self, line: u32) -> String {
-        let other =
-            Self::file_number(line).checked_sub(1).and_then(|at| self.others.borrow().get(at as usize).cloned());
+        let other = Self::file_number(line)
+            .checked_sub(1)
+            .and_then(|at| self.others.borrow().get(at as usize).cloned());
         other.unwrap_or_else(|| self.main.display().to_string())
     }
 
@@ -167,7 +208,9 @@ impl Report {
             message,
             hint: None,
         };
-        RefMut::map(self.problems.borrow_mut(), |problems| problems.push_mut(problem))
+        RefMut::map(self.problems.borrow_mut(), |problems| {
+            problems.push_mut(problem)
+        })
     }
 
     /// Names `route` in the problems that `work` finds.
@@ -183,8 +226,12 @@ impl Report {
         let known = self.problems.borrow().len();
         let result = work();
         let found = &mut self.problems.borrow_mut()[known..];
-        let had_errors = found.iter().any(|problem| problem.severity == Severity::Error);
-        found.iter_mut().for_each(|problem| problem.severity = Severity::Warning);
+        let had_errors = found
+            .iter()
+            .any(|problem| problem.severity == Severity::Error);
+        found
+            .iter_mut()
+            .for_each(|problem| problem.severity = Severity::Warning);
         (result, had_errors)
     }
 
@@ -192,7 +239,9 @@ impl Report {
     pub fn finish(self) -> Vec<Problem> {
         let mut problems = self.problems.into_inner();
         let mut seen = ahash::AHashSet::new();
-        problems.retain(|problem| seen.insert((problem.file.clone(), problem.line, problem.message.clone())));
+        problems.retain(|problem| {
+            seen.insert((problem.file.clone(), problem.line, problem.message.clone()))
+        });
         problems.sort_by(|a, b| (&a.file, a.line).cmp(&(&b.file, b.line)));
         if !problems.is_empty() {
             let redactor = self.secrets.borrow().for_messages(&self.live_secrets);
@@ -220,6 +269,14 @@ pub fn suggest<'a>(found: &str, known: impl IntoIterator<Item = &'a str>) -> Str
 
 fn closest<'a>(found: &str, known: &[&'a str]) -> Option<&'a str> {
     let found = found.to_lowercase();
-    let scored = known.iter().map(|name| (strsim::normalized_damerau_levenshtein(&found, &name.to_lowercase()), *name));
-    scored.filter(|(score, _)| *score >= 0.6).max_by(|a, b| a.0.total_cmp(&b.0)).map(|(_, name)| name)
+    let scored = known.iter().map(|name| {
+        (
+            strsim::normalized_damerau_levenshtein(&found, &name.to_lowercase()),
+            *name,
+        )
+    });
+    scored
+        .filter(|(score, _)| *score >= 0.6)
+        .max_by(|a, b| a.0.total_cmp(&b.0))
+        .map(|(_, name)| name)
 }

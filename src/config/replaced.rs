@@ -24,18 +24,29 @@ pub fn routes(
     let mut replaced = Vec::new();
     for list in section.replaced("routes") {
         let is_by_import = !document.have_one_origin(list.line, line);
-        let specs: Vec<_> =
-            list.items().iter().filter_map(|node| RouteSpec::read(node, timeouts, false, &quiet)).collect();
-        let dropped = specs.iter().filter(|spec| is_by_import || !kept.contains(spec.id.as_str()));
+        let specs: Vec<_> = list
+            .items()
+            .iter()
+            .filter_map(|node| RouteSpec::read(node, timeouts, false, &quiet))
+            .collect();
+        let dropped = specs
+            .iter()
+            .filter(|spec| is_by_import || !kept.contains(spec.id.as_str()));
         let dropped: Vec<_> = dropped.map(|spec| format!("`{}`", spec.id)).collect();
         replaced.extend(specs.into_iter().map(|earlier| Replaced { earlier, line }));
         if dropped.is_empty() {
             continue;
         }
-        let message =
-            format!("these `routes` replace those on {}: {}", report.place(list.line, line), dropped.join(", "));
-        let mut problem =
-            if is_by_import && is_top_level { report.error(line, message) } else { report.warning(line, message) };
+        let message = format!(
+            "these `routes` replace those on {}: {}",
+            report.place(list.line, line),
+            dropped.join(", ")
+        );
+        let mut problem = if is_by_import && is_top_level {
+            report.error(line, message)
+        } else {
+            report.warning(line, message)
+        };
         problem.hint("to serve both lists, move one to a file that `include: [FILE]` names, under top-level `routes`");
     }
     replaced
@@ -45,5 +56,10 @@ pub fn default_filters(section: &Section) -> Vec<Replaced<Call>> {
     let quiet = section.report().quiet_copy();
     let line = section.line_of("default-filters");
     let read = |list: &Node| Call::read_list(Some(list), &quiet);
-    section.replaced("default-filters").into_iter().flat_map(read).map(|earlier| Replaced { earlier, line }).collect()
+    section
+        .replaced("default-filters")
+        .into_iter()
+        .flat_map(read)
+        .map(|earlier| Replaced { earlier, line })
+        .collect()
 }

@@ -50,7 +50,12 @@ pub struct Timeouts {
 
 impl Routes {
     /// The file's own routes, top-level or in `gateway`, and then the included ones.
-    pub fn read(document: &Document, root: &Section, gateway: &Section, timeouts: Timeouts) -> Self {
+    pub fn read(
+        document: &Document,
+        root: &Section,
+        gateway: &Section,
+        timeouts: Timeouts,
+    ) -> Self {
         let report = root.report();
         let mapped = routes_map(gateway);
         let own = root.node("routes");
@@ -70,31 +75,54 @@ impl Routes {
                 .hint("list them, or write `routes: []` to serve none");
         }
         let nodes = list.map(Node::items).unwrap_or_default();
-        let mut specs: Vec<_> =
-            nodes.iter().filter_map(|node| RouteSpec::read(node, timeouts, own.is_none(), report)).collect();
+        let mut specs: Vec<_> = nodes
+            .iter()
+            .filter_map(|node| RouteSpec::read(node, timeouts, own.is_none(), report))
+            .collect();
         if own.is_none() && super::spring::is_mvc(root) {
-            specs.iter_mut().flat_map(|spec| &mut spec.filters).for_each(Call::translate_from_mvc);
+            specs
+                .iter_mut()
+                .flat_map(|spec| &mut spec.filters)
+                .for_each(Call::translate_from_mvc);
         }
         let mut replaced_routes = replaced::routes(document, root, true, &specs, timeouts);
         replaced_routes.extend(replaced::routes(document, gateway, false, &specs, timeouts));
-        let included =
-            document.included_routes().iter().filter_map(|node| RouteSpec::read(node, timeouts, false, report));
-        specs.extend(included.map(|spec| RouteSpec { is_included: true, ..spec }));
+        let included = document
+            .included_routes()
+            .iter()
+            .filter_map(|node| RouteSpec::read(node, timeouts, false, report));
+        specs.extend(included.map(|spec| RouteSpec {
+            is_included: true,
+            ..spec
+        }));
         let mut lines = ahash::AHashMap::new();
         for spec in &specs {
             if let Some(first) = lines.insert(&spec.id, spec.line) {
                 report
                     .error(
                         spec.line,
-                        format!("the id `{}` is already used on {}", spec.id, report.place(first, spec.line)),
+                        format!(
+                            "the id `{}` is already used on {}",
+                            spec.id,
+                            report.place(first, spec.line)
+                        ),
                     )
                     .hint("give each route its own id");
             }
         }
         let leading_filters = Call::read_list(root.node("default-filters"), report);
         let interleaved_filters = Call::read_list(gateway.node("default-filters"), report);
-        let replaced_filters = [root, gateway].into_iter().flat_map(replaced::default_filters).collect();
-        Self { specs, leading_filters, interleaved_filters, replaced_filters, replaced_routes }
+        let replaced_filters = [root, gateway]
+            .into_iter()
+            .flat_map(replaced::default_filters)
+            .collect();
+        Self {
+            specs,
+            leading_filters,
+            interleaved_filters,
+            replaced_filters,
+            replaced_routes,
+        }
     }
 }
 
@@ -112,20 +140,40 @@ impl RouteSpec {
 
     /// Those that were added through the API. A mistake in one is a warning.
     pub fn read_shared(timeouts: Timeouts, under_spring: bool, report: &Report) -> Vec<Self> {
-        let mut lists = super::parse_other(SharedRoutes::NAME, &report.files.shared_routes.json, report);
+        let mut lists =
+            super::parse_other(SharedRoutes::NAME, &report.files.shared_routes.json, report);
         report.secrets.borrow_mut().mask(&mut lists);
         let read = |node| {
-            let (spec, is_broken) = report.forgiving(|| Self::read(node, timeouts, under_spring, report));
-            Some(Self { is_shared: true, is_broken, ..spec? })
+            let (spec, is_broken) =
+                report.forgiving(|| Self::read(node, timeouts, under_spring, report));
+            Some(Self {
+                is_shared: true,
+                is_broken,
+                ..spec?
+            })
         };
-        lists.iter().flat_map(Node::items).filter_map(read).collect()
+        lists
+            .iter()
+            .flat_map(Node::items)
+            .filter_map(read)
+            .collect()
     }
 
-    pub(super) fn read(node: &Node, timeouts: Timeouts, under_spring: bool, report: &Report) -> Option<Self> {
-        let expanded = node.text().and_then(|text| expand_one_line_route(node.line, text));
+    pub(super) fn read(
+        node: &Node,
+        timeouts: Timeouts,
+        under_spring: bool,
+        report: &Report,
+    ) -> Option<Self> {
+        let expanded = node
+            .text()
+            .and_then(|text| expand_one_line_route(node.line, text));
         let node = expanded.as_ref().unwrap_or(node);
         if node.entries().is_none() {
-            report.error(node.line, "a route must be a map with `id`, `uri` and `predicates`");
+            report.error(
+                node.line,
+                "a route must be a map with `id`, `uri` and `predicates`",
+            );
             return None;
         }
         let route = Section::of("", node, report);
@@ -141,7 +189,9 @@ impl RouteSpec {
             let spec = Self {
                 id,
                 line: node.line,
-                uri: route.required::<String>("uri").and_then(|_| route.node("uri").cloned()),
+                uri: route
+                    .required::<String>("uri")
+                    .and_then(|_| route.node("uri").cloned()),
                 predicates: Call::read_list(predicates, report),
                 filters: Call::read_list(route.node("filters"), report),
                 order: route.or("order", 0),
@@ -172,8 +222,9 @@ impl RouteSpec {
 /// Limits and metrics are kept by id, so a made-up one must be the same on every load and node.
 fn read_id(route: &Section) -> String {
     route.optional::<String>("id").unwrap_or_else(|| {
-        let identity =
-            ["uri", "predicates"].map(|key| route.node(key).map(Node::as_written).unwrap_or_default()).concat();
+        let identity = ["uri", "predicates"]
+            .map(|key| route.node(key).map(Node::as_written).unwrap_or_default())
+            .concat();
         format!("route-{}", &blake3::hash(identity.as_bytes()).to_hex()[..8])
     })
 }
@@ -181,36 +232,66 @@ fn read_id(route: &Section) -> String {
 /// The servlet variant's `routes-map`, whose keys are the ids, after its `routes`.
 fn routes_map(gateway: &Section) -> Option<Node> {
     let route = |(id, node): (&str, &Node)| {
-        let (mut node, value) = (node.clone(), id.to_owned());
+        let mut node = node.clone();
+        let value = id.to_owned();
         if let Content::Map(entries) = &mut node.content {
-            let value = Node::from_text(node.line, Text { value, ..Text::default() });
+            let value = Node::from_text(
+                node.line,
+                Text {
+                    value,
+                    ..Text::default()
+                },
+            );
             entries.insert(0, Entry::new("id", node.line, value));
         }
         node
     };
-    let listed = gateway.node("routes").map(Node::items).unwrap_or_default().iter().cloned();
+    let listed = gateway
+        .node("routes")
+        .map(Node::items)
+        .unwrap_or_default()
+        .iter()
+        .cloned();
     gateway.has("routes-map").then(|| {
         let all = listed.chain(gateway.section("routes-map").named().into_iter().map(route));
-        Node { line: gateway.line_of("routes-map"), content: Content::List(all.collect()) }
+        Node {
+            line: gateway.line_of("routes-map"),
+            content: Content::List(all.collect()),
+        }
     })
 }
 
 /// Spring's `id=uri, Predicate=argument, ...`.
 fn expand_one_line_route(line: u32, text: &Text) -> Option<Node> {
     let (id, _) = text.value.split_once('=')?;
-    let mut pieces = text.split_commas(id.len() + 1).map(|piece| Node::from_text(line, piece));
+    let mut pieces = text
+        .split_commas(id.len() + 1)
+        .map(|piece| Node::from_text(line, piece));
     let entry = |key: &str, value| Entry::new(key, line, value);
     let entries = vec![
         entry("id", Node::from_text(line, text.piece(id.trim()))),
         entry("uri", pieces.next()?),
-        entry("predicates", Node { line, content: Content::List(pieces.collect()) }),
+        entry(
+            "predicates",
+            Node {
+                line,
+                content: Content::List(pieces.collect()),
+            },
+        ),
     ];
-    Some(Node { line, content: Content::Map(entries) })
+    Some(Node {
+        line,
+        content: Content::Map(entries),
+    })
 }
 
 impl Timeouts {
     pub fn read(httpclient: &Section) -> Self {
-        Self { connect: Duration::from_secs(5), response: Some(Duration::from_secs(60)) }.overridden(httpclient)
+        Self {
+            connect: Duration::from_secs(5),
+            response: Some(Duration::from_secs(60)),
+        }
+        .overridden(httpclient)
     }
 
     fn overridden(self, section: &Section) -> Self {
@@ -220,7 +301,9 @@ impl Timeouts {
         }
         Self {
             connect,
-            response: section.optional("response-timeout").map_or(self.response, |ResponseTimeout(limit)| limit),
+            response: section
+                .optional("response-timeout")
+                .map_or(self.response, |ResponseTimeout(limit)| limit),
         }
     }
 }
@@ -233,7 +316,8 @@ impl FromText for ResponseTimeout {
     fn parse(text: &str) -> Result<Self, Option<String>> {
         match text.trim().strip_prefix('-') {
             Some(negative) => Duration::parse(negative).map(|_| Self(None)),
-            None => Duration::parse(text).map(|limit| Self(Some(limit).filter(|limit| !limit.is_zero()))),
+            None => Duration::parse(text)
+                .map(|limit| Self(Some(limit).filter(|limit| !limit.is_zero()))),
         }
     }
 }
@@ -244,6 +328,8 @@ impl FromText for Priority {
     const EXPECTED: &str = "low, normal, high or a whole number";
 
     fn parse(text: &str) -> Result<Self, Option<String>> {
-        i32::parse(text).or_else(|_| super::choice(text, &[("low", -1), ("normal", 0), ("high", 1)])).map(Self)
+        i32::parse(text)
+            .or_else(|_| super::choice(text, &[("low", -1), ("normal", 0), ("high", 1)]))
+            .map(Self)
     }
 }

@@ -34,21 +34,26 @@ struct Field<'a> {
 
 impl<'a> Field<'a> {
     fn split(&self) -> (&'a str, Option<&'a str>) {
-        self.key.split_once('.').map_or((self.key, None), |(head, rest)| (head, Some(rest)))
+        self.key
+            .split_once('.')
+            .map_or((self.key, None), |(head, rest)| (head, Some(rest)))
     }
 }
 
 /// Names ignore case, `-` and `_`.
 pub fn same_name(a: &str, b: &str) -> bool {
     fn letters(name: &str) -> impl Iterator<Item = u8> {
-        name.bytes().filter(|byte| !matches!(byte, b'-' | b'_')).map(|byte| byte.to_ascii_lowercase())
+        name.bytes()
+            .filter(|byte| !matches!(byte, b'-' | b'_'))
+            .map(|byte| byte.to_ascii_lowercase())
     }
     letters(a).eq(letters(b))
 }
 
 impl<'a> Section<'a> {
     pub fn empty(title: impl Into<String>, line: u32, report: &'a Report) -> Self {
-        let (asked, strict) = (RefCell::default(), Cell::new(true));
+        let asked = RefCell::default();
+        let strict = Cell::new(true);
         Self {
             title: title.into(),
             line,
@@ -69,29 +74,50 @@ impl<'a> Section<'a> {
 
     pub(super) fn root(documents: &'a [Node], report: &'a Report) -> Self {
         let mut root = Self::empty("", 0, report);
-        documents.iter().for_each(|document| root.add_map(document, false));
+        documents
+            .iter()
+            .for_each(|document| root.add_map(document, false));
         root
     }
 
     pub(super) fn with_environment(mut self, variables: &'a [Entry]) -> Self {
-        self.environment = variables.iter().map(|variable| (variable.key.as_str(), &variable.value)).collect();
+        self.environment = variables
+            .iter()
+            .map(|variable| (variable.key.as_str(), &variable.value))
+            .collect();
         self
     }
 
     fn variable(&self, key: &str) -> Option<&'a Node> {
-        self.environment.iter().rfind(|(name, _)| same_name(name, key)).map(|(_, value)| *value)
+        self.environment
+            .iter()
+            .rfind(|(name, _)| same_name(name, key))
+            .map(|(_, value)| *value)
     }
 
     /// Gives `key` a value that stands somewhere else, such as a piece of a shortcut.
     pub fn set(&mut self, key: &'a str, value: &'a Node) {
-        self.fields.push(Field { key, line: value.line, value, layer: std::ptr::null(), foreign: false });
+        self.fields.push(Field {
+            key,
+            line: value.line,
+            value,
+            layer: std::ptr::null(),
+            foreign: false,
+        });
     }
 
     fn add_map(&mut self, node: &'a Node, foreign: bool) {
         self.present = true;
         if node.entries().is_none() && !node.is_null() && !foreign {
-            let place = if self.title.is_empty() { "the file" } else { &self.title };
-            self.report.error(node.line, format!("{place} must be a map of `key: value` lines"));
+            let place = if self.title.is_empty() {
+                "the file"
+            } else {
+                &self.title
+            };
+            self.report.error(
+                node.line,
+                format!("{place} must be a map of `key: value` lines"),
+            );
         }
         let fields = node.entries().unwrap_or_default().iter();
         self.fields.extend(fields.map(|entry| Field {
@@ -105,13 +131,17 @@ impl<'a> Section<'a> {
 
     /// Stops unknown keys from being errors, here and below.
     pub fn lenient(mut self) -> Self {
-        self.fields.iter_mut().for_each(|field| field.foreign = true);
+        self.fields
+            .iter_mut()
+            .for_each(|field| field.foreign = true);
         self
     }
 
     /// Makes unknown keys errors again, for a part of someone else's section that is ours.
     pub fn owned(mut self) -> Self {
-        self.fields.iter_mut().for_each(|field| field.foreign = false);
+        self.fields
+            .iter_mut()
+            .for_each(|field| field.foreign = false);
         self
     }
 
@@ -152,42 +182,65 @@ impl<'a> Section<'a> {
     }
 
     pub fn line_of(&self, key: &str) -> u32 {
-        self.fields.iter().rfind(|field| same_name(field.split().0, key)).map_or(self.line, |field| field.line)
+        self.fields
+            .iter()
+            .rfind(|field| same_name(field.split().0, key))
+            .map_or(self.line, |field| field.line)
     }
 
     /// Reports a mistake on the line of `key`.
     pub fn error(&self, key: &str, message: impl AsRef<str>) -> RefMut<'a, Problem> {
         let separator = if self.title.is_empty() { "" } else { ": " };
-        self.report.error(self.line_of(key), format!("{}{separator}{}", self.title, message.as_ref()))
+        self.report.error(
+            self.line_of(key),
+            format!("{}{separator}{}", self.title, message.as_ref()),
+        )
     }
 
     fn ask(&self, key: &str) -> impl DoubleEndedIterator<Item = &Field<'a>> {
         self.asked.borrow_mut().push(key.to_owned());
         self.tell_survey(key, || None);
-        self.fields.iter().filter(move |field| same_name(field.split().0, key))
+        self.fields
+            .iter()
+            .filter(move |field| same_name(field.split().0, key))
     }
 
     /// Of the sections with no title, only the whole file is surveyed.
     fn tell_survey(&self, key: &str, expected: fn() -> Option<String>) {
-        if let Some(survey) = self.report.survey.as_ref().filter(|_| !self.title.is_empty() || self.line == 0) {
+        if let Some(survey) = self
+            .report
+            .survey
+            .as_ref()
+            .filter(|_| !self.title.is_empty() || self.line == 0)
+        {
             let survey = &mut *survey.borrow_mut();
-            let known = survey.entry(self.title.clone()).or_default().entry(key.to_owned()).or_default();
+            let known = survey
+                .entry(self.title.clone())
+                .or_default()
+                .entry(key.to_owned())
+                .or_default();
             *known = expected().or(known.take());
         }
     }
 
     pub fn has(&self, key: &str) -> bool {
-        self.fields.iter().any(|field| same_name(field.split().0, key) && !field.value.is_null())
+        self.fields
+            .iter()
+            .any(|field| same_name(field.split().0, key) && !field.value.is_null())
             || self.variable(key).is_some()
     }
 
     /// Whether the key is written, even with nothing after it.
     pub fn mentions(&self, key: &str) -> bool {
-        self.fields.iter().any(|field| same_name(field.split().0, key))
+        self.fields
+            .iter()
+            .any(|field| same_name(field.split().0, key))
     }
 
     pub fn is_text(&self, key: &str) -> bool {
-        self.fields.iter().any(|field| same_name(field.key, key) && field.value.text().is_some())
+        self.fields
+            .iter()
+            .any(|field| same_name(field.key, key) && field.value.text().is_some())
     }
 
     /// The content of the file that `key` names.
@@ -198,29 +251,48 @@ impl<'a> Section<'a> {
 
     pub fn read_file(&self, key: &str, location: &str) -> Option<Vec<u8>> {
         let read = self.report.files.read(&self.report.locate(location));
-        read.map_err(|error| drop(self.error(key, format!("cannot read the file of `{key}`: {error}")))).ok()
+        read.map_err(|error| {
+            drop(self.error(key, format!("cannot read the file of `{key}`: {error}")))
+        })
+        .ok()
     }
 
     /// The sections inside this one, whatever their names.
     pub fn subsections(&self) -> Vec<(&'a str, Self)> {
         let mut seen = ahash::AHashSet::new();
-        let names = self.fields.iter().map(|field| field.split().0).filter(|name| seen.insert(*name));
+        let names = self
+            .fields
+            .iter()
+            .map(|field| field.split().0)
+            .filter(|name| seen.insert(*name));
         names.map(|name| (name, self.section(name))).collect()
     }
 
     pub fn section(&self, key: &str) -> Self {
-        let title = if self.title.is_empty() { key.to_owned() } else { format!("{}.{key}", self.title) };
+        let title = if self.title.is_empty() {
+            key.to_owned()
+        } else {
+            format!("{}.{key}", self.title)
+        };
         let mut section = Self::empty(title, self.line_of(key), self.report);
         for field in self.ask(key) {
             match field.split().1 {
-                Some(rest) => section.fields.push(Field { key: rest, ..*field }),
+                Some(rest) => section.fields.push(Field {
+                    key: rest,
+                    ..*field
+                }),
                 None => section.add_map(field.value, field.foreign),
             }
             section.present = true;
         }
         for &(name, value) in &self.environment {
-            let end = name.match_indices('_').map(|(at, _)| at).find(|&at| same_name(&name[..at], key));
-            section.environment.extend(end.map(|end| (&name[end + 1..], value)));
+            let end = name
+                .match_indices('_')
+                .map(|(at, _)| at)
+                .find(|&at| same_name(&name[..at], key));
+            section
+                .environment
+                .extend(end.map(|end| (&name[end + 1..], value)));
         }
         section.present |= !section.environment.is_empty();
         section
@@ -234,13 +306,25 @@ impl<'a> Section<'a> {
         }
         let last = fields.next()?;
         if last.split().1.is_some() {
-            self.error(key, format!("`{key}` takes a value, not the key `{}`", shown_name(last.key)));
-            return None;
-        }
-        if let Some(twin) = fields.find(|other| other.layer == last.layer && other.key != last.key) {
             self.error(
                 key,
-                format!("`{}` is already set as `{}` on line {}", last.key, twin.key, Report::own_line(twin.line)),
+                format!(
+                    "`{key}` takes a value, not the key `{}`",
+                    shown_name(last.key)
+                ),
+            );
+            return None;
+        }
+        if let Some(twin) = fields.find(|other| other.layer == last.layer && other.key != last.key)
+        {
+            self.error(
+                key,
+                format!(
+                    "`{}` is already set as `{}` on line {}",
+                    last.key,
+                    twin.key,
+                    Report::own_line(twin.line)
+                ),
             )
             .hint("remove one of them");
         }
@@ -249,8 +333,12 @@ impl<'a> Section<'a> {
 
     /// The values of `key` that a later document, prefix or variable has taken the place of.
     pub(super) fn replaced(&self, key: &str) -> Vec<&'a Node> {
-        let mut values: Vec<_> =
-            self.fields.iter().filter(|field| same_name(field.key, key)).map(|field| field.value).collect();
+        let mut values: Vec<_> = self
+            .fields
+            .iter()
+            .filter(|field| same_name(field.key, key))
+            .map(|field| field.value)
+            .collect();
         if self.variable(key).is_none() {
             values.pop();
         }
@@ -259,7 +347,11 @@ impl<'a> Section<'a> {
 
     /// For a restriction that an empty value would switch off.
     pub fn refuse_empty_placeholder(&self, key: &str) {
-        let value = self.fields.iter().rfind(|field| same_name(field.key, key)).and_then(|field| field.value.text());
+        let value = self
+            .fields
+            .iter()
+            .rfind(|field| same_name(field.key, key))
+            .and_then(|field| field.value.text());
         if value.is_some_and(|text| text.written.is_some() && text.value.trim().is_empty()) {
             self.error(key, format!("the placeholder of `{key}` is empty"))
                 .hint(format!("give it a value, or remove `{key}`"));
@@ -296,7 +388,8 @@ impl<'a> Section<'a> {
         self.tell_survey(key, || Some(T::expected()));
         let node = self.node(key);
         if node.is_none() {
-            self.error(key, format!("`{key}` is missing")).hint(format!("add `{key}:` with {}", T::expected()));
+            self.error(key, format!("`{key}` is missing"))
+                .hint(format!("add `{key}:` with {}", T::expected()));
         }
         self.convert(key, node?)
     }
@@ -305,7 +398,11 @@ impl<'a> Section<'a> {
     pub fn named(&self) -> Vec<(&'a str, &'a Node)> {
         self.strict.set(false);
         let mut seen = ahash::AHashSet::new();
-        let latest = self.fields.iter().rev().filter(|field| seen.insert(field.key));
+        let latest = self
+            .fields
+            .iter()
+            .rev()
+            .filter(|field| seen.insert(field.key));
         let mut entries: Vec<_> = latest.map(|field| (field.key, field.value)).collect();
         entries.reverse();
         entries
@@ -314,7 +411,9 @@ impl<'a> Section<'a> {
     /// Takes over the keys that have not been asked for, with their lines.
     pub fn unasked(&self) -> Vec<(&'a str, u32)> {
         self.strict.set(false);
-        self.unknown().map(|field| (field.split().0, field.line)).collect()
+        self.unknown()
+            .map(|field| (field.split().0, field.line))
+            .collect()
     }
 
     pub fn asked(&self) -> Vec<String> {
@@ -322,20 +421,34 @@ impl<'a> Section<'a> {
     }
 
     fn unknown(&self) -> impl Iterator<Item = &Field<'a>> {
-        self.fields.iter().filter(|field| !self.asked.borrow().iter().any(|key| same_name(key, field.split().0)))
+        self.fields.iter().filter(|field| {
+            !self
+                .asked
+                .borrow()
+                .iter()
+                .any(|key| same_name(key, field.split().0))
+        })
     }
 
     pub fn reject(&self, key: &str, line: u32) {
-        let place = if self.title.is_empty() { String::new() } else { format!("{}: ", self.title) };
+        let place = if self.title.is_empty() {
+            String::new()
+        } else {
+            format!("{}: ", self.title)
+        };
         let hint = suggest(key, self.asked.borrow().iter().map(String::as_str));
-        self.report.error(line, format!("{place}unknown key `{}`", shown_name(key))).hint(hint);
+        self.report
+            .error(line, format!("{place}unknown key `{}`", shown_name(key)))
+            .hint(hint);
     }
 }
 
 impl Drop for Section<'_> {
     fn drop(&mut self) {
         if self.strict.get() {
-            self.unknown().filter(|field| !field.foreign).for_each(|field| self.reject(field.split().0, field.line));
+            self.unknown()
+                .filter(|field| !field.foreign)
+                .for_each(|field| self.reject(field.split().0, field.line));
         }
     }
 }

@@ -73,8 +73,16 @@ pub struct AdminSettings {
 }
 
 /// Spring Boot's keys that tune its own web server and mean nothing here.
-const SPRING_SERVER_KEYS: [&str; 8] =
-    ["netty", "shutdown", "error", "reactive", "servlet", "tomcat", "undertow", "forward-headers-strategy"];
+const SPRING_SERVER_KEYS: [&str; 8] = [
+    "netty",
+    "shutdown",
+    "error",
+    "reactive",
+    "servlet",
+    "tomcat",
+    "undertow",
+    "forward-headers-strategy",
+];
 
 impl Settings {
     /// The keys of `server` that others read must have been asked for already.
@@ -91,14 +99,21 @@ impl Settings {
         let ssl = server.section("ssl").lenient();
         let addresses: Vec<IpAddr> = server.or("address", vec![[0; 4].into()]);
         if addresses.is_empty() {
-            server.error("address", "`address` is empty").hint("remove it to listen on 0.0.0.0");
+            server
+                .error("address", "`address` is empty")
+                .hint("remove it to listen on 0.0.0.0");
         }
         let listen = ListenSettings {
-            address: SocketAddr::new(addresses.first().copied().unwrap_or([0; 4].into()), server.or("port", 8080)),
+            address: SocketAddr::new(
+                addresses.first().copied().unwrap_or([0; 4].into()),
+                server.or("port", 8080),
+            ),
             other_addresses: addresses.into_iter().skip(1).collect(),
             takes_proxy_header: server.or("proxy-protocol", false),
             allows_half_close: server.or("ignore-client-abort", false),
-            max_buffer_memory: server.optional("max-buffer-memory").map(|Size(bytes)| bytes),
+            max_buffer_memory: server
+                .optional("max-buffer-memory")
+                .map(|Size(bytes)| bytes),
             is_tls: ssl.or("enabled", ssl.is_present()),
             plain_port: server.optional("plain-port"),
             takes_http2: server.section("http2").or("enabled", true),
@@ -108,18 +123,36 @@ impl Settings {
             header_timeout: timeout("header-timeout", 10),
             idle_timeout: timeout("idle-timeout", 75),
             stall_timeout: timeout("stall-timeout", 60),
-            shutdown_delay: server.or("shutdown-delay", Duration::from_secs(if in_kubernetes { 5 } else { 0 })),
+            shutdown_delay: server.or(
+                "shutdown-delay",
+                Duration::from_secs(if in_kubernetes { 5 } else { 0 }),
+            ),
             drain_timeout: server.or("drain-timeout", Duration::from_secs(25)),
         };
         if !(1 << 10..=512 << 10).contains(&listen.max_head_size) {
-            server.error("max-http-request-header-size", "`max-http-request-header-size` must be from 1KB to 512KB");
+            server.error(
+                "max-http-request-header-size",
+                "`max-http-request-header-size` must be from 1KB to 512KB",
+            );
         }
-        if listen.max_buffer_memory.is_some_and(|bytes| bytes < 1 << 20) {
-            server.error("max-buffer-memory", "`max-buffer-memory` must be at least 1MB");
+        if listen
+            .max_buffer_memory
+            .is_some_and(|bytes| bytes < 1 << 20)
+        {
+            server.error(
+                "max-buffer-memory",
+                "`max-buffer-memory` must be at least 1MB",
+            );
         }
-        if listen.takes_proxy_header && !server.has("trusted-proxies") && !gateway.has("trusted-proxies") {
+        if listen.takes_proxy_header
+            && !server.has("trusted-proxies")
+            && !gateway.has("trusted-proxies")
+        {
             server
-                .error("proxy-protocol", "only `trusted-proxies` may send a PROXY header, and there are none")
+                .error(
+                    "proxy-protocol",
+                    "only `trusted-proxies` may send a PROXY header, and there are none",
+                )
                 .hint("add the balancer's network, as in `trusted-proxies: [10.0.0.0/24]`");
         }
         let requests = RequestSettings {
@@ -127,7 +160,9 @@ impl Settings {
             trusted_pattern: gateway.optional("trusted-proxies"),
             client_id_header: server.optional("client-id-header"),
             rate_limit_headers: server.or("rate-limit-headers", true),
-            access_log: access_log.or("enabled", true).then_some(access_log.or("format", LogFormat::Json)),
+            access_log: access_log
+                .or("enabled", true)
+                .then_some(access_log.or("format", LogFormat::Json)),
         };
         if root.at_path("spring.webflux.base-path").is_some() {
             let line = root.section("spring").lenient().line_of("webflux");
@@ -136,14 +171,25 @@ impl Settings {
                 .hint("remove it, and put it in front of each `Path`");
         }
         for (key, line) in server.unasked() {
-            if SPRING_SERVER_KEYS.iter().any(|known| super::same_name(known, key)) {
-                root.report().warning(line, format!("`server.{key}` is for Spring's web server and is not used"));
+            if SPRING_SERVER_KEYS
+                .iter()
+                .any(|known| super::same_name(known, key))
+            {
+                root.report().warning(
+                    line,
+                    format!("`server.{key}` is for Spring's web server and is not used"),
+                );
             } else {
                 server.reject(key, line);
             }
         }
         let access_log_file = access_log.optional::<String>("file").map(Into::into);
-        Self { listen, requests, admin: AdminSettings::read(root), access_log_file }
+        Self {
+            listen,
+            requests,
+            admin: AdminSettings::read(root),
+            access_log_file,
+        }
     }
 }
 
@@ -151,7 +197,10 @@ impl RequestSettings {
     pub fn trusts(&self, proxy: IpAddr) -> bool {
         // A pattern that gives up trusts nobody.
         let is_named = |pattern: &WholeMatch| {
-            pattern.is_match(&compact_str::format_compact!("{proxy}"), &RegexBudget::default()) == Ok(true)
+            pattern.is_match(
+                &compact_str::format_compact!("{proxy}"),
+                &RegexBudget::default(),
+            ) == Ok(true)
         };
         self.trusted_proxies.contains(proxy) || self.trusted_pattern.as_ref().is_some_and(is_named)
     }
@@ -161,17 +210,26 @@ impl AdminSettings {
     pub fn read(root: &Section) -> Self {
         let admin = root.section("admin");
         // A token that is blank or not set would open the admin port to anyone, so one is generated in its place.
-        let is_usable =
-            |node: &&super::Node| node.text().is_none_or(|text| text.unset.is_empty() && !text.value.trim().is_empty());
+        let is_usable = |node: &&super::Node| {
+            node.text()
+                .is_none_or(|text| text.unset.is_empty() && !text.value.trim().is_empty())
+        };
         admin.section("tokens").lenient();
         let written = admin.node("token");
         if written.is_some() && written.filter(is_usable).is_none() {
-            root.report()
-                .warning(admin.line_of("token"), "`admin.token` has no value, so the one in data/admin-token is used");
+            root.report().warning(
+                admin.line_of("token"),
+                "`admin.token` has no value, so the one in data/admin-token is used",
+            );
         }
         Self {
-            address: SocketAddr::new(admin.or("address", IpAddr::from([127, 0, 0, 1])), admin.or("port", 8081)),
-            token: written.filter(is_usable).and_then(|node| admin.convert("token", node)),
+            address: SocketAddr::new(
+                admin.or("address", IpAddr::from([127, 0, 0, 1])),
+                admin.or("port", 8081),
+            ),
+            token: written
+                .filter(is_usable)
+                .and_then(|node| admin.convert("token", node)),
             probe_port: admin.optional("probe-port"),
         }
     }

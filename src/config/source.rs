@@ -43,23 +43,53 @@ impl Document {
         // The profiles come from the parts with no condition. Their mistakes show in the second pass.
         let quiet = report.quiet_copy();
         let mut first = Loader::new(None, &quiet);
-        first.add(main.iter().map(|node| node.only(&SELECTORS[..1])).collect(), report.path(), &main);
-        let profiles = first.document.peek(&main, &quiet, |root| profiles::active(asked, root));
+        first.add(
+            main.iter().map(|node| node.only(&SELECTORS[..1])).collect(),
+            report.path(),
+            &main,
+        );
+        let profiles = first
+            .document
+            .peek(&main, &quiet, |root| profiles::active(asked, root));
         let mut loader = Loader::new(Some(profiles.clone()), report);
         loader.add(main.clone(), report.path(), &main);
         loader.add_profile_files(report.path(), &main);
-        let Loader { mut document, mut seen, known_profiles, .. } = loader;
-        if !asked.is_empty() && !profiles.iter().any(|profile| known_profiles.contains(profile)) {
+        let Loader {
+            mut document,
+            mut seen,
+            known_profiles,
+            ..
+        } = loader;
+        if !asked.is_empty()
+            && !profiles
+                .iter()
+                .any(|profile| known_profiles.contains(profile))
+        {
             report
-                .warning(0, format!("no file or document is for the profile `{}`", asked.join(",")))
+                .warning(
+                    0,
+                    format!(
+                        "no file or document is for the profile `{}`",
+                        asked.join(",")
+                    ),
+                )
                 .hint("check its spelling");
         }
         placeholder::fill_all(&mut document.nodes, &[], report);
         let mut included = Vec::new();
         for (node, path) in document.nodes.iter().zip(&document.origins) {
-            included.extend(include::read(node, path, &document.nodes, &mut seen, report));
+            included.extend(include::read(
+                node,
+                path,
+                &document.nodes,
+                &mut seen,
+                report,
+            ));
         }
-        report.secrets.borrow_mut().mask(document.nodes.iter_mut().chain(&mut included));
+        report
+            .secrets
+            .borrow_mut()
+            .mask(document.nodes.iter_mut().chain(&mut included));
         document.included_routes = include::merge(&mut document.nodes, &included, report);
         document.unread_siblings = siblings::unread(&profiles, &seen, report);
         Some(document)
@@ -84,8 +114,10 @@ impl Document {
     /// Whether two lines are of one file, or of the files of its profiles.
     pub(super) fn have_one_origin(&self, first: u32, second: u32) -> bool {
         let origin = |line| {
-            let position =
-                self.nodes.iter().position(|node| Report::file_number(node.line) == Report::file_number(line));
+            let position = self
+                .nodes
+                .iter()
+                .position(|node| Report::file_number(node.line) == Report::file_number(line));
             self.origins.get(position?)
         };
         origin(first) == origin(second)
@@ -93,29 +125,49 @@ impl Document {
 
     /// Reads the selectors of the documents so far, before their placeholders are filled for good.
     fn peek<T>(&self, main: &[Node], report: &Report, read: impl FnOnce(&Section) -> T) -> T {
-        let mut nodes = self.nodes.iter().map(|node| node.only(&SELECTORS)).collect::<Vec<_>>();
+        let mut nodes = self
+            .nodes
+            .iter()
+            .map(|node| node.only(&SELECTORS))
+            .collect::<Vec<_>>();
         placeholder::fill_all(&mut nodes, &[main, &self.nodes], report);
-        read(&Section::root(&nodes, report).with_environment(&self.environment).lenient())
+        read(
+            &Section::root(&nodes, report)
+                .with_environment(&self.environment)
+                .lenient(),
+        )
     }
 }
 
 impl<'a> Loader<'a> {
     fn new(profiles: Option<Vec<String>>, report: &'a Report) -> Self {
-        let variables =
-            std::env::vars_os().filter_map(|(name, value)| name.into_string().ok().zip(value.into_string().ok()));
-        let overrides =
-            variables.filter(|(name, _)| ENVIRONMENT_PREFIXES.iter().any(|prefix| name.starts_with(prefix)));
+        let variables = std::env::vars_os()
+            .filter_map(|(name, value)| name.into_string().ok().zip(value.into_string().ok()));
+        let overrides = variables.filter(|(name, _)| {
+            ENVIRONMENT_PREFIXES
+                .iter()
+                .any(|prefix| name.starts_with(prefix))
+        });
         let entry = |(key, value): (String, String)| {
-            if key.starts_with("SPRING_CLOUD_GATEWAY_") && key.split('_').any(|part| part.parse::<u32>().is_ok()) {
+            if key.starts_with("SPRING_CLOUD_GATEWAY_")
+                && key.split('_').any(|part| part.parse::<u32>().is_ok())
+            {
                 report
                     .error(0, format!("{key} sets an item of a list"))
                     .hint("use a `${NAME}` placeholder in the file");
             }
             report.secrets.borrow_mut().add_variable(&key, &value);
-            let text = Text { value, written: Some(format!("${{{key}}}").into()), ..Text::default() };
+            let text = Text {
+                value,
+                written: Some(format!("${{{key}}}").into()),
+                ..Text::default()
+            };
             Entry::new(key, 0, Node::from_text(0, text))
         };
-        let document = Document { environment: overrides.map(entry).collect(), ..Document::default() };
+        let document = Document {
+            environment: overrides.map(entry).collect(),
+            ..Document::default()
+        };
         Self {
             document,
             report,
@@ -129,11 +181,16 @@ impl<'a> Loader<'a> {
     fn add(&mut self, nodes: Vec<Node>, path: &Path, main: &[Node]) {
         for node in nodes {
             let mut spring = [node.only(&SELECTORS)];
-            placeholder::fill_all(&mut spring, &[main, std::slice::from_ref(&node)], self.report);
+            placeholder::fill_all(
+                &mut spring,
+                &[main, std::slice::from_ref(&node)],
+                self.report,
+            );
             let root = Section::root(&spring, self.report).lenient();
             let condition = profiles::condition(&root);
             let expressions = condition.iter().flat_map(|(_, wanted)| wanted);
-            let names = expressions.flat_map(|expression| expression.split(|sign: char| "!&|() ".contains(sign)));
+            let names = expressions
+                .flat_map(|expression| expression.split(|sign: char| "!&|() ".contains(sign)));
             self.known_profiles.extend(names.map(str::to_owned));
             if !condition.is_none_or(|(line, wanted)| self.is_wanted(line, &wanted)) {
                 continue;
@@ -142,7 +199,12 @@ impl<'a> Loader<'a> {
             self.document.origins.push(path.to_owned());
             let config = root.section("spring").section("config");
             // What is not a file may hold placeholders that only the Java application can fill.
-            let imports = config.node("import").map(Node::items).unwrap_or_default().iter().filter_map(Node::text);
+            let imports = config
+                .node("import")
+                .map(Node::items)
+                .unwrap_or_default()
+                .iter()
+                .filter_map(Node::text);
             for import in imports.flat_map(|text| text.split_commas(0)) {
                 self.import(&import.value, config.line_of("import"), path, main);
             }
@@ -150,7 +212,9 @@ impl<'a> Loader<'a> {
     }
 
     fn is_wanted(&self, line: u32, wanted: &[String]) -> bool {
-        let Some(active) = &self.profiles else { return false };
+        let Some(active) = &self.profiles else {
+            return false;
+        };
         wanted.iter().any(|expression| {
             profiles::holds(expression, active).unwrap_or_else(|| {
                 self.report
@@ -162,15 +226,32 @@ impl<'a> Loader<'a> {
     }
 
     fn import(&mut self, location: &str, line: u32, importer: &Path, main: &[Node]) {
-        let (is_optional, location) = location.strip_prefix("optional:").map_or((false, location), |rest| (true, rest));
+        let (is_optional, location) = location
+            .strip_prefix("optional:")
+            .map_or((false, location), |rest| (true, rest));
         let path = match location.split_once(':') {
             Some(("file" | "classpath", _)) => self.report.locate(location),
-            Some((scheme, _)) => return self.document.foreign_imports.push((line, scheme.to_owned())),
+            Some((scheme, _)) => {
+                return self
+                    .document
+                    .foreign_imports
+                    .push((line, scheme.to_owned()));
+            }
             None => importer.with_file_name(location),
         };
-        let path = if location.ends_with('/') { path.join("application.yml") } else { path };
-        if !path.extension().is_some_and(|extension| extension == "yml" || extension == "yaml") {
-            return self.document.foreign_imports.push((line, "properties".to_owned()));
+        let path = if location.ends_with('/') {
+            path.join("application.yml")
+        } else {
+            path
+        };
+        if !path
+            .extension()
+            .is_some_and(|extension| extension == "yml" || extension == "yaml")
+        {
+            return self
+                .document
+                .foreign_imports
+                .push((line, "properties".to_owned()));
         }
         self.add_file(&path, &path, line, is_optional, main);
         self.add_profile_files(&path, main);
@@ -191,16 +272,30 @@ impl<'a> Loader<'a> {
     }
 
     /// `origin` is the file itself, or the one of which it is a profile's.
-    fn add_file(&mut self, path: &Path, origin: &Path, line: u32, is_optional: bool, main: &[Node]) {
+    fn add_file(
+        &mut self,
+        path: &Path,
+        origin: &Path,
+        line: u32,
+        is_optional: bool,
+        main: &[Node],
+    ) {
         let real_path = self.report.files.real_path(path);
         match self.report.files.read(path) {
             Ok(_) if self.seen.contains(&real_path) => {}
             Ok(bytes) => {
                 self.seen.push(real_path);
-                self.add(parse_other(&path.display().to_string(), &bytes, self.report), origin, main);
+                self.add(
+                    parse_other(&path.display().to_string(), &bytes, self.report),
+                    origin,
+                    main,
+                );
             }
             Err(error) if is_optional && error.kind() == ErrorKind::NotFound => {}
-            Err(error) => drop(self.report.error(line, format!("cannot read {}: {error}", path.display()))),
+            Err(error) => drop(
+                self.report
+                    .error(line, format!("cannot read {}: {error}", path.display())),
+            ),
         }
     }
 }
@@ -208,8 +303,14 @@ impl<'a> Loader<'a> {
 fn parse_text(bytes: &[u8], report: &Report) -> Option<Vec<Node>> {
     let (text, _, malformed) = encoding_rs::UTF_8.decode(bytes);
     if malformed {
-        let line = text.lines().position(|line| line.contains(char::REPLACEMENT_CHARACTER)).unwrap_or(0) + 1;
-        report.error(line as u32, "this line is not UTF-8").hint("save the file as UTF-8");
+        let line = text
+            .lines()
+            .position(|line| line.contains(char::REPLACEMENT_CHARACTER))
+            .unwrap_or(0)
+            + 1;
+        report
+            .error(line as u32, "this line is not UTF-8")
+            .hint("save the file as UTF-8");
         return None;
     }
     let mut nodes = yaml::parse(&text, report)?;

@@ -23,15 +23,21 @@ const AUTH_FILTERS: &str = "protect the routes with Jwt, ApiKey, BasicAuth or Fo
 pub fn gateway_section<'a>(root: &Section<'a>) -> Section<'a> {
     let gateway = plain_section(root).owned();
     let server = gateway.section("server");
-    let mut merged =
-        server.section("webflux").over(server.section("webmvc")).over(gateway.section("mvc")).over(gateway);
+    let mut merged = server
+        .section("webflux")
+        .over(server.section("webmvc"))
+        .over(gateway.section("mvc"))
+        .over(gateway);
     merged.forget("server");
     merged.forget("mvc");
     merged
 }
 
 fn plain_section<'a>(root: &Section<'a>) -> Section<'a> {
-    root.section("spring").lenient().section("cloud").section("gateway")
+    root.section("spring")
+        .lenient()
+        .section("cloud")
+        .section("gateway")
 }
 
 /// Whether the routes are written for the servlet variant, whose filters take other arguments.
@@ -53,21 +59,32 @@ pub fn check_foreign_sections(
     let is_acknowledged = |name: &str| acknowledged.iter().any(|known| same_name(known, name));
     let refuse = |name: &str, line: u32, why: &str, remedy: &str| {
         if !is_acknowledged(name) {
-            report
-                .error(line, format!("`{name}` {why}"))
-                .hint(format!("{remedy}; then remove it, or add `acknowledge: [{name}]`"));
+            report.error(line, format!("`{name}` {why}")).hint(format!(
+                "{remedy}; then remove it, or add `acknowledge: [{name}]`"
+            ));
         }
     };
     for (line, scheme) in &document.foreign_imports {
         let why = format!("brings in settings that are not read ({scheme})");
-        refuse("spring.config.import", *line, &why, "copy its routes and settings into a YAML file");
+        refuse(
+            "spring.config.import",
+            *line,
+            &why,
+            "copy its routes and settings into a YAML file",
+        );
     }
     for name in &document.unread_siblings {
-        let why = "stands beside this file and is not read, though Spring would take settings from it";
+        let why =
+            "stands beside this file and is not read, though Spring would take settings from it";
         refuse(name, 0, why, "copy its settings into this file");
     }
     if !gateway.or("enabled", true) {
-        gateway.error("enabled", "the gateway is turned off, so its routes must not be served").hint("remove this key");
+        gateway
+            .error(
+                "enabled",
+                "the gateway is turned off, so its routes must not be served",
+            )
+            .hint("remove this key");
     }
     let mut unused = Vec::new();
     let ours = gateway.asked();
@@ -76,14 +93,31 @@ pub fn check_foreign_sections(
         match () {
             () if TUNING.iter().any(|known| same_name(known, key)) => unused.push((name, line)),
             () if is_misspelling(key, &ours) => gateway.reject(key, line),
-            () => refuse(&name, line, "is not supported", "see whether your routes depend on it"),
+            () => refuse(
+                &name,
+                line,
+                "is not supported",
+                "see whether your routes depend on it",
+            ),
         }
     }
     let spring = root.section("spring").lenient();
-    let springs = spring.unasked().into_iter().filter(|(key, _)| !OURS.iter().any(|ours| same_name(ours, key)));
+    let springs = spring
+        .unasked()
+        .into_iter()
+        .filter(|(key, _)| !OURS.iter().any(|ours| same_name(ours, key)));
     unused.extend(springs.map(|(key, line)| (format!("spring.{}", shown_name(key)), line)));
-    let is_used = |key: &str| ["gateway", "discovery"].iter().chain(in_use).any(|used| same_name(used, key));
-    let cloud = spring.section("cloud").unasked().into_iter().filter(|(key, _)| !is_used(key));
+    let is_used = |key: &str| {
+        ["gateway", "discovery"]
+            .iter()
+            .chain(in_use)
+            .any(|used| same_name(used, key))
+    };
+    let cloud = spring
+        .section("cloud")
+        .unasked()
+        .into_iter()
+        .filter(|(key, _)| !is_used(key));
     unused.extend(cloud.map(|(key, line)| (format!("spring.cloud.{}", shown_name(key)), line)));
     // Its endpoints are always on, on the admin port.
     root.section("management").lenient();
@@ -92,7 +126,11 @@ pub fn check_foreign_sections(
     let ours = root.asked();
     let mut foreign = vec!["spring"];
     // `x-` sections hold anchors, as in Compose files.
-    for (key, line) in root.unasked().into_iter().filter(|(key, _)| !key.starts_with("x-") && !is_acknowledged(key)) {
+    for (key, line) in root
+        .unasked()
+        .into_iter()
+        .filter(|(key, _)| !key.starts_with("x-") && !is_acknowledged(key))
+    {
         if is_misspelling(key, &ours) && !is_security(key) {
             root.reject(key, line);
         } else {
@@ -103,7 +141,9 @@ pub fn check_foreign_sections(
     // With the wrong indent, a list that guards routes lands in a section that is not read.
     let is_misplaced = |(name, _): &mut (String, u32)| {
         let key = name.rsplit('.').next().unwrap_or_default();
-        ["filters", "default-filters", "routes"].iter().any(|list| same_name(list, key))
+        ["filters", "default-filters", "routes"]
+            .iter()
+            .any(|list| same_name(list, key))
     };
     for (name, line) in unused.extract_if(.., is_misplaced) {
         refuse(
@@ -114,17 +154,30 @@ pub fn check_foreign_sections(
         );
     }
     let mut guards = Vec::new();
-    document.nodes().iter().for_each(|node| find_security(node, "", &mut guards));
+    document
+        .nodes()
+        .iter()
+        .for_each(|node| find_security(node, "", &mut guards));
     for (name, line, path) in guards {
-        let is_taken_over = is_all_guarded && path.starts_with("spring.security.oauth2.resourceserver.jwt");
+        let is_taken_over =
+            is_all_guarded && path.starts_with("spring.security.oauth2.resourceserver.jwt");
         if foreign.contains(&name.split('.').next().unwrap_or_default()) && !is_taken_over {
-            refuse(&name, line, "protects routes in Java and would be lost", AUTH_FILTERS);
+            refuse(
+                &name,
+                line,
+                "protects routes in Java and would be lost",
+                AUTH_FILTERS,
+            );
             unused.retain(|(unused, _)| *unused != name);
         }
     }
     if let Some(line) = unused.iter().map(|(_, line)| *line).min() {
-        let names: std::collections::BTreeSet<_> = unused.iter().map(|(name, _)| format!("`{name}`")).collect();
-        report.warning(line, format!("not used by Tidegate: {}", Vec::from_iter(names).join(", ")));
+        let names: std::collections::BTreeSet<_> =
+            unused.iter().map(|(name, _)| format!("`{name}`")).collect();
+        report.warning(
+            line,
+            format!("not used by Tidegate: {}", Vec::from_iter(names).join(", ")),
+        );
     }
 }
 
@@ -135,7 +188,9 @@ fn is_security(key: &str) -> bool {
 /// Stricter than a suggestion: `springdoc` and `service-mesh` are sections of their own.
 fn is_misspelling(key: &str, known: &[String]) -> bool {
     let edits = |known: &String| strsim::damerau_levenshtein(&key.to_lowercase(), known);
-    known.iter().any(|known| edits(known) <= if known.len() > 8 { 2 } else { 1 })
+    known
+        .iter()
+        .any(|known| edits(known) <= if known.len() > 8 { 2 } else { 1 })
 }
 
 /// For each value inside a security section: the section's name, its line, and the value's own path.
@@ -145,14 +200,24 @@ fn find_security(node: &Node, path: &str, found: &mut Vec<(String, u32, String)>
         let first = found.len();
         let parts: Vec<_> = path.split('.').collect();
         // A plain value, such as a cookie's `secure: true`, is not a section.
-        let sections = if entry.value.text().is_some() && parts.len() > 1 { &parts[..parts.len() - 1] } else { &parts };
+        let sections = if entry.value.text().is_some() && parts.len() > 1 {
+            &parts[..parts.len() - 1]
+        } else {
+            &parts
+        };
         match sections.iter().position(|part| is_security(part)) {
-            _ if entry.value.entries().is_some() => find_security(&entry.value, &format!("{path}."), found),
-            Some(at) if !entry.value.is_null() => found.push((parts[..=at].join("."), entry.line, path.clone())),
+            _ if entry.value.entries().is_some() => {
+                find_security(&entry.value, &format!("{path}."), found)
+            }
+            Some(at) if !entry.value.is_null() => {
+                found.push((parts[..=at].join("."), entry.line, path.clone()))
+            }
             _ => {}
         }
         if entry.key.split('.').any(is_security) {
-            found[first..].iter_mut().for_each(|(_, line, _)| *line = entry.line);
+            found[first..]
+                .iter_mut()
+                .for_each(|(_, line, _)| *line = entry.line);
         }
     }
 }

@@ -16,7 +16,12 @@ impl FromText for Access {
     fn parse(text: &str) -> Result<Self, Option<String>> {
         choice(
             text,
-            &[("read-only", Self::ReadOnly), ("links", Self::Links), ("links-only", Self::Links), ("full", Self::Full)],
+            &[
+                ("read-only", Self::ReadOnly),
+                ("links", Self::Links),
+                ("links-only", Self::Links),
+                ("full", Self::Full),
+            ],
         )
     }
 }
@@ -30,7 +35,11 @@ pub struct NamedToken {
 
 impl NamedToken {
     pub fn new(name: &str, Secret(token): &Secret, access: Access) -> Self {
-        Self { name: name.to_owned(), access, hash: blake3::hash(token.trim().as_bytes()) }
+        Self {
+            name: name.to_owned(),
+            access,
+            hash: blake3::hash(token.trim().as_bytes()),
+        }
     }
 
     /// Hashes compare in constant time.
@@ -43,7 +52,9 @@ impl NamedToken {
         let mut all = Vec::<Self>::new();
         for (name, node) in root.section("admin").lenient().section("tokens").named() {
             let entry = Section::of(format!("admin.tokens.{name}"), node, root.report());
-            let (Some(token), Some(access)) = (entry.required::<Secret>("token"), entry.required("access")) else {
+            let (Some(token), Some(access)) =
+                (entry.required::<Secret>("token"), entry.required("access"))
+            else {
                 continue;
             };
             let new = Self::new(name, &token, access);

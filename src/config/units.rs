@@ -6,13 +6,15 @@ use std::time::Duration;
 use super::{FromText, choice};
 
 /// Keeps sums of times far from overflow.
-const LONGEST: Duration = Duration::from_secs(10 * 366 * 86_400);
+const MAX_DURATION: Duration = Duration::from_secs(10 * 366 * 86_400);
 
 /// Splits `1.5 s` into its number and its unit.
 fn split_number(text: &str) -> (&str, &str) {
     let text = text.trim();
-    let (number, unit) =
-        text.split_at(text.find(|c: char| !c.is_ascii_digit() && !"._".contains(c)).unwrap_or(text.len()));
+    let (number, unit) = text.split_at(
+        text.find(|c: char| !c.is_ascii_digit() && !"._".contains(c))
+            .unwrap_or(text.len()),
+    );
     (number, unit.trim())
 }
 
@@ -38,8 +40,12 @@ impl FromText for Duration {
             let unit = unit_of_time(if unit.is_empty() { "ms" } else { unit })?;
             Self::try_from_secs_f64(f64::parse(number).ok()? * unit.as_secs_f64()).ok()
         };
-        let iso_or_compound = || Self::try_from(text.trim().parse::<jiff::SignedDuration>().ok()?).ok();
-        simple().or_else(iso_or_compound).filter(|duration| *duration <= LONGEST).ok_or(None)
+        let iso_or_compound =
+            || Self::try_from(text.trim().parse::<jiff::SignedDuration>().ok()?).ok();
+        simple()
+            .or_else(iso_or_compound)
+            .filter(|duration| *duration <= MAX_DURATION)
+            .ok_or(None)
     }
 }
 
@@ -51,7 +57,10 @@ pub struct Rate {
 
 impl Rate {
     pub fn per_second(count: f64) -> Self {
-        Self { count, period: Duration::from_secs(1) }
+        Self {
+            count,
+            period: Duration::from_secs(1),
+        }
     }
 
     /// The microseconds from one token to the next.
@@ -60,7 +69,10 @@ impl Rate {
     }
 
     pub fn scaled(self, factor: f64) -> Self {
-        Self { count: self.count * factor, ..self }
+        Self {
+            count: self.count * factor,
+            ..self
+        }
     }
 }
 
@@ -68,8 +80,11 @@ impl FromText for Rate {
     const EXPECTED: &str = "a rate such as 100/s, 600/min, 5/h or 10000/day";
 
     fn parse(text: &str) -> Result<Self, Option<String>> {
-        let Some((count, period)) = text.split_once('/').or_else(|| text.split_once(" per ")) else {
-            return Err(f64::parse(text).ok().map(|count| format!("add the period, as in `{count}/s`")));
+        let Some((count, period)) = text.split_once('/').or_else(|| text.split_once(" per "))
+        else {
+            return Err(f64::parse(text)
+                .ok()
+                .map(|count| format!("add the period, as in `{count}/s`")));
         };
         // `100/60` could be seconds or milliseconds, so a period needs its unit.
         let period = match split_number(period) {
@@ -77,16 +92,28 @@ impl FromText for Rate {
             ("", unit) => unit_of_time(unit),
             _ => Duration::parse(period).ok(),
         };
-        let rate = Self { count: f64::parse(count)?, period: period.ok_or(None)? };
-        let is_sound =
-            rate.count <= f64::from(u32::MAX) && (1e-3..=LONGEST.as_micros() as f64).contains(&rate.interval());
-        if is_sound { Ok(rate) } else { Err(Some("the number and the period must be above zero".to_owned())) }
+        let rate = Self {
+            count: f64::parse(count)?,
+            period: period.ok_or(None)?,
+        };
+        let is_sound = rate.count <= f64::from(u32::MAX)
+            && (1e-3..=MAX_DURATION.as_micros() as f64).contains(&rate.interval());
+        if is_sound {
+            Ok(rate)
+        } else {
+            Err(Some(
+                "the number and the period must be above zero".to_owned(),
+            ))
+        }
     }
 }
 
 impl fmt::Display for Rate {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
-        match ["s", "min", "h", "day"].into_iter().find(|unit| unit_of_time(unit) == Some(self.period)) {
+        match ["s", "min", "h", "day"]
+            .into_iter()
+            .find(|unit| unit_of_time(unit) == Some(self.period))
+        {
             Some(unit) => write!(out, "{}/{unit}", self.count),
             None => write!(out, "{}/{:?}", self.count, self.period),
         }
@@ -102,8 +129,11 @@ impl FromText for Size {
 
     fn parse(text: &str) -> Result<Self, Option<String>> {
         let (number, unit) = split_number(text);
-        let prefix = unit.trim_end_matches(['b', 'B']).trim_end_matches(['i', 'I']);
-        let power = choice(prefix, &[("", 0), ("k", 1), ("m", 2), ("g", 3), ("t", 4)]).map_err(|_| None)?;
+        let prefix = unit
+            .trim_end_matches(['b', 'B'])
+            .trim_end_matches(['i', 'I']);
+        let power =
+            choice(prefix, &[("", 0), ("k", 1), ("m", 2), ("g", 3), ("t", 4)]).map_err(|_| None)?;
         Ok(Self((f64::parse(number)? * 1024_f64.powi(power)) as usize))
     }
 }
@@ -118,9 +148,14 @@ impl FromText for Percent {
     fn parse(text: &str) -> Result<Self, Option<String>> {
         let number = f64::parse(text.trim().trim_end_matches('%'))?;
         if number > 0.0 && number < 1.0 && !text.contains('%') {
-            return Err(Some(format!("write `{}%`, or `{number}%` if that is meant", number * 100.0)));
+            return Err(Some(format!(
+                "write `{}%`, or `{number}%` if that is meant",
+                number * 100.0
+            )));
         }
-        (number > 0.0 && number <= 100.0).then_some(Self(number / 100.0)).ok_or(None)
+        (number > 0.0 && number <= 100.0)
+            .then_some(Self(number / 100.0))
+            .ok_or(None)
     }
 }
 
@@ -130,7 +165,16 @@ mod tests {
 
     #[test]
     fn durations_take_every_usual_spelling() {
-        for text in ["90000", "90s", "90 S", "1.5m", "PT1M30S", "1m30s", "90_000ms", "90 seconds"] {
+        for text in [
+            "90000",
+            "90s",
+            "90 S",
+            "1.5m",
+            "PT1M30S",
+            "1m30s",
+            "90_000ms",
+            "90 seconds",
+        ] {
             assert_eq!(Duration::parse(text), Ok(Duration::from_secs(90)), "{text}");
         }
         for text in ["", "s", "-5s", "5 parsecs", "1e30", "99999999d"] {
@@ -140,10 +184,23 @@ mod tests {
 
     #[test]
     fn rates_need_a_positive_number_and_a_period() {
-        for text in ["10/s", "600/min", "600 / Minute", "100/10s", "36000 per hour", "1/100ms"] {
-            assert_eq!(Rate::parse(text).map(Rate::interval), Ok(100_000.0), "{text}");
+        for text in [
+            "10/s",
+            "600/min",
+            "600 / Minute",
+            "100/10s",
+            "36000 per hour",
+            "1/100ms",
+        ] {
+            assert_eq!(
+                Rate::parse(text).map(Rate::interval),
+                Ok(100_000.0),
+                "{text}"
+            );
         }
-        for text in ["10", "0/s", "10/0s", "10/60", "-1/s", "1,000/s", "10/month", "NaN/s"] {
+        for text in [
+            "10", "0/s", "10/0s", "10/60", "-1/s", "1,000/s", "10/month", "NaN/s",
+        ] {
             assert!(Rate::parse(text).is_err(), "{text}");
         }
     }

@@ -40,17 +40,36 @@ impl<T: FromText> Value for T {
     }
 
     fn read(node: &Node) -> Result<Self, Mistake> {
-        let mistake = |message, hint| Mistake { line: node.line, message, hint };
+        let mistake = |message, hint| Mistake {
+            line: node.line,
+            message,
+            hint,
+        };
         let Some(text) = node.text() else {
-            let hint = node.entries().map(|_| "put quotes around text that holds `: ` or starts with `{`".to_owned());
-            return Err(mistake(format!("must be {}, not a list or a map", T::EXPECTED), hint));
+            let hint = node
+                .entries()
+                .map(|_| "put quotes around text that holds `: ` or starts with `{`".to_owned());
+            return Err(mistake(
+                format!("must be {}, not a list or a map", T::EXPECTED),
+                hint,
+            ));
         };
         if let Some(name) = text.unset.first().filter(|_| !T::KEEPS_PLACEHOLDERS) {
             let hint = format!("set {name} in the environment, or write `${{{name}:default}}`");
-            return Err(mistake(format!("uses `${{{name}}}`, which is not set"), Some(hint)));
+            return Err(mistake(
+                format!("uses `${{{name}}}`, which is not set"),
+                Some(hint),
+            ));
         }
-        let found = || if T::IS_SECRET { String::new() } else { format!(", not `{}`", text.shown()) };
-        T::parse(&text.value).map_err(|hint| mistake(format!("must be {}{}", T::EXPECTED, found()), hint))
+        let found = || {
+            if T::IS_SECRET {
+                String::new()
+            } else {
+                format!(", not `{}`", text.shown())
+            }
+        };
+        T::parse(&text.value)
+            .map_err(|hint| mistake(format!("must be {}{}", T::EXPECTED, found()), hint))
     }
 }
 
@@ -62,9 +81,10 @@ impl<T: FromText> Value for Vec<T> {
 
     fn read(node: &Node) -> Result<Self, Mistake> {
         match &node.content {
-            Content::Text(text) => {
-                text.split_commas(0).map(|piece| T::read(&Node::from_text(node.line, piece))).collect()
-            }
+            Content::Text(text) => text
+                .split_commas(0)
+                .map(|piece| T::read(&Node::from_text(node.line, piece)))
+                .collect(),
             _ => node.items().iter().map(T::read).collect(),
         }
     }
@@ -72,8 +92,12 @@ impl<T: FromText> Value for Vec<T> {
 
 /// Picks by name, ignoring case, `-` and `_`.
 pub fn choice<T: Copy>(text: &str, options: &[(&str, T)]) -> Result<T, Option<String>> {
-    let found = options.iter().find(|(name, _)| same_name(name, text.trim()));
-    found.map(|(_, value)| *value).ok_or_else(|| Some(suggest(text, options.iter().map(|(name, _)| *name))))
+    let found = options
+        .iter()
+        .find(|(name, _)| same_name(name, text.trim()));
+    found
+        .map(|(_, value)| *value)
+        .ok_or_else(|| Some(suggest(text, options.iter().map(|(name, _)| *name))))
 }
 
 impl FromText for String {
@@ -88,8 +112,18 @@ impl FromText for bool {
     const EXPECTED: &str = "true or false";
 
     fn parse(text: &str) -> Result<Self, Option<String>> {
-        choice(text, &[("true", true), ("yes", true), ("on", true), ("false", false), ("no", false), ("off", false)])
-            .map_err(|_| None)
+        choice(
+            text,
+            &[
+                ("true", true),
+                ("yes", true),
+                ("on", true),
+                ("false", false),
+                ("no", false),
+                ("off", false),
+            ],
+        )
+        .map_err(|_| None)
     }
 }
 
@@ -134,7 +168,10 @@ impl FromText for IpAddr {
         if text.eq_ignore_ascii_case("localhost") {
             return Ok([127, 0, 0, 1].into());
         }
-        text.trim().trim_matches(['[', ']']).parse().map_err(|_| None)
+        text.trim()
+            .trim_matches(['[', ']'])
+            .parse()
+            .map_err(|_| None)
     }
 }
 
@@ -177,10 +214,14 @@ impl FromText for StatusCode {
 
     fn parse(text: &str) -> Result<Self, Option<String>> {
         let text = text.trim();
-        let is_named =
-            |status: &Self| status.canonical_reason().is_some_and(|name| same_name(&name.replace(' ', ""), text));
+        let is_named = |status: &Self| {
+            status
+                .canonical_reason()
+                .is_some_and(|name| same_name(&name.replace(' ', ""), text))
+        };
         let mut all = (200..600).filter_map(|code| Self::from_u16(code).ok());
-        all.find(|status| status.as_str() == text || is_named(status)).ok_or(None)
+        all.find(|status| status.as_str() == text || is_named(status))
+            .ok_or(None)
     }
 }
 
@@ -188,7 +229,9 @@ impl FromText for jiff::tz::TimeZone {
     const EXPECTED: &str = "a time zone such as UTC or Asia/Shanghai";
 
     fn parse(text: &str) -> Result<Self, Option<String>> {
-        jiff::fmt::temporal::DateTimeParser::new().parse_time_zone(text.trim()).map_err(|_| None)
+        jiff::fmt::temporal::DateTimeParser::new()
+            .parse_time_zone(text.trim())
+            .map_err(|_| None)
     }
 }
 
@@ -198,8 +241,16 @@ impl FromText for KeyPart {
     const EXPECTED: &str = "a key such as ip, header:X-Api-Key or route";
 
     fn parse(text: &str) -> Result<Self, Option<String>> {
-        let kind = |piece: &str| piece.split_inclusive(':').next().unwrap_or_default().to_owned();
-        text.parse().map(Self).map_err(|piece: String| Some(suggest(&kind(&piece), KeySpec::NAMES)))
+        let kind = |piece: &str| {
+            piece
+                .split_inclusive(':')
+                .next()
+                .unwrap_or_default()
+                .to_owned()
+        };
+        text.parse()
+            .map(Self)
+            .map_err(|piece: String| Some(suggest(&kind(&piece), KeySpec::NAMES)))
     }
 }
 
@@ -211,7 +262,11 @@ impl Value for KeySpec {
     fn read(node: &Node) -> Result<Self, Mistake> {
         let parts = Vec::<KeyPart>::read(node)?;
         if parts.is_empty() {
-            return Err(Mistake { line: node.line, message: format!("must be {}", KeyPart::EXPECTED), hint: None });
+            return Err(Mistake {
+                line: node.line,
+                message: format!("must be {}", KeyPart::EXPECTED),
+                hint: None,
+            });
         }
         Ok(Self::combine(parts.into_iter().map(|part| part.0)))
     }
@@ -230,7 +285,8 @@ impl FromText for Secret {
 }
 
 impl FromText for jiff::Timestamp {
-    const EXPECTED: &str = "a time such as 2031-05-01T08:00:00+02:00[Europe/Rome], or milliseconds since 1970";
+    const EXPECTED: &str =
+        "a time such as 2031-05-01T08:00:00+02:00[Europe/Rome], or milliseconds since 1970";
 
     fn parse(text: &str) -> Result<Self, Option<String>> {
         let milliseconds = || Self::from_millisecond(text.trim().parse().ok()?).ok();
@@ -253,6 +309,10 @@ impl FromText for WebUrl {
     const IS_SECRET: bool = true;
 
     fn parse(text: &str) -> Result<Self, Option<String>> {
-        url::Url::parse(text.trim()).ok().filter(|url| matches!(url.scheme(), "http" | "https")).map(Self).ok_or(None)
+        url::Url::parse(text.trim())
+            .ok()
+            .filter(|url| matches!(url.scheme(), "http" | "https"))
+            .map(Self)
+            .ok_or(None)
     }
 }

@@ -15,13 +15,19 @@ use super::secrets::MASK;
 use super::{Report, nesting, shown_name};
 
 /// Aliases can make a small file huge.
-const MOST_NODES: usize = 2_000_000;
+const MAX_NODES: usize = 2_000_000;
 
 /// The documents of a file, or `None` after reporting why it is not YAML.
 pub fn parse(text: &str, report: &Report) -> Option<Vec<Node>> {
     if let Some(line) = nesting::too_deep(text) {
         report
-            .error(line, format!("not valid YAML: brackets nest more than {} deep", nesting::DEEPEST))
+            .error(
+                line,
+                format!(
+                    "not valid YAML: brackets nest more than {} deep",
+                    nesting::MAX_DEPTH
+                ),
+            )
             .hint("close each `[` and `{`");
         return None;
     }
@@ -32,10 +38,15 @@ pub fn parse(text: &str, report: &Report) -> Option<Vec<Node>> {
         last_line: Cell::new(1),
         nodes: Cell::new(0),
         unseen: Cell::new(report.budget.left()),
-        longest_number: text.split(|sign: char| !sign.is_ascii_digit()).map(str::len).max().unwrap_or(0),
+        longest_number: text
+            .split(|sign: char| !sign.is_ascii_digit())
+            .map(str::len)
+            .max()
+            .unwrap_or(0),
         report,
     };
-    let passes = serde_yaml::Deserializer::from_str(text).zip(serde_yaml::Deserializer::from_str(text));
+    let passes =
+        serde_yaml::Deserializer::from_str(text).zip(serde_yaml::Deserializer::from_str(text));
     let documents = passes.map(|(first, second)| {
         let mut node = Shape(&source).deserialize(first)?;
         Fill(&source, &mut node).deserialize(second)?;
@@ -46,7 +57,9 @@ pub fn parse(text: &str, report: &Report) -> Option<Vec<Node>> {
         .inspect_err(|error| {
             let line = error.location().map_or(1, |location| location.line());
             if source.unseen.get() == 0 || report.budget.left() == 0 {
-                return report.error(line as u32, Budget::complaint()).hint(Budget::HINT);
+                return report
+                    .error(line as u32, Budget::complaint())
+                    .hint(Budget::HINT);
             }
             let has_tab = text
                 .lines()
@@ -57,7 +70,12 @@ pub fn parse(text: &str, report: &Report) -> Option<Vec<Node>> {
             } else {
                 "check the indentation, and quote text that holds `: `, `{` or `*`"
             };
-            report.error(line as u32, format!("not valid YAML: {}", without_text(error))).hint(hint);
+            report
+                .error(
+                    line as u32,
+                    format!("not valid YAML: {}", without_text(error)),
+                )
+                .hint(hint);
         })
         .ok()
 }
@@ -65,8 +83,18 @@ pub fn parse(text: &str, report: &Report) -> Option<Vec<Node>> {
 /// The parser's message may start with the keys that lead to the mistake, and may quote a value. Either may be a secret.
 fn without_text(error: &serde_yaml::Error) -> String {
     let message = error.to_string();
-    let starts = ["invalid type", "invalid value", "more than", "aliases and", "recursion limit", "repetition limit"];
-    let message = &message[starts.iter().find_map(|start| message.find(start)).unwrap_or(0)..];
+    let starts = [
+        "invalid type",
+        "invalid value",
+        "more than",
+        "aliases and",
+        "recursion limit",
+        "repetition limit",
+    ];
+    let message = &message[starts
+        .iter()
+        .find_map(|start| message.find(start))
+        .unwrap_or(0)..];
     match message.find('"').zip(message.rfind('"')) {
         Some((first, last)) => format!("{}{MASK}{}", &message[..first], &message[last + 1..]),
         None => message.to_owned(),
@@ -89,7 +117,11 @@ struct Source<'a> {
 impl Source<'_> {
     fn see_scalar<E: de::Error>(&self, length: usize) -> Result<Content, E> {
         self.unseen.set(self.unseen.get().saturating_sub(length));
-        if self.unseen.get() == 0 { Err(E::custom(Budget::complaint())) } else { Ok(Content::Text(Text::default())) }
+        if self.unseen.get() == 0 {
+            Err(E::custom(Budget::complaint()))
+        } else {
+            Ok(Content::Text(Text::default()))
+        }
     }
 }
 
@@ -101,10 +133,15 @@ impl<'de> DeserializeSeed<'de> for Shape<'_> {
     type Value = Node;
 
     fn deserialize<D: Deserializer<'de>>(self, deserializer: D) -> Result<Node, D::Error> {
-        if self.0.nodes.replace(self.0.nodes.get() + 1) >= MOST_NODES {
-            return Err(de::Error::custom(format!("more than {MOST_NODES} values once aliases are expanded")));
+        if self.0.nodes.replace(self.0.nodes.get() + 1) >= MAX_NODES {
+            return Err(de::Error::custom(format!(
+                "more than {MAX_NODES} values once aliases are expanded"
+            )));
         }
-        Ok(Node { line: 0, content: deserializer.deserialize_any(self)? })
+        Ok(Node {
+            line: 0,
+            content: deserializer.deserialize_any(self)?,
+        })
     }
 }
 
@@ -138,7 +175,9 @@ impl<'de> Visitor<'de> for Shape<'_> {
     }
 
     fn visit_seq<A: SeqAccess<'de>>(self, mut list: A) -> Result<Content, A::Error> {
-        std::iter::from_fn(|| list.next_element_seed(self).transpose()).collect::<Result<_, _>>().map(Content::List)
+        std::iter::from_fn(|| list.next_element_seed(self).transpose())
+            .collect::<Result<_, _>>()
+            .map(Content::List)
     }
 
     fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<Content, A::Error> {
@@ -161,7 +200,9 @@ impl<'de> DeserializeSeed<'de> for Fill<'_> {
         node.line = source.last_line.get();
         match &mut node.content {
             Content::Null => drop(deserializer.deserialize_ignored_any(IgnoredAny)?),
-            Content::Text(text) => (text.value, node.line) = Scalar(source).deserialize(deserializer)?,
+            Content::Text(text) => {
+                (text.value, node.line) = Scalar(source).deserialize(deserializer)?
+            }
             _ => deserializer.deserialize_any(Fill(source, node))?,
         }
         Ok(())
@@ -176,12 +217,18 @@ impl<'de> Visitor<'de> for Fill<'_> {
     }
 
     fn visit_seq<A: SeqAccess<'de>>(self, mut list: A) -> Result<(), A::Error> {
-        let Content::List(items) = &mut self.1.content else { return Ok(()) };
-        items.iter_mut().try_for_each(|item| list.next_element_seed(Fill(self.0, item)).map(drop))
+        let Content::List(items) = &mut self.1.content else {
+            return Ok(());
+        };
+        items
+            .iter_mut()
+            .try_for_each(|item| list.next_element_seed(Fill(self.0, item)).map(drop))
     }
 
     fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<(), A::Error> {
-        let Content::Map(entries) = &mut self.1.content else { return Ok(()) };
+        let Content::Map(entries) = &mut self.1.content else {
+            return Ok(());
+        };
         for entry in entries.iter_mut() {
             (entry.key, entry.line) = map.next_key_seed(Scalar(self.0))?.unwrap_or_default();
             map.next_value_seed(Fill(self.0, &mut entry.value))?;
@@ -199,7 +246,13 @@ fn apply_merge_keys(entries: &mut Vec<Entry>, report: &Report) {
     for entry in &own {
         if let Some(first) = lines.insert(entry.key.as_str(), entry.line) {
             report
-                .error(entry.line, format!("`{}` is already set on line {first}", shown_name(&entry.key)))
+                .error(
+                    entry.line,
+                    format!(
+                        "`{}` is already set on line {first}",
+                        shown_name(&entry.key)
+                    ),
+                )
                 .hint("remove one of them");
         }
     }
@@ -208,7 +261,12 @@ fn apply_merge_keys(entries: &mut Vec<Entry>, report: &Report) {
             report.error(base.line, "`<<` merges maps, and this is not one");
             continue;
         };
-        entries.extend(inherited.iter().filter(|entry| lines.insert(&entry.key, entry.line).is_none()).cloned());
+        entries.extend(
+            inherited
+                .iter()
+                .filter(|entry| lines.insert(&entry.key, entry.line).is_none())
+                .cloned(),
+        );
     }
     entries.extend(own);
 }
@@ -235,9 +293,14 @@ impl Visitor<'_> for Scalar<'_> {
         if !self.0.report.budget.spend(text.len()) {
             return Err(E::custom(Budget::complaint()));
         }
-        let offset = text.as_ptr().addr().wrapping_sub(self.0.text.as_ptr().addr());
+        let offset = text
+            .as_ptr()
+            .addr()
+            .wrapping_sub(self.0.text.as_ptr().addr());
         if offset < self.0.text.len() {
-            self.0.last_line.set(self.0.line_ends.partition_point(|&end| end < offset) as u32 + 1);
+            self.0
+                .last_line
+                .set(self.0.line_ends.partition_point(|&end| end < offset) as u32 + 1);
         }
         Ok((text.to_owned(), self.0.last_line.get()))
     }

@@ -9,30 +9,41 @@ use http::StatusCode;
 
 use super::fallback::Forward;
 use super::limit::{self, BUCKET, Draft};
-use super::{Kind, Part, Site};
+use super::{BuildContext, BuiltFilter, FilterFactory};
 use crate::config::{Percent, Section, Shortcut};
 use crate::limit::Protection;
-use crate::limit::adaptive::{Adaptive, AdaptiveSettings, Bounds, Decision, Ending, Endpoint, InFlight, Thresholds};
+use crate::limit::adaptive::{
+    Adaptive, AdaptiveSettings, Bounds, Decision, Ending, Endpoint, InFlight, Thresholds,
+};
 use crate::message::{
-    Around, BoxFuture, Failure, Filter, Judge, KeySpec, LimitLabel, Next, Outcome, Refusal, Request, Response,
-    UploadTimer, Verdict, headers,
+    Around, BoxFuture, Failure, Filter, Judge, KeySpec, LimitLabel, Next, Outcome, Refusal,
+    Request, Response, UploadTimer, Verdict, headers,
 };
 use crate::telemetry::Counters;
 
-pub const ADAPTIVE_LIMIT: Kind =
-    Kind { name: "AdaptiveLimit", shortcut: Shortcut::InOrder(&["rate", "burst", "key"]), build };
+pub const ADAPTIVE_LIMIT: FilterFactory = FilterFactory {
+    name: "AdaptiveLimit",
+    shortcut: Shortcut::InOrder(&["rate", "burst", "key"]),
+    build,
+};
 
 /// This much fits in a socket's buffer, so how fast the client reads has no part in the time that it takes.
 const MAX_TIMED_BODY: usize = 64 << 10;
 
-fn build(args: &Section, site: &Site) -> Option<Part> {
-    let (bounds, thresholds) = (Bounds::default(), Thresholds::default());
-    let amount = |key, default| args.optional(key).map_or(default, |amount: NonZeroU32| amount.get().into());
+fn build(args: &Section, context: &BuildContext) -> Option<BuiltFilter> {
+    let bounds = Bounds::default();
+    let thresholds = Thresholds::default();
+    let amount = |key, default| {
+        args.optional(key)
+            .map_or(default, |amount: NonZeroU32| amount.get().into())
+    };
     let ceiling = amount("ceiling", bounds.ceiling);
     let bounds = Bounds {
         floor: amount("floor", bounds.floor.min(ceiling)),
         ceiling,
-        latency_target: args.optional("latency-target").map(|target: Duration| target.as_secs_f64()),
+        latency_target: args
+            .optional("latency-target")
+            .map(|target: Duration| target.as_secs_f64()),
     };
     if bounds.floor > bounds.ceiling {
         args.error("floor", "`floor` is above `ceiling`");
@@ -41,25 +52,36 @@ fn build(args: &Section, site: &Site) -> Option<Part> {
         cpu: args.or("cpu-threshold", Percent(thresholds.cpu)).0,
         memory: args.or("memory-threshold", Percent(thresholds.memory)).0,
     };
-    let (name, dry_run) = (args.or("name", site.route.id.clone()), args.or("dry-run", false));
-    let protection = site.file.protection.clone();
+    let name = args.or("name", context.route.id.clone());
+    let dry_run = args.or("dry-run", false);
+    let protection = context.file.protection.clone();
     let adaptive = protection.adaptive.named(&name);
     let shedder = Filter::around(Shedder {
-        settings: AdaptiveSettings { bounds, thresholds, priority: site.route.priority, dry_run },
+        settings: AdaptiveSettings {
+            bounds,
+            thresholds,
+            priority: context.route.priority,
+            dry_run,
+        },
         adaptive: adaptive.clone(),
-        key: site.key(args, "key").unwrap_or_else(|| site.resolve_client(KeySpec::client())),
+        key: context
+            .key(args, "key")
+            .unwrap_or_else(|| context.resolve_client(KeySpec::client())),
         label: limit::label(&name, "adaptive".to_owned(), "", dry_run),
         decisions: protection.decision_counters(&name),
-        fallback: site.forward(args, "fallbackUri"),
+        fallback: context.forward(args, "fallbackUri"),
         protection,
     });
-    if !["rate", "burst", "grace", "overrides", "ban"].iter().any(|key| args.has(key)) {
+    if !["rate", "burst", "grace", "overrides", "ban"]
+        .iter()
+        .any(|key| args.has(key))
+    {
         args.node("rate");
-        return Some(Part::Ready(shedder));
+        return Some(BuiltFilter::Ready(shedder));
     }
-    let mut draft = Draft::read(&BUCKET, args, site)?;
+    let mut draft = Draft::read(&BUCKET, args, context)?;
     draft.adaptive = Some(adaptive);
-    Some(Part::Limiter(Box::new(draft), Some(shedder)))
+    Some(BuiltFilter::Limiter(Box::new(draft), Some(shedder)))
 }
 
 struct Shedder {
@@ -77,15 +99,29 @@ impl Shedder {
     async fn shed(&self, request: &mut Request, next: Next<'_>) -> Outcome {
         let dry_run = self.settings.dry_run;
         let key = self.key.or_address(request);
-        self.decisions.with(&[if dry_run { "would_shed" } else { "shed" }, "memory"]).inc();
+        self.decisions
+            .with(&[if dry_run { "would_shed" } else { "shed" }, "memory"])
+            .inc();
         self.protection.history.record(&self.label, &key);
-        request.ctx.refusal = Some(Refusal { key, label: self.label.clone(), store: "memory", dry_run });
+        request.ctx.refusal = Some(Refusal {
+            key,
+            label: self.label.clone(),
+            store: "memory",
+            dry_run,
+        });
         if dry_run {
             return next.run(request).await;
         }
-        request.ctx.answer_headers.push(headers::retry_after(Duration::from_secs(1)));
+        request
+            .ctx
+            .answer_headers
+            .push(headers::retry_after(Duration::from_secs(1)));
         match &self.fallback {
-            Some(fallback) => fallback.fall_back(Failure::Overloaded, request, next.router).await,
+            Some(fallback) => {
+                fallback
+                    .fall_back(Failure::Overloaded, request, next.router)
+                    .await
+            }
             None => Err(Failure::Overloaded),
         }
     }
@@ -116,12 +152,16 @@ async fn run_timed(call: InFlight, request: &mut Request, next: Next<'_>) -> Out
         _ => judge.at_head(&outcome),
     };
     let ending = match (verdict, &mut outcome) {
-        (Verdict::Answered(status), Ok(response)) if is_served(status) && request.ctx.tried.len() > calls_before => {
+        (Verdict::Answered(status), Ok(response))
+            if is_served(status) && request.ctx.tried.len() > calls_before =>
+        {
             end_with_body(call, upload, response, request.ctx.is_grpc);
             return outcome;
         }
         (Verdict::Answered(status), _) if status == StatusCode::GATEWAY_TIMEOUT => Ending::TimedOut,
-        (Verdict::Failed(failure), _) if failure.status() == StatusCode::GATEWAY_TIMEOUT => Ending::TimedOut,
+        (Verdict::Failed(failure), _) if failure.status() == StatusCode::GATEWAY_TIMEOUT => {
+            Ending::TimedOut
+        }
         (Verdict::Unknown, _) if judge.deadline_has_passed() => Ending::Abandoned,
         _ => Ending::Other,
     };
@@ -136,9 +176,19 @@ fn is_served(status: StatusCode) -> bool {
 
 /// A head that states no length may have been sent before the work was done, and so may the start of its body. Such
 /// a call is timed to its end, or for a stream of messages or events, to the first of them.
-fn end_with_body(call: InFlight, upload: Option<UploadTimer>, response: &mut Response, is_grpc: bool) {
-    let uploading = move || upload.as_ref().map_or(Duration::ZERO, UploadTimer::finished_waits);
-    if !response.may_still_fail() || response.body.length().is_some() || response.body.has_arrived() {
+fn end_with_body(
+    call: InFlight,
+    upload: Option<UploadTimer>,
+    response: &mut Response,
+    is_grpc: bool,
+) {
+    let uploading = move || {
+        upload
+            .as_ref()
+            .map_or(Duration::ZERO, UploadTimer::finished_waits)
+    };
+    if !response.may_still_fail() || response.body.length().is_some() || response.body.has_arrived()
+    {
         return call.answered(uploading());
     }
     let is_stream = is_grpc || headers::media_type(&response.headers) == "text/event-stream";

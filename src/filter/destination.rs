@@ -2,13 +2,15 @@
 
 use http::{HeaderName, StatusCode, header};
 
-use super::{Kind, Part, Place, Site};
+use super::{BuildContext, BuiltFilter, FilterFactory, Place};
 use crate::config::{FromText, Shortcut};
-use crate::message::{Around, BoxFuture, Failure, Filter, Next, Outcome, Request, Response, Template, headers};
+use crate::message::{
+    Around, BoxFuture, Failure, Filter, Next, Outcome, Request, Response, Template, headers,
+};
 use crate::predicate::{Predicate, host};
-use crate::upstream::{Anywhere, Endpoint};
+use crate::upstream::{Endpoint, HttpClient};
 
-pub const REDIRECT_TO: Kind = Kind {
+pub const REDIRECT_TO: FilterFactory = FilterFactory {
     name: "RedirectTo",
     shortcut: Shortcut::InOrder(&["status", "url", "includeRequestParams"]),
     build: |args, _| {
@@ -17,34 +19,54 @@ pub const REDIRECT_TO: Kind = Kind {
         if !status.is_redirection() {
             args.error("status", "`status` must be a redirect, such as 302");
         }
-        Part::around(Redirect { status, url, keeps_query })
+        BuiltFilter::around(Redirect {
+            status,
+            url,
+            keeps_query,
+        })
     },
 };
 
-pub const SET_REQUEST_URI: Kind = Kind {
+pub const SET_REQUEST_URI: FilterFactory = FilterFactory {
     name: "SetRequestUri",
     shortcut: Shortcut::InOrder(&["template"]),
-    build: |args, site| {
+    build: |args, context| {
         let text: String = args.required("template")?;
-        site.check_variables(Template::new(&text).holes(), args, "template");
-        let after_scheme = text.split_once("://").filter(|(scheme, _)| matches!(*scheme, "http" | "https"));
+        context.check_variables(Template::new(&text).holes(), args, "template");
+        let after_scheme = text
+            .split_once("://")
+            .filter(|(scheme, _)| matches!(*scheme, "http" | "https"));
         let Some((_, rest)) = after_scheme else {
             args.error("template", "`template` must start with http:// or https://");
             return None;
         };
-        let (origin, rest) = text.split_at(text.len() - rest.len() + rest.find(['/', '?']).unwrap_or(rest.len()));
+        let (origin, rest) =
+            text.split_at(text.len() - rest.len() + rest.find(['/', '?']).unwrap_or(rest.len()));
         let (path, query) = rest.split_at(rest.find('?').unwrap_or(rest.len()));
-        last(Choice::Template([Template::new(origin), Template::for_path(path), Template::new(query)]), site)
+        last(
+            Choice::Template([
+                Template::new(origin),
+                Template::for_path(path),
+                Template::new(query),
+            ]),
+            context,
+        )
     },
 };
 
-pub const REQUEST_HEADER_TO_REQUEST_URI: Kind = Kind {
+pub const REQUEST_HEADER_TO_REQUEST_URI: FilterFactory = FilterFactory {
     name: "RequestHeaderToRequestUri",
     shortcut: Shortcut::InOrder(&["name", "allowedHosts"]),
-    build: |args, site| {
-        let (name, hosts) = args.required("name").zip(host::any_of(args, "allowedHosts"))?;
-        site.known_headers.borrow_mut().steering.push(HeaderName::clone(&name));
-        last(Choice::Header(name, hosts), site)
+    build: |args, context| {
+        let (name, hosts) = args
+            .required("name")
+            .zip(host::any_of(args, "allowedHosts"))?;
+        context
+            .known_headers
+            .borrow_mut()
+            .steering
+            .push(HeaderName::clone(&name));
+        last(Choice::Header(name, hosts), context)
     },
 };
 
@@ -58,7 +80,9 @@ impl Around for Redirect {
     fn call<'a>(&'a self, request: &'a mut Request, _: Next<'a>) -> BoxFuture<'a, Outcome> {
         let mut response = Response::empty(self.status);
         let query = request.uri.query().filter(|_| self.keeps_query);
-        response.headers.insert(header::LOCATION, headers::with_query(&self.url, query));
+        response
+            .headers
+            .insert(header::LOCATION, headers::with_query(&self.url, query));
         Box::pin(async { Ok(response) })
     }
 }
@@ -69,10 +93,13 @@ enum Choice {
     Header(HeaderName, Box<dyn Predicate>),
 }
 
-struct Divert(Choice, Anywhere);
+struct Divert(Choice, HttpClient);
 
-fn last(choice: Choice, site: &Site) -> Option<Part> {
-    Some(Part::Placed(Place::Destination, Filter::around(Divert(choice, Anywhere::new(site.caller())))))
+fn last(choice: Choice, context: &BuildContext) -> Option<BuiltFilter> {
+    Some(BuiltFilter::Placed(
+        Place::Destination,
+        Filter::around(Divert(choice, HttpClient::new(context.caller()))),
+    ))
 }
 
 impl Divert {
@@ -81,17 +108,29 @@ impl Divert {
         match &self.0 {
             Choice::Template([origin, path, query]) => {
                 let url = [origin.component(ctx), path.path(ctx), query.component(ctx)].concat();
-                Endpoint::parse(&url).map(Some).map_err(|_| Failure::BadPath)
+                Endpoint::parse(&url)
+                    .map(Some)
+                    .map_err(|_| Failure::BadPath)
             }
             Choice::Header(name, hosts) => {
-                let Some(endpoint) = request.headers.get(name).and_then(|url| Endpoint::parse(url.to_str()?).ok())
+                let Some(endpoint) = request
+                    .headers
+                    .get(name)
+                    .and_then(|url| Endpoint::parse(url.to_str()?).ok())
                 else {
                     return Ok(None);
                 };
-                let mut trial =
-                    Request::new(ctx.peer.clone(), http::Method::GET, endpoint.target.clone(), Default::default());
+                let mut trial = Request::new(
+                    ctx.peer.clone(),
+                    http::Method::GET,
+                    endpoint.target.clone(),
+                    Default::default(),
+                );
                 trial.ctx.host = Some(headers::text_value(&endpoint.address.authority()));
-                hosts.test(&trial, &mut Vec::new())?.then_some(Some(endpoint)).ok_or(Failure::Forbidden)
+                hosts
+                    .test(&trial, &mut Vec::new())?
+                    .then_some(Some(endpoint))
+                    .ok_or(Failure::Forbidden)
             }
         }
     }

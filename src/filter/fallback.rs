@@ -3,23 +3,37 @@
 use http::{HeaderName, HeaderValue};
 
 use super::header::Writable;
-use super::{Kind, Part};
+use super::{BuiltFilter, FilterFactory};
 use crate::config::{FromText, Shortcut};
-use crate::message::{BoxFuture, Edit, Failure, Outcome, Request, Router, Target, Template, headers};
+use crate::message::{
+    BoxFuture, Edit, Failure, Outcome, Request, Router, Target, Template, headers,
+};
 
-pub const FALLBACK_HEADERS: Kind = Kind {
+pub const FALLBACK_HEADERS: FilterFactory = FilterFactory {
     name: "FallbackHeaders",
     shortcut: Shortcut::InOrder(&[]),
     build: |args, _| {
         let name = |key, default| args.or(key, Writable(HeaderName::from_static(default))).0;
-        Part::edit(FallbackHeaders {
+        BuiltFilter::edit(FallbackHeaders {
             types: [
-                name("executionExceptionTypeHeaderName", "execution-exception-type"),
-                name("rootCauseExceptionTypeHeaderName", "root-cause-exception-type"),
+                name(
+                    "executionExceptionTypeHeaderName",
+                    "execution-exception-type",
+                ),
+                name(
+                    "rootCauseExceptionTypeHeaderName",
+                    "root-cause-exception-type",
+                ),
             ],
             messages: [
-                name("executionExceptionMessageHeaderName", "execution-exception-message"),
-                name("rootCauseExceptionMessageHeaderName", "root-cause-exception-message"),
+                name(
+                    "executionExceptionMessageHeaderName",
+                    "execution-exception-message",
+                ),
+                name(
+                    "rootCauseExceptionMessageHeaderName",
+                    "root-cause-exception-message",
+                ),
             ],
         })
     },
@@ -31,11 +45,20 @@ impl FromText for ForwardUri {
     const EXPECTED: &str = "a path on this gateway, such as forward:/fallback";
 
     fn parse(text: &str) -> Result<Self, Option<String>> {
-        let (scheme, path) = text.trim().split_once(':').ok_or_else(|| Some("start it with `forward:`".to_owned()))?;
-        if !scheme.eq_ignore_ascii_case("forward") || !path.starts_with('/') || path.contains(['?', '#']) {
+        let (scheme, path) = text
+            .trim()
+            .split_once(':')
+            .ok_or_else(|| Some("start it with `forward:`".to_owned()))?;
+        if !scheme.eq_ignore_ascii_case("forward")
+            || !path.starts_with('/')
+            || path.contains(['?', '#'])
+        {
             return Err(None);
         }
-        Ok(Self(Template::for_path(&format!("/{}", path.trim_start_matches('/')))))
+        Ok(Self(Template::for_path(&format!(
+            "/{}",
+            path.trim_start_matches('/')
+        ))))
     }
 }
 
@@ -44,14 +67,23 @@ impl FromText for ForwardUri {
 pub struct Forward(pub Template);
 
 impl Forward {
-    pub async fn fall_back(&self, cause: Failure, request: &mut Request, router: &dyn Router) -> Outcome {
+    pub async fn fall_back(
+        &self,
+        cause: Failure,
+        request: &mut Request,
+        router: &dyn Router,
+    ) -> Outcome {
         request.ctx.fallback_cause = Some(cause);
         self.call(request, router).await
     }
 }
 
 impl Target for Forward {
-    fn call<'a>(&'a self, request: &'a mut Request, router: &'a dyn Router) -> BoxFuture<'a, Outcome> {
+    fn call<'a>(
+        &'a self,
+        request: &'a mut Request,
+        router: &'a dyn Router,
+    ) -> BoxFuture<'a, Outcome> {
         Box::pin(async move { router.forward(&self.0.path(&request.ctx), request).await })
     }
 }
@@ -64,14 +96,24 @@ struct FallbackHeaders {
 impl Edit for FallbackHeaders {
     fn request(&self, request: &mut Request) -> Result<(), Failure> {
         // A client that calls the fallback route itself must not be able to make up a cause.
-        request.headers.remove_matching(|name| self.types.iter().chain(&self.messages).any(|own| name == own));
+        request.headers.remove_matching(|name| {
+            self.types
+                .iter()
+                .chain(&self.messages)
+                .any(|own| name == own)
+        });
         if let Some(cause) = request.ctx.fallback_cause {
-            request
-                .headers
-                .extend(self.types.iter().map(|name| (name.clone(), HeaderValue::from_static(cause.reason()))));
             request.headers.extend(
-                self.messages.iter().map(|name| (name.clone(), headers::text_value(&cause.status().to_string()))),
+                self.types
+                    .iter()
+                    .map(|name| (name.clone(), HeaderValue::from_static(cause.reason()))),
             );
+            request.headers.extend(self.messages.iter().map(|name| {
+                (
+                    name.clone(),
+                    headers::text_value(&cause.status().to_string()),
+                )
+            }));
         }
         Ok(())
     }

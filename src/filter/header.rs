@@ -3,83 +3,109 @@
 use http::{HeaderName, HeaderValue, header};
 use smallvec::SmallVec;
 
-use super::{Kind, Part, Site};
+use super::{BuildContext, BuiltFilter, FilterFactory};
 use crate::config::{FromText, Section, Shortcut};
-use crate::message::{AsName, Context, Edit, Failure, Headers, Request, Response, Template, Value, headers};
+use crate::message::{
+    AsName, Context, Edit, Failure, Headers, Request, Response, Template, Value, headers,
+};
 
 const NAME_AND_VALUE: Shortcut = Shortcut::InOrder(&["name", "value"]);
 
-pub const ADD_REQUEST_HEADER: Kind = Kind {
+pub const ADD_REQUEST_HEADER: FilterFactory = FilterFactory {
     name: "AddRequestHeader",
     shortcut: NAME_AND_VALUE,
-    build: |args, site| write_request(Mode::Append, args, site),
+    build: |args, context| write_request(Mode::Append, args, context),
 };
 
-pub const SET_REQUEST_HEADER: Kind = Kind {
+pub const SET_REQUEST_HEADER: FilterFactory = FilterFactory {
     name: "SetRequestHeader",
     shortcut: NAME_AND_VALUE,
-    build: |args, site| write_request(Mode::Replace, args, site),
+    build: |args, context| write_request(Mode::Replace, args, context),
 };
 
-pub const REMOVE_REQUEST_HEADER: Kind = Kind {
+pub const REMOVE_REQUEST_HEADER: FilterFactory = FilterFactory {
     name: "RemoveRequestHeader",
     shortcut: Shortcut::InOrder(&["name"]),
-    build: |args, _| Part::edit(OnRequest(Change::Remove(args.required("name")?))),
+    build: |args, _| BuiltFilter::edit(OnRequest(Change::Remove(args.required("name")?))),
 };
 
-pub const ADD_RESPONSE_HEADER: Kind = Kind {
+pub const ADD_RESPONSE_HEADER: FilterFactory = FilterFactory {
     name: "AddResponseHeader",
     shortcut: Shortcut::InOrder(&["name", "value", "override"]),
-    build: |args, site| {
-        let mode = if args.or("override", true) { Mode::Append } else { Mode::IfBlank };
-        Part::edit(OnResponse(Change::write(mode, args, site)?))
+    build: |args, context| {
+        let mode = if args.or("override", true) {
+            Mode::Append
+        } else {
+            Mode::IfBlank
+        };
+        BuiltFilter::edit(OnResponse(Change::write(mode, args, context)?))
     },
 };
 
-pub const SET_RESPONSE_HEADER: Kind = Kind {
+pub const SET_RESPONSE_HEADER: FilterFactory = FilterFactory {
     name: "SetResponseHeader",
     shortcut: NAME_AND_VALUE,
-    build: |args, site| Part::edit(OnResponse(Change::write(Mode::Replace, args, site)?)),
-};
-
-pub const REMOVE_RESPONSE_HEADER: Kind = Kind {
-    name: "RemoveResponseHeader",
-    shortcut: Shortcut::InOrder(&["name"]),
-    build: |args, _| Part::edit(OnResponse(Change::Remove(args.required("name")?))),
-};
-
-pub const PRESERVE_HOST_HEADER: Kind =
-    Kind { name: "PreserveHostHeader", shortcut: Shortcut::InOrder(&[]), build: |_, _| Part::edit(PreserveHost) };
-
-pub const SET_REQUEST_HOST_HEADER: Kind = Kind {
-    name: "SetRequestHostHeader",
-    shortcut: Shortcut::InOrder(&["host"]),
-    build: |args, site| {
-        let host = site.template(args, "host", Template::new)?;
-        Part::edit(OnRequest(Change::Write(Mode::Replace, Spelled("Host".to_owned()), host.into())))
+    build: |args, context| {
+        BuiltFilter::edit(OnResponse(Change::write(Mode::Replace, args, context)?))
     },
 };
 
-pub const MAP_REQUEST_HEADER: Kind = Kind {
+pub const REMOVE_RESPONSE_HEADER: FilterFactory = FilterFactory {
+    name: "RemoveResponseHeader",
+    shortcut: Shortcut::InOrder(&["name"]),
+    build: |args, _| BuiltFilter::edit(OnResponse(Change::Remove(args.required("name")?))),
+};
+
+pub const PRESERVE_HOST_HEADER: FilterFactory = FilterFactory {
+    name: "PreserveHostHeader",
+    shortcut: Shortcut::InOrder(&[]),
+    build: |_, _| BuiltFilter::edit(PreserveHost),
+};
+
+pub const SET_REQUEST_HOST_HEADER: FilterFactory = FilterFactory {
+    name: "SetRequestHostHeader",
+    shortcut: Shortcut::InOrder(&["host"]),
+    build: |args, context| {
+        let host = context.template(args, "host", Template::new)?;
+        BuiltFilter::edit(OnRequest(Change::Write(
+            Mode::Replace,
+            Spelled("Host".to_owned()),
+            host.into(),
+        )))
+    },
+};
+
+pub const MAP_REQUEST_HEADER: FilterFactory = FilterFactory {
     name: "MapRequestHeader",
     shortcut: Shortcut::InOrder(&["fromHeader", "toHeader"]),
     build: |args, _| {
         let (from, to) = args.required("fromHeader").zip(args.required("toHeader"))?;
-        Part::edit(MapHeader { from, to })
+        BuiltFilter::edit(MapHeader { from, to })
     },
 };
 
-pub const ADD_REQUEST_HEADERS_IF_NOT_PRESENT: Kind = Kind {
+pub const ADD_REQUEST_HEADERS_IF_NOT_PRESENT: FilterFactory = FilterFactory {
     name: "AddRequestHeadersIfNotPresent",
-    shortcut: Shortcut::List { name: "keyValues", flag: None },
-    build: |args, site| {
+    shortcut: Shortcut::List {
+        name: "keyValues",
+        flag: None,
+    },
+    build: |args, context| {
         let lines: Vec<Line> = args.required("keyValues")?;
-        site.check_variables(lines.iter().flat_map(|line| line.value.holes()), args, "keyValues");
-        let constants = lines
-            .iter()
-            .filter_map(|Line { name, value, .. }| Some((name.clone(), headers::text_value(value.constant()?))));
-        site.known_headers.borrow_mut().constant.extend(constants);
-        Part::edit(Defaults(lines))
+        context.check_variables(
+            lines.iter().flat_map(|line| line.value.holes()),
+            args,
+            "keyValues",
+        );
+        let constants = lines.iter().filter_map(|Line { name, value, .. }| {
+            Some((name.clone(), headers::text_value(value.constant()?)))
+        });
+        context
+            .known_headers
+            .borrow_mut()
+            .constant
+            .extend(constants);
+        BuiltFilter::edit(Defaults(lines))
     },
 };
 
@@ -94,7 +120,9 @@ impl FromText for Writable {
         if name == header::CONTENT_LENGTH
             || (headers::is_hop_by_hop((&name).into()) && name != header::PROXY_AUTHORIZATION)
         {
-            return Err(Some("remove this filter: the gateway writes that header for each connection".to_owned()));
+            return Err(Some(
+                "remove this filter: the gateway writes that header for each connection".to_owned(),
+            ));
         }
         Ok(Self(name))
     }
@@ -132,7 +160,10 @@ enum Text {
 
 impl From<Template> for Text {
     fn from(template: Template) -> Self {
-        template.constant().map(headers::text_value).map_or(Self::Filled(template), Self::Fixed)
+        template
+            .constant()
+            .map(headers::text_value)
+            .map_or(Self::Filled(template), Self::Fixed)
     }
 }
 
@@ -149,10 +180,14 @@ enum Change {
 }
 
 impl Change {
-    fn write(mode: Mode, args: &Section, site: &Site) -> Option<Self> {
+    fn write(mode: Mode, args: &Section, context: &BuildContext) -> Option<Self> {
         let name = args.required::<Spelled>("name");
-        let template = site.template(args, "value", Template::new)?;
-        let mode = if name.as_ref()?.is_host() { Mode::Replace } else { mode };
+        let template = context.template(args, "value", Template::new)?;
+        let mode = if name.as_ref()?.is_host() {
+            Mode::Replace
+        } else {
+            mode
+        };
         Some(Self::Write(mode, name?, template.into()))
     }
 
@@ -160,7 +195,9 @@ impl Change {
         match self {
             Self::Remove(name) => _ = headers.remove(name),
             Self::Write(mode, name, Text::Fixed(value)) => mode.write(headers, name, value),
-            Self::Write(mode, name, Text::Filled(template)) => mode.write(headers, name, &template.header(ctx)),
+            Self::Write(mode, name, Text::Filled(template)) => {
+                mode.write(headers, name, &template.header(ctx))
+            }
         }
     }
 }
@@ -175,12 +212,16 @@ impl Mode {
     }
 }
 
-fn write_request(mode: Mode, args: &Section, site: &Site) -> Option<Part> {
-    let change = Change::write(mode, args, site)?;
+fn write_request(mode: Mode, args: &Section, context: &BuildContext) -> Option<BuiltFilter> {
+    let change = Change::write(mode, args, context)?;
     if let Change::Write(_, Spelled(name), Text::Fixed(value)) = &change {
-        site.known_headers.borrow_mut().constant.push((name.parse().ok()?, value.clone()));
+        context
+            .known_headers
+            .borrow_mut()
+            .constant
+            .push((name.parse().ok()?, value.clone()));
     }
-    Part::edit(OnRequest(change))
+    BuiltFilter::edit(OnRequest(change))
 }
 
 struct OnRequest(Change);
@@ -218,8 +259,16 @@ struct MapHeader {
 
 impl Edit for MapHeader {
     fn request(&self, request: &mut Request) -> Result<(), Failure> {
-        let mode = if self.to.is_host() { Mode::Replace } else { Mode::Append };
-        for line in request.header_lines(&self.from).map(Value::to_owned).collect::<Vec<_>>() {
+        let mode = if self.to.is_host() {
+            Mode::Replace
+        } else {
+            Mode::Append
+        };
+        for line in request
+            .header_lines(&self.from)
+            .map(Value::to_owned)
+            .collect::<Vec<_>>()
+        {
             mode.write(&mut request.headers, &self.to, &line);
         }
         Ok(())
@@ -238,7 +287,11 @@ impl FromText for Line {
 
     fn parse(text: &str) -> Result<Self, Option<String>> {
         let (name, value) = text.split_once(':').ok_or(None)?;
-        Ok(Self { name: Writable::parse(name)?.0, spelled: Spelled::parse(name)?, value: Template::new(value.trim()) })
+        Ok(Self {
+            name: Writable::parse(name)?.0,
+            spelled: Spelled::parse(name)?,
+            value: Template::new(value.trim()),
+        })
     }
 }
 
@@ -251,7 +304,11 @@ impl Edit for Defaults {
         for line in &missing {
             request.headers.remove(&line.name);
         }
-        request.headers.extend(missing.iter().map(|line| (&line.spelled, line.value.header(&request.ctx))));
+        request.headers.extend(
+            missing
+                .iter()
+                .map(|line| (&line.spelled, line.value.header(&request.ctx))),
+        );
         Ok(())
     }
 }

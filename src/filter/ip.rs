@@ -1,18 +1,25 @@
 //! `IpFilter` with `allow` and `deny` lists of CIDRs. A denial wins, and with an `allow` list all others are denied.
 
-use super::{Kind, Part};
+use super::{BuiltFilter, FilterFactory};
 use crate::config::Shortcut;
 use crate::message::{Edit, Failure, Networks, Request};
 
-pub const IP_FILTER: Kind = Kind {
+pub const IP_FILTER: FilterFactory = FilterFactory {
     name: "IpFilter",
-    shortcut: Shortcut::List { name: "allow", flag: None },
+    shortcut: Shortcut::List {
+        name: "allow",
+        flag: None,
+    },
     build: |args, _| {
-        let filter = IpFilter { allow: args.optional("allow"), deny: args.or("deny", Networks::default()) };
+        let filter = IpFilter {
+            allow: args.optional("allow"),
+            deny: args.or("deny", Networks::default()),
+        };
         if !args.has("allow") && !args.has("deny") {
-            args.error("allow", "it needs `allow` or `deny`").hint("add `allow: [10.0.0.0/8]`");
+            args.error("allow", "it needs `allow` or `deny`")
+                .hint("add `allow: [10.0.0.0/8]`");
         }
-        Part::edit(filter)
+        BuiltFilter::edit(filter)
     },
 };
 
@@ -25,7 +32,12 @@ impl Edit for IpFilter {
     fn request(&self, request: &mut Request) -> Result<(), Failure> {
         request.ctx.is_private = true;
         let ip = request.ctx.client_ip;
-        let is_allowed = self.allow.as_ref().is_none_or(|allow| allow.contains(ip)) && !self.deny.contains(ip);
-        if is_allowed { Ok(()) } else { Err(Failure::IpDenied) }
+        let is_allowed =
+            self.allow.as_ref().is_none_or(|allow| allow.contains(ip)) && !self.deny.contains(ip);
+        if is_allowed {
+            Ok(())
+        } else {
+            Err(Failure::IpDenied)
+        }
     }
 }

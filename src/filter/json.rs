@@ -9,26 +9,35 @@ use serde::Deserialize;
 use serde_json::value::RawValue;
 use tokio::sync::Semaphore;
 
-use super::{Kind, Part};
+use super::{BuiltFilter, FilterFactory};
 use crate::config::Shortcut;
 use crate::message::memory::{Purpose, Reservation};
 use crate::message::{Around, BoxFuture, Failure, Next, Outcome, Request, headers};
 
-const LARGEST_BODY: usize = 8 << 20;
-const DEEPEST: u8 = 64;
+const MAX_BODY_SIZE: usize = 8 << 20;
+const MAX_DEPTH: u8 = 64;
 /// A larger body is edited on another thread, so that the worker's other requests go on.
 const MAX_EDITED_IN_PLACE: usize = 64 << 10;
 
 /// Large bodies take turns, which leaves the cores to the workers.
 static LARGE_EDITS: Semaphore = Semaphore::const_new(2);
 
-pub const REMOVE_JSON_ATTRIBUTES: Kind = Kind {
+pub const REMOVE_JSON_ATTRIBUTES: FilterFactory = FilterFactory {
     name: "RemoveJsonAttributesResponseBody",
-    shortcut: Shortcut::List { name: "fieldList", flag: Some("deleteRecursively") },
-    build: |args, site| {
+    shortcut: Shortcut::List {
+        name: "fieldList",
+        flag: Some("deleteRecursively"),
+    },
+    build: |args, context| {
         let is_recursive = args.or("deleteRecursively", false);
-        let fields = Arc::new(Fields { names: args.required("fieldList")?, is_recursive });
-        Part::around(RemoveFields { fields, timeout: site.route.timeouts.response })
+        let fields = Arc::new(Fields {
+            names: args.required("fieldList")?,
+            is_recursive,
+        });
+        BuiltFilter::around(RemoveFields {
+            fields,
+            timeout: context.route.timeouts.response,
+        })
     },
 };
 
@@ -58,17 +67,21 @@ impl Fields {
     }
 
     fn clean(&self, json: &[u8]) -> Result<Bytes, Failure> {
-        let reservation = Reservation::new(Purpose::WholeBody, json.len()).ok_or(Failure::Overloaded)?;
-        let mut rest = serde_json::from_slice::<&RawValue>(json).map_err(|_| Failure::UpstreamBroke)?.get();
+        let reservation =
+            Reservation::new(Purpose::WholeBody, json.len()).ok_or(Failure::Overloaded)?;
+        let mut rest = serde_json::from_slice::<&RawValue>(json)
+            .map_err(|_| Failure::UpstreamBroke)?
+            .get();
         let mut out = String::with_capacity(json.len());
-        self.copy(&mut rest, &mut out, 0, true).ok_or(Failure::UpstreamBroke)?;
+        self.copy(&mut rest, &mut out, 0, true)
+            .ok_or(Failure::UpstreamBroke)?;
         Ok(reservation.attach(out.into_bytes()))
     }
 
     /// Moves one value of valid JSON to `out`, in one pass. Values stay as written, so no number loses digits.
     fn copy(&self, rest: &mut &str, out: &mut String, depth: u8, is_searched: bool) -> Option<()> {
         let (open, close) = match rest.as_bytes().first() {
-            _ if depth > DEEPEST => return None,
+            _ if depth > MAX_DEPTH => return None,
             Some(b'{') if is_searched => ('{', '}'),
             Some(b'[') if is_searched => ('[', ']'),
             _ => return take_value(rest).map(|value| out.push_str(value)),
@@ -78,7 +91,11 @@ impl Fields {
         let mut separator = "";
         while !skip(rest, close) {
             skip(rest, ',');
-            let name = if open == '{' { Some(take_value(rest)?) } else { None };
+            let name = if open == '{' {
+                Some(take_value(rest)?)
+            } else {
+                None
+            };
             skip(rest, ':');
             if let Some(name) = name
                 && self.names.contains(&serde_json::from_str(name).ok()?)
@@ -99,11 +116,15 @@ impl Fields {
 /// Passes over `sign` if it is next, and over the space around it.
 fn skip(rest: &mut &str, sign: char) -> bool {
     *rest = rest.trim_ascii_start();
-    rest.strip_prefix(sign).map(|after| *rest = after.trim_ascii_start()).is_some()
+    rest.strip_prefix(sign)
+        .map(|after| *rest = after.trim_ascii_start())
+        .is_some()
 }
 
 fn take_value<'a>(rest: &mut &'a str) -> Option<&'a str> {
-    let value = <&RawValue>::deserialize(&mut serde_json::Deserializer::from_str(rest)).ok()?.get();
+    let value = <&RawValue>::deserialize(&mut serde_json::Deserializer::from_str(rest))
+        .ok()?
+        .get();
     *rest = rest.get(value.len()..)?;
     Some(value)
 }
@@ -112,7 +133,9 @@ impl Around for RemoveFields {
     fn call<'a>(&'a self, request: &'a mut Request, next: Next<'a>) -> BoxFuture<'a, Outcome> {
         Box::pin(async move {
             // A compressed or partial answer could not be read.
-            request.headers.remove_matching(|name| name == header::ACCEPT_ENCODING || name == header::RANGE);
+            request
+                .headers
+                .remove_matching(|name| name == header::ACCEPT_ENCODING || name == header::RANGE);
             let mut response = next.run(request).await?;
             let kind = headers::media_type(&response.headers);
             if (kind != "application/json" && !kind.ends_with("+json"))
@@ -122,8 +145,10 @@ impl Around for RemoveFields {
             }
             headers::forget_body(&mut response.headers);
             response.headers.remove(header::ETAG);
-            let whole =
-                tokio::time::timeout(self.timeout.unwrap_or(Duration::MAX), response.body.collect(LARGEST_BODY));
+            let whole = tokio::time::timeout(
+                self.timeout.unwrap_or(Duration::MAX),
+                response.body.collect(MAX_BODY_SIZE),
+            );
             let json = match whole.await.map_err(|_| Failure::UpstreamTimeout)? {
                 Err(Failure::BodyTooLarge) => return Err(Failure::UpstreamBroke),
                 whole => whole?,

@@ -11,7 +11,7 @@ use futures_util::FutureExt;
 use http::Method;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
-use super::{Kind, Part, Place};
+use super::{BuiltFilter, FilterFactory, Place};
 use crate::config::{Percent, Shortcut, Size};
 use crate::message::memory::{Buffer, Purpose};
 use crate::message::{Body, Chunk, Edit, Failure, Filter, Mirrored, Request};
@@ -19,25 +19,36 @@ use crate::telemetry::Counters;
 use crate::upstream::Proxy;
 
 /// An answer up to this size is read to its end, which keeps the connection.
-const LARGEST_ANSWER: usize = 256 << 10;
+const MAX_RESPONSE_SIZE: usize = 256 << 10;
 
-pub const MIRROR: Kind = Kind {
+pub const MIRROR: FilterFactory = FilterFactory {
     name: "Mirror",
     shortcut: Shortcut::InOrder(&["uri", "percent"]),
-    build: |args, site| {
-        let proxy = site.proxy(args, "uri");
+    build: |args, context| {
+        let proxy = context.proxy(args, "uri");
         let mirror = Mirror {
             id: rand::random(),
             share: args.or("percent", Percent(1.0)).0,
             methods: args.optional("methods"),
             largest_body: args.or("maxBodySize", Size(256 << 10)).0,
-            room: Arc::new(Semaphore::new(args.optional("maxInFlight").map_or(100, NonZeroU16::get).into())),
+            room: Arc::new(Semaphore::new(
+                args.optional("maxInFlight")
+                    .map_or(100, NonZeroU16::get)
+                    .into(),
+            )),
             timeout: args.or("timeout", Duration::from_secs(5)),
-            meter: site.file.dialer.instances.mirror_meter(&site.route.id),
+            meter: context
+                .file
+                .dialer
+                .instances
+                .mirror_meter(&context.route.id),
             proxy: proxy?,
         };
         // After the other filters, so that it sees what they let through, as the upstream does.
-        Some(Part::Placed(Place::Mirror, Filter::edit(Arc::new(mirror))))
+        Some(BuiltFilter::Placed(
+            Place::Mirror,
+            Filter::edit(Arc::new(mirror)),
+        ))
     },
 };
 
@@ -54,16 +65,30 @@ struct Mirror {
 
 impl Edit for Arc<Mirror> {
     fn request(&self, request: &mut Request) -> Result<(), Failure> {
-        let is_wanted = self.methods.as_ref().is_none_or(|methods| methods.contains(&request.method));
+        let is_wanted = self
+            .methods
+            .as_ref()
+            .is_none_or(|methods| methods.contains(&request.method));
         if !is_wanted || request.ctx.tunnel.is_some() {
             return Ok(());
         }
-        let is_chosen = match request.ctx.mirrored.iter().rfind(|earlier| earlier.mirror == self.id) {
-            Some(earlier) => earlier.is_owed.as_ref().is_some_and(|is_owed| is_owed.load(Relaxed)),
+        let is_chosen = match request
+            .ctx
+            .mirrored
+            .iter()
+            .rfind(|earlier| earlier.mirror == self.id)
+        {
+            Some(earlier) => earlier
+                .is_owed
+                .as_ref()
+                .is_some_and(|is_owed| is_owed.load(Relaxed)),
             None => rand::random_bool(self.share),
         };
         let is_owed = if is_chosen { self.copy(request) } else { None };
-        request.ctx.mirrored.push(Mirrored { mirror: self.id, is_owed });
+        request.ctx.mirrored.push(Mirrored {
+            mirror: self.id,
+            is_owed,
+        });
         Ok(())
     }
 }
@@ -80,14 +105,24 @@ impl Mirror {
             self.count("dropped");
             return None;
         };
-        let copy = Copy { mirror: self.clone(), request: request.duplicate(), _permit };
+        let copy = Copy {
+            mirror: self.clone(),
+            request: request.duplicate(),
+            _permit,
+        };
         if let Some(whole) = request.body.whole() {
             copy.send(whole);
             return None;
         }
         let is_owed = Arc::<AtomicBool>::default();
-        let mut tee = Tee { length, copy: Some((copy, Buffer::new(Purpose::Optional))), is_owed: is_owed.clone() };
-        request.body.pipe(length, move |body, cx| tee.poll_chunk(body, cx));
+        let mut tee = Tee {
+            length,
+            copy: Some((copy, Buffer::new(Purpose::Optional))),
+            is_owed: is_owed.clone(),
+        };
+        request
+            .body
+            .pipe(length, move |body, cx| tee.poll_chunk(body, cx));
         Some(is_owed)
     }
 
@@ -105,18 +140,30 @@ struct Copy {
 impl Copy {
     fn send(mut self, body: Bytes) {
         self.request.body = body.into();
-        if self.mirror.proxy.caller.dialer.rehearsal.is_some() {
+        if self.mirror.proxy.caller.dialer.dry_run.is_some() {
             return drop(self.mirror.proxy.send(&mut self.request).now_or_never());
         }
         tokio::spawn(async move {
-            let Self { mirror, mut request, _permit, .. } = self;
+            let Self {
+                mirror,
+                mut request,
+                _permit,
+                ..
+            } = self;
             let call = async {
                 let mut answer = mirror.proxy.send(&mut request).await.ok()?;
-                answer.body.discard(LARGEST_ANSWER).await;
+                answer.body.discard(MAX_RESPONSE_SIZE).await;
                 Some(answer.status)
             };
-            let status = tokio::time::timeout(mirror.timeout, call).await.ok().flatten();
-            mirror.count(if status.is_some_and(|status| !status.is_server_error()) { "sent" } else { "failed" });
+            let status = tokio::time::timeout(mirror.timeout, call)
+                .await
+                .ok()
+                .flatten();
+            mirror.count(if status.is_some_and(|status| !status.is_server_error()) {
+                "sent"
+            } else {
+                "failed"
+            });
         });
     }
 }

@@ -5,6 +5,7 @@ pub mod auth;
 pub mod breaker;
 pub mod cache;
 pub mod compress;
+mod context;
 pub mod cors;
 pub mod destination;
 pub mod fallback;
@@ -21,32 +22,37 @@ pub mod response_header;
 pub mod retry;
 pub mod rewrite;
 pub mod secure_headers;
-mod site;
 pub mod size;
 
 use std::sync::Arc;
 
-pub use site::{FileContext, Site, Verifiers};
+pub use context::{BuildContext, LoadContext, Verifiers};
 
 use crate::config::{Section, Shortcut, same_name};
 use crate::message::{Around, Edit, Filter};
 
 /// Whether the filter of that name decides who may call a route.
 pub fn restricts(name: &str) -> bool {
-    [auth::JWT, auth::API_KEY, auth::BASIC_AUTH, auth::FORWARD_AUTH, ip::IP_FILTER]
-        .iter()
-        .any(|kind| same_name(kind.name, name))
+    [
+        auth::JWT,
+        auth::API_KEY,
+        auth::BASIC_AUTH,
+        auth::FORWARD_AUTH,
+        ip::IP_FILTER,
+    ]
+    .iter()
+    .any(|kind| same_name(kind.name, name))
 }
 
 /// A row of the catalog.
-pub struct Kind {
+pub struct FilterFactory {
     pub name: &'static str,
     pub shortcut: Shortcut,
     /// Reads every argument before giving up on one, so that each mistake is reported and none looks unknown.
-    pub build: fn(&Section, &Site) -> Option<Part>,
+    pub build: fn(&Section, &BuildContext) -> Option<BuiltFilter>,
 }
 
-pub enum Part {
+pub enum BuiltFilter {
     Ready(Filter),
     /// It authenticates the caller.
     Guard(Filter),
@@ -66,7 +72,7 @@ pub enum Place {
     Destination,
 }
 
-impl Part {
+impl BuiltFilter {
     fn place(&self) -> Option<Place> {
         match self {
             Self::Placed(place, _) => Some(*place),
@@ -97,38 +103,64 @@ enum Step {
 }
 
 /// Joins a route's parts, each marked as its own or a default.
-pub fn assemble(mut parts: Vec<(Part, bool)>, site: &Site) -> Chains {
+pub fn assemble(mut parts: Vec<(BuiltFilter, bool)>, context: &BuildContext) -> Chains {
     parts.sort_by_key(|(part, _)| part.place());
-    let is_guarded = parts.iter().any(|(part, _)| matches!(part, Part::Guard(_)));
-    let drafts = parts
-        .iter_mut()
-        .filter_map(|(part, _)| if let Part::Limiter(draft, _) = part { Some(&mut **draft) } else { None });
-    limit::name_drafts(drafts.collect(), &site.route.id);
-    let (mut steps, mut limiters) = (Vec::new(), Vec::new());
+    let is_guarded = parts
+        .iter()
+        .any(|(part, _)| matches!(part, BuiltFilter::Guard(_)));
+    let drafts = parts.iter_mut().filter_map(|(part, _)| {
+        if let BuiltFilter::Limiter(draft, _) = part {
+            Some(&mut **draft)
+        } else {
+            None
+        }
+    });
+    limit::name_drafts(drafts.collect(), &context.route.id);
+    let mut steps = Vec::new();
+    let mut limiters = Vec::new();
     for (part, is_own) in parts {
         let filter = match part {
-            Part::Ready(filter) | Part::Guard(filter) | Part::Placed(_, filter) => Some(filter),
-            Part::Cache(settings) => settings.finish(site),
-            Part::Limiter(draft, filter) => {
-                steps.push((Step::Limiter(limiters.push_mut(Arc::new(draft.finish(site))).clone()), is_own));
+            BuiltFilter::Ready(filter)
+            | BuiltFilter::Guard(filter)
+            | BuiltFilter::Placed(_, filter) => Some(filter),
+            BuiltFilter::Cache(settings) => settings.finish(context),
+            BuiltFilter::Limiter(draft, filter) => {
+                steps.push((
+                    Step::Limiter(limiters.push_mut(Arc::new(draft.finish(context))).clone()),
+                    is_own,
+                ));
                 filter
             }
         };
         steps.extend(filter.map(|filter| (Step::Filter(filter), is_own)));
     }
     let chain = |with_defaults: bool| {
-        let mut steps = steps.iter().filter(|(_, is_own)| with_defaults || *is_own).map(|(step, _)| step).peekable();
+        let mut steps = steps
+            .iter()
+            .filter(|(_, is_own)| with_defaults || *is_own)
+            .map(|(step, _)| step)
+            .peekable();
         let next_filter = || match steps.next()? {
             Step::Filter(filter) => Some(filter.clone()),
             Step::Limiter(first) => {
                 let mut rules = vec![first.clone()];
-                while let Some(Step::Limiter(rule)) = steps.next_if(|step| matches!(step, Step::Limiter(_))) {
+                while let Some(Step::Limiter(rule)) =
+                    steps.next_if(|step| matches!(step, Step::Limiter(_)))
+                {
                     rules.push(rule.clone());
                 }
-                Some(Filter::around(limit::Stack::new(rules, site.file.protection.clone())))
+                Some(Filter::around(limit::Stack::new(
+                    rules,
+                    context.file.protection.clone(),
+                )))
             }
         };
         std::iter::from_fn(next_filter).collect()
     };
-    Chains { is_guarded, all: chain(true), own: chain(false), limiters }
+    Chains {
+        is_guarded,
+        all: chain(true),
+        own: chain(false),
+        limiters,
+    }
 }

@@ -1,42 +1,48 @@
 //! `StripPrefix=1`, `PrefixPath=/v1` and `SetPath=/users/{id}`
 
-use super::{Kind, Part, Site};
+use super::{BuildContext, BuiltFilter, FilterFactory};
 use crate::config::{Section, Shortcut};
 use crate::message::{Edit, Failure, Request, Template};
 
-pub const STRIP_PREFIX: Kind = Kind {
+pub const STRIP_PREFIX: FilterFactory = FilterFactory {
     name: "StripPrefix",
     shortcut: Shortcut::InOrder(&["parts"]),
-    build: |args, _| Part::edit(StripPrefix(args.or::<u32>("parts", 1) as usize)),
+    build: |args, _| BuiltFilter::edit(StripPrefix(args.or::<u32>("parts", 1) as usize)),
 };
 
-pub const PREFIX_PATH: Kind = Kind {
+pub const PREFIX_PATH: FilterFactory = FilterFactory {
     name: "PrefixPath",
     shortcut: Shortcut::InOrder(&["prefix"]),
-    build: |args, site| {
-        let prefix = path_template(args, "prefix", site)?;
-        if site.route.under_spring && site.has_prefix.replace(true) {
+    build: |args, context| {
+        let prefix = path_template(args, "prefix", context)?;
+        if context.route.under_spring && context.has_prefix.replace(true) {
             args.report().warning(
                 args.line_of("prefix"),
                 "this PrefixPath does nothing: under Spring only a route's first one acts",
             );
             return None;
         }
-        Part::edit(PrefixPath(prefix))
+        BuiltFilter::edit(PrefixPath(prefix))
     },
 };
 
-pub const SET_PATH: Kind = Kind {
+pub const SET_PATH: FilterFactory = FilterFactory {
     name: "SetPath",
     shortcut: Shortcut::InOrder(&["template"]),
-    build: |args, site| Part::edit(SetPath(path_template(args, "template", site)?)),
+    build: |args, context| BuiltFilter::edit(SetPath(path_template(args, "template", context)?)),
 };
 
-fn path_template(args: &Section, key: &str, site: &Site) -> Option<Template> {
-    if args.optional::<String>(key).is_some_and(|text| text.contains(['?', '#']) || text.contains("://")) {
-        args.error(key, format!("`{key}` must be a path alone, with no host, query or fragment"));
+fn path_template(args: &Section, key: &str, context: &BuildContext) -> Option<Template> {
+    if args
+        .optional::<String>(key)
+        .is_some_and(|text| text.contains(['?', '#']) || text.contains("://"))
+    {
+        args.error(
+            key,
+            format!("`{key}` must be a path alone, with no host, query or fragment"),
+        );
     }
-    site.template(args, key, Template::for_path)
+    context.template(args, key, Template::for_path)
 }
 
 struct StripPrefix(usize);
@@ -44,7 +50,11 @@ struct StripPrefix(usize);
 impl Edit for StripPrefix {
     fn request(&self, request: &mut Request) -> Result<(), Failure> {
         let uri = request.uri.clone();
-        let rest = uri.path().match_indices('/').nth(self.0).map_or("/", |(at, _)| &uri.path()[at..]);
+        let rest = uri
+            .path()
+            .match_indices('/')
+            .nth(self.0)
+            .map_or("/", |(at, _)| &uri.path()[at..]);
         request.set_path(rest)
     }
 }

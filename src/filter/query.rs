@@ -1,30 +1,50 @@
 //! `AddRequestParameter=page, 1` and its family. The parameters that they do not name stay byte for byte.
 
-use super::{Kind, Part};
+use super::{BuiltFilter, FilterFactory};
 use crate::config::Shortcut;
 use crate::message::{Edit, Failure, Request, Template, path};
 
-pub const ADD_REQUEST_PARAMETER: Kind = Kind {
+pub const ADD_REQUEST_PARAMETER: FilterFactory = FilterFactory {
     name: "AddRequestParameter",
     shortcut: Shortcut::InOrder(&["name", "value"]),
-    build: |args, site| {
-        let (name, value) = args.required("name").zip(site.template(args, "value", Template::for_query))?;
-        Part::edit(Parameter { name, value: Some(value), removes: false })
+    build: |args, context| {
+        let (name, value) =
+            args.required("name")
+                .zip(context.template(args, "value", Template::for_query))?;
+        BuiltFilter::edit(Parameter {
+            name,
+            value: Some(value),
+            removes: false,
+        })
     },
 };
 
-pub const REMOVE_REQUEST_PARAMETER: Kind = Kind {
+pub const REMOVE_REQUEST_PARAMETER: FilterFactory = FilterFactory {
     name: "RemoveRequestParameter",
     shortcut: Shortcut::InOrder(&["name"]),
-    build: |args, _| Part::edit(Parameter { name: args.required("name")?, value: None, removes: true }),
+    build: |args, _| {
+        BuiltFilter::edit(Parameter {
+            name: args.required("name")?,
+            value: None,
+            removes: true,
+        })
+    },
 };
 
-pub const REWRITE_REQUEST_PARAMETER: Kind = Kind {
+pub const REWRITE_REQUEST_PARAMETER: FilterFactory = FilterFactory {
     name: "RewriteRequestParameter",
     shortcut: Shortcut::InOrder(&["name", "replacement"]),
-    build: |args, site| {
-        let (name, value) = args.required("name").zip(site.template(args, "replacement", Template::for_query))?;
-        Part::edit(Parameter { name, value: Some(value), removes: true })
+    build: |args, context| {
+        let (name, value) = args.required("name").zip(context.template(
+            args,
+            "replacement",
+            Template::for_query,
+        ))?;
+        BuiltFilter::edit(Parameter {
+            name,
+            value: Some(value),
+            removes: true,
+        })
     },
 };
 
@@ -40,14 +60,25 @@ impl Edit for Parameter {
         if self.removes && request.query(&self.name).next().is_none() {
             return Ok(());
         }
-        let is_named = |pair: &str| form_urlencoded::parse(pair.as_bytes()).any(|(name, _)| name == self.name);
-        let pairs =
-            request.uri.query().filter(|query| !query.is_empty()).into_iter().flat_map(|query| query.split('&'));
-        let added = self
-            .value
-            .as_ref()
-            .map(|value| format!("{}={}", path::encode_strictly(&self.name), value.component(&request.ctx)));
-        let query: Vec<_> = pairs.filter(|pair| !(self.removes && is_named(pair))).chain(added.as_deref()).collect();
+        let is_named =
+            |pair: &str| form_urlencoded::parse(pair.as_bytes()).any(|(name, _)| name == self.name);
+        let pairs = request
+            .uri
+            .query()
+            .filter(|query| !query.is_empty())
+            .into_iter()
+            .flat_map(|query| query.split('&'));
+        let added = self.value.as_ref().map(|value| {
+            format!(
+                "{}={}",
+                path::encode_strictly(&self.name),
+                value.component(&request.ctx)
+            )
+        });
+        let query: Vec<_> = pairs
+            .filter(|pair| !(self.removes && is_named(pair)))
+            .chain(added.as_deref())
+            .collect();
         request.set_query(&query.join("&"))
     }
 }

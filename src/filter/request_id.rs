@@ -5,28 +5,42 @@ use std::sync::Arc;
 use http::HeaderName;
 
 use super::header::Writable;
-use super::{Kind, Part};
+use super::{BuiltFilter, FilterFactory};
 use crate::config::Shortcut;
 use crate::ids::{self, Ids};
 use crate::message::headers::{self, X_REQUEST_ID};
 use crate::message::{Around, BoxFuture, Failure, Next, Outcome, Request};
 
-pub const REQUEST_ID: Kind = Kind {
+pub const REQUEST_ID: FilterFactory = FilterFactory {
     name: "RequestId",
     shortcut: Shortcut::InOrder(&["kind", "header", "key"]),
-    build: |args, site| {
-        let (kind, Writable(header)) = (args.or("kind", ids::Kind::Uuid7), args.or("header", Writable(X_REQUEST_ID)));
+    build: |args, context| {
+        let (kind, Writable(header)) = (
+            args.or("kind", ids::FilterFactory::Uuid7),
+            args.or("header", Writable(X_REQUEST_ID)),
+        );
         let key = args.or("key", "request".to_owned());
-        ids::check_key(&key).map_err(|error| drop(args.error("key", error.message))).ok()?;
-        site.known_headers.borrow_mut().ignored.push(header.clone());
-        Part::around(RequestId { ids: site.file.ids.clone(), kind, header, key })
+        ids::check_key(&key)
+            .map_err(|error| drop(args.error("key", error.message)))
+            .ok()?;
+        context
+            .known_headers
+            .borrow_mut()
+            .ignored
+            .push(header.clone());
+        BuiltFilter::around(RequestId {
+            ids: context.file.ids.clone(),
+            kind,
+            header,
+            key,
+        })
     },
 };
 
 struct RequestId {
     /// `None` in a rehearsal, which must use up no ID.
     ids: Option<Arc<Ids>>,
-    kind: ids::Kind,
+    kind: ids::FilterFactory,
     header: HeaderName,
     key: String,
 }
@@ -35,7 +49,11 @@ impl Around for RequestId {
     fn call<'a>(&'a self, request: &'a mut Request, next: Next<'a>) -> BoxFuture<'a, Outcome> {
         Box::pin(async move {
             let id = match &self.ids {
-                Some(ids) => headers::text_value(&ids.issue(self.kind, &self.key, 1).await.map_err(|_| Failure::NoId)?),
+                Some(ids) => headers::text_value(
+                    &ids.issue(self.kind, &self.key, 1)
+                        .await
+                        .map_err(|_| Failure::NoId)?,
+                ),
                 None => headers::text_value("(a new ID)"),
             };
             if self.header == X_REQUEST_ID {

@@ -3,18 +3,20 @@
 use bytes::Bytes;
 use http::{HeaderValue, StatusCode};
 
-use super::{Kind, Part};
+use super::{BuiltFilter, FilterFactory};
 use crate::config::Shortcut;
 use crate::message::{Around, BoxFuture, Next, Outcome, Request, Response, headers};
 
-pub const RESPOND: Kind = Kind {
+pub const RESPOND: FilterFactory = FilterFactory {
     name: "Respond",
     shortcut: Shortcut::InOrder(&["status", "body", "contentType"]),
     build: |args, _| {
-        Part::around(Respond {
+        BuiltFilter::around(Respond {
             status: args.or("status", StatusCode::OK),
             body: args.or("body", String::new()).into(),
-            content_type: headers::text_value(&args.or("contentType", "text/plain; charset=utf-8".to_owned())),
+            content_type: headers::text_value(
+                &args.or("contentType", "text/plain; charset=utf-8".to_owned()),
+            ),
         })
     },
 };
@@ -27,6 +29,12 @@ struct Respond {
 
 impl Around for Respond {
     fn call<'a>(&'a self, _: &'a mut Request, _: Next<'a>) -> BoxFuture<'a, Outcome> {
-        Box::pin(async { Ok(Response::with_body(self.status, self.content_type.clone(), self.body.clone())) })
+        Box::pin(async {
+            Ok(Response::with_body(
+                self.status,
+                self.content_type.clone(),
+                self.body.clone(),
+            ))
+        })
     }
 }

@@ -4,67 +4,88 @@ use http::{HeaderName, StatusCode, header};
 
 use super::header::Writable;
 use super::rewrite::Rewrite;
-use super::{Kind, Part};
+use super::{BuiltFilter, FilterFactory};
 use crate::config::{FromText, Shortcut, WholeMatch, choice};
 use crate::message::{
-    Around, BoxFuture, Context, Edit, Failure, Headers, Next, Outcome, Request, Response, Value, headers,
+    Around, BoxFuture, Context, Edit, Failure, Headers, Next, Outcome, Request, Response, Value,
+    headers,
 };
 
-pub const REWRITE_RESPONSE_HEADER: Kind = Kind {
+pub const REWRITE_RESPONSE_HEADER: FilterFactory = FilterFactory {
     name: "RewriteResponseHeader",
     shortcut: Shortcut::InOrder(&["name", "regexp", "replacement"]),
     build: |args, _| {
         let (Writable(name), rewrite) = args.required("name").zip(Rewrite::read(args))?;
-        rewrite_lines(name, move |line, ctx| rewrite.apply(line, &ctx.regex_budget))
+        rewrite_lines(name, move |line, ctx| {
+            rewrite.apply(line, &ctx.regex_budget)
+        })
     },
 };
 
-pub const DEDUPE_RESPONSE_HEADER: Kind = Kind {
+pub const DEDUPE_RESPONSE_HEADER: FilterFactory = FilterFactory {
     name: "DedupeResponseHeader",
     shortcut: Shortcut::InOrder(&["name", "strategy"]),
     build: |args, _| {
         let retain = args.or("strategy", Retain::First);
         let Names(names) = args.required("name")?;
-        on_answer(move |_, response| names.iter().for_each(|name| retain.apply(&mut response.headers, name)))
+        on_answer(move |_, response| {
+            names
+                .iter()
+                .for_each(|name| retain.apply(&mut response.headers, name))
+        })
     },
 };
 
-pub const REWRITE_LOCATION_RESPONSE_HEADER: Kind = Kind {
+pub const REWRITE_LOCATION_RESPONSE_HEADER: FilterFactory = FilterFactory {
     name: "RewriteLocationResponseHeader",
-    shortcut: Shortcut::InOrder(&["stripVersion", "locationHeaderName", "hostValue", "protocols"]),
+    shortcut: Shortcut::InOrder(&[
+        "stripVersion",
+        "locationHeaderName",
+        "hostValue",
+        "protocols",
+    ]),
     build: |args, _| {
         let location = Location {
             strip: args.or("stripVersion", Strip::AsInRequest),
             host: args.optional("hostValue"),
-            protocols: args.optional("protocols").or_else(|| WholeMatch::parse("https?|ftps?").ok())?,
+            protocols: args
+                .optional("protocols")
+                .or_else(|| WholeMatch::parse("https?|ftps?").ok())?,
         };
         let Writable(name) = args.or("locationHeaderName", Writable(header::LOCATION));
         rewrite_lines(name, move |line, ctx| location.rewrite(line, ctx))
     },
 };
 
-pub const SET_STATUS: Kind = Kind {
+pub const SET_STATUS: FilterFactory = FilterFactory {
     name: "SetStatus",
     shortcut: Shortcut::InOrder(&["status"]),
-    build: |args, site| {
-        let (status, original): (StatusCode, _) = (args.required("status")?, site.file.original_status_header.clone());
+    build: |args, context| {
+        let (status, original): (StatusCode, _) = (
+            args.required("status")?,
+            context.file.original_status_header.clone(),
+        );
         on_answer(move |_, response| {
             let former = std::mem::replace(&mut response.status, status);
-            response
-                .headers
-                .extend(original.clone().map(|name| (name, headers::text_value(&format!("[{}]", former.as_u16())))));
+            response.headers.extend(
+                original
+                    .clone()
+                    .map(|name| (name, headers::text_value(&format!("[{}]", former.as_u16())))),
+            );
         })
     },
 };
 
-pub(super) fn on_answer(edit: impl Fn(&Context, &mut Response) + Send + Sync + 'static) -> Option<Part> {
+pub(super) fn on_answer(
+    edit: impl Fn(&Context, &mut Response) + Send + Sync + 'static,
+) -> Option<BuiltFilter> {
     struct OnAnswer<F>(F);
     impl<F: Fn(&Context, &mut Response) + Send + Sync> Edit for OnAnswer<F> {
         fn response(&self, ctx: &Context, response: &mut Response) {
             self.0(ctx, response);
         }
     }
-    Part::edit(OnAnswer(edit))
+    BuiltFilter::edit(OnAnswer(edit))
 }
 
 /// `None` leaves a line as it is.
@@ -73,8 +94,8 @@ type Rewritten = Result<Option<String>, Failure>;
 fn rewrite_lines(
     name: HeaderName,
     rewrite: impl Fn(&str, &Context) -> Rewritten + Send + Sync + 'static,
-) -> Option<Part> {
-    Part::around(RewriteLines { name, rewrite })
+) -> Option<BuiltFilter> {
+    BuiltFilter::around(RewriteLines { name, rewrite })
 }
 
 /// It may be there to hide something, so a response that it cannot rewrite is not sent.
@@ -89,12 +110,18 @@ impl<F: Fn(&str, &Context) -> Rewritten + Send + Sync> Around for RewriteLines<F
             let mut response = next.run(request).await?;
             let mut lines = Vec::new();
             for line in response.headers.get_all(&self.name) {
-                let rewritten = (self.rewrite)(&String::from_utf8_lossy(line.as_bytes()), &request.ctx);
-                let rewritten = rewritten.map_err(|_| Failure::RegexLimit(StatusCode::BAD_GATEWAY))?;
-                lines.push(rewritten.map_or_else(|| line.to_owned(), |text| headers::text_value(&text)));
+                let rewritten =
+                    (self.rewrite)(&String::from_utf8_lossy(line.as_bytes()), &request.ctx);
+                let rewritten =
+                    rewritten.map_err(|_| Failure::RegexLimit(StatusCode::BAD_GATEWAY))?;
+                lines.push(
+                    rewritten.map_or_else(|| line.to_owned(), |text| headers::text_value(&text)),
+                );
             }
             response.headers.remove(&self.name);
-            response.headers.extend(lines.iter().map(|line| (&self.name, line)));
+            response
+                .headers
+                .extend(lines.iter().map(|line| (&self.name, line)));
             Ok(response)
         })
     }
@@ -106,7 +133,10 @@ impl FromText for Names {
     const EXPECTED: &str = "header names with spaces between them";
 
     fn parse(text: &str) -> Result<Self, Option<String>> {
-        text.split_whitespace().map(HeaderName::parse).collect::<Result<_, _>>().map(Self)
+        text.split_whitespace()
+            .map(HeaderName::parse)
+            .collect::<Result<_, _>>()
+            .map(Self)
     }
 }
 
@@ -121,7 +151,14 @@ impl FromText for Retain {
     const EXPECTED: &str = "RETAIN_FIRST, RETAIN_LAST or RETAIN_UNIQUE";
 
     fn parse(text: &str) -> Result<Self, Option<String>> {
-        choice(text, &[("RETAIN_FIRST", Self::First), ("RETAIN_LAST", Self::Last), ("RETAIN_UNIQUE", Self::Unique)])
+        choice(
+            text,
+            &[
+                ("RETAIN_FIRST", Self::First),
+                ("RETAIN_LAST", Self::Last),
+                ("RETAIN_UNIQUE", Self::Unique),
+            ],
+        )
     }
 }
 
@@ -155,7 +192,11 @@ impl FromText for Strip {
     fn parse(text: &str) -> Result<Self, Option<String>> {
         choice(
             text,
-            &[("NEVER_STRIP", Self::Never), ("AS_IN_REQUEST", Self::AsInRequest), ("ALWAYS_STRIP", Self::Always)],
+            &[
+                ("NEVER_STRIP", Self::Never),
+                ("AS_IN_REQUEST", Self::AsInRequest),
+                ("ALWAYS_STRIP", Self::Always),
+            ],
         )
     }
 }
@@ -184,13 +225,20 @@ impl Location {
     }
 
     fn relocate(&self, scheme: &str, rest: &str, ctx: &Context) -> Option<String> {
-        let path = Some(&rest[rest.find(['/', '?', '#'])?..]).filter(|path| path.starts_with('/'))?;
-        let host = self.host.as_deref().or_else(|| ctx.host.as_ref()?.to_str().ok())?;
+        let path =
+            Some(&rest[rest.find(['/', '?', '#'])?..]).filter(|path| path.starts_with('/'))?;
+        let host = self
+            .host
+            .as_deref()
+            .or_else(|| ctx.host.as_ref()?.to_str().ok())?;
         let strips = match self.strip {
             Strip::Never => false,
             Strip::AsInRequest => after_version(ctx.original_uri.path()).is_none(),
             Strip::Always => true,
         };
-        Some(format!("{scheme}://{host}{}", after_version(path).filter(|_| strips).unwrap_or(path)))
+        Some(format!(
+            "{scheme}://{host}{}",
+            after_version(path).filter(|_| strips).unwrap_or(path)
+        ))
     }
 }

@@ -6,15 +6,16 @@ use std::time::{Duration, Instant};
 
 use http::{Method, StatusCode};
 
-use super::{Kind, Part, Site};
+use super::{BuildContext, BuiltFilter, FilterFactory};
 use crate::config::{FromText, Percent, Section, Shortcut, Size, choice};
 use crate::limit::RetryBudget;
 use crate::message::{
-    Around, BoxFuture, Delivery, Failure, Judge, Next, Outcome, Replay, Request, Resend, Verdict, may_resend,
+    Around, BoxFuture, Delivery, Failure, Judge, Next, Outcome, Replay, Request, Resend, Verdict,
+    may_resend,
 };
 use crate::telemetry::RouteMeter;
 
-pub const RETRY: Kind = Kind {
+pub const RETRY: FilterFactory = FilterFactory {
     name: "Retry",
     shortcut: Shortcut::InOrder(&[
         "retries",
@@ -27,7 +28,7 @@ pub const RETRY: Kind = Kind {
         "jitter.randomFactor",
         "timeout",
     ]),
-    build: |args, site| Part::around(Retry::read(args, site)),
+    build: |args, context| BuiltFilter::around(Retry::read(args, context)),
 };
 
 /// How much of a body Retry and CircuitBreaker keep, to send it again.
@@ -65,8 +66,13 @@ impl FromText for Series {
     const EXPECTED: &str = "a series of statuses such as SERVER_ERROR";
 
     fn parse(text: &str) -> Result<Self, Option<String>> {
-        let names =
-            [("INFORMATIONAL", 1), ("SUCCESSFUL", 2), ("REDIRECTION", 3), ("CLIENT_ERROR", 4), ("SERVER_ERROR", 5)];
+        let names = [
+            ("INFORMATIONAL", 1),
+            ("SUCCESSFUL", 2),
+            ("REDIRECTION", 3),
+            ("CLIENT_ERROR", 4),
+            ("SERVER_ERROR", 5),
+        ];
         choice(text, &names).map(Self)
     }
 }
@@ -116,7 +122,7 @@ impl Exception {
 }
 
 impl Retry {
-    fn read(args: &Section, site: &Site) -> Self {
+    fn read(args: &Section, context: &BuildContext) -> Self {
         let backoff = args.section("backoff");
         // Both of Spring's ways to grow the wait give first x factor^(n-1).
         backoff.optional::<bool>("basedOnPreviousValue");
@@ -127,9 +133,13 @@ impl Retry {
         Self {
             retries: args.optional("retries").map_or(3, NonZeroU32::get),
             statuses: args.or("statuses", Vec::new()),
-            series: args
-                .optional("series")
-                .unwrap_or_else(|| if args.mentions("series") { Vec::new() } else { vec![Series(5)] }),
+            series: args.optional("series").unwrap_or_else(|| {
+                if args.mentions("series") {
+                    Vec::new()
+                } else {
+                    vec![Series(5)]
+                }
+            }),
             methods: args.or("methods", vec![Method::GET]),
             exceptions: args.or("exceptions", vec![Exception::Any]),
             backoff: backoff.is_present().then(|| Backoff {
@@ -141,8 +151,12 @@ impl Retry {
             timeout: args.optional("timeout"),
             replay_size: replay_size(args),
             share: args.or("budget", Percent(0.2)).0,
-            budget: site.file.protection.retry_budgets.get_or_insert_with(site.route.id.clone(), RetryBudget::default),
-            meter: site.meter.clone(),
+            budget: context
+                .file
+                .protection
+                .retry_budgets
+                .get_or_insert_with(context.route.id.clone(), RetryBudget::default),
+            meter: context.meter.clone(),
         }
     }
 
@@ -150,18 +164,26 @@ impl Retry {
     fn covers(&self, verdict: Verdict) -> bool {
         match verdict {
             Verdict::Answered(status) | Verdict::Failed(Failure::UpstreamStatus(status)) => {
-                self.statuses.contains(&status) || self.series.contains(&Series(status.as_u16() / 100))
+                self.statuses.contains(&status)
+                    || self.series.contains(&Series(status.as_u16() / 100))
             }
-            Verdict::Failed(failure) => self.exceptions.iter().any(|exception| exception.covers(failure)),
+            Verdict::Failed(failure) => self
+                .exceptions
+                .iter()
+                .any(|exception| exception.covers(failure)),
             Verdict::Unknown => false,
         }
     }
 
     fn wait_before(&self, retry: u32) -> Duration {
-        let Some(backoff) = &self.backoff else { return Duration::ZERO };
+        let Some(backoff) = &self.backoff else {
+            return Duration::ZERO;
+        };
         let longest = backoff.longest.as_secs_f64();
         let plain = (backoff.first.as_secs_f64() * backoff.factor.powf(retry.into())).min(longest);
-        Duration::from_secs_f64((plain * (1.0 + self.jitter * rand::random_range(-1.0..=1.0))).min(longest))
+        Duration::from_secs_f64(
+            (plain * (1.0 + self.jitter * rand::random_range(-1.0..=1.0))).min(longest),
+        )
     }
 }
 
@@ -183,12 +205,18 @@ impl Around for Retry {
                 let wants_another = retry < self.retries
                     && request.ctx.was_refused() == was_refused
                     && self.covers(judge.at_head(&outcome))
-                    && may_resend(&method, Delivery::after(&outcome), Resend::Retry { is_listed });
+                    && may_resend(
+                        &method,
+                        Delivery::after(&outcome),
+                        Resend::Retry { is_listed },
+                    );
                 if !wants_another {
                     return outcome;
                 }
                 let wait = self.wait_before(retry);
-                let is_late = self.timeout.is_some_and(|timeout| began.elapsed() + wait > timeout);
+                let is_late = self
+                    .timeout
+                    .is_some_and(|timeout| began.elapsed() + wait > timeout);
                 let obstacle = if is_late || judge.deadline_passes_within(wait) {
                     Some("out_of_time")
                 } else if !replay.has_body() {
@@ -198,7 +226,10 @@ impl Around for Retry {
                 } else {
                     None
                 };
-                self.meter.retries.with(&[obstacle.unwrap_or("retried")]).inc();
+                self.meter
+                    .retries
+                    .with(&[obstacle.unwrap_or("retried")])
+                    .inc();
                 if obstacle.is_some() || !replay.rewind(request) {
                     return outcome;
                 }

@@ -1,10 +1,10 @@
 //! `RewritePath=/api/(?<rest>.*), /v2/$\{rest}`: a replace-all on the escaped path, with Java's replacement syntax.
 
-use super::{Kind, Part};
+use super::{BuiltFilter, FilterFactory};
 use crate::config::{FromText, Pattern, Section, Shortcut};
 use crate::message::{Edit, Failure, RegexBudget, Request, path};
 
-pub const REWRITE_PATH: Kind = Kind {
+pub const REWRITE_PATH: FilterFactory = FilterFactory {
     name: "RewritePath",
     shortcut: Shortcut::InOrder(&["regexp", "replacement"]),
     build: |args, _| {
@@ -12,12 +12,15 @@ pub const REWRITE_PATH: Kind = Kind {
         for piece in &mut rewrite.pieces {
             if let Piece::Text(text) = piece {
                 if text.contains(['?', '#']) {
-                    args.error("replacement", "`replacement` must be a path alone, with no query or fragment");
+                    args.error(
+                        "replacement",
+                        "`replacement` must be a path alone, with no query or fragment",
+                    );
                 }
                 *text = path::encode_written(text).into_owned();
             }
         }
-        Part::edit(RewritePath(rewrite))
+        BuiltFilter::edit(RewritePath(rewrite))
     },
 };
 
@@ -60,14 +63,22 @@ impl FromText for Replacement {
 impl Rewrite {
     /// Reads `regexp` and `replacement`.
     pub fn read(args: &Section) -> Option<Self> {
-        let (pattern, replacement) = (args.required::<Pattern>("regexp"), args.required::<Replacement>("replacement"));
+        let pattern = args.required::<Pattern>("regexp");
+        let replacement = args.required::<Replacement>("replacement");
         let regex = pattern?;
         let pieces = parse_replacement(&replacement?.0, &regex).map_err(|group| {
-            let hint = "name a group of `regexp`, set the variable, or write `\\$` for a dollar sign";
-            args.error("replacement", format!("`replacement` uses `${group}`, which is not a group of `regexp`"))
-                .hint(hint);
+            let hint =
+                "name a group of `regexp`, set the variable, or write `\\$` for a dollar sign";
+            args.error(
+                "replacement",
+                format!("`replacement` uses `${group}`, which is not a group of `regexp`"),
+            )
+            .hint(hint);
         });
-        Some(Self { pieces: pieces.ok()?, regex })
+        Some(Self {
+            pieces: pieces.ok()?,
+            regex,
+        })
     }
 
     /// `None` when nothing matches.
@@ -81,13 +92,20 @@ impl Rewrite {
             && let Some(whole) = captures.get(0)
         {
             let is_empty = whole.start() == whole.end();
-            let step = if is_empty { text[whole.end()..].chars().next().map_or(1, char::len_utf8) } else { 0 };
+            let step = if is_empty {
+                text[whole.end()..].chars().next().map_or(1, char::len_utf8)
+            } else {
+                0
+            };
             start = whole.end() + step;
             // Or `.*` would match once more, at the end of its first match.
             if is_empty && copied == Some(whole.end()) {
                 continue;
             }
-            rewritten.push_str(text.get(copied.unwrap_or(0)..whole.start()).unwrap_or_default());
+            rewritten.push_str(
+                text.get(copied.unwrap_or(0)..whole.start())
+                    .unwrap_or_default(),
+            );
             rewritten.extend(self.pieces.iter().map(|piece| match piece {
                 Piece::Text(text) => text,
                 Piece::Group(number) => captures.get(*number).map_or("", |group| group.as_str()),
@@ -103,19 +121,29 @@ fn parse_replacement(mut rest: &str, regex: &Pattern) -> Result<Vec<Piece>, Stri
     let mut pieces = Vec::new();
     while let Some(at) = rest.find(['$', '\\']) {
         pieces.push(Piece::Text(rest[..at].to_owned()));
-        let (is_escape, after) = (rest[at..].starts_with('\\'), &rest[at + 1..]);
+        let is_escape = rest[at..].starts_with('\\');
+        let after = &rest[at + 1..];
         let first = after.chars().next().map_or(0, char::len_utf8);
         let (piece, length) = if is_escape {
             (Piece::Text(after[..first].to_owned()), first)
-        } else if let Some((name, _)) = after.strip_prefix('{').and_then(|braced| braced.split_once('}')) {
+        } else if let Some((name, _)) = after
+            .strip_prefix('{')
+            .and_then(|braced| braced.split_once('}'))
+        {
             let number = regex.group_number(name);
-            (Piece::Group(number.ok_or_else(|| format!("{{{name}}}"))?), name.len() + 2)
+            (
+                Piece::Group(number.ok_or_else(|| format!("{{{name}}}"))?),
+                name.len() + 2,
+            )
         } else {
             // Java takes as many digits as still name a group.
             let digits = after.bytes().take_while(u8::is_ascii_digit).count();
-            let numbers = (1..=digits).map_while(|length| Some((after[..length].parse::<usize>().ok()?, length)));
-            let (number, length) =
-                numbers.take_while(|(number, _)| *number < regex.group_count()).last().ok_or(&after[..first])?;
+            let numbers = (1..=digits)
+                .map_while(|length| Some((after[..length].parse::<usize>().ok()?, length)));
+            let (number, length) = numbers
+                .take_while(|(number, _)| *number < regex.group_count())
+                .last()
+                .ok_or(&after[..first])?;
             (Piece::Group(number), length)
         };
         pieces.push(piece);

@@ -2,15 +2,23 @@
 
 use http::{HeaderName, HeaderValue};
 
-use super::Kind;
+use super::FilterFactory;
 use super::response_header::on_answer;
 use crate::config::{Section, Shortcut};
 use crate::message::headers;
 
 /// The key that sets each header, the header, and Spring's default.
 const HEADERS: [(&str, &str, &str); 9] = [
-    ("xss-protection-header", "x-xss-protection", "1 ; mode=block"),
-    ("strict-transport-security", "strict-transport-security", "max-age=631138519"),
+    (
+        "xss-protection-header",
+        "x-xss-protection",
+        "1 ; mode=block",
+    ),
+    (
+        "strict-transport-security",
+        "strict-transport-security",
+        "max-age=631138519",
+    ),
     ("frame-options", "x-frame-options", "DENY"),
     ("content-type-options", "x-content-type-options", "nosniff"),
     ("referrer-policy", "referrer-policy", "no-referrer"),
@@ -21,7 +29,11 @@ const HEADERS: [(&str, &str, &str); 9] = [
          script-src https:; style-src 'self' https: 'unsafe-inline'",
     ),
     ("download-options", "x-download-options", "noopen"),
-    ("permitted-cross-domain-policies", "x-permitted-cross-domain-policies", "none"),
+    (
+        "permitted-cross-domain-policies",
+        "x-permitted-cross-domain-policies",
+        "none",
+    ),
     (OPT_IN, OPT_IN, ""),
 ];
 const OPT_IN: &str = "permissions-policy";
@@ -30,11 +42,11 @@ const FEATURES: &str = "accelerometer ambient-light-sensor autoplay battery came
     gyroscope keyboard-map magnetometer microphone midi navigation-override payment picture-in-picture \
     publickey-credentials-get screen-wake-lock sync-xhr usb web-share xr-spatial-tracking";
 
-pub const SECURE_HEADERS: Kind = Kind {
+pub const SECURE_HEADERS: FilterFactory = FilterFactory {
     name: "SecureHeaders",
     shortcut: Shortcut::InOrder(&[]),
-    build: |args, site| {
-        let chosen = site.file.secure_headers.overridden(args);
+    build: |args, context| {
+        let chosen = context.file.secure_headers.overridden(args);
         let lines: Vec<_> = chosen.0.into_iter().filter(|line| line.is_on).collect();
         on_answer(move |_, response| {
             for line in &lines {
@@ -56,7 +68,10 @@ struct Line {
 
 impl SecureHeaders {
     pub fn read(section: &Section) -> Self {
-        let denials: Vec<_> = FEATURES.split(' ').map(|feature| format!("{feature}=()")).collect();
+        let denials: Vec<_> = FEATURES
+            .split(' ')
+            .map(|feature| format!("{feature}=()"))
+            .collect();
         let defaults = HEADERS.map(|(key, name, value)| Line {
             key,
             name: HeaderName::from_static(name),
@@ -73,16 +88,29 @@ impl SecureHeaders {
     fn overridden(&self, section: &Section) -> Self {
         let [enabled, disabled] = ["enable", "disable"].map(|key| {
             let names: Vec<HeaderName> = section.or(key, Vec::new());
-            for name in names.iter().filter(|name| !HEADERS.iter().any(|(_, known, _)| *name == known)) {
+            for name in names
+                .iter()
+                .filter(|name| !HEADERS.iter().any(|(_, known, _)| *name == known))
+            {
                 section.error(key, format!("`{name}` is not one of the secure headers"));
             }
             names
         });
-        let has_lists = ["enable", "disable", OPT_IN].iter().any(|key| section.has(key));
+        let has_lists = ["enable", "disable", OPT_IN]
+            .iter()
+            .any(|key| section.has(key));
         Self(self.0.clone().map(|line| {
             let is_usual = line.key != OPT_IN || enabled.contains(&line.name);
-            let is_on = if has_lists { is_usual && !disabled.contains(&line.name) } else { line.is_on };
-            Line { value: section.or(line.key, line.value), is_on, ..line }
+            let is_on = if has_lists {
+                is_usual && !disabled.contains(&line.name)
+            } else {
+                line.is_on
+            };
+            Line {
+                value: section.or(line.key, line.value),
+                is_on,
+                ..line
+            }
         }))
     }
 }

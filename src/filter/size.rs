@@ -6,36 +6,38 @@ use http::HeaderName;
 use indexmap::IndexMap;
 
 use super::header::Writable;
-use super::{Kind, Part};
+use super::{BuiltFilter, FilterFactory};
 use crate::config::{Shortcut, Size};
-use crate::message::{Around, Body, BoxFuture, Edit, Failure, Name, Next, Outcome, Request, Value, headers};
+use crate::message::{
+    Around, Body, BoxFuture, Edit, Failure, Name, Next, Outcome, Request, Value, headers,
+};
 
 const ERROR_MESSAGE: HeaderName = HeaderName::from_static("errormessage");
 
-pub const REQUEST_SIZE: Kind = Kind {
+pub const REQUEST_SIZE: FilterFactory = FilterFactory {
     name: "RequestSize",
     shortcut: Shortcut::InOrder(&["maxSize"]),
-    build: |args, _| Part::edit(RequestSize(args.or("maxSize", Size(5_000_000)).0 as u64)),
+    build: |args, _| BuiltFilter::edit(RequestSize(args.or("maxSize", Size(5_000_000)).0 as u64)),
 };
 
-pub const REQUEST_HEADER_SIZE: Kind = Kind {
+pub const REQUEST_HEADER_SIZE: FilterFactory = FilterFactory {
     name: "RequestHeaderSize",
     shortcut: Shortcut::InOrder(&["maxSize"]),
     build: |args, _| {
-        Part::edit(HeaderSize(
+        BuiltFilter::edit(HeaderSize(
             args.or("maxSize", Size(16_000)).0,
             args.or("errorHeaderName", Writable(ERROR_MESSAGE)).0,
         ))
     },
 };
 
-pub const CACHE_REQUEST_BODY: Kind = Kind {
+pub const CACHE_REQUEST_BODY: FilterFactory = FilterFactory {
     name: "CacheRequestBody",
     shortcut: Shortcut::InOrder(&["bodyClass"]),
     build: |args, _| {
         // Only Java filters care what the body is parsed as.
         args.optional::<String>("bodyClass");
-        Part::around(WholeBody(args.or("maxSize", Size(1 << 20)).0))
+        BuiltFilter::around(WholeBody(args.or("maxSize", Size(1 << 20)).0))
     },
 };
 
@@ -45,7 +47,11 @@ struct RequestSize(u64);
 fn in_words(bytes: u64) -> String {
     match bytes.max(1).ilog(1000) {
         0 => format!("{bytes} B"),
-        power => format!("{:.1} {}B", bytes as f64 / 1000_f64.powi(power as i32), &"kMGTPE"[power as usize - 1..][..1]),
+        power => format!(
+            "{:.1} {}B",
+            bytes as f64 / 1000_f64.powi(power as i32),
+            &"kMGTPE"[power as usize - 1..][..1]
+        ),
     }
 }
 
@@ -57,7 +63,10 @@ impl Edit for RequestSize {
                 let text = format!(
                     "Request size is larger than permissible limit. Request size is {size} where permissible limit is {limit}"
                 );
-                request.ctx.answer_headers.push((ERROR_MESSAGE, headers::text_value(&text)));
+                request
+                    .ctx
+                    .answer_headers
+                    .push((ERROR_MESSAGE, headers::text_value(&text)));
                 return Err(Failure::BodyTooLarge);
             }
             Some(_) => {}
@@ -70,7 +79,9 @@ impl Edit for RequestSize {
 fn cap(body: &mut Body, mut room: u64) {
     body.pipe(None, move |body, cx| {
         let chunk = ready!(body.poll_chunk(cx))?;
-        room = room.checked_sub(chunk.as_ref().map_or(0, |chunk| chunk.len() as u64)).ok_or(Failure::BodyTooLarge)?;
+        room = room
+            .checked_sub(chunk.as_ref().map_or(0, |chunk| chunk.len() as u64))
+            .ok_or(Failure::BodyTooLarge)?;
         Poll::Ready(Ok(chunk))
     });
 }
@@ -83,20 +94,30 @@ impl Edit for HeaderSize {
         if request.headers.size() <= self.0 {
             return Ok(());
         }
-        let size = |name: Name| name.as_sent().len() + request.headers.get_all(name).map(Value::len).sum::<usize>();
+        let size = |name: Name| {
+            name.as_sent().len() + request.headers.get_all(name).map(Value::len).sum::<usize>()
+        };
         let offenders: IndexMap<_, _> = request
             .headers
             .names()
             .filter(|&name| size(name) > self.0)
             .map(|name| (name.to_lowercase(), size(name)))
             .collect();
-        let details: String =
-            offenders.iter().map(|(name, size)| format!(" Request Header/s size for '{name}' is {size}B.")).collect();
+        let details: String = offenders
+            .iter()
+            .map(|(name, size)| format!(" Request Header/s size for '{name}' is {size}B."))
+            .collect();
         if details.is_empty() {
             return Ok(());
         }
-        let text = format!("Request Header/s size is larger than permissible limit ({}B).{details}", self.0);
-        request.ctx.answer_headers.push((self.1.clone(), headers::text_value(&text)));
+        let text = format!(
+            "Request Header/s size is larger than permissible limit ({}B).{details}",
+            self.0
+        );
+        request
+            .ctx
+            .answer_headers
+            .push((self.1.clone(), headers::text_value(&text)));
         Err(Failure::HeadTooLarge)
     }
 }

@@ -12,9 +12,9 @@ use crate::api_error::{ApiError, Result};
 use crate::config::{Files, Problem};
 use crate::message::{Failure, Headers, Name, Peer, Request, Value, path};
 use crate::route::{self, Rejected, Route, Runtime};
-use crate::upstream::Rehearsal;
+use crate::upstream::DryRun;
 
-const MOST_LOSERS_SHOWN: usize = 50;
+const MAX_LOSERS_SHOWN: usize = 50;
 
 #[derive(clap::Args, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
@@ -72,22 +72,43 @@ pub struct Call {
 
 impl Question {
     pub fn request(&self) -> Result<Request> {
-        let has_scheme = self.url.split_once("://").is_some_and(|(scheme, _)| !scheme.contains('/'));
-        let start =
-            if has_scheme { "" } else { ["http://", "http://localhost"][usize::from(self.url.starts_with('/'))] };
+        let has_scheme = self
+            .url
+            .split_once("://")
+            .is_some_and(|(scheme, _)| !scheme.contains('/'));
+        let start = if has_scheme {
+            ""
+        } else {
+            ["http://", "http://localhost"][usize::from(self.url.starts_with('/'))]
+        };
         let url: Uri = format!("{start}{}", self.url)
             .parse()
             .map_err(|error| ApiError::bad_request(format!("the URL is malformed: {error}")))?;
-        let method = self.method.as_deref().unwrap_or("GET").to_uppercase().parse::<Method>();
+        let method = self
+            .method
+            .as_deref()
+            .unwrap_or("GET")
+            .to_uppercase()
+            .parse::<Method>();
         let parse = |line: &String| -> Option<(HeaderName, HeaderValue)> {
-            line.split_once(':').and_then(|(name, value)| name.trim().parse().ok().zip(value.trim().parse().ok()))
+            line.split_once(':')
+                .and_then(|(name, value)| name.trim().parse().ok().zip(value.trim().parse().ok()))
         };
-        let headers = self.headers.iter().take(256).map(parse).collect::<Option<Headers>>();
-        let mut headers = headers.ok_or_else(|| ApiError::bad_request("write each header as 'Name: value'"))?;
+        let headers = self
+            .headers
+            .iter()
+            .take(256)
+            .map(parse)
+            .collect::<Option<Headers>>();
+        let mut headers =
+            headers.ok_or_else(|| ApiError::bad_request("write each header as 'Name: value'"))?;
         let host = url.authority().map_or("", |authority| authority.as_str());
         headers.insert_if_absent(header::HOST, crate::message::headers::text_value(host));
         let from = SocketAddr::new(self.from.unwrap_or([127, 0, 0, 1].into()), 50_000);
-        let peer = Arc::new(Peer::new(from, matches!(url.scheme_str(), Some("https" | "wss"))));
+        let peer = Arc::new(Peer::new(
+            from,
+            matches!(url.scheme_str(), Some("https" | "wss")),
+        ));
         let (method, target) = method
             .ok()
             .zip(path::with_query(url.path(), url.query()).parse().ok())
@@ -102,26 +123,49 @@ impl Question {
         source: Source,
         files: Files,
     ) -> std::result::Result<(Explanation, Vec<Problem>), Rejected> {
-        let assumed_service = self.service.clone().or_else(|| path::segments(request.path()).next().map(str::to_owned));
-        let (rehearsal, (report, bytes)) =
-            (Arc::new(Rehearsal { assumed_service, ..Rehearsal::default() }), source.read_from(files));
-        let mut compiled =
-            route::load(report, bytes, &source.profiles, Some(Arc::new(Runtime::rehearsing(rehearsal.clone()))))?;
+        let assumed_service = self
+            .service
+            .clone()
+            .or_else(|| path::segments(request.path()).next().map(str::to_owned));
+        let (dry_run, (report, bytes)) = (
+            Arc::new(DryRun {
+                assumed_service,
+                ..DryRun::default()
+            }),
+            source.read_from(files),
+        );
+        let mut compiled = route::load(
+            report,
+            bytes,
+            &source.profiles,
+            Some(Arc::new(Runtime::rehearsing(dry_run.clone()))),
+        )?;
         let warnings = std::mem::take(&mut compiled.warnings);
         let asked = request.headers.clone();
         let gateway = Gateway::new(compiled, super::ConfigFile::new(source));
         let table = gateway.table();
         // What the question says is no news of a real proxy.
-        gateway.has_warned_of_proxy.store(true, std::sync::atomic::Ordering::Relaxed);
+        gateway
+            .has_warned_of_proxy
+            .store(true, std::sync::atomic::Ordering::Relaxed);
         gateway.identify(&table, &mut request);
         let route = gateway.route(&table, &mut request);
-        let tried = if matches!(route, Ok(_) | Err(Failure::NoRoute)) { &table.routes[..] } else { &[] };
-        let losers: Vec<_> =
-            tried.iter().take_while(|tried| !route.is_ok_and(|winner| std::ptr::eq(*tried, winner))).collect();
-        let why = |route: &&Route| {
-            (route.description.route_id.clone(), route.first_miss(&request).unwrap_or("it").to_owned())
+        let tried = if matches!(route, Ok(_) | Err(Failure::NoRoute)) {
+            &table.routes[..]
+        } else {
+            &[]
         };
-        let passed_over: Vec<_> = losers.iter().take(MOST_LOSERS_SHOWN).map(why).collect();
+        let losers: Vec<_> = tried
+            .iter()
+            .take_while(|tried| !route.is_ok_and(|winner| std::ptr::eq(*tried, winner)))
+            .collect();
+        let why = |route: &&Route| {
+            (
+                route.description.route_id.clone(),
+                route.first_miss(&request).unwrap_or("it").to_owned(),
+            )
+        };
+        let passed_over: Vec<_> = losers.iter().take(MAX_LOSERS_SHOWN).map(why).collect();
         let winner = route.ok().map(|Route { description, .. }| Winner {
             id: description.route_id.clone(),
             uri: description.uri.clone(),
@@ -141,7 +185,11 @@ impl Question {
         let hide = |text: &str| redactor.redact_escaped(text);
         // The asker's own values come back unchanged, or a guess at a secret would be confirmed by its mask.
         let pair = |name: &str, separator: &str, value: &str, is_askers: bool| {
-            let shown = if is_askers { value.to_owned() } else { redactor.redact_value(name, value) };
+            let shown = if is_askers {
+                value.to_owned()
+            } else {
+                redactor.redact_value(name, value)
+            };
             format!("{name}{separator}{shown}")
         };
         let lines = |head: &Headers| -> Vec<_> {
@@ -157,11 +205,21 @@ impl Question {
         };
         let call = |call: crate::upstream::Rehearsed| {
             let parameter = |text: &str| {
-                text.split_once('=')
-                    .map_or_else(|| hide(text), |(name, value)| pair(name, "=", value, self.url.contains(text)))
+                text.split_once('=').map_or_else(
+                    || hide(text),
+                    |(name, value)| pair(name, "=", value, self.url.contains(text)),
+                )
             };
             let url = call.url.split_once('?').map(|(place, query)| {
-                format!("{}?{}", hide(place), query.split('&').map(parameter).collect::<Vec<_>>().join("&"))
+                format!(
+                    "{}?{}",
+                    hide(place),
+                    query
+                        .split('&')
+                        .map(parameter)
+                        .collect::<Vec<_>>()
+                        .join("&")
+                )
             });
             Call {
                 method: call.method.to_string(),
@@ -175,8 +233,8 @@ impl Question {
             more_passed_over: losers.len() - passed_over.len(),
             passed_over,
             route: winner,
-            notes: rehearsal.notes.lock().iter().map(|note| hide(note)).collect(),
-            calls: rehearsal.calls.lock().drain(..).map(call).collect(),
+            notes: dry_run.notes.lock().iter().map(|note| hide(note)).collect(),
+            calls: dry_run.calls.lock().drain(..).map(call).collect(),
             status: response.status.as_u16(),
             reason,
             headers: lines(&response.headers),
@@ -189,12 +247,22 @@ impl Gateway {
     /// By the files as they were loaded, and the shared routes.
     pub async fn explain(&self, question: Question) -> Result<Explanation> {
         // It compiles every route, so one at a time.
-        let (request, _turn) = (question.request()?, self.file.lock().await);
-        let (source, files) = (self.source.clone(), self.table().files.clone());
+        let request = question.request()?;
+        let _turn = self.file.lock().await;
+        let source = self.source.clone();
+        let files = self.table().files.clone();
         let rehearse = move || {
-            let runtime = tokio::runtime::Builder::new_current_thread().enable_time().build()?;
-            let answer = runtime.block_on(question.answer(request, source, files.with(files.shared_routes.clone())));
-            answer.map(|(explanation, _)| explanation).map_err(|rejected| ApiError::conflict(rejected.to_string()))
+            let runtime = tokio::runtime::Builder::new_current_thread()
+                .enable_time()
+                .build()?;
+            let answer = runtime.block_on(question.answer(
+                request,
+                source,
+                files.with(files.shared_routes.clone()),
+            ));
+            answer
+                .map(|(explanation, _)| explanation)
+                .map_err(|rejected| ApiError::conflict(rejected.to_string()))
         };
         tokio::task::spawn_blocking(|| crate::telemetry::unrecorded(rehearse)).await?
     }

@@ -14,7 +14,7 @@ use rustix::fs::inotify::{self, CreateFlags, ReadFlags, WatchFlags};
 use crate::config::{self, Files, Report, SharedRoutes, Stamp};
 
 /// A writer that has not closed the file by then, and has written nothing more, is taken to be done.
-const LONGEST_WRITE: Duration = Duration::from_mins(1);
+const MAX_WRITE_TIME: Duration = Duration::from_mins(1);
 
 #[derive(Clone)]
 pub struct Source {
@@ -43,7 +43,13 @@ pub struct ConfigFile {
 impl ConfigFile {
     pub fn new(source: Source) -> Self {
         let events = inotify::init(CreateFlags::NONBLOCK | CreateFlags::CLOEXEC).ok();
-        Self { source, read: Arc::default(), seen: Vec::new(), events, open_writes: AHashMap::new() }
+        Self {
+            source,
+            read: Arc::default(),
+            seen: Vec::new(),
+            events,
+            open_writes: AHashMap::new(),
+        }
     }
 
     /// Whether a file differs from what was last read, and all have been still since the last look.
@@ -58,7 +64,12 @@ impl ConfigFile {
         for (glob, listed) in self.read.listings() {
             let listing = glob.list();
             has_changed |= listing != listed;
-            now.extend(listing.into_iter().flatten().map(|path| (path.clone(), config::stamp(&path))));
+            now.extend(
+                listing
+                    .into_iter()
+                    .flatten()
+                    .map(|path| (path.clone(), config::stamp(&path))),
+            );
         }
         let is_being_written = self.is_being_written();
         let is_still = now == self.seen;
@@ -67,10 +78,16 @@ impl ConfigFile {
     }
 
     pub fn read(&mut self, shared_routes: SharedRoutes) -> (Report, io::Result<Vec<u8>>) {
-        let (before, was_being_written) = (config::stamp(&self.source.path), self.is_being_written());
+        let before = config::stamp(&self.source.path);
+        let was_being_written = self.is_being_written();
         let (report, bytes) = self.source.read_from(Files::default().with(shared_routes));
         if was_being_written || config::stamp(&self.source.path) != before {
-            return (report, Err(io::Error::other("it, or a file that it names, is still being written")));
+            return (
+                report,
+                Err(io::Error::other(
+                    "it, or a file that it names, is still being written",
+                )),
+            );
         }
         self.read = report.files.clone();
         (report, bytes)
@@ -83,13 +100,32 @@ impl ConfigFile {
 
     /// The start of a file can be valid by itself, so stillness alone does not show that a writer is done.
     fn is_being_written(&mut self) -> bool {
-        let Some(events) = &self.events else { return false };
-        let paths = self.read.stamps().into_iter().map(|(path, _)| path).chain([self.source.path.clone()]);
+        let Some(events) = &self.events else {
+            return false;
+        };
+        let paths = self
+            .read
+            .stamps()
+            .into_iter()
+            .map(|(path, _)| path)
+            .chain([self.source.path.clone()]);
         // A new file that a pattern matches has not been read yet.
-        let globs: Vec<_> = self.read.listings().into_iter().map(|(glob, _)| glob).collect();
-        let paths = paths.chain(globs.iter().flat_map(|glob| glob.list().unwrap_or_default()));
+        let globs: Vec<_> = self
+            .read
+            .listings()
+            .into_iter()
+            .map(|(glob, _)| glob)
+            .collect();
+        let paths = paths.chain(
+            globs
+                .iter()
+                .flat_map(|glob| glob.list().unwrap_or_default()),
+        );
         let files: Vec<_> = paths.filter_map(|path| path.canonicalize().ok()).collect();
-        let folders: Vec<_> = globs.iter().filter_map(|glob| glob.folder.canonicalize().ok()).collect();
+        let folders: Vec<_> = globs
+            .iter()
+            .filter_map(|glob| glob.folder.canonicalize().ok())
+            .collect();
         // The directory tells of a new file, and the file itself of one that is mounted from elsewhere.
         let flags = WatchFlags::MODIFY | WatchFlags::CLOSE_WRITE | WatchFlags::MOVED_TO;
         let watched: AHashMap<_, _> = files
@@ -101,15 +137,22 @@ impl ConfigFile {
         let mut space = [MaybeUninit::uninit(); 4096];
         let mut reader = inotify::Reader::new(events, &mut space);
         while let Ok(event) = reader.next() {
-            let Some(mut path) = watched.get(&event.wd()).map(|path| path.to_path_buf()) else { continue };
-            path.extend(event.file_name().map(|name| std::ffi::OsStr::from_bytes(name.to_bytes())));
+            let Some(mut path) = watched.get(&event.wd()).map(|path| path.to_path_buf()) else {
+                continue;
+            };
+            path.extend(
+                event
+                    .file_name()
+                    .map(|name| std::ffi::OsStr::from_bytes(name.to_bytes())),
+            );
             match event.events().contains(ReadFlags::MODIFY) {
                 true => self.open_writes.insert(path, Instant::now()),
                 false => self.open_writes.remove(&path),
             };
         }
         // Other files are remembered too, since one may have been made after the patterns were listed.
-        self.open_writes.retain(|path, last| path.exists() && last.elapsed() < LONGEST_WRITE);
+        self.open_writes
+            .retain(|path, last| path.exists() && last.elapsed() < MAX_WRITE_TIME);
         files.iter().any(|file| self.open_writes.contains_key(file))
     }
 }

@@ -12,12 +12,13 @@ use crate::message::headers::{self, X_FORWARDED_FOR, X_REQUEST_ID};
 use crate::message::{Failure, Headers, Name, Request, is_private, path};
 use crate::route::{Route, Table};
 
-const LONGEST_REQUEST_ID: usize = 128;
+const MAX_REQUEST_ID_LENGTH: usize = 128;
 
 impl Gateway {
     /// Settles the request's id and client address. Even one that will be refused needs them.
     pub fn identify(&self, table: &Table, request: &mut Request) {
-        let (trusted, peer) = (&table.settings, request.ctx.peer.address.ip());
+        let trusted = &table.settings;
+        let peer = request.ctx.peer.address.ip();
         let is_trusted = trusted.trusts(peer) && !request.ctx.peer.is_anonymous;
         // All the headers that matter here are rare, so one look at the names usually settles it.
         let mut given_id = None;
@@ -26,22 +27,41 @@ impl Gateway {
         if request.headers.names().filter(may_matter).any(matters) {
             if is_trusted {
                 request.ctx.client_ip = client_behind(&request.headers, peer, trusted);
-            } else if request.headers.contains_key(X_FORWARDED_FOR) && !self.startup.listen.takes_proxy_header {
+            } else if request.headers.contains_key(X_FORWARDED_FOR)
+                && !self.startup.listen.takes_proxy_header
+            {
                 self.warn_of_proxy(peer);
             }
-            request.headers.remove_matching(|name| is_ours(name) || (!is_trusted && claims_origin(name)));
+            request
+                .headers
+                .remove_matching(|name| is_ours(name) || (!is_trusted && claims_origin(name)));
             given_id = request.headers.take(X_REQUEST_ID).filter(is_sound_id);
-            request.headers.extend(given_id.as_ref().map(|id| (X_REQUEST_ID, id)));
+            request
+                .headers
+                .extend(given_id.as_ref().map(|id| (X_REQUEST_ID, id)));
         }
         if !table.identity_headers.is_empty() {
-            request.headers.remove_matching(|name| table.identity_headers.iter().any(|own| name.is_like(own.as_str())));
+            request.headers.remove_matching(|name| {
+                table
+                    .identity_headers
+                    .iter()
+                    .any(|own| name.is_like(own.as_str()))
+            });
         }
         request.ctx.id = given_id.unwrap_or_else(new_request_id);
     }
 
     pub fn route<'t>(&self, table: &'t Table, request: &mut Request) -> Result<&'t Route, Failure> {
-        if let Some(time_left) = self.runtime.protection.bans.of_address(request.ctx.client_ip) {
-            request.ctx.answer_headers.push(headers::retry_after(time_left));
+        if let Some(time_left) = self
+            .runtime
+            .protection
+            .bans
+            .of_address(request.ctx.client_ip)
+        {
+            request
+                .ctx
+                .answer_headers
+                .push(headers::retry_after(time_left));
             return Err(Failure::Banned);
         }
         if let Cow::Owned(normal) = path::normalize(request.path())? {
@@ -51,7 +71,9 @@ impl Gateway {
         if table.awaits_shared_routes {
             return Err(Failure::RouteUnavailable);
         }
-        table.find_for_preflight(request).map_or_else(|| table.find(request), Ok)
+        table
+            .find_for_preflight(request)
+            .map_or_else(|| table.find(request), Ok)
     }
 
     fn warn_of_proxy(&self, peer: IpAddr) {
@@ -66,7 +88,9 @@ impl Gateway {
 }
 
 fn claims_origin(name: Name) -> bool {
-    name == http::header::FORWARDED || name.starts_like("x-forwarded-") || name.starts_like("x-real-ip")
+    name == http::header::FORWARDED
+        || name.starts_like("x-forwarded-")
+        || name.starts_like("x-real-ip")
 }
 
 fn is_ours(name: Name) -> bool {
@@ -84,7 +108,11 @@ fn client_behind(headers: &Headers, peer: IpAddr, trusted: &RequestSettings) -> 
         Some(ip.ok()?.to_canonical())
     };
     let mut client = peer;
-    for hop in headers::items(headers, X_FORWARDED_FOR).rev().filter(|item| !item.is_empty()).map_while(parse) {
+    for hop in headers::items(headers, X_FORWARDED_FOR)
+        .rev()
+        .filter(|item| !item.is_empty())
+        .map_while(parse)
+    {
         client = hop;
         if !trusted.trusts(hop) {
             break;
@@ -94,8 +122,11 @@ fn client_behind(headers: &Headers, peer: IpAddr, trusted: &RequestSettings) -> 
 }
 
 fn is_sound_id(id: &HeaderValue) -> bool {
-    (1..=LONGEST_REQUEST_ID).contains(&id.len())
-        && id.as_bytes().iter().all(|byte| byte.is_ascii_alphanumeric() || b"-_.:=/+|".contains(byte))
+    (1..=MAX_REQUEST_ID_LENGTH).contains(&id.len())
+        && id
+            .as_bytes()
+            .iter()
+            .all(|byte| byte.is_ascii_alphanumeric() || b"-_.:=/+|".contains(byte))
 }
 
 pub fn new_request_id() -> HeaderValue {

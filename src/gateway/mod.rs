@@ -20,7 +20,7 @@ pub use file::{ConfigFile, Source};
 pub use intake::new_request_id;
 pub use reload::Verdict;
 pub use roster::Node;
-pub use shared_routes::LARGEST_SHARED_ROUTES;
+pub use shared_routes::MAX_SHARED_ROUTES_SIZE;
 
 use self::routes_copy::RoutesCopy;
 use crate::route::{Compiled, Runtime, Startup, Table};

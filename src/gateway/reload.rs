@@ -28,22 +28,44 @@ pub struct Verdict {
 }
 
 impl Verdict {
-    fn new(applied: bool, routes: usize, needs_restart: Vec<&'static str>, problems: Vec<Problem>) -> Self {
+    fn new(
+        applied: bool,
+        routes: usize,
+        needs_restart: Vec<&'static str>,
+        problems: Vec<Problem>,
+    ) -> Self {
         let count = route::count(routes, "route");
         let outcome = if applied {
             format!("reloaded: {count}")
         } else {
             format!("not reloaded: still serving the {count} from before")
         };
-        let restarts = needs_restart.iter().map(|section| format!("; a change under `{section}` needs a restart"));
-        let message = problems.iter().map(|problem| format!("{problem}\n")).chain([outcome]).chain(restarts).collect();
-        Self { time: Timestamp::now(), applied, routes, needs_restart, problems, message }
+        let restarts = needs_restart
+            .iter()
+            .map(|section| format!("; a change under `{section}` needs a restart"));
+        let message = problems
+            .iter()
+            .map(|problem| format!("{problem}\n"))
+            .chain([outcome])
+            .chain(restarts)
+            .collect();
+        Self {
+            time: Timestamp::now(),
+            applied,
+            routes,
+            needs_restart,
+            problems,
+            message,
+        }
     }
 
     /// For those who may not read the file.
     pub fn without_text(self) -> Self {
         let problems = self.problems.iter().map(Problem::without_text).collect();
-        Self { time: self.time, ..Self::new(self.applied, self.routes, self.needs_restart, problems) }
+        Self {
+            time: self.time,
+            ..Self::new(self.applied, self.routes, self.needs_restart, problems)
+        }
     }
 }
 
@@ -77,11 +99,19 @@ impl Gateway {
         }
         match self.recompile(table.files.shared_routes.clone()).await {
             Ok(compiled) => {
-                let is_located = |id: &str| compiled.table.route(id).is_some_and(|route| !route.description.is_shared);
+                let is_located = |id: &str| {
+                    compiled
+                        .table
+                        .route(id)
+                        .is_some_and(|route| !route.description.is_shared)
+                };
                 if let Some(mistakes) = shared_routes::mistakes(&compiled, is_located) {
                     log::warn!("a route of the locator answers 503: {mistakes}");
                 }
-                log::info!("the registry has changed: {}", route::count(compiled.table.routes.len(), "route"));
+                log::info!(
+                    "the registry has changed: {}",
+                    route::count(compiled.table.routes.len(), "route")
+                );
                 self.publish(compiled.table).await;
             }
             Err(rejected) => log::warn!("the locator's routes stay as they were: {rejected}"),
@@ -89,15 +119,27 @@ impl Gateway {
     }
 
     /// Compiles the files as they were loaded, since those on disk may be broken by now.
-    pub(super) async fn recompile(&self, shared_routes: SharedRoutes) -> Result<Compiled, Rejected> {
-        let (report, bytes) = self.source.read_from(self.table().files.with(shared_routes));
+    pub(super) async fn recompile(
+        &self,
+        shared_routes: SharedRoutes,
+    ) -> Result<Compiled, Rejected> {
+        let (report, bytes) = self
+            .source
+            .read_from(self.table().files.with(shared_routes));
         self.compile(report, bytes).await
     }
 
-    async fn compile(&self, mut report: Report, bytes: std::io::Result<Vec<u8>>) -> Result<Compiled, Rejected> {
+    async fn compile(
+        &self,
+        mut report: Report,
+        bytes: std::io::Result<Vec<u8>>,
+    ) -> Result<Compiled, Rejected> {
         report.live_secrets = self.table().secrets.clone();
-        let (profiles, runtime) = (self.source.profiles.clone(), self.runtime.clone());
-        let compiling = tokio::task::spawn_blocking(move || route::load(report, bytes, &profiles, Some(runtime)));
+        let profiles = self.source.profiles.clone();
+        let runtime = self.runtime.clone();
+        let compiling = tokio::task::spawn_blocking(move || {
+            route::load(report, bytes, &profiles, Some(runtime))
+        });
         compiling.await.unwrap_or(Err(Rejected(Vec::new())))
     }
 
@@ -105,7 +147,10 @@ impl Gateway {
     pub fn announce(&self, table: &Table) {
         ROUTES.set(table.routes.len() as i64);
         table.services.values().for_each(Upstream::announce);
-        self.runtime.links.policy.store(Some(table.link_policy.clone()));
+        self.runtime
+            .links
+            .policy
+            .store(Some(table.link_policy.clone()));
     }
 
     pub(super) async fn publish(&self, table: Table) {
@@ -118,23 +163,47 @@ impl Gateway {
     async fn load(&self, file: &mut ConfigFile) -> Verdict {
         let before = self.table();
         let (report, bytes) = file.read(before.files.shared_routes.clone());
-        let was_served =
-            |id: &str| before.route(id).is_some_and(|route| route.description.is_shared && !route.is_broken);
+        let was_served = |id: &str| {
+            before
+                .route(id)
+                .is_some_and(|route| route.description.is_shared && !route.is_broken)
+        };
         let compiled = self.compile(report, bytes).await;
-        let verdict = match compiled
-            .and_then(|compiled| shared_routes::mistakes(&compiled, was_served).map_or(Ok(compiled), Err))
-        {
+        let verdict = match compiled.and_then(|compiled| {
+            shared_routes::mistakes(&compiled, was_served).map_or(Ok(compiled), Err)
+        }) {
             Ok(compiled) => {
                 let routes = compiled.table.routes.len();
                 self.publish(compiled.table).await;
-                Verdict::new(true, routes, self.startup.changes(&compiled.startup), compiled.warnings)
+                Verdict::new(
+                    true,
+                    routes,
+                    self.startup.changes(&compiled.startup),
+                    compiled.warnings,
+                )
             }
-            Err(Rejected(problems)) => Verdict::new(false, before.routes.len(), Vec::new(), problems),
+            Err(Rejected(problems)) => {
+                Verdict::new(false, before.routes.len(), Vec::new(), problems)
+            }
         };
-        RELOADS.with_label_values(&[if verdict.applied { "applied" } else { "rejected" }]).inc();
+        RELOADS
+            .with_label_values(&[if verdict.applied {
+                "applied"
+            } else {
+                "rejected"
+            }])
+            .inc();
         LAST_RELOAD_FAILED.set((!verdict.applied).into());
         let is_clean = verdict.problems.is_empty() && verdict.needs_restart.is_empty();
-        log::log!(if is_clean { log::Level::Info } else { log::Level::Warn }, "{}", verdict.message);
+        log::log!(
+            if is_clean {
+                log::Level::Info
+            } else {
+                log::Level::Warn
+            },
+            "{}",
+            verdict.message
+        );
         self.last_reload.lock().insert(verdict).clone()
     }
 }

@@ -31,14 +31,27 @@ impl Gateway {
         let table = self.table();
         Node {
             id: self.runtime.protection.limits.node.to_string(),
-            host: rustix::system::uname().nodename().to_string_lossy().into_owned(),
-            address: self.runtime.links.local_address.get().map(ToString::to_string).unwrap_or_default(),
+            host: rustix::system::uname()
+                .nodename()
+                .to_string_lossy()
+                .into_owned(),
+            address: self
+                .runtime
+                .links
+                .local_address
+                .get()
+                .map(ToString::to_string)
+                .unwrap_or_default(),
             version: env!("CARGO_PKG_VERSION").to_owned(),
             started_at: self.started_at,
             configuration: table.files.fingerprint(),
             shared_routes_version: table.files.shared_routes.version,
             routes: table.routes.len(),
-            last_reload_failed: self.last_reload.lock().as_ref().is_some_and(|verdict| !verdict.applied),
+            last_reload_failed: self
+                .last_reload
+                .lock()
+                .as_ref()
+                .is_some_and(|verdict| !verdict.applied),
         }
     }
 
@@ -50,31 +63,64 @@ impl Gateway {
     }
 
     async fn report(&self) -> Result<()> {
-        let (database, node) = (&self.runtime.database, self.runtime.protection.limits.node);
+        let database = &self.runtime.database;
+        let node = self.runtime.protection.limits.node;
         let description = || serde_json::json!(self.describe_node()).to_string();
         if database.is_shared() {
-            database.open().await?.write_urgently().await?.report_node(node as i64, &description()).await?;
+            database
+                .open()
+                .await?
+                .write_urgently()
+                .await?
+                .report_node(node as i64, &description())
+                .await?;
         } else if let Some(redis) = &database.redis {
-            let (key, description) = (redis.fleet_key(&format!("node:{node}")), description());
-            redis.try_command::<()>(redis::cmd("SET").arg(key).arg(description).arg("EX").arg(10)).await;
+            let key = redis.fleet_key(&format!("node:{node}"));
+            let description = description();
+            redis
+                .try_command::<()>(
+                    redis::cmd("SET")
+                        .arg(key)
+                        .arg(description)
+                        .arg("EX")
+                        .arg(10),
+                )
+                .await;
         }
         Ok(())
     }
 
     pub async fn unlist(&self) -> Result<()> {
-        let Some(store) = self.runtime.database.if_open().filter(|store| store.is_shared()) else { return Ok(()) };
-        Ok(store.write_urgently().await?.remove_node(self.runtime.protection.limits.node as i64).await?)
+        let Some(store) = self
+            .runtime
+            .database
+            .if_open()
+            .filter(|store| store.is_shared())
+        else {
+            return Ok(());
+        };
+        Ok(store
+            .write_urgently()
+            .await?
+            .remove_node(self.runtime.protection.limits.node as i64)
+            .await?)
     }
 
     /// This one first.
     pub async fn nodes(&self) -> Result<Vec<Node>> {
-        let (database, own) = (&self.runtime.database, self.describe_node());
+        let database = &self.runtime.database;
+        let own = self.describe_node();
         let described = match &database.redis {
             _ if database.is_shared() => database.open().await?.read().await?.nodes().await?,
-            Some(redis) => in_redis(redis).await.ok_or_else(|| ApiError::unavailable("Redis is unavailable"))?,
+            Some(redis) => in_redis(redis)
+                .await
+                .ok_or_else(|| ApiError::unavailable("Redis is unavailable"))?,
             None => Vec::new(),
         };
-        let mut nodes: Vec<Node> = described.iter().filter_map(|json| serde_json::from_str(json).ok()).collect();
+        let mut nodes: Vec<Node> = described
+            .iter()
+            .filter_map(|json| serde_json::from_str(json).ok())
+            .collect();
         nodes.retain(|node| node.id != own.id);
         nodes.sort_by(|a, b| (&a.host, &a.address).cmp(&(&b.host, &b.address)));
         nodes.insert(0, own);
@@ -84,9 +130,18 @@ impl Gateway {
 
 /// The heartbeat keeps the set of nodes.
 async fn in_redis(redis: &Redis) -> Option<Vec<String>> {
-    let nodes: Vec<String> =
-        redis.try_command(redis::cmd("ZRANGE").arg(redis.fleet_key("nodes")).arg(0).arg(-1)).await?;
-    let keys: Vec<_> = nodes.iter().map(|node| redis.fleet_key(&format!("node:{node}"))).collect();
+    let nodes: Vec<String> = redis
+        .try_command(
+            redis::cmd("ZRANGE")
+                .arg(redis.fleet_key("nodes"))
+                .arg(0)
+                .arg(-1),
+        )
+        .await?;
+    let keys: Vec<_> = nodes
+        .iter()
+        .map(|node| redis.fleet_key(&format!("node:{node}")))
+        .collect();
     let described: Vec<Option<String>> = redis.try_command(redis::cmd("MGET").arg(keys)).await?;
     Some(described.into_iter().flatten().collect())
 }

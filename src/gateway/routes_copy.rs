@@ -21,24 +21,44 @@ struct Saved {
 impl RoutesCopy {
     /// `None` for a SQLite file, which is on the same disk.
     pub fn of(database: &DatabaseUrl) -> Option<Self> {
-        let DatabaseUrl::Server(_, url) = database else { return None };
+        let DatabaseUrl::Server(_, url) = database else {
+            return None;
+        };
         // The user and the parameters may pick the schema. A new password is still the same database.
-        let identity = format!("{} {database} {}", url.username(), url.query().unwrap_or_default());
-        let name = format!("shared-routes-{}.json", &blake3::hash(identity.as_bytes()).to_hex()[..16]);
-        Some(Self { file: StateFile::new(&name, "the shared routes"), written: Default::default() })
+        let identity = format!(
+            "{} {database} {}",
+            url.username(),
+            url.query().unwrap_or_default()
+        );
+        let name = format!(
+            "shared-routes-{}.json",
+            &blake3::hash(identity.as_bytes()).to_hex()[..16]
+        );
+        Some(Self {
+            file: StateFile::new(&name, "the shared routes"),
+            written: Default::default(),
+        })
     }
 
     pub fn read(&self) -> Option<SharedRoutes> {
-        let complain = |error: &_| log::warn!("cannot read {}: {error}", self.file.path().display());
+        let complain =
+            |error: &_| log::warn!("cannot read {}: {error}", self.file.path().display());
         let saved: Saved = self.file.read().inspect_err(complain).ok()??;
-        Some(SharedRoutes { version: saved.version, json: saved.json.into(), provenance: Provenance::Disk })
+        Some(SharedRoutes {
+            version: saved.version,
+            json: saved.json.into(),
+            provenance: Provenance::Disk,
+        })
     }
 
     pub async fn write(&self, routes: &SharedRoutes) {
         if self.written.lock().as_ref() == Some(routes) {
             return;
         }
-        let saved = Saved { version: routes.version, json: String::from_utf8_lossy(&routes.json).into_owned() };
+        let saved = Saved {
+            version: routes.version,
+            json: String::from_utf8_lossy(&routes.json).into_owned(),
+        };
         let is_written = self.file.write(saved).await;
         *self.written.lock() = is_written.then(|| routes.clone());
         if !is_written {

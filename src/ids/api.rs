@@ -9,7 +9,7 @@ use super::{Ids, Kind};
 use crate::api_error::{ApiError, Result};
 use crate::message::{BoxFuture, Failure, Outcome, Request, Response, Router, Target, path};
 
-const MOST_AT_ONCE: u32 = 10_000;
+const MAX_IDS_PER_CALL: u32 = 10_000;
 
 #[derive(Deserialize, utoipa::IntoParams)]
 #[into_params(parameter_in = Query)]
@@ -26,10 +26,20 @@ impl Ids {
         let kind = match (kind, query.version) {
             (Kind::Uuid7, Some(4)) => Kind::Uuid4,
             (Kind::Uuid7, Some(7)) | (_, None) => kind,
-            _ => return Err(ApiError::bad_request("`version` is for a UUID, and is 7 or 4")),
+            _ => {
+                return Err(ApiError::bad_request(
+                    "`version` is for a UUID, and is 7 or 4",
+                ));
+            }
         };
-        let count = Some(query.count.unwrap_or(1)).filter(|count| (1..=MOST_AT_ONCE).contains(count));
-        self.issue(kind, key, count.ok_or_else(|| ApiError::bad_request("`count` must be from 1 to 10000"))?).await
+        let count =
+            Some(query.count.unwrap_or(1)).filter(|count| (1..=MAX_IDS_PER_CALL).contains(count));
+        self.issue(
+            kind,
+            key,
+            count.ok_or_else(|| ApiError::bad_request("`count` must be from 1 to 10000"))?,
+        )
+        .await
     }
 }
 
@@ -45,7 +55,12 @@ impl IdApi {
             ("segment", "get", _) => Kind::Segment,
             ("redis", "get", _) => Kind::Redis,
             (_, "uuid", "get") => Kind::Uuid7,
-            ("snowflake", "decode", id) => return Ok(Response::json(StatusCode::OK, &self.0.snowflake.decode(id)?)),
+            ("snowflake", "decode", id) => {
+                return Ok(Response::json(
+                    StatusCode::OK,
+                    &self.0.snowflake.decode(id)?,
+                ));
+            }
             _ => {
                 let calls = "the calls here are snowflake/get/KEY, snowflake/decode/ID, segment/get/KEY, redis/get/KEY and uuid/get";
                 return Err(ApiError::not_found(calls));
@@ -54,7 +69,11 @@ impl IdApi {
         let query = serde_urlencoded::from_str(query)
             .map_err(|_| ApiError::bad_request("`count` and `version` must be whole numbers"))?;
         let ids = self.0.answer(kind, &path::decode(last), query).await?;
-        Ok(Response::with_body(StatusCode::OK, HeaderValue::from_static("text/plain"), ids))
+        Ok(Response::with_body(
+            StatusCode::OK,
+            HeaderValue::from_static("text/plain"),
+            ids,
+        ))
     }
 }
 
@@ -62,13 +81,20 @@ impl Target for IdApi {
     fn call<'a>(&'a self, request: &'a mut Request, _: &'a dyn Router) -> BoxFuture<'a, Outcome> {
         Box::pin(async move {
             if !matches!(request.method, Method::GET | Method::POST) {
-                request.ctx.answer_headers.push((header::ALLOW, HeaderValue::from_static("GET, POST")));
+                request
+                    .ctx
+                    .answer_headers
+                    .push((header::ALLOW, HeaderValue::from_static("GET, POST")));
                 return Err(Failure::MethodNotAllowed);
             }
-            let served = self.serve(request.uri.path(), request.uri.query().unwrap_or_default()).await;
+            let served = self
+                .serve(request.uri.path(), request.uri.query().unwrap_or_default())
+                .await;
             let mut response = served.unwrap_or_else(|error| error.in_public(&request.ctx));
             // A cached ID would be a repeated one.
-            response.headers.insert(header::CACHE_CONTROL, HeaderValue::from_static("no-store"));
+            response
+                .headers
+                .insert(header::CACHE_CONTROL, HeaderValue::from_static("no-store"));
             Ok(response)
         })
     }

@@ -22,7 +22,10 @@ impl Ceilings {
         let load = move || {
             let file = StateFile::new(&name, "the IDs that this gateway has seen");
             match file.read::<Values>() {
-                Ok(values) => Ok(Self { values: Mutex::new(values.unwrap_or_default()), file }),
+                Ok(values) => Ok(Self {
+                    values: Mutex::new(values.unwrap_or_default()),
+                    file,
+                }),
                 Err(error) => Err(ApiError::unavailable(format!(
                     "cannot read {}: {error}; remove it, unless the database has just gone back",
                     file.path().display()
@@ -44,7 +47,9 @@ impl Ceilings {
     /// Returns once they are on the disk, if it can be written.
     pub async fn raise(&self, seen: Values) {
         merge(&mut self.values.lock(), seen.clone());
-        self.file.update(|stored: &mut Values| merge(stored, seen)).await;
+        self.file
+            .update(|stored: &mut Values| merge(stored, seen))
+            .await;
     }
 
     /// Lowers a ceiling to what was really used under it, unless a gateway in this folder has raised it since.

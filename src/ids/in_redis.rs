@@ -18,7 +18,10 @@ pub struct InRedis {
 
 impl InRedis {
     pub fn new(ranges: Arc<Ranges>) -> Self {
-        Self { ranges, fetching: Default::default() }
+        Self {
+            ranges,
+            fetching: Default::default(),
+        }
     }
 
     pub async fn take(&self, key: &str, count: u32) -> Result<Range> {
@@ -32,20 +35,38 @@ impl InRedis {
         }
         // A block is offered once only. If the answer is lost, so is the block.
         let block = self.ranges.grant(key, BLOCK).await?;
-        self.call(key, count, Some(block)).await?.ok_or_else(|| ApiError::conflict("this key has used up its 63 bits"))
+        self.call(key, count, Some(block))
+            .await?
+            .ok_or_else(|| ApiError::conflict("this key has used up its 63 bits"))
     }
 
     /// `None` if Redis needs a block.
     async fn call(&self, key: &str, count: u32, offer: Option<Range>) -> Result<Option<Range>> {
         let database = &self.ranges.database;
-        let redis = database.redis.as_ref().ok_or_else(|| ApiError::conflict("these IDs need the `redis` section"))?;
-        let name = format!("{}:ids:{}:{key}", redis.settings.key_prefix, database.open().await?.identity);
-        let arguments = (count, offer.map(|block| (block.first, block.stride, block.count)));
+        let redis = database
+            .redis
+            .as_ref()
+            .ok_or_else(|| ApiError::conflict("these IDs need the `redis` section"))?;
+        let name = format!(
+            "{}:ids:{}:{key}",
+            redis.settings.key_prefix,
+            database.open().await?.identity
+        );
+        let arguments = (
+            count,
+            offer.map(|block| (block.first, block.stride, block.count)),
+        );
         let answer = redis.eval::<Vec<i64>>(&SCRIPT, &[name], arguments).await;
         match answer.ok_or_else(|| ApiError::unavailable("Redis is unavailable"))?[..] {
-            [first, stride, used] => Ok(Some(Range { first: first + used * stride, stride, count: count.into() })),
+            [first, stride, used] => Ok(Some(Range {
+                first: first + used * stride,
+                stride,
+                count: count.into(),
+            })),
             [] => Ok(None),
-            _ => Err(ApiError::unavailable("Redis must allow INFO, by which a restart or a failover is noticed")),
+            _ => Err(ApiError::unavailable(
+                "Redis must allow INFO, by which a restart or a failover is noticed",
+            )),
         }
     }
 }

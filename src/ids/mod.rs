@@ -61,9 +61,17 @@ pub struct Ids {
 impl Ids {
     pub fn new(settings: IdSettings, database: Arc<Database>) -> Self {
         let recovery = Arc::new(Recovery::new(&settings.ranges));
-        let ranges = Arc::new(Ranges::new(settings.ranges, database.clone(), recovery.clone()));
+        let ranges = Arc::new(Ranges::new(
+            settings.ranges,
+            database.clone(),
+            recovery.clone(),
+        ));
         Self {
-            snowflake: Arc::new(Snowflake::new(settings.snowflake, database.clone(), recovery.clone())),
+            snowflake: Arc::new(Snowflake::new(
+                settings.snowflake,
+                database.clone(),
+                recovery.clone(),
+            )),
             segments: Segments::new(ranges.clone()),
             in_redis: InRedis::new(ranges),
             database,
@@ -82,7 +90,9 @@ impl Ids {
         let issued = self.write(kind, key, count).await;
         match &issued {
             Ok(_) => self.issued[kind as usize].inc_by(count.into()),
-            Err(_) => ID_FAILURES.with_label_values(&[KINDS[kind as usize].0]).inc(),
+            Err(_) => ID_FAILURES
+                .with_label_values(&[KINDS[kind as usize].0])
+                .inc(),
         }
         issued
     }
@@ -106,12 +116,21 @@ impl Ids {
                     number(sequence.next().await?);
                 }
             }
-            Kind::Redis => Box::pin(self.in_redis.take(key, count)).await?.for_each(number),
+            Kind::Redis => Box::pin(self.in_redis.take(key, count))
+                .await?
+                .for_each(number),
             Kind::Uuid7 | Kind::Uuid4 => {
-                let ids =
-                    std::iter::repeat_with(if kind == Kind::Uuid7 { uuid::Uuid::now_v7 } else { uuid::Uuid::new_v4 });
-                ids.take(count as usize)
-                    .for_each(|id| line(id.hyphenated().encode_lower(&mut uuid::Uuid::encode_buffer())));
+                let ids = std::iter::repeat_with(if kind == Kind::Uuid7 {
+                    uuid::Uuid::now_v7
+                } else {
+                    uuid::Uuid::new_v4
+                });
+                ids.take(count as usize).for_each(|id| {
+                    line(
+                        id.hyphenated()
+                            .encode_lower(&mut uuid::Uuid::encode_buffer()),
+                    )
+                });
             }
         }
         text.pop();

@@ -8,7 +8,7 @@ use crate::api_error::{ApiError, Result};
 use crate::store::{Database, Session};
 
 /// Callers choose keys, so a new one is refused once the database has this many.
-pub const MOST_KEYS: usize = 10_000;
+pub const MAX_KEYS: usize = 10_000;
 /// What the names of the keys' counters start with.
 pub(super) const KEY_PREFIX: &str = "key ";
 
@@ -31,10 +31,12 @@ impl Iterator for Range {
 
 pub fn check_key(key: &str) -> Result<()> {
     let is_sound = (1..=128).contains(&key.len())
-        && key.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"_-.:".contains(&byte));
-    is_sound
-        .then_some(())
-        .ok_or_else(|| ApiError::bad_request("a key is 1 to 128 of letters, digits, `_`, `-`, `.` and `:`"))
+        && key
+            .bytes()
+            .all(|byte| byte.is_ascii_alphanumeric() || b"_-.:".contains(&byte));
+    is_sound.then_some(()).ok_or_else(|| {
+        ApiError::bad_request("a key is 1 to 128 of letters, digits, `_`, `-`, `.` and `:`")
+    })
 }
 
 fn counter(key: &str) -> String {
@@ -44,7 +46,10 @@ fn counter(key: &str) -> String {
 /// Makes sure that a key goes on at `first` or above.
 pub async fn continue_from(session: &mut Session, key: &str, first: i64) -> Result<i64> {
     check_key(key)?;
-    Ok(session.advance_counter(&counter(key), |next| next.max(first)).await?.max(first))
+    Ok(session
+        .advance_counter(&counter(key), |next| next.max(first))
+        .await?
+        .max(first))
 }
 
 pub struct Ranges {
@@ -54,31 +59,53 @@ pub struct Ranges {
 }
 
 impl Ranges {
-    pub(super) fn new(settings: RangeSettings, database: Arc<Database>, recovery: Arc<Recovery>) -> Self {
-        Self { settings, database, recovery }
+    pub(super) fn new(
+        settings: RangeSettings,
+        database: Arc<Database>,
+        recovery: Arc<Recovery>,
+    ) -> Self {
+        Self {
+            settings,
+            database,
+            recovery,
+        }
     }
 
     pub(super) async fn grant(self: &Arc<Self>, key: &str, count: i64) -> Result<Range> {
         let own = self.clone();
         let key = key.to_owned();
-        self.database.to_the_end(async move { own.take_range(&key, count).await }).await
+        self.database
+            .to_the_end(async move { own.take_range(&key, count).await })
+            .await
     }
 
     /// The counter is the lowest number that was never granted, so a change of start, offset or stride repeats none.
     async fn take_range(&self, key: &str, count: i64) -> Result<Range> {
-        let RangeSettings { start, ref starts, offset, stride, .. } = self.settings;
+        let RangeSettings {
+            start,
+            ref starts,
+            offset,
+            stride,
+            ..
+        } = self.settings;
         let name = counter(key);
         let store = self.database.open().await?;
         let skipped = self.recovery.wait(store).await?;
         let ceilings = self.recovery.key_ceilings(store).await?;
         // A key that the database does not know may have been used in what it has lost.
-        let start = starts.get(key).copied().unwrap_or(start).saturating_add(skipped);
+        let start = starts
+            .get(key)
+            .copied()
+            .unwrap_or(start)
+            .saturating_add(skipped);
         let mut session = store.write_urgently().await?;
         loop {
             let stored = session.counter(&name).await?;
-            if stored.is_none() && session.count_counters(KEY_PREFIX).await? >= MOST_KEYS as i64 {
+            if stored.is_none() && session.count_counters(KEY_PREFIX).await? >= MAX_KEYS as i64 {
                 session.commit().await?;
-                return Err(ApiError::conflict("there are 10,000 keys already, which is the most"));
+                return Err(ApiError::conflict(
+                    "there are 10,000 keys already, which is the most",
+                ));
             }
             let lowest = stored.unwrap_or(0).max(start).max(ceilings.get(&name));
             let first = lowest.saturating_add((offset - lowest).rem_euclid(stride));
@@ -91,7 +118,11 @@ impl Ranges {
                 session.commit().await?;
                 drop(session);
                 ceilings.raise([(name, end)].into()).await;
-                return Ok(Range { first, stride, count });
+                return Ok(Range {
+                    first,
+                    stride,
+                    count,
+                });
             }
         }
     }

@@ -43,12 +43,21 @@ pub struct Recovery {
 impl Recovery {
     pub fn new(settings: &RangeSettings) -> Self {
         // A counter moves by whole ranges, however few IDs are used. A gateway that starts takes one, and soon the next.
-        let per_second = if settings.restore_skip == 0 { 0 } else { settings.restore_skip.max(3 * settings.step) };
-        Self { skip_per_second: per_second.saturating_mul(settings.stride), key_ceilings: OnceCell::new() }
+        let per_second = if settings.restore_skip == 0 {
+            0
+        } else {
+            settings.restore_skip.max(3 * settings.step)
+        };
+        Self {
+            skip_per_second: per_second.saturating_mul(settings.stride),
+            key_ceilings: OnceCell::new(),
+        }
     }
 
     pub async fn key_ceilings(&self, store: &Store) -> Result<&Ceilings> {
-        self.key_ceilings.get_or_try_init(|| Ceilings::load("ids", store)).await
+        self.key_ceilings
+            .get_or_try_init(|| Ceilings::load("ids", store))
+            .await
     }
 
     /// Returns once new IDs may be granted, with the number that every key has skipped.
@@ -63,7 +72,11 @@ impl Recovery {
     }
 
     pub async fn keep_watch(&self, database: &Database) {
-        let interval = if database.is_shared() { Duration::ZERO } else { LOOK_AT_FILE_EVERY };
+        let interval = if database.is_shared() {
+            Duration::ZERO
+        } else {
+            LOOK_AT_FILE_EVERY
+        };
         let mut last_look: Option<Instant> = None;
         loop {
             if let Some(store) = database.if_open()
@@ -119,7 +132,10 @@ impl Recovery {
                 session.raise_counter(name, *ceiling).await?;
             }
             session.commit().await?;
-            log::warn!("the database has gone back, so {} of its ID counters are raised again", fallen.len());
+            log::warn!(
+                "the database has gone back, so {} of its ID counters are raised again",
+                fallen.len()
+            );
         }
         let risen = higher(&stored, &remembered);
         if !risen.is_empty() {
@@ -131,8 +147,13 @@ impl Recovery {
 
 /// Those of `values` that are above their namesakes in `others`.
 fn higher(values: &Values, others: &Values) -> Values {
-    let is_higher = |(name, value): &(&String, &i64)| **value > others.get(*name).copied().unwrap_or(0);
-    values.iter().filter(is_higher).map(|(name, value)| (name.clone(), *value)).collect()
+    let is_higher =
+        |(name, value): &(&String, &i64)| **value > others.get(*name).copied().unwrap_or(0);
+    values
+        .iter()
+        .filter(is_higher)
+        .map(|(name, value)| (name.clone(), *value))
+        .collect()
 }
 
 fn next_history(seen: &Observation, is_shared: bool, skip_per_second: i64) -> History {
@@ -156,7 +177,9 @@ fn next_history(seen: &Observation, is_shared: bool, skip_per_second: i64) -> Hi
     // Not before the wait is over, since a restore may still be loading the counters.
     if let Some(since) = history.lost_since.take_if(|_| now >= history.wait_until) {
         let lost_ms = (now - since).max(0) + MARGIN_MS;
-        history.skipped = history.skipped.saturating_add(lost_ms.saturating_mul(skip_per_second) / 1000);
+        history.skipped = history
+            .skipped
+            .saturating_add(lost_ms.saturating_mul(skip_per_second) / 1000);
     }
     if silence >= RECORD_AFTER_MS {
         history.seen_at = now;
@@ -169,17 +192,32 @@ mod tests {
     use super::*;
 
     fn look(history: &History, fingerprint: &str, now: i64) -> History {
-        let seen = Observation { fingerprint: fingerprint.to_owned(), now, version: 1, history: history.clone() };
+        let seen = Observation {
+            fingerprint: fingerprint.to_owned(),
+            now,
+            version: 1,
+            history: history.clone(),
+        };
         next_history(&seen, true, 1000)
     }
 
     fn original() -> History {
-        History { fingerprints: vec!["original".to_owned()], seen_at: 50_000, ..History::default() }
+        History {
+            fingerprints: vec!["original".to_owned()],
+            seen_at: 50_000,
+            ..History::default()
+        }
     }
 
     #[test]
     fn a_database_that_is_looked_at_regularly_makes_nobody_wait() {
-        assert_eq!(look(&original(), "original", 51_000), History { seen_at: 51_000, ..original() });
+        assert_eq!(
+            look(&original(), "original", 51_000),
+            History {
+                seen_at: 51_000,
+                ..original()
+            }
+        );
     }
 
     #[test]
@@ -202,6 +240,12 @@ mod tests {
     fn primaries_behind_one_name_are_each_new_only_once() {
         let both = look(&look(&original(), "second", 51_000), "second", 53_500);
         let later = look(&look(&both, "original", 54_500), "second", 55_500);
-        assert_eq!(later, History { seen_at: 55_500, ..both });
+        assert_eq!(
+            later,
+            History {
+                seen_at: 55_500,
+                ..both
+            }
+        );
     }
 }

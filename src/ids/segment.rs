@@ -5,13 +5,13 @@ use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 
-use super::range::{MOST_KEYS, Range, Ranges, check_key};
+use super::range::{MAX_KEYS, Range, Ranges, check_key};
 use crate::api_error::Result;
 
 /// The step doubles while ranges go faster than this, and halves when one has lasted four times as long.
 /// So there are IDs in hand for minutes without the database.
 const RANGE_LIFE: Duration = Duration::from_mins(5);
-const LARGEST_STEP: i64 = 100_000_000;
+const MAX_STEP: i64 = 100_000_000;
 
 pub struct Segments {
     ranges: Arc<Ranges>,
@@ -39,22 +39,32 @@ impl Segments {
         // It grows as needed, and has room for every key however they fall among its shards.
         Self {
             ranges,
-            by_key: quick_cache::sync::Cache::with_weighter(16, 4 * MOST_KEYS as u64, quick_cache::UnitWeighter),
+            by_key: quick_cache::sync::Cache::with_weighter(
+                16,
+                4 * MAX_KEYS as u64,
+                quick_cache::UnitWeighter,
+            ),
         }
     }
 
     pub fn of(&self, key: &str) -> Result<Arc<Sequence>> {
         self.by_key.get_or_insert_with(key, || {
             let (in_hand, demand) = Default::default();
-            check_key(key)
-                .map(|()| Arc::new(Sequence { key: key.to_owned(), ranges: self.ranges.clone(), in_hand, demand }))
+            check_key(key).map(|()| {
+                Arc::new(Sequence {
+                    key: key.to_owned(),
+                    ranges: self.ranges.clone(),
+                    in_hand,
+                    demand,
+                })
+            })
         })
     }
 }
 
 fn next_step(last: Option<(i64, Duration)>, smallest: i64) -> i64 {
     match last {
-        Some((step, lasted)) if lasted < RANGE_LIFE => (step * 2).min(LARGEST_STEP),
+        Some((step, lasted)) if lasted < RANGE_LIFE => (step * 2).min(MAX_STEP),
         Some((step, lasted)) => {
             if lasted > 4 * RANGE_LIFE {
                 step / 2
@@ -95,7 +105,10 @@ impl Sequence {
     async fn fetch(&self) -> Result<()> {
         let mut demand = self.demand.lock().await;
         if self.in_hand.lock().spare.is_none() {
-            let step = next_step(demand.map(|(step, granted)| (step, granted.elapsed())), self.ranges.settings.step);
+            let step = next_step(
+                demand.map(|(step, granted)| (step, granted.elapsed())),
+                self.ranges.settings.step,
+            );
             let range = self.ranges.grant(&self.key, step).await?;
             (self.in_hand.lock().spare, *demand) = (Some(range), Some((step, Instant::now())));
         }
@@ -110,7 +123,15 @@ mod tests {
     #[test]
     fn the_step_follows_demand_within_its_bounds() {
         let after = |step, minutes| next_step(Some((step, Duration::from_mins(minutes))), 1000);
-        assert_eq!([next_step(None, 1000), after(4000, 1), after(4000, 10), after(4000, 30)], [1000, 8000, 4000, 2000]);
-        assert_eq!([after(1000, 30), after(LARGEST_STEP, 0)], [1000, LARGEST_STEP]);
+        assert_eq!(
+            [
+                next_step(None, 1000),
+                after(4000, 1),
+                after(4000, 10),
+                after(4000, 30)
+            ],
+            [1000, 8000, 4000, 2000]
+        );
+        assert_eq!([after(1000, 30), after(MAX_STEP, 0)], [1000, MAX_STEP]);
     }
 }

@@ -42,7 +42,13 @@ impl FromText for Start {
     const EXPECTED: &str = "a whole number from 0 to 9223372036854775807";
 
     fn parse(text: &str) -> Result<Self, Option<String>> {
-        text.trim().replace('_', "").parse().ok().filter(|start| *start >= 0).map(Self).ok_or(None)
+        text.trim()
+            .replace('_', "")
+            .parse()
+            .ok()
+            .filter(|start| *start >= 0)
+            .map(Self)
+            .ok_or(None)
     }
 }
 
@@ -60,15 +66,24 @@ impl IdSettings {
             datacenter: five_bits("datacenter").unwrap_or(0),
             worker: five_bits("worker"),
         };
-        if !(0..1 << TIME_BITS).contains(&(Timestamp::now().as_millisecond() - snowflake.epoch.as_millisecond())) {
+        if !(0..1 << TIME_BITS)
+            .contains(&(Timestamp::now().as_millisecond() - snowflake.epoch.as_millisecond()))
+        {
             ids.error("epoch", "`epoch` must be within the last 69 years");
         }
         let starts = ids.section("starts");
         let start_of = |(key, node): (&str, _)| {
-            super::check_key(key).map_err(|error| drop(starts.error(key, error.message))).ok()?;
-            starts.convert(key, node).map(|Start(start)| (key.to_owned(), start))
+            super::check_key(key)
+                .map_err(|error| drop(starts.error(key, error.message)))
+                .ok()?;
+            starts
+                .convert(key, node)
+                .map(|Start(start)| (key.to_owned(), start))
         };
-        let above_zero = |key, default| ids.optional(key).map_or(default, |number: NonZeroU32| number.get().into());
+        let above_zero = |key, default| {
+            ids.optional(key)
+                .map_or(default, |number: NonZeroU32| number.get().into())
+        };
         let ranges = RangeSettings {
             start: ids.or("start", Start(1)).0,
             starts: starts.named().into_iter().filter_map(start_of).collect(),

@@ -17,7 +17,7 @@ use tokio::sync::OnceCell;
 use super::ceilings::Ceilings;
 use super::recovery::Recovery;
 use super::settings::SnowflakeSettings;
-use super::timeline::{LARGEST_STEP, Pause, SEQUENCE_BITS, TIME_BITS, Timeline};
+use super::timeline::{MAX_STEP, Pause, SEQUENCE_BITS, TIME_BITS, Timeline};
 use crate::api_error::{ApiError, Result};
 use crate::store::{Database, Store};
 use crate::telemetry::metrics::CLOCK_STEPS;
@@ -63,7 +63,11 @@ pub struct Decoded {
 }
 
 impl Snowflake {
-    pub(super) fn new(settings: SnowflakeSettings, database: Arc<Database>, recovery: Arc<Recovery>) -> Self {
+    pub(super) fn new(
+        settings: SnowflakeSettings,
+        database: Arc<Database>,
+        recovery: Arc<Recovery>,
+    ) -> Self {
         Self {
             settings,
             epoch: settings.epoch.as_millisecond(),
@@ -84,7 +88,9 @@ impl Snowflake {
         if timeline.observe(self.now()) {
             CLOCK_STEPS.inc();
         }
-        timeline.next().map(|next| next >> SEQUENCE_BITS << 22 | *node << SEQUENCE_BITS | (next % (1 << SEQUENCE_BITS)))
+        timeline.next().map(|next| {
+            next >> SEQUENCE_BITS << 22 | *node << SEQUENCE_BITS | (next % (1 << SEQUENCE_BITS))
+        })
     }
 
     pub async fn next(self: &Arc<Self>) -> Result<i64> {
@@ -117,11 +123,17 @@ impl Snowflake {
 
     /// A file has one gateway, and that needs no other worker id than the first.
     fn fixed_worker(&self) -> Option<i64> {
-        self.settings.worker.or((!self.database.is_shared()).then_some(0))
+        self.settings
+            .worker
+            .or((!self.database.is_shared()).then_some(0))
     }
 
     fn length(&self) -> i64 {
-        if self.fixed_worker().is_some() { FIXED_LEASE } else { LEASE }
+        if self.fixed_worker().is_some() {
+            FIXED_LEASE
+        } else {
+            LEASE
+        }
     }
 
     fn counter(&self, worker: i64) -> String {
@@ -129,7 +141,9 @@ impl Snowflake {
     }
 
     async fn ceilings(&self, store: &Store) -> Result<&Ceilings> {
-        self.ceilings.get_or_try_init(|| Ceilings::load("snowflake", store)).await
+        self.ceilings
+            .get_or_try_init(|| Ceilings::load("snowflake", store))
+            .await
     }
 
     async fn keep_renewed(self: Arc<Self>) {
@@ -144,7 +158,9 @@ impl Snowflake {
     async fn check_lease(&self) -> Result<()> {
         let store = self.database.open().await?;
         let mut lease = self.lease.lock().await;
-        let Lease::Held { worker, ceiling } = *lease else { return Ok(()) };
+        let Lease::Held { worker, ceiling } = *lease else {
+            return Ok(());
+        };
         let name = self.counter(worker);
         let stored = store.read().await?.counter(&name).await?.unwrap_or(0);
         if stored < ceiling {
@@ -153,7 +169,9 @@ impl Snowflake {
             let mut session = store.write_urgently().await?;
             session.raise_counter(&name, ceiling).await?;
             session.commit().await?;
-            log::warn!("the database has gone back, so the lease of Snowflake worker id {worker} is stored again");
+            log::warn!(
+                "the database has gone back, so the lease of Snowflake worker id {worker} is stored again"
+            );
         } else if stored > ceiling && self.fixed_worker().is_none() {
             self.timeline.lock().0.ceiling = 0;
             *lease = Lease::Lost;
@@ -173,7 +191,9 @@ impl Snowflake {
         let mut lease = self.lease.lock().await;
         match *lease {
             Lease::Released => return Err(ApiError::unavailable("the gateway is stopping")),
-            Lease::Held { ceiling, .. } if ceiling >= self.next_time() + wanted => return Ok(false),
+            Lease::Held { ceiling, .. } if ceiling >= self.next_time() + wanted => {
+                return Ok(false);
+            }
             Lease::Held { worker, ceiling } => {
                 if let Some(renewed) = self.claim(store, worker, Some(ceiling)).await? {
                     *lease = renewed;
@@ -184,7 +204,9 @@ impl Snowflake {
         }
         self.recovery.wait(store).await?;
         // A fixed worker id is tried again after a race with a gateway that has the same.
-        let mut workers: Vec<_> = self.fixed_worker().map_or_else(|| (0..WORKERS).collect(), |worker| vec![worker; 3]);
+        let mut workers: Vec<_> = self
+            .fixed_worker()
+            .map_or_else(|| (0..WORKERS).collect(), |worker| vec![worker; 3]);
         workers.shuffle(&mut rand::rng());
         for worker in workers {
             if let Some(claimed) = self.claim(store, worker, None).await? {
@@ -198,7 +220,12 @@ impl Snowflake {
 
     /// Takes the next stretch of a worker id's times, unless another gateway has it.
     /// `own_ceiling` is where the last stretch ends, if that is ours.
-    async fn claim(&self, store: &Store, worker: i64, own_ceiling: Option<i64>) -> Result<Option<Lease>> {
+    async fn claim(
+        &self,
+        store: &Store,
+        worker: i64,
+        own_ceiling: Option<i64>,
+    ) -> Result<Option<Lease>> {
         let name = self.counter(worker);
         let ceilings = self.ceilings(store).await?;
         let mut session = store.write_urgently().await?;
@@ -208,12 +235,14 @@ impl Snowflake {
         let is_own = own_ceiling.is_some_and(|own| floor <= own);
         if !is_own && floor > now && self.fixed_worker().is_none() {
             return Ok(None);
-        } else if !is_own && floor - now > LARGEST_STEP {
+        } else if !is_own && floor - now > MAX_STEP {
             return Err(clock_behind(floor - now));
         }
         let ceiling = (now + self.length()).max(floor.max(self.next_time()) + 100);
         if ceiling >= 1 << TIME_BITS {
-            return Err(ApiError::unavailable("Snowflake's 69 years since `ids.epoch` are over"));
+            return Err(ApiError::unavailable(
+                "Snowflake's 69 years since `ids.epoch` are over",
+            ));
         }
         let is_claimed = session.move_counter(&name, stored, ceiling).await?;
         session.commit().await?;
@@ -234,7 +263,9 @@ impl Snowflake {
 
     /// Hands back the times that were not used, so that the worker id is free at once.
     pub async fn release(&self) -> Result<()> {
-        let Lease::Held { worker, ceiling } = std::mem::replace(&mut *self.lease.lock().await, Lease::Released) else {
+        let Lease::Held { worker, ceiling } =
+            std::mem::replace(&mut *self.lease.lock().await, Lease::Released)
+        else {
             return Ok(());
         };
         let first_unused = {
@@ -244,19 +275,37 @@ impl Snowflake {
         };
         let name = self.counter(worker);
         let store = self.database.open().await?;
-        self.ceilings(store).await?.hand_back(name.clone(), ceiling, first_unused).await;
+        self.ceilings(store)
+            .await?
+            .hand_back(name.clone(), ceiling, first_unused)
+            .await;
         let mut session = store.write_urgently().await?;
-        session.move_counter(&name, Some(ceiling), first_unused).await?;
+        session
+            .move_counter(&name, Some(ceiling), first_unused)
+            .await?;
         Ok(session.commit().await?)
     }
 
     pub fn decode(&self, id: &str) -> Result<Decoded> {
-        let not_an_id = || ApiError::bad_request("a Snowflake ID is a whole number from 0 to 9223372036854775807");
-        let id = id.parse::<i64>().ok().filter(|id| *id >= 0).ok_or_else(not_an_id)?;
-        let (time, node) =
-            (Timestamp::from_millisecond((id >> 22) + self.epoch).map_err(|_| not_an_id())?, id >> SEQUENCE_BITS);
-        let (datacenter, worker) = (node / WORKERS % WORKERS, node % WORKERS);
-        Ok(Decoded { id: id.to_string(), time, datacenter, worker, sequence: id % (1 << SEQUENCE_BITS) })
+        let not_an_id = || {
+            ApiError::bad_request("a Snowflake ID is a whole number from 0 to 9223372036854775807")
+        };
+        let id = id
+            .parse::<i64>()
+            .ok()
+            .filter(|id| *id >= 0)
+            .ok_or_else(not_an_id)?;
+        let time = Timestamp::from_millisecond((id >> 22) + self.epoch).map_err(|_| not_an_id())?;
+        let node = id >> SEQUENCE_BITS;
+        let datacenter = node / WORKERS % WORKERS;
+        let worker = node % WORKERS;
+        Ok(Decoded {
+            id: id.to_string(),
+            time,
+            datacenter,
+            worker,
+            sequence: id % (1 << SEQUENCE_BITS),
+        })
     }
 }
 

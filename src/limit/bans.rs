@@ -58,7 +58,12 @@ impl Bans {
         if let Some(network) = parse_network(&ban.key).filter(|_| ban.limiter.is_none()) {
             let prefix = (network.addr().is_ipv4(), network.prefix_len());
             self.prefixes.rcu(|known| {
-                known.iter().copied().filter(|known| *known != prefix).chain([prefix]).collect::<Vec<_>>()
+                known
+                    .iter()
+                    .copied()
+                    .filter(|known| *known != prefix)
+                    .chain([prefix])
+                    .collect::<Vec<_>>()
             });
         }
         self.all.pin().insert(id, ban);
@@ -70,13 +75,20 @@ impl Bans {
         self.all.pin().retain(|_, ban| ban.until > now);
         self.has_any.store(!self.all.is_empty(), Ordering::SeqCst);
         // One may have been added between the count and the store.
-        self.has_any.fetch_or(!self.all.is_empty(), Ordering::SeqCst);
+        self.has_any
+            .fetch_or(!self.all.is_empty(), Ordering::SeqCst);
         BANS.set(self.all.len() as i64);
     }
 
     pub fn list(&self) -> Vec<Ban> {
         let now = Timestamp::now();
-        let mut bans: Vec<_> = self.all.pin().values().filter(|ban| ban.until > now).cloned().collect();
+        let mut bans: Vec<_> = self
+            .all
+            .pin()
+            .values()
+            .filter(|ban| ban.until > now)
+            .cloned()
+            .collect();
         bans.sort_by_key(|ban| ban.until);
         bans
     }
@@ -89,13 +101,16 @@ impl Bans {
             .iter()
             .filter(|(is_v4, _)| *is_v4 == ip.is_ipv4())
             .filter_map(|(_, length)| IpNet::new(ip, *length).ok());
-        networks.filter_map(|network| self.time_left(network_key(network), None)).max()
+        networks
+            .filter_map(|network| self.time_left(network_key(network), None))
+            .max()
     }
 
     /// How much longer a limiter's key is banned for.
     pub fn of_key(&self, key: &Key, limiter: &CompactString) -> Option<Duration> {
         self.has_any.load(Ordering::Relaxed).then_some(())?;
-        self.time_left(key.clone(), Some(limiter.clone())).max(self.time_left(key.clone(), None))
+        self.time_left(key.clone(), Some(limiter.clone()))
+            .max(self.time_left(key.clone(), None))
     }
 
     fn time_left(&self, key: Key, limiter: Option<CompactString>) -> Option<Duration> {

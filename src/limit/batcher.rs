@@ -62,7 +62,9 @@ impl RedisBatcher {
         let queue = match urgency {
             Urgency::Now => &mut queues.now,
             Urgency::Soon => {
-                queues.soon_due.get_or_insert_with(|| Instant::now() + GATHER);
+                queues
+                    .soon_due
+                    .get_or_insert_with(|| Instant::now() + GATHER);
                 &mut queues.soon
             }
         };
@@ -85,7 +87,9 @@ impl RedisBatcher {
         loop {
             let now = Instant::now();
             while let Some((slot, call)) = renewals.pop_due(now) {
-                if let Some(Some(urgency)) = limits.with_shared(&slot, |shared, _| shared.renew(call)) {
+                if let Some(Some(urgency)) =
+                    limits.with_shared(&slot, |shared, _| shared.renew(call))
+                {
                     self.push(slot, urgency);
                 }
             }
@@ -115,11 +119,18 @@ impl RedisBatcher {
     fn batch_due(&self, in_flight: usize, sent_at: Instant) -> Option<Instant> {
         let queues = &mut *self.queues.lock();
         queues.is_calling = in_flight > 0;
-        let earliest = if in_flight == 0 { sent_at } else { sent_at + OVERLAP_AFTER };
+        let earliest = if in_flight == 0 {
+            sent_at
+        } else {
+            sent_at + OVERLAP_AFTER
+        };
         if !queues.now.is_empty() {
             return Some(earliest);
         }
-        queues.soon_due.filter(|_| in_flight < MAX_BACKGROUND_BATCHES).map(|due| due.max(earliest))
+        queues
+            .soon_due
+            .filter(|_| in_flight < MAX_BACKGROUND_BATCHES)
+            .map(|due| due.max(earliest))
     }
 
     fn take_batch(&self) -> Vec<Slot> {
@@ -133,7 +144,13 @@ impl RedisBatcher {
         slots
     }
 
-    fn end_calls(&self, limits: &Limits, batch: Batch, answers: Vec<Option<Answer>>, renewals: &mut Renewals) {
+    fn end_calls(
+        &self,
+        limits: &Limits,
+        batch: Batch,
+        answers: Vec<Option<Answer>>,
+        renewals: &mut Renewals,
+    ) {
         let now = limits.now();
         let mode = limits.outage_mode();
         let answered_at = Instant::now();
@@ -166,34 +183,67 @@ fn begin_calls(limits: &Limits, redis: &Redis, slots: Vec<Slot>) -> Vec<Batch> {
             limits.note_change(slot.kind);
             continue;
         }
-        let known =
-            batches.iter().position(|(batch, _)| batch.kind == slot.kind && Arc::ptr_eq(&batch.server, &server));
+        let known = batches
+            .iter()
+            .position(|(batch, _)| batch.kind == slot.kind && Arc::ptr_eq(&batch.server, &server));
         let (batch, redis_now) = match known {
             Some(at) => &mut batches[at],
             None => {
                 let redis_now = limits.redis_time(&server).unwrap_or(now.wall);
-                batches.push_mut((Batch { server, kind: slot.kind, calls: Vec::new() }, redis_now))
+                batches.push_mut((
+                    Batch {
+                        server,
+                        kind: slot.kind,
+                        calls: Vec::new(),
+                    },
+                    redis_now,
+                ))
             }
         };
-        if let Some(Some(call)) = limits.with_shared(&slot, |shared, own| shared.ask(own, now, *redis_now, mode)) {
+        if let Some(Some(call)) =
+            limits.with_shared(&slot, |shared, own| shared.ask(own, now, *redis_now, mode))
+        {
             batch.calls.push((slot, call));
         }
     }
-    batches.into_iter().map(|(batch, _)| batch).filter(|batch| !batch.calls.is_empty()).collect()
+    batches
+        .into_iter()
+        .map(|(batch, _)| batch)
+        .filter(|batch| !batch.calls.is_empty())
+        .collect()
 }
 
 /// Returns an answer for each call that had one.
 async fn send(limits: &Limits, redis: &Redis, batch: Batch) -> (Batch, Vec<Option<Answer>>) {
-    let questions: Vec<_> = batch.calls.iter().map(|(slot, call)| (slot, &call.question)).collect();
-    let run = |questions| script::run(redis, &batch.server, limits.caller(redis, &batch.server), batch.kind, questions);
-    let together = if redis.is_sharded() { Err(CallError::CrossSlot) } else { run(&questions).await };
+    let questions: Vec<_> = batch
+        .calls
+        .iter()
+        .map(|(slot, call)| (slot, &call.question))
+        .collect();
+    let run = |questions| {
+        script::run(
+            redis,
+            &batch.server,
+            limits.caller(redis, &batch.server),
+            batch.kind,
+            questions,
+        )
+    };
+    let together = if redis.is_sharded() {
+        Err(CallError::CrossSlot)
+    } else {
+        run(&questions).await
+    };
     let answers = match together {
         Ok(answers) => answers.into_iter().map(Some).collect(),
         Err(CallError::Failed) => vec![None; questions.len()],
         // Each key goes alone, in one pipeline.
         Err(CallError::CrossSlot) => {
             let results = join_all(questions.chunks(1).map(run)).await;
-            results.into_iter().map(|result| result.ok()?.pop()).collect()
+            results
+                .into_iter()
+                .map(|result| result.ok()?.pop())
+                .collect()
         }
     };
     (batch, answers)
@@ -210,11 +260,18 @@ impl Renewals {
 
     fn pop_due(&mut self, now: Instant) -> Option<(Slot, u64)> {
         let mut queues = [&mut self.leases, &mut self.slots].into_iter();
-        queues.find_map(|queue| queue.pop_front_if(|(due, ..)| *due <= now)).map(|(_, slot, call)| (slot, call))
+        queues
+            .find_map(|queue| queue.pop_front_if(|(due, ..)| *due <= now))
+            .map(|(_, slot, call)| (slot, call))
     }
 
     /// A little late, so that several go together.
     fn next_due(&self) -> Option<Instant> {
-        self.leases.front().into_iter().chain(self.slots.front()).map(|(due, ..)| *due + GATHER).min()
+        self.leases
+            .front()
+            .into_iter()
+            .chain(self.slots.front())
+            .map(|(due, ..)| *due + GATHER)
+            .min()
     }
 }

@@ -134,9 +134,15 @@ pub struct Permit {
 
 impl Breaker {
     pub fn new(name: &str) -> Self {
-        let (state, calls) = (Gauges::new(&BREAKER_STATE, name), Counters::new(&BREAKER_CALLS, name));
+        let state = Gauges::new(&BREAKER_STATE, name);
+        let calls = Counters::new(&BREAKER_CALLS, name);
         state.with(&[]);
-        Self { name: name.to_owned(), machine: Mutex::default(), state, calls }
+        Self {
+            name: name.to_owned(),
+            machine: Mutex::default(),
+            state,
+            calls,
+        }
     }
 
     /// The error is how long the breaker will stay open.
@@ -148,7 +154,11 @@ impl Breaker {
     ) -> Result<Permit, Duration> {
         let admitted = self.change(|machine| {
             let trial = machine.admit(settings, upload, now)?;
-            Ok(Permit { breaker: self.clone(), round: machine.round, trial })
+            Ok(Permit {
+                breaker: self.clone(),
+                round: machine.round,
+                trial,
+            })
         });
         admitted.inspect_err(|_| self.calls.with(&["refused"]).inc())
     }
@@ -179,7 +189,10 @@ impl Breaker {
         if level != before.0 {
             self.state.with(&[]).set(level.into());
             match (machine.forced, machine.phase, &machine.opening) {
-                (Forced::Open, ..) => log::warn!("circuit breaker `{}` is open: an operator holds it open", self.name),
+                (Forced::Open, ..) => log::warn!(
+                    "circuit breaker `{}` is open: an operator holds it open",
+                    self.name
+                ),
                 (_, Phase::Open { .. }, Some(opening)) => {
                     log::warn!("circuit breaker `{}` is open: {}", self.name, opening.cause);
                 }
@@ -194,13 +207,33 @@ impl Permit {
     /// The answer's head is good, and its body is still to come.
     pub fn note_head(&self, took: Duration, now: Instant) {
         let Some(call) = self.trial else { return };
-        if let Some(trial) = self.breaker.machine.lock().trials.iter_mut().find(|trial| trial.call == call) {
+        if let Some(trial) = self
+            .breaker
+            .machine
+            .lock()
+            .trials
+            .iter_mut()
+            .find(|trial| trial.call == call)
+        {
             trial.head = Some((now, took));
         }
     }
 
-    pub fn report(mut self, settings: &BreakerSettings, failure: Option<Failure>, took: Duration, now: Instant) {
-        self.breaker.calls.with(&[if failure.is_some() { "failure" } else { "success" }]).inc();
+    pub fn report(
+        mut self,
+        settings: &BreakerSettings,
+        failure: Option<Failure>,
+        took: Duration,
+        now: Instant,
+    ) {
+        self.breaker
+            .calls
+            .with(&[if failure.is_some() {
+                "failure"
+            } else {
+                "success"
+            }])
+            .inc();
         let trial = self.trial.take();
         self.breaker.change(|machine| {
             let counts = match trial {
@@ -251,7 +284,10 @@ impl Machine {
             Some(failure) => cause += &format!("; the last failure was {}", failure.reason()),
             None => {}
         }
-        self.opening = Some(Opening { cause, time: jiff::Timestamp::now() });
+        self.opening = Some(Opening {
+            cause,
+            time: jiff::Timestamp::now(),
+        });
         self.enter(Phase::Open { since });
     }
 
@@ -266,7 +302,10 @@ impl Machine {
         if let (Phase::HalfOpen { since }, Some(longest)) = (self.phase, settings.longest_half_open)
             && now >= since + longest
         {
-            self.open(format!("its trial calls took over {longest:?}"), since + longest);
+            self.open(
+                format!("its trial calls took over {longest:?}"),
+                since + longest,
+            );
         }
         if matches!(self.phase, Phase::Open { since } if now >= since + settings.open_for) {
             self.enter(Phase::HalfOpen { since: now });
@@ -275,10 +314,17 @@ impl Machine {
             _ if self.forced == Forced::Open => Err(settings.open_for),
             Phase::Closed => Ok(None),
             Phase::Open { since } => Err(since + settings.open_for - now),
-            Phase::HalfOpen { .. } if self.places_taken(settings, now) >= settings.trials => Err(Duration::ZERO),
+            Phase::HalfOpen { .. } if self.places_taken(settings, now) >= settings.trials => {
+                Err(Duration::ZERO)
+            }
             Phase::HalfOpen { .. } => {
                 self.next_call += 1;
-                self.trials.push(Trial { call: self.next_call, began: now, upload: upload.cloned(), head: None });
+                self.trials.push(Trial {
+                    call: self.next_call,
+                    began: now,
+                    upload: upload.cloned(),
+                    head: None,
+                });
                 Ok(Some(self.next_call))
             }
         }
@@ -286,9 +332,17 @@ impl Machine {
 
     /// An answer may stream for hours, so a trial passes once its body has flowed for a while.
     fn pass_streaming_trials(&mut self, settings: &BreakerSettings, now: Instant) {
-        let has_passed = |trial: &Trial| trial.head.is_some_and(|(at, _)| now >= at + MAX_TRIAL_TRANSFER);
+        let has_passed = |trial: &Trial| {
+            trial
+                .head
+                .is_some_and(|(at, _)| now >= at + MAX_TRIAL_TRANSFER)
+        };
         while let Some(position) = self.trials.iter().position(has_passed) {
-            let took = self.trials.swap_remove(position).head.map_or(Duration::ZERO, |(_, took)| took);
+            let took = self
+                .trials
+                .swap_remove(position)
+                .head
+                .map_or(Duration::ZERO, |(_, took)| took);
             self.record(settings, None, took, now);
         }
     }
@@ -297,27 +351,50 @@ impl Machine {
         // While most calls that end succeed, one that goes on and on is more likely a long poll than a failure.
         let is_answering = self.total.calls > 2 * self.total.failures;
         let gives_way = |trial: &Trial| {
-            let is_slow_upload = trial.upload.as_ref().is_some_and(|upload| upload.waited(now) >= MAX_TRIAL_TRANSFER);
+            let is_slow_upload = trial
+                .upload
+                .as_ref()
+                .is_some_and(|upload| upload.waited(now) >= MAX_TRIAL_TRANSFER);
             is_slow_upload || (is_answering && now >= trial.began + MAX_TRIAL_WAIT)
         };
         let under_way = self.trials.iter().filter(|trial| !gives_way(trial)).count();
         // Where any failure opens it again, nothing is certain before the last trial. A success then makes room for
         // another call, so that no one trial has to be waited for.
-        let finished = if settings.consecutive_failures.is_some() { 0 } else { self.total.calls };
+        let finished = if settings.consecutive_failures.is_some() {
+            0
+        } else {
+            self.total.calls
+        };
         finished + under_way as u32
     }
 
     /// Returns whether the trial was still awaited.
     fn end_trial(&mut self, call: u64) -> bool {
         let position = self.trials.iter().position(|trial| trial.call == call);
-        position.map(|position| self.trials.swap_remove(position)).is_some()
+        position
+            .map(|position| self.trials.swap_remove(position))
+            .is_some()
     }
 
-    fn record(&mut self, settings: &BreakerSettings, failure: Option<Failure>, took: Duration, now: Instant) {
+    fn record(
+        &mut self,
+        settings: &BreakerSettings,
+        failure: Option<Failure>,
+        took: Duration,
+        now: Instant,
+    ) {
         let is_trial = self.phase != Phase::Closed;
-        let call = Tally { calls: 1, failures: failure.is_some().into(), slow: (took > settings.slow_after).into() };
+        let call = Tally {
+            calls: 1,
+            failures: failure.is_some().into(),
+            slow: (took > settings.slow_after).into(),
+        };
         self.add(settings, call, is_trial, now);
-        self.failures_in_a_row = if failure.is_some() { self.failures_in_a_row.saturating_add(1) } else { 0 };
+        self.failures_in_a_row = if failure.is_some() {
+            self.failures_in_a_row.saturating_add(1)
+        } else {
+            0
+        };
         self.last_failure = failure.or(self.last_failure);
         if is_trial {
             self.judge_trials(settings, now);
@@ -327,10 +404,19 @@ impl Machine {
     }
 
     fn judge_window(&mut self, settings: &BreakerSettings, now: Instant) {
-        let enough_calls =
-            if settings.is_time_based { settings.minimum_calls } else { settings.minimum_calls.min(settings.window) };
-        if settings.consecutive_failures.is_some_and(|max| self.failures_in_a_row >= max) {
-            self.open(format!("{} in a row failed", calls(self.failures_in_a_row)), now);
+        let enough_calls = if settings.is_time_based {
+            settings.minimum_calls
+        } else {
+            settings.minimum_calls.min(settings.window)
+        };
+        if settings
+            .consecutive_failures
+            .is_some_and(|max| self.failures_in_a_row >= max)
+        {
+            self.open(
+                format!("{} in a row failed", calls(self.failures_in_a_row)),
+                now,
+            );
         } else if self.total.calls >= enough_calls
             && let Some(cause) = self.total.rate_reached(settings)
         {
@@ -340,8 +426,15 @@ impl Machine {
 
     fn judge_trials(&mut self, settings: &BreakerSettings, now: Instant) {
         let left = settings.trials.saturating_sub(self.total.calls);
-        let at_best = Tally { calls: self.total.calls + left, ..self.total };
-        let at_worst = Tally { failures: at_best.failures + left, slow: at_best.slow + left, ..at_best };
+        let at_best = Tally {
+            calls: self.total.calls + left,
+            ..self.total
+        };
+        let at_worst = Tally {
+            failures: at_best.failures + left,
+            slow: at_best.slow + left,
+            ..at_best
+        };
         let opens_again = |tally: Tally| match settings.consecutive_failures {
             Some(_) if tally.failures > 0 => Some("a call failed".to_owned()),
             _ => tally.rate_reached(settings),
@@ -355,32 +448,51 @@ impl Machine {
 
     fn add(&mut self, settings: &BreakerSettings, call: Tally, is_trial: bool, now: Instant) {
         let age = |part: &(Instant, Tally)| now.saturating_duration_since(part.0).as_secs();
-        let (began, part) =
-            self.window.pop_back_if(|last| settings.is_time_based && age(last) == 0).unwrap_or((now, Tally::default()));
-        self.window.push_back((began, part.combine(call, u32::saturating_add)));
+        let (began, part) = self
+            .window
+            .pop_back_if(|last| settings.is_time_based && age(last) == 0)
+            .unwrap_or((now, Tally::default()));
+        self.window
+            .push_back((began, part.combine(call, u32::saturating_add)));
         self.total = self.total.combine(call, u32::saturating_add);
         let has_left = |oldest: &(Instant, Tally), total: Tally| match settings.is_time_based {
             true => age(oldest) >= settings.window.into(),
             false => total.calls > settings.window,
         };
-        while let Some((_, oldest)) = self.window.pop_front_if(|oldest| !is_trial && has_left(oldest, self.total)) {
+        while let Some((_, oldest)) = self
+            .window
+            .pop_front_if(|oldest| !is_trial && has_left(oldest, self.total))
+        {
             self.total = self.total.combine(oldest, u32::saturating_sub);
         }
     }
 }
 
 fn calls(count: u32) -> String {
-    if count == 1 { "1 call".to_owned() } else { format!("{count} calls") }
+    if count == 1 {
+        "1 call".to_owned()
+    } else {
+        format!("{count} calls")
+    }
 }
 
 impl Tally {
     /// In words, the rate that opens a breaker.
     fn rate_reached(self, settings: &BreakerSettings) -> Option<String> {
-        let reaches = |count: u32, rate: f64| f64::from(count) >= rate * f64::from(self.calls) - 1e-9;
-        if settings.failure_rate.is_some_and(|rate| reaches(self.failures, rate)) {
+        let reaches =
+            |count: u32, rate: f64| f64::from(count) >= rate * f64::from(self.calls) - 1e-9;
+        if settings
+            .failure_rate
+            .is_some_and(|rate| reaches(self.failures, rate))
+        {
             Some(format!("{} of {} failed", self.failures, calls(self.calls)))
         } else if reaches(self.slow, settings.slow_rate) {
-            Some(format!("{} of {} took over {:?}", self.slow, calls(self.calls), settings.slow_after))
+            Some(format!(
+                "{} of {} took over {:?}",
+                self.slow,
+                calls(self.calls),
+                settings.slow_after
+            ))
         } else {
             None
         }
@@ -414,9 +526,18 @@ mod tests {
     };
 
     /// Plays calls that are `f`ailed, `s`low or `o`k, and returns the state after them.
-    fn play(breaker: &Arc<Breaker>, settings: &BreakerSettings, now: Instant, calls: &str) -> &'static str {
+    fn play(
+        breaker: &Arc<Breaker>,
+        settings: &BreakerSettings,
+        now: Instant,
+        calls: &str,
+    ) -> &'static str {
         for call in calls.chars() {
-            let took = if call == 's' { SECOND * 2 } else { Duration::ZERO };
+            let took = if call == 's' {
+                SECOND * 2
+            } else {
+                Duration::ZERO
+            };
             breaker.admit(settings, None, now).unwrap().report(
                 settings,
                 (call == 'f').then_some(Failure::UpstreamBroke),
@@ -429,10 +550,14 @@ mod tests {
 
     #[test]
     fn it_opens_on_the_rate_in_its_window_and_trials_decide_what_follows() {
-        let (breaker, start) = (Arc::new(Breaker::new("rate")), Instant::now());
+        let breaker = Arc::new(Breaker::new("rate"));
+        let start = Instant::now();
         assert_eq!(play(&breaker, &RATE, start, "fooofooof"), "closed");
         assert_eq!(play(&breaker, &RATE, start, "f"), "open");
-        assert_eq!(breaker.admit(&RATE, None, start + SECOND).err(), Some(SECOND * 9));
+        assert_eq!(
+            breaker.admit(&RATE, None, start + SECOND).err(),
+            Some(SECOND * 9)
+        );
         assert_eq!(play(&breaker, &RATE, start + SECOND * 10, "of"), "open");
         assert_eq!(play(&breaker, &RATE, start + SECOND * 20, "o"), "half-open");
         assert_eq!(play(&breaker, &RATE, start + SECOND * 20, "o"), "closed");
@@ -441,30 +566,54 @@ mod tests {
 
     #[test]
     fn a_time_window_forgets_old_calls() {
-        let (breaker, start) = (Arc::new(Breaker::new("time")), Instant::now());
-        let settings = BreakerSettings { is_time_based: true, minimum_calls: 4, ..RATE };
+        let breaker = Arc::new(Breaker::new("time"));
+        let start = Instant::now();
+        let settings = BreakerSettings {
+            is_time_based: true,
+            minimum_calls: 4,
+            ..RATE
+        };
         assert_eq!(play(&breaker, &settings, start, "fff"), "closed");
-        assert_eq!(play(&breaker, &settings, start + SECOND * 4, "ooof"), "closed");
+        assert_eq!(
+            play(&breaker, &settings, start + SECOND * 4, "ooof"),
+            "closed"
+        );
         assert_eq!(play(&breaker, &settings, start + SECOND * 7, "ff"), "open");
     }
 
     #[test]
     fn scattered_failures_are_not_consecutive() {
-        let (breaker, now) = (Arc::new(Breaker::new("run")), Instant::now());
-        let settings = BreakerSettings { failure_rate: None, consecutive_failures: Some(3), ..RATE };
+        let breaker = Arc::new(Breaker::new("run"));
+        let now = Instant::now();
+        let settings = BreakerSettings {
+            failure_rate: None,
+            consecutive_failures: Some(3),
+            ..RATE
+        };
         assert_eq!(play(&breaker, &settings, now, "foff"), "closed");
         assert_eq!(play(&breaker, &settings, now, "f"), "open");
     }
 
     #[test]
     fn an_abandoned_trial_frees_its_place_and_a_hung_one_runs_out_of_time() {
-        let (breaker, start) = (Arc::new(Breaker::new("trial")), Instant::now());
-        let settings = BreakerSettings { trials: 1, longest_half_open: Some(SECOND * 5), ..RATE };
+        let breaker = Arc::new(Breaker::new("trial"));
+        let start = Instant::now();
+        let settings = BreakerSettings {
+            trials: 1,
+            longest_half_open: Some(SECOND * 5),
+            ..RATE
+        };
         play(&breaker, &settings, start, "ffff");
         drop(breaker.admit(&settings, None, start + SECOND * 10).unwrap());
         let hung = breaker.admit(&settings, None, start + SECOND * 10).unwrap();
-        assert_eq!(breaker.admit(&settings, None, start + SECOND * 11).err(), Some(Duration::ZERO));
-        assert_eq!(breaker.admit(&settings, None, start + SECOND * 16).err(), Some(SECOND * 9));
+        assert_eq!(
+            breaker.admit(&settings, None, start + SECOND * 11).err(),
+            Some(Duration::ZERO)
+        );
+        assert_eq!(
+            breaker.admit(&settings, None, start + SECOND * 16).err(),
+            Some(SECOND * 9)
+        );
         hung.report(&settings, None, Duration::ZERO, start + SECOND * 17);
         assert_eq!(breaker.status().state, "open");
     }
@@ -480,8 +629,11 @@ mod tests {
     #[test]
     fn trials_end_as_soon_as_the_rest_cannot_change_the_result() {
         let settings = BreakerSettings { trials: 10, ..RATE };
-        for (undecided, last, state) in [("ooooo", "o", "closed"), ("ffff", "f", "open"), ("ofofofofo", "o", "closed")]
-        {
+        for (undecided, last, state) in [
+            ("ooooo", "o", "closed"),
+            ("ffff", "f", "open"),
+            ("ofofofofo", "o", "closed"),
+        ] {
             let (breaker, now) = opened(&settings);
             assert_eq!(play(&breaker, &settings, now, undecided), "half-open");
             assert_eq!(play(&breaker, &settings, now, last), state);
@@ -503,7 +655,9 @@ mod tests {
     fn long_polls_among_the_trials_give_way_once_others_have_passed() {
         let settings = BreakerSettings { trials: 10, ..RATE };
         let (breaker, now) = opened(&settings);
-        let _polls: Vec<_> = (0..5).map(|_| breaker.admit(&settings, None, now).unwrap()).collect();
+        let _polls: Vec<_> = (0..5)
+            .map(|_| breaker.admit(&settings, None, now).unwrap())
+            .collect();
         assert_eq!(play(&breaker, &settings, now, "ooooo"), "half-open");
         assert!(breaker.admit(&settings, None, now + SECOND).is_err());
         assert_eq!(play(&breaker, &settings, now + SECOND * 2, "o"), "closed");

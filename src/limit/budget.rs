@@ -6,14 +6,14 @@ use parking_lot::Mutex;
 
 /// Retries a second that need no traffic behind them, for quiet routes.
 const FREE_PER_SECOND: f64 = 10.0;
-const MOST_SAVED: f64 = 100.0;
+const MAX_SAVED: f64 = 100.0;
 
 #[derive(Default)]
 pub struct RetryBudget(Mutex<State>);
 
 #[derive(Default)]
 struct State {
-    /// Below the full [`MOST_SAVED`].
+    /// Below the full [`MAX_SAVED`].
     spent: f64,
     last_withdrawal: Option<Instant>,
 }
@@ -27,10 +27,11 @@ impl RetryBudget {
 
     pub fn withdraw(&self, now: Instant) -> bool {
         let state = &mut *self.0.lock();
-        let elapsed =
-            state.last_withdrawal.replace(now).map_or(0.0, |last| now.saturating_duration_since(last).as_secs_f64());
+        let elapsed = state.last_withdrawal.replace(now).map_or(0.0, |last| {
+            now.saturating_duration_since(last).as_secs_f64()
+        });
         state.spent = (state.spent - elapsed * FREE_PER_SECOND).max(0.0);
-        let is_covered = state.spent + 1.0 <= MOST_SAVED;
+        let is_covered = state.spent + 1.0 <= MAX_SAVED;
         state.spent += f64::from(u8::from(is_covered));
         is_covered
     }
@@ -42,7 +43,8 @@ mod tests {
 
     #[test]
     fn when_every_request_fails_retries_settle_at_their_share() {
-        let (budget, now) = (RetryBudget::default(), Instant::now());
+        let budget = RetryBudget::default();
+        let now = Instant::now();
         let retries = (0..10_000).flat_map(|_| {
             budget.deposit(0.2);
             (0..3).filter(|_| budget.withdraw(now))

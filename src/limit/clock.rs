@@ -27,7 +27,11 @@ pub struct SystemClock;
 impl Clock for SystemClock {
     fn now(&self) -> Now {
         static START: LazyLock<Instant> = LazyLock::new(Instant::now);
-        let micros = |time: Duration| (time.as_secs() * 1_000_000 + u64::from(time.subsec_micros())) as f64;
-        Now { steady: micros(START.elapsed()), wall: micros(SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default()) }
+        let micros =
+            |time: Duration| (time.as_secs() * 1_000_000 + u64::from(time.subsec_micros())) as f64;
+        Now {
+            steady: micros(START.elapsed()),
+            wall: micros(SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default()),
+        }
     }
 }

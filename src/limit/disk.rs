@@ -71,13 +71,19 @@ impl SaveSignals {
 
     /// Waits a moment for what has changed so far to be saved.
     pub async fn flush(&self) {
-        tokio::time::timeout(FLUSH_TIMEOUT, self.await_round()).await.ok();
+        tokio::time::timeout(FLUSH_TIMEOUT, self.await_round())
+            .await
+            .ok();
     }
 
     pub async fn await_round(&self) {
         let next = self.rounds_begun.load(Ordering::SeqCst) + 1;
         self.wake.notify_one();
-        self.rounds_ended.subscribe().wait_for(|&ended| ended >= next).await.ok();
+        self.rounds_ended
+            .subscribe()
+            .wait_for(|&ended| ended >= next)
+            .await
+            .ok();
     }
 }
 
@@ -103,7 +109,11 @@ impl Files {
 
     fn new(name: &str) -> Self {
         Self {
-            fleet: StateFile::new(&format!("fleet-{name}.json"), "bans, forced breakers and the fleet's size").into(),
+            fleet: StateFile::new(
+                &format!("fleet-{name}.json"),
+                "bans, forced breakers and the fleet's size",
+            )
+            .into(),
             quotas: StateFile::new(&format!("quotas-{name}.json"), "spent quotas").into(),
         }
     }
@@ -125,13 +135,22 @@ pub struct Disk {
 impl Disk {
     /// Reads the files, and then keeps them up to date for the life of the process.
     pub async fn start(protection: Arc<Protection>, address: SocketAddr, takes_over: bool) {
-        let redis = protection.limits.redis.as_ref().map(|redis| redis.settings.identity());
+        let redis = protection
+            .limits
+            .redis
+            .as_ref()
+            .map(|redis| redis.settings.identity());
         let tag = tag_of(redis.as_deref().unwrap_or_default());
         let name = format!("{address}-{tag}");
         let first = Files::new(&name);
-        let before_redis = redis.map(|_| Files::new(&format!("{address}-{}", tag_of("")))).filter(Files::exist);
-        let former =
-            if first.exist() { before_redis } else { before_redis.or_else(|| left_at_old_address(address, &tag)) };
+        let before_redis = redis
+            .map(|_| Files::new(&format!("{address}-{}", tag_of(""))))
+            .filter(Files::exist);
+        let former = if first.exist() {
+            before_redis
+        } else {
+            before_redis.or_else(|| left_at_old_address(address, &tag))
+        };
         let mut disk = Self {
             protection,
             first,
@@ -165,7 +184,9 @@ impl Disk {
         let signals = &protection.limits.saves;
         loop {
             let pause = MIN_PAUSE.max(PAUSE_FOR_A_RECORD * self.records as u32);
-            tokio::time::timeout(pause, signals.wake.notified()).await.ok();
+            tokio::time::timeout(pause, signals.wake.notified())
+                .await
+                .ok();
             let round = signals.rounds_begun.fetch_add(1, Ordering::SeqCst) + 1;
             self.records = 0;
             if signals.must_adopt.swap(false, Ordering::SeqCst) {
@@ -182,11 +203,19 @@ impl Disk {
     }
 
     fn own(&self) -> &Files {
-        if self.is_successor { &self.next } else { &self.first }
+        if self.is_successor {
+            &self.next
+        } else {
+            &self.first
+        }
     }
 
     fn other(&self) -> &Files {
-        if self.is_successor { &self.first } else { &self.next }
+        if self.is_successor {
+            &self.first
+        } else {
+            &self.next
+        }
     }
 
     /// Returns whether all is on disk. What is not is tried again in the next round.
@@ -195,8 +224,10 @@ impl Disk {
         let signals = &protection.limits.saves;
         let mut is_saved = true;
         let present = [&self.own().quotas, &self.own().fleet].map(|file| file.path().exists());
-        for ((is_present, was_written), changed) in
-            present.into_iter().zip(&mut self.written).zip([&signals.quotas_changed, &signals.fleet_changed])
+        for ((is_present, was_written), changed) in present
+            .into_iter()
+            .zip(&mut self.written)
+            .zip([&signals.quotas_changed, &signals.fleet_changed])
         {
             if *was_written && !is_present {
                 changed.store(true, Ordering::SeqCst);
@@ -204,7 +235,9 @@ impl Disk {
             *was_written |= is_present || changed.load(Ordering::SeqCst);
         }
         if signals.quotas_changed.swap(false, Ordering::SeqCst) {
-            let quotas = self.with_imported(|imported, protection| imported.export(&protection.limits)).await;
+            let quotas = self
+                .with_imported(|imported, protection| imported.export(&protection.limits))
+                .await;
             self.records += quotas.iter().map(|quota| quota.keys.len()).sum::<usize>();
             self.records += protection.limits.memory.keys() / KEYS_PASSED_FOR_A_RECORD;
             if !self.own().quotas.write(quotas).await {
@@ -215,9 +248,20 @@ impl Disk {
         if signals.fleet_changed.swap(false, Ordering::SeqCst) {
             // The cursor is read first, so that it vouches for no event that the orders lack.
             let last_event = protection.cursor();
-            let orders = protection.orders.kept_at(jiff::Timestamp::now().as_millisecond());
+            let orders = protection
+                .orders
+                .kept_at(jiff::Timestamp::now().as_millisecond());
             self.records += orders.len();
-            if !self.own().fleet.write(SavedFleet { nodes: protection.limits.nodes(), last_event, orders }).await {
+            if !self
+                .own()
+                .fleet
+                .write(SavedFleet {
+                    nodes: protection.limits.nodes(),
+                    last_event,
+                    orders,
+                })
+                .await
+            {
                 signals.mark_fleet();
                 is_saved = false;
             }
@@ -231,13 +275,22 @@ impl Disk {
         let limits = &self.protection.limits;
         self.imported.adopt(limits);
         self.is_successor = false;
-        let taken_in: Vec<_> = self.former.take().into_iter().chain([self.next.clone()]).filter(Files::exist).collect();
+        let taken_in: Vec<_> = self
+            .former
+            .take()
+            .into_iter()
+            .chain([self.next.clone()])
+            .filter(Files::exist)
+            .collect();
         if !taken_in.is_empty() {
             limits.saves.mark_quotas();
             limits.saves.mark_fleet();
         }
         if self.save_changes().await {
-            for file in taken_in.into_iter().flat_map(|files| [files.quotas, files.fleet]) {
+            for file in taken_in
+                .into_iter()
+                .flat_map(|files| [files.quotas, files.fleet])
+            {
                 tokio::fs::remove_file(file.path()).await.ok();
             }
         }
@@ -245,7 +298,10 @@ impl Disk {
 
     async fn import_all(&mut self, files: Files) {
         let warn = |file: &StateFile, error| {
-            log::warn!("cannot read {} ({error}), so what it holds is forgotten", file.path().display());
+            log::warn!(
+                "cannot read {} ({error}), so what it holds is forgotten",
+                file.path().display()
+            );
         };
         // The fleet's size comes first, since it divides the quotas.
         match read::<SavedFleet>(files.fleet.clone()).await {
@@ -266,7 +322,11 @@ impl Disk {
             protection.move_cursor(saved.last_event);
         }
         let now = jiff::Timestamp::now().as_millisecond();
-        for order in saved.orders.into_iter().filter(|order| order.kept_until > now) {
+        for order in saved
+            .orders
+            .into_iter()
+            .filter(|order| order.kept_until > now)
+        {
             protection.merge(Arc::unwrap_or_clone(order));
         }
     }
@@ -274,7 +334,8 @@ impl Disk {
     async fn import_quotas(&mut self, file: Arc<StateFile>) -> std::io::Result<()> {
         if let Some(saved) = read::<Vec<SavedQuota>>(file).await? {
             self.records += saved.iter().map(|quota| quota.keys.len()).sum::<usize>();
-            self.with_imported(|imported, protection| imported.import(&protection.limits, saved)).await;
+            self.with_imported(|imported, protection| imported.import(&protection.limits, saved))
+                .await;
         }
         Ok(())
     }
@@ -286,7 +347,8 @@ impl Disk {
     ) -> T {
         let mut imported = std::mem::take(&mut self.imported);
         let protection = self.protection.clone();
-        let task = tokio::task::spawn_blocking(move || (work(&mut imported, &protection), imported));
+        let task =
+            tokio::task::spawn_blocking(move || (work(&mut imported, &protection), imported));
         let result;
         (result, self.imported) = task.await.unwrap_or_default();
         result
@@ -301,10 +363,18 @@ fn tag_of(redis: &str) -> String {
 fn saved_names() -> BTreeSet<String> {
     let entries = std::fs::read_dir(FOLDER).into_iter().flatten().flatten();
     let name_of = |file: String| {
-        let rest = file.strip_prefix("quotas-").or(file.strip_prefix("fleet-"))?;
-        Some(rest.strip_suffix(".json")?.trim_end_matches(".next").to_owned())
+        let rest = file
+            .strip_prefix("quotas-")
+            .or(file.strip_prefix("fleet-"))?;
+        Some(
+            rest.strip_suffix(".json")?
+                .trim_end_matches(".next")
+                .to_owned(),
+        )
     };
-    entries.filter_map(|entry| name_of(entry.file_name().into_string().ok()?)).collect()
+    entries
+        .filter_map(|entry| name_of(entry.file_name().into_string().ok()?))
+        .collect()
 }
 
 /// The folder's only pair, if it is for this Redis or for none, and no other gateway listens at its address.
@@ -315,15 +385,20 @@ fn left_at_old_address(address: SocketAddr, tag: &str) -> Option<Files> {
     let old_address: SocketAddr = old_address.parse().ok()?;
     let has_wildcard = old_address.ip().is_unspecified() || address.ip().is_unspecified();
     let is_held_by_us = has_wildcard && old_address.port() == address.port();
-    let is_in_use = || TcpListener::bind(old_address).is_err_and(|error| error.kind() == ErrorKind::AddrInUse);
-    let is_ours =
-        old_address != address && (old_tag == tag || old_tag == tag_of("")) && (is_held_by_us || !is_in_use());
+    let is_in_use =
+        || TcpListener::bind(old_address).is_err_and(|error| error.kind() == ErrorKind::AddrInUse);
+    let is_ours = old_address != address
+        && (old_tag == tag || old_tag == tag_of(""))
+        && (is_held_by_us || !is_in_use());
     is_ours.then(|| Files::new(&name))
 }
 
 /// They may be another gateway's, or this one's from before its Redis was changed.
 fn warn_of_other_files(name: &str) {
-    let others: Vec<_> = saved_names().into_iter().filter(|other| other != name).collect();
+    let others: Vec<_> = saved_names()
+        .into_iter()
+        .filter(|other| other != name)
+        .collect();
     if !others.is_empty() {
         log::warn!(
             "{FOLDER}/ has quotas or bans of another address or another Redis ({}), which this gateway does not use; \
@@ -333,6 +408,8 @@ fn warn_of_other_files(name: &str) {
     }
 }
 
-async fn read<T: DeserializeOwned + Send + 'static>(file: Arc<StateFile>) -> std::io::Result<Option<T>> {
+async fn read<T: DeserializeOwned + Send + 'static>(
+    file: Arc<StateFile>,
+) -> std::io::Result<Option<T>> {
     tokio::task::spawn_blocking(move || file.read()).await?
 }

@@ -69,17 +69,43 @@ pub struct Claim {
 
 impl Claim {
     pub fn admit(&self, store: Store, stamp: f64, delay: f64, remaining: Remaining) -> Decision {
-        let ticket = Ticket { own: self.mark, stamp, share_stamp: self.share_stamp, store, delay };
-        Decision { ticket: Some(ticket), remaining: self.remaining.tighter(remaining), store }
+        let ticket = Ticket {
+            own: self.mark,
+            stamp,
+            share_stamp: self.share_stamp,
+            store,
+            delay,
+        };
+        Decision {
+            ticket: Some(ticket),
+            remaining: self.remaining.tighter(remaining),
+            store,
+        }
     }
 }
 
 impl Decision {
     /// The decision of `on-failure: allow` or `deny`, which count nothing.
     pub fn unmetered(store: Store) -> Self {
-        let own = Mark { stamp: 0.0, amount: 0.0 };
-        let ticket = Ticket { own, stamp: 0.0, share_stamp: None, store, delay: 0.0 };
-        Self { ticket: (store == Store::Allow).then_some(ticket), remaining: Remaining { left: 0.0, wait: 0.0 }, store }
+        let own = Mark {
+            stamp: 0.0,
+            amount: 0.0,
+        };
+        let ticket = Ticket {
+            own,
+            stamp: 0.0,
+            share_stamp: None,
+            store,
+            delay: 0.0,
+        };
+        Self {
+            ticket: (store == Store::Allow).then_some(ticket),
+            remaining: Remaining {
+                left: 0.0,
+                wait: 0.0,
+            },
+            store,
+        }
     }
 }
 
@@ -124,7 +150,11 @@ impl Own {
 
     /// The wait until a departure, in a leaky bucket.
     pub fn delay(&self, stamp: f64, time: f64) -> f64 {
-        if self.limit.kind() == Kind::LeakyBucket { (stamp - time).max(0.0) } else { 0.0 }
+        if self.limit.kind() == Kind::LeakyBucket {
+            (stamp - time).max(0.0)
+        } else {
+            0.0
+        }
     }
 
     /// Whether its count is of requests in flight.
@@ -143,7 +173,11 @@ impl Own {
         self.usage.marks.iter().filter_map(move |mark| {
             let start = total.max(from);
             total += mark.amount;
-            Some(Mark { amount: total.min(to) - start, ..*mark }).filter(|part| part.amount > 0.0)
+            Some(Mark {
+                amount: total.min(to) - start,
+                ..*mark
+            })
+            .filter(|part| part.amount > 0.0)
         })
     }
 }
@@ -155,7 +189,13 @@ pub struct Entry {
 
 impl Entry {
     pub fn new(limit: &Limit) -> Self {
-        Self { own: Own { limit: limit.clone(), usage: Usage::default() }, shared: None }
+        Self {
+            own: Own {
+                limit: limit.clone(),
+                usage: Usage::default(),
+            },
+            shared: None,
+        }
     }
 
     pub fn use_limit(&mut self, limit: &Limit, now: Now) {
@@ -167,7 +207,8 @@ impl Entry {
         let before = std::mem::replace(&mut self.own.limit, limit.clone());
         // A reload, and each route that shares the limiter's name, makes the same limit anew.
         if let Some(shared) = &mut self.shared
-            && (before.capacity() != limit.capacity() || before.parameters(time) != limit.parameters(time))
+            && (before.capacity() != limit.capacity()
+                || before.parameters(time) != limit.parameters(time))
         {
             shared.limit_changed(&self.own, now);
         }
@@ -179,13 +220,40 @@ impl Entry {
         let time = own.limit.time(now);
         let (stamp, remaining) = own.limit.take(&mut own.usage, time, cost);
         let Some(stamp) = stamp else {
-            return (Step::Decided(Decision { ticket: None, remaining, store: mode.store }), None);
+            return (
+                Step::Decided(Decision {
+                    ticket: None,
+                    remaining,
+                    store: mode.store,
+                }),
+                None,
+            );
         };
-        let claim = Claim { mark: Mark { stamp, amount: cost }, remaining, share_stamp: None };
+        let claim = Claim {
+            mark: Mark {
+                stamp,
+                amount: cost,
+            },
+            remaining,
+            share_stamp: None,
+        };
         match mode.store {
-            Store::Memory => (Step::Decided(claim.admit(mode.store, stamp, own.delay(stamp, time), remaining)), None),
-            Store::Redis => self.shared.get_or_insert_default().take(own, claim, now, mode),
-            _ => (Step::Decided(self.shared.get_or_insert_default().take_alone(own, claim, now, mode)), None),
+            Store::Memory => (
+                Step::Decided(claim.admit(mode.store, stamp, own.delay(stamp, time), remaining)),
+                None,
+            ),
+            Store::Redis => self
+                .shared
+                .get_or_insert_default()
+                .take(own, claim, now, mode),
+            _ => (
+                Step::Decided(
+                    self.shared
+                        .get_or_insert_default()
+                        .take_alone(own, claim, now, mode),
+                ),
+                None,
+            ),
         }
     }
 
@@ -193,7 +261,10 @@ impl Entry {
     pub fn is_drained(&mut self, cost: f64, now: Now) -> bool {
         self.own.advance(now);
         self.own.limit.left(&self.own.usage) < cost
-            || self.shared.as_ref().is_some_and(|shared| shared.known_refusal(&self.own, cost, now).is_some())
+            || self
+                .shared
+                .as_ref()
+                .is_some_and(|shared| shared.known_refusal(&self.own, cost, now).is_some())
     }
 
     pub fn give_back(&mut self, ticket: &Ticket, now: Now) -> Option<Urgency> {
@@ -218,7 +289,11 @@ impl Entry {
         let ends = self.own.usage.time;
         match &mut self.shared {
             Some(shared) => shared.spending(ends, now),
-            None => Spending { ends, spent: self.own.usage.count, ..Spending::default() },
+            None => Spending {
+                ends,
+                spent: self.own.usage.count,
+                ..Spending::default()
+            },
         }
     }
 
@@ -228,7 +303,9 @@ impl Entry {
         if mode.store == Store::Memory {
             self.own.usage.count = (self.own.usage.count + other.spent).max(0.0);
         } else {
-            self.shared.get_or_insert_default().import(&mut self.own, other, now, mode);
+            self.shared
+                .get_or_insert_default()
+                .import(&mut self.own, other, now, mode);
         }
     }
 
@@ -252,15 +329,23 @@ impl Entry {
         self.own.advance(now);
         let has_slots = self.own.holds_slots() && self.own.usage.count > 0.0;
         let is_busy = has_slots || self.shared.as_ref().is_some_and(|shared| shared.is_busy());
-        let fleets = self.shared.as_mut().map_or(0.0, |shared| shared.part_used(&self.own, now));
+        let fleets = self
+            .shared
+            .as_mut()
+            .map_or(0.0, |shared| shared.part_used(&self.own, now));
         (!is_busy).then(|| (self.own.usage.count / self.own.limit.capacity().max(1.0)).max(fleets))
     }
 
     pub fn is_idle(&mut self, now: Now) -> bool {
-        self.share_used(now) == Some(0.0) && self.shared.as_ref().is_none_or(|shared| shared.is_idle(now))
+        self.share_used(now) == Some(0.0)
+            && self
+                .shared
+                .as_ref()
+                .is_none_or(|shared| shared.is_idle(now))
     }
 
     pub fn heap_size(&self) -> usize {
-        self.own.usage.marks.capacity() * size_of::<Mark>() + self.shared.as_ref().map_or(0, |shared| shared.size())
+        self.own.usage.marks.capacity() * size_of::<Mark>()
+            + self.shared.as_ref().map_or(0, |shared| shared.size())
     }
 }

@@ -20,7 +20,8 @@ const ORDERS_A_PAGE: usize = 1000;
 /// There is room to write every order back, besides what was waiting.
 const MAX_WAITING: usize = 3 * Bans::MAX;
 
-static SCRIPT: LazyLock<Script> = LazyLock::new(|| Script::new(include_str!("../../lua/fleet.lua")));
+static SCRIPT: LazyLock<Script> =
+    LazyLock::new(|| Script::new(include_str!("../../lua/fleet.lua")));
 
 /// Events wait here until Redis has them.
 #[derive(Default)]
@@ -48,11 +49,17 @@ impl Outgoing {
 
 impl Outbox {
     pub fn publish(&self, order: Arc<Order>) {
-        self.push(Outgoing { order, is_new: true });
+        self.push(Outgoing {
+            order,
+            is_new: true,
+        });
     }
 
     fn write_back(&self, order: Arc<Order>) {
-        self.push(Outgoing { order, is_new: false });
+        self.push(Outgoing {
+            order,
+            is_new: false,
+        });
     }
 
     fn push(&self, order: Outgoing) {
@@ -64,11 +71,18 @@ impl Outbox {
     }
 
     pub async fn emptied(&self) {
-        self.sent.subscribe().wait_for(|()| self.orders.lock().is_empty()).await.ok();
+        self.sent
+            .subscribe()
+            .wait_for(|()| self.orders.lock().is_empty())
+            .await
+            .ok();
     }
 
     fn has_standing_orders(&self) -> bool {
-        self.orders.lock().iter().any(|outgoing| outgoing.key_to_reset().is_none())
+        self.orders
+            .lock()
+            .iter()
+            .any(|outgoing| outgoing.key_to_reset().is_none())
     }
 }
 
@@ -96,7 +110,9 @@ pub struct Fleet {
 impl Fleet {
     pub async fn run(&mut self, protection: &Protection, redis: &Redis) {
         loop {
-            tokio::time::timeout(PAUSE, protection.outbox.wake.notified()).await.ok();
+            tokio::time::timeout(PAUSE, protection.outbox.wake.notified())
+                .await
+                .ok();
             self.exchange(protection, redis).await;
             protection.history.send(redis).await;
         }
@@ -104,7 +120,10 @@ impl Fleet {
 
     pub async fn leave(&mut self, protection: &Protection, redis: &Redis) {
         if is_reachable(redis) {
-            tokio::join!(protection.history.send(redis), call(protection, redis, true));
+            tokio::join!(
+                protection.history.send(redis),
+                call(protection, redis, true)
+            );
         }
     }
 
@@ -119,7 +138,12 @@ impl Fleet {
 
         let limits = &protection.limits;
         redis.count_nodes(reply.nodes);
-        let size = self.size.on_count(limits.nodes(), reply.nodes, reply.was_missing, limits.now().steady);
+        let size = self.size.on_count(
+            limits.nodes(),
+            reply.nodes,
+            reply.was_missing,
+            limits.now().steady,
+        );
         if size != limits.nodes() {
             limits.saves.mark_fleet();
         }
@@ -135,9 +159,13 @@ impl Fleet {
         protection.outbox.sent.send_replace(());
 
         let has_lost_orders = !protection.outbox.has_standing_orders()
-            && protection.orders.keeps_more_than(reply.stored_orders, reply.time);
+            && protection
+                .orders
+                .keeps_more_than(reply.stored_orders, reply.time);
         if !self.is_in_step || has_lost_orders {
-            self.is_in_step = compare_orders(protection, redis, reply.time).await.is_some();
+            self.is_in_step = compare_orders(protection, redis, reply.time)
+                .await
+                .is_some();
         }
     }
 }
@@ -151,22 +179,41 @@ pub fn is_reachable(redis: &Redis) -> bool {
 async fn call(protection: &Protection, redis: &Redis, is_leaving: bool) -> Option<Reply> {
     let outbox = &protection.outbox;
     let keys = ["nodes", "events", "bans", "ban-ends"].map(|name| redis.fleet_key(name));
-    let outgoing: Vec<_> = outbox.orders.lock().iter().take(MAX_EVENTS_A_CALL).cloned().collect();
-    let can_go = join_all(outgoing.iter().map(async |outgoing| match outgoing.key_to_reset() {
-        Some(slot) => protection.limits.reset_in_redis(slot).await,
-        None => true,
-    }));
+    let outgoing: Vec<_> = outbox
+        .orders
+        .lock()
+        .iter()
+        .take(MAX_EVENTS_A_CALL)
+        .cloned()
+        .collect();
+    let can_go = join_all(
+        outgoing
+            .iter()
+            .map(async |outgoing| match outgoing.key_to_reset() {
+                Some(slot) => protection.limits.reset_in_redis(slot).await,
+                None => true,
+            }),
+    );
     let mut events = Vec::new();
     // Resets whose key is on a master that is down. They hold up nothing else.
     let mut postponed = Vec::new();
     for (each, can_go) in outgoing.iter().zip(can_go.await) {
         let order = &each.order;
         match can_go {
-            true => events.push((order.to_json(), order.event.id().unwrap_or_default(), order.kept_until)),
+            true => events.push((
+                order.to_json(),
+                order.event.id().unwrap_or_default(),
+                order.kept_until,
+            )),
             false => postponed.push(each.clone()),
         }
     }
-    let arguments = (protection.limits.node, protection.cursor(), u8::from(is_leaving), &events);
+    let arguments = (
+        protection.limits.node,
+        protection.cursor(),
+        u8::from(is_leaving),
+        &events,
+    );
     let (time, nodes, was_missing, stored_orders, has_gap, last_event, received) =
         redis.eval_even_if_slow(&SCRIPT, &keys, arguments).await?;
     let mut orders = outbox.orders.lock();
@@ -175,7 +222,15 @@ async fn call(protection: &Protection, redis: &Redis, is_leaving: bool) -> Optio
         outbox.wake.notify_one();
     }
     orders.extend(postponed);
-    Some(Reply { time, nodes, was_missing, stored_orders, has_gap, last_event, events: received })
+    Some(Reply {
+        time,
+        nodes,
+        was_missing,
+        stored_orders,
+        has_gap,
+        last_event,
+        events: received,
+    })
 }
 
 /// An event is its number, a space and its JSON.
@@ -198,7 +253,10 @@ async fn compare_orders(protection: &Protection, redis: &Redis, time: i64) -> Op
     let mut cursor = 0_u64;
     loop {
         let mut scan = redis::cmd("HSCAN");
-        scan.arg(redis.fleet_key("bans")).arg(cursor).arg("COUNT").arg(ORDERS_A_PAGE);
+        scan.arg(redis.fleet_key("bans"))
+            .arg(cursor)
+            .arg("COUNT")
+            .arg(ORDERS_A_PAGE);
         let page: Vec<(String, String)>;
         (cursor, page) = redis.command(&scan).await?;
         for order in page.iter().filter_map(|(_, json)| Order::from_json(json)) {
@@ -212,15 +270,28 @@ async fn compare_orders(protection: &Protection, redis: &Redis, time: i64) -> Op
         }
     }
     let is_absent = |order: &Arc<Order>| order.event.id().is_some_and(|id| !stored.contains(&id));
-    missing.extend(protection.orders.kept_at(time).into_iter().filter(is_absent));
-    let waiting: AHashSet<_> =
-        protection.outbox.orders.lock().iter().filter_map(|each| each.order.event.id()).collect();
+    missing.extend(
+        protection
+            .orders
+            .kept_at(time)
+            .into_iter()
+            .filter(is_absent),
+    );
+    let waiting: AHashSet<_> = protection
+        .outbox
+        .orders
+        .lock()
+        .iter()
+        .filter_map(|each| each.order.event.id())
+        .collect();
     missing.retain(|order| order.event.id().is_some_and(|id| !waiting.contains(&id)));
     let stands = |event: &Event| event.end() > time && !matches!(event, Event::Reset(_));
     let standing = missing.iter().filter(|order| stands(&order.event)).count();
     if standing > 0 {
         let place = redis.settings.place();
-        log::warn!("Redis at {place} lacks {standing} of the bans and forced breakers, which this node writes back");
+        log::warn!(
+            "Redis at {place} lacks {standing} of the bans and forced breakers, which this node writes back"
+        );
     }
     for order in missing {
         protection.outbox.write_back(order);

@@ -16,7 +16,8 @@ use crate::redis::{Redis, Script, Server};
 pub const PAUSE: Duration = Duration::from_micros(BEAT as u64);
 const BETWEEN_EVICTION_WARNINGS: Duration = Duration::from_mins(10);
 
-static SCRIPT: LazyLock<Script> = LazyLock::new(|| Script::new(include_str!("../../lua/probe.lua")));
+static SCRIPT: LazyLock<Script> =
+    LazyLock::new(|| Script::new(include_str!("../../lua/probe.lua")));
 
 /// Each master has its own, so that a frozen one holds up no other.
 pub struct Heartbeat {
@@ -31,14 +32,25 @@ pub struct Heartbeat {
 pub async fn start(limits: &Arc<Limits>, redis: &Redis) -> Vec<Heartbeat> {
     redis.refresh_layout().await;
     let mut heartbeats: Vec<_> = redis.masters().into_iter().map(Heartbeat::new).collect();
-    join_all(heartbeats.iter_mut().map(|heartbeat| heartbeat.check(limits, redis))).await;
+    join_all(
+        heartbeats
+            .iter_mut()
+            .map(|heartbeat| heartbeat.check(limits, redis)),
+    )
+    .await;
     heartbeats
 }
 
 /// Goes on with those, and with the masters that a Cluster gets later.
 pub async fn run(limits: &Arc<Limits>, redis: &Redis, heartbeats: Vec<Heartbeat>) {
-    let mut watched: Vec<_> = heartbeats.iter().map(|heartbeat| heartbeat.server.clone()).collect();
-    let mut running: FuturesUnordered<_> = heartbeats.into_iter().map(|each| each.run(limits, redis)).collect();
+    let mut watched: Vec<_> = heartbeats
+        .iter()
+        .map(|heartbeat| heartbeat.server.clone())
+        .collect();
+    let mut running: FuturesUnordered<_> = heartbeats
+        .into_iter()
+        .map(|each| each.run(limits, redis))
+        .collect();
     for round in 0_u64.. {
         let refresh = async {
             tokio::time::sleep(PAUSE).await;
@@ -72,7 +84,12 @@ fn has(servers: &[Arc<Server>], server: &Arc<Server>) -> bool {
 
 impl Heartbeat {
     fn new(server: Arc<Server>) -> Self {
-        Self { server, key: None, monitor: Monitor::default(), warned_at: None }
+        Self {
+            server,
+            key: None,
+            monitor: Monitor::default(),
+            warned_at: None,
+        }
     }
 
     async fn run(mut self, limits: &Arc<Limits>, redis: &Redis) {
@@ -88,7 +105,9 @@ impl Heartbeat {
     /// Returns what must be written back.
     async fn check(&mut self, limits: &Arc<Limits>, redis: &Redis) -> Option<WriteBack> {
         let (probe, generation) = self.probe(limits, redis).await?;
-        let findings = self.monitor.on_probe(probe, self.server.outage().is_some(), limits.now().steady);
+        let findings =
+            self.monitor
+                .on_probe(probe, self.server.outage().is_some(), limits.now().steady);
         if let Some(loss) = findings.loss {
             self.warn(loss, redis);
         }
@@ -103,7 +122,11 @@ impl Heartbeat {
     async fn probe(&mut self, limits: &Limits, redis: &Redis) -> Option<(Probe, u64)> {
         let server = &self.server;
         let generation = redis.connect(server).await?;
-        if !self.key.as_ref().is_some_and(|key| Arc::ptr_eq(&redis.master_of(|| key), server)) {
+        if !self
+            .key
+            .as_ref()
+            .is_some_and(|key| Arc::ptr_eq(&redis.master_of(|| key), server))
+        {
             self.key = redis.key_on(server, &format!("beat:{}", limits.node));
             self.monitor.forget_beat();
         }
@@ -116,15 +139,25 @@ impl Heartbeat {
         let (time, found, stored, run, evicted): (u64, u64, u64, String, u64) =
             redis.eval_on(server, &SCRIPT, &add_arguments).await.ok()?;
         server.set_clock_offset(time as f64 - sent_at);
-        let probe = Probe { found: found as f64, stored: stored as f64, run, evicted };
+        let probe = Probe {
+            found: found as f64,
+            stored: stored as f64,
+            run,
+            evicted,
+        };
         (server.generation() == generation).then_some((probe, generation))
     }
 
     fn warn(&mut self, loss: Loss, redis: &Redis) {
         let place = redis.place_of(&self.server);
         match loss {
-            Loss::WentBack => log::warn!("Redis at {place} has lost data, which this node writes back"),
-            Loss::Evicted if self.warned_at.is_some_and(|at| at.elapsed() < BETWEEN_EVICTION_WARNINGS) => {}
+            Loss::WentBack => {
+                log::warn!("Redis at {place} has lost data, which this node writes back")
+            }
+            Loss::Evicted
+                if self
+                    .warned_at
+                    .is_some_and(|at| at.elapsed() < BETWEEN_EVICTION_WARNINGS) => {}
             Loss::Evicted => {
                 self.warned_at = Some(Instant::now());
                 log::warn!(

@@ -19,7 +19,8 @@ use crate::redis::{Redis, Script};
 const ROWS_A_MINUTE: usize = 200;
 const MINUTES_KEPT: i64 = 24 * 60;
 
-static SCRIPT: LazyLock<Script> = LazyLock::new(|| Script::new(include_str!("../../lua/history.lua")));
+static SCRIPT: LazyLock<Script> =
+    LazyLock::new(|| Script::new(include_str!("../../lua/history.lua")));
 
 /// A row is the limiter, the limit and the key, with tabs between.
 type Minute = AHashMap<String, u64>;
@@ -64,7 +65,15 @@ fn redis_key(redis: &Redis, minute: i64) -> String {
 
 async fn fetch(redis: Option<&Redis>, minute: i64) -> Option<Vec<(String, u64)>> {
     let redis = redis?;
-    redis.command(redis::cmd("ZRANGE").arg(redis_key(redis, minute)).arg(0).arg(-1).arg("WITHSCORES")).await
+    redis
+        .command(
+            redis::cmd("ZRANGE")
+                .arg(redis_key(redis, minute))
+                .arg(0)
+                .arg(-1)
+                .arg("WITHSCORES"),
+        )
+        .await
 }
 
 impl History {
@@ -73,7 +82,10 @@ impl History {
         if tally.len() >= 4 * ROWS_A_MINUTE {
             trim(&mut tally, ROWS_A_MINUTE, |(count, _)| *count);
         }
-        tally.entry((Arc::as_ptr(label).addr(), key.clone())).or_insert_with(|| (0, label.clone())).0 += 1;
+        tally
+            .entry((Arc::as_ptr(label).addr(), key.clone()))
+            .or_insert_with(|| (0, label.clone()))
+            .0 += 1;
     }
 
     /// Files the threads' counts under the minute of `now`.
@@ -98,11 +110,20 @@ impl History {
 
     /// Moves the counts to Redis. Those of a failed call are lost, since it may have been applied.
     pub(super) async fn send(&self, redis: &Redis) {
-        let can_send = |minute: &i64, _: &mut Minute| redis.master_of(|| redis_key(redis, *minute)).is_up();
+        let can_send =
+            |minute: &i64, _: &mut Minute| redis.master_of(|| redis_key(redis, *minute)).is_up();
         loop {
-            let Some((minute, rows)) = self.minutes.lock().extract_if(.., can_send).next() else { return };
+            let Some((minute, rows)) = self.minutes.lock().extract_if(.., can_send).next() else {
+                return;
+            };
             let rows: Vec<_> = rows.into_iter().map(|(row, count)| (count, row)).collect();
-            redis.eval::<()>(&SCRIPT, &[redis_key(redis, minute)], (ROWS_A_MINUTE, MINUTES_KEPT * 60, rows)).await;
+            redis
+                .eval::<()>(
+                    &SCRIPT,
+                    &[redis_key(redis, minute)],
+                    (ROWS_A_MINUTE, MINUTES_KEPT * 60, rows),
+                )
+                .await;
         }
     }
 
@@ -115,20 +136,38 @@ impl History {
     ) -> Vec<Refusals> {
         let now = Timestamp::now();
         self.collect(now);
-        let all: Vec<_> =
-            (minute_of(*span.start()).max(minute_of(now) - MINUTES_KEPT)..=minute_of(now.min(*span.end()))).collect();
+        let all: Vec<_> = (minute_of(*span.start()).max(minute_of(now) - MINUTES_KEPT)
+            ..=minute_of(now.min(*span.end())))
+            .collect();
         let mut found = Vec::new();
         for hour in all.chunks(60) {
             let fetched = join_all(hour.iter().map(|&minute| fetch(redis, minute))).await;
             for (&minute, stored) in hour.iter().zip(fetched) {
-                let mut rows: BTreeMap<_, _> =
-                    self.minutes.lock().get(&minute).cloned().unwrap_or_default().into_iter().collect();
-                stored.into_iter().flatten().for_each(|(row, count)| *rows.entry(row).or_default() += count);
+                let mut rows: BTreeMap<_, _> = self
+                    .minutes
+                    .lock()
+                    .get(&minute)
+                    .cloned()
+                    .unwrap_or_default()
+                    .into_iter()
+                    .collect();
+                stored
+                    .into_iter()
+                    .flatten()
+                    .for_each(|(row, count)| *rows.entry(row).or_default() += count);
                 found.extend(rows.iter().filter_map(|(row, &count)| {
                     let mut fields = row.rsplitn(3, '\t').map(CompactString::from);
-                    let (key, limit, limiter) = (fields.next()?, fields.next()?, fields.next()?);
+                    let key = fields.next()?;
+                    let limit = fields.next()?;
+                    let limiter = fields.next()?;
                     let minute = Timestamp::from_second(minute * 60).ok()?;
-                    wanted(&limiter, &key).then_some(Refusals { minute, limiter, limit, key, count })
+                    wanted(&limiter, &key).then_some(Refusals {
+                        minute,
+                        limiter,
+                        limit,
+                        key,
+                        count,
+                    })
                 }));
             }
         }

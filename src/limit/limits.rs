@@ -94,8 +94,14 @@ impl Limits {
 
     fn mode(&self, slot: &Slot) -> Mode {
         let outage = self.outage_mode();
-        let Some(redis) = &self.redis else { return outage };
-        let health = if redis.is_steady() { Health::Up } else { self.master_of(redis, slot).health() };
+        let Some(redis) = &self.redis else {
+            return outage;
+        };
+        let health = if redis.is_steady() {
+            Health::Up
+        } else {
+            self.master_of(redis, slot).health()
+        };
         if health == Health::Down {
             return outage;
         }
@@ -114,17 +120,29 @@ impl Limits {
             Some(OnFailure::Allow) => Store::Allow,
             Some(OnFailure::Deny) => Store::Deny,
         };
-        Mode { store, nodes: self.nodes().into(), is_rejoining: false }
+        Mode {
+            store,
+            nodes: self.nodes().into(),
+            is_rejoining: false,
+        }
     }
 
     /// The time on a master's clock, or a little later.
     pub(super) fn redis_time(&self, server: &Server) -> Option<f64> {
-        self.clock.redis_time().or_else(|| Some(self.now().steady + server.clock_offset()?))
+        self.clock
+            .redis_time()
+            .or_else(|| Some(self.now().steady + server.clock_offset()?))
     }
 
     pub(super) fn caller(&self, redis: &Redis, server: &Server) -> Caller {
-        let deadline = self.redis_time(server).map(|time| time + redis.settings.timeout.as_micros() as f64);
-        Caller { node: self.node, time: self.clock.redis_time(), deadline }
+        let deadline = self
+            .redis_time(server)
+            .map(|time| time + redis.settings.timeout.as_micros() as f64);
+        Caller {
+            node: self.node,
+            time: self.clock.redis_time(),
+            deadline,
+        }
     }
 
     /// Takes `cost` from a bucket. It waits for Redis only when it must, and then for one call.
@@ -134,11 +152,22 @@ impl Limits {
             return Decision::unmetered(mode.store);
         }
         let now = self.now();
-        let (step, urgency) = self.memory.with(slot, limit, now, |entry| entry.take(cost, now, mode));
+        let (step, urgency) = self
+            .memory
+            .with(slot, limit, now, |entry| entry.take(cost, now, mode));
         self.queue(slot, urgency);
         let decision = match step {
             Step::Decided(decision) => decision,
-            Step::Waiting(serial, decision) => Waiting { limits: self, slot, serial, decision }.wait().await,
+            Step::Waiting(serial, decision) => {
+                Waiting {
+                    limits: self,
+                    slot,
+                    serial,
+                    decision,
+                }
+                .wait()
+                .await
+            }
         };
         if slot.kind != Kind::Quota || decision.ticket.is_none() || decision.store == Store::Redis {
             return decision;
@@ -152,7 +181,11 @@ impl Limits {
 
     /// Each process of a takeover writes what it has taken before it reads what the other has.
     /// So of two requests for the last token, at least one sees the other.
-    async fn confirm_with_other_process(self: &Arc<Self>, slot: &Slot, mut decision: Decision) -> Decision {
+    async fn confirm_with_other_process(
+        self: &Arc<Self>,
+        slot: &Slot,
+        mut decision: Decision,
+    ) -> Decision {
         self.saves.flush().await;
         let now = self.now();
         self.memory.with_existing(slot, |entry| {
@@ -175,13 +208,16 @@ impl Limits {
     /// Whether `take` would refuse at once.
     pub fn is_drained(&self, slot: &Slot, limit: &Limit, cost: f64) -> bool {
         let now = self.now();
-        self.memory.with(slot, limit, now, |entry| entry.is_drained(cost, now))
+        self.memory
+            .with(slot, limit, now, |entry| entry.is_drained(cost, now))
     }
 
     /// Undoes a `take`: for a request that was refused later, a place in a queue, or a slot that is free again.
     pub fn give_back(self: &Arc<Self>, slot: &Slot, ticket: &Ticket) {
         if ticket.store != Store::Allow {
-            let urgency = self.memory.with_existing(slot, |entry| entry.give_back(ticket, self.now()));
+            let urgency = self
+                .memory
+                .with_existing(slot, |entry| entry.give_back(ticket, self.now()));
             self.queue(slot, urgency.flatten());
             self.note_change(slot.kind);
         }
@@ -206,8 +242,14 @@ impl Limits {
         Some(self.batchers.get_or(|| batcher))
     }
 
-    pub(super) fn with_shared<T>(&self, slot: &Slot, work: impl FnOnce(&mut SharedKey, &mut Own) -> T) -> Option<T> {
-        self.memory.with_existing(slot, |entry| Some(work(entry.shared.as_mut()?, &mut entry.own)))?
+    pub(super) fn with_shared<T>(
+        &self,
+        slot: &Slot,
+        work: impl FnOnce(&mut SharedKey, &mut Own) -> T,
+    ) -> Option<T> {
+        self.memory.with_existing(slot, |entry| {
+            Some(work(entry.shared.as_mut()?, &mut entry.own))
+        })?
     }
 
     /// Visits the keys of one master, or all, and queues those that want a call. Returns how many did.
@@ -239,7 +281,11 @@ impl Limits {
     }
 
     /// Tells a master, or all, what it missed or may have lost. Returns the number of keys.
-    pub(super) fn write_back(self: &Arc<Self>, server: Option<&Arc<Server>>, which: WriteBack) -> usize {
+    pub(super) fn write_back(
+        self: &Arc<Self>,
+        server: Option<&Arc<Server>>,
+        which: WriteBack,
+    ) -> usize {
         let now = self.now();
         self.queue_where(server, |shared, own| shared.write_back(own, which, now))
     }
@@ -259,22 +305,46 @@ impl Limits {
     /// Reads a bucket and changes nothing. `limit` stands in unless this node has seen the key under another.
     pub async fn look(&self, slot: &Slot, limit: &Limit) -> Reading {
         let now = self.now();
-        let known = self.memory.with_existing(slot, |entry| (entry.own.limit.clone(), entry.own.usage.clone()));
+        let known = self.memory.with_existing(slot, |entry| {
+            (entry.own.limit.clone(), entry.own.usage.clone())
+        });
         let (limit, mut usage) = known.unwrap_or_else(|| (limit.clone(), Default::default()));
         let time = limit.time(now);
         limit.advance(&mut usage, time);
-        let keep = if slot.kind == Kind::Concurrency { usage.count } else { 0.0 };
-        if let Some(answer) = self.ask_alone(slot, Question { keep, ..Question::about(&limit, time) }).await {
+        let keep = if slot.kind == Kind::Concurrency {
+            usage.count
+        } else {
+            0.0
+        };
+        if let Some(answer) = self
+            .ask_alone(
+                slot,
+                Question {
+                    keep,
+                    ..Question::about(&limit, time)
+                },
+            )
+            .await
+        {
             return Reading {
                 limit,
-                remaining: Remaining { left: answer.left, wait: answer.next },
+                remaining: Remaining {
+                    left: answer.left,
+                    wait: answer.next,
+                },
                 store: Store::Redis,
             };
         }
         let mode = self.outage_mode();
-        let in_share = self.with_shared(slot, |shared, own| shared.remaining_alone(own, now, mode)).flatten();
+        let in_share = self
+            .with_shared(slot, |shared, own| shared.remaining_alone(own, now, mode))
+            .flatten();
         let own = limit.remaining(&usage, time, 0.0);
-        Reading { remaining: in_share.map_or(own, |in_share| own.tighter(in_share)), limit, store: mode.store }
+        Reading {
+            remaining: in_share.map_or(own, |in_share| own.tighter(in_share)),
+            limit,
+            store: mode.store,
+        }
     }
 
     /// Returns whether it was done.
@@ -285,7 +355,16 @@ impl Limits {
     async fn ask_alone(&self, slot: &Slot, question: Question) -> Option<Answer> {
         let redis = self.redis.as_ref()?;
         let server = Some(self.master_of(redis, slot)).filter(|server| server.is_up())?;
-        script::run(redis, &server, self.caller(redis, &server), slot.kind, &[(slot, &question)]).await.ok()?.pop()
+        script::run(
+            redis,
+            &server,
+            self.caller(redis, &server),
+            slot.kind,
+            &[(slot, &question)],
+        )
+        .await
+        .ok()?
+        .pop()
     }
 }
 
@@ -301,7 +380,9 @@ struct Waiting<'a> {
 impl Waiting<'_> {
     /// The call has a timeout, and answers its waiters however it ends.
     async fn wait(mut self) -> Decision {
-        (&mut self.decision).await.unwrap_or_else(|_| Decision::unmetered(Store::Deny))
+        (&mut self.decision)
+            .await
+            .unwrap_or_else(|_| Decision::unmetered(Store::Deny))
     }
 }
 
@@ -311,8 +392,14 @@ impl Drop for Waiting<'_> {
             return;
         }
         let now = self.limits.now();
-        self.limits.with_shared(self.slot, |shared, own| shared.withdraw(own, self.serial, now));
-        if let Ok(Decision { ticket: Some(ticket), .. }) = self.decision.try_recv() {
+        self.limits.with_shared(self.slot, |shared, own| {
+            shared.withdraw(own, self.serial, now)
+        });
+        if let Ok(Decision {
+            ticket: Some(ticket),
+            ..
+        }) = self.decision.try_recv()
+        {
             self.limits.give_back(self.slot, &ticket);
         }
     }

@@ -50,10 +50,18 @@ struct Stored {
 
 impl Stored {
     fn size(&self) -> usize {
-        let on_heap =
-            |text: &CompactString| if text.is_heap_allocated() { text.capacity().next_multiple_of(16) } else { 0 };
+        let on_heap = |text: &CompactString| {
+            if text.is_heap_allocated() {
+                text.capacity().next_multiple_of(16)
+            } else {
+                0
+            }
+        };
         let names = on_heap(&self.slot.limiter) + on_heap(&self.slot.key);
-        size_of::<Self>().next_multiple_of(32) + TABLE_BYTES_PER_KEY + names + self.entry.heap_size()
+        size_of::<Self>().next_multiple_of(32)
+            + TABLE_BYTES_PER_KEY
+            + names
+            + self.entry.heap_size()
     }
 }
 
@@ -61,7 +69,11 @@ impl Memory {
     /// An eighth of `cap` is left for the allocator's own slack.
     pub fn new(cap: usize) -> Self {
         let shards = (0..SHARDS).map(|_| Mutex::default()).collect();
-        Self { shards, hasher: ahash::RandomState::new(), shard_cap: cap / 8 * 7 / SHARDS }
+        Self {
+            shards,
+            hasher: ahash::RandomState::new(),
+            shard_cap: cap / 8 * 7 / SHARDS,
+        }
     }
 
     fn locate(&self, slot: &Slot) -> (u64, &Mutex<Shard>) {
@@ -71,7 +83,13 @@ impl Memory {
     }
 
     /// Runs `work` on the key's entry under `limit`, making the entry if need be.
-    pub fn with<T>(&self, slot: &Slot, limit: &Limit, now: Now, work: impl FnOnce(&mut Entry) -> T) -> T {
+    pub fn with<T>(
+        &self,
+        slot: &Slot,
+        limit: &Limit,
+        now: Now,
+        work: impl FnOnce(&mut Entry) -> T,
+    ) -> T {
         self.with_any_limit(slot, limit, now, |entry| {
             entry.use_limit(limit, now);
             work(entry)
@@ -79,7 +97,13 @@ impl Memory {
     }
 
     /// The same, but an entry that exists keeps the limit that it has.
-    pub fn with_any_limit<T>(&self, slot: &Slot, limit: &Limit, now: Now, work: impl FnOnce(&mut Entry) -> T) -> T {
+    pub fn with_any_limit<T>(
+        &self,
+        slot: &Slot,
+        limit: &Limit,
+        now: Now,
+        work: impl FnOnce(&mut Entry) -> T,
+    ) -> T {
         let (hash, shard) = self.locate(slot);
         let shard = &mut *shard.lock();
         if shard.bytes > self.shard_cap.max(shard.forget_above) {
@@ -87,10 +111,20 @@ impl Memory {
             shard.forget_above = shard.bytes + self.shard_cap / 8;
         }
         let mut size_before = 0;
-        let place = shard.table.entry(hash, |(_, stored)| stored.slot == *slot, |(hash, _)| *hash);
+        let place = shard
+            .table
+            .entry(hash, |(_, stored)| stored.slot == *slot, |(hash, _)| *hash);
         let place = place.and_modify(|(_, stored)| size_before = stored.size());
         let (_, stored) = place
-            .or_insert_with(|| (hash, Box::new(Stored { slot: slot.clone(), entry: Entry::new(limit) })))
+            .or_insert_with(|| {
+                (
+                    hash,
+                    Box::new(Stored {
+                        slot: slot.clone(),
+                        entry: Entry::new(limit),
+                    }),
+                )
+            })
             .into_mut();
         let result = work(&mut stored.entry);
         shard.bytes = shard.bytes + stored.size() - size_before;
@@ -100,7 +134,9 @@ impl Memory {
     pub fn with_existing<T>(&self, slot: &Slot, work: impl FnOnce(&mut Entry) -> T) -> Option<T> {
         let (hash, shard) = self.locate(slot);
         let shard = &mut *shard.lock();
-        let (_, stored) = shard.table.find_mut(hash, |(_, stored)| stored.slot == *slot)?;
+        let (_, stored) = shard
+            .table
+            .find_mut(hash, |(_, stored)| stored.slot == *slot)?;
         let size_before = stored.size();
         let result = work(&mut stored.entry);
         shard.bytes = shard.bytes + stored.size() - size_before;
@@ -110,13 +146,18 @@ impl Memory {
     /// `visit` must not change an entry's size.
     pub fn for_each(&self, mut visit: impl FnMut(&Slot, &mut Entry)) {
         for shard in &self.shards {
-            shard.lock().table.iter_mut().for_each(|(_, stored)| visit(&stored.slot, &mut stored.entry));
+            shard
+                .lock()
+                .table
+                .iter_mut()
+                .for_each(|(_, stored)| visit(&stored.slot, &mut stored.entry));
         }
     }
 
     /// Drops the idle keys of one shard in each eight, so that all are swept in eight rounds.
     pub fn sweep(&self, round: usize, now: Now) {
-        let (mut keys, mut bytes) = (0, 0);
+        let mut keys = 0;
+        let mut bytes = 0;
         for (index, shard) in self.shards.iter().enumerate() {
             let shard = &mut *shard.lock();
             if index % 8 == round % 8 {
@@ -129,7 +170,10 @@ impl Memory {
     }
 
     pub fn keys(&self) -> usize {
-        self.shards.iter().map(|shard| shard.lock().table.len()).sum()
+        self.shards
+            .iter()
+            .map(|shard| shard.lock().table.len())
+            .sum()
     }
 
     pub fn bytes(&self) -> usize {
@@ -140,10 +184,13 @@ impl Memory {
 impl Shard {
     /// Forgets the buckets with the least used first, so that a flood of new keys cannot refill a drained one.
     fn forget_fullest(&mut self, target: usize, now: Now) {
-        let scored = self
-            .table
-            .drain()
-            .map(|(hash, mut stored)| (stored.entry.share_used(now).unwrap_or(f64::INFINITY), hash, stored));
+        let scored = self.table.drain().map(|(hash, mut stored)| {
+            (
+                stored.entry.share_used(now).unwrap_or(f64::INFINITY),
+                hash,
+                stored,
+            )
+        });
         let mut scored: Vec<_> = scored.collect();
         scored.sort_unstable_by(|a, b| a.0.total_cmp(&b.0));
         for (used, hash, stored) in scored {
@@ -151,13 +198,16 @@ impl Shard {
                 self.bytes -= stored.size();
                 LIMITER_FORGOTTEN.inc_by((used > 0.0).into());
             } else {
-                self.table.insert_unique(hash, (hash, stored), |(hash, _)| *hash);
+                self.table
+                    .insert_unique(hash, (hash, stored), |(hash, _)| *hash);
             }
         }
     }
 
     fn drop_idle(&mut self, now: Now) {
-        let idle = self.table.extract_if(|(_, stored)| stored.entry.is_idle(now));
+        let idle = self
+            .table
+            .extract_if(|(_, stored)| stored.entry.is_idle(now));
         self.bytes -= idle.map(|(_, stored)| stored.size()).sum::<usize>();
         if self.table.len() * 4 < self.table.capacity() {
             self.table.shrink_to_fit(|(hash, _)| *hash);

@@ -75,8 +75,15 @@ impl Monitor {
         if was_down {
             self.rejoining_until = Some(now + REJOIN_TIME);
         }
-        let has_rejoined = self.rejoining_until.take_if(|until| now >= *until).is_some();
-        let health = if self.rejoining_until.is_some() { Health::Rejoining } else { Health::Up };
+        let has_rejoined = self
+            .rejoining_until
+            .take_if(|until| now >= *until)
+            .is_some();
+        let health = if self.rejoining_until.is_some() {
+            Health::Rejoining
+        } else {
+            Health::Up
+        };
 
         self.has_evicted |= has_evicted;
         let write_back = if self.has_evicted && now >= self.next_write_back {
@@ -85,8 +92,17 @@ impl Monitor {
         } else {
             (is_first || was_down || went_back || has_rejoined).then_some(WriteBack::News)
         };
-        let loss = if went_back { Some(Loss::WentBack) } else { has_evicted.then_some(Loss::Evicted) };
-        Findings { loss, doubt_since, health, write_back }
+        let loss = if went_back {
+            Some(Loss::WentBack)
+        } else {
+            has_evicted.then_some(Loss::Evicted)
+        };
+        Findings {
+            loss,
+            doubt_since,
+            health,
+            write_back,
+        }
     }
 
     pub fn on_write_back(&mut self, keys: usize, now: f64) {
@@ -108,7 +124,11 @@ impl FleetSize {
             self.on_outage();
         }
         let since = *self.listed_since.get_or_insert(now);
-        if now - since >= NODE_LIFE { listed } else { listed.max(size) }
+        if now - since >= NODE_LIFE {
+            listed
+        } else {
+            listed.max(size)
+        }
     }
 
     pub fn on_outage(&mut self) {

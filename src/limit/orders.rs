@@ -35,9 +35,15 @@ impl Event {
     /// Events with one id replace each other. Only a quota's reset has one, since no other count is kept on disk.
     pub fn id(&self) -> Option<String> {
         match self {
-            Self::Ban(ban) => Some([&*ban.key, ban.limiter.as_deref().unwrap_or_default()].join("\t")),
+            Self::Ban(ban) => {
+                Some([&*ban.key, ban.limiter.as_deref().unwrap_or_default()].join("\t"))
+            }
             Self::Breaker { name, .. } => Some(breaker_id(name)),
-            Self::Reset(Slot { kind: Kind::Quota, limiter, key }) => Some(format!("\t\t{limiter}\t{key}")),
+            Self::Reset(Slot {
+                kind: Kind::Quota,
+                limiter,
+                key,
+            }) => Some(format!("\t\t{limiter}\t{key}")),
             Self::Reset(_) => None,
         }
     }
@@ -46,8 +52,14 @@ impl Event {
     pub fn end(&self) -> i64 {
         match self {
             Self::Ban(ban) => ban.until.as_millisecond(),
-            Self::Reset(Slot { kind: Kind::Quota, .. }) => (Timestamp::now() + RESET_LIFE).as_millisecond(),
-            Self::Breaker { forced: Forced::Auto, .. } | Self::Reset(_) => 0,
+            Self::Reset(Slot {
+                kind: Kind::Quota, ..
+            }) => (Timestamp::now() + RESET_LIFE).as_millisecond(),
+            Self::Breaker {
+                forced: Forced::Auto,
+                ..
+            }
+            | Self::Reset(_) => 0,
             Self::Breaker { .. } => (Timestamp::now() + FORCING_LIFE).as_millisecond(),
         }
     }
@@ -71,7 +83,10 @@ impl Order {
     /// In Redis the version stands among the event's own fields, where a gateway that has no use for it passes over it.
     pub fn to_json(&self) -> String {
         let mut json = serde_json::json!(self.event);
-        if let Some(Value::Object(fields)) = json.as_object_mut().and_then(|event| event.values_mut().next()) {
+        if let Some(Value::Object(fields)) = json
+            .as_object_mut()
+            .and_then(|event| event.values_mut().next())
+        {
             fields.insert("version".to_owned(), self.version.into());
             fields.insert("keptUntil".to_owned(), self.kept_until.into());
         }
@@ -83,7 +98,11 @@ impl Order {
         let event = Event::deserialize(&json).ok()?;
         let fields = json.as_object()?.values().next()?;
         let kept_until = fields["keptUntil"].as_i64().unwrap_or_else(|| event.end());
-        Some(Self { version: fields["version"].as_i64().unwrap_or(0), kept_until, event })
+        Some(Self {
+            version: fields["version"].as_i64().unwrap_or(0),
+            kept_until,
+            event,
+        })
     }
 }
 
@@ -103,7 +122,11 @@ impl Orders {
     /// Records an event as the latest of its id, whatever the clocks of other nodes say.
     /// `apply` runs under the lock, so that effects come in the order of the versions.
     pub fn give(&self, event: Event, given_at: i64, apply: impl FnOnce(&Event)) -> Arc<Order> {
-        let mut order = Order { version: given_at, kept_until: event.end(), event };
+        let mut order = Order {
+            version: given_at,
+            kept_until: event.end(),
+            event,
+        };
         let Some(id) = order.event.id() else {
             apply(&order.event);
             return Arc::new(order);
@@ -125,7 +148,9 @@ impl Orders {
         let mut all = self.all.lock();
         if let Some(id) = order.event.id() {
             match all.get(&id) {
-                Some(own) if own.version >= order.version && own.event == order.event => return Merged::Known,
+                Some(own) if own.version >= order.version && own.event == order.event => {
+                    return Merged::Known;
+                }
                 Some(own) if own.version > order.version => return Merged::Outdated(own.clone()),
                 _ => all.insert(id, order.clone()),
             };
@@ -141,7 +166,12 @@ impl Orders {
 
     /// Those that are still kept at a time in milliseconds.
     pub fn kept_at(&self, time: i64) -> Vec<Arc<Order>> {
-        self.all.lock().values().filter(|order| order.kept_until > time).cloned().collect()
+        self.all
+            .lock()
+            .values()
+            .filter(|order| order.kept_until > time)
+            .cloned()
+            .collect()
     }
 
     /// Whether more than `count` of them are.

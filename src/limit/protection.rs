@@ -64,7 +64,9 @@ impl Protection {
     }
 
     pub fn decision_counters(&self, limiter: &str) -> Arc<Counters> {
-        self.decisions.get_or_insert_with(limiter.to_owned(), || Counters::new(&LIMITER_DECISIONS, limiter))
+        self.decisions.get_or_insert_with(limiter.to_owned(), || {
+            Counters::new(&LIMITER_DECISIONS, limiter)
+        })
     }
 
     /// The breaker of that name. One that is new here starts as the fleet has forced it.
@@ -72,7 +74,11 @@ impl Protection {
         self.orders.with_forcing(name, |order| {
             self.breakers.get_or_insert_with(name.to_owned(), || {
                 let breaker = Breaker::new(name);
-                if let Some(Order { event: Event::Breaker { forced, .. }, .. }) = order {
+                if let Some(Order {
+                    event: Event::Breaker { forced, .. },
+                    ..
+                }) = order
+                {
                     breaker.force(*forced);
                 }
                 breaker
@@ -97,17 +103,23 @@ impl Protection {
 
     pub async fn keep_up(&self) {
         let with_redis = async {
-            let Some(redis) = &self.limits.redis else { return };
+            let Some(redis) = &self.limits.redis else {
+                return;
+            };
             let heartbeats = std::mem::take(&mut *self.heartbeats.lock());
             let mut fleet = self.fleet.lock().await;
-            tokio::join!(heartbeat::run(&self.limits, redis, heartbeats), fleet.run(self, redis));
+            tokio::join!(
+                heartbeat::run(&self.limits, redis, heartbeats),
+                fleet.run(self, redis)
+            );
         };
         let sweep = async {
             for round in 0.. {
                 tokio::time::sleep(Duration::from_secs(1)).await;
                 self.limits.memory.sweep(round, self.limits.now());
                 // What was counted belongs to the second that has just ended.
-                self.history.collect(Timestamp::now() - Duration::from_millis(500));
+                self.history
+                    .collect(Timestamp::now() - Duration::from_millis(500));
                 self.bans.sweep();
                 self.orders.sweep();
                 if round % SECONDS_BETWEEN_RENEWALS == 0 {
@@ -122,9 +134,13 @@ impl Protection {
     fn renew_forcings(&self) {
         let soon = (Timestamp::now() + FORCING_LIFE / 2).as_millisecond();
         for status in self.breakers.all().iter().map(|breaker| breaker.status()) {
-            let ends_soon = |order: Option<&Order>| order.is_some_and(|order| order.kept_until < soon);
+            let ends_soon =
+                |order: Option<&Order>| order.is_some_and(|order| order.kept_until < soon);
             if status.forced != Forced::Auto && self.orders.with_forcing(&status.name, ends_soon) {
-                self.publish(Event::Breaker { name: status.name, forced: status.forced });
+                self.publish(Event::Breaker {
+                    name: status.name,
+                    forced: status.forced,
+                });
             }
         }
     }
@@ -147,7 +163,9 @@ impl Protection {
             let leave = async { tokio::join!(self.limits.release(), fleet.leave(self, redis)) };
             tokio::time::timeout(REDIS_TIMEOUT, leave).await.ok();
         }
-        tokio::time::timeout(LAST_SAVE_TIMEOUT, self.limits.saves.await_round()).await.ok();
+        tokio::time::timeout(LAST_SAVE_TIMEOUT, self.limits.saves.await_round())
+            .await
+            .ok();
     }
 
     /// Makes a change here at once, and on the other nodes within a heartbeat.
@@ -165,8 +183,13 @@ impl Protection {
     /// Waits a moment for what was published to reach the disk and Redis. Returns whether Redis has it, or need not.
     pub async fn published(&self) -> bool {
         let is_in_redis = async {
-            let Some(redis) = &self.limits.redis else { return true };
-            fleet::is_reachable(redis) && tokio::time::timeout(REDIS_TIMEOUT, self.outbox.emptied()).await.is_ok()
+            let Some(redis) = &self.limits.redis else {
+                return true;
+            };
+            fleet::is_reachable(redis)
+                && tokio::time::timeout(REDIS_TIMEOUT, self.outbox.emptied())
+                    .await
+                    .is_ok()
         };
         tokio::join!(is_in_redis, self.limits.saves.flush()).0
     }
@@ -197,13 +220,20 @@ impl Protection {
                 self.limits.saves.mark_fleet();
             }
             Event::Breaker { name, forced } => {
-                for breaker in self.breakers.all().iter().filter(|breaker| breaker.name == *name) {
+                for breaker in self
+                    .breakers
+                    .all()
+                    .iter()
+                    .filter(|breaker| breaker.name == *name)
+                {
                     breaker.force(*forced);
                 }
                 self.limits.saves.mark_fleet();
             }
             Event::Reset(slot) => {
-                self.limits.memory.with_existing(slot, |entry| entry.reset());
+                self.limits
+                    .memory
+                    .with_existing(slot, |entry| entry.reset());
                 self.limits.note_change(slot.kind);
             }
         }

@@ -54,12 +54,21 @@ pub struct Recovery {
 
 impl Question {
     pub fn about(limit: &Limit, now: f64) -> Self {
-        Self { capacity: limit.capacity(), parameters: limit.parameters(now), ..Self::default() }
+        Self {
+            capacity: limit.capacity(),
+            parameters: limit.parameters(now),
+            ..Self::default()
+        }
     }
 
     /// It holds for any limit.
     pub fn reset() -> Self {
-        Self { action: Action::Reset, capacity: 1.0, parameters: [1.0, 2.0], ..Self::default() }
+        Self {
+            action: Action::Reset,
+            capacity: 1.0,
+            parameters: [1.0, 2.0],
+            ..Self::default()
+        }
     }
 }
 

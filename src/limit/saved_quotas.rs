@@ -28,7 +28,10 @@ pub struct Imported(AHashMap<Slot, Spending>);
 
 impl Imported {
     fn spent(&self, slot: &Slot, ends: f64) -> f64 {
-        self.0.get(slot).filter(|imported| imported.ends == ends).map_or(0.0, |imported| imported.spent)
+        self.0
+            .get(slot)
+            .filter(|imported| imported.ends == ends)
+            .map_or(0.0, |imported| imported.spent)
     }
 
     /// What this process has spent and seen.
@@ -46,10 +49,21 @@ impl Imported {
                 spending.spent -= self.spent(slot, spending.ends);
             }
             let limit = &entry.own.limit;
-            if let Some(quota) = limit.as_quota().filter(|_| spending.spent != 0.0 || spending.seen > 0.0) {
-                let new = || SavedQuota { limiter: slot.limiter.clone(), terms: quota.terms(), keys: Vec::new() };
+            if let Some(quota) = limit
+                .as_quota()
+                .filter(|_| spending.spent != 0.0 || spending.seen > 0.0)
+            {
+                let new = || SavedQuota {
+                    limiter: slot.limiter.clone(),
+                    terms: quota.terms(),
+                    keys: Vec::new(),
+                };
                 let group = saved.entry((slot.limiter.clone(), Arc::as_ptr(limit).addr()));
-                group.or_insert_with(|| (limit.clone(), new())).1.keys.push((slot.key.clone(), spending));
+                group
+                    .or_insert_with(|| (limit.clone(), new()))
+                    .1
+                    .keys
+                    .push((slot.key.clone(), spending));
             }
         });
         saved.into_values().map(|(_, quota)| quota).collect()
@@ -60,20 +74,46 @@ impl Imported {
         let now = limits.now();
         let mode = limits.outage_mode();
         let mut before = std::mem::take(self);
-        for SavedQuota { limiter, terms, keys } in saved {
+        for SavedQuota {
+            limiter,
+            terms,
+            keys,
+        } in saved
+        {
             let limit: Limit = Arc::new(Quota::new(terms.limit, terms.period, terms.timezone));
-            for (key, spending) in keys.into_iter().filter(|(_, spending)| spending.ends > now.wall) {
-                let slot = Slot { kind: Kind::Quota, limiter: limiter.clone(), key };
-                let change = Spending { spent: spending.spent - before.spent(&slot, spending.ends), ..spending };
-                limits.memory.with_any_limit(&slot, &limit, now, |entry| entry.import(change, now, mode));
+            for (key, spending) in keys
+                .into_iter()
+                .filter(|(_, spending)| spending.ends > now.wall)
+            {
+                let slot = Slot {
+                    kind: Kind::Quota,
+                    limiter: limiter.clone(),
+                    key,
+                };
+                let change = Spending {
+                    spent: spending.spent - before.spent(&slot, spending.ends),
+                    ..spending
+                };
+                limits
+                    .memory
+                    .with_any_limit(&slot, &limit, now, |entry| entry.import(change, now, mode));
                 before.0.remove(&slot);
                 self.0.insert(slot, spending);
             }
         }
         // A key that is no longer listed was given back.
-        for (slot, gone) in before.0.into_iter().filter(|(_, gone)| gone.ends > now.wall) {
-            let change = Spending { spent: -gone.spent, ..Spending::default() };
-            limits.memory.with_existing(&slot, |entry| entry.import(change, now, mode));
+        for (slot, gone) in before
+            .0
+            .into_iter()
+            .filter(|(_, gone)| gone.ends > now.wall)
+        {
+            let change = Spending {
+                spent: -gone.spent,
+                ..Spending::default()
+            };
+            limits
+                .memory
+                .with_existing(&slot, |entry| entry.import(change, now, mode));
         }
     }
 
@@ -81,8 +121,13 @@ impl Imported {
     pub fn adopt(&mut self, limits: &Limits) {
         let now = limits.now();
         let mode = limits.outage_mode();
-        for (slot, spending) in std::mem::take(&mut self.0).into_iter().filter(|(_, each)| each.ends > now.wall) {
-            limits.memory.with_existing(&slot, |entry| entry.adopt(spending.spent, now, mode));
+        for (slot, spending) in std::mem::take(&mut self.0)
+            .into_iter()
+            .filter(|(_, each)| each.ends > now.wall)
+        {
+            limits
+                .memory
+                .with_existing(&slot, |entry| entry.adopt(spending.spent, now, mode));
         }
     }
 }

@@ -20,15 +20,24 @@ const ALGORITHMS: [&str; 5] = [
 ];
 const QUESTION_BYTES: usize = 12 * size_of::<f64>();
 
-static FOR_MANY_KEYS: LazyLock<[Script; 5]> = LazyLock::new(|| ALGORITHMS.map(|code| Script::new(&assemble(code))));
+static FOR_MANY_KEYS: LazyLock<[Script; 5]> =
+    LazyLock::new(|| ALGORITHMS.map(|code| Script::new(&assemble(code))));
 /// Some proxies of a sharded Redis want to see `KEYS[n]`, with a number, in each call.
 static FOR_ONE_KEY: LazyLock<[Script; 5]> = LazyLock::new(|| {
-    let literal = |code: String| code.replace("unpack(KEYS)", "KEYS[1]").replace("KEYS[index]", "KEYS[1]");
+    let literal = |code: String| {
+        code.replace("unpack(KEYS)", "KEYS[1]")
+            .replace("KEYS[index]", "KEYS[1]")
+    };
     ALGORITHMS.map(|code| Script::new(&literal(assemble(code))))
 });
 
 fn assemble(algorithm: &str) -> String {
-    [include_str!("../../lua/state.lua"), algorithm, include_str!("../../lua/batch.lua")].concat()
+    [
+        include_str!("../../lua/state.lua"),
+        algorithm,
+        include_str!("../../lua/batch.lua"),
+    ]
+    .concat()
 }
 
 /// On Redis's clock.
@@ -49,7 +58,11 @@ pub async fn run(
     kind: Kind,
     batch: &[(&Slot, &Question)],
 ) -> Result<Vec<Answer>, CallError> {
-    let scripts = if redis.is_sharded() && batch.len() == 1 { &FOR_ONE_KEY } else { &FOR_MANY_KEYS };
+    let scripts = if redis.is_sharded() && batch.len() == 1 {
+        &FOR_ONE_KEY
+    } else {
+        &FOR_MANY_KEYS
+    };
     let mut packed = Vec::with_capacity((batch.len() + 1) * QUESTION_BYTES);
     packed.put_f64_le(caller.node as f64);
     packed.put_f64_le(caller.deadline.unwrap_or(0.0));
@@ -64,7 +77,9 @@ pub async fn run(
         command.arg(caller.time.map(|time| time.to_string()).unwrap_or_default());
         command.arg(packed.as_slice());
     };
-    let reply: Vec<u8> = redis.eval_on(server, &scripts[kind as usize], &add_arguments).await?;
+    let reply: Vec<u8> = redis
+        .eval_on(server, &scripts[kind as usize], &add_arguments)
+        .await?;
     unpack(&reply, batch.len()).map_err(|_| CallError::Failed)
 }
 
@@ -116,7 +131,9 @@ fn unpack(mut packed: &[u8], count: usize) -> Result<Vec<Answer>, bytes::TryGetE
             leased_to_others: next()?,
             next: next()?,
             clear: next()?,
-            stamps: (0..next()? as usize).map(|_| next()).collect::<Result<_, _>>()?,
+            stamps: (0..next()? as usize)
+                .map(|_| next())
+                .collect::<Result<_, _>>()?,
         });
     }
     Ok(answers)

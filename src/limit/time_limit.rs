@@ -21,15 +21,17 @@ pub async fn run_within(
         let mut rest = pin!(next.run(request));
         let mut outcome = timeout(limit, &mut rest).await;
         // The time that the client took is given back to the upstream, once.
-        let given_back =
-            upload.filter(|upload| !upload.is_waiting()).map(UploadTimer::finished_waits).unwrap_or_default();
+        let given_back = upload
+            .filter(|upload| !upload.is_waiting())
+            .map(UploadTimer::finished_waits)
+            .unwrap_or_default();
         if outcome.is_err() && !given_back.is_zero() {
             outcome = timeout(given_back, &mut rest).await;
         }
         outcome.unwrap_or_else(|_| {
-            let failure = if upload
-                .is_some_and(|upload| upload.is_waiting() || upload.finished_waits() > given_back + limit / 10)
-            {
+            let failure = if upload.is_some_and(|upload| {
+                upload.is_waiting() || upload.finished_waits() > given_back + limit / 10
+            }) {
                 Failure::ClientTimeout
             } else {
                 judge.attribute(Failure::UpstreamTimeout)

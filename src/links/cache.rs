@@ -16,10 +16,10 @@ use crate::telemetry::metrics::LINK_FILTER_READY;
 
 /// The share of unknown codes that reach the database when the filter is full.
 const FALSE_POSITIVES: f64 = 0.003;
-const SMALLEST_FILTER: usize = 1_000_000;
+const MIN_FILTER_CAPACITY: usize = 1_000_000;
 /// An entry's bytes besides its text.
 const ENTRY_BYTES: usize = 320;
-const MOST_WARMED: usize = 100_000;
+const MAX_WARMED: usize = 100_000;
 
 /// `None` is a code that the filter let through and the database does not have.
 pub type Entry = Option<Arc<Live>>;
@@ -30,7 +30,10 @@ struct Bytes;
 impl Weighter<CompactString, Entry> for Bytes {
     fn weight(&self, name: &CompactString, live: &Entry) -> u64 {
         let text = |live: &Live| {
-            live.destinations.iter().map(|to| to.location.len() + 96).sum::<usize>()
+            live.destinations
+                .iter()
+                .map(|to| to.location.len() + 96)
+                .sum::<usize>()
                 + live.interstitial.as_ref().map_or(0, |title| title.len())
         };
         (ENTRY_BYTES + name.len() + live.as_deref().map_or(0, text)) as u64
@@ -54,8 +57,17 @@ pub struct Cache {
 
 impl Cache {
     pub fn new(bytes: usize) -> Self {
-        let links = quick_cache::sync::Cache::with_weighter((bytes / (2 * ENTRY_BYTES)).max(1), bytes as u64, Bytes);
-        Self { links, filter: ArcSwapOption::empty(), filling: ArcSwapOption::empty(), changes: AtomicU64::new(0) }
+        let links = quick_cache::sync::Cache::with_weighter(
+            (bytes / (2 * ENTRY_BYTES)).max(1),
+            bytes as u64,
+            Bytes,
+        );
+        Self {
+            links,
+            filter: ArcSwapOption::empty(),
+            filling: ArcSwapOption::empty(),
+            changes: AtomicU64::new(0),
+        }
     }
 
     pub fn get(&self, name: &CompactString) -> Option<Entry> {
@@ -63,11 +75,18 @@ impl Cache {
     }
 
     pub fn rules_out(&self, code: &str) -> bool {
-        self.filter.load().as_ref().is_some_and(|filter| !filter.codes.contains(code))
+        self.filter
+            .load()
+            .as_ref()
+            .is_some_and(|filter| !filter.codes.contains(code))
     }
 
     /// Concurrent misses share one `load`, and its result is kept out if the link changes meanwhile.
-    pub async fn get_or_load(&self, name: &CompactString, load: impl Future<Output = Result<Entry>>) -> Result<Entry> {
+    pub async fn get_or_load(
+        &self,
+        name: &CompactString,
+        load: impl Future<Output = Result<Entry>>,
+    ) -> Result<Entry> {
         self.links.get_or_insert_async(name, load).await
     }
 
@@ -96,7 +115,12 @@ impl Cache {
     pub async fn keep_filled(&self, store: &Store) {
         self.warm(store).await.ok();
         loop {
-            if self.filter.load().as_ref().is_none_or(|filter| filter.room.load(Ordering::Relaxed) == 0) {
+            if self
+                .filter
+                .load()
+                .as_ref()
+                .is_none_or(|filter| filter.room.load(Ordering::Relaxed) == 0)
+            {
                 self.fill_filter(store).await.ok();
             }
             tokio::time::sleep(Duration::from_secs(2)).await;
@@ -105,13 +129,20 @@ impl Cache {
 
     async fn warm(&self, store: &Store) -> Result<()> {
         let room = self.links.capacity() as usize / (2 * ENTRY_BYTES);
-        let hottest = store.report().await?.hottest(room.min(MOST_WARMED)).await?;
+        let hottest = store.report().await?.hottest(room.min(MAX_WARMED)).await?;
         for codes in hottest.chunks(ROWS_AT_ONCE) {
             let before = self.changes.load(Ordering::SeqCst);
-            let links = store.read().await?.links_with_codes(codes.iter().map(String::as_str).collect()).await?;
+            let links = store
+                .read()
+                .await?
+                .links_with_codes(codes.iter().map(String::as_str).collect())
+                .await?;
             // Changes are told on this thread, so none can come between the look and the inserts.
             let is_current = self.changes.load(Ordering::SeqCst) == before;
-            for link in links.into_iter().filter(|link| is_current && link.state != State::Deleted) {
+            for link in links
+                .into_iter()
+                .filter(|link| is_current && link.state != State::Deleted)
+            {
                 self.links.insert(link.name(), Some(Live::new(link)));
             }
         }
@@ -119,15 +150,25 @@ impl Cache {
     }
 
     async fn fill_filter(&self, store: &Store) -> Result<()> {
-        let room = (store.read().await?.link_ids_used().await? as usize * 3 / 2).max(SMALLEST_FILTER);
+        let room =
+            (store.read().await?.link_ids_used().await? as usize * 3 / 2).max(MIN_FILTER_CAPACITY);
         let codes = AtomicBloomFilter::with_false_pos(FALSE_POSITIVES).expected_items(room);
-        let filter = Arc::new(Filter { codes, room: room.into() });
+        let filter = Arc::new(Filter {
+            codes,
+            room: room.into(),
+        });
         // From here on, a link is either stored already, and will be read, or will be told as changed.
         self.filling.store(Some(filter.clone()));
         let mut last = String::new();
         loop {
             let codes = store.report().await?.codes_after(&last).await?;
-            let Some(highest) = codes.split_terminator(',').inspect(|code| filter.add(code)).max() else { break };
+            let Some(highest) = codes
+                .split_terminator(',')
+                .inspect(|code| filter.add(code))
+                .max()
+            else {
+                break;
+            };
             last = highest.to_owned();
         }
         if self.filling.load().is_some() {
@@ -142,7 +183,11 @@ impl Cache {
 impl Filter {
     fn add(&self, code: &str) {
         if !self.codes.insert(code) {
-            self.room.fetch_update(Ordering::Relaxed, Ordering::Relaxed, |room| room.checked_sub(1)).ok();
+            self.room
+                .fetch_update(Ordering::Relaxed, Ordering::Relaxed, |room| {
+                    room.checked_sub(1)
+                })
+                .ok();
         }
     }
 }

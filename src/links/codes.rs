@@ -16,7 +16,7 @@ const SPACE: u64 = 62_u64.pow(LENGTH);
 /// Two halves of this many bits just cover [`SPACE`].
 const HALF_BITS: u32 = 21;
 const RESERVED: [&str; 4] = ["admin", "api", "static", "assets"];
-const LONGEST_IMPORTED: usize = 100;
+const MAX_IMPORTED_LENGTH: usize = 100;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Codes {
@@ -29,7 +29,14 @@ impl FromText for Codes {
     const EXPECTED: &str = "sequence, hash or snowflake";
 
     fn parse(text: &str) -> std::result::Result<Self, Option<String>> {
-        choice(text, &[("sequence", Self::Sequence), ("hash", Self::Hash), ("snowflake", Self::Snowflake)])
+        choice(
+            text,
+            &[
+                ("sequence", Self::Sequence),
+                ("hash", Self::Hash),
+                ("snowflake", Self::Snowflake),
+            ],
+        )
     }
 }
 
@@ -44,24 +51,52 @@ pub struct CodeMaker {
 
 impl CodeMaker {
     pub fn new(key: SipHasher13) -> Self {
-        Self { key, position: rand::random_range(0..SPACE).into() }
+        Self {
+            key,
+            position: rand::random_range(0..SPACE).into(),
+        }
     }
 
     /// After a collision, the link gets another id and is no longer `first_try`. A Snowflake code with no ID left
     /// for it is a sequence code.
-    pub fn make(&self, kind: Codes, link: &Link, first_try: bool, snowflake: Option<i64>) -> CompactString {
-        let salt = || if first_try { 0 } else { self.key.hash(&link.id.to_le_bytes()) };
-        let (number, length) = match (kind, snowflake) {
-            (Codes::Hash, _) => (SipHasher13::new_with_keys(0, salt()).hash(link.url.as_bytes()), LENGTH),
-            (Codes::Snowflake, Some(id)) => (id as u64, SNOWFLAKE_LENGTH),
-            _ => (permute(self.position.fetch_add(1, Ordering::Relaxed) % SPACE, &self.key), LENGTH),
+    pub fn make(
+        &self,
+        kind: Codes,
+        link: &Link,
+        first_try: bool,
+        snowflake: Option<i64>,
+    ) -> CompactString {
+        let salt = || {
+            if first_try {
+                0
+            } else {
+                self.key.hash(&link.id.to_le_bytes())
+            }
         };
-        (0..length).rev().map(|place| char::from(ALPHABET[(number / 62_u64.pow(place) % 62) as usize])).collect()
+        let (number, length) = match (kind, snowflake) {
+            (Codes::Hash, _) => (
+                SipHasher13::new_with_keys(0, salt()).hash(link.url.as_bytes()),
+                LENGTH,
+            ),
+            (Codes::Snowflake, Some(id)) => (id as u64, SNOWFLAKE_LENGTH),
+            _ => (
+                permute(
+                    self.position.fetch_add(1, Ordering::Relaxed) % SPACE,
+                    &self.key,
+                ),
+                LENGTH,
+            ),
+        };
+        (0..length)
+            .rev()
+            .map(|place| char::from(ALPHABET[(number / 62_u64.pow(place) % 62) as usize]))
+            .collect()
     }
 
     /// For when a code was taken: the walk has met an earlier one, whose next codes are taken too.
     pub fn move_elsewhere(&self) {
-        self.position.store(rand::random_range(0..SPACE), Ordering::Relaxed);
+        self.position
+            .store(rand::random_range(0..SPACE), Ordering::Relaxed);
     }
 }
 
@@ -69,11 +104,19 @@ impl CodeMaker {
 /// the key one number says nothing about the next.
 fn permute(position: u64, key: &SipHasher13) -> u64 {
     let mask = (1 << HALF_BITS) - 1;
-    let round =
-        |(left, right): (u64, u64), number: u64| (right, left ^ key.hash(&(number << 32 | right).to_le_bytes()) & mask);
+    let round = |(left, right): (u64, u64), number: u64| {
+        (
+            right,
+            left ^ key.hash(&(number << 32 | right).to_le_bytes()) & mask,
+        )
+    };
     let (left, right) = (0..10).fold((position >> HALF_BITS, position & mask), round);
     let mixed = left << HALF_BITS | right;
-    if mixed < SPACE { mixed } else { permute(mixed, key) }
+    if mixed < SPACE {
+        mixed
+    } else {
+        permute(mixed, key)
+    }
 }
 
 fn is_code_character(character: char) -> bool {
@@ -82,22 +125,32 @@ fn is_code_character(character: char) -> bool {
 
 /// Whether any link could have this code.
 pub fn is_well_formed(code: &str) -> bool {
-    (1..=LONGEST_IMPORTED).contains(&code.len()) && code.chars().all(is_code_character)
+    (1..=MAX_IMPORTED_LENGTH).contains(&code.len()) && code.chars().all(is_code_character)
 }
 
 /// Drops what a link picks up from the sentence around it, such as a full stop or a bracket.
 pub fn trim_punctuation(code: &str) -> &str {
-    code.trim_end_matches(|character: char| !character.is_alphanumeric() && !is_code_character(character))
+    code.trim_end_matches(|character: char| {
+        !character.is_alphanumeric() && !is_code_character(character)
+    })
 }
 
 /// Codes that are already in print keep working, so an import takes any length.
 pub fn check_custom(code: &str, is_imported: bool) -> Result<()> {
-    let (lengths, rule) = if is_imported { (1..=LONGEST_IMPORTED, "1 to 100") } else { (3..=20, "3 to 20") };
+    let (lengths, rule) = if is_imported {
+        (1..=MAX_IMPORTED_LENGTH, "1 to 100")
+    } else {
+        (3..=20, "3 to 20")
+    };
     if !is_well_formed(code) || !lengths.contains(&code.len()) {
-        return Err(ApiError::bad_request(format!("a custom code must be {rule} of letters, digits, `_` and `-`")));
+        return Err(ApiError::bad_request(format!(
+            "a custom code must be {rule} of letters, digits, `_` and `-`"
+        )));
     }
     if RESERVED.iter().any(|word| word.eq_ignore_ascii_case(code)) {
-        return Err(ApiError::bad_request(format!("the code `{code}` is reserved")));
+        return Err(ApiError::bad_request(format!(
+            "the code `{code}` is reserved"
+        )));
     }
     Ok(())
 }
@@ -108,12 +161,25 @@ mod tests {
 
     #[test]
     fn sequence_codes_are_distinct_unordered_and_depend_on_the_key() {
-        let maker = |key| CodeMaker { key: SipHasher13::new_with_keys(key, 0), position: (SPACE - 100).into() };
+        let maker = |key| CodeMaker {
+            key: SipHasher13::new_with_keys(key, 0),
+            position: (SPACE - 100).into(),
+        };
         let make = |maker: &CodeMaker| maker.make(Codes::Sequence, &Link::default(), true, None);
         let first = maker(1);
         let codes: Vec<_> = (0..50_000).map(|_| make(&first)).collect();
-        assert_eq!(codes.iter().collect::<ahash::AHashSet<_>>().len(), codes.len());
-        assert!((24_000..26_000).contains(&codes.windows(2).filter(|pair| pair[0] < pair[1]).count()));
-        assert!(codes.iter().all(|code| code.len() == 7 && is_well_formed(code)) && make(&maker(2)) != codes[0]);
+        assert_eq!(
+            codes.iter().collect::<ahash::AHashSet<_>>().len(),
+            codes.len()
+        );
+        assert!(
+            (24_000..26_000).contains(&codes.windows(2).filter(|pair| pair[0] < pair[1]).count())
+        );
+        assert!(
+            codes
+                .iter()
+                .all(|code| code.len() == 7 && is_well_formed(code))
+                && make(&maker(2)) != codes[0]
+        );
     }
 }

@@ -19,7 +19,7 @@ use crate::telemetry::metrics::LINK_COUNTS_DROPPED;
 /// With the time that a write takes, this is all that a crash can lose.
 const WRITE_EVERY: Duration = Duration::from_secs(3);
 /// For visits that wait to be written. Past it they are dropped, and counted as such.
-const MOST_BYTES: usize = 64 << 20;
+const MAX_BYTES: usize = 64 << 20;
 
 #[derive(Serialize, Deserialize)]
 pub struct Event {
@@ -45,7 +45,10 @@ mod numbered {
     use crate::store::Click;
 
     pub fn serialize<S: Serializer>(click: &Option<Click>, out: S) -> Result<S::Ok, S::Error> {
-        click.as_ref().map(|click| (click.number, click)).serialize(out)
+        click
+            .as_ref()
+            .map(|click| (click.number, click))
+            .serialize(out)
     }
 
     pub fn deserialize<'de, D: Deserializer<'de>>(input: D) -> Result<Option<Click>, D::Error> {
@@ -74,7 +77,11 @@ pub struct Batch {
 
 impl Default for Batch {
     fn default() -> Self {
-        Self { writer: rand::random_range(1..1 << 47), number: 0, events: Vec::new() }
+        Self {
+            writer: rand::random_range(1..1 << 47),
+            number: 0,
+            events: Vec::new(),
+        }
     }
 }
 
@@ -82,23 +89,34 @@ impl Event {
     fn size(&self) -> usize {
         let text = |click: &Click| click.user_agent.len() + click.referrer.len() + 96;
         size_of::<Self>()
-            + self.details.as_ref().map_or(0, |details| size_of::<Details>() + details.click.as_ref().map_or(0, text))
+            + self.details.as_ref().map_or(0, |details| {
+                size_of::<Details>() + details.click.as_ref().map_or(0, text)
+            })
     }
 
     fn add_to(&self, tally: &mut Tally) {
-        let (referrer, variant) =
-            self.details.as_ref().map_or((None, None), |details| (details.referrer.as_ref(), details.variant.as_ref()));
+        let (referrer, variant) = self.details.as_ref().map_or((None, None), |details| {
+            (details.referrer.as_ref(), details.variant.as_ref())
+        });
         match self.visitor {
             None => {
                 tally.conversions += 1;
-                variant.into_iter().for_each(|name| tally.variant(name).conversions += 1);
+                variant
+                    .into_iter()
+                    .for_each(|name| tally.variant(name).conversions += 1);
             }
             Some(Visitor { device: None, .. }) => tally.bots += 1,
-            Some(Visitor { identity, address, device: Some(device) }) => {
+            Some(Visitor {
+                identity,
+                address,
+                device: Some(device),
+            }) => {
                 tally.devices[device as usize] += 1;
                 tally.visitors.insert(identity);
                 tally.addresses.insert(address);
-                referrer.into_iter().for_each(|host| tally.add_referrer(host, 1));
+                referrer
+                    .into_iter()
+                    .for_each(|host| tally.add_referrer(host, 1));
                 if let Some(variant) = variant.map(|name| tally.variant(name)) {
                     variant.pv += 1;
                     variant.visitors.insert(identity);
@@ -112,12 +130,12 @@ impl Counter {
     pub fn record(&self, event: Event) {
         let size = event.size();
         let before = self.bytes.fetch_add(size, Ordering::Relaxed);
-        if before >= MOST_BYTES {
+        if before >= MAX_BYTES {
             self.bytes.fetch_sub(size, Ordering::Relaxed);
             return LINK_COUNTS_DROPPED.inc();
         }
         self.fresh.get_or_default().lock().push(event);
-        if (before..before + size).contains(&(MOST_BYTES / 2)) {
+        if (before..before + size).contains(&(MAX_BYTES / 2)) {
             self.is_filling.notify_one();
         }
     }
@@ -143,7 +161,10 @@ impl Counter {
                 has_written_saved = unwritten::write_saved(store).await.is_ok();
             }
             let written = self.write(store).await;
-            if let (Err(error), false) = (&written, std::mem::replace(&mut is_failing, written.is_err())) {
+            if let (Err(error), false) = (
+                &written,
+                std::mem::replace(&mut is_failing, written.is_err()),
+            ) {
                 log::warn!("counts of short links are waiting in memory: {error}");
             }
         }
@@ -160,20 +181,30 @@ impl Counter {
     fn start_next(&self, batch: &mut Batch) {
         for list in &self.fresh {
             let mut fresh = std::mem::take(&mut *list.lock());
-            if batch.events.is_empty() { batch.events = fresh } else { batch.events.append(&mut fresh) }
+            if batch.events.is_empty() {
+                batch.events = fresh
+            } else {
+                batch.events.append(&mut fresh)
+            }
         }
         batch.number += 1;
-        batch.events.sort_unstable_by_key(|event| (event.day, event.link.id));
+        batch
+            .events
+            .sort_unstable_by_key(|event| (event.day, event.link.id));
     }
 
     /// Writes the last counts to the database, or else to the gateway's disk.
     pub async fn close(&self, store: &Store) {
-        let Err(error) = self.write(store).await else { return };
+        let Err(error) = self.write(store).await else {
+            return;
+        };
         let mut batch = self.unwritten.lock().await;
         let failed = batch.take();
         self.start_next(&mut batch);
         if unwritten::save(store, batch.writer, vec![failed, batch.take()]).await {
-            log::warn!("the last counts of short links wait on the disk for the next start: {error}");
+            log::warn!(
+                "the last counts of short links wait on the disk for the next start: {error}"
+            );
         } else {
             log::error!("the last counts of short links are lost: {error}");
         }
@@ -182,7 +213,13 @@ impl Counter {
     async fn empty(&self, batch: &mut Batch, store: &Store) -> Result<()> {
         if !batch.events.is_empty() {
             batch.write(&mut store.write().await?).await?;
-            self.bytes.fetch_sub(std::mem::take(&mut batch.events).iter().map(Event::size).sum(), Ordering::Relaxed);
+            self.bytes.fetch_sub(
+                std::mem::take(&mut batch.events)
+                    .iter()
+                    .map(Event::size)
+                    .sum(),
+                Ordering::Relaxed,
+            );
         }
         Ok(())
     }
@@ -190,7 +227,10 @@ impl Counter {
 
 impl Batch {
     fn take(&mut self) -> Self {
-        Self { events: std::mem::take(&mut self.events), ..*self }
+        Self {
+            events: std::mem::take(&mut self.events),
+            ..*self
+        }
     }
 
     pub async fn write(&self, session: &mut Session) -> Result<()> {
@@ -212,9 +252,21 @@ impl Batch {
         Ok(session.commit().await?)
     }
 
-    async fn add_to_rows(&self, session: &mut Session, day: i32, by_link: &[&[Event]]) -> Result<()> {
-        let links: Vec<_> = by_link.iter().map(|events| events[0].link.clone()).collect();
-        let mut stored = session.own_rows(&links, day, self.writer).await?.into_iter().peekable();
+    async fn add_to_rows(
+        &self,
+        session: &mut Session,
+        day: i32,
+        by_link: &[&[Event]],
+    ) -> Result<()> {
+        let links: Vec<_> = by_link
+            .iter()
+            .map(|events| events[0].link.clone())
+            .collect();
+        let mut stored = session
+            .own_rows(&links, day, self.writer)
+            .await?
+            .into_iter()
+            .peekable();
         let mut rows = Vec::with_capacity(by_link.len());
         for (link, events) in links.into_iter().zip(by_link) {
             let mut tally = match stored.next_if(|row| row.link.id == link.id) {

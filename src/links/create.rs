@@ -13,13 +13,13 @@ use crate::api_error::{ApiError, Result};
 use crate::store::{Link, ROWS_AT_ONCE};
 use crate::telemetry::metrics::LINKS_CREATED;
 
-const LARGEST_BATCH: usize = 10_000;
+const MAX_BATCH_SIZE: usize = 10_000;
 /// For the largest batch of the longest URLs.
-pub const LARGEST_BODY: usize = 32 << 20;
+pub const MAX_BODY_SIZE: usize = 32 << 20;
 
 /// The way that a link comes in.
 #[derive(Clone, Copy, PartialEq)]
-pub enum Door {
+pub enum CreateSource {
     Admin,
     Public,
     Import,
@@ -32,13 +32,23 @@ pub struct Created {
 }
 
 fn parse<'a, T: serde::Deserialize<'a>>(json: &'a [u8]) -> Result<T> {
-    serde_json::from_slice(json).map_err(|error| ApiError::bad_request(format!("the body is not as expected: {error}")))
+    serde_json::from_slice(json)
+        .map_err(|error| ApiError::bad_request(format!("the body is not as expected: {error}")))
 }
 
 impl Links {
-    pub async fn shorten(self: &Arc<Self>, policy: &Arc<Policy>, body: &[u8], door: Door) -> Result<Shortened> {
+    pub async fn shorten(
+        self: &Arc<Self>,
+        policy: &Arc<Policy>,
+        body: &[u8],
+        door: CreateSource,
+    ) -> Result<Shortened> {
         let draft = parse::<NewLink>(body)?.check(&Targets::new(policy), door, true);
-        let created = self.create(policy, vec![Ok(draft?)], door, false).await?.pop().ok_or_else(super::no_link)??;
+        let created = self
+            .create(policy, vec![Ok(draft?)], door, false)
+            .await?
+            .pop()
+            .ok_or_else(super::no_link)??;
         Ok(Shortened::new(created.link, policy))
     }
 
@@ -46,13 +56,13 @@ impl Links {
         self: &Arc<Self>,
         policy: &Arc<Policy>,
         body: bytes::Bytes,
-        door: Door,
+        door: CreateSource,
     ) -> Result<Vec<BatchItem>> {
         let rules = policy.clone();
         // Checking ten thousand links takes too long for a thread that serves requests.
         let drafts = self.blocking(move || {
             let items: Vec<&serde_json::value::RawValue> = parse(&body)?;
-            if items.len() > LARGEST_BATCH {
+            if items.len() > MAX_BATCH_SIZE {
                 return Err(ApiError::bad_request("a batch takes at most 10,000 links"));
             }
             let targets = Targets::new(&rules);
@@ -61,11 +71,19 @@ impl Links {
                 .map(|item| parse::<NewLink>(item.get().as_bytes())?.check(&targets, door, false))
                 .collect())
         });
-        let results = self.create(policy, drafts.await?, door, false).await?.into_iter();
-        let failed = |error: ApiError| BatchItem::Failed { error: error.message, status: error.status.as_u16() };
+        let results = self
+            .create(policy, drafts.await?, door, false)
+            .await?
+            .into_iter();
+        let failed = |error: ApiError| BatchItem::Failed {
+            error: error.message,
+            status: error.status.as_u16(),
+        };
         Ok(results
             .map(|result| {
-                result.map_or_else(failed, |created| BatchItem::Shortened(Shortened::new(created.link, policy)))
+                result.map_or_else(failed, |created| {
+                    BatchItem::Shortened(Shortened::new(created.link, policy))
+                })
             })
             .collect())
     }
@@ -75,20 +93,27 @@ impl Links {
         self: &Arc<Self>,
         policy: &Arc<Policy>,
         drafts: Vec<Result<Link>>,
-        door: Door,
+        door: CreateSource,
         dry_run: bool,
     ) -> Result<Vec<Result<Created>>> {
-        let (links, policy) = (self.clone(), policy.clone());
+        let links = self.clone();
+        let policy = policy.clone();
         self.database.check_writable().await?;
         self.database
             .to_the_end(async move {
                 let verdicts = scan(&policy, drafts.iter().flatten()).await;
-                let scanned = drafts
-                    .into_iter()
-                    .map(|draft| draft.and_then(|link| verdicts.of(&link).map(|()| Created { link, is_new: true })));
+                let scanned = drafts.into_iter().map(|draft| {
+                    draft.and_then(|link| {
+                        verdicts.of(&link).map(|()| Created { link, is_new: true })
+                    })
+                });
                 let mut results: Vec<_> = scanned.collect();
-                let (mut numbers, mut changed) = (Vec::new(), Vec::new());
-                for _ in results.iter().filter(|_| policy.codes == Codes::Snowflake && !dry_run) {
+                let mut numbers = Vec::new();
+                let mut changed = Vec::new();
+                for _ in results
+                    .iter()
+                    .filter(|_| policy.codes == Codes::Snowflake && !dry_run)
+                {
                     numbers.push(links.ids.snowflake.next().await?);
                 }
                 numbers.reverse();
@@ -106,9 +131,16 @@ impl Links {
                     batch.store(chunk).await?;
                 }
                 session.commit().await?;
-                changed.iter().for_each(|(names, number)| links.changed(names, *number));
-                LINKS_CREATED
-                    .inc_by(results.iter().flatten().filter(|created| created.is_new && !dry_run).count() as u64);
+                changed
+                    .iter()
+                    .for_each(|(names, number)| links.changed(names, *number));
+                LINKS_CREATED.inc_by(
+                    results
+                        .iter()
+                        .flatten()
+                        .filter(|created| created.is_new && !dry_run)
+                        .count() as u64,
+                );
                 Ok(results)
             })
             .await

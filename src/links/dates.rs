@@ -4,7 +4,9 @@ use jiff::Timestamp;
 use jiff::civil::DateTime;
 use jiff::tz::{Offset, TimeZone};
 
-const MONTHS: [&str; 12] = ["jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec"];
+const MONTHS: [&str; 12] = [
+    "jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec",
+];
 const WEEKDAYS: [&str; 7] = ["mon", "tue", "wed", "thu", "fri", "sat", "sun"];
 
 /// How to read `01/02/2027`.
@@ -29,7 +31,15 @@ pub fn parse(text: &str, zone: &TimeZone, order: Option<DateOrder>) -> Result<Ti
         (milliseconds, 12..=13) => Timestamp::from_millisecond(milliseconds).ok(),
         _ => None,
     };
-    let iso_local = || Some(text.parse::<DateTime>().ok()?.to_zoned_datetime(zone.clone()).ok()?.timestamp());
+    let iso_local = || {
+        Some(
+            text.parse::<DateTime>()
+                .ok()?
+                .to_zoned_datetime(zone.clone())
+                .ok()?
+                .timestamp(),
+        )
+    };
     text.parse()
         .ok()
         .or_else(since_1970)
@@ -46,17 +56,29 @@ struct Parts<'a> {
     offset: Option<Offset>,
 }
 
-fn parse_loosely(text: &str, zone: &TimeZone, order: Option<DateOrder>) -> Result<Timestamp, BadDate> {
+fn parse_loosely(
+    text: &str,
+    zone: &TimeZone,
+    order: Option<DateOrder>,
+) -> Result<Timestamp, BadDate> {
     let parts = split(text).ok_or(BadDate::Unreadable)?;
     let number = |text: &str| text.parse::<i16>().map_err(|_| BadDate::Unreadable);
     let (year, month, day) = match (&parts.numbers[..], parts.month) {
-        (&[year, day], Some(month)) if year.len() == 4 => (number(year)?, month.into(), number(day)?),
+        (&[year, day], Some(month)) if year.len() == 4 => {
+            (number(year)?, month.into(), number(day)?)
+        }
         (&[day, year], Some(month)) => (number(year)?, month.into(), number(day)?),
-        (&[year, month, day], None) if year.len() == 4 => (number(year)?, number(month)?, number(day)?),
+        (&[year, month, day], None) if year.len() == 4 => {
+            (number(year)?, number(month)?, number(day)?)
+        }
         (&[first, second, year], None) => {
-            let (first, second) = (number(first)?, number(second)?);
+            let first = number(first)?;
+            let second = number(second)?;
             // Dots between the numbers are the custom only where the day comes first.
-            let is_dotted = text.split_whitespace().next().is_some_and(|date| date.contains('.'));
+            let is_dotted = text
+                .split_whitespace()
+                .next()
+                .is_some_and(|date| date.contains('.'));
             match order
                 .or((first > 12 || first == second || is_dotted).then_some(DateOrder::Dmy))
                 .or((second > 12).then_some(DateOrder::Mdy))
@@ -69,7 +91,9 @@ fn parse_loosely(text: &str, zone: &TimeZone, order: Option<DateOrder>) -> Resul
         _ => return Err(BadDate::Unreadable),
     };
     let [hour, minute, second] = [0, 1, 2].map(|at| parts.time.get(at).copied().unwrap_or(0));
-    let hour = parts.is_pm.map_or(hour, |is_pm| hour % 12 + if is_pm { 12 } else { 0 });
+    let hour = parts
+        .is_pm
+        .map_or(hour, |is_pm| hour % 12 + if is_pm { 12 } else { 0 });
     let build = || {
         let local = DateTime::new(
             if year < 100 { year + 2000 } else { year },
@@ -81,7 +105,12 @@ fn parse_loosely(text: &str, zone: &TimeZone, order: Option<DateOrder>) -> Resul
             0,
         )
         .ok()?;
-        Some(local.to_zoned_datetime(parts.offset.map_or_else(|| zone.clone(), TimeZone::fixed)).ok()?.timestamp())
+        Some(
+            local
+                .to_zoned_datetime(parts.offset.map_or_else(|| zone.clone(), TimeZone::fixed))
+                .ok()?
+                .timestamp(),
+        )
     };
     build().ok_or(BadDate::Unreadable)
 }
@@ -96,10 +125,16 @@ fn split(text: &str) -> Option<Parts<'_>> {
         .filter(|word| !word.is_empty() && *word != "at");
     for mut word in words {
         if parts.time.is_empty() && word.contains(':') {
-            let (clock, rest) =
-                word.split_at(word.find(|c: char| !c.is_ascii_digit() && !":.".contains(c)).unwrap_or(word.len()));
-            parts.time =
-                clock.split('.').next()?.split(':').map(|number| number.parse().ok()).collect::<Option<_>>()?;
+            let (clock, rest) = word.split_at(
+                word.find(|c: char| !c.is_ascii_digit() && !":.".contains(c))
+                    .unwrap_or(word.len()),
+            );
+            parts.time = clock
+                .split('.')
+                .next()?
+                .split(':')
+                .map(|number| number.parse().ok())
+                .collect::<Option<_>>()?;
             word = rest;
         }
         let offset = ["utc", "gmt", "z"]
@@ -111,7 +146,11 @@ fn split(text: &str) -> Option<Parts<'_>> {
             (_, Some("")) => _ = parts.offset.get_or_insert(Offset::UTC),
             (_, Some(offset)) => {
                 parts.offset = Some(
-                    jiff::fmt::temporal::DateTimeParser::new().parse_time_zone(offset).ok()?.to_fixed_offset().ok()?,
+                    jiff::fmt::temporal::DateTimeParser::new()
+                        .parse_time_zone(offset)
+                        .ok()?
+                        .to_fixed_offset()
+                        .ok()?,
                 )
             }
             _ => split_date(word, &mut parts)?,
@@ -121,11 +160,17 @@ fn split(text: &str) -> Option<Parts<'_>> {
 }
 
 fn split_date<'a>(word: &'a str, parts: &mut Parts<'a>) -> Option<()> {
-    for piece in word.split(['/', '-', '.', '年', '月', '日']).filter(|piece| !piece.is_empty()) {
+    for piece in word
+        .split(['/', '-', '.', '年', '月', '日'])
+        .filter(|piece| !piece.is_empty())
+    {
         if piece.starts_with(|first: char| first.is_ascii_digit()) {
-            parts
-                .numbers
-                .push(["st", "nd", "rd", "th"].iter().find_map(|ending| piece.strip_suffix(ending)).unwrap_or(piece));
+            parts.numbers.push(
+                ["st", "nd", "rd", "th"]
+                    .iter()
+                    .find_map(|ending| piece.strip_suffix(ending))
+                    .unwrap_or(piece),
+            );
         } else if !WEEKDAYS.iter().any(|name| piece.starts_with(name)) {
             parts.month = Some(MONTHS.iter().position(|name| piece.starts_with(name))? as i8 + 1);
         }
@@ -139,7 +184,8 @@ mod tests {
 
     #[test]
     fn every_usual_spelling_gives_the_same_moment() {
-        let (zone, moment) = (TimeZone::get("Europe/Berlin").unwrap(), "2027-01-31T13:02:00Z".parse().ok());
+        let zone = TimeZone::get("Europe/Berlin").unwrap();
+        let moment = "2027-01-31T13:02:00Z".parse().ok();
         for text in [
             "2027-01-31T13:02:00.000Z",
             "2027-01-31 14:02",
@@ -162,10 +208,20 @@ mod tests {
 
     #[test]
     fn what_could_be_two_dates_or_none_is_not_guessed() {
-        assert_eq!(parse("01/02/2027", &TimeZone::UTC, None), Err(BadDate::Ambiguous));
-        assert_eq!(parse("01/02/2027", &TimeZone::UTC, Some(DateOrder::Mdy)).ok(), "2027-01-02T00:00Z".parse().ok());
+        assert_eq!(
+            parse("01/02/2027", &TimeZone::UTC, None),
+            Err(BadDate::Ambiguous)
+        );
+        assert_eq!(
+            parse("01/02/2027", &TimeZone::UTC, Some(DateOrder::Mdy)).ok(),
+            "2027-01-02T00:00Z".parse().ok()
+        );
         for text in ["46000", "soon", "31/02/2027", "2027-01-31 14:02 EST", ""] {
-            assert_eq!(parse(text, &TimeZone::UTC, None), Err(BadDate::Unreadable), "{text}");
+            assert_eq!(
+                parse(text, &TimeZone::UTC, None),
+                Err(BadDate::Unreadable),
+                "{text}"
+            );
         }
     }
 }

@@ -6,12 +6,12 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use super::target::Targets;
-use super::{Door, Policy, codes, dates};
+use super::{CreateSource, Policy, codes, dates};
 use crate::api_error::{ApiError, Result};
 use crate::store::{Link, Options, State, Variant};
 
-const MOST_TAGS: usize = 20;
-const MOST_VARIANTS: usize = 20;
+const MAX_TAGS: usize = 20;
+const MAX_VARIANTS: usize = 20;
 
 #[derive(Default, Deserialize, utoipa::ToSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
@@ -40,20 +40,25 @@ pub struct NewLink {
 
 impl NewLink {
     /// The link to store. Its code is empty if one is to be made.
-    pub fn check(self, targets: &Targets, door: Door, reuses: bool) -> Result<Link> {
+    pub fn check(self, targets: &Targets, door: CreateSource, reuses: bool) -> Result<Link> {
         let policy = targets.policy;
         let code = self.custom_code.unwrap_or_default();
         if !code.is_empty() {
-            codes::check_custom(&code, door == Door::Import)?;
+            codes::check_custom(&code, door == CreateSource::Import)?;
         }
         let now = Timestamp::now();
         let expires_at = expiry(&self.expire_time.unwrap_or_default(), policy)?;
-        if expires_at.is_some_and(|time| time <= now) && door != Door::Import {
+        if expires_at.is_some_and(|time| time <= now) && door != CreateSource::Import {
             return Err(ApiError::bad_request("`expireTime` is in the past"));
         } else if self.max_visits == Some(0) {
             return Err(ApiError::bad_request("`maxVisits` must be at least 1"));
-        } else if self.redirect_status.is_some_and(|status| ![301, 302, 303, 307, 308].contains(&status)) {
-            return Err(ApiError::bad_request("`redirectStatus` must be 301, 302, 303, 307 or 308"));
+        } else if self
+            .redirect_status
+            .is_some_and(|status| ![301, 302, 303, 307, 308].contains(&status))
+        {
+            return Err(ApiError::bad_request(
+                "`redirectStatus` must be 301, 302, 303, 307 or 308",
+            ));
         }
         let variants = variants(self.variants.unwrap_or_default(), targets)?;
         let url = self
@@ -64,11 +69,19 @@ impl NewLink {
             code: code.into(),
             domain: domain(self.domain.as_deref(), policy)?,
             url: targets.check(&url)?,
-            state: if door == Door::Public && policy.review { State::Review } else { State::Enabled },
+            state: if door == CreateSource::Public && policy.review {
+                State::Review
+            } else {
+                State::Enabled
+            },
             created_at: Timestamp::from_millisecond(now.as_millisecond()).unwrap_or(now),
             expires_at,
-            external_id: Some(line("`externalId`", &self.external_id.unwrap_or_default(), 200)?)
-                .filter(|id| !id.is_empty()),
+            external_id: Some(line(
+                "`externalId`",
+                &self.external_id.unwrap_or_default(),
+                200,
+            )?)
+            .filter(|id| !id.is_empty()),
             options: Options {
                 title: title(&self.title.unwrap_or_default())?,
                 tags: tags(self.tags.unwrap_or_default())?,
@@ -91,44 +104,58 @@ impl NewLink {
 
 /// The state is part of it, so that a link that is held for review is never handed to the admin port.
 pub fn reuse_key(link: &Link) -> Vec<u8> {
-    blake3::hash(format!("{} {} {}", link.state as i32, link.domain, link.url).as_bytes()).as_bytes()[..16].to_vec()
+    blake3::hash(format!("{} {} {}", link.state as i32, link.domain, link.url).as_bytes())
+        .as_bytes()[..16]
+        .to_vec()
 }
 
 pub fn domain(given: Option<&str>, policy: &Policy) -> Result<CompactString> {
     let given = given.unwrap_or_default();
-    policy
-        .domain(given)
-        .ok_or_else(|| ApiError::bad_request(format!("the domain `{given:.100}` is not in `shortlinks.domains`")))
+    policy.domain(given).ok_or_else(|| {
+        ApiError::bad_request(format!(
+            "the domain `{given:.100}` is not in `shortlinks.domains`"
+        ))
+    })
 }
 
 /// `null` and empty text are no expiry.
 pub fn expiry(value: &Value, policy: &Policy) -> Result<Option<Timestamp>> {
-    let text = value.as_str().map_or_else(|| value.to_string(), str::to_owned);
+    let text = value
+        .as_str()
+        .map_or_else(|| value.to_string(), str::to_owned);
     if value.is_null() || text.is_empty() {
         return Ok(None);
     }
     let rule = "`expireTime` must be a time such as 2027-01-31T14:00:00Z, or seconds or milliseconds since 1970";
-    dates::parse(&text, &policy.timezone, None).map(Some).map_err(|_| ApiError::bad_request(rule))
+    dates::parse(&text, &policy.timezone, None)
+        .map(Some)
+        .map_err(|_| ApiError::bad_request(rule))
 }
 
 fn line(name: &str, text: &str, longest: usize) -> Result<String> {
     if text.chars().count() > longest || text.contains(char::is_control) {
-        return Err(ApiError::bad_request(format!("{name} must be one line of at most {longest} characters")));
+        return Err(ApiError::bad_request(format!(
+            "{name} must be one line of at most {longest} characters"
+        )));
     }
     Ok(text.trim().to_owned())
 }
 
 pub fn title(text: &str) -> Result<String> {
-    line("`title`", &text.replace("\r\n", " ").replace(['\n', '\r', '\t'], " "), 500)
+    line(
+        "`title`",
+        &text.replace("\r\n", " ").replace(['\n', '\r', '\t'], " "),
+        500,
+    )
 }
 
 pub fn tags(given: Vec<String>) -> Result<Vec<String>> {
     let mut tags = Vec::new();
     for tag in given {
         let tag = line("a tag", &tag, 100)?;
-        if tag.contains([',', '|']) || tags.len() == MOST_TAGS {
+        if tag.contains([',', '|']) || tags.len() == MAX_TAGS {
             return Err(ApiError::bad_request(format!(
-                "a link takes at most {MOST_TAGS} tags, with no `,` or `|` in them"
+                "a link takes at most {MAX_TAGS} tags, with no `,` or `|` in them"
             )));
         } else if !tag.is_empty() && !tags.contains(&tag) {
             tags.push(tag);
@@ -139,9 +166,11 @@ pub fn tags(given: Vec<String>) -> Result<Vec<String>> {
 
 /// Those with no name are called `a`, `b` and so on.
 pub fn variants(mut variants: Vec<Variant>, targets: &Targets) -> Result<Vec<Variant>> {
-    if variants.len() > MOST_VARIANTS || (!variants.is_empty() && variants.iter().all(|variant| variant.weight == 0)) {
+    if variants.len() > MAX_VARIANTS
+        || (!variants.is_empty() && variants.iter().all(|variant| variant.weight == 0))
+    {
         return Err(ApiError::bad_request(format!(
-            "`variants` takes at most {MOST_VARIANTS}, and one must have a weight"
+            "`variants` takes at most {MAX_VARIANTS}, and one must have a weight"
         )));
     }
     let mut names = ahash::AHashSet::new();
@@ -153,7 +182,10 @@ pub fn variants(mut variants: Vec<Variant>, targets: &Targets) -> Result<Vec<Var
             line("a variant's name", &variant.name, 50)?.into()
         };
         if !names.insert(variant.name.clone()) {
-            return Err(ApiError::bad_request(format!("two variants are named `{}`", variant.name)));
+            return Err(ApiError::bad_request(format!(
+                "two variants are named `{}`",
+                variant.name
+            )));
         }
     }
     Ok(variants)

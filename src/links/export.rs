@@ -16,7 +16,8 @@ const FORMULA_STARTS: [char; 7] = ['=', '+', '-', '@', '\t', '\r', '\''];
 
 const LINK_COLUMNS: &str = "shortCode,domain,shortUrl,longUrl,title,tags,createdAt,expireTime,state,maxVisits,visitsUsed,\
                             externalId,redirectStatus,forwardQuery,interstitial,variants,reusable,clicks";
-const CAMPAIGN_COLUMNS: &str = "shortCode,shortUrl,longUrl,externalId,title,pv,uv,ipCount,bots,conversions";
+const CAMPAIGN_COLUMNS: &str =
+    "shortCode,shortUrl,longUrl,externalId,title,pv,uv,ipCount,bots,conversions";
 
 #[derive(Clone, Copy, PartialEq, serde::Deserialize, utoipa::ToSchema)]
 #[serde(rename_all = "lowercase")]
@@ -27,14 +28,22 @@ pub enum Format {
 
 /// Puts an apostrophe before what a spreadsheet would run. A phone number or a negative number is left as it is.
 pub fn defuse(cell: &str) -> Cow<'_, str> {
-    let is_number = cell
-        .strip_prefix(['+', '-'])
-        .is_some_and(|digits| digits.bytes().all(|byte| byte.is_ascii_digit() || b" .".contains(&byte)));
-    if cell.starts_with(FORMULA_STARTS) && !is_number { format!("'{cell}").into() } else { cell.into() }
+    let is_number = cell.strip_prefix(['+', '-']).is_some_and(|digits| {
+        digits
+            .bytes()
+            .all(|byte| byte.is_ascii_digit() || b" .".contains(&byte))
+    });
+    if cell.starts_with(FORMULA_STARTS) && !is_number {
+        format!("'{cell}").into()
+    } else {
+        cell.into()
+    }
 }
 
 pub fn undo_defusing(cell: &str) -> &str {
-    cell.strip_prefix('\'').filter(|rest| rest.starts_with(FORMULA_STARTS)).unwrap_or(cell)
+    cell.strip_prefix('\'')
+        .filter(|rest| rest.starts_with(FORMULA_STARTS))
+        .unwrap_or(cell)
 }
 
 pub fn write_row<'a>(
@@ -42,7 +51,9 @@ pub fn write_row<'a>(
     cells: impl IntoIterator<Item = &'a str>,
 ) -> Result<()> {
     let cells: Vec<_> = cells.into_iter().map(defuse).collect();
-    Ok(out.write_record(cells.iter().map(|cell| cell.as_bytes())).map_err(std::io::Error::from)?)
+    Ok(out
+        .write_record(cells.iter().map(|cell| cell.as_bytes()))
+        .map_err(std::io::Error::from)?)
 }
 
 fn or_blank(value: Option<impl ToString>) -> String {
@@ -50,7 +61,8 @@ fn or_blank(value: Option<impl ToString>) -> String {
 }
 
 fn link_row(link: Link, clicks: i64, policy: &Policy) -> Vec<String> {
-    let (short_url, options) = (policy.short_url(&link.domain, &link.code), link.options);
+    let short_url = policy.short_url(&link.domain, &link.code);
+    let options = link.options;
     let flag = |is_set: bool| or_blank(is_set.then_some(true));
     vec![
         link.code.into(),
@@ -87,11 +99,21 @@ impl Links {
             ..Search::default()
         };
         futures_util::stream::try_unfold(Some(start), move |search| {
-            let (links, policy, campaign) = (self.clone(), policy.clone(), campaign.clone());
+            let links = self.clone();
+            let policy = policy.clone();
+            let campaign = campaign.clone();
             async move {
-                let Some(search) = search else { return Ok(None) };
+                let Some(search) = search else {
+                    return Ok(None);
+                };
                 let (bytes, last) = links.csv_page(&policy, campaign.as_ref(), &search).await?;
-                Ok::<_, ApiError>(Some((bytes, last.map(|id| Search { after: Some(id), ..search }))))
+                Ok::<_, ApiError>(Some((
+                    bytes,
+                    last.map(|id| Search {
+                        after: Some(id),
+                        ..search
+                    }),
+                )))
             }
         })
     }
@@ -102,8 +124,11 @@ impl Links {
         campaign: Option<&Campaign>,
         search: &Search,
     ) -> Result<(Vec<u8>, Option<i64>)> {
-        let (columns, size) =
-            if campaign.is_some() { (CAMPAIGN_COLUMNS, stats::LINKS_AT_ONCE) } else { (LINK_COLUMNS, 2000) };
+        let (columns, size) = if campaign.is_some() {
+            (CAMPAIGN_COLUMNS, stats::LINKS_AT_ONCE)
+        } else {
+            (LINK_COLUMNS, 2000)
+        };
         let mut bytes = Vec::new();
         if search.after.is_none() {
             self.catch_up().await;
@@ -113,8 +138,16 @@ impl Links {
         let links: Vec<_> = page.iter().map(|(link, _)| link.reference()).collect();
         let mut sums = ahash::AHashMap::<i64, stats::Sum>::new();
         if let Some(campaign) = campaign {
-            let add = |row: crate::store::DayRow| sums.entry(row.link.id).or_default().add_without_variants(&row);
-            self.store.report().await?.for_each_day(&links, campaign.days(), add).await?;
+            let add = |row: crate::store::DayRow| {
+                sums.entry(row.link.id)
+                    .or_default()
+                    .add_without_variants(&row)
+            };
+            self.store
+                .report()
+                .await?
+                .for_each_day(&links, campaign.days(), add)
+                .await?;
         }
         let mut out = csv::Writer::from_writer(&mut bytes);
         for (link, clicks) in page {
@@ -122,8 +155,13 @@ impl Links {
                 None => link_row(link, clicks, policy),
                 Some(_) => {
                     let tally = sums.remove(&link.id).unwrap_or_default().tally;
-                    let figures =
-                        [tally.pv(), tally.visitors.count(), tally.addresses.count(), tally.bots, tally.conversions];
+                    let figures = [
+                        tally.pv(),
+                        tally.visitors.count(),
+                        tally.addresses.count(),
+                        tally.bots,
+                        tally.conversions,
+                    ];
                     let names = [
                         link.code.to_string(),
                         policy.short_url(&link.domain, &link.code),
@@ -131,7 +169,10 @@ impl Links {
                         or_blank(link.external_id),
                         link.options.title,
                     ];
-                    names.into_iter().chain(figures.map(|figure| figure.to_string())).collect()
+                    names
+                        .into_iter()
+                        .chain(figures.map(|figure| figure.to_string()))
+                        .collect()
                 }
             };
             write_row(&mut out, row.iter().map(String::as_str))?;

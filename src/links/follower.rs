@@ -61,8 +61,14 @@ impl Follower {
             last_read: watch::Sender::new((0, Ok(()))),
             is_wanted: Notify::new(),
         };
-        let (mut cursor, last) = (Cursor::default(), store.read().await?.last_change().await?);
-        let first = store.read().await?.changes(last - ENTRIES_AT_START, 1).await?.pop();
+        let mut cursor = Cursor::default();
+        let last = store.read().await?.last_change().await?;
+        let first = store
+            .read()
+            .await?
+            .changes(last - ENTRIES_AT_START, 1)
+            .await?
+            .pop();
         follower.jump_to(first.map_or(0, |entry| entry.number - 1));
         cursor.generation = store.links_generation(&mut store.read().await?).await?;
         follower.read(&mut cursor, store, cache, false).await?;
@@ -86,7 +92,8 @@ impl Follower {
 
     /// Whether a copy that some gateway read at `mark` is current.
     pub fn vouches_for(&self, name: &str, mark: Mark) -> bool {
-        (self.last_change_of(name)..=self.position()).contains(&mark.0) && self.mark(mark.0) == Some(mark)
+        (self.last_change_of(name)..=self.position()).contains(&mark.0)
+            && self.mark(mark.0) == Some(mark)
     }
 
     fn stamp_at(&self, position: i64) -> &AtomicI64 {
@@ -99,14 +106,22 @@ impl Follower {
 
     /// Comes before the cache is told, so that what it loads next is held to the new number.
     pub fn changed(&self, names: &[CompactString], number: i64) {
-        names.iter().for_each(|name| _ = self.bucket(name).fetch_max(number, Ordering::SeqCst));
+        names
+            .iter()
+            .for_each(|name| _ = self.bucket(name).fetch_max(number, Ordering::SeqCst));
     }
 
     /// Waits for a read of the log that began after this call. Callers share it.
     pub async fn catch_up(&self) -> Result<()> {
-        let (begun, mut reads) = (self.reads_begun.load(Ordering::SeqCst), self.last_read.subscribe());
+        let begun = self.reads_begun.load(Ordering::SeqCst);
+        let mut reads = self.last_read.subscribe();
         self.is_wanted.notify_one();
-        reads.wait_for(|(number, _)| *number > begun).await.map_err(std::io::Error::other)?.1.clone()
+        reads
+            .wait_for(|(number, _)| *number > begun)
+            .await
+            .map_err(std::io::Error::other)?
+            .1
+            .clone()
     }
 
     pub async fn keep_up(&self, mut cursor: Cursor, store: &Store, cache: &Cache) {
@@ -119,7 +134,9 @@ impl Follower {
             };
             let number = self.reads_begun.fetch_add(1, Ordering::SeqCst) + 1;
             let has_failed = self.last_read.borrow().1.is_err();
-            let result = self.read(&mut cursor, store, cache, is_regular || has_failed).await;
+            let result = self
+                .read(&mut cursor, store, cache, is_regular || has_failed)
+                .await;
             let is_read = result.is_ok();
             self.last_read.send_modify(|last| *last = (number, result));
             if is_regular && is_read {
@@ -130,20 +147,31 @@ impl Follower {
     }
 
     /// It fails in the middle of a restore, so a code that is still to be loaded gets a 503 and not a 404.
-    async fn read(&self, cursor: &mut Cursor, store: &Store, cache: &Cache, checks_table: bool) -> Result<()> {
+    async fn read(
+        &self,
+        cursor: &mut Cursor,
+        store: &Store,
+        cache: &Cache,
+        checks_table: bool,
+    ) -> Result<()> {
         let mut session = store.read().await?;
         store.check_intact(&mut session).await?;
         if checks_table {
             let generation = store.links_generation(&mut session).await?;
             if generation != cursor.generation {
-                log::warn!("the table of links has been made anew, as by a restore, so the cache is emptied");
+                log::warn!(
+                    "the table of links has been made anew, as by a restore, so the cache is emptied"
+                );
                 let position = session.last_change().await?;
                 self.jump_to(position);
                 // A copy that was read at this position may still be from the old table.
                 for last in &self.last_changes {
                     last.store(position + 1, Ordering::SeqCst);
                 }
-                *cursor = Cursor { generation, ..Cursor::default() };
+                *cursor = Cursor {
+                    generation,
+                    ..Cursor::default()
+                };
                 cache.clear();
             }
         }
@@ -153,19 +181,27 @@ impl Follower {
             let entries = session.changes(position, ENTRIES_A_READ).await?;
             let is_last_page = entries.len() < ENTRIES_A_READ;
             let mut entries = entries.into_iter().peekable();
-            let known = entries.next_if(|entry| entry.number == position).map(|entry| entry.stamp);
-            let goes_on = entries.peek().is_none_or(|entry| entry.number == position + 1);
+            let known = entries
+                .next_if(|entry| entry.number == position)
+                .map(|entry| entry.stamp);
+            let goes_on = entries
+                .peek()
+                .is_none_or(|entry| entry.number == position + 1);
             if !goes_on || (cursor.stamp.is_some() && known != cursor.stamp) {
                 log::warn!(
                     "the log of changes to links has lost entries that this gateway needs, so its cache is emptied"
                 );
                 self.jump_to(session.last_change().await?);
-                *cursor = Cursor { generation: cursor.generation.take(), ..Cursor::default() };
+                *cursor = Cursor {
+                    generation: cursor.generation.take(),
+                    ..Cursor::default()
+                };
                 cache.clear();
                 continue;
             }
             cursor.stamp = known;
-            self.stamp_at(position).store(known.unwrap_or(0), Ordering::SeqCst);
+            self.stamp_at(position)
+                .store(known.unwrap_or(0), Ordering::SeqCst);
             entries.for_each(|entry| self.apply(entry, cursor, cache));
             if is_last_page {
                 return Ok(());
@@ -173,7 +209,17 @@ impl Follower {
         }
     }
 
-    fn apply(&self, Change { number, stamp, settles, names }: Change, cursor: &mut Cursor, cache: &Cache) {
+    fn apply(
+        &self,
+        Change {
+            number,
+            stamp,
+            settles,
+            names,
+        }: Change,
+        cursor: &mut Cursor,
+        cache: &Cache,
+    ) {
         match settles {
             None => _ = cursor.unsettled.insert(number, (0, names)),
             Some(begun) => {
@@ -189,8 +235,12 @@ impl Follower {
 
     /// Anything may have changed before `position`.
     fn jump_to(&self, position: i64) {
-        self.stamps.iter().for_each(|stamp| stamp.store(0, Ordering::SeqCst));
-        self.last_changes.iter().for_each(|last| last.store(position, Ordering::SeqCst));
+        self.stamps
+            .iter()
+            .for_each(|stamp| stamp.store(0, Ordering::SeqCst));
+        self.last_changes
+            .iter()
+            .for_each(|last| last.store(position, Ordering::SeqCst));
         self.position.store(position, Ordering::SeqCst);
     }
 }
@@ -201,8 +251,15 @@ async fn settle_abandoned(cursor: &mut Cursor, store: &Store) -> Result<()> {
         *reads = reads.saturating_add(1);
         if *reads == READS_TO_ANNOUNCE || *reads > READS_TO_SETTLE {
             let mut session = store.write_urgently().await?;
-            super::insert::finish_creates(&mut session, names).await.ok();
-            session.log_change(names, Some(if *reads > READS_TO_SETTLE { *begun } else { 0 })).await?;
+            super::insert::finish_creates(&mut session, names)
+                .await
+                .ok();
+            session
+                .log_change(
+                    names,
+                    Some(if *reads > READS_TO_SETTLE { *begun } else { 0 }),
+                )
+                .await?;
         }
     }
     Ok(())

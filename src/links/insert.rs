@@ -7,17 +7,17 @@ use ahash::{AHashMap, AHashSet};
 use compact_str::CompactString;
 
 use super::create::Created;
-use super::{Door, Links, Policy};
+use super::{CreateSource, Links, Policy};
 use crate::api_error::{ApiError, Result};
 use crate::store::{Claim, Link, Session, State};
 
-const MOST_ROUNDS: usize = 100;
+const MAX_ROUNDS: usize = 100;
 
 /// The links of one statement's worth.
 pub struct Batch<'a> {
     pub links: &'a Links,
     pub policy: &'a Policy,
-    pub door: Door,
+    pub door: CreateSource,
     pub dry_run: bool,
     pub session: &'a mut Session,
     /// Snowflake IDs for codes, fetched before the session was.
@@ -63,58 +63,104 @@ struct Writes<'a> {
 impl Batch<'_> {
     pub async fn store(&mut self, results: &mut [Result<Created>]) -> Result<()> {
         let pending = |(at, result): (usize, &Result<Created>)| {
-            Some(Pending { at, is_custom: !result.as_ref().ok()?.link.code.is_empty(), tries: 0 })
+            Some(Pending {
+                at,
+                is_custom: !result.as_ref().ok()?.link.code.is_empty(),
+                tries: 0,
+            })
         };
         let mut pending: Vec<_> = results.iter().enumerate().filter_map(pending).collect();
-        for _ in 0..MOST_ROUNDS {
+        for _ in 0..MAX_ROUNDS {
             if pending.is_empty() {
                 return Ok(());
             }
             self.number(results, &pending).await?;
             pending = self.round(results, pending).await?;
         }
-        Err(ApiError::unavailable("too many others are creating the same links; try again"))
+        Err(ApiError::unavailable(
+            "too many others are creating the same links; try again",
+        ))
     }
 
     /// Gives an id, and a code, to those that have none.
     async fn number(&mut self, results: &mut [Result<Created>], pending: &[Pending]) -> Result<()> {
-        let lacking: Vec<_> =
-            pending.iter().filter(|one| results[one.at].as_ref().is_ok_and(|created| created.link.id == 0)).collect();
+        let lacking: Vec<_> = pending
+            .iter()
+            .filter(|one| {
+                results[one.at]
+                    .as_ref()
+                    .is_ok_and(|created| created.link.id == 0)
+            })
+            .collect();
         // A dry run takes no ids, and one that is negative is no stored link's.
         let first = if self.dry_run || lacking.is_empty() {
             -rand::random_range(1 << 20..1 << 40)
         } else {
             let last_id = &self.links.last_id;
-            let first = self.session.take_link_ids(lacking.len(), last_id.load(Ordering::Relaxed)).await?;
+            let first = self
+                .session
+                .take_link_ids(lacking.len(), last_id.load(Ordering::Relaxed))
+                .await?;
             last_id.fetch_max(first + lacking.len() as i64 - 1, Ordering::Relaxed);
             first
         };
         for (one, id) in lacking.into_iter().zip(first..) {
-            let Ok(Created { link, .. }) = &mut results[one.at] else { continue };
+            let Ok(Created { link, .. }) = &mut results[one.at] else {
+                continue;
+            };
             link.id = id;
             if !one.is_custom {
-                link.code = self.links.codes.make(self.policy.codes, link, one.tries == 0, self.numbers.pop());
+                link.code = self.links.codes.make(
+                    self.policy.codes,
+                    link,
+                    one.tries == 0,
+                    self.numbers.pop(),
+                );
             }
         }
         Ok(())
     }
 
     /// Returns those that need another round.
-    async fn round(&mut self, results: &mut [Result<Created>], pending: Vec<Pending>) -> Result<Vec<Pending>> {
-        let holders = Holders::read(self.session, &links_at(results, pending.iter().map(|one| one.at))).await?;
-        let (mut writes, mut written, mut again) = (Writes::default(), Vec::new(), Vec::new());
-        let (mut wanted_names, mut wanted_claims) = (AHashSet::new(), AHashSet::new());
+    async fn round(
+        &mut self,
+        results: &mut [Result<Created>],
+        pending: Vec<Pending>,
+    ) -> Result<Vec<Pending>> {
+        let holders = Holders::read(
+            self.session,
+            &links_at(results, pending.iter().map(|one| one.at)),
+        )
+        .await?;
+        let mut writes = Writes::default();
+        let mut written = Vec::new();
+        let mut again = Vec::new();
+        let mut wanted_names = AHashSet::new();
+        let mut wanted_claims = AHashSet::new();
         for one in pending {
-            let Ok(Created { link, is_new }) = &mut results[one.at] else { continue };
-            let (name, claim) = (link.name(), link.claim());
-            let own_row = holders.by_name.get(&name).filter(|stored| *is_new && stored.id == link.id);
+            let Ok(Created { link, is_new }) = &mut results[one.at] else {
+                continue;
+            };
+            let name = link.name();
+            let claim = link.claim();
+            let own_row = holders
+                .by_name
+                .get(&name)
+                .filter(|stored| *is_new && stored.id == link.id);
             match holders.judge(link, claim.as_deref(), one.is_custom, self.door) {
                 Step::Settled(holder) => {
-                    let is_own = holder.as_ref().is_ok_and(|holder| own_row.is_some_and(|own| own.id == holder.id));
+                    let is_own = holder
+                        .as_ref()
+                        .is_ok_and(|holder| own_row.is_some_and(|own| own.id == holder.id));
                     writes.removed.extend(own_row.filter(|_| !is_own));
                     // A create that died before it told the fleet may have made it.
-                    writes.names.extend(holder.as_ref().map(|holder| holder.name()));
-                    results[one.at] = holder.map(|link| Created { link: link.clone(), is_new: is_own });
+                    writes
+                        .names
+                        .extend(holder.as_ref().map(|holder| holder.name()));
+                    results[one.at] = holder.map(|link| Created {
+                        link: link.clone(),
+                        is_new: is_own,
+                    });
                 }
                 Step::OtherCode => {
                     self.links.codes.move_elsewhere();
@@ -124,14 +170,22 @@ impl Batch<'_> {
                 _ if self.dry_run => {}
                 // An earlier link of the batch wants the same. The next round will find that one stored.
                 _ if wanted_names.contains(&name)
-                    || claim.as_ref().is_some_and(|claim| wanted_claims.contains(claim)) =>
+                    || claim
+                        .as_ref()
+                        .is_some_and(|claim| wanted_claims.contains(claim)) =>
                 {
-                    link.id = if one.is_custom || own_row.is_some() { link.id } else { 0 };
+                    link.id = if one.is_custom || own_row.is_some() {
+                        link.id
+                    } else {
+                        0
+                    };
                     again.push(Pending { tries: 1, ..one });
                 }
                 step => {
                     match step {
-                        Step::Claim(stored) => (*link, *is_new) = (stored.clone(), own_row.is_some()),
+                        Step::Claim(stored) => {
+                            (*link, *is_new) = (stored.clone(), own_row.is_some())
+                        }
                         Step::Insert(deleted) => {
                             writes.removed.extend(deleted);
                             writes.inserted.push(one.at);
@@ -153,22 +207,37 @@ impl Batch<'_> {
     }
 
     /// Returns whether all of it went in.
-    async fn write(&mut self, mut writes: Writes<'_>, stale: &[Claim], results: &[Result<Created>]) -> Result<bool> {
-        writes.names.extend(writes.removed.iter().map(|link| link.name()));
+    async fn write(
+        &mut self,
+        mut writes: Writes<'_>,
+        stale: &[Claim],
+        results: &[Result<Created>],
+    ) -> Result<bool> {
+        writes
+            .names
+            .extend(writes.removed.iter().map(|link| link.name()));
         if writes.names.is_empty() {
             return Ok(true);
         }
         let session = &mut *self.session;
         let is_writing = !writes.claiming.is_empty() || !writes.removed.is_empty();
-        let begun = if is_writing { session.log_change(&writes.names, None).await? } else { 0 };
+        let begun = if is_writing {
+            session.log_change(&writes.names, None).await?
+        } else {
+            0
+        };
         for link in writes.removed {
             session.remove_link(link).await?;
         }
         for claim in stale {
             session.remove_claim(claim).await?;
         }
-        let is_whole = session.insert_links(&links_at(results, writes.inserted)).await?
-            && session.insert_claims(&links_at(results, writes.claiming)).await?;
+        let is_whole = session
+            .insert_links(&links_at(results, writes.inserted))
+            .await?
+            && session
+                .insert_claims(&links_at(results, writes.claiming))
+                .await?;
         let number = session.log_change(&writes.names, Some(begun)).await?;
         self.changed.push((writes.names, number));
         Ok(is_whole)
@@ -178,8 +247,18 @@ impl Batch<'_> {
 /// Completes creates that were cut short between the link and its claim, and so were answered to nobody.
 /// Such a link gets its claim, or goes if a retry has made another.
 pub async fn finish_creates(session: &mut Session, names: &[CompactString]) -> Result<()> {
-    let stored = session.links_with_codes(names.iter().filter_map(|name| name.rsplit('/').next()).collect()).await?;
-    let never_edited: Vec<_> = stored.iter().filter(|link| link.version == 0 && names.contains(&link.name())).collect();
+    let stored = session
+        .links_with_codes(
+            names
+                .iter()
+                .filter_map(|name| name.rsplit('/').next())
+                .collect(),
+        )
+        .await?;
+    let never_edited: Vec<_> = stored
+        .iter()
+        .filter(|link| link.version == 0 && names.contains(&link.name()))
+        .collect();
     if never_edited.is_empty() {
         return Ok(());
     }
@@ -187,7 +266,10 @@ pub async fn finish_creates(session: &mut Session, names: &[CompactString]) -> R
     for claim in &holders.stale {
         session.remove_claim(claim).await?;
     }
-    for (link, claim) in never_edited.into_iter().filter_map(|link| Some((link, link.claim()?))) {
+    for (link, claim) in never_edited
+        .into_iter()
+        .filter_map(|link| Some((link, link.claim()?)))
+    {
         match holders.by_claim.get(&claim) {
             Some(holder) if holder.id == link.id => {}
             Some(_) => session.remove_link(link).await?,
@@ -206,18 +288,30 @@ pub fn external_id_taken() -> ApiError {
 }
 
 fn links_at(results: &[Result<Created>], positions: impl IntoIterator<Item = usize>) -> Vec<&Link> {
-    positions.into_iter().filter_map(|at| Some(&results[at].as_ref().ok()?.link)).collect()
+    positions
+        .into_iter()
+        .filter_map(|at| Some(&results[at].as_ref().ok()?.link))
+        .collect()
 }
 
 impl Holders {
     async fn read(session: &mut Session, wanted: &[&Link]) -> Result<Self> {
         let claims: Vec<_> = wanted.iter().filter_map(|link| link.claim()).collect();
-        let claims = session.claims(claims.iter().map(Vec::as_slice).collect()).await?;
-        let codes = wanted.iter().map(|link| link.code.as_str()).chain(claims.iter().map(|claim| claim.code.as_str()));
+        let claims = session
+            .claims(claims.iter().map(Vec::as_slice).collect())
+            .await?;
+        let codes = wanted
+            .iter()
+            .map(|link| link.code.as_str())
+            .chain(claims.iter().map(|claim| claim.code.as_str()));
         let stored = session.links_with_codes(codes.collect()).await?;
-        let (mut holders, by_id) = (Self::default(), AHashMap::from_iter(stored.iter().map(|link| (link.id, link))));
+        let mut holders = Self::default();
+        let by_id = AHashMap::from_iter(stored.iter().map(|link| (link.id, link)));
         for claim in claims {
-            match by_id.get(&claim.link_id).filter(|link| link.claim().as_ref() == Some(&claim.claim)) {
+            match by_id
+                .get(&claim.link_id)
+                .filter(|link| link.claim().as_ref() == Some(&claim.claim))
+            {
                 Some(&link) => _ = holders.by_claim.insert(claim.claim, link.clone()),
                 None => holders.stale.push(claim),
             }
@@ -226,11 +320,19 @@ impl Holders {
         Ok(holders)
     }
 
-    fn judge(&self, link: &Link, claim: Option<&[u8]>, is_custom: bool, door: Door) -> Step<'_> {
+    fn judge(
+        &self,
+        link: &Link,
+        claim: Option<&[u8]>,
+        is_custom: bool,
+        door: CreateSource,
+    ) -> Step<'_> {
         let taken = |what: &str| Step::Settled(Err(ApiError::conflict(what)));
         if let Some(holder) = claim.and_then(|claim| self.by_claim.get(claim)) {
             return match link.external_id {
-                _ if holder.url == link.url && (!is_custom || holder.code == link.code) => Step::Settled(Ok(holder)),
+                _ if holder.url == link.url && (!is_custom || holder.code == link.code) => {
+                    Step::Settled(Ok(holder))
+                }
                 Some(_) => Step::Settled(Err(external_id_taken())),
                 None => taken("another link is already the reusable one for this URL"),
             };
@@ -239,16 +341,26 @@ impl Holders {
             None => Step::Insert(None),
             Some(holder) if holder.id == link.id => Step::Claim(holder),
             // The same create is under way elsewhere, or was cut short.
-            Some(holder) if claim.is_some() && holder.claim().as_deref() == claim && holder.url == link.url => {
+            Some(holder)
+                if claim.is_some()
+                    && holder.claim().as_deref() == claim
+                    && holder.url == link.url =>
+            {
                 Step::Claim(holder)
             }
             Some(_) if !is_custom => Step::OtherCode,
-            Some(holder) if holder.state == State::Deleted && door == Door::Admin => Step::Insert(Some(holder)),
-            Some(holder) if holder.state == State::Deleted && door == Door::Import => taken(&format!(
-                "the code `{}` was deleted; only a create on the admin port can take it again",
-                link.code
-            )),
-            Some(holder) if holder.url == link.url && door == Door::Import => Step::Settled(Ok(holder)),
+            Some(holder) if holder.state == State::Deleted && door == CreateSource::Admin => {
+                Step::Insert(Some(holder))
+            }
+            Some(holder) if holder.state == State::Deleted && door == CreateSource::Import => {
+                taken(&format!(
+                    "the code `{}` was deleted; only a create on the admin port can take it again",
+                    link.code
+                ))
+            }
+            Some(holder) if holder.url == link.url && door == CreateSource::Import => {
+                Step::Settled(Ok(holder))
+            }
             Some(_) => Step::Settled(Err(code_taken(&link.code))),
         }
     }

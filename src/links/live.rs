@@ -33,7 +33,18 @@ pub struct Destination {
 }
 
 impl Live {
-    pub fn new(Link { id, code, url, state, expires_at, visits_used, options, .. }: Link) -> Arc<Self> {
+    pub fn new(
+        Link {
+            id,
+            code,
+            url,
+            state,
+            expires_at,
+            visits_used,
+            options,
+            ..
+        }: Link,
+    ) -> Arc<Self> {
         let destination = |url: &str, variant, weight| Destination {
             location: headers::text_value(url),
             host: host_of(url),
@@ -49,13 +60,23 @@ impl Live {
             is_enabled: state == State::Enabled,
             expires_at,
             max_visits: options.max_visits,
-            is_used_up: options.max_visits.is_some_and(|most| visits_used >= most).into(),
+            is_used_up: options
+                .max_visits
+                .is_some_and(|most| visits_used >= most)
+                .into(),
             status: options
                 .redirect_status
                 .and_then(|status| StatusCode::from_u16(status).ok())
                 .unwrap_or(StatusCode::FOUND),
             forwards_query: options.forward_query,
-            destinations: variants.chain(options.variants.is_empty().then(|| destination(&url, None, 1))).collect(),
+            destinations: variants
+                .chain(
+                    options
+                        .variants
+                        .is_empty()
+                        .then(|| destination(&url, None, 1)),
+                )
+                .collect(),
             interstitial: options.interstitial.then(|| options.title.into()),
         })
     }

@@ -25,18 +25,29 @@ struct Miss {
 
 impl Loader {
     /// The query begins after this call does, so it sees every change that was made before.
-    pub async fn load(self: &Arc<Self>, store: &Arc<Store>, domain: &str, code: &str) -> Result<Option<Link>> {
+    pub async fn load(
+        self: &Arc<Self>,
+        store: &Arc<Store>,
+        domain: &str,
+        code: &str,
+    ) -> Result<Option<Link>> {
         let (reply, answer) = oneshot::channel();
         let is_first = {
             let mut waiting = self.waiting.lock();
-            waiting.push(Miss { domain: domain.into(), code: code.into(), reply });
+            waiting.push(Miss {
+                domain: domain.into(),
+                code: code.into(),
+                reply,
+            });
             waiting.len() == 1
         };
         if is_first {
             // A task of its own, so that the others do not depend on the first one's client staying.
             tokio::spawn(self.clone().serve(store.clone()));
         }
-        answer.await.unwrap_or_else(|_| Err(ApiError::unavailable("the gateway is stopping")))
+        answer
+            .await
+            .unwrap_or_else(|_| Err(ApiError::unavailable("the gateway is stopping")))
     }
 
     /// Takes the misses only once it has a connection, so the busier the database is, the more share a query.
@@ -53,7 +64,12 @@ impl Loader {
                 session = Err(error.clone());
             }
             for miss in batch {
-                let own = |links: &Vec<Link>| links.iter().find(|link| link.is_at(&miss.domain, &miss.code)).cloned();
+                let own = |links: &Vec<Link>| {
+                    links
+                        .iter()
+                        .find(|link| link.is_at(&miss.domain, &miss.code))
+                        .cloned()
+                };
                 let link = found.as_ref().map(own).map_err(ApiError::clone);
                 miss.reply.send(link).ok();
             }
@@ -62,6 +78,10 @@ impl Loader {
 }
 
 async fn query(session: &mut Session, batch: &[Miss]) -> Result<Vec<Link>> {
-    let codes = batch.iter().map(|miss| miss.code.as_str()).cycle().take(batch.len().next_power_of_two());
+    let codes = batch
+        .iter()
+        .map(|miss| miss.code.as_str())
+        .cycle()
+        .take(batch.len().next_power_of_two());
     Ok(session.links_with_codes(codes.collect()).await?)
 }

@@ -23,7 +23,9 @@ impl Links {
     pub(super) async fn find(&self, domain: &str, code: &str) -> Result<Entry> {
         let name = link_name(domain, code);
         match self.cache.get(&name) {
-            _ if self.database.is_overlapping() => Ok(Box::pin(self.load(&name, domain, code)).await?.map(Live::new)),
+            _ if self.database.is_overlapping() => Ok(Box::pin(self.load(&name, domain, code))
+                .await?
+                .map(Live::new)),
             Some(Some(live)) => {
                 LINK_CACHE_HITS.inc();
                 Ok(Some(live))
@@ -36,7 +38,11 @@ impl Links {
         let look = async || match self.cache.rules_out(code) {
             true => Ok(None),
             false => {
-                self.cache.get_or_load(name, async { Ok(self.load(name, domain, code).await?.map(Live::new)) }).await
+                self.cache
+                    .get_or_load(name, async {
+                        Ok(self.load(name, domain, code).await?.map(Live::new))
+                    })
+                    .await
             }
         };
         let mut found = look().await?;
@@ -54,13 +60,17 @@ impl Links {
             LINK_QUERIES.inc();
             self.loader.load(&self.store, domain, code).await
         };
-        let Some(follower) = &self.follower else { return from_database().await };
+        let Some(follower) = &self.follower else {
+            return from_database().await;
+        };
         if let Some(link) = self.load_from_redis(follower, name).await {
             LINK_REDIS_HITS.inc();
             return Ok(Some(link));
         }
         let (mark, link) = match self.load_from_replica(follower, name, domain, code).await {
-            Some((position, link)) => (follower.mark(position.min(follower.position())), Some(link)),
+            Some((position, link)) => {
+                (follower.mark(position.min(follower.position())), Some(link))
+            }
             None => (follower.mark(follower.position()), from_database().await?),
         };
         if let Some((mark, link)) = mark.zip(link.as_ref()) {
@@ -84,7 +94,9 @@ impl Links {
 
     async fn load_from_redis(&self, follower: &Follower, name: &str) -> Option<Link> {
         let redis = self.database.redis.as_ref()?;
-        let copy: Vec<u8> = redis.try_command(redis::cmd("GET").arg(self.redis_key(name)?)).await?;
+        let copy: Vec<u8> = redis
+            .try_command(redis::cmd("GET").arg(self.redis_key(name)?))
+            .await?;
         let (mark, link) = serde_json::from_slice(&copy).ok()?;
         follower.vouches_for(name, mark).then_some(link)
     }
@@ -100,12 +112,18 @@ impl Links {
     }
 
     fn redis_key(&self, name: &str) -> Option<String> {
-        Some(format!("{}:link:{}:{name}", self.database.redis.as_ref()?.settings.key_prefix, self.store.identity))
+        Some(format!(
+            "{}:link:{}:{name}",
+            self.database.redis.as_ref()?.settings.key_prefix,
+            self.store.identity
+        ))
     }
 
     /// Tells this gateway's caches of a change that is stored, and is in the log under `number`.
     pub(super) fn changed(&self, names: &[CompactString], number: i64) {
-        self.follower.iter().for_each(|follower| follower.changed(names, number));
+        self.follower
+            .iter()
+            .for_each(|follower| follower.changed(names, number));
         self.cache.changed(names);
     }
 }

@@ -11,9 +11,9 @@ use super::{Links, Policy, draft, scanner};
 use crate::api_error::{ApiError, Result};
 use crate::store::{Link, Search, State, Variant};
 
-const LARGEST_PAGE: usize = 1000;
+const MAX_PAGE_SIZE: usize = 1000;
 /// On a server each word is a join, and MySQL takes 61.
-const LONGEST_QUERY: usize = 100;
+const MAX_QUERY_LENGTH: usize = 100;
 
 #[derive(Deserialize, utoipa::IntoParams)]
 #[serde(deny_unknown_fields)]
@@ -42,27 +42,40 @@ pub struct Edit {
     variants: Option<Vec<Variant>>,
 }
 
-fn even_null<'de, D: Deserializer<'de>>(deserializer: D) -> std::result::Result<Option<Value>, D::Error> {
+fn even_null<'de, D: Deserializer<'de>>(
+    deserializer: D,
+) -> std::result::Result<Option<Value>, D::Error> {
     Value::deserialize(deserializer).map(Some)
 }
 
 pub fn page_size(asked: Option<usize>) -> Result<usize> {
     Some(asked.unwrap_or(50))
-        .filter(|size| (1..=LARGEST_PAGE).contains(size))
+        .filter(|size| (1..=MAX_PAGE_SIZE).contains(size))
         .ok_or_else(|| ApiError::bad_request("`limit` must be from 1 to 1000"))
 }
 
 impl Links {
     pub async fn link(&self, policy: &Policy, domain: Option<&str>, code: &str) -> Result<Link> {
-        let domain = draft::domain(domain, policy).map_err(|error| ApiError::not_found(error.message))?;
+        let domain =
+            draft::domain(domain, policy).map_err(|error| ApiError::not_found(error.message))?;
         // The cache keeps a scan of unknown codes off the database.
         self.find(&domain, code).await?.ok_or_else(super::no_link)?;
-        self.store.read().await?.link(&domain, code).await?.ok_or_else(super::no_link)
+        self.store
+            .read()
+            .await?
+            .link(&domain, code)
+            .await?
+            .ok_or_else(super::no_link)
     }
 
     pub async fn show(self: &Arc<Self>, policy: &Policy, link: Link) -> Result<LinkView> {
         self.catch_up().await;
-        let visits = self.store.report().await?.visits(&[link.reference()]).await?;
+        let visits = self
+            .store
+            .report()
+            .await?
+            .visits(&[link.reference()])
+            .await?;
         let clicks = link.earlier_clicks + visits.get(&link.id).unwrap_or(&0);
         Ok(LinkView::new(link, clicks, policy))
     }
@@ -71,7 +84,9 @@ impl Links {
     pub(super) async fn search(&self, search: &Search, limit: usize) -> Result<Vec<(Link, i64)>> {
         let mut session = self.store.report().await?;
         let links = session.search(search, limit).await?;
-        let visits = session.visits(&links.iter().map(Link::reference).collect::<Vec<_>>()).await?;
+        let visits = session
+            .visits(&links.iter().map(Link::reference).collect::<Vec<_>>())
+            .await?;
         let with_clicks = |link: Link| {
             let clicks = link.earlier_clicks + visits.get(&link.id).unwrap_or(&0);
             (link, clicks)
@@ -81,7 +96,10 @@ impl Links {
 
     pub async fn list(self: &Arc<Self>, policy: &Policy, listing: Listing) -> Result<LinkPage> {
         let given = |text: Option<String>| text.filter(|text| !text.is_empty());
-        let url = given(listing.url).map(|url| target::legal(&url)).transpose()?.map(|(legal, _)| legal);
+        let url = given(listing.url)
+            .map(|url| target::legal(&url))
+            .transpose()?
+            .map(|(legal, _)| legal);
         let search = Search {
             code_prefix: given(listing.code),
             url,
@@ -90,16 +108,26 @@ impl Links {
             after: listing.cursor,
             oldest_first: false,
         };
-        if search.words.as_ref().is_some_and(|words| words.len() > LONGEST_QUERY) {
+        if search
+            .words
+            .as_ref()
+            .is_some_and(|words| words.len() > MAX_QUERY_LENGTH)
+        {
             return Err(ApiError::bad_request("`q` must be at most 100 bytes"));
         }
         let size = page_size(listing.limit)?;
         self.catch_up().await;
         let mut found = self.search(&search, size + 1).await?;
         let has_more = found.drain(size.min(found.len())..).count() > 0;
-        let next_cursor = found.last().filter(|_| has_more).map(|(link, _)| link.id.to_string());
+        let next_cursor = found
+            .last()
+            .filter(|_| has_more)
+            .map(|(link, _)| link.id.to_string());
         Ok(LinkPage {
-            links: found.into_iter().map(|(link, clicks)| LinkView::new(link, clicks, policy)).collect(),
+            links: found
+                .into_iter()
+                .map(|(link, clicks)| LinkView::new(link, clicks, policy))
+                .collect(),
             next_cursor,
         })
     }
@@ -107,29 +135,47 @@ impl Links {
     pub async fn edit(self: &Arc<Self>, policy: &Policy, link: Link, edit: Edit) -> Result<Link> {
         let targets = Targets::new(policy);
         let url = edit.long_url.map(|url| targets.check(&url)).transpose()?;
-        let variants = edit.variants.map(|variants| draft::variants(variants, &targets)).transpose()?;
+        let variants = edit
+            .variants
+            .map(|variants| draft::variants(variants, &targets))
+            .transpose()?;
         if url.is_some() && variants.is_none() && !link.options.variants.is_empty() {
             return Err(ApiError::bad_request(
                 "this link leads to its variants; send `variants` too, or `[]` to end the test",
             ));
         }
-        let expiry = edit.expire_time.map(|time| draft::expiry(&time, policy)).transpose()?;
-        let (title, tags) =
-            (edit.title.as_deref().map(draft::title).transpose()?, edit.tags.map(draft::tags).transpose()?);
+        let expiry = edit
+            .expire_time
+            .map(|time| draft::expiry(&time, policy))
+            .transpose()?;
+        let title = edit.title.as_deref().map(draft::title).transpose()?;
+        let tags = edit.tags.map(draft::tags).transpose()?;
         let changes_target = url.is_some() || variants.is_some();
         let apply = move |link: &mut Link| {
             link.url = url.clone().unwrap_or(std::mem::take(&mut link.url));
-            link.state =
-                edit.enabled.map_or(link.state, |enabled| if enabled { State::Enabled } else { State::Disabled });
+            link.state = edit.enabled.map_or(link.state, |enabled| {
+                if enabled {
+                    State::Enabled
+                } else {
+                    State::Disabled
+                }
+            });
             link.expires_at = expiry.unwrap_or(link.expires_at);
-            title.iter().for_each(|title| link.options.title.clone_from(title));
-            tags.iter().for_each(|tags| link.options.tags.clone_from(tags));
-            variants.iter().for_each(|variants| link.options.variants.clone_from(variants));
+            title
+                .iter()
+                .for_each(|title| link.options.title.clone_from(title));
+            tags.iter()
+                .for_each(|tags| link.options.tags.clone_from(tags));
+            variants
+                .iter()
+                .for_each(|variants| link.options.variants.clone_from(variants));
         };
         if changes_target {
             let mut edited = link.clone();
             apply(&mut edited);
-            scanner::scan(policy, std::iter::once(&edited)).await.of(&edited)?;
+            scanner::scan(policy, std::iter::once(&edited))
+                .await
+                .of(&edited)?;
         }
         self.change(link, apply).await
     }
@@ -149,16 +195,27 @@ impl Links {
     }
 
     /// Applies a change to the link as it is now, not as the caller read it.
-    async fn change(self: &Arc<Self>, link: Link, apply: impl Fn(&mut Link) + Send + 'static) -> Result<Link> {
+    async fn change(
+        self: &Arc<Self>,
+        link: Link,
+        apply: impl Fn(&mut Link) + Send + 'static,
+    ) -> Result<Link> {
         self.database.check_writable().await?;
-        let (links, names) = (self.clone(), [link.name()]);
+        let links = self.clone();
+        let names = [link.name()];
         let change = async move {
             let mut session = links.store.write().await?;
             let begun = session.log_change(&names, None).await?;
             let new = loop {
-                let old = session.link(&link.domain, &link.code).await?.ok_or_else(super::no_link)?;
+                let old = session
+                    .link(&link.domain, &link.code)
+                    .await?
+                    .ok_or_else(super::no_link)?;
                 // Whoever edits a link has made it their own.
-                let mut new = Link { reuse_key: None, ..old.clone() };
+                let mut new = Link {
+                    reuse_key: None,
+                    ..old.clone()
+                };
                 apply(&mut new);
                 if session.update_link(&old, &new).await? {
                     break new;

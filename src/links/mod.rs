@@ -30,7 +30,7 @@ mod upkeep;
 pub mod views;
 mod visitor;
 
-pub use create::{Door, LARGEST_BODY};
+pub use create::{CreateSource, MAX_BODY_SIZE};
 pub use draft::NewLink;
 pub use manage::{Edit, Listing};
 pub use policy::{Entrance, Policy};

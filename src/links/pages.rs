@@ -32,15 +32,35 @@ pub const NOT_FOUND: Page = Page {
         "Link not found",
         "<p>Check the address. Capital and small letters are not the same in it.</p>"
     ),
-    chinese: page!("zh", "链接不存在", "<p>请检查地址是否正确，注意区分大小写。</p>"),
+    chinese: page!(
+        "zh",
+        "链接不存在",
+        "<p>请检查地址是否正确，注意区分大小写。</p>"
+    ),
 };
 pub const GONE: Page = Page {
-    english: page!("en", "This link is no longer active", "<p>It has expired, been used up or been turned off.</p>"),
-    chinese: page!("zh", "链接已失效", "<p>该链接已过期、访问次数已用完或已被停用。</p>"),
+    english: page!(
+        "en",
+        "This link is no longer active",
+        "<p>It has expired, been used up or been turned off.</p>"
+    ),
+    chinese: page!(
+        "zh",
+        "链接已失效",
+        "<p>该链接已过期、访问次数已用完或已被停用。</p>"
+    ),
 };
 pub const WITHHELD: Page = Page {
-    english: page!("en", "A link for a limited number of visits", "<p>Open it in a browser to see where it leads.</p>"),
-    chinese: page!("zh", "此链接限制访问次数", "<p>请在浏览器中打开以查看目标地址。</p>"),
+    english: page!(
+        "en",
+        "A link for a limited number of visits",
+        "<p>Open it in a browser to see where it leads.</p>"
+    ),
+    chinese: page!(
+        "zh",
+        "此链接限制访问次数",
+        "<p>请在浏览器中打开以查看目标地址。</p>"
+    ),
 };
 pub const INTERSTITIAL: Page = Page {
     english: page!(
@@ -63,12 +83,18 @@ impl Page {
             b"zh" => Some(self.chinese),
             _ => None,
         };
-        headers::items(request, &header::ACCEPT_LANGUAGE).find_map(of_language).unwrap_or(self.english)
+        headers::items(request, &header::ACCEPT_LANGUAGE)
+            .find_map(of_language)
+            .unwrap_or(self.english)
     }
 }
 
 pub fn respond(status: StatusCode, page: impl Into<crate::message::Body>) -> Response {
-    Response::with_body(status, HeaderValue::from_static("text/html; charset=utf-8"), page)
+    Response::with_body(
+        status,
+        HeaderValue::from_static("text/html; charset=utf-8"),
+        page,
+    )
 }
 
 /// Fills each `{{name}}` once, so a value that holds another stays text.
@@ -76,11 +102,12 @@ pub fn fill(template: &str, values: &[(&str, &str)]) -> String {
     let mut pieces = template.split("{{");
     let mut page = pieces.next().unwrap_or_default().to_owned();
     for piece in pieces {
-        match piece
-            .split_once("}}")
-            .and_then(|(name, rest)| Some((values.iter().find(|(known, _)| *known == name)?.1, rest)))
-        {
-            Some((value, rest)) => page.extend([&*html_escape::encode_quoted_attribute(value), rest]),
+        match piece.split_once("}}").and_then(|(name, rest)| {
+            Some((values.iter().find(|(known, _)| *known == name)?.1, rest))
+        }) {
+            Some((value, rest)) => {
+                page.extend([&*html_escape::encode_quoted_attribute(value), rest])
+            }
             None => page.extend(["{{", piece]),
         }
     }

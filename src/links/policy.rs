@@ -49,14 +49,25 @@ impl FromText for DomainName {
     const EXPECTED: &str = "a domain such as example.com";
 
     fn parse(text: &str) -> Result<Self, Option<String>> {
-        let host = Host::parse(text.trim().trim_start_matches(['*', '.']).trim_end_matches('.')).map_err(|_| None)?;
+        let host = Host::parse(
+            text.trim()
+                .trim_start_matches(['*', '.'])
+                .trim_end_matches('.'),
+        )
+        .map_err(|_| None)?;
         Ok(Self(host.to_string().into()))
     }
 }
 
 impl Domains {
     fn read(section: &Section, key: &str) -> Option<Self> {
-        Some(Self(section.optional::<Vec<DomainName>>(key)?.into_iter().map(|name| name.0).collect()))
+        Some(Self(
+            section
+                .optional::<Vec<DomainName>>(key)?
+                .into_iter()
+                .map(|name| name.0)
+                .collect(),
+        ))
     }
 
     pub fn is_empty(&self) -> bool {
@@ -69,18 +80,30 @@ impl Domains {
 
     /// Whether `host` is one of them, or under one.
     pub fn covers(&self, host: &str) -> bool {
-        std::iter::successors(Some(host), |name| Some(name.split_once('.')?.1)).any(|name| self.0.contains(name))
+        std::iter::successors(Some(host), |name| Some(name.split_once('.')?.1))
+            .any(|name| self.0.contains(name))
     }
 }
 
 impl Policy {
-    pub fn read(section: &Section, entrances: Vec<Entrance>, local_address: Arc<OnceLock<SocketAddr>>) -> Self {
+    pub fn read(
+        section: &Section,
+        entrances: Vec<Entrance>,
+        local_address: Arc<OnceLock<SocketAddr>>,
+    ) -> Self {
         let url = |key| section.optional(key).map(|WebUrl(url)| url);
         let click_log = section.section("click-log");
-        let template =
-            section.file("interstitial-template").map(|bytes| encoding_rs::UTF_8.decode(&bytes).0.into_owned());
-        if template.as_ref().is_some_and(|template| !template.contains("{{url}}")) {
-            section.error("interstitial-template", "the template has no `{{url}}`, so its page would lead nowhere");
+        let template = section
+            .file("interstitial-template")
+            .map(|bytes| encoding_rs::UTF_8.decode(&bytes).0.into_owned());
+        if template
+            .as_ref()
+            .is_some_and(|template| !template.contains("{{url}}"))
+        {
+            section.error(
+                "interstitial-template",
+                "the template has no `{{url}}`, so its page would lead nowhere",
+            );
         }
         let policy = Self {
             base_url: url("base-url").map(|mut base| {
@@ -90,7 +113,8 @@ impl Policy {
             entrances,
             local_address,
             domains: Domains::read(section, "domains").unwrap_or_default(),
-            allowed: Domains::read(section, "allowed-domains").filter(|allowed| !allowed.is_empty()),
+            allowed: Domains::read(section, "allowed-domains")
+                .filter(|allowed| !allowed.is_empty()),
             blocked: Domains::read(section, "blocked-domains").unwrap_or_default(),
             codes: section.or("codes", Codes::Sequence),
             timezone: section.or("timezone", TimeZone::UTC),
@@ -100,18 +124,32 @@ impl Policy {
             interstitial: template,
             logs_clicks: click_log.or("enabled", click_log.has("days")),
             click_days: click_log.optional("days").map_or(30, NonZeroU32::get),
-            daily_days: section.optional("daily-counts-days").map_or(400, NonZeroU32::get),
+            daily_days: section
+                .optional("daily-counts-days")
+                .map_or(400, NonZeroU32::get),
         };
-        if policy.base_url.as_ref().is_some_and(|base| base.query().or(base.fragment()).is_some()) {
+        if policy
+            .base_url
+            .as_ref()
+            .is_some_and(|base| base.query().or(base.fragment()).is_some())
+        {
             section.error("base-url", "`base-url` must have no query or fragment");
         }
-        if let Some(entrance) = policy.entrances.first().filter(|_| !section.has("base-url")) {
+        if let Some(entrance) = policy
+            .entrances
+            .first()
+            .filter(|_| !section.has("base-url"))
+        {
             let guess = entrance
                 .host
                 .as_ref()
-                .map_or("this machine's own address".to_owned(), |host| format!("https://{host}"));
-            let mut warning =
-                section.report().warning(section.line_of("base-url"), format!("short URLs will start with {guess}"));
+                .map_or("this machine's own address".to_owned(), |host| {
+                    format!("https://{host}")
+                });
+            let mut warning = section.report().warning(
+                section.line_of("base-url"),
+                format!("short URLs will start with {guess}"),
+            );
             warning.hint(format!(
                 "say where visitors reach them: `shortlinks: {{base-url: https://s.example.com{}}}`",
                 entrance.prefix
@@ -126,21 +164,41 @@ impl Policy {
 
     /// What a short URL on `domain` starts with.
     pub fn base(&self, domain: &str) -> String {
-        let entrance = self.entrances.iter().find(|entrance| entrance.host.as_deref() == Some(domain));
-        let default = self
+        let entrance = self
             .entrances
             .iter()
-            .find(|entrance| entrance.host.as_ref().is_none_or(|host| self.domains.get(host).is_none()));
+            .find(|entrance| entrance.host.as_deref() == Some(domain));
+        let default = self.entrances.iter().find(|entrance| {
+            entrance
+                .host
+                .as_ref()
+                .is_none_or(|host| self.domains.get(host).is_none())
+        });
         let prefix = default.map_or("/s/", |entrance| &entrance.prefix);
-        match (&self.base_url, default.and_then(|entrance| entrance.host.as_ref())) {
+        match (
+            &self.base_url,
+            default.and_then(|entrance| entrance.host.as_ref()),
+        ) {
             (base, _) if !domain.is_empty() => {
-                let (scheme, path) = base.as_ref().map_or(("https", prefix), |base| (base.scheme(), base.path()));
-                format!("{scheme}://{domain}{}", entrance.map_or(path, |entrance| &entrance.prefix))
+                let (scheme, path) = base
+                    .as_ref()
+                    .map_or(("https", prefix), |base| (base.scheme(), base.path()));
+                format!(
+                    "{scheme}://{domain}{}",
+                    entrance.map_or(path, |entrance| &entrance.prefix)
+                )
             }
             (Some(base), _) => base.to_string(),
             (None, Some(host)) => format!("https://{host}{prefix}"),
-            (None, None) => match self.local_address.get().copied().unwrap_or(([0; 4], 8080).into()) {
-                address if address.ip().is_unspecified() => format!("http://localhost:{}{prefix}", address.port()),
+            (None, None) => match self
+                .local_address
+                .get()
+                .copied()
+                .unwrap_or(([0; 4], 8080).into())
+            {
+                address if address.ip().is_unspecified() => {
+                    format!("http://localhost:{}{prefix}", address.port())
+                }
                 address => format!("http://{address}{prefix}"),
             },
         }
@@ -156,29 +214,58 @@ impl Policy {
             return Some(CompactString::default());
         }
         let name = DomainName::parse(given).ok()?.0;
-        let is_default = || Url::parse(&self.base("")).is_ok_and(|base| base.host_str() == Some(&name));
-        self.domains.get(&name).cloned().or_else(|| is_default().then(CompactString::default))
+        let is_default =
+            || Url::parse(&self.base("")).is_ok_and(|base| base.host_str() == Some(&name));
+        self.domains
+            .get(&name)
+            .cloned()
+            .or_else(|| is_default().then(CompactString::default))
     }
 
     /// Every base under which a link of ours can be reached.
     pub(super) fn own_bases(&self) -> Vec<Url> {
-        let named = self.domains.0.iter().map(CompactString::as_str).chain([""]).map(|domain| self.base(domain));
-        let local = self.local_address.get().map(|address| format!("http://localhost:{}/s/", address.port()));
-        let hosts = self
-            .entrances
+        let named = self
+            .domains
+            .0
             .iter()
-            .filter_map(|entrance| Some(format!("https://{}{}", entrance.host.as_ref()?, entrance.prefix)));
-        let bases: Vec<Url> = named.chain(local).chain(hosts).filter_map(|base| base.parse().ok()).collect();
-        let on_any_host = || self.entrances.iter().filter(|entrance| entrance.host.is_none());
-        let with_prefixes =
-            bases.iter().flat_map(|base| on_any_host().filter_map(|entrance| base.join(&entrance.prefix).ok()));
+            .map(CompactString::as_str)
+            .chain([""])
+            .map(|domain| self.base(domain));
+        let local = self
+            .local_address
+            .get()
+            .map(|address| format!("http://localhost:{}/s/", address.port()));
+        let hosts = self.entrances.iter().filter_map(|entrance| {
+            Some(format!(
+                "https://{}{}",
+                entrance.host.as_ref()?,
+                entrance.prefix
+            ))
+        });
+        let bases: Vec<Url> = named
+            .chain(local)
+            .chain(hosts)
+            .filter_map(|base| base.parse().ok())
+            .collect();
+        let on_any_host = || {
+            self.entrances
+                .iter()
+                .filter(|entrance| entrance.host.is_none())
+        };
+        let with_prefixes = bases
+            .iter()
+            .flat_map(|base| on_any_host().filter_map(|entrance| base.join(&entrance.prefix).ok()));
         with_prefixes.chain(bases.iter().cloned()).collect()
     }
 }
 
 pub fn is_loopback(url: &Url) -> bool {
     address_of(url).map_or_else(
-        || url.host_str().is_some_and(|name| name.trim_end_matches('.').rsplit('.').next() == Some("localhost")),
+        || {
+            url.host_str().is_some_and(|name| {
+                name.trim_end_matches('.').rsplit('.').next() == Some("localhost")
+            })
+        },
         |ip| ip.is_loopback() || ip.is_unspecified(),
     )
 }

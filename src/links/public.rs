@@ -5,12 +5,12 @@ use std::sync::Arc;
 use http::{Method, StatusCode};
 
 use super::stats::OfLink;
-use super::{Door, LARGEST_BODY, LinkService, Policy};
+use super::{CreateSource, LinkService, MAX_BODY_SIZE, Policy};
 use crate::api_error::{ApiError, Result};
 use crate::message::{BoxFuture, Outcome, Request, Response, Router, Target, path};
 
 /// For one link with all its variants.
-const LARGEST_SINGLE_BODY: usize = 64 << 10;
+const MAX_SINGLE_BODY_SIZE: usize = 64 << 10;
 
 pub struct PublicApi {
     pub service: Arc<LinkService>,
@@ -27,14 +27,22 @@ enum Call {
 impl Call {
     /// Only the end of the path counts, so the route can be mounted anywhere.
     fn of(request: &Request) -> Self {
-        let segments: Vec<_> =
-            path::segments(request.path()).filter(|segment| !segment.is_empty()).map(path::decode).collect();
+        let segments: Vec<_> = path::segments(request.path())
+            .filter(|segment| !segment.is_empty())
+            .map(path::decode)
+            .collect();
         let segments: Vec<&str> = segments.iter().map(AsRef::as_ref).collect();
         match (&request.method, &segments[..]) {
             (&Method::POST, [.., "shorten"]) => Self::Shorten,
             (&Method::POST, [.., "shorten", "batch"]) => Self::Batch,
-            (&Method::GET, [.., "stats", code, "trend"]) => Self::Stats { code: (*code).to_owned(), is_trend: true },
-            (&Method::GET, [.., "stats", code]) => Self::Stats { code: (*code).to_owned(), is_trend: false },
+            (&Method::GET, [.., "stats", code, "trend"]) => Self::Stats {
+                code: (*code).to_owned(),
+                is_trend: true,
+            },
+            (&Method::GET, [.., "stats", code]) => Self::Stats {
+                code: (*code).to_owned(),
+                is_trend: false,
+            },
             _ => Self::Unknown,
         }
     }
@@ -46,13 +54,20 @@ fn ok(answer: impl serde::Serialize) -> Response {
 
 impl PublicApi {
     async fn answer(&self, call: Call, body: bytes::Bytes, query: &str) -> Result<Response> {
-        let (links, policy) = (self.service.open().await?, &self.policy);
+        let links = self.service.open().await?;
+        let policy = &self.policy;
         match call {
-            Call::Shorten => links.shorten(policy, &body, Door::Public).await.map(ok),
-            Call::Batch => links.shorten_batch(policy, body, Door::Public).await.map(ok),
+            Call::Shorten => links
+                .shorten(policy, &body, CreateSource::Public)
+                .await
+                .map(ok),
+            Call::Batch => links
+                .shorten_batch(policy, body, CreateSource::Public)
+                .await
+                .map(ok),
             Call::Stats { code, is_trend } => {
-                let query: OfLink =
-                    serde_urlencoded::from_str(query).map_err(|error| ApiError::bad_request(error.to_string()))?;
+                let query: OfLink = serde_urlencoded::from_str(query)
+                    .map_err(|error| ApiError::bad_request(error.to_string()))?;
                 let link = links.link(policy, query.domain.as_deref(), &code).await?;
                 if is_trend {
                     links.trend(policy, &link, &query).await.map(ok)
@@ -74,7 +89,11 @@ impl Target for PublicApi {
             let call = Call::of(request);
             let body = request
                 .body
-                .collect(if matches!(call, Call::Batch) { LARGEST_BODY } else { LARGEST_SINGLE_BODY })
+                .collect(if matches!(call, Call::Batch) {
+                    MAX_BODY_SIZE
+                } else {
+                    MAX_SINGLE_BODY_SIZE
+                })
                 .await?;
             Ok(self
                 .answer(call, body, request.uri.query().unwrap_or_default())

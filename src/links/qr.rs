@@ -34,25 +34,47 @@ pub fn render(short_url: &str, format: Format, pixels: usize) -> Result<(&'stati
         .build()
         .map_err(|_| ApiError::bad_request("the short URL is too long for a QR code"))?;
     Ok(match format {
-        Format::Svg => ("image/svg+xml", SvgBuilder::default().to_str(&code).into_bytes()),
-        Format::Png => ("image/png", png(&code, pixels).map_err(std::io::Error::from)?),
+        Format::Svg => (
+            "image/svg+xml",
+            SvgBuilder::default().to_str(&code).into_bytes(),
+        ),
+        Format::Png => (
+            "image/png",
+            png(&code, pixels).map_err(std::io::Error::from)?,
+        ),
     })
 }
 
 fn is_local(url: &Url) -> bool {
-    let is_local_name = |name: &str| !name.contains('.') || name.ends_with(".local") || name.ends_with(".internal");
+    let is_local_name =
+        |name: &str| !name.contains('.') || name.ends_with(".local") || name.ends_with(".internal");
     is_loopback(url)
-        || address_of(url).map_or_else(|| url.host_str().is_none_or(is_local_name), crate::message::is_private)
+        || address_of(url).map_or_else(
+            || url.host_str().is_none_or(is_local_name),
+            crate::message::is_private,
+        )
 }
 
 fn png(code: &QRCode, pixels: usize) -> std::result::Result<Vec<u8>, png::EncodingError> {
     let modules = code.size + 2 * QUIET_ZONE;
     let scale = pixels.div_ceil(modules);
-    let (side, mut image) = (modules * scale, Vec::new());
-    let module = |pixel: usize| (pixel / scale).checked_sub(QUIET_ZONE).filter(|&module| module < code.size);
-    let is_dark =
-        |at: usize| module(at / side).zip(module(at % side)).is_some_and(|(row, column)| code[row][column].value());
-    let shades: Vec<u8> = (0..side * side).map(|at| if is_dark(at) { 0 } else { 255 }).collect();
-    png::Encoder::new(&mut image, side as u32, side as u32).write_header()?.write_image_data(&shades)?;
+    let side = modules * scale;
+    let mut image = Vec::new();
+    let module = |pixel: usize| {
+        (pixel / scale)
+            .checked_sub(QUIET_ZONE)
+            .filter(|&module| module < code.size)
+    };
+    let is_dark = |at: usize| {
+        module(at / side)
+            .zip(module(at % side))
+            .is_some_and(|(row, column)| code[row][column].value())
+    };
+    let shades: Vec<u8> = (0..side * side)
+        .map(|at| if is_dark(at) { 0 } else { 255 })
+        .collect();
+    png::Encoder::new(&mut image, side as u32, side as u32)
+        .write_header()?
+        .write_image_data(&shades)?;
     Ok(image)
 }

@@ -11,7 +11,9 @@ use super::live::{Destination, Live};
 use super::visitor::{self, Device, Visitor};
 use super::{LinkService, Links, Policy, codes, pages};
 use crate::api_error::Result;
-use crate::message::{BoxFuture, Failure, Outcome, Request, Response, Router, Target, headers, path};
+use crate::message::{
+    BoxFuture, Failure, Outcome, Request, Response, Router, Target, headers, path,
+};
 use crate::store::{Click, day_number};
 use crate::telemetry::Counters;
 use crate::telemetry::metrics::LINK_VISITS;
@@ -38,21 +40,34 @@ impl Target for Redirect {
     fn call<'a>(&'a self, request: &'a mut Request, _: &'a dyn Router) -> BoxFuture<'a, Outcome> {
         Box::pin(async move {
             if !matches!(request.method, Method::GET | Method::HEAD) {
-                request.ctx.answer_headers.push((header::ALLOW, HeaderValue::from_static("GET, HEAD")));
+                request
+                    .ctx
+                    .answer_headers
+                    .push((header::ALLOW, HeaderValue::from_static("GET, HEAD")));
                 return Err(Failure::MethodNotAllowed);
             }
-            request.ctx.answer_headers.push((header::CACHE_CONTROL, NO_CACHING));
-            let (failure, page) = match self.visit(request).await.map_err(|_| Failure::DatabaseUnavailable)? {
+            request
+                .ctx
+                .answer_headers
+                .push((header::CACHE_CONTROL, NO_CACHING));
+            let (failure, page) = match self
+                .visit(request)
+                .await
+                .map_err(|_| Failure::DatabaseUnavailable)?
+            {
                 Ending::Answered(response) => return Ok(response),
                 Ending::Unknown => (Failure::UnknownLink, pages::NOT_FOUND),
                 Ending::Gone => (Failure::LinkGone, pages::GONE),
             };
             self.visits.with(&[failure.reason()]).inc();
-            let is_browser =
-                headers::items(&request.headers, &header::ACCEPT).any(|kind| kind.starts_with(b"text/html"));
+            let is_browser = headers::items(&request.headers, &header::ACCEPT)
+                .any(|kind| kind.starts_with(b"text/html"));
             match &self.policy.not_found_url {
                 Some(url) => Ok(redirect(StatusCode::FOUND, url.clone())),
-                None if is_browser => Ok(pages::respond(failure.status(), page.for_visitor(&request.headers))),
+                None if is_browser => Ok(pages::respond(
+                    failure.status(),
+                    page.for_visitor(&request.headers),
+                )),
                 None => Err(failure),
             }
         })
@@ -67,17 +82,28 @@ fn redirect(status: StatusCode, location: HeaderValue) -> Response {
 
 impl Redirect {
     pub fn new(service: Arc<LinkService>, policy: Arc<Policy>, route: &str) -> Self {
-        let visits = service.visits.get_or_insert_with(route.to_owned(), || Counters::new(&LINK_VISITS, route));
-        Self { service, policy, visits }
+        let visits = service
+            .visits
+            .get_or_insert_with(route.to_owned(), || Counters::new(&LINK_VISITS, route));
+        Self {
+            service,
+            policy,
+            visits,
+        }
     }
 
     async fn visit(&self, request: &mut Request) -> Result<Ending> {
         let links = self.service.open().await?;
-        let Some(link) = self.find(links, request).await? else { return Ok(Ending::Unknown) };
-        let (now, visitor) =
-            (Timestamp::now(), Visitor::new(request.ctx.client_ip, &request.headers, &links.visitor_key));
-        let Some(destination) = choose(&link, visitor, links) else { return Ok(Ending::Gone) };
-        let has_ended = link.expires_at.is_some_and(|time| time <= now) || link.is_used_up.load(Ordering::Relaxed);
+        let Some(link) = self.find(links, request).await? else {
+            return Ok(Ending::Unknown);
+        };
+        let now = Timestamp::now();
+        let visitor = Visitor::new(request.ctx.client_ip, &request.headers, &links.visitor_key);
+        let Some(destination) = choose(&link, visitor, links) else {
+            return Ok(Ending::Gone);
+        };
+        let has_ended = link.expires_at.is_some_and(|time| time <= now)
+            || link.is_used_up.load(Ordering::Relaxed);
         if !link.is_enabled
             || has_ended
             || (!self.policy.blocked.is_empty() && self.policy.blocked.covers(&destination.host))
@@ -90,23 +116,35 @@ impl Redirect {
             None => "bot",
             Some(_) => "visit",
         };
-        if kind == "visit" && link.max_visits.is_some() && !Box::pin(use_visit(links, link.clone())).await? {
+        if kind == "visit"
+            && link.max_visits.is_some()
+            && !Box::pin(use_visit(links, link.clone())).await?
+        {
             return Ok(Ending::Gone);
         }
         self.visits.with(&[kind]).inc();
         if matches!(kind, "visit" | "bot") {
             let day = day_number(self.policy.timezone.to_datetime(now).date());
-            let details = visitor.device.and_then(|device| self.details(request, destination, device, now));
-            links.counter.record(Event { link: link.link.clone(), day, visitor: Some(visitor), details });
+            let details = visitor
+                .device
+                .and_then(|device| self.details(request, destination, device, now));
+            links.counter.record(Event {
+                link: link.link.clone(),
+                day,
+                visitor: Some(visitor),
+                details,
+            });
         }
         Ok(Ending::Answered(match kind {
             // A browser would show a prefetched page in place of the visit, unless it is an error.
-            "prefetch" if link.max_visits.is_some() => {
-                pages::respond(StatusCode::SERVICE_UNAVAILABLE, pages::WITHHELD.for_visitor(&request.headers))
-            }
-            "head" | "bot" if link.max_visits.is_some() => {
-                pages::respond(StatusCode::OK, pages::WITHHELD.for_visitor(&request.headers))
-            }
+            "prefetch" if link.max_visits.is_some() => pages::respond(
+                StatusCode::SERVICE_UNAVAILABLE,
+                pages::WITHHELD.for_visitor(&request.headers),
+            ),
+            "head" | "bot" if link.max_visits.is_some() => pages::respond(
+                StatusCode::OK,
+                pages::WITHHELD.for_visitor(&request.headers),
+            ),
             _ => self.lead_to(&link, destination, request),
         }))
     }
@@ -115,12 +153,20 @@ impl Redirect {
     async fn find(&self, links: &Links, request: &mut Request) -> Result<Option<Arc<Live>>> {
         let last_segment = || {
             path::decode(
-                path::segments(request.uri.path()).filter(|segment| !segment.is_empty()).last().unwrap_or_default(),
+                path::segments(request.uri.path())
+                    .filter(|segment| !segment.is_empty())
+                    .last()
+                    .unwrap_or_default(),
             )
         };
-        let given = request.ctx.variable("code").map_or_else(last_segment, |variable| variable.text());
+        let given = request
+            .ctx
+            .variable("code")
+            .map_or_else(last_segment, |variable| variable.text());
         let host = (!self.policy.domains.is_empty()).then(|| request.ctx.host_name());
-        let domain = host.and_then(|host| self.policy.domains.get(&host)).map_or("", |domain| domain.as_str());
+        let domain = host
+            .and_then(|host| self.policy.domains.get(&host))
+            .map_or("", |domain| domain.as_str());
         let exact = codes::trim_punctuation(&given);
         let bare = Some(exact.trim_end_matches(['-', '_'])).filter(|bare| *bare != exact);
         for code in [Some(exact), bare].into_iter().flatten() {
@@ -140,25 +186,46 @@ impl Redirect {
         device: Device,
         time: Timestamp,
     ) -> Option<Box<Details>> {
-        let text = |name| String::from_utf8_lossy(visitor::clipped(&request.headers, name)).into_owned();
+        let text =
+            |name| String::from_utf8_lossy(visitor::clipped(&request.headers, name)).into_owned();
         let click = self.policy.logs_clicks.then(|| Click {
-            number: time.as_millisecond() << 20 | i64::from(CLICKS.fetch_add(1, Ordering::Relaxed) % (1 << 20)),
+            number: time.as_millisecond() << 20
+                | i64::from(CLICKS.fetch_add(1, Ordering::Relaxed) % (1 << 20)),
             time,
             address: request.ctx.client_ip.to_string(),
             user_agent: text(header::USER_AGENT),
             referrer: text(header::REFERER),
             device: Device::NAMES[device as usize].to_owned(),
         });
-        let (referrer, variant) = (visitor::referrer(&request.headers), destination.variant.clone());
-        (referrer.is_some() || variant.is_some() || click.is_some())
-            .then(|| Box::new(Details { referrer, variant, click }))
+        let referrer = visitor::referrer(&request.headers);
+        let variant = destination.variant.clone();
+        (referrer.is_some() || variant.is_some() || click.is_some()).then(|| {
+            Box::new(Details {
+                referrer,
+                variant,
+                click,
+            })
+        })
     }
 
     fn lead_to(&self, link: &Live, destination: &Destination, request: &Request) -> Response {
-        let location = headers::with_query(&destination.location, request.uri.query().filter(|_| link.forwards_query));
-        let Some(title) = &link.interstitial else { return redirect(link.status, location) };
-        let template = self.policy.interstitial.as_deref().unwrap_or(pages::INTERSTITIAL.for_visitor(&request.headers));
-        let values = [("url", location.to_str().unwrap_or_default()), ("host", &destination.host), ("title", title)];
+        let location = headers::with_query(
+            &destination.location,
+            request.uri.query().filter(|_| link.forwards_query),
+        );
+        let Some(title) = &link.interstitial else {
+            return redirect(link.status, location);
+        };
+        let template = self
+            .policy
+            .interstitial
+            .as_deref()
+            .unwrap_or(pages::INTERSTITIAL.for_visitor(&request.headers));
+        let values = [
+            ("url", location.to_str().unwrap_or_default()),
+            ("host", &destination.host),
+            ("title", title),
+        ];
         pages::respond(StatusCode::OK, pages::fill(template, &values))
     }
 }
@@ -168,7 +235,11 @@ fn choose<'a>(link: &'a Live, visitor: Visitor, links: &Links) -> Option<&'a Des
     if let [only] = &link.destinations[..] {
         return Some(only);
     }
-    let total = link.destinations.iter().map(|destination| u64::from(destination.weight)).sum();
+    let total = link
+        .destinations
+        .iter()
+        .map(|destination| u64::from(destination.weight))
+        .sum();
     let draw = links
         .visitor_key
         .hash(&(u64::from(visitor.identity) ^ (link.link.id as u64).rotate_left(32)).to_le_bytes())
@@ -182,10 +253,13 @@ fn choose<'a>(link: &'a Live, visitor: Visitor, links: &Links) -> Option<&'a Des
 
 /// Returns whether a visit was left. It is stored before the visitor learns the target.
 async fn use_visit(links: &Arc<Links>, link: Arc<Live>) -> Result<bool> {
-    let (own, most) = (links.clone(), link.max_visits.unwrap_or(u32::MAX));
+    let own = links.clone();
+    let most = link.max_visits.unwrap_or(u32::MAX);
     let change = async move {
         let mut session = own.store.write().await?;
-        let was_left = session.use_visit(link.link.id, &link.link.code, most).await?;
+        let was_left = session
+            .use_visit(link.link.id, &link.link.code, most)
+            .await?;
         session.commit().await?;
         link.is_used_up.fetch_or(!was_left, Ordering::Relaxed);
         Ok(was_left)

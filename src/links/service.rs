@@ -62,7 +62,15 @@ impl LinkService {
     /// Touches no file.
     pub fn new(CacheSize(cache_size): CacheSize, database: Arc<Database>, ids: Arc<Ids>) -> Self {
         let (open, visits, local_address, policy) = Default::default();
-        Self { database, ids, cache_size, open, visits, local_address, policy }
+        Self {
+            database,
+            ids,
+            cache_size,
+            open,
+            visits,
+            local_address,
+            policy,
+        }
     }
 
     pub async fn open(&self) -> Result<&Arc<Links>> {
@@ -71,7 +79,9 @@ impl LinkService {
             None => {
                 Box::pin(async {
                     let store = self.database.open().await?;
-                    self.open.get_or_try_init(|| self.start(store.clone())).await
+                    self.open
+                        .get_or_try_init(|| self.start(store.clone()))
+                        .await
                 })
                 .await
             }
@@ -80,14 +90,23 @@ impl LinkService {
 
     async fn start(&self, store: Arc<Store>) -> Result<Arc<Links>> {
         let key = |purpose| {
-            SipHasher13::new_with_key(&std::array::from_fn(|at| blake3::derive_key(purpose, &store.secret)[at]))
+            SipHasher13::new_with_key(&std::array::from_fn(|at| {
+                blake3::derive_key(purpose, &store.secret)[at]
+            }))
         };
         let codes = CodeMaker::new(key("tidegate codes"));
         let visitor_key = key("tidegate visitors");
-        let (cache, runtime) = (Cache::new(self.cache_size), self.database.runtime().await?);
-        let (follower, cursor) =
-            if store.is_shared() { Some(Follower::start(&store, &cache).await?) } else { None }.unzip();
-        let (database, ids, counter) = (self.database.clone(), self.ids.clone(), Counter::default());
+        let cache = Cache::new(self.cache_size);
+        let runtime = self.database.runtime().await?;
+        let (follower, cursor) = if store.is_shared() {
+            Some(Follower::start(&store, &cache).await?)
+        } else {
+            None
+        }
+        .unzip();
+        let database = self.database.clone();
+        let ids = self.ids.clone();
+        let counter = Counter::default();
         let links = Arc::new(Links {
             database,
             store,
@@ -101,10 +120,12 @@ impl LinkService {
             last_id: AtomicI64::new(0),
             visitor_key,
         });
-        let (own, policy) = (links.clone(), self.policy.clone());
+        let own = links.clone();
+        let policy = self.policy.clone();
         runtime.spawn(async move {
             super::visitor::prepare();
-            let (store, cache) = (&own.store, &own.cache);
+            let store = &own.store;
+            let cache = &own.cache;
             let follow = async {
                 if let Some((follower, cursor)) = own.follower.as_ref().zip(cursor) {
                     follower.keep_up(cursor, store, cache).await;
@@ -122,8 +143,17 @@ impl LinkService {
 
     /// Once the other process of a takeover has gone, whose changes the cache has missed.
     pub async fn end_overlap(&self) -> Result<()> {
-        if let Some(links) = self.open.get().filter(|links| !links.store.is_shared()).cloned() {
-            self.database.runtime().await?.spawn(async move { links.cache.clear() }).await?;
+        if let Some(links) = self
+            .open
+            .get()
+            .filter(|links| !links.store.is_shared())
+            .cloned()
+        {
+            self.database
+                .runtime()
+                .await?
+                .spawn(async move { links.cache.clear() })
+                .await?;
         }
         self.database.end_overlap();
         Ok(())

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 /// A standard error of 0.57%, so 2% is three and a half of them.
 const INDEX_BITS: u32 = 15;
 const REGISTERS: usize = 1 << INDEX_BITS;
-const MOST_EXACT: usize = 4096;
+const MAX_EXACT: usize = 4096;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum Sketch {
@@ -29,7 +29,7 @@ impl Sketch {
     pub fn insert(&mut self, hash: u32) {
         match self {
             Self::Exact(hashes) => match hashes.binary_search(&Hash(hash)) {
-                Err(at) if hashes.len() < MOST_EXACT => hashes.insert(at, Hash(hash)),
+                Err(at) if hashes.len() < MAX_EXACT => hashes.insert(at, Hash(hash)),
                 Err(_) => {
                     let exact = std::mem::replace(self, Self::Registers(vec![0; REGISTERS]));
                     self.merge(&exact);
@@ -49,9 +49,10 @@ impl Sketch {
     pub fn merge(&mut self, other: &Self) {
         match (&mut *self, other) {
             (_, Self::Exact(hashes)) => hashes.iter().for_each(|hash| self.insert(hash.0)),
-            (Self::Registers(own), Self::Registers(others)) => {
-                own.iter_mut().zip(others).for_each(|(own, other)| *own = (*own).max(*other))
-            }
+            (Self::Registers(own), Self::Registers(others)) => own
+                .iter_mut()
+                .zip(others)
+                .for_each(|(own, other)| *own = (*own).max(*other)),
             (Self::Exact(_), Self::Registers(_)) => {
                 let exact = std::mem::replace(self, other.clone());
                 self.merge(&exact);
@@ -67,8 +68,15 @@ impl Sketch {
         };
         let size = REGISTERS as f64;
         let empty = registers.iter().filter(|&&rank| rank == 0).count() as f64 / size;
-        let sigma = empty + (1..40).map(|k| empty.powf(2_f64.powi(k)) * 2_f64.powi(k - 1)).sum::<f64>();
-        let filled: f64 = registers.iter().filter(|&&rank| rank > 0).map(|&rank| 0.5_f64.powi(rank.into())).sum();
+        let sigma = empty
+            + (1..40)
+                .map(|k| empty.powf(2_f64.powi(k)) * 2_f64.powi(k - 1))
+                .sum::<f64>();
+        let filled: f64 = registers
+            .iter()
+            .filter(|&&rank| rank > 0)
+            .map(|&rank| 0.5_f64.powi(rank.into()))
+            .sum();
         (size * size / (2.0 * std::f64::consts::LN_2) / (size * sigma + filled)).round() as u64
     }
 }
@@ -78,17 +86,24 @@ mod tests {
     use super::*;
 
     fn sketch(visitors: std::ops::Range<u32>) -> Sketch {
-        let (mut sketch, key) = (Sketch::default(), siphasher::sip::SipHasher13::new());
+        let mut sketch = Sketch::default();
+        let key = siphasher::sip::SipHasher13::new();
         visitors.for_each(|visitor| sketch.insert(key.hash(&visitor.to_le_bytes()) as u32));
         sketch
     }
 
     #[test]
     fn counts_are_exact_while_small_and_within_two_percent_when_large() {
-        assert_eq!([0, 1, 4096].map(|count| sketch(0..count).count()), [0, 1, 4096]);
+        assert_eq!(
+            [0, 1, 4096].map(|count| sketch(0..count).count()),
+            [0, 1, 4096]
+        );
         for count in [4097, 10_000, 50_000, 90_000, 200_000, 2_000_000] {
             let estimate = sketch(0..count).count() as f64;
-            assert!((estimate / f64::from(count) - 1.0).abs() < 0.02, "{estimate} for {count}");
+            assert!(
+                (estimate / f64::from(count) - 1.0).abs() < 0.02,
+                "{estimate} for {count}"
+            );
         }
     }
 
@@ -101,7 +116,8 @@ mod tests {
             (0..9000, 8990..9100),
             (0..9000, 5000..20_000),
         ] {
-            let (whole, mut merged) = (sketch(0..second.end), sketch(first));
+            let whole = sketch(0..second.end);
+            let mut merged = sketch(first);
             merged.merge(&sketch(second));
             assert_eq!(merged.count(), whole.count());
         }

@@ -17,7 +17,7 @@ use super::{Links, Policy, manage};
 use crate::api_error::{ApiError, Result};
 use crate::store::{DayRow, Link, day_number, month_of};
 
-const LONGEST_TREND: u16 = 366;
+const MAX_TREND_DAYS: u16 = 366;
 /// Links whose days are read at once. A day of a busy link is 64 KiB.
 pub(super) const LINKS_AT_ONCE: usize = 100;
 
@@ -47,11 +47,20 @@ pub struct Days {
 impl Days {
     /// Oldest first, each with the stored day whose rows stand on it besides its own: a month, on its first day here.
     fn list(&self, policy: &Policy) -> Result<Vec<(Date, Option<i32>)>> {
-        let count = Some(self.days.unwrap_or(7)).filter(|days| (1..=LONGEST_TREND).contains(days));
+        let count = Some(self.days.unwrap_or(7)).filter(|days| (1..=MAX_TREND_DAYS).contains(days));
         let count = count.ok_or_else(|| ApiError::bad_request("`days` must be from 1 to 366"))?;
-        let days: Vec<_> = self.date.unwrap_or_else(|| today(policy)).series((-1).days()).take(count.into()).collect();
-        let with_month =
-            |(at, day): (usize, Date)| (day, (at == 0 || day.day() == 1).then(|| month_of(day_number(day))));
+        let days: Vec<_> = self
+            .date
+            .unwrap_or_else(|| today(policy))
+            .series((-1).days())
+            .take(count.into())
+            .collect();
+        let with_month = |(at, day): (usize, Date)| {
+            (
+                day,
+                (at == 0 || day.day() == 1).then(|| month_of(day_number(day))),
+            )
+        };
         Ok(days.into_iter().rev().enumerate().map(with_month).collect())
     }
 }
@@ -121,36 +130,70 @@ impl Links {
     }
 
     /// One day in detail, with the totals of all days.
-    pub async fn stats(self: &Arc<Self>, policy: &Policy, link: &Link, query: &OfLink) -> Result<LinkStats> {
+    pub async fn stats(
+        self: &Arc<Self>,
+        policy: &Policy,
+        link: &Link,
+        query: &OfLink,
+    ) -> Result<LinkStats> {
         self.catch_up().await;
-        let (date, mut day, mut all) = (query.date.unwrap_or_else(|| today(policy)), Sum::default(), Sum::default());
+        let date = query.date.unwrap_or_else(|| today(policy));
+        let mut day = Sum::default();
+        let mut all = Sum::default();
         let add = |row: DayRow| {
             if [day_number(date), month_of(day_number(date))].contains(&row.day) {
                 day.add(&row)?;
             }
             all.add(&row)
         };
-        self.store.report().await?.for_each_day(&[link.reference()], 0..=i32::MAX, add).await?;
-        let (day, all) = (Breakdown::new(&day.tally, day.has_month), all.tally);
+        self.store
+            .report()
+            .await?
+            .for_each_day(&[link.reference()], 0..=i32::MAX, add)
+            .await?;
+        let day = Breakdown::new(&day.tally, day.has_month);
+        let all = all.tally;
         let total = Total {
             counted: Breakdown::new(&all, false),
             imported_clicks: link.earlier_clicks,
             clicks: link.earlier_clicks + all.pv() as i64,
         };
-        Ok(LinkStats { short_code: link.code.to_string(), date, day, total })
+        Ok(LinkStats {
+            short_code: link.code.to_string(),
+            date,
+            day,
+            total,
+        })
     }
 
-    pub async fn trend(self: &Arc<Self>, policy: &Policy, link: &Link, query: &OfLink) -> Result<Vec<Day>> {
-        let days = Days { date: query.date, days: query.days }.list(policy)?;
-        let [first, last] = [days.first(), days.last()].map(|day| day.map_or(0, |(date, _)| day_number(*date)));
+    pub async fn trend(
+        self: &Arc<Self>,
+        policy: &Policy,
+        link: &Link,
+        query: &OfLink,
+    ) -> Result<Vec<Day>> {
+        let days = Days {
+            date: query.date,
+            days: query.days,
+        }
+        .list(policy)?;
+        let [first, last] =
+            [days.first(), days.last()].map(|day| day.map_or(0, |(date, _)| day_number(*date)));
         self.catch_up().await;
-        let (mut sums, mut months) = (Vec::from_iter(days.iter().map(|_| Sum::default())), AHashSet::new());
+        let mut sums = Vec::from_iter(days.iter().map(|_| Sum::default()));
+        let mut months = AHashSet::new();
         let add = |row: DayRow| {
             months.extend(is_month(&row).then_some(row.day));
-            let at = days.iter().position(|(date, month)| row.day == day_number(*date) || Some(row.day) == *month);
+            let at = days
+                .iter()
+                .position(|(date, month)| row.day == day_number(*date) || Some(row.day) == *month);
             at.map_or(Ok(()), |at| sums[at].add_without_variants(&row))
         };
-        self.store.report().await?.for_each_day(&[link.reference()], first..=last, add).await?;
+        self.store
+            .report()
+            .await?
+            .for_each_day(&[link.reference()], first..=last, add)
+            .await?;
         let day = |((date, _), sum): (&(Date, _), Sum)| Day {
             date: *date,
             figures: Figures::new(&sum.tally, months.contains(&month_of(day_number(*date)))),
@@ -161,29 +204,46 @@ impl Links {
     /// Wall displays ask every few seconds, so a day's sum is kept for 50 times as long as it took.
     pub async fn trend_of_all(self: &Arc<Self>, policy: &Policy, days: Days) -> Result<Vec<Day>> {
         self.catch_up().await;
-        let (mut kept, mut trend) = (self.sums_of_days.lock().await, Vec::new());
+        let mut kept = self.sums_of_days.lock().await;
+        let mut trend = Vec::new();
         kept.retain(|_, (_, until)| *until > Instant::now());
         for (date, month) in days.list(policy)? {
             if !kept.contains_key(&(date, month)) {
-                let (began, mut total) = (Instant::now(), Sum::default());
-                let add =
-                    |row: DayRow| total.add_part(&row, |tally| (tally.variants, tally.referrers) = Default::default());
+                let began = Instant::now();
+                let mut total = Sum::default();
+                let add = |row: DayRow| {
+                    total.add_part(&row, |tally| {
+                        (tally.variants, tally.referrers) = Default::default()
+                    })
+                };
                 self.store
                     .report()
                     .await?
                     .for_each_row_of(month.into_iter().chain([day_number(date)]).collect(), add)
                     .await?;
                 let life = (50 * began.elapsed()).min(Duration::from_hours(1));
-                kept.insert((date, month), (Figures::new(&total.tally, total.has_month), Instant::now() + life));
+                kept.insert(
+                    (date, month),
+                    (
+                        Figures::new(&total.tally, total.has_month),
+                        Instant::now() + life,
+                    ),
+                );
             }
-            trend.extend(kept.get(&(date, month)).map(|(figures, _)| Day { date, figures: figures.clone() }));
+            trend.extend(kept.get(&(date, month)).map(|(figures, _)| Day {
+                date,
+                figures: figures.clone(),
+            }));
         }
         Ok(trend)
     }
 
     pub async fn campaign(self: &Arc<Self>, campaign: &Campaign) -> Result<CampaignStats> {
         self.catch_up().await;
-        let (tag, mut total, mut clicked, mut after) = (campaign.tag.as_deref(), Sum::default(), 0, 0);
+        let tag = campaign.tag.as_deref();
+        let mut total = Sum::default();
+        let mut clicked = 0;
+        let mut after = 0;
         let mut session = self.store.report().await?;
         while let links @ [.., last] = &*session.counted_links(tag, after, LINKS_AT_ONCE).await? {
             let mut visited = AHashSet::new();
@@ -202,13 +262,32 @@ impl Links {
         })
     }
 
-    pub async fn convert(self: &Arc<Self>, policy: &Policy, link: &Link, query: &OfLink) -> Result<()> {
-        let variant = query.variant.as_deref().map(compact_str::CompactString::from);
-        if variant.as_ref().is_some_and(|name| !link.options.variants.iter().any(|known| known.name == name)) {
+    pub async fn convert(
+        self: &Arc<Self>,
+        policy: &Policy,
+        link: &Link,
+        query: &OfLink,
+    ) -> Result<()> {
+        let variant = query
+            .variant
+            .as_deref()
+            .map(compact_str::CompactString::from);
+        if variant
+            .as_ref()
+            .is_some_and(|name| !link.options.variants.iter().any(|known| known.name == name))
+        {
             return Err(ApiError::bad_request("the link has no such `variant`"));
         }
-        let details = Some(Box::new(Details { variant, ..Details::default() }));
-        self.counter.record(Event { link: link.reference(), day: day_number(today(policy)), visitor: None, details });
+        let details = Some(Box::new(Details {
+            variant,
+            ..Details::default()
+        }));
+        self.counter.record(Event {
+            link: link.reference(),
+            day: day_number(today(policy)),
+            visitor: None,
+            details,
+        });
         self.catch_up().await;
         Ok(())
     }
@@ -217,8 +296,15 @@ impl Links {
     pub async fn clicks(self: &Arc<Self>, link: &Link, query: &OfLink) -> Result<ClickPage> {
         self.catch_up().await;
         let size = manage::page_size(query.limit)?;
-        let clicks =
-            self.store.report().await?.clicks(&link.reference(), query.cursor.unwrap_or(i64::MAX), size).await?;
-        Ok(ClickPage { next_cursor: clicks.get(size - 1).map(|click| click.number.to_string()), clicks })
+        let clicks = self
+            .store
+            .report()
+            .await?
+            .clicks(&link.reference(), query.cursor.unwrap_or(i64::MAX), size)
+            .await?;
+        Ok(ClickPage {
+            next_cursor: clicks.get(size - 1).map(|click| click.number.to_string()),
+            clicks,
+        })
     }
 }

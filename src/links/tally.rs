@@ -7,7 +7,7 @@ use super::sketch::Sketch;
 use crate::api_error::{ApiError, Result};
 
 /// Referrers are chosen by the client, so only this many are kept, and the rest count as `other`.
-const MOST_REFERRERS: usize = 50;
+const MAX_REFERRERS: usize = 50;
 
 #[derive(Default, Serialize, Deserialize)]
 pub struct Tally {
@@ -32,8 +32,9 @@ pub struct VariantTally {
 
 impl Tally {
     pub fn decode(bytes: &[u8]) -> Result<Self> {
-        postcard::from_bytes(bytes)
-            .map_err(|error| ApiError::unavailable(format!("stored counts cannot be read: {error}")))
+        postcard::from_bytes(bytes).map_err(|error| {
+            ApiError::unavailable(format!("stored counts cannot be read: {error}"))
+        })
     }
 
     pub fn encode(&self) -> Vec<u8> {
@@ -48,28 +49,47 @@ impl Tally {
     pub fn add_referrer(&mut self, host: &str, visits: u64) {
         if let Some((_, count)) = self.referrers.iter_mut().find(|(known, _)| known == host) {
             *count += visits;
-        } else if self.referrers.len() < MOST_REFERRERS {
+        } else if self.referrers.len() < MAX_REFERRERS {
             self.referrers.push((host.into(), visits));
         } else {
-            let rarest =
-                self.referrers.iter_mut().min_by_key(|(_, count)| *count).filter(|(_, count)| *count <= visits);
-            self.other_referrers += rarest.map_or(visits, |rarest| std::mem::replace(rarest, (host.into(), visits)).1);
+            let rarest = self
+                .referrers
+                .iter_mut()
+                .min_by_key(|(_, count)| *count)
+                .filter(|(_, count)| *count <= visits);
+            self.other_referrers += rarest.map_or(visits, |rarest| {
+                std::mem::replace(rarest, (host.into(), visits)).1
+            });
         }
     }
 
     pub fn variant(&mut self, name: &str) -> &mut VariantTally {
-        match self.variants.iter().position(|variant| variant.name == name) {
+        match self
+            .variants
+            .iter()
+            .position(|variant| variant.name == name)
+        {
             Some(at) => &mut self.variants[at],
-            None => self.variants.push_mut(VariantTally { name: name.into(), ..VariantTally::default() }),
+            None => self.variants.push_mut(VariantTally {
+                name: name.into(),
+                ..VariantTally::default()
+            }),
         }
     }
 
     pub fn merge(&mut self, other: &Self) {
-        self.devices.iter_mut().zip(other.devices).for_each(|(own, other)| *own += other);
-        (self.bots, self.conversions) = (self.bots + other.bots, self.conversions + other.conversions);
+        self.devices
+            .iter_mut()
+            .zip(other.devices)
+            .for_each(|(own, other)| *own += other);
+        (self.bots, self.conversions) =
+            (self.bots + other.bots, self.conversions + other.conversions);
         self.visitors.merge(&other.visitors);
         self.addresses.merge(&other.addresses);
-        other.referrers.iter().for_each(|(host, visits)| self.add_referrer(host, *visits));
+        other
+            .referrers
+            .iter()
+            .for_each(|(host, visits)| self.add_referrer(host, *visits));
         self.other_referrers += other.other_referrers;
         for theirs in &other.variants {
             let own = self.variant(&theirs.name);
@@ -88,11 +108,21 @@ mod tests {
         let stored = hex::decode("0100020003040001070000000000010161050601016202010000").unwrap();
         let tally = Tally::decode(&stored).unwrap();
         assert_eq!(
-            (tally.pv(), tally.bots, tally.conversions, tally.visitors.count(), tally.other_referrers),
+            (
+                tally.pv(),
+                tally.bots,
+                tally.conversions,
+                tally.visitors.count(),
+                tally.other_referrers
+            ),
             (3, 3, 4, 1, 6)
         );
         assert_eq!(
-            (&*tally.referrers, &*tally.variants[0].name, tally.variants[0].pv),
+            (
+                &*tally.referrers,
+                &*tally.variants[0].name,
+                tally.variants[0].pv
+            ),
             (&[("a".into(), 5)][..], "b", 2)
         );
         assert_eq!(tally.encode(), stored);
@@ -103,7 +133,18 @@ mod tests {
         let mut tally = Tally::default();
         tally.add_referrer("real.example", 2);
         (0..1000).for_each(|spam| tally.add_referrer(&spam.to_string(), 1));
-        assert_eq!((tally.referrers.len(), &*tally.referrers[0].0), (MOST_REFERRERS, "real.example"));
-        assert_eq!(tally.referrers.iter().map(|(_, visits)| visits).sum::<u64>() + tally.other_referrers, 1002);
+        assert_eq!(
+            (tally.referrers.len(), &*tally.referrers[0].0),
+            (MAX_REFERRERS, "real.example")
+        );
+        assert_eq!(
+            tally
+                .referrers
+                .iter()
+                .map(|(_, visits)| visits)
+                .sum::<u64>()
+                + tally.other_referrers,
+            1002
+        );
     }
 }

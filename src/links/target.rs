@@ -11,7 +11,7 @@ use super::policy::{Policy, is_loopback};
 use crate::api_error::{ApiError, Result};
 use crate::message::{headers, path};
 
-const LONGEST: usize = 2048;
+const MAX_URL_LENGTH: usize = 2048;
 
 /// Checks the targets of one call.
 pub struct Targets<'a> {
@@ -21,7 +21,11 @@ pub struct Targets<'a> {
 
 /// The host as a browser would read it.
 pub fn host_of(url: &str) -> CompactString {
-    Url::parse(url).as_ref().map(host_name).unwrap_or_default().into()
+    Url::parse(url)
+        .as_ref()
+        .map(host_name)
+        .unwrap_or_default()
+        .into()
 }
 
 fn host_name(url: &Url) -> &str {
@@ -32,24 +36,44 @@ fn host_name(url: &Url) -> &str {
 pub fn legal(text: &str) -> Result<(String, Url)> {
     let invalid = |rule: &str| ApiError::bad_request(format!("the long URL {rule}"));
     let text = text.trim();
-    let is_web = |(scheme, _): &(&str, &str)| ["http", "https"].iter().any(|web| web.eq_ignore_ascii_case(scheme));
-    let (scheme, rest) =
-        text.split_once("://").filter(is_web).ok_or_else(|| invalid("must start with http:// or https://"))?;
+    let is_web = |(scheme, _): &(&str, &str)| {
+        ["http", "https"]
+            .iter()
+            .any(|web| web.eq_ignore_ascii_case(scheme))
+    };
+    let (scheme, rest) = text
+        .split_once("://")
+        .filter(is_web)
+        .ok_or_else(|| invalid("must start with http:// or https://"))?;
     let (authority, tail) = rest.split_at(rest.find(['/', '?', '#']).unwrap_or(rest.len()));
-    if text.len() > LONGEST {
+    if text.len() > MAX_URL_LENGTH {
         return Err(invalid("must be at most 2,048 bytes"));
     } else if text.contains(char::is_control) {
-        return Err(invalid("must not hold a line break or another control character"));
+        return Err(invalid(
+            "must not hold a line break or another control character",
+        ));
     } else if authority.is_empty() || authority.contains('\\') {
         return Err(invalid("must have a host after `//`, with no backslash"));
     }
     let parsed = Url::parse(text).map_err(|error| invalid(&format!("is not a URL: {error}")))?;
     let (login, host_and_port) = authority.split_at(authority.rfind('@').map_or(0, |at| at + 1));
     let (host, _) = headers::split_port(host_and_port);
-    let ascii_host = if host.is_ascii() { host } else { parsed.host_str().unwrap_or_default() };
+    let ascii_host = if host.is_ascii() {
+        host
+    } else {
+        parsed.host_str().unwrap_or_default()
+    };
     let escape = |text| Cow::from(utf8_percent_encode(text, CONTROLS)).replace(' ', "%20");
-    let legal = [scheme, "://", &escape(login), ascii_host, &host_and_port[host.len()..], &escape(tail)].concat();
-    if legal.len() > LONGEST {
+    let legal = [
+        scheme,
+        "://",
+        &escape(login),
+        ascii_host,
+        &host_and_port[host.len()..],
+        &escape(tail),
+    ]
+    .concat();
+    if legal.len() > MAX_URL_LENGTH {
         Err(invalid("must be at most 2,048 bytes once it is escaped"))
     } else {
         Ok((legal, parsed))
@@ -58,18 +82,32 @@ pub fn legal(text: &str) -> Result<(String, Url)> {
 
 impl<'a> Targets<'a> {
     pub fn new(policy: &'a Policy) -> Self {
-        Self { policy, own_bases: policy.own_bases() }
+        Self {
+            policy,
+            own_bases: policy.own_bases(),
+        }
     }
 
     pub fn check(&self, text: &str) -> Result<String> {
         let (legal, url) = legal(text)?;
         let host = host_name(&url);
         if self.policy.blocked.covers(host) {
-            Err(ApiError::bad_request(format!("the domain {host} is blocked")))
-        } else if self.policy.allowed.as_ref().is_some_and(|allowed| !allowed.covers(host)) {
-            Err(ApiError::bad_request(format!("the domain {host} is not among the allowed ones")))
+            Err(ApiError::bad_request(format!(
+                "the domain {host} is blocked"
+            )))
+        } else if self
+            .policy
+            .allowed
+            .as_ref()
+            .is_some_and(|allowed| !allowed.covers(host))
+        {
+            Err(ApiError::bad_request(format!(
+                "the domain {host} is not among the allowed ones"
+            )))
         } else if self.own_bases.iter().any(|base| is_short_link(&url, base)) {
-            Err(ApiError::bad_request("the long URL is a short link of this gateway, which could loop"))
+            Err(ApiError::bad_request(
+                "the long URL is a short link of this gateway, which could loop",
+            ))
         } else {
             Ok(legal)
         }
@@ -78,14 +116,14 @@ impl<'a> Targets<'a> {
 
 /// Other pages may share a host with the links, so only one segment after the base counts.
 fn is_short_link(url: &Url, base: &Url) -> bool {
-    let is_same_place =
-        url.port() == base.port() && (host_name(url) == host_name(base) || (is_loopback(url) && is_loopback(base)));
+    let is_same_place = url.port() == base.port()
+        && (host_name(url) == host_name(base) || (is_loopback(url) && is_loopback(base)));
     is_same_place
         && path::normalize(url.path()).is_ok_and(|normal| {
             let canonical = path::canonical(&normal);
-            canonical
-                .strip_prefix(base.path())
-                .is_some_and(|rest| codes::is_well_formed(codes::trim_punctuation(&path::decode(rest))))
+            canonical.strip_prefix(base.path()).is_some_and(|rest| {
+                codes::is_well_formed(codes::trim_punctuation(&path::decode(rest)))
+            })
         })
 }
 

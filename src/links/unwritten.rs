@@ -15,7 +15,9 @@ fn prefix(store: &Store) -> String {
 
 /// Returns whether it could. Each process has a file of its own, named for its `writer`.
 pub async fn save(store: &Store, writer: i64, batches: Vec<Batch>) -> bool {
-    StateFile::new(&format!("{}{writer}.json", prefix(store)), CONTENTS).write(batches).await
+    StateFile::new(&format!("{}{writer}.json", prefix(store)), CONTENTS)
+        .write(batches)
+        .await
 }
 
 /// Writes what earlier processes saved. A batch counts once, even if two gateways in one folder both write it.
@@ -38,6 +40,12 @@ pub async fn write_saved(store: &Store) -> Result<()> {
 }
 
 fn files_starting_with(prefix: &str) -> Vec<String> {
-    let entries = std::fs::read_dir(FOLDER).into_iter().flatten().filter_map(io::Result::ok);
-    entries.filter_map(|entry| entry.file_name().into_string().ok()).filter(|name| name.starts_with(prefix)).collect()
+    let entries = std::fs::read_dir(FOLDER)
+        .into_iter()
+        .flatten()
+        .filter_map(io::Result::ok);
+    entries
+        .filter_map(|entry| entry.file_name().into_string().ok())
+        .filter(|name| name.starts_with(prefix))
+        .collect()
 }

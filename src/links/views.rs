@@ -133,9 +133,14 @@ pub struct CampaignStats {
 
 impl Shortened {
     pub(super) fn new(link: Link, policy: &Policy) -> Self {
-        let (short_url, state) =
-            (policy.short_url(&link.domain, &link.code), Some(link.state).filter(|state| *state == State::Review));
-        Self { short_url, short_code: link.code.into(), long_url: link.url, state }
+        let short_url = policy.short_url(&link.domain, &link.code);
+        let state = Some(link.state).filter(|state| *state == State::Review);
+        Self {
+            short_url,
+            short_code: link.code.into(),
+            long_url: link.url,
+            state,
+        }
     }
 }
 
@@ -160,8 +165,16 @@ impl LinkView {
 
 impl Figures {
     pub(super) fn new(tally: &Tally, by_month: bool) -> Self {
-        let (uv, ip_count) = (tally.visitors.count(), tally.addresses.count());
-        Self { pv: tally.pv(), uv, ip_count, bots: tally.bots, conversions: tally.conversions, by_month }
+        let uv = tally.visitors.count();
+        let ip_count = tally.addresses.count();
+        Self {
+            pv: tally.pv(),
+            uv,
+            ip_count,
+            bots: tally.bots,
+            conversions: tally.conversions,
+            by_month,
+        }
     }
 }
 
@@ -170,18 +183,33 @@ impl Breakdown {
         let referred: u64 = tally.referrers.iter().map(|(_, visits)| visits).sum();
         let unnamed = [
             ("(other)", tally.other_referrers),
-            ("(direct)", tally.pv().saturating_sub(referred + tally.other_referrers)),
+            (
+                "(direct)",
+                tally.pv().saturating_sub(referred + tally.other_referrers),
+            ),
         ];
-        let referrers = tally.referrers.iter().map(|(host, visits)| (host.as_str(), *visits)).chain(unnamed);
+        let referrers = tally
+            .referrers
+            .iter()
+            .map(|(host, visits)| (host.as_str(), *visits))
+            .chain(unnamed);
         let variants = tally.variants.iter().map(|own| {
             (
                 own.name.to_string(),
-                VariantFigures { pv: own.pv, uv: own.visitors.count(), conversions: own.conversions },
+                VariantFigures {
+                    pv: own.pv,
+                    uv: own.visitors.count(),
+                    conversions: own.conversions,
+                },
             )
         });
         Self {
             figures: Figures::new(tally, by_month),
-            devices: Device::NAMES.map(str::to_owned).into_iter().zip(tally.devices).collect(),
+            devices: Device::NAMES
+                .map(str::to_owned)
+                .into_iter()
+                .zip(tally.devices)
+                .collect(),
             referrers: referrers
                 .filter(|(_, visits)| *visits > 0)
                 .map(|(host, visits)| (host.to_owned(), visits))

@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 use siphasher::sip::SipHasher13;
 
 /// Longer user agents and referrers are cut here.
-const LONGEST_HEADER: usize = 512;
+const MAX_HEADER_LENGTH: usize = 512;
 const AGENTS_REMEMBERED: usize = 8192;
 
 static BOTS: LazyLock<isbot::Bots> = LazyLock::new(|| {
@@ -93,26 +93,45 @@ impl Visitor {
         }
         let address = hasher.finish() as u32;
         hasher.write(&agent_hash.to_le_bytes());
-        Self { identity: hasher.finish() as u32, address, device }
+        Self {
+            identity: hasher.finish() as u32,
+            address,
+            device,
+        }
     }
 }
 
 pub fn clipped(headers: &Headers, name: header::HeaderName) -> &[u8] {
-    let value = headers.get(name).map(|value| value.as_bytes()).unwrap_or_default();
-    &value[..value.len().min(LONGEST_HEADER)]
+    let value = headers
+        .get(name)
+        .map(|value| value.as_bytes())
+        .unwrap_or_default();
+    &value[..value.len().min(MAX_HEADER_LENGTH)]
 }
 
 pub fn is_prefetch(headers: &Headers) -> bool {
-    let mut purposes =
-        ["sec-purpose", "purpose", "x-purpose", "x-moz"].into_iter().flat_map(|name| headers.get_all(name));
-    purposes.any(|value| value.as_bytes().get(..3).is_some_and(|start| start.eq_ignore_ascii_case(b"pre")))
+    let mut purposes = ["sec-purpose", "purpose", "x-purpose", "x-moz"]
+        .into_iter()
+        .flat_map(|name| headers.get_all(name));
+    purposes.any(|value| {
+        value
+            .as_bytes()
+            .get(..3)
+            .is_some_and(|start| start.eq_ignore_ascii_case(b"pre"))
+    })
 }
 
 /// The site that the visitor came from.
 pub fn referrer(headers: &Headers) -> Option<CompactString> {
-    let url = url::Url::parse(str::from_utf8(clipped(headers, header::REFERER)).ok().filter(|text| !text.is_empty())?)
-        .ok()?;
-    url.host_str().filter(|host| host.len() <= 100).map(|host| host.trim_start_matches("www.").into())
+    let url = url::Url::parse(
+        str::from_utf8(clipped(headers, header::REFERER))
+            .ok()
+            .filter(|text| !text.is_empty())?,
+    )
+    .ok()?;
+    url.host_str()
+        .filter(|host| host.len() <= 100)
+        .map(|host| host.trim_start_matches("www.").into())
 }
 
 #[cfg(test)]
@@ -130,12 +149,27 @@ mod tests {
                 "Mozilla/5.0 (iPhone; CPU iPhone OS 18_0 like Mac OS X) Mobile/15E148 Instagram 350.0",
                 Some(Device::Mobile),
             ),
-            ("Mozilla/5.0 (Linux; Android 14; CUBOT) Chrome/140.0 Mobile Safari/537.36", Some(Device::Mobile)),
-            ("Mozilla/5.0 (Linux; Android 14; SM-X710) Chrome/140.0 Safari/537.36", Some(Device::Tablet)),
+            (
+                "Mozilla/5.0 (Linux; Android 14; CUBOT) Chrome/140.0 Mobile Safari/537.36",
+                Some(Device::Mobile),
+            ),
+            (
+                "Mozilla/5.0 (Linux; Android 14; SM-X710) Chrome/140.0 Safari/537.36",
+                Some(Device::Tablet),
+            ),
             ("curl/8.5.0", Some(Device::Other)),
-            ("Mozilla/5.0 (Macintosh) Safari/601.2.4 facebookexternalhit/1.1 Facebot Twitterbot/1.0", None),
-            ("Slackbot-LinkExpanding 1.0 (+https://api.slack.com/robots)", None),
-            ("Mozilla/5.0 (compatible; Googlebot/2.1; +http://www.google.com/bot.html)", None),
+            (
+                "Mozilla/5.0 (Macintosh) Safari/601.2.4 facebookexternalhit/1.1 Facebot Twitterbot/1.0",
+                None,
+            ),
+            (
+                "Slackbot-LinkExpanding 1.0 (+https://api.slack.com/robots)",
+                None,
+            ),
+            (
+                "Mozilla/5.0 (compatible; Googlebot/2.1; +http://www.google.com/bot.html)",
+                None,
+            ),
             ("WhatsApp/2.24.20.89 A", None),
             ("TelegramBot (like TwitterBot)", None),
             ("python-requests/2.32", None),

@@ -124,7 +124,11 @@ enum Content {
 
 impl Body {
     pub fn stream(source: impl Source + 'static, length: Option<u64>) -> Self {
-        Self { content: Content::Stream(Box::new(source)), length, ..Self::default() }
+        Self {
+            content: Content::Stream(Box::new(source)),
+            length,
+            ..Self::default()
+        }
     }
 
     /// From now on its chunks come from `step`, which is given the body as it was.
@@ -134,15 +138,26 @@ impl Body {
         step: impl FnMut(&mut Self, &mut Context<'_>) -> Poll<Chunk> + Send + 'static,
     ) {
         let guards = std::mem::take(&mut self.guards);
-        *self = Self { guards, ..Self::stream(Pipe { inner: std::mem::take(self), step }, length) };
+        *self = Self {
+            guards,
+            ..Self::stream(
+                Pipe {
+                    inner: std::mem::take(self),
+                    step,
+                },
+                length,
+            )
+        };
     }
 
     /// Tells `observer` how a stream ends. A body that is no stream is left alone.
     pub fn on_end(&mut self, observer: impl FnOnce(BodyEnd<'_>) + Send + 'static) {
         self.content = match std::mem::take(&mut self.content) {
-            Content::Stream(source) => {
-                Content::Stream(Box::new(OnEnd { source, observer: Some(observer), trailers: None }))
-            }
+            Content::Stream(source) => Content::Stream(Box::new(OnEnd {
+                source,
+                observer: Some(observer),
+                trailers: None,
+            })),
             other => other,
         };
     }
@@ -168,12 +183,17 @@ impl Body {
     pub fn put_back_all(&mut self, mut pieces: VecDeque<Bytes>) {
         pieces.retain(|piece| !piece.is_empty());
         if self.is_spent() && pieces.len() <= 1 {
-            *self = Self { guards: std::mem::take(&mut self.guards), ..pieces.pop_front().unwrap_or_default().into() };
+            *self = Self {
+                guards: std::mem::take(&mut self.guards),
+                ..pieces.pop_front().unwrap_or_default().into()
+            };
             return;
         }
         // A body of no stated length stays so, since only then can HTTP/1 carry its trailers.
         let held = pieces.iter().map(|piece| piece.len() as u64).sum();
-        let length = self.length.map(|length| if self.is_ended() { held } else { length });
+        let length = self
+            .length
+            .map(|length| if self.is_ended() { held } else { length });
         self.pipe(length, move |rest, cx| match pieces.pop_front() {
             Some(piece) => Poll::Ready(Ok(Some(piece))),
             None => rest.poll_chunk(cx),
@@ -187,7 +207,11 @@ impl Body {
 
     /// The length of an unread body, where it is known in advance.
     pub fn length(&self) -> Option<u64> {
-        if self.is_ended() { Some(0) } else { self.length }
+        if self.is_ended() {
+            Some(0)
+        } else {
+            self.length
+        }
     }
 
     pub fn is_ended(&self) -> bool {
@@ -201,7 +225,11 @@ impl Body {
 
     /// See [`Source::has_arrived`].
     pub fn has_arrived(&self) -> bool {
-        if let Content::Stream(source) = &self.content { source.has_arrived() } else { true }
+        if let Content::Stream(source) = &self.content {
+            source.has_arrived()
+        } else {
+            true
+        }
     }
 
     /// All of it, if it is at hand and has no trailers.
@@ -235,7 +263,9 @@ impl Body {
                 }
             },
         };
-        self.content = chunk.as_ref().map_or_else(|failure| Content::Broken(*failure), |_| Content::Ended);
+        self.content = chunk
+            .as_ref()
+            .map_or_else(|failure| Content::Broken(*failure), |_| Content::Ended);
         Poll::Ready(chunk)
     }
 
@@ -297,7 +327,15 @@ impl<T: Into<Bytes>> From<T> for Body {
     fn from(bytes: T) -> Self {
         let bytes = bytes.into();
         let length = Some(bytes.len() as u64);
-        let content = if bytes.is_empty() { Content::Ended } else { Content::Whole(bytes) };
-        Self { content, length, ..Self::default() }
+        let content = if bytes.is_empty() {
+            Content::Ended
+        } else {
+            Content::Whole(bytes)
+        };
+        Self {
+            content,
+            length,
+            ..Self::default()
+        }
     }
 }

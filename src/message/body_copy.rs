@@ -37,7 +37,13 @@ impl BodyCopy {
         }
         let rest = std::mem::take(body);
         let recorded = Some(Buffer::new(Purpose::Optional));
-        let tape = Arc::new(Mutex::new(Tape { recorded, length: rest.length(), rest, trailers: None, cap }));
+        let tape = Arc::new(Mutex::new(Tape {
+            recorded,
+            length: rest.length(),
+            rest,
+            trailers: None,
+            cap,
+        }));
         *body = Player::body(&tape);
         Self(Kept::Tape(tape))
     }
@@ -65,19 +71,30 @@ struct Player {
 
 impl Player {
     fn body(tape: &Arc<Mutex<Tape>>) -> Body {
-        Body::stream(Self { tape: tape.clone(), position: 0 }, tape.lock().length)
+        Body::stream(
+            Self {
+                tape: tape.clone(),
+                position: 0,
+            },
+            tape.lock().length,
+        )
     }
 }
 
 impl Tape {
     fn unplayed(&self, position: usize) -> &[u8] {
-        self.recorded.as_ref().and_then(|all| all.as_ref().get(position..)).unwrap_or_default()
+        self.recorded
+            .as_ref()
+            .and_then(|all| all.as_ref().get(position..))
+            .unwrap_or_default()
     }
 
     fn record(&mut self, piece: &[u8]) {
         let cap = self.cap as u64;
         let max_length = self.length.unwrap_or(cap).min(cap);
-        self.recorded.take_if(|recorded| recorded.len() + piece.len() > self.cap || !recorded.push(piece, max_length));
+        self.recorded.take_if(|recorded| {
+            recorded.len() + piece.len() > self.cap || !recorded.push(piece, max_length)
+        });
     }
 }
 

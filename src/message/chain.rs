@@ -42,7 +42,11 @@ pub trait Around: Send + Sync {
 
 /// The end of a chain. It may take the request's headers and body.
 pub trait Target: Send + Sync {
-    fn call<'a>(&'a self, request: &'a mut Request, router: &'a dyn Router) -> BoxFuture<'a, Outcome>;
+    fn call<'a>(
+        &'a self,
+        request: &'a mut Request,
+        router: &'a dyn Router,
+    ) -> BoxFuture<'a, Outcome>;
 }
 
 /// The route table that a request began with.
@@ -66,7 +70,13 @@ impl Next<'_> {
             match self.filters.get(edits) {
                 Some(Filter::Edit(edit)) => edit.request(request)?,
                 Some(Filter::Around(around)) => {
-                    break around.call(request, Next { filters: &self.filters[edits + 1..], ..self });
+                    break around.call(
+                        request,
+                        Next {
+                            filters: &self.filters[edits + 1..],
+                            ..self
+                        },
+                    );
                 }
                 None => break self.target.call(request, self.router),
             }

@@ -81,12 +81,17 @@ impl Context {
 
     /// The path that the present route matched, whatever its filters have made of it.
     pub fn routed_path(&self) -> &str {
-        self.forwarded_uri.as_ref().unwrap_or(&self.original_uri).path()
+        self.forwarded_uri
+            .as_ref()
+            .unwrap_or(&self.original_uri)
+            .path()
     }
 
     /// The latest capture of that name, since a `forward:` route adds its own.
     pub fn variable(&self, name: &str) -> Option<&Variable> {
-        self.variables.iter().rfind(|variable| variable.name == name)
+        self.variables
+            .iter()
+            .rfind(|variable| variable.name == name)
     }
 
     /// Names the caller's own upstream connections, once one of them may be signed in as the caller. A proxy in front
@@ -98,18 +103,29 @@ impl Context {
 
     /// Whether a limiter has turned the request away, even if a fallback then served it.
     pub fn was_refused(&self) -> bool {
-        self.refusal.as_ref().is_some_and(|refusal| !refusal.dry_run)
+        self.refusal
+            .as_ref()
+            .is_some_and(|refusal| !refusal.dry_run)
     }
 
     /// The client's `Host` in one spelling: lower case, with no port and no final dot.
     pub fn host_name(&self) -> Cow<'_, str> {
         let name = self.host_and_port().0.trim_end_matches('.');
-        if name.bytes().any(|byte| byte.is_ascii_uppercase()) { name.to_ascii_lowercase().into() } else { name.into() }
+        if name.bytes().any(|byte| byte.is_ascii_uppercase()) {
+            name.to_ascii_lowercase().into()
+        } else {
+            name.into()
+        }
     }
 
     /// The client's `Host`, as a name and a port.
     pub fn host_and_port(&self) -> (&str, Option<&str>) {
-        headers::split_port(self.host.as_ref().and_then(|host| host.to_str().ok()).unwrap_or_default())
+        headers::split_port(
+            self.host
+                .as_ref()
+                .and_then(|host| host.to_str().ok())
+                .unwrap_or_default(),
+        )
     }
 }
 
@@ -128,7 +144,13 @@ impl Peer {
     pub fn new(address: SocketAddr, is_tls: bool) -> Self {
         let address = SocketAddr::new(address.ip().to_canonical(), address.port());
         let ip_header = headers::text_value(&compact_str::format_compact!("{}", address.ip()));
-        Self { address, is_tls, ip_header, is_anonymous: false, sign_in: OnceLock::new() }
+        Self {
+            address,
+            is_tls,
+            ip_header,
+            is_anonymous: false,
+            sign_in: OnceLock::new(),
+        }
     }
 
     /// From now on it shares no upstream connection and no cached answer.
@@ -158,14 +180,23 @@ impl Principal {
             let outer = self.claims.get(steps.next()?)?;
             steps.try_fold(outer, |value, step| value.get(step))
         };
-        self.claims.get(name).or_else(nested).filter(|value| !value.is_null()).map(Self::text_of)
+        self.claims
+            .get(name)
+            .or_else(nested)
+            .filter(|value| !value.is_null())
+            .map(Self::text_of)
     }
 
     /// A list reads as its items with commas between them.
     pub fn text_of(value: &serde_json::Value) -> Cow<'_, str> {
         match value {
             serde_json::Value::String(text) => text.into(),
-            serde_json::Value::Array(items) => items.iter().map(Self::text_of).collect::<Vec<_>>().join(",").into(),
+            serde_json::Value::Array(items) => items
+                .iter()
+                .map(Self::text_of)
+                .collect::<Vec<_>>()
+                .join(",")
+                .into(),
             other => other.to_string().into(),
         }
     }

@@ -29,19 +29,44 @@ impl<'a> ErrorBody<'a> {
     }
 
     /// For the APIs, which say what to change.
-    pub fn explaining(status: StatusCode, message: &'a str, path: &'a str, id: &'a HeaderValue) -> Self {
+    pub fn explaining(
+        status: StatusCode,
+        message: &'a str,
+        path: &'a str,
+        id: &'a HeaderValue,
+    ) -> Self {
         Self::new(
             status,
-            status.canonical_reason().unwrap_or_default().to_lowercase().replace(' ', "_").into(),
+            status
+                .canonical_reason()
+                .unwrap_or_default()
+                .to_lowercase()
+                .replace(' ', "_")
+                .into(),
             message,
             path,
             id,
         )
     }
 
-    fn new(status: StatusCode, reason: Cow<'a, str>, message: &'a str, path: &'a str, id: &'a HeaderValue) -> Self {
-        let (error, request_id) = (status.canonical_reason().unwrap_or_default(), id.to_str().unwrap_or_default());
-        Self { timestamp: timestamp(), path, status: status.as_u16(), error, reason, request_id, message }
+    fn new(
+        status: StatusCode,
+        reason: Cow<'a, str>,
+        message: &'a str,
+        path: &'a str,
+        id: &'a HeaderValue,
+    ) -> Self {
+        let error = status.canonical_reason().unwrap_or_default();
+        let request_id = id.to_str().unwrap_or_default();
+        Self {
+            timestamp: timestamp(),
+            path,
+            status: status.as_u16(),
+            error,
+            reason,
+            request_id,
+            message,
+        }
     }
 }
 

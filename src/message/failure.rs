@@ -88,24 +88,35 @@ impl Failure {
 
     /// Whether the request can go elsewhere whatever its method, since no upstream has taken it.
     pub fn found_no_connection(self) -> bool {
-        matches!(self, Self::UpstreamUnreachable | Self::ConnectTimeout | Self::NoInstance)
+        matches!(
+            self,
+            Self::UpstreamUnreachable | Self::ConnectTimeout | Self::NoInstance
+        )
     }
 
     /// Whether a limiter turned the request away.
     pub fn is_refusal(self) -> bool {
-        Self::REFUSALS.iter().any(|refusal| std::mem::discriminant(refusal) == std::mem::discriminant(&self))
+        Self::REFUSALS
+            .iter()
+            .any(|refusal| std::mem::discriminant(refusal) == std::mem::discriminant(&self))
     }
 
     /// Whether a limiter's `fallbackUri` may serve the request.
     pub fn can_fall_back(self) -> bool {
-        matches!(self, Self::RateLimited(_) | Self::LimiterUnavailable | Self::Overloaded)
+        matches!(
+            self,
+            Self::RateLimited(_) | Self::LimiterUnavailable | Self::Overloaded
+        )
     }
 
     /// Whether a call to an upstream failed, as opposed to the client or the gateway's own rules.
     pub fn is_upstream_fault(self) -> bool {
         self.is_timeout()
             || self.is_break()
-            || matches!(self, Self::NoInstance | Self::UpstreamUnreachable | Self::UpstreamStatus(_))
+            || matches!(
+                self,
+                Self::NoInstance | Self::UpstreamUnreachable | Self::UpstreamStatus(_)
+            )
     }
 
     fn describe(self) -> (StatusCode, &'static str) {
@@ -115,7 +126,10 @@ impl Failure {
             Self::BadHost => (StatusCode::BAD_REQUEST, "bad_host"),
             Self::BadPath => (StatusCode::BAD_REQUEST, "bad_path"),
             Self::BadBody => (StatusCode::BAD_REQUEST, "bad_body"),
-            Self::HeadTooLarge => (StatusCode::REQUEST_HEADER_FIELDS_TOO_LARGE, "head_too_large"),
+            Self::HeadTooLarge => (
+                StatusCode::REQUEST_HEADER_FIELDS_TOO_LARGE,
+                "head_too_large",
+            ),
             Self::BodyTooLarge => (StatusCode::PAYLOAD_TOO_LARGE, "body_too_large"),
             Self::ClientTimeout => (StatusCode::REQUEST_TIMEOUT, "client_timeout"),
             Self::ClientGone => (CLIENT_CLOSED, "client_gone"),
@@ -144,7 +158,9 @@ impl Failure {
             Self::NoInstance => (StatusCode::SERVICE_UNAVAILABLE, "no_instance"),
             Self::UpstreamUnreachable => (StatusCode::BAD_GATEWAY, "upstream_unreachable"),
             Self::ConnectTimeout => (StatusCode::GATEWAY_TIMEOUT, "connect_timeout"),
-            Self::UpstreamBroke | Self::UpstreamReset(_) => (StatusCode::BAD_GATEWAY, "upstream_broke"),
+            Self::UpstreamBroke | Self::UpstreamReset(_) => {
+                (StatusCode::BAD_GATEWAY, "upstream_broke")
+            }
             Self::UpstreamTimeout => (StatusCode::GATEWAY_TIMEOUT, "upstream_timeout"),
             Self::DeadlineExceeded => (StatusCode::GATEWAY_TIMEOUT, "deadline_exceeded"),
             Self::NotGrpc => (StatusCode::BAD_GATEWAY, "not_grpc"),

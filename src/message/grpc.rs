@@ -13,7 +13,10 @@ const UNKNOWN: u8 = 2;
 
 /// The `grpc-status` of a head or of trailers. Clients read one that is malformed as UNKNOWN.
 pub fn status(fields: &Headers) -> Option<u8> {
-    let code = fields.get(STATUS)?.to_str().and_then(|code| code.parse().ok());
+    let code = fields
+        .get(STATUS)?
+        .to_str()
+        .and_then(|code| code.parse().ok());
     Some(code.unwrap_or(UNKNOWN))
 }
 
@@ -76,5 +79,7 @@ pub fn status_fields(failure: Failure) -> Headers {
         (_, 401) => "16",
         _ => "13",
     };
-    [("grpc-status", code), ("grpc-message", failure.reason())].into_iter().collect()
+    [("grpc-status", code), ("grpc-message", failure.reason())]
+        .into_iter()
+        .collect()
 }

@@ -38,7 +38,9 @@ struct Tag(u32);
 impl Tag {
     #[inline]
     fn of(name: &[u8]) -> Self {
-        let Some(&last) = name.last() else { return Self(0) };
+        let Some(&last) = name.last() else {
+            return Self(0);
+        };
         let sample = [name.len() as u8, name[0], name[name.len() / 2], last];
         Self(u32::from_le_bytes(sample) | 0x2020_2000)
     }
@@ -62,7 +64,11 @@ pub trait AsValue {
 impl Headers {
     /// With room for the headers of one of the gateway's own answers.
     pub fn with_room() -> Self {
-        Self { text: Vec::with_capacity(2 * SPARE_BYTES), fields: Vec::with_capacity(SPARE_FIELDS), present: 0 }
+        Self {
+            text: Vec::with_capacity(2 * SPARE_BYTES),
+            fields: Vec::with_capacity(SPARE_FIELDS),
+            present: 0,
+        }
     }
 
     /// Indexes the `lines` that httparse found in `head`, which ends with its empty line.
@@ -73,14 +79,22 @@ impl Headers {
     /// `None` if a line ends in a bare LF, which the next hop might not take for the end of a line.
     fn from_regular_head(head: &[u8], lines: &[httparse::Header]) -> Option<Self> {
         let first = lines.first()?.name.as_ptr().addr();
-        let section = head.strip_suffix(b"\r\n")?.get(first - head.as_ptr().addr()..)?;
+        let section = head
+            .strip_suffix(b"\r\n")?
+            .get(first - head.as_ptr().addr()..)?;
         let mut fields = Vec::with_capacity(lines.len() + SPARE_FIELDS);
         let mut present = 0;
         for (number, line) in lines.iter().enumerate() {
             let start = line.name.as_ptr().addr() - first;
             let name_end = start + line.name.len();
-            let end = lines.get(number + 1).map_or(section.len(), |next| next.name.as_ptr().addr() - first);
-            let value_start = if line.value.is_empty() { name_end } else { line.value.as_ptr().addr() - first };
+            let end = lines
+                .get(number + 1)
+                .map_or(section.len(), |next| next.name.as_ptr().addr() - first);
+            let value_start = if line.value.is_empty() {
+                name_end
+            } else {
+                line.value.as_ptr().addr() - first
+            };
             if !section.get(..end)?.ends_with(b"\r\n") {
                 return None;
             }
@@ -97,7 +111,11 @@ impl Headers {
         }
         let mut text = Vec::with_capacity(section.len() + SPARE_BYTES);
         text.extend_from_slice(section);
-        Some(Self { text, fields, present })
+        Some(Self {
+            text,
+            fields,
+            present,
+        })
     }
 
     /// Writes each line anew. One that was folded becomes a single line (RFC 9112, section 5.2).
@@ -105,7 +123,13 @@ impl Headers {
         let mut headers = Self::with_room();
         for line in lines {
             headers.push(line.name.as_bytes(), |text| {
-                let unfolded = |&byte| if matches!(byte, b'\r' | b'\n') { b' ' } else { byte };
+                let unfolded = |&byte| {
+                    if matches!(byte, b'\r' | b'\n') {
+                        b' '
+                    } else {
+                        byte
+                    }
+                };
                 text.extend(line.value.trim_ascii().iter().map(unfolded));
             });
         }
@@ -131,13 +155,20 @@ impl Headers {
     /// The first line of that name.
     #[inline]
     pub fn get(&self, name: impl AsName) -> Option<Value<'_>> {
-        self.position(name.name_bytes()).map(|position| self.value(&self.fields[position]))
+        self.position(name.name_bytes())
+            .map(|position| self.value(&self.fields[position]))
     }
 
     #[inline]
     pub fn get_all(&self, name: impl AsName) -> Values<'_> {
-        let fields = self.position(name.name_bytes()).map_or(&[][..], |first| &self.fields[first..]);
-        Values { headers: self, first: fields.first(), fields: fields.iter() }
+        let fields = self
+            .position(name.name_bytes())
+            .map_or(&[][..], |first| &self.fields[first..]);
+        Values {
+            headers: self,
+            first: fields.first(),
+            fields: fields.iter(),
+        }
     }
 
     #[inline]
@@ -147,7 +178,9 @@ impl Headers {
 
     /// Every line, in order.
     pub fn iter(&self) -> impl Iterator<Item = (Name<'_>, Value<'_>)> {
-        self.fields.iter().map(|field| (self.name(field), self.value(field)))
+        self.fields
+            .iter()
+            .map(|field| (self.name(field), self.value(field)))
     }
 
     /// The name of every line, so a repeated one comes again.
@@ -158,7 +191,9 @@ impl Headers {
     /// Adds a line after any others of that name.
     #[inline]
     pub fn append(&mut self, name: impl AsName, value: impl AsValue) {
-        self.push(name.name_bytes(), |text| text.extend_from_slice(value.value_bytes()));
+        self.push(name.name_bytes(), |text| {
+            text.extend_from_slice(value.value_bytes())
+        });
     }
 
     /// Adds a line whose value is these pieces of text. Control characters are percent-encoded, so it stays one line.
@@ -223,7 +258,9 @@ impl Headers {
 
     pub fn remove_matching(&mut self, mut is_unwanted: impl FnMut(Name) -> bool) {
         let text = &self.text;
-        self.fields.retain(|field| !is_unwanted(Name(&text[field.start as usize..field.name_end as usize])));
+        self.fields.retain(|field| {
+            !is_unwanted(Name(&text[field.start as usize..field.name_end as usize]))
+        });
     }
 
     /// For HTTP/2, whose library takes a map.
@@ -233,8 +270,9 @@ impl Headers {
         let mut map = HeaderMap::try_with_capacity(self.fields.len()).unwrap_or_default();
         for field in &self.fields {
             let name = HeaderName::from_bytes(self.name(field).0);
-            let value =
-                HeaderValue::from_maybe_shared(text.slice(field.value_start as usize..field.value_end as usize));
+            let value = HeaderValue::from_maybe_shared(
+                text.slice(field.value_start as usize..field.value_end as usize),
+            );
             if let (Ok(name), Ok(value)) = (name, value) {
                 map.try_append(name, value).ok();
             }
@@ -245,11 +283,17 @@ impl Headers {
     #[inline]
     fn position(&self, name: &[u8]) -> Option<usize> {
         let tag = Tag::of(name);
-        if self.present & tag.bit() == 0 { None } else { self.search(tag, name) }
+        if self.present & tag.bit() == 0 {
+            None
+        } else {
+            self.search(tag, name)
+        }
     }
 
     fn search(&self, tag: Tag, name: &[u8]) -> Option<usize> {
-        self.fields.iter().position(|field| field.tag == tag && self.name(field).0.eq_ignore_ascii_case(name))
+        self.fields
+            .iter()
+            .position(|field| field.tag == tag && self.name(field).0.eq_ignore_ascii_case(name))
     }
 
     #[inline]
@@ -263,7 +307,14 @@ impl Headers {
         self.text.extend_from_slice(b"\r\n");
         let tag = Tag::of(name);
         self.present |= tag.bit();
-        self.fields.push(Field { tag, start, name_end: value_start - 2, value_start, value_end, end: value_end + 2 });
+        self.fields.push(Field {
+            tag,
+            start,
+            name_end: value_start - 2,
+            value_start,
+            value_end,
+            end: value_end + 2,
+        });
     }
 
     fn slice(&self, start: u32, end: u32) -> &[u8] {
@@ -299,7 +350,9 @@ impl<N: AsName, V: AsValue> FromIterator<(N, V)> for Headers {
 impl fmt::Debug for Headers {
     /// Only the names, since values may be secret.
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
-        out.debug_list().entries(self.names().map(Name::to_lowercase)).finish()
+        out.debug_list()
+            .entries(self.names().map(Name::to_lowercase))
+            .finish()
     }
 }
 
@@ -359,13 +412,26 @@ impl<'a> Name<'a> {
     }
 
     pub fn starts_with(self, prefix: &str) -> bool {
-        self.0.get(..prefix.len()).is_some_and(|start| start.eq_ignore_ascii_case(prefix.as_bytes()))
+        self.0
+            .get(..prefix.len())
+            .is_some_and(|start| start.eq_ignore_ascii_case(prefix.as_bytes()))
     }
 
     /// As [`Self::starts_with`], with `_` and `-` alike, as backends that follow CGI read them.
     pub fn starts_like(self, prefix: &str) -> bool {
-        let plain = |byte: &u8| if *byte == b'_' { b'-' } else { byte.to_ascii_lowercase() };
-        self.0.get(..prefix.len()).is_some_and(|start| start.iter().map(plain).eq(prefix.as_bytes().iter().map(plain)))
+        let plain = |byte: &u8| {
+            if *byte == b'_' {
+                b'-'
+            } else {
+                byte.to_ascii_lowercase()
+            }
+        };
+        self.0.get(..prefix.len()).is_some_and(|start| {
+            start
+                .iter()
+                .map(plain)
+                .eq(prefix.as_bytes().iter().map(plain))
+        })
     }
 
     /// Whether it is that name, with `_` and `-` alike.
@@ -375,7 +441,9 @@ impl<'a> Name<'a> {
 
     #[inline]
     pub fn is_any(self, names: &[&str]) -> bool {
-        names.iter().any(|name| self.0.eq_ignore_ascii_case(name.as_bytes()))
+        names
+            .iter()
+            .any(|name| self.0.eq_ignore_ascii_case(name.as_bytes()))
     }
 }
 
@@ -492,7 +560,9 @@ mod tests {
 
     fn parse(head: &str) -> Headers {
         let mut lines = [httparse::EMPTY_HEADER; 8];
-        let (_, lines) = httparse::parse_headers(head.as_bytes(), &mut lines).expect("it is sound").unwrap();
+        let (_, lines) = httparse::parse_headers(head.as_bytes(), &mut lines)
+            .expect("it is sound")
+            .unwrap();
         Headers::from_head(head.as_bytes(), lines)
     }
 
@@ -512,7 +582,11 @@ mod tests {
 
     #[test]
     fn a_bare_line_feed_is_never_passed_on() {
-        for head in ["A: 1\nB: 2\r\n\r\n", "A: 1\r\nB: 2\n\r\n", "A: 1\r\nB: 2\r\n\n"] {
+        for head in [
+            "A: 1\nB: 2\r\n\r\n",
+            "A: 1\r\nB: 2\n\r\n",
+            "A: 1\r\nB: 2\r\n\n",
+        ] {
             assert_eq!(written(&parse(head)), "A: 1\r\nB: 2\r\n", "{head:?}");
         }
     }
@@ -520,7 +594,11 @@ mod tests {
     #[test]
     fn names_with_one_tag_are_told_apart() {
         let headers = parse("X-Abcde: 1\r\nX-Zbcde: 2\r\nx-abcde: 3\r\n\r\n");
-        let values: Vec<_> = headers.get_all("X-ABCDE").rev().filter_map(Value::to_str).collect();
+        let values: Vec<_> = headers
+            .get_all("X-ABCDE")
+            .rev()
+            .filter_map(Value::to_str)
+            .collect();
         assert_eq!(values, ["3", "1"]);
         assert!(!headers.contains_key("X-Qbcde"));
     }

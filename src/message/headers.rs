@@ -20,8 +20,14 @@ pub const RATELIMIT_POLICY: HeaderName = HeaderName::from_static("ratelimit-poli
 /// Text that cannot start another line: control characters are percent-encoded.
 #[inline]
 pub(super) fn escape(text: &str) -> Cow<'_, str> {
-    let has_control = text.bytes().fold(false, |found, byte| found | (byte.is_ascii_control() & (byte != b'\t')));
-    if has_control { utf8_percent_encode(text, CONTROLS).into() } else { text.into() }
+    let has_control = text.bytes().fold(false, |found, byte| {
+        found | (byte.is_ascii_control() & (byte != b'\t'))
+    });
+    if has_control {
+        utf8_percent_encode(text, CONTROLS).into()
+    } else {
+        text.into()
+    }
 }
 
 /// A value that holds `text` and cannot start another line.
@@ -40,7 +46,10 @@ pub fn retry_after(wait: Duration) -> (HeaderName, HeaderValue) {
 
 /// The comma-separated items of every line with this name.
 pub fn items(headers: &Headers, name: impl AsName) -> impl DoubleEndedIterator<Item = &[u8]> {
-    headers.get_all(name).flat_map(|line| line.as_bytes().split(|&byte| byte == b',')).map(<[u8]>::trim_ascii)
+    headers
+        .get_all(name)
+        .flat_map(|line| line.as_bytes().split(|&byte| byte == b','))
+        .map(<[u8]>::trim_ascii)
 }
 
 /// Headers that describe one connection and are never passed on (RFC 9110, section 7.6.1).
@@ -67,16 +76,27 @@ pub fn is_checksum(name: Name) -> bool {
 
 /// Removes what is true only of the body as it came. Every filter that changes a body calls it.
 pub fn forget_body(headers: &mut Headers) {
-    headers
-        .remove_matching(|name| is_checksum(name) || name == header::CONTENT_LENGTH || name == header::ACCEPT_RANGES);
+    headers.remove_matching(|name| {
+        is_checksum(name) || name == header::CONTENT_LENGTH || name == header::ACCEPT_RANGES
+    });
 }
 
 /// Whether `Authorization` holds a scheme that signs in the connection, and not only the request.
 pub fn signs_in_connection(headers: &Headers) -> bool {
-    const SCHEMES: [&[u8]; 6] = [b"NTLM", b"Negotiate", b"Kerberos", b"Nego2", b"NegoExtender", b"PKU2U"];
+    const SCHEMES: [&[u8]; 6] = [
+        b"NTLM",
+        b"Negotiate",
+        b"Kerberos",
+        b"Nego2",
+        b"NegoExtender",
+        b"PKU2U",
+    ];
     headers.get_all(header::AUTHORIZATION).any(|line| {
-        let starts =
-            |scheme: &&[u8]| line.as_bytes().get(..scheme.len()).is_some_and(|own| own.eq_ignore_ascii_case(scheme));
+        let starts = |scheme: &&[u8]| {
+            line.as_bytes()
+                .get(..scheme.len())
+                .is_some_and(|own| own.eq_ignore_ascii_case(scheme))
+        };
         SCHEMES.iter().any(starts)
     })
 }
@@ -84,18 +104,27 @@ pub fn signs_in_connection(headers: &Headers) -> bool {
 /// A name or an address, and perhaps a port. Anything else could let one host pose as another.
 pub fn is_sound_host(host: &[u8]) -> bool {
     let (name, _) = split_port(str::from_utf8(host).unwrap_or_default());
-    match name.strip_prefix('[').and_then(|rest| rest.strip_suffix(']')) {
+    match name
+        .strip_prefix('[')
+        .and_then(|rest| rest.strip_suffix(']'))
+    {
         Some(address) => address.parse::<std::net::Ipv6Addr>().is_ok(),
         None => {
             !name.is_empty()
-                && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || matches!(byte, b'.' | b'-' | b'_'))
+                && name
+                    .bytes()
+                    .all(|byte| byte.is_ascii_alphanumeric() || matches!(byte, b'.' | b'-' | b'_'))
         }
     }
 }
 
 /// Splits `host:port`, leaving the colons of an IPv6 literal alone.
 pub fn split_port(authority: &str) -> (&str, Option<&str>) {
-    let digits = authority.bytes().rev().take_while(u8::is_ascii_digit).count();
+    let digits = authority
+        .bytes()
+        .rev()
+        .take_while(u8::is_ascii_digit)
+        .count();
     let (rest, port) = authority.split_at(authority.len() - digits);
     match rest.strip_suffix(':') {
         Some(host) => (host, Some(port).filter(|port| !port.is_empty())),
@@ -105,7 +134,9 @@ pub fn split_port(authority: &str) -> (&str, Option<&str>) {
 
 /// Adds a query to a URL, before its fragment.
 pub fn with_query(location: &HeaderValue, query: Option<&str>) -> HeaderValue {
-    let Some(query) = query.filter(|query| !query.is_empty()) else { return location.clone() };
+    let Some(query) = query.filter(|query| !query.is_empty()) else {
+        return location.clone();
+    };
     let url = String::from_utf8_lossy(location.as_bytes());
     let (target, fragment) = url.split_at(url.find('#').unwrap_or(url.len()));
     let separator = match target {
@@ -119,14 +150,22 @@ pub fn with_query(location: &HeaderValue, query: Option<&str>) -> HeaderValue {
 
 /// The `Content-Type` in lower case, without its parameters.
 pub fn media_type(headers: &Headers) -> String {
-    let line =
-        headers.get(header::CONTENT_TYPE).map(|line| String::from_utf8_lossy(line.as_bytes())).unwrap_or_default();
-    line.split(';').next().unwrap_or_default().trim().to_ascii_lowercase()
+    let line = headers
+        .get(header::CONTENT_TYPE)
+        .map(|line| String::from_utf8_lossy(line.as_bytes()))
+        .unwrap_or_default();
+    line.split(';')
+        .next()
+        .unwrap_or_default()
+        .trim()
+        .to_ascii_lowercase()
 }
 
 /// gRPC-Web is ordinary HTTP, and does not count.
 pub fn is_grpc(headers: &Headers) -> bool {
-    let rest = headers.get(header::CONTENT_TYPE).and_then(|kind| kind.as_bytes().strip_prefix(b"application/grpc"));
+    let rest = headers
+        .get(header::CONTENT_TYPE)
+        .and_then(|kind| kind.as_bytes().strip_prefix(b"application/grpc"));
     matches!(rest, Some([] | [b'+' | b';', ..]))
 }
 
@@ -135,8 +174,15 @@ pub struct Directive<'a>(pub &'a [u8]);
 
 impl Directive<'_> {
     pub fn is_any(&self, names: &[&str]) -> bool {
-        let own = self.0.split(|&byte| byte == b'=').next().unwrap_or_default().trim_ascii();
-        names.iter().any(|name| own.eq_ignore_ascii_case(name.as_bytes()))
+        let own = self
+            .0
+            .split(|&byte| byte == b'=')
+            .next()
+            .unwrap_or_default()
+            .trim_ascii();
+        names
+            .iter()
+            .any(|name| own.eq_ignore_ascii_case(name.as_bytes()))
     }
 
     pub fn seconds(&self) -> Option<Duration> {
@@ -145,7 +191,9 @@ impl Directive<'_> {
 }
 
 pub fn directives(headers: &Headers) -> impl Iterator<Item = Directive<'_>> {
-    items(headers, header::CACHE_CONTROL).filter(|item| !item.is_empty()).map(Directive)
+    items(headers, header::CACHE_CONTROL)
+        .filter(|item| !item.is_empty())
+        .map(Directive)
 }
 
 /// Whether `Cache-Control` holds one of these, with or without a value.
@@ -155,5 +203,11 @@ pub fn has_directive(headers: &Headers, names: &[&str]) -> bool {
 
 /// A number of seconds, which may be in quotes.
 pub fn seconds(text: &[u8]) -> Option<Duration> {
-    str::from_utf8(text).ok()?.trim().trim_matches('"').parse().ok().map(Duration::from_secs)
+    str::from_utf8(text)
+        .ok()?
+        .trim()
+        .trim_matches('"')
+        .parse()
+        .ok()
+        .map(Duration::from_secs)
 }

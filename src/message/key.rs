@@ -13,7 +13,7 @@ use super::{Request, parse_network, path};
 pub type Key = CompactString;
 
 /// Longer values are stored as fingerprints, which bounds the size of a key.
-const LONGEST_PLAIN_VALUE: usize = 96;
+const MAX_PLAIN_VALUE_LENGTH: usize = 96;
 
 /// Parts that are combined, each the first of its alternatives that is present.
 #[derive(Clone, Debug, PartialEq)]
@@ -34,8 +34,18 @@ enum Origin {
 }
 
 impl KeySpec {
-    pub const NAMES: [&str; 10] =
-        ["client", "ip", "route", "path", "principal", "header:", "query:", "cookie:", "var:", "claim:"];
+    pub const NAMES: [&str; 10] = [
+        "client",
+        "ip",
+        "route",
+        "path",
+        "principal",
+        "header:",
+        "query:",
+        "cookie:",
+        "var:",
+        "claim:",
+    ];
 
     pub fn client() -> Self {
         Self(vec![vec![Origin::Client]])
@@ -51,7 +61,11 @@ impl KeySpec {
 
     /// Spells `client` out as the principal, else the operator's header, else the address.
     pub fn with_client_header(mut self, header: Option<&HeaderName>) -> Self {
-        let client = [Some(Origin::Principal), header.cloned().map(Origin::Header), Some(Origin::Ip)];
+        let client = [
+            Some(Origin::Principal),
+            header.cloned().map(Origin::Header),
+            Some(Origin::Ip),
+        ];
         for part in &mut self.0 {
             if let Some(at) = part.iter().position(|origin| *origin == Origin::Client) {
                 part.splice(at.., client.iter().flatten().cloned());
@@ -61,21 +75,32 @@ impl KeySpec {
     }
 
     pub fn variables(&self) -> impl Iterator<Item = &str> {
-        self.0
-            .iter()
-            .flatten()
-            .filter_map(|origin| if let Origin::Variable(name) = origin { Some(&**name) } else { None })
+        self.0.iter().flatten().filter_map(|origin| {
+            if let Origin::Variable(name) = origin {
+                Some(&**name)
+            } else {
+                None
+            }
+        })
     }
 
     /// Whether different callers share each key.
     pub fn is_shared_by_all(&self) -> bool {
-        self.0.iter().flatten().all(|origin| matches!(origin, Origin::Route | Origin::Path))
+        self.0
+            .iter()
+            .flatten()
+            .all(|origin| matches!(origin, Origin::Route | Origin::Path))
     }
 
     /// `None` when a part is absent.
     pub fn find(&self, request: &Request) -> Option<Key> {
-        let address = |part: &[Origin]| part.contains(&Origin::Ip).then(|| Self::of_address(request.ctx.client_ip));
-        self.join(|part| first_present(part, request, |origin| origin.read(request)).or_else(|| address(part)))
+        let address = |part: &[Origin]| {
+            part.contains(&Origin::Ip)
+                .then(|| Self::of_address(request.ctx.client_ip))
+        };
+        self.join(|part| {
+            first_present(part, request, |origin| origin.read(request)).or_else(|| address(part))
+        })
     }
 
     /// The text that the request holds, with commas between the parts. It may be a secret.
@@ -90,13 +115,16 @@ impl KeySpec {
     /// The key, with the client's address in place of each absent part.
     pub fn or_address(&self, request: &Request) -> Key {
         let address = || Some(Self::of_address(request.ctx.client_ip));
-        self.join(|part| first_present(part, request, |origin| origin.read(request)).or_else(address))
-            .unwrap_or_default()
+        self.join(|part| {
+            first_present(part, request, |origin| origin.read(request)).or_else(address)
+        })
+        .unwrap_or_default()
     }
 
     fn join(&self, read: impl Fn(&[Origin]) -> Option<Key>) -> Option<Key> {
         let (first, rest) = self.0.split_first()?;
-        rest.iter().try_fold(read(first)?, |key, part| Some(key + "," + &*read(part)?))
+        rest.iter()
+            .try_fold(read(first)?, |key, part| Some(key + "," + &*read(part)?))
     }
 
     /// The keys that a person may mean by `text`: a value as the client sends it, or a key as it is shown.
@@ -108,14 +136,23 @@ impl KeySpec {
             let piece = pieces.next().unwrap_or_default();
             let options: Vec<Key> = match parse_network(piece) {
                 Some(network) => vec![Self::of_address(network.addr())],
-                None => {
-                    part.iter().filter_map(|origin| origin.key_of(piece.as_bytes())).chain([piece.into()]).collect()
-                }
+                None => part
+                    .iter()
+                    .filter_map(|origin| origin.key_of(piece.as_bytes()))
+                    .chain([piece.into()])
+                    .collect(),
             };
             let joined = |key: &Key, option: &Key| {
-                if key.is_empty() { option.clone() } else { format_compact!("{key},{option}") }
+                if key.is_empty() {
+                    option.clone()
+                } else {
+                    format_compact!("{key},{option}")
+                }
             };
-            keys = keys.iter().flat_map(|key| options.iter().map(|option| joined(key, option))).collect();
+            keys = keys
+                .iter()
+                .flat_map(|key| options.iter().map(|option| joined(key, option)))
+                .collect();
         }
         keys.dedup();
         keys
@@ -123,10 +160,18 @@ impl KeySpec {
 
     /// `text` if it is a key as it is shown, else the fingerprint of a header, query or cookie with that value.
     pub fn shown(text: &str) -> Key {
-        let has_prefix =
-            |part: &str| ["~", "/", "principal:", "var:", "claim:"].iter().any(|kind| part.starts_with(kind));
-        let is_shown = |part: &str| part == "route" || parse_network(part).is_some() || has_prefix(part);
-        if text.split(',').all(is_shown) { text.into() } else { fingerprint(text.as_bytes()) }
+        let has_prefix = |part: &str| {
+            ["~", "/", "principal:", "var:", "claim:"]
+                .iter()
+                .any(|kind| part.starts_with(kind))
+        };
+        let is_shown =
+            |part: &str| part == "route" || parse_network(part).is_some() || has_prefix(part);
+        if text.split(',').all(is_shown) {
+            text.into()
+        } else {
+            fingerprint(text.as_bytes())
+        }
     }
 
     /// The key of a header, query or cookie with this value.
@@ -135,20 +180,28 @@ impl KeySpec {
     }
 
     pub fn is_fingerprint(text: &str) -> bool {
-        text.strip_prefix('~').is_some_and(|digits| hex::decode_to_array::<_, 11>(digits).is_ok())
+        text.strip_prefix('~')
+            .is_some_and(|digits| hex::decode_to_array::<_, 11>(digits).is_ok())
     }
 
     /// One customer gets a whole IPv6 /64.
     pub fn of_address(ip: IpAddr) -> Key {
         match ip.to_canonical() {
             IpAddr::V4(ip) => ip.to_compact_string(),
-            IpAddr::V6(ip) => format_compact!("{}/64", std::net::Ipv6Addr::from_bits(ip.to_bits() >> 64 << 64)),
+            IpAddr::V6(ip) => format_compact!(
+                "{}/64",
+                std::net::Ipv6Addr::from_bits(ip.to_bits() >> 64 << 64)
+            ),
         }
     }
 }
 
 /// An unsound value does not yield to the next alternative, since a backend would still go by it.
-fn first_present(part: &[Origin], request: &Request, read: impl Fn(&Origin) -> Option<Key>) -> Option<Key> {
+fn first_present(
+    part: &[Origin],
+    request: &Request,
+    read: impl Fn(&Origin) -> Option<Key>,
+) -> Option<Key> {
     let (last, earlier) = part.split_last()?;
     for origin in earlier {
         let key = read(origin);
@@ -176,7 +229,11 @@ impl Origin {
         }
     }
 
-    fn with_value(&self, request: &Request, take: impl FnOnce(&[u8]) -> Option<Key>) -> Option<Key> {
+    fn with_value(
+        &self,
+        request: &Request,
+        take: impl FnOnce(&[u8]) -> Option<Key>,
+    ) -> Option<Key> {
         let ctx = &request.ctx;
         match self {
             Self::Client | Self::Ip => take(KeySpec::of_address(ctx.client_ip).as_bytes()),
@@ -201,8 +258,10 @@ impl Origin {
             Self::Variable(_) => "var:",
             Self::Claim(_) => "claim:",
         };
-        let is_plain =
-            |text: &&str| text.len() <= LONGEST_PLAIN_VALUE && !text.contains(|c: char| c == ',' || c.is_control());
+        let is_plain = |text: &&str| {
+            text.len() <= MAX_PLAIN_VALUE_LENGTH
+                && !text.contains(|c: char| c == ',' || c.is_control())
+        };
         Some(match str::from_utf8(value).ok().filter(is_plain) {
             Some(text) => Key::from(prefix) + text,
             None => Key::from(prefix) + &*fingerprint(value),
@@ -229,7 +288,9 @@ impl FromStr for KeySpec {
 
     fn from_str(text: &str) -> Result<Self, String> {
         let origin = |piece: &str| {
-            let (kind, name) = piece.split_once(':').map_or((piece, ""), |(kind, name)| (kind.trim(), name.trim()));
+            let (kind, name) = piece
+                .split_once(':')
+                .map_or((piece, ""), |(kind, name)| (kind.trim(), name.trim()));
             Some(match (&*kind.to_ascii_lowercase(), name.is_empty()) {
                 ("client", true) => Origin::Client,
                 ("ip", true) => Origin::Ip,
@@ -244,7 +305,10 @@ impl FromStr for KeySpec {
                 _ => return None,
             })
         };
-        let part = text.split('|').map(str::trim).map(|piece| origin(piece).ok_or_else(|| piece.to_owned()));
+        let part = text
+            .split('|')
+            .map(str::trim)
+            .map(|piece| origin(piece).ok_or_else(|| piece.to_owned()));
         Ok(Self(vec![part.collect::<Result<_, _>>()?]))
     }
 }
@@ -274,30 +338,62 @@ mod tests {
     fn client_is_the_principal_then_the_named_header_then_the_address() {
         let named = KeySpec::client().with_client_header(Some(&"x-client-id".parse().unwrap()));
         let mut request = request("/", &[("x-client-id", "app")]);
-        assert_eq!(KeySpec::client().with_client_header(None).or_address(&request), "10.0.0.1");
+        assert_eq!(
+            KeySpec::client()
+                .with_client_header(None)
+                .or_address(&request),
+            "10.0.0.1"
+        );
         assert_eq!(named.or_address(&request), fingerprint(b"app"));
         let claims = serde_json::from_str(r#"{"plan":"pro","org":7}"#).unwrap();
-        request.ctx.principal = Some(Arc::new(Principal { name: "ann".into(), claims }));
+        request.ctx.principal = Some(Arc::new(Principal {
+            name: "ann".into(),
+            claims,
+        }));
         assert_eq!(named.or_address(&request), "principal:ann");
-        assert_eq!(spec("claim:plan,claim:org").or_address(&request), "claim:pro,claim:7");
+        assert_eq!(
+            spec("claim:plan,claim:org").or_address(&request),
+            "claim:pro,claim:7"
+        );
     }
 
     #[test]
     fn secrets_are_fingerprints_that_their_value_finds() {
-        let request = request("/a?k=s%33cret", &[("cookie", "x=1; sid=\"s3cret\""), ("x-key", "s3cret")]);
-        for text in ["query:k", "cookie:sid", "header:X-Key", "header:absent|query:k"] {
+        let request = request(
+            "/a?k=s%33cret",
+            &[("cookie", "x=1; sid=\"s3cret\""), ("x-key", "s3cret")],
+        );
+        for text in [
+            "query:k",
+            "cookie:sid",
+            "header:X-Key",
+            "header:absent|query:k",
+        ] {
             let key = spec(text).or_address(&request);
-            assert!(!key.contains("s3cret") && spec(text).meanings("s3cret").contains(&key), "{text}");
+            assert!(
+                !key.contains("s3cret") && spec(text).meanings("s3cret").contains(&key),
+                "{text}"
+            );
         }
         let combined = spec("ip,header:x-key");
-        assert!(combined.meanings("10.0.0.1,s3cret").contains(&combined.or_address(&request)));
+        assert!(
+            combined
+                .meanings("10.0.0.1,s3cret")
+                .contains(&combined.or_address(&request))
+        );
     }
 
     #[test]
     fn a_caller_cannot_pick_another_bucket_by_spelling() {
         assert_eq!(spec("path").or_address(&request("/%61;x=1/b", &[])), "/a/b");
-        assert_eq!(spec("query:k").or_address(&request("/?k=random&k=real", &[])), "10.0.0.1");
-        assert_eq!(spec("query:k|query:j").or_address(&request("/?k=a&k=real&j=random", &[])), "10.0.0.1");
+        assert_eq!(
+            spec("query:k").or_address(&request("/?k=random&k=real", &[])),
+            "10.0.0.1"
+        );
+        assert_eq!(
+            spec("query:k|query:j").or_address(&request("/?k=a&k=real&j=random", &[])),
+            "10.0.0.1"
+        );
         let posing = spec("header:x-key").or_address(&request("/", &[("x-key", "10.0.0.9")]));
         assert!(!spec("header:x-key").meanings("10.0.0.9").contains(&posing));
     }

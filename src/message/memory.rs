@@ -89,7 +89,10 @@ impl Reservation {
 
     /// Bytes that stay reserved until the last slice of them is dropped.
     pub fn attach(self, data: Vec<u8>) -> Bytes {
-        Bytes::from_owner(Buffer { data, reservation: self })
+        Bytes::from_owner(Buffer {
+            data,
+            reservation: self,
+        })
     }
 }
 
@@ -110,7 +113,10 @@ pub struct Buffer {
 
 impl Buffer {
     pub fn new(purpose: Purpose) -> Self {
-        Self { data: Vec::new(), reservation: Reservation { purpose, bytes: 0 } }
+        Self {
+            data: Vec::new(),
+            reservation: Reservation { purpose, bytes: 0 },
+        }
     }
 
     /// Adds nothing and returns `false` if the budget is used up. It keeps no room beyond `max_length`, and grows
@@ -163,8 +169,14 @@ struct CachedData {
 impl Cached {
     pub fn new(data: &[u8]) -> Self {
         let after_eviction = Arc::<OnceLock<_>>::default();
-        let bytes = Bytes::from_owner(CachedData { data: data.into(), _after_eviction: after_eviction.clone() });
-        Self { bytes, after_eviction }
+        let bytes = Bytes::from_owner(CachedData {
+            data: data.into(),
+            _after_eviction: after_eviction.clone(),
+        });
+        Self {
+            bytes,
+            after_eviction,
+        }
     }
 
     pub fn bytes(&self) -> &Bytes {
@@ -174,7 +186,8 @@ impl Cached {
 
 impl Drop for Cached {
     fn drop(&mut self) {
-        self.after_eviction.get_or_init(|| Reservation::overdraw(Purpose::Optional, self.bytes.len()));
+        self.after_eviction
+            .get_or_init(|| Reservation::overdraw(Purpose::Optional, self.bytes.len()));
     }
 }
 

@@ -25,7 +25,9 @@ mod verdict;
 pub use body::{Body, BodyEnd, Chunk, Source};
 pub use body_copy::BodyCopy;
 pub use chain::{Around, BoxFuture, Edit, Filter, Next, Outcome, Router, Target};
-pub use context::{Allowance, ClientHandle, Context, LimitLabel, Mirrored, Peer, Principal, Refusal};
+pub use context::{
+    Allowance, ClientHandle, Context, LimitLabel, Mirrored, Peer, Principal, Refusal,
+};
 pub use error_body::{ErrorBody, timestamp};
 pub use failure::Failure;
 pub use header_map::{AsName, AsValue, Headers, Name, Value};

@@ -17,7 +17,9 @@ impl Networks {
 
     pub fn contains(&self, ip: IpAddr) -> bool {
         let started = self.0.partition_point(|network| network.network() <= ip);
-        self.0[..started].last().is_some_and(|network| network.contains(&ip))
+        self.0[..started]
+            .last()
+            .is_some_and(|network| network.contains(&ip))
     }
 
     pub fn is_empty(&self) -> bool {
@@ -27,8 +29,15 @@ impl Networks {
 
 /// Reads a CIDR or a single address.
 pub fn parse_network(text: &str) -> Option<IpNet> {
-    let single = || text.parse::<IpAddr>().ok().map(|ip| IpNet::from(ip.to_canonical()));
-    text.parse::<IpNet>().ok().map(|network| network.trunc()).or_else(single)
+    let single = || {
+        text.parse::<IpAddr>()
+            .ok()
+            .map(|ip| IpNet::from(ip.to_canonical()))
+    };
+    text.parse::<IpNet>()
+        .ok()
+        .map(|network| network.trunc())
+        .or_else(single)
 }
 
 /// Whether the address cannot be reached from the internet.

@@ -31,8 +31,14 @@ const WRITTEN_PATH: &AsciiSet = &SEGMENT.remove(b'/').remove(b';').remove(b'%');
 /// Resolves `.` and `..`, escaped or not, and merges runs of `/`. Every other byte stays.
 /// Refuses what one backend would read as a traversal and another would not.
 pub fn normalize(path: &str) -> Result<Cow<'_, str>, Failure> {
-    let Some(rest) = path.strip_prefix('/') else { return Err(Failure::BadPath) };
-    if !path.as_bytes().windows(2).any(|pair| matches!(pair, [b'/', b'/' | b'.'] | [_, b'%' | b';' | b'\\'])) {
+    let Some(rest) = path.strip_prefix('/') else {
+        return Err(Failure::BadPath);
+    };
+    if !path
+        .as_bytes()
+        .windows(2)
+        .any(|pair| matches!(pair, [b'/', b'/' | b'.'] | [_, b'%' | b';' | b'\\']))
+    {
         return Ok(Cow::Borrowed(path));
     }
     let mut normal = String::with_capacity(path.len());
@@ -44,7 +50,11 @@ pub fn normalize(path: &str) -> Result<Cow<'_, str>, Failure> {
             "" | "." => {}
             decoded => {
                 let reads_as_empty = segment.starts_with(';') && !is_last;
-                if reads_as_empty || segment.contains('\\') || decoded.contains('\0') || hides_dots(decoded) {
+                if reads_as_empty
+                    || segment.contains('\\')
+                    || decoded.contains('\0')
+                    || hides_dots(decoded)
+                {
                     return Err(Failure::BadPath);
                 }
                 normal.push('/');
@@ -56,11 +66,17 @@ pub fn normalize(path: &str) -> Result<Cow<'_, str>, Failure> {
             normal.push('/');
         }
     }
-    Ok(if normal == path { Cow::Borrowed(path) } else { Cow::Owned(normal) })
+    Ok(if normal == path {
+        Cow::Borrowed(path)
+    } else {
+        Cow::Owned(normal)
+    })
 }
 
 fn hides_dots(decoded: &str) -> bool {
-    decoded.split(['/', '\\']).any(|piece| matches!(without_parameters(piece), "." | ".."))
+    decoded
+        .split(['/', '\\'])
+        .any(|piece| matches!(without_parameters(piece), "." | ".."))
 }
 
 pub fn has_dot_segment(path: &str) -> bool {
@@ -72,7 +88,9 @@ pub fn with_slashes_unescaped(path: &str) -> Option<String> {
     if !path.contains('%') {
         return None;
     }
-    let unescaped = ["%2F", "%2f", "%5C", "%5c"].iter().fold(path.to_owned(), |path, slash| path.replace(slash, "/"));
+    let unescaped = ["%2F", "%2f", "%5C", "%5c"]
+        .iter()
+        .fold(path.to_owned(), |path, slash| path.replace(slash, "/"));
     (unescaped != path).then_some(unescaped)
 }
 
@@ -82,11 +100,18 @@ pub fn segments(path: &str) -> impl Iterator<Item = &str> + Clone {
 }
 
 fn without_parameters(segment: &str) -> &str {
-    segment.bytes().position(|byte| byte == b';').map_or(segment, |end| &segment[..end])
+    segment
+        .bytes()
+        .position(|byte| byte == b';')
+        .map_or(segment, |end| &segment[..end])
 }
 
 pub fn decode(text: &str) -> Cow<'_, str> {
-    if text.as_bytes().contains(&b'%') { percent_decode_str(text).decode_utf8_lossy() } else { Cow::Borrowed(text) }
+    if text.as_bytes().contains(&b'%') {
+        percent_decode_str(text).decode_utf8_lossy()
+    } else {
+        Cow::Borrowed(text)
+    }
 }
 
 pub fn encode_segment(text: &str) -> Cow<'_, str> {
@@ -100,7 +125,11 @@ pub fn with_query(path: &str, query: Option<&str>) -> String {
 
 /// Safe in any part of a URL.
 pub fn encode_strictly(text: &str) -> Cow<'_, str> {
-    const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
+    const RESERVED: &AsciiSet = &NON_ALPHANUMERIC
+        .remove(b'-')
+        .remove(b'.')
+        .remove(b'_')
+        .remove(b'~');
     utf8_percent_encode(text, RESERVED).into()
 }
 
@@ -110,15 +139,24 @@ pub fn encode_written(text: &str) -> Cow<'_, str> {
 
 /// The same text for all the spellings that match the same routes: no parameters and no needless escapes.
 pub fn canonical(path: &str) -> Cow<'_, str> {
-    if path.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"/-._~".contains(&byte)) {
+    if path
+        .bytes()
+        .all(|byte| byte.is_ascii_alphanumeric() || b"/-._~".contains(&byte))
+    {
         return Cow::Borrowed(path);
     }
-    segments(path).map(|segment| format!("/{}", encode_segment(&decode(segment)))).collect()
+    segments(path)
+        .map(|segment| format!("/{}", encode_segment(&decode(segment))))
+        .collect()
 }
 
 /// Without path parameters, which hold session ids.
 pub fn for_logs(path: &str) -> Cow<'_, str> {
-    if path.contains(';') { canonical(path) } else { Cow::Borrowed(path) }
+    if path.contains(';') {
+        canonical(path)
+    } else {
+        Cow::Borrowed(path)
+    }
 }
 
 #[cfg(test)]

@@ -4,7 +4,10 @@ use std::sync::Arc;
 
 use http::Method;
 
-use super::{BodyCopy, Delivery, Failure, Headers, PathAndQuery, Principal, Request, Resend, Variable, may_resend};
+use super::{
+    BodyCopy, Delivery, Failure, Headers, PathAndQuery, Principal, Request, Resend, Variable,
+    may_resend,
+};
 
 /// A request as it was when it reached a filter.
 pub struct Replay {
@@ -55,7 +58,10 @@ impl Attempt {
 impl Replay {
     /// Starts recording. A body that is not kept still streams through, but cannot be replayed.
     pub fn record(request: &mut Request, cap: usize) -> Self {
-        Self { start: Attempt::of(request), body: BodyCopy::record(&mut request.body, cap) }
+        Self {
+            start: Attempt::of(request),
+            body: BodyCopy::record(&mut request.body, cap),
+        }
     }
 
     /// Whether all of the body that has been read is still there.
@@ -65,7 +71,9 @@ impl Replay {
 
     /// Puts the request back as it was. Changes nothing and returns `false` when its body is lost.
     pub fn rewind(&self, request: &mut Request) -> bool {
-        let Some(body) = self.body.replay() else { return false };
+        let Some(body) = self.body.replay() else {
+            return false;
+        };
         self.start.clone().restore(request);
         request.body = body;
         true

@@ -31,12 +31,23 @@ impl Request {
         headers: Headers,
     ) -> Self {
         let ctx = Context::new(peer, uri.clone(), host);
-        Self { method, uri, headers, body: Body::default(), ctx }
+        Self {
+            method,
+            uri,
+            headers,
+            body: Body::default(),
+            ctx,
+        }
     }
 
     /// One that the gateway makes for itself.
     pub fn of_our_own(method: Method, uri: PathAndQuery, headers: Headers) -> Self {
-        Self::new(Arc::new(Peer::new(([0; 4], 0).into(), false)), method, uri, headers)
+        Self::new(
+            Arc::new(Peer::new(([0; 4], 0).into(), false)),
+            method,
+            uri,
+            headers,
+        )
     }
 
     /// The same request from the same caller, with no body and no way back to the client.
@@ -95,30 +106,54 @@ impl Request {
 
     /// The method that a CORS preflight asks about.
     pub fn preflight_method(&self) -> Option<Method> {
-        let is_preflight = self.method == Method::OPTIONS && self.headers.contains_key(header::ORIGIN);
-        Method::from_bytes(is_preflight.then(|| self.headers.get(header::ACCESS_CONTROL_REQUEST_METHOD))??.as_bytes())
-            .ok()
+        let is_preflight =
+            self.method == Method::OPTIONS && self.headers.contains_key(header::ORIGIN);
+        Method::from_bytes(
+            is_preflight
+                .then(|| self.headers.get(header::ACCESS_CONTROL_REQUEST_METHOD))??
+                .as_bytes(),
+        )
+        .ok()
     }
 
     /// The decoded values of a query parameter.
     pub fn query<'a>(&'a self, name: &'a str) -> impl Iterator<Item = Cow<'a, str>> {
         let pairs = form_urlencoded::parse(self.uri.query().unwrap_or_default().as_bytes());
-        pairs.filter(move |(key, _)| key == name).map(|(_, value)| value)
+        pairs
+            .filter(move |(key, _)| key == name)
+            .map(|(_, value)| value)
     }
 
     /// The values of a cookie, without their quotes.
     pub fn cookies<'a>(&'a self, name: &'a str) -> impl Iterator<Item = &'a [u8]> {
         let lines = self.headers.get_all(header::COOKIE);
-        lines.flat_map(|line| line.as_bytes().split(|&byte| byte == b';')).filter_map(|pair| {
-            let value = pair.trim_ascii().strip_prefix(name.as_bytes())?.trim_ascii().strip_prefix(b"=")?.trim_ascii();
-            Some(value.strip_prefix(b"\"").and_then(|inner| inner.strip_suffix(b"\"")).unwrap_or(value))
-        })
+        lines
+            .flat_map(|line| line.as_bytes().split(|&byte| byte == b';'))
+            .filter_map(|pair| {
+                let value = pair
+                    .trim_ascii()
+                    .strip_prefix(name.as_bytes())?
+                    .trim_ascii()
+                    .strip_prefix(b"=")?
+                    .trim_ascii();
+                Some(
+                    value
+                        .strip_prefix(b"\"")
+                        .and_then(|inner| inner.strip_suffix(b"\""))
+                        .unwrap_or(value),
+                )
+            })
     }
 
     /// The lines of a header as the client sent them, `Host` included.
-    pub fn header_lines<'a>(&'a self, name: &header::HeaderName) -> impl Iterator<Item = Value<'a>> + use<'a> {
+    pub fn header_lines<'a>(
+        &'a self,
+        name: &header::HeaderName,
+    ) -> impl Iterator<Item = Value<'a>> + use<'a> {
         let host = self.ctx.host.as_ref().filter(|_| name == header::HOST);
-        host.map(Value::from).into_iter().chain(self.headers.get_all(name))
+        host.map(Value::from)
+            .into_iter()
+            .chain(self.headers.get_all(name))
     }
 }
 
@@ -130,11 +165,18 @@ pub struct Response {
 
 impl Response {
     pub fn empty(status: StatusCode) -> Self {
-        Self { status, headers: Headers::with_room(), body: Body::default() }
+        Self {
+            status,
+            headers: Headers::with_room(),
+            body: Body::default(),
+        }
     }
 
     pub fn with_body(status: StatusCode, content_type: HeaderValue, body: impl Into<Body>) -> Self {
-        let mut response = Self { body: body.into(), ..Self::empty(status) };
+        let mut response = Self {
+            body: body.into(),
+            ..Self::empty(status)
+        };
         response.headers.append("Content-Type", content_type);
         response
     }

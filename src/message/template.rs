@@ -35,9 +35,14 @@ impl Template {
         let mut pieces = Vec::new();
         let mut taken = 0;
         for (open, _) in text.match_indices('{') {
-            let Some((name, _)) = text[open + 1..].split_once('}') else { break };
+            let Some((name, _)) = text[open + 1..].split_once('}') else {
+                break;
+            };
             if is_variable_name(name) {
-                pieces.extend([Piece::Text(text[taken..open].to_owned()), Piece::Hole(name.to_owned())]);
+                pieces.extend([
+                    Piece::Text(text[taken..open].to_owned()),
+                    Piece::Hole(name.to_owned()),
+                ]);
                 taken = open + name.len() + 2;
             }
         }
@@ -66,12 +71,22 @@ impl Template {
     }
 
     pub fn holes(&self) -> impl Iterator<Item = &str> {
-        self.0.iter().filter_map(|piece| if let Piece::Hole(name) = piece { Some(name.as_str()) } else { None })
+        self.0.iter().filter_map(|piece| {
+            if let Piece::Hole(name) = piece {
+                Some(name.as_str())
+            } else {
+                None
+            }
+        })
     }
 
     /// The whole text, if it has no holes.
     pub fn constant(&self) -> Option<&str> {
-        if let [Piece::Text(text)] = &self.0[..] { Some(text) } else { None }
+        if let [Piece::Text(text)] = &self.0[..] {
+            Some(text)
+        } else {
+            None
+        }
     }
 
     pub fn path<'a>(&'a self, ctx: &Context) -> Cow<'a, str> {
@@ -80,14 +95,20 @@ impl Template {
 
     /// For a host or a query, to which a variable can add no structure.
     pub fn component<'a>(&'a self, ctx: &Context) -> Cow<'a, str> {
-        self.fill(ctx, |variable| path::encode_strictly(&variable.text()).into_owned().into())
+        self.fill(ctx, |variable| {
+            path::encode_strictly(&variable.text()).into_owned().into()
+        })
     }
 
     pub fn header(&self, ctx: &Context) -> HeaderValue {
         headers::text_value(&self.fill(ctx, Variable::text))
     }
 
-    fn fill<'a>(&'a self, ctx: &Context, spell: impl Fn(&Variable) -> Cow<'_, str>) -> Cow<'a, str> {
+    fn fill<'a>(
+        &'a self,
+        ctx: &Context,
+        spell: impl Fn(&Variable) -> Cow<'_, str>,
+    ) -> Cow<'a, str> {
         if let Some(text) = self.constant() {
             return Cow::Borrowed(text);
         }
@@ -101,5 +122,7 @@ impl Template {
 
 fn is_variable_name(name: &str) -> bool {
     name.starts_with(|first: char| first.is_alphabetic() || first == '_')
-        && name.chars().all(|character| character.is_alphanumeric() || "_-".contains(character))
+        && name
+            .chars()
+            .all(|character| character.is_alphanumeric() || "_-".contains(character))
 }

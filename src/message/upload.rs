@@ -47,6 +47,9 @@ impl UploadTimer {
 
     pub fn waited(&self, now: Instant) -> Duration {
         let waits = self.0.lock();
-        waits.earlier + waits.since.map_or(Duration::ZERO, |since| now.saturating_duration_since(since))
+        waits.earlier
+            + waits
+                .since
+                .map_or(Duration::ZERO, |since| now.saturating_duration_since(since))
     }
 }

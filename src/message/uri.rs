@@ -18,13 +18,19 @@ pub struct PathAndQuery {
 
 impl PathAndQuery {
     pub fn root() -> Self {
-        Self { text: CompactString::const_new("/"), path_length: 1 }
+        Self {
+            text: CompactString::const_new("/"),
+            path_length: 1,
+        }
     }
 
     /// As a client sends it. `OPTIONS *` asks about the server as a whole.
     pub fn of_request(method: &Method, target: &str) -> Result<Self, Failure> {
         if target == "*" && method == Method::OPTIONS {
-            return Ok(Self { text: CompactString::const_new("*"), path_length: 1 });
+            return Ok(Self {
+                text: CompactString::const_new("*"),
+                path_length: 1,
+            });
         }
         target.parse()
     }
@@ -48,7 +54,10 @@ impl PathAndQuery {
     /// For HTTP/2, whose library wants those characters escaped.
     pub fn to_strict(&self) -> Option<http::uri::PathAndQuery> {
         const REFUSED: &AsciiSet = &AsciiSet::EMPTY.add(b'"').add(b'<').add(b'>');
-        self.text.parse().or_else(|_| utf8_percent_encode(&self.text, REFUSED).to_string().parse()).ok()
+        self.text
+            .parse()
+            .or_else(|_| utf8_percent_encode(&self.text, REFUSED).to_string().parse())
+            .ok()
     }
 }
 
@@ -74,7 +83,10 @@ impl FromStr for PathAndQuery {
         if !text.starts_with('/') {
             return Err(Failure::BadPath);
         }
-        Ok(Self { text: text[..length].into(), path_length: path_length.unwrap_or(length) })
+        Ok(Self {
+            text: text[..length].into(),
+            path_length: path_length.unwrap_or(length),
+        })
     }
 }
 

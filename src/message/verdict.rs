@@ -43,10 +43,17 @@ pub struct Judge {
 impl Judge {
     pub fn of(request: &Request) -> Self {
         let is_grpc = request.ctx.is_grpc;
-        let timeout = if is_grpc { caller_timeout(request) } else { None };
+        let timeout = if is_grpc {
+            caller_timeout(request)
+        } else {
+            None
+        };
         let deadline = timeout.and_then(|timeout| {
             let margin = (timeout / 10).clamp(MIN_DEADLINE_MARGIN, MAX_DEADLINE_MARGIN);
-            request.ctx.started.checked_add(timeout.saturating_sub(margin))
+            request
+                .ctx
+                .started
+                .checked_add(timeout.saturating_sub(margin))
         });
         Self { is_grpc, deadline }
     }
@@ -56,13 +63,19 @@ impl Judge {
     }
 
     pub fn deadline_passes_within(self, wait: Duration) -> bool {
-        self.deadline.is_some_and(|deadline| deadline.saturating_duration_since(Instant::now()) <= wait)
+        self.deadline
+            .is_some_and(|deadline| deadline.saturating_duration_since(Instant::now()) <= wait)
     }
 
     /// Puts a failure down to the caller if the call ended at the caller's own deadline.
     pub fn attribute(self, failure: Failure) -> Failure {
-        let was_given_up = failure.is_break() || matches!(failure, Failure::UpstreamTimeout | Failure::NotGrpc);
-        if was_given_up && self.deadline_has_passed() { Failure::DeadlineExceeded } else { failure }
+        let was_given_up =
+            failure.is_break() || matches!(failure, Failure::UpstreamTimeout | Failure::NotGrpc);
+        if was_given_up && self.deadline_has_passed() {
+            Failure::DeadlineExceeded
+        } else {
+            failure
+        }
     }
 
     pub fn at_head(self, outcome: &Outcome) -> Verdict {
@@ -77,10 +90,13 @@ impl Judge {
     pub fn at_end(self, response: &mut Response, report: impl FnOnce(Verdict) + Send + 'static) {
         let status = response.status;
         let streaming_since = response.body.length().is_none().then(Instant::now);
-        let owes_status = self.is_grpc && status.is_success() && grpc::status(&response.headers).is_none();
+        let owes_status =
+            self.is_grpc && status.is_success() && grpc::status(&response.headers).is_none();
         response.body.on_end(move |end| {
             let end = match end {
-                BodyEnd::Complete(trailers) if owes_status && trailers.and_then(grpc::status).is_none() => {
+                BodyEnd::Complete(trailers)
+                    if owes_status && trailers.and_then(grpc::status).is_none() =>
+                {
                     BodyEnd::Broken(Failure::UpstreamBroke)
                 }
                 end => end,
@@ -101,7 +117,9 @@ impl Judge {
     }
 
     fn of_answer(self, status: StatusCode, fields: Option<&Headers>) -> Verdict {
-        let code = fields.filter(|_| self.is_grpc && status.is_success()).and_then(grpc::status);
+        let code = fields
+            .filter(|_| self.is_grpc && status.is_success())
+            .and_then(grpc::status);
         let status = match code {
             Some(grpc::CANCELLED) => return Verdict::Unknown,
             Some(code) => grpc::http_status(code),
@@ -115,12 +133,19 @@ impl Judge {
 
     fn of_failure(self, failure: Failure) -> Verdict {
         let failure = self.attribute(failure);
-        if failure.is_upstream_fault() { Verdict::Failed(failure) } else { Verdict::Unknown }
+        if failure.is_upstream_fault() {
+            Verdict::Failed(failure)
+        } else {
+            Verdict::Unknown
+        }
     }
 }
 
 fn caller_timeout(request: &Request) -> Option<Duration> {
-    request.ctx.grpc_timeout.or_else(|| grpc::timeout(&request.headers))
+    request
+        .ctx
+        .grpc_timeout
+        .or_else(|| grpc::timeout(&request.headers))
 }
 
 impl Request {
@@ -128,7 +153,10 @@ impl Request {
     pub fn shorten_deadline(&mut self) {
         if let Some(timeout) = caller_timeout(self).filter(|_| self.ctx.is_grpc) {
             self.ctx.grpc_timeout = Some(timeout);
-            grpc::set_timeout(&mut self.headers, timeout.saturating_sub(self.ctx.started.elapsed()));
+            grpc::set_timeout(
+                &mut self.headers,
+                timeout.saturating_sub(self.ctx.started.elapsed()),
+            );
         }
     }
 }
@@ -144,10 +172,16 @@ impl Response {
 mod tests {
     use super::*;
 
-    const IN_TIME: Judge = Judge { is_grpc: true, deadline: None };
+    const IN_TIME: Judge = Judge {
+        is_grpc: true,
+        deadline: None,
+    };
 
     fn too_late() -> Judge {
-        Judge { is_grpc: true, deadline: Some(Instant::now()) }
+        Judge {
+            is_grpc: true,
+            deadline: Some(Instant::now()),
+        }
     }
 
     fn with_trailers(judge: Judge, code: u8) -> Verdict {
@@ -158,17 +192,34 @@ mod tests {
 
     #[test]
     fn a_passed_deadline_excuses_only_a_call_that_was_given_up() {
-        assert_eq!(with_trailers(IN_TIME, 4), Verdict::Answered(StatusCode::GATEWAY_TIMEOUT));
+        assert_eq!(
+            with_trailers(IN_TIME, 4),
+            Verdict::Answered(StatusCode::GATEWAY_TIMEOUT)
+        );
         assert_eq!(with_trailers(too_late(), 4), Verdict::Unknown);
-        assert_eq!(with_trailers(too_late(), 14), Verdict::Answered(StatusCode::SERVICE_UNAVAILABLE));
-        assert_eq!(too_late().of_failure(Failure::UpstreamBroke), Verdict::Unknown);
-        assert_eq!(too_late().of_failure(Failure::UpstreamUnreachable), Verdict::Failed(Failure::UpstreamUnreachable));
+        assert_eq!(
+            with_trailers(too_late(), 14),
+            Verdict::Answered(StatusCode::SERVICE_UNAVAILABLE)
+        );
+        assert_eq!(
+            too_late().of_failure(Failure::UpstreamBroke),
+            Verdict::Unknown
+        );
+        assert_eq!(
+            too_late().of_failure(Failure::UpstreamUnreachable),
+            Verdict::Failed(Failure::UpstreamUnreachable)
+        );
     }
 
     #[test]
     fn a_long_lived_stream_that_breaks_has_not_failed() {
-        let cut =
-            |is_long_lived| IN_TIME.of_end(StatusCode::OK, BodyEnd::Broken(Failure::UpstreamBroke), is_long_lived);
+        let cut = |is_long_lived| {
+            IN_TIME.of_end(
+                StatusCode::OK,
+                BodyEnd::Broken(Failure::UpstreamBroke),
+                is_long_lived,
+            )
+        };
         assert_eq!(cut(false), Verdict::Failed(Failure::UpstreamBroke));
         assert_eq!(cut(true), Verdict::Answered(StatusCode::OK));
     }

@@ -2,22 +2,33 @@
 
 use std::net::IpAddr;
 
-use super::{Kind, Predicate};
+use super::{Predicate, PredicateFactory};
 use crate::config::Shortcut;
 use crate::message::{Context, Failure, Networks, Request, Variable};
 
-const SOURCES: Shortcut = Shortcut::List { name: "sources", flag: None };
-
-pub const REMOTE_ADDR: Kind = Kind {
-    name: "RemoteAddr",
-    shortcut: SOURCES,
-    build: |args, _| Some(Box::new(Within(args.required("sources")?, |ctx| ctx.peer.address.ip()))),
+const SOURCES: Shortcut = Shortcut::List {
+    name: "sources",
+    flag: None,
 };
 
-pub const X_FORWARDED_REMOTE_ADDR: Kind = Kind {
+pub const REMOTE_ADDR: PredicateFactory = PredicateFactory {
+    name: "RemoteAddr",
+    shortcut: SOURCES,
+    build: |args, _| {
+        Some(Box::new(Within(args.required("sources")?, |ctx| {
+            ctx.peer.address.ip()
+        })))
+    },
+};
+
+pub const X_FORWARDED_REMOTE_ADDR: PredicateFactory = PredicateFactory {
     name: "XForwardedRemoteAddr",
     shortcut: SOURCES,
-    build: |args, _| Some(Box::new(Within(args.required("sources")?, |ctx| ctx.client_ip))),
+    build: |args, _| {
+        Some(Box::new(Within(args.required("sources")?, |ctx| {
+            ctx.client_ip
+        })))
+    },
 };
 
 struct Within(Networks, fn(&Context) -> IpAddr);

@@ -4,13 +4,16 @@ use compact_str::CompactString;
 use smallvec::SmallVec;
 
 use super::piece::{self, Piece};
-use super::{Clue, Kind, Predicate};
+use super::{Clue, Predicate, PredicateFactory};
 use crate::config::{FromText, Section, Shortcut, try_any};
 use crate::message::{Failure, RegexBudget, Request, Variable, headers};
 
-pub const HOST: Kind = Kind {
+pub const HOST: PredicateFactory = PredicateFactory {
     name: "Host",
-    shortcut: Shortcut::List { name: "patterns", flag: None },
+    shortcut: Shortcut::List {
+        name: "patterns",
+        flag: None,
+    },
     build: |args, _| any_of(args, "patterns"),
 };
 
@@ -19,7 +22,7 @@ pub fn any_of(args: &Section, key: &str) -> Option<Box<dyn Predicate>> {
 }
 
 /// The longest name that DNS allows. It bounds the work of matching `**`.
-const LONGEST_NAME: usize = 253;
+const MAX_NAME_LENGTH: usize = 253;
 
 struct Host(Vec<HostPattern>);
 
@@ -43,10 +46,18 @@ impl FromText for HostPattern {
                 "write the host alone, with no scheme or path, and in its `xn--` form if it has one".to_owned(),
             ));
         }
-        if labels.iter().filter(|label| matches!(label, Piece::Many(_))).count() > 2 {
+        if labels
+            .iter()
+            .filter(|label| matches!(label, Piece::Many(_)))
+            .count()
+            > 2
+        {
             return Err(Some("use `**` at most twice".to_owned()));
         }
-        Ok(Self { labels, port: port.map(str::to_owned) })
+        Ok(Self {
+            labels,
+            port: port.map(str::to_owned),
+        })
     }
 }
 
@@ -59,9 +70,10 @@ fn matches(
     match (pieces, labels) {
         ([Piece::Many(name), rest @ ..], _) => try_any(0..=labels.len(), |taken| {
             let before = captures.len();
-            captures.extend(
-                name.iter().map(|name| Variable { name: name.clone(), escaped: labels[..taken].join(".").into() }),
-            );
+            captures.extend(name.iter().map(|name| Variable {
+                name: name.clone(),
+                escaped: labels[..taken].join(".").into(),
+            }));
             let matched = matches(rest, &labels[taken..], budget, captures)?;
             captures.truncate(if matched { captures.len() } else { before });
             Ok(matched)
@@ -75,15 +87,22 @@ fn matches(
 
 impl Predicate for Host {
     fn test(&self, request: &Request, captures: &mut Vec<Variable>) -> Result<bool, Failure> {
-        let (name, port) = (request.ctx.host_name(), request.ctx.host_and_port().1);
+        let name = request.ctx.host_name();
+        let port = request.ctx.host_and_port().1;
         let port = port.unwrap_or(if request.ctx.peer.is_tls { "443" } else { "80" });
-        if name.len() > LONGEST_NAME {
+        if name.len() > MAX_NAME_LENGTH {
             return Err(Failure::BadHost);
         }
         let labels: SmallVec<[&str; 8]> = name.split('.').collect();
         piece::any_matches(&self.0, captures, |pattern, captures| {
             let has_port = pattern.port.as_ref().is_none_or(|wanted| wanted == port);
-            Ok(has_port && matches(&pattern.labels, &labels, &request.ctx.regex_budget, captures)?)
+            Ok(has_port
+                && matches(
+                    &pattern.labels,
+                    &labels,
+                    &request.ctx.regex_budget,
+                    captures,
+                )?)
         })
     }
 
@@ -93,18 +112,37 @@ impl Predicate for Host {
 
     fn first_host(&self) -> Option<String> {
         let exact = |pattern: &HostPattern| {
-            let name = pattern.labels.iter().map(Piece::literal).collect::<Option<Vec<_>>>()?.join(".");
-            Some(pattern.port.iter().fold(name, |name, port| format!("{name}:{port}")))
+            let name = pattern
+                .labels
+                .iter()
+                .map(Piece::literal)
+                .collect::<Option<Vec<_>>>()?
+                .join(".");
+            Some(
+                pattern
+                    .port
+                    .iter()
+                    .fold(name, |name, port| format!("{name}:{port}")),
+            )
         };
         self.0.iter().find_map(exact)
     }
 
     fn clue(&self) -> Option<Clue<'_>> {
         let ending = |pattern: &HostPattern| {
-            let mut labels: Vec<_> = pattern.labels.iter().rev().map_while(Piece::literal).collect();
+            let mut labels: Vec<_> = pattern
+                .labels
+                .iter()
+                .rev()
+                .map_while(Piece::literal)
+                .collect();
             labels.reverse();
             Some(labels.join(".")).filter(|ending| !ending.is_empty())
         };
-        self.0.iter().map(ending).collect::<Option<_>>().map(Clue::HostEndings)
+        self.0
+            .iter()
+            .map(ending)
+            .collect::<Option<_>>()
+            .map(Clue::HostEndings)
     }
 }

@@ -18,7 +18,7 @@ use crate::config::{Section, Shortcut};
 use crate::message::{Failure, Request, Variable};
 
 /// A row of the catalog.
-pub struct Kind {
+pub struct PredicateFactory {
     pub name: &'static str,
     pub shortcut: Shortcut,
     pub build: fn(&Section, &Shared) -> Option<Box<dyn Predicate>>,
@@ -33,8 +33,14 @@ pub struct Shared {
 impl Shared {
     pub fn read(gateway: &Section) -> Self {
         // A pattern with no port takes any port, so this is always as good as off.
-        gateway.section("predicate").section("host").optional::<bool>("include-port");
-        Self { groups: RefCell::default(), versions: Arc::new(version::Source::read(&gateway.section("version"))) }
+        gateway
+            .section("predicate")
+            .section("host")
+            .optional::<bool>("include-port");
+        Self {
+            groups: RefCell::default(),
+            versions: Arc::new(version::Source::read(&gateway.section("version"))),
+        }
     }
 }
 

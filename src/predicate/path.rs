@@ -3,16 +3,23 @@
 use compact_str::CompactString;
 
 use super::piece::{self, Piece};
-use super::{Clue, Kind, Predicate};
+use super::{Clue, Predicate, PredicateFactory};
 use crate::config::{FromText, Shortcut};
 use crate::message::{Failure, RegexBudget, Request, Variable, path};
 
-pub const PATH: Kind = Kind {
+pub const PATH: PredicateFactory = PredicateFactory {
     name: "Path",
-    shortcut: Shortcut::List { name: "patterns", flag: Some("matchTrailingSlash") },
+    shortcut: Shortcut::List {
+        name: "patterns",
+        flag: Some("matchTrailingSlash"),
+    },
     build: |args, _| {
-        let (patterns, trailing_slash) = (args.required("patterns"), args.or("matchTrailingSlash", true));
-        Some(Box::new(Path { patterns: patterns?, trailing_slash }))
+        let patterns = args.required("patterns");
+        let trailing_slash = args.or("matchTrailingSlash", true);
+        Some(Box::new(Path {
+            patterns: patterns?,
+            trailing_slash,
+        }))
     },
 };
 
@@ -31,16 +38,22 @@ impl FromText for PathPattern {
     const EXPECTED: &str = "a path pattern such as /api/**";
 
     fn parse(text: &str) -> Result<Self, Option<String>> {
-        let Some(rest) = text.trim().strip_prefix('/') else { return Err(Some("start it with `/`".to_owned())) };
+        let Some(rest) = text.trim().strip_prefix('/') else {
+            return Err(Some("start it with `/`".to_owned()));
+        };
         let pieces = Piece::parse_all(rest, '/', false)?;
         let leading = &pieces[..pieces.len() - 1];
         if leading.iter().any(|piece| matches!(piece, Piece::Many(_))) {
             return Err(Some("`**` and `{*name}` must come last".to_owned()));
         }
         if leading.iter().any(|piece| piece.literal() == Some(""))
-            || pieces.iter().any(|piece| matches!(piece.literal(), Some("." | "..")))
+            || pieces
+                .iter()
+                .any(|piece| matches!(piece.literal(), Some("." | "..")))
         {
-            return Err(Some("remove `//`, `.` and `..`: paths are matched after they are resolved".to_owned()));
+            return Err(Some(
+                "remove `//`, `.` and `..`: paths are matched after they are resolved".to_owned(),
+            ));
         }
         Ok(Self(pieces))
     }
@@ -65,7 +78,9 @@ impl PathPattern {
                 }
                 return Ok(true);
             }
-            let Some(segment) = segments.next() else { return Ok(false) };
+            let Some(segment) = segments.next() else {
+                return Ok(false);
+            };
             let is_final_star = index + 1 == self.0.len() && matches!(piece, Piece::Whole(None));
             if !piece.matches(segment, budget, captures)? && !is_final_star {
                 return Ok(false);
@@ -81,7 +96,12 @@ impl PathPattern {
 impl Predicate for Path {
     fn test(&self, request: &Request, captures: &mut Vec<Variable>) -> Result<bool, Failure> {
         piece::any_matches(&self.patterns, captures, |pattern, captures| {
-            pattern.matches(request.path(), self.trailing_slash, &request.ctx.regex_budget, captures)
+            pattern.matches(
+                request.path(),
+                self.trailing_slash,
+                &request.ctx.regex_budget,
+                captures,
+            )
         })
     }
 
@@ -91,12 +111,19 @@ impl Predicate for Path {
 
     fn is_settled_by_clue(&self) -> bool {
         let is_plain_prefix = |pieces: &[Piece]| matches!(pieces, [leading @ .., Piece::Many(None)] if leading.iter().all(|piece| piece.literal().is_some()));
-        self.patterns.iter().all(|pattern| is_plain_prefix(&pattern.0))
+        self.patterns
+            .iter()
+            .all(|pattern| is_plain_prefix(&pattern.0))
     }
 
     fn clue(&self) -> Option<Clue<'_>> {
         let shapes = self.patterns.iter().map(|pattern| {
-            pattern.0.iter().take_while(|piece| !matches!(piece, Piece::Many(_))).map(Piece::literal).collect()
+            pattern
+                .0
+                .iter()
+                .take_while(|piece| !matches!(piece, Piece::Many(_)))
+                .map(Piece::literal)
+                .collect()
         });
         Some(Clue::Paths(shapes.collect()))
     }
@@ -108,9 +135,16 @@ mod tests {
 
     fn captures(pattern: &str, path: &str) -> Option<Vec<String>> {
         let mut captures = Vec::new();
-        let matched =
-            PathPattern::parse(pattern).unwrap().matches(path, true, &RegexBudget::default(), &mut captures).unwrap();
-        matched.then(|| captures.iter().map(|variable| format!("{}={}", variable.name, variable.escaped)).collect())
+        let matched = PathPattern::parse(pattern)
+            .unwrap()
+            .matches(path, true, &RegexBudget::default(), &mut captures)
+            .unwrap();
+        matched.then(|| {
+            captures
+                .iter()
+                .map(|variable| format!("{}={}", variable.name, variable.escaped))
+                .collect()
+        })
     }
 
     #[test]
@@ -127,23 +161,39 @@ mod tests {
             (r"/{id:\d{1,3}}", "/1 /123", "/1234 /a /1%0A"),
             ("/{id}", "/a", "/ /a/b"),
         ] {
-            hits.split(' ').for_each(|path| assert!(captures(pattern, path).is_some(), "{pattern} should take {path}"));
-            misses
-                .split(' ')
-                .for_each(|path| assert!(captures(pattern, path).is_none(), "{pattern} should not take {path}"));
+            hits.split(' ').for_each(|path| {
+                assert!(
+                    captures(pattern, path).is_some(),
+                    "{pattern} should take {path}"
+                )
+            });
+            misses.split(' ').for_each(|path| {
+                assert!(
+                    captures(pattern, path).is_none(),
+                    "{pattern} should not take {path}"
+                )
+            });
         }
     }
 
     #[test]
     fn captures_stay_escaped() {
-        assert_eq!(captures("/{a}/{*rest}", "/x%2Fy/b/c%20d").unwrap(), ["a=x%2Fy", "rest=/b/c%20d"]);
-        assert_eq!(captures("/{name}.{ext}", "/a.b%3F.c").unwrap(), ["name=a.b%3F", "ext=c"]);
+        assert_eq!(
+            captures("/{a}/{*rest}", "/x%2Fy/b/c%20d").unwrap(),
+            ["a=x%2Fy", "rest=/b/c%20d"]
+        );
+        assert_eq!(
+            captures("/{name}.{ext}", "/a.b%3F.c").unwrap(),
+            ["name=a.b%3F", "ext=c"]
+        );
         assert_eq!(captures("/a/{*rest}", "/a").unwrap(), ["rest="]);
     }
 
     #[test]
     fn patterns_that_could_never_match_are_refused() {
-        for pattern in ["a/**", "/a/**/b", "/a//b", "/a/../b", "/{id", "/{id:(}", "/a{*b}"] {
+        for pattern in [
+            "a/**", "/a/**/b", "/a//b", "/a/../b", "/{id", "/{id:(}", "/a{*b}",
+        ] {
             assert!(PathPattern::parse(pattern).is_err(), "{pattern}");
         }
     }

@@ -23,21 +23,33 @@ pub enum Piece {
 
 impl Piece {
     /// Cuts a pattern at each `separator` that is outside braces.
-    pub fn parse_all(pattern: &str, separator: char, ignore_case: bool) -> Result<Vec<Self>, String> {
+    pub fn parse_all(
+        pattern: &str,
+        separator: char,
+        ignore_case: bool,
+    ) -> Result<Vec<Self>, String> {
         let mut depth = 0_i32;
         let is_cut = |character| {
             depth += i32::from(character == '{') - i32::from(character == '}');
             character == separator && depth == 0
         };
-        pattern.split(is_cut).map(|text| Self::parse(text, ignore_case)).collect()
+        pattern
+            .split(is_cut)
+            .map(|text| Self::parse(text, ignore_case))
+            .collect()
     }
 
     fn parse(text: &str, ignore_case: bool) -> Result<Self, String> {
         let is_name = |name: &&str| !name.is_empty() && !name.contains(['{', '}', ':', '*']);
-        let braced = text.strip_prefix('{').and_then(|rest| rest.strip_suffix('}'));
+        let braced = text
+            .strip_prefix('{')
+            .and_then(|rest| rest.strip_suffix('}'));
         Ok(if let Some(name) = braced.filter(is_name) {
             Self::Whole(Some(name.into()))
-        } else if let Some(name) = braced.and_then(|inner| inner.strip_prefix('*')).filter(is_name) {
+        } else if let Some(name) = braced
+            .and_then(|inner| inner.strip_prefix('*'))
+            .filter(is_name)
+        {
             Self::Many(Some(name.into()))
         } else if text == "*" {
             Self::Whole(None)
@@ -46,7 +58,11 @@ impl Piece {
         } else if text.contains(['*', '?', '{', '}']) {
             Self::parse_mixed(text, ignore_case)?
         } else {
-            Self::Literal(if ignore_case { text.to_lowercase() } else { path::decode(text).into_owned() })
+            Self::Literal(if ignore_case {
+                text.to_lowercase()
+            } else {
+                path::decode(text).into_owned()
+            })
         })
     }
 
@@ -71,7 +87,10 @@ impl Piece {
                             "close the `{`; a regular expression with a comma needs `name:` and `args:`".to_owned()
                         );
                     } else if name.is_empty() || name.starts_with('*') {
-                        return Err("write `{name}`, `{name:regex}`, or `{*name}` as a whole segment".to_owned());
+                        return Err(
+                            "write `{name}`, `{name:regex}`, or `{*name}` as a whole segment"
+                                .to_owned(),
+                        );
                     }
                     source.push_str(&format!("(?<v{}>{regex})", names.len()));
                     names.push(name.into());
@@ -85,7 +104,10 @@ impl Piece {
             }
         }
         let regex = Pattern::parse(&(source + "$")).map_err(Option::unwrap_or_default)?;
-        Ok(Self::Mixed { regex: Box::new(regex), names })
+        Ok(Self::Mixed {
+            regex: Box::new(regex),
+            names,
+        })
     }
 
     pub fn names(&self) -> &[CompactString] {
@@ -97,13 +119,25 @@ impl Piece {
     }
 
     pub fn literal(&self) -> Option<&str> {
-        if let Self::Literal(text) = self { Some(text) } else { None }
+        if let Self::Literal(text) = self {
+            Some(text)
+        } else {
+            None
+        }
     }
 
     /// Tests one segment, which is still escaped.
-    pub fn matches(&self, escaped: &str, budget: &RegexBudget, captures: &mut Vec<Variable>) -> Result<bool, Failure> {
+    pub fn matches(
+        &self,
+        escaped: &str,
+        budget: &RegexBudget,
+        captures: &mut Vec<Variable>,
+    ) -> Result<bool, Failure> {
         let mut capture = |name: &CompactString, escaped: Cow<str>| {
-            captures.push(Variable { name: name.clone(), escaped: escaped.into() })
+            captures.push(Variable {
+                name: name.clone(),
+                escaped: escaped.into(),
+            })
         };
         Ok(match self {
             Self::Literal(literal) => path::decode(escaped) == **literal,
@@ -111,13 +145,20 @@ impl Piece {
                 name.iter().for_each(|name| capture(name, escaped.into()));
                 !escaped.is_empty()
             }
-            Self::Mixed { regex, names } if names.is_empty() => regex.is_match(&path::decode(escaped), budget)?,
+            Self::Mixed { regex, names } if names.is_empty() => {
+                regex.is_match(&path::decode(escaped), budget)?
+            }
             Self::Mixed { regex, names } => {
                 let text = path::decode(escaped);
-                let Some(found) = regex.captures(&text, 0, budget)? else { return Ok(false) };
+                let Some(found) = regex.captures(&text, 0, budget)? else {
+                    return Ok(false);
+                };
                 for (index, name) in names.iter().enumerate() {
                     let group = found.name(&compact_str::format_compact!("v{index}"));
-                    capture(name, path::encode_segment(group.map_or("", |group| group.as_str())));
+                    capture(
+                        name,
+                        path::encode_segment(group.map_or("", |group| group.as_str())),
+                    );
                 }
                 !escaped.is_empty()
             }
@@ -127,8 +168,21 @@ impl Piece {
 
 /// The names that all of several patterns capture.
 pub fn common_names<'a>(patterns: impl Iterator<Item = &'a [Piece]>) -> Vec<CompactString> {
-    let names = patterns.map(|pieces| pieces.iter().flat_map(Piece::names).cloned().collect::<Vec<_>>());
-    names.reduce(|common, names| common.into_iter().filter(|name| names.contains(name)).collect()).unwrap_or_default()
+    let names = patterns.map(|pieces| {
+        pieces
+            .iter()
+            .flat_map(Piece::names)
+            .cloned()
+            .collect::<Vec<_>>()
+    });
+    names
+        .reduce(|common, names| {
+            common
+                .into_iter()
+                .filter(|name| names.contains(name))
+                .collect()
+        })
+        .unwrap_or_default()
 }
 
 /// Whether any of the patterns matches. Only that one's captures are kept.

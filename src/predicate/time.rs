@@ -2,23 +2,33 @@
 
 use jiff::Timestamp;
 
-use super::{Kind, Predicate};
+use super::{Predicate, PredicateFactory};
 use crate::config::Shortcut;
 use crate::message::{Failure, Request, Variable};
 
-pub const AFTER: Kind = Kind {
+pub const AFTER: PredicateFactory = PredicateFactory {
     name: "After",
     shortcut: Shortcut::InOrder(&["datetime"]),
-    build: |args, _| Some(Box::new(Between(args.required("datetime")?, Timestamp::MAX))),
+    build: |args, _| {
+        Some(Box::new(Between(
+            args.required("datetime")?,
+            Timestamp::MAX,
+        )))
+    },
 };
 
-pub const BEFORE: Kind = Kind {
+pub const BEFORE: PredicateFactory = PredicateFactory {
     name: "Before",
     shortcut: Shortcut::InOrder(&["datetime"]),
-    build: |args, _| Some(Box::new(Between(Timestamp::MIN, args.required("datetime")?))),
+    build: |args, _| {
+        Some(Box::new(Between(
+            Timestamp::MIN,
+            args.required("datetime")?,
+        )))
+    },
 };
 
-pub const BETWEEN: Kind = Kind {
+pub const BETWEEN: PredicateFactory = PredicateFactory {
     name: "Between",
     shortcut: Shortcut::InOrder(&["datetime1", "datetime2"]),
     build: |args, _| {

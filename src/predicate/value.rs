@@ -2,35 +2,38 @@
 
 use http::{HeaderName, Method};
 
-use super::{Clue, Kind, Predicate};
+use super::{Clue, Predicate, PredicateFactory};
 use crate::config::{Section, Shortcut, WholeMatch};
 use crate::message::{Failure, Request, Variable};
 
-pub const METHOD: Kind = Kind {
+pub const METHOD: PredicateFactory = PredicateFactory {
     name: "Method",
-    shortcut: Shortcut::List { name: "methods", flag: None },
+    shortcut: Shortcut::List {
+        name: "methods",
+        flag: None,
+    },
     build: |args, _| Some(Box::new(Methods(args.required("methods")?))),
 };
 
-pub const HEADER: Kind = Kind {
+pub const HEADER: PredicateFactory = PredicateFactory {
     name: "Header",
     shortcut: Shortcut::InOrder(&["header", "regexp"]),
     build: |args, _| HasValue::build(args.required("header").map(Field::Header), args),
 };
 
-pub const QUERY: Kind = Kind {
+pub const QUERY: PredicateFactory = PredicateFactory {
     name: "Query",
     shortcut: Shortcut::InOrder(&["param", "regexp"]),
     build: |args, _| HasValue::build(args.required("param").map(Field::Query), args),
 };
 
-pub const COOKIE: Kind = Kind {
+pub const COOKIE: PredicateFactory = PredicateFactory {
     name: "Cookie",
     shortcut: Shortcut::InOrder(&["name", "regexp"]),
     build: |args, _| HasValue::build(args.required("name").map(Field::Cookie), args),
 };
 
-pub const CLOUD_FOUNDRY_ROUTE_SERVICE: Kind = Kind {
+pub const CLOUD_FOUNDRY_ROUTE_SERVICE: PredicateFactory = PredicateFactory {
     name: "CloudFoundryRouteService",
     shortcut: Shortcut::InOrder(&[]),
     build: |_, _| Some(Box::new(CloudFoundry)),
@@ -40,7 +43,11 @@ struct CloudFoundry;
 
 impl Predicate for CloudFoundry {
     fn test(&self, request: &Request, _: &mut Vec<Variable>) -> Result<bool, Failure> {
-        let names = ["x-cf-forwarded-url", "x-cf-proxy-signature", "x-cf-proxy-metadata"];
+        let names = [
+            "x-cf-forwarded-url",
+            "x-cf-proxy-signature",
+            "x-cf-proxy-metadata",
+        ];
         Ok(names.iter().all(|name| request.headers.contains_key(*name)))
     }
 }
@@ -66,9 +73,12 @@ impl Field {
         match self {
             Self::Header(name) => request.header_lines(name).any(|line| {
                 let line = String::from_utf8_lossy(line.as_bytes());
-                accept(&line) || (line.contains(',') && line.split(',').any(|item| accept(item.trim())))
+                accept(&line)
+                    || (line.contains(',') && line.split(',').any(|item| accept(item.trim())))
             }),
-            Self::Cookie(name) => request.cookies(name).any(|value| accept(&String::from_utf8_lossy(value))),
+            Self::Cookie(name) => request
+                .cookies(name)
+                .any(|value| accept(&String::from_utf8_lossy(value))),
             Self::Query(name) => request.query(name).any(|value| accept(&value)),
         }
     }
@@ -82,13 +92,18 @@ struct HasValue {
 impl HasValue {
     fn build(field: Option<Field>, args: &Section) -> Option<Box<dyn Predicate>> {
         let pattern = args.optional("regexp");
-        Some(Box::new(Self { field: field?, pattern }))
+        Some(Box::new(Self {
+            field: field?,
+            pattern,
+        }))
     }
 }
 
 impl Predicate for HasValue {
     fn test(&self, request: &Request, _: &mut Vec<Variable>) -> Result<bool, Failure> {
-        let Some(pattern) = &self.pattern else { return Ok(self.field.any_value(request, |_| true)) };
+        let Some(pattern) = &self.pattern else {
+            return Ok(self.field.any_value(request, |_| true));
+        };
         let mut result = Ok(false);
         self.field.any_value(request, |value| {
             result = pattern.is_match(value, &request.ctx.regex_budget);
@@ -98,6 +113,10 @@ impl Predicate for HasValue {
     }
 
     fn clue(&self) -> Option<Clue<'_>> {
-        if let Some(WholeMatch::Literal(text)) = &self.pattern { Some(Clue::Equals(&self.field, text)) } else { None }
+        if let Some(WholeMatch::Literal(text)) = &self.pattern {
+            Some(Clue::Equals(&self.field, text))
+        } else {
+            None
+        }
     }
 }

@@ -5,20 +5,29 @@ use std::sync::Arc;
 
 use http::{HeaderName, header};
 
-use super::{Kind, Predicate};
+use super::{Predicate, PredicateFactory};
 use crate::config::{FromText, Section, Shortcut};
 use crate::message::{Failure, Request, Variable, headers, path};
 
-pub const VERSION: Kind = Kind {
+pub const VERSION: PredicateFactory = PredicateFactory {
     name: "Version",
     shortcut: Shortcut::InOrder(&["version"]),
     build: |args, shared| {
-        let Source { header, parameter, segment, media_type, .. } = &*shared.versions;
+        let Source {
+            header,
+            parameter,
+            segment,
+            media_type,
+            ..
+        } = &*shared.versions;
         if header.is_none() && parameter.is_none() && segment.is_none() && media_type.is_none() {
             args.error("version", "nothing says where requests carry their version")
                 .hint("set `spring.cloud.gateway.version.header-name`");
         }
-        Some(Box::new(HasVersion(args.required("version")?, shared.versions.clone())))
+        Some(Box::new(HasVersion(
+            args.required("version")?,
+            shared.versions.clone(),
+        )))
     },
 };
 
@@ -32,12 +41,17 @@ impl FromText for Version {
     const EXPECTED: &str = "a version such as 1.2, or 1.2+ for that and later ones";
 
     fn parse(text: &str) -> Result<Self, Option<String>> {
-        let digits = text.trim().trim_start_matches(|first: char| !first.is_ascii_digit());
+        let digits = text
+            .trim()
+            .trim_start_matches(|first: char| !first.is_ascii_digit());
         let mut numbers = [0; 3];
         for (at, part) in digits.trim_end_matches('+').split('.').enumerate() {
             *numbers.get_mut(at).ok_or(None)? = part.parse().map_err(|_| None)?;
         }
-        Ok(Self { numbers, or_later: digits.ends_with('+') })
+        Ok(Self {
+            numbers,
+            or_later: digits.ends_with('+'),
+        })
     }
 }
 
@@ -58,9 +72,9 @@ impl Source {
             header: section.optional("header-name"),
             parameter: section.optional("request-param-name"),
             segment: section.optional("path-segment"),
-            media_type: section
-                .optional("media-type")
-                .zip(Some(section.or("media-type-param-name", "version".to_owned()))),
+            media_type: section.optional("media-type").zip(Some(
+                section.or("media-type-param-name", "version".to_owned()),
+            )),
             default: section.optional("default-version"),
             is_required: section.or("required", false),
         }
@@ -71,18 +85,33 @@ impl Source {
             let items = [header::ACCEPT, header::CONTENT_TYPE]
                 .into_iter()
                 .flat_map(|name| headers::items(&request.headers, name));
-            let mut parameters =
-                items.filter_map(|item| str::from_utf8(item).ok()?.strip_prefix(kind)).flat_map(|rest| rest.split(';'));
+            let mut parameters = items
+                .filter_map(|item| str::from_utf8(item).ok()?.strip_prefix(kind))
+                .flat_map(|rest| rest.split(';'));
             parameters.find_map(|parameter| {
-                Some(parameter.trim().strip_prefix(name)?.strip_prefix('=')?.trim_matches('"').into())
+                Some(
+                    parameter
+                        .trim()
+                        .strip_prefix(name)?
+                        .strip_prefix('=')?
+                        .trim_matches('"')
+                        .into(),
+                )
             })
         };
-        let in_header = self.header.as_ref().and_then(|name| request.headers.get(name));
+        let in_header = self
+            .header
+            .as_ref()
+            .and_then(|name| request.headers.get(name));
         in_header
             .map(|value| String::from_utf8_lossy(value.as_bytes()))
             .or_else(|| request.query(self.parameter.as_ref()?).next())
             .or_else(|| in_media_type(self.media_type.as_ref()?))
-            .or_else(|| path::segments(request.path()).nth(self.segment? as usize).map(path::decode))
+            .or_else(|| {
+                path::segments(request.path())
+                    .nth(self.segment? as usize)
+                    .map(path::decode)
+            })
     }
 }
 
@@ -91,8 +120,9 @@ struct HasVersion(Version, Arc<Source>);
 impl Predicate for HasVersion {
     fn test(&self, request: &Request, _: &mut Vec<Variable>) -> Result<bool, Failure> {
         let Self(wanted, source) = self;
-        let fits =
-            |given: Version| given.numbers == wanted.numbers || (wanted.or_later && given.numbers > wanted.numbers);
+        let fits = |given: Version| {
+            given.numbers == wanted.numbers || (wanted.or_later && given.numbers > wanted.numbers)
+        };
         Ok(match source.find(request) {
             Some(text) => Version::parse(&text).is_ok_and(fits),
             None => source.default.map_or(!source.is_required, fits),

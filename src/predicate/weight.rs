@@ -4,21 +4,29 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use super::{Kind, Predicate};
+use super::{Predicate, PredicateFactory};
 use crate::config::Shortcut;
 use crate::message::{Failure, Request, Variable};
 
-pub const WEIGHT: Kind = Kind {
+pub const WEIGHT: PredicateFactory = PredicateFactory {
     name: "Weight",
     shortcut: Shortcut::InOrder(&["group", "weight"]),
     build: |args, shared| {
         // Spring's long form has `weight.group` and `weight.weight`.
         let nested = (!args.is_text("weight")).then(|| args.section("weight"));
-        let args = nested.as_ref().filter(|nested| nested.is_present()).unwrap_or(args);
-        let (name, weight) = args.required::<String>("group").zip(args.required::<u32>("weight"))?;
+        let args = nested
+            .as_ref()
+            .filter(|nested| nested.is_present())
+            .unwrap_or(args);
+        let (name, weight) = args
+            .required::<String>("group")
+            .zip(args.required::<u32>("weight"))?;
         let group = shared.groups.borrow_mut().entry(name).or_default().clone();
         let start = group.total.fetch_add(weight.into(), Ordering::Relaxed);
-        Some(Box::new(Weight { group, share: start..start + u64::from(weight) }))
+        Some(Box::new(Weight {
+            group,
+            share: start..start + u64::from(weight),
+        }))
     },
 };
 
@@ -36,7 +44,11 @@ struct Weight {
 impl Predicate for Weight {
     fn test(&self, request: &Request, _: &mut Vec<Variable>) -> Result<bool, Failure> {
         // Hashing the moment of arrival gives every route of the group the same draw, with nothing to store.
-        let draw = self.group.dice.hash_one(request.ctx.started).checked_rem(self.group.total.load(Ordering::Relaxed));
+        let draw = self
+            .group
+            .dice
+            .hash_one(request.ctx.started)
+            .checked_rem(self.group.total.load(Ordering::Relaxed));
         Ok(draw.is_some_and(|draw| self.share.contains(&draw)))
     }
 }

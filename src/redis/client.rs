@@ -10,7 +10,10 @@ use futures_util::future::select_ok;
 use parking_lot::Mutex;
 use rand::seq::IndexedRandom;
 use redis::aio::ConnectionLike;
-use redis::{Arg, Cmd, ErrorKind, FromRedisValue, RedisError, RedisResult, ServerErrorKind, ToRedisArgs, Value};
+use redis::{
+    Arg, Cmd, ErrorKind, FromRedisValue, RedisError, RedisResult, ServerErrorKind, ToRedisArgs,
+    Value,
+};
 
 use super::cluster::{Layout, SlotRange, slot_of};
 use super::connection::{self, Connection};
@@ -66,7 +69,11 @@ impl Redis {
 
     /// Whether every master answers.
     pub fn is_up(&self) -> bool {
-        self.layout.load().masters.iter().all(|server| server.is_up())
+        self.layout
+            .load()
+            .masters
+            .iter()
+            .all(|server| server.is_up())
     }
 
     pub fn is_steady(&self) -> bool {
@@ -91,18 +98,33 @@ impl Redis {
     pub fn outage(&self) -> Option<String> {
         self.layout.load().masters.iter().find_map(|server| {
             let error = server.outage()?;
-            Some(if server.address.is_some() { format!("{}: {error}", self.place_of(server)) } else { error })
+            Some(if server.address.is_some() {
+                format!("{}: {error}", self.place_of(server))
+            } else {
+                error
+            })
         })
     }
 
     pub fn place_of(&self, server: &Server) -> String {
-        server.address.as_ref().map_or_else(|| self.settings.place(), Node::to_string)
+        server
+            .address
+            .as_ref()
+            .map_or_else(|| self.settings.place(), Node::to_string)
     }
 
     /// None until a Cluster has told its layout.
     pub fn masters(&self) -> Vec<Arc<Server>> {
-        let is_found = |server: &&Arc<Server>| server.address.is_some() || self.settings.topology != Topology::Cluster;
-        self.layout.load().masters.iter().filter(is_found).cloned().collect()
+        let is_found = |server: &&Arc<Server>| {
+            server.address.is_some() || self.settings.topology != Topology::Cluster
+        };
+        self.layout
+            .load()
+            .masters
+            .iter()
+            .filter(is_found)
+            .cloned()
+            .collect()
     }
 
     /// `key` is called only where there is a choice.
@@ -128,15 +150,27 @@ impl Redis {
     /// Runs a command whose first argument is its key. `None` if it fails, or while that key's master is down.
     pub async fn command<T: FromRedisValue>(&self, command: &Cmd) -> Option<T> {
         let server = self.live_master_of(first_key(command))?;
-        self.call(&server, Call::Command(command), self.settings.timeout, |_| true).await.ok()
+        self.call(
+            &server,
+            Call::Command(command),
+            self.settings.timeout,
+            |_| true,
+        )
+        .await
+        .ok()
     }
 
     /// For what can be done without: a refusal, such as that of a full Redis, is no outage.
     pub async fn try_command<T: FromRedisValue>(&self, command: &Cmd) -> Option<T> {
         let server = self.live_master_of(first_key(command))?;
-        self.call::<Option<T>>(&server, Call::Command(command), self.settings.timeout, RedisError::is_io_error)
-            .await
-            .ok()?
+        self.call::<Option<T>>(
+            &server,
+            Call::Command(command),
+            self.settings.timeout,
+            RedisError::is_io_error,
+        )
+        .await
+        .ok()?
     }
 
     /// Runs a script on keys of one slot. `None` if it fails, or while their master is down.
@@ -169,7 +203,14 @@ impl Redis {
             command.arg(keys.len()).arg(keys).arg(&arguments);
         };
         let timeout = self.settings.connect_timeout + self.settings.timeout;
-        self.call(&server, Call::Script(script, &add_arguments), timeout, |_| false).await.ok()
+        self.call(
+            &server,
+            Call::Script(script, &add_arguments),
+            timeout,
+            |_| false,
+        )
+        .await
+        .ok()
     }
 
     /// Runs a script, also on a master that counts as down.
@@ -180,8 +221,15 @@ impl Redis {
         add_arguments: &(dyn Fn(&mut Cmd) + Sync),
     ) -> Result<T, CallError> {
         // TRYAGAIN means that the slot is half way to another master, and concerns no other key.
-        let is_outage = |error: &RedisError| error.kind() != ErrorKind::Server(ServerErrorKind::TryAgain);
-        self.call(server, Call::Script(script, add_arguments), self.settings.timeout, is_outage).await
+        let is_outage =
+            |error: &RedisError| error.kind() != ErrorKind::Server(ServerErrorKind::TryAgain);
+        self.call(
+            server,
+            Call::Script(script, add_arguments),
+            self.settings.timeout,
+            is_outage,
+        )
+        .await
     }
 
     fn live_master_of(&self, key: &[u8]) -> Option<Arc<Server>> {
@@ -202,7 +250,10 @@ impl Redis {
             Ok(value) => Ok(value),
             Err(error) if is_cross_slot(&error) => {
                 if !self.is_sharded.swap(true, Ordering::Relaxed) {
-                    log::info!("Redis at {} is sharded, so each key gets a call of its own", self.settings.place());
+                    log::info!(
+                        "Redis at {} is sharded, so each key gets a call of its own",
+                        self.settings.place()
+                    );
                 }
                 Err(CallError::CrossSlot)
             }
@@ -215,7 +266,11 @@ impl Redis {
         }
     }
 
-    async fn follow_redirections(&self, mut server: Arc<Server>, call: Call<'_>) -> RedisResult<Value> {
+    async fn follow_redirections(
+        &self,
+        mut server: Arc<Server>,
+        call: Call<'_>,
+    ) -> RedisResult<Value> {
         let mut is_asking = false;
         let mut script_is_missing = false;
         for _ in 0..MAX_HOPS {
@@ -239,7 +294,9 @@ impl Redis {
                 (kind, Some((address, _))) if self.settings.topology == Topology::Cluster => {
                     is_asking = kind == ErrorKind::Server(ServerErrorKind::Ask);
                     self.layout_is_stale.fetch_or(!is_asking, Ordering::Relaxed);
-                    let Some(target) = self.redirect_target(&server, address) else { return reply };
+                    let Some(target) = self.redirect_target(&server, address) else {
+                        return reply;
+                    };
                     server = target;
                 }
                 _ => return reply,
@@ -251,21 +308,35 @@ impl Redis {
     /// An address with no host is on that of the server that named it.
     fn redirect_target(&self, from: &Server, address: &str) -> Option<Arc<Server>> {
         let (host, port) = address.rsplit_once(':')?;
-        let host = if host.is_empty() { &from.address.as_ref()?.0 } else { host.trim_matches(['[', ']']) };
+        let host = if host.is_empty() {
+            &from.address.as_ref()?.0
+        } else {
+            host.trim_matches(['[', ']'])
+        };
         let node = Node(host.to_owned(), port.parse().ok()?);
         if let Some(master) = self.layout.load().master_at(&node) {
             return Some(master);
         }
         let mut targets = self.redirect_targets.lock();
-        let known = targets.iter().find(|server| server.address.as_ref() == Some(&node)).cloned();
+        let known = targets
+            .iter()
+            .find(|server| server.address.as_ref() == Some(&node))
+            .cloned();
         Some(known.unwrap_or_else(|| targets.push_mut(Arc::new(Server::new(Some(node)))).clone()))
     }
 
     /// For the heartbeat, before each of its calls. Returns the generation of the connection.
     pub async fn connect(&self, server: &Arc<Server>) -> Option<u64> {
         let generation = server.generation();
-        let connected = within(self.settings.connect_timeout, server.connect_spare(&self.settings)).await;
-        connected.map(|()| generation).map_err(|error| self.fail(server, generation, &error)).ok()
+        let connected = within(
+            self.settings.connect_timeout,
+            server.connect_spare(&self.settings),
+        )
+        .await;
+        connected
+            .map(|()| generation)
+            .map_err(|error| self.fail(server, generation, &error))
+            .ok()
     }
 
     /// Asks a Cluster where its slots are, while a master is down or after one has redirected a call.
@@ -284,7 +355,11 @@ impl Redis {
             }
             Err(error) => {
                 // Masters that are known report their own outages.
-                if let Some(unknown) = layout.masters.iter().find(|server| server.address.is_none()) {
+                if let Some(unknown) = layout
+                    .masters
+                    .iter()
+                    .find(|server| server.address.is_none())
+                {
                     self.fail(unknown, unknown.generation(), &error);
                 }
             }
@@ -299,29 +374,57 @@ impl Redis {
         }
         let server = self.master_of(|| "");
         let generation = server.generation();
-        let Some(connected) = server.connected_to() else { return };
-        let named =
-            within(self.settings.connect_timeout, self.settings.find_master(rand::random::<u32>().into())).await;
-        if let Some(named) = named.ok().filter(|named| *named.get_connection_info().addr() != connected) {
-            let cause = format!("Sentinel has moved the master to {}", named.get_connection_info().addr());
+        let Some(connected) = server.connected_to() else {
+            return;
+        };
+        let named = within(
+            self.settings.connect_timeout,
+            self.settings.find_master(rand::random::<u32>().into()),
+        )
+        .await;
+        if let Some(named) = named
+            .ok()
+            .filter(|named| *named.get_connection_info().addr() != connected)
+        {
+            let cause = format!(
+                "Sentinel has moved the master to {}",
+                named.get_connection_info().addr()
+            );
             self.fail(&server, generation, &std::io::Error::other(cause).into());
         }
     }
 
     async fn fetch_slots(&self, layout: &Layout) -> RedisResult<Vec<SlotRange>> {
         let ask = async |connection: Connection, node: &Node| {
-            SlotRange::parse_all(send(connection, redis::cmd("CLUSTER").arg("SLOTS"), false).await?, node)
+            SlotRange::parse_all(
+                send(connection, redis::cmd("CLUSTER").arg("SLOTS"), false).await?,
+                node,
+            )
         };
-        let live: Vec<_> = layout.masters.iter().filter(|server| server.is_up()).collect();
+        let live: Vec<_> = layout
+            .masters
+            .iter()
+            .filter(|server| server.is_up())
+            .collect();
         let chosen = live.choose(&mut rand::rng());
         if let Some(server) = chosen
             && let Some(node) = &server.address
         {
             return ask(server.connection(&self.settings).await?, node).await;
         }
-        let seeds = self.settings.nodes.iter().filter(|seed| !layout.nodes.contains(seed));
+        let seeds = self
+            .settings
+            .nodes
+            .iter()
+            .filter(|seed| !layout.nodes.contains(seed));
         let attempts = seeds.chain(&layout.nodes).map(|node| {
-            Box::pin(async move { ask(connection::open(&self.settings.client_of(node)?).await?, node).await })
+            Box::pin(async move {
+                ask(
+                    connection::open(&self.settings.client_of(node)?).await?,
+                    node,
+                )
+                .await
+            })
         });
         Ok(select_ok(attempts).await?.0)
     }
@@ -334,7 +437,11 @@ impl Redis {
         };
         REDIS_ERRORS.with_label_values(&[kind]).inc();
         self.redirect_targets.lock().clear();
-        let hint = if error.redirect_node().is_some() { "; it is a Cluster, so set `redis.cluster.nodes`" } else { "" };
+        let hint = if error.redirect_node().is_some() {
+            "; it is a Cluster, so set `redis.cluster.nodes`"
+        } else {
+            ""
+        };
         let cause = format!("{error}{hint}");
         if server.fail(generation, cause.clone()) {
             let meanwhile = match self.settings.on_failure {
@@ -342,9 +449,15 @@ impl Redis {
                 OnFailure::Allow => "limits are not enforced",
                 OnFailure::Deny => "limited routes answer 503",
             };
-            let scope = if server.address.is_some() { " for that master's keys" } else { "" };
+            let scope = if server.address.is_some() {
+                " for that master's keys"
+            } else {
+                ""
+            };
             let place = self.place_of(server);
-            log::warn!("Redis at {place} is unavailable ({cause}); until it is back, {meanwhile}{scope}");
+            log::warn!(
+                "Redis at {place} is unavailable ({cause}); until it is back, {meanwhile}{scope}"
+            );
         }
         self.sum_up();
     }
@@ -360,13 +473,21 @@ impl Redis {
 
     fn sum_up(&self) {
         let _turn = self.summing_up.lock();
-        let is_steady = self.layout.load().masters.iter().all(|server| server.health() == Health::Up);
+        let is_steady = self
+            .layout
+            .load()
+            .masters
+            .iter()
+            .all(|server| server.health() == Health::Up);
         self.is_steady.store(is_steady, Ordering::Relaxed);
         REDIS_UP.set(self.is_up().into());
     }
 }
 
-async fn within<T>(timeout: Duration, work: impl Future<Output = RedisResult<T>>) -> RedisResult<T> {
+async fn within<T>(
+    timeout: Duration,
+    work: impl Future<Output = RedisResult<T>>,
+) -> RedisResult<T> {
     match tokio::time::timeout(timeout, work).await {
         Ok(result) => result,
         Err(_) => Err(std::io::Error::new(TimedOut, format!("no answer in {timeout:?}")).into()),
@@ -380,7 +501,12 @@ async fn send(mut connection: Connection, command: &Cmd, is_asking: bool) -> Red
     }
     let mut pipeline = redis::pipe();
     pipeline.cmd("ASKING").add_command(command.clone());
-    connection.req_packed_commands(&pipeline, 1, 1).await?.pop().unwrap_or(Value::Nil).extract_error()
+    connection
+        .req_packed_commands(&pipeline, 1, 1)
+        .await?
+        .pop()
+        .unwrap_or(Value::Nil)
+        .extract_error()
 }
 
 fn first_key(command: &Cmd) -> &[u8] {
@@ -393,5 +519,7 @@ fn first_key(command: &Cmd) -> &[u8] {
 /// Proxies say it under other codes too.
 fn is_cross_slot(error: &RedisError) -> bool {
     error.kind() == ErrorKind::Server(ServerErrorKind::CrossSlot)
-        || error.detail().is_some_and(|detail| detail.contains("same slot"))
+        || error
+            .detail()
+            .is_some_and(|detail| detail.contains("same slot"))
 }

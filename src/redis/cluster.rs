@@ -18,11 +18,17 @@ const SLOTS: u16 = 16_384;
 const TAGS: u32 = 110_000;
 
 /// The `redis` crate works out a key's slot, but does not show its number.
-static SLOT_NUMBERS: LazyLock<AHashMap<Slot, u16>> =
-    LazyLock::new(|| (0..SLOTS).filter_map(|number| Some((Slot::new(number)?, number))).collect());
+static SLOT_NUMBERS: LazyLock<AHashMap<Slot, u16>> = LazyLock::new(|| {
+    (0..SLOTS)
+        .filter_map(|number| Some((Slot::new(number)?, number)))
+        .collect()
+});
 
 pub fn slot_of(key: &[u8]) -> u16 {
-    SLOT_NUMBERS.get(&Slot::for_key(key)).copied().unwrap_or_default()
+    SLOT_NUMBERS
+        .get(&Slot::for_key(key))
+        .copied()
+        .unwrap_or_default()
 }
 
 /// One row of `CLUSTER SLOTS`.
@@ -37,16 +43,28 @@ impl SlotRange {
     pub fn parse_all(reply: Value, asked: &Node) -> RedisResult<Vec<Self>> {
         let mut ranges = Vec::new();
         for row in Vec::<Vec<Value>>::from_redis_value(reply)? {
-            let [first, last, nodes @ ..] = row.as_slice() else { continue };
+            let [first, last, nodes @ ..] = row.as_slice() else {
+                continue;
+            };
             let slots = u16::from_redis_value_ref(first)?..=u16::from_redis_value_ref(last)?;
             let mut addresses = Vec::new();
             for node in nodes {
-                let Some([host, port, ..]) = node.as_sequence() else { continue };
-                let host = Option::<String>::from_redis_value_ref(host)?.filter(|host| !host.is_empty());
-                addresses.push(Node(host.unwrap_or_else(|| asked.0.clone()), u16::from_redis_value_ref(port)?));
+                let Some([host, port, ..]) = node.as_sequence() else {
+                    continue;
+                };
+                let host =
+                    Option::<String>::from_redis_value_ref(host)?.filter(|host| !host.is_empty());
+                addresses.push(Node(
+                    host.unwrap_or_else(|| asked.0.clone()),
+                    u16::from_redis_value_ref(port)?,
+                ));
             }
             if let Some((master, replicas)) = addresses.split_first() {
-                ranges.push(Self { slots, master: master.clone(), replicas: replicas.to_vec() });
+                ranges.push(Self {
+                    slots,
+                    master: master.clone(),
+                    replicas: replicas.to_vec(),
+                });
             }
         }
         if ranges.is_empty() {
@@ -69,17 +87,35 @@ pub struct Layout {
 impl Layout {
     pub fn of_one_server() -> Self {
         let server = Arc::new(Server::new(None));
-        Self { ranges: vec![(0..=SLOTS - 1, server.clone())], masters: vec![server], nodes: Vec::new() }
+        Self {
+            ranges: vec![(0..=SLOTS - 1, server.clone())],
+            masters: vec![server],
+            nodes: Vec::new(),
+        }
     }
 
     /// The masters that stay keep their breakers and connections.
     pub fn updated(&self, ranges: Vec<SlotRange>) -> Self {
-        let mut layout = Self { ranges: Vec::new(), masters: Vec::new(), nodes: Vec::new() };
-        for SlotRange { slots, master, replicas } in ranges {
+        let mut layout = Self {
+            ranges: Vec::new(),
+            masters: Vec::new(),
+            nodes: Vec::new(),
+        };
+        for SlotRange {
+            slots,
+            master,
+            replicas,
+        } in ranges
+        {
             let server = match layout.master_at(&master) {
                 Some(server) => server,
                 None => {
-                    let successor = || Arc::new(self.master_of_slot(*slots.start()).successor(master.clone()));
+                    let successor = || {
+                        Arc::new(
+                            self.master_of_slot(*slots.start())
+                                .successor(master.clone()),
+                        )
+                    };
                     let server = self.master_at(&master).unwrap_or_else(successor);
                     layout.masters.push(server.clone());
                     layout.nodes.push(master);
@@ -93,12 +129,17 @@ impl Layout {
     }
 
     pub fn master_at(&self, address: &Node) -> Option<Arc<Server>> {
-        self.masters.iter().find(|server| server.address.as_ref() == Some(address)).cloned()
+        self.masters
+            .iter()
+            .find(|server| server.address.as_ref() == Some(address))
+            .cloned()
     }
 
     /// A slot that nobody holds goes to a neighbour, which then says so.
     pub fn master_of_slot(&self, slot: u16) -> &Arc<Server> {
-        let at = self.ranges.partition_point(|(slots, _)| *slots.end() < slot);
+        let at = self
+            .ranges
+            .partition_point(|(slots, _)| *slots.end() < slot);
         &self.ranges[at.min(self.ranges.len() - 1)].1
     }
 
@@ -107,7 +148,12 @@ impl Layout {
         if self.masters.len() == 1 {
             return Some(0);
         }
-        (0..TAGS).find(|tag| Arc::ptr_eq(self.master_of_slot(slot_of(tag.to_string().as_bytes())), server))
+        (0..TAGS).find(|tag| {
+            Arc::ptr_eq(
+                self.master_of_slot(slot_of(tag.to_string().as_bytes())),
+                server,
+            )
+        })
     }
 }
 
@@ -117,7 +163,9 @@ mod tests {
 
     #[test]
     fn every_slot_has_a_tag() {
-        let slots: ahash::AHashSet<_> = (0..TAGS).map(|tag: u32| slot_of(tag.to_string().as_bytes())).collect();
+        let slots: ahash::AHashSet<_> = (0..TAGS)
+            .map(|tag: u32| slot_of(tag.to_string().as_bytes()))
+            .collect();
         assert_eq!(slots.len(), usize::from(SLOTS));
     }
 }

@@ -9,7 +9,10 @@ pub struct Script {
 
 impl Script {
     pub fn new(code: &str) -> Self {
-        Self { code: code.to_owned(), hash: redis::Script::new(code).get_hash().to_owned() }
+        Self {
+            code: code.to_owned(),
+            hash: redis::Script::new(code).get_hash().to_owned(),
+        }
     }
 
     /// The start of a call. EVAL loads the script as it runs it, so a first call takes one round trip too.

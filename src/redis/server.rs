@@ -58,7 +58,12 @@ struct OpenConnection {
 
 impl OpenConnection {
     async fn open(client: Client, generation: u64) -> RedisResult<Self> {
-        Ok(Self { connection: connection::open(&client).await?, client, generation, used_at: Instant::now() })
+        Ok(Self {
+            connection: connection::open(&client).await?,
+            client,
+            generation,
+            used_at: Instant::now(),
+        })
     }
 
     fn is_usable(&self, generation: u64) -> bool {
@@ -75,19 +80,27 @@ impl Server {
     /// Counts as down until it has answered.
     pub(super) fn new(address: Option<Node>) -> Self {
         let health = AtomicU8::new(Health::Down as u8);
-        Self { address, health, state: Mutex::default(), connections: ThreadLocal::new() }
+        Self {
+            address,
+            health,
+            state: Mutex::default(),
+            connections: ThreadLocal::new(),
+        }
     }
 
     /// A master that has taken slots over from this one. An outage of those slots lasts until it has answered.
     pub(super) fn successor(&self, address: Node) -> Self {
         let successor = Self::new(Some(address));
-        successor.health.store(self.health() as u8, Ordering::Relaxed);
+        successor
+            .health
+            .store(self.health() as u8, Ordering::Relaxed);
         successor.state.lock().outage = self.outage();
         successor
     }
 
     pub fn health(&self) -> Health {
-        [Health::Down, Health::Rejoining, Health::Up][usize::from(self.health.load(Ordering::Relaxed))]
+        [Health::Down, Health::Rejoining, Health::Up]
+            [usize::from(self.health.load(Ordering::Relaxed))]
     }
 
     pub fn is_up(&self) -> bool {
@@ -118,7 +131,11 @@ impl Server {
             return false;
         }
         let is_news = state.outage.is_none();
-        *state = State { generation: generation + 1, outage: Some(error), ..State::default() };
+        *state = State {
+            generation: generation + 1,
+            outage: Some(error),
+            ..State::default()
+        };
         self.health.store(Health::Down as u8, Ordering::Relaxed);
         is_news
     }
@@ -134,7 +151,11 @@ impl Server {
     }
 
     pub(super) fn connected_to(&self) -> Option<ConnectionAddr> {
-        self.state.lock().spare.as_ref().map(|(_, client)| client.get_connection_info().addr().clone())
+        self.state
+            .lock()
+            .spare
+            .as_ref()
+            .map(|(_, client)| client.get_connection_info().addr().clone())
     }
 
     pub(super) fn has_loaded(&self, script: &Script) -> bool {
@@ -162,8 +183,17 @@ impl Server {
     pub(super) async fn connection(&self, settings: &RedisSettings) -> RedisResult<Connection> {
         let generation = self.generation();
         // It is locked while it is being made.
-        let mut own = self.connections.get_or_default().clone().try_lock_owned().ok();
-        if let Some(open) = own.as_mut().and_then(|own| own.as_mut()).filter(|open| open.is_usable(generation)) {
+        let mut own = self
+            .connections
+            .get_or_default()
+            .clone()
+            .try_lock_owned()
+            .ok();
+        if let Some(open) = own
+            .as_mut()
+            .and_then(|own| own.as_mut())
+            .filter(|open| open.is_usable(generation))
+        {
             open.used_at = Instant::now();
             return Ok(open.connection.clone());
         }
@@ -175,7 +205,8 @@ impl Server {
         if let Some(mut own) = own {
             let timeout = settings.connect_timeout;
             tokio::spawn(async move {
-                match tokio::time::timeout(timeout, OpenConnection::open(client, generation)).await {
+                match tokio::time::timeout(timeout, OpenConnection::open(client, generation)).await
+                {
                     Ok(Ok(open)) => *own = Some(open),
                     _ => tokio::time::sleep(RECONNECT_PAUSE).await,
                 }
@@ -194,6 +225,8 @@ impl Server {
             Some(node) => settings.client_of(node)?,
             None => settings.find_master(generation).await?,
         };
-        Ok(own.insert(OpenConnection::open(client, generation).await?).lend())
+        Ok(own
+            .insert(OpenConnection::open(client, generation).await?)
+            .lend())
     }
 }

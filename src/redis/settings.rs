@@ -58,7 +58,14 @@ impl FromText for OnFailure {
     const EXPECTED: &str = "local, allow or deny";
 
     fn parse(text: &str) -> Result<Self, Option<String>> {
-        choice(text, &[("local", Self::Local), ("allow", Self::Allow), ("deny", Self::Deny)])
+        choice(
+            text,
+            &[
+                ("local", Self::Local),
+                ("allow", Self::Allow),
+                ("deny", Self::Deny),
+            ],
+        )
     }
 }
 
@@ -67,7 +74,10 @@ impl FromText for Node {
 
     fn parse(text: &str) -> Result<Self, Option<String>> {
         let (host, port) = split_port(text.trim());
-        Ok(Self(host.trim_matches(['[', ']']).to_owned(), port.and_then(|port| port.parse().ok()).ok_or(None)?))
+        Ok(Self(
+            host.trim_matches(['[', ']']).to_owned(),
+            port.and_then(|port| port.parse().ok()).ok_or(None)?,
+        ))
     }
 }
 
@@ -80,8 +90,12 @@ impl std::fmt::Display for Node {
 impl Login {
     fn read(section: &Section) -> Self {
         Self {
-            username: section.optional::<String>("username").filter(|name| !name.is_empty()),
-            password: section.optional::<Secret>("password").filter(|password| !password.0.is_empty()),
+            username: section
+                .optional::<String>("username")
+                .filter(|name| !name.is_empty()),
+            password: section
+                .optional::<Secret>("password")
+                .filter(|password| !password.0.is_empty()),
         }
     }
 }
@@ -90,16 +104,32 @@ impl RedisSettings {
     /// `None` when the file has no Redis.
     pub fn read(root: &Section) -> Option<Self> {
         let spring = root.section("spring").lenient();
-        let redis = root.section("redis").over(spring.section("data").section("redis").over(spring.section("redis")));
-        let (sentinel, cluster) = (redis.section("sentinel"), redis.section("cluster"));
-        let single =
-            Node(redis.or("host", "localhost".to_owned()), redis.optional("port").map_or(6379, NonZeroU16::get));
+        let redis = root.section("redis").over(
+            spring
+                .section("data")
+                .section("redis")
+                .over(spring.section("redis")),
+        );
+        let sentinel = redis.section("sentinel");
+        let cluster = redis.section("cluster");
+        let single = Node(
+            redis.or("host", "localhost".to_owned()),
+            redis.optional("port").map_or(6379, NonZeroU16::get),
+        );
         if single.0.contains('/') || single.0.matches(':').count() == 1 {
-            redis.error("host", "`host` must be a host alone").hint("put the port in `port`, or use `url`");
+            redis
+                .error("host", "`host` must be a host alone")
+                .hint("put the port in `port`, or use `url`");
         }
         let (topology, nodes) = if sentinel.is_present() {
             let master = sentinel.required("master").unwrap_or_default();
-            (Topology::Sentinel { master, login: Login::read(&sentinel) }, sentinel.required("nodes"))
+            (
+                Topology::Sentinel {
+                    master,
+                    login: Login::read(&sentinel),
+                },
+                sentinel.required("nodes"),
+            )
         } else if cluster.is_present() {
             (Topology::Cluster, cluster.required("nodes"))
         } else {
@@ -117,16 +147,38 @@ impl RedisSettings {
             on_failure: redis.or("on-failure", OnFailure::Local),
             key_prefix: redis.or("key-prefix", "tidegate".to_owned()),
         };
-        if redis.optional::<Secret>("url").is_some_and(|url| settings.take_url(&url.0).is_none()) {
-            redis.error("url", "`url` must look like redis://user:password@host:6379/0, or rediss:// for TLS");
+        if redis
+            .optional::<Secret>("url")
+            .is_some_and(|url| settings.take_url(&url.0).is_none())
+        {
+            redis.error(
+                "url",
+                "`url` must look like redis://user:password@host:6379/0, or rediss:// for TLS",
+            );
         }
         let prefix = &settings.key_prefix;
         for (is_wrong, key, rule) in [
-            (sentinel.is_present() && cluster.is_present(), "cluster", "cannot be set together with `sentinel`"),
-            (cluster.is_present() && settings.database != 0, "database", "must be 0 on a cluster"),
-            (prefix.is_empty() || prefix.contains(['{', '}']), "key-prefix", "must be text with no braces"),
+            (
+                sentinel.is_present() && cluster.is_present(),
+                "cluster",
+                "cannot be set together with `sentinel`",
+            ),
+            (
+                cluster.is_present() && settings.database != 0,
+                "database",
+                "must be 0 on a cluster",
+            ),
+            (
+                prefix.is_empty() || prefix.contains(['{', '}']),
+                "key-prefix",
+                "must be text with no braces",
+            ),
             (settings.timeout.is_zero(), "timeout", "must be above zero"),
-            (settings.connect_timeout.is_zero(), "connect-timeout", "must be above zero"),
+            (
+                settings.connect_timeout.is_zero(),
+                "connect-timeout",
+                "must be above zero",
+            ),
         ] {
             if is_wrong {
                 redis.error(key, format!("`{key}` {rule}"));
@@ -150,10 +202,18 @@ impl RedisSettings {
             self.nodes = vec![node];
         }
         let stated = info.redis_settings();
-        self.login.username = stated.username().map(str::to_owned).or(self.login.username.take());
-        self.login.password =
-            stated.password().map(|password| Secret(password.to_owned())).or(self.login.password.take());
-        self.database = u32::try_from(stated.db()).ok().filter(|&database| database != 0).unwrap_or(self.database);
+        self.login.username = stated
+            .username()
+            .map(str::to_owned)
+            .or(self.login.username.take());
+        self.login.password = stated
+            .password()
+            .map(|password| Secret(password.to_owned()))
+            .or(self.login.password.take());
+        self.database = u32::try_from(stated.db())
+            .ok()
+            .filter(|&database| database != 0)
+            .unwrap_or(self.database);
         Some(())
     }
 
@@ -169,7 +229,11 @@ impl RedisSettings {
 
     /// Where Redis is, with no secret in it.
     pub fn place(&self) -> String {
-        self.nodes.iter().map(Node::to_string).collect::<Vec<_>>().join(", ")
+        self.nodes
+            .iter()
+            .map(Node::to_string)
+            .collect::<Vec<_>>()
+            .join(", ")
     }
 }
 
@@ -180,11 +244,15 @@ impl Tls {
             return redis.or("ssl", false).then(Self::default);
         }
         let ssl = redis.section("ssl");
-        let (authority, certificate, key) =
-            (ssl.file("trust-certificate"), ssl.file("certificate"), ssl.file("private-key"));
+        let authority = ssl.file("trust-certificate");
+        let certificate = ssl.file("certificate");
+        let key = ssl.file("private-key");
         if ssl.has("certificate") != ssl.has("private-key") {
             ssl.error("certificate", "`certificate` and `private-key` go together");
         }
-        ssl.or("enabled", ssl.is_present()).then_some(Self { authority, certificate_and_key: certificate.zip(key) })
+        ssl.or("enabled", ssl.is_present()).then_some(Self {
+            authority,
+            certificate_and_key: certificate.zip(key),
+        })
     }
 }

@@ -9,11 +9,15 @@ pub struct Row<K> {
 }
 
 const fn row<K>(kind: K, summary: &'static str, example: &'static str) -> Row<K> {
-    Row { kind, summary, example }
+    Row {
+        kind,
+        summary,
+        example,
+    }
 }
 
 #[rustfmt::skip]
-pub const PREDICATES: &[Row<predicate::Kind>] = &[
+pub const PREDICATES: &[Row<predicate::PredicateFactory>] = &[
     row(predicate::path::PATH, "The path matches one of the patterns.", "Path=/api/{version}/**"),
     row(predicate::host::HOST, "The host matches one of the patterns.", "Host=**.example.com"),
     row(predicate::value::METHOD, "The method is one of these.", "Method=GET,POST"),
@@ -31,7 +35,7 @@ pub const PREDICATES: &[Row<predicate::Kind>] = &[
 ];
 
 #[rustfmt::skip]
-pub const FILTERS: &[Row<filter::Kind>] = &[
+pub const FILTERS: &[Row<filter::FilterFactory>] = &[
     row(filter::path::STRIP_PREFIX, "Drops the first segments of the path.", "StripPrefix=1"),
     row(filter::path::PREFIX_PATH, "Puts this in front of the path.", "PrefixPath=/v1"),
     row(filter::path::SET_PATH, "Replaces the path.", "SetPath=/users/{id}"),
@@ -85,11 +89,23 @@ pub const FILTERS: &[Row<filter::Kind>] = &[
 
 /// What to use in place of Spring's filters and predicates that are tied to Java.
 pub const REPLACEMENTS: [(&str, &str); 7] = [
-    ("TokenRelay", "there is no login here: have clients send their token, and check it with Jwt"),
-    ("SaveSession", "there are no sessions here: keep them in a service, and ask it with ForwardAuth"),
+    (
+        "TokenRelay",
+        "there is no login here: have clients send their token, and check it with Jwt",
+    ),
+    (
+        "SaveSession",
+        "there are no sessions here: keep them in a service, and ask it with ForwardAuth",
+    ),
     ("ModifyRequestBody", "move the rewrite into the service"),
-    ("ModifyResponseBody", "use RemoveJsonAttributesResponseBody, or move the rewrite into the service"),
-    ("JsonToGrpc", "have clients speak gRPC, which is passed through"),
+    (
+        "ModifyResponseBody",
+        "use RemoveJsonAttributesResponseBody, or move the rewrite into the service",
+    ),
+    (
+        "JsonToGrpc",
+        "have clients speak gRPC, which is passed through",
+    ),
     ("Hystrix", "use CircuitBreaker"),
     ("ReadBody", "route by Path, Header or Query"),
 ];

@@ -10,16 +10,17 @@ use super::runtime::StateSettings;
 use super::target::{self, Targets};
 use super::{Route, Runtime, Startup, Table, description, lost};
 use crate::config::{
-    self, Document, Locator, NamedToken, Problem, Provenance, Report, RouteSpec, Routes, Settings, Severity, Survey,
+    self, Document, Locator, NamedToken, Problem, Provenance, Report, RouteSpec, Routes, Settings,
+    Severity, Survey,
 };
-use crate::filter::FileContext;
+use crate::filter::LoadContext;
 use crate::filter::compress::Compression;
 use crate::filter::cors::Cors;
 use crate::links::Policy;
 use crate::message::Filter;
 use crate::predicate;
 use crate::telemetry::TraceSettings;
-use crate::upstream::{Dialer, ServiceBook};
+use crate::upstream::{Dialer, ServiceResolver};
 use crate::wire::ServerTls;
 
 pub struct Compiled {
@@ -36,8 +37,14 @@ pub struct Rejected(pub Vec<Problem>);
 
 impl fmt::Display for Rejected {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
-        self.0.iter().try_for_each(|problem| writeln!(out, "{problem}"))?;
-        let errors = self.0.iter().filter(|problem| problem.severity == Severity::Error).count();
+        self.0
+            .iter()
+            .try_for_each(|problem| writeln!(out, "{problem}"))?;
+        let errors = self
+            .0
+            .iter()
+            .filter(|problem| problem.severity == Severity::Error)
+            .count();
         out.write_str(&count(errors, "error"))
     }
 }
@@ -61,12 +68,22 @@ pub fn load(
         problem.hint = (error.kind() == std::io::ErrorKind::NotFound)
             .then(|| "write one with `tidegate init`, or name yours with --config".to_owned());
     };
-    let document = bytes.map_err(unreadable).ok().and_then(|bytes| Document::parse(&bytes, profiles, &report));
+    let document = bytes
+        .map_err(unreadable)
+        .ok()
+        .and_then(|bytes| Document::parse(&bytes, profiles, &report));
     let compiled = document.map(|document| compile(&document, &report, runtime));
     let problems = report.finish();
     match compiled {
-        Some(compiled) if problems.iter().all(|problem| problem.severity == Severity::Warning) => {
-            Ok(Compiled { warnings: problems, ..compiled })
+        Some(compiled)
+            if problems
+                .iter()
+                .all(|problem| problem.severity == Severity::Warning) =>
+        {
+            Ok(Compiled {
+                warnings: problems,
+                ..compiled
+            })
         }
         _ => Err(Rejected(problems)),
     }
@@ -76,57 +93,130 @@ fn compile(document: &Document, report: &Report, runtime: Option<Arc<Runtime>>) 
     let root = document.root(report);
     let gateway = config::gateway_section(&root);
     let server = root.section("server");
-    let (ssl, compression) = (server.section("ssl"), Compression::read(&server.section("compression")));
-    let Settings { listen, requests, admin, access_log_file } = Settings::read(&root, &server, &gateway);
+    let ssl = server.section("ssl");
+    let compression = Compression::read(&server.section("compression"));
+    let Settings {
+        listen,
+        requests,
+        admin,
+        access_log_file,
+    } = Settings::read(&root, &server, &gateway);
     let tls = ServerTls::read(ssl, &listen).map(Arc::new);
     let shortlinks = root.section("shortlinks");
-    let (tracing, state) = (TraceSettings::read(&root.section("tracing")), StateSettings::read(&root, &shortlinks));
+    let tracing = TraceSettings::read(&root.section("tracing"));
+    let state = StateSettings::read(&root, &shortlinks);
     let tokens = NamedToken::read_all(&root, admin.token.as_ref());
     let runtime = runtime.unwrap_or_else(|| Arc::new(Runtime::new(state.clone())));
     let takes_shared_routes = root.or("shared-routes", true);
-    let startup = Startup { takes_shared_routes, listen, admin, access_log_file, tracing, state };
-    let httpclient = root.section("httpclient").over(gateway.section("httpclient").lenient());
-    let dialer = Arc::new(Dialer::read(&httpclient, &gateway, runtime.instances.clone(), runtime.rehearsal.clone()));
+    let startup = Startup {
+        takes_shared_routes,
+        listen,
+        admin,
+        access_log_file,
+        tracing,
+        state,
+    };
+    let httpclient = root
+        .section("httpclient")
+        .over(gateway.section("httpclient").lenient());
+    let dialer = Arc::new(Dialer::read(
+        &httpclient,
+        &gateway,
+        runtime.instances.clone(),
+        runtime.dry_run.clone(),
+    ));
     let mut specs = Routes::read(document, &root, &gateway, dialer.timeouts);
     specs.specs.sort_by_key(|spec| spec.order);
-    let book = ServiceBook::read(&root, &requests, dialer.clone());
-    let mut file = FileContext::read(&root, &gateway, &requests, &runtime.protection, &runtime.verifiers, &book);
-    file.ids = runtime.rehearsal.is_none().then(|| runtime.ids.clone());
+    let book = ServiceResolver::read(&root, &requests, dialer.clone());
+    let mut file = LoadContext::read(
+        &root,
+        &gateway,
+        &requests,
+        &runtime.protection,
+        &runtime.verifiers,
+        &book,
+    );
+    file.ids = runtime.dry_run.is_none().then(|| runtime.ids.clone());
     let locator = Locator::read(&gateway, &file.acknowledged, dialer.timeouts);
-    let (mut located, found) = locator.map(|locator| Located::new(locator, &book, &runtime)).unzip();
-    let shared = RouteSpec::read_shared(dialer.timeouts, gateway.is_present() && !root.has("routes"), report);
-    let predicates = || Predicates { shared: predicate::Shared::read(&gateway), report };
-    let redirects = specs.specs.iter().chain(&shared).filter(|spec| target::is_redirect(spec));
-    let entrances =
-        redirects.filter_map(|spec| spec.read_with(report, || Some(target::entrances(&predicates().build(spec)?))));
-    let link_policy =
-        Arc::new(Policy::read(&shortlinks, entrances.flatten().collect(), runtime.links.local_address.clone()));
+    let (mut located, found) = locator
+        .map(|locator| Located::new(locator, &book, &runtime))
+        .unzip();
+    let shared = RouteSpec::read_shared(
+        dialer.timeouts,
+        gateway.is_present() && !root.has("routes"),
+        report,
+    );
+    let predicates = || Predicates {
+        shared: predicate::Shared::read(&gateway),
+        report,
+    };
+    let redirects = specs
+        .specs
+        .iter()
+        .chain(&shared)
+        .filter(|spec| target::is_redirect(spec));
+    let entrances = redirects.filter_map(|spec| {
+        spec.read_with(report, || {
+            Some(target::entrances(&predicates().build(spec)?))
+        })
+    });
+    let link_policy = Arc::new(Policy::read(
+        &shortlinks,
+        entrances.flatten().collect(),
+        runtime.links.local_address.clone(),
+    ));
     let cors_settings = gateway.section("globalcors");
     let global_cors = Cors::global(&cors_settings);
     let answers_any_preflight = cors_settings.or("add-to-simple-url-handler-mapping", false);
     let builder = Builder {
         defaults: &specs,
         file: &file,
-        targets: Targets { runtime: &runtime, link_policy: &link_policy },
+        targets: Targets {
+            runtime: &runtime,
+            link_policy: &link_policy,
+        },
         predicates: predicates(),
         cors: global_cors.clone().map(|cors| Filter::Around(cors)),
         compression,
         guards: Default::default(),
     };
-    let mut routes: Vec<_> =
-        specs.specs.iter().filter_map(|spec| spec.read_with(report, || builder.route(spec))).collect();
+    let mut routes: Vec<_> = specs
+        .specs
+        .iter()
+        .filter_map(|spec| spec.read_with(report, || builder.route(spec)))
+        .collect();
     let is_whole = routes.len() == specs.specs.len();
-    let is_locator_guarded = located.as_mut().is_none_or(|located| located.check(&builder, &routes));
-    let is_all_guarded = is_locator_guarded && routes.iter().all(|route| route.is_guarded || route.is_public);
-    add_outside_routes(&mut routes, shared.iter().chain(found.iter().flatten()), &builder);
+    let is_locator_guarded = located
+        .as_mut()
+        .is_none_or(|located| located.check(&builder, &routes));
+    let is_all_guarded = is_locator_guarded
+        && routes
+            .iter()
+            .all(|route| route.is_guarded || route.is_public);
+    add_outside_routes(
+        &mut routes,
+        shared.iter().chain(found.iter().flatten()),
+        &builder,
+    );
     lost::check_replaced(&specs, &file.acknowledged, report);
     lost::check_shadows(&routes, specs.specs.iter().chain(&shared), report);
     let mut index = Index::default();
-    routes.iter().zip(0..).for_each(|(route, position)| index.add(position, &route.predicates));
+    routes
+        .iter()
+        .zip(0..)
+        .for_each(|(route, position)| index.add(position, &route.predicates));
     if is_whole && located.is_none() {
-        for (line, path) in file.forwards.take().into_iter().filter(|(_, path)| !index.has_path(path)) {
+        for (line, path) in file
+            .forwards
+            .take()
+            .into_iter()
+            .filter(|(_, path)| !index.has_path(path))
+        {
             report
-                .warning(line, format!("no route matches `{path}`, so this forward answers 404"))
+                .warning(
+                    line,
+                    format!("no route matches `{path}`, so this forward answers 404"),
+                )
                 .hint("add a route for it, with `Respond` for a fixed answer");
         }
     }
@@ -134,7 +224,13 @@ fn compile(document: &Document, report: &Report, runtime: Option<Arc<Runtime>>) 
     let api_keys = file.api_keys.take();
     drop(file);
     let (services, in_use) = book.finish();
-    config::check_foreign_sections(document, &root, &gateway, &in_use, is_all_guarded || runtime.rehearsal.is_some());
+    config::check_foreign_sections(
+        document,
+        &root,
+        &gateway,
+        &in_use,
+        is_all_guarded || runtime.dry_run.is_some(),
+    );
     let table = Table {
         routes,
         services,
@@ -164,14 +260,26 @@ fn compile(document: &Document, report: &Report, runtime: Option<Arc<Runtime>>) 
         startup,
         runtime,
         warnings: Vec::new(),
-        survey: report.survey.as_ref().map(|survey| survey.take()).unwrap_or_default(),
+        survey: report
+            .survey
+            .as_ref()
+            .map(|survey| survey.take())
+            .unwrap_or_default(),
     }
 }
 
 /// What the database or a registry holds cannot make the file wrong. Within one `order`, the file's routes come first.
-fn add_outside_routes<'a>(routes: &mut Vec<Route>, specs: impl Iterator<Item = &'a RouteSpec>, builder: &Builder) {
-    let (report, own) = (builder.file.report, routes.len());
-    let mut ids: ahash::AHashSet<_> = routes.iter().map(|route| route.description.route_id.clone()).collect();
+fn add_outside_routes<'a>(
+    routes: &mut Vec<Route>,
+    specs: impl Iterator<Item = &'a RouteSpec>,
+    builder: &Builder,
+) {
+    let report = builder.file.report;
+    let own = routes.len();
+    let mut ids: ahash::AHashSet<_> = routes
+        .iter()
+        .map(|route| route.description.route_id.clone())
+        .collect();
     for spec in specs {
         let is_taken = !ids.insert(spec.id.clone());
         if is_taken && !spec.is_shared {
@@ -179,12 +287,18 @@ fn add_outside_routes<'a>(routes: &mut Vec<Route>, specs: impl Iterator<Item = &
         }
         let build = || {
             if is_taken {
-                report.error(spec.line, "the file has a route with this id").hint("delete one of them");
+                report
+                    .error(spec.line, "the file has a route with this id")
+                    .hint("delete one of them");
             }
             builder.route_or_stand_in(spec)
         };
         let (route, had_errors) = report.in_route(&spec.id, || report.forgiving(build));
-        routes.push(if had_errors || spec.is_broken { route.into_broken() } else { route });
+        routes.push(if had_errors || spec.is_broken {
+            route.into_broken()
+        } else {
+            route
+        });
     }
     if routes.len() > own {
         routes.sort_by_key(|route| route.description.order);

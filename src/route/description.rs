@@ -33,18 +33,24 @@ fn joined<S: serde::Serializer>(predicates: &[String], out: S) -> Result<S::Ok, 
 }
 
 fn has_secrets(call: &Call) -> bool {
-    WITH_SECRETS.iter().any(|name| config::same_name(name, &call.name))
+    WITH_SECRETS
+        .iter()
+        .any(|name| config::same_name(name, &call.name))
 }
 
 pub fn shown(call: &Call) -> String {
-    if has_secrets(call) { call.name.clone() } else { call.shown.clone() }
+    if has_secrets(call) {
+        call.name.clone()
+    } else {
+        call.shown.clone()
+    }
 }
 
 impl Description {
     pub fn new(spec: &RouteSpec, filters: Vec<String>) -> Self {
         let define = |call: &Call| json!({"name": call.name, "args": if has_secrets(call) { Default::default() } else { call.shown_arguments() }});
-        let [predicates, own] =
-            [&spec.predicates, &spec.filters].map(|calls| calls.iter().map(define).collect::<Value>());
+        let [predicates, own] = [&spec.predicates, &spec.filters]
+            .map(|calls| calls.iter().map(define).collect::<Value>());
         Self {
             route_id: spec.id.clone(),
             uri: spec.uri.as_ref().map(Node::shown).unwrap_or_default(),

@@ -43,7 +43,8 @@ struct Splits {
 impl Index {
     /// Routes must be added in their order.
     pub fn add(&mut self, position: u32, predicates: &[Box<dyn Predicate>]) {
-        let (mut shapes, mut other_clue) = (vec![Vec::new()], None);
+        let mut shapes = vec![Vec::new()];
+        let mut other_clue = None;
         for clue in predicates.iter().filter_map(|predicate| predicate.clue()) {
             match clue {
                 Clue::Paths(paths) => shapes = paths,
@@ -52,10 +53,21 @@ impl Index {
             }
         }
         for shape in shapes {
-            let node = shape.into_iter().fold(&mut *self, |node, segment| match segment {
-                Some(text) => node.children.get_or_insert_default().by_segment.entry(text.into()).or_default(),
-                None => node.children.get_or_insert_default().any_segment.get_or_insert_default(),
-            });
+            let node = shape
+                .into_iter()
+                .fold(&mut *self, |node, segment| match segment {
+                    Some(text) => node
+                        .children
+                        .get_or_insert_default()
+                        .by_segment
+                        .entry(text.into())
+                        .or_default(),
+                    None => node
+                        .children
+                        .get_or_insert_default()
+                        .any_segment
+                        .get_or_insert_default(),
+                });
             node.group.add(position, other_clue.as_ref());
         }
     }
@@ -65,7 +77,10 @@ impl Index {
         let mut best = u32::MAX;
         self.walk(path::segments(request.path()), &mut |group| {
             group.candidates(request, &mut |positions| {
-                let mut earlier = positions.iter().copied().take_while(|&position| position < best);
+                let mut earlier = positions
+                    .iter()
+                    .copied()
+                    .take_while(|&position| position < best);
                 best = earlier.find(|&position| matches(position)).unwrap_or(best);
             });
         });
@@ -81,7 +96,11 @@ impl Index {
         found
     }
 
-    fn walk<'a>(&self, mut segments: impl Iterator<Item = &'a str> + Clone, visit: &mut impl FnMut(&Group)) {
+    fn walk<'a>(
+        &self,
+        mut segments: impl Iterator<Item = &'a str> + Clone,
+        visit: &mut impl FnMut(&Group),
+    ) {
         if let Some(children) = &self.children
             && let Some(segment) = segments.next()
         {
@@ -101,7 +120,9 @@ impl Group {
         match clue {
             Some(Clue::HostEndings(endings)) => {
                 let by_ending = &mut self.splits.get_or_insert_default().by_host_ending;
-                endings.iter().for_each(|ending| by_ending.entry(ending.into()).or_default().push(position));
+                endings
+                    .iter()
+                    .for_each(|ending| by_ending.entry(ending.into()).or_default().push(position));
             }
             Some(&Clue::Equals(field, text)) => {
                 let by_value = &mut self.splits.get_or_insert_default().by_value;
@@ -119,10 +140,15 @@ impl Group {
         if let Some(splits) = &self.splits {
             let name = request.ctx.host_name();
             let endings = std::iter::successors(Some(&*name), |name| Some(name.split_once('.')?.1));
-            endings.filter_map(|ending| splits.by_host_ending.get(ending)).for_each(|positions| offer(positions));
+            endings
+                .filter_map(|ending| splits.by_host_ending.get(ending))
+                .for_each(|positions| offer(positions));
             for (field, values) in &splits.by_value {
                 field.any_value(request, |value| {
-                    values.get(value).into_iter().for_each(|positions| offer(positions));
+                    values
+                        .get(value)
+                        .into_iter()
+                        .for_each(|positions| offer(positions));
                     false
                 });
             }

@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use super::builder::Builder;
 use super::{Route, Runtime};
 use crate::config::{Locator, RouteSpec, same_name};
-use crate::upstream::{Listing, Metadata, ServiceBook};
+use crate::upstream::{Listing, Metadata, ServiceResolver};
 
 const ACKNOWLEDGEMENT: &str = "open-locator";
 
@@ -24,21 +24,42 @@ pub struct Located {
 
 impl Located {
     /// Also gives the routes for the services that are known now.
-    pub(super) fn new(locator: Locator, book: &ServiceBook, runtime: &Runtime) -> (Self, Vec<RouteSpec>) {
-        let (listing, mut fixed) = (book.listing(), book.simple_services());
-        let rehearsal = runtime.rehearsal.as_ref().filter(|_| listing.is_some());
-        let assumed = rehearsal.and_then(|rehearsal| rehearsal.assumed_service.clone());
+    pub(super) fn new(
+        locator: Locator,
+        book: &ServiceResolver,
+        runtime: &Runtime,
+    ) -> (Self, Vec<RouteSpec>) {
+        let listing = book.listing();
+        let mut fixed = book.simple_services();
+        let dry_run = runtime.dry_run.as_ref().filter(|_| listing.is_some());
+        let assumed = dry_run.and_then(|dry_run| dry_run.assumed_service.clone());
         fixed.extend(assumed.map(|name| (name, vec![Metadata::new()])));
         let changes_seen = AtomicU64::new(runtime.instances.changes());
-        let located = Self { locator, listing, fixed, built: Vec::new(), changes_seen, is_guarded: false };
+        let located = Self {
+            locator,
+            listing,
+            fixed,
+            built: Vec::new(),
+            changes_seen,
+            is_guarded: false,
+        };
         let specs = located.specs();
-        (Self { built: outlines(&specs), ..located }, specs)
+        (
+            Self {
+                built: outlines(&specs),
+                ..located
+            },
+            specs,
+        )
     }
 
     fn specs(&self) -> Vec<RouteSpec> {
         let registered = self.listing.iter().flat_map(|listing| listing.services());
         let services: BTreeMap<_, _> = registered.chain(self.fixed.iter().cloned()).collect();
-        services.iter().filter_map(|(name, instances)| self.locator.route(name, instances)).collect()
+        services
+            .iter()
+            .filter_map(|(name, instances)| self.locator.route(name, instances))
+            .collect()
     }
 
     /// True once for each change to the routes that the registry calls for.
@@ -49,14 +70,29 @@ impl Located {
 
     /// Reports the locator's mistakes, and returns whether its routes authenticate their callers.
     pub(super) fn check(&mut self, builder: &Builder, routes: &[Route]) -> bool {
-        let (report, line) = (builder.file.report, self.locator.line);
+        let report = builder.file.report;
+        let line = self.locator.line;
         if self.listing.is_none() && self.fixed.is_empty() {
             let hint = "set the keys of Nacos, Eureka or Consul; or remove it, and write the routes that clients use";
-            report.error(line, "the locator makes routes from a registry, and there is none").hint(hint);
+            report
+                .error(
+                    line,
+                    "the locator makes routes from a registry, and there is none",
+                )
+                .hint(hint);
         }
-        let Some(sample) = builder.route(&self.locator.sample(report)) else { return false };
-        let is_acknowledged = builder.file.acknowledged.iter().any(|name| same_name(name, ACKNOWLEDGEMENT));
-        if let Some(guarded) = routes.iter().find(|route| route.is_guarded && !sample.is_guarded && !is_acknowledged) {
+        let Some(sample) = builder.route(&self.locator.sample(report)) else {
+            return false;
+        };
+        let is_acknowledged = builder
+            .file
+            .acknowledged
+            .iter()
+            .any(|name| same_name(name, ACKNOWLEDGEMENT));
+        if let Some(guarded) = routes
+            .iter()
+            .find(|route| route.is_guarded && !sample.is_guarded && !is_acknowledged)
+        {
             let id = &guarded.description.route_id;
             report
                 .error(
@@ -72,6 +108,14 @@ impl Located {
 
 /// Of the values themselves, since what is shown of them may be masked.
 fn outlines(specs: &[RouteSpec]) -> Vec<blake3::Hash> {
-    let outline = |spec: &RouteSpec| format!("{:?}", (&spec.id, &spec.uri, &spec.predicates, &spec.filters));
-    specs.iter().map(|spec| blake3::hash(outline(spec).as_bytes())).collect()
+    let outline = |spec: &RouteSpec| {
+        format!(
+            "{:?}",
+            (&spec.id, &spec.uri, &spec.predicates, &spec.filters)
+        )
+    };
+    specs
+        .iter()
+        .map(|spec| blake3::hash(outline(spec).as_bytes()))
+        .collect()
 }

@@ -13,37 +13,70 @@ const RESTRICTIONS: [&str; 5] = ["allow", "deny", "audiences", "issuer", "scopes
 
 /// A profile or an import that has its own list must not switch a guard off by accident.
 pub fn check_replaced(routes: &Routes, acknowledged: &[String], report: &Report) {
-    let defaults: Vec<_> = routes.leading_filters.iter().chain(&routes.interleaved_filters).collect();
+    let defaults: Vec<_> = routes
+        .leading_filters
+        .iter()
+        .chain(&routes.interleaved_filters)
+        .collect();
     let compare = |list: &str, earlier: &Call, line: u32, running: &[&Call]| {
         if acknowledged.iter().any(|name| same_name(name, list)) {
             return;
         }
-        let Some((is_error, loss)) = loss_of(earlier, running) else { return };
+        let Some((is_error, loss)) = loss_of(earlier, running) else {
+            return;
+        };
         let place = report.place(earlier.line, line);
-        let message = format!("these `{list}` replace an earlier list, so `{}` on {place} {loss}", earlier.shown_name);
-        let mut problem = if is_error { report.error(line, message) } else { report.warning(line, message) };
+        let message = format!(
+            "these `{list}` replace an earlier list, so `{}` on {place} {loss}",
+            earlier.shown_name
+        );
+        let mut problem = if is_error {
+            report.error(line, message)
+        } else {
+            report.warning(line, message)
+        };
         problem.hint(format!("repeat it here, or add `acknowledge: [{list}]`"));
     };
     for replaced in &routes.replaced_filters {
-        compare("default-filters", &replaced.earlier, replaced.line, &defaults);
+        compare(
+            "default-filters",
+            &replaced.earlier,
+            replaced.line,
+            &defaults,
+        );
     }
     if routes.replaced_routes.is_empty() {
         return;
     }
     let by_id: AHashMap<_, _> = routes.specs.iter().map(|spec| (&spec.id, spec)).collect();
     let is_open = |spec: &RouteSpec| {
-        !spec.filters.iter().chain(defaults.iter().copied()).any(|call| filter::restricts(&call.name))
+        !spec
+            .filters
+            .iter()
+            .chain(defaults.iter().copied())
+            .any(|call| filter::restricts(&call.name))
     };
     let has_open_route = routes.specs.iter().any(is_open);
     for replaced in &routes.replaced_routes {
         // The requests of a route that has gone may reach any other.
         let running: Vec<_> = match by_id.get(&replaced.earlier.id) {
-            Some(successor) => successor.filters.iter().chain(defaults.iter().copied()).collect(),
+            Some(successor) => successor
+                .filters
+                .iter()
+                .chain(defaults.iter().copied())
+                .collect(),
             None if has_open_route => Vec::new(),
             None => continue,
         };
-        for guard in replaced.earlier.filters.iter().filter(|call| filter::restricts(&call.name)) {
-            report.in_route(&replaced.earlier.id, || compare("routes", guard, replaced.line, &running));
+        for guard in replaced
+            .earlier
+            .filters
+            .iter()
+            .filter(|call| filter::restricts(&call.name))
+        {
+            report.in_route(&replaced.earlier.id, || {
+                compare("routes", guard, replaced.line, &running)
+            });
         }
     }
 }
@@ -51,7 +84,10 @@ pub fn check_replaced(routes: &Routes, acknowledged: &[String], report: &Report)
 /// What becomes of a filter when those that are `running` take its place, and whether that is an error.
 fn loss_of(earlier: &Call, running: &[&Call]) -> Option<(bool, String)> {
     let is_guard = filter::restricts(&earlier.name);
-    let successors: Vec<_> = running.iter().filter(|call| same_name(&call.name, &earlier.name)).collect();
+    let successors: Vec<_> = running
+        .iter()
+        .filter(|call| same_name(&call.name, &earlier.name))
+        .collect();
     if successors.is_empty() {
         return Some((is_guard, "would not run".to_owned()));
     }
@@ -59,25 +95,44 @@ fn loss_of(earlier: &Call, running: &[&Call]) -> Option<(bool, String)> {
         return None;
     }
     let has = |call: &Call, argument: &str| {
-        let is_allow_list = argument == "allow" && same_name(&call.name, IP_FILTER.name) && call.has_shortcut_pieces();
+        let is_allow_list = argument == "allow"
+            && same_name(&call.name, IP_FILTER.name)
+            && call.has_shortcut_pieces();
         is_allow_list || call.shown_argument(argument).is_some()
     };
-    let is_lost = |argument: &&str| has(earlier, argument) && !successors.iter().any(|call| has(call, argument));
+    let is_lost = |argument: &&str| {
+        has(earlier, argument) && !successors.iter().any(|call| has(call, argument))
+    };
     if let Some(argument) = RESTRICTIONS.into_iter().find(is_lost) {
         return Some((true, format!("would lose its `{argument}`")));
     }
     let exceptions = earlier.shown_argument("except");
-    let has_others = |call: &&&Call| call.shown_argument("except").is_some_and(|own| Some(own) != exceptions);
-    successors.iter().all(has_others).then(|| (false, "would get another `except`".to_owned()))
+    let has_others = |call: &&&Call| {
+        call.shown_argument("except")
+            .is_some_and(|own| Some(own) != exceptions)
+    };
+    successors
+        .iter()
+        .all(has_others)
+        .then(|| (false, "would get another `except`".to_owned()))
 }
 
 /// Reports each route that an earlier one with a plain prefix, such as `/**`, hides from every request, if it is an included
 /// route, whose author may not see the other, or a guard behind a route that has none. A shared route cannot make the
 /// file wrong, so it gets a warning.
-pub fn check_shadows<'a>(routes: &[Route], specs: impl Iterator<Item = &'a RouteSpec>, report: &Report) {
-    let specs: AHashMap<_, _> = specs.map(|spec| ((spec.id.as_str(), spec.is_shared), spec)).collect();
+pub fn check_shadows<'a>(
+    routes: &[Route],
+    specs: impl Iterator<Item = &'a RouteSpec>,
+    report: &Report,
+) {
+    let specs: AHashMap<_, _> = specs
+        .map(|spec| ((spec.id.as_str(), spec.is_shared), spec))
+        .collect();
     for (route, earlier) in shadows(routes) {
-        let Some(spec) = specs.get(&(route.description.route_id.as_str(), route.description.is_shared)) else {
+        let Some(spec) = specs.get(&(
+            route.description.route_id.as_str(),
+            route.description.is_shared,
+        )) else {
             continue;
         };
         report.in_route(&spec.id, || {
@@ -85,8 +140,11 @@ pub fn check_shadows<'a>(routes: &[Route], specs: impl Iterator<Item = &'a Route
                 return;
             }
             let message = shadow_message(earlier);
-            let mut problem =
-                if spec.is_shared { report.warning(spec.line, message) } else { report.error(spec.line, message) };
+            let mut problem = if spec.is_shared {
+                report.warning(spec.line, message)
+            } else {
+                report.error(spec.line, message)
+            };
             problem.hint(SHADOW_HINT);
         });
     }
@@ -95,15 +153,22 @@ pub fn check_shadows<'a>(routes: &[Route], specs: impl Iterator<Item = &'a Route
 const SHADOW_HINT: &str = "give this route a lower `order`, or the other a higher one";
 
 fn shadow_message(earlier: &Route) -> String {
-    format!("no request can reach it, because `{}` comes first and takes all its paths", earlier.description.route_id)
+    format!(
+        "no request can reach it, because `{}` comes first and takes all its paths",
+        earlier.description.route_id
+    )
 }
 
 /// Why one of the wanted routes would guard nothing, if that is so.
 pub fn why_shadowed(routes: &[Route], is_wanted: impl Fn(&str) -> bool) -> Option<String> {
-    let (route, earlier) = shadows(routes)
-        .into_iter()
-        .find(|(route, earlier)| route.is_unguarded_by(earlier) && is_wanted(&route.description.route_id))?;
-    Some(format!("route `{}`: {}; {SHADOW_HINT}", route.description.route_id, shadow_message(earlier)))
+    let (route, earlier) = shadows(routes).into_iter().find(|(route, earlier)| {
+        route.is_unguarded_by(earlier) && is_wanted(&route.description.route_id)
+    })?;
+    Some(format!(
+        "route `{}`: {}; {SHADOW_HINT}",
+        route.description.route_id,
+        shadow_message(earlier)
+    ))
 }
 
 impl Route {
@@ -117,13 +182,17 @@ fn shadows(routes: &[Route]) -> Vec<(&Route, &Route)> {
     let mut prefixes: AHashMap<Vec<Option<&str>>, &Route> = AHashMap::new();
     let mut found = Vec::new();
     for route in routes {
-        let shapes = route.predicates.iter().find_map(|predicate| match predicate.clue()? {
-            Clue::Paths(shapes) => Some(shapes),
-            _ => None,
-        });
+        let shapes = route
+            .predicates
+            .iter()
+            .find_map(|predicate| match predicate.clue()? {
+                Clue::Paths(shapes) => Some(shapes),
+                _ => None,
+            });
         let shapes = shapes.unwrap_or_else(|| vec![Vec::new()]);
-        let hiders =
-            shapes.iter().map(|shape| (0..=shape.len()).find_map(|length| prefixes.get(&shape[..length]).copied()));
+        let hiders = shapes.iter().map(|shape| {
+            (0..=shape.len()).find_map(|length| prefixes.get(&shape[..length]).copied())
+        });
         if let Some(&[earlier, ..]) = hiders.collect::<Option<Vec<_>>>().as_deref() {
             found.push((route, earlier));
         } else if route.is_settled_by_index {

@@ -36,23 +36,60 @@ fn survey(file: String) -> Result<Survey, Rejected> {
 /// The predicates, and the filters.
 fn catalog() -> Result<[Vec<Entry>; 2], Rejected> {
     let entry = |place: &str, name, shortcut, summary, example: &'static str| {
-        let item = if example.starts_with('{') { example.to_owned() } else { format!("'{example}'") };
+        let item = if example.starts_with('{') {
+            example.to_owned()
+        } else {
+            format!("'{example}'")
+        };
         let file = format!("{SAMPLE_VALUES}\nroutes: [{{uri: 'no://op', {place}: [{item}]}}]");
-        Ok(Entry { name, shortcut, summary, example, survey: survey(file)? })
+        Ok(Entry {
+            name,
+            shortcut,
+            summary,
+            example,
+            survey: survey(file)?,
+        })
     };
-    let predicates =
-        PREDICATES.iter().map(|row| entry("predicates", row.kind.name, row.kind.shortcut, row.summary, row.example));
-    let filters = FILTERS.iter().map(|row| {
-        entry("predicates: ['Path=/{id}'], filters", row.kind.name, row.kind.shortcut, row.summary, row.example)
+    let predicates = PREDICATES.iter().map(|row| {
+        entry(
+            "predicates",
+            row.kind.name,
+            row.kind.shortcut,
+            row.summary,
+            row.example,
+        )
     });
-    Ok([predicates.collect::<Result<_, _>>()?, filters.collect::<Result<_, _>>()?])
+    let filters = FILTERS.iter().map(|row| {
+        entry(
+            "predicates: ['Path=/{id}'], filters",
+            row.kind.name,
+            row.kind.shortcut,
+            row.summary,
+            row.example,
+        )
+    });
+    Ok([
+        predicates.collect::<Result<_, _>>()?,
+        filters.collect::<Result<_, _>>()?,
+    ])
 }
 
 pub fn reference() -> Result<String, Rejected> {
     let mut page = "# Reference\n\n`tidegate reference` prints this page. Arguments in bold make up the shortcut, in that order.\n".to_owned();
     for (title, entries) in ["Predicates", "Filters"].into_iter().zip(catalog()?) {
-        write!(page, "\n## {title}\n\n| Name | Meaning | Arguments | Example |\n|---|---|---|---|\n").ok();
-        for Entry { name, shortcut, summary, example, survey } in &entries {
+        write!(
+            page,
+            "\n## {title}\n\n| Name | Meaning | Arguments | Example |\n|---|---|---|---|\n"
+        )
+        .ok();
+        for Entry {
+            name,
+            shortcut,
+            summary,
+            example,
+            survey,
+        } in &entries
+        {
             let mut seen = match *shortcut {
                 Shortcut::InOrder(names) => names.to_vec(),
                 Shortcut::List { name, flag } => [name].into_iter().chain(flag).collect(),
@@ -63,8 +100,13 @@ pub fn reference() -> Result<String, Rejected> {
                     arguments.push(seen.push_mut(argument).to_string());
                 }
             }
-            writeln!(page, "| `{name}` | {summary} | {} | `{}` |", arguments.join(", "), example.replace('|', "\\|"))
-                .ok();
+            writeln!(
+                page,
+                "| `{name}` | {summary} | {} | `{}` |",
+                arguments.join(", "),
+                example.replace('|', "\\|")
+            )
+            .ok();
         }
     }
     Ok(page)
@@ -75,7 +117,11 @@ pub fn json_schema() -> Result<Value, Rejected> {
     let (survey, [predicates, filters]) = (survey(SAMPLE.to_owned())?, catalog()?);
     let mut schema = keys_of(&survey, "");
     let mut service = keys_of(&survey, "services.NAME");
-    for (key, described) in keys_of(&survey, "services.SHARDED")["properties"].as_object().into_iter().flatten() {
+    for (key, described) in keys_of(&survey, "services.SHARDED")["properties"]
+        .as_object()
+        .into_iter()
+        .flatten()
+    {
         if described.to_string().len() > service["properties"][key].to_string().len()
             || service["properties"][key].is_null()
         {
@@ -99,7 +145,8 @@ pub fn json_schema() -> Result<Value, Rejected> {
         json!({"additionalProperties": keys_of(&survey, "admin.tokens.NAME")});
     properties["spring"]["properties"]["cloud"]["properties"]["gateway"] =
         json!({"properties": {"routes": list_of("route"), "default-filters": list_of("filter")}});
-    let definitions = json!({"route": route, "predicate": call_of(&predicates), "filter": call_of(&filters)});
+    let definitions =
+        json!({"route": route, "predicate": call_of(&predicates), "filter": call_of(&filters)});
     Ok(
         json!({"$schema": "http://json-schema.org/draft-07/schema#", "title": "Tidegate", "type": "object", "properties": properties, "definitions": definitions}),
     )
@@ -110,10 +157,15 @@ fn keys_of(survey: &Survey, title: &str) -> Value {
     let describe = |(key, expected): (&String, &Option<String>)| {
         let mut described = keys_of(survey, format!("{title}.{key}").trim_start_matches('.'));
         if let Some(expected) = expected {
-            let choices: Vec<_> = expected.split(", ").flat_map(|part| part.split(" or ")).collect();
+            let choices: Vec<_> = expected
+                .split(", ")
+                .flat_map(|part| part.split(" or "))
+                .collect();
             if choices.len() > 1 && !choices.concat().contains(' ') {
-                described["examples"] =
-                    choices.iter().map(|choice| choice.parse::<bool>().map_or(json!(choice), Value::Bool)).collect();
+                described["examples"] = choices
+                    .iter()
+                    .map(|choice| choice.parse::<bool>().map_or(json!(choice), Value::Bool))
+                    .collect();
             }
             described["description"] = expected.as_str().into();
         } else if ["instances", "shards", "migrate"].contains(&&**key) {
@@ -121,14 +173,25 @@ fn keys_of(survey: &Survey, title: &str) -> Value {
         }
         (key.clone(), described)
     };
-    survey.get(title).map_or(json!({}), |keys| json!({"properties": keys.iter().map(describe).collect::<Map<_, _>>()}))
+    survey.get(title).map_or(
+        json!({}),
+        |keys| json!({"properties": keys.iter().map(describe).collect::<Map<_, _>>()}),
+    )
 }
 
 /// A shortcut, or a name with its arguments.
 fn call_of(entries: &[Entry]) -> Value {
-    let shortcuts: Vec<_> =
-        entries.iter().map(|entry| entry.example).filter(|example| !example.starts_with('{')).collect();
-    let with_arguments = |Entry { name, summary, survey, .. }: &Entry| json!({"if": {"required": ["name"], "properties": {"name": {"const": name}}}, "then": {"description": summary, "properties": {"args": keys_of(survey, name)}}});
+    let shortcuts: Vec<_> = entries
+        .iter()
+        .map(|entry| entry.example)
+        .filter(|example| !example.starts_with('{'))
+        .collect();
+    let with_arguments = |Entry {
+                              name,
+                              summary,
+                              survey,
+                              ..
+                          }: &Entry| json!({"if": {"required": ["name"], "properties": {"name": {"const": name}}}, "then": {"description": summary, "properties": {"args": keys_of(survey, name)}}});
     let names: Vec<_> = entries.iter().map(|entry| entry.name).collect();
     let expanded = json!({"type": "object", "required": ["name"], "properties": {"name": {"examples": names}, "args": {}}, "allOf": entries.iter().map(with_arguments).collect::<Value>()});
     json!({"anyOf": [{"type": "string", "examples": shortcuts}, expanded]})

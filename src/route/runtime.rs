@@ -12,7 +12,7 @@ use crate::redis::RedisSettings;
 use crate::retained::Retained;
 use crate::store::{Database, DatabaseSettings};
 use crate::telemetry::{RouteMeter, TraceSettings};
-use crate::upstream::{Instances, Rehearsal};
+use crate::upstream::{DryRun, Instances};
 
 #[derive(Clone, PartialEq)]
 pub struct Startup {
@@ -56,11 +56,20 @@ impl Startup {
             ("redis", self.state.redis != other.state.redis),
             ("limits", self.state.limits != other.state.limits),
             ("database", self.state.database != other.state.database),
-            ("shared-routes", self.takes_shared_routes != other.takes_shared_routes),
+            (
+                "shared-routes",
+                self.takes_shared_routes != other.takes_shared_routes,
+            ),
             ("ids", self.state.ids != other.state.ids),
-            ("shortlinks", self.state.link_cache != other.state.link_cache),
+            (
+                "shortlinks",
+                self.state.link_cache != other.state.link_cache,
+            ),
         ];
-        sections.into_iter().filter_map(|(name, changed)| changed.then_some(name)).collect()
+        sections
+            .into_iter()
+            .filter_map(|(name, changed)| changed.then_some(name))
+            .collect()
     }
 }
 
@@ -70,7 +79,7 @@ pub struct Runtime {
     pub database: Arc<Database>,
     pub ids: Arc<Ids>,
     pub links: Arc<LinkService>,
-    pub(super) rehearsal: Option<Arc<Rehearsal>>,
+    pub(super) dry_run: Option<Arc<DryRun>>,
     pub(super) verifiers: Verifiers,
     meters: Retained<String, RouteMeter>,
 }
@@ -79,21 +88,41 @@ impl Runtime {
     /// Opens no file and no socket.
     pub(super) fn new(settings: StateSettings) -> Self {
         let protection = Protection::new(settings.limits, settings.redis);
-        let database = Arc::new(Database::new(settings.database, protection.limits.redis.clone()));
+        let database = Arc::new(Database::new(
+            settings.database,
+            protection.limits.redis.clone(),
+        ));
         let ids = Arc::new(Ids::new(settings.ids, database.clone()));
-        let links = Arc::new(LinkService::new(settings.link_cache, database.clone(), ids.clone()));
-        let (instances, rehearsal, verifiers, meters) = Default::default();
-        Self { protection, instances, database, ids, links, rehearsal, verifiers, meters }
+        let links = Arc::new(LinkService::new(
+            settings.link_cache,
+            database.clone(),
+            ids.clone(),
+        ));
+        let (instances, dry_run, verifiers, meters) = Default::default();
+        Self {
+            protection,
+            instances,
+            database,
+            ids,
+            links,
+            dry_run,
+            verifiers,
+            meters,
+        }
     }
 
     /// One that reaches nothing outside the process, and writes down the calls that it would make.
-    pub fn rehearsing(calls: Arc<Rehearsal>) -> Self {
+    pub fn rehearsing(calls: Arc<DryRun>) -> Self {
         let report = Report::new("");
         let nothing = Section::empty("", 0, &report);
-        Self { rehearsal: Some(calls), ..Self::new(StateSettings::read(&nothing, &nothing)) }
+        Self {
+            dry_run: Some(calls),
+            ..Self::new(StateSettings::read(&nothing, &nothing))
+        }
     }
 
     pub(super) fn meter(&self, route: &str) -> Arc<RouteMeter> {
-        self.meters.get_or_insert_with(route.to_owned(), || RouteMeter::new(route))
+        self.meters
+            .get_or_insert_with(route.to_owned(), || RouteMeter::new(route))
     }
 }

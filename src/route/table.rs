@@ -14,13 +14,15 @@ use crate::config::{Files, NamedToken, RequestSettings, Secrets};
 use crate::filter::cors::Cors;
 use crate::filter::limit::Rule;
 use crate::links::Policy;
-use crate::message::{BoxFuture, Failure, Filter, Next, Outcome, Principal, Request, Router, Target, Variable, path};
+use crate::message::{
+    BoxFuture, Failure, Filter, Next, Outcome, Principal, Request, Router, Target, Variable, path,
+};
 use crate::predicate::Predicate;
 use crate::telemetry::RouteMeter;
 use crate::upstream::Services;
 use crate::wire::ServerTls;
 
-const MOST_FORWARDS: u8 = 16;
+const MAX_FORWARDS: u8 = 16;
 
 pub struct Table {
     pub routes: Vec<Route>,
@@ -88,13 +90,22 @@ impl Route {
 
     /// The first predicate that is not true, as it is written.
     pub fn first_miss(&self, request: &Request) -> Option<&str> {
-        let position =
-            self.predicates.iter().position(|predicate| predicate.test(request, &mut Vec::new()) != Ok(true))?;
-        self.description.predicates.get(position).map(String::as_str)
+        let position = self
+            .predicates
+            .iter()
+            .position(|predicate| predicate.test(request, &mut Vec::new()) != Ok(true))?;
+        self.description
+            .predicates
+            .get(position)
+            .map(String::as_str)
     }
 
     /// Fails if a predicate cannot tell, and no other rules the request out.
-    pub fn matches(&self, request: &Request, captures: &mut Vec<Variable>) -> Result<bool, Failure> {
+    pub fn matches(
+        &self,
+        request: &Request,
+        captures: &mut Vec<Variable>,
+    ) -> Result<bool, Failure> {
         let mut result = Ok(true);
         for predicate in &self.predicates {
             match predicate.test(request, captures) {
@@ -125,7 +136,11 @@ impl Table {
         let position = self.index.find(request, |position| {
             let route = &self.routes[position as usize];
             trial.clear();
-            let matched = if route.is_settled_by_index { Ok(true) } else { route.matches(request, &mut trial) };
+            let matched = if route.is_settled_by_index {
+                Ok(true)
+            } else {
+                route.matches(request, &mut trial)
+            };
             if matched == Ok(false) {
                 return false;
             }
@@ -136,7 +151,12 @@ impl Table {
     }
 
     /// Some backends read an escaped slash as a slash, and would then serve a path that another route protects.
-    fn check_other_reading(&self, position: usize, other_path: &str, request: &mut Request) -> Result<(), Failure> {
+    fn check_other_reading(
+        &self,
+        position: usize,
+        other_path: &str,
+        request: &mut Request,
+    ) -> Result<(), Failure> {
         let own_uri = request.uri.clone();
         request.set_path(other_path)?;
         let found = self.first_match(request);
@@ -152,7 +172,11 @@ impl Table {
             Ordering::Less => other.is_restricted || other.may_refuse,
             Ordering::Greater => other.is_restricted,
         };
-        if is_protected { Err(Failure::BadPath) } else { Ok(()) }
+        if is_protected {
+            Err(Failure::BadPath)
+        } else {
+            Ok(())
+        }
     }
 
     /// The route that answers a CORS preflight: the one that the request it asks about would take.
@@ -171,37 +195,54 @@ impl Table {
 
     /// The outcome of a request that was given no route, for this reason.
     pub fn answer_unrouted(&self, failure: Failure, request: &mut Request) -> Outcome {
-        let cors = self.unrouted_cors.as_ref().filter(|_| failure == Failure::NoRoute);
-        cors.and_then(|cors| cors.answer_unrouted(request)).unwrap_or(Err(failure))
+        let cors = self
+            .unrouted_cors
+            .as_ref()
+            .filter(|_| failure == Failure::NoRoute);
+        cors.and_then(|cors| cors.answer_unrouted(request))
+            .unwrap_or(Err(failure))
     }
 
     pub fn chain<'a>(&'a self, route: &'a Route) -> Next<'a> {
-        Next { filters: &route.filters, target: &*route.target, router: self }
+        Next {
+            filters: &route.filters,
+            target: &*route.target,
+            router: self,
+        }
     }
 
     pub fn has_open_locator(&self) -> bool {
-        self.located.as_ref().is_some_and(|located| !located.is_guarded)
+        self.located
+            .as_ref()
+            .is_some_and(|located| !located.is_guarded)
     }
 
     /// True once for each change to the routes that the locator calls for.
     pub fn needs_relocating(&self, runtime: &Runtime) -> bool {
-        self.located.as_ref().is_some_and(|located| located.has_changed(runtime))
+        self.located
+            .as_ref()
+            .is_some_and(|located| located.has_changed(runtime))
     }
 
     /// The callers that have this API key, on any route.
     pub fn key_holders(&self, key: &str) -> Vec<Arc<Principal>> {
-        self.api_keys.iter().filter_map(|accounts| accounts.with_key(key.as_bytes())).collect()
+        self.api_keys
+            .iter()
+            .filter_map(|accounts| accounts.with_key(key.as_bytes()))
+            .collect()
     }
 
     pub fn route(&self, id: &str) -> Option<&Route> {
-        self.routes.iter().find(|route| route.description.route_id == id)
+        self.routes
+            .iter()
+            .find(|route| route.description.route_id == id)
     }
 }
 
 impl Router for Table {
     fn forward<'a>(&'a self, path: &'a str, request: &'a mut Request) -> BoxFuture<'a, Outcome> {
         Box::pin(async move {
-            if request.ctx.forwards == MOST_FORWARDS {
+            if request.ctx.forwards == MAX_FORWARDS {
                 return Err(Failure::ForwardLoop);
             }
             request.ctx.forwards += 1;
@@ -209,7 +250,12 @@ impl Router for Table {
             request.ctx.forwarded_uri = Some(request.uri.clone());
             request.headers.remove(http::header::ORIGIN);
             let route = self.find(request)?;
-            Next { filters: &route.own_filters, ..self.chain(route) }.run(request).await
+            Next {
+                filters: &route.own_filters,
+                ..self.chain(route)
+            }
+            .run(request)
+            .await
         })
     }
 }

@@ -13,7 +13,9 @@ use super::exchange;
 use crate::gateway::Gateway;
 use crate::message::Peer;
 use crate::telemetry::metrics::{CONNECTIONS, CONNECTIONS_REFUSED};
-use crate::wire::{self, Accepted, Ingress, Protocol, Stream, Tcp, Transport, http1, http2, proxy_protocol};
+use crate::wire::{
+    self, Accepted, Ingress, Protocol, Stream, Tcp, Transport, http1, http2, proxy_protocol,
+};
 
 const BUSY: &[u8] =
     b"HTTP/1.1 503 Service Unavailable\r\nRetry-After: 1\r\nContent-Length: 0\r\nConnection: close\r\n\r\n";
@@ -26,7 +28,11 @@ pub struct Shared {
 
 impl Shared {
     pub fn new(gateway: Arc<Gateway>, ingress: Ingress) -> Self {
-        Self { gateway, ingress, has_warned_of_proxy_header: AtomicBool::new(false) }
+        Self {
+            gateway,
+            ingress,
+            has_warned_of_proxy_header: AtomicBool::new(false),
+        }
     }
 }
 
@@ -62,10 +68,18 @@ impl ServerApp for Connections {
         let _open = Open::new();
         let address = *stream.get_socket_digest()?.peer_addr()?.as_inet()?;
         let mut tcp = wire::tcp_of(stream)?;
-        let Some((_slot, descriptor)) = self.shared.ingress.connections.take().zip(wire::take_descriptor()) else {
+        let Some((_slot, descriptor)) = self
+            .shared
+            .ingress
+            .connections
+            .take()
+            .zip(wire::take_descriptor())
+        else {
             CONNECTIONS_REFUSED.inc();
             let refusal = if self.is_tls { b"" } else { BUSY };
-            tokio::time::timeout(Duration::from_millis(100), tcp.write_all(refusal)).await.ok();
+            tokio::time::timeout(Duration::from_millis(100), tcp.write_all(refusal))
+                .await
+                .ok();
             return None;
         };
         // Polled once, this wakes the task when the drain begins, at no cost to each request.
@@ -75,11 +89,21 @@ impl ServerApp for Connections {
 
         let settings = &self.shared.ingress.settings;
         let (stream, peer) = if self.is_tls || settings.takes_proxy_header {
-            Box::pin(tokio::time::timeout(settings.header_timeout, self.handshake(tcp, address))).await.ok()??
+            Box::pin(tokio::time::timeout(
+                settings.header_timeout,
+                self.handshake(tcp, address),
+            ))
+            .await
+            .ok()??
         } else {
             (Stream::Plain(tcp), Peer::new(address, false))
         };
-        self.serve(Accepted::new(Transport::new(stream, descriptor), peer, &self.shared.ingress)).await;
+        self.serve(Accepted::new(
+            Transport::new(stream, descriptor),
+            peer,
+            &self.shared.ingress,
+        ))
+        .await;
         None
     }
 }
@@ -89,19 +113,34 @@ impl Connections {
     async fn handshake(&self, mut tcp: Tcp, address: SocketAddr) -> Option<(Stream, Peer)> {
         let gateway = &self.shared.gateway;
         let mut peer = Peer::new(address, self.is_tls);
-        if self.shared.ingress.settings.takes_proxy_header && gateway.table().settings.trusts(peer.address.ip()) {
-            match proxy_protocol::read(&mut tcp).await.inspect_err(|error| self.warn_of(error, address)).ok()? {
+        if self.shared.ingress.settings.takes_proxy_header
+            && gateway.table().settings.trusts(peer.address.ip())
+        {
+            match proxy_protocol::read(&mut tcp)
+                .await
+                .inspect_err(|error| self.warn_of(error, address))
+                .ok()?
+            {
                 Some(client) => peer = Peer::new(client, self.is_tls),
                 None => peer.is_anonymous = true,
             }
         }
-        let stream = if self.is_tls { gateway.tls.load_full()?.accept(tcp).await? } else { Stream::Plain(tcp) };
+        let stream = if self.is_tls {
+            gateway.tls.load_full()?.accept(tcp).await?
+        } else {
+            Stream::Plain(tcp)
+        };
         Some((stream, peer))
     }
 
     fn warn_of(&self, error: &anyhow::Error, address: SocketAddr) {
         let is_bare_connect = error.is::<proxy_protocol::Closed>() || error.is::<std::io::Error>();
-        if !is_bare_connect && !self.shared.has_warned_of_proxy_header.swap(true, Ordering::Relaxed) {
+        if !is_bare_connect
+            && !self
+                .shared
+                .has_warned_of_proxy_header
+                .swap(true, Ordering::Relaxed)
+        {
             log::warn!(
                 "{} is a trusted proxy, so its connections must begin with a PROXY header, but {error}",
                 address.ip()

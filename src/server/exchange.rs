@@ -26,7 +26,9 @@ pub async fn run(gateway: &Gateway, client: &mut impl Downstream, incoming: &mut
         None => match gateway.route(&table, request) {
             Ok(route) => {
                 meter = &route.meter;
-                client.unless_gone(pin!(table.chain(route).run(request))).await
+                client
+                    .unless_gone(pin!(table.chain(route).run(request)))
+                    .await
             }
             Err(failure) => table.answer_unrouted(failure, request),
         },
@@ -42,7 +44,11 @@ pub async fn run(gateway: &Gateway, client: &mut impl Downstream, incoming: &mut
     let is_spring = table.is_spring;
     drop(table);
 
-    let mut ending = Ending { status: failure.map_or(response.status, Failure::status), failure, bytes: 0 };
+    let mut ending = Ending {
+        status: failure.map_or(response.status, Failure::status),
+        failure,
+        bytes: 0,
+    };
     if failure != Some(Failure::ClientGone) {
         let sent = client.send(&request.method, response).await;
         ending.bytes = sent.bytes;
@@ -55,7 +61,9 @@ pub async fn run(gateway: &Gateway, client: &mut impl Downstream, incoming: &mut
         meter.record_fallback(cause, &ending);
     }
     if is_spring {
-        meter.spring.record(&request.method, ending.status, request.ctx.started, took);
+        meter
+            .spring
+            .record(&request.method, ending.status, request.ctx.started, took);
     }
     if let Some(span) = span {
         trace::end(span, request, meter.route_id(), &ending);

@@ -23,7 +23,9 @@ fn bind(address: SocketAddr, joins_others: bool, is_only_v6: bool) -> std::io::R
 
 fn listen(socket: Socket) -> std::io::Result<TcpListener> {
     // Connections inherit these. Keep-alive is what ends a silent stream whose client has vanished.
-    socket.set_tcp_keepalive(&socket2::TcpKeepalive::new().with_time(std::time::Duration::from_mins(1)))?;
+    socket.set_tcp_keepalive(
+        &socket2::TcpKeepalive::new().with_time(std::time::Duration::from_mins(1)),
+    )?;
     socket.set_tcp_nodelay(true)?;
     socket.set_tcp_notsent_lowat(MAX_UNSENT)?;
     socket.listen(BACKLOG)?;
@@ -45,7 +47,9 @@ impl Ports {
     }
 
     pub fn open_one(&mut self, address: SocketAddr, setting: &str) -> anyhow::Result<TcpListener> {
-        self.open(address, None, false, setting)?.pop().context("no socket")
+        self.open(address, None, false, setting)?
+            .pop()
+            .context("no socket")
     }
 
     /// At least one socket a worker, among which the kernel spreads connections evenly. None that is inherited is
@@ -57,8 +61,12 @@ impl Ports {
         is_only_v6: bool,
         setting: &str,
     ) -> anyhow::Result<Vec<TcpListener>> {
-        let mut sockets: Vec<_> =
-            self.inherited.extract_if(.., |socket| socket.local_addr().is_ok_and(|own| own == address)).collect();
+        let mut sockets: Vec<_> = self
+            .inherited
+            .extract_if(.., |socket| {
+                socket.local_addr().is_ok_and(|own| own == address)
+            })
+            .collect();
         let mut fill = || {
             if sockets.is_empty() {
                 // Bound without `SO_REUSEPORT`, so that it fails if another gateway holds the port.
@@ -69,7 +77,9 @@ impl Ports {
             while sockets.len() < workers.unwrap_or(1) {
                 sockets.push(listen(bind(sockets[0].local_addr()?, true, is_only_v6)?)?);
             }
-            sockets.iter().try_for_each(|socket| socket.try_clone().map(|copy| self.in_use.push(copy)))
+            sockets
+                .iter()
+                .try_for_each(|socket| socket.try_clone().map(|copy| self.in_use.push(copy)))
         };
         fill().with_context(|| format!("cannot listen on {address} (set by `{setting}`)"))?;
         Ok(sockets)

@@ -11,12 +11,13 @@ use std::time::Duration;
 
 use anyhow::{Context, ensure};
 use rustix::net::{
-    RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SendAncillaryBuffer, SendAncillaryMessage, SendFlags,
+    RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SendAncillaryBuffer,
+    SendAncillaryMessage, SendFlags,
 };
 use tokio::io::{AsyncReadExt, AsyncWriteExt, Interest};
 use tokio::net::{UnixListener, UnixStream};
 
-const PATIENCE: Duration = Duration::from_secs(10);
+const TIMEOUT: Duration = Duration::from_secs(10);
 
 fn meeting_place(address: SocketAddr) -> String {
     format!("\0tidegate {address}")
@@ -24,7 +25,9 @@ fn meeting_place(address: SocketAddr) -> String {
 
 /// Anyone can reach an abstract socket, so each side looks at who the other is.
 fn is_same_user(other: &UnixStream) -> bool {
-    other.peer_cred().is_ok_and(|other| other.uid() == rustix::process::geteuid().as_raw())
+    other
+        .peer_cred()
+        .is_ok_and(|other| other.uid() == rustix::process::geteuid().as_raw())
 }
 
 /// The other process of a takeover.
@@ -33,13 +36,25 @@ pub struct Other(UnixStream);
 impl Other {
     /// Asks the gateway that listens on `address` for all its sockets.
     pub async fn take_sockets(address: SocketAddr) -> anyhow::Result<(Self, Vec<TcpListener>)> {
-        let nobody =
-            || format!("no gateway on {address} can be taken over; there is none, or it is in a takeover already");
-        let (old, mut sockets) =
-            (Self(UnixStream::connect(meeting_place(address)).await.with_context(nobody)?), Vec::new());
-        ensure!(is_same_user(&old.0), "the gateway on {address} runs as another user");
-        while let Some(socket) =
-            tokio::time::timeout(PATIENCE, old.receive()).await.with_context(nobody)?.with_context(nobody)?
+        let nobody = || {
+            format!(
+                "no gateway on {address} can be taken over; there is none, or it is in a takeover already"
+            )
+        };
+        let old = Self(
+            UnixStream::connect(meeting_place(address))
+                .await
+                .with_context(nobody)?,
+        );
+        let mut sockets = Vec::new();
+        ensure!(
+            is_same_user(&old.0),
+            "the gateway on {address} runs as another user"
+        );
+        while let Some(socket) = tokio::time::timeout(TIMEOUT, old.receive())
+            .await
+            .with_context(nobody)?
+            .with_context(nobody)?
         {
             sockets.push(socket);
         }
@@ -50,14 +65,23 @@ impl Other {
         let receive = || {
             let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
             let mut control = RecvAncillaryBuffer::new(&mut space);
-            if rustix::net::recvmsg(&self.0, &mut [IoSliceMut::new(&mut [0])], &mut control, RecvFlags::CMSG_CLOEXEC)?
-                .bytes
+            if rustix::net::recvmsg(
+                &self.0,
+                &mut [IoSliceMut::new(&mut [0])],
+                &mut control,
+                RecvFlags::CMSG_CLOEXEC,
+            )?
+            .bytes
                 == 0
             {
                 return Err(std::io::ErrorKind::UnexpectedEof.into());
             }
             let socket = control.drain().find_map(|message| {
-                if let RecvAncillaryMessage::ScmRights(mut all) = message { all.next() } else { None }
+                if let RecvAncillaryMessage::ScmRights(mut all) = message {
+                    all.next()
+                } else {
+                    None
+                }
             });
             Ok(socket.map(TcpListener::from))
         };
@@ -68,11 +92,18 @@ impl Other {
     pub async fn give_sockets(&mut self, sockets: &[TcpListener]) -> bool {
         for socket in sockets.iter().map(Some).chain([None]) {
             let send = || {
-                let (mut space, descriptor) =
-                    ([MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))], socket.map(AsFd::as_fd));
+                let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
+                let descriptor = socket.map(AsFd::as_fd);
                 let mut control = SendAncillaryBuffer::new(&mut space);
-                descriptor.inspect(|_| _ = control.push(SendAncillaryMessage::ScmRights(descriptor.as_slice())));
-                Ok(rustix::net::sendmsg(&self.0, &[IoSlice::new(&[0])], &mut control, SendFlags::NOSIGNAL)?)
+                descriptor.inspect(|_| {
+                    _ = control.push(SendAncillaryMessage::ScmRights(descriptor.as_slice()))
+                });
+                Ok(rustix::net::sendmsg(
+                    &self.0,
+                    &[IoSlice::new(&[0])],
+                    &mut control,
+                    SendFlags::NOSIGNAL,
+                )?)
             };
             if self.0.async_io(Interest::WRITABLE, send).await.is_err() {
                 return false;
@@ -108,7 +139,11 @@ pub async fn await_successor(address: SocketAddr) -> Other {
 pub fn start_successor() -> anyhow::Result<()> {
     let mut words = std::env::args_os().filter(|word| word != "--takeover");
     let mut command = std::process::Command::new(words.next().unwrap_or_default());
-    let mut successor = command.args(words).arg("--takeover").spawn().context("cannot start a new process")?;
+    let mut successor = command
+        .args(words)
+        .arg("--takeover")
+        .spawn()
+        .context("cannot start a new process")?;
     std::thread::Builder::new().spawn(move || successor.wait())?;
     Ok(())
 }

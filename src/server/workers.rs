@@ -43,14 +43,20 @@ pub struct Server {
 impl Server {
     pub fn bind(gateway: Arc<Gateway>, ports: &mut Ports) -> anyhow::Result<Self> {
         let settings = &gateway.startup.listen;
-        let workers =
-            settings.workers.or_else(|| std::thread::available_parallelism().ok()).map_or(1, NonZeroUsize::get);
+        let workers = settings
+            .workers
+            .or_else(|| std::thread::available_parallelism().ok())
+            .map_or(1, NonZeroUsize::get);
         let mut listeners: Vec<_> = (0..workers).map(|_| Vec::new()).collect();
-        let ips: Vec<_> = [settings.address.ip()].into_iter().chain(settings.other_addresses.clone()).collect();
+        let ips: Vec<_> = [settings.address.ip()]
+            .into_iter()
+            .chain(settings.other_addresses.clone())
+            .collect();
         let has_ipv4 = ips.iter().any(IpAddr::is_ipv4);
         let mut bind = |mut port, is_tls, setting| {
             for &ip in &ips {
-                let sockets = ports.open(SocketAddr::new(ip, port), Some(workers), has_ipv4, setting)?;
+                let sockets =
+                    ports.open(SocketAddr::new(ip, port), Some(workers), has_ipv4, setting)?;
                 // If the system picked the port, the other addresses get the same.
                 port = sockets[0].local_addr()?.port();
                 for (number, socket) in sockets.into_iter().enumerate() {
@@ -60,16 +66,35 @@ impl Server {
             anyhow::Ok(SocketAddr::new(ips[0], port))
         };
         let address = bind(settings.address.port(), settings.is_tls, "server.port")?;
-        let plain_address = settings.plain_port.map(|port| bind(port, false, "server.plain-port")).transpose()?;
+        let plain_address = settings
+            .plain_port
+            .map(|port| bind(port, false, "server.plain-port"))
+            .transpose()?;
 
         let spare = SPARE_DESCRIPTORS + SPARE_DESCRIPTORS_PER_WORKER * workers * ips.len();
         let descriptors = raise_descriptor_limit().saturating_sub(spare).max(16);
         DESCRIPTORS.set_limit(descriptors);
         // Each client may need a second descriptor for its upstream.
-        let max_connections = settings.max_connections.map_or(descriptors / 2, NonZeroUsize::get);
-        memory::set_budget(settings.max_buffer_memory.unwrap_or_else(default_buffer_memory));
-        let shared = Arc::new(Shared::new(gateway.clone(), Ingress::new(settings.clone(), max_connections)));
-        Ok(Self { address, plain_address, workers, listeners, shared, stop: watch::Sender::new(false) })
+        let max_connections = settings
+            .max_connections
+            .map_or(descriptors / 2, NonZeroUsize::get);
+        memory::set_budget(
+            settings
+                .max_buffer_memory
+                .unwrap_or_else(default_buffer_memory),
+        );
+        let shared = Arc::new(Shared::new(
+            gateway.clone(),
+            Ingress::new(settings.clone(), max_connections),
+        ));
+        Ok(Self {
+            address,
+            plain_address,
+            workers,
+            listeners,
+            shared,
+            stop: watch::Sender::new(false),
+        })
     }
 
     pub fn start(&mut self) -> std::io::Result<()> {
@@ -79,7 +104,9 @@ impl Server {
                 .enable_all()
                 .build()?;
             let work = work(listeners, self.shared.clone(), self.stop.subscribe());
-            std::thread::Builder::new().name(format!("worker-{number}")).spawn(move || runtime.block_on(work))?;
+            std::thread::Builder::new()
+                .name(format!("worker-{number}"))
+                .spawn(move || runtime.block_on(work))?;
         }
         Ok(())
     }
@@ -109,21 +136,45 @@ fn default_buffer_memory() -> usize {
 
 fn raise_descriptor_limit() -> usize {
     let hard = getrlimit(Resource::Nofile).maximum;
-    setrlimit(Resource::Nofile, Rlimit { current: hard, maximum: hard }).ok();
-    getrlimit(Resource::Nofile).current.map_or(usize::MAX, |limit| limit as usize)
+    setrlimit(
+        Resource::Nofile,
+        Rlimit {
+            current: hard,
+            maximum: hard,
+        },
+    )
+    .ok();
+    getrlimit(Resource::Nofile)
+        .current
+        .map_or(usize::MAX, |limit| limit as usize)
 }
 
 /// Never returns, since the thread's connections outlive its listener.
 async fn work(listeners: Vec<(TcpListener, bool)>, shared: Arc<Shared>, stop: ShutdownWatch) {
     let accept = |(listener, is_tls): (TcpListener, bool)| {
-        let (mut service, stop) =
-            (Service::new("gateway".to_owned(), Connections { shared: shared.clone(), is_tls }), stop.clone());
-        let address = listener.local_addr().map(|address| address.to_string()).unwrap_or_default();
+        let mut service = Service::new(
+            "gateway".to_owned(),
+            Connections {
+                shared: shared.clone(),
+                is_tls,
+            },
+        );
+        let stop = stop.clone();
+        let address = listener
+            .local_addr()
+            .map(|address| address.to_string())
+            .unwrap_or_default();
         // The sockets of `wire` do the buffering.
-        service.add_listener(ListenerConfig::tcp(address.clone()).l4_buffer(L4BufferSettings::unbuffered()));
+        service.add_listener(
+            ListenerConfig::tcp(address.clone()).l4_buffer(L4BufferSettings::unbuffered()),
+        );
         let mut descriptors = Fds::new();
         descriptors.add(address, listener.into_raw_fd());
-        async move { service.start_service(Some(Arc::new(descriptors.into())), stop, 1).await }
+        async move {
+            service
+                .start_service(Some(Arc::new(descriptors.into())), stop, 1)
+                .await
+        }
     };
     let accepting = futures_util::future::join_all(listeners.into_iter().map(accept));
     let sweep = async {

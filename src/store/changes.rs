@@ -21,19 +21,33 @@ pub struct Change {
 
 impl Session {
     pub async fn last_change(&mut self) -> Result<i64> {
-        Ok(self.number(sql!("SELECT max(serial_no) FROM link_changes")).await?.unwrap_or(0))
+        Ok(self
+            .number(sql!("SELECT max(serial_no) FROM link_changes"))
+            .await?
+            .unwrap_or(0))
     }
 
     /// Returns the entry's number. A file has one gateway, and so no log.
-    pub async fn log_change(&mut self, names: &[CompactString], settles: Option<i64>) -> Result<i64> {
+    pub async fn log_change(
+        &mut self,
+        names: &[CompactString],
+        settles: Option<i64>,
+    ) -> Result<i64> {
         if !self.is_shared() {
             return Ok(0);
         }
-        let (names, time) = (names.join(" "), jiff::Timestamp::now().as_millisecond());
+        let names = names.join(" ");
+        let time = jiff::Timestamp::now().as_millisecond();
         loop {
             let number = self.last_change().await? + 1;
             let row = bound![number, rand::random::<i64>(), time, settles, &names];
-            if self.try_insert("link_changes (serial_no, stamp, time, settles, link_names)", vec![row]).await? {
+            if self
+                .try_insert(
+                    "link_changes (serial_no, stamp, time, settles, link_names)",
+                    vec![row],
+                )
+                .await?
+            {
                 return Ok(number);
             }
         }
@@ -43,8 +57,17 @@ impl Session {
     pub async fn changes(&mut self, first: i64, limit: usize) -> Result<Vec<Change>> {
         let select = "SELECT serial_no, stamp, settles, link_names FROM link_changes WHERE serial_no >= ? ORDER BY serial_no LIMIT ?";
         self.all(sql!(select, first, limit), |row| {
-            let names = row.get::<&str>(3)?.split_whitespace().map(CompactString::from).collect();
-            Ok(Change { number: row.get(0)?, stamp: row.get(1)?, settles: row.get(2)?, names })
+            let names = row
+                .get::<&str>(3)?
+                .split_whitespace()
+                .map(CompactString::from)
+                .collect();
+            Ok(Change {
+                number: row.get(0)?,
+                stamp: row.get(1)?,
+                settles: row.get(2)?,
+                names,
+            })
         })
         .await
     }
@@ -57,7 +80,10 @@ impl Session {
         let lowest = || sql!("SELECT min(serial_no) FROM link_changes");
         let first = self.number(lowest()).await?.unwrap_or(0);
         let end = self.last_change().await?.min(first + 10_000);
-        let delete = format!("DELETE FROM link_changes WHERE serial_no < ? AND time < {} - ?", self.now());
+        let delete = format!(
+            "DELETE FROM link_changes WHERE serial_no < ? AND time < {} - ?",
+            self.now()
+        );
         self.execute(sql!(delete, end, KEPT_MS)).await?;
         Ok(self.number(lowest()).await? > Some(first))
     }

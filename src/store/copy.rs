@@ -20,8 +20,16 @@ const TABLES: [(&str, &str, &str); 6] = [
     ("id_counters", "name, next_id", "ti"),
     ("links", super::rows::COLUMNS, "itttiiiiitbtii"),
     ("link_claims", "claim, code, link_id", "bti"),
-    ("link_days", "link_id, code, day, writer, batch, pv, tally", "itiiiib"),
-    ("link_clicks", "link_id, code, number, time, address, user_agent, referrer, device", "itiitttt"),
+    (
+        "link_days",
+        "link_id, code, day, writer, batch, pv, tally",
+        "itiiiib",
+    ),
+    (
+        "link_clicks",
+        "link_id, code, number, time, address, user_agent, referrer, device",
+        "itiitttt",
+    ),
 ];
 
 /// How many rows a table has, and a sum of their hashes, which does not depend on their order.
@@ -38,7 +46,9 @@ impl Table {
     fn select(&self) -> Sql<'static> {
         let select = sql!(format!("SELECT {} FROM {}", self.columns, self.name));
         if self.name == "gateway_settings" {
-            select.and(" WHERE name NOT IN ", []).list([SCHEMA, IDENTITY, HISTORY])
+            select
+                .and(" WHERE name NOT IN ", [])
+                .list([SCHEMA, IDENTITY, HISTORY])
         } else {
             select
         }
@@ -58,25 +68,50 @@ impl Table {
         let add = |Digest(count, sum), row| {
             let mut hasher = SipHasher13::new();
             let hashed = self.values(&row).map(|values| values.hash(&mut hasher));
-            std::future::ready(hashed.map(|()| Digest(count + 1, sum.wrapping_add(hasher.finish128().as_u128()))))
+            std::future::ready(
+                hashed.map(|()| Digest(count + 1, sum.wrapping_add(hasher.finish128().as_u128()))),
+            )
         };
-        session.stream(self.select()).await?.try_fold(Digest::default(), add).await
+        session
+            .stream(self.select())
+            .await?
+            .try_fold(Digest::default(), add)
+            .await
     }
 
     async fn write(&self, session: &mut Session, rows: &[Row]) -> Result<()> {
-        let values = rows.iter().map(|row| self.values(row)).collect::<Result<Vec<_>>>()?;
+        let values = rows
+            .iter()
+            .map(|row| self.values(row))
+            .collect::<Result<Vec<_>>>()?;
         let size = |value: &Value| match value {
             Value::Text(text) => text.map_or(0, str::len),
             Value::Bytes(bytes) => bytes.map_or(0, <[u8]>::len),
             Value::Int(_) => 8,
         };
-        let (into, mut rest) = (format!("{} ({})", self.name, self.columns), &values[..]);
+        let into = format!("{} ({})", self.name, self.columns);
+        let mut rest = &values[..];
         while let Some(page) = first_page(&mut rest, |row| row.iter().map(size).sum()) {
-            session.execute(Sql::insert(&into, page.iter().map(|row| row.iter().copied()))).await?;
+            session
+                .execute(Sql::insert(
+                    &into,
+                    page.iter().map(|row| row.iter().copied()),
+                ))
+                .await?;
         }
         if self.name == "links" {
-            let links = rows.iter().map(Link::from_row).collect::<Result<Vec<_>>>()?;
-            session.index(&links.iter().filter(|link| link.state != State::Deleted).collect::<Vec<_>>()).await?;
+            let links = rows
+                .iter()
+                .map(Link::from_row)
+                .collect::<Result<Vec<_>>>()?;
+            session
+                .index(
+                    &links
+                        .iter()
+                        .filter(|link| link.state != State::Deleted)
+                        .collect::<Vec<_>>(),
+                )
+                .await?;
         }
         Ok(())
     }
@@ -88,7 +123,10 @@ pub async fn open_unused(url: &DatabaseUrl) -> anyhow::Result<Store> {
         .await
         .map_err(|error| anyhow::anyhow!("cannot open {url}: {}", super::words_of(&error)))?;
     let is_unused = !store.is_shared() || store.read().await?.nodes().await?.is_empty();
-    ensure!(is_unused, "a gateway has used {url} in the last 10 seconds; stop them all first");
+    ensure!(
+        is_unused,
+        "a gateway has used {url} in the last 10 seconds; stop them all first"
+    );
     Ok(store)
 }
 
@@ -101,22 +139,43 @@ pub async fn copy(
     ensure!(from.file().is_none_or(Path::exists), "there is no {from}");
     let source = open_unused(from).await?;
     let mut target = open_unused(to).await?;
-    ensure!(source.identity != target.identity || from.file().is_some(), "{from} and {to} are the same database");
-    let tables = TABLES.map(|(name, columns, kinds)| Table { name, columns: columns.replace("links.", ""), kinds });
+    ensure!(
+        source.identity != target.identity || from.file().is_some(),
+        "{from} and {to} are the same database"
+    );
+    let tables = TABLES.map(|(name, columns, kinds)| Table {
+        name,
+        columns: columns.replace("links.", ""),
+        kinds,
+    });
     for table in &tables {
-        let rows = target.read().await?.rows(table.select().and(" LIMIT 2", [])).await?.len();
-        ensure!(rows == usize::from(table.name == "gateway_settings"), "{to} is not empty: `{}` has rows", table.name);
+        let rows = target
+            .read()
+            .await?
+            .rows(table.select().and(" LIMIT 2", []))
+            .await?
+            .len();
+        ensure!(
+            rows == usize::from(table.name == "gateway_settings"),
+            "{to} is not empty: `{}` has rows",
+            table.name
+        );
     }
     let mut writer = target.write_for(Purpose::Report).await?;
-    writer.execute(sql!("DELETE FROM gateway_settings WHERE name = ?", SECRET)).await?;
+    writer
+        .execute(sql!("DELETE FROM gateway_settings WHERE name = ?", SECRET))
+        .await?;
     for table in &tables {
-        let (mut reader, mut copied) = (source.report().await?, 0);
-        let mut pages = reader.stream(table.select()).await?.try_chunks(ROWS_AT_ONCE);
+        let mut reader = source.report().await?;
+        let mut copied = 0;
+        let mut pages = reader
+            .stream(table.select())
+            .await?
+            .try_chunks(ROWS_AT_ONCE);
         while let Some(rows) = pages.try_next().await.map_err(|error| error.1)? {
-            table
-                .write(&mut writer, &rows)
-                .await
-                .with_context(|| format!("cannot write `{}`; empty {to} and start again", table.name))?;
+            table.write(&mut writer, &rows).await.with_context(|| {
+                format!("cannot write `{}`; empty {to} and start again", table.name)
+            })?;
             copied += rows.len() as u64;
             progress(table.name, copied);
         }
@@ -127,7 +186,13 @@ pub async fn copy(
     let mut counts = Vec::new();
     for table in &tables {
         let (read, written) = tokio::try_join!(table.digest(&source), table.digest(&target))?;
-        ensure!(read == written, "`{}` differs: {} rows in {from}, and {} in {to}", table.name, read.0, written.0);
+        ensure!(
+            read == written,
+            "`{}` differs: {} rows in {from}, and {} in {to}",
+            table.name,
+            read.0,
+            written.0
+        );
         counts.push((table.name, read.0));
     }
     target.take_history_of(&source).await?;
@@ -139,12 +204,28 @@ pub async fn copy(
 pub async fn backup(from: &Path, to: &Path) -> anyhow::Result<()> {
     ensure!(from.exists(), "there is no {}", from.display());
     ensure!(!to.exists(), "{} exists already", to.display());
-    let unfinished = tempfile::NamedTempFile::new_in(std::path::absolute(to)?.parent().context("no folder")?)?;
-    let mut session = Pool::new(&DatabaseUrl::File(from.to_owned()))?.session(Purpose::Report).await?;
-    session.execute(sql!("VACUUM INTO ?", unfinished.path().to_str().context("the path is not UTF-8")?)).await?;
+    let unfinished =
+        tempfile::NamedTempFile::new_in(std::path::absolute(to)?.parent().context("no folder")?)?;
+    let mut session = Pool::new(&DatabaseUrl::File(from.to_owned()))?
+        .session(Purpose::Report)
+        .await?;
+    session
+        .execute(sql!(
+            "VACUUM INTO ?",
+            unfinished
+                .path()
+                .to_str()
+                .context("the path is not UTF-8")?
+        ))
+        .await?;
     // The number is in the copy's fingerprint, so a gateway knows a restore even over the original file.
     let number = rand::random_range(1..i32::MAX).to_string();
-    sqlite(unfinished.path()).pragma("user_version", number).connect().await?.close().await?;
+    sqlite(unfinished.path())
+        .pragma("user_version", number)
+        .connect()
+        .await?
+        .close()
+        .await?;
     unfinished.as_file().sync_all()?;
     Ok(unfinished.persist_noclobber(to).map(drop)?)
 }
@@ -152,5 +233,9 @@ pub async fn backup(from: &Path, to: &Path) -> anyhow::Result<()> {
 /// Each `biz_tag` of Meituan Leaf's table, with the first ID that Leaf has not taken.
 pub async fn leaf_values(from: &DatabaseUrl) -> Result<Vec<(String, i64)>> {
     let mut session = Pool::new(from)?.session(Purpose::Report).await?;
-    session.all(sql!("SELECT biz_tag, max_id FROM leaf_alloc"), |row| Ok((row.get(0)?, row.get(1)?))).await
+    session
+        .all(sql!("SELECT biz_tag, max_id FROM leaf_alloc"), |row| {
+            Ok((row.get(0)?, row.get(1)?))
+        })
+        .await
 }

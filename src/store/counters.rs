@@ -8,16 +8,24 @@ use super::{Result, Session};
 impl Session {
     /// `None` for one that has never moved.
     pub async fn counter(&mut self, name: &str) -> Result<Option<i64>> {
-        self.number(sql!("SELECT next_id FROM id_counters WHERE name = ?", name)).await
+        self.number(sql!("SELECT next_id FROM id_counters WHERE name = ?", name))
+            .await
     }
 
     /// Returns whether it still stood at `from`.
     pub async fn move_counter(&mut self, name: &str, from: Option<i64>, to: i64) -> Result<bool> {
         let Some(from) = from else {
-            return self.try_insert("id_counters (name, next_id)", vec![bound![name, to]]).await;
+            return self
+                .try_insert("id_counters (name, next_id)", vec![bound![name, to]])
+                .await;
         };
         Ok(self
-            .execute(sql!("UPDATE id_counters SET next_id = ? WHERE name = ? AND next_id = ?", to, name, from))
+            .execute(sql!(
+                "UPDATE id_counters SET next_id = ? WHERE name = ? AND next_id = ?",
+                to,
+                name,
+                from
+            ))
             .await?
             == 1)
     }
@@ -26,7 +34,10 @@ impl Session {
     pub async fn advance_counter(&mut self, name: &str, next: impl Fn(i64) -> i64) -> Result<i64> {
         loop {
             let stored = self.counter(name).await?;
-            if self.move_counter(name, stored, next(stored.unwrap_or(0))).await? {
+            if self
+                .move_counter(name, stored, next(stored.unwrap_or(0)))
+                .await?
+            {
                 return Ok(stored.unwrap_or(0));
             }
         }
@@ -40,12 +51,20 @@ impl Session {
 
     /// The counters whose names start with `prefix`, which has no wildcard in it.
     pub async fn counters(&mut self, prefix: &str) -> Result<BTreeMap<String, i64>> {
-        let select = sql!(format!("SELECT name, next_id FROM id_counters WHERE name LIKE '{prefix}%'"));
-        Ok(self.all(select, |row| Ok((row.get(0)?, row.get(1)?))).await?.into_iter().collect())
+        let select = sql!(format!(
+            "SELECT name, next_id FROM id_counters WHERE name LIKE '{prefix}%'"
+        ));
+        Ok(self
+            .all(select, |row| Ok((row.get(0)?, row.get(1)?)))
+            .await?
+            .into_iter()
+            .collect())
     }
 
     pub async fn count_counters(&mut self, prefix: &str) -> Result<i64> {
-        let select = sql!(format!("SELECT count(*) FROM id_counters WHERE name LIKE '{prefix}%'"));
+        let select = sql!(format!(
+            "SELECT count(*) FROM id_counters WHERE name LIKE '{prefix}%'"
+        ));
         Ok(self.number(select).await?.unwrap_or(0))
     }
 
@@ -54,7 +73,8 @@ impl Session {
         let update = format!(
             "UPDATE id_counters SET next_id = CASE WHEN next_id > ? THEN ? ELSE next_id + ? END WHERE name LIKE '{prefix}%'"
         );
-        self.execute(sql!(update, i64::MAX - amount, i64::MAX, amount)).await?;
+        self.execute(sql!(update, i64::MAX - amount, i64::MAX, amount))
+            .await?;
         Ok(())
     }
 }

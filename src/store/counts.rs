@@ -50,12 +50,28 @@ pub fn month_of(day: i32) -> i32 {
 
 impl DayRow {
     fn from_row(row: &Row) -> Result<Self> {
-        let (link, day) = (LinkRef::from_row(row)?, row.get::<i64>(2)? as i32);
-        Ok(Self { link, day, writer: row.get(3)?, batch: row.get(4)?, pv: row.get(5)?, tally: row.get(6)? })
+        let link = LinkRef::from_row(row)?;
+        let day = row.get::<i64>(2)? as i32;
+        Ok(Self {
+            link,
+            day,
+            writer: row.get(3)?,
+            batch: row.get(4)?,
+            pv: row.get(5)?,
+            tally: row.get(6)?,
+        })
     }
 
     fn to_row(&self) -> [Value<'_>; 7] {
-        bound![self.link.id, &self.link.code, self.day, self.writer, self.batch, self.pv, &self.tally[..]]
+        bound![
+            self.link.id,
+            &self.link.code,
+            self.day,
+            self.writer,
+            self.batch,
+            self.pv,
+            &self.tally[..]
+        ]
     }
 }
 
@@ -64,8 +80,12 @@ impl Session {
     fn days_of<'a>(&self, columns: &str, links: &'a [LinkRef]) -> Sql<'a> {
         let select = sql!(format!("SELECT {columns} FROM link_days WHERE "));
         match self.is_shared() {
-            true => select.and("code IN ", []).list(links.iter().map(|link| &link.code)),
-            false => select.and("link_id IN ", []).list(links.iter().map(|link| link.id)),
+            true => select
+                .and("code IN ", [])
+                .list(links.iter().map(|link| &link.code)),
+            false => select
+                .and("link_id IN ", [])
+                .list(links.iter().map(|link| link.id)),
         }
     }
 
@@ -75,10 +95,14 @@ impl Session {
         (test, values): (&str, &[Value<'static>]),
         mut each: impl FnMut(DayRow) -> std::result::Result<(), E>,
     ) -> std::result::Result<(), E> {
-        let select = self.days_of(DAY_COLUMNS, links).and(test, values.iter().copied());
+        let select = self
+            .days_of(DAY_COLUMNS, links)
+            .and(test, values.iter().copied());
         let ids = ahash::AHashSet::from_iter(links.iter().map(|link| link.id));
         self.for_each(select, |row| {
-            Some(DayRow::from_row(row)?).filter(|row| ids.contains(&row.link.id)).map_or(Ok(()), &mut each)
+            Some(DayRow::from_row(row)?)
+                .filter(|row| ids.contains(&row.link.id))
+                .map_or(Ok(()), &mut each)
         })
         .await
     }
@@ -92,7 +116,15 @@ impl Session {
     ) -> std::result::Result<(), E> {
         let (first, last) = days.into_inner();
         let values = bound![month_of(first), last, first, month_of(first)];
-        self.for_each_day_where(links, (" AND day BETWEEN ? AND ? AND (day >= ? OR day = ?)", &values), each).await
+        self.for_each_day_where(
+            links,
+            (
+                " AND day BETWEEN ? AND ? AND (day >= ? OR day = ?)",
+                &values,
+            ),
+            each,
+        )
+        .await
     }
 
     /// Every link's rows of these days, one at a time.
@@ -102,17 +134,26 @@ impl Session {
         mut each: impl FnMut(DayRow) -> std::result::Result<(), E>,
     ) -> std::result::Result<(), E> {
         let select = sql!(format!("SELECT {DAY_COLUMNS} FROM link_days WHERE day IN ")).list(days);
-        self.for_each(select, |row| each(DayRow::from_row(row)?)).await
+        self.for_each(select, |row| each(DayRow::from_row(row)?))
+            .await
     }
 
     /// One writer's rows for one day, by link.
-    pub async fn own_rows(&mut self, links: &[LinkRef], day: i32, writer: i64) -> Result<Vec<DayRow>> {
+    pub async fn own_rows(
+        &mut self,
+        links: &[LinkRef],
+        day: i32,
+        writer: i64,
+    ) -> Result<Vec<DayRow>> {
         let mut rows = Vec::new();
         if self.dialect == Dialect::Postgres {
-            rows = self.all(rows_by_key(links, day, writer), DayRow::from_row).await?;
+            rows = self
+                .all(rows_by_key(links, day, writer), DayRow::from_row)
+                .await?;
         } else {
             let own = (" AND day = ? AND writer = ?", &bound![day, writer][..]);
-            self.for_each_day_where(links, own, |row| Result::Ok(_ = rows.push_mut(row))).await?;
+            self.for_each_day_where(links, own, |row| Result::Ok(_ = rows.push_mut(row)))
+                .await?;
         }
         rows.sort_unstable_by_key(|row| row.link.id);
         Ok(rows)
@@ -120,9 +161,19 @@ impl Session {
 
     /// The visits of all days, by link id.
     pub async fn visits(&mut self, links: &[LinkRef]) -> Result<AHashMap<i64, i64>> {
-        let whole = if self.dialect == Dialect::MySql { "SIGNED" } else { "BIGINT" };
-        let select = self.days_of(&format!("link_id, CAST(sum(pv) AS {whole})"), links).and(" GROUP BY link_id", []);
-        Ok(self.all(select, |row| Ok((row.get(0)?, row.get(1)?))).await?.into_iter().collect())
+        let whole = if self.dialect == Dialect::MySql {
+            "SIGNED"
+        } else {
+            "BIGINT"
+        };
+        let select = self
+            .days_of(&format!("link_id, CAST(sum(pv) AS {whole})"), links)
+            .and(" GROUP BY link_id", []);
+        Ok(self
+            .all(select, |row| Ok((row.get(0)?, row.get(1)?)))
+            .await?
+            .into_iter()
+            .collect())
     }
 
     /// A write that was given up on may still arrive, so a row only ever moves to a later batch.
@@ -132,12 +183,20 @@ impl Session {
             Dialect::Sqlite => format!(" ON CONFLICT {update}"),
             Dialect::Postgres => format!(" ON CONFLICT (code, day, writer, link_id) {update}"),
             Dialect::MySql => {
-                let set = |column| format!("{column} = IF(batch < VALUES(batch), VALUES({column}), {column})");
-                format!(" ON DUPLICATE KEY UPDATE {}", ["pv", "tally", "batch"].map(set).join(", "))
+                let set = |column| {
+                    format!("{column} = IF(batch < VALUES(batch), VALUES({column}), {column})")
+                };
+                format!(
+                    " ON DUPLICATE KEY UPDATE {}",
+                    ["pv", "tally", "batch"].map(set).join(", ")
+                )
             }
         };
         while let Some(page) = first_page(&mut rows, |row| row.tally.len()) {
-            let insert = Sql::insert(&format!("link_days ({DAY_COLUMNS})"), page.iter().map(DayRow::to_row));
+            let insert = Sql::insert(
+                &format!("link_days ({DAY_COLUMNS})"),
+                page.iter().map(DayRow::to_row),
+            );
             self.execute(insert.and(&ending, [])).await?;
         }
         Ok(())
@@ -147,11 +206,19 @@ impl Session {
     pub async fn hottest(&mut self, limit: usize) -> Result<Vec<String>> {
         let mut since = i64::MAX;
         for _ in 0..2 {
-            since = self.number(sql!("SELECT max(day) FROM link_days WHERE day < ?", since)).await?.unwrap_or(0);
+            since = self
+                .number(sql!("SELECT max(day) FROM link_days WHERE day < ?", since))
+                .await?
+                .unwrap_or(0);
         }
-        self.all(sql!("SELECT code FROM link_days WHERE day >= ? ORDER BY pv DESC LIMIT ?", since, limit), |row| {
-            row.get(0)
-        })
+        self.all(
+            sql!(
+                "SELECT code FROM link_days WHERE day >= ? ORDER BY pv DESC LIMIT ?",
+                since,
+                limit
+            ),
+            |row| row.get(0),
+        )
         .await
     }
 
@@ -159,13 +226,26 @@ impl Session {
     pub async fn oldest_day(&mut self, end: i32) -> Result<Option<(i32, Vec<LinkRef>)>> {
         let mut day = 0;
         while day == month_of(day) {
-            match self.number(sql!("SELECT min(day) FROM link_days WHERE day > ? AND day < ?", day, end)).await? {
+            match self
+                .number(sql!(
+                    "SELECT min(day) FROM link_days WHERE day > ? AND day < ?",
+                    day,
+                    end
+                ))
+                .await?
+            {
                 Some(next) => day = next as i32,
                 None => return Ok(None),
             }
         }
         let links = self
-            .all(sql!("SELECT link_id, code FROM link_days WHERE day = ? LIMIT 200", day), LinkRef::from_row)
+            .all(
+                sql!(
+                    "SELECT link_id, code FROM link_days WHERE day = ? LIMIT 200",
+                    day
+                ),
+                LinkRef::from_row,
+            )
             .await?;
         Ok(Some((day, links)))
     }
@@ -174,27 +254,46 @@ impl Session {
     pub async fn roll_up(&mut self, month: DayRow) -> Result<()> {
         let delete = "DELETE FROM link_days WHERE code = ? AND link_id = ? AND day BETWEEN ? AND ?";
         self.begin().await?;
-        self.execute(sql!(delete, &month.link.code, month.link.id, month.day, month.day + 99)).await?;
+        self.execute(sql!(
+            delete,
+            &month.link.code,
+            month.link.id,
+            month.day,
+            month.day + 99
+        ))
+        .await?;
         self.write_days(&[month]).await?;
         self.commit().await
     }
 
     pub(super) async fn remove_counts(&mut self, link: LinkRef) -> Result<()> {
         for table in ["link_days", "link_clicks"] {
-            self.execute(sql!(format!("DELETE FROM {table} WHERE code = ? AND link_id = ?"), &link.code, link.id))
-                .await?;
+            self.execute(sql!(
+                format!("DELETE FROM {table} WHERE code = ? AND link_id = ?"),
+                &link.code,
+                link.id
+            ))
+            .await?;
         }
         Ok(())
     }
 
     /// A link's latest clicks before the one numbered `before`.
-    pub async fn clicks(&mut self, link: &LinkRef, before: i64, limit: usize) -> Result<Vec<Click>> {
-        let select = sql!("SELECT number, time, address, user_agent, referrer, device FROM link_clicks").and(
-            " WHERE code = ? AND link_id = ? AND number < ? ORDER BY number DESC LIMIT ?",
-            bound![&link.code, link.id, before, limit],
-        );
+    pub async fn clicks(
+        &mut self,
+        link: &LinkRef,
+        before: i64,
+        limit: usize,
+    ) -> Result<Vec<Click>> {
+        let select =
+            sql!("SELECT number, time, address, user_agent, referrer, device FROM link_clicks")
+                .and(
+                    " WHERE code = ? AND link_id = ? AND number < ? ORDER BY number DESC LIMIT ?",
+                    bound![&link.code, link.id, before, limit],
+                );
         self.all(select, |row| {
-            let (number, time) = (row.get(0)?, super::rows::time(row.get(1)?)?);
+            let number = row.get(0)?;
+            let time = super::rows::time(row.get(1)?)?;
             Ok(Click {
                 number,
                 time,
@@ -209,7 +308,18 @@ impl Session {
 
     pub async fn write_clicks(&mut self, clicks: &[(&LinkRef, &Click)]) -> Result<()> {
         let mut rows = Vec::new();
-        for (link, Click { number, time, address, user_agent, referrer, device }) in clicks {
+        for (
+            link,
+            Click {
+                number,
+                time,
+                address,
+                user_agent,
+                referrer,
+                device,
+            },
+        ) in clicks
+        {
             rows.push(bound![
                 link.id,
                 &link.code,
@@ -221,15 +331,24 @@ impl Session {
                 device
             ]);
         }
-        self.insert_missing("link_clicks (link_id, code, number, time, address, user_agent, referrer, device)", rows)
-            .await
+        self.insert_missing(
+            "link_clicks (link_id, code, number, time, address, user_agent, referrer, device)",
+            rows,
+        )
+        .await
     }
 
     /// Removes some of the clicks before `time`. Returns whether there may be more.
     pub async fn purge_clicks(&mut self, time: Timestamp) -> Result<bool> {
-        let step = self.number(sql!("SELECT time FROM link_clicks ORDER BY time LIMIT 1 OFFSET 10000")).await?;
+        let step = self
+            .number(sql!(
+                "SELECT time FROM link_clicks ORDER BY time LIMIT 1 OFFSET 10000"
+            ))
+            .await?;
         let last = step.unwrap_or(i64::MAX).min(time.as_millisecond());
-        self.execute(sql!("DELETE FROM link_clicks WHERE time <= ?", last)).await.map(|_| step == Some(last))
+        self.execute(sql!("DELETE FROM link_clicks WHERE time <= ?", last))
+            .await
+            .map(|_| step == Some(last))
     }
 }
 
@@ -238,7 +357,9 @@ impl Session {
 fn rows_by_key(links: &[LinkRef], day: i32, writer: i64) -> Sql<'_> {
     let mut select = sql!("SELECT found.* FROM (VALUES ");
     for (at, link) in links.iter().enumerate() {
-        select = select.and(if at == 0 { "" } else { "," }, []).list(bound![&link.code, link.id]);
+        select = select
+            .and(if at == 0 { "" } else { "," }, [])
+            .list(bound![&link.code, link.id]);
     }
     let key = "code, day, writer, link_id";
     let first_from_key = format!(
@@ -257,6 +378,10 @@ pub(super) fn first_page<'a, T>(rows: &mut &'a [T], size: impl Fn(&T) -> usize) 
         bytes += size(row);
         before < BYTES_AT_ONCE
     };
-    let count = rows.iter().take(super::ROWS_AT_ONCE).take_while(fits).count();
+    let count = rows
+        .iter()
+        .take(super::ROWS_AT_ONCE)
+        .take_while(fits)
+        .count();
     rows.split_off(..count).filter(|page| !page.is_empty())
 }

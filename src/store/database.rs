@@ -24,13 +24,17 @@ pub struct DatabaseSettings {
 
 impl DatabaseSettings {
     pub fn read(root: &Section) -> Self {
-        let (url, replicas) = (root.or("database", DatabaseUrl::default()), root.or("database-replicas", Vec::new()));
+        let url = root.or("database", DatabaseUrl::default());
+        let replicas = root.or("database-replicas", Vec::new());
         if replicas
             .iter()
             .map(DatabaseUrl::dialect)
             .any(|dialect| dialect != url.dialect() || dialect == Dialect::Sqlite)
         {
-            root.error("database-replicas", "`database-replicas` must be servers of the same kind as `database`");
+            root.error(
+                "database-replicas",
+                "`database-replicas` must be servers of the same kind as `database`",
+            );
         }
         Self { url, replicas }
     }
@@ -60,7 +64,16 @@ impl Database {
     /// Touches no file and no socket.
     pub fn new(settings: DatabaseSettings, redis: Option<Arc<Redis>>) -> Self {
         let (runtime, store, opening, failure, is_overlapping) = Default::default();
-        Self { settings, redis, runtime, store, opening, failure, is_overlapping, alone_since: Instant::now().into() }
+        Self {
+            settings,
+            redis,
+            runtime,
+            store,
+            opening,
+            failure,
+            is_overlapping,
+            alone_since: Instant::now().into(),
+        }
     }
 
     pub fn is_shared(&self) -> bool {
@@ -69,7 +82,10 @@ impl Database {
 
     /// A file is made only when something needs it, so one that was never there is not opened at a start.
     pub fn is_expected(&self) -> bool {
-        self.settings.url.file().is_none_or(|path| path.exists() || marker::file(&self.settings.url).path().exists())
+        self.settings
+            .url
+            .file()
+            .is_none_or(|path| path.exists() || marker::file(&self.settings.url).path().exists())
     }
 
     /// Whether another process may be changing this gateway's own file, so that no cache of it can be believed.
@@ -83,7 +99,10 @@ impl Database {
 
     pub fn end_overlap(&self) {
         *self.alone_since.lock() = Instant::now();
-        self.store.get().and_then(|store| store.file.as_ref()).inspect(|file| _ = file.lock.try_lock());
+        self.store
+            .get()
+            .and_then(|store| store.file.as_ref())
+            .inspect(|file| _ = file.lock.try_lock());
         self.is_overlapping.store(false, Ordering::Release);
     }
 
@@ -116,7 +135,14 @@ impl Database {
                     words_of(&cause)
                 ));
                 let is_out_of_reach = self.is_shared() && super::errors::is_out_of_reach(&cause);
-                self.failure.lock().insert(Unopened { error, is_out_of_reach }).error.clone()
+                self.failure
+                    .lock()
+                    .insert(Unopened {
+                        error,
+                        is_out_of_reach,
+                    })
+                    .error
+                    .clone()
             })
         };
         self.store.get_or_try_init(open).await
@@ -124,17 +150,25 @@ impl Database {
 
     /// Why it is not answering, while it is not.
     pub fn outage(&self) -> Option<String> {
-        self.store.get().map_or_else(|| Some(self.failure.lock().clone()?.error.message), |store| store.outage())
+        self.store.get().map_or_else(
+            || Some(self.failure.lock().clone()?.error.message),
+            |store| store.outage(),
+        )
     }
 
     /// Whether it has not opened only because its server does not answer, which time may mend.
     pub fn is_out_of_reach(&self) -> bool {
-        self.failure.lock().as_ref().is_some_and(|failure| failure.is_out_of_reach)
+        self.failure
+            .lock()
+            .as_ref()
+            .is_some_and(|failure| failure.is_out_of_reach)
     }
 
     pub async fn runtime(&self) -> Result<&Handle> {
         let start = async || {
-            let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+            let runtime = tokio::runtime::Builder::new_current_thread()
+                .enable_all()
+                .build()?;
             let handle = runtime.handle().clone();
             std::thread::Builder::new()
                 .name("database".to_owned())
@@ -154,7 +188,9 @@ impl Database {
 
     /// Gateways that share a Redis are one fleet, and would drift apart if each wrote to a file of its own.
     pub async fn check_writable(&self) -> Result<()> {
-        let Some(redis) = self.redis.as_ref().filter(|_| !self.is_shared()) else { return Ok(()) };
+        let Some(redis) = self.redis.as_ref().filter(|_| !self.is_shared()) else {
+            return Ok(());
+        };
         while redis.nodes() > 1 + u32::from(self.is_overlapping()) {
             if self.alone_since.lock().elapsed() > GHOST_LIFE {
                 return Err(ApiError::conflict(
@@ -174,10 +210,19 @@ impl Database {
     }
 }
 
-async fn open_and_remember(settings: DatabaseSettings, is_overlapping: bool) -> super::Result<Store> {
+async fn open_and_remember(
+    settings: DatabaseSettings,
+    is_overlapping: bool,
+) -> super::Result<Store> {
     let marker = marker::file(&settings.url);
     let if_empty = marker.path().exists().then(|| marker::refusal(&marker));
-    let store = Store::open(&settings.url, &settings.replicas, is_overlapping, if_empty.as_deref()).await?;
+    let store = Store::open(
+        &settings.url,
+        &settings.replicas,
+        is_overlapping,
+        if_empty.as_deref(),
+    )
+    .await?;
     let known = marker.read::<String>().ok().flatten();
     if known != Some(store.file_tag()) {
         if known.is_some() {

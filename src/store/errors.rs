@@ -20,7 +20,9 @@ const POOLER_OUTAGES: [&str; 8] = [
 
 /// MySQL's SQLSTATEs are too coarse, so its errors go by their numbers.
 fn has_code(error: &Error, postgres: &[&str], mysql: &[u16]) -> bool {
-    let Some(error) = error.as_database_error() else { return false };
+    let Some(error) = error.as_database_error() else {
+        return false;
+    };
     match error.try_downcast_ref::<MySqlDatabaseError>() {
         Some(error) => mysql.contains(&error.number()),
         None => error.code().is_some_and(|code| postgres.contains(&&*code)),
@@ -48,8 +50,9 @@ pub fn is_denied(error: &Error) -> bool {
 
 pub fn is_missing_table(error: &Error) -> bool {
     // SQLite has one code for all mistakes in a statement.
-    let is_missing_in_sqlite =
-        error.as_database_error().is_some_and(|error| error.message().starts_with("no such table"));
+    let is_missing_in_sqlite = error
+        .as_database_error()
+        .is_some_and(|error| error.message().starts_with("no such table"));
     is_missing_in_sqlite || has_code(error, &["42P01"], &[1146])
 }
 
@@ -57,12 +60,19 @@ pub fn is_missing_table(error: &Error) -> bool {
 pub fn is_out_of_reach(error: &Error) -> bool {
     match error {
         // A refused certificate, and every other failure of TLS, comes as invalid data.
-        Error::Io(cause) => !matches!(cause.kind(), ErrorKind::InvalidData | ErrorKind::InvalidInput),
+        Error::Io(cause) => !matches!(
+            cause.kind(),
+            ErrorKind::InvalidData | ErrorKind::InvalidInput
+        ),
         Error::PoolTimedOut => true,
-        Error::Database(cause) if has_code(error, &["08P01"], &[]) => {
-            POOLER_OUTAGES.iter().any(|words| cause.message().contains(words))
-        }
-        _ => has_code(error, &["57P01", "57P02", "57P03", "53300"], &[1040, 1053, 1203, 1226]),
+        Error::Database(cause) if has_code(error, &["08P01"], &[]) => POOLER_OUTAGES
+            .iter()
+            .any(|words| cause.message().contains(words)),
+        _ => has_code(
+            error,
+            &["57P01", "57P02", "57P03", "53300"],
+            &[1040, 1053, 1203, 1226],
+        ),
     }
 }
 

@@ -23,8 +23,16 @@ impl DatabaseFile {
     pub fn prepare(path: &Path, is_overlapping: bool) -> io::Result<Self> {
         std::fs::create_dir_all(path.parent().unwrap_or(path))?;
         // Made by hand, so that the secret in it is never readable by others.
-        let file = File::options().create(true).append(true).mode(0o600).open(path)?.metadata()?;
-        let lock = File::options().create(true).append(true).open(path.with_added_extension("lock"))?;
+        let file = File::options()
+            .create(true)
+            .append(true)
+            .mode(0o600)
+            .open(path)?
+            .metadata()?;
+        let lock = File::options()
+            .create(true)
+            .append(true)
+            .open(path.with_added_extension("lock"))?;
         if lock.try_lock().is_ok() {
             set_foreign_log_aside(path)?;
         } else if !is_overlapping {
@@ -33,15 +41,32 @@ impl DatabaseFile {
         }
         // A copy has another inode, or one that was freed and is born again. A copy of the whole folder that is written
         // over the original keeps both, but changes the lock, which we never write.
-        let born = file.created().ok().and_then(|time| time.duration_since(UNIX_EPOCH).ok()).unwrap_or_default();
+        let born = file
+            .created()
+            .ok()
+            .and_then(|time| time.duration_since(UNIX_EPOCH).ok())
+            .unwrap_or_default();
         let of_lock = lock.metadata()?;
-        let fingerprint = format!("{} {born:?} {}.{} ", file.ino(), of_lock.ctime(), of_lock.ctime_nsec());
-        Ok(Self { path: path.to_owned(), inode: file.ino(), lock, fingerprint })
+        let fingerprint = format!(
+            "{} {born:?} {}.{} ",
+            file.ino(),
+            of_lock.ctime(),
+            of_lock.ctime_nsec()
+        );
+        Ok(Self {
+            path: path.to_owned(),
+            inode: file.ino(),
+            lock,
+            fingerprint,
+        })
     }
 
     /// SQLite would go on writing to the old one, which nobody will read again.
     pub fn is_replaced(&self) -> bool {
-        !self.path.metadata().is_ok_and(|file| file.ino() == self.inode)
+        !self
+            .path
+            .metadata()
+            .is_ok_and(|file| file.ino() == self.inode)
     }
 }
 
@@ -49,12 +74,18 @@ impl DatabaseFile {
 /// it. A backup is written without a log, so a log beside one is another file's.
 fn set_foreign_log_aside(path: &Path) -> io::Result<()> {
     let mut header = Vec::new();
-    File::open(path)?.take(WRITE_VERSION_OFFSET as u64 + 1).read_to_end(&mut header)?;
+    File::open(path)?
+        .take(WRITE_VERSION_OFFSET as u64 + 1)
+        .read_to_end(&mut header)?;
     let log = with_suffix(path, "-wal");
     if header.get(WRITE_VERSION_OFFSET) == Some(&1) && log.exists() {
         let aside = with_suffix(path, "-wal.old");
         std::fs::rename(&log, &aside)?;
-        log::warn!("{} is from before a backup was restored, and is now {}", log.display(), aside.display());
+        log::warn!(
+            "{} is from before a backup was restored, and is now {}",
+            log.display(),
+            aside.display()
+        );
     }
     Ok(())
 }

@@ -60,23 +60,50 @@ impl Store {
         let mut session = self.read().await?;
         self.check_intact(&mut session).await?;
         let columns = fingerprint_and_time(session.dialect);
-        let select = sql!(format!("SELECT {columns} FROM gateway_settings WHERE name = ?"), SECRET);
-        let found = session.all(select, |row| Ok((row.get::<String>(0)?, row.get::<i64>(1)?))).await?.pop();
+        let select = sql!(
+            format!("SELECT {columns} FROM gateway_settings WHERE name = ?"),
+            SECRET
+        );
+        let found = session
+            .all(select, |row| {
+                Ok((row.get::<String>(0)?, row.get::<i64>(1)?))
+            })
+            .await?
+            .pop();
         let (fingerprint, now) = found.ok_or(Error::RowNotFound)?;
-        let fingerprint = format!("{}{fingerprint}", self.file.as_ref().map_or("", |file| &file.fingerprint));
+        let fingerprint = format!(
+            "{}{fingerprint}",
+            self.file.as_ref().map_or("", |file| &file.fingerprint)
+        );
         let fingerprint = blake3::hash(fingerprint.as_bytes()).to_hex()[..16].to_owned();
         let (version, json) = session.setting(HISTORY).await?;
         let history = if version == 0 {
-            History { fingerprints: vec![fingerprint.clone()], seen_at: now, ..History::default() }
+            History {
+                fingerprints: vec![fingerprint.clone()],
+                seen_at: now,
+                ..History::default()
+            }
         } else {
             serde_json::from_slice(&json).map_err(|error| Error::Decode(error.into()))?
         };
-        Ok(Observation { fingerprint, now, version, history })
+        Ok(Observation {
+            fingerprint,
+            now,
+            version,
+            history,
+        })
     }
 
     /// So that even the first backup says where it came from.
     pub(super) async fn start_history(&self) -> Result<()> {
-        let Observation { version: 0, history, .. } = self.observe().await? else { return Ok(()) };
+        let Observation {
+            version: 0,
+            history,
+            ..
+        } = self.observe().await?
+        else {
+            return Ok(());
+        };
         let mut session = self.write().await?;
         session.replace_history(0, &history).await?;
         session.commit().await
@@ -85,9 +112,18 @@ impl Store {
     /// For a gateway that remembers nothing of this database. If the server has restarted since any gateway looked,
     /// its files may have been replaced by older ones, which no fingerprint shows. So it is taken for a copy.
     pub(super) async fn doubt_restart(&self) -> Result<()> {
-        let Observation { now, version, mut history, .. } = self.observe().await?;
+        let Observation {
+            now,
+            version,
+            mut history,
+            ..
+        } = self.observe().await?;
         let mut session = self.write().await?;
-        if session.uptime_ms().await?.is_some_and(|uptime| now - uptime > history.seen_at) {
+        if session
+            .uptime_ms()
+            .await?
+            .is_some_and(|uptime| now - uptime > history.seen_at)
+        {
             history.fingerprints.clear();
             session.replace_history(version, &history).await?;
         }
@@ -96,7 +132,11 @@ impl Store {
 
     /// For a copy that has been compared with its source. It has lost nothing, unless the source has.
     pub(super) async fn take_history_of(&self, source: &Self) -> Result<()> {
-        let Observation { fingerprint, mut history, .. } = source.observe().await?;
+        let Observation {
+            fingerprint,
+            mut history,
+            ..
+        } = source.observe().await?;
         let own = self.observe().await?;
         if history.fingerprints.contains(&fingerprint) {
             history.fingerprints = vec![own.fingerprint];
@@ -115,12 +155,19 @@ impl Session {
             Dialect::Sqlite => Ok(None),
             Dialect::Postgres => {
                 let uptime = "extract(epoch FROM clock_timestamp() - pg_postmaster_start_time())";
-                self.number(sql!(format!("SELECT CAST({uptime} * 1000 AS BIGINT)"))).await
+                self.number(sql!(format!("SELECT CAST({uptime} * 1000 AS BIGINT)")))
+                    .await
             }
             Dialect::MySql => {
-                let seconds =
-                    self.all(sql!("SHOW GLOBAL STATUS LIKE 'Uptime'"), |row| row.get::<String>(1)).await?.pop();
-                Ok(seconds.and_then(|seconds| seconds.parse::<i64>().ok()).map(|seconds| (seconds + 1) * 1000))
+                let seconds = self
+                    .all(sql!("SHOW GLOBAL STATUS LIKE 'Uptime'"), |row| {
+                        row.get::<String>(1)
+                    })
+                    .await?
+                    .pop();
+                Ok(seconds
+                    .and_then(|seconds| seconds.parse::<i64>().ok())
+                    .map(|seconds| (seconds + 1) * 1000))
             }
         }
     }

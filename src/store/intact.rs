@@ -20,8 +20,9 @@ fn damage(words: &str) -> Error {
 
 /// An expression for how many of PostgreSQL's tables exist without their primary key.
 fn tables_without_key() -> String {
-    let tables: Vec<_> =
-        schema::all_tables(Dialect::Postgres).map(|table| format!("(to_regclass('{table}'))")).collect();
+    let tables: Vec<_> = schema::all_tables(Dialect::Postgres)
+        .map(|table| format!("(to_regclass('{table}'))"))
+        .collect();
     format!(
         "(SELECT count(id) FROM (VALUES {}) ours (id) \
          WHERE NOT EXISTS (SELECT 1 FROM pg_constraint WHERE conrelid = id AND contype = 'p'))",
@@ -33,7 +34,10 @@ impl Session {
     /// Before anything is written at a start. `if_empty` is the error for a database that must not be a new one.
     pub(super) async fn check_before_opening(&mut self, if_empty: Option<&str>) -> Result<()> {
         if self.dialect == Dialect::Postgres
-            && self.number(sql!(format!("SELECT {}", tables_without_key()))).await? > Some(0)
+            && self
+                .number(sql!(format!("SELECT {}", tables_without_key())))
+                .await?
+                > Some(0)
         {
             return Err(damage(NO_KEYS));
         }
@@ -73,34 +77,66 @@ impl Store {
                 .is_replaced()
                 .then(|| damage("its file has been removed or replaced; restart the gateway")));
         }
-        let without_key = if session.dialect == Dialect::Postgres { tables_without_key() } else { "0".to_owned() };
-        let select = sql!(format!("SELECT content, {without_key} > 0 FROM gateway_settings WHERE name = ?"), SECRET);
-        let found = match session.all(select, |row| Ok((row.get::<Vec<u8>>(0)?, row.get::<bool>(1)?))).await {
+        let without_key = if session.dialect == Dialect::Postgres {
+            tables_without_key()
+        } else {
+            "0".to_owned()
+        };
+        let select = sql!(
+            format!("SELECT content, {without_key} > 0 FROM gateway_settings WHERE name = ?"),
+            SECRET
+        );
+        let found = match session
+            .all(select, |row| {
+                Ok((row.get::<Vec<u8>>(0)?, row.get::<bool>(1)?))
+            })
+            .await
+        {
             Err(error) if is_missing_table(&error) => None,
             found => found?.pop(),
         };
         Ok(match found {
             Some((_, true)) => Some(damage(NO_KEYS)),
-            found => self.check_secret(found.as_ref().map(|(secret, _)| &secret[..])).err(),
+            found => self
+                .check_secret(found.as_ref().map(|(secret, _)| &secret[..]))
+                .err(),
         })
     }
 
     fn check_secret(&self, stored: Option<&[u8]>) -> Result<()> {
         match stored {
-            None => Err(damage("its settings are gone, as they are in the middle of a restore")),
+            None => Err(damage(
+                "its settings are gone, as they are in the middle of a restore",
+            )),
             Some(secret) if *blake3::hash(secret).as_bytes() == self.secret => Ok(()),
-            Some(_) => Err(damage("another database has taken its place; restore it, or restart the gateway")),
+            Some(_) => Err(damage(
+                "another database has taken its place; restore it, or restart the gateway",
+            )),
         }
     }
 
     /// A setting's version and content. The secret is read with it, to tell one that was never set from an empty table.
     pub async fn setting(&self, name: &str) -> Result<(i64, Vec<u8>)> {
-        let select = sql!("SELECT name, version, content FROM gateway_settings WHERE name IN (?, ?)", name, SECRET);
-        let mut rows: Vec<(String, i64, Vec<u8>)> =
-            self.read().await?.all(select, |row| Ok((row.get(0)?, row.get(1)?, row.get(2)?))).await?;
-        self.check_secret(rows.iter().find(|(found, ..)| found == SECRET).map(|(.., secret)| &secret[..]))?;
+        let select = sql!(
+            "SELECT name, version, content FROM gateway_settings WHERE name IN (?, ?)",
+            name,
+            SECRET
+        );
+        let mut rows: Vec<(String, i64, Vec<u8>)> = self
+            .read()
+            .await?
+            .all(select, |row| Ok((row.get(0)?, row.get(1)?, row.get(2)?)))
+            .await?;
+        self.check_secret(
+            rows.iter()
+                .find(|(found, ..)| found == SECRET)
+                .map(|(.., secret)| &secret[..]),
+        )?;
         rows.retain(|(found, ..)| found == name);
-        Ok(rows.pop().map(|(_, version, content)| (version, content)).unwrap_or_default())
+        Ok(rows
+            .pop()
+            .map(|(_, version, content)| (version, content))
+            .unwrap_or_default())
     }
 
     /// Changes when a server's table of links is made anew, which the log of changes does not show.
@@ -113,6 +149,10 @@ impl Store {
             }
             _ => return Ok(None),
         };
-        Ok(session.all(sql!(select), |row| row.get::<Option<String>>(0)).await?.pop().flatten())
+        Ok(session
+            .all(sql!(select), |row| row.get::<Option<String>>(0))
+            .await?
+            .pop()
+            .flatten())
     }
 }

@@ -19,7 +19,11 @@ pub struct Claim {
 impl Session {
     /// The links with these codes, on every domain, deleted ones included.
     pub async fn links_with_codes(&mut self, codes: Vec<&str>) -> Result<Vec<Link>> {
-        self.all(sql!(format!("SELECT {COLUMNS} FROM links WHERE code IN ")).list(codes), Link::from_row).await
+        self.all(
+            sql!(format!("SELECT {COLUMNS} FROM links WHERE code IN ")).list(codes),
+            Link::from_row,
+        )
+        .await
     }
 
     pub async fn link(&mut self, domain: &str, code: &str) -> Result<Option<Link>> {
@@ -34,7 +38,9 @@ impl Session {
 
     /// Returns the first of `count` new ids, which are all above `last`.
     pub async fn take_link_ids(&mut self, count: usize, last: i64) -> Result<i64> {
-        let used = self.advance_counter(ID_COUNTER, |used| used.max(last) + count as i64).await?;
+        let used = self
+            .advance_counter(ID_COUNTER, |used| used.max(last) + count as i64)
+            .await?;
         Ok(used.max(last) + 1)
     }
 
@@ -47,21 +53,33 @@ impl Session {
         } else {
             format!("SELECT ifnull(group_concat(code), '') FROM ({page})")
         };
-        Ok(self.all(sql!(select, last), |row| row.get::<String>(0)).await?.join(","))
+        Ok(self
+            .all(sql!(select, last), |row| row.get::<String>(0))
+            .await?
+            .join(","))
     }
 
     /// Returns whether all went in. They are indexed first, since an index entry with no link is never seen.
     pub async fn insert_links(&mut self, links: &[&Link]) -> Result<bool> {
         self.index(links).await?;
         let options: Vec<_> = links.iter().map(|link| link.options.to_json()).collect();
-        let rows = links.iter().zip(&options).map(|(link, options)| link.to_row(options)).collect();
-        self.try_insert(&format!("links ({})", COLUMNS.replace("links.", "")), rows).await
+        let rows = links
+            .iter()
+            .zip(&options)
+            .map(|(link, options)| link.to_row(options))
+            .collect();
+        self.try_insert(&format!("links ({})", COLUMNS.replace("links.", "")), rows)
+            .await
     }
 
     /// Removes a link that lost a race, or frees the code of a deleted one.
     pub async fn remove_link(&mut self, link: &Link) -> Result<()> {
-        let delete =
-            sql!("DELETE FROM links WHERE code = ? AND domain = ? AND id = ?", &link.code, &link.domain, link.id);
+        let delete = sql!(
+            "DELETE FROM links WHERE code = ? AND domain = ? AND id = ?",
+            &link.code,
+            &link.domain,
+            link.id
+        );
         self.execute(delete).await?;
         self.unindex(link).await
     }
@@ -70,36 +88,61 @@ impl Session {
         if claims.is_empty() {
             return Ok(Vec::new());
         }
-        self.all(sql!("SELECT claim, code, link_id FROM link_claims WHERE claim IN ").list(claims), |row| {
-            Ok(Claim { claim: row.get(0)?, code: row.get::<&str>(1)?.into(), link_id: row.get(2)? })
-        })
+        self.all(
+            sql!("SELECT claim, code, link_id FROM link_claims WHERE claim IN ").list(claims),
+            |row| {
+                Ok(Claim {
+                    claim: row.get(0)?,
+                    code: row.get::<&str>(1)?.into(),
+                    link_id: row.get(2)?,
+                })
+            },
+        )
         .await
     }
 
     /// Returns whether each link got its claim, if it has one.
     pub async fn insert_claims(&mut self, links: &[&Link]) -> Result<bool> {
-        let claims: Vec<_> = links.iter().filter_map(|link| Some((link.claim()?, link))).collect();
-        let rows = claims.iter().map(|(claim, link)| bound![&claim[..], &link.code, link.id]).collect();
-        self.try_insert("link_claims (claim, code, link_id)", rows).await
+        let claims: Vec<_> = links
+            .iter()
+            .filter_map(|link| Some((link.claim()?, link)))
+            .collect();
+        let rows = claims
+            .iter()
+            .map(|(claim, link)| bound![&claim[..], &link.code, link.id])
+            .collect();
+        self.try_insert("link_claims (claim, code, link_id)", rows)
+            .await
     }
 
     pub async fn remove_claim(&mut self, Claim { claim, link_id, .. }: &Claim) -> Result<()> {
-        self.execute(sql!("DELETE FROM link_claims WHERE claim = ? AND link_id = ?", &claim[..], *link_id))
-            .await
-            .map(drop)
+        self.execute(sql!(
+            "DELETE FROM link_claims WHERE claim = ? AND link_id = ?",
+            &claim[..],
+            *link_id
+        ))
+        .await
+        .map(drop)
     }
 
     /// Stores an edit or a deletion. Returns `false` if the link is no longer as in `old`.
     pub async fn update_link(&mut self, old: &Link, new: &Link) -> Result<bool> {
-        let (options, expires_at) = (new.options.to_json(), new.expires_at.map(|time| time.as_millisecond()));
+        let options = new.options.to_json();
+        let expires_at = new.expires_at.map(|time| time.as_millisecond());
         let update = sql!(
             "UPDATE links SET version = version + 1, url = ?, url_hash = ?, state = ?",
             &new.url,
             url_hash(&new.url),
             new.state as i64
         )
-        .and(", expires_at = ?, options = ?", bound![expires_at, &options])
-        .and(", external_id = ?, reuse_key = ?", bound![new.external_id.as_deref(), new.reuse_key.as_deref()])
+        .and(
+            ", expires_at = ?, options = ?",
+            bound![expires_at, &options],
+        )
+        .and(
+            ", external_id = ?, reuse_key = ?",
+            bound![new.external_id.as_deref(), new.reuse_key.as_deref()],
+        )
         .and(
             " WHERE code = ? AND domain = ? AND id = ? AND version = ?",
             bound![&old.code, &old.domain, old.id, old.version],

@@ -11,7 +11,10 @@ pub fn file(url: &DatabaseUrl) -> StateFile {
             place.extend(parameters::value(*dialect, url, name));
         }
     }
-    let name = format!("database-{}.json", &blake3::hash(place.as_bytes()).to_hex()[..12]);
+    let name = format!(
+        "database-{}.json",
+        &blake3::hash(place.as_bytes()).to_hex()[..12]
+    );
     StateFile::new(&name, "which database this gateway has used")
 }
 

@@ -77,18 +77,38 @@ impl Store {
         is_overlapping: bool,
         if_empty: Option<&str>,
     ) -> Result<Self> {
-        let file = url.file().map(|path| DatabaseFile::prepare(path, is_overlapping)).transpose()?;
+        let file = url
+            .file()
+            .map(|path| DatabaseFile::prepare(path, is_overlapping))
+            .transpose()?;
         let readers = Pool::new(url)?;
-        let writers = url.file().map_or_else(|| readers.clone(), Pool::sqlite_writer);
-        writers.session(Purpose::Report).await?.check_before_opening(if_empty).await?;
+        let writers = url
+            .file()
+            .map_or_else(|| readers.clone(), Pool::sqlite_writer);
+        writers
+            .session(Purpose::Report)
+            .await?
+            .check_before_opening(if_empty)
+            .await?;
         schema::migrate(&writers).await?;
         let mut session = writers.session(Purpose::Write).await?;
         let secret = *blake3::hash(&session.random_setting(settings::SECRET).await?).as_bytes();
-        let identity = blake3::hash(&session.random_setting(settings::IDENTITY).await?).to_hex()[..12].to_owned();
+        let identity = blake3::hash(&session.random_setting(settings::IDENTITY).await?).to_hex()
+            [..12]
+            .to_owned();
         let is_spider = session.is_spider().await?;
         drop(session);
         let replicas = replicas.iter().map(Pool::new).collect::<Result<_>>()?;
-        let store = Self { readers, writers, replicas, secret, identity, file, is_spider, damage: Mutex::default() };
+        let store = Self {
+            readers,
+            writers,
+            replicas,
+            secret,
+            identity,
+            file,
+            is_spider,
+            damage: Mutex::default(),
+        };
         // A standby or a full disk can still be read, and the first grant of IDs tries again.
         store.start_history().await.ok();
         Ok(store)
@@ -147,7 +167,9 @@ impl Store {
     }
 
     async fn replica_for(&self, purpose: Purpose, change: i64) -> Option<(Session, i64)> {
-        let (earlier, later) = self.replicas.split_at(rand::random_range(0..self.replicas.len().max(1)));
+        let (earlier, later) = self
+            .replicas
+            .split_at(rand::random_range(0..self.replicas.len().max(1)));
         for replica in later.iter().chain(earlier) {
             if let Ok(mut session) = replica.session(Purpose::Lookup).await
                 && let Ok(reached) = session.last_change().await
@@ -167,7 +189,10 @@ impl Store {
 
     /// Why the database is not answering or takes no writes, while that is so.
     pub fn outage(&self) -> Option<String> {
-        self.readers.problem().or_else(|| self.writers.problem()).or_else(|| self.damage.lock().clone())
+        self.readers
+            .problem()
+            .or_else(|| self.writers.problem())
+            .or_else(|| self.damage.lock().clone())
     }
 
     /// Waits for the writes under way, refuses further ones, and leaves the file to the next gateway.
@@ -176,12 +201,19 @@ impl Store {
         let timeout = Purpose::Lookup.timeout();
         if !self.is_shared() {
             // First, since the log is removed by the last connection to close, and only if that one can write.
-            tokio::time::timeout(timeout, self.readers.close()).await.ok();
+            tokio::time::timeout(timeout, self.readers.close())
+                .await
+                .ok();
             if !is_overlapping && let Err(error) = self.checkpoint().await {
-                log::error!("the database's file is not whole without its `-wal` file: {}", words_of(&error));
+                log::error!(
+                    "the database's file is not whole without its `-wal` file: {}",
+                    words_of(&error)
+                );
             }
         }
-        tokio::time::timeout(timeout, self.writers.close()).await.ok();
+        tokio::time::timeout(timeout, self.writers.close())
+            .await
+            .ok();
         if let Some(file) = &self.file {
             file.lock.unlock().ok();
         }
@@ -190,7 +222,10 @@ impl Store {
     /// Moves SQLite's log into its file.
     async fn checkpoint(&self) -> Result<()> {
         let mut session = self.writers.session(Purpose::Write).await?;
-        match session.number(sql::sql!("PRAGMA wal_checkpoint(TRUNCATE)")).await? {
+        match session
+            .number(sql::sql!("PRAGMA wal_checkpoint(TRUNCATE)"))
+            .await?
+        {
             Some(0) => Ok(()),
             _ => Err(std::io::Error::other("another program is reading it").into()),
         }
@@ -201,7 +236,10 @@ impl From<Error> for ApiError {
     fn from(error: Error) -> Self {
         DATABASE_ERRORS.inc();
         if errors::is_disk_full(&error) {
-            return Self::new(StatusCode::INSUFFICIENT_STORAGE, "the database cannot be written: its disk is full");
+            return Self::new(
+                StatusCode::INSUFFICIENT_STORAGE,
+                "the database cannot be written: its disk is full",
+            );
         }
         Self::unavailable(format!("the database failed: {}", words_of(&error)))
     }

@@ -34,7 +34,11 @@ const MYSQL: &[&[&str]] = &[
 ];
 
 fn known(dialect: Dialect) -> &'static [&'static [&'static str]] {
-    if dialect == Dialect::Postgres { POSTGRES } else { MYSQL }
+    if dialect == Dialect::Postgres {
+        POSTGRES
+    } else {
+        MYSQL
+    }
 }
 
 /// The manual's spelling of a parameter.
@@ -42,13 +46,18 @@ fn canonical(dialect: Dialect, name: &str) -> Option<&'static str> {
     if dialect == Dialect::Postgres && name.starts_with("options[") && name.ends_with(']') {
         return Some("options");
     }
-    known(dialect).iter().find(|spellings| spellings.contains(&name)).map(|spellings| spellings[0])
+    known(dialect)
+        .iter()
+        .find(|spellings| spellings.contains(&name))
+        .map(|spellings| spellings[0])
 }
 
 /// The value of the parameter that the manual calls `name`, however it is spelled.
 pub fn value(dialect: Dialect, url: &Url, name: &str) -> Option<String> {
     let mut pairs = url.query_pairs();
-    pairs.find(|(given, _)| canonical(dialect, given) == Some(name)).map(|(_, value)| value.into_owned())
+    pairs
+        .find(|(given, _)| canonical(dialect, given) == Some(name))
+        .map(|(_, value)| value.into_owned())
 }
 
 /// The error says what to write instead, and repeats no value.
@@ -93,7 +102,10 @@ fn unknown(dialect: Dialect, name: &str, may_be_secret: bool) -> String {
     if let Some(advice) = advice(dialect, name) {
         return format!("`{name}` is not a parameter here: {advice}");
     }
-    let names: Vec<_> = known(dialect).iter().map(|spellings| spellings[0]).collect();
+    let names: Vec<_> = known(dialect)
+        .iter()
+        .map(|spellings| spellings[0])
+        .collect();
     let names = names.join(", ");
     if may_be_secret {
         format!("percent-encode any `&` or `?` in the password; the parameters are {names}")
@@ -105,19 +117,35 @@ fn unknown(dialect: Dialect, name: &str, may_be_secret: bool) -> String {
 /// Our spelling of what JDBC and other drivers call `name`.
 fn advice(dialect: Dialect, name: &str) -> Option<&'static str> {
     let name = name.to_ascii_lowercase().replace(['-', '_'], "");
-    let is_about_tls =
-        ["ssl", "tls", "sslmode", "usessl", "requiressl", "sslaccept", "verifyservercertificate", "channelbinding"]
-            .contains(&&*name);
+    let is_about_tls = [
+        "ssl",
+        "tls",
+        "sslmode",
+        "usessl",
+        "requiressl",
+        "sslaccept",
+        "verifyservercertificate",
+        "channelbinding",
+    ]
+    .contains(&&*name);
     Some(match (dialect, &*name) {
-        (Dialect::Postgres, _) if is_about_tls => "for TLS write `sslmode=verify-full`, and for none `sslmode=disable`",
+        (Dialect::Postgres, _) if is_about_tls => {
+            "for TLS write `sslmode=verify-full`, and for none `sslmode=disable`"
+        }
         (Dialect::Postgres, "currentschema" | "schema" | "searchpath") => {
             "to use a schema write `options=-csearch_path=NAME`"
         }
         (Dialect::Postgres, "applicationname") => "write `application_name`",
-        (Dialect::Postgres, "pgbouncer" | "preparethreshold") => "leave it out, since a pooler is noticed",
+        (Dialect::Postgres, "pgbouncer" | "preparethreshold") => {
+            "leave it out, since a pooler is noticed"
+        }
         (Dialect::Postgres, _) => return None,
-        _ if is_about_tls => "for TLS write `ssl-mode=verify_identity`, and for none `ssl-mode=disabled`",
-        (_, "sslrootcert" | "serversslcert" | "trustcertificatekeystoreurl") => "write `ssl-ca`, with a PEM file",
+        _ if is_about_tls => {
+            "for TLS write `ssl-mode=verify_identity`, and for none `ssl-mode=disabled`"
+        }
+        (_, "sslrootcert" | "serversslcert" | "trustcertificatekeystoreurl") => {
+            "write `ssl-ca`, with a PEM file"
+        }
         (_, "user" | "password") => "put the user and password before the host",
         _ => return None,
     })

@@ -112,7 +112,10 @@ impl ServerState {
 }
 
 pub(super) fn sqlite(path: &Path) -> SqliteConnectOptions {
-    SqliteConnectOptions::new().filename(path).statement_cache_capacity(32).disable_statement_logging()
+    SqliteConnectOptions::new()
+        .filename(path)
+        .statement_cache_capacity(32)
+        .disable_statement_logging()
 }
 
 fn server_pool<D: sqlx::Database>(purpose: Purpose, server: Arc<ServerState>) -> PoolOptions<D> {
@@ -120,7 +123,10 @@ fn server_pool<D: sqlx::Database>(purpose: Purpose, server: Arc<ServerState>) ->
         .max_connections(purpose.max_connections())
         .acquire_timeout(Purpose::Lookup.timeout())
         .before_acquire(move |_, connection| {
-            let is_retired = server.retired_at.lock().is_some_and(|retired| connection.age > retired.elapsed());
+            let is_retired = server
+                .retired_at
+                .lock()
+                .is_some_and(|retired| connection.age > retired.elapsed());
             Box::pin(async move { Ok(!is_retired) })
         })
 }
@@ -138,8 +144,13 @@ impl Pool {
     /// A file is opened only for reading.
     pub fn new(url: &DatabaseUrl) -> Result<Self> {
         let server = Arc::<ServerState>::default();
-        let [lookups, writes, reports] = Purpose::ALL.map(|purpose| Engine::new(url, purpose, server.clone()));
-        Ok(Self::over([lookups?, writes?, reports?], url.to_string(), server))
+        let [lookups, writes, reports] =
+            Purpose::ALL.map(|purpose| Engine::new(url, purpose, server.clone()));
+        Ok(Self::over(
+            [lookups?, writes?, reports?],
+            url.to_string(),
+            server,
+        ))
     }
 
     pub fn sqlite_writer(path: &Path) -> Self {
@@ -150,11 +161,20 @@ impl Pool {
             .pragma("cache_size", "-65536")
             .pragma("journal_size_limit", "67108864")
             .pragma("wal_autocheckpoint", "16384");
-        let pool =
-            PoolOptions::new().max_connections(1).test_before_acquire(false).max_lifetime(None).idle_timeout(None);
-        let pool = pool.acquire_timeout(WRITER_TIMEOUT).acquire_slow_threshold(WRITER_TIMEOUT);
+        let pool = PoolOptions::new()
+            .max_connections(1)
+            .test_before_acquire(false)
+            .max_lifetime(None)
+            .idle_timeout(None);
+        let pool = pool
+            .acquire_timeout(WRITER_TIMEOUT)
+            .acquire_slow_threshold(WRITER_TIMEOUT);
         let engine = Engine::Sqlite(pool.connect_lazy_with(options));
-        Self::over(Purpose::ALL.map(|_| engine.clone()), path.display().to_string(), Arc::default())
+        Self::over(
+            Purpose::ALL.map(|_| engine.clone()),
+            path.display().to_string(),
+            Arc::default(),
+        )
     }
 
     fn over(engines: [Engine; 3], place: String, server: Arc<ServerState>) -> Self {
@@ -174,7 +194,8 @@ impl Pool {
 
     /// Why it cannot be read, or cannot be written.
     pub fn problem(&self) -> Option<String> {
-        self.outage().or_else(|| self.0.write_refusal.lock().clone())
+        self.outage()
+            .or_else(|| self.0.write_refusal.lock().clone())
     }
 
     pub async fn session(&self, purpose: Purpose) -> Result<Session> {
@@ -186,7 +207,13 @@ impl Pool {
             } else if let Engine::Sqlite(_) = engine {
                 break engine.clone().acquire().await?;
             }
-            match self.0.runtime.spawn(engine.clone().acquire()).await.map_err(std::io::Error::from)? {
+            match self
+                .0
+                .runtime
+                .spawn(engine.clone().acquire())
+                .await
+                .map_err(std::io::Error::from)?
+            {
                 Ok(connection) => break connection,
                 // Busy is not down. If it is down, those who hold the connections will find out.
                 Err(Error::PoolTimedOut) if in_use.load(Ordering::Relaxed) > 0 => {
@@ -203,7 +230,13 @@ impl Pool {
         };
         in_use.fetch_add(1, Ordering::Relaxed);
         let is_behind_pooler = self.0.server.is_behind_pooler.load(Ordering::Acquire);
-        Ok(Session::new(connection, self.clone(), Loan(in_use.clone()), purpose, is_behind_pooler))
+        Ok(Session::new(
+            connection,
+            self.clone(),
+            Loan(in_use.clone()),
+            purpose,
+            is_behind_pooler,
+        ))
     }
 
     pub(super) fn has_idle_connection(&self, purpose: Purpose) -> bool {
@@ -215,14 +248,26 @@ impl Pool {
     }
 
     pub(super) fn fail(&self, error: &Error) {
-        if matches!(error, Error::PoolClosed) || self.0.outage.lock().replace(words_of(error)).is_some() {
+        if matches!(error, Error::PoolClosed)
+            || self.0.outage.lock().replace(words_of(error)).is_some()
+        {
             return;
         }
-        log::warn!("the database {} is unavailable: {}", self.0.place, words_of(error));
+        log::warn!(
+            "the database {} is unavailable: {}",
+            self.0.place,
+            words_of(error)
+        );
         let pool = Arc::downgrade(&self.0);
         self.0.runtime.spawn(async move {
             while let Some(pool) = pool.upgrade() {
-                if pool.lanes[Purpose::Lookup as usize].0.clone().acquire().await.is_ok() {
+                if pool.lanes[Purpose::Lookup as usize]
+                    .0
+                    .clone()
+                    .acquire()
+                    .await
+                    .is_ok()
+                {
                     log::info!("the database {} is back", pool.place);
                     return *pool.outage.lock() = None;
                 }
@@ -242,8 +287,18 @@ impl Pool {
         } else if !is_disk_full(error) {
             return;
         }
-        if self.0.write_refusal.lock().replace(words_of(error)).is_none() {
-            log::warn!("the database {} takes no writes: {}", self.0.place, words_of(error));
+        if self
+            .0
+            .write_refusal
+            .lock()
+            .replace(words_of(error))
+            .is_none()
+        {
+            log::warn!(
+                "the database {} takes no writes: {}",
+                self.0.place,
+                words_of(error)
+            );
         }
     }
 
@@ -268,26 +323,39 @@ impl Engine {
     fn new(url: &DatabaseUrl, purpose: Purpose, server: Arc<ServerState>) -> Result<Self> {
         Ok(match url {
             DatabaseUrl::File(path) => {
-                let pool = PoolOptions::new().max_connections(SQLITE_READERS).test_before_acquire(false);
+                let pool = PoolOptions::new()
+                    .max_connections(SQLITE_READERS)
+                    .test_before_acquire(false);
                 let pool = pool.acquire_timeout(Duration::from_secs(5));
                 Self::Sqlite(pool.connect_lazy_with(sqlite(path).read_only(true)))
             }
             DatabaseUrl::Server(Dialect::Postgres, url) => {
-                let pool = server_pool::<Postgres>(purpose, server.clone()).after_connect(move |connection, _| {
-                    let server = server.clone();
-                    Box::pin(async move {
-                        let is_direct = server.note_setup(setup::postgres(connection, purpose).await)?;
-                        server.is_behind_pooler.fetch_or(!is_direct, Ordering::Release);
-                        Ok(())
-                    })
-                });
-                Self::Postgres(pool.connect_lazy_with(connect::postgres(url, purpose.max_statements())?))
+                let pool = server_pool::<Postgres>(purpose, server.clone()).after_connect(
+                    move |connection, _| {
+                        let server = server.clone();
+                        Box::pin(async move {
+                            let is_direct =
+                                server.note_setup(setup::postgres(connection, purpose).await)?;
+                            server
+                                .is_behind_pooler
+                                .fetch_or(!is_direct, Ordering::Release);
+                            Ok(())
+                        })
+                    },
+                );
+                Self::Postgres(
+                    pool.connect_lazy_with(connect::postgres(url, purpose.max_statements())?),
+                )
             }
             DatabaseUrl::Server(_, url) => {
-                let pool = server_pool::<MySql>(purpose, server.clone()).after_connect(move |connection, _| {
-                    let server = server.clone();
-                    Box::pin(async move { server.note_setup(setup::mysql(connection, purpose).await) })
-                });
+                let pool = server_pool::<MySql>(purpose, server.clone()).after_connect(
+                    move |connection, _| {
+                        let server = server.clone();
+                        Box::pin(async move {
+                            server.note_setup(setup::mysql(connection, purpose).await)
+                        })
+                    },
+                );
                 Self::MySql(pool.connect_lazy_with(connect::mysql(url, purpose.max_statements())?))
             }
         })

@@ -93,7 +93,11 @@ pub(super) fn time(milliseconds: i64) -> Result<Timestamp> {
 
 /// What a link is called in caches and in the log of changes.
 pub fn link_name(domain: &str, code: &str) -> CompactString {
-    if domain.is_empty() { code.into() } else { format_compact!("{domain}/{code}") }
+    if domain.is_empty() {
+        code.into()
+    } else {
+        format_compact!("{domain}/{code}")
+    }
 }
 
 impl Options {
@@ -104,7 +108,10 @@ impl Options {
 
 impl LinkRef {
     pub(super) fn from_row(row: &Row) -> Result<Self> {
-        Ok(Self { id: row.get(0)?, code: row.get::<&str>(1)?.into() })
+        Ok(Self {
+            id: row.get(0)?,
+            code: row.get::<&str>(1)?.into(),
+        })
     }
 }
 
@@ -119,31 +126,47 @@ impl Link {
     }
 
     pub fn reference(&self) -> LinkRef {
-        LinkRef { id: self.id, code: self.code.clone() }
+        LinkRef {
+            id: self.id,
+            code: self.code.clone(),
+        }
     }
 
     /// What no other link may have: its external id, or else its reuse key.
     pub fn claim(&self) -> Option<Vec<u8>> {
-        let of_id = |id: &String| blake3::derive_key("tidegate external ids", id.as_bytes())[..16].to_vec();
-        self.external_id.as_ref().map(of_id).or_else(|| self.reuse_key.clone())
+        let of_id =
+            |id: &String| blake3::derive_key("tidegate external ids", id.as_bytes())[..16].to_vec();
+        self.external_id
+            .as_ref()
+            .map(of_id)
+            .or_else(|| self.reuse_key.clone())
     }
 
     pub(super) fn from_row(row: &Row) -> Result<Self> {
         let (LinkRef { id, code }, state) = (LinkRef::from_row(row)?, row.get::<i64>(4)?);
-        let mut states = [State::Enabled, State::Disabled, State::Review, State::Deleted].into_iter();
+        let mut states = [
+            State::Enabled,
+            State::Disabled,
+            State::Review,
+            State::Deleted,
+        ]
+        .into_iter();
         Ok(Self {
             id,
             code,
             domain: row.get::<&str>(2)?.into(),
             url: row.get(3)?,
-            state: states.find(|known| *known as i64 == state).ok_or_else(|| Error::Decode("unknown state".into()))?,
+            state: states
+                .find(|known| *known as i64 == state)
+                .ok_or_else(|| Error::Decode("unknown state".into()))?,
             created_at: time(row.get(5)?)?,
             expires_at: row.get::<Option<i64>>(6)?.map(time).transpose()?,
             visits_used: row.get::<i64>(7)? as u32,
             earlier_clicks: row.get(8)?,
             external_id: row.get(9)?,
             reuse_key: row.get(10)?,
-            options: serde_json::from_str(row.get(11)?).map_err(|error| Error::Decode(error.into()))?,
+            options: serde_json::from_str(row.get(11)?)
+                .map_err(|error| Error::Decode(error.into()))?,
             version: row.get(12)?,
         })
     }

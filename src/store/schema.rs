@@ -20,27 +20,45 @@ pub fn ddl(dialect: Dialect) -> String {
 
 /// The tables of a Spider head over these servers. The small ones lie whole on the first.
 pub fn spider_ddl(servers: &[String]) -> String {
-    let partitions: Vec<_> =
-        (1..).zip(servers).map(|(number, server)| format!("PARTITION p{number} COMMENT='srv \"{server}\"'")).collect();
+    let partitions: Vec<_> = (1..)
+        .zip(servers)
+        .map(|(number, server)| format!("PARTITION p{number} COMMENT='srv \"{server}\"'"))
+        .collect();
     let first = servers.first().map_or("", String::as_str);
     let on_head = |table: &str| {
         let name = tables(table).next()?;
         let engine = format!("{table}ENGINE=SPIDER COMMENT='wrapper \"mysql\", table \"{name}\"");
-        Some(match ["claim", "code"].into_iter().find(|key| table.contains(&format!("\n  {key} "))) {
-            Some(key) => format!("{engine}'\n  PARTITION BY KEY ({key}) ({});", partitions.join(", ")),
-            None => format!("{engine}, srv \"{first}\"';"),
-        })
+        Some(
+            match ["claim", "code"]
+                .into_iter()
+                .find(|key| table.contains(&format!("\n  {key} ")))
+            {
+                Some(key) => format!(
+                    "{engine}'\n  PARTITION BY KEY ({key}) ({});",
+                    partitions.join(", ")
+                ),
+                None => format!("{engine}, srv \"{first}\"';"),
+            },
+        )
     };
-    ddl(Dialect::MySql).split("ENGINE=InnoDB;").filter_map(on_head).collect()
+    ddl(Dialect::MySql)
+        .split("ENGINE=InnoDB;")
+        .filter_map(on_head)
+        .collect()
 }
 
 /// The names of the tables that a migration makes.
 fn tables(migration: &str) -> impl Iterator<Item = &str> {
-    migration.split("TABLE IF NOT EXISTS ").skip(1).filter_map(|rest| rest.split(' ').next())
+    migration
+        .split("TABLE IF NOT EXISTS ")
+        .skip(1)
+        .filter_map(|rest| rest.split(' ').next())
 }
 
 pub(super) fn all_tables(dialect: Dialect) -> impl Iterator<Item = &'static str> {
-    migrations(dialect).iter().flat_map(|migration| tables(migration))
+    migrations(dialect)
+        .iter()
+        .flat_map(|migration| tables(migration))
 }
 
 pub(super) async fn migrate(pool: &Pool) -> Result<()> {
@@ -51,7 +69,9 @@ pub(super) async fn migrate(pool: &Pool) -> Result<()> {
         version => version? as usize,
     };
     let Some(due) = steps.get(applied..) else {
-        return Err(Error::InvalidArgument("it was written by a later release of Tidegate".to_owned()));
+        return Err(Error::InvalidArgument(
+            "it was written by a later release of Tidegate".to_owned(),
+        ));
     };
     for (version, step) in (applied as i64..).zip(due) {
         match apply(&mut session, step).await {
@@ -72,26 +92,41 @@ async fn apply(session: &mut Session, migration: &str) -> Result<()> {
     session.begin().await?;
     // There, two sessions can both find that a table does not exist. The number spells "tide".
     if session.dialect == Dialect::Postgres {
-        session.script("SET LOCAL client_min_messages = warning; SELECT pg_advisory_xact_lock(1953064037)").await?;
+        session
+            .script(
+                "SET LOCAL client_min_messages = warning; SELECT pg_advisory_xact_lock(1953064037)",
+            )
+            .await?;
     }
     session.script(migration).await?;
     session.commit().await
 }
 
 /// For a role that may not run a migration. It is known by its tables, so one that makes none is never taken as applied.
-async fn check_applied_by_hand(session: &mut Session, migration: &str, denial: &Error) -> Result<()> {
+async fn check_applied_by_hand(
+    session: &mut Session,
+    migration: &str,
+    denial: &Error,
+) -> Result<()> {
     let refusal = |cause: &Error| {
-        let advice =
-            "run the output of `tidegate db schema` as a role that may, and let this one read and write the tables";
-        Error::InvalidArgument(format!("this role may not make the tables ({}); {advice}", words_of(cause)))
+        let advice = "run the output of `tidegate db schema` as a role that may, and let this one read and write the tables";
+        Error::InvalidArgument(format!(
+            "this role may not make the tables ({}); {advice}",
+            words_of(cause)
+        ))
     };
     if tables(migration).next().is_none() {
         return Err(refusal(denial));
     }
     for table in tables(migration) {
-        match session.rows(sql!(format!("SELECT 1 FROM {table} LIMIT 1"))).await {
+        match session
+            .rows(sql!(format!("SELECT 1 FROM {table} LIMIT 1")))
+            .await
+        {
             Ok(_) => {}
-            Err(error) if is_missing_table(&error) || is_denied(&error) => return Err(refusal(&error)),
+            Err(error) if is_missing_table(&error) || is_denied(&error) => {
+                return Err(refusal(&error));
+            }
             Err(error) => return Err(error),
         }
     }

@@ -28,26 +28,59 @@ struct Term<'a> {
 
 impl<'a> Term<'a> {
     fn tag(value: &'a str) -> Self {
-        Self { table: "link_tags", id: "term.link_id", test: "term.code = links.code AND term.tag = ?", value }
+        Self {
+            table: "link_tags",
+            id: "term.link_id",
+            test: "term.code = links.code AND term.tag = ?",
+            value,
+        }
     }
 
     fn word(value: &'a str) -> Self {
-        Self { table: "link_words", id: "term.link_id", test: "term.code = links.code AND term.word = ?", value }
+        Self {
+            table: "link_words",
+            id: "term.link_id",
+            test: "term.code = links.code AND term.word = ?",
+            value,
+        }
     }
 
     fn full_text(value: &'a str) -> Self {
-        Self { table: "link_words", id: "term.rowid", test: "term.link_words MATCH ?", value }
+        Self {
+            table: "link_words",
+            id: "term.rowid",
+            test: "term.link_words MATCH ?",
+            value,
+        }
     }
 
     /// Selects `columns` of the links that have this term, walking its index.
     fn select(&self, columns: &str) -> Sql<'a> {
-        let Self { table, id, test, value } = self;
-        sql!(format!("SELECT {columns} FROM {table} term CROSS JOIN links WHERE links.id = {id} AND {test}"), *value)
+        let Self {
+            table,
+            id,
+            test,
+            value,
+        } = self;
+        sql!(
+            format!(
+                "SELECT {columns} FROM {table} term CROSS JOIN links WHERE links.id = {id} AND {test}"
+            ),
+            *value
+        )
     }
 
     fn narrow(&self, sql: Sql<'a>) -> Sql<'a> {
-        let Self { table, id, test, value } = self;
-        sql.and(format!(" AND EXISTS (SELECT 1 FROM {table} term WHERE {id} = links.id AND {test})"), bound![*value])
+        let Self {
+            table,
+            id,
+            test,
+            value,
+        } = self;
+        sql.and(
+            format!(" AND EXISTS (SELECT 1 FROM {table} term WHERE {id} = links.id AND {test})"),
+            bound![*value],
+        )
     }
 }
 
@@ -63,40 +96,80 @@ impl Session {
         let quoted = format!("\"{}\"", words.join("\" \""));
         let mut terms: Vec<_> = match self.is_shared() {
             true => words.iter().map(|word| Term::word(word)).collect(),
-            false => search.words.iter().map(|_| Term::full_text(&quoted)).collect(),
+            false => search
+                .words
+                .iter()
+                .map(|_| Term::full_text(&quoted))
+                .collect(),
         };
         terms.extend(search.tag.as_deref().map(Term::tag));
-        let walked = terms.first().filter(|_| search.url.is_none() && search.code_prefix.is_none());
-        let mut sql = walked
-            .map_or_else(|| sql!(format!("SELECT {COLUMNS} FROM links WHERE 1 = 1")), |term| term.select(COLUMNS));
-        sql = terms[walked.iter().len()..].iter().fold(sql, |sql, term| term.narrow(sql)).and(" AND state != 3", []);
+        let walked = terms
+            .first()
+            .filter(|_| search.url.is_none() && search.code_prefix.is_none());
+        let mut sql = walked.map_or_else(
+            || sql!(format!("SELECT {COLUMNS} FROM links WHERE 1 = 1")),
+            |term| term.select(COLUMNS),
+        );
+        sql = terms[walked.iter().len()..]
+            .iter()
+            .fold(sql, |sql, term| term.narrow(sql))
+            .and(" AND state != 3", []);
         if let Some(url) = &search.url {
             sql = sql.and(" AND url_hash = ? AND url = ?", bound![url_hash(url), url]);
         }
         let Some(prefix) = &search.code_prefix else {
             let order = walked.map_or("id", |term| term.id);
-            let (beyond, direction, start) = if search.oldest_first { (">", "", 0) } else { ("<", " DESC", i64::MAX) };
+            let (beyond, direction, start) = if search.oldest_first {
+                (">", "", 0)
+            } else {
+                ("<", " DESC", i64::MAX)
+            };
             let page = format!(" AND {order} {beyond} ? ORDER BY {order}{direction} LIMIT ?");
-            return self.all(sql.and(page, bound![search.after.unwrap_or(start), limit]), Link::from_row).await;
+            return self
+                .all(
+                    sql.and(page, bound![search.after.unwrap_or(start), limit]),
+                    Link::from_row,
+                )
+                .await;
         };
-        let last = sql!(format!("SELECT {COLUMNS} FROM links WHERE id = ?"), search.after.unwrap_or(0));
-        let (last, end) = (self.all(last, Link::from_row).await?.pop(), format!("{prefix}~"));
+        let last = sql!(
+            format!("SELECT {COLUMNS} FROM links WHERE id = ?"),
+            search.after.unwrap_or(0)
+        );
+        let last = self.all(last, Link::from_row).await?.pop();
+        let end = format!("{prefix}~");
         sql = match &last {
-            Some(Link { code, domain, .. }) => {
-                sql.and(" AND code >= ? AND (code > ? OR domain > ?)", bound![code, code, domain])
-            }
+            Some(Link { code, domain, .. }) => sql.and(
+                " AND code >= ? AND (code > ? OR domain > ?)",
+                bound![code, code, domain],
+            ),
             None => sql.and(" AND code >= ?", bound![prefix]),
         };
-        self.all(sql.and(" AND code < ? ORDER BY code, domain LIMIT ?", bound![&end, limit]), Link::from_row).await
+        self.all(
+            sql.and(
+                " AND code < ? ORDER BY code, domain LIMIT ?",
+                bound![&end, limit],
+            ),
+            Link::from_row,
+        )
+        .await
     }
 
     pub async fn count_links(&mut self, tag: Option<&str>) -> Result<i64> {
         let (count, deleted) = match tag {
             // A create that was cut short may have left tags with no link.
             Some(tag) if self.is_shared() => (Term::tag(tag).select("count(*)"), None),
-            Some(tag) => (sql!("SELECT count(*) FROM link_tags WHERE tag = ?", tag), None),
+            Some(tag) => (
+                sql!("SELECT count(*) FROM link_tags WHERE tag = ?", tag),
+                None,
+            ),
             None => {
-                let deleted = self.number(sql!("SELECT count(*) FROM links WHERE url_hash = ?", url_hash(""))).await?;
+                let deleted = self
+                    .number(sql!(
+                        "SELECT count(*) FROM links WHERE url_hash = ?",
+                        url_hash("")
+                    ))
+                    .await?;
                 (sql!("SELECT count(*) FROM links"), deleted)
             }
         };
@@ -104,17 +177,26 @@ impl Session {
     }
 
     /// The next links after the id `after` that have any counts, and have `tag` if one is given.
-    pub async fn counted_links(&mut self, tag: Option<&str>, after: i64, limit: usize) -> Result<Vec<super::LinkRef>> {
+    pub async fn counted_links(
+        &mut self,
+        tag: Option<&str>,
+        after: i64,
+        limit: usize,
+    ) -> Result<Vec<super::LinkRef>> {
         let select = match tag {
             None => sql!(
                 "SELECT DISTINCT term.link_id, links.code FROM link_days term CROSS JOIN links WHERE id = term.link_id AND state != 3"
             ),
-            Some(tag) => Term::tag(tag)
-                .select("term.link_id, links.code")
-                .and(" AND EXISTS (SELECT 1 FROM link_days WHERE link_id = links.id)", []),
+            Some(tag) => Term::tag(tag).select("term.link_id, links.code").and(
+                " AND EXISTS (SELECT 1 FROM link_days WHERE link_id = links.id)",
+                [],
+            ),
         };
         self.all(
-            select.and(" AND term.link_id > ? ORDER BY term.link_id LIMIT ?", bound![after, limit]),
+            select.and(
+                " AND term.link_id > ? ORDER BY term.link_id LIMIT ?",
+                bound![after, limit],
+            ),
             super::LinkRef::from_row,
         )
         .await

@@ -74,15 +74,25 @@ macro_rules! timed {
     ($session:ident, $work:expr) => {{
         let timeout = $session.start_waiting()?;
         let work = $work;
-        let answer = within(timeout, work).await.inspect_err(|error| $session.pool.fail(error))?;
+        let answer = within(timeout, work)
+            .await
+            .inspect_err(|error| $session.pool.fail(error))?;
         $session.is_waiting = false;
         answer
     }};
 }
 
 async fn within<T>(timeout: Option<Duration>, work: impl Future<Output = T>) -> Result<T> {
-    let Some(timeout) = timeout else { return Ok(work.await) };
-    let late = |_| std::io::Error::new(std::io::ErrorKind::TimedOut, format!("no answer in {timeout:?}")).into();
+    let Some(timeout) = timeout else {
+        return Ok(work.await);
+    };
+    let late = |_| {
+        std::io::Error::new(
+            std::io::ErrorKind::TimedOut,
+            format!("no answer in {timeout:?}"),
+        )
+        .into()
+    };
     tokio::time::timeout(timeout, work).await.map_err(late)
 }
 
@@ -126,7 +136,11 @@ impl Session {
     }
 
     async fn before_statement(&mut self) -> Result<()> {
-        if self.is_behind_pooler { Box::pin(self.begin()).await } else { Ok(()) }
+        if self.is_behind_pooler {
+            Box::pin(self.begin()).await
+        } else {
+            Ok(())
+        }
     }
 
     async fn after_statement<T>(&mut self, answer: Result<T>) -> Result<T> {
@@ -142,7 +156,10 @@ impl Session {
     }
 
     fn fetch(&mut self, sql: Sql<'_>) -> Result<BoxStream<'_, Result<Row>>> {
-        Ok(on_each!(self, |connection, row| query!(sql, self).fetch(connection).map_ok(row).boxed()))
+        Ok(on_each!(self, |connection, row| query!(sql, self)
+            .fetch(connection)
+            .map_ok(row)
+            .boxed()))
     }
 
     pub(super) async fn rows(&mut self, sql: Sql<'_>) -> Result<Vec<Row>> {
@@ -174,13 +191,20 @@ impl Session {
         Ok(self.after_statement(Ok(())).await?)
     }
 
-    pub(super) async fn all<T>(&mut self, sql: Sql<'_>, read: impl Fn(&Row) -> Result<T>) -> Result<Vec<T>> {
+    pub(super) async fn all<T>(
+        &mut self,
+        sql: Sql<'_>,
+        read: impl Fn(&Row) -> Result<T>,
+    ) -> Result<Vec<T>> {
         self.rows(sql).await?.iter().map(read).collect()
     }
 
     /// The first value of the first row, unless there is none or it is null.
     pub(super) async fn number(&mut self, sql: Sql<'_>) -> Result<Option<i64>> {
-        self.rows(sql).await?.first().map_or(Ok(None), |row| row.get(0))
+        self.rows(sql)
+            .await?
+            .first()
+            .map_or(Ok(None), |row| row.get(0))
     }
 
     /// Returns how many rows it matched. On Spider that is not true of a delete or an upsert.
@@ -189,7 +213,10 @@ impl Session {
         let matched = timed!(
             self,
             on_each!(self, |connection, _| {
-                query!(sql, self).execute(connection).map_ok(|done| done.rows_affected()).boxed()
+                query!(sql, self)
+                    .execute(connection)
+                    .map_ok(|done| done.rows_affected())
+                    .boxed()
             })
         );
         let matched = self.after_statement(matched).await?;
@@ -208,7 +235,13 @@ impl Session {
     /// Runs statements that take no values. Behind a pooler, only a transaction gives them our settings.
     pub(super) async fn script(&mut self, text: &str) -> Result<()> {
         let text = AssertSqlSafe(text.to_owned());
-        timed!(self, on_each!(self, |connection, _| connection.execute(text).map_ok(drop).boxed()))
+        timed!(
+            self,
+            on_each!(self, |connection, _| connection
+                .execute(text)
+                .map_ok(drop)
+                .boxed())
+        )
     }
 
     /// Returns whether every row went in. If a key was taken, any of the others may have.
@@ -222,7 +255,11 @@ impl Session {
             return Ok(true);
         }
         // Spider counts an ignored row as inserted, so on MySQL only the error is believed.
-        let ending = if self.dialect == Dialect::MySql { "" } else { " ON CONFLICT DO NOTHING" };
+        let ending = if self.dialect == Dialect::MySql {
+            ""
+        } else {
+            " ON CONFLICT DO NOTHING"
+        };
         match self.execute(Sql::insert(into, rows).and(ending, [])).await {
             Ok(inserted) => Ok(inserted == count),
             Err(error) if is_lost_race(&error) => Ok(false),
@@ -256,13 +293,20 @@ impl Session {
         } else if self.is_behind_pooler {
             self.script(&setup::begin_behind_pooler(self.purpose)).await
         } else {
-            self.script(if self.is_shared() { "BEGIN" } else { "BEGIN IMMEDIATE" }).await
+            self.script(if self.is_shared() {
+                "BEGIN"
+            } else {
+                "BEGIN IMMEDIATE"
+            })
+            .await
         }
     }
 
     pub async fn commit(&mut self) -> Result<()> {
         if self.transactions == 1 {
-            self.script("COMMIT").await.inspect_err(|error| self.pool.note_error(error))?;
+            self.script("COMMIT")
+                .await
+                .inspect_err(|error| self.pool.note_error(error))?;
         }
         self.transactions = self.transactions.saturating_sub(1);
         self.report_writes();
@@ -280,7 +324,11 @@ impl Drop for Session {
         {
             held.close_on_drop();
         }
-        match self.connection.take().filter(|_| self.is_waiting || self.transactions > 0) {
+        match self
+            .connection
+            .take()
+            .filter(|_| self.is_waiting || self.transactions > 0)
+        {
             Some(Connection::Sqlite(held)) => drop(held.detach()),
             Some(Connection::Postgres(held)) => drop(held.detach()),
             Some(Connection::MySql(held)) => drop(held.detach()),

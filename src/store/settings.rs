@@ -13,28 +13,58 @@ const NODE_LIFE_MS: i64 = 10_000;
 impl Session {
     /// Zero for one that was never set.
     pub async fn setting_version(&mut self, name: &str) -> Result<i64> {
-        Ok(self.number(sql!("SELECT version FROM gateway_settings WHERE name = ?", name)).await?.unwrap_or(0))
+        Ok(self
+            .number(sql!(
+                "SELECT version FROM gateway_settings WHERE name = ?",
+                name
+            ))
+            .await?
+            .unwrap_or(0))
     }
 
     pub(super) async fn setting(&mut self, name: &str) -> Result<(i64, Vec<u8>)> {
-        let select = sql!("SELECT version, content FROM gateway_settings WHERE name = ?", name);
-        Ok(self.all(select, |row| Ok((row.get(0)?, row.get(1)?))).await?.pop().unwrap_or_default())
+        let select = sql!(
+            "SELECT version, content FROM gateway_settings WHERE name = ?",
+            name
+        );
+        Ok(self
+            .all(select, |row| Ok((row.get(0)?, row.get(1)?)))
+            .await?
+            .pop()
+            .unwrap_or_default())
     }
 
     /// Stores the version after `version`. Returns `false` if someone else has done so first.
-    pub async fn replace_setting(&mut self, name: &str, version: i64, content: &[u8]) -> Result<bool> {
+    pub async fn replace_setting(
+        &mut self,
+        name: &str,
+        version: i64,
+        content: &[u8],
+    ) -> Result<bool> {
         if version == 0 {
-            return self.try_insert("gateway_settings (name, version, content)", vec![bound![name, 1, content]]).await;
+            return self
+                .try_insert(
+                    "gateway_settings (name, version, content)",
+                    vec![bound![name, 1, content]],
+                )
+                .await;
         }
-        let update = "UPDATE gateway_settings SET version = ?, content = ? WHERE name = ? AND version = ?";
-        Ok(self.execute(sql!(update, version + 1, content, name, version)).await? == 1)
+        let update =
+            "UPDATE gateway_settings SET version = ?, content = ? WHERE name = ? AND version = ?";
+        Ok(self
+            .execute(sql!(update, version + 1, content, name, version))
+            .await?
+            == 1)
     }
 
     /// The first gateway to ask draws it.
     pub(super) async fn random_setting(&mut self, name: &str) -> Result<Vec<u8>> {
         loop {
             match self.setting(name).await? {
-                (0, _) => self.replace_setting(name, 0, &rand::random::<[u8; 32]>()).await?,
+                (0, _) => {
+                    self.replace_setting(name, 0, &rand::random::<[u8; 32]>())
+                        .await?
+                }
                 (_, content) => return Ok(content),
             };
         }
@@ -56,20 +86,36 @@ impl Session {
             node
         );
         if self.execute(update).await? == 0 {
-            self.execute(sql!(format!("DELETE FROM gateway_nodes WHERE seen_at < {now} - ?"), NODE_LIFE_MS)).await?;
-            self.execute(sql!(format!("INSERT INTO gateway_nodes VALUES (?, {now}, ?)"), node, description)).await?;
+            self.execute(sql!(
+                format!("DELETE FROM gateway_nodes WHERE seen_at < {now} - ?"),
+                NODE_LIFE_MS
+            ))
+            .await?;
+            self.execute(sql!(
+                format!("INSERT INTO gateway_nodes VALUES (?, {now}, ?)"),
+                node,
+                description
+            ))
+            .await?;
         }
         Ok(())
     }
 
     pub async fn remove_node(&mut self, node: i64) -> Result<()> {
-        self.execute(sql!("DELETE FROM gateway_nodes WHERE node = ?", node)).await.map(drop)
+        self.execute(sql!("DELETE FROM gateway_nodes WHERE node = ?", node))
+            .await
+            .map(drop)
     }
 
     /// The descriptions of the gateways on a server.
     pub async fn nodes(&mut self) -> Result<Vec<String>> {
-        let select =
-            sql!(format!("SELECT description FROM gateway_nodes WHERE seen_at >= {} - ?", self.now()), NODE_LIFE_MS);
+        let select = sql!(
+            format!(
+                "SELECT description FROM gateway_nodes WHERE seen_at >= {} - ?",
+                self.now()
+            ),
+            NODE_LIFE_MS
+        );
         self.all(select, |row| row.get(0)).await
     }
 }

@@ -17,9 +17,11 @@ const IS_DIRECT: &str = "SET LOCAL statement_timeout = 0; SELECT count(*) = 3 FR
 fn postgres_settings(purpose: Purpose, is_local: bool) -> String {
     let statement_timeout = (purpose.timeout() - HEAD_START).as_millis().to_string();
     let settings: &[(&str, &str)] = match purpose {
-        Purpose::Report => {
-            &[("lock_timeout", "0"), ("statement_timeout", "0"), ("idle_in_transaction_session_timeout", "0")]
-        }
+        Purpose::Report => &[
+            ("lock_timeout", "0"),
+            ("statement_timeout", "0"),
+            ("idle_in_transaction_session_timeout", "0"),
+        ],
         Purpose::Lookup | Purpose::Write => &[
             ("lock_timeout", "2s"),
             ("statement_timeout", &statement_timeout),
@@ -31,7 +33,10 @@ fn postgres_settings(purpose: Purpose, is_local: bool) -> String {
         ],
     };
     let scope = if is_local { "LOCAL" } else { "SESSION" };
-    let mut script: String = settings.iter().map(|(name, value)| format!("SET {scope} {name} = '{value}'; ")).collect();
+    let mut script: String = settings
+        .iter()
+        .map(|(name, value)| format!("SET {scope} {name} = '{value}'; "))
+        .collect();
     // Every other value waits for the disk already, and some for a standby too.
     script.push_str(&format!(
         "SELECT set_config('synchronous_commit', 'on', {is_local}) WHERE current_setting('synchronous_commit') = 'off'"
@@ -52,7 +57,10 @@ pub async fn postgres(connection: &mut PgConnection, purpose: Purpose) -> Result
 
 /// Starts a transaction that carries the settings itself.
 pub fn begin_behind_pooler(purpose: Purpose) -> String {
-    format!("BEGIN ISOLATION LEVEL READ COMMITTED; {}", postgres_settings(purpose, true))
+    format!(
+        "BEGIN ISOLATION LEVEL READ COMMITTED; {}",
+        postgres_settings(purpose, true)
+    )
 }
 
 pub async fn mysql(connection: &mut MySqlConnection, purpose: Purpose) -> Result<()> {

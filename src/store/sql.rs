@@ -20,7 +20,9 @@ impl FromText for Dialect {
     const EXPECTED: &str = "sqlite, postgres or mysql";
 
     fn parse(text: &str) -> std::result::Result<Self, Option<String>> {
-        let (sqlite, postgres, mysql) = (Self::Sqlite, Self::Postgres, Self::MySql);
+        let sqlite = Self::Sqlite;
+        let postgres = Self::Postgres;
+        let mysql = Self::MySql;
         let names = [
             ("sqlite", sqlite),
             ("postgres", postgres),
@@ -85,7 +87,11 @@ pub struct Sql<'a> {
 }
 
 impl<'a> Sql<'a> {
-    pub fn and(mut self, text: impl AsRef<str>, values: impl IntoIterator<Item = Value<'a>>) -> Self {
+    pub fn and(
+        mut self,
+        text: impl AsRef<str>,
+        values: impl IntoIterator<Item = Value<'a>>,
+    ) -> Self {
         self.text.push_str(text.as_ref());
         self.values.extend(values);
         self
@@ -95,23 +101,40 @@ impl<'a> Sql<'a> {
     pub fn list(mut self, values: impl IntoIterator<Item = impl Into<Value<'a>>>) -> Self {
         let before = self.values.len();
         self.values.extend(values.into_iter().map(Into::into));
-        self.text.push_str(if self.values.len() == before { "(NULL" } else { "(?" });
-        self.text.extend((before + 1..self.values.len()).map(|_| ",?"));
+        self.text.push_str(if self.values.len() == before {
+            "(NULL"
+        } else {
+            "(?"
+        });
+        self.text
+            .extend((before + 1..self.values.len()).map(|_| ",?"));
         self.text.push(')');
         self
     }
 
     /// `into` is a table with its columns. There must be a row.
-    pub fn insert(into: &str, rows: impl IntoIterator<Item = impl IntoIterator<Item = Value<'a>>>) -> Self {
-        let mut sql =
-            rows.into_iter().fold(sql!(format!("INSERT INTO {into} VALUES ")), |sql, row| sql.list(row).and(",", []));
+    pub fn insert(
+        into: &str,
+        rows: impl IntoIterator<Item = impl IntoIterator<Item = Value<'a>>>,
+    ) -> Self {
+        let mut sql = rows
+            .into_iter()
+            .fold(sql!(format!("INSERT INTO {into} VALUES ")), |sql, row| {
+                sql.list(row).and(",", [])
+            });
         sql.text.pop();
         sql
     }
 
     /// The text as `dialect` wants it.
     pub fn spelled(text: String, dialect: Dialect) -> sqlx::AssertSqlSafe<String> {
-        let numbered = |(at, piece): (usize, &str)| if at == 0 { piece.to_owned() } else { format!("${at}{piece}") };
+        let numbered = |(at, piece): (usize, &str)| {
+            if at == 0 {
+                piece.to_owned()
+            } else {
+                format!("${at}{piece}")
+            }
+        };
         sqlx::AssertSqlSafe(if dialect == Dialect::Postgres {
             text.split('?').enumerate().map(numbered).collect()
         } else {

@@ -60,7 +60,11 @@ struct Refused<'a> {
 }
 
 fn query_names(ctx: &Context) -> impl Iterator<Item = &str> {
-    ctx.original_uri.query().unwrap_or_default().split('&').filter_map(|pair| Some(pair.split_once('=')?.0))
+    ctx.original_uri
+        .query()
+        .unwrap_or_default()
+        .split('&')
+        .filter_map(|pair| Some(pair.split_once('=')?.0))
 }
 
 pub fn write_json(request: &Request, route: &str, ending: &Ending) {
@@ -98,13 +102,22 @@ pub struct Visitor([Option<HeaderValue>; 2]);
 
 impl Visitor {
     pub fn of(request: &Request) -> Self {
-        Self([header::REFERER, header::USER_AGENT].map(|name| request.headers.get(name).map(Value::to_owned)))
+        Self(
+            [header::REFERER, header::USER_AGENT]
+                .map(|name| request.headers.get(name).map(Value::to_owned)),
+        )
     }
 }
 
 /// Query values are left out here too, and so is the referrer's query.
-pub fn write_combined(request: &Request, Visitor([referrer, agent]): &Visitor, protocol: &str, ending: &Ending) {
-    let (ctx, mut line) = (&request.ctx, Vec::with_capacity(320));
+pub fn write_combined(
+    request: &Request,
+    Visitor([referrer, agent]): &Visitor,
+    protocol: &str,
+    ending: &Ending,
+) {
+    let ctx = &request.ctx;
+    let mut line = Vec::with_capacity(320);
     let escaped = |line: &mut Vec<u8>, text: &[u8]| match text
         .iter()
         .all(|byte| matches!(byte, b' '..=b'~') && !b"\"\\".contains(byte))
@@ -112,7 +125,9 @@ pub fn write_combined(request: &Request, Visitor([referrer, agent]): &Visitor, p
         true => line.extend_from_slice(text),
         false => line.extend(text.escape_ascii()),
     };
-    let user = ctx.principal.as_ref().map_or("-".into(), |principal| path::encode_segment(&principal.name).to_string());
+    let user = ctx.principal.as_ref().map_or("-".into(), |principal| {
+        path::encode_segment(&principal.name).to_string()
+    });
     write!(
         line,
         "{} - {user} [{}] \"{} ",
@@ -121,24 +136,47 @@ pub fn write_combined(request: &Request, Visitor([referrer, agent]): &Visitor, p
         request.method
     )
     .ok();
-    escaped(&mut line, path::for_logs(ctx.original_uri.path()).as_bytes());
-    for (at, name) in query_names(ctx).enumerate() {
-        [if at == 0 { "?" } else { "&" }, name, "="].iter().for_each(|piece| escaped(&mut line, piece.as_bytes()));
-    }
-    write!(line, " {protocol}\" {} {} \"", ending.status.as_str(), ending.bytes).ok();
     escaped(
         &mut line,
-        referrer.as_ref().and_then(|url| url.as_bytes().split(|byte| b"?#;".contains(byte)).next()).unwrap_or(b"-"),
+        path::for_logs(ctx.original_uri.path()).as_bytes(),
+    );
+    for (at, name) in query_names(ctx).enumerate() {
+        [if at == 0 { "?" } else { "&" }, name, "="]
+            .iter()
+            .for_each(|piece| escaped(&mut line, piece.as_bytes()));
+    }
+    write!(
+        line,
+        " {protocol}\" {} {} \"",
+        ending.status.as_str(),
+        ending.bytes
+    )
+    .ok();
+    escaped(
+        &mut line,
+        referrer
+            .as_ref()
+            .and_then(|url| url.as_bytes().split(|byte| b"?#;".contains(byte)).next())
+            .unwrap_or(b"-"),
     );
     line.extend(b"\" \"");
-    escaped(&mut line, agent.as_ref().map_or(b"-", HeaderValue::as_bytes));
+    escaped(
+        &mut line,
+        agent.as_ref().map_or(b"-", HeaderValue::as_bytes),
+    );
     line.push(b'"');
     SINK.line(line);
 }
 
 /// Also for opening it again, once it has been moved away.
 pub fn open(path: &std::path::Path) -> std::io::Result<()> {
-    SINK.switch(std::fs::File::options().create(true).append(true).mode(0o640).open(path)?)
+    SINK.switch(
+        std::fs::File::options()
+            .create(true)
+            .append(true)
+            .mode(0o640)
+            .open(path)?,
+    )
 }
 
 pub fn flush() {

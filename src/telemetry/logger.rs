@@ -17,12 +17,21 @@ impl Log for Logger {
     /// Pingora's listener is let through for its word on a lack of descriptors.
     fn enabled(&self, metadata: &Metadata) -> bool {
         metadata.target().starts_with("tidegate")
-            || (metadata.target() == "pingora_core::services::listening" && metadata.level() == Level::Error)
+            || (metadata.target() == "pingora_core::services::listening"
+                && metadata.level() == Level::Error)
     }
 
     fn log(&self, record: &Record) {
         if self.enabled(record.metadata()) {
-            self.0.line(format!("{} {:5} {}", crate::message::timestamp(), record.level(), record.args()).into_bytes());
+            self.0.line(
+                format!(
+                    "{} {:5} {}",
+                    crate::message::timestamp(),
+                    record.level(),
+                    record.args()
+                )
+                .into_bytes(),
+            );
         }
     }
 

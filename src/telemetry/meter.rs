@@ -53,16 +53,36 @@ impl RouteMeter {
     pub fn add_to(&self, traffic: &mut Traffic) {
         for (status, count) in self.requests.all() {
             traffic.requests += count.get();
-            traffic.errors += if status.starts_with('5') { count.get() } else { 0 };
+            traffic.errors += if status.starts_with('5') {
+                count.get()
+            } else {
+                0
+            };
         }
-        let is_refusal = |reason: &str| Failure::REFUSALS.iter().any(|refusal| refusal.reason() == reason);
-        traffic.refusals +=
-            self.failures.all().filter(|(reason, _)| is_refusal(reason)).map(|(_, count)| count.get()).sum::<u64>();
+        let is_refusal = |reason: &str| {
+            Failure::REFUSALS
+                .iter()
+                .any(|refusal| refusal.reason() == reason)
+        };
+        traffic.refusals += self
+            .failures
+            .all()
+            .filter(|(reason, _)| is_refusal(reason))
+            .map(|(_, count)| count.get())
+            .sum::<u64>();
         for (_, latency) in self.latency.all() {
             let metric = latency.metric();
             let histogram = metric.get_histogram();
-            let (counts, mut before) = (histogram.get_bucket().iter().map(|bucket| bucket.cumulative_count()), 0);
-            for (total, count) in traffic.latency.iter_mut().zip(counts.chain([histogram.get_sample_count()])) {
+            let counts = histogram
+                .get_bucket()
+                .iter()
+                .map(|bucket| bucket.cumulative_count());
+            let mut before = 0;
+            for (total, count) in traffic
+                .latency
+                .iter_mut()
+                .zip(counts.chain([histogram.get_sample_count()]))
+            {
                 *total += count - std::mem::replace(&mut before, count);
             }
         }

@@ -66,7 +66,16 @@ struct Link<M> {
 
 impl<F: Family> Series<F> {
     pub fn new(family: &'static F, owner: &str) -> Self {
-        Self { family, owner: if IS_UNRECORDED.get() { UNRECORDED } else { owner }.to_owned(), first: OnceLock::new() }
+        Self {
+            family,
+            owner: if IS_UNRECORDED.get() {
+                UNRECORDED
+            } else {
+                owner
+            }
+            .to_owned(),
+            first: OnceLock::new(),
+        }
     }
 
     pub fn with(&self, labels: &[&str]) -> &F::Metric {
@@ -76,7 +85,11 @@ impl<F: Family> Series<F> {
             if self.owner == UNRECORDED {
                 self.family.remove(&self.all_labels(&labels));
             }
-            Link { metric, labels, next: OnceLock::new() }
+            Link {
+                metric,
+                labels,
+                next: OnceLock::new(),
+            }
         };
         let mut link = self.first.get_or_init(make);
         while link.labels[..] != *labels {
@@ -91,11 +104,18 @@ impl<F: Family> Series<F> {
 
     /// Each series so far, with its first label after the owner.
     pub fn all(&self) -> impl Iterator<Item = (&str, &F::Metric)> {
-        self.links().map(|link| (link.labels.first().map_or("", CompactString::as_str), &link.metric))
+        self.links().map(|link| {
+            (
+                link.labels.first().map_or("", CompactString::as_str),
+                &link.metric,
+            )
+        })
     }
 
     fn all_labels<'a>(&'a self, labels: &'a [CompactString]) -> Vec<&'a str> {
-        std::iter::once(&*self.owner).chain(labels.iter().map(CompactString::as_str)).collect()
+        std::iter::once(&*self.owner)
+            .chain(labels.iter().map(CompactString::as_str))
+            .collect()
     }
 }
 

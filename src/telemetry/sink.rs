@@ -9,7 +9,7 @@ use super::metrics::LOG_LINES_DROPPED;
 const QUEUED_LINES: usize = 16_384;
 /// Lets lines gather, so that the thread is not woken for each.
 const GATHER: Duration = Duration::from_millis(10);
-const LONGEST_FLUSH: Duration = Duration::from_secs(1);
+const FLUSH_TIMEOUT: Duration = Duration::from_secs(1);
 
 enum Message {
     Line(Vec<u8>),
@@ -37,14 +37,16 @@ impl Sink {
     }
 
     pub fn switch(&self, out: impl Write + Send + 'static) -> std::io::Result<()> {
-        self.0.try_send(Message::Switch(Box::new(out))).map_err(|_| std::io::Error::other("the log is stuck"))
+        self.0
+            .try_send(Message::Switch(Box::new(out)))
+            .map_err(|_| std::io::Error::other("the log is stuck"))
     }
 
     /// Waits a short while for the queued lines to be written.
     pub fn flush(&self) {
         let (done, wait) = mpsc::sync_channel(1);
         if self.0.try_send(Message::Flush(done)).is_ok() {
-            wait.recv_timeout(LONGEST_FLUSH).ok();
+            wait.recv_timeout(FLUSH_TIMEOUT).ok();
         }
     }
 }
@@ -54,8 +56,12 @@ fn drain(receiver: &Receiver<Message>, out: Box<dyn Write + Send>) {
     while let Ok(first) = receiver.recv() {
         for message in std::iter::once(first).chain(receiver.try_iter()) {
             match message {
-                Message::Line(line) => out.write_all(&line).unwrap_or_else(|_| LOG_LINES_DROPPED.inc()),
-                Message::Switch(next) => drop((out.flush(), std::mem::replace(out.get_mut(), next))),
+                Message::Line(line) => out
+                    .write_all(&line)
+                    .unwrap_or_else(|_| LOG_LINES_DROPPED.inc()),
+                Message::Switch(next) => {
+                    drop((out.flush(), std::mem::replace(out.get_mut(), next)))
+                }
                 Message::Flush(done) => drop((out.flush(), done.send(()))),
             }
         }

@@ -11,8 +11,16 @@ use thread_local::ThreadLocal;
 const NAME: &str = "spring_cloud_gateway_requests_seconds";
 /// As in Micrometer, the maximum is that of the last few minutes.
 const MAX_LASTS: Duration = Duration::from_mins(2);
-const METHODS: [&str; 8] = ["GET", "POST", "PUT", "DELETE", "PATCH", "HEAD", "OPTIONS", "TRACE"];
-const OUTCOMES: [&str; 5] = ["INFORMATIONAL", "SUCCESSFUL", "REDIRECTION", "CLIENT_ERROR", "SERVER_ERROR"];
+const METHODS: [&str; 8] = [
+    "GET", "POST", "PUT", "DELETE", "PATCH", "HEAD", "OPTIONS", "TRACE",
+];
+const OUTCOMES: [&str; 5] = [
+    "INFORMATIONAL",
+    "SUCCESSFUL",
+    "REDIRECTION",
+    "CLIENT_ERROR",
+    "SERVER_ERROR",
+];
 
 type Timings = BTreeMap<(&'static str, StatusCode), Timing>;
 
@@ -29,7 +37,9 @@ struct Timing {
 
 impl Timing {
     fn max_at(&self, now: Instant) -> Duration {
-        self.max.filter(|(_, seen)| now - *seen < MAX_LASTS).map_or(Duration::ZERO, |(max, _)| max)
+        self.max
+            .filter(|(_, seen)| now - *seen < MAX_LASTS)
+            .map_or(Duration::ZERO, |(max, _)| max)
     }
 
     fn add(&mut self, count: u64, sum: Duration, max: Duration, now: Instant) {
@@ -43,27 +53,49 @@ impl Timing {
 impl SpringTimer {
     pub fn record(&self, method: &Method, status: StatusCode, started: Instant, took: Duration) {
         // The client picks the method, so unknown ones share a label.
-        let method = METHODS.into_iter().find(|known| *known == method.as_str()).unwrap_or("UNKNOWN");
-        self.0.get_or_default().lock().entry((method, status)).or_default().add(1, took, took, started + took);
+        let method = METHODS
+            .into_iter()
+            .find(|known| *known == method.as_str())
+            .unwrap_or("UNKNOWN");
+        self.0
+            .get_or_default()
+            .lock()
+            .entry((method, status))
+            .or_default()
+            .add(1, took, took, started + took);
     }
 
     /// In the text format, given each route's id, URI and timer.
-    pub fn render<'a>(routes: impl ExactSizeIterator<Item = (&'a str, &'a str, &'a Self)>) -> String {
-        let (now, count) = (Instant::now(), routes.len());
-        let (mut summary, mut maxima) = (format!("# TYPE {NAME} summary\n"), format!("# TYPE {NAME}_max gauge\n"));
+    pub fn render<'a>(
+        routes: impl ExactSizeIterator<Item = (&'a str, &'a str, &'a Self)>,
+    ) -> String {
+        let now = Instant::now();
+        let count = routes.len();
+        let mut summary = format!("# TYPE {NAME} summary\n");
+        let mut maxima = format!("# TYPE {NAME}_max gauge\n");
         for (id, uri, timer) in routes {
             let mut all = Timings::new();
             for part in &timer.0 {
-                part.lock()
-                    .iter()
-                    .for_each(|(key, own)| all.entry(*key).or_default().add(own.count, own.sum, own.max_at(now), now));
+                part.lock().iter().for_each(|(key, own)| {
+                    all.entry(*key)
+                        .or_default()
+                        .add(own.count, own.sum, own.max_at(now), now)
+                });
             }
-            let [id, uri] = [id, uri].map(|text| text.replace('\\', r"\\").replace('"', r#"\""#).replace('\n', r"\n"));
+            let [id, uri] = [id, uri].map(|text| {
+                text.replace('\\', r"\\")
+                    .replace('"', r#"\""#)
+                    .replace('\n', r"\n")
+            });
             for ((method, status), timing) in all {
                 let name = status
                     .canonical_reason()
-                    .map_or(status.as_str().to_owned(), |name| name.to_uppercase().replace([' ', '-'], "_"));
-                let outcome = OUTCOMES.get(usize::from(status.as_u16() / 100 - 1)).unwrap_or(&"CUSTOM");
+                    .map_or(status.as_str().to_owned(), |name| {
+                        name.to_uppercase().replace([' ', '-'], "_")
+                    });
+                let outcome = OUTCOMES
+                    .get(usize::from(status.as_u16() / 100 - 1))
+                    .unwrap_or(&"CUSTOM");
                 let code = status.as_str();
                 let labels = format!(
                     r#"{{httpMethod="{method}",httpStatusCode="{code}",outcome="{outcome}",routeId="{id}",routeUri="{uri}",status="{name}"}}"#
@@ -75,7 +107,12 @@ impl SpringTimer {
                     timing.sum.as_secs_f64()
                 )
                 .ok();
-                writeln!(maxima, "{NAME}_max{labels} {}", timing.max_at(now).as_secs_f64()).ok();
+                writeln!(
+                    maxima,
+                    "{NAME}_max{labels} {}",
+                    timing.max_at(now).as_secs_f64()
+                )
+                .ok();
             }
         }
         format!(

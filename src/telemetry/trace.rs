@@ -3,7 +3,9 @@
 use std::collections::HashMap;
 
 use opentelemetry::propagation::{Extractor, Injector, TextMapPropagator};
-use opentelemetry::trace::{Span as _, SpanKind, Status, TraceContextExt, Tracer as _, TracerProvider};
+use opentelemetry::trace::{
+    Span as _, SpanKind, Status, TraceContextExt, Tracer as _, TracerProvider,
+};
 use opentelemetry::{Context, KeyValue};
 use opentelemetry_otlp::{WithExportConfig, WithHttpConfig};
 use opentelemetry_sdk::Resource;
@@ -26,19 +28,28 @@ pub struct TraceSettings {
 
 impl TraceSettings {
     pub fn read(tracing: &Section) -> Option<Self> {
-        let (sample, service, headers) =
-            (tracing.or("sample", 0.1), tracing.or("service-name", "tidegate".to_owned()), tracing.section("headers"));
+        let sample = tracing.or("sample", 0.1);
+        let service = tracing.or("service-name", "tidegate".to_owned());
+        let headers = tracing.section("headers");
         if sample > 1.0 {
             tracing.error("sample", "`sample` must be from 0 to 1");
         }
-        let header =
-            |(name, node): (&str, _)| headers.convert(name, node).map(|Secret(value)| (name.to_owned(), value));
+        let header = |(name, node): (&str, _)| {
+            headers
+                .convert(name, node)
+                .map(|Secret(value)| (name.to_owned(), value))
+        };
         let headers = headers.named().into_iter().filter_map(header).collect();
         let WebUrl(mut endpoint) = tracing.optional("endpoint")?;
         if endpoint.path() == "/" {
             endpoint.set_path("/v1/traces");
         }
-        Some(Self { endpoint, sample, service, headers })
+        Some(Self {
+            endpoint,
+            sample,
+            service,
+            headers,
+        })
     }
 }
 
@@ -48,25 +59,44 @@ pub struct Tracer {
 }
 
 impl Tracer {
-    pub fn start(TraceSettings { endpoint, sample, service, headers }: TraceSettings) -> anyhow::Result<Self> {
+    pub fn start(
+        TraceSettings {
+            endpoint,
+            sample,
+            service,
+            headers,
+        }: TraceSettings,
+    ) -> anyhow::Result<Self> {
         let exporter = opentelemetry_otlp::SpanExporter::builder()
             .with_http()
             .with_endpoint(endpoint)
             .with_headers(headers)
             .build();
         let provider = SdkTracerProvider::builder()
-            .with_batch_exporter(exporter.map_err(|_| anyhow::anyhow!("cannot export spans to `tracing.endpoint`"))?)
-            .with_sampler(Sampler::ParentBased(Box::new(Sampler::TraceIdRatioBased(sample))))
+            .with_batch_exporter(
+                exporter
+                    .map_err(|_| anyhow::anyhow!("cannot export spans to `tracing.endpoint`"))?,
+            )
+            .with_sampler(Sampler::ParentBased(Box::new(Sampler::TraceIdRatioBased(
+                sample,
+            ))))
             .with_resource(Resource::builder().with_service_name(service).build())
             .build();
-        Ok(Self { tracer: provider.tracer("tidegate"), provider })
+        Ok(Self {
+            tracer: provider.tracer("tidegate"),
+            provider,
+        })
     }
 
     /// Makes the new span the upstream's parent.
     pub fn begin(&self, request: &mut Request) -> Span {
         let propagator = TraceContextPropagator::new();
-        let parent = propagator.extract_with_context(&Context::new(), &Carrier(&mut request.headers));
-        let builder = self.tracer.span_builder("request").with_kind(SpanKind::Server);
+        let parent =
+            propagator.extract_with_context(&Context::new(), &Carrier(&mut request.headers));
+        let builder = self
+            .tracer
+            .span_builder("request")
+            .with_kind(SpanKind::Server);
         let span = builder.start_with_context(&self.tracer, &parent);
         let own = Context::new().with_remote_span_context(span.span_context().clone());
         propagator.inject_context(&own, &mut Carrier(&mut request.headers));
@@ -75,7 +105,9 @@ impl Tracer {
 
     /// Sends what is waiting.
     pub fn stop(&self) {
-        self.provider.shutdown_with_timeout(std::time::Duration::from_secs(2)).ok();
+        self.provider
+            .shutdown_with_timeout(std::time::Duration::from_secs(2))
+            .ok();
     }
 }
 
@@ -85,15 +117,28 @@ pub fn end(mut span: Span, request: &Request, route: &str, ending: &Ending) {
         span.update_name(format!("{} {route}", request.method).trim_end().to_owned());
         span.set_attributes([
             KeyValue::new("http.request.method", request.method.to_string()),
-            KeyValue::new("http.response.status_code", i64::from(ending.status.as_u16())),
+            KeyValue::new(
+                "http.response.status_code",
+                i64::from(ending.status.as_u16()),
+            ),
             KeyValue::new("url.scheme", if ctx.peer.is_tls { "https" } else { "http" }),
-            KeyValue::new("url.path", path::for_logs(ctx.original_uri.path()).into_owned()),
+            KeyValue::new(
+                "url.path",
+                path::for_logs(ctx.original_uri.path()).into_owned(),
+            ),
             KeyValue::new("server.address", ctx.host_name().into_owned()),
             KeyValue::new("client.address", ctx.client_ip.to_string()),
             KeyValue::new("tidegate.route", route.to_owned()),
-            KeyValue::new("tidegate.request_id", ctx.id.to_str().unwrap_or_default().to_owned()),
+            KeyValue::new(
+                "tidegate.request_id",
+                ctx.id.to_str().unwrap_or_default().to_owned(),
+            ),
         ]);
-        span.set_attributes(ending.failure.map(|failure| KeyValue::new("error.type", failure.reason())));
+        span.set_attributes(
+            ending
+                .failure
+                .map(|failure| KeyValue::new("error.type", failure.reason())),
+        );
         if ending.status.is_server_error() {
             span.set_status(Status::error(""));
         }
@@ -109,7 +154,10 @@ impl Extractor for Carrier<'_> {
     }
 
     fn keys(&self) -> Vec<&str> {
-        self.0.names().filter_map(|name| str::from_utf8(name.as_sent()).ok()).collect()
+        self.0
+            .names()
+            .filter_map(|name| str::from_utf8(name.as_sent()).ok())
+            .collect()
     }
 }
 

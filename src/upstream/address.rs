@@ -28,10 +28,15 @@ impl FromText for Address {
         }
         let url = Url::parse(text.trim()).map_err(|error| Some(error.to_string()))?;
         if !matches!(url.scheme(), "http" | "https" | "ws" | "wss") {
-            return Err(Some(format!("`{}://` upstreams are not supported", url.scheme())));
+            return Err(Some(format!(
+                "`{}://` upstreams are not supported",
+                url.scheme()
+            )));
         }
         if !url.username().is_empty() || url.password().is_some() {
-            return Err(Some("send credentials with `SetRequestHeader=Authorization, ...`".to_owned()));
+            return Err(Some(
+                "send credentials with `SetRequestHeader=Authorization, ...`".to_owned(),
+            ));
         }
         Ok(Self {
             is_tls: matches!(url.scheme(), "https" | "wss"),
@@ -46,8 +51,18 @@ impl FromText for Address {
 impl Address {
     /// `None` unless `host` is a name or an IP address and nothing more.
     pub(super) fn new(host: &str, port: u16, is_tls: bool) -> Option<Self> {
-        let host = host.parse().map(Host::Ipv6).or_else(|_| Host::parse(host)).ok()?;
-        (port != 0).then_some(Self { host, port, is_tls, chosen_ip: None, is_absolute: false })
+        let host = host
+            .parse()
+            .map(Host::Ipv6)
+            .or_else(|_| Host::parse(host))
+            .ok()?;
+        (port != 0).then_some(Self {
+            host,
+            port,
+            is_tls,
+            chosen_ip: None,
+            is_absolute: false,
+        })
     }
 
     /// Where to connect, if that takes no lookup.
@@ -62,7 +77,11 @@ impl Address {
     /// As in a `Host` header.
     pub fn authority(&self) -> String {
         let is_usual = self.port == if self.is_tls { 443 } else { 80 };
-        if is_usual { self.host.to_string() } else { format!("{}:{}", self.host, self.port) }
+        if is_usual {
+            self.host.to_string()
+        } else {
+            format!("{}:{}", self.host, self.port)
+        }
     }
 }
 

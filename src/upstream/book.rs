@@ -13,8 +13,7 @@ use crate::config::{Node, RequestSettings, Section, suggest};
 /// By name, and by whether `lb:https://` has asked for TLS.
 pub type Services = BTreeMap<(String, bool), Upstream>;
 
-const ADD_REGISTRY: &str =
-    "or set the keys of Nacos, Eureka or Consul, such as `spring.cloud.nacos.discovery.server-addr`";
+const ADD_REGISTRY: &str = "or set the keys of Nacos, Eureka or Consul, such as `spring.cloud.nacos.discovery.server-addr`";
 
 #[derive(Clone)]
 enum Source {
@@ -30,7 +29,7 @@ enum Declared {
     Broken,
 }
 
-pub struct ServiceBook<'a> {
+pub struct ServiceResolver<'a> {
     root: &'a Section<'a>,
     cloud: Section<'a>,
     settings: &'a RequestSettings,
@@ -43,19 +42,45 @@ pub struct ServiceBook<'a> {
     built: RefCell<Services>,
 }
 
-impl<'a> ServiceBook<'a> {
+impl<'a> ServiceResolver<'a> {
     pub fn read(root: &'a Section<'a>, settings: &'a RequestSettings, dialer: Arc<Dialer>) -> Self {
-        let (cloud, report) = (root.section("spring").lenient().section("cloud"), root.report());
-        let lists = cloud.section("discovery").section("client").section("simple").section("instances").named();
+        let cloud = root.section("spring").lenient().section("cloud");
+        let report = root.report();
+        let lists = cloud
+            .section("discovery")
+            .section("client")
+            .section("simple")
+            .section("instances")
+            .named();
         let members = |(name, list): (&str, &Node)| {
-            let entries = list.items().iter().map(|node| Section::of(name, node, report).lenient());
-            (name.to_owned(), entries.filter_map(|entry| spec::spring_member(&entry)).collect())
+            let entries = list
+                .items()
+                .iter()
+                .map(|node| Section::of(name, node, report).lenient());
+            (
+                name.to_owned(),
+                entries
+                    .filter_map(|entry| spec::spring_member(&entry))
+                    .collect(),
+            )
         };
-        let (simple, (declared, registry, built)) = (lists.into_iter().map(members).collect(), Default::default());
-        let mut book = Self { root, cloud, settings, dialer, declared, simple, registry, built };
+        let (simple, (declared, registry, built)) =
+            (lists.into_iter().map(members).collect(), Default::default());
+        let mut book = Self {
+            root,
+            cloud,
+            settings,
+            dialer,
+            declared,
+            simple,
+            registry,
+            built,
+        };
         for (name, node) in root.section("services").named() {
-            let declared = book.declare(name, &Section::of(format!("services.{name}"), node, report));
-            book.declared.insert(name.to_owned(), declared.unwrap_or(Declared::Broken));
+            let declared =
+                book.declare(name, &Section::of(format!("services.{name}"), node, report));
+            book.declared
+                .insert(name.to_owned(), declared.unwrap_or(Declared::Broken));
         }
         for name in book.declared.keys().chain(book.simple.keys()) {
             book.find(name, false, 0);
@@ -65,36 +90,65 @@ impl<'a> ServiceBook<'a> {
 
     fn declare(&self, name: &str, service: &Section) -> Option<Declared> {
         let sources = ["instances", "dns", "srv", "registered-as", "shards"];
-        let given: Vec<_> = sources.into_iter().filter(|key| service.node(key).is_some()).collect();
+        let given: Vec<_> = sources
+            .into_iter()
+            .filter(|key| service.node(key).is_some())
+            .collect();
         if let [first, second, ..] = given[..] {
-            service.error(second, format!("`{first}` and `{second}` cannot both be set")).hint("keep one of them");
+            service
+                .error(
+                    second,
+                    format!("`{first}` and `{second}` cannot both be set"),
+                )
+                .hint("keep one of them");
         }
         if given.contains(&"shards") {
-            return ShardSpec::read(name, service, self.settings).map(|spec| Declared::Sharded(Arc::new(spec)));
+            return ShardSpec::read(name, service, self.settings)
+                .map(|spec| Declared::Sharded(Arc::new(spec)));
         }
         let spec = self.spec(name, service);
         let in_dns = |key| {
             let address: Address = service.required(key)?;
-            Some(Source::Found(discovery::in_dns(&self.dialer, &address, key == "srv"), address.host.to_string()))
+            Some(Source::Found(
+                discovery::in_dns(&self.dialer, &address, key == "srv"),
+                address.host.to_string(),
+            ))
         };
         let source = match given.first().copied() {
-            Some("instances") => Source::Listed(spec::listed_members(name, service, service.node("instances")?)),
+            Some("instances") => Source::Listed(spec::listed_members(
+                name,
+                service,
+                service.node("instances")?,
+            )),
             Some(key @ ("dns" | "srv")) => in_dns(key)?,
-            _ => self.undeclared_source(&service.or("registered-as", name.to_owned())).or_else(|| {
-                let hint = format!("add `instances: [http://HOST:PORT]`, `dns` or `srv`, {ADD_REGISTRY}");
-                service.error("instances", "`instances` is missing").hint(hint);
-                None
-            })?,
+            _ => self
+                .undeclared_source(&service.or("registered-as", name.to_owned()))
+                .or_else(|| {
+                    let hint = format!(
+                        "add `instances: [http://HOST:PORT]`, `dns` or `srv`, {ADD_REGISTRY}"
+                    );
+                    service
+                        .error("instances", "`instances` is missing")
+                        .hint(hint);
+                    None
+                })?,
         };
         Some(Declared::Balanced(Box::new(spec), source))
     }
 
     fn spec(&self, name: &str, service: &Section) -> ServiceSpec {
-        ServiceSpec::read(name, service, &self.cloud.section("loadbalancer"), self.settings)
+        ServiceSpec::read(
+            name,
+            service,
+            &self.cloud.section("loadbalancer"),
+            self.settings,
+        )
     }
 
     fn registry(&self) -> Option<&Arc<Registry>> {
-        self.registry.get_or_init(|| discovery::read_registry(self.root, &self.cloud, &self.dialer)).as_ref()
+        self.registry
+            .get_or_init(|| discovery::read_registry(self.root, &self.cloud, &self.dialer))
+            .as_ref()
     }
 
     fn undeclared_source(&self, name: &str) -> Option<Source> {
@@ -106,7 +160,9 @@ impl<'a> ServiceBook<'a> {
     pub fn upstream(&self, section: &Section, key: &str) -> Option<Upstream> {
         let text = section.required::<String>(key)?;
         if split_service_uri(&text).is_none() {
-            return Some(Upstream::Host(self.dialer.listed_host(&section.required(key)?)));
+            return Some(Upstream::Host(
+                self.dialer.listed_host(&section.required(key)?),
+            ));
         }
         self.named_by(&text, section.line_of(key))
     }
@@ -115,7 +171,10 @@ impl<'a> ServiceBook<'a> {
     pub fn named_by(&self, uri: &str, line: u32) -> Option<Upstream> {
         let (name, is_tls) = split_service_uri(uri)?;
         if name.is_empty() {
-            self.root.report().error(line, "the URI names no service").hint("write it as `lb://NAME`");
+            self.root
+                .report()
+                .error(line, "the URI names no service")
+                .hint("write it as `lb://NAME`");
             return None;
         }
         self.find(name, is_tls, line)
@@ -129,14 +188,28 @@ impl<'a> ServiceBook<'a> {
         }
         let built = match self.declared.get(name) {
             Some(Declared::Broken) => return None,
-            Some(Declared::Balanced(spec, source)) => self.balanced(name, (**spec).clone(), source.clone(), is_tls),
+            Some(Declared::Balanced(spec, source)) => {
+                self.balanced(name, (**spec).clone(), source.clone(), is_tls)
+            }
             Some(Declared::Sharded(spec)) => {
                 let part = |name: &str, line| self.part_of_shard(name, is_tls, line);
-                Upstream::Shards(Arc::new(Shards::new(name, spec.clone(), &self.dialer.instances, part)?))
+                Upstream::Shards(Arc::new(Shards::new(
+                    name,
+                    spec.clone(),
+                    &self.dialer.instances,
+                    part,
+                )?))
             }
             None => {
-                let source = self.undeclared_source(name).or_else(|| self.report_missing(name, line))?;
-                self.balanced(name, self.spec(name, &Section::empty("", line, self.root.report())), source, is_tls)
+                let source = self
+                    .undeclared_source(name)
+                    .or_else(|| self.report_missing(name, line))?;
+                self.balanced(
+                    name,
+                    self.spec(name, &Section::empty("", line, self.root.report())),
+                    source,
+                    is_tls,
+                )
             }
         };
         self.built.borrow_mut().insert(identity, built.clone());
@@ -148,12 +221,17 @@ impl<'a> ServiceBook<'a> {
         Upstream::Service(match source {
             Source::Found(registry, known_as) => {
                 let feed = registry.feed(&known_as, is_tls);
-                self.dialer.instances.chores.enlist(&feed);
+                self.dialer.instances.tasks.register(&feed);
                 service(Some(feed))
             }
             Source::Listed(mut members) => {
-                members.iter_mut().for_each(|member| member.address.is_tls |= is_tls);
-                let _hosts: Vec<_> = members.iter().map(|member| self.dialer.listed_host(&member.address)).collect();
+                members
+                    .iter_mut()
+                    .for_each(|member| member.address.is_tls |= is_tls);
+                let _hosts: Vec<_> = members
+                    .iter()
+                    .map(|member| self.dialer.listed_host(&member.address))
+                    .collect();
                 let service = service(None);
                 service.seat(&members);
                 service
@@ -164,17 +242,39 @@ impl<'a> ServiceBook<'a> {
     fn part_of_shard(&self, name: &str, is_tls: bool, line: u32) -> Option<Arc<Service>> {
         if let Some(Declared::Sharded(_)) = self.declared.get(name) {
             let message = format!("`{name}` has shards of its own, so it cannot be one");
-            self.root.report().error(line, message).hint("name a service that has instances");
+            self.root
+                .report()
+                .error(line, message)
+                .hint("name a service that has instances");
             return None;
         }
-        if let Upstream::Service(service) = self.find(name, is_tls, line)? { Some(service) } else { None }
+        if let Upstream::Service(service) = self.find(name, is_tls, line)? {
+            Some(service)
+        } else {
+            None
+        }
     }
 
     fn report_missing(&self, name: &str, line: u32) -> Option<Source> {
-        let add = format!("add `services: {{{name}: {{instances: [http://HOST:PORT]}}}}`, {ADD_REGISTRY}");
-        let guess = suggest(name, self.declared.keys().chain(self.simple.keys()).map(String::as_str));
-        let hint = if guess.ends_with('?') { format!("{guess} If not, {add}") } else { add };
-        self.root.report().error(line, format!("there is no service `{name}`")).hint(hint);
+        let add = format!(
+            "add `services: {{{name}: {{instances: [http://HOST:PORT]}}}}`, {ADD_REGISTRY}"
+        );
+        let guess = suggest(
+            name,
+            self.declared
+                .keys()
+                .chain(self.simple.keys())
+                .map(String::as_str),
+        );
+        let hint = if guess.ends_with('?') {
+            format!("{guess} If not, {add}")
+        } else {
+            add
+        };
+        self.root
+            .report()
+            .error(line, format!("there is no service `{name}`"))
+            .hint(hint);
         None
     }
 
@@ -185,21 +285,39 @@ impl<'a> ServiceBook<'a> {
 
     /// Spring's static services, with the metadata of each instance.
     pub fn simple_services(&self) -> Vec<(String, Vec<Metadata>)> {
-        self.simple.iter().map(|(name, members)| (name.clone(), Member::metadata_of(members))).collect()
+        self.simple
+            .iter()
+            .map(|(name, members)| (name.clone(), Member::metadata_of(members)))
+            .collect()
     }
 
     /// The services, and the names of the sections under `spring.cloud` that have been put to use.
     pub fn finish(self) -> (Services, Vec<&'static str>) {
-        let registry = self.registry.get().and_then(|registry| Some(registry.as_ref()?.kind));
+        let registry = self
+            .registry
+            .get()
+            .and_then(|registry| Some(registry.as_ref()?.kind));
         let balancer = self.cloud.section("loadbalancer");
         let is_read = balancer.has("configurations") || balancer.has("clients");
-        (self.built.into_inner(), registry.into_iter().chain(is_read.then_some("loadbalancer")).collect())
+        (
+            self.built.into_inner(),
+            registry
+                .into_iter()
+                .chain(is_read.then_some("loadbalancer"))
+                .collect(),
+        )
     }
 }
 
 /// The name in `lb://name`, and whether the form `lb:https://name` asks for TLS.
 fn split_service_uri(uri: &str) -> Option<(&str, bool)> {
-    let (_, rest) = uri.trim().split_once(':').filter(|(scheme, _)| scheme.eq_ignore_ascii_case("lb"))?;
+    let (_, rest) = uri
+        .trim()
+        .split_once(':')
+        .filter(|(scheme, _)| scheme.eq_ignore_ascii_case("lb"))?;
     let (scheme, rest) = rest.split_once("//").unwrap_or_default();
-    Some((rest.split('/').next()?, matches!(&*scheme.to_ascii_lowercase(), "https:" | "wss:")))
+    Some((
+        rest.split('/').next()?,
+        matches!(&*scheme.to_ascii_lowercase(), "https:" | "wss:"),
+    ))
 }

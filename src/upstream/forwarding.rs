@@ -4,7 +4,8 @@ use http::{HeaderName, header};
 
 use crate::config::Section;
 use crate::message::headers::{
-    self, X_FORWARDED_FOR, X_FORWARDED_HOST, X_FORWARDED_PORT, X_FORWARDED_PREFIX, X_FORWARDED_PROTO, X_REQUEST_ID,
+    self, X_FORWARDED_FOR, X_FORWARDED_HOST, X_FORWARDED_PORT, X_FORWARDED_PREFIX,
+    X_FORWARDED_PROTO, X_REQUEST_ID,
 };
 use crate::message::{AsValue, Context, Headers, Request, Value};
 
@@ -81,28 +82,55 @@ impl Forwarding {
             port: mode("port", USUAL.port),
             prefix: mode("prefix", USUAL.prefix),
             // Spring writes it once it has been told whom to trust.
-            forwarded: gateway.section("forwarded").or("enabled", gateway.has("trusted-proxies")),
+            forwarded: gateway
+                .section("forwarded")
+                .or("enabled", gateway.has("trusted-proxies")),
         }
     }
 
     pub fn add_headers(&self, request: &mut Request) {
-        let Request { headers: lines, ctx, uri, .. } = request;
-        self.client.write(lines, X_FORWARDED_FOR, &ctx.peer.ip_header);
+        let Request {
+            headers: lines,
+            ctx,
+            uri,
+            ..
+        } = request;
+        self.client
+            .write(lines, X_FORWARDED_FOR, &ctx.peer.ip_header);
         self.add_origin(lines, ctx);
-        let stripped = ctx.original_uri.path().trim_end_matches('/').strip_suffix(uri.path().trim_end_matches('/'));
+        let stripped = ctx
+            .original_uri
+            .path()
+            .trim_end_matches('/')
+            .strip_suffix(uri.path().trim_end_matches('/'));
         if let Some(prefix) = stripped.filter(|prefix| !prefix.is_empty()) {
             // Prefixes nest, so by default ours goes on from the proxy's.
             let (mode, outer) = match self.prefix {
-                Mode::Keep => (Mode::Replace, lines.get(X_FORWARDED_PREFIX).and_then(|outer| outer.to_str())),
+                Mode::Keep => (
+                    Mode::Replace,
+                    lines
+                        .get(X_FORWARDED_PREFIX)
+                        .and_then(|outer| outer.to_str()),
+                ),
                 mode => (mode, None),
             };
-            let whole = headers::text_value(&[outer.unwrap_or_default().trim_end_matches('/'), prefix].concat());
+            let whole = headers::text_value(
+                &[outer.unwrap_or_default().trim_end_matches('/'), prefix].concat(),
+            );
             mode.write(lines, X_FORWARDED_PREFIX, whole);
         }
         if self.forwarded {
-            let host = ctx.host.as_ref().and_then(|host| host.to_str().ok()).unwrap_or_default();
+            let host = ctx
+                .host
+                .as_ref()
+                .and_then(|host| host.to_str().ok())
+                .unwrap_or_default();
             let quote = if host.contains(':') { "\"" } else { "" };
-            let line = format!("proto={};host={quote}{host}{quote};for=\"{}\"", scheme(ctx), ctx.peer.address);
+            let line = format!(
+                "proto={};host={quote}{host}{quote};for=\"{}\"",
+                scheme(ctx),
+                ctx.peer.address
+            );
             lines.append_text(header::FORWARDED, &[&line]);
         }
         lines.insert_if_absent(X_REQUEST_ID, &ctx.id);
@@ -110,12 +138,21 @@ impl Forwarding {
 
     fn add_origin(&self, lines: &mut Headers, ctx: &Context) {
         // What a proxy or a filter has said comes first in the header, and so decides the port.
-        let earlier = |mode, name| lines.get(name).filter(|_| matches!(mode, Mode::Keep | Mode::Append));
-        let is_https = earlier(self.proto, X_FORWARDED_PROTO).map_or(ctx.peer.is_tls, |proto| proto == "https");
+        let earlier = |mode, name| {
+            lines
+                .get(name)
+                .filter(|_| matches!(mode, Mode::Keep | Mode::Append))
+        };
+        let is_https = earlier(self.proto, X_FORWARDED_PROTO)
+            .map_or(ctx.peer.is_tls, |proto| proto == "https");
         let host = earlier(self.host, X_FORWARDED_HOST).filter(|_| matches!(self.host, Mode::Keep));
-        let host = host.or(ctx.host.as_ref().map(Value::from)).and_then(Value::to_str);
+        let host = host
+            .or(ctx.host.as_ref().map(Value::from))
+            .and_then(Value::to_str);
         let usual_port = if is_https { 443 } else { 80 };
-        let port = headers::split_port(host.unwrap_or_default()).1.and_then(|port| port.parse().ok());
+        let port = headers::split_port(host.unwrap_or_default())
+            .1
+            .and_then(|port| port.parse().ok());
         self.proto.write(lines, X_FORWARDED_PROTO, scheme(ctx));
         let Some(own) = &ctx.host else { return };
         self.host.write(lines, X_FORWARDED_HOST, own);

@@ -35,8 +35,13 @@ pub enum Sign {
 impl HealthRules {
     /// `springs` is the check that Spring's keys ask for.
     pub fn read(health: &Section, springs: Option<Check>) -> Self {
-        let micros = |key, seconds| health.or(key, Duration::from_secs(seconds)).as_micros() as Micros;
-        let usual = [StatusCode::BAD_GATEWAY, StatusCode::SERVICE_UNAVAILABLE, StatusCode::GATEWAY_TIMEOUT];
+        let micros =
+            |key, seconds| health.or(key, Duration::from_secs(seconds)).as_micros() as Micros;
+        let usual = [
+            StatusCode::BAD_GATEWAY,
+            StatusCode::SERVICE_UNAVAILABLE,
+            StatusCode::GATEWAY_TIMEOUT,
+        ];
         let ejection = micros("ejection", 5);
         Self {
             failures: health.optional("failures").map_or(5, NonZeroU32::get),
@@ -52,7 +57,9 @@ impl HealthRules {
         match verdict {
             Verdict::Answered(status) if self.statuses.contains(&status) => Some(Sign::Failed),
             Verdict::Answered(_) => Some(Sign::Fine),
-            Verdict::Failed(Failure::UpstreamUnreachable | Failure::ConnectTimeout) => Some(Sign::Unreachable),
+            Verdict::Failed(Failure::UpstreamUnreachable | Failure::ConnectTimeout) => {
+                Some(Sign::Unreachable)
+            }
             Verdict::Failed(_) => Some(Sign::Failed),
             Verdict::Unknown => None,
         }
@@ -97,7 +104,13 @@ impl Health {
     }
 
     /// Notes how a call ended. If that ejects the instance, returns for how long.
-    pub fn note_call(&self, sign: Sign, rules: &HealthRules, began: Micros, now: Micros) -> Option<Duration> {
+    pub fn note_call(
+        &self,
+        sign: Sign,
+        rules: &HealthRules,
+        began: Micros,
+        now: Micros,
+    ) -> Option<Duration> {
         let returns_at = self.returns_at.load(Relaxed);
         // A call from before the ejection is old news.
         if began < self.ejected_at.load(Relaxed) {
@@ -112,21 +125,38 @@ impl Health {
             }
             return None;
         }
-        let failures = self.failures_in_a_row.fetch_add(1, Relaxed).saturating_add(1);
-        if now < returns_at || rules.ejection == 0 || (sign == Sign::Failed && failures < rules.failures) {
+        let failures = self
+            .failures_in_a_row
+            .fetch_add(1, Relaxed)
+            .saturating_add(1);
+        if now < returns_at
+            || rules.ejection == 0
+            || (sign == Sign::Failed && failures < rules.failures)
+        {
             return None;
         }
-        let is_relapse = returns_at != 0 && now - returns_at < rules.ramp_up + rules.longest_ejection;
-        let earlier = if is_relapse { self.ejections_in_a_row.load(Relaxed) } else { 0 };
-        let length = rules.ejection.saturating_mul(2_u64.saturating_pow(earlier)).min(rules.longest_ejection);
-        self.returns_at.compare_exchange(returns_at, now + length, Relaxed, Relaxed).ok()?;
+        let is_relapse =
+            returns_at != 0 && now - returns_at < rules.ramp_up + rules.longest_ejection;
+        let earlier = if is_relapse {
+            self.ejections_in_a_row.load(Relaxed)
+        } else {
+            0
+        };
+        let length = rules
+            .ejection
+            .saturating_mul(2_u64.saturating_pow(earlier))
+            .min(rules.longest_ejection);
+        self.returns_at
+            .compare_exchange(returns_at, now + length, Relaxed, Relaxed)
+            .ok()?;
         self.ejected_at.store(now, Relaxed);
-        self.ejections_in_a_row.store(earlier.saturating_add(1), Relaxed);
+        self.ejections_in_a_row
+            .store(earlier.saturating_add(1), Relaxed);
         self.failures_in_a_row.store(0, Relaxed);
         Some(Duration::from_micros(length))
     }
 
-    pub fn forgive(&self) {
+    pub fn clear_ejections(&self) {
         self.returns_at.store(0, Relaxed);
         self.failures_in_a_row.store(0, Relaxed);
     }
@@ -138,11 +168,19 @@ impl Health {
     /// Notes a check, and returns whether it turned the instance up or down. The first one settles it alone.
     pub fn note_check(&self, has_passed: bool, check: &Check, now: Micros) -> bool {
         let before = self.checks_in_a_row.load(Relaxed);
-        let run = if has_passed { before.max(0).saturating_add(1) } else { before.min(0).saturating_sub(1) };
+        let run = if has_passed {
+            before.max(0).saturating_add(1)
+        } else {
+            before.min(0).saturating_sub(1)
+        };
         self.checks_in_a_row.store(run, Relaxed);
-        let needed = if has_passed { check.healthy_after } else { check.unhealthy_after };
-        let turns =
-            (before == 0 || run.unsigned_abs() >= needed) && self.is_down.swap(!has_passed, Relaxed) == has_passed;
+        let needed = if has_passed {
+            check.healthy_after
+        } else {
+            check.unhealthy_after
+        };
+        let turns = (before == 0 || run.unsigned_abs() >= needed)
+            && self.is_down.swap(!has_passed, Relaxed) == has_passed;
         if turns && has_passed {
             self.returns_at.store(now, Relaxed);
         }
@@ -163,30 +201,52 @@ mod tests {
 
     #[test]
     fn only_failures_in_a_row_eject() {
-        let (health, rules) = (Health::default(), usual());
-        let calls = [[Sign::Failed; 4].as_slice(), &[Sign::Fine], &[Sign::Failed; 5]].concat();
-        let first = calls.iter().position(|&sign| health.note_call(sign, &rules, SECOND, SECOND).is_some());
+        let health = Health::default();
+        let rules = usual();
+        let calls = [
+            [Sign::Failed; 4].as_slice(),
+            &[Sign::Fine],
+            &[Sign::Failed; 5],
+        ]
+        .concat();
+        let first = calls
+            .iter()
+            .position(|&sign| health.note_call(sign, &rules, SECOND, SECOND).is_some());
         assert_eq!(first, Some(9));
     }
 
     #[test]
     fn ejections_double_up_to_the_longest_and_are_forgiven_in_time() {
-        let (health, rules, mut now) = (Health::default(), usual(), SECOND);
+        let health = Health::default();
+        let rules = usual();
+        let mut now = SECOND;
         let mut eject_after = |quiet: Micros| {
             now += quiet;
-            let length = health.note_call(Sign::Unreachable, &rules, now, now).unwrap();
-            assert_eq!(health.note_call(Sign::Unreachable, &rules, now, now + 1), None);
+            let length = health
+                .note_call(Sign::Unreachable, &rules, now, now)
+                .unwrap();
+            assert_eq!(
+                health.note_call(Sign::Unreachable, &rules, now, now + 1),
+                None
+            );
             now += length.as_micros() as Micros;
             length.as_secs()
         };
-        assert_eq!([0, 0, 0, 0, 0, 0, 100 * SECOND].map(&mut eject_after), [5, 10, 20, 40, 60, 60, 5]);
+        assert_eq!(
+            [0, 0, 0, 0, 0, 0, 100 * SECOND].map(&mut eject_after),
+            [5, 10, 20, 40, 60, 60, 5]
+        );
     }
 
     #[test]
     fn an_instance_returns_gradually_and_an_old_success_does_not_bring_it_back() {
-        let (health, rules) = (Health::default(), usual());
+        let health = Health::default();
+        let rules = usual();
         health.note_call(Sign::Unreachable, &rules, 10 * SECOND, 10 * SECOND);
         health.note_call(Sign::Fine, &rules, 9 * SECOND, 11 * SECOND);
-        assert_eq!([14, 15, 20, 25].map(|second| health.share(&rules, second * SECOND)), [0.0, 0.1, 0.5, 1.0]);
+        assert_eq!(
+            [14, 15, 20, 25].map(|second| health.share(&rules, second * SECOND)),
+            [0.0, 0.1, 0.5, 1.0]
+        );
     }
 }

@@ -9,8 +9,8 @@ use async_trait::async_trait;
 use http::HeaderValue;
 use rustls::pki_types::ServerName;
 
-use super::chores::{Chore, Schedule};
 use super::resolver::Lookup;
+use super::tasks::{BackgroundTask, Schedule};
 use super::{Address, Dialer};
 use crate::message::headers;
 use crate::telemetry::metrics::DISCOVERY_ERRORS;
@@ -32,27 +32,32 @@ impl Dialer {
         if address.is_tls {
             self.tls.prepare();
         }
-        self.instances.hosts.get_or_insert_with((address.clone(), self.resolver.clone()), || {
-            // A name that no certificate can hold must fail the handshake, and never mean plain text.
-            let name = ServerName::try_from(address.host.to_string())
-                .unwrap_or(address.ip().unwrap_or(IpAddr::from([0; 4])).into());
-            let known = address.ip().map(|ip| SocketAddr::new(ip, address.port));
-            Host {
-                address: address.clone(),
-                origin: Origin::new(known.into_iter().collect(), address.is_tls.then_some(name)),
-                header: headers::text_value(&address.authority()),
-                lookup: Lookup::new(self.resolver.clone()),
-                schedule: Schedule::default(),
-                lookup_is_failing: AtomicBool::new(false),
-            }
-        })
+        self.instances
+            .hosts
+            .get_or_insert_with((address.clone(), self.resolver.clone()), || {
+                // A name that no certificate can hold must fail the handshake, and never mean plain text.
+                let name = ServerName::try_from(address.host.to_string())
+                    .unwrap_or(address.ip().unwrap_or(IpAddr::from([0; 4])).into());
+                let known = address.ip().map(|ip| SocketAddr::new(ip, address.port));
+                Host {
+                    address: address.clone(),
+                    origin: Origin::new(
+                        known.into_iter().collect(),
+                        address.is_tls.then_some(name),
+                    ),
+                    header: headers::text_value(&address.authority()),
+                    lookup: Lookup::new(self.resolver.clone()),
+                    schedule: Schedule::default(),
+                    lookup_is_failing: AtomicBool::new(false),
+                }
+            })
     }
 
     /// One that the file names. It is looked up when the file goes into use.
     pub(super) fn listed_host(&self, address: &Address) -> Arc<Host> {
         let host = self.host(address);
         if address.ip().is_none() {
-            self.instances.chores.enlist(&host);
+            self.instances.tasks.register(&host);
         }
         host
     }
@@ -60,15 +65,15 @@ impl Dialer {
     /// One that is learnt of while running. It is looked up now, unless it has been.
     pub(super) async fn found_host(&self, address: &Address) -> Arc<Host> {
         let host = self.host(address);
-        if address.ip().is_none() && self.rehearsal.is_none() {
-            self.instances.chores.begin(host.clone()).await;
+        if address.ip().is_none() && self.dry_run.is_none() {
+            self.instances.tasks.begin(host.clone()).await;
         }
         host
     }
 }
 
 #[async_trait]
-impl Chore for Host {
+impl BackgroundTask for Host {
     fn schedule(&self) -> &Schedule {
         &self.schedule
     }
@@ -78,10 +83,16 @@ impl Chore for Host {
         let name = self.address.host.to_string();
         let ending = if self.address.is_absolute { "." } else { "" };
         let found = self.lookup.addresses(&format!("{name}{ending}")).await;
-        let was_failing = self.lookup_is_failing.swap(found.is_err(), Ordering::Relaxed);
+        let was_failing = self
+            .lookup_is_failing
+            .swap(found.is_err(), Ordering::Relaxed);
         match found {
             Ok((ips, ttl)) => {
-                self.origin.move_to(ips.into_iter().map(|ip| SocketAddr::new(ip, self.address.port)).collect());
+                self.origin.move_to(
+                    ips.into_iter()
+                        .map(|ip| SocketAddr::new(ip, self.address.port))
+                        .collect(),
+                );
                 ttl
             }
             Err(error) => {

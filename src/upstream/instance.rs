@@ -29,7 +29,12 @@ pub struct Instance {
 
 impl Instance {
     pub fn new(meter: Arc<ServiceMeter>) -> Self {
-        Self { id: rand::random(), health: Health::default(), load: Load::default(), meter }
+        Self {
+            id: rand::random(),
+            health: Health::default(),
+            load: Load::default(),
+            meter,
+        }
     }
 }
 
@@ -60,8 +65,13 @@ impl Load {
 
     /// A slower call counts at once, and faster ones only over time.
     pub fn observe(&self, took: Micros, now: Micros) {
-        let (before, took, memory) = (f64::from_bits(self.latency.load(Relaxed)), took as f64, self.memory(now));
-        self.latency.store(took.max(before * memory + took * (1.0 - memory)).to_bits(), Relaxed);
+        let before = f64::from_bits(self.latency.load(Relaxed));
+        let took = took as f64;
+        let memory = self.memory(now);
+        self.latency.store(
+            took.max(before * memory + took * (1.0 - memory)).to_bits(),
+            Relaxed,
+        );
         self.observed_at.store(now, Relaxed);
     }
 
@@ -71,24 +81,30 @@ impl Load {
 }
 
 /// One call, which counts as in flight until it is dropped.
-pub struct Flight {
+pub struct InFlightGuard {
     instance: Arc<Instance>,
     pub began: Micros,
     is_timed: bool,
 }
 
-impl Flight {
+impl InFlightGuard {
     pub fn begin(instance: Arc<Instance>, now: Micros) -> Self {
         instance.load.in_flight.fetch_add(1, Relaxed);
         instance.load.requests.fetch_add(1, Relaxed);
         instance.meter.in_flight.with(&[]).inc();
-        Self { instance, began: now, is_timed: false }
+        Self {
+            instance,
+            began: now,
+            is_timed: false,
+        }
     }
 
     /// Its latency runs to the answer's head.
     pub fn answered(&mut self, now: Micros) {
         self.is_timed = true;
-        self.instance.load.observe(now.saturating_sub(self.began).max(1), now);
+        self.instance
+            .load
+            .observe(now.saturating_sub(self.began).max(1), now);
     }
 
     pub fn failed(&self, now: Micros) {
@@ -97,7 +113,7 @@ impl Flight {
     }
 }
 
-impl Drop for Flight {
+impl Drop for InFlightGuard {
     fn drop(&mut self) {
         // A call that was given up on took at least this long.
         if !self.is_timed {

@@ -5,20 +5,20 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
 use super::Address;
-use super::chores::Chores;
 use super::discovery::{Feed, Listing, Registry};
 use super::host::Host;
 use super::instance::Instance;
 use super::meter::ServiceMeter;
 use super::resolver::Resolver;
 use super::shard::ShardState;
+use super::tasks::BackgroundTasks;
 use crate::retained::Retained;
 use crate::telemetry::metrics::MIRRORED;
 use crate::telemetry::{Counters, Series};
 
 #[derive(Default)]
 pub struct Instances {
-    pub(super) chores: Arc<Chores>,
+    pub(super) tasks: Arc<BackgroundTasks>,
     pub(super) hosts: Retained<(Address, Resolver), Host>,
     /// By the name of their service.
     pub(super) members: Retained<(String, Address), Instance>,
@@ -35,7 +35,7 @@ pub struct Instances {
 impl Instances {
     /// Starts the work that the latest file needs, and waits a little for its first results.
     pub async fn warm_up(&self) {
-        self.chores.begin_enlisted().await;
+        self.tasks.begin_enlisted().await;
     }
 
     /// The work in the background. It never ends.
@@ -46,7 +46,7 @@ impl Instances {
                 crate::wire::sweep_idle_connections();
             }
         };
-        tokio::join!(self.chores.repeat_all(), sweep);
+        tokio::join!(self.tasks.repeat_all(), sweep);
     }
 
     /// Rises whenever discovery finds something new.
@@ -60,6 +60,7 @@ impl Instances {
 
     /// Counts what became of a route's mirrored requests.
     pub fn mirror_meter(&self, route: &str) -> Arc<Counters> {
-        self.mirrors.get_or_insert_with(route.to_owned(), || Series::new(&*MIRRORED, route))
+        self.mirrors
+            .get_or_insert_with(route.to_owned(), || Series::new(&*MIRRORED, route))
     }
 }

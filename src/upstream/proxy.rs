@@ -14,13 +14,13 @@ use super::spec::ServiceSpec;
 use super::{Address, Instances, Service, Shards};
 use crate::config::{FromText, Section, Timeouts};
 use crate::message::{
-    BoxFuture, Context, Headers, Judge, KeySpec, Outcome, PathAndQuery, Request, Response, Router, Target, headers,
-    path,
+    BoxFuture, Context, Headers, Judge, KeySpec, Outcome, PathAndQuery, Request, Response, Router,
+    Target, headers, path,
 };
 use crate::wire::{self, ClientTls, Dial};
 
 /// Hosts whose addresses and connections one filter keeps.
-const MOST_HOSTS: usize = 256;
+const MAX_HOSTS: usize = 256;
 /// Stands in a request's `tried` for a host that belongs to no service.
 const NO_INSTANCE: u64 = 0;
 
@@ -33,11 +33,11 @@ pub struct Dialer {
     pub(super) resolver: Resolver,
     forwarding: Forwarding,
     /// When it is set, calls are written down here in place of being made.
-    pub rehearsal: Option<Arc<Rehearsal>>,
+    pub dry_run: Option<Arc<DryRun>>,
 }
 
 #[derive(Default)]
-pub struct Rehearsal {
+pub struct DryRun {
     pub calls: Mutex<Vec<Rehearsed>>,
     /// What was decided or assumed on the way.
     pub notes: Mutex<Vec<String>>,
@@ -45,15 +45,20 @@ pub struct Rehearsal {
     pub assumed_service: Option<String>,
 }
 
-impl Rehearsal {
+impl DryRun {
     pub(super) fn note(&self, note: String) {
         self.notes.lock().push(note);
     }
 
     pub(super) fn pretend(&self, origin: impl Display, request: &Request) -> Outcome {
-        let (method, url, headers) =
-            (request.method.clone(), format!("{origin}{}", request.uri), request.headers.clone());
-        self.calls.lock().push(Rehearsed { method, url, headers });
+        let method = request.method.clone();
+        let url = format!("{origin}{}", request.uri);
+        let headers = request.headers.clone();
+        self.calls.lock().push(Rehearsed {
+            method,
+            url,
+            headers,
+        });
         Ok(Response::empty(StatusCode::OK))
     }
 }
@@ -69,7 +74,7 @@ impl Dialer {
         httpclient: &Section,
         gateway: &Section,
         instances: Arc<Instances>,
-        rehearsal: Option<Arc<Rehearsal>>,
+        dry_run: Option<Arc<DryRun>>,
     ) -> Self {
         if httpclient.has("proxy") {
             httpclient
@@ -77,10 +82,15 @@ impl Dialer {
                 .hint("remove it, and let the gateway reach its upstreams");
         }
         let ssl = httpclient.section("ssl").owned();
-        for key in ["handshake-timeout", "close-notify-flush-timeout", "close-notify-read-timeout"] {
+        for key in [
+            "handshake-timeout",
+            "close-notify-flush-timeout",
+            "close-notify-read-timeout",
+        ] {
             ssl.optional::<std::time::Duration>(key);
         }
-        let (timeouts, uses_http2) = (Timeouts::read(httpclient), httpclient.or("http2", false));
+        let timeouts = Timeouts::read(httpclient);
+        let uses_http2 = httpclient.or("http2", false);
         Self {
             instances,
             tls: ClientTls::read(&ssl),
@@ -88,7 +98,7 @@ impl Dialer {
             uses_http2,
             resolver: Resolver::read(httpclient),
             forwarding: Forwarding::read(gateway),
-            rehearsal,
+            dry_run,
         }
     }
 }
@@ -112,15 +122,24 @@ impl Caller {
     }
 
     /// Leaves no connection in the pool.
-    pub(super) fn send_and_close(&self, host: &Host, request: &mut Request) -> impl Future<Output = Outcome> {
+    pub(super) fn send_and_close(
+        &self,
+        host: &Host,
+        request: &mut Request,
+    ) -> impl Future<Output = Outcome> {
         self.call(host, request, false)
     }
 
     async fn call(&self, host: &Host, request: &mut Request, keeps_connection: bool) -> Outcome {
         request.headers.insert_if_absent("Host", &host.header);
-        let dial = Dial { origin: &host.origin, tls: &self.dialer.tls, timeouts: self.timeouts, keeps_connection };
-        if let Some(rehearsal) = &self.dialer.rehearsal {
-            rehearsal.pretend(&host.address, request)
+        let dial = Dial {
+            origin: &host.origin,
+            tls: &self.dialer.tls,
+            timeouts: self.timeouts,
+            keeps_connection,
+        };
+        if let Some(dry_run) = &self.dialer.dry_run {
+            dry_run.pretend(&host.address, request)
         } else if self.calls_over_http2(&request.ctx) {
             let judge = Judge::of(request);
             let outcome = Box::pin(wire::http2::send(dial, request, self.uses_http2)).await;
@@ -149,17 +168,26 @@ pub enum Upstream {
 impl Upstream {
     /// The keys that it reads. Those of rings may be left out, since any instance on a ring can answer.
     pub fn keys(&self, with_rings: bool) -> Vec<&KeySpec> {
-        let own = if let Self::Shards(shards) = self { Some(&shards.spec.key) } else { None };
+        let own = if let Self::Shards(shards) = self {
+            Some(&shards.spec.key)
+        } else {
+            None
+        };
         let of_services = self.services().into_iter().flat_map(|service| {
             let ServiceSpec { key, subset, .. } = &service.spec;
-            key.iter().filter(move |_| with_rings).chain(subset.iter().map(|subset| &subset.key))
+            key.iter()
+                .filter(move |_| with_rings)
+                .chain(subset.iter().map(|subset| &subset.key))
         });
         own.into_iter().chain(of_services).collect()
     }
 
     /// Ends every ejection, and forgets the back-off.
-    pub fn forgive(&self) {
-        self.services().into_iter().flat_map(|service| service.seats()).for_each(|seat| seat.instance.health.forgive());
+    pub fn clear_ejections(&self) {
+        self.services()
+            .into_iter()
+            .flat_map(|service| service.seats())
+            .for_each(|seat| seat.instance.health.clear_ejections());
     }
 
     fn services(&self) -> Vec<&Arc<Service>> {
@@ -224,7 +252,8 @@ impl FromText for Endpoint {
     const IS_SECRET: bool = true;
 
     fn parse(text: &str) -> Result<Self, Option<String>> {
-        let (address, uri) = (Address::parse(text)?, text.trim().parse::<http::Uri>().map_err(|_| None)?);
+        let address = Address::parse(text)?;
+        let uri = text.trim().parse::<http::Uri>().map_err(|_| None)?;
         let target = path::with_query(uri.path(), uri.query());
         target
             .parse()
@@ -236,15 +265,18 @@ impl FromText for Endpoint {
 }
 
 /// Calls hosts that are not known at load. Only the first call to a name waits for its lookup.
-pub struct Anywhere {
+pub struct HttpClient {
     caller: Caller,
     known: std::sync::OnceLock<Cache<Address, Arc<Host>>>,
 }
 
-impl Anywhere {
+impl HttpClient {
     pub fn new(caller: Caller) -> Self {
         caller.dialer.tls.prepare();
-        Self { caller, known: Default::default() }
+        Self {
+            caller,
+            known: Default::default(),
+        }
     }
 
     /// Sends a client's request there.
@@ -257,13 +289,21 @@ impl Anywhere {
 
     /// Makes a request of the gateway's own.
     pub async fn get(&self, endpoint: &Endpoint, headers: Headers) -> Outcome {
-        self.call(&endpoint.address, &mut Request::of_our_own(Method::GET, endpoint.target.clone(), headers)).await
+        self.call(
+            &endpoint.address,
+            &mut Request::of_our_own(Method::GET, endpoint.target.clone(), headers),
+        )
+        .await
     }
 
     pub(super) async fn call(&self, address: &Address, request: &mut Request) -> Outcome {
         // Boxed, since a lookup is large and rare.
         let look_up = async { Ok(Box::pin(self.caller.dialer.found_host(address)).await) };
-        let host = self.known.get_or_init(|| Cache::new(MOST_HOSTS)).get_or_insert_async(address, look_up).await?;
+        let host = self
+            .known
+            .get_or_init(|| Cache::new(MAX_HOSTS))
+            .get_or_insert_async(address, look_up)
+            .await?;
         note_sign_in(request);
         self.caller.send(&host, request).await
     }

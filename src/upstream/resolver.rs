@@ -61,7 +61,10 @@ impl FromText for NameServer {
     const EXPECTED: &str = "an address such as 10.0.0.2 or 127.0.0.1:8600";
 
     fn parse(text: &str) -> Result<Self, Option<String>> {
-        text.trim().parse().or_else(|_| IpAddr::parse(text).map(|ip| SocketAddr::new(ip, 53))).map(Self)
+        text.trim()
+            .parse()
+            .or_else(|_| IpAddr::parse(text).map(|ip| SocketAddr::new(ip, 53)))
+            .map(Self)
     }
 }
 
@@ -97,14 +100,30 @@ impl Resolver {
     }
 
     /// As in glibc, a server is asked only when those before it have failed.
-    async fn records<T>(&self, name: Name, kind: RecordType, read: fn(&RData) -> Option<T>) -> Answer<T> {
+    async fn records<T>(
+        &self,
+        name: Name,
+        kind: RecordType,
+        read: fn(&RData) -> Option<T>,
+    ) -> Answer<T> {
         let servers = self.servers()?;
         let mut outcome = NoAnswer::NoRecords;
         for (number, server) in (1..).zip(&servers) {
-            let timeout = if number == servers.len() { TIMEOUT } else { TIMEOUT / 2 };
-            match in_time(timeout, async { client(server.clone())?.lookup(name.clone(), kind).await }).await {
+            let timeout = if number == servers.len() {
+                TIMEOUT
+            } else {
+                TIMEOUT / 2
+            };
+            match in_time(timeout, async {
+                client(server.clone())?.lookup(name.clone(), kind).await
+            })
+            .await
+            {
                 Ok(found) => {
-                    let records = found.answers().iter().filter_map(|record| read(&record.data));
+                    let records = found
+                        .answers()
+                        .iter()
+                        .filter_map(|record| read(&record.data));
                     return some(records.collect(), ttl(found.valid_until()));
                 }
                 Err(NoAnswer::NoRecords) => return Err(NoAnswer::NoRecords),
@@ -118,12 +137,16 @@ impl Resolver {
     /// The system's are read each time, so that a change to them is followed.
     fn servers(&self) -> Result<Vec<NameServerConfig>, NoAnswer> {
         if self.0.is_empty() {
-            let (config, _) = read_system_conf().map_err(|error| NoAnswer::Failed(error.to_string()))?;
+            let (config, _) =
+                read_system_conf().map_err(|error| NoAnswer::Failed(error.to_string()))?;
             return Ok(config.name_servers().to_vec());
         }
         let server = |&NameServer(address): &NameServer| {
             let mut server = NameServerConfig::udp_and_tcp(address.ip());
-            server.connections.iter_mut().for_each(|connection| connection.port = address.port());
+            server
+                .connections
+                .iter_mut()
+                .for_each(|connection| connection.port = address.port());
             server
         };
         Ok(self.0.iter().map(server).collect())
@@ -155,17 +178,23 @@ struct LastAnswer {
 
 impl Lookup {
     pub fn new(resolver: Resolver) -> Self {
-        Self { resolver, last: Mutex::default() }
+        Self {
+            resolver,
+            last: Mutex::default(),
+        }
     }
 
     /// A and AAAA records, in order, so IPv4 comes first.
     pub async fn addresses(&self, name: &str) -> Answer<IpAddr> {
         let bare_name = name.trim_end_matches('.');
-        let (mut addresses, ttl) = if name.parse::<IpAddr>().is_ok() || is_in_hosts_file(bare_name) {
+        let (mut addresses, ttl) = if name.parse::<IpAddr>().is_ok() || is_in_hosts_file(bare_name)
+        {
             ask_system(bare_name).await?
         } else {
             match self.addresses_in_dns(name).await {
-                Err(error) if self.may_ask_system(&error) => ask_system(name).await.map_err(|_| error)?,
+                Err(error) if self.may_ask_system(&error) => {
+                    ask_system(name).await.map_err(|_| error)?
+                }
                 answer => answer?,
             }
         };
@@ -177,25 +206,46 @@ impl Lookup {
 
     /// The system may know names that DNS does not. But it would go past a name whose zone is failing.
     fn may_ask_system(&self, error: &NoAnswer) -> bool {
-        self.resolver.0.is_empty() && (matches!(error, NoAnswer::NoRecords) || self.last.lock().name.is_none())
+        self.resolver.0.is_empty()
+            && (matches!(error, NoAnswer::NoRecords) || self.last.lock().name.is_none())
     }
 
     async fn addresses_in_dns(&self, name: &str) -> Answer<IpAddr> {
         let last = self.last.lock().clone();
         let ask = |candidate: Name| {
             let is_last = last.name.as_ref() == Some(&candidate);
-            self.resolver.addresses(candidate, if is_last { last.addresses.clone() } else { Vec::new() })
+            self.resolver.addresses(
+                candidate,
+                if is_last {
+                    last.addresses.clone()
+                } else {
+                    Vec::new()
+                },
+            )
         };
         self.search(name, ask).await
     }
 
     pub async fn services(&self, name: &str) -> Answer<SRV> {
-        let read = |data: &RData| if let RData::SRV(record) = data { Some(record.clone()) } else { None };
-        self.search(name, |candidate| self.resolver.records(candidate, RecordType::SRV, read)).await
+        let read = |data: &RData| {
+            if let RData::SRV(record) = data {
+                Some(record.clone())
+            } else {
+                None
+            }
+        };
+        self.search(name, |candidate| {
+            self.resolver.records(candidate, RecordType::SRV, read)
+        })
+        .await
     }
 
     /// The records of the first full name that has any. If none has and a lookup failed, that is a failure.
-    async fn search<T, F: Future<Output = Answer<T>>>(&self, name: &str, ask: impl Fn(Name) -> F) -> Answer<T> {
+    async fn search<T, F: Future<Output = Answer<T>>>(
+        &self,
+        name: &str,
+        ask: impl Fn(Name) -> F,
+    ) -> Answer<T> {
         let name = Name::from_ascii(name).map_err(|error| NoAnswer::Failed(error.to_string()))?;
         let last_name = self.last.lock().name.clone();
         let mut outcome = NoAnswer::NoRecords;
@@ -214,7 +264,8 @@ impl Lookup {
                 Err(failure) if is_last => return Err(failure),
                 Err(failure) => {
                     // As in glibc, a timeout or a refusal ends the list, and leaves only the name as it is.
-                    is_search_over |= candidate.is_searched && !matches!(failure, NoAnswer::ServerFailure);
+                    is_search_over |=
+                        candidate.is_searched && !matches!(failure, NoAnswer::ServerFailure);
                     outcome = failure;
                 }
             }
@@ -224,14 +275,23 @@ impl Lookup {
 }
 
 fn ttl(valid_until: Instant) -> Duration {
-    valid_until.saturating_duration_since(Instant::now()).clamp(MIN_TTL, MAX_TTL)
+    valid_until
+        .saturating_duration_since(Instant::now())
+        .clamp(MIN_TTL, MAX_TTL)
 }
 
 fn some<T>(records: Vec<T>, ttl: Duration) -> Answer<T> {
-    if records.is_empty() { Err(NoAnswer::NoRecords) } else { Ok((records, ttl)) }
+    if records.is_empty() {
+        Err(NoAnswer::NoRecords)
+    } else {
+        Ok((records, ttl))
+    }
 }
 
-async fn in_time<T>(timeout: Duration, lookup: impl Future<Output = Result<T, NetError>>) -> Result<T, NoAnswer> {
+async fn in_time<T>(
+    timeout: Duration,
+    lookup: impl Future<Output = Result<T, NetError>>,
+) -> Result<T, NoAnswer> {
     let late = |_| NoAnswer::Failed("DNS did not answer in time".to_owned());
     let answer = tokio::time::timeout(timeout, lookup).await.map_err(late)?;
     answer.map_err(|error| match error {
@@ -242,13 +302,20 @@ async fn in_time<T>(timeout: Duration, lookup: impl Future<Output = Result<T, Ne
 }
 
 fn is_in_hosts_file(name: &str) -> bool {
-    let (Ok(hosts), Ok(name)) = (Hosts::from_system(), Name::from_ascii(name)) else { return false };
-    [RecordType::A, RecordType::AAAA]
-        .into_iter()
-        .any(|kind| hosts.lookup_static_host(&Query::query(name.clone(), kind)).is_some())
+    let (Ok(hosts), Ok(name)) = (Hosts::from_system(), Name::from_ascii(name)) else {
+        return false;
+    };
+    [RecordType::A, RecordType::AAAA].into_iter().any(|kind| {
+        hosts
+            .lookup_static_host(&Query::query(name.clone(), kind))
+            .is_some()
+    })
 }
 
 async fn ask_system(name: &str) -> Answer<IpAddr> {
-    let found = in_time(TIMEOUT, async { Ok(tokio::net::lookup_host((name, 0)).await?) }).await?;
+    let found = in_time(TIMEOUT, async {
+        Ok(tokio::net::lookup_host((name, 0)).await?)
+    })
+    .await?;
     some(found.map(|address| address.ip()).collect(), SYSTEM_TTL)
 }

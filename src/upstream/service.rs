@@ -8,21 +8,21 @@ use arc_swap::ArcSwap;
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::balance::{Ask, Group, Seat};
-use super::chores::{Chore, Schedule};
 use super::discovery::{Feed, Member};
 use super::health::Sign;
-use super::instance::{Flight, Instance, Micros, now};
+use super::instance::{InFlightGuard, Instance, Micros, now};
 use super::meter::ServiceMeter;
 use super::spec::ServiceSpec;
 use super::status::{InstanceStatus, ServiceStatus};
+use super::tasks::{BackgroundTask, Schedule};
 use super::{Caller, Dialer};
 use crate::message::{Delivery, Failure, Judge, KeySpec, Outcome, Replay, Request, Resend};
 
 /// A connection can fail after a pooled one has taken the body. This much is kept to give to another instance.
-pub(super) const LARGEST_RESENT_BODY: usize = 64 << 10;
-const MOST_REFUSALS: usize = 32;
+pub(super) const MAX_RESENT_BODY_SIZE: usize = 64 << 10;
+const MAX_REFUSALS: usize = 32;
 /// Each of these has kept the client waiting.
-const MOST_CONNECT_TIMEOUTS: usize = 3;
+const MAX_CONNECT_TIMEOUTS: usize = 3;
 
 pub struct Service {
     pub(super) name: String,
@@ -47,28 +47,52 @@ struct Roster {
 struct Timed<'a> {
     service: &'a Service,
     seat: &'a Seat,
-    flight: &'a Flight,
+    flight: &'a InFlightGuard,
     overdue: Arc<AtomicBool>,
 }
 
 impl Drop for Timed<'_> {
     fn drop(&mut self) {
         if self.overdue.load(Relaxed) {
-            self.service.note(Sign::Failed, self.seat, self.flight, now());
+            self.service
+                .note(Sign::Failed, self.seat, self.flight, now());
         }
     }
 }
 
 impl Service {
-    pub(super) fn new(name: &str, spec: ServiceSpec, feed: Option<Arc<Feed>>, dialer: Arc<Dialer>) -> Arc<Self> {
-        let meter = dialer.instances.meters.get_or_insert_with(name.to_owned(), || ServiceMeter::new(name));
-        let nobody =
-            Roster { seats: Vec::new(), everyone: Group::new(spec.balance, Vec::new(), 0.0), subsets: AHashMap::new() };
-        let (roster, checks) = (ArcSwap::from_pointee(nobody), Schedule::default());
-        let service = Arc::new(Self { name: name.to_owned(), spec, dialer, meter, checks, feed, roster });
-        service.feed.iter().for_each(|feed| feed.add_follower(&service));
+    pub(super) fn new(
+        name: &str,
+        spec: ServiceSpec,
+        feed: Option<Arc<Feed>>,
+        dialer: Arc<Dialer>,
+    ) -> Arc<Self> {
+        let meter = dialer
+            .instances
+            .meters
+            .get_or_insert_with(name.to_owned(), || ServiceMeter::new(name));
+        let nobody = Roster {
+            seats: Vec::new(),
+            everyone: Group::new(spec.balance, Vec::new(), 0.0),
+            subsets: AHashMap::new(),
+        };
+        let roster = ArcSwap::from_pointee(nobody);
+        let checks = Schedule::default();
+        let service = Arc::new(Self {
+            name: name.to_owned(),
+            spec,
+            dialer,
+            meter,
+            checks,
+            feed,
+            roster,
+        });
+        service
+            .feed
+            .iter()
+            .for_each(|feed| feed.add_follower(&service));
         if service.spec.health.check.is_some() {
-            service.dialer.instances.chores.enlist(&service);
+            service.dialer.instances.tasks.register(&service);
         }
         service
     }
@@ -77,7 +101,10 @@ impl Service {
         let mut seen = AHashSet::new();
         let seat = |member: &Member| {
             let identity = (self.name.clone(), member.address.clone());
-            let stated = member.metadata.get("weight").filter(|_| self.spec.weighs_by_metadata);
+            let stated = member
+                .metadata
+                .get("weight")
+                .filter(|_| self.spec.weighs_by_metadata);
             Arc::new(Seat {
                 instance: self
                     .dialer
@@ -85,21 +112,40 @@ impl Service {
                     .members
                     .get_or_insert_with(identity, || Instance::new(self.meter.clone())),
                 host: self.dialer.host(&member.address),
-                weight: stated.and_then(|weight| Member::sound_weight(weight.parse().ok()?)).unwrap_or(member.weight),
+                weight: stated
+                    .and_then(|weight| Member::sound_weight(weight.parse().ok()?))
+                    .unwrap_or(member.weight),
                 priority: member.priority,
                 metadata: member.metadata.clone(),
             })
         };
-        let seats: Vec<_> = members.iter().map(seat).filter(|seat| seen.insert(seat.instance.id)).collect();
+        let seats: Vec<_> = members
+            .iter()
+            .map(seat)
+            .filter(|seat| seen.insert(seat.instance.id))
+            .collect();
         let mut subsets = AHashMap::<String, Vec<_>>::new();
         for seat in seats.iter().filter(|seat| seat.weight > 0.0) {
-            let value = self.spec.subset.as_ref().and_then(|subset| seat.metadata.get(&subset.metadata));
-            value.into_iter().for_each(|value| subsets.entry(value.clone()).or_default().push(seat.clone()));
+            let value = self
+                .spec
+                .subset
+                .as_ref()
+                .and_then(|subset| seat.metadata.get(&subset.metadata));
+            value
+                .into_iter()
+                .for_each(|value| subsets.entry(value.clone()).or_default().push(seat.clone()));
         }
         let group = |seats, shared_weight| Group::new(self.spec.balance, seats, shared_weight);
         let of_subsets = subsets.values().flatten().map(|seat| seat.weight).sum();
-        let subsets = subsets.into_iter().map(|(value, seats)| (value, group(seats, of_subsets))).collect();
-        self.roster.store(Arc::new(Roster { everyone: group(seats.clone(), 0.0), subsets, seats }));
+        let subsets = subsets
+            .into_iter()
+            .map(|(value, seats)| (value, group(seats, of_subsets)))
+            .collect();
+        self.roster.store(Arc::new(Roster {
+            everyone: group(seats.clone(), 0.0),
+            subsets,
+            seats,
+        }));
     }
 
     pub(super) fn seats(&self) -> Vec<Arc<Seat>> {
@@ -108,51 +154,90 @@ impl Service {
 
     /// Sets the gauge. It is not set on the way, since a file that is rejected must change nothing.
     pub(super) fn count_instances(&self) {
-        self.meter.instances.with(&[]).set(self.roster.load().seats.len() as f64);
+        self.meter
+            .instances
+            .with(&[])
+            .set(self.roster.load().seats.len() as f64);
     }
 
     /// An instance that is not among `refused`, and whether there are others.
-    pub fn pick(&self, request: &Request, refused: &[u64], now: Micros) -> Option<(Arc<Seat>, bool)> {
+    pub fn pick(
+        &self,
+        request: &Request,
+        refused: &[u64],
+        now: Micros,
+    ) -> Option<(Arc<Seat>, bool)> {
         let roster = self.roster.load();
         let subset = self.spec.subset.as_ref().and_then(|subset| {
-            let asked = subset.key.value(request).and_then(|value| roster.subsets.get(&*value));
+            let asked = subset
+                .key
+                .value(request)
+                .and_then(|value| roster.subsets.get(&*value));
             asked.or_else(|| roster.subsets.get(subset.default.as_ref()?))
         });
-        let key = |key: &KeySpec| key.value(request).unwrap_or_else(|| KeySpec::of_address(request.ctx.client_ip));
+        let key = |key: &KeySpec| {
+            key.value(request)
+                .unwrap_or_else(|| KeySpec::of_address(request.ctx.client_ip))
+        };
         let ask = Ask {
             rules: &self.spec.health,
             now,
-            hash: self.spec.key.as_ref().map_or(0, |spec| xxh3_64(key(spec).as_bytes())),
-            capacity: self.spec.max_load.map(|factor| factor * (self.meter.in_flight.with(&[]).get() + 1.0)),
+            hash: self
+                .spec
+                .key
+                .as_ref()
+                .map_or(0, |spec| xxh3_64(key(spec).as_bytes())),
+            capacity: self
+                .spec
+                .max_load
+                .map(|factor| factor * (self.meter.in_flight.with(&[]).get() + 1.0)),
             tried: &request.ctx.tried,
             refused,
         };
         let group = subset.unwrap_or(&roster.everyone);
-        let signed_in = request.ctx.private_pool().and_then(|caller| group.always_the_same(&ask, caller));
-        Some((signed_in.or_else(|| group.pick(&ask))?.clone(), group.len() > 1))
+        let signed_in = request
+            .ctx
+            .private_pool()
+            .and_then(|caller| group.always_the_same(&ask, caller));
+        Some((
+            signed_in.or_else(|| group.pick(&ask))?.clone(),
+            group.len() > 1,
+        ))
     }
 
     /// Moves on to another instance for as long as none takes a connection, since nothing has been acted on.
     pub(super) async fn call(self: &Arc<Self>, caller: &Caller, request: &mut Request) -> Outcome {
-        if let Some((rehearsal, feed)) = caller.dialer.rehearsal.as_ref().zip(self.feed.as_ref()) {
-            rehearsal.note(format!("The instances of {} come from {}, which is not asked.", self.name, feed.source()));
-            return rehearsal.pretend(format_args!("lb://{}", self.name), request);
+        if let Some((dry_run, feed)) = caller.dialer.dry_run.as_ref().zip(self.feed.as_ref()) {
+            dry_run.note(format!(
+                "The instances of {} come from {}, which is not asked.",
+                self.name,
+                feed.source()
+            ));
+            return dry_run.pretend(format_args!("lb://{}", self.name), request);
         }
         let first = request.ctx.tried.len();
         let mut began = now();
         let mut timeouts = 0;
         let (mut seat, has_others) = self.pick(request, &[], began).ok_or(Failure::NoInstance)?;
-        let replay = has_others.then(|| Replay::record(request, LARGEST_RESENT_BODY));
+        let replay = has_others.then(|| Replay::record(request, MAX_RESENT_BODY_SIZE));
         loop {
             let outcome = self.call_one(seat, caller, request, began).await;
-            let (&Err(failure), Some(replay)) = (&outcome, &replay) else { return outcome };
+            let (&Err(failure), Some(replay)) = (&outcome, &replay) else {
+                return outcome;
+            };
             timeouts += usize::from(failure.is_timeout());
-            let has_tries_left = timeouts < MOST_CONNECT_TIMEOUTS && request.ctx.tried.len() - first < MOST_REFUSALS;
-            if !has_tries_left || !replay.rewind_for(Resend::OtherInstance, Delivery::after(&outcome), request) {
+            let has_tries_left =
+                timeouts < MAX_CONNECT_TIMEOUTS && request.ctx.tried.len() - first < MAX_REFUSALS;
+            if !has_tries_left
+                || !replay.rewind_for(Resend::OtherInstance, Delivery::after(&outcome), request)
+            {
                 return outcome;
             }
             began = now();
-            seat = self.pick(request, &request.ctx.tried[first..], began).ok_or(failure)?.0;
+            seat = self
+                .pick(request, &request.ctx.tried[first..], began)
+                .ok_or(failure)?
+                .0;
             self.meter.failovers.with(&[]).inc();
         }
     }
@@ -166,14 +251,22 @@ impl Service {
     ) -> Outcome {
         request.ctx.tried.push(seat.instance.id);
         let judge = Judge::of(request);
-        let mut flight = Flight::begin(seat.instance.clone(), began);
+        let mut flight = InFlightGuard::begin(seat.instance.clone(), began);
         let overdue = request.ctx.overdue.clone();
-        let timed = overdue.map(|overdue| Timed { service: self, seat: &seat, flight: &flight, overdue });
+        let timed = overdue.map(|overdue| Timed {
+            service: self,
+            seat: &seat,
+            flight: &flight,
+            overdue,
+        });
         let mut outcome = caller.send(&seat.host, request).await;
         drop(timed);
         let answered = now();
         flight.answered(answered);
-        match (self.spec.health.sign_of(judge.at_head(&outcome)), &mut outcome) {
+        match (
+            self.spec.health.sign_of(judge.at_head(&outcome)),
+            &mut outcome,
+        ) {
             // A good head must not end a run of failures, since the body may be the next of them.
             (Some(Sign::Fine), Ok(response)) if response.may_still_fail() => {
                 let service = self.clone();
@@ -187,27 +280,43 @@ impl Service {
             (Some(sign), _) => self.note(sign, &seat, &flight, answered),
             (None, _) => {}
         }
-        if let Some(response) = outcome.as_mut().ok().filter(|response| response.body.is_streaming()) {
+        if let Some(response) = outcome
+            .as_mut()
+            .ok()
+            .filter(|response| response.body.is_streaming())
+        {
             response.body.hold(flight);
         }
         outcome
     }
 
-    fn note(&self, sign: Sign, seat: &Seat, flight: &Flight, ended: Micros) {
+    fn note(&self, sign: Sign, seat: &Seat, flight: &InFlightGuard, ended: Micros) {
         if sign != Sign::Fine {
             flight.failed(ended);
         }
-        if let Some(length) = seat.instance.health.note_call(sign, &self.spec.health, flight.began, ended) {
-            log::warn!("service {}: {} is failing, and is left out for {length:?}", self.name, seat.host.address);
+        if let Some(length) =
+            seat.instance
+                .health
+                .note_call(sign, &self.spec.health, flight.began, ended)
+        {
+            log::warn!(
+                "service {}: {} is failing, and is left out for {length:?}",
+                self.name,
+                seat.host.address
+            );
             self.meter.ejections.with(&[]).inc();
             // It may have been replaced.
-            self.feed.iter().for_each(|feed| feed.schedule().hurry());
+            self.feed.iter().for_each(|feed| feed.schedule().wake());
         }
     }
 
     /// Whether every instance is ejected or down.
     pub(super) fn has_only_failing_instances(&self) -> bool {
-        self.roster.load().seats.iter().all(|seat| seat.instance.health.share(&self.spec.health, now()) == 0.0)
+        self.roster
+            .load()
+            .seats
+            .iter()
+            .all(|seat| seat.instance.health.share(&self.spec.health, now()) == 0.0)
     }
 
     pub(super) fn status(&self) -> ServiceStatus {
@@ -218,7 +327,12 @@ impl Service {
                 uri: seat.host.address.to_string(),
                 weight: seat.weight,
                 priority: seat.priority.into(),
-                metadata: seat.metadata.clone().into_iter().filter(|(name, _)| self.spec.shows(name)).collect(),
+                metadata: seat
+                    .metadata
+                    .clone()
+                    .into_iter()
+                    .filter(|(name, _)| self.spec.shows(name))
+                    .collect(),
                 health: health.state(&self.spec.health, now),
                 in_flight: load.in_flight().into(),
                 requests: load.requests.load(Relaxed),

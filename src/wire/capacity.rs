@@ -16,7 +16,10 @@ pub struct Slot<'a>(&'a Capacity);
 
 impl Capacity {
     pub const fn new(limit: usize) -> Self {
-        Self { limit: AtomicUsize::new(limit), used: AtomicUsize::new(0) }
+        Self {
+            limit: AtomicUsize::new(limit),
+            used: AtomicUsize::new(0),
+        }
     }
 
     pub fn set_limit(&self, limit: usize) {

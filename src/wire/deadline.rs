@@ -14,7 +14,9 @@ impl Deadline {
     /// Whether `deadline` has passed. If it has not, the task is woken by then.
     pub fn has_passed(&mut self, deadline: Instant, cx: &mut Context<'_>) -> bool {
         let deadline = tokio::time::Instant::from_std(deadline);
-        let timer = self.0.get_or_insert_with(|| Box::pin(tokio::time::sleep_until(deadline)));
+        let timer = self
+            .0
+            .get_or_insert_with(|| Box::pin(tokio::time::sleep_until(deadline)));
         if deadline < timer.deadline() {
             timer.as_mut().reset(deadline);
         }
@@ -53,11 +55,16 @@ pub struct StallTimer {
 
 impl StallTimer {
     pub fn new(timeout: Duration) -> Self {
-        Self { timeout, stall: Stall::default(), deadline: Deadline::default() }
+        Self {
+            timeout,
+            stall: Stall::default(),
+            deadline: Deadline::default(),
+        }
     }
 
     /// Whether `progress` has stood still for the whole timeout. If not, the task is woken by then.
     pub fn has_expired(&mut self, progress: u64, cx: &mut Context<'_>) -> bool {
-        self.deadline.has_passed(self.stall.began(progress) + self.timeout, cx)
+        self.deadline
+            .has_passed(self.stall.began(progress) + self.timeout, cx)
     }
 }

@@ -51,7 +51,8 @@ pub struct Origin {
 
 impl Origin {
     pub fn new(addresses: Vec<SocketAddr>, tls_name: Option<ServerName<'static>>) -> Self {
-        let (id, addresses) = (AtomicU64::new(rand::random()), ArcSwap::from_pointee(addresses));
+        let id = AtomicU64::new(rand::random());
+        let addresses = ArcSwap::from_pointee(addresses);
         Self {
             id,
             addresses,
@@ -63,7 +64,11 @@ impl Origin {
 
     /// If an address has gone, so do the pooled connections, which steady traffic would keep open for ever.
     pub fn move_to(&self, addresses: Vec<SocketAddr>) {
-        let has_lost_one = self.addresses.load().iter().any(|old| !addresses.contains(old));
+        let has_lost_one = self
+            .addresses
+            .load()
+            .iter()
+            .any(|old| !addresses.contains(old));
         self.addresses.store(Arc::new(addresses));
         if has_lost_one {
             self.id.store(rand::random(), Ordering::Release);
@@ -83,15 +88,23 @@ pub struct Dial<'a> {
 
 impl Dial<'_> {
     pub(super) fn pool(&self) -> u64 {
-        self.origin.id.load(Ordering::Acquire) ^ if self.origin.tls_name.is_some() { self.tls.fingerprint } else { 0 }
+        self.origin.id.load(Ordering::Acquire)
+            ^ if self.origin.tls_name.is_some() {
+                self.tls.fingerprint
+            } else {
+                0
+            }
     }
 
     pub(super) async fn connect(&self, protocol: Protocol) -> Result<Transport, Failure> {
         let addresses = self.origin.addresses.load_full();
         let mut failure = Failure::UpstreamUnreachable;
         for address in addresses.iter() {
-            match tokio::time::timeout(self.timeouts.connect / addresses.len() as u32, self.open(address, protocol))
-                .await
+            match tokio::time::timeout(
+                self.timeouts.connect / addresses.len() as u32,
+                self.open(address, protocol),
+            )
+            .await
             {
                 Ok(Err(Failure::UpstreamUnreachable)) => {}
                 Ok(opened) => return opened,
@@ -107,22 +120,39 @@ impl Dial<'_> {
         peer.options.tcp_keepalive = Some(KEEP_ALIVE);
         let stream = CONNECTOR.new_stream(&peer).await.map_err(|error| {
             // A lack of our own is no reason to eject an instance or open a breaker.
-            match error.root_cause().downcast_ref().and_then(Errno::from_io_error) {
-                Some(Errno::MFILE | Errno::NFILE | Errno::NOBUFS | Errno::NOMEM) => Failure::Overloaded,
+            match error
+                .root_cause()
+                .downcast_ref()
+                .and_then(Errno::from_io_error)
+            {
+                Some(Errno::MFILE | Errno::NFILE | Errno::NOBUFS | Errno::NOMEM) => {
+                    Failure::Overloaded
+                }
                 _ => Failure::UpstreamUnreachable,
             }
         })?;
         let tcp = tcp_of(stream).ok_or(Failure::UpstreamUnreachable)?;
-        let Some(name) = &self.origin.tls_name else { return Ok(Transport::new(Stream::Plain(tcp), descriptor)) };
-        let secured = self.tls.connect(name.clone(), tcp, protocol != Protocol::Http1).await;
+        let Some(name) = &self.origin.tls_name else {
+            return Ok(Transport::new(Stream::Plain(tcp), descriptor));
+        };
+        let secured = self
+            .tls
+            .connect(name.clone(), tcp, protocol != Protocol::Http1)
+            .await;
         let secured = secured.map(|stream| Transport::new(stream, descriptor));
         if protocol == Protocol::Http2OnTrial {
             return secured.map_err(|_| Failure::NotGrpc);
         }
-        if let (false, Err(error)) =
-            (self.origin.handshake_is_failing.swap(secured.is_err(), Ordering::Relaxed), &secured)
-        {
-            log::warn!("TLS with upstream {} at {address} failed: {error}", name.to_str());
+        if let (false, Err(error)) = (
+            self.origin
+                .handshake_is_failing
+                .swap(secured.is_err(), Ordering::Relaxed),
+            &secured,
+        ) {
+            log::warn!(
+                "TLS with upstream {} at {address} failed: {error}",
+                name.to_str()
+            );
         }
         secured.map_err(|_| Failure::UpstreamUnreachable)
     }

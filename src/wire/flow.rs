@@ -32,6 +32,10 @@ impl Flow {
         if self.ending().is_pending() {
             *self = step();
         }
-        if let Self::BodyFailed(failure) = *self { Err(failure) } else { Ok(()) }
+        if let Self::BodyFailed(failure) = *self {
+            Err(failure)
+        } else {
+            Ok(())
+        }
     }
 }

@@ -19,14 +19,23 @@ impl Framing {
     pub fn of(headers: &Headers) -> Result<Self, Failure> {
         if headers.contains_key(TRANSFER_ENCODING) {
             let mut codings = headers::items(headers, TRANSFER_ENCODING);
-            if !codings.next_back().is_some_and(|last| last.eq_ignore_ascii_case(b"chunked")) {
+            if !codings
+                .next_back()
+                .is_some_and(|last| last.eq_ignore_ascii_case(b"chunked"))
+            {
                 return Err(Failure::MalformedRequest);
             }
             // Only the chunks are undone, so another coding would reach the next hop unannounced.
-            return if codings.next().is_some() { Err(Failure::AmbiguousFraming) } else { Ok(Self::Chunked) };
+            return if codings.next().is_some() {
+                Err(Failure::AmbiguousFraming)
+            } else {
+                Ok(Self::Chunked)
+            };
         }
         let mut lengths = headers::items(headers, CONTENT_LENGTH);
-        let Some(first) = lengths.next() else { return Ok(Self::Unstated) };
+        let Some(first) = lengths.next() else {
+            return Ok(Self::Unstated);
+        };
         match parse_length(first) {
             Some(length) if lengths.all(|other| other == first) => Ok(Self::Length(length)),
             _ => Err(Failure::MalformedRequest),
@@ -66,7 +75,11 @@ impl Framing {
     }
 
     pub fn length(self) -> Option<u64> {
-        if let Self::Length(length) = self { Some(length) } else { None }
+        if let Self::Length(length) = self {
+            Some(length)
+        } else {
+            None
+        }
     }
 
     /// Leaves one `Content-Length` line that says this, or none.
@@ -76,7 +89,9 @@ impl Framing {
             return;
         };
         let mut lines = headers.get_all(CONTENT_LENGTH);
-        let is_stated = lines.next().is_some_and(|line| parse_length(line.as_bytes()) == Some(length));
+        let is_stated = lines
+            .next()
+            .is_some_and(|line| parse_length(line.as_bytes()) == Some(length));
         if !is_stated || lines.next().is_some() {
             headers.remove(CONTENT_LENGTH);
             headers.append_text("Content-Length", &[itoa::Buffer::new().format(length)]);
@@ -87,7 +102,11 @@ impl Framing {
 /// Only digits, and no more than the signed number that most servers keep it in.
 fn parse_length(digits: &[u8]) -> Option<u64> {
     digits.first().filter(|first| first.is_ascii_digit())?;
-    str::from_utf8(digits).ok()?.parse::<i64>().ok().map(i64::cast_unsigned)
+    str::from_utf8(digits)
+        .ok()?
+        .parse::<i64>()
+        .ok()
+        .map(i64::cast_unsigned)
 }
 
 pub fn has_no_body(method: &Method, status: StatusCode) -> bool {
@@ -125,7 +144,9 @@ pub fn remove_hop_by_hop(headers: &mut Headers) -> ConnectionOptions {
             named.push(name);
         }
     }
-    headers.remove_matching(|name| headers::is_hop_by_hop(name) || named.iter().any(|own| name == own));
+    headers.remove_matching(|name| {
+        headers::is_hop_by_hop(name) || named.iter().any(|own| name == own)
+    });
     options
 }
 
@@ -136,13 +157,17 @@ pub fn request_trailers(mut trailers: Headers) -> Option<Headers> {
 }
 
 pub fn response_trailers(mut trailers: Headers) -> Option<Headers> {
-    trailers.remove_matching(|name| headers::is_hop_by_hop(name) || name == CONTENT_LENGTH || name == TRAILER);
+    trailers.remove_matching(|name| {
+        headers::is_hop_by_hop(name) || name == CONTENT_LENGTH || name == TRAILER
+    });
     Some(trailers).filter(|trailers| !trailers.is_empty())
 }
 
 /// Only WebSocket is passed on. Any other upgrade, such as to h2c, would carry requests past the routes.
 pub fn names_websocket(headers: &Headers) -> bool {
-    headers.get(UPGRADE).is_some_and(|protocol| protocol.as_bytes().eq_ignore_ascii_case(b"websocket"))
+    headers
+        .get(UPGRADE)
+        .is_some_and(|protocol| protocol.as_bytes().eq_ignore_ascii_case(b"websocket"))
 }
 
 pub fn write_upgrade(headers: &mut Headers) {

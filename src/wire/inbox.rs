@@ -57,8 +57,16 @@ impl Inbox {
             self.consume(count);
             return bytes;
         }
-        let rest = Self { data: rest.to_vec(), start: 0, reservation: None };
-        let Self { mut data, start, reservation } = std::mem::replace(self, rest);
+        let rest = Self {
+            data: rest.to_vec(),
+            start: 0,
+            reservation: None,
+        };
+        let Self {
+            mut data,
+            start,
+            reservation,
+        } = std::mem::replace(self, rest);
         data.truncate(start + piece.end);
         let mut bytes = match reservation {
             Some(reservation) => reservation.attach(data),
@@ -78,8 +86,13 @@ impl Inbox {
             let may_be_large = self.is_empty() && Purpose::LargeRead.has_room(LARGE_READ);
             scratch.clear();
             scratch.reserve_exact(LARGE_READ);
-            let mut room = (&mut *scratch).limit(if may_be_large { LARGE_READ } else { SMALL_READ });
-            let count = ready!(tokio_util::io::poll_read_buf(Pin::new(stream), cx, &mut room))?;
+            let mut room =
+                (&mut *scratch).limit(if may_be_large { LARGE_READ } else { SMALL_READ });
+            let count = ready!(tokio_util::io::poll_read_buf(
+                Pin::new(stream),
+                cx,
+                &mut room
+            ))?;
             if count > SMALL_READ {
                 self.data = std::mem::take(scratch);
                 self.reservation = Some(Reservation::overdraw(Purpose::LargeRead, LARGE_READ));
@@ -92,7 +105,11 @@ impl Inbox {
 
     fn append(&mut self, bytes: &[u8]) {
         if self.start > 0 {
-            *self = Self { data: self.unread().to_vec(), start: 0, reservation: None };
+            *self = Self {
+                data: self.unread().to_vec(),
+                start: 0,
+                reservation: None,
+            };
         }
         self.data.extend_from_slice(bytes);
     }

@@ -74,7 +74,12 @@ pub struct Accepted<'a> {
 
 impl<'a> Accepted<'a> {
     pub fn new(transport: Transport, peer: Peer, ingress: &'a Ingress) -> Self {
-        Self { socket: Socket::new(transport), peer: Arc::new(peer), ingress, deadline: Deadline::default() }
+        Self {
+            socket: Socket::new(transport),
+            peer: Arc::new(peer),
+            ingress,
+            deadline: Deadline::default(),
+        }
     }
 
     /// Over TLS the handshake has decided, and else the first bytes do. `None` if they never come.

@@ -33,7 +33,10 @@ use crate::message::{Failure, Outcome, Request, Response};
 /// The client's side of one exchange, in either version of HTTP.
 pub trait Downstream {
     /// Runs `work`, or drops it unfinished if the client leaves.
-    fn unless_gone(&mut self, work: Pin<&mut impl Future<Output = Outcome>>) -> impl Future<Output = Outcome>;
+    fn unless_gone(
+        &mut self,
+        work: Pin<&mut impl Future<Output = Outcome>>,
+    ) -> impl Future<Output = Outcome>;
 
     fn send(&mut self, method: &http::Method, response: Response) -> impl Future<Output = Sent>;
 }

@@ -33,7 +33,9 @@ impl Outbox {
 
     /// With room for `bytes`, and for a body of that length if it will be copied.
     pub fn text_with_room(&mut self, bytes: usize, body_length: Option<u64>) -> &mut Vec<u8> {
-        let copied = body_length.filter(|&length| length <= MAX_COPIED as u64).unwrap_or(0);
+        let copied = body_length
+            .filter(|&length| length <= MAX_COPIED as u64)
+            .unwrap_or(0);
         self.text.reserve(bytes + copied as usize);
         &mut self.text
     }
@@ -56,7 +58,11 @@ impl Outbox {
     }
 
     /// Ready once all has been handed to the system.
-    pub fn poll_send(&mut self, stream: &mut (impl AsyncWrite + Unpin), cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+    pub fn poll_send(
+        &mut self,
+        stream: &mut (impl AsyncWrite + Unpin),
+        cx: &mut Context<'_>,
+    ) -> Poll<io::Result<()>> {
         while !self.pieces.is_empty() || !self.text.is_empty() {
             let text = &self.text[self.text_sent..];
             let written = if self.pieces.is_empty() {

@@ -38,26 +38,40 @@ impl std::fmt::Display for Closed {
 
 /// `None` while too little has arrived to tell.
 fn header_length(input: &[u8]) -> anyhow::Result<Option<usize>> {
-    let may_start_with = |start: &[u8]| input.iter().zip(start).all(|(byte, wanted)| byte == wanted);
+    let may_start_with =
+        |start: &[u8]| input.iter().zip(start).all(|(byte, wanted)| byte == wanted);
     if may_start_with(v2::PROTOCOL_PREFIX) {
-        let stated = input.get(V2_FIXED_LENGTH - 2..).and_then(|rest| rest.first_chunk());
+        let stated = input
+            .get(V2_FIXED_LENGTH - 2..)
+            .and_then(|rest| rest.first_chunk());
         return Ok(stated.map(|length| V2_FIXED_LENGTH + usize::from(u16::from_be_bytes(*length))));
     }
     if !may_start_with(V1_START) {
         bail!("there is none");
     }
-    let end = input.iter().take(V1_MAX_LENGTH).position(|&byte| byte == b'\n');
-    ensure!(end.is_some() || input.len() < V1_MAX_LENGTH, "it is too long");
+    let end = input
+        .iter()
+        .take(V1_MAX_LENGTH)
+        .position(|&byte| byte == b'\n');
+    ensure!(
+        end.is_some() || input.len() < V1_MAX_LENGTH,
+        "it is too long"
+    );
     Ok(end.map(|end| end + 1))
 }
 
 fn source(header: &[u8]) -> anyhow::Result<Option<SocketAddr>> {
     if header.starts_with(V1_START) {
-        return Ok(match v1::Header::try_from(header).context("it is malformed")?.addresses {
-            v1::Addresses::Tcp4(pair) => Some((pair.source_address, pair.source_port).into()),
-            v1::Addresses::Tcp6(pair) => Some((pair.source_address, pair.source_port).into()),
-            v1::Addresses::Unknown => None,
-        });
+        return Ok(
+            match v1::Header::try_from(header)
+                .context("it is malformed")?
+                .addresses
+            {
+                v1::Addresses::Tcp4(pair) => Some((pair.source_address, pair.source_port).into()),
+                v1::Addresses::Tcp6(pair) => Some((pair.source_address, pair.source_port).into()),
+                v1::Addresses::Unknown => None,
+            },
+        );
     }
     let header = v2::Header::try_from(header).context("it is malformed")?;
     Ok(match header.addresses {

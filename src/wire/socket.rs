@@ -34,7 +34,11 @@ pub enum End {
 
 impl Socket {
     pub fn new(transport: Transport) -> Self {
-        Self { transport, inbox: Inbox::default(), end: None }
+        Self {
+            transport,
+            inbox: Inbox::default(),
+            end: None,
+        }
     }
 
     /// Adds to the inbox.
@@ -60,7 +64,10 @@ impl Socket {
 
     /// Whether a connection that should be silent is open and has sent nothing.
     pub fn is_quiet(&mut self) -> bool {
-        self.inbox.is_empty() && self.poll_read(&mut Context::from_waker(Waker::noop())).is_pending()
+        self.inbox.is_empty()
+            && self
+                .poll_read(&mut Context::from_waker(Waker::noop()))
+                .is_pending()
     }
 
     /// Ends our side. The other may go on sending.

@@ -32,8 +32,12 @@ impl Stream {
         const MAX_UNSENT: usize = 32 << 10;
         let mut stream = Box::new(stream.into());
         match &mut *stream {
-            tokio_rustls::TlsStream::Client(client) => client.get_mut().1.set_buffer_limit(Some(MAX_UNSENT)),
-            tokio_rustls::TlsStream::Server(server) => server.get_mut().1.set_buffer_limit(Some(MAX_UNSENT)),
+            tokio_rustls::TlsStream::Client(client) => {
+                client.get_mut().1.set_buffer_limit(Some(MAX_UNSENT))
+            }
+            tokio_rustls::TlsStream::Server(server) => {
+                server.get_mut().1.set_buffer_limit(Some(MAX_UNSENT))
+            }
         }
         Self::Tls(stream)
     }
@@ -41,7 +45,10 @@ impl Stream {
 
 impl Transport {
     pub fn new(stream: Stream, descriptor: Slot<'static>) -> Self {
-        Self { stream, _descriptor: descriptor }
+        Self {
+            stream,
+            _descriptor: descriptor,
+        }
     }
 
     pub fn is_tls(&self) -> bool {
@@ -62,7 +69,9 @@ impl Transport {
             Stream::Tls(tls) => tls.get_ref().0,
         };
         if let Ok(descriptor) = filedescriptor::FileDescriptor::dup(&**tcp) {
-            socket2::SockRef::from(&descriptor).set_linger(Some(std::time::Duration::ZERO)).ok();
+            socket2::SockRef::from(&descriptor)
+                .set_linger(Some(std::time::Duration::ZERO))
+                .ok();
         }
     }
 }
@@ -77,13 +86,21 @@ macro_rules! delegate {
 }
 
 impl AsyncRead for Transport {
-    fn poll_read(mut self: Pin<&mut Self>, cx: &mut Context<'_>, buffer: &mut ReadBuf<'_>) -> Poll<io::Result<()>> {
+    fn poll_read(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        buffer: &mut ReadBuf<'_>,
+    ) -> Poll<io::Result<()>> {
         delegate!(self.poll_read(cx, buffer))
     }
 }
 
 impl AsyncWrite for Transport {
-    fn poll_write(mut self: Pin<&mut Self>, cx: &mut Context<'_>, bytes: &[u8]) -> Poll<io::Result<usize>> {
+    fn poll_write(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        bytes: &[u8],
+    ) -> Poll<io::Result<usize>> {
         delegate!(self.poll_write(cx, bytes))
     }
 

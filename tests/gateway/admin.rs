@@ -33,26 +33,54 @@ fn only_health_and_metrics_need_no_token() {
         "GET /api/breakers",
     ] {
         assert_eq!(
-            Connection::to(gateway.admin_port).begin(request, &["Authorization: Bearer wrong"], "").read().failure(),
+            Connection::to(gateway.admin_port)
+                .begin(request, &["Authorization: Bearer wrong"], "")
+                .read()
+                .failure(),
             "401 unauthorized"
         );
     }
     let listed = json!([{"route_id": "api", "uri": "no://op", "order": 0, "predicate": "Path=/**", "filters": ["AddRequestHeader=X-Key, ${TEST_SECRET}"]}]);
-    assert_eq!(gateway.admin("GET /actuator/gateway/routes", "").json(), listed);
-    assert_eq!(gateway.admin("GET /actuator/gateway/routes/other", "").failure(), "404 not_found");
+    assert_eq!(
+        gateway.admin("GET /actuator/gateway/routes", "").json(),
+        listed
+    );
+    assert_eq!(
+        gateway
+            .admin("GET /actuator/gateway/routes/other", "")
+            .failure(),
+        "404 not_found"
+    );
 }
 
 #[test]
 fn a_token_is_generated_once_when_the_file_has_none_or_names_an_unset_variable() {
     let file = "server: {port: 0}\nadmin: {port: 0, token: '${NOT_SET_ANYWHERE}'}\nroutes: []";
-    let mut gateway = Gateway::start_with(|directory, _| std::fs::write(directory.join("gateway.yaml"), file).unwrap());
+    let mut gateway = Gateway::start_with(|directory, _| {
+        std::fs::write(directory.join("gateway.yaml"), file).unwrap()
+    });
     let token = std::fs::read_to_string(gateway.path("data/admin-token")).unwrap();
-    assert_eq!(std::fs::metadata(gateway.path("data/admin-token")).unwrap().permissions().mode() & 0o777, 0o600);
-    assert_eq!(gateway.command(&["reload", "--token", "${NOT_SET_ANYWHERE}"]).code, 1);
+    assert_eq!(
+        std::fs::metadata(gateway.path("data/admin-token"))
+            .unwrap()
+            .permissions()
+            .mode()
+            & 0o777,
+        0o600
+    );
+    assert_eq!(
+        gateway
+            .command(&["reload", "--token", "${NOT_SET_ANYWHERE}"])
+            .code,
+        1
+    );
     gateway.signal(rustix::process::Signal::TERM);
     gateway.restart();
     assert_eq!(gateway.command(&["reload"]).code, 0);
-    assert_eq!(gateway.command(&["reload", "--token", token.trim()]).code, 0);
+    assert_eq!(
+        gateway.command(&["reload", "--token", token.trim()]).code,
+        0
+    );
     assert!(!gateway.log().contains(token.trim()));
 }
 
@@ -62,35 +90,84 @@ fn a_refusal_is_logged_with_who_which_limit_and_which_store_but_no_secret() {
     gateway.statuses("/a\"b;jsessionid=hunter2?key=hunter2&hunter2", 2);
     let line = gateway.logged(|line| line["status"] == 429);
     let key = line["refused"]["key"].as_str().unwrap();
-    assert_eq!(line["refused"], json!({"key": key, "limiter": "api", "limit": "1/h, burst 1", "store": "memory"}));
     assert_eq!(
-        [&line["route"], &line["reason"], &line["client"], &line["query"]],
-        [&json!("api"), &json!("rate_limited"), &json!("127.0.0.1"), &json!(["key"])]
+        line["refused"],
+        json!({"key": key, "limiter": "api", "limit": "1/h, burst 1", "store": "memory"})
+    );
+    assert_eq!(
+        [
+            &line["route"],
+            &line["reason"],
+            &line["client"],
+            &line["query"]
+        ],
+        [
+            &json!("api"),
+            &json!("rate_limited"),
+            &json!("127.0.0.1"),
+            &json!(["key"])
+        ]
     );
     assert!(!line.to_string().contains("hunter2"));
-    assert_eq!(gateway.admin(&format!("GET /api/limits/api/{key}"), "").json()["buckets"][0]["remaining"], 0);
+    assert_eq!(
+        gateway
+            .admin(&format!("GET /api/limits/api/{key}"), "")
+            .json()["buckets"][0]["remaining"],
+        0
+    );
 }
 
 #[test]
 fn metrics_have_bounded_labels_and_go_with_their_route() {
     let gateway = Gateway::start(&route("no://op", "TokenBucket=2/h").replace("/**", "/api/**"));
-    (0..30).for_each(|n| drop((gateway.get(&format!("/api/{n}")), gateway.get(&format!("/other/{n}")))));
+    (0..30).for_each(|n| {
+        drop((
+            gateway.get(&format!("/api/{n}")),
+            gateway.get(&format!("/other/{n}")),
+        ))
+    });
     gateway.await_metric("tidegate_request_duration_seconds_count", 60.0);
-    assert_eq!(gateway.metric("tidegate_requests_total", &[r#"route="api""#, "429"]), 28.0);
-    assert_eq!(gateway.metric("tidegate_limiter_decisions_total", &["allowed", "memory"]), 2.0);
-    until("failures are counted", || gateway.metric("tidegate_failures_total", &["no_route"]) == 30.0);
-    assert_eq!(gateway.admin("GET /metrics", "").text().matches("\ntidegate_requests_total").count(), 3);
+    assert_eq!(
+        gateway.metric("tidegate_requests_total", &[r#"route="api""#, "429"]),
+        28.0
+    );
+    assert_eq!(
+        gateway.metric("tidegate_limiter_decisions_total", &["allowed", "memory"]),
+        2.0
+    );
+    until("failures are counted", || {
+        gateway.metric("tidegate_failures_total", &["no_route"]) == 30.0
+    });
+    assert_eq!(
+        gateway
+            .admin("GET /metrics", "")
+            .text()
+            .matches("\ntidegate_requests_total")
+            .count(),
+        3
+    );
     gateway.reload("routes: []");
-    until("the route's series go", || !gateway.admin("GET /metrics", "").text().contains("\"api\""));
+    until("the route's series go", || {
+        !gateway.admin("GET /metrics", "").text().contains("\"api\"")
+    });
 }
 
 #[test]
 fn an_access_log_that_nobody_reads_blocks_no_request() {
     let _turn = alone();
     let gateway = Gateway::start_with(|directory, command| {
-        std::fs::write(directory.join("gateway.yaml"), Gateway::file(&route("no://op", ""))).unwrap();
+        std::fs::write(
+            directory.join("gateway.yaml"),
+            Gateway::file(&route("no://op", "")),
+        )
+        .unwrap();
         command.stdout(std::process::Stdio::piped());
     });
-    assert!(gateway.statuses("/", 18_000).iter().all(|&status| status == 200));
+    assert!(
+        gateway
+            .statuses("/", 18_000)
+            .iter()
+            .all(|&status| status == 200)
+    );
     assert!(gateway.metric("tidegate_log_lines_dropped_total", &[]) > 0.0);
 }

@@ -5,8 +5,9 @@ use serde_json::json;
 use crate::support::*;
 
 fn with_fallback(uri: impl std::fmt::Display, filters: &str, fallback: &Backend) -> String {
-    let spare =
-        format!("routes:\n- {{id: spare, uri: '{fallback}', predicates: [Path=/spare], filters: [FallbackHeaders]}}\n");
+    let spare = format!(
+        "routes:\n- {{id: spare, uri: '{fallback}', predicates: [Path=/spare], filters: [FallbackHeaders]}}\n"
+    );
     route(uri, filters).replace("routes:\n", &spare)
 }
 
@@ -17,9 +18,15 @@ fn consecutive_failures_open_it_and_scattered_ones_do_not() {
         &backend,
         "{name: CircuitBreaker, args: {consecutiveFailures: 3, slidingWindowSize: 4}}",
     ));
-    assert_eq!(["/500", "/200", "/500", "/500", "/502"].map(|path| gateway.get(path).text()), ["upstream"; 5]);
+    assert_eq!(
+        ["/500", "/200", "/500", "/500", "/502"].map(|path| gateway.get(path).text()),
+        ["upstream"; 5]
+    );
     let refused = gateway.get("/200");
-    assert_eq!((refused.failure(), backend.seen().len()), ("503 breaker_open".into(), 5));
+    assert_eq!(
+        (refused.failure(), backend.seen().len()),
+        ("503 breaker_open".into(), 5)
+    );
     assert!((1..=60).contains(&refused.header("retry-after").parse().unwrap()));
     assert_eq!(gateway.metric("tidegate_breaker_state", &["api"]), 2.0);
 }
@@ -33,51 +40,90 @@ fn a_probe_whose_client_leaves_does_not_block_the_breaker() {
         &format!("{{name: CircuitBreaker, args: {{{settings}}}}}"),
     ));
     assert_eq!(gateway.get("/").status, 502);
-    gateway.reload(&route(&backend, &format!("{{name: CircuitBreaker, args: {{{settings}}}}}")));
+    gateway.reload(&route(
+        &backend,
+        &format!("{{name: CircuitBreaker, args: {{{settings}}}}}"),
+    ));
     let mut probe = gateway.connect();
     probe.begin("GET /hold", &[], "");
     until("the probe is under way", || backend.seen().len() == 1);
     assert_eq!(
-        (gateway.get("/").status, &gateway.admin("GET /api/breakers/api", "").json()["state"]),
+        (
+            gateway.get("/").status,
+            &gateway.admin("GET /api/breakers/api", "").json()["state"]
+        ),
         (503, &json!("half-open"))
     );
     drop(probe);
     until("a later probe passes", || gateway.get("/").status == 200);
-    assert_eq!(gateway.admin("GET /api/breakers", "").json()[0]["state"], "closed");
+    assert_eq!(
+        gateway.admin("GET /api/breakers", "").json()[0]["state"],
+        "closed"
+    );
 }
 
 #[test]
 fn the_fallback_gets_the_same_request_and_the_cause() {
-    let (backend, spare) = (Backend::obedient(), Backend::saying("spare"));
+    let backend = Backend::obedient();
+    let spare = Backend::saying("spare");
     let breaker = "{name: CircuitBreaker, args: {fallbackUri: 'forward:/spare', statusCodes: [BAD_GATEWAY], consecutiveFailures: 3, maxReplaySize: 1KB}}";
-    let gateway =
-        Gateway::start(&with_fallback(&backend, &format!("{breaker}, 'AddRequestHeader=X-Inner, 1'"), &spare));
+    let gateway = Gateway::start(&with_fallback(
+        &backend,
+        &format!("{breaker}, 'AddRequestHeader=X-Inner, 1'"),
+        &spare,
+    ));
     let post = |path: &str, body: &str| {
-        gateway.connect().begin(&format!("POST {path}"), &["Execution-Exception-Type: forged"], body).read()
+        gateway
+            .connect()
+            .begin(
+                &format!("POST {path}"),
+                &["Execution-Exception-Type: forged"],
+                body,
+            )
+            .read()
     };
-    assert_eq!((post("/500", "a").text(), post("/x?q=/502", "payload").text()), ("upstream".into(), "spare".into()));
+    assert_eq!(
+        (
+            post("/500", "a").text(),
+            post("/x?q=/502", "payload").text()
+        ),
+        ("upstream".into(), "spare".into())
+    );
     let seen = spare.last();
     assert_eq!(
         [&*seen.first_line, &seen.text(), &seen.header("x-inner")],
         ["POST /spare?q=/502 HTTP/1.1", "payload", ""]
     );
     assert_eq!(
-        [seen.header("execution-exception-type"), seen.header("root-cause-exception-message")],
+        [
+            seen.header("execution-exception-type"),
+            seen.header("root-cause-exception-message")
+        ],
         ["upstream_status", "502 Bad Gateway"]
     );
 
     let large = "x".repeat(5000);
-    assert_eq!((post("/502", &large).failure(), backend.last().text()), ("502 upstream_status".into(), large.clone()));
+    assert_eq!(
+        (post("/502", &large).failure(), backend.last().text()),
+        ("502 upstream_status".into(), large.clone())
+    );
     post("/502", "");
-    assert_eq!((post("/200", &large).text(), spare.last().text()), ("spare".into(), large));
-    assert_eq!(spare.last().header("execution-exception-type"), "breaker_open");
+    assert_eq!(
+        (post("/200", &large).text(), spare.last().text()),
+        ("spare".into(), large)
+    );
+    assert_eq!(
+        spare.last().header("execution-exception-type"),
+        "breaker_open"
+    );
     post("/spare", "");
     assert_eq!(spare.last().header("execution-exception-type"), "");
 }
 
 #[test]
 fn resilience4j_settings_apply_and_under_spring_a_server_error_is_a_success() {
-    let (backend, hanging) = (Backend::obedient(), Gate::default().backend());
+    let backend = Backend::obedient();
+    let hanging = Gate::default().backend();
     let gateway = Gateway::start(&format!(
         "
 spring.cloud.gateway.routes:
@@ -92,12 +138,17 @@ resilience4j:
     assert_eq!(gateway.statuses("/500", 6), [500; 6]);
     assert_eq!(
         ["/hold", "/hold", "/200"].map(|path| gateway.get(path).failure()),
-        ["504 upstream_timeout", "504 upstream_timeout", "503 breaker_open"]
+        [
+            "504 upstream_timeout",
+            "504 upstream_timeout",
+            "503 breaker_open"
+        ]
     );
 }
 
 fn timed_service(backend: &Backend) -> Gateway {
-    let services = format!("services: {{one: {{instances: ['{backend}'], health: {{failures: 1}}}}}}\n");
+    let services =
+        format!("services: {{one: {{instances: ['{backend}'], health: {{failures: 1}}}}}}\n");
     let breaker = "{name: CircuitBreaker, args: {consecutiveFailures: 1, timeoutDuration: 1s}}";
     Gateway::start(&(services + &route("lb://one", breaker)))
 }
@@ -106,7 +157,14 @@ fn timed_service(backend: &Backend) -> Gateway {
 fn an_instance_that_outlasts_the_time_limit_is_ejected() {
     for body in [String::new(), "x".repeat(100_000)] {
         let gateway = timed_service(&Gate::default().backend());
-        assert_eq!(gateway.connect().begin("POST /hold", &[], body).read().failure(), "504 upstream_timeout");
+        assert_eq!(
+            gateway
+                .connect()
+                .begin("POST /hold", &[], body)
+                .read()
+                .failure(),
+            "504 upstream_timeout"
+        );
         assert_eq!(gateway.metric("tidegate_service_ejections_total", &[]), 1.0);
     }
 }
@@ -115,39 +173,81 @@ fn an_instance_that_outlasts_the_time_limit_is_ejected() {
 fn a_stalled_upload_counts_against_neither_the_breaker_nor_the_instance() {
     let gateway = timed_service(&Backend::obedient());
     assert_eq!(
-        gateway.connect().begin("POST /", &["Content-Length: 9"], "half").read().failure(),
+        gateway
+            .connect()
+            .begin("POST /", &["Content-Length: 9"], "half")
+            .read()
+            .failure(),
         "408 client_timeout"
     );
     assert_eq!(gateway.metric("tidegate_service_ejections_total", &[]), 0.0);
-    assert_eq!(gateway.admin("GET /api/breakers/api", "").json()["state"], "closed");
+    assert_eq!(
+        gateway.admin("GET /api/breakers/api", "").json()["state"],
+        "closed"
+    );
 }
 
 #[test]
 fn each_retry_goes_to_another_instance_with_the_same_request() {
-    let (bad, good) = (Backend::new(|_, connection| _ = connection.answer(503, "bad")), Backend::saying("good"));
-    let services =
-        format!("services: {{trio: {{instances: ['{bad}', 'http://127.0.0.1:{}', '{good}']}}}}\n", free_port());
+    let bad = Backend::new(|_, connection| _ = connection.answer(503, "bad"));
+    let good = Backend::saying("good");
+    let services = format!(
+        "services: {{trio: {{instances: ['{bad}', 'http://127.0.0.1:{}', '{good}']}}}}\n",
+        free_port()
+    );
     let retry = "{name: Retry, args: {retries: 2, methods: [GET, PUT], backoff: {firstBackoff: 1ms}, jitter.randomFactor: 0.5}}";
     let gateway = Gateway::start(
-        &(services + &route("lb://trio", &format!("{retry}, PrefixPath=/v1, 'AddRequestHeader=X-Once, 1'"))),
+        &(services
+            + &route(
+                "lb://trio",
+                &format!("{retry}, PrefixPath=/v1, 'AddRequestHeader=X-Once, 1'"),
+            )),
     );
     for _ in 0..6 {
         assert_eq!(
-            gateway.connect().begin("PUT /a?b", &["Transfer-Encoding: chunked"], "2\r\nhi\r\n0\r\n\r\n").read().text(),
+            gateway
+                .connect()
+                .begin(
+                    "PUT /a?b",
+                    &["Transfer-Encoding: chunked"],
+                    "2\r\nhi\r\n0\r\n\r\n"
+                )
+                .read()
+                .text(),
             "good"
         );
-        assert_eq!([good.last().target(), &good.last().text(), &good.last().header("x-once")], ["/v1/a?b", "hi", "1"]);
+        assert_eq!(
+            [
+                good.last().target(),
+                &good.last().text(),
+                &good.last().header("x-once")
+            ],
+            ["/v1/a?b", "hi", "1"]
+        );
     }
 }
 
 #[test]
 fn a_request_that_may_have_been_acted_on_is_resent_only_if_its_method_is_listed() {
     let backend = Backend::obedient();
-    let services = format!("services: {{pair: {{instances: ['http://127.0.0.1:{}', '{backend}']}}}}\n", free_port());
+    let services = format!(
+        "services: {{pair: {{instances: ['http://127.0.0.1:{}', '{backend}']}}}}\n",
+        free_port()
+    );
     let gateway = Gateway::start(&(services + &route("lb://pair", "Retry=3")));
     for round in 1..=4 {
-        assert_eq!(gateway.connect().begin("POST /500", &[], "pay").read().status, 500);
-        assert_eq!((backend.seen().len(), backend.last().text()), (round, "pay".into()));
+        assert_eq!(
+            gateway
+                .connect()
+                .begin("POST /500", &[], "pay")
+                .read()
+                .status,
+            500
+        );
+        assert_eq!(
+            (backend.seen().len(), backend.last().text()),
+            (round, "pay".into())
+        );
     }
 }
 
@@ -160,20 +260,34 @@ fn statuses_series_and_the_replay_size_decide_what_is_retried() {
     ));
     let attempts = |path: &str, size: usize| {
         let before = backend.seen().len();
-        gateway.connect().begin(&format!("PUT {path}"), &[], vec![b'x'; size]).read();
+        gateway
+            .connect()
+            .begin(&format!("PUT {path}"), &[], vec![b'x'; size])
+            .read();
         assert_eq!(backend.last().body.len(), size);
         backend.seen().len() - before
     };
-    assert_eq!([attempts("/404", 1 << 20), attempts("/404", (1 << 20) + 1), attempts("/500", 0)], [3, 1, 1]);
+    assert_eq!(
+        [
+            attempts("/404", 1 << 20),
+            attempts("/404", (1 << 20) + 1),
+            attempts("/500", 0)
+        ],
+        [3, 1, 1]
+    );
 }
 
 #[test]
 fn the_budget_stops_a_retry_storm() {
     let backend = Backend::obedient();
-    let (gateway, started) = (Gateway::start(&route(&backend, "Retry=5")), std::time::Instant::now());
+    let gateway = Gateway::start(&route(&backend, "Retry=5"));
+    let started = std::time::Instant::now();
     assert_eq!(gateway.statuses("/500", 500), [500; 500]);
     let retries = backend.seen().len() as f64 - 500.0;
-    assert!(retries >= 190.0 && retries <= 200.0 + 10.0 * started.elapsed().as_secs_f64(), "{retries}");
+    assert!(
+        retries >= 190.0 && retries <= 200.0 + 10.0 * started.elapsed().as_secs_f64(),
+        "{retries}"
+    );
     assert!(gateway.metric("tidegate_retries_total", &["out_of_budget"]) > 0.0);
 }
 
@@ -192,7 +306,8 @@ fn each_attempt_through_a_forward_starts_from_the_same_state() {
 fn a_half_open_breaker_does_not_wait_for_an_upload_among_its_trials() {
     for rule in ["slidingWindowSize: 1", "consecutiveFailures: 1"] {
         let backend = Backend::obedient();
-        let breaker = format!("{{name: CircuitBreaker, args: {{{rule}, waitDurationInOpenState: 1ms}}}}");
+        let breaker =
+            format!("{{name: CircuitBreaker, args: {{{rule}, waitDurationInOpenState: 1ms}}}}");
         let gateway = Gateway::start(&route(&backend, &breaker));
         let state = || gateway.admin("GET /api/breakers/api", "").json()["state"].clone();
         gateway.get("/500");
@@ -212,19 +327,28 @@ fn a_half_open_breaker_does_not_wait_for_an_upload_among_its_trials() {
 #[test]
 fn the_log_and_the_api_say_what_opened_a_breaker() {
     let backend = Backend::obedient();
-    let gateway = Gateway::start(&route(&backend, "{name: CircuitBreaker, args: {slidingWindowSize: 4}}"));
+    let gateway = Gateway::start(&route(
+        &backend,
+        "{name: CircuitBreaker, args: {slidingWindowSize: 4}}",
+    ));
     for path in ["/200", "/500", "/200", "/503"] {
         gateway.get(path);
     }
     let cause = "2 of 4 calls failed; the last failure was status 503";
-    assert_eq!(gateway.admin("GET /api/breakers/api", "").json()["opened"]["cause"], cause);
+    assert_eq!(
+        gateway.admin("GET /api/breakers/api", "").json()["opened"]["cause"],
+        cause
+    );
     gateway.await_log(&format!("circuit breaker `api` is open: {cause}"));
 }
 
 #[test]
 fn the_time_that_a_client_takes_to_upload_is_not_taken_from_the_time_limit() {
     let backend = Backend::manual();
-    let gateway = Gateway::start(&route(&backend, "{name: CircuitBreaker, args: {timeoutDuration: 4s}}"));
+    let gateway = Gateway::start(&route(
+        &backend,
+        "{name: CircuitBreaker, args: {timeoutDuration: 4s}}",
+    ));
     let mut client = gateway.connect();
     client.begin("POST /", &["Content-Length: 8"], "half");
     let mut upstream = backend.accept();

@@ -18,17 +18,37 @@ fn as_json(output: Output) -> Value {
 
 #[test]
 fn the_readmes_commands_do_what_it_says() {
-    let (port, admin_port) = (free_port().to_string(), free_port().to_string());
+    let port = free_port().to_string();
+    let admin_port = free_port().to_string();
     let gateway = Gateway::start_with(|directory, command| {
         assert!(run(directory, &["run"]).text.contains("tidegate init"));
-        assert_eq!([run(directory, &["init"]).code, run(directory, &["init"]).code], [0, 1]);
-        command.env("PORT", &port).env("ADMIN_PORT", &admin_port).env("SERVER_ADDRESS", "127.0.0.1");
+        assert_eq!(
+            [
+                run(directory, &["init"]).code,
+                run(directory, &["init"]).code
+            ],
+            [0, 1]
+        );
+        command
+            .env("PORT", &port)
+            .env("ADMIN_PORT", &admin_port)
+            .env("SERVER_ADDRESS", "127.0.0.1");
     });
-    let path = format!("{}:{}", binary().parent().unwrap().display(), std::env::var("PATH").unwrap());
-    let blocks = include_str!("../../README.md").split("```sh\n").skip(1).map(|rest| rest.split("```").next().unwrap());
-    let tried: Vec<_> = blocks.filter(|block| !block.contains("tidegate run") && !block.contains("make ")).collect();
+    let path = format!(
+        "{}:{}",
+        binary().parent().unwrap().display(),
+        std::env::var("PATH").unwrap()
+    );
+    let blocks = include_str!("../../README.md")
+        .split("```sh\n")
+        .skip(1)
+        .map(|rest| rest.split("```").next().unwrap());
+    let tried: Vec<_> = blocks
+        .filter(|block| !block.contains("tidegate run") && !block.contains("make "))
+        .collect();
     for block in &tried {
-        let (script, mut shell) = (block.replace("8080", &port), Command::new("sh"));
+        let script = block.replace("8080", &port);
+        let mut shell = Command::new("sh");
         shell
             .args(["-ec", &script])
             .current_dir(&gateway.directory)
@@ -38,12 +58,17 @@ fn the_readmes_commands_do_what_it_says() {
         let output = shell.output().unwrap();
         let text = String::from_utf8_lossy(&output.stdout);
         let mut promised = script.lines().filter_map(|line| line.strip_prefix("# "));
-        assert!(output.status.success() && promised.all(|line| text.contains(line)), "{script}{output:?}");
+        assert!(
+            output.status.success() && promised.all(|line| text.contains(line)),
+            "{script}{output:?}"
+        );
     }
     let token = std::fs::read_to_string(gateway.path("data/admin-token")).unwrap();
     assert!(
         tried.len() >= 2
-            && gateway.log().contains("asks for the token in data/admin-token")
+            && gateway
+                .log()
+                .contains("asks for the token in data/admin-token")
             && !gateway.log().contains(token.trim())
     );
 }
@@ -68,16 +93,28 @@ routes:
 spring.config.activate.on-profile: prod
 server.port: ${UNSET:9000}";
     let printed = with_file(yaml, &["config", "--profile", "prod"]).text;
-    assert!(["literal-", "hunter2", "12345"].iter().all(|secret| !printed.contains(secret)), "{printed}");
+    assert!(
+        ["literal-", "hunter2", "12345"]
+            .iter()
+            .all(|secret| !printed.contains(secret)),
+        "{printed}"
+    );
     let tree = as_json(with_file(yaml, &["config", "--profile", "prod", "--json"]));
     assert_eq!(
         (&tree["server"], &tree["redis"]["url"]),
-        (&json!({"port": 9000, "max_connections": 5}), &json!("redis://user:***@cache.internal"))
+        (
+            &json!({"port": 9000, "max_connections": 5}),
+            &json!("redis://user:***@cache.internal")
+        )
     );
     let route = &tree["routes"][0];
     assert_eq!(
         [&route["uri"], &route["filters"][0], &route["filters"][1]],
-        ["http://api.internal", "AddRequestHeader=X-Pass, ${TEST_SECRET}", "AddRequestHeader=X-Env, prod"]
+        [
+            "http://api.internal",
+            "AddRequestHeader=X-Pass, ${TEST_SECRET}",
+            "AddRequestHeader=X-Env, prod"
+        ]
     );
 }
 
@@ -85,30 +122,63 @@ server.port: ${UNSET:9000}";
 fn the_schema_knows_settings_and_arguments_and_shells_get_completions() {
     let schema = as_json(with_file("", &["schema"]));
     for (place, words) in [
-        ("/properties/redis/properties/on-failure/examples", "\"deny\""),
-        ("/properties/server/properties/idle-timeout/description", "duration"),
-        ("/properties/services/additionalProperties/properties/health/properties", "\"path\""),
-        ("/properties/services/additionalProperties/properties/shards/items", "\"replicas\""),
+        (
+            "/properties/redis/properties/on-failure/examples",
+            "\"deny\"",
+        ),
+        (
+            "/properties/server/properties/idle-timeout/description",
+            "duration",
+        ),
+        (
+            "/properties/services/additionalProperties/properties/health/properties",
+            "\"path\"",
+        ),
+        (
+            "/properties/services/additionalProperties/properties/shards/items",
+            "\"replicas\"",
+        ),
         ("/definitions/filter/anyOf/1/allOf", "\"burst\""),
         ("/definitions/route/properties/metadata", "\"public\""),
     ] {
-        assert!(schema.pointer(place).is_some_and(|found| found.to_string().contains(words)), "{place}");
+        assert!(
+            schema
+                .pointer(place)
+                .is_some_and(|found| found.to_string().contains(words)),
+            "{place}"
+        );
     }
-    assert!(
-        ["bash", "zsh", "fish"].iter().all(|shell| with_file("", &["completions", shell]).text.contains("takeover"))
-    );
+    assert!(["bash", "zsh", "fish"].iter().all(|shell| {
+        with_file("", &["completions", shell])
+            .text
+            .contains("takeover")
+    }));
 }
 
 #[test]
 fn commands_that_print_data_print_json() {
     let gateway = crate::links::start("");
-    let printed = |words: &str| as_json(gateway.command(&words.split(' ').chain(["--json"]).collect::<Vec<_>>()));
-    assert_eq!(printed("links add https://example.com/ --code demo")["shortCode"], "demo");
+    let printed = |words: &str| {
+        as_json(gateway.command(&words.split(' ').chain(["--json"]).collect::<Vec<_>>()))
+    };
     assert_eq!(
-        (&printed("links list")["links"][0]["clicks"], &printed("links stats demo")["trend"][6]["pv"]),
+        printed("links add https://example.com/ --code demo")["shortCode"],
+        "demo"
+    );
+    assert_eq!(
+        (
+            &printed("links list")["links"][0]["clicks"],
+            &printed("links stats demo")["trend"][6]["pv"]
+        ),
         (&json!(0), &json!(0))
     );
-    assert_eq!((&printed("limits show")["mostRefused"], &printed("reload")["applied"]), (&json!([]), &json!(true)));
+    assert_eq!(
+        (
+            &printed("limits show")["mostRefused"],
+            &printed("reload")["applied"]
+        ),
+        (&json!([]), &json!(true))
+    );
     let file = route("no://op", "");
     assert_eq!(
         (
@@ -122,20 +192,34 @@ fn commands_that_print_data_print_json() {
 #[test]
 fn the_board_and_the_alerts_use_only_metrics_that_exist_and_the_manifests_file_loads() {
     let exported = include_str!("../../src/telemetry/metrics.rs");
-    for text in [include_str!("../../deploy/grafana.json"), include_str!("../../deploy/alerts.yaml")] {
+    for text in [
+        include_str!("../../deploy/grafana.json"),
+        include_str!("../../deploy/alerts.yaml"),
+    ] {
         let names: Vec<_> = text
             .split(|c: char| !c.is_alphanumeric() && c != '_')
             .filter(|word| word.starts_with("tidegate_"))
             .collect();
         assert!(names.len() > 8);
         names.iter().for_each(|name| {
-            assert!(exported.contains(&format!("\"{}\"", name.trim_end_matches("_bucket"))), "{name}")
+            assert!(
+                exported.contains(&format!("\"{}\"", name.trim_end_matches("_bucket"))),
+                "{name}"
+            )
         });
     }
-    let map: Value =
-        serde_yaml::from_str(include_str!("../../deploy/kubernetes.yaml").split("\n---").next().unwrap()).unwrap();
+    let map: Value = serde_yaml::from_str(
+        include_str!("../../deploy/kubernetes.yaml")
+            .split("\n---")
+            .next()
+            .unwrap(),
+    )
+    .unwrap();
     let checked = crate::check::check(
-        map["data"]["gateway.yaml"].as_str().unwrap().replace("${DATABASE_URL}", "postgres://db/gateway"),
+        map["data"]["gateway.yaml"]
+            .as_str()
+            .unwrap()
+            .replace("${DATABASE_URL}", "postgres://db/gateway"),
     );
     assert_eq!(checked.code, 0, "{}", checked.text);
 }

@@ -10,7 +10,9 @@ fn proxy_to(backend: &Backend) -> Gateway {
 }
 
 fn mirror() -> Backend {
-    Backend::new(|request, connection| _ = connection.answer(200, &format!("{} {}", request.target(), request.text())))
+    Backend::new(|request, connection| {
+        _ = connection.answer(200, &format!("{} {}", request.target(), request.text()))
+    })
 }
 
 #[test]
@@ -25,7 +27,10 @@ fn pipelined_requests_are_answered_in_order_and_bodies_are_never_read_as_request
          GET /3 HTTP/1.1\r\nHost: a\r\n\r\n",
         hidden.len()
     ));
-    assert_eq!([(); 3].map(|()| client.read().text()), [format!("/1 {hidden}"), "/2 abc".into(), "/3 ".into()]);
+    assert_eq!(
+        [(); 3].map(|()| client.read().text()),
+        [format!("/1 {hidden}"), "/2 abc".into(), "/3 ".into()]
+    );
     assert_eq!(client.get("/4").text(), "/4 ");
     assert_eq!(backend.seen().len(), 4);
 }
@@ -34,9 +39,20 @@ fn pipelined_requests_are_answered_in_order_and_bodies_are_never_read_as_request
 fn the_body_of_a_refused_request_is_skipped_or_ends_the_connection() {
     let gateway = Gateway::start(&route("no://op", "Respond=403"));
     let mut client = gateway.connect();
-    assert_eq!(client.begin("POST /", &[], "GET /hidden HTTP/1.1\r\n\r\n").read().header("connection"), "keep-alive");
-    let unfinished = client.begin("POST /", &["Content-Length: 1000000"], "part").read();
-    assert_eq!((unfinished.status, unfinished.header("connection")), (403, "close".into()));
+    assert_eq!(
+        client
+            .begin("POST /", &[], "GET /hidden HTTP/1.1\r\n\r\n")
+            .read()
+            .header("connection"),
+        "keep-alive"
+    );
+    let unfinished = client
+        .begin("POST /", &["Content-Length: 1000000"], "part")
+        .read();
+    assert_eq!(
+        (unfinished.status, unfinished.header("connection")),
+        (403, "close".into())
+    );
     assert!(client.is_closed());
 }
 
@@ -50,13 +66,40 @@ fn chunk_framing_that_arrives_alone_does_not_end_the_body() {
     upstream.read_head().unwrap();
     upstream.send("HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n2\r\nxy");
     client.read_head().unwrap();
-    assert_eq!((upstream.read_chunk().unwrap(), client.read_chunk().unwrap()), (b"ab".into(), b"xy".into()));
+    assert_eq!(
+        (upstream.read_chunk().unwrap(), client.read_chunk().unwrap()),
+        (b"ab".into(), b"xy".into())
+    );
     // Each side's framing is sent with data going the other way, whose arrival shows that the gateway has run.
     client.send("\r\n1");
-    assert_eq!((upstream.send("\r\n1\r\nz\r\n1"), client.read_chunk().unwrap()).1, b"z");
-    assert_eq!((client.send("\r\nc\r\n0\r\n\r\n"), upstream.read_chunk().unwrap()).1, b"c");
-    assert_eq!((upstream.send("\r\n!\r\n0\r\n\r\n"), client.read_chunk().unwrap()).1, b"!");
-    assert_eq!((upstream.read_chunk().unwrap(), client.read_chunk().unwrap()), (vec![], vec![]));
+    assert_eq!(
+        (
+            upstream.send("\r\n1\r\nz\r\n1"),
+            client.read_chunk().unwrap()
+        )
+            .1,
+        b"z"
+    );
+    assert_eq!(
+        (
+            client.send("\r\nc\r\n0\r\n\r\n"),
+            upstream.read_chunk().unwrap()
+        )
+            .1,
+        b"c"
+    );
+    assert_eq!(
+        (
+            upstream.send("\r\n!\r\n0\r\n\r\n"),
+            client.read_chunk().unwrap()
+        )
+            .1,
+        b"!"
+    );
+    assert_eq!(
+        (upstream.read_chunk().unwrap(), client.read_chunk().unwrap()),
+        (vec![], vec![])
+    );
 }
 
 const BLOCK: u64 = 1 << 16;
@@ -64,7 +107,9 @@ const BLOCK: u64 = 1 << 16;
 /// Noise that starts at another place for each number, so that a lost, repeated or swapped piece shows.
 fn block(number: u64) -> &'static [u8] {
     static NOISE: LazyLock<Vec<u8>> = LazyLock::new(|| {
-        (0..BLOCK).flat_map(|word| xxhash_rust::xxh3::xxh3_64(&word.to_le_bytes()).to_le_bytes()).collect()
+        (0..BLOCK)
+            .flat_map(|word| xxhash_rust::xxh3::xxh3_64(&word.to_le_bytes()).to_le_bytes())
+            .collect()
     });
     &NOISE[number as usize * 7..][..BLOCK as usize]
 }
@@ -72,12 +117,16 @@ fn block(number: u64) -> &'static [u8] {
 #[test]
 fn a_gibibyte_is_echoed_both_ways_at_once_in_constant_memory() {
     const SIZE: u64 = 1 << 30;
-    let (_turn, backend) = (alone(), Backend::manual());
+    let _turn = alone();
+    let backend = Backend::manual();
     let gateway = proxy_to(&backend);
     let mut client = gateway.connect();
     client.begin("POST /", &[&format!("Content-Length: {SIZE}")], "");
-    let (mut upload, mut upstream) = (client.0.get_ref().try_clone().unwrap(), backend.accept());
-    std::thread::spawn(move || (0..SIZE / BLOCK).try_for_each(|number| upload.write_all(block(number))));
+    let mut upload = client.0.get_ref().try_clone().unwrap();
+    let mut upstream = backend.accept();
+    std::thread::spawn(move || {
+        (0..SIZE / BLOCK).try_for_each(|number| upload.write_all(block(number)))
+    });
     std::thread::spawn(move || {
         upstream.read_head();
         let mut download = upstream
@@ -94,7 +143,11 @@ fn a_gibibyte_is_echoed_both_ways_at_once_in_constant_memory() {
         client.0.read_exact(&mut echoed).unwrap();
         assert!(echoed == block(number), "block {number} differs");
     }
-    assert!(gateway.resident_mib("VmHWM:") < 50, "{} MiB", gateway.resident_mib("VmHWM:"));
+    assert!(
+        gateway.resident_mib("VmHWM:") < 50,
+        "{} MiB",
+        gateway.resident_mib("VmHWM:")
+    );
 }
 
 #[test]
@@ -106,12 +159,20 @@ fn the_upload_goes_on_while_the_client_is_not_reading() {
     client.begin("POST /", &[&format!("Content-Length: {SIZE}")], "");
     let mut upstream = backend.accept();
     upstream.read_head();
-    let mut download =
-        upstream.send(format!("HTTP/1.1 200 OK\r\nContent-Length: {SIZE}\r\n\r\n")).0.get_ref().try_clone().unwrap();
+    let mut download = upstream
+        .send(format!("HTTP/1.1 200 OK\r\nContent-Length: {SIZE}\r\n\r\n"))
+        .0
+        .get_ref()
+        .try_clone()
+        .unwrap();
     std::thread::spawn(move || copy(&mut repeat(1).take(SIZE), &mut download));
-    let received = std::thread::spawn(move || copy(&mut upstream.0.take(SIZE), &mut sink()).unwrap());
+    let received =
+        std::thread::spawn(move || copy(&mut upstream.0.take(SIZE), &mut sink()).unwrap());
     client.send(vec![2; SIZE as usize]);
-    assert_eq!((received.join().unwrap(), client.read().body.len() as u64), (SIZE, SIZE));
+    assert_eq!(
+        (received.join().unwrap(), client.read().body.len() as u64),
+        (SIZE, SIZE)
+    );
 }
 
 #[test]
@@ -133,38 +194,85 @@ fn an_early_answer_reaches_the_client_and_its_connection_is_not_reused() {
 #[test]
 fn answers_without_a_body_keep_their_headers_and_the_connection() {
     let backend = Backend::new(|request, connection| {
-        let length = if request.target() == "/204" { "" } else { "Content-Length: 42\r\n" };
-        connection.send(format!("HTTP/1.1 {} X\r\n{length}\r\n", &request.target()[1..]));
+        let length = if request.target() == "/204" {
+            ""
+        } else {
+            "Content-Length: 42\r\n"
+        };
+        connection.send(format!(
+            "HTTP/1.1 {} X\r\n{length}\r\n",
+            &request.target()[1..]
+        ));
     });
     let gateway = proxy_to(&backend);
     let mut client = gateway.connect();
-    for (request, length) in [("HEAD /200", "42"), ("GET /304", "42"), ("GET /204", ""), ("HEAD /200", "42")] {
+    for (request, length) in [
+        ("HEAD /200", "42"),
+        ("GET /304", "42"),
+        ("GET /204", ""),
+        ("HEAD /200", "42"),
+    ] {
         let head = client.begin(request, &[], "").read_head().unwrap();
         assert_eq!(
-            (head.header("content-length"), head.header("transfer-encoding")),
+            (
+                head.header("content-length"),
+                head.header("transfer-encoding")
+            ),
             (length.into(), String::new()),
             "{request}"
         );
     }
-    assert_eq!(client.begin("HEAD /a/..;/", &[], "").read_head().unwrap().status, 400);
+    assert_eq!(
+        client
+            .begin("HEAD /a/..;/", &[], "")
+            .read_head()
+            .unwrap()
+            .status,
+        400
+    );
     assert_eq!(client.get("/204").status, 204);
 }
 
 #[test]
 fn continue_is_sent_only_when_the_body_is_wanted_and_early_hints_pass() {
     let backend = Backend::new(|_, connection| {
-        _ = connection.send("HTTP/1.1 103 Early Hints\r\nLink: </a.css>\r\n\r\n").answer(200, "done")
+        _ = connection
+            .send("HTTP/1.1 103 Early Hints\r\nLink: </a.css>\r\n\r\n")
+            .answer(200, "done")
     });
     let gateway = Gateway::start(&route(&backend, "TokenBucket=2/h"));
     let mut client = gateway.connect();
-    assert_eq!(client.begin("PUT /", &["Expect: 100-continue", "Content-Length: 2"], "").read().status, 100);
+    assert_eq!(
+        client
+            .begin("PUT /", &["Expect: 100-continue", "Content-Length: 2"], "")
+            .read()
+            .status,
+        100
+    );
     assert_eq!(client.send("hi").read().header("link"), "</a.css>");
     assert_eq!(
-        (client.read().text(), backend.last().text(), backend.last().header("expect")),
+        (
+            client.read().text(),
+            backend.last().text(),
+            backend.last().header("expect")
+        ),
         ("done".into(), "hi".into(), String::new())
     );
-    assert_eq!(gateway.connect().send("GET / HTTP/1.0\r\n\r\n").read().status, 200);
-    assert_eq!(client.begin("PUT /", &["Expect: 100-continue", "Content-Length: 2"], "").read().status, 429);
+    assert_eq!(
+        gateway
+            .connect()
+            .send("GET / HTTP/1.0\r\n\r\n")
+            .read()
+            .status,
+        200
+    );
+    assert_eq!(
+        client
+            .begin("PUT /", &["Expect: 100-continue", "Content-Length: 2"], "")
+            .read()
+            .status,
+        429
+    );
     assert!(client.is_closed());
 }
 
@@ -176,7 +284,9 @@ fn an_http_10_client_gets_no_chunks_and_a_reset_if_the_upstream_breaks() {
         let mut client = gateway.connect();
         client.send("GET / HTTP/1.0\r\n\r\n");
         let mut upstream = backend.take_request();
-        upstream.send("HTTP/1.1 200 OK\r\nConnection: close\r\nTransfer-Encoding: chunked\r\n\r\n2\r\nab\r\n");
+        upstream.send(
+            "HTTP/1.1 200 OK\r\nConnection: close\r\nTransfer-Encoding: chunked\r\n\r\n2\r\nab\r\n",
+        );
         let head = client.read_head().unwrap();
         assert_eq!(head.header("transfer-encoding"), "");
         upstream.send(ending);
@@ -189,18 +299,28 @@ fn an_http_10_client_gets_no_chunks_and_a_reset_if_the_upstream_breaks() {
 fn a_body_that_breaks_never_looks_complete_to_the_other_side() {
     let backend = Backend::manual();
     let gateway = proxy_to(&backend);
-    for start in ["Content-Length: 9\r\n\r\nab", "Transfer-Encoding: chunked\r\n\r\n2\r\nab\r\n"] {
+    for start in [
+        "Content-Length: 9\r\n\r\nab",
+        "Transfer-Encoding: chunked\r\n\r\n2\r\nab\r\n",
+    ] {
         let mut client = gateway.connect();
         client.begin("GET /", &[], "");
         let mut upstream = backend.take_request();
-        let head = (upstream.send(format!("HTTP/1.1 200 OK\r\n{start}")), client.read_head().unwrap()).1;
+        let head = (
+            upstream.send(format!("HTTP/1.1 200 OK\r\n{start}")),
+            client.read_head().unwrap(),
+        )
+            .1;
         drop(upstream);
         assert!(client.read_body(head).is_none(), "{start}");
     }
     let mut client = gateway.connect();
     client.begin("POST /", &["Transfer-Encoding: chunked"], "2\r\nab\r\n");
     let mut upstream = backend.accept();
-    assert_eq!(client.send("not a size\r\n").read().failure(), "400 bad_body");
+    assert_eq!(
+        client.send("not a size\r\n").read().failure(),
+        "400 bad_body"
+    );
     assert!(client.is_closed() && upstream.try_read().is_none());
 }
 
@@ -216,7 +336,10 @@ fn a_client_that_leaves_cancels_the_upstream_call() {
         drop(client);
         assert!(upstream.is_closed());
     }
-    assert_eq!(gateway.logged(|line| line["status"] == 499)["reason"], "client_gone");
+    assert_eq!(
+        gateway.logged(|line| line["status"] == 499)["reason"],
+        "client_gone"
+    );
 }
 
 #[test]
@@ -249,16 +372,26 @@ fn a_pooled_connection_that_has_spoken_or_closed_is_not_handed_out() {
     const POISON: &str = "HTTP/1.1 200 OK\r\nContent-Length: 6\r\n\r\npoison";
     let mut still_open = Vec::new();
     // What comes with the answer, what comes after it, and whether the upstream then closes.
-    for (with, after, closes) in
-        [("", POISON, true), ("", "", true), ("", POISON, false), (POISON, "", false), ("", "", false)]
-    {
+    for (with, after, closes) in [
+        ("", POISON, true),
+        ("", "", true),
+        ("", POISON, false),
+        (POISON, "", false),
+        ("", "", false),
+    ] {
         client.begin("POST /", &[], "x");
         let mut upstream = backend.take_request();
-        upstream.send(format!("HTTP/1.1 200 OK\r\nContent-Length: 5\r\n\r\nright{with}"));
+        upstream.send(format!(
+            "HTTP/1.1 200 OK\r\nContent-Length: 5\r\n\r\nright{with}"
+        ));
         assert_eq!(client.read().text(), "right");
         upstream.send(after);
         if closes {
-            upstream.0.get_ref().shutdown(std::net::Shutdown::Write).unwrap();
+            upstream
+                .0
+                .get_ref()
+                .shutdown(std::net::Shutdown::Write)
+                .unwrap();
         }
         still_open.push(upstream);
         // A request that goes nowhere lets the gateway see what has arrived.
@@ -280,58 +413,131 @@ fn hop_by_hop_headers_stop_here_and_cannot_remove_ours() {
     ];
     let answer = gateway.connect().begin("POST /", &hops, "body").read();
     let seen = backend.last();
-    assert_eq!(["connection", "x-private", "upgrade", "te"].map(|name| seen.header(name)).concat(), "");
-    assert_eq!([seen.header("x-role"), seen.header("x-forwarded-for"), seen.text()], ["guest", "127.0.0.1", "body"]);
+    assert_eq!(
+        ["connection", "x-private", "upgrade", "te"]
+            .map(|name| seen.header(name))
+            .concat(),
+        ""
+    );
+    assert_eq!(
+        [
+            seen.header("x-role"),
+            seen.header("x-forwarded-for"),
+            seen.text()
+        ],
+        ["guest", "127.0.0.1", "body"]
+    );
     assert_eq!(seen.header("host"), format!("127.0.0.1:{}", backend.port));
-    assert_eq!(["x-inner", "keep-alive", "upgrade"].map(|name| answer.header(name)).concat(), "");
+    assert_eq!(
+        ["x-inner", "keep-alive", "upgrade"]
+            .map(|name| answer.header(name))
+            .concat(),
+        ""
+    );
 }
 
 #[test]
 fn requests_that_could_be_read_two_ways_are_refused_and_end_the_connection() {
     let backend = Backend::saying("reached");
     let gateway = proxy_to(&backend);
-    let (huge, many) = (format!("X-Big: {}\r\n", "a".repeat(40_000)), "X-N: 1\r\n".repeat(300));
+    let huge = format!("X-Big: {}\r\n", "a".repeat(40_000));
+    let many = "X-N: 1\r\n".repeat(300);
     for (line, headers, failure) in [
-        ("POST / HTTP/1.1", "Host: a\r\nContent-Length: 5\r\nTransfer-Encoding: chunked\r\n", "400 ambiguous_framing"),
-        ("POST / HTTP/1.1", "Host: a\r\nTransfer-Encoding: gzip, chunked\r\n", "400 ambiguous_framing"),
+        (
+            "POST / HTTP/1.1",
+            "Host: a\r\nContent-Length: 5\r\nTransfer-Encoding: chunked\r\n",
+            "400 ambiguous_framing",
+        ),
+        (
+            "POST / HTTP/1.1",
+            "Host: a\r\nTransfer-Encoding: gzip, chunked\r\n",
+            "400 ambiguous_framing",
+        ),
         (
             "POST / HTTP/1.1",
             "Host: a\r\nTransfer-Encoding: chunked\r\nTransfer-Encoding: chunked\r\n",
             "400 ambiguous_framing",
         ),
-        ("POST / HTTP/1.1", "Host: a\r\nTransfer-Encoding: identity\r\n", "400 malformed_request"),
-        ("POST / HTTP/1.1", "Host: a\r\nContent-Length: 5\r\nContent-Length: 6\r\n", "400 malformed_request"),
-        ("POST / HTTP/1.1", "Host: a\r\nContent-Length: +5\r\n", "400 malformed_request"),
-        ("POST / HTTP/1.1", "Host: a\r\nContent-Length : 5\r\n", "400 malformed_request"),
-        ("POST / HTTP/1.0", "Transfer-Encoding: chunked\r\n", "400 malformed_request"),
-        ("GET / HTTP/1.1", "Host: a\r\nHost: b\r\n", "400 malformed_request"),
+        (
+            "POST / HTTP/1.1",
+            "Host: a\r\nTransfer-Encoding: identity\r\n",
+            "400 malformed_request",
+        ),
+        (
+            "POST / HTTP/1.1",
+            "Host: a\r\nContent-Length: 5\r\nContent-Length: 6\r\n",
+            "400 malformed_request",
+        ),
+        (
+            "POST / HTTP/1.1",
+            "Host: a\r\nContent-Length: +5\r\n",
+            "400 malformed_request",
+        ),
+        (
+            "POST / HTTP/1.1",
+            "Host: a\r\nContent-Length : 5\r\n",
+            "400 malformed_request",
+        ),
+        (
+            "POST / HTTP/1.0",
+            "Transfer-Encoding: chunked\r\n",
+            "400 malformed_request",
+        ),
+        (
+            "GET / HTTP/1.1",
+            "Host: a\r\nHost: b\r\n",
+            "400 malformed_request",
+        ),
         ("GET http://a@b/ HTTP/1.1", "Host: a\r\n", "400 bad_host"),
         ("GET / HTTP/1.1", "", "400 bad_host"),
         ("GET / HTTP/1.1", "Host: a/b c\r\n", "400 bad_host"),
         ("GET admin HTTP/1.1", "Host: a\r\n", "400 bad_path"),
-        ("CONNECT a:443 HTTP/1.1", "Host: a:443\r\n", "405 method_not_allowed"),
-        ("PUT / HTTP/1.1", "Host: a\r\nExpect: miracles\r\n", "417 expectation_failed"),
+        (
+            "CONNECT a:443 HTTP/1.1",
+            "Host: a:443\r\n",
+            "405 method_not_allowed",
+        ),
+        (
+            "PUT / HTTP/1.1",
+            "Host: a\r\nExpect: miracles\r\n",
+            "417 expectation_failed",
+        ),
         ("GET / HTTP/1.1", &huge, "431 head_too_large"),
         ("GET / HTTP/1.1", &many, "431 head_too_large"),
     ] {
         let mut client = gateway.connect();
         assert_eq!(
-            client.send(format!("{line}\r\n{headers}\r\n0\r\n\r\n")).read().failure(),
+            client
+                .send(format!("{line}\r\n{headers}\r\n0\r\n\r\n"))
+                .read()
+                .failure(),
             failure,
             "{line} {headers:.80}"
         );
         assert!(client.is_closed(), "{line} {headers:.80}");
     }
     assert_eq!(backend.seen().len(), 0);
-    assert_eq!(gateway.connect().send("GET http://a/x?y HTTP/1.1\r\nHost: a\r\n\r\n").read().status, 200);
+    assert_eq!(
+        gateway
+            .connect()
+            .send("GET http://a/x?y HTTP/1.1\r\nHost: a\r\n\r\n")
+            .read()
+            .status,
+        200
+    );
     assert_eq!(backend.last().target(), "/x?y");
 }
 
 #[test]
 fn upstream_faults_have_the_documented_errors_with_no_address_in_them() {
     let backend = Backend::new(|request, connection| match request.target() {
-        "/101" => _ = connection.send("HTTP/1.1 101 Switching Protocols\r\nUpgrade: websocket\r\n\r\n"),
-        "/coded" => _ = connection.send("HTTP/1.1 200 OK\r\nTransfer-Encoding: gzip, chunked\r\n\r\n0\r\n\r\n"),
+        "/101" => {
+            _ = connection.send("HTTP/1.1 101 Switching Protocols\r\nUpgrade: websocket\r\n\r\n")
+        }
+        "/coded" => {
+            _ = connection
+                .send("HTTP/1.1 200 OK\r\nTransfer-Encoding: gzip, chunked\r\n\r\n0\r\n\r\n")
+        }
         "/chatter" => _ = connection.send("HTTP/1.1 100 Continue\r\n\r\n".repeat(10_000)),
         "/junk" => _ = connection.send("SSH-2.0-OpenSSH\r\n"),
         _ => {}
@@ -354,10 +560,18 @@ fn upstream_faults_have_the_documented_errors_with_no_address_in_them() {
         ("/none", "404 no_route"),
     ];
     for (path, failure) in broken.into_iter().chain(others) {
-        let answer = gateway.get(&format!("{path}{}", if path == "/none" { "?q=1" } else { "" }));
-        assert_eq!((answer.failure(), &answer.json()["path"]), (failure.into(), &path.into()));
+        let answer = gateway.get(&format!(
+            "{path}{}",
+            if path == "/none" { "?q=1" } else { "" }
+        ));
+        assert_eq!(
+            (answer.failure(), &answer.json()["path"]),
+            (failure.into(), &path.into())
+        );
         assert_eq!(answer.json()["requestId"], answer.header("x-request-id"));
-        assert!(!answer.text().contains("127.0.0.1") && answer.json().as_object().unwrap().len() == 6);
+        assert!(
+            !answer.text().contains("127.0.0.1") && answer.json().as_object().unwrap().len() == 6
+        );
     }
 }
 
@@ -366,9 +580,20 @@ fn slow_and_idle_clients_are_timed_out_and_the_upstream_is_not_blamed() {
     let backend = Backend::saying("ok");
     let timeouts = "server: {header-timeout: 200ms, idle-timeout: 2s, stall-timeout: 400ms}\nhttpclient: {response-timeout: 100ms}\n";
     let gateway = Gateway::start(&format!("{timeouts}{}", route(&backend, "")));
-    assert_eq!(gateway.connect().send("GET / HTTP/1.1\r\nHost").read().failure(), "408 client_timeout");
     assert_eq!(
-        gateway.connect().begin("POST /", &["Content-Length: 9"], "part").read().failure(),
+        gateway
+            .connect()
+            .send("GET / HTTP/1.1\r\nHost")
+            .read()
+            .failure(),
+        "408 client_timeout"
+    );
+    assert_eq!(
+        gateway
+            .connect()
+            .begin("POST /", &["Content-Length: 9"], "part")
+            .read()
+            .failure(),
         "408 client_timeout"
     );
     assert!(gateway.connect().is_closed());
@@ -377,7 +602,10 @@ fn slow_and_idle_clients_are_timed_out_and_the_upstream_is_not_blamed() {
 #[test]
 fn a_flood_of_connections_and_a_lack_of_descriptors_are_survived() {
     let backend = Backend::saying("ok");
-    let capped = Gateway::start(&format!("server: {{max-connections: 4}}\n{}", route(&backend, "")));
+    let capped = Gateway::start(&format!(
+        "server: {{max-connections: 4}}\n{}",
+        route(&backend, "")
+    ));
     let held: Vec<_> = (0..4).map(|_| capped.connect()).collect();
     capped.await_metric("tidegate_connections", 4.0);
     assert_eq!(capped.connect().read().status, 503);
@@ -386,7 +614,10 @@ fn a_flood_of_connections_and_a_lack_of_descriptors_are_survived() {
     assert_eq!(capped.get("/").status, 200);
 
     let starved = proxy_to(&backend);
-    let few = rustix::process::Rlimit { current: Some(64), maximum: Some(64) };
+    let few = rustix::process::Rlimit {
+        current: Some(64),
+        maximum: Some(64),
+    };
     rustix::process::prlimit(Some(starved.pid()), rustix::process::Resource::Nofile, few).unwrap();
     let flood: Vec<_> = (0..200).map(|_| starved.connect()).collect();
     starved.await_log("Too many open files");
@@ -398,7 +629,9 @@ fn a_flood_of_connections_and_a_lack_of_descriptors_are_survived() {
 fn every_worker_gets_connections() {
     let gateway = Gateway::start(&format!("server: {{workers: 4}}\n{}", route("no://op", "")));
     let switches = || {
-        let threads = std::fs::read_dir(format!("/proc/{}/task", gateway.pid().as_raw_nonzero())).unwrap().flatten();
+        let threads = std::fs::read_dir(format!("/proc/{}/task", gateway.pid().as_raw_nonzero()))
+            .unwrap()
+            .flatten();
         let statuses = threads
             .map(|thread| std::fs::read_to_string(thread.path().join("status")).unwrap())
             .filter(|status| status.contains("worker-"));
@@ -413,5 +646,9 @@ fn every_worker_gets_connections() {
             .collect::<Vec<u32>>()
     };
     assert!((0..400).all(|_| gateway.get("/").status == 200));
-    assert!(switches().len() == 4 && switches().iter().all(|&woken| woken > 40), "{:?}", switches());
+    assert!(
+        switches().len() == 4 && switches().iter().all(|&woken| woken > 40),
+        "{:?}",
+        switches()
+    );
 }

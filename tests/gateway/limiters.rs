@@ -13,7 +13,14 @@ fn in_each_store(yaml: &str, test: impl Fn(&Gateway)) {
 }
 
 fn statuses(gateway: &Gateway, headers: &[&str]) -> Vec<u16> {
-    headers.iter().map(|header| gateway.get_with("/", &header.split('&').collect::<Vec<_>>()).status).collect()
+    headers
+        .iter()
+        .map(|header| {
+            gateway
+                .get_with("/", &header.split('&').collect::<Vec<_>>())
+                .status
+        })
+        .collect()
 }
 
 #[test]
@@ -22,21 +29,34 @@ fn each_limiter_refuses_at_its_limit_and_says_so_in_headers() {
         ("'TokenBucket=0.01/s, 2'", "q=2;w=200", 100),
         ("'RateLimit=2, 3600000'", "q=2;w=3600", 1800),
         ("'SlidingWindow=2, 1h'", "q=2;w=3600", 3600),
-        ("{name: Quota, args: {limit: 2, period: month, timezone: Asia/Shanghai}}", "q=2;w=2592000", 31 * 86_400),
+        (
+            "{name: Quota, args: {limit: 2, period: month, timezone: Asia/Shanghai}}",
+            "q=2;w=2592000",
+            31 * 86_400,
+        ),
     ] {
         let backend = Backend::saying("ok");
         in_each_store(&route(&backend, filter), |gateway| {
             let [first, second, third] = [(); 3].map(|()| gateway.get("/"));
-            assert_eq!(first.header("ratelimit-policy"), format!("\"api\";{policy}"));
+            assert_eq!(
+                first.header("ratelimit-policy"),
+                format!("\"api\";{policy}")
+            );
             assert!(
                 first.header("ratelimit").starts_with("\"api\";r=1;t=")
                     && second.header("ratelimit").starts_with("\"api\";r=0;t=")
             );
             assert_eq!(
                 (third.failure(), third.header("ratelimit")),
-                ("429 rate_limited".into(), format!("\"api\";r=0;t={}", third.header("retry-after")))
+                (
+                    "429 rate_limited".into(),
+                    format!("\"api\";r=0;t={}", third.header("retry-after"))
+                )
             );
-            assert!((1..=longest_wait).contains(&third.header("retry-after").parse().unwrap()), "{filter}");
+            assert!(
+                (1..=longest_wait).contains(&third.header("retry-after").parse().unwrap()),
+                "{filter}"
+            );
         });
         assert_eq!(backend.seen().len(), 4);
     }
@@ -51,21 +71,48 @@ fn a_client_cannot_pick_its_bucket() {
     ];
     in_each_store(&route("no://op", "TokenBucket=2/h"), |gateway| {
         assert_eq!(
-            statuses(gateway, &["X-Forwarded-For: 1.1.1.1", "X-Client-ID: a", "X-Real-IP: 3.3.3.3"]),
+            statuses(
+                gateway,
+                &[
+                    "X-Forwarded-For: 1.1.1.1",
+                    "X-Client-ID: a",
+                    "X-Real-IP: 3.3.3.3"
+                ]
+            ),
             [200, 200, 429]
         );
     });
-    let trusting = "server: {trusted-proxies: [127.0.0.1, 10.0.0.0/8], client-id-header: X-Client-ID}\n";
-    in_each_store(&format!("{trusting}{}", route("no://op", "TokenBucket=2/h")), |gateway| {
-        assert_eq!(statuses(gateway, &forged), [200, 200, 429]);
-        let ipv6 = ["2001:db8::1", "2001:db8::2", "[2001:db8::3]:80", "2001:db8:0:1::1"]
+    let trusting =
+        "server: {trusted-proxies: [127.0.0.1, 10.0.0.0/8], client-id-header: X-Client-ID}\n";
+    in_each_store(
+        &format!("{trusting}{}", route("no://op", "TokenBucket=2/h")),
+        |gateway| {
+            assert_eq!(statuses(gateway, &forged), [200, 200, 429]);
+            let ipv6 = [
+                "2001:db8::1",
+                "2001:db8::2",
+                "[2001:db8::3]:80",
+                "2001:db8:0:1::1",
+            ]
             .map(|ip| format!("X-Forwarded-For: {ip}"));
-        assert_eq!(statuses(gateway, &ipv6.each_ref().map(String::as_str)), [200, 200, 429, 200]);
-        assert_eq!(
-            statuses(gateway, &["X-Client-ID: a", "X-Client-ID: a", "X-Client-ID: a", "X-Client-ID: b"]),
-            [200, 200, 429, 200]
-        );
-    });
+            assert_eq!(
+                statuses(gateway, &ipv6.each_ref().map(String::as_str)),
+                [200, 200, 429, 200]
+            );
+            assert_eq!(
+                statuses(
+                    gateway,
+                    &[
+                        "X-Client-ID: a",
+                        "X-Client-ID: a",
+                        "X-Client-ID: a",
+                        "X-Client-ID: b"
+                    ]
+                ),
+                [200, 200, 429, 200]
+            );
+        },
+    );
 }
 
 #[test]
@@ -83,8 +130,14 @@ server: {rate-limit-headers: false}";
             ("/a/x", "Cookie: sid=1"),
             ("/a/x", "Cookie: z=1; sid=1"),
         ];
-        assert_eq!(calls.map(|(path, header)| gateway.get_with(path, &[header]).status), [200, 429, 200, 200, 429]);
-        assert_eq!(["/b", "/b", "/c", "/c", "/c"].map(|path| gateway.get(path).status), [200, 429, 200, 200, 429]);
+        assert_eq!(
+            calls.map(|(path, header)| gateway.get_with(path, &[header]).status),
+            [200, 429, 200, 200, 429]
+        );
+        assert_eq!(
+            ["/b", "/b", "/c", "/c", "/c"].map(|path| gateway.get(path).status),
+            [200, 429, 200, 200, 429]
+        );
         assert_eq!(gateway.get("/c").header("ratelimit"), "");
     });
 }
@@ -93,13 +146,25 @@ server: {rate-limit-headers: false}";
 fn stacked_limiters_report_the_tightest_and_a_refused_request_costs_nothing() {
     for between in ["", "StripPrefix=0,"] {
         in_each_store(
-            &route("no://op", &format!("'Quota=4, month, route', {between} 'TokenBucket=2/h, 2, header:K'")),
+            &route(
+                "no://op",
+                &format!("'Quota=4, month, route', {between} 'TokenBucket=2/h, 2, header:K'"),
+            ),
             |gateway| {
-                assert_eq!(gateway.get_with("/", &["K: a"]).header("ratelimit-policy"), "\"api\";q=2;w=3600");
-                assert_eq!(statuses(gateway, &["K: a"; 6]), [200, 429, 429, 429, 429, 429]);
+                assert_eq!(
+                    gateway.get_with("/", &["K: a"]).header("ratelimit-policy"),
+                    "\"api\";q=2;w=3600"
+                );
+                assert_eq!(
+                    statuses(gateway, &["K: a"; 6]),
+                    [200, 429, 429, 429, 429, 429]
+                );
                 assert_eq!(gateway.get_with("/", &["K: b"]).status, 200);
                 let last = gateway.get_with("/", &["K: c"]);
-                assert_eq!((last.status, last.header("ratelimit-policy")), (200, "\"api\";q=4;w=2592000".into()));
+                assert_eq!(
+                    (last.status, last.header("ratelimit-policy")),
+                    (200, "\"api\";q=4;w=2592000".into())
+                );
                 assert_eq!(gateway.get_with("/", &["K: d"]).status, 429);
             },
         );
@@ -113,13 +178,31 @@ fn overrides_give_named_keys_their_own_limit_or_none() {
 - {id: b, uri: 'no://op', predicates: [Header=User], filters: [{name: TokenBucket, args: {rate: 1/h, key: 'header:User', by: 'header:Plan', overrides: {pro: {rate: 2/h}}}}]}
 - {id: c, uri: 'no://op', predicates: [Path=/], filters: [{name: TokenBucket, args: {rate: 1/h, overrides: {10.0.0.0/8: none, 10.0.0.7: {burst: 2}}}}]}";
     in_each_store(yaml, |gateway| {
-        let admitted = |headers| statuses(gateway, &[headers; 5]).iter().filter(|&&status| status == 200).count();
+        let admitted = |headers| {
+            statuses(gateway, &[headers; 5])
+                .iter()
+                .filter(|&&status| status == 200)
+                .count()
+        };
         assert_eq!(
-            ["K: plain", "K: gold", "K: inner", "User: a", "User: b&Plan: pro", "User: c&Plan: pro"].map(admitted),
+            [
+                "K: plain",
+                "K: gold",
+                "K: inner",
+                "User: a",
+                "User: b&Plan: pro",
+                "User: c&Plan: pro"
+            ]
+            .map(admitted),
             [1, 3, 5, 1, 2, 2]
         );
         assert_eq!(
-            ["X-Forwarded-For: 11.0.0.1", "X-Forwarded-For: 10.1.1.1", "X-Forwarded-For: 10.0.0.7"].map(admitted),
+            [
+                "X-Forwarded-For: 11.0.0.1",
+                "X-Forwarded-For: 10.1.1.1",
+                "X-Forwarded-For: 10.0.0.7"
+            ]
+            .map(admitted),
             [1, 5, 2]
         );
     });
@@ -130,8 +213,14 @@ fn switching_between_overrides_refills_nothing_and_a_reset_refills_each() {
     let limiter = "{name: TokenBucket, args: {rate: 1/h, burst: 1, by: 'header:Plan', overrides: {pro: {burst: 5}}}}";
     in_each_store(&route("no://op", limiter), |gateway| {
         assert_eq!(statuses(gateway, &["Plan: pro"; 5]), [200; 5]);
-        assert_eq!(gateway.admin("GET /api/limits/api/127.0.0.1", "").json()["buckets"][0]["remaining"], 0);
-        assert_eq!(statuses(gateway, &["Plan: free", "Plan: free", "Plan: pro"]), [200, 429, 429]);
+        assert_eq!(
+            gateway.admin("GET /api/limits/api/127.0.0.1", "").json()["buckets"][0]["remaining"],
+            0
+        );
+        assert_eq!(
+            statuses(gateway, &["Plan: free", "Plan: free", "Plan: pro"]),
+            [200, 429, 429]
+        );
         gateway.admin("DELETE /api/limits/api/127.0.0.1", "");
         assert_eq!(statuses(gateway, &["Plan: pro", "Plan: free"]), [200; 2]);
     });
@@ -140,23 +229,47 @@ fn switching_between_overrides_refills_nothing_and_a_reset_refills_each() {
 #[test]
 fn switching_addresses_within_one_ipv6_key_refills_nothing() {
     let limiter = "{name: TokenBucket, args: {rate: 1/h, overrides: {'2001:db8::1': {burst: 2}}}}";
-    let gateway = Gateway::start(&format!("server: {{trusted-proxies: [127.0.0.1]}}\n{}", route("no://op", limiter)));
-    let [named, other] = ["X-Forwarded-For: 2001:db8::1", "X-Forwarded-For: 2001:db8::2"];
-    assert_eq!(statuses(&gateway, &[named, named, other, named]), [200, 200, 200, 429]);
+    let gateway = Gateway::start(&format!(
+        "server: {{trusted-proxies: [127.0.0.1]}}\n{}",
+        route("no://op", limiter)
+    ));
+    let [named, other] = [
+        "X-Forwarded-For: 2001:db8::1",
+        "X-Forwarded-For: 2001:db8::2",
+    ];
+    assert_eq!(
+        statuses(&gateway, &[named, named, other, named]),
+        [200, 200, 200, 429]
+    );
 }
 
 #[test]
 fn limiters_that_share_a_name_must_have_the_same_overrides() {
-    let limiter = |more: &str| format!("{{name: TokenBucket, args: {{name: one, rate: 1/h, {more}}}}}");
+    let limiter =
+        |more: &str| format!("{{name: TokenBucket, args: {{name: one, rate: 1/h, {more}}}}}");
     let check = |more| {
-        crate::check::check(route("no://op", &[limiter("overrides: {a: 5/h, b: none}"), limiter(more)].join(", ")))
+        crate::check::check(route(
+            "no://op",
+            &[limiter("overrides: {a: 5/h, b: none}"), limiter(more)].join(", "),
+        ))
     };
     assert_eq!(check("overrides: {b: none, a: 5/h}").code, 0);
-    for more in ["", "overrides: {a: 6/h, b: none}", "by: 'header:Plan', overrides: {a: 5/h, b: none}"] {
+    for more in [
+        "",
+        "overrides: {a: 6/h, b: none}",
+        "by: 'header:Plan', overrides: {a: 5/h, b: none}",
+    ] {
         assert!(check(more).text.contains("has other `overrides`"), "{more}");
     }
-    for pair in [["grace: 1", "grace: 5"], ["ban: {after: 2, for: 1m}", "ban: {after: 9, for: 1m}"]] {
-        assert!(crate::check::check(route("no://op", &pair.map(limiter).join(", "))).text.contains("another"));
+    for pair in [
+        ["grace: 1", "grace: 5"],
+        ["ban: {after: 2, for: 1m}", "ban: {after: 9, for: 1m}"],
+    ] {
+        assert!(
+            crate::check::check(route("no://op", &pair.map(limiter).join(", ")))
+                .text
+                .contains("another")
+        );
     }
 }
 
@@ -165,18 +278,31 @@ fn a_key_resolver_is_the_key_of_overrides_and_bans() {
     let file = |key: &str, more: &str| {
         let bucket = "redis-rate-limiter: {replenishRate: 1, burstCapacity: 0}";
         let limiter = format!("{{name: RequestRateLimiter, args: {{{bucket}, {more}}}}}");
-        format!("key-resolvers: {{bean: '{key}'}}\n{}", route("no://op", &limiter))
+        format!(
+            "key-resolvers: {{bean: '{key}'}}\n{}",
+            route("no://op", &limiter)
+        )
     };
     let gateway = Gateway::start(&file("query:user", "overrides: {ann: unlimited}"));
-    assert_eq!(["/?user=ann", "/?user=bob"].map(|target| gateway.get(target).status), [200, 429]);
-    assert!(crate::check::check(file("route", "ban: {after: 2, for: 1m}")).text.contains("lock everyone out"));
+    assert_eq!(
+        ["/?user=ann", "/?user=bob"].map(|target| gateway.get(target).status),
+        [200, 429]
+    );
+    assert!(
+        crate::check::check(file("route", "ban: {after: 2, for: 1m}"))
+            .text
+            .contains("lock everyone out")
+    );
 }
 
 #[test]
 fn grace_then_the_fallback_serve_what_is_over_the_limit() {
     let backend = Backend::saying("full");
-    let limited = route(&backend, "{name: TokenBucket, args: {rate: 1/h, grace: 2, fallbackUri: 'forward:/cheap'}}")
-        .replace("/**", "/");
+    let limited = route(
+        &backend,
+        "{name: TokenBucket, args: {rate: 1/h, grace: 2, fallbackUri: 'forward:/cheap'}}",
+    )
+    .replace("/**", "/");
     in_each_store(
         &format!(
             "{limited}- {{id: cheap, uri: 'no://op', predicates: [Path=/cheap], filters: ['Respond=200, cheap']}}"
@@ -184,7 +310,9 @@ fn grace_then_the_fallback_serve_what_is_over_the_limit() {
         |gateway| {
             let call = || {
                 (
-                    gateway.get_with("/", &["X-RateLimit-Degraded: forged"]).text(),
+                    gateway
+                        .get_with("/", &["X-RateLimit-Degraded: forged"])
+                        .text(),
                     backend.last().header("x-ratelimit-degraded"),
                 )
             };
@@ -219,8 +347,13 @@ fn a_request_that_a_fallback_serves_counts_as_refused() {
     let gateway = with_fallback("no://op", "");
     assert_eq!(gateway.statuses("/", 2), [200; 2]);
     gateway.await_metric("tidegate_requests_total", 3.0);
-    until("both are counted", || gateway.metric("tidegate_failures_total", &["rate_limited"]) == 2.0);
-    assert_eq!(gateway.admin("GET /api/overview", "").json()["traffic"]["refusals"], 2);
+    until("both are counted", || {
+        gateway.metric("tidegate_failures_total", &["rate_limited"]) == 2.0
+    });
+    assert_eq!(
+        gateway.admin("GET /api/overview", "").json()["traffic"]["refusals"],
+        2
+    );
 }
 
 #[test]
@@ -244,8 +377,13 @@ fn springs_headers_describe_the_override_in_force() {
     let gateway = Gateway::start(&route("no://op", limiter));
     let headers = |key: &str| {
         let answer = gateway.get_with("/", &[&format!("K: {key}")]);
-        ["x-ratelimit-replenish-rate", "x-ratelimit-burst-capacity", "x-ratelimit-remaining", "ratelimit-policy"]
-            .map(|name| answer.header(name))
+        [
+            "x-ratelimit-replenish-rate",
+            "x-ratelimit-burst-capacity",
+            "x-ratelimit-remaining",
+            "ratelimit-policy",
+        ]
+        .map(|name| answer.header(name))
     };
     assert_eq!(headers("plain"), ["1", "60", "59", "\"api\";q=60;w=60"]);
     assert_eq!(headers("nested"), ["50", "100", "99", "\"api\";q=100;w=2"]);
@@ -260,7 +398,11 @@ fn waiters_that_leave_a_leaky_bucket_free_their_places_however_much_they_have_se
         assert_eq!(gateway.get("/").status, 200);
         let upload = |_| {
             let mut client = gateway.connect();
-            client.0.get_ref().set_write_timeout(Some(Duration::from_secs(2))).unwrap();
+            client
+                .0
+                .get_ref()
+                .set_write_timeout(Some(Duration::from_secs(2)))
+                .unwrap();
             client.begin("POST /", &[], vec![b'x'; 1 << 20]);
             client
         };
@@ -268,7 +410,9 @@ fn waiters_that_leave_a_leaky_bucket_free_their_places_however_much_they_have_se
         until("they wait", || admitted() == 11.0);
         assert_eq!(gateway.get("/").status, 429);
         drop(leaving);
-        until("they have left", || gateway.metric("tidegate_requests_total", &["499"]) == 10.0);
+        until("they have left", || {
+            gateway.metric("tidegate_requests_total", &["499"]) == 10.0
+        });
         let _newcomers: Vec<_> = (0..10).map(upload).collect();
         until("their places are taken anew", || admitted() == 21.0);
     });
@@ -277,24 +421,47 @@ fn waiters_that_leave_a_leaky_bucket_free_their_places_however_much_they_have_se
 #[test]
 fn a_body_that_was_read_while_it_waited_arrives_whole() {
     let backend = Backend::saying("ok");
-    let gateway =
-        Gateway::start(&format!("server.max-buffer-memory: 16MB\n{}", route(&backend, "'LeakyBucket=2/s, 5'")));
+    let gateway = Gateway::start(&format!(
+        "server.max-buffer-memory: 16MB\n{}",
+        route(&backend, "'LeakyBucket=2/s, 5'")
+    ));
     gateway.get("/");
     // The second is more than the budget lets it read ahead.
     for length in [100_000, 12_000_000] {
         let body: Vec<_> = (0..length).map(|at| (at % 251) as u8).collect();
-        assert_eq!(gateway.connect().begin("POST /", &[], &body).read().status, 200);
+        assert_eq!(
+            gateway.connect().begin("POST /", &[], &body).read().status,
+            200
+        );
         assert!(backend.last().body == body);
     }
 }
 
 #[test]
 fn a_dry_run_only_reports() {
-    in_each_store(&route("no://op", "{name: LeakyBucket, args: {rate: 1/h, capacity: 1, dry-run: true}}"), |gateway| {
-        assert_eq!((gateway.statuses("/", 4), gateway.get("/").header("ratelimit")), (vec![200; 4], String::new()));
-        assert_eq!(gateway.metric("tidegate_limiter_decisions_total", &["would_refuse"]), 3.0);
-        assert_eq!(gateway.logged(|line| line["refused"]["dryRun"] == true)["status"], 200);
-    });
+    in_each_store(
+        &route(
+            "no://op",
+            "{name: LeakyBucket, args: {rate: 1/h, capacity: 1, dry-run: true}}",
+        ),
+        |gateway| {
+            assert_eq!(
+                (
+                    gateway.statuses("/", 4),
+                    gateway.get("/").header("ratelimit")
+                ),
+                (vec![200; 4], String::new())
+            );
+            assert_eq!(
+                gateway.metric("tidegate_limiter_decisions_total", &["would_refuse"]),
+                3.0
+            );
+            assert_eq!(
+                gateway.logged(|line| line["refused"]["dryRun"] == true)["status"],
+                200
+            );
+        },
+    );
 }
 
 #[test]
@@ -302,14 +469,32 @@ fn request_rate_limiter_speaks_spring() {
     let limiter = "{name: RequestRateLimiter, args: {key-resolver: '#{@userKeyResolver}', status-code: SERVICE_UNAVAILABLE,
         redis-rate-limiter.replenishRate: 1, redis-rate-limiter.burstCapacity: 6000, redis-rate-limiter: {requestedTokens: 4000}}}";
     in_each_store(
-        &format!("key-resolvers: {{userKeyResolver: 'query:user'}}\n{}", route("no://op", limiter)),
+        &format!(
+            "key-resolvers: {{userKeyResolver: 'query:user'}}\n{}",
+            route("no://op", limiter)
+        ),
         |gateway| {
-            let names = ["remaining", "replenish-rate", "burst-capacity", "requested-tokens"]
-                .map(|name| format!("x-ratelimit-{name}"));
-            let (first, second) = (gateway.get("/?user=a"), gateway.get("/?user=a"));
-            assert_eq!(names.each_ref().map(|name| first.header(name)), ["2000", "1", "6000", "4000"]);
-            assert_eq!((second.failure(), second.header(&names[2])), ("503 rate_limited".into(), "6000".into()));
-            assert_eq!((gateway.get("/?user=b").status, gateway.get("/").failure()), (200, "403 no_key".into()));
+            let names = [
+                "remaining",
+                "replenish-rate",
+                "burst-capacity",
+                "requested-tokens",
+            ]
+            .map(|name| format!("x-ratelimit-{name}"));
+            let first = gateway.get("/?user=a");
+            let second = gateway.get("/?user=a");
+            assert_eq!(
+                names.each_ref().map(|name| first.header(name)),
+                ["2000", "1", "6000", "4000"]
+            );
+            assert_eq!(
+                (second.failure(), second.header(&names[2])),
+                ("503 rate_limited".into(), "6000".into())
+            );
+            assert_eq!(
+                (gateway.get("/?user=b").status, gateway.get("/").failure()),
+                (200, "403 no_key".into())
+            );
         },
     );
 }
@@ -317,15 +502,19 @@ fn request_rate_limiter_speaks_spring() {
 #[test]
 fn a_client_that_leaves_a_leaky_bucket_frees_its_place() {
     in_each_store(&route("no://op", "'LeakyBucket=1/h, 2'"), |gateway| {
-        let await_admitted =
-            |count| until("they wait", || gateway.metric("tidegate_limiter_decisions_total", &["allowed"]) == count);
+        let await_admitted = |count| {
+            until("they wait", || {
+                gateway.metric("tidegate_limiter_decisions_total", &["allowed"]) == count
+            })
+        };
         let wait = || {
             let mut client = gateway.connect();
             client.begin("GET /", &[], "");
             client
         };
         assert_eq!(gateway.get("/").status, 200);
-        let (leaving, _staying) = (wait(), wait());
+        let leaving = wait();
+        let _staying = wait();
         await_admitted(3.0);
         assert_eq!(gateway.get("/").failure(), "429 rate_limited");
         drop(leaving);
@@ -360,22 +549,39 @@ fn a_concurrency_slot_is_held_until_the_body_ends_or_the_client_leaves() {
 
 #[test]
 fn ip_filter_allows_and_denies_by_network() {
-    let filter = "{name: IpFilter, args: {allow: [10.0.0.0/8, '2001:db8::/32'], deny: 10.6.6.0/24}}";
-    let gateway = Gateway::start(&format!("server: {{trusted-proxies: 127.0.0.1}}\n{}", route("no://op", filter)));
-    let from = |ip| gateway.get_with("/", &[&format!("X-Forwarded-For: {ip}")]).status;
-    assert_eq!(["10.1.1.1", "2001:db8::5", "10.6.6.6", "11.0.0.1"].map(from), [200, 200, 403, 403]);
+    let filter =
+        "{name: IpFilter, args: {allow: [10.0.0.0/8, '2001:db8::/32'], deny: 10.6.6.0/24}}";
+    let gateway = Gateway::start(&format!(
+        "server: {{trusted-proxies: 127.0.0.1}}\n{}",
+        route("no://op", filter)
+    ));
+    let from = |ip| {
+        gateway
+            .get_with("/", &[&format!("X-Forwarded-For: {ip}")])
+            .status
+    };
+    assert_eq!(
+        ["10.1.1.1", "2001:db8::5", "10.6.6.6", "11.0.0.1"].map(from),
+        [200, 200, 403, 403]
+    );
     assert_eq!(gateway.get("/").failure(), "403 ip_denied");
 }
 
 #[test]
 fn an_adaptive_limit_sheds_over_its_ceiling_and_slows_its_rate_when_calls_time_out() {
     let backend = Gate::default().backend();
-    let gateway = Gateway::start(&route(&backend, "{name: AdaptiveLimit, args: {ceiling: 1}}"));
+    let gateway = Gateway::start(&route(
+        &backend,
+        "{name: AdaptiveLimit, args: {ceiling: 1}}",
+    ));
     let mut holder = gateway.connect();
     holder.begin("GET /hold", &[], "");
     until("the place is taken", || backend.seen().len() == 1);
     assert_eq!(
-        (gateway.get("/").failure(), gateway.get("/").header("retry-after")),
+        (
+            gateway.get("/").failure(),
+            gateway.get("/").header("retry-after")
+        ),
         ("503 overloaded".into(), "1".into())
     );
     drop(holder);
@@ -384,23 +590,39 @@ fn an_adaptive_limit_sheds_over_its_ceiling_and_slows_its_rate_when_calls_time_o
     let timeout = "httpclient: {response-timeout: 10ms}\n";
     gateway.reload(&format!(
         "{timeout}{}",
-        route(&backend, "{name: AdaptiveLimit, args: {rate: 1000/h, key: route, floor: 3}}")
+        route(
+            &backend,
+            "{name: AdaptiveLimit, args: {rate: 1000/h, key: route, floor: 3}}"
+        )
     ));
     until("the limit is at its floor", || {
-        gateway.get("/hold").status == 504 && gateway.metric("tidegate_adaptive", &["\"limit\""]) == 3.0
+        gateway.get("/hold").status == 504
+            && gateway.metric("tidegate_adaptive", &["\"limit\""]) == 3.0
     });
     gateway.get("/hold");
-    assert_eq!(gateway.admin("GET /api/limits/api/route", "").json()["buckets"][0]["limit"], "100/h, burst 1000");
+    assert_eq!(
+        gateway.admin("GET /api/limits/api/route", "").json()["buckets"][0]["limit"],
+        "100/h, burst 1000"
+    );
 }
 
 #[test]
 fn a_key_that_keeps_hitting_a_limit_is_banned_for_a_while() {
-    let filter = "{name: TokenBucket, args: {rate: 1/h, key: 'header:K', ban: {after: 2, for: 2s}}}";
+    let filter =
+        "{name: TokenBucket, args: {rate: 1/h, key: 'header:K', ban: {after: 2, for: 2s}}}";
     in_each_store(&route("no://op", filter), |gateway| {
-        assert_eq!(statuses(gateway, &["K: a", "K: a", "K: a", "K: a", "K: b"]), [200, 429, 429, 403, 200]);
+        assert_eq!(
+            statuses(gateway, &["K: a", "K: a", "K: a", "K: a", "K: b"]),
+            [200, 429, 429, 403, 200]
+        );
         let ban = &gateway.admin("GET /api/bans", "").json()[0];
         let until_time: jiff::Timestamp = ban["until"].as_str().unwrap().parse().unwrap();
-        assert!(ban["limiter"] == "api" && until_time <= jiff::Timestamp::now() + Duration::from_secs(2));
-        until("the ban ends", || gateway.get_with("/", &["K: a"]).status == 429);
+        assert!(
+            ban["limiter"] == "api"
+                && until_time <= jiff::Timestamp::now() + Duration::from_secs(2)
+        );
+        until("the ban ends", || {
+            gateway.get_with("/", &["K: a"]).status == 429
+        });
     });
 }

@@ -10,7 +10,9 @@ use crate::support::*;
 /// Routes that answer with their own id, from pairs of an id and its predicates.
 fn answering(routes: &[(&str, &str)]) -> String {
     let route = |(id, predicates): &(&str, &str)| {
-        format!("- {{id: {id}, uri: 'no://op', predicates: [{predicates}], filters: ['Respond=200, {id}']}}\n")
+        format!(
+            "- {{id: {id}, uri: 'no://op', predicates: [{predicates}], filters: ['Respond=200, {id}']}}\n"
+        )
     };
     format!("routes:\n{}", routes.iter().map(route).collect::<String>())
 }
@@ -44,12 +46,27 @@ fn the_first_route_in_order_that_matches_wins() {
         ("GET /?colour=blue&colour=dark+red", "X: 1", "red"),
         ("GET /strict", "X: 1", "strict"),
     ] {
-        assert_eq!(gateway.connect().begin(request, &[header], "").read().text(), winner, "{request} {header}");
+        assert_eq!(
+            gateway
+                .connect()
+                .begin(request, &[header], "")
+                .read()
+                .text(),
+            winner,
+            "{request} {header}"
+        );
     }
-    for (target, header) in
-        [("/", "Host: a.b.example.com"), ("/", "Host: example.org"), ("/", "X-Version: v1x"), ("/strict/", "X: 1")]
-    {
-        assert_eq!(gateway.get_with(target, &[header]).failure(), "404 no_route", "{target} {header}");
+    for (target, header) in [
+        ("/", "Host: a.b.example.com"),
+        ("/", "Host: example.org"),
+        ("/", "X-Version: v1x"),
+        ("/strict/", "X: 1"),
+    ] {
+        assert_eq!(
+            gateway.get_with(target, &[header]).failure(),
+            "404 no_route",
+            "{target} {header}"
+        );
     }
 }
 
@@ -57,7 +74,9 @@ fn the_first_route_in_order_that_matches_wins() {
 fn no_spelling_of_a_path_gets_past_its_route() {
     let backend = Backend::saying("open");
     let guard = answering(&[("guard", "Path=/admin/**")]);
-    let gateway = Gateway::start(&format!("{guard}- {{id: rest, uri: '{backend}', predicates: [Path=/**]}}"));
+    let gateway = Gateway::start(&format!(
+        "{guard}- {{id: rest, uri: '{backend}', predicates: [Path=/**]}}"
+    ));
     for path in [
         "//admin",
         "/x/../admin/",
@@ -71,12 +90,21 @@ fn no_spelling_of_a_path_gets_past_its_route() {
     ] {
         assert_eq!(gateway.get(path).text(), "guard", "{path}");
     }
-    for path in ["/x/..;/admin", "/x/..%2fadmin", "/;/admin", "/x\\..\\admin", "/x/%2e%2e%5cadmin"] {
+    for path in [
+        "/x/..;/admin",
+        "/x/..%2fadmin",
+        "/;/admin",
+        "/x\\..\\admin",
+        "/x/%2e%2e%5cadmin",
+    ] {
         assert_eq!(gateway.get(path).failure(), "400 bad_path", "{path}");
     }
     assert_eq!(backend.seen().len(), 0);
     let exact = "/a%2Fb/%7Ec%c3%a9;v=1/é?b=1&a=%20+x&b=[2]&flag&c=d=e&&u=/../%";
-    assert_eq!((gateway.get(exact).status, backend.last().target()), (200, exact));
+    assert_eq!(
+        (gateway.get(exact).status, backend.last().target()),
+        (200, exact)
+    );
 }
 
 #[test]
@@ -98,9 +126,15 @@ fn path_filters_keep_escapes_and_variables_stay_in_their_place() {
         ("/old/a%20b?x", "/new/a%20b?x"),
         ("/%6fld;x/a", "/new/a"),
         ("/swap/a/b", "/bx/a"),
-        ("/set/x%2Fy%0D%0AEvil:%201/r/s", "/a%20b/x%2Fy%0D%0AEvil:%201/r/s"),
+        (
+            "/set/x%2Fy%0D%0AEvil:%201/r/s",
+            "/a%20b/x%2Fy%0D%0AEvil:%201/r/s",
+        ),
     ] {
-        assert_eq!((gateway.get(sent).status, backend.last().target()), (200, arrived));
+        assert_eq!(
+            (gateway.get(sent).status, backend.last().target()),
+            (200, arrived)
+        );
     }
     assert_eq!(
         (backend.last().header("x-id"), backend.last().header("evil")),
@@ -112,16 +146,21 @@ fn path_filters_keep_escapes_and_variables_stay_in_their_place() {
 #[test]
 fn header_filters_run_in_order_and_back() {
     let backend = Backend::new(|_, connection| {
-        _ = connection.send("HTTP/1.1 200 OK\r\nServer: inner\r\nX-A: 0\r\nContent-Length: 0\r\n\r\n")
+        _ = connection
+            .send("HTTP/1.1 200 OK\r\nServer: inner\r\nX-A: 0\r\nContent-Length: 0\r\n\r\n")
     });
     let filters = "'AddRequestHeader=X-A, 1', 'SetRequestHeader=X-B, 1.10', RemoveRequestHeader=Cookie, PreserveHostHeader, \
         'AddResponseHeader=X-A, 2', 'AddResponseHeader=X-A, 1', 'AddResponseHeader=X-A, no, false', 'SetResponseHeader=X-B, b', RemoveResponseHeader=Server";
-    let answer = Gateway::start(&route(&backend, filters)).get_with("/", &["X-A: 0", "X-B: forged", "Cookie: a=b"]);
+    let answer = Gateway::start(&route(&backend, filters))
+        .get_with("/", &["X-A: 0", "X-B: forged", "Cookie: a=b"]);
     assert_eq!(
         ["x-a", "x-b", "cookie", "host"].map(|name| backend.last().header(name)),
         ["0|1", "1.10", "", "gateway.test"]
     );
-    assert_eq!(["x-a", "x-b", "server"].map(|name| answer.header(name)), ["0|1|2", "b", ""]);
+    assert_eq!(
+        ["x-a", "x-b", "server"].map(|name| answer.header(name)),
+        ["0|1|2", "b", ""]
+    );
 }
 
 #[test]
@@ -133,25 +172,33 @@ fn default_filters_lead_at_the_top_level_take_turns_under_spring_and_are_skipped
             {{id: inner, uri: '{backend}', predicates: [Path=/inner], filters: ['AddRequestHeader=X-Seq, i1']}},
             {{id: loop, uri: 'forward:/loop', predicates: [Path=/loop]}}]}}"
     );
-    for (yaml, order) in
-        [(routes.clone(), "d1|d2|r1|r2|i1"), (format!("spring.cloud.gateway: {routes}"), "d1|r1|d2|r2|i1")]
-    {
+    for (yaml, order) in [
+        (routes.clone(), "d1|d2|r1|r2|i1"),
+        (format!("spring.cloud.gateway: {routes}"), "d1|r1|d2|r2|i1"),
+    ] {
         let gateway = Gateway::start(&yaml);
         gateway.get("/outer?q=1");
-        assert_eq!((backend.last().header("x-seq"), backend.last().target()), (order.into(), "/inner?q=1"));
+        assert_eq!(
+            (backend.last().header("x-seq"), backend.last().target()),
+            (order.into(), "/inner?q=1")
+        );
         assert_eq!(gateway.get("/loop").failure(), "508 forward_loop");
     }
 }
 
 #[test]
 fn a_service_takes_its_instances_in_turn_and_names_resolve() {
-    let (a, b) = (Backend::saying("a"), Backend::saying("b"));
+    let a = Backend::saying("a");
+    let b = Backend::saying("b");
     let gateway = Gateway::start(&format!(
         "services: {{pair: {{instances: ['{a}', 'http://localhost:{}']}}}}\n{}",
         b.port,
         route("lb://pair", "")
     ));
-    assert_eq!((0..4).map(|_| gateway.get("/").text()).collect::<String>(), "abab");
+    assert_eq!(
+        (0..4).map(|_| gateway.get("/").text()).collect::<String>(),
+        "abab"
+    );
 }
 
 #[test]
@@ -179,22 +226,52 @@ fn forwarding_headers_are_believed_only_from_trusted_proxies() {
     (0..2).for_each(|_| drop(gateway.get_with("/api/x", &claims)));
     assert_eq!(
         names.map(|name| backend.last().header(name)),
-        ["127.0.0.1", "http", "gateway.test", "80", "/api", "", "", "abc-1"]
+        [
+            "127.0.0.1",
+            "http",
+            "gateway.test",
+            "80",
+            "/api",
+            "",
+            "",
+            "abc-1"
+        ]
     );
     assert_eq!(backend.last().header("x_forwarded_for"), "");
 
-    gateway.reload(&format!("server: {{trusted-proxies: [127.0.0.0/8]}}\n{}", route(&backend, "")));
+    gateway.reload(&format!(
+        "server: {{trusted-proxies: [127.0.0.0/8]}}\n{}",
+        route(&backend, "")
+    ));
     gateway.get_with("/", &claims);
     assert_eq!(
         names.map(|name| backend.last().header(name)),
-        ["203.0.113.9, 127.0.0.1", "https", "gateway.test", "443", "", "for=evil", "1.1.1.1", "abc-1"]
+        [
+            "203.0.113.9, 127.0.0.1",
+            "https",
+            "gateway.test",
+            "443",
+            "",
+            "for=evil",
+            "1.1.1.1",
+            "abc-1"
+        ]
     );
     gateway.await_log("reloaded");
-    assert_eq!(gateway.log().matches(r#"trusted-proxies: ["127.0.0.1/32"]"#).count(), 1);
+    assert_eq!(
+        gateway
+            .log()
+            .matches(r#"trusted-proxies: ["127.0.0.1/32"]"#)
+            .count(),
+        1
+    );
 
     let answer = gateway.get_with("/", &["X-Request-Id: <script>"]);
     assert_eq!(
-        (answer.header("x-request-id").len(), answer.header("x-request-id")),
+        (
+            answer.header("x-request-id").len(),
+            answer.header("x-request-id")
+        ),
         (32, backend.last().header("x-request-id"))
     );
 }

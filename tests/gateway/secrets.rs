@@ -74,8 +74,7 @@ routes:
   - {id: sharded, uri: "lb://tenants", predicates: [Path=/sharded]}
 "#;
 
-const TEAM: &str =
-    "routes: [{id: team, uri: NOWHERE, predicates: [Path=/team], filters: ['AddRequestHeader=X-T, planted-included']}]";
+const TEAM: &str = "routes: [{id: team, uri: NOWHERE, predicates: [Path=/team], filters: ['AddRequestHeader=X-T, planted-included']}]";
 const PATHS: [&str; 11] = [
     "/headers",
     "/door",
@@ -92,18 +91,54 @@ const PATHS: [&str; 11] = [
 
 /// Slips of the pen, each with the text that it replaces.
 const MISTAKES: [(&str, &str); 12] = [
-    ("{token: planted-reader-token,", "{token:planted-reader-token,"),
-    ("{token: planted-reader-token,", "{token planted-reader-token,"),
-    ("{token: planted-reader-token,", "{token: abc,planted-reader-token,"),
-    ("  token: planted-admin-token", "  token: !!int planted-admin-token"),
-    ("Authorization, Bearer planted-bearer", "Authorization Bearer planted-bearer"),
-    ("AddRequestHeader=Authorization, Bearer", "AddRequestHeader Authorization, Bearer"),
-    ("AddRequestHeader=Authorization, Bearer", "AddRequestHeader: Authorization, Bearer"),
-    ("X-Internal, planted-any-name", "X-Internal planted-any-name"),
-    ("name: X-Long-Form, value: planted-long-form", "name: X-Long-Form planted-long-form"),
-    ("\"Header=X-Door, planted-header-predicate\"", "Header=X-Door, planted-header-predicate"),
-    ("{planted-override: 1/min}", "{planted-override: 1/min, planted-override: !x 2}"),
-    ("{name: ann, key: planted-api-key}", "{name: ann, key:planted-api-key}"),
+    (
+        "{token: planted-reader-token,",
+        "{token:planted-reader-token,",
+    ),
+    (
+        "{token: planted-reader-token,",
+        "{token planted-reader-token,",
+    ),
+    (
+        "{token: planted-reader-token,",
+        "{token: abc,planted-reader-token,",
+    ),
+    (
+        "  token: planted-admin-token",
+        "  token: !!int planted-admin-token",
+    ),
+    (
+        "Authorization, Bearer planted-bearer",
+        "Authorization Bearer planted-bearer",
+    ),
+    (
+        "AddRequestHeader=Authorization, Bearer",
+        "AddRequestHeader Authorization, Bearer",
+    ),
+    (
+        "AddRequestHeader=Authorization, Bearer",
+        "AddRequestHeader: Authorization, Bearer",
+    ),
+    (
+        "X-Internal, planted-any-name",
+        "X-Internal planted-any-name",
+    ),
+    (
+        "name: X-Long-Form, value: planted-long-form",
+        "name: X-Long-Form planted-long-form",
+    ),
+    (
+        "\"Header=X-Door, planted-header-predicate\"",
+        "Header=X-Door, planted-header-predicate",
+    ),
+    (
+        "{planted-override: 1/min}",
+        "{planted-override: 1/min, planted-override: !x 2}",
+    ),
+    (
+        "{name: ann, key: planted-api-key}",
+        "{name: ann, key:planted-api-key}",
+    ),
 ];
 
 struct Planted {
@@ -114,23 +149,38 @@ struct Planted {
 
 impl Planted {
     fn start() -> Self {
-        let redis = Redis::with("appendonly yes\nappendfsync always\nuser app on >planted-redis ~* &* +@all");
+        let redis = Redis::with(
+            "appendonly yes\nappendfsync always\nuser app on >planted-redis ~* &* +@all",
+        );
         let closed = format!("127.0.0.1:{}", free_port());
-        let fill = |text: &str| text.replace("NOWHERE", "http://CLOSED").replace("CLOSED", &closed);
+        let fill = |text: &str| {
+            text.replace("NOWHERE", "http://CLOSED")
+                .replace("CLOSED", &closed)
+        };
         let database = new_database(Sql::Postgres).replace("root@", "root:planted-database@");
         let section = redis.section("username: app, password: planted-redis");
         let file = Gateway::file(&format!("{section}database: {database}\n{}", fill(ROUTES)));
         let gateway = Gateway::start_with(|directory, command| {
             std::fs::write(directory.join("gateway.yaml"), &file).unwrap();
             std::fs::write(directory.join("team.yaml"), fill(TEAM)).unwrap();
-            std::fs::write(directory.join("keys.yaml"), "- {name: bob, key: planted-key-file}").unwrap();
+            std::fs::write(
+                directory.join("keys.yaml"),
+                "- {name: bob, key: planted-key-file}",
+            )
+            .unwrap();
             command.env("FROM_ENVIRONMENT", "planted-variable");
         });
-        Self { gateway, redis, file }
+        Self {
+            gateway,
+            redis,
+            file,
+        }
     }
 
     fn call(&self, token: &str, call: &str, body: &str) -> Message {
-        Connection::to(self.gateway.admin_port).begin(call, &[token, "Content-Type: application/json"], body).read()
+        Connection::to(self.gateway.admin_port)
+            .begin(call, &[token, "Content-Type: application/json"], body)
+            .read()
     }
 
     fn change(&self, call: &str, body: &str) -> Message {
@@ -142,7 +192,10 @@ impl Planted {
             .current_dir(self.gateway.directory.path())
             .args(words.split(' '))
             .env("FROM_ENVIRONMENT", "planted-variable")
-            .env("TIDEGATE_ADMIN", format!("http://127.0.0.1:{}", self.gateway.admin_port))
+            .env(
+                "TIDEGATE_ADMIN",
+                format!("http://127.0.0.1:{}", self.gateway.admin_port),
+            )
             .env("TIDEGATE_TOKEN", "planted-admin-token")
             .output()
             .unwrap();
@@ -153,15 +206,28 @@ impl Planted {
     fn admin_reads(&self) -> Vec<(String, String)> {
         let description = self.call(READER, "GET /openapi.json", "").json();
         let mut targets = std::collections::BTreeSet::new();
-        for (path, _) in description["paths"].as_object().unwrap().iter().filter(|(_, calls)| calls["get"].is_object())
+        for (path, _) in description["paths"]
+            .as_object()
+            .unwrap()
+            .iter()
+            .filter(|(_, calls)| calls["get"].is_object())
         {
-            for name in PATHS.map(|path| &path[1..]).into_iter().chain(["query", "cookie", "checked", "tenants"]) {
-                let steps: Vec<_> =
-                    path.split('/').map(|step| if step.starts_with('{') { name } else { step }).collect();
+            for name in PATHS
+                .map(|path| &path[1..])
+                .into_iter()
+                .chain(["query", "cookie", "checked", "tenants"])
+            {
+                let steps: Vec<_> = path
+                    .split('/')
+                    .map(|step| if step.starts_with('{') { name } else { step })
+                    .collect();
                 targets.insert(format!("GET {}", steps.join("/")));
             }
         }
-        targets.into_iter().map(|call| (self.call(READER, &call, "").text(), call)).collect()
+        targets
+            .into_iter()
+            .map(|call| (self.call(READER, &call, "").text(), call))
+            .collect()
     }
 }
 
@@ -169,8 +235,12 @@ impl Planted {
 #[track_caller]
 fn assert_clean(outputs: &[(String, String)]) {
     let lines = outputs.iter().flat_map(|(text, source)| {
-        text.match_indices(MARK)
-            .map(move |(at, _)| format!("{source}: {}", text[at..].chars().take(40).collect::<String>()))
+        text.match_indices(MARK).map(move |(at, _)| {
+            format!(
+                "{source}: {}",
+                text[at..].chars().take(40).collect::<String>()
+            )
+        })
     });
     let leaks: std::collections::BTreeSet<_> = lines.collect();
     assert!(leaks.is_empty(), "{leaks:#?}");
@@ -180,19 +250,37 @@ fn assert_clean(outputs: &[(String, String)]) {
 fn no_secret_comes_out_of_any_call_command_log_or_redis() {
     let planted = Planted::start();
     let gateway = &planted.gateway;
-    let shared =
-        json!({"uri": "no://op", "predicates": ["Path=/shared"], "filters": ["SetRequestHeader=X-S, planted-shared"]});
-    assert_eq!(planted.change("POST /actuator/gateway/routes/shared", &shared.to_string()).status, 201);
-    let credentials = ["X-Key: planted-override", "X-Api-Key: planted-api-key", "X-Tenant: planted-directory"];
+    let shared = json!({"uri": "no://op", "predicates": ["Path=/shared"], "filters": ["SetRequestHeader=X-S, planted-shared"]});
+    assert_eq!(
+        planted
+            .change("POST /actuator/gateway/routes/shared", &shared.to_string())
+            .status,
+        201
+    );
+    let credentials = [
+        "X-Key: planted-override",
+        "X-Api-Key: planted-api-key",
+        "X-Tenant: planted-directory",
+    ];
     let mut outputs = Vec::new();
     for path in PATHS.iter().chain(&PATHS) {
-        outputs.push((format!("{:?}", gateway.get_with(path, &credentials).headers), format!("the answer of {path}")));
+        outputs.push((
+            format!("{:?}", gateway.get_with(path, &credentials).headers),
+            format!("the answer of {path}"),
+        ));
     }
     for path in PATHS {
-        let answer = planted.call(READER, "POST /api/explain", &json!({"url": path}).to_string());
+        let answer = planted.call(
+            READER,
+            "POST /api/explain",
+            &json!({"url": path}).to_string(),
+        );
         assert_eq!(answer.status, 200, "{}", answer.text());
         outputs.push((answer.text(), format!("POST /api/explain {path}")));
-        outputs.push((planted.command(&format!("explain {path}")), format!("explain {path}")));
+        outputs.push((
+            planted.command(&format!("explain {path}")),
+            format!("explain {path}"),
+        ));
     }
     outputs.extend(planted.admin_reads());
     assert!(planted.command("config").contains("X-Internal"));
@@ -220,7 +308,10 @@ fn no_secret_comes_out_of_any_call_command_log_or_redis() {
     }
     gateway.logged(|line| line["path"] == "/shared");
     outputs.push((gateway.log(), "the log".to_owned()));
-    outputs.push((std::fs::read_to_string(gateway.path("access")).unwrap(), "the access log".to_owned()));
+    outputs.push((
+        std::fs::read_to_string(gateway.path("access")).unwrap(),
+        "the access log".to_owned(),
+    ));
     outputs.push((planted.redis.all_writes(), "Redis".to_owned()));
     assert_clean(&outputs);
 }
@@ -230,13 +321,26 @@ fn no_secret_comes_out_of_a_broken_file() {
     let planted = Planted::start();
     let mut outputs = Vec::new();
     for (right, wrong) in MISTAKES {
-        std::fs::write(planted.gateway.path("next.yaml"), planted.file.replacen(right, wrong, 1)).unwrap();
-        std::fs::rename(planted.gateway.path("next.yaml"), planted.gateway.path("gateway.yaml")).unwrap();
+        std::fs::write(
+            planted.gateway.path("next.yaml"),
+            planted.file.replacen(right, wrong, 1),
+        )
+        .unwrap();
+        std::fs::rename(
+            planted.gateway.path("next.yaml"),
+            planted.gateway.path("gateway.yaml"),
+        )
+        .unwrap();
         let verdict = planted.change("POST /api/reload", "");
         assert_eq!(verdict.status, 422, "{wrong}");
         let overview = planted.call(READER, "GET /api/overview", "").text();
         let source = wrong.replace(MARK, "");
-        for text in [verdict.text(), overview, planted.command("check"), planted.command("config")] {
+        for text in [
+            verdict.text(),
+            overview,
+            planted.command("check"),
+            planted.command("config"),
+        ] {
             outputs.push((text, source.clone()));
         }
     }
@@ -246,9 +350,20 @@ fn no_secret_comes_out_of_a_broken_file() {
 
 #[test]
 fn a_live_secret_is_masked_wherever_a_mistake_moves_it() {
-    let limiter = |args: &str| route("no://op", &format!("{{name: TokenBucket, args: {{rate: 1/s, {args}}}}}"));
-    let gateway = Gateway::start(&limiter("key: 'header:X-Key', overrides: {planted-key: 2/s}"));
-    std::fs::write(gateway.path("gateway.yaml"), Gateway::file(&limiter("overrides: {}, planted-key: 2/s"))).unwrap();
+    let limiter = |args: &str| {
+        route(
+            "no://op",
+            &format!("{{name: TokenBucket, args: {{rate: 1/s, {args}}}}}"),
+        )
+    };
+    let gateway = Gateway::start(&limiter(
+        "key: 'header:X-Key', overrides: {planted-key: 2/s}",
+    ));
+    std::fs::write(
+        gateway.path("gateway.yaml"),
+        Gateway::file(&limiter("overrides: {}, planted-key: 2/s")),
+    )
+    .unwrap();
     gateway.await_log("unknown key");
     assert_clean(&[(gateway.log(), "the log".to_owned())]);
 }
@@ -257,12 +372,26 @@ fn a_live_secret_is_masked_wherever_a_mistake_moves_it() {
 fn a_read_only_token_gets_the_places_of_mistakes_and_not_their_text() {
     let tokens = "admin.tokens: {reader: {token: planted-reader-token, access: read-only}}\n";
     let gateway = Gateway::start(&format!("{tokens}routes: []"));
-    std::fs::write(gateway.path("gateway.yaml"), Gateway::file(&route("no://op", "StripPrefix=three"))).unwrap();
+    std::fs::write(
+        gateway.path("gateway.yaml"),
+        Gateway::file(&route("no://op", "StripPrefix=three")),
+    )
+    .unwrap();
     gateway.await_log("not reloaded");
-    assert!(gateway.admin("GET /api/overview", "").text().contains("three"));
-    let overview = Connection::to(gateway.admin_port).begin("GET /api/overview", &[READER], "").read();
+    assert!(
+        gateway
+            .admin("GET /api/overview", "")
+            .text()
+            .contains("three")
+    );
+    let overview = Connection::to(gateway.admin_port)
+        .begin("GET /api/overview", &[READER], "")
+        .read();
     let problem = &overview.json()["lastReload"]["problems"][0];
-    assert_eq!((&problem["file"], &problem["line"]), (&json!("gateway.yaml"), &json!(8)));
+    assert_eq!(
+        (&problem["file"], &problem["line"]),
+        (&json!("gateway.yaml"), &json!(8))
+    );
     assert!(!overview.text().contains("three"));
 }
 
@@ -276,10 +405,18 @@ fn routes_that_differ_only_in_a_secret_get_different_ids() {
 #[test]
 fn no_example_holds_a_working_secret() {
     let root = std::path::Path::new(env!("CARGO_MANIFEST_DIR"));
-    let deploy = std::fs::read_dir(root.join("deploy")).unwrap().map(|file| file.unwrap().path());
+    let deploy = std::fs::read_dir(root.join("deploy"))
+        .unwrap()
+        .map(|file| file.unwrap().path());
     let files = deploy.chain([root.join("gateway.yaml"), root.join("Dockerfile")]);
-    let mut texts: Vec<_> =
-        files.map(|path| (path.display().to_string(), std::fs::read_to_string(path).unwrap())).collect();
+    let mut texts: Vec<_> = files
+        .map(|path| {
+            (
+                path.display().to_string(),
+                std::fs::read_to_string(path).unwrap(),
+            )
+        })
+        .collect();
     texts.extend(crate::check::manual());
     texts.push(("reference".to_owned(), run(root, &["reference"]).text));
     let working = fancy_regex::Regex::new(concat!(
@@ -290,7 +427,10 @@ fn no_example_holds_a_working_secret() {
     ))
     .unwrap();
     for (name, text) in texts {
-        let found: Vec<_> = text.lines().filter(|line| working.is_match(*line).unwrap()).collect();
+        let found: Vec<_> = text
+            .lines()
+            .filter(|line| working.is_match(*line).unwrap())
+            .collect();
         assert!(found.is_empty(), "{name}: {found:#?}");
     }
 }

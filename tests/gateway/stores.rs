@@ -7,7 +7,9 @@ use std::time::Duration;
 use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed, TestRunner};
 use tidegate::config::{FromText, Rate};
-use tidegate::limit::algorithm::{Concurrency, LeakyBucket, Limit, Period, Quota, SlidingWindow, TokenBucket};
+use tidegate::limit::algorithm::{
+    Concurrency, LeakyBucket, Limit, Period, Quota, SlidingWindow, TokenBucket,
+};
 use tidegate::limit::{Clock, LimitSettings, Limits, Now, Slot, Store};
 use tidegate::redis::Health;
 
@@ -33,20 +35,34 @@ impl TestClock {
     /// A node, with Redis or without.
     fn node(&self, redis: Option<&Redis>, ahead_by: u64) -> Arc<Limits> {
         let yaml = redis.map(|redis| redis.section("")).unwrap_or_default() + "routes: []";
-        let compiled =
-            tidegate::route::load(tidegate::config::Report::new("test"), Ok(yaml.into()), &[], None).unwrap();
+        let compiled = tidegate::route::load(
+            tidegate::config::Report::new("test"),
+            Ok(yaml.into()),
+            &[],
+            None,
+        )
+        .unwrap();
         let redis = compiled.runtime.protection.limits.redis.clone();
         if let Some(redis) = &redis {
             redis.recover(&redis.masters()[0], 0, Health::Up);
         }
-        Arc::new(Limits::new(LimitSettings { max_memory: 4 << 20 }, redis, Arc::new(Self(self.0.clone(), ahead_by))))
+        Arc::new(Limits::new(
+            LimitSettings {
+                max_memory: 4 << 20,
+            },
+            redis,
+            Arc::new(Self(self.0.clone(), ahead_by)),
+        ))
     }
 }
 
 impl Clock for TestClock {
     fn now(&self) -> Now {
         let own = (self.0.load(Ordering::Relaxed) + self.1) as f64;
-        Now { steady: own, wall: own }
+        Now {
+            steady: own,
+            wall: own,
+        }
     }
 
     fn redis_time(&self) -> Option<f64> {
@@ -59,7 +75,11 @@ fn bucket(rate: &str, burst: u32) -> Limit {
 }
 
 fn slot(limit: &Limit, key: impl std::fmt::Display) -> Slot {
-    Slot { kind: limit.kind(), limiter: "test".into(), key: key.to_string().into() }
+    Slot {
+        kind: limit.kind(),
+        limiter: "test".into(),
+        key: key.to_string().into(),
+    }
 }
 
 async fn passes(node: &Arc<Limits>, slot: &Slot, limit: &Limit) -> bool {
@@ -67,26 +87,48 @@ async fn passes(node: &Arc<Limits>, slot: &Slot, limit: &Limit) -> bool {
 }
 
 fn runtime() -> tokio::runtime::Runtime {
-    tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap()
+    tokio::runtime::Builder::new_current_thread()
+        .enable_all()
+        .build()
+        .unwrap()
 }
 
 fn limit_of(kind: u8, size: u32) -> Limit {
     let rate = Rate::per_second(f64::from(size) / 3.0);
     match kind {
         0 => Arc::new(TokenBucket::new(rate, size.into())),
-        1 => Arc::new(LeakyBucket { rate: Rate::per_second(4.0), places: size.into() }),
-        2 => Arc::new(SlidingWindow { limit: size.into(), window: Duration::from_secs(3) }),
-        3 => Arc::new(SlidingWindow { limit: f64::from(size) + 1000.0, window: Duration::from_secs(3) }),
-        4 => Arc::new(Quota::new(size.into(), Period::Hour, jiff::tz::TimeZone::UTC)),
+        1 => Arc::new(LeakyBucket {
+            rate: Rate::per_second(4.0),
+            places: size.into(),
+        }),
+        2 => Arc::new(SlidingWindow {
+            limit: size.into(),
+            window: Duration::from_secs(3),
+        }),
+        3 => Arc::new(SlidingWindow {
+            limit: f64::from(size) + 1000.0,
+            window: Duration::from_secs(3),
+        }),
+        4 => Arc::new(Quota::new(
+            size.into(),
+            Period::Hour,
+            jiff::tz::TimeZone::UTC,
+        )),
         5 => Arc::new(Concurrency { max: size.into() }),
         // Large enough to be leased, if `size` is.
-        _ => Arc::new(Quota::new(f64::from(size) * 5.0, Period::Hour, jiff::tz::TimeZone::UTC)),
+        _ => Arc::new(Quota::new(
+            f64::from(size) * 5.0,
+            Period::Hour,
+            jiff::tz::TimeZone::UTC,
+        )),
     }
 }
 
 /// Plays random traces to a node in memory and to `fleet` nodes on Redis, which take turns.
 fn compare_stores(fleet: usize, sizes: std::ops::Range<u32>) {
-    let (redis, runtime, cases) = (Redis::start(), runtime(), AtomicU64::new(0));
+    let redis = Redis::start();
+    let runtime = runtime();
+    let cases = AtomicU64::new(0);
     // The pause before a step, the number of requests in it, their cost, and whether the last one is given back.
     let step = (
         prop_oneof![5 => 0..SECOND / 4, 1 => 0..4 * SECOND, 1 => Just(20 * SECOND)],
@@ -98,20 +140,34 @@ fn compare_stores(fleet: usize, sizes: std::ops::Range<u32>) {
     // `SEED=2 CASES=5000` tries others.
     let number = |name, usual| std::env::var(name).map_or(usual, |text| text.parse().unwrap());
     let rng_seed = RngSeed::Fixed(number("SEED", 1).into());
-    let config = Config { cases: number("CASES", 150), rng_seed, failure_persistence: None, ..Config::default() };
+    let config = Config {
+        cases: number("CASES", 150),
+        rng_seed,
+        failure_persistence: None,
+        ..Config::default()
+    };
     let result = TestRunner::new(config).run(&traces, |(kind, size, steps)| {
-        let (clock, limit) = (TestClock::new(), limit_of(kind, size));
-        let (memory, nodes) =
-            (clock.node(None, 0), (0..fleet).map(|_| clock.node(Some(&redis), 0)).collect::<Vec<_>>());
+        let clock = TestClock::new();
+        let limit = limit_of(kind, size);
+        let memory = clock.node(None, 0);
+        let nodes = (0..fleet)
+            .map(|_| clock.node(Some(&redis), 0))
+            .collect::<Vec<_>>();
         let slot = slot(&limit, cases.fetch_add(1, Ordering::Relaxed));
         runtime.block_on(async {
-            for ((pause, requests, cost, gives_back), node) in steps.into_iter().zip(nodes.iter().cycle()) {
+            for ((pause, requests, cost, gives_back), node) in
+                steps.into_iter().zip(nodes.iter().cycle())
+            {
                 // Slots lapse unless a node renews them, which it does on the real clock.
                 clock.advance(if kind == 5 { 0 } else { pause });
-                let cost = if kind == 0 { cost.min(size).into() } else { 1.0 };
+                let cost = if kind == 0 {
+                    cost.min(size).into()
+                } else {
+                    1.0
+                };
                 for request in 1..=requests * if kind == 3 { 10 } else { 1 } {
-                    let (expected, actual) =
-                        (memory.take(&slot, &limit, cost).await, node.take(&slot, &limit, cost).await);
+                    let expected = memory.take(&slot, &limit, cost).await;
+                    let actual = node.take(&slot, &limit, cost).await;
                     prop_assert_eq!(actual.store, Store::Redis);
                     prop_assert_eq!(
                         expected.ticket.as_ref().map(|ticket| ticket.delay),
@@ -122,9 +178,11 @@ fn compare_stores(fleet: usize, sizes: std::ops::Range<u32>) {
                         "{expected:?} {actual:?}"
                     );
                     // Another node may go on refusing for a second after a token has come back.
-                    if let (Some(in_memory), Some(in_redis), true) =
-                        (expected.ticket, actual.ticket, gives_back && request == requests && fleet == 1)
-                    {
+                    if let (Some(in_memory), Some(in_redis), true) = (
+                        expected.ticket,
+                        actual.ticket,
+                        gives_back && request == requests && fleet == 1,
+                    ) {
                         memory.give_back(&slot, &in_memory);
                         node.give_back(&slot, &in_redis);
                     }
@@ -148,12 +206,19 @@ fn a_fleet_decides_as_one_node_would_where_limits_are_too_small_to_lease() {
 
 #[tokio::test]
 async fn a_leaky_buckets_place_is_free_at_the_same_microsecond_in_both_stores() {
-    let (redis, clock) = (Redis::start(), TestClock::new());
+    let redis = Redis::start();
+    let clock = TestClock::new();
     let limit = limit_of(1, 1);
     let slot = slot(&limit, "a");
     let nodes = [clock.node(None, 0), clock.node(Some(&redis), 0)];
     // A place is free a thousandth of an interval early, and the last request comes just then.
-    for (pause, is_free) in [(0, true), (107_984, true), (175_237, true), (216_528, false), (1, true)] {
+    for (pause, is_free) in [
+        (0, true),
+        (107_984, true),
+        (175_237, true),
+        (216_528, false),
+        (1, true),
+    ] {
         clock.advance(pause);
         for node in &nodes {
             assert_eq!(passes(node, &slot, &limit).await, is_free, "after {pause}");
@@ -163,20 +228,30 @@ async fn a_leaky_buckets_place_is_free_at_the_same_microsecond_in_both_stores() 
 
 #[tokio::test]
 async fn nodes_with_clocks_five_seconds_apart_share_one_bucket_on_rediss_clock() {
-    let (redis, clock, limit) = (Redis::start(), TestClock::new(), bucket("10/s", 10));
-    let (nodes, slot, mut admitted) =
-        ([0, 5 * SECOND].map(|ahead| clock.node(Some(&redis), ahead)), slot(&limit, "a"), 0);
+    let redis = Redis::start();
+    let clock = TestClock::new();
+    let limit = bucket("10/s", 10);
+    let nodes = [0, 5 * SECOND].map(|ahead| clock.node(Some(&redis), ahead));
+    let slot = slot(&limit, "a");
+    let mut admitted = 0;
     for step in 0..=1000 {
         admitted += u32::from(passes(&nodes[step % 2], &slot, &limit).await);
-        assert_eq!(admitted as usize, (step + 1).min(10 + step / 10), "after {step}0 ms");
+        assert_eq!(
+            admitted as usize,
+            (step + 1).min(10 + step / 10),
+            "after {step}0 ms"
+        );
         clock.advance(10_000);
     }
 }
 
 #[tokio::test]
 async fn over_any_interval_leases_add_at_most_a_twentieth_of_the_burst() {
-    let (redis, clock, limit) = (Redis::start(), TestClock::new(), bucket("1000/s", 200));
-    let (nodes, slot) = ([(); 4].map(|()| clock.node(Some(&redis), 0)), slot(&limit, "a"));
+    let redis = Redis::start();
+    let clock = TestClock::new();
+    let limit = bucket("1000/s", 200);
+    let nodes = [(); 4].map(|()| clock.node(Some(&redis), 0));
+    let slot = slot(&limit, "a");
     for node in nodes.iter().cycle().take(80) {
         assert!(passes(node, &slot, &limit).await);
         clock.advance(2000);
@@ -192,9 +267,16 @@ async fn over_any_interval_leases_add_at_most_a_twentieth_of_the_burst() {
 
 #[tokio::test]
 async fn traffic_far_under_the_limit_is_never_refused_across_many_window_edges() {
-    let (redis, clock) = (Redis::start(), TestClock::new());
+    let redis = Redis::start();
+    let clock = TestClock::new();
     let node = clock.node(Some(&redis), 0);
-    for limit in [bucket("3000/s", 3000), Arc::new(SlidingWindow { limit: 3000.0, window: Duration::from_secs(1) })] {
+    for limit in [
+        bucket("3000/s", 3000),
+        Arc::new(SlidingWindow {
+            limit: 3000.0,
+            window: Duration::from_secs(1),
+        }),
+    ] {
         for _ in 0..5000 {
             assert!(passes(&node, &slot(&limit, "a"), &limit).await);
             clock.advance(2000);
@@ -204,15 +286,20 @@ async fn traffic_far_under_the_limit_is_never_refused_across_many_window_edges()
 
 #[tokio::test]
 async fn a_flood_of_new_keys_stays_under_the_cap_and_cannot_refill_a_drained_bucket() {
-    let (node, limit) = (TestClock::new().node(None, 0), bucket("5/day", 5));
-    let drained: Vec<_> = (0..1000).map(|key| slot(&limit, format!("drained-{key}"))).collect();
+    let node = TestClock::new().node(None, 0);
+    let limit = bucket("5/day", 5);
+    let drained: Vec<_> = (0..1000)
+        .map(|key| slot(&limit, format!("drained-{key}")))
+        .collect();
     for slot in &drained {
         assert!(node.take(slot, &limit, 5.0).await.ticket.is_some());
     }
     for key in 0..300_000 {
         assert!(passes(&node, &slot(&limit, key), &limit).await);
     }
-    assert!(node.bytes() <= 4 << 20 && tidegate::telemetry::metrics::LIMITER_FORGOTTEN.get() > 250_000);
+    assert!(
+        node.bytes() <= 4 << 20 && tidegate::telemetry::metrics::LIMITER_FORGOTTEN.get() > 250_000
+    );
     for slot in &drained {
         assert!(!passes(&node, slot, &limit).await);
     }

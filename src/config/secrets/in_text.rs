@@ -8,14 +8,42 @@ use fancy_regex::Regex;
 use super::{Certainty, MASK};
 
 /// Names of settings, headers and parameters that hold one of these take a secret.
-const SECRET_WORDS: [&str; 9] =
-    ["password", "passwd", "secret", "token", "credential", "authorization", "apikey", "accesskey", "privatekey"];
+const SECRET_WORDS: [&str; 9] = [
+    "password",
+    "passwd",
+    "secret",
+    "token",
+    "credential",
+    "authorization",
+    "apikey",
+    "accesskey",
+    "privatekey",
+];
 /// In the name of a header or parameter, these are likely to.
-const CREDENTIAL_WORDS: [&str; 10] =
-    ["key", "sig", "signature", "auth", "pwd", "pass", "session", "sid", "jwt", "hmac"];
+const CREDENTIAL_WORDS: [&str; 10] = [
+    "key",
+    "sig",
+    "signature",
+    "auth",
+    "pwd",
+    "pass",
+    "session",
+    "sid",
+    "jwt",
+    "hmac",
+];
 /// Headers and parameters whose names start so never do.
-const OPEN_NAMES: [&str; 9] =
-    ["accept", "cache-control", "content-", "host", "origin", "referer", "sslmode", "user-agent", "x-forwarded-"];
+const OPEN_NAMES: [&str; 9] = [
+    "accept",
+    "cache-control",
+    "content-",
+    "host",
+    "origin",
+    "referer",
+    "sslmode",
+    "user-agent",
+    "x-forwarded-",
+];
 /// A credential can have any name, so a value that goes with requests is masked from this length on.
 const MIN_OPAQUE_LENGTH: usize = 8;
 
@@ -49,27 +77,45 @@ fn pattern(source: &str) -> Regex {
 }
 
 pub fn is_secret_name(name: &str) -> bool {
-    let name = name.rsplit('.').next().unwrap_or_default().replace(['-', '_'], "").to_lowercase();
+    let name = name
+        .rsplit('.')
+        .next()
+        .unwrap_or_default()
+        .replace(['-', '_'], "")
+        .to_lowercase();
     // Spring's `requestedTokens` is a number, and `tokens` has a section for each.
-    (SECRET_WORDS.iter().any(|word| name.contains(word)) && !name.ends_with("tokens")) || name == "cookie"
+    (SECRET_WORDS.iter().any(|word| name.contains(word)) && !name.ends_with("tokens"))
+        || name == "cookie"
 }
 
 /// For the name of a header or parameter.
 pub fn names_credential(name: &str) -> bool {
-    let is_listed = |word: &str| CREDENTIAL_WORDS.iter().any(|known| known.eq_ignore_ascii_case(word));
+    let is_listed = |word: &str| {
+        CREDENTIAL_WORDS
+            .iter()
+            .any(|known| known.eq_ignore_ascii_case(word))
+    };
     is_secret_name(name) || name.split(['-', '_', '.']).any(is_listed)
 }
 
 /// A key, or the name of a filter, that is not known. A slip of the pen may have joined a secret to it, or put one in
 /// its place, so only what looks like a name is shown.
 pub fn shown_name(text: &str) -> String {
-    let end = text.find(|sign: char| !sign.is_alphanumeric() && !"-_.".contains(sign)).unwrap_or(text.len());
+    let end = text
+        .find(|sign: char| !sign.is_alphanumeric() && !"-_.".contains(sign))
+        .unwrap_or(text.len());
     let (name, rest) = text.split_at(end);
-    let numbers: Vec<_> = name.split(|sign: char| !sign.is_ascii_digit()).filter(|digits| !digits.is_empty()).collect();
-    let is_name = name.len() <= 64 && matches!(numbers[..], [] | [_]) && numbers.concat().len() <= 3;
+    let numbers: Vec<_> = name
+        .split(|sign: char| !sign.is_ascii_digit())
+        .filter(|digits| !digits.is_empty())
+        .collect();
+    let is_name =
+        name.len() <= 64 && matches!(numbers[..], [] | [_]) && numbers.concat().len() <= 3;
     match rest.chars().next() {
         _ if !is_name => MASK.to_owned(),
-        Some(separator) if rest.contains(char::is_alphanumeric) => format!("{name}{separator}{MASK}"),
+        Some(separator) if rest.contains(char::is_alphanumeric) => {
+            format!("{name}{separator}{MASK}")
+        }
         _ => text.to_owned(),
     }
 }
@@ -89,11 +135,26 @@ impl Pair {
         let name = name.to_lowercase();
         let has_any = |parts: &[&str]| parts.iter().any(|part| name.contains(part));
         if !has_any(&["request", "head", "param", "query", "cookie"])
-            || has_any(&["map", "dedupe", "remove", "size", "uri", "host", "limit", "requestid", "fallback", "secure"])
+            || has_any(&[
+                "map",
+                "dedupe",
+                "remove",
+                "size",
+                "uri",
+                "host",
+                "limit",
+                "requestid",
+                "fallback",
+                "secure",
+            ])
         {
             return None;
         }
-        Some(if name.contains("response") { Self::Other } else { Self::OnRequest })
+        Some(if name.contains("response") {
+            Self::Other
+        } else {
+            Self::OnRequest
+        })
     }
 
     /// Whether the value under that name is masked.
@@ -101,9 +162,12 @@ impl Pair {
         if is_secret_name(name) {
             return Some(Certainty::Certain);
         }
-        let is_open = OPEN_NAMES.iter().any(|start| name.to_lowercase().starts_with(start));
+        let is_open = OPEN_NAMES
+            .iter()
+            .any(|start| name.to_lowercase().starts_with(start));
         let is_opaque = !is_open && opaque_parts(value).next().is_some();
-        (self == Self::OnRequest && (names_credential(name) || is_opaque)).then_some(Certainty::Possible)
+        (self == Self::OnRequest && (names_credential(name) || is_opaque))
+            .then_some(Certainty::Possible)
     }
 }
 
@@ -117,14 +181,19 @@ pub fn opaque_parts(value: &str) -> impl Iterator<Item = &str> {
 /// Whether nothing is written out but an authentication scheme, or a pattern for any value.
 fn is_harmless(value: &str) -> bool {
     let literal = HOLES.replace_all(value, "");
-    ["", "bearer", "basic", ".*", ".+"].iter().any(|word| word.eq_ignore_ascii_case(literal.trim()))
+    ["", "bearer", "basic", ".*", ".+"]
+        .iter()
+        .any(|word| word.eq_ignore_ascii_case(literal.trim()))
 }
 
 /// Cuts `Name, value` at whatever stands between the two. Gives the name, and where the value starts.
 pub fn split_name(text: &str) -> (&str, usize) {
     let name_start = text.len() - text.trim_start().len();
     let is_separator = |sign: char| sign.is_whitespace() || ",:=".contains(sign);
-    let name = text[name_start..].split(is_separator).next().unwrap_or_default();
+    let name = text[name_start..]
+        .split(is_separator)
+        .next()
+        .unwrap_or_default();
     let value = text[name_start + name.len()..].trim_start_matches(is_separator);
     (name, text.len() - value.len())
 }
@@ -133,13 +202,16 @@ pub fn split_name(text: &str) -> (&str, usize) {
 pub fn in_pair(text: &str, start: usize, pair: Pair) -> Option<Span> {
     let (name, value_start) = split_name(&text[start..]);
     let value = start + value_start..text.len();
-    pair.judge(name, &text[value.clone()]).map(|certainty| (value, certainty))
+    pair.judge(name, &text[value.clone()])
+        .map(|certainty| (value, certainty))
 }
 
 /// From the first secret of `Name:value, Name:value` to the end.
 pub fn in_header_list(text: &str, mut start: usize) -> Option<Span> {
     for item in text[start..].split(',') {
-        if let Some((value, certainty)) = in_pair(&text[..start + item.len()], start, Pair::OnRequest) {
+        if let Some((value, certainty)) =
+            in_pair(&text[..start + item.len()], start, Pair::OnRequest)
+        {
             return Some((value.start..text.len(), certainty));
         }
         start += item.len() + 1;
@@ -151,7 +223,11 @@ pub fn in_header_list(text: &str, mut start: usize) -> Option<Span> {
 pub fn in_shortcut(text: &str) -> Option<Span> {
     let (call, start) = split_name(text);
     let pair = Pair::of_call(call)?;
-    if call.to_lowercase().contains("headers") { in_header_list(text, start) } else { in_pair(text, start, pair) }
+    if call.to_lowercase().contains("headers") {
+        in_header_list(text, start)
+    } else {
+        in_pair(text, start, pair)
+    }
 }
 
 /// Unlike `customer-notifications-v2`.
@@ -167,14 +243,23 @@ pub fn by_form(text: &str) -> Vec<Span> {
     }
     let mut spans = Vec::new();
     for (form, certainty) in FORMS.iter() {
-        let secrets = form.captures_iter(text).flatten().filter_map(|found| found.get(1));
-        let secrets = secrets
-            .filter(|secret| *certainty == Certainty::Certain || PORT.is_match(secret.as_str()).ok() != Some(true));
+        let secrets = form
+            .captures_iter(text)
+            .flatten()
+            .filter_map(|found| found.get(1));
+        let secrets = secrets.filter(|secret| {
+            *certainty == Certainty::Certain || PORT.is_match(secret.as_str()).ok() != Some(true)
+        });
         spans.extend(secrets.map(|secret| (secret.range(), *certainty)));
     }
-    let segments = SEGMENT.captures_iter(text).flatten().filter_map(|found| found.get(1));
+    let segments = SEGMENT
+        .captures_iter(text)
+        .flatten()
+        .filter_map(|found| found.get(1));
     spans.extend(
-        segments.filter(|segment| looks_random(segment.as_str())).map(|segment| (segment.range(), Certainty::Possible)),
+        segments
+            .filter(|segment| looks_random(segment.as_str()))
+            .map(|segment| (segment.range(), Certainty::Possible)),
     );
     for found in PARAMETER.captures_iter(text).flatten() {
         let certainty = Pair::OnRequest.judge(&found[1], &found[2]);
@@ -215,15 +300,36 @@ mod tests {
     #[test]
     fn secrets_are_masked_however_they_are_written() {
         for (text, masked) in [
-            ("AddRequestHeader=Authorization, Bearer a,b", "AddRequestHeader=Authorization, ***"),
-            ("AddRequestHeader=Authorization Bearer abc", "AddRequestHeader=Authorization ***"),
-            ("AddRequestHeder X-Api-Key:abc", "AddRequestHeder X-Api-Key:***"),
-            ("SetRequestHeader=X-Internal, p@ss!w0rd", "SetRequestHeader=X-Internal, ***"),
+            (
+                "AddRequestHeader=Authorization, Bearer a,b",
+                "AddRequestHeader=Authorization, ***",
+            ),
+            (
+                "AddRequestHeader=Authorization Bearer abc",
+                "AddRequestHeader=Authorization ***",
+            ),
+            (
+                "AddRequestHeder X-Api-Key:abc",
+                "AddRequestHeder X-Api-Key:***",
+            ),
+            (
+                "SetRequestHeader=X-Internal, p@ss!w0rd",
+                "SetRequestHeader=X-Internal, ***",
+            ),
             ("Header=X-Door, open-sesame", "Header=X-Door, ***"),
-            ("SetPath=/hooks/T0/Xq7abcdefghijklmnopqrs", "SetPath=/hooks/T0/***"),
-            ("RewritePath=/a, /bot123456:AbC-dEf_ghIjk/send", "RewritePath=/a, /***/send"),
+            (
+                "SetPath=/hooks/T0/Xq7abcdefghijklmnopqrs",
+                "SetPath=/hooks/T0/***",
+            ),
+            (
+                "RewritePath=/a, /bot123456:AbC-dEf_ghIjk/send",
+                "RewritePath=/a, /***/send",
+            ),
             ("redis://:a/b@host:1", "redis://:***@host:1"),
-            ("http://a/?page=1&t=0123456789&n=2", "http://a/?page=1&t=***&n=2"),
+            (
+                "http://a/?page=1&t=0123456789&n=2",
+                "http://a/?page=1&t=***&n=2",
+            ),
         ] {
             assert_eq!(shown(text), masked);
         }

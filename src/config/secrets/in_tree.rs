@@ -44,14 +44,26 @@ fn mask_node(node: &mut Node, holds: Holds, path: &[&str], secrets: &mut Secrets
         Content::List(items) => {
             let mut lost_value = None;
             for item in items {
-                let is_rest = item.text().is_some_and(|text| !text.value.trim_end_matches('=').contains('='));
-                mask_node(item, lost_value.filter(|_| is_rest).unwrap_or(holds), path, secrets);
-                lost_value =
-                    item.text().filter(|text| lacks_its_value(&text.value)).map(|_| Holds::Secret(Certainty::Possible));
+                let is_rest = item
+                    .text()
+                    .is_some_and(|text| !text.value.trim_end_matches('=').contains('='));
+                mask_node(
+                    item,
+                    lost_value.filter(|_| is_rest).unwrap_or(holds),
+                    path,
+                    secrets,
+                );
+                lost_value = item
+                    .text()
+                    .filter(|text| lacks_its_value(&text.value))
+                    .map(|_| Holds::Secret(Certainty::Possible));
             }
         }
         Content::Map(entries) => {
-            let kinds: Vec<_> = entries.iter().map(|entry| holds_of(entry, entries, holds, path)).collect();
+            let kinds: Vec<_> = entries
+                .iter()
+                .map(|entry| holds_of(entry, entries, holds, path))
+                .collect();
             let mut line_of_secret = None;
             for (entry, kind) in entries.iter_mut().zip(kinds) {
                 // In `{token: a,b}` the comma has made a key of the secret's end.
@@ -62,7 +74,12 @@ fn mask_node(node: &mut Node, holds: Holds, path: &[&str], secrets: &mut Secrets
                 }
                 let steps: Vec<_> = path.iter().copied().chain(entry.key.split('.')).collect();
                 entry.masked_key = masked_key(&entry.key, &steps, path.len(), secrets);
-                mask_node(&mut entry.value, kind, &steps[steps.len().saturating_sub(MAX_CONTEXT)..], secrets);
+                mask_node(
+                    &mut entry.value,
+                    kind,
+                    &steps[steps.len().saturating_sub(MAX_CONTEXT)..],
+                    secrets,
+                );
             }
         }
     }
@@ -77,7 +94,10 @@ fn lacks_its_value(shortcut: &str) -> bool {
 }
 
 fn text_under<'a>(entries: &'a [Entry], keys: &[&str]) -> Option<&'a str> {
-    let entry = entries.iter().take(MAX_CONTEXT).find(|entry| is_any(&entry.key, keys))?;
+    let entry = entries
+        .iter()
+        .take(MAX_CONTEXT)
+        .find(|entry| is_any(&entry.key, keys))?;
     Some(&entry.value.text()?.value)
 }
 
@@ -85,7 +105,12 @@ fn text_under<'a>(entries: &'a [Entry], keys: &[&str]) -> Option<&'a str> {
 fn holds_of(entry: &Entry, map: &[Entry], outer: Holds, path: &[&str]) -> Holds {
     let key = entry.key.rsplit('.').next().unwrap_or_default();
     let is_map = entry.value.entries().is_some();
-    let parent = entry.key.rsplit('.').nth(1).or(path.last().copied()).unwrap_or_default();
+    let parent = entry
+        .key
+        .rsplit('.')
+        .nth(1)
+        .or(path.last().copied())
+        .unwrap_or_default();
     match outer {
         Holds::Secret(_) => return outer,
         Holds::Callers if is_any(key, &["name", "plan"]) => return Holds::Anything,
@@ -94,20 +119,30 @@ fn holds_of(entry: &Entry, map: &[Entry], outer: Holds, path: &[&str]) -> Holds 
     }
     if is_any(key, &PAIR_VALUES) {
         let name = text_under(map, &PAIR_NAMES).unwrap_or_default();
-        let pair = if let Holds::Arguments(pair) = outer { pair } else { Pair::Other };
+        let pair = if let Holds::Arguments(pair) = outer {
+            pair
+        } else {
+            Pair::Other
+        };
         let value = entry.value.text().map_or("", |text| &text.value);
         if let Some(certainty) = pair.judge(name, value) {
             return Holds::Secret(certainty);
         }
     }
     if same_name(key, "args") {
-        return text_under(map, &["name"]).and_then(Pair::of_call).map_or(Holds::Anything, Holds::Arguments);
+        return text_under(map, &["name"])
+            .and_then(Pair::of_call)
+            .map_or(Holds::Anything, Holds::Arguments);
     }
     if is_any(key, &["keys", "users"]) && (!is_map || same_name(parent, "args")) {
         return Holds::Callers;
     }
     if same_name(key, "headers") || same_name(parent, "headers") {
-        return Holds::Secret(if is_secret_name(key) { Certainty::Certain } else { Certainty::Possible });
+        return Holds::Secret(if is_secret_name(key) {
+            Certainty::Certain
+        } else {
+            Certainty::Possible
+        });
     }
     if same_name(key, "allowCredentials") {
         return Holds::Anything;
@@ -117,31 +152,43 @@ fn holds_of(entry: &Entry, map: &[Entry], outer: Holds, path: &[&str]) -> Holds 
         return Holds::Secret(Certainty::Certain);
     }
     // Other programs' sections have these.
-    let is_qualified_key =
-        ["-key", "_key", "Key"].iter().any(|end| key.ends_with(end)) && !same_name(key, "deny-empty-key");
-    if !is_map && (is_qualified_key || is_any(key, &["pwd", "pass", "passphrase", "salt", "pepper"])) {
+    let is_qualified_key = ["-key", "_key", "Key"].iter().any(|end| key.ends_with(end))
+        && !same_name(key, "deny-empty-key");
+    if !is_map
+        && (is_qualified_key || is_any(key, &["pwd", "pass", "passphrase", "salt", "pepper"]))
+    {
         return Holds::Secret(Certainty::Possible);
     }
     // A name with a mistake may run on into its value.
     let is_name = outer == Holds::Arguments(Pair::OnRequest) && is_any(key, &PAIR_NAMES);
-    if is_name || is_any(key, &["keyValues", "keyValue"]) || (key.starts_with("_genkey_") && outer != Holds::Anything) {
+    if is_name
+        || is_any(key, &["keyValues", "keyValue"])
+        || (key.starts_with("_genkey_") && outer != Holds::Anything)
+    {
         return Holds::Headers;
     }
     // Settings of the operator's own, such as a route's `metadata`.
-    let is_own =
-        path.iter().any(|step| same_name(step, "metadata")) && !path.iter().any(|step| same_name(step, "cors"));
-    if is_own && in_text::names_credential(key) { Holds::Secret(Certainty::Possible) } else { Holds::Anything }
+    let is_own = path.iter().any(|step| same_name(step, "metadata"))
+        && !path.iter().any(|step| same_name(step, "cors"));
+    if is_own && in_text::names_credential(key) {
+        Holds::Secret(Certainty::Possible)
+    } else {
+        Holds::Anything
+    }
 }
 
 /// `steps` lead through `key`, whose own begin at `first`.
 fn masked_key(key: &str, steps: &[&str], first: usize, secrets: &mut Secrets) -> Option<String> {
     // A service may itself be called `directory`.
-    let is_callers_map =
-        |at: usize| is_any(steps[at], &KEYED_BY_CALLER) && (at == 0 || !same_name(steps[at - 1], "services"));
+    let is_callers_map = |at: usize| {
+        is_any(steps[at], &KEYED_BY_CALLER) && (at == 0 || !same_name(steps[at - 1], "services"))
+    };
     if let Some(at) = (first.saturating_sub(1)..steps.len() - 1).find(|&at| is_callers_map(at)) {
         let caller = steps[at + 1..].join(".");
         let open = &key[..key.len() - caller.len()];
-        return parse_network(&caller).is_none().then(|| format!("{open}{}", secrets.masked_key(&caller)));
+        return parse_network(&caller)
+            .is_none()
+            .then(|| format!("{open}{}", secrets.masked_key(&caller)));
     }
     // `{token:abc}` lacks a space, and is one key.
     let spans = in_text::by_form(key);

@@ -77,7 +77,10 @@ impl Secrets {
     fn add(&mut self, value: &str, certainty: Certainty) {
         let value = value.trim();
         if (MIN_LENGTH_IN_REQUESTS..=MAX_LENGTH).contains(&value.len()) {
-            let known = self.values.entry(value.to_owned()).or_insert(Known { certainty, variable: None });
+            let known = self.values.entry(value.to_owned()).or_insert(Known {
+                certainty,
+                variable: None,
+            });
             known.certainty = known.certainty.max(certainty);
         }
     }
@@ -85,7 +88,10 @@ impl Secrets {
     fn masked_key(&mut self, key: &str) -> String {
         self.add(key, Certainty::Possible);
         let next = self.key_numbers.len() + 1;
-        format!("{MASK}{}", self.key_numbers.entry(key.to_owned()).or_insert(next))
+        format!(
+            "{MASK}{}",
+            self.key_numbers.entry(key.to_owned()).or_insert(next)
+        )
     }
 
     /// For messages. `live` are those of the configuration in use: a mistake can move one to where it is not recognised.
@@ -106,13 +112,27 @@ impl Secrets {
     }
 
     fn redactor(&self, certainty: Certainty, min_length: usize) -> Redactor {
-        let wanted =
-            self.values.iter().filter(|(value, known)| known.certainty >= certainty && value.len() >= min_length);
-        let stand_in = |known: &Known| known.variable.as_ref().map_or(MASK.to_owned(), |name| format!("${{{name}}}"));
-        let (values, stand_ins): (Vec<_>, Vec<_>) = wanted.map(|(value, known)| (value, stand_in(known))).unzip();
+        let wanted = self
+            .values
+            .iter()
+            .filter(|(value, known)| known.certainty >= certainty && value.len() >= min_length);
+        let stand_in = |known: &Known| {
+            known
+                .variable
+                .as_ref()
+                .map_or(MASK.to_owned(), |name| format!("${{{name}}}"))
+        };
+        let (values, stand_ins): (Vec<_>, Vec<_>) = wanted
+            .map(|(value, known)| (value, stand_in(known)))
+            .unzip();
         let mut builder = AhoCorasick::builder();
-        builder.match_kind(MatchKind::LeftmostLongest).kind(Some(AhoCorasickKind::ContiguousNFA));
-        Redactor { search: builder.build(values).ok(), stand_ins }
+        builder
+            .match_kind(MatchKind::LeftmostLongest)
+            .kind(Some(AhoCorasickKind::ContiguousNFA));
+        Redactor {
+            search: builder.build(values).ok(),
+            stand_ins,
+        }
     }
 }
 
@@ -134,7 +154,11 @@ impl Redactor {
 
     /// For a part of a URL or a header, in which a secret may be percent-encoded.
     pub fn redact_escaped(&self, text: &str) -> String {
-        let decoded = |text: &str| percent_encoding::percent_decode_str(text).decode_utf8_lossy().into_owned();
+        let decoded = |text: &str| {
+            percent_encoding::percent_decode_str(text)
+                .decode_utf8_lossy()
+                .into_owned()
+        };
         let mut text = self.redact(text).into_owned();
         for plus in ["+", " "] {
             if let Cow::Owned(redacted) = self.redact(&decoded(&text.replace('+', plus))) {
@@ -147,6 +171,10 @@ impl Redactor {
     /// The value of a header or parameter that the gateway adds.
     pub fn redact_value(&self, name: &str, value: &str) -> String {
         let redacted = self.redact_escaped(value);
-        if redacted == value && in_text::names_credential(name) { MASK.to_owned() } else { redacted }
+        if redacted == value && in_text::names_credential(name) {
+            MASK.to_owned()
+        } else {
+            redacted
+        }
     }
 }

@@ -8,29 +8,45 @@ use http::{HeaderName, header};
 use super::{Check, Verdict, challenge, credentials, guard, only_line};
 use crate::auth::Accounts;
 use crate::config::Shortcut;
-use crate::filter::Kind;
+use crate::filter::FilterFactory;
 use crate::message::{Failure, Request};
 
-pub const API_KEY: Kind = Kind {
+pub const API_KEY: FilterFactory = FilterFactory {
     name: "ApiKey",
     shortcut: Shortcut::InOrder(&["file"]),
-    build: |args, site| {
+    build: |args, context| {
         let header = args.or("header", HeaderName::from_static("x-api-key"));
         let accounts = Arc::new(Accounts::read(args, "keys", "key"));
-        site.file.api_keys.borrow_mut().push(accounts.clone());
-        guard(args, site, Some(ApiKey { accounts, header, query: args.optional("query") }))
+        context.file.api_keys.borrow_mut().push(accounts.clone());
+        guard(
+            args,
+            context,
+            Some(ApiKey {
+                accounts,
+                header,
+                query: args.optional("query"),
+            }),
+        )
     },
 };
 
-pub const BASIC_AUTH: Kind = Kind {
+pub const BASIC_AUTH: FilterFactory = FilterFactory {
     name: "BasicAuth",
     shortcut: Shortcut::InOrder(&["file"]),
-    build: |args, site| {
+    build: |args, context| {
         let challenge = format!(
             r#"Basic realm="{}", charset="UTF-8""#,
-            args.or("realm", "Tidegate".to_owned()).replace(['"', '\\'], "")
+            args.or("realm", "Tidegate".to_owned())
+                .replace(['"', '\\'], "")
         );
-        guard(args, site, Some(Basic { accounts: Accounts::read(args, "users", "password"), challenge }))
+        guard(
+            args,
+            context,
+            Some(Basic {
+                accounts: Accounts::read(args, "users", "password"),
+                challenge,
+            }),
+        )
     },
 };
 
@@ -42,11 +58,19 @@ struct ApiKey {
 
 impl Check for ApiKey {
     async fn check(&self, request: &mut Request) -> Result<Verdict, Failure> {
-        let bearer = (self.header == header::AUTHORIZATION).then(|| credentials(request, "Bearer")).flatten();
-        let in_query = || self.accounts.with_key(request.query(self.query.as_ref()?).next()?.as_bytes());
-        let caller =
-            bearer.or(only_line(request, &self.header)).map_or_else(in_query, |key| self.accounts.with_key(key));
-        caller.map(Verdict::Known).ok_or_else(|| challenge(request, Failure::Unauthenticated, "ApiKey"))
+        let bearer = (self.header == header::AUTHORIZATION)
+            .then(|| credentials(request, "Bearer"))
+            .flatten();
+        let in_query = || {
+            self.accounts
+                .with_key(request.query(self.query.as_ref()?).next()?.as_bytes())
+        };
+        let caller = bearer
+            .or(only_line(request, &self.header))
+            .map_or_else(in_query, |key| self.accounts.with_key(key));
+        caller
+            .map(Verdict::Known)
+            .ok_or_else(|| challenge(request, Failure::Unauthenticated, "ApiKey"))
     }
 }
 
@@ -65,6 +89,8 @@ impl Check for Basic {
             Some((name, password)) => self.accounts.log_in(name, password).await,
             None => Err(Failure::Unauthenticated),
         };
-        caller.map(Verdict::Known).map_err(|failure| challenge(request, failure, &self.challenge))
+        caller
+            .map(Verdict::Known)
+            .map_err(|failure| challenge(request, failure, &self.challenge))
     }
 }

@@ -7,35 +7,47 @@ use http::{HeaderName, header};
 
 use super::{Check, Verdict, guard};
 use crate::config::Shortcut;
-use crate::filter::Kind;
+use crate::filter::FilterFactory;
 use crate::filter::header::Writable;
 use crate::message::headers::{self, X_FORWARDED_FOR, X_REQUEST_ID};
 use crate::message::{Failure, Headers, Name, Principal, Request, path};
-use crate::upstream::{self, Anywhere, Endpoint};
+use crate::upstream::{self, Endpoint, HttpClient};
 
-const LARGEST_ANSWER: usize = 64 << 10;
+const MAX_RESPONSE_SIZE: usize = 64 << 10;
 
-pub const FORWARD_AUTH: Kind = Kind {
+pub const FORWARD_AUTH: FilterFactory = FilterFactory {
     name: "ForwardAuth",
     shortcut: Shortcut::InOrder(&["uri"]),
-    build: |args, site| {
-        let mut copied: Vec<_> =
-            args.or("response-headers", Vec::new()).into_iter().map(|Writable(name)| name).collect();
-        let principal = args.optional::<Writable>("principal-header").map(|name| name.0);
+    build: |args, context| {
+        let mut copied: Vec<_> = args
+            .or("response-headers", Vec::new())
+            .into_iter()
+            .map(|Writable(name)| name)
+            .collect();
+        let principal = args
+            .optional::<Writable>("principal-header")
+            .map(|name| name.0);
         copied.extend(principal.clone().filter(|name| !copied.contains(name)));
-        site.reserve_headers(copied.iter());
-        let (timeout, client) = (args.or("timeout", Duration::from_secs(2)), Anywhere::new(site.file_caller()));
+        context.reserve_headers(copied.iter());
+        let timeout = args.or("timeout", Duration::from_secs(2));
+        let client = HttpClient::new(context.file_caller());
         guard(
             args,
-            site,
-            args.required("uri").map(|endpoint| ForwardAuth { endpoint, client, timeout, copied, principal }),
+            context,
+            args.required("uri").map(|endpoint| ForwardAuth {
+                endpoint,
+                client,
+                timeout,
+                copied,
+                principal,
+            }),
         )
     },
 };
 
 struct ForwardAuth {
     endpoint: Endpoint,
-    client: Anywhere,
+    client: HttpClient,
     timeout: Duration,
     /// From the service's answer to the request.
     copied: Vec<HeaderName>,
@@ -51,18 +63,27 @@ fn is_misleading(name: Name) -> bool {
 
 /// The request's own headers, and those that tell what it asks for.
 fn question(request: &Request) -> Headers {
-    let (mut lines, ctx) = (request.headers.clone(), &request.ctx);
+    let mut lines = request.headers.clone();
+    let ctx = &request.ctx;
     lines.remove_matching(|name| {
-        is_misleading(name) || headers::is_hop_by_hop(name) || name == header::CONTENT_LENGTH || name == header::HOST
+        is_misleading(name)
+            || headers::is_hop_by_hop(name)
+            || name == header::CONTENT_LENGTH
+            || name == header::HOST
     });
     upstream::describe_origin(&mut lines, ctx);
     let target = path::with_query(ctx.routed_path(), ctx.original_uri.query());
-    for (name, text) in
-        [("x-forwarded-method", request.method.as_str()), ("x-forwarded-uri", &target), ("x-original-uri", &target)]
-    {
+    for (name, text) in [
+        ("x-forwarded-method", request.method.as_str()),
+        ("x-forwarded-uri", &target),
+        ("x-original-uri", &target),
+    ] {
         lines.insert(name, headers::text_value(text));
     }
-    lines.insert(X_FORWARDED_FOR, headers::text_value(&ctx.client_ip.to_string()));
+    lines.insert(
+        X_FORWARDED_FOR,
+        headers::text_value(&ctx.client_ip.to_string()),
+    );
     lines.insert(X_REQUEST_ID, ctx.id.clone());
     lines
 }
@@ -72,19 +93,31 @@ impl Check for ForwardAuth {
         let lines = question(request);
         let ask = async {
             let mut answer = self.client.get(&self.endpoint, lines).await.ok()?;
-            answer.body = answer.body.collect(LARGEST_ANSWER).await.ok()?.into();
+            answer.body = answer.body.collect(MAX_RESPONSE_SIZE).await.ok()?.into();
             Some(answer).filter(|answer| !answer.status.is_server_error())
         };
-        let answer = tokio::time::timeout(self.timeout, ask).await.ok().flatten().ok_or(Failure::AuthUnavailable)?;
+        let answer = tokio::time::timeout(self.timeout, ask)
+            .await
+            .ok()
+            .flatten()
+            .ok_or(Failure::AuthUnavailable)?;
         if !answer.status.is_success() {
             return Ok(Verdict::Answered(answer));
         }
-        let text = |name: &HeaderName| Some(String::from_utf8_lossy(answer.headers.get(name)?.as_bytes()).into_owned());
+        let text = |name: &HeaderName| {
+            Some(String::from_utf8_lossy(answer.headers.get(name)?.as_bytes()).into_owned())
+        };
         for name in &self.copied {
             request.headers.remove(name);
-            request.headers.extend(answer.headers.get_all(name).map(|line| (name, line)));
+            request
+                .headers
+                .extend(answer.headers.get_all(name).map(|line| (name, line)));
         }
-        let claims = self.copied.iter().filter_map(|name| Some((name.to_string(), text(name)?.into()))).collect();
+        let claims = self
+            .copied
+            .iter()
+            .filter_map(|name| Some((name.to_string(), text(name)?.into())))
+            .collect();
         Ok(Verdict::Known(Arc::new(Principal {
             name: self.principal.as_ref().and_then(text).unwrap_or_default(),
             claims,

@@ -5,34 +5,54 @@ use std::sync::Arc;
 use super::{Check, Verdict, challenge, credentials, guard};
 use crate::auth::{Verifier, VerifierSettings};
 use crate::config::Shortcut;
-use crate::filter::Kind;
+use crate::filter::FilterFactory;
 use crate::message::{Failure, Request};
 
-pub const JWT: Kind = Kind {
+pub const JWT: FilterFactory = FilterFactory {
     name: "Jwt",
     shortcut: Shortcut::InOrder(&[]),
-    build: |args, site| {
+    build: |args, context| {
         let has_keys = VerifierSettings::has_source(args);
-        let settings = args.with_fallback((!has_keys).then_some(&site.file.spring_jwt), VerifierSettings::read);
+        let settings = args.with_fallback(
+            (!has_keys).then_some(&context.file.spring_jwt),
+            VerifierSettings::read,
+        );
         let scopes = args.or("scopes", Vec::new());
         args.refuse_empty_placeholder("scopes");
         args.refuse_empty_placeholder("issuer");
-        if has_keys && !args.has("audiences") && site.file.spring_jwt.has("audiences") {
+        if has_keys && !args.has("audiences") && context.file.spring_jwt.has("audiences") {
             args.error(
                 "audiences",
                 "it has a key of its own, so the `audiences` under `spring.security` would not apply",
             )
             .hint("give it `audiences: [NAME]` too, or `audiences: any`");
         }
-        let is_skipped =
-            site.file.dialer.rehearsal.is_some() && settings.as_ref().is_some_and(VerifierSettings::fetches_keys);
+        let is_skipped = context.file.dialer.dry_run.is_some()
+            && settings
+                .as_ref()
+                .is_some_and(VerifierSettings::fetches_keys);
         if is_skipped {
-            args.report().warning(args.line_of("scopes"), "Jwt would fetch its keys, so it is skipped here");
+            args.report().warning(
+                args.line_of("scopes"),
+                "Jwt would fetch its keys, so it is skipped here",
+            );
         }
-        let verifier = settings
-            .map(|settings| site.file.verifiers.get_or_insert_with(settings.clone(), || Verifier::new(settings)));
-        verifier.iter().for_each(|verifier| verifier.fetch_with(site.file_caller()));
-        guard(args, site, verifier.filter(|_| !is_skipped).map(|verifier| Jwt { verifier, scopes }))
+        let verifier = settings.map(|settings| {
+            context
+                .file
+                .verifiers
+                .get_or_insert_with(settings.clone(), || Verifier::new(settings))
+        });
+        verifier
+            .iter()
+            .for_each(|verifier| verifier.fetch_with(context.file_caller()));
+        guard(
+            args,
+            context,
+            verifier
+                .filter(|_| !is_skipped)
+                .map(|verifier| Jwt { verifier, scopes }),
+        )
     },
 };
 
@@ -50,9 +70,18 @@ impl Check for Jwt {
             Some(known) => Ok(known),
             None => Box::pin(self.verifier.verify(token, now)).await,
         };
-        let verified = verified.map_err(|failure| challenge(request, failure, r#"Bearer error="invalid_token""#))?;
-        if !self.scopes.iter().all(|scope| verified.scopes.contains(scope)) {
-            return Err(challenge(request, Failure::Forbidden, r#"Bearer error="insufficient_scope""#));
+        let verified = verified
+            .map_err(|failure| challenge(request, failure, r#"Bearer error="invalid_token""#))?;
+        if !self
+            .scopes
+            .iter()
+            .all(|scope| verified.scopes.contains(scope))
+        {
+            return Err(challenge(
+                request,
+                Failure::Forbidden,
+                r#"Bearer error="insufficient_scope""#,
+            ));
         }
         Ok(Verdict::Known(verified.principal.clone()))
     }

@@ -29,42 +29,64 @@ impl Keying {
     pub fn keys_of(&self, request: &Request) -> Keys {
         let ctx = &request.ctx;
         let mut hasher = Hasher::default();
-        hasher.add(ctx.host.as_ref().map(HeaderValue::as_bytes).unwrap_or_default());
+        hasher.add(
+            ctx.host
+                .as_ref()
+                .map(HeaderValue::as_bytes)
+                .unwrap_or_default(),
+        );
         hasher.add([u8::from(ctx.peer.is_tls)]);
         // The upstream is told which prefix was stripped.
-        hasher.add(ctx.original_uri.path()).add(request.uri.as_str());
+        hasher
+            .add(ctx.original_uri.path())
+            .add(request.uri.as_str());
         for key in &self.steering {
             hasher.add(key.value(request).unwrap_or_default());
         }
         let lines = self.keyed_lines(request);
-        for line in lines.iter().filter(|line| line.role == Role::Site) {
+        for line in lines.iter().filter(|line| line.role == Role::BuildContext) {
             hasher.add_site_line(line);
         }
-        let caller = ctx.principal.as_ref().and_then(|caller| serde_json::to_vec(&(&caller.name, &caller.claims)).ok());
+        let caller = ctx
+            .principal
+            .as_ref()
+            .and_then(|caller| serde_json::to_vec(&(&caller.name, &caller.claims)).ok());
         // The upstream's `public` does not speak for the gateway's guards, of which it may not know.
         hasher.add(caller.unwrap_or_default());
         let public = hasher.finish();
 
         hasher.add("own");
-        for line in lines.iter().filter(|line| line.role != Role::Site) {
+        for line in lines.iter().filter(|line| line.role != Role::BuildContext) {
             hasher.add(&line.name).add(line.value);
         }
         let is_personal = lines.iter().any(|line| line.role == Role::Personal);
-        Keys { public, own: hasher.finish(), is_personal }
+        Keys {
+            public,
+            own: hasher.finish(),
+            is_personal,
+        }
     }
 
     /// The headers that set this request's own key apart, and the two by which most callers would leave it.
     pub fn keyed_names(&self, request: &Request) -> Vec<HeaderName> {
-        let lines =
-            self.keyed_lines(request).into_iter().filter(|line| matches!(line.role, Role::Preference | Role::Personal));
+        let lines = self
+            .keyed_lines(request)
+            .into_iter()
+            .filter(|line| matches!(line.role, Role::Preference | Role::Personal));
         let names = lines.filter_map(|line| line.name.parse().ok());
-        let names: IndexSet<_> = [header::AUTHORIZATION, header::COOKIE].into_iter().chain(names).collect();
+        let names: IndexSet<_> = [header::AUTHORIZATION, header::COOKIE]
+            .into_iter()
+            .chain(names)
+            .collect();
         names.into_iter().collect()
     }
 
     /// By name, since clients send them in different orders.
     fn keyed_lines<'a>(&self, request: &'a Request) -> SmallVec<[Line<'a>; 8]> {
-        let lines = request.headers.iter().map(|(name, value)| self.headers.line(name, value));
+        let lines = request
+            .headers
+            .iter()
+            .map(|(name, value)| self.headers.line(name, value));
         let mut lines: SmallVec<[_; 8]> = lines.filter(|line| line.role != Role::Ignored).collect();
         lines.sort_by(|a, b| a.name.cmp(&b.name));
         lines
@@ -91,7 +113,10 @@ pub fn variant(base: &Key, request: &Request, names: &[HeaderName]) -> Key {
 
 /// The same for all who ask for one path. The query is left out, since filters may give several queries one answer.
 pub fn of_path(ctx: &Context) -> Key {
-    Hasher::default().add(&*ctx.host_name()).add(ctx.original_uri.path()).finish()
+    Hasher::default()
+        .add(&*ctx.host_name())
+        .add(ctx.original_uri.path())
+        .finish()
 }
 
 #[derive(Default)]
@@ -99,7 +124,9 @@ struct Hasher(blake3::Hasher);
 
 impl Hasher {
     fn add(&mut self, part: impl AsRef<[u8]>) -> &mut Self {
-        self.0.update(&part.as_ref().len().to_le_bytes()).update(part.as_ref());
+        self.0
+            .update(&part.as_ref().len().to_le_bytes())
+            .update(part.as_ref());
         self
     }
 
@@ -111,12 +138,16 @@ impl Hasher {
         }
         let is_address = |pair: &[u8]| {
             let is_plain = |byte: &u8| byte.is_ascii_alphanumeric() || b"\".:[]_-".contains(byte);
-            pair.split_at_checked(4)
-                .is_some_and(|(start, address)| start.eq_ignore_ascii_case(b"for=") && address.iter().all(is_plain))
+            pair.split_at_checked(4).is_some_and(|(start, address)| {
+                start.eq_ignore_ascii_case(b"for=") && address.iter().all(is_plain)
+            })
         };
         for hop in value.split(|&byte| byte == b',') {
             self.add(name).add(",");
-            for pair in hop.split(|&byte| byte == b';').filter(|pair| !is_address(pair.trim_ascii())) {
+            for pair in hop
+                .split(|&byte| byte == b';')
+                .filter(|pair| !is_address(pair.trim_ascii()))
+            {
                 self.add(name).add(pair);
             }
         }

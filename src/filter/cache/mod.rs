@@ -7,7 +7,7 @@
 //! Under either key stands an answer, or the names in its `Vary`, which lead on to one answer for each variant.
 
 mod answer;
-mod editions;
+mod generations;
 mod key;
 mod request_headers;
 
@@ -18,30 +18,49 @@ use http::{HeaderName, Method, header};
 use quick_cache::sync::Cache;
 
 use self::answer::Answer;
-use self::editions::Edition;
-pub use self::editions::Editions;
+use self::generations::Generation;
+pub use self::generations::Generations;
 use self::key::{Key, Keying, Keys};
 pub use self::request_headers::KnownHeaders;
-use super::{Kind, Part, Site};
+use super::{BuildContext, BuiltFilter, FilterFactory};
 use crate::config::{FromText, Section, Shortcut, Size, choice};
-use crate::message::{Around, BoxFuture, Failure, Filter, Next, Outcome, Request, Response, headers};
+use crate::message::{
+    Around, BoxFuture, Failure, Filter, Next, Outcome, Request, Response, headers,
+};
 
 /// After a failure, or an answer that cannot be stored, requests do not wait for each other for this long.
 const PASS_FOR: Duration = Duration::from_secs(2);
 
-pub const LOCAL_RESPONSE_CACHE: Kind = Kind {
+pub const LOCAL_RESPONSE_CACHE: FilterFactory = FilterFactory {
     name: "LocalResponseCache",
     shortcut: Shortcut::InOrder(&["timeToLive", "size"]),
-    build: |args, site| {
-        let defaults = site.file.cache;
-        let (lifetime, Size(size)) = (args.or("timeToLive", defaults.lifetime), args.or("size", Size(defaults.size)));
+    build: |args, context| {
+        let defaults = context.file.cache;
+        let (lifetime, Size(size)) = (
+            args.or("timeToLive", defaults.lifetime),
+            args.or("size", Size(defaults.size)),
+        );
         let ignored: Vec<HeaderName> = args.or("ignoredHeaders", Vec::new());
-        for name in ignored.iter().filter(|name| [header::AUTHORIZATION, header::COOKIE].contains(name)) {
-            args.error("ignoredHeaders", format!("with `{name}` ignored, one caller would get another's answer"))
-                .hint(format!("if the upstream does not need it, add `RemoveRequestHeader={name}`"));
+        for name in ignored
+            .iter()
+            .filter(|name| [header::AUTHORIZATION, header::COOKIE].contains(name))
+        {
+            args.error(
+                "ignoredHeaders",
+                format!("with `{name}` ignored, one caller would get another's answer"),
+            )
+            .hint(format!(
+                "if the upstream does not need it, add `RemoveRequestHeader={name}`"
+            ));
         }
-        site.known_headers.borrow_mut().ignored.extend(ignored);
-        defaults.is_enabled.then_some(Part::Cache(CacheSettings { lifetime, size, ..defaults }))
+        context.known_headers.borrow_mut().ignored.extend(ignored);
+        defaults
+            .is_enabled
+            .then_some(BuiltFilter::Cache(CacheSettings {
+                lifetime,
+                size,
+                ..defaults
+            }))
     },
 };
 
@@ -64,7 +83,13 @@ impl FromText for NoCache {
     const EXPECTED: &str = "SKIP_UPDATE_CACHE_ENTRY or UPDATE_CACHE_ENTRY";
 
     fn parse(text: &str) -> Result<Self, Option<String>> {
-        choice(text, &[("SKIP_UPDATE_CACHE_ENTRY", Self::Skips), ("UPDATE_CACHE_ENTRY", Self::Updates)])
+        choice(
+            text,
+            &[
+                ("SKIP_UPDATE_CACHE_ENTRY", Self::Skips),
+                ("UPDATE_CACHE_ENTRY", Self::Updates),
+            ],
+        )
     }
 }
 
@@ -74,11 +99,13 @@ impl CacheSettings {
             is_enabled: section.or("enabled", true),
             lifetime: section.or("time-to-live", Duration::from_mins(5)),
             size: section.or("size", Size(64 << 20)).0,
-            no_cache: section.section("request").or("no-cache-strategy", NoCache::Skips),
+            no_cache: section
+                .section("request")
+                .or("no-cache-strategy", NoCache::Skips),
         }
     }
 
-    pub(super) fn finish(self, site: &Site) -> Option<Filter> {
+    pub(super) fn finish(self, context: &BuildContext) -> Option<Filter> {
         let options = quick_cache::OptionsBuilder::new()
             .shards(1)
             .estimated_items_capacity(1024)
@@ -87,9 +114,12 @@ impl CacheSettings {
             .ok()?;
         Some(Filter::around(ResponseCache {
             entries: Cache::with_options(options, ByBytes, Default::default(), Default::default()),
-            editions: site.file.editions.clone(),
-            keying: Keying { steering: site.steering_keys(), headers: site.known_headers.borrow().clone() },
-            is_exclusive: site.is_exclusive(),
+            generations: context.file.generations.clone(),
+            keying: Keying {
+                steering: context.steering_keys(),
+                headers: context.known_headers.borrow().clone(),
+            },
+            is_exclusive: context.is_exclusive(),
             settings: self,
         }))
     }
@@ -97,7 +127,7 @@ impl CacheSettings {
 
 struct ResponseCache {
     entries: Cache<Key, Arc<Entry>, ByBytes>,
-    editions: Arc<Editions>,
+    generations: Arc<Generations>,
     keying: Keying,
     /// Not everyone may reach the route, so a cache in front must not serve its answers to everyone.
     is_exclusive: bool,
@@ -110,7 +140,7 @@ struct Entry {
 }
 
 enum Content {
-    Answer(Box<Answer>, Arc<Edition>),
+    Answer(Box<Answer>, Arc<Generation>),
     /// The answers are under keys that also hold these request headers.
     Varies(Vec<HeaderName>),
     Pass,
@@ -118,13 +148,18 @@ enum Content {
 
 impl Entry {
     fn new(content: Content) -> Arc<Self> {
-        Arc::new(Self { stored: Instant::now(), content })
+        Arc::new(Self {
+            stored: Instant::now(),
+            content,
+        })
     }
 
     fn hit(&self, request: &Request) -> Option<Response> {
-        let Content::Answer(answer, edition) = &self.content else { return None };
+        let Content::Answer(answer, generation) = &self.content else {
+            return None;
+        };
         let stored_for = self.stored.elapsed();
-        let is_fresh = stored_for < answer.lifetime && !edition.is_outdated();
+        let is_fresh = stored_for < answer.lifetime && !generation.is_outdated();
         is_fresh.then(|| answer.hit(&request.headers, stored_for))
     }
 }
@@ -146,8 +181,13 @@ impl ResponseCache {
     /// Stored or not, an answer that may be one caller's is kept from the caches in front.
     async fn read(&self, request: &mut Request, next: Next<'_>, uses_entries: bool) -> Outcome {
         let keys = self.keying.keys_of(request);
-        let response = if uses_entries { self.serve(request, next, &keys).await? } else { next.run(request).await? };
-        request.ctx.is_private |= self.is_exclusive || (keys.is_personal && !answer::is_public(&response.headers));
+        let response = if uses_entries {
+            self.serve(request, next, &keys).await?
+        } else {
+            next.run(request).await?
+        };
+        request.ctx.is_private |=
+            self.is_exclusive || (keys.is_personal && !answer::is_public(&response.headers));
         Ok(response)
     }
 
@@ -181,9 +221,12 @@ impl ResponseCache {
             }
             match entry.content {
                 Content::Varies(_) => {}
-                Content::Pass if entry.stored.elapsed() < PASS_FOR => return next.run(request).await,
+                Content::Pass if entry.stored.elapsed() < PASS_FOR => {
+                    return next.run(request).await;
+                }
                 _ => {
-                    self.entries.remove_if(&key, |present| Arc::ptr_eq(present, &entry));
+                    self.entries
+                        .remove_if(&key, |present| Arc::ptr_eq(present, &entry));
                 }
             }
         }
@@ -192,18 +235,27 @@ impl ResponseCache {
     /// Where the answer for this request stands: under `base`, or under a variant of it.
     fn resolve(&self, base: Key, request: &Request) -> Key {
         match self.entries.get(&base).as_deref() {
-            Some(Entry { content: Content::Varies(names), .. }) => key::variant(&base, request, names),
+            Some(Entry {
+                content: Content::Varies(names),
+                ..
+            }) => key::variant(&base, request, names),
             _ => base,
         }
     }
 
     /// Others wait on `awaited` meanwhile.
-    async fn fetch(&self, request: &mut Request, next: Next<'_>, keys: &Keys, awaited: Key) -> Outcome {
+    async fn fetch(
+        &self,
+        request: &mut Request,
+        next: Next<'_>,
+        keys: &Keys,
+        awaited: Key,
+    ) -> Outcome {
         // The upstream call takes the request's headers.
         let sent = request.duplicate();
         // Taken first, so that a write during the fetch outdates its answer.
-        let edition = self.editions.current(key::of_path(&request.ctx));
-        let (response, answer) = match self.call_upstream(request, next, &edition).await {
+        let generation = self.generations.current(key::of_path(&request.ctx));
+        let (response, answer) = match self.call_upstream(request, next, &generation).await {
             Ok((response, Some(answer))) => (response, answer),
             // With no entry, those who wait would try one after another.
             unstored => {
@@ -217,13 +269,19 @@ impl ResponseCache {
         }
         let names = answer::varies_by(&response.headers);
         let response = answer.response(None);
-        let base = if answer.is_public { keys.public } else { keys.own };
-        let entry = Entry::new(Content::Answer(answer, edition));
+        let base = if answer.is_public {
+            keys.public
+        } else {
+            keys.own
+        };
+        let entry = Entry::new(Content::Answer(answer, generation));
         if names.is_empty() {
             self.entries.insert(base, entry);
         } else {
-            self.entries.insert(key::variant(&base, &sent, &names), entry);
-            self.entries.insert(base, Entry::new(Content::Varies(names)));
+            self.entries
+                .insert(key::variant(&base, &sent, &names), entry);
+            self.entries
+                .insert(base, Entry::new(Content::Varies(names)));
         }
         Ok(response)
     }
@@ -233,11 +291,11 @@ impl ResponseCache {
         &self,
         request: &mut Request,
         next: Next<'_>,
-        edition: &Edition,
+        generation: &Generation,
     ) -> Result<(Response, Option<Answer>), Failure> {
         let mut response = next.run(request).await?;
         // A hit would skip the filters of the route that a forward led to.
-        if request.ctx.forwards > 0 || edition.is_outdated() {
+        if request.ctx.forwards > 0 || generation.is_outdated() {
             return Ok((response, None));
         }
         let answer = Answer::take(&mut response, self.settings.lifetime).await?;
@@ -247,7 +305,7 @@ impl ResponseCache {
     async fn write(&self, request: &mut Request, next: Next<'_>) -> Outcome {
         let response = next.run(request).await?;
         if response.status.is_success() || response.status.is_redirection() {
-            self.editions.outdate(key::of_path(&request.ctx));
+            self.generations.outdate(key::of_path(&request.ctx));
         }
         Ok(response)
     }

@@ -11,7 +11,7 @@ pub enum Role {
     /// It is not in the key, unless `Vary` names it.
     Ignored,
     /// It says which site was asked, and is in every key.
-    Site,
+    BuildContext,
     /// It picks among forms of an answer, and names nobody.
     Preference,
     /// The gateway adds it to every request.
@@ -32,17 +32,26 @@ pub struct KnownHeaders {
 
 impl KnownHeaders {
     pub fn line<'a>(&self, name: Name, value: Value<'a>) -> Line<'a> {
-        let lower_case: CompactString =
-            name.as_sent().iter().map(|byte| char::from(byte.to_ascii_lowercase())).collect();
-        let is_constant = |(own, constant): &(HeaderName, HeaderValue)| name == own && constant == value.as_bytes();
+        let lower_case: CompactString = name
+            .as_sent()
+            .iter()
+            .map(|byte| char::from(byte.to_ascii_lowercase()))
+            .collect();
+        let is_constant = |(own, constant): &(HeaderName, HeaderValue)| {
+            name == own && constant == value.as_bytes()
+        };
         let role = match usual_role(&lower_case) {
-            Role::Site => Role::Site,
-            _ if self.steering.iter().any(|own| name == own) => Role::Site,
+            Role::BuildContext => Role::BuildContext,
+            _ if self.steering.iter().any(|own| name == own) => Role::BuildContext,
             _ if self.ignored.iter().any(|own| name == own) => Role::Ignored,
             Role::Personal if self.constant.iter().any(is_constant) => Role::Constant,
             role => role,
         };
-        Line { name: lower_case, value: value.as_bytes(), role }
+        Line {
+            name: lower_case,
+            value: value.as_bytes(),
+            role,
+        }
     }
 }
 
@@ -55,16 +64,18 @@ pub struct Line<'a> {
 
 fn usual_role(name: &str) -> Role {
     match name {
-        "host" | "forwarded" | "x-forwarded-host" | "x-forwarded-proto" | "x-forwarded-port" | "x-forwarded-prefix" => {
-            Role::Site
-        }
-        "accept" | "accept-charset" | "accept-encoding" | "accept-language" | "origin" | "range" | "save-data" => {
-            Role::Preference
-        }
+        "host" | "forwarded" | "x-forwarded-host" | "x-forwarded-proto" | "x-forwarded-port"
+        | "x-forwarded-prefix" => Role::BuildContext,
+        "accept" | "accept-charset" | "accept-encoding" | "accept-language" | "origin"
+        | "range" | "save-data" => Role::Preference,
         // The browser, and how it came to ask.
-        "user-agent" | "referer" | "dnt" | "sec-gpc" | "sec-purpose" | "priority" | "upgrade-insecure-requests" => {
-            Role::Ignored
-        }
+        "user-agent"
+        | "referer"
+        | "dnt"
+        | "sec-gpc"
+        | "sec-purpose"
+        | "priority"
+        | "upgrade-insecure-requests" => Role::Ignored,
         // The cache answers these itself.
         "cache-control" | "pragma" | "if-none-match" | "if-modified-since" => Role::Ignored,
         // Tracing.
@@ -80,7 +91,12 @@ fn usual_role(name: &str) -> Role {
         | "x-correlation-id" => Role::Ignored,
         // The way here. With the client's address in the key, no two browsers would share an answer.
         "x-forwarded-for" | "x-real-ip" | "via" | "cdn-loop" => Role::Ignored,
-        _ if ["sec-fetch-", "sec-ch-ua", "x-b3-"].iter().any(|start| name.starts_with(start)) => Role::Ignored,
+        _ if ["sec-fetch-", "sec-ch-ua", "x-b3-"]
+            .iter()
+            .any(|start| name.starts_with(start)) =>
+        {
+            Role::Ignored
+        }
         _ => Role::Personal,
     }
 }

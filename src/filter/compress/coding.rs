@@ -41,17 +41,31 @@ impl Coding {
     /// The one that `Accept-Encoding` weighs highest. Among equals zstd comes first, and gzip last.
     pub fn preferred_by(request: &Headers) -> Option<Self> {
         let gzip = weight(request, "gzip").or_else(|| weight(request, "*"));
-        let weighed =
-            [(Self::Gzip, gzip), (Self::Brotli, weight(request, "br")), (Self::Zstd, weight(request, "zstd"))];
-        let accepted = weighed.into_iter().filter_map(|(coding, weight)| Some((coding, weight?)));
+        let weighed = [
+            (Self::Gzip, gzip),
+            (Self::Brotli, weight(request, "br")),
+            (Self::Zstd, weight(request, "zstd")),
+        ];
+        let accepted = weighed
+            .into_iter()
+            .filter_map(|(coding, weight)| Some((coding, weight?)));
         let (best, best_weight) = accepted.max_by(|one, other| one.1.total_cmp(&other.1))?;
-        (best_weight > 0.0 && best_weight >= weight(request, "identity").unwrap_or(0.0)).then_some(best)
+        (best_weight > 0.0 && best_weight >= weight(request, "identity").unwrap_or(0.0))
+            .then_some(best)
     }
 
     fn encoder(self, length: Option<u64>) -> io::Result<Box<dyn Encoder>> {
         Ok(match self {
-            Self::Gzip => Box::new(flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::new(GZIP_LEVEL))),
-            Self::Brotli => Box::new(brotli::CompressorWriter::new(Vec::new(), 4096, BROTLI_LEVEL, WINDOW_BITS)),
+            Self::Gzip => Box::new(flate2::write::GzEncoder::new(
+                Vec::new(),
+                flate2::Compression::new(GZIP_LEVEL),
+            )),
+            Self::Brotli => Box::new(brotli::CompressorWriter::new(
+                Vec::new(),
+                4096,
+                BROTLI_LEVEL,
+                WINDOW_BITS,
+            )),
             Self::Zstd => {
                 let mut encoder = zstd::Encoder::new(Vec::new(), ZSTD_LEVEL)?;
                 encoder.window_log(WINDOW_BITS)?;
@@ -67,7 +81,13 @@ fn weight(request: &Headers, coding: &str) -> Option<f32> {
     headers::items(request, header::ACCEPT_ENCODING).find_map(|item| {
         let item = str::from_utf8(item).ok()?;
         let (name, weight) = item.split_once(';').unwrap_or((item, ""));
-        let weight = || weight.trim().trim_start_matches(['q', 'Q', '=']).parse().unwrap_or(1.0);
+        let weight = || {
+            weight
+                .trim()
+                .trim_start_matches(['q', 'Q', '='])
+                .parse()
+                .unwrap_or(1.0)
+        };
         name.trim().eq_ignore_ascii_case(coding).then(weight)
     })
 }
@@ -122,7 +142,12 @@ impl Compressor {
     pub fn new(coding: Coding, length: Option<u64>) -> Option<Self> {
         let memory = Reservation::new(Purpose::Optional, ENCODER_MEMORY)?;
         let encoder = coding.encoder(length).ok()?;
-        Some(Self { encoder: Some(encoder), unwritten: Bytes::new(), owes_flush: false, _memory: memory })
+        Some(Self {
+            encoder: Some(encoder),
+            unwritten: Bytes::new(),
+            owes_flush: false,
+            _memory: memory,
+        })
     }
 
     pub fn poll_chunk(&mut self, body: &mut Body, cx: &mut Context<'_>) -> Poll<Chunk> {
@@ -141,11 +166,18 @@ impl Compressor {
                 Poll::Ready(Some(chunk)) => self.unwritten = chunk,
                 Poll::Ready(None) => break,
                 // What has arrived goes out before a wait, so a stream is not held back.
-                Poll::Pending if std::mem::take(&mut self.owes_flush) => encoder.flush().map_err(broke)?,
+                Poll::Pending if std::mem::take(&mut self.owes_flush) => {
+                    encoder.flush().map_err(broke)?
+                }
                 Poll::Pending => return Poll::Pending,
             }
         }
-        let rest = self.encoder.take().map(Encoder::end).transpose().map_err(broke)?;
+        let rest = self
+            .encoder
+            .take()
+            .map(Encoder::end)
+            .transpose()
+            .map_err(broke)?;
         Poll::Ready(Ok(rest.filter(|rest| !rest.is_empty()).map(Bytes::from)))
     }
 }

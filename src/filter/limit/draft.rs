@@ -12,7 +12,7 @@ use super::rule::{Absent, Banning, Rule, Tier};
 use super::spring::{SpringContext, SpringHeaders};
 use super::{Shape, stated_duration};
 use crate::config::Section;
-use crate::filter::Site;
+use crate::filter::BuildContext;
 use crate::filter::fallback::Forward;
 use crate::limit::adaptive::Adaptive;
 use crate::limit::algorithm::{Kind, Limit, SlidingWindow};
@@ -35,7 +35,10 @@ struct Terms {
 
 impl LimitContext {
     pub fn read(root: &Section, gateway: &Section) -> Self {
-        Self { spring: SpringContext::read(root, gateway), named: RefCell::default() }
+        Self {
+            spring: SpringContext::read(root, gateway),
+            named: RefCell::default(),
+        }
     }
 }
 
@@ -58,17 +61,27 @@ pub struct Draft {
 }
 
 impl Draft {
-    pub fn read(shape: &Shape, args: &Section, site: &Site) -> Option<Self> {
-        Self::read_with_key(shape, None, args, site)
+    pub fn read(shape: &Shape, args: &Section, context: &BuildContext) -> Option<Self> {
+        Self::read_with_key(shape, None, args, context)
     }
 
     /// A key that is given takes the place of the `key` argument.
-    pub(super) fn read_with_key(shape: &Shape, key: Option<KeySpec>, args: &Section, site: &Site) -> Option<Self> {
+    pub(super) fn read_with_key(
+        shape: &Shape,
+        key: Option<KeySpec>,
+        args: &Section,
+        context: &BuildContext,
+    ) -> Option<Self> {
         let limit = (shape.read)(args);
-        let key = key.or(site.key(args, "key")).unwrap_or_else(|| site.resolve_client(KeySpec::client()));
-        let (name, grace, dry_run) = (args.optional("name"), args.optional::<u32>("grace"), args.or("dry-run", false));
-        let (overrides, banning) = (Overrides::read(shape, &key, args, site), read_ban(&key, args));
-        let fallback = site.forward(args, "fallbackUri");
+        let key = key
+            .or(context.key(args, "key"))
+            .unwrap_or_else(|| context.resolve_client(KeySpec::client()));
+        let name = args.optional("name");
+        let grace = args.optional::<u32>("grace");
+        let dry_run = args.or("dry-run", false);
+        let overrides = Overrides::read(shape, &key, args, context);
+        let banning = read_ban(&key, args);
+        let fallback = context.forward(args, "fallbackUri");
         Some(Self {
             name,
             line: args.line_of("name"),
@@ -89,19 +102,24 @@ impl Draft {
 
     pub(super) fn costing(self, cost: u32, args: &Section, key: &str) -> Self {
         if self.limit.capacity() > 0.0 && f64::from(cost) > self.limit.capacity() {
-            args.error(key, format!("`{key}` is more than the bucket holds, so no request could pass"));
+            args.error(
+                key,
+                format!("`{key}` is more than the bucket holds, so no request could pass"),
+            );
         }
         Self { cost, ..self }
     }
 
     /// In tokens.
     fn grace(&self) -> Option<f64> {
-        self.grace.map(|grace| f64::from(grace.get()) * f64::from(self.cost))
+        self.grace
+            .map(|grace| f64::from(grace.get()) * f64::from(self.cost))
     }
 
-    fn check_namesakes(&self, name: &str, site: &Site) {
-        let (limit, overrides) = (self.limit.to_string(), self.overrides.identity());
-        let mut named = site.file.limits.named.borrow_mut();
+    fn check_namesakes(&self, name: &str, context: &BuildContext) {
+        let limit = self.limit.to_string();
+        let overrides = self.overrides.identity();
+        let mut named = context.file.limits.named.borrow_mut();
         let own = || Terms {
             line: self.line,
             limit: limit.clone(),
@@ -109,35 +127,57 @@ impl Draft {
             grace: None,
             strikes: None,
         };
-        let first = named.entry((name.to_owned(), self.limit.kind())).or_insert_with(own);
-        let strikes = self.banning.as_ref().map(|banning| banning.strikes.to_string());
+        let first = named
+            .entry((name.to_owned(), self.limit.kind()))
+            .or_insert_with(own);
+        let strikes = self
+            .banning
+            .as_ref()
+            .map(|banning| banning.strikes.to_string());
         let difference = if first.limit != limit {
             format!("is `{limit}` here but `{}`", first.limit)
         } else if first.overrides != overrides {
             "has other `overrides` or another `by`".to_owned()
-        } else if self.grace().is_some_and(|grace| *first.grace.get_or_insert(grace) != grace) {
+        } else if self
+            .grace()
+            .is_some_and(|grace| *first.grace.get_or_insert(grace) != grace)
+        {
             "has another `grace` x `cost`".to_owned()
-        } else if strikes.is_some_and(|strikes| *first.strikes.get_or_insert_with(|| strikes.clone()) != strikes) {
+        } else if strikes
+            .is_some_and(|strikes| *first.strikes.get_or_insert_with(|| strikes.clone()) != strikes)
+        {
             "has a `ban` with another `after` or `within`".to_owned()
         } else {
             return;
         };
-        site.file
+        context
+            .file
             .report
-            .error(self.line, format!("the limiter `{name}` {difference} on line {}", first.line))
+            .error(
+                self.line,
+                format!("the limiter `{name}` {difference} on line {}", first.line),
+            )
             .hint("limiters with one name share their buckets, so give them one limit");
     }
 
-    pub fn finish(mut self, site: &Site) -> Rule {
+    pub fn finish(mut self, context: &BuildContext) -> Rule {
         let name = self.name.take().unwrap_or_default();
-        self.check_namesakes(&name, site);
+        self.check_namesakes(&name, context);
         let grace = self.grace();
-        let tier =
-            |limit, mark: Option<&str>| Tier::new(&name, mark, limit, grace, self.dry_run, self.adaptive.is_some());
+        let tier = |limit, mark: Option<&str>| {
+            Tier::new(
+                &name,
+                mark,
+                limit,
+                grace,
+                self.dry_run,
+                self.adaptive.is_some(),
+            )
+        };
         Rule {
             base: tier(self.limit, None),
             overrides: self.overrides.map(tier),
-            decisions: site.file.protection.decision_counters(&name),
+            decisions: context.file.protection.decision_counters(&name),
             name: name.as_str().into(),
             key: self.key,
             absent: self.absent,
@@ -153,7 +193,12 @@ impl Draft {
 
     /// The time that an empty bucket takes to fill.
     fn memory(&self) -> f64 {
-        self.limit.parameters(0.0)[0] * if self.limit.kind() == Kind::TokenBucket { self.limit.capacity() } else { 1.0 }
+        self.limit.parameters(0.0)[0]
+            * if self.limit.kind() == Kind::TokenBucket {
+                self.limit.capacity()
+            } else {
+                1.0
+            }
     }
 }
 
@@ -161,10 +206,18 @@ impl Draft {
 /// The one with the longest memory comes first, so that adding or moving a quick limit leaves a daily one its buckets.
 pub fn name_drafts(mut drafts: Vec<&mut Draft>, route: &str) {
     drafts.retain(|draft| draft.name.is_none());
-    drafts.sort_by(|a, b| (a.limit.kind() as u8).cmp(&(b.limit.kind() as u8)).then(b.memory().total_cmp(&a.memory())));
+    drafts.sort_by(|a, b| {
+        (a.limit.kind() as u8)
+            .cmp(&(b.limit.kind() as u8))
+            .then(b.memory().total_cmp(&a.memory()))
+    });
     for same_kind in drafts.chunk_by_mut(|a, b| a.limit.kind() == b.limit.kind()) {
         for (draft, number) in same_kind.iter_mut().zip(1..) {
-            draft.name = Some(if number == 1 { route.to_owned() } else { format!("{route}#{number}") });
+            draft.name = Some(if number == 1 {
+                route.to_owned()
+            } else {
+                format!("{route}#{number}")
+            });
         }
     }
 }
@@ -172,16 +225,23 @@ pub fn name_drafts(mut drafts: Vec<&mut Draft>, route: &str) {
 fn read_ban(key: &KeySpec, args: &Section) -> Option<Banning> {
     let ban = Some(args.section("ban")).filter(Section::is_present)?;
     if key.is_shared_by_all() {
-        args.error("ban", "this key is shared by all callers, so a ban would lock everyone out");
+        args.error(
+            "ban",
+            "this key is shared by all callers, so a ban would lock everyone out",
+        );
     }
     let within = if ban.has("within") {
         stated_duration(&ban, "within")
     } else {
         Some(ban.or("within", Duration::from_mins(1)))
     };
-    let (after, duration) = (ban.required::<NonZeroU32>("after"), stated_duration(&ban, "for"));
+    let after = ban.required::<NonZeroU32>("after");
+    let duration = stated_duration(&ban, "for");
     Some(Banning {
-        strikes: Arc::new(SlidingWindow { limit: (after?.get() - 1).into(), window: within? }),
+        strikes: Arc::new(SlidingWindow {
+            limit: (after?.get() - 1).into(),
+            window: within?,
+        }),
         duration: duration?,
     })
 }

@@ -21,7 +21,7 @@ pub use rule::{Rule, label};
 pub use spring::REQUEST_RATE_LIMITER;
 pub use stack::Stack;
 
-use super::{Kind, Part, Site};
+use super::{BuildContext, BuiltFilter, FilterFactory};
 use crate::config::{Rate, Section, Shortcut};
 use crate::limit::algorithm::{Concurrency, LeakyBucket, Limit, Quota, SlidingWindow, TokenBucket};
 
@@ -33,101 +33,153 @@ pub struct Shape {
 }
 
 impl Shape {
-    fn build(&self, args: &Section, site: &Site) -> Option<Part> {
-        Some(Part::Limiter(Box::new(Draft::read(self, args, site)?), None))
+    fn build(&self, args: &Section, context: &BuildContext) -> Option<BuiltFilter> {
+        Some(BuiltFilter::Limiter(
+            Box::new(Draft::read(self, args, context)?),
+            None,
+        ))
     }
 }
 
 pub const BUCKET: Shape = Shape {
     inherited: &["rate"],
     read: |args| {
-        let (rate, burst) = (args.required::<Rate>("rate"), args.optional::<NonZeroU32>("burst"));
+        let rate = args.required::<Rate>("rate");
+        let burst = args.optional::<NonZeroU32>("burst");
         let rate = rate?;
-        Some(Arc::new(TokenBucket::new(rate, burst.map_or(rate.count.floor().max(1.0), |burst| burst.get().into()))))
+        Some(Arc::new(TokenBucket::new(
+            rate,
+            burst.map_or(rate.count.floor().max(1.0), |burst| burst.get().into()),
+        )))
     },
 };
 
-pub const TOKEN_BUCKET: Kind = Kind {
+pub const TOKEN_BUCKET: FilterFactory = FilterFactory {
     name: "TokenBucket",
     shortcut: Shortcut::InOrder(&["rate", "burst", "key"]),
-    build: |args, site| {
-        let (draft, cost) = (Draft::read(&BUCKET, args, site), args.optional("cost").map_or(1, NonZeroU32::get));
-        Some(Part::Limiter(Box::new(draft?.costing(cost, args, "cost")), None))
+    build: |args, context| {
+        let draft = Draft::read(&BUCKET, args, context);
+        let cost = args.optional("cost").map_or(1, NonZeroU32::get);
+        Some(BuiltFilter::Limiter(
+            Box::new(draft?.costing(cost, args, "cost")),
+            None,
+        ))
     },
 };
 
-pub const RATE_LIMIT: Kind = Kind {
+pub const RATE_LIMIT: FilterFactory = FilterFactory {
     name: "RateLimit",
     shortcut: Shortcut::InOrder(&["permits", "timeout", "key"]),
-    build: |args, site| {
+    build: |args, context| {
         let read = |args: &Section| {
             let count = args.optional("permits").map_or(10, NonZeroU32::get).into();
             let period = args.or("timeout", Duration::from_secs(1));
             Some(Arc::new(TokenBucket::new(
-                Rate { count, period: at_least_a_millisecond(period, args, "timeout")? },
+                Rate {
+                    count,
+                    period: at_least_a_millisecond(period, args, "timeout")?,
+                },
                 count,
             )) as Limit)
         };
-        Shape { read, inherited: &["permits", "timeout"] }.build(args, site)
+        Shape {
+            read,
+            inherited: &["permits", "timeout"],
+        }
+        .build(args, context)
     },
 };
 
-pub const LEAKY_BUCKET: Kind = Kind {
+pub const LEAKY_BUCKET: FilterFactory = FilterFactory {
     name: "LeakyBucket",
     shortcut: Shortcut::InOrder(&["rate", "capacity", "key"]),
-    build: |args, site| {
+    build: |args, context| {
         let read = |args: &Section| {
-            let (rate, places) = (args.required::<Rate>("rate"), args.optional::<u32>("capacity"));
+            let rate = args.required::<Rate>("rate");
+            let places = args.optional::<u32>("capacity");
             let rate = rate?;
-            Some(Arc::new(LeakyBucket { rate, places: places.map_or((1e6 / rate.interval()).ceil(), f64::from) })
-                as Limit)
+            Some(Arc::new(LeakyBucket {
+                rate,
+                places: places.map_or((1e6 / rate.interval()).ceil(), f64::from),
+            }) as Limit)
         };
-        Shape { read, inherited: &["rate"] }.build(args, site)
+        Shape {
+            read,
+            inherited: &["rate"],
+        }
+        .build(args, context)
     },
 };
 
-pub const SLIDING_WINDOW: Kind = Kind {
+pub const SLIDING_WINDOW: FilterFactory = FilterFactory {
     name: "SlidingWindow",
     shortcut: Shortcut::InOrder(&["limit", "window", "key"]),
-    build: |args, site| {
+    build: |args, context| {
         let read = |args: &Section| {
-            let (limit, window) = (amount(args, "limit"), stated_duration(args, "window"));
-            Some(Arc::new(SlidingWindow { limit: limit?, window: window? }) as Limit)
+            let limit = amount(args, "limit");
+            let window = stated_duration(args, "window");
+            Some(Arc::new(SlidingWindow {
+                limit: limit?,
+                window: window?,
+            }) as Limit)
         };
-        Shape { read, inherited: &["limit", "window"] }.build(args, site)
+        Shape {
+            read,
+            inherited: &["limit", "window"],
+        }
+        .build(args, context)
     },
 };
 
-pub const QUOTA: Kind = Kind {
+pub const QUOTA: FilterFactory = FilterFactory {
     name: "Quota",
     shortcut: Shortcut::InOrder(&["limit", "period", "key"]),
-    build: |args, site| {
+    build: |args, context| {
         let read = |args: &Section| {
-            let (limit, period, zone) =
-                (amount(args, "limit"), args.required("period"), args.or("timezone", jiff::tz::TimeZone::UTC));
+            let limit = amount(args, "limit");
+            let period = args.required("period");
+            let zone = args.or("timezone", jiff::tz::TimeZone::UTC);
             Some(Arc::new(Quota::new(limit?, period?, zone)) as Limit)
         };
-        Shape { read, inherited: &["limit", "period", "timezone"] }.build(args, site)
+        Shape {
+            read,
+            inherited: &["limit", "period", "timezone"],
+        }
+        .build(args, context)
     },
 };
 
-pub const CONCURRENCY_LIMIT: Kind = Kind {
+pub const CONCURRENCY_LIMIT: FilterFactory = FilterFactory {
     name: "ConcurrencyLimit",
     shortcut: Shortcut::InOrder(&["max", "key"]),
-    build: |args, site| {
-        Shape { read: |args| Some(Arc::new(Concurrency { max: amount(args, "max")? })), inherited: &["max"] }
-            .build(args, site)
+    build: |args, context| {
+        Shape {
+            read: |args| {
+                Some(Arc::new(Concurrency {
+                    max: amount(args, "max")?,
+                }))
+            },
+            inherited: &["max"],
+        }
+        .build(args, context)
     },
 };
 
 fn amount(args: &Section, key: &str) -> Option<f64> {
-    args.required(key).map(|amount: NonZeroU32| amount.get().into())
+    args.required(key)
+        .map(|amount: NonZeroU32| amount.get().into())
 }
 
 /// A bare number is milliseconds, but `window: 60` more likely means seconds, so a small one must have its unit.
 fn stated_duration(args: &Section, key: &str) -> Option<Duration> {
     let duration = args.required(key)?;
-    if let Some(number) = args.node(key)?.text()?.value.parse::<u32>().ok().filter(|number| (1..1000).contains(number))
+    if let Some(number) = args
+        .node(key)?
+        .text()?
+        .value
+        .parse::<u32>()
+        .ok()
+        .filter(|number| (1..1000).contains(number))
     {
         args.error(key, format!("`{key}` could be seconds or milliseconds"))
             .hint(format!("write `{number}s` or `{number}ms`"));

@@ -6,7 +6,7 @@ use ipnet::IpNet;
 
 use super::Shape;
 use crate::config::{Section, same_name};
-use crate::filter::Site;
+use crate::filter::BuildContext;
 use crate::limit::algorithm::Limit;
 use crate::message::{Key, KeySpec, Request, parse_network};
 
@@ -26,9 +26,9 @@ pub struct Overrides<T> {
 }
 
 impl Overrides<Limit> {
-    pub fn read(shape: &Shape, key: &KeySpec, args: &Section, site: &Site) -> Self {
+    pub fn read(shape: &Shape, key: &KeySpec, args: &Section, context: &BuildContext) -> Self {
         let mut overrides = Self {
-            by: site.key(args, "by"),
+            by: context.key(args, "by"),
             limits: Vec::new(),
             marks: Vec::new(),
             terms: Vec::new(),
@@ -43,7 +43,11 @@ impl Overrides<Limit> {
             // The name may be a secret, so messages give only its line.
             let mut own = Section::empty("an override", node.line, args.report());
             match node.text() {
-                Some(text) if ["none", "unlimited"].iter().any(|word| same_name(word, &text.value)) => {
+                Some(text)
+                    if ["none", "unlimited"]
+                        .iter()
+                        .any(|word| same_name(word, &text.value)) =>
+                {
                     overrides.limits.push(None)
                 }
                 text => {
@@ -56,24 +60,41 @@ impl Overrides<Limit> {
                             own.set(key, inherited);
                         }
                     }
-                    let Some(limit) = (shape.read)(&own) else { continue };
+                    let Some(limit) = (shape.read)(&own) else {
+                        continue;
+                    };
                     overrides.limits.push(Some(limit));
                 }
             }
             let position = overrides.limits.len() - 1;
-            let (network, fingerprint) = (parse_network(name), blake3::hash(name.as_bytes()).to_hex());
+            let network = parse_network(name);
+            let fingerprint = blake3::hash(name.as_bytes()).to_hex();
             // The key of an IPv6 address is its /64.
-            let splits_keys = overrides.by.is_some() || network.is_some_and(|network| network.prefix_len() > 64);
-            overrides.marks.push(splits_keys.then(|| fingerprint[..8].into()));
-            overrides.terms.push((fingerprint.to_string(), overrides.limits[position].as_ref().map(Limit::to_string)));
+            let splits_keys =
+                overrides.by.is_some() || network.is_some_and(|network| network.prefix_len() > 64);
+            overrides
+                .marks
+                .push(splits_keys.then(|| fingerprint[..8].into()));
+            overrides.terms.push((
+                fingerprint.to_string(),
+                overrides.limits[position].as_ref().map(Limit::to_string),
+            ));
             match network {
                 Some(network) => overrides.networks.push((network, position)),
-                None => overrides
-                    .keys
-                    .extend(overrides.by.as_ref().unwrap_or(key).meanings(name).into_iter().map(|key| (key, position))),
+                None => overrides.keys.extend(
+                    overrides
+                        .by
+                        .as_ref()
+                        .unwrap_or(key)
+                        .meanings(name)
+                        .into_iter()
+                        .map(|key| (key, position)),
+                ),
             }
         }
-        overrides.networks.sort_by_key(|(network, _)| std::cmp::Reverse(network.prefix_len()));
+        overrides
+            .networks
+            .sort_by_key(|(network, _)| std::cmp::Reverse(network.prefix_len()));
         overrides.terms.sort_unstable();
         overrides
     }
@@ -87,33 +108,67 @@ impl Overrides<Limit> {
 impl<T> Overrides<T> {
     /// `convert` also gets the mark of an override that has buckets of its own.
     pub fn map<U>(self, convert: impl Fn(T, Option<&str>) -> U) -> Overrides<U> {
-        let Self { by, limits, marks, terms, keys, networks } = self;
-        let limits =
-            limits.into_iter().zip(&marks).map(|(limit, mark)| Some(convert(limit?, mark.as_deref()))).collect();
-        Overrides { by, limits, marks, terms, keys, networks }
+        let Self {
+            by,
+            limits,
+            marks,
+            terms,
+            keys,
+            networks,
+        } = self;
+        let limits = limits
+            .into_iter()
+            .zip(&marks)
+            .map(|(limit, mark)| Some(convert(limit?, mark.as_deref())))
+            .collect();
+        Overrides {
+            by,
+            limits,
+            marks,
+            terms,
+            keys,
+            networks,
+        }
     }
 
     /// Those that have buckets of their own.
     pub fn apart(&self) -> impl Iterator<Item = &T> {
-        self.limits.iter().zip(&self.marks).filter_map(|(limit, mark)| mark.as_ref().and(limit.as_ref()))
+        self.limits
+            .iter()
+            .zip(&self.marks)
+            .filter_map(|(limit, mark)| mark.as_ref().and(limit.as_ref()))
     }
 
     /// The override for a request whose bucket is `key`.
     pub fn of_request(&self, request: &Request, key: &Key) -> Option<&Option<T>> {
         self.limits.first()?;
-        let chooser = self.by.as_ref().map_or_else(|| Some(key.clone()), |by| by.find(request))?;
+        let chooser = self
+            .by
+            .as_ref()
+            .map_or_else(|| Some(key.clone()), |by| by.find(request))?;
         let ip = request.ctx.client_ip;
-        self.find(&chooser, (!self.networks.is_empty() && chooser == KeySpec::of_address(ip)).then_some(ip))
+        self.find(
+            &chooser,
+            (!self.networks.is_empty() && chooser == KeySpec::of_address(ip)).then_some(ip),
+        )
     }
 
     /// The override for a bucket, where the key alone tells.
     pub fn of_key(&self, key: &Key) -> Option<&Option<T>> {
-        self.find(key, parse_network(key).map(|network| network.addr())).filter(|_| self.by.is_none())
+        self.find(key, parse_network(key).map(|network| network.addr()))
+            .filter(|_| self.by.is_none())
     }
 
     fn find(&self, key: &Key, address: Option<std::net::IpAddr>) -> Option<&Option<T>> {
-        let by_network =
-            || Some(self.networks.iter().find(|(network, _)| address.is_some_and(|ip| network.contains(&ip)))?.1);
-        self.limits.get(self.keys.get(key).copied().or_else(by_network)?)
+        let by_network = || {
+            Some(
+                self.networks
+                    .iter()
+                    .find(|(network, _)| address.is_some_and(|ip| network.contains(&ip)))?
+                    .1,
+            )
+        };
+        self.limits
+            .get(self.keys.get(key).copied().or_else(by_network)?)
     }
 }

@@ -66,8 +66,12 @@ pub struct Bucket<'a> {
 }
 
 pub fn label(name: &str, limit: String, policy: &str, dry_run: bool) -> Arc<LimitLabel> {
-    let printable = percent_encoding::utf8_percent_encode(name, percent_encoding::CONTROLS).to_string();
-    let quoted_name = format!("\"{}\"", printable.replace('\\', "\\\\").replace('"', "\\\""));
+    let printable =
+        percent_encoding::utf8_percent_encode(name, percent_encoding::CONTROLS).to_string();
+    let quoted_name = format!(
+        "\"{}\"",
+        printable.replace('\\', "\\\\").replace('"', "\\\"")
+    );
     let policy_header = headers::text_value(&format!("{quoted_name};{policy}"));
     Arc::new(LimitLabel {
         name: name.to_owned(),
@@ -92,7 +96,12 @@ impl Tier {
             slowed: (1..10)
                 .filter(|_| is_adaptive)
                 .filter_map(|tenths| limit.slowed(f64::from(tenths) / 10.0))
-                .map(|slowed| (slowed.clone(), label(name, slowed.to_string(), &slowed.policy(), dry_run)))
+                .map(|slowed| {
+                    (
+                        slowed.clone(),
+                        label(name, slowed.to_string(), &slowed.policy(), dry_run),
+                    )
+                })
                 .collect(),
             label: label(name, limit.to_string(), &limit.policy(), dry_run),
             limit,
@@ -100,12 +109,20 @@ impl Tier {
     }
 
     fn slot(&self, key: Key) -> Slot {
-        Slot { kind: self.limit.kind(), limiter: self.buckets.clone(), key }
+        Slot {
+            kind: self.limit.kind(),
+            limiter: self.buckets.clone(),
+            key,
+        }
     }
 
     fn grace_slot(&self, grace: &Limit, key: &Key) -> Slot {
         let limiter = format_compact!("{}~{}-grace", self.buckets, self.limit.kind().tag());
-        Slot { kind: grace.kind(), limiter, key: key.clone() }
+        Slot {
+            kind: grace.kind(),
+            limiter,
+            key: key.clone(),
+        }
     }
 }
 
@@ -116,24 +133,45 @@ impl Rule {
 
     /// The limit of a key, as far as the key alone tells. `None` when it has none.
     pub fn limit_of(&self, key: &Key) -> Option<&Limit> {
-        self.overrides.of_key(key).map_or(Some(&self.base), Option::as_ref).map(|tier| &tier.limit)
+        self.overrides
+            .of_key(key)
+            .map_or(Some(&self.base), Option::as_ref)
+            .map(|tier| &tier.limit)
     }
 
     /// The further buckets that a key has under overrides, with their limits.
     pub fn buckets_apart(&self, key: &Key) -> Vec<(Slot, &Limit)> {
-        self.overrides.apart().map(|tier| (tier.slot(key.clone()), &tier.limit)).collect()
+        self.overrides
+            .apart()
+            .map(|tier| (tier.slot(key.clone()), &tier.limit))
+            .collect()
     }
 
     /// Every bucket that the limiter keeps for a key.
     pub fn slots(&self, key: &Key) -> impl Iterator<Item = Slot> {
-        let of_tier =
-            |tier: &Tier| [Some(tier.slot(key.clone())), tier.grace.as_ref().map(|grace| tier.grace_slot(grace, key))];
-        let strikes = self.banning.as_ref().map(|_| Self::strike_slot(&self.name, key));
-        std::iter::once(&self.base).chain(self.overrides.apart()).flat_map(of_tier).chain([strikes]).flatten()
+        let of_tier = |tier: &Tier| {
+            [
+                Some(tier.slot(key.clone())),
+                tier.grace.as_ref().map(|grace| tier.grace_slot(grace, key)),
+            ]
+        };
+        let strikes = self
+            .banning
+            .as_ref()
+            .map(|_| Self::strike_slot(&self.name, key));
+        std::iter::once(&self.base)
+            .chain(self.overrides.apart())
+            .flat_map(of_tier)
+            .chain([strikes])
+            .flatten()
     }
 
     pub fn strike_slot(limiter: &str, key: &Key) -> Slot {
-        Slot { kind: Kind::SlidingWindow, limiter: format_compact!("{limiter}~strikes"), key: key.clone() }
+        Slot {
+            kind: Kind::SlidingWindow,
+            limiter: format_compact!("{limiter}~strikes"),
+            key: key.clone(),
+        }
     }
 
     /// `None` when the request is not limited.
@@ -142,22 +180,43 @@ impl Rule {
             Absent::UseAddress => self.key.or_address(request),
             absent => match (self.key.find(request), absent) {
                 (Some(key), _) => key,
-                (None, Absent::Refuse(status)) if !self.dry_run => return Err(Failure::NoKey(status)),
+                (None, Absent::Refuse(status)) if !self.dry_run => {
+                    return Err(Failure::NoKey(status));
+                }
                 (None, _) => return Ok(None),
             },
         };
-        let tier = self.overrides.of_request(request, &key).map_or(Some(&self.base), Option::as_ref);
+        let tier = self
+            .overrides
+            .of_request(request, &key)
+            .map_or(Some(&self.base), Option::as_ref);
         Ok(tier.map(|tier| {
-            let tenths = self.adaptive.as_ref().map(|adaptive| ((adaptive.health() * 10.0).round() as usize).max(1));
+            let tenths = self
+                .adaptive
+                .as_ref()
+                .map(|adaptive| ((adaptive.health() * 10.0).round() as usize).max(1));
             let slowed = tenths.and_then(|tenths| tier.slowed.get(tenths - 1));
-            let (limit, label) = slowed.map_or((&tier.limit, &tier.label), |(limit, label)| (limit, label));
-            Bucket { slot: tier.slot(key), tier, limit, label }
+            let (limit, label) =
+                slowed.map_or((&tier.limit, &tier.label), |(limit, label)| (limit, label));
+            Bucket {
+                slot: tier.slot(key),
+                tier,
+                limit,
+                label,
+            }
         }))
     }
 
     pub(super) fn is_sure_to_refuse(&self, request: &Request, protection: &Protection) -> bool {
-        let is_drained = |bucket: Bucket| protection.limits.is_drained(&bucket.slot, bucket.limit, self.cost);
-        !self.dry_run && self.bucket(request).is_ok_and(|bucket| bucket.is_some_and(is_drained))
+        let is_drained = |bucket: Bucket| {
+            protection
+                .limits
+                .is_drained(&bucket.slot, bucket.limit, self.cost)
+        };
+        !self.dry_run
+            && self
+                .bucket(request)
+                .is_ok_and(|bucket| bucket.is_some_and(is_drained))
     }
 
     /// Returns what the request took, if anything, and from where.
@@ -166,30 +225,76 @@ impl Rule {
         request: &mut Request,
         protection: &Protection,
     ) -> Result<Option<(Slot, Ticket)>, Failure> {
-        let Some(Bucket { mut slot, tier, limit, label }) = self.bucket(request)? else { return Ok(None) };
-        let refusal =
-            |key: &Key, store| Refusal { key: key.clone(), label: label.clone(), store, dry_run: self.dry_run };
-        if let Some(time_left) = protection.bans.of_key(&slot.key, &self.name).filter(|_| !self.dry_run) {
-            request.ctx.answer_headers.push(headers::retry_after(time_left));
+        let Some(Bucket {
+            mut slot,
+            tier,
+            limit,
+            label,
+        }) = self.bucket(request)?
+        else {
+            return Ok(None);
+        };
+        let refusal = |key: &Key, store| Refusal {
+            key: key.clone(),
+            label: label.clone(),
+            store,
+            dry_run: self.dry_run,
+        };
+        if let Some(time_left) = protection
+            .bans
+            .of_key(&slot.key, &self.name)
+            .filter(|_| !self.dry_run)
+        {
+            request
+                .ctx
+                .answer_headers
+                .push(headers::retry_after(time_left));
             request.ctx.refusal = Some(refusal(&slot.key, "ban"));
             return Err(Failure::Banned);
         }
-        let Decision { mut ticket, remaining, store } = protection.limits.take(&slot, limit, self.cost).await;
+        let Decision {
+            mut ticket,
+            remaining,
+            store,
+        } = protection.limits.take(&slot, limit, self.cost).await;
         let wait = Duration::from_micros(remaining.wait as u64);
-        let mut decision = if ticket.is_some() { "allowed" } else { "refused" };
-        if let Some(grace) = tier.grace.as_ref().filter(|_| ticket.is_none() && !self.dry_run) {
+        let mut decision = if ticket.is_some() {
+            "allowed"
+        } else {
+            "refused"
+        };
+        if let Some(grace) = tier
+            .grace
+            .as_ref()
+            .filter(|_| ticket.is_none() && !self.dry_run)
+        {
             let grace_slot = tier.grace_slot(grace, &slot.key);
-            ticket = protection.limits.take(&grace_slot, grace, self.cost).await.ticket;
+            ticket = protection
+                .limits
+                .take(&grace_slot, grace, self.cost)
+                .await
+                .ticket;
             if ticket.is_some() {
-                request.headers.insert(headers::X_RATELIMIT_DEGRADED, HeaderValue::from_static("true"));
+                request.headers.insert(
+                    headers::X_RATELIMIT_DEGRADED,
+                    HeaderValue::from_static("true"),
+                );
                 (slot, decision) = (grace_slot, "grace");
             }
         }
         self.decisions
-            .with(&[if self.dry_run && ticket.is_none() { "would_refuse" } else { decision }, store.name()])
+            .with(&[
+                if self.dry_run && ticket.is_none() {
+                    "would_refuse"
+                } else {
+                    decision
+                },
+                store.name(),
+            ])
             .inc();
         if !self.dry_run {
-            let left = (!matches!(store, Store::Allow | Store::Deny)).then_some(remaining.left as u64);
+            let left =
+                (!matches!(store, Store::Allow | Store::Deny)).then_some(remaining.left as u64);
             self.report(request, (limit, label), left, wait, ticket.is_none());
         }
         if let Some(ticket) = ticket {
@@ -197,7 +302,10 @@ impl Rule {
         }
         protection.history.record(label, &slot.key);
         if self.dry_run {
-            request.ctx.refusal.get_or_insert_with(|| refusal(&slot.key, store.name()));
+            request
+                .ctx
+                .refusal
+                .get_or_insert_with(|| refusal(&slot.key, store.name()));
             return Ok(None);
         }
         request.ctx.refusal = Some(refusal(&slot.key, store.name()));
@@ -221,24 +329,47 @@ impl Rule {
         is_refusal: bool,
     ) {
         let ctx = &mut request.ctx;
-        let is_tighter =
-            |known: &Allowance| remaining.is_some_and(|left| (left, known.reset) < (known.remaining, reset));
+        let is_tighter = |known: &Allowance| {
+            remaining.is_some_and(|left| (left, known.reset) < (known.remaining, reset))
+        };
         let is_tightest = is_refusal || ctx.allowance.as_ref().is_none_or(is_tighter);
         if let Some(spring) = &self.spring_headers {
-            spring.write(&mut ctx.answer_headers, limit, self.cost, remaining, is_tightest);
+            spring.write(
+                &mut ctx.answer_headers,
+                limit,
+                self.cost,
+                remaining,
+                is_tightest,
+            );
         }
         if let Some(remaining) = remaining.filter(|_| is_tightest) {
-            ctx.allowance = Some(Allowance { label: label.clone(), remaining, reset });
+            ctx.allowance = Some(Allowance {
+                label: label.clone(),
+                remaining,
+                reset,
+            });
         }
     }
 
     async fn strike(&self, banning: &Banning, key: Key, protection: &Protection) {
-        let is_out =
-            protection.limits.take(&Self::strike_slot(&self.name, &key), &banning.strikes, 1.0).await.ticket.is_none();
-        if is_out && !protection.bans.is_full() && protection.bans.of_key(&key, &self.name).is_none() {
-            let (until, reason) =
-                (jiff::Timestamp::now() + banning.duration, format!("kept exceeding {}", self.base.limit));
-            protection.publish(Event::Ban(Ban { key, limiter: Some(self.name.clone()), until, reason }));
+        let is_out = protection
+            .limits
+            .take(&Self::strike_slot(&self.name, &key), &banning.strikes, 1.0)
+            .await
+            .ticket
+            .is_none();
+        if is_out
+            && !protection.bans.is_full()
+            && protection.bans.of_key(&key, &self.name).is_none()
+        {
+            let until = jiff::Timestamp::now() + banning.duration;
+            let reason = format!("kept exceeding {}", self.base.limit);
+            protection.publish(Event::Ban(Ban {
+                key,
+                limiter: Some(self.name.clone()),
+                until,
+                reason,
+            }));
         }
     }
 }

@@ -29,7 +29,9 @@ struct Taken<L: Borrow<Arc<Limits>>> {
 
 impl<L: Borrow<Arc<Limits>>> Drop for Taken<L> {
     fn drop(&mut self) {
-        self.tickets.iter().for_each(|(slot, ticket)| self.limits.borrow().give_back(slot, ticket));
+        self.tickets
+            .iter()
+            .for_each(|(slot, ticket)| self.limits.borrow().give_back(slot, ticket));
     }
 }
 
@@ -56,17 +58,29 @@ impl Around for Stack {
     fn call<'a>(&'a self, request: &'a mut Request, next: Next<'a>) -> BoxFuture<'a, Outcome> {
         Box::pin(async move {
             let limits = &self.protection.limits;
-            let (mut taken, mut delay) = (Taken { limits, tickets: SmallVec::new() }, 0.0_f64);
+            let mut taken = Taken {
+                limits,
+                tickets: SmallVec::new(),
+            };
+            let mut delay = 0.0_f64;
             for rule in self.in_turn(request) {
                 match rule.admit(request, &self.protection).await {
                     Ok(None) => {}
                     Ok(Some((slot, ticket))) => {
-                        delay = if rule.dry_run { delay } else { delay.max(ticket.delay) };
+                        delay = if rule.dry_run {
+                            delay
+                        } else {
+                            delay.max(ticket.delay)
+                        };
                         taken.tickets.push((slot, ticket));
                     }
                     Err(failure) => {
                         drop(taken);
-                        let fallback = rule.fallback.as_ref().filter(|_| failure.can_fall_back()).ok_or(failure)?;
+                        let fallback = rule
+                            .fallback
+                            .as_ref()
+                            .filter(|_| failure.can_fall_back())
+                            .ok_or(failure)?;
                         return fallback.fall_back(failure, request, next.router).await;
                     }
                 }
@@ -75,16 +89,25 @@ impl Around for Stack {
                 Box::pin(wait_in_queue(request, Duration::from_micros(delay as u64))).await?;
             }
             // From here on, a client that leaves has still used its tokens. Only slots always go back.
-            let spent = taken.tickets.drain_filter(|(slot, _)| slot.kind != Kind::Concurrency).collect();
+            let spent = taken
+                .tickets
+                .drain_filter(|(slot, _)| slot.kind != Kind::Concurrency)
+                .collect();
             let was_refused = request.ctx.was_refused();
             let mut outcome = next.run(request).await;
             if outcome.as_ref().is_err_and(|failure| failure.is_refusal())
                 || (!was_refused && request.ctx.was_refused())
             {
-                drop(Taken { limits, tickets: spent });
+                drop(Taken {
+                    limits,
+                    tickets: spent,
+                });
             }
             if let (Ok(response), false) = (&mut outcome, taken.tickets.is_empty()) {
-                response.body.hold(Taken { limits: limits.clone(), tickets: std::mem::take(&mut taken.tickets) });
+                response.body.hold(Taken {
+                    limits: limits.clone(),
+                    tickets: std::mem::take(&mut taken.tickets),
+                });
             }
             outcome
         })
@@ -108,8 +131,9 @@ async fn wait_in_queue(request: &mut Request, delay: Duration) -> Result<(), Fai
             () = &mut turn => break,
             chunk = poll_fn(|cx| body.poll_chunk(cx)) => chunk?,
         };
-        overflow =
-            chunk.filter(|chunk| (start.len() + chunk.len()) as u64 > max_length || !start.push(chunk, max_length));
+        overflow = chunk.filter(|chunk| {
+            (start.len() + chunk.len()) as u64 > max_length || !start.push(chunk, max_length)
+        });
     }
     body.put_back_all([start.freeze()].into_iter().chain(overflow).collect());
     turn.await;

@@ -52,8 +52,17 @@ impl Backlog {
     }
 
     /// An answer is slow if it took longer than `delayed`.
-    pub fn answer(&mut self, call: Call, latency: Seconds, delayed: Seconds, now: Seconds) -> Option<Found> {
-        let has_jumped_the_queue = self.0.as_ref().is_some_and(|run| latency < run.last_latency / 4.0);
+    pub fn answer(
+        &mut self,
+        call: Call,
+        latency: Seconds,
+        delayed: Seconds,
+        now: Seconds,
+    ) -> Option<Found> {
+        let has_jumped_the_queue = self
+            .0
+            .as_ref()
+            .is_some_and(|run| latency < run.last_latency / 4.0);
         self.0.take_if(|run| run.is_stale(latency, delayed, now));
         if latency <= delayed || has_jumped_the_queue {
             let run = self.0.as_mut()?;
@@ -61,7 +70,9 @@ impl Backlog {
             run.endpoints[usize::from(call.endpoint.0)].0 += 1;
             return None;
         }
-        let run = self.0.get_or_insert_with(|| Box::new(Run::new(latency, delayed, now)));
+        let run = self
+            .0
+            .get_or_insert_with(|| Box::new(Run::new(latency, delayed, now)));
         run.note_slow(call.endpoint, latency, now);
         if run.slow_answers < MIN_SLOW_ANSWERS * if delayed > 0.0 { 1.0 } else { 2.0 } {
             return None;
@@ -70,12 +81,16 @@ impl Backlog {
             **run = Run::new(latency, delayed, now);
             return None;
         }
-        run.found(now).filter(|_| run.rise() > MIN_RISE.max(0.4 * delayed))
+        run.found(now)
+            .filter(|_| run.rise() > MIN_RISE.max(0.4 * delayed))
     }
 
     /// Once calls time out no more answers will come, so what has been seen must do.
     pub fn timeout(&self, waited: Seconds, now: Seconds) -> Option<Found> {
-        let run = self.0.as_ref().filter(|run| run.slow_answers >= MIN_ANSWERS_BEFORE_TIMEOUT && run.is_in_order())?;
+        let run = self
+            .0
+            .as_ref()
+            .filter(|run| run.slow_answers >= MIN_ANSWERS_BEFORE_TIMEOUT && run.is_in_order())?;
         run.found(now).filter(|_| run.last_latency > 0.7 * waited)
     }
 }
@@ -105,8 +120,9 @@ impl Run {
         }
         // Workers side by side finish a little out of turn.
         let queued = now - latency;
-        self.out_of_order +=
-            f64::from(u8::from(queued < self.newest - (0.25 * latency).min(self.usual_step + 0.1 * latency)));
+        self.out_of_order += f64::from(u8::from(
+            queued < self.newest - (0.25 * latency).min(self.usual_step + 0.1 * latency),
+        ));
         self.newest = self.newest.max(queued);
         self.largest_step = self.largest_step.max(latency - self.last_latency);
         self.last_latency = latency;
@@ -120,7 +136,8 @@ impl Run {
     /// Whether latency has had time to rise, and has not.
     fn is_stale(&self, latency: Seconds, delayed: Seconds, now: Seconds) -> bool {
         let length = now - self.since;
-        length > delayed.max(0.05) && latency.max(self.last_latency) - self.first_latency < MIN_SLOPE / 2.0 * length
+        length > delayed.max(0.05)
+            && latency.max(self.last_latency) - self.first_latency < MIN_SLOPE / 2.0 * length
     }
 
     fn is_gradual(&self) -> bool {
@@ -144,8 +161,17 @@ impl Run {
         if !is_beyond_chance || !is_rising {
             return None;
         }
-        let bystanders: u32 = self.endpoints.iter().filter(|(_, is_slow)| !is_slow).map(|(quick, _)| quick).sum();
-        let calls_per_queued_call = (self.admitted + self.long_calls - f64::from(bystanders)) / queued_calls;
-        Some(Found { capacity: calls_per_queued_call * self.slow_answers / length, latency: self.last_latency })
+        let bystanders: u32 = self
+            .endpoints
+            .iter()
+            .filter(|(_, is_slow)| !is_slow)
+            .map(|(quick, _)| quick)
+            .sum();
+        let calls_per_queued_call =
+            (self.admitted + self.long_calls - f64::from(bystanders)) / queued_calls;
+        Some(Found {
+            capacity: calls_per_queued_call * self.slow_answers / length,
+            latency: self.last_latency,
+        })
     }
 }

@@ -60,15 +60,19 @@ impl Baseline {
         self.usual.absorb(measured.latencies, MEMORY);
         let weight = measured.latencies.count / self.usual.count;
         self.quick_latency += (measured.quick_latency - self.quick_latency) * weight;
-        let lowest =
-            if self.is_trusted() { self.latency.min(upper_bound(self.usual)) } else { upper_bound(self.usual) };
+        let lowest = if self.is_trusted() {
+            self.latency.min(upper_bound(self.usual))
+        } else {
+            upper_bound(self.usual)
+        };
         // A run of calls that happened to miss a slow endpoint must not pin it for ever.
         self.latency = lowest.max(self.usual.mean() / SUSPECT);
     }
 
     /// Whether a measurement with no queue found the same, so that what has been learnt can stay.
     pub fn agrees_with(&self, measured: &Measurement) -> bool {
-        let tolerance = 0.15 * self.latency + 2.0 * measured.latencies.error().min(0.2 * self.latency);
+        let tolerance =
+            0.15 * self.latency + 2.0 * measured.latencies.error().min(0.2 * self.latency);
         let is_same = (measured.latencies.mean() - self.latency).abs() < tolerance;
         is_same && self.is_trusted()
     }
@@ -89,7 +93,8 @@ impl Baseline {
     /// The mean latency, with a charge for the calls that an unfair queue never got to.
     pub fn latency_of(&self, measured: &Measurement, bounds: Bounds) -> Seconds {
         let starved = self.starved_share(measured);
-        measured.latencies.mean() * (1.0 - starved) + 3.0 * (self.horizon(bounds) - self.upload) * starved
+        measured.latencies.mean() * (1.0 - starved)
+            + 3.0 * (self.horizon(bounds) - self.upload) * starved
     }
 
     /// The share of overtaken calls beyond what is usual and what chance explains. Long polls that share an endpoint
@@ -116,7 +121,8 @@ impl Baseline {
 
     /// How long an ordinary call can last under a limit.
     pub fn horizon(&self, bounds: Bounds) -> Seconds {
-        (2.5 * self.goal(bounds) + 6.0 * self.usual.deviation()).max(MIN_HORIZON) + 1.5 * self.upload
+        (2.5 * self.goal(bounds) + 6.0 * self.usual.deviation()).max(MIN_HORIZON)
+            + 1.5 * self.upload
     }
 
     pub fn calls_for(&self, precision: f64) -> usize {

@@ -14,7 +14,11 @@ pub struct Bounds {
 
 impl Default for Bounds {
     fn default() -> Self {
-        Self { floor: 2.0, ceiling: 100_000.0, latency_target: None }
+        Self {
+            floor: 2.0,
+            ceiling: 100_000.0,
+            latency_target: None,
+        }
     }
 }
 

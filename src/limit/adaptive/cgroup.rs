@@ -14,7 +14,11 @@ pub struct Cgroup {
 fn numbers(file: impl AsRef<Path>, label: &str) -> Option<Vec<f64>> {
     let text = std::fs::read_to_string(file).ok()?;
     let rest = text.lines().find_map(|line| line.strip_prefix(label))?;
-    Some(rest.split_whitespace().map_while(|word| word.parse().ok()).collect())
+    Some(
+        rest.split_whitespace()
+            .map_while(|word| word.parse().ok())
+            .collect(),
+    )
 }
 
 fn number(file: impl AsRef<Path>, label: &str) -> Option<f64> {
@@ -24,16 +28,27 @@ fn number(file: impl AsRef<Path>, label: &str) -> Option<f64> {
 /// A container sees its own group at the root, whatever its membership says.
 fn memory_limit_of_version_1() -> Option<f64> {
     let membership = std::fs::read_to_string("/proc/self/cgroup").ok()?;
-    let (_, path) = membership.lines().find_map(|line| line.split_once(":memory:/"))?;
-    let limit =
-        |path| number(Path::new(ROOT).join("memory").join(path).join("memory.stat"), "hierarchical_memory_limit ");
+    let (_, path) = membership
+        .lines()
+        .find_map(|line| line.split_once(":memory:/"))?;
+    let limit = |path| {
+        number(
+            Path::new(ROOT)
+                .join("memory")
+                .join(path)
+                .join("memory.stat"),
+            "hierarchical_memory_limit ",
+        )
+    };
     limit(path).or_else(|| limit(""))
 }
 
 impl Cgroup {
     pub fn own() -> Self {
         let membership = std::fs::read_to_string("/proc/self/cgroup").unwrap_or_default();
-        let path = membership.lines().find_map(|line| line.strip_prefix("0::/"));
+        let path = membership
+            .lines()
+            .find_map(|line| line.strip_prefix("0::/"));
         // The host's root group has no `memory.current`, and counts other programs' work.
         Self {
             directory: path
@@ -45,17 +60,23 @@ impl Cgroup {
 
     /// The shares of the allowed CPU, since the last call, and of the allowed memory.
     pub fn usage(&mut self) -> (f64, f64) {
-        let (now, seconds) = (Instant::now(), self.cpu_seconds().unwrap_or(0.0));
+        let now = Instant::now();
+        let seconds = self.cpu_seconds().unwrap_or(0.0);
         let busy = self
             .last
             .replace((now, seconds))
-            .map_or(0.0, |(then, before)| (seconds - before) / (now - then).as_secs_f64());
+            .map_or(0.0, |(then, before)| {
+                (seconds - before) / (now - then).as_secs_f64()
+            });
         (busy / self.cpus(), self.memory_share().unwrap_or(0.0))
     }
 
     /// The group and those above it, whose limits bind it too.
     fn lineage(&self) -> impl Iterator<Item = &Path> {
-        self.directory.iter().flat_map(|directory| directory.ancestors()).filter(|group| group.starts_with(ROOT))
+        self.directory
+            .iter()
+            .flat_map(|directory| directory.ancestors())
+            .filter(|group| group.starts_with(ROOT))
     }
 
     fn cpu_seconds(&self) -> Option<f64> {
@@ -68,17 +89,29 @@ impl Cgroup {
 
     fn cpus(&self) -> f64 {
         let quota = |group: &Path| {
-            if let [quota, period] = numbers(group.join("cpu.max"), "")?[..] { Some(quota / period) } else { None }
+            if let [quota, period] = numbers(group.join("cpu.max"), "")?[..] {
+                Some(quota / period)
+            } else {
+                None
+            }
         };
         let cores = rustix::thread::sched_getaffinity(None).map_or(1, |cores| cores.count());
-        self.lineage().filter_map(quota).fold(cores.into(), f64::min)
+        self.lineage()
+            .filter_map(quota)
+            .fold(cores.into(), f64::min)
     }
 
     /// In bytes.
     pub fn allowed_memory(&self) -> Option<f64> {
         let machine = number("/proc/meminfo", "MemTotal:")? * 1024.0;
-        let limits = self.lineage().filter_map(|group| number(group.join("memory.max"), ""));
-        Some(limits.chain(memory_limit_of_version_1()).fold(machine, f64::min))
+        let limits = self
+            .lineage()
+            .filter_map(|group| number(group.join("memory.max"), ""));
+        Some(
+            limits
+                .chain(memory_limit_of_version_1())
+                .fold(machine, f64::min),
+        )
     }
 
     fn memory_share(&self) -> Option<f64> {

@@ -41,7 +41,8 @@ impl Collapse {
         let last = self.answered_at.get(ANSWERS - 1)?;
         let capacity = (ANSWERS - 1) as f64 / (last - first).max(1e-6);
         let silence = now - last;
-        let is_silent = self.timeouts >= MIN_TIMEOUTS && silence > (MIN_SILENCE / capacity).max(waited / 4.0);
+        let is_silent =
+            self.timeouts >= MIN_TIMEOUTS && silence > (MIN_SILENCE / capacity).max(waited / 4.0);
         let is_overloaded = self.admitted > MIN_OVERLOAD * capacity * silence;
         // After an idle time, the last answers say nothing of what the upstream can do.
         (is_silent && is_overloaded && silence < 2.0 * waited).then_some(capacity)

@@ -88,12 +88,15 @@ impl Controller {
         let is_watching = matches!(self.state, State::Watching(_));
         if !is_watching && self.endpoints.is_bystander(endpoint, self.latency, now) {
             self.in_flight += 1.0;
-            return Admission::Admit(Call { number: None, started: now, endpoint });
+            return Admission::Admit(Call {
+                number: None,
+                started: now,
+                endpoint,
+            });
         }
         let is_long = self.endpoints.is_long(endpoint);
         let held_for = held_since.map_or(0.0, |since| now - since);
-        let is_in_doubt =
-            matches!(&self.state, State::Probing(probe, demand) if !demand.is_proven && !probe.has_seen_latency_fall());
+        let is_in_doubt = matches!(&self.state, State::Probing(probe, demand) if !demand.is_proven && !probe.has_seen_latency_fall());
         let (has_room, demand) = match &mut self.state {
             State::Watching(watching) => {
                 watching.admit(is_long, now);
@@ -101,21 +104,34 @@ impl Controller {
             }
             State::Probing(probe, demand) => {
                 let is_let_go = is_in_doubt && held_for >= MAX_HOLD_IN_DOUBT;
-                (probe.admits(now) || self.in_flight < bounds.floor || is_let_go, Some(demand))
+                (
+                    probe.admits(now) || self.in_flight < bounds.floor || is_let_go,
+                    Some(demand),
+                )
             }
-            State::Limiting(limiting, demand) => (self.slots.taken() < limiting.limit(bounds), Some(demand)),
+            State::Limiting(limiting, demand) => {
+                (self.slots.taken() < limiting.limit(bounds), Some(demand))
+            }
         };
         if let Some(demand) = demand {
             demand.note(has_room, held_since.is_none(), now);
             if !has_room {
                 let may_wait = is_in_doubt || (!demand.is_proven && held_for < MAX_HOLD);
-                return if may_wait { Admission::Hold } else { Admission::Shed(Cause::Queue) };
+                return if may_wait {
+                    Admission::Hold
+                } else {
+                    Admission::Shed(Cause::Queue)
+                };
             }
         }
         if !self.endpoints.admits(endpoint, bounds.floor, now) {
             return Admission::Shed(Cause::Hanging);
         }
-        let call = Call { number: Some(self.slots.take(is_long, now)), started: now, endpoint };
+        let call = Call {
+            number: Some(self.slots.take(is_long, now)),
+            started: now,
+            endpoint,
+        };
         self.in_flight += 1.0;
         self.window.admit(call, is_long);
         Admission::Admit(call)
@@ -126,7 +142,8 @@ impl Controller {
         if let Some(number) = call.number {
             self.last_ending = now;
             self.slots.release(number);
-            self.window.finish(call, ending, self.endpoints.is_long(call.endpoint), now);
+            self.window
+                .finish(call, ending, self.endpoints.is_long(call.endpoint), now);
         }
         let waited = now - call.started;
         let found = match ending {
@@ -135,10 +152,15 @@ impl Controller {
             Ending::Other => None,
         };
         if let Some(Found { capacity, latency }) = found {
-            self.baseline.get_or_insert_with(|| Baseline::first(&self.window.measure_now()));
+            self.baseline
+                .get_or_insert_with(|| Baseline::first(&self.window.measure_now()));
             self.latency = self.latency.max(latency);
             let probe = Probe::new(Reason::Overrun, capacity, now);
-            self.enter(State::Probing(probe, Demand::new(capacity, true, now)), bounds, now);
+            self.enter(
+                State::Probing(probe, Demand::new(capacity, true, now)),
+                bounds,
+                now,
+            );
         }
         self.tick(bounds, now);
     }
@@ -171,7 +193,9 @@ impl Controller {
     pub fn limit(&self, bounds: Bounds, now: Seconds) -> f64 {
         let limit = match (&self.state, &self.baseline) {
             _ if self.is_hanging(now) => bounds.floor,
-            (State::Probing(probe, _), Some(baseline)) => (probe.pace * baseline.latency).round().max(bounds.floor),
+            (State::Probing(probe, _), Some(baseline)) => {
+                (probe.pace * baseline.latency).round().max(bounds.floor)
+            }
             (State::Limiting(limiting, _), _) => limiting.limit(bounds),
             _ => bounds.ceiling,
         };
@@ -182,7 +206,9 @@ impl Controller {
     pub fn health(&self, bounds: Bounds, now: Seconds) -> f64 {
         match &self.baseline {
             _ if self.is_hanging(now) => 0.0,
-            Some(baseline) if self.latency > baseline.suspect(bounds) => baseline.goal(bounds) / self.latency,
+            Some(baseline) if self.latency > baseline.suspect(bounds) => {
+                baseline.goal(bounds) / self.latency
+            }
             _ => 1.0,
         }
     }
@@ -192,7 +218,10 @@ impl Controller {
             ("limit", self.limit(bounds, now)),
             ("in_flight", self.in_flight),
             ("latency_seconds", self.latency),
-            ("baseline_seconds", self.baseline.map_or(0.0, |baseline| baseline.latency)),
+            (
+                "baseline_seconds",
+                self.baseline.map_or(0.0, |baseline| baseline.latency),
+            ),
         ]
     }
 
@@ -203,17 +232,37 @@ impl Controller {
 
     /// How long a call keeps its slot.
     fn horizon(&self, bounds: Bounds) -> Seconds {
-        let usual = self.baseline.map_or(0.0, |baseline| baseline.horizon(bounds));
+        let usual = self
+            .baseline
+            .map_or(0.0, |baseline| baseline.horizon(bounds));
         // A high `floor` can keep latency far over its goal.
-        if matches!(self.state, State::Limiting(..)) { usual.max(2.0 * self.latency) } else { usual }
+        if matches!(self.state, State::Limiting(..)) {
+            usual.max(2.0 * self.latency)
+        } else {
+            usual
+        }
     }
 
-    fn note_answer(&mut self, bounds: Bounds, call: Call, latency: Seconds, now: Seconds) -> Option<Found> {
+    fn note_answer(
+        &mut self,
+        bounds: Bounds,
+        call: Call,
+        latency: Seconds,
+        now: Seconds,
+    ) -> Option<Found> {
         self.last_answer = now;
         let is_long = self.endpoints.is_long(call.endpoint);
-        self.endpoints.note_answer(call.endpoint, now - call.started <= self.horizon(bounds));
-        self.endpoints.note_latency(call.endpoint, latency, !matches!(self.state, State::Watching(_)), now);
-        let State::Watching(watching) = &mut self.state else { return None };
+        self.endpoints
+            .note_answer(call.endpoint, now - call.started <= self.horizon(bounds));
+        self.endpoints.note_latency(
+            call.endpoint,
+            latency,
+            !matches!(self.state, State::Watching(_)),
+            now,
+        );
+        let State::Watching(watching) = &mut self.state else {
+            return None;
+        };
         if !is_long {
             return watching.answer(call, latency, self.baseline.as_ref(), bounds, now);
         }
@@ -222,16 +271,27 @@ impl Controller {
         Some(found)
     }
 
-    fn note_no_answer(&mut self, call: Call, ending: Ending, waited: Seconds, now: Seconds) -> Option<Found> {
+    fn note_no_answer(
+        &mut self,
+        call: Call,
+        ending: Ending,
+        waited: Seconds,
+        now: Seconds,
+    ) -> Option<Found> {
         // One client's impatience must not shut an endpoint, so it counts only while nobody is answered.
-        if ending == Ending::TimedOut || (GIVING_UP.contains(&waited) && self.last_answer <= call.started) {
+        if ending == Ending::TimedOut
+            || (GIVING_UP.contains(&waited) && self.last_answer <= call.started)
+        {
             self.endpoints.note_timeout(call.endpoint, waited, now);
         }
         if call.number.is_none() {
-            self.endpoints.note_latency(call.endpoint, waited, true, now);
+            self.endpoints
+                .note_latency(call.endpoint, waited, true, now);
         }
         match &mut self.state {
-            State::Watching(watching) if !self.endpoints.is_long(call.endpoint) => watching.timeout(waited, now),
+            State::Watching(watching) if !self.endpoints.is_long(call.endpoint) => {
+                watching.timeout(waited, now)
+            }
             _ => None,
         }
     }
@@ -244,7 +304,9 @@ impl Controller {
     fn plan(&self, bounds: Bounds, now: Seconds) -> Plan {
         match (&self.state, &self.baseline) {
             (State::Probing(probe, _), Some(baseline)) => probe.plan(baseline, bounds, now),
-            (State::Limiting(limiting, _), Some(baseline)) => limiting.plan(baseline, bounds, self.latency, now),
+            (State::Limiting(limiting, _), Some(baseline)) => {
+                limiting.plan(baseline, bounds, self.latency, now)
+            }
             (_, baseline) => Watching::plan(baseline.map(|baseline| baseline.horizon(bounds)), now),
         }
     }
@@ -275,7 +337,9 @@ impl Controller {
             State::Probing(probe, demand) => match probe.judge(measured, baseline, bounds) {
                 // Calls are not held for an upstream that has slowed down of its own accord.
                 Finding::Unsure if demand.is_proven || probe.capacity >= demand.capacity => None,
-                Finding::Unsure | Finding::NoQueue => Some(State::Watching(Watching::after_false_alarm(demand, now))),
+                Finding::Unsure | Finding::NoQueue => {
+                    Some(State::Watching(Watching::after_false_alarm(demand, now)))
+                }
                 finding @ (Finding::Queue | Finding::UnfairQueue) => {
                     demand.is_proven |= matches!(finding, Finding::UnfairQueue);
                     demand.capacity = probe.capacity;
@@ -283,11 +347,15 @@ impl Controller {
                     Some(State::Limiting(limiting, *demand))
                 }
             },
-            State::Limiting(limiting, demand) => match limiting.adjust(measured, baseline, bounds, demand, now) {
-                Adjustment::Done => None,
-                Adjustment::NoQueue => Some(State::Watching(Watching::after_false_alarm(demand, now))),
-                Adjustment::Remeasure(probe) => Some(State::Probing(probe, *demand)),
-            },
+            State::Limiting(limiting, demand) => {
+                match limiting.adjust(measured, baseline, bounds, demand, now) {
+                    Adjustment::Done => None,
+                    Adjustment::NoQueue => {
+                        Some(State::Watching(Watching::after_false_alarm(demand, now)))
+                    }
+                    Adjustment::Remeasure(probe) => Some(State::Probing(probe, *demand)),
+                }
+            }
         }
     }
 }

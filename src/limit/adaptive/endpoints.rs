@@ -25,14 +25,18 @@ impl Endpoint {
     /// A segment with a digit in it is taken for an id, so `/orders/7` and `/orders/8` are one endpoint.
     pub fn of(method: &str, path: &str) -> Self {
         let names = path.split('/').filter(|segment| !is_id(segment));
-        let hash =
-            names.chain([method]).fold(0, |hash, name| xxhash_rust::xxh3::xxh3_64_with_seed(name.as_bytes(), hash));
+        let hash = names.chain([method]).fold(0, |hash, name| {
+            xxhash_rust::xxh3::xxh3_64_with_seed(name.as_bytes(), hash)
+        });
         Self(hash as u8)
     }
 }
 
 fn is_id(segment: &str) -> bool {
-    let is_version = matches!(segment.as_bytes(), [b'v' | b'V', b'0'..=b'9'] | [b'v' | b'V', b'0'..=b'9', b'0'..=b'9']);
+    let is_version = matches!(
+        segment.as_bytes(),
+        [b'v' | b'V', b'0'..=b'9'] | [b'v' | b'V', b'0'..=b'9', b'0'..=b'9']
+    );
     !is_version && segment.bytes().any(|byte| byte.is_ascii_digit())
 }
 
@@ -54,7 +58,11 @@ pub struct Endpoints {
 
 impl Default for Endpoints {
     fn default() -> Self {
-        Self { slowest: [Slowest::default(); 256], long: [0; 256], timing_out: BTreeMap::new() }
+        Self {
+            slowest: [Slowest::default(); 256],
+            long: [0; 256],
+            timing_out: BTreeMap::new(),
+        }
     }
 }
 
@@ -87,7 +95,13 @@ impl Endpoints {
     }
 
     /// An answer that came while the upstream had a queue says more, and for longer.
-    pub fn note_latency(&mut self, endpoint: Endpoint, latency: Seconds, has_queue: bool, now: Seconds) {
+    pub fn note_latency(
+        &mut self,
+        endpoint: Endpoint,
+        latency: Seconds,
+        has_queue: bool,
+        now: Seconds,
+    ) {
         let slowest = &mut self.slowest[usize::from(endpoint.0)];
         if now - slowest.seen_at > SLOWEST_MEMORY {
             slowest.latency = 0.0;
@@ -96,13 +110,20 @@ impl Endpoints {
             slowest.latency = slowest.latency.max(latency);
             slowest.seen_at = now;
         }
-        slowest.valid_until = now + if has_queue { BYSTANDER_MEMORY } else { CALM_MEMORY };
+        slowest.valid_until = now
+            + if has_queue {
+                BYSTANDER_MEMORY
+            } else {
+                CALM_MEMORY
+            };
     }
 
     /// Whether it answers so much faster than the calls that queue that it cannot be in their queue.
     pub fn is_bystander(&self, endpoint: Endpoint, queue_latency: Seconds, now: Seconds) -> bool {
         let slowest = self.slowest[usize::from(endpoint.0)];
-        now < slowest.valid_until && slowest.latency < queue_latency / 4.0 && !self.is_long(endpoint)
+        now < slowest.valid_until
+            && slowest.latency < queue_latency / 4.0
+            && !self.is_long(endpoint)
     }
 
     pub fn note_answer(&mut self, endpoint: Endpoint, is_quick: bool) {
@@ -114,7 +135,13 @@ impl Endpoints {
     }
 
     pub fn note_timeout(&mut self, endpoint: Endpoint, waited: Seconds, now: Seconds) {
-        let fresh = || Timeouts { count: 0, first: now, last: now, forget_at: now, next_trial: now };
+        let fresh = || Timeouts {
+            count: 0,
+            first: now,
+            last: now,
+            forget_at: now,
+            next_trial: now,
+        };
         let timeouts = self.timing_out.entry(endpoint).or_insert_with(fresh);
         if now > timeouts.forget_at {
             *timeouts = fresh();
@@ -126,7 +153,11 @@ impl Endpoints {
 
     /// An endpoint that hangs gets a few calls a second, the first answer to which frees it.
     pub fn admits(&mut self, endpoint: Endpoint, trials_a_second: f64, now: Seconds) -> bool {
-        let Some(timeouts) = self.timing_out.get_mut(&endpoint).filter(|timeouts| timeouts.is_hanging(now)) else {
+        let Some(timeouts) = self
+            .timing_out
+            .get_mut(&endpoint)
+            .filter(|timeouts| timeouts.is_hanging(now))
+        else {
             return true;
         };
         let is_due = now >= timeouts.next_trial;
@@ -138,7 +169,9 @@ impl Endpoints {
 
     /// Whether an endpoint hangs whose timeouts began after `time`.
     pub fn has_hung_since(&self, time: Seconds, now: Seconds) -> bool {
-        self.timing_out.values().any(|timeouts| timeouts.is_hanging(now) && timeouts.first >= time)
+        self.timing_out
+            .values()
+            .any(|timeouts| timeouts.is_hanging(now) && timeouts.first >= time)
     }
 }
 
@@ -148,9 +181,21 @@ mod tests {
 
     #[test]
     fn paths_that_differ_only_in_an_id_are_one_endpoint() {
-        assert_eq!(Endpoint::of("GET", "/orders/7/items"), Endpoint::of("GET", "/orders/9f2c/items"));
-        assert_ne!(Endpoint::of("GET", "/orders/7/items"), Endpoint::of("GET", "/orders/7/events"));
-        assert_ne!(Endpoint::of("GET", "/v1/orders"), Endpoint::of("GET", "/v2/orders"));
-        assert_ne!(Endpoint::of("GET", "/orders"), Endpoint::of("POST", "/orders"));
+        assert_eq!(
+            Endpoint::of("GET", "/orders/7/items"),
+            Endpoint::of("GET", "/orders/9f2c/items")
+        );
+        assert_ne!(
+            Endpoint::of("GET", "/orders/7/items"),
+            Endpoint::of("GET", "/orders/7/events")
+        );
+        assert_ne!(
+            Endpoint::of("GET", "/v1/orders"),
+            Endpoint::of("GET", "/v2/orders")
+        );
+        assert_ne!(
+            Endpoint::of("GET", "/orders"),
+            Endpoint::of("POST", "/orders")
+        );
     }
 }

@@ -19,21 +19,39 @@ struct Shedding {
 
 impl Episode {
     pub fn note_shed(&mut self, limiter: &str, cause: Cause, dry_run: bool, now: Seconds) {
-        let shedding =
-            self.0.get_or_insert(Shedding { began: now, last: now, requests: 0, causes: Vec::new(), dry_run });
+        let shedding = self.0.get_or_insert(Shedding {
+            began: now,
+            last: now,
+            requests: 0,
+            causes: Vec::new(),
+            dry_run,
+        });
         shedding.last = now;
         shedding.requests += 1;
         if !shedding.causes.contains(&cause) {
             shedding.causes.push(cause);
             let verb = if dry_run { "would be" } else { "is" };
-            log::warn!("adaptive limit `{limiter}` {verb} shedding: {}", cause.describe());
+            log::warn!(
+                "adaptive limit `{limiter}` {verb} shedding: {}",
+                cause.describe()
+            );
         }
     }
 
     pub fn end_if_quiet(&mut self, limiter: &str, now: Seconds) {
-        let Some(shedding) = self.0.take_if(|shedding| now - shedding.last > QUIET) else { return };
-        let verb = if shedding.dry_run { "would have" } else { "has" };
-        let requests = if shedding.requests == 1 { "request" } else { "requests" };
+        let Some(shedding) = self.0.take_if(|shedding| now - shedding.last > QUIET) else {
+            return;
+        };
+        let verb = if shedding.dry_run {
+            "would have"
+        } else {
+            "has"
+        };
+        let requests = if shedding.requests == 1 {
+            "request"
+        } else {
+            "requests"
+        };
         let length = shedding.last - shedding.began;
         log::info!(
             "adaptive limit `{limiter}` {verb} stopped shedding, after {} {requests} in {length:.1}s",

@@ -43,8 +43,18 @@ pub struct Period {
 
 impl Demand {
     pub fn new(capacity: f64, is_proven: bool, now: Seconds) -> Self {
-        let period = Period { since: now, ..Period::default() };
-        Self { capacity, is_proven, suspected_latency: 0.0, is_barely_over: false, last_refusal: now, period }
+        let period = Period {
+            since: now,
+            ..Period::default()
+        };
+        Self {
+            capacity,
+            is_proven,
+            suspected_latency: 0.0,
+            is_barely_over: false,
+            last_refusal: now,
+            period,
+        }
     }
 
     pub fn note(&mut self, is_admitted: bool, is_new: bool, now: Seconds) {
@@ -63,8 +73,17 @@ impl Demand {
         if length < (40.0 / self.capacity).clamp(0.6, 1.4) {
             return false;
         }
-        let Period { since, offered, refused } =
-            std::mem::replace(&mut self.period, Period { since: now, ..Period::default() });
+        let Period {
+            since,
+            offered,
+            refused,
+        } = std::mem::replace(
+            &mut self.period,
+            Period {
+                since: now,
+                ..Period::default()
+            },
+        );
         if !self.is_proven {
             // Clients that are being held send nothing more, so their number says nothing.
             return self.last_refusal < since;
@@ -73,7 +92,8 @@ impl Demand {
         // A limit that has just been raised refuses nothing until it has filled.
         let is_settled = load < 1.5 || now - self.last_refusal > 3.0 * latency;
         self.is_barely_over = is_settled && refused < BARELY_OVER * offered;
-        load < if self.is_barely_over { 1.0 } else { 0.95 } || (is_settled && refused <= NOT_OVER * offered)
+        load < if self.is_barely_over { 1.0 } else { 0.95 }
+            || (is_settled && refused <= NOT_OVER * offered)
     }
 }
 
@@ -99,16 +119,23 @@ pub enum Adjustment {
 
 impl Limiting {
     /// `measured` had no queue. Until a queue is proven the limit is doubled, to see whether one forms.
-    pub fn new(demand: &Demand, measured: &Measurement, baseline: &Baseline, bounds: Bounds, now: Seconds) -> Self {
+    pub fn new(
+        demand: &Demand,
+        measured: &Measurement,
+        baseline: &Baseline,
+        bounds: Bounds,
+        now: Seconds,
+    ) -> Self {
         let overtaken = baseline.overtaken_share().min(measured.overtaken_share());
         // By Little's law.
-        let slot_time =
-            (1.0 - overtaken) * (baseline.goal(bounds) + baseline.upload) + overtaken * baseline.horizon(bounds);
+        let slot_time = (1.0 - overtaken) * (baseline.goal(bounds) + baseline.upload)
+            + overtaken * baseline.horizon(bounds);
         let throughput = demand.capacity / measured.calls_per_answer();
         let limit = throughput * slot_time;
         // Gateways that share an upstream see it without a queue only if they all probe at once, so this goes by
         // round times on the clock.
-        let interval = (RECHECK_EVERY.max(RECHECK_BASELINES * baseline.latency) as u64).next_power_of_two() as f64;
+        let interval = (RECHECK_EVERY.max(RECHECK_BASELINES * baseline.latency) as u64)
+            .next_power_of_two() as f64;
         Self {
             limit: if demand.is_proven { limit } else { 2.0 * limit },
             expected_throughput: throughput,
@@ -124,7 +151,11 @@ impl Limiting {
     pub fn recheck(&self, demand: &Demand, latency: Seconds, now: Seconds) -> Option<Probe> {
         let is_due = now >= self.recheck_at && demand.is_proven && !demand.is_barely_over;
         let has_shrunk = self.throughput * CHANGE < self.expected_throughput;
-        let reason = if has_shrunk { Reason::MaybeSlower(latency) } else { Reason::MaybeFaster(latency) };
+        let reason = if has_shrunk {
+            Reason::MaybeSlower(latency)
+        } else {
+            Reason::MaybeFaster(latency)
+        };
         is_due.then(|| Probe::new(reason, demand.capacity, now))
     }
 
@@ -132,7 +163,13 @@ impl Limiting {
         self.limit.round().max(bounds.floor)
     }
 
-    pub fn plan(&self, baseline: &Baseline, bounds: Bounds, latency: Seconds, now: Seconds) -> Plan {
+    pub fn plan(
+        &self,
+        baseline: &Baseline,
+        bounds: Bounds,
+        latency: Seconds,
+        now: Seconds,
+    ) -> Plan {
         Plan {
             opens_at: now + latency + baseline.upload,
             calls: baseline.calls_for(0.08),
@@ -153,7 +190,11 @@ impl Limiting {
     ) -> Adjustment {
         let latency = baseline.latency_of(measured, bounds);
         let error = measured.latencies.error();
-        let goal = if demand.is_barely_over { baseline.suspect(bounds) } else { baseline.goal(bounds) };
+        let goal = if demand.is_barely_over {
+            baseline.suspect(bounds)
+        } else {
+            baseline.goal(bounds)
+        };
         let is_full = demand.last_refusal > self.adjusted_at;
         self.adjusted_at = now;
         if !demand.is_proven {
@@ -166,7 +207,11 @@ impl Limiting {
         if calls_a_second > demand.capacity || (is_queueing && is_full && !demand.is_barely_over) {
             demand.capacity += 0.3 * (calls_a_second - demand.capacity);
         }
-        self.windows_over_goal = if latency - error > 1.12 * goal { self.windows_over_goal + 1 } else { 0 };
+        self.windows_over_goal = if latency - error > 1.12 * goal {
+            self.windows_over_goal + 1
+        } else {
+            0
+        };
         let mean = measured.latencies.mean();
         let can_cut = self.limit > bounds.floor;
         let has_collapsed = latency > goal && self.throughput < COLLAPSE * self.expected_throughput;
@@ -178,7 +223,10 @@ impl Limiting {
             Reason::MaybeFaster(mean)
         } else {
             if is_full || latency > goal {
-                self.steer((goal + baseline.upload) / (latency - error + baseline.upload).max(1e-6), bounds);
+                self.steer(
+                    (goal + baseline.upload) / (latency - error + baseline.upload).max(1e-6),
+                    bounds,
+                );
             }
             return Adjustment::Done;
         };
@@ -192,7 +240,13 @@ impl Limiting {
     }
 
     /// An upstream that is full answers no faster under the doubled limit, and its latency rises to a steady level.
-    fn prove(&mut self, measured: &Measurement, goal: Seconds, demand: &mut Demand, now: Seconds) -> Adjustment {
+    fn prove(
+        &mut self,
+        measured: &Measurement,
+        goal: Seconds,
+        demand: &mut Demand,
+        now: Seconds,
+    ) -> Adjustment {
         let mean = measured.latencies.mean();
         let error = measured.latencies.error();
         let (since, first_mean) = *self.queueing.get_or_insert((now, mean));

@@ -44,8 +44,12 @@ const ASK_EVERY: Duration = Duration::from_millis(1);
 
 /// A steady clock whose round times are the wall clock's, so that gateways probe together.
 fn now() -> Seconds {
-    static START: LazyLock<(Instant, Seconds)> =
-        LazyLock::new(|| (Instant::now(), jiff::Timestamp::now().as_duration().as_secs_f64() % 4096.0));
+    static START: LazyLock<(Instant, Seconds)> = LazyLock::new(|| {
+        (
+            Instant::now(),
+            jiff::Timestamp::now().as_duration().as_secs_f64() % 4096.0,
+        )
+    });
     START.1 + START.0.elapsed().as_secs_f64()
 }
 
@@ -113,7 +117,11 @@ impl AdaptiveLimits {
                 .filter(|(_, value)| value.is_finite())
                 .collect()
         };
-        self.all.all().iter().map(|limiter| (limiter.gauges.owner.clone(), of(&limiter.gauges))).collect()
+        self.all
+            .all()
+            .iter()
+            .map(|limiter| (limiter.gauges.owner.clone(), of(&limiter.gauges)))
+            .collect()
     }
 
     /// Runs on each worker, and measures how long a ready task waits there.
@@ -121,12 +129,17 @@ impl AdaptiveLimits {
         loop {
             let due = tokio::time::Instant::now() + self.pause();
             tokio::time::sleep_until(due).await;
-            self.lag.fetch_max(due.elapsed().as_micros() as u64, Ordering::Relaxed);
+            self.lag
+                .fetch_max(due.elapsed().as_micros() as u64, Ordering::Relaxed);
         }
     }
 
     fn pause(&self) -> Duration {
-        if self.all.is_empty() { Duration::from_secs(1) } else { SAMPLE_EVERY }
+        if self.all.is_empty() {
+            Duration::from_secs(1)
+        } else {
+            SAMPLE_EVERY
+        }
     }
 
     pub async fn watch_pressure(&self) {
@@ -138,16 +151,23 @@ impl AdaptiveLimits {
                 continue;
             }
             let (cpu, memory) = group.get_or_insert_with(cgroup::Cgroup::own).usage();
-            let is_queueing = Duration::from_micros(self.lag.swap(0, Ordering::Relaxed)) > QUEUEING_LAG;
+            let is_queueing =
+                Duration::from_micros(self.lag.swap(0, Ordering::Relaxed)) > QUEUEING_LAG;
             CPU_USAGE.set(cpu);
             MEMORY_USAGE.set(memory);
-            let priorities: std::collections::BTreeSet<_> =
-                all.iter().map(|limiter| limiter.state.lock().settings.priority).collect();
+            let priorities: std::collections::BTreeSet<_> = all
+                .iter()
+                .map(|limiter| limiter.state.lock().settings.priority)
+                .collect();
             for limiter in all {
                 let state = &mut *limiter.state.lock();
                 let rank = priorities.range(..state.settings.priority).count();
                 state.pressure.update(
-                    Sample { cpu, memory, is_queueing },
+                    Sample {
+                        cpu,
+                        memory,
+                        is_queueing,
+                    },
                     state.settings.thresholds,
                     rank,
                     priorities.len(),
@@ -156,8 +176,11 @@ impl AdaptiveLimits {
                 state.controller.tick(state.settings.bounds, now);
                 state.episode.end_if_quiet(&limiter.gauges.owner, now);
                 let admitted_share = ("admitted_share", state.pressure.admitted_share());
-                for (name, value) in
-                    state.controller.readings(state.settings.bounds, now).into_iter().chain([admitted_share])
+                for (name, value) in state
+                    .controller
+                    .readings(state.settings.bounds, now)
+                    .into_iter()
+                    .chain([admitted_share])
                 {
                     limiter.gauges.with(&[name]).set(value);
                 }
@@ -168,7 +191,11 @@ impl AdaptiveLimits {
 
 impl Adaptive {
     /// Returns at once, unless the upstream is being tested for a queue.
-    pub async fn admit(self: &Arc<Self>, settings: AdaptiveSettings, endpoint: Endpoint) -> Decision {
+    pub async fn admit(
+        self: &Arc<Self>,
+        settings: AdaptiveSettings,
+        endpoint: Endpoint,
+    ) -> Decision {
         match self.ask(settings, endpoint, None) {
             Some(decision) => decision,
             None if settings.dry_run => Decision::Ignore,
@@ -198,17 +225,23 @@ impl Adaptive {
         let now = now();
         state.settings = settings;
         let admission = if held_since.is_some() || state.pressure.admits() {
-            state.controller.admit(settings.bounds, endpoint, held_since, now)
+            state
+                .controller
+                .admit(settings.bounds, endpoint, held_since, now)
         } else {
             Admission::Shed(Cause::Pressure)
         };
         match admission {
-            Admission::Admit(call) => {
-                Some(Decision::Admit(InFlight { adaptive: self.clone(), call, ending: Ending::Abandoned }))
-            }
+            Admission::Admit(call) => Some(Decision::Admit(InFlight {
+                adaptive: self.clone(),
+                call,
+                ending: Ending::Abandoned,
+            })),
             Admission::Hold => None,
             Admission::Shed(cause) => {
-                state.episode.note_shed(&self.gauges.owner, cause, settings.dry_run, now);
+                state
+                    .episode
+                    .note_shed(&self.gauges.owner, cause, settings.dry_run, now);
                 Some(Decision::Shed)
             }
         }
@@ -217,7 +250,10 @@ impl Adaptive {
     /// From 0 to 1: how much of a rate the upstream and the gateway can bear.
     pub fn health(&self) -> f64 {
         let state = self.state.lock();
-        state.pressure.admitted_share().min(state.controller.health(state.settings.bounds, now()))
+        state
+            .pressure
+            .admitted_share()
+            .min(state.controller.health(state.settings.bounds, now()))
     }
 }
 
@@ -236,7 +272,9 @@ impl InFlight {
 impl Drop for InFlight {
     fn drop(&mut self) {
         let state = &mut *self.adaptive.state.lock();
-        state.controller.finish(state.settings.bounds, self.call, self.ending, now());
+        state
+            .controller
+            .finish(state.settings.bounds, self.call, self.ending, now());
     }
 }
 

@@ -45,7 +45,10 @@ pub struct Flow {
 
 impl Flow {
     pub fn starting(now: Seconds) -> Self {
-        Self { since: now, ..Self::default() }
+        Self {
+            since: now,
+            ..Self::default()
+        }
     }
 
     pub fn admit(&mut self, is_long: bool) {
@@ -84,7 +87,9 @@ impl Overrun {
         }
         let length = now - *self.period_began.get_or_insert(now);
         let delay_length = self.delay.map_or(0.0, |(flow, _)| now - flow.since);
-        if self.latencies.len() < MIN_ANSWERS || length < MIN_PERIOD.max(delay_length / 4.0).min(MAX_PERIOD) {
+        if self.latencies.len() < MIN_ANSWERS
+            || length < MIN_PERIOD.max(delay_length / 4.0).min(MAX_PERIOD)
+        {
             return None;
         }
         let median = quantile(&mut self.latencies, 0.5);
@@ -100,7 +105,10 @@ impl Overrun {
             self.delay = None;
             return None;
         }
-        let Some((flow, first)) = self.delay.filter(|_| admitted - answers > (admitted + answers).sqrt()) else {
+        let Some((flow, first)) = self
+            .delay
+            .filter(|_| admitted - answers > (admitted + answers).sqrt())
+        else {
             self.delay = Some((Flow::starting(now), Latencies { quick, median }));
             self.full_periods = 0;
             return None;
@@ -112,7 +120,11 @@ impl Overrun {
         let is_beyond_chance = growth > 3.5 * (flow.admitted + flow.answered).sqrt();
         // Just after a start there is no usual rate, and the arrivals stand in for it.
         let is_new = self.recent_time < 1.0;
-        let reference_rate = if is_new { 0.65 * flow.admitted / delay_length } else { usual_rate };
+        let reference_rate = if is_new {
+            0.65 * flow.admitted / delay_length
+        } else {
+            usual_rate
+        };
         let is_deep = growth > MIN_BACKLOG * answer_rate.max(reference_rate);
         // While slower calls merely fill the pipe, answers come ever faster. Behind a queue they do not.
         let is_full = answers / length < 1.2 * answer_rate;
@@ -125,7 +137,12 @@ impl Overrun {
             _ => true,
         };
         // Long polls beside quick calls raise the median too, but leave the quick calls as they were.
-        let are_quick_calls_delayed = quick > if delayed > 0.0 { delayed } else { 1.1 * first.quick };
+        let are_quick_calls_delayed = quick
+            > if delayed > 0.0 {
+                delayed
+            } else {
+                1.1 * first.quick
+            };
         let is_rising = median > 1.3 * first.median && are_quick_calls_delayed;
         (is_beyond_chance && is_deep && is_surely_full && is_rising).then(|| flow.capacity(now))
     }

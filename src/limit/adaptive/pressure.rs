@@ -18,7 +18,10 @@ pub struct Thresholds {
 
 impl Default for Thresholds {
     fn default() -> Self {
-        Self { cpu: 0.9, memory: 0.9 }
+        Self {
+            cpu: 0.9,
+            memory: 0.9,
+        }
     }
 }
 
@@ -43,10 +46,16 @@ impl Pressure {
     /// `rank` counts the priorities below this limiter's, of `ranks` in all.
     pub fn update(&mut self, sample: Sample, thresholds: Thresholds, rank: usize, ranks: usize) {
         let load = sample.cpu.max(0.01) / thresholds.cpu;
-        self.busy_samples = if load > 1.0 && sample.is_queueing { self.busy_samples + 1 } else { 0 };
+        self.busy_samples = if load > 1.0 && sample.is_queueing {
+            self.busy_samples + 1
+        } else {
+            0
+        };
         self.level += match self.busy_samples {
             // A CPU that is flat out hides how much too much there is.
-            busy if busy >= SAMPLES_BEFORE_SHEDDING && sample.cpu > 0.98 => (GAIN * load.ln()).max(0.1),
+            busy if busy >= SAMPLES_BEFORE_SHEDDING && sample.cpu > 0.98 => {
+                (GAIN * load.ln()).max(0.1)
+            }
             busy if busy >= SAMPLES_BEFORE_SHEDDING => GAIN * load.ln(),
             0 if load > 1.0 => -CREEP,
             0 => GAIN * load.ln(),
@@ -55,8 +64,10 @@ impl Pressure {
         let deepest = BAND * ranks as f64;
         self.level = self.level.clamp(0.0, deepest);
         // Memory does not fall as soon as requests do, so it is answered in proportion, not step by step.
-        let memory_level = deepest * (sample.memory - thresholds.memory) / (1.0 - thresholds.memory).max(0.01);
-        self.shed_share = 1.0 - (-(self.level.max(memory_level) - BAND * rank as f64).clamp(0.0, BAND)).exp();
+        let memory_level =
+            deepest * (sample.memory - thresholds.memory) / (1.0 - thresholds.memory).max(0.01);
+        self.shed_share =
+            1.0 - (-(self.level.max(memory_level) - BAND * rank as f64).clamp(0.0, BAND)).exp();
     }
 
     pub fn admitted_share(&self) -> f64 {
@@ -79,12 +90,19 @@ mod tests {
     fn run(loads: &[f64]) -> Vec<Vec<f64>> {
         let mut limiters: Vec<_> = loads.iter().map(|_| Pressure::default()).collect();
         let step = |_| {
-            let work: f64 = loads.iter().zip(&limiters).map(|(load, limiter)| load * limiter.admitted_share()).sum();
-            let sample = Sample { cpu: work.min(1.0), memory: 0.5, is_queueing: work > 0.95 };
-            limiters
-                .iter_mut()
-                .enumerate()
-                .for_each(|(rank, limiter)| limiter.update(sample, Thresholds::default(), rank, loads.len()));
+            let work: f64 = loads
+                .iter()
+                .zip(&limiters)
+                .map(|(load, limiter)| load * limiter.admitted_share())
+                .sum();
+            let sample = Sample {
+                cpu: work.min(1.0),
+                memory: 0.5,
+                is_queueing: work > 0.95,
+            };
+            limiters.iter_mut().enumerate().for_each(|(rank, limiter)| {
+                limiter.update(sample, Thresholds::default(), rank, loads.len())
+            });
             limiters.iter().map(Pressure::admitted_share).collect()
         };
         (0..300).map(step).collect()
@@ -92,19 +110,36 @@ mod tests {
 
     #[test]
     fn at_twice_capacity_a_steady_share_is_admitted() {
-        assert!(run(&[2.0])[20..].iter().all(|shares| (0.42..0.52).contains(&shares[0])));
+        assert!(
+            run(&[2.0])[20..]
+                .iter()
+                .all(|shares| (0.42..0.52).contains(&shares[0]))
+        );
     }
 
     #[test]
     fn low_priority_is_shed_first() {
-        assert!(run(&[1.0, 0.6])[30..].iter().all(|shares| shares[0] < 0.45 && shares[1] == 1.0));
+        assert!(
+            run(&[1.0, 0.6])[30..]
+                .iter()
+                .all(|shares| shares[0] < 0.45 && shares[1] == 1.0)
+        );
     }
 
     #[test]
     fn a_spike_or_a_busy_cpu_with_no_queue_sheds_nothing() {
         let mut pressure = Pressure::default();
         for step in 0..100 {
-            pressure.update(Sample { cpu: 1.0, memory: 0.5, is_queueing: step % 10 < 2 }, Thresholds::default(), 0, 1);
+            pressure.update(
+                Sample {
+                    cpu: 1.0,
+                    memory: 0.5,
+                    is_queueing: step % 10 < 2,
+                },
+                Thresholds::default(),
+                0,
+                1,
+            );
             assert!(pressure.admits() && pressure.admitted_share() == 1.0);
         }
     }
@@ -113,8 +148,20 @@ mod tests {
     fn memory_over_its_threshold_sheds_until_it_falls() {
         let mut pressure = Pressure::default();
         for (memory, admitted) in [(0.89, 100..=100), (0.95, 20..=25), (0.5, 100..=100)] {
-            pressure.update(Sample { cpu: 0.1, memory, is_queueing: false }, Thresholds::default(), 0, 1);
-            assert!(admitted.contains(&(0..100).filter(|_| pressure.admits()).count()), "{memory}");
+            pressure.update(
+                Sample {
+                    cpu: 0.1,
+                    memory,
+                    is_queueing: false,
+                },
+                Thresholds::default(),
+                0,
+                1,
+            );
+            assert!(
+                admitted.contains(&(0..100).filter(|_| pressure.admits()).count()),
+                "{memory}"
+            );
         }
     }
 }

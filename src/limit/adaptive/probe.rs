@@ -101,7 +101,8 @@ impl Probe {
     }
 
     pub fn plan(&self, baseline: &Baseline, bounds: Bounds, now: Seconds) -> Plan {
-        let is_draining = self.is_first_window && matches!(self.reason, Reason::Overrun | Reason::Slow(_));
+        let is_draining =
+            self.is_first_window && matches!(self.reason, Reason::Overrun | Reason::Slow(_));
         let (calls, max_span) = match self.reason {
             Reason::Starving { share, .. } => ((10.0 / share) as usize, 1.5),
             _ if is_draining => (baseline.calls_for(0.2), 0.3),
@@ -117,7 +118,12 @@ impl Probe {
         }
     }
 
-    pub fn judge(&mut self, measured: &Measurement, baseline: &mut Baseline, bounds: Bounds) -> Finding {
+    pub fn judge(
+        &mut self,
+        measured: &Measurement,
+        baseline: &mut Baseline,
+        bounds: Bounds,
+    ) -> Finding {
         let has_shown_more_room = measured.calls_a_second() > MORE_ROOM * self.capacity;
         match self.reason {
             Reason::Overrun if has_shown_more_room && measured.quick_latency > DEEP_QUEUE => {
@@ -125,7 +131,9 @@ impl Probe {
                 self.judge_latency(measured, baseline, bounds)
             }
             Reason::Overrun | Reason::Starving { .. } if has_shown_more_room => Finding::NoQueue,
-            Reason::Starving { share, calls } => self.judge_starving(share, calls, measured, baseline, bounds),
+            Reason::Starving { share, calls } => {
+                self.judge_starving(share, calls, measured, baseline, bounds)
+            }
             _ if measured.latencies.count == 0.0 => Finding::Unsure,
             _ => self.judge_latency(measured, baseline, bounds),
         }
@@ -148,7 +156,10 @@ impl Probe {
         let usual = baseline.overtaken_share();
         let has_backlog = measured.calls_a_second() > 0.8 * self.capacity;
         let remaining = (measured.overtaken_share() - usual) / (share - usual);
-        if has_backlog && remaining < 0.5 && measured.latencies.mean() < 2.0 * baseline.suspect(bounds) {
+        if has_backlog
+            && remaining < 0.5
+            && measured.latencies.mean() < 2.0 * baseline.suspect(bounds)
+        {
             return Finding::UnfairQueue;
         }
         self.doubtful_windows += 1;
@@ -160,7 +171,12 @@ impl Probe {
     }
 
     /// Once latency has stopped falling, it is the new baseline.
-    fn judge_latency(&mut self, measured: &Measurement, baseline: &mut Baseline, bounds: Bounds) -> Finding {
+    fn judge_latency(
+        &mut self,
+        measured: &Measurement,
+        baseline: &mut Baseline,
+        bounds: Bounds,
+    ) -> Finding {
         let latency = measured.latencies.mean();
         let error = measured.latencies.error();
         let last = self.last.replace(latency).unwrap_or(f64::INFINITY);
@@ -206,19 +222,26 @@ impl Probe {
         if !has_backlog && !is_falling && baseline.starved_share(measured) > 0.0 {
             baseline.accept_overtaken(measured.overtaken_share(), measured.calls());
         }
-        let is_no_faster = matches!(self.reason, Reason::MaybeFaster(_)) && latency > baseline.latency;
+        let is_no_faster =
+            matches!(self.reason, Reason::MaybeFaster(_)) && latency > baseline.latency;
         if is_no_faster || baseline.agrees_with(measured) {
             return Finding::Queue;
         }
-        let is_rough = error > 0.15 * latency && measured.latencies.count < 24.0 && self.min_calls == 0;
+        let is_rough =
+            error > 0.15 * latency && measured.latencies.count < 24.0 && self.min_calls == 0;
         if is_rough {
             self.min_calls = measured.latencies.calls_for(PRECISION);
         }
         if may_go_on && (is_falling || is_rising || is_rough) {
             return Finding::Unsure;
         }
-        let is_only_slower = self.reason == Reason::Overrun && !has_fallen && latency > baseline.suspect(bounds);
+        let is_only_slower =
+            self.reason == Reason::Overrun && !has_fallen && latency > baseline.suspect(bounds);
         baseline.replace_latency(measured);
-        if is_only_slower { Finding::NoQueue } else { Finding::Queue }
+        if is_only_slower {
+            Finding::NoQueue
+        } else {
+            Finding::Queue
+        }
     }
 }

@@ -28,14 +28,19 @@ impl Slots {
     }
 
     pub fn release(&mut self, number: u64) {
-        let slot = number.checked_sub(self.first).and_then(|index| self.started.get_mut(index as usize));
+        let slot = number
+            .checked_sub(self.first)
+            .and_then(|index| self.started.get_mut(index as usize));
         if slot.and_then(Option::take).is_some() {
             self.taken -= 1;
         }
     }
 
     pub fn expire(&mut self, started_before: Seconds) {
-        while let Some(slot) = self.started.pop_front_if(|slot| slot.is_none_or(|started| started < started_before)) {
+        while let Some(slot) = self
+            .started
+            .pop_front_if(|slot| slot.is_none_or(|started| started < started_before))
+        {
             self.first += 1;
             self.taken -= usize::from(slot.is_some());
         }

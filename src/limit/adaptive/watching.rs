@@ -50,14 +50,20 @@ enum Lesson {
 
 impl Watching {
     pub fn after_false_alarm(demand: &Demand, now: Seconds) -> Self {
-        Self { lesson: Some((Lesson::SlowWithoutQueue(demand.suspected_latency), now)), ..Self::default() }
+        Self {
+            lesson: Some((Lesson::SlowWithoutQueue(demand.suspected_latency), now)),
+            ..Self::default()
+        }
     }
 
     pub fn after_limiting(demand: &Demand, now: Seconds) -> Self {
         if !demand.is_proven {
             return Self::after_false_alarm(demand, now);
         }
-        Self { lesson: Some((Lesson::Capacity(demand.capacity), now)), ..Self::default() }
+        Self {
+            lesson: Some((Lesson::Capacity(demand.capacity), now)),
+            ..Self::default()
+        }
     }
 
     /// The first window is short, since under overload its later calls would be mostly queue.
@@ -98,17 +104,33 @@ impl Watching {
         }
         self.collapse.answer(now);
         let delayed = baseline.map_or(0.0, |baseline| baseline.goal(bounds));
-        let in_any_order =
-            self.overrun.answer(latency, delayed, now).map(|capacity| Found { capacity, latency: delayed });
-        self.backlog.answer(call, latency, delayed, now).or(in_any_order)
+        let in_any_order = self
+            .overrun
+            .answer(latency, delayed, now)
+            .map(|capacity| Found {
+                capacity,
+                latency: delayed,
+            });
+        self.backlog
+            .answer(call, latency, delayed, now)
+            .or(in_any_order)
     }
 
-    pub fn long_answer(&mut self, call: Call, latency: Seconds, delayed: Seconds, now: Seconds) -> Option<Found> {
+    pub fn long_answer(
+        &mut self,
+        call: Call,
+        latency: Seconds,
+        delayed: Seconds,
+        now: Seconds,
+    ) -> Option<Found> {
         self.long_backlog.answer(call, latency, delayed, now)
     }
 
     pub fn timeout(&mut self, waited: Seconds, now: Seconds) -> Option<Found> {
-        let collapse = self.collapse.timeout(waited, now).map(|capacity| Found { capacity, latency: 0.0 });
+        let collapse = self.collapse.timeout(waited, now).map(|capacity| Found {
+            capacity,
+            latency: 0.0,
+        });
         self.backlog.timeout(waited, now).or(collapse)
     }
 
@@ -132,7 +154,8 @@ impl Watching {
             return None;
         }
         // After a pause the backlog drains by itself.
-        self.slowness.take_if(|slowness| is_slow && latency + error < 0.7 * slowness.peak);
+        self.slowness
+            .take_if(|slowness| is_slow && latency + error < 0.7 * slowness.peak);
         let slowness = self.slowness.get_or_insert(Slowness {
             flow: Flow::starting(now),
             first: latency,
@@ -143,18 +166,33 @@ impl Watching {
         slowness.peak = slowness.peak.max(latency - error);
         slowness.calls += measured.calls();
         slowness.overtaken += measured.overtaken;
-        let is_mild = is_slow && latency < 3.0 * baseline.suspect(bounds) && slowness.overtaken == 0.0;
-        let needed = if is_mild { MIN_SLOWNESS.max(MIN_SLOW_BASELINES * baseline.latency) } else { MIN_SLOWNESS };
+        let is_mild =
+            is_slow && latency < 3.0 * baseline.suspect(bounds) && slowness.overtaken == 0.0;
+        let needed = if is_mild {
+            MIN_SLOWNESS.max(MIN_SLOW_BASELINES * baseline.latency)
+        } else {
+            MIN_SLOWNESS
+        };
         if now - slowness.flow.since < needed || slowness.flow.answered < 16.0 {
             return None;
         }
-        let Slowness { flow, first, calls, overtaken, .. } = self.slowness.take()?;
+        let Slowness {
+            flow,
+            first,
+            calls,
+            overtaken,
+            ..
+        } = self.slowness.take()?;
         let capacity = flow.capacity(now);
         let share = overtaken / calls;
         let are_quick_calls_delayed =
             measured.quick_latency - baseline.quick_latency > 0.05 * (latency - baseline.latency);
         if is_slow && (are_quick_calls_delayed || bounds.latency_target.is_some()) {
-            let reason = if latency - error > 1.3 * first { Reason::Overrun } else { Reason::Slow(latency) };
+            let reason = if latency - error > 1.3 * first {
+                Reason::Overrun
+            } else {
+                Reason::Slow(latency)
+            };
             return self.probe_slowness(reason, latency, capacity, now);
         }
         if share > baseline.overtaken_share() + MIN_STARVED_SHARE {
@@ -172,13 +210,22 @@ impl Watching {
         None
     }
 
-    fn probe_slowness(&self, reason: Reason, latency: Seconds, capacity: f64, now: Seconds) -> Option<(Probe, Demand)> {
+    fn probe_slowness(
+        &self,
+        reason: Reason,
+        latency: Seconds,
+        capacity: f64,
+        now: Seconds,
+    ) -> Option<(Probe, Demand)> {
         let is_proven = match self.lesson.filter(|(_, learnt)| now - learnt < MEMORY) {
             Some((Lesson::SlowWithoutQueue(known), _)) if latency < 1.3 * known => return None,
             Some((Lesson::Capacity(known), _)) => (capacity / known - 1.0).abs() < 0.1,
             _ => false,
         };
-        let demand = Demand { suspected_latency: latency, ..Demand::new(capacity, is_proven, now) };
+        let demand = Demand {
+            suspected_latency: latency,
+            ..Demand::new(capacity, is_proven, now)
+        };
         Some((Probe::new(reason, capacity, now), demand))
     }
 }

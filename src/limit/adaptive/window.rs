@@ -94,7 +94,12 @@ impl Window {
             return;
         }
         let span = call.started - self.first.get_or_insert(call).started;
-        self.samples.push(Sample { endpoint: call.endpoint, is_awaited: !is_long, ending: None, upload: 0.0 });
+        self.samples.push(Sample {
+            endpoint: call.endpoint,
+            is_awaited: !is_long,
+            ending: None,
+            upload: 0.0,
+        });
         self.awaited += usize::from(!is_long);
         let count = self.samples.len();
         let has_enough = count >= self.plan.calls && span >= self.plan.min_span;
@@ -111,7 +116,13 @@ impl Window {
         };
         self.answers += f64::from(u8::from(latency.is_some()));
         let took = now - call.started;
-        let Some(index) = call.number.zip(first.number).and_then(|(own, first)| own.checked_sub(first)) else { return };
+        let Some(index) = call
+            .number
+            .zip(first.number)
+            .and_then(|(own, first)| own.checked_sub(first))
+        else {
+            return;
+        };
         if latency.is_some() && (self.durations.count < 4.0 || took <= self.wait()) {
             self.durations.add(took);
         }
@@ -130,8 +141,9 @@ impl Window {
     pub fn measure(&self, now: Seconds) -> Option<Measurement> {
         let (first, closed_at) = self.first.zip(self.closed_at)?;
         let has_ended = self.awaited == 0 && (self.own_answers > 0 || self.has_all_endings());
-        let is_overtaken =
-            self.plan.expects_late_calls || self.later_answers >= OVERTAKEN_BY || self.own_answers > self.awaited;
+        let is_overtaken = self.plan.expects_late_calls
+            || self.later_answers >= OVERTAKEN_BY
+            || self.own_answers > self.awaited;
         let is_complete = has_ended || (is_overtaken && now - closed_at > self.wait());
         is_complete.then(|| self.summarize(self.wait(), now - first.started))
     }
@@ -143,11 +155,16 @@ impl Window {
 
     /// This grows as long as answers keep coming, and so cuts off only calls of quite another kind.
     fn wait(&self) -> Seconds {
-        self.plan.min_wait.max(1.25 * self.durations.mean() + 6.0 * self.durations.deviation())
+        self.plan
+            .min_wait
+            .max(1.25 * self.durations.mean() + 6.0 * self.durations.deviation())
     }
 
     fn has_all_endings(&self) -> bool {
-        self.samples.iter().rev().all(|sample| sample.ending.is_some())
+        self.samples
+            .iter()
+            .rev()
+            .all(|sample| sample.ending.is_some())
     }
 
     fn summarize(&self, wait: Seconds, age: Seconds) -> Measurement {
@@ -156,7 +173,9 @@ impl Window {
         for sample in &self.samples {
             match sample.ending {
                 Some(Ending::Other) => {}
-                Some(Ending::Answered { latency }) if (sample.is_awaited && latency <= wait) || has_only_long_calls => {
+                Some(Ending::Answered { latency })
+                    if (sample.is_awaited && latency <= wait) || has_only_long_calls =>
+                {
                     calls.push((sample.endpoint, Some(latency)));
                 }
                 _ => calls.push((sample.endpoint, None)),
@@ -196,12 +215,20 @@ impl Window {
 }
 
 fn late_share(calls: &[(Endpoint, Option<Seconds>)]) -> f64 {
-    calls.iter().filter(|(_, latency)| latency.is_none()).count() as f64 / calls.len() as f64
+    calls
+        .iter()
+        .filter(|(_, latency)| latency.is_none())
+        .count() as f64
+        / calls.len() as f64
 }
 
 pub fn quantile(latencies: &mut [Seconds], share: f64) -> Seconds {
     let rank = (latencies.len() as f64 * share) as usize;
-    if rank < latencies.len() { *latencies.select_nth_unstable_by(rank, f64::total_cmp).1 } else { 0.0 }
+    if rank < latencies.len() {
+        *latencies.select_nth_unstable_by(rank, f64::total_cmp).1
+    } else {
+        0.0
+    }
 }
 
 impl Spread {
@@ -224,12 +251,16 @@ impl Spread {
     }
 
     pub fn deviation(&self) -> Seconds {
-        (self.sum_of_squares / self.count.max(1.0) - self.mean().powi(2)).max(0.0).sqrt()
+        (self.sum_of_squares / self.count.max(1.0) - self.mean().powi(2))
+            .max(0.0)
+            .sqrt()
     }
 
     /// The calls that it takes to measure the mean to within this share of it.
     pub fn calls_for(&self, precision: f64) -> usize {
-        (self.deviation() / self.mean() / precision).powi(2).clamp(12.0, 200.0) as usize
+        (self.deviation() / self.mean() / precision)
+            .powi(2)
+            .clamp(12.0, 200.0) as usize
     }
 
     /// The standard error of the mean.

@@ -20,7 +20,9 @@ pub struct LeakyBucket {
 
 impl LeakyBucket {
     fn recount(&self, usage: &mut Usage, now: f64) {
-        usage.count = (((usage.time - now) / self.rate.interval() - SLACK).ceil() - usage.marks.len() as f64).max(0.0);
+        usage.count = (((usage.time - now) / self.rate.interval() - SLACK).ceil()
+            - usage.marks.len() as f64)
+            .max(0.0);
     }
 }
 
@@ -42,7 +44,10 @@ impl Algorithm for LeakyBucket {
     }
 
     fn share(&self, nodes: f64) -> Limit {
-        Arc::new(Self { rate: self.rate.scaled(1.0 / nodes), places: (self.places / nodes).ceil() })
+        Arc::new(Self {
+            rate: self.rate.scaled(1.0 / nodes),
+            places: (self.places / nodes).ceil(),
+        })
     }
 
     fn grace(&self, amount: f64) -> Limit {
@@ -69,7 +74,10 @@ impl Algorithm for LeakyBucket {
 
     fn remove(&self, usage: &mut Usage, now: f64, mark: Mark) {
         if (now..usage.time).contains(&mark.stamp) {
-            usage.marks.insert(usage.marks.partition_point(|free| free.stamp < mark.stamp), mark);
+            usage.marks.insert(
+                usage.marks.partition_point(|free| free.stamp < mark.stamp),
+                mark,
+            );
             self.recount(usage, now);
         }
     }
@@ -79,8 +87,16 @@ impl Algorithm for LeakyBucket {
     }
 
     fn time_until(&self, usage: &Usage, now: f64, level: f64) -> f64 {
-        let staying = if level == 0.0 { 0.0 } else { level + usage.marks.len() as f64 + SLACK };
-        if usage.count <= level { 0.0 } else { (usage.time - now - staying * self.rate.interval()).max(0.0) }
+        let staying = if level == 0.0 {
+            0.0
+        } else {
+            level + usage.marks.len() as f64 + SLACK
+        };
+        if usage.count <= level {
+            0.0
+        } else {
+            (usage.time - now - staying * self.rate.interval()).max(0.0)
+        }
     }
 }
 

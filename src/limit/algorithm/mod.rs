@@ -20,7 +20,9 @@ use super::Now;
 
 pub type Limit = Arc<dyn Algorithm>;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, serde::Serialize, serde::Deserialize, utoipa::ToSchema)]
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, Hash, serde::Serialize, serde::Deserialize, utoipa::ToSchema,
+)]
 #[schema(as = Algorithm)]
 pub enum Kind {
     TokenBucket,
@@ -130,23 +132,39 @@ pub trait Algorithm: std::fmt::Display + Send + Sync {
     /// What remains in `usage`. The wait is until there is `wanted`, or one more than now.
     fn remaining(&self, usage: &Usage, now: f64, wanted: f64) -> Remaining {
         let left = self.left(usage);
-        Remaining { left, wait: self.time_until(usage, now, (self.capacity() - wanted.max(left + 1.0)).max(0.0)) }
+        Remaining {
+            left,
+            wait: self.time_until(
+                usage,
+                now,
+                (self.capacity() - wanted.max(left + 1.0)).max(0.0),
+            ),
+        }
     }
 
     /// Takes `cost` if it is there. Returns the stamp if it was.
     fn take(&self, usage: &mut Usage, now: f64, cost: f64) -> (Option<f64>, Remaining) {
         self.advance(usage, now);
         let stamp = (self.left(usage) >= cost).then(|| self.add(usage, now, cost));
-        (stamp, self.remaining(usage, now, if stamp.is_some() { 0.0 } else { cost }))
+        (
+            stamp,
+            self.remaining(usage, now, if stamp.is_some() { 0.0 } else { cost }),
+        )
     }
 }
 
 /// A quota and a window in whole numbers, as the header needs: `0.1/s` is `q=1;w=10`.
 /// What is left must not exceed the quota, so the window grows to hold `capacity`: `100/s, 200` is `q=200;w=2`.
 fn policy(count: f64, seconds: f64, capacity: f64) -> String {
-    let is_whole =
-        |factor: &f64| [count, seconds].iter().all(|number| (number * factor - (number * factor).round()).abs() < 1e-6);
-    let whole = (1..=1000).map(f64::from).find(is_whole).unwrap_or(1.0 / count.min(seconds));
+    let is_whole = |factor: &f64| {
+        [count, seconds]
+            .iter()
+            .all(|number| (number * factor - (number * factor).round()).abs() < 1e-6)
+    };
+    let whole = (1..=1000)
+        .map(f64::from)
+        .find(is_whole)
+        .unwrap_or(1.0 / count.min(seconds));
     let factor = whole * (capacity / (count * whole) - 1e-9).ceil().max(1.0);
     format!("q={:.0};w={:.0}", count * factor, seconds * factor)
 }

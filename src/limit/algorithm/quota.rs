@@ -28,9 +28,18 @@ impl FromText for Period {
     const EXPECTED: &str = "hour, day or month";
 
     fn parse(text: &str) -> Result<Self, Option<String>> {
-        let (hour, day, month) = (Self::Hour, Self::Day, Self::Month);
-        let other_spellings = [("hourly", hour), ("1h", hour), ("daily", day), ("1d", day), ("monthly", month)];
-        choice(text, &other_spellings).or_else(|_| choice(text, &[("hour", hour), ("day", day), ("month", month)]))
+        let hour = Self::Hour;
+        let day = Self::Day;
+        let month = Self::Month;
+        let other_spellings = [
+            ("hourly", hour),
+            ("1h", hour),
+            ("daily", day),
+            ("1d", day),
+            ("monthly", month),
+        ];
+        choice(text, &other_spellings)
+            .or_else(|_| choice(text, &[("hour", hour), ("day", day), ("month", month)]))
     }
 }
 
@@ -55,19 +64,34 @@ pub struct Quota {
 
 impl Quota {
     pub fn new(limit: f64, period: Period, zone: TimeZone) -> Self {
-        Self { limit, period, zone, current_end: AtomicI64::new(0), script_ends: Default::default() }
+        Self {
+            limit,
+            period,
+            zone,
+            current_end: AtomicI64::new(0),
+            script_ends: Default::default(),
+        }
     }
 
     pub fn terms(&self) -> QuotaTerms {
-        QuotaTerms { limit: self.limit, period: self.period, timezone: self.zone.clone() }
+        QuotaTerms {
+            limit: self.limit,
+            period: self.period,
+            timezone: self.zone.clone(),
+        }
     }
 
     fn end_after(&self, time: f64) -> f64 {
         let end = || {
-            let local = Timestamp::from_microsecond(time as i64)?.to_zoned_datetime(self.zone.clone());
+            let local =
+                Timestamp::from_microsecond(time as i64)?.to_zoned_datetime(self.zone.clone());
             match self.period {
                 Period::Hour => local
-                    .round(ZonedDateTimeRound::new().smallest(Unit::Hour).mode(RoundMode::Trunc))?
+                    .round(
+                        ZonedDateTimeRound::new()
+                            .smallest(Unit::Hour)
+                            .mode(RoundMode::Trunc),
+                    )?
                     .checked_add(1.hour()),
                 Period::Day => local.tomorrow()?.start_of_day(),
                 Period::Month => local.last_of_month()?.tomorrow()?.start_of_day(),
@@ -98,7 +122,11 @@ impl Algorithm for Quota {
     }
 
     fn policy(&self) -> String {
-        super::policy(self.limit, [3600.0, 86_400.0, 30.0 * 86_400.0][self.period as usize], self.limit)
+        super::policy(
+            self.limit,
+            [3600.0, 86_400.0, 30.0 * 86_400.0][self.period as usize],
+            self.limit,
+        )
     }
 
     fn share(&self, nodes: f64) -> Limit {
@@ -127,7 +155,11 @@ impl Algorithm for Quota {
     }
 
     fn time_until(&self, usage: &Usage, now: f64, level: f64) -> f64 {
-        if usage.count > level { usage.time - now } else { 0.0 }
+        if usage.count > level {
+            usage.time - now
+        } else {
+            0.0
+        }
     }
 
     /// The script also keeps it within a hundredth of what is left.
@@ -147,6 +179,11 @@ impl Algorithm for Quota {
 impl fmt::Display for Quota {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
         let period = ["hour", "day", "month"][self.period as usize];
-        write!(out, "{} each {period} ({})", self.limit, self.zone.iana_name().unwrap_or("a fixed offset"))
+        write!(
+            out,
+            "{} each {period} ({})",
+            self.limit,
+            self.zone.iana_name().unwrap_or("a fixed offset")
+        )
     }
 }

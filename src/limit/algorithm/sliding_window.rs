@@ -21,7 +21,11 @@ impl SlidingWindow {
     }
 
     fn slice(&self) -> f64 {
-        if self.limit > MAX_EXACT_LIMIT { (self.span() / SLICES).floor().max(1.0) } else { 1.0 }
+        if self.limit > MAX_EXACT_LIMIT {
+            (self.span() / SLICES).floor().max(1.0)
+        } else {
+            1.0
+        }
     }
 }
 
@@ -48,16 +52,23 @@ impl Algorithm for SlidingWindow {
         let stretch = (limit * nodes / self.limit.max(1.0)).max(1.0);
         Arc::new(Self {
             limit,
-            window: Duration::try_from_secs_f64(self.window.as_secs_f64() * stretch).unwrap_or(self.window),
+            window: Duration::try_from_secs_f64(self.window.as_secs_f64() * stretch)
+                .unwrap_or(self.window),
         })
     }
 
     fn grace(&self, amount: f64) -> Limit {
-        Arc::new(Self { limit: amount, ..*self })
+        Arc::new(Self {
+            limit: amount,
+            ..*self
+        })
     }
 
     fn advance(&self, usage: &mut Usage, now: f64) {
-        while let Some(gone) = usage.marks.pop_front_if(|mark| mark.stamp + self.span() <= now) {
+        while let Some(gone) = usage
+            .marks
+            .pop_front_if(|mark| mark.stamp + self.span() <= now)
+        {
             usage.count -= gone.amount;
         }
     }
@@ -65,13 +76,24 @@ impl Algorithm for SlidingWindow {
     fn add(&self, usage: &mut Usage, now: f64, amount: f64) -> f64 {
         let stamp = (now / self.slice()).ceil() * self.slice();
         usage.count += amount;
-        let last = usage.marks.pop_back_if(|last| last.stamp >= stamp).unwrap_or(Mark { stamp, amount: 0.0 });
-        usage.marks.push_back(Mark { amount: last.amount + amount, ..last });
+        let last = usage
+            .marks
+            .pop_back_if(|last| last.stamp >= stamp)
+            .unwrap_or(Mark { stamp, amount: 0.0 });
+        usage.marks.push_back(Mark {
+            amount: last.amount + amount,
+            ..last
+        });
         last.stamp
     }
 
     fn remove(&self, usage: &mut Usage, _: f64, mark: Mark) {
-        let Ok(at) = usage.marks.binary_search_by(|logged| logged.stamp.total_cmp(&mark.stamp)) else { return };
+        let Ok(at) = usage
+            .marks
+            .binary_search_by(|logged| logged.stamp.total_cmp(&mark.stamp))
+        else {
+            return;
+        };
         let amount = mark.amount.min(usage.marks[at].amount);
         usage.count -= amount;
         usage.marks[at].amount -= amount;
@@ -86,8 +108,13 @@ impl Algorithm for SlidingWindow {
             remaining -= mark.amount;
             remaining <= level
         };
-        let mark = if level == 0.0 { usage.marks.back() } else { usage.marks.iter().find(frees_enough) };
-        mark.filter(|_| usage.count > level).map_or(0.0, |mark| mark.stamp + self.span() - now)
+        let mark = if level == 0.0 {
+            usage.marks.back()
+        } else {
+            usage.marks.iter().find(frees_enough)
+        };
+        mark.filter(|_| usage.count > level)
+            .map_or(0.0, |mark| mark.stamp + self.span() - now)
     }
 }
 

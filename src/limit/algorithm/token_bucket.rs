@@ -16,7 +16,11 @@ pub struct TokenBucket {
 
 impl TokenBucket {
     pub fn new(rate: Rate, burst: f64) -> Self {
-        Self { rate, burst, interval: rate.interval() }
+        Self {
+            rate,
+            burst,
+            interval: rate.interval(),
+        }
     }
 }
 
@@ -38,11 +42,20 @@ impl Algorithm for TokenBucket {
     }
 
     fn share(&self, nodes: f64) -> Limit {
-        Arc::new(Self::new(self.rate.scaled(1.0 / nodes), (self.burst / nodes).ceil()))
+        Arc::new(Self::new(
+            self.rate.scaled(1.0 / nodes),
+            (self.burst / nodes).ceil(),
+        ))
     }
 
     fn grace(&self, amount: f64) -> Limit {
-        Arc::new(Self::new(Rate { count: amount, ..self.rate }, amount))
+        Arc::new(Self::new(
+            Rate {
+                count: amount,
+                ..self.rate
+            },
+            amount,
+        ))
     }
 
     fn slowed(&self, factor: f64) -> Option<Limit> {
@@ -54,7 +67,8 @@ impl Algorithm for TokenBucket {
     }
 
     fn advance(&self, usage: &mut Usage, now: f64) {
-        usage.count = (usage.count.min(self.burst) - (now - usage.time).max(0.0) / self.interval).max(0.0);
+        usage.count =
+            (usage.count.min(self.burst) - (now - usage.time).max(0.0) / self.interval).max(0.0);
         usage.time = usage.time.max(now);
     }
 
@@ -78,7 +92,11 @@ impl Algorithm for TokenBucket {
     }
 
     fn time_until(&self, usage: &Usage, now: f64, level: f64) -> f64 {
-        if usage.count > level { (usage.count - level) * self.interval + (usage.time - now) } else { 0.0 }
+        if usage.count > level {
+            (usage.count - level) * self.interval + (usage.time - now)
+        } else {
+            0.0
+        }
     }
 
     fn leasable(&self) -> f64 {

@@ -47,22 +47,44 @@ impl Lease {
     }
 
     /// Begins a renewal. Returns the lease to ask for, and what goes back first.
-    pub fn begin_renewal(&mut self, limit: &Limit, has_waiters: bool, now: Now) -> (f64, Option<Mark>) {
+    pub fn begin_renewal(
+        &mut self,
+        limit: &Limit,
+        has_waiters: bool,
+        now: Now,
+    ) -> (f64, Option<Mark>) {
         self.is_renewing = true;
         let demand = std::mem::take(&mut self.demand);
-        let elapsed = self.asked_at.replace(now.steady).map(|asked_at| (now.steady - asked_at).max(1.0));
+        let elapsed = self
+            .asked_at
+            .replace(now.steady)
+            .map(|asked_at| (now.steady - asked_at).max(1.0));
         let growth = elapsed.map_or(0.0, |elapsed| (LEASE_SPAN / elapsed).min(MAX_GROWTH));
         let is_unused = self.has_lapsed(now) && !has_waiters;
-        let want = if is_unused { 0.0 } else { (demand * growth).min(limit.leasable()).floor() };
+        let want = if is_unused {
+            0.0
+        } else {
+            (demand * growth).min(limit.leasable()).floor()
+        };
         // Tokens that did not serve a waiter go back, so that Redis can serve it from all that there is.
         let goes_back = self.tokens > 0.0 && (has_waiters || want == 0.0 || !self.is_live(now));
-        (want, goes_back.then(|| Mark { stamp: self.stamp, amount: std::mem::take(&mut self.tokens) }))
+        (
+            want,
+            goes_back.then(|| Mark {
+                stamp: self.stamp,
+                amount: std::mem::take(&mut self.tokens),
+            }),
+        )
     }
 
     /// Ends a renewal that was sent at `sent_at`.
     pub fn renew(&mut self, leased: Option<Mark>, sent_at: f64) {
         if let Some(leased) = leased {
-            let kept = if leased.stamp == self.stamp { self.tokens } else { 0.0 };
+            let kept = if leased.stamp == self.stamp {
+                self.tokens
+            } else {
+                0.0
+            };
             self.tokens = kept + leased.amount;
             self.stamp = leased.stamp;
         }
@@ -78,6 +100,7 @@ impl Lease {
 
     /// A key is remembered a little after its last call, since its demand sizes the next lease.
     pub fn is_idle(&self, now: Now) -> bool {
-        self.asked_at.is_none_or(|asked_at| now.steady > asked_at + LEASE_LIFE + SECOND)
+        self.asked_at
+            .is_none_or(|asked_at| now.steady > asked_at + LEASE_LIFE + SECOND)
     }
 }

@@ -101,10 +101,19 @@ impl Call {
 
 impl SharedKey {
     /// Decides a request while Redis answers. Also returns how soon it should be called, if it newly should be.
-    pub fn take(&mut self, own: &mut Own, mut claim: Claim, now: Now, mode: Mode) -> (Step, Option<Urgency>) {
+    pub fn take(
+        &mut self,
+        own: &mut Own,
+        mut claim: Claim,
+        now: Now,
+        mode: Mode,
+    ) -> (Step, Option<Urgency>) {
         let cost = claim.mark.amount;
         if let Some(remaining) = self.known_refusal(own, cost, now) {
-            return (Step::Decided(self.refuse(own, &claim, now, Store::Redis, remaining)), None);
+            return (
+                Step::Decided(self.refuse(own, &claim, now, Store::Redis, remaining)),
+                None,
+            );
         }
         if mode.is_rejoining && mode.nodes > 1.0 {
             self.prepare_share(own, cost, now, mode);
@@ -116,26 +125,45 @@ impl SharedKey {
         }
         self.lease.demand += cost;
         if let Some(decision) = self.spend_lease(own, &claim, now) {
-            let urgency = if self.lease.is_running_out(cost) { self.want(Urgency::Soon) } else { None };
+            let urgency = if self.lease.is_running_out(cost) {
+                self.want(Urgency::Soon)
+            } else {
+                None
+            };
             return (Step::Decided(decision), urgency);
         }
         let (reply, decision) = oneshot::channel();
         self.last_waiter += 1;
-        self.waiters.push(Waiter { serial: self.last_waiter, call: None, claim, reply });
-        (Step::Waiting(self.last_waiter, decision), self.want(Urgency::Now))
+        self.waiters.push(Waiter {
+            serial: self.last_waiter,
+            call: None,
+            claim,
+            reply,
+        });
+        (
+            Step::Waiting(self.last_waiter, decision),
+            self.want(Urgency::Now),
+        )
     }
 
     fn spend_lease(&mut self, own: &Own, claim: &Claim, now: Now) -> Option<Decision> {
         if !self.lease.spend(claim.mark.amount, now) {
             return None;
         }
-        Some(claim.admit(Store::Redis, self.lease.stamp, 0.0, self.remaining(own, now.steady, 0.0, 0.0)))
+        Some(claim.admit(
+            Store::Redis,
+            self.lease.stamp,
+            0.0,
+            self.remaining(own, now.steady, 0.0, 0.0),
+        ))
     }
 
     /// What remains of the fleet's limit, with `granted` still to be handed out.
     fn remaining(&self, own: &Own, now: f64, granted: f64, wanted: f64) -> Remaining {
         let held = granted + self.lease.tokens + self.returning;
-        let mut remaining = self.snapshot.remaining(own.limit.capacity(), now, held, wanted);
+        let mut remaining = self
+            .snapshot
+            .remaining(own.limit.capacity(), now, held, wanted);
         if wanted > 0.0 && self.snapshot.leased_to_others > 0.0 {
             remaining.wait = remaining.wait.min(LEASE_LIFE);
         }
@@ -144,22 +172,40 @@ impl SharedKey {
 
     pub fn known_refusal(&self, own: &Own, cost: f64, now: Now) -> Option<Remaining> {
         let snapshot = &self.snapshot;
-        let is_fresh = snapshot.is_current && now.steady < (snapshot.asked_at + MAX_REFUSAL_AGE).min(snapshot.clear_at);
+        let is_fresh = snapshot.is_current
+            && now.steady < (snapshot.asked_at + MAX_REFUSAL_AGE).min(snapshot.clear_at);
         if !is_fresh || snapshot.left + self.lease.tokens + self.returning >= cost {
             return None;
         }
         Some(self.remaining(own, now.steady, 0.0, cost)).filter(|remaining| remaining.left < cost)
     }
 
-    fn refuse(&mut self, own: &mut Own, claim: &Claim, now: Now, store: Store, remaining: Remaining) -> Decision {
+    fn refuse(
+        &mut self,
+        own: &mut Own,
+        claim: &Claim,
+        now: Now,
+        store: Store,
+        remaining: Remaining,
+    ) -> Decision {
         self.cancel(own, claim, now);
-        Decision { ticket: None, remaining, store }
+        Decision {
+            ticket: None,
+            remaining,
+            store,
+        }
     }
 
     fn cancel(&mut self, own: &mut Own, claim: &Claim, now: Now) {
         own.remove(claim.mark, now);
         if let (Some(share), Some(stamp)) = (&mut self.share, claim.share_stamp) {
-            share.give_back(Mark { stamp, amount: claim.mark.amount }, now);
+            share.give_back(
+                Mark {
+                    stamp,
+                    amount: claim.mark.amount,
+                },
+                now,
+            );
         }
     }
 
@@ -174,7 +220,11 @@ impl SharedKey {
 
     /// Wants a call if none has been made since `call`, to return the lease or state the slots again.
     pub fn renew(&mut self, call: u64) -> Option<Urgency> {
-        if call == self.last_call { self.want(Urgency::Soon) } else { None }
+        if call == self.last_call {
+            self.want(Urgency::Soon)
+        } else {
+            None
+        }
     }
 
     /// Wants a call that hands everything back, before the node stops.
@@ -182,7 +232,11 @@ impl SharedKey {
         self.lease.end();
         self.lease.demand = 0.0;
         let was_wanted = self.wanted.take().is_some();
-        if was_wanted || self.lease.tokens > 0.0 || self.owed(now) > 0.0 { self.want(Urgency::Now) } else { None }
+        if was_wanted || self.lease.tokens > 0.0 || self.owed(now) > 0.0 {
+            self.want(Urgency::Now)
+        } else {
+            None
+        }
     }
 
     pub fn give_back(&mut self, own: &Own, ticket: &Ticket, now: Now) -> Option<Urgency> {
@@ -199,7 +253,10 @@ impl SharedKey {
         if ticket.store != Store::Redis {
             return None;
         }
-        self.send_back(Mark { stamp: ticket.stamp, amount });
+        self.send_back(Mark {
+            stamp: ticket.stamp,
+            amount,
+        });
         self.want(Urgency::Now)
     }
 
@@ -210,7 +267,10 @@ impl SharedKey {
 
     /// Takes out a request whose client has left, if it has not been served.
     pub fn withdraw(&mut self, own: &mut Own, serial: u64, now: Now) {
-        if let Ok(at) = self.waiters.binary_search_by_key(&serial, |waiter| waiter.serial) {
+        if let Ok(at) = self
+            .waiters
+            .binary_search_by_key(&serial, |waiter| waiter.serial)
+        {
             let waiter = self.waiters.remove(at);
             self.cancel(own, &waiter.claim, now);
         }
@@ -223,7 +283,11 @@ impl SharedKey {
         let mut question = Question::about(&own.limit, time);
         question.action = Action::Take;
         self.last_call += 1;
-        for waiter in self.waiters.iter_mut().filter(|waiter| waiter.call.is_none()) {
+        for waiter in self
+            .waiters
+            .iter_mut()
+            .filter(|waiter| waiter.call.is_none())
+        {
             waiter.call = Some(self.last_call);
             question.need += waiter.claim.mark.amount;
         }
@@ -232,7 +296,9 @@ impl SharedKey {
         question.seen_until = self.snapshot.redis_clear_at;
         question.want = LEASE_UNCHANGED;
         if !self.lease.is_renewing {
-            let (want, unused) = self.lease.begin_renewal(&own.limit, question.need > 0.0, now);
+            let (want, unused) = self
+                .lease
+                .begin_renewal(&own.limit, question.need > 0.0, now);
             question.want = want;
             if let Some(mut unused) = unused {
                 // Tokens that came back by themselves in an outage must not come off the debts.
@@ -250,7 +316,11 @@ impl SharedKey {
         question.returns = std::mem::take(&mut self.returns);
         self.add_recovery(&mut question, own, now, redis_now, mode);
         self.calls_in_flight += 1;
-        Some(Call { question, number: self.last_call, sent_at: now.steady })
+        Some(Call {
+            question,
+            number: self.last_call,
+            sent_at: now.steady,
+        })
     }
 
     fn end_call(&mut self, call: &Call) {
@@ -270,23 +340,39 @@ impl SharedKey {
         self.last_answered = self.last_answered.max(call.number);
         // Of calls that overlapped, Redis's clock says which it had last.
         let is_latest = call.number > self.last_call_before_reset
-            && (call.sent_at >= self.snapshot.answered_at || answer.time >= self.snapshot.redis_time);
+            && (call.sent_at >= self.snapshot.answered_at
+                || answer.time >= self.snapshot.redis_time);
         if is_latest {
             self.snapshot = RemoteSnapshot::new(answer, call.sent_at, now);
         }
         let mut stamps = answer.stamps.as_slice();
         if call.renews_lease() {
-            let stamp = if answer.leased > 0.0 { stamps.split_off_last() } else { None };
-            self.lease.renew(stamp.map(|&stamp| Mark { stamp, amount: answer.leased }), call.sent_at);
+            let stamp = if answer.leased > 0.0 {
+                stamps.split_off_last()
+            } else {
+                None
+            };
+            self.lease.renew(
+                stamp.map(|&stamp| Mark {
+                    stamp,
+                    amount: answer.leased,
+                }),
+                call.sent_at,
+            );
         }
         self.serve_waiters(own, call, answer, stamps, now);
         if is_latest {
             self.snapshot.own = (own.usage.count - self.unconfirmed(now)).max(0.0);
         }
         // A later call has counted this one's waiters as holding slots, or Redis has had the two in the wrong order.
-        let misstated_slots = call.number < self.last_call && (answer.granted < call.question.need || was_overtaken);
+        let misstated_slots =
+            call.number < self.last_call && (answer.granted < call.question.need || was_overtaken);
         let has_news = !self.returns.is_empty() || (own.holds_slots() && misstated_slots);
-        let next_call = if has_news { self.want(Urgency::Now) } else { None };
+        let next_call = if has_news {
+            self.want(Urgency::Now)
+        } else {
+            None
+        };
         if !has_news
             && !own.holds_slots()
             && self.waiters.iter().all(|waiter| waiter.call.is_some())
@@ -295,8 +381,12 @@ impl SharedKey {
             // Those who wanted the next call have been served from the lease.
             self.wanted.take_if(|urgency| *urgency == Urgency::Now);
         }
-        let holds_anything = self.lease.tokens > 0.0 || (own.holds_slots() && own.usage.count > 0.0);
-        FollowUp { next_call, renewal: holds_anything.then_some(self.last_call) }
+        let holds_anything =
+            self.lease.tokens > 0.0 || (own.holds_slots() && own.usage.count > 0.0);
+        FollowUp {
+            next_call,
+            renewal: holds_anything.then_some(self.last_call),
+        }
     }
 
     fn ask_again_with_log(&mut self, call: &Call) -> FollowUp {
@@ -305,11 +395,21 @@ impl SharedKey {
         for waiter in self.waiters.iter_mut().filter(|waiter| call.is_for(waiter)) {
             waiter.call = None;
         }
-        FollowUp { next_call: self.want(Urgency::Now), renewal: None }
+        FollowUp {
+            next_call: self.want(Urgency::Now),
+            renewal: None,
+        }
     }
 
     /// There is a stamp for each that was granted in a leaky bucket, and else one for all.
-    fn serve_waiters(&mut self, own: &mut Own, call: &Call, answer: &Answer, stamps: &[f64], now: Now) {
+    fn serve_waiters(
+        &mut self,
+        own: &mut Own,
+        call: &Call,
+        answer: &Answer,
+        stamps: &[f64],
+        now: Now,
+    ) {
         let mut granted = answer.granted;
         let is_one_by_one = own.limit.kind() == Kind::LeakyBucket;
         let mut stamps = stamps.iter().copied().cycle();
@@ -321,9 +421,16 @@ impl SharedKey {
                 granted -= cost;
                 let stamp = stamps.next().unwrap_or_default();
                 // A request keeps to the pace of the share too.
-                let in_share = claim.share_stamp.map_or(0.0, |departure| own.delay(departure, now.steady));
+                let in_share = claim
+                    .share_stamp
+                    .map_or(0.0, |departure| own.delay(departure, now.steady));
                 let delay = own.delay(stamp, answer.time).max(in_share);
-                claim.admit(Store::Redis, stamp, delay, self.remaining(own, call.sent_at, granted, 0.0))
+                claim.admit(
+                    Store::Redis,
+                    stamp,
+                    delay,
+                    self.remaining(own, call.sent_at, granted, 0.0),
+                )
             } else if let Some(decision) = self.spend_lease(own, claim, now) {
                 decision
             } else if call.is_for(&waiter) {
@@ -343,7 +450,10 @@ impl SharedKey {
         // What nobody took goes back: a waiter left, or what was there did not cover its cost.
         while granted > 0.0 {
             let amount = if is_one_by_one { 1.0 } else { granted };
-            self.send_back(Mark { stamp: stamps.next().unwrap_or_default(), amount });
+            self.send_back(Mark {
+                stamp: stamps.next().unwrap_or_default(),
+                amount,
+            });
             granted -= amount;
         }
     }
@@ -356,11 +466,18 @@ impl SharedKey {
             self.lease.is_renewing = false;
         }
         let admitted = self.decide_waiters_alone(own, now, mode, |waiter| call.is_for(waiter));
-        if let Some(share) = self.share.as_mut().filter(|share| !share.may_have_paid && !share.is_paying) {
+        if let Some(share) = self
+            .share
+            .as_mut()
+            .filter(|share| !share.may_have_paid && !share.is_paying)
+        {
             share.unsure += admitted;
         }
         // Redis may be back already.
-        FollowUp { next_call: self.write_back(own, WriteBack::News, now), renewal: None }
+        FollowUp {
+            next_call: self.write_back(own, WriteBack::News, now),
+            renewal: None,
+        }
     }
 
     /// Stands in for a call that cannot be made.
@@ -392,8 +509,13 @@ impl SharedKey {
 
     /// From 0 to 1, or above in debt.
     pub fn part_used(&mut self, own: &Own, now: Now) -> f64 {
-        let of_share = self.share.as_mut().filter(|_| !own.holds_slots()).map_or(0.0, |share| share.part_used(now));
-        of_share.max(self.snapshot.still_in_use(own.limit.kind(), now) / own.limit.capacity().max(1.0))
+        let of_share = self
+            .share
+            .as_mut()
+            .filter(|_| !own.holds_slots())
+            .map_or(0.0, |share| share.part_used(now));
+        of_share
+            .max(self.snapshot.still_in_use(own.limit.kind(), now) / own.limit.capacity().max(1.0))
     }
 
     pub fn is_idle(&self, now: Now) -> bool {

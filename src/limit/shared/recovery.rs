@@ -53,7 +53,10 @@ impl SharedKey {
             return 0.0;
         }
         self.begin_alone(own, 0.0, now, mode);
-        let chosen: Vec<_> = self.waiters.extract_if(.., |waiter| is_chosen(waiter)).collect();
+        let chosen: Vec<_> = self
+            .waiters
+            .extract_if(.., |waiter| is_chosen(waiter))
+            .collect();
         let mut admitted = 0.0;
         for waiter in chosen {
             let cost = waiter.claim.mark.amount;
@@ -90,7 +93,9 @@ impl SharedKey {
         if !own.holds_slots() {
             self.add_debt(claim.mark.amount);
         }
-        let delay = claim.share_stamp.map_or(0.0, |departure| own.delay(departure, now.steady));
+        let delay = claim
+            .share_stamp
+            .map_or(0.0, |departure| own.delay(departure, now.steady));
         claim.admit(Store::Local, 0.0, delay, claim.remaining)
     }
 
@@ -103,7 +108,11 @@ impl SharedKey {
 
     pub(super) fn prepare_share(&mut self, own: &mut Own, claimed: f64, now: Now, mode: Mode) {
         self.drop_unused_share(now);
-        if self.share.as_ref().is_none_or(|share| share.nodes != mode.nodes) {
+        if self
+            .share
+            .as_ref()
+            .is_none_or(|share| share.nodes != mode.nodes)
+        {
             self.renew_share(own, claimed, now, mode);
         }
     }
@@ -130,8 +139,15 @@ impl SharedKey {
         self.share.take_if(|share| share.is_unused(now));
     }
 
-    pub(super) fn take_from_share(&mut self, own: &mut Own, claim: &mut Claim, now: Now) -> Result<(), Decision> {
-        let Some(share) = &mut self.share else { return Ok(()) };
+    pub(super) fn take_from_share(
+        &mut self,
+        own: &mut Own,
+        claim: &mut Claim,
+        now: Now,
+    ) -> Result<(), Decision> {
+        let Some(share) = &mut self.share else {
+            return Ok(());
+        };
         let (stamp, remaining) = share.take(own, &self.snapshot, claim.mark.amount, now);
         if stamp.is_none() {
             return Err(self.refuse(own, claim, now, Store::Local, remaining));
@@ -151,7 +167,10 @@ impl SharedKey {
     }
 
     fn waiting(&self) -> f64 {
-        self.waiters.iter().map(|waiter| waiter.claim.mark.amount).sum()
+        self.waiters
+            .iter()
+            .map(|waiter| waiter.claim.mark.amount)
+            .sum()
     }
 
     /// Marks what Redis has reported since `redis_time` as something that it may have lost.
@@ -160,8 +179,12 @@ impl SharedKey {
     }
 
     pub(super) fn knows_more(&mut self, own: &Own, now: Now) -> bool {
-        let is_in_doubt = self.snapshot.is_doubted && self.snapshot.still_in_use(own.limit.kind(), now) > 0.0;
-        is_in_doubt || self.owed(now) > 0.0 || !self.returns.is_empty() || self.lease.has_lapsed(now)
+        let is_in_doubt =
+            self.snapshot.is_doubted && self.snapshot.still_in_use(own.limit.kind(), now) > 0.0;
+        is_in_doubt
+            || self.owed(now) > 0.0
+            || !self.returns.is_empty()
+            || self.lease.has_lapsed(now)
     }
 
     pub fn write_back(&mut self, own: &Own, which: WriteBack, now: Now) -> Option<Urgency> {
@@ -169,9 +192,13 @@ impl SharedKey {
             true => own.usage.count > 0.0 || self.snapshot.own > 0.0,
             false => self.lease.tokens > 0.0,
         };
-        let is_long_lived = which == WriteBack::LongLived && self.snapshot.clear_at > now.steady + LONG_LIVED;
+        let is_long_lived =
+            which == WriteBack::LongLived && self.snapshot.clear_at > now.steady + LONG_LIVED;
         // The others have paid their debts since this node last asked, and its next share must allow for that.
-        let is_behind = self.share.as_ref().is_some_and(|share| !share.is_unused(now));
+        let is_behind = self
+            .share
+            .as_ref()
+            .is_some_and(|share| !share.is_unused(now));
         if holds_anything || is_long_lived || is_behind || self.knows_more(own, now) {
             self.want(Urgency::Soon)
         } else {
@@ -180,7 +207,14 @@ impl SharedKey {
     }
 
     /// Tells Redis what it has missed, or may have lost.
-    pub(super) fn add_recovery(&mut self, question: &mut Question, own: &Own, now: Now, redis_now: f64, mode: Mode) {
+    pub(super) fn add_recovery(
+        &mut self,
+        question: &mut Question,
+        own: &Own,
+        now: Now,
+        redis_now: f64,
+        mode: Mode,
+    ) {
         let is_paying = self.share.as_ref().is_some_and(|share| share.is_paying);
         let mut owed = if is_paying { 0.0 } else { self.owed(now) };
         if owed == 0.0 && !self.snapshot.is_doubted {
@@ -196,7 +230,8 @@ impl SharedKey {
             share.is_paying = true;
             recovery.paid_total = self.owed_total;
             // With nothing else to change the count, it shows whether the call that failed was applied.
-            let is_alone = mode.nodes == 1.0 && recovery.leased_to_others == 0.0 && self.calls_in_flight == 0;
+            let is_alone =
+                mode.nodes == 1.0 && recovery.leased_to_others == 0.0 && self.calls_in_flight == 0;
             if is_alone && question.seen > 0.0 && matches!(kind, Kind::TokenBucket | Kind::Quota) {
                 let unsure = share.unsure.min(owed);
                 recovery.is_doubted |= unsure > 0.0;
@@ -210,11 +245,18 @@ impl SharedKey {
             let owed = owed.min(own.usage.count - self.waiting());
             let shift = redis_now - now.steady + own.window();
             recovery.seen = for_redis(&self.snapshot.log(own, confirmed, mode.nodes, now), shift);
-            recovery.owed = for_redis(&own.log_between(confirmed, confirmed + owed).collect::<Vec<_>>(), shift);
+            recovery.owed = for_redis(
+                &own.log_between(confirmed, confirmed + owed)
+                    .collect::<Vec<_>>(),
+                shift,
+            );
             question.seen = recovery.seen.iter().map(|mark| mark.amount).sum();
         } else if owed > 0.0 {
             // Only a quota's stamp matters, and that is the end of its period.
-            recovery.owed.push(Mark { stamp: own.usage.time, amount: owed });
+            recovery.owed.push(Mark {
+                stamp: own.usage.time,
+                amount: owed,
+            });
         }
         question.recovery = Some(Box::new(recovery));
     }
@@ -222,7 +264,12 @@ impl SharedKey {
     pub(super) fn note_payment(&mut self, call: &Call, was_answered: bool) {
         let Some(share) = &mut self.share else { return };
         share.is_stale |= was_answered;
-        let Some(payment) = call.question.recovery.as_ref().filter(|recovery| recovery.paid_total > 0.0) else {
+        let Some(payment) = call
+            .question
+            .recovery
+            .as_ref()
+            .filter(|recovery| recovery.paid_total > 0.0)
+        else {
             return;
         };
         share.is_paying = false;
@@ -234,10 +281,20 @@ impl SharedKey {
 
     /// What to keep on disk of a quota whose period ends at `ends`.
     pub fn spending(&mut self, ends: f64, now: Now) -> Spending {
-        let in_share = self.share.as_mut().filter(|share| !share.is_unused(now)).map_or(0.0, |share| share.in_use(now));
+        let in_share = self
+            .share
+            .as_mut()
+            .filter(|share| !share.is_unused(now))
+            .map_or(0.0, |share| share.in_use(now));
         let snapshot = &self.snapshot;
         let seen = (snapshot.still_in_use(Kind::Quota, now) - snapshot.leased_to_others).max(0.0);
-        Spending { ends, seen, seen_at: snapshot.redis_time, spent: self.owed(now), in_share }
+        Spending {
+            ends,
+            seen,
+            seen_at: snapshot.redis_time,
+            spent: self.owed(now),
+            in_share,
+        }
     }
 
     /// Takes on what another process has seen of a quota. What it has spent comes off the share, but is its own debt.
@@ -266,13 +323,23 @@ impl SharedKey {
     /// Takes over the debt of a process that has ended.
     pub fn adopt(&mut self, own: &mut Own, spent: f64, now: Now, mode: Mode) {
         if self.share.is_none() {
-            self.import(own, Spending { spent, ..Spending::default() }, now, mode);
+            self.import(
+                own,
+                Spending {
+                    spent,
+                    ..Spending::default()
+                },
+                now,
+                mode,
+            );
         }
         self.add_debt(spent);
     }
 
     pub fn is_overdrawn(&mut self, now: Now) -> bool {
-        self.share.as_mut().is_some_and(|share| share.is_overdrawn(now))
+        self.share
+            .as_mut()
+            .is_some_and(|share| share.is_overdrawn(now))
     }
 }
 
@@ -282,5 +349,7 @@ fn for_redis(log: &[Mark], shift: f64) -> Vec<Mark> {
         stamp: part.iter().map(|mark| mark.stamp).fold(f64::MIN, f64::max) + shift,
         amount: part.iter().map(|mark| mark.amount).sum(),
     };
-    log.rchunks(log.len().div_ceil(MAX_MARKS_SENT).max(1)).map(merge).collect()
+    log.rchunks(log.len().div_ceil(MAX_MARKS_SENT).max(1))
+        .map(merge)
+        .collect()
 }

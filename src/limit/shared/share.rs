@@ -41,24 +41,43 @@ pub struct Share {
 
 impl Share {
     /// The share starts as drained as the whole was, and with the node's debt on top.
-    pub fn new(own: &Own, snapshot: &RemoteSnapshot, unreported: Unreported, nodes: f64, now: Now) -> Self {
-        let Unreported { unspent, owed, waiting } = unreported;
+    pub fn new(
+        own: &Own,
+        snapshot: &RemoteSnapshot,
+        unreported: Unreported,
+        nodes: f64,
+        now: Now,
+    ) -> Self {
+        let Unreported {
+            unspent,
+            owed,
+            waiting,
+        } = unreported;
         let limit = own.limit.share(nodes);
         let mut usage = Usage::default();
         let time = limit.time(now);
         limit.advance(&mut usage, time);
         let part = limit.capacity() / own.limit.capacity().max(1.0);
         // The others may have gone on taking while the answer was on its way.
-        let delayed = Now { steady: now.steady - (snapshot.answered_at - snapshot.asked_at), ..now };
+        let delayed = Now {
+            steady: now.steady - (snapshot.answered_at - snapshot.asked_at),
+            ..now
+        };
         let in_use = (snapshot.still_in_use(limit.kind(), delayed) - unspent).max(0.0);
         match limit.kind() {
             Kind::SlidingWindow => {
                 let confirmed = (own.usage.count - owed - waiting).max(0.0);
                 let log = snapshot.log(own, confirmed, nodes, now);
-                let seen = in_whole_numbers(log.into_iter().map(|mark| Mark { amount: mark.amount * part, ..mark }));
+                let seen = in_whole_numbers(log.into_iter().map(|mark| Mark {
+                    amount: mark.amount * part,
+                    ..mark
+                }));
                 // What the fleet took leaves the share's longer window when it leaves the real one.
                 let stretch = limit.parameters(time)[0] - own.window();
-                let seen = seen.into_iter().map(|mark| Mark { stamp: mark.stamp - stretch, ..mark });
+                let seen = seen.into_iter().map(|mark| Mark {
+                    stamp: mark.stamp - stretch,
+                    ..mark
+                });
                 for mark in seen.chain(own.log_between(confirmed, confirmed + owed)) {
                     limit.add(&mut usage, mark.stamp, mark.amount);
                 }
@@ -108,7 +127,13 @@ impl Share {
     }
 
     /// Returns the stamp, if `cost` is there.
-    pub fn take(&mut self, own: &Own, snapshot: &RemoteSnapshot, cost: f64, now: Now) -> (Option<f64>, Remaining) {
+    pub fn take(
+        &mut self,
+        own: &Own,
+        snapshot: &RemoteSnapshot,
+        cost: f64,
+        now: Now,
+    ) -> (Option<f64>, Remaining) {
         self.owed(now);
         self.used_at = now.steady;
         if own.holds_slots() {
@@ -125,9 +150,14 @@ impl Share {
         if self.nodes == 1.0 || capacity == 0.0 || capacity >= 2.0 * cost {
             return;
         }
-        let Some(wider) = self.limit.with_burst(2.0 * cost) else { return };
+        let Some(wider) = self.limit.with_burst(2.0 * cost) else {
+            return;
+        };
         let left = (1.0 - self.in_use(now) / capacity) * capacity.max(cost);
-        self.usage = Usage { time: now.steady, ..Usage::default() };
+        self.usage = Usage {
+            time: now.steady,
+            ..Usage::default()
+        };
         wider.add(&mut self.usage, now.steady, 2.0 * cost - left);
         self.limit = wider;
         self.max_cost = cost;
@@ -143,7 +173,8 @@ impl Share {
 
     pub fn give_back(&mut self, mark: Mark, now: Now) {
         self.in_use(now);
-        self.limit.remove(&mut self.usage, self.limit.time(now), mark);
+        self.limit
+            .remove(&mut self.usage, self.limit.time(now), mark);
     }
 
     /// What Redis must be charged. Tokens that have come back since, and an earlier period's, are owed no more.
@@ -175,7 +206,9 @@ impl Share {
     pub fn limit_changed(&mut self, own: &Own, now: Now) {
         self.owed(now);
         let limit = own.limit.share(self.nodes);
-        self.limit = limit.with_burst(limit.capacity().max(2.0 * self.max_cost)).unwrap_or(limit);
+        self.limit = limit
+            .with_burst(limit.capacity().max(2.0 * self.max_cost))
+            .unwrap_or(limit);
     }
 
     pub fn part_used(&mut self, now: Now) -> f64 {

@@ -54,7 +54,8 @@ impl RemoteSnapshot {
             Kind::Quota if now.wall < self.redis_clear_at => self.in_use,
             Kind::SlidingWindow if now.steady < self.clear_at => self.in_use,
             Kind::TokenBucket | Kind::LeakyBucket if now.steady < self.clear_at => {
-                self.in_use * ((self.clear_at - now.steady) / (self.clear_at - self.asked_at)).min(1.0)
+                self.in_use
+                    * ((self.clear_at - now.steady) / (self.clear_at - self.asked_at)).min(1.0)
             }
             _ => 0.0,
         }
@@ -68,8 +69,18 @@ impl RemoteSnapshot {
         }
         let scale = (self.in_use / self.own.max(1.0)).min(nodes / MIN_SHARE_OF_SAMPLE);
         let sample = own.log_between(0.0, confirmed.min(self.own));
-        let rest = Mark { stamp: self.clear_at - own.window(), amount: self.in_use - scale * self.own };
-        in_whole_numbers(sample.map(|mark| Mark { amount: mark.amount * scale, ..mark }).chain([rest]))
+        let rest = Mark {
+            stamp: self.clear_at - own.window(),
+            amount: self.in_use - scale * self.own,
+        };
+        in_whole_numbers(
+            sample
+                .map(|mark| Mark {
+                    amount: mark.amount * scale,
+                    ..mark
+                })
+                .chain([rest]),
+        )
     }
 
     /// What remains with `held` in hand. The wait is until there is `wanted`, or one more than now.
@@ -83,7 +94,10 @@ impl RemoteSnapshot {
             _ => (1.0 + (now - self.next_at) / pace + 1e-6).floor().min(used),
         };
         let missing = (wanted - self.left - held).max(freed + 1.0);
-        Remaining { left: self.left + held + freed, wait: (self.next_at + (missing - 1.0) * pace - now).max(0.0) }
+        Remaining {
+            left: self.left + held + freed,
+            wait: (self.next_at + (missing - 1.0) * pace - now).max(0.0),
+        }
     }
 }
 

@@ -73,25 +73,42 @@ impl Gateway {
 
     pub fn save(&mut self, time: f64) -> Disk {
         let now = self.now(time);
-        Disk { nodes: self.nodes, spending: (self.limit.kind() == Kind::Quota).then(|| self.entry.spending(now)) }
+        Disk {
+            nodes: self.nodes,
+            spending: (self.limit.kind() == Kind::Quota).then(|| self.entry.spending(now)),
+        }
     }
 
     pub fn now(&self, time: f64) -> Now {
-        Now { steady: time - self.started_at, wall: EPOCH + time }
+        Now {
+            steady: time - self.started_at,
+            wall: EPOCH + time,
+        }
     }
 
     pub fn outage_mode(&self) -> Mode {
-        Mode { store: Store::Local, nodes: self.nodes.into(), is_rejoining: false }
+        Mode {
+            store: Store::Local,
+            nodes: self.nodes.into(),
+            is_rejoining: false,
+        }
     }
 
     pub fn mode(&self) -> Mode {
         match self.health {
             Health::Down => self.outage_mode(),
-            health => Mode { store: Store::Redis, nodes: self.nodes.into(), is_rejoining: health == Health::Rejoining },
+            health => Mode {
+                store: Store::Redis,
+                nodes: self.nodes.into(),
+                is_rejoining: health == Health::Rejoining,
+            },
         }
     }
 
-    pub fn with_shared<T>(&mut self, work: impl FnOnce(&mut SharedKey, &mut Own) -> T) -> Option<T> {
+    pub fn with_shared<T>(
+        &mut self,
+        work: impl FnOnce(&mut SharedKey, &mut Own) -> T,
+    ) -> Option<T> {
         Some(work(self.entry.shared.as_mut()?, &mut self.entry.own))
     }
 
@@ -108,12 +125,18 @@ impl Gateway {
 
     pub fn on_beat(&mut self, beat: Beat, time: f64) -> Option<Urgency> {
         let now = self.now(time);
-        let findings = self.monitor.on_probe(beat.probe, std::mem::take(&mut self.is_in_outage), now.steady);
+        let findings = self.monitor.on_probe(
+            beat.probe,
+            std::mem::take(&mut self.is_in_outage),
+            now.steady,
+        );
         if let Some(since) = findings.doubt_since {
             self.with_shared(|shared, _| shared.doubt_since(since));
         }
         self.health = findings.health;
-        self.nodes = self.size.on_count(self.nodes, beat.listed, beat.was_missing, now.steady);
+        self.nodes = self
+            .size
+            .on_count(self.nodes, beat.listed, beat.was_missing, now.steady);
         let which = findings.write_back?;
         self.monitor.on_write_back(1, now.steady);
         self.with_shared(|shared, own| shared.write_back(own, which, now))?

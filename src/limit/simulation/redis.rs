@@ -45,8 +45,17 @@ impl Data {
         self.beats.insert(node, stored);
         self.nodes.retain(|_, seen_at| *seen_at > now - NODE_LIFE);
         let was_missing = self.nodes.insert(node, now).is_none();
-        let probe = Probe { found, stored, run: run.to_string(), evicted };
-        Beat { probe, listed: self.nodes.len() as u32, was_missing }
+        let probe = Probe {
+            found,
+            stored,
+            run: run.to_string(),
+            evicted,
+        };
+        Beat {
+            probe,
+            listed: self.nodes.len() as u32,
+            was_missing,
+        }
     }
 
     pub fn leave(&mut self, node: u64) {
@@ -59,12 +68,29 @@ impl Data {
 
     pub fn answer(&mut self, limit: &Limit, node: u64, question: &Question, now: f64) -> Answer {
         self.key.take_if(|key| key.expires_at <= now);
-        let is_lost = self.key.as_ref().is_none_or(|key| key.born > question.seen_at);
-        if limit.kind() == Kind::SlidingWindow && is_lost && question.seen > 0.0 && question.recovery.is_none() {
-            let look = Question { need: 0.0, seen: 0.0, ..question.clone() };
-            return Answer { left: LOG_NEEDED, ..self.clone().answer(limit, node, &look, now) };
+        let is_lost = self
+            .key
+            .as_ref()
+            .is_none_or(|key| key.born > question.seen_at);
+        if limit.kind() == Kind::SlidingWindow
+            && is_lost
+            && question.seen > 0.0
+            && question.recovery.is_none()
+        {
+            let look = Question {
+                need: 0.0,
+                seen: 0.0,
+                ..question.clone()
+            };
+            return Answer {
+                left: LOG_NEEDED,
+                ..self.clone().answer(limit, node, &look, now)
+            };
         }
-        let key = self.key.get_or_insert_with(|| Key { born: now, ..Key::default() });
+        let key = self.key.get_or_insert_with(|| Key {
+            born: now,
+            ..Key::default()
+        });
         key.advance(limit, node, question, now);
         key.recover(limit, node, question, now);
         if limit.kind() != Kind::Concurrency {
@@ -86,7 +112,12 @@ impl Key {
                 self.receipts.clear();
                 self.payments.clear();
             }
-            Kind::TokenBucket => self.usage.time = self.usage.time.min(now + limit.capacity() * question.parameters[0]),
+            Kind::TokenBucket => {
+                self.usage.time = self
+                    .usage
+                    .time
+                    .min(now + limit.capacity() * question.parameters[0])
+            }
             Kind::Concurrency => self.usage.count = self.held_by_others(node).0 + question.keep,
             _ => {}
         }
@@ -96,18 +127,32 @@ impl Key {
     /// The amount, and the number of holders.
     fn held_by_others(&self, node: u64) -> (f64, f64) {
         let others = self.holders.iter().filter(|(holder, _)| **holder != node);
-        others.fold((0.0, 0.0), |(held, holders), (_, (amount, _))| (held + amount, holders + 1.0))
+        others.fold((0.0, 0.0), |(held, holders), (_, (amount, _))| {
+            (held + amount, holders + 1.0)
+        })
     }
 
     fn recover(&mut self, limit: &Limit, node: u64, question: &Question, now: f64) {
         let is_lost = self.born > question.seen_at;
         let recovery = question.recovery.as_deref().cloned().unwrap_or_default();
         if is_lost || recovery.is_doubted {
-            let seen = question.seen - if is_lost { 0.0 } else { recovery.leased_to_others };
-            let later = self.payments.values().filter(|(_, paid_at)| *paid_at > question.seen_at);
-            let present = limit.in_use(&self.usage, now) - later.map(|(amount, _)| amount).sum::<f64>();
+            let seen = question.seen
+                - if is_lost {
+                    0.0
+                } else {
+                    recovery.leased_to_others
+                };
+            let later = self
+                .payments
+                .values()
+                .filter(|(_, paid_at)| *paid_at > question.seen_at);
+            let present =
+                limit.in_use(&self.usage, now) - later.map(|(amount, _)| amount).sum::<f64>();
             let missing = (seen - present.max(0.0)).max(0.0);
-            let rest = Mark { stamp: question.seen_until, amount: f64::INFINITY };
+            let rest = Mark {
+                stamp: question.seen_until,
+                amount: f64::INFINITY,
+            };
             self.restore(limit, &[recovery.seen, vec![rest]].concat(), missing, now);
         }
         if recovery.owed.is_empty() {
@@ -118,11 +163,22 @@ impl Key {
         }
         let paid = self.receipts.get(&node).map_or(0.0, |(total, _)| *total);
         let before = self.usage.count;
-        self.restore(limit, &recovery.owed, (recovery.paid_total - paid).max(0.0), now);
+        self.restore(
+            limit,
+            &recovery.owed,
+            (recovery.paid_total - paid).max(0.0),
+            now,
+        );
         if limit.kind() == Kind::Quota && self.usage.count > before {
             self.payments.insert(node, (self.usage.count - before, now));
         }
-        self.receipts.insert(node, (recovery.paid_total, now + limit.time_until(&self.usage, now, 0.0)));
+        self.receipts.insert(
+            node,
+            (
+                recovery.paid_total,
+                now + limit.time_until(&self.usage, now, 0.0),
+            ),
+        );
     }
 
     fn restore(&mut self, limit: &Limit, marks: &[Mark], mut most: f64, now: f64) {
@@ -148,23 +204,30 @@ impl Key {
     }
 
     fn hold_slots(&mut self, node: u64, slots: f64, call: f64, now: f64) {
-        let is_later = |(_, expiry): &(f64, f64)| (1.0..=256.0).contains(&((expiry - call) % CALL_NUMBERS));
+        let is_later =
+            |(_, expiry): &(f64, f64)| (1.0..=256.0).contains(&((expiry - call) % CALL_NUMBERS));
         if self.holders.get(&node).is_some_and(is_later) {
             return;
         }
         self.holders.remove(&node);
         if slots > 0.0 {
             let expiry = now + SLOT_LIFE;
-            self.holders.insert(node, (slots, expiry - (expiry - call) % CALL_NUMBERS));
+            self.holders
+                .insert(node, (slots, expiry - (expiry - call) % CALL_NUMBERS));
         }
     }
 
     fn grant(&mut self, limit: &Limit, node: u64, question: &Question, now: f64) -> Answer {
         let kind = limit.kind();
         let granted = question.need.min(limit.left(&self.usage));
-        let parts = if kind == Kind::LeakyBucket { granted } else { granted.min(1.0) };
-        let mut stamps: smallvec::SmallVec<_> =
-            (0..parts as usize).map(|_| limit.add(&mut self.usage, now, granted / parts)).collect();
+        let parts = if kind == Kind::LeakyBucket {
+            granted
+        } else {
+            granted.min(1.0)
+        };
+        let mut stamps: smallvec::SmallVec<_> = (0..parts as usize)
+            .map(|_| limit.add(&mut self.usage, now, granted / parts))
+            .collect();
 
         let (held, holders) = self.held_by_others(node);
         let mut leased = 0.0;
@@ -173,11 +236,18 @@ impl Key {
         }
         if question.want > 0.0 {
             let left = limit.left(&self.usage);
-            let most =
-                if kind == Kind::Quota { ((left + held + question.keep) / 100.0).floor() } else { limit.leasable() };
-            let allowed = question.want.min((most / (holders + 1.0)).ceil()).min(most - held);
+            let most = if kind == Kind::Quota {
+                ((left + held + question.keep) / 100.0).floor()
+            } else {
+                limit.leasable()
+            };
+            let allowed = question
+                .want
+                .min((most / (holders + 1.0)).ceil())
+                .min(most - held);
             leased = (allowed - question.keep).min(left).max(0.0);
-            self.holders.insert(node, (question.keep + leased, now + LEASE_LIFE));
+            self.holders
+                .insert(node, (question.keep + leased, now + LEASE_LIFE));
         }
         if leased > 0.0 {
             stamps.push(limit.add(&mut self.usage, now, leased));

@@ -8,7 +8,9 @@ use rand::seq::IndexedRandom;
 use rand::{RngExt, SeedableRng};
 
 use crate::config::Rate;
-use crate::limit::algorithm::{Concurrency, Kind, LeakyBucket, Limit, Period, Quota, SlidingWindow, TokenBucket};
+use crate::limit::algorithm::{
+    Concurrency, Kind, LeakyBucket, Limit, Period, Quota, SlidingWindow, TokenBucket,
+};
 use crate::limit::clock::SECOND;
 
 /// Half past an hour, so that no quota's period ends meanwhile.
@@ -63,11 +65,19 @@ impl Terms {
         let rate = Rate::per_second(self.rate);
         match self.kind {
             Kind::TokenBucket => Arc::new(TokenBucket::new(rate, self.capacity)),
-            Kind::LeakyBucket => Arc::new(LeakyBucket { rate, places: self.capacity }),
-            Kind::SlidingWindow => {
-                Arc::new(SlidingWindow { limit: self.capacity, window: Duration::from_micros(self.turnover() as u64) })
-            }
-            Kind::Quota => Arc::new(Quota::new(self.capacity, Period::Hour, jiff::tz::TimeZone::UTC)),
+            Kind::LeakyBucket => Arc::new(LeakyBucket {
+                rate,
+                places: self.capacity,
+            }),
+            Kind::SlidingWindow => Arc::new(SlidingWindow {
+                limit: self.capacity,
+                window: Duration::from_micros(self.turnover() as u64),
+            }),
+            Kind::Quota => Arc::new(Quota::new(
+                self.capacity,
+                Period::Hour,
+                jiff::tz::TimeZone::UTC,
+            )),
             Kind::Concurrency => Arc::new(Concurrency { max: self.capacity }),
         }
     }
@@ -102,7 +112,11 @@ impl Scenario {
         };
         Self {
             seed,
-            terms: Terms { kind, capacity, rate },
+            terms: Terms {
+                kind,
+                capacity,
+                rate,
+            },
             gateways: pick(&[1.0, 2.0, 3.0, 3.0, 5.0]) as usize,
             load: rate * pick(&[0.5, 1.2, 2.0, 3.0]),
             weights: [1.0; 5],
@@ -118,7 +132,8 @@ impl Scenario {
     }
 
     pub fn uneven_weights(&mut self) -> [f64; 5] {
-        let mut weights = [(); 5].map(|()| *[0.0, 0.1, 1.0, 1.0, 10.0].choose(&mut self.random).unwrap());
+        let mut weights =
+            [(); 5].map(|()| *[0.0, 0.1, 1.0, 1.0, 10.0].choose(&mut self.random).unwrap());
         weights[self.random.random_range(0..self.gateways)] += 1.0;
         weights
     }
@@ -128,7 +143,9 @@ impl Scenario {
         let is_flapping = self.random.random_bool(0.3);
         let mut time = LOAD_BEGINS + self.seconds(0.5..4.0);
         while time < end {
-            let length = self.seconds(if is_flapping { 0.9..1.1 } else { 0.9..6.0 }).min(end + SECOND - time);
+            let length = self
+                .seconds(if is_flapping { 0.9..1.1 } else { 0.9..6.0 })
+                .min(end + SECOND - time);
             let restart = match self.random.random_range(0..6) {
                 0 => Some(Restart::WithItsData),
                 1 => Some(Restart::Empty),
@@ -138,13 +155,22 @@ impl Scenario {
                     Some(Restart::FromTheSave)
                 }
                 choice => {
-                    self.changes
-                        .push((time, [Change::FreezeUntil(time + length), Change::Flush, Change::Evict][choice - 3]));
+                    self.changes.push((
+                        time,
+                        [
+                            Change::FreezeUntil(time + length),
+                            Change::Flush,
+                            Change::Evict,
+                        ][choice - 3],
+                    ));
                     None
                 }
             };
             if let Some(restart) = restart {
-                self.changes.extend([(time, Change::Stop), (time + length, Change::Start(restart))]);
+                self.changes.extend([
+                    (time, Change::Stop),
+                    (time + length, Change::Start(restart)),
+                ]);
             }
             time += length + self.seconds(if is_flapping { 0.6..1.2 } else { 1.0..5.0 });
         }
@@ -163,14 +189,22 @@ impl Scenario {
             if self.random.random_bool(0.4) {
                 let time = self.seconds(2.0..end / SECOND - longest);
                 let is_killed = kills && self.random.random_bool(0.5);
-                let stop = if is_killed { Change::KillGateway(gateway) } else { Change::StopGateway(gateway) };
+                let stop = if is_killed {
+                    Change::KillGateway(gateway)
+                } else {
+                    Change::StopGateway(gateway)
+                };
                 let pause = self.seconds(0.01..longest);
-                self.changes.extend([(time, stop), (time + pause, Change::StartGateway(gateway))]);
+                self.changes
+                    .extend([(time, stop), (time + pause, Change::StartGateway(gateway))]);
             }
         }
     }
 
     pub fn count(&self, is_wanted: impl Fn(Change) -> bool) -> f64 {
-        self.changes.iter().filter(|(_, change)| is_wanted(*change)).count() as f64
+        self.changes
+            .iter()
+            .filter(|(_, change)| is_wanted(*change))
+            .count() as f64
     }
 }

@@ -10,7 +10,13 @@ use crate::limit::question::Answer;
 use crate::limit::script::{self, Caller};
 use crate::limit::{Now, Slot};
 
-const KINDS: [Kind; 5] = [Kind::TokenBucket, Kind::LeakyBucket, Kind::SlidingWindow, Kind::Quota, Kind::Concurrency];
+const KINDS: [Kind; 5] = [
+    Kind::TokenBucket,
+    Kind::LeakyBucket,
+    Kind::SlidingWindow,
+    Kind::Quota,
+    Kind::Concurrency,
+];
 
 /// Plays the scenario of each seed for each kind of limiter, and fails with the seeds that `check` rejects.
 fn for_seeds(
@@ -19,39 +25,65 @@ fn for_seeds(
     make: impl Fn(Kind, u64) -> Scenario,
     check: impl Fn(&Scenario, &Outcome) -> Result<(), String>,
 ) {
-    let number = |name| std::env::var(name).ok().map(|text| text.parse::<u64>().unwrap());
+    let number = |name| {
+        std::env::var(name)
+            .ok()
+            .map(|text| text.parse::<u64>().unwrap())
+    };
     let seeds = number("SEED").map_or(0..number("SEEDS").unwrap_or(count), |seed| seed..seed + 1);
     let mut failures = Vec::new();
     for seed in seeds.filter(|seed| kinds.contains(&KINDS[*seed as usize % KINDS.len()])) {
         let scenario = make(KINDS[seed as usize % KINDS.len()], seed);
         let outcome = World::new(&scenario).play();
         let decided = outcome.admissions.len() + outcome.refusals + outcome.dropped;
-        assert_eq!(decided, outcome.arrivals.len(), "SEED={seed}: a request was never decided");
+        assert_eq!(
+            decided,
+            outcome.arrivals.len(),
+            "SEED={seed}: a request was never decided"
+        );
         if let Err(failure) = check(&scenario, &outcome) {
-            let Scenario { seed, terms, gateways, load, round_trip, .. } = scenario;
-            failures
-                .push(format!("SEED={seed}: {failure} ({terms:?}, {gateways} gateways, {load}/s, {round_trip} us)"));
+            let Scenario {
+                seed,
+                terms,
+                gateways,
+                load,
+                round_trip,
+                ..
+            } = scenario;
+            failures.push(format!(
+                "SEED={seed}: {failure} ({terms:?}, {gateways} gateways, {load}/s, {round_trip} us)"
+            ));
         }
     }
-    assert!(failures.is_empty(), "{} seeds failed:\n{}", failures.len(), failures[..failures.len().min(25)].join("\n"));
+    assert!(
+        failures.is_empty(),
+        "{} seeds failed:\n{}",
+        failures.len(),
+        failures[..failures.len().min(25)].join("\n")
+    );
 }
 
 /// By how much `admissions` exceed `factor` times the limit, in the interval where that is worst.
 fn excess(terms: Terms, factor: f64, admissions: &[Admission]) -> f64 {
-    let mut times: Vec<_> = admissions.iter().map(|admission| admission.departure).collect();
+    let mut times: Vec<_> = admissions
+        .iter()
+        .map(|admission| admission.departure)
+        .collect();
     times.sort_by(f64::total_cmp);
     let most = match terms.kind {
         Kind::Quota => times.len() as f64,
         Kind::SlidingWindow => {
-            let in_window =
-                |(last, time): (usize, &f64)| last + 1 - times.partition_point(|t| *t <= time - terms.turnover());
+            let in_window = |(last, time): (usize, &f64)| {
+                last + 1 - times.partition_point(|t| *t <= time - terms.turnover())
+            };
             times.iter().enumerate().map(in_window).max().unwrap_or(0) as f64
         }
         Kind::Concurrency => {
             let mut ends: Vec<_> = admissions.iter().map(|admission| admission.end).collect();
             ends.sort_by(f64::total_cmp);
-            let in_flight =
-                |(last, time): (usize, &f64)| last as f64 + 1.0 - ends.partition_point(|end| end <= time) as f64;
+            let in_flight = |(last, time): (usize, &f64)| {
+                last as f64 + 1.0 - ends.partition_point(|end| end <= time) as f64
+            };
             times.iter().enumerate().map(in_flight).fold(0.0, f64::max)
         }
         // The level of a bucket that has no top.
@@ -67,39 +99,74 @@ fn excess(terms: Terms, factor: f64, admissions: &[Admission]) -> f64 {
             highest
         }
     };
-    most - factor * if terms.kind == Kind::LeakyBucket { 1.0 } else { terms.capacity }
+    most - factor
+        * if terms.kind == Kind::LeakyBucket {
+            1.0
+        } else {
+            terms.capacity
+        }
 }
 
 /// What one limiter in memory would admit of requests at these times.
 fn ideal(terms: Terms, arrivals: impl IntoIterator<Item = f64>) -> f64 {
     // Requests that all last equally long hold their slots as they would places in a window.
-    let kind = if terms.kind == Kind::Concurrency { Kind::SlidingWindow } else { terms.kind };
+    let kind = if terms.kind == Kind::Concurrency {
+        Kind::SlidingWindow
+    } else {
+        terms.kind
+    };
     let limit = Terms { kind, ..terms }.limit();
     let mut usage = Usage::default();
     let passes = |time: &f64| {
-        let time = limit.time(Now { steady: *time, wall: EPOCH + time });
+        let time = limit.time(Now {
+            steady: *time,
+            wall: EPOCH + time,
+        });
         limit.take(&mut usage, time, 1.0).0.is_some()
     };
     arrivals.into_iter().filter(passes).count() as f64
 }
 
 fn at_most(what: &str, value: f64, bound: f64) -> Result<(), String> {
-    if value <= bound + 1e-6 { Ok(()) } else { Err(format!("{what} is {value:.1}, and may be {bound:.1}")) }
+    if value <= bound + 1e-6 {
+        Ok(())
+    } else {
+        Err(format!("{what} is {value:.1}, and may be {bound:.1}"))
+    }
 }
 
 fn is_incident(change: Change) -> bool {
-    matches!(change, Change::Stop | Change::FreezeUntil(_) | Change::Flush | Change::Evict)
+    matches!(
+        change,
+        Change::Stop | Change::FreezeUntil(_) | Change::Flush | Change::Evict
+    )
 }
 
 /// An incident is still felt when the next begins within the limit's memory and the time that recovery takes.
 fn most_incidents_in_one_turnover(scenario: &Scenario) -> f64 {
-    let times = || scenario.changes.iter().filter(|(_, change)| is_incident(*change)).map(|(time, _)| *time);
+    let times = || {
+        scenario
+            .changes
+            .iter()
+            .filter(|(_, change)| is_incident(*change))
+            .map(|(time, _)| *time)
+    };
     let span = scenario.terms.turnover() + REJOIN_TIME;
-    times().map(|first| times().filter(|time| (first..first + span).contains(time)).count()).max().unwrap_or(0) as f64
+    times()
+        .map(|first| {
+            times()
+                .filter(|time| (first..first + span).contains(time))
+                .count()
+        })
+        .max()
+        .unwrap_or(0) as f64
 }
 
 fn is_loss(change: Change) -> bool {
-    matches!(change, Change::Start(Restart::Empty | Restart::FromTheSave) | Change::Flush | Change::Evict)
+    matches!(
+        change,
+        Change::Start(Restart::Empty | Restart::FromTheSave) | Change::Flush | Change::Evict
+    )
 }
 
 /// What no gateway can know: one request of each, since shares are whole numbers, and those of one round trip.
@@ -113,17 +180,30 @@ fn in_fair_weather_any_load_gets_the_limit_and_no_more() {
         let mut scenario = Scenario::calm(kind, seed);
         scenario.weights = scenario.uneven_weights();
         let weights = scenario.uneven_weights();
-        scenario.changes.push((8.0 * SECOND, Change::Reweigh(weights)));
+        scenario
+            .changes
+            .push((8.0 * SECOND, Change::Reweigh(weights)));
         scenario.add_reloads();
         scenario
     };
     for_seeds(500, &KINDS, make, |scenario, outcome| {
         let terms = scenario.terms;
-        let leased = if terms.kind == Kind::TokenBucket { terms.capacity / 20.0 } else { 0.0 };
+        let leased = if terms.kind == Kind::TokenBucket {
+            terms.capacity / 20.0
+        } else {
+            0.0
+        };
         // Replies do not all take equally long, and Redis cannot see when they arrive.
         let jitter = (scenario.load * scenario.round_trip / SECOND / 10.0).ceil();
-        let is_timed = matches!(terms.kind, Kind::TokenBucket | Kind::LeakyBucket | Kind::SlidingWindow);
-        at_most("the excess", excess(terms, 1.0, &outcome.admissions), leased + if is_timed { jitter } else { 0.0 })?;
+        let is_timed = matches!(
+            terms.kind,
+            Kind::TokenBucket | Kind::LeakyBucket | Kind::SlidingWindow
+        );
+        at_most(
+            "the excess",
+            excess(terms, 1.0, &outcome.admissions),
+            leased + if is_timed { jitter } else { 0.0 },
+        )?;
         check_shortfall(scenario, outcome, 0.0)
     });
 }
@@ -135,8 +215,13 @@ fn check_shortfall(scenario: &Scenario, outcome: &Outcome, allowed: f64) -> Resu
     if terms.kind == Kind::Concurrency {
         terms.rate = terms.capacity / (terms.turnover() + 2.0 * scenario.round_trip) * SECOND;
     }
-    let expected = ideal(terms, outcome.arrivals.iter().map(|(time, _)| *time)) - outcome.dropped as f64;
-    at_most("the shortfall", expected - outcome.admissions.len() as f64, 0.05 * expected + blur(scenario) + allowed)
+    let expected =
+        ideal(terms, outcome.arrivals.iter().map(|(time, _)| *time)) - outcome.dropped as f64;
+    at_most(
+        "the shortfall",
+        expected - outcome.admissions.len() as f64,
+        0.05 * expected + blur(scenario) + allowed,
+    )
 }
 
 #[test]
@@ -154,16 +239,36 @@ fn evenly_loaded_gateways_keep_each_limit_through_any_outage() {
         let terms = scenario.terms;
         // Each incident blurs the count once, and requests that a frozen Redis has held up go on together.
         let is_frozen = scenario.count(|change| matches!(change, Change::FreezeUntil(_))) > 0.0;
-        let held_up = if is_frozen && terms.kind != Kind::Quota { terms.rate * TIMEOUT / SECOND } else { 0.0 };
+        let held_up = if is_frozen && terms.kind != Kind::Quota {
+            terms.rate * TIMEOUT / SECOND
+        } else {
+            0.0
+        };
         let allowed = (1.0 + most_incidents_in_one_turnover(scenario)) * blur(scenario) + held_up;
-        at_most("the excess", excess(terms, 1.05, &outcome.admissions), allowed)?;
+        at_most(
+            "the excess",
+            excess(terms, 1.05, &outcome.admissions),
+            allowed,
+        )?;
 
         // A process that could not say that it left keeps its share for a while.
-        let counted = outcome.admissions.iter().map(|admission| f64::from(admission.nodes)).fold(1.0, f64::max);
+        let counted = outcome
+            .admissions
+            .iter()
+            .map(|admission| f64::from(admission.nodes))
+            .fold(1.0, f64::max);
         let unused_shares = terms.capacity * (1.0 - scenario.gateways as f64 / counted).max(0.0);
         // A slot that a gateway takes for another's stays unused for several requests.
-        let uses = if terms.kind == Kind::Concurrency { 8.0 * SECOND / terms.turnover() } else { 1.0 };
-        check_shortfall(scenario, outcome, scenario.count(is_incident) * blur(scenario) * uses + unused_shares)
+        let uses = if terms.kind == Kind::Concurrency {
+            8.0 * SECOND / terms.turnover()
+        } else {
+            1.0
+        };
+        check_shortfall(
+            scenario,
+            outcome,
+            scenario.count(is_incident) * blur(scenario) * uses + unused_shares,
+        )
     });
 }
 
@@ -179,11 +284,23 @@ fn shares_of_a_small_limit_add_up_over_a_long_outage() {
         scenario.changes.push((SECOND, Change::Stop));
         scenario
     };
-    for_seeds(100, &[Kind::TokenBucket, Kind::SlidingWindow], make, |scenario, outcome| {
-        let expected = ideal(scenario.terms, outcome.arrivals.iter().map(|(time, _)| *time));
-        let distance = (outcome.admissions.len() as f64 - expected).abs();
-        at_most("the distance from the limit", distance, 0.05 * expected + blur(scenario))
-    });
+    for_seeds(
+        100,
+        &[Kind::TokenBucket, Kind::SlidingWindow],
+        make,
+        |scenario, outcome| {
+            let expected = ideal(
+                scenario.terms,
+                outcome.arrivals.iter().map(|(time, _)| *time),
+            );
+            let distance = (outcome.admissions.len() as f64 - expected).abs();
+            at_most(
+                "the distance from the limit",
+                distance,
+                0.05 * expected + blur(scenario),
+            )
+        },
+    );
 }
 
 /// Uneven load that shifts, lost calls, and gateways that stop, die and start, until the last seconds.
@@ -193,8 +310,13 @@ fn rough(kind: Kind, seed: u64) -> Scenario {
     scenario.weights = scenario.uneven_weights();
     let weights = scenario.uneven_weights();
     let lossy_from = scenario.seconds(1.0..9.0);
-    scenario.changes.push((5.0 * SECOND, Change::Reweigh(weights)));
-    scenario.changes.extend([(lossy_from, Change::LoseCalls(0.05)), (calm_from, Change::LoseCalls(0.0))]);
+    scenario
+        .changes
+        .push((5.0 * SECOND, Change::Reweigh(weights)));
+    scenario.changes.extend([
+        (lossy_from, Change::LoseCalls(0.05)),
+        (calm_from, Change::LoseCalls(0.0)),
+    ]);
     scenario.add_bad_weather(calm_from - SECOND);
     scenario.add_reloads();
     scenario.add_restarts(calm_from, 3.0, true);
@@ -205,22 +327,58 @@ fn rough(kind: Kind, seed: u64) -> Scenario {
 fn in_any_weather_each_gateway_keeps_to_its_share_and_redis_to_the_limit() {
     for_seeds(1000, &KINDS, rough, |scenario, outcome| {
         let terms = scenario.terms;
-        let by_redis: Vec<_> = outcome.admissions.iter().copied().filter(|admission| !admission.is_in_share).collect();
+        let by_redis: Vec<_> = outcome
+            .admissions
+            .iter()
+            .copied()
+            .filter(|admission| !admission.is_in_share)
+            .collect();
         // What Redis has lost, it may hand out once more. A leaky bucket's queue then overlaps the one before.
         let forgotten = scenario.count(is_loss) * terms.capacity;
-        at_most("the excess in Redis", excess(terms, 1.05, &by_redis), forgotten + blur(scenario))?;
-        let mut alone: Vec<_> = outcome.admissions.iter().copied().filter(|each| each.outage.is_some()).collect();
+        at_most(
+            "the excess in Redis",
+            excess(terms, 1.05, &by_redis),
+            forgotten + blur(scenario),
+        )?;
+        let mut alone: Vec<_> = outcome
+            .admissions
+            .iter()
+            .copied()
+            .filter(|each| each.outage.is_some())
+            .collect();
         if terms.kind == Kind::SlidingWindow {
-            alone.iter_mut().for_each(|admission| admission.departure = admission.share_stamp);
+            alone
+                .iter_mut()
+                .for_each(|admission| admission.departure = admission.share_stamp);
         }
         alone.sort_by_key(|admission| (admission.node, admission.outage));
         for own in alone.chunk_by(|a, b| (a.node, a.outage) == (b.node, b.outage)) {
-            let nodes = f64::from(own.iter().map(|admission| admission.nodes).min().unwrap_or(1));
-            let share = Terms { capacity: terms.capacity / nodes, rate: terms.rate / nodes, ..terms };
-            at_most("the excess of a share", excess(share, 1.0, own), 2.0 + share.rate * TIMEOUT / SECOND)?;
+            let nodes = f64::from(
+                own.iter()
+                    .map(|admission| admission.nodes)
+                    .min()
+                    .unwrap_or(1),
+            );
+            let share = Terms {
+                capacity: terms.capacity / nodes,
+                rate: terms.rate / nodes,
+                ..terms
+            };
+            at_most(
+                "the excess of a share",
+                excess(share, 1.0, own),
+                2.0 + share.rate * TIMEOUT / SECOND,
+            )?;
         }
-        let last_alone = alone.iter().map(|admission| admission.time).fold(0.0, f64::max);
-        at_most("the second of the last decision alone", last_alone / SECOND, 10.0)
+        let last_alone = alone
+            .iter()
+            .map(|admission| admission.time)
+            .fold(0.0, f64::max);
+        at_most(
+            "the second of the last decision alone",
+            last_alone / SECOND,
+            10.0,
+        )
     });
 }
 
@@ -241,11 +399,22 @@ fn whatever_calls_are_lost_redis_ends_up_with_a_quotas_true_count() {
     for_seeds(1500, &[Kind::Quota], make, |scenario, outcome| {
         let admitted = outcome.admissions.len() as f64;
         // A lone gateway tells by the count whether a lost call was applied, and a call that overtakes can mislead it.
-        let is_alone = outcome.admissions.iter().any(|admission| admission.nodes == 1);
-        at_most("what was never charged", admitted - outcome.counted, if is_alone { blur(scenario) } else { 0.0 })?;
+        let is_alone = outcome
+            .admissions
+            .iter()
+            .any(|admission| admission.nodes == 1);
+        at_most(
+            "what was never charged",
+            admitted - outcome.counted,
+            if is_alone { blur(scenario) } else { 0.0 },
+        )?;
         // A request whose reply is lost may be charged twice, but a debt is not while its process lives.
         let unanswered = outcome.unanswered + outcome.dropped as f64;
-        at_most("what was charged in vain", outcome.counted - admitted, unanswered + scenario.terms.limit().leasable())
+        at_most(
+            "what was charged in vain",
+            outcome.counted - admitted,
+            unanswered + scenario.terms.limit().leasable(),
+        )
     });
 }
 
@@ -268,27 +437,53 @@ fn in_an_outage_uneven_load_adds_and_withholds_what_the_manual_says() {
         scenario.changes.push((BEGINS, Change::Stop));
         scenario
     };
-    for_seeds(1000, &[Kind::TokenBucket, Kind::SlidingWindow, Kind::Quota], make, |scenario, outcome| {
-        let terms = scenario.terms;
-        let nodes = scenario.gateways as f64;
-        let length = (scenario.end - BEGINS) / SECOND;
-        let whole = terms.capacity + if terms.kind == Kind::TokenBucket { terms.rate * length } else { 0.0 };
-        for gateway in 0..scenario.gateways {
-            let demand =
-                outcome.arrivals.iter().filter(|(time, index)| *index == gateway && *time >= BEGINS).count() as f64;
-            let seen = in_use(terms, &outcome.admissions, outcome.answered_at[gateway], BEGINS);
-            let expected = demand.min((whole - seen) / nodes);
-            let is_counted = |admission: &&Admission| admission.gateway == gateway && admission.time >= BEGINS;
-            let admitted = outcome.admissions.iter().filter(is_counted).count() as f64;
-            at_most("the distance from the formula", (admitted - expected).abs(), 0.05 * whole / nodes + 2.0)?;
-        }
-        Ok(())
-    });
+    for_seeds(
+        1000,
+        &[Kind::TokenBucket, Kind::SlidingWindow, Kind::Quota],
+        make,
+        |scenario, outcome| {
+            let terms = scenario.terms;
+            let nodes = scenario.gateways as f64;
+            let length = (scenario.end - BEGINS) / SECOND;
+            let whole = terms.capacity
+                + if terms.kind == Kind::TokenBucket {
+                    terms.rate * length
+                } else {
+                    0.0
+                };
+            for gateway in 0..scenario.gateways {
+                let demand = outcome
+                    .arrivals
+                    .iter()
+                    .filter(|(time, index)| *index == gateway && *time >= BEGINS)
+                    .count() as f64;
+                let seen = in_use(
+                    terms,
+                    &outcome.admissions,
+                    outcome.answered_at[gateway],
+                    BEGINS,
+                );
+                let expected = demand.min((whole - seen) / nodes);
+                let is_counted = |admission: &&Admission| {
+                    admission.gateway == gateway && admission.time >= BEGINS
+                };
+                let admitted = outcome.admissions.iter().filter(is_counted).count() as f64;
+                at_most(
+                    "the distance from the formula",
+                    (admitted - expected).abs(),
+                    0.05 * whole / nodes + 2.0,
+                )?;
+            }
+            Ok(())
+        },
+    );
 }
 
 /// How much of what the fleet had admitted by `seen_at` is still in use at `time`.
 fn in_use(terms: Terms, admissions: &[Admission], seen_at: f64, time: f64) -> f64 {
-    let seen = admissions.iter().filter(|admission| admission.time <= seen_at);
+    let seen = admissions
+        .iter()
+        .filter(|admission| admission.time <= seen_at);
     if terms.kind != Kind::TokenBucket {
         return seen.count() as f64;
     }
@@ -314,12 +509,27 @@ impl Drop for RealRedis {
 
 #[tokio::test]
 async fn the_simulated_redis_answers_as_the_real_scripts_do() {
-    let port = std::net::TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port();
+    let port = std::net::TcpListener::bind("127.0.0.1:0")
+        .unwrap()
+        .local_addr()
+        .unwrap()
+        .port();
     let mut command = std::process::Command::new("redis-server");
     command
-        .args(["--bind", "127.0.0.1", "--save", "", "--port", &port.to_string()])
+        .args([
+            "--bind",
+            "127.0.0.1",
+            "--save",
+            "",
+            "--port",
+            &port.to_string(),
+        ])
         .stdout(std::process::Stdio::null());
-    let mut real = RealRedis(command.spawn().expect("redis-server is needed; `make test` installs it"));
+    let mut real = RealRedis(
+        command
+            .spawn()
+            .expect("redis-server is needed; `make test` installs it"),
+    );
     while std::net::TcpStream::connect(("127.0.0.1", port)).is_err() {
         assert!(real.0.try_wait().unwrap().is_none(), "Redis has exited");
         tokio::time::sleep(std::time::Duration::from_millis(10)).await;
@@ -335,21 +545,57 @@ async fn the_simulated_redis_answers_as_the_real_scripts_do() {
         let mut lives = 0;
         for exchange in &outcome.exchanges {
             // A real server cannot be put back so easily.
-            let Exchange::Answered { node, question, answer: expected, was_missing } = exchange else { break };
+            let Exchange::Answered {
+                node,
+                question,
+                answer: expected,
+                was_missing,
+            } = exchange
+            else {
+                break;
+            };
             lives += u32::from(*was_missing);
-            let slot = Slot { kind, limiter: seed.to_string().into(), key: lives.to_string().into() };
-            let caller = Caller { node: *node, time: Some(expected.time), deadline: None };
-            let actual =
-                script::run(&redis, &server, caller, kind, &[(&slot, question.as_ref())]).await.unwrap().remove(0);
+            let slot = Slot {
+                kind,
+                limiter: seed.to_string().into(),
+                key: lives.to_string().into(),
+            };
+            let caller = Caller {
+                node: *node,
+                time: Some(expected.time),
+                deadline: None,
+            };
+            let actual = script::run(&redis, &server, caller, kind, &[(&slot, question.as_ref())])
+                .await
+                .unwrap()
+                .remove(0);
             let numbers = |answer: &Answer| {
-                let fixed = [answer.granted, answer.leased, answer.left, answer.in_use, answer.leased_to_others];
-                [&fixed[..], &[answer.next / SECOND, answer.clear / SECOND], &answer.stamps].concat()
+                let fixed = [
+                    answer.granted,
+                    answer.leased,
+                    answer.left,
+                    answer.in_use,
+                    answer.leased_to_others,
+                ];
+                [
+                    &fixed[..],
+                    &[answer.next / SECOND, answer.clear / SECOND],
+                    &answer.stamps,
+                ]
+                .concat()
             };
             let is_close = |(a, b): (f64, f64)| (a - b).abs() < 1e-3;
-            let (expected_numbers, actual_numbers) = (numbers(expected), numbers(&actual));
+            let expected_numbers = numbers(expected);
+            let actual_numbers = numbers(&actual);
             let is_alike = expected_numbers.len() == actual_numbers.len()
-                && expected_numbers.into_iter().zip(actual_numbers).all(is_close);
-            assert!(is_alike, "seed {seed}: {question:?}\nsimulated: {expected:?}\nreal: {actual:?}");
+                && expected_numbers
+                    .into_iter()
+                    .zip(actual_numbers)
+                    .all(is_close);
+            assert!(
+                is_alike,
+                "seed {seed}: {question:?}\nsimulated: {expected:?}\nreal: {actual:?}"
+            );
         }
     }
 }

@@ -37,7 +37,12 @@ pub struct Admission {
 
 /// What Redis was asked or had done to it, so that it can be played to a real one.
 pub enum Exchange {
-    Answered { node: u64, question: Box<Question>, answer: Answer, was_missing: bool },
+    Answered {
+        node: u64,
+        question: Box<Question>,
+        answer: Answer,
+        was_missing: bool,
+    },
     RolledBack,
 }
 
@@ -119,7 +124,13 @@ impl<'a> World<'a> {
             time: 0.0,
             events: Vec::new(),
             gateways: (0..scenario.gateways).map(|_| None).collect(),
-            disks: vec![Disk { nodes: 1, spending: None }; scenario.gateways],
+            disks: vec![
+                Disk {
+                    nodes: 1,
+                    spending: None
+                };
+                scenario.gateways
+            ],
             processes: 0,
             weights: scenario.weights,
             credits: [0.0; 5],
@@ -139,13 +150,19 @@ impl<'a> World<'a> {
 
     /// Keeps the exchanges with Redis.
     pub fn recorded(self) -> Self {
-        Self { is_recorded: true, ..self }
+        Self {
+            is_recorded: true,
+            ..self
+        }
     }
 
     pub fn play(mut self) -> Outcome {
         let scenario = self.scenario;
         let mut changes = scenario.changes.clone();
-        changes.extend((0..scenario.gateways).map(|index| (index as f64 * 70_000.0, Change::StartGateway(index))));
+        changes.extend(
+            (0..scenario.gateways)
+                .map(|index| (index as f64 * 70_000.0, Change::StartGateway(index))),
+        );
         changes.sort_by(|a, b| b.0.total_cmp(&a.0));
         let mut next_request = LOAD_BEGINS;
         // The last requests get their answers, and the last leases go back.
@@ -156,11 +173,14 @@ impl<'a> World<'a> {
             self.time = next_event.min(next_change).min(next_request);
             if let Some((_, change)) = changes.pop_if(|(time, _)| *time == self.time) {
                 self.apply(change);
-            } else if let Some((_, index, node, event)) = self.events.pop_if(|(time, ..)| *time == self.time) {
+            } else if let Some((_, index, node, event)) =
+                self.events.pop_if(|(time, ..)| *time == self.time)
+            {
                 self.handle(index, node, event);
             } else if self.time == next_request {
                 self.request();
-                next_request += (SECOND / scenario.load * self.random.random_range(0.5..1.5)).round();
+                next_request +=
+                    (SECOND / scenario.load * self.random.random_range(0.5..1.5)).round();
                 if next_request > scenario.end {
                     next_request = f64::INFINITY;
                 }
@@ -219,7 +239,12 @@ impl<'a> World<'a> {
             Change::StartGateway(index) => {
                 self.processes += 1;
                 let limit = self.scenario.terms.limit();
-                self.gateways[index] = Some(Gateway::start(self.processes, limit, self.disks[index], self.time));
+                self.gateways[index] = Some(Gateway::start(
+                    self.processes,
+                    limit,
+                    self.disks[index],
+                    self.time,
+                ));
                 self.schedule((index, self.processes), self.time, Event::Beat);
             }
         }
@@ -227,10 +252,17 @@ impl<'a> World<'a> {
 
     /// One that is killed leaves on disk what it saved at its last heartbeat.
     fn stop_gateway(&mut self, index: usize, is_clean: bool) {
-        let Some(mut gateway) = self.gateways[index].take() else { return };
+        let Some(mut gateway) = self.gateways[index].take() else {
+            return;
+        };
         self.outcome.dropped += gateway.waiting.len();
         self.outcome.unanswered += gateway.in_flight + gateway.unconfirmed_payment;
-        for admission in self.outcome.admissions.iter_mut().filter(|admission| admission.node == gateway.node) {
+        for admission in self
+            .outcome
+            .admissions
+            .iter_mut()
+            .filter(|admission| admission.node == gateway.node)
+        {
             admission.end = admission.end.min(self.time);
         }
         if !is_clean {
@@ -239,7 +271,9 @@ impl<'a> World<'a> {
         let now = gateway.now(self.time);
         let mode = gateway.outage_mode();
         let wall = now.wall;
-        let is_reachable = !self.is_stopped && self.time >= self.frozen_until && gateway.connected_to == Some(self.run);
+        let is_reachable = !self.is_stopped
+            && self.time >= self.frozen_until
+            && gateway.connected_to == Some(self.run);
         if is_reachable && gateway.health != Health::Down {
             self.data.leave(gateway.node);
             if gateway.entry.own.holds_slots() {
@@ -258,19 +292,28 @@ impl<'a> World<'a> {
     }
 
     fn request(&mut self) {
-        let is_serving = |index: &usize| self.gateways[*index].as_ref().is_some_and(|gateway| gateway.is_serving);
+        let is_serving = |index: &usize| {
+            self.gateways[*index]
+                .as_ref()
+                .is_some_and(|gateway| gateway.is_serving)
+        };
         let serving: Vec<_> = (0..self.gateways.len()).filter(is_serving).collect();
         let total: f64 = serving.iter().map(|&index| self.weights[index]).sum();
         for &index in &serving {
             self.credits[index] += self.weights[index];
         }
-        let Some(index) = serving.into_iter().max_by(|&a, &b| self.credits[a].total_cmp(&self.credits[b])) else {
+        let Some(index) = serving
+            .into_iter()
+            .max_by(|&a, &b| self.credits[a].total_cmp(&self.credits[b]))
+        else {
             return;
         };
         self.credits[index] -= total;
         self.outcome.arrivals.push((self.time, index));
 
-        let Some(mut gateway) = self.gateways[index].take() else { return };
+        let Some(mut gateway) = self.gateways[index].take() else {
+            return;
+        };
         let now = gateway.now(self.time);
         let mode = gateway.mode();
         gateway.entry.use_limit(&gateway.limit, now);
@@ -284,9 +327,18 @@ impl<'a> World<'a> {
     }
 
     fn record(&mut self, index: usize, gateway: &Gateway, decision: Decision) {
-        let verb = if decision.ticket.is_some() { "admits" } else { "refuses" };
-        self.trace(format_args!("gateway {index} {verb} by {:?}, {} left", decision.store, decision.remaining.left));
-        let Some(ticket) = decision.ticket else { return self.outcome.refusals += 1 };
+        let verb = if decision.ticket.is_some() {
+            "admits"
+        } else {
+            "refuses"
+        };
+        self.trace(format_args!(
+            "gateway {index} {verb} by {:?}, {} left",
+            decision.store, decision.remaining.left
+        ));
+        let Some(ticket) = decision.ticket else {
+            return self.outcome.refusals += 1;
+        };
         let end = self.time + self.scenario.terms.turnover();
         self.outcome.admissions.push(Admission {
             time: self.time,
@@ -319,7 +371,9 @@ impl<'a> World<'a> {
             Event::ReachRedis(trip) => return self.reach_redis(id, trip),
             event => event,
         };
-        let Some(mut gateway) = self.gateways[index].take_if(|gateway| gateway.node == node) else { return };
+        let Some(mut gateway) = self.gateways[index].take_if(|gateway| gateway.node == node) else {
+            return;
+        };
         let now = gateway.now(self.time);
         let mode = gateway.outage_mode();
         let urgency = match event {
@@ -329,9 +383,12 @@ impl<'a> World<'a> {
             }
             Event::Call => {
                 let redis_now = now.wall + (self.scenario.round_trip / 2.0);
-                if let Some(Some(call)) = gateway.with_shared(|shared, own| shared.ask(own, now, redis_now, mode)) {
+                if let Some(Some(call)) =
+                    gateway.with_shared(|shared, own| shared.ask(own, now, redis_now, mode))
+                {
                     gateway.in_flight += at_stake(&call.question);
-                    gateway.unconfirmed_payment = gateway.unconfirmed_payment.max(payment(&call.question));
+                    gateway.unconfirmed_payment =
+                        gateway.unconfirmed_payment.max(payment(&call.question));
                     self.send(id, &mut gateway, Message::Call(call));
                 }
                 None
@@ -343,7 +400,9 @@ impl<'a> World<'a> {
                 self.send(id, &mut gateway, Message::Beat { last_beat });
                 None
             }
-            Event::Renew(call) => gateway.with_shared(|shared, _| shared.renew(call)).flatten(),
+            Event::Renew(call) => gateway
+                .with_shared(|shared, _| shared.renew(call))
+                .flatten(),
             Event::Finish(ticket) => gateway.entry.give_back(&ticket, now),
             Event::Return(trip, reply) => self.receive(id, &mut gateway, trip, reply),
             Event::ReachRedis(_) => None,
@@ -368,7 +427,12 @@ impl<'a> World<'a> {
 
     fn send(&mut self, id: (usize, u64), gateway: &mut Gateway, message: Message) {
         let run = *gateway.connected_to.get_or_insert(self.run);
-        let trip = Trip { message, sent_at: self.time, generation: gateway.generation, run };
+        let trip = Trip {
+            message,
+            sent_at: self.time,
+            generation: gateway.generation,
+            run,
+        };
         let arrival = self.time + self.leg();
         self.schedule(id, arrival, Event::ReachRedis(trip));
     }
@@ -388,9 +452,13 @@ impl<'a> World<'a> {
         }
         let reply = match &trip.message {
             Message::Call(call) => Reply::Answer(self.ask_redis(id.1, &call.question)),
-            Message::Beat { last_beat } => {
-                Reply::Beat(self.data.beat(id.1, *last_beat, self.run, self.evicted, EPOCH + self.time))
-            }
+            Message::Beat { last_beat } => Reply::Beat(self.data.beat(
+                id.1,
+                *last_beat,
+                self.run,
+                self.evicted,
+                EPOCH + self.time,
+            )),
         };
         if back_at > deadline || self.random.random_bool(self.loss_rate / 2.0) {
             return self.schedule(id, deadline, Event::Return(trip, None));
@@ -402,10 +470,16 @@ impl<'a> World<'a> {
         let now = EPOCH + self.time;
         let was_missing = self.data.is_missing(now);
         let answer = self.data.answer(&self.limit, node, question, now);
-        self.trace(format_args!("process {node} asks {question:?}\n          and gets {answer:?}"));
+        self.trace(format_args!(
+            "process {node} asks {question:?}\n          and gets {answer:?}"
+        ));
         if self.is_recorded {
-            let exchange =
-                Exchange::Answered { node, question: question.clone().into(), answer: answer.clone(), was_missing };
+            let exchange = Exchange::Answered {
+                node,
+                question: question.clone().into(),
+                answer: answer.clone(),
+                was_missing,
+            };
             self.outcome.exchanges.push(exchange);
         }
         answer
@@ -431,7 +505,9 @@ impl<'a> World<'a> {
             gateway.is_serving = true;
             self.schedule(id, self.time + BEAT, Event::Beat);
             return match reply {
-                Some(Reply::Beat(beat)) if trip.generation == gateway.generation => gateway.on_beat(beat, self.time),
+                Some(Reply::Beat(beat)) if trip.generation == gateway.generation => {
+                    gateway.on_beat(beat, self.time)
+                }
                 _ => None,
             };
         };
@@ -447,7 +523,11 @@ impl<'a> World<'a> {
             _ => shared.on_failure(own, &call, now, mode),
         })?;
         if let Some(call) = renewal {
-            let after = if gateway.entry.own.holds_slots() { SLOT_RENEWAL } else { LEASE_LIFE };
+            let after = if gateway.entry.own.holds_slots() {
+                SLOT_RENEWAL
+            } else {
+                LEASE_LIFE
+            };
             self.schedule(id, self.time + after, Event::Renew(call));
         }
         next_call
@@ -456,9 +536,16 @@ impl<'a> World<'a> {
 
 /// What Redis may count in vain if a call fails.
 fn at_stake(question: &Question) -> f64 {
-    question.need + question.want.max(0.0) + question.returns.iter().map(|mark| mark.amount).sum::<f64>()
+    question.need
+        + question.want.max(0.0)
+        + question.returns.iter().map(|mark| mark.amount).sum::<f64>()
 }
 
 fn payment(question: &Question) -> f64 {
-    question.recovery.iter().flat_map(|recovery| &recovery.owed).map(|mark| mark.amount).sum()
+    question
+        .recovery
+        .iter()
+        .flat_map(|recovery| &recovery.owed)
+        .map(|mark| mark.amount)
+        .sum()
 }

@@ -45,14 +45,46 @@ const NAMES: [(Field, &[&str]); 19] = [
             "links",
         ],
     ),
-    (Field::ShortCode, &["shortcode", "customcode", "keyword", "slug", "code"]),
-    (Field::CustomLinks, &["customlink", "customlinks", "custombitlink", "custombitlinks"]),
-    (Field::ShortUrl, &["shorturl", "shortlink", "bitlink", "link"]),
+    (
+        Field::ShortCode,
+        &["shortcode", "customcode", "keyword", "slug", "code"],
+    ),
+    (
+        Field::CustomLinks,
+        &[
+            "customlink",
+            "customlinks",
+            "custombitlink",
+            "custombitlinks",
+        ],
+    ),
+    (
+        Field::ShortUrl,
+        &["shorturl", "shortlink", "bitlink", "link"],
+    ),
     (Field::Domain, &["domain"]),
     (Field::Title, &["title"]),
     (Field::Tags, &["tags", "tag"]),
-    (Field::CreatedAt, &["createdat", "datecreated", "created", "creationdate", "timestamp"]),
-    (Field::ExpireTime, &["expiretime", "expiresat", "expires", "expirationdate", "validuntil"]),
+    (
+        Field::CreatedAt,
+        &[
+            "createdat",
+            "datecreated",
+            "created",
+            "creationdate",
+            "timestamp",
+        ],
+    ),
+    (
+        Field::ExpireTime,
+        &[
+            "expiretime",
+            "expiresat",
+            "expires",
+            "expirationdate",
+            "validuntil",
+        ],
+    ),
     (Field::State, &["enabled", "state", "status"]),
     (Field::MaxVisits, &["maxvisits"]),
     (Field::VisitsUsed, &["visitsused"]),
@@ -62,7 +94,10 @@ const NAMES: [(Field, &[&str]); 19] = [
     (Field::Interstitial, &["interstitial"]),
     (Field::Variants, &["variants"]),
     (Field::Reusable, &["reusable"]),
-    (Field::Clicks, &["clicks", "visits", "hits", "engagements", "totalclicks"]),
+    (
+        Field::Clicks,
+        &["clicks", "visits", "hits", "engagements", "totalclicks"],
+    ),
 ];
 
 #[derive(Clone, Default)]
@@ -73,7 +108,12 @@ impl Columns {
     pub fn find(header: &[String]) -> Option<Self> {
         let names: Vec<String> = header
             .iter()
-            .map(|cell| cell.chars().filter(|c| c.is_alphanumeric()).flat_map(char::to_lowercase).collect())
+            .map(|cell| {
+                cell.chars()
+                    .filter(|c| c.is_alphanumeric())
+                    .flat_map(char::to_lowercase)
+                    .collect()
+            })
             .collect();
         let mut columns = BTreeMap::new();
         for (field, known) in NAMES {
@@ -83,14 +123,19 @@ impl Columns {
                 .iter()
                 .chain(is_yourls.then_some(&"source"))
                 .filter_map(|known| names.iter().position(|name| name == known));
-            let free: Vec<_> = positions.filter(|position| !columns.values().any(|taken| taken == position)).collect();
+            let free: Vec<_> = positions
+                .filter(|position| !columns.values().any(|taken| taken == position))
+                .collect();
             columns.extend(free.first().map(|&position| (field, position)));
         }
         // A list of recipients may have a `state` or `status` of its own.
         if !columns.contains_key(&Field::ShortCode) && !columns.contains_key(&Field::ShortUrl) {
-            columns.retain(|field, position| *field != Field::State || names[*position] == "enabled");
+            columns
+                .retain(|field, position| *field != Field::State || names[*position] == "enabled");
         }
-        columns.contains_key(&Field::LongUrl).then_some(Self(columns))
+        columns
+            .contains_key(&Field::LongUrl)
+            .then_some(Self(columns))
     }
 
     pub fn len(&self) -> usize {
@@ -102,7 +147,15 @@ impl Columns {
     }
 
     pub fn describe(&self, header: &[String]) -> BTreeMap<String, String> {
-        let name = |field| serde_json::json!(field).as_str().unwrap_or_default().to_owned();
-        self.0.iter().map(|(field, &position)| (header[position].clone(), name(field))).collect()
+        let name = |field| {
+            serde_json::json!(field)
+                .as_str()
+                .unwrap_or_default()
+                .to_owned()
+        };
+        self.0
+            .iter()
+            .map(|(field, &position)| (header[position].clone(), name(field)))
+            .collect()
     }
 }

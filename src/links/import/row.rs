@@ -10,7 +10,7 @@ use crate::config::FromText;
 use crate::links::dates::{self, BadDate};
 use crate::links::draft::{self, NewLink};
 use crate::links::target::Targets;
-use crate::links::{Door, Policy, codes, export};
+use crate::links::{CreateSource, Policy, codes, export};
 use crate::store::{Link, State};
 
 pub struct RowReader<'a> {
@@ -21,7 +21,11 @@ pub struct RowReader<'a> {
 
 impl<'a> RowReader<'a> {
     pub fn new(columns: Columns, policy: &'a Policy, options: &'a Options) -> Self {
-        Self { columns, targets: Targets::new(policy), options }
+        Self {
+            columns,
+            targets: Targets::new(policy),
+            options,
+        }
     }
 
     /// One link, and one more for each further code that leads to the same target.
@@ -46,31 +50,43 @@ impl<'a> RowReader<'a> {
         let tags = cell(Field::Tags).unwrap_or_default().split(['|', ',']);
         let variants = cell(Field::Variants).map(serde_json::from_str).transpose();
         let new = NewLink {
-            long_url: Some(text(Field::LongUrl).ok_or_else(|| ApiError::bad_request("the row has no long URL"))?),
+            long_url: Some(
+                text(Field::LongUrl)
+                    .ok_or_else(|| ApiError::bad_request("the row has no long URL"))?,
+            ),
             custom_code,
             domain: domain.or_else(|| self.domain(cell(Field::Domain), None)),
             expire_time: date(Field::ExpireTime)?.map(|time| time.to_string().into()),
             max_visits: count(Field::MaxVisits)?,
             title: text(Field::Title),
-            tags: Some(tags.chain(self.options.tag.as_deref()).map(str::to_owned).collect()),
+            tags: Some(
+                tags.chain(self.options.tag.as_deref())
+                    .map(str::to_owned)
+                    .collect(),
+            ),
             external_id: text(Field::ExternalId),
-            redirect_status: count(Field::RedirectStatus)?.map(|status| status.try_into().unwrap_or(0)),
+            redirect_status: count(Field::RedirectStatus)?
+                .map(|status| status.try_into().unwrap_or(0)),
             forward_query: flag(Field::ForwardQuery)?,
             interstitial: flag(Field::Interstitial)?,
-            variants: variants
-                .map_err(|error| ApiError::bad_request(format!("`variants` is not as expected: {error}")))?,
+            variants: variants.map_err(|error| {
+                ApiError::bad_request(format!("`variants` is not as expected: {error}"))
+            })?,
             reuse: None,
         };
-        let mut link = new.check(&self.targets, Door::Import, self.options.reuse)?;
+        let mut link = new.check(&self.targets, CreateSource::Import, self.options.reuse)?;
         link.created_at = date(Field::CreatedAt)?.unwrap_or(link.created_at);
         link.state = cell(Field::State).map_or(State::Enabled, state);
         link.earlier_clicks = count(Field::Clicks)?.unwrap_or(0).into();
-        link.visits_used = count(Field::VisitsUsed)?.unwrap_or(if link.options.max_visits.is_some() {
-            link.earlier_clicks as u32
-        } else {
-            0
-        });
-        if (link.reuse_key.is_some() || flag(Field::Reusable)? == Some(true)) && link.external_id.is_none() {
+        link.visits_used =
+            count(Field::VisitsUsed)?.unwrap_or(if link.options.max_visits.is_some() {
+                link.earlier_clicks as u32
+            } else {
+                0
+            });
+        if (link.reuse_key.is_some() || flag(Field::Reusable)? == Some(true))
+            && link.external_id.is_none()
+        {
             link.reuse_key = Some(draft::reuse_key(&link));
         }
         let twin = |(code, domain): (String, String)| {
@@ -90,20 +106,30 @@ impl<'a> RowReader<'a> {
     }
 
     /// Each distinct code and domain that the row names.
-    fn places<'c>(&self, cell: &impl Fn(Field) -> Option<&'c str>) -> Result<Vec<(String, String)>> {
-        let custom =
-            cell(Field::CustomLinks).unwrap_or_default().split([',', ';', '|', ' ']).filter(|link| !link.is_empty());
+    fn places<'c>(
+        &self,
+        cell: &impl Fn(Field) -> Option<&'c str>,
+    ) -> Result<Vec<(String, String)>> {
+        let custom = cell(Field::CustomLinks)
+            .unwrap_or_default()
+            .split([',', ';', '|', ' '])
+            .filter(|link| !link.is_empty());
         let mut places = Vec::new();
         for link in custom.chain(cell(Field::ShortUrl).or(cell(Field::ShortCode))) {
             let (host, path) = split_short_link(link);
             let is_main = Some(link) == cell(Field::ShortUrl);
             let code = cell(Field::ShortCode)
                 .filter(|_| is_main)
-                .map_or(path.rsplit('/').next().unwrap_or(path), |code| split_short_link(code).1);
+                .map_or(path.rsplit('/').next().unwrap_or(path), |code| {
+                    split_short_link(code).1
+                });
             if code.is_empty() {
                 return Err(ApiError::bad_request("the short link has no code"));
             }
-            let place = (code.to_owned(), self.domain(cell(Field::Domain), host).unwrap_or_default());
+            let place = (
+                code.to_owned(),
+                self.domain(cell(Field::Domain), host).unwrap_or_default(),
+            );
             if !places.contains(&place) {
                 places.push(place);
             }
@@ -114,8 +140,17 @@ impl<'a> RowReader<'a> {
     /// A domain that a row states must be one of ours. The host of an old short link, such as `bit.ly`, need not be.
     fn domain(&self, stated: Option<&str>, host: Option<&str>) -> Option<String> {
         let stated = stated.filter(|name| !name.eq_ignore_ascii_case("default"));
-        let ours = host.filter(|host| self.targets.policy.domains.get(&host.to_lowercase()).is_some());
-        stated.or(ours).or(self.options.domain.as_deref()).map(str::to_owned)
+        let ours = host.filter(|host| {
+            self.targets
+                .policy
+                .domains
+                .get(&host.to_lowercase())
+                .is_some()
+        });
+        stated
+            .or(ours)
+            .or(self.options.domain.as_deref())
+            .map(str::to_owned)
     }
 
     fn date(&self, text: &str) -> Result<Timestamp> {
@@ -134,7 +169,9 @@ impl<'a> RowReader<'a> {
 fn split_short_link(link: &str) -> (Option<&str>, &str) {
     let rest = link.split_once("://").map_or(link, |(_, rest)| rest);
     match rest.split_once('/') {
-        Some((host, path)) if host.contains(['.', ':']) || rest != link => (Some(host), path.trim_matches('/')),
+        Some((host, path)) if host.contains(['.', ':']) || rest != link => {
+            (Some(host), path.trim_matches('/'))
+        }
         _ => (None, rest.trim_matches('/')),
     }
 }
@@ -142,13 +179,28 @@ fn split_short_link(link: &str) -> (Option<&str>, &str) {
 /// Takes `1,234`, `1.234`, `1 234`, `1.234E+03` and `1234.0` alike, since a count has no fraction.
 fn whole_number(text: &str) -> Result<u32> {
     let is_separator = |character: char| character.is_whitespace() || ",.'’_".contains(character);
-    let whole = [".0", ".00", ",0", ",00"].iter().find_map(|zeros| text.strip_suffix(zeros)).unwrap_or(text);
-    let is_grouped = whole.split(is_separator).skip(1).all(|group| group.len() == 3);
+    let whole = [".0", ".00", ",0", ",00"]
+        .iter()
+        .find_map(|zeros| text.strip_suffix(zeros))
+        .unwrap_or(text);
+    let is_grouped = whole
+        .split(is_separator)
+        .skip(1)
+        .all(|group| group.len() == 3);
     let with_exponent = || {
-        let number = text.replace(',', ".").parse::<f64>().ok().filter(|_| text.contains(['e', 'E']))?;
+        let number = text
+            .replace(',', ".")
+            .parse::<f64>()
+            .ok()
+            .filter(|_| text.contains(['e', 'E']))?;
         number.to_string().parse().ok()
     };
-    let number = whole.replace(is_separator, "").parse().ok().filter(|_| is_grouped).or_else(with_exponent);
+    let number = whole
+        .replace(is_separator, "")
+        .parse()
+        .ok()
+        .filter(|_| is_grouped)
+        .or_else(with_exponent);
     number.ok_or_else(|| ApiError::bad_request(format!("`{text:.60}` is not a whole number")))
 }
 
@@ -156,7 +208,8 @@ fn yes_or_no(text: &str) -> Result<bool> {
     match &*text.to_lowercase() {
         "1" | "y" => Ok(true),
         "0" | "n" => Ok(false),
-        word => bool::parse(word).map_err(|_| ApiError::bad_request(format!("`{text:.60}` is not true or false"))),
+        word => bool::parse(word)
+            .map_err(|_| ApiError::bad_request(format!("`{text:.60}` is not true or false"))),
     }
 }
 

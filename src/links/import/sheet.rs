@@ -9,7 +9,7 @@ use crate::api_error::{ApiError, Result};
 
 /// The header is looked for in this much of the file.
 const SAMPLE_BYTES: u64 = 64 << 10;
-const LONGEST_ROW: u64 = 256 << 10;
+const MAX_ROW_SIZE: u64 = 256 << 10;
 const DELIMITERS: [u8; 4] = [b',', b';', b'\t', b'|'];
 
 pub struct Sheet<R> {
@@ -46,7 +46,8 @@ impl Splitter {
     fn split(&mut self, row: &[u8]) -> Option<Vec<String>> {
         // The space keeps the parser from skipping an empty row, and is trimmed off again.
         let row = [row.trim_ascii_end(), b" \n"].concat();
-        let (mut text, mut ends) = (vec![0; row.len()], vec![0; row.len()]);
+        let mut text = vec![0; row.len()];
+        let mut ends = vec![0; row.len()];
         self.0.reset();
         let (ending, _, _, count) = self.0.read_record(&row, &mut text, &mut ends);
         let cells = std::iter::once(&0)
@@ -63,11 +64,23 @@ fn has_url(text: &[u8]) -> bool {
 
 impl Sheet<Box<dyn Read>> {
     pub fn open(input: impl Read + 'static) -> Result<Self> {
-        let mut decoded: Box<dyn Read> =
-            Box::new(DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(input));
+        let mut decoded: Box<dyn Read> = Box::new(
+            DecodeReaderBytesBuilder::new()
+                .utf8_passthru(true)
+                .strip_bom(true)
+                .build(input),
+        );
         let mut sample = Vec::new();
-        decoded.by_ref().take(SAMPLE_BYTES).read_to_end(&mut sample).map_err(cut_short)?;
-        let line_end = if sample.contains(&b'\n') { b'\n' } else { b'\r' };
+        decoded
+            .by_ref()
+            .take(SAMPLE_BYTES)
+            .read_to_end(&mut sample)
+            .map_err(cut_short)?;
+        let line_end = if sample.contains(&b'\n') {
+            b'\n'
+        } else {
+            b'\r'
+        };
         let lines: Vec<_> = sample.split_inclusive(|&byte| byte == line_end).collect();
         let (skipped, delimiter, header, columns) =
             find_header(&lines).or_else(|| plain_list(&lines)).ok_or_else(|| {
@@ -105,16 +118,23 @@ fn find_header(lines: &[&[u8]]) -> Option<Layout> {
             break;
         }
         for &mut (delimiter, ref mut splitter) in &mut splitters {
-            let Some((columns, header)) = splitter.split(line).and_then(|cells| Some((Columns::find(&cells)?, cells)))
+            let Some((columns, header)) = splitter
+                .split(line)
+                .and_then(|cells| Some((Columns::find(&cells)?, cells)))
             else {
                 continue;
             };
             if !has_url(line)
-                && best
-                    .as_ref()
-                    .is_none_or(|(_, _, cells, known)| (columns.len(), header.len()) > (known.len(), cells.len()))
+                && best.as_ref().is_none_or(|(_, _, cells, known)| {
+                    (columns.len(), header.len()) > (known.len(), cells.len())
+                })
             {
-                best = Some((number, (header.len() > 1).then_some(delimiter), header, columns));
+                best = Some((
+                    number,
+                    (header.len() > 1).then_some(delimiter),
+                    header,
+                    columns,
+                ));
             }
         }
     }
@@ -122,29 +142,51 @@ fn find_header(lines: &[&[u8]]) -> Option<Layout> {
 }
 
 fn is_data(line: &[u8], (_, delimiter, _, columns): &Layout) -> bool {
-    let cell = || Splitter::new(*delimiter).split(line)?.into_iter().nth(columns.position(Field::LongUrl)?);
+    let cell = || {
+        Splitter::new(*delimiter)
+            .split(line)?
+            .into_iter()
+            .nth(columns.position(Field::LongUrl)?)
+    };
     has_url(line) && cell().is_none_or(|cell| starts_as_url(cell.as_bytes()))
 }
 
 fn starts_as_url(text: &[u8]) -> bool {
-    text.get(..4).is_some_and(|start| start.eq_ignore_ascii_case(b"http"))
+    text.get(..4)
+        .is_some_and(|start| start.eq_ignore_ascii_case(b"http"))
 }
 
 /// One URL a line. If every line has a separator, they may as well be columns, and a header must say.
 fn plain_list(lines: &[&[u8]]) -> Option<Layout> {
     let first = lines.iter().position(|line| has_url(line))?;
-    let urls = || lines[first..].iter().filter(|line| has_url(line)).map(|line| line.trim_ascii());
+    let urls = || {
+        lines[first..]
+            .iter()
+            .filter(|line| has_url(line))
+            .map(|line| line.trim_ascii())
+    };
     let is_alone = |line: &[u8]| starts_as_url(line.strip_prefix(b"\"").unwrap_or(line));
     let is_quoted = |line: &[u8]| {
-        line.starts_with(b"\"") && line.ends_with(b"\"") && line.iter().filter(|&&byte| byte == b'"').count() == 2
+        line.starts_with(b"\"")
+            && line.ends_with(b"\"")
+            && line.iter().filter(|&&byte| byte == b'"').count() == 2
     };
-    let has_columns =
-        DELIMITERS.iter().any(|delimiter| urls().all(|line| line.contains(delimiter) && !is_quoted(line)));
+    let has_columns = DELIMITERS
+        .iter()
+        .any(|delimiter| urls().all(|line| line.contains(delimiter) && !is_quoted(line)));
     let header = vec!["longUrl".to_owned()];
     // One line above the list is its title. More, with nothing between, are rows that the import must report.
     let is_title = |line: &&[u8]| line.trim_ascii().contains(&b' ') || !line.contains(&b'.');
-    let skipped = lines[..first].iter().take_while(|line| is_title(line)).count();
-    (urls().any(is_alone) && !has_columns).then_some((skipped, None, header.clone(), Columns::find(&header)?))
+    let skipped = lines[..first]
+        .iter()
+        .take_while(|line| is_title(line))
+        .count();
+    (urls().any(is_alone) && !has_columns).then_some((
+        skipped,
+        None,
+        header.clone(),
+        Columns::find(&header)?,
+    ))
 }
 
 fn cut_short(error: std::io::Error) -> ApiError {
@@ -156,10 +198,16 @@ impl<R: Read> Sheet<R> {
     pub fn next_row(&mut self) -> Result<Option<Row>> {
         loop {
             self.last_row += 1;
-            let (number, mut bytes) = (self.last_row, Vec::new());
+            let number = self.last_row;
+            let mut bytes = Vec::new();
             let mut cells = loop {
-                let room = LONGEST_ROW - bytes.len() as u64;
-                let read = self.input.by_ref().take(room).read_until(self.line_end, &mut bytes).map_err(cut_short)?;
+                let room = MAX_ROW_SIZE - bytes.len() as u64;
+                let read = self
+                    .input
+                    .by_ref()
+                    .take(room)
+                    .read_until(self.line_end, &mut bytes)
+                    .map_err(cut_short)?;
                 // Only a quote can end a cell that the line before left open.
                 let may_end = read == bytes.len() || bytes[bytes.len() - read..].contains(&b'"');
                 match may_end.then(|| self.splitter.split(&bytes)).flatten() {
@@ -173,16 +221,24 @@ impl<R: Read> Sheet<R> {
                     }
                 }
             };
-            while cells.len() > self.header.len() && cells.pop_if(|cell| cell.is_empty()).is_some() {}
+            while cells.len() > self.header.len() && cells.pop_if(|cell| cell.is_empty()).is_some()
+            {
+            }
             let flaw = match () {
-                () if str::from_utf8(&bytes).is_err() => Some("the row is not UTF-8; save the file as CSV UTF-8"),
-                () if cells.len() > self.header.len() => {
-                    Some("the row has more cells than the header; put quotes around a cell that holds the separator")
+                () if str::from_utf8(&bytes).is_err() => {
+                    Some("the row is not UTF-8; save the file as CSV UTF-8")
                 }
+                () if cells.len() > self.header.len() => Some(
+                    "the row has more cells than the header; put quotes around a cell that holds the separator",
+                ),
                 () => None,
             };
             if cells.iter().any(|cell| !cell.is_empty()) && cells != self.header {
-                return Ok(Some(Row { number, cells, flaw }));
+                return Ok(Some(Row {
+                    number,
+                    cells,
+                    flaw,
+                }));
             }
         }
     }

@@ -4,7 +4,7 @@ use xxhash_rust::xxh3::xxh3_64;
 
 /// For a weight of 1. A member's share is then off by about 3%.
 const POINTS: f64 = 1024.0;
-const MOST_POINTS: f64 = (1 << 21) as f64;
+const MAX_POINTS: f64 = (1 << 21) as f64;
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 struct Point {
@@ -31,19 +31,36 @@ impl Ring {
 
     /// One of several rings that have `shared_weight` together, and one budget of points.
     pub fn sharing(members: &[(String, f64)], shared_weight: f64) -> Self {
-        let total = members.iter().map(|(_, weight)| weight * POINTS).sum::<f64>().max(shared_weight * POINTS);
+        let total = members
+            .iter()
+            .map(|(_, weight)| weight * POINTS)
+            .sum::<f64>()
+            .max(shared_weight * POINTS);
         // Halving keeps the ring as it is for most changes to the members.
-        let thinning = (total / MOST_POINTS).log2().ceil().max(0.0).exp2();
+        let thinning = (total / MAX_POINTS).log2().ceil().max(0.0).exp2();
         let mut points = Vec::new();
         for ((name, weight), member) in members.iter().zip(0..) {
-            let point = |number| Point { position: position(xxh3_64(format!("{name}#{number}").as_bytes())), member };
+            let point = |number| Point {
+                position: position(xxh3_64(format!("{name}#{number}").as_bytes())),
+                member,
+            };
             points.extend((0..(weight * POINTS / thinning).ceil() as u32).map(point));
         }
         let name = |point: &Point| &members[point.member as usize].0;
-        points.sort_unstable_by(|a, b| a.position.cmp(&b.position).then_with(|| name(a).cmp(name(b))));
-        let mut ring = Self { cells: Vec::new(), scale: points.len() as u64 * 3 / 2 };
+        points.sort_unstable_by(|a, b| {
+            a.position
+                .cmp(&b.position)
+                .then_with(|| name(a).cmp(name(b)))
+        });
+        let mut ring = Self {
+            cells: Vec::new(),
+            scale: points.len() as u64 * 3 / 2,
+        };
         for point in points {
-            ring.cells.resize(ring.cell_of(point.position).max(ring.cells.len()) + 1, point);
+            ring.cells.resize(
+                ring.cell_of(point.position).max(ring.cells.len()) + 1,
+                point,
+            );
         }
         ring
     }
@@ -56,10 +73,17 @@ impl Ring {
     pub fn walk(&self, hash: u64) -> impl Iterator<Item = usize> {
         let wanted = position(hash);
         let mut first = self.cell_of(wanted).min(self.cells.len());
-        while self.cells.get(first).is_some_and(|point| point.position < wanted) {
+        while self
+            .cells
+            .get(first)
+            .is_some_and(|point| point.position < wanted)
+        {
             first += 1;
         }
-        self.cells[first..].iter().chain(&self.cells[..first]).map(|point| point.member as usize)
+        self.cells[first..]
+            .iter()
+            .chain(&self.cells[..first])
+            .map(|point| point.member as usize)
     }
 }
 
@@ -70,12 +94,20 @@ mod tests {
     const KEYS: usize = 50_000;
 
     fn members(subnet: usize, count: usize) -> Vec<(String, f64)> {
-        (1..=count).map(|host| (format!("http://10.0.{subnet}.{host}:8080"), 1.0)).collect()
+        (1..=count)
+            .map(|host| (format!("http://10.0.{subnet}.{host}:8080"), 1.0))
+            .collect()
     }
 
     fn owners(members: &[(String, f64)]) -> Vec<usize> {
         let ring = Ring::new(members);
-        (0..KEYS).map(|key| ring.walk(xxh3_64(key.to_string().as_bytes())).next().unwrap()).collect()
+        (0..KEYS)
+            .map(|key| {
+                ring.walk(xxh3_64(key.to_string().as_bytes()))
+                    .next()
+                    .unwrap()
+            })
+            .collect()
     }
 
     fn share(owners: &[usize], member: usize) -> f64 {
@@ -85,12 +117,23 @@ mod tests {
     #[test]
     fn a_fifth_member_takes_a_fifth_of_the_keys_and_no_others_move() {
         for subnet in 0..20 {
-            let (before, after) = (owners(&members(subnet, 4)), owners(&members(subnet, 5)));
-            assert!(before.iter().zip(&after).all(|(old, new)| old == new || *new == 4));
-            let (moved, most) =
-                (share(&after, 4), (0..5).map(|member| share(&after, member) * 5.0).fold(0.0, f64::max));
+            let before = owners(&members(subnet, 4));
+            let after = owners(&members(subnet, 5));
+            assert!(
+                before
+                    .iter()
+                    .zip(&after)
+                    .all(|(old, new)| old == new || *new == 4)
+            );
+            let moved = share(&after, 4);
+            let most = (0..5)
+                .map(|member| share(&after, member) * 5.0)
+                .fold(0.0, f64::max);
             println!("moved {moved:.3}, most {most:.3}");
-            assert!((0.18..0.22).contains(&moved) && most <= 1.15, "{moved} {most}");
+            assert!(
+                (0.18..0.22).contains(&moved) && most <= 1.15,
+                "{moved} {most}"
+            );
         }
     }
 
@@ -98,8 +141,9 @@ mod tests {
     fn a_key_belongs_to_the_next_point_as_the_manual_says() {
         let members = members(0, 3);
         let high_half = |text: String| xxh3_64(text.as_bytes()) >> 32;
-        let mut points: Vec<_> =
-            (0..3 * 1024).map(|n| (high_half(format!("{}#{}", members[n % 3].0, n / 3)), n % 3)).collect();
+        let mut points: Vec<_> = (0..3 * 1024)
+            .map(|n| (high_half(format!("{}#{}", members[n % 3].0, n / 3)), n % 3))
+            .collect();
         points.sort_unstable();
         let next = |key: usize| {
             let position = high_half(key.to_string());

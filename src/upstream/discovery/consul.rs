@@ -22,8 +22,8 @@ const WAIT: Duration = Duration::from_secs(30);
 const REST: Duration = Duration::from_millis(100);
 const REST_WITHOUT_INDEX: Duration = Duration::from_secs(2);
 /// Each takes a connection, and Consul allows a client 200.
-const MOST_WATCHES: usize = 100;
-const MOST_POLLS: usize = 16;
+const MAX_WATCHES: usize = 100;
+const MAX_POLLS: usize = 16;
 /// For the services beyond those that are watched.
 const POLL_INTERVAL: Duration = Duration::from_secs(5);
 
@@ -45,7 +45,11 @@ impl FromText for Consistency {
     const EXPECTED: &str = "default, stale or consistent";
 
     fn parse(text: &str) -> Result<Self, Option<String>> {
-        let modes = [("default", None), ("stale", Some("stale")), ("consistent", Some("consistent"))];
+        let modes = [
+            ("default", None),
+            ("stale", Some("stale")),
+            ("consistent", Some("consistent")),
+        ];
         crate::config::choice(text, &modes).map(Self)
     }
 }
@@ -58,10 +62,19 @@ pub fn read(consul: &Section, dialer: &Arc<Dialer>) -> Option<Arc<Registry>> {
     }
     let [host, scheme, path] = [("host", "localhost"), ("scheme", "http"), ("path", "")]
         .map(|(key, usual)| filled(consul, key).unwrap_or_else(|| usual.to_owned()));
-    let origin = if host.contains("://") { host } else { format!("{scheme}://{host}") };
-    let server = Server::parse(&format!("{origin}:{}/{}", consul.or("port", 8500_u16), path.trim_matches('/')));
-    let server =
-        server.map_err(|_| drop(consul.error("host", "`scheme`, `host` and `port` do not make a URL"))).ok()?;
+    let origin = if host.contains("://") {
+        host
+    } else {
+        format!("{scheme}://{host}")
+    };
+    let server = Server::parse(&format!(
+        "{origin}:{}/{}",
+        consul.or("port", 8500_u16),
+        path.trim_matches('/')
+    ));
+    let server = server
+        .map_err(|_| drop(consul.error("host", "`scheme`, `host` and `port` do not make a URL")))
+        .ok()?;
     let token = filled(&discovery, "acl-token").or_else(|| filled(consul, "token"));
     let settings = Settings {
         server,
@@ -74,14 +87,17 @@ pub fn read(consul: &Section, dialer: &Arc<Dialer>) -> Option<Arc<Registry>> {
     let make = |settings: Settings| Consul {
         api: Api::new(vec![settings.server.clone()], dialer),
         settings,
-        watches: Semaphore::new(MOST_WATCHES),
-        polls: Semaphore::new(MOST_POLLS),
+        watches: Semaphore::new(MAX_WATCHES),
+        polls: Semaphore::new(MAX_POLLS),
     };
     Some(Registry::with("consul", dialer, settings, make))
 }
 
 fn by_service<T: crate::config::Value>(map: &Section) -> BTreeMap<String, T> {
-    map.named().into_iter().filter_map(|(name, node)| Some((name.to_owned(), map.convert(name, node)?))).collect()
+    map.named()
+        .into_iter()
+        .filter_map(|(name, node)| Some((name.to_owned(), map.convert(name, node)?)))
+        .collect()
 }
 
 struct Consul {
@@ -122,14 +138,29 @@ struct Weights {
 
 impl Entry {
     fn member(self) -> Option<Member> {
-        let Registration { address, port, tags, meta, weights } = self.service;
+        let Registration {
+            address,
+            port,
+            tags,
+            meta,
+            weights,
+        } = self.service;
         let mut metadata = api::metadata(meta);
         // Older Spring clients write their metadata as tags.
         for (name, value) in tags.iter().flatten().filter_map(|tag| tag.split_once('=')) {
-            metadata.entry(name.to_owned()).or_insert_with(|| value.to_owned());
+            metadata
+                .entry(name.to_owned())
+                .or_insert_with(|| value.to_owned());
         }
-        let host = address.filter(|host| !host.is_empty()).unwrap_or(self.node.address);
-        Member::registered(&host, port.try_into().ok()?, weights.map_or(1.0, |weights| weights.passing), metadata)
+        let host = address
+            .filter(|host| !host.is_empty())
+            .unwrap_or(self.node.address);
+        Member::registered(
+            &host,
+            port.try_into().ok()?,
+            weights.map_or(1.0, |weights| weights.passing),
+            metadata,
+        )
     }
 }
 
@@ -142,19 +173,37 @@ impl Consul {
         cursor: u64,
         take: impl FnOnce(J) -> Result<Vec<T>, String>,
     ) -> Result<Look<T>, String> {
-        let (index, wait) = (cursor.to_string(), format!("{}s", WAIT.as_secs()));
+        let index = cursor.to_string();
+        let wait = format!("{}s", WAIT.as_secs());
         parameters.extend(self.settings.consistency.map(|mode| (mode, "true")));
         let blocking = (cursor > 0).then_some([("index", &*index), ("wait", &*wait)]);
-        let mut question = Question::new(path, parameters.into_iter().chain(blocking.into_iter().flatten()));
+        let mut question = Question::new(
+            path,
+            parameters.into_iter().chain(blocking.into_iter().flatten()),
+        );
         question.wait = blocking.map_or(Duration::ZERO, |_| WAIT);
-        question.headers.extend(self.settings.token.clone().map(|token| (X_CONSUL_TOKEN, token)));
+        question.headers.extend(
+            self.settings
+                .token
+                .clone()
+                .map(|token| (X_CONSUL_TOKEN, token)),
+        );
         let reply = self.api.ask(&question).await?;
-        let index = reply.headers.get("x-consul-index").and_then(|index| index.to_str()?.parse::<u64>().ok());
+        let index = reply
+            .headers
+            .get("x-consul-index")
+            .and_then(|index| index.to_str()?.parse::<u64>().ok());
         Ok(Look {
             found: take(self.api.read(reply).await?)?,
-            rest: if index.is_some() { REST } else { REST_WITHOUT_INDEX },
+            rest: if index.is_some() {
+                REST
+            } else {
+                REST_WITHOUT_INDEX
+            },
             // An index that goes back means a restored server, and one of 0 would never block.
-            cursor: index.filter(|index| *index >= cursor).map_or(0, |index| index.max(1)),
+            cursor: index
+                .filter(|index| *index >= cursor)
+                .map_or(0, |index| index.max(1)),
         })
     }
 }
@@ -164,12 +213,23 @@ const X_CONSUL_TOKEN: http::HeaderName = http::HeaderName::from_static("x-consul
 #[async_trait]
 impl Source for Consul {
     async fn members(&self, service: &str, cursor: u64) -> Result<Look<Member>, String> {
-        let Settings { tags, default_tags, datacenters, .. } = &self.settings;
+        let Settings {
+            tags,
+            default_tags,
+            datacenters,
+            ..
+        } = &self.settings;
         let mut parameters = vec![("passing", "true")];
-        parameters.extend(tags.get(service).unwrap_or(default_tags).iter().map(|tag| ("tag", &**tag)));
+        parameters.extend(
+            tags.get(service)
+                .unwrap_or(default_tags)
+                .iter()
+                .map(|tag| ("tag", &**tag)),
+        );
         parameters.extend(datacenters.get(service).map(|name| ("dc", &**name)));
         let path = format!("/v1/health/service/{}", path::encode_strictly(service));
-        let members = |entries: Vec<Entry>| Member::sound_ones(entries.into_iter().map(Entry::member));
+        let members =
+            |entries: Vec<Entry>| Member::sound_ones(entries.into_iter().map(Entry::member));
         if cursor > 0
             && let Ok(_place) = self.watches.try_acquire()
         {
@@ -177,13 +237,22 @@ impl Source for Consul {
         }
         let _place = self.polls.acquire().await;
         let look = self.watch(&path, parameters, 0, members).await?;
-        Ok(if cursor > 0 { Look { rest: POLL_INTERVAL, ..look } } else { look })
+        Ok(if cursor > 0 {
+            Look {
+                rest: POLL_INTERVAL,
+                ..look
+            }
+        } else {
+            look
+        })
     }
 
     async fn names(&self, cursor: u64) -> Result<Look<String>, String> {
         // Consul lists its own servers, with a port that does not speak HTTP.
-        let names =
-            |all: BTreeMap<String, Vec<IgnoredAny>>| Ok(all.into_keys().filter(|name| name != "consul").collect());
-        self.watch("/v1/catalog/services", Vec::new(), cursor, names).await
+        let names = |all: BTreeMap<String, Vec<IgnoredAny>>| {
+            Ok(all.into_keys().filter(|name| name != "consul").collect())
+        };
+        self.watch("/v1/catalog/services", Vec::new(), cursor, names)
+            .await
     }
 }

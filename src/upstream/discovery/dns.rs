@@ -25,7 +25,12 @@ pub struct Dns {
 
 impl Dns {
     pub fn new(address: Address, is_srv: bool, resolver: Resolver) -> Self {
-        Self { address, is_srv, lookup: Lookup::new(resolver), misses: AtomicU64::new(0) }
+        Self {
+            address,
+            is_srv,
+            lookup: Lookup::new(resolver),
+            misses: AtomicU64::new(0),
+        }
     }
 
     fn believe<T>(&self, answer: Answer<T>) -> Result<(Vec<T>, Duration), String> {
@@ -47,22 +52,48 @@ impl Source for Dns {
     async fn members(&self, name: &str, _: u64) -> Result<Look<Member>, String> {
         if !self.is_srv {
             let (ips, ttl) = self.believe(self.lookup.addresses(name).await)?;
-            let member = |ip| Member::at(Address { chosen_ip: Some(ip), ..self.address.clone() });
+            let member = |ip| {
+                Member::at(Address {
+                    chosen_ip: Some(ip),
+                    ..self.address.clone()
+                })
+            };
             return Ok(Look::again_in(ttl, ips.into_iter().map(member).collect()));
         }
         let (records, ttl) = self.believe(self.lookup.services(name).await)?;
         let member = |record: &SRV| {
-            let has_weights = records.iter().any(|other| other.priority == record.priority && other.weight > 0);
-            let address =
-                Address::new(record.target.to_ascii().trim_end_matches('.'), record.port, self.address.is_tls)?;
-            let address = Address { is_absolute: true, ..address };
-            let weight = if has_weights { f64::from(record.weight).max(WEIGHT_OF_ZERO) } else { 1.0 };
-            Some(Member { weight, priority: record.priority, ..Member::at(address) })
+            let has_weights = records
+                .iter()
+                .any(|other| other.priority == record.priority && other.weight > 0);
+            let address = Address::new(
+                record.target.to_ascii().trim_end_matches('.'),
+                record.port,
+                self.address.is_tls,
+            )?;
+            let address = Address {
+                is_absolute: true,
+                ..address
+            };
+            let weight = if has_weights {
+                f64::from(record.weight).max(WEIGHT_OF_ZERO)
+            } else {
+                1.0
+            };
+            Some(Member {
+                weight,
+                priority: record.priority,
+                ..Member::at(address)
+            })
         };
         // A target of `.` says that the service is not offered.
         Ok(Look::again_in(
             ttl,
-            Member::sound_ones(records.iter().filter(|record| !record.target.is_root()).map(member))?,
+            Member::sound_ones(
+                records
+                    .iter()
+                    .filter(|record| !record.target.is_root())
+                    .map(member),
+            )?,
         ))
     }
 }

@@ -12,7 +12,7 @@ use super::api::{self, Api, Question, Server};
 use super::{Look, Member, Registry, Source};
 use crate::config::{FromText, Section};
 use crate::message::Principal;
-use crate::upstream::chores::SHORTEST_REST;
+use crate::upstream::tasks::MIN_INTERVAL;
 use crate::upstream::{Address, Dialer};
 
 const USUAL_URL: &str = "http://localhost:8761/eureka";
@@ -25,26 +25,44 @@ pub fn read(eureka: &Section, dialer: &Arc<Dialer>) -> Option<Arc<Registry>> {
         return None;
     }
     let servers = servers(&client)?;
-    let seconds = client.optional("registry-fetch-interval-seconds").map_or(USUAL_SECONDS, std::num::NonZeroU32::get);
-    Some(Registry::with("eureka", dialer, (servers, seconds), |(servers, seconds)| Eureka {
-        api: Api::new(servers, dialer),
-        interval: Duration::from_secs(seconds.into()),
-        latest: Mutex::default(),
-    }))
+    let seconds = client
+        .optional("registry-fetch-interval-seconds")
+        .map_or(USUAL_SECONDS, std::num::NonZeroU32::get);
+    Some(Registry::with(
+        "eureka",
+        dialer,
+        (servers, seconds),
+        |(servers, seconds)| Eureka {
+            api: Api::new(servers, dialer),
+            interval: Duration::from_secs(seconds.into()),
+            latest: Mutex::default(),
+        },
+    ))
 }
 
 /// Those of the region's zones, and then those of `defaultZone`.
 fn servers(client: &Section) -> Option<Vec<Server>> {
-    let (urls, zones) = (client.section("service-url"), client.section("availability-zones"));
-    let own_zones = zones.or(&client.or("region", USUAL_REGION.to_owned()), Vec::<String>::new());
-    let names = own_zones.iter().map(|zone| zone.trim()).filter(|zone| *zone != "defaultZone").chain(["defaultZone"]);
+    let urls = client.section("service-url");
+    let zones = client.section("availability-zones");
+    let own_zones = zones.or(
+        &client.or("region", USUAL_REGION.to_owned()),
+        Vec::<String>::new(),
+    );
+    let names = own_zones
+        .iter()
+        .map(|zone| zone.trim())
+        .filter(|zone| *zone != "defaultZone")
+        .chain(["defaultZone"]);
     let servers: Vec<Server> = names.flat_map(|zone| urls.or(zone, Vec::new())).collect();
     if !servers.is_empty() {
         return Some(servers);
     }
     if (urls.is_present() || zones.is_present()) && !urls.has("defaultZone") {
         client
-            .error("service-url", "`service-url` has neither `defaultZone` nor a zone of this `region`")
+            .error(
+                "service-url",
+                "`service-url` has neither `defaultZone` nor a zone of this `region`",
+            )
             .hint("add `defaultZone`, or list the zones under `availability-zones.REGION`");
     }
     Some(vec![Server::parse(USUAL_URL).ok()?])
@@ -113,36 +131,66 @@ impl Application {
 impl Registration {
     fn member(&self) -> Option<Member> {
         let is_tls = Principal::text_of(&self.secure_port["@enabled"]) == "true";
-        let port = Principal::text_of(if is_tls { &self.secure_port["$"] } else { &self.port["$"] }).parse().ok()?;
-        let host = self.host_name.as_ref().filter(|name| !name.is_empty()).or(self.ip_addr.as_ref())?;
-        Some(Member { metadata: api::metadata(self.metadata.clone()), ..Member::at(Address::new(host, port, is_tls)?) })
+        let port = Principal::text_of(if is_tls {
+            &self.secure_port["$"]
+        } else {
+            &self.port["$"]
+        })
+        .parse()
+        .ok()?;
+        let host = self
+            .host_name
+            .as_ref()
+            .filter(|name| !name.is_empty())
+            .or(self.ip_addr.as_ref())?;
+        Some(Member {
+            metadata: api::metadata(self.metadata.clone()),
+            ..Member::at(Address::new(host, port, is_tls)?)
+        })
     }
 
     /// Spring finds a service by this, which is its name unless it was set.
     fn has_virtual_name(&self, service: &str) -> bool {
-        self.vip_address.iter().flat_map(|names| names.split(',')).any(|name| name.trim().eq_ignore_ascii_case(service))
+        self.vip_address
+            .iter()
+            .flat_map(|names| names.split(','))
+            .any(|name| name.trim().eq_ignore_ascii_case(service))
     }
 }
 
 impl Eureka {
     /// The registry, and the time until it should be fetched again, which keeps all who ask in step.
     async fn applications(&self) -> Result<(Arc<[Application]>, Duration), String> {
-        let (asked, mut latest) = (Instant::now(), self.latest.lock().await);
-        let (fetched_at, fetched) = match latest.take().filter(|(at, _)| asked < *at + SHORTEST_REST) {
+        let asked = Instant::now();
+        let mut latest = self.latest.lock().await;
+        let (fetched_at, fetched) = match latest.take().filter(|(at, _)| asked < *at + MIN_INTERVAL)
+        {
             Some(fresh) => latest.insert(fresh),
             None => {
                 let fetched = self.fetch().await;
                 latest.insert((Instant::now(), fetched))
             }
         };
-        Ok((fetched.clone()?, self.interval.saturating_sub(fetched_at.elapsed())))
+        Ok((
+            fetched.clone()?,
+            self.interval.saturating_sub(fetched_at.elapsed()),
+        ))
     }
 
     async fn fetch(&self) -> Fetched {
-        let answer: Answer = self.api.read(self.api.ask(&Question::new("/apps/", [])).await?).await?;
+        let answer: Answer = self
+            .api
+            .read(self.api.ask(&Question::new("/apps/", [])).await?)
+            .await?;
         match answer.applications {
-            Applications { application: Some(OneOrMany::Many(all)), .. } => Ok(all.into()),
-            Applications { application: Some(OneOrMany::One(only)), .. } => Ok([*only].into()),
+            Applications {
+                application: Some(OneOrMany::Many(all)),
+                ..
+            } => Ok(all.into()),
+            Applications {
+                application: Some(OneOrMany::One(only)),
+                ..
+            } => Ok([*only].into()),
             Applications { hash: Some(_), .. } => Ok([].into()),
             _ => Err(api::NONSENSE.to_owned()),
         }
@@ -154,17 +202,30 @@ impl Source for Eureka {
     async fn members(&self, service: &str, _: u64) -> Result<Look<Member>, String> {
         let (applications, rest) = self.applications().await?;
         let all = applications.iter().flat_map(Application::instances);
-        let mut own: Vec<_> = all.filter(|instance| instance.has_virtual_name(service)).collect();
+        let mut own: Vec<_> = all
+            .filter(|instance| instance.has_virtual_name(service))
+            .collect();
         if own.is_empty() {
-            let named = applications.iter().filter(|application| application.name.eq_ignore_ascii_case(service));
+            let named = applications
+                .iter()
+                .filter(|application| application.name.eq_ignore_ascii_case(service));
             own.extend(named.flat_map(Application::instances));
         }
         let up = own.into_iter().filter(|instance| instance.status == "UP");
-        Ok(Look::again_in(rest, Member::sound_ones(up.map(Registration::member))?))
+        Ok(Look::again_in(
+            rest,
+            Member::sound_ones(up.map(Registration::member))?,
+        ))
     }
 
     async fn names(&self, _: u64) -> Result<Look<String>, String> {
         let (applications, rest) = self.applications().await?;
-        Ok(Look::again_in(rest, applications.iter().map(|application| application.name.clone()).collect()))
+        Ok(Look::again_in(
+            rest,
+            applications
+                .iter()
+                .map(|application| application.name.clone())
+                .collect(),
+        ))
     }
 }

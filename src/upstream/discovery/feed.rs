@@ -11,8 +11,8 @@ use parking_lot::Mutex;
 use super::{Look, Member, Metadata, Registry};
 use crate::telemetry::metrics::DISCOVERY_ERRORS;
 use crate::upstream::Service;
-use crate::upstream::chores::{Chore, Schedule};
 use crate::upstream::host::Host;
+use crate::upstream::tasks::{BackgroundTask, Schedule};
 
 pub const REST_AFTER_FAILURE: Duration = Duration::from_secs(2);
 /// How long instances outlast a registry that lists none. Eureka's clients report this often.
@@ -34,8 +34,14 @@ impl Progress {
     }
 
     /// Logs the start and the end of an outage.
-    pub(super) fn note<T>(&self, look: Result<Look<T>, String>, kind: &str, subject: &str) -> Option<Look<T>> {
-        let was_failing = std::mem::replace(&mut *self.error.lock(), look.as_ref().err().cloned()).is_some();
+    pub(super) fn note<T>(
+        &self,
+        look: Result<Look<T>, String>,
+        kind: &str,
+        subject: &str,
+    ) -> Option<Look<T>> {
+        let was_failing =
+            std::mem::replace(&mut *self.error.lock(), look.as_ref().err().cloned()).is_some();
         match &look {
             Ok(_) if was_failing => log::info!("{kind} answers about {subject} again"),
             Err(error) if !was_failing => {
@@ -43,7 +49,9 @@ impl Progress {
             }
             _ => {}
         }
-        let look = look.inspect_err(|_| DISCOVERY_ERRORS.with_label_values(&[kind]).inc()).ok()?;
+        let look = look
+            .inspect_err(|_| DISCOVERY_ERRORS.with_label_values(&[kind]).inc())
+            .ok()?;
         self.cursor.store(look.cursor, Relaxed);
         Some(look)
     }
@@ -69,7 +77,13 @@ struct State {
 
 impl Feed {
     pub(super) fn new(registry: Arc<Registry>, service: &str, is_tls: bool) -> Self {
-        Self { registry, service: service.to_owned(), is_tls, progress: Progress::default(), state: Mutex::default() }
+        Self {
+            registry,
+            service: service.to_owned(),
+            is_tls,
+            progress: Progress::default(),
+            state: Mutex::default(),
+        }
     }
 
     pub fn source(&self) -> &'static str {
@@ -87,7 +101,9 @@ impl Feed {
 
     pub fn add_follower(&self, service: &Arc<Service>) {
         let mut state = self.state.lock();
-        state.followers.retain(|follower| follower.strong_count() > 0);
+        state
+            .followers
+            .retain(|follower| follower.strong_count() > 0);
         state.followers.push(Arc::downgrade(service));
         service.seat(&state.members);
     }
@@ -112,8 +128,13 @@ impl Feed {
             Instant::now()
         });
         let services: Vec<_> = state.followers.iter().filter_map(Weak::upgrade).collect();
-        let all_fail = !services.is_empty() && services.iter().all(|service| service.has_only_failing_instances());
-        KEPT_WHEN_EMPTY.checked_sub(since.elapsed()).filter(|_| !all_fail)
+        let all_fail = !services.is_empty()
+            && services
+                .iter()
+                .all(|service| service.has_only_failing_instances());
+        KEPT_WHEN_EMPTY
+            .checked_sub(since.elapsed())
+            .filter(|_| !all_fail)
     }
 
     fn publish(&self, members: Vec<Member>, hosts: Vec<Arc<Host>>) {
@@ -121,23 +142,35 @@ impl Feed {
         for service in state.followers.iter().filter_map(Weak::upgrade) {
             service.seat(&members);
             service.count_instances();
-            service.checks.hurry();
+            service.checks.wake();
         }
-        log::info!("instances of {} in {}: {}", self.service, self.source(), members.len());
+        log::info!(
+            "instances of {} in {}: {}",
+            self.service,
+            self.source(),
+            members.len()
+        );
         (state.members, state._hosts) = (members, hosts);
         self.registry.dialer.instances.note_change();
     }
 }
 
 #[async_trait]
-impl Chore for Feed {
+impl BackgroundTask for Feed {
     fn schedule(&self) -> &Schedule {
         &self.progress.schedule
     }
 
     async fn round(self: Arc<Self>) -> Duration {
-        let look = self.registry.source.members(&self.service, self.progress.take_cursor()).await;
-        let Some(Look { mut found, rest, .. }) = self.progress.note(look, self.source(), &self.service) else {
+        let look = self
+            .registry
+            .source
+            .members(&self.service, self.progress.take_cursor())
+            .await;
+        let Some(Look {
+            mut found, rest, ..
+        }) = self.progress.note(look, self.source(), &self.service)
+        else {
             return REST_AFTER_FAILURE;
         };
         if let Some(time_left) = self.reprieve(&found) {
@@ -145,13 +178,23 @@ impl Chore for Feed {
             self.progress.take_cursor();
             return rest.max(REST_AFTER_FAILURE).min(time_left);
         }
-        found.iter_mut().for_each(|member| member.address.is_tls |= self.is_tls);
+        found
+            .iter_mut()
+            .for_each(|member| member.address.is_tls |= self.is_tls);
         found.sort_by(|a, b| a.address.cmp(&b.address));
         if found != self.state.lock().members {
-            let lookups: Vec<_> = found.iter().map(|member| self.registry.dialer.found_host(&member.address)).collect();
-            let hosts = futures_util::stream::iter(lookups).buffer_unordered(LOOKUPS_AT_ONCE).collect().await;
+            let lookups: Vec<_> = found
+                .iter()
+                .map(|member| self.registry.dialer.found_host(&member.address))
+                .collect();
+            let hosts = futures_util::stream::iter(lookups)
+                .buffer_unordered(LOOKUPS_AT_ONCE)
+                .collect()
+                .await;
             // A large ring takes a while to build.
-            tokio::task::spawn_blocking(move || self.publish(found, hosts)).await.ok();
+            tokio::task::spawn_blocking(move || self.publish(found, hosts))
+                .await
+                .ok();
         }
         rest
     }

@@ -20,7 +20,7 @@ pub use self::listing::Listing;
 use super::{Address, Dialer};
 use crate::config::Section;
 
-const MOST_MEMBERS: usize = 10_000;
+const MAX_MEMBERS: usize = 10_000;
 
 pub type Metadata = BTreeMap<String, String>;
 
@@ -35,7 +35,12 @@ pub struct Member {
 
 impl Member {
     pub fn at(address: Address) -> Self {
-        Self { address, weight: 1.0, priority: 0, metadata: Metadata::new() }
+        Self {
+            address,
+            weight: 1.0,
+            priority: 0,
+            metadata: Metadata::new(),
+        }
     }
 
     pub fn sound_weight(weight: f64) -> Option<f64> {
@@ -43,21 +48,37 @@ impl Member {
     }
 
     pub fn metadata_of(members: &[Self]) -> Vec<Metadata> {
-        members.iter().map(|member| member.metadata.clone()).collect()
+        members
+            .iter()
+            .map(|member| member.metadata.clone())
+            .collect()
     }
 
     /// One from a registry where Spring's clients mark TLS with `secure=true`.
     fn registered(host: &str, port: u16, weight: f64, metadata: Metadata) -> Option<Self> {
-        let address = Address::new(host, port, metadata.get("secure").is_some_and(|secure| secure == "true"))?;
-        Some(Self { address, weight: Self::sound_weight(weight)?, priority: 0, metadata })
+        let address = Address::new(
+            host,
+            port,
+            metadata
+                .get("secure")
+                .is_some_and(|secure| secure == "true"),
+        )?;
+        Some(Self {
+            address,
+            weight: Self::sound_weight(weight)?,
+            priority: 0,
+            metadata,
+        })
     }
 
     /// One bad entry must not hide the others, but a list of nothing else is nonsense.
     fn sound_ones(entries: impl Iterator<Item = Option<Self>>) -> Result<Vec<Self>, String> {
         let entries: Vec<_> = entries.collect();
         match entries.len() {
-            count if count > MOST_MEMBERS => Err(format!("it lists over {MOST_MEMBERS} instances")),
-            1.. if entries.iter().all(Option::is_none) => Err("no instance that it lists is usable".to_owned()),
+            count if count > MAX_MEMBERS => Err(format!("it lists over {MAX_MEMBERS} instances")),
+            1.. if entries.iter().all(Option::is_none) => {
+                Err("no instance that it lists is usable".to_owned())
+            }
             _ => Ok(entries.into_iter().flatten().collect()),
         }
     }
@@ -74,7 +95,11 @@ struct Look<T> {
 
 impl<T> Look<T> {
     fn again_in(rest: Duration, found: Vec<T>) -> Self {
-        Self { found, rest, cursor: 0 }
+        Self {
+            found,
+            rest,
+            cursor: 0,
+        }
     }
 }
 
@@ -111,24 +136,42 @@ impl Registry {
     ) -> Arc<Self> {
         let identity = (kind, &settings, &dialer.resolver, dialer.tls.fingerprint);
         let fingerprint = ahash::RandomState::with_seed(1).hash_one(identity);
-        let make = || Self { kind, fingerprint, source: Box::new(make(settings)), dialer: dialer.clone() };
-        dialer.instances.registries.get_or_insert_with(fingerprint, make)
+        let make = || Self {
+            kind,
+            fingerprint,
+            source: Box::new(make(settings)),
+            dialer: dialer.clone(),
+        };
+        dialer
+            .instances
+            .registries
+            .get_or_insert_with(fingerprint, make)
     }
 
     pub fn feed(self: &Arc<Self>, service: &str, is_tls: bool) -> Arc<Feed> {
         let identity = (self.fingerprint, service.to_owned(), is_tls);
-        self.dialer.instances.feeds.get_or_insert_with(identity, || Feed::new(self.clone(), service, is_tls))
+        self.dialer
+            .instances
+            .feeds
+            .get_or_insert_with(identity, || Feed::new(self.clone(), service, is_tls))
     }
 }
 
 /// The addresses of a name, or its SRV records.
 pub fn in_dns(dialer: &Arc<Dialer>, address: &Address, is_srv: bool) -> Arc<Registry> {
-    let (kind, resolver) = (if is_srv { "srv" } else { "dns" }, dialer.resolver.clone());
-    Registry::with(kind, dialer, address.clone(), |address| dns::Dns::new(address, is_srv, resolver))
+    let kind = if is_srv { "srv" } else { "dns" };
+    let resolver = dialer.resolver.clone();
+    Registry::with(kind, dialer, address.clone(), |address| {
+        dns::Dns::new(address, is_srv, resolver)
+    })
 }
 
 /// The registry that Spring's keys name. `cloud` is `spring.cloud`.
-pub fn read_registry(root: &Section, cloud: &Section, dialer: &Arc<Dialer>) -> Option<Arc<Registry>> {
+pub fn read_registry(
+    root: &Section,
+    cloud: &Section,
+    dialer: &Arc<Dialer>,
+) -> Option<Arc<Registry>> {
     if !cloud.section("discovery").or("enabled", true) {
         return None;
     }
@@ -140,9 +183,16 @@ pub fn read_registry(root: &Section, cloud: &Section, dialer: &Arc<Dialer>) -> O
     let mut named = named.into_iter().flatten();
     let first = named.next()?;
     if let Some(second) = named.next() {
-        let switches = "`spring.cloud.nacos.discovery`, `spring.cloud.consul.discovery` or `eureka.client`";
+        let switches =
+            "`spring.cloud.nacos.discovery`, `spring.cloud.consul.discovery` or `eureka.client`";
         cloud
-            .error(first.kind, format!("there are keys for two registries, {} and {}", first.kind, second.kind))
+            .error(
+                first.kind,
+                format!(
+                    "there are keys for two registries, {} and {}",
+                    first.kind, second.kind
+                ),
+            )
             .hint(format!("set `enabled: false` under {switches}"));
     }
     Some(first)
@@ -150,5 +200,7 @@ pub fn read_registry(root: &Section, cloud: &Section, dialer: &Arc<Dialer>) -> O
 
 /// Spring files leave keys blank that they do not use.
 fn filled(section: &Section, key: &str) -> Option<String> {
-    section.optional::<String>(key).filter(|text| !text.trim().is_empty())
+    section
+        .optional::<String>(key)
+        .filter(|text| !text.trim().is_empty())
 }

@@ -20,7 +20,7 @@ const INTERVAL: Duration = Duration::from_secs(2);
 /// Nacos locks out those who log in too often.
 const BETWEEN_LOGINS: Duration = Duration::from_secs(5);
 const PAGE_SIZE: usize = 500;
-const MOST_PAGES: usize = 20;
+const MAX_PAGES: usize = 20;
 
 /// Each in version 1 and in version 3.
 type Paths = [&'static str; 2];
@@ -44,9 +44,16 @@ impl FromText for ServerAddr {
     const IS_SECRET: bool = true;
 
     fn parse(text: &str) -> Result<Self, Option<String>> {
-        let port = if headers::split_port(text).1.is_some() || text.contains('/') { "" } else { ":8848" };
-        let mut server =
-            Server::parse(&if text.contains("://") { text.to_owned() } else { format!("http://{text}{port}") })?;
+        let port = if headers::split_port(text).1.is_some() || text.contains('/') {
+            ""
+        } else {
+            ":8848"
+        };
+        let mut server = Server::parse(&if text.contains("://") {
+            text.to_owned()
+        } else {
+            format!("http://{text}{port}")
+        })?;
         if server.path.is_empty() {
             server.path = "/nacos".to_owned();
         }
@@ -60,26 +67,43 @@ pub fn read(nacos: &Section, dialer: &Arc<Dialer>) -> Option<Arc<Registry>> {
     if !(discovery.is_present() || nacos.has("server-addr")) || !discovery.or("enabled", true) {
         return None;
     }
-    for key in ["endpoint", "access-key"].into_iter().filter(|key| filled(&discovery, key).is_some()) {
-        discovery.error(key, format!("`{key}` is not supported")).hint("use `server-addr`, `username` and `password`");
+    for key in ["endpoint", "access-key"]
+        .into_iter()
+        .filter(|key| filled(&discovery, key).is_some())
+    {
+        discovery
+            .error(key, format!("`{key}` is not supported"))
+            .hint("use `server-addr`, `username` and `password`");
     }
-    let servers = discovery.optional("server-addr").or_else(|| nacos.optional("server-addr"));
+    let servers = discovery
+        .optional("server-addr")
+        .or_else(|| nacos.optional("server-addr"));
     let servers = servers.unwrap_or_else(|| Vec::from_iter(ServerAddr::parse("127.0.0.1")));
     let [username, password] =
         ["username", "password"].map(|key| filled(&discovery, key).or_else(|| filled(nacos, key)));
-    let form =
-        |name| serde_urlencoded::to_string([("username", name), ("password", password.unwrap_or_default())]).ok();
+    let form = |name| {
+        serde_urlencoded::to_string([
+            ("username", name),
+            ("password", password.unwrap_or_default()),
+        ])
+        .ok()
+    };
     let settings = Settings {
-        servers: servers.into_iter().map(|ServerAddr(server)| server).collect(),
+        servers: servers
+            .into_iter()
+            .map(|ServerAddr(server)| server)
+            .collect(),
         namespace: filled(&discovery, "namespace").unwrap_or_default(),
         group: filled(&discovery, "group").unwrap_or_else(|| "DEFAULT_GROUP".to_owned()),
         login: username.and_then(form),
     };
-    Some(Registry::with("nacos", dialer, settings, |settings| Nacos {
-        api: Api::new(settings.servers.clone(), dialer),
-        settings,
-        is_version_3: AtomicBool::new(false),
-        session: Mutex::default(),
+    Some(Registry::with("nacos", dialer, settings, |settings| {
+        Nacos {
+            api: Api::new(settings.servers.clone(), dialer),
+            settings,
+            is_version_3: AtomicBool::new(false),
+            session: Mutex::default(),
+        }
     }))
 }
 
@@ -141,48 +165,93 @@ struct Named {
 
 impl Nacos {
     /// Asks in the version that last worked, and in the other if the server does not have that.
-    async fn ask(&self, paths: Paths, question: impl Fn(&str) -> Question) -> Result<Reply, String> {
+    async fn ask(
+        &self,
+        paths: Paths,
+        question: impl Fn(&str) -> Question,
+    ) -> Result<Reply, String> {
         let is_missing = |reply: &Reply| matches!(reply.status.as_u16(), 404 | 410 | 501);
         let is_version_3 = self.is_version_3.load(Relaxed);
-        let reply = self.api.ask(&question(paths[usize::from(is_version_3)])).await?;
+        let reply = self
+            .api
+            .ask(&question(paths[usize::from(is_version_3)]))
+            .await?;
         if !is_missing(&reply) {
             return Ok(reply);
         }
-        let reply = self.api.ask(&question(paths[usize::from(!is_version_3)])).await?;
-        self.is_version_3.store(is_version_3 == is_missing(&reply), Relaxed);
+        let reply = self
+            .api
+            .ask(&question(paths[usize::from(!is_version_3)]))
+            .await?;
+        self.is_version_3
+            .store(is_version_3 == is_missing(&reply), Relaxed);
         Ok(reply)
     }
 
     async fn authorization(&self, form: &str) -> Result<HeaderValue, String> {
         let mut session = self.session.lock().await;
-        if let Some(session) = session.as_ref().filter(|session| session.began.elapsed() < session.lasts) {
+        if let Some(session) = session
+            .as_ref()
+            .filter(|session| session.began.elapsed() < session.lasts)
+        {
             return session.authorization.clone();
         }
-        let reply = self.ask(LOGIN, |path| Question { form: Some(form.to_owned()), ..Question::new(path, []) }).await;
+        let reply = self
+            .ask(LOGIN, |path| Question {
+                form: Some(form.to_owned()),
+                ..Question::new(path, [])
+            })
+            .await;
         let token = async { self.api.read::<Token>(reply?).await }.await;
-        let half_its_life =
-            token.as_ref().map_or(Duration::ZERO, |token| Duration::from_secs(token.token_ttl.into()) / 2);
-        let authorization = token.map(|token| headers::text_value(&format!("Bearer {}", token.access_token)));
-        let new = Session { began: Instant::now(), lasts: half_its_life.max(BETWEEN_LOGINS), authorization };
+        let half_its_life = token.as_ref().map_or(Duration::ZERO, |token| {
+            Duration::from_secs(token.token_ttl.into()) / 2
+        });
+        let authorization =
+            token.map(|token| headers::text_value(&format!("Bearer {}", token.access_token)));
+        let new = Session {
+            began: Instant::now(),
+            lasts: half_its_life.max(BETWEEN_LOGINS),
+            authorization,
+        };
         session.insert(new).authorization.clone()
     }
 
     async fn get(&self, paths: Paths, parameters: &[(&str, &str)]) -> Result<Reply, String> {
-        let Settings { namespace, group, login, .. } = &self.settings;
+        let Settings {
+            namespace,
+            group,
+            login,
+            ..
+        } = &self.settings;
         // A server that needs no login may refuse one, so the question is asked in any case.
         let authorization = match login {
             Some(form) => Some(self.authorization(form).await),
             None => None,
         };
         let question = |path: &str| {
-            let mut question =
-                Question::new(path, [&[("namespaceId", &**namespace), ("groupName", group)], parameters].concat());
-            question.headers.extend(authorization.iter().flatten().map(|value| (header::AUTHORIZATION, value.clone())));
+            let mut question = Question::new(
+                path,
+                [
+                    &[("namespaceId", &**namespace), ("groupName", group)],
+                    parameters,
+                ]
+                .concat(),
+            );
+            question.headers.extend(
+                authorization
+                    .iter()
+                    .flatten()
+                    .map(|value| (header::AUTHORIZATION, value.clone())),
+            );
             question
         };
         let reply = self.ask(paths, question).await?;
         if let (401 | 403, Some(authorization)) = (reply.status.as_u16(), authorization) {
-            self.session.lock().await.iter_mut().for_each(|session| session.lasts = BETWEEN_LOGINS);
+            self.session
+                .lock()
+                .await
+                .iter_mut()
+                .for_each(|session| session.lasts = BETWEEN_LOGINS);
             authorization.map_err(|error| format!("the login failed: {error}"))?;
         }
         Ok(reply)
@@ -192,26 +261,49 @@ impl Nacos {
 #[async_trait]
 impl Source for Nacos {
     async fn members(&self, service: &str, _: u64) -> Result<Look<Member>, String> {
-        let reply = self.get(INSTANCES, &[("serviceName", service), ("healthyOnly", "true")]).await?;
+        let reply = self
+            .get(
+                INSTANCES,
+                &[("serviceName", service), ("healthyOnly", "true")],
+            )
+            .await?;
         let Instances { hosts } = self.api.read(reply).await?;
-        let fit = hosts.into_iter().filter(|host| host.healthy != Some(false) && host.enabled != Some(false));
+        let fit = hosts
+            .into_iter()
+            .filter(|host| host.healthy != Some(false) && host.enabled != Some(false));
         let member = |host: Registration| {
-            let (port, weight) = (host.port.try_into().ok()?, host.weight.unwrap_or(1.0));
+            let port = host.port.try_into().ok()?;
+            let weight = host.weight.unwrap_or(1.0);
             Member::registered(&host.ip, port, weight, api::metadata(host.metadata))
         };
-        Ok(Look::again_in(INTERVAL, Member::sound_ones(fit.map(member))?))
+        Ok(Look::again_in(
+            INTERVAL,
+            Member::sound_ones(fit.map(member))?,
+        ))
     }
 
     async fn names(&self, _: u64) -> Result<Look<String>, String> {
-        let (mut names, group, size) = (Vec::new(), &self.settings.group, PAGE_SIZE.to_string());
-        for page in 1..=MOST_PAGES {
-            let parameters = [("pageNo", &*page.to_string()), ("pageSize", &size), ("groupNameParam", group)];
-            let found: Vec<_> = match self.api.read(self.get(SERVICES, &parameters).await?).await? {
+        let mut names = Vec::new();
+        let group = &self.settings.group;
+        let size = PAGE_SIZE.to_string();
+        for page in 1..=MAX_PAGES {
+            let parameters = [
+                ("pageNo", &*page.to_string()),
+                ("pageSize", &size),
+                ("groupNameParam", group),
+            ];
+            let found: Vec<_> = match self
+                .api
+                .read(self.get(SERVICES, &parameters).await?)
+                .await?
+            {
                 Names::Version1 { doms } => doms.into_iter().map(Some).collect(),
                 // Its search takes any group that holds the text.
-                Names::Version3 { data } => {
-                    data.page_items.into_iter().map(|item| (item.group_name == *group).then_some(item.name)).collect()
-                }
+                Names::Version3 { data } => data
+                    .page_items
+                    .into_iter()
+                    .map(|item| (item.group_name == *group).then_some(item.name))
+                    .collect(),
             };
             let is_last = found.len() < PAGE_SIZE;
             names.extend(found.into_iter().flatten());

@@ -6,7 +6,7 @@ use ahash::AHashMap;
 
 use crate::message::Key;
 
-const MOST_KEYS: usize = 128;
+const MAX_KEYS: usize = 128;
 /// Counts halve this often, so that they tell of the present.
 const HALF_LIFE: Duration = Duration::from_secs(30);
 
@@ -24,15 +24,27 @@ pub struct HotKeys {
 
 impl HotKeys {
     pub fn new(now: Instant) -> Self {
-        Self { by_hash: AHashMap::new(), halved_at: now }
+        Self {
+            by_hash: AHashMap::new(),
+            halved_at: now,
+        }
     }
 
     pub fn count(&mut self, hash: u64, shard: &str, now: Instant, shown: impl FnOnce() -> Key) {
         self.age(now);
-        let has_room = self.by_hash.len() < MOST_KEYS;
+        let has_room = self.by_hash.len() < MAX_KEYS;
         match self.by_hash.get_mut(&hash) {
             Some(known) => (known.count, known.shard) = (known.count + 1, shard.into()),
-            None if has_room => _ = self.by_hash.insert(hash, HotKey { shown: shown(), shard: shard.into(), count: 1 }),
+            None if has_room => {
+                _ = self.by_hash.insert(
+                    hash,
+                    HotKey {
+                        shown: shown(),
+                        shard: shard.into(),
+                        count: 1,
+                    },
+                )
+            }
             None => self.lower(|count| count - 1),
         }
     }
@@ -46,7 +58,8 @@ impl HotKeys {
     }
 
     fn age(&mut self, now: Instant) {
-        let halvings = now.saturating_duration_since(self.halved_at).as_secs() / HALF_LIFE.as_secs();
+        let halvings =
+            now.saturating_duration_since(self.halved_at).as_secs() / HALF_LIFE.as_secs();
         if halvings > 0 {
             self.halved_at = now;
             self.lower(|count| count >> halvings.min(63));
@@ -73,7 +86,11 @@ mod tests {
             keys.count(hash, "a", now, || hash.to_string().into());
         }
         let hottest = &keys.hottest(1, now)[0];
-        assert!(hottest.shown == "0" && (4_000..=5_000).contains(&hottest.count) && keys.by_hash.len() <= MOST_KEYS);
+        assert!(
+            hottest.shown == "0"
+                && (4_000..=5_000).contains(&hottest.count)
+                && keys.by_hash.len() <= MAX_KEYS
+        );
         assert!(keys.hottest(1, now + 20 * HALF_LIFE).is_empty());
     }
 }

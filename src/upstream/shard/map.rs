@@ -51,7 +51,11 @@ impl ShardMap {
             (None, Layout::Ring(ring)) => (ring.walk(hash(key)).next()?, None, None),
             (None, Layout::Range(owners)) => {
                 let point = Some(key.clone());
-                (owners.shard_of(&point)?, None, self.moving_spans.shard_of(&point))
+                (
+                    owners.shard_of(&point)?,
+                    None,
+                    self.moving_spans.shard_of(&point),
+                )
             }
             (None, Layout::Hash { slots, owners }) => {
                 let slot = match key {
@@ -59,10 +63,18 @@ impl ShardMap {
                     Point::Text(_) => (hash(key) % u64::from(*slots)) as u32,
                 };
                 let point = Some(Point::Number(slot.into()));
-                (owners.shard_of(&point)?, Some(slot), self.moving_spans.shard_of(&point))
+                (
+                    owners.shard_of(&point)?,
+                    Some(slot),
+                    self.moving_spans.shard_of(&point),
+                )
             }
         };
-        Some(Placement { shard, slot, moving_to: self.moving_keys.get(key).copied().or(in_span) })
+        Some(Placement {
+            shard,
+            slot,
+            moving_to: self.moving_keys.get(key).copied().or(in_span),
+        })
     }
 
     pub fn place_text(&self, key: &str) -> Option<Placement> {

@@ -7,7 +7,7 @@ use crate::message::{Delivery, Failure, Outcome, Request};
 use crate::upstream::Caller;
 
 /// Enough of the answer from the shard that a write is moving to is read to keep the connection.
-const LARGEST_DISCARDED_ANSWER: usize = 1 << 20;
+const MAX_DISCARDED_RESPONSE_SIZE: usize = 1 << 20;
 
 impl Shards {
     /// The old shard decides the answer. The client gets it once both have the write, so that its writes keep their order.
@@ -18,20 +18,36 @@ impl Shards {
         caller: &Caller,
         request: &mut Request,
     ) -> Outcome {
-        let permit = self.state.writes.clone().try_acquire_owned().map_err(|_| Failure::Overloaded)?;
-        let body = request.body.collect(self.spec.largest_migrated_body).await?;
-        let [mut first, mut second] = [(); 2].map(|()| Request { body: body.clone().into(), ..request.duplicate() });
-        let (shards, caller) = (self.clone(), caller.clone());
+        let permit = self
+            .state
+            .writes
+            .clone()
+            .try_acquire_owned()
+            .map_err(|_| Failure::Overloaded)?;
+        let body = request
+            .body
+            .collect(self.spec.largest_migrated_body)
+            .await?;
+        let [mut first, mut second] = [(); 2].map(|()| Request {
+            body: body.clone().into(),
+            ..request.duplicate()
+        });
+        let shards = self.clone();
+        let caller = caller.clone();
         // A task of its own, so that a client that leaves cannot stop it between the two.
         let writing = tokio::spawn(async move {
             let outcome = shards.shards[old].primary.call(&caller, &mut first).await;
-            let is_refused = outcome.as_ref().is_ok_and(|answer| answer.status.is_client_error());
+            let is_refused = outcome
+                .as_ref()
+                .is_ok_and(|answer| answer.status.is_client_error());
             if !is_refused && Delivery::after(&outcome) != Delivery::NotTaken {
                 let copy = shards.shards[new].primary.call(&caller, &mut second).await;
                 shards.counter(new, Kind::Migrated).inc();
                 shards.compare(&outcome, &copy, new, &second);
                 if let Some(mut copy) = copy.ok().filter(|copy| copy.body.is_streaming()) {
-                    let rest = async move { (copy.body.discard(LARGEST_DISCARDED_ANSWER).await, permit) };
+                    let rest = async move {
+                        (copy.body.discard(MAX_DISCARDED_RESPONSE_SIZE).await, permit)
+                    };
                     tokio::spawn(tokio::time::timeout(caller.timeouts.connect, rest));
                 }
             }
@@ -43,17 +59,26 @@ impl Shards {
     }
 
     fn compare(&self, original: &Outcome, copy: &Outcome, to: usize, request: &Request) {
-        let [old, new] = [original, copy]
-            .map(|outcome| outcome.as_ref().map(|answer| answer.status).map_err(|failure| failure.reason()));
+        let [old, new] = [original, copy].map(|outcome| {
+            outcome
+                .as_ref()
+                .map(|answer| answer.status)
+                .map_err(|failure| failure.reason())
+        });
         // When neither answered, nobody knows which of them applied it.
         let agrees = old.is_ok() && old == new;
-        let (to, result) = (self.name_of(to), if agrees { "agreed" } else { "disagreed" });
+        let to = self.name_of(to);
+        let result = if agrees { "agreed" } else { "disagreed" };
         self.state.migrated.with(&[to, result]).inc();
         if !agrees {
-            let [old, new] =
-                [old, new].map(|ending| ending.map_or_else(str::to_owned, |status| status.as_str().to_owned()));
+            let [old, new] = [old, new].map(|ending| {
+                ending.map_or_else(str::to_owned, |status| status.as_str().to_owned())
+            });
             let id = request.ctx.id.to_str().unwrap_or_default();
-            log::warn!("service {}: request {id} got {old} from its shard, but {new} from {to}", self.name);
+            log::warn!(
+                "service {}: request {id} got {old} from its shard, but {new} from {to}",
+                self.name
+            );
         }
     }
 }

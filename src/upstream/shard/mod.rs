@@ -19,7 +19,7 @@ use self::hot::HotKeys;
 use self::map::Placement;
 pub use self::map::ShardMap;
 pub use self::spec::ShardSpec;
-use super::service::LARGEST_RESENT_BODY;
+use super::service::MAX_RESENT_BODY_SIZE;
 use super::status::{HotKey, KeyPlace, ServiceStatus, ShardStatus};
 use super::{Caller, Instances, Service};
 use crate::message::{Delivery, Failure, Outcome, Replay, Request, Resend};
@@ -28,7 +28,7 @@ use crate::telemetry::{Counters, Series};
 
 const HOT_KEYS_SHOWN: usize = 20;
 /// They go on when their clients leave, so their number needs a limit of its own.
-const MOST_MIGRATING_WRITES: usize = 1024;
+const MAX_MIGRATING_WRITES: usize = 1024;
 
 pub struct Shards {
     name: String,
@@ -52,8 +52,12 @@ enum Kind {
     Migrated,
 }
 
-const KINDS: [(Kind, &str); 4] =
-    [(Kind::Read, "read"), (Kind::Replica, "replica"), (Kind::Write, "write"), (Kind::Migrated, "migrated")];
+const KINDS: [(Kind, &str); 4] = [
+    (Kind::Read, "read"),
+    (Kind::Replica, "replica"),
+    (Kind::Write, "write"),
+    (Kind::Migrated, "migrated"),
+];
 
 /// The part that outlives a reload.
 pub(super) struct ShardState {
@@ -73,39 +77,67 @@ impl Shards {
     ) -> Option<Self> {
         let shard = |(name, (line, replicas)): (&String, &(u32, Option<String>))| {
             let replicas = replicas.as_ref().and_then(|name| find(name, *line));
-            Some(Shard { primary: find(name, *line)?, replicas, counters: Default::default() })
+            Some(Shard {
+                primary: find(name, *line)?,
+                replicas,
+                counters: Default::default(),
+            })
         };
         let shards: Vec<_> = spec.map.names.iter().zip(&spec.shards).map(shard).collect();
-        let state = instances.shards.get_or_insert_with(name.to_owned(), || ShardState {
-            requests: Series::new(&*SHARD_REQUESTS, name),
-            migrated: Series::new(&*MIGRATED_WRITES, name),
-            hot_keys: Mutex::new(HotKeys::new(Instant::now())),
-            writes: Arc::new(Semaphore::new(MOST_MIGRATING_WRITES)),
-        });
-        Some(Self { name: name.to_owned(), shards: shards.into_iter().collect::<Option<_>>()?, spec, state })
+        let state = instances
+            .shards
+            .get_or_insert_with(name.to_owned(), || ShardState {
+                requests: Series::new(&*SHARD_REQUESTS, name),
+                migrated: Series::new(&*MIGRATED_WRITES, name),
+                hot_keys: Mutex::new(HotKeys::new(Instant::now())),
+                writes: Arc::new(Semaphore::new(MAX_MIGRATING_WRITES)),
+            });
+        Some(Self {
+            name: name.to_owned(),
+            shards: shards.into_iter().collect::<Option<_>>()?,
+            spec,
+            state,
+        })
     }
 
     pub(super) fn services(&self) -> impl Iterator<Item = &Arc<Service>> {
-        self.shards.iter().flat_map(|shard| shard.replicas.iter().chain([&shard.primary]))
+        self.shards
+            .iter()
+            .flat_map(|shard| shard.replicas.iter().chain([&shard.primary]))
     }
 
     fn counter(&self, shard: usize, kind: Kind) -> &IntCounter {
         let labels = || [self.name_of(shard), KINDS[kind as usize].1];
-        self.shards[shard].counters[kind as usize].get_or_init(|| self.state.requests.with(&labels()).clone())
+        self.shards[shard].counters[kind as usize]
+            .get_or_init(|| self.state.requests.with(&labels()).clone())
     }
 
     pub(super) async fn call(self: &Arc<Self>, caller: &Caller, request: &mut Request) -> Outcome {
         let place = self.place(request).ok_or(Failure::BadShardKey)?;
-        if let Some(rehearsal) = &caller.dialer.rehearsal {
-            let slot = place.slot.map(|slot| format!(", slot {slot}")).unwrap_or_default();
-            let moving = place.moving_to.map(|to| format!(", moving to {}", self.name_of(to))).unwrap_or_default();
-            rehearsal.note(format!("Shard: {}{slot}{moving}", self.name_of(place.shard)));
+        if let Some(dry_run) = &caller.dialer.dry_run {
+            let slot = place
+                .slot
+                .map(|slot| format!(", slot {slot}"))
+                .unwrap_or_default();
+            let moving = place
+                .moving_to
+                .map(|to| format!(", moving to {}", self.name_of(to)))
+                .unwrap_or_default();
+            dry_run.note(format!(
+                "Shard: {}{slot}{moving}",
+                self.name_of(place.shard)
+            ));
         }
-        let (shard, is_read) = (&self.shards[place.shard], request.method.is_safe());
+        let shard = &self.shards[place.shard];
+        let is_read = request.method.is_safe();
         let count = |kind| self.counter(place.shard, kind).inc();
         // A WebSocket opens with a GET, but may carry writes.
-        if let Some(replicas) = shard.replicas.as_ref().filter(|_| is_read && request.ctx.tunnel.is_none()) {
-            let replay = Replay::record(request, LARGEST_RESENT_BODY);
+        if let Some(replicas) = shard
+            .replicas
+            .as_ref()
+            .filter(|_| is_read && request.ctx.tunnel.is_none())
+        {
+            let replay = Replay::record(request, MAX_RESENT_BODY_SIZE);
             let outcome = Box::pin(replicas.call(caller, request)).await;
             if !replay.rewind_for(Resend::OtherInstance, Delivery::after(&outcome), request) {
                 count(Kind::Replica);
@@ -124,15 +156,31 @@ impl Shards {
     }
 
     fn place(&self, request: &Request) -> Option<Placement> {
-        let ShardSpec { key, map, shows_keys, .. } = &*self.spec;
+        let ShardSpec {
+            key,
+            map,
+            shows_keys,
+            ..
+        } = &*self.spec;
         let value = key.value(request)?;
         let point = map.key_type.point(&value)?;
         let place = map.place(&point)?;
         // No request waits for this: under contention the counts become a sample.
         if let Some(mut hot_keys) = self.state.hot_keys.try_lock() {
-            let shown = || if *shows_keys { value.chars().take(256).collect() } else { key.or_address(request) };
+            let shown = || {
+                if *shows_keys {
+                    value.chars().take(256).collect()
+                } else {
+                    key.or_address(request)
+                }
+            };
             let identity = map::hash(&point) ^ u64::from(*shows_keys);
-            hot_keys.count(identity, self.name_of(place.shard), request.ctx.started, shown);
+            hot_keys.count(
+                identity,
+                self.name_of(place.shard),
+                request.ctx.started,
+                shown,
+            );
         }
         Some(place)
     }
@@ -143,13 +191,20 @@ impl Shards {
             let counts = KINDS.map(|(kind, _)| self.counter(at, kind).get());
             ShardStatus {
                 service: name.to_owned(),
-                replicas: shard.replicas.as_ref().map(|replicas| replicas.name.to_string()),
+                replicas: shard
+                    .replicas
+                    .as_ref()
+                    .map(|replicas| replicas.name.to_string()),
                 requests: counts.iter().sum(),
                 in_flight: shard.primary.meter.in_flight.with(&[]).get() as u64,
                 disagreements: self.state.migrated.with(&[name, "disagreed"]).get(),
             }
         };
-        let hottest = self.state.hot_keys.lock().hottest(HOT_KEYS_SHOWN, Instant::now());
+        let hottest = self
+            .state
+            .hot_keys
+            .lock()
+            .hottest(HOT_KEYS_SHOWN, Instant::now());
         ServiceStatus::Sharded {
             name: self.name.to_string(),
             source: "shards",
@@ -157,7 +212,11 @@ impl Shards {
             shards: self.shards.iter().enumerate().map(shard).collect(),
             hot_keys: hottest
                 .iter()
-                .map(|key| HotKey { key: key.shown.to_string(), shard: key.shard.to_string(), requests: key.count })
+                .map(|key| HotKey {
+                    key: key.shown.to_string(),
+                    shard: key.shard.to_string(),
+                    requests: key.count,
+                })
                 .collect(),
         }
     }
@@ -165,8 +224,20 @@ impl Shards {
     /// Where a key is, and the forms in which it may stand among the hot keys.
     pub fn look_up(&self, key: &str) -> Option<KeyPlace> {
         let place = self.spec.map.place_text(key)?;
-        let shown_as = self.spec.key.meanings(key).into_iter().filter(|shown| shown != key).map(Into::into).collect();
+        let shown_as = self
+            .spec
+            .key
+            .meanings(key)
+            .into_iter()
+            .filter(|shown| shown != key)
+            .map(Into::into)
+            .collect();
         let moving_to = place.moving_to.map(|to| self.name_of(to).to_owned());
-        Some(KeyPlace { shard: self.name_of(place.shard).to_owned(), slot: place.slot, moving_to, shown_as })
+        Some(KeyPlace {
+            shard: self.name_of(place.shard).to_owned(),
+            slot: place.slot,
+            moving_to,
+            shown_as,
+        })
     }
 }

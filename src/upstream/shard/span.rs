@@ -55,25 +55,40 @@ pub struct Span {
 impl Span {
     /// `100..200`, `..100` or `200..`.
     pub fn of_keys(text: &str, key_type: KeyType) -> Option<Self> {
-        let bound =
-            |text: &str| if text.trim().is_empty() { Some(None) } else { key_type.point(text.trim()).map(Some) };
+        let bound = |text: &str| {
+            if text.trim().is_empty() {
+                Some(None)
+            } else {
+                key_type.point(text.trim()).map(Some)
+            }
+        };
         let (start, end) = text.split_once("..")?;
-        let span = Self { start: bound(start)?, end: bound(end)? };
+        let span = Self {
+            start: bound(start)?,
+            end: bound(end)?,
+        };
         (span.end.is_none() || span.start < span.end).then_some(span)
     }
 
     /// `0-511`, with both ends, or `7`.
     pub fn of_slots(text: &str, count: u32) -> Option<Self> {
         let (first, last) = text.split_once('-').unwrap_or((text, text));
-        let (first, last) = (u32::parse(first).ok()?, u32::parse(last).ok()?);
+        let first = u32::parse(first).ok()?;
+        let last = u32::parse(last).ok()?;
         let point = |slot: u32| Some(Point::Number(slot.into()));
-        (first <= last && last < count).then(|| Self { start: point(first), end: point(last + 1) })
+        (first <= last && last < count).then(|| Self {
+            start: point(first),
+            end: point(last + 1),
+        })
     }
 
     pub fn shown(&self, is_slots: bool) -> String {
-        let bound = |point: &Option<Point>| point.as_ref().map(Point::to_string).unwrap_or_default();
+        let bound =
+            |point: &Option<Point>| point.as_ref().map(Point::to_string).unwrap_or_default();
         match (&self.start, &self.end) {
-            (Some(Point::Number(first)), Some(Point::Number(end))) if is_slots => format!("slots {first}-{}", end - 1),
+            (Some(Point::Number(first)), Some(Point::Number(end))) if is_slots => {
+                format!("slots {first}-{}", end - 1)
+            }
             _ => format!("keys {}..{}", bound(&self.start), bound(&self.end)),
         }
     }
@@ -111,21 +126,39 @@ impl Spans {
     /// `None` for a point stands below every key.
     pub fn shard_of(&self, point: &Option<Point>) -> Option<usize> {
         let started = self.0.partition_point(|claim| claim.span.start <= *point);
-        self.0[..started].last().filter(|claim| claim.span.ends_after(point)).map(|claim| claim.shard)
+        self.0[..started]
+            .last()
+            .filter(|claim| claim.span.ends_after(point))
+            .map(|claim| claim.shard)
     }
 
     pub fn overlap(&self) -> Option<&[Claim]> {
-        self.0.windows(2).find(|pair| pair[0].span.ends_after(&pair[1].span.start))
+        self.0
+            .windows(2)
+            .find(|pair| pair[0].span.ends_after(&pair[1].span.start))
     }
 
     /// The first stretch that nobody claims: between two claims, or at either end of `whole`.
     pub fn gap(&self, whole: Option<Span>) -> Option<Span> {
-        let (first, last) = (self.0.first()?, self.0.last()?);
-        let whole = whole.unwrap_or_else(|| Span { start: first.span.start.clone(), end: last.span.end.clone() });
-        let ends = [&whole.start].into_iter().chain(self.0.iter().map(|claim| &claim.span.end));
-        let starts = self.0.iter().map(|claim| &claim.span.start).chain([&whole.end]);
+        let first = self.0.first()?;
+        let last = self.0.last()?;
+        let whole = whole.unwrap_or_else(|| Span {
+            start: first.span.start.clone(),
+            end: last.span.end.clone(),
+        });
+        let ends = [&whole.start]
+            .into_iter()
+            .chain(self.0.iter().map(|claim| &claim.span.end));
+        let starts = self
+            .0
+            .iter()
+            .map(|claim| &claim.span.start)
+            .chain([&whole.end]);
         ends.zip(starts)
             .find(|(end, start)| end != start)
-            .map(|(end, start)| Span { start: end.clone(), end: start.clone() })
+            .map(|(end, start)| Span {
+                start: end.clone(),
+                end: start.clone(),
+            })
     }
 }

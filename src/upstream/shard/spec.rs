@@ -36,7 +36,15 @@ impl FromText for Mode {
 
     fn parse(text: &str) -> Result<Self, Option<String>> {
         let ring = ("consistent-hash", Self::Ring);
-        choice(text, &[("hash", Self::Hash), ("range", Self::Range), ("directory", Self::Directory), ring])
+        choice(
+            text,
+            &[
+                ("hash", Self::Hash),
+                ("range", Self::Range),
+                ("directory", Self::Directory),
+                ring,
+            ],
+        )
     }
 }
 
@@ -50,40 +58,80 @@ struct Reader<'a> {
 }
 
 impl ShardSpec {
-    pub(in crate::upstream) fn read(name: &str, service: &Section, settings: &RequestSettings) -> Option<Self> {
-        let (key, mode) = (read_key(service, settings), service.or("sharding", Mode::Hash));
-        let slots =
-            (mode == Mode::Hash).then(|| service.optional("slots")).flatten().map_or(USUAL_SLOTS, NonZeroU32::get);
-        let key_type = service.or("key-type", if mode == Mode::Range { KeyType::Number } else { KeyType::Text });
-        let mut reader =
-            Reader { title: format!("services.{name}"), service, mode, key_type, slots, names: Vec::new() };
-        let (mut shards, mut claims, mut weights) = (Vec::new(), Vec::new(), Vec::new());
+    pub(in crate::upstream) fn read(
+        name: &str,
+        service: &Section,
+        settings: &RequestSettings,
+    ) -> Option<Self> {
+        let key = read_key(service, settings);
+        let mode = service.or("sharding", Mode::Hash);
+        let slots = (mode == Mode::Hash)
+            .then(|| service.optional("slots"))
+            .flatten()
+            .map_or(USUAL_SLOTS, NonZeroU32::get);
+        let key_type = service.or(
+            "key-type",
+            if mode == Mode::Range {
+                KeyType::Number
+            } else {
+                KeyType::Text
+            },
+        );
+        let mut reader = Reader {
+            title: format!("services.{name}"),
+            service,
+            mode,
+            key_type,
+            slots,
+            names: Vec::new(),
+        };
+        let mut shards = Vec::new();
+        let mut claims = Vec::new();
+        let mut weights = Vec::new();
         for node in service.node("shards").map(Node::items).unwrap_or_default() {
             let entry = reader.shard_entry(node);
             let name: String = entry.required("service").unwrap_or_default();
             if reader.names.contains(&name) {
-                entry.error("service", format!("`{name}` is listed twice")).hint("give one entry all that it holds");
+                entry
+                    .error("service", format!("`{name}` is listed twice"))
+                    .hint("give one entry all that it holds");
             }
             claims.extend(reader.claims(&entry, shards.len()));
-            weights.extend((mode == Mode::Ring).then(|| (name.clone(), entry.or("weight", Weight(1.0)).0)));
+            weights.extend(
+                (mode == Mode::Ring).then(|| (name.clone(), entry.or("weight", Weight(1.0)).0)),
+            );
             shards.push((node.line, entry.optional("replicas")));
             reader.names.push(name);
         }
         let layout = reader.layout(Spans::new(claims), &weights);
         let directory = reader.directory();
         let (moving_spans, moving_keys) = reader.moves();
-        let map = ShardMap { names: reader.names, key_type, layout, directory, moving_spans, moving_keys };
+        let map = ShardMap {
+            names: reader.names,
+            key_type,
+            layout,
+            directory,
+            moving_spans,
+            moving_keys,
+        };
         check_moves(&map, service);
-        let (largest_migrated_body, shows_keys) =
-            (service.or("max-body-size", Size(1 << 20)).0, service.or("show-keys", false));
-        Some(Self { key: key?, map, shards, largest_migrated_body, shows_keys })
+        let largest_migrated_body = service.or("max-body-size", Size(1 << 20)).0;
+        let shows_keys = service.or("show-keys", false);
+        Some(Self {
+            key: key?,
+            map,
+            shards,
+            largest_migrated_body,
+            shows_keys,
+        })
     }
 }
 
 impl<'a> Reader<'a> {
     /// A shard that needs nothing more may be written as its name.
     fn shard_entry(&self, node: &'a Node) -> Section<'a> {
-        let (title, report) = (format!("{}.shards", self.title), self.service.report());
+        let title = format!("{}.shards", self.title);
+        let report = self.service.report();
         if node.text().is_none() {
             return Section::of(title, node, report);
         }
@@ -94,56 +142,111 @@ impl<'a> Reader<'a> {
 
     fn claims(&self, entry: &Section, shard: usize) -> Vec<Claim> {
         let (key, form) = match self.mode {
-            Mode::Hash => ("slots", format!("write it like `0-511` or `7`, with slots below {}", self.slots)),
-            Mode::Range => {
-                ("range", "write it like `..100`, `100..200` or `200..`; text needs `key-type: text`".into())
-            }
+            Mode::Hash => (
+                "slots",
+                format!(
+                    "write it like `0-511` or `7`, with slots below {}",
+                    self.slots
+                ),
+            ),
+            Mode::Range => (
+                "range",
+                "write it like `..100`, `100..200` or `200..`; text needs `key-type: text`".into(),
+            ),
             Mode::Directory | Mode::Ring => return Vec::new(),
         };
         let claim = |text: String| {
             let is_slots = self.mode == Mode::Hash;
-            let span = if is_slots { Span::of_slots(&text, self.slots) } else { Span::of_keys(&text, self.key_type) };
+            let span = if is_slots {
+                Span::of_slots(&text, self.slots)
+            } else {
+                Span::of_keys(&text, self.key_type)
+            };
             if span.is_none() {
-                entry.error(key, format!("`{key}` cannot be `{text}`")).hint(&form);
+                entry
+                    .error(key, format!("`{key}` cannot be `{text}`"))
+                    .hint(&form);
             }
-            Some(Claim { span: span?, shard, line: entry.line_of(key) })
+            Some(Claim {
+                span: span?,
+                shard,
+                line: entry.line_of(key),
+            })
         };
-        entry.or(key, Vec::new()).into_iter().filter_map(claim).collect()
+        entry
+            .or(key, Vec::new())
+            .into_iter()
+            .filter_map(claim)
+            .collect()
     }
 
     fn layout(&self, owners: Spans, weights: &[(String, f64)]) -> Layout {
         let is_slots = self.mode == Mode::Hash;
         if !self.report_overlap(&owners) {
-            let all_slots = is_slots.then(|| Span::of_slots(&format!("0-{}", self.slots - 1), self.slots)).flatten();
+            let all_slots = is_slots
+                .then(|| Span::of_slots(&format!("0-{}", self.slots - 1), self.slots))
+                .flatten();
             if let Some(gap) = owners.gap(all_slots) {
                 let message = format!("no shard has {}", gap.shown(is_slots));
-                self.service.error("shards", message).hint("give them to one shard");
+                self.service
+                    .error("shards", message)
+                    .hint("give them to one shard");
             }
         }
         let (lacking, layout) = match self.mode {
-            Mode::Hash => (owners.claims().is_empty().then_some("`slots`"), Layout::Hash { slots: self.slots, owners }),
-            Mode::Range => (owners.claims().is_empty().then_some("a `range`"), Layout::Range(owners)),
+            Mode::Hash => (
+                owners.claims().is_empty().then_some("`slots`"),
+                Layout::Hash {
+                    slots: self.slots,
+                    owners,
+                },
+            ),
+            Mode::Range => (
+                owners.claims().is_empty().then_some("a `range`"),
+                Layout::Range(owners),
+            ),
             Mode::Ring => (
-                weights.iter().all(|(_, weight)| *weight == 0.0).then_some("a `weight`"),
+                weights
+                    .iter()
+                    .all(|(_, weight)| *weight == 0.0)
+                    .then_some("a `weight`"),
                 Layout::Ring(Ring::new(weights)),
             ),
             Mode::Directory => {
-                let default = self.service.node("default").and_then(|node| self.shard(self.service, "default", node));
-                (self.names.is_empty().then_some("a `service`"), Layout::Directory { default })
+                let default = self
+                    .service
+                    .node("default")
+                    .and_then(|node| self.shard(self.service, "default", node));
+                (
+                    self.names.is_empty().then_some("a `service`"),
+                    Layout::Directory { default },
+                )
             }
         };
         if let Some(what) = lacking {
-            self.service.error("shards", format!("no shard has {what}")).hint("say which keys each shard holds");
+            self.service
+                .error("shards", format!("no shard has {what}"))
+                .hint("say which keys each shard holds");
         }
         layout
     }
 
     fn report_overlap(&self, spans: &Spans) -> bool {
-        let Some([first, second]) = spans.overlap() else { return false };
-        let shown =
-            |claim: &Claim| format!("{} of `{}`", claim.span.shown(self.mode == Mode::Hash), self.names[claim.shard]);
+        let Some([first, second]) = spans.overlap() else {
+            return false;
+        };
+        let shown = |claim: &Claim| {
+            format!(
+                "{} of `{}`",
+                claim.span.shown(self.mode == Mode::Hash),
+                self.names[claim.shard]
+            )
+        };
         let message = format!("{}: {} overlap {}", self.title, shown(second), shown(first));
-        self.service.report().error(second.line, message).hint("give each to one shard only");
+        self.service
+            .report()
+            .error(second.line, message)
+            .hint("give each to one shard only");
         true
     }
 
@@ -153,7 +256,13 @@ impl<'a> Reader<'a> {
         let shard = self.names.iter().position(|known| *known == name);
         if shard.is_none() {
             let hint = suggest(&name, self.names.iter().map(String::as_str));
-            section.report().error(node.line, format!("{}: `{name}` is not among the `shards`", self.title)).hint(hint);
+            section
+                .report()
+                .error(
+                    node.line,
+                    format!("{}: `{name}` is not among the `shards`", self.title),
+                )
+                .hint(hint);
         }
         shard
     }
@@ -165,7 +274,9 @@ impl<'a> Reader<'a> {
             Some(Some(_)) => "is listed twice",
             None => "does not fit the `key-type`",
         };
-        self.service.report().error(line, format!("{}: a key here {mistake}", self.title));
+        self.service
+            .report()
+            .error(line, format!("{}: a key here {mistake}", self.title));
     }
 
     fn directory(&self) -> AHashMap<Point, usize> {
@@ -179,17 +290,34 @@ impl<'a> Reader<'a> {
     }
 
     fn moves(&self) -> (Spans, AHashMap<Point, usize>) {
-        let (mut claims, mut keys) = (Vec::new(), AHashMap::new());
-        for node in self.service.node("migrate").map(Node::items).unwrap_or_default() {
-            let entry = Section::of(format!("{}.migrate", self.title), node, self.service.report());
-            let to = entry.required::<String>("to").and_then(|_| self.shard(&entry, "to", entry.node("to")?));
-            let (spans, listed) = (self.claims(&entry, to.unwrap_or(0)), entry.or("keys", Vec::<String>::new()));
+        let mut claims = Vec::new();
+        let mut keys = AHashMap::new();
+        for node in self
+            .service
+            .node("migrate")
+            .map(Node::items)
+            .unwrap_or_default()
+        {
+            let entry = Section::of(
+                format!("{}.migrate", self.title),
+                node,
+                self.service.report(),
+            );
+            let to = entry
+                .required::<String>("to")
+                .and_then(|_| self.shard(&entry, "to", entry.node("to")?));
+            let spans = self.claims(&entry, to.unwrap_or(0));
+            let listed = entry.or("keys", Vec::<String>::new());
             if !["slots", "range", "keys"].iter().any(|key| entry.has(key)) {
-                entry.error("to", "nothing is named to move").hint("add `slots`, `range` or `keys`");
+                entry
+                    .error("to", "nothing is named to move")
+                    .hint("add `slots`, `range` or `keys`");
             }
             let Some(to) = to else { continue };
             claims.extend(spans);
-            listed.iter().for_each(|key| self.add_key(&mut keys, key, to, entry.line_of("keys")));
+            listed
+                .iter()
+                .for_each(|key| self.add_key(&mut keys, key, to, entry.line_of("keys")));
         }
         let spans = Spans::new(claims);
         self.report_overlap(&spans);
@@ -200,13 +328,21 @@ impl<'a> Reader<'a> {
 /// A move to the shard that has the key already would apply each write twice.
 fn check_moves(map: &ShardMap, service: &Section) {
     let stays = |claim: &Claim| {
-        let (Layout::Hash { owners, .. } | Layout::Range(owners)) = &map.layout else { return false };
-        let starts_inside = |own: &Claim| own.shard == claim.shard && claim.span.holds(&own.span.start);
-        owners.shard_of(&claim.span.start) == Some(claim.shard) || owners.claims().iter().any(starts_inside)
+        let (Layout::Hash { owners, .. } | Layout::Range(owners)) = &map.layout else {
+            return false;
+        };
+        let starts_inside =
+            |own: &Claim| own.shard == claim.shard && claim.span.holds(&own.span.start);
+        owners.shard_of(&claim.span.start) == Some(claim.shard)
+            || owners.claims().iter().any(starts_inside)
     };
-    let key_stays = |(key, to): (&Point, &usize)| map.place(key).is_some_and(|place| place.shard == *to);
+    let key_stays =
+        |(key, to): (&Point, &usize)| map.place(key).is_some_and(|place| place.shard == *to);
     if map.moving_spans.claims().iter().any(stays) || map.moving_keys.iter().any(key_stays) {
-        let hint = "once a move is done, remove it, or turn it round to keep the old shard up to date";
-        service.error("migrate", "`migrate` moves keys to the shard that has them").hint(hint);
+        let hint =
+            "once a move is done, remove it, or turn it round to keep the old shard up to date";
+        service
+            .error("migrate", "`migrate` moves keys to the shard that has them")
+            .hint(hint);
     }
 }

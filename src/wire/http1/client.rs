@@ -39,9 +39,24 @@ pub struct Client<'a> {
 }
 
 impl<'a> Client<'a> {
-    pub fn new(Accepted { socket, peer, ingress, deadline }: Accepted<'a>) -> Self {
+    pub fn new(
+        Accepted {
+            socket,
+            peer,
+            ingress,
+            deadline,
+        }: Accepted<'a>,
+    ) -> Self {
         let shared = Arc::new(Shared(Mutex::new(State::new(socket))));
-        Self { shared, peer, ingress, deadline, is_http_11: true, keeps_alive: true, linger: None }
+        Self {
+            shared,
+            peer,
+            ingress,
+            deadline,
+            is_http_11: true,
+            keeps_alive: true,
+            linger: None,
+        }
     }
 
     /// `None` when the connection has ended or has been idle for too long.
@@ -61,7 +76,12 @@ impl<'a> Client<'a> {
         cx: &mut Context<'_>,
     ) -> Poll<Option<Incoming>> {
         let max_size = self.ingress.settings.max_head_size;
-        let read = reader.poll(&mut self.shared.0.lock().socket, max_size, RequestHead::parse, cx);
+        let read = reader.poll(
+            &mut self.shared.0.lock().socket,
+            max_size,
+            RequestHead::parse,
+            cx,
+        );
         let head = match read {
             Poll::Ready(Ok((head, _))) => head,
             Poll::Ready(Err(ReadError::Malformed(flaw))) => RequestHead::unreadable(flaw),
@@ -84,7 +104,13 @@ impl<'a> Client<'a> {
     fn begin_request(&mut self, head: RequestHead) -> Incoming {
         self.is_http_11 = head.is_http_11;
         self.keeps_alive = head.keeps_alive;
-        let mut request = Request::with_host(self.peer.clone(), head.method, head.target, head.host, head.headers);
+        let mut request = Request::with_host(
+            self.peer.clone(),
+            head.method,
+            head.target,
+            head.host,
+            head.headers,
+        );
         request.ctx.client = Some(self.shared.clone());
 
         let state = &mut *self.shared.0.lock();
@@ -99,17 +125,33 @@ impl<'a> Client<'a> {
         } else if head.flaw.is_none() && !state.decoder.is_done() {
             request.body = self.body(state, head.framing);
         }
-        let protocol = if head.is_http_11 { "HTTP/1.1" } else { "HTTP/1.0" };
-        Incoming { request, flaw: head.flaw, protocol }
+        let protocol = if head.is_http_11 {
+            "HTTP/1.1"
+        } else {
+            "HTTP/1.0"
+        };
+        Incoming {
+            request,
+            flaw: head.flaw,
+            protocol,
+        }
     }
 
     fn body(&self, state: &mut State, framing: Framing) -> Body {
-        let has_arrived = framing.length().is_some_and(|length| length <= state.socket.inbox.unread().len() as u64);
-        if has_arrived && let Ok(Some(whole)) = reader::take_arrived(&mut state.socket, &mut state.decoder) {
+        let has_arrived = framing
+            .length()
+            .is_some_and(|length| length <= state.socket.inbox.unread().len() as u64);
+        if has_arrived
+            && let Ok(Some(whole)) = reader::take_arrived(&mut state.socket, &mut state.decoder)
+        {
             return whole.into();
         }
         state.has_reader = true;
-        let upload = Upload::new(self.shared.clone(), state.request_number, Some(self.ingress.settings.stall_timeout));
+        let upload = Upload::new(
+            self.shared.clone(),
+            state.request_number,
+            Some(self.ingress.settings.stall_timeout),
+        );
         Body::stream(upload, framing.length())
     }
 
@@ -135,8 +177,18 @@ impl<'a> Client<'a> {
         }
         self.keeps_alive &= framing != Framing::Unstated && !self.ingress.is_draining();
         self.keeps_alive &= !state.is_broken && (state.has_reader || state.discard_body());
-        let then = if self.keeps_alive { Persistence::KeepAlive } else { Persistence::Close };
-        encoder::write_response(&mut outbox, response.status, &response.headers, framing, then);
+        let then = if self.keeps_alive {
+            Persistence::KeepAlive
+        } else {
+            Persistence::Close
+        };
+        encoder::write_response(
+            &mut outbox,
+            response.status,
+            &response.headers,
+            framing,
+            then,
+        );
         outbox
     }
 
@@ -149,7 +201,8 @@ impl<'a> Client<'a> {
             return;
         }
         state.socket.notify_close();
-        let may_be_sending = !is_in_step || !state.socket.inbox.is_empty() || self.ingress.is_draining();
+        let may_be_sending =
+            !is_in_step || !state.socket.inbox.is_empty() || self.ingress.is_draining();
         let stall_timeout = self.ingress.settings.stall_timeout;
         self.linger = match socket::time_to_read(bytes_sent) {
             _ if is_tunnel => Some(stall_timeout),
@@ -178,9 +231,14 @@ impl Downstream for Client<'_> {
                 self.keeps_alive &= !matches!(outcome, Err(Failure::ClientGone));
                 return Poll::Ready(outcome);
             }
-            let State { socket, interim, .. } = &mut *self.shared.0.lock();
+            let State {
+                socket, interim, ..
+            } = &mut *self.shared.0.lock();
             let has_failed = interim.total_sent + interim.backlog() as u64 > 0
-                && matches!(interim.poll_send(&mut socket.transport, cx), Poll::Ready(Err(_)));
+                && matches!(
+                    interim.poll_send(&mut socket.transport, cx),
+                    Poll::Ready(Err(_))
+                );
             if has_failed || self.is_gone(socket, cx) {
                 self.keeps_alive = false;
                 return Poll::Ready(Err(Failure::ClientGone));
@@ -191,7 +249,11 @@ impl Downstream for Client<'_> {
     }
 
     async fn send(&mut self, method: &Method, mut response: Response) -> Sent {
-        let unknown = if self.is_http_11 { Framing::Chunked } else { Framing::Unstated };
+        let unknown = if self.is_http_11 {
+            Framing::Chunked
+        } else {
+            Framing::Unstated
+        };
         let framing = Framing::of_outgoing_response(&mut response, method, unknown);
         let outbox = self.write_head(&response, framing);
         // In a tunnel the upload sees the close, after the last bytes.
@@ -200,15 +262,24 @@ impl Downstream for Client<'_> {
         let mut pump = Pump::new(outbox, response.body, framing);
         let mut stall = Stall::default();
         let failure = poll_fn(|cx| {
-            let flow = pump.run(|outbox, cx| outbox.poll_send(&mut self.shared.0.lock().socket.transport, cx), cx);
+            let flow = pump.run(
+                |outbox, cx| outbox.poll_send(&mut self.shared.0.lock().socket.transport, cx),
+                cx,
+            );
             match flow {
-                Flow::AwaitingBody if !is_tunnel && self.is_gone(&mut self.shared.0.lock().socket, cx) => {
+                Flow::AwaitingBody
+                    if !is_tunnel && self.is_gone(&mut self.shared.0.lock().socket, cx) =>
+                {
                     Poll::Ready(Some(Failure::ClientGone))
                 }
                 Flow::AwaitingSocket => {
                     let until = stall.began(pump.progress()) + self.ingress.settings.stall_timeout;
                     let is_late = self.deadline.has_passed(until, cx);
-                    if is_late { Poll::Ready(Some(Failure::ClientTimeout)) } else { Poll::Pending }
+                    if is_late {
+                        Poll::Ready(Some(Failure::ClientTimeout))
+                    } else {
+                        Poll::Pending
+                    }
                 }
                 flow => flow.ending(),
             }
@@ -222,6 +293,9 @@ impl Downstream for Client<'_> {
                 self.shared.0.lock().socket.transport.reset_on_close();
             }
         }
-        Sent { bytes: pump.bytes, failure }
+        Sent {
+            bytes: pump.bytes,
+            failure,
+        }
     }
 }

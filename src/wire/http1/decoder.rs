@@ -53,7 +53,10 @@ impl Decoder {
             Framing::Chunked => State::ChunkSize,
             Framing::Unstated => State::UntilClose,
         };
-        Self { state, trailers: None }
+        Self {
+            state,
+            trailers: None,
+        }
     }
 
     pub fn is_done(&self) -> bool {
@@ -99,21 +102,40 @@ impl Decoder {
             State::Done => return Ok(None),
             State::UntilClose => (Step::data(input.len() as u64), State::UntilClose),
             State::Length(left) if available(left) == left => (Step::data(left), State::Done),
-            State::Length(left) => (Step::data(available(left)), State::Length(left - available(left))),
-            State::ChunkData(left) if available(left) == left => (Step::data(left), State::ChunkEnd),
-            State::ChunkData(left) => (Step::data(available(left)), State::ChunkData(left - available(left))),
+            State::Length(left) => (
+                Step::data(available(left)),
+                State::Length(left - available(left)),
+            ),
+            State::ChunkData(left) if available(left) == left => {
+                (Step::data(left), State::ChunkEnd)
+            }
+            State::ChunkData(left) => (
+                Step::data(available(left)),
+                State::ChunkData(left - available(left)),
+            ),
             State::ChunkEnd => match input {
                 [b'\r', b'\n', ..] => (Step::framing(2), State::ChunkSize),
                 [b'\r'] => return Ok(None),
                 _ => return Err(BadFraming),
             },
             State::ChunkSize => {
-                let Some(line) = first_line(input, MAX_SIZE_LINE)? else { return Ok(None) };
+                let Some(line) = first_line(input, MAX_SIZE_LINE)? else {
+                    return Ok(None);
+                };
                 let size = chunk_size(line)?;
-                (Step::framing(line.len() + 2), if size == 0 { State::Trailers } else { State::ChunkData(size) })
+                (
+                    Step::framing(line.len() + 2),
+                    if size == 0 {
+                        State::Trailers
+                    } else {
+                        State::ChunkData(size)
+                    },
+                )
             }
             State::Trailers => {
-                let Some(section) = trailer_section(input)? else { return Ok(None) };
+                let Some(section) = trailer_section(input)? else {
+                    return Ok(None);
+                };
                 self.trailers = parse_trailers(section)?;
                 (Step::framing(section.len()), State::Done)
             }
@@ -130,11 +152,17 @@ struct Step {
 
 impl Step {
     fn data(length: u64) -> Self {
-        Self { length: length as usize, is_data: true }
+        Self {
+            length: length as usize,
+            is_data: true,
+        }
     }
 
     fn framing(length: usize) -> Self {
-        Self { length, is_data: false }
+        Self {
+            length,
+            is_data: false,
+        }
     }
 }
 
@@ -149,9 +177,18 @@ fn first_line(input: &[u8], max: usize) -> Result<Option<&[u8]>, BadFraming> {
 
 /// Extensions are dropped, so it is enough that nothing in them could be taken for the end of the line.
 fn chunk_size(line: &[u8]) -> Result<u64, BadFraming> {
-    let (digits, rest) = line.split_at(line.iter().take_while(|byte| byte.is_ascii_hexdigit()).count());
-    let is_text = rest.iter().all(|&byte| byte == b'\t' || !byte.is_ascii_control());
-    if !is_text || digits.len() > MAX_SIZE_DIGITS || !matches!(rest.trim_ascii_start(), [] | [b';', ..]) {
+    let (digits, rest) = line.split_at(
+        line.iter()
+            .take_while(|byte| byte.is_ascii_hexdigit())
+            .count(),
+    );
+    let is_text = rest
+        .iter()
+        .all(|&byte| byte == b'\t' || !byte.is_ascii_control());
+    if !is_text
+        || digits.len() > MAX_SIZE_DIGITS
+        || !matches!(rest.trim_ascii_start(), [] | [b';', ..])
+    {
         return Err(BadFraming);
     }
     let digits = str::from_utf8(digits).map_err(|_| BadFraming)?;

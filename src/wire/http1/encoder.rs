@@ -22,8 +22,17 @@ pub enum Persistence {
 }
 
 /// `headers` must agree with `framing`, as [`Framing::of_outgoing_request`] leaves them.
-pub fn write_request(out: &mut Outbox, method: &Method, target: &PathAndQuery, headers: &Headers, framing: Framing) {
-    let text = out.text_with_room(HEAD_OVERHEAD + target.as_str().len() + headers.size(), framing.length());
+pub fn write_request(
+    out: &mut Outbox,
+    method: &Method,
+    target: &PathAndQuery,
+    headers: &Headers,
+    framing: Framing,
+) {
+    let text = out.text_with_room(
+        HEAD_OVERHEAD + target.as_str().len() + headers.size(),
+        framing.length(),
+    );
     text.extend_from_slice(method.as_str().as_bytes());
     text.push(b' ');
     text.extend_from_slice(target.as_str().as_bytes());
@@ -36,7 +45,13 @@ pub fn write_request(out: &mut Outbox, method: &Method, target: &PathAndQuery, h
 }
 
 /// `headers` must agree with `framing`, as [`Framing::of_outgoing_response`] leaves them.
-pub fn write_response(out: &mut Outbox, status: StatusCode, headers: &Headers, framing: Framing, then: Persistence) {
+pub fn write_response(
+    out: &mut Outbox,
+    status: StatusCode,
+    headers: &Headers,
+    framing: Framing,
+    then: Persistence,
+) {
     let text = out.text_with_room(HEAD_OVERHEAD + headers.size(), framing.length());
     write_status_and_headers(text, status, headers);
     if framing == Framing::Chunked {
@@ -89,7 +104,12 @@ impl Encoder {
             // An empty chunk would end the body.
             Framing::Chunked if data.is_empty() => {}
             Framing::Chunked => {
-                write!(out.text_with_room(16, Some(data.len() as u64)), "{:x}\r\n", data.len()).ok();
+                write!(
+                    out.text_with_room(16, Some(data.len() as u64)),
+                    "{:x}\r\n",
+                    data.len()
+                )
+                .ok();
                 out.push(data);
                 out.text().extend_from_slice(b"\r\n");
             }

@@ -32,7 +32,10 @@ pub struct RequestHead {
 impl RequestHead {
     /// Stands in for one that could not be read at all.
     pub fn unreadable(flaw: Failure) -> Self {
-        Self { flaw: Some(flaw), ..Self::new(Method::GET, Headers::default(), true) }
+        Self {
+            flaw: Some(flaw),
+            ..Self::new(Method::GET, Headers::default(), true)
+        }
     }
 
     fn new(method: Method, headers: Headers, is_http_11: bool) -> Self {
@@ -53,13 +56,21 @@ impl RequestHead {
     pub fn parse(input: &[u8], max_size: usize) -> Parsed<Self> {
         let mut lines = [const { MaybeUninit::uninit() }; MAX_HEADERS];
         let mut request = httparse::Request::new(&mut []);
-        let size = match request.parse_with_uninit_headers(&input[..input.len().min(max_size)], &mut lines) {
+        let size = match request
+            .parse_with_uninit_headers(&input[..input.len().min(max_size)], &mut lines)
+        {
             Ok(httparse::Status::Complete(size)) => size,
             Ok(httparse::Status::Partial) if input.len() < max_size => return Ok(None),
-            Ok(httparse::Status::Partial) | Err(httparse::Error::TooManyHeaders) => return Err(Failure::HeadTooLarge),
+            Ok(httparse::Status::Partial) | Err(httparse::Error::TooManyHeaders) => {
+                return Err(Failure::HeadTooLarge);
+            }
             Err(_) => return Err(Failure::MalformedRequest),
         };
-        let method = request.method.unwrap_or_default().parse().map_err(|_| Failure::MalformedRequest)?;
+        let method = request
+            .method
+            .unwrap_or_default()
+            .parse()
+            .map_err(|_| Failure::MalformedRequest)?;
         let headers = Headers::from_head(&input[..size], request.headers);
         let mut head = Self::new(method, headers, request.version == Some(1));
         head.flaw = head.interpret(request.path.unwrap_or_default()).err();
@@ -72,7 +83,10 @@ impl RequestHead {
         }
         self.host = self.headers.take(header::HOST);
         self.read_target(target)?;
-        let has_sound_host = self.host.as_ref().map(|host| headers::is_sound_host(host.as_bytes()));
+        let has_sound_host = self
+            .host
+            .as_ref()
+            .map(|host| headers::is_sound_host(host.as_bytes()));
         if !has_sound_host.unwrap_or(!self.is_http_11) {
             return Err(Failure::BadHost);
         }
@@ -89,7 +103,8 @@ impl RequestHead {
             && self.is_http_11
             && self.framing == Framing::Length(0)
             && framing::names_websocket(&self.headers);
-        self.keeps_alive = framing::remove_hop_by_hop(&mut self.headers).keeps_alive(self.is_http_11);
+        self.keeps_alive =
+            framing::remove_hop_by_hop(&mut self.headers).keeps_alive(self.is_http_11);
         if self.wants_websocket {
             framing::write_upgrade(&mut self.headers);
         }
@@ -155,19 +170,32 @@ impl ResponseHead {
             .allow_obsolete_multiline_headers_in_responses(is_irregular)
             .allow_spaces_after_header_name_in_responses(is_irregular)
             .parse_response_with_uninit_headers(&mut response, input, &mut lines);
-        let httparse::Status::Complete(size) = parsed.map_err(|_| Failure::UpstreamBroke)? else { return Ok(None) };
-        let status = StatusCode::from_u16(response.code.unwrap_or_default()).map_err(|_| Failure::UpstreamBroke)?;
+        let httparse::Status::Complete(size) = parsed.map_err(|_| Failure::UpstreamBroke)? else {
+            return Ok(None);
+        };
+        let status = StatusCode::from_u16(response.code.unwrap_or_default())
+            .map_err(|_| Failure::UpstreamBroke)?;
         let headers = match is_irregular {
             true => Headers::from_irregular_lines(response.headers),
             false => Headers::from_head(&input[..size], response.headers),
         };
-        Ok(Some((Self::interpret(status, headers, response.version == Some(1), method)?, size)))
+        Ok(Some((
+            Self::interpret(status, headers, response.version == Some(1), method)?,
+            size,
+        )))
     }
 
-    fn interpret(status: StatusCode, mut headers: Headers, is_http_11: bool, method: &Method) -> Result<Self, Failure> {
+    fn interpret(
+        status: StatusCode,
+        mut headers: Headers,
+        is_http_11: bool,
+        method: &Method,
+    ) -> Result<Self, Failure> {
         let stated = Framing::of(&headers)?;
         let is_tunnel = status == StatusCode::SWITCHING_PROTOCOLS;
-        if (stated == Framing::Chunked && !is_http_11) || (is_tunnel && !framing::names_websocket(&headers)) {
+        if (stated == Framing::Chunked && !is_http_11)
+            || (is_tunnel && !framing::names_websocket(&headers))
+        {
             return Err(Failure::UpstreamBroke);
         }
         // The chunks decide, but what follows them is in doubt (RFC 9112, section 6.3).
@@ -183,7 +211,13 @@ impl ResponseHead {
             stated
         };
         let options = framing::remove_hop_by_hop(&mut headers);
-        let keeps_alive = options.keeps_alive(is_http_11) && framing != Framing::Unstated && !is_in_doubt;
-        Ok(Self { status, headers, framing, keeps_alive })
+        let keeps_alive =
+            options.keeps_alive(is_http_11) && framing != Framing::Unstated && !is_in_doubt;
+        Ok(Self {
+            status,
+            headers,
+            framing,
+            keeps_alive,
+        })
     }
 }

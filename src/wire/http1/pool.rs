@@ -53,7 +53,10 @@ pub fn put(connection: Box<Connection>) {
         if idle.len() == MAX_IDLE_PER_POOL {
             idle.pop_front();
         }
-        idle.push_back(Idle { connection, sweeps: 0 });
+        idle.push_back(Idle {
+            connection,
+            sweeps: 0,
+        });
     });
 }
 

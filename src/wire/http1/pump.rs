@@ -26,7 +26,14 @@ pub struct Pump {
 impl Pump {
     /// `outbox` holds the head.
     pub fn new(outbox: Outbox, body: Body, framing: Framing) -> Self {
-        Self { outbox, body, encoder: Encoder::new(framing), has_framed_end: false, has_yielded: false, bytes: 0 }
+        Self {
+            outbox,
+            body,
+            encoder: Encoder::new(framing),
+            has_framed_end: false,
+            has_yielded: false,
+            bytes: 0,
+        }
     }
 
     /// Bytes that have left, those of the head included.
@@ -75,9 +82,12 @@ impl Pump {
                     self.bytes += piece.len() as u64;
                     self.encoder.write(&mut self.outbox, piece)
                 }
-                Poll::Ready(Ok(None)) => self.encoder.finish(&mut self.outbox, self.body.take_trailers()).map(|()| {
-                    self.has_framed_end = true;
-                }),
+                Poll::Ready(Ok(None)) => self
+                    .encoder
+                    .finish(&mut self.outbox, self.body.take_trailers())
+                    .map(|()| {
+                        self.has_framed_end = true;
+                    }),
             };
             if framed.is_err() {
                 return Some(Flow::BodyFailed(Failure::BadBody));

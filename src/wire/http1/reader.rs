@@ -45,7 +45,9 @@ impl HeadReader {
                 [] => false,
                 news => !self.has_begun() || news.contains(&b'\n') || input.len() >= max_size,
             };
-            if is_worth_parsing && let Some((head, size)) = parse(input, max_size).map_err(ReadError::Malformed)? {
+            if is_worth_parsing
+                && let Some((head, size)) = parse(input, max_size).map_err(ReadError::Malformed)?
+            {
                 socket.inbox.consume(size);
                 self.searched = 0;
                 return Poll::Ready(Ok((head, size)));
@@ -58,7 +60,12 @@ impl HeadReader {
 
 /// Some senders put one after a body. It does not begin a message (RFC 9112, section 2.2).
 fn skip_empty_lines(socket: &mut Socket) {
-    let count = socket.inbox.unread().iter().take_while(|byte| matches!(byte, b'\r' | b'\n')).count();
+    let count = socket
+        .inbox
+        .unread()
+        .iter()
+        .take_while(|byte| matches!(byte, b'\r' | b'\n'))
+        .count();
     if count > 0 {
         socket.inbox.consume(count);
     }
@@ -86,7 +93,10 @@ pub fn poll_body(
 }
 
 /// What the inbox holds of a body.
-pub fn take_arrived(socket: &mut Socket, decoder: &mut Decoder) -> Result<Option<Bytes>, ReadError> {
+pub fn take_arrived(
+    socket: &mut Socket,
+    decoder: &mut Decoder,
+) -> Result<Option<Bytes>, ReadError> {
     if socket.inbox.is_empty() {
         return Ok(None);
     }

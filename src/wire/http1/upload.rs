@@ -105,7 +105,14 @@ pub struct Upload {
 impl Upload {
     pub fn new(shared: Arc<Shared>, request_number: u64, stall_timeout: Option<Duration>) -> Self {
         let stall_timer = stall_timeout.map(StallTimer::new);
-        Self { shared, request_number, stall_timer, pieces: 0, has_arrived: false, trailers: None }
+        Self {
+            shared,
+            request_number,
+            stall_timer,
+            pieces: 0,
+            has_arrived: false,
+            trailers: None,
+        }
     }
 }
 
@@ -125,8 +132,15 @@ impl Source for Upload {
         if chunk.is_ready() {
             self.pieces += 1;
             self.has_arrived = state.decoder.is_done();
-            self.trailers = state.decoder.take_trailers().and_then(framing::request_trailers);
-        } else if self.stall_timer.as_mut().is_some_and(|timer| timer.has_expired(self.pieces, cx)) {
+            self.trailers = state
+                .decoder
+                .take_trailers()
+                .and_then(framing::request_trailers);
+        } else if self
+            .stall_timer
+            .as_mut()
+            .is_some_and(|timer| timer.has_expired(self.pieces, cx))
+        {
             state.is_broken = true;
             return Poll::Ready(Err(Failure::ClientTimeout));
         }

@@ -15,7 +15,8 @@ use super::pool::{self, Connection};
 use super::pump::Pump;
 use super::reader::{self, HeadReader};
 use crate::message::{
-    Body, BodyCopy, Chunk, Delivery, Failure, Headers, Outcome, Request, Resend, Response, Source, may_resend,
+    Body, BodyCopy, Chunk, Delivery, Failure, Headers, Outcome, Request, Resend, Response, Source,
+    may_resend,
 };
 use crate::wire::Dial;
 use crate::wire::deadline::{Deadline, Stall, StallTimer};
@@ -39,8 +40,8 @@ pub async fn send(dial: Dial<'_>, request: &mut Request) -> Outcome {
         return Box::pin(send_on_new_connection(dial, pool, request)).await;
     };
     let is_resendable = may_resend(&request.method, Delivery::Unanswered, Resend::NewConnection);
-    let copy =
-        (is_resendable || !request.body.is_streaming()).then(|| BodyCopy::record(&mut request.body, MAX_RESENT_BODY));
+    let copy = (is_resendable || !request.body.is_streaming())
+        .then(|| BodyCopy::record(&mut request.body, MAX_RESENT_BODY));
     let mut call = Call::start(pooled, request);
     let failure = match call.read_head(dial, request).await {
         Ok(head) => return call.into_response(head, dial, request),
@@ -48,14 +49,17 @@ pub async fn send(dial: Dial<'_>, request: &mut Request) -> Outcome {
     };
     let delivery = call.delivery();
     drop(call);
-    if failure != Failure::UpstreamBroke || !may_resend(&request.method, delivery, Resend::NewConnection) {
+    if failure != Failure::UpstreamBroke
+        || !may_resend(&request.method, delivery, Resend::NewConnection)
+    {
         return Err(failure);
     }
     request.body = copy.and_then(|copy| copy.replay()).ok_or(failure)?;
     match Box::pin(send_on_new_connection(dial, pool, request)).await {
         // It may have been applied, so it must not look as if it had found no connection.
         Err(second)
-            if second.found_no_connection() && !may_resend(&request.method, delivery, Resend::OtherInstance) =>
+            if second.found_no_connection()
+                && !may_resend(&request.method, delivery, Resend::OtherInstance) =>
         {
             Err(failure)
         }
@@ -65,8 +69,19 @@ pub async fn send(dial: Dial<'_>, request: &mut Request) -> Outcome {
 
 async fn send_on_new_connection(dial: Dial<'_>, pool: u64, request: &mut Request) -> Outcome {
     let socket = Socket::new(dial.connect(Protocol::Http1).await?);
-    let owner = request.ctx.private_pool().map(|_| Arc::downgrade(&request.ctx.peer));
-    let mut call = Call::start(Box::new(Connection { socket, deadline: Deadline::default(), pool, owner }), request);
+    let owner = request
+        .ctx
+        .private_pool()
+        .map(|_| Arc::downgrade(&request.ctx.peer));
+    let mut call = Call::start(
+        Box::new(Connection {
+            socket,
+            deadline: Deadline::default(),
+            pool,
+            owner,
+        }),
+        request,
+    );
     let head = call.read_head(dial, request).await?;
     call.into_response(head, dial, request)
 }
@@ -83,14 +98,28 @@ impl Call {
     fn start(connection: Box<Connection>, request: &mut Request) -> Self {
         let framing = Framing::of_outgoing_request(request, Framing::Chunked);
         let mut outbox = Outbox::default();
-        encoder::write_request(&mut outbox, &request.method, &request.uri, &request.headers, framing);
+        encoder::write_request(
+            &mut outbox,
+            &request.method,
+            &request.uri,
+            &request.headers,
+            framing,
+        );
         let upload = Pump::new(outbox, std::mem::take(&mut request.body), framing);
-        Self { connection, upload, flow: Flow::AwaitingSocket, is_answered: false }
+        Self {
+            connection,
+            upload,
+            flow: Flow::AwaitingSocket,
+            is_answered: false,
+        }
     }
 
     fn upload(&mut self, cx: &mut Context<'_>) -> Result<(), Failure> {
         let transport = &mut self.connection.socket.transport;
-        self.flow.upload(|| self.upload.run(|outbox, cx| outbox.poll_send(transport, cx), cx))
+        self.flow.upload(|| {
+            self.upload
+                .run(|outbox, cx| outbox.poll_send(transport, cx), cx)
+        })
     }
 
     fn delivery(&self) -> Delivery {
@@ -104,9 +133,14 @@ impl Call {
     }
 
     /// Passes 1xx heads on to the client meanwhile.
-    async fn read_head(&mut self, dial: Dial<'_>, request: &mut Request) -> Result<ResponseHead, Failure> {
+    async fn read_head(
+        &mut self,
+        dial: Dial<'_>,
+        request: &mut Request,
+    ) -> Result<ResponseHead, Failure> {
         let Request { method, ctx, .. } = request;
-        let (method, client) = (&*method, &ctx.client);
+        let method = &*method;
+        let client = &ctx.client;
         let parse = |input: &[u8], max_size| ResponseHead::parse(input, max_size, method);
         let mut reader = HeadReader::default();
         let mut room = MAX_HEADS;
@@ -116,7 +150,8 @@ impl Call {
             if self.flow == Flow::Yielded {
                 return Poll::Pending;
             }
-            while let Poll::Ready(read) = reader.poll(&mut self.connection.socket, room, parse, cx) {
+            while let Poll::Ready(read) = reader.poll(&mut self.connection.socket, room, parse, cx)
+            {
                 self.is_answered |= read.is_ok() || !self.connection.socket.inbox.is_empty();
                 let (head, size) = read.map_err(|_| Failure::UpstreamBroke)?;
                 room -= size;
@@ -129,7 +164,10 @@ impl Call {
             // A slow client is not the upstream's fault, and a long upload is not a slow answer.
             if let Some(timeout) = dial.timeouts.response
                 && self.flow != Flow::AwaitingBody
-                && self.connection.deadline.has_passed(stall.began(self.upload.progress()) + timeout, cx)
+                && self
+                    .connection
+                    .deadline
+                    .has_passed(stall.began(self.upload.progress()) + timeout, cx)
             {
                 return Poll::Ready(Err(Failure::UpstreamTimeout));
             }
@@ -138,27 +176,68 @@ impl Call {
         .await
     }
 
-    fn into_response(mut self, head: ResponseHead, dial: Dial<'_>, request: &mut Request) -> Outcome {
-        let ResponseHead { status, mut headers, framing, keeps_alive } = head;
+    fn into_response(
+        mut self,
+        head: ResponseHead,
+        dial: Dial<'_>,
+        request: &mut Request,
+    ) -> Outcome {
+        let ResponseHead {
+            status,
+            mut headers,
+            framing,
+            keeps_alive,
+        } = head;
         let keeps_alive = keeps_alive && dial.keeps_connection;
         let mut decoder = Decoder::new(framing);
         if status == StatusCode::SWITCHING_PROTOCOLS {
-            let from_client = request.ctx.tunnel.take().filter(|_| self.flow == Flow::Finished);
-            self.upload = Pump::new(Outbox::default(), *from_client.ok_or(Failure::UpstreamBroke)?, Framing::Unstated);
+            let from_client = request
+                .ctx
+                .tunnel
+                .take()
+                .filter(|_| self.flow == Flow::Finished);
+            self.upload = Pump::new(
+                Outbox::default(),
+                *from_client.ok_or(Failure::UpstreamBroke)?,
+                Framing::Unstated,
+            );
             self.flow = Flow::AwaitingBody;
             framing::write_upgrade(&mut headers);
-            let tunnel = Tunnel { call: self, decoder, pieces: 0, half_closed: None };
-            return Ok(Response { status, headers, body: Body::stream(tunnel, None) });
+            let tunnel = Tunnel {
+                call: self,
+                decoder,
+                pieces: 0,
+                half_closed: None,
+            };
+            return Ok(Response {
+                status,
+                headers,
+                body: Body::stream(tunnel, None),
+            });
         }
-        let first =
-            reader::take_arrived(&mut self.connection.socket, &mut decoder).map_err(|_| Failure::UpstreamBroke)?;
+        let first = reader::take_arrived(&mut self.connection.socket, &mut decoder)
+            .map_err(|_| Failure::UpstreamBroke)?;
         let trailers = decoder.take_trailers().and_then(framing::response_trailers);
         if decoder.is_done() && trailers.is_none() {
             self.release(keeps_alive);
-            return Ok(Response { status, headers, body: first.map(Body::from).unwrap_or_default() });
+            return Ok(Response {
+                status,
+                headers,
+                body: first.map(Body::from).unwrap_or_default(),
+            });
         }
-        let download = Download { call: Some(self), decoder, keeps_alive, first, trailers };
-        Ok(Response { status, headers, body: Body::stream(download, framing.length()) })
+        let download = Download {
+            call: Some(self),
+            decoder,
+            keeps_alive,
+            first,
+            trailers,
+        };
+        Ok(Response {
+            status,
+            headers,
+            body: Body::stream(download, framing.length()),
+        })
     }
 
     /// A connection whose request was cut short, or whose response ran over, is not used again.
@@ -185,9 +264,15 @@ impl Source for Download {
         if self.first.is_some() {
             return Poll::Ready(Ok(self.first.take()));
         }
-        let Some(call) = &mut self.call else { return Poll::Ready(Ok(None)) };
+        let Some(call) = &mut self.call else {
+            return Poll::Ready(Ok(None));
+        };
         call.upload(cx)?;
-        let read = ready!(reader::poll_body(&mut call.connection.socket, &mut self.decoder, cx));
+        let read = ready!(reader::poll_body(
+            &mut call.connection.socket,
+            &mut self.decoder,
+            cx
+        ));
         let piece = read.map_err(|_| Failure::UpstreamBroke)?;
         if let Some(call) = self.call.take_if(|_| self.decoder.is_done()) {
             call.release(self.keeps_alive);
@@ -241,7 +326,11 @@ impl Source for Tunnel {
         let chunk = reader::poll_body(&mut self.call.connection.socket, &mut self.decoder, cx);
         if chunk.is_ready() {
             self.pieces += 1;
-        } else if self.half_closed.as_mut().is_some_and(|timer| timer.has_expired(self.pieces, cx)) {
+        } else if self
+            .half_closed
+            .as_mut()
+            .is_some_and(|timer| timer.has_expired(self.pieces, cx))
+        {
             return Poll::Ready(Ok(None));
         }
         chunk.map_err(|_| Failure::UpstreamBroke)

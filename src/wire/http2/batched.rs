@@ -25,7 +25,11 @@ struct State {
 
 impl Batched {
     pub fn new(socket: Socket) -> Self {
-        Self(Mutex::new(State { socket, outbox: Outbox::default(), read_in_turn: 0 }))
+        Self(Mutex::new(State {
+            socket,
+            outbox: Outbox::default(),
+            read_in_turn: 0,
+        }))
     }
 
     /// Returns whether reading had paused. Nothing wakes the task for that, so h2 must be polled again.
@@ -52,8 +56,16 @@ impl Batched {
 }
 
 impl AsyncRead for &Batched {
-    fn poll_read(self: Pin<&mut Self>, cx: &mut Context<'_>, buffer: &mut ReadBuf<'_>) -> Poll<io::Result<()>> {
-        let State { socket, read_in_turn, .. } = &mut *self.0.lock();
+    fn poll_read(
+        self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        buffer: &mut ReadBuf<'_>,
+    ) -> Poll<io::Result<()>> {
+        let State {
+            socket,
+            read_in_turn,
+            ..
+        } = &mut *self.0.lock();
         if *read_in_turn >= READ_PER_TURN {
             return Poll::Pending;
         }
@@ -71,7 +83,11 @@ impl AsyncRead for &Batched {
 }
 
 impl AsyncWrite for &Batched {
-    fn poll_write(self: Pin<&mut Self>, cx: &mut Context<'_>, bytes: &[u8]) -> Poll<io::Result<usize>> {
+    fn poll_write(
+        self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        bytes: &[u8],
+    ) -> Poll<io::Result<usize>> {
         let State { socket, outbox, .. } = &mut *self.0.lock();
         if outbox.text().len() >= FULL_OUTBOX {
             ready!(outbox.poll_send(&mut socket.transport, cx))?;

@@ -23,7 +23,12 @@ pub struct Sender {
 
 impl Sender {
     pub fn new(stream: SendStream<Bytes>, body: Body) -> Self {
-        Self { stream, body, unsent: Bytes::new(), bytes: 0 }
+        Self {
+            stream,
+            body,
+            unsent: Bytes::new(),
+            bytes: 0,
+        }
     }
 
     /// Moves all that can move now. After a failure the stream is still open, so end it.
@@ -43,7 +48,13 @@ impl Sender {
         loop {
             if self.unsent.is_empty() {
                 match self.body.poll_chunk(cx) {
-                    Poll::Pending => return self.stream.poll_reset(cx).is_pending().then_some(Flow::AwaitingBody),
+                    Poll::Pending => {
+                        return self
+                            .stream
+                            .poll_reset(cx)
+                            .is_pending()
+                            .then_some(Flow::AwaitingBody);
+                    }
                     Poll::Ready(Ok(Some(chunk))) => self.unsent = chunk,
                     Poll::Ready(Ok(None)) => {}
                     Poll::Ready(Err(failure)) => return Some(Flow::BodyFailed(failure)),
@@ -63,7 +74,11 @@ impl Sender {
             };
             let is_last = self.unsent.is_empty() && self.body.is_ended();
             self.bytes += piece.len() as u64;
-            match piece.is_empty().then(|| self.body.take_trailers()).flatten() {
+            match piece
+                .is_empty()
+                .then(|| self.body.take_trailers())
+                .flatten()
+            {
                 Some(trailers) => self.stream.send_trailers(trailers.to_map()).ok()?,
                 None => self.stream.send_data(piece, is_last).ok()?,
             }
@@ -90,7 +105,15 @@ pub struct Receiver {
 
 impl Receiver {
     pub fn new(stream: RecvStream, failure_of: fn(&h2::Error) -> Failure) -> Self {
-        Self { stream, failure_of, unread: VecDeque::new(), joined: Vec::new(), end: None, pieces: 0, trailers: None }
+        Self {
+            stream,
+            failure_of,
+            unread: VecDeque::new(),
+            joined: Vec::new(),
+            end: None,
+            pieces: 0,
+            trailers: None,
+        }
     }
 
     pub fn has_ended(&self) -> bool {
@@ -112,9 +135,14 @@ impl Receiver {
             self.end_joined();
         }
         let Some(piece) = self.unread.pop_front() else {
-            return self.end.map_or(Poll::Pending, |end| Poll::Ready(end.map(|()| None)));
+            return self
+                .end
+                .map_or(Poll::Pending, |end| Poll::Ready(end.map(|()| None)));
         };
-        self.stream.flow_control().release_capacity(piece.len()).ok();
+        self.stream
+            .flow_control()
+            .release_capacity(piece.len())
+            .ok();
         self.pieces += 1;
         Poll::Ready(Ok(Some(piece)))
     }
@@ -136,7 +164,8 @@ impl Receiver {
 
     fn end_joined(&mut self) {
         if !self.joined.is_empty() {
-            self.unread.push_back(std::mem::take(&mut self.joined).into());
+            self.unread
+                .push_back(std::mem::take(&mut self.joined).into());
         }
     }
 }

@@ -28,8 +28,16 @@ const FRAME_BUDGET: usize = 4 << 20;
 /// Streams that a client opens and cancels before we have looked at them, as when the gateway is busy.
 const MAX_UNSEEN_RESETS: usize = 1000;
 
-pub async fn serve<F: Future<Output = Stream>>(accepted: Accepted<'_>, exchange: impl Fn(Stream, Incoming) -> F) {
-    let Accepted { socket, peer, ingress, deadline } = accepted;
+pub async fn serve<F: Future<Output = Stream>>(
+    accepted: Accepted<'_>,
+    exchange: impl Fn(Stream, Incoming) -> F,
+) {
+    let Accepted {
+        socket,
+        peer,
+        ingress,
+        deadline,
+    } = accepted;
     let socket = Batched::new(socket);
     let mut options = h2::server::Builder::new();
     options.max_concurrent_streams(MAX_STREAMS);
@@ -37,8 +45,11 @@ pub async fn serve<F: Future<Output = Stream>>(accepted: Accepted<'_>, exchange:
     options.max_send_buffer_size(SEND_BUFFER);
     options.data_frame_budget(FRAME_BUDGET);
     options.max_pending_accept_reset_streams(MAX_UNSEEN_RESETS);
-    let handshake = tokio::time::timeout(ingress.settings.header_timeout, options.handshake(&socket));
-    let Ok(Ok(connection)) = handshake.await else { return };
+    let handshake =
+        tokio::time::timeout(ingress.settings.header_timeout, options.handshake(&socket));
+    let Ok(Ok(connection)) = handshake.await else {
+        return;
+    };
 
     let now = Instant::now();
     let mut state = Connection {
@@ -66,16 +77,32 @@ pub async fn serve<F: Future<Output = Stream>>(accepted: Accepted<'_>, exchange:
     };
     poll_fn(|cx| {
         let ended = state.poll(&mut streams, &run, &socket, cx);
-        if matches!(socket.poll_send(cx), Poll::Ready(Err(_))) { Poll::Ready(()) } else { ended }
+        if matches!(socket.poll_send(cx), Poll::Ready(Err(_))) {
+            Poll::Ready(())
+        } else {
+            ended
+        }
     })
     .await;
 
     // The streams that are left now see that their client has gone.
-    let Connection { inner, mut deadline, read_by, .. } = state;
+    let Connection {
+        inner,
+        mut deadline,
+        read_by,
+        ..
+    } = state;
     drop(inner);
     streams.count().await;
     let until = read_by.max(Instant::now() + FAREWELL);
-    poll_fn(|cx| if deadline.has_passed(until, cx) { Poll::Ready(()) } else { socket.poll_linger(cx) }).await;
+    poll_fn(|cx| {
+        if deadline.has_passed(until, cx) {
+            Poll::Ready(())
+        } else {
+            socket.poll_linger(cx)
+        }
+    })
+    .await;
 }
 
 struct Connection<'a> {
@@ -121,7 +148,9 @@ impl Connection<'_> {
             self.window.announce(&mut self.inner);
             let before = streams.len();
             while let Poll::Ready(accepted) = self.inner.poll_accept(cx) {
-                let Some(Ok((request, respond))) = accepted else { return Poll::Ready(()) };
+                let Some(Ok((request, respond))) = accepted else {
+                    return Poll::Ready(());
+                };
                 if let Some((stream, incoming, allowance)) = self.admit(request, respond) {
                     streams.push(run(stream, incoming, allowance));
                 }
@@ -159,7 +188,8 @@ impl Connection<'_> {
             respond.send_reset(Reason::REFUSED_STREAM);
             return None;
         }
-        let (mut stream, mut incoming) = Stream::begin(head, upload, respond, &self.peer, &self.ingress.settings);
+        let (mut stream, mut incoming) =
+            Stream::begin(head, upload, respond, &self.peer, &self.ingress.settings);
         if self.admitted > 0 {
             self.slots.extend(self.ingress.connections.take());
         }
@@ -188,7 +218,8 @@ impl Connection<'_> {
         }
         if let Some(to_read) = socket::time_to_read(stream.bytes_sent) {
             let now = Instant::now();
-            self.read_by = (self.read_by.max(now) + to_read).min(now + self.ingress.settings.stall_timeout);
+            self.read_by =
+                (self.read_by.max(now) + to_read).min(now + self.ingress.settings.stall_timeout);
         }
     }
 }

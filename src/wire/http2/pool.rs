@@ -55,7 +55,8 @@ impl Connection {
     pub fn retire(&self) {
         POOLS.with_borrow_mut(|pools| {
             if let Some(pool) = pools.get_mut(&self.pool) {
-                pool.connections.retain(|other| !Arc::ptr_eq(&other.has_spoken, &self.has_spoken));
+                pool.connections
+                    .retain(|other| !Arc::ptr_eq(&other.has_spoken, &self.has_spoken));
             }
         });
     }
@@ -70,18 +71,28 @@ impl Connection {
     }
 
     fn is_open(&mut self) -> bool {
-        !matches!(self.requests.poll_ready(&mut Context::from_waker(Waker::noop())), Poll::Ready(Err(_)))
+        !matches!(
+            self.requests
+                .poll_ready(&mut Context::from_waker(Waker::noop())),
+            Poll::Ready(Err(_))
+        )
     }
 
     fn has_room(&self) -> bool {
-        self.calls() < self.requests.current_max_send_streams().min(MAX_STREAMS as usize)
+        self.calls()
+            < self
+                .requests
+                .current_max_send_streams()
+                .min(MAX_STREAMS as usize)
     }
 
     fn with_room(pool: u64) -> Option<Self> {
         POOLS.with_borrow_mut(|pools| {
             let connections = &mut pools.get_mut(&pool)?.connections;
             connections.retain_mut(Self::is_open);
-            let connection = connections.iter_mut().find(|connection| connection.has_room())?;
+            let connection = connections
+                .iter_mut()
+                .find(|connection| connection.has_room())?;
             connection.idle_sweeps = 0;
             Some(connection.clone())
         })
@@ -96,7 +107,13 @@ impl Connection {
             return Ok(connection);
         }
         let connection = Self::open(dial, pool, protocol).await?;
-        POOLS.with_borrow_mut(|pools| pools.entry(pool).or_default().connections.push(connection.clone()));
+        POOLS.with_borrow_mut(|pools| {
+            pools
+                .entry(pool)
+                .or_default()
+                .connections
+                .push(connection.clone())
+        });
         Ok(connection)
     }
 
@@ -119,17 +136,28 @@ impl Connection {
         {
             let has_spoken = Arc::downgrade(&has_spoken);
             tokio::spawn(async move {
-                if let (Ok(_), Some(has_spoken)) = (pings.ping(h2::Ping::opaque()).await, has_spoken.upgrade()) {
+                if let (Ok(_), Some(has_spoken)) =
+                    (pings.ping(h2::Ping::opaque()).await, has_spoken.upgrade())
+                {
                     has_spoken.store(true, Ordering::Relaxed);
                 }
             });
         }
         tokio::spawn(driver);
-        Ok(Self { requests, has_spoken, pool, idle_sweeps: 0 })
+        Ok(Self {
+            requests,
+            has_spoken,
+            pool,
+            idle_sweeps: 0,
+        })
     }
 
     fn survives_sweep(&mut self) -> bool {
-        self.idle_sweeps = if self.calls() == 0 { self.idle_sweeps + 1 } else { 0 };
+        self.idle_sweeps = if self.calls() == 0 {
+            self.idle_sweeps + 1
+        } else {
+            0
+        };
         self.idle_sweeps <= MAX_IDLE_SWEEPS && self.is_open()
     }
 }

@@ -17,8 +17,8 @@ use pingora::protocols::http::date::get_cached_date;
 use super::body::{Receiver, Sender};
 use crate::config::ListenSettings;
 use crate::message::{
-    Body, Chunk, ClientHandle, Failure, Headers, Judge, Outcome, PathAndQuery, Peer, Request, Response, Source, grpc,
-    headers,
+    Body, Chunk, ClientHandle, Failure, Headers, Judge, Outcome, PathAndQuery, Peer, Request,
+    Response, Source, grpc, headers,
 };
 use crate::wire::deadline::StallTimer;
 use crate::wire::flow::Flow;
@@ -57,7 +57,10 @@ struct State {
 
 impl ClientHandle for Shared {
     fn send_interim(&self, status: StatusCode, headers: Headers) {
-        self.0.lock().interim.push(head_of(status, headers.to_map()));
+        self.0
+            .lock()
+            .interim
+            .push(head_of(status, headers.to_map()));
     }
 
     fn allow_silence(&self) {
@@ -74,7 +77,10 @@ impl Stream {
         settings: &ListenSettings,
     ) -> (Self, Incoming) {
         let shared = Arc::<Shared>::default();
-        let target = head.uri.path_and_query().map_or("", |target| target.as_str());
+        let target = head
+            .uri
+            .path_and_query()
+            .map_or("", |target| target.as_str());
         let target = PathAndQuery::of_request(&head.method, target);
         let host = host_of(&head);
         let framing = check(&head, &target, &host);
@@ -90,10 +96,15 @@ impl Stream {
         let framing = framing.and_then(|()| Framing::of(&request.headers));
         if !upload.is_end_stream() {
             if head.headers.contains_key(header::EXPECT) {
-                respond.send_informational(head_of(StatusCode::CONTINUE, HeaderMap::new())).ok();
+                respond
+                    .send_informational(head_of(StatusCode::CONTINUE, HeaderMap::new()))
+                    .ok();
             }
             shared.0.lock().upload = Some(Receiver::new(upload, |_| Failure::ClientGone));
-            let upload = Upload { shared: shared.clone(), stall_timer: StallTimer::new(settings.stall_timeout) };
+            let upload = Upload {
+                shared: shared.clone(),
+                stall_timer: StallTimer::new(settings.stall_timeout),
+            };
             request.body = Body::stream(upload, framing.ok().and_then(Framing::length));
         }
         let stream = Self {
@@ -107,15 +118,27 @@ impl Stream {
             was_abandoned: false,
             bytes_sent: 0,
         };
-        (stream, Incoming { request, flaw: framing.err(), protocol: "HTTP/2.0" })
+        (
+            stream,
+            Incoming {
+                request,
+                flaw: framing.err(),
+                protocol: "HTTP/2.0",
+            },
+        )
     }
 
     /// Call it after the answer. A gRPC client expects the reset, and would never end its side.
     pub(super) async fn discard_upload(&mut self) {
         let unwanted = self.shared.0.lock().upload.take();
-        if let Some(mut receiver) = unwanted.filter(|receiver| !receiver.has_ended() && !self.is_grpc) {
-            let read_all = async { while let Ok(Some(_)) = poll_fn(|cx| receiver.poll(cx)).await {} };
-            Box::pin(tokio::time::timeout(MAX_DISCARD_TIME, read_all)).await.ok();
+        if let Some(mut receiver) =
+            unwanted.filter(|receiver| !receiver.has_ended() && !self.is_grpc)
+        {
+            let read_all =
+                async { while let Ok(Some(_)) = poll_fn(|cx| receiver.poll(cx)).await {} };
+            Box::pin(tokio::time::timeout(MAX_DISCARD_TIME, read_all))
+                .await
+                .ok();
         }
     }
 
@@ -142,11 +165,24 @@ fn host_of(head: &Parts) -> Option<HeaderValue> {
     (line.is_none_or(|line| line == host) && lines.next().is_none()).then_some(host)
 }
 
-fn check(head: &Parts, target: &Result<PathAndQuery, Failure>, host: &Option<HeaderValue>) -> Result<(), Failure> {
-    if !host.as_ref().is_some_and(|host| headers::is_sound_host(host.as_bytes())) {
+fn check(
+    head: &Parts,
+    target: &Result<PathAndQuery, Failure>,
+    host: &Option<HeaderValue>,
+) -> Result<(), Failure> {
+    if !host
+        .as_ref()
+        .is_some_and(|host| headers::is_sound_host(host.as_bytes()))
+    {
         return Err(Failure::BadHost);
     }
-    if head.headers.get_all(header::CONTENT_LENGTH).iter().nth(1).is_some() {
+    if head
+        .headers
+        .get_all(header::CONTENT_LENGTH)
+        .iter()
+        .nth(1)
+        .is_some()
+    {
         return Err(Failure::AmbiguousFraming);
     }
     if head.method == Method::CONNECT {
@@ -178,26 +214,42 @@ impl Downstream for Stream {
             let outcome = work.as_mut().poll(cx);
             self.poll_background(cx);
             match outcome {
-                Poll::Pending => self.respond.poll_reset(cx).map(|_| Err(Failure::ClientGone)),
+                Poll::Pending => self
+                    .respond
+                    .poll_reset(cx)
+                    .map(|_| Err(Failure::ClientGone)),
                 outcome => outcome,
             }
         })
         .await;
         if matches!(outcome, Err(Failure::ClientGone)) {
-            self.was_abandoned = !self.judge.deadline_has_passed() || self.started.elapsed() < MIN_DEADLINE;
+            self.was_abandoned =
+                !self.judge.deadline_has_passed() || self.started.elapsed() < MIN_DEADLINE;
         }
         outcome
     }
 
     async fn send(&mut self, method: &Method, mut response: Response) -> Sent {
         Framing::of_outgoing_response(&mut response, method, Framing::Unstated);
-        let Response { status, headers, body } = response;
+        let Response {
+            status,
+            headers,
+            body,
+        } = response;
         let mut map = headers.to_map();
         drop(headers);
         map.entry(header::DATE).or_insert_with(get_cached_date);
-        let stream = match self.respond.send_response(head_of(status, map), body.is_spent()) {
+        let stream = match self
+            .respond
+            .send_response(head_of(status, map), body.is_spent())
+        {
             Ok(stream) if !body.is_spent() => stream,
-            sent => return Sent { bytes: 0, failure: sent.err().map(|_| Failure::ClientGone) },
+            sent => {
+                return Sent {
+                    bytes: 0,
+                    failure: sent.err().map(|_| Failure::ClientGone),
+                };
+            }
         };
         let mut sender = Sender::new(stream, body);
         let mut stall_timer = StallTimer::new(self.stall_timeout);
@@ -219,7 +271,10 @@ impl Downstream for Stream {
             None => {}
         }
         self.bytes_sent = sender.bytes;
-        Sent { bytes: sender.bytes, failure }
+        Sent {
+            bytes: sender.bytes,
+            failure,
+        }
     }
 }
 
@@ -230,21 +285,39 @@ struct Upload {
 
 impl Source for Upload {
     fn poll_chunk(&mut self, cx: &mut Context<'_>) -> Poll<Chunk> {
-        let State { upload: Some(upload), may_be_silent, .. } = &mut *self.shared.0.lock() else {
+        let State {
+            upload: Some(upload),
+            may_be_silent,
+            ..
+        } = &mut *self.shared.0.lock()
+        else {
             return Poll::Ready(Err(Failure::ClientGone));
         };
         let chunk = upload.poll(cx);
-        if chunk.is_pending() && !*may_be_silent && self.stall_timer.has_expired(upload.pieces, cx) {
+        if chunk.is_pending() && !*may_be_silent && self.stall_timer.has_expired(upload.pieces, cx)
+        {
             return Poll::Ready(Err(Failure::ClientTimeout));
         }
         chunk
     }
 
     fn has_arrived(&self) -> bool {
-        self.shared.0.lock().upload.as_ref().is_none_or(Receiver::has_ended)
+        self.shared
+            .0
+            .lock()
+            .upload
+            .as_ref()
+            .is_none_or(Receiver::has_ended)
     }
 
     fn take_trailers(&mut self) -> Option<Headers> {
-        self.shared.0.lock().upload.as_mut()?.trailers.take().and_then(framing::request_trailers)
+        self.shared
+            .0
+            .lock()
+            .upload
+            .as_mut()?
+            .trailers
+            .take()
+            .and_then(framing::request_trailers)
     }
 }

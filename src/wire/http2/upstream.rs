@@ -14,8 +14,8 @@ use http::{HeaderValue, StatusCode, header};
 use super::body::{Receiver, Sender};
 use super::pool::Connection;
 use crate::message::{
-    Body, BodyCopy, Chunk, ClientHandle, Delivery, Failure, Headers, Outcome, Request, Resend, Response, Source, grpc,
-    may_resend,
+    Body, BodyCopy, Chunk, ClientHandle, Delivery, Failure, Headers, Outcome, Request, Resend,
+    Response, Source, grpc, may_resend,
 };
 use crate::wire::Dial;
 use crate::wire::deadline::StallTimer;
@@ -32,11 +32,19 @@ const MAX_SENDINGS: usize = 16;
 /// for it, so it is no fault of an upstream that has never spoken it to fail.
 pub async fn send(dial: Dial<'_>, request: &mut Request, is_set_up: bool) -> Outcome {
     let has_spoken = || dial.origin.has_spoken_http2.load(Ordering::Relaxed);
-    let protocol = if is_set_up || has_spoken() { Protocol::Http2 } else { Protocol::Http2OnTrial };
-    send_until_taken(dial, request, protocol).await.map_err(|failure| match failure {
-        Failure::UpstreamBroke | Failure::UpstreamTimeout if !is_set_up && !has_spoken() => Failure::NotGrpc,
-        failure => failure,
-    })
+    let protocol = if is_set_up || has_spoken() {
+        Protocol::Http2
+    } else {
+        Protocol::Http2OnTrial
+    };
+    send_until_taken(dial, request, protocol)
+        .await
+        .map_err(|failure| match failure {
+            Failure::UpstreamBroke | Failure::UpstreamTimeout if !is_set_up && !has_spoken() => {
+                Failure::NotGrpc
+            }
+            failure => failure,
+        })
 }
 
 async fn send_until_taken(dial: Dial<'_>, request: &mut Request, protocol: Protocol) -> Outcome {
@@ -56,7 +64,9 @@ async fn send_until_taken(dial: Dial<'_>, request: &mut Request, protocol: Proto
             Err(failure) => return Err(failure),
             Ok(None) => connection.retire(),
         }
-        let body = copy.replay().filter(|_| may_resend(&request.method, Delivery::NotTaken, Resend::NewConnection));
+        let body = copy
+            .replay()
+            .filter(|_| may_resend(&request.method, Delivery::NotTaken, Resend::NewConnection));
         request.body = body.ok_or(Failure::UpstreamBroke)?;
     }
     Err(Failure::UpstreamBroke)
@@ -65,8 +75,14 @@ async fn send_until_taken(dial: Dial<'_>, request: &mut Request, protocol: Proto
 fn head_of(dial: Dial<'_>, request: &mut Request) -> Option<http::Request<()>> {
     Framing::of_outgoing_request(request, Framing::Unstated);
     let mut map = request.headers.to_map();
-    let scheme = if dial.origin.tls_name.is_some() { Scheme::HTTPS } else { Scheme::HTTP };
-    let uri = Uri::builder().scheme(scheme).authority(map.remove(header::HOST)?.as_bytes());
+    let scheme = if dial.origin.tls_name.is_some() {
+        Scheme::HTTPS
+    } else {
+        Scheme::HTTP
+    };
+    let uri = Uri::builder()
+        .scheme(scheme)
+        .authority(map.remove(header::HOST)?.as_bytes());
     if request.ctx.is_grpc {
         map.insert(header::TE, HeaderValue::from_static("trailers"));
     }
@@ -80,7 +96,9 @@ fn head_of(dial: Dial<'_>, request: &mut Request) -> Option<http::Request<()>> {
 /// A gRPC stream's first message may come at any time before the call's own deadline.
 fn response_timeout(dial: Dial<'_>, request: &Request) -> Option<Duration> {
     let deadline = grpc::timeout(&request.headers).filter(|_| request.ctx.is_grpc);
-    dial.timeouts.response.map(|timeout| timeout.max(deadline.unwrap_or_default()))
+    dial.timeouts
+        .response
+        .map(|timeout| timeout.max(deadline.unwrap_or_default()))
 }
 
 /// `None` when the upstream has certainly not acted on the request.
@@ -91,9 +109,18 @@ async fn call(
 ) -> Result<Option<(http::Response<RecvStream>, Upload)>, Failure> {
     let head = head_of(dial, request).ok_or(Failure::BadHost)?;
     let body = std::mem::take(&mut request.body);
-    let Ok((mut answer, stream)) = connection.requests.send_request(head, body.is_spent()) else { return Ok(None) };
-    let flow = if body.is_spent() { Flow::Finished } else { Flow::AwaitingSocket };
-    let mut upload = Upload { sender: Sender::new(stream, body), flow };
+    let Ok((mut answer, stream)) = connection.requests.send_request(head, body.is_spent()) else {
+        return Ok(None);
+    };
+    let flow = if body.is_spent() {
+        Flow::Finished
+    } else {
+        Flow::AwaitingSocket
+    };
+    let mut upload = Upload {
+        sender: Sender::new(stream, body),
+        flow,
+    };
     let mut timer = response_timeout(dial, request).map(StallTimer::new);
     let client = request.ctx.client.as_deref();
     let grpc_client = client.filter(|_| request.ctx.is_grpc);
@@ -107,7 +134,11 @@ async fn call(
         }
         // A slow client is not the upstream's fault, and a long upload is not a slow answer.
         let progress = upload.sender.bytes + u64::from(upload.flow == Flow::Finished);
-        if upload.flow != Flow::AwaitingBody && timer.as_mut().is_some_and(|timer| timer.has_expired(progress, cx)) {
+        if upload.flow != Flow::AwaitingBody
+            && timer
+                .as_mut()
+                .is_some_and(|timer| timer.has_expired(progress, cx))
+        {
             return Poll::Ready(Err(Failure::UpstreamTimeout));
         }
         Poll::Pending
@@ -148,28 +179,50 @@ fn poll_final_head(
 
 /// By RFC 9113, section 8.7.
 fn was_turned_away(error: &h2::Error) -> bool {
-    let harmless = if error.is_go_away() { Reason::NO_ERROR } else { Reason::REFUSED_STREAM };
+    let harmless = if error.is_go_away() {
+        Reason::NO_ERROR
+    } else {
+        Reason::REFUSED_STREAM
+    };
     error.is_remote() && error.reason() == Some(harmless)
 }
 
 fn failure_of(error: &h2::Error) -> Failure {
     match error.reason() {
-        Some(reason) if error.is_reset() && error.is_remote() => Failure::UpstreamReset(reason.into()),
+        Some(reason) if error.is_reset() && error.is_remote() => {
+            Failure::UpstreamReset(reason.into())
+        }
         _ => Failure::UpstreamBroke,
     }
 }
 
-fn into_response(head: http::Response<RecvStream>, upload: Upload, connection: Connection) -> Outcome {
+fn into_response(
+    head: http::Response<RecvStream>,
+    upload: Upload,
+    connection: Connection,
+) -> Outcome {
     let (head, stream) = head.into_parts();
     let mut headers: Headers = head.headers.iter().collect();
-    let length = Framing::of(&headers).map_err(|_| Failure::UpstreamBroke)?.length();
+    let length = Framing::of(&headers)
+        .map_err(|_| Failure::UpstreamBroke)?
+        .length();
     framing::remove_hop_by_hop(&mut headers);
     let mut body = Body::default();
     if !stream.is_end_stream() {
-        body = Body::stream(Download { receiver: Receiver::new(stream, failure_of), upload }, length);
+        body = Body::stream(
+            Download {
+                receiver: Receiver::new(stream, failure_of),
+                upload,
+            },
+            length,
+        );
         body.hold(connection.into_call_guard());
     }
-    Ok(Response { status: head.status, headers, body })
+    Ok(Response {
+        status: head.status,
+        headers,
+        body,
+    })
 }
 
 struct Upload {
@@ -179,7 +232,9 @@ struct Upload {
 
 impl Upload {
     fn run(&mut self, cx: &mut Context<'_>) -> Result<(), Failure> {
-        self.flow.upload(|| self.sender.run(cx)).inspect_err(|_| self.sender.reset())
+        self.flow
+            .upload(|| self.sender.run(cx))
+            .inspect_err(|_| self.sender.reset())
     }
 }
 
@@ -205,6 +260,9 @@ impl Source for Download {
     }
 
     fn take_trailers(&mut self) -> Option<Headers> {
-        self.receiver.trailers.take().and_then(framing::response_trailers)
+        self.receiver
+            .trailers
+            .take()
+            .and_then(framing::response_trailers)
     }
 }

@@ -33,20 +33,34 @@ pub struct Allowance {
 impl Window {
     pub fn allow(&mut self, length: Option<u64>) -> Allowance {
         let is_large = length.is_some_and(|length| length > WIDE_STREAM_WINDOW.into());
-        let stream_window = if is_large || self.wants_wide_streams { WIDE_STREAM_WINDOW } else { STREAM_WINDOW };
+        let stream_window = if is_large || self.wants_wide_streams {
+            WIDE_STREAM_WINDOW
+        } else {
+            STREAM_WINDOW
+        };
         let wanted = length.unwrap_or(u64::MAX).min(stream_window.into()) as u32;
         let reservation = Reservation::new(Purpose::Window, wanted as usize);
         self.wants_wide_streams |= is_large && reservation.is_some();
-        let bytes = if reservation.is_some() { wanted } else { wanted.min(WITHOUT_BUDGET) };
+        let bytes = if reservation.is_some() {
+            wanted
+        } else {
+            wanted.min(WITHOUT_BUDGET)
+        };
         self.allowed += bytes;
-        Allowance { bytes, _reservation: reservation }
+        Allowance {
+            bytes,
+            _reservation: reservation,
+        }
     }
 
     pub fn release(&mut self, allowance: Allowance) {
         self.allowed -= allowance.bytes;
     }
 
-    pub fn announce(&mut self, connection: &mut Connection<impl AsyncRead + AsyncWrite + Unpin, Bytes>) {
+    pub fn announce(
+        &mut self,
+        connection: &mut Connection<impl AsyncRead + AsyncWrite + Unpin, Bytes>,
+    ) {
         if self.announced != self.allowed {
             self.announced = self.allowed;
             // No connection's window starts below the protocol's default.
@@ -54,7 +68,9 @@ impl Window {
         }
         if self.wants_wide_streams && !self.has_wide_streams {
             // It fails while our first settings wait for their acknowledgement.
-            self.has_wide_streams = connection.set_initial_window_size(WIDE_STREAM_WINDOW).is_ok();
+            self.has_wide_streams = connection
+                .set_initial_window_size(WIDE_STREAM_WINDOW)
+                .is_ok();
         }
     }
 }

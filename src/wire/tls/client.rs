@@ -30,8 +30,8 @@ pub struct ClientTls {
 
 impl ClientTls {
     pub fn read(section: &Section) -> Self {
-        let (roots, identity) =
-            (material::authorities(section, "trusted-x509-certificates"), material::identity(section));
+        let roots = material::authorities(section, "trusted-x509-certificates");
+        let identity = material::identity(section);
         let trusts_anyone = section.or("use-insecure-trust-manager", false);
         if trusts_anyone {
             section.report().warning(
@@ -39,8 +39,13 @@ impl ClientTls {
                 "the certificates of upstreams are not checked",
             );
         }
-        let keys: Option<Vec<_>> =
-            roots.as_ref().map(|store| store.roots.iter().map(|root| &*root.subject_public_key_info).collect());
+        let keys: Option<Vec<_>> = roots.as_ref().map(|store| {
+            store
+                .roots
+                .iter()
+                .map(|root| &*root.subject_public_key_info)
+                .collect()
+        });
         let chain = identity.as_ref().map(|identity| &identity.cert);
         let fingerprint = ahash::RandomState::with_seed(1).hash_one((keys, chain, trusts_anyone));
         Self {
@@ -55,16 +60,20 @@ impl ClientTls {
     /// Reading the system's authorities takes a while, so it is done at load, and only if an upstream needs them.
     pub fn prepare(&self) -> Option<&[Arc<ClientConfig>; 2]> {
         let build = || {
-            let builder = ClientConfig::builder_with_provider(provider()).with_safe_default_protocol_versions().ok()?;
-            let builder = builder.with_root_certificates(self.roots.clone().unwrap_or_else(|| SYSTEM_ROOTS.clone()));
+            let builder = ClientConfig::builder_with_provider(provider())
+                .with_safe_default_protocol_versions()
+                .ok()?;
+            let builder = builder
+                .with_root_certificates(self.roots.clone().unwrap_or_else(|| SYSTEM_ROOTS.clone()));
             let mut config = match &self.identity {
-                Some(identity) => builder.with_client_cert_resolver(Arc::new(SingleCertAndKey::from(identity.clone()))),
+                Some(identity) => builder
+                    .with_client_cert_resolver(Arc::new(SingleCertAndKey::from(identity.clone()))),
                 None => builder.with_no_client_auth(),
             };
             if self.trusts_anyone {
-                config
-                    .dangerous()
-                    .set_certificate_verifier(Arc::new(Anyone(provider().signature_verification_algorithms)));
+                config.dangerous().set_certificate_verifier(Arc::new(Anyone(
+                    provider().signature_verification_algorithms,
+                )));
             }
             Some([HTTP_11, HTTP_2].map(|protocol| {
                 config.alpn_protocols = vec![protocol.into()];
@@ -74,9 +83,19 @@ impl ClientTls {
         self.configs.get_or_init(build).as_ref()
     }
 
-    pub async fn connect(&self, name: ServerName<'static>, stream: Tcp, is_http2: bool) -> std::io::Result<Stream> {
-        let config = self.prepare().ok_or(std::io::ErrorKind::Unsupported)?[usize::from(is_http2)].clone();
-        Ok(Stream::tls(tokio_rustls::TlsConnector::from(config).connect(name, stream).await?))
+    pub async fn connect(
+        &self,
+        name: ServerName<'static>,
+        stream: Tcp,
+        is_http2: bool,
+    ) -> std::io::Result<Stream> {
+        let config =
+            self.prepare().ok_or(std::io::ErrorKind::Unsupported)?[usize::from(is_http2)].clone();
+        Ok(Stream::tls(
+            tokio_rustls::TlsConnector::from(config)
+                .connect(name, stream)
+                .await?,
+        ))
     }
 }
 

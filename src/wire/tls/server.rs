@@ -3,7 +3,9 @@
 use std::sync::Arc;
 
 use rustls::crypto::CryptoProvider;
-use rustls::server::{Acceptor, ClientHello, ParsedCertificate, ResolvesServerCert, WebPkiClientVerifier};
+use rustls::server::{
+    Acceptor, ClientHello, ParsedCertificate, ResolvesServerCert, WebPkiClientVerifier,
+};
 use rustls::sign::CertifiedKey;
 use rustls::{NamedGroup, ServerConfig, SupportedProtocolVersion};
 use tokio_rustls::LazyConfigAcceptor;
@@ -30,7 +32,14 @@ impl FromText for ClientAuth {
     const EXPECTED: &str = "none, want or need";
 
     fn parse(text: &str) -> Result<Self, Option<String>> {
-        choice(text, &[("none", Self::None), ("want", Self::Want), ("need", Self::Need)])
+        choice(
+            text,
+            &[
+                ("none", Self::None),
+                ("want", Self::Want),
+                ("need", Self::Need),
+            ],
+        )
     }
 }
 
@@ -38,7 +47,13 @@ impl FromText for &'static SupportedProtocolVersion {
     const EXPECTED: &str = "TLSv1.2 or TLSv1.3";
 
     fn parse(text: &str) -> Result<Self, Option<String>> {
-        choice(text, &[("TLSv1.2", &rustls::version::TLS12), ("TLSv1.3", &rustls::version::TLS13)])
+        choice(
+            text,
+            &[
+                ("TLSv1.2", &rustls::version::TLS12),
+                ("TLSv1.3", &rustls::version::TLS13),
+            ],
+        )
     }
 }
 
@@ -48,20 +63,30 @@ impl ServerTls {
             section.lenient();
             return None;
         }
-        let listed = section.node("certificates").map(|list| list.items()).unwrap_or_default();
-        let others = listed
-            .iter()
-            .map(|node| material::identity(&Section::of("server.ssl.certificates", node, section.report())));
-        let identities: Vec<_> =
-            std::iter::once(material::identity(&section)).chain(others).flatten().map(Arc::new).collect();
+        let listed = section
+            .node("certificates")
+            .map(|list| list.items())
+            .unwrap_or_default();
+        let others = listed.iter().map(|node| {
+            material::identity(&Section::of(
+                "server.ssl.certificates",
+                node,
+                section.report(),
+            ))
+        });
+        let identities: Vec<_> = std::iter::once(material::identity(&section))
+            .chain(others)
+            .flatten()
+            .map(Arc::new)
+            .collect();
         if identities.is_empty() {
             section
                 .error("certificate", "there is no certificate to serve")
                 .hint("give `certificate` and `certificate-private-key`, or `key-store`");
         }
         let versions = section.or("enabled-protocols", rustls::DEFAULT_VERSIONS.to_vec());
-        let (client_auth, roots) =
-            (section.or("client-auth", ClientAuth::None), material::authorities(&section, "trust-certificate"));
+        let client_auth = section.or("client-auth", ClientAuth::None);
+        let roots = material::authorities(&section, "trust-certificate");
         let verifier = WebPkiClientVerifier::builder_with_provider(
             roots.unwrap_or_else(rustls::RootCertStore::empty).into(),
             provider(),
@@ -73,7 +98,10 @@ impl ServerTls {
         };
         if client_auth == ClientAuth::Need && listen.plain_port.is_some() {
             section
-                .error("client-auth", "`server.plain-port` would let clients in with no certificate")
+                .error(
+                    "client-auth",
+                    "`server.plain-port` would let clients in with no certificate",
+                )
                 .hint("remove one of the two");
         }
         let no_roots = |_| {
@@ -85,11 +113,18 @@ impl ServerTls {
         let resolver = Arc::new(ByName(identities));
         // Without tickets, only the last 256 clients could resume a session.
         let ticketer = rustls::crypto::aws_lc_rs::Ticketer::new().ok();
-        let protocols = listen.takes_http2.then_some(HTTP_2).into_iter().chain([HTTP_11, HTTP_10]);
+        let protocols = listen
+            .takes_http2
+            .then_some(HTTP_2)
+            .into_iter()
+            .chain([HTTP_11, HTTP_10]);
         let configure = |provider: CryptoProvider| {
-            let builder =
-                ServerConfig::builder_with_provider(provider.into()).with_protocol_versions(&versions).ok()?;
-            let mut config = builder.with_client_cert_verifier(verifier.clone()).with_cert_resolver(resolver.clone());
+            let builder = ServerConfig::builder_with_provider(provider.into())
+                .with_protocol_versions(&versions)
+                .ok()?;
+            let mut config = builder
+                .with_client_cert_verifier(verifier.clone())
+                .with_cert_resolver(resolver.clone());
             config.ticketer = ticketer.clone().unwrap_or(config.ticketer);
             config.alpn_protocols = protocols.clone().map(Vec::from).collect();
             Some(Arc::new(config))
@@ -99,13 +134,24 @@ impl ServerTls {
             return None;
         };
         let by_group = crypto_provider().kx_groups.into_iter().filter_map(|group| {
-            Some((group.name(), configure(CryptoProvider { kx_groups: vec![group], ..crypto_provider() })?))
+            Some((
+                group.name(),
+                configure(CryptoProvider {
+                    kx_groups: vec![group],
+                    ..crypto_provider()
+                })?,
+            ))
         });
-        Some(Self { with_all_groups, by_group: by_group.collect() })
+        Some(Self {
+            with_all_groups,
+            by_group: by_group.collect(),
+        })
     }
 
     pub async fn accept(&self, stream: Tcp) -> Option<Stream> {
-        let start = LazyConfigAcceptor::new(Acceptor::default(), stream).await.ok()?;
+        let start = LazyConfigAcceptor::new(Acceptor::default(), stream)
+            .await
+            .ok()?;
         let config = self.config_for(start.client_hello().named_groups().unwrap_or_default());
         Some(Stream::tls(start.into_stream(config.clone()).await.ok()?))
     }
@@ -115,7 +161,9 @@ impl ServerTls {
         if offered.contains(&NamedGroup::X25519MLKEM768) {
             return &self.with_all_groups;
         }
-        let first = offered.iter().find_map(|offer| self.by_group.iter().find(|(group, _)| group == offer));
+        let first = offered
+            .iter()
+            .find_map(|offer| self.by_group.iter().find(|(group, _)| group == offer));
         first.map_or(&self.with_all_groups, |(_, config)| config)
     }
 }
@@ -126,11 +174,19 @@ struct ByName(Vec<Arc<CertifiedKey>>);
 
 impl ResolvesServerCert for ByName {
     fn resolve(&self, hello: ClientHello) -> Option<Arc<CertifiedKey>> {
-        let name = hello.server_name().filter(|_| self.0.len() > 1).and_then(|name| name.try_into().ok());
+        let name = hello
+            .server_name()
+            .filter(|_| self.0.len() > 1)
+            .and_then(|name| name.try_into().ok());
         let fits = |identity: &Arc<CertifiedKey>| {
             let certificate = ParsedCertificate::try_from(identity.cert.first()?).ok()?;
-            rustls::client::verify_server_name(&certificate, name.as_ref()?).ok().map(|()| identity.clone())
+            rustls::client::verify_server_name(&certificate, name.as_ref()?)
+                .ok()
+                .map(|()| identity.clone())
         };
-        self.0.iter().find_map(fits).or_else(|| self.0.first().cloned())
+        self.0
+            .iter()
+            .find_map(fits)
+            .or_else(|| self.0.first().cloned())
     }
 }

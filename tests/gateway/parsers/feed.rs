@@ -12,7 +12,16 @@ type Parser = fn(&[u8]);
 /// Each with inputs to start from.
 pub const PARSERS: [(&[&str], Parser); 6] = [
     (&["/a/./b/../%2e%2E/c;x=1//d%2Fe/..;/%c3%a9"], normalising),
-    (&["100/s", "0.1/min", "1e3/day", "header:X-A|cookie:b", "claim:a.b"], rate_and_key),
+    (
+        &[
+            "100/s",
+            "0.1/min",
+            "1e3/day",
+            "header:X-A|cookie:b",
+            "claim:a.b",
+        ],
+        rate_and_key,
+    ),
     (
         &[
             "Path=/a/{id:[0-9]+}/*.{ext}/{*rest}\n/a/1/b.c/d",
@@ -46,12 +55,15 @@ pub const PARSERS: [(&[&str], Parser); 6] = [
 ];
 
 fn normalising(input: &[u8]) {
-    let Some(given) = request("/", input).map(|request| request.path().to_owned()) else { return };
+    let Some(given) = request("/", input).map(|request| request.path().to_owned()) else {
+        return;
+    };
     if let Ok(normal) = path::normalize(&given) {
         assert_eq!(path::normalize(&normal).as_deref(), Ok(&*normal), "{given}");
         assert!(
             !normal.contains("//")
-                && path::segments(&normal).all(|segment| !matches!(&*path::decode(segment), "." | "..")),
+                && path::segments(&normal)
+                    .all(|segment| !matches!(&*path::decode(segment), "." | "..")),
             "{given}"
         );
     }
@@ -64,18 +76,43 @@ fn rate_and_key(input: &[u8]) {
             || Rate::parse(&text).is_err(),
         "{text}"
     );
-    text.parse::<KeySpec>().iter().for_each(|spec| drop(spec.meanings(&text)));
+    text.parse::<KeySpec>()
+        .iter()
+        .for_each(|spec| drop(spec.meanings(&text)));
 }
 
 pub fn request(start: &str, target: &[u8]) -> Option<Request> {
-    let target = [start, str::from_utf8(target.strip_prefix(b"/").unwrap_or(target)).ok()?].concat().parse().ok()?;
-    let host = [(http::header::HOST, http::HeaderValue::from_static("a.b.example.com"))].into_iter().collect();
-    Some(Request::new(Arc::new(Peer::new(([10, 0, 0, 1], 1).into(), false)), http::Method::GET, target, host))
+    let target = [
+        start,
+        str::from_utf8(target.strip_prefix(b"/").unwrap_or(target)).ok()?,
+    ]
+    .concat()
+    .parse()
+    .ok()?;
+    let host = [(
+        http::header::HOST,
+        http::HeaderValue::from_static("a.b.example.com"),
+    )]
+    .into_iter()
+    .collect();
+    Some(Request::new(
+        Arc::new(Peer::new(([10, 0, 0, 1], 1).into(), false)),
+        http::Method::GET,
+        target,
+        host,
+    ))
 }
 
 pub fn compile(file: impl Into<Vec<u8>>) -> Option<Table> {
     let runtime = Arc::new(Runtime::rehearsing(Arc::default()));
-    load(Report::new("/nowhere/fuzz"), Ok(file.into()), &[], Some(runtime)).ok().map(|compiled| compiled.table)
+    load(
+        Report::new("/nowhere/fuzz"),
+        Ok(file.into()),
+        &[],
+        Some(runtime),
+    )
+    .ok()
+    .map(|compiled| compiled.table)
 }
 
 /// The input is a call, and on a second line a request's target.
@@ -106,24 +143,46 @@ fn file(input: &[u8]) {
     compile(input);
 }
 
-static TOKIO: LazyLock<tokio::runtime::Runtime> =
-    LazyLock::new(|| tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap());
+static TOKIO: LazyLock<tokio::runtime::Runtime> = LazyLock::new(|| {
+    tokio::runtime::Builder::new_current_thread()
+        .enable_all()
+        .build()
+        .unwrap()
+});
 
 fn import(input: &[u8]) {
     static GATEWAY: LazyLock<(Compiled, tempfile::TempDir)> = LazyLock::new(|| {
-        let folder = tempfile::tempdir_in(option_env!("CARGO_TARGET_TMPDIR").unwrap_or("/tmp")).unwrap();
-        let file = format!("routes: []\ndatabase: sqlite://{}/links.db", folder.path().display());
-        (load(Report::new("fuzz"), Ok(file.into()), &[], None).unwrap(), folder)
+        let folder =
+            tempfile::tempdir_in(option_env!("CARGO_TARGET_TMPDIR").unwrap_or("/tmp")).unwrap();
+        let file = format!(
+            "routes: []\ndatabase: sqlite://{}/links.db",
+            folder.path().display()
+        );
+        (
+            load(Report::new("fuzz"), Ok(file.into()), &[], None).unwrap(),
+            folder,
+        )
     });
-    let (Compiled { runtime, table, .. }, options) =
-        (&GATEWAY.0, serde_urlencoded::from_str("dry-run=true&format=csv").unwrap());
+    let (Compiled { runtime, table, .. }, options) = (
+        &GATEWAY.0,
+        serde_urlencoded::from_str("dry-run=true&format=csv").unwrap(),
+    );
     let import = async {
         runtime
             .links
             .open()
             .await?
-            .import(table.link_policy.clone(), options, std::io::Cursor::new(input.to_vec()))
+            .import(
+                table.link_policy.clone(),
+                options,
+                std::io::Cursor::new(input.to_vec()),
+            )
             .await
     };
-    assert!(TOKIO.block_on(import).err().is_none_or(|error| error.status == 400));
+    assert!(
+        TOKIO
+            .block_on(import)
+            .err()
+            .is_none_or(|error| error.status == 400)
+    );
 }

@@ -22,25 +22,43 @@ fn stop(gateway: &mut Gateway) {
 fn ids(gateway: &Gateway, call: &str) -> Vec<i64> {
     let answer = gateway.admin(&format!("GET /api/{call}"), "");
     assert_eq!(answer.status, 200, "{}", answer.text());
-    answer.text().lines().map(|line| line.parse().unwrap()).collect()
+    answer
+        .text()
+        .lines()
+        .map(|line| line.parse().unwrap())
+        .collect()
 }
 
 /// A link of its own to `https://example.com/PATH`. Returns its code.
 #[track_caller]
 fn create(gateway: &Gateway, path: impl std::fmt::Display) -> String {
-    gateway.link(serde_json::json!({"longUrl": format!("https://example.com/{path}"), "reuse": false}))
+    gateway
+        .link(serde_json::json!({"longUrl": format!("https://example.com/{path}"), "reuse": false}))
 }
 
 /// What a gateway on this database says as it refuses to start.
 #[track_caller]
 fn refusal(url: &str, environment: &[(&str, &str)]) -> String {
     let directory = tempfile::tempdir().unwrap();
-    std::fs::write(directory.path().join("gateway.yaml"), Gateway::file(&format!("database: {url}\n{}", file(""))))
-        .unwrap();
+    std::fs::write(
+        directory.path().join("gateway.yaml"),
+        Gateway::file(&format!("database: {url}\n{}", file(""))),
+    )
+    .unwrap();
     let mut command = std::process::Command::new("timeout");
-    command.arg(PATIENCE.as_secs().to_string()).arg(binary()).arg("run");
-    let output = command.current_dir(&directory).envs(environment.iter().copied()).output().unwrap();
+    command
+        .arg(TIMEOUT.as_secs().to_string())
+        .arg(binary())
+        .arg("run");
+    let output = command
+        .current_dir(&directory)
+        .envs(environment.iter().copied())
+        .output()
+        .unwrap();
     let text = String::from_utf8(output.stderr).unwrap();
-    assert!(matches!(output.status.code(), Some(1 | 2)), "it started on {url}: {text}");
+    assert!(
+        matches!(output.status.code(), Some(1 | 2)),
+        "it started on {url}: {text}"
+    );
     text
 }

@@ -9,12 +9,16 @@ use crate::links::{file, start_on};
 use crate::support::*;
 
 /// The counts must not be tidied away as the fixtures age.
-const SETTINGS: &str = "domains: [go.example.com], daily-counts-days: 36500, click-log: {enabled: true, days: 36500}";
+const SETTINGS: &str =
+    "domains: [go.example.com], daily-counts-days: 36500, click-log: {enabled: true, days: 36500}";
 /// The latest of the three databases' ceilings for worker 7, to the second.
 const SNOWFLAKE_CEILING: SignedDuration = SignedDuration::from_secs(63_207_393);
 
 fn fixture(name: &str) -> String {
-    let folder = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/gateway/storage/released-0.1.0");
+    let folder = concat!(
+        env!("CARGO_MANIFEST_DIR"),
+        "/tests/gateway/storage/released-0.1.0"
+    );
     std::fs::read_to_string(format!("{folder}/{name}")).unwrap()
 }
 
@@ -22,11 +26,18 @@ fn fixture(name: &str) -> String {
 fn holds(actual: &Value, expected: &Value) -> bool {
     match (actual, expected) {
         (Value::Object(actual), Value::Object(expected)) => {
-            expected.iter().all(|(key, expected)| actual.get(key).is_some_and(|actual| holds(actual, expected)))
+            expected.iter().all(|(key, expected)| {
+                actual
+                    .get(key)
+                    .is_some_and(|actual| holds(actual, expected))
+            })
         }
         (Value::Array(actual), Value::Array(expected)) => {
             actual.len() == expected.len()
-                && actual.iter().zip(expected).all(|(actual, expected)| holds(actual, expected))
+                && actual
+                    .iter()
+                    .zip(expected)
+                    .all(|(actual, expected)| holds(actual, expected))
         }
         _ => actual == expected,
     }
@@ -37,7 +48,10 @@ fn opens_whole(url: &str, engine: &str) {
     // With this epoch, the stored ceiling is an hour ahead of the clock.
     let epoch = Timestamp::now() - SNOWFLAKE_CEILING + SignedDuration::from_hours(1);
     let routes = file(SETTINGS).replace(",/{code}", "");
-    let gateway = start_on(url, &format!("{routes}ids: {{worker: 7, epoch: {epoch:.0}}}"));
+    let gateway = start_on(
+        url,
+        &format!("{routes}ids: {{worker: 7, epoch: {epoch:.0}}}"),
+    );
 
     let answers: Value = serde_json::from_str(&fixture(&format!("{engine}.json"))).unwrap();
     for (call, expected) in answers.as_object().unwrap() {
@@ -47,9 +61,20 @@ fn opens_whole(url: &str, engine: &str) {
     assert_links_work(&gateway, &answers);
     assert_eq!(gateway.get("/hello").text(), "shared");
     assert_eq!(ids(&gateway, "segment/get/order"), [2001]);
-    assert!(gateway.admin("GET /api/snowflake/get/a", "").text().contains("behind IDs that may exist"));
-    let taken =
-        gateway.connect().begin("POST /open/shorten", &[], crate::cluster::to("gone", "new").to_string()).read();
+    assert!(
+        gateway
+            .admin("GET /api/snowflake/get/a", "")
+            .text()
+            .contains("behind IDs that may exist")
+    );
+    let taken = gateway
+        .connect()
+        .begin(
+            "POST /open/shorten",
+            &[],
+            crate::cluster::to("gone", "new").to_string(),
+        )
+        .read();
     assert_eq!(taken.status, 409, "a deleted code stays taken");
     let new = create(&gateway, "new");
     assert_eq!(gateway.codes("limit=2"), [new, "old".to_owned()]);
@@ -71,8 +96,16 @@ fn assert_links_work(gateway: &Gateway, answers: &Value) {
         assert_eq!(leads_to(gateway, code), target, "{code}");
     }
     assert!(["a", "b"].contains(&&*leads_to(gateway, "split")));
-    assert_eq!(gateway.link(json!({"longUrl": "https://example.com/reused"})), reused);
-    assert_eq!(gateway.shorten(json!({"longUrl": "https://example.com/other", "externalId": "order-1"})).status, 409);
+    assert_eq!(
+        gateway.link(json!({"longUrl": "https://example.com/reused"})),
+        reused
+    );
+    assert_eq!(
+        gateway
+            .shorten(json!({"longUrl": "https://example.com/other", "externalId": "order-1"}))
+            .status,
+        409
+    );
 }
 
 #[test]
@@ -100,6 +133,10 @@ fn an_export_imports_whole() {
     assert_eq!(report.status, 200, "{}", report.text());
     let answers: Value = serde_json::from_str(&fixture("sqlite.json")).unwrap();
     let links = gateway.admin("GET /api/links", "").json();
-    assert!(holds(&links, &answers["links"]), "{links}\n{}", answers["links"]);
+    assert!(
+        holds(&links, &answers["links"]),
+        "{links}\n{}",
+        answers["links"]
+    );
     assert_links_work(&gateway, &answers);
 }

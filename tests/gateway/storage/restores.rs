@@ -15,12 +15,19 @@ fn on_new_machine(database: &Path, more: &str) -> Gateway {
     Gateway::start_with(|directory, _| {
         std::fs::create_dir(directory.join("data")).unwrap();
         std::fs::copy(database, directory.join("data/tidegate.db")).unwrap();
-        std::fs::write(directory.join("gateway.yaml"), Gateway::file(&(file("") + more))).unwrap();
+        std::fs::write(
+            directory.join("gateway.yaml"),
+            Gateway::file(&(file("") + more)),
+        )
+        .unwrap();
     })
 }
 
 fn back_up(gateway: &Gateway) {
-    assert_eq!(run(gateway.directory.path(), &["db", "backup", "backup.db"]).code, 0);
+    assert_eq!(
+        run(gateway.directory.path(), &["db", "backup", "backup.db"]).code,
+        0
+    );
 }
 
 /// What a gateway gave out after the backup was taken.
@@ -33,7 +40,9 @@ struct Lost {
 impl Lost {
     fn give_out(gateway: &Gateway) -> Self {
         Self {
-            codes: (0..5).map(|number| create(gateway, format!("lost/{number}"))).collect(),
+            codes: (0..5)
+                .map(|number| create(gateway, format!("lost/{number}")))
+                .collect(),
             last_order: ids(gateway, "segment/get/order?count=10000")[9999],
             last_invoice: ids(gateway, "segment/get/invoice?count=10")[9],
         }
@@ -52,7 +61,10 @@ impl Lost {
     #[track_caller]
     fn assert_no_id_repeats(&self, gateway: &Gateway) {
         assert!(ids(gateway, "segment/get/order")[0] > self.last_order);
-        assert!(ids(gateway, "segment/get/invoice")[0] > self.last_invoice, "a key that the backup lacks");
+        assert!(
+            ids(gateway, "segment/get/invoice")[0] > self.last_invoice,
+            "a key that the backup lacks"
+        );
     }
 }
 
@@ -64,7 +76,10 @@ fn after_a_stop_the_file_is_whole_without_its_log() {
     assert_eq!(gateway.codes("").len(), 1);
     stop(&mut gateway);
     let moved = on_new_machine(&gateway.path("data/tidegate.db"), "");
-    assert_eq!(moved.admin(&format!("GET /api/links/{code}"), "").json()["clicks"], 1);
+    assert_eq!(
+        moved.admin(&format!("GET /api/links/{code}"), "").json()["clicks"],
+        1
+    );
     assert!(!gateway.path("data/tidegate.db-wal").exists());
 }
 
@@ -72,7 +87,10 @@ fn restored_file(more: &str) -> (Lost, Gateway) {
     let gateway = start("");
     ids(&gateway, "segment/get/order");
     back_up(&gateway);
-    (Lost::give_out(&gateway), on_new_machine(&gateway.path("backup.db"), more))
+    (
+        Lost::give_out(&gateway),
+        on_new_machine(&gateway.path("backup.db"), more),
+    )
 }
 
 #[test]
@@ -135,7 +153,9 @@ fn nothing_repeats_after_a_dump_is_restored(engine: Sql) {
     drop(gateway);
     // MariaDB tells when a table was made only to the second.
     let second = jiff::Timestamp::now().as_second();
-    until("the next second", || jiff::Timestamp::now().as_second() > second);
+    until("the next second", || {
+        jiff::Timestamp::now().as_second() > second
+    });
     restore(&url, &backup);
     let [on_new_machine] = fleet(&url, "");
     lost.assert_no_code_repeats(&on_new_machine);
@@ -189,7 +209,10 @@ fn no_id_repeats_after_a_stopped_servers_files_are_put_back() {
     server.while_stopped("cp -a data backup");
     gateway.restart();
     let lost = Lost::give_out(&gateway);
-    assert_eq!(lost.last_invoice, 10, "a gateway that remembers skips nothing for a restart");
+    assert_eq!(
+        lost.last_invoice, 10,
+        "a gateway that remembers skips nothing for a restart"
+    );
     drop(gateway);
     server.while_stopped("rm -r data && mv backup data");
     let [on_new_machine] = fleet(&url, "");
@@ -243,7 +266,9 @@ fn a_gateway_that_restarts_issues_nothing_under_what_it_has_seen() {
     gateway.restart();
     assert!(ids(&gateway, "segment/get/order")[0] > segment);
     // Two crashes in a row may put its ceiling just over ten seconds ahead.
-    until("the clock is near enough", || gateway.admin("GET /api/snowflake/get/a", "").status == 200);
+    until("the clock is near enough", || {
+        gateway.admin("GET /api/snowflake/get/a", "").status == 200
+    });
     assert!(ids(&gateway, "snowflake/get/a")[0] > snowflake);
 }
 
@@ -252,7 +277,9 @@ fn an_idle_gateway_raises_the_stored_ceilings_again() {
     let [gateway] = fleet(&new_database(Sql::MariaDb), "");
     ids(&gateway, "segment/get/order");
     sql(&gateway, "DELETE FROM id_counters");
-    until("the ceiling is back", || sql(&gateway, "SELECT next_id FROM id_counters") == ["1001"]);
+    until("the ceiling is back", || {
+        sql(&gateway, "SELECT next_id FROM id_counters") == ["1001"]
+    });
 }
 
 #[test]
@@ -260,12 +287,25 @@ fn a_live_worker_id_is_not_given_out_after_a_restore() {
     let url = new_database(Sql::Postgres);
     let [running] = fleet(&url, "");
     // Only the worker id 0 is free, so a second gateway could take no other.
-    sql(&running, "INSERT INTO id_counters SELECT 'snowflake 0 ' || n, 999999999999 FROM generate_series(1, 31) n");
+    sql(
+        &running,
+        "INSERT INTO id_counters SELECT 'snowflake 0 ' || n, 999999999999 FROM generate_series(1, 31) n",
+    );
     let backup = dump(&url);
     ids(&running, "snowflake/get/a");
     restore(&url, &backup);
     let [new] = fleet(&url, "");
     let answer = new.admin("GET /api/snowflake/get/a", "");
-    assert!(answer.text().contains("all 32 Snowflake worker ids"), "{}", answer.text());
-    assert_eq!(ids(&running, "snowflake/get/a?count=300").iter().collect::<HashSet<_>>().len(), 300);
+    assert!(
+        answer.text().contains("all 32 Snowflake worker ids"),
+        "{}",
+        answer.text()
+    );
+    assert_eq!(
+        ids(&running, "snowflake/get/a?count=300")
+            .iter()
+            .collect::<HashSet<_>>()
+            .len(),
+        300
+    );
 }

@@ -51,13 +51,22 @@ fn mariadb_with_other_defaults_keeps_what_was_answered() {
     let server = Server::start(Sql::MariaDb, &defaults);
     let url = server.create("other");
     // `init-connect` does not apply to root.
-    query(&url, "CREATE USER plain@localhost; GRANT ALL ON other.* TO plain@localhost");
+    query(
+        &url,
+        "CREATE USER plain@localhost; GRANT ALL ON other.* TO plain@localhost",
+    );
     keeps_what_it_answers(&url.replace("root", "plain"));
 }
 
 fn set_other_defaults(url: &str) {
-    for setting in ["default_transaction_isolation = serializable", "standard_conforming_strings = off"] {
-        query(url, &format!("ALTER DATABASE {} SET {setting}", name_of(url)));
+    for setting in [
+        "default_transaction_isolation = serializable",
+        "standard_conforming_strings = off",
+    ] {
+        query(
+            url,
+            &format!("ALTER DATABASE {} SET {setting}", name_of(url)),
+        );
     }
 }
 
@@ -99,11 +108,24 @@ fn a_write_waits_for_the_disk_where_the_servers_default_does_not() {
     for engine in [Sql::Postgres, Sql::PgBouncer] {
         let url = new_database(engine);
         let direct = POSTGRES.url(name_of(&url));
-        query(&direct, &format!("ALTER DATABASE {} SET synchronous_commit = off", name_of(&url)));
+        query(
+            &direct,
+            &format!(
+                "ALTER DATABASE {} SET synchronous_commit = off",
+                name_of(&url)
+            ),
+        );
         let [gateway] = fleet(&url, "");
-        query(&direct, "ALTER TABLE links ADD committed TEXT DEFAULT current_setting('synchronous_commit')");
+        query(
+            &direct,
+            "ALTER TABLE links ADD committed TEXT DEFAULT current_setting('synchronous_commit')",
+        );
         create(&gateway, "durable");
-        assert_eq!(query(&direct, "SELECT committed FROM links"), ["on"], "{engine:?}");
+        assert_eq!(
+            query(&direct, "SELECT committed FROM links"),
+            ["on"],
+            "{engine:?}"
+        );
     }
 }
 
@@ -118,12 +140,19 @@ impl Name {
     fn of(server: &Server) -> Self {
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
         let port = listener.local_addr().unwrap().port();
-        let name = Self { port, target: Arc::new(server.port.into()), clients: Arc::default() };
+        let name = Self {
+            port,
+            target: Arc::new(server.port.into()),
+            clients: Arc::default(),
+        };
         let target = name.target.clone();
         let clients = name.clients.clone();
         std::thread::spawn(move || {
             for client in listener.incoming().flatten() {
-                let Ok(server) = TcpStream::connect(("127.0.0.1", target.load(Ordering::SeqCst))) else { continue };
+                let Ok(server) = TcpStream::connect(("127.0.0.1", target.load(Ordering::SeqCst)))
+                else {
+                    continue;
+                };
                 relay(&client, &server);
                 relay(&server, &client);
                 clients.lock().unwrap().push(client);
@@ -158,14 +187,20 @@ fn connections_to_a_standby_are_dropped_and_health_says_so_until_the_name_leads_
     let primary = Server::start(Sql::Postgres, &[]);
     primary.create("moving");
     let name = Name::of(&primary);
-    let [gateway] = fleet(&format!("postgres://root@127.0.0.1:{}/moving", name.port), "");
+    let [gateway] = fleet(
+        &format!("postgres://root@127.0.0.1:{}/moving", name.port),
+        "",
+    );
     let standby = primary.standby();
     let try_create = || gateway.shorten(json!({"longUrl": "https://example.com/", "reuse": false}));
-    let health = || gateway.admin("GET /actuator/health", "").json()["components"]["db"]["status"].clone();
+    let health =
+        || gateway.admin("GET /actuator/health", "").json()["components"]["db"]["status"].clone();
 
     name.move_to(&standby);
     name.cut_connections();
-    until("creates reach the standby", || try_create().text().contains("read-only"));
+    until("creates reach the standby", || {
+        try_create().text().contains("read-only")
+    });
     let health_on_standby = health();
     name.move_to(&primary);
     until("creates work again", || try_create().status == 200);
@@ -179,16 +214,31 @@ fn counts_that_the_database_cannot_take_at_a_stop_are_written_once_after_the_nex
     let [mut gateway] = fleet(&url, "");
     let code = create(&gateway, "counted");
     // The clicks are written first, so the failed batch is stored in part.
-    query(&url, "ALTER TABLE link_days ADD CONSTRAINT failing CHECK (false)");
+    query(
+        &url,
+        "ALTER TABLE link_days ADD CONSTRAINT failing CHECK (false)",
+    );
     gateway.visit(&code);
-    let stats = |gateway: &Gateway, call: &str| gateway.admin(&format!("GET /api/stats/{code}{call}"), "").json();
+    let stats = |gateway: &Gateway, call: &str| {
+        gateway
+            .admin(&format!("GET /api/stats/{code}{call}"), "")
+            .json()
+    };
     stats(&gateway, "");
     gateway.visit(&code);
     stop(&mut gateway);
     query(&url, "ALTER TABLE link_days DROP CONSTRAINT failing");
     gateway.restart();
-    until("both visits are counted", || stats(&gateway, "")["total"]["pv"] == 2);
-    assert_eq!(stats(&gateway, "/clicks")["clicks"].as_array().unwrap().len(), 2);
+    until("both visits are counted", || {
+        stats(&gateway, "")["total"]["pv"] == 2
+    });
+    assert_eq!(
+        stats(&gateway, "/clicks")["clicks"]
+            .as_array()
+            .unwrap()
+            .len(),
+        2
+    );
 }
 
 /// Makes a role that may only read and write, and returns its URL.
@@ -206,11 +256,19 @@ fn few_rights(url: &str) -> String {
 
 #[test]
 fn a_role_that_cannot_create_starts_on_tables_that_were_made_for_it() {
-    for (engine, dialect) in [(Sql::Postgres, "postgres"), (Sql::MariaDb, "mysql"), (Sql::MySql8, "mysql")] {
+    for (engine, dialect) in [
+        (Sql::Postgres, "postgres"),
+        (Sql::MariaDb, "mysql"),
+        (Sql::MySql8, "mysql"),
+    ] {
         let url = new_database(engine);
         query(&url, &run(Path::new("."), &["db", "schema", dialect]).text);
         let [gateway] = fleet(&few_rights(&url), "");
-        assert_eq!(leads_to(&gateway, &create(&gateway, "few")), "few", "{engine:?}");
+        assert_eq!(
+            leads_to(&gateway, &create(&gateway, "few")),
+            "few",
+            "{engine:?}"
+        );
         assert_eq!(ids(&gateway, "segment/get/order"), [1], "{engine:?}");
     }
 }
@@ -227,9 +285,15 @@ fn a_role_that_cannot_create_is_told_how_to_get_its_tables() {
 fn a_schema_whose_version_cannot_be_read_is_left_alone() {
     let url = new_database(Sql::MariaDb);
     stop(&mut start_on(&url, &file("")));
-    query(&url, "ALTER TABLE gateway_settings RENAME COLUMN version TO revision; DROP TABLE link_clicks");
+    query(
+        &url,
+        "ALTER TABLE gateway_settings RENAME COLUMN version TO revision; DROP TABLE link_clicks",
+    );
     assert!(refusal(&url, &[]).contains("version"));
-    assert!(try_query(&url, "SELECT 1 FROM link_clicks").is_err(), "the first migration was run again");
+    assert!(
+        try_query(&url, "SELECT 1 FROM link_clicks").is_err(),
+        "the first migration was run again"
+    );
 }
 
 #[test]
@@ -238,19 +302,37 @@ fn counting_on_a_new_postgres_database_reads_no_more_rows_than_it_writes() {
     let url = new_database(Sql::Postgres);
     let mut gateway = start_on(&url, &file(""));
     query(&url, "ALTER TABLE link_days SET (autovacuum_enabled = off)");
-    let links: Vec<_> = (0..LINKS).map(|number| to(&format!("link{number}"), "")).collect();
-    assert_eq!(gateway.admin("POST /api/shorten/batch", json!(links).to_string()).status, 200);
+    let links: Vec<_> = (0..LINKS)
+        .map(|number| to(&format!("link{number}"), ""))
+        .collect();
+    assert_eq!(
+        gateway
+            .admin("POST /api/shorten/batch", json!(links).to_string())
+            .status,
+        200
+    );
     let mut client = gateway.connect();
     for number in 0..LINKS {
-        assert_eq!(client.begin(&format!("GET /s/link{number}"), &[BROWSER], "").read().status, 302);
+        assert_eq!(
+            client
+                .begin(&format!("GET /s/link{number}"), &[BROWSER], "")
+                .read()
+                .status,
+            302
+        );
     }
     stop(&mut gateway);
     let statistic = |sum: &str| -> usize {
-        query(&url, &format!("SELECT ({sum})::text FROM pg_stat_user_tables WHERE relname = 'link_days'"))[0]
-            .parse()
-            .unwrap()
+        query(
+            &url,
+            &format!("SELECT ({sum})::text FROM pg_stat_user_tables WHERE relname = 'link_days'"),
+        )[0]
+        .parse()
+        .unwrap()
     };
-    until("the server has its statistics", || statistic("n_tup_ins") == LINKS);
+    until("the server has its statistics", || {
+        statistic("n_tup_ins") == LINKS
+    });
     let read = statistic("seq_tup_read + idx_tup_fetch");
     assert!(read <= LINKS, "{read} rows were read");
 }

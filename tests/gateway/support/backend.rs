@@ -16,7 +16,11 @@ impl Backend {
     /// One whose connections the test accepts and plays itself.
     pub fn manual() -> Self {
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
-        Self { port: listener.local_addr().unwrap().port(), listener, seen: Arc::default() }
+        Self {
+            port: listener.local_addr().unwrap().port(),
+            listener,
+            seen: Arc::default(),
+        }
     }
 
     #[track_caller]
@@ -39,11 +43,15 @@ impl Backend {
     }
 
     pub fn new(answer: impl Fn(&Message, &mut Connection) + Send + Sync + 'static) -> Self {
-        let (backend, answer) = (Self::manual(), Arc::new(answer));
-        let (listener, seen) = (backend.listener.try_clone().unwrap(), backend.seen.clone());
+        let backend = Self::manual();
+        let answer = Arc::new(answer);
+        let listener = backend.listener.try_clone().unwrap();
+        let seen = backend.seen.clone();
         std::thread::spawn(move || {
             for stream in listener.incoming().flatten() {
-                let (mut connection, seen, answer) = (Connection::over(stream), seen.clone(), answer.clone());
+                let mut connection = Connection::over(stream);
+                let seen = seen.clone();
+                let answer = answer.clone();
                 std::thread::spawn(move || {
                     while let Some(request) = connection.try_read() {
                         seen.lock().unwrap().push((Instant::now(), request.clone()));
@@ -62,21 +70,46 @@ impl Backend {
     /// Answers with the status that the path ends in, such as `/500`, or else 200.
     pub fn obedient() -> Self {
         Self::new(|request, connection| {
-            _ = connection.answer(request.target().rsplit('/').next().unwrap().parse().unwrap_or(200), "upstream")
+            _ = connection.answer(
+                request
+                    .target()
+                    .rsplit('/')
+                    .next()
+                    .unwrap()
+                    .parse()
+                    .unwrap_or(200),
+                "upstream",
+            )
         })
     }
 
     pub fn seen(&self) -> Vec<Message> {
-        self.seen.lock().unwrap().iter().map(|(_, request)| request.clone()).collect()
+        self.seen
+            .lock()
+            .unwrap()
+            .iter()
+            .map(|(_, request)| request.clone())
+            .collect()
     }
 
     pub fn arrivals(&self) -> Vec<Instant> {
-        self.seen.lock().unwrap().iter().map(|(time, _)| *time).collect()
+        self.seen
+            .lock()
+            .unwrap()
+            .iter()
+            .map(|(time, _)| *time)
+            .collect()
     }
 
     #[track_caller]
     pub fn last(&self) -> Message {
-        self.seen.lock().unwrap().last().expect("no request has arrived").1.clone()
+        self.seen
+            .lock()
+            .unwrap()
+            .last()
+            .expect("no request has arrived")
+            .1
+            .clone()
     }
 }
 
@@ -92,7 +125,11 @@ pub struct Gate(Arc<(Mutex<bool>, Condvar)>);
 
 impl Gate {
     pub fn wait(&self) {
-        drop(self.0.1.wait_while(self.0.0.lock().unwrap(), |is_open| !*is_open));
+        drop(
+            self.0
+                .1
+                .wait_while(self.0.0.lock().unwrap(), |is_open| !*is_open),
+        );
     }
 
     pub fn open(&self) {

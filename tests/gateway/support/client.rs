@@ -3,7 +3,7 @@
 use std::io::{BufRead, BufReader, Read, Write};
 use std::net::TcpStream;
 
-use super::PATIENCE;
+use super::TIMEOUT;
 
 /// A request or a response.
 #[derive(Clone, Debug, Default)]
@@ -42,7 +42,11 @@ impl Message {
     /// The status and the error body's reason.
     #[track_caller]
     pub fn failure(&self) -> String {
-        format!("{} {}", self.status, self.json()["reason"].as_str().unwrap())
+        format!(
+            "{} {}",
+            self.status,
+            self.json()["reason"].as_str().unwrap()
+        )
     }
 }
 
@@ -55,7 +59,7 @@ impl Connection {
 
     pub fn over(stream: TcpStream) -> Self {
         stream.set_nodelay(true).unwrap();
-        stream.set_read_timeout(Some(PATIENCE)).unwrap();
+        stream.set_read_timeout(Some(TIMEOUT)).unwrap();
         Self(BufReader::new(stream))
     }
 
@@ -66,13 +70,24 @@ impl Connection {
     }
 
     /// Sends a request. Each header is a whole line, and `Host` and `Content-Length` are added if they are missing.
-    pub fn begin(&mut self, method_and_target: &str, headers: &[&str], body: impl AsRef<[u8]>) -> &mut Self {
-        let (mut head, body) = (format!("{method_and_target} HTTP/1.1\r\n"), body.as_ref());
-        headers.iter().for_each(|line| head += &format!("{line}\r\n"));
+    pub fn begin(
+        &mut self,
+        method_and_target: &str,
+        headers: &[&str],
+        body: impl AsRef<[u8]>,
+    ) -> &mut Self {
+        let mut head = format!("{method_and_target} HTTP/1.1\r\n");
+        let body = body.as_ref();
+        headers
+            .iter()
+            .for_each(|line| head += &format!("{line}\r\n"));
         if !head.contains("\nHost:") {
             head += "Host: gateway.test\r\n";
         }
-        if !body.is_empty() && !head.contains("\nContent-Length:") && !head.contains("\nTransfer-Encoding:") {
+        if !body.is_empty()
+            && !head.contains("\nContent-Length:")
+            && !head.contains("\nTransfer-Encoding:")
+        {
             head += &format!("Content-Length: {}\r\n", body.len());
         }
         self.send([head.as_bytes(), b"\r\n", body].concat())
@@ -85,18 +100,28 @@ impl Connection {
 
     fn line(&mut self) -> Option<String> {
         let mut line = Vec::new();
-        self.0.read_until(b'\n', &mut line).ok().filter(|_| line.ends_with(b"\n"))?;
+        self.0
+            .read_until(b'\n', &mut line)
+            .ok()
+            .filter(|_| line.ends_with(b"\n"))?;
         Some(String::from_utf8_lossy(line.trim_ascii_end()).into_owned())
     }
 
     pub fn read_head(&mut self) -> Option<Message> {
         let first_line = self.line()?;
-        let status = first_line.strip_prefix("HTTP/1.1 ").map_or(0, |rest| rest[..3].parse().unwrap());
+        let status = first_line
+            .strip_prefix("HTTP/1.1 ")
+            .map_or(0, |rest| rest[..3].parse().unwrap());
         let mut headers = Vec::new();
         while let Some((name, value)) = self.line()?.split_once(':') {
             headers.push((name.to_owned(), value.trim().to_owned()));
         }
-        Some(Message { first_line, status, headers, body: Vec::new() })
+        Some(Message {
+            first_line,
+            status,
+            headers,
+            body: Vec::new(),
+        })
     }
 
     /// The next chunk of a chunked body. The last is empty.
@@ -128,15 +153,22 @@ impl Connection {
 
     #[track_caller]
     pub fn read(&mut self) -> Message {
-        self.try_read().expect("the connection ended before a whole message")
+        self.try_read()
+            .expect("the connection ended before a whole message")
     }
 
     /// Waits for the other side to close, and says whether it did so without sending more.
     pub fn is_closed(&mut self) -> bool {
-        self.0.read(&mut [0]).map_or_else(|error| error.kind() == std::io::ErrorKind::ConnectionReset, |read| read == 0)
+        self.0.read(&mut [0]).map_or_else(
+            |error| error.kind() == std::io::ErrorKind::ConnectionReset,
+            |read| read == 0,
+        )
     }
 
     pub fn answer(&mut self, status: u16, body: &str) -> &mut Self {
-        self.send(format!("HTTP/1.1 {status} Scripted\r\nContent-Length: {}\r\n\r\n{body}", body.len()))
+        self.send(format!(
+            "HTTP/1.1 {status} Scripted\r\nContent-Length: {}\r\n\r\n{body}",
+            body.len()
+        ))
     }
 }

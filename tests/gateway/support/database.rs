@@ -64,7 +64,10 @@ pub struct Server {
 }
 
 fn postgres_program(name: &str) -> PathBuf {
-    let versions = std::fs::read_dir("/usr/lib/postgresql").into_iter().flatten().flatten();
+    let versions = std::fs::read_dir("/usr/lib/postgresql")
+        .into_iter()
+        .flatten()
+        .flatten();
     versions
         .map(|version| version.path().join("bin").join(name))
         .filter(|path| path.exists())
@@ -77,16 +80,26 @@ fn mysqld(directory: &Path) -> Vec<String> {
     let program = concat!(env!("CARGO_MANIFEST_DIR"), "/target/registries/bin/mysqld");
     let place = directory.display();
     let mut words = vec![program.to_owned(), "--no-defaults".to_owned()];
-    words.extend([format!("--datadir={place}/data"), format!("--tmpdir={place}")]);
+    words.extend([
+        format!("--datadir={place}/data"),
+        format!("--tmpdir={place}"),
+    ]);
     words.extend(SMALL_MYSQL.map(str::to_owned));
-    words.extend(rustix::process::geteuid().is_root().then(|| "--user=root".to_owned()));
+    words.extend(
+        rustix::process::geteuid()
+            .is_root()
+            .then(|| "--user=root".to_owned()),
+    );
     words
 }
 
 /// These servers do not run as root.
 fn command(program: impl AsRef<std::ffi::OsStr>, directory: &Path) -> Command {
     let mut command = Command::new(program);
-    command.current_dir(directory).env("PATH", format!("{}:/usr/sbin", std::env::var("PATH").unwrap()));
+    command.current_dir(directory).env(
+        "PATH",
+        format!("{}:/usr/sbin", std::env::var("PATH").unwrap()),
+    );
     if rustix::process::geteuid().is_root() {
         std::os::unix::fs::chown(directory, Some(NOBODY), Some(NOBODY)).unwrap();
         command.uid(NOBODY).gid(NOBODY);
@@ -96,7 +109,9 @@ fn command(program: impl AsRef<std::ffi::OsStr>, directory: &Path) -> Command {
 
 #[track_caller]
 fn succeed(command: &mut Command) {
-    let output = command.output().expect("PostgreSQL, MariaDB and MySQL are needed; `make test` installs them");
+    let output = command
+        .output()
+        .expect("PostgreSQL, MariaDB and MySQL are needed; `make test` installs them");
     assert!(output.status.success(), "{command:?}: {output:?}");
 }
 
@@ -117,12 +132,21 @@ impl Server {
             ]));
         } else if engine == Sql::MySql8 {
             let words = mysqld(&directory);
-            succeed(Command::new(&words[0]).args(&words[1..]).arg("--initialize-insecure"));
+            succeed(
+                Command::new(&words[0])
+                    .args(&words[1..])
+                    .arg("--initialize-insecure"),
+            );
         } else {
             let data = format!("--datadir={}/data", directory.display());
             succeed(
                 command("mariadb-install-db", &directory)
-                    .args(["--no-defaults", &data, "--auth-root-authentication-method=normal", "--skip-test-db"])
+                    .args([
+                        "--no-defaults",
+                        &data,
+                        "--auth-root-authentication-method=normal",
+                        "--skip-test-db",
+                    ])
                     .args(SMALL_INNODB)
                     .arg(format!("--tmpdir={}", directory.display())),
             );
@@ -134,16 +158,18 @@ impl Server {
     pub fn standby(&self) -> Self {
         let directory = tempfile::tempdir().unwrap().keep();
         let source = format!("postgres://root@127.0.0.1:{}", self.port);
-        succeed(command(postgres_program("pg_basebackup"), &directory).args([
-            "-d",
-            &source,
-            "-D",
-            "data",
-            "-R",
-            "-c",
-            "fast",
-            "--no-sync",
-        ]));
+        succeed(
+            command(postgres_program("pg_basebackup"), &directory).args([
+                "-d",
+                &source,
+                "-D",
+                "data",
+                "-R",
+                "-c",
+                "fast",
+                "--no-sync",
+            ]),
+        );
         Self::on(self.engine, directory, &[])
     }
 
@@ -156,7 +182,13 @@ impl Server {
              unix_socket_dir =\nauth_type = trust\nauth_file = users\n{settings}\n",
             self.port
         );
-        let mut server = Self { engine: Sql::PgBouncer, port, directory, options: Vec::new(), keeper: None };
+        let mut server = Self {
+            engine: Sql::PgBouncer,
+            port,
+            directory,
+            options: Vec::new(),
+            keeper: None,
+        };
         server.write("pgbouncer.ini", &config);
         server.write("users", "\"root\" \"\"\n");
         server.restart();
@@ -175,7 +207,13 @@ impl Server {
 
     fn on(engine: Sql, directory: PathBuf, options: &[&str]) -> Self {
         let options = options.iter().map(|option| option.to_string()).collect();
-        let mut server = Self { engine, port: free_port(), directory, options, keeper: None };
+        let mut server = Self {
+            engine,
+            port: free_port(),
+            directory,
+            options,
+            keeper: None,
+        };
         server.restart();
         server
     }
@@ -183,27 +221,51 @@ impl Server {
     /// On the same port and data, once it has been killed.
     pub fn restart(&mut self) {
         let place = self.directory.display();
-        let mut keeper = if self.engine == Sql::MySql8 { Command::new("sh") } else { command("sh", &self.directory) };
+        let mut keeper = if self.engine == Sql::MySql8 {
+            Command::new("sh")
+        } else {
+            command("sh", &self.directory)
+        };
         keeper.current_dir(&self.directory);
-        keeper.args(["-c", KEEPER, "keeper"]).stdin(Stdio::piped()).stderr(Stdio::null());
+        keeper
+            .args(["-c", KEEPER, "keeper"])
+            .stdin(Stdio::piped())
+            .stderr(Stdio::null());
         // The tests kill servers and never the machine, so nothing needs to reach the disk.
         if self.engine == Sql::Postgres {
             let options = format!("-D data -h 127.0.0.1 -p {} -k {place} -F -N 200", self.port);
-            keeper.env("STOP", "QUIT").arg(postgres_program("postgres")).args(options.split(' '));
+            keeper
+                .env("STOP", "QUIT")
+                .arg(postgres_program("postgres"))
+                .args(options.split(' '));
         } else if self.engine == Sql::PgBouncer {
-            keeper.env("STOP", "KILL").args(["pgbouncer", "pgbouncer.ini"]);
+            keeper
+                .env("STOP", "KILL")
+                .args(["pgbouncer", "pgbouncer.ini"]);
         } else if self.engine == Sql::MySql8 {
-            let options = format!("--bind-address=127.0.0.1 --port={} --socket={place}/socket", self.port);
-            keeper.env("STOP", "KILL").args(mysqld(&self.directory)).args(options.split(' '));
+            let options = format!(
+                "--bind-address=127.0.0.1 --port={} --socket={place}/socket",
+                self.port
+            );
+            keeper
+                .env("STOP", "KILL")
+                .args(mysqld(&self.directory))
+                .args(options.split(' '));
         } else {
             let options = format!(
                 "--no-defaults --datadir={place}/data --tmpdir={place} --bind-address=127.0.0.1 --port={} --socket={place}/socket --innodb-flush-log-at-trx-commit=2 --max-connections=400",
                 self.port
             );
-            keeper.env("STOP", "KILL").arg("mariadbd").args(options.split(' ')).args(SMALL_INNODB);
+            keeper
+                .env("STOP", "KILL")
+                .arg("mariadbd")
+                .args(options.split(' '))
+                .args(SMALL_INNODB);
         }
         self.keeper = Some(keeper.args(&self.options).spawn().unwrap());
-        until("the database answers", || try_query(&self.url(self.first_database()), "SELECT 1").is_ok());
+        until("the database answers", || {
+            try_query(&self.url(self.first_database()), "SELECT 1").is_ok()
+        });
     }
 
     /// Stops it at once, as a crash does.
@@ -216,14 +278,20 @@ impl Server {
     /// Stops PostgreSQL cleanly, runs a shell command in its folder, and starts it again.
     pub fn while_stopped(&mut self, script: &str) {
         self.signal(Signal::INT);
-        until("it has stopped", || !self.directory.join("data/postmaster.pid").exists());
+        until("it has stopped", || {
+            !self.directory.join("data/postmaster.pid").exists()
+        });
         self.kill();
         succeed(command("sh", &self.directory).args(["-c", script]));
         self.restart();
     }
 
     pub fn pid(&self) -> i32 {
-        std::fs::read_to_string(self.directory.join("pid")).unwrap().trim().parse().unwrap()
+        std::fs::read_to_string(self.directory.join("pid"))
+            .unwrap()
+            .trim()
+            .parse()
+            .unwrap()
     }
 
     /// MariaDB is one process, so this reaches all of it.
@@ -236,21 +304,40 @@ impl Server {
     }
 
     fn first_database(&self) -> &str {
-        if self.is_postgres() { "postgres" } else { "mysql" }
+        if self.is_postgres() {
+            "postgres"
+        } else {
+            "mysql"
+        }
     }
 
     pub fn url(&self, name: &str) -> String {
-        format!("{}://root@127.0.0.1:{}/{name}", if self.is_postgres() { "postgres" } else { "mysql" }, self.port)
+        format!(
+            "{}://root@127.0.0.1:{}/{name}",
+            if self.is_postgres() {
+                "postgres"
+            } else {
+                "mysql"
+            },
+            self.port
+        )
     }
 
     /// Makes an empty database, and returns its URL.
     pub fn create(&self, name: &str) -> String {
-        query(&self.url(self.first_database()), &format!("CREATE DATABASE {name}"));
+        query(
+            &self.url(self.first_database()),
+            &format!("CREATE DATABASE {name}"),
+        );
         self.url(name)
     }
 }
 
-const SMALL_INNODB: [&str; 3] = ["--innodb-log-file-size=8M", "--innodb-buffer-pool-size=64M", "--debug-no-sync"];
+const SMALL_INNODB: [&str; 3] = [
+    "--innodb-log-file-size=8M",
+    "--innodb-buffer-pool-size=64M",
+    "--debug-no-sync",
+];
 
 const SMALL_MYSQL: [&str; 8] = [
     "--innodb-redo-log-capacity=16M",
@@ -274,7 +361,10 @@ impl Drop for Server {
 
 /// The head, then the data nodes.
 pub static SPIDER: LazyLock<[Server; 4]> = LazyLock::new(|| {
-    let head = ["--plugin-load-add=ha_spider.so", "--spider-direct-dup-insert=1"];
+    let head = [
+        "--plugin-load-add=ha_spider.so",
+        "--spider-direct-dup-insert=1",
+    ];
     std::thread::scope(|scope| {
         [&head[..], &[], &[], &[]]
             .map(|options| scope.spawn(|| Server::start(Sql::MariaDb, options)))
@@ -288,8 +378,7 @@ pub static MYSQL: LazyLock<Server> = LazyLock::new(|| Server::start(Sql::MySql8,
 /// The URL of an empty database, on a server that the tests share.
 pub fn new_database(engine: Sql) -> String {
     // Few connections, taken in turn, so that a client seldom gets the same one twice.
-    const POOLING: &str =
-        "pool_mode = transaction\ndefault_pool_size = 4\nserver_round_robin = 1\nserver_idle_timeout = 2";
+    const POOLING: &str = "pool_mode = transaction\ndefault_pool_size = 4\nserver_round_robin = 1\nserver_idle_timeout = 2";
     static PGBOUNCER: LazyLock<Server> = LazyLock::new(|| POSTGRES.pooler(POOLING));
     static COUNT: AtomicU32 = AtomicU32::new(0);
     static ONE_AT_A_TIME: Mutex<()> = Mutex::new(());
@@ -301,15 +390,32 @@ pub fn new_database(engine: Sql) -> String {
         Sql::MySql8 => MYSQL.create(&name),
         Sql::MariaDb => SPIDER[1].create(&name),
         Sql::Spider => {
-            let (_turn, url) = (ONE_AT_A_TIME.lock(), SPIDER[0].create(&name));
-            let schema =
-                |arguments: &[&str]| run(Path::new("."), &[&["db", "schema", "mysql"], arguments].concat()).text;
+            let _turn = ONE_AT_A_TIME.lock();
+            let url = SPIDER[0].create(&name);
+            let schema = |arguments: &[&str]| {
+                run(
+                    Path::new("."),
+                    &[&["db", "schema", "mysql"], arguments].concat(),
+                )
+                .text
+            };
             for (number, node) in (1..).zip(&SPIDER[1..]) {
                 query(&node.create(&name), &schema(&[]));
-                let options = format!("HOST '127.0.0.1', PORT {}, DATABASE '{name}', USER 'root'", node.port);
-                query(&url, &format!("CREATE SERVER {name}_{number} FOREIGN DATA WRAPPER mysql OPTIONS ({options})"));
+                let options = format!(
+                    "HOST '127.0.0.1', PORT {}, DATABASE '{name}', USER 'root'",
+                    node.port
+                );
+                query(
+                    &url,
+                    &format!(
+                        "CREATE SERVER {name}_{number} FOREIGN DATA WRAPPER mysql OPTIONS ({options})"
+                    ),
+                );
             }
-            query(&url, &schema(&["--spider", &format!("{name}_1,{name}_2,{name}_3")]));
+            query(
+                &url,
+                &schema(&["--spider", &format!("{name}_1,{name}_2,{name}_3")]),
+            );
             url
         }
     }
@@ -330,13 +436,19 @@ pub fn try_query(url: &str, statements: &str) -> sqlx::Result<Vec<String>> {
                 .collect()
         };
     }
-    tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(async {
-        match &url[..5] {
-            "sqlit" => through!(url.parse::<sqlx::sqlite::SqliteConnectOptions>()?),
-            "mysql" => through!(url.parse::<sqlx::mysql::MySqlConnectOptions>()?),
-            _ => through!(url.parse::<sqlx::postgres::PgConnectOptions>()?.extra_float_digits(None)),
-        }
-    })
+    tokio::runtime::Builder::new_current_thread()
+        .enable_all()
+        .build()?
+        .block_on(async {
+            match &url[..5] {
+                "sqlit" => through!(url.parse::<sqlx::sqlite::SqliteConnectOptions>()?),
+                "mysql" => through!(url.parse::<sqlx::mysql::MySqlConnectOptions>()?),
+                _ => through!(
+                    url.parse::<sqlx::postgres::PgConnectOptions>()?
+                        .extra_float_digits(None)
+                ),
+            }
+        })
 }
 
 #[track_caller]
@@ -346,9 +458,16 @@ pub fn query(url: &str, statements: &str) -> Vec<String> {
 
 /// Keeps the locks that `statement` takes on PostgreSQL for as long as `meanwhile` runs.
 pub fn while_holding(url: &str, statement: &str, meanwhile: impl FnOnce()) {
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
-    let mut connection = runtime.block_on(<sqlx::PgConnection as sqlx::Connection>::connect(url)).unwrap();
-    let mut run = |text: String| runtime.block_on(sqlx::raw_sql(sqlx::AssertSqlSafe(text)).execute(&mut connection));
+    let runtime = tokio::runtime::Builder::new_current_thread()
+        .enable_all()
+        .build()
+        .unwrap();
+    let mut connection = runtime
+        .block_on(<sqlx::PgConnection as sqlx::Connection>::connect(url))
+        .unwrap();
+    let mut run = |text: String| {
+        runtime.block_on(sqlx::raw_sql(sqlx::AssertSqlSafe(text)).execute(&mut connection))
+    };
     run(format!("BEGIN; {statement}")).unwrap();
     meanwhile();
     run("COMMIT".to_owned()).unwrap();
@@ -380,7 +499,13 @@ pub fn restore(url: &str, dump: &str) {
     std::fs::write(&file, dump).unwrap();
     let mut command = if url.starts_with("postgres") {
         let mut command = Command::new(postgres_program("psql"));
-        command.args(["--no-psqlrc", "--single-transaction", "--set=ON_ERROR_STOP=1", "--file=-", url]);
+        command.args([
+            "--no-psqlrc",
+            "--single-transaction",
+            "--set=ON_ERROR_STOP=1",
+            "--file=-",
+            url,
+        ]);
         command
     } else {
         mariadb_client("mariadb", url)
@@ -391,7 +516,12 @@ pub fn restore(url: &str, dump: &str) {
 fn mariadb_client(program: &str, url: &str) -> Command {
     let url = url::Url::parse(url).unwrap();
     let mut command = Command::new(program);
-    command.args(["--no-defaults", "--user=root", "--host=127.0.0.1", &format!("--port={}", url.port().unwrap())]);
+    command.args([
+        "--no-defaults",
+        "--user=root",
+        "--host=127.0.0.1",
+        &format!("--port={}", url.port().unwrap()),
+    ]);
     command.arg(&url.path()[1..]);
     command
 }

@@ -15,7 +15,9 @@ const BASE: &str = "server: {address: 127.0.0.1, port: 0, workers: 2}\nadmin: {p
 
 /// The soak names the release build.
 pub fn binary() -> PathBuf {
-    std::env::var_os("TIDEGATE_BINARY").unwrap_or(env!("CARGO_BIN_EXE_tidegate").into()).into()
+    std::env::var_os("TIDEGATE_BINARY")
+        .unwrap_or(env!("CARGO_BIN_EXE_tidegate").into())
+        .into()
 }
 
 pub struct Output {
@@ -49,7 +51,9 @@ pub struct Gateway {
 
 impl Gateway {
     pub fn start(yaml: &str) -> Self {
-        Self::start_with(|directory, _| std::fs::write(directory.join("gateway.yaml"), Self::file(yaml)).unwrap())
+        Self::start_with(|directory, _| {
+            std::fs::write(directory.join("gateway.yaml"), Self::file(yaml)).unwrap()
+        })
     }
 
     pub fn file(yaml: &str) -> String {
@@ -58,7 +62,12 @@ impl Gateway {
 
     pub fn start_with(prepare: impl FnOnce(&Path, &mut Command)) -> Self {
         let directory = tempfile::tempdir().unwrap();
-        let mut gateway = Self { port: 0, admin_port: 0, child: spawn(directory.path(), prepare), directory };
+        let mut gateway = Self {
+            port: 0,
+            admin_port: 0,
+            child: spawn(directory.path(), prepare),
+            directory,
+        };
         gateway.await_ports();
         gateway
     }
@@ -72,7 +81,10 @@ impl Gateway {
 
     fn await_ports(&mut self) {
         until("the gateway serves", || {
-            assert!(self.child.try_wait().unwrap().is_none(), "the gateway exited");
+            assert!(
+                self.child.try_wait().unwrap().is_none(),
+                "the gateway exited"
+            );
             self.log().contains("; admin on") && self.log().ends_with('\n')
         });
         let port_after = |words: &str| {
@@ -83,7 +95,10 @@ impl Gateway {
                 .split_whitespace()
                 .find_map(|word| word.split_once("://")?.1.rsplit(':').next()?.parse().ok())
         };
-        (self.port, self.admin_port) = (port_after("serving").unwrap(), port_after("admin on").unwrap());
+        (self.port, self.admin_port) = (
+            port_after("serving").unwrap(),
+            port_after("admin on").unwrap(),
+        );
     }
 
     pub fn path(&self, name: &str) -> PathBuf {
@@ -96,7 +111,9 @@ impl Gateway {
 
     #[track_caller]
     pub fn await_log(&self, text: &str) {
-        until(&format!("the log says `{text}`"), || self.log().contains(text));
+        until(&format!("the log says `{text}`"), || {
+            self.log().contains(text)
+        });
     }
 
     /// The access log's first line that `is_wanted`, once there is one.
@@ -124,7 +141,9 @@ impl Gateway {
 
     #[track_caller]
     pub fn get_with(&self, target: &str, headers: &[&str]) -> Message {
-        self.connect().begin(&format!("GET {target}"), headers, "").read()
+        self.connect()
+            .begin(&format!("GET {target}"), headers, "")
+            .read()
     }
 
     pub fn statuses(&self, target: &str, count: usize) -> Vec<u16> {
@@ -134,29 +153,43 @@ impl Gateway {
 
     #[track_caller]
     pub fn admin(&self, method_and_target: &str, body: impl AsRef<[u8]>) -> Message {
-        let headers = ["Authorization: Bearer open-sesame", "Content-Type: application/json"];
-        Connection::to(self.admin_port).begin(method_and_target, &headers, body).read()
+        let headers = [
+            "Authorization: Bearer open-sesame",
+            "Content-Type: application/json",
+        ];
+        Connection::to(self.admin_port)
+            .begin(method_and_target, &headers, body)
+            .read()
     }
 
     /// The sum of the series that start with `name` and hold every one of `labels`.
     pub fn metric(&self, name: &str, labels: &[&str]) -> f64 {
         let text = self.admin("GET /metrics", "").text();
         let lines = text.lines().filter(|line| {
-            line.split([' ', '{']).next() == Some(name) && labels.iter().all(|label| line.contains(label))
+            line.split([' ', '{']).next() == Some(name)
+                && labels.iter().all(|label| line.contains(label))
         });
-        lines.map(|line| line.rsplit(' ').next().unwrap().parse::<f64>().unwrap()).sum()
+        lines
+            .map(|line| line.rsplit(' ').next().unwrap().parse::<f64>().unwrap())
+            .sum()
     }
 
     #[track_caller]
     pub fn await_metric(&self, name: &str, value: f64) {
-        until(&format!("{name} is {value}"), || self.metric(name, &[]) == value);
+        until(&format!("{name} is {value}"), || {
+            self.metric(name, &[]) == value
+        });
     }
 
     /// Runs a command that calls this gateway.
     pub fn command(&self, arguments: &[&str]) -> Output {
         run(
             self.directory.path(),
-            &[arguments, &["--admin", &format!("http://127.0.0.1:{}", self.admin_port)]].concat(),
+            &[
+                arguments,
+                &["--admin", &format!("http://127.0.0.1:{}", self.admin_port)],
+            ]
+            .concat(),
         )
     }
 
@@ -174,7 +207,9 @@ impl Gateway {
 
     #[track_caller]
     pub fn exit_code(&mut self) -> Option<i32> {
-        until("the gateway exits", || self.child.try_wait().unwrap().is_some());
+        until("the gateway exits", || {
+            self.child.try_wait().unwrap().is_some()
+        });
         self.child.wait().unwrap().code()
     }
 
@@ -187,15 +222,27 @@ impl Gateway {
         let status = std::fs::read_to_string(format!("/proc/{}/status", self.child.id())).unwrap();
         status
             .lines()
-            .find_map(|line| line.strip_prefix(field)?.trim().strip_suffix(" kB")?.parse::<u64>().ok())
+            .find_map(|line| {
+                line.strip_prefix(field)?
+                    .trim()
+                    .strip_suffix(" kB")?
+                    .parse::<u64>()
+                    .ok()
+            })
             .unwrap()
             / 1024
     }
 }
 
 fn spawn(directory: &Path, prepare: impl FnOnce(&Path, &mut Command)) -> Child {
-    let (mut command, file) = (Command::new(binary()), |name| File::create(directory.join(name)).unwrap());
-    command.arg("run").current_dir(directory).env("TEST_SECRET", "hunter2").stdout(file("access")).stderr(file("log"));
+    let mut command = Command::new(binary());
+    let file = |name| File::create(directory.join(name)).unwrap();
+    command
+        .arg("run")
+        .current_dir(directory)
+        .env("TEST_SECRET", "hunter2")
+        .stdout(file("access"))
+        .stderr(file("log"));
     prepare(directory, &mut command);
     command.spawn().unwrap()
 }

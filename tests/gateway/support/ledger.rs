@@ -33,36 +33,81 @@ impl Ledger {
     /// Takes IDs, and creates, edits and visits a link. Any call may fail.
     pub fn work(&self, port: u16, admin_port: u16) -> Option<()> {
         let send = |port, call: &str, body: String| {
-            let mut connection = Connection::over(std::net::TcpStream::connect(("127.0.0.1", port)).ok()?);
-            let headers = ["Authorization: Bearer open-sesame", "Content-Type: application/json", BROWSER];
-            connection.begin(call, &headers, body).try_read().filter(|answer| answer.status < 400)
+            let mut connection =
+                Connection::over(std::net::TcpStream::connect(("127.0.0.1", port)).ok()?);
+            let headers = [
+                "Authorization: Bearer open-sesame",
+                "Content-Type: application/json",
+                BROWSER,
+            ];
+            connection
+                .begin(call, &headers, body)
+                .try_read()
+                .filter(|answer| answer.status < 400)
         };
         for kind in ["snowflake", "segment", "redis"] {
-            let ids =
-                send(admin_port, &format!("GET /api/{kind}/get/order?count=100"), String::new()).unwrap_or_default();
-            self.ids.lock().unwrap().extend(ids.text().lines().map(|id| id.parse::<u64>().unwrap()));
+            let ids = send(
+                admin_port,
+                &format!("GET /api/{kind}/get/order?count=100"),
+                String::new(),
+            )
+            .unwrap_or_default();
+            self.ids
+                .lock()
+                .unwrap()
+                .extend(ids.text().lines().map(|id| id.parse::<u64>().unwrap()));
         }
         let number = self.rounds.fetch_add(1, Ordering::Relaxed);
-        let [first, second] = ["first", "second"].map(|step| format!("https://example.com/{number}/{step}"));
-        let created = send(admin_port, "POST /api/shorten", json!({"longUrl": first}).to_string())?.json();
+        let [first, second] =
+            ["first", "second"].map(|step| format!("https://example.com/{number}/{step}"));
+        let created = send(
+            admin_port,
+            "POST /api/shorten",
+            json!({"longUrl": first}).to_string(),
+        )?
+        .json();
         let code = created["shortCode"].as_str()?.to_owned();
-        let is_edited =
-            send(admin_port, &format!("PATCH /api/links/{code}"), json!({"longUrl": second}).to_string()).is_some();
+        let is_edited = send(
+            admin_port,
+            &format!("PATCH /api/links/{code}"),
+            json!({"longUrl": second}).to_string(),
+        )
+        .is_some();
         send(port, &format!("GET /s/{code}"), String::new());
-        self.links.lock().unwrap().push((code, [second].into_iter().chain((!is_edited).then_some(first)).collect()));
+        self.links.lock().unwrap().push((
+            code,
+            [second]
+                .into_iter()
+                .chain((!is_edited).then_some(first))
+                .collect(),
+        ));
         Some(())
     }
 
     /// Returns how many links and IDs were answered.
     pub fn audit(self, nodes: &[Gateway]) -> (usize, usize) {
-        let (links, ids) = (self.links.into_inner().unwrap(), self.ids.into_inner().unwrap());
-        assert_eq!(ids.iter().collect::<HashSet<_>>().len(), ids.len(), "an ID was repeated");
+        let links = self.links.into_inner().unwrap();
+        let ids = self.ids.into_inner().unwrap();
+        assert_eq!(
+            ids.iter().collect::<HashSet<_>>().len(),
+            ids.len(),
+            "an ID was repeated"
+        );
         nodes.iter().for_each(Gateway::catch_up);
-        let counted = nodes[0].admin("GET /api/stats", "").json()["pv"].as_u64().unwrap();
-        assert!(counted <= links.len() as u64, "{counted} visits were counted, of {}", links.len());
+        let counted = nodes[0].admin("GET /api/stats", "").json()["pv"]
+            .as_u64()
+            .unwrap();
+        assert!(
+            counted <= links.len() as u64,
+            "{counted} visits were counted, of {}",
+            links.len()
+        );
         for mut client in nodes.iter().map(Gateway::connect) {
             for (code, targets) in &links {
-                assert!(targets.contains(&client.get(&format!("/s/{code}")).header("location")), "{code} is lost");
+                assert!(
+                    targets.contains(&client.get(&format!("/s/{code}")).header("location")),
+                    "{code} is lost"
+                );
             }
         }
         (links.len(), ids.len())

@@ -13,18 +13,18 @@ pub use self::backend::{Backend, Gate};
 pub use self::client::{Connection, Message};
 pub(crate) use self::database::on_every_database;
 pub use self::database::{
-    ENGINE, MYSQL, POSTGRES, SPIDER, Server, Sql, dump, new_database, query, restore, try_query, waiting_for_locks,
-    while_holding,
+    ENGINE, MYSQL, POSTGRES, SPIDER, Server, Sql, dump, new_database, query, restore, try_query,
+    waiting_for_locks, while_holding,
 };
 pub use self::gateway::{Gateway, Output, binary, run};
 pub use self::ledger::{BROWSER, Ledger};
 pub use self::redis::Redis;
 
-pub const PATIENCE: Duration = Duration::from_secs(30);
+pub const TIMEOUT: Duration = Duration::from_secs(30);
 
 #[track_caller]
 pub fn until(what: &str, mut is_so: impl FnMut() -> bool) {
-    let deadline = Instant::now() + PATIENCE;
+    let deadline = Instant::now() + TIMEOUT;
     while !is_so() {
         assert!(Instant::now() < deadline, "gave up waiting until {what}");
         std::thread::sleep(Duration::from_millis(10));
@@ -37,19 +37,28 @@ pub fn free_port() -> u16 {
     let candidates = std::iter::repeat_with(|| {
         10_000 + ((std::process::id() * 509 + NEXT.fetch_add(1, Ordering::Relaxed)) % 20_000) as u16
     });
-    candidates.take(1000).find(|&port| std::net::TcpListener::bind(("127.0.0.1", port)).is_ok()).unwrap()
+    candidates
+        .take(1000)
+        .find(|&port| std::net::TcpListener::bind(("127.0.0.1", port)).is_ok())
+        .unwrap()
 }
 
 /// Tests that load the machine take turns.
 pub fn alone() -> MutexGuard<'static, ()> {
     static TURN: Mutex<()> = Mutex::new(());
-    TURN.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
+    TURN.lock()
+        .unwrap_or_else(std::sync::PoisonError::into_inner)
 }
 
 /// Requests `path` from each gateway on two connections while `meanwhile` runs. Returns when each request was sent,
 /// and its status.
-pub fn under_load(gateways: &[&Gateway], path: &str, meanwhile: impl FnOnce()) -> Vec<(Instant, u16)> {
-    let (is_done, deadline) = (&AtomicBool::new(false), Instant::now() + 2 * PATIENCE);
+pub fn under_load(
+    gateways: &[&Gateway],
+    path: &str,
+    meanwhile: impl FnOnce(),
+) -> Vec<(Instant, u16)> {
+    let is_done = &AtomicBool::new(false);
+    let deadline = Instant::now() + 2 * TIMEOUT;
     std::thread::scope(|scope| {
         let load = |mut connection: Connection| {
             let next = || {
@@ -58,11 +67,18 @@ pub fn under_load(gateways: &[&Gateway], path: &str, meanwhile: impl FnOnce()) -
             };
             std::iter::from_fn(next).collect::<Vec<_>>()
         };
-        let connections = gateways.iter().flat_map(|gateway| [gateway.connect(), gateway.connect()]);
-        let threads: Vec<_> = connections.map(|connection| scope.spawn(move || load(connection))).collect();
+        let connections = gateways
+            .iter()
+            .flat_map(|gateway| [gateway.connect(), gateway.connect()]);
+        let threads: Vec<_> = connections
+            .map(|connection| scope.spawn(move || load(connection)))
+            .collect();
         meanwhile();
         is_done.store(true, Ordering::Relaxed);
-        threads.into_iter().flat_map(|thread| thread.join().unwrap()).collect()
+        threads
+            .into_iter()
+            .flat_map(|thread| thread.join().unwrap())
+            .collect()
     })
 }
 
@@ -81,6 +97,10 @@ pub fn signal(child: &std::process::Child, signal: rustix::process::Signal) {
 
 /// Runs a program with these words as its arguments, and returns its standard output.
 pub fn tool(directory: &std::path::Path, program: &str, words: &str) -> String {
-    let output = std::process::Command::new(program).current_dir(directory).args(words.split(' ')).output().unwrap();
+    let output = std::process::Command::new(program)
+        .current_dir(directory)
+        .args(words.split(' '))
+        .output()
+        .unwrap();
     String::from_utf8(output.stdout).unwrap()
 }

@@ -14,7 +14,9 @@ const RETRY: &str = "{name: Retry, args: {retries: 1, methods: POST}}";
 
 /// A gateway whose service and breaker both give up on `instance` after three failures in a row.
 fn watching(instance: impl Display) -> Gateway {
-    let services = format!("services.api: {{instances: ['{instance}'], health: {{failures: 3, ejection: 1h}}}}\n");
+    let services = format!(
+        "services.api: {{instances: ['{instance}'], health: {{failures: 3, ejection: 1h}}}}\n"
+    );
     Gateway::start(&(services + &route("lb://api", BREAKER)))
 }
 
@@ -22,7 +24,13 @@ fn watching(instance: impl Display) -> Gateway {
 fn judgement(gateway: &Gateway) -> String {
     gateway.await_metric("tidegate_service_in_flight", 0.0);
     let breaker = gateway.admin("GET /api/breakers/api", "").json();
-    format!("{} {} {}", each(gateway, "health")[0], each(gateway, "failures")[0], breaker["state"]).replace('"', "")
+    format!(
+        "{} {} {}",
+        each(gateway, "health")[0],
+        each(gateway, "failures")[0],
+        breaker["state"]
+    )
+    .replace('"', "")
 }
 
 /// Starts an answer of 1,000 bytes, and returns the client's and the upstream's connection once its head is through.
@@ -69,8 +77,13 @@ struct Grpc {
 
 impl Grpc {
     fn start() -> Self {
-        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
-        let listener = runtime.block_on(tokio::net::TcpListener::bind("127.0.0.1:0")).unwrap();
+        let runtime = tokio::runtime::Builder::new_current_thread()
+            .enable_all()
+            .build()
+            .unwrap();
+        let listener = runtime
+            .block_on(tokio::net::TcpListener::bind("127.0.0.1:0"))
+            .unwrap();
         let uri = format!("http://{}", listener.local_addr().unwrap());
         let calls = Arc::<AtomicUsize>::default();
         let counted = calls.clone();
@@ -79,7 +92,11 @@ impl Grpc {
                 tokio::spawn(Self::serve(socket, counted.clone()));
             }
         });
-        Self { uri, calls, runtime }
+        Self {
+            uri,
+            calls,
+            runtime,
+        }
     }
 
     async fn serve(socket: tokio::net::TcpStream, calls: Arc<AtomicUsize>) {
@@ -101,17 +118,24 @@ impl Grpc {
         let number: u64 = number.parse().unwrap();
         let head = Response::builder().header("content-type", "application/grpc");
         if ending == "head" {
-            respond.send_response(head.header("grpc-status", number).body(()).unwrap(), true).unwrap();
+            respond
+                .send_response(head.header("grpc-status", number).body(()).unwrap(), true)
+                .unwrap();
         } else if ending == "reset" {
             tokio::time::sleep(Duration::from_millis(number)).await;
             respond.send_reset(h2::Reason::CANCEL);
         } else {
-            let mut stream = respond.send_response(head.body(()).unwrap(), false).unwrap();
-            stream.send_data(Bytes::from_static(&[0; 5]), false).unwrap();
+            let mut stream = respond
+                .send_response(head.body(()).unwrap(), false)
+                .unwrap();
+            stream
+                .send_data(Bytes::from_static(&[0; 5]), false)
+                .unwrap();
             if ending == "bare" {
                 stream.send_data(Bytes::new(), true).unwrap();
             } else if ending == "trailers" {
-                let trailers = HeaderMap::from_iter([("grpc-status".parse().unwrap(), number.into())]);
+                let trailers =
+                    HeaderMap::from_iter([("grpc-status".parse().unwrap(), number.into())]);
                 stream.send_trailers(trailers).unwrap();
             } else {
                 tokio::time::sleep(Duration::from_millis(number)).await;
@@ -124,7 +148,9 @@ impl Grpc {
     /// returns the `grpc-timeout` that the upstream saw.
     fn call(&self, gateway: &Gateway, path: &str, timeout: &str) -> Option<String> {
         self.runtime.block_on(async {
-            let socket = tokio::net::TcpStream::connect(("127.0.0.1", gateway.port)).await.unwrap();
+            let socket = tokio::net::TcpStream::connect(("127.0.0.1", gateway.port))
+                .await
+                .unwrap();
             let (mut client, connection) = h2::client::handshake(socket).await.unwrap();
             tokio::spawn(connection);
             let head = Request::post(format!("http://gateway.test{path}"))
@@ -136,7 +162,11 @@ impl Grpc {
                 chunk.ok()?;
             }
             let fields = body.trailers().await.ok()?.unwrap_or(head.headers);
-            let name = if path == "/timeout" { "grpc-message" } else { "grpc-status" };
+            let name = if path == "/timeout" {
+                "grpc-message"
+            } else {
+                "grpc-status"
+            };
             Some(fields.get(name)?.to_str().unwrap().to_owned())
         })
     }
@@ -172,7 +202,11 @@ fn a_grpc_status_that_blames_the_caller_is_no_failure() {
 fn an_upstream_that_gives_up_at_the_callers_deadline_is_not_at_fault() {
     let grpc = Grpc::start();
     for (path, timeout) in [("/reset/30", "30m"), ("/cut/30", "30m"), ("/head/4", "1n")] {
-        assert_eq!(grpc.judgement_of(path, timeout), "healthy 0 closed", "{path}");
+        assert_eq!(
+            grpc.judgement_of(path, timeout),
+            "healthy 0 closed",
+            "{path}"
+        );
     }
 }
 
@@ -193,11 +227,17 @@ fn retry_resends_a_grpc_call_that_failed_but_not_one_that_the_caller_ended() {
 #[test]
 fn a_retry_gets_the_time_that_is_left_and_does_not_wait_past_the_deadline() {
     let grpc = Grpc::start();
-    let retry =
-        |backoff| format!("{{name: Retry, args: {{retries: 1, methods: POST, backoff.firstBackoff: {backoff}}}}}");
+    let retry = |backoff| {
+        format!(
+            "{{name: Retry, args: {{retries: 1, methods: POST, backoff.firstBackoff: {backoff}}}}}"
+        )
+    };
     let gateway = Gateway::start(&route(&grpc.uri, &retry("100ms")));
     let left = grpc.call(&gateway, "/timeout", "100S").unwrap();
-    assert!((50_000..=99_900).contains(&left.strip_suffix('m').unwrap().parse().unwrap()), "{left}");
+    assert!(
+        (50_000..=99_900).contains(&left.strip_suffix('m').unwrap().parse().unwrap()),
+        "{left}"
+    );
     gateway.reload(&route(&grpc.uri, &retry("200s")));
     assert_eq!(grpc.call(&gateway, "/timeout", "100S").unwrap(), "100S");
 }

@@ -21,9 +21,15 @@ fn killing_one_of_three_fails_only_the_requests_in_flight_on_it() {
         assert!((0..30).all(|_| post(&gateway, "/", "pay").text().ends_with("pay")));
         until("the load has gone on", || other.served() > before + 300);
     });
-    let failed: Vec<_> = results.iter().filter(|(_, status)| *status != 200).collect();
+    let failed: Vec<_> = results
+        .iter()
+        .filter(|(_, status)| *status != 200)
+        .collect();
     println!("{} of {} requests failed", failed.len(), results.len());
-    assert!(failed.len() <= 2 && failed.iter().all(|(sent, _)| Some(*sent) < dead_at), "{failed:?}");
+    assert!(
+        failed.len() <= 2 && failed.iter().all(|(sent, _)| Some(*sent) < dead_at),
+        "{failed:?}"
+    );
 }
 
 #[test]
@@ -35,20 +41,35 @@ fn a_refused_post_moves_on_whole_and_one_that_was_sent_does_not() {
     assert_eq!(post(&gateway, "/", &body).status, 200);
     let seen = backend.last();
     assert_eq!(
-        [seen.text(), seen.header("host"), seen.header("x-forwarded-for")],
-        [body, format!("127.0.0.1:{}", backend.port), "127.0.0.1".into()]
+        [
+            seen.text(),
+            seen.header("host"),
+            seen.header("x-forwarded-for")
+        ],
+        [
+            body,
+            format!("127.0.0.1:{}", backend.port),
+            "127.0.0.1".into()
+        ]
     );
     assert_eq!(gateway.metric("tidegate_service_failovers_total", &[]), 2.0);
-    let rude = Backend::new(|_, connection| _ = connection.0.get_ref().shutdown(std::net::Shutdown::Both));
+    let rude =
+        Backend::new(|_, connection| _ = connection.0.get_ref().shutdown(std::net::Shutdown::Both));
     gateway.reload(&service(instances(&[&rude, &backend])));
-    assert_eq!((&*post(&gateway, "/", "pay").failure(), backend.seen().len()), ("502 upstream_broke", 1));
+    assert_eq!(
+        (&*post(&gateway, "/", "pay").failure(), backend.seen().len()),
+        ("502 upstream_broke", 1)
+    );
 }
 
 #[test]
 fn a_request_whose_pooled_connection_dies_with_its_instance_moves_on() {
-    let (listener, other) =
-        (std::net::TcpListener::bind(("127.0.0.1", free_port())).unwrap(), Backend::saying("other"));
-    let uris = [format!("http://{}", listener.local_addr().unwrap()), other.to_string()];
+    let listener = std::net::TcpListener::bind(("127.0.0.1", free_port())).unwrap();
+    let other = Backend::saying("other");
+    let uris = [
+        format!("http://{}", listener.local_addr().unwrap()),
+        other.to_string(),
+    ];
     let gateway = Gateway::start(&service(instances(&uris)));
     let mut client = gateway.connect();
     client.begin("GET /", &[], "");
@@ -59,17 +80,32 @@ fn a_request_whose_pooled_connection_dies_with_its_instance_moves_on() {
     client.get("/");
     client.begin("OPTIONS /", &["X-A: 1"], "body");
     pooled.read();
-    socket2::SockRef::from(&listener).shutdown(std::net::Shutdown::Both).unwrap();
+    socket2::SockRef::from(&listener)
+        .shutdown(std::net::Shutdown::Both)
+        .unwrap();
     drop(pooled);
-    assert_eq!([client.read().text(), other.last().text(), other.last().header("x-a")], ["other", "body", "1"]);
+    assert_eq!(
+        [
+            client.read().text(),
+            other.last().text(),
+            other.last().header("x-a")
+        ],
+        ["other", "body", "1"]
+    );
 }
 
 #[test]
 fn a_failing_instance_is_ejected_across_a_reload_and_the_last_ones_are_still_tried() {
-    let (bad, good) = (Backend::new(|_, connection| _ = connection.answer(503, "b")), Node::start());
-    let file = service(instances(&[bad.to_string(), good.to_string()]) + ", health: {failures: 2, ejection: 1h}");
+    let bad = Backend::new(|_, connection| _ = connection.answer(503, "b"));
+    let good = Node::start();
+    let file = service(
+        instances(&[bad.to_string(), good.to_string()]) + ", health: {failures: 2, ejection: 1h}",
+    );
     let gateway = Gateway::start(&file);
-    assert_eq!(gateway.statuses("/", 7), [503, 200, 503, 200, 200, 200, 200]);
+    assert_eq!(
+        gateway.statuses("/", 7),
+        [503, 200, 503, 200, 200, 200, 200]
+    );
     gateway.reload(&file);
     assert_eq!(gateway.statuses("/", 4), [200; 4]);
     assert_eq!(each(&gateway, "health"), ["ejected", "healthy"]);
@@ -90,9 +126,12 @@ fn a_failing_instance_is_ejected_across_a_reload_and_the_last_ones_are_still_tri
 
 #[test]
 fn an_ejected_instance_returns_with_a_small_share() {
-    let (steady, address) = (Node::start(), Node::start().address);
+    let steady = Node::start();
+    let address = Node::start().address;
     let uris = [format!("http://{address}"), steady.to_string()];
-    let gateway = Gateway::start(&service(instances(&uris) + ", health: {ejection: 100ms, ramp-up: 1h}"));
+    let gateway = Gateway::start(&service(
+        instances(&uris) + ", health: {ejection: 100ms, ramp-up: 1h}",
+    ));
     gateway.get("/");
     let back = Node::at(address);
     until("it returns", || each(&gateway, "health")[0] == "returning");
@@ -103,11 +142,21 @@ fn an_ejected_instance_returns_with_a_small_share() {
 #[test]
 fn active_checks_take_an_instance_out_and_back_under_our_keys_and_springs() {
     let health = Arc::new(AtomicU16::new(200));
-    let (own, steady) = (health.clone(), Backend::saying("s"));
+    let own = health.clone();
+    let steady = Backend::saying("s");
     let moody = Backend::new(move |request, connection| {
-        connection.answer(if request.target() == "/well" { own.load(Ordering::Relaxed) } else { 200 }, "m");
+        connection.answer(
+            if request.target() == "/well" {
+                own.load(Ordering::Relaxed)
+            } else {
+                200
+            },
+            "m",
+        );
     });
-    let ours = service(instances(&[&moody, &steady]) + ", health: {path: /well, interval: 20ms, timeout: 20s}");
+    let ours = service(
+        instances(&[&moody, &steady]) + ", health: {path: /well, interval: 20ms, timeout: 20s}",
+    );
     let springs = format!(
         "spring.cloud:
   discovery.client.simple.instances.api: [{{uri: '{moody}'}}, {{uri: '{steady}'}}]
@@ -126,7 +175,8 @@ fn active_checks_take_an_instance_out_and_back_under_our_keys_and_springs() {
 
 #[test]
 fn a_removed_instance_finishes_its_requests() {
-    let (old, new) = (Backend::manual(), Backend::saying("new"));
+    let old = Backend::manual();
+    let new = Backend::saying("new");
     let gateway = Gateway::start(&service(instances(&[&old])));
     let mut client = gateway.connect();
     client.begin("GET /", &[], "");
@@ -145,7 +195,9 @@ fn a_removed_instance_finishes_its_requests() {
 fn backend_at_every_address(checks: Arc<AtomicU16>) -> u16 {
     let socket = socket2::Socket::new(socket2::Domain::IPV4, socket2::Type::STREAM, None).unwrap();
     socket.bind_device(Some(b"lo")).unwrap();
-    socket.bind(&std::net::SocketAddr::from(([0; 4], 0)).into()).unwrap();
+    socket
+        .bind(&std::net::SocketAddr::from(([0; 4], 0)).into())
+        .unwrap();
     socket.listen(1024).unwrap();
     let listener = std::net::TcpListener::from(socket);
     let port = listener.local_addr().unwrap().port();
@@ -172,19 +224,37 @@ fn a_thousand_instances_are_checked_within_1024_descriptors() {
     let mut file = "services:\n".to_owned();
     let mut routes = "routes:\n".to_owned();
     for service in 0..20 {
-        let uris: Vec<_> = (1..=50).map(|host| format!("http://127.1.{service}.{host}:{port}")).collect();
-        file +=
-            &format!("  s{service}: {{{}, health: {{path: /health, interval: 1h, timeout: 20s}}}}\n", instances(&uris));
+        let uris: Vec<_> = (1..=50)
+            .map(|host| format!("http://127.1.{service}.{host}:{port}"))
+            .collect();
+        file += &format!(
+            "  s{service}: {{{}, health: {{path: /health, interval: 1h, timeout: 20s}}}}\n",
+            instances(&uris)
+        );
         routes += &format!("- {{uri: 'lb://s{service}', predicates: [Path=/{service}]}}\n");
     }
     let gateway = Gateway::start_with(|directory, command| {
-        std::fs::write(directory.join("gateway.yaml"), Gateway::file(&(file + &routes))).unwrap();
+        std::fs::write(
+            directory.join("gateway.yaml"),
+            Gateway::file(&(file + &routes)),
+        )
+        .unwrap();
         *command = std::process::Command::new("prlimit");
-        command.arg("--nofile=1024").arg(binary()).arg("run").current_dir(directory);
-        command.stdout(std::process::Stdio::null()).stderr(std::fs::File::create(directory.join("log")).unwrap());
+        command
+            .arg("--nofile=1024")
+            .arg(binary())
+            .arg("run")
+            .current_dir(directory);
+        command
+            .stdout(std::process::Stdio::null())
+            .stderr(std::fs::File::create(directory.join("log")).unwrap());
     });
-    until("every instance is checked", || checks.load(Ordering::Relaxed) == 1000);
-    let descriptors = std::fs::read_dir(format!("/proc/{}/fd", gateway.pid().as_raw_nonzero())).unwrap().count();
+    until("every instance is checked", || {
+        checks.load(Ordering::Relaxed) == 1000
+    });
+    let descriptors = std::fs::read_dir(format!("/proc/{}/fd", gateway.pid().as_raw_nonzero()))
+        .unwrap()
+        .count();
     assert!(descriptors < 250, "{descriptors}");
     assert_eq!(gateway.statuses("/7", 50), [200; 50]);
     assert_eq!(gateway.metric("tidegate_service_ejections_total", &[]), 0.0);

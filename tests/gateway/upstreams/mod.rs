@@ -21,11 +21,20 @@ use crate::support::*;
 
 /// A file whose one route goes to the service `api`.
 fn service(settings: impl Display) -> String {
-    format!("services: {{api: {{{settings}}}}}\n{}", route("lb://api", ""))
+    format!(
+        "services: {{api: {{{settings}}}}}\n{}",
+        route("lb://api", "")
+    )
 }
 
 fn instances(all: &[impl Display]) -> String {
-    format!("instances: [{}]", all.iter().map(|instance| format!("'{instance}'")).collect::<Vec<_>>().join(", "))
+    format!(
+        "instances: [{}]",
+        all.iter()
+            .map(|instance| format!("'{instance}'"))
+            .collect::<Vec<_>>()
+            .join(", ")
+    )
 }
 
 fn status(gateway: &Gateway) -> Value {
@@ -34,36 +43,55 @@ fn status(gateway: &Gateway) -> Value {
 
 /// That field of each instance of `api`.
 fn each(gateway: &Gateway, field: &str) -> Vec<Value> {
-    status(gateway)["instances"].as_array().unwrap().iter().map(|instance| instance[field].clone()).collect()
+    status(gateway)["instances"]
+        .as_array()
+        .unwrap()
+        .iter()
+        .map(|instance| instance[field].clone())
+        .collect()
 }
 
 #[track_caller]
 fn await_instances(gateway: &Gateway, wanted: &[impl Display]) {
     until("the gateway has the instances", || {
         let listed = each(gateway, "uri");
-        listed.len() == wanted.len() && wanted.iter().all(|uri| listed.contains(&uri.to_string().into()))
+        listed.len() == wanted.len()
+            && wanted
+                .iter()
+                .all(|uri| listed.contains(&uri.to_string().into()))
     });
 }
 
 /// The bodies of so many answers, joined.
 fn answers(gateway: &Gateway, headers: &[&str], count: usize) -> String {
     let mut connection = gateway.connect();
-    (0..count).map(|_| connection.begin("GET /", headers, "").read().text()).collect()
+    (0..count)
+        .map(|_| connection.begin("GET /", headers, "").read().text())
+        .collect()
 }
 
 fn post(gateway: &Gateway, target: &str, body: &str) -> Message {
-    gateway.connect().begin(&format!("POST {target}"), &[], body).read()
+    gateway
+        .connect()
+        .begin(&format!("POST {target}"), &[], body)
+        .read()
 }
 
 #[track_caller]
 fn assert_refused(file: &str, words: &str) {
     let output = check(file);
-    assert!(output.code == 2 && output.text.contains(words), "{file}\n{words}\n{}", output.text);
+    assert!(
+        output.code == 2 && output.text.contains(words),
+        "{file}\n{words}\n{}",
+        output.text
+    );
 }
 
 /// Runs a command in a directory with these files.
 fn offline(files: &[(&str, &str)], arguments: &[&str]) -> String {
     let directory = tempfile::tempdir().unwrap();
-    files.iter().for_each(|(name, text)| std::fs::write(directory.path().join(name), text).unwrap());
+    files
+        .iter()
+        .for_each(|(name, text)| std::fs::write(directory.path().join(name), text).unwrap());
     run(directory.path(), arguments).text
 }

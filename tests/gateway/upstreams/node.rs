@@ -22,13 +22,23 @@ impl Node {
     }
 
     pub fn at(address: SocketAddr) -> Self {
-        let (listener, streams, served) = (TcpListener::bind(address).unwrap(), Arc::default(), Arc::default());
-        let mut node = Self { address, listener: listener.try_clone().unwrap(), accepting: None, streams, served };
-        let (streams, served) = (node.streams.clone(), node.served.clone());
+        let listener = TcpListener::bind(address).unwrap();
+        let streams = Arc::default();
+        let served = Arc::default();
+        let mut node = Self {
+            address,
+            listener: listener.try_clone().unwrap(),
+            accepting: None,
+            streams,
+            served,
+        };
+        let streams = node.streams.clone();
+        let served = node.served.clone();
         node.accepting = Some(std::thread::spawn(move || {
             while let Ok((stream, _)) = listener.accept() {
                 streams.lock().unwrap().push(stream.try_clone().unwrap());
-                let (mut connection, served) = (Connection::over(stream), served.clone());
+                let mut connection = Connection::over(stream);
+                let served = served.clone();
                 std::thread::spawn(move || {
                     while let Some(request) = connection.try_read() {
                         served.fetch_add(1, Ordering::Relaxed);
@@ -48,9 +58,15 @@ impl Node {
 /// Cuts every connection, as the death of a process does.
 impl Drop for Node {
     fn drop(&mut self) {
-        socket2::SockRef::from(&self.listener).shutdown(Shutdown::Both).unwrap();
+        socket2::SockRef::from(&self.listener)
+            .shutdown(Shutdown::Both)
+            .unwrap();
         self.accepting.take().unwrap().join().unwrap();
-        self.streams.lock().unwrap().iter().for_each(|stream| _ = stream.shutdown(Shutdown::Both));
+        self.streams
+            .lock()
+            .unwrap()
+            .iter()
+            .for_each(|stream| _ = stream.shutdown(Shutdown::Both));
     }
 }
 

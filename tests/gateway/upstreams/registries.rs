@@ -29,11 +29,23 @@ pub struct Server {
 impl Server {
     fn start(command: &mut Command, port: u16) -> Self {
         let directory = tempfile::tempdir().unwrap();
-        let child = command.current_dir(&directory).stdout(Stdio::null()).stderr(Stdio::null()).spawn();
-        let child = child.unwrap_or_else(|_| panic!("{command:?} is needed; `make test` installs it"));
-        let mut server = Self { port, child, _directory: directory };
+        let child = command
+            .current_dir(&directory)
+            .stdout(Stdio::null())
+            .stderr(Stdio::null())
+            .spawn();
+        let child =
+            child.unwrap_or_else(|_| panic!("{command:?} is needed; `make test` installs it"));
+        let mut server = Self {
+            port,
+            child,
+            _directory: directory,
+        };
         until("the server listens", || {
-            assert!(server.child.try_wait().unwrap().is_none(), "{command:?} exited");
+            assert!(
+                server.child.try_wait().unwrap().is_none(),
+                "{command:?} exited"
+            );
             TcpStream::connect(("127.0.0.1", port)).is_ok()
         });
         server
@@ -43,7 +55,10 @@ impl Server {
     fn call(&self, method_and_target: &str, headers: &[&str], body: &str) -> Message {
         let mut answer = Message::default();
         until(method_and_target, || {
-            answer = Connection::to(self.port).begin(method_and_target, headers, body).try_read().unwrap_or_default();
+            answer = Connection::to(self.port)
+                .begin(method_and_target, headers, body)
+                .try_read()
+                .unwrap_or_default();
             answer.status == 200
         });
         answer
@@ -58,7 +73,10 @@ impl Drop for Server {
 }
 
 fn installed(program: &str) -> Command {
-    Command::new(format!("{}/target/registries/bin/{program}", env!("CARGO_MANIFEST_DIR")))
+    Command::new(format!(
+        "{}/target/registries/bin/{program}",
+        env!("CARGO_MANIFEST_DIR")
+    ))
 }
 
 /// It tells nothing to a caller with no token.
@@ -72,24 +90,37 @@ impl Consul {
              ports {{ http = {http} server = {server} serf_lan = {gossip} serf_wan = -1 dns = -1 grpc = -1 }}\n\
              acl {{ enabled = true default_policy = \"deny\" tokens {{ master = \"{PASSWORD}\" }} }}"
         );
-        Self(Server::start(installed("consul").args(["agent", "-dev", "-bind", "127.0.0.1", "-hcl", &settings]), http))
+        Self(Server::start(
+            installed("consul").args(["agent", "-dev", "-bind", "127.0.0.1", "-hcl", &settings]),
+            http,
+        ))
     }
 
     pub fn register(&self, service: &str, port: u16, status: &str, mut more: Value) {
         let id = format!("{service}-{port}");
         (more["ID"], more["Service"], more["Port"]) = (json!(id), json!(service), json!(port));
         let check = json!({"CheckID": id, "Name": id, "Status": status, "ServiceID": id});
-        self.put("register", json!({"Node": "host", "Address": "127.0.0.1", "Service": more, "Check": check}));
+        self.put(
+            "register",
+            json!({"Node": "host", "Address": "127.0.0.1", "Service": more, "Check": check}),
+        );
     }
 
     fn put(&self, action: &str, body: Value) {
-        self.0.call(&format!("PUT /v1/catalog/{action}"), &[&format!("X-Consul-Token: {PASSWORD}")], &body.to_string());
+        self.0.call(
+            &format!("PUT /v1/catalog/{action}"),
+            &[&format!("X-Consul-Token: {PASSWORD}")],
+            &body.to_string(),
+        );
     }
 }
 
 impl Registry for Consul {
     fn keys(&self) -> String {
-        format!("spring.cloud.consul: {{host: 127.0.0.1, port: {}, discovery.acl-token: {PASSWORD}}}\n", self.0.port)
+        format!(
+            "spring.cloud.consul: {{host: 127.0.0.1, port: {}, discovery.acl-token: {PASSWORD}}}\n",
+            self.0.port
+        )
     }
 
     fn add(&self, service: &str, port: u16) {
@@ -97,7 +128,10 @@ impl Registry for Consul {
     }
 
     fn remove(&self, service: &str, port: u16) {
-        self.put("deregister", json!({"Node": "host", "ServiceID": format!("{service}-{port}")}));
+        self.put(
+            "deregister",
+            json!({"Node": "host", "ServiceID": format!("{service}-{port}")}),
+        );
     }
 }
 
@@ -112,7 +146,10 @@ impl Nacos {
 
     /// On a busy machine r-nacos sometimes starts and never takes a login, so it gets several tries, each longer.
     pub fn start() -> Self {
-        [4, 8, 16, 32].into_iter().find_map(|seconds| Self::try_start(Duration::from_secs(seconds))).unwrap()
+        [4, 8, 16, 32]
+            .into_iter()
+            .find_map(|seconds| Self::try_start(Duration::from_secs(seconds)))
+            .unwrap()
     }
 
     fn try_start(patience: Duration) -> Option<Self> {
@@ -124,15 +161,28 @@ impl Nacos {
         );
         let variables = settings.split(' ').filter_map(|pair| pair.split_once('='));
         let mut command = installed("rnacos");
-        let server =
-            Server::start(command.envs(variables.map(|(name, value)| (format!("RNACOS_{name}"), value))), http);
-        let (login, deadline) =
-            (format!("POST /nacos/v1/auth/login?username=ann&password={PASSWORD}"), Instant::now() + patience);
+        let server = Server::start(
+            command.envs(variables.map(|(name, value)| (format!("RNACOS_{name}"), value))),
+            http,
+        );
+        let login = format!("POST /nacos/v1/auth/login?username=ann&password={PASSWORD}");
+        let deadline = Instant::now() + patience;
         while Instant::now() < deadline {
             let mut connection = Connection::to(http);
-            connection.0.get_ref().set_read_timeout(Some(patience)).unwrap();
-            if let Some(answer) = connection.begin(&login, &[], "").try_read().filter(|answer| answer.status == 200) {
-                return Some(Self { server, token: answer.json()["accessToken"].as_str().unwrap().to_owned() });
+            connection
+                .0
+                .get_ref()
+                .set_read_timeout(Some(patience))
+                .unwrap();
+            if let Some(answer) = connection
+                .begin(&login, &[], "")
+                .try_read()
+                .filter(|answer| answer.status == 200)
+            {
+                return Some(Self {
+                    server,
+                    token: answer.json()["accessToken"].as_str().unwrap().to_owned(),
+                });
             }
             std::thread::sleep(Duration::from_millis(100));
         }
@@ -140,8 +190,12 @@ impl Nacos {
     }
 
     pub fn instance(&self, method: &str, service: &str, port: u16, more: &str) {
-        let query = format!("serviceName={service}&ip=127.0.0.1&port={port}&accessToken={}&{more}", self.token);
-        self.server.call(&format!("{method} /nacos/v1/ns/instance?{query}"), &[], "");
+        let query = format!(
+            "serviceName={service}&ip=127.0.0.1&port={port}&accessToken={}&{more}",
+            self.token
+        );
+        self.server
+            .call(&format!("{method} /nacos/v1/ns/instance?{query}"), &[], "");
     }
 }
 
@@ -150,7 +204,9 @@ impl Registry for Nacos {
         // The first server is down.
         let servers = format!("127.0.0.1:{}, 127.0.0.1:{}", free_port(), self.server.port);
         let discovery = format!("{{server-addr: '{servers}', namespace: prod, group: SHOP}}");
-        format!("spring.cloud.nacos: {{username: ann, password: {PASSWORD}, discovery: {discovery}}}\n")
+        format!(
+            "spring.cloud.nacos: {{username: ann, password: {PASSWORD}, discovery: {discovery}}}\n"
+        )
     }
 
     fn add(&self, service: &str, port: u16) {
@@ -172,23 +228,35 @@ pub struct Eureka {
 
 impl Eureka {
     pub fn start() -> Self {
-        let (instances, nonsense) = (Arc::<Mutex<Vec<Value>>>::default(), Arc::<Mutex<Option<String>>>::default());
-        let (listed, instead) = (instances.clone(), nonsense.clone());
+        let instances = Arc::<Mutex<Vec<Value>>>::default();
+        let nonsense = Arc::<Mutex<Option<String>>>::default();
+        let listed = instances.clone();
+        let instead = nonsense.clone();
         let backend = Backend::new(move |request, connection| {
             let listed = listed.lock().unwrap().clone();
-            let applications =
-                listed.chunk_by(|a, b| a["app"] == b["app"]).map(|all| json!({"name": all[0]["app"], "instance": all}));
-            let all =
-                json!({"versions__delta": "1", "apps__hashcode": "", "application": applications.collect::<Value>()});
+            let applications = listed
+                .chunk_by(|a, b| a["app"] == b["app"])
+                .map(|all| json!({"name": all[0]["app"], "instance": all}));
+            let all = json!({"versions__delta": "1", "apps__hashcode": "", "application": applications.collect::<Value>()});
             match instead.lock().unwrap().clone() {
                 Some(bytes) => connection.send(bytes),
-                _ if request.header("authorization") != "Basic YW5uOmh1bnRlcjI=" => connection.answer(401, ""),
-                _ if request.target().trim_end_matches('/') != "/eureka/apps" => connection.answer(404, ""),
-                _ if !request.header("accept").contains("json") => connection.answer(200, "<applications/>"),
+                _ if request.header("authorization") != "Basic YW5uOmh1bnRlcjI=" => {
+                    connection.answer(401, "")
+                }
+                _ if request.target().trim_end_matches('/') != "/eureka/apps" => {
+                    connection.answer(404, "")
+                }
+                _ if !request.header("accept").contains("json") => {
+                    connection.answer(200, "<applications/>")
+                }
                 _ => connection.answer(200, &json!({"applications": all}).to_string()),
             };
         });
-        Self { backend, instances, nonsense }
+        Self {
+            backend,
+            instances,
+            nonsense,
+        }
     }
 
     pub fn register(&self, service: &str, port: u16, status: &str, metadata: Value) {
@@ -204,16 +272,29 @@ impl Eureka {
 
 impl Registry for Eureka {
     fn keys(&self) -> String {
-        let url = format!("http://ann:{PASSWORD}@127.0.0.1:{}/eureka/", self.backend.port);
-        format!("eureka.client: {{serviceUrl.defaultZone: '{url}', registry-fetch-interval-seconds: 1}}\n")
+        let url = format!(
+            "http://ann:{PASSWORD}@127.0.0.1:{}/eureka/",
+            self.backend.port
+        );
+        format!(
+            "eureka.client: {{serviceUrl.defaultZone: '{url}', registry-fetch-interval-seconds: 1}}\n"
+        )
     }
 
     fn add(&self, service: &str, port: u16) {
-        self.register(service, port, "UP", json!({"@class": "java.util.Collections$EmptyMap"}));
+        self.register(
+            service,
+            port,
+            "UP",
+            json!({"@class": "java.util.Collections$EmptyMap"}),
+        );
     }
 
     fn remove(&self, service: &str, port: u16) {
-        self.instances.lock().unwrap().retain(|own| own["vipAddress"] != service || own["port"]["$"] != port);
+        self.instances
+            .lock()
+            .unwrap()
+            .retain(|own| own["vipAddress"] != service || own["port"]["$"] != port);
     }
 }
 
@@ -226,7 +307,11 @@ pub struct Dnsmasq {
 
 impl Dnsmasq {
     pub fn start(records: &[&str]) -> Self {
-        let dns = Self { port: free_port(), server: Mutex::default(), records: Mutex::default() };
+        let dns = Self {
+            port: free_port(),
+            server: Mutex::default(),
+            records: Mutex::default(),
+        };
         dns.serve(records);
         dns
     }
@@ -244,10 +329,19 @@ impl Dnsmasq {
         edit(&mut records);
         self.stop();
         let mut command = Command::new("dnsmasq");
-        command.env("PATH", format!("{}:/usr/sbin", std::env::var("PATH").unwrap()));
-        command
-            .args("--no-daemon --conf-file=/dev/null --no-resolv --no-hosts --local=/test/ --local-ttl=1".split(' '));
-        command.args(["--bind-interfaces", "--listen-address=127.0.0.1", &format!("--port={}", self.port)]);
+        command.env(
+            "PATH",
+            format!("{}:/usr/sbin", std::env::var("PATH").unwrap()),
+        );
+        command.args(
+            "--no-daemon --conf-file=/dev/null --no-resolv --no-hosts --local=/test/ --local-ttl=1"
+                .split(' '),
+        );
+        command.args([
+            "--bind-interfaces",
+            "--listen-address=127.0.0.1",
+            &format!("--port={}", self.port),
+        ]);
         *self.server.lock().unwrap() = Some(Server::start(command.args(&*records), self.port));
     }
 

@@ -10,9 +10,20 @@ use super::*;
 
 /// The services `a`, `b` and `c`, and `api` with these settings. The key is in the query unless they name one.
 fn file(backends: &[impl Display], settings: &str) -> String {
-    let shards = backends.iter().zip('a'..).map(|(backend, name)| format!("  {name}: {{instances: ['{backend}']}}\n"));
-    let key = if settings.contains("key:") { "" } else { "key: 'query:k', " };
-    format!("services:\n{}  api: {{{key}{settings}}}\n{}", shards.collect::<String>(), route("lb://api", ""))
+    let shards = backends
+        .iter()
+        .zip('a'..)
+        .map(|(backend, name)| format!("  {name}: {{instances: ['{backend}']}}\n"));
+    let key = if settings.contains("key:") {
+        ""
+    } else {
+        "key: 'query:k', "
+    };
+    format!(
+        "services:\n{}  api: {{{key}{settings}}}\n{}",
+        shards.collect::<String>(),
+        route("lb://api", "")
+    )
 }
 
 const NOBODY: [&str; 3] = ["http://127.0.0.1:1"; 3];
@@ -31,7 +42,13 @@ fn owners(gateway: &Gateway, keys: &str) -> String {
 fn each_mode_sends_a_key_to_its_shard_or_refuses_it() {
     let backends = ["a", "b", "c"].map(Backend::saying);
     let gateway = Gateway::start(&file(&backends, &format!("{HALVES}, directory: {{8: c}}")));
-    assert_eq!(owners(&gateway, "0 1 2 7 8 008 -1 18446744073709551616 x 1.5  1&k=2"), "aabbccba----");
+    assert_eq!(
+        owners(
+            &gateway,
+            "0 1 2 7 8 008 -1 18446744073709551616 x 1.5  1&k=2"
+        ),
+        "aabbccba----"
+    );
     assert_eq!(gateway.get("/").failure(), "400 bad_shard_key");
     for (settings, keys, wanted) in [
         (
@@ -44,11 +61,27 @@ fn each_mode_sends_a_key_to_its_shard_or_refuses_it() {
             "lz m %ff",
             "ab-",
         ),
-        ("sharding: directory, shards: [a, b], directory: {x.y: b, X_Y: a}, default: a", "x.y X_Y other", "baa"),
-        ("sharding: directory, shards: [a, b], directory: {x: b}", "x X", "b-"),
+        (
+            "sharding: directory, shards: [a, b], directory: {x.y: b, X_Y: a}, default: a",
+            "x.y X_Y other",
+            "baa",
+        ),
+        (
+            "sharding: directory, shards: [a, b], directory: {x: b}",
+            "x X",
+            "b-",
+        ),
         // These pin the hashes, which must be the same in every release.
-        ("shards: [{service: a, slots: 0-511}, {service: b, slots: 512-1023}]", "ann bob cy dee eve flo", "bababa"),
-        ("sharding: consistent-hash, shards: [a, b, c]", "ann bob cy dee eve flo", "caaccc"),
+        (
+            "shards: [{service: a, slots: 0-511}, {service: b, slots: 512-1023}]",
+            "ann bob cy dee eve flo",
+            "bababa",
+        ),
+        (
+            "sharding: consistent-hash, shards: [a, b, c]",
+            "ann bob cy dee eve flo",
+            "caaccc",
+        ),
     ] {
         gateway.reload(&file(&backends, settings));
         assert_eq!(owners(&gateway, keys), wanted, "{settings}");
@@ -57,72 +90,152 @@ fn each_mode_sends_a_key_to_its_shard_or_refuses_it() {
 
 #[test]
 fn a_malformed_key_does_not_yield_to_the_next_alternative() {
-    let settings = "key: 'header:X-T|query:k', sharding: directory, shards: [a, b], directory: {x: a, y: b}";
+    let settings =
+        "key: 'header:X-T|query:k', sharding: directory, shards: [a, b], directory: {x: a, y: b}";
     let gateway = Gateway::start(&file(&["a", "b"].map(Backend::saying), settings));
-    assert_eq!([gateway.get("/?k=y").text(), gateway.get_with("/?k=y", &["X-T: x"]).text()], ["b", "a"]);
+    assert_eq!(
+        [
+            gateway.get("/?k=y").text(),
+            gateway.get_with("/?k=y", &["X-T: x"]).text()
+        ],
+        ["b", "a"]
+    );
     for lines in [&b"X-T: x\r\nX-T: z"[..], b"X-T: \xff", b"X-T:"] {
         let request = [b"GET /?k=y HTTP/1.1\r\nHost: a\r\n", lines, b"\r\n\r\n"].concat();
-        assert_eq!(gateway.connect().send(request).read().failure(), "400 bad_shard_key");
+        assert_eq!(
+            gateway.connect().send(request).read().failure(),
+            "400 bad_shard_key"
+        );
     }
 }
 
 #[test]
 fn a_moving_write_that_its_shard_refuses_is_not_copied() {
-    let (old, new) = (Backend::obedient(), Backend::obedient());
-    let gateway = Gateway::start(&file(&[&old, &old, &new], &format!("{HALVES}, migrate: [{{slots: 1, to: c}}]")));
-    assert_eq!((post(&gateway, "/?k=1&/409", "w").status, new.seen().len()), (409, 0));
-    assert_eq!((post(&gateway, "/?k=1&/500", "w").status, new.seen().len()), (500, 1));
+    let old = Backend::obedient();
+    let new = Backend::obedient();
+    let gateway = Gateway::start(&file(
+        &[&old, &old, &new],
+        &format!("{HALVES}, migrate: [{{slots: 1, to: c}}]"),
+    ));
+    assert_eq!(
+        (post(&gateway, "/?k=1&/409", "w").status, new.seen().len()),
+        (409, 0)
+    );
+    assert_eq!(
+        (post(&gateway, "/?k=1&/500", "w").status, new.seen().len()),
+        (500, 1)
+    );
 }
 
 #[test]
 fn moving_writes_count_against_their_cap_while_their_bodies_arrive() {
-    let (_turn, backend) = (alone(), Backend::obedient());
+    let _turn = alone();
+    let backend = Backend::obedient();
     let most = rustix::process::getrlimit(rustix::process::Resource::Nofile).maximum;
     rustix::process::setrlimit(
         rustix::process::Resource::Nofile,
-        rustix::process::Rlimit { current: most, maximum: most },
+        rustix::process::Rlimit {
+            current: most,
+            maximum: most,
+        },
     )
     .unwrap();
-    let gateway = Gateway::start(&file(&[&backend; 3], &format!("{HALVES}, migrate: [{{slots: 1, to: c}}]")));
+    let gateway = Gateway::start(&file(
+        &[&backend; 3],
+        &format!("{HALVES}, migrate: [{{slots: 1, to: c}}]"),
+    ));
     let mut uploads: Vec<_> = (0..1024).map(|_| gateway.connect()).collect();
-    uploads.iter_mut().for_each(|upload| _ = upload.begin("POST /?k=1", &["Content-Length: 9"], "half"));
+    uploads
+        .iter_mut()
+        .for_each(|upload| _ = upload.begin("POST /?k=1", &["Content-Length: 9"], "half"));
     gateway.await_metric("tidegate_shard_requests_total", 1024.0);
-    until("a further write is refused", || post(&gateway, "/?k=1", "w").status == 503);
+    until("a further write is refused", || {
+        post(&gateway, "/?k=1", "w").status == 503
+    });
 }
 
 #[test]
 fn a_dead_shard_fails_its_keys_and_reads_fall_back_only_to_their_own_primary() {
-    let (a, replica, dead) =
-        (Backend::saying("a"), super::node::Node::start(), format!("http://127.0.0.1:{}", free_port()));
+    let a = Backend::saying("a");
+    let replica = super::node::Node::start();
+    let dead = format!("http://127.0.0.1:{}", free_port());
     let settings = "slots: 2, key-type: number, shards: [{service: a, slots: 0, replicas: c}, {service: b, slots: 1}]";
     let file = file(&[a.to_string(), dead, replica.to_string()], settings);
     let gateway = Gateway::start(&file.replace("filters: []", "filters: [Retry=2]"));
-    assert_eq!((owners(&gateway, "1"), a.seen().len()), ("502 upstream_unreachable".into(), 0));
-    assert_eq!([owners(&gateway, "0"), post(&gateway, "/?k=0", "w").text()], [replica.address.to_string(), "a".into()]);
+    assert_eq!(
+        (owners(&gateway, "1"), a.seen().len()),
+        ("502 upstream_unreachable".into(), 0)
+    );
+    assert_eq!(
+        [owners(&gateway, "0"), post(&gateway, "/?k=0", "w").text()],
+        [replica.address.to_string(), "a".into()]
+    );
     drop(replica);
     assert_eq!(owners(&gateway, "0"), "a");
     for kind in ["read", "replica", "write"] {
-        assert_eq!(gateway.metric("tidegate_shard_requests_total", &[r#"shard="a""#, kind]), 1.0);
+        assert_eq!(
+            gateway.metric("tidegate_shard_requests_total", &[r#"shard="a""#, kind]),
+            1.0
+        );
     }
 }
 
 #[test]
 fn a_map_that_leaves_a_key_in_doubt_does_not_load() {
     for (settings, words) in [
-        ("shards: [{service: a, slots: 0-500}, {service: b, slots: 512-1023}]", "no shard has slots 501-511"),
-        ("shards: [{service: a, slots: 0-1022}]", "no shard has slots 1023-1023"),
-        ("shards: [{service: a, slots: 0-512}, {service: b, slots: 512-1023}]", "of `b` overlap slots 0-512 of `a`"),
-        ("shards: [{service: a, slots: 0-1024}]", "with slots below 1024"),
+        (
+            "shards: [{service: a, slots: 0-500}, {service: b, slots: 512-1023}]",
+            "no shard has slots 501-511",
+        ),
+        (
+            "shards: [{service: a, slots: 0-1022}]",
+            "no shard has slots 1023-1023",
+        ),
+        (
+            "shards: [{service: a, slots: 0-512}, {service: b, slots: 512-1023}]",
+            "of `b` overlap slots 0-512 of `a`",
+        ),
+        (
+            "shards: [{service: a, slots: 0-1024}]",
+            "with slots below 1024",
+        ),
         ("shards: [a, b]", "no shard has `slots`"),
-        ("sharding: range, shards: [{service: a, range: ..5}, {service: b, range: 6..}]", "no shard has keys 5..6"),
-        ("sharding: range, shards: [{service: a, range: 0..}, {service: b, range: 6..}]", "overlap"),
-        ("sharding: range, shards: [{service: a, range: ..5}, {service: b, range: ..9}]", "overlap"),
-        ("sharding: directory, shards: [a], directory: {x: b}", "`b` is not among the `shards`"),
-        ("sharding: consistent-hash, shards: [a, absent]", "there is no service `absent`"),
-        ("sharding: consistent-hash, shards: [api]", "has shards of its own"),
-        (&format!("{HALVES}, directory: {{7: a, 07: b}}"), "is listed twice"),
-        (&format!("{HALVES}, migrate: [{{slots: 1-2, to: b}}]"), "to the shard that has them"),
-        (&format!("{HALVES}, balance: round-robin"), "unknown key `balance`"),
+        (
+            "sharding: range, shards: [{service: a, range: ..5}, {service: b, range: 6..}]",
+            "no shard has keys 5..6",
+        ),
+        (
+            "sharding: range, shards: [{service: a, range: 0..}, {service: b, range: 6..}]",
+            "overlap",
+        ),
+        (
+            "sharding: range, shards: [{service: a, range: ..5}, {service: b, range: ..9}]",
+            "overlap",
+        ),
+        (
+            "sharding: directory, shards: [a], directory: {x: b}",
+            "`b` is not among the `shards`",
+        ),
+        (
+            "sharding: consistent-hash, shards: [a, absent]",
+            "there is no service `absent`",
+        ),
+        (
+            "sharding: consistent-hash, shards: [api]",
+            "has shards of its own",
+        ),
+        (
+            &format!("{HALVES}, directory: {{7: a, 07: b}}"),
+            "is listed twice",
+        ),
+        (
+            &format!("{HALVES}, migrate: [{{slots: 1-2, to: b}}]"),
+            "to the shard that has them",
+        ),
+        (
+            &format!("{HALVES}, balance: round-robin"),
+            "unknown key `balance`",
+        ),
     ] {
         assert_refused(&file(&NOBODY, settings), words);
     }
@@ -130,10 +243,14 @@ fn a_map_that_leaves_a_key_in_doubt_does_not_load() {
 
 #[test]
 fn a_moving_write_reaches_both_shards_even_if_its_client_leaves_and_disagreements_count() {
-    let (old, new) = (Backend::manual(), Backend::obedient());
+    let old = Backend::manual();
+    let new = Backend::obedient();
     let settings = format!("{HALVES}, max-body-size: 10, migrate: [{{slots: 1, to: c}}]");
     let gateway = Gateway::start(&file(&[&old, &old, &new], &settings));
-    assert_eq!(post(&gateway, "/?k=1", "eleven bytes").failure(), "413 body_too_large");
+    assert_eq!(
+        post(&gateway, "/?k=1", "eleven bytes").failure(),
+        "413 body_too_large"
+    );
     let mut client = gateway.connect();
     client.begin("POST /?k=1", &[], "write");
     let mut upstream = old.take_request();
@@ -147,11 +264,17 @@ fn a_moving_write_reaches_both_shards_even_if_its_client_leaves_and_disagreement
 
 #[test]
 fn the_hottest_keys_are_shown_as_fingerprints_unless_they_are_no_secret() {
-    let (backends, settings) = (["a", "b"].map(Backend::saying), "sharding: directory, shards: [a, b], default: b");
+    let backends = ["a", "b"].map(Backend::saying);
+    let settings = "sharding: directory, shards: [a, b], default: b";
     let gateway = Gateway::start(&file(&backends, settings));
     owners(&gateway, "cold s3cret s3cret s3cret");
-    let shown = &gateway.admin("GET /api/services/api/keys/s3cret", "").json()["shownAs"][0];
-    assert_eq!(status(&gateway)["hotKeys"][0], json!({"key": shown, "shard": "b", "requests": 3}));
+    let shown = &gateway
+        .admin("GET /api/services/api/keys/s3cret", "")
+        .json()["shownAs"][0];
+    assert_eq!(
+        status(&gateway)["hotKeys"][0],
+        json!({"key": shown, "shard": "b", "requests": 3})
+    );
     assert!(!status(&gateway).to_string().contains("s3cret"));
     gateway.reload(&file(&backends, &format!("{settings}, show-keys: true")));
     owners(&gateway, "acme acme acme acme");
@@ -160,14 +283,23 @@ fn the_hottest_keys_are_shown_as_fingerprints_unless_they_are_no_secret() {
 
 #[test]
 fn explain_names_the_shard_and_diff_shows_what_would_move() {
-    let moving = file(&NOBODY, &format!("{HALVES}, migrate: [{{slots: 3, to: c}}]"));
-    let explained = offline(&[("gateway.yaml", &moving)], &["explain", "-X", "PUT", "/?k=7"]);
+    let moving = file(
+        &NOBODY,
+        &format!("{HALVES}, migrate: [{{slots: 3, to: c}}]"),
+    );
+    let explained = offline(
+        &[("gateway.yaml", &moving)],
+        &["explain", "-X", "PUT", "/?k=7"],
+    );
     assert!(
-        explained.contains("Shard: b, slot 3, moving to c") && explained.matches("Sent:").count() == 2,
+        explained.contains("Shard: b, slot 3, moving to c")
+            && explained.matches("Sent:").count() == 2,
         "{explained}"
     );
     let ranges = |bound: u32| {
-        format!("sharding: range, shards: [{{service: a, range: ..{bound}}}, {{service: b, range: {bound}..}}]")
+        format!(
+            "sharding: range, shards: [{{service: a, range: ..{bound}}}, {{service: b, range: {bound}..}}]"
+        )
     };
     let ring = |shards| format!("sharding: consistent-hash, shards: [{shards}]");
     for (old, new, more, wanted) in [
@@ -177,13 +309,32 @@ fn explain_names_the_shard_and_diff_shows_what_would_move() {
             "",
             "25.0% of keys move\n  b -> c: 25.0%, slots 3-3",
         ),
-        (HALVES.into(), format!("{HALVES}, directory: {{4: c}}"), "", "0.0% of keys move\n  a -> c: key 4"),
+        (
+            HALVES.into(),
+            format!("{HALVES}, directory: {{4: c}}"),
+            "",
+            "0.0% of keys move\n  a -> c: key 4",
+        ),
         (ranges(5), ranges(8), "", "--keys\n  b -> a: keys 5..8"),
-        (ranges(5), ranges(8), "--keys=keys", "50.0% of the 4 keys given move\n  b -> a: 50.0%"),
+        (
+            ranges(5),
+            ranges(8),
+            "--keys=keys",
+            "50.0% of the 4 keys given move\n  b -> a: 50.0%",
+        ),
         (ring("a, b"), ring("a, b, c"), "", "api: 3"),
     ] {
-        let files = [("old", &*file(&NOBODY, &old)), ("new", &file(&NOBODY, &new)), ("keys", "1\n5\n7\n8\n")];
-        let text = offline(&files, &format!("shards diff old new {more}").split_whitespace().collect::<Vec<_>>());
+        let files = [
+            ("old", &*file(&NOBODY, &old)),
+            ("new", &file(&NOBODY, &new)),
+            ("keys", "1\n5\n7\n8\n"),
+        ];
+        let text = offline(
+            &files,
+            &format!("shards diff old new {more}")
+                .split_whitespace()
+                .collect::<Vec<_>>(),
+        );
         assert!(text.contains(wanted), "{text}");
     }
 }
@@ -191,10 +342,19 @@ fn explain_names_the_shard_and_diff_shows_what_would_move() {
 #[test]
 fn the_cache_keeps_the_answers_of_shards_apart() {
     let backends = ["a", "b"].map(Backend::saying);
-    let file = file(&backends, "key: 'header:X-T', sharding: directory, shards: [a, b], directory: {x: a, y: b}");
+    let file = file(
+        &backends,
+        "key: 'header:X-T', sharding: directory, shards: [a, b], directory: {x: a, y: b}",
+    );
     let gateway = Gateway::start(&file.replace("filters: []", "filters: [LocalResponseCache]"));
-    assert_eq!(["X-T: x", "X-T: y"].map(|line| answers(&gateway, &[line], 2)), ["aa", "bb"]);
-    assert_eq!((gateway.get("/").status, backends[0].seen().len()), (400, 1));
+    assert_eq!(
+        ["X-T: x", "X-T: y"].map(|line| answers(&gateway, &[line], 2)),
+        ["aa", "bb"]
+    );
+    assert_eq!(
+        (gateway.get("/").status, backends[0].seen().len()),
+        (400, 1)
+    );
 }
 
 type Rows = Arc<Mutex<BTreeMap<u32, String>>>;
@@ -203,7 +363,14 @@ type Rows = Arc<Mutex<BTreeMap<u32, String>>>;
 fn store(rows: &Rows) -> Backend {
     let rows = rows.clone();
     Backend::new(move |request, connection| {
-        let (id, mut rows) = (request.target().rsplit('/').next().unwrap().parse().unwrap(), rows.lock().unwrap());
+        let id = request
+            .target()
+            .rsplit('/')
+            .next()
+            .unwrap()
+            .parse()
+            .unwrap();
+        let mut rows = rows.lock().unwrap();
         if request.first_line.starts_with("PUT") {
             rows.insert(id, request.text());
         }
@@ -217,30 +384,50 @@ fn a_shard_is_split_with_no_downtime_as_the_manual_says() {
     let _turn = alone();
     let rows = [(); 3].map(|()| Rows::default());
     let backends = rows.each_ref().map(store);
-    let section = include_str!("../../../docs/upstreams.md").split_once("### Splitting a shard").unwrap().1;
+    let section = include_str!("../../../docs/upstreams.md")
+        .split_once("### Splitting a shard")
+        .unwrap()
+        .1;
     let files = section.split("```yaml").skip(1).take(4).map(|rest| {
-        let file = rest.split_once('\n').unwrap().1.split("```").next().unwrap().to_owned();
-        backends
-            .iter()
-            .zip(1..)
-            .fold(file, |file, (backend, n)| file.replace(&format!("http://10.0.0.{n}:8080"), &backend.to_string()))
+        let file = rest
+            .split_once('\n')
+            .unwrap()
+            .1
+            .split("```")
+            .next()
+            .unwrap()
+            .to_owned();
+        backends.iter().zip(1..).fold(file, |file, (backend, n)| {
+            file.replace(&format!("http://10.0.0.{n}:8080"), &backend.to_string())
+        })
     });
     let files: Vec<_> = files.collect();
     let gateway = Gateway::start(&files[0]);
-    let (ids, is_moving) = ((0..1024).step_by(32), |id: &u32| (768..1024).contains(id));
-    let (rounds, is_done) = (AtomicU32::new(0), AtomicBool::new(false));
+    let ids = (0..1024).step_by(32);
+    let is_moving = |id: &u32| (768..1024).contains(id);
+    let rounds = AtomicU32::new(0);
+    let is_done = AtomicBool::new(false);
     let client = || {
         let mut connection = gateway.connect();
         while !is_done.load(Relaxed) {
             let round = rounds.load(Relaxed);
             for id in ids.clone() {
                 // Half of the rows are written once, so only the copy can move them.
-                let last = round.checked_sub(1).map(|round| if id % 64 == 0 { round } else { 0 });
+                let last = round
+                    .checked_sub(1)
+                    .map(|round| if id % 64 == 0 { round } else { 0 });
                 let read = connection.get(&format!("/orders/{id}"));
-                assert_eq!((read.status, read.text().parse().ok()), (200, last), "order {id}");
+                assert_eq!(
+                    (read.status, read.text().parse().ok()),
+                    (200, last),
+                    "order {id}"
+                );
                 if round == 0 || id % 64 == 0 {
                     assert_eq!(
-                        connection.begin(&format!("PUT /orders/{id}"), &[], round.to_string()).read().status,
+                        connection
+                            .begin(&format!("PUT /orders/{id}"), &[], round.to_string())
+                            .read()
+                            .status,
                         200
                     );
                 }
@@ -250,7 +437,9 @@ fn a_shard_is_split_with_no_downtime_as_the_manual_says() {
     };
     let go_on = || {
         let before = rounds.load(Relaxed);
-        until("the client has been round twice", || rounds.load(Relaxed) > before + 1);
+        until("the client has been round twice", || {
+            rounds.load(Relaxed) > before + 1
+        });
     };
     std::thread::scope(|scope| {
         let operator = scope.spawn(|| {

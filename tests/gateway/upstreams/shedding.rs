@@ -7,7 +7,8 @@ use std::time::Duration;
 use super::*;
 
 const STEP: Duration = Duration::from_millis(10);
-const CHUNKED: &str = "POST /work HTTP/1.1\r\nHost: a\r\nTransfer-Encoding: chunked\r\n\r\n7\r\npayload\r\n0\r\n\r\n";
+const CHUNKED: &str =
+    "POST /work HTTP/1.1\r\nHost: a\r\nTransfer-Encoding: chunked\r\n\r\n7\r\npayload\r\n0\r\n\r\n";
 const PLAIN: &str = "GET /work HTTP/1.1\r\nHost: a\r\n\r\n";
 
 /// A gateway in front of a backend whose calls to `/work` each wait until the test lets the oldest go.
@@ -28,15 +29,22 @@ impl Rig {
                 enqueue.send(release).ok();
                 turn.recv().ok();
             }
-            connection.send(format!("{}2\r\nok\r\n0\r\n\r\n", if sends_head_first { "" } else { head }));
+            connection.send(format!(
+                "{}2\r\nok\r\n0\r\n\r\n",
+                if sends_head_first { "" } else { head }
+            ));
         });
         // A busy machine is no part of these tests.
         let filter = "{name: AdaptiveLimit, args: {cpu-threshold: 100%, memory-threshold: 100%}}";
-        Self { gateway: Gateway::start(&route(&backend, filter)), queue }
+        Self {
+            gateway: Gateway::start(&route(&backend, filter)),
+            queue,
+        }
     }
 
     fn shed(&self) -> f64 {
-        self.gateway.metric("tidegate_limiter_decisions_total", &["\"shed\""])
+        self.gateway
+            .metric("tidegate_limiter_decisions_total", &["\"shed\""])
     }
 
     /// Sends five requests for each that is answered, until some are shed. The queue is then let go.
@@ -61,11 +69,15 @@ impl Rig {
 #[test]
 fn an_overload_is_shed_however_its_requests_and_answers_are_framed() {
     let _turn = alone();
-    let large = format!("POST /work HTTP/1.1\r\nHost: a\r\nContent-Length: 70000\r\n\r\n{}", "x".repeat(70_000));
+    let large = format!(
+        "POST /work HTTP/1.1\r\nHost: a\r\nContent-Length: 70000\r\n\r\n{}",
+        "x".repeat(70_000)
+    );
     for (request, sends_head_first) in [(CHUNKED, false), (&large, false), (PLAIN, true)] {
         let rig = Rig::start(sends_head_first);
         rig.overload(request);
-        rig.gateway.await_log("adaptive limit `api` is shedding: requests are queueing at the upstream");
+        rig.gateway
+            .await_log("adaptive limit `api` is shedding: requests are queueing at the upstream");
     }
 }
 
@@ -79,10 +91,20 @@ fn shedding_ends_while_uploads_are_still_in_flight() {
         upload.begin("POST /upload", &["Content-Length: 9"], "half");
     }
     rig.overload(PLAIN);
-    until("requests pass again", || rig.gateway.statuses("/", 5) == [200; 5]);
-    rig.gateway.await_log("adaptive limit `api` has stopped shedding");
-    assert_eq!(rig.gateway.metric("tidegate_adaptive", &["\"limit\""]), 100_000.0);
-    assert!(uploads.iter_mut().all(|upload| upload.send("-more").read().status == 200));
+    until("requests pass again", || {
+        rig.gateway.statuses("/", 5) == [200; 5]
+    });
+    rig.gateway
+        .await_log("adaptive limit `api` has stopped shedding");
+    assert_eq!(
+        rig.gateway.metric("tidegate_adaptive", &["\"limit\""]),
+        100_000.0
+    );
+    assert!(
+        uploads
+            .iter_mut()
+            .all(|upload| upload.send("-more").read().status == 200)
+    );
 }
 
 #[test]
@@ -102,7 +124,9 @@ fn an_endpoint_that_hangs_is_shed_and_the_others_go_on() {
             hanging.push_mut(gateway.connect()).begin(&target, &[], "");
         }
         assert_eq!(gateway.statuses("/", 3), [200; 3]);
-        gateway.log().contains("is shedding: the calls to an endpoint are timing out")
+        gateway
+            .log()
+            .contains("is shedding: the calls to an endpoint are timing out")
     });
     assert_eq!(gateway.statuses("/", 50), [200; 50]);
 }
@@ -119,5 +143,8 @@ fn a_fallback_for_what_is_shed_says_when_to_come_back() {
     holder.begin("GET /hold", &[], "");
     until("the place is taken", || backend.seen().len() == 1);
     let served = gateway.get("/");
-    assert_eq!((served.status, served.header("retry-after")), (200, "1".into()));
+    assert_eq!(
+        (served.status, served.header("retry-after")),
+        (200, "1".into())
+    );
 }

@@ -46,8 +46,16 @@ fn what_was_lifted_or_reset_stays_so_after_a_restart() {
 }
 
 fn undo_all(gateway: &Gateway) {
-    for path in ["limits/api/127.0.0.1", "bans/203.0.113.9", "breakers/guarded"] {
-        assert_eq!(gateway.admin(&format!("DELETE /api/{path}"), "").json()["everyNode"], true, "{path}");
+    for path in [
+        "limits/api/127.0.0.1",
+        "bans/203.0.113.9",
+        "breakers/guarded",
+    ] {
+        assert_eq!(
+            gateway.admin(&format!("DELETE /api/{path}"), "").json()["everyNode"],
+            true,
+            "{path}"
+        );
     }
 }
 
@@ -59,7 +67,12 @@ fn a_gateway_that_starts_while_redis_is_down_remembers_the_fleet_and_all_that_it
     redis.kill();
     restart(&mut gateway, Signal::TERM);
     assert_eq!(verdicts(&gateway), ALL_REFUSED);
-    let newcomer = |_: &u8| gateway.get_with("/", &["X-Forwarded-For: 198.51.100.1"]).status == 200;
+    let newcomer = |_: &u8| {
+        gateway
+            .get_with("/", &["X-Forwarded-For: 198.51.100.1"])
+            .status
+            == 200
+    };
     assert_eq!((0..12).filter(newcomer).count(), 4);
 }
 
@@ -84,7 +97,9 @@ fn a_gateway_that_was_stopped_does_not_bring_back_what_was_lifted_or_reset_meanw
     let redis = Redis::start();
     let [mut stopped, running]: [_; 2] = fleet(&(redis.section("") + ROUTES));
     spend_ban_and_force(&stopped);
-    until("the other has heard", || running.get("/guarded").status == 503);
+    until("the other has heard", || {
+        running.get("/guarded").status == 503
+    });
     assert_eq!(verdicts(&running), ALL_REFUSED);
     stop(&mut stopped, Signal::TERM);
     undo_all(&running);
@@ -103,7 +118,9 @@ fn a_reset_outlasts_rediss_data_although_a_stopped_gateway_remembers_the_quota_a
     running.admin("DELETE /api/limits/api/127.0.0.1", "");
     assert_eq!(admitted(&running, "/", 3), 3);
     redis.call::<()>("FLUSHALL");
-    until("all is written back", || redis.call::<u32>("EXISTS tidegate:{fleet}:bans tidegate:qu:api:127.0.0.1") == 2);
+    until("all is written back", || {
+        redis.call::<u32>("EXISTS tidegate:{fleet}:bans tidegate:qu:api:127.0.0.1") == 2
+    });
     stopped.restart();
     assert_eq!(admitted(&stopped, "/", 12), 9);
 }
@@ -136,10 +153,18 @@ fn a_gateway_that_is_given_a_redis_takes_what_it_had_saved_there_once() {
     stop(&mut gateway, Signal::TERM);
     std::fs::write(gateway.path("gateway.yaml"), Gateway::file(&yaml)).unwrap();
     gateway.restart();
-    until("Redis has both", || remaining(&gateway) == 7 && redis.call("EXISTS tidegate:{fleet}:bans"));
+    until("Redis has both", || {
+        remaining(&gateway) == 7 && redis.call("EXISTS tidegate:{fleet}:bans")
+    });
     restart(&mut gateway, Signal::TERM);
     let other = Gateway::start(&yaml);
-    assert_eq!((admitted(&other, "/", 12), other.get_with("/", &[BANNED]).status), (7, 403));
+    assert_eq!(
+        (
+            admitted(&other, "/", 12),
+            other.get_with("/", &[BANNED]).status
+        ),
+        (7, 403)
+    );
 }
 
 fn at_port(port: u16) -> String {
@@ -164,7 +189,11 @@ fn a_gateway_leaves_the_files_of_one_that_runs_in_the_same_folder() {
     let first = Gateway::start(&at_port(free_port()));
     spend_ban_and_force(&first);
     let second = Gateway::start_with(|directory, _| {
-        std::fs::write(directory.join("gateway.yaml"), Gateway::file(&at_port(free_port()))).unwrap();
+        std::fs::write(
+            directory.join("gateway.yaml"),
+            Gateway::file(&at_port(free_port())),
+        )
+        .unwrap();
         std::os::unix::fs::symlink(first.path("data"), directory.join("data")).unwrap();
     });
     assert_eq!(verdicts(&second), [200; 3]);
@@ -185,8 +214,11 @@ fn a_folder_that_is_pointed_at_another_redis_brings_nothing_along() {
     let mut gateway = Gateway::start(&(redis.section("") + ROUTES));
     spend_ban_and_force(&gateway);
     stop(&mut gateway, Signal::TERM);
-    std::fs::write(gateway.path("gateway.yaml"), Gateway::file(&(redis.section("key-prefix: other") + ROUTES)))
-        .unwrap();
+    std::fs::write(
+        gateway.path("gateway.yaml"),
+        Gateway::file(&(redis.section("key-prefix: other") + ROUTES)),
+    )
+    .unwrap();
     gateway.restart();
     assert_eq!(verdicts(&gateway), [200; 3]);
     gateway.await_log("has quotas or bans of another address or another Redis");
@@ -202,7 +234,13 @@ fn a_disk_that_cannot_be_written_is_one_warning() {
     spend_ban_and_force(&gateway);
     assert_eq!(verdicts(&gateway), ALL_REFUSED);
     gateway.await_log("so a restart would forget bans");
-    assert_eq!(gateway.log().matches("so a restart would forget spent quotas").count(), 1);
+    assert_eq!(
+        gateway
+            .log()
+            .matches("so a restart would forget spent quotas")
+            .count(),
+        1
+    );
 }
 
 /// A process that has taken over from a gateway.
@@ -211,7 +249,11 @@ struct Successor(Child);
 impl Successor {
     fn of(gateway: &Gateway) -> Self {
         let mut command = Command::new(binary());
-        command.args(["run", "--takeover"]).current_dir(&gateway.directory).stdout(Stdio::null()).stderr(Stdio::null());
+        command
+            .args(["run", "--takeover"])
+            .current_dir(&gateway.directory)
+            .stdout(Stdio::null())
+            .stderr(Stdio::null());
         let successor = Self(command.spawn().unwrap());
         gateway.await_log("a new process has taken over");
         successor
@@ -231,7 +273,11 @@ impl Drop for Successor {
 }
 
 fn on_fixed_ports(yaml: &str) -> Gateway {
-    Gateway::start(&format!("server.port: {}\nadmin.port: {}\n{yaml}", free_port(), free_port()))
+    Gateway::start(&format!(
+        "server.port: {}\nadmin.port: {}\n{yaml}",
+        free_port(),
+        free_port()
+    ))
 }
 
 #[test]
@@ -245,11 +291,18 @@ fn a_takeover_keeps_quotas_bans_and_forced_breakers() {
 
 #[test]
 fn both_processes_of_a_takeover_spend_one_quota_with_redis_down_or_without() {
-    for redis in [String::new(), format!("redis: {{host: 127.0.0.1, port: {}}}\n", free_port())] {
+    for redis in [
+        String::new(),
+        format!("redis: {{host: 127.0.0.1, port: {}}}\n", free_port()),
+    ] {
         let mut gateway = on_fixed_ports(&(redis + ROUTES));
         // The old process answers one more request on each of these.
         let mut to_old: Vec<_> = (0..5).map(|_| gateway.connect()).collect();
-        assert!(to_old.iter_mut().all(|connection| connection.get("/").status == 200));
+        assert!(
+            to_old
+                .iter_mut()
+                .all(|connection| connection.get("/").status == 200)
+        );
         let successor = Successor::of(&gateway);
         let in_turn = |old: &mut Connection| [old.get("/").status, gateway.get("/").status];
         let statuses: Vec<_> = to_old[..2].iter_mut().flat_map(in_turn).collect();

@@ -30,12 +30,21 @@ fn fleet<const N: usize>(yaml: &str) -> [Gateway; N] {
 }
 
 fn admitted(gateway: &Gateway, target: &str, tries: usize) -> usize {
-    gateway.statuses(target, tries).into_iter().filter(|&status| status == 200).count()
+    gateway
+        .statuses(target, tries)
+        .into_iter()
+        .filter(|&status| status == 200)
+        .count()
 }
 
 fn ban(gateway: &Gateway) {
     assert_eq!(
-        gateway.admin("POST /api/bans", json!({"key": "203.0.113.9", "duration": "1h"}).to_string()).status,
+        gateway
+            .admin(
+                "POST /api/bans",
+                json!({"key": "203.0.113.9", "duration": "1h"}).to_string()
+            )
+            .status,
         200
     );
 }
@@ -43,12 +52,21 @@ fn ban(gateway: &Gateway) {
 fn spend_ban_and_force(gateway: &Gateway) {
     assert_eq!(admitted(gateway, "/", 13), 12);
     ban(gateway);
-    assert_eq!(gateway.admin("PUT /api/breakers/guarded", r#"{"state":"open"}"#).status, 200);
+    assert_eq!(
+        gateway
+            .admin("PUT /api/breakers/guarded", r#"{"state":"open"}"#)
+            .status,
+        200
+    );
 }
 
 /// The answers to the client with the quota, to the banned one, and from behind the breaker.
 fn verdicts(gateway: &Gateway) -> [u16; 3] {
-    [gateway.get("/").status, gateway.get_with("/", &[BANNED]).status, gateway.get("/guarded").status]
+    [
+        gateway.get("/").status,
+        gateway.get_with("/", &[BANNED]).status,
+        gateway.get("/guarded").status,
+    ]
 }
 
 fn remaining(gateway: &Gateway) -> serde_json::Value {

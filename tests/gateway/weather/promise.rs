@@ -13,9 +13,15 @@ const SECOND: Duration = Duration::from_secs(1);
 
 /// A route for each filter: `/0`, `/1` and so on.
 fn routes(uri: impl std::fmt::Display, filters: &[&str]) -> String {
-    let route =
-        |(id, filter)| format!("- {{id: r{id}, uri: '{uri}', predicates: [Path=/{id}/**], filters: ['{filter}']}}\n");
-    format!("routes:\n{}", filters.iter().enumerate().map(route).collect::<String>())
+    let route = |(id, filter)| {
+        format!(
+            "- {{id: r{id}, uri: '{uri}', predicates: [Path=/{id}/**], filters: ['{filter}']}}\n"
+        )
+    };
+    format!(
+        "routes:\n{}",
+        filters.iter().enumerate().map(route).collect::<String>()
+    )
 }
 
 #[derive(Default)]
@@ -30,7 +36,10 @@ impl Traffic {
     /// What one limiter in memory admits of the same requests, however fast the machine sent them.
     fn ideal(&self, limit: &dyn Algorithm) -> f64 {
         let mut usage = Usage::default();
-        self.sent.iter().filter(|time| limit.take(&mut usage, **time, 1.0).0.is_some()).count() as f64
+        self.sent
+            .iter()
+            .filter(|time| limit.take(&mut usage, **time, 1.0).0.is_some())
+            .count() as f64
     }
 
     #[track_caller]
@@ -41,12 +50,19 @@ impl Traffic {
             self.sent.len(),
             self.seconds
         );
-        assert!((0.9 * least..=1.05 * most).contains(&self.admitted), "{} of {least} to {most}", self.admitted);
+        assert!(
+            (0.9 * least..=1.05 * most).contains(&self.admitted),
+            "{} of {least} to {most}",
+            self.admitted
+        );
     }
 }
 
 /// Requests each route from the gateways in turn, for as long as `weather` runs.
-fn even_load<const ROUTES: usize>(nodes: &[Gateway], weather: impl FnOnce() + Send) -> [Traffic; ROUTES] {
+fn even_load<const ROUTES: usize>(
+    nodes: &[Gateway],
+    weather: impl FnOnce() + Send,
+) -> [Traffic; ROUTES] {
     let mut traffic = [(); ROUTES].map(|()| Traffic::default());
     let mut connections: Vec<_> = nodes.iter().map(Gateway::connect).collect();
     let started = Instant::now();
@@ -56,7 +72,8 @@ fn even_load<const ROUTES: usize>(nodes: &[Gateway], weather: impl FnOnce() + Se
             for (route, traffic) in traffic.iter_mut().enumerate() {
                 for connection in &mut connections {
                     traffic.sent.push(started.elapsed().as_micros() as f64);
-                    traffic.admitted += f64::from(connection.get(&format!("/{route}")).status == 200);
+                    traffic.admitted +=
+                        f64::from(connection.get(&format!("/{route}")).status == 200);
                     traffic.seconds = started.elapsed().as_secs_f64();
                 }
             }
@@ -73,7 +90,8 @@ fn bucket(rate: &str, burst: f64) -> TokenBucket {
 #[test]
 fn a_bucket_does_not_come_back_full_after_an_outage() {
     let mut redis = Redis::start();
-    let nodes: [_; 3] = fleet(&(redis.section("") + &routes("no://op", &["TokenBucket=50/s, 150"])));
+    let nodes: [_; 3] =
+        fleet(&(redis.section("") + &routes("no://op", &["TokenBucket=50/s, 150"])));
     let [traffic] = even_load(&nodes, || {
         std::thread::sleep(SECOND);
         redis.kill();
@@ -82,13 +100,21 @@ fn a_bucket_does_not_come_back_full_after_an_outage() {
         nodes.iter().for_each(|node| node.await_log("is back\n"));
         std::thread::sleep(2 * SECOND);
     });
-    traffic.assert_between(traffic.ideal(&bucket("50/s", 150.0)), 150.0 + 50.0 * traffic.seconds);
+    traffic.assert_between(
+        traffic.ideal(&bucket("50/s", 150.0)),
+        150.0 + 50.0 * traffic.seconds,
+    );
 }
 
 #[test]
 fn each_limit_holds_while_redis_flaps() {
     let mut redis = Redis::start();
-    let filters = ["TokenBucket=50/s, 100", "SlidingWindow=150, 3s", "Quota=900, month", "LeakyBucket=20/s, 0"];
+    let filters = [
+        "TokenBucket=50/s, 100",
+        "SlidingWindow=150, 3s",
+        "Quota=900, month",
+        "LeakyBucket=20/s, 0",
+    ];
     let nodes: [_; 3] = fleet(&(redis.section("") + &routes("no://op", &filters)));
     let [tokens, window, quota, leaky] = even_load(&nodes, || {
         for pause in [1000, 300, 700, 200, 1000].map(Duration::from_millis) {
@@ -98,8 +124,14 @@ fn each_limit_holds_while_redis_flaps() {
             redis.restart();
         }
     });
-    tokens.assert_between(tokens.ideal(&bucket("50/s", 100.0)), 100.0 + 50.0 * tokens.seconds);
-    let ideal = window.ideal(&SlidingWindow { limit: 150.0, window: 3 * SECOND });
+    tokens.assert_between(
+        tokens.ideal(&bucket("50/s", 100.0)),
+        100.0 + 50.0 * tokens.seconds,
+    );
+    let ideal = window.ideal(&SlidingWindow {
+        limit: 150.0,
+        window: 3 * SECOND,
+    });
     window.assert_between(ideal, 150.0 * (window.seconds / 3.0).ceil());
     quota.assert_between((quota.sent.len() as f64).min(900.0), 900.0);
     // With no queue, each gateway may let one go at once when an outage begins.
@@ -110,10 +142,13 @@ fn each_limit_holds_while_redis_flaps() {
 fn the_first_gateway_to_reach_a_redis_that_flaps_does_not_take_the_fleet_for_one() {
     let mut redis = Redis::start();
     let backend = Gate::default().backend();
-    let [first, others @ ..]: [_; 3] = fleet(&(redis.section("") + &routes(&backend, &["ConcurrencyLimit=6"])));
+    let [first, others @ ..]: [_; 3] =
+        fleet(&(redis.section("") + &routes(&backend, &["ConcurrencyLimit=6"])));
     others.iter().for_each(|other| other.signal(Signal::STOP));
     redis.restart();
-    until("it is listed", || redis.call::<u32>("ZCARD tidegate:{fleet}:nodes") == 1);
+    until("it is listed", || {
+        redis.call::<u32>("ZCARD tidegate:{fleet}:nodes") == 1
+    });
     first.await_log("is back\n");
     redis.kill();
     first.await_metric("tidegate_redis_up", 0.0);
@@ -129,7 +164,9 @@ fn the_first_gateway_to_reach_a_redis_that_flaps_does_not_take_the_fleet_for_one
 fn a_call_that_a_frozen_redis_reads_after_its_timeout_takes_nothing() {
     let redis = Redis::start();
     let gateway = Gateway::start(&(redis.section("timeout: 1s, on-failure: deny") + super::ROUTES));
-    until("the first request is counted", || gateway.get("/").status == 200);
+    until("the first request is counted", || {
+        gateway.get("/").status == 200
+    });
     let before = super::remaining(&gateway);
     redis.freeze();
     assert_eq!(gateway.get("/").status, 503);

@@ -4,7 +4,8 @@ use std::io::Read;
 
 use crate::support::*;
 
-const DIGESTS: &str = "Content-Digest: sha-256=:a:\r\nRepr-Digest: sha-256=:a:\r\nContent-MD5: a\r\n";
+const DIGESTS: &str =
+    "Content-Digest: sha-256=:a:\r\nRepr-Digest: sha-256=:a:\r\nContent-MD5: a\r\n";
 
 fn text() -> String {
     format!("\"{}\"", "tide ".repeat(100_000))
@@ -12,8 +13,10 @@ fn text() -> String {
 
 fn backend() -> Backend {
     Backend::new(|request, connection| {
-        let head =
-            format!("Content-Type: application/json\r\nETag: \"1\"\r\n{DIGESTS}Content-Length: {}", text().len());
+        let head = format!(
+            "Content-Type: application/json\r\nETag: \"1\"\r\n{DIGESTS}Content-Length: {}",
+            text().len()
+        );
         if !request.header("if-none-match").is_empty() {
             connection.send("HTTP/1.1 304 \r\nETag: \"1\"\r\n\r\n");
         } else if request.first_line.starts_with("HEAD") {
@@ -25,7 +28,10 @@ fn backend() -> Backend {
 }
 
 fn compressing(backend: &Backend) -> Gateway {
-    Gateway::start(&format!("server.compression.enabled: true\n{}", route(backend, "")))
+    Gateway::start(&format!(
+        "server.compression.enabled: true\n{}",
+        route(backend, "")
+    ))
 }
 
 fn decoder<'a>(coding: &str, bytes: &'a [u8]) -> Box<dyn Read + 'a> {
@@ -52,7 +58,10 @@ fn an_answer_comes_in_the_coding_that_the_client_prefers() {
     ] {
         let answer = gateway.get_with("/", &[&format!("Accept-Encoding: {accepted}")]);
         assert_eq!(answer.header("content-encoding"), coding, "{accepted}");
-        assert!(std::io::read_to_string(decoder(coding, &answer.body)).unwrap() == text(), "{accepted}");
+        assert!(
+            std::io::read_to_string(decoder(coding, &answer.body)).unwrap() == text(),
+            "{accepted}"
+        );
         assert_eq!(answer.body.len() < 50_000, !coding.is_empty());
     }
 }
@@ -81,7 +90,11 @@ fn a_head_and_a_304_say_what_the_200_says() {
     let backend = backend();
     let gateway = compressing(&backend);
     let described = |method: &str, condition: &str| {
-        let head = gateway.connect().begin(method, &["Accept-Encoding: gzip", condition], "").read_head().unwrap();
+        let head = gateway
+            .connect()
+            .begin(method, &["Accept-Encoding: gzip", condition], "")
+            .read_head()
+            .unwrap();
         ["vary", "etag", "content-length"].map(|name| head.header(name))
     };
     let whole = described("GET /", "X-A: 1");
@@ -96,10 +109,18 @@ fn a_body_that_is_changed_loses_its_digests() {
     let backend = backend();
     let digests = |gateway: Gateway| {
         let answer = gateway.get_with("/", &["Accept-Encoding: gzip"]);
-        ["content-digest", "repr-digest", "content-md5"].map(|name| answer.header(name)).concat()
+        ["content-digest", "repr-digest", "content-md5"]
+            .map(|name| answer.header(name))
+            .concat()
     };
     assert_eq!(digests(compressing(&backend)), "");
-    assert_eq!(digests(Gateway::start(&route(&backend, "RemoveJsonAttributesResponseBody=a"))), "");
+    assert_eq!(
+        digests(Gateway::start(&route(
+            &backend,
+            "RemoveJsonAttributesResponseBody=a"
+        ))),
+        ""
+    );
     assert_ne!(digests(Gateway::start(&route(&backend, ""))), "");
 }
 

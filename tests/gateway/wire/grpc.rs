@@ -8,7 +8,10 @@ use crate::support::*;
 const GRPC: (&str, &str) = ("content-type", "application/grpc");
 
 fn begin_answer(call: &mut Call) -> h2::SendStream<bytes::Bytes> {
-    let head = http::Response::builder().header(GRPC.0, GRPC.1).body(()).unwrap();
+    let head = http::Response::builder()
+        .header(GRPC.0, GRPC.1)
+        .body(())
+        .unwrap();
     call.respond.send_response(head, false).unwrap()
 }
 
@@ -16,7 +19,13 @@ fn begin_answer(call: &mut Call) -> h2::SendStream<bytes::Bytes> {
 async fn status_of(answer: http::Response<h2::RecvStream>) -> String {
     let (head, body) = answer.into_parts();
     let (_, trailers) = in_time(read_all(body)).await.unwrap();
-    head.headers.get("grpc-status").or(trailers.get("grpc-status")).unwrap().to_str().unwrap().to_owned()
+    head.headers
+        .get("grpc-status")
+        .or(trailers.get("grpc-status"))
+        .unwrap()
+        .to_str()
+        .unwrap()
+        .to_owned()
 }
 
 #[tokio::test]
@@ -24,11 +33,15 @@ async fn calls_that_pass_their_deadlines_harm_no_other_call() {
     let mut backend = Http2Backend::start().await;
     let gateway = Gateway::start(&route(&backend.url, ""));
     let mut client = connect_http2(gateway.port).await;
-    let (healthy, _) = client.send_request(head("POST", "/", &[GRPC]), true).unwrap();
+    let (healthy, _) = client
+        .send_request(head("POST", "/", &[GRPC]), true)
+        .unwrap();
     let mut healthy_call = backend.take().await;
     for _ in 0..20 {
         let hurried = || head("POST", "/", &[GRPC, ("grpc-timeout", "10m")]);
-        let mut streams: Vec<_> = (0..90).map(|_| client.send_request(hurried(), true).unwrap()).collect();
+        let mut streams: Vec<_> = (0..90)
+            .map(|_| client.send_request(hurried(), true).unwrap())
+            .collect();
         let mut calls = Vec::new();
         for _ in &streams {
             calls.push(backend.take().await);
@@ -39,21 +52,37 @@ async fn calls_that_pass_their_deadlines_harm_no_other_call() {
             stream.send_reset(Reason::CANCEL);
         }
     }
-    healthy_call.respond.send_response(http::Response::new(()), true).unwrap();
+    healthy_call
+        .respond
+        .send_response(http::Response::new(()), true)
+        .unwrap();
     assert_eq!(in_time(healthy).await.unwrap().status(), 200);
 }
 
 #[tokio::test]
 async fn a_calls_own_deadline_outranks_the_response_timeout() {
     let mut backend = Http2Backend::start().await;
-    let gateway = Gateway::start(&format!("httpclient.response-timeout: 200ms\n{}", route(&backend.url, "")));
+    let gateway = Gateway::start(&format!(
+        "httpclient.response-timeout: 200ms\n{}",
+        route(&backend.url, "")
+    ));
     let mut client = connect_http2(gateway.port).await;
-    let (patient, _) = client.send_request(head("POST", "/", &[GRPC, ("grpc-timeout", "1M")]), true).unwrap();
+    let (patient, _) = client
+        .send_request(head("POST", "/", &[GRPC, ("grpc-timeout", "1M")]), true)
+        .unwrap();
     let mut patient_call = backend.take().await;
-    let (later, _) = client.send_request(head("POST", "/", &[GRPC]), true).unwrap();
+    let (later, _) = client
+        .send_request(head("POST", "/", &[GRPC]), true)
+        .unwrap();
     assert_eq!(status_of(in_time(later).await.unwrap()).await, "4");
     let _stream = begin_answer(&mut patient_call);
-    assert!(!in_time(patient).await.unwrap().headers().contains_key("grpc-status"));
+    assert!(
+        !in_time(patient)
+            .await
+            .unwrap()
+            .headers()
+            .contains_key("grpc-status")
+    );
 }
 
 #[tokio::test]
@@ -62,8 +91,14 @@ async fn a_stream_that_breaks_ends_with_the_status_that_its_cause_stands_for() {
     let gateway = Gateway::start(&route(&backend.url, ""));
     let mut client = connect_http2(gateway.port).await;
     // CANCELLED, INTERNAL and UNAVAILABLE.
-    for (reset, status) in [(Some(Reason::CANCEL), "1"), (Some(Reason::INTERNAL_ERROR), "13"), (None, "14")] {
-        let (answer, _) = client.send_request(head("POST", "/", &[GRPC]), true).unwrap();
+    for (reset, status) in [
+        (Some(Reason::CANCEL), "1"),
+        (Some(Reason::INTERNAL_ERROR), "13"),
+        (None, "14"),
+    ] {
+        let (answer, _) = client
+            .send_request(head("POST", "/", &[GRPC]), true)
+            .unwrap();
         let mut call = backend.take().await;
         let mut stream = begin_answer(&mut call);
         let answer = in_time(answer).await.unwrap();
@@ -79,7 +114,10 @@ async fn a_stream_that_breaks_ends_with_the_status_that_its_cause_stands_for() {
 async fn a_cancel_before_the_head_is_reported_as_cancelled() {
     let mut backend = Http2Backend::start().await;
     let gateway = Gateway::start(&route(&backend.url, ""));
-    let (answer, _) = connect_http2(gateway.port).await.send_request(head("POST", "/", &[GRPC]), true).unwrap();
+    let (answer, _) = connect_http2(gateway.port)
+        .await
+        .send_request(head("POST", "/", &[GRPC]), true)
+        .unwrap();
     backend.take().await.respond.send_reset(Reason::CANCEL);
     assert_eq!(status_of(in_time(answer).await.unwrap()).await, "1");
 }
@@ -88,10 +126,18 @@ async fn a_cancel_before_the_head_is_reported_as_cancelled() {
 async fn the_content_type_alone_does_not_lift_the_stall_timeout() {
     let silent = Backend::manual();
     for filter in ["", "CacheRequestBody"] {
-        let gateway = Gateway::start(&format!("server.stall-timeout: 200ms\n{}", route(&silent, filter)));
+        let gateway = Gateway::start(&format!(
+            "server.stall-timeout: 200ms\n{}",
+            route(&silent, filter)
+        ));
         let mut client = connect_http2(gateway.port).await;
-        let (answer, _upload) = client.send_request(head("POST", "/", &[GRPC]), false).unwrap();
-        assert_eq!(in_time(answer).await.unwrap().headers()["grpc-message"], "client_timeout");
+        let (answer, _upload) = client
+            .send_request(head("POST", "/", &[GRPC]), false)
+            .unwrap();
+        assert_eq!(
+            in_time(answer).await.unwrap().headers()["grpc-message"],
+            "client_timeout"
+        );
         assert_eq!(gateway.logged(|_| true)["status"], 408);
     }
 }
@@ -103,7 +149,9 @@ async fn a_call_to_a_real_grpc_upstream_may_be_silent_for_long() {
         + "- {id: other, uri: 'no://op', predicates: [Method=PUT], filters: [CacheRequestBody]}";
     let gateway = Gateway::start(&format!("server.stall-timeout: 1s\n{routes}"));
     let mut client = connect_http2(gateway.port).await;
-    let (_answer, mut upload) = client.send_request(head("POST", "/", &[GRPC]), false).unwrap();
+    let (_answer, mut upload) = client
+        .send_request(head("POST", "/", &[GRPC]), false)
+        .unwrap();
     let call = backend.take().await;
     // An ordinary upload that began later has timed out by now.
     let (later, _later_upload) = client.send_request(head("PUT", "/", &[]), false).unwrap();

@@ -20,15 +20,26 @@ use crate::support::*;
 async fn connect_http2(port: u16) -> SendRequest<Bytes> {
     let socket = TcpStream::connect(("127.0.0.1", port)).await.unwrap();
     socket.set_nodelay(true).unwrap();
-    let (requests, connection) =
-        h2::client::Builder::new().data_frame_budget(usize::MAX).handshake(socket).await.unwrap();
+    let (requests, connection) = h2::client::Builder::new()
+        .data_frame_budget(usize::MAX)
+        .handshake(socket)
+        .await
+        .unwrap();
     tokio::spawn(connection);
     requests
 }
 
 fn head(method: &str, path: &str, headers: &[(&str, &str)]) -> http::Request<()> {
-    let request = http::Request::builder().method(method).uri(format!("http://gateway.test{path}"));
-    headers.iter().fold(request, |request, (name, value)| request.header(*name, *value)).body(()).unwrap()
+    let request = http::Request::builder()
+        .method(method)
+        .uri(format!("http://gateway.test{path}"));
+    headers
+        .iter()
+        .fold(request, |request, (name, value)| {
+            request.header(*name, *value)
+        })
+        .body(())
+        .unwrap()
 }
 
 /// The body, and the trailers.
@@ -42,7 +53,9 @@ async fn read_all(mut body: h2::RecvStream) -> Result<(Vec<u8>, http::HeaderMap)
 }
 
 async fn in_time<T>(work: impl Future<Output = T>) -> T {
-    tokio::time::timeout(PATIENCE, work).await.expect("it took too long")
+    tokio::time::timeout(TIMEOUT, work)
+        .await
+        .expect("it took too long")
 }
 
 /// An HTTP/2 upstream whose calls the test takes and answers itself.
@@ -66,15 +79,25 @@ impl Http2Backend {
         tokio::spawn(async move {
             while let Ok((socket, _)) = listener.accept().await {
                 let sender = sender.clone();
-                let (give_handle, handle) = tokio::sync::oneshot::channel::<tokio::task::AbortHandle>();
+                let (give_handle, handle) =
+                    tokio::sync::oneshot::channel::<tokio::task::AbortHandle>();
                 let task = tokio::spawn(async move {
                     let handle = handle.await.unwrap();
                     socket.set_nodelay(true).unwrap();
                     let mut options = h2::server::Builder::new();
-                    let mut connection =
-                        options.max_pending_accept_reset_streams(10_000).handshake(socket).await.unwrap();
+                    let mut connection = options
+                        .max_pending_accept_reset_streams(10_000)
+                        .handshake(socket)
+                        .await
+                        .unwrap();
                     while let Some(Ok((request, respond))) = connection.accept().await {
-                        sender.send(Call { request, respond, connection: handle.clone() }).ok();
+                        sender
+                            .send(Call {
+                                request,
+                                respond,
+                                connection: handle.clone(),
+                            })
+                            .ok();
                     }
                 });
                 give_handle.send(task.abort_handle()).unwrap();

@@ -14,7 +14,10 @@ fn signing_in() -> Backend {
                 Some((_, name)) if is_challenged => user = Some(name.to_owned()),
                 _ => {}
             }
-            connection.answer(if user.is_some() { 200 } else { 401 }, user.as_deref().unwrap_or_default());
+            connection.answer(
+                if user.is_some() { 200 } else { 401 },
+                user.as_deref().unwrap_or_default(),
+            );
             request = connection.try_read();
         }
     })
@@ -23,7 +26,13 @@ fn signing_in() -> Backend {
 fn sign_in(client: &mut Connection, scheme: &str, headers: &[&str], name: &str) {
     for (token, status) in [("hello", 401), (name, 200)] {
         let credentials = format!("Authorization: {scheme} {token}");
-        assert_eq!(client.begin("GET /", &[headers, &[&credentials]].concat(), "").read().status, status);
+        assert_eq!(
+            client
+                .begin("GET /", &[headers, &[&credentials]].concat(), "")
+                .read()
+                .status,
+            status
+        );
     }
 }
 
@@ -42,8 +51,14 @@ fn a_signed_in_connection_serves_only_its_own_client() {
 #[test]
 fn a_sign_in_stays_with_one_instance_of_a_service() {
     let instances = [signing_in(), signing_in(), signing_in()];
-    let list = instances.each_ref().map(|instance| format!("'{instance}'")).join(", ");
-    let gateway = Gateway::start(&format!("services: {{api: {{instances: [{list}]}}}}\n{}", route("lb://api", "")));
+    let list = instances
+        .each_ref()
+        .map(|instance| format!("'{instance}'"))
+        .join(", ");
+    let gateway = Gateway::start(&format!(
+        "services: {{api: {{instances: [{list}]}}}}\n{}",
+        route("lb://api", "")
+    ));
     let mut ann = gateway.connect();
     sign_in(&mut ann, "NTLM", &[], "ann");
     assert!((0..6).all(|_| ann.get("/").text() == "ann"));
@@ -62,11 +77,26 @@ fn what_a_signed_in_client_gets_is_not_cached_for_others() {
 #[test]
 fn callers_that_share_a_proxys_connection_do_not_share_a_sign_in() {
     let backend = signing_in();
-    let gateway = Gateway::start(&format!("server.trusted-proxies: [127.0.0.1]\n{}", route(&backend, "")));
+    let gateway = Gateway::start(&format!(
+        "server.trusted-proxies: [127.0.0.1]\n{}",
+        route(&backend, "")
+    ));
     let mut proxy = gateway.connect();
     sign_in(&mut proxy, "NTLM", &["X-Forwarded-For: 192.0.2.1"], "ann");
-    assert_eq!(proxy.begin("GET /", &["X-Forwarded-For: 192.0.2.2"], "").read().status, 401);
-    assert_eq!(proxy.begin("GET /", &["X-Forwarded-For: 192.0.2.1"], "").read().text(), "ann");
+    assert_eq!(
+        proxy
+            .begin("GET /", &["X-Forwarded-For: 192.0.2.2"], "")
+            .read()
+            .status,
+        401
+    );
+    assert_eq!(
+        proxy
+            .begin("GET /", &["X-Forwarded-For: 192.0.2.1"], "")
+            .read()
+            .text(),
+        "ann"
+    );
 }
 
 #[test]

@@ -83,11 +83,17 @@ impl World {
     }
 
     pub fn with_load(self, load: f64) -> Self {
-        Self { arrivals: load * self.capacity(), ..self }
+        Self {
+            arrivals: load * self.capacity(),
+            ..self
+        }
     }
 
     pub fn with(self, kind: Kind, a_second: f64) -> Self {
-        Self { others: [(kind, a_second), self.others[0]], ..self }
+        Self {
+            others: [(kind, a_second), self.others[0]],
+            ..self
+        }
     }
 }
 
@@ -122,7 +128,11 @@ impl Log {
     /// A percentile of the latency, as a multiple of what it is with no queue.
     pub fn slowdown(&self, span: &Range<Seconds>, percentile: usize, world: World) -> f64 {
         let latencies = self.latencies(span);
-        let spread = if world.is_erratic { -(1.0 - percentile as f64 / 100.0).ln() } else { 1.0 };
+        let spread = if world.is_erratic {
+            -(1.0 - percentile as f64 / 100.0).ln()
+        } else {
+            1.0
+        };
         latencies
             .get(latencies.len() * percentile / 100)
             .map_or(f64::INFINITY, |latency| latency / world.service / spread)
@@ -200,7 +210,8 @@ pub fn simulate(seed: u64, seconds: Seconds, world_at: impl Fn(Seconds) -> World
 impl Simulation {
     fn schedule(&mut self, delay: Seconds, event: Event) {
         self.scheduled += 1;
-        self.events.insert(((self.now + delay).to_bits(), self.scheduled), event);
+        self.events
+            .insert(((self.now + delay).to_bits(), self.scheduled), event);
     }
 
     fn exponential(&mut self) -> f64 {
@@ -210,7 +221,9 @@ impl Simulation {
     fn handle(&mut self, event: Event) {
         match event {
             Event::Arrival => self.arrive_by_chance(),
-            Event::LoopingArrival if self.looping_clients > self.world.looping_clients => self.looping_clients -= 1,
+            Event::LoopingArrival if self.looping_clients > self.world.looping_clients => {
+                self.looping_clients -= 1
+            }
             Event::LoopingArrival => self.arrive(Kind::Ordinary, true),
             Event::Tick => self.tick(),
             Event::AskAgain(gateway) => self.ask_again(gateway),
@@ -227,7 +240,12 @@ impl Simulation {
         for gateway in &mut self.gateways {
             gateway.controller.tick(self.world.bounds, self.now);
         }
-        self.log.limits.push((self.now, self.gateways[0].controller.limit(self.world.bounds, self.now)));
+        self.log.limits.push((
+            self.now,
+            self.gateways[0]
+                .controller
+                .limit(self.world.bounds, self.now),
+        ));
         while self.looping_clients < self.world.looping_clients {
             self.looping_clients += 1;
             self.schedule(0.0, Event::LoopingArrival);
@@ -254,7 +272,13 @@ impl Simulation {
     fn arrive(&mut self, kind: Kind, is_looping: bool) {
         let gateway = self.random.random_range(0..self.gateways.len());
         let request = self.requests.len();
-        self.requests.push(Request { kind, gateway, arrived: self.now, is_looping, call: None });
+        self.requests.push(Request {
+            kind,
+            gateway,
+            arrived: self.now,
+            is_looping,
+            call: None,
+        });
         if !self.ask(request, None) {
             self.log.held += 1;
             if self.gateways[gateway].held.is_empty() {
@@ -275,7 +299,12 @@ impl Simulation {
 
     /// Returns whether the request has been decided on.
     fn ask(&mut self, request: usize, held_since: Option<Seconds>) -> bool {
-        let Request { kind, gateway, is_looping, .. } = self.requests[request];
+        let Request {
+            kind,
+            gateway,
+            is_looping,
+            ..
+        } = self.requests[request];
         let endpoint = Endpoint(match kind {
             _ if self.world.has_one_endpoint => 0,
             Kind::Ordinary => 0,
@@ -285,7 +314,12 @@ impl Simulation {
             Kind::Upload(_) => 3,
             Kind::Hanging(_) => 4,
         });
-        match self.gateways[gateway].controller.admit(self.world.bounds, endpoint, held_since, self.now) {
+        match self.gateways[gateway].controller.admit(
+            self.world.bounds,
+            endpoint,
+            held_since,
+            self.now,
+        ) {
             Admission::Hold => return false,
             Admission::Admit(call) => self.send(request, call),
             Admission::Shed(_) => {
@@ -319,7 +353,9 @@ impl Simulation {
                 let latency = self.random.random_range(0.0..longest);
                 self.schedule(latency, Event::End(request, Ending::Answered { latency }));
             }
-            Kind::Cached(latency) => self.schedule(latency, Event::End(request, Ending::Answered { latency })),
+            Kind::Cached(latency) => {
+                self.schedule(latency, Event::End(request, Ending::Answered { latency }))
+            }
             Kind::Upload(time) => self.schedule(time, Event::Uploaded(request)),
             Kind::Hanging(timeout) => self.schedule(timeout, Event::End(request, Ending::TimedOut)),
         }
@@ -335,8 +371,16 @@ impl Simulation {
                 Order::Newest => newest,
             };
             let request = self.queue.remove(position).unwrap();
-            let spread = if self.world.is_erratic { self.exponential() } else { self.random.random_range(0.9..1.1) };
-            let weight = if self.requests[request].kind == Kind::Heavy { 100.0 } else { 1.0 };
+            let spread = if self.world.is_erratic {
+                self.exponential()
+            } else {
+                self.random.random_range(0.9..1.1)
+            };
+            let weight = if self.requests[request].kind == Kind::Heavy {
+                100.0
+            } else {
+                1.0
+            };
             self.busy_workers += 1;
             self.schedule(self.world.service * spread * weight, Event::Worked(request));
         }
@@ -344,16 +388,39 @@ impl Simulation {
 
     fn answer(&mut self, request: usize) {
         self.busy_workers -= 1;
-        let Request { kind, arrived, call: Some(call), .. } = self.requests[request] else { return };
-        let uploading = if let Kind::Upload(time) = kind { time } else { 0.0 };
-        self.log.served.push((self.now, self.now - arrived - uploading));
-        self.end(request, Ending::Answered { latency: self.now - call.started - uploading });
+        let Request {
+            kind,
+            arrived,
+            call: Some(call),
+            ..
+        } = self.requests[request]
+        else {
+            return;
+        };
+        let uploading = if let Kind::Upload(time) = kind {
+            time
+        } else {
+            0.0
+        };
+        self.log
+            .served
+            .push((self.now, self.now - arrived - uploading));
+        self.end(
+            request,
+            Ending::Answered {
+                latency: self.now - call.started - uploading,
+            },
+        );
     }
 
     fn end(&mut self, request: usize, ending: Ending) {
         let request = &mut self.requests[request];
-        let Some(call) = request.call.take() else { return };
-        self.gateways[request.gateway].controller.finish(self.world.bounds, call, ending, self.now);
+        let Some(call) = request.call.take() else {
+            return;
+        };
+        self.gateways[request.gateway]
+            .controller
+            .finish(self.world.bounds, call, ending, self.now);
         if request.is_looping {
             self.schedule(0.0, Event::LoopingArrival);
         }

@@ -22,16 +22,31 @@ pub struct Message {
 
 impl Message {
     /// It leaves out the headers that a reader or a writer of framing may add or use up.
-    pub fn new<'a>(start: String, headers: impl Iterator<Item = (String, &'a [u8])>, body: Vec<u8>) -> Self {
+    pub fn new<'a>(
+        start: String,
+        headers: impl Iterator<Item = (String, &'a [u8])>,
+        body: Vec<u8>,
+    ) -> Self {
         let own = ["connection", "content-length", "date", "transfer-encoding"];
         let kept = headers.filter(|(name, _)| !own.contains(&name.as_str()));
-        let mut headers: Vec<_> = kept.map(|(name, value)| (name, value.escape_ascii().to_string())).collect();
+        let mut headers: Vec<_> = kept
+            .map(|(name, value)| (name, value.escape_ascii().to_string()))
+            .collect();
         headers.sort_by(|one, other| one.0.cmp(&other.0));
-        Self { start, headers, body }
+        Self {
+            start,
+            headers,
+            body,
+        }
     }
 
     fn of_map(start: String, map: &HeaderMap, body: Vec<u8>) -> Self {
-        Self::new(start, map.iter().map(|(name, value)| (name.to_string(), value.as_bytes())), body)
+        Self::new(
+            start,
+            map.iter()
+                .map(|(name, value)| (name.to_string(), value.as_bytes())),
+            body,
+        )
     }
 }
 
@@ -40,17 +55,34 @@ type RequestOracle = fn(&[u8], usize) -> Vec<Message>;
 type ResponseOracle = fn(&[u8], usize, &Method) -> Option<Message>;
 
 pub const FOR_REQUESTS: [(&str, RequestOracle); 2] = [
-    ("Pingora", |bytes, size| talk(bytes, size, false, pingora_requests)),
-    ("hyper", |bytes, size| talk(bytes, size, false, hyper_requests)),
+    ("Pingora", |bytes, size| {
+        talk(bytes, size, false, pingora_requests)
+    }),
+    ("hyper", |bytes, size| {
+        talk(bytes, size, false, hyper_requests)
+    }),
 ];
 
 pub const FOR_RESPONSES: [(&str, ResponseOracle); 2] = [
-    ("Pingora", |bytes, size, method| talk(bytes, size, true, async |stream| pingora_response(stream, method).await)),
-    ("hyper", |bytes, size, method| talk(bytes, size, true, async |stream| hyper_response(stream, method).await)),
+    ("Pingora", |bytes, size, method| {
+        talk(bytes, size, true, async |stream| {
+            pingora_response(stream, method).await
+        })
+    }),
+    ("hyper", |bytes, size, method| {
+        talk(bytes, size, true, async |stream| {
+            hyper_response(stream, method).await
+        })
+    }),
 ];
 
 /// Sends `bytes` to `read`, and drops what it writes. An answer waits until it has been asked for.
-fn talk<T>(bytes: &[u8], piece_size: usize, is_answer: bool, read: impl AsyncFnOnce(DuplexStream) -> T) -> T {
+fn talk<T>(
+    bytes: &[u8],
+    piece_size: usize,
+    is_answer: bool,
+    read: impl AsyncFnOnce(DuplexStream) -> T,
+) -> T {
     thread_local! {
         static RUNTIME: tokio::runtime::Runtime =
             tokio::runtime::Builder::new_current_thread().enable_time().build().unwrap();
@@ -80,12 +112,22 @@ async fn pingora_requests(stream: DuplexStream) -> Vec<Message> {
         if let Some(pipelined) = pipelined {
             session.set_pipelined_prefix(pipelined);
         }
-        let Some(request) = pingora_request(&mut session).await else { break };
+        let Some(request) = pingora_request(&mut session).await else {
+            break;
+        };
         requests.push(request);
         let answer = ResponseHeader::build(204, None).unwrap();
-        session.write_response_header(Box::new(answer)).await.unwrap();
+        session
+            .write_response_header(Box::new(answer))
+            .await
+            .unwrap();
         session.finish_body().await.unwrap();
-        next = session.reuse().await.ok().flatten().map(|reusable| reusable.into_parts());
+        next = session
+            .reuse()
+            .await
+            .ok()
+            .flatten()
+            .map(|reusable| reusable.into_parts());
     }
     requests
 }
@@ -97,15 +139,25 @@ async fn pingora_request(session: &mut server::HttpSession) -> Option<Message> {
         body.extend(piece);
     }
     let head = session.req_header();
-    let start = format!("{} {}", head.method, String::from_utf8_lossy(head.raw_path()));
+    let start = format!(
+        "{} {}",
+        head.method,
+        String::from_utf8_lossy(head.raw_path())
+    );
     Some(Message::of_map(start, &head.headers, body))
 }
 
 async fn pingora_response(stream: DuplexStream, method: &Method) -> Option<Message> {
     let mut session = client::HttpSession::new(Box::new(stream));
     let request = RequestHeader::build(method.clone(), b"/", None).unwrap();
-    session.write_request_header(Box::new(request)).await.unwrap();
-    while session.resp_header().is_none_or(|head| head.status.is_informational()) {
+    session
+        .write_request_header(Box::new(request))
+        .await
+        .unwrap();
+    while session
+        .resp_header()
+        .is_none_or(|head| head.status.is_informational())
+    {
         session.read_response().await.ok()?;
     }
     let mut body = Vec::new();
@@ -113,7 +165,11 @@ async fn pingora_response(stream: DuplexStream, method: &Method) -> Option<Messa
         body.extend(piece);
     }
     let head = session.resp_header()?;
-    Some(Message::of_map(head.status.as_str().to_owned(), &head.headers, body))
+    Some(Message::of_map(
+        head.status.as_str().to_owned(),
+        &head.headers,
+        body,
+    ))
 }
 
 async fn hyper_body(mut body: Incoming) -> hyper::Result<Vec<u8>> {
@@ -130,24 +186,43 @@ async fn hyper_requests(stream: DuplexStream) -> Vec<Message> {
         let requests = &requests;
         async move {
             let (head, body) = request.into_parts();
-            let request =
-                Message::of_map(format!("{} {}", head.method, head.uri), &head.headers, hyper_body(body).await?);
+            let request = Message::of_map(
+                format!("{} {}", head.method, head.uri),
+                &head.headers,
+                hyper_body(body).await?,
+            );
             requests.lock().unwrap().push(request);
             hyper::Result::Ok(http::Response::new(String::new()))
         }
     });
     let mut options = hyper::server::conn::http1::Builder::new();
-    options.half_close(true).max_headers(300).serve_connection(TokioIo::new(stream), serve).await.ok();
+    options
+        .half_close(true)
+        .max_headers(300)
+        .serve_connection(TokioIo::new(stream), serve)
+        .await
+        .ok();
     requests.into_inner().unwrap()
 }
 
 async fn hyper_response(stream: DuplexStream, method: &Method) -> Option<Message> {
     let mut options = hyper::client::conn::http1::Builder::new();
-    let (mut sender, connection) = options.max_headers(300).handshake(TokioIo::new(stream)).await.unwrap();
+    let (mut sender, connection) = options
+        .max_headers(300)
+        .handshake(TokioIo::new(stream))
+        .await
+        .unwrap();
     let call = async move {
-        let request = http::Request::builder().method(method).body(String::new()).unwrap();
+        let request = http::Request::builder()
+            .method(method)
+            .body(String::new())
+            .unwrap();
         let (head, body) = sender.send_request(request).await.ok()?.into_parts();
-        Some(Message::of_map(head.status.as_str().to_owned(), &head.headers, hyper_body(body).await.ok()?))
+        Some(Message::of_map(
+            head.status.as_str().to_owned(),
+            &head.headers,
+            hyper_body(body).await.ok()?,
+        ))
     };
     tokio::join!(call, connection).0
 }

@@ -32,7 +32,11 @@ impl Input<'_> {
 
     fn head<Head>(&mut self, parse: impl Fn(&[u8]) -> Parsed<Head>) -> Option<Head> {
         loop {
-            let empty_lines = self.arrived.iter().take_while(|byte| b"\r\n".contains(byte)).count();
+            let empty_lines = self
+                .arrived
+                .iter()
+                .take_while(|byte| b"\r\n".contains(byte))
+                .count();
             self.arrived.drain(..empty_lines);
             if let Some((head, size)) = parse(&self.arrived).ok()? {
                 self.arrived.drain(..size);
@@ -53,7 +57,10 @@ impl Input<'_> {
             self.arrived.drain(..decoded.consumed);
             if decoder.is_done() {
                 let whole = pieces.iter().flatten().copied().collect();
-                return Some((whole, Body::stream(Pieces(pieces, decoder.take_trailers()), framing.length())));
+                return Some((
+                    whole,
+                    Body::stream(Pieces(pieces, decoder.take_trailers()), framing.length()),
+                ));
             }
             if self.read().is_none() {
                 decoder.close().ok()?;
@@ -83,12 +90,21 @@ fn send(mut outbox: Outbox, mut body: Body, framing: Framing, out: &mut Vec<u8>)
 }
 
 fn message(start: String, headers: &Headers, body: Vec<u8>) -> Message {
-    Message::new(start, headers.iter().map(|(name, value)| (name.to_lowercase(), value.as_bytes())), body)
+    Message::new(
+        start,
+        headers
+            .iter()
+            .map(|(name, value)| (name.to_lowercase(), value.as_bytes())),
+        body,
+    )
 }
 
 /// The whole requests that a connection would serve, and what their upstream would get.
 pub fn relay_requests(pieces: &[&[u8]]) -> (Vec<Message>, Vec<u8>) {
-    let mut input = Input { arrived: Vec::new(), to_come: pieces.iter() };
+    let mut input = Input {
+        arrived: Vec::new(),
+        to_come: pieces.iter(),
+    };
     let peer = Arc::new(Peer::new(([127, 0, 0, 1], 1).into(), false));
     let mut accepted = Vec::new();
     let mut out = Vec::new();
@@ -97,14 +113,30 @@ pub fn relay_requests(pieces: &[&[u8]]) -> (Vec<Message>, Vec<u8>) {
         && !head.target.is_asterisk()
         && let Some((whole, body)) = input.body(head.framing)
     {
-        let mut request = Request::with_host(peer.clone(), head.method, head.target, head.host, head.headers);
+        let mut request = Request::with_host(
+            peer.clone(),
+            head.method,
+            head.target,
+            head.host,
+            head.headers,
+        );
         request.body = body;
         request.headers.insert("Host", "upstream");
         let framing = Framing::of_outgoing_request(&mut request, Framing::Chunked);
         let mut outbox = Outbox::default();
-        encoder::write_request(&mut outbox, &request.method, &request.uri, &request.headers, framing);
+        encoder::write_request(
+            &mut outbox,
+            &request.method,
+            &request.uri,
+            &request.headers,
+            framing,
+        );
         send(outbox, request.body, framing, &mut out);
-        accepted.push(message(format!("{} {}", request.method, request.uri), &request.headers, whole));
+        accepted.push(message(
+            format!("{} {}", request.method, request.uri),
+            &request.headers,
+            whole,
+        ));
         if !head.keeps_alive || head.wants_websocket {
             break;
         }
@@ -114,21 +146,43 @@ pub fn relay_requests(pieces: &[&[u8]]) -> (Vec<Message>, Vec<u8>) {
 
 /// The final response if it is whole and sound, and what the client would get.
 pub fn relay_response(pieces: &[&[u8]], method: &Method) -> Option<(Message, Vec<u8>)> {
-    let mut input = Input { arrived: Vec::new(), to_come: pieces.iter() };
+    let mut input = Input {
+        arrived: Vec::new(),
+        to_come: pieces.iter(),
+    };
     let mut outbox = Outbox::default();
     let head = loop {
         let head = input.head(|bytes| ResponseHead::parse(bytes, MAX_HEAD, method))?;
         match head.status {
             StatusCode::SWITCHING_PROTOCOLS => return None,
-            status if status.is_informational() => encoder::write_interim(&mut outbox, status, &head.headers),
+            status if status.is_informational() => {
+                encoder::write_interim(&mut outbox, status, &head.headers)
+            }
             _ => break head,
         }
     };
     let (whole, body) = input.body(head.framing)?;
-    let mut response = Response { status: head.status, headers: head.headers, body };
+    let mut response = Response {
+        status: head.status,
+        headers: head.headers,
+        body,
+    };
     let framing = Framing::of_outgoing_response(&mut response, method, Framing::Chunked);
-    encoder::write_response(&mut outbox, response.status, &response.headers, framing, Persistence::KeepAlive);
+    encoder::write_response(
+        &mut outbox,
+        response.status,
+        &response.headers,
+        framing,
+        Persistence::KeepAlive,
+    );
     let mut out = Vec::new();
     send(outbox, response.body, framing, &mut out);
-    Some((message(response.status.as_str().to_owned(), &response.headers, whole), out))
+    Some((
+        message(
+            response.status.as_str().to_owned(),
+            &response.headers,
+            whole,
+        ),
+        out,
+    ))
 }

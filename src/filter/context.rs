@@ -8,7 +8,7 @@ use compact_str::CompactString;
 use http::{HeaderName, header};
 
 use super::breaker::BreakerContext;
-use super::cache::{CacheSettings, Editions, KnownHeaders};
+use super::cache::{CacheSettings, Generations, KnownHeaders};
 use super::fallback::{Forward, ForwardUri};
 use super::header::Writable;
 use super::limit::LimitContext;
@@ -19,11 +19,11 @@ use crate::limit::Protection;
 use crate::message::{KeySpec, Template};
 use crate::retained::Retained;
 use crate::telemetry::RouteMeter;
-use crate::upstream::{Caller, Dialer, Proxy, ServiceBook};
+use crate::upstream::{Caller, Dialer, Proxy, ServiceResolver};
 
 pub type Verifiers = Retained<VerifierSettings, Verifier>;
 
-pub struct FileContext<'a> {
+pub struct LoadContext<'a> {
     pub report: &'a Report,
     pub settings: &'a RequestSettings,
     pub protection: &'a Arc<Protection>,
@@ -37,25 +37,25 @@ pub struct FileContext<'a> {
     /// The list of each `ApiKey` filter.
     pub api_keys: RefCell<Vec<Arc<Accounts>>>,
     pub(super) dialer: Arc<Dialer>,
-    services: &'a ServiceBook<'a>,
+    services: &'a ServiceResolver<'a>,
     pub(super) verifiers: &'a Verifiers,
     pub(super) spring_jwt: Section<'a>,
     pub(super) cache: CacheSettings,
-    pub(super) editions: Arc<Editions>,
+    pub(super) generations: Arc<Generations>,
     pub(super) secure_headers: SecureHeaders,
     pub(super) original_status_header: Option<HeaderName>,
     pub(super) limits: LimitContext,
     pub(super) breakers: BreakerContext,
 }
 
-impl<'a> FileContext<'a> {
+impl<'a> LoadContext<'a> {
     pub fn read(
         root: &Section<'a>,
         gateway: &Section<'a>,
         settings: &'a RequestSettings,
         protection: &'a Arc<Protection>,
         verifiers: &'a Verifiers,
-        services: &'a ServiceBook<'a>,
+        services: &'a ServiceResolver<'a>,
     ) -> Self {
         let filters = gateway.section("filter");
         filters.section("request-rate-limiter").lenient();
@@ -66,9 +66,12 @@ impl<'a> FileContext<'a> {
             dialer: services.dialer.clone(),
             services,
             verifiers,
-            spring_jwt: security.section("oauth2").section("resourceserver").section("jwt"),
+            spring_jwt: security
+                .section("oauth2")
+                .section("resourceserver")
+                .section("jwt"),
             cache: CacheSettings::read(&filters.section("local-response-cache")),
-            editions: Arc::default(),
+            generations: Arc::default(),
             secure_headers: SecureHeaders::read(&filters.section("secure-headers")),
             original_status_header: gateway
                 .section("set-status")
@@ -86,9 +89,9 @@ impl<'a> FileContext<'a> {
     }
 }
 
-pub struct Site<'a> {
+pub struct BuildContext<'a> {
     pub route: &'a RouteSpec,
-    pub file: &'a FileContext<'a>,
+    pub file: &'a LoadContext<'a>,
     pub meter: Arc<RouteMeter>,
     /// `None` when a predicate has a mistake, so that what it would capture is not known.
     variables: Option<Vec<CompactString>>,
@@ -98,64 +101,111 @@ pub struct Site<'a> {
     pub(super) known_headers: RefCell<KnownHeaders>,
 }
 
-impl<'a> Site<'a> {
+impl<'a> BuildContext<'a> {
     pub fn new(
         route: &'a RouteSpec,
         variables: Option<Vec<CompactString>>,
         meter: Arc<RouteMeter>,
-        file: &'a FileContext<'a>,
+        file: &'a LoadContext<'a>,
     ) -> Self {
-        Self { route, file, meter, variables, has_prefix: Cell::new(false), known_headers: RefCell::default() }
+        Self {
+            route,
+            file,
+            meter,
+            variables,
+            has_prefix: Cell::new(false),
+            known_headers: RefCell::default(),
+        }
     }
 
     /// How this route calls its upstream.
     pub fn caller(&self) -> Caller {
         let uses_http2 = self.route.uses_http2.unwrap_or(self.file.dialer.uses_http2);
-        Caller { timeouts: self.route.timeouts, uses_http2, ..self.file_caller() }
+        Caller {
+            timeouts: self.route.timeouts,
+            uses_http2,
+            ..self.file_caller()
+        }
     }
 
     /// A way to the service or the host that `key` names.
     pub fn proxy(&self, args: &Section, key: &str) -> Option<Proxy> {
         let upstream = self.file.services.upstream(args, key)?;
-        self.check_variables(upstream.keys(true).into_iter().flat_map(KeySpec::variables), args, key);
-        Some(Proxy { upstream, caller: self.caller() })
+        self.check_variables(
+            upstream.keys(true).into_iter().flat_map(KeySpec::variables),
+            args,
+            key,
+        );
+        Some(Proxy {
+            upstream,
+            caller: self.caller(),
+        })
     }
 
     /// The keys by which the route's own service picks a shard or a subset.
     pub(super) fn steering_keys(&self) -> Vec<KeySpec> {
-        let uri = self.route.uri.as_ref().and_then(|uri| self.file.services.named_by(&uri.text()?.value, uri.line));
-        uri.map(|upstream| upstream.keys(false).into_iter().cloned().collect()).unwrap_or_default()
+        let uri = self
+            .route
+            .uri
+            .as_ref()
+            .and_then(|uri| self.file.services.named_by(&uri.text()?.value, uri.line));
+        uri.map(|upstream| upstream.keys(false).into_iter().cloned().collect())
+            .unwrap_or_default()
     }
 
     /// Whether the route's predicates ask for more than a URL.
     pub(super) fn is_exclusive(&self) -> bool {
         let by_caller = ["Header", "Cookie", "RemoteAddr", "XForwardedRemoteAddr"];
-        self.route.predicates.iter().any(|call| by_caller.iter().any(|name| same_name(name, &call.name)))
+        self.route
+            .predicates
+            .iter()
+            .any(|call| by_caller.iter().any(|name| same_name(name, &call.name)))
     }
 
     /// For calls to other services than the route's own.
     pub(super) fn file_caller(&self) -> Caller {
-        Caller { dialer: self.file.dialer.clone(), timeouts: self.file.dialer.timeouts, uses_http2: false }
+        Caller {
+            dialer: self.file.dialer.clone(),
+            timeouts: self.file.dialer.timeouts,
+            uses_http2: false,
+        }
     }
 
     /// No client may send these, on any route. Those that carry its credentials are exempt.
     pub(super) fn reserve_headers<'n>(&self, names: impl Iterator<Item = &'n HeaderName>) {
         let reserved = names.filter(|name| ![header::AUTHORIZATION, header::COOKIE].contains(name));
-        self.file.identity_headers.borrow_mut().extend(reserved.cloned());
+        self.file
+            .identity_headers
+            .borrow_mut()
+            .extend(reserved.cloned());
     }
 
-    pub(super) fn check_variables<'n>(&self, names: impl Iterator<Item = &'n str>, args: &Section, key: &str) {
+    pub(super) fn check_variables<'n>(
+        &self,
+        names: impl Iterator<Item = &'n str>,
+        args: &Section,
+        key: &str,
+    ) {
         let Some(known) = &self.variables else { return };
         for name in names.filter(|name| !known.iter().any(|known| known == name)) {
             let hint = match known.is_empty() {
                 true => format!("capture it, as in `Path=/users/{{{name}}}`"),
                 false => crate::config::suggest(name, known.iter().map(CompactString::as_str)),
             };
-            args.error(key, format!("`{key}` uses `{name}`, which not every Path or Host pattern captures")).hint(hint);
+            args.error(
+                key,
+                format!("`{key}` uses `{name}`, which not every Path or Host pattern captures"),
+            )
+            .hint(hint);
         }
     }
 
-    pub(super) fn template(&self, args: &Section, key: &str, make: fn(&str) -> Template) -> Option<Template> {
+    pub(super) fn template(
+        &self,
+        args: &Section,
+        key: &str,
+        make: fn(&str) -> Template,
+    ) -> Option<Template> {
         let template = make(&args.required::<String>(key)?);
         self.check_variables(template.holes(), args, key);
         Some(template)
@@ -174,7 +224,10 @@ impl<'a> Site<'a> {
     pub fn forward(&self, args: &Section, key: &str) -> Option<Forward> {
         let ForwardUri(path) = args.optional(key)?;
         self.check_variables(path.holes(), args, key);
-        self.file.forwards.borrow_mut().extend(path.constant().map(|path| (args.line_of(key), path.to_owned())));
+        self.file.forwards.borrow_mut().extend(
+            path.constant()
+                .map(|path| (args.line_of(key), path.to_owned())),
+        );
         Some(Forward(path))
     }
 }

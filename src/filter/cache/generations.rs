@@ -10,9 +10,9 @@ use super::key::Key;
 
 /// A path between two writes. Its answers and the fetches under way keep it alive.
 #[derive(Default)]
-pub struct Edition(AtomicBool);
+pub struct Generation(AtomicBool);
 
-impl Edition {
+impl Generation {
     pub fn is_outdated(&self) -> bool {
         self.0.load(Ordering::Acquire)
     }
@@ -20,28 +20,28 @@ impl Edition {
 
 /// All routes share them, since reads and writes of one path may take different routes.
 #[derive(Default)]
-pub struct Editions(Mutex<AHashMap<Key, Weak<Edition>>>);
+pub struct Generations(Mutex<AHashMap<Key, Weak<Generation>>>);
 
-impl Editions {
-    pub(super) fn current(&self, url: Key) -> Arc<Edition> {
+impl Generations {
+    pub(super) fn current(&self, url: Key) -> Arc<Generation> {
         let mut all = self.0.lock();
-        if let Some(edition) = all.get(&url).and_then(Weak::upgrade) {
-            return edition;
+        if let Some(generation) = all.get(&url).and_then(Weak::upgrade) {
+            return generation;
         }
         if all.len() == all.capacity() {
-            all.retain(|_, edition| edition.strong_count() > 0);
+            all.retain(|_, generation| generation.strong_count() > 0);
             // The room keeps sweeps rare.
             let alive = all.len();
             all.reserve(alive);
         }
-        let edition = Arc::default();
-        all.insert(url, Arc::downgrade(&edition));
-        edition
+        let generation = Arc::default();
+        all.insert(url, Arc::downgrade(&generation));
+        generation
     }
 
     pub(super) fn outdate(&self, url: Key) {
-        if let Some(edition) = self.0.lock().remove(&url).as_ref().and_then(Weak::upgrade) {
-            edition.0.store(true, Ordering::Release);
+        if let Some(generation) = self.0.lock().remove(&url).as_ref().and_then(Weak::upgrade) {
+            generation.0.store(true, Ordering::Release);
         }
     }
 }

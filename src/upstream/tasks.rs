@@ -10,12 +10,12 @@ use tokio::sync::{Notify, OnceCell};
 use tokio::time::{sleep, timeout};
 
 /// A start or a reload goes ahead after this long, with whatever has been found.
-const LONGEST_WARM_UP: Duration = Duration::from_secs(3);
+const WARM_UP_TIMEOUT: Duration = Duration::from_secs(3);
 /// However often a chore is hurried, it rests this long between rounds.
-pub const SHORTEST_REST: Duration = Duration::from_millis(500);
+pub const MIN_INTERVAL: Duration = Duration::from_millis(500);
 
 #[async_trait]
-pub trait Chore: Send + Sync {
+pub trait BackgroundTask: Send + Sync {
     fn schedule(&self) -> &Schedule;
 
     /// Whether requests should wait for its first round.
@@ -30,70 +30,78 @@ pub trait Chore: Send + Sync {
 #[derive(Default)]
 pub struct Schedule {
     first_round: OnceCell<()>,
-    hurry: Arc<Notify>,
+    wake: Arc<Notify>,
 }
 
 impl Schedule {
     /// Brings the next round forward.
-    pub fn hurry(&self) {
-        self.hurry.notify_one();
+    pub fn wake(&self) {
+        self.wake.notify_one();
     }
 }
 
 #[derive(Default)]
-pub struct Chores {
+pub struct BackgroundTasks {
     /// Those of a file that has been compiled. They wait, since it may only be checked, or be rejected.
-    enlisted: Mutex<Vec<Weak<dyn Chore>>>,
+    enlisted: Mutex<Vec<Weak<dyn BackgroundTask>>>,
     /// Those that have had their first round, each with its rest.
-    begun: Mutex<Vec<(Weak<dyn Chore>, Duration)>>,
+    begun: Mutex<Vec<(Weak<dyn BackgroundTask>, Duration)>>,
     has_begun: Notify,
 }
 
-impl Chores {
-    pub fn enlist(&self, chore: &Arc<impl Chore + 'static>) {
+impl BackgroundTasks {
+    pub fn register(&self, task: &Arc<impl BackgroundTask + 'static>) {
         let mut enlisted = self.enlisted.lock();
         if enlisted.len() == enlisted.capacity() {
-            enlisted.retain(|chore| chore.strong_count() > 0);
+            enlisted.retain(|task| task.strong_count() > 0);
         }
-        enlisted.push(Arc::downgrade(chore) as _);
+        enlisted.push(Arc::downgrade(task) as _);
     }
 
     /// Returns once the chore has had its first round.
-    pub async fn begin(&self, chore: Arc<dyn Chore>) {
+    pub async fn begin(&self, task: Arc<dyn BackgroundTask>) {
         let first_round = async || {
-            let rest = chore.clone().round().await;
-            self.begun.lock().push((Arc::downgrade(&chore), rest));
+            let rest = task.clone().round().await;
+            self.begun.lock().push((Arc::downgrade(&task), rest));
             self.has_begun.notify_one();
         };
-        chore.schedule().first_round.get_or_init(first_round).await;
+        task.schedule().first_round.get_or_init(first_round).await;
     }
 
     pub async fn begin_enlisted(self: &Arc<Self>) {
         let enlisted = std::mem::take(&mut *self.enlisted.lock());
-        let begin = |chore: Arc<dyn Chore>| {
-            let (chores, is_awaited) = (self.clone(), chore.is_awaited());
-            let task = tokio::spawn(async move { chores.begin(chore).await });
+        let begin = |task: Arc<dyn BackgroundTask>| {
+            let tasks = self.clone();
+            let is_awaited = task.is_awaited();
+            let task = tokio::spawn(async move { tasks.begin(task).await });
             is_awaited.then_some(task)
         };
-        timeout(LONGEST_WARM_UP, join_all(enlisted.iter().filter_map(Weak::upgrade).filter_map(begin))).await.ok();
+        timeout(
+            WARM_UP_TIMEOUT,
+            join_all(enlisted.iter().filter_map(Weak::upgrade).filter_map(begin)),
+        )
+        .await
+        .ok();
     }
 
     /// Repeats each chore that has begun, on this thread.
     pub async fn repeat_all(&self) {
         loop {
-            for (chore, rest) in std::mem::take(&mut *self.begun.lock()) {
-                tokio::spawn(repeat(chore, rest));
+            for (task, rest) in std::mem::take(&mut *self.begun.lock()) {
+                tokio::spawn(repeat(task, rest));
             }
             self.has_begun.notified().await;
         }
     }
 }
 
-async fn repeat(chore: Weak<dyn Chore>, mut rest: Duration) -> Option<()> {
-    let hurry = chore.upgrade()?.schedule().hurry.clone();
+async fn repeat(task: Weak<dyn BackgroundTask>, mut rest: Duration) -> Option<()> {
+    let wake = task.upgrade()?.schedule().wake.clone();
     loop {
-        sleep(rest.min(SHORTEST_REST)).await;
-        timeout(rest.saturating_sub(SHORTEST_REST), hurry.notified()).await.ok();
-        rest = chore.upgrade()?.round().await;
+        sleep(rest.min(MIN_INTERVAL)).await;
+        timeout(rest.saturating_sub(MIN_INTERVAL), wake.notified())
+            .await
+            .ok();
+        rest = task.upgrade()?.round().await;
     }
 }
