@@ -211,14 +211,14 @@ impl BreakerContext {
 }
 
 fn build(args: &Section, context: &BuildContext) -> Option<BuiltFilter> {
-    let context = &context.file.breakers;
+    let breakers = &context.file.breakers;
     let name = args.or("name", context.route.id.clone());
-    let mut settings = read_settings(args, context.settings.get(&name));
+    let mut settings = read_settings(args, breakers.settings.get(&name));
     // A breaker that counts failures in a row must not trip on scattered ones, unless it is told to.
     settings.failure_rate = settings
         .failure_rate
         .or(settings.consecutive_failures.is_none().then_some(0.5));
-    let mut used = context.used.borrow_mut();
+    let mut used = breakers.used.borrow_mut();
     let (first, line) = used
         .entry(name.clone())
         .or_insert_with(|| (settings.clone(), args.line_of("name")));
@@ -240,7 +240,7 @@ fn build(args: &Section, context: &BuildContext) -> Option<BuiltFilter> {
             counts_server_errors: statuses.is_none() && !context.route.under_spring,
             statuses: statuses.unwrap_or_default(),
         }),
-        time_limit: read_time_limit(args, context.time_limits.get(&name)),
+        time_limit: read_time_limit(args, breakers.time_limits.get(&name)),
         passes_listed_statuses: args.or("resumeWithoutError", false),
         fallback: context.forward(args, "fallbackUri"),
         replay_size: replay_size(args),

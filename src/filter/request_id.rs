@@ -16,7 +16,7 @@ pub const REQUEST_ID: FilterFactory = FilterFactory {
     shortcut: Shortcut::InOrder(&["kind", "header", "key"]),
     build: |args, context| {
         let (kind, Writable(header)) = (
-            args.or("kind", ids::FilterFactory::Uuid7),
+            args.or("kind", ids::Kind::Uuid7),
             args.or("header", Writable(X_REQUEST_ID)),
         );
         let key = args.or("key", "request".to_owned());
@@ -40,7 +40,7 @@ pub const REQUEST_ID: FilterFactory = FilterFactory {
 struct RequestId {
     /// `None` in a rehearsal, which must use up no ID.
     ids: Option<Arc<Ids>>,
-    kind: ids::FilterFactory,
+    kind: ids::Kind,
     header: HeaderName,
     key: String,
 }
