@@ -9,9 +9,9 @@ use utoipa_axum::routes;
 use super::Routes;
 use super::links::{Found, Service, Which, stream_csv};
 use crate::api_error::Result;
-use crate::links::export::Format;
+
 use crate::links::stats::{Campaign, Days, OfLink};
-use crate::links::views::{CampaignStats, ClickPage, Day, LinkStats};
+use crate::links::views::{CampaignStats, ClickPage, Day, Format, LinkStats};
 
 pub fn routes() -> Routes {
     let of_all = Routes::new()

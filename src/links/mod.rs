@@ -1,42 +1,82 @@
-//! Short links: creating, redirecting, counting, and moving in and out.
+//! Short links.
+//!
+//! | Folder | Job |
+//! |---|---|
+//! | [`redirect`] | answering a visitor |
+//! | [`manage`] | creating, editing, deleting and listing links |
+//! | [`visits`] | counting visits, and reports on the counts |
+//! | [`transfer`] | import and export |
+//! | [`cache`] | finding a link quickly, and keeping every gateway's copy right after an edit |
+//!
+//! Each folder adds its methods to [`Links`]. The files beside them are shared: [`policy`] is the `shortlinks` section,
+//! [`codes`], [`target`] and [`dates`] are the rules for a link's parts, and [`views`] is the JSON of the APIs.
+//! [`service`] starts it all, and [`public`] is `shortlink://api`. The SQL is in [`crate::store`].
 
 mod cache;
 mod codes;
-mod counter;
-mod create;
 mod dates;
-mod draft;
-pub mod export;
-mod follower;
-pub mod import;
-mod insert;
-mod live;
-mod loader;
-mod lookup;
 mod manage;
-mod pages;
 mod policy;
 mod public;
-pub mod qr;
 mod redirect;
-mod scanner;
 mod service;
-mod sketch;
-pub mod stats;
-mod tally;
 mod target;
-mod unwritten;
-mod upkeep;
+mod transfer;
 pub mod views;
-mod visitor;
+mod visits;
 
-pub use create::{CreateSource, MAX_BODY_SIZE};
-pub use draft::NewLink;
-pub use manage::{Edit, Listing};
-pub use policy::{Entrance, Policy};
-pub use public::PublicApi;
-pub use redirect::Redirect;
-pub use service::{CacheSize, LinkService, Links};
+use std::sync::Arc;
+use std::sync::atomic::AtomicI64;
+
+use siphasher::sip::SipHasher13;
+
+use self::cache::follower::Follower;
+use self::cache::loader::Loader;
+use self::cache::local::Cache;
+use self::codes::CodeMaker;
+pub use self::manage::CreateSource;
+pub use self::manage::create::MAX_BODY_SIZE;
+pub use self::manage::draft::NewLink;
+pub use self::manage::edit::Edit;
+pub use self::manage::list::Listing;
+pub use self::manage::qr;
+pub use self::policy::{Entrance, Policy};
+pub use self::public::PublicApi;
+pub use self::redirect::Redirect;
+pub use self::service::{CacheSize, LinkService};
+pub use self::transfer::import;
+use self::visits::counter::Counter;
+pub use self::visits::stats;
+use crate::api_error::Result;
+use crate::ids::Ids;
+use crate::store::{Database, Store};
+
+/// The links of an open database, with this gateway's caches and counts.
+pub struct Links {
+    database: Arc<Database>,
+    store: Arc<Store>,
+    ids: Arc<Ids>,
+    cache: Cache,
+    loader: Arc<Loader>,
+    /// Only on a shared database.
+    follower: Option<Follower>,
+    counter: Counter,
+    sums_of_days: tokio::sync::Mutex<stats::SumsOfDays>,
+    codes: CodeMaker,
+    /// The highest id that this process has given a link. Counts in memory go by id, even if the database goes back.
+    last_id: AtomicI64,
+    visitor_key: SipHasher13,
+}
+
+impl Links {
+    /// Runs work that is too slow for a thread that serves requests.
+    async fn blocking<T: Send + 'static>(
+        &self,
+        work: impl FnOnce() -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        self.database.runtime().await?.spawn_blocking(work).await?
+    }
+}
 
 fn no_link() -> crate::api_error::ApiError {
     crate::api_error::ApiError::not_found("there is no such link")

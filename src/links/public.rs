@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use http::{Method, StatusCode};
 
-use super::stats::OfLink;
+use super::visits::stats::OfLink;
 use super::{CreateSource, LinkService, MAX_BODY_SIZE, Policy};
 use crate::api_error::{ApiError, Result};
 use crate::message::{BoxFuture, Outcome, Request, Response, Router, Target, path};

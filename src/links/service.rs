@@ -8,12 +8,11 @@ use arc_swap::ArcSwapOption;
 use siphasher::sip::SipHasher13;
 use tokio::sync::OnceCell;
 
-use super::Policy;
-use super::cache::Cache;
+use super::cache::follower::Follower;
+use super::cache::local::Cache;
 use super::codes::CodeMaker;
-use super::counter::Counter;
-use super::follower::Follower;
-use super::loader::Loader;
+use super::visits::counter::Counter;
+use super::{Links, Policy};
 use crate::api_error::Result;
 use crate::config::{Section, Size};
 use crate::ids::Ids;
@@ -40,22 +39,6 @@ pub struct LinkService {
     pub local_address: Arc<OnceLock<SocketAddr>>,
     /// The one in force, for the work in the background.
     pub policy: Arc<ArcSwapOption<Policy>>,
-}
-
-pub struct Links {
-    pub(super) database: Arc<Database>,
-    pub(super) store: Arc<Store>,
-    pub(super) ids: Arc<Ids>,
-    pub(super) cache: Cache,
-    pub(super) loader: Arc<Loader>,
-    /// Only on a shared database.
-    pub(super) follower: Option<Follower>,
-    pub(super) counter: Counter,
-    pub(super) sums_of_days: tokio::sync::Mutex<super::stats::SumsOfDays>,
-    pub(super) codes: CodeMaker,
-    /// The highest id that this process has given a link. Counts in memory go by id, even if the database goes back.
-    pub(super) last_id: AtomicI64,
-    pub(super) visitor_key: SipHasher13,
 }
 
 impl LinkService {
@@ -123,7 +106,7 @@ impl LinkService {
         let own = links.clone();
         let policy = self.policy.clone();
         runtime.spawn(async move {
-            super::visitor::prepare();
+            super::visits::visitor::prepare();
             let store = &own.store;
             let cache = &own.cache;
             let follow = async {
@@ -135,7 +118,7 @@ impl LinkService {
                 follow,
                 cache.keep_filled(store),
                 own.counter.keep_written(store),
-                super::upkeep::run(store, &policy)
+                super::visits::cleanup::run(store, &policy)
             )
         });
         Ok(links)
@@ -164,14 +147,5 @@ impl LinkService {
         if let Some(links) = self.open.get() {
             links.counter.close(&links.store).await;
         }
-    }
-}
-
-impl Links {
-    pub(super) async fn blocking<T: Send + 'static>(
-        &self,
-        work: impl FnOnce() -> Result<T> + Send + 'static,
-    ) -> Result<T> {
-        self.database.runtime().await?.spawn_blocking(work).await?
     }
 }

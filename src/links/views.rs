@@ -8,9 +8,26 @@ use serde::Serialize;
 use utoipa::ToSchema;
 
 use super::Policy;
-use super::tally::Tally;
-use super::visitor::Device;
+use super::visits::tally::Tally;
+use super::visits::visitor::Device;
+use crate::api_error::{ApiError, Result};
 use crate::store::{Click, Link, Options, State};
+
+const DEFAULT_PAGE_SIZE: usize = 50;
+const MAX_PAGE_SIZE: usize = 1000;
+
+pub fn page_size(asked: Option<usize>) -> Result<usize> {
+    Some(asked.unwrap_or(DEFAULT_PAGE_SIZE))
+        .filter(|size| (1..=MAX_PAGE_SIZE).contains(size))
+        .ok_or_else(|| ApiError::bad_request("`limit` must be from 1 to 1000"))
+}
+
+#[derive(Clone, Copy, PartialEq, serde::Deserialize, utoipa::ToSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum Format {
+    Json,
+    Csv,
+}
 
 #[derive(Serialize, ToSchema)]
 #[serde(rename_all = "camelCase")]

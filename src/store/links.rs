@@ -1,20 +1,10 @@
 //! Reading and writing links.
 
-use compact_str::CompactString;
-
 use super::rows::{COLUMNS, url_hash};
 use super::sql::{bound, sql};
 use super::{Link, Result, Session, State};
 
 const ID_COUNTER: &str = "links";
-
-/// A unique index must hold the shard key, so external ids and reuse keys are made unique by a table of their own.
-/// A claim is written after its link, and counts only while that link still has it.
-pub struct Claim {
-    pub claim: Vec<u8>,
-    pub code: CompactString,
-    pub link_id: i64,
-}
 
 impl Session {
     /// The links with these codes, on every domain, deleted ones included.
@@ -82,47 +72,6 @@ impl Session {
         );
         self.execute(delete).await?;
         self.unindex(link).await
-    }
-
-    pub async fn claims(&mut self, claims: Vec<&[u8]>) -> Result<Vec<Claim>> {
-        if claims.is_empty() {
-            return Ok(Vec::new());
-        }
-        self.all(
-            sql!("SELECT claim, code, link_id FROM link_claims WHERE claim IN ").list(claims),
-            |row| {
-                Ok(Claim {
-                    claim: row.get(0)?,
-                    code: row.get::<&str>(1)?.into(),
-                    link_id: row.get(2)?,
-                })
-            },
-        )
-        .await
-    }
-
-    /// Returns whether each link got its claim, if it has one.
-    pub async fn insert_claims(&mut self, links: &[&Link]) -> Result<bool> {
-        let claims: Vec<_> = links
-            .iter()
-            .filter_map(|link| Some((link.claim()?, link)))
-            .collect();
-        let rows = claims
-            .iter()
-            .map(|(claim, link)| bound![&claim[..], &link.code, link.id])
-            .collect();
-        self.try_insert("link_claims (claim, code, link_id)", rows)
-            .await
-    }
-
-    pub async fn remove_claim(&mut self, Claim { claim, link_id, .. }: &Claim) -> Result<()> {
-        self.execute(sql!(
-            "DELETE FROM link_claims WHERE claim = ? AND link_id = ?",
-            &claim[..],
-            *link_id
-        ))
-        .await
-        .map(drop)
     }
 
     /// Stores an edit or a deletion. Returns `false` if the link is no longer as in `old`.

@@ -4,6 +4,7 @@
 //! and is harmless if it is repeated or applied in part.
 
 mod changes;
+mod claims;
 mod connect;
 pub mod copy;
 mod counters;
@@ -31,14 +32,14 @@ use http::StatusCode;
 use parking_lot::Mutex;
 
 pub use self::changes::Change;
+pub use self::claims::{Claim, Holders};
 pub use self::counts::{Click, DayRow, day_number, month_of};
 pub use self::database::{Database, DatabaseSettings};
 pub use self::errors::words_of;
 use self::file::DatabaseFile;
 pub use self::history::{History, Observation};
-pub use self::links::Claim;
 use self::pool::{Pool, Purpose};
-pub use self::rows::{Link, LinkRef, Options, State, Variant, link_name};
+pub use self::rows::{Link, LinkRef, Options, State, Variant, code_in_name, link_name};
 pub use self::search::Search;
 pub use self::session::Session;
 pub use self::sql::Dialect;

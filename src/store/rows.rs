@@ -190,3 +190,8 @@ impl Link {
         ]
     }
 }
+
+/// The code in a name that [`link_name`] made.
+pub fn code_in_name(name: &str) -> &str {
+    name.rsplit('/').next().unwrap_or_default()
+}

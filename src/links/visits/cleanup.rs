@@ -5,8 +5,9 @@ use std::time::Duration;
 use arc_swap::ArcSwapOption;
 use jiff::{Span, Timestamp};
 
-use super::{Policy, stats};
+use super::stats;
 use crate::api_error::Result;
+use crate::links::Policy;
 use crate::store::{DayRow, Store, day_number, month_of};
 
 /// Works in small steps, so that other writers get their turn.

@@ -1,33 +1,17 @@
-//! Reading, searching, editing and deleting links.
+//! Editing and deleting links.
 
 use std::sync::Arc;
 
 use serde::{Deserialize, Deserializer};
 use serde_json::Value;
 
-use super::target::{self, Targets};
-use super::views::{LinkPage, LinkView};
-use super::{Links, Policy, draft, scanner};
+use crate::links::target::Targets;
+
+use super::draft;
+use super::scanner;
 use crate::api_error::{ApiError, Result};
-use crate::store::{Link, Search, State, Variant};
-
-const MAX_PAGE_SIZE: usize = 1000;
-/// On a server each word is a join, and MySQL takes 61.
-const MAX_QUERY_LENGTH: usize = 100;
-
-#[derive(Deserialize, utoipa::IntoParams)]
-#[serde(deny_unknown_fields)]
-pub struct Listing {
-    /// The start of the code.
-    code: Option<String>,
-    url: Option<String>,
-    tag: Option<String>,
-    /// Whole words of the URL or the title.
-    q: Option<String>,
-    cursor: Option<i64>,
-    #[param(minimum = 1, maximum = 1000)]
-    limit: Option<usize>,
-}
+use crate::links::{Links, Policy};
+use crate::store::{Link, State, Variant};
 
 #[derive(Deserialize, utoipa::ToSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
@@ -48,90 +32,7 @@ fn even_null<'de, D: Deserializer<'de>>(
     Value::deserialize(deserializer).map(Some)
 }
 
-pub fn page_size(asked: Option<usize>) -> Result<usize> {
-    Some(asked.unwrap_or(50))
-        .filter(|size| (1..=MAX_PAGE_SIZE).contains(size))
-        .ok_or_else(|| ApiError::bad_request("`limit` must be from 1 to 1000"))
-}
-
 impl Links {
-    pub async fn link(&self, policy: &Policy, domain: Option<&str>, code: &str) -> Result<Link> {
-        let domain =
-            draft::domain(domain, policy).map_err(|error| ApiError::not_found(error.message))?;
-        // The cache keeps a scan of unknown codes off the database.
-        self.find(&domain, code).await?.ok_or_else(super::no_link)?;
-        self.store
-            .read()
-            .await?
-            .link(&domain, code)
-            .await?
-            .ok_or_else(super::no_link)
-    }
-
-    pub async fn show(self: &Arc<Self>, policy: &Policy, link: Link) -> Result<LinkView> {
-        self.catch_up().await;
-        let visits = self
-            .store
-            .report()
-            .await?
-            .visits(&[link.reference()])
-            .await?;
-        let clicks = link.earlier_clicks + visits.get(&link.id).unwrap_or(&0);
-        Ok(LinkView::new(link, clicks, policy))
-    }
-
-    /// Links, each with its clicks.
-    pub(super) async fn search(&self, search: &Search, limit: usize) -> Result<Vec<(Link, i64)>> {
-        let mut session = self.store.report().await?;
-        let links = session.search(search, limit).await?;
-        let visits = session
-            .visits(&links.iter().map(Link::reference).collect::<Vec<_>>())
-            .await?;
-        let with_clicks = |link: Link| {
-            let clicks = link.earlier_clicks + visits.get(&link.id).unwrap_or(&0);
-            (link, clicks)
-        };
-        Ok(links.into_iter().map(with_clicks).collect())
-    }
-
-    pub async fn list(self: &Arc<Self>, policy: &Policy, listing: Listing) -> Result<LinkPage> {
-        let given = |text: Option<String>| text.filter(|text| !text.is_empty());
-        let url = given(listing.url)
-            .map(|url| target::legal(&url))
-            .transpose()?
-            .map(|(legal, _)| legal);
-        let search = Search {
-            code_prefix: given(listing.code),
-            url,
-            tag: given(listing.tag),
-            words: given(listing.q),
-            after: listing.cursor,
-            oldest_first: false,
-        };
-        if search
-            .words
-            .as_ref()
-            .is_some_and(|words| words.len() > MAX_QUERY_LENGTH)
-        {
-            return Err(ApiError::bad_request("`q` must be at most 100 bytes"));
-        }
-        let size = page_size(listing.limit)?;
-        self.catch_up().await;
-        let mut found = self.search(&search, size + 1).await?;
-        let has_more = found.drain(size.min(found.len())..).count() > 0;
-        let next_cursor = found
-            .last()
-            .filter(|_| has_more)
-            .map(|(link, _)| link.id.to_string());
-        Ok(LinkPage {
-            links: found
-                .into_iter()
-                .map(|(link, clicks)| LinkView::new(link, clicks, policy))
-                .collect(),
-            next_cursor,
-        })
-    }
-
     pub async fn edit(self: &Arc<Self>, policy: &Policy, link: Link, edit: Edit) -> Result<Link> {
         let targets = Targets::new(policy);
         let url = edit.long_url.map(|url| targets.check(&url)).transpose()?;
@@ -210,7 +111,7 @@ impl Links {
                 let old = session
                     .link(&link.domain, &link.code)
                     .await?
-                    .ok_or_else(super::no_link)?;
+                    .ok_or_else(crate::links::no_link)?;
                 // Whoever edits a link has made it their own.
                 let mut new = Link {
                     reuse_key: None,

@@ -7,11 +7,11 @@ use compact_str::CompactString;
 use http::{HeaderValue, StatusCode};
 use jiff::Timestamp;
 
-use super::target::host_of;
+use crate::links::target::host_of;
 use crate::message::headers;
 use crate::store::{Link, LinkRef, State};
 
-pub struct Live {
+pub struct CachedLink {
     pub link: LinkRef,
     pub is_enabled: bool,
     pub expires_at: Option<Timestamp>,
@@ -32,7 +32,7 @@ pub struct Destination {
     pub weight: u32,
 }
 
-impl Live {
+impl CachedLink {
     pub fn new(
         Link {
             id,

@@ -7,7 +7,7 @@ use ahash::AHashMap;
 use compact_str::CompactString;
 use tokio::sync::{Notify, watch};
 
-use super::cache::Cache;
+use super::local::Cache;
 use crate::api_error::Result;
 use crate::store::{Change, Store};
 use crate::telemetry::metrics::LINK_LOG_READS;
@@ -251,9 +251,7 @@ async fn settle_abandoned(cursor: &mut Cursor, store: &Store) -> Result<()> {
         *reads = reads.saturating_add(1);
         if *reads == READS_TO_ANNOUNCE || *reads > READS_TO_SETTLE {
             let mut session = store.write_urgently().await?;
-            super::insert::finish_creates(&mut session, names)
-                .await
-                .ok();
+            session.finish_creates(names).await.ok();
             session
                 .log_change(
                     names,

@@ -7,11 +7,11 @@ use std::time::Duration;
 
 use compact_str::CompactString;
 
-use super::Links;
-use super::cache::Entry;
+use super::cached_link::CachedLink;
 use super::follower::{Follower, Mark};
-use super::live::Live;
+use super::local::Entry;
 use crate::api_error::Result;
+use crate::links::Links;
 use crate::store::{Link, link_name};
 use crate::telemetry::metrics::{
     LINK_CACHE_HITS, LINK_CODES_RULED_OUT, LINK_QUERIES, LINK_REDIS_HITS, LINK_REPLICA_HITS,
@@ -20,12 +20,12 @@ use crate::telemetry::metrics::{
 const LIFE_IN_REDIS: Duration = Duration::from_mins(10);
 
 impl Links {
-    pub(super) async fn find(&self, domain: &str, code: &str) -> Result<Entry> {
+    pub async fn find(&self, domain: &str, code: &str) -> Result<Entry> {
         let name = link_name(domain, code);
         match self.cache.get(&name) {
             _ if self.database.is_overlapping() => Ok(Box::pin(self.load(&name, domain, code))
                 .await?
-                .map(Live::new)),
+                .map(CachedLink::new)),
             Some(Some(live)) => {
                 LINK_CACHE_HITS.inc();
                 Ok(Some(live))
@@ -40,7 +40,7 @@ impl Links {
             false => {
                 self.cache
                     .get_or_load(name, async {
-                        Ok(self.load(name, domain, code).await?.map(Live::new))
+                        Ok(self.load(name, domain, code).await?.map(CachedLink::new))
                     })
                     .await
             }
@@ -120,7 +120,7 @@ impl Links {
     }
 
     /// Tells this gateway's caches of a change that is stored, and is in the log under `number`.
-    pub(super) fn changed(&self, names: &[CompactString], number: i64) {
+    pub fn changed(&self, names: &[CompactString], number: i64) {
         self.follower
             .iter()
             .for_each(|follower| follower.changed(names, number));

@@ -3,13 +3,13 @@
 
 use std::sync::atomic::Ordering;
 
-use ahash::{AHashMap, AHashSet};
+use ahash::AHashSet;
 use compact_str::CompactString;
 
-use super::create::Created;
-use super::{CreateSource, Links, Policy};
+use super::Created;
 use crate::api_error::{ApiError, Result};
-use crate::store::{Claim, Link, Session, State};
+use crate::links::{CreateSource, Links, Policy};
+use crate::store::{Claim, Holders, Link, Session, State};
 
 const MAX_ROUNDS: usize = 100;
 
@@ -31,15 +31,6 @@ struct Pending {
     at: usize,
     is_custom: bool,
     tries: u8,
-}
-
-/// The stored links that hold what a round asks for.
-#[derive(Default)]
-struct Holders {
-    by_name: AHashMap<CompactString, Link>,
-    by_claim: AHashMap<Vec<u8>, Link>,
-    /// Claims whose link no longer has them.
-    stale: Vec<Claim>,
 }
 
 enum Step<'a> {
@@ -147,7 +138,7 @@ impl Batch<'_> {
                 .by_name
                 .get(&name)
                 .filter(|stored| *is_new && stored.id == link.id);
-            match holders.judge(link, claim.as_deref(), one.is_custom, self.door) {
+            match judge(&holders, link, claim.as_deref(), one.is_custom, self.door) {
                 Step::Settled(holder) => {
                     let is_own = holder
                         .as_ref()
@@ -244,41 +235,6 @@ impl Batch<'_> {
     }
 }
 
-/// Completes creates that were cut short between the link and its claim, and so were answered to nobody.
-/// Such a link gets its claim, or goes if a retry has made another.
-pub async fn finish_creates(session: &mut Session, names: &[CompactString]) -> Result<()> {
-    let stored = session
-        .links_with_codes(
-            names
-                .iter()
-                .filter_map(|name| name.rsplit('/').next())
-                .collect(),
-        )
-        .await?;
-    let never_edited: Vec<_> = stored
-        .iter()
-        .filter(|link| link.version == 0 && names.contains(&link.name()))
-        .collect();
-    if never_edited.is_empty() {
-        return Ok(());
-    }
-    let holders = Holders::read(session, &never_edited).await?;
-    for claim in &holders.stale {
-        session.remove_claim(claim).await?;
-    }
-    for (link, claim) in never_edited
-        .into_iter()
-        .filter_map(|link| Some((link, link.claim()?)))
-    {
-        match holders.by_claim.get(&claim) {
-            Some(holder) if holder.id == link.id => {}
-            Some(_) => session.remove_link(link).await?,
-            None => _ = session.insert_claims(&[link]).await?,
-        }
-    }
-    Ok(())
-}
-
 pub fn code_taken(code: &str) -> ApiError {
     ApiError::conflict(format!("the code `{code}` is taken"))
 }
@@ -294,74 +250,46 @@ fn links_at(results: &[Result<Created>], positions: impl IntoIterator<Item = usi
         .collect()
 }
 
-impl Holders {
-    async fn read(session: &mut Session, wanted: &[&Link]) -> Result<Self> {
-        let claims: Vec<_> = wanted.iter().filter_map(|link| link.claim()).collect();
-        let claims = session
-            .claims(claims.iter().map(Vec::as_slice).collect())
-            .await?;
-        let codes = wanted
-            .iter()
-            .map(|link| link.code.as_str())
-            .chain(claims.iter().map(|claim| claim.code.as_str()));
-        let stored = session.links_with_codes(codes.collect()).await?;
-        let mut holders = Self::default();
-        let by_id = AHashMap::from_iter(stored.iter().map(|link| (link.id, link)));
-        for claim in claims {
-            match by_id
-                .get(&claim.link_id)
-                .filter(|link| link.claim().as_ref() == Some(&claim.claim))
-            {
-                Some(&link) => _ = holders.by_claim.insert(claim.claim, link.clone()),
-                None => holders.stale.push(claim),
-            }
-        }
-        holders.by_name = stored.into_iter().map(|link| (link.name(), link)).collect();
-        Ok(holders)
-    }
-
-    fn judge(
-        &self,
-        link: &Link,
-        claim: Option<&[u8]>,
-        is_custom: bool,
-        door: CreateSource,
-    ) -> Step<'_> {
-        let taken = |what: &str| Step::Settled(Err(ApiError::conflict(what)));
-        if let Some(holder) = claim.and_then(|claim| self.by_claim.get(claim)) {
-            return match link.external_id {
-                _ if holder.url == link.url && (!is_custom || holder.code == link.code) => {
-                    Step::Settled(Ok(holder))
-                }
-                Some(_) => Step::Settled(Err(external_id_taken())),
-                None => taken("another link is already the reusable one for this URL"),
-            };
-        }
-        match self.by_name.get(&link.name()) {
-            None => Step::Insert(None),
-            Some(holder) if holder.id == link.id => Step::Claim(holder),
-            // The same create is under way elsewhere, or was cut short.
-            Some(holder)
-                if claim.is_some()
-                    && holder.claim().as_deref() == claim
-                    && holder.url == link.url =>
-            {
-                Step::Claim(holder)
-            }
-            Some(_) if !is_custom => Step::OtherCode,
-            Some(holder) if holder.state == State::Deleted && door == CreateSource::Admin => {
-                Step::Insert(Some(holder))
-            }
-            Some(holder) if holder.state == State::Deleted && door == CreateSource::Import => {
-                taken(&format!(
-                    "the code `{}` was deleted; only a create on the admin port can take it again",
-                    link.code
-                ))
-            }
-            Some(holder) if holder.url == link.url && door == CreateSource::Import => {
+/// What to do with a link, given who holds its code and its claim.
+fn judge<'a>(
+    holders: &'a Holders,
+    link: &Link,
+    claim: Option<&[u8]>,
+    is_custom: bool,
+    door: CreateSource,
+) -> Step<'a> {
+    let taken = |what: &str| Step::Settled(Err(ApiError::conflict(what)));
+    if let Some(holder) = claim.and_then(|claim| holders.by_claim.get(claim)) {
+        return match link.external_id {
+            _ if holder.url == link.url && (!is_custom || holder.code == link.code) => {
                 Step::Settled(Ok(holder))
             }
-            Some(_) => Step::Settled(Err(code_taken(&link.code))),
+            Some(_) => Step::Settled(Err(external_id_taken())),
+            None => taken("another link is already the reusable one for this URL"),
+        };
+    }
+    match holders.by_name.get(&link.name()) {
+        None => Step::Insert(None),
+        Some(holder) if holder.id == link.id => Step::Claim(holder),
+        // The same create is under way elsewhere, or was cut short.
+        Some(holder)
+            if claim.is_some() && holder.claim().as_deref() == claim && holder.url == link.url =>
+        {
+            Step::Claim(holder)
         }
+        Some(_) if !is_custom => Step::OtherCode,
+        Some(holder) if holder.state == State::Deleted && door == CreateSource::Admin => {
+            Step::Insert(Some(holder))
+        }
+        Some(holder) if holder.state == State::Deleted && door == CreateSource::Import => {
+            taken(&format!(
+                "the code `{}` was deleted; only a create on the admin port can take it again",
+                link.code
+            ))
+        }
+        Some(holder) if holder.url == link.url && door == CreateSource::Import => {
+            Step::Settled(Ok(holder))
+        }
+        Some(_) => Step::Settled(Err(code_taken(&link.code))),
     }
 }

@@ -10,16 +10,19 @@ use jiff::{Timestamp, ToSpan};
 use serde::Deserialize;
 use utoipa::IntoParams;
 
-use super::counter::{Details, Event};
 use super::tally::Tally;
-use super::views::{Breakdown, CampaignStats, ClickPage, Day, Figures, LinkStats, Total};
-use super::{Links, Policy, manage};
+use super::{Details, Event};
+use crate::links::views::{
+    Breakdown, CampaignStats, ClickPage, Day, Figures, Format, LinkStats, Total, page_size,
+};
+
 use crate::api_error::{ApiError, Result};
+use crate::links::{Links, Policy};
 use crate::store::{DayRow, Link, day_number, month_of};
 
 const MAX_TREND_DAYS: u16 = 366;
 /// Links whose days are read at once. A day of a busy link is 64 KiB.
-pub(super) const LINKS_AT_ONCE: usize = 100;
+pub const LINKS_AT_ONCE: usize = 100;
 
 /// The query of the calls about one link.
 #[derive(Default, Deserialize)]
@@ -72,22 +75,22 @@ pub struct Campaign {
     from: Option<Date>,
     to: Option<Date>,
     #[param(inline)]
-    pub format: Option<super::export::Format>,
+    pub format: Option<Format>,
 }
 
 impl Campaign {
-    pub(super) fn days(&self) -> RangeInclusive<i32> {
+    pub fn days(&self) -> RangeInclusive<i32> {
         self.from.map_or(0, day_number)..=self.to.map_or(i32::MAX, day_number)
     }
 }
 
-pub(super) fn today(policy: &Policy) -> Date {
+pub fn today(policy: &Policy) -> Date {
     policy.timezone.to_datetime(Timestamp::now()).date()
 }
 
 /// Rows are added up as they arrive, since a busy link has thousands of 64 KiB each.
 #[derive(Default)]
-pub(super) struct Sum {
+pub struct Sum {
     pub tally: Tally,
     pub rows: usize,
     has_month: bool,
@@ -113,14 +116,14 @@ impl Sum {
 }
 
 /// The sums of all links, by day, each with the time until which it is kept.
-pub(super) type SumsOfDays = ahash::AHashMap<(Date, Option<i32>), (Figures, Instant)>;
+pub type SumsOfDays = ahash::AHashMap<(Date, Option<i32>), (Figures, Instant)>;
 
 fn is_month(row: &DayRow) -> bool {
     row.day == month_of(row.day)
 }
 
 impl Links {
-    pub(super) async fn catch_up(self: &Arc<Self>) {
+    pub async fn catch_up(self: &Arc<Self>) {
         let links = self.clone();
         let write = async move {
             links.counter.catch_up(&links.store).await;
@@ -295,7 +298,7 @@ impl Links {
     /// The click log, latest first.
     pub async fn clicks(self: &Arc<Self>, link: &Link, query: &OfLink) -> Result<ClickPage> {
         self.catch_up().await;
-        let size = manage::page_size(query.limit)?;
+        let size = page_size(query.limit)?;
         let clicks = self
             .store
             .report()

@@ -5,8 +5,8 @@ use fast_qr::{ECL, QRBuilder, QRCode};
 use serde::Deserialize;
 use url::Url;
 
-use super::policy::{address_of, is_loopback};
 use crate::api_error::{ApiError, Result};
+use crate::links::policy::{address_of, is_loopback};
 
 /// The blank border that the standard asks for, in modules.
 const QUIET_ZONE: usize = 4;

@@ -8,9 +8,10 @@ use super::sheet::Row;
 use crate::api_error::{ApiError, Result};
 use crate::config::FromText;
 use crate::links::dates::{self, BadDate};
-use crate::links::draft::{self, NewLink};
+use crate::links::manage::draft::{self, NewLink};
 use crate::links::target::Targets;
-use crate::links::{CreateSource, Policy, codes, export};
+use crate::links::transfer::export;
+use crate::links::{CreateSource, Policy, codes};
 use crate::store::{Link, State};
 
 pub struct RowReader<'a> {

@@ -7,8 +7,9 @@ use ahash::{AHashMap, AHashSet};
 use futures_util::StreamExt;
 use serde_json::json;
 
-use super::{Policy, draft};
+use super::draft;
 use crate::api_error::{ApiError, Result};
+use crate::links::Policy;
 use crate::store::Link;
 
 const SCANS_AT_ONCE: usize = 16;

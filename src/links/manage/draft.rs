@@ -5,9 +5,9 @@ use jiff::Timestamp;
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::target::Targets;
-use super::{CreateSource, Policy, codes, dates};
 use crate::api_error::{ApiError, Result};
+use crate::links::target::Targets;
+use crate::links::{CreateSource, Policy, codes, dates};
 use crate::store::{Link, Options, State, Variant};
 
 const MAX_TAGS: usize = 20;

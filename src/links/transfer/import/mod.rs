@@ -13,11 +13,14 @@ use serde::{Deserialize, Serialize};
 
 use self::row::RowReader;
 use self::sheet::{Row, Sheet};
-use super::create::Created;
-use super::dates::DateOrder;
-use super::export::{self, Format};
-use super::{CreateSource, Links, Policy, draft, insert};
+use super::export;
 use crate::api_error::{ApiError, Result};
+use crate::links::dates::DateOrder;
+use crate::links::manage::Created;
+use crate::links::manage::draft;
+use crate::links::manage::insert;
+use crate::links::views::Format;
+use crate::links::{CreateSource, Links, Policy};
 use crate::store::Link;
 
 /// Rows in one transaction, on SQLite. Larger ones are faster, and keep other changes waiting for longer.

@@ -9,9 +9,9 @@ use compact_str::CompactString;
 use fastbloom::AtomicBloomFilter;
 use quick_cache::Weighter;
 
-use super::live::Live;
+use super::cached_link::CachedLink;
 use crate::api_error::Result;
-use crate::store::{ROWS_AT_ONCE, State, Store};
+use crate::store::{ROWS_AT_ONCE, State, Store, code_in_name};
 use crate::telemetry::metrics::LINK_FILTER_READY;
 
 /// The share of unknown codes that reach the database when the filter is full.
@@ -22,14 +22,14 @@ const ENTRY_BYTES: usize = 320;
 const MAX_WARMED: usize = 100_000;
 
 /// `None` is a code that the filter let through and the database does not have.
-pub type Entry = Option<Arc<Live>>;
+pub type Entry = Option<Arc<CachedLink>>;
 
 #[derive(Clone)]
 struct Bytes;
 
 impl Weighter<CompactString, Entry> for Bytes {
     fn weight(&self, name: &CompactString, live: &Entry) -> u64 {
-        let text = |live: &Live| {
+        let text = |live: &CachedLink| {
             live.destinations
                 .iter()
                 .map(|to| to.location.len() + 96)
@@ -96,7 +96,7 @@ impl Cache {
         // In this order, so that a filter that moves from the one to the other is not missed.
         let filters = [self.filling.load_full(), self.filter.load_full()];
         for name in names {
-            let code = name.rsplit('/').next().unwrap_or_default();
+            let code = code_in_name(name);
             filters.iter().flatten().for_each(|filter| filter.add(code));
             self.links.remove(name);
         }
@@ -143,7 +143,7 @@ impl Cache {
                 .into_iter()
                 .filter(|link| is_current && link.state != State::Deleted)
             {
-                self.links.insert(link.name(), Some(Live::new(link)));
+                self.links.insert(link.name(), Some(CachedLink::new(link)));
             }
         }
         Ok(())

@@ -1,4 +1,6 @@
-//! `shortlink://redirect`
+//! `shortlink://redirect`: finds the link, counts the visit, and answers with a redirect or one of the [`pages`].
+
+mod pages;
 
 use std::sync::atomic::{AtomicU32, Ordering};
 use std::sync::{Arc, LazyLock};
@@ -6,11 +8,12 @@ use std::sync::{Arc, LazyLock};
 use http::{HeaderValue, Method, StatusCode, header};
 use jiff::Timestamp;
 
-use super::counter::{Details, Event};
-use super::live::{Destination, Live};
-use super::visitor::{self, Device, Visitor};
-use super::{LinkService, Links, Policy, codes, pages};
+use crate::links::cache::cached_link::{CachedLink, Destination};
+use crate::links::visits::visitor::{self, Device, Visitor};
+use crate::links::visits::{Details, Event};
+
 use crate::api_error::Result;
+use crate::links::{LinkService, Links, Policy, codes};
 use crate::message::{
     BoxFuture, Failure, Outcome, Request, Response, Router, Target, headers, path,
 };
@@ -150,7 +153,7 @@ impl Redirect {
     }
 
     /// The code is the route's `{code}`, or else the last segment.
-    async fn find(&self, links: &Links, request: &mut Request) -> Result<Option<Arc<Live>>> {
+    async fn find(&self, links: &Links, request: &mut Request) -> Result<Option<Arc<CachedLink>>> {
         let last_segment = || {
             path::decode(
                 path::segments(request.uri.path())
@@ -208,7 +211,7 @@ impl Redirect {
         })
     }
 
-    fn lead_to(&self, link: &Live, destination: &Destination, request: &Request) -> Response {
+    fn lead_to(&self, link: &CachedLink, destination: &Destination, request: &Request) -> Response {
         let location = headers::with_query(
             &destination.location,
             request.uri.query().filter(|_| link.forwards_query),
@@ -231,7 +234,7 @@ impl Redirect {
 }
 
 /// The same visitor always gets the same variant of a link.
-fn choose<'a>(link: &'a Live, visitor: Visitor, links: &Links) -> Option<&'a Destination> {
+fn choose<'a>(link: &'a CachedLink, visitor: Visitor, links: &Links) -> Option<&'a Destination> {
     if let [only] = &link.destinations[..] {
         return Some(only);
     }
@@ -252,7 +255,7 @@ fn choose<'a>(link: &'a Live, visitor: Visitor, links: &Links) -> Option<&'a Des
 }
 
 /// Returns whether a visit was left. It is stored before the visitor learns the target.
-async fn use_visit(links: &Arc<Links>, link: Arc<Live>) -> Result<bool> {
+async fn use_visit(links: &Arc<Links>, link: Arc<CachedLink>) -> Result<bool> {
     let own = links.clone();
     let most = link.max_visits.unwrap_or(u32::MAX);
     let change = async move {

@@ -2,34 +2,21 @@
 
 use std::sync::Arc;
 
-use super::codes::Codes;
 use super::draft::NewLink;
 use super::insert::Batch;
 use super::scanner::scan;
-use super::target::Targets;
-use super::views::{BatchItem, Shortened};
-use super::{Links, Policy};
+use super::{CreateSource, Created};
 use crate::api_error::{ApiError, Result};
+use crate::links::codes::Codes;
+use crate::links::target::Targets;
+use crate::links::views::{BatchItem, Shortened};
+use crate::links::{Links, Policy};
 use crate::store::{Link, ROWS_AT_ONCE};
 use crate::telemetry::metrics::LINKS_CREATED;
 
 const MAX_BATCH_SIZE: usize = 10_000;
 /// For the largest batch of the longest URLs.
 pub const MAX_BODY_SIZE: usize = 32 << 20;
-
-/// The way that a link comes in.
-#[derive(Clone, Copy, PartialEq)]
-pub enum CreateSource {
-    Admin,
-    Public,
-    Import,
-}
-
-pub struct Created {
-    pub link: Link,
-    /// `false` when a link that was already there is handed back.
-    pub is_new: bool,
-}
 
 fn parse<'a, T: serde::Deserialize<'a>>(json: &'a [u8]) -> Result<T> {
     serde_json::from_slice(json)
@@ -48,7 +35,7 @@ impl Links {
             .create(policy, vec![Ok(draft?)], door, false)
             .await?
             .pop()
-            .ok_or_else(super::no_link)??;
+            .ok_or_else(crate::links::no_link)??;
         Ok(Shortened::new(created.link, policy))
     }
 
@@ -89,7 +76,7 @@ impl Links {
     }
 
     /// Stores the drafts that passed their checks. The results are in the same order.
-    pub(super) async fn create(
+    pub async fn create(
         self: &Arc<Self>,
         policy: &Arc<Policy>,
         drafts: Vec<Result<Link>>,

@@ -5,9 +5,9 @@ use std::sync::Arc;
 
 use futures_util::Stream;
 
-use super::stats::{self, Campaign};
-use super::{Links, Policy};
 use crate::api_error::{ApiError, Result};
+use crate::links::visits::stats::{self, Campaign};
+use crate::links::{Links, Policy};
 use crate::store::{Link, Search};
 
 /// Without it, Excel reads the file in the system's old encoding.
@@ -18,13 +18,6 @@ const LINK_COLUMNS: &str = "shortCode,domain,shortUrl,longUrl,title,tags,created
                             externalId,redirectStatus,forwardQuery,interstitial,variants,reusable,clicks";
 const CAMPAIGN_COLUMNS: &str =
     "shortCode,shortUrl,longUrl,externalId,title,pv,uv,ipCount,bots,conversions";
-
-#[derive(Clone, Copy, PartialEq, serde::Deserialize, utoipa::ToSchema)]
-#[serde(rename_all = "lowercase")]
-pub enum Format {
-    Json,
-    Csv,
-}
 
 /// Puts an apostrophe before what a spreadsheet would run. A phone number or a negative number is left as it is.
 pub fn defuse(cell: &str) -> Cow<'_, str> {

@@ -2,7 +2,7 @@
 
 use std::io;
 
-use super::counter::Batch;
+use super::batch::Batch;
 use crate::api_error::Result;
 use crate::state_file::{FOLDER, StateFile};
 use crate::store::Store;
