@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use divan::Bencher;
 use futures_util::FutureExt;
-use tidegate::limit::Slot;
+use tidegate::limit::BucketId;
 use tidegate::message::{Key, Peer, Request};
 use tidegate::route::{Compiled, load};
 use tidegate::upstream::Upstream;
@@ -72,7 +72,7 @@ fn route<const COUNT: usize>(bencher: Bencher, predicate: &str) {
 fn decide<const KEYS: u32>(bencher: Bencher, filter: &str) {
     let Compiled { table, runtime, .. } = compile(1, "Path=/**", filter);
     let rule = &table.routes[0].limiters[0];
-    let slots: Vec<Slot> = (0..KEYS)
+    let slots: Vec<BucketId> = (0..KEYS)
         .map(|key| rule.slot(Key::from(key.to_string())))
         .collect();
     let limit = rule.limit_of(&slots[0].key).expect("there is no override");

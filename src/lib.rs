@@ -2,6 +2,7 @@
 //!
 //! A request goes one way: [`server`], [`route`], the route's [`filter`]s, and a target.
 
+pub mod clock;
 pub mod config;
 pub mod message;
 pub mod retained;
@@ -15,12 +16,19 @@ pub mod redis;
 pub mod store;
 pub mod wire;
 
+pub mod bans;
+pub mod breaker;
 pub mod ids;
 pub mod limit;
+pub mod retry_budget;
+pub mod shedding;
 pub mod upstream;
 
 pub mod auth;
+pub mod fleet;
 pub mod links;
+
+pub mod protection;
 
 pub mod filter;
 pub mod predicate;

@@ -11,9 +11,10 @@ use utoipa::ToSchema;
 use utoipa_axum::routes;
 
 use super::{ApiError, Routes, Shared};
+use crate::bans::{Ban, Bans};
 use crate::config::FromText;
 use crate::filter::limit::Rule;
-use crate::limit::{Ban, Bans, Event};
+use crate::fleet::FleetEvent;
 use crate::message::{Key, KeySpec};
 use crate::route::Table;
 
@@ -110,7 +111,7 @@ async fn add(State(gateway): Shared, Json(new): Json<NewBan>) -> Result<Json<Ban
         until: Timestamp::now() + duration,
         reason: new.reason,
     };
-    protection.publish(Event::Ban(ban.clone()));
+    protection.publish(FleetEvent::Ban(ban.clone()));
     Ok(Json(Banned {
         ban,
         every_node: protection.published().await,
@@ -133,10 +134,10 @@ async fn lift(State(gateway): Shared, Path(text): Path<String>) -> Result<Json<L
     }
     let lifted = bans.len();
     for ban in bans {
-        ban.limiter
-            .iter()
-            .for_each(|limiter| protection.publish(Event::Reset(Rule::strike_slot(limiter, &key))));
-        protection.publish(Event::Ban(Ban {
+        ban.limiter.iter().for_each(|limiter| {
+            protection.publish(FleetEvent::Reset(Rule::strike_slot(limiter, &key)))
+        });
+        protection.publish(FleetEvent::Ban(Ban {
             until: Timestamp::UNIX_EPOCH,
             ..ban
         }));

@@ -7,8 +7,8 @@ use utoipa::ToSchema;
 use utoipa_axum::routes;
 
 use super::{ApiError, Routes, Shared};
-use crate::limit::Event;
-use crate::limit::breaker::{Forced, Status};
+use crate::breaker::{BreakerStatus, Forced};
+use crate::fleet::FleetEvent;
 
 pub fn routes() -> Routes {
     Routes::new()
@@ -20,7 +20,7 @@ pub fn routes() -> Routes {
 #[serde(rename_all = "camelCase")]
 struct Changed {
     #[serde(flatten)]
-    status: Status,
+    status: BreakerStatus,
     /// False if Redis could not pass it on yet.
     every_node: bool,
 }
@@ -32,8 +32,8 @@ struct Order {
 }
 
 /// The state of all circuit breakers
-#[utoipa::path(get, path = "/api/breakers", tag = "protection", responses((status = OK, body = [Status])))]
-async fn list(State(gateway): Shared) -> Json<Vec<Status>> {
+#[utoipa::path(get, path = "/api/breakers", tag = "protection", responses((status = OK, body = [BreakerStatus])))]
+async fn list(State(gateway): Shared) -> Json<Vec<BreakerStatus>> {
     let mut all: Vec<_> = gateway
         .runtime
         .protection
@@ -47,8 +47,8 @@ async fn list(State(gateway): Shared) -> Json<Vec<Status>> {
 }
 
 /// The state of one
-#[utoipa::path(get, path = "/api/breakers/{name}", tag = "protection", responses((status = OK, body = Status)))]
-async fn show(state: Shared, Path(name): Path<String>) -> Result<Json<Status>, ApiError> {
+#[utoipa::path(get, path = "/api/breakers/{name}", tag = "protection", responses((status = OK, body = BreakerStatus)))]
+async fn show(state: Shared, Path(name): Path<String>) -> Result<Json<BreakerStatus>, ApiError> {
     let found = list(state)
         .await
         .0
@@ -66,9 +66,9 @@ async fn force(
     Path(name): Path<String>,
     Json(order): Json<Order>,
 ) -> Result<Json<Changed>, ApiError> {
-    let Json(Status { name, .. }) = show(state.clone(), Path(name)).await?;
+    let Json(BreakerStatus { name, .. }) = show(state.clone(), Path(name)).await?;
     let protection = state.runtime.protection.clone();
-    protection.publish(Event::Breaker {
+    protection.publish(FleetEvent::Breaker {
         name: name.clone(),
         forced: order.state,
     });

@@ -13,9 +13,11 @@ use utoipa_axum::routes;
 
 use super::{ApiError, Routes, Shared, status};
 use crate::filter::limit::Rule;
-use crate::limit::algorithm::Kind;
-use crate::limit::{Event, Protection, Refusals};
+use crate::fleet::FleetEvent;
+use crate::limit::Refusals;
+use crate::limit::algorithm::AlgorithmKind;
 use crate::message::{Key, KeySpec, headers, parse_network};
+use crate::protection::Protection;
 use crate::route::Table;
 
 const MAX_KEYS_LISTED: usize = 100;
@@ -56,7 +58,7 @@ struct Bucket {
     key: String,
     /// In words. With `none`, the key is exempt and the fields below are null.
     limit: String,
-    kind: Option<Kind>,
+    kind: Option<AlgorithmKind>,
     capacity: Option<u64>,
     remaining: Option<u64>,
     reset_seconds: Option<u64>,
@@ -281,9 +283,9 @@ async fn reset(
             if may_publish(rule, &key, &text, protection).await {
                 for slot in rule
                     .slots(&key)
-                    .filter(|slot| slot.kind != Kind::Concurrency)
+                    .filter(|slot| slot.kind != AlgorithmKind::Concurrency)
                 {
-                    protection.publish(Event::Reset(slot));
+                    protection.publish(FleetEvent::Reset(slot));
                 }
             }
         }

@@ -11,13 +11,13 @@ use super::fallback::Forward;
 use super::limit::{self, BUCKET, Draft};
 use super::{BuildContext, BuiltFilter, FilterFactory};
 use crate::config::{Percent, Section, Shortcut};
-use crate::limit::Protection;
-use crate::limit::adaptive::{
-    Adaptive, AdaptiveSettings, Bounds, Decision, Ending, Endpoint, InFlight, Thresholds,
-};
 use crate::message::{
     Around, BoxFuture, Failure, Filter, Judge, KeySpec, LimitLabel, Next, Outcome, Refusal,
     Request, Response, UploadTimer, Verdict, headers,
+};
+use crate::protection::Protection;
+use crate::shedding::{
+    Adaptive, AdaptiveSettings, Bounds, Ending, Endpoint, InFlight, ShedDecision, Thresholds,
 };
 use crate::telemetry::Counters;
 
@@ -132,9 +132,9 @@ impl Around for Shedder {
         Box::pin(async move {
             let endpoint = Endpoint::of(request.method.as_str(), request.path());
             match self.adaptive.admit(self.settings, endpoint).await {
-                Decision::Admit(call) => run_timed(call, request, next).await,
-                Decision::Shed => Box::pin(self.shed(request, next)).await,
-                Decision::Ignore => Box::pin(next.run(request)).await,
+                ShedDecision::Admit(call) => run_timed(call, request, next).await,
+                ShedDecision::Shed => Box::pin(self.shed(request, next)).await,
+                ShedDecision::Ignore => Box::pin(next.run(request)).await,
             }
         })
     }

@@ -16,9 +16,9 @@ use http::StatusCode;
 use super::fallback::Forward;
 use super::retry::replay_size;
 use super::{BuildContext, BuiltFilter, FilterFactory};
+use crate::breaker::run_within;
+use crate::breaker::{Breaker, BreakerSettings, Permit};
 use crate::config::{FromText, Percent, Section, Shortcut, choice, suggest};
-use crate::limit::breaker::{Breaker, BreakerSettings, Permit};
-use crate::limit::run_within;
 use crate::message::{
     Around, BoxFuture, Failure, Judge, Next, Outcome, Replay, Request, UploadTimer, Verdict,
     headers,

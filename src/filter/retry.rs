@@ -8,11 +8,11 @@ use http::{Method, StatusCode};
 
 use super::{BuildContext, BuiltFilter, FilterFactory};
 use crate::config::{FromText, Percent, Section, Shortcut, Size, choice};
-use crate::limit::RetryBudget;
 use crate::message::{
     Around, BoxFuture, Delivery, Failure, Judge, Next, Outcome, Replay, Request, Resend, Verdict,
     may_resend,
 };
+use crate::retry_budget::RetryBudget;
 use crate::telemetry::RouteMeter;
 
 pub const RETRY: FilterFactory = FilterFactory {

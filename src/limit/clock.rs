@@ -1,7 +1,6 @@
 //! The time, in microseconds. They are kept in doubles, as Lua keeps them, so that both stores round alike.
 
-use std::sync::LazyLock;
-use std::time::{Duration, Instant, SystemTime};
+use std::time::{Duration, SystemTime};
 
 pub const SECOND: f64 = 1e6;
 
@@ -26,11 +25,10 @@ pub struct SystemClock;
 
 impl Clock for SystemClock {
     fn now(&self) -> Now {
-        static START: LazyLock<Instant> = LazyLock::new(Instant::now);
         let micros =
             |time: Duration| (time.as_secs() * 1_000_000 + u64::from(time.subsec_micros())) as f64;
         Now {
-            steady: micros(START.elapsed()),
+            steady: micros(crate::clock::monotonic()),
             wall: micros(SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default()),
         }
     }

@@ -9,11 +9,11 @@ use serde::{Deserialize, Serialize};
 use tokio::sync::oneshot;
 
 use super::Now;
-use super::algorithm::{Kind, Limit, Mark, Remaining, Usage};
+use super::algorithm::{AlgorithmKind, Limit, Mark, Remaining, Usage};
 use super::shared::{SharedKey, Urgency};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Store {
+pub enum LimitStore {
     Memory,
     Redis,
     /// Redis is down, and the node enforces its share.
@@ -24,7 +24,7 @@ pub enum Store {
     Deny,
 }
 
-impl Store {
+impl LimitStore {
     pub fn name(self) -> &'static str {
         ["memory", "redis", "local", "allow", "deny"][self as usize]
     }
@@ -33,7 +33,7 @@ impl Store {
 /// Where a key's decisions are made at the moment.
 #[derive(Clone, Copy)]
 pub struct Mode {
-    pub store: Store,
+    pub store: LimitStore,
     pub nodes: f64,
     /// Redis has just come back, and the node keeps to its share as well.
     pub is_rejoining: bool,
@@ -44,7 +44,7 @@ pub struct Decision {
     /// `None` is a refusal.
     pub ticket: Option<Ticket>,
     pub remaining: Remaining,
-    pub store: Store,
+    pub store: LimitStore,
 }
 
 /// What an admitted request took, so that it can be given back.
@@ -54,7 +54,7 @@ pub struct Ticket {
     /// The stamps in Redis and in the node's share.
     pub(super) stamp: f64,
     pub(super) share_stamp: Option<f64>,
-    pub(super) store: Store,
+    pub(super) store: LimitStore,
     /// Microseconds to wait in a leaky bucket.
     pub delay: f64,
 }
@@ -68,7 +68,13 @@ pub struct Claim {
 }
 
 impl Claim {
-    pub fn admit(&self, store: Store, stamp: f64, delay: f64, remaining: Remaining) -> Decision {
+    pub fn admit(
+        &self,
+        store: LimitStore,
+        stamp: f64,
+        delay: f64,
+        remaining: Remaining,
+    ) -> Decision {
         let ticket = Ticket {
             own: self.mark,
             stamp,
@@ -86,7 +92,7 @@ impl Claim {
 
 impl Decision {
     /// The decision of `on-failure: allow` or `deny`, which count nothing.
-    pub fn unmetered(store: Store) -> Self {
+    pub fn unmetered(store: LimitStore) -> Self {
         let own = Mark {
             stamp: 0.0,
             amount: 0.0,
@@ -99,7 +105,7 @@ impl Decision {
             delay: 0.0,
         };
         Self {
-            ticket: (store == Store::Allow).then_some(ticket),
+            ticket: (store == LimitStore::Allow).then_some(ticket),
             remaining: Remaining {
                 left: 0.0,
                 wait: 0.0,
@@ -150,7 +156,7 @@ impl Own {
 
     /// The wait until a departure, in a leaky bucket.
     pub fn delay(&self, stamp: f64, time: f64) -> f64 {
-        if self.limit.kind() == Kind::LeakyBucket {
+        if self.limit.kind() == AlgorithmKind::LeakyBucket {
             (stamp - time).max(0.0)
         } else {
             0.0
@@ -159,7 +165,7 @@ impl Own {
 
     /// Whether its count is of requests in flight.
     pub fn holds_slots(&self) -> bool {
-        self.limit.kind() == Kind::Concurrency
+        self.limit.kind() == AlgorithmKind::Concurrency
     }
 
     /// The length of a sliding window.
@@ -238,11 +244,11 @@ impl Entry {
             share_stamp: None,
         };
         match mode.store {
-            Store::Memory => (
+            LimitStore::Memory => (
                 Step::Decided(claim.admit(mode.store, stamp, own.delay(stamp, time), remaining)),
                 None,
             ),
-            Store::Redis => self
+            LimitStore::Redis => self
                 .shared
                 .get_or_insert_default()
                 .take(own, claim, now, mode),
@@ -300,7 +306,7 @@ impl Entry {
     /// Counts what another process has spent of a quota since the last import, and takes on what it has seen.
     pub fn import(&mut self, other: Spending, now: Now, mode: Mode) {
         self.own.advance(now);
-        if mode.store == Store::Memory {
+        if mode.store == LimitStore::Memory {
             self.own.usage.count = (self.own.usage.count + other.spent).max(0.0);
         } else {
             self.shared

@@ -109,7 +109,7 @@ impl History {
     }
 
     /// Moves the counts to Redis. Those of a failed call are lost, since it may have been applied.
-    pub(super) async fn send(&self, redis: &Redis) {
+    pub(crate) async fn send(&self, redis: &Redis) {
         let can_send =
             |minute: &i64, _: &mut Minute| redis.master_of(|| redis_key(redis, *minute)).is_up();
         loop {

@@ -5,7 +5,7 @@ use hashbrown::HashTable;
 use parking_lot::Mutex;
 
 use super::Now;
-use super::algorithm::{Kind, Limit};
+use super::algorithm::{AlgorithmKind, Limit};
 use super::entry::Entry;
 use crate::message::Key;
 use crate::telemetry::metrics::{LIMITER_BYTES, LIMITER_FORGOTTEN, LIMITER_KEYS};
@@ -16,13 +16,13 @@ const TABLE_BYTES_PER_KEY: usize = 40;
 
 /// Names one bucket.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, serde::Serialize, serde::Deserialize)]
-pub struct Slot {
-    pub kind: Kind,
+pub struct BucketId {
+    pub kind: AlgorithmKind,
     pub limiter: CompactString,
     pub key: Key,
 }
 
-impl Slot {
+impl BucketId {
     pub fn redis_key(&self, prefix: &str) -> String {
         [prefix, self.kind.tag(), &self.limiter, &self.key].join(":")
     }
@@ -44,7 +44,7 @@ struct Shard {
 }
 
 struct Stored {
-    slot: Slot,
+    slot: BucketId,
     entry: Entry,
 }
 
@@ -76,7 +76,7 @@ impl Memory {
         }
     }
 
-    fn locate(&self, slot: &Slot) -> (u64, &Mutex<Shard>) {
+    fn locate(&self, slot: &BucketId) -> (u64, &Mutex<Shard>) {
         let hash = self.hasher.hash_one(slot);
         // The table uses the lowest and the highest bits.
         (hash, &self.shards[(hash >> 32) as usize % SHARDS])
@@ -85,7 +85,7 @@ impl Memory {
     /// Runs `work` on the key's entry under `limit`, making the entry if need be.
     pub fn with<T>(
         &self,
-        slot: &Slot,
+        slot: &BucketId,
         limit: &Limit,
         now: Now,
         work: impl FnOnce(&mut Entry) -> T,
@@ -99,7 +99,7 @@ impl Memory {
     /// The same, but an entry that exists keeps the limit that it has.
     pub fn with_any_limit<T>(
         &self,
-        slot: &Slot,
+        slot: &BucketId,
         limit: &Limit,
         now: Now,
         work: impl FnOnce(&mut Entry) -> T,
@@ -131,7 +131,11 @@ impl Memory {
         result
     }
 
-    pub fn with_existing<T>(&self, slot: &Slot, work: impl FnOnce(&mut Entry) -> T) -> Option<T> {
+    pub fn with_existing<T>(
+        &self,
+        slot: &BucketId,
+        work: impl FnOnce(&mut Entry) -> T,
+    ) -> Option<T> {
         let (hash, shard) = self.locate(slot);
         let shard = &mut *shard.lock();
         let (_, stored) = shard
@@ -144,7 +148,7 @@ impl Memory {
     }
 
     /// `visit` must not change an entry's size.
-    pub fn for_each(&self, mut visit: impl FnMut(&Slot, &mut Entry)) {
+    pub fn for_each(&self, mut visit: impl FnMut(&BucketId, &mut Entry)) {
         for shard in &self.shards {
             shard
                 .lock()

@@ -1,37 +1,20 @@
-//! Limiters, breakers and bans: pure algorithms that are given the time, and the stores that hold their state.
+//! Rate limits, quotas and concurrency limits: pure algorithms that are given the time, and the stores of their state.
 
-pub mod adaptive;
 pub mod algorithm;
-mod bans;
-mod batcher;
-pub mod breaker;
-mod budget;
 mod clock;
-mod disk;
+pub(crate) mod driver;
 mod entry;
-mod fleet;
-mod heartbeat;
 mod history;
-mod limits;
 mod memory;
-mod monitor;
-mod orders;
-mod protection;
-mod question;
-mod saved_quotas;
-mod script;
 mod shared;
 #[cfg(test)]
 mod simulation;
-mod time_limit;
 
-pub use bans::{Ban, Bans};
-pub use budget::RetryBudget;
 pub use clock::{Clock, Now, SystemClock};
-pub use entry::{Decision, Store, Ticket};
+pub use driver::{LimitSettings, Limits, Reading};
+pub use entry::{Decision, LimitStore, Ticket};
 pub use history::{History, Refusals};
-pub use limits::{LimitSettings, Limits, Reading};
-pub use memory::Slot;
-pub use orders::Event;
-pub use protection::Protection;
-pub use time_limit::run_within;
+pub use memory::BucketId;
+pub use shared::WriteBack;
+
+pub use crate::protection::Protection;

@@ -19,8 +19,8 @@ use tokio::sync::watch;
 use super::Ports;
 use super::connection::{Connections, Shared};
 use crate::gateway::Gateway;
-use crate::limit::adaptive::Cgroup;
 use crate::message::memory;
+use crate::shedding::Cgroup;
 use crate::telemetry::metrics::{BUFFER_MEMORY, CONNECTIONS};
 use crate::wire::{self, DESCRIPTORS, Ingress};
 

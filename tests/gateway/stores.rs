@@ -10,7 +10,7 @@ use tidegate::config::{FromText, Rate};
 use tidegate::limit::algorithm::{
     Concurrency, LeakyBucket, Limit, Period, Quota, SlidingWindow, TokenBucket,
 };
-use tidegate::limit::{Clock, LimitSettings, Limits, Now, Slot, Store};
+use tidegate::limit::{BucketId, Clock, LimitSettings, LimitStore, Limits, Now};
 use tidegate::redis::Health;
 
 use crate::support::*;
@@ -74,15 +74,15 @@ fn bucket(rate: &str, burst: u32) -> Limit {
     Arc::new(TokenBucket::new(Rate::parse(rate).unwrap(), burst.into()))
 }
 
-fn slot(limit: &Limit, key: impl std::fmt::Display) -> Slot {
-    Slot {
+fn slot(limit: &Limit, key: impl std::fmt::Display) -> BucketId {
+    BucketId {
         kind: limit.kind(),
         limiter: "test".into(),
         key: key.to_string().into(),
     }
 }
 
-async fn passes(node: &Arc<Limits>, slot: &Slot, limit: &Limit) -> bool {
+async fn passes(node: &Arc<Limits>, slot: &BucketId, limit: &Limit) -> bool {
     node.take(slot, limit, 1.0).await.ticket.is_some()
 }
 
@@ -168,7 +168,7 @@ fn compare_stores(fleet: usize, sizes: std::ops::Range<u32>) {
                 for request in 1..=requests * if kind == 3 { 10 } else { 1 } {
                     let expected = memory.take(&slot, &limit, cost).await;
                     let actual = node.take(&slot, &limit, cost).await;
-                    prop_assert_eq!(actual.store, Store::Redis);
+                    prop_assert_eq!(actual.store, LimitStore::Redis);
                     prop_assert_eq!(
                         expected.ticket.as_ref().map(|ticket| ticket.delay),
                         actual.ticket.as_ref().map(|ticket| ticket.delay)

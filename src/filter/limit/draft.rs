@@ -14,14 +14,14 @@ use super::{Shape, stated_duration};
 use crate::config::Section;
 use crate::filter::BuildContext;
 use crate::filter::fallback::Forward;
-use crate::limit::adaptive::Adaptive;
-use crate::limit::algorithm::{Kind, Limit, SlidingWindow};
+use crate::limit::algorithm::{AlgorithmKind, Limit, SlidingWindow};
 use crate::message::KeySpec;
+use crate::shedding::Adaptive;
 
 pub struct LimitContext {
     pub(super) spring: SpringContext,
     /// What the first limiter of each name and kind has said.
-    named: RefCell<AHashMap<(String, Kind), Terms>>,
+    named: RefCell<AHashMap<(String, AlgorithmKind), Terms>>,
 }
 
 struct Terms {
@@ -194,7 +194,7 @@ impl Draft {
     /// The time that an empty bucket takes to fill.
     fn memory(&self) -> f64 {
         self.limit.parameters(0.0)[0]
-            * if self.limit.kind() == Kind::TokenBucket {
+            * if self.limit.kind() == AlgorithmKind::TokenBucket {
                 self.limit.capacity()
             } else {
                 1.0

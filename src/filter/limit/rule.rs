@@ -8,11 +8,14 @@ use http::{HeaderValue, StatusCode};
 
 use super::overrides::Overrides;
 use super::spring::SpringHeaders;
+use crate::bans::Ban;
 use crate::filter::fallback::Forward;
-use crate::limit::adaptive::Adaptive;
-use crate::limit::algorithm::{Kind, Limit};
-use crate::limit::{Ban, Decision, Event, Protection, Slot, Store, Ticket};
+use crate::fleet::FleetEvent;
+use crate::limit::algorithm::{AlgorithmKind, Limit};
+use crate::limit::{BucketId, Decision, LimitStore, Ticket};
 use crate::message::{Allowance, Failure, Key, KeySpec, LimitLabel, Refusal, Request, headers};
+use crate::protection::Protection;
+use crate::shedding::Adaptive;
 use crate::telemetry::Counters;
 
 pub struct Rule {
@@ -58,7 +61,7 @@ pub struct Tier {
 
 /// A bucket, and the limit that a request meets in it.
 pub struct Bucket<'a> {
-    pub slot: Slot,
+    pub slot: BucketId,
     tier: &'a Tier,
     limit: &'a Limit,
     /// Describes `limit`.
@@ -108,17 +111,17 @@ impl Tier {
         }
     }
 
-    fn slot(&self, key: Key) -> Slot {
-        Slot {
+    fn slot(&self, key: Key) -> BucketId {
+        BucketId {
             kind: self.limit.kind(),
             limiter: self.buckets.clone(),
             key,
         }
     }
 
-    fn grace_slot(&self, grace: &Limit, key: &Key) -> Slot {
+    fn grace_slot(&self, grace: &Limit, key: &Key) -> BucketId {
         let limiter = format_compact!("{}~{}-grace", self.buckets, self.limit.kind().tag());
-        Slot {
+        BucketId {
             kind: grace.kind(),
             limiter,
             key: key.clone(),
@@ -127,7 +130,7 @@ impl Tier {
 }
 
 impl Rule {
-    pub fn slot(&self, key: Key) -> Slot {
+    pub fn slot(&self, key: Key) -> BucketId {
         self.base.slot(key)
     }
 
@@ -140,7 +143,7 @@ impl Rule {
     }
 
     /// The further buckets that a key has under overrides, with their limits.
-    pub fn buckets_apart(&self, key: &Key) -> Vec<(Slot, &Limit)> {
+    pub fn buckets_apart(&self, key: &Key) -> Vec<(BucketId, &Limit)> {
         self.overrides
             .apart()
             .map(|tier| (tier.slot(key.clone()), &tier.limit))
@@ -148,7 +151,7 @@ impl Rule {
     }
 
     /// Every bucket that the limiter keeps for a key.
-    pub fn slots(&self, key: &Key) -> impl Iterator<Item = Slot> {
+    pub fn slots(&self, key: &Key) -> impl Iterator<Item = BucketId> {
         let of_tier = |tier: &Tier| {
             [
                 Some(tier.slot(key.clone())),
@@ -166,9 +169,9 @@ impl Rule {
             .flatten()
     }
 
-    pub fn strike_slot(limiter: &str, key: &Key) -> Slot {
-        Slot {
-            kind: Kind::SlidingWindow,
+    pub fn strike_slot(limiter: &str, key: &Key) -> BucketId {
+        BucketId {
+            kind: AlgorithmKind::SlidingWindow,
             limiter: format_compact!("{limiter}~strikes"),
             key: key.clone(),
         }
@@ -224,7 +227,7 @@ impl Rule {
         &self,
         request: &mut Request,
         protection: &Protection,
-    ) -> Result<Option<(Slot, Ticket)>, Failure> {
+    ) -> Result<Option<(BucketId, Ticket)>, Failure> {
         let Some(Bucket {
             mut slot,
             tier,
@@ -293,8 +296,8 @@ impl Rule {
             ])
             .inc();
         if !self.dry_run {
-            let left =
-                (!matches!(store, Store::Allow | Store::Deny)).then_some(remaining.left as u64);
+            let left = (!matches!(store, LimitStore::Allow | LimitStore::Deny))
+                .then_some(remaining.left as u64);
             self.report(request, (limit, label), left, wait, ticket.is_none());
         }
         if let Some(ticket) = ticket {
@@ -310,7 +313,7 @@ impl Rule {
         }
         request.ctx.refusal = Some(refusal(&slot.key, store.name()));
         request.ctx.answer_headers.push(headers::retry_after(wait));
-        if store == Store::Deny {
+        if store == LimitStore::Deny {
             return Err(Failure::LimiterUnavailable);
         }
         if let Some(banning) = &self.banning {
@@ -364,7 +367,7 @@ impl Rule {
         {
             let until = jiff::Timestamp::now() + banning.duration;
             let reason = format!("kept exceeding {}", self.base.limit);
-            protection.publish(Event::Ban(Ban {
+            protection.publish(FleetEvent::Ban(Ban {
                 key,
                 limiter: Some(self.name.clone()),
                 until,

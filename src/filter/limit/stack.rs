@@ -8,10 +8,11 @@ use std::time::Duration;
 use smallvec::SmallVec;
 
 use super::Rule;
-use crate::limit::algorithm::Kind;
-use crate::limit::{Limits, Protection, Slot, Ticket};
+use crate::limit::algorithm::AlgorithmKind;
+use crate::limit::{BucketId, Limits, Ticket};
 use crate::message::memory::{Buffer, Purpose};
 use crate::message::{Around, BoxFuture, Failure, Next, Outcome, Request};
+use crate::protection::Protection;
 
 /// How much of its body a request reads while it waits in a leaky bucket.
 const MAX_READ_AHEAD: u64 = 16 << 20;
@@ -24,7 +25,7 @@ pub struct Stack {
 /// What a request has taken. It all goes back when this is dropped.
 struct Taken<L: Borrow<Arc<Limits>>> {
     limits: L,
-    tickets: SmallVec<[(Slot, Ticket); 1]>,
+    tickets: SmallVec<[(BucketId, Ticket); 1]>,
 }
 
 impl<L: Borrow<Arc<Limits>>> Drop for Taken<L> {
@@ -91,7 +92,7 @@ impl Around for Stack {
             // From here on, a client that leaves has still used its tokens. Only slots always go back.
             let spent = taken
                 .tickets
-                .drain_filter(|(slot, _)| slot.kind != Kind::Concurrency)
+                .drain_filter(|(slot, _)| slot.kind != AlgorithmKind::Concurrency)
                 .collect();
             let was_refused = request.ctx.was_refused();
             let mut outcome = next.run(request).await;

@@ -3,15 +3,15 @@
 use std::fmt;
 use std::sync::Arc;
 
-use super::{Algorithm, Kind, Limit, Usage};
+use super::{Algorithm, AlgorithmKind, Limit, Usage};
 
 pub struct Concurrency {
     pub max: f64,
 }
 
 impl Algorithm for Concurrency {
-    fn kind(&self) -> Kind {
-        Kind::Concurrency
+    fn kind(&self) -> AlgorithmKind {
+        AlgorithmKind::Concurrency
     }
 
     fn capacity(&self) -> f64 {

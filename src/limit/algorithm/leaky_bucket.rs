@@ -6,7 +6,7 @@
 use std::fmt;
 use std::sync::Arc;
 
-use super::{Algorithm, Kind, Limit, Mark, TokenBucket, Usage};
+use super::{Algorithm, AlgorithmKind, Limit, Mark, TokenBucket, Usage};
 use crate::config::Rate;
 
 /// The part of an interval by which a place is free early. It absorbs the rounding of departures to the clock's precision.
@@ -27,8 +27,8 @@ impl LeakyBucket {
 }
 
 impl Algorithm for LeakyBucket {
-    fn kind(&self) -> Kind {
-        Kind::LeakyBucket
+    fn kind(&self) -> AlgorithmKind {
+        AlgorithmKind::LeakyBucket
     }
 
     fn capacity(&self) -> f64 {

@@ -24,7 +24,7 @@ pub type Limit = Arc<dyn Algorithm>;
     Clone, Copy, Debug, PartialEq, Eq, Hash, serde::Serialize, serde::Deserialize, utoipa::ToSchema,
 )]
 #[schema(as = Algorithm)]
-pub enum Kind {
+pub enum AlgorithmKind {
     TokenBucket,
     LeakyBucket,
     SlidingWindow,
@@ -32,7 +32,7 @@ pub enum Kind {
     Concurrency,
 }
 
-impl Kind {
+impl AlgorithmKind {
     /// Its part of a Redis key.
     pub fn tag(self) -> &'static str {
         ["tb", "lb", "sw", "qu", "cc"][self as usize]
@@ -69,7 +69,7 @@ impl Remaining {
 
 /// A limit. It displays as words, such as `100/s, burst 200`.
 pub trait Algorithm: std::fmt::Display + Send + Sync {
-    fn kind(&self) -> Kind;
+    fn kind(&self) -> AlgorithmKind;
     fn capacity(&self) -> f64;
     /// The two numbers that its script takes.
     fn parameters(&self, now: f64) -> [f64; 2];

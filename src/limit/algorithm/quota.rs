@@ -9,7 +9,7 @@ use jiff::{RoundMode, Timestamp, ToSpan, Unit, ZonedDateTimeRound};
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
-use super::{Algorithm, Kind, Limit, Mark, Usage};
+use super::{Algorithm, AlgorithmKind, Limit, Mark, Usage};
 use crate::config::{FromText, choice};
 use crate::limit::Now;
 
@@ -102,8 +102,8 @@ impl Quota {
 }
 
 impl Algorithm for Quota {
-    fn kind(&self) -> Kind {
-        Kind::Quota
+    fn kind(&self) -> AlgorithmKind {
+        AlgorithmKind::Quota
     }
 
     fn capacity(&self) -> f64 {

@@ -4,7 +4,7 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::{Algorithm, Kind, Limit, Mark, Usage};
+use super::{Algorithm, AlgorithmKind, Limit, Mark, Usage};
 
 const MAX_EXACT_LIMIT: f64 = 1000.0;
 /// A larger limit is logged in this many slices, each counted until its end has left the window.
@@ -30,8 +30,8 @@ impl SlidingWindow {
 }
 
 impl Algorithm for SlidingWindow {
-    fn kind(&self) -> Kind {
-        Kind::SlidingWindow
+    fn kind(&self) -> AlgorithmKind {
+        AlgorithmKind::SlidingWindow
     }
 
     fn capacity(&self) -> f64 {

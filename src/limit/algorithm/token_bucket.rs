@@ -4,7 +4,7 @@
 use std::fmt;
 use std::sync::Arc;
 
-use super::{Algorithm, Kind, Limit, Mark, Usage};
+use super::{Algorithm, AlgorithmKind, Limit, Mark, Usage};
 use crate::config::Rate;
 
 #[derive(Clone, Copy)]
@@ -25,8 +25,8 @@ impl TokenBucket {
 }
 
 impl Algorithm for TokenBucket {
-    fn kind(&self) -> Kind {
-        Kind::TokenBucket
+    fn kind(&self) -> AlgorithmKind {
+        AlgorithmKind::TokenBucket
     }
 
     fn capacity(&self) -> f64 {

@@ -17,6 +17,7 @@
 //! Each call also says what the node last saw in use. If Redis has lost the key, it starts again from that.
 
 mod lease;
+pub mod question;
 mod recovery;
 mod share;
 mod snapshot;
@@ -25,14 +26,14 @@ use tokio::sync::oneshot;
 
 pub use self::lease::LEASE_LIFE;
 use self::lease::Lease;
+use self::question::{Action, Answer, LEASE_UNCHANGED, LOG_NEEDED, Question};
 pub use self::recovery::WriteBack;
 use self::share::Share;
 use self::snapshot::RemoteSnapshot;
 use super::Now;
-use super::algorithm::{Kind, Mark, Remaining};
+use super::algorithm::{AlgorithmKind, Mark, Remaining};
 use super::clock::SECOND;
-use super::entry::{Claim, Decision, Mode, Own, Step, Store, Ticket};
-use super::question::{Action, Answer, LEASE_UNCHANGED, LOG_NEEDED, Question};
+use super::entry::{Claim, Decision, LimitStore, Mode, Own, Step, Ticket};
 
 /// How often held slots are stated again.
 pub const SLOT_RENEWAL: f64 = 1.5 * SECOND;
@@ -111,7 +112,7 @@ impl SharedKey {
         let cost = claim.mark.amount;
         if let Some(remaining) = self.known_refusal(own, cost, now) {
             return (
-                Step::Decided(self.refuse(own, &claim, now, Store::Redis, remaining)),
+                Step::Decided(self.refuse(own, &claim, now, LimitStore::Redis, remaining)),
                 None,
             );
         }
@@ -151,7 +152,7 @@ impl SharedKey {
             return None;
         }
         Some(claim.admit(
-            Store::Redis,
+            LimitStore::Redis,
             self.lease.stamp,
             0.0,
             self.remaining(own, now.steady, 0.0, 0.0),
@@ -185,7 +186,7 @@ impl SharedKey {
         own: &mut Own,
         claim: &Claim,
         now: Now,
-        store: Store,
+        store: LimitStore,
         remaining: Remaining,
     ) -> Decision {
         self.cancel(own, claim, now);
@@ -245,12 +246,12 @@ impl SharedKey {
         }
         let amount = ticket.own.amount;
         if let (Some(share), Some(stamp)) = (&mut self.share, ticket.share_stamp) {
-            if ticket.store == Store::Local {
+            if ticket.store == LimitStore::Local {
                 share.change_debt(-amount);
             }
             share.give_back(Mark { stamp, amount }, now);
         }
-        if ticket.store != Store::Redis {
+        if ticket.store != LimitStore::Redis {
             return None;
         }
         self.send_back(Mark {
@@ -411,7 +412,7 @@ impl SharedKey {
         now: Now,
     ) {
         let mut granted = answer.granted;
-        let is_one_by_one = own.limit.kind() == Kind::LeakyBucket;
+        let is_one_by_one = own.limit.kind() == AlgorithmKind::LeakyBucket;
         let mut stamps = stamps.iter().copied().cycle();
 
         for waiter in std::mem::take(&mut self.waiters) {
@@ -426,7 +427,7 @@ impl SharedKey {
                     .map_or(0.0, |departure| own.delay(departure, now.steady));
                 let delay = own.delay(stamp, answer.time).max(in_share);
                 claim.admit(
-                    Store::Redis,
+                    LimitStore::Redis,
                     stamp,
                     delay,
                     self.remaining(own, call.sent_at, granted, 0.0),
@@ -435,12 +436,12 @@ impl SharedKey {
                 decision
             } else if call.is_for(&waiter) {
                 let remaining = self.remaining(own, call.sent_at, granted, cost);
-                self.refuse(own, claim, now, Store::Redis, remaining)
+                self.refuse(own, claim, now, LimitStore::Redis, remaining)
             } else if waiter.call.is_none()
                 && granted == 0.0
                 && let Some(remaining) = self.known_refusal(own, cost, now)
             {
-                self.refuse(own, claim, now, Store::Redis, remaining)
+                self.refuse(own, claim, now, LimitStore::Redis, remaining)
             } else {
                 self.waiters.push(waiter);
                 continue;

@@ -4,10 +4,10 @@ use super::share::{Share, Unreported};
 use super::snapshot::RemoteSnapshot;
 use super::{Call, SharedKey, Urgency, Waiter};
 use crate::limit::Now;
-use crate::limit::algorithm::{Kind, Mark, Remaining};
+use crate::limit::algorithm::{AlgorithmKind, Mark, Remaining};
 use crate::limit::clock::SECOND;
-use crate::limit::entry::{Claim, Decision, Mode, Own, Spending, Store};
-use crate::limit::question::{Question, Recovery};
+use crate::limit::entry::{Claim, Decision, LimitStore, Mode, Own, Spending};
+use crate::limit::shared::question::{Question, Recovery};
 
 /// A count that clears sooner is not worth writing back after an eviction.
 const LONG_LIVED: f64 = 10.0 * SECOND;
@@ -32,7 +32,7 @@ impl SharedKey {
 
     /// What remains of the node's share, if it enforces one. It changes no decision.
     pub fn remaining_alone(&mut self, own: &mut Own, now: Now, mode: Mode) -> Option<Remaining> {
-        if mode.store != Store::Local || own.holds_slots() {
+        if mode.store != LimitStore::Local || own.holds_slots() {
             return None;
         }
         if let Some(share) = self.share.as_mut().filter(|share| !share.is_stale) {
@@ -71,7 +71,7 @@ impl SharedKey {
 
     /// `claimed` is the cost of a request that is being decided, and is not among the waiters.
     fn begin_alone(&mut self, own: &mut Own, claimed: f64, now: Now, mode: Mode) {
-        if mode.store != Store::Local {
+        if mode.store != LimitStore::Local {
             return;
         }
         self.prepare_share(own, claimed, now, mode);
@@ -81,7 +81,7 @@ impl SharedKey {
     }
 
     fn decide_alone(&mut self, own: &mut Own, mut claim: Claim, now: Now, mode: Mode) -> Decision {
-        if mode.store != Store::Local {
+        if mode.store != LimitStore::Local {
             self.cancel(own, &claim, now);
             return Decision::unmetered(mode.store);
         }
@@ -96,7 +96,7 @@ impl SharedKey {
         let delay = claim
             .share_stamp
             .map_or(0.0, |departure| own.delay(departure, now.steady));
-        claim.admit(Store::Local, 0.0, delay, claim.remaining)
+        claim.admit(LimitStore::Local, 0.0, delay, claim.remaining)
     }
 
     fn add_debt(&mut self, amount: f64) {
@@ -150,7 +150,7 @@ impl SharedKey {
         };
         let (stamp, remaining) = share.take(own, &self.snapshot, claim.mark.amount, now);
         if stamp.is_none() {
-            return Err(self.refuse(own, claim, now, Store::Local, remaining));
+            return Err(self.refuse(own, claim, now, LimitStore::Local, remaining));
         }
         claim.share_stamp = stamp;
         claim.remaining = claim.remaining.tighter(remaining);
@@ -232,14 +232,17 @@ impl SharedKey {
             // With nothing else to change the count, it shows whether the call that failed was applied.
             let is_alone =
                 mode.nodes == 1.0 && recovery.leased_to_others == 0.0 && self.calls_in_flight == 0;
-            if is_alone && question.seen > 0.0 && matches!(kind, Kind::TokenBucket | Kind::Quota) {
+            if is_alone
+                && question.seen > 0.0
+                && matches!(kind, AlgorithmKind::TokenBucket | AlgorithmKind::Quota)
+            {
                 let unsure = share.unsure.min(owed);
                 recovery.is_doubted |= unsure > 0.0;
                 question.seen += unsure;
                 owed -= unsure;
             }
         }
-        if kind == Kind::SlidingWindow {
+        if kind == AlgorithmKind::SlidingWindow {
             let confirmed = (own.usage.count - self.unconfirmed(now)).max(0.0);
             // The share's window may be the longer one.
             let owed = owed.min(own.usage.count - self.waiting());
@@ -287,7 +290,8 @@ impl SharedKey {
             .filter(|share| !share.is_unused(now))
             .map_or(0.0, |share| share.in_use(now));
         let snapshot = &self.snapshot;
-        let seen = (snapshot.still_in_use(Kind::Quota, now) - snapshot.leased_to_others).max(0.0);
+        let seen =
+            (snapshot.still_in_use(AlgorithmKind::Quota, now) - snapshot.leased_to_others).max(0.0);
         Spending {
             ends,
             seen,

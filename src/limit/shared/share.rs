@@ -2,7 +2,7 @@
 
 use super::snapshot::{RemoteSnapshot, in_whole_numbers};
 use crate::limit::Now;
-use crate::limit::algorithm::{Kind, Limit, Mark, Remaining, Usage};
+use crate::limit::algorithm::{AlgorithmKind, Limit, Mark, Remaining, Usage};
 use crate::limit::clock::SECOND;
 use crate::limit::entry::Own;
 
@@ -65,7 +65,7 @@ impl Share {
         };
         let in_use = (snapshot.still_in_use(limit.kind(), delayed) - unspent).max(0.0);
         match limit.kind() {
-            Kind::SlidingWindow => {
+            AlgorithmKind::SlidingWindow => {
                 let confirmed = (own.usage.count - owed - waiting).max(0.0);
                 let log = snapshot.log(own, confirmed, nodes, now);
                 let seen = in_whole_numbers(log.into_iter().map(|mark| Mark {
@@ -83,7 +83,7 @@ impl Share {
                 }
             }
             // The queue takes as long to drain as the fleet's would.
-            Kind::LeakyBucket => _ = limit.add(&mut usage, time, in_use / nodes + owed),
+            AlgorithmKind::LeakyBucket => _ = limit.add(&mut usage, time, in_use / nodes + owed),
             _ => _ = limit.add(&mut usage, time, in_use * part + owed),
         }
         Self {

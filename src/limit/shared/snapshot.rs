@@ -1,9 +1,9 @@
 //! What a node can tell about the fleet's use of a key between two answers from Redis.
 
 use crate::limit::Now;
-use crate::limit::algorithm::{Kind, Mark, Remaining};
+use crate::limit::algorithm::{AlgorithmKind, Mark, Remaining};
 use crate::limit::entry::Own;
-use crate::limit::question::Answer;
+use crate::limit::shared::question::Answer;
 
 /// A node's own log stands for the fleet's while it has this part, at least, of an even share of the traffic.
 const MIN_SHARE_OF_SAMPLE: f64 = 2.0 / 3.0;
@@ -49,11 +49,13 @@ impl RemoteSnapshot {
     }
 
     /// How much of it is still in use. For a sliding window that is an upper bound, and [`Self::log`] is closer.
-    pub fn still_in_use(&self, kind: Kind, now: Now) -> f64 {
+    pub fn still_in_use(&self, kind: AlgorithmKind, now: Now) -> f64 {
         match kind {
-            Kind::Quota if now.wall < self.redis_clear_at => self.in_use,
-            Kind::SlidingWindow if now.steady < self.clear_at => self.in_use,
-            Kind::TokenBucket | Kind::LeakyBucket if now.steady < self.clear_at => {
+            AlgorithmKind::Quota if now.wall < self.redis_clear_at => self.in_use,
+            AlgorithmKind::SlidingWindow if now.steady < self.clear_at => self.in_use,
+            AlgorithmKind::TokenBucket | AlgorithmKind::LeakyBucket
+                if now.steady < self.clear_at =>
+            {
                 self.in_use
                     * ((self.clear_at - now.steady) / (self.clear_at - self.asked_at)).min(1.0)
             }
@@ -64,7 +66,7 @@ impl RemoteSnapshot {
     /// An estimate of the fleet's sliding window, oldest first. Redis does not send its log, but the node's own, of
     /// which `confirmed` is in Redis, is a sample of it. What the sample cannot stand for counts as newest.
     pub fn log(&self, own: &Own, confirmed: f64, nodes: f64, now: Now) -> Vec<Mark> {
-        if self.still_in_use(Kind::SlidingWindow, now) == 0.0 {
+        if self.still_in_use(AlgorithmKind::SlidingWindow, now) == 0.0 {
             return Vec::new();
         }
         let scale = (self.in_use / self.own.max(1.0)).min(nodes / MIN_SHARE_OF_SAMPLE);

@@ -5,9 +5,9 @@ use tokio::sync::oneshot;
 use super::redis::Beat;
 use super::scenario::EPOCH;
 use crate::limit::Now;
-use crate::limit::algorithm::{Kind, Limit};
-use crate::limit::entry::{Decision, Entry, Mode, Own, Spending, Store};
-use crate::limit::monitor::{FleetSize, Monitor};
+use crate::limit::algorithm::{AlgorithmKind, Limit};
+use crate::limit::driver::monitor::{FleetSize, Monitor};
+use crate::limit::entry::{Decision, Entry, LimitStore, Mode, Own, Spending};
 use crate::limit::shared::{SharedKey, Urgency};
 use crate::redis::Health;
 
@@ -75,7 +75,7 @@ impl Gateway {
         let now = self.now(time);
         Disk {
             nodes: self.nodes,
-            spending: (self.limit.kind() == Kind::Quota).then(|| self.entry.spending(now)),
+            spending: (self.limit.kind() == AlgorithmKind::Quota).then(|| self.entry.spending(now)),
         }
     }
 
@@ -88,7 +88,7 @@ impl Gateway {
 
     pub fn outage_mode(&self) -> Mode {
         Mode {
-            store: Store::Local,
+            store: LimitStore::Local,
             nodes: self.nodes.into(),
             is_rejoining: false,
         }
@@ -98,7 +98,7 @@ impl Gateway {
         match self.health {
             Health::Down => self.outage_mode(),
             health => Mode {
-                store: Store::Redis,
+                store: LimitStore::Redis,
                 nodes: self.nodes.into(),
                 is_rejoining: health == Health::Rejoining,
             },

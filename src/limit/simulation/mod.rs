@@ -1,7 +1,7 @@
 //! A fleet in bad weather, on a simulated clock.
 //!
-//! The decisions are the real code's: [`Entry`](super::entry::Entry), [`Monitor`](super::monitor::Monitor) and
-//! [`FleetSize`](super::monitor::FleetSize). Only what does I/O is simulated: the network, the timers, the disk and
+//! The decisions are the real code's: [`Entry`](super::entry::Entry), [`Monitor`](super::driver::monitor::Monitor) and
+//! [`FleetSize`](super::driver::monitor::FleetSize). Only what does I/O is simulated: the network, the timers, the disk and
 //! Redis, whose answers a test compares with those of the real scripts.
 //!
 //! A failure names its seed. To replay it, with each event printed:

@@ -2,10 +2,10 @@
 
 use std::collections::BTreeMap;
 
-use crate::limit::algorithm::{Kind, Limit, Mark, Usage};
+use crate::limit::algorithm::{AlgorithmKind, Limit, Mark, Usage};
 use crate::limit::clock::SECOND;
-use crate::limit::monitor::{NODE_LIFE, Probe};
-use crate::limit::question::{Answer, LOG_NEEDED, Question};
+use crate::limit::driver::monitor::{NODE_LIFE, Probe};
+use crate::limit::shared::question::{Answer, LOG_NEEDED, Question};
 
 const LEASE_LIFE: f64 = 5.0 * SECOND;
 const SLOT_LIFE: f64 = 8.0 * SECOND;
@@ -72,7 +72,7 @@ impl Data {
             .key
             .as_ref()
             .is_none_or(|key| key.born > question.seen_at);
-        if limit.kind() == Kind::SlidingWindow
+        if limit.kind() == AlgorithmKind::SlidingWindow
             && is_lost
             && question.seen > 0.0
             && question.recovery.is_none()
@@ -93,7 +93,7 @@ impl Data {
         });
         key.advance(limit, node, question, now);
         key.recover(limit, node, question, now);
-        if limit.kind() != Kind::Concurrency {
+        if limit.kind() != AlgorithmKind::Concurrency {
             for mark in &question.returns {
                 limit.remove(&mut key.usage, now, *mark);
             }
@@ -107,18 +107,20 @@ impl Key {
         self.holders.retain(|_, (_, expiry)| *expiry > now);
         self.receipts.retain(|_, (_, expiry)| *expiry > now);
         match limit.kind() {
-            Kind::Quota if self.usage.time <= now => {
+            AlgorithmKind::Quota if self.usage.time <= now => {
                 self.holders.clear();
                 self.receipts.clear();
                 self.payments.clear();
             }
-            Kind::TokenBucket => {
+            AlgorithmKind::TokenBucket => {
                 self.usage.time = self
                     .usage
                     .time
                     .min(now + limit.capacity() * question.parameters[0])
             }
-            Kind::Concurrency => self.usage.count = self.held_by_others(node).0 + question.keep,
+            AlgorithmKind::Concurrency => {
+                self.usage.count = self.held_by_others(node).0 + question.keep
+            }
             _ => {}
         }
         limit.advance(&mut self.usage, now);
@@ -158,7 +160,10 @@ impl Key {
         if recovery.owed.is_empty() {
             return;
         }
-        if !matches!(limit.kind(), Kind::TokenBucket | Kind::Quota) {
+        if !matches!(
+            limit.kind(),
+            AlgorithmKind::TokenBucket | AlgorithmKind::Quota
+        ) {
             return self.restore(limit, &recovery.owed, f64::INFINITY, now);
         }
         let paid = self.receipts.get(&node).map_or(0.0, |(total, _)| *total);
@@ -169,7 +174,7 @@ impl Key {
             (recovery.paid_total - paid).max(0.0),
             now,
         );
-        if limit.kind() == Kind::Quota && self.usage.count > before {
+        if limit.kind() == AlgorithmKind::Quota && self.usage.count > before {
             self.payments.insert(node, (self.usage.count - before, now));
         }
         self.receipts.insert(
@@ -187,8 +192,8 @@ impl Key {
             most -= amount;
             match limit.kind() {
                 _ if amount <= 0.0 => {}
-                Kind::Quota | Kind::SlidingWindow if mark.stamp <= now => {}
-                Kind::SlidingWindow => {
+                AlgorithmKind::Quota | AlgorithmKind::SlidingWindow if mark.stamp <= now => {}
+                AlgorithmKind::SlidingWindow => {
                     let [window, slice] = limit.parameters(now);
                     let stamp = ((mark.stamp - window).min(now) / slice).ceil() * slice;
                     let log = &mut self.usage.marks;
@@ -220,7 +225,7 @@ impl Key {
     fn grant(&mut self, limit: &Limit, node: u64, question: &Question, now: f64) -> Answer {
         let kind = limit.kind();
         let granted = question.need.min(limit.left(&self.usage));
-        let parts = if kind == Kind::LeakyBucket {
+        let parts = if kind == AlgorithmKind::LeakyBucket {
             granted
         } else {
             granted.min(1.0)
@@ -231,12 +236,12 @@ impl Key {
 
         let (held, holders) = self.held_by_others(node);
         let mut leased = 0.0;
-        if question.want >= 0.0 && kind != Kind::Concurrency {
+        if question.want >= 0.0 && kind != AlgorithmKind::Concurrency {
             self.holders.remove(&node);
         }
         if question.want > 0.0 {
             let left = limit.left(&self.usage);
-            let most = if kind == Kind::Quota {
+            let most = if kind == AlgorithmKind::Quota {
                 ((left + held + question.keep) / 100.0).floor()
             } else {
                 limit.leasable()
@@ -252,16 +257,16 @@ impl Key {
         if leased > 0.0 {
             stamps.push(limit.add(&mut self.usage, now, leased));
         }
-        if kind == Kind::Concurrency {
+        if kind == AlgorithmKind::Concurrency {
             self.hold_slots(node, question.keep + granted, question.parameters[0], now);
         }
 
         let remaining = limit.remaining(&self.usage, now, 0.0);
         let clear = limit.time_until(&self.usage, now, 0.0);
         let life = match kind {
-            Kind::Quota => self.usage.time - now,
+            AlgorithmKind::Quota => self.usage.time - now,
             _ if self.holders.is_empty() => clear,
-            Kind::Concurrency => SLOT_LIFE,
+            AlgorithmKind::Concurrency => SLOT_LIFE,
             _ => clear.max(LEASE_LIFE),
         };
         self.expires_at = now + life + SECOND;
@@ -271,7 +276,11 @@ impl Key {
             leased,
             left: remaining.left,
             in_use: limit.in_use(&self.usage, now),
-            leased_to_others: if kind == Kind::Concurrency { 0.0 } else { held },
+            leased_to_others: if kind == AlgorithmKind::Concurrency {
+                0.0
+            } else {
+                held
+            },
             next: remaining.wait,
             clear,
             stamps,

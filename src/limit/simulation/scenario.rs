@@ -9,7 +9,7 @@ use rand::{RngExt, SeedableRng};
 
 use crate::config::Rate;
 use crate::limit::algorithm::{
-    Concurrency, Kind, LeakyBucket, Limit, Period, Quota, SlidingWindow, TokenBucket,
+    AlgorithmKind, Concurrency, LeakyBucket, Limit, Period, Quota, SlidingWindow, TokenBucket,
 };
 use crate::limit::clock::SECOND;
 
@@ -48,7 +48,7 @@ pub enum Restart {
 
 #[derive(Clone, Copy, Debug)]
 pub struct Terms {
-    pub kind: Kind,
+    pub kind: AlgorithmKind,
     /// The burst, the places, the limit or the slots.
     pub capacity: f64,
     /// What it lets through in a second, in the long run. For a quota, over the scenario.
@@ -64,21 +64,21 @@ impl Terms {
     pub fn limit(self) -> Limit {
         let rate = Rate::per_second(self.rate);
         match self.kind {
-            Kind::TokenBucket => Arc::new(TokenBucket::new(rate, self.capacity)),
-            Kind::LeakyBucket => Arc::new(LeakyBucket {
+            AlgorithmKind::TokenBucket => Arc::new(TokenBucket::new(rate, self.capacity)),
+            AlgorithmKind::LeakyBucket => Arc::new(LeakyBucket {
                 rate,
                 places: self.capacity,
             }),
-            Kind::SlidingWindow => Arc::new(SlidingWindow {
+            AlgorithmKind::SlidingWindow => Arc::new(SlidingWindow {
                 limit: self.capacity,
                 window: Duration::from_micros(self.turnover() as u64),
             }),
-            Kind::Quota => Arc::new(Quota::new(
+            AlgorithmKind::Quota => Arc::new(Quota::new(
                 self.capacity,
                 Period::Hour,
                 jiff::tz::TimeZone::UTC,
             )),
-            Kind::Concurrency => Arc::new(Concurrency { max: self.capacity }),
+            AlgorithmKind::Concurrency => Arc::new(Concurrency { max: self.capacity }),
         }
     }
 }
@@ -100,14 +100,14 @@ pub struct Scenario {
 
 impl Scenario {
     /// An evenly loaded fleet, and no change.
-    pub fn calm(kind: Kind, seed: u64) -> Self {
+    pub fn calm(kind: AlgorithmKind, seed: u64) -> Self {
         let mut random = SmallRng::seed_from_u64(seed * 5 + kind as u64);
         let mut pick = |choices: &[f64]| *choices.choose(&mut random).unwrap();
         let end = 16.0 * SECOND;
         let rate = pick(&[6.0, 12.0, 20.0]);
         let capacity = match kind {
-            Kind::Quota => rate * end / SECOND,
-            Kind::Concurrency | Kind::LeakyBucket => rate * pick(&[1.0, 2.0]),
+            AlgorithmKind::Quota => rate * end / SECOND,
+            AlgorithmKind::Concurrency | AlgorithmKind::LeakyBucket => rate * pick(&[1.0, 2.0]),
             _ => rate * pick(&[1.0, 3.0, 6.0]),
         };
         Self {

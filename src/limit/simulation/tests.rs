@@ -3,26 +3,26 @@
 use super::scenario::{Change, EPOCH, Restart, Scenario, TIMEOUT, Terms};
 use super::world::{Admission, Exchange, Outcome, World};
 use crate::config::Report;
-use crate::limit::algorithm::{Kind, Usage};
+use crate::limit::algorithm::{AlgorithmKind, Usage};
 use crate::limit::clock::SECOND;
-use crate::limit::monitor::REJOIN_TIME;
-use crate::limit::question::Answer;
-use crate::limit::script::{self, Caller};
-use crate::limit::{Now, Slot};
+use crate::limit::driver::monitor::REJOIN_TIME;
+use crate::limit::driver::script::{self, Caller};
+use crate::limit::shared::question::Answer;
+use crate::limit::{BucketId, Now};
 
-const KINDS: [Kind; 5] = [
-    Kind::TokenBucket,
-    Kind::LeakyBucket,
-    Kind::SlidingWindow,
-    Kind::Quota,
-    Kind::Concurrency,
+const KINDS: [AlgorithmKind; 5] = [
+    AlgorithmKind::TokenBucket,
+    AlgorithmKind::LeakyBucket,
+    AlgorithmKind::SlidingWindow,
+    AlgorithmKind::Quota,
+    AlgorithmKind::Concurrency,
 ];
 
 /// Plays the scenario of each seed for each kind of limiter, and fails with the seeds that `check` rejects.
 fn for_seeds(
     count: u64,
-    kinds: &[Kind],
-    make: impl Fn(Kind, u64) -> Scenario,
+    kinds: &[AlgorithmKind],
+    make: impl Fn(AlgorithmKind, u64) -> Scenario,
     check: impl Fn(&Scenario, &Outcome) -> Result<(), String>,
 ) {
     let number = |name| {
@@ -71,14 +71,14 @@ fn excess(terms: Terms, factor: f64, admissions: &[Admission]) -> f64 {
         .collect();
     times.sort_by(f64::total_cmp);
     let most = match terms.kind {
-        Kind::Quota => times.len() as f64,
-        Kind::SlidingWindow => {
+        AlgorithmKind::Quota => times.len() as f64,
+        AlgorithmKind::SlidingWindow => {
             let in_window = |(last, time): (usize, &f64)| {
                 last + 1 - times.partition_point(|t| *t <= time - terms.turnover())
             };
             times.iter().enumerate().map(in_window).max().unwrap_or(0) as f64
         }
-        Kind::Concurrency => {
+        AlgorithmKind::Concurrency => {
             let mut ends: Vec<_> = admissions.iter().map(|admission| admission.end).collect();
             ends.sort_by(f64::total_cmp);
             let in_flight = |(last, time): (usize, &f64)| {
@@ -87,7 +87,7 @@ fn excess(terms: Terms, factor: f64, admissions: &[Admission]) -> f64 {
             times.iter().enumerate().map(in_flight).fold(0.0, f64::max)
         }
         // The level of a bucket that has no top.
-        Kind::TokenBucket | Kind::LeakyBucket => {
+        AlgorithmKind::TokenBucket | AlgorithmKind::LeakyBucket => {
             let mut level = 0.0_f64;
             let mut highest = 0.0_f64;
             let mut before = 0.0;
@@ -100,7 +100,7 @@ fn excess(terms: Terms, factor: f64, admissions: &[Admission]) -> f64 {
         }
     };
     most - factor
-        * if terms.kind == Kind::LeakyBucket {
+        * if terms.kind == AlgorithmKind::LeakyBucket {
             1.0
         } else {
             terms.capacity
@@ -110,8 +110,8 @@ fn excess(terms: Terms, factor: f64, admissions: &[Admission]) -> f64 {
 /// What one limiter in memory would admit of requests at these times.
 fn ideal(terms: Terms, arrivals: impl IntoIterator<Item = f64>) -> f64 {
     // Requests that all last equally long hold their slots as they would places in a window.
-    let kind = if terms.kind == Kind::Concurrency {
-        Kind::SlidingWindow
+    let kind = if terms.kind == AlgorithmKind::Concurrency {
+        AlgorithmKind::SlidingWindow
     } else {
         terms.kind
     };
@@ -188,7 +188,7 @@ fn in_fair_weather_any_load_gets_the_limit_and_no_more() {
     };
     for_seeds(500, &KINDS, make, |scenario, outcome| {
         let terms = scenario.terms;
-        let leased = if terms.kind == Kind::TokenBucket {
+        let leased = if terms.kind == AlgorithmKind::TokenBucket {
             terms.capacity / 20.0
         } else {
             0.0
@@ -197,7 +197,7 @@ fn in_fair_weather_any_load_gets_the_limit_and_no_more() {
         let jitter = (scenario.load * scenario.round_trip / SECOND / 10.0).ceil();
         let is_timed = matches!(
             terms.kind,
-            Kind::TokenBucket | Kind::LeakyBucket | Kind::SlidingWindow
+            AlgorithmKind::TokenBucket | AlgorithmKind::LeakyBucket | AlgorithmKind::SlidingWindow
         );
         at_most(
             "the excess",
@@ -212,7 +212,7 @@ fn in_fair_weather_any_load_gets_the_limit_and_no_more() {
 fn check_shortfall(scenario: &Scenario, outcome: &Outcome, allowed: f64) -> Result<(), String> {
     let mut terms = scenario.terms;
     // A slot is taken from when its request asks until Redis hears that it has ended.
-    if terms.kind == Kind::Concurrency {
+    if terms.kind == AlgorithmKind::Concurrency {
         terms.rate = terms.capacity / (terms.turnover() + 2.0 * scenario.round_trip) * SECOND;
     }
     let expected =
@@ -230,7 +230,7 @@ fn evenly_loaded_gateways_keep_each_limit_through_any_outage() {
         let mut scenario = Scenario::calm(kind, seed);
         scenario.add_bad_weather(scenario.end);
         scenario.add_reloads();
-        if kind == Kind::Quota {
+        if kind == AlgorithmKind::Quota {
             scenario.add_restarts(scenario.end, 0.02, false);
         }
         scenario
@@ -239,7 +239,7 @@ fn evenly_loaded_gateways_keep_each_limit_through_any_outage() {
         let terms = scenario.terms;
         // Each incident blurs the count once, and requests that a frozen Redis has held up go on together.
         let is_frozen = scenario.count(|change| matches!(change, Change::FreezeUntil(_))) > 0.0;
-        let held_up = if is_frozen && terms.kind != Kind::Quota {
+        let held_up = if is_frozen && terms.kind != AlgorithmKind::Quota {
             terms.rate * TIMEOUT / SECOND
         } else {
             0.0
@@ -259,7 +259,7 @@ fn evenly_loaded_gateways_keep_each_limit_through_any_outage() {
             .fold(1.0, f64::max);
         let unused_shares = terms.capacity * (1.0 - scenario.gateways as f64 / counted).max(0.0);
         // A slot that a gateway takes for another's stays unused for several requests.
-        let uses = if terms.kind == Kind::Concurrency {
+        let uses = if terms.kind == AlgorithmKind::Concurrency {
             8.0 * SECOND / terms.turnover()
         } else {
             1.0
@@ -286,7 +286,7 @@ fn shares_of_a_small_limit_add_up_over_a_long_outage() {
     };
     for_seeds(
         100,
-        &[Kind::TokenBucket, Kind::SlidingWindow],
+        &[AlgorithmKind::TokenBucket, AlgorithmKind::SlidingWindow],
         make,
         |scenario, outcome| {
             let expected = ideal(
@@ -304,7 +304,7 @@ fn shares_of_a_small_limit_add_up_over_a_long_outage() {
 }
 
 /// Uneven load that shifts, lost calls, and gateways that stop, die and start, until the last seconds.
-fn rough(kind: Kind, seed: u64) -> Scenario {
+fn rough(kind: AlgorithmKind, seed: u64) -> Scenario {
     let mut scenario = Scenario::calm(kind, seed);
     let calm_from = 9.0 * SECOND;
     scenario.weights = scenario.uneven_weights();
@@ -346,7 +346,7 @@ fn in_any_weather_each_gateway_keeps_to_its_share_and_redis_to_the_limit() {
             .copied()
             .filter(|each| each.outage.is_some())
             .collect();
-        if terms.kind == Kind::SlidingWindow {
+        if terms.kind == AlgorithmKind::SlidingWindow {
             alone
                 .iter_mut()
                 .for_each(|admission| admission.departure = admission.share_stamp);
@@ -396,7 +396,7 @@ fn whatever_calls_are_lost_redis_ends_up_with_a_quotas_true_count() {
         }
         scenario
     };
-    for_seeds(1500, &[Kind::Quota], make, |scenario, outcome| {
+    for_seeds(1500, &[AlgorithmKind::Quota], make, |scenario, outcome| {
         let admitted = outcome.admissions.len() as f64;
         // A lone gateway tells by the count whether a lost call was applied, and a call that overtakes can mislead it.
         let is_alone = outcome
@@ -426,7 +426,7 @@ fn in_an_outage_uneven_load_adds_and_withholds_what_the_manual_says() {
         let mut scenario = Scenario::calm(kind, seed);
         scenario.round_trip = 200.0;
         // All of what is taken before the outage is still in use at its end.
-        if kind == Kind::SlidingWindow {
+        if kind == AlgorithmKind::SlidingWindow {
             scenario.terms.capacity = scenario.terms.rate * 16.0;
         }
         scenario.weights = scenario.uneven_weights();
@@ -439,14 +439,18 @@ fn in_an_outage_uneven_load_adds_and_withholds_what_the_manual_says() {
     };
     for_seeds(
         1000,
-        &[Kind::TokenBucket, Kind::SlidingWindow, Kind::Quota],
+        &[
+            AlgorithmKind::TokenBucket,
+            AlgorithmKind::SlidingWindow,
+            AlgorithmKind::Quota,
+        ],
         make,
         |scenario, outcome| {
             let terms = scenario.terms;
             let nodes = scenario.gateways as f64;
             let length = (scenario.end - BEGINS) / SECOND;
             let whole = terms.capacity
-                + if terms.kind == Kind::TokenBucket {
+                + if terms.kind == AlgorithmKind::TokenBucket {
                     terms.rate * length
                 } else {
                     0.0
@@ -484,7 +488,7 @@ fn in_use(terms: Terms, admissions: &[Admission], seen_at: f64, time: f64) -> f6
     let seen = admissions
         .iter()
         .filter(|admission| admission.time <= seen_at);
-    if terms.kind != Kind::TokenBucket {
+    if terms.kind != AlgorithmKind::TokenBucket {
         return seen.count() as f64;
     }
     let limit = terms.limit();
@@ -555,7 +559,7 @@ async fn the_simulated_redis_answers_as_the_real_scripts_do() {
                 break;
             };
             lives += u32::from(*was_missing);
-            let slot = Slot {
+            let slot = BucketId {
                 kind,
                 limiter: seed.to_string().into(),
                 key: lives.to_string().into(),

@@ -6,11 +6,11 @@ use rand::rngs::SmallRng;
 use super::gateway::{Disk, Gateway};
 use super::redis::{Beat, Data};
 use super::scenario::{Change, EPOCH, LOAD_BEGINS, Restart, Scenario, TIMEOUT};
-use crate::limit::algorithm::{Kind, Limit};
+use crate::limit::algorithm::{AlgorithmKind, Limit};
 use crate::limit::clock::SECOND;
-use crate::limit::entry::{Decision, Step, Store, Ticket};
-use crate::limit::monitor::BEAT;
-use crate::limit::question::{Answer, Question};
+use crate::limit::driver::monitor::BEAT;
+use crate::limit::entry::{Decision, LimitStore, Step, Ticket};
+use crate::limit::shared::question::{Answer, Question};
 use crate::limit::shared::{Call, FollowUp, LEASE_LIFE, SLOT_RENEWAL, Urgency};
 use crate::redis::Health;
 
@@ -349,9 +349,9 @@ impl<'a> World<'a> {
             nodes: gateway.nodes,
             is_in_share: ticket.share_stamp.is_some(),
             share_stamp: ticket.share_stamp.unwrap_or_default(),
-            outage: (decision.store == Store::Local).then_some(gateway.answers),
+            outage: (decision.store == LimitStore::Local).then_some(gateway.answers),
         });
-        if self.scenario.terms.kind == Kind::Concurrency {
+        if self.scenario.terms.kind == AlgorithmKind::Concurrency {
             self.schedule((index, gateway.node), end, Event::Finish(ticket));
         }
     }

@@ -49,7 +49,7 @@ impl Bans {
         self.all.len() >= Self::MAX
     }
 
-    pub(super) fn apply(&self, ban: Ban) {
+    pub(crate) fn apply(&self, ban: Ban) {
         let id = (ban.key.clone(), ban.limiter.clone());
         if ban.until <= Timestamp::now() {
             self.all.pin().remove(&id);
@@ -70,7 +70,7 @@ impl Bans {
         self.has_any.store(true, Ordering::SeqCst);
     }
 
-    pub(super) fn sweep(&self) {
+    pub(crate) fn sweep(&self) {
         let now = Timestamp::now();
         self.all.pin().retain(|_, ban| ban.until > now);
         self.has_any.store(!self.all.is_empty(), Ordering::SeqCst);

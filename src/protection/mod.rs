@@ -1,5 +1,7 @@
 //! All the protective state that outlives a reload, and its upkeep.
 
+mod disk;
+
 use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
@@ -7,16 +9,18 @@ use std::time::Duration;
 use jiff::Timestamp;
 use parking_lot::Mutex;
 
-use super::adaptive::AdaptiveLimits;
-use super::breaker::{Breaker, Forced};
-use super::disk::Disk;
-use super::fleet::{self, Fleet, Outbox};
-use super::heartbeat::{self, Heartbeat};
-use super::orders::{FORCING_LIFE, Merged, Order, Orders};
-use super::shared::WriteBack;
-use super::{Bans, Event, History, LimitSettings, Limits, RetryBudget, SystemClock};
+use self::disk::Disk;
+use crate::bans::Bans;
+use crate::breaker::{Breaker, Forced};
+use crate::fleet::FleetEvent;
+use crate::fleet::orders::{FORCING_LIFE, Merged, Order, Orders};
+use crate::fleet::sync::{self as fleet, Fleet, Outbox};
+use crate::limit::driver::heartbeat::{self, Heartbeat};
+use crate::limit::{History, LimitSettings, Limits, SystemClock, WriteBack};
 use crate::redis::{Redis, RedisSettings};
 use crate::retained::Retained;
+use crate::retry_budget::RetryBudget;
+use crate::shedding::AdaptiveLimits;
 use crate::telemetry::Counters;
 use crate::telemetry::metrics::LIMITER_DECISIONS;
 
@@ -34,8 +38,8 @@ pub struct Protection {
     pub retry_budgets: Retained<String, RetryBudget>,
     pub adaptive: AdaptiveLimits,
     decisions: Retained<String, Counters>,
-    pub(super) orders: Orders,
-    pub(super) outbox: Outbox,
+    pub(crate) orders: Orders,
+    pub(crate) outbox: Outbox,
     /// The number of the last of the fleet's events that this node has applied.
     cursor: Mutex<String>,
     fleet: tokio::sync::Mutex<Fleet>,
@@ -75,7 +79,7 @@ impl Protection {
             self.breakers.get_or_insert_with(name.to_owned(), || {
                 let breaker = Breaker::new(name);
                 if let Some(Order {
-                    event: Event::Breaker { forced, .. },
+                    event: FleetEvent::Breaker { forced, .. },
                     ..
                 }) = order
                 {
@@ -137,7 +141,7 @@ impl Protection {
             let ends_soon =
                 |order: Option<&Order>| order.is_some_and(|order| order.kept_until < soon);
             if status.forced != Forced::Auto && self.orders.with_forcing(&status.name, ends_soon) {
-                self.publish(Event::Breaker {
+                self.publish(FleetEvent::Breaker {
                     name: status.name,
                     forced: status.forced,
                 });
@@ -169,9 +173,9 @@ impl Protection {
     }
 
     /// Makes a change here at once, and on the other nodes within a heartbeat.
-    pub fn publish(&self, event: Event) {
+    pub fn publish(&self, event: FleetEvent) {
         let has_redis = self.limits.redis.is_some();
-        if !has_redis && matches!(event, Event::Reset(_)) {
+        if !has_redis && matches!(event, FleetEvent::Reset(_)) {
             return self.apply(&event);
         }
         let order = self.give(event, Timestamp::now().as_microsecond());
@@ -194,32 +198,32 @@ impl Protection {
         tokio::join!(is_in_redis, self.limits.saves.flush()).0
     }
 
-    pub(super) fn give(&self, event: Event, given_at: i64) -> Arc<Order> {
+    pub(crate) fn give(&self, event: FleetEvent, given_at: i64) -> Arc<Order> {
         self.orders.give(event, given_at, |event| self.apply(event))
     }
 
-    pub(super) fn merge(&self, order: Order) -> Merged {
+    pub(crate) fn merge(&self, order: Order) -> Merged {
         self.orders.merge(order, |event| self.apply(event))
     }
 
-    pub(super) fn cursor(&self) -> String {
+    pub(crate) fn cursor(&self) -> String {
         self.cursor.lock().clone()
     }
 
-    pub(super) fn move_cursor(&self, last_event: String) {
+    pub(crate) fn move_cursor(&self, last_event: String) {
         let before = std::mem::replace(&mut *self.cursor.lock(), last_event.clone());
         if before != last_event && !before.is_empty() {
             self.limits.saves.mark_fleet();
         }
     }
 
-    fn apply(&self, event: &Event) {
+    fn apply(&self, event: &FleetEvent) {
         match event {
-            Event::Ban(ban) => {
+            FleetEvent::Ban(ban) => {
                 self.bans.apply(ban.clone());
                 self.limits.saves.mark_fleet();
             }
-            Event::Breaker { name, forced } => {
+            FleetEvent::Breaker { name, forced } => {
                 for breaker in self
                     .breakers
                     .all()
@@ -230,7 +234,7 @@ impl Protection {
                 }
                 self.limits.saves.mark_fleet();
             }
-            Event::Reset(slot) => {
+            FleetEvent::Reset(slot) => {
                 self.limits
                     .memory
                     .with_existing(slot, |entry| entry.reset());

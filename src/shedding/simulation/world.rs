@@ -6,9 +6,9 @@ use std::ops::Range;
 use rand::rngs::StdRng;
 use rand::{RngExt, SeedableRng};
 
-use crate::limit::adaptive::call::{Admission, Bounds, Call, Ending, Seconds};
-use crate::limit::adaptive::controller::Controller;
-use crate::limit::adaptive::endpoints::Endpoint;
+use crate::shedding::call::{Admission, Bounds, Call, Ending, Seconds};
+use crate::shedding::controller::Controller;
+use crate::shedding::endpoints::Endpoint;
 
 /// The conditions at one moment.
 #[derive(Clone, Copy, Debug)]

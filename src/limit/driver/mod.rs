@@ -1,5 +1,12 @@
 //! Decides requests against limits, in memory or together with the fleet.
 
+mod batcher;
+pub mod heartbeat;
+pub mod monitor;
+mod save_signals;
+pub mod saved_quotas;
+pub mod script;
+
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering};
 use std::time::Duration;
@@ -7,16 +14,16 @@ use std::time::Duration;
 use thread_local::ThreadLocal;
 use tokio::sync::oneshot;
 
-use super::algorithm::{Kind, Limit, Remaining};
-use super::batcher::RedisBatcher;
-use super::disk::SaveSignals;
-use super::entry::{Decision, Mode, Own, Step, Store, Ticket};
-use super::memory::Memory;
-use super::question::{Answer, Question};
-use super::script::{self, Caller};
-use super::shared::{SharedKey, Urgency, WriteBack};
-use super::{Clock, Now, Slot};
+use self::batcher::RedisBatcher;
+use self::save_signals::SaveSignals;
+use self::script::Caller;
+use super::{BucketId, Clock, Now};
 use crate::config::{Section, Size};
+use crate::limit::algorithm::{AlgorithmKind, Limit, Remaining};
+use crate::limit::entry::{Decision, LimitStore, Mode, Own, Step, Ticket};
+use crate::limit::memory::Memory;
+use crate::limit::shared::question::{Answer, Question};
+use crate::limit::shared::{SharedKey, Urgency, WriteBack};
 use crate::redis::{Health, OnFailure, Redis, Server};
 use crate::telemetry::metrics::FLEET_NODES;
 
@@ -41,8 +48,8 @@ impl LimitSettings {
 
 pub struct Limits {
     pub redis: Option<Arc<Redis>>,
-    pub(super) memory: Memory,
-    pub(super) saves: SaveSignals,
+    pub(crate) memory: Memory,
+    pub(crate) saves: SaveSignals,
     /// Names this node to Redis. It fits a Lua number.
     pub node: u64,
     nodes: AtomicU32,
@@ -54,7 +61,7 @@ pub struct Limits {
 pub struct Reading {
     pub limit: Limit,
     pub remaining: Remaining,
-    pub store: Store,
+    pub store: LimitStore,
 }
 
 impl Limits {
@@ -79,7 +86,7 @@ impl Limits {
         self.nodes.load(Ordering::Relaxed)
     }
 
-    pub(super) fn set_nodes(&self, nodes: u32) {
+    pub(crate) fn set_nodes(&self, nodes: u32) {
         self.nodes.store(nodes.max(1), Ordering::Relaxed);
         FLEET_NODES.set(nodes.max(1).into());
     }
@@ -88,11 +95,11 @@ impl Limits {
         self.memory.bytes()
     }
 
-    pub(super) fn master_of(&self, redis: &Redis, slot: &Slot) -> Arc<Server> {
+    pub(crate) fn master_of(&self, redis: &Redis, slot: &BucketId) -> Arc<Server> {
         redis.master_of(|| slot.redis_key(&redis.settings.key_prefix))
     }
 
-    fn mode(&self, slot: &Slot) -> Mode {
+    fn mode(&self, slot: &BucketId) -> Mode {
         let outage = self.outage_mode();
         let Some(redis) = &self.redis else {
             return outage;
@@ -106,19 +113,19 @@ impl Limits {
             return outage;
         }
         Mode {
-            store: Store::Redis,
-            is_rejoining: health == Health::Rejoining && outage.store == Store::Local,
+            store: LimitStore::Redis,
+            is_rejoining: health == Health::Rejoining && outage.store == LimitStore::Local,
             ..outage
         }
     }
 
     /// Where decisions are made without Redis.
-    pub(super) fn outage_mode(&self) -> Mode {
+    pub(crate) fn outage_mode(&self) -> Mode {
         let store = match self.redis.as_ref().map(|redis| redis.settings.on_failure) {
-            None => Store::Memory,
-            Some(OnFailure::Local) => Store::Local,
-            Some(OnFailure::Allow) => Store::Allow,
-            Some(OnFailure::Deny) => Store::Deny,
+            None => LimitStore::Memory,
+            Some(OnFailure::Local) => LimitStore::Local,
+            Some(OnFailure::Allow) => LimitStore::Allow,
+            Some(OnFailure::Deny) => LimitStore::Deny,
         };
         Mode {
             store,
@@ -128,13 +135,13 @@ impl Limits {
     }
 
     /// The time on a master's clock, or a little later.
-    pub(super) fn redis_time(&self, server: &Server) -> Option<f64> {
+    pub(crate) fn redis_time(&self, server: &Server) -> Option<f64> {
         self.clock
             .redis_time()
             .or_else(|| Some(self.now().steady + server.clock_offset()?))
     }
 
-    pub(super) fn caller(&self, redis: &Redis, server: &Server) -> Caller {
+    pub(crate) fn caller(&self, redis: &Redis, server: &Server) -> Caller {
         let deadline = self
             .redis_time(server)
             .map(|time| time + redis.settings.timeout.as_micros() as f64);
@@ -146,9 +153,9 @@ impl Limits {
     }
 
     /// Takes `cost` from a bucket. It waits for Redis only when it must, and then for one call.
-    pub async fn take(self: &Arc<Self>, slot: &Slot, limit: &Limit, cost: f64) -> Decision {
+    pub async fn take(self: &Arc<Self>, slot: &BucketId, limit: &Limit, cost: f64) -> Decision {
         let mode = self.mode(slot);
-        if matches!(mode.store, Store::Allow | Store::Deny) {
+        if matches!(mode.store, LimitStore::Allow | LimitStore::Deny) {
             return Decision::unmetered(mode.store);
         }
         let now = self.now();
@@ -169,7 +176,10 @@ impl Limits {
                 .await
             }
         };
-        if slot.kind != Kind::Quota || decision.ticket.is_none() || decision.store == Store::Redis {
+        if slot.kind != AlgorithmKind::Quota
+            || decision.ticket.is_none()
+            || decision.store == LimitStore::Redis
+        {
             return decision;
         }
         self.note_change(slot.kind);
@@ -183,7 +193,7 @@ impl Limits {
     /// So of two requests for the last token, at least one sees the other.
     async fn confirm_with_other_process(
         self: &Arc<Self>,
-        slot: &Slot,
+        slot: &BucketId,
         mut decision: Decision,
     ) -> Decision {
         self.saves.flush().await;
@@ -199,22 +209,22 @@ impl Limits {
     }
 
     /// Quotas are kept on disk.
-    pub(super) fn note_change(&self, kind: Kind) {
-        if kind == Kind::Quota {
+    pub(crate) fn note_change(&self, kind: AlgorithmKind) {
+        if kind == AlgorithmKind::Quota {
             self.saves.mark_quotas();
         }
     }
 
     /// Whether `take` would refuse at once.
-    pub fn is_drained(&self, slot: &Slot, limit: &Limit, cost: f64) -> bool {
+    pub fn is_drained(&self, slot: &BucketId, limit: &Limit, cost: f64) -> bool {
         let now = self.now();
         self.memory
             .with(slot, limit, now, |entry| entry.is_drained(cost, now))
     }
 
     /// Undoes a `take`: for a request that was refused later, a place in a queue, or a slot that is free again.
-    pub fn give_back(self: &Arc<Self>, slot: &Slot, ticket: &Ticket) {
-        if ticket.store != Store::Allow {
+    pub fn give_back(self: &Arc<Self>, slot: &BucketId, ticket: &Ticket) {
+        if ticket.store != LimitStore::Allow {
             let urgency = self
                 .memory
                 .with_existing(slot, |entry| entry.give_back(ticket, self.now()));
@@ -223,7 +233,7 @@ impl Limits {
         }
     }
 
-    fn queue(self: &Arc<Self>, slot: &Slot, urgency: Option<Urgency>) {
+    fn queue(self: &Arc<Self>, slot: &BucketId, urgency: Option<Urgency>) {
         if let Some(urgency) = urgency
             && let Some(batcher) = self.batcher()
         {
@@ -242,9 +252,9 @@ impl Limits {
         Some(self.batchers.get_or(|| batcher))
     }
 
-    pub(super) fn with_shared<T>(
+    pub(crate) fn with_shared<T>(
         &self,
-        slot: &Slot,
+        slot: &BucketId,
         work: impl FnOnce(&mut SharedKey, &mut Own) -> T,
     ) -> Option<T> {
         self.memory.with_existing(slot, |entry| {
@@ -273,7 +283,7 @@ impl Limits {
     }
 
     /// Marks what a master has reported since `redis_time` as something that it may have lost.
-    pub(super) fn doubt_since(self: &Arc<Self>, server: &Arc<Server>, redis_time: f64) {
+    pub(crate) fn doubt_since(self: &Arc<Self>, server: &Arc<Server>, redis_time: f64) {
         self.queue_where(Some(server), |shared, _| {
             shared.doubt_since(redis_time);
             None
@@ -281,7 +291,7 @@ impl Limits {
     }
 
     /// Tells a master, or all, what it missed or may have lost. Returns the number of keys.
-    pub(super) fn write_back(
+    pub(crate) fn write_back(
         self: &Arc<Self>,
         server: Option<&Arc<Server>>,
         which: WriteBack,
@@ -291,7 +301,7 @@ impl Limits {
     }
 
     /// Hands the leases back and pays the debts, before the node stops.
-    pub(super) async fn release(self: &Arc<Self>) {
+    pub(crate) async fn release(self: &Arc<Self>) {
         // A call that is in flight in the first round may bring another lease.
         for _ in 0..2 {
             let now = self.now();
@@ -303,7 +313,7 @@ impl Limits {
     }
 
     /// Reads a bucket and changes nothing. `limit` stands in unless this node has seen the key under another.
-    pub async fn look(&self, slot: &Slot, limit: &Limit) -> Reading {
+    pub async fn look(&self, slot: &BucketId, limit: &Limit) -> Reading {
         let now = self.now();
         let known = self.memory.with_existing(slot, |entry| {
             (entry.own.limit.clone(), entry.own.usage.clone())
@@ -311,7 +321,7 @@ impl Limits {
         let (limit, mut usage) = known.unwrap_or_else(|| (limit.clone(), Default::default()));
         let time = limit.time(now);
         limit.advance(&mut usage, time);
-        let keep = if slot.kind == Kind::Concurrency {
+        let keep = if slot.kind == AlgorithmKind::Concurrency {
             usage.count
         } else {
             0.0
@@ -332,7 +342,7 @@ impl Limits {
                     left: answer.left,
                     wait: answer.next,
                 },
-                store: Store::Redis,
+                store: LimitStore::Redis,
             };
         }
         let mode = self.outage_mode();
@@ -348,11 +358,11 @@ impl Limits {
     }
 
     /// Returns whether it was done.
-    pub(super) async fn reset_in_redis(&self, slot: &Slot) -> bool {
+    pub(crate) async fn reset_in_redis(&self, slot: &BucketId) -> bool {
         self.ask_alone(slot, Question::reset()).await.is_some()
     }
 
-    async fn ask_alone(&self, slot: &Slot, question: Question) -> Option<Answer> {
+    async fn ask_alone(&self, slot: &BucketId, question: Question) -> Option<Answer> {
         let redis = self.redis.as_ref()?;
         let server = Some(self.master_of(redis, slot)).filter(|server| server.is_up())?;
         script::run(
@@ -372,7 +382,7 @@ impl Limits {
 /// A waiter is answered under its entry's lock, so once it is no longer listed there, its answer has arrived.
 struct Waiting<'a> {
     limits: &'a Arc<Limits>,
-    slot: &'a Slot,
+    slot: &'a BucketId,
     serial: u64,
     decision: oneshot::Receiver<Decision>,
 }
@@ -382,7 +392,7 @@ impl Waiting<'_> {
     async fn wait(mut self) -> Decision {
         (&mut self.decision)
             .await
-            .unwrap_or_else(|_| Decision::unmetered(Store::Deny))
+            .unwrap_or_else(|_| Decision::unmetered(LimitStore::Deny))
     }
 }
 

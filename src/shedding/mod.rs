@@ -19,7 +19,7 @@ mod window;
 use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, LazyLock};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use parking_lot::Mutex;
 
@@ -32,6 +32,7 @@ use self::call::{Admission, Call, Cause, Seconds};
 use self::controller::Controller;
 use self::episode::Episode;
 use self::pressure::{Pressure, Sample};
+use crate::clock;
 use crate::retained::Retained;
 use crate::telemetry::Gauges;
 use crate::telemetry::metrics::{ADAPTIVE, CPU_USAGE, MEMORY_USAGE};
@@ -41,16 +42,16 @@ const SAMPLE_EVERY: Duration = Duration::from_millis(100);
 const QUEUEING_LAG: Duration = Duration::from_millis(5);
 /// How often the first of the held requests asks again.
 const ASK_EVERY: Duration = Duration::from_millis(1);
+/// Probes recur at powers of two seconds, and this is a multiple of those intervals.
+const WALL_CLOCK_CYCLE: Seconds = 4096.0;
 
 /// A steady clock whose round times are the wall clock's, so that gateways probe together.
 fn now() -> Seconds {
-    static START: LazyLock<(Instant, Seconds)> = LazyLock::new(|| {
-        (
-            Instant::now(),
-            jiff::Timestamp::now().as_duration().as_secs_f64() % 4096.0,
-        )
+    static OFFSET: LazyLock<Seconds> = LazyLock::new(|| {
+        let wall = jiff::Timestamp::now().as_duration().as_secs_f64();
+        wall % WALL_CLOCK_CYCLE - clock::monotonic().as_secs_f64()
     });
-    START.1 + START.0.elapsed().as_secs_f64()
+    *OFFSET + clock::monotonic().as_secs_f64()
 }
 
 #[derive(Clone, Copy, Debug, Default)]
@@ -76,7 +77,7 @@ pub struct Adaptive {
     gauges: Gauges,
 }
 
-pub enum Decision {
+pub enum ShedDecision {
     Admit(InFlight),
     Shed,
     /// In a dry run, a request that would have been held.
@@ -195,15 +196,19 @@ impl Adaptive {
         self: &Arc<Self>,
         settings: AdaptiveSettings,
         endpoint: Endpoint,
-    ) -> Decision {
+    ) -> ShedDecision {
         match self.ask(settings, endpoint, None) {
             Some(decision) => decision,
-            None if settings.dry_run => Decision::Ignore,
+            None if settings.dry_run => ShedDecision::Ignore,
             None => Box::pin(self.hold(settings, endpoint)).await,
         }
     }
 
-    async fn hold(self: &Arc<Self>, settings: AdaptiveSettings, endpoint: Endpoint) -> Decision {
+    async fn hold(
+        self: &Arc<Self>,
+        settings: AdaptiveSettings,
+        endpoint: Endpoint,
+    ) -> ShedDecision {
         let since = now();
         let _turn = self.turn.lock().await;
         loop {
@@ -220,7 +225,7 @@ impl Adaptive {
         settings: AdaptiveSettings,
         endpoint: Endpoint,
         held_since: Option<Seconds>,
-    ) -> Option<Decision> {
+    ) -> Option<ShedDecision> {
         let state = &mut *self.state.lock();
         let now = now();
         state.settings = settings;
@@ -232,7 +237,7 @@ impl Adaptive {
             Admission::Shed(Cause::Pressure)
         };
         match admission {
-            Admission::Admit(call) => Some(Decision::Admit(InFlight {
+            Admission::Admit(call) => Some(ShedDecision::Admit(InFlight {
                 adaptive: self.clone(),
                 call,
                 ending: Ending::Abandoned,
@@ -242,7 +247,7 @@ impl Adaptive {
                 state
                     .episode
                     .note_shed(&self.gauges.owner, cause, settings.dry_run, now);
-                Some(Decision::Shed)
+                Some(ShedDecision::Shed)
             }
         }
     }

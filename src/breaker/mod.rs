@@ -8,6 +8,8 @@
 //!
 //! With ten trials and a failure rate of 50%, the fifth failure opens it again and the sixth success closes it.
 
+mod time_limit;
+
 use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -15,6 +17,7 @@ use std::time::{Duration, Instant};
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
+pub use self::time_limit::run_within;
 use crate::message::{Failure, UploadTimer};
 use crate::telemetry::metrics::{BREAKER_CALLS, BREAKER_STATE};
 use crate::telemetry::{Counters, Gauges};
@@ -113,7 +116,7 @@ pub struct Breaker {
 
 #[derive(Serialize, utoipa::ToSchema)]
 #[schema(as = Breaker)]
-pub struct Status {
+pub struct BreakerStatus {
     pub name: String,
     pub state: &'static str,
     pub forced: Forced,
@@ -170,9 +173,9 @@ impl Breaker {
         });
     }
 
-    pub fn status(&self) -> Status {
+    pub fn status(&self) -> BreakerStatus {
         let machine = self.machine.lock();
-        Status {
+        BreakerStatus {
             name: self.name.clone(),
             state: machine.state().1,
             forced: machine.forced,

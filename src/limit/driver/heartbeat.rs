@@ -10,14 +10,14 @@ use redis::Cmd;
 
 use super::Limits;
 use super::monitor::{BEAT, Loss, Monitor, Probe};
-use super::shared::WriteBack;
+use crate::limit::shared::WriteBack;
 use crate::redis::{Redis, Script, Server};
 
 pub const PAUSE: Duration = Duration::from_micros(BEAT as u64);
 const BETWEEN_EVICTION_WARNINGS: Duration = Duration::from_mins(10);
 
 static SCRIPT: LazyLock<Script> =
-    LazyLock::new(|| Script::new(include_str!("../../lua/probe.lua")));
+    LazyLock::new(|| Script::new(include_str!("../../../lua/probe.lua")));
 
 /// Each master has its own, so that a frozen one holds up no other.
 pub struct Heartbeat {

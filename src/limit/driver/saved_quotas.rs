@@ -9,9 +9,10 @@ use ahash::AHashMap;
 use compact_str::CompactString;
 use serde::{Deserialize, Serialize};
 
-use super::algorithm::{Kind, Limit, Quota, QuotaTerms};
-use super::entry::{Spending, Store};
-use super::{Limits, Slot};
+use super::Limits;
+use crate::limit::BucketId;
+use crate::limit::algorithm::{AlgorithmKind, Limit, Quota, QuotaTerms};
+use crate::limit::entry::{LimitStore, Spending};
 use crate::message::Key;
 
 /// The keys of one limiter under one limit.
@@ -24,10 +25,10 @@ pub struct SavedQuota {
 
 /// What has been counted so far of the other process's spending.
 #[derive(Default)]
-pub struct Imported(AHashMap<Slot, Spending>);
+pub struct Imported(AHashMap<BucketId, Spending>);
 
 impl Imported {
-    fn spent(&self, slot: &Slot, ends: f64) -> f64 {
+    fn spent(&self, slot: &BucketId, ends: f64) -> f64 {
         self.0
             .get(slot)
             .filter(|imported| imported.ends == ends)
@@ -37,11 +38,11 @@ impl Imported {
     /// What this process has spent and seen.
     pub fn export(&self, limits: &Limits) -> Vec<SavedQuota> {
         let now = limits.now();
-        let is_in_memory = limits.outage_mode().store == Store::Memory;
+        let is_in_memory = limits.outage_mode().store == LimitStore::Memory;
         // By the limiter and the address of its limit, which is kept alive meanwhile.
         let mut saved: AHashMap<(CompactString, usize), (Limit, SavedQuota)> = AHashMap::new();
         limits.memory.for_each(|slot, entry| {
-            if slot.kind != Kind::Quota {
+            if slot.kind != AlgorithmKind::Quota {
                 return;
             }
             let mut spending = entry.spending(now);
@@ -85,8 +86,8 @@ impl Imported {
                 .into_iter()
                 .filter(|(_, spending)| spending.ends > now.wall)
             {
-                let slot = Slot {
-                    kind: Kind::Quota,
+                let slot = BucketId {
+                    kind: AlgorithmKind::Quota,
                     limiter: limiter.clone(),
                     key,
                 };

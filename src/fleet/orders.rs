@@ -12,9 +12,10 @@ use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::algorithm::Kind;
-use super::breaker::Forced;
-use super::{Ban, Bans, Slot};
+use crate::bans::{Ban, Bans};
+use crate::breaker::Forced;
+use crate::limit::BucketId;
+use crate::limit::algorithm::AlgorithmKind;
 
 /// How long a forced breaker is kept once no gateway has that breaker.
 pub const FORCING_LIFE: Duration = Duration::from_hours(30 * 24);
@@ -25,13 +26,13 @@ const MAX_ORDERS: usize = 2 * Bans::MAX;
 
 /// A change that every node makes.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub enum Event {
+pub enum FleetEvent {
     Ban(Ban),
-    Reset(Slot),
+    Reset(BucketId),
     Breaker { name: String, forced: Forced },
 }
 
-impl Event {
+impl FleetEvent {
     /// Events with one id replace each other. Only a quota's reset has one, since no other count is kept on disk.
     pub fn id(&self) -> Option<String> {
         match self {
@@ -39,8 +40,8 @@ impl Event {
                 Some([&*ban.key, ban.limiter.as_deref().unwrap_or_default()].join("\t"))
             }
             Self::Breaker { name, .. } => Some(breaker_id(name)),
-            Self::Reset(Slot {
-                kind: Kind::Quota,
+            Self::Reset(BucketId {
+                kind: AlgorithmKind::Quota,
                 limiter,
                 key,
             }) => Some(format!("\t\t{limiter}\t{key}")),
@@ -52,8 +53,9 @@ impl Event {
     pub fn end(&self) -> i64 {
         match self {
             Self::Ban(ban) => ban.until.as_millisecond(),
-            Self::Reset(Slot {
-                kind: Kind::Quota, ..
+            Self::Reset(BucketId {
+                kind: AlgorithmKind::Quota,
+                ..
             }) => (Timestamp::now() + RESET_LIFE).as_millisecond(),
             Self::Breaker {
                 forced: Forced::Auto,
@@ -72,7 +74,7 @@ fn breaker_id(name: &str) -> String {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Order {
-    pub event: Event,
+    pub event: FleetEvent,
     /// When it was given, in microseconds. It is 0 if that is not known.
     pub version: i64,
     /// In milliseconds.
@@ -95,7 +97,7 @@ impl Order {
 
     pub fn from_json(text: &str) -> Option<Self> {
         let json: Value = serde_json::from_str(text).ok()?;
-        let event = Event::deserialize(&json).ok()?;
+        let event = FleetEvent::deserialize(&json).ok()?;
         let fields = json.as_object()?.values().next()?;
         let kept_until = fields["keptUntil"].as_i64().unwrap_or_else(|| event.end());
         Some(Self {
@@ -121,7 +123,12 @@ pub struct Orders {
 impl Orders {
     /// Records an event as the latest of its id, whatever the clocks of other nodes say.
     /// `apply` runs under the lock, so that effects come in the order of the versions.
-    pub fn give(&self, event: Event, given_at: i64, apply: impl FnOnce(&Event)) -> Arc<Order> {
+    pub fn give(
+        &self,
+        event: FleetEvent,
+        given_at: i64,
+        apply: impl FnOnce(&FleetEvent),
+    ) -> Arc<Order> {
         let mut order = Order {
             version: given_at,
             kept_until: event.end(),
@@ -143,7 +150,7 @@ impl Orders {
     }
 
     /// Takes an order from Redis or from disk, if it is later than the one that this node has.
-    pub fn merge(&self, order: Order, apply: impl FnOnce(&Event)) -> Merged {
+    pub fn merge(&self, order: Order, apply: impl FnOnce(&FleetEvent)) -> Merged {
         let order = Arc::new(order);
         let mut all = self.all.lock();
         if let Some(id) = order.event.id() {

@@ -5,18 +5,18 @@ use std::sync::{Arc, LazyLock};
 use bytes::{Buf, BufMut};
 use redis::Cmd;
 
-use super::Slot;
-use super::algorithm::{Kind, Mark};
-use super::question::{Answer, Question};
+use crate::limit::BucketId;
+use crate::limit::algorithm::{AlgorithmKind, Mark};
+use crate::limit::shared::question::{Answer, Question};
 use crate::redis::{CallError, Redis, Script, Server};
 
-/// In the order of [`Kind`].
+/// In the order of [`AlgorithmKind`].
 const ALGORITHMS: [&str; 5] = [
-    include_str!("../../lua/token_bucket.lua"),
-    include_str!("../../lua/leaky_bucket.lua"),
-    include_str!("../../lua/sliding_window.lua"),
-    include_str!("../../lua/quota.lua"),
-    include_str!("../../lua/concurrency.lua"),
+    include_str!("../../../lua/token_bucket.lua"),
+    include_str!("../../../lua/leaky_bucket.lua"),
+    include_str!("../../../lua/sliding_window.lua"),
+    include_str!("../../../lua/quota.lua"),
+    include_str!("../../../lua/concurrency.lua"),
 ];
 const QUESTION_BYTES: usize = 12 * size_of::<f64>();
 
@@ -33,9 +33,9 @@ static FOR_ONE_KEY: LazyLock<[Script; 5]> = LazyLock::new(|| {
 
 fn assemble(algorithm: &str) -> String {
     [
-        include_str!("../../lua/state.lua"),
+        include_str!("../../../lua/state.lua"),
         algorithm,
-        include_str!("../../lua/batch.lua"),
+        include_str!("../../../lua/batch.lua"),
     ]
     .concat()
 }
@@ -55,8 +55,8 @@ pub async fn run(
     redis: &Redis,
     server: &Arc<Server>,
     caller: Caller,
-    kind: Kind,
-    batch: &[(&Slot, &Question)],
+    kind: AlgorithmKind,
+    batch: &[(&BucketId, &Question)],
 ) -> Result<Vec<Answer>, CallError> {
     let scripts = if redis.is_sharded() && batch.len() == 1 {
         &FOR_ONE_KEY

@@ -2,7 +2,7 @@
 
 use smallvec::SmallVec;
 
-use super::algorithm::{Limit, Mark};
+use crate::limit::algorithm::{Limit, Mark};
 
 /// As `want`: another call is renewing the lease, and this one leaves it alone.
 pub const LEASE_UNCHANGED: f64 = -1.0;

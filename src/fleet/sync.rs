@@ -8,10 +8,12 @@ use futures_util::future::join_all;
 use parking_lot::Mutex;
 use tokio::sync::{Notify, watch};
 
-use super::heartbeat::PAUSE;
-use super::monitor::FleetSize;
-use super::orders::{Event, Merged, Order};
-use super::{Bans, Protection, Slot};
+use super::orders::{FleetEvent, Merged, Order};
+use crate::bans::Bans;
+use crate::limit::BucketId;
+use crate::limit::driver::heartbeat::PAUSE;
+use crate::limit::driver::monitor::FleetSize;
+use crate::protection::Protection;
 use crate::redis::{Redis, Script};
 
 const MAX_EVENTS_A_CALL: usize = 500;
@@ -39,9 +41,9 @@ struct Outgoing {
 }
 
 impl Outgoing {
-    fn key_to_reset(&self) -> Option<&Slot> {
+    fn key_to_reset(&self) -> Option<&BucketId> {
         match &self.order.event {
-            Event::Reset(slot) if self.is_new => Some(slot),
+            FleetEvent::Reset(slot) if self.is_new => Some(slot),
             _ => None,
         }
     }
@@ -285,7 +287,7 @@ async fn compare_orders(protection: &Protection, redis: &Redis, time: i64) -> Op
         .filter_map(|each| each.order.event.id())
         .collect();
     missing.retain(|order| order.event.id().is_some_and(|id| !waiting.contains(&id)));
-    let stands = |event: &Event| event.end() > time && !matches!(event, Event::Reset(_));
+    let stands = |event: &FleetEvent| event.end() > time && !matches!(event, FleetEvent::Reset(_));
     let standing = missing.iter().filter(|order| stands(&order.event)).count();
     if standing > 0 {
         let place = redis.settings.place();

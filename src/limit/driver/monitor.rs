@@ -1,8 +1,8 @@
 //! What a node concludes from its heartbeats: whether a master has lost data, and how large the fleet is.
 //! Both are given the time and the replies.
 
-use super::clock::SECOND;
-use super::shared::WriteBack;
+use crate::limit::clock::SECOND;
+use crate::limit::shared::WriteBack;
 use crate::redis::Health;
 
 /// The pause between two heartbeats.

@@ -13,10 +13,11 @@ use parking_lot::Mutex;
 use tokio::sync::Notify;
 use tokio::time::Instant;
 
-use super::algorithm::Kind;
-use super::question::Answer;
-use super::shared::{Call, LEASE_LIFE, SLOT_RENEWAL, Urgency};
-use super::{Limits, Slot, script};
+use super::{Limits, script};
+use crate::limit::BucketId;
+use crate::limit::algorithm::AlgorithmKind;
+use crate::limit::shared::question::Answer;
+use crate::limit::shared::{Call, LEASE_LIFE, SLOT_RENEWAL, Urgency};
 use crate::redis::{CallError, Redis, Server};
 
 /// Keeps a script's turn in Redis under a millisecond.
@@ -36,8 +37,8 @@ pub struct RedisBatcher {
 
 #[derive(Default)]
 struct Queues {
-    now: VecDeque<Slot>,
-    soon: VecDeque<Slot>,
+    now: VecDeque<BucketId>,
+    soon: VecDeque<BucketId>,
     soon_due: Option<Instant>,
     is_calling: bool,
 }
@@ -45,19 +46,19 @@ struct Queues {
 /// Calls for keys of one kind on one master.
 struct Batch {
     server: Arc<Server>,
-    kind: Kind,
-    calls: Vec<(Slot, Call)>,
+    kind: AlgorithmKind,
+    calls: Vec<(BucketId, Call)>,
 }
 
 /// The keys that must call again, in order, each with the number of its last call.
 #[derive(Default)]
 struct Renewals {
-    leases: VecDeque<(Instant, Slot, u64)>,
-    slots: VecDeque<(Instant, Slot, u64)>,
+    leases: VecDeque<(Instant, BucketId, u64)>,
+    slots: VecDeque<(Instant, BucketId, u64)>,
 }
 
 impl RedisBatcher {
-    pub fn push(&self, slot: Slot, urgency: Urgency) {
+    pub fn push(&self, slot: BucketId, urgency: Urgency) {
         let queues = &mut *self.queues.lock();
         let queue = match urgency {
             Urgency::Now => &mut queues.now,
@@ -133,7 +134,7 @@ impl RedisBatcher {
             .map(|due| due.max(earliest))
     }
 
-    fn take_batch(&self) -> Vec<Slot> {
+    fn take_batch(&self) -> Vec<BucketId> {
         let queues = &mut *self.queues.lock();
         queues.is_calling = true;
         let next = || queues.now.pop_front().or_else(|| queues.soon.pop_front());
@@ -172,7 +173,7 @@ impl RedisBatcher {
 }
 
 /// Keys whose master is down are decided at once.
-fn begin_calls(limits: &Limits, redis: &Redis, slots: Vec<Slot>) -> Vec<Batch> {
+fn begin_calls(limits: &Limits, redis: &Redis, slots: Vec<BucketId>) -> Vec<Batch> {
     let now = limits.now();
     let mode = limits.outage_mode();
     let mut batches: Vec<(Batch, f64)> = Vec::new();
@@ -250,15 +251,15 @@ async fn send(limits: &Limits, redis: &Redis, batch: Batch) -> (Batch, Vec<Optio
 }
 
 impl Renewals {
-    fn push(&mut self, now: Instant, slot: Slot, call: u64) {
+    fn push(&mut self, now: Instant, slot: BucketId, call: u64) {
         let (queue, after) = match slot.kind {
-            Kind::Concurrency => (&mut self.slots, SLOT_RENEWAL),
+            AlgorithmKind::Concurrency => (&mut self.slots, SLOT_RENEWAL),
             _ => (&mut self.leases, LEASE_LIFE),
         };
         queue.push_back((now + Duration::from_micros(after as u64), slot, call));
     }
 
-    fn pop_due(&mut self, now: Instant) -> Option<(Slot, u64)> {
+    fn pop_due(&mut self, now: Instant) -> Option<(BucketId, u64)> {
         let mut queues = [&mut self.leases, &mut self.slots].into_iter();
         queues
             .find_map(|queue| queue.pop_front_if(|(due, ..)| *due <= now))
