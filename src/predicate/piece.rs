@@ -12,6 +12,11 @@ pub enum Piece {
     Literal(String),
     /// `*` or `{name}`: any text but the empty one.
     Whole(Option<CompactString>),
+    /// `{name:regex}` alone. It captures all of the text, so the regex need not say where its groups lie.
+    Checked {
+        regex: Box<Pattern>,
+        name: CompactString,
+    },
     /// Text with `?`, `*`, `{name}` or `{name:regex}` in it.
     Mixed {
         regex: Box<Pattern>,
@@ -68,9 +73,11 @@ impl Piece {
 
     fn parse_mixed(text: &str, ignore_case: bool) -> Result<Self, String> {
         let mut source = String::from(if ignore_case { "(?is)^" } else { "(?s)^" });
-        let mut names = Vec::new();
+        let mut names: Vec<CompactString> = Vec::new();
+        let mut has_other_text = false;
         let mut characters = text.chars();
         while let Some(character) = characters.next() {
+            has_other_text |= character != '{';
             match character {
                 '*' => source.push_str(".*"),
                 '?' => source.push('.'),
@@ -104,16 +111,21 @@ impl Piece {
             }
         }
         let regex = Pattern::parse(&(source + "$")).map_err(Option::unwrap_or_default)?;
-        Ok(Self::Mixed {
-            regex: Box::new(regex),
-            names,
-        })
+        let regex = Box::new(regex);
+        if let [name] = &names[..]
+            && !has_other_text
+        {
+            let name = name.clone();
+            return Ok(Self::Checked { regex, name });
+        }
+        Ok(Self::Mixed { regex, names })
     }
 
     pub fn names(&self) -> &[CompactString] {
         match self {
             Self::Literal(_) => &[],
             Self::Whole(name) | Self::Many(name) => name.as_slice(),
+            Self::Checked { name, .. } => std::slice::from_ref(name),
             Self::Mixed { names, .. } => names,
         }
     }
@@ -143,6 +155,14 @@ impl Piece {
             Self::Literal(literal) => path::decode(escaped) == **literal,
             Self::Whole(name) | Self::Many(name) => {
                 name.iter().for_each(|name| capture(name, escaped.into()));
+                !escaped.is_empty()
+            }
+            Self::Checked { regex, name } => {
+                let text = path::decode(escaped);
+                if !regex.is_match(&text, budget)? {
+                    return Ok(false);
+                }
+                capture(name, path::encode_segment(&text));
                 !escaped.is_empty()
             }
             Self::Mixed { regex, names } if names.is_empty() => {

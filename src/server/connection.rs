@@ -5,9 +5,10 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
-use pingora::apps::ServerApp;
-use pingora::server::ShutdownWatch;
+use pingora::protocols::GetSocketDigest;
 use tokio::io::AsyncWriteExt;
+use tokio::sync::watch;
+use tokio::time::timeout;
 
 use super::exchange;
 use crate::gateway::Gateway;
@@ -17,6 +18,7 @@ use crate::wire::{
     self, Accepted, Ingress, Protocol, Stream, Tcp, Transport, http1, http2, proxy_protocol,
 };
 
+const REFUSAL_TIMEOUT: Duration = Duration::from_millis(100);
 const BUSY: &[u8] =
     b"HTTP/1.1 503 Service Unavailable\r\nRetry-After: 1\r\nContent-Length: 0\r\nConnection: close\r\n\r\n";
 
@@ -36,79 +38,65 @@ impl Shared {
     }
 }
 
-/// Those of one listener.
+/// What the connections of one listener have in common.
 pub struct Connections {
     pub shared: Arc<Shared>,
     pub is_tls: bool,
 }
 
 /// Counts a connection until it is dropped.
-struct Open;
+struct OpenGuard;
 
-impl Open {
+impl OpenGuard {
     fn new() -> Self {
         CONNECTIONS.inc();
         Self
     }
 }
 
-impl Drop for Open {
+impl Drop for OpenGuard {
     fn drop(&mut self) {
         CONNECTIONS.dec();
     }
 }
 
-#[async_trait::async_trait]
-impl ServerApp for Connections {
-    async fn process_new(
-        self: &Arc<Self>,
-        stream: pingora::protocols::Stream,
-        stop: &ShutdownWatch,
-    ) -> Option<pingora::protocols::Stream> {
-        let _open = Open::new();
-        let address = *stream.get_socket_digest()?.peer_addr()?.as_inet()?;
-        let mut tcp = wire::tcp_of(stream)?;
-        let Some((_slot, descriptor)) = self
-            .shared
-            .ingress
-            .connections
-            .take()
-            .zip(wire::take_descriptor())
-        else {
-            CONNECTIONS_REFUSED.inc();
-            let refusal = if self.is_tls { b"" } else { BUSY };
-            tokio::time::timeout(Duration::from_millis(100), tcp.write_all(refusal))
-                .await
-                .ok();
-            return None;
+impl Connections {
+    /// Serves one connection until it closes.
+    pub async fn run(self: Arc<Self>, tcp: Tcp, mut stop: watch::Receiver<bool>) {
+        let _open = OpenGuard::new();
+        let Some(address) = peer_address(&tcp) else {
+            return;
+        };
+        let ingress = &self.shared.ingress;
+        let connection_slot = ingress.connections.take();
+        let Some((_slot, descriptor)) = connection_slot.zip(wire::take_descriptor()) else {
+            return Box::pin(self.refuse(tcp)).await;
         };
         // Polled once, this wakes the task when the drain begins, at no cost to each request.
-        let mut stop = stop.clone();
         let mut stopping = std::pin::pin!(tokio::task::unconstrained(stop.changed()));
         let _ = futures_util::poll!(stopping.as_mut());
 
-        let settings = &self.shared.ingress.settings;
+        let settings = &ingress.settings;
         let (stream, peer) = if self.is_tls || settings.takes_proxy_header {
-            Box::pin(tokio::time::timeout(
-                settings.header_timeout,
-                self.handshake(tcp, address),
-            ))
-            .await
-            .ok()??
+            let handshake = timeout(settings.header_timeout, self.handshake(tcp, address));
+            let Ok(Some(ready)) = Box::pin(handshake).await else {
+                return;
+            };
+            ready
         } else {
             (Stream::Plain(tcp), Peer::new(address, false))
         };
-        self.serve(Accepted::new(
-            Transport::new(stream, descriptor),
-            peer,
-            &self.shared.ingress,
-        ))
-        .await;
-        None
+        let transport = Transport::new(stream, descriptor);
+        self.serve(Accepted::new(transport, peer, ingress)).await;
     }
-}
 
-impl Connections {
+    async fn refuse(&self, mut tcp: Tcp) {
+        CONNECTIONS_REFUSED.inc();
+        if !self.is_tls {
+            timeout(REFUSAL_TIMEOUT, tcp.write_all(BUSY)).await.ok();
+        }
+    }
+
     /// The PROXY header and then TLS, where each is expected.
     async fn handshake(&self, mut tcp: Tcp, address: SocketAddr) -> Option<(Stream, Peer)> {
         let gateway = &self.shared.gateway;
@@ -168,4 +156,9 @@ impl Connections {
             None => {}
         }
     }
+}
+
+fn peer_address(tcp: &Tcp) -> Option<SocketAddr> {
+    let digest = tcp.get_socket_digest()?;
+    digest.peer_addr()?.as_inet().copied()
 }

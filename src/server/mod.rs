@@ -1,5 +1,6 @@
 //! The listeners, the worker threads, the connection loop and the drain.
 
+mod accept;
 mod connection;
 mod exchange;
 mod listen;

@@ -1,23 +1,19 @@
 //! One thread a core, each with its own listener, runtime and pools.
 //!
-//! Each runs Pingora's listening service. Pingora's `Server::run` is not used, since it sleeps through its whole
+//! Pingora's `Server::run` is not used, since it sleeps through its whole
 //! grace period even when idle, and lives on after a failed bind.
 
 use std::net::{IpAddr, SocketAddr, TcpListener};
 use std::num::NonZeroUsize;
-use std::os::fd::IntoRawFd;
 use std::sync::Arc;
 use std::time::Duration;
 
-use pingora::listeners::{L4BufferSettings, ListenerConfig};
-use pingora::server::{Fds, ShutdownWatch};
-use pingora::services::Service as _;
-use pingora::services::listening::Service;
+use pingora::protocols::l4::listener::Listener;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::sync::watch;
 
-use super::Ports;
 use super::connection::{Connections, Shared};
+use super::{Ports, accept};
 use crate::gateway::Gateway;
 use crate::message::memory;
 use crate::shedding::Cgroup;
@@ -103,6 +99,12 @@ impl Server {
                 .event_interval(TASKS_BETWEEN_POLLS)
                 .enable_all()
                 .build()?;
+            let inside_runtime = runtime.enter();
+            let listeners = listeners
+                .into_iter()
+                .map(|(socket, is_tls)| Ok((accept::register(socket)?, is_tls)))
+                .collect::<std::io::Result<_>>()?;
+            drop(inside_runtime);
             let work = work(listeners, self.shared.clone(), self.stop.subscribe());
             std::thread::Builder::new()
                 .name(format!("worker-{number}"))
@@ -150,43 +152,21 @@ fn raise_descriptor_limit() -> usize {
 }
 
 /// Never returns, since the thread's connections outlive its listener.
-async fn work(listeners: Vec<(TcpListener, bool)>, shared: Arc<Shared>, stop: ShutdownWatch) {
-    let accept = |(listener, is_tls): (TcpListener, bool)| {
-        let mut service = Service::new(
-            "gateway".to_owned(),
-            Connections {
-                shared: shared.clone(),
-                is_tls,
-            },
-        );
-        let stop = stop.clone();
-        let address = listener
-            .local_addr()
-            .map(|address| address.to_string())
-            .unwrap_or_default();
-        // The sockets of `wire` do the buffering.
-        service.add_listener(
-            ListenerConfig::tcp(address.clone()).l4_buffer(L4BufferSettings::unbuffered()),
-        );
-        let mut descriptors = Fds::new();
-        descriptors.add(address, listener.into_raw_fd());
-        async move {
-            service
-                .start_service(Some(Arc::new(descriptors.into())), stop, 1)
-                .await
-        }
-    };
-    let accepting = futures_util::future::join_all(listeners.into_iter().map(accept));
-    let sweep = async {
-        loop {
-            tokio::time::sleep(Duration::from_secs(1)).await;
-            wire::sweep_idle_connections();
-            BUFFER_MEMORY.set(memory::used() as i64);
-            // The allocator gives memory back only while it is being called, which it is not after a burst.
-            mimalloc::collect(false);
-        }
-    };
+async fn work(listeners: Vec<(Listener, bool)>, shared: Arc<Shared>, stop: watch::Receiver<bool>) {
+    for (listener, is_tls) in listeners {
+        let connections = Arc::new(Connections {
+            shared: shared.clone(),
+            is_tls,
+        });
+        tokio::spawn(accept::run(listener, connections, stop.clone()));
+    }
     // As a task, it waits its turn behind the requests, which is what it measures.
     tokio::spawn(async move { shared.gateway.runtime.protection.adaptive.watch_lag().await });
-    tokio::join!(accepting, sweep);
+    loop {
+        tokio::time::sleep(Duration::from_secs(1)).await;
+        wire::sweep_idle_connections();
+        BUFFER_MEMORY.set(memory::used() as i64);
+        // The allocator gives memory back only while it is being called, which it is not after a burst.
+        mimalloc::collect(false);
+    }
 }

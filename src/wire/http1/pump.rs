@@ -7,6 +7,7 @@ use super::encoder::Encoder;
 use crate::message::{Body, Failure};
 use crate::wire::flow::Flow;
 use crate::wire::framing::Framing;
+use crate::wire::inbox::SMALL_READ;
 use crate::wire::outbox::Outbox;
 
 /// The body is not read while this much waits to be sent, so a stalled reader holds little more than one piece.
@@ -18,7 +19,8 @@ pub struct Pump {
     body: Body,
     encoder: Encoder,
     has_framed_end: bool,
-    has_yielded: bool,
+    /// Whether to let other tasks run before the first send.
+    owes_yield: bool,
     /// Of the body.
     pub bytes: u64,
 }
@@ -26,12 +28,16 @@ pub struct Pump {
 impl Pump {
     /// `outbox` holds the head.
     pub fn new(outbox: Outbox, body: Body, framing: Framing) -> Self {
+        // Held until its turn, each large piece would need a buffer of its own, and leave the CPU's cache.
+        let is_large = framing
+            .length()
+            .is_some_and(|length| length > SMALL_READ as u64);
         Self {
             outbox,
             body,
             encoder: Encoder::new(framing),
             has_framed_end: false,
-            has_yielded: false,
+            owes_yield: !is_large,
             bytes: 0,
         }
     }
@@ -49,8 +55,8 @@ impl Pump {
     ) -> Flow {
         // The other ready connections go first, so that a thread's sends come in a run. That keeps the kernel's
         // code in the cache and the receivers awake, and saves a tenth of the CPU under load.
-        if !self.has_yielded {
-            self.has_yielded = true;
+        if self.owes_yield {
+            self.owes_yield = false;
             cx.waker().wake_by_ref();
             return Flow::Yielded;
         }
