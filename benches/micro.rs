@@ -34,6 +34,7 @@ fn compile_file(file: String) -> Compiled {
         tidegate::config::Report::new("bench"),
         Ok(file.into()),
         &[],
+        &tidegate::route::Catalog::built_in(),
         None,
     )
     .expect("the file is valid")

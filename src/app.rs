@@ -135,10 +135,9 @@ pub async fn run(source: Source, takes_over: bool) -> anyhow::Result<()> {
 }
 
 fn load(source: Source) -> anyhow::Result<Arc<Gateway>> {
-    let profiles = source.profiles.clone();
-    let mut file = ConfigFile::new(source);
+    let mut file = ConfigFile::new(source.clone());
     let (report, bytes) = file.read(Default::default());
-    let compiled = route::load(report, bytes, &profiles, None)?;
+    let compiled = route::load(report, bytes, &source.profiles, &source.catalog, None)?;
     compiled
         .warnings
         .iter()

@@ -11,7 +11,7 @@ use super::{Routes, Shared, status};
 use crate::api_error::Result;
 use crate::gateway::MAX_SHARED_ROUTES_SIZE;
 use crate::message::path;
-use crate::route::{Description, catalog};
+use crate::route::Description;
 
 pub fn routes() -> Routes {
     let routes = Routes::new()
@@ -126,30 +126,24 @@ async fn global_filters(State(gateway): Shared) -> Json<Value> {
 
 /// The names of all filters
 #[utoipa::path(get, path = "/actuator/gateway/routefilters", tag = "routes", responses((status = OK, body = Object)))]
-async fn filter_names() -> Json<Value> {
-    Json(
-        catalog::FILTERS
-            .iter()
-            .map(|row| (row.kind.name, Value::Null))
-            .collect(),
-    )
+async fn filter_names(State(gateway): Shared) -> Json<Value> {
+    as_keys(gateway.table().catalog.filter_names())
 }
 
 /// The names of all predicates
 #[utoipa::path(get, path = "/actuator/gateway/routepredicates", tag = "routes", responses((status = OK, body = Object)))]
-async fn predicate_names() -> Json<Value> {
-    Json(
-        catalog::PREDICATES
-            .iter()
-            .map(|row| (row.kind.name, Value::Null))
-            .collect(),
-    )
+async fn predicate_names(State(gateway): Shared) -> Json<Value> {
+    as_keys(gateway.table().catalog.predicate_names())
 }
 
 /// The same as `/api/reload`. Added routes apply without it
 #[utoipa::path(post, path = "/actuator/gateway/refresh", tag = "routes", responses((status = OK, body = crate::gateway::Verdict)))]
 async fn refresh(state: Shared) -> Response {
     status::reload(state).await
+}
+
+fn as_keys<'a>(names: impl Iterator<Item = &'a str>) -> Json<Value> {
+    Json(names.map(|name| (name, Value::Null)).collect())
 }
 
 fn in_order(filters: &[String]) -> Json<Value> {

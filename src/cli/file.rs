@@ -22,7 +22,7 @@ pub fn init(options: &Options) -> anyhow::Result<()> {
 
 pub fn compile(source: &crate::gateway::Source) -> Result<Compiled, Rejected> {
     let (report, bytes) = source.read_from(Files::default());
-    route::load(report, bytes, &source.profiles, None)
+    route::load(report, bytes, &source.profiles, &source.catalog, None)
 }
 
 pub fn check(options: &Options) -> anyhow::Result<()> {

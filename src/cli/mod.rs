@@ -11,6 +11,7 @@ mod shards;
 
 use std::path::PathBuf;
 use std::process::ExitCode;
+use std::sync::Arc;
 
 use clap::{Args, CommandFactory, Parser, Subcommand};
 use http::StatusCode;
@@ -20,7 +21,7 @@ use self::output::say;
 use crate::api_error::ApiError;
 use crate::config::{Document, Files, Section, Severity};
 use crate::gateway::{Question, Source};
-use crate::route::{self, Rejected};
+use crate::route::{self, Catalog, Rejected};
 use crate::telemetry::{access_log, logger};
 
 const EXAMPLES: &str = "Examples:
@@ -62,6 +63,8 @@ struct Options {
     /// Print data as JSON
     #[arg(long, global = true)]
     json: bool,
+    #[arg(skip)]
+    catalog: Arc<Catalog>,
 }
 
 impl Options {
@@ -69,6 +72,7 @@ impl Options {
         Source {
             path: self.config.clone(),
             profiles: self.profiles.clone(),
+            catalog: self.catalog.clone(),
         }
     }
 
@@ -164,8 +168,9 @@ enum Command {
     Completions { shell: clap_complete::Shell },
 }
 
-pub fn main() -> ExitCode {
-    let cli = Cli::parse();
+pub fn main(catalog: Catalog) -> ExitCode {
+    let mut cli = Cli::parse();
+    cli.options.catalog = Arc::new(catalog);
     install_crypto();
     let runtime = tokio::runtime::Builder::new_current_thread()
         .enable_all()
@@ -223,8 +228,8 @@ impl Command {
             }
             Self::Shards(command) => command.run(options),
             Self::Db(command) => command.run(options).await,
-            Self::Reference => say(route::reference()?.trim_end()),
-            Self::Schema => say(format!("{:#}", route::json_schema()?)),
+            Self::Reference => say(route::reference(&options.catalog)?.trim_end()),
+            Self::Schema => say(format!("{:#}", route::json_schema(&options.catalog)?)),
             Self::Completions { shell } => {
                 let mut script = Vec::new();
                 clap_complete::generate(shell, &mut Cli::command(), "tidegate", &mut script);

@@ -29,8 +29,8 @@ pub enum Command {
 impl Command {
     pub fn run(self, file: &Options) -> anyhow::Result<()> {
         let Self::Diff { old, new, keys } = self;
-        let old = sharded(old, &file.profiles)?;
-        let new = sharded(new, &file.profiles)?;
+        let old = sharded(old, file)?;
+        let new = sharded(new, file)?;
         let read = |path: PathBuf| {
             std::fs::read_to_string(&path)
                 .with_context(|| format!("cannot read {}", path.display()))
@@ -67,10 +67,10 @@ impl Command {
     }
 }
 
-fn sharded(path: PathBuf, profiles: &[String]) -> anyhow::Result<BTreeMap<String, Arc<ShardSpec>>> {
+fn sharded(path: PathBuf, options: &Options) -> anyhow::Result<BTreeMap<String, Arc<ShardSpec>>> {
     let services = super::file::compile(&Source {
         path,
-        profiles: profiles.to_vec(),
+        ..options.source()
     })?
     .table
     .services

@@ -9,7 +9,7 @@ use http::StatusCode;
 
 use super::fallback::Forward;
 use super::limit::{self, BUCKET, Draft};
-use super::{BuildContext, BuiltFilter, FilterFactory};
+use super::{BuildContext, BuiltFilter, FilterFactory, Role};
 use crate::config::{Percent, Section, Shortcut};
 use crate::message::{
     Around, BoxFuture, Failure, Filter, Judge, KeySpec, LimitLabel, Next, Outcome, Refusal,
@@ -23,6 +23,9 @@ use crate::telemetry::Counters;
 
 pub const ADAPTIVE_LIMIT: FilterFactory = FilterFactory {
     name: "AdaptiveLimit",
+    summary: "[Sheds load](protection.md#adaptivelimit) by latency, CPU and memory.",
+    example: "AdaptiveLimit",
+    role: Role::Ordinary,
     shortcut: Shortcut::InOrder(&["rate", "burst", "key"]),
     build,
 };
@@ -77,11 +80,11 @@ fn build(args: &Section, context: &BuildContext) -> Option<BuiltFilter> {
         .any(|key| args.has(key))
     {
         args.node("rate");
-        return Some(BuiltFilter::Ready(shedder));
+        return Some(BuiltFilter::ready(shedder));
     }
     let mut draft = Draft::read(&BUCKET, args, context)?;
     draft.adaptive = Some(adaptive);
-    Some(BuiltFilter::Limiter(Box::new(draft), Some(shedder)))
+    Some(BuiltFilter::limiter(draft, Some(shedder)))
 }
 
 struct Shedder {

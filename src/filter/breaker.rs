@@ -15,7 +15,7 @@ use http::StatusCode;
 
 use super::fallback::Forward;
 use super::retry::replay_size;
-use super::{BuildContext, BuiltFilter, FilterFactory};
+use super::{BuildContext, BuiltFilter, FileSections, FilterFactory, LoadState, Role};
 use crate::breaker::run_within;
 use crate::breaker::{Breaker, BreakerSettings, Permit};
 use crate::config::{FromText, Percent, Section, Shortcut, choice, suggest};
@@ -26,6 +26,9 @@ use crate::message::{
 
 pub const CIRCUIT_BREAKER: FilterFactory = FilterFactory {
     name: "CircuitBreaker",
+    summary: "[Stops calling](protection.md#circuitbreaker) an upstream that fails.",
+    example: "CircuitBreaker=users",
+    role: Role::Ordinary,
     shortcut: Shortcut::InOrder(&["name"]),
     build,
 };
@@ -171,8 +174,9 @@ pub struct BreakerContext {
     used: RefCell<AHashMap<String, (BreakerSettings, u32)>>,
 }
 
-impl BreakerContext {
-    pub fn read(root: &Section) -> Self {
+impl LoadState for BreakerContext {
+    fn read(file: &FileSections) -> Self {
+        let root = file.root;
         let resilience = root.section("resilience4j");
         let settings = Named::read(
             &resilience.section("circuitbreaker"),
@@ -211,7 +215,7 @@ impl BreakerContext {
 }
 
 fn build(args: &Section, context: &BuildContext) -> Option<BuiltFilter> {
-    let breakers = &context.file.breakers;
+    let breakers = context.load_state::<BreakerContext>();
     let name = args.or("name", context.route.id.clone());
     let mut settings = read_settings(args, breakers.settings.get(&name));
     // A breaker that counts failures in a row must not trip on scattered ones, unless it is told to.

@@ -1,20 +1,17 @@
 //! What a filter can know about the route and the file that it is built for.
 
-use std::cell::{Cell, RefCell};
+use std::cell::RefCell;
+use std::rc::Rc;
 use std::sync::Arc;
 
 use compact_str::CompactString;
 
 use http::{HeaderName, header};
 
-use super::breaker::BreakerContext;
-use super::cache::{CacheSettings, Generations, KnownHeaders};
 use super::fallback::{Forward, ForwardUri};
-use super::header::Writable;
-use super::limit::LimitContext;
-use super::secure_headers::SecureHeaders;
+use super::state::{FileSections, LoadState, TypeMap};
 use crate::auth::{Accounts, Verifier, VerifierSettings};
-use crate::config::{Report, RequestSettings, RouteSpec, Section, same_name};
+use crate::config::{Report, RequestSettings, RouteSpec, Section};
 use crate::limit::Protection;
 use crate::message::{KeySpec, Template};
 use crate::retained::Retained;
@@ -39,53 +36,51 @@ pub struct LoadContext<'a> {
     pub(super) dialer: Arc<Dialer>,
     services: &'a ServiceResolver<'a>,
     pub(super) verifiers: &'a Verifiers,
-    pub(super) spring_jwt: Section<'a>,
-    pub(super) cache: CacheSettings,
-    pub(super) generations: Arc<Generations>,
-    pub(super) secure_headers: SecureHeaders,
-    pub(super) original_status_header: Option<HeaderName>,
-    pub(super) limits: LimitContext,
-    pub(super) breakers: BreakerContext,
+    pub(super) sections: FileSections<'a>,
+    state: TypeMap,
 }
 
 impl<'a> LoadContext<'a> {
     pub fn read(
-        root: &Section<'a>,
-        gateway: &Section<'a>,
+        root: &'a Section<'a>,
+        gateway: &'a Section<'a>,
         settings: &'a RequestSettings,
         protection: &'a Arc<Protection>,
         verifiers: &'a Verifiers,
         services: &'a ServiceResolver<'a>,
     ) -> Self {
-        let filters = gateway.section("filter");
-        filters.section("request-rate-limiter").lenient();
-        let security = root.section("spring").lenient().section("security");
+        let filter = gateway.section("filter");
+        filter.section("request-rate-limiter").lenient();
         Self {
             identity_headers: RefCell::default(),
             api_keys: RefCell::default(),
             dialer: services.dialer.clone(),
             services,
             verifiers,
-            spring_jwt: security
-                .section("oauth2")
-                .section("resourceserver")
-                .section("jwt"),
-            cache: CacheSettings::read(&filters.section("local-response-cache")),
-            generations: Arc::default(),
-            secure_headers: SecureHeaders::read(&filters.section("secure-headers")),
-            original_status_header: gateway
-                .section("set-status")
-                .optional("original-status-header-name")
-                .map(|Writable(name)| name),
+            sections: FileSections {
+                root,
+                gateway,
+                filter,
+            },
+            state: TypeMap::default(),
             report: root.report(),
             settings,
             protection,
             ids: None,
             acknowledged: root.or("acknowledge", Vec::new()),
             forwards: RefCell::default(),
-            limits: LimitContext::read(root, gateway),
-            breakers: BreakerContext::read(root),
         }
+    }
+
+    /// The load's one value of this type, which is read at its first use.
+    pub fn state<T: LoadState>(&self) -> Rc<T> {
+        self.state.get_or_insert_with(|| T::read(&self.sections))
+    }
+
+    pub fn is_acknowledged(&self, name: &str) -> bool {
+        self.acknowledged
+            .iter()
+            .any(|known| crate::config::same_name(known, name))
     }
 }
 
@@ -95,16 +90,16 @@ pub struct BuildContext<'a> {
     pub meter: Arc<RouteMeter>,
     /// `None` when a predicate has a mistake, so that what it would capture is not known.
     variables: Option<Vec<CompactString>>,
-    /// Spring applies only the first PrefixPath.
-    pub(super) has_prefix: Cell<bool>,
-    /// What the route's filters tell its cache.
-    pub(super) known_headers: RefCell<KnownHeaders>,
+    /// Whether the route's predicates ask for more than a URL.
+    pub(super) depends_on_caller: bool,
+    state: TypeMap,
 }
 
 impl<'a> BuildContext<'a> {
     pub fn new(
         route: &'a RouteSpec,
         variables: Option<Vec<CompactString>>,
+        depends_on_caller: bool,
         meter: Arc<RouteMeter>,
         file: &'a LoadContext<'a>,
     ) -> Self {
@@ -113,9 +108,19 @@ impl<'a> BuildContext<'a> {
             file,
             meter,
             variables,
-            has_prefix: Cell::new(false),
-            known_headers: RefCell::default(),
+            depends_on_caller,
+            state: TypeMap::default(),
         }
+    }
+
+    /// The value of this type that all filters of this load share.
+    pub fn load_state<T: LoadState>(&self) -> Rc<T> {
+        self.file.state()
+    }
+
+    /// The value of this type that the filters of this route share while it is built.
+    pub fn route_state<T: Default + 'static>(&self) -> Rc<RefCell<T>> {
+        self.state.get_or_insert_with(RefCell::default)
     }
 
     /// How this route calls its upstream.
@@ -151,15 +156,6 @@ impl<'a> BuildContext<'a> {
             .and_then(|uri| self.file.services.named_by(&uri.text()?.value, uri.line));
         uri.map(|upstream| upstream.keys(false).into_iter().cloned().collect())
             .unwrap_or_default()
-    }
-
-    /// Whether the route's predicates ask for more than a URL.
-    pub(super) fn is_exclusive(&self) -> bool {
-        let by_caller = ["Header", "Cookie", "RemoteAddr", "XForwardedRemoteAddr"];
-        self.route
-            .predicates
-            .iter()
-            .any(|call| by_caller.iter().any(|name| same_name(name, &call.name)))
     }
 
     /// For calls to other services than the route's own.

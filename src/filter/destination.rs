@@ -2,7 +2,8 @@
 
 use http::{HeaderName, StatusCode, header};
 
-use super::{BuildContext, BuiltFilter, FilterFactory, Place};
+use super::cache::KnownHeaders;
+use super::{BuildContext, BuiltFilter, FilterFactory, Place, Role};
 use crate::config::{FromText, Shortcut};
 use crate::message::{
     Around, BoxFuture, Failure, Filter, Next, Outcome, Request, Response, Template, headers,
@@ -12,6 +13,9 @@ use crate::upstream::{Endpoint, HttpClient};
 
 pub const REDIRECT_TO: FilterFactory = FilterFactory {
     name: "RedirectTo",
+    summary: "Answers with a redirect.",
+    example: "RedirectTo=302, https://example.com/new",
+    role: Role::Ordinary,
     shortcut: Shortcut::InOrder(&["status", "url", "includeRequestParams"]),
     build: |args, _| {
         let keeps_query = args.or("includeRequestParams", false);
@@ -29,6 +33,9 @@ pub const REDIRECT_TO: FilterFactory = FilterFactory {
 
 pub const SET_REQUEST_URI: FilterFactory = FilterFactory {
     name: "SetRequestUri",
+    summary: "Sends the request to this whole URL, after the other filters.",
+    example: "SetRequestUri=https://example.com/users/{id}",
+    role: Role::Ordinary,
     shortcut: Shortcut::InOrder(&["template"]),
     build: |args, context| {
         let text: String = args.required("template")?;
@@ -56,13 +63,16 @@ pub const SET_REQUEST_URI: FilterFactory = FilterFactory {
 
 pub const REQUEST_HEADER_TO_REQUEST_URI: FilterFactory = FilterFactory {
     name: "RequestHeaderToRequestUri",
+    summary: "Sends the request to the URL in a header. A host that matches no allowed pattern is a 403.",
+    example: "RequestHeaderToRequestUri=X-Target, *.example.com",
+    role: Role::Ordinary,
     shortcut: Shortcut::InOrder(&["name", "allowedHosts"]),
     build: |args, context| {
         let (name, hosts) = args
             .required("name")
             .zip(host::any_of(args, "allowedHosts"))?;
         context
-            .known_headers
+            .route_state::<KnownHeaders>()
             .borrow_mut()
             .steering
             .push(HeaderName::clone(&name));
@@ -96,7 +106,7 @@ enum Choice {
 struct Divert(Choice, HttpClient);
 
 fn last(choice: Choice, context: &BuildContext) -> Option<BuiltFilter> {
-    Some(BuiltFilter::Placed(
+    Some(BuiltFilter::placed(
         Place::Destination,
         Filter::around(Divert(choice, HttpClient::new(context.caller()))),
     ))

@@ -3,7 +3,7 @@
 use http::{HeaderName, HeaderValue};
 
 use super::header::Writable;
-use super::{BuiltFilter, FilterFactory};
+use super::{BuiltFilter, FilterFactory, Role};
 use crate::config::{FromText, Shortcut};
 use crate::message::{
     BoxFuture, Edit, Failure, Outcome, Request, Router, Target, Template, headers,
@@ -11,6 +11,9 @@ use crate::message::{
 
 pub const FALLBACK_HEADERS: FilterFactory = FilterFactory {
     name: "FallbackHeaders",
+    summary: "Tells a fallback why it was called.",
+    example: "FallbackHeaders",
+    role: Role::Ordinary,
     shortcut: Shortcut::InOrder(&[]),
     build: |args, _| {
         let name = |key, default| args.or(key, Writable(HeaderName::from_static(default))).0;

@@ -3,7 +3,8 @@
 use http::{HeaderName, HeaderValue, header};
 use smallvec::SmallVec;
 
-use super::{BuildContext, BuiltFilter, FilterFactory};
+use super::cache::KnownHeaders;
+use super::{BuildContext, BuiltFilter, FilterFactory, Role};
 use crate::config::{FromText, Section, Shortcut};
 use crate::message::{
     AsName, Context, Edit, Failure, Headers, Request, Response, Template, Value, headers,
@@ -13,24 +14,36 @@ const NAME_AND_VALUE: Shortcut = Shortcut::InOrder(&["name", "value"]);
 
 pub const ADD_REQUEST_HEADER: FilterFactory = FilterFactory {
     name: "AddRequestHeader",
+    summary: "Adds a request header.",
+    example: "AddRequestHeader=X-User, {id}",
+    role: Role::Ordinary,
     shortcut: NAME_AND_VALUE,
     build: |args, context| write_request(Mode::Append, args, context),
 };
 
 pub const SET_REQUEST_HEADER: FilterFactory = FilterFactory {
     name: "SetRequestHeader",
+    summary: "Replaces a request header.",
+    example: "SetRequestHeader=X-Env, prod",
+    role: Role::Ordinary,
     shortcut: NAME_AND_VALUE,
     build: |args, context| write_request(Mode::Replace, args, context),
 };
 
 pub const REMOVE_REQUEST_HEADER: FilterFactory = FilterFactory {
     name: "RemoveRequestHeader",
+    summary: "Removes a request header.",
+    example: "RemoveRequestHeader=Cookie",
+    role: Role::Ordinary,
     shortcut: Shortcut::InOrder(&["name"]),
     build: |args, _| BuiltFilter::edit(OnRequest(Change::Remove(args.required("name")?))),
 };
 
 pub const ADD_RESPONSE_HEADER: FilterFactory = FilterFactory {
     name: "AddResponseHeader",
+    summary: "Adds a response header; with `override` false, only if it is absent or blank.",
+    example: "AddResponseHeader=X-Served-By, edge",
+    role: Role::Ordinary,
     shortcut: Shortcut::InOrder(&["name", "value", "override"]),
     build: |args, context| {
         let mode = if args.or("override", true) {
@@ -44,6 +57,9 @@ pub const ADD_RESPONSE_HEADER: FilterFactory = FilterFactory {
 
 pub const SET_RESPONSE_HEADER: FilterFactory = FilterFactory {
     name: "SetResponseHeader",
+    summary: "Replaces a response header.",
+    example: "SetResponseHeader=Cache-Control, no-store",
+    role: Role::Ordinary,
     shortcut: NAME_AND_VALUE,
     build: |args, context| {
         BuiltFilter::edit(OnResponse(Change::write(Mode::Replace, args, context)?))
@@ -52,18 +68,27 @@ pub const SET_RESPONSE_HEADER: FilterFactory = FilterFactory {
 
 pub const REMOVE_RESPONSE_HEADER: FilterFactory = FilterFactory {
     name: "RemoveResponseHeader",
+    summary: "Removes a response header.",
+    example: "RemoveResponseHeader=Server",
+    role: Role::Ordinary,
     shortcut: Shortcut::InOrder(&["name"]),
     build: |args, _| BuiltFilter::edit(OnResponse(Change::Remove(args.required("name")?))),
 };
 
 pub const PRESERVE_HOST_HEADER: FilterFactory = FilterFactory {
     name: "PreserveHostHeader",
+    summary: "Sends the client's `Host`.",
+    example: "PreserveHostHeader",
+    role: Role::Ordinary,
     shortcut: Shortcut::InOrder(&[]),
     build: |_, _| BuiltFilter::edit(PreserveHost),
 };
 
 pub const SET_REQUEST_HOST_HEADER: FilterFactory = FilterFactory {
     name: "SetRequestHostHeader",
+    summary: "Sends this `Host`.",
+    example: "SetRequestHostHeader=api.internal",
+    role: Role::Ordinary,
     shortcut: Shortcut::InOrder(&["host"]),
     build: |args, context| {
         let host = context.template(args, "host", Template::new)?;
@@ -77,6 +102,9 @@ pub const SET_REQUEST_HOST_HEADER: FilterFactory = FilterFactory {
 
 pub const MAP_REQUEST_HEADER: FilterFactory = FilterFactory {
     name: "MapRequestHeader",
+    summary: "Adds the values of one request header to another.",
+    example: "MapRequestHeader=X-Old, X-New",
+    role: Role::Ordinary,
     shortcut: Shortcut::InOrder(&["fromHeader", "toHeader"]),
     build: |args, _| {
         let (from, to) = args.required("fromHeader").zip(args.required("toHeader"))?;
@@ -86,6 +114,9 @@ pub const MAP_REQUEST_HEADER: FilterFactory = FilterFactory {
 
 pub const ADD_REQUEST_HEADERS_IF_NOT_PRESENT: FilterFactory = FilterFactory {
     name: "AddRequestHeadersIfNotPresent",
+    summary: "Adds each request header that is absent or blank.",
+    example: "AddRequestHeadersIfNotPresent=X-Color:blue, X-Size:large",
+    role: Role::Ordinary,
     shortcut: Shortcut::List {
         name: "keyValues",
         flag: None,
@@ -101,7 +132,7 @@ pub const ADD_REQUEST_HEADERS_IF_NOT_PRESENT: FilterFactory = FilterFactory {
             Some((name.clone(), headers::text_value(value.constant()?)))
         });
         context
-            .known_headers
+            .route_state::<KnownHeaders>()
             .borrow_mut()
             .constant
             .extend(constants);
@@ -216,7 +247,7 @@ fn write_request(mode: Mode, args: &Section, context: &BuildContext) -> Option<B
     let change = Change::write(mode, args, context)?;
     if let Change::Write(_, Spelled(name), Text::Fixed(value)) = &change {
         context
-            .known_headers
+            .route_state::<KnownHeaders>()
             .borrow_mut()
             .constant
             .push((name.parse().ok()?, value.clone()));

@@ -1,11 +1,14 @@
 //! `IpFilter` with `allow` and `deny` lists of CIDRs. A denial wins, and with an `allow` list all others are denied.
 
-use super::{BuiltFilter, FilterFactory};
+use super::{BuiltFilter, FilterFactory, Role};
 use crate::config::Shortcut;
 use crate::message::{Edit, Failure, Networks, Request};
 
 pub const IP_FILTER: FilterFactory = FilterFactory {
     name: "IpFilter",
+    summary: "[Allows and denies](protection.md#ipfilter-and-bans) by network.",
+    example: "IpFilter=10.0.0.0/8",
+    role: Role::Restricts,
     shortcut: Shortcut::List {
         name: "allow",
         flag: None,
@@ -30,7 +33,6 @@ struct IpFilter {
 
 impl Edit for IpFilter {
     fn request(&self, request: &mut Request) -> Result<(), Failure> {
-        request.ctx.is_private = true;
         let ip = request.ctx.client_ip;
         let is_allowed =
             self.allow.as_ref().is_none_or(|allow| allow.contains(ip)) && !self.deny.contains(ip);

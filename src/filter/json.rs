@@ -9,7 +9,7 @@ use serde::Deserialize;
 use serde_json::value::RawValue;
 use tokio::sync::Semaphore;
 
-use super::{BuiltFilter, FilterFactory};
+use super::{BuiltFilter, FilterFactory, Role};
 use crate::config::Shortcut;
 use crate::message::memory::{Purpose, Reservation};
 use crate::message::{Around, BoxFuture, Failure, Next, Outcome, Request, headers};
@@ -24,6 +24,9 @@ static LARGE_EDITS: Semaphore = Semaphore::const_new(2);
 
 pub const REMOVE_JSON_ATTRIBUTES: FilterFactory = FilterFactory {
     name: "RemoveJsonAttributesResponseBody",
+    summary: "Removes keys from a JSON answer. One that is malformed, over 8 MiB or over 64 levels deep is a 502.",
+    example: "RemoveJsonAttributesResponseBody=password, true",
+    role: Role::Ordinary,
     shortcut: Shortcut::List {
         name: "fieldList",
         flag: Some("deleteRecursively"),

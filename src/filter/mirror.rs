@@ -9,12 +9,13 @@ use std::time::Duration;
 use bytes::Bytes;
 use futures_util::FutureExt;
 use http::Method;
+use smallvec::SmallVec;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
-use super::{BuiltFilter, FilterFactory, Place};
+use super::{BuiltFilter, FilterFactory, Place, Role};
 use crate::config::{Percent, Shortcut, Size};
 use crate::message::memory::{Buffer, Purpose};
-use crate::message::{Body, Chunk, Edit, Failure, Filter, Mirrored, Request};
+use crate::message::{Body, Chunk, Edit, Failure, Filter, Request};
 use crate::telemetry::Counters;
 use crate::upstream::Proxy;
 
@@ -23,6 +24,9 @@ const MAX_RESPONSE_SIZE: usize = 256 << 10;
 
 pub const MIRROR: FilterFactory = FilterFactory {
     name: "Mirror",
+    summary: "[Copies a share of the requests](upstreams.md#mirror) to another target.",
+    example: "Mirror=http://127.0.0.1:9002, 10%",
+    role: Role::Ordinary,
     shortcut: Shortcut::InOrder(&["uri", "percent"]),
     build: |args, context| {
         let proxy = context.proxy(args, "uri");
@@ -45,7 +49,7 @@ pub const MIRROR: FilterFactory = FilterFactory {
             proxy: proxy?,
         };
         // After the other filters, so that it sees what they let through, as the upstream does.
-        Some(BuiltFilter::Placed(
+        Some(BuiltFilter::placed(
             Place::Mirror,
             Filter::edit(Arc::new(mirror)),
         ))
@@ -63,6 +67,16 @@ struct Mirror {
     meter: Arc<Counters>,
 }
 
+/// The Mirror filters that have seen a request, so that each makes one copy however many attempts there are.
+#[derive(Default)]
+struct SeenBy(SmallVec<[Note; 1]>);
+
+struct Note {
+    mirror: u64,
+    /// Set when an attempt has ended before the copy had the whole body.
+    is_owed: Option<Arc<AtomicBool>>,
+}
+
 impl Edit for Arc<Mirror> {
     fn request(&self, request: &mut Request) -> Result<(), Failure> {
         let is_wanted = self
@@ -72,12 +86,8 @@ impl Edit for Arc<Mirror> {
         if !is_wanted || request.ctx.tunnel.is_some() {
             return Ok(());
         }
-        let is_chosen = match request
-            .ctx
-            .mirrored
-            .iter()
-            .rfind(|earlier| earlier.mirror == self.id)
-        {
+        let mut seen: SeenBy = request.ctx.state.remove().unwrap_or_default();
+        let is_chosen = match seen.0.iter().rfind(|note| note.mirror == self.id) {
             Some(earlier) => earlier
                 .is_owed
                 .as_ref()
@@ -85,10 +95,11 @@ impl Edit for Arc<Mirror> {
             None => rand::random_bool(self.share),
         };
         let is_owed = if is_chosen { self.copy(request) } else { None };
-        request.ctx.mirrored.push(Mirrored {
+        seen.0.push(Note {
             mirror: self.id,
             is_owed,
         });
+        request.ctx.state.insert(seen);
         Ok(())
     }
 }

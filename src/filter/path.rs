@@ -1,21 +1,28 @@
 //! `StripPrefix=1`, `PrefixPath=/v1` and `SetPath=/users/{id}`
 
-use super::{BuildContext, BuiltFilter, FilterFactory};
+use super::{BuildContext, BuiltFilter, FilterFactory, Role};
 use crate::config::{Section, Shortcut};
 use crate::message::{Edit, Failure, Request, Template};
 
 pub const STRIP_PREFIX: FilterFactory = FilterFactory {
     name: "StripPrefix",
+    summary: "Drops the first segments of the path.",
+    example: "StripPrefix=1",
+    role: Role::Ordinary,
     shortcut: Shortcut::InOrder(&["parts"]),
     build: |args, _| BuiltFilter::edit(StripPrefix(args.or::<u32>("parts", 1) as usize)),
 };
 
 pub const PREFIX_PATH: FilterFactory = FilterFactory {
     name: "PrefixPath",
+    summary: "Puts this in front of the path.",
+    example: "PrefixPath=/v1",
+    role: Role::Ordinary,
     shortcut: Shortcut::InOrder(&["prefix"]),
     build: |args, context| {
         let prefix = path_template(args, "prefix", context)?;
-        if context.route.under_spring && context.has_prefix.replace(true) {
+        let HasPrefix(is_repeated) = context.route_state().replace(HasPrefix(true));
+        if context.route.under_spring && is_repeated {
             args.report().warning(
                 args.line_of("prefix"),
                 "this PrefixPath does nothing: under Spring only a route's first one acts",
@@ -28,6 +35,9 @@ pub const PREFIX_PATH: FilterFactory = FilterFactory {
 
 pub const SET_PATH: FilterFactory = FilterFactory {
     name: "SetPath",
+    summary: "Replaces the path.",
+    example: "SetPath=/users/{id}",
+    role: Role::Ordinary,
     shortcut: Shortcut::InOrder(&["template"]),
     build: |args, context| BuiltFilter::edit(SetPath(path_template(args, "template", context)?)),
 };
@@ -58,6 +68,10 @@ impl Edit for StripPrefix {
         request.set_path(rest)
     }
 }
+
+/// Spring applies only a route's first PrefixPath.
+#[derive(Default)]
+struct HasPrefix(bool);
 
 struct PrefixPath(Template);
 

@@ -1,11 +1,14 @@
 //! `AddRequestParameter=page, 1` and its family. The parameters that they do not name stay byte for byte.
 
-use super::{BuiltFilter, FilterFactory};
+use super::{BuiltFilter, FilterFactory, Role};
 use crate::config::Shortcut;
 use crate::message::{Edit, Failure, Request, Template, path};
 
 pub const ADD_REQUEST_PARAMETER: FilterFactory = FilterFactory {
     name: "AddRequestParameter",
+    summary: "Adds a query parameter.",
+    example: "AddRequestParameter=user, {id}",
+    role: Role::Ordinary,
     shortcut: Shortcut::InOrder(&["name", "value"]),
     build: |args, context| {
         let (name, value) =
@@ -21,6 +24,9 @@ pub const ADD_REQUEST_PARAMETER: FilterFactory = FilterFactory {
 
 pub const REMOVE_REQUEST_PARAMETER: FilterFactory = FilterFactory {
     name: "RemoveRequestParameter",
+    summary: "Removes every value of a query parameter.",
+    example: "RemoveRequestParameter=debug",
+    role: Role::Ordinary,
     shortcut: Shortcut::InOrder(&["name"]),
     build: |args, _| {
         BuiltFilter::edit(Parameter {
@@ -33,6 +39,9 @@ pub const REMOVE_REQUEST_PARAMETER: FilterFactory = FilterFactory {
 
 pub const REWRITE_REQUEST_PARAMETER: FilterFactory = FilterFactory {
     name: "RewriteRequestParameter",
+    summary: "Gives a query parameter that is present this one value.",
+    example: "RewriteRequestParameter=campaign, spring",
+    role: Role::Ordinary,
     shortcut: Shortcut::InOrder(&["name", "replacement"]),
     build: |args, context| {
         let (name, value) = args.required("name").zip(context.template(

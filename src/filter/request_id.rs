@@ -4,8 +4,9 @@ use std::sync::Arc;
 
 use http::HeaderName;
 
+use super::cache::KnownHeaders;
 use super::header::Writable;
-use super::{BuiltFilter, FilterFactory};
+use super::{BuiltFilter, FilterFactory, Role};
 use crate::config::Shortcut;
 use crate::ids::{self, Ids};
 use crate::message::headers::{self, X_REQUEST_ID};
@@ -13,6 +14,9 @@ use crate::message::{Around, BoxFuture, Failure, Next, Outcome, Request};
 
 pub const REQUEST_ID: FilterFactory = FilterFactory {
     name: "RequestId",
+    summary: "[Stamps an ID](ids.md#stamping-requests) on the request.",
+    example: "RequestId=snowflake, X-Order-Id",
+    role: Role::Ordinary,
     shortcut: Shortcut::InOrder(&["kind", "header", "key"]),
     build: |args, context| {
         let (kind, Writable(header)) = (
@@ -24,7 +28,7 @@ pub const REQUEST_ID: FilterFactory = FilterFactory {
             .map_err(|error| drop(args.error("key", error.message)))
             .ok()?;
         context
-            .known_headers
+            .route_state::<KnownHeaders>()
             .borrow_mut()
             .ignored
             .push(header.clone());

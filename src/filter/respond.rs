@@ -3,12 +3,15 @@
 use bytes::Bytes;
 use http::{HeaderValue, StatusCode};
 
-use super::{BuiltFilter, FilterFactory};
+use super::{BuiltFilter, FilterFactory, Role};
 use crate::config::Shortcut;
 use crate::message::{Around, BoxFuture, Next, Outcome, Request, Response, headers};
 
 pub const RESPOND: FilterFactory = FilterFactory {
     name: "Respond",
+    summary: "Answers in place of the rest of the route.",
+    example: "Respond=503, try again shortly",
+    role: Role::Responds,
     shortcut: Shortcut::InOrder(&["status", "body", "contentType"]),
     build: |args, _| {
         BuiltFilter::around(Respond {

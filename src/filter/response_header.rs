@@ -4,7 +4,7 @@ use http::{HeaderName, StatusCode, header};
 
 use super::header::Writable;
 use super::rewrite::Rewrite;
-use super::{BuiltFilter, FilterFactory};
+use super::{BuiltFilter, FileSections, FilterFactory, LoadState, Role};
 use crate::config::{FromText, Shortcut, WholeMatch, choice};
 use crate::message::{
     Around, BoxFuture, Context, Edit, Failure, Headers, Next, Outcome, Request, Response, Value,
@@ -13,6 +13,9 @@ use crate::message::{
 
 pub const REWRITE_RESPONSE_HEADER: FilterFactory = FilterFactory {
     name: "RewriteResponseHeader",
+    summary: "Replaces every match in each value of a response header.",
+    example: "RewriteResponseHeader=X-Url, password=[^&]+, password=***",
+    role: Role::Ordinary,
     shortcut: Shortcut::InOrder(&["name", "regexp", "replacement"]),
     build: |args, _| {
         let (Writable(name), rewrite) = args.required("name").zip(Rewrite::read(args))?;
@@ -24,6 +27,9 @@ pub const REWRITE_RESPONSE_HEADER: FilterFactory = FilterFactory {
 
 pub const DEDUPE_RESPONSE_HEADER: FilterFactory = FilterFactory {
     name: "DedupeResponseHeader",
+    summary: "Keeps the first, the last or the distinct lines of response headers.",
+    example: "DedupeResponseHeader=Vary Link, RETAIN_UNIQUE",
+    role: Role::Ordinary,
     shortcut: Shortcut::InOrder(&["name", "strategy"]),
     build: |args, _| {
         let retain = args.or("strategy", Retain::First);
@@ -38,6 +44,9 @@ pub const DEDUPE_RESPONSE_HEADER: FilterFactory = FilterFactory {
 
 pub const REWRITE_LOCATION_RESPONSE_HEADER: FilterFactory = FilterFactory {
     name: "RewriteLocationResponseHeader",
+    summary: "Points an upstream's redirect at the gateway's host, and may drop a leading `/v2`.",
+    example: "RewriteLocationResponseHeader=AS_IN_REQUEST, Location",
+    role: Role::Ordinary,
     shortcut: Shortcut::InOrder(&[
         "stripVersion",
         "locationHeaderName",
@@ -57,14 +66,26 @@ pub const REWRITE_LOCATION_RESPONSE_HEADER: FilterFactory = FilterFactory {
     },
 };
 
+/// Where `SetStatus` puts the status that it replaces.
+pub struct OriginalStatusHeader(Option<HeaderName>);
+
+impl LoadState for OriginalStatusHeader {
+    fn read(file: &FileSections) -> Self {
+        let section = file.gateway.section("set-status");
+        let name = section.optional("original-status-header-name");
+        Self(name.map(|Writable(name)| name))
+    }
+}
+
 pub const SET_STATUS: FilterFactory = FilterFactory {
     name: "SetStatus",
+    summary: "Changes the status of the answer. The upstream is still called.",
+    example: "SetStatus=ACCEPTED",
+    role: Role::Responds,
     shortcut: Shortcut::InOrder(&["status"]),
     build: |args, context| {
-        let (status, original): (StatusCode, _) = (
-            args.required("status")?,
-            context.file.original_status_header.clone(),
-        );
+        let status: StatusCode = args.required("status")?;
+        let original = context.load_state::<OriginalStatusHeader>().0.clone();
         on_answer(move |_, response| {
             let former = std::mem::replace(&mut response.status, status);
             response.headers.extend(

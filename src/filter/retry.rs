@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use http::{Method, StatusCode};
 
-use super::{BuildContext, BuiltFilter, FilterFactory};
+use super::{BuildContext, BuiltFilter, FilterFactory, Role};
 use crate::config::{FromText, Percent, Section, Shortcut, Size, choice};
 use crate::message::{
     Around, BoxFuture, Delivery, Failure, Judge, Next, Outcome, Replay, Request, Resend, Verdict,
@@ -17,6 +17,9 @@ use crate::telemetry::RouteMeter;
 
 pub const RETRY: FilterFactory = FilterFactory {
     name: "Retry",
+    summary: "[Tries again](protection.md#retry).",
+    example: "Retry=2",
+    role: Role::Ordinary,
     shortcut: Shortcut::InOrder(&[
         "retries",
         "statuses",

@@ -1,11 +1,14 @@
 //! `RewritePath=/api/(?<rest>.*), /v2/$\{rest}`: a replace-all on the escaped path, with Java's replacement syntax.
 
-use super::{BuiltFilter, FilterFactory};
+use super::{BuiltFilter, FilterFactory, Role};
 use crate::config::{FromText, Pattern, Section, Shortcut};
 use crate::message::{Edit, Failure, RegexBudget, Request, path};
 
 pub const REWRITE_PATH: FilterFactory = FilterFactory {
     name: "RewritePath",
+    summary: "Replaces every match in the escaped path.",
+    example: r"RewritePath=/api/(?<rest>.*), /v2/$\{rest}",
+    role: Role::Ordinary,
     shortcut: Shortcut::InOrder(&["regexp", "replacement"]),
     build: |args, _| {
         let mut rewrite = Rewrite::read(args)?;

@@ -2,8 +2,8 @@
 
 use http::{HeaderName, HeaderValue};
 
-use super::FilterFactory;
 use super::response_header::on_answer;
+use super::{FileSections, FilterFactory, LoadState, Role};
 use crate::config::{Section, Shortcut};
 use crate::message::headers;
 
@@ -44,9 +44,12 @@ const FEATURES: &str = "accelerometer ambient-light-sensor autoplay battery came
 
 pub const SECURE_HEADERS: FilterFactory = FilterFactory {
     name: "SecureHeaders",
+    summary: "Adds each browser-protecting header that the answer lacks.",
+    example: "SecureHeaders",
+    role: Role::Ordinary,
     shortcut: Shortcut::InOrder(&[]),
     build: |args, context| {
-        let chosen = context.file.secure_headers.overridden(args);
+        let chosen = context.load_state::<SecureHeaders>().overridden(args);
         let lines: Vec<_> = chosen.0.into_iter().filter(|line| line.is_on).collect();
         on_answer(move |_, response| {
             for line in &lines {
@@ -66,8 +69,14 @@ struct Line {
     is_on: bool,
 }
 
+impl LoadState for SecureHeaders {
+    fn read(file: &FileSections) -> Self {
+        Self::from_section(&file.filter.section("secure-headers"))
+    }
+}
+
 impl SecureHeaders {
-    pub fn read(section: &Section) -> Self {
+    fn from_section(section: &Section) -> Self {
         let denials: Vec<_> = FEATURES
             .split(' ')
             .map(|feature| format!("{feature}=()"))

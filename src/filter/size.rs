@@ -6,7 +6,7 @@ use http::HeaderName;
 use indexmap::IndexMap;
 
 use super::header::Writable;
-use super::{BuiltFilter, FilterFactory};
+use super::{BuiltFilter, FilterFactory, Role};
 use crate::config::{Shortcut, Size};
 use crate::message::{
     Around, Body, BoxFuture, Edit, Failure, Name, Next, Outcome, Request, Value, headers,
@@ -16,12 +16,18 @@ const ERROR_MESSAGE: HeaderName = HeaderName::from_static("errormessage");
 
 pub const REQUEST_SIZE: FilterFactory = FilterFactory {
     name: "RequestSize",
+    summary: "Refuses a larger body with 413, chunked or not. 5,000,000 bytes by default.",
+    example: "RequestSize=5MB",
+    role: Role::Ordinary,
     shortcut: Shortcut::InOrder(&["maxSize"]),
     build: |args, _| BuiltFilter::edit(RequestSize(args.or("maxSize", Size(5_000_000)).0 as u64)),
 };
 
 pub const REQUEST_HEADER_SIZE: FilterFactory = FilterFactory {
     name: "RequestHeaderSize",
+    summary: "Refuses a larger header with 431. 16,000 bytes by default.",
+    example: "RequestHeaderSize=8KB",
+    role: Role::Ordinary,
     shortcut: Shortcut::InOrder(&["maxSize"]),
     build: |args, _| {
         BuiltFilter::edit(HeaderSize(
@@ -33,6 +39,9 @@ pub const REQUEST_HEADER_SIZE: FilterFactory = FilterFactory {
 
 pub const CACHE_REQUEST_BODY: FilterFactory = FilterFactory {
     name: "CacheRequestBody",
+    summary: "Reads the whole body before going on. One over `maxSize`, 1MB by default, is a 413.",
+    example: "CacheRequestBody",
+    role: Role::Ordinary,
     shortcut: Shortcut::InOrder(&["bodyClass"]),
     build: |args, _| {
         // Only Java filters care what the body is parsed as.

@@ -138,6 +138,7 @@ impl Question {
             report,
             bytes,
             &source.profiles,
+            &source.catalog,
             Some(Arc::new(Runtime::rehearsing(dry_run.clone()))),
         )?;
         let warnings = std::mem::take(&mut compiled.warnings);

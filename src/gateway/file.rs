@@ -12,6 +12,7 @@ use ahash::AHashMap;
 use rustix::fs::inotify::{self, CreateFlags, ReadFlags, WatchFlags};
 
 use crate::config::{self, Files, Report, SharedRoutes, Stamp};
+use crate::route::Catalog;
 
 /// A writer that has not closed the file by then, and has written nothing more, is taken to be done.
 const MAX_WRITE_TIME: Duration = Duration::from_mins(1);
@@ -20,6 +21,8 @@ const MAX_WRITE_TIME: Duration = Duration::from_mins(1);
 pub struct Source {
     pub path: PathBuf,
     pub profiles: Vec<String>,
+    /// The names that the file may use.
+    pub catalog: Arc<Catalog>,
 }
 
 impl Source {

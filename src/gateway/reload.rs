@@ -135,10 +135,16 @@ impl Gateway {
         bytes: std::io::Result<Vec<u8>>,
     ) -> Result<Compiled, Rejected> {
         report.live_secrets = self.table().secrets.clone();
-        let profiles = self.source.profiles.clone();
+        let source = self.source.clone();
         let runtime = self.runtime.clone();
         let compiling = tokio::task::spawn_blocking(move || {
-            route::load(report, bytes, &profiles, Some(runtime))
+            route::load(
+                report,
+                bytes,
+                &source.profiles,
+                &source.catalog,
+                Some(runtime),
+            )
         });
         compiling.await.unwrap_or(Err(Rejected(Vec::new())))
     }

@@ -9,7 +9,9 @@ use std::time::{Duration, Instant};
 use http::{HeaderName, HeaderValue, StatusCode};
 use smallvec::SmallVec;
 
-use super::{Body, Failure, Headers, Key, PathAndQuery, RegexBudget, Variable, headers};
+use super::{
+    Body, Failure, Headers, Key, PathAndQuery, RegexBudget, RequestState, Variable, headers,
+};
 
 pub struct Context {
     pub peer: Arc<Peer>,
@@ -28,8 +30,8 @@ pub struct Context {
     pub principal: Option<Arc<Principal>>,
     /// Ids of the upstream instances that this request has been sent to.
     pub tried: SmallVec<[u64; 2]>,
-    /// The Mirror filters that have seen it.
-    pub mirrored: Vec<Mirrored>,
+    /// What filters keep with the request.
+    pub state: RequestState,
     /// Under a time limit: true while that drops a call because the upstream took too long.
     pub overdue: Option<Arc<AtomicBool>>,
     pub forwards: u8,
@@ -63,7 +65,7 @@ impl Context {
             regex_budget: RegexBudget::default(),
             principal: None,
             tried: SmallVec::new(),
-            mirrored: Vec::new(),
+            state: RequestState::default(),
             overdue: None,
             forwards: 0,
             fallback_cause: None,
@@ -157,13 +159,6 @@ impl Peer {
     pub fn note_sign_in(&self) {
         self.sign_in.get_or_init(rand::random);
     }
-}
-
-/// A Mirror filter's note on a request, so that it makes one copy however many attempts there are.
-pub struct Mirrored {
-    pub mirror: u64,
-    /// Set when an attempt has ended before the copy had the whole body.
-    pub is_owed: Option<Arc<AtomicBool>>,
 }
 
 /// An authenticated caller.

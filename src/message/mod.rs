@@ -17,6 +17,7 @@ mod regex_budget;
 mod replay;
 mod request;
 mod resend;
+mod state;
 mod template;
 mod upload;
 mod uri;
@@ -25,9 +26,7 @@ mod verdict;
 pub use body::{Body, BodyEnd, Chunk, Source};
 pub use body_copy::BodyCopy;
 pub use chain::{Around, BoxFuture, Edit, Filter, Next, Outcome, Router, Target};
-pub use context::{
-    Allowance, ClientHandle, Context, LimitLabel, Mirrored, Peer, Principal, Refusal,
-};
+pub use context::{Allowance, ClientHandle, Context, LimitLabel, Peer, Principal, Refusal};
 pub use error_body::{ErrorBody, timestamp};
 pub use failure::Failure;
 pub use header_map::{AsName, AsValue, Headers, Name, Value};
@@ -37,6 +36,7 @@ pub use regex_budget::RegexBudget;
 pub use replay::Replay;
 pub use request::{Request, Response};
 pub use resend::{Delivery, Resend, may_resend};
+pub use state::RequestState;
 pub use template::{Template, Variable};
 pub use upload::UploadTimer;
 pub use uri::PathAndQuery;

@@ -13,6 +13,9 @@ const SOURCES: Shortcut = Shortcut::List {
 
 pub const REMOTE_ADDR: PredicateFactory = PredicateFactory {
     name: "RemoteAddr",
+    summary: "The connection comes from one of these networks.",
+    example: "RemoteAddr=10.0.0.0/8",
+    depends_on_caller: true,
     shortcut: SOURCES,
     build: |args, _| {
         Some(Box::new(Within(args.required("sources")?, |ctx| {
@@ -23,6 +26,9 @@ pub const REMOTE_ADDR: PredicateFactory = PredicateFactory {
 
 pub const X_FORWARDED_REMOTE_ADDR: PredicateFactory = PredicateFactory {
     name: "XForwardedRemoteAddr",
+    summary: "The caller that trusted proxies report is in one of these networks.",
+    example: "XForwardedRemoteAddr=10.0.0.0/8",
+    depends_on_caller: true,
     shortcut: SOURCES,
     build: |args, _| {
         Some(Box::new(Within(args.required("sources")?, |ctx| {

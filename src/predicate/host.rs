@@ -10,6 +10,9 @@ use crate::message::{Failure, RegexBudget, Request, Variable, headers};
 
 pub const HOST: PredicateFactory = PredicateFactory {
     name: "Host",
+    summary: "The host matches one of the patterns.",
+    example: "Host=**.example.com",
+    depends_on_caller: false,
     shortcut: Shortcut::List {
         name: "patterns",
         flag: None,

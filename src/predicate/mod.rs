@@ -17,20 +17,31 @@ use compact_str::CompactString;
 use crate::config::{Section, Shortcut};
 use crate::message::{Failure, Request, Variable};
 
-/// A row of the catalog.
+/// A kind of predicate: its name in the file, what the reference says of it, and how to make one from its arguments.
+#[derive(Clone, Copy)]
 pub struct PredicateFactory {
+    /// As routes write it. Case, `-` and `_` do not count.
     pub name: &'static str,
+    /// One sentence of Markdown, for `tidegate reference` and the schema.
+    pub summary: &'static str,
+    /// A valid use, as a shortcut or as `{name: .., args: {..}}`. It is built to learn which arguments there are.
+    pub example: &'static str,
+    /// Whether it looks at who is calling, by a header, a cookie or an address. Cached responses of its routes
+    /// are then marked private, since a cache in front would serve them to anyone.
+    pub depends_on_caller: bool,
+    /// The arguments that the pieces of `Name=a, b` stand for.
     pub shortcut: Shortcut,
-    pub build: fn(&Section, &Shared) -> Option<Box<dyn Predicate>>,
+    /// Makes the predicate, or reports a mistake and returns `None`.
+    pub build: fn(&Section, &PredicateContext) -> Option<Box<dyn Predicate>>,
 }
 
 /// What the predicates of one file have in common.
-pub struct Shared {
+pub struct PredicateContext {
     groups: RefCell<ahash::AHashMap<String, Arc<weight::Group>>>,
     versions: Arc<version::Source>,
 }
 
-impl Shared {
+impl PredicateContext {
     pub fn read(gateway: &Section) -> Self {
         // A pattern with no port takes any port, so this is always as good as off.
         gateway
@@ -85,4 +96,14 @@ pub enum Clue<'a> {
     HostEndings(Vec<String>),
     /// One of the values of the field is this text.
     Equals(&'a value::Field, &'a str),
+}
+
+/// The shapes of the paths that a route may match. With no `Path`, that is the one shape that fits all.
+pub fn path_shapes(predicates: &[Box<dyn Predicate>]) -> Vec<path::Shape<'_>> {
+    for predicate in predicates {
+        if let Some(Clue::Paths(shapes)) = predicate.clue() {
+            return shapes;
+        }
+    }
+    vec![Vec::new()]
 }

@@ -9,6 +9,9 @@ use crate::message::{Failure, RegexBudget, Request, Variable, path};
 
 pub const PATH: PredicateFactory = PredicateFactory {
     name: "Path",
+    summary: "The path matches one of the patterns.",
+    example: "Path=/api/{version}/**",
+    depends_on_caller: false,
     shortcut: Shortcut::List {
         name: "patterns",
         flag: Some("matchTrailingSlash"),

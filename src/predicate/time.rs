@@ -8,6 +8,9 @@ use crate::message::{Failure, Request, Variable};
 
 pub const AFTER: PredicateFactory = PredicateFactory {
     name: "After",
+    summary: "It is later than this.",
+    example: "After=2031-05-01T08:00:00+02:00[Europe/Rome]",
+    depends_on_caller: false,
     shortcut: Shortcut::InOrder(&["datetime"]),
     build: |args, _| {
         Some(Box::new(Between(
@@ -19,6 +22,9 @@ pub const AFTER: PredicateFactory = PredicateFactory {
 
 pub const BEFORE: PredicateFactory = PredicateFactory {
     name: "Before",
+    summary: "It is earlier than this.",
+    example: "Before=2031-05-01T08:00:00Z",
+    depends_on_caller: false,
     shortcut: Shortcut::InOrder(&["datetime"]),
     build: |args, _| {
         Some(Box::new(Between(
@@ -30,6 +36,9 @@ pub const BEFORE: PredicateFactory = PredicateFactory {
 
 pub const BETWEEN: PredicateFactory = PredicateFactory {
     name: "Between",
+    summary: "It is between these.",
+    example: "Between=2031-05-01T08:00:00Z, 2031-05-02T08:00:00Z",
+    depends_on_caller: false,
     shortcut: Shortcut::InOrder(&["datetime1", "datetime2"]),
     build: |args, _| {
         let (start, end) = args.required("datetime1").zip(args.required("datetime2"))?;

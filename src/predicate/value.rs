@@ -8,6 +8,9 @@ use crate::message::{Failure, Request, Variable};
 
 pub const METHOD: PredicateFactory = PredicateFactory {
     name: "Method",
+    summary: "The method is one of these.",
+    example: "Method=GET,POST",
+    depends_on_caller: false,
     shortcut: Shortcut::List {
         name: "methods",
         flag: None,
@@ -17,24 +20,36 @@ pub const METHOD: PredicateFactory = PredicateFactory {
 
 pub const HEADER: PredicateFactory = PredicateFactory {
     name: "Header",
+    summary: "The header is present, and one of its values matches.",
+    example: r"Header=X-Version, v\d+",
+    depends_on_caller: true,
     shortcut: Shortcut::InOrder(&["header", "regexp"]),
     build: |args, _| HasValue::build(args.required("header").map(Field::Header), args),
 };
 
 pub const QUERY: PredicateFactory = PredicateFactory {
     name: "Query",
+    summary: "The parameter is present, and one of its values matches.",
+    example: "Query=debug",
+    depends_on_caller: false,
     shortcut: Shortcut::InOrder(&["param", "regexp"]),
     build: |args, _| HasValue::build(args.required("param").map(Field::Query), args),
 };
 
 pub const COOKIE: PredicateFactory = PredicateFactory {
     name: "Cookie",
+    summary: "The cookie is present, and one of its values matches.",
+    example: "Cookie=tier, gold|silver",
+    depends_on_caller: true,
     shortcut: Shortcut::InOrder(&["name", "regexp"]),
     build: |args, _| HasValue::build(args.required("name").map(Field::Cookie), args),
 };
 
 pub const CLOUD_FOUNDRY_ROUTE_SERVICE: PredicateFactory = PredicateFactory {
     name: "CloudFoundryRouteService",
+    summary: "Cloud Foundry's three route service headers are present.",
+    example: "CloudFoundryRouteService=",
+    depends_on_caller: false,
     shortcut: Shortcut::InOrder(&[]),
     build: |_, _| Some(Box::new(CloudFoundry)),
 };

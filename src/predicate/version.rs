@@ -11,22 +11,25 @@ use crate::message::{Failure, Request, Variable, headers, path};
 
 pub const VERSION: PredicateFactory = PredicateFactory {
     name: "Version",
+    summary: "The request asks for this API version, or with `+` for a later one.",
+    example: "Version=1.2+",
+    depends_on_caller: false,
     shortcut: Shortcut::InOrder(&["version"]),
-    build: |args, shared| {
+    build: |args, context| {
         let Source {
             header,
             parameter,
             segment,
             media_type,
             ..
-        } = &*shared.versions;
+        } = &*context.versions;
         if header.is_none() && parameter.is_none() && segment.is_none() && media_type.is_none() {
             args.error("version", "nothing says where requests carry their version")
                 .hint("set `spring.cloud.gateway.version.header-name`");
         }
         Some(Box::new(HasVersion(
             args.required("version")?,
-            shared.versions.clone(),
+            context.versions.clone(),
         )))
     },
 };

@@ -10,8 +10,11 @@ use crate::message::{Failure, Request, Variable};
 
 pub const WEIGHT: PredicateFactory = PredicateFactory {
     name: "Weight",
+    summary: "The request's one draw for the group has picked this route.",
+    example: "Weight=canary, 5",
+    depends_on_caller: false,
     shortcut: Shortcut::InOrder(&["group", "weight"]),
-    build: |args, shared| {
+    build: |args, context| {
         // Spring's long form has `weight.group` and `weight.weight`.
         let nested = (!args.is_text("weight")).then(|| args.section("weight"));
         let args = nested
@@ -21,7 +24,7 @@ pub const WEIGHT: PredicateFactory = PredicateFactory {
         let (name, weight) = args
             .required::<String>("group")
             .zip(args.required::<u32>("weight"))?;
-        let group = shared.groups.borrow_mut().entry(name).or_default().clone();
+        let group = context.groups.borrow_mut().entry(name).or_default().clone();
         let start = group.total.fetch_add(weight.into(), Ordering::Relaxed);
         Some(Box::new(Weight {
             group,

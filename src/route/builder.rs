@@ -1,35 +1,42 @@
 //! From a route as it is written to one that serves.
 
 use std::cell::RefCell;
+use std::sync::Arc;
 
 use ahash::AHashMap;
 
-use super::catalog;
-use super::description::{self, Description};
-use super::table::Route;
-use super::target::{Targets, Unavailable};
-use crate::config::{self, Call, Report, RouteSpec, Routes, Section};
+use super::description::Description;
+use super::target::{self, TargetContext, basic};
+use super::{Catalog, Route, Runtime, unknown};
+use crate::config::{Call, Report, RouteSpec, Routes, Section, suggest};
 use crate::filter::cors::Cors;
-use crate::filter::respond::RESPOND;
-use crate::filter::response_header::SET_STATUS;
-use crate::filter::{self, BuildContext, BuiltFilter, LoadContext};
-use crate::message::Filter;
+use crate::filter::{self, BuildContext, BuiltFilter, LoadContext, Role, RouteFilter};
+use crate::links::Policy;
+use crate::message::{Filter, Target};
 use crate::predicate::{self, Predicate};
 
-const UNQUOTED: &str = "write `Name=a, b`, in quotes if it stands between `[` and `]`";
-
-pub struct Builder<'a> {
+pub struct RouteBuilder<'a> {
+    pub catalog: &'a Catalog,
     pub defaults: &'a Routes,
     pub file: &'a LoadContext<'a>,
-    pub targets: Targets<'a>,
-    pub predicates: Predicates<'a>,
+    pub runtime: &'a Runtime,
+    pub link_policy: &'a Arc<Policy>,
+    pub predicates: PredicateBuilder<'a>,
     pub cors: Option<Filter>,
     pub compression: Option<Filter>,
     /// By the address of their call, so that a default filter reads its accounts once.
-    pub guards: RefCell<AHashMap<usize, Filter>>,
+    pub default_guards: RefCell<AHashMap<usize, Filter>>,
 }
 
-impl Builder<'_> {
+/// A filter as a route has it.
+#[derive(Clone, Copy)]
+struct FilterCall<'a> {
+    call: &'a Call,
+    role: Role,
+    is_default: bool,
+}
+
+impl RouteBuilder<'_> {
     pub fn route(&self, spec: &RouteSpec) -> Option<Route> {
         Some(self.route_or_stand_in(spec)).filter(|route| !route.is_broken)
     }
@@ -42,183 +49,191 @@ impl Builder<'_> {
             .into_iter()
             .map(|predicate| predicate.unwrap_or_else(|| Box::new(predicate::Unknown)))
             .collect();
-        let variables = has_all_predicates.then(|| {
-            predicates
-                .iter()
-                .flat_map(|predicate| predicate.variables())
-                .collect()
-        });
+        let variables = predicates
+            .iter()
+            .flat_map(|predicate| predicate.variables());
         let context = BuildContext::new(
             spec,
-            variables,
-            self.targets.runtime.meter(&spec.id),
+            has_all_predicates.then(|| variables.collect()),
+            self.predicates.depend_on_caller(spec),
+            self.runtime.meter(&spec.id),
             self.file,
         );
+
         let calls = self.filters_in_order(spec);
-        let is_restricted = calls.iter().any(|(call, _)| filter::restricts(&call.name));
-        let parts = calls
+        let filters: Vec<_> = calls
             .iter()
-            .filter_map(|&(call, is_own)| Some((self.filter(call, &context)?, is_own)))
+            .filter_map(|call| self.filter(*call, &context))
             .collect();
-        let chains = filter::assemble(parts, &context);
-        let target = spec
-            .uri
-            .as_ref()
-            .and_then(|uri| self.targets.build(uri, &context, chains.is_guarded));
-        let metadata = spec
-            .metadata
-            .as_ref()
-            .map(|node| Section::of("metadata", node, self.file.report).lenient());
-        let cors = metadata
-            .and_then(|metadata| Cors::of_route(&metadata.section("cors").owned()))
-            .or(self.cors.clone());
-        let answers_itself = |call: &Call| {
-            [RESPOND.name, SET_STATUS.name]
-                .iter()
-                .any(|name| config::same_name(name, &call.name))
-        };
+        let is_guarded = filters.iter().any(|filter| filter.role.authenticates());
+        let chains = filter::assemble(filters, &context);
+        let target = self.target(&context, is_guarded);
+        let cors = self.cors_of(spec);
+
+        let responds_itself = calls
+            .iter()
+            .any(|call| call.role == Role::Responds && !call.is_default);
         let is_whole = has_all_predicates && target.is_some();
         let route = Route {
             is_settled_by_index: matches!(&predicates[..], [only] if only.is_settled_by_clue()),
             predicates,
             answers_preflights: cors.is_some(),
-            is_guarded: chains.is_guarded,
-            is_restricted,
-            may_refuse: !chains.limiters.is_empty() || spec.filters.iter().any(answers_itself),
+            is_guarded,
+            is_restricted: calls.iter().any(|call| call.role.is_guard()),
+            may_refuse: responds_itself || !chains.limiters.is_empty(),
             is_broken: false,
             is_public: spec.is_public,
             filters: self
                 .compression
-                .clone()
-                .into_iter()
+                .iter()
+                .cloned()
                 .chain(cors)
                 .chain(chains.all)
                 .collect(),
             own_filters: chains.own,
-            target: target.unwrap_or_else(|| Box::new(Unavailable)),
+            target: target.unwrap_or_else(|| Box::new(basic::Unavailable)),
             meter: context.meter,
             limiters: chains.limiters,
-            description: Description::new(
-                spec,
-                calls
-                    .iter()
-                    .map(|(call, _)| description::shown(call))
-                    .collect(),
-            ),
+            description: Description::new(spec, calls.iter().map(|call| call.call), self.catalog),
         };
         if is_whole { route } else { route.into_broken() }
     }
 
-    /// Each filter, and whether it is the route's own.
-    fn filters_in_order<'a>(&'a self, spec: &'a RouteSpec) -> Vec<(&'a Call, bool)> {
+    /// The leading defaults, and then Spring's defaults and the route's own by turns.
+    fn filters_in_order<'a>(&'a self, spec: &'a RouteSpec) -> Vec<FilterCall<'a>> {
+        let default = |call: &'a Call| FilterCall {
+            call,
+            role: self.catalog.role_of(&call.name),
+            is_default: true,
+        };
+        let own = |call: &'a Call| FilterCall {
+            is_default: false,
+            ..default(call)
+        };
         let interleaved = &self.defaults.interleaved_filters;
-        let in_turns = (0..interleaved.len().max(spec.filters.len())).flat_map(|turn| {
-            [
-                interleaved.get(turn).map(|call| (call, false)),
-                spec.filters.get(turn).map(|call| (call, true)),
-            ]
-        });
-        self.defaults
-            .leading_filters
-            .iter()
-            .map(|call| (call, false))
-            .chain(in_turns.flatten())
-            .collect()
+        let mut calls: Vec<_> = self.defaults.leading_filters.iter().map(default).collect();
+        for turn in 0..interleaved.len().max(spec.filters.len()) {
+            calls.extend(interleaved.get(turn).map(default));
+            calls.extend(spec.filters.get(turn).map(own));
+        }
+        calls
     }
 
-    fn filter(&self, call: &Call, context: &BuildContext) -> Option<BuiltFilter> {
-        let Some(kind) = catalog::FILTERS
-            .iter()
-            .map(|row| &row.kind)
-            .find(|kind| config::same_name(kind.name, &call.name))
-        else {
-            if !self
-                .file
-                .acknowledged
-                .iter()
-                .any(|name| config::same_name(name, &call.name))
-            {
-                let advice = advice(call, catalog::FILTERS.iter().map(|row| row.kind.name));
-                let custom = "if it is a Java filter that checks callers, use Jwt, ApiKey, BasicAuth or ForwardAuth";
-                let accept = format!(
-                    "; then remove it, or add `acknowledge: [{}]`",
-                    call.shown_name
-                );
-                let hint = advice.map_or_else(
-                    || format!("{custom}{accept}"),
-                    |text| {
-                        if text.ends_with('?') {
-                            text
-                        } else {
-                            text + &accept
-                        }
-                    },
-                );
-                let hint = if call.shown_name == call.name {
-                    hint
-                } else {
-                    UNQUOTED.to_owned()
-                };
-                self.file
-                    .report
-                    .error(call.line, format!("unknown filter `{}`", call.shown_name))
-                    .hint(hint);
+    fn filter(&self, call: FilterCall, context: &BuildContext) -> Option<RouteFilter> {
+        let built = if call.is_default {
+            self.build_default_filter(call.call, context)
+        } else {
+            self.build_filter(call.call, context)
+        };
+        Some(RouteFilter {
+            built: built?,
+            role: call.role,
+            is_default: call.is_default,
+        })
+    }
+
+    fn build_default_filter(&self, call: &Call, context: &BuildContext) -> Option<BuiltFilter> {
+        let address = std::ptr::from_ref(call).addr();
+        if let Some(guard) = self.default_guards.borrow().get(&address) {
+            return Some(BuiltFilter::guard(guard.clone()));
+        }
+        let built = self.build_filter(call, context)?;
+        if let Some(guard) = built.as_guard() {
+            self.default_guards
+                .borrow_mut()
+                .insert(address, guard.clone());
+        }
+        Some(built)
+    }
+
+    fn build_filter(&self, call: &Call, context: &BuildContext) -> Option<BuiltFilter> {
+        let report = self.file.report;
+        let Some(entry) = self.catalog.filter(&call.name) else {
+            if !self.file.is_acknowledged(&call.name) {
+                unknown::report_filter(call, self.catalog, report);
             }
             return None;
         };
-        let address = std::ptr::from_ref(call).addr();
-        if let Some(guard) = self.guards.borrow().get(&address) {
-            return Some(BuiltFilter::Guard(guard.clone()));
-        }
-        let part = call.with_arguments(kind.shortcut, self.file.report, |args| {
-            (kind.build)(args, context)
-        })?;
-        if let BuiltFilter::Guard(guard) = &part {
-            self.guards.borrow_mut().insert(address, guard.clone());
-        }
-        Some(part)
+        call.with_arguments(entry.shortcut, report, |args| (entry.build)(args, context))
+    }
+
+    fn target(&self, build: &BuildContext, is_authenticated: bool) -> Option<Box<dyn Target>> {
+        let node = build.route.uri.as_ref()?;
+        let mut args = Section::empty("", node.line, self.file.report);
+        args.set("uri", node);
+        let uri = args.required::<String>("uri")?;
+        let (scheme, name) = target::split(&uri);
+        let factory = match self.catalog.target(&scheme) {
+            Some(factory) => factory,
+            // The proxy can best say what is wrong with a mistyped URL.
+            None if name.is_none() || scheme.starts_with("http") || scheme.starts_with("ws") => {
+                &basic::PROXY
+            }
+            None => {
+                let hint = if scheme.ends_with("lb") {
+                    "use `lb://`".to_owned()
+                } else {
+                    suggest(&scheme, self.catalog.schemes())
+                };
+                args.error("uri", format!("`{scheme}://` is not a kind of target"))
+                    .hint(hint);
+                return None;
+            }
+        };
+        let context = TargetContext {
+            uri: &uri,
+            build,
+            is_authenticated,
+            runtime: self.runtime,
+            link_policy: self.link_policy,
+        };
+        (factory.build)(&args, &context)
+    }
+
+    /// The route's own rules, or else the global ones.
+    fn cors_of(&self, spec: &RouteSpec) -> Option<Filter> {
+        let own = spec.metadata.as_ref().and_then(|node| {
+            let metadata = Section::of("metadata", node, self.file.report).lenient();
+            Cors::of_route(&metadata.section("cors").owned())
+        });
+        own.or_else(|| self.cors.clone())
     }
 }
 
-fn advice<'a>(call: &Call, known: impl Iterator<Item = &'a str>) -> Option<String> {
-    let replacement = catalog::REPLACEMENTS
-        .iter()
-        .find(|(name, _)| config::same_name(name, &call.name));
-    replacement
-        .map(|(_, text)| (*text).to_owned())
-        .or_else(|| Some(config::suggest(&call.name, known)).filter(|guess| guess.ends_with('?')))
-}
-
-pub struct Predicates<'a> {
-    pub shared: predicate::Shared,
+pub struct PredicateBuilder<'a> {
+    pub catalog: &'a Catalog,
+    pub context: predicate::PredicateContext,
     pub report: &'a Report,
 }
 
-impl Predicates<'_> {
+impl PredicateBuilder<'_> {
     /// `None` if any has a mistake.
-    pub fn build(&self, spec: &RouteSpec) -> Option<Vec<Box<dyn Predicate>>> {
+    pub fn build_all(&self, spec: &RouteSpec) -> Option<Vec<Box<dyn Predicate>>> {
         self.build_each(spec).into_iter().collect()
     }
 
     fn build_each(&self, spec: &RouteSpec) -> Vec<Option<Box<dyn Predicate>>> {
-        let build = |call: &Call| {
-            let mut kinds = catalog::PREDICATES.iter().map(|row| &row.kind);
-            let names = kinds.clone().map(|kind| kind.name);
-            let Some(kind) = kinds.find(|kind| config::same_name(kind.name, &call.name)) else {
-                let hint = advice(call, names.clone())
-                    .unwrap_or_else(|| config::suggest(&call.name, names));
-                self.report
-                    .error(
-                        call.line,
-                        format!("unknown predicate `{}`", call.shown_name),
-                    )
-                    .hint(hint);
-                return None;
-            };
-            call.with_arguments(kind.shortcut, self.report, |args| {
-                (kind.build)(args, &self.shared)
-            })
+        spec.predicates
+            .iter()
+            .map(|call| self.build(call))
+            .collect()
+    }
+
+    fn build(&self, call: &Call) -> Option<Box<dyn Predicate>> {
+        let Some(factory) = self.catalog.predicate(&call.name) else {
+            unknown::report_predicate(call, self.catalog, self.report);
+            return None;
         };
-        spec.predicates.iter().map(build).collect()
+        call.with_arguments(factory.shortcut, self.report, |args| {
+            (factory.build)(args, &self.context)
+        })
+    }
+
+    fn depend_on_caller(&self, spec: &RouteSpec) -> bool {
+        let mut factories = spec
+            .predicates
+            .iter()
+            .filter_map(|call| self.catalog.predicate(&call.name));
+        factories.any(|factory| factory.depends_on_caller)
     }
 }

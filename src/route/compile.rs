@@ -3,12 +3,12 @@
 use std::fmt;
 use std::sync::Arc;
 
-use super::builder::{Builder, Predicates};
+use super::builder::{PredicateBuilder, RouteBuilder};
 use super::index::Index;
 use super::located::Located;
 use super::runtime::StateSettings;
-use super::target::{self, Targets};
-use super::{Route, Runtime, Startup, Table, description, lost};
+use super::target::api;
+use super::{Catalog, Route, Runtime, Startup, Table, description, lost};
 use crate::config::{
     self, Document, Locator, NamedToken, Problem, Provenance, Report, RouteSpec, Routes, Settings,
     Severity, Survey,
@@ -61,6 +61,7 @@ pub fn load(
     report: Report,
     bytes: std::io::Result<Vec<u8>>,
     profiles: &[String],
+    catalog: &Catalog,
     runtime: Option<Arc<Runtime>>,
 ) -> Result<Compiled, Rejected> {
     let unreadable = |error: std::io::Error| {
@@ -72,7 +73,7 @@ pub fn load(
         .map_err(unreadable)
         .ok()
         .and_then(|bytes| Document::parse(&bytes, profiles, &report));
-    let compiled = document.map(|document| compile(&document, &report, runtime));
+    let compiled = document.map(|document| compile(&document, &report, catalog.clone(), runtime));
     let problems = report.finish();
     match compiled {
         Some(compiled)
@@ -89,7 +90,12 @@ pub fn load(
     }
 }
 
-fn compile(document: &Document, report: &Report, runtime: Option<Arc<Runtime>>) -> Compiled {
+fn compile(
+    document: &Document,
+    report: &Report,
+    catalog: Catalog,
+    runtime: Option<Arc<Runtime>>,
+) -> Compiled {
     let root = document.root(report);
     let gateway = config::gateway_section(&root);
     let server = root.section("server");
@@ -127,37 +133,39 @@ fn compile(document: &Document, report: &Report, runtime: Option<Arc<Runtime>>) 
     ));
     let mut specs = Routes::read(document, &root, &gateway, dialer.timeouts);
     specs.specs.sort_by_key(|spec| spec.order);
-    let book = ServiceResolver::read(&root, &requests, dialer.clone());
+    let resolver = ServiceResolver::read(&root, &requests, dialer.clone());
     let mut file = LoadContext::read(
         &root,
         &gateway,
         &requests,
         &runtime.protection,
         &runtime.verifiers,
-        &book,
+        &resolver,
     );
     file.ids = runtime.dry_run.is_none().then(|| runtime.ids.clone());
+    catalog.read_settings(&file);
     let locator = Locator::read(&gateway, &file.acknowledged, dialer.timeouts);
     let (mut located, found) = locator
-        .map(|locator| Located::new(locator, &book, &runtime))
+        .map(|locator| Located::new(locator, &resolver, &runtime))
         .unzip();
     let shared = RouteSpec::read_shared(
         dialer.timeouts,
         gateway.is_present() && !root.has("routes"),
         report,
     );
-    let predicates = || Predicates {
-        shared: predicate::Shared::read(&gateway),
+    let predicates = || PredicateBuilder {
+        catalog: &catalog,
+        context: predicate::PredicateContext::read(&gateway),
         report,
     };
     let redirects = specs
         .specs
         .iter()
         .chain(&shared)
-        .filter(|spec| target::is_redirect(spec));
+        .filter(|spec| api::is_redirect(spec));
     let entrances = redirects.filter_map(|spec| {
         spec.read_with(report, || {
-            Some(target::entrances(&predicates().build(spec)?))
+            Some(api::entrances(&predicates().build_all(spec)?))
         })
     });
     let link_policy = Arc::new(Policy::read(
@@ -168,17 +176,16 @@ fn compile(document: &Document, report: &Report, runtime: Option<Arc<Runtime>>) 
     let cors_settings = gateway.section("globalcors");
     let global_cors = Cors::global(&cors_settings);
     let answers_any_preflight = cors_settings.or("add-to-simple-url-handler-mapping", false);
-    let builder = Builder {
+    let builder = RouteBuilder {
         defaults: &specs,
         file: &file,
-        targets: Targets {
-            runtime: &runtime,
-            link_policy: &link_policy,
-        },
+        catalog: &catalog,
+        runtime: &runtime,
+        link_policy: &link_policy,
         predicates: predicates(),
         cors: global_cors.clone().map(|cors| Filter::Around(cors)),
         compression,
-        guards: Default::default(),
+        default_guards: Default::default(),
     };
     let mut routes: Vec<_> = specs
         .specs
@@ -198,7 +205,7 @@ fn compile(document: &Document, report: &Report, runtime: Option<Arc<Runtime>>) 
         shared.iter().chain(found.iter().flatten()),
         &builder,
     );
-    lost::check_replaced(&specs, &file.acknowledged, report);
+    lost::check_replaced(&specs, &catalog, &file.acknowledged, report);
     lost::check_shadows(&routes, specs.specs.iter().chain(&shared), report);
     let mut index = Index::default();
     routes
@@ -223,7 +230,7 @@ fn compile(document: &Document, report: &Report, runtime: Option<Arc<Runtime>>) 
     let identity_headers = file.identity_headers.take().into_iter().collect();
     let api_keys = file.api_keys.take();
     drop(file);
-    let (services, in_use) = book.finish();
+    let (services, in_use) = resolver.finish();
     config::check_foreign_sections(
         document,
         &root,
@@ -248,12 +255,13 @@ fn compile(document: &Document, report: &Report, runtime: Option<Arc<Runtime>>) 
             .leading_filters
             .iter()
             .chain(&specs.interleaved_filters)
-            .map(description::shown)
+            .map(|call| description::shown(call, &catalog))
             .collect(),
         awaits_shared_routes: report.files.shared_routes.provenance == Provenance::None,
         is_spring: gateway.is_present(),
         settings: requests,
         unrouted: runtime.meter(""),
+        catalog,
     };
     Compiled {
         table,
@@ -272,7 +280,7 @@ fn compile(document: &Document, report: &Report, runtime: Option<Arc<Runtime>>) 
 fn add_outside_routes<'a>(
     routes: &mut Vec<Route>,
     specs: impl Iterator<Item = &'a RouteSpec>,
-    builder: &Builder,
+    builder: &RouteBuilder,
 ) {
     let report = builder.file.report;
     let own = routes.len();

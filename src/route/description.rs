@@ -3,10 +3,9 @@
 use serde::Serialize;
 use serde_json::{Value, json};
 
-use crate::config::{self, Call, Node, RouteSpec};
-
-/// Their arguments are secrets even when they are written out.
-const WITH_SECRETS: [&str; 3] = ["Jwt", "ApiKey", "BasicAuth"];
+use super::Catalog;
+use crate::config::{Call, Node, RouteSpec};
+use crate::filter::Role;
 
 #[derive(Serialize, utoipa::ToSchema)]
 #[schema(as = RouteDescription)]
@@ -32,31 +31,49 @@ fn joined<S: serde::Serializer>(predicates: &[String], out: S) -> Result<S::Ok, 
     out.serialize_str(&predicates.join(" && "))
 }
 
-fn has_secrets(call: &Call) -> bool {
-    WITH_SECRETS
-        .iter()
-        .any(|name| config::same_name(name, &call.name))
+/// Whether its arguments are secrets even when they are written out.
+fn has_secrets(call: &Call, catalog: &Catalog) -> bool {
+    catalog.role_of(&call.name) == Role::ChecksCredentials
 }
 
-pub fn shown(call: &Call) -> String {
-    if has_secrets(call) {
+pub fn shown(call: &Call, catalog: &Catalog) -> String {
+    if has_secrets(call, catalog) {
         call.name.clone()
     } else {
         call.shown.clone()
     }
 }
 
+fn definitions(calls: &[Call], catalog: &Catalog) -> Value {
+    let define = |call: &Call| {
+        let args = if has_secrets(call, catalog) {
+            Default::default()
+        } else {
+            call.shown_arguments()
+        };
+        json!({"name": call.name, "args": args})
+    };
+    calls.iter().map(define).collect()
+}
+
 impl Description {
-    pub fn new(spec: &RouteSpec, filters: Vec<String>) -> Self {
-        let define = |call: &Call| json!({"name": call.name, "args": if has_secrets(call) { Default::default() } else { call.shown_arguments() }});
-        let [predicates, own] = [&spec.predicates, &spec.filters]
-            .map(|calls| calls.iter().map(define).collect::<Value>());
+    pub fn new<'a>(
+        spec: &RouteSpec,
+        filters: impl Iterator<Item = &'a Call>,
+        catalog: &Catalog,
+    ) -> Self {
+        let predicates = definitions(&spec.predicates, catalog);
+        let own = definitions(&spec.filters, catalog);
         Self {
             route_id: spec.id.clone(),
             uri: spec.uri.as_ref().map(Node::shown).unwrap_or_default(),
             order: spec.order,
-            predicates: spec.predicates.iter().map(shown).collect(),
-            filters,
+            predicates: spec
+                .predicates
+                .iter()
+                .map(|call| shown(call, catalog))
+                .collect(),
+            filters: filters.map(|call| shown(call, catalog)).collect(),
             is_shared: spec.is_shared,
             metadata: spec.metadata.as_ref().map(Node::to_json),
             calls: json!([predicates, own]).to_string(),

@@ -4,9 +4,9 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
-use super::builder::Builder;
+use super::builder::RouteBuilder;
 use super::{Route, Runtime};
-use crate::config::{Locator, RouteSpec, same_name};
+use crate::config::{Locator, RouteSpec};
 use crate::upstream::{Listing, Metadata, ServiceResolver};
 
 const ACKNOWLEDGEMENT: &str = "open-locator";
@@ -26,11 +26,11 @@ impl Located {
     /// Also gives the routes for the services that are known now.
     pub(super) fn new(
         locator: Locator,
-        book: &ServiceResolver,
+        resolver: &ServiceResolver,
         runtime: &Runtime,
     ) -> (Self, Vec<RouteSpec>) {
-        let listing = book.listing();
-        let mut fixed = book.simple_services();
+        let listing = resolver.listing();
+        let mut fixed = resolver.simple_services();
         let dry_run = runtime.dry_run.as_ref().filter(|_| listing.is_some());
         let assumed = dry_run.and_then(|dry_run| dry_run.assumed_service.clone());
         fixed.extend(assumed.map(|name| (name, vec![Metadata::new()])));
@@ -69,7 +69,7 @@ impl Located {
     }
 
     /// Reports the locator's mistakes, and returns whether its routes authenticate their callers.
-    pub(super) fn check(&mut self, builder: &Builder, routes: &[Route]) -> bool {
+    pub(super) fn check(&mut self, builder: &RouteBuilder, routes: &[Route]) -> bool {
         let report = builder.file.report;
         let line = self.locator.line;
         if self.listing.is_none() && self.fixed.is_empty() {
@@ -84,11 +84,7 @@ impl Located {
         let Some(sample) = builder.route(&self.locator.sample(report)) else {
             return false;
         };
-        let is_acknowledged = builder
-            .file
-            .acknowledged
-            .iter()
-            .any(|name| same_name(name, ACKNOWLEDGEMENT));
+        let is_acknowledged = builder.file.is_acknowledged(ACKNOWLEDGEMENT);
         if let Some(guarded) = routes
             .iter()
             .find(|route| route.is_guarded && !sample.is_guarded && !is_acknowledged)

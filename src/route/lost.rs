@@ -2,17 +2,21 @@
 
 use ahash::AHashMap;
 
-use super::Route;
-use crate::config::{Call, Report, RouteSpec, Routes, same_name};
-use crate::filter;
-use crate::filter::ip::IP_FILTER;
-use crate::predicate::Clue;
+use super::{Catalog, Route};
+use crate::config::{Call, Report, RouteSpec, Routes, Severity, Shortcut, same_name};
+use crate::predicate;
 
 /// The arguments of a guard that narrow who passes.
 const RESTRICTIONS: [&str; 5] = ["allow", "deny", "audiences", "issuer", "scopes"];
 
 /// A profile or an import that has its own list must not switch a guard off by accident.
-pub fn check_replaced(routes: &Routes, acknowledged: &[String], report: &Report) {
+pub fn check_replaced(
+    routes: &Routes,
+    catalog: &Catalog,
+    acknowledged: &[String],
+    report: &Report,
+) {
+    let is_guard = |call: &Call| catalog.role_of(&call.name).is_guard();
     let defaults: Vec<_> = routes
         .leading_filters
         .iter()
@@ -22,7 +26,7 @@ pub fn check_replaced(routes: &Routes, acknowledged: &[String], report: &Report)
         if acknowledged.iter().any(|name| same_name(name, list)) {
             return;
         }
-        let Some((is_error, loss)) = loss_of(earlier, running) else {
+        let Some((severity, loss)) = loss_of(earlier, running, catalog) else {
             return;
         };
         let place = report.place(earlier.line, line);
@@ -30,7 +34,7 @@ pub fn check_replaced(routes: &Routes, acknowledged: &[String], report: &Report)
             "these `{list}` replace an earlier list, so `{}` on {place} {loss}",
             earlier.shown_name
         );
-        let mut problem = if is_error {
+        let mut problem = if severity == Severity::Error {
             report.error(line, message)
         } else {
             report.warning(line, message)
@@ -54,7 +58,7 @@ pub fn check_replaced(routes: &Routes, acknowledged: &[String], report: &Report)
             .filters
             .iter()
             .chain(defaults.iter().copied())
-            .any(|call| filter::restricts(&call.name))
+            .any(is_guard)
     };
     let has_open_route = routes.specs.iter().any(is_open);
     for replaced in &routes.replaced_routes {
@@ -72,7 +76,7 @@ pub fn check_replaced(routes: &Routes, acknowledged: &[String], report: &Report)
             .earlier
             .filters
             .iter()
-            .filter(|call| filter::restricts(&call.name))
+            .filter(|call| is_guard(call))
         {
             report.in_route(&replaced.earlier.id, || {
                 compare("routes", guard, replaced.line, &running)
@@ -81,30 +85,33 @@ pub fn check_replaced(routes: &Routes, acknowledged: &[String], report: &Report)
     }
 }
 
-/// What becomes of a filter when those that are `running` take its place, and whether that is an error.
-fn loss_of(earlier: &Call, running: &[&Call]) -> Option<(bool, String)> {
-    let is_guard = filter::restricts(&earlier.name);
+/// What becomes of a filter when those that are `running` take its place, and how grave that is.
+fn loss_of(earlier: &Call, running: &[&Call], catalog: &Catalog) -> Option<(Severity, String)> {
+    let guard = catalog
+        .filter(&earlier.name)
+        .filter(|entry| entry.role.is_guard());
     let successors: Vec<_> = running
         .iter()
         .filter(|call| same_name(&call.name, &earlier.name))
         .collect();
     if successors.is_empty() {
-        return Some((is_guard, "would not run".to_owned()));
+        let severity = if guard.is_some() {
+            Severity::Error
+        } else {
+            Severity::Warning
+        };
+        return Some((severity, "would not run".to_owned()));
     }
-    if !is_guard {
-        return None;
-    }
+    let shortcut = guard?.shortcut;
     let has = |call: &Call, argument: &str| {
-        let is_allow_list = argument == "allow"
-            && same_name(&call.name, IP_FILTER.name)
-            && call.has_shortcut_pieces();
-        is_allow_list || call.shown_argument(argument).is_some()
+        let is_shortcut_list = matches!(shortcut, Shortcut::List { name, .. } if name == argument);
+        (is_shortcut_list && call.has_shortcut_pieces()) || call.shown_argument(argument).is_some()
     };
     let is_lost = |argument: &&str| {
         has(earlier, argument) && !successors.iter().any(|call| has(call, argument))
     };
     if let Some(argument) = RESTRICTIONS.into_iter().find(is_lost) {
-        return Some((true, format!("would lose its `{argument}`")));
+        return Some((Severity::Error, format!("would lose its `{argument}`")));
     }
     let exceptions = earlier.shown_argument("except");
     let has_others = |call: &&&Call| {
@@ -114,7 +121,7 @@ fn loss_of(earlier: &Call, running: &[&Call]) -> Option<(bool, String)> {
     successors
         .iter()
         .all(has_others)
-        .then(|| (false, "would get another `except`".to_owned()))
+        .then(|| (Severity::Warning, "would get another `except`".to_owned()))
 }
 
 /// Reports each route that an earlier one with a plain prefix, such as `/**`, hides from every request, if it is an included
@@ -182,14 +189,7 @@ fn shadows(routes: &[Route]) -> Vec<(&Route, &Route)> {
     let mut prefixes: AHashMap<Vec<Option<&str>>, &Route> = AHashMap::new();
     let mut found = Vec::new();
     for route in routes {
-        let shapes = route
-            .predicates
-            .iter()
-            .find_map(|predicate| match predicate.clue()? {
-                Clue::Paths(shapes) => Some(shapes),
-                _ => None,
-            });
-        let shapes = shapes.unwrap_or_else(|| vec![Vec::new()]);
+        let shapes = predicate::path_shapes(&route.predicates);
         let hiders = shapes.iter().map(|shape| {
             (0..=shape.len()).find_map(|length| prefixes.get(&shape[..length]).copied())
         });

@@ -1,8 +1,10 @@
 //! From specs to an immutable table that finds and runs a request's route.
 
 mod builder;
-pub mod catalog;
+mod built_in;
+mod catalog;
 mod compile;
+mod compiled_route;
 mod description;
 mod index;
 mod located;
@@ -11,10 +13,14 @@ mod reference;
 mod runtime;
 mod table;
 mod target;
+mod unknown;
 
+pub use catalog::{Catalog, FilterEntry};
 pub use compile::{Compiled, Rejected, count, load};
+pub use compiled_route::Route;
 pub use description::Description;
 pub use lost::why_shadowed;
 pub use reference::{json_schema, reference};
 pub use runtime::{Runtime, Startup};
-pub use table::{Route, Table};
+pub use table::Table;
+pub use target::{TargetContext, TargetFactory};

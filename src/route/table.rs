@@ -3,21 +3,19 @@
 use std::cmp::Ordering;
 use std::sync::Arc;
 
-use smallvec::SmallVec;
-
 use super::index::Index;
 use super::located::Located;
-use super::target::Unavailable;
-use super::{Description, Runtime};
+
+use super::{Catalog, Route, Runtime};
 use crate::auth::Accounts;
 use crate::config::{Files, NamedToken, RequestSettings, Secrets};
 use crate::filter::cors::Cors;
-use crate::filter::limit::Rule;
+
 use crate::links::Policy;
 use crate::message::{
-    BoxFuture, Failure, Filter, Next, Outcome, Principal, Request, Router, Target, Variable, path,
+    BoxFuture, Failure, Next, Outcome, Principal, Request, Router, Variable, path,
 };
-use crate::predicate::Predicate;
+
 use crate::telemetry::RouteMeter;
 use crate::upstream::Services;
 use crate::wire::ServerTls;
@@ -26,6 +24,8 @@ const MAX_FORWARDS: u8 = 16;
 
 pub struct Table {
     pub routes: Vec<Route>,
+    /// With the filters that the file adds.
+    pub catalog: Catalog,
     pub services: Services,
     pub link_policy: Arc<Policy>,
     pub settings: RequestSettings,
@@ -48,74 +48,6 @@ pub struct Table {
     pub(super) unrouted_cors: Option<Arc<Cors>>,
     pub(super) index: Index,
     pub(super) located: Option<Located>,
-}
-
-pub struct Route {
-    pub(super) predicates: Vec<Box<dyn Predicate>>,
-    /// The index offers it only for requests that match.
-    pub(super) is_settled_by_index: bool,
-    pub(super) filters: SmallVec<[Filter; 2]>,
-    /// Without the default filters, which a forwarded request has already passed.
-    pub(super) own_filters: Vec<Filter>,
-    pub(super) target: Box<dyn Target>,
-    pub(super) answers_preflights: bool,
-    /// A filter authenticates its callers.
-    pub is_guarded: bool,
-    /// A filter decides who may call it, or it is broken and one might.
-    pub(super) is_restricted: bool,
-    /// It has a limiter, or an answer of its own.
-    pub(super) may_refuse: bool,
-    /// It does not compile on this gateway, and answers 503 to what it might match.
-    pub is_broken: bool,
-    pub is_public: bool,
-    pub meter: Arc<RouteMeter>,
-    pub limiters: Vec<Arc<Rule>>,
-    pub description: Description,
-}
-
-impl Route {
-    /// Only its predicates stay. Left out, it would hand its requests to a later route, which may guard nothing.
-    pub(super) fn into_broken(self) -> Self {
-        Self {
-            filters: SmallVec::new(),
-            own_filters: Vec::new(),
-            target: Box::new(Unavailable),
-            answers_preflights: false,
-            is_restricted: true,
-            is_broken: true,
-            limiters: Vec::new(),
-            ..self
-        }
-    }
-
-    /// The first predicate that is not true, as it is written.
-    pub fn first_miss(&self, request: &Request) -> Option<&str> {
-        let position = self
-            .predicates
-            .iter()
-            .position(|predicate| predicate.test(request, &mut Vec::new()) != Ok(true))?;
-        self.description
-            .predicates
-            .get(position)
-            .map(String::as_str)
-    }
-
-    /// Fails if a predicate cannot tell, and no other rules the request out.
-    pub fn matches(
-        &self,
-        request: &Request,
-        captures: &mut Vec<Variable>,
-    ) -> Result<bool, Failure> {
-        let mut result = Ok(true);
-        for predicate in &self.predicates {
-            match predicate.test(request, captures) {
-                Ok(true) => {}
-                Ok(false) => return Ok(false),
-                Err(failure) => result = Err(failure),
-            }
-        }
-        result
-    }
 }
 
 impl Table {

@@ -403,16 +403,15 @@ fn every_yaml_example_in_the_manual_loads() {
 
 #[test]
 fn the_manual_names_every_predicate_filter_and_metric() {
-    use tidegate::route::catalog::{FILTERS, PREDICATES};
+    let catalog = tidegate::route::Catalog::built_in();
     let text: String = manual().into_iter().map(|(_, text)| text).collect();
     let source = include_str!("../../src/telemetry/metrics.rs");
     let metrics = source
         .split('"')
         .filter(|word| word.starts_with("tidegate_"));
-    for name in PREDICATES
-        .iter()
-        .map(|row| row.kind.name)
-        .chain(FILTERS.iter().map(|row| row.kind.name))
+    for name in catalog
+        .predicate_names()
+        .chain(catalog.filter_names())
         .chain(metrics)
     {
         assert!(text.contains(&format!("`{name}`")), "{name}");

@@ -283,7 +283,7 @@ proptest! {
         requests in prop::collection::vec((r"(/(a|b|ab|%61|a;p)){1,4}/?", r"(a\.|B\.|a\.b\.)?(x|Y)", "1|2|1, 2|x"), 20),
     ) {
         let yaml: String = routes.iter().enumerate().map(|(id, (path, rest))| format!("- {{id: r{id}, uri: 'no://op', predicates: ['Path={path}'{rest}]}}\n")).collect();
-        let table = tidegate::route::load(tidegate::config::Report::new("test"), Ok(format!("routes:\n{yaml}").into()), &[], None).unwrap().table;
+        let table = tidegate::route::load(tidegate::config::Report::new("test"), Ok(format!("routes:\n{yaml}").into()), &[], &tidegate::route::Catalog::built_in(), None).unwrap().table;
         for (path, host, value) in requests {
             let headers = [("host", host), ("k", value)].map(|(name, value)| (name, http::HeaderValue::from_str(&value).unwrap()));
             let peer = Arc::new(Peer::new(([127, 0, 0, 1], 1).into(), false));

@@ -39,6 +39,7 @@ impl TestClock {
             tidegate::config::Report::new("test"),
             Ok(yaml.into()),
             &[],
+            &tidegate::route::Catalog::built_in(),
             None,
         )
         .unwrap();

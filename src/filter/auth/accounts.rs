@@ -8,11 +8,14 @@ use http::{HeaderName, header};
 use super::{Check, Verdict, challenge, credentials, guard, only_line};
 use crate::auth::Accounts;
 use crate::config::Shortcut;
-use crate::filter::FilterFactory;
+use crate::filter::{FilterFactory, Role};
 use crate::message::{Failure, Request};
 
 pub const API_KEY: FilterFactory = FilterFactory {
     name: "ApiKey",
+    summary: "[Requires a known key](authentication.md#apikey-and-basicauth).",
+    example: "{name: ApiKey, args: {keys: [{name: ann, key: '${ANN_KEY}'}]}}",
+    role: Role::ChecksCredentials,
     shortcut: Shortcut::InOrder(&["file"]),
     build: |args, context| {
         let header = args.or("header", HeaderName::from_static("x-api-key"));
@@ -32,6 +35,9 @@ pub const API_KEY: FilterFactory = FilterFactory {
 
 pub const BASIC_AUTH: FilterFactory = FilterFactory {
     name: "BasicAuth",
+    summary: "[Requires a known name and password](authentication.md#apikey-and-basicauth).",
+    example: "{name: BasicAuth, args: {users: [{name: ann, password: '${ANN_PASSWORD}'}]}}",
+    role: Role::ChecksCredentials,
     shortcut: Shortcut::InOrder(&["file"]),
     build: |args, context| {
         let challenge = format!(

@@ -7,8 +7,8 @@ use http::{HeaderName, header};
 
 use super::{Check, Verdict, guard};
 use crate::config::Shortcut;
-use crate::filter::FilterFactory;
 use crate::filter::header::Writable;
+use crate::filter::{FilterFactory, Role};
 use crate::message::headers::{self, X_FORWARDED_FOR, X_REQUEST_ID};
 use crate::message::{Failure, Headers, Name, Principal, Request, path};
 use crate::upstream::{self, Endpoint, HttpClient};
@@ -17,6 +17,9 @@ const MAX_RESPONSE_SIZE: usize = 64 << 10;
 
 pub const FORWARD_AUTH: FilterFactory = FilterFactory {
     name: "ForwardAuth",
+    summary: "[Asks a service](authentication.md#forwardauth) about each request.",
+    example: "ForwardAuth=http://127.0.0.1:9000/check",
+    role: Role::Authenticates,
     shortcut: Shortcut::InOrder(&["uri"]),
     build: |args, context| {
         let mut copied: Vec<_> = args

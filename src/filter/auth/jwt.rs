@@ -5,22 +5,26 @@ use std::sync::Arc;
 use super::{Check, Verdict, challenge, credentials, guard};
 use crate::auth::{Verifier, VerifierSettings};
 use crate::config::Shortcut;
-use crate::filter::FilterFactory;
+use crate::filter::{FilterFactory, Role};
 use crate::message::{Failure, Request};
 
 pub const JWT: FilterFactory = FilterFactory {
     name: "Jwt",
+    summary: "[Requires a signed bearer token](authentication.md#jwt).",
+    example: "{name: Jwt, args: {issuer-uri: 'https://id.example.com', audiences: [shop]}}",
+    role: Role::ChecksCredentials,
     shortcut: Shortcut::InOrder(&[]),
     build: |args, context| {
+        let spring = context.file.sections.root.section("spring").lenient();
+        let oauth2 = spring.section("security").section("oauth2");
+        let spring_jwt = oauth2.section("resourceserver").section("jwt");
         let has_keys = VerifierSettings::has_source(args);
-        let settings = args.with_fallback(
-            (!has_keys).then_some(&context.file.spring_jwt),
-            VerifierSettings::read,
-        );
+        let settings =
+            args.with_fallback((!has_keys).then_some(&spring_jwt), VerifierSettings::read);
         let scopes = args.or("scopes", Vec::new());
         args.refuse_empty_placeholder("scopes");
         args.refuse_empty_placeholder("issuer");
-        if has_keys && !args.has("audiences") && context.file.spring_jwt.has("audiences") {
+        if has_keys && !args.has("audiences") && spring_jwt.has("audiences") {
             args.error(
                 "audiences",
                 "it has a key of its own, so the `audiences` under `spring.security` would not apply",

@@ -56,7 +56,7 @@ fn guard(args: &Section, context: &BuildContext, check: Option<impl Check>) -> O
             .map(|(_, name)| name)
             .chain(&principal_header),
     );
-    Some(BuiltFilter::Guard(Filter::around(Guard {
+    Some(BuiltFilter::guard(Filter::around(Guard {
         check: check?,
         except,
         principal_header,

@@ -19,11 +19,11 @@ use quick_cache::sync::Cache;
 
 use self::answer::Answer;
 use self::generations::Generation;
-pub use self::generations::Generations;
+use self::generations::Generations;
 use self::key::{Key, Keying, Keys};
 pub use self::request_headers::KnownHeaders;
-use super::{BuildContext, BuiltFilter, FilterFactory};
-use crate::config::{FromText, Section, Shortcut, Size, choice};
+use super::{BuildContext, BuiltFilter, FileSections, FilterFactory, LoadState, Role};
+use crate::config::{FromText, Shortcut, Size, choice};
 use crate::message::{
     Around, BoxFuture, Failure, Filter, Next, Outcome, Request, Response, headers,
 };
@@ -33,9 +33,12 @@ const PASS_FOR: Duration = Duration::from_secs(2);
 
 pub const LOCAL_RESPONSE_CACHE: FilterFactory = FilterFactory {
     name: "LocalResponseCache",
+    summary: "[Caches answers](routes.md#caching) in memory.",
+    example: "LocalResponseCache=5m, 64MB",
+    role: Role::Ordinary,
     shortcut: Shortcut::InOrder(&["timeToLive", "size"]),
     build: |args, context| {
-        let defaults = context.file.cache;
+        let defaults = *context.load_state::<CacheSettings>();
         let (lifetime, Size(size)) = (
             args.or("timeToLive", defaults.lifetime),
             args.or("size", Size(defaults.size)),
@@ -53,10 +56,14 @@ pub const LOCAL_RESPONSE_CACHE: FilterFactory = FilterFactory {
                 "if the upstream does not need it, add `RemoveRequestHeader={name}`"
             ));
         }
-        context.known_headers.borrow_mut().ignored.extend(ignored);
+        context
+            .route_state::<KnownHeaders>()
+            .borrow_mut()
+            .ignored
+            .extend(ignored);
         defaults
             .is_enabled
-            .then_some(BuiltFilter::Cache(CacheSettings {
+            .then_some(BuiltFilter::cache(CacheSettings {
                 lifetime,
                 size,
                 ..defaults
@@ -93,8 +100,15 @@ impl FromText for NoCache {
     }
 }
 
-impl CacheSettings {
-    pub fn read(section: &Section) -> Self {
+impl LoadState for Arc<Generations> {
+    fn read(_: &FileSections) -> Self {
+        Self::default()
+    }
+}
+
+impl LoadState for CacheSettings {
+    fn read(file: &FileSections) -> Self {
+        let section = file.filter.section("local-response-cache");
         Self {
             is_enabled: section.or("enabled", true),
             lifetime: section.or("time-to-live", Duration::from_mins(5)),
@@ -104,7 +118,9 @@ impl CacheSettings {
                 .or("no-cache-strategy", NoCache::Skips),
         }
     }
+}
 
+impl CacheSettings {
     pub(super) fn finish(self, context: &BuildContext) -> Option<Filter> {
         let options = quick_cache::OptionsBuilder::new()
             .shards(1)
@@ -114,12 +130,12 @@ impl CacheSettings {
             .ok()?;
         Some(Filter::around(ResponseCache {
             entries: Cache::with_options(options, ByBytes, Default::default(), Default::default()),
-            generations: context.file.generations.clone(),
+            generations: Arc::clone(&context.load_state::<Arc<Generations>>()),
             keying: Keying {
                 steering: context.steering_keys(),
-                headers: context.known_headers.borrow().clone(),
+                headers: context.route_state::<KnownHeaders>().borrow().clone(),
             },
-            is_exclusive: context.is_exclusive(),
+            is_exclusive: context.depends_on_caller,
             settings: self,
         }))
     }

@@ -12,8 +12,8 @@ use super::rule::{Absent, Banning, Rule, Tier};
 use super::spring::{SpringContext, SpringHeaders};
 use super::{Shape, stated_duration};
 use crate::config::Section;
-use crate::filter::BuildContext;
 use crate::filter::fallback::Forward;
+use crate::filter::{BuildContext, FileSections, LoadState};
 use crate::limit::algorithm::{AlgorithmKind, Limit, SlidingWindow};
 use crate::message::KeySpec;
 use crate::shedding::Adaptive;
@@ -33,10 +33,10 @@ struct Terms {
     strikes: Option<String>,
 }
 
-impl LimitContext {
-    pub fn read(root: &Section, gateway: &Section) -> Self {
+impl LoadState for LimitContext {
+    fn read(file: &FileSections) -> Self {
         Self {
-            spring: SpringContext::read(root, gateway),
+            spring: SpringContext::read(file.root, file.gateway),
             named: RefCell::default(),
         }
     }
@@ -119,7 +119,8 @@ impl Draft {
     fn check_namesakes(&self, name: &str, context: &BuildContext) {
         let limit = self.limit.to_string();
         let overrides = self.overrides.identity();
-        let mut named = context.file.limits.named.borrow_mut();
+        let limits = context.load_state::<LimitContext>();
+        let mut named = limits.named.borrow_mut();
         let own = || Terms {
             line: self.line,
             limit: limit.clone(),

@@ -21,7 +21,7 @@ pub use rule::{Rule, label};
 pub use spring::REQUEST_RATE_LIMITER;
 pub use stack::Stack;
 
-use super::{BuildContext, BuiltFilter, FilterFactory};
+use super::{BuildContext, BuiltFilter, FilterFactory, Role};
 use crate::config::{Rate, Section, Shortcut};
 use crate::limit::algorithm::{Concurrency, LeakyBucket, Limit, Quota, SlidingWindow, TokenBucket};
 
@@ -34,8 +34,8 @@ pub struct Shape {
 
 impl Shape {
     fn build(&self, args: &Section, context: &BuildContext) -> Option<BuiltFilter> {
-        Some(BuiltFilter::Limiter(
-            Box::new(Draft::read(self, args, context)?),
+        Some(BuiltFilter::limiter(
+            Draft::read(self, args, context)?,
             None,
         ))
     }
@@ -56,12 +56,15 @@ pub const BUCKET: Shape = Shape {
 
 pub const TOKEN_BUCKET: FilterFactory = FilterFactory {
     name: "TokenBucket",
+    summary: "[Limits](limits.md) to a rate, with bursts.",
+    example: "TokenBucket=100/s, 200, ip",
+    role: Role::Ordinary,
     shortcut: Shortcut::InOrder(&["rate", "burst", "key"]),
     build: |args, context| {
         let draft = Draft::read(&BUCKET, args, context);
         let cost = args.optional("cost").map_or(1, NonZeroU32::get);
-        Some(BuiltFilter::Limiter(
-            Box::new(draft?.costing(cost, args, "cost")),
+        Some(BuiltFilter::limiter(
+            draft?.costing(cost, args, "cost"),
             None,
         ))
     },
@@ -69,6 +72,9 @@ pub const TOKEN_BUCKET: FilterFactory = FilterFactory {
 
 pub const RATE_LIMIT: FilterFactory = FilterFactory {
     name: "RateLimit",
+    summary: "A [token bucket](limits.md) of `permits` for each `timeout` milliseconds.",
+    example: "RateLimit=100, 1000",
+    role: Role::Ordinary,
     shortcut: Shortcut::InOrder(&["permits", "timeout", "key"]),
     build: |args, context| {
         let read = |args: &Section| {
@@ -92,6 +98,9 @@ pub const RATE_LIMIT: FilterFactory = FilterFactory {
 
 pub const LEAKY_BUCKET: FilterFactory = FilterFactory {
     name: "LeakyBucket",
+    summary: "[Paces](limits.md) requests evenly.",
+    example: "LeakyBucket=10/s, 50",
+    role: Role::Ordinary,
     shortcut: Shortcut::InOrder(&["rate", "capacity", "key"]),
     build: |args, context| {
         let read = |args: &Section| {
@@ -113,6 +122,9 @@ pub const LEAKY_BUCKET: FilterFactory = FilterFactory {
 
 pub const SLIDING_WINDOW: FilterFactory = FilterFactory {
     name: "SlidingWindow",
+    summary: "[Limits](limits.md) the requests in any window.",
+    example: "SlidingWindow=100, 1m",
+    role: Role::Ordinary,
     shortcut: Shortcut::InOrder(&["limit", "window", "key"]),
     build: |args, context| {
         let read = |args: &Section| {
@@ -133,6 +145,9 @@ pub const SLIDING_WINDOW: FilterFactory = FilterFactory {
 
 pub const QUOTA: FilterFactory = FilterFactory {
     name: "Quota",
+    summary: "[Limits](limits.md) the requests in a calendar period.",
+    example: "Quota=10000, day",
+    role: Role::Ordinary,
     shortcut: Shortcut::InOrder(&["limit", "period", "key"]),
     build: |args, context| {
         let read = |args: &Section| {
@@ -151,6 +166,9 @@ pub const QUOTA: FilterFactory = FilterFactory {
 
 pub const CONCURRENCY_LIMIT: FilterFactory = FilterFactory {
     name: "ConcurrencyLimit",
+    summary: "[Limits](limits.md) the requests in flight.",
+    example: "ConcurrencyLimit=20",
+    role: Role::Ordinary,
     shortcut: Shortcut::InOrder(&["max", "key"]),
     build: |args, context| {
         Shape {

@@ -10,12 +10,15 @@ use super::rule::Absent;
 use super::{Draft, Shape};
 use crate::config::{Rate, Section, Shortcut};
 use crate::filter::header::Writable;
-use crate::filter::{BuildContext, BuiltFilter, FilterFactory};
+use crate::filter::{BuildContext, BuiltFilter, FilterFactory, Role};
 use crate::limit::algorithm::{Limit, TokenBucket};
 use crate::message::KeySpec;
 
 pub const REQUEST_RATE_LIMITER: FilterFactory = FilterFactory {
     name: "RequestRateLimiter",
+    summary: "[Spring's limiter](limits.md#requestratelimiter).",
+    example: "{name: RequestRateLimiter, args: {redis-rate-limiter: {replenishRate: 10, burstCapacity: 20}}}",
+    role: Role::Ordinary,
     shortcut: Shortcut::InOrder(&[]),
     build,
 };
@@ -110,7 +113,8 @@ fn bean_name(reference: &str) -> &str {
 }
 
 fn build(args: &Section, context: &BuildContext) -> Option<BuiltFilter> {
-    let spring = &context.file.limits.spring;
+    let limits = context.load_state::<super::LimitContext>();
+    let spring = &limits.spring;
     let key = spring
         .key(args)
         .inspect(|key| context.check_variables(key.variables(), args, "key-resolver"));
@@ -141,7 +145,7 @@ fn build(args: &Section, context: &BuildContext) -> Option<BuiltFilter> {
         .or("requestedTokens", 1);
     let mut draft = draft?.costing(cost, args, "redis-rate-limiter");
     (draft.absent, draft.status, draft.spring_headers) = (absent, status, spring.headers.clone());
-    Some(BuiltFilter::Limiter(Box::new(draft), None))
+    Some(BuiltFilter::limiter(draft, None))
 }
 
 impl SpringHeaders {

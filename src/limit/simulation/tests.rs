@@ -539,7 +539,14 @@ async fn the_simulated_redis_answers_as_the_real_scripts_do() {
         tokio::time::sleep(std::time::Duration::from_millis(10)).await;
     }
     let yaml = format!("redis: {{host: 127.0.0.1, port: {port}, timeout: 30s}}\nroutes: []");
-    let compiled = crate::route::load(Report::new("test"), Ok(yaml.into()), &[], None).unwrap();
+    let compiled = crate::route::load(
+        Report::new("test"),
+        Ok(yaml.into()),
+        &[],
+        &crate::route::Catalog::built_in(),
+        None,
+    )
+    .unwrap();
     let redis = compiled.runtime.protection.limits.redis.clone().unwrap();
     let server = redis.masters().remove(0);
 

@@ -109,6 +109,7 @@ pub fn compile(file: impl Into<Vec<u8>>) -> Option<Table> {
         Report::new("/nowhere/fuzz"),
         Ok(file.into()),
         &[],
+        &tidegate::route::Catalog::built_in(),
         Some(runtime),
     )
     .ok()
@@ -159,7 +160,14 @@ fn import(input: &[u8]) {
             folder.path().display()
         );
         (
-            load(Report::new("fuzz"), Ok(file.into()), &[], None).unwrap(),
+            load(
+                Report::new("fuzz"),
+                Ok(file.into()),
+                &[],
+                &tidegate::route::Catalog::built_in(),
+                None,
+            )
+            .unwrap(),
             folder,
         )
     });

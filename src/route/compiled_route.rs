@@ -1,0 +1,80 @@
+//! A route that is ready to serve.
+
+use std::sync::Arc;
+
+use smallvec::SmallVec;
+
+use super::Description;
+use super::target::basic::Unavailable;
+use crate::filter::limit::Rule;
+use crate::message::{Failure, Filter, Request, Target, Variable};
+use crate::predicate::Predicate;
+use crate::telemetry::RouteMeter;
+
+pub struct Route {
+    pub(super) predicates: Vec<Box<dyn Predicate>>,
+    /// The index offers it only for requests that match.
+    pub(super) is_settled_by_index: bool,
+    pub(super) filters: SmallVec<[Filter; 2]>,
+    /// Without the default filters, which a forwarded request has already passed.
+    pub(super) own_filters: Vec<Filter>,
+    pub(super) target: Box<dyn Target>,
+    pub(super) answers_preflights: bool,
+    /// A filter authenticates its callers.
+    pub is_guarded: bool,
+    /// A filter decides who may call it, or it is broken and one might.
+    pub(super) is_restricted: bool,
+    /// It has a limiter, or an answer of its own.
+    pub(super) may_refuse: bool,
+    /// It does not compile on this gateway, and answers 503 to what it might match.
+    pub is_broken: bool,
+    pub is_public: bool,
+    pub meter: Arc<RouteMeter>,
+    pub limiters: Vec<Arc<Rule>>,
+    pub description: Description,
+}
+
+impl Route {
+    /// Only its predicates stay. Left out, it would hand its requests to a later route, which may guard nothing.
+    pub(super) fn into_broken(self) -> Self {
+        Self {
+            filters: SmallVec::new(),
+            own_filters: Vec::new(),
+            target: Box::new(Unavailable),
+            answers_preflights: false,
+            is_restricted: true,
+            is_broken: true,
+            limiters: Vec::new(),
+            ..self
+        }
+    }
+
+    /// The first predicate that is not true, as it is written.
+    pub fn first_miss(&self, request: &Request) -> Option<&str> {
+        let position = self
+            .predicates
+            .iter()
+            .position(|predicate| predicate.test(request, &mut Vec::new()) != Ok(true))?;
+        self.description
+            .predicates
+            .get(position)
+            .map(String::as_str)
+    }
+
+    /// Fails if a predicate cannot tell, and no other rules the request out.
+    pub fn matches(
+        &self,
+        request: &Request,
+        captures: &mut Vec<Variable>,
+    ) -> Result<bool, Failure> {
+        let mut result = Ok(true);
+        for predicate in &self.predicates {
+            match predicate.test(request, captures) {
+                Ok(true) => {}
+                Ok(false) => return Ok(false),
+                Err(failure) => result = Err(failure),
+            }
+        }
+        result
+    }
+}

@@ -1,0 +1,87 @@
+//! `shortlink://redirect`, `shortlink://api` and `id://api`
+
+use super::basic::NoOp;
+use super::{TargetContext, TargetFactory, split};
+use crate::config::{Node, RouteSpec, Section, suggest};
+use crate::ids::IdApi;
+use crate::links::{Entrance, PublicApi, Redirect};
+use crate::message::{Target, path};
+use crate::predicate::{self, Predicate};
+
+pub const SHORT_LINKS: TargetFactory = TargetFactory {
+    schemes: &["shortlink"],
+    summary: "Redirects [short links](links.md), or lets clients create them.",
+    examples: &["shortlink://redirect", "shortlink://api"],
+    build: build_short_links,
+};
+
+pub const IDS: TargetFactory = TargetFactory {
+    schemes: &["id"],
+    summary: "Issues [IDs](ids.md).",
+    examples: &["id://api"],
+    build: |args, context| match context.name().unwrap_or_default() {
+        "api" if context.runtime.dry_run.is_some() => Some(Box::new(NoOp)),
+        "api" => Some(Box::new(IdApi(context.runtime.ids.clone()))),
+        name => {
+            args.error("uri", format!("`id://{name}` is not a target"))
+                .hint("use `id://api`");
+            None
+        }
+    },
+};
+
+fn build_short_links(args: &Section, context: &TargetContext) -> Option<Box<dyn Target>> {
+    let service = context.runtime.links.clone();
+    let policy = context.link_policy.clone();
+    let route = context.build.route;
+    match context.name().unwrap_or_default() {
+        "redirect" | "api" if context.runtime.dry_run.is_some() => Some(Box::new(NoOp)),
+        "redirect" => Some(Box::new(Redirect::new(service, policy, &route.id))),
+        "api" if route.is_public || context.is_authenticated => {
+            Some(Box::new(PublicApi { service, policy }))
+        }
+        "api" => {
+            let hint = "add an authentication filter, or if that is meant, `metadata: {public: true}` and a limiter";
+            args.error("uri", "anyone who reaches this route can create links")
+                .hint(hint);
+            None
+        }
+        name => {
+            args.error("uri", format!("`shortlink://{name}` is not a target"))
+                .hint(suggest(name, ["redirect", "api"]));
+            None
+        }
+    }
+}
+
+pub fn is_redirect(spec: &RouteSpec) -> bool {
+    let uri = spec
+        .uri
+        .as_ref()
+        .and_then(Node::text)
+        .map(|text| split(&text.value));
+    uri.is_some_and(|(scheme, name)| scheme == "shortlink" && name == Some("redirect"))
+}
+
+/// Where a redirect route takes its codes. Short URLs start with the first.
+pub fn entrances(predicates: &[Box<dyn Predicate>]) -> Vec<Entrance> {
+    let host = predicates
+        .iter()
+        .find_map(|predicate| predicate.first_host());
+    let entrance = |shape: Vec<Option<&str>>| {
+        let leading = shape
+            .into_iter()
+            .map_while(|segment| segment.filter(|text| !text.is_empty()));
+        let prefix = leading.fold("/".to_owned(), |prefix, segment| {
+            format!("{prefix}{}/", path::encode_segment(segment))
+        });
+        Entrance {
+            host: host.clone(),
+            prefix,
+        }
+    };
+    predicate::path_shapes(predicates)
+        .into_iter()
+        .map(entrance)
+        .collect()
+}

@@ -1,0 +1,72 @@
+//! What to say of a predicate or a filter that is not in the catalog.
+
+use super::catalog::Catalog;
+use crate::config::{Call, Report, same_name, suggest};
+
+/// What to use in place of Spring's filters and predicates that are tied to Java.
+const REPLACEMENTS: [(&str, &str); 7] = [
+    (
+        "TokenRelay",
+        "there is no login here: have clients send their token, and check it with Jwt",
+    ),
+    (
+        "SaveSession",
+        "there are no sessions here: keep them in a service, and ask it with ForwardAuth",
+    ),
+    ("ModifyRequestBody", "move the rewrite into the service"),
+    (
+        "ModifyResponseBody",
+        "use RemoveJsonAttributesResponseBody, or move the rewrite into the service",
+    ),
+    (
+        "JsonToGrpc",
+        "have clients speak gRPC, which is passed through",
+    ),
+    ("Hystrix", "use CircuitBreaker"),
+    ("ReadBody", "route by Path, Header or Query"),
+];
+
+pub fn report_predicate(call: &Call, catalog: &Catalog, report: &Report) {
+    let hint = match replacement(call) {
+        Some(advice) => advice.to_owned(),
+        None => suggest(&call.name, catalog.predicate_names()),
+    };
+    report
+        .error(
+            call.line,
+            format!("unknown predicate `{}`", call.shown_name),
+        )
+        .hint(hint);
+}
+
+pub fn report_filter(call: &Call, catalog: &Catalog, report: &Report) {
+    report
+        .error(call.line, format!("unknown filter `{}`", call.shown_name))
+        .hint(filter_hint(call, catalog));
+}
+
+fn filter_hint(call: &Call, catalog: &Catalog) -> String {
+    if call.shown_name != call.name {
+        return "write `Name=a, b`, in quotes if it stands between `[` and `]`".to_owned();
+    }
+    let guess = suggest(&call.name, catalog.filter_names());
+    let is_close = guess.ends_with('?');
+    let advice = match replacement(call) {
+        Some(advice) => advice,
+        None if is_close => return guess,
+        None => {
+            "if it is a Java filter that checks callers, use Jwt, ApiKey, BasicAuth or ForwardAuth"
+        }
+    };
+    format!(
+        "{advice}; then remove it, or add `acknowledge: [{}]`",
+        call.shown_name
+    )
+}
+
+fn replacement(call: &Call) -> Option<&'static str> {
+    let (_, advice) = REPLACEMENTS
+        .iter()
+        .find(|(name, _)| same_name(name, &call.name))?;
+    Some(advice)
+}
