@@ -62,25 +62,41 @@ routes:
         let upstream = &mut self.upstreams[turn / 6 % 3];
         let pause = || std::thread::sleep(FAULT);
         match turn % 6 {
-            0 => drop((self.redis.kill(), pause(), self.redis.restart())),
-            1 => drop((self.database.kill(), pause(), self.database.restart())),
-            2 => drop((upstream.signal(Signal::KILL), pause(), upstream.restart())),
-            3 => drop((self.redis.freeze(), pause(), self.redis.thaw())),
-            4 => drop((
-                self.database.signal(Signal::STOP),
-                pause(),
-                self.database.signal(Signal::CONT),
-            )),
-            _ => drop((
-                upstream.signal(Signal::STOP),
-                pause(),
-                upstream.signal(Signal::CONT),
-            )),
+            0 => {
+                self.redis.kill();
+                pause();
+                self.redis.restart();
+            }
+            1 => {
+                self.database.kill();
+                pause();
+                self.database.restart();
+            }
+            2 => {
+                upstream.signal(Signal::KILL);
+                pause();
+                upstream.restart();
+            }
+            3 => {
+                self.redis.freeze();
+                pause();
+                self.redis.thaw();
+            }
+            4 => {
+                self.database.signal(Signal::STOP);
+                pause();
+                self.database.signal(Signal::CONT);
+            }
+            _ => {
+                upstream.signal(Signal::STOP);
+                pause();
+                upstream.signal(Signal::CONT);
+            }
         }
-        self.outages.extend(
-            turn.is_multiple_of(3)
-                .then(|| (began, Instant::now() + REJOINING)),
-        );
+        let was_redis = turn.is_multiple_of(3);
+        if was_redis {
+            self.outages.push((began, Instant::now() + REJOINING));
+        }
     }
 }
 
@@ -139,15 +155,15 @@ fn main() {
     world.database.create("soak");
     let nodes = [(); 3].map(|()| Gateway::start(&world.file(0)));
     // A share is of the last known size of the fleet.
-    nodes
-        .iter()
-        .for_each(|node| node.await_metric("tidegate_fleet_nodes", 3.0));
-    let (start, ledger, admitted, [proxied, failed, dropped]) = (
-        Instant::now(),
-        Ledger::default(),
-        Mutex::new(Vec::new()),
-        [0; 3].map(AtomicU64::new),
-    );
+    for node in &nodes {
+        node.await_metric("tidegate_fleet_nodes", 3.0);
+    }
+    let start = Instant::now();
+    let ledger = Ledger::default();
+    let admitted = Mutex::new(Vec::new());
+    let proxied = AtomicU64::new(0);
+    let failed = AtomicU64::new(0);
+    let dropped = AtomicU64::new(0);
     let end = start + Duration::from_mins(minutes);
     let mut early = None;
     std::thread::scope(|scope| {
@@ -202,7 +218,9 @@ fn main() {
         }
         for turn in (0..).take_while(|_| Instant::now() + TURN < end) {
             let next = Instant::now() + TURN;
-            nodes.iter().for_each(|node| node.reload(&world.file(turn)));
+            for node in &nodes {
+                node.reload(&world.file(turn));
+            }
             world.fault(turn);
             std::thread::sleep(next.saturating_duration_since(Instant::now()));
             if turn % 12 == 11 {

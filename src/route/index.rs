@@ -53,21 +53,14 @@ impl Index {
             }
         }
         for shape in shapes {
-            let node = shape
-                .into_iter()
-                .fold(&mut *self, |node, segment| match segment {
-                    Some(text) => node
-                        .children
-                        .get_or_insert_default()
-                        .by_segment
-                        .entry(text.into())
-                        .or_default(),
-                    None => node
-                        .children
-                        .get_or_insert_default()
-                        .any_segment
-                        .get_or_insert_default(),
-                });
+            let mut node = &mut *self;
+            for segment in shape {
+                let children = node.children.get_or_insert_default();
+                node = match segment {
+                    Some(text) => children.by_segment.entry(text.into()).or_default(),
+                    None => children.any_segment.get_or_insert_default(),
+                };
+            }
             node.group.add(position, other_clue.as_ref());
         }
     }
@@ -120,17 +113,18 @@ impl Group {
         match clue {
             Some(Clue::HostEndings(endings)) => {
                 let by_ending = &mut self.splits.get_or_insert_default().by_host_ending;
-                endings
-                    .iter()
-                    .for_each(|ending| by_ending.entry(ending.into()).or_default().push(position));
+                for ending in endings {
+                    by_ending.entry(ending.into()).or_default().push(position);
+                }
             }
             Some(&Clue::Equals(field, text)) => {
                 let by_value = &mut self.splits.get_or_insert_default().by_value;
-                let values = match by_value.iter().position(|(known, _)| known == field) {
-                    Some(at) => &mut by_value[at].1,
-                    None => &mut by_value.push_mut((field.clone(), AHashMap::new())).1,
-                };
-                values.entry(text.into()).or_default().push(position);
+                if !by_value.iter().any(|(known, _)| known == field) {
+                    by_value.push((field.clone(), AHashMap::new()));
+                }
+                for (_, values) in by_value.iter_mut().filter(|(known, _)| known == field) {
+                    values.entry(text.into()).or_default().push(position);
+                }
             }
             _ => self.others.push(position),
         }
@@ -140,15 +134,16 @@ impl Group {
         if let Some(splits) = &self.splits {
             let name = request.ctx.host_name();
             let endings = std::iter::successors(Some(&*name), |name| Some(name.split_once('.')?.1));
-            endings
-                .filter_map(|ending| splits.by_host_ending.get(ending))
-                .for_each(|positions| offer(positions));
+            for ending in endings {
+                if let Some(positions) = splits.by_host_ending.get(ending) {
+                    offer(positions);
+                }
+            }
             for (field, values) in &splits.by_value {
                 field.any_value(request, |value| {
-                    values
-                        .get(value)
-                        .into_iter()
-                        .for_each(|positions| offer(positions));
+                    if let Some(positions) = values.get(value) {
+                        offer(positions);
+                    }
                     false
                 });
             }

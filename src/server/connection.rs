@@ -22,13 +22,13 @@ const REFUSAL_TIMEOUT: Duration = Duration::from_millis(100);
 const BUSY: &[u8] =
     b"HTTP/1.1 503 Service Unavailable\r\nRetry-After: 1\r\nContent-Length: 0\r\nConnection: close\r\n\r\n";
 
-pub struct Shared {
+pub struct ServerState {
     pub gateway: Arc<Gateway>,
     pub ingress: Ingress,
     has_warned_of_proxy_header: AtomicBool,
 }
 
-impl Shared {
+impl ServerState {
     pub fn new(gateway: Arc<Gateway>, ingress: Ingress) -> Self {
         Self {
             gateway,
@@ -40,7 +40,7 @@ impl Shared {
 
 /// What the connections of one listener have in common.
 pub struct Connections {
-    pub shared: Arc<Shared>,
+    pub shared: Arc<ServerState>,
     pub is_tls: bool,
 }
 

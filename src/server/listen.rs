@@ -77,9 +77,10 @@ impl Ports {
             while sockets.len() < workers.unwrap_or(1) {
                 sockets.push(listen(bind(sockets[0].local_addr()?, true, is_only_v6)?)?);
             }
-            sockets
-                .iter()
-                .try_for_each(|socket| socket.try_clone().map(|copy| self.in_use.push(copy)))
+            for socket in &sockets {
+                self.in_use.push(socket.try_clone()?);
+            }
+            std::io::Result::Ok(())
         };
         fill().with_context(|| format!("cannot listen on {address} (set by `{setting}`)"))?;
         Ok(sockets)

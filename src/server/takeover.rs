@@ -1,7 +1,16 @@
 //! A new process takes the listening sockets of a running one, so that no connection is refused or reset.
 //!
-//! They meet on an abstract Unix socket named after the port. The old one sends a byte with each socket, and then one
-//! with none. The new one answers with a byte once it serves. Each sees the other's end by the close.
+//! Both use an abstract Unix socket that is named after the port. For a gateway with two listening sockets:
+//!
+//! | The old process | The new process |
+//! |---|---|
+//! | **Serving.** Waits in [`await_successor`] | Connects, in [`Other::take_sockets`] |
+//! | **Handing over.** Sends a byte with each socket, and then a byte with none | Holds both sockets, and loads its file |
+//! | Still accepts, and waits for an answer | Accepts too, and sends a byte: [`Other::say_serving`] |
+//! | **Draining.** Stops accepting, and exits after its last request | Sees the connection close, and waits for a successor of its own |
+//!
+//! If the new process ends before its byte, the old one sees the close and is serving again. A connection that waits
+//! in a socket's backlog is taken by whichever process accepts next, so none is lost.
 
 use std::io::{IoSlice, IoSliceMut};
 use std::mem::MaybeUninit;
@@ -19,7 +28,7 @@ use tokio::net::{UnixListener, UnixStream};
 
 const TIMEOUT: Duration = Duration::from_secs(10);
 
-fn meeting_place(address: SocketAddr) -> String {
+fn socket_name(address: SocketAddr) -> String {
     format!("\0tidegate {address}")
 }
 
@@ -41,39 +50,31 @@ impl Other {
                 "no gateway on {address} can be taken over; there is none, or it is in a takeover already"
             )
         };
-        let old = Self(
-            UnixStream::connect(meeting_place(address))
-                .await
-                .with_context(nobody)?,
-        );
+        let stream = UnixStream::connect(socket_name(address)).await;
+        let old = Self(stream.with_context(nobody)?);
         let mut sockets = Vec::new();
         ensure!(
             is_same_user(&old.0),
             "the gateway on {address} runs as another user"
         );
-        while let Some(socket) = tokio::time::timeout(TIMEOUT, old.receive())
-            .await
-            .with_context(nobody)?
-            .with_context(nobody)?
-        {
-            sockets.push(socket);
+        loop {
+            let received = tokio::time::timeout(TIMEOUT, old.receive()).await;
+            match received.with_context(nobody)?.with_context(nobody)? {
+                Some(socket) => sockets.push(socket),
+                None => return Ok((old, sockets)),
+            }
         }
-        Ok((old, sockets))
     }
 
     async fn receive(&self) -> std::io::Result<Option<TcpListener>> {
         let receive = || {
             let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
             let mut control = RecvAncillaryBuffer::new(&mut space);
-            if rustix::net::recvmsg(
-                &self.0,
-                &mut [IoSliceMut::new(&mut [0])],
-                &mut control,
-                RecvFlags::CMSG_CLOEXEC,
-            )?
-            .bytes
-                == 0
-            {
+            let mut byte = [0];
+            let mut data = [IoSliceMut::new(&mut byte)];
+            let received =
+                rustix::net::recvmsg(&self.0, &mut data, &mut control, RecvFlags::CMSG_CLOEXEC)?;
+            if received.bytes == 0 {
                 return Err(std::io::ErrorKind::UnexpectedEof.into());
             }
             let socket = control.drain().find_map(|message| {
@@ -95,9 +96,9 @@ impl Other {
                 let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
                 let descriptor = socket.map(AsFd::as_fd);
                 let mut control = SendAncillaryBuffer::new(&mut space);
-                descriptor.inspect(|_| {
-                    _ = control.push(SendAncillaryMessage::ScmRights(descriptor.as_slice()))
-                });
+                if descriptor.is_some() {
+                    control.push(SendAncillaryMessage::ScmRights(descriptor.as_slice()));
+                }
                 Ok(rustix::net::sendmsg(
                     &self.0,
                     &[IoSlice::new(&[0])],
@@ -121,11 +122,11 @@ impl Other {
     }
 }
 
-/// Waits for one successor. The place is then free, so there is one takeover at a time.
+/// Waits for one successor. The name is then free, so there is one takeover at a time.
 pub async fn await_successor(address: SocketAddr) -> Other {
     loop {
-        if let Ok(place) = UnixListener::bind(meeting_place(address)) {
-            while let Ok((stream, _)) = place.accept().await {
+        if let Ok(listener) = UnixListener::bind(socket_name(address)) {
+            while let Ok((stream, _)) = listener.accept().await {
                 if is_same_user(&stream) {
                     return Other(stream);
                 }

@@ -12,7 +12,7 @@ use pingora::protocols::l4::listener::Listener;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::sync::watch;
 
-use super::connection::{Connections, Shared};
+use super::connection::{Connections, ServerState};
 use super::{Ports, accept};
 use crate::gateway::Gateway;
 use crate::message::memory;
@@ -32,7 +32,7 @@ pub struct Server {
     pub plain_address: Option<SocketAddr>,
     /// For each worker: its listeners, and whether each speaks TLS.
     listeners: Vec<Vec<(TcpListener, bool)>>,
-    shared: Arc<Shared>,
+    shared: Arc<ServerState>,
     stop: watch::Sender<bool>,
 }
 
@@ -79,7 +79,7 @@ impl Server {
                 .max_buffer_memory
                 .unwrap_or_else(default_buffer_memory),
         );
-        let shared = Arc::new(Shared::new(
+        let shared = Arc::new(ServerState::new(
             gateway.clone(),
             Ingress::new(settings.clone(), max_connections),
         ));
@@ -152,7 +152,11 @@ fn raise_descriptor_limit() -> usize {
 }
 
 /// Never returns, since the thread's connections outlive its listener.
-async fn work(listeners: Vec<(Listener, bool)>, shared: Arc<Shared>, stop: watch::Receiver<bool>) {
+async fn work(
+    listeners: Vec<(Listener, bool)>,
+    shared: Arc<ServerState>,
+    stop: watch::Receiver<bool>,
+) {
     for (listener, is_tls) in listeners {
         let connections = Arc::new(Connections {
             shared: shared.clone(),

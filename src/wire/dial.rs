@@ -34,7 +34,7 @@ pub(super) enum Protocol {
     Http1,
     Http2,
     /// Only a client's word says that the origin speaks it.
-    Http2OnTrial,
+    Http2Unconfirmed,
 }
 
 /// A place to connect to.
@@ -46,7 +46,7 @@ pub struct Origin {
     /// What its certificate must be valid for, if it speaks TLS.
     pub(super) tls_name: Option<ServerName<'static>>,
     handshake_is_failing: AtomicBool,
-    pub(super) has_spoken_http2: AtomicBool,
+    pub(super) speaks_http2: AtomicBool,
 }
 
 impl Origin {
@@ -58,7 +58,7 @@ impl Origin {
             addresses,
             tls_name,
             handshake_is_failing: AtomicBool::new(false),
-            has_spoken_http2: AtomicBool::new(false),
+            speaks_http2: AtomicBool::new(false),
         }
     }
 
@@ -140,7 +140,7 @@ impl Dial<'_> {
             .connect(name.clone(), tcp, protocol != Protocol::Http1)
             .await;
         let secured = secured.map(|stream| Transport::new(stream, descriptor));
-        if protocol == Protocol::Http2OnTrial {
+        if protocol == Protocol::Http2Unconfirmed {
             return secured.map_err(|_| Failure::NotGrpc);
         }
         if let (false, Err(error)) = (

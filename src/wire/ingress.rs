@@ -93,7 +93,7 @@ impl<'a> Accepted<'a> {
         let since = Instant::now();
         poll_fn(|cx| {
             loop {
-                let start = self.socket.inbox.unread();
+                let start = self.socket.read_buffer.unread();
                 if start.starts_with(HTTP2_PREFACE) {
                     return Poll::Ready(Some(Protocol::Http2));
                 }

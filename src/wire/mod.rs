@@ -6,17 +6,17 @@
 mod capacity;
 mod deadline;
 mod dial;
-mod flow;
 mod framing;
 pub mod http1;
 pub mod http2;
-mod inbox;
 mod ingress;
-mod outbox;
 pub mod proxy_protocol;
+mod read_buffer;
+mod send_state;
 mod socket;
 mod tls;
 mod transport;
+mod write_buffer;
 
 use std::pin::Pin;
 
@@ -24,9 +24,9 @@ pub use capacity::DESCRIPTORS;
 pub use dial::{Dial, Origin, take_descriptor};
 pub use framing::Framing;
 pub use ingress::{Accepted, Ingress, Protocol};
-pub use outbox::Outbox;
 pub use tls::{ClientTls, ServerTls, crypto_provider};
 pub use transport::{Stream, Tcp, Transport, tcp_of};
+pub use write_buffer::WriteBuffer;
 
 use crate::message::{Failure, Outcome, Request, Response};
 

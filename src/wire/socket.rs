@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use tokio::io::AsyncWrite;
 
-use super::inbox::{Inbox, SMALL_READ};
+use super::read_buffer::{ReadBuffer, SMALL_READ};
 use super::transport::Transport;
 
 /// How long a slow client may need for an answer that we count as sent, unless the answer is small. The system still
@@ -19,7 +19,7 @@ pub fn time_to_read(bytes: u64) -> Option<Duration> {
 
 pub struct Socket {
     pub transport: Transport,
-    pub inbox: Inbox,
+    pub read_buffer: ReadBuffer,
     /// Kept, since a reset shows only once and then looks like an orderly close.
     end: Option<End>,
 }
@@ -36,15 +36,15 @@ impl Socket {
     pub fn new(transport: Transport) -> Self {
         Self {
             transport,
-            inbox: Inbox::default(),
+            read_buffer: ReadBuffer::default(),
             end: None,
         }
     }
 
-    /// Adds to the inbox.
+    /// Adds to the read buffer.
     pub fn poll_read(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), End>> {
         if self.end.is_none() {
-            self.end = match ready!(self.inbox.poll_fill(&mut self.transport, cx)) {
+            self.end = match ready!(self.read_buffer.poll_fill(&mut self.transport, cx)) {
                 Ok(0) => Some(End::Closed),
                 Ok(_) => None,
                 Err(_) => Some(End::Broken),
@@ -55,7 +55,9 @@ impl Socket {
 
     /// Reads a little ahead, to see whether the other side has ended. What it sent meanwhile is kept.
     pub fn watch_for_end(&mut self, cx: &mut Context<'_>) -> Option<End> {
-        while self.inbox.unread().len() < SMALL_READ && self.poll_read(cx) == Poll::Ready(Ok(())) {
+        while self.read_buffer.unread().len() < SMALL_READ
+            && self.poll_read(cx) == Poll::Ready(Ok(()))
+        {
             // A body may be waiting for these bytes, and the socket will not announce them again.
             cx.waker().wake_by_ref();
         }
@@ -64,7 +66,7 @@ impl Socket {
 
     /// Whether a connection that should be silent is open and has sent nothing.
     pub fn is_quiet(&mut self) -> bool {
-        self.inbox.is_empty()
+        self.read_buffer.is_empty()
             && self
                 .poll_read(&mut Context::from_waker(Waker::noop()))
                 .is_pending()
@@ -87,7 +89,7 @@ impl Socket {
     pub fn poll_linger(&mut self, cx: &mut Context<'_>) -> Poll<()> {
         ready!(self.poll_shutdown(cx)).ok();
         loop {
-            self.inbox = Inbox::default();
+            self.read_buffer = ReadBuffer::default();
             if ready!(self.poll_read(cx)).is_err() {
                 return Poll::Ready(());
             }

@@ -12,22 +12,22 @@ use parking_lot::Mutex;
 use super::decoder::Decoder;
 use super::encoder::{self, Persistence};
 use super::head::RequestHead;
-use super::pump::Pump;
 use super::reader::{self, HeadReader, ReadError};
-use super::upload::{Shared, State, Upload};
+use super::upload::{SharedSocket, SocketState, Upload};
+use super::writer::MessageWriter;
 use crate::message::{Body, Failure, Outcome, Peer, Request, Response};
 use crate::wire::deadline::{Deadline, Stall};
-use crate::wire::flow::Flow;
 use crate::wire::framing::Framing;
-use crate::wire::outbox::Outbox;
+use crate::wire::send_state::SendState;
 use crate::wire::socket::{self, End, Socket};
+use crate::wire::write_buffer::WriteBuffer;
 use crate::wire::{Accepted, Downstream, Incoming, Ingress, Sent};
 
 /// For a client that may still be sending to read its answer.
 const SHORT_LINGER: Duration = Duration::from_secs(2);
 
 pub struct Client<'a> {
-    shared: Arc<Shared>,
+    shared: Arc<SharedSocket>,
     peer: Arc<Peer>,
     ingress: &'a Ingress,
     deadline: Deadline,
@@ -39,15 +39,14 @@ pub struct Client<'a> {
 }
 
 impl<'a> Client<'a> {
-    pub fn new(
-        Accepted {
+    pub fn new(accepted: Accepted<'a>) -> Self {
+        let Accepted {
             socket,
             peer,
             ingress,
             deadline,
-        }: Accepted<'a>,
-    ) -> Self {
-        let shared = Arc::new(Shared(Mutex::new(State::new(socket))));
+        } = accepted;
+        let shared = Arc::new(SharedSocket(Mutex::new(SocketState::new(socket))));
         Self {
             shared,
             peer,
@@ -137,10 +136,10 @@ impl<'a> Client<'a> {
         }
     }
 
-    fn body(&self, state: &mut State, framing: Framing) -> Body {
+    fn body(&self, state: &mut SocketState, framing: Framing) -> Body {
         let has_arrived = framing
             .length()
-            .is_some_and(|length| length <= state.socket.inbox.unread().len() as u64);
+            .is_some_and(|length| length <= state.socket.read_buffer.unread().len() as u64);
         if has_arrived
             && let Ok(Some(whole)) = reader::take_arrived(&mut state.socket, &mut state.decoder)
         {
@@ -165,44 +164,45 @@ impl<'a> Client<'a> {
     }
 
     /// The head says so if the connection is known to end with this answer.
-    fn write_head(&mut self, response: &Response, framing: Framing) -> Outbox {
+    fn write_head(&mut self, response: &Response, framing: Framing) -> WriteBuffer {
         let state = &mut *self.shared.0.lock();
-        let mut outbox = std::mem::take(&mut state.interim);
+        let mut write_buffer = std::mem::take(&mut state.interim);
         state.takes_interim = false;
         if response.status == StatusCode::SWITCHING_PROTOCOLS {
             self.keeps_alive = false;
             state.decoder = Decoder::new(Framing::Unstated);
-            encoder::write_interim(&mut outbox, response.status, &response.headers);
-            return outbox;
+            encoder::write_interim(&mut write_buffer, response.status, &response.headers);
+            return write_buffer;
         }
         self.keeps_alive &= framing != Framing::Unstated && !self.ingress.is_draining();
         self.keeps_alive &= !state.is_broken && (state.has_reader || state.discard_body());
-        let then = if self.keeps_alive {
+        let persistence = if self.keeps_alive {
             Persistence::KeepAlive
         } else {
             Persistence::Close
         };
         encoder::write_response(
-            &mut outbox,
+            &mut write_buffer,
             response.status,
             &response.headers,
             framing,
-            then,
+            persistence,
         );
-        outbox
+        write_buffer
     }
 
     fn end_request(&mut self, is_tunnel: bool, bytes_sent: u64) {
         let state = &mut *self.shared.0.lock();
         state.request_number += 1;
-        let is_in_step = !is_tunnel && state.discard_body();
-        self.keeps_alive &= is_in_step;
+        let is_at_next_request = !is_tunnel && state.discard_body();
+        self.keeps_alive &= is_at_next_request;
         if self.keeps_alive {
             return;
         }
         state.socket.notify_close();
-        let may_be_sending =
-            !is_in_step || !state.socket.inbox.is_empty() || self.ingress.is_draining();
+        let may_be_sending = !is_at_next_request
+            || !state.socket.read_buffer.is_empty()
+            || self.ingress.is_draining();
         let stall_timeout = self.ingress.settings.stall_timeout;
         self.linger = match socket::time_to_read(bytes_sent) {
             _ if is_tunnel => Some(stall_timeout),
@@ -214,9 +214,11 @@ impl<'a> Client<'a> {
     pub async fn close(mut self) {
         let Some(linger) = self.linger else { return };
         let until = Instant::now() + linger;
-        poll_fn(|cx| match self.deadline.has_passed(until, cx) {
-            true => Poll::Ready(()),
-            false => self.shared.0.lock().socket.poll_linger(cx),
+        poll_fn(|cx| {
+            if self.deadline.has_passed(until, cx) {
+                return Poll::Ready(());
+            }
+            self.shared.0.lock().socket.poll_linger(cx)
         })
         .await;
     }
@@ -231,10 +233,11 @@ impl Downstream for Client<'_> {
                 self.keeps_alive &= !matches!(outcome, Err(Failure::ClientGone));
                 return Poll::Ready(outcome);
             }
-            let State {
+            let SocketState {
                 socket, interim, ..
             } = &mut *self.shared.0.lock();
-            let has_failed = interim.total_sent + interim.backlog() as u64 > 0
+            let has_interim = interim.total_sent > 0 || interim.backlog() > 0;
+            let has_failed = has_interim
                 && matches!(
                     interim.poll_send(&mut socket.transport, cx),
                     Poll::Ready(Err(_))
@@ -255,25 +258,29 @@ impl Downstream for Client<'_> {
             Framing::Unstated
         };
         let framing = Framing::of_outgoing_response(&mut response, method, unknown);
-        let outbox = self.write_head(&response, framing);
+        let write_buffer = self.write_head(&response, framing);
         // In a tunnel the upload sees the close, after the last bytes.
         let is_tunnel = response.status == StatusCode::SWITCHING_PROTOCOLS;
+        // The body may stream for long, and the head has been copied.
         drop(response.headers);
-        let mut pump = Pump::new(outbox, response.body, framing);
+        let mut writer = MessageWriter::new(write_buffer, response.body, framing);
         let mut stall = Stall::default();
         let failure = poll_fn(|cx| {
-            let flow = pump.run(
-                |outbox, cx| outbox.poll_send(&mut self.shared.0.lock().socket.transport, cx),
+            let send_state = writer.run(
+                |write_buffer, cx| {
+                    write_buffer.poll_send(&mut self.shared.0.lock().socket.transport, cx)
+                },
                 cx,
             );
-            match flow {
-                Flow::AwaitingBody
+            match send_state {
+                SendState::AwaitingBody
                     if !is_tunnel && self.is_gone(&mut self.shared.0.lock().socket, cx) =>
                 {
                     Poll::Ready(Some(Failure::ClientGone))
                 }
-                Flow::AwaitingSocket => {
-                    let until = stall.began(pump.progress()) + self.ingress.settings.stall_timeout;
+                SendState::AwaitingSocket => {
+                    let until =
+                        stall.began(writer.progress()) + self.ingress.settings.stall_timeout;
                     let is_late = self.deadline.has_passed(until, cx);
                     if is_late {
                         Poll::Ready(Some(Failure::ClientTimeout))
@@ -281,12 +288,12 @@ impl Downstream for Client<'_> {
                         Poll::Pending
                     }
                 }
-                flow => flow.ending(),
+                send_state => send_state.ending(),
             }
         })
         .await;
         if failure.is_none() {
-            self.end_request(is_tunnel, pump.bytes);
+            self.end_request(is_tunnel, writer.bytes);
         } else {
             self.keeps_alive = false;
             if framing == Framing::Unstated {
@@ -294,7 +301,7 @@ impl Downstream for Client<'_> {
             }
         }
         Sent {
-            bytes: pump.bytes,
+            bytes: writer.bytes,
             failure,
         }
     }

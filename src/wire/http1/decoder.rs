@@ -97,22 +97,14 @@ impl Decoder {
 
     /// `None` if it needs more input, or is done.
     fn step(&mut self, input: &[u8]) -> Result<Option<Step>, BadFraming> {
-        let available = |left: u64| left.min(input.len() as u64);
+        let available = input.len() as u64;
         let (step, next) = match self.state {
             State::Done => return Ok(None),
-            State::UntilClose => (Step::data(input.len() as u64), State::UntilClose),
-            State::Length(left) if available(left) == left => (Step::data(left), State::Done),
-            State::Length(left) => (
-                Step::data(available(left)),
-                State::Length(left - available(left)),
-            ),
-            State::ChunkData(left) if available(left) == left => {
-                (Step::data(left), State::ChunkEnd)
-            }
-            State::ChunkData(left) => (
-                Step::data(available(left)),
-                State::ChunkData(left - available(left)),
-            ),
+            State::UntilClose => (Step::data(available), State::UntilClose),
+            State::Length(left) if left <= available => (Step::data(left), State::Done),
+            State::Length(left) => (Step::data(available), State::Length(left - available)),
+            State::ChunkData(left) if left <= available => (Step::data(left), State::ChunkEnd),
+            State::ChunkData(left) => (Step::data(available), State::ChunkData(left - available)),
             State::ChunkEnd => match input {
                 [b'\r', b'\n', ..] => (Step::framing(2), State::ChunkSize),
                 [b'\r'] => return Ok(None),
@@ -122,15 +114,11 @@ impl Decoder {
                 let Some(line) = first_line(input, MAX_SIZE_LINE)? else {
                     return Ok(None);
                 };
-                let size = chunk_size(line)?;
-                (
-                    Step::framing(line.len() + 2),
-                    if size == 0 {
-                        State::Trailers
-                    } else {
-                        State::ChunkData(size)
-                    },
-                )
+                let next = match chunk_size(line)? {
+                    0 => State::Trailers,
+                    size => State::ChunkData(size),
+                };
+                (Step::framing(line.len() + 2), next)
             }
             State::Trailers => {
                 let Some(section) = trailer_section(input)? else {
@@ -177,11 +165,11 @@ fn first_line(input: &[u8], max: usize) -> Result<Option<&[u8]>, BadFraming> {
 
 /// Extensions are dropped, so it is enough that nothing in them could be taken for the end of the line.
 fn chunk_size(line: &[u8]) -> Result<u64, BadFraming> {
-    let (digits, rest) = line.split_at(
-        line.iter()
-            .take_while(|byte| byte.is_ascii_hexdigit())
-            .count(),
-    );
+    let digit_count = line
+        .iter()
+        .take_while(|byte| byte.is_ascii_hexdigit())
+        .count();
+    let (digits, rest) = line.split_at(digit_count);
     let is_text = rest
         .iter()
         .all(|&byte| byte == b'\t' || !byte.is_ascii_control());

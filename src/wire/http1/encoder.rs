@@ -8,7 +8,7 @@ use pingora::protocols::http::date::get_cached_date;
 
 use crate::message::{Headers, PathAndQuery};
 use crate::wire::framing::Framing;
-use crate::wire::outbox::Outbox;
+use crate::wire::write_buffer::WriteBuffer;
 
 /// For the first line's fixed parts, and the lines that are added here.
 const HEAD_OVERHEAD: usize = 160;
@@ -23,7 +23,7 @@ pub enum Persistence {
 
 /// `headers` must agree with `framing`, as [`Framing::of_outgoing_request`] leaves them.
 pub fn write_request(
-    out: &mut Outbox,
+    out: &mut WriteBuffer,
     method: &Method,
     target: &PathAndQuery,
     headers: &Headers,
@@ -46,11 +46,11 @@ pub fn write_request(
 
 /// `headers` must agree with `framing`, as [`Framing::of_outgoing_response`] leaves them.
 pub fn write_response(
-    out: &mut Outbox,
+    out: &mut WriteBuffer,
     status: StatusCode,
     headers: &Headers,
     framing: Framing,
-    then: Persistence,
+    persistence: Persistence,
 ) {
     let text = out.text_with_room(HEAD_OVERHEAD + headers.size(), framing.length());
     write_status_and_headers(text, status, headers);
@@ -62,14 +62,14 @@ pub fn write_response(
         text.extend_from_slice(get_cached_date().as_bytes());
         text.extend_from_slice(b"\r\n");
     }
-    text.extend_from_slice(match then {
+    text.extend_from_slice(match persistence {
         Persistence::KeepAlive => b"Connection: keep-alive\r\n\r\n",
         Persistence::Close => b"Connection: close\r\n\r\n",
     });
 }
 
 /// A 1xx response.
-pub fn write_interim(out: &mut Outbox, status: StatusCode, headers: &Headers) {
+pub fn write_interim(out: &mut WriteBuffer, status: StatusCode, headers: &Headers) {
     let text = out.text_with_room(HEAD_OVERHEAD + headers.size(), None);
     write_status_and_headers(text, status, headers);
     text.extend_from_slice(b"\r\n");
@@ -95,7 +95,7 @@ impl Encoder {
         Self(framing)
     }
 
-    pub fn write(&mut self, out: &mut Outbox, data: Bytes) -> Result<(), WrongLength> {
+    pub fn write(&mut self, out: &mut WriteBuffer, data: Bytes) -> Result<(), WrongLength> {
         match &mut self.0 {
             Framing::Length(left) => {
                 *left = left.checked_sub(data.len() as u64).ok_or(WrongLength)?;
@@ -119,7 +119,11 @@ impl Encoder {
     }
 
     /// Only a chunked body can carry trailers.
-    pub fn finish(&self, out: &mut Outbox, trailers: Option<Headers>) -> Result<(), WrongLength> {
+    pub fn finish(
+        &self,
+        out: &mut WriteBuffer,
+        trailers: Option<Headers>,
+    ) -> Result<(), WrongLength> {
         match self.0 {
             Framing::Length(1..) => return Err(WrongLength),
             Framing::Length(0) | Framing::Unstated => {}

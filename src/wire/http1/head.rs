@@ -175,14 +175,14 @@ impl ResponseHead {
         };
         let status = StatusCode::from_u16(response.code.unwrap_or_default())
             .map_err(|_| Failure::UpstreamBroke)?;
-        let headers = match is_irregular {
-            true => Headers::from_irregular_lines(response.headers),
-            false => Headers::from_head(&input[..size], response.headers),
+        let headers = if is_irregular {
+            Headers::from_irregular_lines(response.headers)
+        } else {
+            Headers::from_head(&input[..size], response.headers)
         };
-        Ok(Some((
-            Self::interpret(status, headers, response.version == Some(1), method)?,
-            size,
-        )))
+        let is_http_11 = response.version == Some(1);
+        let head = Self::interpret(status, headers, is_http_11, method)?;
+        Ok(Some((head, size)))
     }
 
     fn interpret(

@@ -18,7 +18,7 @@ pub enum ReadError {
 /// Reads one head.
 #[derive(Default)]
 pub struct HeadReader {
-    /// How much of the inbox is known not to hold the head's end.
+    /// How much of the read buffer is known not to hold the head's end.
     searched: usize,
 }
 
@@ -39,7 +39,7 @@ impl HeadReader {
             if !self.has_begun() {
                 skip_empty_lines(socket);
             }
-            let input = socket.inbox.unread();
+            let input = socket.read_buffer.unread();
             // Parsing again for each byte of a head that drips in would cost the square of its size.
             let is_worth_parsing = match &input[self.searched..] {
                 [] => false,
@@ -48,7 +48,7 @@ impl HeadReader {
             if is_worth_parsing
                 && let Some((head, size)) = parse(input, max_size).map_err(ReadError::Malformed)?
             {
-                socket.inbox.consume(size);
+                socket.read_buffer.consume(size);
                 self.searched = 0;
                 return Poll::Ready(Ok((head, size)));
             }
@@ -61,13 +61,13 @@ impl HeadReader {
 /// Some senders put one after a body. It does not begin a message (RFC 9112, section 2.2).
 fn skip_empty_lines(socket: &mut Socket) {
     let count = socket
-        .inbox
+        .read_buffer
         .unread()
         .iter()
         .take_while(|byte| matches!(byte, b'\r' | b'\n'))
         .count();
     if count > 0 {
-        socket.inbox.consume(count);
+        socket.read_buffer.consume(count);
     }
 }
 
@@ -92,19 +92,19 @@ pub fn poll_body(
     }
 }
 
-/// What the inbox holds of a body.
+/// What the read buffer holds of a body.
 pub fn take_arrived(
     socket: &mut Socket,
     decoder: &mut Decoder,
 ) -> Result<Option<Bytes>, ReadError> {
-    if socket.inbox.is_empty() {
+    if socket.read_buffer.is_empty() {
         return Ok(None);
     }
-    let decoded = decoder.decode(socket.inbox.unread_mut());
+    let decoded = decoder.decode(socket.read_buffer.unread_mut());
     let Decoded { data, consumed } = decoded.map_err(|_| ReadError::Malformed(Failure::BadBody))?;
     if data.is_empty() {
-        socket.inbox.consume(consumed);
+        socket.read_buffer.consume(consumed);
         return Ok(None);
     }
-    Ok(Some(socket.inbox.take(data, consumed)))
+    Ok(Some(socket.read_buffer.take(data, consumed)))
 }

@@ -13,20 +13,20 @@ use super::reader::{self, ReadError};
 use crate::message::{Chunk, ClientHandle, Failure, Headers, Source};
 use crate::wire::deadline::StallTimer;
 use crate::wire::framing;
-use crate::wire::outbox::Outbox;
 use crate::wire::socket::Socket;
+use crate::wire::write_buffer::WriteBuffer;
 
 /// An unwanted body up to this size is read and dropped, if it has arrived, to keep the connection.
 const MAX_DISCARDED_BODY: usize = 64 << 10;
 
-pub struct Shared(pub Mutex<State>);
+pub struct SharedSocket(pub Mutex<SocketState>);
 
-pub struct State {
+pub struct SocketState {
     pub socket: Socket,
     /// Of the request's body.
     pub decoder: Decoder,
     /// The 1xx responses that have not left yet.
-    pub interim: Outbox,
+    pub interim: WriteBuffer,
     /// Counts the requests, so that a body that outlives its own cannot read the next.
     pub request_number: u64,
     /// True for an HTTP/1.1 client, until the final head is written.
@@ -39,12 +39,12 @@ pub struct State {
     pub is_broken: bool,
 }
 
-impl State {
+impl SocketState {
     pub fn new(socket: Socket) -> Self {
         Self {
             socket,
             decoder: Decoder::default(),
-            interim: Outbox::default(),
+            interim: WriteBuffer::default(),
             request_number: 0,
             takes_interim: false,
             owes_continue: false,
@@ -85,7 +85,7 @@ impl State {
     }
 }
 
-impl ClientHandle for Shared {
+impl ClientHandle for SharedSocket {
     fn send_interim(&self, status: StatusCode, headers: Headers) {
         self.0.lock().write_interim(status, &headers);
     }
@@ -93,7 +93,7 @@ impl ClientHandle for Shared {
 
 /// The request's body, read from the client only when a filter or the upstream asks for it.
 pub struct Upload {
-    shared: Arc<Shared>,
+    shared: Arc<SharedSocket>,
     request_number: u64,
     /// `None` for a tunnel, which may be silent for as long as it likes.
     stall_timer: Option<StallTimer>,
@@ -103,7 +103,11 @@ pub struct Upload {
 }
 
 impl Upload {
-    pub fn new(shared: Arc<Shared>, request_number: u64, stall_timeout: Option<Duration>) -> Self {
+    pub fn new(
+        shared: Arc<SharedSocket>,
+        request_number: u64,
+        stall_timeout: Option<Duration>,
+    ) -> Self {
         let stall_timer = stall_timeout.map(StallTimer::new);
         Self {
             shared,
@@ -136,10 +140,8 @@ impl Source for Upload {
                 .decoder
                 .take_trailers()
                 .and_then(framing::request_trailers);
-        } else if self
-            .stall_timer
-            .as_mut()
-            .is_some_and(|timer| timer.has_expired(self.pieces, cx))
+        } else if let Some(timer) = &mut self.stall_timer
+            && timer.has_expired(self.pieces, cx)
         {
             state.is_broken = true;
             return Poll::Ready(Err(Failure::ClientTimeout));

@@ -12,8 +12,8 @@ use super::decoder::Decoder;
 use super::encoder;
 use super::head::ResponseHead;
 use super::pool::{self, Connection};
-use super::pump::Pump;
 use super::reader::{self, HeadReader};
+use super::writer::MessageWriter;
 use crate::message::{
     Body, BodyCopy, Chunk, Delivery, Failure, Headers, Outcome, Request, Resend, Response, Source,
     may_resend,
@@ -21,10 +21,10 @@ use crate::message::{
 use crate::wire::Dial;
 use crate::wire::deadline::{Deadline, Stall, StallTimer};
 use crate::wire::dial::Protocol;
-use crate::wire::flow::Flow;
 use crate::wire::framing::{self, Framing};
-use crate::wire::outbox::Outbox;
+use crate::wire::send_state::SendState;
 use crate::wire::socket::Socket;
+use crate::wire::write_buffer::WriteBuffer;
 
 /// For the final head together with any 1xx heads before it.
 const MAX_HEADS: usize = 128 << 10;
@@ -88,8 +88,8 @@ async fn send_on_new_connection(dial: Dial<'_>, pool: u64, request: &mut Request
 
 struct Call {
     connection: Box<Connection>,
-    upload: Pump,
-    flow: Flow,
+    upload: MessageWriter,
+    send_state: SendState,
     /// The upstream has sent something.
     is_answered: bool,
 }
@@ -97,28 +97,28 @@ struct Call {
 impl Call {
     fn start(connection: Box<Connection>, request: &mut Request) -> Self {
         let framing = Framing::of_outgoing_request(request, Framing::Chunked);
-        let mut outbox = Outbox::default();
+        let mut write_buffer = WriteBuffer::default();
         encoder::write_request(
-            &mut outbox,
+            &mut write_buffer,
             &request.method,
             &request.uri,
             &request.headers,
             framing,
         );
-        let upload = Pump::new(outbox, std::mem::take(&mut request.body), framing);
+        let upload = MessageWriter::new(write_buffer, std::mem::take(&mut request.body), framing);
         Self {
             connection,
             upload,
-            flow: Flow::AwaitingSocket,
+            send_state: SendState::AwaitingSocket,
             is_answered: false,
         }
     }
 
     fn upload(&mut self, cx: &mut Context<'_>) -> Result<(), Failure> {
         let transport = &mut self.connection.socket.transport;
-        self.flow.upload(|| {
+        self.send_state.upload(|| {
             self.upload
-                .run(|outbox, cx| outbox.poll_send(transport, cx), cx)
+                .run(|write_buffer, cx| write_buffer.poll_send(transport, cx), cx)
         })
     }
 
@@ -147,12 +147,12 @@ impl Call {
         let mut stall = Stall::default();
         poll_fn(|cx| {
             self.upload(cx)?;
-            if self.flow == Flow::Yielded {
+            if self.send_state == SendState::Yielded {
                 return Poll::Pending;
             }
             while let Poll::Ready(read) = reader.poll(&mut self.connection.socket, room, parse, cx)
             {
-                self.is_answered |= read.is_ok() || !self.connection.socket.inbox.is_empty();
+                self.is_answered |= read.is_ok() || !self.connection.socket.read_buffer.is_empty();
                 let (head, size) = read.map_err(|_| Failure::UpstreamBroke)?;
                 room -= size;
                 match (head.status.as_u16(), client) {
@@ -163,7 +163,7 @@ impl Call {
             }
             // A slow client is not the upstream's fault, and a long upload is not a slow answer.
             if let Some(timeout) = dial.timeouts.response
-                && self.flow != Flow::AwaitingBody
+                && self.send_state != SendState::AwaitingBody
                 && self
                     .connection
                     .deadline
@@ -195,13 +195,13 @@ impl Call {
                 .ctx
                 .tunnel
                 .take()
-                .filter(|_| self.flow == Flow::Finished);
-            self.upload = Pump::new(
-                Outbox::default(),
+                .filter(|_| self.send_state == SendState::Finished);
+            self.upload = MessageWriter::new(
+                WriteBuffer::default(),
                 *from_client.ok_or(Failure::UpstreamBroke)?,
                 Framing::Unstated,
             );
-            self.flow = Flow::AwaitingBody;
+            self.send_state = SendState::AwaitingBody;
             framing::write_upgrade(&mut headers);
             let tunnel = Tunnel {
                 call: self,
@@ -242,7 +242,10 @@ impl Call {
 
     /// A connection whose request was cut short, or whose response ran over, is not used again.
     fn release(self, keeps_alive: bool) {
-        if keeps_alive && self.flow == Flow::Finished && self.connection.socket.inbox.is_empty() {
+        if keeps_alive
+            && self.send_state == SendState::Finished
+            && self.connection.socket.read_buffer.is_empty()
+        {
             pool::put(self.connection);
         }
     }
@@ -310,7 +313,7 @@ struct Tunnel {
 impl Tunnel {
     fn upload(&mut self, cx: &mut Context<'_>) -> Result<(), Failure> {
         self.call.upload(cx)?;
-        if self.call.flow == Flow::Finished
+        if self.call.send_state == SendState::Finished
             && self.half_closed.is_none()
             && self.call.connection.socket.poll_shutdown(cx).is_ready()
         {

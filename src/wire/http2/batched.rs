@@ -9,25 +9,25 @@ use std::task::{Context, Poll, ready};
 use parking_lot::Mutex;
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 
-use crate::wire::outbox::Outbox;
 use crate::wire::socket::Socket;
+use crate::wire::write_buffer::WriteBuffer;
 
-const FULL_OUTBOX: usize = 48 << 10;
+const MAX_BUFFERED: usize = 48 << 10;
 const READ_PER_TURN: usize = 16 << 10;
 
-pub struct Batched(Mutex<State>);
+pub struct BatchedSocket(Mutex<State>);
 
 struct State {
     socket: Socket,
-    outbox: Outbox,
+    write_buffer: WriteBuffer,
     read_in_turn: usize,
 }
 
-impl Batched {
+impl BatchedSocket {
     pub fn new(socket: Socket) -> Self {
         Self(Mutex::new(State {
             socket,
-            outbox: Outbox::default(),
+            write_buffer: WriteBuffer::default(),
             read_in_turn: 0,
         }))
     }
@@ -38,12 +38,16 @@ impl Batched {
     }
 
     pub fn poll_send(&self, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
-        let State { socket, outbox, .. } = &mut *self.0.lock();
-        outbox.poll_send(&mut socket.transport, cx)
+        let State {
+            socket,
+            write_buffer,
+            ..
+        } = &mut *self.0.lock();
+        write_buffer.poll_send(&mut socket.transport, cx)
     }
 
     pub fn total_sent(&self) -> u64 {
-        self.0.lock().outbox.total_sent
+        self.0.lock().write_buffer.total_sent
     }
 
     /// Sends what is left, and then lingers as [`Socket::poll_linger`] does.
@@ -55,7 +59,7 @@ impl Batched {
     }
 }
 
-impl AsyncRead for &Batched {
+impl AsyncRead for &BatchedSocket {
     fn poll_read(
         self: Pin<&mut Self>,
         cx: &mut Context<'_>,
@@ -70,29 +74,33 @@ impl AsyncRead for &Batched {
             return Poll::Pending;
         }
         let before = buffer.filled().len();
-        if socket.inbox.is_empty() {
+        if socket.read_buffer.is_empty() {
             ready!(Pin::new(&mut socket.transport).poll_read(cx, buffer))?;
         } else {
-            let count = socket.inbox.unread().len().min(buffer.remaining());
-            buffer.put_slice(&socket.inbox.unread()[..count]);
-            socket.inbox.consume(count);
+            let count = socket.read_buffer.unread().len().min(buffer.remaining());
+            buffer.put_slice(&socket.read_buffer.unread()[..count]);
+            socket.read_buffer.consume(count);
         }
         *read_in_turn += buffer.filled().len() - before;
         Poll::Ready(Ok(()))
     }
 }
 
-impl AsyncWrite for &Batched {
+impl AsyncWrite for &BatchedSocket {
     fn poll_write(
         self: Pin<&mut Self>,
         cx: &mut Context<'_>,
         bytes: &[u8],
     ) -> Poll<io::Result<usize>> {
-        let State { socket, outbox, .. } = &mut *self.0.lock();
-        if outbox.text().len() >= FULL_OUTBOX {
-            ready!(outbox.poll_send(&mut socket.transport, cx))?;
+        let State {
+            socket,
+            write_buffer,
+            ..
+        } = &mut *self.0.lock();
+        if write_buffer.text().len() >= MAX_BUFFERED {
+            ready!(write_buffer.poll_send(&mut socket.transport, cx))?;
         }
-        outbox.text().extend_from_slice(bytes);
+        write_buffer.text().extend_from_slice(bytes);
         Poll::Ready(Ok(bytes.len()))
     }
 

@@ -7,7 +7,7 @@ use bytes::Bytes;
 use h2::{Reason, RecvStream, SendStream};
 
 use crate::message::{Body, Chunk, Failure, Headers};
-use crate::wire::flow::Flow;
+use crate::wire::send_state::SendState;
 
 /// Frames under this size are joined, into pieces of up to [`MAX_JOINED`].
 const SMALL_FRAME: usize = 1 << 10;
@@ -32,8 +32,8 @@ impl Sender {
     }
 
     /// Moves all that can move now. After a failure the stream is still open, so end it.
-    pub fn run(&mut self, cx: &mut Context<'_>) -> Flow {
-        self.try_run(cx).unwrap_or(Flow::SocketFailed)
+    pub fn run(&mut self, cx: &mut Context<'_>) -> SendState {
+        self.try_run(cx).unwrap_or(SendState::SocketFailed)
     }
 
     pub fn reset(&mut self) {
@@ -44,7 +44,7 @@ impl Sender {
         self.stream.send_trailers(trailers.to_map()).ok();
     }
 
-    fn try_run(&mut self, cx: &mut Context<'_>) -> Option<Flow> {
+    fn try_run(&mut self, cx: &mut Context<'_>) -> Option<SendState> {
         loop {
             if self.unsent.is_empty() {
                 match self.body.poll_chunk(cx) {
@@ -53,18 +53,18 @@ impl Sender {
                             .stream
                             .poll_reset(cx)
                             .is_pending()
-                            .then_some(Flow::AwaitingBody);
+                            .then_some(SendState::AwaitingBody);
                     }
                     Poll::Ready(Ok(Some(chunk))) => self.unsent = chunk,
                     Poll::Ready(Ok(None)) => {}
-                    Poll::Ready(Err(failure)) => return Some(Flow::BodyFailed(failure)),
+                    Poll::Ready(Err(failure)) => return Some(SendState::BodyFailed(failure)),
                 }
             }
             self.stream.reserve_capacity(self.unsent.len());
             while !self.unsent.is_empty() && self.stream.capacity() == 0 {
                 let Poll::Ready(granted) = self.stream.poll_capacity(cx) else {
                     self.body.poll_background(cx);
-                    return Some(Flow::AwaitingSocket);
+                    return Some(SendState::AwaitingSocket);
                 };
                 granted?.ok()?;
             }
@@ -74,16 +74,17 @@ impl Sender {
             };
             let is_last = self.unsent.is_empty() && self.body.is_ended();
             self.bytes += piece.len() as u64;
-            match piece
-                .is_empty()
-                .then(|| self.body.take_trailers())
-                .flatten()
-            {
+            let trailers = if piece.is_empty() {
+                self.body.take_trailers()
+            } else {
+                None
+            };
+            match trailers {
                 Some(trailers) => self.stream.send_trailers(trailers.to_map()).ok()?,
                 None => self.stream.send_data(piece, is_last).ok()?,
             }
             if is_last {
-                return Some(Flow::Finished);
+                return Some(SendState::Finished);
             }
         }
     }
@@ -135,9 +136,11 @@ impl Receiver {
             self.end_joined();
         }
         let Some(piece) = self.unread.pop_front() else {
-            return self
-                .end
-                .map_or(Poll::Pending, |end| Poll::Ready(end.map(|()| None)));
+            return match self.end {
+                None => Poll::Pending,
+                Some(Ok(())) => Poll::Ready(Ok(None)),
+                Some(Err(failure)) => Poll::Ready(Err(failure)),
+            };
         };
         self.stream
             .flow_control()

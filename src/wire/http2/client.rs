@@ -11,10 +11,10 @@ use futures_util::stream::FuturesUnordered;
 use h2::server::SendResponse;
 use h2::{Reason, RecvStream};
 
-use super::batched::Batched;
+use super::batched::BatchedSocket;
 use super::cancellations::Cancellations;
-use super::stream::Stream;
-use super::window::{Allowance, Window};
+use super::stream::ClientStream;
+use super::window::{Window, WindowGrant};
 use super::{MAX_STREAMS, SEND_BUFFER};
 use crate::message::{Failure, Peer};
 use crate::wire::capacity::Slot;
@@ -22,15 +22,15 @@ use crate::wire::deadline::{Deadline, Stall};
 use crate::wire::{Accepted, Incoming, Ingress, socket};
 
 /// For an idle client to take note that the connection is closing.
-const FAREWELL: Duration = Duration::from_secs(1);
+const CLOSE_GRACE: Duration = Duration::from_secs(1);
 /// What h2 may keep for small frames before it ends the connection. The streams take theirs long before that.
 const FRAME_BUDGET: usize = 4 << 20;
 /// Streams that a client opens and cancels before we have looked at them, as when the gateway is busy.
 const MAX_UNSEEN_RESETS: usize = 1000;
 
-pub async fn serve<F: Future<Output = Stream>>(
+pub async fn serve<F: Future<Output = ClientStream>>(
     accepted: Accepted<'_>,
-    exchange: impl Fn(Stream, Incoming) -> F,
+    exchange: impl Fn(ClientStream, Incoming) -> F,
 ) {
     let Accepted {
         socket,
@@ -38,7 +38,7 @@ pub async fn serve<F: Future<Output = Stream>>(
         ingress,
         deadline,
     } = accepted;
-    let socket = Batched::new(socket);
+    let socket = BatchedSocket::new(socket);
     let mut options = h2::server::Builder::new();
     options.max_concurrent_streams(MAX_STREAMS);
     options.max_header_list_size(ingress.settings.max_head_size as u32);
@@ -52,7 +52,7 @@ pub async fn serve<F: Future<Output = Stream>>(
     };
 
     let now = Instant::now();
-    let mut state = Connection {
+    let mut state = ClientConnection {
         inner: connection,
         peer,
         ingress,
@@ -67,12 +67,12 @@ pub async fn serve<F: Future<Output = Stream>>(
         read_by: now,
     };
     let mut streams = FuturesUnordered::new();
-    let run = |stream, incoming, allowance| {
+    let run = |stream, incoming, grant| {
         let served = exchange(stream, incoming);
         async move {
             let mut stream = served.await;
             stream.discard_upload().await;
-            (stream, allowance)
+            (stream, grant)
         }
     };
     poll_fn(|cx| {
@@ -86,7 +86,7 @@ pub async fn serve<F: Future<Output = Stream>>(
     .await;
 
     // The streams that are left now see that their client has gone.
-    let Connection {
+    let ClientConnection {
         inner,
         mut deadline,
         read_by,
@@ -94,7 +94,7 @@ pub async fn serve<F: Future<Output = Stream>>(
     } = state;
     drop(inner);
     streams.count().await;
-    let until = read_by.max(Instant::now() + FAREWELL);
+    let until = read_by.max(Instant::now() + CLOSE_GRACE);
     poll_fn(|cx| {
         if deadline.has_passed(until, cx) {
             Poll::Ready(())
@@ -105,8 +105,8 @@ pub async fn serve<F: Future<Output = Stream>>(
     .await;
 }
 
-struct Connection<'a> {
-    inner: h2::server::Connection<&'a Batched, Bytes>,
+struct ClientConnection<'a> {
+    inner: h2::server::Connection<&'a BatchedSocket, Bytes>,
     peer: Arc<Peer>,
     ingress: &'a Ingress,
     deadline: Deadline,
@@ -122,18 +122,18 @@ struct Connection<'a> {
     read_by: Instant,
 }
 
-impl Connection<'_> {
+impl ClientConnection<'_> {
     /// Ready when the connection is over.
-    fn poll<F: Future<Output = (Stream, Allowance)>>(
+    fn poll<F: Future<Output = (ClientStream, WindowGrant)>>(
         &mut self,
         streams: &mut FuturesUnordered<F>,
-        run: &impl Fn(Stream, Incoming, Allowance) -> F,
-        socket: &Batched,
+        run: &impl Fn(ClientStream, Incoming, WindowGrant) -> F,
+        socket: &BatchedSocket,
         cx: &mut Context<'_>,
     ) -> Poll<()> {
         loop {
-            while let Poll::Ready(Some((stream, allowance))) = streams.poll_next_unpin(cx) {
-                self.finish(&stream, allowance);
+            while let Poll::Ready(Some((stream, grant))) = streams.poll_next_unpin(cx) {
+                self.finish(&stream, grant);
             }
             let is_idle = streams.is_empty() && self.has_been_idle(socket, cx);
             if is_idle && self.is_closing {
@@ -151,8 +151,8 @@ impl Connection<'_> {
                 let Some(Ok((request, respond))) = accepted else {
                     return Poll::Ready(());
                 };
-                if let Some((stream, incoming, allowance)) = self.admit(request, respond) {
-                    streams.push(run(stream, incoming, allowance));
+                if let Some((stream, incoming, grant)) = self.admit(request, respond) {
+                    streams.push(run(stream, incoming, grant));
                 }
             }
             let has_more_input = socket.begin_turn();
@@ -163,11 +163,11 @@ impl Connection<'_> {
     }
 
     /// The last frames of an answer may wait in h2 after its exchange has ended.
-    fn has_been_idle(&mut self, socket: &Batched, cx: &mut Context<'_>) -> bool {
+    fn has_been_idle(&mut self, socket: &BatchedSocket, cx: &mut Context<'_>) -> bool {
         let settings = &self.ingress.settings;
         let (timeout, progress) = match (self.is_closing, self.inner.has_streams()) {
             (true, true) => (settings.stall_timeout, socket.total_sent()),
-            (true, false) => (FAREWELL, self.finished_streams),
+            (true, false) => (CLOSE_GRACE, self.finished_streams),
             (false, _) => (settings.idle_timeout, self.finished_streams),
         };
         let mut until = self.idle.began(progress) + timeout;
@@ -181,7 +181,7 @@ impl Connection<'_> {
         &mut self,
         request: http::Request<RecvStream>,
         mut respond: SendResponse<Bytes>,
-    ) -> Option<(Stream, Incoming, Allowance)> {
+    ) -> Option<(ClientStream, Incoming, WindowGrant)> {
         let (head, upload) = request.into_parts();
         let has_upload = !upload.is_end_stream();
         if self.cancellations.are_too_many(Instant::now()) {
@@ -189,7 +189,7 @@ impl Connection<'_> {
             return None;
         }
         let (mut stream, mut incoming) =
-            Stream::begin(head, upload, respond, &self.peer, &self.ingress.settings);
+            ClientStream::begin(head, upload, respond, &self.peer, &self.ingress.settings);
         if self.admitted > 0 {
             self.slots.extend(self.ingress.connections.take());
         }
@@ -199,16 +199,17 @@ impl Connection<'_> {
         } else {
             incoming.flaw = Some(Failure::Overloaded);
         }
-        let allowance = match has_upload && incoming.flaw.is_none() {
-            true => self.window.allow(incoming.request.body.length()),
-            false => Allowance::default(),
+        let grant = if has_upload && incoming.flaw.is_none() {
+            self.window.allow(incoming.request.body.length())
+        } else {
+            WindowGrant::default()
         };
-        Some((stream, incoming, allowance))
+        Some((stream, incoming, grant))
     }
 
-    fn finish(&mut self, stream: &Stream, allowance: Allowance) {
+    fn finish(&mut self, stream: &ClientStream, grant: WindowGrant) {
         self.finished_streams += 1;
-        self.window.release(allowance);
+        self.window.release(grant);
         if stream.is_admitted {
             self.admitted -= 1;
             self.slots.pop();

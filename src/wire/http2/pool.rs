@@ -21,8 +21,8 @@ const MAX_HEAD: u32 = 128 << 10;
 #[derive(Clone)]
 pub struct Connection {
     pub requests: SendRequest<Bytes>,
-    /// Whether the other side has answered in HTTP/2. Its count of holders is also the count of calls.
-    has_spoken: Arc<AtomicBool>,
+    /// Whether the other side has answered in HTTP/2. The pool holds one reference, and each call another.
+    speaks_http2: Arc<AtomicBool>,
     pool: u64,
     idle_sweeps: u8,
 }
@@ -47,8 +47,8 @@ impl Connection {
         }
     }
 
-    pub fn has_spoken(&self) -> bool {
-        self.has_spoken.load(Ordering::Relaxed)
+    pub fn speaks_http2(&self) -> bool {
+        self.speaks_http2.load(Ordering::Relaxed)
     }
 
     /// Takes it out of the pool. Its other calls go on.
@@ -56,18 +56,18 @@ impl Connection {
         POOLS.with_borrow_mut(|pools| {
             if let Some(pool) = pools.get_mut(&self.pool) {
                 pool.connections
-                    .retain(|other| !Arc::ptr_eq(&other.has_spoken, &self.has_spoken));
+                    .retain(|other| !Arc::ptr_eq(&other.speaks_http2, &self.speaks_http2));
             }
         });
     }
 
     /// Counts a call for as long as it is kept.
     pub fn into_call_guard(self) -> impl Send {
-        self.has_spoken
+        self.speaks_http2
     }
 
     fn calls(&self) -> usize {
-        Arc::strong_count(&self.has_spoken) - 1
+        Arc::strong_count(&self.speaks_http2) - 1
     }
 
     fn is_open(&mut self) -> bool {
@@ -79,11 +79,8 @@ impl Connection {
     }
 
     fn has_room(&self) -> bool {
-        self.calls()
-            < self
-                .requests
-                .current_max_send_streams()
-                .min(MAX_STREAMS as usize)
+        let allowed = self.requests.current_max_send_streams();
+        self.calls() < allowed.min(MAX_STREAMS as usize)
     }
 
     fn with_room(pool: u64) -> Option<Self> {
@@ -129,24 +126,25 @@ impl Connection {
         options.initial_connection_window_size(MAX_STREAMS * STREAM_WINDOW);
         let handshake = options.handshake(dial.connect(protocol).await?);
         let (requests, mut driver) = handshake.await.map_err(|_| Failure::UpstreamBroke)?;
-        let has_spoken = Arc::new(AtomicBool::new(protocol == Protocol::Http2));
+        let speaks_http2 = Arc::new(AtomicBool::new(protocol == Protocol::Http2));
         // The handshake does not wait for the other side, but the answer to a ping shows what it speaks.
-        if protocol == Protocol::Http2OnTrial
+        if protocol == Protocol::Http2Unconfirmed
             && let Some(mut pings) = driver.ping_pong()
         {
-            let has_spoken = Arc::downgrade(&has_spoken);
+            let speaks_http2 = Arc::downgrade(&speaks_http2);
             tokio::spawn(async move {
-                if let (Ok(_), Some(has_spoken)) =
-                    (pings.ping(h2::Ping::opaque()).await, has_spoken.upgrade())
+                let pong = pings.ping(h2::Ping::opaque()).await;
+                if pong.is_ok()
+                    && let Some(speaks_http2) = speaks_http2.upgrade()
                 {
-                    has_spoken.store(true, Ordering::Relaxed);
+                    speaks_http2.store(true, Ordering::Relaxed);
                 }
             });
         }
         tokio::spawn(driver);
         Ok(Self {
             requests,
-            has_spoken,
+            speaks_http2,
             pool,
             idle_sweeps: 0,
         })

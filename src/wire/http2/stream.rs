@@ -21,8 +21,8 @@ use crate::message::{
     Response, Source, grpc, headers,
 };
 use crate::wire::deadline::StallTimer;
-use crate::wire::flow::Flow;
 use crate::wire::framing::{self, Framing};
+use crate::wire::send_state::SendState;
 use crate::wire::{Downstream, Incoming, Sent};
 
 /// Some clients report a reset of their unfinished upload as an error, and lose the answer. So for this long the
@@ -31,9 +31,9 @@ const MAX_DISCARD_TIME: Duration = Duration::from_secs(2);
 /// A cancel at the call's own deadline is ordinary, unless the deadline is too near to be meant.
 const MIN_DEADLINE: Duration = Duration::from_millis(5);
 
-pub struct Stream {
+pub struct ClientStream {
     respond: SendResponse<Bytes>,
-    shared: Arc<Shared>,
+    shared: Arc<SharedStream>,
     stall_timeout: Duration,
     is_grpc: bool,
     judge: Judge,
@@ -46,16 +46,16 @@ pub struct Stream {
 
 /// Between the stream and its request.
 #[derive(Default)]
-struct Shared(Mutex<State>);
+struct SharedStream(Mutex<StreamState>);
 
 #[derive(Default)]
-struct State {
+struct StreamState {
     interim: Vec<http::Response<()>>,
     may_be_silent: bool,
     upload: Option<Receiver>,
 }
 
-impl ClientHandle for Shared {
+impl ClientHandle for SharedStream {
     fn send_interim(&self, status: StatusCode, headers: Headers) {
         self.0
             .lock()
@@ -68,7 +68,7 @@ impl ClientHandle for Shared {
     }
 }
 
-impl Stream {
+impl ClientStream {
     pub(super) fn begin(
         head: Parts,
         upload: RecvStream,
@@ -76,7 +76,7 @@ impl Stream {
         peer: &Arc<Peer>,
         settings: &ListenSettings,
     ) -> (Self, Incoming) {
-        let shared = Arc::<Shared>::default();
+        let shared = Arc::<SharedStream>::default();
         let target = head
             .uri
             .path_and_query()
@@ -118,14 +118,12 @@ impl Stream {
             was_abandoned: false,
             bytes_sent: 0,
         };
-        (
-            stream,
-            Incoming {
-                request,
-                flaw: framing.err(),
-                protocol: "HTTP/2.0",
-            },
-        )
+        let incoming = Incoming {
+            request,
+            flaw: framing.err(),
+            protocol: "HTTP/2.0",
+        };
+        (stream, incoming)
     }
 
     /// Call it after the answer. A gRPC client expects the reset, and would never end its side.
@@ -165,6 +163,7 @@ fn host_of(head: &Parts) -> Option<HeaderValue> {
     (line.is_none_or(|line| line == host) && lines.next().is_none()).then_some(host)
 }
 
+/// Refuses what could not be passed on safely.
 fn check(
     head: &Parts,
     target: &Result<PathAndQuery, Failure>,
@@ -176,13 +175,8 @@ fn check(
     {
         return Err(Failure::BadHost);
     }
-    if head
-        .headers
-        .get_all(header::CONTENT_LENGTH)
-        .iter()
-        .nth(1)
-        .is_some()
-    {
+    let lengths = head.headers.get_all(header::CONTENT_LENGTH);
+    if lengths.iter().count() > 1 {
         return Err(Failure::AmbiguousFraming);
     }
     if head.method == Method::CONNECT {
@@ -207,7 +201,7 @@ fn head_of(status: StatusCode, headers: HeaderMap) -> http::Response<()> {
     head
 }
 
-impl Downstream for Stream {
+impl Downstream for ClientStream {
     /// Passes on 1xx answers meanwhile.
     async fn unless_gone(&mut self, mut work: Pin<&mut impl Future<Output = Outcome>>) -> Outcome {
         let outcome = poll_fn(|cx| {
@@ -237,6 +231,7 @@ impl Downstream for Stream {
             body,
         } = response;
         let mut map = headers.to_map();
+        // The body may stream for long, and the head has been copied.
         drop(headers);
         map.entry(header::DATE).or_insert_with(get_cached_date);
         let stream = match self
@@ -254,12 +249,13 @@ impl Downstream for Stream {
         let mut sender = Sender::new(stream, body);
         let mut stall_timer = StallTimer::new(self.stall_timeout);
         let failure = poll_fn(|cx| {
-            let flow = sender.run(cx);
+            let send_state = sender.run(cx);
             self.poll_background(cx);
-            if flow == Flow::AwaitingSocket && stall_timer.has_expired(sender.bytes, cx) {
+            if send_state == SendState::AwaitingSocket && stall_timer.has_expired(sender.bytes, cx)
+            {
                 return Poll::Ready(Some(Failure::ClientTimeout));
             }
-            flow.ending()
+            send_state.ending()
         })
         .await;
         match failure {
@@ -279,13 +275,13 @@ impl Downstream for Stream {
 }
 
 struct Upload {
-    shared: Arc<Shared>,
+    shared: Arc<SharedStream>,
     stall_timer: StallTimer,
 }
 
 impl Source for Upload {
     fn poll_chunk(&mut self, cx: &mut Context<'_>) -> Poll<Chunk> {
-        let State {
+        let StreamState {
             upload: Some(upload),
             may_be_silent,
             ..
@@ -302,22 +298,12 @@ impl Source for Upload {
     }
 
     fn has_arrived(&self) -> bool {
-        self.shared
-            .0
-            .lock()
-            .upload
-            .as_ref()
-            .is_none_or(Receiver::has_ended)
+        let state = self.shared.0.lock();
+        state.upload.as_ref().is_none_or(Receiver::has_ended)
     }
 
     fn take_trailers(&mut self) -> Option<Headers> {
-        self.shared
-            .0
-            .lock()
-            .upload
-            .as_mut()?
-            .trailers
-            .take()
-            .and_then(framing::request_trailers)
+        let trailers = self.shared.0.lock().upload.as_mut()?.trailers.take()?;
+        framing::request_trailers(trailers)
     }
 }

@@ -20,27 +20,29 @@ use crate::message::{
 use crate::wire::Dial;
 use crate::wire::deadline::StallTimer;
 use crate::wire::dial::Protocol;
-use crate::wire::flow::Flow;
 use crate::wire::framing::{self, Framing};
+use crate::wire::send_state::SendState;
 
 /// A request that an upstream turned away unread is sent again, if no more than this of its body has gone.
 const MAX_RESENT_BODY: usize = 1 << 20;
 /// An upstream that takes only a few calls on each connection turns most of them away more than once.
-const MAX_SENDINGS: usize = 16;
+const MAX_ATTEMPTS: usize = 16;
 
-/// Sends the request, which must have its `Host`. Unless the route `is_set_up` for HTTP/2, any client could have asked
+/// Sends the request, which must have its `Host`. Unless the route `is_configured` for HTTP/2, any client could have asked
 /// for it, so it is no fault of an upstream that has never spoken it to fail.
-pub async fn send(dial: Dial<'_>, request: &mut Request, is_set_up: bool) -> Outcome {
-    let has_spoken = || dial.origin.has_spoken_http2.load(Ordering::Relaxed);
-    let protocol = if is_set_up || has_spoken() {
+pub async fn send(dial: Dial<'_>, request: &mut Request, is_configured: bool) -> Outcome {
+    let speaks_http2 = || dial.origin.speaks_http2.load(Ordering::Relaxed);
+    let protocol = if is_configured || speaks_http2() {
         Protocol::Http2
     } else {
-        Protocol::Http2OnTrial
+        Protocol::Http2Unconfirmed
     };
     send_until_taken(dial, request, protocol)
         .await
         .map_err(|failure| match failure {
-            Failure::UpstreamBroke | Failure::UpstreamTimeout if !is_set_up && !has_spoken() => {
+            Failure::UpstreamBroke | Failure::UpstreamTimeout
+                if !is_configured && !speaks_http2() =>
+            {
                 Failure::NotGrpc
             }
             failure => failure,
@@ -49,7 +51,7 @@ pub async fn send(dial: Dial<'_>, request: &mut Request, is_set_up: bool) -> Out
 
 async fn send_until_taken(dial: Dial<'_>, request: &mut Request, protocol: Protocol) -> Outcome {
     let copy = BodyCopy::record(&mut request.body, MAX_RESENT_BODY);
-    for _ in 0..MAX_SENDINGS {
+    for _ in 0..MAX_ATTEMPTS {
         let mut connection = Connection::to(dial, protocol).await?;
         if !dial.keeps_connection {
             connection.retire();
@@ -112,20 +114,20 @@ async fn call(
     let Ok((mut answer, stream)) = connection.requests.send_request(head, body.is_spent()) else {
         return Ok(None);
     };
-    let flow = if body.is_spent() {
-        Flow::Finished
+    let send_state = if body.is_spent() {
+        SendState::Finished
     } else {
-        Flow::AwaitingSocket
+        SendState::AwaitingSocket
     };
     let mut upload = Upload {
         sender: Sender::new(stream, body),
-        flow,
+        send_state,
     };
     let mut timer = response_timeout(dial, request).map(StallTimer::new);
     let client = request.ctx.client.as_deref();
     let grpc_client = client.filter(|_| request.ctx.is_grpc);
     let answer = poll_fn(|cx| {
-        if connection.has_spoken() {
+        if connection.speaks_http2() {
             note_http2(dial, grpc_client);
         }
         upload.run(cx)?;
@@ -133,8 +135,8 @@ async fn call(
             return Poll::Ready(Ok(answer));
         }
         // A slow client is not the upstream's fault, and a long upload is not a slow answer.
-        let progress = upload.sender.bytes + u64::from(upload.flow == Flow::Finished);
-        if upload.flow != Flow::AwaitingBody
+        let progress = upload.sender.bytes + u64::from(upload.send_state == SendState::Finished);
+        if upload.send_state != SendState::AwaitingBody
             && timer
                 .as_mut()
                 .is_some_and(|timer| timer.has_expired(progress, cx))
@@ -148,15 +150,15 @@ async fn call(
             note_http2(dial, grpc_client);
             Ok(Some((head, upload)))
         }
-        Err(error) if was_turned_away(&error) => Ok(None),
+        Err(error) if was_refused(&error) => Ok(None),
         Err(error) => Err(failure_of(&error)),
     }
 }
 
 /// Only now is a call known to be gRPC, whose client may rightly be silent for long.
 fn note_http2(dial: Dial<'_>, grpc_client: Option<&dyn ClientHandle>) {
-    if !dial.origin.has_spoken_http2.load(Ordering::Relaxed) {
-        dial.origin.has_spoken_http2.store(true, Ordering::Relaxed);
+    if !dial.origin.speaks_http2.load(Ordering::Relaxed) {
+        dial.origin.speaks_http2.store(true, Ordering::Relaxed);
     }
     if let Some(client) = grpc_client {
         client.allow_silence();
@@ -178,7 +180,7 @@ fn poll_final_head(
 }
 
 /// By RFC 9113, section 8.7.
-fn was_turned_away(error: &h2::Error) -> bool {
+fn was_refused(error: &h2::Error) -> bool {
     let harmless = if error.is_go_away() {
         Reason::NO_ERROR
     } else {
@@ -227,12 +229,12 @@ fn into_response(
 
 struct Upload {
     sender: Sender,
-    flow: Flow,
+    send_state: SendState,
 }
 
 impl Upload {
     fn run(&mut self, cx: &mut Context<'_>) -> Result<(), Failure> {
-        self.flow
+        self.send_state
             .upload(|| self.sender.run(cx))
             .inspect_err(|_| self.sender.reset())
     }

@@ -25,13 +25,13 @@ pub struct Window {
 
 /// One upload's part of the window.
 #[derive(Default)]
-pub struct Allowance {
+pub struct WindowGrant {
     bytes: u32,
     _reservation: Option<Reservation>,
 }
 
 impl Window {
-    pub fn allow(&mut self, length: Option<u64>) -> Allowance {
+    pub fn allow(&mut self, length: Option<u64>) -> WindowGrant {
         let is_large = length.is_some_and(|length| length > WIDE_STREAM_WINDOW.into());
         let stream_window = if is_large || self.wants_wide_streams {
             WIDE_STREAM_WINDOW
@@ -47,14 +47,14 @@ impl Window {
             wanted.min(WITHOUT_BUDGET)
         };
         self.allowed += bytes;
-        Allowance {
+        WindowGrant {
             bytes,
             _reservation: reservation,
         }
     }
 
-    pub fn release(&mut self, allowance: Allowance) {
-        self.allowed -= allowance.bytes;
+    pub fn release(&mut self, grant: WindowGrant) {
+        self.allowed -= grant.bytes;
     }
 
     pub fn announce(

@@ -24,8 +24,13 @@ pub struct ClientTls {
     roots: Option<Arc<RootCertStore>>,
     identity: Option<Arc<CertifiedKey>>,
     trusts_anyone: bool,
-    /// For HTTP/1.1 and HTTP/2.
-    configs: OnceLock<Option<[Arc<ClientConfig>; 2]>>,
+    configs: OnceLock<Option<Configs>>,
+}
+
+/// They differ in the protocol that they ask for.
+pub struct Configs {
+    http1: Arc<ClientConfig>,
+    http2: Arc<ClientConfig>,
 }
 
 impl ClientTls {
@@ -58,29 +63,38 @@ impl ClientTls {
     }
 
     /// Reading the system's authorities takes a while, so it is done at load, and only if an upstream needs them.
-    pub fn prepare(&self) -> Option<&[Arc<ClientConfig>; 2]> {
-        let build = || {
-            let builder = ClientConfig::builder_with_provider(provider())
-                .with_safe_default_protocol_versions()
-                .ok()?;
-            let builder = builder
-                .with_root_certificates(self.roots.clone().unwrap_or_else(|| SYSTEM_ROOTS.clone()));
-            let mut config = match &self.identity {
-                Some(identity) => builder
-                    .with_client_cert_resolver(Arc::new(SingleCertAndKey::from(identity.clone()))),
-                None => builder.with_no_client_auth(),
-            };
-            if self.trusts_anyone {
-                config.dangerous().set_certificate_verifier(Arc::new(Anyone(
-                    provider().signature_verification_algorithms,
-                )));
+    pub fn prepare(&self) -> Option<&Configs> {
+        self.configs.get_or_init(|| self.build_configs()).as_ref()
+    }
+
+    fn build_configs(&self) -> Option<Configs> {
+        let roots = self.roots.clone().unwrap_or_else(|| SYSTEM_ROOTS.clone());
+        let builder = ClientConfig::builder_with_provider(provider())
+            .with_safe_default_protocol_versions()
+            .ok()?
+            .with_root_certificates(roots);
+        let mut config = match &self.identity {
+            Some(identity) => {
+                let resolver = SingleCertAndKey::from(identity.clone());
+                builder.with_client_cert_resolver(Arc::new(resolver))
             }
-            Some([HTTP_11, HTTP_2].map(|protocol| {
-                config.alpn_protocols = vec![protocol.into()];
-                Arc::new(config.clone())
-            }))
+            None => builder.with_no_client_auth(),
         };
-        self.configs.get_or_init(build).as_ref()
+        if self.trusts_anyone {
+            let verifier = AcceptAnyCertificate(provider().signature_verification_algorithms);
+            config
+                .dangerous()
+                .set_certificate_verifier(Arc::new(verifier));
+        }
+        let asking_for = |protocol: &[u8]| {
+            let mut config = config.clone();
+            config.alpn_protocols = vec![protocol.into()];
+            Arc::new(config)
+        };
+        Some(Configs {
+            http1: asking_for(HTTP_11),
+            http2: asking_for(HTTP_2),
+        })
     }
 
     pub async fn connect(
@@ -89,20 +103,21 @@ impl ClientTls {
         stream: Tcp,
         is_http2: bool,
     ) -> std::io::Result<Stream> {
-        let config =
-            self.prepare().ok_or(std::io::ErrorKind::Unsupported)?[usize::from(is_http2)].clone();
-        Ok(Stream::tls(
-            tokio_rustls::TlsConnector::from(config)
-                .connect(name, stream)
-                .await?,
-        ))
+        let configs = self.prepare().ok_or(std::io::ErrorKind::Unsupported)?;
+        let config = if is_http2 {
+            &configs.http2
+        } else {
+            &configs.http1
+        };
+        let connector = tokio_rustls::TlsConnector::from(config.clone());
+        Ok(Stream::tls(connector.connect(name, stream).await?))
     }
 }
 
 #[derive(Debug)]
-struct Anyone(WebPkiSupportedAlgorithms);
+struct AcceptAnyCertificate(WebPkiSupportedAlgorithms);
 
-impl ServerCertVerifier for Anyone {
+impl ServerCertVerifier for AcceptAnyCertificate {
     fn verify_server_cert(
         &self,
         _: &CertificateDer,

@@ -1,6 +1,6 @@
 //! Certificates and keys, from PEM or PKCS#12, under Spring Boot's key names.
 
-use p12_keystore::{KeyStore, KeyStoreEntry, Pkcs12ImportPolicy};
+use p12_keystore::{KeyStore, KeyStoreEntry, Pkcs12ImportPolicy, PrivateKeyChain};
 use rustls::RootCertStore;
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
@@ -56,69 +56,65 @@ pub fn identity(section: &Section) -> Option<CertifiedKey> {
     section.optional::<Secret>("key-password");
     let alias = section.optional::<String>("key-alias");
     let private_key = section.optional::<Secret>("certificate-private-key");
-    let (key, chain, private) = match (
-        section.optional::<String>("certificate"),
-        store(section, "key-store"),
-    ) {
-        (Some(certificate), _) => {
-            let chain = Some(certificates(section, "certificate", &certificate))
-                .filter(|chain| !chain.is_empty())?;
-            let pem = pem(
-                section,
-                "certificate-private-key",
-                &private_key.map_or(certificate, |secret| secret.0),
-            )?;
-            (
-                "certificate-private-key",
-                chain,
-                PrivateKeyDer::from_pem_slice(&pem).ok(),
-            )
+    let certificate = section.optional::<String>("certificate");
+    let key_store = store(section, "key-store");
+
+    if let Some(certificate) = certificate {
+        let chain = certificates(section, "certificate", &certificate);
+        if chain.is_empty() {
+            return None;
         }
-        (None, Some(store)) => {
-            let mut entries = store.entries().filter(|(name, _)| {
-                alias
-                    .as_ref()
-                    .is_none_or(|alias| alias.eq_ignore_ascii_case(name))
-            });
-            let found = entries.find_map(|(_, entry)| {
-                if let KeyStoreEntry::PrivateKeyChain(found) = entry {
-                    Some(found)
-                } else {
-                    None
-                }
-            });
-            let chain = found
-                .iter()
-                .flat_map(|found| found.certs())
-                .map(|certificate| certificate.as_der().to_vec().into());
-            (
-                "key-store",
-                chain.collect(),
-                found.and_then(|found| found.key().as_der().to_vec().try_into().ok()),
-            )
-        }
-        (None, None) => return None,
+        // One file may hold both.
+        let key_text = private_key.map_or(certificate, |secret| secret.0);
+        let pem = pem(section, "certificate-private-key", &key_text)?;
+        let private = PrivateKeyDer::from_pem_slice(&pem).ok();
+        return pair(section, "certificate-private-key", chain, private);
+    }
+    let key_store = key_store?;
+    let Some(entry) = key_entry(&key_store, alias.as_deref()) else {
+        return pair(section, "key-store", Chain::new(), None);
     };
-    let identity = private
-        .ok_or_else(|| "there is none, or it is encrypted".to_owned())
-        .and_then(|private| {
-            CertifiedKey::from_der(chain, private, &super::provider()).map_err(
-                |error| match error {
-                    rustls::Error::InconsistentKeys(_) => {
-                        "it does not belong to the certificate".to_owned()
-                    }
-                    other => other.to_string(),
-                },
-            )
-        });
-    identity
-        .map_err(|why| {
-            drop(section.error(
-                key,
-                format!("the private key of `{key}` cannot be used: {why}"),
-            ))
-        })
-        .ok()
+    let chain = entry
+        .certs()
+        .iter()
+        .map(|certificate| certificate.as_der().to_vec().into());
+    let private = entry.key().as_der().to_vec().try_into().ok();
+    pair(section, "key-store", chain.collect(), private)
+}
+
+/// The one with that alias, or else the first.
+fn key_entry<'a>(store: &'a KeyStore, alias: Option<&str>) -> Option<&'a PrivateKeyChain> {
+    for (name, entry) in store.entries() {
+        if let KeyStoreEntry::PrivateKeyChain(found) = entry
+            && alias.is_none_or(|alias| alias.eq_ignore_ascii_case(name))
+        {
+            return Some(found);
+        }
+    }
+    None
+}
+
+/// Reports under `key` why the two do not go together.
+fn pair(
+    section: &Section,
+    key: &str,
+    chain: Chain,
+    private: Option<PrivateKeyDer<'static>>,
+) -> Option<CertifiedKey> {
+    let paired = private.map(|private| CertifiedKey::from_der(chain, private, &super::provider()));
+    let cause = match paired {
+        Some(Ok(identity)) => return Some(identity),
+        Some(Err(rustls::Error::InconsistentKeys(_))) => {
+            "it does not belong to the certificate".to_owned()
+        }
+        Some(Err(other)) => other.to_string(),
+        None => "there is none, or it is encrypted".to_owned(),
+    };
+    section.error(
+        key,
+        format!("the private key of `{key}` cannot be used: {cause}"),
+    );
+    None
 }
 
 /// The certificates under `key` and in `trust-store`. `None` if neither is set.

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use rustls::crypto::CryptoProvider;
+use rustls::server::danger::ClientCertVerifier;
 use rustls::server::{
     Acceptor, ClientHello, ParsedCertificate, ResolvesServerCert, WebPkiClientVerifier,
 };
@@ -63,53 +64,9 @@ impl ServerTls {
             section.lenient();
             return None;
         }
-        let listed = section
-            .node("certificates")
-            .map(|list| list.items())
-            .unwrap_or_default();
-        let others = listed.iter().map(|node| {
-            material::identity(&Section::of(
-                "server.ssl.certificates",
-                node,
-                section.report(),
-            ))
-        });
-        let identities: Vec<_> = std::iter::once(material::identity(&section))
-            .chain(others)
-            .flatten()
-            .map(Arc::new)
-            .collect();
-        if identities.is_empty() {
-            section
-                .error("certificate", "there is no certificate to serve")
-                .hint("give `certificate` and `certificate-private-key`, or `key-store`");
-        }
+        let identities = read_identities(&section);
         let versions = section.or("enabled-protocols", rustls::DEFAULT_VERSIONS.to_vec());
-        let client_auth = section.or("client-auth", ClientAuth::None);
-        let roots = material::authorities(&section, "trust-certificate");
-        let verifier = WebPkiClientVerifier::builder_with_provider(
-            roots.unwrap_or_else(rustls::RootCertStore::empty).into(),
-            provider(),
-        );
-        let verifier = match client_auth {
-            ClientAuth::None => Ok(WebPkiClientVerifier::no_client_auth()),
-            ClientAuth::Want => verifier.allow_unauthenticated().build(),
-            ClientAuth::Need => verifier.build(),
-        };
-        if client_auth == ClientAuth::Need && listen.plain_port.is_some() {
-            section
-                .error(
-                    "client-auth",
-                    "`server.plain-port` would let clients in with no certificate",
-                )
-                .hint("remove one of the two");
-        }
-        let no_roots = |_| {
-            section
-                .error("client-auth", "no authority vouches for clients")
-                .hint("give `trust-certificate` or `trust-store`")
-        };
-        let verifier = verifier.map_err(no_roots).ok()?;
+        let verifier = read_client_verifier(&section, listen)?;
         let resolver = Arc::new(ByName(identities));
         // Without tickets, only the last 256 clients could resume a session.
         let ticketer = rustls::crypto::aws_lc_rs::Ticketer::new().ok();
@@ -133,18 +90,19 @@ impl ServerTls {
             section.error("enabled-protocols", "`enabled-protocols` is empty");
             return None;
         };
-        let by_group = crypto_provider().kx_groups.into_iter().filter_map(|group| {
-            Some((
-                group.name(),
-                configure(CryptoProvider {
-                    kx_groups: vec![group],
-                    ..crypto_provider()
-                })?,
-            ))
-        });
+        let mut by_group = Vec::new();
+        for group in crypto_provider().kx_groups {
+            let provider = CryptoProvider {
+                kx_groups: vec![group],
+                ..crypto_provider()
+            };
+            if let Some(config) = configure(provider) {
+                by_group.push((group.name(), config));
+            }
+        }
         Some(Self {
             with_all_groups,
-            by_group: by_group.collect(),
+            by_group,
         })
     }
 
@@ -166,6 +124,51 @@ impl ServerTls {
             .find_map(|offer| self.by_group.iter().find(|(group, _)| group == offer));
         first.map_or(&self.with_all_groups, |(_, config)| config)
     }
+}
+
+/// The section's own certificate, and then those under `certificates`.
+fn read_identities(section: &Section) -> Vec<Arc<CertifiedKey>> {
+    let mut identities = Vec::from_iter(material::identity(section));
+    let listed = section.node("certificates").map(|list| list.items());
+    for node in listed.unwrap_or_default() {
+        let entry = Section::of("server.ssl.certificates", node, section.report());
+        identities.extend(material::identity(&entry));
+    }
+    if identities.is_empty() {
+        section
+            .error("certificate", "there is no certificate to serve")
+            .hint("give `certificate` and `certificate-private-key`, or `key-store`");
+    }
+    identities.into_iter().map(Arc::new).collect()
+}
+
+fn read_client_verifier(
+    section: &Section,
+    listen: &ListenSettings,
+) -> Option<Arc<dyn ClientCertVerifier>> {
+    let client_auth = section.or("client-auth", ClientAuth::None);
+    if client_auth == ClientAuth::Need && listen.plain_port.is_some() {
+        section
+            .error(
+                "client-auth",
+                "`server.plain-port` would let clients in with no certificate",
+            )
+            .hint("remove one of the two");
+    }
+    let roots = material::authorities(section, "trust-certificate");
+    let roots = roots.unwrap_or_else(rustls::RootCertStore::empty);
+    let builder = WebPkiClientVerifier::builder_with_provider(roots.into(), provider());
+    let verifier = match client_auth {
+        ClientAuth::None => Ok(WebPkiClientVerifier::no_client_auth()),
+        ClientAuth::Want => builder.allow_unauthenticated().build(),
+        ClientAuth::Need => builder.build(),
+    };
+    if verifier.is_err() {
+        section
+            .error("client-auth", "no authority vouches for clients")
+            .hint("give `trust-certificate` or `trust-store`");
+    }
+    verifier.ok()
 }
 
 /// The first certificate that is valid for the name that the client asks for, else the first of all.

@@ -10,7 +10,7 @@ use tidegate::message::{Body, Chunk, Headers, Peer, Request, Response, Source};
 use tidegate::wire::http1::decoder::Decoder;
 use tidegate::wire::http1::encoder::{self, Encoder, Persistence};
 use tidegate::wire::http1::head::{Parsed, RequestHead, ResponseHead};
-use tidegate::wire::{Framing, Outbox};
+use tidegate::wire::{Framing, WriteBuffer};
 
 use super::oracles::Message;
 
@@ -79,14 +79,14 @@ impl Source for Pieces {
     }
 }
 
-fn send(mut outbox: Outbox, mut body: Body, framing: Framing, out: &mut Vec<u8>) {
+fn send(mut buffer: WriteBuffer, mut body: Body, framing: Framing, out: &mut Vec<u8>) {
     let cx = &mut Context::from_waker(Waker::noop());
     let mut encoder = Encoder::new(framing);
     while let Poll::Ready(Ok(Some(piece))) = body.poll_chunk(cx) {
-        assert!(encoder.write(&mut outbox, piece).is_ok());
+        assert!(encoder.write(&mut buffer, piece).is_ok());
     }
-    assert!(encoder.finish(&mut outbox, body.take_trailers()).is_ok());
-    assert!(outbox.poll_send(out, cx).is_ready());
+    assert!(encoder.finish(&mut buffer, body.take_trailers()).is_ok());
+    assert!(buffer.poll_send(out, cx).is_ready());
 }
 
 fn message(start: String, headers: &Headers, body: Vec<u8>) -> Message {
@@ -123,15 +123,15 @@ pub fn relay_requests(pieces: &[&[u8]]) -> (Vec<Message>, Vec<u8>) {
         request.body = body;
         request.headers.insert("Host", "upstream");
         let framing = Framing::of_outgoing_request(&mut request, Framing::Chunked);
-        let mut outbox = Outbox::default();
+        let mut buffer = WriteBuffer::default();
         encoder::write_request(
-            &mut outbox,
+            &mut buffer,
             &request.method,
             &request.uri,
             &request.headers,
             framing,
         );
-        send(outbox, request.body, framing, &mut out);
+        send(buffer, request.body, framing, &mut out);
         accepted.push(message(
             format!("{} {}", request.method, request.uri),
             &request.headers,
@@ -150,13 +150,13 @@ pub fn relay_response(pieces: &[&[u8]], method: &Method) -> Option<(Message, Vec
         arrived: Vec::new(),
         to_come: pieces.iter(),
     };
-    let mut outbox = Outbox::default();
+    let mut buffer = WriteBuffer::default();
     let head = loop {
         let head = input.head(|bytes| ResponseHead::parse(bytes, MAX_HEAD, method))?;
         match head.status {
             StatusCode::SWITCHING_PROTOCOLS => return None,
             status if status.is_informational() => {
-                encoder::write_interim(&mut outbox, status, &head.headers)
+                encoder::write_interim(&mut buffer, status, &head.headers)
             }
             _ => break head,
         }
@@ -169,14 +169,14 @@ pub fn relay_response(pieces: &[&[u8]], method: &Method) -> Option<(Message, Vec
     };
     let framing = Framing::of_outgoing_response(&mut response, method, Framing::Chunked);
     encoder::write_response(
-        &mut outbox,
+        &mut buffer,
         response.status,
         &response.headers,
         framing,
         Persistence::KeepAlive,
     );
     let mut out = Vec::new();
-    send(outbox, response.body, framing, &mut out);
+    send(buffer, response.body, framing, &mut out);
     Some((
         message(
             response.status.as_str().to_owned(),

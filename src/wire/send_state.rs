@@ -5,7 +5,7 @@ use std::task::Poll;
 use crate::message::Failure;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Flow {
+pub enum SendState {
     Finished,
     /// Nothing has been sent yet, and the task will be polled again.
     Yielded,
@@ -15,7 +15,7 @@ pub enum Flow {
     SocketFailed,
 }
 
-impl Flow {
+impl SendState {
     /// For an answer: whether it is over, and what went wrong if anything did.
     pub fn ending(self) -> Poll<Option<Failure>> {
         match self {

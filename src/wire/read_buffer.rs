@@ -21,7 +21,7 @@ thread_local! {
 }
 
 #[derive(Default)]
-pub struct Inbox {
+pub struct ReadBuffer {
     data: Vec<u8>,
     /// How much of it has been used.
     start: usize,
@@ -29,7 +29,7 @@ pub struct Inbox {
     reservation: Option<Reservation>,
 }
 
-impl Inbox {
+impl ReadBuffer {
     pub fn unread(&self) -> &[u8] {
         &self.data[self.start..]
     }

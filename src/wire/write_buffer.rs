@@ -9,13 +9,13 @@ use bytes::{Buf, Bytes};
 use smallvec::SmallVec;
 use tokio::io::AsyncWrite;
 
-use super::inbox::SMALL_READ;
+use super::read_buffer::SMALL_READ;
 
 /// Up to this size, copying a piece behind its head is cheaper than a write from two places.
 const MAX_COPIED: usize = SMALL_READ;
 
 #[derive(Default)]
-pub struct Outbox {
+pub struct WriteBuffer {
     /// Large pieces, with the text before each. They leave first.
     pieces: VecDeque<Bytes>,
     text: Vec<u8>,
@@ -25,7 +25,7 @@ pub struct Outbox {
     pub total_sent: u64,
 }
 
-impl Outbox {
+impl WriteBuffer {
     /// To append to.
     pub fn text(&mut self) -> &mut Vec<u8> {
         &mut self.text
