@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 
 use crate::process::{CONTENDER_CORE, LOAD_CORE, Server, cpu_of_family, free_port, pinned};
 use crate::support::{self, Sql};
@@ -37,6 +37,13 @@ pub struct Running {
 }
 
 impl Running {
+    /// Sets these keys in the contender's Redis.
+    pub fn fill_redis(&self, pairs: Vec<(String, String)>) -> Result<()> {
+        let port = self.redis.as_ref().context("no Redis")?.port;
+        let mut connection = redis::Client::open(("127.0.0.1", port))?.get_connection()?;
+        Ok(redis::cmd("MSET").arg(pairs).exec(&mut connection)?)
+    }
+
     pub fn cpu(&self) -> Duration {
         let database = self
             .database
@@ -111,8 +118,10 @@ impl Contender {
             fill(&self.config).replace("@DATABASE@", &url),
         )?;
         std::fs::write(directory.path().join("tls.pem"), &self.certificate_and_key)?;
-        for script in std::fs::read_dir(format!("{ROOT}/benches/race/peers"))?.flatten() {
-            std::fs::copy(script.path(), directory.path().join(script.file_name()))?;
+        for folder in ["peers", "lua"] {
+            for script in std::fs::read_dir(format!("{ROOT}/benches/race/{folder}"))?.flatten() {
+                std::fs::copy(script.path(), directory.path().join(script.file_name()))?;
+            }
         }
         let mut command = pinned(self.cores, &self.program);
         command.args(fill(self.arguments).split(' '));
@@ -234,18 +243,22 @@ pub fn nginx(http: &str, server: &str) -> Contender {
     )
 }
 
-/// Debian's nginx, which has the Lua module.
-pub fn nginx_lua(http: &str, server: &str) -> Contender {
-    let modules = ["ndk_http_module", "ngx_http_lua_module"]
-        .map(|name| format!("load_module /usr/lib/nginx/modules/{name}.so;"))
-        .concat();
-    let lua = "lua_package_path '$prefix?.lua;;'; init_by_lua_block { require('nginx_gateway') }";
-    let base = nginx(&format!("{lua} {http}"), server);
+/// Debian's nginx, which has modules that conda-forge's lacks.
+pub fn nginx_with(modules: &[&str], http: &str, server: &str) -> Contender {
+    let load = |name| format!("load_module /usr/lib/nginx/modules/{name}.so;");
+    let loads: String = modules.iter().map(load).collect();
+    let base = nginx(http, server);
     Contender {
         program: "/usr/sbin/nginx".to_owned(),
-        config: modules + &base.config,
-        ..base.named("nginx+Lua")
+        config: loads + &base.config,
+        ..base
     }
+}
+
+pub fn nginx_lua(http: &str, server: &str) -> Contender {
+    let modules = ["ndk_http_module", "ngx_http_lua_module"];
+    let lua = "lua_package_path '$prefix?.lua;;'; init_by_lua_block { require('nginx_gateway') }";
+    nginx_with(&modules, &format!("{lua} {http}"), server).named("nginx+Lua")
 }
 
 pub fn haproxy(upstream: u16) -> Contender {

@@ -1,6 +1,6 @@
 //! Each filter, beside what nginx does for the same job.
 
-use crate::contender::{nginx, tidegate};
+use crate::contender::{nginx, nginx_with, tidegate};
 use crate::races::{PROXY, Race, one_route, pool};
 
 const SECURE_HEADERS: &str = "add_header X-Xss-Protection '1 ; mode=block'; add_header Strict-Transport-Security max-age=631138519; \
@@ -89,6 +89,20 @@ pub fn races(upstream: u16) -> Vec<Race> {
             "server.compression.enabled: true",
         ))
     };
+    // The same job is brotli at our level. nginx's gzip stays beside it, as what a client would get in its place.
+    let mut brotli = compressed("brotli", "br, gzip");
+    let location = format!(
+        "location / {{ brotli on; brotli_comp_level 2; brotli_window 128k; brotli_types *; {PROXY} }}"
+    );
+    let with_module = nginx_with(
+        &["ngx_http_brotli_filter_module"],
+        &pool(upstream),
+        &location,
+    );
+    brotli.contenders[0].name = "nginx, with gzip".to_owned();
+    brotli
+        .contenders
+        .insert(0, with_module.named("nginx, with brotli"));
     vec![
         race(
             "Editing the path",
@@ -187,7 +201,7 @@ pub fn races(upstream: u16) -> Vec<Race> {
             )
         },
         compressed("gzip", "gzip"),
-        compressed("brotli, beside nginx's gzip,", "br, gzip"),
+        brotli,
         compressed("zstd, beside nginx's gzip,", "zstd, gzip"),
         json(Race {
             name: "Editing 10 KiB of JSON".to_owned(),

@@ -81,12 +81,7 @@ pub fn races() -> Vec<Race> {
             let pairs: Vec<_> = (0..LINKS)
                 .map(|number| (format!("url:c{number}"), long_url(number)))
                 .collect();
-            let mut connection = redis::Client::open((
-                "127.0.0.1",
-                running.redis.as_ref().context("no Redis")?.port,
-            ))?
-            .get_connection()?;
-            Ok(redis::cmd("MSET").arg(pairs).exec(&mut connection)?)
+            running.fill_redis(pairs)
         };
         let entries: String = (0..LINKS)
             .map(|number| format!("/s/c{number} {};\n", long_url(number)))

@@ -3,9 +3,14 @@
 local redis = require('nginx.redis')
 local gateway = {}
 
-local function run(port, script, ...)
+local function connect(port)
   local client = redis:new()
   assert(client:connect('127.0.0.1', port))
+  return client
+end
+
+local function run(port, script, ...)
+  local client = connect(port)
   script.sha = script.sha or assert(client:script('LOAD', script.text))
   local result = assert(client:evalsha(script.sha, ...))
   client:set_keepalive(60000, 128)
@@ -32,6 +37,22 @@ function gateway.redirect(port, code)
   if url == ngx.null then return ngx.exit(404) end
   ngx.header['Cache-Control'] = 'no-cache, no-store'
   return ngx.redirect(url)
+end
+
+function gateway.tag_request()
+  ngx.req.set_header('X-Caller', 'caller:' .. ngx.var.http_x_api_key)
+end
+
+function gateway.tag_response()
+  ngx.header['X-Seen'] = 'yes'
+end
+
+function gateway.require_session(port)
+  local client = connect(port)
+  local user = assert(client:get('session:' .. ngx.var.http_x_api_key))
+  client:set_keepalive(60000, 128)
+  if user == ngx.null then return ngx.exit(401) end
+  ngx.req.set_header('X-User', user)
 end
 
 return gateway
