@@ -8,8 +8,6 @@ pub mod message;
 pub mod retained;
 pub mod state_file;
 
-pub mod api_error;
-
 pub mod telemetry;
 
 pub mod redis;
@@ -28,7 +26,10 @@ pub mod auth;
 pub mod fleet;
 pub mod links;
 
+pub mod api_error;
 pub mod protection;
+
+pub mod public_api;
 
 pub mod filter;
 pub mod predicate;

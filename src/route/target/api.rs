@@ -3,10 +3,10 @@
 use super::basic::NoOp;
 use super::{TargetContext, TargetFactory, split};
 use crate::config::{Node, RouteSpec, Section, suggest};
-use crate::ids::IdApi;
-use crate::links::{Entrance, PublicApi, Redirect};
+use crate::links::{Entrance, Redirect};
 use crate::message::{Target, path};
 use crate::predicate::{self, Predicate};
+use crate::public_api::{IdApi, LinkApi};
 
 pub const SHORT_LINKS: TargetFactory = TargetFactory {
     schemes: &["shortlink"],
@@ -38,7 +38,7 @@ fn build_short_links(args: &Section, context: &TargetContext) -> Option<Box<dyn 
         "redirect" | "api" if context.runtime.dry_run.is_some() => Some(Box::new(NoOp)),
         "redirect" => Some(Box::new(Redirect::new(service, policy, &route.id))),
         "api" if route.is_public || context.is_authenticated => {
-            Some(Box::new(PublicApi { service, policy }))
+            Some(Box::new(LinkApi { service, policy }))
         }
         "api" => {
             let hint = "add an authentication filter, or if that is meant, `metadata: {public: true}` and a limiter";
