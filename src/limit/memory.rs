@@ -23,6 +23,13 @@ pub struct BucketId {
 }
 
 impl BucketId {
+    /// Ends the name of a limiter that each node counts for itself, even with Redis.
+    pub const PER_NODE_SUFFIX: &str = "@node";
+
+    pub fn is_per_node(&self) -> bool {
+        self.limiter.ends_with(Self::PER_NODE_SUFFIX)
+    }
+
     pub fn redis_key(&self, prefix: &str) -> String {
         [prefix, self.kind.tag(), &self.limiter, &self.key].join(":")
     }

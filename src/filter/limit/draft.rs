@@ -8,7 +8,7 @@ use std::time::Duration;
 use ahash::AHashMap;
 
 use super::overrides::Overrides;
-use super::rule::{Absent, Banning, Rule, Tier};
+use super::rule::{Absent, Banning, Condition, Rule, Tier};
 use super::spring::{SpringContext, SpringHeaders};
 use super::{Shape, stated_duration};
 use crate::config::Section;
@@ -53,6 +53,7 @@ pub struct Draft {
     fallback: Option<Forward>,
     banning: Option<Banning>,
     key: KeySpec,
+    condition: Option<Condition>,
     pub(super) absent: Absent,
     pub(super) status: http::StatusCode,
     pub(super) spring_headers: Option<SpringHeaders>,
@@ -93,11 +94,39 @@ impl Draft {
             fallback,
             banning,
             key,
+            condition: None,
             absent: Absent::UseAddress,
             status: http::StatusCode::TOO_MANY_REQUESTS,
             spring_headers: None,
             adaptive: None,
         })
+    }
+
+    /// One that is not written as a filter, and so has none of the arguments.
+    pub fn conditional(
+        name: String,
+        line: u32,
+        limit: Limit,
+        key: KeySpec,
+        condition: Option<Condition>,
+    ) -> Self {
+        Self {
+            name: Some(name),
+            line,
+            limit,
+            overrides: Overrides::default(),
+            grace: None,
+            cost: 1,
+            dry_run: false,
+            fallback: None,
+            banning: None,
+            key,
+            condition,
+            absent: Absent::UseAddress,
+            status: http::StatusCode::TOO_MANY_REQUESTS,
+            spring_headers: None,
+            adaptive: None,
+        }
     }
 
     pub(super) fn costing(self, cost: u32, args: &Section, key: &str) -> Self {
@@ -181,6 +210,7 @@ impl Draft {
             decisions: context.file.protection.decision_counters(&name),
             name: name.as_str().into(),
             key: self.key,
+            condition: self.condition,
             absent: self.absent,
             cost: self.cost.into(),
             dry_run: self.dry_run,

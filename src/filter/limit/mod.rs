@@ -17,7 +17,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 pub use draft::{Draft, LimitContext, name_drafts};
-pub use rule::{Rule, label};
+pub use rule::{Condition, Rule, label};
 pub use spring::REQUEST_RATE_LIMITER;
 pub use stack::Stack;
 

@@ -25,15 +25,24 @@ pub struct Overrides<T> {
     networks: Vec<(IpNet, usize)>,
 }
 
-impl Overrides<Limit> {
-    pub fn read(shape: &Shape, key: &KeySpec, args: &Section, context: &BuildContext) -> Self {
-        let mut overrides = Self {
-            by: context.key(args, "by"),
+impl Default for Overrides<Limit> {
+    fn default() -> Self {
+        Self {
+            by: None,
             limits: Vec::new(),
             marks: Vec::new(),
             terms: Vec::new(),
             keys: AHashMap::new(),
             networks: Vec::new(),
+        }
+    }
+}
+
+impl Overrides<Limit> {
+    pub fn read(shape: &Shape, key: &KeySpec, args: &Section, context: &BuildContext) -> Self {
+        let mut overrides = Self {
+            by: context.key(args, "by"),
+            ..Self::default()
         };
         let section = args.section("overrides");
         if overrides.by.is_some() && !section.is_present() {

@@ -18,9 +18,13 @@ use crate::protection::Protection;
 use crate::shedding::Adaptive;
 use crate::telemetry::Counters;
 
+/// Whether a limiter counts a request.
+pub type Condition = Arc<dyn Fn(&Request) -> Result<bool, Failure> + Send + Sync>;
+
 pub struct Rule {
     pub name: CompactString,
     pub key: KeySpec,
+    pub(super) condition: Option<Condition>,
     pub(super) absent: Absent,
     pub(super) base: Tier,
     pub(super) overrides: Overrides<Tier>,
@@ -179,6 +183,11 @@ impl Rule {
 
     /// `None` when the request is not limited.
     pub(super) fn bucket(&self, request: &Request) -> Result<Option<Bucket<'_>>, Failure> {
+        if let Some(condition) = &self.condition
+            && !condition(request)?
+        {
+            return Ok(None);
+        }
         let key = match self.absent {
             Absent::UseAddress => self.key.or_address(request),
             absent => match (self.key.find(request), absent) {

@@ -104,6 +104,12 @@ impl Limits {
         let Some(redis) = &self.redis else {
             return outage;
         };
+        if slot.is_per_node() {
+            return Mode {
+                store: LimitStore::Memory,
+                ..outage
+            };
+        }
         let health = if redis.is_steady() {
             Health::Up
         } else {
@@ -326,6 +332,13 @@ impl Limits {
         } else {
             0.0
         };
+        if slot.is_per_node() {
+            return Reading {
+                remaining: limit.remaining(&usage, time, 0.0),
+                limit,
+                store: LimitStore::Memory,
+            };
+        }
         if let Some(answer) = self
             .ask_alone(
                 slot,
