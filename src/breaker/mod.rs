@@ -543,7 +543,7 @@ mod tests {
             };
             breaker.admit(settings, None, now).unwrap().report(
                 settings,
-                (call == 'f').then_some(Failure::UpstreamBroke),
+                (call == 'f').then_some(Failure::UpstreamReset(2)),
                 took,
                 now,
             );
