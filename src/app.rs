@@ -37,19 +37,17 @@ pub async fn run(source: Source, takes_over: bool) -> anyhow::Result<()> {
     let runtime = &gateway.runtime;
     let listen = &gateway.startup.listen;
 
-    let (mut predecessor, inherited) = if takes_over {
-        Some(Other::take_sockets(listen.address).await?)
-    } else {
-        None
-    }
-    .unzip();
-    predecessor
-        .iter()
-        .for_each(|_| runtime.database.begin_overlap());
     let mut ports = Ports {
-        inherited: inherited.unwrap_or_default(),
+        inherited: Vec::new(),
         in_use: Vec::new(),
     };
+    let mut predecessor = None;
+    if takes_over {
+        let (other, sockets) = Other::take_sockets(listen.address).await?;
+        runtime.database.begin_overlap();
+        ports.inherited = sockets;
+        predecessor = Some(other);
+    }
     let mut server = Server::bind(gateway.clone(), &mut ports)?;
     let admin = bind_admin(&gateway, &mut ports)?;
     let address = server.address;
@@ -65,7 +63,7 @@ pub async fn run(source: Source, takes_over: bool) -> anyhow::Result<()> {
     gateway.follow_locator().await;
     let stop_admin = admin.serve(&gateway)?;
     server.start()?;
-    greet(&gateway, &server, admin_address);
+    log_addresses(&gateway, &server, admin_address);
     sd_notify::notify(&[NotifyState::MainPid(std::process::id()), NotifyState::Ready]).ok();
     if let Some(predecessor) = &mut predecessor {
         predecessor.say_serving().await;
@@ -82,31 +80,25 @@ pub async fn run(source: Source, takes_over: bool) -> anyhow::Result<()> {
                 Duration::ZERO
             }
         };
-        if successor.is_some() {
-            _ = stop_admin.send(true)
+        let is_replaced = successor.is_some();
+        if is_replaced {
+            stop_admin.send(true).ok();
+            log::info!("a new process has taken over; stopping");
         } else {
-            gateway.fail_readiness()
+            gateway.fail_readiness();
+            log::info!("stopping");
         }
-        log::info!(
-            "{}",
-            if successor.is_some() {
-                "a new process has taken over; stopping"
-            } else {
-                "stopping"
-            }
-        );
         let drain = async {
             tokio::time::sleep(delay).await;
             let admin_calls = async {
-                if successor.is_some() {
-                    stop_admin.closed().await
+                if is_replaced {
+                    stop_admin.closed().await;
                 }
             };
-            tokio::time::timeout(listen.drain_timeout, async {
-                tokio::join!(server.drain(successor.is_some()), admin_calls)
-            })
-            .await
-            .is_ok()
+            let all_calls = async { tokio::join!(server.drain(is_replaced), admin_calls) };
+            tokio::time::timeout(listen.drain_timeout, all_calls)
+                .await
+                .is_ok()
         };
         let is_drained = tokio::select! {
             is_drained = drain => is_drained,
@@ -121,7 +113,7 @@ pub async fn run(source: Source, takes_over: bool) -> anyhow::Result<()> {
     };
     tokio::select! {
         () = stop => {}
-        () = keep_up(&gateway, signals) => {}
+        () = run_background_tasks(&gateway, signals) => {}
     }
     let _ = tokio::join!(
         runtime.protection.stop(),
@@ -130,7 +122,9 @@ pub async fn run(source: Source, takes_over: bool) -> anyhow::Result<()> {
         gateway.unlist()
     );
     runtime.database.close().await;
-    gateway.tracer.iter().for_each(Tracer::stop);
+    if let Some(tracer) = &gateway.tracer {
+        tracer.stop();
+    }
     Ok(())
 }
 
@@ -138,17 +132,13 @@ fn load(source: Source) -> anyhow::Result<Arc<Gateway>> {
     let mut file = ConfigFile::new(source.clone());
     let (report, bytes) = file.read(Default::default());
     let compiled = route::load(report, bytes, &source.profiles, &source.catalog, None)?;
-    compiled
-        .warnings
-        .iter()
-        .for_each(|warning| log::warn!("{warning}"));
+    for warning in &compiled.warnings {
+        log::warn!("{warning}");
+    }
     let mut gateway = Gateway::new(compiled, file);
-    gateway.tracer = gateway
-        .startup
-        .tracing
-        .clone()
-        .map(Tracer::start)
-        .transpose()?;
+    if let Some(settings) = gateway.startup.tracing.clone() {
+        gateway.tracer = Some(Tracer::start(settings)?);
+    }
     open_access_log(&gateway)?;
     gateway.announce(&gateway.table());
     Ok(Arc::new(gateway))
@@ -164,16 +154,13 @@ fn open_access_log(gateway: &Gateway) -> anyhow::Result<()> {
 
 fn bind_admin(gateway: &Gateway, ports: &mut Ports) -> anyhow::Result<admin::Listeners> {
     let settings = &gateway.startup.admin;
-    let probe_address = settings
-        .probe_port
-        .map(|port| SocketAddr::new(gateway.startup.listen.address.ip(), port));
-    let probes = probe_address
-        .map(|address| ports.open_one(address, "admin.probe-port"))
-        .transpose()?;
-    probes
-        .iter()
-        .flat_map(TcpListener::local_addr)
-        .for_each(|address| log::info!("health and metrics on http://{address}"));
+    let mut probes = None;
+    if let Some(port) = settings.probe_port {
+        let address = SocketAddr::new(gateway.startup.listen.address.ip(), port);
+        let listener = ports.open_one(address, "admin.probe-port")?;
+        log::info!("health and metrics on http://{}", listener.local_addr()?);
+        probes = Some(listener);
+    }
     Ok(admin::Listeners {
         admin: ports.open_one(settings.address, "admin.port")?,
         probes,
@@ -204,7 +191,7 @@ async fn open_database(gateway: &Gateway, takes_over: bool) -> anyhow::Result<()
     Ok(())
 }
 
-fn greet(gateway: &Gateway, server: &Server, admin: SocketAddr) {
+fn log_addresses(gateway: &Gateway, server: &Server, admin: SocketAddr) {
     let token = if gateway.startup.admin.token.is_some() {
         "`admin.token`".to_owned()
     } else {
@@ -216,10 +203,9 @@ fn greet(gateway: &Gateway, server: &Server, admin: SocketAddr) {
         admin.to_string()
     };
     log::info!("the dashboard is at http://{host}/ and asks for {token}");
-    server
-        .plain_address
-        .iter()
-        .for_each(|address| log::info!("also on http://{address}"));
+    if let Some(address) = server.plain_address {
+        log::info!("also on http://{address}");
+    }
     let routes = route::count(gateway.table().routes.len(), "route");
     let workers = route::count(server.workers, "worker");
     let scheme = if gateway.startup.listen.is_tls {
@@ -261,16 +247,22 @@ async fn hand_over(
     }
 }
 
-/// The work in the background. It never ends.
-async fn keep_up(gateway: &Gateway, mut signals: Signals) {
+/// It never ends.
+async fn run_background_tasks(gateway: &Gateway, mut signals: Signals) {
     let obey_signals = async {
         loop {
-            let done = tokio::select! {
-                _ = signals.reload.recv() => Ok(_ = gateway.reload().await),
+            let result = tokio::select! {
+                _ = signals.reload.recv() => {
+                    // A reload logs its own outcome.
+                    gateway.reload().await;
+                    Ok(())
+                }
                 _ = signals.reopen.recv() => open_access_log(gateway),
                 _ = signals.upgrade.recv() => takeover::start_successor(),
             };
-            done.unwrap_or_else(|error| log::error!("{error:#}"));
+            if let Err(error) = result {
+                log::error!("{error:#}");
+            }
         }
     };
     let runtime = &gateway.runtime;

@@ -6,7 +6,8 @@ use super::{Catalog, Rejected, load};
 use crate::config::{Report, Shortcut, Survey, same_name};
 
 /// Some keys are asked for only beside others.
-const SAMPLE: &str = "routes: [{uri: 'no://op', predicates: [Path=/], metadata: {cors: {allowedOrigins: '*'}}}]
+const SAMPLE: &str = "routes: [{uri: 'no://op', predicates: [Path=/], metadata: {cors: {allowedOrigins: '*'}},
+  filters: [{name: Jwt, args: {issuer-uri: 'https://a', audiences: [a]}}]}]
 redis: {sentinel: {master: m, nodes: 'a:1'}}
 admin.tokens: {NAME: {token: example, access: links}}
 services:

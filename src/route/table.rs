@@ -63,6 +63,7 @@ impl Table {
 
     /// A route that cannot tell whether it matches ends the search, since it may be the one that guards the request.
     fn first_match(&self, request: &Request) -> Result<(usize, Vec<Variable>), Failure> {
+        // The captures of the route that ended the search, or why it could not tell.
         let mut captures = Ok(Vec::new());
         let mut trial = Vec::new();
         let position = self.index.find(request, |position| {
@@ -127,12 +128,13 @@ impl Table {
 
     /// The outcome of a request that was given no route, for this reason.
     pub fn answer_unrouted(&self, failure: Failure, request: &mut Request) -> Outcome {
-        let cors = self
-            .unrouted_cors
-            .as_ref()
-            .filter(|_| failure == Failure::NoRoute);
-        cors.and_then(|cors| cors.answer_unrouted(request))
-            .unwrap_or(Err(failure))
+        if failure == Failure::NoRoute
+            && let Some(cors) = &self.unrouted_cors
+            && let Some(outcome) = cors.answer_unrouted(request)
+        {
+            return outcome;
+        }
+        Err(failure)
     }
 
     pub fn chain<'a>(&'a self, route: &'a Route) -> Next<'a> {
@@ -182,12 +184,74 @@ impl Router for Table {
             request.ctx.forwarded_uri = Some(request.uri.clone());
             request.headers.remove(http::header::ORIGIN);
             let route = self.find(request)?;
-            Next {
+            let chain = Next {
                 filters: &route.own_filters,
                 ..self.chain(route)
-            }
-            .run(request)
-            .await
+            };
+            chain.run(request).await
         })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
+
+    use super::*;
+    use crate::config::Report;
+    use crate::message::Headers;
+
+    const PATH_PATTERN: &str = r"(/(a|b|\*|\{v\}|a\*)){1,3}(/|/\*\*)?";
+    const OTHER_PREDICATES: &str = r"(|, 'Host=(a|\*|\*\*)\.(x|y)')(|, 'Header=K, (1|2|\\d)')";
+    const PATH: &str = r"(/(a|b|ab|%61|a;p)){1,4}/?";
+    const HOST: &str = r"(a\.|B\.|a\.b\.)?(x|Y)";
+    const HEADER: &str = "1|2|1, 2|x";
+
+    fn table_of(routes: &[(String, String)]) -> Table {
+        let mut yaml = "routes:\n".to_owned();
+        for (number, (path, others)) in routes.iter().enumerate() {
+            yaml += &format!(
+                "- {{id: r{number}, uri: 'no://op', predicates: ['Path={path}'{others}]}}\n"
+            );
+        }
+        let compiled = crate::route::load(
+            Report::new("test"),
+            Ok(yaml.into()),
+            &[],
+            &Catalog::built_in(),
+            None,
+        );
+        compiled.unwrap().table
+    }
+
+    fn request(path: &str, host: &str, header: &str) -> Request {
+        let mut headers = Headers::default();
+        headers.append_text("Host", &[host]);
+        headers.append_text("K", &[header]);
+        Request::of_our_own(http::Method::GET, path.parse().unwrap(), headers)
+    }
+
+    fn id_of(route: &Route) -> &str {
+        &route.description.route_id
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..Default::default() })]
+
+        #[test]
+        fn the_index_agrees_with_a_plain_scan(
+            routes in prop::collection::vec((PATH_PATTERN, OTHER_PREDICATES), 1..25),
+            requests in prop::collection::vec((PATH, HOST, HEADER), 20),
+        ) {
+            let table = table_of(&routes);
+            for (path, host, header) in requests {
+                let mut request = request(&path, &host, &header);
+                let matches = |route: &&Route| route.matches(&request, &mut Vec::new()) == Ok(true);
+                let scanned = table.routes.iter().find(matches);
+                let found = table.find(&mut request).ok();
+                prop_assert_eq!(found.map(id_of), scanned.map(id_of));
+            }
+        }
     }
 }

@@ -1,10 +1,5 @@
 //! Which route wins, and what the upstream gets.
 
-use std::sync::Arc;
-
-use proptest::prelude::*;
-use tidegate::message::{Peer, Request};
-
 use crate::support::*;
 
 /// Routes that answer with their own id, from pairs of an id and its predicates.
@@ -100,6 +95,12 @@ fn no_spelling_of_a_path_gets_past_its_route() {
         assert_eq!(gateway.get(path).failure(), "400 bad_path", "{path}");
     }
     assert_eq!(backend.seen().len(), 0);
+}
+
+#[test]
+fn a_target_reaches_the_upstream_byte_for_byte() {
+    let backend = Backend::saying("ok");
+    let gateway = Gateway::start(&route(&backend, ""));
     let exact = "/a%2Fb/%7Ec%c3%a9;v=1/é?b=1&a=%20+x&b=[2]&flag&c=d=e&&u=/../%";
     assert_eq!(
         (gateway.get(exact).status, backend.last().target()),
@@ -146,8 +147,7 @@ fn path_filters_keep_escapes_and_variables_stay_in_their_place() {
 #[test]
 fn header_filters_run_in_order_and_back() {
     let backend = Backend::new(|_, connection| {
-        _ = connection
-            .send("HTTP/1.1 200 OK\r\nServer: inner\r\nX-A: 0\r\nContent-Length: 0\r\n\r\n")
+        connection.send("HTTP/1.1 200 OK\r\nServer: inner\r\nX-A: 0\r\nContent-Length: 0\r\n\r\n");
     });
     let filters = "'AddRequestHeader=X-A, 1', 'SetRequestHeader=X-B, 1.10', RemoveRequestHeader=Cookie, PreserveHostHeader, \
         'AddResponseHeader=X-A, 2', 'AddResponseHeader=X-A, 1', 'AddResponseHeader=X-A, no, false', 'SetResponseHeader=X-B, b', RemoveResponseHeader=Server";
@@ -223,7 +223,9 @@ fn forwarding_headers_are_believed_only_from_trusted_proxies() {
         "x-request-id",
     ];
     let gateway = Gateway::start(&route(&backend, "StripPrefix=1"));
-    (0..2).for_each(|_| drop(gateway.get_with("/api/x", &claims)));
+    // Twice, since the warning must come only once.
+    gateway.get_with("/api/x", &claims);
+    gateway.get_with("/api/x", &claims);
     assert_eq!(
         names.map(|name| backend.last().header(name)),
         [
@@ -265,31 +267,15 @@ fn forwarding_headers_are_believed_only_from_trusted_proxies() {
             .count(),
         1
     );
-
-    let answer = gateway.get_with("/", &["X-Request-Id: <script>"]);
-    assert_eq!(
-        (
-            answer.header("x-request-id").len(),
-            answer.header("x-request-id")
-        ),
-        (32, backend.last().header("x-request-id"))
-    );
 }
 
-proptest! {
-    #[test]
-    fn the_index_agrees_with_a_plain_scan(
-        routes in prop::collection::vec((r"(/(a|b|\*|\{v\}|a\*)){1,3}(/|/\*\*)?", r"(|, 'Host=(a|\*|\*\*)\.(x|y)')(|, 'Header=K, (1|2|\\d)')"), 1..25),
-        requests in prop::collection::vec((r"(/(a|b|ab|%61|a;p)){1,4}/?", r"(a\.|B\.|a\.b\.)?(x|Y)", "1|2|1, 2|x"), 20),
-    ) {
-        let yaml: String = routes.iter().enumerate().map(|(id, (path, rest))| format!("- {{id: r{id}, uri: 'no://op', predicates: ['Path={path}'{rest}]}}\n")).collect();
-        let table = tidegate::route::load(tidegate::config::Report::new("test"), Ok(format!("routes:\n{yaml}").into()), &[], &tidegate::route::Catalog::built_in(), None).unwrap().table;
-        for (path, host, value) in requests {
-            let headers = [("host", host), ("k", value)].map(|(name, value)| (name, http::HeaderValue::from_str(&value).unwrap()));
-            let peer = Arc::new(Peer::new(([127, 0, 0, 1], 1).into(), false));
-            let mut request = Request::new(peer, http::Method::GET, path.parse().unwrap(), headers.into_iter().collect());
-            let scanned = table.routes.iter().find(|route| route.matches(&request, &mut Vec::new()) == Ok(true));
-            prop_assert_eq!(table.find(&mut request).ok().map(|route| &route.description.route_id), scanned.map(|route| &route.description.route_id));
-        }
-    }
+#[test]
+fn a_malformed_request_id_is_replaced() {
+    let backend = Backend::saying("ok");
+    let gateway = Gateway::start(&route(&backend, ""));
+    let id = gateway
+        .get_with("/", &["X-Request-Id: <script>"])
+        .header("x-request-id");
+    assert_eq!(id.len(), 32);
+    assert_eq!(id, backend.last().header("x-request-id"));
 }

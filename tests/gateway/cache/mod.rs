@@ -1,0 +1,4 @@
+//! `LocalResponseCache`
+
+mod callers;
+mod storing;
