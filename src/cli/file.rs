@@ -55,15 +55,25 @@ pub fn check(options: &Options) -> anyhow::Result<()> {
     )
 }
 
-pub fn config(options: &Options) -> anyhow::Result<()> {
+pub fn config(options: &Options, shows_origins: bool) -> anyhow::Result<()> {
     let (report, bytes) = options.source().read_from(
         compile(&options.source())?
             .table
             .files
             .with(Default::default()),
     );
-    let tree = Document::parse(&bytes?, &options.profiles, &report)
-        .context("the file has changed")?
-        .effective(&report);
-    options.print(&tree, || say(serde_yaml::to_string(&tree)?.trim_end()))
+    let document =
+        Document::parse(&bytes?, &options.profiles, &report).context("the file has changed")?;
+    if !shows_origins {
+        let tree = document.effective(&report);
+        return options.print(&tree, || say(serde_yaml::to_string(&tree)?.trim_end()));
+    }
+    let settings = document.origins(&report);
+    options.print(&settings, || {
+        for setting in &settings {
+            let value = serde_json::to_string(&setting.value)?;
+            say(format!("{}: {value}  # {}", setting.key, setting.origin))?;
+        }
+        Ok(())
+    })
 }

@@ -42,12 +42,12 @@ struct Cli {
 #[derive(Args)]
 #[command(next_help_heading = "Common options")]
 struct Options {
-    /// The configuration file
+    /// The configuration file, its folder, or the folder of a Maven or Gradle project
     #[arg(
         short,
         long,
         global = true,
-        value_name = "FILE",
+        value_name = "PATH",
         default_value = "gateway.yaml",
         env = "TIDEGATE_CONFIG"
     )]
@@ -126,7 +126,11 @@ enum Command {
     )]
     Explain(Question),
     /// Print the file with its profiles, imports and placeholders applied, and its secrets masked
-    Config,
+    Config {
+        /// List each value with the file and line that it came from
+        #[arg(long)]
+        origins: bool,
+    },
     /// Reload a running gateway and print the verdict
     Reload(AdminArgs),
     /// Create, search, count, import and export the short links of a running gateway
@@ -212,7 +216,7 @@ impl Command {
             }
             Self::Check => file::check(options),
             Self::Explain(question) => explain::run(question, options).await,
-            Self::Config => file::config(options),
+            Self::Config { origins } => file::config(options, origins),
             Self::Reload(admin) => {
                 let admin = Admin::find(admin, options)?;
                 let verdict = admin

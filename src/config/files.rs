@@ -8,6 +8,8 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 
+use super::RemoteConfig;
+
 const MAX_FILE_SIZE: u64 = 32 << 20;
 
 /// Differs after an edit, a rename over the file, or a swap of any symlink on the way to it.
@@ -108,7 +110,18 @@ impl Glob {
 pub struct Files {
     read: Mutex<BTreeMap<PathBuf, File>>,
     listed: Mutex<BTreeMap<Glob, Listing>>,
+    /// Whether each path is a folder.
+    folders: Mutex<BTreeMap<PathBuf, bool>>,
     pub shared_routes: SharedRoutes,
+    /// With none, an import from a server is not read.
+    pub remote: Option<Arc<dyn RemoteConfig>>,
+}
+
+pub fn is_absent(error: &io::Error) -> bool {
+    matches!(
+        error.kind(),
+        io::ErrorKind::NotFound | io::ErrorKind::NotADirectory
+    )
 }
 
 #[derive(Clone)]
@@ -137,7 +150,9 @@ impl Files {
         Self {
             read: self.read.lock().clone().into(),
             listed: self.listed.lock().clone().into(),
+            folders: self.folders.lock().clone().into(),
             shared_routes,
+            remote: self.remote.clone(),
         }
     }
 
@@ -146,8 +161,7 @@ impl Files {
         read.extend(self.read.lock().clone());
         Self {
             read: read.into(),
-            listed: self.listed.lock().clone().into(),
-            shared_routes: self.shared_routes.clone(),
+            ..self.with(self.shared_routes.clone())
         }
     }
 
@@ -156,6 +170,21 @@ impl Files {
             .content
             .map(Vec::from)
             .map_err(|error| io::Error::new(error.kind(), error))
+    }
+
+    /// True also of a file that cannot be read. One that appears later is noticed.
+    pub(super) fn exists(&self, path: &Path) -> bool {
+        !self
+            .file(path)
+            .content
+            .is_err_and(|error| is_absent(&error))
+    }
+
+    pub(super) fn is_folder(&self, path: &Path) -> bool {
+        let mut folders = self.folders.lock();
+        *folders
+            .entry(path.to_owned())
+            .or_insert_with(|| path.is_dir())
     }
 
     /// The same for every way to one file.

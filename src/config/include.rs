@@ -3,12 +3,16 @@
 use std::path::{Path, PathBuf};
 
 use super::files::Glob;
+use super::layout::folder_of;
 use super::node::{Content, Node};
 use super::{Report, Section, parse_other, placeholder, shown_name};
 
 /// The sections whose entries an included file can add to, with what an entry is called.
-const NAMED_SECTIONS: [(&str, &str); 2] =
-    [("services", "service"), ("key-resolvers", "key resolver")];
+const NAMED_SECTIONS: [(&str, &str); 3] = [
+    ("services", "service"),
+    ("key-resolvers", "key resolver"),
+    ("scripts", "script"),
+];
 
 /// The documents of the files that `document` includes. `own` are all of the main file's, with placeholders filled.
 /// `loaded` has the real paths of the files that were read, and each is read once.
@@ -84,10 +88,6 @@ fn warn_of_near_misses(pattern: &str, includer: &Path, loaded: &[PathBuf], root:
     }
 }
 
-fn folder_of(file: &Path) -> &Path {
-    file.parent().unwrap_or(Path::new(""))
-}
-
 fn files_of(pattern: &str, includer: &Path, root: &Section) -> Vec<PathBuf> {
     let base = folder_of(includer);
     if !Glob::has_wildcards(pattern) {
@@ -146,7 +146,7 @@ pub fn merge(documents: &mut Vec<Node>, included: &[Node], report: &Report) -> V
         {
             report
                 .error(line, format!("`{}` cannot be set in an included file", shown_name(key)))
-                .hint("it takes `routes`, `services` and `key-resolvers`; put anything else in the main file");
+                .hint("it takes `routes`, `services`, `key-resolvers` and `scripts`; put anything else in the main file");
         }
         if matches!(document.content, Content::Map(_)) {
             documents.push(document.only(&[&NAMED_SECTIONS.map(|(section, _)| section)]));

@@ -113,6 +113,28 @@ impl Node {
         }
     }
 
+    pub(super) fn from_string(line: u32, value: String) -> Self {
+        let text = Text {
+            value,
+            ..Text::default()
+        };
+        Self::from_text(line, text)
+    }
+
+    pub(super) fn from_items(line: u32, items: Vec<Self>) -> Self {
+        Self {
+            line,
+            content: Content::List(items),
+        }
+    }
+
+    pub(super) fn from_entries(line: u32, entries: Vec<Entry>) -> Self {
+        Self {
+            line,
+            content: Content::Map(entries),
+        }
+    }
+
     pub fn text(&self) -> Option<&Text> {
         if let Content::Text(text) = &self.content {
             Some(text)
@@ -226,56 +248,6 @@ impl Node {
         }
     }
 
-    /// Turns keys such as `routes[0].id` into the lists that they stand for.
-    pub(super) fn gather_indexed_keys(&mut self) {
-        let entries = match &mut self.content {
-            Content::List(items) => return items.iter_mut().for_each(Self::gather_indexed_keys),
-            Content::Map(entries) => entries,
-            _ => return,
-        };
-        let mut lists =
-            std::collections::BTreeMap::<String, std::collections::BTreeMap<u32, Self>>::new();
-        for Entry {
-            key, line, value, ..
-        } in entries.extract_if(.., |entry| split_index(&entry.key).is_some())
-        {
-            let Some((name, index, rest)) = split_index(&key) else {
-                continue;
-            };
-            let item = lists.entry(name.to_owned()).or_default().entry(index);
-            match (
-                item.or_insert(Self {
-                    line,
-                    content: Content::Map(Vec::new()),
-                }),
-                rest.strip_prefix('.'),
-            ) {
-                (
-                    Self {
-                        content: Content::Map(fields),
-                        ..
-                    },
-                    Some(rest),
-                ) => fields.push(Entry::new(rest, line, value)),
-                (item, _) => *item = value,
-            }
-        }
-        entries.extend(lists.into_iter().map(|(key, items)| {
-            let line = items.values().next().map_or(0, |item| item.line);
-            Entry::new(
-                key,
-                line,
-                Self {
-                    line,
-                    content: Content::List(items.into_values().collect()),
-                },
-            )
-        }));
-        entries
-            .iter_mut()
-            .for_each(|entry| entry.value.gather_indexed_keys());
-    }
-
     pub(super) fn for_each_text(&mut self, visit: &mut impl FnMut(u32, &mut Text)) {
         match &mut self.content {
             Content::Null => {}
@@ -286,13 +258,4 @@ impl Node {
                 .for_each(|entry| entry.value.for_each_text(visit)),
         }
     }
-}
-
-/// The name, the index and the rest of `name[0].rest`. Each further index nests, so there may be only a few.
-fn split_index(key: &str) -> Option<(&str, u32, &str)> {
-    let (name, rest) = key
-        .split_once('[')
-        .filter(|(name, rest)| !name.is_empty() && rest.len() < 200)?;
-    let (index, rest) = rest.split_once(']')?;
-    Some((name, index.parse().ok()?, rest))
 }

@@ -1,8 +1,10 @@
 //! `${NAME}` and `${NAME:default}`, filled from the environment or from another key of the file.
 
 use super::budget::Budget;
+use super::build_tokens;
 use super::node::{Node, Text};
-use super::{Report, Section};
+use super::problem::Report;
+use super::section::{Section, canonical_name};
 
 const MAX_NESTING: u8 = 16;
 /// Bounds the work on keys that refer to each other many times over.
@@ -32,6 +34,17 @@ pub fn fill_all(documents: &mut [Node], others: &[&[Node]], report: &Report) {
             report.secrets.borrow_mut().add_variable(name, &value);
             Some(Found::Final(value))
         };
+        if let Some(variable) = build_tokens::variable_of(name) {
+            return from_environment(&variable);
+        }
+        let asked_profiles = report.asked_profiles.borrow();
+        if name == "spring.profiles.active" && !asked_profiles.is_empty() {
+            return Some(Found::Final(asked_profiles.join(",")));
+        }
+        report
+            .referenced_keys
+            .borrow_mut()
+            .insert(canonical_name(name));
         // `${a.b-c}` also reads `A_BC`, as in Spring. A name with no dot must match exactly, or `${path}` would read `PATH`.
         let relaxed = || {
             name.contains('.')

@@ -1,14 +1,15 @@
 //! Mistakes in a file, collected so that one run shows them all.
 
 use std::cell::{RefCell, RefMut};
-use std::collections::BTreeMap;
-use std::fmt;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::{fmt, io};
 
 use indexmap::IndexMap;
 
 use super::budget::Budget;
+use super::layout::Layout;
 use super::{Files, Secrets, SharedRoutes};
 
 /// A line number says which file it is in by its multiple of this.
@@ -88,7 +89,11 @@ pub struct Report {
     pub live_secrets: Arc<Secrets>,
     pub survey: Option<RefCell<Survey>>,
     pub(super) budget: Budget,
-    main: PathBuf,
+    pub(super) layout: Layout,
+    /// The profiles from the command line.
+    pub(super) asked_profiles: RefCell<Vec<String>>,
+    /// The keys that placeholders have read, as `canonical_name` spells them.
+    pub(super) referenced_keys: RefCell<BTreeSet<String>>,
     others: RefCell<Vec<String>>,
     route: RefCell<Option<String>>,
     problems: RefCell<Vec<Problem>>,
@@ -96,18 +101,34 @@ pub struct Report {
 
 impl Report {
     pub fn new(file: impl Into<PathBuf>) -> Self {
-        let (files, secrets, live_secrets, budget, others, route, problems) = Default::default();
         Self {
-            files,
-            secrets,
-            live_secrets,
+            files: Arc::default(),
+            secrets: RefCell::default(),
+            live_secrets: Arc::default(),
             survey: None,
-            budget,
-            main: file.into(),
-            others,
-            route,
-            problems,
+            budget: Budget::default(),
+            layout: Layout::of_file(file.into()),
+            asked_profiles: RefCell::default(),
+            referenced_keys: RefCell::default(),
+            others: RefCell::default(),
+            route: RefCell::default(),
+            problems: RefCell::default(),
         }
+    }
+
+    /// The report for a load of a file or a folder, and the bytes of its main file.
+    pub fn open(path: &Path, files: Files) -> (Self, io::Result<Vec<u8>>) {
+        let mut report = Self::of(path, Arc::new(files));
+        if report.files.is_folder(path) {
+            let Some(layout) = Layout::of_folder(path, &report.files) else {
+                let cause = "this folder has no `application`, `bootstrap` or `gateway.yaml` file; \
+                    in a project of several modules, name the gateway's";
+                return (report, Err(io::Error::other(cause)));
+            };
+            report.layout = layout;
+        }
+        let bytes = report.files.read(report.path());
+        (report, bytes)
     }
 
     pub fn of(file: impl Into<PathBuf>, files: Arc<Files>) -> Self {
@@ -125,12 +146,12 @@ impl Report {
     }
 
     pub fn path(&self) -> &Path {
-        &self.main
+        &self.layout.main
     }
 
     /// One for the same files, whose problems go nowhere.
     pub(super) fn quiet_copy(&self) -> Self {
-        Self::of(&self.main, self.files.clone())
+        Self::of(self.path(), self.files.clone())
     }
 
     /// One for a further file of the same load.
@@ -141,10 +162,10 @@ impl Report {
         }
     }
 
-    /// `classpath:` is beside the main file. Any other path is from the working directory.
+    /// `classpath:` is beside the main file, or in a project's resources. Any other path is from the working directory.
     pub fn locate(&self, location: &str) -> PathBuf {
         match location.strip_prefix("classpath:") {
-            Some(name) => self.main.with_file_name(name.trim_start_matches('/')),
+            Some(name) => self.layout.classpath.join(name.trim_start_matches('/')),
             None => location.trim_start_matches("file:").into(),
         }
     }
@@ -155,7 +176,7 @@ impl Report {
             .borrow_mut()
             .append(&mut other.problems.borrow_mut());
         let mut others = self.others.borrow_mut();
-        let name = other.main.display().to_string();
+        let name = other.path().display().to_string();
         let position = others
             .iter()
             .position(|known| *known == name)
@@ -184,11 +205,11 @@ impl Report {
         format!("line {} of {}", Self::own_line(line), self.file_name(line))
     }
 
-    fn file_name(&self, line: u32) -> String {
+    pub fn file_name(&self, line: u32) -> String {
         let other = Self::file_number(line)
             .checked_sub(1)
             .and_then(|at| self.others.borrow().get(at as usize).cloned());
-        other.unwrap_or_else(|| self.main.display().to_string())
+        other.unwrap_or_else(|| self.path().display().to_string())
     }
 
     pub fn error(&self, line: u32, message: impl Into<String>) -> RefMut<'_, Problem> {

@@ -1,6 +1,7 @@
 //! Which of Spring's profiles are active, and whether a document is meant for them.
 
-use super::Section;
+use super::problem::Report;
+use super::section::{Section, same_name};
 
 /// The ones that were asked for, else the file's own, with those that they include. Later ones win.
 pub fn active(asked: &[String], root: &Section) -> Vec<String> {
@@ -31,21 +32,84 @@ pub fn active(asked: &[String], root: &Section) -> Vec<String> {
     active
 }
 
-/// The line of a document's condition, and its expressions, of which one must hold.
-pub fn condition(root: &Section) -> Option<(u32, Vec<String>)> {
-    let spring = root.section("spring");
-    let activation = spring.section("config").section("activate");
-    match activation.optional("on-profile") {
-        Some(wanted) => Some((activation.line_of("on-profile"), wanted)),
-        None if spring.is_text("profiles") => {
-            Some((spring.line_of("profiles"), spring.optional("profiles")?))
+/// When a document applies.
+pub struct Condition {
+    line: u32,
+    /// Profile expressions, of which one must hold.
+    expressions: Option<Vec<String>>,
+    platform: Option<String>,
+}
+
+impl Condition {
+    /// `None` for a document that always applies.
+    pub fn read(root: &Section) -> Option<Self> {
+        let spring = root.section("spring");
+        let activation = spring.section("config").section("activate");
+        let mut condition = Self {
+            line: activation.line_of("on-profile"),
+            expressions: activation.optional("on-profile"),
+            platform: activation.optional("on-cloud-platform"),
+        };
+        // The form before Spring Boot 2.4.
+        if condition.expressions.is_none() && spring.is_text("profiles") {
+            condition.line = spring.line_of("profiles");
+            condition.expressions = spring.optional("profiles");
         }
-        None => None,
+        (condition.expressions.is_some() || condition.platform.is_some()).then_some(condition)
+    }
+
+    pub fn profile_names(&self) -> impl Iterator<Item = String> {
+        let expressions = self.expressions.iter().flatten();
+        expressions
+            .flat_map(|expression| expression.split(['!', '&', '|', '(', ')', ' ']))
+            .map(str::to_owned)
+    }
+
+    /// `active` is `None` while the profiles are not known, and no expression holds then.
+    pub fn holds(&self, active: Option<&[String]>, report: &Report) -> bool {
+        if self
+            .platform
+            .as_ref()
+            .is_some_and(|name| !same_name(name, platform()))
+        {
+            return false;
+        }
+        let Some(expressions) = &self.expressions else {
+            return true;
+        };
+        let Some(active) = active else {
+            return false;
+        };
+        expressions.iter().any(|expression| {
+            evaluate(expression, active).unwrap_or_else(|| {
+                report
+                    .error(
+                        self.line,
+                        format!("`{expression}` is not a profile expression"),
+                    )
+                    .hint("write it like `prod & !(eu | us)`");
+                false
+            })
+        })
     }
 }
 
+/// The cloud platform, by the variables that Spring Boot looks for.
+fn platform() -> &'static str {
+    let platforms = [
+        ("VCAP_APPLICATION", "cloud-foundry"),
+        ("DYNO", "heroku"),
+        ("NOMAD_ALLOC_ID", "nomad"),
+        ("KUBERNETES_SERVICE_HOST", "kubernetes"),
+    ];
+    platforms
+        .into_iter()
+        .find(|(variable, _)| std::env::var_os(variable).is_some())
+        .map_or("none", |(_, name)| name)
+}
+
 /// Whether an expression such as `prod & !(eu | us)` holds. `None` if it is malformed.
-pub fn holds(expression: &str, active: &[String]) -> Option<bool> {
+fn evaluate(expression: &str, active: &[String]) -> Option<bool> {
     let spaced = "!&|()".chars().fold(expression.to_owned(), |text, sign| {
         text.replace(sign, &format!(" {sign} "))
     });

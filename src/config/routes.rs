@@ -69,7 +69,10 @@ impl Routes {
                 .hint("put all in one list, or move the top-level ones to a file that `include: [FILE]` names");
         }
         let list = own.or(springs);
-        if list.is_none() && !root.has("include") {
+        let locator = gateway.section("discovery").lenient().section("locator");
+        let has_others =
+            root.has("include") || !document.route_lists.is_empty() || locator.or("enabled", false);
+        if list.is_none() && !has_others {
             report
                 .error(root.line_of("routes"), "there are no `routes`")
                 .hint("list them, or write `routes: []` to serve none");
@@ -95,6 +98,8 @@ impl Routes {
             is_included: true,
             ..spec
         }));
+        let remote = document.route_lists.iter().flat_map(Node::items);
+        specs.extend(remote.filter_map(|node| RouteSpec::read(node, timeouts, true, report)));
         let mut lines = ahash::AHashMap::new();
         for spec in &specs {
             if let Some(first) = lines.insert(&spec.id, spec.line) {

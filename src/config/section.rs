@@ -2,8 +2,8 @@
 
 use std::cell::{Cell, RefCell, RefMut};
 
-use super::node::{Entry, Node};
-use super::{Problem, Report, Value, shown_name, suggest};
+use super::node::{Content, Entry, Node};
+use super::{Problem, Report, Value, lookalikes, shown_name, suggest};
 
 /// A view of one or more maps. Later maps override earlier ones, and `a.b: 1` is the same as `a: {b: 1}`.
 /// Reading never stops at a mistake: it is reported, and the reader gets `None` or the default.
@@ -42,12 +42,18 @@ impl<'a> Field<'a> {
 
 /// Names ignore case, `-` and `_`.
 pub fn same_name(a: &str, b: &str) -> bool {
-    fn letters(name: &str) -> impl Iterator<Item = u8> {
-        name.bytes()
-            .filter(|byte| !matches!(byte, b'-' | b'_'))
-            .map(|byte| byte.to_ascii_lowercase())
-    }
     letters(a).eq(letters(b))
+}
+
+/// Equal for names that are the same.
+pub(super) fn canonical_name(name: &str) -> String {
+    letters(name).collect()
+}
+
+fn letters(name: &str) -> impl Iterator<Item = char> {
+    name.chars()
+        .filter(|sign| !matches!(sign, '-' | '_'))
+        .map(|sign| sign.to_ascii_lowercase())
 }
 
 impl<'a> Section<'a> {
@@ -114,10 +120,14 @@ impl<'a> Section<'a> {
             } else {
                 &self.title
             };
-            self.report.error(
+            let mut problem = self.report.error(
                 node.line,
                 format!("{place} must be a map of `key: value` lines"),
             );
+            if let Some(lookalike) = node.text().and_then(|text| lookalikes::find(&text.value)) {
+                problem.message += &format!(", and this holds {lookalike}");
+                problem.hint(lookalikes::HINT);
+            }
         }
         let fields = node.entries().unwrap_or_default().iter();
         self.fields.extend(fields.map(|entry| Field {
@@ -182,6 +192,10 @@ impl<'a> Section<'a> {
     }
 
     pub fn line_of(&self, key: &str) -> u32 {
+        // Only the lists of the environment have a line.
+        if let Some(list) = self.variable(key).filter(|value| value.line > 0) {
+            return list.line;
+        }
         self.fields
             .iter()
             .rfind(|field| same_name(field.split().0, key))
@@ -405,6 +419,14 @@ impl<'a> Section<'a> {
             .filter(|field| seen.insert(field.key));
         let mut entries: Vec<_> = latest.map(|field| (field.key, field.value)).collect();
         entries.reverse();
+        for &(name, list) in &self.environment {
+            if matches!(list.content, Content::List(_)) {
+                match entries.iter_mut().find(|(key, _)| same_name(key, name)) {
+                    Some((_, value)) => *value = list,
+                    None => entries.push((name, list)),
+                }
+            }
+        }
         entries
     }
 
@@ -430,7 +452,13 @@ impl<'a> Section<'a> {
         })
     }
 
+    /// Reports an unknown key, unless a placeholder reads it.
     pub fn reject(&self, key: &str, line: u32) {
+        let path = format!("{}.{key}", self.title);
+        let path = canonical_name(path.trim_start_matches('.'));
+        if self.report.referenced_keys.borrow().contains(&path) {
+            return;
+        }
         let place = if self.title.is_empty() {
             String::new()
         } else {

@@ -1,6 +1,7 @@
 //! The parts of a Spring file that are ours, and what to say about the rest.
 
-use super::{Document, Node, Section, same_name, shown_name};
+use super::section::canonical_name;
+use super::{Document, Node, Report, Section, same_name, shown_name};
 
 /// Sections whose loss would leave routes unprotected, at any depth.
 const SECURITY_SECTIONS: [&str; 3] = ["security", "secure", "sa-token"];
@@ -64,7 +65,7 @@ pub fn check_foreign_sections(
             ));
         }
     };
-    for (line, scheme) in &document.foreign_imports {
+    for (line, scheme) in &document.unread_imports {
         let why = format!("brings in settings that are not read ({scheme})");
         refuse(
             "spring.config.import",
@@ -73,9 +74,8 @@ pub fn check_foreign_sections(
             "copy its routes and settings into a YAML file",
         );
     }
-    for name in &document.unread_siblings {
-        let why =
-            "stands beside this file and is not read, though Spring would take settings from it";
+    for name in &document.unread_files {
+        let why = "stands beside this file and is not read";
         refuse(name, 0, why, "copy its settings into this file");
     }
     if !gateway.or("enabled", true) {
@@ -171,6 +171,7 @@ pub fn check_foreign_sections(
             unused.retain(|(unused, _)| *unused != name);
         }
     }
+    let unused = without_referenced(unused, document, report);
     if let Some(line) = unused.iter().map(|(_, line)| *line).min() {
         let names: std::collections::BTreeSet<_> =
             unused.iter().map(|(name, _)| format!("`{name}`")).collect();
@@ -178,6 +179,53 @@ pub fn check_foreign_sections(
             line,
             format!("not used by Tidegate: {}", Vec::from_iter(names).join(", ")),
         );
+    }
+}
+
+/// A section of which placeholders read a part gives way to those of its keys that none reads.
+fn without_referenced(
+    unused: Vec<(String, u32)>,
+    document: &Document,
+    report: &Report,
+) -> Vec<(String, u32)> {
+    let referenced = report.referenced_keys.borrow();
+    if referenced.is_empty() {
+        return unused;
+    }
+    let is_within = |key: &str, section: &str| {
+        key.strip_prefix(section)
+            .is_some_and(|rest| rest.is_empty() || rest.starts_with('.'))
+    };
+    let mut keys = Vec::new();
+    for node in document.nodes() {
+        collect_keys(node, "", &mut keys);
+    }
+    let mut left = Vec::new();
+    for (name, line) in unused {
+        let section = canonical_name(&name);
+        if !referenced.iter().any(|key| is_within(key, &section)) {
+            left.push((name, line));
+            continue;
+        }
+        for (key, line) in &keys {
+            let canonical = canonical_name(key);
+            if is_within(&canonical, &section) && !referenced.contains(&canonical) {
+                left.push((shown_name(key), *line));
+            }
+        }
+    }
+    left
+}
+
+/// The whole name and the line of each value that is not a map.
+fn collect_keys(node: &Node, prefix: &str, keys: &mut Vec<(String, u32)>) {
+    for entry in node.entries().unwrap_or_default() {
+        let key = format!("{prefix}{}", entry.shown_key());
+        if entry.value.entries().is_some() {
+            collect_keys(&entry.value, &format!("{key}."), keys);
+        } else {
+            keys.push((key, entry.line));
+        }
     }
 }
 

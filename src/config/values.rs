@@ -7,7 +7,7 @@ use http::{HeaderName, Method, StatusCode};
 use ipnet::IpNet;
 
 use super::node::{Content, Node};
-use super::{same_name, suggest};
+use super::{build_tokens, same_name, suggest};
 use crate::message::{KeySpec, Networks, parse_network};
 
 pub struct Mistake {
@@ -34,6 +34,20 @@ pub trait FromText: Sized {
     fn parse(text: &str) -> Result<Self, Option<String>>;
 }
 
+/// The message and the hint for a value that needs the placeholder `name`.
+pub(super) fn unset_placeholder(name: &str) -> (String, String) {
+    match build_tokens::variable_of(name) {
+        Some(variable) => (
+            format!("uses `{name}`, which only the Java build fills in"),
+            format!("write the value out, or set {variable} in the environment"),
+        ),
+        None => (
+            format!("uses `${{{name}}}`, which is not set"),
+            format!("set {name} in the environment, or write `${{{name}:default}}`"),
+        ),
+    }
+}
+
 impl<T: FromText> Value for T {
     fn expected() -> String {
         T::EXPECTED.to_owned()
@@ -55,11 +69,8 @@ impl<T: FromText> Value for T {
             ));
         };
         if let Some(name) = text.unset.first().filter(|_| !T::KEEPS_PLACEHOLDERS) {
-            let hint = format!("set {name} in the environment, or write `${{{name}:default}}`");
-            return Err(mistake(
-                format!("uses `${{{name}}}`, which is not set"),
-                Some(hint),
-            ));
+            let (message, hint) = unset_placeholder(name);
+            return Err(mistake(message, Some(hint)));
         }
         let found = || {
             if T::IS_SECRET {

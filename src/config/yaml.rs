@@ -7,12 +7,14 @@
 use std::cell::Cell;
 use std::fmt;
 
-use serde::de::{self, DeserializeSeed, Deserializer, IgnoredAny, MapAccess, SeqAccess, Visitor};
+use serde::de::{
+    self, Deserialize, DeserializeSeed, Deserializer, IgnoredAny, MapAccess, SeqAccess, Visitor,
+};
 
 use super::budget::Budget;
 use super::node::{Content, Entry, Node, Text};
 use super::secrets::MASK;
-use super::{Report, nesting, shown_name};
+use super::{Report, lookalikes, nesting, shown_name};
 
 /// Aliases can make a small file huge.
 const MAX_NODES: usize = 2_000_000;
@@ -32,7 +34,7 @@ pub fn parse(text: &str, report: &Report) -> Option<Vec<Node>> {
         return None;
     }
     report.budget.grant(text.len());
-    let source = Source {
+    let input = Input {
         text,
         line_ends: text.match_indices('\n').map(|(at, _)| at).collect(),
         last_line: Cell::new(1),
@@ -48,18 +50,21 @@ pub fn parse(text: &str, report: &Report) -> Option<Vec<Node>> {
     let passes =
         serde_yaml::Deserializer::from_str(text).zip(serde_yaml::Deserializer::from_str(text));
     let documents = passes.map(|(first, second)| {
-        let mut node = Shape(&source).deserialize(first)?;
-        Fill(&source, &mut node).deserialize(second)?;
+        let mut node = Shape(&input).deserialize(first)?;
+        Fill(&input, &mut node).deserialize(second)?;
         Ok(node)
     });
     documents
         .collect::<Result<_, serde_yaml::Error>>()
         .inspect_err(|error| {
             let line = error.location().map_or(1, |location| location.line());
-            if source.unseen.get() == 0 || report.budget.left() == 0 {
+            if input.unseen.get() == 0 || report.budget.left() == 0 {
                 return report
                     .error(line as u32, Budget::complaint())
                     .hint(Budget::HINT);
+            }
+            if report_lookalike(text, line, report) {
+                return;
             }
             let has_tab = text
                 .lines()
@@ -78,6 +83,36 @@ pub fn parse(text: &str, report: &Report) -> Option<Vec<Node>> {
                 .hint(hint);
         })
         .ok()
+}
+
+/// What follows the first mistake in the syntax, if there is one.
+pub fn rest_after_mistake(text: &str) -> Option<&str> {
+    if nesting::too_deep(text).is_some() {
+        return None;
+    }
+    let mut documents = serde_yaml::Deserializer::from_str(text);
+    let error = documents.find_map(|document| IgnoredAny::deserialize(document).err())?;
+    text.get(error.location()?.index()..)
+}
+
+/// The parser stops on the line of such a character, or a little after it. Says whether there was one.
+fn report_lookalike(text: &str, stopped_at: usize, report: &Report) -> bool {
+    const LINES_BEFORE: usize = 2;
+    let lines = text.lines().zip(1..).take(stopped_at);
+    for (line, number) in lines.skip(stopped_at.saturating_sub(LINES_BEFORE + 1)) {
+        let syntax = line.split('#').next().unwrap_or_default();
+        let syntax = syntax.split(": ").next().unwrap_or_default();
+        if let Some(lookalike) = lookalikes::find(syntax) {
+            report
+                .error(
+                    number,
+                    format!("not valid YAML: this line holds {lookalike}"),
+                )
+                .hint(lookalikes::HINT);
+            return true;
+        }
+    }
+    false
 }
 
 /// The parser's message may start with the keys that lead to the mistake, and may quote a value. Either may be a secret.
@@ -101,7 +136,7 @@ fn without_text(error: &serde_yaml::Error) -> String {
     }
 }
 
-struct Source<'a> {
+struct Input<'a> {
     text: &'a str,
     line_ends: Vec<usize>,
     /// Stands in for the line of a scalar with escapes or folds, which is not a slice of the input.
@@ -114,7 +149,7 @@ struct Source<'a> {
     report: &'a Report,
 }
 
-impl Source<'_> {
+impl Input<'_> {
     fn see_scalar<E: de::Error>(&self, length: usize) -> Result<Content, E> {
         self.unseen.set(self.unseen.get().saturating_sub(length));
         if self.unseen.get() == 0 {
@@ -127,7 +162,7 @@ impl Source<'_> {
 
 /// The first pass: a tree with empty keys and scalars.
 #[derive(Clone, Copy)]
-struct Shape<'a>(&'a Source<'a>);
+struct Shape<'a>(&'a Input<'a>);
 
 impl<'de> DeserializeSeed<'de> for Shape<'_> {
     type Value = Node;
@@ -190,20 +225,20 @@ impl<'de> Visitor<'de> for Shape<'_> {
 }
 
 /// The second pass: writes the text and the lines into the tree.
-struct Fill<'a>(&'a Source<'a>, &'a mut Node);
+struct Fill<'a>(&'a Input<'a>, &'a mut Node);
 
 impl<'de> DeserializeSeed<'de> for Fill<'_> {
     type Value = ();
 
     fn deserialize<D: Deserializer<'de>>(self, deserializer: D) -> Result<(), D::Error> {
-        let Fill(source, node) = self;
-        node.line = source.last_line.get();
+        let Fill(input, node) = self;
+        node.line = input.last_line.get();
         match &mut node.content {
             Content::Null => drop(deserializer.deserialize_ignored_any(IgnoredAny)?),
             Content::Text(text) => {
-                (text.value, node.line) = Scalar(source).deserialize(deserializer)?
+                (text.value, node.line) = Scalar(input).deserialize(deserializer)?
             }
-            _ => deserializer.deserialize_any(Fill(source, node))?,
+            _ => deserializer.deserialize_any(Fill(input, node))?,
         }
         Ok(())
     }
@@ -272,7 +307,7 @@ fn apply_merge_keys(entries: &mut Vec<Entry>, report: &Report) {
 }
 
 /// A scalar's text and line.
-struct Scalar<'a>(&'a Source<'a>);
+struct Scalar<'a>(&'a Input<'a>);
 
 impl<'de> DeserializeSeed<'de> for Scalar<'_> {
     type Value = (String, u32);

@@ -28,8 +28,7 @@ pub struct Source {
 impl Source {
     /// The main file, and the report for its load. What `files` does not hold yet is read from the disk.
     pub fn read_from(&self, files: Files) -> (Report, io::Result<Vec<u8>>) {
-        let bytes = files.read(&self.path);
-        (Report::of(&self.path, Arc::new(files)), bytes)
+        Report::open(&self.path, files)
     }
 }
 
@@ -81,10 +80,13 @@ impl ConfigFile {
     }
 
     pub fn read(&mut self, shared_routes: SharedRoutes) -> (Report, io::Result<Vec<u8>>) {
-        let before = config::stamp(&self.source.path);
         let was_being_written = self.is_being_written();
         let (report, bytes) = self.source.read_from(Files::default().with(shared_routes));
-        if was_being_written || config::stamp(&self.source.path) != before {
+        let stamps = report.files.stamps();
+        let has_changed = stamps
+            .iter()
+            .any(|(path, stamp)| config::stamp(path) != *stamp);
+        if was_being_written || has_changed {
             return (
                 report,
                 Err(io::Error::other(

@@ -302,49 +302,6 @@ fn a_list_that_replaces_a_default_guard_is_an_error_until_it_is_acknowledged() {
 }
 
 #[test]
-fn a_file_that_spring_would_read_beside_ours_is_an_error() {
-    let main = format!("spring.profiles.active: eu\n{}", routes("a"));
-    for name in [
-        "application.properties",
-        "application-eu.properties",
-        "bootstrap.yml",
-        "application.yaml",
-    ] {
-        let sibling = (name, "server.port: 9000");
-        assert_check(
-            &[("application.yml", &main), sibling],
-            2,
-            &format!("`{name}` stands beside this file"),
-        );
-        assert_check(
-            &[
-                ("application.yml", &format!("{main}acknowledge: [{name}]")),
-                sibling,
-            ],
-            0,
-            "is valid",
-        );
-    }
-    let importing = format!("{main}spring.config.import: bootstrap.yml");
-    assert_check(
-        &[
-            ("application.yml", &importing),
-            ("bootstrap.yml", "server.port: 9000"),
-        ],
-        0,
-        "is valid",
-    );
-    assert_check(
-        &[
-            ("application.yml", &main),
-            ("application.properties", "# moved\n"),
-        ],
-        0,
-        "is valid",
-    );
-}
-
-#[test]
 fn check_warns_of_a_path_in_a_uri() {
     assert_check(
         &[("gateway.yaml", &route("http://127.0.0.1:9/public", ""))],

@@ -23,6 +23,7 @@ mod limiters;
 mod links;
 mod outage;
 mod parsers;
+mod project;
 mod protocols;
 mod recovery;
 mod reload;

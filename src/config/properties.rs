@@ -1,0 +1,107 @@
+//! Java's `.properties` format, and any other list of flat keys, to [`Node`]s.
+
+use java_properties::{LineContent, PropertiesIter};
+
+use super::keys::{self, KeyTree, MAX_STEPS};
+use super::node::{Content, Node};
+use super::problem::Report;
+use super::secrets::shown_name;
+
+/// One key with its value.
+pub struct Property {
+    pub line: u32,
+    pub key: String,
+    pub value: String,
+}
+
+/// The documents of a file, which `#---` lines divide.
+pub fn parse(text: &str, report: &Report) -> Vec<Node> {
+    // The parser drops a last line that ends in a backslash and no line break.
+    let text = text.replace("\r\n", "\n").replace('\r', "\n") + "\n";
+    let lines: Vec<_> = text.lines().collect();
+    let mut documents = Vec::new();
+    let mut properties = Vec::new();
+    for parsed in PropertiesIter::new_with_encoding(text.as_bytes(), encoding_rs::UTF_8) {
+        let parsed = match parsed {
+            Ok(parsed) => parsed,
+            Err(error) => {
+                report_bad_escape(&lines, error.line_number().unwrap_or(1), report);
+                continue;
+            }
+        };
+        let number = parsed.line_number();
+        match parsed.consume_content() {
+            LineContent::KVPair(key, value) => properties.push(Property {
+                line: number as u32,
+                key,
+                value,
+            }),
+            LineContent::Comment(_) if is_separator(&lines, number) => {
+                documents.push(document(std::mem::take(&mut properties), report));
+            }
+            LineContent::Comment(_) => {}
+        }
+    }
+    documents.push(document(properties, report));
+    documents
+}
+
+pub fn is_comment(line: &str) -> bool {
+    line.trim_start().starts_with(['#', '!'])
+}
+
+fn line_at<'a>(lines: &[&'a str], number: usize) -> &'a str {
+    let line = number.checked_sub(1).and_then(|index| lines.get(index));
+    line.copied().unwrap_or_default()
+}
+
+/// The parser also reads the escapes of a comment, which Java does not.
+fn report_bad_escape(lines: &[&str], number: usize, report: &Report) {
+    if !is_comment(line_at(lines, number)) {
+        report
+            .error(number as u32, "a `\\u` here does not stand for a character")
+            .hint("write the character itself, or `\\\\` for a backslash");
+    }
+}
+
+/// As in Spring Boot, one that touches a comment of the same kind is a part of that comment.
+fn is_separator(lines: &[&str], number: usize) -> bool {
+    let sign = match line_at(lines, number).trim_end() {
+        "#---" => '#',
+        "!---" => '!',
+        _ => return false,
+    };
+    [number - 1, number + 1]
+        .iter()
+        .all(|&neighbour| !line_at(lines, neighbour).starts_with(sign))
+}
+
+/// Of two values for one key the later wins, and an empty one counts as absent.
+pub fn document(properties: Vec<Property>, report: &Report) -> Node {
+    let first_line = properties.first().map_or(1, |first| first.line);
+    let mut tree = KeyTree::default();
+    for Property { line, key, value } in properties {
+        let steps = keys::steps(&key);
+        if steps.len() > MAX_STEPS {
+            report.error(line, format!("this key has more than {MAX_STEPS} parts"));
+            continue;
+        }
+        let mut node = Node::from_string(line, value.clone());
+        if value.is_empty() {
+            node.content = Content::Null;
+        }
+        let earlier = tree.insert(steps, line, node);
+        let is_lost = |earlier: &Node| earlier.text().is_some_and(|text| text.value != value);
+        if let Some(earlier) = earlier.filter(is_lost) {
+            let key = shown_name(&key);
+            let earlier = Report::own_line(earlier.line);
+            report
+                .warning(
+                    line,
+                    format!("`{key}` replaces its value on line {earlier}"),
+                )
+                .hint("remove one of them");
+        }
+    }
+    Node::from_entries(first_line, tree.into_entries())
+}
