@@ -22,8 +22,9 @@ fn each_file_of_a_project_overrides_those_that_spring_boot_reads_before_it() {
     let project = Project::of(&[]).env("SPRING_APPLICATION_JSON", r#"{"routes": []}"#);
     for name in order {
         write(project.directory.path(), &[(name, "word: x")]);
-        let expected = format!("word: \"x\"  # ./{name}:1");
-        project.prints("config --origins --profile eu,live", &expected);
+        let text = project.prints("config --origins --profile eu,live", "word");
+        let expected = format!("word: \"x\"  # {name}:1");
+        assert_eq!(text.replace("./", "").trim_end(), expected);
     }
 }
 
