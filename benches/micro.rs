@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use divan::Bencher;
 use futures_util::FutureExt;
-use tidegate::limit::BucketId;
+use tidegate::limit::{Amount, BucketId};
 use tidegate::message::{Key, Peer, Request};
 use tidegate::route::{Compiled, load};
 use tidegate::upstream::Upstream;
@@ -74,7 +74,7 @@ fn decide<const KEYS: u32>(bencher: Bencher, filter: &str) {
     let Compiled { table, runtime, .. } = compile(1, "Path=/**", filter);
     let rule = &table.routes[0].limiters[0];
     let slots: Vec<BucketId> = (0..KEYS)
-        .map(|key| rule.slot(Key::from(key.to_string())))
+        .map(|key| rule.bucket_id(Key::from(key.to_string())))
         .collect();
     let limit = rule.limit_of(&slots[0].key).expect("there is no override");
     let mut turns = slots.iter().cycle();
@@ -83,7 +83,7 @@ fn decide<const KEYS: u32>(bencher: Bencher, filter: &str) {
             runtime
                 .protection
                 .limits
-                .take(slot, limit, 1.0)
+                .take(slot, limit, Amount::ONE)
                 .now_or_never()
         })
     });

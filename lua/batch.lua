@@ -1,36 +1,46 @@
--- The end of every limiter's script: decides for each key in turn. src/limit/question.rs says what the fields mean.
+-- The end of every limiter's script: decides for each key in turn. src/limit/shared/query.rs says what the fields mean.
 --
--- KEYS     one for each question
+-- KEYS     one for each query
 -- ARGV[1]  the time, or nothing for Redis's own
 -- ARGV[2]  little-endian doubles: the calling node, when it stops waiting or 0, and then for each key:
---            action, capacity, first, second, need, want, keep, seen, seen_at, seen_until, the number of returns,
---            and 1 if a recovery follows; the recovery: is_doubted, leased_to_others, paid_total, the number of marks
---            seen, the number owed, and those marks; then the returns. A mark is a stamp and an amount.
+--            action, capacity, first, second, requested, lease_wanted, still_held, seen, seen_at, seen_until,
+--            the number of returns, and 1 if a recovery follows;
+--            the recovery: is_doubted, leased_to_others, paid_total, the number of marks seen, the number owed,
+--            and those marks;
+--            then the returns. A mark is a stamp and an amount.
 -- Returns  doubles: the time, then for each key:
 --            granted, leased, left, in use, leased to others, time until one more is left, time until all is,
 --            the number of stamps, and the stamps; that of a lease is the last
+--
+-- For each key it restores what Redis has lost, charges the node's debt, takes back the returns, grants what is
+-- requested, and leases from what is left. src/limit/shared/mod.rs follows a leased token through this.
 
-local TAKE, LOOK, RESET = 0, 1, 2
+local TAKE = 0
+local LOOK = 1
+local RESET = 2
 local LOG_NEEDED = -1
-local LEASE_LIFE, MAX_RECEIPT_LIFE = 5e6, 3600e6
--- How long a key outlives its count, and how long a reset waits at least for the nodes that have not heard of it.
-local SPARE_MS, RESET_MS = 1000, 10000
+local LEASE_TTL = 5e6
+local MAX_RECEIPT_TTL = 3600e6
+-- How long a key outlives its count.
+local SPARE_MS = 1000
+-- How long a reset waits at least for the nodes that have not heard of it.
+local RESET_MS = 10000
 
 -- After a freeze, the node has long since decided these requests by itself.
 local batch = ARGV[2]
 local deadline, at = unpack_struct('<d', batch, 9)
 if deadline > 0 and now > deadline then return redis.error_reply('LATE the call arrived after its timeout') end
 
--- Reads `number` marks, newest first, and restores up to `most` of them. Returns what remains of `most`.
-local function restore_marks(number, most)
+-- Reads `number` marks, newest first, and restores up to `maximum` of them. Returns what remains of `maximum`.
+local function restore_marks(number, maximum)
   for _ = 1, number do
     local ends, amount
     ends, amount, at = unpack_struct('<dd', batch, at)
-    amount = min(amount, most)
+    amount = min(amount, maximum)
     if amount > 0 then restore(ends, amount) end
-    most = most - amount
+    maximum = maximum - amount
   end
-  return most
+  return maximum
 end
 
 -- Charges what the node admitted by itself. A receipt of the total that it has paid keeps a payment whose reply was
@@ -40,25 +50,29 @@ local function pay(marks, total)
   for place = 1, #tail, 24 do
     local payer, receipt, expiry = unpack_struct('<ddd', tail, place)
     if payer == node and -expiry > now then
-      paid, tail = receipt, sub(tail, 1, place - 1) .. sub(tail, place + 24)
+      paid = receipt
+      tail = sub(tail, 1, place - 1) .. sub(tail, place + 24)
       break
     end
   end
   local count_before = count
   restore_marks(marks, max(0, total - paid))
   if note_payment and count > count_before then note_payment(count - count_before) end
-  tail = tail .. pack('<ddd', node, total, -now - min(MAX_RECEIPT_LIFE, time_until(0)))
+  tail = tail .. pack('<ddd', node, total, -now - min(MAX_RECEIPT_TTL, time_until(0)))
 end
 
--- Returns the tokens leased to this node, and those that the others hold. A `want` under 0 changes nothing.
-local function lease(want)
+-- Returns the tokens newly leased to this node, and those that the others hold. A `lease_wanted` under 0 changes
+-- nothing. The caller adds the leased tokens to the count, so the list of holders only caps what may be leased.
+local function lease(lease_wanted)
   local held, holders, own = other_holders()
-  if want < 0 then tail = tail .. own end
-  if want <= 0 then return 0, held end
-  local most = leasable(held + keep)
-  local leased = max(0, min(min(want, ceil(most / (holders + 1)), most - held) - keep, left()))
+  if lease_wanted < 0 then tail = tail .. own end
+  if lease_wanted <= 0 then return 0, held end
+  local maximum = leasable(held + still_held)
+  local even_share = ceil(maximum / (holders + 1))
+  local allowed = min(lease_wanted, even_share, maximum - held)
+  local leased = max(0, min(allowed - still_held, left()))
   -- A node that got nothing is listed too, so that the others leave it a share.
-  tail = tail .. pack('<ddd', node, keep + leased, now + LEASE_LIFE)
+  tail = tail .. pack('<ddd', node, still_held + leased, now + LEASE_TTL)
   return leased, held
 end
 
@@ -66,16 +80,17 @@ local stored = redis.call('MGET', unpack(KEYS))
 local answers = { pack('<d', now) }
 
 for index = 1, #KEYS do
-  local action, need, want, seen, seen_at, seen_until, returns, has_recovery, born
-  action, capacity, first, second, need, want, keep, seen, seen_at, seen_until, returns, has_recovery, at =
-    unpack_struct('<dddddddddddd', batch, at)
+  local action, requested, lease_wanted, seen, seen_at, seen_until, returns, has_recovery, born
+  action, capacity, first, second, requested, lease_wanted, still_held, seen, seen_at, seen_until,
+    returns, has_recovery, at = unpack_struct('<dddddddddddd', batch, at)
   local state = action ~= RESET and stored[index]
   if state then
     born, count, time = unpack_struct('<ddd', state)
     tail = sub(state, 25)
   else
     -- A reset is stored as a negative birth.
-    born, count, time, tail = action == RESET and -now or now, 0, 0, ''
+    born = action == RESET and -now or now
+    count, time, tail = 0, 0, ''
   end
   advance()
 
@@ -83,7 +98,8 @@ for index = 1, #KEYS do
   local is_lost = born > seen_at
   local lacks_log = needs_log and is_lost and seen > 0 and has_recovery == 0
   if lacks_log then
-    action, need = LOOK, 0
+    action = LOOK
+    requested = 0
   elseif is_lost or has_recovery == 1 then
     local is_doubted, leased_to_others, paid_total, seen_marks, owed_marks = 0, 0, 0, 0, 0
     if has_recovery == 1 then
@@ -107,32 +123,35 @@ for index = 1, #KEYS do
     remove(stamp, amount)
   end
 
-  local granted, stamps = need > 0 and min(need, left()) or 0, ''
+  local granted = requested > 0 and min(requested, left()) or 0
+  local stamps = ''
   if granted > 0 then
     for _ = 1, one_by_one and granted or 1 do
       stamps = stamps .. pack('<d', add(one_by_one and 1 or granted))
     end
   end
   local leased, held = 0, 0
-  if leasable and (want > 0 or tail ~= '') then
-    leased, held = lease(want)
+  if leasable and (lease_wanted > 0 or tail ~= '') then
+    leased, held = lease(lease_wanted)
     if leased > 0 then stamps = stamps .. pack('<d', add(leased)) end
   end
   if hold then hold(granted) end
 
-  local remaining, clear = left(), time_until(0)
+  local remaining = left()
+  local all_free_in = time_until(0)
   if action == TAKE or action == RESET then
-    local life = max(lifetime and lifetime() or clear, leasable and tail ~= '' and LEASE_LIFE or 0)
+    local life = max(lifetime and lifetime() or all_free_in, leasable and tail ~= '' and LEASE_TTL or 0)
     local life_ms = ceil(life / 1000) + SPARE_MS
     -- A reset must outlast what any node has seen, or that node would restore it.
     if action == RESET then life_ms = max(RESET_MS, redis.call('PTTL', KEYS[index])) end
     redis.call('SET', KEYS[index], pack('<ddd', born, count, time) .. tail, 'PX', string.format('%d', life_ms))
   end
-  local next_free = time_until(max(0, capacity - remaining - 1))
+  local next_free_in = time_until(max(0, capacity - remaining - 1))
   local used = in_use and in_use() or count
   if lacks_log then remaining = LOG_NEEDED end
-  answers[index + 1] = pack('<dddddddd', granted, leased, remaining, used, held, next_free, clear, #stamps / 8)
-    .. stamps
+  local stamp_count = #stamps / 8
+  answers[index + 1] =
+    pack('<dddddddd', granted, leased, remaining, used, held, next_free_in, all_free_in, stamp_count) .. stamps
 end
 
 return table.concat(answers)

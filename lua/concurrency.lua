@@ -1,10 +1,12 @@
--- Requests in flight. Each node states how many it has, in `keep`, and repeats it while it has any, so a lost call
--- leaks nothing and a dead node's slots lapse. The tail lists the nodes.
+-- Requests in flight. Each node states how many it has, in `still_held`, and repeats it while it has any, so a
+-- lost call leaks nothing and a dead node's slots lapse. The tail lists the nodes.
 --
 -- A node's calls may arrive in the wrong order, and the later one has then counted the earlier one's requests already.
 -- So `first` is the number of the call, and a record keeps its last digits as those of its expiry.
 
-local SLOT_LIFE, NUMBERS, MAX_OVERTAKEN = 8e6, 65536, 256
+local SLOT_TTL = 8e6
+local NUMBERS = 65536
+local MAX_OVERTAKEN = 256
 local later_record
 
 function advance()
@@ -14,7 +16,7 @@ function advance()
     local ahead = (unpack_struct('<d', own, 17) - first) % NUMBERS
     if ahead > 0 and ahead <= MAX_OVERTAKEN then later_record = own end
   end
-  count = held + keep
+  count = held + still_held
 end
 
 function add(amount)
@@ -31,12 +33,12 @@ end
 function hold(granted)
   if later_record then
     tail = tail .. later_record
-  elseif keep + granted > 0 then
-    local expiry = now + SLOT_LIFE
-    tail = tail .. pack('<ddd', node, keep + granted, expiry - (expiry - first) % NUMBERS)
+  elseif still_held + granted > 0 then
+    local expiry = now + SLOT_TTL
+    tail = tail .. pack('<ddd', node, still_held + granted, expiry - (expiry - first) % NUMBERS)
   end
 end
 
 function lifetime()
-  return tail ~= '' and SLOT_LIFE or 0
+  return tail ~= '' and SLOT_TTL or 0
 end

@@ -18,7 +18,8 @@ end
 function add(amount)
   local departure = time
   if amount == 1 and tail ~= '' then
-    departure, tail = unpack_struct('<d', tail), sub(tail, 9)
+    departure = unpack_struct('<d', tail)
+    tail = sub(tail, 9)
   else
     time = time + amount * first
   end

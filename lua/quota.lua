@@ -26,7 +26,7 @@ end
 
 -- A node's last payment is a receipt under its number with a minus. When Redis has lost the count, another node may
 -- know more of it, and what has been paid since comes on top of that.
-local PAYMENT_LIFE = 3600e6
+local PAYMENT_TTL = 3600e6
 
 function note_payment(amount)
   for at = 1, #tail, 24 do
@@ -35,14 +35,14 @@ function note_payment(amount)
       break
     end
   end
-  tail = tail .. pack('<ddd', -node, amount, -now - PAYMENT_LIFE)
+  tail = tail .. pack('<ddd', -node, amount, -now - PAYMENT_TTL)
 end
 
 function paid_since(since)
   local paid = 0
   for at = 1, #tail, 24 do
     local payer, amount, expiry = unpack_struct('<ddd', tail, at)
-    if payer < 0 and -expiry - PAYMENT_LIFE > since then paid = paid + amount end
+    if payer < 0 and -expiry - PAYMENT_TTL > since then paid = paid + amount end
   end
   return paid
 end

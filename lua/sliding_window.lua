@@ -8,7 +8,8 @@ function advance()
   while at < #tail do
     local stamp, amount = unpack_struct('<dd', tail, at)
     if stamp + first > now then break end
-    count, at = count - amount, at + 16
+    count = count - amount
+    at = at + 16
   end
   if at > 1 then tail = sub(tail, at) end
 end
@@ -19,7 +20,9 @@ function add(amount)
   if tail ~= '' then
     local last_stamp, last_amount = unpack_struct('<dd', tail, #tail - 15)
     if last_stamp >= stamp then
-      stamp, amount, tail = last_stamp, last_amount + amount, sub(tail, 1, -17)
+      stamp = last_stamp
+      amount = last_amount + amount
+      tail = sub(tail, 1, -17)
     end
   end
   tail = tail .. pack('<dd', stamp, amount)
@@ -35,7 +38,10 @@ function restore(ends, amount)
   local rest = at
   if at < #tail then
     local next_stamp, logged = unpack_struct('<dd', tail, at)
-    if next_stamp == stamp then amount, rest = amount + logged, at + 16 end
+    if next_stamp == stamp then
+      amount = amount + logged
+      rest = at + 16
+    end
   end
   tail = sub(tail, 1, at - 1) .. pack('<dd', stamp, amount) .. sub(tail, rest)
 end

@@ -28,8 +28,8 @@ if not now then
 end
 local node = unpack_struct('<d', ARGV[2])
 
--- The limit: its capacity and two numbers of the algorithm's own. `keep` is what this node still holds.
-local capacity, first, second, keep
+-- The limit: its capacity and two numbers of the algorithm's own. `still_held` is what this node still holds.
+local capacity, first, second, still_held
 local count, time, tail
 
 local advance, add, remove, time_until, in_use, leasable, hold, lifetime, note_payment, paid_since
@@ -53,7 +53,9 @@ local function other_holders()
     if expiry > now and holder == node then
       own = sub(tail, at, at + 23)
     elseif expiry > now then
-      held, holders, kept = held + amount, holders + 1, kept .. sub(tail, at, at + 23)
+      held = held + amount
+      holders = holders + 1
+      kept = kept .. sub(tail, at, at + 23)
     elseif -expiry > now then
       kept = kept .. sub(tail, at, at + 23)
     end

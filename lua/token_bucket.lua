@@ -5,7 +5,8 @@
 function advance()
   count = min(count, capacity)
   if time <= now then
-    count, time = max(0, count - (now - time) / first), now
+    count = max(0, count - (now - time) / first)
+    time = now
   else
     -- The clock may have stepped back, so a debt is at most one bucket.
     time = min(time, now + capacity * first)
@@ -14,13 +15,17 @@ end
 
 function add(amount)
   count = count + amount
-  if count > capacity + 1e-6 then count, time = capacity, time + (count - capacity) * first end
+  if count > capacity + 1e-6 then
+    time = time + (count - capacity) * first
+    count = capacity
+  end
   return 0
 end
 
 function remove(_, amount)
   local repaid = min(amount, (time - now) / first)
-  count, time = max(0, count - (amount - repaid)), time - repaid * first
+  count = max(0, count - (amount - repaid))
+  time = time - repaid * first
 end
 
 function in_use()

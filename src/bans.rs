@@ -28,9 +28,16 @@ pub struct Ban {
 #[derive(Default)]
 pub struct Bans {
     all: papaya::HashMap<(Key, Option<CompactString>), Ban, ahash::RandomState>,
+    /// Spares requests the look-up while nobody is banned.
     has_any: AtomicBool,
-    /// The prefix lengths of the banned networks, each marked as IPv4 or not.
-    prefixes: ArcSwap<Vec<(bool, u8)>>,
+    /// The sizes of the banned networks, so that an address is looked up once for each.
+    prefixes: ArcSwap<Vec<Prefix>>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+struct Prefix {
+    is_ipv4: bool,
+    length: u8,
 }
 
 impl Bans {
@@ -38,10 +45,12 @@ impl Bans {
 
     /// The key of a ban on `text`: a network, a key as it is shown, or the value of a header, query or cookie.
     pub fn key_for(text: &str) -> Key {
-        match (text.parse::<IpAddr>(), parse_network(text)) {
-            (Ok(ip), _) => KeySpec::of_address(ip),
-            (_, Some(network)) => network_key(network),
-            _ => KeySpec::shown(text),
+        if let Ok(ip) = text.parse::<IpAddr>() {
+            KeySpec::of_address(ip)
+        } else if let Some(network) = parse_network(text) {
+            network_key(network)
+        } else {
+            KeySpec::shown(text)
         }
     }
 
@@ -55,15 +64,19 @@ impl Bans {
             self.all.pin().remove(&id);
             return;
         }
-        if let Some(network) = parse_network(&ban.key).filter(|_| ban.limiter.is_none()) {
-            let prefix = (network.addr().is_ipv4(), network.prefix_len());
+        if ban.limiter.is_none()
+            && let Some(network) = parse_network(&ban.key)
+        {
+            let prefix = Prefix {
+                is_ipv4: network.addr().is_ipv4(),
+                length: network.prefix_len(),
+            };
             self.prefixes.rcu(|known| {
-                known
-                    .iter()
-                    .copied()
-                    .filter(|known| *known != prefix)
-                    .chain([prefix])
-                    .collect::<Vec<_>>()
+                let mut prefixes = known.to_vec();
+                if !prefixes.contains(&prefix) {
+                    prefixes.push(prefix);
+                }
+                prefixes
             });
         }
         self.all.pin().insert(id, ban);
@@ -95,12 +108,14 @@ impl Bans {
 
     /// How much longer the address is banned for.
     pub fn of_address(&self, ip: IpAddr) -> Option<Duration> {
-        self.has_any.load(Ordering::Relaxed).then_some(())?;
+        if !self.has_any.load(Ordering::Relaxed) {
+            return None;
+        }
         let prefixes = self.prefixes.load();
         let networks = prefixes
             .iter()
-            .filter(|(is_v4, _)| *is_v4 == ip.is_ipv4())
-            .filter_map(|(_, length)| IpNet::new(ip, *length).ok());
+            .filter(|prefix| prefix.is_ipv4 == ip.is_ipv4())
+            .filter_map(|prefix| IpNet::new(ip, prefix.length).ok());
         networks
             .filter_map(|network| self.time_left(network_key(network), None))
             .max()
@@ -108,9 +123,12 @@ impl Bans {
 
     /// How much longer a limiter's key is banned for.
     pub fn of_key(&self, key: &Key, limiter: &CompactString) -> Option<Duration> {
-        self.has_any.load(Ordering::Relaxed).then_some(())?;
-        self.time_left(key.clone(), Some(limiter.clone()))
-            .max(self.time_left(key.clone(), None))
+        if !self.has_any.load(Ordering::Relaxed) {
+            return None;
+        }
+        let by_this_limiter = self.time_left(key.clone(), Some(limiter.clone()));
+        let by_all = self.time_left(key.clone(), None);
+        by_this_limiter.max(by_all)
     }
 
     fn time_left(&self, key: Key, limiter: Option<CompactString>) -> Option<Duration> {

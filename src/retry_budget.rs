@@ -25,14 +25,17 @@ impl RetryBudget {
         state.spent = (state.spent - share).max(0.0);
     }
 
+    /// Returns whether there was a retry to take.
     pub fn withdraw(&self, now: Instant) -> bool {
         let state = &mut *self.0.lock();
-        let elapsed = state.last_withdrawal.replace(now).map_or(0.0, |last| {
-            now.saturating_duration_since(last).as_secs_f64()
-        });
+        let last = state.last_withdrawal.unwrap_or(now);
+        let elapsed = now.saturating_duration_since(last).as_secs_f64();
+        state.last_withdrawal = Some(now);
         state.spent = (state.spent - elapsed * FREE_PER_SECOND).max(0.0);
         let is_covered = state.spent + 1.0 <= MAX_SAVED;
-        state.spent += f64::from(u8::from(is_covered));
+        if is_covered {
+            state.spent += 1.0;
+        }
         is_covered
     }
 }

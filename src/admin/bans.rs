@@ -111,10 +111,10 @@ async fn add(State(gateway): Shared, Json(new): Json<NewBan>) -> Result<Json<Ban
         until: Timestamp::now() + duration,
         reason: new.reason,
     };
-    protection.publish(FleetEvent::Ban(ban.clone()));
+    protection.fleet.publish(FleetEvent::Ban(ban.clone()));
     Ok(Json(Banned {
         ban,
-        every_node: protection.published().await,
+        every_node: protection.fleet.published().await,
     }))
 }
 
@@ -134,16 +134,18 @@ async fn lift(State(gateway): Shared, Path(text): Path<String>) -> Result<Json<L
     }
     let lifted = bans.len();
     for ban in bans {
-        ban.limiter.iter().for_each(|limiter| {
-            protection.publish(FleetEvent::Reset(Rule::strike_slot(limiter, &key)))
-        });
-        protection.publish(FleetEvent::Ban(Ban {
+        // With its strikes left, the next refusal would ban the key again.
+        if let Some(limiter) = &ban.limiter {
+            let strikes = Rule::strikes_id(limiter, &key);
+            protection.fleet.publish(FleetEvent::Reset(strikes));
+        }
+        protection.fleet.publish(FleetEvent::Ban(Ban {
             until: Timestamp::UNIX_EPOCH,
             ..ban
         }));
     }
     Ok(Json(Lifted {
         lifted,
-        every_node: protection.published().await,
+        every_node: protection.fleet.published().await,
     }))
 }

@@ -68,11 +68,11 @@ async fn force(
 ) -> Result<Json<Changed>, ApiError> {
     let Json(BreakerStatus { name, .. }) = show(state.clone(), Path(name)).await?;
     let protection = state.runtime.protection.clone();
-    protection.publish(FleetEvent::Breaker {
+    protection.fleet.publish(FleetEvent::Breaker {
         name: name.clone(),
         forced: order.state,
     });
-    let every_node = protection.published().await;
+    let every_node = protection.fleet.published().await;
     Ok(Json(Changed {
         status: show(state, Path(name)).await?.0,
         every_node,
@@ -82,12 +82,8 @@ async fn force(
 /// Close a breaker, and leave it to its own rules again
 #[utoipa::path(delete, path = "/api/breakers/{name}", tag = "protection", params(("name" = String, Path)), responses((status = OK, body = Changed)))]
 async fn reset(state: Shared, name: Path<String>) -> Result<Json<Changed>, ApiError> {
-    force(
-        state,
-        name,
-        Json(Order {
-            state: Forced::Auto,
-        }),
-    )
-    .await
+    let order = Order {
+        state: Forced::Auto,
+    };
+    force(state, name, Json(order)).await
 }

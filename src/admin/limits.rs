@@ -14,8 +14,8 @@ use utoipa_axum::routes;
 use super::{ApiError, Routes, Shared, status};
 use crate::filter::limit::Rule;
 use crate::fleet::FleetEvent;
-use crate::limit::Refusals;
 use crate::limit::algorithm::AlgorithmKind;
+use crate::limit::{Amount, Refusals};
 use crate::message::{Key, KeySpec, headers, parse_network};
 use crate::protection::Protection;
 use crate::route::Table;
@@ -89,14 +89,9 @@ impl Span {
     fn range(&self) -> RangeInclusive<Timestamp> {
         let margin = Duration::from_mins(if self.at.is_some() { 5 } else { 60 });
         let middle = self.at.or(self.to).unwrap_or_else(Timestamp::now);
-        let from = self
-            .from
-            .or(middle.checked_sub(margin).ok())
-            .unwrap_or(middle);
-        from..=self
-            .to
-            .or(middle.checked_add(margin).ok())
-            .unwrap_or(middle)
+        let before = middle.checked_sub(margin).unwrap_or(middle);
+        let after = middle.checked_add(margin).unwrap_or(middle);
+        self.from.unwrap_or(before)..=self.to.unwrap_or(after)
     }
 
     async fn refusals(
@@ -122,7 +117,8 @@ async fn most_refused(State(gateway): Shared, Query(span): Query<Span>) -> Json<
         let (count, last) = totals
             .entry((row.key, row.limiter, row.limit))
             .or_insert((0, row.minute));
-        (*count, *last) = (*count + row.count, row.minute);
+        *count += row.count;
+        *last = row.minute;
     }
     let mut totals: Vec<_> = totals.into_iter().collect();
     totals.sort_by_key(|(_, (count, _))| std::cmp::Reverse(*count));
@@ -162,11 +158,11 @@ async fn show(
         buckets.push(bucket(rule, &meanings, protection).await);
         keys.extend(meanings);
     }
-    let is_routes =
+    let is_on_route =
         |limiter: &str| limiter == id || route.limiters.iter().any(|rule| rule.name == limiter);
     let refusals = span
         .refusals(protection, |limiter, key| {
-            is_routes(limiter) && keys.iter().any(|known| known == key)
+            is_on_route(limiter) && keys.iter().any(|known| known == key)
         })
         .await;
     Ok(Json(ClientLimits {
@@ -220,7 +216,8 @@ async fn may_publish(rule: &Rule, key: &Key, typed: &str, protection: &Protectio
 
 /// The bucket of whichever meaning of the key, under whichever override, has been used the most.
 async fn bucket(rule: &Rule, meanings: &[Key], protection: &Protection) -> Bucket {
-    let mut found = (-1.0, Bucket::default());
+    let mut found = Bucket::default();
+    let mut most_used = None;
     for key in meanings {
         let banned = protection
             .bans
@@ -237,28 +234,31 @@ async fn bucket(rule: &Rule, meanings: &[Key], protection: &Protection) -> Bucke
                 ..named()
             };
         };
-        for (slot, limit) in
-            std::iter::once((rule.slot(key.clone()), usual)).chain(rule.buckets_apart(key))
-        {
-            let reading = protection.limits.look(&slot, limit).await;
-            let used = reading.limit.capacity() - reading.remaining.left
-                + f64::from(u8::from(banned.is_some()));
-            if used > found.0 {
-                let shown = Bucket {
+        let mut candidates = vec![(rule.bucket_id(key.clone()), usual)];
+        candidates.extend(rule.override_buckets(key));
+        for (id, limit) in candidates {
+            let reading = protection.limits.look(&id, limit).await;
+            let mut used = reading.limit.capacity() - reading.remaining.left;
+            // Of two that are used alike, the one that is banned is meant.
+            if banned.is_some() {
+                used += Amount::ONE;
+            }
+            if most_used.is_none_or(|most| used > most) {
+                most_used = Some(used);
+                found = Bucket {
                     kind: Some(reading.limit.kind()),
                     limit: reading.limit.to_string(),
-                    capacity: Some(reading.limit.capacity() as u64),
-                    remaining: Some(reading.remaining.left as u64),
-                    reset_seconds: Some((reading.remaining.wait / 1e6).ceil() as u64),
+                    capacity: Some(reading.limit.capacity().whole()),
+                    remaining: Some(reading.remaining.left.whole()),
+                    reset_seconds: Some(reading.remaining.wait.as_secs().ceil() as u64),
                     store: Some(reading.store.name()),
                     banned_seconds: banned,
                     ..named()
                 };
-                found = (used, shown);
             }
         }
     }
-    found.1
+    found
 }
 
 /// Refill a client's buckets on a route
@@ -281,11 +281,10 @@ async fn reset(
     for rule in limiters {
         for key in meanings(&rule.key, &text, &table) {
             if may_publish(rule, &key, &text, protection).await {
-                for slot in rule
-                    .slots(&key)
-                    .filter(|slot| slot.kind != AlgorithmKind::Concurrency)
-                {
-                    protection.publish(FleetEvent::Reset(slot));
+                for bucket in rule.all_bucket_ids(&key) {
+                    if bucket.kind != AlgorithmKind::Concurrency {
+                        protection.fleet.publish(FleetEvent::Reset(bucket));
+                    }
                 }
             }
         }
@@ -293,6 +292,6 @@ async fn reset(
     Ok(Json(Reset {
         route: id,
         reset: true,
-        every_node: protection.published().await,
+        every_node: protection.fleet.published().await,
     }))
 }

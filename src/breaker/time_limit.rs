@@ -29,9 +29,10 @@ pub async fn run_within(
             outcome = timeout(given_back, &mut rest).await;
         }
         outcome.unwrap_or_else(|_| {
-            let failure = if upload.is_some_and(|upload| {
+            let is_clients_fault = upload.is_some_and(|upload| {
                 upload.is_waiting() || upload.finished_waits() > given_back + limit / 10
-            }) {
+            });
+            let failure = if is_clients_fault {
                 Failure::ClientTimeout
             } else {
                 judge.attribute(Failure::UpstreamTimeout)

@@ -25,20 +25,46 @@ pub enum Command {
 
 /// A time with no zone is local, and one with no date is the latest such time.
 fn parse_time(text: &str) -> Result<Timestamp, jiff::Error> {
+    if let Ok(timestamp) = text.parse() {
+        return Ok(timestamp);
+    }
     let now = ZonedDateTime::now();
-    let local = || match text.parse::<civil::DateTime>() {
-        Ok(moment) => moment.to_zoned_datetime(now.time_zone().clone()),
-        Err(_) => now.with().time(text.parse()?).build().and_then(|today| {
-            if today > now {
-                today.yesterday()
-            } else {
-                Ok(today)
-            }
-        }),
+    if let Ok(moment) = text.parse::<civil::DateTime>() {
+        return Ok(moment
+            .to_zoned_datetime(now.time_zone().clone())?
+            .timestamp());
+    }
+    let today = now.with().time(text.parse()?).build()?;
+    let latest = if today > now {
+        today.yesterday()?
+    } else {
+        today
     };
-    text.parse()
-        .or_else(|_| local().map(|moment| moment.timestamp()))
+    Ok(latest.timestamp())
 }
+
+const BUCKET_COLUMNS: &[(&str, &str)] = &[
+    ("LIMITER", "limiter"),
+    ("KEY", "key"),
+    ("LIMIT", "limit"),
+    ("LEFT", "remaining"),
+    ("MORE IN (s)", "resetSeconds"),
+    ("STORE", "store"),
+    ("BANNED (s)", "bannedSeconds"),
+];
+const REFUSAL_COLUMNS: &[(&str, &str)] = &[
+    ("MINUTE", "minute"),
+    ("LIMITER", "limiter"),
+    ("LIMIT", "limit"),
+    ("REFUSED", "count"),
+];
+const MOST_REFUSED_COLUMNS: &[(&str, &str)] = &[
+    ("KEY", "key"),
+    ("LIMITER", "limiter"),
+    ("LIMIT", "limit"),
+    ("REFUSED", "count"),
+    ("LAST", "lastMinute"),
+];
 
 impl Command {
     pub async fn run(self, admin: &Admin, options: &Options) -> anyhow::Result<()> {
@@ -48,69 +74,30 @@ impl Command {
                 key: Some(key),
                 at,
             } => {
-                let found = admin
-                    .json(
-                        admin
-                            .request(Method::GET, &["api", "limits", &route, &key])
-                            .query(&[("at", at)]),
-                    )
-                    .await?;
-                let columns = [
-                    ("LIMITER", "limiter"),
-                    ("KEY", "key"),
-                    ("LIMIT", "limit"),
-                    ("LEFT", "remaining"),
-                    ("MORE IN (s)", "resetSeconds"),
-                ];
+                let request = admin.request(Method::GET, &["api", "limits", &route, &key]);
+                let found = admin.json(request.query(&[("at", at)])).await?;
                 options.print(&found, || {
-                    table(
-                        &found["buckets"],
-                        &[
-                            &columns[..],
-                            &[("STORE", "store"), ("BANNED (s)", "bannedSeconds")],
-                        ]
-                        .concat(),
-                    )?;
+                    table(&found["buckets"], BUCKET_COLUMNS)?;
                     say("")?;
-                    table(
-                        &found["refusals"],
-                        &[
-                            ("MINUTE", "minute"),
-                            ("LIMITER", "limiter"),
-                            ("LIMIT", "limit"),
-                            ("REFUSED", "count"),
-                        ],
-                    )
+                    table(&found["refusals"], REFUSAL_COLUMNS)
                 })
             }
             Self::Show { at, .. } => {
-                let found = admin
-                    .json(
-                        admin
-                            .request(Method::GET, &["api", "limits"])
-                            .query(&[("at", at)]),
-                    )
-                    .await?;
-                let columns = [
-                    ("KEY", "key"),
-                    ("LIMITER", "limiter"),
-                    ("LIMIT", "limit"),
-                    ("REFUSED", "count"),
-                    ("LAST", "lastMinute"),
-                ];
-                options.print(&found, || table(&found["mostRefused"], &columns))
+                let request = admin.request(Method::GET, &["api", "limits"]);
+                let found = admin.json(request.query(&[("at", at)])).await?;
+                options.print(&found, || {
+                    table(&found["mostRefused"], MOST_REFUSED_COLUMNS)
+                })
             }
             Self::Reset { route, key } => {
-                let done = admin
-                    .json(admin.request(Method::DELETE, &["api", "limits", &route, &key]))
-                    .await?;
-                options.print(&done, || {
-                    say(if done["everyNode"] == true {
-                        "reset"
-                    } else {
-                        "reset on this node; the others follow when Redis is back"
-                    })
-                })
+                let request = admin.request(Method::DELETE, &["api", "limits", &route, &key]);
+                let done = admin.json(request).await?;
+                let message = if done["everyNode"] == true {
+                    "reset"
+                } else {
+                    "reset on this node; the others follow when Redis is back"
+                };
+                options.print(&done, || say(message))
             }
         }
     }

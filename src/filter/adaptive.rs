@@ -17,7 +17,8 @@ use crate::message::{
 };
 use crate::protection::Protection;
 use crate::shedding::{
-    Adaptive, AdaptiveSettings, Bounds, Ending, Endpoint, InFlight, ShedDecision, Thresholds,
+    Adaptive, AdaptiveSettings, Bounds, CallEnding, Endpoint, InFlightCall, ShedDecision,
+    Thresholds,
 };
 use crate::telemetry::Counters;
 
@@ -75,10 +76,9 @@ fn build(args: &Section, context: &BuildContext) -> Option<BuiltFilter> {
         fallback: context.forward(args, "fallbackUri"),
         protection,
     });
-    if !["rate", "burst", "grace", "overrides", "ban"]
-        .iter()
-        .any(|key| args.has(key))
-    {
+    let rate_keys = ["rate", "burst", "grace", "overrides", "ban"];
+    if !rate_keys.iter().any(|key| args.has(key)) {
+        // Reading it makes it a known argument, for the reference and for "did you mean".
         args.node("rate");
         return Some(BuiltFilter::ready(shedder));
     }
@@ -102,9 +102,8 @@ impl Shedder {
     async fn shed(&self, request: &mut Request, next: Next<'_>) -> Outcome {
         let dry_run = self.settings.dry_run;
         let key = self.key.or_address(request);
-        self.decisions
-            .with(&[if dry_run { "would_shed" } else { "shed" }, "memory"])
-            .inc();
+        let decision = if dry_run { "would_shed" } else { "shed" };
+        self.decisions.with(&[decision, "memory"]).inc();
         self.protection.history.record(&self.label, &key);
         request.ctx.refusal = Some(Refusal {
             key,
@@ -143,7 +142,7 @@ impl Around for Shedder {
     }
 }
 
-async fn run_timed(call: InFlight, request: &mut Request, next: Next<'_>) -> Outcome {
+async fn run_timed(call: InFlightCall, request: &mut Request, next: Next<'_>) -> Outcome {
     let judge = Judge::of(request);
     let upload = UploadTimer::attach(&mut request.body);
     let calls_before = request.ctx.tried.len();
@@ -161,12 +160,14 @@ async fn run_timed(call: InFlight, request: &mut Request, next: Next<'_>) -> Out
             end_with_body(call, upload, response, request.ctx.is_grpc);
             return outcome;
         }
-        (Verdict::Answered(status), _) if status == StatusCode::GATEWAY_TIMEOUT => Ending::TimedOut,
-        (Verdict::Failed(failure), _) if failure.status() == StatusCode::GATEWAY_TIMEOUT => {
-            Ending::TimedOut
+        (Verdict::Answered(status), _) if status == StatusCode::GATEWAY_TIMEOUT => {
+            CallEnding::TimedOut
         }
-        (Verdict::Unknown, _) if judge.deadline_has_passed() => Ending::Abandoned,
-        _ => Ending::Other,
+        (Verdict::Failed(failure), _) if failure.status() == StatusCode::GATEWAY_TIMEOUT => {
+            CallEnding::TimedOut
+        }
+        (Verdict::Unknown, _) if judge.deadline_has_passed() => CallEnding::Abandoned,
+        _ => CallEnding::Other,
     };
     call.end(ending);
     outcome
@@ -180,7 +181,7 @@ fn is_served(status: StatusCode) -> bool {
 /// A head that states no length may have been sent before the work was done, and so may the start of its body. Such
 /// a call is timed to its end, or for a stream of messages or events, to the first of them.
 fn end_with_body(
-    call: InFlight,
+    call: InFlightCall,
     upload: Option<UploadTimer>,
     response: &mut Response,
     is_grpc: bool,
@@ -192,7 +193,8 @@ fn end_with_body(
     };
     if !response.may_still_fail() || response.body.length().is_some() || response.body.has_arrived()
     {
-        return call.answered(uploading());
+        call.answered(uploading());
+        return;
     }
     let is_stream = is_grpc || headers::media_type(&response.headers) == "text/event-stream";
     let mut awaited = if is_stream { 1 } else { MAX_TIMED_BODY };
@@ -208,7 +210,7 @@ fn end_with_body(
             (Some(call), Ok(Some(_))) => call.answered(uploading()),
             // A gRPC call that ends with no message has most likely failed.
             (Some(call), Ok(None)) if !is_grpc => call.answered(uploading()),
-            (Some(call), _) => call.end(Ending::Other),
+            (Some(call), _) => call.end(CallEnding::Other),
         }
         Poll::Ready(chunk)
     });

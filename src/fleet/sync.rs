@@ -1,302 +1,217 @@
-//! Counts the fleet, and carries bans, forced breakers and resets between its nodes.
+//! The node's regular call to `lua/fleet.lua`, which counts the fleet, sends the outbox and fetches new events.
 
-use std::collections::VecDeque;
 use std::sync::{Arc, LazyLock};
 
 use ahash::AHashSet;
 use futures_util::future::join_all;
-use parking_lot::Mutex;
-use tokio::sync::{Notify, watch};
 
-use super::orders::{FleetEvent, Merged, Order};
-use crate::bans::Bans;
-use crate::limit::BucketId;
-use crate::limit::driver::heartbeat::PAUSE;
-use crate::limit::driver::monitor::FleetSize;
-use crate::protection::Protection;
+use super::Fleet;
+use super::event::{FleetEvent, VersionedEvent};
+use super::outbox::Outgoing;
+use super::size::FleetSize;
+use crate::limit::HEARTBEAT_INTERVAL;
 use crate::redis::{Redis, Script};
 
-const MAX_EVENTS_A_CALL: usize = 500;
+const MAX_EVENTS_PER_CALL: usize = 500;
 /// Keeps a call's turn in Redis to about a millisecond.
-const ORDERS_A_PAGE: usize = 1000;
-/// There is room to write every order back, besides what was waiting.
-const MAX_WAITING: usize = 3 * Bans::MAX;
+const EVENTS_PER_PAGE: usize = 1000;
 
 static SCRIPT: LazyLock<Script> =
     LazyLock::new(|| Script::new(include_str!("../../lua/fleet.lua")));
 
-/// Events wait here until Redis has them.
-#[derive(Default)]
-pub struct Outbox {
-    orders: Mutex<VecDeque<Outgoing>>,
-    wake: Notify,
-    sent: watch::Sender<()>,
-}
-
-#[derive(Clone)]
-struct Outgoing {
-    order: Arc<Order>,
-    /// A reset empties its key in Redis when it is given, and not when it is written back.
-    is_new: bool,
-}
-
-impl Outgoing {
-    fn key_to_reset(&self) -> Option<&BucketId> {
-        match &self.order.event {
-            FleetEvent::Reset(slot) if self.is_new => Some(slot),
-            _ => None,
-        }
-    }
-}
-
-impl Outbox {
-    pub fn publish(&self, order: Arc<Order>) {
-        self.push(Outgoing {
-            order,
-            is_new: true,
-        });
-    }
-
-    fn write_back(&self, order: Arc<Order>) {
-        self.push(Outgoing {
-            order,
-            is_new: false,
-        });
-    }
-
-    fn push(&self, order: Outgoing) {
-        let mut orders = self.orders.lock();
-        if orders.len() < MAX_WAITING {
-            orders.push_back(order);
-        }
-        self.wake.notify_one();
-    }
-
-    pub async fn emptied(&self) {
-        self.sent
-            .subscribe()
-            .wait_for(|()| self.orders.lock().is_empty())
-            .await
-            .ok();
-    }
-
-    fn has_standing_orders(&self) -> bool {
-        self.orders
-            .lock()
-            .iter()
-            .any(|outgoing| outgoing.key_to_reset().is_none())
-    }
-}
-
-/// The reply of `lua/fleet.lua`.
-struct Reply {
+struct FleetReply {
+    /// In milliseconds, on Redis's clock.
     time: i64,
     nodes: u32,
+    /// Redis did not list this node before the call.
     was_missing: bool,
-    stored_orders: usize,
+    /// How many events Redis keeps as the latest of their ids.
+    stored: usize,
+    /// Events that this node has not seen may be gone from the log.
     has_gap: bool,
     last_event: String,
     events: Vec<String>,
 }
 
 #[derive(Default)]
-pub struct Fleet {
+pub struct FleetSync {
     size: FleetSize,
-    /// Whether Redis's orders are known to be this node's, but for those in the outbox.
+    /// Whether Redis's latest events are known to be this node's, but for those in the outbox.
     is_in_step: bool,
-    stored_orders: usize,
+    /// As in the last reply.
+    stored: usize,
     /// That of the master's connection, which changes with each outage.
     generation: u64,
 }
 
-impl Fleet {
-    pub async fn run(&mut self, protection: &Protection, redis: &Redis) {
-        loop {
-            tokio::time::timeout(PAUSE, protection.outbox.wake.notified())
-                .await
-                .ok();
-            self.exchange(protection, redis).await;
-            protection.history.send(redis).await;
-        }
+impl FleetSync {
+    /// Waits for a heartbeat's time, or until there is something to send.
+    pub async fn pause(&self, fleet: &Fleet) {
+        let woken = fleet.outbox.wake.notified();
+        tokio::time::timeout(HEARTBEAT_INTERVAL.to_duration(), woken)
+            .await
+            .ok();
     }
 
-    pub async fn leave(&mut self, protection: &Protection, redis: &Redis) {
-        if is_reachable(redis) {
-            tokio::join!(
-                protection.history.send(redis),
-                call(protection, redis, true)
-            );
-        }
+    pub async fn leave(&mut self, fleet: &Fleet, redis: &Redis) {
+        call(fleet, redis, Presence::Leaving).await;
     }
 
-    pub async fn exchange(&mut self, protection: &Protection, redis: &Redis) {
-        let reply = call(protection, redis, false).await;
-        let generation = redis.master_of(|| redis.fleet_key("nodes")).generation();
-        if std::mem::replace(&mut self.generation, generation) != generation || reply.is_none() {
+    pub async fn exchange(&mut self, fleet: &Fleet, redis: &Redis) {
+        let reply = call(fleet, redis, Presence::Staying).await;
+        let generation = redis.fleet_master().generation();
+        if generation != self.generation || reply.is_none() {
             self.size.on_outage();
             self.is_in_step = false;
         }
+        self.generation = generation;
         let Some(reply) = reply else { return };
 
-        let limits = &protection.limits;
         redis.count_nodes(reply.nodes);
-        let size = self.size.on_count(
-            limits.nodes(),
-            reply.nodes,
-            reply.was_missing,
-            limits.now().steady,
-        );
-        if size != limits.nodes() {
-            limits.saves.mark_fleet();
+        self.update_size(fleet, &reply);
+
+        let has_unannounced = reply.stored > self.stored && reply.events.is_empty();
+        self.stored = reply.stored;
+        if reply.has_gap || reply.was_missing || has_unannounced {
+            self.is_in_step = false;
+        }
+        for event in &reply.events {
+            receive(fleet, event);
+        }
+        fleet.move_cursor(reply.last_event);
+        fleet.outbox.notify_sent();
+
+        let has_lost_events = fleet.outbox.has_only_resets()
+            && fleet.latest.keeps_more_than(reply.stored, reply.time);
+        if !self.is_in_step || has_lost_events {
+            self.is_in_step = reconcile(fleet, redis, reply.time).await.is_some();
+        }
+    }
+
+    fn update_size(&mut self, fleet: &Fleet, reply: &FleetReply) {
+        let limits = &fleet.limits;
+        let before = limits.nodes();
+        let now = limits.now().steady;
+        let size = self
+            .size
+            .on_count(before, reply.nodes, reply.was_missing, now);
+        if size != before {
+            limits.saves.fleet.set();
         }
         limits.set_nodes(size);
-
-        let has_unannounced = reply.stored_orders > self.stored_orders && reply.events.is_empty();
-        self.stored_orders = reply.stored_orders;
-        self.is_in_step &= !(reply.has_gap || reply.was_missing || has_unannounced);
-        for event in &reply.events {
-            receive(protection, event);
-        }
-        protection.move_cursor(reply.last_event);
-        protection.outbox.sent.send_replace(());
-
-        let has_lost_orders = !protection.outbox.has_standing_orders()
-            && protection
-                .orders
-                .keeps_more_than(reply.stored_orders, reply.time);
-        if !self.is_in_step || has_lost_orders {
-            self.is_in_step = compare_orders(protection, redis, reply.time)
-                .await
-                .is_some();
-        }
     }
 }
 
-/// Whether the master with the fleet's keys counts as up.
-pub fn is_reachable(redis: &Redis) -> bool {
-    redis.master_of(|| redis.fleet_key("nodes")).is_up()
+/// The numbers are the script's.
+#[derive(Clone, Copy)]
+enum Presence {
+    Staying = 0,
+    Leaving = 1,
 }
 
 /// Sends what waits in the outbox. A Redis that is too slow for requests can still count the fleet and carry bans.
-async fn call(protection: &Protection, redis: &Redis, is_leaving: bool) -> Option<Reply> {
-    let outbox = &protection.outbox;
-    let keys = ["nodes", "events", "bans", "ban-ends"].map(|name| redis.fleet_key(name));
-    let outgoing: Vec<_> = outbox
-        .orders
-        .lock()
-        .iter()
-        .take(MAX_EVENTS_A_CALL)
-        .cloned()
-        .collect();
-    let can_go = join_all(
-        outgoing
-            .iter()
-            .map(async |outgoing| match outgoing.key_to_reset() {
-                Some(slot) => protection.limits.reset_in_redis(slot).await,
-                None => true,
-            }),
-    );
-    let mut events = Vec::new();
-    // Resets whose key is on a master that is down. They hold up nothing else.
+async fn call(fleet: &Fleet, redis: &Redis, presence: Presence) -> Option<FleetReply> {
+    let outgoing = fleet.outbox.oldest(MAX_EVENTS_PER_CALL);
+    let prepare = async |each: &Outgoing| match each.bucket_to_reset() {
+        Some(bucket) => fleet.limits.reset_in_redis(bucket).await,
+        None => true,
+    };
+    let are_ready = join_all(outgoing.iter().map(prepare)).await;
+    let mut to_send = Vec::new();
+    // Resets whose bucket is on a master that is down. They hold up nothing else.
     let mut postponed = Vec::new();
-    for (each, can_go) in outgoing.iter().zip(can_go.await) {
-        let order = &each.order;
-        match can_go {
-            true => events.push((
-                order.to_json(),
-                order.event.id().unwrap_or_default(),
-                order.kept_until,
-            )),
-            false => postponed.push(each.clone()),
+    for (each, is_ready) in outgoing.iter().zip(are_ready) {
+        if is_ready {
+            let versioned = &each.versioned;
+            let id = versioned.event.id().unwrap_or_default();
+            to_send.push((versioned.to_json(), id, versioned.kept_until));
+        } else {
+            postponed.push(each.clone());
         }
     }
-    let arguments = (
-        protection.limits.node,
-        protection.cursor(),
-        u8::from(is_leaving),
-        &events,
-    );
-    let (time, nodes, was_missing, stored_orders, has_gap, last_event, received) =
+
+    let keys = ["nodes", "events", "bans", "ban-ends"].map(|name| redis.fleet_key(name));
+    let arguments = (fleet.limits.node, fleet.cursor(), presence as u8, &to_send);
+    let (time, nodes, was_missing, stored, has_gap, last_event, events) =
         redis.eval_even_if_slow(&SCRIPT, &keys, arguments).await?;
-    let mut orders = outbox.orders.lock();
-    orders.drain(..outgoing.len());
-    if !orders.is_empty() && !events.is_empty() {
-        outbox.wake.notify_one();
-    }
-    orders.extend(postponed);
-    Some(Reply {
+    fleet.outbox.remove_oldest(outgoing.len(), postponed);
+    Some(FleetReply {
         time,
         nodes,
         was_missing,
-        stored_orders,
+        stored,
         has_gap,
         last_event,
-        events: received,
+        events,
     })
 }
 
-/// An event is its number, a space and its JSON.
-fn receive(protection: &Protection, event: &str) -> Option<()> {
-    let (number, json) = event.split_once(' ')?;
-    let order = Order::from_json(json)?;
-    if order.version == 0 {
-        // The numbers follow Redis's clock.
-        protection.give(order.event, number.parse().ok()?);
-    } else if let Merged::Outdated(own) = protection.merge(order) {
-        protection.outbox.write_back(own);
+/// An entry of the log is its number, a space and its JSON. One that cannot be read is passed over.
+fn receive(fleet: &Fleet, entry: &str) {
+    let Some((number, json)) = entry.split_once(' ') else {
+        return;
+    };
+    let Some(received) = VersionedEvent::from_json(json) else {
+        return;
+    };
+    if received.version == 0 {
+        // The numbers follow Redis's clock, so one can stand for the version.
+        if let Ok(version) = number.parse() {
+            fleet.record(received.event, version);
+        }
+    } else if let Some(later) = fleet.merge(received) {
+        fleet.outbox.write_back(later);
     }
-    Some(())
 }
 
-/// Takes on the orders in Redis, and writes back those that it lacks or has in an earlier version.
-async fn compare_orders(protection: &Protection, redis: &Redis, time: i64) -> Option<()> {
-    let mut stored = AHashSet::new();
+/// Takes on the latest events in Redis, and writes back those that it lacks or has in an earlier version.
+/// `None` if a call fails.
+async fn reconcile(fleet: &Fleet, redis: &Redis, time: i64) -> Option<()> {
+    let mut stored_ids = AHashSet::new();
     let mut missing = Vec::new();
     let mut cursor = 0_u64;
     loop {
         let mut scan = redis::cmd("HSCAN");
-        scan.arg(redis.fleet_key("bans"))
-            .arg(cursor)
-            .arg("COUNT")
-            .arg(ORDERS_A_PAGE);
-        let page: Vec<(String, String)>;
-        (cursor, page) = redis.command(&scan).await?;
-        for order in page.iter().filter_map(|(_, json)| Order::from_json(json)) {
-            stored.extend(order.event.id());
-            if let Merged::Outdated(own) = protection.merge(order) {
-                missing.push(own);
+        scan.arg(redis.fleet_key("bans")).arg(cursor);
+        scan.arg("COUNT").arg(EVENTS_PER_PAGE);
+        let (next, page): (u64, Vec<(String, String)>) = redis.command(&scan).await?;
+        for (_, json) in page {
+            if let Some(stored) = VersionedEvent::from_json(&json) {
+                stored_ids.extend(stored.event.id());
+                missing.extend(fleet.merge(stored));
             }
         }
-        if cursor == 0 {
+        if next == 0 {
             break;
         }
+        cursor = next;
     }
-    let is_absent = |order: &Arc<Order>| order.event.id().is_some_and(|id| !stored.contains(&id));
-    missing.extend(
-        protection
-            .orders
-            .kept_at(time)
-            .into_iter()
-            .filter(is_absent),
-    );
-    let waiting: AHashSet<_> = protection
-        .outbox
-        .orders
-        .lock()
-        .iter()
-        .filter_map(|each| each.order.event.id())
-        .collect();
-    missing.retain(|order| order.event.id().is_some_and(|id| !waiting.contains(&id)));
+    for own in fleet.latest.kept_at(time) {
+        if is_absent(&own, &stored_ids) {
+            missing.push(own);
+        }
+    }
+    let waiting_ids = fleet.outbox.ids();
+    missing.retain(|own| is_absent(own, &waiting_ids));
+
+    warn_of_missing(&missing, redis, time);
+    for own in missing {
+        fleet.outbox.write_back(own);
+    }
+    Some(())
+}
+
+fn is_absent(versioned: &VersionedEvent, ids: &AHashSet<String>) -> bool {
+    versioned.event.id().is_some_and(|id| !ids.contains(&id))
+}
+
+fn warn_of_missing(missing: &[Arc<VersionedEvent>], redis: &Redis, time: i64) {
     let stands = |event: &FleetEvent| event.end() > time && !matches!(event, FleetEvent::Reset(_));
-    let standing = missing.iter().filter(|order| stands(&order.event)).count();
+    let standing = missing.iter().filter(|own| stands(&own.event)).count();
     if standing > 0 {
         let place = redis.settings.place();
         log::warn!(
             "Redis at {place} lacks {standing} of the bans and forced breakers, which this node writes back"
         );
     }
-    for order in missing {
-        protection.outbox.write_back(order);
-    }
-    Some(())
 }

@@ -1,22 +1,25 @@
-//! The time, in microseconds. They are kept in doubles, as Lua keeps them, so that both stores round alike.
+//! The time, as the limiter is given it.
+//!
+//! There are three clocks. The node's steady clock times its own buckets and leases, the wall clock places a quota in
+//! the calendar, and Redis's clock times the buckets that are kept there. Nodes need not agree on any of them.
 
-use std::time::{Duration, SystemTime};
+use std::time::SystemTime;
 
-pub const SECOND: f64 = 1e6;
+use super::units::Micros;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Now {
     /// Never steps.
-    pub steady: f64,
+    pub steady: Micros,
     /// Since 1970, for the calendar.
-    pub wall: f64,
+    pub wall: Micros,
 }
 
 pub trait Clock: Send + Sync {
     fn now(&self) -> Now;
 
     /// Takes the place of Redis's clock, so that a trace can be played to both stores.
-    fn redis_time(&self) -> Option<f64> {
+    fn redis_time(&self) -> Option<Micros> {
         None
     }
 }
@@ -25,11 +28,10 @@ pub struct SystemClock;
 
 impl Clock for SystemClock {
     fn now(&self) -> Now {
-        let micros =
-            |time: Duration| (time.as_secs() * 1_000_000 + u64::from(time.subsec_micros())) as f64;
+        let since_1970 = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
         Now {
-            steady: micros(crate::clock::monotonic()),
-            wall: micros(SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default()),
+            steady: Micros::from_duration(crate::clock::monotonic()),
+            wall: Micros::from_duration(since_1970),
         }
     }
 }

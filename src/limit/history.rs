@@ -16,7 +16,7 @@ use thread_local::ThreadLocal;
 use crate::message::{Key, LimitLabel};
 use crate::redis::{Redis, Script};
 
-const ROWS_A_MINUTE: usize = 200;
+const ROWS_PER_MINUTE: usize = 200;
 const MINUTES_KEPT: i64 = 24 * 60;
 
 static SCRIPT: LazyLock<Script> =
@@ -24,12 +24,18 @@ static SCRIPT: LazyLock<Script> =
 
 /// A row is the limiter, the limit and the key, with tabs between.
 type Minute = AHashMap<String, u64>;
-type Tally = AHashMap<(usize, Key), (u64, Arc<LimitLabel>)>;
+/// By the address of the limit's label, and the key.
+type ThreadCounts = AHashMap<(usize, Key), Counted>;
+
+struct Counted {
+    count: u64,
+    label: Arc<LimitLabel>,
+}
 
 #[derive(Default)]
 pub struct History {
-    /// Each thread counts by itself, by the address of the limit's label.
-    fresh: ThreadLocal<Mutex<Tally>>,
+    /// Each thread counts by itself.
+    fresh: ThreadLocal<Mutex<ThreadCounts>>,
     /// With Redis, only what has not reached it yet.
     minutes: Mutex<BTreeMap<i64, Minute>>,
 }
@@ -46,12 +52,12 @@ pub struct Refusals {
     pub count: u64,
 }
 
-/// Keeps the `most` entries with the highest counts.
-fn trim<K: Hash + Eq, V>(map: &mut AHashMap<K, V>, most: usize, count: impl Fn(&V) -> u64) {
-    if map.len() > most {
+/// Keeps the `max` entries with the highest counts.
+fn trim<K: Hash + Eq, V>(map: &mut AHashMap<K, V>, max: usize, count: impl Fn(&V) -> u64) {
+    if map.len() > max {
         let mut entries: Vec<_> = map.drain().collect();
-        entries.select_nth_unstable_by_key(most, |(_, value)| std::cmp::Reverse(count(value)));
-        map.extend(entries.into_iter().take(most));
+        entries.select_nth_unstable_by_key(max, |(_, value)| std::cmp::Reverse(count(value)));
+        map.extend(entries.into_iter().take(max));
     }
 }
 
@@ -65,45 +71,43 @@ fn redis_key(redis: &Redis, minute: i64) -> String {
 
 async fn fetch(redis: Option<&Redis>, minute: i64) -> Option<Vec<(String, u64)>> {
     let redis = redis?;
-    redis
-        .command(
-            redis::cmd("ZRANGE")
-                .arg(redis_key(redis, minute))
-                .arg(0)
-                .arg(-1)
-                .arg("WITHSCORES"),
-        )
-        .await
+    let mut range = redis::cmd("ZRANGE");
+    range
+        .arg(redis_key(redis, minute))
+        .arg(0)
+        .arg(-1)
+        .arg("WITHSCORES");
+    redis.command(&range).await
 }
 
 impl History {
     pub fn record(&self, label: &Arc<LimitLabel>, key: &Key) {
-        let mut tally = self.fresh.get_or_default().lock();
-        if tally.len() >= 4 * ROWS_A_MINUTE {
-            trim(&mut tally, ROWS_A_MINUTE, |(count, _)| *count);
+        let mut counts = self.fresh.get_or_default().lock();
+        if counts.len() >= 4 * ROWS_PER_MINUTE {
+            trim(&mut counts, ROWS_PER_MINUTE, |counted| counted.count);
         }
-        tally
-            .entry((Arc::as_ptr(label).addr(), key.clone()))
-            .or_insert_with(|| (0, label.clone()))
-            .0 += 1;
+        let id = (Arc::as_ptr(label).addr(), key.clone());
+        let counted = counts.entry(id).or_insert_with(|| Counted {
+            count: 0,
+            label: label.clone(),
+        });
+        counted.count += 1;
     }
 
     /// Files the threads' counts under the minute of `now`.
     pub fn collect(&self, now: Timestamp) {
         let mut minutes = self.minutes.lock();
-        for tally in &self.fresh {
-            let counts = std::mem::take(&mut *tally.lock());
-            for ((_, key), (count, label)) in counts {
-                *minutes
-                    .entry(minute_of(now))
-                    .or_default()
-                    .entry([&*label.name, &label.limit, &key].join("\t"))
-                    .or_default() += count;
+        for counts in &self.fresh {
+            let counts = std::mem::take(&mut *counts.lock());
+            for ((_, key), Counted { count, label }) in counts {
+                let row = [&*label.name, &label.limit, &key].join("\t");
+                let minute = minutes.entry(minute_of(now)).or_default();
+                *minute.entry(row).or_default() += count;
             }
         }
         if let Some(minute) = minutes.get_mut(&minute_of(now)) {
-            trim(minute, ROWS_A_MINUTE, |count| *count);
-            minute.shrink_to(ROWS_A_MINUTE);
+            trim(minute, ROWS_PER_MINUTE, |count| *count);
+            minute.shrink_to(ROWS_PER_MINUTE);
         }
         minutes.retain(|minute, _| *minute > minute_of(now) - MINUTES_KEPT);
     }
@@ -117,13 +121,9 @@ impl History {
                 return;
             };
             let rows: Vec<_> = rows.into_iter().map(|(row, count)| (count, row)).collect();
-            redis
-                .eval::<()>(
-                    &SCRIPT,
-                    &[redis_key(redis, minute)],
-                    (ROWS_A_MINUTE, MINUTES_KEPT * 60, rows),
-                )
-                .await;
+            let keys = [redis_key(redis, minute)];
+            let arguments = (ROWS_PER_MINUTE, MINUTES_KEPT * 60, rows);
+            redis.eval::<()>(&SCRIPT, &keys, arguments).await;
         }
     }
 
@@ -136,41 +136,40 @@ impl History {
     ) -> Vec<Refusals> {
         let now = Timestamp::now();
         self.collect(now);
-        let all: Vec<_> = (minute_of(*span.start()).max(minute_of(now) - MINUTES_KEPT)
-            ..=minute_of(now.min(*span.end())))
-            .collect();
+        let first = minute_of(*span.start()).max(minute_of(now) - MINUTES_KEPT);
+        let last = minute_of(now.min(*span.end()));
+        let all: Vec<_> = (first..=last).collect();
         let mut found = Vec::new();
         for hour in all.chunks(60) {
             let fetched = join_all(hour.iter().map(|&minute| fetch(redis, minute))).await;
             for (&minute, stored) in hour.iter().zip(fetched) {
-                let mut rows: BTreeMap<_, _> = self
-                    .minutes
-                    .lock()
-                    .get(&minute)
-                    .cloned()
-                    .unwrap_or_default()
-                    .into_iter()
-                    .collect();
-                stored
-                    .into_iter()
-                    .flatten()
-                    .for_each(|(row, count)| *rows.entry(row).or_default() += count);
-                found.extend(rows.iter().filter_map(|(row, &count)| {
-                    let mut fields = row.rsplitn(3, '\t').map(CompactString::from);
-                    let key = fields.next()?;
-                    let limit = fields.next()?;
-                    let limiter = fields.next()?;
-                    let minute = Timestamp::from_second(minute * 60).ok()?;
-                    wanted(&limiter, &key).then_some(Refusals {
-                        minute,
-                        limiter,
-                        limit,
-                        key,
-                        count,
-                    })
-                }));
+                let unsent = self.minutes.lock().get(&minute).cloned();
+                let mut rows = BTreeMap::from_iter(unsent.unwrap_or_default());
+                for (row, count) in stored.unwrap_or_default() {
+                    *rows.entry(row).or_default() += count;
+                }
+                let parsed = rows
+                    .iter()
+                    .filter_map(|(row, &count)| Refusals::parse(minute, row, count));
+                found.extend(parsed.filter(|refusals| wanted(&refusals.limiter, &refusals.key)));
             }
         }
         found
+    }
+}
+
+impl Refusals {
+    fn parse(minute: i64, row: &str, count: u64) -> Option<Self> {
+        let mut fields = row.rsplitn(3, '\t').map(CompactString::from);
+        let key = fields.next()?;
+        let limit = fields.next()?;
+        let limiter = fields.next()?;
+        Some(Self {
+            minute: Timestamp::from_second(minute * 60).ok()?,
+            limiter,
+            limit,
+            key,
+            count,
+        })
     }
 }

@@ -10,7 +10,7 @@ use ahash::AHashMap;
 use redis::cluster_routing::Slot;
 use redis::{FromRedisValue, RedisResult, Value};
 
-use super::Server;
+use super::server::Server;
 use super::settings::Node;
 
 const SLOTS: u16 = 16_384;
@@ -54,10 +54,8 @@ impl SlotRange {
                 };
                 let host =
                     Option::<String>::from_redis_value_ref(host)?.filter(|host| !host.is_empty());
-                addresses.push(Node(
-                    host.unwrap_or_else(|| asked.0.clone()),
-                    u16::from_redis_value_ref(port)?,
-                ));
+                let host = host.unwrap_or_else(|| asked.0.clone());
+                addresses.push(Node(host, u16::from_redis_value_ref(port)?));
             }
             if let Some((master, replicas)) = addresses.split_first() {
                 ranges.push(Self {
@@ -110,12 +108,8 @@ impl Layout {
             let server = match layout.master_at(&master) {
                 Some(server) => server,
                 None => {
-                    let successor = || {
-                        Arc::new(
-                            self.master_of_slot(*slots.start())
-                                .successor(master.clone()),
-                        )
-                    };
+                    let before = self.master_of_slot(*slots.start());
+                    let successor = || Arc::new(before.successor(master.clone()));
                     let server = self.master_at(&master).unwrap_or_else(successor);
                     layout.masters.push(server.clone());
                     layout.nodes.push(master);
@@ -149,10 +143,8 @@ impl Layout {
             return Some(0);
         }
         (0..TAGS).find(|tag| {
-            Arc::ptr_eq(
-                self.master_of_slot(slot_of(tag.to_string().as_bytes())),
-                server,
-            )
+            let slot = slot_of(tag.to_string().as_bytes());
+            Arc::ptr_eq(self.master_of_slot(slot), server)
         })
     }
 }

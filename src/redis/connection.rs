@@ -37,11 +37,8 @@ impl RedisSettings {
             .map(|node| self.address_of(node))
             .collect();
         let Topology::Sentinel { master, login } = &self.topology else {
-            return self.client_at(
-                addresses
-                    .pop()
-                    .ok_or_else(|| std::io::Error::other("no address"))?,
-            );
+            let address = addresses.pop();
+            return self.client_at(address.ok_or_else(|| std::io::Error::other("no address"))?);
         };
         // A frozen first sentinel would use up every attempt.
         addresses.rotate_left(attempt as usize % self.nodes.len().max(1));
@@ -50,12 +47,12 @@ impl RedisSettings {
         sentinel = login.apply(
             sentinel,
             |builder, name| builder.set_client_to_sentinel_username(name),
-            |builder, word| builder.set_client_to_sentinel_password(word),
+            |builder, password| builder.set_client_to_sentinel_password(password),
         );
         sentinel = self.login.apply(
             sentinel,
             |builder, name| builder.set_client_to_redis_username(name),
-            |builder, word| builder.set_client_to_redis_password(word),
+            |builder, password| builder.set_client_to_redis_password(password),
         );
         if let Some(certificates) = self.certificates() {
             sentinel = sentinel
@@ -74,7 +71,7 @@ impl RedisSettings {
                 .set_db(self.database.into())
                 .set_skip_set_lib_name(),
             |login, name| login.set_username(name),
-            |login, word| login.set_password(word),
+            |login, password| login.set_password(password),
         );
         let tcp = TcpSettings::default().set_nodelay(true);
         let info = address

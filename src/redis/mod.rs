@@ -1,4 +1,12 @@
 //! Calls to Redis, alone, behind Sentinel or as a Cluster, with a breaker for each master.
+//!
+//! | Module | Holds |
+//! |---|---|
+//! | `settings` | the `redis` section of the file |
+//! | `connection`, `script` | opening a connection; a script and its hash |
+//! | `server` | one master: its breaker and its connections |
+//! | `cluster` | which master has which slots |
+//! | `client` | [`Redis`], through which every call goes |
 
 mod client;
 mod cluster;

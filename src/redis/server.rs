@@ -99,8 +99,8 @@ impl Server {
     }
 
     pub fn health(&self) -> Health {
-        [Health::Down, Health::Rejoining, Health::Up]
-            [usize::from(self.health.load(Ordering::Relaxed))]
+        let all = [Health::Down, Health::Rejoining, Health::Up];
+        all[usize::from(self.health.load(Ordering::Relaxed))]
     }
 
     pub fn is_up(&self) -> bool {
@@ -130,14 +130,14 @@ impl Server {
         if generation != state.generation {
             return false;
         }
-        let is_news = state.outage.is_none();
+        let has_begun = state.outage.is_none();
         *state = State {
             generation: generation + 1,
             outage: Some(error),
             ..State::default()
         };
         self.health.store(Health::Down as u8, Ordering::Relaxed);
-        is_news
+        has_begun
     }
 
     /// Closes the breaker, unless a call has failed since `generation`. Returns whether an outage has ended.
@@ -189,10 +189,9 @@ impl Server {
             .clone()
             .try_lock_owned()
             .ok();
-        if let Some(open) = own
-            .as_mut()
-            .and_then(|own| own.as_mut())
-            .filter(|open| open.is_usable(generation))
+        if let Some(guard) = &mut own
+            && let Some(open) = guard.as_mut()
+            && open.is_usable(generation)
         {
             open.used_at = Instant::now();
             return Ok(open.connection.clone());
@@ -225,8 +224,7 @@ impl Server {
             Some(node) => settings.client_of(node)?,
             None => settings.find_master(generation).await?,
         };
-        Ok(own
-            .insert(OpenConnection::open(client, generation).await?)
-            .lend())
+        let open = OpenConnection::open(client, generation).await?;
+        Ok(own.insert(open).lend())
     }
 }

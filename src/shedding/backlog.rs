@@ -1,7 +1,7 @@
 //! Notices a queue that is served in order: slow answers come oldest first, each later than the last, while calls
 //! pile up. Nothing else looks like that, so a few answers are enough, and quick calls beside them do not hide it.
 
-use super::call::{Call, Seconds};
+use super::call::{AdmittedCall, Seconds};
 use super::endpoints::Endpoint;
 
 /// With no baseline every answer counts as slow, so it takes twice as many.
@@ -13,10 +13,10 @@ const MIN_RISE: Seconds = 0.35;
 const MIN_SLOPE: f64 = 0.3;
 
 #[derive(Default)]
-pub struct Backlog(Option<Box<Run>>);
+pub struct Backlog(Option<Box<SlowRun>>);
 
 /// What has happened since a slow answer.
-struct Run {
+struct SlowRun {
     since: Seconds,
     first_latency: Seconds,
     last_latency: Seconds,
@@ -30,13 +30,18 @@ struct Run {
     long_calls: f64,
     slow_answers: f64,
     out_of_order: f64,
-    /// For each endpoint: its quick answers, and whether it has had a slow one.
-    endpoints: [(u32, bool); 256],
+    endpoints: [EndpointAnswers; Endpoint::COUNT],
     quick_answers: f64,
 }
 
+#[derive(Clone, Copy, Default)]
+struct EndpointAnswers {
+    quick: u32,
+    has_slow: bool,
+}
+
 /// A queue that has been found.
-pub struct Found {
+pub struct FoundQueue {
     /// The admissions a second that fill the upstream, leaving out endpoints that do not queue.
     pub capacity: f64,
     pub latency: Seconds,
@@ -54,11 +59,11 @@ impl Backlog {
     /// An answer is slow if it took longer than `delayed`.
     pub fn answer(
         &mut self,
-        call: Call,
+        call: AdmittedCall,
         latency: Seconds,
         delayed: Seconds,
         now: Seconds,
-    ) -> Option<Found> {
+    ) -> Option<FoundQueue> {
         let has_jumped_the_queue = self
             .0
             .as_ref()
@@ -67,18 +72,24 @@ impl Backlog {
         if latency <= delayed || has_jumped_the_queue {
             let run = self.0.as_mut()?;
             run.quick_answers += 1.0;
-            run.endpoints[usize::from(call.endpoint.0)].0 += 1;
+            run.endpoints[call.endpoint.index()].quick += 1;
             return None;
         }
         let run = self
             .0
-            .get_or_insert_with(|| Box::new(Run::new(latency, delayed, now)));
+            .get_or_insert_with(|| Box::new(SlowRun::new(latency, delayed, now)));
         run.note_slow(call.endpoint, latency, now);
-        if run.slow_answers < MIN_SLOW_ANSWERS * if delayed > 0.0 { 1.0 } else { 2.0 } {
+        let has_baseline = delayed > 0.0;
+        let needed = if has_baseline {
+            MIN_SLOW_ANSWERS
+        } else {
+            2.0 * MIN_SLOW_ANSWERS
+        };
+        if run.slow_answers < needed {
             return None;
         }
         if !run.is_in_order() || run.growth() <= 0.0 || !run.is_gradual() {
-            **run = Run::new(latency, delayed, now);
+            **run = SlowRun::new(latency, delayed, now);
             return None;
         }
         run.found(now)
@@ -86,7 +97,7 @@ impl Backlog {
     }
 
     /// Once calls time out no more answers will come, so what has been seen must do.
-    pub fn timeout(&self, waited: Seconds, now: Seconds) -> Option<Found> {
+    pub fn timeout(&self, waited: Seconds, now: Seconds) -> Option<FoundQueue> {
         let run = self
             .0
             .as_ref()
@@ -95,7 +106,7 @@ impl Backlog {
     }
 }
 
-impl Run {
+impl SlowRun {
     fn new(latency: Seconds, delayed: Seconds, now: Seconds) -> Self {
         Self {
             since: now,
@@ -108,21 +119,22 @@ impl Run {
             long_calls: 0.0,
             slow_answers: 0.0,
             out_of_order: 0.0,
-            endpoints: [(0, false); 256],
+            endpoints: [EndpointAnswers::default(); Endpoint::COUNT],
             quick_answers: 0.0,
         }
     }
 
     fn note_slow(&mut self, endpoint: Endpoint, latency: Seconds, now: Seconds) {
-        self.endpoints[usize::from(endpoint.0)].1 = true;
+        self.endpoints[endpoint.index()].has_slow = true;
         if now <= self.since {
             return;
         }
         // Workers side by side finish a little out of turn.
         let queued = now - latency;
-        self.out_of_order += f64::from(u8::from(
-            queued < self.newest - (0.25 * latency).min(self.usual_step + 0.1 * latency),
-        ));
+        let tolerance = (0.25 * latency).min(self.usual_step + 0.1 * latency);
+        if queued < self.newest - tolerance {
+            self.out_of_order += 1.0;
+        }
         self.newest = self.newest.max(queued);
         self.largest_step = self.largest_step.max(latency - self.last_latency);
         self.last_latency = latency;
@@ -152,7 +164,7 @@ impl Run {
         self.admitted - self.quick_answers - self.slow_answers
     }
 
-    fn found(&self, now: Seconds) -> Option<Found> {
+    fn found(&self, now: Seconds) -> Option<FoundQueue> {
         let length = now - self.since;
         let queued_calls = self.admitted - self.quick_answers;
         // In deviations of the difference between two counts of random arrivals.
@@ -164,12 +176,12 @@ impl Run {
         let bystanders: u32 = self
             .endpoints
             .iter()
-            .filter(|(_, is_slow)| !is_slow)
-            .map(|(quick, _)| quick)
+            .filter(|answers| !answers.has_slow)
+            .map(|answers| answers.quick)
             .sum();
         let calls_per_queued_call =
             (self.admitted + self.long_calls - f64::from(bystanders)) / queued_calls;
-        Some(Found {
+        Some(FoundQueue {
             capacity: calls_per_queued_call * self.slow_answers / length,
             latency: self.last_latency,
         })

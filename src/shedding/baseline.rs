@@ -1,7 +1,7 @@
 //! The upstream's latency without a queue, and the marks that follow from it.
 
 use super::call::{Bounds, Seconds};
-use super::window::{Measurement, Spread};
+use super::window::{LatencyStats, Measurement};
 
 /// Multiples of the baseline: where a queue is suspected, and what limiting aims for.
 const SUSPECT: f64 = 2.5;
@@ -20,7 +20,7 @@ pub struct Baseline {
     pub quick_latency: Seconds,
     /// How long the last window's typical call waited for its client, which it did in its slot.
     pub upload: Seconds,
-    usual: Spread,
+    usual: LatencyStats,
     /// Of the recent calls to endpoints that answer, those that were overtaken.
     calls: f64,
     overtaken: f64,
@@ -131,6 +131,6 @@ impl Baseline {
 }
 
 /// A few lucky calls must not set the baseline.
-fn upper_bound(latencies: Spread) -> Seconds {
+fn upper_bound(latencies: LatencyStats) -> Seconds {
     latencies.mean() + 2.0 * latencies.error()
 }

@@ -24,7 +24,7 @@ impl Default for Bounds {
 
 /// An admitted call. It goes back to the controller when the call ends.
 #[derive(Clone, Copy, Debug)]
-pub struct Call {
+pub struct AdmittedCall {
     /// Calls are numbered in the order of their admission. One that passes by the limit has no number.
     pub number: Option<u64>,
     pub started: Seconds,
@@ -32,7 +32,7 @@ pub struct Call {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Ending {
+pub enum CallEnding {
     /// The latency leaves out the time that the client took to upload.
     Answered {
         latency: Seconds,
@@ -46,21 +46,21 @@ pub enum Ending {
 
 #[derive(Clone, Copy, Debug)]
 pub enum Admission {
-    Admit(Call),
+    Admit(AdmittedCall),
     /// Ask again in a moment.
     Hold,
-    Shed(Cause),
+    Shed(ShedCause),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Cause {
+pub enum ShedCause {
     Queue,
     Hanging,
     Ceiling,
     Pressure,
 }
 
-impl Cause {
+impl ShedCause {
     pub fn describe(self) -> &'static str {
         match self {
             Self::Queue => "requests are queueing at the upstream",

@@ -32,13 +32,8 @@ fn memory_limit_of_version_1() -> Option<f64> {
         .lines()
         .find_map(|line| line.split_once(":memory:/"))?;
     let limit = |path| {
-        number(
-            Path::new(ROOT)
-                .join("memory")
-                .join(path)
-                .join("memory.stat"),
-            "hierarchical_memory_limit ",
-        )
+        let group = Path::new(ROOT).join("memory").join(path);
+        number(group.join("memory.stat"), "hierarchical_memory_limit ")
     };
     limit(path).or_else(|| limit(""))
 }
@@ -62,12 +57,11 @@ impl Cgroup {
     pub fn usage(&mut self) -> (f64, f64) {
         let now = Instant::now();
         let seconds = self.cpu_seconds().unwrap_or(0.0);
-        let busy = self
-            .last
-            .replace((now, seconds))
-            .map_or(0.0, |(then, before)| {
-                (seconds - before) / (now - then).as_secs_f64()
-            });
+        let busy = match self.last {
+            Some((then, before)) => (seconds - before) / (now - then).as_secs_f64(),
+            None => 0.0,
+        };
+        self.last = Some((now, seconds));
         (busy / self.cpus(), self.memory_share().unwrap_or(0.0))
     }
 

@@ -22,6 +22,12 @@ const HANG_MEMORY: Seconds = 5.0;
 pub struct Endpoint(pub u8);
 
 impl Endpoint {
+    pub const COUNT: usize = 256;
+
+    pub fn index(self) -> usize {
+        self.0.into()
+    }
+
     /// A segment with a digit in it is taken for an id, so `/orders/7` and `/orders/8` are one endpoint.
     pub fn of(method: &str, path: &str) -> Self {
         let names = path.split('/').filter(|segment| !is_id(segment));
@@ -49,9 +55,9 @@ struct Slowest {
 }
 
 pub struct Endpoints {
-    slowest: [Slowest; 256],
+    slowest: [Slowest; Endpoint::COUNT],
     /// For each that is long: the quick answers in a row that would show otherwise.
-    long: [u8; 256],
+    long: [u8; Endpoint::COUNT],
     /// Those that have timed out since their last answer.
     timing_out: BTreeMap<Endpoint, Timeouts>,
 }
@@ -59,8 +65,8 @@ pub struct Endpoints {
 impl Default for Endpoints {
     fn default() -> Self {
         Self {
-            slowest: [Slowest::default(); 256],
-            long: [0; 256],
+            slowest: [Slowest::default(); Endpoint::COUNT],
+            long: [0; Endpoint::COUNT],
             timing_out: BTreeMap::new(),
         }
     }
@@ -83,11 +89,11 @@ impl Timeouts {
 impl Endpoints {
     /// Whether its calls went on while those to other endpoints were answered.
     pub fn is_long(&self, endpoint: Endpoint) -> bool {
-        self.long[usize::from(endpoint.0)] > 0
+        self.long[endpoint.index()] > 0
     }
 
     pub fn set_long(&mut self, endpoint: Endpoint) {
-        self.long[usize::from(endpoint.0)] = QUICK_ANSWERS;
+        self.long[endpoint.index()] = QUICK_ANSWERS;
     }
 
     pub fn forget_long(&mut self) {
@@ -102,7 +108,7 @@ impl Endpoints {
         has_queue: bool,
         now: Seconds,
     ) {
-        let slowest = &mut self.slowest[usize::from(endpoint.0)];
+        let slowest = &mut self.slowest[endpoint.index()];
         if now - slowest.seen_at > SLOWEST_MEMORY {
             slowest.latency = 0.0;
         }
@@ -110,17 +116,17 @@ impl Endpoints {
             slowest.latency = slowest.latency.max(latency);
             slowest.seen_at = now;
         }
-        slowest.valid_until = now
-            + if has_queue {
-                BYSTANDER_MEMORY
-            } else {
-                CALM_MEMORY
-            };
+        let memory = if has_queue {
+            BYSTANDER_MEMORY
+        } else {
+            CALM_MEMORY
+        };
+        slowest.valid_until = now + memory;
     }
 
     /// Whether it answers so much faster than the calls that queue that it cannot be in their queue.
     pub fn is_bystander(&self, endpoint: Endpoint, queue_latency: Seconds, now: Seconds) -> bool {
-        let slowest = self.slowest[usize::from(endpoint.0)];
+        let slowest = self.slowest[endpoint.index()];
         now < slowest.valid_until
             && slowest.latency < queue_latency / 4.0
             && !self.is_long(endpoint)
@@ -128,7 +134,7 @@ impl Endpoints {
 
     pub fn note_answer(&mut self, endpoint: Endpoint, is_quick: bool) {
         if self.is_long(endpoint) {
-            let needed = &mut self.long[usize::from(endpoint.0)];
+            let needed = &mut self.long[endpoint.index()];
             *needed = if is_quick { *needed - 1 } else { QUICK_ANSWERS };
         }
         self.timing_out.remove(&endpoint);
@@ -152,7 +158,7 @@ impl Endpoints {
     }
 
     /// An endpoint that hangs gets a few calls a second, the first answer to which frees it.
-    pub fn admits(&mut self, endpoint: Endpoint, trials_a_second: f64, now: Seconds) -> bool {
+    pub fn admits(&mut self, endpoint: Endpoint, trials_per_second: f64, now: Seconds) -> bool {
         let Some(timeouts) = self
             .timing_out
             .get_mut(&endpoint)
@@ -162,7 +168,7 @@ impl Endpoints {
         };
         let is_due = now >= timeouts.next_trial;
         if is_due {
-            timeouts.next_trial = now + 1.0 / trials_a_second;
+            timeouts.next_trial = now + 1.0 / trials_per_second;
         }
         is_due
     }

@@ -1,6 +1,6 @@
 //! Logs when a limiter starts to shed and when it stops, in two lines however much it sheds between them.
 
-use super::call::{Cause, Seconds};
+use super::call::{Seconds, ShedCause};
 
 /// Shedding has ended once nothing has been shed for this long.
 const QUIET: Seconds = 2.0;
@@ -13,12 +13,12 @@ struct Shedding {
     last: Seconds,
     requests: u64,
     /// Each is logged the first time.
-    causes: Vec<Cause>,
+    causes: Vec<ShedCause>,
     dry_run: bool,
 }
 
 impl Episode {
-    pub fn note_shed(&mut self, limiter: &str, cause: Cause, dry_run: bool, now: Seconds) {
+    pub fn note_shed(&mut self, limiter: &str, cause: ShedCause, dry_run: bool, now: Seconds) {
         let shedding = self.0.get_or_insert(Shedding {
             began: now,
             last: now,

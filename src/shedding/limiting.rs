@@ -2,8 +2,8 @@
 
 use super::baseline::Baseline;
 use super::call::{Bounds, Seconds};
-use super::probe::{Probe, Reason};
-use super::window::{Measurement, Plan};
+use super::probe::{Probe, ProbeReason};
+use super::window::{Measurement, WindowPlan};
 
 /// Under this share of calls turned away, the limit may itself be the cause, and loosens.
 const BARELY_OVER: f64 = 0.15;
@@ -20,6 +20,25 @@ const MIN_PROOF: Seconds = 0.5;
 const RECHECK_EVERY: Seconds = 16.0;
 const RECHECK_BASELINES: f64 = 60.0;
 
+/// Demand is judged in periods in which the upstream can answer about this many calls.
+const CALLS_PER_PERIOD: f64 = 40.0;
+const MIN_PERIOD: Seconds = 0.6;
+const MAX_PERIOD: Seconds = 1.4;
+/// How closely a window measures the latency.
+const PRECISION: f64 = 0.08;
+/// The weights of a new window in the moving averages.
+const THROUGHPUT_WEIGHT: f64 = 0.3;
+const MIX_WEIGHT: f64 = 0.2;
+/// Latency over this multiple of the baseline includes some waiting.
+const QUEUEING: f64 = 1.2;
+/// Latency over this multiple of the goal, for so many windows in a row, means that steering does not help.
+const OVER_GOAL: f64 = 1.12;
+const MAX_WINDOWS_OVER_GOAL: u32 = 4;
+/// One step changes the limit by a factor between these. The exponent damps it.
+const MIN_STEP: f64 = 0.6;
+const MAX_STEP: f64 = 1.5;
+const DAMPING: f64 = 0.8;
+
 /// What clients ask for while calls are being turned away, period by period.
 #[derive(Clone, Copy)]
 pub struct Demand {
@@ -31,29 +50,42 @@ pub struct Demand {
     pub suspected_latency: Seconds,
     pub is_barely_over: bool,
     pub last_refusal: Seconds,
-    pub period: Period,
+    pub period: DemandPeriod,
 }
 
 #[derive(Clone, Copy, Default)]
-pub struct Period {
+pub struct DemandPeriod {
     since: Seconds,
     offered: f64,
     refused: f64,
 }
 
-impl Demand {
-    pub fn new(capacity: f64, is_proven: bool, now: Seconds) -> Self {
-        let period = Period {
+impl DemandPeriod {
+    fn starting(now: Seconds) -> Self {
+        Self {
             since: now,
-            ..Period::default()
-        };
+            ..Self::default()
+        }
+    }
+}
+
+impl Demand {
+    /// A queue is suspected.
+    pub fn unproven(capacity: f64, now: Seconds) -> Self {
         Self {
             capacity,
-            is_proven,
+            is_proven: false,
             suspected_latency: 0.0,
             is_barely_over: false,
             last_refusal: now,
-            period,
+            period: DemandPeriod::starting(now),
+        }
+    }
+
+    pub fn proven(capacity: f64, now: Seconds) -> Self {
+        Self {
+            is_proven: true,
+            ..Self::unproven(capacity, now)
         }
     }
 
@@ -61,29 +93,27 @@ impl Demand {
         if !is_admitted {
             self.last_refusal = now;
         }
+        // A call that is held asks many times, and counts once.
         if is_new {
             self.period.offered += 1.0;
-            self.period.refused += f64::from(u8::from(!is_admitted));
+            if !is_admitted {
+                self.period.refused += 1.0;
+            }
         }
     }
 
     /// Whether a period has ended in which the upstream could have taken every call.
     pub fn fits(&mut self, latency: Seconds, now: Seconds) -> bool {
         let length = now - self.period.since;
-        if length < (40.0 / self.capacity).clamp(0.6, 1.4) {
+        if length < (CALLS_PER_PERIOD / self.capacity).clamp(MIN_PERIOD, MAX_PERIOD) {
             return false;
         }
-        let Period {
+        let DemandPeriod {
             since,
             offered,
             refused,
-        } = std::mem::replace(
-            &mut self.period,
-            Period {
-                since: now,
-                ..Period::default()
-            },
-        );
+        } = self.period;
+        self.period = DemandPeriod::starting(now);
         if !self.is_proven {
             // Clients that are being held send nothing more, so their number says nothing.
             return self.last_refusal < since;
@@ -92,8 +122,8 @@ impl Demand {
         // A limit that has just been raised refuses nothing until it has filled.
         let is_settled = load < 1.5 || now - self.last_refusal > 3.0 * latency;
         self.is_barely_over = is_settled && refused < BARELY_OVER * offered;
-        load < if self.is_barely_over { 1.0 } else { 0.95 }
-            || (is_settled && refused <= NOT_OVER * offered)
+        let max_load = if self.is_barely_over { 1.0 } else { 0.95 };
+        load < max_load || (is_settled && refused <= NOT_OVER * offered)
     }
 }
 
@@ -134,8 +164,8 @@ impl Limiting {
         let limit = throughput * slot_time;
         // Gateways that share an upstream see it without a queue only if they all probe at once, so this goes by
         // round times on the clock.
-        let interval = (RECHECK_EVERY.max(RECHECK_BASELINES * baseline.latency) as u64)
-            .next_power_of_two() as f64;
+        let seconds = RECHECK_EVERY.max(RECHECK_BASELINES * baseline.latency) as u64;
+        let interval = seconds.next_power_of_two() as f64;
         Self {
             limit: if demand.is_proven { limit } else { 2.0 * limit },
             expected_throughput: throughput,
@@ -152,9 +182,9 @@ impl Limiting {
         let is_due = now >= self.recheck_at && demand.is_proven && !demand.is_barely_over;
         let has_shrunk = self.throughput * CHANGE < self.expected_throughput;
         let reason = if has_shrunk {
-            Reason::MaybeSlower(latency)
+            ProbeReason::MaybeSlower(latency)
         } else {
-            Reason::MaybeFaster(latency)
+            ProbeReason::MaybeFaster(latency)
         };
         is_due.then(|| Probe::new(reason, demand.capacity, now))
     }
@@ -169,10 +199,10 @@ impl Limiting {
         bounds: Bounds,
         latency: Seconds,
         now: Seconds,
-    ) -> Plan {
-        Plan {
+    ) -> WindowPlan {
+        WindowPlan {
             opens_at: now + latency + baseline.upload,
-            calls: baseline.calls_for(0.08),
+            calls: baseline.calls_for(PRECISION),
             min_span: latency.max(0.05),
             max_span: (3.0 * latency).max(1.0),
             min_wait: baseline.horizon(bounds).max(2.0 * latency),
@@ -200,14 +230,15 @@ impl Limiting {
         if !demand.is_proven {
             return self.prove(measured, baseline.goal(bounds), demand, now);
         }
-        self.throughput += 0.3 * (measured.answers_a_second - self.throughput);
-        self.calls_per_answer += 0.2 * (measured.calls_per_answer() - self.calls_per_answer);
-        let is_queueing = latency > 1.2 * baseline.latency;
-        let calls_a_second = measured.answers_a_second * self.calls_per_answer;
-        if calls_a_second > demand.capacity || (is_queueing && is_full && !demand.is_barely_over) {
-            demand.capacity += 0.3 * (calls_a_second - demand.capacity);
+        self.throughput += THROUGHPUT_WEIGHT * (measured.answers_per_second - self.throughput);
+        self.calls_per_answer += MIX_WEIGHT * (measured.calls_per_answer() - self.calls_per_answer);
+        let is_queueing = latency > QUEUEING * baseline.latency;
+        let calls_per_second = measured.answers_per_second * self.calls_per_answer;
+        if calls_per_second > demand.capacity || (is_queueing && is_full && !demand.is_barely_over)
+        {
+            demand.capacity += THROUGHPUT_WEIGHT * (calls_per_second - demand.capacity);
         }
-        self.windows_over_goal = if latency - error > 1.12 * goal {
+        self.windows_over_goal = if latency - error > OVER_GOAL * goal {
             self.windows_over_goal + 1
         } else {
             0
@@ -216,27 +247,27 @@ impl Limiting {
         let can_cut = self.limit > bounds.floor;
         let has_collapsed = latency > goal && self.throughput < COLLAPSE * self.expected_throughput;
         let reason = if can_cut && mean - 2.0 * error > 2.0 * goal {
-            Reason::Overrun
-        } else if (can_cut && self.windows_over_goal >= 4) || has_collapsed {
-            Reason::MaybeSlower(mean)
+            ProbeReason::Overrun
+        } else if (can_cut && self.windows_over_goal >= MAX_WINDOWS_OVER_GOAL) || has_collapsed {
+            ProbeReason::MaybeSlower(mean)
         } else if is_queueing && self.throughput > CHANGE * self.expected_throughput {
-            Reason::MaybeFaster(mean)
+            ProbeReason::MaybeFaster(mean)
         } else {
             if is_full || latency > goal {
-                self.steer(
-                    (goal + baseline.upload) / (latency - error + baseline.upload).max(1e-6),
-                    bounds,
-                );
+                let slot_time = (latency - error + baseline.upload).max(1e-6);
+                self.steer((goal + baseline.upload) / slot_time, bounds);
             }
             return Adjustment::Done;
         };
-        Adjustment::Remeasure(Probe::new(reason, calls_a_second, now))
+        Adjustment::Remeasure(Probe::new(reason, calls_per_second, now))
     }
 
+    /// `room` is the time that a call should keep its slot, over the time that it does.
     fn steer(&mut self, room: f64, bounds: Bounds) {
         // Of several gateways, this favours the one with the least, so that their shares even out.
         let fairness = 0.1 * self.limit.sqrt();
-        self.limit = (self.limit * room.powf(0.8).clamp(0.6, 1.5) + fairness).max(bounds.floor);
+        self.limit = (self.limit * room.powf(DAMPING).clamp(MIN_STEP, MAX_STEP) + fairness)
+            .max(bounds.floor);
     }
 
     /// An upstream that is full answers no faster under the doubled limit, and its latency rises to a steady level.
@@ -252,13 +283,14 @@ impl Limiting {
         let (since, first_mean) = *self.queueing.get_or_insert((now, mean));
         let is_raised = mean + error > goal && mean - error < 4.0 * goal;
         let is_steady = (mean - first_mean).abs() < 0.3 * first_mean + 3.0 * error;
-        let has_kept_up = measured.answers_a_second * self.calls_per_answer > 1.5 * demand.capacity;
+        let has_kept_up =
+            measured.answers_per_second * self.calls_per_answer > 1.5 * demand.capacity;
         let are_calls_held = now - demand.last_refusal < 0.02;
         if !is_raised || !is_steady || has_kept_up || !are_calls_held {
             return Adjustment::NoQueue;
         }
         if now - since >= MIN_PROOF {
-            *demand = Demand::new(demand.capacity, true, now);
+            *demand = Demand::proven(demand.capacity, now);
             self.limit /= 2.0;
         }
         Adjustment::Done

@@ -1,4 +1,27 @@
 //! Sheds load when the upstream queues, or when the gateway itself is short of CPU or memory.
+//!
+//! Each `AdaptiveLimit` is an [`Adaptive`]. It asks `pressure` whether the gateway can afford a request, and then
+//! `controller` whether the upstream can. **Start with `controller`**, which has the states and an example.
+//! This file gives both the time and a lock, and holds the requests that must wait.
+//!
+//! | Module | Job |
+//! |---|---|
+//! | `watching`, `probe`, `limiting` | the controller's three states |
+//! | `backlog`, `overrun`, `collapse` | three signs of a queue, which `watching` looks for |
+//! | `window`, `baseline` | a sample of latency; the latency without a queue |
+//! | `call`, `slots`, `endpoints` | one call; those that count against the limit; endpoints that are unlike the rest |
+//! | `pressure`, `cgroup` | shedding by CPU and memory; reading those |
+//! | `episode` | the log lines |
+//!
+//! | Word | Meaning |
+//! |---|---|
+//! | baseline | the upstream's latency when nothing queues |
+//! | capacity | the calls a second that keep the upstream full |
+//! | horizon | how long an ordinary call can last. One that lasts longer stops counting against the limit |
+//! | long endpoint | one whose calls pass the horizon while others are answered, such as a long poll |
+//! | bystander | an endpoint so much quicker than the queue that it cannot be in it. It is never shed for that queue |
+//! | overtaken | a call that got no answer in time, while later ones did |
+//! | hold, shed | make a request wait and ask again; refuse it |
 
 mod backlog;
 mod baseline;
@@ -16,22 +39,22 @@ mod slots;
 mod watching;
 mod window;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
 use parking_lot::Mutex;
 
-pub use call::{Bounds, Ending};
+pub use call::{Bounds, CallEnding};
 pub use cgroup::Cgroup;
 pub use endpoints::Endpoint;
 pub use pressure::Thresholds;
 
-use self::call::{Admission, Call, Cause, Seconds};
+use self::call::{Admission, AdmittedCall, Seconds, ShedCause};
 use self::controller::Controller;
 use self::episode::Episode;
-use self::pressure::{Pressure, Sample};
+use self::pressure::{LoadSample, Pressure};
 use crate::clock;
 use crate::retained::Retained;
 use crate::telemetry::Gauges;
@@ -71,28 +94,28 @@ pub struct AdaptiveLimits {
 }
 
 pub struct Adaptive {
-    state: Mutex<State>,
+    state: Mutex<AdaptiveState>,
     /// Held requests line up here, so that only one of them is awake.
     turn: tokio::sync::Mutex<()>,
     gauges: Gauges,
 }
 
 pub enum ShedDecision {
-    Admit(InFlight),
+    Admit(InFlightCall),
     Shed,
     /// In a dry run, a request that would have been held.
     Ignore,
 }
 
 /// A call, which counts as in flight until this is dropped.
-pub struct InFlight {
+pub struct InFlightCall {
     adaptive: Arc<Adaptive>,
-    call: Call,
-    ending: Ending,
+    call: AdmittedCall,
+    ending: CallEnding,
 }
 
 #[derive(Default)]
-struct State {
+struct AdaptiveState {
     /// Those of the latest request, so that a reload that is rejected changes nothing.
     settings: AdaptiveSettings,
     controller: Controller,
@@ -111,18 +134,16 @@ impl AdaptiveLimits {
 
     /// What each limiter's gauges say.
     pub fn readings(&self) -> BTreeMap<String, BTreeMap<String, f64>> {
-        let of = |gauges: &Gauges| {
-            gauges
+        let mut readings = BTreeMap::new();
+        for limiter in self.all.all() {
+            let values = limiter
+                .gauges
                 .all()
-                .map(|(name, gauge)| (name.to_owned(), gauge.get()))
-                .filter(|(_, value)| value.is_finite())
-                .collect()
-        };
-        self.all
-            .all()
-            .iter()
-            .map(|limiter| (limiter.gauges.owner.clone(), of(&limiter.gauges)))
-            .collect()
+                .map(|(name, gauge)| (name.to_owned(), gauge.get()));
+            let finite = values.filter(|(_, value)| value.is_finite()).collect();
+            readings.insert(limiter.gauges.owner.clone(), finite);
+        }
+        readings
     }
 
     /// Runs on each worker, and measures how long a ready task waits there.
@@ -143,6 +164,7 @@ impl AdaptiveLimits {
         }
     }
 
+    /// Samples the CPU and memory, and gives each limiter its turn by the clock.
     pub async fn watch_pressure(&self) {
         let mut group = None;
         loop {
@@ -152,45 +174,44 @@ impl AdaptiveLimits {
                 continue;
             }
             let (cpu, memory) = group.get_or_insert_with(cgroup::Cgroup::own).usage();
-            let is_queueing =
-                Duration::from_micros(self.lag.swap(0, Ordering::Relaxed)) > QUEUEING_LAG;
             CPU_USAGE.set(cpu);
             MEMORY_USAGE.set(memory);
-            let priorities: std::collections::BTreeSet<_> = all
+            let lag = Duration::from_micros(self.lag.swap(0, Ordering::Relaxed));
+            let sample = LoadSample {
+                cpu,
+                memory,
+                is_queueing: lag > QUEUEING_LAG,
+            };
+            let priorities: BTreeSet<_> = all
                 .iter()
                 .map(|limiter| limiter.state.lock().settings.priority)
                 .collect();
             for limiter in all {
-                let state = &mut *limiter.state.lock();
-                let rank = priorities.range(..state.settings.priority).count();
-                state.pressure.update(
-                    Sample {
-                        cpu,
-                        memory,
-                        is_queueing,
-                    },
-                    state.settings.thresholds,
-                    rank,
-                    priorities.len(),
-                );
-                let now = now();
-                state.controller.tick(state.settings.bounds, now);
-                state.episode.end_if_quiet(&limiter.gauges.owner, now);
-                let admitted_share = ("admitted_share", state.pressure.admitted_share());
-                for (name, value) in state
-                    .controller
-                    .readings(state.settings.bounds, now)
-                    .into_iter()
-                    .chain([admitted_share])
-                {
-                    limiter.gauges.with(&[name]).set(value);
-                }
+                limiter.on_sample(sample, &priorities);
             }
         }
     }
 }
 
 impl Adaptive {
+    /// `priorities` are those of all limiters.
+    fn on_sample(&self, sample: LoadSample, priorities: &BTreeSet<i32>) {
+        let state = &mut *self.state.lock();
+        let settings = state.settings;
+        let rank = priorities.range(..settings.priority).count();
+        state
+            .pressure
+            .update(sample, settings.thresholds, rank, priorities.len());
+        let now = now();
+        state.controller.tick(settings.bounds, now);
+        state.episode.end_if_quiet(&self.gauges.owner, now);
+        for (name, value) in state.controller.readings(settings.bounds, now) {
+            self.gauges.with(&[name]).set(value);
+        }
+        let admitted_share = state.pressure.admitted_share();
+        self.gauges.with(&["admitted_share"]).set(admitted_share);
+    }
+
     /// Returns at once, unless the upstream is being tested for a queue.
     pub async fn admit(
         self: &Arc<Self>,
@@ -234,13 +255,13 @@ impl Adaptive {
                 .controller
                 .admit(settings.bounds, endpoint, held_since, now)
         } else {
-            Admission::Shed(Cause::Pressure)
+            Admission::Shed(ShedCause::Pressure)
         };
         match admission {
-            Admission::Admit(call) => Some(ShedDecision::Admit(InFlight {
+            Admission::Admit(call) => Some(ShedDecision::Admit(InFlightCall {
                 adaptive: self.clone(),
                 call,
-                ending: Ending::Abandoned,
+                ending: CallEnding::Abandoned,
             })),
             Admission::Hold => None,
             Admission::Shed(cause) => {
@@ -255,26 +276,24 @@ impl Adaptive {
     /// From 0 to 1: how much of a rate the upstream and the gateway can bear.
     pub fn health(&self) -> f64 {
         let state = self.state.lock();
-        state
-            .pressure
-            .admitted_share()
-            .min(state.controller.health(state.settings.bounds, now()))
+        let of_upstream = state.controller.health(state.settings.bounds, now());
+        state.pressure.admitted_share().min(of_upstream)
     }
 }
 
-impl InFlight {
+impl InFlightCall {
     /// `uploading` is how long the call waited for its client.
     pub fn answered(self, uploading: Duration) {
         let latency = (now() - self.call.started - uploading.as_secs_f64()).max(0.0);
-        self.end(Ending::Answered { latency });
+        self.end(CallEnding::Answered { latency });
     }
 
-    pub fn end(mut self, ending: Ending) {
+    pub fn end(mut self, ending: CallEnding) {
         self.ending = ending;
     }
 }
 
-impl Drop for InFlight {
+impl Drop for InFlightCall {
     fn drop(&mut self) {
         let state = &mut *self.adaptive.state.lock();
         state

@@ -69,7 +69,9 @@ impl Flow {
 impl Overrun {
     pub fn admit(&mut self, is_long: bool, now: Seconds) {
         self.period_began.get_or_insert(now);
-        self.admitted += f64::from(u8::from(!is_long));
+        if !is_long {
+            self.admitted += 1.0;
+        }
         if let Some((flow, _)) = &mut self.delay {
             flow.admit(is_long);
         }
@@ -137,12 +139,12 @@ impl Overrun {
             _ => true,
         };
         // Long polls beside quick calls raise the median too, but leave the quick calls as they were.
-        let are_quick_calls_delayed = quick
-            > if delayed > 0.0 {
-                delayed
-            } else {
-                1.1 * first.quick
-            };
+        let quick_limit = if delayed > 0.0 {
+            delayed
+        } else {
+            1.1 * first.quick
+        };
+        let are_quick_calls_delayed = quick > quick_limit;
         let is_rising = median > 1.3 * first.median && are_quick_calls_delayed;
         (is_beyond_chance && is_deep && is_surely_full && is_rising).then(|| flow.capacity(now))
     }

@@ -26,7 +26,7 @@ impl Default for Thresholds {
 }
 
 #[derive(Clone, Copy)]
-pub struct Sample {
+pub struct LoadSample {
     pub cpu: f64,
     pub memory: f64,
     pub is_queueing: bool,
@@ -44,7 +44,13 @@ pub struct Pressure {
 
 impl Pressure {
     /// `rank` counts the priorities below this limiter's, of `ranks` in all.
-    pub fn update(&mut self, sample: Sample, thresholds: Thresholds, rank: usize, ranks: usize) {
+    pub fn update(
+        &mut self,
+        sample: LoadSample,
+        thresholds: Thresholds,
+        rank: usize,
+        ranks: usize,
+    ) {
         let load = sample.cpu.max(0.01) / thresholds.cpu;
         self.busy_samples = if load > 1.0 && sample.is_queueing {
             self.busy_samples + 1
@@ -66,8 +72,9 @@ impl Pressure {
         // Memory does not fall as soon as requests do, so it is answered in proportion, not step by step.
         let memory_level =
             deepest * (sample.memory - thresholds.memory) / (1.0 - thresholds.memory).max(0.01);
-        self.shed_share =
-            1.0 - (-(self.level.max(memory_level) - BAND * rank as f64).clamp(0.0, BAND)).exp();
+        // The priorities below this one take the first bands of the cut.
+        let own_level = self.level.max(memory_level) - BAND * rank as f64;
+        self.shed_share = 1.0 - (-own_level.clamp(0.0, BAND)).exp();
     }
 
     pub fn admitted_share(&self) -> f64 {
@@ -95,14 +102,14 @@ mod tests {
                 .zip(&limiters)
                 .map(|(load, limiter)| load * limiter.admitted_share())
                 .sum();
-            let sample = Sample {
+            let sample = LoadSample {
                 cpu: work.min(1.0),
                 memory: 0.5,
                 is_queueing: work > 0.95,
             };
-            limiters.iter_mut().enumerate().for_each(|(rank, limiter)| {
-                limiter.update(sample, Thresholds::default(), rank, loads.len())
-            });
+            for (rank, limiter) in limiters.iter_mut().enumerate() {
+                limiter.update(sample, Thresholds::default(), rank, loads.len());
+            }
             limiters.iter().map(Pressure::admitted_share).collect()
         };
         (0..300).map(step).collect()
@@ -131,7 +138,7 @@ mod tests {
         let mut pressure = Pressure::default();
         for step in 0..100 {
             pressure.update(
-                Sample {
+                LoadSample {
                     cpu: 1.0,
                     memory: 0.5,
                     is_queueing: step % 10 < 2,
@@ -149,7 +156,7 @@ mod tests {
         let mut pressure = Pressure::default();
         for (memory, admitted) in [(0.89, 100..=100), (0.95, 20..=25), (0.5, 100..=100)] {
             pressure.update(
-                Sample {
+                LoadSample {
                     cpu: 0.1,
                     memory,
                     is_queueing: false,

@@ -5,7 +5,7 @@
 
 use super::baseline::Baseline;
 use super::call::{Bounds, Seconds};
-use super::window::{Measurement, Plan};
+use super::window::{Measurement, WindowPlan};
 
 /// Shares of the upstream's capacity: while a backlog is known to be there, and afterwards.
 const DRAINING_PACE: f64 = 0.25;
@@ -27,7 +27,7 @@ pub struct Probe {
     /// Calls a second: those that fill the upstream, and those that are admitted.
     pub capacity: f64,
     pub pace: f64,
-    reason: Reason,
+    reason: ProbeReason,
     next_call: Seconds,
     /// Before this, the lighter load cannot show.
     measures_from: Seconds,
@@ -41,7 +41,7 @@ pub struct Probe {
 }
 
 #[derive(Clone, Copy, PartialEq)]
-pub enum Reason {
+pub enum ProbeReason {
     /// Calls are piling up, so the answers so far have understated the backlog.
     Overrun,
     /// They have been taking this long.
@@ -56,7 +56,7 @@ pub enum Reason {
     MaybeFaster(Seconds),
 }
 
-pub enum Finding {
+pub enum ProbeFinding {
     Unsure,
     Queue,
     /// An unfair queue has shown itself, and needs no more proof.
@@ -65,11 +65,11 @@ pub enum Finding {
 }
 
 impl Probe {
-    pub fn new(reason: Reason, capacity: f64, now: Seconds) -> Self {
+    pub fn new(reason: ProbeReason, capacity: f64, now: Seconds) -> Self {
         let (share, delay, last) = match reason {
-            Reason::Overrun | Reason::Starving { .. } => (DRAINING_PACE, 0.0, None),
-            Reason::Slow(latency) => (DRAINING_PACE, 0.6 * latency, Some(latency)),
-            Reason::MaybeSlower(latency) | Reason::MaybeFaster(latency) => {
+            ProbeReason::Overrun | ProbeReason::Starving { .. } => (DRAINING_PACE, 0.0, None),
+            ProbeReason::Slow(latency) => (DRAINING_PACE, 0.6 * latency, Some(latency)),
+            ProbeReason::MaybeSlower(latency) | ProbeReason::MaybeFaster(latency) => {
                 (MEASURING_PACE, 1.5 * latency, Some(latency))
             }
         };
@@ -100,21 +100,21 @@ impl Probe {
         self.last.is_some_and(|last| last < FALL * self.peak)
     }
 
-    pub fn plan(&self, baseline: &Baseline, bounds: Bounds, now: Seconds) -> Plan {
-        let is_draining =
-            self.is_first_window && matches!(self.reason, Reason::Overrun | Reason::Slow(_));
+    pub fn plan(&self, baseline: &Baseline, bounds: Bounds, now: Seconds) -> WindowPlan {
+        let is_draining = self.is_first_window
+            && matches!(self.reason, ProbeReason::Overrun | ProbeReason::Slow(_));
         let (calls, max_span) = match self.reason {
-            Reason::Starving { share, .. } => ((10.0 / share) as usize, 1.5),
+            ProbeReason::Starving { share, .. } => ((10.0 / share) as usize, 1.5),
             _ if is_draining => (baseline.calls_for(0.2), 0.3),
             _ => (baseline.calls_for(PRECISION).max(self.min_calls), 0.6),
         };
-        Plan {
+        WindowPlan {
             opens_at: self.measures_from.max(now),
             calls,
             min_span: 0.02,
             max_span: f64::max(max_span, 2.0 * baseline.latency),
             min_wait: baseline.horizon(bounds),
-            expects_late_calls: matches!(self.reason, Reason::Starving { .. }),
+            expects_late_calls: matches!(self.reason, ProbeReason::Starving { .. }),
         }
     }
 
@@ -123,25 +123,27 @@ impl Probe {
         measured: &Measurement,
         baseline: &mut Baseline,
         bounds: Bounds,
-    ) -> Finding {
-        let has_shown_more_room = measured.calls_a_second() > MORE_ROOM * self.capacity;
+    ) -> ProbeFinding {
+        let has_shown_more_room = measured.calls_per_second() > MORE_ROOM * self.capacity;
         match self.reason {
-            Reason::Overrun if has_shown_more_room && measured.quick_latency > DEEP_QUEUE => {
-                self.capacity = measured.calls_a_second();
+            ProbeReason::Overrun if has_shown_more_room && measured.quick_latency > DEEP_QUEUE => {
+                self.capacity = measured.calls_per_second();
                 self.judge_latency(measured, baseline, bounds)
             }
-            Reason::Overrun | Reason::Starving { .. } if has_shown_more_room => Finding::NoQueue,
-            Reason::Starving { share, calls } => {
+            ProbeReason::Overrun | ProbeReason::Starving { .. } if has_shown_more_room => {
+                ProbeFinding::NoQueue
+            }
+            ProbeReason::Starving { share, calls } => {
                 self.judge_starving(share, calls, measured, baseline, bounds)
             }
-            _ if measured.latencies.count == 0.0 => Finding::Unsure,
+            _ if measured.latencies.count == 0.0 => ProbeFinding::Unsure,
             _ => self.judge_latency(measured, baseline, bounds),
         }
     }
 
     /// Whether the upstream answers far more than it is sent.
     fn finds_backlog(&self, measured: &Measurement) -> bool {
-        measured.calls_a_second() > self.pace + 0.4 * (self.capacity - self.pace)
+        measured.calls_per_second() > self.pace + 0.4 * (self.capacity - self.pace)
     }
 
     /// Under a light load an unfair queue works off its old calls and answers the new. Long polls stay as they were.
@@ -152,22 +154,22 @@ impl Probe {
         measured: &Measurement,
         baseline: &mut Baseline,
         bounds: Bounds,
-    ) -> Finding {
+    ) -> ProbeFinding {
         let usual = baseline.overtaken_share();
-        let has_backlog = measured.calls_a_second() > 0.8 * self.capacity;
+        let has_backlog = measured.calls_per_second() > 0.8 * self.capacity;
         let remaining = (measured.overtaken_share() - usual) / (share - usual);
         if has_backlog
             && remaining < 0.5
             && measured.latencies.mean() < 2.0 * baseline.suspect(bounds)
         {
-            return Finding::UnfairQueue;
+            return ProbeFinding::UnfairQueue;
         }
         self.doubtful_windows += 1;
         if has_backlog && remaining < 0.8 && self.doubtful_windows < MAX_DOUBTFUL_WINDOWS {
-            return Finding::Unsure;
+            return ProbeFinding::Unsure;
         }
         baseline.accept_overtaken(share, calls);
-        Finding::NoQueue
+        ProbeFinding::NoQueue
     }
 
     /// Once latency has stopped falling, it is the new baseline.
@@ -176,11 +178,12 @@ impl Probe {
         measured: &Measurement,
         baseline: &mut Baseline,
         bounds: Bounds,
-    ) -> Finding {
+    ) -> ProbeFinding {
         let latency = measured.latencies.mean();
         let error = measured.latencies.error();
         let last = self.last.replace(latency).unwrap_or(f64::INFINITY);
-        let is_first = std::mem::replace(&mut self.is_first_window, false);
+        let is_first = self.is_first_window;
+        self.is_first_window = false;
         self.peak = self.peak.max(latency);
         let has_fallen = latency < FALL * self.peak;
         let is_falling = latency + error < FALL * last;
@@ -188,60 +191,61 @@ impl Probe {
         let is_starving = measured.overtaken_share() > baseline.overtaken_share() + 0.15;
         let is_delayed = latency - error > baseline.goal(bounds) || is_starving;
         let has_backlog = self.finds_backlog(measured);
-        let is_keeping_up = measured.calls_a_second() > 0.8 * self.pace;
+        let is_keeping_up = measured.calls_per_second() > 0.8 * self.pace;
         self.pace = MEASURING_PACE * self.capacity;
 
-        if matches!(self.reason, Reason::Slow(_)) && !has_fallen {
+        if matches!(self.reason, ProbeReason::Slow(_)) && !has_fallen {
             baseline.replace_latency(measured);
-            return Finding::NoQueue;
+            return ProbeFinding::NoQueue;
         }
         if is_delayed && has_backlog && measured.overtaken > 0.0 {
             // Only the lucky calls were timed, so there is nothing to compare the next window with.
             self.last = None;
             self.pace = DRAINING_PACE * self.capacity;
-            return Finding::Unsure;
+            return ProbeFinding::Unsure;
         }
         if is_delayed && has_backlog && is_falling {
-            return Finding::Unsure;
+            return ProbeFinding::Unsure;
         }
         self.doubtful_windows += 1;
-        let may_go_on = self.doubtful_windows < MAX_DOUBTFUL_WINDOWS;
-        if is_delayed && is_rising && may_go_on && !is_keeping_up {
+        let has_windows_left = self.doubtful_windows < MAX_DOUBTFUL_WINDOWS;
+        if is_delayed && is_rising && has_windows_left && !is_keeping_up {
             // Capacity has fallen so far that even this pace fills the upstream.
-            self.capacity = measured.calls_a_second();
+            self.capacity = measured.calls_per_second();
             self.pace = MEASURING_PACE * self.capacity;
-            return Finding::Unsure;
+            return ProbeFinding::Unsure;
         }
-        if is_delayed && has_backlog && may_go_on {
-            return Finding::Unsure;
+        if is_delayed && has_backlog && has_windows_left {
+            return ProbeFinding::Unsure;
         }
         if is_delayed && is_rising && !is_first {
             // Latency is moving for reasons of its own.
-            return Finding::NoQueue;
+            return ProbeFinding::NoQueue;
         }
         if !has_backlog && !is_falling && baseline.starved_share(measured) > 0.0 {
             baseline.accept_overtaken(measured.overtaken_share(), measured.calls());
         }
         let is_no_faster =
-            matches!(self.reason, Reason::MaybeFaster(_)) && latency > baseline.latency;
+            matches!(self.reason, ProbeReason::MaybeFaster(_)) && latency > baseline.latency;
         if is_no_faster || baseline.agrees_with(measured) {
-            return Finding::Queue;
+            return ProbeFinding::Queue;
         }
         let is_rough =
             error > 0.15 * latency && measured.latencies.count < 24.0 && self.min_calls == 0;
         if is_rough {
             self.min_calls = measured.latencies.calls_for(PRECISION);
         }
-        if may_go_on && (is_falling || is_rising || is_rough) {
-            return Finding::Unsure;
+        if has_windows_left && (is_falling || is_rising || is_rough) {
+            return ProbeFinding::Unsure;
         }
-        let is_only_slower =
-            self.reason == Reason::Overrun && !has_fallen && latency > baseline.suspect(bounds);
+        let is_only_slower = self.reason == ProbeReason::Overrun
+            && !has_fallen
+            && latency > baseline.suspect(bounds);
         baseline.replace_latency(measured);
         if is_only_slower {
-            Finding::NoQueue
+            ProbeFinding::NoQueue
         } else {
-            Finding::Queue
+            ProbeFinding::Queue
         }
     }
 }

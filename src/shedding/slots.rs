@@ -22,8 +22,12 @@ impl Slots {
     /// Returns the call's number. One that is known to be long takes no slot.
     pub fn take(&mut self, is_long: bool, now: Seconds) -> u64 {
         let number = self.first + self.started.len() as u64;
-        self.started.push_back((!is_long).then_some(now));
-        self.taken += usize::from(!is_long);
+        if is_long {
+            self.started.push_back(None);
+        } else {
+            self.started.push_back(Some(now));
+            self.taken += 1;
+        }
         number
     }
 
@@ -42,7 +46,9 @@ impl Slots {
             .pop_front_if(|slot| slot.is_none_or(|started| started < started_before))
         {
             self.first += 1;
-            self.taken -= usize::from(slot.is_some());
+            if slot.is_some() {
+                self.taken -= 1;
+            }
         }
     }
 }

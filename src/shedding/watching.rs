@@ -1,13 +1,13 @@
 //! The state in which nothing is limited: it learns the baseline, and looks for signs of a queue.
 
-use super::backlog::{Backlog, Found};
+use super::backlog::{Backlog, FoundQueue};
 use super::baseline::Baseline;
-use super::call::{Bounds, Call, Seconds};
+use super::call::{AdmittedCall, Bounds, Seconds};
 use super::collapse::Collapse;
 use super::limiting::Demand;
 use super::overrun::{Flow, Overrun};
-use super::probe::{Probe, Reason};
-use super::window::{Measurement, Plan};
+use super::probe::{Probe, ProbeReason};
+use super::window::{Measurement, WindowPlan};
 
 /// Slowness must last this long, and this many baselines, to be worth a probe. Bursts under capacity pass sooner.
 const MIN_SLOWNESS: Seconds = 1.0;
@@ -19,6 +19,12 @@ const MEMORY: Seconds = 60.0;
 /// Calls up to this long are a slow endpoint's ordinary work, and belong in the baseline.
 const MAX_ORDINARY_CALL: Seconds = 1.0;
 
+/// The calls in a window, and the answers that show slowness.
+const MIN_CALLS: usize = 16;
+/// Latency has changed if it has risen by this factor, or fallen by that one.
+const RISE: f64 = 1.3;
+const FALL: f64 = 0.7;
+
 #[derive(Default)]
 pub struct Watching {
     backlog: Backlog,
@@ -27,7 +33,8 @@ pub struct Watching {
     collapse: Collapse,
     overrun: Overrun,
     slowness: Option<Slowness>,
-    lesson: Option<(Lesson, Seconds)>,
+    /// What the last probe found, and when.
+    past_finding: Option<(PastFinding, Seconds)>,
 }
 
 /// A run of slow windows.
@@ -41,7 +48,7 @@ struct Slowness {
 }
 
 #[derive(Clone, Copy)]
-enum Lesson {
+enum PastFinding {
     /// The upstream has been this slow with no queue.
     SlowWithoutQueue(Seconds),
     /// It had a queue at this many calls a second.
@@ -51,7 +58,7 @@ enum Lesson {
 impl Watching {
     pub fn after_false_alarm(demand: &Demand, now: Seconds) -> Self {
         Self {
-            lesson: Some((Lesson::SlowWithoutQueue(demand.suspected_latency), now)),
+            past_finding: Some((PastFinding::SlowWithoutQueue(demand.suspected_latency), now)),
             ..Self::default()
         }
     }
@@ -61,16 +68,16 @@ impl Watching {
             return Self::after_false_alarm(demand, now);
         }
         Self {
-            lesson: Some((Lesson::Capacity(demand.capacity), now)),
+            past_finding: Some((PastFinding::Capacity(demand.capacity), now)),
             ..Self::default()
         }
     }
 
     /// The first window is short, since under overload its later calls would be mostly queue.
-    pub fn plan(horizon: Option<Seconds>, now: Seconds) -> Plan {
-        Plan {
+    pub fn plan(horizon: Option<Seconds>, now: Seconds) -> WindowPlan {
+        WindowPlan {
             opens_at: now,
-            calls: 16,
+            calls: MIN_CALLS,
             min_span: if horizon.is_some() { 0.02 } else { 0.0 },
             max_span: 10.0,
             min_wait: horizon.map_or(MAX_ORDINARY_CALL, |horizon| horizon.max(MAX_ORDINARY_CALL)),
@@ -93,12 +100,12 @@ impl Watching {
 
     pub fn answer(
         &mut self,
-        call: Call,
+        call: AdmittedCall,
         latency: Seconds,
         baseline: Option<&Baseline>,
         bounds: Bounds,
         now: Seconds,
-    ) -> Option<Found> {
+    ) -> Option<FoundQueue> {
         if let Some(slowness) = &mut self.slowness {
             slowness.flow.answered += 1.0;
         }
@@ -107,7 +114,7 @@ impl Watching {
         let in_any_order = self
             .overrun
             .answer(latency, delayed, now)
-            .map(|capacity| Found {
+            .map(|capacity| FoundQueue {
                 capacity,
                 latency: delayed,
             });
@@ -118,19 +125,22 @@ impl Watching {
 
     pub fn long_answer(
         &mut self,
-        call: Call,
+        call: AdmittedCall,
         latency: Seconds,
         delayed: Seconds,
         now: Seconds,
-    ) -> Option<Found> {
+    ) -> Option<FoundQueue> {
         self.long_backlog.answer(call, latency, delayed, now)
     }
 
-    pub fn timeout(&mut self, waited: Seconds, now: Seconds) -> Option<Found> {
-        let collapse = self.collapse.timeout(waited, now).map(|capacity| Found {
-            capacity,
-            latency: 0.0,
-        });
+    pub fn timeout(&mut self, waited: Seconds, now: Seconds) -> Option<FoundQueue> {
+        let collapse = self
+            .collapse
+            .timeout(waited, now)
+            .map(|capacity| FoundQueue {
+                capacity,
+                latency: 0.0,
+            });
         self.backlog.timeout(waited, now).or(collapse)
     }
 
@@ -155,7 +165,7 @@ impl Watching {
         }
         // After a pause the backlog drains by itself.
         self.slowness
-            .take_if(|slowness| is_slow && latency + error < 0.7 * slowness.peak);
+            .take_if(|slowness| is_slow && latency + error < FALL * slowness.peak);
         let slowness = self.slowness.get_or_insert(Slowness {
             flow: Flow::starting(now),
             first: latency,
@@ -173,7 +183,7 @@ impl Watching {
         } else {
             MIN_SLOWNESS
         };
-        if now - slowness.flow.since < needed || slowness.flow.answered < 16.0 {
+        if now - slowness.flow.since < needed || slowness.flow.answered < MIN_CALLS as f64 {
             return None;
         }
         let Slowness {
@@ -188,18 +198,16 @@ impl Watching {
         let are_quick_calls_delayed =
             measured.quick_latency - baseline.quick_latency > 0.05 * (latency - baseline.latency);
         if is_slow && (are_quick_calls_delayed || bounds.latency_target.is_some()) {
-            let reason = if latency - error > 1.3 * first {
-                Reason::Overrun
+            let reason = if latency - error > RISE * first {
+                ProbeReason::Overrun
             } else {
-                Reason::Slow(latency)
+                ProbeReason::Slow(latency)
             };
             return self.probe_slowness(reason, latency, capacity, now);
         }
         if share > baseline.overtaken_share() + MIN_STARVED_SHARE {
-            return Some((
-                Probe::new(Reason::Starving { share, calls }, capacity, now),
-                Demand::new(capacity, false, now),
-            ));
+            let probe = Probe::new(ProbeReason::Starving { share, calls }, capacity, now);
+            return Some((probe, Demand::unproven(capacity, now)));
         }
         let is_piling_up = flow.admitted > 1.5 * flow.answered;
         if is_slow && !is_piling_up {
@@ -212,19 +220,25 @@ impl Watching {
 
     fn probe_slowness(
         &self,
-        reason: Reason,
+        reason: ProbeReason,
         latency: Seconds,
         capacity: f64,
         now: Seconds,
     ) -> Option<(Probe, Demand)> {
-        let is_proven = match self.lesson.filter(|(_, learnt)| now - learnt < MEMORY) {
-            Some((Lesson::SlowWithoutQueue(known), _)) if latency < 1.3 * known => return None,
-            Some((Lesson::Capacity(known), _)) => (capacity / known - 1.0).abs() < 0.1,
+        let is_proven = match self
+            .past_finding
+            .filter(|(_, learnt)| now - learnt < MEMORY)
+        {
+            Some((PastFinding::SlowWithoutQueue(known), _)) if latency < RISE * known => {
+                return None;
+            }
+            Some((PastFinding::Capacity(known), _)) => (capacity / known - 1.0).abs() < 0.1,
             _ => false,
         };
         let demand = Demand {
             suspected_latency: latency,
-            ..Demand::new(capacity, is_proven, now)
+            is_proven,
+            ..Demand::unproven(capacity, now)
         };
         Some((Probe::new(reason, capacity, now), demand))
     }

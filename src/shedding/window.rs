@@ -3,10 +3,14 @@
 //! Going by admission, and not by the order of the answers, keeps the quick calls from being over-counted, and
 //! shows the calls that get no answer at all.
 
-use super::call::{Call, Ending, Seconds};
+use super::call::{AdmittedCall, CallEnding, Seconds};
 use super::endpoints::Endpoint;
 
+const MIN_CALLS: usize = 4;
 const MAX_CALLS: usize = 512;
+/// An endpoint is long if this share of its calls is late, while at most that share of the others' is.
+const LATE_IF_LONG: f64 = 0.75;
+const MAX_LATE_OF_OTHERS: f64 = 0.3;
 /// The quick calls are this share of the answers.
 pub const QUICK_SHARE: f64 = 0.1;
 /// Among calls of which some are long, one that takes this many times the median is long too.
@@ -16,7 +20,7 @@ const OVERTAKEN_BY: u32 = 16;
 
 /// When a window has taken in enough calls, and how long it waits for them.
 #[derive(Clone, Copy)]
-pub struct Plan {
+pub struct WindowPlan {
     pub opens_at: Seconds,
     pub calls: usize,
     pub min_span: Seconds,
@@ -28,30 +32,30 @@ pub struct Plan {
 }
 
 pub struct Window {
-    plan: Plan,
-    first: Option<Call>,
+    plan: WindowPlan,
+    first: Option<AdmittedCall>,
     closed_at: Option<Seconds>,
-    samples: Vec<Sample>,
+    samples: Vec<SampledCall>,
     awaited: usize,
     /// Of its own calls and later ones, but for those to long endpoints.
-    durations: Spread,
+    durations: LatencyStats,
     own_answers: usize,
     later_answers: u32,
     /// Answers to any call since it opened, but for those from long endpoints.
     answers: f64,
 }
 
-struct Sample {
+struct SampledCall {
     endpoint: Endpoint,
     is_awaited: bool,
-    ending: Option<Ending>,
+    ending: Option<CallEnding>,
     /// Of its time, what the client took.
     upload: Seconds,
 }
 
 /// The count, mean and deviation of some latencies.
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Spread {
+pub struct LatencyStats {
     pub count: f64,
     sum: f64,
     sum_of_squares: f64,
@@ -61,27 +65,27 @@ pub struct Spread {
 #[derive(Clone, Debug)]
 pub struct Measurement {
     /// Of the calls that were answered in time.
-    pub latencies: Spread,
+    pub latencies: LatencyStats,
     /// A queue delays the quick calls too, and a greater share of slow endpoints does not.
     pub quick_latency: Seconds,
     /// Calls with no answer in time, to endpoints that do answer.
     pub overtaken: f64,
     /// For each call to an endpoint that seldom answers in time while the others do: that endpoint.
     pub long_calls: Vec<Endpoint>,
-    pub answers_a_second: f64,
+    pub answers_per_second: f64,
     /// The median. It is nothing unless most calls are slow uploads.
     pub upload: Seconds,
 }
 
 impl Window {
-    pub fn new(plan: Plan) -> Self {
+    pub fn new(plan: WindowPlan) -> Self {
         Self {
             plan,
             first: None,
             closed_at: None,
             samples: Vec::new(),
             awaited: 0,
-            durations: Spread::default(),
+            durations: LatencyStats::default(),
             own_answers: 0,
             later_answers: 0,
             answers: 0.0,
@@ -89,32 +93,36 @@ impl Window {
     }
 
     /// A call to an endpoint that is known to be long is not waited for.
-    pub fn admit(&mut self, call: Call, is_long: bool) {
+    pub fn admit(&mut self, call: AdmittedCall, is_long: bool) {
         if self.closed_at.is_some() || call.started < self.plan.opens_at {
             return;
         }
         let span = call.started - self.first.get_or_insert(call).started;
-        self.samples.push(Sample {
+        self.samples.push(SampledCall {
             endpoint: call.endpoint,
             is_awaited: !is_long,
             ending: None,
             upload: 0.0,
         });
-        self.awaited += usize::from(!is_long);
+        if !is_long {
+            self.awaited += 1;
+        }
         let count = self.samples.len();
         let has_enough = count >= self.plan.calls && span >= self.plan.min_span;
-        if has_enough || count == MAX_CALLS || (count >= 4 && span >= self.plan.max_span) {
+        if has_enough || count == MAX_CALLS || (count >= MIN_CALLS && span >= self.plan.max_span) {
             self.closed_at = Some(call.started);
         }
     }
 
-    pub fn finish(&mut self, call: Call, ending: Ending, is_long: bool, now: Seconds) {
+    pub fn finish(&mut self, call: AdmittedCall, ending: CallEnding, is_long: bool, now: Seconds) {
         let Some(first) = self.first else { return };
         let latency = match ending {
-            Ending::Answered { latency } if !is_long => Some(latency),
+            CallEnding::Answered { latency } if !is_long => Some(latency),
             _ => None,
         };
-        self.answers += f64::from(u8::from(latency.is_some()));
+        if latency.is_some() {
+            self.answers += 1.0;
+        }
         let took = now - call.started;
         let Some(index) = call
             .number
@@ -123,7 +131,7 @@ impl Window {
         else {
             return;
         };
-        if latency.is_some() && (self.durations.count < 4.0 || took <= self.wait()) {
+        if latency.is_some() && (self.durations.count < MIN_CALLS as f64 || took <= self.wait()) {
             self.durations.add(took);
         }
         match self.samples.get_mut(index as usize) {
@@ -172,8 +180,8 @@ impl Window {
         let mut calls: Vec<(Endpoint, Option<Seconds>)> = Vec::new();
         for sample in &self.samples {
             match sample.ending {
-                Some(Ending::Other) => {}
-                Some(Ending::Answered { latency })
+                Some(CallEnding::Other) => {}
+                Some(CallEnding::Answered { latency })
                     if (sample.is_awaited && latency <= wait) || has_only_long_calls =>
                 {
                     calls.push((sample.endpoint, Some(latency)));
@@ -185,14 +193,14 @@ impl Window {
         let mut long_calls = Vec::new();
         let mut others = Vec::new();
         for group in calls.chunk_by(|one, other| one.0 == other.0) {
-            if late_share(group) >= 0.75 {
+            if late_share(group) >= LATE_IF_LONG {
                 long_calls.extend(group.iter().map(|(endpoint, _)| *endpoint));
             } else {
                 others.extend_from_slice(group);
             }
         }
         // An unfair queue makes every endpoint late, and some by chance more than others.
-        if others.len() < 4 || late_share(&others) > 0.3 {
+        if others.len() < MIN_CALLS || late_share(&others) > MAX_LATE_OF_OTHERS {
             long_calls.clear();
             others = calls;
         }
@@ -209,17 +217,14 @@ impl Window {
             overtaken: (others.len() - in_time.len()) as f64,
             long_calls,
             upload: quantile(&mut uploads, 0.5),
-            answers_a_second: self.answers / age.max(1e-6),
+            answers_per_second: self.answers / age.max(1e-6),
         }
     }
 }
 
 fn late_share(calls: &[(Endpoint, Option<Seconds>)]) -> f64 {
-    calls
-        .iter()
-        .filter(|(_, latency)| latency.is_none())
-        .count() as f64
-        / calls.len() as f64
+    let late = calls.iter().filter(|(_, latency)| latency.is_none());
+    late.count() as f64 / calls.len() as f64
 }
 
 pub fn quantile(latencies: &mut [Seconds], share: f64) -> Seconds {
@@ -231,7 +236,7 @@ pub fn quantile(latencies: &mut [Seconds], share: f64) -> Seconds {
     }
 }
 
-impl Spread {
+impl LatencyStats {
     pub fn add(&mut self, latency: Seconds) {
         self.count += 1.0;
         self.sum += latency;
@@ -269,7 +274,7 @@ impl Spread {
     }
 }
 
-impl FromIterator<Seconds> for Spread {
+impl FromIterator<Seconds> for LatencyStats {
     fn from_iter<I: IntoIterator<Item = Seconds>>(latencies: I) -> Self {
         let mut spread = Self::default();
         for latency in latencies {
@@ -286,8 +291,8 @@ impl Measurement {
     }
 
     /// The admissions a second, long calls among them, that the answers kept up with.
-    pub fn calls_a_second(&self) -> f64 {
-        self.answers_a_second * self.calls_per_answer()
+    pub fn calls_per_second(&self) -> f64 {
+        self.answers_per_second * self.calls_per_answer()
     }
 
     pub fn overtaken_share(&self) -> f64 {

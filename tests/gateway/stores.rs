@@ -10,7 +10,7 @@ use tidegate::config::{FromText, Rate};
 use tidegate::limit::algorithm::{
     Concurrency, LeakyBucket, Limit, Period, Quota, SlidingWindow, TokenBucket,
 };
-use tidegate::limit::{BucketId, Clock, LimitSettings, LimitStore, Limits, Now};
+use tidegate::limit::{Amount, BucketId, Clock, LimitSettings, LimitStore, Limits, Micros, Now};
 use tidegate::redis::Health;
 
 use crate::support::*;
@@ -59,15 +59,15 @@ impl TestClock {
 
 impl Clock for TestClock {
     fn now(&self) -> Now {
-        let own = (self.0.load(Ordering::Relaxed) + self.1) as f64;
+        let own = Micros((self.0.load(Ordering::Relaxed) + self.1) as f64);
         Now {
             steady: own,
             wall: own,
         }
     }
 
-    fn redis_time(&self) -> Option<f64> {
-        Some(self.0.load(Ordering::Relaxed) as f64)
+    fn redis_time(&self) -> Option<Micros> {
+        Some(Micros(self.0.load(Ordering::Relaxed) as f64))
     }
 }
 
@@ -75,7 +75,7 @@ fn bucket(rate: &str, burst: u32) -> Limit {
     Arc::new(TokenBucket::new(Rate::parse(rate).unwrap(), burst.into()))
 }
 
-fn slot(limit: &Limit, key: impl std::fmt::Display) -> BucketId {
+fn bucket_id(limit: &Limit, key: impl std::fmt::Display) -> BucketId {
     BucketId {
         kind: limit.kind(),
         limiter: "test".into(),
@@ -83,8 +83,8 @@ fn slot(limit: &Limit, key: impl std::fmt::Display) -> BucketId {
     }
 }
 
-async fn passes(node: &Arc<Limits>, slot: &BucketId, limit: &Limit) -> bool {
-    node.take(slot, limit, 1.0).await.ticket.is_some()
+async fn passes(node: &Arc<Limits>, id: &BucketId, limit: &Limit) -> bool {
+    node.take(id, limit, Amount::ONE).await.ticket.is_some()
 }
 
 fn runtime() -> tokio::runtime::Runtime {
@@ -107,7 +107,7 @@ fn limit_of(kind: u8, size: u32) -> Limit {
             window: Duration::from_secs(3),
         }),
         3 => Arc::new(SlidingWindow {
-            limit: f64::from(size) + 1000.0,
+            limit: (size + 1000).into(),
             window: Duration::from_secs(3),
         }),
         4 => Arc::new(Quota::new(
@@ -118,7 +118,7 @@ fn limit_of(kind: u8, size: u32) -> Limit {
         5 => Arc::new(Concurrency { max: size.into() }),
         // Large enough to be leased, if `size` is.
         _ => Arc::new(Quota::new(
-            f64::from(size) * 5.0,
+            (size * 5).into(),
             Period::Hour,
             jiff::tz::TimeZone::UTC,
         )),
@@ -154,7 +154,7 @@ fn compare_stores(fleet: usize, sizes: std::ops::Range<u32>) {
         let nodes = (0..fleet)
             .map(|_| clock.node(Some(&redis), 0))
             .collect::<Vec<_>>();
-        let slot = slot(&limit, cases.fetch_add(1, Ordering::Relaxed));
+        let id = bucket_id(&limit, cases.fetch_add(1, Ordering::Relaxed));
         runtime.block_on(async {
             for ((pause, requests, cost, gives_back), node) in
                 steps.into_iter().zip(nodes.iter().cycle())
@@ -164,11 +164,11 @@ fn compare_stores(fleet: usize, sizes: std::ops::Range<u32>) {
                 let cost = if kind == 0 {
                     cost.min(size).into()
                 } else {
-                    1.0
+                    Amount::ONE
                 };
                 for request in 1..=requests * if kind == 3 { 10 } else { 1 } {
-                    let expected = memory.take(&slot, &limit, cost).await;
-                    let actual = node.take(&slot, &limit, cost).await;
+                    let expected = memory.take(&id, &limit, cost).await;
+                    let actual = node.take(&id, &limit, cost).await;
                     prop_assert_eq!(actual.store, LimitStore::Redis);
                     prop_assert_eq!(
                         expected.ticket.as_ref().map(|ticket| ticket.delay),
@@ -179,13 +179,14 @@ fn compare_stores(fleet: usize, sizes: std::ops::Range<u32>) {
                         "{expected:?} {actual:?}"
                     );
                     // Another node may go on refusing for a second after a token has come back.
-                    if let (Some(in_memory), Some(in_redis), true) = (
-                        expected.ticket,
-                        actual.ticket,
-                        gives_back && request == requests && fleet == 1,
-                    ) {
-                        memory.give_back(&slot, &in_memory);
-                        node.give_back(&slot, &in_redis);
+                    if gives_back
+                        && request == requests
+                        && fleet == 1
+                        && let Some(in_memory) = expected.ticket
+                        && let Some(in_redis) = actual.ticket
+                    {
+                        memory.give_back(&id, &in_memory);
+                        node.give_back(&id, &in_redis);
                     }
                 }
             }
@@ -210,7 +211,7 @@ async fn a_leaky_buckets_place_is_free_at_the_same_microsecond_in_both_stores() 
     let redis = Redis::start();
     let clock = TestClock::new();
     let limit = limit_of(1, 1);
-    let slot = slot(&limit, "a");
+    let id = bucket_id(&limit, "a");
     let nodes = [clock.node(None, 0), clock.node(Some(&redis), 0)];
     // A place is free a thousandth of an interval early, and the last request comes just then.
     for (pause, is_free) in [
@@ -222,7 +223,7 @@ async fn a_leaky_buckets_place_is_free_at_the_same_microsecond_in_both_stores() 
     ] {
         clock.advance(pause);
         for node in &nodes {
-            assert_eq!(passes(node, &slot, &limit).await, is_free, "after {pause}");
+            assert_eq!(passes(node, &id, &limit).await, is_free, "after {pause}");
         }
     }
 }
@@ -233,10 +234,10 @@ async fn nodes_with_clocks_five_seconds_apart_share_one_bucket_on_rediss_clock()
     let clock = TestClock::new();
     let limit = bucket("10/s", 10);
     let nodes = [0, 5 * SECOND].map(|ahead| clock.node(Some(&redis), ahead));
-    let slot = slot(&limit, "a");
+    let id = bucket_id(&limit, "a");
     let mut admitted = 0;
     for step in 0..=1000 {
-        admitted += u32::from(passes(&nodes[step % 2], &slot, &limit).await);
+        admitted += u32::from(passes(&nodes[step % 2], &id, &limit).await);
         assert_eq!(
             admitted as usize,
             (step + 1).min(10 + step / 10),
@@ -252,16 +253,16 @@ async fn over_any_interval_leases_add_at_most_a_twentieth_of_the_burst() {
     let clock = TestClock::new();
     let limit = bucket("1000/s", 200);
     let nodes = [(); 4].map(|()| clock.node(Some(&redis), 0));
-    let slot = slot(&limit, "a");
+    let id = bucket_id(&limit, "a");
     for node in nodes.iter().cycle().take(80) {
-        assert!(passes(node, &slot, &limit).await);
+        assert!(passes(node, &id, &limit).await);
         clock.advance(2000);
     }
     // Redis's bucket is full again, and the nodes still hold their leases.
     clock.advance(SECOND / 2);
     let mut admitted = 0;
     for node in nodes.iter().cycle().take(1000) {
-        admitted += u32::from(passes(node, &slot, &limit).await);
+        admitted += u32::from(passes(node, &id, &limit).await);
     }
     assert!((201..=210).contains(&admitted), "{admitted}");
 }
@@ -274,12 +275,12 @@ async fn traffic_far_under_the_limit_is_never_refused_across_many_window_edges()
     for limit in [
         bucket("3000/s", 3000),
         Arc::new(SlidingWindow {
-            limit: 3000.0,
+            limit: Amount(3000.0),
             window: Duration::from_secs(1),
         }),
     ] {
         for _ in 0..5000 {
-            assert!(passes(&node, &slot(&limit, "a"), &limit).await);
+            assert!(passes(&node, &bucket_id(&limit, "a"), &limit).await);
             clock.advance(2000);
         }
     }
@@ -290,18 +291,18 @@ async fn a_flood_of_new_keys_stays_under_the_cap_and_cannot_refill_a_drained_buc
     let node = TestClock::new().node(None, 0);
     let limit = bucket("5/day", 5);
     let drained: Vec<_> = (0..1000)
-        .map(|key| slot(&limit, format!("drained-{key}")))
+        .map(|key| bucket_id(&limit, format!("drained-{key}")))
         .collect();
-    for slot in &drained {
-        assert!(node.take(slot, &limit, 5.0).await.ticket.is_some());
+    for id in &drained {
+        assert!(node.take(id, &limit, Amount(5.0)).await.ticket.is_some());
     }
     for key in 0..300_000 {
-        assert!(passes(&node, &slot(&limit, key), &limit).await);
+        assert!(passes(&node, &bucket_id(&limit, key), &limit).await);
     }
     assert!(
         node.bytes() <= 4 << 20 && tidegate::telemetry::metrics::LIMITER_FORGOTTEN.get() > 250_000
     );
-    for slot in &drained {
-        assert!(!passes(&node, slot, &limit).await);
+    for id in &drained {
+        assert!(!passes(&node, id, &limit).await);
     }
 }

@@ -7,29 +7,32 @@ use std::time::Duration;
 
 use ahash::AHashMap;
 
+use super::args::{LimitReader, stated_duration};
 use super::overrides::Overrides;
-use super::rule::{Absent, Banning, Condition, Rule, Tier};
-use super::spring::{SpringContext, SpringHeaders};
-use super::{Shape, stated_duration};
+use super::rule::{Absent, Banning, Condition, Rule};
+use super::spring_context::SpringContext;
+use super::spring_headers::SpringHeaders;
+use super::tier::{Tier, TierOptions};
 use crate::config::Section;
 use crate::filter::fallback::Forward;
 use crate::filter::{BuildContext, FileSections, LoadState};
 use crate::limit::algorithm::{AlgorithmKind, Limit, SlidingWindow};
+use crate::limit::{Amount, Micros};
 use crate::message::KeySpec;
 use crate::shedding::Adaptive;
 
 pub struct LimitContext {
     pub(super) spring: SpringContext,
     /// What the first limiter of each name and kind has said.
-    named: RefCell<AHashMap<(String, AlgorithmKind), Terms>>,
+    named: RefCell<AHashMap<(String, AlgorithmKind), DeclaredLimiter>>,
 }
 
-struct Terms {
+struct DeclaredLimiter {
     line: u32,
     limit: String,
     overrides: String,
     /// These two have buckets of their own, so they bind only the limiters that have them.
-    grace: Option<f64>,
+    grace: Option<Amount>,
     strikes: Option<String>,
 }
 
@@ -62,25 +65,25 @@ pub struct Draft {
 }
 
 impl Draft {
-    pub fn read(shape: &Shape, args: &Section, context: &BuildContext) -> Option<Self> {
-        Self::read_with_key(shape, None, args, context)
+    pub fn read(reader: &LimitReader, args: &Section, context: &BuildContext) -> Option<Self> {
+        Self::read_with_key(reader, None, args, context)
     }
 
     /// A key that is given takes the place of the `key` argument.
     pub(super) fn read_with_key(
-        shape: &Shape,
+        reader: &LimitReader,
         key: Option<KeySpec>,
         args: &Section,
         context: &BuildContext,
     ) -> Option<Self> {
-        let limit = (shape.read)(args);
+        let limit = (reader.read)(args);
         let key = key
             .or(context.key(args, "key"))
             .unwrap_or_else(|| context.resolve_client(KeySpec::client()));
         let name = args.optional("name");
         let grace = args.optional::<u32>("grace");
         let dry_run = args.or("dry-run", false);
-        let overrides = Overrides::read(shape, &key, args, context);
+        let overrides = Overrides::read(reader, &key, args, context);
         let banning = read_ban(&key, args);
         let fallback = context.forward(args, "fallbackUri");
         Some(Self {
@@ -130,7 +133,7 @@ impl Draft {
     }
 
     pub(super) fn costing(self, cost: u32, args: &Section, key: &str) -> Self {
-        if self.limit.capacity() > 0.0 && f64::from(cost) > self.limit.capacity() {
+        if self.limit.capacity().is_positive() && Amount::from(cost) > self.limit.capacity() {
             args.error(
                 key,
                 format!("`{key}` is more than the bucket holds, so no request could pass"),
@@ -140,17 +143,17 @@ impl Draft {
     }
 
     /// In tokens.
-    fn grace(&self) -> Option<f64> {
+    fn grace(&self) -> Option<Amount> {
         self.grace
-            .map(|grace| f64::from(grace.get()) * f64::from(self.cost))
+            .map(|grace| Amount::from(grace.get()) * f64::from(self.cost))
     }
 
-    fn check_namesakes(&self, name: &str, context: &BuildContext) {
+    fn check_same_name(&self, name: &str, context: &BuildContext) {
         let limit = self.limit.to_string();
         let overrides = self.overrides.identity();
         let limits = context.load_state::<LimitContext>();
         let mut named = limits.named.borrow_mut();
-        let own = || Terms {
+        let own = || DeclaredLimiter {
             line: self.line,
             limit: limit.clone(),
             overrides: overrides.clone(),
@@ -192,18 +195,13 @@ impl Draft {
 
     pub fn finish(mut self, context: &BuildContext) -> Rule {
         let name = self.name.take().unwrap_or_default();
-        self.check_namesakes(&name, context);
-        let grace = self.grace();
-        let tier = |limit, mark: Option<&str>| {
-            Tier::new(
-                &name,
-                mark,
-                limit,
-                grace,
-                self.dry_run,
-                self.adaptive.is_some(),
-            )
+        self.check_same_name(&name, context);
+        let options = TierOptions {
+            grace: self.grace(),
+            dry_run: self.dry_run,
+            is_adaptive: self.adaptive.is_some(),
         };
+        let tier = |limit, suffix: Option<&str>| Tier::new(&name, suffix, limit, options);
         Rule {
             base: tier(self.limit, None),
             overrides: self.overrides.map(tier),
@@ -224,12 +222,11 @@ impl Draft {
 
     /// The time that an empty bucket takes to fill.
     fn memory(&self) -> f64 {
-        self.limit.parameters(0.0)[0]
-            * if self.limit.kind() == AlgorithmKind::TokenBucket {
-                self.limit.capacity()
-            } else {
-                1.0
-            }
+        let [first, _] = self.limit.parameters(Micros::ZERO);
+        match self.limit.kind() {
+            AlgorithmKind::TokenBucket => first * self.limit.capacity().0,
+            _ => first,
+        }
     }
 }
 
@@ -254,7 +251,10 @@ pub fn name_drafts(mut drafts: Vec<&mut Draft>, route: &str) {
 }
 
 fn read_ban(key: &KeySpec, args: &Section) -> Option<Banning> {
-    let ban = Some(args.section("ban")).filter(Section::is_present)?;
+    let ban = args.section("ban");
+    if !ban.is_present() {
+        return None;
+    }
     if key.is_shared_by_all() {
         args.error(
             "ban",

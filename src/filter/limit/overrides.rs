@@ -4,8 +4,8 @@ use ahash::AHashMap;
 use compact_str::CompactString;
 use ipnet::IpNet;
 
-use super::Shape;
-use crate::config::{Section, same_name};
+use super::args::LimitReader;
+use crate::config::{Node, Section, same_name};
 use crate::filter::BuildContext;
 use crate::limit::algorithm::Limit;
 use crate::message::{Key, KeySpec, Request, parse_network};
@@ -16,7 +16,7 @@ pub struct Overrides<T> {
     limits: Vec<Option<T>>,
     /// For each of `limits` that a key can meet besides another: what sets its buckets apart.
     /// In one bucket, the smaller limit would forget what was used under the larger.
-    marks: Vec<Option<CompactString>>,
+    suffixes: Vec<Option<CompactString>>,
     /// Each name's fingerprint and limit, in order.
     terms: Vec<(String, Option<String>)>,
     /// Positions in `limits`.
@@ -30,7 +30,7 @@ impl Default for Overrides<Limit> {
         Self {
             by: None,
             limits: Vec::new(),
-            marks: Vec::new(),
+            suffixes: Vec::new(),
             terms: Vec::new(),
             keys: AHashMap::new(),
             networks: Vec::new(),
@@ -39,7 +39,12 @@ impl Default for Overrides<Limit> {
 }
 
 impl Overrides<Limit> {
-    pub fn read(shape: &Shape, key: &KeySpec, args: &Section, context: &BuildContext) -> Self {
+    pub fn read(
+        reader: &LimitReader,
+        key: &KeySpec,
+        args: &Section,
+        context: &BuildContext,
+    ) -> Self {
         let mut overrides = Self {
             by: context.key(args, "by"),
             ..Self::default()
@@ -49,40 +54,23 @@ impl Overrides<Limit> {
             args.error("by", "`by` picks an override, and there are no `overrides`");
         }
         for (name, node) in section.named() {
-            // The name may be a secret, so messages give only its line.
-            let mut own = Section::empty("an override", node.line, args.report());
-            match node.text() {
-                Some(text)
-                    if ["none", "unlimited"]
-                        .iter()
-                        .any(|word| same_name(word, &text.value)) =>
-                {
-                    overrides.limits.push(None)
-                }
-                text => {
-                    match text {
-                        Some(_) => own.set(shape.inherited[0], node),
-                        None => own = Section::of("an override", node, args.report()),
-                    }
-                    for key in shape.inherited {
-                        if let (None, Some(inherited)) = (own.at_path(key), args.at_path(key)) {
-                            own.set(key, inherited);
-                        }
-                    }
-                    let Some(limit) = (shape.read)(&own) else {
-                        continue;
-                    };
-                    overrides.limits.push(Some(limit));
-                }
-            }
-            let position = overrides.limits.len() - 1;
+            let limit = if is_unlimited(node) {
+                None
+            } else {
+                let Some(limit) = read_limit(reader, node, args) else {
+                    continue;
+                };
+                Some(limit)
+            };
+            let position = overrides.limits.len();
+            overrides.limits.push(limit);
             let network = parse_network(name);
             let fingerprint = blake3::hash(name.as_bytes()).to_hex();
             // The key of an IPv6 address is its /64.
             let splits_keys =
                 overrides.by.is_some() || network.is_some_and(|network| network.prefix_len() > 64);
             overrides
-                .marks
+                .suffixes
                 .push(splits_keys.then(|| fingerprint[..8].into()));
             overrides.terms.push((
                 fingerprint.to_string(),
@@ -90,15 +78,12 @@ impl Overrides<Limit> {
             ));
             match network {
                 Some(network) => overrides.networks.push((network, position)),
-                None => overrides.keys.extend(
-                    overrides
-                        .by
-                        .as_ref()
-                        .unwrap_or(key)
-                        .meanings(name)
-                        .into_iter()
-                        .map(|key| (key, position)),
-                ),
+                None => {
+                    let chooser = overrides.by.as_ref().unwrap_or(key);
+                    for meaning in chooser.meanings(name) {
+                        overrides.keys.insert(meaning, position);
+                    }
+                }
             }
         }
         overrides
@@ -114,26 +99,50 @@ impl Overrides<Limit> {
     }
 }
 
+fn is_unlimited(node: &Node) -> bool {
+    node.text()
+        .is_some_and(|text| same_name("none", &text.value) || same_name("unlimited", &text.value))
+}
+
+/// `args` are the limiter's. An override's name may be a secret, so messages give only its line.
+fn read_limit<'a>(reader: &LimitReader, node: &'a Node, args: &Section<'a>) -> Option<Limit> {
+    let mut own = if node.text().is_some() {
+        let mut own = Section::empty("an override", node.line, args.report());
+        own.set(reader.inherited[0], node);
+        own
+    } else {
+        Section::of("an override", node, args.report())
+    };
+    for key in reader.inherited {
+        if own.at_path(key).is_none()
+            && let Some(inherited) = args.at_path(key)
+        {
+            own.set(key, inherited);
+        }
+    }
+    (reader.read)(&own)
+}
+
 impl<T> Overrides<T> {
-    /// `convert` also gets the mark of an override that has buckets of its own.
+    /// `convert` also gets the suffix of an override that has buckets of its own.
     pub fn map<U>(self, convert: impl Fn(T, Option<&str>) -> U) -> Overrides<U> {
         let Self {
             by,
             limits,
-            marks,
+            suffixes,
             terms,
             keys,
             networks,
         } = self;
         let limits = limits
             .into_iter()
-            .zip(&marks)
-            .map(|(limit, mark)| Some(convert(limit?, mark.as_deref())))
+            .zip(&suffixes)
+            .map(|(limit, suffix)| Some(convert(limit?, suffix.as_deref())))
             .collect();
         Overrides {
             by,
             limits,
-            marks,
+            suffixes,
             terms,
             keys,
             networks,
@@ -141,43 +150,44 @@ impl<T> Overrides<T> {
     }
 
     /// Those that have buckets of their own.
-    pub fn apart(&self) -> impl Iterator<Item = &T> {
+    pub fn with_own_buckets(&self) -> impl Iterator<Item = &T> {
         self.limits
             .iter()
-            .zip(&self.marks)
-            .filter_map(|(limit, mark)| mark.as_ref().and(limit.as_ref()))
+            .zip(&self.suffixes)
+            .filter_map(|(limit, suffix)| suffix.as_ref().and(limit.as_ref()))
     }
 
     /// The override for a request whose bucket is `key`.
     pub fn of_request(&self, request: &Request, key: &Key) -> Option<&Option<T>> {
-        self.limits.first()?;
-        let chooser = self
-            .by
-            .as_ref()
-            .map_or_else(|| Some(key.clone()), |by| by.find(request))?;
+        if self.limits.is_empty() {
+            return None;
+        }
+        let chooser = match &self.by {
+            Some(by) => by.find(request)?,
+            None => key.clone(),
+        };
         let ip = request.ctx.client_ip;
-        self.find(
-            &chooser,
-            (!self.networks.is_empty() && chooser == KeySpec::of_address(ip)).then_some(ip),
-        )
+        let is_address = !self.networks.is_empty() && chooser == KeySpec::of_address(ip);
+        self.find(&chooser, is_address.then_some(ip))
     }
 
     /// The override for a bucket, where the key alone tells.
     pub fn of_key(&self, key: &Key) -> Option<&Option<T>> {
+        if self.by.is_some() {
+            return None;
+        }
         self.find(key, parse_network(key).map(|network| network.addr()))
-            .filter(|_| self.by.is_none())
     }
 
     fn find(&self, key: &Key, address: Option<std::net::IpAddr>) -> Option<&Option<T>> {
-        let by_network = || {
-            Some(
-                self.networks
-                    .iter()
-                    .find(|(network, _)| address.is_some_and(|ip| network.contains(&ip)))?
-                    .1,
-            )
-        };
-        self.limits
-            .get(self.keys.get(key).copied().or_else(by_network)?)
+        if let Some(&position) = self.keys.get(key) {
+            return self.limits.get(position);
+        }
+        let address = address?;
+        let (_, position) = self
+            .networks
+            .iter()
+            .find(|(network, _)| network.contains(&address))?;
+        self.limits.get(*position)
     }
 }

@@ -1,18 +1,18 @@
 //! `RequestRateLimiter`: a token bucket with Spring's arguments and headers.
 
-use std::collections::BTreeMap;
 use std::num::NonZeroU32;
 use std::sync::Arc;
 
-use http::{HeaderName, HeaderValue, StatusCode};
+use http::StatusCode;
 
+use super::args::LimitReader;
+use super::draft::{Draft, LimitContext};
 use super::rule::Absent;
-use super::{Draft, Shape};
+use super::spring_context::bean_name;
 use crate::config::{Rate, Section, Shortcut};
-use crate::filter::header::Writable;
+
 use crate::filter::{BuildContext, BuiltFilter, FilterFactory, Role};
-use crate::limit::algorithm::{Limit, TokenBucket};
-use crate::message::KeySpec;
+use crate::limit::algorithm::TokenBucket;
 
 pub const REQUEST_RATE_LIMITER: FilterFactory = FilterFactory {
     name: "RequestRateLimiter",
@@ -23,7 +23,7 @@ pub const REQUEST_RATE_LIMITER: FilterFactory = FilterFactory {
     build,
 };
 
-const SHAPE: Shape = Shape {
+const READER: LimitReader = LimitReader {
     inherited: &[
         "redis-rate-limiter.replenishRate",
         "redis-rate-limiter.burstCapacity",
@@ -40,86 +40,14 @@ const SHAPE: Shape = Shape {
     },
 };
 
-/// The settings for all of a file's RequestRateLimiters.
-pub struct SpringContext {
-    resolvers: BTreeMap<String, Option<KeySpec>>,
-    deny_empty_key: bool,
-    empty_key_status: StatusCode,
-    headers: Option<SpringHeaders>,
-}
-
-/// The names for the tokens left, the rate, the burst and the cost.
-#[derive(Clone)]
-pub struct SpringHeaders([HeaderName; 4]);
-
-impl SpringContext {
-    pub fn read(root: &Section, gateway: &Section) -> Self {
-        let resolvers = root.section("key-resolvers");
-        let names = gateway.section("redis-rate-limiter");
-        let globals = gateway
-            .section("filter")
-            .lenient()
-            .section("request-rate-limiter")
-            .owned();
-        let name = |key, default| names.or(key, Writable(HeaderName::from_static(default))).0;
-        let headers = SpringHeaders([
-            name("remaining-header", "x-ratelimit-remaining"),
-            name("replenish-rate-header", "x-ratelimit-replenish-rate"),
-            name("burst-capacity-header", "x-ratelimit-burst-capacity"),
-            name("requested-tokens-header", "x-ratelimit-requested-tokens"),
-        ]);
-        Self {
-            resolvers: resolvers
-                .named()
-                .into_iter()
-                .map(|(bean, node)| (bean.to_owned(), resolvers.convert(bean, node)))
-                .collect(),
-            deny_empty_key: globals.or("deny-empty-key", true),
-            empty_key_status: globals.or("empty-key-status-code", StatusCode::FORBIDDEN),
-            headers: names.or("include-headers", true).then_some(headers),
-        }
-    }
-
-    /// The key that stands for the `key-resolver` bean. Spring uses an application's only bean without being told.
-    fn key(&self, args: &Section) -> Option<KeySpec> {
-        let Some(reference) = args.optional::<String>("key-resolver") else {
-            return self
-                .resolvers
-                .values()
-                .next()
-                .filter(|_| self.resolvers.len() == 1 && !args.has("key"))?
-                .clone();
-        };
-        let bean = bean_name(&reference);
-        if !self.resolvers.contains_key(bean) {
-            let hint = format!(
-                "add this line at the top level, with the key that the bean returns: key-resolvers: {{{bean}: \"ip\"}}"
-            );
-            args.error(
-                "key-resolver",
-                format!("`{bean}` is a Java bean, so its key is not known"),
-            )
-            .hint(hint);
-        }
-        self.resolvers.get(bean)?.clone()
-    }
-}
-
-fn bean_name(reference: &str) -> &str {
-    reference
-        .trim()
-        .trim_start_matches(['#', '{', '@', ' '])
-        .trim_end_matches(['}', ' '])
-}
-
 fn build(args: &Section, context: &BuildContext) -> Option<BuiltFilter> {
-    let limits = context.load_state::<super::LimitContext>();
+    let limits = context.load_state::<LimitContext>();
     let spring = &limits.spring;
     let key = spring
         .key(args)
         .inspect(|key| context.check_variables(key.variables(), args, "key-resolver"));
     let draft = Draft::read_with_key(
-        &SHAPE,
+        &READER,
         key.map(|key| context.resolve_client(key)),
         args,
         context,
@@ -144,34 +72,8 @@ fn build(args: &Section, context: &BuildContext) -> Option<BuiltFilter> {
         .lenient()
         .or("requestedTokens", 1);
     let mut draft = draft?.costing(cost, args, "redis-rate-limiter");
-    (draft.absent, draft.status, draft.spring_headers) = (absent, status, spring.headers.clone());
+    draft.absent = absent;
+    draft.status = status;
+    draft.spring_headers = spring.headers.clone();
     Some(BuiltFilter::limiter(draft, None))
-}
-
-impl SpringHeaders {
-    /// Spring reports -1 tokens when it could not count.
-    pub fn write(
-        &self,
-        headers: &mut Vec<(HeaderName, HeaderValue)>,
-        limit: &Limit,
-        cost: f64,
-        remaining: Option<u64>,
-        replace: bool,
-    ) {
-        if replace || !headers.iter().any(|(name, _)| *name == self.0[0]) {
-            let rate = 1e6 / limit.parameters(0.0)[0];
-            let values = [
-                remaining.map_or(-1.0, |left| left as f64),
-                rate,
-                limit.capacity(),
-                cost,
-            ];
-            headers.extend(
-                self.0
-                    .iter()
-                    .cloned()
-                    .zip(values.map(|value| HeaderValue::from(value.round() as i64))),
-            );
-        }
-    }
 }

@@ -9,7 +9,7 @@ use smallvec::SmallVec;
 
 use super::Rule;
 use crate::limit::algorithm::AlgorithmKind;
-use crate::limit::{BucketId, Limits, Ticket};
+use crate::limit::{BucketId, Limits, Micros, Ticket};
 use crate::message::memory::{Buffer, Purpose};
 use crate::message::{Around, BoxFuture, Failure, Next, Outcome, Request};
 use crate::protection::Protection;
@@ -30,9 +30,9 @@ struct Taken<L: Borrow<Arc<Limits>>> {
 
 impl<L: Borrow<Arc<Limits>>> Drop for Taken<L> {
     fn drop(&mut self) {
-        self.tickets
-            .iter()
-            .for_each(|(slot, ticket)| self.limits.borrow().give_back(slot, ticket));
+        for (id, ticket) in &self.tickets {
+            self.limits.borrow().give_back(id, ticket);
+        }
     }
 }
 
@@ -63,48 +63,47 @@ impl Around for Stack {
                 limits,
                 tickets: SmallVec::new(),
             };
-            let mut delay = 0.0_f64;
+            let mut delay = Micros::ZERO;
             for rule in self.in_turn(request) {
                 match rule.admit(request, &self.protection).await {
                     Ok(None) => {}
-                    Ok(Some((slot, ticket))) => {
-                        delay = if rule.dry_run {
-                            delay
-                        } else {
-                            delay.max(ticket.delay)
-                        };
-                        taken.tickets.push((slot, ticket));
+                    Ok(Some((id, ticket))) => {
+                        if !rule.dry_run {
+                            delay = delay.max(ticket.delay);
+                        }
+                        taken.tickets.push((id, ticket));
                     }
                     Err(failure) => {
                         drop(taken);
-                        let fallback = rule
-                            .fallback
-                            .as_ref()
-                            .filter(|_| failure.can_fall_back())
-                            .ok_or(failure)?;
-                        return fallback.fall_back(failure, request, next.router).await;
+                        return match &rule.fallback {
+                            Some(fallback) if failure.can_fall_back() => {
+                                fallback.fall_back(failure, request, next.router).await
+                            }
+                            _ => Err(failure),
+                        };
                     }
                 }
             }
-            if delay > 0.0 {
-                Box::pin(wait_in_queue(request, Duration::from_micros(delay as u64))).await?;
+            if delay.is_positive() {
+                Box::pin(wait_in_queue(request, delay.to_duration())).await?;
             }
             // From here on, a client that leaves has still used its tokens. Only slots always go back.
-            let spent = taken
+            let spent: SmallVec<[_; 1]> = taken
                 .tickets
-                .drain_filter(|(slot, _)| slot.kind != AlgorithmKind::Concurrency)
+                .drain_filter(|(id, _)| id.kind != AlgorithmKind::Concurrency)
                 .collect();
             let was_refused = request.ctx.was_refused();
             let mut outcome = next.run(request).await;
-            if outcome.as_ref().is_err_and(|failure| failure.is_refusal())
-                || (!was_refused && request.ctx.was_refused())
-            {
-                drop(Taken {
-                    limits,
-                    tickets: spent,
-                });
+            let is_refused_later = outcome.as_ref().is_err_and(|failure| failure.is_refusal())
+                || (!was_refused && request.ctx.was_refused());
+            if is_refused_later {
+                for (id, ticket) in &spent {
+                    limits.give_back(id, ticket);
+                }
             }
-            if let (Ok(response), false) = (&mut outcome, taken.tickets.is_empty()) {
+            if let Ok(response) = &mut outcome
+                && !taken.tickets.is_empty()
+            {
                 response.body.hold(Taken {
                     limits: limits.clone(),
                     tickets: std::mem::take(&mut taken.tickets),

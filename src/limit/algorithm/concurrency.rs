@@ -4,9 +4,10 @@ use std::fmt;
 use std::sync::Arc;
 
 use super::{Algorithm, AlgorithmKind, Limit, Usage};
+use crate::limit::units::{Amount, Micros};
 
 pub struct Concurrency {
-    pub max: f64,
+    pub max: Amount,
 }
 
 impl Algorithm for Concurrency {
@@ -14,11 +15,11 @@ impl Algorithm for Concurrency {
         AlgorithmKind::Concurrency
     }
 
-    fn capacity(&self) -> f64 {
+    fn capacity(&self) -> Amount {
         self.max
     }
 
-    fn parameters(&self, _: f64) -> [f64; 2] {
+    fn parameters(&self, _: Micros) -> [f64; 2] {
         [0.0; 2]
     }
 
@@ -30,15 +31,15 @@ impl Algorithm for Concurrency {
         self.grace((self.max / nodes).ceil())
     }
 
-    fn grace(&self, amount: f64) -> Limit {
+    fn grace(&self, amount: Amount) -> Limit {
         Arc::new(Self { max: amount })
     }
 
-    fn advance(&self, _: &mut Usage, _: f64) {}
+    fn advance(&self, _: &mut Usage, _: Micros) {}
 
     /// Time frees no slot.
-    fn time_until(&self, _: &Usage, _: f64, _: f64) -> f64 {
-        0.0
+    fn time_until(&self, _: &Usage, _: Micros, _: Amount) -> Micros {
+        Micros::ZERO
     }
 }
 

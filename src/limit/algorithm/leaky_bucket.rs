@@ -8,22 +8,35 @@ use std::sync::Arc;
 
 use super::{Algorithm, AlgorithmKind, Limit, Mark, TokenBucket, Usage};
 use crate::config::Rate;
+use crate::limit::units::{Amount, Interval, Micros};
 
 /// The part of an interval by which a place is free early. It absorbs the rounding of departures to the clock's precision.
-const SLACK: f64 = 1e-3;
+const SLACK: Amount = Amount(1e-3);
 
 pub struct LeakyBucket {
     pub rate: Rate,
     /// How many may wait.
-    pub places: f64,
+    pub places: Amount,
 }
 
 impl LeakyBucket {
-    fn recount(&self, usage: &mut Usage, now: f64) {
-        usage.count = (((usage.time - now) / self.rate.interval() - SLACK).ceil()
-            - usage.marks.len() as f64)
-            .max(0.0);
+    fn interval(&self) -> Interval {
+        Interval(self.rate.interval())
     }
+
+    /// The departures that are booked from `now` on, those that were given up included.
+    fn booked(&self, usage: &Usage, now: Micros) -> Amount {
+        (usage.time - now) / self.interval()
+    }
+
+    fn recount(&self, usage: &mut Usage, now: Micros) {
+        let booked = (self.booked(usage, now) - SLACK).ceil();
+        usage.count = (booked - given_up(usage)).at_least_zero();
+    }
+}
+
+fn given_up(usage: &Usage) -> Amount {
+    Amount(usage.marks.len() as f64)
 }
 
 impl Algorithm for LeakyBucket {
@@ -31,11 +44,11 @@ impl Algorithm for LeakyBucket {
         AlgorithmKind::LeakyBucket
     }
 
-    fn capacity(&self) -> f64 {
-        self.places + 1.0
+    fn capacity(&self) -> Amount {
+        self.places + Amount::ONE
     }
 
-    fn parameters(&self, _: f64) -> [f64; 2] {
+    fn parameters(&self, _: Micros) -> [f64; 2] {
         [self.rate.interval(), 0.0]
     }
 
@@ -50,53 +63,52 @@ impl Algorithm for LeakyBucket {
         })
     }
 
-    fn grace(&self, amount: f64) -> Limit {
-        TokenBucket::new(self.rate, 0.0).grace(amount)
+    fn grace(&self, amount: Amount) -> Limit {
+        TokenBucket::new(self.rate, Amount::ZERO).grace(amount)
     }
 
-    fn advance(&self, usage: &mut Usage, now: f64) {
+    fn advance(&self, usage: &mut Usage, now: Micros) {
         usage.time = usage.time.max(now);
         while usage.marks.pop_front_if(|free| free.stamp < now).is_some() {}
         self.recount(usage, now);
     }
 
-    fn add(&self, usage: &mut Usage, now: f64, amount: f64) -> f64 {
-        let departure = match usage.marks.pop_front_if(|_| amount == 1.0) {
-            Some(free) => free.stamp,
-            None => {
-                let next = usage.time + amount * self.rate.interval();
-                std::mem::replace(&mut usage.time, next)
-            }
+    fn add(&self, usage: &mut Usage, now: Micros, amount: Amount) -> Micros {
+        let departure = if amount == Amount::ONE
+            && let Some(free) = usage.marks.pop_front()
+        {
+            free.stamp
+        } else {
+            let next_free = usage.time;
+            usage.time += amount * self.interval();
+            next_free
         };
         self.recount(usage, now);
         departure
     }
 
-    fn remove(&self, usage: &mut Usage, now: f64, mark: Mark) {
+    fn remove(&self, usage: &mut Usage, now: Micros, mark: Mark) {
         if (now..usage.time).contains(&mark.stamp) {
-            usage.marks.insert(
-                usage.marks.partition_point(|free| free.stamp < mark.stamp),
-                mark,
-            );
+            let index = usage.marks.partition_point(|free| free.stamp < mark.stamp);
+            usage.marks.insert(index, mark);
             self.recount(usage, now);
         }
     }
 
-    fn in_use(&self, usage: &Usage, now: f64) -> f64 {
-        ((usage.time - now) / self.rate.interval() - usage.marks.len() as f64).max(0.0)
+    fn in_use(&self, usage: &Usage, now: Micros) -> Amount {
+        (self.booked(usage, now) - given_up(usage)).at_least_zero()
     }
 
-    fn time_until(&self, usage: &Usage, now: f64, level: f64) -> f64 {
-        let staying = if level == 0.0 {
-            0.0
-        } else {
-            level + usage.marks.len() as f64 + SLACK
-        };
+    fn time_until(&self, usage: &Usage, now: Micros, level: Amount) -> Micros {
         if usage.count <= level {
-            0.0
-        } else {
-            (usage.time - now - staying * self.rate.interval()).max(0.0)
+            return Micros::ZERO;
         }
+        let still_booked = if level.is_zero() {
+            Amount::ZERO
+        } else {
+            level + given_up(usage) + SLACK
+        };
+        (usage.time - now - still_booked * self.interval()).at_least_zero()
     }
 }
 

@@ -5,26 +5,24 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::{Algorithm, AlgorithmKind, Limit, Mark, Usage};
+use crate::limit::units::{Amount, Micros};
 
-const MAX_EXACT_LIMIT: f64 = 1000.0;
+const MAX_EXACT_LIMIT: Amount = Amount(1000.0);
 /// A larger limit is logged in this many slices, each counted until its end has left the window.
 const SLICES: f64 = 100.0;
 
 pub struct SlidingWindow {
-    pub limit: f64,
+    pub limit: Amount,
     pub window: Duration,
 }
 
 impl SlidingWindow {
-    fn span(&self) -> f64 {
-        self.window.as_secs_f64() * 1e6
-    }
-
-    fn slice(&self) -> f64 {
+    /// Stamps are rounded up to a multiple of this.
+    fn slice(&self) -> Micros {
         if self.limit > MAX_EXACT_LIMIT {
-            (self.span() / SLICES).floor().max(1.0)
+            (self.window() / SLICES).floor().max(Micros::ONE)
         } else {
-            1.0
+            Micros::ONE
         }
     }
 }
@@ -34,87 +32,92 @@ impl Algorithm for SlidingWindow {
         AlgorithmKind::SlidingWindow
     }
 
-    fn capacity(&self) -> f64 {
+    fn capacity(&self) -> Amount {
         self.limit
     }
 
-    fn parameters(&self, _: f64) -> [f64; 2] {
-        [self.span(), self.slice()]
+    fn parameters(&self, _: Micros) -> [f64; 2] {
+        [self.window().0, self.slice().0]
+    }
+
+    fn window(&self) -> Micros {
+        Micros::from_secs(self.window.as_secs_f64())
     }
 
     fn policy(&self) -> String {
-        super::policy(self.limit, self.window.as_secs_f64(), self.limit)
+        super::policy(self.limit.0, self.window.as_secs_f64(), self.limit)
     }
 
     /// The window grows by as much as the limit is rounded up, so the shares add up in the long run.
     fn share(&self, nodes: f64) -> Limit {
         let limit = (self.limit / nodes).ceil();
-        let stretch = (limit * nodes / self.limit.max(1.0)).max(1.0);
+        let stretch = self.fraction_of(limit * nodes).max(1.0);
+        let stretched = Duration::try_from_secs_f64(self.window.as_secs_f64() * stretch);
         Arc::new(Self {
             limit,
-            window: Duration::try_from_secs_f64(self.window.as_secs_f64() * stretch)
-                .unwrap_or(self.window),
+            window: stretched.unwrap_or(self.window),
         })
     }
 
-    fn grace(&self, amount: f64) -> Limit {
+    fn grace(&self, amount: Amount) -> Limit {
         Arc::new(Self {
             limit: amount,
             ..*self
         })
     }
 
-    fn advance(&self, usage: &mut Usage, now: f64) {
+    fn advance(&self, usage: &mut Usage, now: Micros) {
         while let Some(gone) = usage
             .marks
-            .pop_front_if(|mark| mark.stamp + self.span() <= now)
+            .pop_front_if(|mark| mark.stamp + self.window() <= now)
         {
             usage.count -= gone.amount;
         }
     }
 
-    fn add(&self, usage: &mut Usage, now: f64, amount: f64) -> f64 {
-        let stamp = (now / self.slice()).ceil() * self.slice();
+    fn add(&self, usage: &mut Usage, now: Micros, amount: Amount) -> Micros {
+        let slice = self.slice();
+        let stamp = slice * (now / slice).ceil();
         usage.count += amount;
-        let last = usage
-            .marks
-            .pop_back_if(|last| last.stamp >= stamp)
-            .unwrap_or(Mark { stamp, amount: 0.0 });
-        usage.marks.push_back(Mark {
-            amount: last.amount + amount,
-            ..last
-        });
-        last.stamp
+        if let Some(last) = usage.marks.back_mut()
+            && last.stamp >= stamp
+        {
+            last.amount += amount;
+            return last.stamp;
+        }
+        usage.marks.push_back(Mark::new(stamp, amount));
+        stamp
     }
 
-    fn remove(&self, usage: &mut Usage, _: f64, mark: Mark) {
-        let Ok(at) = usage
+    fn remove(&self, usage: &mut Usage, _: Micros, mark: Mark) {
+        let Ok(index) = usage
             .marks
-            .binary_search_by(|logged| logged.stamp.total_cmp(&mark.stamp))
+            .binary_search_by(|logged| logged.stamp.0.total_cmp(&mark.stamp.0))
         else {
             return;
         };
-        let amount = mark.amount.min(usage.marks[at].amount);
+        let amount = mark.amount.min(usage.marks[index].amount);
         usage.count -= amount;
-        usage.marks[at].amount -= amount;
-        if usage.marks[at].amount == 0.0 {
-            usage.marks.remove(at);
+        usage.marks[index].amount -= amount;
+        if usage.marks[index].amount.is_zero() {
+            usage.marks.remove(index);
         }
     }
 
-    fn time_until(&self, usage: &Usage, now: f64, level: f64) -> f64 {
-        let mut remaining = usage.count;
-        let frees_enough = |mark: &&Mark| {
-            remaining -= mark.amount;
-            remaining <= level
-        };
-        let mark = if level == 0.0 {
+    fn time_until(&self, usage: &Usage, now: Micros, level: Amount) -> Micros {
+        if usage.count <= level {
+            return Micros::ZERO;
+        }
+        let last_to_leave = if level.is_zero() {
             usage.marks.back()
         } else {
-            usage.marks.iter().find(frees_enough)
+            let mut staying = usage.count;
+            usage.marks.iter().find(|mark| {
+                staying -= mark.amount;
+                staying <= level
+            })
         };
-        mark.filter(|_| usage.count > level)
-            .map_or(0.0, |mark| mark.stamp + self.span() - now)
+        last_to_leave.map_or(Micros::ZERO, |mark| mark.stamp + self.window() - now)
     }
 }
 

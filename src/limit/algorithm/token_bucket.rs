@@ -6,20 +6,26 @@ use std::sync::Arc;
 
 use super::{Algorithm, AlgorithmKind, Limit, Mark, Usage};
 use crate::config::Rate;
+use crate::limit::units::{Amount, Interval, Micros};
+
+/// All nodes together may lease the burst divided by this.
+const LEASE_DIVISOR: f64 = 20.0;
+/// An excess under this is rounding, and no debt.
+const MIN_DEBT: Amount = Amount(1e-6);
 
 #[derive(Clone, Copy)]
 pub struct TokenBucket {
     pub rate: Rate,
-    pub burst: f64,
-    interval: f64,
+    pub burst: Amount,
+    interval: Interval,
 }
 
 impl TokenBucket {
-    pub fn new(rate: Rate, burst: f64) -> Self {
+    pub fn new(rate: Rate, burst: Amount) -> Self {
         Self {
             rate,
             burst,
-            interval: rate.interval(),
+            interval: Interval(rate.interval()),
         }
     }
 }
@@ -29,12 +35,12 @@ impl Algorithm for TokenBucket {
         AlgorithmKind::TokenBucket
     }
 
-    fn capacity(&self) -> f64 {
+    fn capacity(&self) -> Amount {
         self.burst
     }
 
-    fn parameters(&self, _: f64) -> [f64; 2] {
-        [self.interval, self.leasable()]
+    fn parameters(&self, _: Micros) -> [f64; 2] {
+        [self.interval.0, self.leasable().0]
     }
 
     fn policy(&self) -> String {
@@ -42,65 +48,63 @@ impl Algorithm for TokenBucket {
     }
 
     fn share(&self, nodes: f64) -> Limit {
-        Arc::new(Self::new(
-            self.rate.scaled(1.0 / nodes),
-            (self.burst / nodes).ceil(),
-        ))
+        let rate = self.rate.scaled(1.0 / nodes);
+        Arc::new(Self::new(rate, (self.burst / nodes).ceil()))
     }
 
-    fn grace(&self, amount: f64) -> Limit {
-        Arc::new(Self::new(
-            Rate {
-                count: amount,
-                ..self.rate
-            },
-            amount,
-        ))
+    fn grace(&self, amount: Amount) -> Limit {
+        let rate = Rate {
+            count: amount.0,
+            ..self.rate
+        };
+        Arc::new(Self::new(rate, amount))
     }
 
     fn slowed(&self, factor: f64) -> Option<Limit> {
         Some(Arc::new(Self::new(self.rate.scaled(factor), self.burst)))
     }
 
-    fn with_burst(&self, burst: f64) -> Option<Limit> {
+    fn with_burst(&self, burst: Amount) -> Option<Limit> {
         Some(Arc::new(Self { burst, ..*self }))
     }
 
-    fn advance(&self, usage: &mut Usage, now: f64) {
-        usage.count =
-            (usage.count.min(self.burst) - (now - usage.time).max(0.0) / self.interval).max(0.0);
+    fn advance(&self, usage: &mut Usage, now: Micros) {
+        let refilled = (now - usage.time).at_least_zero() / self.interval;
+        usage.count = (usage.count.min(self.burst) - refilled).at_least_zero();
         usage.time = usage.time.max(now);
     }
 
-    fn add(&self, usage: &mut Usage, _: f64, amount: f64) -> f64 {
+    fn add(&self, usage: &mut Usage, _: Micros, amount: Amount) -> Micros {
         usage.count += amount;
-        if usage.count > self.burst + 1e-6 {
+        if usage.count > self.burst + MIN_DEBT {
             usage.time += (usage.count - self.burst) * self.interval;
             usage.count = self.burst;
         }
-        0.0
+        Micros::ZERO
     }
 
-    fn remove(&self, usage: &mut Usage, now: f64, mark: Mark) {
-        let repaid = mark.amount.min((usage.time - now) / self.interval).max(0.0);
-        usage.count = (usage.count - (mark.amount - repaid)).max(0.0);
+    fn remove(&self, usage: &mut Usage, now: Micros, mark: Mark) {
+        // A debt is paid off first.
+        let debt = (usage.time - now) / self.interval;
+        let repaid = mark.amount.min(debt).at_least_zero();
+        usage.count = (usage.count - (mark.amount - repaid)).at_least_zero();
         usage.time -= repaid * self.interval;
     }
 
-    fn in_use(&self, usage: &Usage, now: f64) -> f64 {
+    fn in_use(&self, usage: &Usage, now: Micros) -> Amount {
         usage.count + (usage.time - now) / self.interval
     }
 
-    fn time_until(&self, usage: &Usage, now: f64, level: f64) -> f64 {
+    fn time_until(&self, usage: &Usage, now: Micros, level: Amount) -> Micros {
         if usage.count > level {
             (usage.count - level) * self.interval + (usage.time - now)
         } else {
-            0.0
+            Micros::ZERO
         }
     }
 
-    fn leasable(&self) -> f64 {
-        (self.burst / 20.0).floor()
+    fn leasable(&self) -> Amount {
+        (self.burst / LEASE_DIVISOR).floor()
     }
 }
 

@@ -1,6 +1,8 @@
 //! Batches one thread's calls to Redis. The task runs on that thread, so a batch needs no other to wake.
 //!
-//! While a batch is in flight the next one gathers. If Redis is far, it does not wait for the reply.
+//! A key is queued with an [`Urgency`]. Its call is begun only when its batch leaves, so one call asks for every
+//! request that has come by then. While a batch is in flight the next one gathers. If Redis is far, it does not
+//! wait for the reply.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -14,16 +16,16 @@ use tokio::sync::Notify;
 use tokio::time::Instant;
 
 use super::{Limits, script};
-use crate::limit::BucketId;
 use crate::limit::algorithm::AlgorithmKind;
-use crate::limit::shared::question::Answer;
-use crate::limit::shared::{Call, LEASE_LIFE, SLOT_RENEWAL, Urgency};
+use crate::limit::shared::query::KeyReply;
+use crate::limit::shared::{KeyCall, LEASE_TTL, SLOT_RENEWAL, Urgency};
+use crate::limit::{BucketId, Micros};
 use crate::redis::{CallError, Redis, Server};
 
 /// Keeps a script's turn in Redis under a millisecond.
 const MAX_BATCH: usize = 256;
 /// How long a call that nobody waits for is held back, to go with others.
-const GATHER: Duration = Duration::from_millis(10);
+const BATCH_DELAY: Duration = Duration::from_millis(10);
 /// How long any call is held back by those in flight.
 const OVERLAP_AFTER: Duration = Duration::from_millis(3);
 /// With more in flight, calls that nobody waits for stay queued.
@@ -47,29 +49,38 @@ struct Queues {
 struct Batch {
     server: Arc<Server>,
     kind: AlgorithmKind,
-    calls: Vec<(BucketId, Call)>,
+    /// The time on the master's clock when the batch was begun.
+    redis_now: Micros,
+    calls: Vec<(BucketId, KeyCall)>,
 }
 
-/// The keys that must call again, in order, each with the number of its last call.
+/// The keys that must call again. The timers in one queue are equally long, so they are in order.
 #[derive(Default)]
-struct Renewals {
-    leases: VecDeque<(Instant, BucketId, u64)>,
-    slots: VecDeque<(Instant, BucketId, u64)>,
+struct Timers {
+    leases: VecDeque<Timer>,
+    slots: VecDeque<Timer>,
+}
+
+struct Timer {
+    due: Instant,
+    id: BucketId,
+    /// The number of the key's last call when the timer was set.
+    call: u64,
 }
 
 impl RedisBatcher {
-    pub fn push(&self, slot: BucketId, urgency: Urgency) {
+    pub fn push(&self, id: BucketId, urgency: Urgency) {
         let queues = &mut *self.queues.lock();
         let queue = match urgency {
             Urgency::Now => &mut queues.now,
             Urgency::Soon => {
                 queues
                     .soon_due
-                    .get_or_insert_with(|| Instant::now() + GATHER);
+                    .get_or_insert_with(|| Instant::now() + BATCH_DELAY);
                 &mut queues.soon
             }
         };
-        queue.push_back(slot);
+        queue.push_back(id);
         if queue.len() == 1 {
             self.wake.notify_one();
         }
@@ -81,17 +92,16 @@ impl RedisBatcher {
     }
 
     pub async fn run(self: Arc<Self>, limits: Arc<Limits>, redis: Arc<Redis>) {
-        let mut renewals = Renewals::default();
+        let mut timers = Timers::default();
         let mut in_flight = FuturesUnordered::new();
         let mut sent_at = Instant::now();
-        let mut timer = std::pin::pin!(tokio::time::sleep_until(sent_at));
+        let mut sleep = std::pin::pin!(tokio::time::sleep_until(sent_at));
         loop {
             let now = Instant::now();
-            while let Some((slot, call)) = renewals.pop_due(now) {
-                if let Some(Some(urgency)) =
-                    limits.with_shared(&slot, |shared, _| shared.renew(call))
-                {
-                    self.push(slot, urgency);
+            while let Some(Timer { id, call, .. }) = timers.pop_due(now) {
+                let urgency = limits.with_shared(&id, |shared, _| shared.on_timer(call));
+                if let Some(urgency) = urgency.flatten() {
+                    self.push(id, urgency);
                 }
             }
             let batch_due = self.batch_due(in_flight.len(), sent_at);
@@ -102,16 +112,18 @@ impl RedisBatcher {
                 }
                 continue;
             }
-            let due = batch_due.into_iter().chain(renewals.next_due()).min();
+            let due = batch_due.into_iter().chain(timers.next_due()).min();
             // Waking too early does no harm, and costs less than moving the timer for each batch.
-            if let Some(due) = due.filter(|due| timer.is_elapsed() || *due < timer.deadline()) {
-                timer.as_mut().reset(due);
+            if let Some(due) = due
+                && (sleep.is_elapsed() || due < sleep.deadline())
+            {
+                sleep.as_mut().reset(due);
             }
             tokio::select! {
                 biased;
-                Some((batch, answers)) = in_flight.next() => self.end_calls(&limits, batch, answers, &mut renewals),
+                Some((batch, replies)) = in_flight.next() => self.end_calls(&limits, batch, replies, &mut timers),
                 () = self.wake.notified() => {}
-                () = &mut timer, if due.is_some() => {}
+                () = &mut sleep, if due.is_some() => {}
             }
         }
     }
@@ -128,44 +140,44 @@ impl RedisBatcher {
         if !queues.now.is_empty() {
             return Some(earliest);
         }
-        queues
-            .soon_due
-            .filter(|_| in_flight < MAX_BACKGROUND_BATCHES)
-            .map(|due| due.max(earliest))
+        if in_flight >= MAX_BACKGROUND_BATCHES {
+            return None;
+        }
+        queues.soon_due.map(|due| due.max(earliest))
     }
 
     fn take_batch(&self) -> Vec<BucketId> {
         let queues = &mut *self.queues.lock();
         queues.is_calling = true;
         let next = || queues.now.pop_front().or_else(|| queues.soon.pop_front());
-        let slots = std::iter::from_fn(next).take(MAX_BATCH).collect();
+        let ids = std::iter::from_fn(next).take(MAX_BATCH).collect();
         if queues.soon.is_empty() {
             queues.soon_due = None;
         }
-        slots
+        ids
     }
 
     fn end_calls(
         &self,
         limits: &Limits,
         batch: Batch,
-        answers: Vec<Option<Answer>>,
-        renewals: &mut Renewals,
+        replies: Vec<Option<KeyReply>>,
+        timers: &mut Timers,
     ) {
         let now = limits.now();
         let mode = limits.outage_mode();
         let answered_at = Instant::now();
-        for ((slot, call), answer) in batch.calls.into_iter().zip(answers) {
-            let follow_up = limits.with_shared(&slot, |shared, own| match &answer {
-                Some(answer) => shared.on_reply(own, &call, answer, now),
+        for ((id, call), reply) in batch.calls.into_iter().zip(replies) {
+            let follow_up = limits.with_shared(&id, |shared, own| match &reply {
+                Some(reply) => shared.on_reply(own, &call, reply, now),
                 None => shared.on_failure(own, &call, now, mode),
             });
             let follow_up = follow_up.unwrap_or_default();
             if let Some(urgency) = follow_up.next_call {
-                self.push(slot.clone(), urgency);
+                self.push(id.clone(), urgency);
             }
-            if let Some(call) = follow_up.renewal {
-                renewals.push(answered_at, slot, call);
+            if let Some(call) = follow_up.timer {
+                timers.push(answered_at, id, call);
             }
         }
         limits.note_change(batch.kind);
@@ -173,106 +185,93 @@ impl RedisBatcher {
 }
 
 /// Keys whose master is down are decided at once.
-fn begin_calls(limits: &Limits, redis: &Redis, slots: Vec<BucketId>) -> Vec<Batch> {
+fn begin_calls(limits: &Limits, redis: &Redis, ids: Vec<BucketId>) -> Vec<Batch> {
     let now = limits.now();
     let mode = limits.outage_mode();
-    let mut batches: Vec<(Batch, f64)> = Vec::new();
-    for slot in slots {
-        let server = limits.master_of(redis, &slot);
+    let mut batches: Vec<Batch> = Vec::new();
+    for id in ids {
+        let server = limits.master_of(redis, &id);
         if !server.is_up() {
-            limits.with_shared(&slot, |shared, own| shared.on_outage(own, now, mode));
-            limits.note_change(slot.kind);
+            limits.with_shared(&id, |shared, own| shared.on_outage(own, now, mode));
+            limits.note_change(id.kind);
             continue;
         }
         let known = batches
             .iter()
-            .position(|(batch, _)| batch.kind == slot.kind && Arc::ptr_eq(&batch.server, &server));
-        let (batch, redis_now) = match known {
-            Some(at) => &mut batches[at],
-            None => {
-                let redis_now = limits.redis_time(&server).unwrap_or(now.wall);
-                batches.push_mut((
-                    Batch {
-                        server,
-                        kind: slot.kind,
-                        calls: Vec::new(),
-                    },
-                    redis_now,
-                ))
-            }
-        };
-        if let Some(Some(call)) =
-            limits.with_shared(&slot, |shared, own| shared.ask(own, now, *redis_now, mode))
-        {
-            batch.calls.push((slot, call));
+            .position(|batch| batch.kind == id.kind && Arc::ptr_eq(&batch.server, &server));
+        let index = known.unwrap_or_else(|| {
+            batches.push(Batch {
+                redis_now: limits.redis_time(&server).unwrap_or(now.wall),
+                server,
+                kind: id.kind,
+                calls: Vec::new(),
+            });
+            batches.len() - 1
+        });
+        let batch = &mut batches[index];
+        let call = limits.with_shared(&id, |shared, own| {
+            shared.begin_call(own, now, batch.redis_now, mode)
+        });
+        if let Some(call) = call.flatten() {
+            batch.calls.push((id, call));
         }
     }
+    batches.retain(|batch| !batch.calls.is_empty());
     batches
-        .into_iter()
-        .map(|(batch, _)| batch)
-        .filter(|batch| !batch.calls.is_empty())
-        .collect()
 }
 
-/// Returns an answer for each call that had one.
-async fn send(limits: &Limits, redis: &Redis, batch: Batch) -> (Batch, Vec<Option<Answer>>) {
-    let questions: Vec<_> = batch
+/// Returns a reply for each call that had one.
+async fn send(limits: &Limits, redis: &Redis, batch: Batch) -> (Batch, Vec<Option<KeyReply>>) {
+    let queries: Vec<_> = batch
         .calls
         .iter()
-        .map(|(slot, call)| (slot, &call.question))
+        .map(|(id, call)| (id, &call.query))
         .collect();
-    let run = |questions| {
-        script::run(
-            redis,
-            &batch.server,
-            limits.caller(redis, &batch.server),
-            batch.kind,
-            questions,
-        )
+    let run = |queries| {
+        let caller = limits.caller(redis, &batch.server);
+        script::run(redis, &batch.server, caller, batch.kind, queries)
     };
     let together = if redis.is_sharded() {
         Err(CallError::CrossSlot)
     } else {
-        run(&questions).await
+        run(&queries).await
     };
-    let answers = match together {
-        Ok(answers) => answers.into_iter().map(Some).collect(),
-        Err(CallError::Failed) => vec![None; questions.len()],
+    let replies = match together {
+        Ok(replies) => replies.into_iter().map(Some).collect(),
+        Err(CallError::Failed) => vec![None; queries.len()],
         // Each key goes alone, in one pipeline.
         Err(CallError::CrossSlot) => {
-            let results = join_all(questions.chunks(1).map(run)).await;
+            let results = join_all(queries.chunks(1).map(run)).await;
             results
                 .into_iter()
                 .map(|result| result.ok()?.pop())
                 .collect()
         }
     };
-    (batch, answers)
+    (batch, replies)
 }
 
-impl Renewals {
-    fn push(&mut self, now: Instant, slot: BucketId, call: u64) {
-        let (queue, after) = match slot.kind {
+impl Timers {
+    fn push(&mut self, now: Instant, id: BucketId, call: u64) {
+        let (queue, after) = match id.kind {
             AlgorithmKind::Concurrency => (&mut self.slots, SLOT_RENEWAL),
-            _ => (&mut self.leases, LEASE_LIFE),
+            _ => (&mut self.leases, LEASE_TTL),
         };
-        queue.push_back((now + Duration::from_micros(after as u64), slot, call));
+        let due = now + after.to_duration();
+        queue.push_back(Timer { due, id, call });
     }
 
-    fn pop_due(&mut self, now: Instant) -> Option<(BucketId, u64)> {
-        let mut queues = [&mut self.leases, &mut self.slots].into_iter();
-        queues
-            .find_map(|queue| queue.pop_front_if(|(due, ..)| *due <= now))
-            .map(|(_, slot, call)| (slot, call))
+    fn pop_due(&mut self, now: Instant) -> Option<Timer> {
+        let is_due = |timer: &mut Timer| timer.due <= now;
+        self.leases
+            .pop_front_if(is_due)
+            .or_else(|| self.slots.pop_front_if(is_due))
     }
 
     /// A little late, so that several go together.
     fn next_due(&self) -> Option<Instant> {
-        self.leases
-            .front()
-            .into_iter()
-            .chain(self.slots.front())
-            .map(|(due, ..)| *due + GATHER)
-            .min()
+        let firsts = [self.leases.front(), self.slots.front()];
+        let earliest = firsts.into_iter().flatten().map(|timer| timer.due).min()?;
+        Some(earliest + BATCH_DELAY)
     }
 }

@@ -9,72 +9,78 @@ use futures_util::stream::FuturesUnordered;
 use redis::Cmd;
 
 use super::Limits;
-use super::monitor::{BEAT, Loss, Monitor, Probe};
+use super::monitor::{DataLoss, HEARTBEAT_INTERVAL, MasterMonitor, ProbeReply};
+use crate::limit::Micros;
 use crate::limit::shared::WriteBack;
 use crate::redis::{Redis, Script, Server};
 
-pub const PAUSE: Duration = Duration::from_micros(BEAT as u64);
+const PAUSE: Duration = HEARTBEAT_INTERVAL.to_duration();
 const BETWEEN_EVICTION_WARNINGS: Duration = Duration::from_mins(10);
 
 static SCRIPT: LazyLock<Script> =
     LazyLock::new(|| Script::new(include_str!("../../../lua/probe.lua")));
 
 /// Each master has its own, so that a frozen one holds up no other.
-pub struct Heartbeat {
+struct Heartbeat {
     server: Arc<Server>,
     /// Where the master keeps this node's beat.
     key: Option<String>,
-    monitor: Monitor,
+    monitor: MasterMonitor,
     warned_at: Option<Instant>,
 }
 
-/// Tries each master once. It writes nothing back, which is left to the caller.
-pub async fn start(limits: &Arc<Limits>, redis: &Redis) -> Vec<Heartbeat> {
-    redis.refresh_layout().await;
-    let mut heartbeats: Vec<_> = redis.masters().into_iter().map(Heartbeat::new).collect();
-    join_all(
-        heartbeats
-            .iter_mut()
-            .map(|heartbeat| heartbeat.check(limits, redis)),
-    )
-    .await;
-    heartbeats
-}
+#[derive(Default)]
+pub struct Heartbeats(Vec<Heartbeat>);
 
-/// Goes on with those, and with the masters that a Cluster gets later.
-pub async fn run(limits: &Arc<Limits>, redis: &Redis, heartbeats: Vec<Heartbeat>) {
-    let mut watched: Vec<_> = heartbeats
-        .iter()
-        .map(|heartbeat| heartbeat.server.clone())
-        .collect();
-    let mut running: FuturesUnordered<_> = heartbeats
-        .into_iter()
-        .map(|each| each.run(limits, redis))
-        .collect();
-    for round in 0_u64.. {
-        let refresh = async {
-            tokio::time::sleep(PAUSE).await;
-            redis.refresh_layout().await;
-            if round % 2 == 0 {
-                redis.follow_sentinel().await;
+impl Heartbeats {
+    /// Tries each master once. It writes nothing back, which is left to the caller.
+    pub async fn start(limits: &Arc<Limits>, redis: &Redis) -> Self {
+        redis.refresh_layout().await;
+        let mut heartbeats: Vec<_> = redis.masters().into_iter().map(Heartbeat::new).collect();
+        let checks = heartbeats
+            .iter_mut()
+            .map(|heartbeat| heartbeat.check(limits, redis));
+        join_all(checks).await;
+        Self(heartbeats)
+    }
+
+    /// Goes on with those masters, and with any that a Cluster gets later.
+    pub async fn run(self, limits: &Arc<Limits>, redis: &Redis) {
+        let Self(heartbeats) = self;
+        let mut watched: Vec<_> = heartbeats
+            .iter()
+            .map(|heartbeat| heartbeat.server.clone())
+            .collect();
+        let mut running: FuturesUnordered<_> = heartbeats
+            .into_iter()
+            .map(|each| each.run(limits, redis))
+            .collect();
+        for round in 0_u64.. {
+            let refresh = async {
+                tokio::time::sleep(PAUSE).await;
+                redis.refresh_layout().await;
+                if round % 2 == 0 {
+                    redis.follow_sentinel().await;
+                }
+            };
+            let beat = async {
+                while running.next().await.is_some() {}
+                std::future::pending().await
+            };
+            tokio::select! {
+                () = refresh => {}
+                () = beat => {}
             }
-        };
-        let beat = async {
-            while running.next().await.is_some() {}
-            std::future::pending().await
-        };
-        tokio::select! {
-            () = refresh => {}
-            () = beat => {}
+            let masters = redis.masters();
+            for server in masters.iter().filter(|server| !has(&watched, server)) {
+                running.push(Heartbeat::new(server.clone()).run(limits, redis));
+            }
+            // The keys of a master that has gone are another's now.
+            if watched.iter().any(|server| !has(&masters, server)) {
+                limits.write_back(None, WriteBack::Unreported);
+            }
+            watched = masters;
         }
-        let masters = redis.masters();
-        for server in masters.iter().filter(|server| !has(&watched, server)) {
-            running.push(Heartbeat::new(server.clone()).run(limits, redis));
-        }
-        if watched.iter().any(|server| !has(&masters, server)) {
-            limits.write_back(None, WriteBack::News);
-        }
-        watched = masters;
     }
 }
 
@@ -87,7 +93,7 @@ impl Heartbeat {
         Self {
             server,
             key: None,
-            monitor: Monitor::default(),
+            monitor: MasterMonitor::default(),
             warned_at: None,
         }
     }
@@ -105,9 +111,8 @@ impl Heartbeat {
     /// Returns what must be written back.
     async fn check(&mut self, limits: &Arc<Limits>, redis: &Redis) -> Option<WriteBack> {
         let (probe, generation) = self.probe(limits, redis).await?;
-        let findings =
-            self.monitor
-                .on_probe(probe, self.server.outage().is_some(), limits.now().steady);
+        let was_down = self.server.outage().is_some();
+        let findings = self.monitor.on_probe(probe, was_down, limits.now().steady);
         if let Some(loss) = findings.loss {
             self.warn(loss, redis);
         }
@@ -119,46 +124,44 @@ impl Heartbeat {
     }
 
     /// Also returns the generation of the connection. `None` if this call fails, or another one meanwhile.
-    async fn probe(&mut self, limits: &Limits, redis: &Redis) -> Option<(Probe, u64)> {
+    async fn probe(&mut self, limits: &Limits, redis: &Redis) -> Option<(ProbeReply, u64)> {
         let server = &self.server;
         let generation = redis.connect(server).await?;
-        if !self
-            .key
-            .as_ref()
-            .is_some_and(|key| Arc::ptr_eq(&redis.master_of(|| key), server))
-        {
+        // A Cluster may have moved the key's slot.
+        let is_on_server = |key: &String| Arc::ptr_eq(&redis.master_of(|| key), server);
+        if !self.key.as_ref().is_some_and(is_on_server) {
             self.key = redis.key_on(server, &format!("beat:{}", limits.node));
             self.monitor.forget_beat();
         }
         let key = self.key.as_ref()?;
-        let last_beat = self.monitor.last_beat() as u64;
+        let last_beat = self.monitor.last_beat().0 as u64;
         let add_arguments = |command: &mut Cmd| {
             command.arg(1).arg(key).arg(last_beat);
         };
         let sent_at = limits.now().steady;
         let (time, found, stored, run, evicted): (u64, u64, u64, String, u64) =
             redis.eval_on(server, &SCRIPT, &add_arguments).await.ok()?;
-        server.set_clock_offset(time as f64 - sent_at);
-        let probe = Probe {
-            found: found as f64,
-            stored: stored as f64,
+        server.set_clock_offset(time as f64 - sent_at.0);
+        let probe = ProbeReply {
+            found: Micros(found as f64),
+            stored: Micros(stored as f64),
             run,
             evicted,
         };
         (server.generation() == generation).then_some((probe, generation))
     }
 
-    fn warn(&mut self, loss: Loss, redis: &Redis) {
+    fn warn(&mut self, loss: DataLoss, redis: &Redis) {
         let place = redis.place_of(&self.server);
         match loss {
-            Loss::WentBack => {
+            DataLoss::RolledBack => {
                 log::warn!("Redis at {place} has lost data, which this node writes back")
             }
-            Loss::Evicted
-                if self
-                    .warned_at
-                    .is_some_and(|at| at.elapsed() < BETWEEN_EVICTION_WARNINGS) => {}
-            Loss::Evicted => {
+            DataLoss::Evicted => {
+                let is_recent = |at: Instant| at.elapsed() < BETWEEN_EVICTION_WARNINGS;
+                if self.warned_at.is_some_and(is_recent) {
+                    return;
+                }
                 self.warned_at = Some(Instant::now());
                 log::warn!(
                     "Redis at {place} is full and evicts keys, so this node writes its counts back; raise its `maxmemory`"

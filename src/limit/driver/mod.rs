@@ -1,10 +1,19 @@
-//! Decides requests against limits, in memory or together with the fleet.
+//! Drives the buckets' state machines. It reads the clock and the health of Redis, and makes the calls.
+//!
+//! | Module | Job |
+//! |---|---|
+//! | this one | [`Limits`]: takes and gives back, and queues the keys that want a call |
+//! | `batcher`, `script` | sends each thread's calls in batches, and keeps the timers of leases; the bytes of a batch |
+//! | `heartbeat`, `monitor` | probes each master; concludes whether it is back, and whether it has lost data |
+//! | `inspect` | reads and resets a bucket for an operator |
+//! | `saved_quotas`, `save_signals` | quotas on their way to disk and back; what has changed since the last save |
 
 mod batcher;
-pub mod heartbeat;
+mod heartbeat;
+mod inspect;
 pub mod monitor;
 mod save_signals;
-pub mod saved_quotas;
+mod saved_quotas;
 pub mod script;
 
 use std::sync::Arc;
@@ -15,20 +24,26 @@ use thread_local::ThreadLocal;
 use tokio::sync::oneshot;
 
 use self::batcher::RedisBatcher;
+pub use self::heartbeat::Heartbeats;
+pub use self::monitor::HEARTBEAT_INTERVAL;
 use self::save_signals::SaveSignals;
+pub use self::saved_quotas::{ImportedQuotas, SavedQuota};
 use self::script::Caller;
-use super::{BucketId, Clock, Now};
+use super::algorithm::{AlgorithmKind, Limit};
+use super::clock::{Clock, Now};
+use super::decision::{Decision, LimitStore, Mode, TakeResult, Ticket};
+use super::memory::{BucketId, Memory};
+use super::own_usage::OwnUsage;
+use super::shared::{SharedKey, Urgency, WriteBack};
+use super::units::{Amount, Micros};
 use crate::config::{Section, Size};
-use crate::limit::algorithm::{AlgorithmKind, Limit, Remaining};
-use crate::limit::entry::{Decision, LimitStore, Mode, Own, Step, Ticket};
-use crate::limit::memory::Memory;
-use crate::limit::shared::question::{Answer, Question};
-use crate::limit::shared::{SharedKey, Urgency, WriteBack};
 use crate::redis::{Health, OnFailure, Redis, Server};
 use crate::telemetry::metrics::FLEET_NODES;
 
 /// In a takeover, a quota with less left than this is checked against the other process for each request.
-const CONTESTED_BELOW: f64 = 1000.0;
+const CONTESTED_BELOW: Amount = Amount(1000.0);
+/// A Lua number holds a whole number of this many bits exactly.
+const NODE_BITS: u32 = 52;
 
 #[derive(Clone, Copy, PartialEq)]
 pub struct LimitSettings {
@@ -46,22 +61,16 @@ impl LimitSettings {
     }
 }
 
+/// Every bucket of every limiter on this node.
 pub struct Limits {
     pub redis: Option<Arc<Redis>>,
-    pub(crate) memory: Memory,
+    memory: Memory,
     pub(crate) saves: SaveSignals,
-    /// Names this node to Redis. It fits a Lua number.
+    /// Names this node to Redis.
     pub node: u64,
     nodes: AtomicU32,
     batchers: ThreadLocal<Arc<RedisBatcher>>,
     clock: Arc<dyn Clock>,
-}
-
-/// One bucket, as an operator sees it.
-pub struct Reading {
-    pub limit: Limit,
-    pub remaining: Remaining,
-    pub store: LimitStore,
 }
 
 impl Limits {
@@ -70,7 +79,7 @@ impl Limits {
             redis,
             memory: Memory::new(settings.max_memory),
             saves: SaveSignals::default(),
-            node: rand::random::<u64>() >> 12,
+            node: rand::random::<u64>() >> (u64::BITS - NODE_BITS),
             nodes: AtomicU32::new(1),
             batchers: ThreadLocal::new(),
             clock,
@@ -95,16 +104,25 @@ impl Limits {
         self.memory.bytes()
     }
 
-    pub(crate) fn master_of(&self, redis: &Redis, slot: &BucketId) -> Arc<Server> {
-        redis.master_of(|| slot.redis_key(&redis.settings.key_prefix))
+    pub(crate) fn key_count(&self) -> usize {
+        self.memory.keys()
     }
 
-    fn mode(&self, slot: &BucketId) -> Mode {
+    /// Drops some of the idle keys. `round` rises by one each time.
+    pub(crate) fn sweep(&self, round: usize) {
+        self.memory.sweep(round, self.now());
+    }
+
+    fn master_of(&self, redis: &Redis, id: &BucketId) -> Arc<Server> {
+        redis.master_of(|| id.redis_key(&redis.settings.key_prefix))
+    }
+
+    fn mode(&self, id: &BucketId) -> Mode {
         let outage = self.outage_mode();
         let Some(redis) = &self.redis else {
             return outage;
         };
-        if slot.is_per_node() {
+        if id.is_per_node() {
             return Mode {
                 store: LimitStore::Memory,
                 ..outage
@@ -113,7 +131,7 @@ impl Limits {
         let health = if redis.is_steady() {
             Health::Up
         } else {
-            self.master_of(redis, slot).health()
+            self.master_of(redis, id).health()
         };
         if health == Health::Down {
             return outage;
@@ -126,7 +144,7 @@ impl Limits {
     }
 
     /// Where decisions are made without Redis.
-    pub(crate) fn outage_mode(&self) -> Mode {
+    fn outage_mode(&self) -> Mode {
         let store = match self.redis.as_ref().map(|redis| redis.settings.on_failure) {
             None => LimitStore::Memory,
             Some(OnFailure::Local) => LimitStore::Local,
@@ -141,16 +159,14 @@ impl Limits {
     }
 
     /// The time on a master's clock, or a little later.
-    pub(crate) fn redis_time(&self, server: &Server) -> Option<f64> {
-        self.clock
-            .redis_time()
-            .or_else(|| Some(self.now().steady + server.clock_offset()?))
+    fn redis_time(&self, server: &Server) -> Option<Micros> {
+        let estimate = || Some(self.now().steady + Micros(server.clock_offset()?));
+        self.clock.redis_time().or_else(estimate)
     }
 
-    pub(crate) fn caller(&self, redis: &Redis, server: &Server) -> Caller {
-        let deadline = self
-            .redis_time(server)
-            .map(|time| time + redis.settings.timeout.as_micros() as f64);
+    fn caller(&self, redis: &Redis, server: &Server) -> Caller {
+        let timeout = Micros::from_duration(redis.settings.timeout);
+        let deadline = self.redis_time(server).map(|time| time + timeout);
         Caller {
             node: self.node,
             time: self.clock.redis_time(),
@@ -159,38 +175,38 @@ impl Limits {
     }
 
     /// Takes `cost` from a bucket. It waits for Redis only when it must, and then for one call.
-    pub async fn take(self: &Arc<Self>, slot: &BucketId, limit: &Limit, cost: f64) -> Decision {
-        let mode = self.mode(slot);
-        if matches!(mode.store, LimitStore::Allow | LimitStore::Deny) {
+    pub async fn take(self: &Arc<Self>, id: &BucketId, limit: &Limit, cost: Amount) -> Decision {
+        let mode = self.mode(id);
+        if !mode.store.is_metered() {
             return Decision::unmetered(mode.store);
         }
         let now = self.now();
-        let (step, urgency) = self
+        let (result, urgency) = self
             .memory
-            .with(slot, limit, now, |entry| entry.take(cost, now, mode));
-        self.queue(slot, urgency);
-        let decision = match step {
-            Step::Decided(decision) => decision,
-            Step::Waiting(serial, decision) => {
-                Waiting {
+            .with(id, limit, now, |entry| entry.take(cost, now, mode));
+        self.queue(id, urgency);
+        let decision = match result {
+            TakeResult::Decided(decision) => decision,
+            TakeResult::Waiting { waiter, decision } => {
+                let waiting = Waiting {
                     limits: self,
-                    slot,
-                    serial,
+                    id,
+                    waiter,
                     decision,
-                }
-                .wait()
-                .await
+                };
+                waiting.wait().await
             }
         };
-        if slot.kind != AlgorithmKind::Quota
+        // What is spent of a quota must outlive the process, so it goes to disk unless Redis has it.
+        if id.kind != AlgorithmKind::Quota
             || decision.ticket.is_none()
             || decision.store == LimitStore::Redis
         {
             return decision;
         }
-        self.note_change(slot.kind);
+        self.note_change(id.kind);
         if self.saves.is_overlapping() && decision.remaining.left < CONTESTED_BELOW {
-            return Box::pin(self.confirm_with_other_process(slot, decision)).await;
+            return Box::pin(self.confirm_with_other_process(id, decision)).await;
         }
         decision
     }
@@ -199,51 +215,52 @@ impl Limits {
     /// So of two requests for the last token, at least one sees the other.
     async fn confirm_with_other_process(
         self: &Arc<Self>,
-        slot: &BucketId,
+        id: &BucketId,
         mut decision: Decision,
     ) -> Decision {
         self.saves.flush().await;
         let now = self.now();
-        self.memory.with_existing(slot, |entry| {
+        self.memory.with_existing(id, |entry| {
             if let Some(ticket) = decision.ticket.take_if(|_| entry.is_overdrawn(now)) {
                 entry.give_back(&ticket, now);
-                decision.remaining.left = 0.0;
-                self.note_change(slot.kind);
+                decision.remaining.left = Amount::ZERO;
+                self.note_change(id.kind);
             }
         });
         decision
     }
 
     /// Quotas are kept on disk.
-    pub(crate) fn note_change(&self, kind: AlgorithmKind) {
+    fn note_change(&self, kind: AlgorithmKind) {
         if kind == AlgorithmKind::Quota {
-            self.saves.mark_quotas();
+            self.saves.quotas.set();
         }
     }
 
     /// Whether `take` would refuse at once.
-    pub fn is_drained(&self, slot: &BucketId, limit: &Limit, cost: f64) -> bool {
+    pub fn is_drained(&self, id: &BucketId, limit: &Limit, cost: Amount) -> bool {
         let now = self.now();
         self.memory
-            .with(slot, limit, now, |entry| entry.is_drained(cost, now))
+            .with(id, limit, now, |entry| entry.is_drained(cost, now))
     }
 
-    /// Undoes a `take`: for a request that was refused later, a place in a queue, or a slot that is free again.
-    pub fn give_back(self: &Arc<Self>, slot: &BucketId, ticket: &Ticket) {
+    /// Undoes a `take`: for a request that was refused later, a place in a queue, or a id that is free again.
+    pub fn give_back(self: &Arc<Self>, id: &BucketId, ticket: &Ticket) {
         if ticket.store != LimitStore::Allow {
             let urgency = self
                 .memory
-                .with_existing(slot, |entry| entry.give_back(ticket, self.now()));
-            self.queue(slot, urgency.flatten());
-            self.note_change(slot.kind);
+                .with_existing(id, |entry| entry.give_back(ticket, self.now()));
+            self.queue(id, urgency.flatten());
+            self.note_change(id.kind);
         }
     }
 
-    fn queue(self: &Arc<Self>, slot: &BucketId, urgency: Option<Urgency>) {
+    /// Queues a key for a call to Redis, if it wants one.
+    fn queue(self: &Arc<Self>, id: &BucketId, urgency: Option<Urgency>) {
         if let Some(urgency) = urgency
             && let Some(batcher) = self.batcher()
         {
-            batcher.push(slot.clone(), urgency);
+            batcher.push(id.clone(), urgency);
         }
     }
 
@@ -258,38 +275,42 @@ impl Limits {
         Some(self.batchers.get_or(|| batcher))
     }
 
-    pub(crate) fn with_shared<T>(
+    fn with_shared<T>(
         &self,
-        slot: &BucketId,
-        work: impl FnOnce(&mut SharedKey, &mut Own) -> T,
+        id: &BucketId,
+        work: impl FnOnce(&mut SharedKey, &mut OwnUsage) -> T,
     ) -> Option<T> {
-        self.memory.with_existing(slot, |entry| {
-            Some(work(entry.shared.as_mut()?, &mut entry.own))
-        })?
+        let done = self.memory.with_existing(id, |entry| {
+            let shared = entry.shared.as_mut()?;
+            Some(work(shared, &mut entry.own))
+        });
+        done.flatten()
     }
 
     /// Visits the keys of one master, or all, and queues those that want a call. Returns how many did.
     fn queue_where(
         self: &Arc<Self>,
         server: Option<&Arc<Server>>,
-        wants_call: impl Fn(&mut SharedKey, &Own) -> Option<Urgency>,
+        wants_call: impl Fn(&mut SharedKey, &OwnUsage) -> Option<Urgency>,
     ) -> usize {
         let Some(redis) = &self.redis else { return 0 };
         let mut queued = 0;
-        self.memory.for_each(|slot, entry| {
+        self.memory.for_each(|id, entry| {
             if let Some(shared) = &mut entry.shared
-                && server.is_none_or(|server| Arc::ptr_eq(server, &self.master_of(redis, slot)))
+                && server.is_none_or(|server| Arc::ptr_eq(server, &self.master_of(redis, id)))
             {
                 let urgency = wants_call(shared, &entry.own);
-                queued += usize::from(urgency.is_some());
-                self.queue(slot, urgency);
+                if urgency.is_some() {
+                    queued += 1;
+                }
+                self.queue(id, urgency);
             }
         });
         queued
     }
 
     /// Marks what a master has reported since `redis_time` as something that it may have lost.
-    pub(crate) fn doubt_since(self: &Arc<Self>, server: &Arc<Server>, redis_time: f64) {
+    fn doubt_since(self: &Arc<Self>, server: &Arc<Server>, redis_time: Micros) {
         self.queue_where(Some(server), |shared, _| {
             shared.doubt_since(redis_time);
             None
@@ -317,86 +338,14 @@ impl Limits {
             }
         }
     }
-
-    /// Reads a bucket and changes nothing. `limit` stands in unless this node has seen the key under another.
-    pub async fn look(&self, slot: &BucketId, limit: &Limit) -> Reading {
-        let now = self.now();
-        let known = self.memory.with_existing(slot, |entry| {
-            (entry.own.limit.clone(), entry.own.usage.clone())
-        });
-        let (limit, mut usage) = known.unwrap_or_else(|| (limit.clone(), Default::default()));
-        let time = limit.time(now);
-        limit.advance(&mut usage, time);
-        let keep = if slot.kind == AlgorithmKind::Concurrency {
-            usage.count
-        } else {
-            0.0
-        };
-        if slot.is_per_node() {
-            return Reading {
-                remaining: limit.remaining(&usage, time, 0.0),
-                limit,
-                store: LimitStore::Memory,
-            };
-        }
-        if let Some(answer) = self
-            .ask_alone(
-                slot,
-                Question {
-                    keep,
-                    ..Question::about(&limit, time)
-                },
-            )
-            .await
-        {
-            return Reading {
-                limit,
-                remaining: Remaining {
-                    left: answer.left,
-                    wait: answer.next,
-                },
-                store: LimitStore::Redis,
-            };
-        }
-        let mode = self.outage_mode();
-        let in_share = self
-            .with_shared(slot, |shared, own| shared.remaining_alone(own, now, mode))
-            .flatten();
-        let own = limit.remaining(&usage, time, 0.0);
-        Reading {
-            remaining: in_share.map_or(own, |in_share| own.tighter(in_share)),
-            limit,
-            store: mode.store,
-        }
-    }
-
-    /// Returns whether it was done.
-    pub(crate) async fn reset_in_redis(&self, slot: &BucketId) -> bool {
-        self.ask_alone(slot, Question::reset()).await.is_some()
-    }
-
-    async fn ask_alone(&self, slot: &BucketId, question: Question) -> Option<Answer> {
-        let redis = self.redis.as_ref()?;
-        let server = Some(self.master_of(redis, slot)).filter(|server| server.is_up())?;
-        script::run(
-            redis,
-            &server,
-            self.caller(redis, &server),
-            slot.kind,
-            &[(slot, &question)],
-        )
-        .await
-        .ok()?
-        .pop()
-    }
 }
 
 /// A request that waits for Redis. If it is dropped, what it took goes back.
 /// A waiter is answered under its entry's lock, so once it is no longer listed there, its answer has arrived.
 struct Waiting<'a> {
     limits: &'a Arc<Limits>,
-    slot: &'a BucketId,
-    serial: u64,
+    id: &'a BucketId,
+    waiter: u64,
     decision: oneshot::Receiver<Decision>,
 }
 
@@ -415,15 +364,13 @@ impl Drop for Waiting<'_> {
             return;
         }
         let now = self.limits.now();
-        self.limits.with_shared(self.slot, |shared, own| {
-            shared.withdraw(own, self.serial, now)
+        self.limits.with_shared(self.id, |shared, own| {
+            shared.withdraw(own, self.waiter, now)
         });
-        if let Ok(Decision {
-            ticket: Some(ticket),
-            ..
-        }) = self.decision.try_recv()
+        if let Ok(decision) = self.decision.try_recv()
+            && let Some(ticket) = decision.ticket
         {
-            self.limits.give_back(self.slot, &ticket);
+            self.limits.give_back(self.id, &ticket);
         }
     }
 }

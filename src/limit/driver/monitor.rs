@@ -1,84 +1,86 @@
-//! What a node concludes from its heartbeats: whether a master has lost data, and how large the fleet is.
-//! Both are given the time and the replies.
+//! What a node concludes from its heartbeats on one master: whether that is back, and whether it has lost data.
+//! It is given the time and the replies.
+//!
+//! Each heartbeat stores a *beat*, the time on Redis's clock, under a key of the node's own, and reads the one before.
+//! Say that the node stored the beat 50, and now finds 42: a replica that lagged has taken over. Whatever the master
+//! has reported since 42 is in doubt, and is written back.
 
-use crate::limit::clock::SECOND;
+use crate::limit::Micros;
 use crate::limit::shared::WriteBack;
 use crate::redis::Health;
 
-/// The pause between two heartbeats.
-pub const BEAT: f64 = 0.4 * SECOND;
+pub const HEARTBEAT_INTERVAL: Micros = Micros::from_secs(0.4);
 /// Long enough for every other node to notice that a master is back, and to pay its debts.
-pub const REJOIN_TIME: f64 = 1.5 * SECOND;
-/// How long Redis lists a node after its last heartbeat.
-pub const NODE_LIFE: f64 = 3.0 * SECOND;
+pub const REJOIN_TIME: Micros = Micros::from_secs(1.5);
 /// A Redis that is always full evicts all the time, so writing back is spread to a thousand keys a second.
-const PAUSE_FOR_A_KEY: f64 = SECOND / 1000.0;
+const PAUSE_PER_KEY: Micros = Micros(1000.0);
 
 /// The reply of `lua/probe.lua`.
 #[derive(Clone, Debug)]
-pub struct Probe {
+pub struct ProbeReply {
     /// On Redis's clock: the node's beat that the master had, and the one that it has now.
-    pub found: f64,
-    pub stored: f64,
+    pub found: Micros,
+    pub stored: Micros,
     /// Changes with a restart or a failover. It is empty if the master does not tell.
     pub run: String,
     pub evicted: u64,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Loss {
-    WentBack,
+pub enum DataLoss {
+    RolledBack,
     Evicted,
 }
 
 /// To be acted on in this order.
 pub struct Findings {
-    pub loss: Option<Loss>,
+    pub loss: Option<DataLoss>,
     /// What the master has reported since this time may be gone.
-    pub doubt_since: Option<f64>,
+    pub doubt_since: Option<Micros>,
     pub health: Health,
     pub write_back: Option<WriteBack>,
 }
 
 /// Watches one master.
 #[derive(Default)]
-pub struct Monitor {
-    last: Option<Probe>,
-    rejoining_until: Option<f64>,
+pub struct MasterMonitor {
+    last: Option<ProbeReply>,
+    rejoining_until: Option<Micros>,
     has_evicted: bool,
-    next_write_back: f64,
+    next_write_back: Micros,
 }
 
-impl Monitor {
-    pub fn last_beat(&self) -> f64 {
-        self.last.as_ref().map_or(0.0, |last| last.stored)
+impl MasterMonitor {
+    pub fn last_beat(&self) -> Micros {
+        self.last.as_ref().map_or(Micros::ZERO, |last| last.stored)
     }
 
     /// The beat goes under another key from now on.
     pub fn forget_beat(&mut self) {
         if let Some(last) = &mut self.last {
-            last.stored = 0.0;
+            last.stored = Micros::ZERO;
         }
     }
 
-    pub fn on_probe(&mut self, probe: Probe, was_down: bool, now: f64) -> Findings {
+    pub fn on_probe(&mut self, probe: ProbeReply, was_down: bool, now: Micros) -> Findings {
         let last = self.last.as_ref();
         let is_same_run = last.is_some_and(|last| !probe.run.is_empty() && last.run == probe.run);
         let has_evicted = is_same_run && last.is_some_and(|last| probe.evicted != last.evicted);
         // An evicted beat says nothing about the keys that are left.
-        let went_back = probe.found < self.last_beat() && !has_evicted;
+        let has_rolled_back = probe.found < self.last_beat() && !has_evicted;
         // A beat vouches only for what was counted before it.
-        let is_in_doubt = went_back || (was_down && !is_same_run);
+        let is_in_doubt = has_rolled_back || (was_down && !is_same_run);
         let doubt_since = is_in_doubt.then(|| probe.found.min(self.last_beat()));
-        let is_first = self.last.replace(probe).is_none();
+        let is_first = self.last.is_none();
+        self.last = Some(probe);
 
         if was_down {
             self.rejoining_until = Some(now + REJOIN_TIME);
         }
-        let has_rejoined = self
-            .rejoining_until
-            .take_if(|until| now >= *until)
-            .is_some();
+        let has_rejoined = self.rejoining_until.is_some_and(|until| now >= until);
+        if has_rejoined {
+            self.rejoining_until = None;
+        }
         let health = if self.rejoining_until.is_some() {
             Health::Rejoining
         } else {
@@ -90,12 +92,13 @@ impl Monitor {
             self.has_evicted = false;
             Some(WriteBack::LongLived)
         } else {
-            (is_first || was_down || went_back || has_rejoined).then_some(WriteBack::News)
+            (is_first || was_down || has_rolled_back || has_rejoined)
+                .then_some(WriteBack::Unreported)
         };
-        let loss = if went_back {
-            Some(Loss::WentBack)
+        let loss = if has_rolled_back {
+            Some(DataLoss::RolledBack)
         } else {
-            has_evicted.then_some(Loss::Evicted)
+            has_evicted.then_some(DataLoss::Evicted)
         };
         Findings {
             loss,
@@ -105,33 +108,7 @@ impl Monitor {
         }
     }
 
-    pub fn on_write_back(&mut self, keys: usize, now: f64) {
-        self.next_write_back = now + (keys as f64 * PAUSE_FOR_A_KEY).max(SECOND);
-    }
-}
-
-/// The first node to reach a Redis that has returned finds itself alone there. If Redis failed again, it would take
-/// the whole of each limit. So the size falls only when Redis has listed this node for long enough to list them all.
-#[derive(Default)]
-pub struct FleetSize {
-    listed_since: Option<f64>,
-}
-
-impl FleetSize {
-    /// Returns the size, given what it was and how many Redis lists now.
-    pub fn on_count(&mut self, size: u32, listed: u32, was_missing: bool, now: f64) -> u32 {
-        if was_missing {
-            self.on_outage();
-        }
-        let since = *self.listed_since.get_or_insert(now);
-        if now - since >= NODE_LIFE {
-            listed
-        } else {
-            listed.max(size)
-        }
-    }
-
-    pub fn on_outage(&mut self) {
-        self.listed_since = None;
+    pub fn on_write_back(&mut self, keys: usize, now: Micros) {
+        self.next_write_back = now + (PAUSE_PER_KEY * keys as f64).max(Micros::SECOND);
     }
 }

@@ -10,9 +10,9 @@ use compact_str::CompactString;
 use serde::{Deserialize, Serialize};
 
 use super::Limits;
-use crate::limit::BucketId;
 use crate::limit::algorithm::{AlgorithmKind, Limit, Quota, QuotaTerms};
-use crate::limit::entry::{LimitStore, Spending};
+use crate::limit::spending::Spending;
+use crate::limit::{Amount, BucketId, LimitStore, Micros};
 use crate::message::Key;
 
 /// The keys of one limiter under one limit.
@@ -25,14 +25,15 @@ pub struct SavedQuota {
 
 /// What has been counted so far of the other process's spending.
 #[derive(Default)]
-pub struct Imported(AHashMap<BucketId, Spending>);
+pub struct ImportedQuotas(AHashMap<BucketId, Spending>);
 
-impl Imported {
-    fn spent(&self, slot: &BucketId, ends: f64) -> f64 {
-        self.0
-            .get(slot)
-            .filter(|imported| imported.ends == ends)
-            .map_or(0.0, |imported| imported.spent)
+impl ImportedQuotas {
+    /// What has been counted of a key, in the period that ends at `ends`.
+    fn spent(&self, id: &BucketId, ends: Micros) -> Amount {
+        match self.0.get(id) {
+            Some(imported) if imported.ends == ends => imported.spent,
+            _ => Amount::ZERO,
+        }
     }
 
     /// What this process has spent and seen.
@@ -40,81 +41,75 @@ impl Imported {
         let now = limits.now();
         let is_in_memory = limits.outage_mode().store == LimitStore::Memory;
         // By the limiter and the address of its limit, which is kept alive meanwhile.
-        let mut saved: AHashMap<(CompactString, usize), (Limit, SavedQuota)> = AHashMap::new();
-        limits.memory.for_each(|slot, entry| {
-            if slot.kind != AlgorithmKind::Quota {
+        let mut groups: AHashMap<(CompactString, usize), (Limit, SavedQuota)> = AHashMap::new();
+        limits.memory.for_each(|id, entry| {
+            if id.kind != AlgorithmKind::Quota {
                 return;
             }
             let mut spending = entry.spending(now);
             if is_in_memory {
-                spending.spent -= self.spent(slot, spending.ends);
+                spending.spent -= self.spent(id, spending.ends);
+            }
+            if spending.spent.is_zero() && !spending.seen.is_positive() {
+                return;
             }
             let limit = &entry.own.limit;
-            if let Some(quota) = limit
-                .as_quota()
-                .filter(|_| spending.spent != 0.0 || spending.seen > 0.0)
-            {
-                let new = || SavedQuota {
-                    limiter: slot.limiter.clone(),
+            let Some(quota) = limit.as_quota() else {
+                return;
+            };
+            let group = (id.limiter.clone(), Arc::as_ptr(limit).addr());
+            let (_, saved) = groups.entry(group).or_insert_with(|| {
+                let saved = SavedQuota {
+                    limiter: id.limiter.clone(),
                     terms: quota.terms(),
                     keys: Vec::new(),
                 };
-                let group = saved.entry((slot.limiter.clone(), Arc::as_ptr(limit).addr()));
-                group
-                    .or_insert_with(|| (limit.clone(), new()))
-                    .1
-                    .keys
-                    .push((slot.key.clone(), spending));
-            }
+                (limit.clone(), saved)
+            });
+            saved.keys.push((id.key.clone(), spending));
         });
-        saved.into_values().map(|(_, quota)| quota).collect()
+        groups.into_values().map(|(_, saved)| saved).collect()
     }
 
     /// Counts what has changed in the other process's file.
-    pub fn import(&mut self, limits: &Limits, saved: Vec<SavedQuota>) {
+    pub fn import(&mut self, limits: &Limits, file: Vec<SavedQuota>) {
         let now = limits.now();
         let mode = limits.outage_mode();
         let mut before = std::mem::take(self);
-        for SavedQuota {
-            limiter,
-            terms,
-            keys,
-        } in saved
-        {
+        for saved in file {
+            let terms = saved.terms;
             let limit: Limit = Arc::new(Quota::new(terms.limit, terms.period, terms.timezone));
-            for (key, spending) in keys
-                .into_iter()
-                .filter(|(_, spending)| spending.ends > now.wall)
-            {
-                let slot = BucketId {
+            for (key, spending) in saved.keys {
+                if spending.ends <= now.wall {
+                    continue;
+                }
+                let id = BucketId {
                     kind: AlgorithmKind::Quota,
-                    limiter: limiter.clone(),
+                    limiter: saved.limiter.clone(),
                     key,
                 };
                 let change = Spending {
-                    spent: spending.spent - before.spent(&slot, spending.ends),
+                    spent: spending.spent - before.spent(&id, spending.ends),
                     ..spending
                 };
                 limits
                     .memory
-                    .with_any_limit(&slot, &limit, now, |entry| entry.import(change, now, mode));
-                before.0.remove(&slot);
-                self.0.insert(slot, spending);
+                    .with_any_limit(&id, &limit, now, |entry| entry.import(change, now, mode));
+                before.0.remove(&id);
+                self.0.insert(id, spending);
             }
         }
         // A key that is no longer listed was given back.
-        for (slot, gone) in before
-            .0
-            .into_iter()
-            .filter(|(_, gone)| gone.ends > now.wall)
-        {
-            let change = Spending {
-                spent: -gone.spent,
-                ..Spending::default()
-            };
-            limits
-                .memory
-                .with_existing(&slot, |entry| entry.import(change, now, mode));
+        for (id, gone) in before.0 {
+            if gone.ends > now.wall {
+                let change = Spending {
+                    spent: -gone.spent,
+                    ..Spending::default()
+                };
+                limits
+                    .memory
+                    .with_existing(&id, |entry| entry.import(change, now, mode));
+            }
         }
     }
 
@@ -122,13 +117,12 @@ impl Imported {
     pub fn adopt(&mut self, limits: &Limits) {
         let now = limits.now();
         let mode = limits.outage_mode();
-        for (slot, spending) in std::mem::take(&mut self.0)
-            .into_iter()
-            .filter(|(_, each)| each.ends > now.wall)
-        {
-            limits
-                .memory
-                .with_existing(&slot, |entry| entry.adopt(spending.spent, now, mode));
+        for (id, spending) in std::mem::take(&mut self.0) {
+            if spending.ends > now.wall {
+                limits
+                    .memory
+                    .with_existing(&id, |entry| entry.adopt(spending.spent, now, mode));
+            }
         }
     }
 }

@@ -4,10 +4,11 @@ use std::sync::{Arc, LazyLock};
 
 use bytes::{Buf, BufMut};
 use redis::Cmd;
+use smallvec::SmallVec;
 
-use crate::limit::BucketId;
 use crate::limit::algorithm::{AlgorithmKind, Mark};
-use crate::limit::shared::question::{Answer, Question};
+use crate::limit::shared::query::{KeyQuery, KeyReply};
+use crate::limit::{Amount, BucketId, Micros};
 use crate::redis::{CallError, Redis, Script, Server};
 
 /// In the order of [`AlgorithmKind`].
@@ -18,7 +19,10 @@ const ALGORITHMS: [&str; 5] = [
     include_str!("../../../lua/quota.lua"),
     include_str!("../../../lua/concurrency.lua"),
 ];
-const QUESTION_BYTES: usize = 12 * size_of::<f64>();
+/// The size of a query with no marks.
+const QUERY_BYTES: usize = 12 * size_of::<f64>();
+/// What the script takes in place of `lease_wanted`, to leave the lease as it is.
+const LEASE_UNCHANGED: Amount = Amount(-1.0);
 
 static FOR_MANY_KEYS: LazyLock<[Script; 5]> =
     LazyLock::new(|| ALGORITHMS.map(|code| Script::new(&assemble(code))));
@@ -40,41 +44,46 @@ fn assemble(algorithm: &str) -> String {
     .concat()
 }
 
-/// On Redis's clock.
+/// Who calls, and when. The times are on Redis's clock.
 #[derive(Clone, Copy)]
 pub struct Caller {
     pub node: u64,
     /// The time to use in place of Redis's.
-    pub time: Option<f64>,
+    pub time: Option<Micros>,
     /// A call that arrives later does nothing.
-    pub deadline: Option<f64>,
+    pub deadline: Option<Micros>,
 }
 
-/// Runs one script for keys of one kind. There is an answer for each, or none at all.
+/// Runs one script for keys of one kind. There is a reply for each, or none at all.
 pub async fn run(
     redis: &Redis,
     server: &Arc<Server>,
     caller: Caller,
     kind: AlgorithmKind,
-    batch: &[(&BucketId, &Question)],
-) -> Result<Vec<Answer>, CallError> {
+    batch: &[(&BucketId, &KeyQuery)],
+) -> Result<Vec<KeyReply>, CallError> {
     let scripts = if redis.is_sharded() && batch.len() == 1 {
         &FOR_ONE_KEY
     } else {
         &FOR_MANY_KEYS
     };
-    let mut packed = Vec::with_capacity((batch.len() + 1) * QUESTION_BYTES);
+    let mut packed = Vec::with_capacity((batch.len() + 1) * QUERY_BYTES);
     packed.put_f64_le(caller.node as f64);
-    packed.put_f64_le(caller.deadline.unwrap_or(0.0));
-    for (_, question) in batch {
-        pack(question, &mut packed);
+    packed.put_f64_le(caller.deadline.unwrap_or(Micros::ZERO).0);
+    for (_, query) in batch {
+        pack(query, &mut packed);
     }
     let add_arguments = |command: &mut Cmd| {
         command.arg(batch.len());
-        for (slot, _) in batch {
-            command.arg(slot.redis_key(&redis.settings.key_prefix));
+        for (id, _) in batch {
+            command.arg(id.redis_key(&redis.settings.key_prefix));
         }
-        command.arg(caller.time.map(|time| time.to_string()).unwrap_or_default());
+        command.arg(
+            caller
+                .time
+                .map(|time| time.0.to_string())
+                .unwrap_or_default(),
+        );
         command.arg(packed.as_slice());
     };
     let reply: Vec<u8> = redis
@@ -83,58 +92,65 @@ pub async fn run(
     unpack(&reply, batch.len()).map_err(|_| CallError::Failed)
 }
 
-fn pack(question: &Question, packed: &mut Vec<u8>) {
-    let mut put = |numbers: &[f64]| numbers.iter().for_each(|number| packed.put_f64_le(*number));
+fn pack(query: &KeyQuery, packed: &mut Vec<u8>) {
+    let mut put = |numbers: &[f64]| {
+        for number in numbers {
+            packed.put_f64_le(*number);
+        }
+    };
     let length = |marks: &[Mark]| marks.len() as f64;
     put(&[
-        f64::from(question.action as u8),
-        question.capacity,
-        question.parameters[0],
-        question.parameters[1],
-        question.need,
-        question.want,
-        question.keep,
-        question.seen,
-        question.seen_at,
-        question.seen_until,
-        length(&question.returns),
-        f64::from(question.recovery.is_some()),
+        f64::from(query.action as u8),
+        query.capacity.0,
+        query.parameters[0],
+        query.parameters[1],
+        query.requested.0,
+        query.lease_wanted.unwrap_or(LEASE_UNCHANGED).0,
+        query.still_held.0,
+        query.seen.0,
+        query.seen_at.0,
+        query.seen_until.0,
+        length(&query.returns),
+        f64::from(query.recovery.is_some()),
     ]);
-    if let Some(recovery) = &question.recovery {
+    if let Some(recovery) = &query.recovery {
         put(&[
             f64::from(recovery.is_doubted),
-            recovery.leased_to_others,
-            recovery.paid_total,
+            recovery.leased_to_others.0,
+            recovery.paid_total.0,
             length(&recovery.seen),
             length(&recovery.owed),
         ]);
         for mark in recovery.seen.iter().chain(&recovery.owed) {
-            put(&[mark.stamp, mark.amount]);
+            put(&[mark.stamp.0, mark.amount.0]);
         }
     }
-    for mark in &question.returns {
-        put(&[mark.stamp, mark.amount]);
+    for mark in &query.returns {
+        put(&[mark.stamp.0, mark.amount.0]);
     }
 }
 
-fn unpack(mut packed: &[u8], count: usize) -> Result<Vec<Answer>, bytes::TryGetError> {
+fn unpack(mut packed: &[u8], count: usize) -> Result<Vec<KeyReply>, bytes::TryGetError> {
     let mut next = || packed.try_get_f64_le();
-    let time = next()?;
-    let mut answers = Vec::with_capacity(count);
+    let time = Micros(next()?);
+    let mut replies = Vec::with_capacity(count);
     for _ in 0..count {
-        answers.push(Answer {
+        let mut reply = KeyReply {
             time,
-            granted: next()?,
-            leased: next()?,
-            left: next()?,
-            in_use: next()?,
-            leased_to_others: next()?,
-            next: next()?,
-            clear: next()?,
-            stamps: (0..next()? as usize)
-                .map(|_| next())
-                .collect::<Result<_, _>>()?,
-        });
+            granted: Amount(next()?),
+            leased: Amount(next()?),
+            left: Amount(next()?),
+            in_use: Amount(next()?),
+            leased_to_others: Amount(next()?),
+            next_free_in: Micros(next()?),
+            all_free_in: Micros(next()?),
+            stamps: SmallVec::new(),
+        };
+        let stamp_count = next()? as usize;
+        for _ in 0..stamp_count {
+            reply.stamps.push(Micros(next()?));
+        }
+        replies.push(reply);
     }
-    Ok(answers)
+    Ok(replies)
 }

@@ -1,40 +1,53 @@
 //! Tokens that a node has taken from Redis ahead of the requests that will use them.
 
-use crate::limit::Now;
+use super::LEASE_TTL;
 use crate::limit::algorithm::{Limit, Mark};
-use crate::limit::clock::SECOND;
+use crate::limit::{Amount, Micros, Now};
 
-/// How long a lease may be spent. Redis counts it for 5 s.
-pub const LEASE_LIFE: f64 = 4.5 * SECOND;
-/// A lease is meant to last this long.
-const LEASE_SPAN: f64 = 3.0 * SECOND;
+/// A lease is sized to cover this much of the node's demand.
+const TARGET_DURATION: Micros = Micros::from_secs(3.0);
 /// A lease is at most this many times the demand behind it, so that two requests close together lease little.
 const MAX_GROWTH: f64 = 4.0;
+/// A lease is renewed when less than this fraction of it would be left after one more request.
+const LOW_WATER: f64 = 1.0 / 16.0;
 
 #[derive(Default)]
 pub struct Lease {
-    pub tokens: f64,
-    /// For a quota, the end of the period that the tokens are of. Else 0.
-    pub stamp: f64,
+    /// Those that are still unspent.
+    pub tokens: Amount,
+    /// For a quota, the end of the period that the tokens belong to. Otherwise zero.
+    pub stamp: Micros,
     /// One call at a time renews it.
     pub is_renewing: bool,
     /// The cost of the requests since `asked_at`.
-    pub demand: f64,
-    asked_at: Option<f64>,
-    size: f64,
-    expires_at: f64,
+    pub demand: Amount,
+    /// When the last renewal began.
+    asked_at: Option<Micros>,
+    /// The tokens that it had when that renewal ended.
+    size: Amount,
+    expires_at: Micros,
+}
+
+/// What a call says about the lease.
+pub struct Renewal {
+    /// How many tokens the node would like to hold, those that it has included.
+    pub wanted: Amount,
+    /// What goes back to Redis first.
+    pub unused: Option<Mark>,
 }
 
 impl Lease {
-    pub fn is_live(&self, now: Now) -> bool {
-        now.steady < self.expires_at && (self.stamp == 0.0 || now.wall < self.stamp)
+    fn is_live(&self, now: Now) -> bool {
+        let is_in_period = self.stamp.is_zero() || now.wall < self.stamp;
+        now.steady < self.expires_at && is_in_period
     }
 
-    pub fn has_lapsed(&self, now: Now) -> bool {
-        self.tokens > 0.0 && !self.is_live(now)
+    pub fn has_expired_tokens(&self, now: Now) -> bool {
+        self.tokens.is_positive() && !self.is_live(now)
     }
 
-    pub fn spend(&mut self, cost: f64, now: Now) -> bool {
+    /// Returns whether `cost` was there to spend.
+    pub fn spend(&mut self, cost: Amount, now: Now) -> bool {
         let is_covered = self.tokens >= cost && self.is_live(now);
         if is_covered {
             self.tokens -= cost;
@@ -42,65 +55,62 @@ impl Lease {
         is_covered
     }
 
-    pub fn is_running_out(&self, cost: f64) -> bool {
-        !self.is_renewing && self.tokens < cost + (self.size / 16.0).floor()
+    pub fn is_running_low(&self, cost: Amount) -> bool {
+        !self.is_renewing && self.tokens < cost + (self.size * LOW_WATER).floor()
     }
 
-    /// Begins a renewal. Returns the lease to ask for, and what goes back first.
-    pub fn begin_renewal(
-        &mut self,
-        limit: &Limit,
-        has_waiters: bool,
-        now: Now,
-    ) -> (f64, Option<Mark>) {
-        self.is_renewing = true;
-        let demand = std::mem::take(&mut self.demand);
-        let elapsed = self
-            .asked_at
-            .replace(now.steady)
-            .map(|asked_at| (now.steady - asked_at).max(1.0));
-        let growth = elapsed.map_or(0.0, |elapsed| (LEASE_SPAN / elapsed).min(MAX_GROWTH));
-        let is_unused = self.has_lapsed(now) && !has_waiters;
-        let want = if is_unused {
-            0.0
+    pub fn begin_renewal(&mut self, limit: &Limit, has_waiters: bool, now: Now) -> Renewal {
+        let wanted = if self.has_expired_tokens(now) && !has_waiters {
+            Amount::ZERO
         } else {
-            (demand * growth).min(limit.leasable()).floor()
+            self.expected_demand(now).min(limit.leasable()).floor()
         };
+        self.is_renewing = true;
+        self.demand = Amount::ZERO;
+        self.asked_at = Some(now.steady);
+
         // Tokens that did not serve a waiter go back, so that Redis can serve it from all that there is.
-        let goes_back = self.tokens > 0.0 && (has_waiters || want == 0.0 || !self.is_live(now));
-        (
-            want,
-            goes_back.then(|| Mark {
-                stamp: self.stamp,
-                amount: std::mem::take(&mut self.tokens),
-            }),
-        )
+        let is_useless = has_waiters || wanted.is_zero() || !self.is_live(now);
+        let mut unused = None;
+        if is_useless && self.tokens.is_positive() {
+            unused = Some(Mark::new(self.stamp, self.tokens));
+            self.tokens = Amount::ZERO;
+        }
+        Renewal { wanted, unused }
     }
 
-    /// Ends a renewal that was sent at `sent_at`.
-    pub fn renew(&mut self, leased: Option<Mark>, sent_at: f64) {
+    /// The demand in [`TARGET_DURATION`], at its rate since the last renewal.
+    fn expected_demand(&self, now: Now) -> Amount {
+        let Some(asked_at) = self.asked_at else {
+            return Amount::ZERO;
+        };
+        let elapsed = (now.steady - asked_at).max(Micros::ONE);
+        self.demand * (TARGET_DURATION / elapsed).min(MAX_GROWTH)
+    }
+
+    /// Adds what Redis has leased. The lease's time runs from `sent_at`, so it ends before Redis's entry for it does.
+    pub fn end_renewal(&mut self, leased: Option<Mark>, sent_at: Micros) {
         if let Some(leased) = leased {
-            let kept = if leased.stamp == self.stamp {
-                self.tokens
-            } else {
-                0.0
-            };
-            self.tokens = kept + leased.amount;
+            // Tokens of a quota's earlier period are worth nothing.
+            if leased.stamp != self.stamp {
+                self.tokens = Amount::ZERO;
+            }
+            self.tokens += leased.amount;
             self.stamp = leased.stamp;
         }
         self.size = self.tokens;
-        self.expires_at = sent_at + LEASE_LIFE;
+        self.expires_at = sent_at + LEASE_TTL;
         self.is_renewing = false;
     }
 
     /// The tokens go back with the next call.
-    pub fn end(&mut self) {
-        self.expires_at = 0.0;
+    pub fn expire(&mut self) {
+        self.expires_at = Micros::ZERO;
     }
 
     /// A key is remembered a little after its last call, since its demand sizes the next lease.
     pub fn is_idle(&self, now: Now) -> bool {
         self.asked_at
-            .is_none_or(|asked_at| now.steady > asked_at + LEASE_LIFE + SECOND)
+            .is_none_or(|asked_at| now.steady > asked_at + LEASE_TTL + Micros::SECOND)
     }
 }

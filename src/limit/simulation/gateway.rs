@@ -1,14 +1,18 @@
-//! One gateway process with one key. It joins the real state machines as `limits.rs` and `heartbeat.rs` do.
+//! One gateway process with one key. It joins the real state machines as `driver` does.
 
 use tokio::sync::oneshot;
 
 use super::redis::Beat;
 use super::scenario::EPOCH;
-use crate::limit::Now;
+use crate::fleet::size::FleetSize;
 use crate::limit::algorithm::{AlgorithmKind, Limit};
-use crate::limit::driver::monitor::{FleetSize, Monitor};
-use crate::limit::entry::{Decision, Entry, LimitStore, Mode, Own, Spending};
+use crate::limit::decision::{Decision, LimitStore, Mode};
+use crate::limit::driver::monitor::MasterMonitor;
+use crate::limit::entry::Entry;
+use crate::limit::own_usage::OwnUsage;
 use crate::limit::shared::{SharedKey, Urgency};
+use crate::limit::spending::Spending;
+use crate::limit::{Micros, Now};
 use crate::redis::Health;
 
 /// What outlives a process.
@@ -30,7 +34,7 @@ pub struct Gateway {
     pub connected_to: Option<u32>,
     /// It has tried Redis once.
     pub is_serving: bool,
-    pub monitor: Monitor,
+    pub monitor: MasterMonitor,
     pub nodes: u32,
     /// How many Redis has given it for the key.
     pub answers: u32,
@@ -53,7 +57,7 @@ impl Gateway {
             generation: 0,
             connected_to: None,
             is_serving: false,
-            monitor: Monitor::default(),
+            monitor: MasterMonitor::default(),
             nodes: disk.nodes,
             answers: 0,
             in_flight: 0.0,
@@ -81,8 +85,8 @@ impl Gateway {
 
     pub fn now(&self, time: f64) -> Now {
         Now {
-            steady: time - self.started_at,
-            wall: EPOCH + time,
+            steady: Micros(time - self.started_at),
+            wall: Micros(EPOCH + time),
         }
     }
 
@@ -107,7 +111,7 @@ impl Gateway {
 
     pub fn with_shared<T>(
         &mut self,
-        work: impl FnOnce(&mut SharedKey, &mut Own) -> T,
+        work: impl FnOnce(&mut SharedKey, &mut OwnUsage) -> T,
     ) -> Option<T> {
         Some(work(self.entry.shared.as_mut()?, &mut self.entry.own))
     }

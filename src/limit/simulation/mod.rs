@@ -1,7 +1,7 @@
-//! A fleet in bad weather, on a simulated clock.
+//! A fleet through outages and lost data, on a simulated clock.
 //!
-//! The decisions are the real code's: [`Entry`](super::entry::Entry), [`Monitor`](super::driver::monitor::Monitor) and
-//! [`FleetSize`](super::driver::monitor::FleetSize). Only what does I/O is simulated: the network, the timers, the disk and
+//! The decisions are the real code's: [`Entry`](super::entry::Entry), [`MasterMonitor`](super::driver::monitor::MasterMonitor) and
+//! [`FleetSize`](crate::fleet::size::FleetSize). Only what does I/O is simulated: the network, the timers, the disk and
 //! Redis, whose answers a test compares with those of the real scripts.
 //!
 //! A failure names its seed. To replay it, with each event printed:
@@ -12,7 +12,11 @@
 //!
 //! `SEEDS=100000` runs more than the usual number.
 
+mod bounds;
+mod conformance;
 mod gateway;
+mod lease_example;
+mod outcome;
 mod redis;
 mod scenario;
 mod tests;

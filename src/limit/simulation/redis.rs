@@ -2,50 +2,58 @@
 
 use std::collections::BTreeMap;
 
+use crate::fleet::size::NODE_TTL;
 use crate::limit::algorithm::{AlgorithmKind, Limit, Mark, Usage};
-use crate::limit::clock::SECOND;
-use crate::limit::driver::monitor::{NODE_LIFE, Probe};
-use crate::limit::shared::question::{Answer, LOG_NEEDED, Question};
+use crate::limit::driver::monitor::ProbeReply;
+use crate::limit::shared::query::{KeyQuery, KeyReply, LOG_NEEDED};
+use crate::limit::units::{Amount, Interval, Micros};
 
-const LEASE_LIFE: f64 = 5.0 * SECOND;
-const SLOT_LIFE: f64 = 8.0 * SECOND;
+const LEASE_TTL: Micros = Micros::from_secs(5.0);
+const SLOT_TTL: Micros = Micros::from_secs(8.0);
 const CALL_NUMBERS: f64 = 65_536.0;
 
 /// What a restart, a failover or an eviction may lose.
 #[derive(Clone, Default)]
 pub struct Data {
     pub key: Option<Key>,
-    beats: BTreeMap<u64, f64>,
-    nodes: BTreeMap<u64, f64>,
+    beats: BTreeMap<u64, Micros>,
+    nodes: BTreeMap<u64, Micros>,
 }
 
 #[derive(Clone, Default)]
 pub struct Key {
-    born: f64,
-    expires_at: f64,
+    born: Micros,
+    expires_at: Micros,
     pub usage: Usage,
     /// By node: an amount, and when it lapses.
-    holders: BTreeMap<u64, (f64, f64)>,
-    receipts: BTreeMap<u64, (f64, f64)>,
+    holders: BTreeMap<u64, (Amount, Micros)>,
+    receipts: BTreeMap<u64, (Amount, Micros)>,
     /// For a quota: each node's last payment, and when it was made.
-    payments: BTreeMap<u64, (f64, f64)>,
+    payments: BTreeMap<u64, (Amount, Micros)>,
 }
 
 /// The reply to a heartbeat.
 pub struct Beat {
-    pub probe: Probe,
+    pub probe: ProbeReply,
     pub listed: u32,
     pub was_missing: bool,
 }
 
 impl Data {
-    pub fn beat(&mut self, node: u64, last_beat: f64, run: u32, evicted: u64, now: f64) -> Beat {
-        let found = self.beats.get(&node).copied().unwrap_or(0.0);
+    pub fn beat(
+        &mut self,
+        node: u64,
+        last_beat: Micros,
+        run: u32,
+        evicted: u64,
+        now: Micros,
+    ) -> Beat {
+        let found = self.beats.get(&node).copied().unwrap_or_default();
         let stored = if found < last_beat { found } else { now };
         self.beats.insert(node, stored);
-        self.nodes.retain(|_, seen_at| *seen_at > now - NODE_LIFE);
+        self.nodes.retain(|_, seen_at| *seen_at > now - NODE_TTL);
         let was_missing = self.nodes.insert(node, now).is_none();
-        let probe = Probe {
+        let probe = ProbeReply {
             found,
             stored,
             run: run.to_string(),
@@ -62,27 +70,24 @@ impl Data {
         self.nodes.remove(&node);
     }
 
-    pub fn is_missing(&self, now: f64) -> bool {
+    pub fn is_missing(&self, now: Micros) -> bool {
         self.key.as_ref().is_none_or(|key| key.expires_at <= now)
     }
 
-    pub fn answer(&mut self, limit: &Limit, node: u64, question: &Question, now: f64) -> Answer {
+    pub fn answer(&mut self, limit: &Limit, node: u64, query: &KeyQuery, now: Micros) -> KeyReply {
         self.key.take_if(|key| key.expires_at <= now);
-        let is_lost = self
-            .key
-            .as_ref()
-            .is_none_or(|key| key.born > question.seen_at);
+        let is_lost = self.key.as_ref().is_none_or(|key| key.born > query.seen_at);
         if limit.kind() == AlgorithmKind::SlidingWindow
             && is_lost
-            && question.seen > 0.0
-            && question.recovery.is_none()
+            && query.seen.is_positive()
+            && query.recovery.is_none()
         {
-            let look = Question {
-                need: 0.0,
-                seen: 0.0,
-                ..question.clone()
+            let look = KeyQuery {
+                requested: Amount::ZERO,
+                seen: Amount::ZERO,
+                ..query.clone()
             };
-            return Answer {
+            return KeyReply {
                 left: LOG_NEEDED,
                 ..self.clone().answer(limit, node, &look, now)
             };
@@ -91,19 +96,19 @@ impl Data {
             born: now,
             ..Key::default()
         });
-        key.advance(limit, node, question, now);
-        key.recover(limit, node, question, now);
+        key.advance(limit, node, query, now);
+        key.recover(limit, node, query, now);
         if limit.kind() != AlgorithmKind::Concurrency {
-            for mark in &question.returns {
+            for mark in &query.returns {
                 limit.remove(&mut key.usage, now, *mark);
             }
         }
-        key.grant(limit, node, question, now)
+        key.grant(limit, node, query, now)
     }
 }
 
 impl Key {
-    fn advance(&mut self, limit: &Limit, node: u64, question: &Question, now: f64) {
+    fn advance(&mut self, limit: &Limit, node: u64, query: &KeyQuery, now: Micros) {
         self.holders.retain(|_, (_, expiry)| *expiry > now);
         self.receipts.retain(|_, (_, expiry)| *expiry > now);
         match limit.kind() {
@@ -113,13 +118,11 @@ impl Key {
                 self.payments.clear();
             }
             AlgorithmKind::TokenBucket => {
-                self.usage.time = self
-                    .usage
-                    .time
-                    .min(now + limit.capacity() * question.parameters[0])
+                let max_debt = limit.capacity() * Interval(query.parameters[0]);
+                self.usage.time = self.usage.time.min(now + max_debt);
             }
             AlgorithmKind::Concurrency => {
-                self.usage.count = self.held_by_others(node).0 + question.keep
+                self.usage.count = self.held_by_others(node).0 + query.still_held
             }
             _ => {}
         }
@@ -127,33 +130,31 @@ impl Key {
     }
 
     /// The amount, and the number of holders.
-    fn held_by_others(&self, node: u64) -> (f64, f64) {
+    fn held_by_others(&self, node: u64) -> (Amount, f64) {
         let others = self.holders.iter().filter(|(holder, _)| **holder != node);
-        others.fold((0.0, 0.0), |(held, holders), (_, (amount, _))| {
-            (held + amount, holders + 1.0)
+        others.fold((Amount::ZERO, 0.0), |(held, holders), (_, (amount, _))| {
+            (held + *amount, holders + 1.0)
         })
     }
 
-    fn recover(&mut self, limit: &Limit, node: u64, question: &Question, now: f64) {
-        let is_lost = self.born > question.seen_at;
-        let recovery = question.recovery.as_deref().cloned().unwrap_or_default();
+    fn recover(&mut self, limit: &Limit, node: u64, query: &KeyQuery, now: Micros) {
+        let is_lost = self.born > query.seen_at;
+        let recovery = query.recovery.as_deref().cloned().unwrap_or_default();
         if is_lost || recovery.is_doubted {
-            let seen = question.seen
-                - if is_lost {
-                    0.0
-                } else {
-                    recovery.leased_to_others
-                };
+            let mut seen = query.seen;
+            if !is_lost {
+                seen -= recovery.leased_to_others;
+            }
             let later = self
                 .payments
                 .values()
-                .filter(|(_, paid_at)| *paid_at > question.seen_at);
+                .filter(|(_, paid_at)| *paid_at > query.seen_at);
             let present =
-                limit.in_use(&self.usage, now) - later.map(|(amount, _)| amount).sum::<f64>();
-            let missing = (seen - present.max(0.0)).max(0.0);
+                limit.in_use(&self.usage, now) - later.map(|(amount, _)| *amount).sum::<Amount>();
+            let missing = (seen - present.at_least_zero()).at_least_zero();
             let rest = Mark {
-                stamp: question.seen_until,
-                amount: f64::INFINITY,
+                stamp: query.seen_until,
+                amount: Amount(f64::INFINITY),
             };
             self.restore(limit, &[recovery.seen, vec![rest]].concat(), missing, now);
         }
@@ -164,14 +165,17 @@ impl Key {
             limit.kind(),
             AlgorithmKind::TokenBucket | AlgorithmKind::Quota
         ) {
-            return self.restore(limit, &recovery.owed, f64::INFINITY, now);
+            return self.restore(limit, &recovery.owed, Amount(f64::INFINITY), now);
         }
-        let paid = self.receipts.get(&node).map_or(0.0, |(total, _)| *total);
+        let paid = self
+            .receipts
+            .get(&node)
+            .map_or(Amount::ZERO, |(total, _)| *total);
         let before = self.usage.count;
         self.restore(
             limit,
             &recovery.owed,
-            (recovery.paid_total - paid).max(0.0),
+            (recovery.paid_total - paid).at_least_zero(),
             now,
         );
         if limit.kind() == AlgorithmKind::Quota && self.usage.count > before {
@@ -181,108 +185,112 @@ impl Key {
             node,
             (
                 recovery.paid_total,
-                now + limit.time_until(&self.usage, now, 0.0),
+                now + limit.time_until(&self.usage, now, Amount::ZERO),
             ),
         );
     }
 
-    fn restore(&mut self, limit: &Limit, marks: &[Mark], mut most: f64, now: f64) {
+    fn restore(&mut self, limit: &Limit, marks: &[Mark], mut max: Amount, now: Micros) {
         for mark in marks {
-            let amount = mark.amount.min(most);
-            most -= amount;
+            let amount = mark.amount.min(max);
+            max -= amount;
             match limit.kind() {
-                _ if amount <= 0.0 => {}
+                _ if amount <= Amount::ZERO => {}
                 AlgorithmKind::Quota | AlgorithmKind::SlidingWindow if mark.stamp <= now => {}
                 AlgorithmKind::SlidingWindow => {
-                    let [window, slice] = limit.parameters(now);
-                    let stamp = ((mark.stamp - window).min(now) / slice).ceil() * slice;
+                    let [window, slice] = limit.parameters(now).map(Micros);
+                    let stamp = slice * ((mark.stamp - window).min(now) / slice).ceil();
                     let log = &mut self.usage.marks;
-                    match log.binary_search_by(|logged| logged.stamp.total_cmp(&stamp)) {
+                    match log.binary_search_by(|logged| logged.stamp.0.total_cmp(&stamp.0)) {
                         Ok(at) => log[at].amount += amount,
                         Err(at) => log.insert(at, Mark { stamp, amount }),
                     }
                     self.usage.count += amount;
                 }
-                _ => _ = limit.add(&mut self.usage, now, amount),
+                _ => {
+                    limit.add(&mut self.usage, now, amount);
+                }
             }
         }
     }
 
-    fn hold_slots(&mut self, node: u64, slots: f64, call: f64, now: f64) {
-        let is_later =
-            |(_, expiry): &(f64, f64)| (1.0..=256.0).contains(&((expiry - call) % CALL_NUMBERS));
+    fn hold_slots(&mut self, node: u64, slots: Amount, call: f64, now: Micros) {
+        let is_later = |(_, expiry): &(Amount, Micros)| {
+            (1.0..=256.0).contains(&((expiry.0 - call) % CALL_NUMBERS))
+        };
         if self.holders.get(&node).is_some_and(is_later) {
             return;
         }
         self.holders.remove(&node);
-        if slots > 0.0 {
-            let expiry = now + SLOT_LIFE;
-            self.holders
-                .insert(node, (slots, expiry - (expiry - call) % CALL_NUMBERS));
+        if slots.is_positive() {
+            let expiry = now + SLOT_TTL;
+            self.holders.insert(
+                node,
+                (slots, expiry - Micros((expiry.0 - call) % CALL_NUMBERS)),
+            );
         }
     }
 
-    fn grant(&mut self, limit: &Limit, node: u64, question: &Question, now: f64) -> Answer {
+    fn grant(&mut self, limit: &Limit, node: u64, query: &KeyQuery, now: Micros) -> KeyReply {
         let kind = limit.kind();
-        let granted = question.need.min(limit.left(&self.usage));
+        let granted = query.requested.min(limit.left(&self.usage));
         let parts = if kind == AlgorithmKind::LeakyBucket {
-            granted
+            granted.0
         } else {
-            granted.min(1.0)
+            granted.0.min(1.0)
         };
         let mut stamps: smallvec::SmallVec<_> = (0..parts as usize)
             .map(|_| limit.add(&mut self.usage, now, granted / parts))
             .collect();
 
         let (held, holders) = self.held_by_others(node);
-        let mut leased = 0.0;
-        if question.want >= 0.0 && kind != AlgorithmKind::Concurrency {
+        let mut leased = Amount::ZERO;
+        if query.lease_wanted.is_some() && kind != AlgorithmKind::Concurrency {
             self.holders.remove(&node);
         }
-        if question.want > 0.0 {
+        if let Some(wanted) = query.lease_wanted
+            && wanted.is_positive()
+        {
             let left = limit.left(&self.usage);
-            let most = if kind == AlgorithmKind::Quota {
-                ((left + held + question.keep) / 100.0).floor()
+            let max = if kind == AlgorithmKind::Quota {
+                ((left + held + query.still_held) / 100.0).floor()
             } else {
                 limit.leasable()
             };
-            let allowed = question
-                .want
-                .min((most / (holders + 1.0)).ceil())
-                .min(most - held);
-            leased = (allowed - question.keep).min(left).max(0.0);
+            let allowed = wanted.min((max / (holders + 1.0)).ceil()).min(max - held);
+            leased = (allowed - query.still_held).min(left).at_least_zero();
             self.holders
-                .insert(node, (question.keep + leased, now + LEASE_LIFE));
+                .insert(node, (query.still_held + leased, now + LEASE_TTL));
         }
-        if leased > 0.0 {
+        if leased.is_positive() {
             stamps.push(limit.add(&mut self.usage, now, leased));
         }
         if kind == AlgorithmKind::Concurrency {
-            self.hold_slots(node, question.keep + granted, question.parameters[0], now);
+            self.hold_slots(node, query.still_held + granted, query.parameters[0], now);
         }
 
-        let remaining = limit.remaining(&self.usage, now, 0.0);
-        let clear = limit.time_until(&self.usage, now, 0.0);
+        let remaining = limit.remaining(&self.usage, now, Amount::ZERO);
+        let clear = limit.time_until(&self.usage, now, Amount::ZERO);
         let life = match kind {
             AlgorithmKind::Quota => self.usage.time - now,
             _ if self.holders.is_empty() => clear,
-            AlgorithmKind::Concurrency => SLOT_LIFE,
-            _ => clear.max(LEASE_LIFE),
+            AlgorithmKind::Concurrency => SLOT_TTL,
+            _ => clear.max(LEASE_TTL),
         };
-        self.expires_at = now + life + SECOND;
-        Answer {
+        self.expires_at = now + life + Micros::SECOND;
+        KeyReply {
             time: now,
             granted,
             leased,
             left: remaining.left,
             in_use: limit.in_use(&self.usage, now),
             leased_to_others: if kind == AlgorithmKind::Concurrency {
-                0.0
+                Amount::ZERO
             } else {
                 held
             },
-            next: remaining.wait,
-            clear,
+            next_free_in: remaining.wait,
+            all_free_in: clear,
             stamps,
         }
     }

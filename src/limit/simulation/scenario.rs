@@ -1,4 +1,4 @@
-//! What a seed decides: the limit, the fleet, the load and the weather. Times are microseconds since the start.
+//! What a seed decides: the limit, the fleet, the load and the failures. Times are microseconds since the start.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -11,8 +11,9 @@ use crate::config::Rate;
 use crate::limit::algorithm::{
     AlgorithmKind, Concurrency, LeakyBucket, Limit, Period, Quota, SlidingWindow, TokenBucket,
 };
-use crate::limit::clock::SECOND;
+use crate::limit::{Amount, Micros};
 
+pub const SECOND: f64 = Micros::SECOND.0;
 /// Half past an hour, so that no quota's period ends meanwhile.
 pub const EPOCH: f64 = 1_798_763_400.0 * SECOND;
 pub const TIMEOUT: f64 = 0.25 * SECOND;
@@ -63,22 +64,21 @@ impl Terms {
 
     pub fn limit(self) -> Limit {
         let rate = Rate::per_second(self.rate);
+        let capacity = Amount(self.capacity);
         match self.kind {
-            AlgorithmKind::TokenBucket => Arc::new(TokenBucket::new(rate, self.capacity)),
+            AlgorithmKind::TokenBucket => Arc::new(TokenBucket::new(rate, capacity)),
             AlgorithmKind::LeakyBucket => Arc::new(LeakyBucket {
                 rate,
-                places: self.capacity,
+                places: capacity,
             }),
             AlgorithmKind::SlidingWindow => Arc::new(SlidingWindow {
-                limit: self.capacity,
+                limit: capacity,
                 window: Duration::from_micros(self.turnover() as u64),
             }),
-            AlgorithmKind::Quota => Arc::new(Quota::new(
-                self.capacity,
-                Period::Hour,
-                jiff::tz::TimeZone::UTC,
-            )),
-            AlgorithmKind::Concurrency => Arc::new(Concurrency { max: self.capacity }),
+            AlgorithmKind::Quota => {
+                Arc::new(Quota::new(capacity, Period::Hour, jiff::tz::TimeZone::UTC))
+            }
+            AlgorithmKind::Concurrency => Arc::new(Concurrency { max: capacity }),
         }
     }
 }
@@ -139,7 +139,7 @@ impl Scenario {
     }
 
     /// Until `end`, Redis stops, freezes, flaps, fails over and loses its data, for all gateways alike.
-    pub fn add_bad_weather(&mut self, end: f64) {
+    pub fn add_outages(&mut self, end: f64) {
         let is_flapping = self.random.random_bool(0.3);
         let mut time = LOAD_BEGINS + self.seconds(0.5..4.0);
         while time < end {
@@ -155,14 +155,12 @@ impl Scenario {
                     Some(Restart::FromTheSave)
                 }
                 choice => {
-                    self.changes.push((
-                        time,
-                        [
-                            Change::FreezeUntil(time + length),
-                            Change::Flush,
-                            Change::Evict,
-                        ][choice - 3],
-                    ));
+                    let changes = [
+                        Change::FreezeUntil(time + length),
+                        Change::Flush,
+                        Change::Evict,
+                    ];
+                    self.changes.push((time, changes[choice - 3]));
                     None
                 }
             };
@@ -207,4 +205,32 @@ impl Scenario {
             .filter(|(_, change)| is_wanted(*change))
             .count() as f64
     }
+}
+
+pub const KINDS: [AlgorithmKind; 5] = [
+    AlgorithmKind::TokenBucket,
+    AlgorithmKind::LeakyBucket,
+    AlgorithmKind::SlidingWindow,
+    AlgorithmKind::Quota,
+    AlgorithmKind::Concurrency,
+];
+
+/// Uneven load that shifts, lost calls, and gateways that stop, die and start, until the last seconds.
+pub fn rough(kind: AlgorithmKind, seed: u64) -> Scenario {
+    let mut scenario = Scenario::calm(kind, seed);
+    let calm_from = 9.0 * SECOND;
+    scenario.weights = scenario.uneven_weights();
+    let weights = scenario.uneven_weights();
+    let lossy_from = scenario.seconds(1.0..9.0);
+    scenario
+        .changes
+        .push((5.0 * SECOND, Change::Reweigh(weights)));
+    scenario.changes.extend([
+        (lossy_from, Change::LoseCalls(0.05)),
+        (calm_from, Change::LoseCalls(0.0)),
+    ]);
+    scenario.add_outages(calm_from - SECOND);
+    scenario.add_reloads();
+    scenario.add_restarts(calm_from, 3.0, true);
+    scenario
 }

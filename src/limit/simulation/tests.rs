@@ -1,22 +1,13 @@
 //! The promise of docs/limits.md, both ways: never over, and not needlessly under.
 
-use super::scenario::{Change, EPOCH, Restart, Scenario, TIMEOUT, Terms};
-use super::world::{Admission, Exchange, Outcome, World};
-use crate::config::Report;
-use crate::limit::algorithm::{AlgorithmKind, Usage};
-use crate::limit::clock::SECOND;
-use crate::limit::driver::monitor::REJOIN_TIME;
-use crate::limit::driver::script::{self, Caller};
-use crate::limit::shared::question::Answer;
-use crate::limit::{BucketId, Now};
-
-const KINDS: [AlgorithmKind; 5] = [
-    AlgorithmKind::TokenBucket,
-    AlgorithmKind::LeakyBucket,
-    AlgorithmKind::SlidingWindow,
-    AlgorithmKind::Quota,
-    AlgorithmKind::Concurrency,
-];
+use super::bounds::{
+    at_most, check_shortfall, excess, ideal, in_use, is_incident, is_loss,
+    most_incidents_in_one_turnover, uncertainty,
+};
+use super::outcome::{Admission, Outcome};
+use super::scenario::{Change, KINDS, Restart, SECOND, Scenario, TIMEOUT, Terms, rough};
+use super::world::World;
+use crate::limit::algorithm::AlgorithmKind;
 
 /// Plays the scenario of each seed for each kind of limiter, and fails with the seeds that `check` rejects.
 fn for_seeds(
@@ -63,119 +54,8 @@ fn for_seeds(
     );
 }
 
-/// By how much `admissions` exceed `factor` times the limit, in the interval where that is worst.
-fn excess(terms: Terms, factor: f64, admissions: &[Admission]) -> f64 {
-    let mut times: Vec<_> = admissions
-        .iter()
-        .map(|admission| admission.departure)
-        .collect();
-    times.sort_by(f64::total_cmp);
-    let most = match terms.kind {
-        AlgorithmKind::Quota => times.len() as f64,
-        AlgorithmKind::SlidingWindow => {
-            let in_window = |(last, time): (usize, &f64)| {
-                last + 1 - times.partition_point(|t| *t <= time - terms.turnover())
-            };
-            times.iter().enumerate().map(in_window).max().unwrap_or(0) as f64
-        }
-        AlgorithmKind::Concurrency => {
-            let mut ends: Vec<_> = admissions.iter().map(|admission| admission.end).collect();
-            ends.sort_by(f64::total_cmp);
-            let in_flight = |(last, time): (usize, &f64)| {
-                last as f64 + 1.0 - ends.partition_point(|end| end <= time) as f64
-            };
-            times.iter().enumerate().map(in_flight).fold(0.0, f64::max)
-        }
-        // The level of a bucket that has no top.
-        AlgorithmKind::TokenBucket | AlgorithmKind::LeakyBucket => {
-            let mut level = 0.0_f64;
-            let mut highest = 0.0_f64;
-            let mut before = 0.0;
-            for time in times {
-                level = (level - (time - before) / SECOND * terms.rate * factor).max(0.0) + 1.0;
-                highest = highest.max(level);
-                before = time;
-            }
-            highest
-        }
-    };
-    most - factor
-        * if terms.kind == AlgorithmKind::LeakyBucket {
-            1.0
-        } else {
-            terms.capacity
-        }
-}
-
-/// What one limiter in memory would admit of requests at these times.
-fn ideal(terms: Terms, arrivals: impl IntoIterator<Item = f64>) -> f64 {
-    // Requests that all last equally long hold their slots as they would places in a window.
-    let kind = if terms.kind == AlgorithmKind::Concurrency {
-        AlgorithmKind::SlidingWindow
-    } else {
-        terms.kind
-    };
-    let limit = Terms { kind, ..terms }.limit();
-    let mut usage = Usage::default();
-    let passes = |time: &f64| {
-        let time = limit.time(Now {
-            steady: *time,
-            wall: EPOCH + time,
-        });
-        limit.take(&mut usage, time, 1.0).0.is_some()
-    };
-    arrivals.into_iter().filter(passes).count() as f64
-}
-
-fn at_most(what: &str, value: f64, bound: f64) -> Result<(), String> {
-    if value <= bound + 1e-6 {
-        Ok(())
-    } else {
-        Err(format!("{what} is {value:.1}, and may be {bound:.1}"))
-    }
-}
-
-fn is_incident(change: Change) -> bool {
-    matches!(
-        change,
-        Change::Stop | Change::FreezeUntil(_) | Change::Flush | Change::Evict
-    )
-}
-
-/// An incident is still felt when the next begins within the limit's memory and the time that recovery takes.
-fn most_incidents_in_one_turnover(scenario: &Scenario) -> f64 {
-    let times = || {
-        scenario
-            .changes
-            .iter()
-            .filter(|(_, change)| is_incident(*change))
-            .map(|(time, _)| *time)
-    };
-    let span = scenario.terms.turnover() + REJOIN_TIME;
-    times()
-        .map(|first| {
-            times()
-                .filter(|time| (first..first + span).contains(time))
-                .count()
-        })
-        .max()
-        .unwrap_or(0) as f64
-}
-
-fn is_loss(change: Change) -> bool {
-    matches!(
-        change,
-        Change::Start(Restart::Empty | Restart::FromTheSave) | Change::Flush | Change::Evict
-    )
-}
-
-/// What no gateway can know: one request of each, since shares are whole numbers, and those of one round trip.
-fn blur(scenario: &Scenario) -> f64 {
-    scenario.gateways as f64 + scenario.load * scenario.round_trip / SECOND
-}
-
 #[test]
-fn in_fair_weather_any_load_gets_the_limit_and_no_more() {
+fn with_redis_up_any_load_gets_the_limit_and_no_more() {
     let make = |kind, seed| {
         let mut scenario = Scenario::calm(kind, seed);
         scenario.weights = scenario.uneven_weights();
@@ -208,27 +88,11 @@ fn in_fair_weather_any_load_gets_the_limit_and_no_more() {
     });
 }
 
-/// Within 5% of what one limiter in memory admits, but for `allowed`.
-fn check_shortfall(scenario: &Scenario, outcome: &Outcome, allowed: f64) -> Result<(), String> {
-    let mut terms = scenario.terms;
-    // A slot is taken from when its request asks until Redis hears that it has ended.
-    if terms.kind == AlgorithmKind::Concurrency {
-        terms.rate = terms.capacity / (terms.turnover() + 2.0 * scenario.round_trip) * SECOND;
-    }
-    let expected =
-        ideal(terms, outcome.arrivals.iter().map(|(time, _)| *time)) - outcome.dropped as f64;
-    at_most(
-        "the shortfall",
-        expected - outcome.admissions.len() as f64,
-        0.05 * expected + blur(scenario) + allowed,
-    )
-}
-
 #[test]
 fn evenly_loaded_gateways_keep_each_limit_through_any_outage() {
     let make = |kind, seed| {
         let mut scenario = Scenario::calm(kind, seed);
-        scenario.add_bad_weather(scenario.end);
+        scenario.add_outages(scenario.end);
         scenario.add_reloads();
         if kind == AlgorithmKind::Quota {
             scenario.add_restarts(scenario.end, 0.02, false);
@@ -244,7 +108,8 @@ fn evenly_loaded_gateways_keep_each_limit_through_any_outage() {
         } else {
             0.0
         };
-        let allowed = (1.0 + most_incidents_in_one_turnover(scenario)) * blur(scenario) + held_up;
+        let allowed =
+            (1.0 + most_incidents_in_one_turnover(scenario)) * uncertainty(scenario) + held_up;
         at_most(
             "the excess",
             excess(terms, 1.05, &outcome.admissions),
@@ -267,7 +132,7 @@ fn evenly_loaded_gateways_keep_each_limit_through_any_outage() {
         check_shortfall(
             scenario,
             outcome,
-            scenario.count(is_incident) * blur(scenario) * uses + unused_shares,
+            scenario.count(is_incident) * uncertainty(scenario) * uses + unused_shares,
         )
     });
 }
@@ -297,34 +162,14 @@ fn shares_of_a_small_limit_add_up_over_a_long_outage() {
             at_most(
                 "the distance from the limit",
                 distance,
-                0.05 * expected + blur(scenario),
+                0.05 * expected + uncertainty(scenario),
             )
         },
     );
 }
 
-/// Uneven load that shifts, lost calls, and gateways that stop, die and start, until the last seconds.
-fn rough(kind: AlgorithmKind, seed: u64) -> Scenario {
-    let mut scenario = Scenario::calm(kind, seed);
-    let calm_from = 9.0 * SECOND;
-    scenario.weights = scenario.uneven_weights();
-    let weights = scenario.uneven_weights();
-    let lossy_from = scenario.seconds(1.0..9.0);
-    scenario
-        .changes
-        .push((5.0 * SECOND, Change::Reweigh(weights)));
-    scenario.changes.extend([
-        (lossy_from, Change::LoseCalls(0.05)),
-        (calm_from, Change::LoseCalls(0.0)),
-    ]);
-    scenario.add_bad_weather(calm_from - SECOND);
-    scenario.add_reloads();
-    scenario.add_restarts(calm_from, 3.0, true);
-    scenario
-}
-
 #[test]
-fn in_any_weather_each_gateway_keeps_to_its_share_and_redis_to_the_limit() {
+fn through_any_failure_each_gateway_keeps_to_its_share_and_redis_to_the_limit() {
     for_seeds(1000, &KINDS, rough, |scenario, outcome| {
         let terms = scenario.terms;
         let by_redis: Vec<_> = outcome
@@ -338,7 +183,7 @@ fn in_any_weather_each_gateway_keeps_to_its_share_and_redis_to_the_limit() {
         at_most(
             "the excess in Redis",
             excess(terms, 1.05, &by_redis),
-            forgotten + blur(scenario),
+            forgotten + uncertainty(scenario),
         )?;
         let mut alone: Vec<_> = outcome
             .admissions
@@ -347,9 +192,9 @@ fn in_any_weather_each_gateway_keeps_to_its_share_and_redis_to_the_limit() {
             .filter(|each| each.outage.is_some())
             .collect();
         if terms.kind == AlgorithmKind::SlidingWindow {
-            alone
-                .iter_mut()
-                .for_each(|admission| admission.departure = admission.share_stamp);
+            for admission in &mut alone {
+                admission.departure = admission.share_stamp;
+            }
         }
         alone.sort_by_key(|admission| (admission.node, admission.outage));
         for own in alone.chunk_by(|a, b| (a.node, a.outage) == (b.node, b.outage)) {
@@ -406,14 +251,14 @@ fn whatever_calls_are_lost_redis_ends_up_with_a_quotas_true_count() {
         at_most(
             "what was never charged",
             admitted - outcome.counted,
-            if is_alone { blur(scenario) } else { 0.0 },
+            if is_alone { uncertainty(scenario) } else { 0.0 },
         )?;
         // A request whose reply is lost may be charged twice, but a debt is not while its process lives.
         let unanswered = outcome.unanswered + outcome.dropped as f64;
         at_most(
             "what was charged in vain",
             outcome.counted - admitted,
-            unanswered + scenario.terms.limit().leasable(),
+            unanswered + scenario.terms.limit().leasable().0,
         )
     });
 }
@@ -481,132 +326,4 @@ fn in_an_outage_uneven_load_adds_and_withholds_what_the_manual_says() {
             Ok(())
         },
     );
-}
-
-/// How much of what the fleet had admitted by `seen_at` is still in use at `time`.
-fn in_use(terms: Terms, admissions: &[Admission], seen_at: f64, time: f64) -> f64 {
-    let seen = admissions
-        .iter()
-        .filter(|admission| admission.time <= seen_at);
-    if terms.kind != AlgorithmKind::TokenBucket {
-        return seen.count() as f64;
-    }
-    let limit = terms.limit();
-    let mut usage = Usage::default();
-    for admission in seen {
-        limit.advance(&mut usage, admission.time);
-        limit.add(&mut usage, admission.time, 1.0);
-    }
-    limit.advance(&mut usage, time);
-    usage.count
-}
-
-/// A Redis server that is killed when this is dropped.
-struct RealRedis(std::process::Child);
-
-impl Drop for RealRedis {
-    fn drop(&mut self) {
-        self.0.kill().ok();
-        self.0.wait().ok();
-    }
-}
-
-#[tokio::test]
-async fn the_simulated_redis_answers_as_the_real_scripts_do() {
-    let port = std::net::TcpListener::bind("127.0.0.1:0")
-        .unwrap()
-        .local_addr()
-        .unwrap()
-        .port();
-    let mut command = std::process::Command::new("redis-server");
-    command
-        .args([
-            "--bind",
-            "127.0.0.1",
-            "--save",
-            "",
-            "--port",
-            &port.to_string(),
-        ])
-        .stdout(std::process::Stdio::null());
-    let mut real = RealRedis(
-        command
-            .spawn()
-            .expect("redis-server is needed; `make test` installs it"),
-    );
-    while std::net::TcpStream::connect(("127.0.0.1", port)).is_err() {
-        assert!(real.0.try_wait().unwrap().is_none(), "Redis has exited");
-        tokio::time::sleep(std::time::Duration::from_millis(10)).await;
-    }
-    let yaml = format!("redis: {{host: 127.0.0.1, port: {port}, timeout: 30s}}\nroutes: []");
-    let compiled = crate::route::load(
-        Report::new("test"),
-        Ok(yaml.into()),
-        &[],
-        &crate::route::Catalog::built_in(),
-        None,
-    )
-    .unwrap();
-    let redis = compiled.runtime.protection.limits.redis.clone().unwrap();
-    let server = redis.masters().remove(0);
-
-    for seed in 0..60 {
-        let kind = KINDS[seed as usize % KINDS.len()];
-        let outcome = World::new(&rough(kind, seed)).recorded().play();
-        let mut lives = 0;
-        for exchange in &outcome.exchanges {
-            // A real server cannot be put back so easily.
-            let Exchange::Answered {
-                node,
-                question,
-                answer: expected,
-                was_missing,
-            } = exchange
-            else {
-                break;
-            };
-            lives += u32::from(*was_missing);
-            let slot = BucketId {
-                kind,
-                limiter: seed.to_string().into(),
-                key: lives.to_string().into(),
-            };
-            let caller = Caller {
-                node: *node,
-                time: Some(expected.time),
-                deadline: None,
-            };
-            let actual = script::run(&redis, &server, caller, kind, &[(&slot, question.as_ref())])
-                .await
-                .unwrap()
-                .remove(0);
-            let numbers = |answer: &Answer| {
-                let fixed = [
-                    answer.granted,
-                    answer.leased,
-                    answer.left,
-                    answer.in_use,
-                    answer.leased_to_others,
-                ];
-                [
-                    &fixed[..],
-                    &[answer.next / SECOND, answer.clear / SECOND],
-                    &answer.stamps,
-                ]
-                .concat()
-            };
-            let is_close = |(a, b): (f64, f64)| (a - b).abs() < 1e-3;
-            let expected_numbers = numbers(expected);
-            let actual_numbers = numbers(&actual);
-            let is_alike = expected_numbers.len() == actual_numbers.len()
-                && expected_numbers
-                    .into_iter()
-                    .zip(actual_numbers)
-                    .all(is_close);
-            assert!(
-                is_alike,
-                "seed {seed}: {question:?}\nsimulated: {expected:?}\nreal: {actual:?}"
-            );
-        }
-    }
 }

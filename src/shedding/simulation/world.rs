@@ -6,7 +6,7 @@ use std::ops::Range;
 use rand::rngs::StdRng;
 use rand::{RngExt, SeedableRng};
 
-use crate::shedding::call::{Admission, Bounds, Call, Ending, Seconds};
+use crate::shedding::call::{Admission, AdmittedCall, Bounds, CallEnding, Seconds};
 use crate::shedding::controller::Controller;
 use crate::shedding::endpoints::Endpoint;
 
@@ -20,21 +20,21 @@ pub struct World {
     /// Clients leave after this long, and the upstream does their work all the same.
     pub client_timeout: Option<Seconds>,
     /// Calls of another kind, and how many come a second.
-    pub others: [(Kind, f64); 2],
+    pub others: [(CallKind, f64); 2],
     /// They go to the same endpoint as the ordinary calls.
     pub has_one_endpoint: bool,
     pub workers: usize,
     pub service: Seconds,
     /// Service times are exponential, not within a tenth of their mean.
     pub is_erratic: bool,
-    pub order: Order,
+    pub order: QueueOrder,
     pub paused_until: Seconds,
     pub gateways: usize,
     pub bounds: Bounds,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Kind {
+pub enum CallKind {
     Ordinary,
     /// It keeps a worker a hundred times as long.
     Heavy,
@@ -52,7 +52,7 @@ pub enum Kind {
 
 /// Which of the queued calls a free worker takes.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Order {
+pub enum QueueOrder {
     Oldest,
     /// The oldest, but for a newcomer now and then.
     Overtaking,
@@ -66,12 +66,12 @@ impl World {
             arrivals: load * workers as f64 / service,
             looping_clients: 0,
             client_timeout: None,
-            others: [(Kind::Ordinary, 0.0); 2],
+            others: [(CallKind::Ordinary, 0.0); 2],
             has_one_endpoint: false,
             workers,
             service,
             is_erratic: false,
-            order: Order::Oldest,
+            order: QueueOrder::Oldest,
             paused_until: 0.0,
             gateways: 1,
             bounds: Bounds::default(),
@@ -89,7 +89,7 @@ impl World {
         }
     }
 
-    pub fn with(self, kind: Kind, a_second: f64) -> Self {
+    pub fn with(self, kind: CallKind, a_second: f64) -> Self {
         Self {
             others: [(kind, a_second), self.others[0]],
             ..self
@@ -101,8 +101,8 @@ impl World {
 pub struct Log {
     /// For each call that a worker served: when its client got the answer, and after how long, uploading aside.
     pub served: Vec<(Seconds, Seconds)>,
-    pub shed: Vec<(Seconds, Kind)>,
-    pub admitted: Vec<(Seconds, Kind)>,
+    pub shed: Vec<(Seconds, CallKind)>,
+    pub admitted: Vec<(Seconds, CallKind)>,
     pub held: usize,
     pub limits: Vec<(Seconds, f64)>,
 }
@@ -140,12 +140,12 @@ impl Log {
 }
 
 struct Request {
-    kind: Kind,
+    kind: CallKind,
     gateway: usize,
     arrived: Seconds,
     is_looping: bool,
     /// While the controller counts it.
-    call: Option<Call>,
+    call: Option<AdmittedCall>,
 }
 
 /// The numbers are those of requests, but for that of a gateway in `AskAgain`.
@@ -157,7 +157,7 @@ enum Event {
     AskAgain(usize),
     Uploaded(usize),
     Worked(usize),
-    End(usize, Ending),
+    End(usize, CallEnding),
 }
 
 #[derive(Default)]
@@ -224,7 +224,7 @@ impl Simulation {
             Event::LoopingArrival if self.looping_clients > self.world.looping_clients => {
                 self.looping_clients -= 1
             }
-            Event::LoopingArrival => self.arrive(Kind::Ordinary, true),
+            Event::LoopingArrival => self.arrive(CallKind::Ordinary, true),
             Event::Tick => self.tick(),
             Event::AskAgain(gateway) => self.ask_again(gateway),
             Event::Uploaded(request) => self.queue.push_back(request),
@@ -262,14 +262,14 @@ impl Simulation {
         let kind = match self.random.random_range(0.0..total) {
             draw if draw < first_rate => first,
             draw if draw < first_rate + second_rate => second,
-            _ => Kind::Ordinary,
+            _ => CallKind::Ordinary,
         };
         self.arrive(kind, false);
         let gap = self.exponential() / total;
         self.schedule(gap, Event::Arrival);
     }
 
-    fn arrive(&mut self, kind: Kind, is_looping: bool) {
+    fn arrive(&mut self, kind: CallKind, is_looping: bool) {
         let gateway = self.random.random_range(0..self.gateways.len());
         let request = self.requests.len();
         self.requests.push(Request {
@@ -307,12 +307,12 @@ impl Simulation {
         } = self.requests[request];
         let endpoint = Endpoint(match kind {
             _ if self.world.has_one_endpoint => 0,
-            Kind::Ordinary => 0,
-            Kind::Heavy => 1,
-            Kind::LongPoll(_) | Kind::Watch(_) => 2,
-            Kind::Cached(_) => 5,
-            Kind::Upload(_) => 3,
-            Kind::Hanging(_) => 4,
+            CallKind::Ordinary => 0,
+            CallKind::Heavy => 1,
+            CallKind::LongPoll(_) | CallKind::Watch(_) => 2,
+            CallKind::Cached(_) => 5,
+            CallKind::Upload(_) => 3,
+            CallKind::Hanging(_) => 4,
         });
         match self.gateways[gateway].controller.admit(
             self.world.bounds,
@@ -332,32 +332,41 @@ impl Simulation {
         true
     }
 
-    fn send(&mut self, request: usize, call: Call) {
+    fn send(&mut self, request: usize, call: AdmittedCall) {
         let kind = self.requests[request].kind;
         self.requests[request].call = Some(call);
         self.log.admitted.push((self.now, kind));
         match kind {
-            Kind::Ordinary | Kind::Heavy => {
+            CallKind::Ordinary | CallKind::Heavy => {
                 self.queue.push_back(request);
                 if let Some(timeout) = self.world.client_timeout {
                     let left = (self.requests[request].arrived + timeout - self.now).max(0.0);
-                    self.schedule(left, Event::End(request, Ending::Abandoned));
+                    self.schedule(left, Event::End(request, CallEnding::Abandoned));
                 }
             }
-            Kind::LongPoll(longest) => {
+            CallKind::LongPoll(longest) => {
                 // Most polls last their whole time, and an event ends the others.
                 let latency = longest * self.random.random_range(0.0..3.0_f64).min(1.0);
-                self.schedule(latency, Event::End(request, Ending::Answered { latency }));
+                self.schedule(
+                    latency,
+                    Event::End(request, CallEnding::Answered { latency }),
+                );
             }
-            Kind::Watch(longest) => {
+            CallKind::Watch(longest) => {
                 let latency = self.random.random_range(0.0..longest);
-                self.schedule(latency, Event::End(request, Ending::Answered { latency }));
+                self.schedule(
+                    latency,
+                    Event::End(request, CallEnding::Answered { latency }),
+                );
             }
-            Kind::Cached(latency) => {
-                self.schedule(latency, Event::End(request, Ending::Answered { latency }))
+            CallKind::Cached(latency) => self.schedule(
+                latency,
+                Event::End(request, CallEnding::Answered { latency }),
+            ),
+            CallKind::Upload(time) => self.schedule(time, Event::Uploaded(request)),
+            CallKind::Hanging(timeout) => {
+                self.schedule(timeout, Event::End(request, CallEnding::TimedOut))
             }
-            Kind::Upload(time) => self.schedule(time, Event::Uploaded(request)),
-            Kind::Hanging(timeout) => self.schedule(timeout, Event::End(request, Ending::TimedOut)),
         }
     }
 
@@ -365,10 +374,10 @@ impl Simulation {
         while self.busy_workers < self.world.workers && !self.queue.is_empty() {
             let newest = self.queue.len() - 1;
             let position = match self.world.order {
-                Order::Overtaking if self.random.random_bool(0.2) => newest,
-                Order::Oldest | Order::Overtaking => 0,
-                Order::Random => self.random.random_range(0..=newest),
-                Order::Newest => newest,
+                QueueOrder::Overtaking if self.random.random_bool(0.2) => newest,
+                QueueOrder::Oldest | QueueOrder::Overtaking => 0,
+                QueueOrder::Random => self.random.random_range(0..=newest),
+                QueueOrder::Newest => newest,
             };
             let request = self.queue.remove(position).unwrap();
             let spread = if self.world.is_erratic {
@@ -376,7 +385,7 @@ impl Simulation {
             } else {
                 self.random.random_range(0.9..1.1)
             };
-            let weight = if self.requests[request].kind == Kind::Heavy {
+            let weight = if self.requests[request].kind == CallKind::Heavy {
                 100.0
             } else {
                 1.0
@@ -397,7 +406,7 @@ impl Simulation {
         else {
             return;
         };
-        let uploading = if let Kind::Upload(time) = kind {
+        let uploading = if let CallKind::Upload(time) = kind {
             time
         } else {
             0.0
@@ -407,13 +416,13 @@ impl Simulation {
             .push((self.now, self.now - arrived - uploading));
         self.end(
             request,
-            Ending::Answered {
+            CallEnding::Answered {
                 latency: self.now - call.started - uploading,
             },
         );
     }
 
-    fn end(&mut self, request: usize, ending: Ending) {
+    fn end(&mut self, request: usize, ending: CallEnding) {
         let request = &mut self.requests[request];
         let Some(call) = request.call.take() else {
             return;

@@ -5,6 +5,7 @@ use std::time::{Duration, Instant};
 use rustix::process::Signal;
 use tidegate::config::{FromText, Rate};
 use tidegate::limit::algorithm::{Algorithm, SlidingWindow, TokenBucket, Usage};
+use tidegate::limit::{Amount, Micros};
 
 use super::fleet;
 use crate::support::*;
@@ -38,7 +39,10 @@ impl Traffic {
         let mut usage = Usage::default();
         self.sent
             .iter()
-            .filter(|time| limit.take(&mut usage, **time, 1.0).0.is_some())
+            .filter(|time| {
+                let attempt = limit.take(&mut usage, Micros(**time), Amount::ONE);
+                attempt.stamp.is_some()
+            })
             .count() as f64
     }
 
@@ -84,7 +88,7 @@ fn even_load<const ROUTES: usize>(
 }
 
 fn bucket(rate: &str, burst: f64) -> TokenBucket {
-    TokenBucket::new(Rate::parse(rate).unwrap(), burst)
+    TokenBucket::new(Rate::parse(rate).unwrap(), Amount(burst))
 }
 
 #[test]
@@ -129,7 +133,7 @@ fn each_limit_holds_while_redis_flaps() {
         100.0 + 50.0 * tokens.seconds,
     );
     let ideal = window.ideal(&SlidingWindow {
-        limit: 150.0,
+        limit: Amount(150.0),
         window: 3 * SECOND,
     });
     window.assert_between(ideal, 150.0 * (window.seconds / 3.0).ceil());

@@ -1,75 +1,30 @@
 //! Plays a scenario: the clock, the network, and the timers of `batcher.rs` and `heartbeat.rs`.
 
+mod network;
+
 use rand::RngExt;
 use rand::rngs::SmallRng;
 
 use super::gateway::{Disk, Gateway};
+use super::outcome::{Admission, Exchange, Outcome};
 use super::redis::{Beat, Data};
-use super::scenario::{Change, EPOCH, LOAD_BEGINS, Restart, Scenario, TIMEOUT};
+use super::scenario::{Change, LOAD_BEGINS, Restart, SECOND, Scenario};
 use crate::limit::algorithm::{AlgorithmKind, Limit};
-use crate::limit::clock::SECOND;
-use crate::limit::driver::monitor::BEAT;
-use crate::limit::entry::{Decision, LimitStore, Step, Ticket};
-use crate::limit::shared::question::{Answer, Question};
-use crate::limit::shared::{Call, FollowUp, LEASE_LIFE, SLOT_RENEWAL, Urgency};
+use crate::limit::decision::{Decision, LimitStore, TakeResult, Ticket};
+use crate::limit::shared::query::KeyReply;
+use crate::limit::shared::{KeyCall, LEASE_TTL, Urgency};
+use crate::limit::{Amount, Micros};
 use crate::redis::Health;
 
-const GATHER: f64 = 10_000.0;
-
-#[derive(Clone, Copy, Debug)]
-pub struct Admission {
-    /// When it was decided, and when it went on. A leaky bucket holds it in between.
-    pub time: f64,
-    pub departure: f64,
-    /// When it gave its slot back, if it held one.
-    pub end: f64,
-    pub gateway: usize,
-    pub node: u64,
-    /// The size of the fleet, as its gateway knew it.
-    pub nodes: u32,
-    /// It had to pass the gateway's share: in an outage, or just after.
-    pub is_in_share: bool,
-    /// In a sliding window, when it did. It may have waited for Redis after that.
-    pub share_stamp: f64,
-    /// If it was decided in an outage: a number that is the same until its process has an answer again.
-    pub outage: Option<u32>,
-}
-
-/// What Redis was asked or had done to it, so that it can be played to a real one.
-pub enum Exchange {
-    Answered {
-        node: u64,
-        question: Box<Question>,
-        answer: Answer,
-        was_missing: bool,
-    },
-    RolledBack,
-}
-
-#[derive(Default)]
-pub struct Outcome {
-    /// The time of each request, and its gateway.
-    pub arrivals: Vec<(f64, usize)>,
-    pub admissions: Vec<Admission>,
-    pub refusals: usize,
-    /// Requests that a stopping gateway took with it.
-    pub dropped: usize,
-    /// What Redis handed out in replies that never arrived, or was to get back in calls that failed.
-    pub unanswered: f64,
-    /// When each gateway last had an answer for the key.
-    pub answered_at: [f64; 5],
-    /// Redis's count at the end.
-    pub counted: f64,
-    pub exchanges: Vec<Exchange>,
-}
+const BATCH_DELAY: f64 = 10_000.0;
 
 enum Message {
-    Call(Call),
-    Beat { last_beat: f64 },
+    Call(KeyCall),
+    Beat { last_beat: Micros },
 }
 
 enum Reply {
-    Answer(Answer),
+    Answer(KeyReply),
     Beat(Beat),
 }
 
@@ -166,7 +121,7 @@ impl<'a> World<'a> {
         changes.sort_by(|a, b| b.0.total_cmp(&a.0));
         let mut next_request = LOAD_BEGINS;
         // The last requests get their answers, and the last leases go back.
-        let last_moment = scenario.end + LEASE_LIFE + SECOND;
+        let last_moment = scenario.end + LEASE_TTL.0 + SECOND;
         while self.time < last_moment {
             let next_event = self.events.last().map_or(last_moment, |(time, ..)| *time);
             let next_change = changes.last().map_or(last_moment, |(time, _)| *time);
@@ -186,7 +141,7 @@ impl<'a> World<'a> {
                 }
             }
         }
-        self.outcome.counted = self.data.key.map_or(0.0, |key| key.usage.count);
+        self.outcome.counted = self.data.key.map_or(0.0, |key| key.usage.count.0);
         self.outcome
     }
 
@@ -276,15 +231,15 @@ impl<'a> World<'a> {
             && gateway.connected_to == Some(self.run);
         if is_reachable && gateway.health != Health::Down {
             self.data.leave(gateway.node);
-            if gateway.entry.own.holds_slots() {
-                gateway.entry.own.usage.count = 0.0;
+            if gateway.entry.own.counts_slots() {
+                gateway.entry.own.usage.count = Amount::ZERO;
             }
             let last_call = gateway.with_shared(|shared, own| {
                 shared.release(now);
-                shared.ask(own, now, wall, mode)
+                shared.begin_call(own, now, wall, mode)
             });
             if let Some(call) = last_call.flatten() {
-                let answer = self.ask_redis(gateway.node, &call.question);
+                let answer = self.ask_redis(gateway.node, &call.query);
                 gateway.with_shared(|shared, own| shared.on_reply(own, &call, &answer, now));
             }
         }
@@ -317,11 +272,11 @@ impl<'a> World<'a> {
         let now = gateway.now(self.time);
         let mode = gateway.mode();
         gateway.entry.use_limit(&gateway.limit, now);
-        let (step, urgency) = gateway.entry.take(1.0, now, mode);
+        let (step, urgency) = gateway.entry.take(Amount::ONE, now, mode);
         self.queue((index, gateway.node), urgency);
         match step {
-            Step::Decided(decision) => self.record(index, &gateway, decision),
-            Step::Waiting(_, decision) => gateway.waiting.push(decision),
+            TakeResult::Decided(decision) => self.record(index, &gateway, decision),
+            TakeResult::Waiting { decision, .. } => gateway.waiting.push(decision),
         }
         self.gateways[index] = Some(gateway);
     }
@@ -337,18 +292,19 @@ impl<'a> World<'a> {
             decision.store, decision.remaining.left
         ));
         let Some(ticket) = decision.ticket else {
-            return self.outcome.refusals += 1;
+            self.outcome.refusals += 1;
+            return;
         };
         let end = self.time + self.scenario.terms.turnover();
         self.outcome.admissions.push(Admission {
             time: self.time,
-            departure: self.time + ticket.delay,
+            departure: self.time + ticket.delay.0,
             end,
             gateway: index,
             node: gateway.node,
             nodes: gateway.nodes,
             is_in_share: ticket.share_stamp.is_some(),
-            share_stamp: ticket.share_stamp.unwrap_or_default(),
+            share_stamp: ticket.share_stamp.unwrap_or_default().0,
             outage: (decision.store == LimitStore::Local).then_some(gateway.answers),
         });
         if self.scenario.terms.kind == AlgorithmKind::Concurrency {
@@ -359,7 +315,7 @@ impl<'a> World<'a> {
     fn queue(&mut self, gateway: (usize, u64), urgency: Option<Urgency>) {
         match urgency {
             Some(Urgency::Now) => self.schedule(gateway, self.time, Event::Call),
-            Some(Urgency::Soon) => self.schedule(gateway, self.time + GATHER, Event::Call),
+            Some(Urgency::Soon) => self.schedule(gateway, self.time + BATCH_DELAY, Event::Call),
             None => {}
         }
     }
@@ -382,15 +338,7 @@ impl<'a> World<'a> {
                 None
             }
             Event::Call => {
-                let redis_now = now.wall + (self.scenario.round_trip / 2.0);
-                if let Some(Some(call)) =
-                    gateway.with_shared(|shared, own| shared.ask(own, now, redis_now, mode))
-                {
-                    gateway.in_flight += at_stake(&call.question);
-                    gateway.unconfirmed_payment =
-                        gateway.unconfirmed_payment.max(payment(&call.question));
-                    self.send(id, &mut gateway, Message::Call(call));
-                }
+                self.begin_call(id, &mut gateway);
                 None
             }
             Event::Beat => {
@@ -401,7 +349,7 @@ impl<'a> World<'a> {
                 None
             }
             Event::Renew(call) => gateway
-                .with_shared(|shared, _| shared.renew(call))
+                .with_shared(|shared, _| shared.on_timer(call))
                 .flatten(),
             Event::Finish(ticket) => gateway.entry.give_back(&ticket, now),
             Event::Return(trip, reply) => self.receive(id, &mut gateway, trip, reply),
@@ -420,132 +368,4 @@ impl<'a> World<'a> {
         }
         self.gateways[index] = Some(gateway);
     }
-
-    fn leg(&mut self) -> f64 {
-        (self.scenario.round_trip * self.random.random_range(0.48..0.52)).round()
-    }
-
-    fn send(&mut self, id: (usize, u64), gateway: &mut Gateway, message: Message) {
-        let run = *gateway.connected_to.get_or_insert(self.run);
-        let trip = Trip {
-            message,
-            sent_at: self.time,
-            generation: gateway.generation,
-            run,
-        };
-        let arrival = self.time + self.leg();
-        self.schedule(id, arrival, Event::ReachRedis(trip));
-    }
-
-    fn reach_redis(&mut self, id: (usize, u64), trip: Trip) {
-        let deadline = trip.sent_at + TIMEOUT;
-        let back_at = self.time + self.leg();
-        if self.is_stopped || trip.run != self.run {
-            return self.schedule(id, back_at.min(deadline), Event::Return(trip, None));
-        }
-        // A call that arrives after its deadline does nothing.
-        if self.frozen_until > deadline || self.random.random_bool(self.loss_rate / 2.0) {
-            return self.schedule(id, deadline, Event::Return(trip, None));
-        }
-        if self.frozen_until > self.time {
-            return self.schedule(id, self.frozen_until, Event::ReachRedis(trip));
-        }
-        let reply = match &trip.message {
-            Message::Call(call) => Reply::Answer(self.ask_redis(id.1, &call.question)),
-            Message::Beat { last_beat } => Reply::Beat(self.data.beat(
-                id.1,
-                *last_beat,
-                self.run,
-                self.evicted,
-                EPOCH + self.time,
-            )),
-        };
-        if back_at > deadline || self.random.random_bool(self.loss_rate / 2.0) {
-            return self.schedule(id, deadline, Event::Return(trip, None));
-        }
-        self.schedule(id, back_at, Event::Return(trip, Some(reply)));
-    }
-
-    fn ask_redis(&mut self, node: u64, question: &Question) -> Answer {
-        let now = EPOCH + self.time;
-        let was_missing = self.data.is_missing(now);
-        let answer = self.data.answer(&self.limit, node, question, now);
-        self.trace(format_args!(
-            "process {node} asks {question:?}\n          and gets {answer:?}"
-        ));
-        if self.is_recorded {
-            let exchange = Exchange::Answered {
-                node,
-                question: question.clone().into(),
-                answer: answer.clone(),
-                was_missing,
-            };
-            self.outcome.exchanges.push(exchange);
-        }
-        answer
-    }
-
-    fn receive(
-        &mut self,
-        id: (usize, u64),
-        gateway: &mut Gateway,
-        trip: Trip,
-        reply: Option<Reply>,
-    ) -> Option<Urgency> {
-        let now = gateway.now(self.time);
-        if reply.is_none() {
-            self.trace(format_args!("a call of gateway {} fails", id.0));
-            gateway.fail(trip.generation);
-        }
-        if matches!(reply, Some(Reply::Answer(_))) {
-            self.outcome.answered_at[id.0] = self.time;
-            gateway.answers += 1;
-        }
-        let Message::Call(call) = trip.message else {
-            gateway.is_serving = true;
-            self.schedule(id, self.time + BEAT, Event::Beat);
-            return match reply {
-                Some(Reply::Beat(beat)) if trip.generation == gateway.generation => {
-                    gateway.on_beat(beat, self.time)
-                }
-                _ => None,
-            };
-        };
-        gateway.in_flight -= at_stake(&call.question);
-        if reply.is_none() {
-            self.outcome.unanswered += at_stake(&call.question);
-        } else if payment(&call.question) > 0.0 {
-            gateway.unconfirmed_payment = 0.0;
-        }
-        let mode = gateway.outage_mode();
-        let FollowUp { next_call, renewal } = gateway.with_shared(|shared, own| match reply {
-            Some(Reply::Answer(answer)) => shared.on_reply(own, &call, &answer, now),
-            _ => shared.on_failure(own, &call, now, mode),
-        })?;
-        if let Some(call) = renewal {
-            let after = if gateway.entry.own.holds_slots() {
-                SLOT_RENEWAL
-            } else {
-                LEASE_LIFE
-            };
-            self.schedule(id, self.time + after, Event::Renew(call));
-        }
-        next_call
-    }
-}
-
-/// What Redis may count in vain if a call fails.
-fn at_stake(question: &Question) -> f64 {
-    question.need
-        + question.want.max(0.0)
-        + question.returns.iter().map(|mark| mark.amount).sum::<f64>()
-}
-
-fn payment(question: &Question) -> f64 {
-    question
-        .recovery
-        .iter()
-        .flat_map(|recovery| &recovery.owed)
-        .map(|mark| mark.amount)
-        .sum()
 }
