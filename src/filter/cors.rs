@@ -296,8 +296,10 @@ impl Policy {
 impl Around for Cors {
     fn call<'a>(&'a self, request: &'a mut Request, next: Next<'a>) -> BoxFuture<'a, Outcome> {
         Box::pin(async move {
-            let Some(lines) = self.judge(request)? else {
-                return next.run(request).await;
+            let lines = match self.judge(request) {
+                Ok(Some(lines)) => lines,
+                Ok(None) => return next.run(request).await,
+                Err(refusal) => return mark(Err(refusal), Vec::new(), request),
             };
             let outcome = match request.preflight_method() {
                 Some(_) => Ok(Response::empty(StatusCode::OK)),

@@ -236,9 +236,9 @@ impl Change {
 impl Mode {
     fn write(self, headers: &mut Headers, name: &Spelled, value: &HeaderValue) {
         match self {
-            Self::Append => headers.append(name, value),
-            Self::IfBlank if headers.get(name).is_some_and(|present| !present.is_empty()) => {}
-            Self::Replace | Self::IfBlank => headers.insert(name, value),
+            Self::IfBlank if !headers.get_all(name).all(Value::is_empty) => {}
+            Self::Append | Self::IfBlank => headers.append(name, value),
+            Self::Replace => headers.insert(name, value),
         }
     }
 }
@@ -332,9 +332,6 @@ impl Edit for Defaults {
     fn request(&self, request: &mut Request) -> Result<(), Failure> {
         let is_missing = |line: &&Line| request.header_lines(&line.name).all(Value::is_empty);
         let missing: SmallVec<[_; 4]> = self.0.iter().filter(is_missing).collect();
-        for line in &missing {
-            request.headers.remove(&line.name);
-        }
         request.headers.extend(
             missing
                 .iter()

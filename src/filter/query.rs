@@ -74,9 +74,8 @@ impl Edit for Parameter {
         let pairs = request
             .uri
             .query()
-            .filter(|query| !query.is_empty())
             .into_iter()
-            .flat_map(|query| query.split('&'));
+            .flat_map(|query| query.split_terminator('&'));
         let added = self.value.as_ref().map(|value| {
             format!(
                 "{}={}",

@@ -8,7 +8,7 @@ use super::{BuiltFilter, FileSections, FilterFactory, LoadState, Role};
 use crate::config::{FromText, Shortcut, WholeMatch, choice};
 use crate::message::{
     Around, BoxFuture, Context, Edit, Failure, Headers, Next, Outcome, Request, Response, Value,
-    headers,
+    headers, path,
 };
 
 pub const REWRITE_RESPONSE_HEADER: FilterFactory = FilterFactory {
@@ -19,7 +19,7 @@ pub const REWRITE_RESPONSE_HEADER: FilterFactory = FilterFactory {
     shortcut: Shortcut::InOrder(&["name", "regexp", "replacement"]),
     build: |args, _| {
         let (Writable(name), rewrite) = args.required("name").zip(Rewrite::read(args))?;
-        rewrite_lines(name, move |line, ctx| {
+        rewrite_lines(name, move |line, _, ctx| {
             rewrite.apply(line, &ctx.regex_budget)
         })
     },
@@ -62,7 +62,9 @@ pub const REWRITE_LOCATION_RESPONSE_HEADER: FilterFactory = FilterFactory {
                 .or_else(|| WholeMatch::parse("https?|ftps?").ok())?,
         };
         let Writable(name) = args.or("locationHeaderName", Writable(header::LOCATION));
-        rewrite_lines(name, move |line, ctx| location.rewrite(line, ctx))
+        rewrite_lines(name, move |line, path, ctx| {
+            location.rewrite(line, path, ctx)
+        })
     },
 };
 
@@ -112,9 +114,10 @@ pub(super) fn on_answer(
 /// `None` leaves a line as it is.
 type Rewritten = Result<Option<String>, Failure>;
 
+/// `rewrite` gets a line, and the request's path as it reached this filter.
 fn rewrite_lines(
     name: HeaderName,
-    rewrite: impl Fn(&str, &Context) -> Rewritten + Send + Sync + 'static,
+    rewrite: impl Fn(&str, &str, &Context) -> Rewritten + Send + Sync + 'static,
 ) -> Option<BuiltFilter> {
     BuiltFilter::around(RewriteLines { name, rewrite })
 }
@@ -125,14 +128,15 @@ struct RewriteLines<F> {
     rewrite: F,
 }
 
-impl<F: Fn(&str, &Context) -> Rewritten + Send + Sync> Around for RewriteLines<F> {
+impl<F: Fn(&str, &str, &Context) -> Rewritten + Send + Sync> Around for RewriteLines<F> {
     fn call<'a>(&'a self, request: &'a mut Request, next: Next<'a>) -> BoxFuture<'a, Outcome> {
         Box::pin(async move {
+            let uri = request.uri.clone();
             let mut response = next.run(request).await?;
             let mut lines = Vec::new();
             for line in response.headers.get_all(&self.name) {
-                let rewritten =
-                    (self.rewrite)(&String::from_utf8_lossy(line.as_bytes()), &request.ctx);
+                let text = String::from_utf8_lossy(line.as_bytes());
+                let rewritten = (self.rewrite)(&text, uri.path(), &request.ctx);
                 let rewritten =
                     rewritten.map_err(|_| Failure::RegexLimit(StatusCode::BAD_GATEWAY))?;
                 lines.push(
@@ -236,16 +240,22 @@ fn after_version(path: &str) -> Option<&str> {
 }
 
 impl Location {
-    fn rewrite(&self, line: &str, ctx: &Context) -> Rewritten {
+    fn rewrite(&self, line: &str, request_path: &str, ctx: &Context) -> Rewritten {
         match line.split_once("://") {
             Some((scheme, rest)) if self.protocols.is_match(scheme, &ctx.regex_budget)? => {
-                Ok(self.relocate(scheme, rest, ctx))
+                Ok(self.relocate(scheme, rest, request_path, ctx))
             }
             _ => Ok(None),
         }
     }
 
-    fn relocate(&self, scheme: &str, rest: &str, ctx: &Context) -> Option<String> {
+    fn relocate(
+        &self,
+        scheme: &str,
+        rest: &str,
+        request_path: &str,
+        ctx: &Context,
+    ) -> Option<String> {
         let path =
             Some(&rest[rest.find(['/', '?', '#'])?..]).filter(|path| path.starts_with('/'))?;
         let host = self
@@ -254,7 +264,7 @@ impl Location {
             .or_else(|| ctx.host.as_ref()?.to_str().ok())?;
         let strips = match self.strip {
             Strip::Never => false,
-            Strip::AsInRequest => after_version(ctx.original_uri.path()).is_none(),
+            Strip::AsInRequest => after_version(&path::decode(request_path)).is_none(),
             Strip::Always => true,
         };
         Some(format!(

@@ -36,6 +36,18 @@ const HEADERS: [(&str, &str, &str); 9] = [
     ),
     (OPT_IN, OPT_IN, ""),
 ];
+/// Spring has other names for a route's arguments than for the global keys. In the order of `HEADERS`.
+const SPRING_ARGUMENTS: [&str; HEADERS.len()] = [
+    "xss-protection-header-value",
+    "strict-transport-security-header-value",
+    "frame-options-header-value",
+    "content-type-options-header-value",
+    "referrer-policy-header-value",
+    "content-security-policy-header-value",
+    "download-options-header-value",
+    "permitted-cross-domain-policies-header-value",
+    "permission-policy-header-value",
+];
 const OPT_IN: &str = "permissions-policy";
 const FEATURES: &str = "accelerometer ambient-light-sensor autoplay battery camera cross-origin-isolated display-capture \
     document-domain encrypted-media execution-while-not-rendered execution-while-out-of-viewport fullscreen geolocation \
@@ -49,7 +61,10 @@ pub const SECURE_HEADERS: FilterFactory = FilterFactory {
     role: Role::Ordinary,
     shortcut: Shortcut::InOrder(&[]),
     build: |args, context| {
-        let chosen = context.load_state::<SecureHeaders>().overridden(args);
+        let mut chosen = context.load_state::<SecureHeaders>().overridden(args);
+        for (line, key) in chosen.0.iter_mut().zip(SPRING_ARGUMENTS) {
+            line.value = args.or(key, line.value.clone());
+        }
         let lines: Vec<_> = chosen.0.into_iter().filter(|line| line.is_on).collect();
         on_answer(move |_, response| {
             for line in &lines {

@@ -106,15 +106,16 @@ impl Edit for HeaderSize {
         let size = |name: Name| {
             name.as_sent().len() + request.headers.get_all(name).map(Value::len).sum::<usize>()
         };
-        let offenders: IndexMap<_, _> = request
-            .headers
-            .names()
-            .filter(|&name| size(name) > self.0)
-            .map(|name| (name.to_lowercase(), size(name)))
-            .collect();
+        let mut offenders = IndexMap::new();
+        for name in request.headers.names().filter(|&name| size(name) > self.0) {
+            offenders.entry(name.to_lowercase()).or_insert(name);
+        }
         let details: String = offenders
-            .iter()
-            .map(|(name, size)| format!(" Request Header/s size for '{name}' is {size}B."))
+            .into_values()
+            .map(|name| {
+                let as_sent = String::from_utf8_lossy(name.as_sent());
+                format!(" Request Header/s size for '{as_sent}' is {}B.", size(name))
+            })
             .collect();
         if details.is_empty() {
             return Ok(());

@@ -32,7 +32,7 @@ pub(super) fn escape(text: &str) -> Cow<'_, str> {
 
 /// A value that holds `text` and cannot start another line.
 pub fn text_value(text: &str) -> HeaderValue {
-    HeaderValue::from_str(&escape(text)).unwrap_or(HeaderValue::from_static(""))
+    HeaderValue::from_bytes(escape(text).as_bytes()).unwrap_or(HeaderValue::from_static(""))
 }
 
 /// Whole seconds, rounded up so that a client that waits this long is not early.

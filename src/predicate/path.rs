@@ -4,7 +4,7 @@ use compact_str::CompactString;
 
 use super::piece::{self, Piece};
 use super::{Clue, Predicate, PredicateFactory};
-use crate::config::{FromText, Shortcut};
+use crate::config::{FromText, Shortcut, try_any};
 use crate::message::{Failure, RegexBudget, Request, Variable, path};
 
 pub const PATH: PredicateFactory = PredicateFactory {
@@ -46,8 +46,12 @@ impl FromText for PathPattern {
         };
         let pieces = Piece::parse_all(rest, '/', false)?;
         let leading = &pieces[..pieces.len() - 1];
-        if leading.iter().any(|piece| matches!(piece, Piece::Many(_))) {
-            return Err(Some("`**` and `{*name}` must come last".to_owned()));
+        let is_many = |piece: &Piece| matches!(piece, Piece::Many(_));
+        let is_in_the_middle = leading.iter().skip(1).any(is_many);
+        if is_in_the_middle || pieces.iter().filter(|piece| is_many(piece)).count() > 1 {
+            return Err(Some(
+                "use `**` or `{*name}` once, either first or last".to_owned(),
+            ));
         }
         if leading.iter().any(|piece| piece.literal() == Some(""))
             || pieces
@@ -70,29 +74,60 @@ impl PathPattern {
         budget: &RegexBudget,
         captures: &mut Vec<Variable>,
     ) -> Result<bool, Failure> {
-        let mut segments = path::segments(path);
-        for (index, piece) in self.0.iter().enumerate() {
-            if let Piece::Many(name) = piece {
-                if let Some(name) = name {
-                    captures.push(Variable {
-                        name: name.clone(),
-                        escaped: segments.flat_map(|segment| ["/", segment]).collect(),
-                    });
-                }
-                return Ok(true);
-            }
-            let Some(segment) = segments.next() else {
-                return Ok(false);
-            };
-            let is_final_star = index + 1 == self.0.len() && matches!(piece, Piece::Whole(None));
-            if !piece.matches(segment, budget, captures)? && !is_final_star {
-                return Ok(false);
-            }
+        let segments = path::segments(path);
+        let [Piece::Many(name), _, ..] = &self.0[..] else {
+            return match_segments(&self.0, segments, trailing_slash, budget, captures);
+        };
+        let fixed = &self.0[1..];
+        // A leading `**` takes what the other pieces leave, or one segment less before a trailing slash.
+        let spare = segments.clone().count().saturating_sub(fixed.len());
+        let counts = [Some(spare), spare.checked_sub(1)];
+        let before = captures.len();
+        try_any(counts.into_iter().flatten(), |count| {
+            captures.truncate(before);
+            capture_many(name.as_ref(), segments.clone().take(count), captures);
+            let rest = segments.clone().skip(count);
+            match_segments(fixed, rest, trailing_slash, budget, captures)
+        })
+    }
+}
+
+fn match_segments<'a>(
+    pieces: &[Piece],
+    mut segments: impl Iterator<Item = &'a str>,
+    trailing_slash: bool,
+    budget: &RegexBudget,
+    captures: &mut Vec<Variable>,
+) -> Result<bool, Failure> {
+    for (index, piece) in pieces.iter().enumerate() {
+        if let Piece::Many(name) = piece {
+            capture_many(name.as_ref(), segments, captures);
+            return Ok(true);
         }
-        match segments.next() {
-            None => Ok(true),
-            Some(extra) => Ok(trailing_slash && extra.is_empty() && segments.next().is_none()),
+        let Some(segment) = segments.next() else {
+            return Ok(false);
+        };
+        let is_final_star = index + 1 == pieces.len() && matches!(piece, Piece::Whole(None));
+        if !piece.matches(segment, budget, captures)? && !is_final_star {
+            return Ok(false);
         }
+    }
+    match segments.next() {
+        None => Ok(true),
+        Some(extra) => Ok(trailing_slash && extra.is_empty() && segments.next().is_none()),
+    }
+}
+
+fn capture_many<'a>(
+    name: Option<&CompactString>,
+    segments: impl Iterator<Item = &'a str>,
+    captures: &mut Vec<Variable>,
+) {
+    if let Some(name) = name {
+        captures.push(Variable {
+            name: name.clone(),
+            escaped: segments.flat_map(|segment| ["/", segment]).collect(),
+        });
     }
 }
 
@@ -159,6 +194,7 @@ mod tests {
             ("/", "/", "/a"),
             ("/a/*", "/a/ /a/b /a/b/", "/a /a/b/c"),
             ("/*/b", "/a/b", "/b"),
+            ("/**/b", "/b /b/ /a/b /b/a/b/", "/ /a /b/a"),
             ("/*.css", "/x.css /.css /x%0A.css", "/xcss /a/x.css"),
             ("/a?c", "/abc /a%C3%A9c", "/ac"),
             (r"/{id:\d{1,3}}", "/1 /123", "/1234 /a /1%0A"),
@@ -195,7 +231,7 @@ mod tests {
     #[test]
     fn patterns_that_could_never_match_are_refused() {
         for pattern in [
-            "a/**", "/a/**/b", "/a//b", "/a/../b", "/{id", "/{id:(}", "/a{*b}",
+            "a/**", "/a/**/b", "/**/a/**", "/a//b", "/a/../b", "/{id", "/{id:(}", "/a{*b}",
         ] {
             assert!(PathPattern::parse(pattern).is_err(), "{pattern}");
         }

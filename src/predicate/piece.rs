@@ -88,7 +88,7 @@ impl Piece {
                         depth > 0
                     };
                     let inner: String = characters.by_ref().take_while(is_inside).collect();
-                    let (name, regex) = inner.split_once(':').unwrap_or((&inner, ".+"));
+                    let (name, regex) = inner.split_once(':').unwrap_or((&inner, ".*"));
                     if depth > 0 {
                         return Err(
                             "close the `{`; a regular expression with a comma needs `name:` and `args:`".to_owned()

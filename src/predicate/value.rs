@@ -83,20 +83,60 @@ pub enum Field {
 }
 
 impl Field {
-    /// Whether `accept` is true of some value. A header line counts both whole and as its comma-separated items.
+    fn is_present(&self, request: &Request) -> bool {
+        match self {
+            Self::Header(name) => request.header_lines(name).any(|line| {
+                let line = String::from_utf8_lossy(line.as_bytes());
+                header_items(&line).next().is_some()
+            }),
+            Self::Cookie(name) => request.cookies(name).next().is_some(),
+            Self::Query(name) => request.query(name).next().is_some(),
+        }
+    }
+
+    /// Whether `accept` is true of some value. A header line counts both whole and as its items, and a parameter with
+    /// no `=` has no value.
     pub fn any_value(&self, request: &Request, mut accept: impl FnMut(&str) -> bool) -> bool {
         match self {
             Self::Header(name) => request.header_lines(name).any(|line| {
                 let line = String::from_utf8_lossy(line.as_bytes());
-                accept(&line)
-                    || (line.contains(',') && line.split(',').any(|item| accept(item.trim())))
+                (!line.is_empty() && accept(&line))
+                    || (line.contains([',', '"']) && header_items(&line).any(&mut accept))
             }),
             Self::Cookie(name) => request
                 .cookies(name)
                 .any(|value| accept(&String::from_utf8_lossy(value))),
-            Self::Query(name) => request.query(name).any(|value| accept(&value)),
+            Self::Query(name) => {
+                let pairs = request.uri.query().unwrap_or_default().split('&');
+                pairs
+                    .filter(|pair| pair.contains('='))
+                    .flat_map(|pair| form_urlencoded::parse(pair.as_bytes()))
+                    .any(|(key, value)| key == **name && accept(&value))
+            }
         }
     }
+}
+
+/// The items of a header line that are not empty, without their quotes: `a, "b,c"` has `a` and `b,c`.
+fn header_items(line: &str) -> impl Iterator<Item = &str> {
+    let mut is_quoted = false;
+    let mut is_escaped = false;
+    let is_separator = move |character: char| {
+        if character == '"' && !is_escaped {
+            is_quoted = !is_quoted;
+        }
+        is_escaped = is_quoted && !is_escaped && character == '\\';
+        character == ',' && !is_quoted
+    };
+    line.split(is_separator)
+        .map(|item| unquote(item.trim()))
+        .filter(|item| !item.is_empty())
+}
+
+fn unquote(item: &str) -> &str {
+    item.strip_prefix('"')
+        .and_then(|rest| rest.strip_suffix('"'))
+        .unwrap_or(item)
 }
 
 struct HasValue {
@@ -117,7 +157,7 @@ impl HasValue {
 impl Predicate for HasValue {
     fn test(&self, request: &Request, _: &mut Vec<Variable>) -> Result<bool, Failure> {
         let Some(pattern) = &self.pattern else {
-            return Ok(self.field.any_value(request, |_| true));
+            return Ok(self.field.is_present(request));
         };
         let mut result = Ok(false);
         self.field.any_value(request, |value| {

@@ -8,6 +8,8 @@
 //! needs 5,000 steps fails under 500 and 3,000, ends under 18,000, and costs 21,000. A pattern that needs no
 //! backtracking always ends in the first try.
 
+mod java;
+
 use std::sync::OnceLock;
 
 use fancy_regex::{Captures, Regex, RegexBuilder};
@@ -38,15 +40,19 @@ impl FromText for Pattern {
     const EXPECTED: &str = "a regular expression";
 
     fn parse(text: &str) -> Result<Self, Option<String>> {
-        let first = compile(text, STEP_LIMITS[0]).map_err(|error| Some(error.to_string()))?;
+        Self::from_translated(&java::translate(text))
+    }
+}
+
+impl Pattern {
+    fn from_translated(source: &str) -> Result<Self, Option<String>> {
+        let first = compile(source, STEP_LIMITS[0]).map_err(|error| Some(error.to_string()))?;
         Ok(Self {
             first,
             further: Default::default(),
         })
     }
-}
 
-impl Pattern {
     pub fn is_match(&self, text: &str, budget: &RegexBudget) -> Result<bool, Failure> {
         self.search(text, budget, |regex| regex.is_match(text))
     }
@@ -119,9 +125,11 @@ impl FromText for WholeMatch {
         if fancy_regex::escape(text) == text {
             return Ok(Self::Literal(text.to_owned()));
         }
+        let source = java::translate(text);
         // Parsed alone first, so that a stray `)` cannot close the group that anchors it.
-        fancy_regex::Expr::parse_tree(text).map_err(|error| Some(error.to_string()))?;
-        Pattern::parse(&format!("^(?:{text})$")).map(|pattern| Self::Regex(Box::new(pattern)))
+        fancy_regex::Expr::parse_tree(&source).map_err(|error| Some(error.to_string()))?;
+        let pattern = Pattern::from_translated(&format!("^(?:{source})$"))?;
+        Ok(Self::Regex(Box::new(pattern)))
     }
 }
 
