@@ -1,4 +1,4 @@
-.PHONY: run build test lint bench soak fuzz audit
+.PHONY: run build test lint interop bench soak fuzz audit
 
 run: build
 	target/release/tidegate run
@@ -16,8 +16,18 @@ test: lint
 lint:
 	@scripts/install-tools build test
 	cargo fmt --check
-	cargo clippy --locked --all-targets -- --deny warnings
+	cargo clippy --locked --all-targets --test interop -- --deny warnings
 	scripts/lint-scripts
+
+# `make interop SEED=7` generates other routes and requests, and `make interop RECORD=1` writes the record anew.
+interop: target/spring/gateway.jar target/eureka/server.jar target/config-server/server.jar
+	@scripts/install-tools build interop
+	cargo test --locked --test interop -- --test-threads 1 --nocapture $(ONLY)
+
+target/%/server.jar: $(shell find tests/interop/servers -type f)
+	@scripts/install-tools interop
+	mvn --quiet --batch-mode --file tests/interop/servers/$*/pom.xml package
+	@touch $@
 
 # `make bench ONLY="plain flood"` runs the races whose names hold one of those words.
 bench: build target/spring/gateway.jar
@@ -25,7 +35,7 @@ bench: build target/spring/gateway.jar
 	cargo bench --locked --profile dev --bench race -- $(ONLY)
 
 target/spring/gateway.jar: $(shell find benches/spring -type f)
-	@scripts/install-tools bench
+	@scripts/install-tools interop
 	mvn --quiet --batch-mode --file benches/spring/pom.xml package
 
 # `make soak MINUTES=3` is the shortest.

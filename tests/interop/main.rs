@@ -1,0 +1,14 @@
+//! `make interop`: Tidegate beside the real Spring Cloud Gateway, Eureka and Config Server.
+
+#![allow(clippy::unwrap_used)]
+
+mod eureka;
+mod gateways;
+mod generator;
+mod java;
+// Reading the record is left to `replay.rs`.
+#[allow(dead_code)]
+mod oracle;
+#[allow(dead_code, unused_imports, unused_macros)]
+#[path = "../gateway/support/mod.rs"]
+mod support;
