@@ -1,4 +1,4 @@
-//! State that outlives a reload.
+//! Collections that do not keep their values alive. They carry state across a reload.
 
 use std::hash::Hash;
 use std::sync::{Arc, Weak};
@@ -18,17 +18,23 @@ impl<K, V> Default for Retained<K, V> {
 impl<K: Hash + Eq, V> Retained<K, V> {
     pub fn get_or_insert_with(&self, key: K, make: impl FnOnce() -> V) -> Arc<V> {
         let mut values = self.0.lock();
+        if let Some(value) = values.get(&key).and_then(Weak::upgrade) {
+            return value;
+        }
         if values.len() == values.capacity() {
             values.retain(|_, value| value.strong_count() > 0);
+            // The spare room keeps sweeps rare.
             let live = values.len();
             values.reserve(live);
         }
-        let slot = values.entry(key).or_default();
-        slot.upgrade().unwrap_or_else(|| {
-            let value = Arc::new(make());
-            *slot = Arc::downgrade(&value);
-            value
-        })
+        let value = Arc::new(make());
+        values.insert(key, Arc::downgrade(&value));
+        value
+    }
+
+    /// Forgets the key, and gives its value if that still has a holder.
+    pub fn remove(&self, key: &K) -> Option<Arc<V>> {
+        self.0.lock().remove(key)?.upgrade()
     }
 
     pub fn is_empty(&self) -> bool {
@@ -40,5 +46,60 @@ impl<K: Hash + Eq, V> Retained<K, V> {
 
     pub fn all(&self) -> Vec<Arc<V>> {
         self.0.lock().values().filter_map(Weak::upgrade).collect()
+    }
+}
+
+/// A list whose values leave it when their last holder goes.
+pub struct WeakList<T: ?Sized>(Vec<Weak<T>>);
+
+impl<T: ?Sized> Default for WeakList<T> {
+    fn default() -> Self {
+        Self(Vec::new())
+    }
+}
+
+impl<T: ?Sized> WeakList<T> {
+    pub fn push(&mut self, value: &Arc<T>) {
+        if self.0.len() == self.0.capacity() {
+            self.0.retain(|value| value.strong_count() > 0);
+            self.0.reserve(self.0.len());
+        }
+        self.0.push(Arc::downgrade(value));
+    }
+
+    pub fn all(&self) -> Vec<Arc<T>> {
+        self.0.iter().filter_map(Weak::upgrade).collect()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_value_is_shared_for_as_long_as_it_is_held() {
+        let retained = Retained::default();
+        let first = retained.get_or_insert_with("key", || 1);
+        assert_eq!(*retained.get_or_insert_with("key", || 2), 1);
+        drop(first);
+        assert_eq!(*retained.get_or_insert_with("key", || 3), 3);
+    }
+
+    #[test]
+    fn a_map_does_not_grow_with_values_that_have_gone() {
+        let retained = Retained::default();
+        for key in 0..10_000 {
+            retained.get_or_insert_with(key, || ());
+        }
+        assert!(retained.0.lock().capacity() < 100);
+    }
+
+    #[test]
+    fn a_list_does_not_grow_with_values_that_have_gone() {
+        let mut list = WeakList::default();
+        for value in 0..10_000 {
+            list.push(&Arc::new(value));
+        }
+        assert!(list.0.capacity() < 100);
     }
 }

@@ -2,10 +2,11 @@
 
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
-use std::sync::atomic::{AtomicBool, Ordering};
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;
+
+use crate::telemetry::OutageLog;
 
 pub const FOLDER: &str = "data";
 
@@ -13,7 +14,7 @@ pub struct StateFile {
     path: PathBuf,
     /// What is lost while the file cannot be written, for the warning.
     contents: &'static str,
-    is_failing: AtomicBool,
+    outage: OutageLog,
 }
 
 impl StateFile {
@@ -21,7 +22,7 @@ impl StateFile {
         Self {
             path: Path::new(FOLDER).join(name),
             contents,
-            is_failing: AtomicBool::new(false),
+            outage: OutageLog::default(),
         }
     }
 
@@ -60,15 +61,15 @@ impl StateFile {
     async fn run(&self, write: impl FnOnce() -> io::Result<()> + Send + 'static) -> bool {
         let written = tokio::task::spawn_blocking(write).await;
         let result = written.unwrap_or_else(|error| Err(error.into()));
-        let was_failing = self.is_failing.swap(result.is_err(), Ordering::Relaxed);
-        if let Err(error) = &result
-            && !was_failing
-        {
-            log::warn!(
-                "cannot write {} ({error}), so a restart would forget {}",
-                self.path.display(),
+        let path = self.path.display();
+        match &result {
+            Ok(()) => self
+                .outage
+                .succeeded(format_args!("{path} can be written again")),
+            Err(error) => self.outage.failed(format_args!(
+                "cannot write {path} ({error}), so a restart would forget {}",
                 self.contents
-            );
+            )),
         }
         result.is_ok()
     }

@@ -34,8 +34,8 @@ pub fn bearer_token() -> String {
     let text = [r#"{"alg":"HS256"}"#, claims]
         .map(|part| BASE64_URL_SAFE_NO_PAD.encode(part))
         .join(".");
-    let signature = ring::hmac::sign(
-        &ring::hmac::Key::new(ring::hmac::HMAC_SHA256, SECRET.as_bytes()),
+    let signature = aws_lc_rs::hmac::sign(
+        &aws_lc_rs::hmac::Key::new(aws_lc_rs::hmac::HMAC_SHA256, SECRET.as_bytes()),
         text.as_bytes(),
     );
     format!(

@@ -3,7 +3,7 @@
 use std::sync::{Arc, OnceLock};
 
 use ahash::AHashMap;
-use ring::digest::{SHA256, digest};
+use aws_lc_rs::digest::{SHA256, digest};
 use tokio::sync::Semaphore;
 
 use crate::config::{self, FromText, Node, Section};
@@ -13,10 +13,11 @@ type Digest = [u8; 32];
 
 /// bcrypt is slow on purpose, so a flood of guesses may use one core and queue this deep.
 static HASHING: Semaphore = Semaphore::const_new(1);
-static WAITING: Semaphore = Semaphore::const_new(64);
+static WAITING: Semaphore = Semaphore::const_new(MAX_WAITING);
+const MAX_WAITING: usize = 64;
 
 #[derive(Clone)]
-enum Proof {
+enum Credential {
     Sha256(Digest),
     Bcrypt(Arc<str>),
 }
@@ -33,12 +34,15 @@ fn is_hash(text: &str) -> bool {
     const NAMES: [&str; 10] = [
         "md5", "sha1", "sha2", "sha3", "sha5", "pbkdf2", "scrypt", "bcrypt", "argon2", "scram-",
     ];
-    let is_sign = |sign: char| sign.is_ascii_alphanumeric() || "-_.,=@".contains(sign);
+    let is_scheme_character =
+        |character: char| character.is_ascii_alphanumeric() || "-_.,=@".contains(character);
     let is_enclosed = |open: char, close: char| {
         let scheme = text
             .strip_prefix(open)
             .and_then(|rest| rest.split_once(close));
-        scheme.is_some_and(|(scheme, _)| !scheme.is_empty() && scheme.chars().all(is_sign))
+        scheme.is_some_and(|(scheme, _)| {
+            !scheme.is_empty() && scheme.chars().all(is_scheme_character)
+        })
     };
     let is_named = |(scheme, _): (&str, _)| {
         NAMES
@@ -50,58 +54,109 @@ fn is_hash(text: &str) -> bool {
         || text.split_once([':', '$']).is_some_and(is_named)
 }
 
-impl FromText for Proof {
+impl FromText for Credential {
     const EXPECTED: &str = "the secret, `sha256:` and 64 hex digits, or a bcrypt hash";
     const IS_SECRET: bool = true;
 
     fn parse(text: &str) -> Result<Self, Option<String>> {
-        let bcrypt = text.trim().trim_start_matches("{bcrypt}");
-        match text
-            .trim()
-            .split_once(':')
-            .filter(|(kind, _)| kind.eq_ignore_ascii_case("sha256"))
+        let trimmed = text.trim();
+        if let Some((scheme, digits)) = trimmed.split_once(':')
+            && scheme.eq_ignore_ascii_case("sha256")
         {
-            Some((_, digits)) => hex::decode_to_array(digits)
+            return hex::decode_to_array(digits)
                 .map(Self::Sha256)
-                .map_err(|_| None),
-            None if bcrypt.starts_with("$2") => bcrypt
-                .parse::<bcrypt::HashParts>()
-                .map(|_| Self::Bcrypt(bcrypt.into()))
-                .map_err(|_| None),
-            // Taken as it is, the hash of another scheme would itself be the password.
-            None if is_hash(text.trim()) => Err(Some(
-                "this looks like a hash of another kind; if it is the secret itself, use `sha256:`"
-                    .into(),
-            )),
-            None if text.trim().is_empty() => Err(None),
-            None => Ok(Self::Sha256(sha256(text.as_bytes()))),
+                .map_err(|_| None);
         }
+        let bcrypt = trimmed.trim_start_matches("{bcrypt}");
+        if bcrypt.starts_with("$2") {
+            bcrypt.parse::<bcrypt::HashParts>().map_err(|_| None)?;
+            return Ok(Self::Bcrypt(bcrypt.into()));
+        }
+        // Taken as it is, the hash of another scheme would itself be the password.
+        if is_hash(trimmed) {
+            let hint =
+                "this looks like a hash of another kind; if it is the secret itself, use `sha256:`";
+            return Err(Some(hint.to_owned()));
+        }
+        if trimmed.is_empty() {
+            return Err(None);
+        }
+        Ok(Self::Sha256(sha256(text.as_bytes())))
     }
 }
 
 struct Account {
     principal: Arc<Principal>,
-    proof: Proof,
+    credential: Credential,
     /// The password that bcrypt has accepted, so that it runs once.
     accepted: OnceLock<blake3::Hash>,
 }
 
 impl Account {
+    /// `secret` is the name of the entry's `key` or `password`.
+    fn read(entry: &Section, secret: &str) -> Option<Self> {
+        let mut claims = serde_json::Map::new();
+        if let Some(plan) = entry.optional::<String>("plan") {
+            claims.insert("plan".to_owned(), plan.into());
+        }
+        let name = entry.required("name");
+        let credential = entry.required(secret);
+        Some(Self {
+            principal: Arc::new(Principal {
+                name: name?,
+                claims,
+            }),
+            credential: credential?,
+            accepted: OnceLock::new(),
+        })
+    }
+
     /// Whether the password is right, as far as that is known without bcrypt. The hashes compare in constant time.
     fn knows(&self, given: blake3::Hash) -> bool {
-        match &self.proof {
-            Proof::Sha256(expected) => given == *expected,
-            Proof::Bcrypt(_) => self.accepted.get() == Some(&given),
+        match &self.credential {
+            Credential::Sha256(expected) => given == *expected,
+            Credential::Bcrypt(_) => self.accepted.get() == Some(&given),
         }
     }
 
     fn bcrypt(&self) -> Option<&Arc<str>> {
-        if let Proof::Bcrypt(hash) = &self.proof {
+        if let Credential::Bcrypt(hash) = &self.credential {
             Some(hash)
         } else {
             None
         }
     }
+}
+
+fn is_entry(node: &Node, secret: &str) -> bool {
+    let is_known = |key: &str| {
+        ["name", "plan", secret]
+            .iter()
+            .any(|known| config::same_name(known, key))
+    };
+    node.entries()
+        .is_some_and(|entries| entries.iter().all(|entry| is_known(&entry.key)))
+}
+
+/// The lists in `file` and in the variable named by `env`.
+fn read_documents(args: &Section) -> Vec<Node> {
+    let mut documents = Vec::new();
+    if let Some(bytes) = args.file("file")
+        && let Some(name) = args.optional::<String>("file")
+    {
+        documents.extend(config::parse_other(&name, &bytes, args.report()));
+    }
+    if let Some(name) = args.optional::<String>("env") {
+        match std::env::var(&name) {
+            Ok(text) => {
+                documents.extend(config::parse_other(&name, text.as_bytes(), args.report()))
+            }
+            Err(_) => {
+                args.error("env", format!("the variable {name} is not set"));
+            }
+        }
+    }
+    documents
 }
 
 pub struct Accounts {
@@ -115,17 +170,7 @@ impl Accounts {
     /// Reads the entries under `list`, in `file` and in the variable named by `env`. `secret` is `key` or `password`.
     pub fn read(args: &Section, list: &str, secret: &str) -> Self {
         let report = args.report();
-        let from_file = args.file("file").zip(args.optional::<String>("file"));
-        let from_environment = args.optional::<String>("env").and_then(|name| {
-            let text = std::env::var(&name)
-                .map_err(|_| drop(args.error("env", format!("the variable {name} is not set"))));
-            Some((text.ok()?.into_bytes(), name))
-        });
-        let documents: Vec<_> = from_file
-            .into_iter()
-            .chain(from_environment)
-            .flat_map(|(bytes, name)| config::parse_other(&name, &bytes, report))
-            .collect();
+        let documents = read_documents(args);
         if ![list, "file", "env"].iter().any(|key| args.has(key)) {
             args.error(list, format!("it needs `{list}`, `file` or `env`"))
                 .hint(format!("add `{list}: [{{name: NAME, {secret}: SECRET}}]`"));
@@ -137,50 +182,27 @@ impl Accounts {
             .chain(&documents)
             .flat_map(Node::items)
         {
-            // Whatever else stands here may be a secret, so it is not quoted.
-            let is_known = |key: &str| {
-                ["name", "plan", secret]
-                    .iter()
-                    .any(|known| config::same_name(known, key))
-            };
-            if !node
-                .entries()
-                .is_some_and(|entries| entries.iter().all(|entry| is_known(&entry.key)))
-            {
-                report.error(
-                    node.line,
-                    format!(
-                        "an entry must be a map of `name`, `{secret}` and, if it has one, `plan`"
-                    ),
+            if !is_entry(node, secret) {
+                // Whatever else stands here may be a secret, so it is not quoted.
+                let message = format!(
+                    "an entry must be a map of `name`, `{secret}` and, if it has one, `plan`"
                 );
+                report.error(node.line, message);
                 continue;
             }
             let entry = Section::of("", node, report);
-            let claims = entry
-                .optional::<String>("plan")
-                .map(|plan| ("plan".to_owned(), plan.into()))
-                .into_iter()
-                .collect();
-            let Some((name, proof)) = entry
-                .required::<String>("name")
-                .zip(entry.required::<Proof>(secret))
-            else {
+            let Some(account) = Account::read(&entry, secret) else {
                 continue;
             };
-            let (index, what) = match (&proof, secret) {
-                (Proof::Sha256(key), "key") => (*key, "key"),
-                (Proof::Bcrypt(_), "key") => {
+            let (index, what) = match (&account.credential, secret) {
+                (Credential::Sha256(key), "key") => (*key, "key"),
+                (Credential::Bcrypt(_), "key") => {
                     entry
                         .error(secret, "a key cannot be looked up by a bcrypt hash")
                         .hint("use `sha256:`");
                     continue;
                 }
-                _ => (sha256(name.as_bytes()), "name"),
-            };
-            let account = Account {
-                principal: Arc::new(Principal { name, claims }),
-                proof,
-                accepted: OnceLock::new(),
+                _ => (sha256(account.principal.name.as_bytes()), "name"),
             };
             if accounts.insert(index, account).is_some() {
                 entry.error(what, format!("an earlier entry has the same {what}"));
@@ -222,7 +244,7 @@ impl Accounts {
             .or(self.decoy.as_ref())
             .ok_or(Failure::Unauthenticated)?
             .clone();
-        let _place = WAITING
+        let _queued = WAITING
             .try_acquire()
             .map_err(|_| Failure::AuthUnavailable)?;
         let turn = HASHING.acquire().await;

@@ -1,81 +1,118 @@
 //! The keys that sign tokens: fixed, or fetched from the issuer and kept fresh.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
+
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, bail, ensure};
 use arc_swap::ArcSwapOption;
-use jsonwebtoken::jwk::Jwk;
-use jsonwebtoken::{Algorithm, AlgorithmFamily, DecodingKey};
+use jsonwebtoken::{Algorithm, Header};
 use serde_json::Value;
 use tokio::sync::{Mutex, OwnedMutexGuard};
 use tokio::task::JoinHandle;
 
+use super::token::SigningKey;
 use crate::config::FromText;
 use crate::message::memory::Purpose;
+use crate::telemetry::OutageLog;
 use crate::upstream::{Endpoint, HttpClient};
 
 /// A key that the issuer has withdrawn is accepted for about this long.
 const FRESH_FOR: Duration = Duration::from_mins(5);
 /// Tokens with made-up key ids cannot cause fetches more often.
-const BETWEEN_FETCHES: Duration = Duration::from_secs(1);
+const MIN_FETCH_INTERVAL: Duration = Duration::from_secs(1);
 const FETCH_TIMEOUT: Duration = Duration::from_secs(5);
 const MAX_DOCUMENT_SIZE: usize = 1 << 20;
 /// A token with no key id is tried against each.
 const MAX_KEYS: usize = 100;
 
-pub struct Key {
-    pub id: Option<String>,
-    pub algorithm: Option<Algorithm>,
-    pub material: DecodingKey,
+struct KeySetEntry {
+    id: Option<String>,
+    algorithm: Option<Algorithm>,
+    key: SigningKey,
+}
+
+impl KeySetEntry {
+    /// `None` for a key that is not for verifying signatures, or is of a kind that is not known here.
+    fn read(jwk: &Value) -> Option<Self> {
+        let is_for_signatures = jwk["use"].as_str().is_none_or(|purpose| purpose == "sig");
+        let may_verify = match jwk.get("key_ops") {
+            Some(Value::Array(operations)) => operations.contains(&"verify".into()),
+            Some(_) => false,
+            None => true,
+        };
+        if !is_for_signatures || !may_verify {
+            return None;
+        }
+        Some(Self {
+            id: jwk["kid"].as_str().map(str::to_owned),
+            algorithm: jwk["alg"].as_str().map(str::parse).transpose().ok()?,
+            key: SigningKey::from_public_jwk(&serde_json::from_value(jwk.clone()).ok()?)?,
+        })
+    }
+
+    fn may_have_signed(&self, header: &Header) -> bool {
+        let has_other_id = self.id.is_some() && header.kid.is_some() && self.id != header.kid;
+        !has_other_id && self.algorithm.is_none_or(|own| own == header.alg)
+    }
 }
 
 pub struct KeySet {
-    pub keys: Vec<Key>,
+    keys: Vec<KeySetEntry>,
     /// Changes when the keys do.
     pub version: blake3::Hash,
     fetched: Instant,
 }
 
 impl KeySet {
-    pub fn fixed(material: DecodingKey) -> Self {
+    pub fn fixed(key: SigningKey) -> Self {
         Self {
-            keys: vec![Key {
+            keys: vec![KeySetEntry {
                 id: None,
                 algorithm: None,
-                material,
+                key,
             }],
             version: blake3::hash(b""),
             fetched: Instant::now(),
         }
     }
+
+    pub fn has_key(&self, id: Option<&str>) -> bool {
+        id.is_some() && self.keys.iter().any(|entry| entry.id.as_deref() == id)
+    }
+
+    /// The keys that a token with this header may have been signed with.
+    pub fn candidates(&self, header: &Header) -> impl Iterator<Item = &SigningKey> {
+        self.keys
+            .iter()
+            .filter(|entry| entry.may_have_signed(header))
+            .map(|entry| &entry.key)
+    }
 }
 
-pub enum Location {
+pub enum KeySetLocation {
     Jwks(String),
     /// Its metadata says where the keys are.
     Issuer(String),
 }
 
-pub struct Remote {
-    location: Location,
+pub struct RemoteKeys {
+    location: KeySetLocation,
     pub client: ArcSwapOption<HttpClient>,
     current: ArcSwapOption<KeySet>,
     /// When the last fetch ended. Held during a fetch, so that requests share one.
     last_fetch: Arc<Mutex<Option<Instant>>>,
-    is_failing: AtomicBool,
+    outage: OutageLog,
 }
 
-impl Remote {
-    pub fn new(location: Location) -> Self {
-        let (client, current, last_fetch, is_failing) = Default::default();
+impl RemoteKeys {
+    pub fn new(location: KeySetLocation) -> Self {
         Self {
             location,
-            client,
-            current,
-            last_fetch,
-            is_failing,
+            client: ArcSwapOption::empty(),
+            current: ArcSwapOption::empty(),
+            last_fetch: Arc::default(),
+            outage: OutageLog::default(),
         }
     }
 
@@ -84,7 +121,7 @@ impl Remote {
     pub fn current(self: &Arc<Self>, now: Instant) -> Option<Arc<KeySet>> {
         let keys = self.current.load_full()?;
         let age = now - keys.fetched;
-        if age > 2 * FRESH_FOR && !self.is_failing.load(Ordering::Relaxed) {
+        if age > 2 * FRESH_FOR && !self.outage.is_failing() {
             return None;
         }
         if age > FRESH_FOR
@@ -107,14 +144,14 @@ impl Remote {
         self: &Arc<Self>,
         mut last: OwnedMutexGuard<Option<Instant>>,
     ) -> Option<JoinHandle<()>> {
-        last.is_none_or(|ended| ended.elapsed() >= BETWEEN_FETCHES)
-            .then(|| {
-                let remote = self.clone();
-                tokio::spawn(async move {
-                    remote.update().await;
-                    *last = Some(Instant::now());
-                })
-            })
+        if last.is_some_and(|ended| ended.elapsed() < MIN_FETCH_INTERVAL) {
+            return None;
+        }
+        let remote = self.clone();
+        Some(tokio::spawn(async move {
+            remote.update().await;
+            *last = Some(Instant::now());
+        }))
     }
 
     async fn update(&self) {
@@ -122,54 +159,33 @@ impl Remote {
             .await
             .context("no answer in time")
             .flatten();
-        let was_failing = self.is_failing.swap(fetched.is_err(), Ordering::Relaxed);
         match fetched {
-            Ok(keys) => self.current.store(Some(Arc::new(keys))),
-            Err(error) if !was_failing => {
-                log::warn!("cannot fetch the keys that sign tokens: {error:#}")
+            Ok(keys) => {
+                self.current.store(Some(Arc::new(keys)));
+                self.outage
+                    .succeeded("the keys that sign tokens have been fetched again");
             }
-            Err(_) => {}
+            Err(error) => self.outage.failed(format_args!(
+                "cannot fetch the keys that sign tokens: {error:#}"
+            )),
         }
     }
 
     async fn fetch(&self) -> anyhow::Result<KeySet> {
         let document = match &self.location {
-            Location::Jwks(url) => self.get(url).await?,
-            Location::Issuer(issuer) => self.get(&self.discover(issuer).await?).await?,
-        };
-        // One key of a kind that is not known here must not spoil the rest.
-        let read = |key: &Value| {
-            let material =
-                DecodingKey::from_jwk(&serde_json::from_value::<Jwk>(key.clone()).ok()?).ok()?;
-            let may_verify = |operations: &Value| {
-                operations
-                    .as_array()
-                    .is_some_and(|all| all.contains(&"verify".into()))
-            };
-            let is_for_signing = key["use"].as_str().is_none_or(|purpose| purpose == "sig")
-                && key.get("key_ops").is_none_or(may_verify)
-                && material.family() != AlgorithmFamily::Hmac;
-            let algorithm = key["alg"].as_str().map(str::parse).transpose().ok()?;
-            is_for_signing.then(|| Key {
-                id: key["kid"].as_str().map(str::to_owned),
-                algorithm,
-                material,
-            })
+            KeySetLocation::Jwks(url) => self.get(url).await?,
+            KeySetLocation::Issuer(issuer) => self.get(&self.discover(issuer).await?).await?,
         };
         // An empty list is an answer too: the issuer has withdrawn them all.
         let mut usable = document["keys"]
             .as_array()
             .context("the key set has no `keys`")?
             .iter()
-            .filter_map(read);
+            .filter_map(KeySetEntry::read);
         let keys: Vec<_> = usable.by_ref().take(MAX_KEYS).collect();
         let version = blake3::hash(document.to_string().as_bytes());
-        if self
-            .current
-            .load()
-            .as_ref()
-            .is_none_or(|known| known.version != version)
-        {
+        let known = self.current.load_full();
+        if known.is_none_or(|known| known.version != version) {
             if keys.is_empty() {
                 log::warn!(
                     "the issuer's key set has no public signing key, so every token is refused"
@@ -185,7 +201,7 @@ impl Remote {
         })
     }
 
-    /// OpenID Connect's place for the metadata, then that of RFC 8414.
+    /// OpenID Connect's jwks_uri for the metadata, then that of RFC 8414.
     async fn discover(&self, issuer: &str) -> anyhow::Result<String> {
         let url = url::Url::parse(issuer)?;
         let oauth = format!(
@@ -193,13 +209,11 @@ impl Remote {
             url.origin().ascii_serialization(),
             url.path().trim_end_matches('/')
         );
-        let metadata = match self
-            .get(&format!(
-                "{}/.well-known/openid-configuration",
-                issuer.trim_end_matches('/')
-            ))
-            .await
-        {
+        let openid = format!(
+            "{}/.well-known/openid-configuration",
+            issuer.trim_end_matches('/')
+        );
+        let metadata = match self.get(&openid).await {
             Ok(metadata) => metadata,
             Err(error) => self.get(&oauth).await.map_err(|_| error)?,
         };
@@ -208,17 +222,19 @@ impl Remote {
             "the issuer calls itself {}, which is not the configured one",
             metadata["issuer"]
         );
-        place_of_keys(&url, &metadata)
+        jwks_uri_in(&url, &metadata)
     }
 
     async fn get(&self, url: &str) -> anyhow::Result<Value> {
-        let (endpoint, client) = Endpoint::parse(url)
+        let endpoint = Endpoint::parse(url)
             .ok()
-            .zip(self.client.load_full())
             .context("the address is not an http or https URL")?;
-        let failed = |failure: crate::message::Failure| {
-            anyhow::anyhow!("{}: {}", endpoint.address, failure.reason())
-        };
+        let client = self
+            .client
+            .load_full()
+            .context("there is no client to fetch them with")?;
+        let failed =
+            |failure: crate::message::Failure| anyhow::anyhow!("{}: {failure}", endpoint.address);
         let mut response = client
             .get(&endpoint, Default::default())
             .await
@@ -236,15 +252,15 @@ impl Remote {
     }
 }
 
-fn place_of_keys(issuer: &url::Url, metadata: &Value) -> anyhow::Result<String> {
-    let place = metadata["jwks_uri"]
+fn jwks_uri_in(issuer: &url::Url, metadata: &Value) -> anyhow::Result<String> {
+    let jwks_uri = metadata["jwks_uri"]
         .as_str()
         .context("the issuer's metadata has no jwks_uri")?;
     ensure!(
-        issuer.scheme() != "https" || url::Url::parse(place)?.scheme() == "https",
+        issuer.scheme() != "https" || url::Url::parse(jwks_uri)?.scheme() == "https",
         "the issuer uses https and its jwks_uri does not"
     );
-    Ok(place.to_owned())
+    Ok(jwks_uri.to_owned())
 }
 
 #[cfg(test)]
@@ -254,7 +270,7 @@ mod tests {
     #[tokio::test]
     async fn very_old_keys_serve_only_while_the_issuer_is_down() {
         // With no client, every fetch fails.
-        let remote = Arc::new(Remote::new(Location::Jwks(String::new())));
+        let remote = Arc::new(RemoteKeys::new(KeySetLocation::Jwks(String::new())));
         let keys = KeySet {
             keys: Vec::new(),
             version: blake3::hash(b""),
@@ -276,7 +292,7 @@ mod tests {
         ] {
             let metadata = serde_json::json!({"jwks_uri": format!("{keys}://id.test/keys")});
             assert_eq!(
-                place_of_keys(&format!("{issuer}://id.test").parse()?, &metadata).is_ok(),
+                jwks_uri_in(&format!("{issuer}://id.test").parse()?, &metadata).is_ok(),
                 is_taken
             );
         }

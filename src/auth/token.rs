@@ -1,389 +1,314 @@
-//! Verifies JSON Web Tokens, and remembers the good ones until they expire.
+//! Checks one JSON Web Token against one key. jsonwebtoken does the cryptography, and this adds the refusals that it
+//! leaves to its callers.
 
-use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use base64::prelude::{BASE64_STANDARD_NO_PAD, Engine};
-use jsonwebtoken::{Algorithm, DecodingKey, Validation};
-use quick_cache::sync::Cache;
+use jsonwebtoken::errors::ErrorKind;
+use jsonwebtoken::jwk::Jwk;
+use jsonwebtoken::{Algorithm, AlgorithmFamily, DecodingKey, DecodingKeyKind, Validation};
 use serde_json::{Map, Value};
 
-use super::jwks::{KeySet, Location, Remote};
-use super::signature::min_secret_length;
-use crate::config::{FromText, Secret, Section};
-use crate::message::{Failure, Principal};
-use crate::upstream::{Caller, Endpoint, HttpClient};
+/// A shared secret or a public key. It verifies only the algorithms of its own family.
+pub struct SigningKey(DecodingKey);
 
-const CACHE_BYTES: u64 = 32 << 20;
+impl SigningKey {
+    /// `None` if the secret is empty.
+    pub fn from_secret(secret: &[u8]) -> Option<Self> {
+        DecodingKey::from_secret(secret).ok().map(Self)
+    }
 
-#[derive(Clone, PartialEq, Eq, Hash)]
-enum Source {
-    Secret(Vec<u8>),
-    PublicKey(Vec<u8>),
-    Jwks(String),
-    Issuer(String),
-}
+    /// An RSA, EC or Ed25519 key. `None` for a private one.
+    pub fn from_public_pem(pem: &[u8]) -> Option<Self> {
+        if String::from_utf8_lossy(pem).contains("PRIVATE KEY") {
+            return None;
+        }
+        DecodingKey::from_rsa_pem(pem)
+            .or_else(|_| DecodingKey::from_ec_pem(pem))
+            .or_else(|_| DecodingKey::from_ed_pem(pem))
+            .ok()
+            .map(Self)
+    }
 
-impl Source {
-    fn is_remote(&self) -> bool {
-        matches!(self, Self::Jwks(_) | Self::Issuer(_))
+    /// `None` for a shared secret, since anyone can read a published key.
+    pub(super) fn from_public_jwk(jwk: &Jwk) -> Option<Self> {
+        let key = DecodingKey::from_jwk(jwk).ok()?;
+        if key.family() == AlgorithmFamily::Hmac {
+            return None;
+        }
+        // Some Java issuers put a sign byte in front of the modulus, which aws-lc refuses.
+        if let DecodingKeyKind::RsaModulusExponent { n, e } = key.kind()
+            && let Some(unsigned) = n.strip_prefix(&[0])
+        {
+            return Some(Self(DecodingKey::from_rsa_raw_components(unsigned, e)));
+        }
+        Some(Self(key))
+    }
+
+    fn is_too_short_for(&self, algorithm: Algorithm) -> bool {
+        self.0.family() == AlgorithmFamily::Hmac
+            && self
+                .0
+                .try_get_as_bytes()
+                .is_ok_and(|secret| secret.len() < min_secret_length(algorithm))
     }
 }
 
-/// Routes with the same settings share their keys and their cache, across reloads too.
+/// RFC 7518, section 3.2: a shared secret is at least as long as the hash.
+pub(super) fn min_secret_length(algorithm: Algorithm) -> usize {
+    match algorithm {
+        Algorithm::HS512 => 64,
+        Algorithm::HS384 => 48,
+        _ => 32,
+    }
+}
+
+/// What a token must have besides a good signature.
 #[derive(Clone, PartialEq, Eq, Hash)]
-pub struct VerifierSettings {
-    source: Source,
-    issuer: Option<String>,
+pub struct TokenRules {
+    /// `None` for any that fits the key.
+    pub algorithms: Option<Vec<Algorithm>>,
+    pub issuer: Option<String>,
     /// Empty for any.
-    audiences: Vec<String>,
-    algorithms: Option<Vec<Algorithm>>,
-    leeway: Duration,
-    principal_claim: String,
+    pub audiences: Vec<String>,
+    /// How far the issuer's clock may be from ours.
+    pub leeway: Duration,
+    /// If not, a token with no `exp` passes. One that has expired never does.
+    pub requires_expiry: bool,
+    pub allows_short_secret: bool,
 }
 
-impl FromText for Algorithm {
-    const EXPECTED: &str = "an algorithm such as RS256, ES256, EdDSA or HS256";
-
-    fn parse(text: &str) -> Result<Self, Option<String>> {
-        text.trim()
-            .to_uppercase()
-            .replace("EDDSA", "EdDSA")
-            .parse()
-            .map_err(|_| None)
-    }
-}
-
-fn public_key(pem: &[u8]) -> Option<DecodingKey> {
-    let is_public = !String::from_utf8_lossy(pem).contains("PRIVATE KEY");
-    [
-        DecodingKey::from_rsa_pem,
-        DecodingKey::from_ec_pem,
-        DecodingKey::from_ed_pem,
-    ]
-    .iter()
-    .find_map(|read| read(pem).ok())
-    .filter(|_| is_public)
-}
-
-type ReadSource = fn(&Section, &str) -> Option<Source>;
-
-/// The arguments that say where keys come from.
-const SOURCES: [(&str, ReadSource); 6] = [
-    ("secret", |args, key| {
-        read_secret(args, key, |text| Some(text.into()))
-    }),
-    ("base64-secret", |args, key| {
-        read_secret(args, key, |text| {
-            BASE64_STANDARD_NO_PAD
-                .decode(text.trim().trim_end_matches('='))
-                .ok()
-        })
-    }),
-    ("public-key", |args, key| {
-        Some(read_public_key(
-            args,
-            key,
-            args.optional::<String>(key)?.into_bytes(),
-        ))
-    }),
-    ("public-key-location", |args, key| {
-        Some(read_public_key(args, key, args.file(key)?))
-    }),
-    ("jwk-set-uri", |args, key| {
-        read_url(args, key).map(Source::Jwks)
-    }),
-    ("issuer-uri", |args, key| {
-        read_url(args, key).map(Source::Issuer)
-    }),
-];
-
-fn read_secret(args: &Section, key: &str, decode: fn(&str) -> Option<Vec<u8>>) -> Option<Source> {
-    let bytes = decode(&args.optional::<Secret>(key)?.0).unwrap_or_default();
-    let min_length = min_secret_length(Algorithm::HS256);
-    if bytes.len() < min_length {
-        args.error(
-            key,
-            format!("`{key}` must hold at least {min_length} bytes, or anyone with one token could guess it"),
-        );
-    }
-    Some(Source::Secret(bytes))
-}
-
-fn check_secret_length(args: &Section, secret: &[u8], algorithms: &[Algorithm]) {
-    for &algorithm in algorithms {
-        let min_length = min_secret_length(algorithm);
-        if secret.len() < min_length {
-            args.error(
-                "jws-algorithms",
-                format!("{algorithm:?} needs a secret of at least {min_length} bytes"),
-            );
+impl Default for TokenRules {
+    fn default() -> Self {
+        Self {
+            algorithms: None,
+            issuer: None,
+            audiences: Vec::new(),
+            leeway: Duration::from_mins(1),
+            requires_expiry: true,
+            allows_short_secret: false,
         }
     }
 }
 
-/// An issuer signs tokens for all its applications with the same keys, so only `aud` says which are meant for us.
-fn read_audiences(args: &Section, is_required: bool) -> Vec<String> {
-    let mut audiences: Vec<String> = args.or("audiences", Vec::new());
-    if audiences.is_empty() && (is_required || args.has("audiences")) {
-        args.error("audiences", "`audiences` is missing, so a token for any of the issuer's applications would pass")
-            .hint("add `audiences: [NAME]` with this API's name in the tokens' `aud`, or `audiences: any`");
-    }
-    if audiences == ["any"] {
-        audiences.clear();
-    }
-    audiences
-}
-
-fn read_public_key(args: &Section, key: &str, pem: Vec<u8>) -> Source {
-    if public_key(&pem).is_none() {
-        args.error(
-            key,
-            format!("`{key}` must be an RSA, EC or Ed25519 public key in PEM"),
-        );
-    }
-    Source::PublicKey(pem)
-}
-
-fn read_url(args: &Section, key: &str) -> Option<String> {
-    args.optional::<Endpoint>(key)
-        .and_then(|_| args.optional(key))
-}
-
-/// Text holds scopes between spaces, and a list one in each item. A comma is part of a scope (RFC 6749, section 3.3).
-fn scopes_in(claim: &Value) -> Vec<String> {
-    match claim {
-        Value::String(text) => text.split(' ').map(str::to_owned).collect(),
-        Value::Array(items) => items
-            .iter()
-            .filter_map(Value::as_str)
-            .map(str::to_owned)
-            .collect(),
-        _ => Vec::new(),
-    }
-}
-
-/// The first of `names` that the token has, or an empty name. `None` if it cannot be a name: a backend would trim
-/// `" admin "` to another caller's, and would take `null` or `["admin"]` for text.
-fn caller_name(claims: &Map<String, Value>, names: [&str; 3]) -> Option<String> {
-    match names.iter().find_map(|name| claims.get(*name)) {
-        None => Some(String::new()),
-        Some(Value::Number(number)) => Some(number.to_string()),
-        Some(Value::String(name)) => {
-            let is_sound =
-                !name.is_empty() && name.trim() == name && !name.contains(char::is_control);
-            is_sound.then(|| name.clone())
+impl TokenRules {
+    fn validation(&self, algorithm: Algorithm) -> Validation {
+        let mut validation = Validation::new(algorithm);
+        // The library takes it from the present time, and would overflow.
+        validation.leeway = self
+            .leeway
+            .as_secs()
+            .min(jsonwebtoken::get_current_timestamp());
+        validation.validate_nbf = true;
+        validation.validate_aud = !self.audiences.is_empty();
+        // A claim that is left out passes its check, unless it is required.
+        let mut required = Vec::new();
+        if self.requires_expiry {
+            required.push("exp");
         }
-        Some(_) => None,
+        if let Some(issuer) = &self.issuer {
+            validation.set_issuer(&[issuer]);
+            required.push("iss");
+        }
+        if validation.validate_aud {
+            validation.set_audience(&self.audiences);
+            required.push("aud");
+        }
+        validation.set_required_spec_claims(&required);
+        validation
     }
+}
+
+/// Why a token is refused. Its text holds nothing from the token.
+#[derive(Debug, PartialEq, thiserror::Error)]
+pub enum TokenError {
+    #[error("the token is malformed")]
+    Malformed,
+    #[error("the token's algorithm is not allowed, or does not fit the key")]
+    WrongAlgorithm,
+    #[error("the secret is shorter than the hash of the token's algorithm")]
+    ShortSecret,
+    #[error("the token's signature is wrong")]
+    BadSignature,
+    #[error("the token has expired")]
+    Expired,
+    #[error("the token is not valid yet")]
+    NotYetValid,
+    #[error("the token has no usable `{0}`")]
+    MissingClaim(String),
+    #[error("the token is from another issuer")]
+    WrongIssuer,
+    #[error("the token is meant for another audience")]
+    WrongAudience,
+}
+
+impl From<jsonwebtoken::errors::Error> for TokenError {
+    fn from(error: jsonwebtoken::errors::Error) -> Self {
+        match error.into_kind() {
+            ErrorKind::InvalidAlgorithm | ErrorKind::InvalidKeyFormat => Self::WrongAlgorithm,
+            ErrorKind::InvalidSignature => Self::BadSignature,
+            ErrorKind::ExpiredSignature => Self::Expired,
+            ErrorKind::ImmatureSignature => Self::NotYetValid,
+            ErrorKind::MissingRequiredClaim(name) => Self::MissingClaim(name),
+            ErrorKind::InvalidIssuer => Self::WrongIssuer,
+            ErrorKind::InvalidAudience => Self::WrongAudience,
+            _ => Self::Malformed,
+        }
+    }
+}
+
+/// The claims of a token that `key` has signed and that keeps the `rules`.
+pub fn verify_token(
+    token: &[u8],
+    key: &SigningKey,
+    rules: &TokenRules,
+) -> Result<Map<String, Value>, TokenError> {
+    let header = jsonwebtoken::decode_header(token)?;
+    // RFC 7515, section 4.1.11: we know no extension, so none can be critical.
+    if header.crit.is_some() {
+        return Err(TokenError::Malformed);
+    }
+    if let Some(allowed) = &rules.algorithms
+        && !allowed.contains(&header.alg)
+    {
+        return Err(TokenError::WrongAlgorithm);
+    }
+    if !rules.allows_short_secret && key.is_too_short_for(header.alg) {
+        return Err(TokenError::ShortSecret);
+    }
+    let claims = jsonwebtoken::decode(token, &key.0, &rules.validation(header.alg))?.claims;
+    if !has_valid_types(&claims) {
+        return Err(TokenError::Malformed);
+    }
+    Ok(claims)
 }
 
 /// RFC 7519, section 4.1. The library takes a list of issuers, and skips some claims that it cannot read.
-fn has_sound_types(claims: &Map<String, Value>) -> bool {
+fn has_valid_types(claims: &Map<String, Value>) -> bool {
+    let is_name = |subject: &Value| subject.is_string() || subject.is_number();
     claims.get("iss").is_none_or(Value::is_string)
-        && claims
-            .get("sub")
-            .is_none_or(|subject| subject.is_string() || subject.is_number())
+        && claims.get("sub").is_none_or(is_name)
         && claims.get("nbf").is_none_or(Value::is_number)
 }
 
-impl VerifierSettings {
-    pub fn has_source(args: &Section) -> bool {
-        SOURCES.iter().any(|(key, _)| args.has(key))
-    }
+#[cfg(test)]
+mod tests {
+    use aws_lc_rs::rsa::{KeyPair, KeySize, PublicKeyComponents};
+    use aws_lc_rs::signature::{KeyPair as _, RSA_PKCS1_SHA256};
+    use base64::prelude::{BASE64_URL_SAFE_NO_PAD as BASE64, Engine};
+    use jsonwebtoken::{EncodingKey, Header};
+    use serde_json::json;
 
-    /// The keys have the names that they have under `spring.security.oauth2.resourceserver.jwt`.
-    pub fn read(args: &Section) -> Option<Self> {
-        let mut sources: Vec<_> = SOURCES
-            .iter()
-            .filter_map(|(key, read)| read(args, key))
-            .collect();
-        let issuer_uri = if let Some(Source::Issuer(url)) = sources.last() {
-            Some(url.clone())
-        } else {
-            None
-        };
-        // Beside another source, it only names the issuer.
-        if issuer_uri.is_some() && sources.len() > 1 {
-            sources.pop();
-        }
-        if sources.len() != 1 {
-            args.error("secret", "it needs exactly one source of keys")
-                .hint(format!(
-                    "give one of `{}`",
-                    SOURCES.map(|(key, _)| key).join("`, `")
-                ));
-        }
-        let algorithms: Option<Vec<Algorithm>> = args.optional("jws-algorithms");
-        if let Some(Source::Secret(secret)) = sources.last() {
-            check_secret_length(args, secret, algorithms.as_deref().unwrap_or_default());
-        }
-        Some(Self {
-            issuer: args.optional("issuer").or(issuer_uri),
-            audiences: read_audiences(args, sources.last().is_some_and(Source::is_remote)),
-            algorithms,
-            leeway: args.or("clock-skew", Duration::from_mins(1)),
-            principal_claim: args.or("principal-claim-name", "sub".to_owned()),
-            source: sources.pop()?,
-        })
-    }
+    use super::*;
 
-    pub fn fetches_keys(&self) -> bool {
-        self.source.is_remote()
-    }
-}
-
-enum Keys {
-    Fixed(Option<Arc<KeySet>>),
-    Remote(Arc<Remote>),
-}
-
-pub struct Verifier {
-    settings: VerifierSettings,
-    keys: Keys,
-    known: Cache<Box<[u8]>, Arc<Verified>, ByLength>,
-}
-
-pub struct Verified {
-    pub principal: Arc<Principal>,
-    pub scopes: Vec<String>,
-    until: Instant,
-    keys_version: blake3::Hash,
-}
-
-#[derive(Clone)]
-struct ByLength;
-
-impl quick_cache::Weighter<Box<[u8]>, Arc<Verified>> for ByLength {
-    /// Parsed claims take a few times the room of their text.
-    fn weight(&self, token: &Box<[u8]>, _: &Arc<Verified>) -> u64 {
-        512 + 4 * token.len() as u64
-    }
-}
-
-impl Verifier {
-    pub fn new(settings: VerifierSettings) -> Self {
-        super::signature::PROVIDER.install_default().ok();
-        let fixed =
-            |key: Option<DecodingKey>| Keys::Fixed(key.map(|key| Arc::new(KeySet::fixed(key))));
-        let keys = match &settings.source {
-            Source::Secret(secret) => fixed(DecodingKey::from_secret(secret).ok()),
-            Source::PublicKey(pem) => fixed(public_key(pem)),
-            Source::Jwks(url) => Keys::Remote(Arc::new(Remote::new(Location::Jwks(url.clone())))),
-            Source::Issuer(url) => {
-                Keys::Remote(Arc::new(Remote::new(Location::Issuer(url.clone()))))
-            }
-        };
-        Self {
-            settings,
-            keys,
-            known: Cache::with_weighter(1024, CACHE_BYTES, ByLength),
-        }
-    }
-
-    pub fn fetch_with(&self, caller: Caller) {
-        if let Keys::Remote(remote) = &self.keys {
-            remote.client.store(Some(Arc::new(HttpClient::new(caller))));
-        }
-    }
-
-    fn keys(&self, now: Instant) -> Option<Arc<KeySet>> {
-        match &self.keys {
-            Keys::Fixed(keys) => keys.clone(),
-            Keys::Remote(remote) => remote.current(now),
-        }
-    }
-
-    pub fn recall(&self, token: &[u8], now: Instant) -> Option<Arc<Verified>> {
-        let version = self.keys(now)?.version;
-        self.known.get(token).filter(|known| {
-            now < known.until && known.keys_version.as_bytes() == version.as_bytes()
-        })
-    }
-
-    pub async fn verify(&self, token: &[u8], now: Instant) -> Result<Arc<Verified>, Failure> {
-        let header = jsonwebtoken::decode_header(token).map_err(|_| Failure::Unauthenticated)?;
-        let check = |keys: &KeySet| self.check(token, &header, keys, now);
-        let mut keys = self.keys(now);
-        let mut verified = keys.as_deref().and_then(check);
-        let knows_key = keys
-            .iter()
-            .flat_map(|set| &set.keys)
-            .any(|key| key.id.is_some() && key.id == header.kid);
-        if let (Keys::Remote(remote), None, false) = (&self.keys, &verified, knows_key) {
-            keys = remote.refreshed().await;
-            verified = keys.as_deref().and_then(check);
-        }
-        keys.ok_or(Failure::AuthUnavailable)?;
-        let verified = Arc::new(verified.ok_or(Failure::Unauthenticated)?);
-        self.known.insert(token.into(), verified.clone());
-        Ok(verified)
-    }
+    const SECRET: &[u8] = &[7; 32];
+    const FAR: u64 = 4_102_444_800;
 
     fn check(
-        &self,
-        token: &[u8],
-        header: &jsonwebtoken::Header,
-        set: &KeySet,
-        now: Instant,
-    ) -> Option<Verified> {
-        let settings = &self.settings;
-        if header.crit.is_some()
-            || settings
-                .algorithms
-                .as_ref()
-                .is_some_and(|allowed| !allowed.contains(&header.alg))
-        {
-            return None;
-        }
-        let mut rules = Validation::new(header.alg);
-        (rules.leeway, rules.validate_nbf, rules.validate_aud) = (
-            settings.leeway.as_secs(),
-            true,
-            !settings.audiences.is_empty(),
+        secret: &[u8],
+        header: &Header,
+        claims: Value,
+        rules: &TokenRules,
+    ) -> Result<(), TokenError> {
+        let key = EncodingKey::from_secret(secret).unwrap();
+        let token = jsonwebtoken::encode(header, &claims, &key).unwrap();
+        verify_token(
+            token.as_bytes(),
+            &SigningKey::from_secret(secret).unwrap(),
+            rules,
+        )?;
+        Ok(())
+    }
+
+    #[test]
+    fn a_token_needs_an_expiry_unless_the_rules_waive_it() {
+        let mut rules = TokenRules::default();
+        let missing = Err(TokenError::MissingClaim("exp".to_owned()));
+        assert_eq!(
+            check(SECRET, &Header::default(), json!({}), &rules),
+            missing
         );
-        rules.aud = rules
-            .validate_aud
-            .then(|| settings.audiences.iter().cloned().collect());
-        rules.iss = settings.issuer.clone().map(|issuer| [issuer].into());
-        // A claim that is left out would pass its check.
-        rules.required_spec_claims.extend(
-            [
-                rules.aud.as_ref().map(|_| "aud"),
-                rules.iss.as_ref().map(|_| "iss"),
-            ]
-            .into_iter()
-            .flatten()
-            .map(str::to_owned),
+        rules.requires_expiry = false;
+        assert_eq!(check(SECRET, &Header::default(), json!({}), &rules), Ok(()));
+    }
+
+    #[test]
+    fn an_expiry_that_is_not_required_still_counts() {
+        let rules = TokenRules {
+            requires_expiry: false,
+            ..TokenRules::default()
+        };
+        let with = |expiry| check(SECRET, &Header::default(), json!({"exp": expiry}), &rules);
+        assert_eq!(with(json!(1)), Err(TokenError::Expired));
+        assert_eq!(with(json!("1")), Err(TokenError::Malformed));
+    }
+
+    #[test]
+    fn a_short_secret_is_refused_unless_the_rules_allow_it() {
+        let mut rules = TokenRules::default();
+        let header = Header::new(Algorithm::HS512);
+        assert_eq!(
+            check(b"abc", &header, json!({"exp": FAR}), &rules),
+            Err(TokenError::ShortSecret)
         );
-        let mut candidates = set.keys.iter().filter(|key| {
-            key.id
-                .as_ref()
-                .zip(header.kid.as_ref())
-                .is_none_or(|(own, named)| own == named)
-                && key.algorithm.is_none_or(|own| own == header.alg)
-        });
-        let claims = candidates
-            .find_map(|key| {
-                jsonwebtoken::decode::<Map<String, Value>>(token, &key.material, &rules).ok()
-            })?
-            .claims;
-        if !has_sound_types(&claims) {
-            return None;
+        rules.allows_short_secret = true;
+        assert_eq!(check(b"abc", &header, json!({"exp": FAR}), &rules), Ok(()));
+    }
+
+    #[test]
+    fn an_algorithm_that_is_not_listed_is_refused() {
+        let rules = TokenRules {
+            algorithms: Some(vec![Algorithm::HS384]),
+            ..TokenRules::default()
+        };
+        assert_eq!(
+            check(SECRET, &Header::default(), json!({"exp": FAR}), &rules),
+            Err(TokenError::WrongAlgorithm)
+        );
+    }
+
+    #[test]
+    fn a_critical_extension_is_refused() {
+        let header = Header {
+            crit: Some(vec!["b64".to_owned()]),
+            ..Header::default()
+        };
+        assert_eq!(
+            check(SECRET, &header, json!({"exp": FAR}), &TokenRules::default()),
+            Err(TokenError::Malformed)
+        );
+    }
+
+    #[test]
+    fn a_published_secret_is_no_key() {
+        let jwk =
+            serde_json::from_value(json!({"kty": "oct", "k": BASE64.encode(SECRET)})).unwrap();
+        assert!(SigningKey::from_public_jwk(&jwk).is_none());
+    }
+
+    #[test]
+    fn a_modulus_verifies_with_or_without_a_sign_byte() {
+        let pair = KeyPair::generate(KeySize::Rsa2048).unwrap();
+        let signed = [json!({"alg": "RS256"}), json!({"exp": FAR})]
+            .map(|part| BASE64.encode(part.to_string()))
+            .join(".");
+        let mut signature = vec![0; pair.public_modulus_len()];
+        let random = aws_lc_rs::rand::SystemRandom::new();
+        pair.sign(
+            &RSA_PKCS1_SHA256,
+            &random,
+            signed.as_bytes(),
+            &mut signature,
+        )
+        .unwrap();
+        let token = format!("{signed}.{}", BASE64.encode(signature));
+        let PublicKeyComponents::<Vec<u8>> { n, e } = pair.public_key().into();
+        for modulus in [[&[0], &n[..]].concat(), n] {
+            let jwk = json!({"kty": "RSA", "n": BASE64.encode(modulus), "e": BASE64.encode(&e)});
+            let key = SigningKey::from_public_jwk(&serde_json::from_value(jwk).unwrap()).unwrap();
+            assert_eq!(
+                verify_token(token.as_bytes(), &key, &TokenRules::default()).err(),
+                None
+            );
         }
-        let left = claims.get("exp")?.as_f64()? + settings.leeway.as_secs_f64()
-            - jiff::Timestamp::now().as_duration().as_secs_f64();
-        let scopes = claims
-            .get("scope")
-            .or(claims.get("scp"))
-            .map(scopes_in)
-            .unwrap_or_default();
-        let name = caller_name(&claims, [&settings.principal_claim, "client_id", "azp"])?;
-        Some(Verified {
-            scopes,
-            until: now + Duration::from_secs_f64(left.clamp(0.0, 86_400.0)),
-            keys_version: set.version,
-            principal: Arc::new(Principal { name, claims }),
-        })
     }
 }

@@ -24,7 +24,7 @@ pub struct LoadContext<'a> {
     pub report: &'a Report,
     pub settings: &'a RequestSettings,
     pub protection: &'a Arc<Protection>,
-    /// `None` in a rehearsal.
+    /// `None` where no call may leave the process.
     pub ids: Option<Arc<crate::ids::Ids>>,
     pub acknowledged: Vec<String>,
     /// The line and path of each fixed `forward:`, to be checked once all routes are known.
@@ -137,7 +137,7 @@ impl<'a> BuildContext<'a> {
     pub fn proxy(&self, args: &Section, key: &str) -> Option<Proxy> {
         let upstream = self.file.services.upstream(args, key)?;
         self.check_variables(
-            upstream.keys(true).into_iter().flat_map(KeySpec::variables),
+            upstream.keys().into_iter().flat_map(KeySpec::variables),
             args,
             key,
         );
@@ -154,7 +154,7 @@ impl<'a> BuildContext<'a> {
             .uri
             .as_ref()
             .and_then(|uri| self.file.services.named_by(&uri.text()?.value, uri.line));
-        uri.map(|upstream| upstream.keys(false).into_iter().cloned().collect())
+        uri.map(|upstream| upstream.steering_keys().into_iter().cloned().collect())
             .unwrap_or_default()
     }
 

@@ -12,7 +12,7 @@ use tokio::sync::Semaphore;
 use super::{BuiltFilter, FilterFactory, Role};
 use crate::config::Shortcut;
 use crate::message::memory::{Purpose, Reservation};
-use crate::message::{Around, BoxFuture, Failure, Next, Outcome, Request, headers};
+use crate::message::{Around, BoxFuture, Failure, FailureCause, Next, Outcome, Request, headers};
 
 const MAX_BODY_SIZE: usize = 8 << 20;
 const MAX_DEPTH: u8 = 64;
@@ -73,11 +73,11 @@ impl Fields {
         let reservation =
             Reservation::new(Purpose::WholeBody, json.len()).ok_or(Failure::Overloaded)?;
         let mut rest = serde_json::from_slice::<&RawValue>(json)
-            .map_err(|_| Failure::UpstreamBroke)?
+            .map_err(|_| Failure::UpstreamBroke(FailureCause::BadResponse))?
             .get();
         let mut out = String::with_capacity(json.len());
         self.copy(&mut rest, &mut out, 0, true)
-            .ok_or(Failure::UpstreamBroke)?;
+            .ok_or(Failure::UpstreamBroke(FailureCause::BadResponse))?;
         Ok(reservation.attach(out.into_bytes()))
     }
 
@@ -153,7 +153,9 @@ impl Around for RemoveFields {
                 response.body.collect(MAX_BODY_SIZE),
             );
             let json = match whole.await.map_err(|_| Failure::UpstreamTimeout)? {
-                Err(Failure::BodyTooLarge) => return Err(Failure::UpstreamBroke),
+                Err(Failure::BodyTooLarge) => {
+                    return Err(Failure::UpstreamBroke(FailureCause::ResponseTooLarge));
+                }
                 whole => whole?,
             };
             if !json.is_empty() {

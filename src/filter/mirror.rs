@@ -7,7 +7,7 @@ use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
 use bytes::Bytes;
-use futures_util::FutureExt;
+
 use http::Method;
 use smallvec::SmallVec;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
@@ -16,7 +16,7 @@ use super::{BuiltFilter, FilterFactory, Place, Role};
 use crate::config::{Percent, Shortcut, Size};
 use crate::message::memory::{Buffer, Purpose};
 use crate::message::{Body, Chunk, Edit, Failure, Filter, Request};
-use crate::telemetry::Counters;
+use crate::telemetry::RouteMeter;
 use crate::upstream::Proxy;
 
 /// An answer up to this size is read to its end, which keeps the connection.
@@ -41,11 +41,7 @@ pub const MIRROR: FilterFactory = FilterFactory {
                     .into(),
             )),
             timeout: args.or("timeout", Duration::from_secs(5)),
-            meter: context
-                .file
-                .dialer
-                .instances
-                .mirror_meter(&context.route.id),
+            meter: context.meter.clone(),
             proxy: proxy?,
         };
         // After the other filters, so that it sees what they let through, as the upstream does.
@@ -64,7 +60,7 @@ struct Mirror {
     largest_body: usize,
     room: Arc<Semaphore>,
     timeout: Duration,
-    meter: Arc<Counters>,
+    meter: Arc<RouteMeter>,
 }
 
 /// The Mirror filters that have seen a request, so that each makes one copy however many attempts there are.
@@ -138,7 +134,7 @@ impl Mirror {
     }
 
     fn count(&self, result: &str) {
-        self.meter.with(&[result]).inc();
+        self.meter.mirrored.with(&[result]).inc();
     }
 }
 
@@ -151,10 +147,8 @@ struct Copy {
 impl Copy {
     fn send(mut self, body: Bytes) {
         self.request.body = body.into();
-        if self.mirror.proxy.caller.dialer.dry_run.is_some() {
-            return drop(self.mirror.proxy.send(&mut self.request).now_or_never());
-        }
-        tokio::spawn(async move {
+        let outbound = self.mirror.proxy.caller.dialer.outbound.clone();
+        outbound.spawn(async move {
             let Self {
                 mirror,
                 mut request,

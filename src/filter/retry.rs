@@ -114,7 +114,7 @@ impl FromText for Exception {
 impl Exception {
     fn covers(self, failure: Failure) -> bool {
         match failure {
-            Failure::UpstreamUnreachable | Failure::ConnectTimeout => {
+            Failure::UpstreamUnreachable(_) | Failure::ConnectTimeout => {
                 matches!(self, Self::Any | Self::Io | Self::Connect)
             }
             _ if failure.is_break() => matches!(self, Self::Any | Self::Io | Self::Broke),

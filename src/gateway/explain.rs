@@ -1,6 +1,6 @@
 //! Runs one request through the real matcher and filters, and calls nothing.
 
-use std::net::{IpAddr, SocketAddr};
+use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::sync::Arc;
 
 use http::{HeaderName, HeaderValue, Method, Uri, header};
@@ -9,12 +9,15 @@ use utoipa::ToSchema;
 
 use super::{Gateway, Source};
 use crate::api_error::{ApiError, Result};
-use crate::config::{Files, Problem};
-use crate::message::{Failure, Headers, Name, Peer, Request, Value, path};
-use crate::route::{self, Rejected, Route, Runtime};
-use crate::upstream::DryRun;
+use crate::config::{Files, Problem, Redactor};
+use crate::message::{Failure, Headers, Peer, Request, path};
+use crate::route::{self, Rejected, Route, Runtime, Table};
+use crate::upstream::{DryRun, RecordedCall};
 
-const MAX_LOSERS_SHOWN: usize = 50;
+const MAX_PASSED_OVER: usize = 50;
+const MAX_HEADERS: usize = 256;
+/// The port that the request is taken to come from.
+const CLIENT_PORT: u16 = 50_000;
 
 #[derive(clap::Args, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
@@ -78,42 +81,43 @@ impl Question {
             .is_some_and(|(scheme, _)| !scheme.contains('/'));
         let start = if has_scheme {
             ""
+        } else if self.url.starts_with('/') {
+            "http://localhost"
         } else {
-            ["http://", "http://localhost"][usize::from(self.url.starts_with('/'))]
+            "http://"
         };
         let url: Uri = format!("{start}{}", self.url)
             .parse()
             .map_err(|error| ApiError::bad_request(format!("the URL is malformed: {error}")))?;
-        let method = self
-            .method
-            .as_deref()
-            .unwrap_or("GET")
-            .to_uppercase()
-            .parse::<Method>();
-        let parse = |line: &String| -> Option<(HeaderName, HeaderValue)> {
-            line.split_once(':')
-                .and_then(|(name, value)| name.trim().parse().ok().zip(value.trim().parse().ok()))
-        };
-        let headers = self
-            .headers
-            .iter()
-            .take(256)
-            .map(parse)
-            .collect::<Option<Headers>>();
-        let mut headers =
-            headers.ok_or_else(|| ApiError::bad_request("write each header as 'Name: value'"))?;
+
+        let mut headers = self
+            .parse_headers()
+            .ok_or_else(|| ApiError::bad_request("write each header as 'Name: value'"))?;
         let host = url.authority().map_or("", |authority| authority.as_str());
         headers.insert_if_absent(header::HOST, crate::message::headers::text_value(host));
-        let from = SocketAddr::new(self.from.unwrap_or([127, 0, 0, 1].into()), 50_000);
-        let peer = Arc::new(Peer::new(
-            from,
-            matches!(url.scheme_str(), Some("https" | "wss")),
-        ));
-        let (method, target) = method
-            .ok()
-            .zip(path::with_query(url.path(), url.query()).parse().ok())
-            .ok_or_else(|| ApiError::bad_request("the method is malformed"))?;
-        Ok(Request::new(peer, method, target, headers))
+        let from = SocketAddr::new(self.from.unwrap_or(Ipv4Addr::LOCALHOST.into()), CLIENT_PORT);
+        let is_tls = matches!(url.scheme_str(), Some("https" | "wss"));
+        let method = self.method.as_deref().unwrap_or("GET").to_uppercase();
+        let method: Method = method
+            .parse()
+            .map_err(|_| ApiError::bad_request("the method is malformed"))?;
+        let target = path::with_query(url.path(), url.query())
+            .parse()
+            .map_err(|_| ApiError::bad_request("the URL is malformed"))?;
+        Ok(Request::new(
+            Arc::new(Peer::new(from, is_tls)),
+            method,
+            target,
+            headers,
+        ))
+    }
+
+    fn parse_headers(&self) -> Option<Headers> {
+        let parse = |line: &String| -> Option<(HeaderName, HeaderValue)> {
+            let (name, value) = line.split_once(':')?;
+            Some((name.trim().parse().ok()?, value.trim().parse().ok()?))
+        };
+        self.headers.iter().take(MAX_HEADERS).map(parse).collect()
     }
 
     /// Compiles `files` against state of its own. Also returns their warnings.
@@ -127,22 +131,17 @@ impl Question {
             .service
             .clone()
             .or_else(|| path::segments(request.path()).next().map(str::to_owned));
-        let (dry_run, (report, bytes)) = (
-            Arc::new(DryRun {
-                assumed_service,
-                ..DryRun::default()
-            }),
-            source.read_from(files),
-        );
+        let dry_run = Arc::new(DryRun::new(assumed_service));
+        let (report, bytes) = source.read_from(files);
         let mut compiled = route::load(
             report,
             bytes,
             &source.profiles,
             &source.catalog,
-            Some(Arc::new(Runtime::rehearsing(dry_run.clone()))),
+            Some(Arc::new(Runtime::for_dry_run(dry_run.clone()))),
         )?;
         let warnings = std::mem::take(&mut compiled.warnings);
-        let asked = request.headers.clone();
+        let given_headers = request.headers.clone();
         let gateway = Gateway::new(compiled, super::ConfigFile::new(source));
         let table = gateway.table();
         // What the question says is no news of a real proxy.
@@ -151,82 +150,24 @@ impl Question {
             .store(true, std::sync::atomic::Ordering::Relaxed);
         gateway.identify(&table, &mut request);
         let route = gateway.route(&table, &mut request);
-        let tried = if matches!(route, Ok(_) | Err(Failure::NoRoute)) {
-            &table.routes[..]
-        } else {
-            &[]
-        };
-        let losers: Vec<_> = tried
+        let losers = routes_tried_before(&table, route);
+        let passed_over: Vec<_> = losers
             .iter()
-            .take_while(|tried| !route.is_ok_and(|winner| std::ptr::eq(*tried, winner)))
+            .take(MAX_PASSED_OVER)
+            .map(|loser| {
+                let predicate = loser.first_miss(&request).unwrap_or("it");
+                (loser.description.route_id.clone(), predicate.to_owned())
+            })
             .collect();
-        let why = |route: &&Route| {
-            (
-                route.description.route_id.clone(),
-                route.first_miss(&request).unwrap_or("it").to_owned(),
-            )
-        };
-        let passed_over: Vec<_> = losers.iter().take(MAX_LOSERS_SHOWN).map(why).collect();
-        let winner = route.ok().map(|Route { description, .. }| Winner {
-            id: description.route_id.clone(),
-            uri: description.uri.clone(),
-            variables: request
-                .ctx
-                .variables
-                .iter()
-                .map(|variable| (variable.name.to_string(), variable.escaped.to_string()))
-                .collect(),
-            filters: description.filters.clone(),
-        });
+        let winner = route.ok().map(|route| Winner::new(route, &request));
         let outcome = match route {
             Ok(route) => table.chain(route).run(&mut request).await,
             Err(failure) => table.answer_unrouted(failure, &mut request),
         };
-        let redactor = table.secrets.for_requests();
-        let hide = |text: &str| redactor.redact_escaped(text);
-        // The asker's own values come back unchanged, or a guess at a secret would be confirmed by its mask.
-        let pair = |name: &str, separator: &str, value: &str, is_askers: bool| {
-            let shown = if is_askers {
-                value.to_owned()
-            } else {
-                redactor.redact_value(name, value)
-            };
-            format!("{name}{separator}{shown}")
-        };
-        let lines = |head: &Headers| -> Vec<_> {
-            let line = |(name, value): (Name, Value)| {
-                pair(
-                    &name.to_lowercase(),
-                    ": ",
-                    &String::from_utf8_lossy(value.as_bytes()),
-                    asked.get_all(name).any(|own| own == value),
-                )
-            };
-            head.iter().map(line).collect()
-        };
-        let call = |call: crate::upstream::Rehearsed| {
-            let parameter = |text: &str| {
-                text.split_once('=').map_or_else(
-                    || hide(text),
-                    |(name, value)| pair(name, "=", value, self.url.contains(text)),
-                )
-            };
-            let url = call.url.split_once('?').map(|(place, query)| {
-                format!(
-                    "{}?{}",
-                    hide(place),
-                    query
-                        .split('&')
-                        .map(parameter)
-                        .collect::<Vec<_>>()
-                        .join("&")
-                )
-            });
-            Call {
-                method: call.method.to_string(),
-                url: url.unwrap_or_else(|| hide(&call.url)),
-                headers: lines(&call.headers),
-            }
+        let mask = Mask {
+            redactor: &table.secrets.for_requests(),
+            given_url: &self.url,
+            given_headers,
         };
         let reason = outcome.as_ref().err().map(|failure| failure.reason());
         let response = super::finish(outcome, &mut request.ctx, &table.settings);
@@ -234,25 +175,113 @@ impl Question {
             more_passed_over: losers.len() - passed_over.len(),
             passed_over,
             route: winner,
-            notes: dry_run.notes.lock().iter().map(|note| hide(note)).collect(),
-            calls: dry_run.calls.lock().drain(..).map(call).collect(),
+            notes: dry_run
+                .take_notes()
+                .iter()
+                .map(|note| mask.text(note))
+                .collect(),
+            calls: dry_run
+                .take_calls()
+                .iter()
+                .map(|call| mask.call(call))
+                .collect(),
             status: response.status.as_u16(),
             reason,
-            headers: lines(&response.headers),
+            headers: mask.headers(&response.headers),
         };
         Ok((explanation, warnings))
+    }
+}
+
+fn routes_tried_before<'t>(
+    table: &'t Table,
+    found: std::result::Result<&Route, Failure>,
+) -> Vec<&'t Route> {
+    let routes = table.routes.iter();
+    match found {
+        Ok(winner) => routes
+            .take_while(|route| !std::ptr::eq(*route, winner))
+            .collect(),
+        Err(Failure::NoRoute) => routes.collect(),
+        Err(_) => Vec::new(),
+    }
+}
+
+impl Winner {
+    fn new(route: &Route, request: &Request) -> Self {
+        let variables = request.ctx.variables.iter();
+        Self {
+            id: route.description.route_id.clone(),
+            uri: route.description.uri.clone(),
+            variables: variables
+                .map(|variable| (variable.name.to_string(), variable.escaped.to_string()))
+                .collect(),
+            filters: route.description.filters.clone(),
+        }
+    }
+}
+
+/// Hides the file's secrets. What the user gave comes back unchanged, or a guess at a secret would be confirmed by
+/// its mask.
+struct Mask<'a> {
+    redactor: &'a Redactor,
+    given_url: &'a str,
+    given_headers: Headers,
+}
+
+impl Mask<'_> {
+    fn text(&self, text: &str) -> String {
+        self.redactor.redact_escaped(text)
+    }
+
+    fn call(&self, call: &RecordedCall) -> Call {
+        Call {
+            method: call.method.to_string(),
+            url: self.url(&call.url),
+            headers: self.headers(&call.headers),
+        }
+    }
+
+    fn url(&self, url: &str) -> String {
+        let Some((before_query, query)) = url.split_once('?') else {
+            return self.text(url);
+        };
+        let parameters: Vec<_> = query.split('&').map(|pair| self.parameter(pair)).collect();
+        format!("{}?{}", self.text(before_query), parameters.join("&"))
+    }
+
+    fn parameter(&self, pair: &str) -> String {
+        match pair.split_once('=') {
+            Some(_) if self.given_url.contains(pair) => pair.to_owned(),
+            Some((name, value)) => format!("{name}={}", self.redactor.redact_value(name, value)),
+            None => self.text(pair),
+        }
+    }
+
+    fn headers(&self, headers: &Headers) -> Vec<String> {
+        let mut lines = Vec::new();
+        for (name, value) in headers.iter() {
+            let is_given = self.given_headers.get_all(name).any(|given| given == value);
+            let name = name.to_lowercase();
+            let mut text = String::from_utf8_lossy(value.as_bytes()).into_owned();
+            if !is_given {
+                text = self.redactor.redact_value(&name, &text);
+            }
+            lines.push(format!("{name}: {text}"));
+        }
+        lines
     }
 }
 
 impl Gateway {
     /// By the files as they were loaded, and the shared routes.
     pub async fn explain(&self, question: Question) -> Result<Explanation> {
-        // It compiles every route, so one at a time.
         let request = question.request()?;
+        // It compiles every route, so one at a time.
         let _turn = self.file.lock().await;
         let source = self.source.clone();
         let files = self.table().files.clone();
-        let rehearse = move || {
+        let dry_run = move || {
             let runtime = tokio::runtime::Builder::new_current_thread()
                 .enable_time()
                 .build()?;
@@ -265,6 +294,6 @@ impl Gateway {
                 .map(|(explanation, _)| explanation)
                 .map_err(|rejected| ApiError::conflict(rejected.to_string()))
         };
-        tokio::task::spawn_blocking(|| crate::telemetry::unrecorded(rehearse)).await?
+        tokio::task::spawn_blocking(|| crate::telemetry::unrecorded(dry_run)).await?
     }
 }

@@ -1,5 +1,7 @@
 //! Every way in which the gateway itself can fail a request.
 
+use std::fmt;
+
 use http::StatusCode;
 
 /// Gives the status, the `reason` in the error body, the access log field and the metric label.
@@ -26,6 +28,8 @@ pub enum Failure {
     LinkGone,
     DatabaseUnavailable,
     NoId,
+    /// A script raised an error, or ran out of time or memory.
+    ScriptFailed,
     Unauthenticated,
     Forbidden,
     AuthUnavailable,
@@ -39,9 +43,11 @@ pub enum Failure {
     BreakerOpen,
     BadShardKey,
     NoInstance,
-    UpstreamUnreachable,
+    /// No connection could be opened.
+    UpstreamUnreachable(FailureCause),
     ConnectTimeout,
-    UpstreamBroke,
+    /// The upstream had a connection, and gave no whole response.
+    UpstreamBroke(FailureCause),
     /// The upstream reset an HTTP/2 stream, with this error code.
     UpstreamReset(u32),
     UpstreamTimeout,
@@ -51,6 +57,73 @@ pub enum Failure {
     NotGrpc,
     /// The upstream answered with a status that a circuit breaker lists as a failure.
     UpstreamStatus(StatusCode),
+}
+
+/// What went wrong in a call to an upstream. It is for operators: the client is told only the `reason`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum FailureCause {
+    /// The upstream's name has no address.
+    Dns,
+    /// Nothing listens on the port.
+    ConnectionRefused,
+    /// Connecting failed in another way, as when there is no route to the host.
+    ConnectFailed,
+    /// Connecting took too long.
+    ConnectTimeout,
+    /// The TLS handshake failed.
+    Tls,
+    /// The connection was reset before the response's head was whole.
+    ConnectionReset,
+    /// The upstream closed the connection before the response's head was whole.
+    ConnectionClosed,
+    /// The upstream reset an HTTP/2 stream.
+    StreamReset,
+    /// The upstream turned an HTTP/2 stream away unread, and it could not be sent again.
+    StreamRefused,
+    /// The response took too long.
+    ResponseTimeout,
+    /// The response is not valid HTTP, or not what its headers say.
+    BadResponse,
+    /// The response is larger than a filter can hold.
+    ResponseTooLarge,
+    /// The response's body ended early.
+    BodyCut,
+    /// The gateway itself failed while it handled the response.
+    Internal,
+}
+
+impl FailureCause {
+    /// As the access log has it, such as `connection_reset`.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Dns => "dns",
+            Self::ConnectionRefused => "connection_refused",
+            Self::ConnectFailed => "connect_failed",
+            Self::ConnectTimeout => "connect_timeout",
+            Self::Tls => "tls",
+            Self::ConnectionReset => "connection_reset",
+            Self::ConnectionClosed => "connection_closed",
+            Self::StreamReset => "stream_reset",
+            Self::StreamRefused => "stream_refused",
+            Self::ResponseTimeout => "response_timeout",
+            Self::BadResponse => "bad_response",
+            Self::ResponseTooLarge => "response_too_large",
+            Self::BodyCut => "body_cut",
+            Self::Internal => "internal",
+        }
+    }
+}
+
+/// The reason, and the cause where that says more: `upstream_broke (body_cut)`.
+impl fmt::Display for Failure {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        match self.cause() {
+            Some(cause) if !self.is_timeout() => {
+                write!(out, "{} ({})", self.reason(), cause.name())
+            }
+            _ => out.write_str(self.reason()),
+        }
+    }
 }
 
 /// nginx's status for a client that left. It is only ever logged.
@@ -77,20 +150,31 @@ impl Failure {
         self.describe().1
     }
 
+    /// What went wrong, if a call to an upstream did.
+    pub fn cause(self) -> Option<FailureCause> {
+        match self {
+            Self::UpstreamUnreachable(cause) | Self::UpstreamBroke(cause) => Some(cause),
+            Self::UpstreamReset(_) => Some(FailureCause::StreamReset),
+            Self::ConnectTimeout => Some(FailureCause::ConnectTimeout),
+            Self::UpstreamTimeout => Some(FailureCause::ResponseTimeout),
+            _ => None,
+        }
+    }
+
     pub fn is_timeout(self) -> bool {
         matches!(self, Self::ConnectTimeout | Self::UpstreamTimeout)
     }
 
     /// Whether an upstream that had the request gave no whole answer.
     pub fn is_break(self) -> bool {
-        matches!(self, Self::UpstreamBroke | Self::UpstreamReset(_))
+        matches!(self, Self::UpstreamBroke(_) | Self::UpstreamReset(_))
     }
 
     /// Whether the request can go elsewhere whatever its method, since no upstream has taken it.
     pub fn found_no_connection(self) -> bool {
         matches!(
             self,
-            Self::UpstreamUnreachable | Self::ConnectTimeout | Self::NoInstance
+            Self::UpstreamUnreachable(_) | Self::ConnectTimeout | Self::NoInstance
         )
     }
 
@@ -115,7 +199,7 @@ impl Failure {
             || self.is_break()
             || matches!(
                 self,
-                Self::NoInstance | Self::UpstreamUnreachable | Self::UpstreamStatus(_)
+                Self::NoInstance | Self::UpstreamUnreachable(_) | Self::UpstreamStatus(_)
             )
     }
 
@@ -142,6 +226,7 @@ impl Failure {
             Self::UnknownLink => (StatusCode::NOT_FOUND, "unknown_link"),
             Self::LinkGone => (StatusCode::GONE, "link_gone"),
             Self::DatabaseUnavailable => (StatusCode::SERVICE_UNAVAILABLE, "database_unavailable"),
+            Self::ScriptFailed => (StatusCode::INTERNAL_SERVER_ERROR, "script_failed"),
             Self::NoId => (StatusCode::SERVICE_UNAVAILABLE, "no_id"),
             Self::Unauthenticated => (StatusCode::UNAUTHORIZED, "unauthenticated"),
             Self::Forbidden => (StatusCode::FORBIDDEN, "forbidden"),
@@ -156,9 +241,9 @@ impl Failure {
             Self::BreakerOpen => (StatusCode::SERVICE_UNAVAILABLE, "breaker_open"),
             Self::BadShardKey => (StatusCode::BAD_REQUEST, "bad_shard_key"),
             Self::NoInstance => (StatusCode::SERVICE_UNAVAILABLE, "no_instance"),
-            Self::UpstreamUnreachable => (StatusCode::BAD_GATEWAY, "upstream_unreachable"),
+            Self::UpstreamUnreachable(_) => (StatusCode::BAD_GATEWAY, "upstream_unreachable"),
             Self::ConnectTimeout => (StatusCode::GATEWAY_TIMEOUT, "connect_timeout"),
-            Self::UpstreamBroke | Self::UpstreamReset(_) => {
+            Self::UpstreamBroke(_) | Self::UpstreamReset(_) => {
                 (StatusCode::BAD_GATEWAY, "upstream_broke")
             }
             Self::UpstreamTimeout => (StatusCode::GATEWAY_TIMEOUT, "upstream_timeout"),

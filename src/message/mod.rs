@@ -28,7 +28,7 @@ pub use body_copy::BodyCopy;
 pub use chain::{Around, BoxFuture, Edit, Filter, Next, Outcome, Router, Target};
 pub use context::{Allowance, ClientHandle, Context, LimitLabel, Peer, Principal, Refusal};
 pub use error_body::{ErrorBody, timestamp};
-pub use failure::Failure;
+pub use failure::{Failure, FailureCause};
 pub use header_map::{AsName, AsValue, Headers, Name, Value};
 pub use key::{Key, KeySpec};
 pub use networks::{Networks, is_private, parse_network};

@@ -14,7 +14,7 @@ use std::time::{Duration, Instant};
 
 use http::StatusCode;
 
-use super::{BodyEnd, Failure, Headers, Outcome, Request, Response, grpc};
+use super::{BodyEnd, Failure, FailureCause, Headers, Outcome, Request, Response, grpc};
 
 /// An answer of no stated length that lasts this long is a stream of events. Those all break when their instance
 /// is replaced, which says nothing about the calls that are made now.
@@ -97,7 +97,7 @@ impl Judge {
                 BodyEnd::Complete(trailers)
                     if owes_status && trailers.and_then(grpc::status).is_none() =>
                 {
-                    BodyEnd::Broken(Failure::UpstreamBroke)
+                    BodyEnd::Broken(Failure::UpstreamBroke(FailureCause::BodyCut))
                 }
                 end => end,
             };
@@ -202,12 +202,12 @@ mod tests {
             Verdict::Answered(StatusCode::SERVICE_UNAVAILABLE)
         );
         assert_eq!(
-            too_late().of_failure(Failure::UpstreamBroke),
+            too_late().of_failure(Failure::UpstreamBroke(FailureCause::BodyCut)),
             Verdict::Unknown
         );
         assert_eq!(
-            too_late().of_failure(Failure::UpstreamUnreachable),
-            Verdict::Failed(Failure::UpstreamUnreachable)
+            too_late().of_failure(Failure::UpstreamUnreachable(FailureCause::Dns)),
+            Verdict::Failed(Failure::UpstreamUnreachable(FailureCause::Dns))
         );
     }
 
@@ -216,11 +216,14 @@ mod tests {
         let cut = |is_long_lived| {
             IN_TIME.of_end(
                 StatusCode::OK,
-                BodyEnd::Broken(Failure::UpstreamBroke),
+                BodyEnd::Broken(Failure::UpstreamBroke(FailureCause::BodyCut)),
                 is_long_lived,
             )
         };
-        assert_eq!(cut(false), Verdict::Failed(Failure::UpstreamBroke));
+        assert_eq!(
+            cut(false),
+            Verdict::Failed(Failure::UpstreamBroke(FailureCause::BodyCut))
+        );
         assert_eq!(cut(true), Verdict::Answered(StatusCode::OK));
     }
 }

@@ -128,12 +128,12 @@ fn compile(
     let dialer = Arc::new(Dialer::read(
         &httpclient,
         &gateway,
-        runtime.instances.clone(),
-        runtime.dry_run.clone(),
+        runtime.instances.hosts.clone(),
+        runtime.outbound.clone(),
     ));
     let mut specs = Routes::read(document, &root, &gateway, dialer.timeouts);
     specs.specs.sort_by_key(|spec| spec.order);
-    let resolver = ServiceResolver::read(&root, &requests, dialer.clone());
+    let resolver = ServiceResolver::read(&root, &requests, dialer.clone(), &runtime.instances);
     let mut file = LoadContext::read(
         &root,
         &gateway,
@@ -142,7 +142,7 @@ fn compile(
         &runtime.verifiers,
         &resolver,
     );
-    file.ids = runtime.dry_run.is_none().then(|| runtime.ids.clone());
+    file.ids = runtime.outbound.grant(runtime.ids.clone());
     catalog.read_settings(&file);
     let locator = Locator::read(&gateway, &file.acknowledged, dialer.timeouts);
     let (mut located, found) = locator
@@ -231,13 +231,7 @@ fn compile(
     let api_keys = file.api_keys.take();
     drop(file);
     let (services, in_use) = resolver.finish();
-    config::check_foreign_sections(
-        document,
-        &root,
-        &gateway,
-        &in_use,
-        is_all_guarded || runtime.dry_run.is_some(),
-    );
+    config::check_foreign_sections(document, &root, &gateway, &in_use, is_all_guarded);
     let table = Table {
         routes,
         services,

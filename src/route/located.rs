@@ -31,9 +31,11 @@ impl Located {
     ) -> (Self, Vec<RouteSpec>) {
         let listing = resolver.listing();
         let mut fixed = resolver.simple_services();
-        let dry_run = runtime.dry_run.as_ref().filter(|_| listing.is_some());
-        let assumed = dry_run.and_then(|dry_run| dry_run.assumed_service.clone());
-        fixed.extend(assumed.map(|name| (name, vec![Metadata::new()])));
+        if listing.is_some()
+            && let Some(name) = runtime.outbound.assumed_service()
+        {
+            fixed.push((name.to_owned(), vec![Metadata::new()]));
+        }
         let changes_seen = AtomicU64::new(runtime.instances.changes());
         let located = Self {
             locator,

@@ -12,7 +12,7 @@ use crate::redis::RedisSettings;
 use crate::retained::Retained;
 use crate::store::{Database, DatabaseSettings};
 use crate::telemetry::{RouteMeter, TraceSettings};
-use crate::upstream::{DryRun, Instances};
+use crate::upstream::{DryRun, Outbound, UpstreamState};
 
 #[derive(Clone, PartialEq)]
 pub struct Startup {
@@ -75,11 +75,12 @@ impl Startup {
 
 pub struct Runtime {
     pub protection: Arc<Protection>,
-    pub instances: Arc<Instances>,
+    pub instances: Arc<UpstreamState>,
     pub database: Arc<Database>,
     pub ids: Arc<Ids>,
     pub links: Arc<LinkService>,
-    pub(super) dry_run: Option<Arc<DryRun>>,
+    pub(super) outbound: Outbound,
+
     pub(super) verifiers: Verifiers,
     meters: Retained<String, RouteMeter>,
 }
@@ -98,25 +99,27 @@ impl Runtime {
             database.clone(),
             ids.clone(),
         ));
-        let (instances, dry_run, verifiers, meters) = Default::default();
+
         Self {
             protection,
-            instances,
+            instances: Arc::default(),
             database,
             ids,
             links,
-            dry_run,
-            verifiers,
-            meters,
+            outbound: Outbound::default(),
+
+            verifiers: Verifiers::default(),
+            meters: Retained::default(),
         }
     }
 
     /// One that reaches nothing outside the process, and writes down the calls that it would make.
-    pub fn rehearsing(calls: Arc<DryRun>) -> Self {
+    pub fn for_dry_run(dry_run: Arc<DryRun>) -> Self {
         let report = Report::new("");
         let nothing = Section::empty("", 0, &report);
         Self {
-            dry_run: Some(calls),
+            outbound: Outbound::recording(dry_run),
+
             ..Self::new(StateSettings::read(&nothing, &nothing))
         }
     }

@@ -11,7 +11,7 @@ use http::{HeaderValue, StatusCode, header};
 use serde::Serialize;
 
 use super::sink::Sink;
-use crate::message::{Context, Failure, Request, Value, path};
+use crate::message::{Context, Failure, FailureCause, Request, Value, path};
 
 static SINK: LazyLock<Sink> = LazyLock::new(|| Sink::new(std::io::stdout()));
 
@@ -43,6 +43,8 @@ struct Line<'a> {
     #[serde(skip_serializing_if = "Option::is_none")]
     reason: Option<&'static str>,
     #[serde(skip_serializing_if = "Option::is_none")]
+    cause: Option<&'static str>,
+    #[serde(skip_serializing_if = "Option::is_none")]
     fallback: Option<&'static str>,
     #[serde(skip_serializing_if = "Option::is_none")]
     refused: Option<Refused<'a>>,
@@ -69,6 +71,7 @@ fn query_names(ctx: &Context) -> impl Iterator<Item = &str> {
 
 pub fn write_json(request: &Request, route: &str, ending: &Ending) {
     let ctx = &request.ctx;
+    let failure = ending.failure.or(ctx.fallback_cause);
     let line = Line {
         time: crate::message::timestamp(),
         request_id: ctx.id.to_str().unwrap_or_default(),
@@ -82,6 +85,7 @@ pub fn write_json(request: &Request, route: &str, ending: &Ending) {
         bytes: ending.bytes,
         duration_ms: ctx.started.elapsed().as_micros() as f64 / 1000.0,
         reason: ending.failure.map(Failure::reason),
+        cause: failure.and_then(Failure::cause).map(FailureCause::name),
         fallback: ctx.fallback_cause.map(Failure::reason),
         refused: ctx.refusal.as_ref().map(|refusal| Refused {
             key: &refusal.key,
@@ -98,72 +102,67 @@ pub fn write_json(request: &Request, route: &str, ending: &Ending) {
 }
 
 /// What the combined format needs of a head, before filters change it.
-pub struct Visitor([Option<HeaderValue>; 2]);
+pub struct Visitor {
+    referrer: Option<HeaderValue>,
+    user_agent: Option<HeaderValue>,
+}
 
 impl Visitor {
     pub fn of(request: &Request) -> Self {
-        Self(
-            [header::REFERER, header::USER_AGENT]
-                .map(|name| request.headers.get(name).map(Value::to_owned)),
-        )
+        let value = |name| request.headers.get(name).map(Value::to_owned);
+        Self {
+            referrer: value(header::REFERER),
+            user_agent: value(header::USER_AGENT),
+        }
+    }
+
+    /// Without its query, fragment and path parameters.
+    fn referrer(&self) -> Option<&[u8]> {
+        let url = self.referrer.as_ref()?.as_bytes();
+        url.split(|byte| b"?#;".contains(byte)).next()
+    }
+}
+
+/// So that a client's text can end neither its field nor the line.
+fn push_escaped(line: &mut Vec<u8>, text: &[u8]) {
+    let is_plain = |byte: &u8| matches!(byte, b' '..=b'~') && !b"\"\\".contains(byte);
+    if text.iter().all(is_plain) {
+        line.extend_from_slice(text);
+    } else {
+        line.extend(text.escape_ascii());
     }
 }
 
 /// Query values are left out here too, and so is the referrer's query.
-pub fn write_combined(
-    request: &Request,
-    Visitor([referrer, agent]): &Visitor,
-    protocol: &str,
-    ending: &Ending,
-) {
+pub fn write_combined(request: &Request, visitor: &Visitor, protocol: &str, ending: &Ending) {
     let ctx = &request.ctx;
     let mut line = Vec::with_capacity(320);
-    let escaped = |line: &mut Vec<u8>, text: &[u8]| match text
-        .iter()
-        .all(|byte| matches!(byte, b' '..=b'~') && !b"\"\\".contains(byte))
-    {
-        true => line.extend_from_slice(text),
-        false => line.extend(text.escape_ascii()),
+    let user = match &ctx.principal {
+        Some(principal) => path::encode_segment(&principal.name).to_string(),
+        None => "-".to_owned(),
     };
-    let user = ctx.principal.as_ref().map_or("-".into(), |principal| {
-        path::encode_segment(&principal.name).to_string()
-    });
+    let time = jiff::Timestamp::now().strftime("%d/%b/%Y:%H:%M:%S +0000");
     write!(
         line,
-        "{} - {user} [{}] \"{} ",
-        ctx.client_ip,
-        jiff::Timestamp::now().strftime("%d/%b/%Y:%H:%M:%S +0000"),
-        request.method
+        "{} - {user} [{time}] \"{} ",
+        ctx.client_ip, request.method
     )
     .ok();
-    escaped(
+    push_escaped(
         &mut line,
         path::for_logs(ctx.original_uri.path()).as_bytes(),
     );
-    for (at, name) in query_names(ctx).enumerate() {
-        [if at == 0 { "?" } else { "&" }, name, "="]
-            .iter()
-            .for_each(|piece| escaped(&mut line, piece.as_bytes()));
+    for (position, name) in query_names(ctx).enumerate() {
+        line.push(if position == 0 { b'?' } else { b'&' });
+        push_escaped(&mut line, name.as_bytes());
+        line.push(b'=');
     }
-    write!(
-        line,
-        " {protocol}\" {} {} \"",
-        ending.status.as_str(),
-        ending.bytes
-    )
-    .ok();
-    escaped(
-        &mut line,
-        referrer
-            .as_ref()
-            .and_then(|url| url.as_bytes().split(|byte| b"?#;".contains(byte)).next())
-            .unwrap_or(b"-"),
-    );
+    let status = ending.status.as_str();
+    write!(line, " {protocol}\" {status} {} \"", ending.bytes).ok();
+    push_escaped(&mut line, visitor.referrer().unwrap_or(b"-"));
     line.extend(b"\" \"");
-    escaped(
-        &mut line,
-        agent.as_ref().map_or(b"-", HeaderValue::as_bytes),
-    );
+    let user_agent = visitor.user_agent.as_ref().map(HeaderValue::as_bytes);
+    push_escaped(&mut line, user_agent.unwrap_or(b"-"));
     line.push(b'"');
     SINK.line(line);
 }

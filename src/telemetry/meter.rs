@@ -7,7 +7,7 @@ use prometheus::core::Metric;
 use serde::Serialize;
 
 use super::access_log::Ending;
-use super::metrics::{FAILURES, LATENCY, LATENCY_BUCKETS, REQUESTS, RETRIES};
+use super::metrics::{FAILURES, LATENCY, LATENCY_BUCKETS, MIRRORED, REQUESTS, RETRIES};
 use super::{Counters, Series};
 use crate::message::Failure;
 
@@ -16,6 +16,7 @@ pub struct RouteMeter {
     failures: Counters,
     latency: Series<HistogramVec>,
     pub retries: Counters,
+    pub mirrored: Counters,
     pub spring: super::SpringTimer,
 }
 
@@ -26,6 +27,7 @@ impl RouteMeter {
             failures: Series::new(&FAILURES, route),
             latency: Series::new(&LATENCY, route),
             retries: Series::new(&RETRIES, route),
+            mirrored: Series::new(&MIRRORED, route),
             spring: Default::default(),
         }
     }
@@ -53,37 +55,33 @@ impl RouteMeter {
     pub fn add_to(&self, traffic: &mut Traffic) {
         for (status, count) in self.requests.all() {
             traffic.requests += count.get();
-            traffic.errors += if status.starts_with('5') {
-                count.get()
-            } else {
-                0
-            };
+            if status.starts_with('5') {
+                traffic.errors += count.get();
+            }
         }
         let is_refusal = |reason: &str| {
             Failure::REFUSALS
                 .iter()
                 .any(|refusal| refusal.reason() == reason)
         };
-        traffic.refusals += self
-            .failures
-            .all()
-            .filter(|(reason, _)| is_refusal(reason))
-            .map(|(_, count)| count.get())
-            .sum::<u64>();
+        for (reason, count) in self.failures.all() {
+            if is_refusal(reason) {
+                traffic.refusals += count.get();
+            }
+        }
         for (_, latency) in self.latency.all() {
             let metric = latency.metric();
             let histogram = metric.get_histogram();
-            let counts = histogram
+            // Prometheus's buckets are cumulative, and leave out the last, which has no upper end.
+            let buckets = histogram
                 .get_bucket()
                 .iter()
                 .map(|bucket| bucket.cumulative_count());
-            let mut before = 0;
-            for (total, count) in traffic
-                .latency
-                .iter_mut()
-                .zip(counts.chain([histogram.get_sample_count()]))
-            {
-                *total += count - std::mem::replace(&mut before, count);
+            let cumulative = buckets.chain([histogram.get_sample_count()]);
+            let mut below = 0;
+            for (total, up_to_here) in traffic.latency.iter_mut().zip(cumulative) {
+                *total += up_to_here - below;
+                below = up_to_here;
             }
         }
     }

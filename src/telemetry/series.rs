@@ -10,7 +10,7 @@ use smallvec::SmallVec;
 /// An owner that no file can name.
 const UNRECORDED: &str = "\0";
 
-pub trait Family: 'static {
+pub trait MetricFamily: 'static {
     type Metric;
 
     fn create(&self, labels: &[&str]) -> Self::Metric;
@@ -19,7 +19,7 @@ pub trait Family: 'static {
 
 macro_rules! families {
     ($($family:ty => $metric:ty),*) => {
-        $(impl Family for $family {
+        $(impl MetricFamily for $family {
             type Metric = $metric;
 
             fn create(&self, labels: &[&str]) -> $metric {
@@ -39,7 +39,7 @@ thread_local! {
     static IS_UNRECORDED: Cell<bool> = const { Cell::new(false) };
 }
 
-/// Series that `work` makes are not exported, so a rehearsal leaves those of the real routes alone.
+/// Series that `work` makes are not exported, so a dry run leaves those of the real routes alone.
 pub fn unrecorded<T>(work: impl FnOnce() -> T) -> T {
     IS_UNRECORDED.set(true);
     let result = work();
@@ -51,29 +51,30 @@ pub type Counters = Series<IntCounterVec>;
 pub type Gauges = Series<GaugeVec>;
 
 /// The series of one route, limiter or breaker, whose name is their first label. Each is made on first use.
-pub struct Series<F: Family> {
+pub struct Series<F: MetricFamily> {
     family: &'static F,
     pub owner: String,
-    first: OnceLock<Link<F::Metric>>,
+    first: OnceLock<SeriesNode<F::Metric>>,
 }
 
-struct Link<M> {
+/// One series, in a list that only grows.
+struct SeriesNode<M> {
     /// Those after the owner. They are inline, since with many routes each pointer is a cache miss.
     labels: SmallVec<[CompactString; 1]>,
     metric: M,
     next: OnceLock<Box<Self>>,
 }
 
-impl<F: Family> Series<F> {
+impl<F: MetricFamily> Series<F> {
     pub fn new(family: &'static F, owner: &str) -> Self {
+        let owner = if IS_UNRECORDED.get() {
+            UNRECORDED
+        } else {
+            owner
+        };
         Self {
             family,
-            owner: if IS_UNRECORDED.get() {
-                UNRECORDED
-            } else {
-                owner
-            }
-            .to_owned(),
+            owner: owner.to_owned(),
             first: OnceLock::new(),
         }
     }
@@ -85,29 +86,29 @@ impl<F: Family> Series<F> {
             if self.owner == UNRECORDED {
                 self.family.remove(&self.all_labels(&labels));
             }
-            Link {
+            SeriesNode {
                 metric,
                 labels,
                 next: OnceLock::new(),
             }
         };
-        let mut link = self.first.get_or_init(make);
-        while link.labels[..] != *labels {
-            link = link.next.get_or_init(|| Box::new(make()));
+        let mut node = self.first.get_or_init(make);
+        while node.labels[..] != *labels {
+            node = node.next.get_or_init(|| Box::new(make()));
         }
-        &link.metric
+        &node.metric
     }
 
-    fn links(&self) -> impl Iterator<Item = &Link<F::Metric>> {
-        std::iter::successors(self.first.get(), |link| link.next.get().map(Box::as_ref))
+    fn nodes(&self) -> impl Iterator<Item = &SeriesNode<F::Metric>> {
+        std::iter::successors(self.first.get(), |node| node.next.get().map(Box::as_ref))
     }
 
     /// Each series so far, with its first label after the owner.
     pub fn all(&self) -> impl Iterator<Item = (&str, &F::Metric)> {
-        self.links().map(|link| {
+        self.nodes().map(|node| {
             (
-                link.labels.first().map_or("", CompactString::as_str),
-                &link.metric,
+                node.labels.first().map_or("", CompactString::as_str),
+                &node.metric,
             )
         })
     }
@@ -119,10 +120,10 @@ impl<F: Family> Series<F> {
     }
 }
 
-impl<F: Family> Drop for Series<F> {
+impl<F: MetricFamily> Drop for Series<F> {
     fn drop(&mut self) {
-        for link in self.links() {
-            self.family.remove(&self.all_labels(&link.labels));
+        for node in self.nodes() {
+            self.family.remove(&self.all_labels(&node.labels));
         }
     }
 }

@@ -5,6 +5,7 @@ use std::net::{IpAddr, SocketAddr};
 use url::{Host, Url};
 
 use crate::config::FromText;
+use crate::message::{PathAndQuery, path};
 
 /// The host and port of a URI. Its path and query do not count, as in Spring.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -76,8 +77,8 @@ impl Address {
 
     /// As in a `Host` header.
     pub fn authority(&self) -> String {
-        let is_usual = self.port == if self.is_tls { 443 } else { 80 };
-        if is_usual {
+        let default_port = if self.is_tls { 443 } else { 80 };
+        if self.port == default_port {
             self.host.to_string()
         } else {
             format!("{}:{}", self.host, self.port)
@@ -93,4 +94,30 @@ impl std::fmt::Display for Address {
             None => write!(out, "{scheme}://{}:{}", self.host, self.port),
         }
     }
+}
+
+/// A whole URL.
+pub struct Endpoint {
+    pub address: Address,
+    pub target: PathAndQuery,
+}
+
+impl FromText for Endpoint {
+    const EXPECTED: &str = "a URL such as https://auth.example.com/check";
+    const IS_SECRET: bool = true;
+
+    fn parse(text: &str) -> Result<Self, Option<String>> {
+        let address = Address::parse(text)?;
+        let uri = text.trim().parse::<http::Uri>().map_err(|_| None)?;
+        let target = target_of(&uri).ok_or(None)?;
+        Ok(Self { address, target })
+    }
+}
+
+/// The path and query of a URL. `None` if the path has a `.` or `..` in it.
+pub fn target_of(uri: &http::Uri) -> Option<PathAndQuery> {
+    if path::has_dot_segment(uri.path()) {
+        return None;
+    }
+    path::with_query(uri.path(), uri.query()).parse().ok()
 }

@@ -1,33 +1,40 @@
 //! The backends: where they are, whether they are well, the choice among them, and what a proxied request carries.
 //!
-//! A route's `uri` names an [`Upstream`]: one host, a [`Service`] of instances, or [`Shards`] of services.
-//! Those are rebuilt by each reload, on top of the state in [`Instances`], which outlives it.
+//! A route's `uri` names an [`Upstream`]: one host, a service of instances, or shards of services.
+//! Those are rebuilt by each reload, on top of the [`UpstreamState`], which outlives it.
+//!
+//! Each row uses only the rows above it.
+//!
+//! | Module | Holds |
+//! |---|---|
+//! | `address`, `dns`, `tasks`, `status` | URLs, lookups, background work, and what the admin API shows |
+//! | `outbound` | the way out of the process, which a dry run closes |
+//! | `call` | one call to one host |
+//! | `registry_api`, `discovery` | talking to Nacos, Consul and Eureka; following their instances |
+//! | `service`, `shard` | health and balancing; sending a key to its shard |
+//! | `state`, `proxy` | what outlives a reload; a route's target |
+//! | `url_client`, `service_resolver` | calls to a URL that is known only when a request runs; the file's `services` |
 
 mod address;
-mod balance;
-mod book;
-mod check;
+mod call;
 mod discovery;
-mod forwarding;
-mod health;
-mod host;
-mod instance;
-mod instances;
-mod meter;
+mod dns;
+mod outbound;
 mod proxy;
-mod resolver;
-mod search_list;
+pub mod registry_api;
 mod service;
+mod service_resolver;
 pub mod shard;
-mod spec;
+mod state;
 pub mod status;
 mod tasks;
+mod url_client;
 
-pub use address::Address;
-pub use book::{ServiceResolver, Services};
+pub use address::{Address, Endpoint};
+pub use call::{Caller, Dialer, HostTable, HttpClient, describe_origin};
 pub use discovery::{Listing, Metadata};
-pub use forwarding::describe_origin;
-pub use instances::Instances;
-pub use proxy::{Caller, Dialer, DryRun, Endpoint, HttpClient, Proxy, Rehearsed, Upstream};
-pub use service::Service;
-pub use shard::Shards;
+pub use outbound::{DryRun, Outbound, RecordedCall};
+pub use proxy::{Proxy, Upstream};
+pub use service_resolver::{ServiceResolver, Services};
+pub use state::UpstreamState;
+pub use url_client::{CallError, UrlClient};

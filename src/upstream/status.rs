@@ -12,7 +12,7 @@ pub enum ServiceStatus {
         name: String,
         /// `static`, `dns`, `srv`, `nacos`, `eureka` or `consul`.
         source: &'static str,
-        /// Why the last look at the source failed.
+        /// Why the last poll of the source failed.
         error: Option<String>,
         balance: &'static str,
         instances: Vec<InstanceStatus>,

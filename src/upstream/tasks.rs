@@ -1,4 +1,7 @@
-//! The work in the background: lookups, registries and health checks. A chore ends when its last holder goes.
+//! The work in the background: lookups, registries and health checks.
+//!
+//! A task is *registered* while a file compiles, *started* (run once) when that file goes into use, and then
+//! *repeated* until its last holder goes. So a file that is only checked, or is rejected, contacts nothing.
 
 use std::sync::{Arc, Weak};
 use std::time::Duration;
@@ -9,32 +12,34 @@ use parking_lot::Mutex;
 use tokio::sync::{Notify, OnceCell};
 use tokio::time::{sleep, timeout};
 
+use crate::retained::WeakList;
+
 /// A start or a reload goes ahead after this long, with whatever has been found.
 const WARM_UP_TIMEOUT: Duration = Duration::from_secs(3);
-/// However often a chore is hurried, it rests this long between rounds.
+/// However often a task is woken, it waits this long between runs.
 pub const MIN_INTERVAL: Duration = Duration::from_millis(500);
 
 #[async_trait]
 pub trait BackgroundTask: Send + Sync {
     fn schedule(&self) -> &Schedule;
 
-    /// Whether requests should wait for its first round.
+    /// Whether requests should wait for its first run.
     fn is_awaited(&self) -> bool {
         true
     }
 
-    /// Does one round, and says how long to rest before the next.
-    async fn round(self: Arc<Self>) -> Duration;
+    /// Does the work once, and gives the delay until the next run.
+    async fn run_once(self: Arc<Self>) -> Duration;
 }
 
 #[derive(Default)]
 pub struct Schedule {
-    first_round: OnceCell<()>,
+    first_run: OnceCell<()>,
     wake: Arc<Notify>,
 }
 
 impl Schedule {
-    /// Brings the next round forward.
+    /// Brings the next run forward.
     pub fn wake(&self) {
         self.wake.notify_one();
     }
@@ -42,66 +47,62 @@ impl Schedule {
 
 #[derive(Default)]
 pub struct BackgroundTasks {
-    /// Those of a file that has been compiled. They wait, since it may only be checked, or be rejected.
-    enlisted: Mutex<Vec<Weak<dyn BackgroundTask>>>,
-    /// Those that have had their first round, each with its rest.
-    begun: Mutex<Vec<(Weak<dyn BackgroundTask>, Duration)>>,
-    has_begun: Notify,
+    registered: Mutex<WeakList<dyn BackgroundTask>>,
+    /// Those that are not being repeated yet, each with the delay until its second run.
+    started: Mutex<Vec<(Weak<dyn BackgroundTask>, Duration)>>,
+    has_started: Notify,
 }
 
 impl BackgroundTasks {
-    pub fn register(&self, task: &Arc<impl BackgroundTask + 'static>) {
-        let mut enlisted = self.enlisted.lock();
-        if enlisted.len() == enlisted.capacity() {
-            enlisted.retain(|task| task.strong_count() > 0);
-        }
-        enlisted.push(Arc::downgrade(task) as _);
+    pub fn register(&self, task: Arc<dyn BackgroundTask>) {
+        self.registered.lock().push(&task);
     }
 
-    /// Returns once the chore has had its first round.
-    pub async fn begin(&self, task: Arc<dyn BackgroundTask>) {
-        let first_round = async || {
-            let rest = task.clone().round().await;
-            self.begun.lock().push((Arc::downgrade(&task), rest));
-            self.has_begun.notify_one();
+    /// Returns once the task has had its first run.
+    pub async fn start(&self, task: Arc<dyn BackgroundTask>) {
+        let first_run = async || {
+            let delay = task.clone().run_once().await;
+            self.started.lock().push((Arc::downgrade(&task), delay));
+            self.has_started.notify_one();
         };
-        task.schedule().first_round.get_or_init(first_round).await;
+        task.schedule().first_run.get_or_init(first_run).await;
     }
 
-    pub async fn begin_enlisted(self: &Arc<Self>) {
-        let enlisted = std::mem::take(&mut *self.enlisted.lock());
-        let begin = |task: Arc<dyn BackgroundTask>| {
+    pub async fn start_registered(self: &Arc<Self>) {
+        let registered = std::mem::take(&mut *self.registered.lock());
+        let mut awaited = Vec::new();
+        for task in registered.all() {
             let tasks = self.clone();
             let is_awaited = task.is_awaited();
-            let task = tokio::spawn(async move { tasks.begin(task).await });
-            is_awaited.then_some(task)
-        };
-        timeout(
-            WARM_UP_TIMEOUT,
-            join_all(enlisted.iter().filter_map(Weak::upgrade).filter_map(begin)),
-        )
-        .await
-        .ok();
+            let first_run = tokio::spawn(async move { tasks.start(task).await });
+            if is_awaited {
+                awaited.push(first_run);
+            }
+        }
+        timeout(WARM_UP_TIMEOUT, join_all(awaited)).await.ok();
     }
 
-    /// Repeats each chore that has begun, on this thread.
+    /// Repeats each task that has started, on this thread.
     pub async fn repeat_all(&self) {
         loop {
-            for (task, rest) in std::mem::take(&mut *self.begun.lock()) {
-                tokio::spawn(repeat(task, rest));
+            for (task, delay) in std::mem::take(&mut *self.started.lock()) {
+                tokio::spawn(repeat(task, delay));
             }
-            self.has_begun.notified().await;
+            self.has_started.notified().await;
         }
     }
 }
 
-async fn repeat(task: Weak<dyn BackgroundTask>, mut rest: Duration) -> Option<()> {
-    let wake = task.upgrade()?.schedule().wake.clone();
+async fn repeat(task: Weak<dyn BackgroundTask>, mut delay: Duration) {
+    let Some(wake) = task.upgrade().map(|task| task.schedule().wake.clone()) else {
+        return;
+    };
     loop {
-        sleep(rest.min(MIN_INTERVAL)).await;
-        timeout(rest.saturating_sub(MIN_INTERVAL), wake.notified())
+        sleep(delay.min(MIN_INTERVAL)).await;
+        timeout(delay.saturating_sub(MIN_INTERVAL), wake.notified())
             .await
             .ok();
-        rest = task.upgrade()?.round().await;
+        let Some(task) = task.upgrade() else { return };
+        delay = task.run_once().await;
     }
 }

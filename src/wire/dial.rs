@@ -17,7 +17,8 @@ use super::http1;
 use super::tls::ClientTls;
 use super::transport::{Stream, Transport, tcp_of};
 use crate::config::Timeouts;
-use crate::message::Failure;
+use crate::message::{Failure, FailureCause};
+use crate::telemetry::OutageLog;
 
 static CONNECTOR: LazyLock<TransportConnector> = LazyLock::new(|| TransportConnector::new(None));
 
@@ -45,7 +46,7 @@ pub struct Origin {
     addresses: ArcSwap<Vec<SocketAddr>>,
     /// What its certificate must be valid for, if it speaks TLS.
     pub(super) tls_name: Option<ServerName<'static>>,
-    handshake_is_failing: AtomicBool,
+    handshake_outage: OutageLog,
     pub(super) speaks_http2: AtomicBool,
 }
 
@@ -57,7 +58,7 @@ impl Origin {
             id,
             addresses,
             tls_name,
-            handshake_is_failing: AtomicBool::new(false),
+            handshake_outage: OutageLog::default(),
             speaks_http2: AtomicBool::new(false),
         }
     }
@@ -88,25 +89,27 @@ pub struct Dial<'a> {
 
 impl Dial<'_> {
     pub(super) fn pool(&self) -> u64 {
-        self.origin.id.load(Ordering::Acquire)
-            ^ if self.origin.tls_name.is_some() {
-                self.tls.fingerprint
-            } else {
-                0
-            }
+        let id = self.origin.id.load(Ordering::Acquire);
+        match self.origin.tls_name {
+            Some(_) => id ^ self.tls.fingerprint,
+            None => id,
+        }
     }
 
+    /// Tries each address in turn. They share the connect timeout.
     pub(super) async fn connect(&self, protocol: Protocol) -> Result<Transport, Failure> {
         let addresses = self.origin.addresses.load_full();
-        let mut failure = Failure::UpstreamUnreachable;
+        // An origin has no address only while its name has never resolved.
+        let mut failure = Failure::UpstreamUnreachable(FailureCause::Dns);
         for address in addresses.iter() {
-            match tokio::time::timeout(
-                self.timeouts.connect / addresses.len() as u32,
-                self.open(address, protocol),
-            )
-            .await
-            {
-                Ok(Err(Failure::UpstreamUnreachable)) => {}
+            let timeout = self.timeouts.connect / addresses.len() as u32;
+            match tokio::time::timeout(timeout, self.open(address, protocol)).await {
+                Ok(Err(unreachable @ Failure::UpstreamUnreachable(_))) => {
+                    // A timeout has kept the client waiting, so it is the one to report.
+                    if failure != Failure::ConnectTimeout {
+                        failure = unreachable;
+                    }
+                }
                 Ok(opened) => return opened,
                 Err(_) => failure = Failure::ConnectTimeout,
             }
@@ -118,20 +121,12 @@ impl Dial<'_> {
         let descriptor = take_descriptor().ok_or(Failure::Overloaded)?;
         let mut peer = HttpPeer::new(address, false, String::new());
         peer.options.tcp_keepalive = Some(KEEP_ALIVE);
-        let stream = CONNECTOR.new_stream(&peer).await.map_err(|error| {
-            // A lack of our own is no reason to eject an instance or open a breaker.
-            match error
-                .root_cause()
-                .downcast_ref()
-                .and_then(Errno::from_io_error)
-            {
-                Some(Errno::MFILE | Errno::NFILE | Errno::NOBUFS | Errno::NOMEM) => {
-                    Failure::Overloaded
-                }
-                _ => Failure::UpstreamUnreachable,
-            }
-        })?;
-        let tcp = tcp_of(stream).ok_or(Failure::UpstreamUnreachable)?;
+        let stream = CONNECTOR
+            .new_stream(&peer)
+            .await
+            .map_err(|error| connect_failure(&error))?;
+        let tcp =
+            tcp_of(stream).ok_or(Failure::UpstreamUnreachable(FailureCause::ConnectFailed))?;
         let Some(name) = &self.origin.tls_name else {
             return Ok(Transport::new(Stream::Plain(tcp), descriptor));
         };
@@ -143,18 +138,30 @@ impl Dial<'_> {
         if protocol == Protocol::Http2Unconfirmed {
             return secured.map_err(|_| Failure::NotGrpc);
         }
-        if let (false, Err(error)) = (
-            self.origin
-                .handshake_is_failing
-                .swap(secured.is_err(), Ordering::Relaxed),
-            &secured,
-        ) {
-            log::warn!(
-                "TLS with upstream {} at {address} failed: {error}",
-                name.to_str()
-            );
+        let name = name.to_str();
+        let outage = &self.origin.handshake_outage;
+        match &secured {
+            Ok(_) => outage.succeeded(format_args!("TLS with upstream {name} works again")),
+            Err(error) => outage.failed(format_args!(
+                "TLS with upstream {name} at {address} failed: {error}"
+            )),
         }
-        secured.map_err(|_| Failure::UpstreamUnreachable)
+        secured.map_err(|_| Failure::UpstreamUnreachable(FailureCause::Tls))
+    }
+}
+
+fn connect_failure(error: &pingora::Error) -> Failure {
+    let errno = error
+        .root_cause()
+        .downcast_ref()
+        .and_then(Errno::from_io_error);
+    match errno {
+        // A lack of our own is no reason to eject an instance or open a breaker.
+        Some(Errno::MFILE | Errno::NFILE | Errno::NOBUFS | Errno::NOMEM) => Failure::Overloaded,
+        _ if *error.root_etype() == pingora::ErrorType::ConnectRefused => {
+            Failure::UpstreamUnreachable(FailureCause::ConnectionRefused)
+        }
+        _ => Failure::UpstreamUnreachable(FailureCause::ConnectFailed),
     }
 }
 

@@ -41,6 +41,11 @@ impl Socket {
         }
     }
 
+    /// Whether reading has ended in an error, such as a reset.
+    pub fn is_broken(&self) -> bool {
+        self.end == Some(End::Broken)
+    }
+
     /// Adds to the read buffer.
     pub fn poll_read(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), End>> {
         if self.end.is_none() {

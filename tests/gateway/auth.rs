@@ -3,8 +3,8 @@
 use std::sync::{Arc, Mutex};
 use std::time::Instant;
 
+use aws_lc_rs::signature::{self, KeyPair};
 use base64::prelude::*;
-use ring::signature::{self, KeyPair};
 use serde_json::{Value, json};
 
 use crate::support::*;
@@ -24,9 +24,12 @@ fn bearer(head: Value, claims: &Value, sign: impl Fn(&[u8]) -> Vec<u8>) -> Strin
 
 fn with_secret(secret: &[u8], claims: &Value) -> String {
     bearer(json!({"alg": "HS256"}), claims, |text| {
-        ring::hmac::sign(&ring::hmac::Key::new(ring::hmac::HMAC_SHA256, secret), text)
-            .as_ref()
-            .to_vec()
+        aws_lc_rs::hmac::sign(
+            &aws_lc_rs::hmac::Key::new(aws_lc_rs::hmac::HMAC_SHA256, secret),
+            text,
+        )
+        .as_ref()
+        .to_vec()
     })
 }
 
@@ -205,8 +208,8 @@ fn a_secret_must_be_as_long_as_the_tokens_hash() {
             "no://op",
             &format!("{{name: Jwt, args: {{secret: {secret}}}}}"),
         ));
-        let key = ring::hmac::Key::new(ring::hmac::HMAC_SHA512, secret.as_bytes());
-        let sign = |text: &[u8]| ring::hmac::sign(&key, text).as_ref().to_vec();
+        let key = aws_lc_rs::hmac::Key::new(aws_lc_rs::hmac::HMAC_SHA512, secret.as_bytes());
+        let sign = |text: &[u8]| aws_lc_rs::hmac::sign(&key, text).as_ref().to_vec();
         let token = bearer(json!({"alg": "HS512"}), &json!({"exp": FAR}), sign);
         assert_eq!(gateway.get_with("/", &[&token]).status, status);
     }
@@ -295,9 +298,8 @@ fn a_public_key_verifies_and_cannot_be_used_as_a_secret() {
     gateway.reload(&routes(&pairs[0].public_key_pem()));
     let tokens = pairs.map(|pair| {
         let kind = &signature::ECDSA_P256_SHA256_FIXED_SIGNING;
-        let random = ring::rand::SystemRandom::new();
-        let key =
-            signature::EcdsaKeyPair::from_pkcs8(kind, &pair.serialize_der(), &random).unwrap();
+        let random = aws_lc_rs::rand::SystemRandom::new();
+        let key = signature::EcdsaKeyPair::from_pkcs8(kind, &pair.serialize_der()).unwrap();
         bearer(json!({"alg": "ES256"}), &claims, |text| {
             key.sign(&random, text).unwrap().as_ref().to_vec()
         })
@@ -395,7 +397,10 @@ fn keys_are_found_through_springs_issuer_and_followed_as_they_rotate() {
 
 #[test]
 fn api_keys_come_from_a_watched_file_and_carry_a_plan() {
-    let hash = hex::encode(ring::digest::digest(&ring::digest::SHA256, b"key-b"));
+    let hash = hex::encode(aws_lc_rs::digest::digest(
+        &aws_lc_rs::digest::SHA256,
+        b"key-b",
+    ));
     let gateway = Gateway::start_with(|directory, command| {
         let filters = "{name: ApiKey, args: {file: keys.yaml, env: KEYS, query: key}}, 'TokenBucket=2/day, 2, claim:plan'";
         std::fs::write(

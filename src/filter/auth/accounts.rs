@@ -5,7 +5,7 @@ use std::sync::Arc;
 use base64::Engine;
 use http::{HeaderName, header};
 
-use super::{Check, Verdict, challenge, credentials, guard, only_line};
+use super::{Authentication, Authenticator, challenge, credentials, guard, only_line};
 use crate::auth::Accounts;
 use crate::config::Shortcut;
 use crate::filter::{FilterFactory, Role};
@@ -21,13 +21,14 @@ pub const API_KEY: FilterFactory = FilterFactory {
         let header = args.or("header", HeaderName::from_static("x-api-key"));
         let accounts = Arc::new(Accounts::read(args, "keys", "key"));
         context.file.api_keys.borrow_mut().push(accounts.clone());
+        let query = args.optional("query");
         guard(
             args,
             context,
             Some(ApiKey {
                 accounts,
                 header,
-                query: args.optional("query"),
+                query,
             }),
         )
     },
@@ -40,16 +41,16 @@ pub const BASIC_AUTH: FilterFactory = FilterFactory {
     role: Role::ChecksCredentials,
     shortcut: Shortcut::InOrder(&["file"]),
     build: |args, context| {
-        let challenge = format!(
-            r#"Basic realm="{}", charset="UTF-8""#,
-            args.or("realm", "Tidegate".to_owned())
-                .replace(['"', '\\'], "")
-        );
+        let realm = args
+            .or("realm", "Tidegate".to_owned())
+            .replace(['"', '\\'], "");
+        let challenge = format!(r#"Basic realm="{realm}", charset="UTF-8""#);
+        let accounts = Accounts::read(args, "users", "password");
         guard(
             args,
             context,
             Some(Basic {
-                accounts: Accounts::read(args, "users", "password"),
+                accounts,
                 challenge,
             }),
         )
@@ -62,20 +63,22 @@ struct ApiKey {
     query: Option<String>,
 }
 
-impl Check for ApiKey {
-    async fn check(&self, request: &mut Request) -> Result<Verdict, Failure> {
-        let bearer = (self.header == header::AUTHORIZATION)
-            .then(|| credentials(request, "Bearer"))
-            .flatten();
-        let in_query = || {
-            self.accounts
-                .with_key(request.query(self.query.as_ref()?).next()?.as_bytes())
+impl Authenticator for ApiKey {
+    async fn authenticate(&self, request: &mut Request) -> Result<Authentication, Failure> {
+        let mut key = only_line(request, &self.header);
+        if self.header == header::AUTHORIZATION {
+            key = credentials(request, "Bearer").or(key);
+        }
+        let caller = match (key, &self.query) {
+            (Some(key), _) => self.accounts.with_key(key),
+            (None, Some(parameter)) => {
+                let key = request.query(parameter).next();
+                key.and_then(|key| self.accounts.with_key(key.as_bytes()))
+            }
+            (None, None) => None,
         };
-        let caller = bearer
-            .or(only_line(request, &self.header))
-            .map_or_else(in_query, |key| self.accounts.with_key(key));
         caller
-            .map(Verdict::Known)
+            .map(Authentication::Identified)
             .ok_or_else(|| challenge(request, Failure::Unauthenticated, "ApiKey"))
     }
 }
@@ -85,8 +88,8 @@ struct Basic {
     challenge: String,
 }
 
-impl Check for Basic {
-    async fn check(&self, request: &mut Request) -> Result<Verdict, Failure> {
+impl Authenticator for Basic {
+    async fn authenticate(&self, request: &mut Request) -> Result<Authentication, Failure> {
         let login = credentials(request, "Basic")
             .and_then(|text| base64::prelude::BASE64_STANDARD.decode(text).ok())
             .unwrap_or_default();
@@ -96,7 +99,7 @@ impl Check for Basic {
             None => Err(Failure::Unauthenticated),
         };
         caller
-            .map(Verdict::Known)
+            .map(Authentication::Identified)
             .map_err(|failure| challenge(request, failure, &self.challenge))
     }
 }

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use http::{HeaderName, header};
 
-use super::{Check, Verdict, guard};
+use super::{Authentication, Authenticator, guard};
 use crate::config::Shortcut;
 use crate::filter::header::Writable;
 use crate::filter::{FilterFactory, Role};
@@ -18,7 +18,7 @@ const MAX_RESPONSE_SIZE: usize = 64 << 10;
 pub const FORWARD_AUTH: FilterFactory = FilterFactory {
     name: "ForwardAuth",
     summary: "[Asks a service](authentication.md#forwardauth) about each request.",
-    example: "ForwardAuth=http://127.0.0.1:9000/check",
+    example: "ForwardAuth=http://127.0.0.1:9000/authenticate",
     role: Role::Authenticates,
     shortcut: Shortcut::InOrder(&["uri"]),
     build: |args, context| {
@@ -30,21 +30,22 @@ pub const FORWARD_AUTH: FilterFactory = FilterFactory {
         let principal = args
             .optional::<Writable>("principal-header")
             .map(|name| name.0);
-        copied.extend(principal.clone().filter(|name| !copied.contains(name)));
+        if let Some(name) = &principal
+            && !copied.contains(name)
+        {
+            copied.push(name.clone());
+        }
         context.reserve_headers(copied.iter());
         let timeout = args.or("timeout", Duration::from_secs(2));
         let client = HttpClient::new(context.file_caller());
-        guard(
-            args,
-            context,
-            args.required("uri").map(|endpoint| ForwardAuth {
-                endpoint,
-                client,
-                timeout,
-                copied,
-                principal,
-            }),
-        )
+        let forward_auth = args.required("uri").map(|endpoint| ForwardAuth {
+            endpoint,
+            client,
+            timeout,
+            copied,
+            principal,
+        });
+        guard(args, context, forward_auth)
     },
 };
 
@@ -52,7 +53,7 @@ struct ForwardAuth {
     endpoint: Endpoint,
     client: HttpClient,
     timeout: Duration,
-    /// From the service's answer to the request.
+    /// From the service's response to the request.
     copied: Vec<HeaderName>,
     principal: Option<HeaderName>,
 }
@@ -65,7 +66,7 @@ fn is_misleading(name: Name) -> bool {
 }
 
 /// The request's own headers, and those that tell what it asks for.
-fn question(request: &Request) -> Headers {
+fn headers_for_service(request: &Request) -> Headers {
     let mut lines = request.headers.clone();
     let ctx = &request.ctx;
     lines.remove_matching(|name| {
@@ -91,37 +92,37 @@ fn question(request: &Request) -> Headers {
     lines
 }
 
-impl Check for ForwardAuth {
-    async fn check(&self, request: &mut Request) -> Result<Verdict, Failure> {
-        let lines = question(request);
-        let ask = async {
-            let mut answer = self.client.get(&self.endpoint, lines).await.ok()?;
-            answer.body = answer.body.collect(MAX_RESPONSE_SIZE).await.ok()?.into();
-            Some(answer).filter(|answer| !answer.status.is_server_error())
+impl Authenticator for ForwardAuth {
+    async fn authenticate(&self, request: &mut Request) -> Result<Authentication, Failure> {
+        let lines = headers_for_service(request);
+        let call = async {
+            let mut response = self.client.get(&self.endpoint, lines).await.ok()?;
+            response.body = response.body.collect(MAX_RESPONSE_SIZE).await.ok()?.into();
+            Some(response).filter(|response| !response.status.is_server_error())
         };
-        let answer = tokio::time::timeout(self.timeout, ask)
+        let response = tokio::time::timeout(self.timeout, call)
             .await
             .ok()
             .flatten()
             .ok_or(Failure::AuthUnavailable)?;
-        if !answer.status.is_success() {
-            return Ok(Verdict::Answered(answer));
+        if !response.status.is_success() {
+            return Ok(Authentication::Refused(response));
         }
         let text = |name: &HeaderName| {
-            Some(String::from_utf8_lossy(answer.headers.get(name)?.as_bytes()).into_owned())
+            Some(String::from_utf8_lossy(response.headers.get(name)?.as_bytes()).into_owned())
         };
         for name in &self.copied {
             request.headers.remove(name);
             request
                 .headers
-                .extend(answer.headers.get_all(name).map(|line| (name, line)));
+                .extend(response.headers.get_all(name).map(|line| (name, line)));
         }
         let claims = self
             .copied
             .iter()
             .filter_map(|name| Some((name.to_string(), text(name)?.into())))
             .collect();
-        Ok(Verdict::Known(Arc::new(Principal {
+        Ok(Authentication::Identified(Arc::new(Principal {
             name: self.principal.as_ref().and_then(text).unwrap_or_default(),
             claims,
         })))

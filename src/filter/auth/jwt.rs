@@ -2,11 +2,12 @@
 
 use std::sync::Arc;
 
-use super::{Check, Verdict, challenge, credentials, guard};
+use super::{Authentication, Authenticator, challenge, credentials, guard};
 use crate::auth::{Verifier, VerifierSettings};
 use crate::config::Shortcut;
 use crate::filter::{FilterFactory, Role};
 use crate::message::{Failure, Request};
+use crate::upstream::Outbound;
 
 pub const JWT: FilterFactory = FilterFactory {
     name: "Jwt",
@@ -31,43 +32,41 @@ pub const JWT: FilterFactory = FilterFactory {
             )
             .hint("give it `audiences: [NAME]` too, or `audiences: any`");
         }
-        let is_skipped = context.file.dialer.dry_run.is_some()
-            && settings
-                .as_ref()
-                .is_some_and(VerifierSettings::fetches_keys);
-        if is_skipped {
-            args.report().warning(
-                args.line_of("scopes"),
-                "Jwt would fetch its keys, so it is skipped here",
-            );
-        }
-        let verifier = settings.map(|settings| {
-            context
-                .file
-                .verifiers
-                .get_or_insert_with(settings.clone(), || Verifier::new(settings))
+        let jwt = settings.map(|settings| {
+            let caller = context.file_caller();
+            let outbound = settings
+                .fetches_keys()
+                .then(|| caller.dialer.outbound.clone());
+            let verifiers = context.file.verifiers;
+            let verifier =
+                verifiers.get_or_insert_with(settings.clone(), || Verifier::new(settings));
+            verifier.fetch_with(caller);
+            Jwt {
+                verifier,
+                scopes,
+                outbound,
+            }
         });
-        verifier
-            .iter()
-            .for_each(|verifier| verifier.fetch_with(context.file_caller()));
-        guard(
-            args,
-            context,
-            verifier
-                .filter(|_| !is_skipped)
-                .map(|verifier| Jwt { verifier, scopes }),
-        )
+        guard(args, context, jwt)
     },
 };
 
 struct Jwt {
     verifier: Arc<Verifier>,
     scopes: Vec<String>,
+    /// `None` when its keys are in the file, so that it never calls out.
+    outbound: Option<Outbound>,
 }
 
-impl Check for Jwt {
-    async fn check(&self, request: &mut Request) -> Result<Verdict, Failure> {
-        let (now, Some(token)) = (request.ctx.started, credentials(request, "Bearer")) else {
+impl Authenticator for Jwt {
+    async fn authenticate(&self, request: &mut Request) -> Result<Authentication, Failure> {
+        if let Some(outbound) = &self.outbound
+            && !outbound.allows(|| "Jwt would fetch its keys, so it is skipped here.".to_owned())
+        {
+            return Ok(Authentication::Skipped);
+        }
+        let now = request.ctx.started;
+        let Some(token) = credentials(request, "Bearer") else {
             return Err(challenge(request, Failure::Unauthenticated, "Bearer"));
         };
         let verified = match self.verifier.recall(token, now) {
@@ -87,6 +86,6 @@ impl Check for Jwt {
                 r#"Bearer error="insufficient_scope""#,
             ));
         }
-        Ok(Verdict::Known(verified.principal.clone()))
+        Ok(Authentication::Identified(verified.principal.clone()))
     }
 }

@@ -20,19 +20,23 @@ use crate::message::{
 };
 use crate::predicate::path::PathPattern;
 
-enum Verdict {
-    Known(Arc<Principal>),
+enum Authentication {
+    Identified(Arc<Principal>),
     /// Someone else has refused the caller, with this answer.
-    Answered(Response),
+    Refused(Response),
+    /// The check needs a call that may not be made, so the request goes on with no principal. Only `explain` sees this.
+    Skipped,
 }
 
-trait Check: Send + Sync + 'static {
-    fn check(&self, request: &mut Request)
-    -> impl Future<Output = Result<Verdict, Failure>> + Send;
+trait Authenticator: Send + Sync + 'static {
+    fn authenticate(
+        &self,
+        request: &mut Request,
+    ) -> impl Future<Output = Result<Authentication, Failure>> + Send;
 }
 
-struct Guard<C> {
-    check: C,
+struct AuthFilter<A> {
+    authenticator: A,
     except: Vec<PathPattern>,
     principal_header: Option<HeaderName>,
     /// Each claim, with the header that carries it to the upstream.
@@ -40,13 +44,19 @@ struct Guard<C> {
 }
 
 /// Reads the shared arguments even if the filter's own have a mistake.
-fn guard(args: &Section, context: &BuildContext, check: Option<impl Check>) -> Option<BuiltFilter> {
+fn guard(
+    args: &Section,
+    context: &BuildContext,
+    authenticator: Option<impl Authenticator>,
+) -> Option<BuiltFilter> {
     let named = args.section("claim-headers");
-    let claim_headers = named.named().into_iter().filter_map(|(claim, node)| {
-        Some((claim.to_owned(), named.convert::<Writable>(claim, node)?.0))
-    });
-    let (claim_headers, except): (Vec<_>, _) =
-        (claim_headers.collect(), args.or("except", Vec::new()));
+    let mut claim_headers = Vec::new();
+    for (claim, node) in named.named() {
+        if let Some(Writable(name)) = named.convert(claim, node) {
+            claim_headers.push((claim.to_owned(), name));
+        }
+    }
+    let except = args.or("except", Vec::new());
     let principal_header = args
         .optional::<Writable>("principal-header")
         .map(|name| name.0);
@@ -56,8 +66,8 @@ fn guard(args: &Section, context: &BuildContext, check: Option<impl Check>) -> O
             .map(|(_, name)| name)
             .chain(&principal_header),
     );
-    Some(BuiltFilter::guard(Filter::around(Guard {
-        check: check?,
+    Some(BuiltFilter::guard(Filter::around(AuthFilter {
+        authenticator: authenticator?,
         except,
         principal_header,
         claim_headers,
@@ -98,7 +108,22 @@ fn identity_value(text: &str) -> HeaderValue {
     headers::text_value(text)
 }
 
-impl<C> Guard<C> {
+impl<A> AuthFilter<A> {
+    /// Tells the upstream, and the filters that follow, who is calling.
+    fn pass_on(&self, principal: Arc<Principal>, request: &mut Request) {
+        for (claim, name) in &self.claim_headers {
+            if let Some(text) = principal.claim(claim) {
+                request.headers.insert(name, identity_value(&text));
+            }
+        }
+        if let Some(name) = &self.principal_header {
+            request
+                .headers
+                .insert(name, identity_value(&principal.name));
+        }
+        request.ctx.principal = Some(principal);
+    }
+
     /// A path with an escaped slash must be exempt however a backend reads it.
     fn is_exempt(&self, ctx: &Context) -> Result<bool, Failure> {
         let is_listed = |path: &str| {
@@ -113,27 +138,16 @@ impl<C> Guard<C> {
     }
 }
 
-impl<C: Check> Around for Guard<C> {
+impl<A: Authenticator> Around for AuthFilter<A> {
     fn call<'a>(&'a self, request: &'a mut Request, next: Next<'a>) -> BoxFuture<'a, Outcome> {
         Box::pin(async move {
             if !self.is_exempt(&request.ctx)? {
                 request.ctx.is_private = true;
-                let caller = match self.check.check(request).await? {
-                    Verdict::Known(caller) => caller,
-                    Verdict::Answered(response) => return Ok(response),
-                };
-                let claims = self
-                    .claim_headers
-                    .iter()
-                    .filter_map(|(claim, name)| Some((name, caller.claim(claim)?)));
-                for (name, text) in claims.chain(
-                    self.principal_header
-                        .iter()
-                        .map(|name| (name, caller.name.as_str().into())),
-                ) {
-                    request.headers.insert(name, identity_value(&text));
+                match self.authenticator.authenticate(request).await? {
+                    Authentication::Identified(principal) => self.pass_on(principal, request),
+                    Authentication::Refused(response) => return Ok(response),
+                    Authentication::Skipped => {}
                 }
-                request.ctx.principal = Some(caller);
             }
             next.run(request).await
         })

@@ -1,12 +1,10 @@
 //! Lets a write to a path outdate every answer for it, whatever their keys, at the cost of one load to a hit.
 
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, Weak};
-
-use ahash::AHashMap;
-use parking_lot::Mutex;
 
 use super::key::Key;
+use crate::retained::Retained;
 
 /// A path between two writes. Its answers and the fetches under way keep it alive.
 #[derive(Default)]
@@ -20,27 +18,15 @@ impl Generation {
 
 /// All routes share them, since reads and writes of one path may take different routes.
 #[derive(Default)]
-pub struct Generations(Mutex<AHashMap<Key, Weak<Generation>>>);
+pub struct Generations(Retained<Key, Generation>);
 
 impl Generations {
     pub(super) fn current(&self, url: Key) -> Arc<Generation> {
-        let mut all = self.0.lock();
-        if let Some(generation) = all.get(&url).and_then(Weak::upgrade) {
-            return generation;
-        }
-        if all.len() == all.capacity() {
-            all.retain(|_, generation| generation.strong_count() > 0);
-            // The room keeps sweeps rare.
-            let alive = all.len();
-            all.reserve(alive);
-        }
-        let generation = Arc::default();
-        all.insert(url, Arc::downgrade(&generation));
-        generation
+        self.0.get_or_insert_with(url, Generation::default)
     }
 
     pub(super) fn outdate(&self, url: Key) {
-        if let Some(generation) = self.0.lock().remove(&url).as_ref().and_then(Weak::upgrade) {
+        if let Some(generation) = self.0.remove(&url) {
             generation.0.store(true, Ordering::Release);
         }
     }

@@ -9,7 +9,7 @@ use bytes::Bytes;
 use http::header;
 
 use crate::message::memory::{Purpose, Reservation};
-use crate::message::{Body, Chunk, Failure, Headers, headers};
+use crate::message::{Body, Chunk, Failure, FailureCause, Headers, headers};
 
 /// Low levels have most of the gain of the higher ones, at a fraction of their cost.
 const GZIP_LEVEL: u32 = 2;
@@ -151,7 +151,7 @@ impl Compressor {
     }
 
     pub fn poll_chunk(&mut self, body: &mut Body, cx: &mut Context<'_>) -> Poll<Chunk> {
-        let broke = |_| Failure::UpstreamBroke;
+        let broke = |_| Failure::UpstreamBroke(FailureCause::Internal);
         while let Some(encoder) = &mut self.encoder {
             if !encoder.output().is_empty() {
                 return Poll::Ready(Ok(Some(std::mem::take(encoder.output()).into())));

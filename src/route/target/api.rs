@@ -20,8 +20,7 @@ pub const IDS: TargetFactory = TargetFactory {
     summary: "Issues [IDs](ids.md).",
     examples: &["id://api"],
     build: |args, context| match context.name().unwrap_or_default() {
-        "api" if context.runtime.dry_run.is_some() => Some(Box::new(NoOp)),
-        "api" => Some(Box::new(IdApi(context.runtime.ids.clone()))),
+        "api" => Some(calling_out(IdApi(context.runtime.ids.clone()), context)),
         name => {
             args.error("uri", format!("`id://{name}` is not a target"))
                 .hint("use `id://api`");
@@ -35,10 +34,12 @@ fn build_short_links(args: &Section, context: &TargetContext) -> Option<Box<dyn 
     let policy = context.link_policy.clone();
     let route = context.build.route;
     match context.name().unwrap_or_default() {
-        "redirect" | "api" if context.runtime.dry_run.is_some() => Some(Box::new(NoOp)),
-        "redirect" => Some(Box::new(Redirect::new(service, policy, &route.id))),
+        "redirect" => Some(calling_out(
+            Redirect::new(service, policy, &route.id),
+            context,
+        )),
         "api" if route.is_public || context.is_authenticated => {
-            Some(Box::new(LinkApi { service, policy }))
+            Some(calling_out(LinkApi { service, policy }, context))
         }
         "api" => {
             let hint = "add an authentication filter, or if that is meant, `metadata: {public: true}` and a limiter";
@@ -51,6 +52,14 @@ fn build_short_links(args: &Section, context: &TargetContext) -> Option<Box<dyn 
                 .hint(suggest(name, ["redirect", "api"]));
             None
         }
+    }
+}
+
+/// These targets use the database. Where they may not, an empty 200 stands in for them.
+fn calling_out(target: impl Target + 'static, context: &TargetContext) -> Box<dyn Target> {
+    match context.runtime.outbound.grant(target) {
+        Some(target) => Box::new(target),
+        None => Box::new(NoOp),
     }
 }
 

@@ -1,4 +1,4 @@
-//! DNS as a source: each address of a name, or each of its SRV records, is an instance.
+//! DNS as a provider: each address of a name, or each of its SRV records, is an instance.
 
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
@@ -6,10 +6,9 @@ use std::time::Duration;
 use async_trait::async_trait;
 use hickory_resolver::proto::rr::rdata::SRV;
 
-use super::feed::REST_AFTER_FAILURE;
-use super::{Look, Member, Source};
-use crate::upstream::Address;
-use crate::upstream::resolver::{Answer, Lookup, NoAnswer, Resolver};
+use super::{Member, Provider, RETRY_INTERVAL, Snapshot};
+use crate::upstream::address::Address;
+use crate::upstream::dns::{Lookup, LookupError, LookupResult, Resolver};
 
 /// RFC 2782 gives a weight of 0 a very small chance, where others have more.
 const WEIGHT_OF_ZERO: f64 = 0.01;
@@ -33,34 +32,38 @@ impl Dns {
         }
     }
 
-    fn believe<T>(&self, answer: Answer<T>) -> Result<(Vec<T>, Duration), String> {
-        if !matches!(answer, Err(NoAnswer::NoRecords)) {
+    /// Takes "no such record" for an empty list only once it has been repeated.
+    fn confirm<T>(&self, answer: LookupResult<T>) -> Result<(Vec<T>, Duration), String> {
+        if !matches!(answer, Err(LookupError::NoRecords)) {
             self.misses.store(0, Relaxed);
         } else if self.misses.fetch_add(1, Relaxed) + 1 >= MISSES_TO_BE_GONE {
-            return Ok((Vec::new(), REST_AFTER_FAILURE));
+            return Ok((Vec::new(), RETRY_INTERVAL));
         }
         answer.map_err(|error| error.to_string())
     }
 }
 
 #[async_trait]
-impl Source for Dns {
+impl Provider for Dns {
     fn may_forget(&self) -> bool {
         false
     }
 
-    async fn members(&self, name: &str, _: u64) -> Result<Look<Member>, String> {
+    async fn members(&self, name: &str, _: u64) -> Result<Snapshot<Member>, String> {
         if !self.is_srv {
-            let (ips, ttl) = self.believe(self.lookup.addresses(name).await)?;
+            let (ips, ttl) = self.confirm(self.lookup.addresses(name).await)?;
             let member = |ip| {
                 Member::at(Address {
                     chosen_ip: Some(ip),
                     ..self.address.clone()
                 })
             };
-            return Ok(Look::again_in(ttl, ips.into_iter().map(member).collect()));
+            return Ok(Snapshot::valid_for(
+                ttl,
+                ips.into_iter().map(member).collect(),
+            ));
         }
-        let (records, ttl) = self.believe(self.lookup.services(name).await)?;
+        let (records, ttl) = self.confirm(self.lookup.services(name).await)?;
         let member = |record: &SRV| {
             let has_weights = records
                 .iter()
@@ -86,14 +89,8 @@ impl Source for Dns {
             })
         };
         // A target of `.` says that the service is not offered.
-        Ok(Look::again_in(
-            ttl,
-            Member::sound_ones(
-                records
-                    .iter()
-                    .filter(|record| !record.target.is_root())
-                    .map(member),
-            )?,
-        ))
+        let offered = records.iter().filter(|record| !record.target.is_root());
+        let members = Member::keep_valid(offered.map(member))?;
+        Ok(Snapshot::valid_for(ttl, members))
     }
 }

@@ -8,18 +8,18 @@ use serde::Deserialize;
 use serde_json::{Map, Value};
 use tokio::sync::Mutex;
 
-use super::api::{self, Api, Question, Server};
-use super::{Look, Member, Registry, Source};
+use super::{Discovery, Member, Provider, Registry, Snapshot, read_metadata};
 use crate::config::{FromText, Section};
 use crate::message::Principal;
+use crate::upstream::address::Address;
+use crate::upstream::registry_api::{ApiClient, ApiRequest, Server, UNEXPECTED_JSON};
 use crate::upstream::tasks::MIN_INTERVAL;
-use crate::upstream::{Address, Dialer};
 
-const USUAL_URL: &str = "http://localhost:8761/eureka";
-const USUAL_REGION: &str = "us-east-1";
-const USUAL_SECONDS: u32 = 5;
+const DEFAULT_URL: &str = "http://localhost:8761/eureka";
+const DEFAULT_REGION: &str = "us-east-1";
+const DEFAULT_INTERVAL_SECONDS: u32 = 5;
 
-pub fn read(eureka: &Section, dialer: &Arc<Dialer>) -> Option<Arc<Registry>> {
+pub fn read(eureka: &Section, discovery: &Discovery) -> Option<Arc<Registry>> {
     let client = eureka.section("client");
     if !eureka.is_present() || !client.or("enabled", true) || !client.or("fetch-registry", true) {
         return None;
@@ -27,17 +27,13 @@ pub fn read(eureka: &Section, dialer: &Arc<Dialer>) -> Option<Arc<Registry>> {
     let servers = servers(&client)?;
     let seconds = client
         .optional("registry-fetch-interval-seconds")
-        .map_or(USUAL_SECONDS, std::num::NonZeroU32::get);
-    Some(Registry::with(
-        "eureka",
-        dialer,
-        (servers, seconds),
-        |(servers, seconds)| Eureka {
-            api: Api::new(servers, dialer),
-            interval: Duration::from_secs(seconds.into()),
-            latest: Mutex::default(),
-        },
-    ))
+        .map_or(DEFAULT_INTERVAL_SECONDS, std::num::NonZeroU32::get);
+    let make = |(servers, seconds): (Vec<Server>, u32)| Eureka {
+        api: ApiClient::new(servers, &discovery.dialer),
+        interval: Duration::from_secs(seconds.into()),
+        latest: Mutex::default(),
+    };
+    Some(discovery.registry("eureka", (servers, seconds), make))
 }
 
 /// Those of the region's zones, and then those of `defaultZone`.
@@ -45,7 +41,7 @@ fn servers(client: &Section) -> Option<Vec<Server>> {
     let urls = client.section("service-url");
     let zones = client.section("availability-zones");
     let own_zones = zones.or(
-        &client.or("region", USUAL_REGION.to_owned()),
+        &client.or("region", DEFAULT_REGION.to_owned()),
         Vec::<String>::new(),
     );
     let names = own_zones
@@ -65,11 +61,11 @@ fn servers(client: &Section) -> Option<Vec<Server>> {
             )
             .hint("add `defaultZone`, or list the zones under `availability-zones.REGION`");
     }
-    Some(vec![Server::parse(USUAL_URL).ok()?])
+    Some(vec![Server::parse(DEFAULT_URL).ok()?])
 }
 
 struct Eureka {
-    api: Api,
+    api: ApiClient,
     interval: Duration,
     latest: Mutex<Option<(Instant, Fetched)>>,
 }
@@ -77,7 +73,7 @@ struct Eureka {
 type Fetched = Result<Arc<[Application]>, String>;
 
 #[derive(Deserialize)]
-struct Answer {
+struct Document {
     applications: Applications,
 }
 
@@ -131,20 +127,19 @@ impl Application {
 impl Registration {
     fn member(&self) -> Option<Member> {
         let is_tls = Principal::text_of(&self.secure_port["@enabled"]) == "true";
-        let port = Principal::text_of(if is_tls {
-            &self.secure_port["$"]
+        let port = if is_tls {
+            &self.secure_port
         } else {
-            &self.port["$"]
-        })
-        .parse()
-        .ok()?;
+            &self.port
+        };
+        let port = Principal::text_of(&port["$"]).parse().ok()?;
         let host = self
             .host_name
             .as_ref()
             .filter(|name| !name.is_empty())
             .or(self.ip_addr.as_ref())?;
         Some(Member {
-            metadata: api::metadata(self.metadata.clone()),
+            metadata: read_metadata(self.metadata.clone()),
             ..Member::at(Address::new(host, port, is_tls)?)
         })
     }
@@ -178,29 +173,21 @@ impl Eureka {
     }
 
     async fn fetch(&self) -> Fetched {
-        let answer: Answer = self
-            .api
-            .read(self.api.ask(&Question::new("/apps/", [])).await?)
-            .await?;
-        match answer.applications {
-            Applications {
-                application: Some(OneOrMany::Many(all)),
-                ..
-            } => Ok(all.into()),
-            Applications {
-                application: Some(OneOrMany::One(only)),
-                ..
-            } => Ok([*only].into()),
-            Applications { hash: Some(_), .. } => Ok([].into()),
-            _ => Err(api::NONSENSE.to_owned()),
+        let response = self.api.send(&ApiRequest::new("/apps/", [])).await?;
+        let Document { applications } = self.api.json(response).await?;
+        match applications.application {
+            Some(OneOrMany::Many(all)) => Ok(all.into()),
+            Some(OneOrMany::One(only)) => Ok([*only].into()),
+            None if applications.hash.is_some() => Ok([].into()),
+            None => Err(UNEXPECTED_JSON.to_owned()),
         }
     }
 }
 
 #[async_trait]
-impl Source for Eureka {
-    async fn members(&self, service: &str, _: u64) -> Result<Look<Member>, String> {
-        let (applications, rest) = self.applications().await?;
+impl Provider for Eureka {
+    async fn members(&self, service: &str, _: u64) -> Result<Snapshot<Member>, String> {
+        let (applications, delay) = self.applications().await?;
         let all = applications.iter().flat_map(Application::instances);
         let mut own: Vec<_> = all
             .filter(|instance| instance.has_virtual_name(service))
@@ -212,16 +199,16 @@ impl Source for Eureka {
             own.extend(named.flat_map(Application::instances));
         }
         let up = own.into_iter().filter(|instance| instance.status == "UP");
-        Ok(Look::again_in(
-            rest,
-            Member::sound_ones(up.map(Registration::member))?,
+        Ok(Snapshot::valid_for(
+            delay,
+            Member::keep_valid(up.map(Registration::member))?,
         ))
     }
 
-    async fn names(&self, _: u64) -> Result<Look<String>, String> {
-        let (applications, rest) = self.applications().await?;
-        Ok(Look::again_in(
-            rest,
+    async fn names(&self, _: u64) -> Result<Snapshot<String>, String> {
+        let (applications, delay) = self.applications().await?;
+        Ok(Snapshot::valid_for(
+            delay,
             applications
                 .iter()
                 .map(|application| application.name.clone())

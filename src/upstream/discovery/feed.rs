@@ -1,33 +1,42 @@
-//! Follows one service in one source, and keeps the last good list of its instances.
+//! Follows one service in one registry, and keeps the last good list of its instances.
 
+use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
-use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 
 use async_trait::async_trait;
 use futures_util::StreamExt;
 use parking_lot::Mutex;
 
-use super::{Look, Member, Metadata, Registry};
+use super::{Member, Metadata, RETRY_INTERVAL, Registry, Snapshot};
+use crate::retained::WeakList;
+use crate::telemetry::OutageLog;
 use crate::telemetry::metrics::DISCOVERY_ERRORS;
-use crate::upstream::Service;
-use crate::upstream::host::Host;
+use crate::upstream::call::Host;
 use crate::upstream::tasks::{BackgroundTask, Schedule};
 
-pub const REST_AFTER_FAILURE: Duration = Duration::from_secs(2);
 /// How long instances outlast a registry that lists none. Eureka's clients report this often.
-pub const KEPT_WHEN_EMPTY: Duration = Duration::from_secs(30);
-const LOOKUPS_AT_ONCE: usize = 64;
+pub const EMPTY_GRACE_PERIOD: Duration = Duration::from_secs(30);
+const MAX_CONCURRENT_LOOKUPS: usize = 64;
 
-/// How the looks at a source have been going.
+/// A service that takes its instances from a feed. During a reload a feed has two.
+pub trait Follower: Send + Sync {
+    fn on_change(&self, members: &[Member]);
+
+    /// Whether every instance is ejected or down.
+    fn has_only_failing_instances(&self) -> bool;
+}
+
+/// How the polls of a provider have been going.
 #[derive(Default)]
-pub struct Progress {
+pub struct PollState {
     pub schedule: Schedule,
     cursor: AtomicU64,
     error: Mutex<Option<String>>,
+    outage: OutageLog,
 }
 
-impl Progress {
+impl PollState {
     /// After a failure it starts afresh.
     pub fn take_cursor(&self) -> u64 {
         self.cursor.swap(0, Relaxed)
@@ -36,42 +45,44 @@ impl Progress {
     /// Logs the start and the end of an outage.
     pub(super) fn note<T>(
         &self,
-        look: Result<Look<T>, String>,
+        snapshot: Result<Snapshot<T>, String>,
         kind: &str,
         subject: &str,
-    ) -> Option<Look<T>> {
-        let was_failing =
-            std::mem::replace(&mut *self.error.lock(), look.as_ref().err().cloned()).is_some();
-        match &look {
-            Ok(_) if was_failing => log::info!("{kind} answers about {subject} again"),
-            Err(error) if !was_failing => {
-                log::warn!("cannot get {subject} from {kind}, so the last list stays: {error}")
+    ) -> Option<Snapshot<T>> {
+        *self.error.lock() = snapshot.as_ref().err().cloned();
+        match snapshot {
+            Ok(snapshot) => {
+                self.outage
+                    .succeeded(format_args!("{kind} answers about {subject} again"));
+                self.cursor.store(snapshot.cursor, Relaxed);
+                Some(snapshot)
             }
-            _ => {}
+            Err(error) => {
+                self.outage.failed(format_args!(
+                    "cannot get {subject} from {kind}, so the last list stays: {error}"
+                ));
+                DISCOVERY_ERRORS.with_label_values(&[kind]).inc();
+                None
+            }
         }
-        let look = look
-            .inspect_err(|_| DISCOVERY_ERRORS.with_label_values(&[kind]).inc())
-            .ok()?;
-        self.cursor.store(look.cursor, Relaxed);
-        Some(look)
     }
 }
 
 pub struct Feed {
     registry: Arc<Registry>,
     service: String,
-    /// The instances are called over TLS, whatever the source says.
+    /// The instances are called over TLS, whatever the registry says.
     is_tls: bool,
-    progress: Progress,
-    state: Mutex<State>,
+    poll: PollState,
+    state: Mutex<FeedState>,
 }
 
 #[derive(Default)]
-struct State {
+struct FeedState {
     members: Vec<Member>,
     /// Held so that their names stay resolved for a later follower.
     _hosts: Vec<Arc<Host>>,
-    followers: Vec<Weak<Service>>,
+    followers: WeakList<dyn Follower>,
     empty_since: Option<Instant>,
 }
 
@@ -81,7 +92,7 @@ impl Feed {
             registry,
             service: service.to_owned(),
             is_tls,
-            progress: Progress::default(),
+            poll: PollState::default(),
             state: Mutex::default(),
         }
     }
@@ -90,22 +101,20 @@ impl Feed {
         self.registry.kind
     }
 
-    /// Why the last look failed, if it did.
+    /// Why the last poll failed, if it did.
     pub fn error(&self) -> Option<String> {
-        self.progress.error.lock().clone()
+        self.poll.error.lock().clone()
     }
 
     pub(super) fn metadata(&self) -> Vec<Metadata> {
         Member::metadata_of(&self.state.lock().members)
     }
 
-    pub fn add_follower(&self, service: &Arc<Service>) {
+    /// `begin` gets the present list, before any change can reach the follower.
+    pub fn add_follower(&self, follower: Arc<dyn Follower>, begin: impl FnOnce(&[Member])) {
         let mut state = self.state.lock();
-        state
-            .followers
-            .retain(|follower| follower.strong_count() > 0);
-        state.followers.push(Arc::downgrade(service));
-        service.seat(&state.members);
+        state.followers.push(&follower);
+        begin(&state.members);
     }
 
     pub(super) fn has_members(&self) -> bool {
@@ -113,36 +122,34 @@ impl Feed {
     }
 
     /// How much longer the old instances stay in place of what was found. They do not once they all fail.
-    fn reprieve(&self, found: &[Member]) -> Option<Duration> {
+    fn grace_period_left(&self, found: &[Member]) -> Option<Duration> {
         let state = &mut *self.state.lock();
-        if !found.is_empty() || state.members.is_empty() || !self.registry.source.may_forget() {
+        if !found.is_empty() || state.members.is_empty() || !self.registry.provider.may_forget() {
             state.empty_since = None;
             return None;
         }
         let since = state.empty_since.get_or_insert_with(|| {
             log::warn!(
-                "{} lists no instance of {}, so the last list stays for up to {KEPT_WHEN_EMPTY:?}",
+                "{} lists no instance of {}, so the last list stays for up to {EMPTY_GRACE_PERIOD:?}",
                 self.source(),
                 self.service
             );
             Instant::now()
         });
-        let services: Vec<_> = state.followers.iter().filter_map(Weak::upgrade).collect();
+        let services = state.followers.all();
         let all_fail = !services.is_empty()
             && services
                 .iter()
                 .all(|service| service.has_only_failing_instances());
-        KEPT_WHEN_EMPTY
+        EMPTY_GRACE_PERIOD
             .checked_sub(since.elapsed())
             .filter(|_| !all_fail)
     }
 
     fn publish(&self, members: Vec<Member>, hosts: Vec<Arc<Host>>) {
         let mut state = self.state.lock();
-        for service in state.followers.iter().filter_map(Weak::upgrade) {
-            service.seat(&members);
-            service.count_instances();
-            service.checks.wake();
+        for follower in state.followers.all() {
+            follower.on_change(&members);
         }
         log::info!(
             "instances of {} in {}: {}",
@@ -150,45 +157,46 @@ impl Feed {
             self.source(),
             members.len()
         );
-        (state.members, state._hosts) = (members, hosts);
-        self.registry.dialer.instances.note_change();
+        state.members = members;
+        state._hosts = hosts;
+        self.registry.state.note_change();
     }
 }
 
 #[async_trait]
 impl BackgroundTask for Feed {
     fn schedule(&self) -> &Schedule {
-        &self.progress.schedule
+        &self.poll.schedule
     }
 
-    async fn round(self: Arc<Self>) -> Duration {
-        let look = self
+    async fn run_once(self: Arc<Self>) -> Duration {
+        let snapshot = self
             .registry
-            .source
-            .members(&self.service, self.progress.take_cursor())
+            .provider
+            .members(&self.service, self.poll.take_cursor())
             .await;
-        let Some(Look {
-            mut found, rest, ..
-        }) = self.progress.note(look, self.source(), &self.service)
+        let Some(Snapshot {
+            mut found, delay, ..
+        }) = self.poll.note(snapshot, self.source(), &self.service)
         else {
-            return REST_AFTER_FAILURE;
+            return RETRY_INTERVAL;
         };
-        if let Some(time_left) = self.reprieve(&found) {
-            // The next look must not wait for a change.
-            self.progress.take_cursor();
-            return rest.max(REST_AFTER_FAILURE).min(time_left);
+        if let Some(time_left) = self.grace_period_left(&found) {
+            // The next poll must not wait for a change.
+            self.poll.take_cursor();
+            return delay.max(RETRY_INTERVAL).min(time_left);
         }
-        found
-            .iter_mut()
-            .for_each(|member| member.address.is_tls |= self.is_tls);
+        for member in &mut found {
+            member.address.is_tls |= self.is_tls;
+        }
         found.sort_by(|a, b| a.address.cmp(&b.address));
         if found != self.state.lock().members {
             let lookups: Vec<_> = found
                 .iter()
-                .map(|member| self.registry.dialer.found_host(&member.address))
+                .map(|member| self.registry.dialer.discovered_host(&member.address))
                 .collect();
             let hosts = futures_util::stream::iter(lookups)
-                .buffer_unordered(LOOKUPS_AT_ONCE)
+                .buffer_unordered(MAX_CONCURRENT_LOOKUPS)
                 .collect()
                 .await;
             // A large ring takes a while to build.
@@ -196,6 +204,6 @@ impl BackgroundTask for Feed {
                 .await
                 .ok();
         }
-        rest
+        delay
     }
 }

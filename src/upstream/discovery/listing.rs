@@ -8,8 +8,8 @@ use async_trait::async_trait;
 use futures_util::future::join_all;
 use parking_lot::Mutex;
 
-use super::feed::{KEPT_WHEN_EMPTY, Progress, REST_AFTER_FAILURE};
-use super::{Feed, Look, Metadata, Registry};
+use super::feed::{EMPTY_GRACE_PERIOD, Feed, PollState};
+use super::{Metadata, RETRY_INTERVAL, Registry, Snapshot};
 use crate::config::Locator;
 use crate::upstream::tasks::{BackgroundTask, Schedule};
 
@@ -17,7 +17,7 @@ const MAX_SERVICES: usize = 2_000;
 
 pub struct Listing {
     registry: Arc<Registry>,
-    progress: Progress,
+    poll: PollState,
     feeds: Mutex<BTreeMap<String, Arc<Feed>>>,
     /// Since when each service that is still followed has not been listed.
     unlisted: Mutex<BTreeMap<String, Instant>>,
@@ -25,17 +25,17 @@ pub struct Listing {
 
 impl Listing {
     pub(in crate::upstream) fn of(registry: &Arc<Registry>) -> Arc<Self> {
-        let instances = &registry.dialer.instances;
         let make = || Self {
             registry: registry.clone(),
-            progress: Progress::default(),
+            poll: PollState::default(),
             feeds: Mutex::default(),
             unlisted: Mutex::default(),
         };
-        let listing = instances
+        let listing = registry
+            .state
             .listings
             .get_or_insert_with(registry.fingerprint, make);
-        instances.tasks.register(&listing);
+        registry.dialer.register_task(listing.clone());
         listing
     }
 
@@ -58,7 +58,9 @@ impl Listing {
         let earlier = std::mem::take(&mut *unlisted);
         for (name, feed) in &*self.feeds.lock() {
             let since = earlier.get(name).copied().unwrap_or_else(Instant::now);
-            if !feeds.contains_key(name) && feed.has_members() && since.elapsed() < KEPT_WHEN_EMPTY
+            if !feeds.contains_key(name)
+                && feed.has_members()
+                && since.elapsed() < EMPTY_GRACE_PERIOD
             {
                 unlisted.insert(name.clone(), since);
                 feeds.insert(name.clone(), feed.clone());
@@ -67,17 +69,17 @@ impl Listing {
         feeds
     }
 
-    async fn names(&self) -> Result<Look<String>, String> {
-        let mut look = self
+    async fn names(&self) -> Result<Snapshot<String>, String> {
+        let mut snapshot = self
             .registry
-            .source
-            .names(self.progress.take_cursor())
+            .provider
+            .names(self.poll.take_cursor())
             .await?;
-        look.found.retain(|name| Locator::is_plain_name(name));
-        if look.found.len() > MAX_SERVICES {
+        snapshot.found.retain(|name| Locator::is_plain_name(name));
+        if snapshot.found.len() > MAX_SERVICES {
             Err(format!("it lists over {MAX_SERVICES}"))
         } else {
-            Ok(look)
+            Ok(snapshot)
         }
     }
 }
@@ -85,25 +87,23 @@ impl Listing {
 #[async_trait]
 impl BackgroundTask for Listing {
     fn schedule(&self) -> &Schedule {
-        &self.progress.schedule
+        &self.poll.schedule
     }
 
-    async fn round(self: Arc<Self>) -> Duration {
-        let Some(look) = self
-            .progress
+    async fn run_once(self: Arc<Self>) -> Duration {
+        let Some(snapshot) = self
+            .poll
             .note(self.names().await, self.registry.kind, "the services")
         else {
-            return REST_AFTER_FAILURE;
+            return RETRY_INTERVAL;
         };
-        let feeds = self.feeds_for(&look.found);
-        let instances = &self.registry.dialer.instances;
-        if !std::mem::replace(&mut *self.feeds.lock(), feeds.clone())
-            .keys()
-            .eq(feeds.keys())
-        {
-            instances.note_change();
+        let feeds = self.feeds_for(&snapshot.found);
+        let earlier = std::mem::replace(&mut *self.feeds.lock(), feeds.clone());
+        if !earlier.keys().eq(feeds.keys()) {
+            self.registry.state.note_change();
         }
-        join_all(feeds.into_values().map(|feed| instances.tasks.begin(feed))).await;
-        look.rest
+        let dialer = &self.registry.dialer;
+        join_all(feeds.into_values().map(|feed| dialer.start_task(feed))).await;
+        snapshot.delay
     }
 }

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::map::{Layout, ShardMap};
-use super::span::{Point, Span, Spans};
+use super::span::{ShardKey, Span, Spans};
 
 /// Keys made up to compare two hashes. A share is then right to about 0.2%.
 const SAMPLE: u32 = 200_000;
@@ -11,6 +11,14 @@ const NOWHERE: &str = "(no shard)";
 
 /// From one shard to another.
 type Move<'a> = (&'a str, &'a str);
+
+struct MovedSpan<'a> {
+    from: &'a str,
+    to: &'a str,
+    span: Span,
+    /// How many keys or slots it holds, or 0 if they cannot be counted.
+    width: f64,
+}
 
 pub struct Diff<'a> {
     old: &'a ShardMap,
@@ -72,7 +80,7 @@ impl<'a> Diff<'a> {
             .directory
             .keys()
             .chain(new.directory.keys())
-            .map(Point::to_string)
+            .map(ShardKey::to_string)
             .collect();
         lines.extend(listed.iter().filter_map(|key| {
             self.move_of(key)
@@ -94,8 +102,9 @@ impl<'a> Diff<'a> {
     ) -> Vec<String> {
         let total = keys.len().max(1) as f64;
         let mut moves = BTreeMap::<Move, f64>::new();
-        keys.filter_map(|key| self.move_of(key.as_ref()))
-            .for_each(|way| *moves.entry(way).or_default() += 1.0 / total);
+        for way in keys.filter_map(|key| self.move_of(key.as_ref())) {
+            *moves.entry(way).or_default() += 1.0 / total;
+        }
         let each = moves
             .iter()
             .map(|((from, to), share)| format!("  {from} -> {to}: {}", percent(*share)));
@@ -126,27 +135,34 @@ impl<'a> Diff<'a> {
             let to = name(self.new, new.shard_of(&start));
             let width = match (&start, &end) {
                 _ if from == NOWHERE && to == NOWHERE => Some(0.0),
-                (Some(Point::Number(start)), Some(Point::Number(end))) => {
+                (Some(ShardKey::Number(start)), Some(ShardKey::Number(end))) => {
                     Some(end.abs_diff(*start) as f64)
                 }
                 _ => None,
             };
             total = total.zip(width).map(|(total, width)| total + width);
-            moves.extend((from != to).then_some((
-                from,
-                to,
-                Span { start, end },
-                width.unwrap_or_default(),
-            )));
+            if from != to {
+                moves.push(MovedSpan {
+                    from,
+                    to,
+                    span: Span { start, end },
+                    width: width.unwrap_or_default(),
+                });
+            }
         }
         let summary = match total.or(moves.is_empty().then_some(1.0)) {
             Some(total) => format!(
                 "{} of keys move",
-                percent(moves.iter().map(|piece| piece.3).sum::<f64>() / total)
+                percent(moves.iter().map(|moved| moved.width).sum::<f64>() / total)
             ),
             None => "these ranges move; for their share, give real keys with --keys".to_owned(),
         };
-        let line = |(from, to, span, width): &(&str, &str, Span, f64)| {
+        let line = |MovedSpan {
+                        from,
+                        to,
+                        span,
+                        width,
+                    }: &MovedSpan| {
             let share = total
                 .map(|total| format!("{}, ", percent(width / total)))
                 .unwrap_or_default();

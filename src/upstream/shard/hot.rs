@@ -11,14 +11,14 @@ const MAX_KEYS: usize = 128;
 const HALF_LIFE: Duration = Duration::from_secs(30);
 
 #[derive(Clone)]
-pub struct HotKey {
+pub struct KeyCount {
     pub shown: Key,
     pub shard: Key,
     pub count: u64,
 }
 
 pub struct HotKeys {
-    by_hash: AHashMap<u64, HotKey>,
+    by_hash: AHashMap<u64, KeyCount>,
     halved_at: Instant,
 }
 
@@ -34,22 +34,23 @@ impl HotKeys {
         self.age(now);
         let has_room = self.by_hash.len() < MAX_KEYS;
         match self.by_hash.get_mut(&hash) {
-            Some(known) => (known.count, known.shard) = (known.count + 1, shard.into()),
+            Some(known) => {
+                known.count += 1;
+                known.shard = shard.into();
+            }
             None if has_room => {
-                _ = self.by_hash.insert(
-                    hash,
-                    HotKey {
-                        shown: shown(),
-                        shard: shard.into(),
-                        count: 1,
-                    },
-                )
+                let first = KeyCount {
+                    shown: shown(),
+                    shard: shard.into(),
+                    count: 1,
+                };
+                self.by_hash.insert(hash, first);
             }
             None => self.lower(|count| count - 1),
         }
     }
 
-    pub fn hottest(&mut self, count: usize, now: Instant) -> Vec<HotKey> {
+    pub fn hottest(&mut self, count: usize, now: Instant) -> Vec<KeyCount> {
         self.age(now);
         let mut keys: Vec<_> = self.by_hash.values().cloned().collect();
         keys.sort_by_key(|key| std::cmp::Reverse(key.count));

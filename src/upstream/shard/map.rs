@@ -3,8 +3,8 @@
 use ahash::AHashMap;
 use xxhash_rust::xxh3::xxh3_64;
 
-use super::span::{KeyType, Point, Spans};
-use crate::upstream::balance::Ring;
+use super::span::{KeyType, ShardKey, Spans};
+use crate::upstream::service::balance::Ring;
 
 /// Shards go by their place in `names`.
 pub struct ShardMap {
@@ -12,10 +12,10 @@ pub struct ShardMap {
     pub key_type: KeyType,
     pub layout: Layout,
     /// Single keys, which come before the layout.
-    pub directory: AHashMap<Point, usize>,
+    pub directory: AHashMap<ShardKey, usize>,
     /// Where slots or ranges, and single keys, are moving to.
     pub moving_spans: Spans,
-    pub moving_keys: AHashMap<Point, usize>,
+    pub moving_keys: AHashMap<ShardKey, usize>,
 }
 
 pub enum Layout {
@@ -44,7 +44,7 @@ impl Layout {
 
 impl ShardMap {
     /// `None` if no shard has it.
-    pub fn place(&self, key: &Point) -> Option<Placement> {
+    pub fn place(&self, key: &ShardKey) -> Option<Placement> {
         let (shard, slot, in_span) = match (self.directory.get(key), &self.layout) {
             (Some(&shard), _) => (shard, None, None),
             (None, Layout::Directory { default }) => ((*default)?, None, None),
@@ -59,10 +59,10 @@ impl ShardMap {
             }
             (None, Layout::Hash { slots, owners }) => {
                 let slot = match key {
-                    Point::Number(number) => number.rem_euclid((*slots).into()) as u32,
-                    Point::Text(_) => (hash(key) % u64::from(*slots)) as u32,
+                    ShardKey::Number(number) => number.rem_euclid((*slots).into()) as u32,
+                    ShardKey::Text(_) => (hash(key) % u64::from(*slots)) as u32,
                 };
-                let point = Some(Point::Number(slot.into()));
+                let point = Some(ShardKey::Number(slot.into()));
                 (
                     owners.shard_of(&point)?,
                     Some(slot),
@@ -82,9 +82,9 @@ impl ShardMap {
     }
 }
 
-pub fn hash(key: &Point) -> u64 {
+pub fn hash(key: &ShardKey) -> u64 {
     match key {
-        Point::Text(text) => xxh3_64(text.as_bytes()),
-        Point::Number(number) => xxh3_64(itoa::Buffer::new().format(*number).as_bytes()),
+        ShardKey::Text(text) => xxh3_64(text.as_bytes()),
+        ShardKey::Number(number) => xxh3_64(itoa::Buffer::new().format(*number).as_bytes()),
     }
 }

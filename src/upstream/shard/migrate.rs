@@ -2,15 +2,15 @@
 
 use std::sync::Arc;
 
-use super::{Kind, Shards};
-use crate::message::{Delivery, Failure, Outcome, Request};
-use crate::upstream::Caller;
+use super::{RequestKind, Shards};
+use crate::message::{Delivery, Failure, FailureCause, Outcome, Request};
+use crate::upstream::call::Caller;
 
-/// Enough of the answer from the shard that a write is moving to is read to keep the connection.
+/// Enough of the response from the shard that a write is moving to is read to keep the connection.
 const MAX_DISCARDED_RESPONSE_SIZE: usize = 1 << 20;
 
 impl Shards {
-    /// The old shard decides the answer. The client gets it once both have the write, so that its writes keep their order.
+    /// The old shard decides the response. The client gets it once both have the write, so that its writes keep their order.
     pub(super) async fn write_to_both(
         self: &Arc<Self>,
         old: usize,
@@ -26,12 +26,12 @@ impl Shards {
             .map_err(|_| Failure::Overloaded)?;
         let body = request
             .body
-            .collect(self.spec.largest_migrated_body)
+            .collect(self.spec.max_migrated_body_size)
             .await?;
-        let [mut first, mut second] = [(); 2].map(|()| Request {
-            body: body.clone().into(),
-            ..request.duplicate()
-        });
+        let mut first = request.duplicate();
+        let mut second = request.duplicate();
+        first.body = body.clone().into();
+        second.body = body.into();
         let shards = self.clone();
         let caller = caller.clone();
         // A task of its own, so that a client that leaves cannot stop it between the two.
@@ -39,21 +39,24 @@ impl Shards {
             let outcome = shards.shards[old].primary.call(&caller, &mut first).await;
             let is_refused = outcome
                 .as_ref()
-                .is_ok_and(|answer| answer.status.is_client_error());
+                .is_ok_and(|response| response.status.is_client_error());
             if !is_refused && Delivery::after(&outcome) != Delivery::NotTaken {
                 let copy = shards.shards[new].primary.call(&caller, &mut second).await;
-                shards.counter(new, Kind::Migrated).inc();
+                shards.counter(new, RequestKind::Migrated).inc();
                 shards.compare(&outcome, &copy, new, &second);
                 if let Some(mut copy) = copy.ok().filter(|copy| copy.body.is_streaming()) {
                     let rest = async move {
-                        (copy.body.discard(MAX_DISCARDED_RESPONSE_SIZE).await, permit)
+                        copy.body.discard(MAX_DISCARDED_RESPONSE_SIZE).await;
+                        drop(permit);
                     };
                     tokio::spawn(tokio::time::timeout(caller.timeouts.connect, rest));
                 }
             }
             (outcome, first.ctx.tried)
         });
-        let (outcome, tried) = writing.await.map_err(|_| Failure::UpstreamBroke)?;
+        let (outcome, tried) = writing
+            .await
+            .map_err(|_| Failure::UpstreamBroke(FailureCause::Internal))?;
         request.ctx.tried.extend(tried);
         outcome
     }
@@ -62,7 +65,7 @@ impl Shards {
         let [old, new] = [original, copy].map(|outcome| {
             outcome
                 .as_ref()
-                .map(|answer| answer.status)
+                .map(|response| response.status)
                 .map_err(|failure| failure.reason())
         });
         // When neither answered, nobody knows which of them applied it.

@@ -1,4 +1,7 @@
 //! Sends each key to its shard, or fails: never to another one.
+//!
+//! `spec` reads a `map` of keys to shards, made of `span`s. `migrate` writes a moving key to both of its shards, `hot`
+//! counts the busiest keys, and `diff` compares two maps.
 
 mod diff;
 mod hot;
@@ -19,14 +22,16 @@ use self::hot::HotKeys;
 use self::map::Placement;
 pub use self::map::ShardMap;
 pub use self::spec::ShardSpec;
-use super::service::MAX_RESENT_BODY_SIZE;
+use super::call::Caller;
+use super::service::{MAX_RESENT_BODY_SIZE, Service};
 use super::status::{HotKey, KeyPlace, ServiceStatus, ShardStatus};
-use super::{Caller, Instances, Service};
 use crate::message::{Delivery, Failure, Outcome, Replay, Request, Resend};
+use crate::retained::Retained;
 use crate::telemetry::metrics::{MIGRATED_WRITES, SHARD_REQUESTS};
 use crate::telemetry::{Counters, Series};
 
-const HOT_KEYS_SHOWN: usize = 20;
+const MAX_HOT_KEYS_SHOWN: usize = 20;
+const MAX_SHOWN_KEY_LENGTH: usize = 256;
 /// They go on when their clients leave, so their number needs a limit of its own.
 const MAX_MIGRATING_WRITES: usize = 1024;
 
@@ -45,22 +50,22 @@ struct Shard {
 }
 
 #[derive(Clone, Copy)]
-enum Kind {
+enum RequestKind {
     Read,
     Replica,
     Write,
     Migrated,
 }
 
-const KINDS: [(Kind, &str); 4] = [
-    (Kind::Read, "read"),
-    (Kind::Replica, "replica"),
-    (Kind::Write, "write"),
-    (Kind::Migrated, "migrated"),
+const KINDS: [(RequestKind, &str); 4] = [
+    (RequestKind::Read, "read"),
+    (RequestKind::Replica, "replica"),
+    (RequestKind::Write, "write"),
+    (RequestKind::Migrated, "migrated"),
 ];
 
 /// The part that outlives a reload.
-pub(super) struct ShardState {
+pub struct ShardState {
     requests: Counters,
     migrated: Counters,
     hot_keys: Mutex<HotKeys>,
@@ -72,26 +77,29 @@ impl Shards {
     pub(super) fn new(
         name: &str,
         spec: Arc<ShardSpec>,
-        instances: &Instances,
+        states: &Retained<String, ShardState>,
         find: impl Fn(&str, u32) -> Option<Arc<Service>>,
     ) -> Option<Self> {
-        let shard = |(name, (line, replicas)): (&String, &(u32, Option<String>))| {
-            let replicas = replicas.as_ref().and_then(|name| find(name, *line));
-            Some(Shard {
-                primary: find(name, *line)?,
+        // Every shard is looked for, so that each missing service is reported.
+        let mut shards = Vec::new();
+        for (name, entry) in spec.map.names.iter().zip(&spec.shards) {
+            let replicas = entry
+                .replicas
+                .as_ref()
+                .and_then(|name| find(name, entry.line));
+            let primary = find(name, entry.line);
+            shards.push(primary.map(|primary| Shard {
+                primary,
                 replicas,
                 counters: Default::default(),
-            })
-        };
-        let shards: Vec<_> = spec.map.names.iter().zip(&spec.shards).map(shard).collect();
-        let state = instances
-            .shards
-            .get_or_insert_with(name.to_owned(), || ShardState {
-                requests: Series::new(&*SHARD_REQUESTS, name),
-                migrated: Series::new(&*MIGRATED_WRITES, name),
-                hot_keys: Mutex::new(HotKeys::new(Instant::now())),
-                writes: Arc::new(Semaphore::new(MAX_MIGRATING_WRITES)),
-            });
+            }));
+        }
+        let state = states.get_or_insert_with(name.to_owned(), || ShardState {
+            requests: Series::new(&*SHARD_REQUESTS, name),
+            migrated: Series::new(&*MIGRATED_WRITES, name),
+            hot_keys: Mutex::new(HotKeys::new(Instant::now())),
+            writes: Arc::new(Semaphore::new(MAX_MIGRATING_WRITES)),
+        });
         Some(Self {
             name: name.to_owned(),
             shards: shards.into_iter().collect::<Option<_>>()?,
@@ -106,7 +114,7 @@ impl Shards {
             .flat_map(|shard| shard.replicas.iter().chain([&shard.primary]))
     }
 
-    fn counter(&self, shard: usize, kind: Kind) -> &IntCounter {
+    fn counter(&self, shard: usize, kind: RequestKind) -> &IntCounter {
         let labels = || [self.name_of(shard), KINDS[kind as usize].1];
         self.shards[shard].counters[kind as usize]
             .get_or_init(|| self.state.requests.with(&labels()).clone())
@@ -114,20 +122,7 @@ impl Shards {
 
     pub(super) async fn call(self: &Arc<Self>, caller: &Caller, request: &mut Request) -> Outcome {
         let place = self.place(request).ok_or(Failure::BadShardKey)?;
-        if let Some(dry_run) = &caller.dialer.dry_run {
-            let slot = place
-                .slot
-                .map(|slot| format!(", slot {slot}"))
-                .unwrap_or_default();
-            let moving = place
-                .moving_to
-                .map(|to| format!(", moving to {}", self.name_of(to)))
-                .unwrap_or_default();
-            dry_run.note(format!(
-                "Shard: {}{slot}{moving}",
-                self.name_of(place.shard)
-            ));
-        }
+        caller.dialer.outbound.note(|| self.describe(&place));
         let shard = &self.shards[place.shard];
         let is_read = request.method.is_safe();
         let count = |kind| self.counter(place.shard, kind).inc();
@@ -140,15 +135,30 @@ impl Shards {
             let replay = Replay::record(request, MAX_RESENT_BODY_SIZE);
             let outcome = Box::pin(replicas.call(caller, request)).await;
             if !replay.rewind_for(Resend::OtherInstance, Delivery::after(&outcome), request) {
-                count(Kind::Replica);
+                count(RequestKind::Replica);
                 return outcome;
             }
         }
-        count(if is_read { Kind::Read } else { Kind::Write });
+        count(if is_read {
+            RequestKind::Read
+        } else {
+            RequestKind::Write
+        });
         match place.moving_to.filter(|_| !is_read) {
             Some(to) => Box::pin(self.write_to_both(place.shard, to, caller, request)).await,
             None => shard.primary.call(caller, request).await,
         }
+    }
+
+    fn describe(&self, place: &Placement) -> String {
+        let mut text = format!("Shard: {}", self.name_of(place.shard));
+        if let Some(slot) = place.slot {
+            text += &format!(", slot {slot}");
+        }
+        if let Some(to) = place.moving_to {
+            text += &format!(", moving to {}", self.name_of(to));
+        }
+        text
     }
 
     fn name_of(&self, shard: usize) -> &str {
@@ -169,7 +179,7 @@ impl Shards {
         if let Some(mut hot_keys) = self.state.hot_keys.try_lock() {
             let shown = || {
                 if *shows_keys {
-                    value.chars().take(256).collect()
+                    value.chars().take(MAX_SHOWN_KEY_LENGTH).collect()
                 } else {
                     key.or_address(request)
                 }
@@ -204,7 +214,7 @@ impl Shards {
             .state
             .hot_keys
             .lock()
-            .hottest(HOT_KEYS_SHOWN, Instant::now());
+            .hottest(MAX_HOT_KEYS_SHOWN, Instant::now());
         ServiceStatus::Sharded {
             name: self.name.to_string(),
             source: "shards",

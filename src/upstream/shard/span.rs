@@ -22,21 +22,21 @@ impl FromText for KeyType {
 
 /// A key in its one spelling, so that `007` goes where `7` does. Text is ordered by its bytes.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub enum Point {
+pub enum ShardKey {
     Number(i128),
     Text(CompactString),
 }
 
 impl KeyType {
-    pub fn point(self, text: &str) -> Option<Point> {
+    pub fn point(self, text: &str) -> Option<ShardKey> {
         match self {
-            Self::Number => text.parse().ok().map(Point::Number),
-            Self::Text => (!text.is_empty()).then(|| Point::Text(text.into())),
+            Self::Number => text.parse().ok().map(ShardKey::Number),
+            Self::Text => (!text.is_empty()).then(|| ShardKey::Text(text.into())),
         }
     }
 }
 
-impl fmt::Display for Point {
+impl fmt::Display for ShardKey {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
         match self {
             Self::Number(number) => number.fmt(out),
@@ -48,8 +48,8 @@ impl fmt::Display for Point {
 /// From its start up to its end, which it leaves out. `None` is no limit.
 #[derive(Clone, PartialEq)]
 pub struct Span {
-    pub start: Option<Point>,
-    pub end: Option<Point>,
+    pub start: Option<ShardKey>,
+    pub end: Option<ShardKey>,
 }
 
 impl Span {
@@ -75,7 +75,7 @@ impl Span {
         let (first, last) = text.split_once('-').unwrap_or((text, text));
         let first = u32::parse(first).ok()?;
         let last = u32::parse(last).ok()?;
-        let point = |slot: u32| Some(Point::Number(slot.into()));
+        let point = |slot: u32| Some(ShardKey::Number(slot.into()));
         (first <= last && last < count).then(|| Self {
             start: point(first),
             end: point(last + 1),
@@ -84,20 +84,20 @@ impl Span {
 
     pub fn shown(&self, is_slots: bool) -> String {
         let bound =
-            |point: &Option<Point>| point.as_ref().map(Point::to_string).unwrap_or_default();
+            |point: &Option<ShardKey>| point.as_ref().map(ShardKey::to_string).unwrap_or_default();
         match (&self.start, &self.end) {
-            (Some(Point::Number(first)), Some(Point::Number(end))) if is_slots => {
+            (Some(ShardKey::Number(first)), Some(ShardKey::Number(end))) if is_slots => {
                 format!("slots {first}-{}", end - 1)
             }
             _ => format!("keys {}..{}", bound(&self.start), bound(&self.end)),
         }
     }
 
-    pub fn holds(&self, point: &Option<Point>) -> bool {
+    pub fn holds(&self, point: &Option<ShardKey>) -> bool {
         self.start <= *point && self.ends_after(point)
     }
 
-    fn ends_after(&self, point: &Option<Point>) -> bool {
+    fn ends_after(&self, point: &Option<ShardKey>) -> bool {
         self.end.is_none() || self.end > *point
     }
 }
@@ -124,7 +124,7 @@ impl Spans {
     }
 
     /// `None` for a point stands below every key.
-    pub fn shard_of(&self, point: &Option<Point>) -> Option<usize> {
+    pub fn shard_of(&self, point: &Option<ShardKey>) -> Option<usize> {
         let started = self.0.partition_point(|claim| claim.span.start <= *point);
         self.0[..started]
             .last()

@@ -5,53 +5,58 @@ use std::num::NonZeroU32;
 use ahash::AHashMap;
 
 use super::map::{Layout, ShardMap};
-use super::span::{Claim, KeyType, Point, Span, Spans};
+use super::span::{Claim, KeyType, ShardKey, Span, Spans};
 use crate::config::{FromText, Node, RequestSettings, Section, Size, choice, suggest};
 use crate::message::KeySpec;
-use crate::upstream::balance::Ring;
-use crate::upstream::spec::{Weight, read_key};
+use crate::upstream::service::balance::Ring;
+use crate::upstream::service::spec::{Weight, read_key};
 
-const USUAL_SLOTS: u32 = 1024;
+const DEFAULT_SLOTS: u32 = 1024;
 
 pub struct ShardSpec {
     pub key: KeySpec,
     pub map: ShardMap,
-    /// For each shard, its line and the service of its replicas.
-    pub(super) shards: Vec<(u32, Option<String>)>,
-    pub(super) largest_migrated_body: usize,
+    /// In the order of the map's names.
+    pub(super) shards: Vec<ShardEntry>,
+    pub(super) max_migrated_body_size: usize,
     /// The keys are no secret, so the admin API may show them.
     pub(super) shows_keys: bool,
 }
 
+pub(super) struct ShardEntry {
+    pub line: u32,
+    /// The service that takes its reads.
+    pub replicas: Option<String>,
+}
+
 #[derive(Clone, Copy, PartialEq)]
-enum Mode {
+enum Sharding {
     Hash,
     Range,
     Directory,
     Ring,
 }
 
-impl FromText for Mode {
+impl FromText for Sharding {
     const EXPECTED: &str = "hash, range, directory or consistent-hash";
 
     fn parse(text: &str) -> Result<Self, Option<String>> {
-        let ring = ("consistent-hash", Self::Ring);
         choice(
             text,
             &[
                 ("hash", Self::Hash),
                 ("range", Self::Range),
                 ("directory", Self::Directory),
-                ring,
+                ("consistent-hash", Self::Ring),
             ],
         )
     }
 }
 
-struct Reader<'a> {
+struct ShardReader<'a> {
     title: String,
     service: &'a Section<'a>,
-    mode: Mode,
+    sharding: Sharding,
     key_type: KeyType,
     slots: u32,
     names: Vec<String>,
@@ -64,23 +69,22 @@ impl ShardSpec {
         settings: &RequestSettings,
     ) -> Option<Self> {
         let key = read_key(service, settings);
-        let mode = service.or("sharding", Mode::Hash);
-        let slots = (mode == Mode::Hash)
-            .then(|| service.optional("slots"))
-            .flatten()
-            .map_or(USUAL_SLOTS, NonZeroU32::get);
-        let key_type = service.or(
-            "key-type",
-            if mode == Mode::Range {
-                KeyType::Number
-            } else {
-                KeyType::Text
-            },
-        );
-        let mut reader = Reader {
+        let sharding = service.or("sharding", Sharding::Hash);
+        let slots = match sharding {
+            Sharding::Hash => service
+                .optional("slots")
+                .map_or(DEFAULT_SLOTS, NonZeroU32::get),
+            _ => DEFAULT_SLOTS,
+        };
+        let default_key_type = match sharding {
+            Sharding::Range => KeyType::Number,
+            _ => KeyType::Text,
+        };
+        let key_type = service.or("key-type", default_key_type);
+        let mut reader = ShardReader {
             title: format!("services.{name}"),
             service,
-            mode,
+            sharding,
             key_type,
             slots,
             names: Vec::new(),
@@ -97,10 +101,13 @@ impl ShardSpec {
                     .hint("give one entry all that it holds");
             }
             claims.extend(reader.claims(&entry, shards.len()));
-            weights.extend(
-                (mode == Mode::Ring).then(|| (name.clone(), entry.or("weight", Weight(1.0)).0)),
-            );
-            shards.push((node.line, entry.optional("replicas")));
+            if sharding == Sharding::Ring {
+                weights.push((name.clone(), entry.or("weight", Weight(1.0)).0));
+            }
+            shards.push(ShardEntry {
+                line: node.line,
+                replicas: entry.optional("replicas"),
+            });
             reader.names.push(name);
         }
         let layout = reader.layout(Spans::new(claims), &weights);
@@ -115,19 +122,19 @@ impl ShardSpec {
             moving_keys,
         };
         check_moves(&map, service);
-        let largest_migrated_body = service.or("max-body-size", Size(1 << 20)).0;
+        let max_migrated_body_size = service.or("max-body-size", Size(1 << 20)).0;
         let shows_keys = service.or("show-keys", false);
         Some(Self {
             key: key?,
             map,
             shards,
-            largest_migrated_body,
+            max_migrated_body_size,
             shows_keys,
         })
     }
 }
 
-impl<'a> Reader<'a> {
+impl<'a> ShardReader<'a> {
     /// A shard that needs nothing more may be written as its name.
     fn shard_entry(&self, node: &'a Node) -> Section<'a> {
         let title = format!("{}.shards", self.title);
@@ -141,22 +148,22 @@ impl<'a> Reader<'a> {
     }
 
     fn claims(&self, entry: &Section, shard: usize) -> Vec<Claim> {
-        let (key, form) = match self.mode {
-            Mode::Hash => (
+        let (key, form) = match self.sharding {
+            Sharding::Hash => (
                 "slots",
                 format!(
                     "write it like `0-511` or `7`, with slots below {}",
                     self.slots
                 ),
             ),
-            Mode::Range => (
+            Sharding::Range => (
                 "range",
                 "write it like `..100`, `100..200` or `200..`; text needs `key-type: text`".into(),
             ),
-            Mode::Directory | Mode::Ring => return Vec::new(),
+            Sharding::Directory | Sharding::Ring => return Vec::new(),
         };
         let claim = |text: String| {
-            let is_slots = self.mode == Mode::Hash;
+            let is_slots = self.sharding == Sharding::Hash;
             let span = if is_slots {
                 Span::of_slots(&text, self.slots)
             } else {
@@ -181,7 +188,7 @@ impl<'a> Reader<'a> {
     }
 
     fn layout(&self, owners: Spans, weights: &[(String, f64)]) -> Layout {
-        let is_slots = self.mode == Mode::Hash;
+        let is_slots = self.sharding == Sharding::Hash;
         if !self.report_overlap(&owners) {
             let all_slots = is_slots
                 .then(|| Span::of_slots(&format!("0-{}", self.slots - 1), self.slots))
@@ -193,26 +200,26 @@ impl<'a> Reader<'a> {
                     .hint("give them to one shard");
             }
         }
-        let (lacking, layout) = match self.mode {
-            Mode::Hash => (
+        let (lacking, layout) = match self.sharding {
+            Sharding::Hash => (
                 owners.claims().is_empty().then_some("`slots`"),
                 Layout::Hash {
                     slots: self.slots,
                     owners,
                 },
             ),
-            Mode::Range => (
+            Sharding::Range => (
                 owners.claims().is_empty().then_some("a `range`"),
                 Layout::Range(owners),
             ),
-            Mode::Ring => (
+            Sharding::Ring => (
                 weights
                     .iter()
                     .all(|(_, weight)| *weight == 0.0)
                     .then_some("a `weight`"),
                 Layout::Ring(Ring::new(weights)),
             ),
-            Mode::Directory => {
+            Sharding::Directory => {
                 let default = self
                     .service
                     .node("default")
@@ -238,7 +245,7 @@ impl<'a> Reader<'a> {
         let shown = |claim: &Claim| {
             format!(
                 "{} of `{}`",
-                claim.span.shown(self.mode == Mode::Hash),
+                claim.span.shown(self.sharding == Sharding::Hash),
                 self.names[claim.shard]
             )
         };
@@ -268,7 +275,7 @@ impl<'a> Reader<'a> {
     }
 
     /// The key is left out of messages, since it may be a secret.
-    fn add_key(&self, keys: &mut AHashMap<Point, usize>, text: &str, shard: usize, line: u32) {
+    fn add_key(&self, keys: &mut AHashMap<ShardKey, usize>, text: &str, shard: usize, line: u32) {
         let mistake = match self.key_type.point(text).map(|key| keys.insert(key, shard)) {
             Some(None) => return,
             Some(Some(_)) => "is listed twice",
@@ -279,7 +286,7 @@ impl<'a> Reader<'a> {
             .error(line, format!("{}: a key here {mistake}", self.title));
     }
 
-    fn directory(&self) -> AHashMap<Point, usize> {
+    fn directory(&self) -> AHashMap<ShardKey, usize> {
         let mut keys = AHashMap::new();
         for (key, node) in self.service.section("directory").named() {
             if let Some(shard) = self.shard(self.service, "directory", node) {
@@ -289,7 +296,7 @@ impl<'a> Reader<'a> {
         keys
     }
 
-    fn moves(&self) -> (Spans, AHashMap<Point, usize>) {
+    fn moves(&self) -> (Spans, AHashMap<ShardKey, usize>) {
         let mut claims = Vec::new();
         let mut keys = AHashMap::new();
         for node in self
@@ -315,9 +322,9 @@ impl<'a> Reader<'a> {
             }
             let Some(to) = to else { continue };
             claims.extend(spans);
-            listed
-                .iter()
-                .for_each(|key| self.add_key(&mut keys, key, to, entry.line_of("keys")));
+            for key in &listed {
+                self.add_key(&mut keys, key, to, entry.line_of("keys"));
+            }
         }
         let spans = Spans::new(claims);
         self.report_overlap(&spans);
@@ -337,7 +344,7 @@ fn check_moves(map: &ShardMap, service: &Section) {
             || owners.claims().iter().any(starts_inside)
     };
     let key_stays =
-        |(key, to): (&Point, &usize)| map.place(key).is_some_and(|place| place.shard == *to);
+        |(key, to): (&ShardKey, &usize)| map.place(key).is_some_and(|place| place.shard == *to);
     if map.moving_spans.claims().iter().any(stays) || map.moving_keys.iter().any(key_stays) {
         let hint =
             "once a move is done, remove it, or turn it round to keep the old shard up to date";

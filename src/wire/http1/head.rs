@@ -6,7 +6,7 @@ use std::mem::MaybeUninit;
 
 use http::{HeaderValue, Method, StatusCode, header};
 
-use crate::message::{Failure, Headers, PathAndQuery, headers};
+use crate::message::{Failure, FailureCause, Headers, PathAndQuery, headers};
 use crate::wire::framing::{self, Framing};
 
 const MAX_HEADERS: usize = 256;
@@ -151,14 +151,16 @@ pub struct ResponseHead {
     pub keeps_alive: bool,
 }
 
+const BAD_RESPONSE: Failure = Failure::UpstreamBroke(FailureCause::BadResponse);
+
 impl ResponseHead {
     /// `method` is the request's. Any fault is the upstream's.
     pub fn parse(input: &[u8], max_size: usize, method: &Method) -> Parsed<Self> {
         let within_limit = &input[..input.len().min(max_size)];
         let strict = Self::parse_lines(within_limit, method, false);
         match strict.or_else(|_| Self::parse_lines(within_limit, method, true)) {
-            Ok(None) if input.len() >= max_size => Err(Failure::UpstreamBroke),
-            parsed => parsed.map_err(|_| Failure::UpstreamBroke),
+            Ok(None) if input.len() >= max_size => Err(BAD_RESPONSE),
+            parsed => parsed.map_err(|_| BAD_RESPONSE),
         }
     }
 
@@ -170,11 +172,11 @@ impl ResponseHead {
             .allow_obsolete_multiline_headers_in_responses(is_irregular)
             .allow_spaces_after_header_name_in_responses(is_irregular)
             .parse_response_with_uninit_headers(&mut response, input, &mut lines);
-        let httparse::Status::Complete(size) = parsed.map_err(|_| Failure::UpstreamBroke)? else {
+        let httparse::Status::Complete(size) = parsed.map_err(|_| BAD_RESPONSE)? else {
             return Ok(None);
         };
-        let status = StatusCode::from_u16(response.code.unwrap_or_default())
-            .map_err(|_| Failure::UpstreamBroke)?;
+        let status =
+            StatusCode::from_u16(response.code.unwrap_or_default()).map_err(|_| BAD_RESPONSE)?;
         let headers = if is_irregular {
             Headers::from_irregular_lines(response.headers)
         } else {
@@ -196,7 +198,7 @@ impl ResponseHead {
         if (stated == Framing::Chunked && !is_http_11)
             || (is_tunnel && !framing::names_websocket(&headers))
         {
-            return Err(Failure::UpstreamBroke);
+            return Err(BAD_RESPONSE);
         }
         // The chunks decide, but what follows them is in doubt (RFC 9112, section 6.3).
         let is_in_doubt = stated == Framing::Chunked && headers.remove(header::CONTENT_LENGTH);

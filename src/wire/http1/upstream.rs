@@ -12,11 +12,11 @@ use super::decoder::Decoder;
 use super::encoder;
 use super::head::ResponseHead;
 use super::pool::{self, Connection};
-use super::reader::{self, HeadReader};
+use super::reader::{self, HeadReader, ReadError};
 use super::writer::MessageWriter;
 use crate::message::{
-    Body, BodyCopy, Chunk, Delivery, Failure, Headers, Outcome, Request, Resend, Response, Source,
-    may_resend,
+    Body, BodyCopy, Chunk, Delivery, Failure, FailureCause, Headers, Outcome, Request, Resend,
+    Response, Source, may_resend,
 };
 use crate::wire::Dial;
 use crate::wire::deadline::{Deadline, Stall, StallTimer};
@@ -49,9 +49,7 @@ pub async fn send(dial: Dial<'_>, request: &mut Request) -> Outcome {
     };
     let delivery = call.delivery();
     drop(call);
-    if failure != Failure::UpstreamBroke
-        || !may_resend(&request.method, delivery, Resend::NewConnection)
-    {
+    if !failure.is_break() || !may_resend(&request.method, delivery, Resend::NewConnection) {
         return Err(failure);
     }
     request.body = copy.and_then(|copy| copy.replay()).ok_or(failure)?;
@@ -84,6 +82,21 @@ async fn send_on_new_connection(dial: Dial<'_>, pool: u64, request: &mut Request
     );
     let head = call.read_head(dial, request).await?;
     call.into_response(head, dial, request)
+}
+
+fn head_failure(error: ReadError, socket: &Socket) -> Failure {
+    Failure::UpstreamBroke(match error {
+        ReadError::Malformed(_) => FailureCause::BadResponse,
+        ReadError::Cut if socket.is_broken() => FailureCause::ConnectionReset,
+        ReadError::Cut => FailureCause::ConnectionClosed,
+    })
+}
+
+fn body_failure(error: ReadError) -> Failure {
+    Failure::UpstreamBroke(match error {
+        ReadError::Malformed(_) => FailureCause::BadResponse,
+        ReadError::Cut => FailureCause::BodyCut,
+    })
 }
 
 struct Call {
@@ -153,7 +166,8 @@ impl Call {
             while let Poll::Ready(read) = reader.poll(&mut self.connection.socket, room, parse, cx)
             {
                 self.is_answered |= read.is_ok() || !self.connection.socket.read_buffer.is_empty();
-                let (head, size) = read.map_err(|_| Failure::UpstreamBroke)?;
+                let (head, size) =
+                    read.map_err(|error| head_failure(error, &self.connection.socket))?;
                 room -= size;
                 match (head.status.as_u16(), client) {
                     (102..=199, Some(client)) => client.send_interim(head.status, head.headers),
@@ -198,7 +212,7 @@ impl Call {
                 .filter(|_| self.send_state == SendState::Finished);
             self.upload = MessageWriter::new(
                 WriteBuffer::default(),
-                *from_client.ok_or(Failure::UpstreamBroke)?,
+                *from_client.ok_or(Failure::UpstreamBroke(FailureCause::BadResponse))?,
                 Framing::Unstated,
             );
             self.send_state = SendState::AwaitingBody;
@@ -216,7 +230,7 @@ impl Call {
             });
         }
         let first = reader::take_arrived(&mut self.connection.socket, &mut decoder)
-            .map_err(|_| Failure::UpstreamBroke)?;
+            .map_err(body_failure)?;
         let trailers = decoder.take_trailers().and_then(framing::response_trailers);
         if decoder.is_done() && trailers.is_none() {
             self.release(keeps_alive);
@@ -276,7 +290,7 @@ impl Source for Download {
             &mut self.decoder,
             cx
         ));
-        let piece = read.map_err(|_| Failure::UpstreamBroke)?;
+        let piece = read.map_err(body_failure)?;
         if let Some(call) = self.call.take_if(|_| self.decoder.is_done()) {
             call.release(self.keeps_alive);
         }
@@ -336,7 +350,7 @@ impl Source for Tunnel {
         {
             return Poll::Ready(Ok(None));
         }
-        chunk.map_err(|_| Failure::UpstreamBroke)
+        chunk.map_err(body_failure)
     }
 
     fn poll_background(&mut self, cx: &mut Context<'_>) {

@@ -10,7 +10,7 @@ use bytes::Bytes;
 use h2::client::SendRequest;
 
 use super::{MAX_STREAMS, SEND_BUFFER, STREAM_WINDOW};
-use crate::message::Failure;
+use crate::message::{Failure, FailureCause};
 use crate::wire::Dial;
 use crate::wire::dial::Protocol;
 
@@ -125,7 +125,9 @@ impl Connection {
         // All its streams fit, so one stalled reader cannot hold up the rest.
         options.initial_connection_window_size(MAX_STREAMS * STREAM_WINDOW);
         let handshake = options.handshake(dial.connect(protocol).await?);
-        let (requests, mut driver) = handshake.await.map_err(|_| Failure::UpstreamBroke)?;
+        let (requests, mut driver) = handshake
+            .await
+            .map_err(|_| Failure::UpstreamBroke(FailureCause::ConnectionClosed))?;
         let speaks_http2 = Arc::new(AtomicBool::new(protocol == Protocol::Http2));
         // The handshake does not wait for the other side, but the answer to a ping shows what it speaks.
         if protocol == Protocol::Http2Unconfirmed

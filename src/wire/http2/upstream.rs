@@ -14,8 +14,8 @@ use http::{HeaderValue, StatusCode, header};
 use super::body::{Receiver, Sender};
 use super::pool::Connection;
 use crate::message::{
-    Body, BodyCopy, Chunk, ClientHandle, Delivery, Failure, Headers, Outcome, Request, Resend,
-    Response, Source, grpc, may_resend,
+    Body, BodyCopy, Chunk, ClientHandle, Delivery, Failure, FailureCause, Headers, Outcome,
+    Request, Resend, Response, Source, grpc, may_resend,
 };
 use crate::wire::Dial;
 use crate::wire::deadline::StallTimer;
@@ -40,7 +40,7 @@ pub async fn send(dial: Dial<'_>, request: &mut Request, is_configured: bool) ->
     send_until_taken(dial, request, protocol)
         .await
         .map_err(|failure| match failure {
-            Failure::UpstreamBroke | Failure::UpstreamTimeout
+            Failure::UpstreamBroke(_) | Failure::UpstreamTimeout
                 if !is_configured && !speaks_http2() =>
             {
                 Failure::NotGrpc
@@ -50,6 +50,7 @@ pub async fn send(dial: Dial<'_>, request: &mut Request, is_configured: bool) ->
 }
 
 async fn send_until_taken(dial: Dial<'_>, request: &mut Request, protocol: Protocol) -> Outcome {
+    let refused = Failure::UpstreamBroke(FailureCause::StreamRefused);
     let copy = BodyCopy::record(&mut request.body, MAX_RESENT_BODY);
     for _ in 0..MAX_ATTEMPTS {
         let mut connection = Connection::to(dial, protocol).await?;
@@ -69,9 +70,9 @@ async fn send_until_taken(dial: Dial<'_>, request: &mut Request, protocol: Proto
         let body = copy
             .replay()
             .filter(|_| may_resend(&request.method, Delivery::NotTaken, Resend::NewConnection));
-        request.body = body.ok_or(Failure::UpstreamBroke)?;
+        request.body = body.ok_or(refused)?;
     }
-    Err(Failure::UpstreamBroke)
+    Err(refused)
 }
 
 fn head_of(dial: Dial<'_>, request: &mut Request) -> Option<http::Request<()>> {
@@ -190,11 +191,29 @@ fn was_refused(error: &h2::Error) -> bool {
 }
 
 fn failure_of(error: &h2::Error) -> Failure {
-    match error.reason() {
-        Some(reason) if error.is_reset() && error.is_remote() => {
-            Failure::UpstreamReset(reason.into())
+    if let Some(reason) = error.reason()
+        && error.is_reset()
+        && error.is_remote()
+    {
+        return Failure::UpstreamReset(reason.into());
+    }
+    Failure::UpstreamBroke(match error.get_io().map(std::io::Error::kind) {
+        Some(std::io::ErrorKind::ConnectionReset) => FailureCause::ConnectionReset,
+        Some(_) => FailureCause::ConnectionClosed,
+        None if error.is_remote() => FailureCause::ConnectionClosed,
+        None if error.is_library() => FailureCause::BadResponse,
+        None => FailureCause::Internal,
+    })
+}
+
+/// Once the head has come, a connection that ends has cut the body.
+fn body_failure_of(error: &h2::Error) -> Failure {
+    let failure = failure_of(error);
+    match failure.cause() {
+        Some(FailureCause::ConnectionReset | FailureCause::ConnectionClosed) => {
+            Failure::UpstreamBroke(FailureCause::BodyCut)
         }
-        _ => Failure::UpstreamBroke,
+        _ => failure,
     }
 }
 
@@ -206,14 +225,14 @@ fn into_response(
     let (head, stream) = head.into_parts();
     let mut headers: Headers = head.headers.iter().collect();
     let length = Framing::of(&headers)
-        .map_err(|_| Failure::UpstreamBroke)?
+        .map_err(|_| Failure::UpstreamBroke(FailureCause::BadResponse))?
         .length();
     framing::remove_hop_by_hop(&mut headers);
     let mut body = Body::default();
     if !stream.is_end_stream() {
         body = Body::stream(
             Download {
-                receiver: Receiver::new(stream, failure_of),
+                receiver: Receiver::new(stream, body_failure_of),
                 upload,
             },
             length,

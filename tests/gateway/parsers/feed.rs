@@ -104,7 +104,7 @@ pub fn request(start: &str, target: &[u8]) -> Option<Request> {
 }
 
 pub fn compile(file: impl Into<Vec<u8>>) -> Option<Table> {
-    let runtime = Arc::new(Runtime::rehearsing(Arc::default()));
+    let runtime = Arc::new(Runtime::for_dry_run(Arc::default()));
     load(
         Report::new("/nowhere/fuzz"),
         Ok(file.into()),

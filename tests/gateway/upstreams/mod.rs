@@ -1,6 +1,7 @@
 //! Discovery, health, balancing, shards and mirrors.
 
 mod balancing;
+mod causes;
 mod discovery;
 mod failures;
 mod health;

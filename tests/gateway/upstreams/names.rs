@@ -205,3 +205,11 @@ fn name_servers_that_are_silent_or_fail_are_passed_over() {
         serve(|_| OURS),
     ]);
 }
+
+#[test]
+fn a_name_that_does_not_resolve_is_logged_as_the_cause() {
+    let keys = name_server(|_| [Reply::ServerFailure; 2]);
+    let gateway = Gateway::start(&(keys + &route("http://api.shop.test.:81", "")));
+    assert_eq!(gateway.get("/").failure(), "502 upstream_unreachable");
+    assert_eq!(gateway.logged(|_| true)["cause"], "dns");
+}

@@ -4,11 +4,15 @@ use std::cell::{OnceCell, RefCell};
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use super::discovery::{self, Listing, Member, Metadata, Registry};
+use super::address::Address;
+use super::call::{Caller, Dialer};
+use super::discovery::{Discovery, Listing, Member, Metadata, Registry};
+use super::proxy::Upstream;
+use super::service::{Service, ServiceSpec, spec};
 use super::shard::{ShardSpec, Shards};
-use super::spec::{self, ServiceSpec};
-use super::{Address, Dialer, Service, Upstream};
-use crate::config::{Node, RequestSettings, Section, suggest};
+use super::state::UpstreamState;
+use super::url_client::{RegistryServices, UrlClient};
+use crate::config::{RequestSettings, Section, suggest};
 
 /// By name, and by whether `lb:https://` has asked for TLS.
 pub type Services = BTreeMap<(String, bool), Upstream>;
@@ -16,14 +20,14 @@ pub type Services = BTreeMap<(String, bool), Upstream>;
 const ADD_REGISTRY: &str = "or set the keys of Nacos, Eureka or Consul, such as `spring.cloud.nacos.discovery.server-addr`";
 
 #[derive(Clone)]
-enum Source {
+enum InstanceSource {
     Listed(Vec<Member>),
     /// With the name that the registry knows it by.
-    Found(Arc<Registry>, String),
+    Discovered(Arc<Registry>, String),
 }
 
 enum Declared {
-    Balanced(Box<ServiceSpec>, Source),
+    Balanced(Box<ServiceSpec>, InstanceSource),
     Sharded(Arc<ShardSpec>),
     /// Its mistakes have been reported.
     Broken,
@@ -34,6 +38,8 @@ pub struct ServiceResolver<'a> {
     cloud: Section<'a>,
     settings: &'a RequestSettings,
     pub dialer: Arc<Dialer>,
+    state: &'a UpstreamState,
+    discovery: Discovery,
     declared: BTreeMap<String, Declared>,
     /// Spring's `simple.instances`.
     simple: BTreeMap<String, Vec<Member>>,
@@ -43,49 +49,40 @@ pub struct ServiceResolver<'a> {
 }
 
 impl<'a> ServiceResolver<'a> {
-    pub fn read(root: &'a Section<'a>, settings: &'a RequestSettings, dialer: Arc<Dialer>) -> Self {
+    pub fn read(
+        root: &'a Section<'a>,
+        settings: &'a RequestSettings,
+        dialer: Arc<Dialer>,
+        state: &'a UpstreamState,
+    ) -> Self {
         let cloud = root.section("spring").lenient().section("cloud");
         let report = root.report();
-        let lists = cloud
-            .section("discovery")
-            .section("client")
-            .section("simple")
-            .section("instances")
-            .named();
-        let members = |(name, list): (&str, &Node)| {
-            let entries = list
-                .items()
-                .iter()
-                .map(|node| Section::of(name, node, report).lenient());
-            (
-                name.to_owned(),
-                entries
-                    .filter_map(|entry| spec::spring_member(&entry))
-                    .collect(),
-            )
-        };
-        let (simple, (declared, registry, built)) =
-            (lists.into_iter().map(members).collect(), Default::default());
-        let mut book = Self {
+        let mut resolver = Self {
             root,
+            simple: read_simple_instances(&cloud),
             cloud,
             settings,
+            discovery: Discovery {
+                dialer: dialer.clone(),
+                state: state.discovery.clone(),
+            },
             dialer,
-            declared,
-            simple,
-            registry,
-            built,
+            state,
+            declared: BTreeMap::new(),
+            registry: OnceCell::new(),
+            built: RefCell::default(),
         };
         for (name, node) in root.section("services").named() {
             let declared =
-                book.declare(name, &Section::of(format!("services.{name}"), node, report));
-            book.declared
+                resolver.declare(name, &Section::of(format!("services.{name}"), node, report));
+            resolver
+                .declared
                 .insert(name.to_owned(), declared.unwrap_or(Declared::Broken));
         }
-        for name in book.declared.keys().chain(book.simple.keys()) {
-            book.find(name, false, 0);
+        for name in resolver.declared.keys().chain(resolver.simple.keys()) {
+            resolver.find(name, false, 0);
         }
-        book
+        resolver
     }
 
     fn declare(&self, name: &str, service: &Section) -> Option<Declared> {
@@ -109,13 +106,13 @@ impl<'a> ServiceResolver<'a> {
         let spec = self.spec(name, service);
         let in_dns = |key| {
             let address: Address = service.required(key)?;
-            Some(Source::Found(
-                discovery::in_dns(&self.dialer, &address, key == "srv"),
+            Some(InstanceSource::Discovered(
+                self.discovery.in_dns(&address, key == "srv"),
                 address.host.to_string(),
             ))
         };
         let source = match given.first().copied() {
-            Some("instances") => Source::Listed(spec::listed_members(
+            Some("instances") => InstanceSource::Listed(spec::listed_members(
                 name,
                 service,
                 service.node("instances")?,
@@ -147,13 +144,18 @@ impl<'a> ServiceResolver<'a> {
 
     fn registry(&self) -> Option<&Arc<Registry>> {
         self.registry
-            .get_or_init(|| discovery::read_registry(self.root, &self.cloud, &self.dialer))
+            .get_or_init(|| self.discovery.read_registry(self.root, &self.cloud))
             .as_ref()
     }
 
-    fn undeclared_source(&self, name: &str) -> Option<Source> {
-        let listed = self.simple.get(name).cloned().map(Source::Listed);
-        listed.or_else(|| Some(Source::Found(self.registry()?.clone(), name.to_owned())))
+    fn undeclared_source(&self, name: &str) -> Option<InstanceSource> {
+        let listed = self.simple.get(name).cloned().map(InstanceSource::Listed);
+        listed.or_else(|| {
+            Some(InstanceSource::Discovered(
+                self.registry()?.clone(),
+                name.to_owned(),
+            ))
+        })
     }
 
     /// What `key` names: `lb://service`, or the URI of one host.
@@ -196,7 +198,7 @@ impl<'a> ServiceResolver<'a> {
                 Upstream::Shards(Arc::new(Shards::new(
                     name,
                     spec.clone(),
-                    &self.dialer.instances,
+                    &self.state.shards,
                     part,
                 )?))
             }
@@ -216,27 +218,32 @@ impl<'a> ServiceResolver<'a> {
         Some(built)
     }
 
-    fn balanced(&self, name: &str, spec: ServiceSpec, source: Source, is_tls: bool) -> Upstream {
-        let service = |feed| Service::new(name, spec, feed, self.dialer.clone());
-        Upstream::Service(match source {
-            Source::Found(registry, known_as) => {
-                let feed = registry.feed(&known_as, is_tls);
-                self.dialer.instances.tasks.register(&feed);
-                service(Some(feed))
+    fn balanced(
+        &self,
+        name: &str,
+        spec: ServiceSpec,
+        source: InstanceSource,
+        is_tls: bool,
+    ) -> Upstream {
+        let make = |feed| Service::new(name, spec, feed, &self.dialer, &self.state.services);
+        let service = match source {
+            InstanceSource::Discovered(registry, known_as) => {
+                make(Some(registry.feed(&known_as, is_tls)))
             }
-            Source::Listed(mut members) => {
-                members
-                    .iter_mut()
-                    .for_each(|member| member.address.is_tls |= is_tls);
-                let _hosts: Vec<_> = members
-                    .iter()
-                    .map(|member| self.dialer.listed_host(&member.address))
-                    .collect();
-                let service = service(None);
-                service.seat(&members);
+            InstanceSource::Listed(mut members) => {
+                // These hold each host, with its registered lookup, until the service does.
+                let mut hosts = Vec::new();
+                for member in &mut members {
+                    member.address.is_tls |= is_tls;
+                    hosts.push(self.dialer.listed_host(&member.address));
+                }
+                let service = make(None);
+                service.set_members(&members);
                 service
             }
-        })
+        };
+        service.register_tasks();
+        Upstream::Service(service)
     }
 
     fn part_of_shard(&self, name: &str, is_tls: bool, line: u32) -> Option<Arc<Service>> {
@@ -255,7 +262,7 @@ impl<'a> ServiceResolver<'a> {
         }
     }
 
-    fn report_missing(&self, name: &str, line: u32) -> Option<Source> {
+    fn report_missing(&self, name: &str, line: u32) -> Option<InstanceSource> {
         let add = format!(
             "add `services: {{{name}: {{instances: [http://HOST:PORT]}}}}`, {ADD_REGISTRY}"
         );
@@ -278,6 +285,39 @@ impl<'a> ServiceResolver<'a> {
         None
     }
 
+    /// A client for any URL, and for any service of the file or of its registry.
+    pub fn url_client(&self, caller: Caller) -> UrlClient {
+        let mut named = BTreeMap::new();
+        for ((name, is_tls), upstream) in self.built.borrow().iter() {
+            if !is_tls {
+                named.insert(name.clone(), upstream.clone());
+            }
+        }
+        UrlClient::new(caller, named, self.registry_services())
+    }
+
+    fn registry_services(&self) -> Option<RegistryServices> {
+        let registry = self.registry()?.clone();
+        let no_keys = Section::empty("", 0, self.root.report());
+        let balancer = self.cloud.section("loadbalancer");
+        let mut specs = BTreeMap::new();
+        for by_service in [
+            balancer.section("clients"),
+            balancer.section("health-check").section("path"),
+        ] {
+            for (name, _) in by_service.named() {
+                specs.insert(name.to_owned(), self.spec(name, &no_keys));
+            }
+        }
+        let default_spec = self.spec("default", &no_keys);
+        Some(RegistryServices::new(
+            registry,
+            self.state.services.clone(),
+            default_spec,
+            specs,
+        ))
+    }
+
     /// Follows every service of the registry, if there is one.
     pub fn listing(&self) -> Option<Arc<Listing>> {
         self.registry().map(Listing::of)
@@ -293,20 +333,34 @@ impl<'a> ServiceResolver<'a> {
 
     /// The services, and the names of the sections under `spring.cloud` that have been put to use.
     pub fn finish(self) -> (Services, Vec<&'static str>) {
-        let registry = self
-            .registry
-            .get()
-            .and_then(|registry| Some(registry.as_ref()?.kind));
+        let mut in_use = Vec::new();
+        if let Some(Some(registry)) = self.registry.get() {
+            in_use.push(registry.kind);
+        }
         let balancer = self.cloud.section("loadbalancer");
-        let is_read = balancer.has("configurations") || balancer.has("clients");
-        (
-            self.built.into_inner(),
-            registry
-                .into_iter()
-                .chain(is_read.then_some("loadbalancer"))
-                .collect(),
-        )
+        if balancer.has("configurations") || balancer.has("clients") {
+            in_use.push("loadbalancer");
+        }
+        (self.built.into_inner(), in_use)
     }
+}
+
+/// `spring.cloud.discovery.client.simple.instances`, by service.
+fn read_simple_instances(cloud: &Section) -> BTreeMap<String, Vec<Member>> {
+    let lists = cloud
+        .section("discovery")
+        .section("client")
+        .section("simple")
+        .section("instances");
+    let mut services = BTreeMap::new();
+    for (name, list) in lists.named() {
+        let member = |node| spec::spring_member(&Section::of(name, node, cloud.report()).lenient());
+        services.insert(
+            name.to_owned(),
+            list.items().iter().filter_map(member).collect(),
+        );
+    }
+    services
 }
 
 /// The name in `lb://name`, and whether the form `lb:https://name` asks for TLS.

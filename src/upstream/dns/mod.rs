@@ -7,6 +7,8 @@
 //! glibc has no memory, and after a failure goes on to the next full name. We go past the one that answered last only
 //! when DNS says that it has no records, so a zone that fails for a while sends no traffic to a stranger.
 
+mod search_list;
+
 use std::net::{IpAddr, SocketAddr};
 use std::time::{Duration, Instant};
 
@@ -20,7 +22,7 @@ use hickory_resolver::system_conf::read_system_conf;
 use hickory_resolver::{Hosts, TokioResolver};
 use parking_lot::Mutex;
 
-use super::search_list::SearchList;
+use self::search_list::SearchList;
 use crate::config::{FromText, Section};
 
 const TIMEOUT: Duration = Duration::from_secs(2);
@@ -30,9 +32,9 @@ const MAX_TTL: Duration = Duration::from_mins(1);
 const SYSTEM_TTL: Duration = Duration::from_secs(10);
 
 /// Records and their time to live, or why there are none.
-pub type Answer<T> = Result<(Vec<T>, Duration), NoAnswer>;
+pub type LookupResult<T> = Result<(Vec<T>, Duration), LookupError>;
 
-pub enum NoAnswer {
+pub enum LookupError {
     /// DNS says that there is none.
     NoRecords,
     /// SERVFAIL, which is about one zone.
@@ -40,7 +42,7 @@ pub enum NoAnswer {
     Failed(String),
 }
 
-impl std::fmt::Display for NoAnswer {
+impl std::fmt::Display for LookupError {
     fn fmt(&self, out: &mut std::fmt::Formatter) -> std::fmt::Result {
         out.write_str(match self {
             Self::NoRecords => "DNS has no such record",
@@ -74,8 +76,8 @@ impl Resolver {
     }
 
     /// A type whose lookup fails keeps the addresses that it has in `last`.
-    async fn addresses(&self, name: Name, last: Vec<IpAddr>) -> Answer<IpAddr> {
-        let of_type = |kind| self.records(name.clone(), kind, RData::ip_addr);
+    async fn addresses(&self, name: Name, last: Vec<IpAddr>) -> LookupResult<IpAddr> {
+        let of_type = |record_type| self.records(name.clone(), record_type, RData::ip_addr);
         let (v4, v6) = tokio::join!(of_type(RecordType::A), of_type(RecordType::AAAA));
         let mut addresses = Vec::new();
         let mut ttls = Vec::new();
@@ -86,7 +88,7 @@ impl Resolver {
                     addresses.extend(found);
                     ttls.push(ttl);
                 }
-                Err(NoAnswer::NoRecords) => {}
+                Err(LookupError::NoRecords) => {}
                 Err(error) => {
                     addresses.extend(last.iter().filter(|ip| ip.is_ipv4() == is_v4));
                     failure.get_or_insert(error);
@@ -95,7 +97,7 @@ impl Resolver {
         }
         match (ttls.into_iter().min(), failure) {
             (None, Some(failure)) if addresses.len() == last.len() => Err(failure),
-            (ttl, _) => some(addresses, ttl.unwrap_or(MIN_TTL)),
+            (ttl, _) => non_empty(addresses, ttl.unwrap_or(MIN_TTL)),
         }
     }
 
@@ -103,31 +105,32 @@ impl Resolver {
     async fn records<T>(
         &self,
         name: Name,
-        kind: RecordType,
+        record_type: RecordType,
         read: fn(&RData) -> Option<T>,
-    ) -> Answer<T> {
+    ) -> LookupResult<T> {
         let servers = self.servers()?;
-        let mut outcome = NoAnswer::NoRecords;
+        let mut outcome = LookupError::NoRecords;
         for (number, server) in (1..).zip(&servers) {
             let timeout = if number == servers.len() {
                 TIMEOUT
             } else {
                 TIMEOUT / 2
             };
-            match in_time(timeout, async {
-                client(server.clone())?.lookup(name.clone(), kind).await
-            })
-            .await
-            {
+            let lookup = async {
+                client(server.clone())?
+                    .lookup(name.clone(), record_type)
+                    .await
+            };
+            match with_timeout(timeout, lookup).await {
                 Ok(found) => {
                     let records = found
                         .answers()
                         .iter()
                         .filter_map(|record| read(&record.data));
-                    return some(records.collect(), ttl(found.valid_until()));
+                    return non_empty(records.collect(), ttl(found.valid_until()));
                 }
-                Err(NoAnswer::NoRecords) => return Err(NoAnswer::NoRecords),
-                Err(_) if matches!(outcome, NoAnswer::ServerFailure) => {}
+                Err(LookupError::NoRecords) => return Err(LookupError::NoRecords),
+                Err(_) if matches!(outcome, LookupError::ServerFailure) => {}
                 Err(failure) => outcome = failure,
             }
         }
@@ -135,18 +138,17 @@ impl Resolver {
     }
 
     /// The system's are read each time, so that a change to them is followed.
-    fn servers(&self) -> Result<Vec<NameServerConfig>, NoAnswer> {
+    fn servers(&self) -> Result<Vec<NameServerConfig>, LookupError> {
         if self.0.is_empty() {
             let (config, _) =
-                read_system_conf().map_err(|error| NoAnswer::Failed(error.to_string()))?;
+                read_system_conf().map_err(|error| LookupError::Failed(error.to_string()))?;
             return Ok(config.name_servers().to_vec());
         }
         let server = |&NameServer(address): &NameServer| {
             let mut server = NameServerConfig::udp_and_tcp(address.ip());
-            server
-                .connections
-                .iter_mut()
-                .for_each(|connection| connection.port = address.port());
+            for connection in &mut server.connections {
+                connection.port = address.port();
+            }
             server
         };
         Ok(self.0.iter().map(server).collect())
@@ -185,7 +187,7 @@ impl Lookup {
     }
 
     /// A and AAAA records, in order, so IPv4 comes first.
-    pub async fn addresses(&self, name: &str) -> Answer<IpAddr> {
+    pub async fn addresses(&self, name: &str) -> LookupResult<IpAddr> {
         let bare_name = name.trim_end_matches('.');
         let (mut addresses, ttl) = if name.parse::<IpAddr>().is_ok() || is_in_hosts_file(bare_name)
         {
@@ -205,28 +207,26 @@ impl Lookup {
     }
 
     /// The system may know names that DNS does not. But it would go past a name whose zone is failing.
-    fn may_ask_system(&self, error: &NoAnswer) -> bool {
+    fn may_ask_system(&self, error: &LookupError) -> bool {
         self.resolver.0.is_empty()
-            && (matches!(error, NoAnswer::NoRecords) || self.last.lock().name.is_none())
+            && (matches!(error, LookupError::NoRecords) || self.last.lock().name.is_none())
     }
 
-    async fn addresses_in_dns(&self, name: &str) -> Answer<IpAddr> {
+    async fn addresses_in_dns(&self, name: &str) -> LookupResult<IpAddr> {
         let last = self.last.lock().clone();
         let ask = |candidate: Name| {
             let is_last = last.name.as_ref() == Some(&candidate);
-            self.resolver.addresses(
-                candidate,
-                if is_last {
-                    last.addresses.clone()
-                } else {
-                    Vec::new()
-                },
-            )
+            let known = if is_last {
+                last.addresses.clone()
+            } else {
+                Vec::new()
+            };
+            self.resolver.addresses(candidate, known)
         };
         self.search(name, ask).await
     }
 
-    pub async fn services(&self, name: &str) -> Answer<SRV> {
+    pub async fn services(&self, name: &str) -> LookupResult<SRV> {
         let read = |data: &RData| {
             if let RData::SRV(record) = data {
                 Some(record.clone())
@@ -241,14 +241,15 @@ impl Lookup {
     }
 
     /// The records of the first full name that has any. If none has and a lookup failed, that is a failure.
-    async fn search<T, F: Future<Output = Answer<T>>>(
+    async fn search<T, F: Future<Output = LookupResult<T>>>(
         &self,
         name: &str,
         ask: impl Fn(Name) -> F,
-    ) -> Answer<T> {
-        let name = Name::from_ascii(name).map_err(|error| NoAnswer::Failed(error.to_string()))?;
+    ) -> LookupResult<T> {
+        let name =
+            Name::from_ascii(name).map_err(|error| LookupError::Failed(error.to_string()))?;
         let last_name = self.last.lock().name.clone();
-        let mut outcome = NoAnswer::NoRecords;
+        let mut outcome = LookupError::NoRecords;
         let mut is_search_over = false;
         for candidate in SearchList::of_system().candidates(&name) {
             let is_last = last_name.as_ref() == Some(&candidate.name);
@@ -260,12 +261,12 @@ impl Lookup {
                     self.last.lock().name = Some(candidate.name);
                     return Ok(found);
                 }
-                Err(NoAnswer::NoRecords) => {}
+                Err(LookupError::NoRecords) => {}
                 Err(failure) if is_last => return Err(failure),
                 Err(failure) => {
                     // As in glibc, a timeout or a refusal ends the list, and leaves only the name as it is.
                     is_search_over |=
-                        candidate.is_searched && !matches!(failure, NoAnswer::ServerFailure);
+                        candidate.is_searched && !matches!(failure, LookupError::ServerFailure);
                     outcome = failure;
                 }
             }
@@ -280,24 +281,24 @@ fn ttl(valid_until: Instant) -> Duration {
         .clamp(MIN_TTL, MAX_TTL)
 }
 
-fn some<T>(records: Vec<T>, ttl: Duration) -> Answer<T> {
+fn non_empty<T>(records: Vec<T>, ttl: Duration) -> LookupResult<T> {
     if records.is_empty() {
-        Err(NoAnswer::NoRecords)
+        Err(LookupError::NoRecords)
     } else {
         Ok((records, ttl))
     }
 }
 
-async fn in_time<T>(
+async fn with_timeout<T>(
     timeout: Duration,
     lookup: impl Future<Output = Result<T, NetError>>,
-) -> Result<T, NoAnswer> {
-    let late = |_| NoAnswer::Failed("DNS did not answer in time".to_owned());
+) -> Result<T, LookupError> {
+    let late = |_| LookupError::Failed("DNS did not answer in time".to_owned());
     let answer = tokio::time::timeout(timeout, lookup).await.map_err(late)?;
     answer.map_err(|error| match error {
-        NetError::Dns(DnsError::ResponseCode(ResponseCode::ServFail)) => NoAnswer::ServerFailure,
-        error if error.is_no_records_found() => NoAnswer::NoRecords,
-        error => NoAnswer::Failed(error.to_string()),
+        NetError::Dns(DnsError::ResponseCode(ResponseCode::ServFail)) => LookupError::ServerFailure,
+        error if error.is_no_records_found() => LookupError::NoRecords,
+        error => LookupError::Failed(error.to_string()),
     })
 }
 
@@ -305,17 +306,19 @@ fn is_in_hosts_file(name: &str) -> bool {
     let (Ok(hosts), Ok(name)) = (Hosts::from_system(), Name::from_ascii(name)) else {
         return false;
     };
-    [RecordType::A, RecordType::AAAA].into_iter().any(|kind| {
-        hosts
-            .lookup_static_host(&Query::query(name.clone(), kind))
-            .is_some()
-    })
+    [RecordType::A, RecordType::AAAA]
+        .into_iter()
+        .any(|record_type| {
+            hosts
+                .lookup_static_host(&Query::query(name.clone(), record_type))
+                .is_some()
+        })
 }
 
-async fn ask_system(name: &str) -> Answer<IpAddr> {
-    let found = in_time(TIMEOUT, async {
+async fn ask_system(name: &str) -> LookupResult<IpAddr> {
+    let found = with_timeout(TIMEOUT, async {
         Ok(tokio::net::lookup_host((name, 0)).await?)
     })
     .await?;
-    some(found.map(|address| address.ip()).collect(), SYSTEM_TTL)
+    non_empty(found.map(|address| address.ip()).collect(), SYSTEM_TTL)
 }

@@ -11,7 +11,7 @@ use crate::message::{AsValue, Context, Headers, Request, Value};
 
 /// What to do with a header that is already there. It came from a trusted proxy or a filter.
 #[derive(Clone, Copy)]
-enum Mode {
+enum HeaderMode {
     Off,
     Keep,
     Append,
@@ -20,33 +20,49 @@ enum Mode {
 
 /// Spring's `x-forwarded` and `forwarded` sections.
 pub struct Forwarding {
-    client: Mode,
-    proto: Mode,
-    host: Mode,
-    port: Mode,
-    prefix: Mode,
+    client: HeaderMode,
+    proto: HeaderMode,
+    host: HeaderMode,
+    port: HeaderMode,
+    prefix: HeaderMode,
     forwarded: bool,
 }
 
-const USUAL: Forwarding = Forwarding {
-    client: Mode::Append,
-    proto: Mode::Keep,
-    host: Mode::Keep,
-    port: Mode::Keep,
-    prefix: Mode::Keep,
+const DEFAULT: Forwarding = Forwarding {
+    client: HeaderMode::Append,
+    proto: HeaderMode::Keep,
+    host: HeaderMode::Keep,
+    port: HeaderMode::Keep,
+    prefix: HeaderMode::Keep,
     forwarded: false,
 };
 
 /// Adds the scheme, host and port that the client used.
 pub fn describe_origin(lines: &mut Headers, ctx: &Context) {
-    USUAL.add_origin(lines, ctx);
+    DEFAULT.add_origin(lines, ctx);
 }
 
 fn scheme(ctx: &Context) -> &'static str {
     if ctx.peer.is_tls { "https" } else { "http" }
 }
 
-impl Mode {
+/// RFC 7239's header.
+fn add_forwarded(lines: &mut Headers, ctx: &Context) {
+    let host = ctx
+        .host
+        .as_ref()
+        .and_then(|host| host.to_str().ok())
+        .unwrap_or_default();
+    let quote = if host.contains(':') { "\"" } else { "" };
+    let line = format!(
+        "proto={};host={quote}{host}{quote};for=\"{}\"",
+        scheme(ctx),
+        ctx.peer.address
+    );
+    lines.append_text(header::FORWARDED, &[&line]);
+}
+
+impl HeaderMode {
     fn write(self, lines: &mut Headers, name: HeaderName, value: impl AsValue) {
         match self {
             Self::Off => {}
@@ -66,21 +82,22 @@ impl Mode {
 impl Forwarding {
     pub fn read(gateway: &Section) -> Self {
         let section = gateway.section("x-forwarded");
-        let mode = |name: &str, usual| {
+        let mode = |name: &str, default| {
+            // Both keys are read, so that neither is reported as unknown.
             let is_on = section.or("enabled", true) & section.or(&format!("{name}-enabled"), true);
             match section.optional(&format!("{name}-append")) {
-                _ if !is_on => Mode::Off,
-                Some(true) => Mode::Append,
-                Some(false) => Mode::Replace,
-                None => usual,
+                _ if !is_on => HeaderMode::Off,
+                Some(true) => HeaderMode::Append,
+                Some(false) => HeaderMode::Replace,
+                None => default,
             }
         };
         Self {
-            client: mode("for", USUAL.client),
-            proto: mode("proto", USUAL.proto),
-            host: mode("host", USUAL.host),
-            port: mode("port", USUAL.port),
-            prefix: mode("prefix", USUAL.prefix),
+            client: mode("for", DEFAULT.client),
+            proto: mode("proto", DEFAULT.proto),
+            host: mode("host", DEFAULT.host),
+            port: mode("port", DEFAULT.port),
+            prefix: mode("prefix", DEFAULT.prefix),
             // Spring writes it once it has been told whom to trust.
             forwarded: gateway
                 .section("forwarded")
@@ -98,42 +115,33 @@ impl Forwarding {
         self.client
             .write(lines, X_FORWARDED_FOR, &ctx.peer.ip_header);
         self.add_origin(lines, ctx);
-        let stripped = ctx
-            .original_uri
-            .path()
-            .trim_end_matches('/')
-            .strip_suffix(uri.path().trim_end_matches('/'));
-        if let Some(prefix) = stripped.filter(|prefix| !prefix.is_empty()) {
-            // Prefixes nest, so by default ours goes on from the proxy's.
-            let (mode, outer) = match self.prefix {
-                Mode::Keep => (
-                    Mode::Replace,
-                    lines
-                        .get(X_FORWARDED_PREFIX)
-                        .and_then(|outer| outer.to_str()),
-                ),
-                mode => (mode, None),
-            };
-            let whole = headers::text_value(
-                &[outer.unwrap_or_default().trim_end_matches('/'), prefix].concat(),
-            );
-            mode.write(lines, X_FORWARDED_PREFIX, whole);
-        }
+        self.add_prefix(lines, ctx.original_uri.path(), uri.path());
         if self.forwarded {
-            let host = ctx
-                .host
-                .as_ref()
-                .and_then(|host| host.to_str().ok())
-                .unwrap_or_default();
-            let quote = if host.contains(':') { "\"" } else { "" };
-            let line = format!(
-                "proto={};host={quote}{host}{quote};for=\"{}\"",
-                scheme(ctx),
-                ctx.peer.address
-            );
-            lines.append_text(header::FORWARDED, &[&line]);
+            add_forwarded(lines, ctx);
         }
         lines.insert_if_absent(X_REQUEST_ID, &ctx.id);
+    }
+
+    /// Names what the route's filters have stripped from the start of the path.
+    fn add_prefix(&self, lines: &mut Headers, original_path: &str, path: &str) {
+        let stripped = original_path
+            .trim_end_matches('/')
+            .strip_suffix(path.trim_end_matches('/'));
+        let Some(prefix) = stripped.filter(|prefix| !prefix.is_empty()) else {
+            return;
+        };
+        if !matches!(self.prefix, HeaderMode::Keep) {
+            self.prefix
+                .write(lines, X_FORWARDED_PREFIX, headers::text_value(prefix));
+            return;
+        }
+        // Prefixes nest, so by default ours goes on from the proxy's.
+        let outer = lines
+            .get(X_FORWARDED_PREFIX)
+            .and_then(Value::to_str)
+            .unwrap_or_default();
+        let whole = headers::text_value(&[outer.trim_end_matches('/'), prefix].concat());
+        HeaderMode::Replace.write(lines, X_FORWARDED_PREFIX, whole);
     }
 
     fn add_origin(&self, lines: &mut Headers, ctx: &Context) {
@@ -141,15 +149,16 @@ impl Forwarding {
         let earlier = |mode, name| {
             lines
                 .get(name)
-                .filter(|_| matches!(mode, Mode::Keep | Mode::Append))
+                .filter(|_| matches!(mode, HeaderMode::Keep | HeaderMode::Append))
         };
         let is_https = earlier(self.proto, X_FORWARDED_PROTO)
             .map_or(ctx.peer.is_tls, |proto| proto == "https");
-        let host = earlier(self.host, X_FORWARDED_HOST).filter(|_| matches!(self.host, Mode::Keep));
+        let host =
+            earlier(self.host, X_FORWARDED_HOST).filter(|_| matches!(self.host, HeaderMode::Keep));
         let host = host
             .or(ctx.host.as_ref().map(Value::from))
             .and_then(Value::to_str);
-        let usual_port = if is_https { 443 } else { 80 };
+        let default_port = if is_https { 443 } else { 80 };
         let port = headers::split_port(host.unwrap_or_default())
             .1
             .and_then(|port| port.parse().ok());
@@ -159,7 +168,7 @@ impl Forwarding {
         self.port.write(
             lines,
             X_FORWARDED_PORT,
-            Value::of_number(port.unwrap_or(usual_port), &mut itoa::Buffer::new()),
+            Value::of_number(port.unwrap_or(default_port), &mut itoa::Buffer::new()),
         );
     }
 }

@@ -1,5 +1,8 @@
 //! Calls a registry over HTTP, within a time and a size, and moves on to its next server when one fails.
 
+mod consul;
+mod nacos;
+
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::time::Duration;
@@ -10,17 +13,20 @@ use http::{HeaderValue, Method, StatusCode, header};
 use serde::de::DeserializeOwned;
 use url::Url;
 
-use crate::config::{FromText, Timeouts};
+pub use self::consul::{ConsulClient, ConsulSettings};
+pub use self::nacos::{NacosClient, NacosPaths, NacosSettings};
+use super::address::Address;
+use super::call::{Caller, Dialer, HttpClient};
+use crate::config::{FromText, Section, Timeouts};
 use crate::message::memory::Purpose;
 use crate::message::{Failure, Headers, Request, headers, path};
-use crate::upstream::{Address, Caller, Dialer, HttpClient};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(2);
-const ANSWER_TIMEOUT: Duration = Duration::from_secs(10);
+const RESPONSE_TIMEOUT: Duration = Duration::from_secs(10);
 const MAX_RESPONSE_SIZE: usize = 32 << 20;
-pub const NONSENSE: &str = "its answer is not the JSON that was expected";
+pub const UNEXPECTED_JSON: &str = "its answer is not the JSON that was expected";
 
-#[derive(Clone, Hash)]
+#[derive(Clone, Hash, PartialEq)]
 pub struct Server {
     pub address: Address,
     /// With no final slash.
@@ -50,7 +56,7 @@ impl FromText for Server {
 }
 
 #[derive(Default)]
-pub struct Question {
+pub struct ApiRequest {
     /// After the server's own path.
     pub target: String,
     pub headers: Headers,
@@ -60,7 +66,7 @@ pub struct Question {
     pub wait: Duration,
 }
 
-impl Question {
+impl ApiRequest {
     /// Parameters with no value are left out.
     pub fn new<'a>(path: &str, parameters: impl IntoIterator<Item = (&'a str, &'a str)>) -> Self {
         let given = parameters
@@ -76,20 +82,22 @@ impl Question {
     }
 }
 
-pub struct Reply {
+pub struct ApiResponse {
     pub status: StatusCode,
     pub headers: Headers,
-    body: Bytes,
+    pub body: Bytes,
+    /// Which of the client's servers gave it.
     server: usize,
 }
 
-pub struct Api {
+/// Its errors are shown and logged, so they hold neither credentials nor text from a response.
+pub struct ApiClient {
     servers: Vec<Server>,
     current: AtomicUsize,
     client: HttpClient,
 }
 
-impl Api {
+impl ApiClient {
     pub fn new(servers: Vec<Server>, dialer: &Arc<Dialer>) -> Self {
         let timeouts = Timeouts {
             connect: CONNECT_TIMEOUT,
@@ -107,60 +115,53 @@ impl Api {
         }
     }
 
-    pub async fn ask(&self, question: &Question) -> Result<Reply, String> {
+    /// Tries each server once, from the one that last worked, until one answers with no 5xx.
+    pub async fn send(&self, request: &ApiRequest) -> Result<ApiResponse, String> {
         let first = self.current.load(Relaxed);
-        let mut last = Err("it has no address".to_owned());
+        let timeout = request.wait + RESPONSE_TIMEOUT;
+        let mut last = Err("it has no address");
         for server in (first..self.servers.len()).chain(0..first) {
-            let reply = tokio::time::timeout(
-                question.wait + ANSWER_TIMEOUT,
-                self.ask_one(server, question),
-            )
-            .await;
-            last = reply
+            let sent = tokio::time::timeout(timeout, self.send_to(server, request)).await;
+            last = sent
                 .unwrap_or(Err(Failure::UpstreamTimeout))
-                .map_err(|failure| explain(failure).to_owned());
-            if last
-                .as_ref()
-                .is_ok_and(|reply| !reply.status.is_server_error())
+                .map_err(describe);
+            if let Ok(response) = &last
+                && !response.status.is_server_error()
             {
                 self.current.store(server, Relaxed);
                 break;
             }
         }
-        last
+        last.map_err(str::to_owned)
     }
 
-    async fn ask_one(&self, server: usize, question: &Question) -> Result<Reply, Failure> {
+    async fn send_to(&self, server: usize, given: &ApiRequest) -> Result<ApiResponse, Failure> {
         let Server {
             address,
             path,
             authorization,
         } = &self.servers[server];
-        let target = format!("{path}{}", question.target)
+        let target = format!("{path}{}", given.target)
             .parse()
             .map_err(|_| Failure::BadPath)?;
-        let mut request = Request::of_our_own(Method::GET, target, question.headers.clone());
-        request
-            .headers
-            .insert(header::ACCEPT, HeaderValue::from_static("application/json"));
-        request.headers.extend(
-            authorization
-                .clone()
-                .map(|value| (header::AUTHORIZATION, value)),
-        );
-        if let Some(form) = &question.form {
-            request.headers.insert(
-                header::CONTENT_TYPE,
-                HeaderValue::from_static("application/x-www-form-urlencoded"),
-            );
-            (request.method, request.body) = (Method::POST, form.clone().into());
+        let mut request = Request::of_our_own(Method::GET, target, given.headers.clone());
+        request.headers.insert(header::ACCEPT, "application/json");
+        if let Some(authorization) = authorization {
+            request.headers.append(header::AUTHORIZATION, authorization);
+        }
+        if let Some(form) = &given.form {
+            request
+                .headers
+                .insert(header::CONTENT_TYPE, "application/x-www-form-urlencoded");
+            request.method = Method::POST;
+            request.body = form.clone().into();
         }
         let mut response = self.client.call(address, &mut request).await?;
         let body = response
             .body
             .collect_for(Purpose::OwnCall, MAX_RESPONSE_SIZE)
             .await?;
-        Ok(Reply {
+        Ok(ApiResponse {
             status: response.status,
             headers: response.headers,
             body,
@@ -168,51 +169,46 @@ impl Api {
         })
     }
 
-    /// The JSON of a 200. After anything else, the next question goes to another server.
-    pub async fn read<T: DeserializeOwned + Send + 'static>(
+    /// The JSON of a 200. After anything else, the next request goes to another server.
+    pub async fn json<T: DeserializeOwned + Send + 'static>(
         &self,
-        reply: Reply,
+        response: ApiResponse,
     ) -> Result<T, String> {
-        let Reply {
-            status,
-            body,
-            server,
-            ..
-        } = reply;
-        let parsed = match status {
-            StatusCode::OK => {
-                let parsing =
-                    tokio::task::spawn_blocking(move || serde_json::from_slice(&body).ok());
-                parsing
-                    .await
-                    .ok()
-                    .flatten()
-                    .ok_or_else(|| NONSENSE.to_owned())
-            }
-            _ => Err(format!("it answered {status}")),
-        };
-        parsed.inspect_err(|_| {
-            self.current
-                .store((server + 1) % self.servers.len(), Relaxed)
-        })
+        let next_server = (response.server + 1) % self.servers.len();
+        let parsed = parse_json(response).await;
+        if parsed.is_err() {
+            self.current.store(next_server, Relaxed);
+        }
+        parsed
     }
 }
 
-fn explain(failure: Failure) -> &'static str {
+async fn parse_json<T: DeserializeOwned + Send + 'static>(
+    response: ApiResponse,
+) -> Result<T, String> {
+    if response.status != StatusCode::OK {
+        return Err(format!("it answered {}", response.status));
+    }
+    // A whole registry takes a while to parse.
+    let parsing = tokio::task::spawn_blocking(move || serde_json::from_slice(&response.body));
+    match parsing.await {
+        Ok(Ok(value)) => Ok(value),
+        _ => Err(UNEXPECTED_JSON.to_owned()),
+    }
+}
+
+/// Spring files leave keys blank that they do not use.
+pub fn non_blank(section: &Section, key: &str) -> Option<String> {
+    section
+        .optional::<String>(key)
+        .filter(|text| !text.trim().is_empty())
+}
+
+fn describe(failure: Failure) -> &'static str {
     match failure {
-        Failure::UpstreamUnreachable | Failure::ConnectTimeout => "it cannot be reached",
+        Failure::UpstreamUnreachable(_) | Failure::ConnectTimeout => "it cannot be reached",
         Failure::UpstreamTimeout => "it did not answer in time",
         Failure::BodyTooLarge => "its answer is too large",
         _ => "its answer broke off, or is not HTTP",
     }
-}
-
-/// Registries write metadata as strings, but let other values and `null` through.
-pub fn metadata(map: Option<serde_json::Map<String, serde_json::Value>>) -> super::Metadata {
-    let text = |value| crate::message::Principal::text_of(&value).into_owned();
-    map.into_iter()
-        .flatten()
-        .filter(|(_, value)| !value.is_null())
-        .map(|(name, value)| (name, text(value)))
-        .collect()
 }

@@ -1,12 +1,13 @@
 //! The settings of a service, from `services.NAME` and Spring's keys.
 
-use super::Address;
 use super::balance::Balance;
-use super::check::Check;
-use super::discovery::{Member, Metadata};
+use super::check_spec::CheckSpec;
+
 use super::health::HealthRules;
 use crate::config::{FromText, Node, RequestSettings, Section, same_name};
 use crate::message::KeySpec;
+use crate::upstream::address::Address;
+use crate::upstream::discovery::{Member, Metadata};
 
 /// Other metadata may hold passwords, as Spring Boot Admin's does, so the admin API leaves it out.
 const SHOWN_METADATA: [&str; 3] = ["version", "zone", "weight"];
@@ -16,7 +17,7 @@ pub struct ServiceSpec {
     pub balance: Balance,
     /// For the ring.
     pub key: Option<KeySpec>,
-    /// How many times its share of the calls in flight an instance on the ring may have.
+    /// How many times its share of the calls in in_flight an instance on the ring may have.
     pub max_load: Option<f64>,
     pub subset: Option<Subset>,
     pub health: HealthRules,
@@ -47,11 +48,10 @@ impl ServiceSpec {
     ) -> Self {
         let balance = service.optional("balance");
         let is_ring = balance == Some(Balance::ConsistentHash);
+        // A misspelt `balance` has been reported already.
+        let is_misspelt = balance.is_none() && service.has("balance");
         for key in ["key", "max-load"] {
-            if service.node(key).is_some()
-                && !is_ring
-                && (balance.is_some() || !service.has("balance"))
-            {
+            if service.node(key).is_some() && !is_ring && !is_misspelt {
                 service
                     .error(key, format!("`{key}` needs `balance: consistent-hash`"))
                     .hint("add that, or remove it");
@@ -81,14 +81,14 @@ impl ServiceSpec {
                 .warning(line, warning)
                 .hint("see `balance` and `subset` under `services`");
         }
-        let springs_check =
-            same_name(&mode, "health-check").then(|| Check::of_spring(balancer, name));
+        let spring_check =
+            same_name(&mode, "health-check").then(|| CheckSpec::of_spring(balancer, name));
         Self {
             balance: balance.unwrap_or(Balance::RoundRobin),
             key: is_ring.then(|| read_key(service, settings)).flatten(),
             max_load,
             subset: Subset::read(&service.section("subset"), settings),
-            health: HealthRules::read(&service.section("health"), springs_check),
+            health: HealthRules::read(&service.section("health"), spring_check),
             weighs_by_metadata: same_name(&mode, "weighted"),
         }
     }
@@ -104,7 +104,9 @@ impl ServiceSpec {
 
 impl Subset {
     fn read(subset: &Section, settings: &RequestSettings) -> Option<Self> {
-        let subset = Some(subset).filter(|subset| subset.is_present())?;
+        if !subset.is_present() {
+            return None;
+        }
         let metadata = subset.required("metadata");
         let key = read_key(subset, settings);
         let default = subset.optional("default");
@@ -122,7 +124,7 @@ impl FromText for Weight {
     const EXPECTED: &str = "a weight from 0 to 65535";
 
     fn parse(text: &str) -> Result<Self, Option<String>> {
-        Member::sound_weight(f64::parse(text)?)
+        Member::valid_weight(f64::parse(text)?)
             .map(Self)
             .ok_or(None)
     }

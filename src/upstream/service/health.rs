@@ -1,4 +1,14 @@
 //! Whether an instance should get traffic, going by its calls and its checks. The time is passed in.
+//!
+//! | State | Share of its traffic | Ends |
+//! |---|---|---|
+//! | healthy | all | after `failures` in a row, or one failure to connect |
+//! | ejected | none | after `ejection`, which doubles with each relapse |
+//! | returning | from a tenth up to all | after `ramp-up` |
+//! | down | none | when its active checks pass again |
+//!
+//! With the defaults, an instance that refuses a connection at 10 s is ejected until 15 s, gets half its traffic at
+//! 20 s, and is healthy at 25 s. If it refuses one again at 30 s, it is ejected for 10 s.
 
 use std::num::NonZeroU32;
 use std::sync::atomic::{AtomicBool, AtomicI32, AtomicU32, AtomicU64, Ordering::Relaxed};
@@ -6,7 +16,7 @@ use std::time::Duration;
 
 use http::StatusCode;
 
-use super::check::Check;
+use super::check_spec::CheckSpec;
 use super::instance::Micros;
 use crate::config::Section;
 use crate::message::{Failure, Verdict};
@@ -19,25 +29,25 @@ pub struct HealthRules {
     failures: u32,
     statuses: Vec<StatusCode>,
     ejection: Micros,
-    longest_ejection: Micros,
+    max_ejection: Micros,
     ramp_up: Micros,
-    pub check: Option<Check>,
+    pub check: Option<CheckSpec>,
 }
 
 /// What one call shows of an instance.
 #[derive(Clone, Copy, PartialEq)]
-pub enum Sign {
-    Fine,
+pub enum CallOutcome {
+    Succeeded,
     Failed,
     Unreachable,
 }
 
 impl HealthRules {
-    /// `springs` is the check that Spring's keys ask for.
-    pub fn read(health: &Section, springs: Option<Check>) -> Self {
+    /// `from_spring` is the check that Spring's keys pick for.
+    pub fn read(health: &Section, from_spring: Option<CheckSpec>) -> Self {
         let micros =
             |key, seconds| health.or(key, Duration::from_secs(seconds)).as_micros() as Micros;
-        let usual = [
+        let default_statuses = [
             StatusCode::BAD_GATEWAY,
             StatusCode::SERVICE_UNAVAILABLE,
             StatusCode::GATEWAY_TIMEOUT,
@@ -45,22 +55,24 @@ impl HealthRules {
         let ejection = micros("ejection", 5);
         Self {
             failures: health.optional("failures").map_or(5, NonZeroU32::get),
-            statuses: health.or("statuses", usual.into()),
+            statuses: health.or("statuses", default_statuses.into()),
             ejection,
-            longest_ejection: micros("max-ejection", 60).max(ejection),
+            max_ejection: micros("max-ejection", 60).max(ejection),
             ramp_up: micros("ramp-up", 10),
-            check: Check::read(health, springs),
+            check: CheckSpec::read(health, from_spring),
         }
     }
 
-    pub fn sign_of(&self, verdict: Verdict) -> Option<Sign> {
+    pub fn outcome_of(&self, verdict: Verdict) -> Option<CallOutcome> {
         match verdict {
-            Verdict::Answered(status) if self.statuses.contains(&status) => Some(Sign::Failed),
-            Verdict::Answered(_) => Some(Sign::Fine),
-            Verdict::Failed(Failure::UpstreamUnreachable | Failure::ConnectTimeout) => {
-                Some(Sign::Unreachable)
+            Verdict::Answered(status) if self.statuses.contains(&status) => {
+                Some(CallOutcome::Failed)
             }
-            Verdict::Failed(_) => Some(Sign::Failed),
+            Verdict::Answered(_) => Some(CallOutcome::Succeeded),
+            Verdict::Failed(Failure::UpstreamUnreachable(_) | Failure::ConnectTimeout) => {
+                Some(CallOutcome::Unreachable)
+            }
+            Verdict::Failed(_) => Some(CallOutcome::Failed),
             Verdict::Unknown => None,
         }
     }
@@ -106,17 +118,17 @@ impl Health {
     /// Notes how a call ended. If that ejects the instance, returns for how long.
     pub fn note_call(
         &self,
-        sign: Sign,
+        outcome: CallOutcome,
         rules: &HealthRules,
-        began: Micros,
+        started: Micros,
         now: Micros,
     ) -> Option<Duration> {
         let returns_at = self.returns_at.load(Relaxed);
         // A call from before the ejection is old news.
-        if began < self.ejected_at.load(Relaxed) {
+        if started < self.ejected_at.load(Relaxed) {
             return None;
         }
-        if sign == Sign::Fine {
+        if outcome == CallOutcome::Succeeded {
             if self.failures_in_a_row.load(Relaxed) != 0 {
                 self.failures_in_a_row.store(0, Relaxed);
             }
@@ -131,12 +143,11 @@ impl Health {
             .saturating_add(1);
         if now < returns_at
             || rules.ejection == 0
-            || (sign == Sign::Failed && failures < rules.failures)
+            || (outcome == CallOutcome::Failed && failures < rules.failures)
         {
             return None;
         }
-        let is_relapse =
-            returns_at != 0 && now - returns_at < rules.ramp_up + rules.longest_ejection;
+        let is_relapse = returns_at != 0 && now - returns_at < rules.ramp_up + rules.max_ejection;
         let earlier = if is_relapse {
             self.ejections_in_a_row.load(Relaxed)
         } else {
@@ -145,7 +156,7 @@ impl Health {
         let length = rules
             .ejection
             .saturating_mul(2_u64.saturating_pow(earlier))
-            .min(rules.longest_ejection);
+            .min(rules.max_ejection);
         self.returns_at
             .compare_exchange(returns_at, now + length, Relaxed, Relaxed)
             .ok()?;
@@ -166,7 +177,7 @@ impl Health {
     }
 
     /// Notes a check, and returns whether it turned the instance up or down. The first one settles it alone.
-    pub fn note_check(&self, has_passed: bool, check: &Check, now: Micros) -> bool {
+    pub fn note_check(&self, has_passed: bool, check: &CheckSpec, now: Micros) -> bool {
         let before = self.checks_in_a_row.load(Relaxed);
         let run = if has_passed {
             before.max(0).saturating_add(1)
@@ -179,12 +190,15 @@ impl Health {
         } else {
             check.unhealthy_after
         };
-        let turns = (before == 0 || run.unsigned_abs() >= needed)
-            && self.is_down.swap(!has_passed, Relaxed) == has_passed;
-        if turns && has_passed {
+        let is_settled = before == 0 || run.unsigned_abs() >= needed;
+        if !is_settled {
+            return false;
+        }
+        let was_up = !self.is_down.swap(!has_passed, Relaxed);
+        if has_passed && !was_up {
             self.returns_at.store(now, Relaxed);
         }
-        turns
+        has_passed != was_up
     }
 }
 
@@ -195,38 +209,38 @@ mod tests {
 
     const SECOND: Micros = 1_000_000;
 
-    fn usual() -> HealthRules {
+    fn default_rules() -> HealthRules {
         HealthRules::read(&Section::empty("", 0, &Report::new("")), None)
     }
 
     #[test]
     fn only_failures_in_a_row_eject() {
         let health = Health::default();
-        let rules = usual();
+        let rules = default_rules();
         let calls = [
-            [Sign::Failed; 4].as_slice(),
-            &[Sign::Fine],
-            &[Sign::Failed; 5],
+            [CallOutcome::Failed; 4].as_slice(),
+            &[CallOutcome::Succeeded],
+            &[CallOutcome::Failed; 5],
         ]
         .concat();
         let first = calls
             .iter()
-            .position(|&sign| health.note_call(sign, &rules, SECOND, SECOND).is_some());
+            .position(|&outcome| health.note_call(outcome, &rules, SECOND, SECOND).is_some());
         assert_eq!(first, Some(9));
     }
 
     #[test]
-    fn ejections_double_up_to_the_longest_and_are_forgiven_in_time() {
+    fn ejections_double_up_to_the_maximum_and_start_over_after_a_quiet_time() {
         let health = Health::default();
-        let rules = usual();
+        let rules = default_rules();
         let mut now = SECOND;
         let mut eject_after = |quiet: Micros| {
             now += quiet;
             let length = health
-                .note_call(Sign::Unreachable, &rules, now, now)
+                .note_call(CallOutcome::Unreachable, &rules, now, now)
                 .unwrap();
             assert_eq!(
-                health.note_call(Sign::Unreachable, &rules, now, now + 1),
+                health.note_call(CallOutcome::Unreachable, &rules, now, now + 1),
                 None
             );
             now += length.as_micros() as Micros;
@@ -241,9 +255,9 @@ mod tests {
     #[test]
     fn an_instance_returns_gradually_and_an_old_success_does_not_bring_it_back() {
         let health = Health::default();
-        let rules = usual();
-        health.note_call(Sign::Unreachable, &rules, 10 * SECOND, 10 * SECOND);
-        health.note_call(Sign::Fine, &rules, 9 * SECOND, 11 * SECOND);
+        let rules = default_rules();
+        health.note_call(CallOutcome::Unreachable, &rules, 10 * SECOND, 10 * SECOND);
+        health.note_call(CallOutcome::Succeeded, &rules, 9 * SECOND, 11 * SECOND);
         assert_eq!(
             [14, 15, 20, 25].map(|second| health.share(&rules, second * SECOND)),
             [0.0, 0.1, 0.5, 1.0]

@@ -7,7 +7,7 @@ const POINTS: f64 = 1024.0;
 const MAX_POINTS: f64 = (1 << 21) as f64;
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-struct Point {
+struct RingPoint {
     position: u32,
     member: u32,
 }
@@ -15,7 +15,7 @@ struct Point {
 /// Points in order, each at or just after the cell that its position maps to, so that finding one takes no search.
 /// A cell between two points repeats the later one.
 pub struct Ring {
-    cells: Vec<Point>,
+    cells: Vec<RingPoint>,
     scale: u64,
 }
 
@@ -40,13 +40,13 @@ impl Ring {
         let thinning = (total / MAX_POINTS).log2().ceil().max(0.0).exp2();
         let mut points = Vec::new();
         for ((name, weight), member) in members.iter().zip(0..) {
-            let point = |number| Point {
+            let point = |number| RingPoint {
                 position: position(xxh3_64(format!("{name}#{number}").as_bytes())),
                 member,
             };
             points.extend((0..(weight * POINTS / thinning).ceil() as u32).map(point));
         }
-        let name = |point: &Point| &members[point.member as usize].0;
+        let name = |point: &RingPoint| &members[point.member as usize].0;
         points.sort_unstable_by(|a, b| {
             a.position
                 .cmp(&b.position)

@@ -1,23 +1,22 @@
 //! One instance of a service, and the load on it.
 
+use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, AtomicU64, Ordering::Relaxed};
-use std::sync::{Arc, LazyLock};
-use std::time::Instant;
 
 use super::health::Health;
 use super::meter::ServiceMeter;
 
 /// How quickly a latency is forgotten, in microseconds.
-const DECAY: f64 = 5e6;
+const DECAY_TIME: f64 = 5e6;
 /// What a failed call counts as at least, so that failing fast draws no traffic.
 const FAILURE_LATENCY: Micros = 1_000_000;
 
-/// A length of time, or a moment as the time since the first was read.
+/// A length of time, or a moment on the monotonic clock.
 pub type Micros = u64;
 
+/// Never zero, which stands for "not yet".
 pub fn now() -> Micros {
-    static START: LazyLock<Instant> = LazyLock::new(Instant::now);
-    START.elapsed().as_micros() as Micros + 1
+    crate::clock::monotonic().as_micros() as Micros + 1
 }
 
 pub struct Instance {
@@ -56,7 +55,7 @@ impl Load {
 
     /// The peak EWMA in microseconds. It fades while there are no calls, so a slow instance is tried again.
     pub fn latency(&self, now: Micros) -> f64 {
-        match f64::from_bits(self.latency.load(Relaxed)) * self.memory(now) {
+        match f64::from_bits(self.latency.load(Relaxed)) * self.decay(now) {
             // Until its first answer, an instance gets one call at a time.
             0.0 if self.in_flight() > 0 => FAILURE_LATENCY as f64,
             latency => latency,
@@ -67,23 +66,22 @@ impl Load {
     pub fn observe(&self, took: Micros, now: Micros) {
         let before = f64::from_bits(self.latency.load(Relaxed));
         let took = took as f64;
-        let memory = self.memory(now);
-        self.latency.store(
-            took.max(before * memory + took * (1.0 - memory)).to_bits(),
-            Relaxed,
-        );
+        let decay = self.decay(now);
+        let average = before * decay + took * (1.0 - decay);
+        self.latency.store(took.max(average).to_bits(), Relaxed);
         self.observed_at.store(now, Relaxed);
     }
 
-    fn memory(&self, now: Micros) -> f64 {
-        (now.saturating_sub(self.observed_at.load(Relaxed)) as f64 / -DECAY).exp()
+    /// The weight that the last latency still has, from 1 down to 0.
+    fn decay(&self, now: Micros) -> f64 {
+        (now.saturating_sub(self.observed_at.load(Relaxed)) as f64 / -DECAY_TIME).exp()
     }
 }
 
-/// One call, which counts as in flight until it is dropped.
+/// One call, which counts as in in_flight until it is dropped.
 pub struct InFlightGuard {
     instance: Arc<Instance>,
-    pub began: Micros,
+    pub started: Micros,
     is_timed: bool,
 }
 
@@ -94,7 +92,7 @@ impl InFlightGuard {
         instance.meter.in_flight.with(&[]).inc();
         Self {
             instance,
-            began: now,
+            started: now,
             is_timed: false,
         }
     }
@@ -104,7 +102,7 @@ impl InFlightGuard {
         self.is_timed = true;
         self.instance
             .load
-            .observe(now.saturating_sub(self.began).max(1), now);
+            .observe(now.saturating_sub(self.started).max(1), now);
     }
 
     pub fn failed(&self, now: Micros) {

@@ -1,0 +1,99 @@
+//! The way out of the process. Whatever reaches the network, Redis or the database for a request asks here first.
+//!
+//! A running gateway lets everything through. `explain` compiles the same file with a [`DryRun`], which writes calls
+//! down in place of making them. No other code needs to know which of the two it is in.
+
+use std::fmt::Display;
+use std::sync::Arc;
+
+use futures_util::FutureExt;
+use http::{Method, StatusCode};
+use parking_lot::Mutex;
+
+use crate::message::{Headers, Request, Response};
+
+/// The default is that of a running gateway.
+#[derive(Clone, Default)]
+pub struct Outbound(Option<Arc<DryRun>>);
+
+impl Outbound {
+    /// Lets nothing out, and tells `dry_run` what was tried.
+    pub fn recording(dry_run: Arc<DryRun>) -> Self {
+        Self(Some(dry_run))
+    }
+
+    /// Whether the caller may go on to call out. If not, `note` tells the user what was left undone.
+    pub fn allows(&self, note: impl FnOnce() -> String) -> bool {
+        self.note(note);
+        self.0.is_none()
+    }
+
+    /// Hands over something that calls out by itself, such as a source of IDs. A dry run withholds it.
+    pub fn grant<T>(&self, resource: T) -> Option<T> {
+        self.0.is_none().then_some(resource)
+    }
+
+    /// Tells the user of a dry run what was decided. In a running gateway `note` is not called.
+    pub fn note(&self, note: impl FnOnce() -> String) {
+        if let Some(dry_run) = &self.0 {
+            dry_run.notes.lock().push(note());
+        }
+    }
+
+    /// Runs calls that no request waits for. In a dry run none of them waits, so they are recorded at once.
+    pub fn spawn(&self, calls: impl Future<Output = ()> + Send + 'static) {
+        if self.0.is_some() {
+            calls.now_or_never();
+        } else {
+            tokio::spawn(calls);
+        }
+    }
+
+    /// The service that a dry run takes the registry to have, since it does not ask.
+    pub fn assumed_service(&self) -> Option<&str> {
+        self.0.as_ref()?.assumed_service.as_deref()
+    }
+
+    /// In a dry run, records the call and gives the response that stands in for the upstream's.
+    pub(super) fn intercept(&self, origin: &impl Display, request: &Request) -> Option<Response> {
+        let dry_run = self.0.as_ref()?;
+        dry_run.calls.lock().push(RecordedCall {
+            method: request.method.clone(),
+            url: format!("{origin}{}", request.uri),
+            headers: request.headers.clone(),
+        });
+        Some(Response::empty(StatusCode::OK))
+    }
+}
+
+/// What one request would have done.
+#[derive(Default)]
+pub struct DryRun {
+    calls: Mutex<Vec<RecordedCall>>,
+    notes: Mutex<Vec<String>>,
+    assumed_service: Option<String>,
+}
+
+impl DryRun {
+    pub fn new(assumed_service: Option<String>) -> Self {
+        Self {
+            assumed_service,
+            ..Self::default()
+        }
+    }
+
+    pub fn take_calls(&self) -> Vec<RecordedCall> {
+        std::mem::take(&mut self.calls.lock())
+    }
+
+    /// What was decided or assumed on the way.
+    pub fn take_notes(&self) -> Vec<String> {
+        std::mem::take(&mut self.notes.lock())
+    }
+}
+
+pub struct RecordedCall {
+    pub method: Method,
+    pub url: String,
+    pub headers: Headers,
+}

@@ -1,0 +1,431 @@
+//! A named group of instances, and a call to one of them.
+//!
+//! An `instance` has the `health` and load that outlive a reload. A `backend` is an instance with the weight and
+//! metadata that it is listed with now, and `balance` picks among backends. `spec` and `check_spec` read the settings,
+//! and `check` runs active health checks.
+
+mod backend;
+pub mod balance;
+mod check;
+mod check_spec;
+mod health;
+mod instance;
+mod meter;
+pub mod spec;
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
+use ahash::{AHashMap, AHashSet};
+use arc_swap::ArcSwap;
+use xxhash_rust::xxh3::xxh3_64;
+
+use self::backend::Backend;
+use self::balance::{Balancer, PickContext};
+use self::health::CallOutcome;
+use self::instance::{InFlightGuard, Instance, Micros, now};
+use self::meter::ServiceMeter;
+pub use self::spec::ServiceSpec;
+use super::address::Address;
+use super::call::{Caller, Dialer};
+use super::discovery::{Feed, Follower, Member};
+use super::status::{InstanceStatus, ServiceStatus};
+use super::tasks::{BackgroundTask, Schedule};
+use crate::message::{
+    Delivery, Failure, Judge, KeySpec, Outcome, Replay, Request, Resend, Response,
+};
+use crate::retained::Retained;
+
+/// A connection can fail after a pooled one has taken the body. This much is kept to give to another instance.
+pub(super) const MAX_RESENT_BODY_SIZE: usize = 64 << 10;
+const MAX_ATTEMPTS: usize = 32;
+/// Each of these has kept the client waiting.
+const MAX_CONNECT_TIMEOUTS: usize = 3;
+
+/// The part of all services that outlives a reload.
+#[derive(Default)]
+pub struct ServiceState {
+    /// By the name of their service.
+    instances: Retained<(String, Address), Instance>,
+    meters: Retained<String, ServiceMeter>,
+}
+
+pub struct Service {
+    pub(super) name: String,
+    pub(super) spec: ServiceSpec,
+    dialer: Arc<Dialer>,
+    state: Arc<ServiceState>,
+    pub(super) meter: Arc<ServiceMeter>,
+    checks: Schedule,
+    /// `None` when the file lists the instances.
+    feed: Option<Arc<Feed>>,
+    membership: ArcSwap<Membership>,
+}
+
+/// A call holds its own backend, so one that leaves the membership finishes its requests.
+struct Membership {
+    backends: Vec<Arc<Backend>>,
+    all: Balancer,
+    /// By the value of the metadata that the service's `subset` names.
+    subsets: AHashMap<String, Balancer>,
+}
+
+impl Membership {
+    fn new(spec: &ServiceSpec, backends: Vec<Arc<Backend>>) -> Self {
+        let mut by_value = AHashMap::<String, Vec<_>>::new();
+        let mut subsets_weight = 0.0;
+        for backend in &backends {
+            if let Some(subset) = &spec.subset
+                && let Some(value) = backend.metadata.get(&subset.metadata)
+                && backend.weight > 0.0
+            {
+                by_value
+                    .entry(value.clone())
+                    .or_default()
+                    .push(backend.clone());
+                subsets_weight += backend.weight;
+            }
+        }
+        let mut subsets = AHashMap::new();
+        for (value, backends) in by_value {
+            subsets.insert(value, Balancer::new(spec.balance, backends, subsets_weight));
+        }
+        Self {
+            all: Balancer::new(spec.balance, backends.clone(), 0.0),
+            subsets,
+            backends,
+        }
+    }
+
+    /// The subset that the request asks for, or else the default one, or else all instances.
+    fn balancer_for(&self, spec: &ServiceSpec, request: &Request) -> &Balancer {
+        let Some(subset) = &spec.subset else {
+            return &self.all;
+        };
+        let wanted = subset.key.value(request);
+        wanted
+            .and_then(|value| self.subsets.get(&*value))
+            .or_else(|| self.subsets.get(subset.default.as_ref()?))
+            .unwrap_or(&self.all)
+    }
+}
+
+/// Counts a call as failed if a time limit drops it, since it then has no outcome to judge.
+struct TimeoutGuard<'a> {
+    service: &'a Service,
+    backend: &'a Backend,
+    in_flight: &'a InFlightGuard,
+    overdue: Arc<AtomicBool>,
+}
+
+impl Drop for TimeoutGuard<'_> {
+    fn drop(&mut self) {
+        if self.overdue.load(Relaxed) {
+            self.service
+                .note(CallOutcome::Failed, self.backend, self.in_flight, now());
+        }
+    }
+}
+
+impl Service {
+    pub(super) fn new(
+        name: &str,
+        spec: ServiceSpec,
+        feed: Option<Arc<Feed>>,
+        dialer: &Arc<Dialer>,
+        state: &Arc<ServiceState>,
+    ) -> Arc<Self> {
+        let meter = state
+            .meters
+            .get_or_insert_with(name.to_owned(), || ServiceMeter::new(name));
+        let service = Arc::new(Self {
+            name: name.to_owned(),
+            membership: ArcSwap::from_pointee(Membership::new(&spec, Vec::new())),
+            spec,
+            dialer: dialer.clone(),
+            state: state.clone(),
+            meter,
+            checks: Schedule::default(),
+            feed,
+        });
+        if let Some(feed) = &service.feed {
+            feed.add_follower(service.clone(), |members| service.set_members(members));
+        }
+        service
+    }
+
+    /// Its feed and its health checks, where it has them.
+    fn tasks(self: &Arc<Self>) -> Vec<Arc<dyn BackgroundTask>> {
+        let mut tasks = Vec::<Arc<dyn BackgroundTask>>::new();
+        if let Some(feed) = &self.feed {
+            tasks.push(feed.clone());
+        }
+        if self.spec.health.check.is_some() {
+            tasks.push(self.clone());
+        }
+        tasks
+    }
+
+    /// For a service that a file names. They start when the file goes into use.
+    pub(super) fn register_tasks(self: &Arc<Self>) {
+        for task in self.tasks() {
+            self.dialer.register_task(task);
+        }
+    }
+
+    /// For a service that is first named while running.
+    pub(super) async fn start_tasks(self: &Arc<Self>) {
+        for task in self.tasks() {
+            self.dialer.start_task(task).await;
+        }
+    }
+
+    pub(super) fn set_members(&self, members: &[Member]) {
+        let mut seen = AHashSet::new();
+        let backends = members
+            .iter()
+            .map(|member| Arc::new(self.backend_of(member)))
+            .filter(|backend| seen.insert(backend.instance.id))
+            .collect();
+        self.membership
+            .store(Arc::new(Membership::new(&self.spec, backends)));
+    }
+
+    fn backend_of(&self, member: &Member) -> Backend {
+        let key = (self.name.clone(), member.address.clone());
+        let instance = self
+            .state
+            .instances
+            .get_or_insert_with(key, || Instance::new(self.meter.clone()));
+        let mut weight = member.weight;
+        if self.spec.weighs_by_metadata
+            && let Some(text) = member.metadata.get("weight")
+        {
+            weight = text
+                .parse()
+                .ok()
+                .and_then(Member::valid_weight)
+                .unwrap_or(weight);
+        }
+        Backend {
+            instance,
+            host: self.dialer.host(&member.address),
+            weight,
+            priority: member.priority,
+            metadata: member.metadata.clone(),
+        }
+    }
+
+    pub(super) fn backends(&self) -> Vec<Arc<Backend>> {
+        self.membership.load().backends.clone()
+    }
+
+    /// Sets the gauge. It is not set on the way, since a file that is rejected must change nothing.
+    pub(super) fn count_instances(&self) {
+        self.meter
+            .instances
+            .with(&[])
+            .set(self.membership.load().backends.len() as f64);
+    }
+
+    /// An instance that is not among `excluded`, and whether there are others.
+    pub fn pick(
+        &self,
+        request: &Request,
+        excluded: &[u64],
+        now: Micros,
+    ) -> Option<(Arc<Backend>, bool)> {
+        let membership = self.membership.load();
+        let balancer = membership.balancer_for(&self.spec, request);
+        let key = |key: &KeySpec| {
+            key.value(request)
+                .unwrap_or_else(|| KeySpec::of_address(request.ctx.client_ip))
+        };
+        let context = PickContext {
+            rules: &self.spec.health,
+            now,
+            hash: self
+                .spec
+                .key
+                .as_ref()
+                .map_or(0, |spec| xxh3_64(key(spec).as_bytes())),
+            capacity: self
+                .spec
+                .max_load
+                .map(|factor| factor * (self.meter.in_flight.with(&[]).get() + 1.0)),
+            tried: &request.ctx.tried,
+            excluded,
+        };
+        let caller = request.ctx.private_pool();
+        let sticky = caller.and_then(|caller| balancer.pick_sticky(&context, caller));
+        let backend = sticky.or_else(|| balancer.pick(&context))?;
+        Some((backend.clone(), balancer.len() > 1))
+    }
+
+    /// Moves on to another instance for as long as none takes a connection, since nothing has been acted on.
+    pub(super) async fn call(self: &Arc<Self>, caller: &Caller, request: &mut Request) -> Outcome {
+        if let Some(response) = self.intercept_discovered(caller, request) {
+            return Ok(response);
+        }
+        let first = request.ctx.tried.len();
+        let mut started = now();
+        let mut timeouts = 0;
+        let (mut backend, has_others) = self
+            .pick(request, &[], started)
+            .ok_or(Failure::NoInstance)?;
+        let replay = has_others.then(|| Replay::record(request, MAX_RESENT_BODY_SIZE));
+        loop {
+            let outcome = self.call_one(backend, caller, request, started).await;
+            let (&Err(failure), Some(replay)) = (&outcome, &replay) else {
+                return outcome;
+            };
+            timeouts += usize::from(failure.is_timeout());
+            let has_tries_left =
+                timeouts < MAX_CONNECT_TIMEOUTS && request.ctx.tried.len() - first < MAX_ATTEMPTS;
+            if !has_tries_left
+                || !replay.rewind_for(Resend::OtherInstance, Delivery::after(&outcome), request)
+            {
+                return outcome;
+            }
+            started = now();
+            backend = self
+                .pick(request, &request.ctx.tried[first..], started)
+                .ok_or(failure)?
+                .0;
+            self.meter.failovers.with(&[]).inc();
+        }
+    }
+
+    /// A dry run asks no registry, so it has no instance to name and records the call to the service itself.
+    fn intercept_discovered(&self, caller: &Caller, request: &Request) -> Option<Response> {
+        let feed = self.feed.as_ref()?;
+        let outbound = &caller.dialer.outbound;
+        let name = &self.name;
+        outbound.note(|| {
+            format!(
+                "The instances of {name} come from {}, which is not asked.",
+                feed.source()
+            )
+        });
+        outbound.intercept(&format_args!("lb://{name}"), request)
+    }
+
+    async fn call_one(
+        self: &Arc<Self>,
+        backend: Arc<Backend>,
+        caller: &Caller,
+        request: &mut Request,
+        started: Micros,
+    ) -> Outcome {
+        request.ctx.tried.push(backend.instance.id);
+        let judge = Judge::of(request);
+        let mut in_flight = InFlightGuard::begin(backend.instance.clone(), started);
+        let overdue = request.ctx.overdue.clone();
+        let timeout_guard = overdue.map(|overdue| TimeoutGuard {
+            service: self,
+            backend: &backend,
+            in_flight: &in_flight,
+            overdue,
+        });
+        let mut outcome = caller.send(&backend.host, request).await;
+        drop(timeout_guard);
+        let answered = now();
+        in_flight.answered(answered);
+        let at_head = self.spec.health.outcome_of(judge.at_head(&outcome));
+        // A good head must not end a run of failures, since the body may be the next of them.
+        if at_head == Some(CallOutcome::Succeeded)
+            && let Ok(response) = &mut outcome
+            && response.may_still_fail()
+        {
+            let service = self.clone();
+            judge.at_end(response, move |verdict| {
+                if let Some(at_end) = service.spec.health.outcome_of(verdict) {
+                    service.note(at_end, &backend, &in_flight, now());
+                }
+            });
+            return outcome;
+        }
+        if let Some(at_head) = at_head {
+            self.note(at_head, &backend, &in_flight, answered);
+        }
+        if let Ok(response) = &mut outcome
+            && response.body.is_streaming()
+        {
+            response.body.hold(in_flight);
+        }
+        outcome
+    }
+
+    fn note(
+        &self,
+        outcome: CallOutcome,
+        backend: &Backend,
+        in_flight: &InFlightGuard,
+        ended: Micros,
+    ) {
+        if outcome != CallOutcome::Succeeded {
+            in_flight.failed(ended);
+        }
+        if let Some(length) =
+            backend
+                .instance
+                .health
+                .note_call(outcome, &self.spec.health, in_flight.started, ended)
+        {
+            log::warn!(
+                "service {}: {} is failing, and is left out for {length:?}",
+                self.name,
+                backend.host.address
+            );
+            self.meter.ejections.with(&[]).inc();
+            // It may have been replaced.
+            if let Some(feed) = &self.feed {
+                feed.schedule().wake();
+            }
+        }
+    }
+
+    pub(super) fn status(&self) -> ServiceStatus {
+        let now = now();
+        let instance = |backend: &Arc<Backend>| {
+            let Instance { health, load, .. } = &*backend.instance;
+            InstanceStatus {
+                uri: backend.host.address.to_string(),
+                weight: backend.weight,
+                priority: backend.priority.into(),
+                metadata: backend
+                    .metadata
+                    .clone()
+                    .into_iter()
+                    .filter(|(name, _)| self.spec.shows(name))
+                    .collect(),
+                health: health.state(&self.spec.health, now),
+                in_flight: load.in_flight().into(),
+                requests: load.requests.load(Relaxed),
+                failures: load.failures.load(Relaxed),
+                latency_ms: load.latency(now).round() / 1e3,
+            }
+        };
+        ServiceStatus::Balanced {
+            name: self.name.to_string(),
+            source: self.feed.as_ref().map_or("static", |feed| feed.source()),
+            error: self.feed.as_ref().and_then(|feed| feed.error()),
+            balance: self.spec.balance.name(),
+            instances: self.backends().iter().map(instance).collect(),
+        }
+    }
+}
+
+impl Follower for Service {
+    fn on_change(&self, members: &[Member]) {
+        self.set_members(members);
+        self.count_instances();
+        self.checks.wake();
+    }
+
+    fn has_only_failing_instances(&self) -> bool {
+        let is_failing =
+            |backend: &Arc<Backend>| backend.instance.health.share(&self.spec.health, now()) == 0.0;
+        self.membership.load().backends.iter().all(is_failing)
+    }
+}
