@@ -1,8 +1,12 @@
-//! Why a call to one of the gateway's own APIs failed.
+//! Why a call to one of the gateway's own APIs failed. This is the one place where the errors of links, IDs and the
+//! database get their HTTP status.
 
 use http::StatusCode;
 
+use crate::ids::IdError;
+use crate::links::LinkError;
 use crate::message::{Context, ErrorBody, Response};
+use crate::store::{self, DatabaseError};
 
 #[derive(Clone, Debug)]
 pub struct ApiError {
@@ -68,5 +72,74 @@ impl From<std::io::Error> for ApiError {
 impl From<tokio::task::JoinError> for ApiError {
     fn from(error: tokio::task::JoinError) -> Self {
         std::io::Error::from(error).into()
+    }
+}
+
+impl From<store::Error> for ApiError {
+    fn from(error: store::Error) -> Self {
+        DatabaseError::from(error).into()
+    }
+}
+
+impl From<DatabaseError> for ApiError {
+    fn from(error: DatabaseError) -> Self {
+        Self::new(database_status(&error), error.to_string())
+    }
+}
+
+impl From<IdError> for ApiError {
+    fn from(error: IdError) -> Self {
+        Self::new(id_status(&error), error.to_string())
+    }
+}
+
+impl From<LinkError> for ApiError {
+    fn from(error: LinkError) -> Self {
+        Self::new(link_status(&error), error.to_string())
+    }
+}
+
+fn database_status(error: &DatabaseError) -> StatusCode {
+    match error {
+        DatabaseError::NotSharedWithFleet => StatusCode::CONFLICT,
+        DatabaseError::DiskFull => StatusCode::INSUFFICIENT_STORAGE,
+        DatabaseError::CannotOpen { .. } | DatabaseError::Failed(_) | DatabaseError::Task(_) => {
+            StatusCode::SERVICE_UNAVAILABLE
+        }
+    }
+}
+
+fn id_status(error: &IdError) -> StatusCode {
+    match error {
+        IdError::BadKey | IdError::NotASnowflake => StatusCode::BAD_REQUEST,
+        IdError::TooManyKeys | IdError::KeyExhausted | IdError::NoRedis => StatusCode::CONFLICT,
+        IdError::RedisUnavailable
+        | IdError::RedisDeniesInfo
+        | IdError::NoWorkerId
+        | IdError::ClockBehind { .. }
+        | IdError::EpochOver
+        | IdError::UnreadableCeilings { .. }
+        | IdError::Stopping => StatusCode::SERVICE_UNAVAILABLE,
+        IdError::Database(cause) => database_status(cause),
+    }
+}
+
+fn link_status(error: &LinkError) -> StatusCode {
+    match error {
+        LinkError::Invalid(_) => StatusCode::BAD_REQUEST,
+        LinkError::NotFound | LinkError::UnknownDomain(_) => StatusCode::NOT_FOUND,
+        LinkError::CodeTaken(_)
+        | LinkError::CodeDeleted(_)
+        | LinkError::ExternalIdTaken
+        | LinkError::ReuseKeyTaken
+        | LinkError::LocalShortUrl(_) => StatusCode::CONFLICT,
+        LinkError::Contended
+        | LinkError::ScannerUnavailable
+        | LinkError::UnreadableCounts(_)
+        | LinkError::Io(_)
+        | LinkError::Stopping => StatusCode::SERVICE_UNAVAILABLE,
+        LinkError::ImportStopped { cause, .. } => link_status(cause),
+        LinkError::Database(cause) => database_status(cause),
+        LinkError::Id(cause) => id_status(cause),
     }
 }

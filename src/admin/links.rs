@@ -20,10 +20,11 @@ use super::{ApiError, Routes};
 use crate::api_error::Result;
 use crate::gateway::Gateway;
 use crate::links::stats::Campaign;
-use crate::links::views::{BatchItem, LinkPage, LinkView, Shortened};
+use crate::links::views::{LinkPage, LinkView, Shortened};
 use crate::links::{
-    CreateSource, Edit, Links, Listing, MAX_BODY_SIZE, NewLink, Policy, import, qr,
+    CreateSource, LinkEdit, Links, Listing, MAX_BODY_SIZE, NewLink, Policy, import, qr,
 };
+use crate::public_api::links::BatchItem;
 use crate::store::Link;
 
 pub fn routes() -> Routes {
@@ -40,9 +41,9 @@ pub fn routes() -> Routes {
 }
 
 /// The link service, under the policy in force.
-pub(super) struct Service(pub Arc<Links>, pub Arc<Policy>);
+pub(super) struct WithLinks(pub Arc<Links>, pub Arc<Policy>);
 
-impl FromRequestParts<Arc<Gateway>> for Service {
+impl FromRequestParts<Arc<Gateway>> for WithLinks {
     type Rejection = ApiError;
 
     async fn from_request_parts(_: &mut Parts, gateway: &Arc<Gateway>) -> Result<Self> {
@@ -54,24 +55,24 @@ impl FromRequestParts<Arc<Gateway>> for Service {
 }
 
 /// The link that the path's code and the query's `domain` name.
-pub(super) struct Found(pub Link);
+pub(super) struct NamedLink(pub Link);
 
 #[derive(Deserialize, IntoParams)]
 #[into_params(parameter_in = Query)]
-pub(super) struct Which {
+pub(super) struct DomainQuery {
     /// One of `shortlinks.domains`.
     domain: Option<String>,
 }
 
-impl FromRequestParts<Arc<Gateway>> for Found {
+impl FromRequestParts<Arc<Gateway>> for NamedLink {
     type Rejection = ApiError;
 
     async fn from_request_parts(parts: &mut Parts, gateway: &Arc<Gateway>) -> Result<Self> {
-        let Service(links, policy) = Service::from_request_parts(parts, gateway).await?;
+        let WithLinks(links, policy) = WithLinks::from_request_parts(parts, gateway).await?;
         let Path(code) = Path::<String>::from_request_parts(parts, gateway)
             .await
             .map_err(|error| ApiError::bad_request(error.body_text()))?;
-        let Query(Which { domain }) = Query::try_from_uri(&parts.uri)
+        let Query(DomainQuery { domain }) = Query::try_from_uri(&parts.uri)
             .map_err(|error| ApiError::bad_request(error.body_text()))?;
         Ok(Self(links.link(&policy, domain.as_deref(), &code).await?))
     }
@@ -79,58 +80,62 @@ impl FromRequestParts<Arc<Gateway>> for Found {
 
 /// Create a link
 #[utoipa::path(post, path = "/api/shorten", tag = "links", request_body = NewLink, responses((status = OK, body = Shortened)))]
-async fn shorten(Service(links, policy): Service, body: Bytes) -> Result<Json<Shortened>> {
-    links
-        .shorten(&policy, &body, CreateSource::Admin)
-        .await
-        .map(Json)
+async fn shorten(WithLinks(links, policy): WithLinks, body: Bytes) -> Result<Json<Shortened>> {
+    Ok(Json(
+        links.shorten(&policy, &body, CreateSource::Admin).await?,
+    ))
 }
 
 /// Create up to 10,000 links. The answer is in the same order
 #[utoipa::path(post, path = "/api/shorten/batch", tag = "links", request_body = [NewLink], responses((status = OK, body = [BatchItem])))]
 async fn shorten_batch(
-    Service(links, policy): Service,
+    WithLinks(links, policy): WithLinks,
     body: Bytes,
 ) -> Result<Json<Vec<BatchItem>>> {
-    links
+    let results = links
         .shorten_batch(&policy, body, CreateSource::Admin)
-        .await
-        .map(Json)
+        .await?;
+    Ok(Json(BatchItem::list(results)))
 }
 
 /// Search links, newest first
 #[utoipa::path(get, path = "/api/links", tag = "links", params(Listing), responses((status = OK, body = LinkPage)))]
 async fn list(
-    Service(links, policy): Service,
+    WithLinks(links, policy): WithLinks,
     Query(listing): Query<Listing>,
 ) -> Result<Json<LinkPage>> {
-    links.list(&policy, listing).await.map(Json)
+    Ok(Json(links.list(&policy, listing).await?))
 }
 
 /// One link
-#[utoipa::path(get, path = "/api/links/{code}", tag = "links", params(("code" = String, Path), Which), responses((status = OK, body = LinkView)))]
-async fn show(Service(links, policy): Service, Found(link): Found) -> Result<Json<LinkView>> {
-    links.show(&policy, link).await.map(Json)
+#[utoipa::path(get, path = "/api/links/{code}", tag = "links", params(("code" = String, Path), DomainQuery), responses((status = OK, body = LinkView)))]
+async fn show(
+    WithLinks(links, policy): WithLinks,
+    NamedLink(link): NamedLink,
+) -> Result<Json<LinkView>> {
+    Ok(Json(links.show(&policy, link).await?))
 }
 
 /// Change a link
-#[utoipa::path(patch, path = "/api/links/{code}", tag = "links", params(("code" = String, Path), Which), request_body = Edit,
+#[utoipa::path(patch, path = "/api/links/{code}", tag = "links", params(("code" = String, Path), DomainQuery), request_body = LinkEdit,
     responses((status = OK, body = LinkView)))]
 async fn edit(
-    Service(links, policy): Service,
-    Found(link): Found,
-    Json(edit): Json<Edit>,
+    WithLinks(links, policy): WithLinks,
+    NamedLink(link): NamedLink,
+    Json(edit): Json<LinkEdit>,
 ) -> Result<Json<LinkView>> {
-    links
-        .show(&policy, links.edit(&policy, link, edit).await?)
-        .await
-        .map(Json)
+    let edited = links.edit(&policy, link, edit).await?;
+    Ok(Json(links.show(&policy, edited).await?))
 }
 
 /// Delete a link and its counts
-#[utoipa::path(delete, path = "/api/links/{code}", tag = "links", params(("code" = String, Path), Which), responses((status = NO_CONTENT)))]
-async fn delete(Service(links, _policy): Service, Found(link): Found) -> Result<StatusCode> {
-    links.delete(link).await.map(|()| StatusCode::NO_CONTENT)
+#[utoipa::path(delete, path = "/api/links/{code}", tag = "links", params(("code" = String, Path), DomainQuery), responses((status = NO_CONTENT)))]
+async fn delete(
+    WithLinks(links, _policy): WithLinks,
+    NamedLink(link): NamedLink,
+) -> Result<StatusCode> {
+    links.delete(link).await?;
+    Ok(StatusCode::NO_CONTENT)
 }
 
 #[derive(Deserialize, IntoParams)]
@@ -144,11 +149,11 @@ struct Image {
 }
 
 /// A link's QR code
-#[utoipa::path(get, path = "/api/links/{code}/qr", tag = "links", params(("code" = String, Path), Which, Image),
+#[utoipa::path(get, path = "/api/links/{code}/qr", tag = "links", params(("code" = String, Path), DomainQuery, Image),
     responses((status = OK, content(("image/svg+xml"), ("image/png")))))]
 async fn qr_code(
-    Service(_links, policy): Service,
-    Found(link): Found,
+    WithLinks(_links, policy): WithLinks,
+    NamedLink(link): NamedLink,
     Query(image): Query<Image>,
 ) -> Result<Response> {
     let (media_type, bytes) = qr::render(
@@ -161,17 +166,17 @@ async fn qr_code(
 
 /// Every link, as CSV
 #[utoipa::path(get, path = "/api/links/export", tag = "links", responses((status = OK, body = String, content_type = "text/csv")))]
-async fn export(service: Service) -> Response {
+async fn export(service: WithLinks) -> Response {
     stream_csv(service, None)
 }
 
 /// A failure on the way breaks the connection, so a part of a file never looks whole.
-pub(super) fn stream_csv(Service(links, policy): Service, campaign: Option<Campaign>) -> Response {
-    csv(Body::from_stream(
-        links
-            .csv(policy, campaign)
-            .map_err(|error| std::io::Error::other(error.message)),
-    ))
+pub(super) fn stream_csv(
+    WithLinks(links, policy): WithLinks,
+    campaign: Option<Campaign>,
+) -> Response {
+    let pages = links.csv(policy, campaign).map_err(std::io::Error::other);
+    csv(Body::from_stream(pages))
 }
 
 fn csv(body: Body) -> Response {
@@ -179,11 +184,11 @@ fn csv(body: Body) -> Response {
 }
 
 /// Import CSV or a list of URLs. Bad rows are reported, and the rest go in
-#[utoipa::path(post, path = "/api/links/import", tag = "links", params(import::Options), request_body(content = String, content_type = "text/csv"),
+#[utoipa::path(post, path = "/api/links/import", tag = "links", params(import::ImportOptions), request_body(content = String, content_type = "text/csv"),
     responses((status = OK, content((import::Report = "application/json"), (String = "text/csv")))))]
 async fn import(
-    Service(links, policy): Service,
-    Query(options): Query<import::Options>,
+    WithLinks(links, policy): WithLinks,
+    Query(options): Query<import::ImportOptions>,
     body: Body,
 ) -> Result<Response> {
     let input = SyncIoBridge::new(StreamReader::new(
@@ -198,12 +203,6 @@ async fn import(
         ("x-existing", report.existing),
         ("x-failed", report.failed),
     ];
-    Ok((
-        counts,
-        csv(Body::from_stream(ReaderStream::with_capacity(
-            tokio::fs::File::from_std(rows),
-            64 << 10,
-        ))),
-    )
-        .into_response())
+    let chunks = ReaderStream::with_capacity(tokio::fs::File::from_std(rows), 64 << 10);
+    Ok((counts, csv(Body::from_stream(chunks))).into_response())
 }

@@ -7,10 +7,10 @@ use serde_json::{Value, json};
 use utoipa_axum::routes;
 
 use super::Routes;
-use super::links::{Found, Service, Which, stream_csv};
+use super::links::{DomainQuery, NamedLink, WithLinks, stream_csv};
 use crate::api_error::Result;
 
-use crate::links::stats::{Campaign, Days, OfLink};
+use crate::links::stats::{Campaign, Days, StatsQuery};
 use crate::links::views::{CampaignStats, ClickPage, Day, Format, LinkStats};
 
 pub fn routes() -> Routes {
@@ -27,7 +27,7 @@ pub fn routes() -> Routes {
 /// The counts of all links or of a tag. As CSV, a row for each link
 #[utoipa::path(get, path = "/api/stats", tag = "links", params(Campaign),
     responses((status = OK, content((CampaignStats = "application/json"), (String = "text/csv")))))]
-async fn campaign(service: Service, Query(campaign): Query<Campaign>) -> Result<Response> {
+async fn campaign(service: WithLinks, Query(campaign): Query<Campaign>) -> Result<Response> {
     match campaign.format {
         Some(Format::Csv) => Ok(stream_csv(service, Some(campaign))),
         _ => Ok(Json(service.0.campaign(&campaign).await?).into_response()),
@@ -37,51 +37,51 @@ async fn campaign(service: Service, Query(campaign): Query<Campaign>) -> Result<
 /// The counts of all links together, a row for each day
 #[utoipa::path(get, path = "/api/trend", tag = "links", params(Days), responses((status = OK, body = [Day])))]
 async fn trend_of_all(
-    Service(links, policy): Service,
+    WithLinks(links, policy): WithLinks,
     Query(days): Query<Days>,
 ) -> Result<Json<Vec<Day>>> {
-    links.trend_of_all(&policy, days).await.map(Json)
+    Ok(Json(links.trend_of_all(&policy, days).await?))
 }
 
 /// A link's counts on one day, and on all days
 #[utoipa::path(get, path = "/api/stats/{code}", tag = "links", responses((status = OK, body = LinkStats)),
-    params(("code" = String, Path), Which, ("date" = Option<String>, Query, format = Date, description = "Today by default")))]
+    params(("code" = String, Path), DomainQuery, ("date" = Option<String>, Query, format = Date, description = "Today by default")))]
 async fn stats(
-    Service(links, policy): Service,
-    Found(link): Found,
-    Query(query): Query<OfLink>,
+    WithLinks(links, policy): WithLinks,
+    NamedLink(link): NamedLink,
+    Query(query): Query<StatsQuery>,
 ) -> Result<Json<LinkStats>> {
-    links.stats(&policy, &link, &query).await.map(Json)
+    Ok(Json(links.stats(&policy, &link, &query).await?))
 }
 
 /// A link's counts, a row for each day
-#[utoipa::path(get, path = "/api/stats/{code}/trend", tag = "links", params(("code" = String, Path), Which, Days), responses((status = OK, body = [Day])))]
+#[utoipa::path(get, path = "/api/stats/{code}/trend", tag = "links", params(("code" = String, Path), DomainQuery, Days), responses((status = OK, body = [Day])))]
 async fn trend(
-    Service(links, policy): Service,
-    Found(link): Found,
-    Query(query): Query<OfLink>,
+    WithLinks(links, policy): WithLinks,
+    NamedLink(link): NamedLink,
+    Query(query): Query<StatsQuery>,
 ) -> Result<Json<Vec<Day>>> {
-    links.trend(&policy, &link, &query).await.map(Json)
+    Ok(Json(links.trend(&policy, &link, &query).await?))
 }
 
 /// A link's click log, latest first
 #[utoipa::path(get, path = "/api/stats/{code}/clicks", tag = "links", responses((status = OK, body = ClickPage)),
-    params(("code" = String, Path), Which, ("cursor" = Option<i64>, Query), ("limit" = Option<u32>, Query, minimum = 1, maximum = 1000)))]
+    params(("code" = String, Path), DomainQuery, ("cursor" = Option<i64>, Query), ("limit" = Option<u32>, Query, minimum = 1, maximum = 1000)))]
 async fn clicks(
-    Service(links, _): Service,
-    Found(link): Found,
-    Query(query): Query<OfLink>,
+    WithLinks(links, _): WithLinks,
+    NamedLink(link): NamedLink,
+    Query(query): Query<StatsQuery>,
 ) -> Result<Json<ClickPage>> {
-    links.clicks(&link, &query).await.map(Json)
+    Ok(Json(links.clicks(&link, &query).await?))
 }
 
 /// Count one conversion
 #[utoipa::path(post, path = "/api/stats/{code}/conversions", tag = "links", responses((status = OK, body = Object)),
-    params(("code" = String, Path), Which, ("variant" = Option<String>, Query)))]
+    params(("code" = String, Path), DomainQuery, ("variant" = Option<String>, Query)))]
 async fn convert(
-    Service(links, policy): Service,
-    Found(link): Found,
-    Query(query): Query<OfLink>,
+    WithLinks(links, policy): WithLinks,
+    NamedLink(link): NamedLink,
+    Query(query): Query<StatsQuery>,
 ) -> Result<Json<Value>> {
     links.convert(&policy, &link, &query).await?;
     Ok(Json(json!({"shortCode": link.code, "counted": true})))

@@ -97,16 +97,16 @@ async fn continue_leaf(from: &DatabaseUrl, store: &Store) -> anyhow::Result<()> 
     let values = copy::leaf_values(from)
         .await
         .with_context(|| format!("cannot read `leaf_alloc` in {from}"))?;
-    values.iter().try_for_each(|(key, _)| {
-        crate::ids::check_key(key).with_context(|| format!("cannot take the key {key:?}"))
-    })?;
+    for (key, _) in &values {
+        crate::ids::check_key(key)
+            .map_err(ApiError::from)
+            .with_context(|| format!("cannot take the key {key:?}"))?;
+    }
     let mut session = store.write().await?;
     let mut lines = Vec::new();
     for (key, first) in values {
-        lines.push(format!(
-            "{key} goes on from {}",
-            crate::ids::continue_from(&mut session, &key, first).await?
-        ));
+        let next = crate::ids::continue_from(&mut session, &key, first).await?;
+        lines.push(format!("{key} goes on from {next}"));
     }
     session.commit().await?;
     drop(session);

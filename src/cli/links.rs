@@ -32,11 +32,11 @@ pub enum Command {
     /// Change a link's target, title or expiry, or turn it off or on
     Edit(Edit),
     /// Delete a link and its counts
-    Rm(Which),
+    Rm(LinkName),
     /// Write a link's QR code to a .svg or .png file
     Qr {
         #[command(flatten)]
-        link: Which,
+        link: LinkName,
         file: PathBuf,
     },
     /// Import a CSV file or a list of URLs; `-` is standard input
@@ -46,7 +46,7 @@ pub enum Command {
 }
 
 #[derive(Args)]
-pub struct Which {
+pub struct LinkName {
     #[arg(allow_hyphen_values = true)]
     code: String,
     /// One of shortlinks.domains
@@ -114,7 +114,7 @@ pub struct Stats {
 #[derive(Args)]
 pub struct Edit {
     #[command(flatten)]
-    link: Which,
+    link: LinkName,
     #[arg(long)]
     url: Option<String>,
     #[arg(long)]
@@ -162,10 +162,10 @@ const FIGURES: [(&str, &str); 5] = [
     ("CONVERSIONS", "conversions"),
 ];
 
-impl Which {
-    fn request(&self, admin: &Admin, method: Method, kind: &str, last: &str) -> RequestBuilder {
+impl LinkName {
+    fn request(&self, admin: &Admin, method: Method, resource: &str, last: &str) -> RequestBuilder {
         admin
-            .request(method, &["api", kind, &self.code, last])
+            .request(method, &["api", resource, &self.code, last])
             .query(&[("domain", &self.domain)])
     }
 }
@@ -184,10 +184,9 @@ impl Command {
                     .json(admin.request(Method::GET, &["api", "links"]).query(&search))
                     .await?;
                 options.print(&page, || show_links(&page["links"]))?;
-                page["nextCursor"]
-                    .as_str()
-                    .into_iter()
-                    .for_each(|cursor| eprintln!("There are more: add --cursor {cursor}"));
+                if let Some(cursor) = page["nextCursor"].as_str() {
+                    eprintln!("There are more: add --cursor {cursor}");
+                }
                 Ok(())
             }
             Self::Stats(stats) => stats.run(admin, options).await,
@@ -195,46 +194,32 @@ impl Command {
                 let enabled = (edit.enable || edit.disable).then_some(edit.enable);
                 let mut changes =
                     json!({"longUrl": edit.url, "title": edit.title, "enabled": enabled});
-                edit.expires
-                    .into_iter()
-                    .for_each(|time| changes["expireTime"] = time.into());
-                let link = admin
-                    .json(
-                        edit.link
-                            .request(admin, Method::PATCH, "links", "")
-                            .json(&changes),
-                    )
-                    .await?;
+                if let Some(time) = edit.expires {
+                    changes["expireTime"] = time.into();
+                }
+                let request = edit.link.request(admin, Method::PATCH, "links", "");
+                let link = admin.json(request.json(&changes)).await?;
                 options.print(&link, || show_links(&json!([link])))
             }
-            Self::Rm(link) => admin
-                .send(link.request(admin, Method::DELETE, "links", ""))
-                .await
-                .and_then(|_| say("deleted")),
+            Self::Rm(link) => {
+                admin
+                    .send(link.request(admin, Method::DELETE, "links", ""))
+                    .await?;
+                say("deleted")
+            }
             Self::Qr { link, file } => {
                 let format = file
                     .extension()
                     .map(|extension| extension.to_string_lossy().to_lowercase());
-                save(
-                    admin
-                        .send(
-                            link.request(admin, Method::GET, "links", "qr")
-                                .query(&[("format", format)]),
-                        )
-                        .await?,
-                    Destination::new(Some(&file))?,
-                )
-                .await
+                let request = link.request(admin, Method::GET, "links", "qr");
+                let image = admin.send(request.query(&[("format", format)])).await?;
+                save(image, Destination::new(Some(&file))?).await
             }
             Self::Import(import) => import.run(admin, options).await,
             Self::Export { file } => {
-                save(
-                    admin
-                        .send(admin.request(Method::GET, &["api", "links", "export"]))
-                        .await?,
-                    Destination::new(file.as_deref())?,
-                )
-                .await
+                let request = admin.request(Method::GET, &["api", "links", "export"]);
+                let csv = admin.send(request).await?;
+                save(csv, Destination::new(file.as_deref())?).await
             }
         }
     }

@@ -20,13 +20,14 @@ pub const REQUEST_ID: FilterFactory = FilterFactory {
     shortcut: Shortcut::InOrder(&["kind", "header", "key"]),
     build: |args, context| {
         let (kind, Writable(header)) = (
-            args.or("kind", ids::Kind::Uuid7),
+            args.or("kind", ids::IdKind::Uuid7),
             args.or("header", Writable(X_REQUEST_ID)),
         );
         let key = args.or("key", "request".to_owned());
-        ids::check_key(&key)
-            .map_err(|error| drop(args.error("key", error.message)))
-            .ok()?;
+        if let Err(error) = ids::check_key(&key) {
+            args.error("key", error.to_string());
+            return None;
+        }
         context
             .route_state::<KnownHeaders>()
             .borrow_mut()
@@ -44,7 +45,7 @@ pub const REQUEST_ID: FilterFactory = FilterFactory {
 struct RequestId {
     /// `None` in a rehearsal, which must use up no ID.
     ids: Option<Arc<Ids>>,
-    kind: ids::Kind,
+    kind: ids::IdKind,
     header: HeaderName,
     key: String,
 }

@@ -4,9 +4,9 @@ use std::collections::BTreeMap;
 
 use parking_lot::Mutex;
 
-use crate::api_error::{ApiError, Result};
+use super::error::{IdError, Result};
 use crate::state_file::StateFile;
-use crate::store::Store;
+use crate::store::{DatabaseError, Store};
 
 /// By the counter's name.
 pub type Values = BTreeMap<String, i64>;
@@ -26,13 +26,15 @@ impl Ceilings {
                     values: Mutex::new(values.unwrap_or_default()),
                     file,
                 }),
-                Err(error) => Err(ApiError::unavailable(format!(
-                    "cannot read {}: {error}; remove it, unless the database has just gone back",
-                    file.path().display()
-                ))),
+                Err(error) => Err(IdError::UnreadableCeilings {
+                    path: file.path().display().to_string(),
+                    cause: error.to_string(),
+                }),
             }
         };
-        tokio::task::spawn_blocking(load).await?
+        tokio::task::spawn_blocking(load)
+            .await
+            .map_err(DatabaseError::from)?
     }
 
     /// Zero for a counter that was never seen.

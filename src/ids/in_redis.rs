@@ -2,8 +2,8 @@
 
 use std::sync::{Arc, LazyLock};
 
+use super::error::{IdError, Result};
 use super::range::{Range, Ranges, check_key};
-use crate::api_error::{ApiError, Result};
 use crate::redis::Script;
 
 const BLOCK: i64 = 1_000_000;
@@ -37,16 +37,13 @@ impl InRedis {
         let block = self.ranges.grant(key, BLOCK).await?;
         self.call(key, count, Some(block))
             .await?
-            .ok_or_else(|| ApiError::conflict("this key has used up its 63 bits"))
+            .ok_or(IdError::KeyExhausted)
     }
 
     /// `None` if Redis needs a block.
     async fn call(&self, key: &str, count: u32, offer: Option<Range>) -> Result<Option<Range>> {
         let database = &self.ranges.database;
-        let redis = database
-            .redis
-            .as_ref()
-            .ok_or_else(|| ApiError::conflict("these IDs need the `redis` section"))?;
+        let redis = database.redis.as_ref().ok_or(IdError::NoRedis)?;
         let name = format!(
             "{}:ids:{}:{key}",
             redis.settings.key_prefix,
@@ -57,16 +54,14 @@ impl InRedis {
             offer.map(|block| (block.first, block.stride, block.count)),
         );
         let answer = redis.eval::<Vec<i64>>(&SCRIPT, &[name], arguments).await;
-        match answer.ok_or_else(|| ApiError::unavailable("Redis is unavailable"))?[..] {
+        match answer.ok_or(IdError::RedisUnavailable)?[..] {
             [first, stride, used] => Ok(Some(Range {
                 first: first + used * stride,
                 stride,
                 count: count.into(),
             })),
             [] => Ok(None),
-            _ => Err(ApiError::unavailable(
-                "Redis must allow INFO, by which a restart or a failover is noticed",
-            )),
+            _ => Err(IdError::RedisDeniesInfo),
         }
     }
 }

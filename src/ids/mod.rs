@@ -1,7 +1,11 @@
 //! Unique IDs: Snowflake, ranges from SQL, ranges from Redis, and UUIDs.
+//!
+//! [`snowflake`] leases a worker id and counts along a [`timeline`]. [`segment`] and [`in_redis`] hand out a [`range`]
+//! that the database granted. [`recovery`] keeps all of them unique when the database goes back in time, with the
+//! [`ceilings`] that each gateway remembers.
 
-mod api;
 mod ceilings;
+mod error;
 mod in_redis;
 mod range;
 mod recovery;
@@ -12,20 +16,25 @@ mod timeline;
 
 use std::sync::Arc;
 
-pub use self::api::{IdApi, Query};
+use uuid::Uuid;
+
+pub use self::error::IdError;
+use self::error::Result;
 use self::in_redis::InRedis;
 pub use self::range::{Ranges, check_key, continue_from};
 use self::recovery::Recovery;
 pub use self::segment::Segments;
 pub use self::settings::IdSettings;
 pub use self::snowflake::{Decoded, Snowflake};
-use crate::api_error::Result;
 use crate::config::{FromText, choice};
 use crate::store::Database;
 use crate::telemetry::metrics::{ID_FAILURES, IDS_ISSUED};
 
+/// What the names of the keys' counters start with, in the database.
+const KEY_PREFIX: &str = "key ";
+
 #[derive(Clone, Copy, PartialEq)]
-pub enum Kind {
+pub enum IdKind {
     Snowflake,
     Segment,
     Redis,
@@ -33,18 +42,18 @@ pub enum Kind {
     Uuid4,
 }
 
-const KINDS: [(&str, Kind); 5] = [
-    ("snowflake", Kind::Snowflake),
-    ("segment", Kind::Segment),
-    ("redis", Kind::Redis),
-    ("uuid", Kind::Uuid7),
-    ("uuid4", Kind::Uuid4),
+const KINDS: [(&str, IdKind); 5] = [
+    ("snowflake", IdKind::Snowflake),
+    ("segment", IdKind::Segment),
+    ("redis", IdKind::Redis),
+    ("uuid", IdKind::Uuid7),
+    ("uuid4", IdKind::Uuid4),
 ];
 
-impl FromText for Kind {
+impl FromText for IdKind {
     const EXPECTED: &str = "snowflake, segment, redis, uuid or uuid4";
 
-    fn parse(text: &str) -> std::result::Result<Self, Option<String>> {
+    fn parse(text: &str) -> Result<Self, Option<String>> {
         choice(text, &KINDS)
     }
 }
@@ -82,11 +91,11 @@ impl Ids {
 
     /// Watches for a database that has gone back. It never ends.
     pub async fn keep_up(&self) {
-        self.recovery.keep_watch(&self.database).await;
+        self.recovery.watch(&self.database).await;
     }
 
     /// `count` IDs, one a line. Only segments and Redis use the key.
-    pub async fn issue(&self, kind: Kind, key: &str, count: u32) -> Result<String> {
+    pub async fn issue(&self, kind: IdKind, key: &str, count: u32) -> Result<String> {
         let issued = self.write(kind, key, count).await;
         match &issued {
             Ok(_) => self.issued[kind as usize].inc_by(count.into()),
@@ -97,40 +106,39 @@ impl Ids {
         issued
     }
 
-    async fn write(&self, kind: Kind, key: &str, count: u32) -> Result<String> {
+    async fn write(&self, kind: IdKind, key: &str, count: u32) -> Result<String> {
         let mut text = String::with_capacity(count as usize * 20);
         let mut line = |id: &str| text.extend([id, "\n"]);
         let mut number = |id: i64| line(itoa::Buffer::new().format(id));
-        if !matches!(kind, Kind::Uuid7 | Kind::Uuid4) {
+        if !matches!(kind, IdKind::Uuid7 | IdKind::Uuid4) {
             self.database.check_writable().await?;
         }
         match kind {
-            Kind::Snowflake => {
+            IdKind::Snowflake => {
                 for _ in 0..count {
                     number(self.snowflake.next().await?);
                 }
             }
-            Kind::Segment => {
+            IdKind::Segment => {
                 let sequence = self.segments.of(key)?;
                 for _ in 0..count {
                     number(sequence.next().await?);
                 }
             }
-            Kind::Redis => Box::pin(self.in_redis.take(key, count))
-                .await?
-                .for_each(number),
-            Kind::Uuid7 | Kind::Uuid4 => {
-                let ids = std::iter::repeat_with(if kind == Kind::Uuid7 {
-                    uuid::Uuid::now_v7
-                } else {
-                    uuid::Uuid::new_v4
-                });
-                ids.take(count as usize).for_each(|id| {
-                    line(
-                        id.hyphenated()
-                            .encode_lower(&mut uuid::Uuid::encode_buffer()),
-                    )
-                });
+            IdKind::Redis => {
+                for id in Box::pin(self.in_redis.take(key, count)).await? {
+                    number(id);
+                }
+            }
+            IdKind::Uuid7 | IdKind::Uuid4 => {
+                for _ in 0..count {
+                    let id = if kind == IdKind::Uuid7 {
+                        Uuid::now_v7()
+                    } else {
+                        Uuid::new_v4()
+                    };
+                    line(id.hyphenated().encode_lower(&mut Uuid::encode_buffer()));
+                }
             }
         }
         text.pop();

@@ -2,15 +2,14 @@
 
 use std::sync::Arc;
 
+use super::KEY_PREFIX;
+use super::error::{IdError, Result};
 use super::recovery::Recovery;
 use super::settings::RangeSettings;
-use crate::api_error::{ApiError, Result};
 use crate::store::{Database, Session};
 
 /// Callers choose keys, so a new one is refused once the database has this many.
 pub const MAX_KEYS: usize = 10_000;
-/// What the names of the keys' counters start with.
-pub(super) const KEY_PREFIX: &str = "key ";
 
 #[derive(Default)]
 pub struct Range {
@@ -23,8 +22,12 @@ impl Iterator for Range {
     type Item = i64;
 
     fn next(&mut self) -> Option<i64> {
-        let id = (self.count > 0).then_some(self.first)?;
-        (self.first, self.count) = (id + self.stride, self.count - 1);
+        if self.count <= 0 {
+            return None;
+        }
+        let id = self.first;
+        self.first += self.stride;
+        self.count -= 1;
         Some(id)
     }
 }
@@ -34,9 +37,11 @@ pub fn check_key(key: &str) -> Result<()> {
         && key
             .bytes()
             .all(|byte| byte.is_ascii_alphanumeric() || b"_-.:".contains(&byte));
-    is_sound.then_some(()).ok_or_else(|| {
-        ApiError::bad_request("a key is 1 to 128 of letters, digits, `_`, `-`, `.` and `:`")
-    })
+    if is_sound {
+        Ok(())
+    } else {
+        Err(IdError::BadKey)
+    }
 }
 
 fn counter(key: &str) -> String {
@@ -46,10 +51,10 @@ fn counter(key: &str) -> String {
 /// Makes sure that a key goes on at `first` or above.
 pub async fn continue_from(session: &mut Session, key: &str, first: i64) -> Result<i64> {
     check_key(key)?;
-    Ok(session
+    let before = session
         .advance_counter(&counter(key), |next| next.max(first))
-        .await?
-        .max(first))
+        .await?;
+    Ok(before.max(first))
 }
 
 pub struct Ranges {
@@ -72,10 +77,10 @@ impl Ranges {
     }
 
     pub(super) async fn grant(self: &Arc<Self>, key: &str, count: i64) -> Result<Range> {
-        let own = self.clone();
+        let this = self.clone();
         let key = key.to_owned();
         self.database
-            .to_the_end(async move { own.take_range(&key, count).await })
+            .run_to_completion(async move { this.take_range(&key, count).await })
             .await
     }
 
@@ -103,15 +108,13 @@ impl Ranges {
             let stored = session.counter(&name).await?;
             if stored.is_none() && session.count_counters(KEY_PREFIX).await? >= MAX_KEYS as i64 {
                 session.commit().await?;
-                return Err(ApiError::conflict(
-                    "there are 10,000 keys already, which is the most",
-                ));
+                return Err(IdError::TooManyKeys);
             }
             let lowest = stored.unwrap_or(0).max(start).max(ceilings.get(&name));
             let first = lowest.saturating_add((offset - lowest).rem_euclid(stride));
             let count = count.min((i64::MAX - first) / stride);
             if count == 0 {
-                return Err(ApiError::conflict("this key has used up its 63 bits"));
+                return Err(IdError::KeyExhausted);
             }
             let end = first + count * stride;
             if session.move_counter(&name, stored, end).await? {

@@ -3,34 +3,51 @@
 //! There are three defences, since any gateway that saw what was lost may be gone:
 //!
 //! 1. **Raise.** Each gateway remembers the highest counters that it has seen, and raises any that stand lower.
-//! 2. **Wait.** A server that has a new fingerprint, or that nobody has looked at for some seconds, may have gone back.
+//! 2. **Wait.** A server that has a new fingerprint, or that nobody has checked for some seconds, may have gone back.
 //!    Nothing new is granted until the running gateways have had time to raise their counters.
-//! 3. **Skip.** With a new fingerprint, every key skips as many IDs as could have been used since the last look.
+//! 3. **Skip.** With a new fingerprint, every key skips as many IDs as could have been used since the last check.
 //!
-//! Say a backup from 12:00:00 has `order` at 5,000, and is restored on a new machine at 12:01:40. The gateway there
-//! finds a new fingerprint, and 100 s that it knows nothing of. With the margin and a million a second, `order` goes on
-//! from 110,005,000.
+//! # States
+//!
+//! Every running gateway checks the database once a second, and records the time in its stored [`History`].
+//! [`next_history`] is the whole state machine.
+//!
+//! | State | In the history | Entered when | New ranges and worker ids |
+//! |---|---|---|---|
+//! | Normal | `wait_until` has passed | the wait is over | are granted |
+//! | Waiting | `wait_until` is ahead | no check was recorded for 3 s | wait 2.5 s |
+//! | Waiting to skip | `lost_since` is set too | the fingerprint is new | wait 2.5 s, and then every key skips |
+//!
+//! # Example
+//!
+//! A backup from 12:00:00 has `order` at 5,000. Gateways go on to issue up to 9,000, and then all is lost.
+//!
+//! | Time | What happens | `order` |
+//! |---|---|---|
+//! | 12:01:40 | The backup is restored. A new gateway finds a new fingerprint, sets `lost_since` to 12:00:00, and waits. | 5,000 |
+//! | 12:01:41 | If an old gateway is still running, it raises the counter to what it remembers. Here none is. | 5,000 |
+//! | 12:01:42.5 | The wait ends. 102.5 s are unaccounted for, plus a margin of 10 s, at a million IDs a second. | 112,505,000 |
 
 use std::time::{Duration, Instant};
 
 use tokio::sync::OnceCell;
 
+use super::KEY_PREFIX;
 use super::ceilings::{Ceilings, Values};
-use super::range::KEY_PREFIX;
+use super::error::Result;
 use super::settings::RangeSettings;
-use crate::api_error::Result;
 use crate::store::{Database, History, Observation, Store};
 
-const LOOK_EVERY: Duration = Duration::from_secs(1);
-/// A file cannot go back under its gateway, so a look only records the time.
-const LOOK_AT_FILE_EVERY: Duration = Duration::from_mins(1);
-/// A look is recorded unless another was this recently.
+const CHECK_INTERVAL: Duration = Duration::from_secs(1);
+/// A file cannot go back under its gateway, so a check only records the time.
+const FILE_CHECK_INTERVAL: Duration = Duration::from_mins(1);
+/// A check is recorded unless another was this recently.
 const RECORD_AFTER_MS: i64 = 900;
 /// A running gateway leaves no longer gap between its records.
 const MAX_SILENCE_MS: i64 = 3000;
-/// Time for every running gateway to connect again and look twice.
+/// Time for every running gateway to connect again and check twice.
 const WAIT_MS: i64 = 2500;
-/// Covers a burst just after the last look, and ranges that were taken whole but hardly used.
+/// Covers a burst just after the last check, and ranges that were taken whole but hardly used.
 const MARGIN_MS: i64 = 10_000;
 const MAX_FINGERPRINTS: usize = 16;
 
@@ -63,7 +80,7 @@ impl Recovery {
     /// Returns once new IDs may be granted, with the number that every key has skipped.
     pub async fn wait(&self, store: &Store) -> Result<i64> {
         loop {
-            let (history, now) = self.look(store).await?;
+            let (history, now) = self.check(store).await?;
             if now >= history.wait_until {
                 return Ok(history.skipped);
             }
@@ -71,28 +88,28 @@ impl Recovery {
         }
     }
 
-    pub async fn keep_watch(&self, database: &Database) {
+    pub async fn watch(&self, database: &Database) {
         let interval = if database.is_shared() {
             Duration::ZERO
         } else {
-            LOOK_AT_FILE_EVERY
+            FILE_CHECK_INTERVAL
         };
-        let mut last_look: Option<Instant> = None;
+        let mut last_check: Option<Instant> = None;
         loop {
             if let Some(store) = database.if_open()
-                && last_look.is_none_or(|last| last.elapsed() >= interval)
+                && last_check.is_none_or(|last| last.elapsed() >= interval)
                 // A failure is reported to whoever next asks for a range.
-                && self.look(store).await.is_ok()
+                && self.check(store).await.is_ok()
                 && self.raise_counters(store).await.is_ok()
             {
-                last_look = Some(Instant::now());
+                last_check = Some(Instant::now());
             }
-            tokio::time::sleep(LOOK_EVERY).await;
+            tokio::time::sleep(CHECK_INTERVAL).await;
         }
     }
 
     /// Brings the database's history up to date, and returns it with the database's time.
-    async fn look(&self, store: &Store) -> Result<(History, i64)> {
+    async fn check(&self, store: &Store) -> Result<(History, i64)> {
         loop {
             let seen = store.observe().await?;
             let history = next_history(&seen, store.is_shared(), self.skip_per_second);
@@ -191,7 +208,7 @@ fn next_history(seen: &Observation, is_shared: bool, skip_per_second: i64) -> Hi
 mod tests {
     use super::*;
 
-    fn look(history: &History, fingerprint: &str, now: i64) -> History {
+    fn check(history: &History, fingerprint: &str, now: i64) -> History {
         let seen = Observation {
             fingerprint: fingerprint.to_owned(),
             now,
@@ -212,7 +229,7 @@ mod tests {
     #[test]
     fn a_database_that_is_looked_at_regularly_makes_nobody_wait() {
         assert_eq!(
-            look(&original(), "original", 51_000),
+            check(&original(), "original", 51_000),
             History {
                 seen_at: 51_000,
                 ..original()
@@ -222,24 +239,24 @@ mod tests {
 
     #[test]
     fn a_silence_makes_gateways_wait_and_skips_nothing() {
-        let waiting = look(&original(), "original", 90_000);
+        let waiting = check(&original(), "original", 90_000);
         assert_eq!(waiting.wait_until, 92_500);
-        assert_eq!(look(&waiting, "original", 92_500).skipped, 0);
+        assert_eq!(check(&waiting, "original", 92_500).skipped, 0);
     }
 
     #[test]
-    fn a_copy_skips_once_after_the_wait_for_all_the_time_since_the_last_look() {
-        let waiting = look(&original(), "copy", 150_000);
-        assert_eq!(look(&waiting, "copy", 152_000).skipped, 0);
-        let skipped = look(&waiting, "copy", 152_500);
+    fn a_copy_skips_once_after_the_wait_for_all_the_time_since_the_last_check() {
+        let waiting = check(&original(), "copy", 150_000);
+        assert_eq!(check(&waiting, "copy", 152_000).skipped, 0);
+        let skipped = check(&waiting, "copy", 152_500);
         assert_eq!(skipped.skipped, 112_500);
-        assert_eq!(look(&skipped, "copy", 153_500).skipped, 112_500);
+        assert_eq!(check(&skipped, "copy", 153_500).skipped, 112_500);
     }
 
     #[test]
     fn primaries_behind_one_name_are_each_new_only_once() {
-        let both = look(&look(&original(), "second", 51_000), "second", 53_500);
-        let later = look(&look(&both, "original", 54_500), "second", 55_500);
+        let both = check(&check(&original(), "second", 51_000), "second", 53_500);
+        let later = check(&check(&both, "original", 54_500), "second", 55_500);
         assert_eq!(
             later,
             History {

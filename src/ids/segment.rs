@@ -5,8 +5,8 @@ use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 
+use super::error::Result;
 use super::range::{MAX_KEYS, Range, Ranges, check_key};
-use crate::api_error::Result;
 
 /// The step doubles while ranges go faster than this, and halves when one has lasted four times as long.
 /// So there are IDs in hand for minutes without the database.
@@ -21,13 +21,13 @@ pub struct Segments {
 pub struct Sequence {
     key: String,
     ranges: Arc<Ranges>,
-    in_hand: Mutex<InHand>,
+    held: Mutex<Held>,
     /// The last step and when it was granted. Held while the database is asked.
-    demand: tokio::sync::Mutex<Option<(i64, Instant)>>,
+    last_grant: tokio::sync::Mutex<Option<(i64, Instant)>>,
 }
 
 #[derive(Default)]
-struct InHand {
+struct Held {
     current: Range,
     spare: Option<Range>,
     /// The spare is fetched when this many are left.
@@ -49,32 +49,25 @@ impl Segments {
 
     pub fn of(&self, key: &str) -> Result<Arc<Sequence>> {
         self.by_key.get_or_insert_with(key, || {
-            let (in_hand, demand) = Default::default();
-            check_key(key).map(|()| {
-                Arc::new(Sequence {
-                    key: key.to_owned(),
-                    ranges: self.ranges.clone(),
-                    in_hand,
-                    demand,
-                })
-            })
+            check_key(key)?;
+            Ok(Arc::new(Sequence {
+                key: key.to_owned(),
+                ranges: self.ranges.clone(),
+                held: Mutex::default(),
+                last_grant: Default::default(),
+            }))
         })
     }
 }
 
 fn next_step(last: Option<(i64, Duration)>, smallest: i64) -> i64 {
-    match last {
+    let step = match last {
         Some((step, lasted)) if lasted < RANGE_LIFE => (step * 2).min(MAX_STEP),
-        Some((step, lasted)) => {
-            if lasted > 4 * RANGE_LIFE {
-                step / 2
-            } else {
-                step
-            }
-        }
-        None => 0,
-    }
-    .max(smallest)
+        Some((step, lasted)) if lasted > 4 * RANGE_LIFE => step / 2,
+        Some((step, _)) => step,
+        None => smallest,
+    };
+    step.max(smallest)
 }
 
 impl Sequence {
@@ -88,29 +81,30 @@ impl Sequence {
     }
 
     fn take(self: &Arc<Self>) -> Option<i64> {
-        let hand = &mut *self.in_hand.lock();
-        if hand.current.count == 0 {
-            hand.current = hand.spare.take()?;
-            hand.fetch_at = hand.current.count * 9 / 10;
+        let held = &mut *self.held.lock();
+        if held.current.count == 0 {
+            held.current = held.spare.take()?;
+            held.fetch_at = held.current.count * 9 / 10;
         }
-        if hand.current.count <= hand.fetch_at {
+        if held.current.count <= held.fetch_at {
             // If this fails, it is tried again with half as many left.
-            hand.fetch_at /= 2;
-            let own = self.clone();
-            tokio::spawn(async move { own.fetch().await });
+            held.fetch_at /= 2;
+            let this = self.clone();
+            tokio::spawn(async move { this.fetch().await });
         }
-        hand.current.next()
+        held.current.next()
     }
 
     async fn fetch(&self) -> Result<()> {
-        let mut demand = self.demand.lock().await;
-        if self.in_hand.lock().spare.is_none() {
+        let mut last_grant = self.last_grant.lock().await;
+        if self.held.lock().spare.is_none() {
             let step = next_step(
-                demand.map(|(step, granted)| (step, granted.elapsed())),
+                last_grant.map(|(step, granted)| (step, granted.elapsed())),
                 self.ranges.settings.step,
             );
             let range = self.ranges.grant(&self.key, step).await?;
-            (self.in_hand.lock().spare, *demand) = (Some(range), Some((step, Instant::now())));
+            self.held.lock().spare = Some(range);
+            *last_grant = Some((step, Instant::now()));
         }
         Ok(())
     }

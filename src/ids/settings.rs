@@ -73,9 +73,10 @@ impl IdSettings {
         }
         let starts = ids.section("starts");
         let start_of = |(key, node): (&str, _)| {
-            super::check_key(key)
-                .map_err(|error| drop(starts.error(key, error.message)))
-                .ok()?;
+            if let Err(error) = super::check_key(key) {
+                starts.error(key, error.to_string());
+                return None;
+            }
             starts
                 .convert(key, node)
                 .map(|Start(start)| (key.to_owned(), start))

@@ -15,10 +15,10 @@ use rand::seq::SliceRandom;
 use tokio::sync::OnceCell;
 
 use super::ceilings::Ceilings;
+use super::error::{IdError, Result};
 use super::recovery::Recovery;
 use super::settings::SnowflakeSettings;
 use super::timeline::{MAX_STEP, Pause, SEQUENCE_BITS, TIME_BITS, Timeline};
-use crate::api_error::{ApiError, Result};
 use crate::store::{Database, Store};
 use crate::telemetry::metrics::CLOCK_STEPS;
 
@@ -26,6 +26,8 @@ use crate::telemetry::metrics::CLOCK_STEPS;
 const LEASE: i64 = 60_000;
 const FIXED_LEASE: i64 = 5000;
 const WORKERS: i64 = 32;
+/// The time stands above the ten bits of the node and the sequence.
+const TIME_SHIFT: u32 = 10 + SEQUENCE_BITS;
 const CHECK_EVERY: Duration = Duration::from_secs(1);
 
 pub struct Snowflake {
@@ -34,22 +36,28 @@ pub struct Snowflake {
     database: Arc<Database>,
     recovery: Arc<Recovery>,
     ceilings: OnceCell<Ceilings>,
-    /// With the data centre and the worker that it runs under.
-    timeline: Mutex<(Timeline, i64)>,
+    generator: Mutex<Generator>,
     /// Held while the database is asked.
     lease: tokio::sync::Mutex<Lease>,
 }
 
+#[derive(Default)]
+struct Generator {
+    timeline: Timeline,
+    /// The data centre and the worker id, as the ID's ten bits.
+    node: i64,
+}
+
 #[derive(Clone, Copy, Default, PartialEq)]
 enum Lease {
+    /// No ID has been asked for yet.
     #[default]
     Unasked,
-    Held {
-        worker: i64,
-        ceiling: i64,
-    },
+    /// Times below `ceiling` are ours under this worker id.
+    Held { worker: i64, ceiling: i64 },
     /// Another gateway has taken the worker id.
     Lost,
+    /// The gateway is stopping.
     Released,
 }
 
@@ -74,7 +82,7 @@ impl Snowflake {
             database,
             recovery,
             ceilings: OnceCell::new(),
-            timeline: Mutex::default(),
+            generator: Mutex::default(),
             lease: Default::default(),
         }
     }
@@ -83,39 +91,40 @@ impl Snowflake {
         Timestamp::now().as_millisecond() - self.epoch
     }
 
-    fn try_next(&self) -> std::result::Result<i64, Pause> {
-        let (timeline, node) = &mut *self.timeline.lock();
+    fn try_next(&self) -> Result<i64, Pause> {
+        let Generator { timeline, node } = &mut *self.generator.lock();
         if timeline.observe(self.now()) {
             CLOCK_STEPS.inc();
         }
-        timeline.next().map(|next| {
-            next >> SEQUENCE_BITS << 22 | *node << SEQUENCE_BITS | (next % (1 << SEQUENCE_BITS))
-        })
+        let next = timeline.next()?;
+        let time = next >> SEQUENCE_BITS;
+        let sequence = next % (1 << SEQUENCE_BITS);
+        Ok(time << TIME_SHIFT | *node << SEQUENCE_BITS | sequence)
     }
 
     pub async fn next(self: &Arc<Self>) -> Result<i64> {
         loop {
             match self.try_next() {
                 Ok(id) => return Ok(id),
-                Err(pause) => Box::pin(self.sit_out(pause)).await?,
+                Err(pause) => Box::pin(self.wait_out(pause)).await?,
             }
         }
     }
 
-    async fn sit_out(self: &Arc<Self>, pause: Pause) -> Result<()> {
+    async fn wait_out(self: &Arc<Self>, pause: Pause) -> Result<()> {
         match pause {
             Pause::Busy => tokio::time::sleep(Duration::from_millis(1)).await,
-            Pause::ClockBehind(lead) => return Err(clock_behind(lead)),
+            Pause::ClockBehind(milliseconds) => return Err(IdError::ClockBehind { milliseconds }),
             Pause::NoLease => {
-                let own = self.clone();
+                let this = self.clone();
                 let renew = async move {
-                    let is_first_lease = own.renew(1).await?;
+                    let is_first_lease = this.renew(1).await?;
                     if is_first_lease {
-                        tokio::spawn(own.keep_renewed());
+                        tokio::spawn(this.keep_renewed());
                     }
-                    Ok(())
+                    Ok::<_, IdError>(())
                 };
-                self.database.to_the_end(renew).await?;
+                self.database.run_to_completion(renew).await?;
             }
         }
         Ok(())
@@ -128,7 +137,7 @@ impl Snowflake {
             .or((!self.database.is_shared()).then_some(0))
     }
 
-    fn length(&self) -> i64 {
+    fn lease_length(&self) -> i64 {
         if self.fixed_worker().is_some() {
             FIXED_LEASE
         } else {
@@ -150,7 +159,7 @@ impl Snowflake {
         loop {
             tokio::time::sleep(CHECK_EVERY).await;
             self.check_lease().await.ok();
-            self.renew(self.length() * 3 / 4).await.ok();
+            self.renew(self.lease_length() * 3 / 4).await.ok();
         }
     }
 
@@ -173,14 +182,15 @@ impl Snowflake {
                 "the database has gone back, so the lease of Snowflake worker id {worker} is stored again"
             );
         } else if stored > ceiling && self.fixed_worker().is_none() {
-            self.timeline.lock().0.ceiling = 0;
+            self.generator.lock().timeline.ceiling = 0;
             *lease = Lease::Lost;
         }
         Ok(())
     }
 
     fn next_time(&self) -> i64 {
-        self.now().max(self.timeline.lock().0.first_unused())
+        self.now()
+            .max(self.generator.lock().timeline.first_unused())
     }
 
     /// Makes sure of `wanted` milliseconds from now. Returns whether that was the first lease.
@@ -190,7 +200,7 @@ impl Snowflake {
         drop(store.read().await?);
         let mut lease = self.lease.lock().await;
         match *lease {
-            Lease::Released => return Err(ApiError::unavailable("the gateway is stopping")),
+            Lease::Released => return Err(IdError::Stopping),
             Lease::Held { ceiling, .. } if ceiling >= self.next_time() + wanted => {
                 return Ok(false);
             }
@@ -204,18 +214,19 @@ impl Snowflake {
         }
         self.recovery.wait(store).await?;
         // A fixed worker id is tried again after a race with a gateway that has the same.
-        let mut workers: Vec<_> = self
-            .fixed_worker()
-            .map_or_else(|| (0..WORKERS).collect(), |worker| vec![worker; 3]);
+        let mut workers: Vec<_> = match self.fixed_worker() {
+            Some(worker) => vec![worker; 3],
+            None => (0..WORKERS).collect(),
+        };
         workers.shuffle(&mut rand::rng());
         for worker in workers {
             if let Some(claimed) = self.claim(store, worker, None).await? {
-                return Ok(std::mem::replace(&mut *lease, claimed) == Lease::Unasked);
+                let is_first = *lease == Lease::Unasked;
+                *lease = claimed;
+                return Ok(is_first);
             }
         }
-        Err(ApiError::unavailable(
-            "all 32 Snowflake worker ids of this `ids.datacenter` are leased, or the clock is far behind",
-        ))
+        Err(IdError::NoWorkerId)
     }
 
     /// Takes the next stretch of a worker id's times, unless another gateway has it.
@@ -236,13 +247,13 @@ impl Snowflake {
         if !is_own && floor > now && self.fixed_worker().is_none() {
             return Ok(None);
         } else if !is_own && floor - now > MAX_STEP {
-            return Err(clock_behind(floor - now));
+            return Err(IdError::ClockBehind {
+                milliseconds: floor - now,
+            });
         }
-        let ceiling = (now + self.length()).max(floor.max(self.next_time()) + 100);
+        let ceiling = (now + self.lease_length()).max(floor.max(self.next_time()) + 100);
         if ceiling >= 1 << TIME_BITS {
-            return Err(ApiError::unavailable(
-                "Snowflake's 69 years since `ids.epoch` are over",
-            ));
+            return Err(IdError::EpochOver);
         }
         let is_claimed = session.move_counter(&name, stored, ceiling).await?;
         session.commit().await?;
@@ -251,7 +262,7 @@ impl Snowflake {
             return Ok(None);
         }
         ceilings.raise([(name, ceiling)].into()).await;
-        let (timeline, node) = &mut *self.timeline.lock();
+        let Generator { timeline, node } = &mut *self.generator.lock();
         if is_own {
             timeline.ceiling = ceiling;
         } else {
@@ -269,7 +280,7 @@ impl Snowflake {
             return Ok(());
         };
         let first_unused = {
-            let (timeline, _) = &mut *self.timeline.lock();
+            let timeline = &mut self.generator.lock().timeline;
             timeline.ceiling = 0;
             timeline.first_unused()
         };
@@ -287,15 +298,13 @@ impl Snowflake {
     }
 
     pub fn decode(&self, id: &str) -> Result<Decoded> {
-        let not_an_id = || {
-            ApiError::bad_request("a Snowflake ID is a whole number from 0 to 9223372036854775807")
-        };
         let id = id
             .parse::<i64>()
             .ok()
             .filter(|id| *id >= 0)
-            .ok_or_else(not_an_id)?;
-        let time = Timestamp::from_millisecond((id >> 22) + self.epoch).map_err(|_| not_an_id())?;
+            .ok_or(IdError::NotASnowflake)?;
+        let time = Timestamp::from_millisecond((id >> TIME_SHIFT) + self.epoch)
+            .map_err(|_| IdError::NotASnowflake)?;
         let node = id >> SEQUENCE_BITS;
         let datacenter = node / WORKERS % WORKERS;
         let worker = node % WORKERS;
@@ -307,11 +316,4 @@ impl Snowflake {
             sequence: id % (1 << SEQUENCE_BITS),
         })
     }
-}
-
-fn clock_behind(milliseconds: i64) -> ApiError {
-    let seconds = milliseconds / 1000;
-    ApiError::unavailable(format!(
-        "the clock is {seconds} s behind IDs that may exist, because it stepped back or `ids.epoch` moved"
-    ))
 }

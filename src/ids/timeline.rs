@@ -31,7 +31,8 @@ pub struct Timeline {
 impl Timeline {
     /// Goes on with the times from `floor` to `ceiling`, which nobody else has.
     pub fn resume(&mut self, floor: i64, ceiling: i64, now: i64) {
-        (self.last, self.ceiling) = (self.last.max((floor << SEQUENCE_BITS) - 1), ceiling);
+        self.last = self.last.max((floor << SEQUENCE_BITS) - 1);
+        self.ceiling = ceiling;
         self.allowance = self.first_unused() - now;
     }
 
@@ -41,7 +42,8 @@ impl Timeline {
 
     /// Returns whether the clock has stepped back.
     pub fn observe(&mut self, now: i64) -> bool {
-        let has_stepped = now < std::mem::replace(&mut self.clock, now);
+        let has_stepped = now < self.clock;
+        self.clock = now;
         if has_stepped || self.first_unused() <= now {
             self.allowance = self.first_unused() - now;
         }

@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use compact_str::CompactString;
 use siphasher::sip::SipHasher13;
 
-use crate::api_error::{ApiError, Result};
+use super::error::{LinkError, Result};
 use crate::config::{FromText, choice};
 use crate::store::Link;
 
@@ -19,16 +19,16 @@ const RESERVED: [&str; 4] = ["admin", "api", "static", "assets"];
 const MAX_IMPORTED_LENGTH: usize = 100;
 
 #[derive(Clone, Copy, PartialEq)]
-pub enum Codes {
+pub enum CodeStyle {
     Sequence,
     Hash,
     Snowflake,
 }
 
-impl FromText for Codes {
+impl FromText for CodeStyle {
     const EXPECTED: &str = "sequence, hash or snowflake";
 
-    fn parse(text: &str) -> std::result::Result<Self, Option<String>> {
+    fn parse(text: &str) -> Result<Self, Option<String>> {
         choice(
             text,
             &[
@@ -61,7 +61,7 @@ impl CodeMaker {
     /// for it is a sequence code.
     pub fn make(
         &self,
-        kind: Codes,
+        style: CodeStyle,
         link: &Link,
         first_try: bool,
         snowflake: Option<i64>,
@@ -73,12 +73,12 @@ impl CodeMaker {
                 self.key.hash(&link.id.to_le_bytes())
             }
         };
-        let (number, length) = match (kind, snowflake) {
-            (Codes::Hash, _) => (
+        let (number, length) = match (style, snowflake) {
+            (CodeStyle::Hash, _) => (
                 SipHasher13::new_with_keys(0, salt()).hash(link.url.as_bytes()),
                 LENGTH,
             ),
-            (Codes::Snowflake, Some(id)) => (id as u64, SNOWFLAKE_LENGTH),
+            (CodeStyle::Snowflake, Some(id)) => (id as u64, SNOWFLAKE_LENGTH),
             _ => (
                 permute(
                     self.position.fetch_add(1, Ordering::Relaxed) % SPACE,
@@ -135,7 +135,7 @@ pub fn trim_punctuation(code: &str) -> &str {
     })
 }
 
-/// Codes that are already in print keep working, so an import takes any length.
+/// CodeStyle that are already in print keep working, so an import takes any length.
 pub fn check_custom(code: &str, is_imported: bool) -> Result<()> {
     let (lengths, rule) = if is_imported {
         (1..=MAX_IMPORTED_LENGTH, "1 to 100")
@@ -143,14 +143,12 @@ pub fn check_custom(code: &str, is_imported: bool) -> Result<()> {
         (3..=20, "3 to 20")
     };
     if !is_well_formed(code) || !lengths.contains(&code.len()) {
-        return Err(ApiError::bad_request(format!(
+        return Err(LinkError::invalid(format!(
             "a custom code must be {rule} of letters, digits, `_` and `-`"
         )));
     }
     if RESERVED.iter().any(|word| word.eq_ignore_ascii_case(code)) {
-        return Err(ApiError::bad_request(format!(
-            "the code `{code}` is reserved"
-        )));
+        return Err(LinkError::invalid(format!("the code `{code}` is reserved")));
     }
     Ok(())
 }
@@ -165,7 +163,8 @@ mod tests {
             key: SipHasher13::new_with_keys(key, 0),
             position: (SPACE - 100).into(),
         };
-        let make = |maker: &CodeMaker| maker.make(Codes::Sequence, &Link::default(), true, None);
+        let make =
+            |maker: &CodeMaker| maker.make(CodeStyle::Sequence, &Link::default(), true, None);
         let first = maker(1);
         let codes: Vec<_> = (0..50_000).map(|_| make(&first)).collect();
         assert_eq!(

@@ -40,11 +40,10 @@ pub fn parse(text: &str, zone: &TimeZone, order: Option<DateOrder>) -> Result<Ti
                 .timestamp(),
         )
     };
-    text.parse()
-        .ok()
-        .or_else(since_1970)
-        .or_else(iso_local)
-        .map_or_else(|| parse_loosely(&text.to_lowercase(), zone, order), Ok)
+    match text.parse().ok().or_else(since_1970).or_else(iso_local) {
+        Some(time) => Ok(time),
+        None => parse_loosely(&text.to_lowercase(), zone, order),
+    }
 }
 
 #[derive(Default)]
@@ -79,10 +78,14 @@ fn parse_loosely(
                 .split_whitespace()
                 .next()
                 .is_some_and(|date| date.contains('.'));
-            match order
-                .or((first > 12 || first == second || is_dotted).then_some(DateOrder::Dmy))
-                .or((second > 12).then_some(DateOrder::Mdy))
-            {
+            let evident = if first > 12 || first == second || is_dotted {
+                Some(DateOrder::Dmy)
+            } else if second > 12 {
+                Some(DateOrder::Mdy)
+            } else {
+                None
+            };
+            match order.or(evident) {
                 Some(DateOrder::Dmy) => (number(year)?, second, first),
                 Some(DateOrder::Mdy) => (number(year)?, first, second),
                 None => return Err(BadDate::Ambiguous),

@@ -9,18 +9,19 @@
 //! | [`cache`] | finding a link quickly, and keeping every gateway's copy right after an edit |
 //!
 //! Each folder adds its methods to [`Links`]. The files beside them are shared: [`policy`] is the `shortlinks` section,
-//! [`codes`], [`target`] and [`dates`] are the rules for a link's parts, and [`views`] is the JSON of the APIs.
-//! [`service`] starts it all, and [`public`] is `shortlink://api`. The SQL is in [`crate::store`].
+//! [`codes`], [`long_url`] and [`dates`] are the rules for a link's parts, and [`views`] is the JSON of the APIs.
+//! [`service`] starts it all. The SQL is in [`crate::store`], and HTTP statuses are chosen in [`super::error`].
 
 mod cache;
 mod codes;
 mod dates;
+mod error;
 mod manage;
 mod policy;
-mod public;
+
+mod long_url;
 mod redirect;
 mod service;
-mod target;
 mod transfer;
 pub mod views;
 mod visits;
@@ -32,22 +33,23 @@ use siphasher::sip::SipHasher13;
 
 use self::cache::follower::Follower;
 use self::cache::loader::Loader;
-use self::cache::local::Cache;
+use self::cache::local::LocalCache;
 use self::codes::CodeMaker;
 pub use self::manage::CreateSource;
 pub use self::manage::create::MAX_BODY_SIZE;
 pub use self::manage::draft::NewLink;
-pub use self::manage::edit::Edit;
+pub use self::manage::edit::LinkEdit;
 pub use self::manage::list::Listing;
 pub use self::manage::qr;
 pub use self::policy::{Entrance, Policy};
-pub use self::public::PublicApi;
+
+pub use self::error::LinkError;
+use self::error::Result;
 pub use self::redirect::Redirect;
 pub use self::service::{CacheSize, LinkService};
 pub use self::transfer::import;
 use self::visits::counter::Counter;
 pub use self::visits::stats;
-use crate::api_error::Result;
 use crate::ids::Ids;
 use crate::store::{Database, Store};
 
@@ -56,7 +58,7 @@ pub struct Links {
     database: Arc<Database>,
     store: Arc<Store>,
     ids: Arc<Ids>,
-    cache: Cache,
+    cache: LocalCache,
     loader: Arc<Loader>,
     /// Only on a shared database.
     follower: Option<Follower>,
@@ -76,8 +78,4 @@ impl Links {
     ) -> Result<T> {
         self.database.runtime().await?.spawn_blocking(work).await?
     }
-}
-
-fn no_link() -> crate::api_error::ApiError {
-    crate::api_error::ApiError::not_found("there is no such link")
 }

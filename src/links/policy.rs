@@ -9,7 +9,7 @@ use http::HeaderValue;
 use jiff::tz::TimeZone;
 use url::{Host, Url};
 
-use super::codes::Codes;
+use super::codes::CodeStyle;
 use crate::config::{FromText, Section, WebUrl};
 use crate::message::headers;
 
@@ -20,7 +20,7 @@ pub struct Policy {
     pub(super) domains: Domains,
     pub(super) allowed: Option<Domains>,
     pub(super) blocked: Domains,
-    pub(super) codes: Codes,
+    pub(super) codes: CodeStyle,
     pub(super) timezone: TimeZone,
     pub(super) check_url: Option<Url>,
     pub(super) review: bool,
@@ -116,7 +116,7 @@ impl Policy {
             allowed: Domains::read(section, "allowed-domains")
                 .filter(|allowed| !allowed.is_empty()),
             blocked: Domains::read(section, "blocked-domains").unwrap_or_default(),
-            codes: section.or("codes", Codes::Sequence),
+            codes: section.or("codes", CodeStyle::Sequence),
             timezone: section.or("timezone", TimeZone::UTC),
             check_url: url("check-url"),
             review: section.or("review", false),
@@ -175,32 +175,24 @@ impl Policy {
                 .is_none_or(|host| self.domains.get(host).is_none())
         });
         let prefix = default.map_or("/s/", |entrance| &entrance.prefix);
-        match (
-            &self.base_url,
-            default.and_then(|entrance| entrance.host.as_ref()),
-        ) {
-            (base, _) if !domain.is_empty() => {
-                let (scheme, path) = base
-                    .as_ref()
-                    .map_or(("https", prefix), |base| (base.scheme(), base.path()));
-                format!(
-                    "{scheme}://{domain}{}",
-                    entrance.map_or(path, |entrance| &entrance.prefix)
-                )
+        if !domain.is_empty() {
+            let scheme = self.base_url.as_ref().map_or("https", Url::scheme);
+            let default_path = self.base_url.as_ref().map_or(prefix, Url::path);
+            let path = entrance.map_or(default_path, |entrance| &entrance.prefix);
+            return format!("{scheme}://{domain}{path}");
+        }
+        if let Some(base) = &self.base_url {
+            return base.to_string();
+        }
+        if let Some(host) = default.and_then(|entrance| entrance.host.as_ref()) {
+            return format!("https://{host}{prefix}");
+        }
+        match self.local_address.get() {
+            Some(address) if address.ip().is_unspecified() => {
+                format!("http://localhost:{}{prefix}", address.port())
             }
-            (Some(base), _) => base.to_string(),
-            (None, Some(host)) => format!("https://{host}{prefix}"),
-            (None, None) => match self
-                .local_address
-                .get()
-                .copied()
-                .unwrap_or(([0; 4], 8080).into())
-            {
-                address if address.ip().is_unspecified() => {
-                    format!("http://localhost:{}{prefix}", address.port())
-                }
-                address => format!("http://{address}{prefix}"),
-            },
+            Some(address) => format!("http://{address}{prefix}"),
+            None => format!("http://localhost:8080{prefix}"),
         }
     }
 
@@ -260,14 +252,11 @@ impl Policy {
 }
 
 pub fn is_loopback(url: &Url) -> bool {
-    address_of(url).map_or_else(
-        || {
-            url.host_str().is_some_and(|name| {
-                name.trim_end_matches('.').rsplit('.').next() == Some("localhost")
-            })
-        },
-        |ip| ip.is_loopback() || ip.is_unspecified(),
-    )
+    if let Some(ip) = address_of(url) {
+        return ip.is_loopback() || ip.is_unspecified();
+    }
+    let name = url.host_str().unwrap_or_default().trim_end_matches('.');
+    name.rsplit('.').next() == Some("localhost")
 }
 
 pub fn address_of(url: &Url) -> Option<IpAddr> {

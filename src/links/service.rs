@@ -9,11 +9,11 @@ use siphasher::sip::SipHasher13;
 use tokio::sync::OnceCell;
 
 use super::cache::follower::Follower;
-use super::cache::local::Cache;
+use super::cache::local::LocalCache;
 use super::codes::CodeMaker;
+use super::error::Result;
 use super::visits::counter::Counter;
 use super::{Links, Policy};
-use crate::api_error::Result;
 use crate::config::{Section, Size};
 use crate::ids::Ids;
 use crate::retained::Retained;
@@ -44,49 +44,46 @@ pub struct LinkService {
 impl LinkService {
     /// Touches no file.
     pub fn new(CacheSize(cache_size): CacheSize, database: Arc<Database>, ids: Arc<Ids>) -> Self {
-        let (open, visits, local_address, policy) = Default::default();
         Self {
             database,
             ids,
             cache_size,
-            open,
-            visits,
-            local_address,
-            policy,
+            open: OnceCell::new(),
+            visits: Retained::default(),
+            local_address: Arc::default(),
+            policy: Arc::default(),
         }
     }
 
     pub async fn open(&self) -> Result<&Arc<Links>> {
-        match self.open.get() {
-            Some(links) => Ok(links),
-            None => {
-                Box::pin(async {
-                    let store = self.database.open().await?;
-                    self.open
-                        .get_or_try_init(|| self.start(store.clone()))
-                        .await
-                })
-                .await
-            }
+        if let Some(links) = self.open.get() {
+            return Ok(links);
         }
+        // Boxed, so that the future of every redirect does not carry its size.
+        Box::pin(async {
+            let store = self.database.open().await?;
+            self.open
+                .get_or_try_init(|| self.start(store.clone()))
+                .await
+        })
+        .await
     }
 
     async fn start(&self, store: Arc<Store>) -> Result<Arc<Links>> {
         let key = |purpose| {
-            SipHasher13::new_with_key(&std::array::from_fn(|at| {
-                blake3::derive_key(purpose, &store.secret)[at]
-            }))
+            let derived = blake3::derive_key(purpose, &store.secret);
+            SipHasher13::new_with_key(&std::array::from_fn(|at| derived[at]))
         };
         let codes = CodeMaker::new(key("tidegate codes"));
         let visitor_key = key("tidegate visitors");
-        let cache = Cache::new(self.cache_size);
+        let cache = LocalCache::new(self.cache_size);
         let runtime = self.database.runtime().await?;
-        let (follower, cursor) = if store.is_shared() {
+        let started = if store.is_shared() {
             Some(Follower::start(&store, &cache).await?)
         } else {
             None
-        }
-        .unzip();
+        };
+        let (follower, cursor) = started.unzip();
         let database = self.database.clone();
         let ids = self.ids.clone();
         let counter = Counter::default();
@@ -103,21 +100,21 @@ impl LinkService {
             last_id: AtomicI64::new(0),
             visitor_key,
         });
-        let own = links.clone();
+        let shared = links.clone();
         let policy = self.policy.clone();
         runtime.spawn(async move {
             super::visits::visitor::prepare();
-            let store = &own.store;
-            let cache = &own.cache;
+            let store = &shared.store;
+            let cache = &shared.cache;
             let follow = async {
-                if let Some((follower, cursor)) = own.follower.as_ref().zip(cursor) {
-                    follower.keep_up(cursor, store, cache).await;
+                if let Some((follower, cursor)) = shared.follower.as_ref().zip(cursor) {
+                    follower.run(cursor, store, cache).await;
                 }
             };
             tokio::join!(
                 follow,
                 cache.keep_filled(store),
-                own.counter.keep_written(store),
+                shared.counter.keep_written(store),
                 super::visits::cleanup::run(store, &policy)
             )
         });
@@ -126,17 +123,12 @@ impl LinkService {
 
     /// Once the other process of a takeover has gone, whose changes the cache has missed.
     pub async fn end_overlap(&self) -> Result<()> {
-        if let Some(links) = self
-            .open
-            .get()
-            .filter(|links| !links.store.is_shared())
-            .cloned()
+        if let Some(links) = self.open.get()
+            && !links.store.is_shared()
         {
-            self.database
-                .runtime()
-                .await?
-                .spawn(async move { links.cache.clear() })
-                .await?;
+            let links = links.clone();
+            let runtime = self.database.runtime().await?;
+            runtime.spawn(async move { links.cache.clear() }).await?;
         }
         self.database.end_overlap();
         Ok(())

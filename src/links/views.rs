@@ -8,18 +8,20 @@ use serde::Serialize;
 use utoipa::ToSchema;
 
 use super::Policy;
+use super::error::{LinkError, Result};
 use super::visits::tally::Tally;
 use super::visits::visitor::Device;
-use crate::api_error::{ApiError, Result};
-use crate::store::{Click, Link, Options, State};
+use crate::store::{Click, Link, LinkOptions, LinkState};
 
 const DEFAULT_PAGE_SIZE: usize = 50;
 const MAX_PAGE_SIZE: usize = 1000;
 
 pub fn page_size(asked: Option<usize>) -> Result<usize> {
-    Some(asked.unwrap_or(DEFAULT_PAGE_SIZE))
-        .filter(|size| (1..=MAX_PAGE_SIZE).contains(size))
-        .ok_or_else(|| ApiError::bad_request("`limit` must be from 1 to 1000"))
+    let size = asked.unwrap_or(DEFAULT_PAGE_SIZE);
+    if !(1..=MAX_PAGE_SIZE).contains(&size) {
+        return Err(LinkError::invalid("`limit` must be from 1 to 1000"));
+    }
+    Ok(size)
 }
 
 #[derive(Clone, Copy, PartialEq, serde::Deserialize, utoipa::ToSchema)]
@@ -37,14 +39,7 @@ pub struct Shortened {
     long_url: String,
     /// Only for a link that is held for review.
     #[serde(skip_serializing_if = "Option::is_none")]
-    state: Option<State>,
-}
-
-#[derive(Serialize, ToSchema)]
-#[serde(untagged)]
-pub enum BatchItem {
-    Shortened(Shortened),
-    Failed { error: String, status: u16 },
+    state: Option<LinkState>,
 }
 
 #[derive(Serialize, ToSchema)]
@@ -55,7 +50,7 @@ pub struct LinkView {
     long_url: String,
     domain: Option<String>,
     enabled: bool,
-    state: State,
+    state: LinkState,
     created_at: Timestamp,
     expire_time: Option<Timestamp>,
     external_id: Option<String>,
@@ -65,7 +60,7 @@ pub struct LinkView {
     #[serde(skip_serializing_if = "Option::is_none")]
     visits_used: Option<u32>,
     #[serde(flatten)]
-    options: Options,
+    options: LinkOptions,
 }
 
 #[derive(Serialize, ToSchema)]
@@ -151,7 +146,7 @@ pub struct CampaignStats {
 impl Shortened {
     pub(super) fn new(link: Link, policy: &Policy) -> Self {
         let short_url = policy.short_url(&link.domain, &link.code);
-        let state = Some(link.state).filter(|state| *state == State::Review);
+        let state = Some(link.state).filter(|state| *state == LinkState::Review);
         Self {
             short_url,
             short_code: link.code.into(),
@@ -168,7 +163,7 @@ impl LinkView {
             short_code: link.code.into(),
             long_url: link.url,
             domain: Some(link.domain.into()).filter(|domain: &String| !domain.is_empty()),
-            enabled: link.state == State::Enabled,
+            enabled: link.state == LinkState::Enabled,
             state: link.state,
             created_at: link.created_at,
             expire_time: link.expires_at,

@@ -1,4 +1,7 @@
-//! The APIs that a route can serve: `shortlink://api` and `id://api`.
+//! The APIs that a route can serve: `shortlink://api` and `id://api`. The admin API has the same calls, and more.
 
-pub use crate::ids::IdApi;
-pub use crate::links::PublicApi as LinkApi;
+pub mod ids;
+pub mod links;
+
+pub use self::ids::IdApi;
+pub use self::links::LinkApi;

@@ -12,7 +12,7 @@ use super::counts::first_page;
 use super::pool::{Pool, sqlite};
 use super::settings::{HISTORY, IDENTITY, SCHEMA, SECRET};
 use super::sql::{Row, Sql, Value, sql};
-use super::{DatabaseUrl, Link, Purpose, ROWS_AT_ONCE, Result, Session, State, Store};
+use super::{DatabaseUrl, Link, LinkState, Purpose, ROWS_AT_ONCE, Result, Session, Store};
 
 /// Each with its columns and their kinds: integer, text or bytes. Tags and words are made again from the links.
 const TABLES: [(&str, &str, &str); 6] = [
@@ -34,7 +34,10 @@ const TABLES: [(&str, &str, &str); 6] = [
 
 /// How many rows a table has, and a sum of their hashes, which does not depend on their order.
 #[derive(Default, PartialEq)]
-struct Digest(u64, u128);
+struct Digest {
+    rows: u64,
+    hash_sum: u128,
+}
 
 struct Table {
     name: &'static str,
@@ -65,18 +68,15 @@ impl Table {
 
     async fn digest(&self, store: &Store) -> Result<Digest> {
         let mut session = store.report().await?;
-        let add = |Digest(count, sum), row| {
+        let mut digest = Digest::default();
+        let mut rows = session.stream(self.select()).await?;
+        while let Some(row) = rows.try_next().await? {
             let mut hasher = SipHasher13::new();
-            let hashed = self.values(&row).map(|values| values.hash(&mut hasher));
-            std::future::ready(
-                hashed.map(|()| Digest(count + 1, sum.wrapping_add(hasher.finish128().as_u128()))),
-            )
-        };
-        session
-            .stream(self.select())
-            .await?
-            .try_fold(Digest::default(), add)
-            .await
+            self.values(&row)?.hash(&mut hasher);
+            digest.rows += 1;
+            digest.hash_sum = digest.hash_sum.wrapping_add(hasher.finish128().as_u128());
+        }
+        Ok(digest)
     }
 
     async fn write(&self, session: &mut Session, rows: &[Row]) -> Result<()> {
@@ -108,7 +108,7 @@ impl Table {
                 .index(
                     &links
                         .iter()
-                        .filter(|link| link.state != State::Deleted)
+                        .filter(|link| link.state != LinkState::Deleted)
                         .collect::<Vec<_>>(),
                 )
                 .await?;
@@ -121,7 +121,7 @@ impl Table {
 pub async fn open_unused(url: &DatabaseUrl) -> anyhow::Result<Store> {
     let store = Store::open(url, &[], false, None)
         .await
-        .map_err(|error| anyhow::anyhow!("cannot open {url}: {}", super::words_of(&error)))?;
+        .map_err(|error| anyhow::anyhow!("cannot open {url}: {}", super::describe(&error)))?;
     let is_unused = !store.is_shared() || store.read().await?.nodes().await?.is_empty();
     ensure!(
         is_unused,
@@ -190,10 +190,10 @@ pub async fn copy(
             read == written,
             "`{}` differs: {} rows in {from}, and {} in {to}",
             table.name,
-            read.0,
-            written.0
+            read.rows,
+            written.rows
         );
-        counts.push((table.name, read.0));
+        counts.push((table.name, read.rows));
     }
     target.take_history_of(&source).await?;
     tokio::join!(source.close(false), target.close(false));
@@ -227,7 +227,8 @@ pub async fn backup(from: &Path, to: &Path) -> anyhow::Result<()> {
         .close()
         .await?;
     unfinished.as_file().sync_all()?;
-    Ok(unfinished.persist_noclobber(to).map(drop)?)
+    unfinished.persist_noclobber(to)?;
+    Ok(())
 }
 
 /// Each `biz_tag` of Meituan Leaf's table, with the first ID that Leaf has not taken.

@@ -19,15 +19,9 @@ impl Session {
                 .try_insert("id_counters (name, next_id)", vec![bound![name, to]])
                 .await;
         };
-        Ok(self
-            .execute(sql!(
-                "UPDATE id_counters SET next_id = ? WHERE name = ? AND next_id = ?",
-                to,
-                name,
-                from
-            ))
-            .await?
-            == 1)
+        let update = "UPDATE id_counters SET next_id = ? WHERE name = ? AND next_id = ?";
+        let updated = self.execute(sql!(update, to, name, from)).await?;
+        Ok(updated == 1)
     }
 
     /// Moves a counter to `next` of its value, and returns the value before. A new one stands at zero.

@@ -79,30 +79,31 @@ impl Session {
     /// A server finds rows by their shard key, so it may also give those of the same code on another domain.
     fn days_of<'a>(&self, columns: &str, links: &'a [LinkRef]) -> Sql<'a> {
         let select = sql!(format!("SELECT {columns} FROM link_days WHERE "));
-        match self.is_shared() {
-            true => select
-                .and("code IN ", [])
-                .list(links.iter().map(|link| &link.code)),
-            false => select
-                .and("link_id IN ", [])
-                .list(links.iter().map(|link| link.id)),
+        if self.is_shared() {
+            let codes = links.iter().map(|link| &link.code);
+            select.and("code IN ", []).list(codes)
+        } else {
+            let ids = links.iter().map(|link| link.id);
+            select.and("link_id IN ", []).list(ids)
         }
     }
 
     async fn for_each_day_where<E: From<super::Error>>(
         &mut self,
         links: &[LinkRef],
-        (test, values): (&str, &[Value<'static>]),
+        condition: Sql<'static>,
         mut each: impl FnMut(DayRow) -> std::result::Result<(), E>,
     ) -> std::result::Result<(), E> {
         let select = self
             .days_of(DAY_COLUMNS, links)
-            .and(test, values.iter().copied());
+            .and(condition.text, condition.values);
         let ids = ahash::AHashSet::from_iter(links.iter().map(|link| link.id));
         self.for_each(select, |row| {
-            Some(DayRow::from_row(row)?)
-                .filter(|row| ids.contains(&row.link.id))
-                .map_or(Ok(()), &mut each)
+            let row = DayRow::from_row(row)?;
+            if ids.contains(&row.link.id) {
+                each(row)?;
+            }
+            Ok(())
         })
         .await
     }
@@ -115,16 +116,9 @@ impl Session {
         each: impl FnMut(DayRow) -> std::result::Result<(), E>,
     ) -> std::result::Result<(), E> {
         let (first, last) = days.into_inner();
-        let values = bound![month_of(first), last, first, month_of(first)];
-        self.for_each_day_where(
-            links,
-            (
-                " AND day BETWEEN ? AND ? AND (day >= ? OR day = ?)",
-                &values,
-            ),
-            each,
-        )
-        .await
+        let in_range = " AND day BETWEEN ? AND ? AND (day >= ? OR day = ?)";
+        let condition = sql!(in_range, month_of(first), last, first, month_of(first));
+        self.for_each_day_where(links, condition, each).await
     }
 
     /// Every link's rows of these days, one at a time.
@@ -151,9 +145,12 @@ impl Session {
                 .all(rows_by_key(links, day, writer), DayRow::from_row)
                 .await?;
         } else {
-            let own = (" AND day = ? AND writer = ?", &bound![day, writer][..]);
-            self.for_each_day_where(links, own, |row| Result::Ok(_ = rows.push_mut(row)))
-                .await?;
+            let condition = sql!(" AND day = ? AND writer = ?", day, writer);
+            let collect = |row| {
+                rows.push(row);
+                Result::Ok(())
+            };
+            self.for_each_day_where(links, condition, collect).await?;
         }
         rows.sort_unstable_by_key(|row| row.link.id);
         Ok(rows)
@@ -308,27 +305,16 @@ impl Session {
 
     pub async fn write_clicks(&mut self, clicks: &[(&LinkRef, &Click)]) -> Result<()> {
         let mut rows = Vec::new();
-        for (
-            link,
-            Click {
-                number,
-                time,
-                address,
-                user_agent,
-                referrer,
-                device,
-            },
-        ) in clicks
-        {
+        for (link, click) in clicks {
             rows.push(bound![
                 link.id,
                 &link.code,
-                *number,
-                time.as_millisecond(),
-                address,
-                user_agent,
-                referrer,
-                device
+                click.number,
+                click.time.as_millisecond(),
+                &click.address,
+                &click.user_agent,
+                &click.referrer,
+                &click.device
             ]);
         }
         self.insert_missing(
@@ -347,8 +333,8 @@ impl Session {
             .await?;
         let last = step.unwrap_or(i64::MAX).min(time.as_millisecond());
         self.execute(sql!("DELETE FROM link_clicks WHERE time <= ?", last))
-            .await
-            .map(|_| step == Some(last))
+            .await?;
+        Ok(step == Some(last))
     }
 }
 

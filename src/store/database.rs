@@ -8,13 +8,15 @@ use parking_lot::Mutex;
 use tokio::runtime::Handle;
 use tokio::sync::OnceCell;
 
-use super::{DatabaseUrl, Dialect, Store, marker, words_of};
-use crate::api_error::{ApiError, Result};
+use super::{DatabaseError, DatabaseUrl, Dialect, Store, describe, marker};
+
 use crate::config::Section;
 use crate::redis::Redis;
 
+type Result<T, E = DatabaseError> = std::result::Result<T, E>;
+
 /// How long a gateway that has died, such as this one before a restart, still counts as one of the fleet.
-const GHOST_LIFE: Duration = Duration::from_secs(4);
+const DEAD_NODE_TIMEOUT: Duration = Duration::from_secs(4);
 
 #[derive(Clone, Default, PartialEq)]
 pub struct DatabaseSettings {
@@ -47,7 +49,7 @@ pub struct Database {
     store: OnceCell<Arc<Store>>,
     /// Held by the one caller that is opening it.
     opening: tokio::sync::Mutex<()>,
-    failure: Mutex<Option<Unopened>>,
+    failure: Mutex<Option<OpenFailure>>,
     /// The old and the new gateway of a takeover are both running.
     is_overlapping: AtomicBool,
     /// Since when no other gateway has had this one's place.
@@ -55,23 +57,22 @@ pub struct Database {
 }
 
 #[derive(Clone)]
-struct Unopened {
-    error: ApiError,
+struct OpenFailure {
+    error: DatabaseError,
     is_out_of_reach: bool,
 }
 
 impl Database {
     /// Touches no file and no socket.
     pub fn new(settings: DatabaseSettings, redis: Option<Arc<Redis>>) -> Self {
-        let (runtime, store, opening, failure, is_overlapping) = Default::default();
         Self {
             settings,
             redis,
-            runtime,
-            store,
-            opening,
-            failure,
-            is_overlapping,
+            runtime: OnceCell::new(),
+            store: OnceCell::new(),
+            opening: Default::default(),
+            failure: Mutex::default(),
+            is_overlapping: AtomicBool::new(false),
             alone_since: Instant::now().into(),
         }
     }
@@ -99,10 +100,11 @@ impl Database {
 
     pub fn end_overlap(&self) {
         *self.alone_since.lock() = Instant::now();
-        self.store
-            .get()
-            .and_then(|store| store.file.as_ref())
-            .inspect(|file| _ = file.lock.try_lock());
+        if let Some(store) = self.store.get()
+            && let Some(file) = &store.file
+        {
+            file.lock.try_lock().ok();
+        }
         self.is_overlapping.store(false, Ordering::Release);
     }
 
@@ -129,20 +131,16 @@ impl Database {
             let opening = open_and_remember(self.settings.clone(), self.is_overlapping());
             let opened = self.runtime().await?.spawn(opening).await?;
             opened.map(Arc::new).map_err(|cause| {
-                let error = ApiError::unavailable(format!(
-                    "cannot open the database: {}: {}",
-                    self.settings.url,
-                    words_of(&cause)
-                ));
+                let error = DatabaseError::CannotOpen {
+                    url: self.settings.url.to_string(),
+                    cause: describe(&cause),
+                };
                 let is_out_of_reach = self.is_shared() && super::errors::is_out_of_reach(&cause);
-                self.failure
-                    .lock()
-                    .insert(Unopened {
-                        error,
-                        is_out_of_reach,
-                    })
-                    .error
-                    .clone()
+                *self.failure.lock() = Some(OpenFailure {
+                    error: error.clone(),
+                    is_out_of_reach,
+                });
+                error
             })
         };
         self.store.get_or_try_init(open).await
@@ -150,10 +148,10 @@ impl Database {
 
     /// Why it is not answering, while it is not.
     pub fn outage(&self) -> Option<String> {
-        self.store.get().map_or_else(
-            || Some(self.failure.lock().clone()?.error.message),
-            |store| store.outage(),
-        )
+        match self.store.get() {
+            Some(store) => store.outage(),
+            None => Some(self.failure.lock().as_ref()?.error.to_string()),
+        }
     }
 
     /// Whether it has not opened only because its server does not answer, which time may mend.
@@ -173,17 +171,25 @@ impl Database {
             std::thread::Builder::new()
                 .name("database".to_owned())
                 .spawn(move || runtime.block_on(std::future::pending::<()>()))?;
-            Ok(handle)
+            Ok::<_, std::io::Error>(handle)
         };
-        self.runtime.get_or_try_init(start).await
+        self.runtime
+            .get_or_try_init(start)
+            .await
+            .map_err(|error| DatabaseError::Task(error.to_string()))
     }
 
     /// Runs a change to its end even if the caller leaves, so that no cache misses what was stored.
-    pub async fn to_the_end<T: Send + 'static>(
+    pub async fn run_to_completion<T, E>(
         &self,
-        change: impl Future<Output = Result<T>> + Send + 'static,
-    ) -> Result<T> {
-        self.runtime().await?.spawn(change).await?
+        change: impl Future<Output = Result<T, E>> + Send + 'static,
+    ) -> Result<T, E>
+    where
+        T: Send + 'static,
+        E: From<DatabaseError> + Send + 'static,
+    {
+        let task = self.runtime().await?.spawn(change);
+        task.await.map_err(DatabaseError::from)?
     }
 
     /// Gateways that share a Redis are one fleet, and would drift apart if each wrote to a file of its own.
@@ -192,11 +198,8 @@ impl Database {
             return Ok(());
         };
         while redis.nodes() > 1 + u32::from(self.is_overlapping()) {
-            if self.alone_since.lock().elapsed() > GHOST_LIFE {
-                return Err(ApiError::conflict(
-                    "several gateways share this Redis, and this one has a SQLite file of its own, so their links, IDs and routes \
-                     would drift apart; give them one PostgreSQL or MySQL `database`, or each its own `redis.key-prefix`",
-                ));
+            if self.alone_since.lock().elapsed() > DEAD_NODE_TIMEOUT {
+                return Err(DatabaseError::NotSharedWithFleet);
             }
             Box::pin(tokio::time::sleep(Duration::from_millis(100))).await;
         }

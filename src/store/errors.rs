@@ -1,10 +1,47 @@
-//! What the drivers' errors mean, on each engine.
+//! Why the database could not be used, and what the drivers' errors mean on each engine.
 
 use std::io::ErrorKind;
 
 use sqlx::mysql::MySqlDatabaseError;
 
 use super::Error;
+use crate::telemetry::metrics::DATABASE_ERRORS;
+
+/// Causes are kept as text, because one failure is handed to every caller that waited for it.
+#[derive(Clone, Debug, thiserror::Error)]
+pub enum DatabaseError {
+    #[error("cannot open the database: {url}: {cause}")]
+    CannotOpen { url: String, cause: String },
+    #[error("the database failed: {0}")]
+    Failed(String),
+    #[error("the database cannot be written: its disk is full")]
+    DiskFull,
+    #[error(
+        "several gateways share this Redis, and this one has a SQLite file of its own, so their links, IDs and routes \
+         would drift apart; give them one PostgreSQL or MySQL `database`, or each its own `redis.key-prefix`"
+    )]
+    NotSharedWithFleet,
+    /// The database's thread could not start, or a task on it was lost.
+    #[error("reading or writing failed: {0}")]
+    Task(String),
+}
+
+impl From<Error> for DatabaseError {
+    fn from(error: Error) -> Self {
+        DATABASE_ERRORS.inc();
+        if is_disk_full(&error) {
+            Self::DiskFull
+        } else {
+            Self::Failed(describe(&error))
+        }
+    }
+}
+
+impl From<tokio::task::JoinError> for DatabaseError {
+    fn from(error: tokio::task::JoinError) -> Self {
+        Self::Task(std::io::Error::from(error).to_string())
+    }
+}
 
 /// PgBouncer gives every error the code 08P01, so these are told apart by their words.
 const POOLER_OUTAGES: [&str; 8] = [
@@ -77,7 +114,7 @@ pub fn is_out_of_reach(error: &Error) -> bool {
 }
 
 /// The cause, without the driver's preamble.
-pub fn words_of(error: &Error) -> String {
+pub fn describe(error: &Error) -> String {
     match error {
         Error::Io(cause) if cause.to_string().contains("invalid peer certificate") => format!(
             "{cause}; the server's certificate must be X.509 version 3, and to be verified it must come from the CA, \

@@ -12,22 +12,17 @@ pub(super) fn words(text: &str) -> Vec<String> {
         .filter(|word| !word.is_empty())
         .map(str::to_lowercase)
         .collect();
-    words
-        .iter_mut()
-        .for_each(|word| word.truncate(word.floor_char_boundary(MAX_WORD_LENGTH)));
+    for word in &mut words {
+        word.truncate(word.floor_char_boundary(MAX_WORD_LENGTH));
+    }
     words.sort_unstable();
     words.dedup();
     words
 }
 
 fn words_of(link: &Link) -> Vec<String> {
-    words(
-        &[
-            link.url.split_once(':').unwrap_or_default().1,
-            &link.options.title,
-        ]
-        .join(" "),
-    )
+    let (_scheme, url) = link.url.split_once(':').unwrap_or_default();
+    words(&format!("{url} {}", link.options.title))
 }
 
 impl Session {
@@ -76,10 +71,12 @@ impl Session {
         let words = words_of(link);
         self.execute(delete("link_tags", "tag").list(&link.options.tags))
             .await?;
-        let of_words = match self.is_shared() {
-            true => delete("link_words", "word").list(&words),
-            false => sql!("DELETE FROM link_words WHERE rowid = ?", link.id),
+        let of_words = if self.is_shared() {
+            delete("link_words", "word").list(&words)
+        } else {
+            sql!("DELETE FROM link_words WHERE rowid = ?", link.id)
         };
-        self.execute(of_words).await.map(drop)
+        self.execute(of_words).await?;
+        Ok(())
     }
 }

@@ -5,7 +5,7 @@
 
 use std::io;
 
-use super::errors::{is_missing_table, words_of};
+use super::errors::{describe, is_missing_table};
 use super::settings::SECRET;
 use super::sql::sql;
 use super::{Dialect, Error, Result, Session, Store, schema};
@@ -14,8 +14,8 @@ const NO_KEYS: &str = "some of its tables lack their primary keys, as in the mid
                        if that has ended, add them as `tidegate db schema` shows";
 
 /// An I/O error, so that it counts as one that waiting may mend.
-fn damage(words: &str) -> Error {
-    io::Error::other(words).into()
+fn damage(message: &str) -> Error {
+    io::Error::other(message).into()
 }
 
 /// An expression for how many of PostgreSQL's tables exist without their primary key.
@@ -41,10 +41,12 @@ impl Session {
         {
             return Err(damage(NO_KEYS));
         }
-        let Some(words) = if_empty else { return Ok(()) };
+        let Some(message) = if_empty else {
+            return Ok(());
+        };
         match self.setting_version(SECRET).await {
-            Ok(0) => Err(damage(words)),
-            Err(error) if is_missing_table(&error) => Err(damage(words)),
+            Ok(0) => Err(damage(message)),
+            Err(error) if is_missing_table(&error) => Err(damage(message)),
             result => result.map(drop),
         }
     }
@@ -61,10 +63,10 @@ impl Store {
     /// An error while it is not.
     pub async fn check_intact(&self, session: &mut Session) -> Result<()> {
         let found = self.find_damage(session).await?;
-        let words = found.as_ref().map(words_of);
-        let previous = std::mem::replace(&mut *self.damage.lock(), words.clone());
-        match (previous, words) {
-            (None, Some(words)) => log::warn!("the database cannot be used: {words}"),
+        let message = found.as_ref().map(describe);
+        let previous = std::mem::replace(&mut *self.damage.lock(), message.clone());
+        match (previous, message) {
+            (None, Some(message)) => log::warn!("the database cannot be used: {message}"),
             (Some(_), None) => log::info!("the database is whole again"),
             _ => {}
         }

@@ -2,7 +2,7 @@
 
 use super::rows::{COLUMNS, url_hash};
 use super::sql::{bound, sql};
-use super::{Link, Result, Session, State};
+use super::{Link, LinkState, Result, Session};
 
 const ID_COUNTER: &str = "links";
 
@@ -100,18 +100,19 @@ impl Session {
         let is_updated = self.execute(update).await? == 1;
         if is_updated {
             self.unindex(old).await?;
-            if new.state == State::Deleted {
+            if new.state == LinkState::Deleted {
                 self.remove_counts(old.reference()).await?
             } else {
                 self.index(&[new]).await?
             }
         }
-        self.commit().await.map(|()| is_updated)
+        self.commit().await?;
+        Ok(is_updated)
     }
 
     /// Uses up one of a link's visits. Returns whether there was one.
-    pub async fn use_visit(&mut self, id: i64, code: &str, most: u32) -> Result<bool> {
+    pub async fn use_visit(&mut self, id: i64, code: &str, max_visits: u32) -> Result<bool> {
         let update = "UPDATE links SET visits_used = visits_used + 1 WHERE code = ? AND id = ? AND visits_used < ?";
-        Ok(self.execute(sql!(update, code, id, most)).await? == 1)
+        Ok(self.execute(sql!(update, code, id, max_visits)).await? == 1)
     }
 }

@@ -2,6 +2,17 @@
 //!
 //! A server may be sharded, so nothing here rests on a transaction that spans two codes: a statement stands alone,
 //! and is harmless if it is repeated or applied in part.
+//!
+//! A [`Database`] opens its [`Store`] when first needed. The store lends a [`Session`], which has a method for each query.
+//!
+//! | Files | Hold |
+//! |---|---|
+//! | `url`, `parameters`, `connect`, `setup`, `file` | from the `database` setting to a connection |
+//! | `pool`, `sql`, `errors` | connections in use, statements and their failures |
+//! | `links`, `rows`, `claims`, `index`, `search`, `changes` | links, and the log of changes to them |
+//! | `counts`, `counters`, `settings` | counts of visits, the counters behind IDs, and what a fleet shares |
+//! | `intact`, `history`, `marker` | noticing a restore, or a database that was swapped |
+//! | `schema`, `copy` | migrations, `db copy` and `db backup` |
 
 mod changes;
 mod claims;
@@ -22,34 +33,31 @@ mod pool;
 mod rows;
 pub mod schema;
 mod search;
-mod session;
 mod settings;
 mod setup;
 mod sql;
 mod url;
 
-use http::StatusCode;
 use parking_lot::Mutex;
 
-pub use self::changes::Change;
+pub use self::changes::{Change, Phase};
 pub use self::claims::{Claim, Holders};
 pub use self::counts::{Click, DayRow, day_number, month_of};
 pub use self::database::{Database, DatabaseSettings};
-pub use self::errors::words_of;
+pub use self::errors::{DatabaseError, describe};
 use self::file::DatabaseFile;
 pub use self::history::{History, Observation};
+pub use self::pool::Session;
 use self::pool::{Pool, Purpose};
-pub use self::rows::{Link, LinkRef, Options, State, Variant, code_in_name, link_name};
+pub use self::rows::{Link, LinkOptions, LinkRef, LinkState, Variant, code_in_name, link_name};
 pub use self::search::Search;
-pub use self::session::Session;
 pub use self::sql::Dialect;
 pub use self::url::DatabaseUrl;
-use crate::api_error::ApiError;
-use crate::telemetry::metrics::DATABASE_ERRORS;
 
 /// Rows in one statement. Many rows a statement cost a sixth of one each.
 pub const ROWS_AT_ONCE: usize = 500;
 
+/// The driver's error. Outside the store it becomes a [`DatabaseError`].
 pub type Error = sqlx::Error;
 pub type Result<T> = sqlx::Result<T>;
 
@@ -208,7 +216,7 @@ impl Store {
             if !is_overlapping && let Err(error) = self.checkpoint().await {
                 log::error!(
                     "the database's file is not whole without its `-wal` file: {}",
-                    words_of(&error)
+                    describe(&error)
                 );
             }
         }
@@ -230,18 +238,5 @@ impl Store {
             Some(0) => Ok(()),
             _ => Err(std::io::Error::other("another program is reading it").into()),
         }
-    }
-}
-
-impl From<Error> for ApiError {
-    fn from(error: Error) -> Self {
-        DATABASE_ERRORS.inc();
-        if errors::is_disk_full(&error) {
-            return Self::new(
-                StatusCode::INSUFFICIENT_STORAGE,
-                "the database cannot be written: its disk is full",
-            );
-        }
-        Self::unavailable(format!("the database failed: {}", words_of(&error)))
     }
 }

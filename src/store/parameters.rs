@@ -52,7 +52,7 @@ fn canonical(dialect: Dialect, name: &str) -> Option<&'static str> {
         .map(|spellings| spellings[0])
 }
 
-/// The value of the parameter that the manual calls `name`, however it is spelled.
+/// The value of the parameter that the manual calls `name`, however it is for_dialect.
 pub fn value(dialect: Dialect, url: &Url, name: &str) -> Option<String> {
     let mut pairs = url.query_pairs();
     pairs

@@ -18,14 +18,14 @@ pub struct Link {
     /// Empty for the default one.
     pub domain: CompactString,
     pub url: String,
-    pub state: State,
+    pub state: LinkState,
     pub created_at: Timestamp,
     pub expires_at: Option<Timestamp>,
     pub visits_used: u32,
     pub earlier_clicks: i64,
     pub external_id: Option<String>,
     pub reuse_key: Option<Vec<u8>>,
-    pub options: Options,
+    pub options: LinkOptions,
     pub version: i64,
 }
 
@@ -39,7 +39,8 @@ pub struct LinkRef {
 /// The numbers are stored.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, utoipa::ToSchema)]
 #[serde(rename_all = "lowercase")]
-pub enum State {
+#[schema(as = State)]
+pub enum LinkState {
     #[default]
     Enabled = 0,
     Disabled = 1,
@@ -49,7 +50,8 @@ pub enum State {
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, utoipa::ToSchema)]
 #[serde(rename_all = "camelCase", default)]
-pub struct Options {
+#[schema(as = Options)]
+pub struct LinkOptions {
     #[serde(skip_serializing_if = "String::is_empty")]
     pub title: String,
     #[serde(skip_serializing_if = "Vec::is_empty")]
@@ -100,7 +102,19 @@ pub fn link_name(domain: &str, code: &str) -> CompactString {
     }
 }
 
-impl Options {
+impl LinkState {
+    fn from_number(number: i64) -> Result<Self> {
+        match number {
+            0 => Ok(Self::Enabled),
+            1 => Ok(Self::Disabled),
+            2 => Ok(Self::Review),
+            3 => Ok(Self::Deleted),
+            _ => Err(Error::Decode("unknown state".into())),
+        }
+    }
+}
+
+impl LinkOptions {
     pub(super) fn to_json(&self) -> String {
         serde_json::to_string(self).unwrap_or_default()
     }
@@ -118,7 +132,7 @@ impl LinkRef {
 impl Link {
     /// Whether it is the link that this short URL leads to.
     pub fn is_at(&self, domain: &str, code: &str) -> bool {
-        self.code == code && self.domain == domain && self.state != State::Deleted
+        self.code == code && self.domain == domain && self.state != LinkState::Deleted
     }
 
     pub fn name(&self) -> CompactString {
@@ -143,22 +157,14 @@ impl Link {
     }
 
     pub(super) fn from_row(row: &Row) -> Result<Self> {
-        let (LinkRef { id, code }, state) = (LinkRef::from_row(row)?, row.get::<i64>(4)?);
-        let mut states = [
-            State::Enabled,
-            State::Disabled,
-            State::Review,
-            State::Deleted,
-        ]
-        .into_iter();
+        let LinkRef { id, code } = LinkRef::from_row(row)?;
+
         Ok(Self {
             id,
             code,
             domain: row.get::<&str>(2)?.into(),
             url: row.get(3)?,
-            state: states
-                .find(|known| *known as i64 == state)
-                .ok_or_else(|| Error::Decode("unknown state".into()))?,
+            state: LinkState::from_number(row.get(4)?)?,
             created_at: time(row.get(5)?)?,
             expires_at: row.get::<Option<i64>>(6)?.map(time).transpose()?,
             visits_used: row.get::<i64>(7)? as u32,

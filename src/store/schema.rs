@@ -4,7 +4,7 @@ use super::errors::{is_denied, is_missing_table};
 use super::pool::Pool;
 use super::settings::SCHEMA;
 use super::sql::sql;
-use super::{Dialect, Error, Purpose, Result, Session, words_of};
+use super::{Dialect, Error, Purpose, Result, Session, describe};
 
 fn migrations(dialect: Dialect) -> &'static [&'static str] {
     match dialect {
@@ -112,7 +112,7 @@ async fn check_applied_by_hand(
         let advice = "run the output of `tidegate db schema` as a role that may, and let this one read and write the tables";
         Error::InvalidArgument(format!(
             "this role may not make the tables ({}); {advice}",
-            words_of(cause)
+            describe(cause)
         ))
     };
     if tables(migration).next().is_none() {

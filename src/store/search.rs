@@ -3,7 +3,7 @@
 use super::index::words;
 use super::rows::{COLUMNS, url_hash};
 use super::sql::{Sql, bound, sql};
-use super::{Link, Result, Session};
+use super::{Link, LinkState, Result, Session};
 
 #[derive(Clone, Default)]
 pub struct Search {
@@ -94,26 +94,26 @@ impl Session {
         // The longest is likely the rarest.
         words.sort_by_key(|word| std::cmp::Reverse(word.len()));
         let quoted = format!("\"{}\"", words.join("\" \""));
-        let mut terms: Vec<_> = match self.is_shared() {
-            true => words.iter().map(|word| Term::word(word)).collect(),
-            false => search
-                .words
-                .iter()
-                .map(|_| Term::full_text(&quoted))
-                .collect(),
+        let mut terms: Vec<_> = if self.is_shared() {
+            words.iter().map(|word| Term::word(word)).collect()
+        } else if search.words.is_some() {
+            vec![Term::full_text(&quoted)]
+        } else {
+            Vec::new()
         };
         terms.extend(search.tag.as_deref().map(Term::tag));
+        // The query walks the index of one term, unless a URL or a code narrows it more.
         let walked = terms
             .first()
             .filter(|_| search.url.is_none() && search.code_prefix.is_none());
-        let mut sql = walked.map_or_else(
-            || sql!(format!("SELECT {COLUMNS} FROM links WHERE 1 = 1")),
-            |term| term.select(COLUMNS),
-        );
-        sql = terms[walked.iter().len()..]
-            .iter()
-            .fold(sql, |sql, term| term.narrow(sql))
-            .and(" AND state != 3", []);
+        let mut sql = match walked {
+            Some(term) => term.select(COLUMNS),
+            None => sql!(format!("SELECT {COLUMNS} FROM links WHERE 1 = 1")),
+        };
+        for term in &terms[usize::from(walked.is_some())..] {
+            sql = term.narrow(sql);
+        }
+        sql = sql.and(format!(" AND state != {}", LinkState::Deleted as i64), []);
         if let Some(url) = &search.url {
             sql = sql.and(" AND url_hash = ? AND url = ?", bound![url_hash(url), url]);
         }
@@ -156,24 +156,22 @@ impl Session {
     }
 
     pub async fn count_links(&mut self, tag: Option<&str>) -> Result<i64> {
-        let (count, deleted) = match tag {
+        let mut deleted = 0;
+        let count = match tag {
             // A create that was cut short may have left tags with no link.
-            Some(tag) if self.is_shared() => (Term::tag(tag).select("count(*)"), None),
-            Some(tag) => (
-                sql!("SELECT count(*) FROM link_tags WHERE tag = ?", tag),
-                None,
-            ),
+            Some(tag) if self.is_shared() => Term::tag(tag).select("count(*)"),
+            Some(tag) => sql!("SELECT count(*) FROM link_tags WHERE tag = ?", tag),
             None => {
-                let deleted = self
-                    .number(sql!(
-                        "SELECT count(*) FROM links WHERE url_hash = ?",
-                        url_hash("")
-                    ))
-                    .await?;
-                (sql!("SELECT count(*) FROM links"), deleted)
+                // A deleted link has no URL, and that column has an index.
+                let select = sql!(
+                    "SELECT count(*) FROM links WHERE url_hash = ?",
+                    url_hash("")
+                );
+                deleted = self.number(select).await?.unwrap_or(0);
+                sql!("SELECT count(*) FROM links")
             }
         };
-        Ok(self.number(count).await?.unwrap_or(0) - deleted.unwrap_or(0))
+        Ok(self.number(count).await?.unwrap_or(0) - deleted)
     }
 
     /// The next links after the id `after` that have any counts, and have `tag` if one is given.

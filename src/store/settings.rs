@@ -8,7 +8,7 @@ pub(super) const SECRET: &str = "secret";
 pub(super) const IDENTITY: &str = "identity";
 pub(super) const HISTORY: &str = "history";
 /// A gateway that has been silent for longer has left.
-const NODE_LIFE_MS: i64 = 10_000;
+const NODE_TIMEOUT_MS: i64 = 10_000;
 
 impl Session {
     /// Zero for one that was never set.
@@ -51,10 +51,10 @@ impl Session {
         }
         let update =
             "UPDATE gateway_settings SET version = ?, content = ? WHERE name = ? AND version = ?";
-        Ok(self
+        let updated = self
             .execute(sql!(update, version + 1, content, name, version))
-            .await?
-            == 1)
+            .await?;
+        Ok(updated == 1)
     }
 
     /// The first gateway to ask draws it.
@@ -88,7 +88,7 @@ impl Session {
         if self.execute(update).await? == 0 {
             self.execute(sql!(
                 format!("DELETE FROM gateway_nodes WHERE seen_at < {now} - ?"),
-                NODE_LIFE_MS
+                NODE_TIMEOUT_MS
             ))
             .await?;
             self.execute(sql!(
@@ -103,8 +103,8 @@ impl Session {
 
     pub async fn remove_node(&mut self, node: i64) -> Result<()> {
         self.execute(sql!("DELETE FROM gateway_nodes WHERE node = ?", node))
-            .await
-            .map(drop)
+            .await?;
+        Ok(())
     }
 
     /// The descriptions of the gateways on a server.
@@ -114,7 +114,7 @@ impl Session {
                 "SELECT description FROM gateway_nodes WHERE seen_at >= {} - ?",
                 self.now()
             ),
-            NODE_LIFE_MS
+            NODE_TIMEOUT_MS
         );
         self.all(select, |row| row.get(0)).await
     }

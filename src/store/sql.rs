@@ -20,15 +20,12 @@ impl FromText for Dialect {
     const EXPECTED: &str = "sqlite, postgres or mysql";
 
     fn parse(text: &str) -> std::result::Result<Self, Option<String>> {
-        let sqlite = Self::Sqlite;
-        let postgres = Self::Postgres;
-        let mysql = Self::MySql;
         let names = [
-            ("sqlite", sqlite),
-            ("postgres", postgres),
-            ("postgresql", postgres),
-            ("mysql", mysql),
-            ("mariadb", mysql),
+            ("sqlite", Self::Sqlite),
+            ("postgres", Self::Postgres),
+            ("postgresql", Self::Postgres),
+            ("mysql", Self::MySql),
+            ("mariadb", Self::MySql),
         ];
         choice(text, &names)
     }
@@ -127,7 +124,7 @@ impl<'a> Sql<'a> {
     }
 
     /// The text as `dialect` wants it.
-    pub fn spelled(text: String, dialect: Dialect) -> sqlx::AssertSqlSafe<String> {
+    pub fn for_dialect(text: String, dialect: Dialect) -> sqlx::AssertSqlSafe<String> {
         let numbered = |(at, piece): (usize, &str)| {
             if at == 0 {
                 piece.to_owned()

@@ -18,9 +18,9 @@ fn a_locked_row_holds_up_only_its_own_visits_and_none_that_failed_is_used_up() {
         "SELECT 1 FROM links WHERE code = 'held' FOR UPDATE",
         || {
             let mut crowd: Vec<_> = (0..14).map(|_| b.connect()).collect();
-            crowd
-                .iter_mut()
-                .for_each(|client| _ = client.begin("GET /s/held", &[BROWSER], ""));
+            for client in &mut crowd {
+                client.begin("GET /s/held", &[BROWSER], "");
+            }
             until("the visits wait", || waiting_for_locks(&url) == 6);
             retarget(&a, "other", "second");
             until("the edit arrives", || leads_to(&b, "other") == "second");

@@ -65,9 +65,9 @@ fn visits_are_counted_by_day_device_and_referrer_and_bots_apart() {
             .status,
         302
     );
-    ["/s/two", "/s/other"]
-        .iter()
-        .for_each(|path| drop(gateway.get_with(path, &[BROWSER, home])));
+    for path in ["/s/two", "/s/other"] {
+        gateway.get_with(path, &[BROWSER, home]);
+    }
     assert_eq!(
         gateway.admin("POST /api/stats/one/conversions", "").status,
         200
@@ -159,9 +159,9 @@ fn only_a_person_uses_up_or_learns_a_limited_link_and_the_limit_is_exact() {
 
     gateway.link(json!({"longUrl": "https://example.com/", "customCode": "ten", "maxVisits": 10}));
     let mut crowd: Vec<_> = (0..40).map(|_| gateway.connect()).collect();
-    crowd
-        .iter_mut()
-        .for_each(|client| _ = client.begin("GET /s/ten", &[BROWSER], ""));
+    for client in &mut crowd {
+        client.begin("GET /s/ten", &[BROWSER], "");
+    }
     assert_eq!(
         crowd
             .iter_mut()
@@ -219,12 +219,12 @@ fn a_clean_stop_loses_nothing_and_visitors_are_known_again_after_a_restart() {
     let mut gateway = start("");
     gateway.link(json!({"longUrl": "https://example.com/", "customCode": "kept"}));
     let visit_all = |gateway: &Gateway| {
-        (0..50).for_each(|n| {
-            drop(gateway.get_with(
+        for n in 0..50 {
+            gateway.get_with(
                 "/s/kept",
                 &[BROWSER, &format!("X-Forwarded-For: 203.0.113.{n}")],
-            ))
-        })
+            );
+        }
     };
     visit_all(&gateway);
     gateway.signal(Signal::TERM);

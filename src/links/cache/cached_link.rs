@@ -7,9 +7,9 @@ use compact_str::CompactString;
 use http::{HeaderValue, StatusCode};
 use jiff::Timestamp;
 
-use crate::links::target::host_of;
+use crate::links::long_url::host_of;
 use crate::message::headers;
-use crate::store::{Link, LinkRef, State};
+use crate::store::{Link, LinkRef, LinkState};
 
 pub struct CachedLink {
     pub link: LinkRef,
@@ -33,51 +33,49 @@ pub struct Destination {
 }
 
 impl CachedLink {
-    pub fn new(
-        Link {
-            id,
-            code,
-            url,
-            state,
-            expires_at,
-            visits_used,
-            options,
-            ..
-        }: Link,
-    ) -> Arc<Self> {
-        let destination = |url: &str, variant, weight| Destination {
+    pub fn new(link: Link) -> Arc<Self> {
+        let options = link.options;
+        let mut destinations = smallvec::SmallVec::new();
+        for variant in options.variants {
+            destinations.push(Destination::new(
+                &variant.url,
+                Some(variant.name),
+                variant.weight,
+            ));
+        }
+        if destinations.is_empty() {
+            destinations.push(Destination::new(&link.url, None, 1));
+        }
+        let is_used_up = options
+            .max_visits
+            .is_some_and(|max| link.visits_used >= max);
+        let status = options
+            .redirect_status
+            .and_then(|status| StatusCode::from_u16(status).ok());
+        Arc::new(Self {
+            link: LinkRef {
+                id: link.id,
+                code: link.code,
+            },
+            is_enabled: link.state == LinkState::Enabled,
+            expires_at: link.expires_at,
+            max_visits: options.max_visits,
+            is_used_up: is_used_up.into(),
+            status: status.unwrap_or(StatusCode::FOUND),
+            forwards_query: options.forward_query,
+            destinations,
+            interstitial: options.interstitial.then(|| options.title.into()),
+        })
+    }
+}
+
+impl Destination {
+    fn new(url: &str, variant: Option<CompactString>, weight: u32) -> Self {
+        Self {
             location: headers::text_value(url),
             host: host_of(url),
             variant,
             weight,
-        };
-        let variants = options
-            .variants
-            .iter()
-            .map(|variant| destination(&variant.url, Some(variant.name.clone()), variant.weight));
-        Arc::new(Self {
-            link: LinkRef { id, code },
-            is_enabled: state == State::Enabled,
-            expires_at,
-            max_visits: options.max_visits,
-            is_used_up: options
-                .max_visits
-                .is_some_and(|most| visits_used >= most)
-                .into(),
-            status: options
-                .redirect_status
-                .and_then(|status| StatusCode::from_u16(status).ok())
-                .unwrap_or(StatusCode::FOUND),
-            forwards_query: options.forward_query,
-            destinations: variants
-                .chain(
-                    options
-                        .variants
-                        .is_empty()
-                        .then(|| destination(&url, None, 1)),
-                )
-                .collect(),
-            interstitial: options.interstitial.then(|| options.title.into()),
-        })
+        }
     }
 }

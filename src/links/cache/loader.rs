@@ -6,7 +6,7 @@ use compact_str::CompactString;
 use parking_lot::Mutex;
 use tokio::sync::oneshot;
 
-use crate::api_error::{ApiError, Result};
+use crate::links::error::{LinkError, Result};
 use crate::store::{Link, Session, Store};
 
 /// Each length of the list is a statement that the database prepares, so there are only a few.
@@ -45,14 +45,12 @@ impl Loader {
             // A task of its own, so that the others do not depend on the first one's client staying.
             tokio::spawn(self.clone().serve(store.clone()));
         }
-        answer
-            .await
-            .unwrap_or_else(|_| Err(ApiError::unavailable("the gateway is stopping")))
+        answer.await.unwrap_or(Err(LinkError::Stopping))
     }
 
     /// Takes the misses only once it has a connection, so the busier the database is, the more share a query.
     async fn serve(self: Arc<Self>, store: Arc<Store>) {
-        let mut session = store.read().await.map_err(ApiError::from);
+        let mut session = store.read().await.map_err(LinkError::from);
         let mut misses = std::mem::take(&mut *self.waiting.lock());
         while !misses.is_empty() {
             let batch = misses.split_off(misses.len().saturating_sub(MAX_CODES));
@@ -64,13 +62,13 @@ impl Loader {
                 session = Err(error.clone());
             }
             for miss in batch {
-                let own = |links: &Vec<Link>| {
-                    links
+                let link = match &found {
+                    Ok(links) => Ok(links
                         .iter()
                         .find(|link| link.is_at(&miss.domain, &miss.code))
-                        .cloned()
+                        .cloned()),
+                    Err(error) => Err(error.clone()),
                 };
-                let link = found.as_ref().map(own).map_err(ApiError::clone);
                 miss.reply.send(link).ok();
             }
         }
@@ -78,6 +76,7 @@ impl Loader {
 }
 
 async fn query(session: &mut Session, batch: &[Miss]) -> Result<Vec<Link>> {
+    // Padded with repeats, so that lists have only a few lengths.
     let codes = batch
         .iter()
         .map(|miss| miss.code.as_str())

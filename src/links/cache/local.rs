@@ -10,8 +10,8 @@ use fastbloom::AtomicBloomFilter;
 use quick_cache::Weighter;
 
 use super::cached_link::CachedLink;
-use crate::api_error::Result;
-use crate::store::{ROWS_AT_ONCE, State, Store, code_in_name};
+use crate::links::error::Result;
+use crate::store::{LinkState, ROWS_AT_ONCE, Store, code_in_name};
 use crate::telemetry::metrics::LINK_FILTER_READY;
 
 /// The share of unknown codes that reach the database when the filter is full.
@@ -19,48 +19,50 @@ const FALSE_POSITIVES: f64 = 0.003;
 const MIN_FILTER_CAPACITY: usize = 1_000_000;
 /// An entry's bytes besides its text.
 const ENTRY_BYTES: usize = 320;
+const DESTINATION_BYTES: usize = 96;
+const FILTER_CHECK_INTERVAL: Duration = Duration::from_secs(2);
 const MAX_WARMED: usize = 100_000;
 
 /// `None` is a code that the filter let through and the database does not have.
 pub type Entry = Option<Arc<CachedLink>>;
 
 #[derive(Clone)]
-struct Bytes;
+struct ByteWeighter;
 
-impl Weighter<CompactString, Entry> for Bytes {
-    fn weight(&self, name: &CompactString, live: &Entry) -> u64 {
-        let text = |live: &CachedLink| {
-            live.destinations
-                .iter()
-                .map(|to| to.location.len() + 96)
-                .sum::<usize>()
-                + live.interstitial.as_ref().map_or(0, |title| title.len())
-        };
-        (ENTRY_BYTES + name.len() + live.as_deref().map_or(0, text)) as u64
+impl Weighter<CompactString, Entry> for ByteWeighter {
+    fn weight(&self, name: &CompactString, entry: &Entry) -> u64 {
+        let mut bytes = ENTRY_BYTES + name.len();
+        if let Some(link) = entry {
+            for destination in &link.destinations {
+                bytes += DESTINATION_BYTES + destination.location.len();
+            }
+            bytes += link.interstitial.as_ref().map_or(0, |title| title.len());
+        }
+        bytes as u64
     }
 }
 
-struct Filter {
+struct CodeFilter {
     codes: AtomicBloomFilter,
     /// How many more codes it can take and keep its promise.
-    room: AtomicUsize,
+    remaining: AtomicUsize,
 }
 
-pub struct Cache {
-    links: quick_cache::sync::Cache<CompactString, Entry, Bytes>,
-    filter: ArcSwapOption<Filter>,
+pub struct LocalCache {
+    links: quick_cache::sync::Cache<CompactString, Entry, ByteWeighter>,
+    filter: ArcSwapOption<CodeFilter>,
     /// The next filter, while it is being filled.
-    filling: ArcSwapOption<Filter>,
-    /// Rises before anything is forgotten.
+    filling: ArcSwapOption<CodeFilter>,
+    /// Rises before anything is evicted.
     changes: AtomicU64,
 }
 
-impl Cache {
+impl LocalCache {
     pub fn new(bytes: usize) -> Self {
         let links = quick_cache::sync::Cache::with_weighter(
             (bytes / (2 * ENTRY_BYTES)).max(1),
             bytes as u64,
-            Bytes,
+            ByteWeighter,
         );
         Self {
             links,
@@ -91,13 +93,15 @@ impl Cache {
     }
 
     /// Call this once links have been created, edited or deleted in the database.
-    pub fn changed(&self, names: &[CompactString]) {
+    pub fn invalidate(&self, names: &[CompactString]) {
         self.changes.fetch_add(1, Ordering::SeqCst);
         // In this order, so that a filter that moves from the one to the other is not missed.
         let filters = [self.filling.load_full(), self.filter.load_full()];
         for name in names {
             let code = code_in_name(name);
-            filters.iter().flatten().for_each(|filter| filter.add(code));
+            for filter in filters.iter().flatten() {
+                filter.add(code);
+            }
             self.links.remove(name);
         }
     }
@@ -115,21 +119,21 @@ impl Cache {
     pub async fn keep_filled(&self, store: &Store) {
         self.warm(store).await.ok();
         loop {
-            if self
-                .filter
-                .load()
-                .as_ref()
-                .is_none_or(|filter| filter.room.load(Ordering::Relaxed) == 0)
-            {
+            let is_full = |filter: &Arc<CodeFilter>| filter.remaining.load(Ordering::Relaxed) == 0;
+            if self.filter.load().as_ref().is_none_or(is_full) {
                 self.fill_filter(store).await.ok();
             }
-            tokio::time::sleep(Duration::from_secs(2)).await;
+            tokio::time::sleep(FILTER_CHECK_INTERVAL).await;
         }
     }
 
     async fn warm(&self, store: &Store) -> Result<()> {
-        let room = self.links.capacity() as usize / (2 * ENTRY_BYTES);
-        let hottest = store.report().await?.hottest(room.min(MAX_WARMED)).await?;
+        let capacity = self.links.capacity() as usize / (2 * ENTRY_BYTES);
+        let hottest = store
+            .report()
+            .await?
+            .hottest(capacity.min(MAX_WARMED))
+            .await?;
         for codes in hottest.chunks(ROWS_AT_ONCE) {
             let before = self.changes.load(Ordering::SeqCst);
             let links = store
@@ -137,38 +141,40 @@ impl Cache {
                 .await?
                 .links_with_codes(codes.iter().map(String::as_str).collect())
                 .await?;
-            // Changes are told on this thread, so none can come between the look and the inserts.
-            let is_current = self.changes.load(Ordering::SeqCst) == before;
-            for link in links
-                .into_iter()
-                .filter(|link| is_current && link.state != State::Deleted)
-            {
-                self.links.insert(link.name(), Some(CachedLink::new(link)));
+            // Invalidation runs on this thread, so none can come between the check and the inserts.
+            if self.changes.load(Ordering::SeqCst) != before {
+                continue;
+            }
+            for link in links {
+                if link.state != LinkState::Deleted {
+                    self.links.insert(link.name(), Some(CachedLink::new(link)));
+                }
             }
         }
         Ok(())
     }
 
     async fn fill_filter(&self, store: &Store) -> Result<()> {
-        let room =
-            (store.read().await?.link_ids_used().await? as usize * 3 / 2).max(MIN_FILTER_CAPACITY);
-        let codes = AtomicBloomFilter::with_false_pos(FALSE_POSITIVES).expected_items(room);
-        let filter = Arc::new(Filter {
+        let links = store.read().await?.link_ids_used().await? as usize;
+        let capacity = (links * 3 / 2).max(MIN_FILTER_CAPACITY);
+        let codes = AtomicBloomFilter::with_false_pos(FALSE_POSITIVES).expected_items(capacity);
+        let filter = Arc::new(CodeFilter {
             codes,
-            room: room.into(),
+            remaining: capacity.into(),
         });
-        // From here on, a link is either stored already, and will be read, or will be told as changed.
+        // From here on, a link is either stored already, and will be read, or will be invalidated.
         self.filling.store(Some(filter.clone()));
         let mut last = String::new();
         loop {
             let codes = store.report().await?.codes_after(&last).await?;
-            let Some(highest) = codes
-                .split_terminator(',')
-                .inspect(|code| filter.add(code))
-                .max()
-            else {
+            if codes.is_empty() {
                 break;
-            };
+            }
+            let mut highest = "";
+            for code in codes.split_terminator(',') {
+                filter.add(code);
+                highest = highest.max(code);
+            }
             last = highest.to_owned();
         }
         if self.filling.load().is_some() {
@@ -180,12 +186,12 @@ impl Cache {
     }
 }
 
-impl Filter {
+impl CodeFilter {
     fn add(&self, code: &str) {
         if !self.codes.insert(code) {
-            self.room
-                .fetch_update(Ordering::Relaxed, Ordering::Relaxed, |room| {
-                    room.checked_sub(1)
+            self.remaining
+                .fetch_update(Ordering::Relaxed, Ordering::Relaxed, |capacity| {
+                    capacity.checked_sub(1)
                 })
                 .ok();
         }

@@ -1,6 +1,6 @@
 //! Finds a link: in this process, then in Redis, then on a replica, then in the database.
 //!
-//! A copy carries the position in the log at which it was read, and is believed only if the link has not changed since.
+//! A copy carries the position in the log at which it was read, and is trusted only if the link has not changed since.
 //! So nothing in Redis is ever deleted, and a slow read, a lagging replica or a restored Redis brings no old target back.
 
 use std::time::Duration;
@@ -10,48 +10,49 @@ use compact_str::CompactString;
 use super::cached_link::CachedLink;
 use super::follower::{Follower, Mark};
 use super::local::Entry;
-use crate::api_error::Result;
 use crate::links::Links;
+use crate::links::error::Result;
 use crate::store::{Link, link_name};
 use crate::telemetry::metrics::{
     LINK_CACHE_HITS, LINK_CODES_RULED_OUT, LINK_QUERIES, LINK_REDIS_HITS, LINK_REPLICA_HITS,
 };
 
-const LIFE_IN_REDIS: Duration = Duration::from_mins(10);
+const REDIS_TTL: Duration = Duration::from_mins(10);
 
 impl Links {
     pub async fn find(&self, domain: &str, code: &str) -> Result<Entry> {
         let name = link_name(domain, code);
-        match self.cache.get(&name) {
-            _ if self.database.is_overlapping() => Ok(Box::pin(self.load(&name, domain, code))
-                .await?
-                .map(CachedLink::new)),
-            Some(Some(live)) => {
-                LINK_CACHE_HITS.inc();
-                Ok(Some(live))
-            }
-            _ => Box::pin(self.find_uncached(&name, domain, code)).await,
+        // In a takeover the other process may change the file, and there is no log to say so.
+        if self.database.is_overlapping() {
+            let link = Box::pin(self.load(&name, domain, code)).await?;
+            return Ok(link.map(CachedLink::new));
         }
+        if let Some(Some(link)) = self.cache.get(&name) {
+            LINK_CACHE_HITS.inc();
+            return Ok(Some(link));
+        }
+        Box::pin(self.find_uncached(&name, domain, code)).await
     }
 
     async fn find_uncached(&self, name: &CompactString, domain: &str, code: &str) -> Result<Entry> {
-        let look = async || match self.cache.rules_out(code) {
-            true => Ok(None),
-            false => {
-                self.cache
-                    .get_or_load(name, async {
-                        Ok(self.load(name, domain, code).await?.map(CachedLink::new))
-                    })
-                    .await
+        let look = async || {
+            if self.cache.rules_out(code) {
+                return Ok(None);
             }
+            let load = async { Ok(self.load(name, domain, code).await?.map(CachedLink::new)) };
+            self.cache.get_or_load(name, load).await
         };
         let mut found = look().await?;
         // Another gateway may have created it a moment ago.
-        if let (None, Some(follower)) = (&found, &self.follower) {
+        if found.is_none()
+            && let Some(follower) = &self.follower
+        {
             follower.catch_up().await?;
             found = look().await?;
         }
-        LINK_CODES_RULED_OUT.inc_by((found.is_none() && self.cache.rules_out(code)).into());
+        if found.is_none() && self.cache.rules_out(code) {
+            LINK_CODES_RULED_OUT.inc();
+        }
         Ok(found)
     }
 
@@ -67,14 +68,21 @@ impl Links {
             LINK_REDIS_HITS.inc();
             return Ok(Some(link));
         }
-        let (mark, link) = match self.load_from_replica(follower, name, domain, code).await {
-            Some((position, link)) => {
-                (follower.mark(position.min(follower.position())), Some(link))
-            }
-            None => (follower.mark(follower.position()), from_database().await?),
-        };
-        if let Some((mark, link)) = mark.zip(link.as_ref()) {
-            self.offer_to_redis(name, mark, link);
+        let mark;
+        let link;
+        if let Some((position, found)) = self.load_from_replica(follower, name, domain, code).await
+        {
+            mark = follower.mark(position.min(follower.position()));
+            link = Some(found);
+        } else {
+            // The mark is taken first, so an edit during the query makes the copy count as old.
+            mark = follower.mark(follower.position());
+            link = from_database().await?;
+        }
+        if let Some(mark) = mark
+            && let Some(link) = &link
+        {
+            self.store_in_redis(name, mark, link);
         }
         Ok(link)
     }
@@ -98,15 +106,17 @@ impl Links {
             .try_command(redis::cmd("GET").arg(self.redis_key(name)?))
             .await?;
         let (mark, link) = serde_json::from_slice(&copy).ok()?;
-        follower.vouches_for(name, mark).then_some(link)
+        follower.is_current(name, mark).then_some(link)
     }
 
-    fn offer_to_redis(&self, name: &str, mark: Mark, link: &Link) -> Option<()> {
-        let (redis, mut set) = (self.database.redis.clone()?, redis::cmd("SET"));
+    /// Does not wait for Redis, and does not mind if it fails.
+    fn store_in_redis(&self, name: &str, mark: Mark, link: &Link) -> Option<()> {
+        let redis = self.database.redis.clone()?;
+        let mut set = redis::cmd("SET");
         set.arg(self.redis_key(name)?)
             .arg(serde_json::to_vec(&(mark, link)).ok()?)
             .arg("EX")
-            .arg(LIFE_IN_REDIS.as_secs());
+            .arg(REDIS_TTL.as_secs());
         tokio::spawn(async move { redis.try_command::<()>(&set).await });
         Some(())
     }
@@ -120,10 +130,10 @@ impl Links {
     }
 
     /// Tells this gateway's caches of a change that is stored, and is in the log under `number`.
-    pub fn changed(&self, names: &[CompactString], number: i64) {
-        self.follower
-            .iter()
-            .for_each(|follower| follower.changed(names, number));
-        self.cache.changed(names);
+    pub fn invalidate(&self, names: &[CompactString], number: i64) {
+        if let Some(follower) = &self.follower {
+            follower.record_change(names, number);
+        }
+        self.cache.invalidate(names);
     }
 }

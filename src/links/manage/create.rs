@@ -3,13 +3,13 @@
 use std::sync::Arc;
 
 use super::draft::NewLink;
-use super::insert::Batch;
+use super::insert::Inserter;
 use super::scanner::scan;
 use super::{CreateSource, Created};
-use crate::api_error::{ApiError, Result};
-use crate::links::codes::Codes;
-use crate::links::target::Targets;
-use crate::links::views::{BatchItem, Shortened};
+use crate::links::codes::CodeStyle;
+use crate::links::error::{LinkError, Result};
+use crate::links::long_url::UrlChecker;
+use crate::links::views::Shortened;
 use crate::links::{Links, Policy};
 use crate::store::{Link, ROWS_AT_ONCE};
 use crate::telemetry::metrics::LINKS_CREATED;
@@ -20,7 +20,7 @@ pub const MAX_BODY_SIZE: usize = 32 << 20;
 
 fn parse<'a, T: serde::Deserialize<'a>>(json: &'a [u8]) -> Result<T> {
     serde_json::from_slice(json)
-        .map_err(|error| ApiError::bad_request(format!("the body is not as expected: {error}")))
+        .map_err(|error| LinkError::invalid(format!("the body is not as expected: {error}")))
 }
 
 impl Links {
@@ -28,14 +28,11 @@ impl Links {
         self: &Arc<Self>,
         policy: &Arc<Policy>,
         body: &[u8],
-        door: CreateSource,
+        source: CreateSource,
     ) -> Result<Shortened> {
-        let draft = parse::<NewLink>(body)?.check(&Targets::new(policy), door, true);
-        let created = self
-            .create(policy, vec![Ok(draft?)], door, false)
-            .await?
-            .pop()
-            .ok_or_else(crate::links::no_link)??;
+        let draft = parse::<NewLink>(body)?.check(&UrlChecker::new(policy), source, true)?;
+        let mut results = self.create(policy, vec![Ok(draft)], source, false).await?;
+        let created = results.pop().ok_or(LinkError::NotFound)??;
         Ok(Shortened::new(created.link, policy))
     }
 
@@ -43,35 +40,26 @@ impl Links {
         self: &Arc<Self>,
         policy: &Arc<Policy>,
         body: bytes::Bytes,
-        door: CreateSource,
-    ) -> Result<Vec<BatchItem>> {
+        source: CreateSource,
+    ) -> Result<Vec<Result<Shortened>>> {
         let rules = policy.clone();
         // Checking ten thousand links takes too long for a thread that serves requests.
         let drafts = self.blocking(move || {
             let items: Vec<&serde_json::value::RawValue> = parse(&body)?;
             if items.len() > MAX_BATCH_SIZE {
-                return Err(ApiError::bad_request("a batch takes at most 10,000 links"));
+                return Err(LinkError::invalid("a batch takes at most 10,000 links"));
             }
-            let targets = Targets::new(&rules);
+            let checker = UrlChecker::new(&rules);
             Ok(items
                 .into_iter()
-                .map(|item| parse::<NewLink>(item.get().as_bytes())?.check(&targets, door, false))
+                .map(|item| parse::<NewLink>(item.get().as_bytes())?.check(&checker, source, false))
                 .collect())
         });
-        let results = self
-            .create(policy, drafts.await?, door, false)
-            .await?
-            .into_iter();
-        let failed = |error: ApiError| BatchItem::Failed {
-            error: error.message,
-            status: error.status.as_u16(),
-        };
+        let results = self.create(policy, drafts.await?, source, false).await?;
+        let shortened = |created: Created| Shortened::new(created.link, policy);
         Ok(results
-            .map(|result| {
-                result.map_or_else(failed, |created| {
-                    BatchItem::Shortened(Shortened::new(created.link, policy))
-                })
-            })
+            .into_iter()
+            .map(|result| result.map(shortened))
             .collect())
     }
 
@@ -80,56 +68,62 @@ impl Links {
         self: &Arc<Self>,
         policy: &Arc<Policy>,
         drafts: Vec<Result<Link>>,
-        door: CreateSource,
+        source: CreateSource,
         dry_run: bool,
     ) -> Result<Vec<Result<Created>>> {
         let links = self.clone();
         let policy = policy.clone();
         self.database.check_writable().await?;
-        self.database
-            .to_the_end(async move {
-                let verdicts = scan(&policy, drafts.iter().flatten()).await;
-                let scanned = drafts.into_iter().map(|draft| {
-                    draft.and_then(|link| {
-                        verdicts.of(&link).map(|()| Created { link, is_new: true })
-                    })
-                });
-                let mut results: Vec<_> = scanned.collect();
-                let mut numbers = Vec::new();
-                let mut changed = Vec::new();
-                for _ in results
-                    .iter()
-                    .filter(|_| policy.codes == Codes::Snowflake && !dry_run)
-                {
-                    numbers.push(links.ids.snowflake.next().await?);
-                }
-                numbers.reverse();
-                let session = &mut links.store.write().await?;
-                let mut batch = Batch {
-                    links: &links,
-                    policy: &policy,
-                    door,
-                    dry_run,
-                    session,
-                    numbers: &mut numbers,
-                    changed: &mut changed,
-                };
-                for chunk in results.chunks_mut(ROWS_AT_ONCE) {
-                    batch.store(chunk).await?;
-                }
-                session.commit().await?;
-                changed
-                    .iter()
-                    .for_each(|(names, number)| links.changed(names, *number));
-                LINKS_CREATED.inc_by(
-                    results
-                        .iter()
-                        .flatten()
-                        .filter(|created| created.is_new && !dry_run)
-                        .count() as u64,
-                );
-                Ok(results)
-            })
-            .await
+        let store = async move { links.scan_and_store(&policy, drafts, source, dry_run).await };
+        self.database.run_to_completion(store).await
+    }
+
+    async fn scan_and_store(
+        &self,
+        policy: &Policy,
+        drafts: Vec<Result<Link>>,
+        source: CreateSource,
+        dry_run: bool,
+    ) -> Result<Vec<Result<Created>>> {
+        let verdicts = scan(policy, drafts.iter().flatten()).await;
+        let passed = |draft: Result<Link>| {
+            let link = draft?;
+            verdicts.of(&link)?;
+            Ok(Created { link, is_new: true })
+        };
+        let mut results: Vec<_> = drafts.into_iter().map(passed).collect();
+
+        let mut snowflakes = Vec::new();
+        if policy.codes == CodeStyle::Snowflake && !dry_run {
+            for _ in 0..results.len() {
+                snowflakes.push(self.ids.snowflake.next().await?);
+            }
+            snowflakes.reverse();
+        }
+
+        let mut session = self.store.write().await?;
+        let mut inserter = Inserter {
+            links: self,
+            policy,
+            source,
+            dry_run,
+            session: &mut session,
+            snowflakes,
+            logged: Vec::new(),
+        };
+        for chunk in results.chunks_mut(ROWS_AT_ONCE) {
+            inserter.store(chunk).await?;
+        }
+        let logged = inserter.logged;
+        session.commit().await?;
+
+        for change in logged {
+            self.invalidate(&change.names, change.number);
+        }
+        if !dry_run {
+            let new = results.iter().flatten().filter(|created| created.is_new);
+            LINKS_CREATED.inc_by(new.count() as u64);
+        }
+        Ok(results)
     }
 }

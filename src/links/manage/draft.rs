@@ -5,13 +5,17 @@ use jiff::Timestamp;
 use serde::Deserialize;
 use serde_json::Value;
 
-use crate::api_error::{ApiError, Result};
-use crate::links::target::Targets;
+use crate::links::error::{LinkError, Result};
+use crate::links::long_url::UrlChecker;
 use crate::links::{CreateSource, Policy, codes, dates};
-use crate::store::{Link, Options, State, Variant};
+use crate::store::{Link, LinkOptions, LinkState, Variant};
 
 const MAX_TAGS: usize = 20;
 const MAX_VARIANTS: usize = 20;
+const MAX_TAG_LENGTH: usize = 100;
+const MAX_TITLE_LENGTH: usize = 500;
+const MAX_EXTERNAL_ID_LENGTH: usize = 200;
+const MAX_VARIANT_NAME_LENGTH: usize = 50;
 
 #[derive(Default, Deserialize, utoipa::ToSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
@@ -40,49 +44,57 @@ pub struct NewLink {
 
 impl NewLink {
     /// The link to store. Its code is empty if one is to be made.
-    pub fn check(self, targets: &Targets, door: CreateSource, reuses: bool) -> Result<Link> {
-        let policy = targets.policy;
+    pub fn check(
+        self,
+        checker: &UrlChecker,
+        source: CreateSource,
+        reuse_by_default: bool,
+    ) -> Result<Link> {
+        let policy = checker.policy;
         let code = self.custom_code.unwrap_or_default();
         if !code.is_empty() {
-            codes::check_custom(&code, door == CreateSource::Import)?;
+            codes::check_custom(&code, source == CreateSource::Import)?;
         }
         let now = Timestamp::now();
         let expires_at = expiry(&self.expire_time.unwrap_or_default(), policy)?;
-        if expires_at.is_some_and(|time| time <= now) && door != CreateSource::Import {
-            return Err(ApiError::bad_request("`expireTime` is in the past"));
+        if expires_at.is_some_and(|time| time <= now) && source != CreateSource::Import {
+            return Err(LinkError::invalid("`expireTime` is in the past"));
         } else if self.max_visits == Some(0) {
-            return Err(ApiError::bad_request("`maxVisits` must be at least 1"));
+            return Err(LinkError::invalid("`maxVisits` must be at least 1"));
         } else if self
             .redirect_status
             .is_some_and(|status| ![301, 302, 303, 307, 308].contains(&status))
         {
-            return Err(ApiError::bad_request(
+            return Err(LinkError::invalid(
                 "`redirectStatus` must be 301, 302, 303, 307 or 308",
             ));
         }
-        let variants = variants(self.variants.unwrap_or_default(), targets)?;
+        let variants = variants(self.variants.unwrap_or_default(), checker)?;
         let url = self
             .long_url
             .or_else(|| Some(variants.first()?.url.clone()))
-            .ok_or_else(|| ApiError::bad_request("`longUrl` is missing"))?;
+            .ok_or_else(|| LinkError::invalid("`longUrl` is missing"))?;
+        let domain = domain(self.domain.as_deref(), policy)?;
+        let url = checker.check(&url)?;
+        let external_id = line(
+            "`externalId`",
+            &self.external_id.unwrap_or_default(),
+            MAX_EXTERNAL_ID_LENGTH,
+        )?;
+        let is_held = source == CreateSource::Public && policy.review;
         let mut link = Link {
             code: code.into(),
-            domain: domain(self.domain.as_deref(), policy)?,
-            url: targets.check(&url)?,
-            state: if door == CreateSource::Public && policy.review {
-                State::Review
+            domain,
+            url,
+            state: if is_held {
+                LinkState::Review
             } else {
-                State::Enabled
+                LinkState::Enabled
             },
             created_at: Timestamp::from_millisecond(now.as_millisecond()).unwrap_or(now),
             expires_at,
-            external_id: Some(line(
-                "`externalId`",
-                &self.external_id.unwrap_or_default(),
-                200,
-            )?)
-            .filter(|id| !id.is_empty()),
-            options: Options {
+            external_id: Some(external_id).filter(|id| !id.is_empty()),
+            options: LinkOptions {
                 title: title(&self.title.unwrap_or_default())?,
                 tags: tags(self.tags.unwrap_or_default())?,
                 max_visits: self.max_visits,
@@ -96,8 +108,9 @@ impl NewLink {
         let is_plain = link.code.is_empty()
             && link.expires_at.is_none()
             && link.external_id.is_none()
-            && link.options == Options::default();
-        link.reuse_key = (is_plain && self.reuse.unwrap_or(reuses)).then(|| reuse_key(&link));
+            && link.options == LinkOptions::default();
+        link.reuse_key =
+            (is_plain && self.reuse.unwrap_or(reuse_by_default)).then(|| reuse_key(&link));
         Ok(link)
     }
 }
@@ -112,7 +125,7 @@ pub fn reuse_key(link: &Link) -> Vec<u8> {
 pub fn domain(given: Option<&str>, policy: &Policy) -> Result<CompactString> {
     let given = given.unwrap_or_default();
     policy.domain(given).ok_or_else(|| {
-        ApiError::bad_request(format!(
+        LinkError::invalid(format!(
             "the domain `{given:.100}` is not in `shortlinks.domains`"
         ))
     })
@@ -129,13 +142,13 @@ pub fn expiry(value: &Value, policy: &Policy) -> Result<Option<Timestamp>> {
     let rule = "`expireTime` must be a time such as 2027-01-31T14:00:00Z, or seconds or milliseconds since 1970";
     dates::parse(&text, &policy.timezone, None)
         .map(Some)
-        .map_err(|_| ApiError::bad_request(rule))
+        .map_err(|_| LinkError::invalid(rule))
 }
 
-fn line(name: &str, text: &str, longest: usize) -> Result<String> {
-    if text.chars().count() > longest || text.contains(char::is_control) {
-        return Err(ApiError::bad_request(format!(
-            "{name} must be one line of at most {longest} characters"
+fn line(name: &str, text: &str, max_length: usize) -> Result<String> {
+    if text.chars().count() > max_length || text.contains(char::is_control) {
+        return Err(LinkError::invalid(format!(
+            "{name} must be one line of at most {max_length} characters"
         )));
     }
     Ok(text.trim().to_owned())
@@ -145,16 +158,16 @@ pub fn title(text: &str) -> Result<String> {
     line(
         "`title`",
         &text.replace("\r\n", " ").replace(['\n', '\r', '\t'], " "),
-        500,
+        MAX_TITLE_LENGTH,
     )
 }
 
 pub fn tags(given: Vec<String>) -> Result<Vec<String>> {
     let mut tags = Vec::new();
     for tag in given {
-        let tag = line("a tag", &tag, 100)?;
+        let tag = line("a tag", &tag, MAX_TAG_LENGTH)?;
         if tag.contains([',', '|']) || tags.len() == MAX_TAGS {
-            return Err(ApiError::bad_request(format!(
+            return Err(LinkError::invalid(format!(
                 "a link takes at most {MAX_TAGS} tags, with no `,` or `|` in them"
             )));
         } else if !tag.is_empty() && !tags.contains(&tag) {
@@ -165,24 +178,24 @@ pub fn tags(given: Vec<String>) -> Result<Vec<String>> {
 }
 
 /// Those with no name are called `a`, `b` and so on.
-pub fn variants(mut variants: Vec<Variant>, targets: &Targets) -> Result<Vec<Variant>> {
+pub fn variants(mut variants: Vec<Variant>, checker: &UrlChecker) -> Result<Vec<Variant>> {
     if variants.len() > MAX_VARIANTS
         || (!variants.is_empty() && variants.iter().all(|variant| variant.weight == 0))
     {
-        return Err(ApiError::bad_request(format!(
+        return Err(LinkError::invalid(format!(
             "`variants` takes at most {MAX_VARIANTS}, and one must have a weight"
         )));
     }
     let mut names = ahash::AHashSet::new();
     for (variant, letter) in variants.iter_mut().zip('a'..) {
-        variant.url = targets.check(&variant.url)?;
+        variant.url = checker.check(&variant.url)?;
         variant.name = if variant.name.trim().is_empty() {
             [letter].iter().collect()
         } else {
-            line("a variant's name", &variant.name, 50)?.into()
+            line("a variant's name", &variant.name, MAX_VARIANT_NAME_LENGTH)?.into()
         };
         if !names.insert(variant.name.clone()) {
-            return Err(ApiError::bad_request(format!(
+            return Err(LinkError::invalid(format!(
                 "two variants are named `{}`",
                 variant.name
             )));

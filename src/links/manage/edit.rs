@@ -5,17 +5,18 @@ use std::sync::Arc;
 use serde::{Deserialize, Deserializer};
 use serde_json::Value;
 
-use crate::links::target::Targets;
+use crate::links::long_url::UrlChecker;
 
 use super::draft;
 use super::scanner;
-use crate::api_error::{ApiError, Result};
+use crate::links::error::{LinkError, Result};
 use crate::links::{Links, Policy};
-use crate::store::{Link, State, Variant};
+use crate::store::{Link, LinkState, Phase, Variant};
 
 #[derive(Deserialize, utoipa::ToSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
-pub struct Edit {
+#[schema(as = Edit)]
+pub struct LinkEdit {
     long_url: Option<String>,
     enabled: Option<bool>,
     /// `null` removes the expiry.
@@ -26,22 +27,25 @@ pub struct Edit {
     variants: Option<Vec<Variant>>,
 }
 
-fn even_null<'de, D: Deserializer<'de>>(
-    deserializer: D,
-) -> std::result::Result<Option<Value>, D::Error> {
+fn even_null<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Value>, D::Error> {
     Value::deserialize(deserializer).map(Some)
 }
 
 impl Links {
-    pub async fn edit(self: &Arc<Self>, policy: &Policy, link: Link, edit: Edit) -> Result<Link> {
-        let targets = Targets::new(policy);
-        let url = edit.long_url.map(|url| targets.check(&url)).transpose()?;
+    pub async fn edit(
+        self: &Arc<Self>,
+        policy: &Policy,
+        link: Link,
+        edit: LinkEdit,
+    ) -> Result<Link> {
+        let checker = UrlChecker::new(policy);
+        let url = edit.long_url.map(|url| checker.check(&url)).transpose()?;
         let variants = edit
             .variants
-            .map(|variants| draft::variants(variants, &targets))
+            .map(|variants| draft::variants(variants, &checker))
             .transpose()?;
         if url.is_some() && variants.is_none() && !link.options.variants.is_empty() {
-            return Err(ApiError::bad_request(
+            return Err(LinkError::invalid(
                 "this link leads to its variants; send `variants` too, or `[]` to end the test",
             ));
         }
@@ -53,23 +57,26 @@ impl Links {
         let tags = edit.tags.map(draft::tags).transpose()?;
         let changes_target = url.is_some() || variants.is_some();
         let apply = move |link: &mut Link| {
-            link.url = url.clone().unwrap_or(std::mem::take(&mut link.url));
-            link.state = edit.enabled.map_or(link.state, |enabled| {
-                if enabled {
-                    State::Enabled
-                } else {
-                    State::Disabled
-                }
-            });
-            link.expires_at = expiry.unwrap_or(link.expires_at);
-            title
-                .iter()
-                .for_each(|title| link.options.title.clone_from(title));
-            tags.iter()
-                .for_each(|tags| link.options.tags.clone_from(tags));
-            variants
-                .iter()
-                .for_each(|variants| link.options.variants.clone_from(variants));
+            if let Some(url) = &url {
+                link.url.clone_from(url);
+            }
+            match edit.enabled {
+                Some(true) => link.state = LinkState::Enabled,
+                Some(false) => link.state = LinkState::Disabled,
+                None => {}
+            }
+            if let Some(expiry) = expiry {
+                link.expires_at = expiry;
+            }
+            if let Some(title) = &title {
+                link.options.title.clone_from(title);
+            }
+            if let Some(tags) = &tags {
+                link.options.tags.clone_from(tags);
+            }
+            if let Some(variants) = &variants {
+                link.options.variants.clone_from(variants);
+            }
         };
         if changes_target {
             let mut edited = link.clone();
@@ -82,20 +89,23 @@ impl Links {
     }
 
     pub async fn delete(self: &Arc<Self>, link: Link) -> Result<()> {
-        self.catch_up().await;
-        let leave_code = |link: &mut Link| {
+        self.flush_counts().await;
+        // The row stays, so that the code is not given to another link by accident.
+        let keep_only_code = |link: &mut Link| {
             *link = Link {
                 id: link.id,
                 code: link.code.clone(),
                 domain: link.domain.clone(),
-                state: State::Deleted,
+                state: LinkState::Deleted,
                 ..Link::default()
             };
         };
-        self.change(link, leave_code).await.map(drop)
+        self.change(link, keep_only_code).await?;
+        Ok(())
     }
 
     /// Applies a change to the link as it is now, not as the caller read it.
+    /// The two entries in the change log are how other gateways learn of it: see [`crate::links::cache`].
     async fn change(
         self: &Arc<Self>,
         link: Link,
@@ -106,27 +116,28 @@ impl Links {
         let names = [link.name()];
         let change = async move {
             let mut session = links.store.write().await?;
-            let begun = session.log_change(&names, None).await?;
+            let begun = session.log_change(&names, Phase::Begins).await?;
             let new = loop {
                 let old = session
                     .link(&link.domain, &link.code)
                     .await?
-                    .ok_or_else(crate::links::no_link)?;
-                // Whoever edits a link has made it their own.
+                    .ok_or(LinkError::NotFound)?;
+                // An edited link is no longer handed to others who shorten the same URL.
                 let mut new = Link {
                     reuse_key: None,
                     ..old.clone()
                 };
                 apply(&mut new);
+                // It fails if another edit came between, and then this one is applied on top of that.
                 if session.update_link(&old, &new).await? {
                     break new;
                 }
             };
-            let number = session.log_change(&names, Some(begun)).await?;
+            let number = session.log_change(&names, Phase::Settles(begun)).await?;
             session.commit().await?;
-            links.changed(&names, number);
+            links.invalidate(&names, number);
             Ok(new)
         };
-        self.database.to_the_end(change).await
+        self.database.run_to_completion(change).await
     }
 }

@@ -1,115 +1,187 @@
-//! Stores new links in rounds: read who holds their codes and claims, write what is free, and look again after a clash.
-//! No round needs a transaction, so racing gateways and writes that were applied in part come to the same end.
+//! Stores new links without a transaction, which a sharded server could not give.
+//!
+//! A link needs a free code. If it has an external id or is reusable, it also needs its *claim*, a row in another table.
+//! Each round reads who holds those, chooses a [`Step`] for every link, and writes: first the links, then their claims.
+//! If any insert clashes, the round does not ask which. The next one reads again, and sees what went in.
+//!
+//! | A round finds | Step | The link is then |
+//! |---|---|---|
+//! | its code and its claim free | `Insert` | done, unless the write clashes |
+//! | its own row, or an equal one, with no claim | `Claim` | the same |
+//! | its claim held by a link to the same URL | `Existing` | done: that link is the answer |
+//! | its claim or its custom code held by another link | `Refuse` | failed |
+//! | its generated code taken | `OtherCode` | pending, with a new code |
+//!
+//! # Example
+//!
+//! Gateways A and B are both asked for a link to one URL with `externalId: 7`.
+//!
+//! 1. Both find the claim free. A inserts the link `aaaaaaa` and then the claim, and is done. B inserts `bbbbbbb`, but
+//!    its claim clashes with A's.
+//! 2. B finds the claim held by `aaaaaaa`, for the same URL. It removes its own row, and answers `aaaaaaa` as A did.
+//!
+//! If B dies between its rounds, another gateway finds the unsettled entry in the change log, and removes `bbbbbbb` in
+//! [`Session::finish_creates`].
 
 use std::sync::atomic::Ordering;
 
 use ahash::AHashSet;
 use compact_str::CompactString;
 
-use super::Created;
-use crate::api_error::{ApiError, Result};
-use crate::links::{CreateSource, Links, Policy};
-use crate::store::{Claim, Holders, Link, Session, State};
+use super::{CreateSource, Created};
+use crate::links::error::{LinkError, Result};
+use crate::links::{Links, Policy};
+use crate::store::{Claim, Holders, Link, LinkState, Phase, Session};
 
 const MAX_ROUNDS: usize = 100;
+/// The id of a link that has not been given one.
+const NO_ID: i64 = 0;
 
-/// The links of one statement's worth.
-pub struct Batch<'a> {
+pub struct Inserter<'a> {
     pub links: &'a Links,
     pub policy: &'a Policy,
-    pub door: CreateSource,
+    pub source: CreateSource,
     pub dry_run: bool,
     pub session: &'a mut Session,
-    /// Snowflake IDs for codes, fetched before the session was.
-    pub numbers: &'a mut Vec<i64>,
-    /// The names that have changed, with the number of the log's entry.
-    pub changed: &'a mut Vec<(Vec<CompactString>, i64)>,
+    /// For codes, last first. They were fetched before the session was, since a task may hold only one.
+    pub snowflakes: Vec<i64>,
+    /// What the caller must invalidate once it has committed.
+    pub logged: Vec<LoggedChange>,
 }
 
+pub struct LoggedChange {
+    pub names: Vec<CompactString>,
+    /// Of the entry in the change log.
+    pub number: i64,
+}
+
+/// A link that is not done yet.
 #[derive(Clone, Copy)]
 struct Pending {
-    at: usize,
-    is_custom: bool,
-    tries: u8,
+    /// Its place in the results.
+    index: usize,
+    has_custom_code: bool,
+    is_first_try: bool,
+}
+
+impl Pending {
+    fn retry(self) -> Self {
+        Self {
+            is_first_try: false,
+            ..self
+        }
+    }
 }
 
 enum Step<'a> {
     /// Write the link, in the place of a deleted one if there is one.
-    Insert(Option<&'a Link>),
+    Insert {
+        replaces: Option<&'a Link>,
+    },
     /// This stored link is the one, and needs only its claim.
     Claim(&'a Link),
-    Settled(Result<&'a Link>),
+    /// This stored link is the answer.
+    Existing(&'a Link),
+    Refuse(LinkError),
     OtherCode,
 }
 
-/// What one round writes, by position in the results.
+/// What one round writes.
 #[derive(Default)]
 struct Writes<'a> {
     removed: Vec<&'a Link>,
-    inserted: Vec<usize>,
-    claiming: Vec<usize>,
+    inserted: Vec<Pending>,
+    /// Those that are inserted, and those that need only their claim.
+    claiming: Vec<Pending>,
+    /// For the change log.
     names: Vec<CompactString>,
+    /// What `claiming` will hold, so that no two links of a round ask for the same.
+    reserved_names: AHashSet<CompactString>,
+    reserved_claims: AHashSet<Vec<u8>>,
 }
 
-impl Batch<'_> {
+impl Writes<'_> {
+    fn is_reserved(&self, link: &Link, claim: Option<&Vec<u8>>) -> bool {
+        self.reserved_names.contains(&link.name())
+            || claim.is_some_and(|claim| self.reserved_claims.contains(claim))
+    }
+
+    fn reserve(&mut self, pending: Pending, name: CompactString, claim: Option<Vec<u8>>) {
+        self.reserved_names.insert(name.clone());
+        self.reserved_claims.extend(claim);
+        self.names.push(name);
+        self.claiming.push(pending);
+    }
+}
+
+impl Inserter<'_> {
+    /// Takes as many links as fit in one statement, and puts each one's outcome in its place.
     pub async fn store(&mut self, results: &mut [Result<Created>]) -> Result<()> {
-        let pending = |(at, result): (usize, &Result<Created>)| {
-            Some(Pending {
-                at,
-                is_custom: !result.as_ref().ok()?.link.code.is_empty(),
-                tries: 0,
-            })
-        };
-        let mut pending: Vec<_> = results.iter().enumerate().filter_map(pending).collect();
+        let mut pending = Vec::new();
+        for (index, result) in results.iter().enumerate() {
+            if let Ok(created) = result {
+                pending.push(Pending {
+                    index,
+                    has_custom_code: !created.link.code.is_empty(),
+                    is_first_try: true,
+                });
+            }
+        }
         for _ in 0..MAX_ROUNDS {
             if pending.is_empty() {
                 return Ok(());
             }
-            self.number(results, &pending).await?;
+            self.assign_ids(results, &pending).await?;
             pending = self.round(results, pending).await?;
         }
-        Err(ApiError::unavailable(
-            "too many others are creating the same links; try again",
-        ))
+        Err(LinkError::Contended)
     }
 
     /// Gives an id, and a code, to those that have none.
-    async fn number(&mut self, results: &mut [Result<Created>], pending: &[Pending]) -> Result<()> {
-        let lacking: Vec<_> = pending
-            .iter()
-            .filter(|one| {
-                results[one.at]
-                    .as_ref()
-                    .is_ok_and(|created| created.link.id == 0)
-            })
-            .collect();
-        // A dry run takes no ids, and one that is negative is no stored link's.
-        let first = if self.dry_run || lacking.is_empty() {
-            -rand::random_range(1 << 20..1 << 40)
-        } else {
-            let last_id = &self.links.last_id;
-            let first = self
-                .session
-                .take_link_ids(lacking.len(), last_id.load(Ordering::Relaxed))
-                .await?;
-            last_id.fetch_max(first + lacking.len() as i64 - 1, Ordering::Relaxed);
-            first
+    async fn assign_ids(
+        &mut self,
+        results: &mut [Result<Created>],
+        pending: &[Pending],
+    ) -> Result<()> {
+        let lacks_id = |one: &&Pending| {
+            results[one.index]
+                .as_ref()
+                .is_ok_and(|created| created.link.id == NO_ID)
         };
-        for (one, id) in lacking.into_iter().zip(first..) {
-            let Ok(Created { link, .. }) = &mut results[one.at] else {
+        let lacking: Vec<_> = pending.iter().filter(lacks_id).collect();
+        if lacking.is_empty() {
+            return Ok(());
+        }
+        let first_id = self.take_ids(lacking.len()).await?;
+        for (one, id) in lacking.into_iter().zip(first_id..) {
+            let Ok(Created { link, .. }) = &mut results[one.index] else {
                 continue;
             };
             link.id = id;
-            if !one.is_custom {
-                link.code = self.links.codes.make(
-                    self.policy.codes,
-                    link,
-                    one.tries == 0,
-                    self.numbers.pop(),
-                );
+            if !one.has_custom_code {
+                let snowflake = self.snowflakes.pop();
+                link.code =
+                    self.links
+                        .codes
+                        .make(self.policy.codes, link, one.is_first_try, snowflake);
             }
         }
         Ok(())
+    }
+
+    /// Returns the first of `count` ids in a row.
+    async fn take_ids(&mut self, count: usize) -> Result<i64> {
+        if self.dry_run {
+            // It must use none up, and a negative id is no stored link's.
+            return Ok(-rand::random_range(1 << 20..1 << 40));
+        }
+        let last_id = &self.links.last_id;
+        let first = self
+            .session
+            .take_link_ids(count, last_id.load(Ordering::Relaxed))
+            .await?;
+        last_id.fetch_max(first + count as i64 - 1, Ordering::Relaxed);
+        Ok(first)
     }
 
     /// Returns those that need another round.
@@ -118,178 +190,158 @@ impl Batch<'_> {
         results: &mut [Result<Created>],
         pending: Vec<Pending>,
     ) -> Result<Vec<Pending>> {
-        let holders = Holders::read(
-            self.session,
-            &links_at(results, pending.iter().map(|one| one.at)),
-        )
-        .await?;
+        let holders = Holders::read(self.session, &links_of(results, &pending)).await?;
         let mut writes = Writes::default();
-        let mut written = Vec::new();
-        let mut again = Vec::new();
-        let mut wanted_names = AHashSet::new();
-        let mut wanted_claims = AHashSet::new();
+        let mut next_round = Vec::new();
         for one in pending {
-            let Ok(Created { link, is_new }) = &mut results[one.at] else {
+            let result = &mut results[one.index];
+            let Ok(Created { link, is_new }) = result else {
                 continue;
             };
             let name = link.name();
             let claim = link.claim();
+            // What an earlier round inserted for this link.
             let own_row = holders
                 .by_name
                 .get(&name)
                 .filter(|stored| *is_new && stored.id == link.id);
-            match judge(&holders, link, claim.as_deref(), one.is_custom, self.door) {
-                Step::Settled(holder) => {
-                    let is_own = holder
-                        .as_ref()
-                        .is_ok_and(|holder| own_row.is_some_and(|own| own.id == holder.id));
-                    writes.removed.extend(own_row.filter(|_| !is_own));
+            match choose_step(
+                &holders,
+                link,
+                claim.as_deref(),
+                one.has_custom_code,
+                self.source,
+            ) {
+                Step::Existing(holder) => {
+                    let is_own = own_row.is_some_and(|own| own.id == holder.id);
+                    if !is_own {
+                        writes.removed.extend(own_row);
+                    }
                     // A create that died before it told the fleet may have made it.
-                    writes
-                        .names
-                        .extend(holder.as_ref().map(|holder| holder.name()));
-                    results[one.at] = holder.map(|link| Created {
-                        link: link.clone(),
-                        is_new: is_own,
-                    });
+                    writes.names.push(holder.name());
+                    *link = holder.clone();
+                    *is_new = is_own;
+                }
+                Step::Refuse(error) => {
+                    writes.removed.extend(own_row);
+                    *result = Err(error);
                 }
                 Step::OtherCode => {
                     self.links.codes.move_elsewhere();
-                    link.id = 0;
-                    again.push(Pending { tries: 1, ..one });
+                    link.id = NO_ID;
+                    next_round.push(one.retry());
                 }
-                _ if self.dry_run => {}
-                // An earlier link of the batch wants the same. The next round will find that one stored.
-                _ if wanted_names.contains(&name)
-                    || claim
-                        .as_ref()
-                        .is_some_and(|claim| wanted_claims.contains(claim)) =>
+                Step::Insert { .. } | Step::Claim(_) if self.dry_run => {}
+                // An earlier link of this round wants the same. The next round will find that one stored.
+                Step::Insert { .. } | Step::Claim(_)
+                    if writes.is_reserved(link, claim.as_ref()) =>
                 {
-                    link.id = if one.is_custom || own_row.is_some() {
-                        link.id
-                    } else {
-                        0
-                    };
-                    again.push(Pending { tries: 1, ..one });
-                }
-                step => {
-                    match step {
-                        Step::Claim(stored) => {
-                            (*link, *is_new) = (stored.clone(), own_row.is_some())
-                        }
-                        Step::Insert(deleted) => {
-                            writes.removed.extend(deleted);
-                            writes.inserted.push(one.at);
-                        }
-                        _ => {}
+                    if !one.has_custom_code && own_row.is_none() {
+                        link.id = NO_ID;
                     }
-                    wanted_names.insert(name.clone());
-                    wanted_claims.extend(claim);
-                    writes.names.push(name);
-                    writes.claiming.push(one.at);
-                    written.push(one);
+                    next_round.push(one.retry());
+                }
+                Step::Insert { replaces } => {
+                    writes.removed.extend(replaces);
+                    writes.inserted.push(one);
+                    writes.reserve(one, name, claim);
+                }
+                Step::Claim(stored) => {
+                    *link = stored.clone();
+                    *is_new = own_row.is_some();
+                    writes.reserve(one, name, claim);
                 }
             }
         }
-        if !self.dry_run && !self.write(writes, &holders.stale, results).await? {
-            again.splice(0..0, written);
+        if self.dry_run || self.write(&mut writes, &holders.stale, results).await? {
+            return Ok(next_round);
         }
-        Ok(again)
+        Ok([writes.claiming, next_round].concat())
     }
 
     /// Returns whether all of it went in.
     async fn write(
         &mut self,
-        mut writes: Writes<'_>,
+        writes: &mut Writes<'_>,
         stale: &[Claim],
         results: &[Result<Created>],
     ) -> Result<bool> {
-        writes
-            .names
-            .extend(writes.removed.iter().map(|link| link.name()));
-        if writes.names.is_empty() {
+        let mut names = std::mem::take(&mut writes.names);
+        names.extend(writes.removed.iter().map(|link| link.name()));
+        if names.is_empty() {
             return Ok(true);
         }
         let session = &mut *self.session;
-        let is_writing = !writes.claiming.is_empty() || !writes.removed.is_empty();
-        let begun = if is_writing {
-            session.log_change(&writes.names, None).await?
+        let ending = if writes.claiming.is_empty() && writes.removed.is_empty() {
+            Phase::Invalidates
         } else {
-            0
+            Phase::Settles(session.log_change(&names, Phase::Begins).await?)
         };
-        for link in writes.removed {
+        for link in &writes.removed {
             session.remove_link(link).await?;
         }
         for claim in stale {
             session.remove_claim(claim).await?;
         }
         let is_whole = session
-            .insert_links(&links_at(results, writes.inserted))
+            .insert_links(&links_of(results, &writes.inserted))
             .await?
             && session
-                .insert_claims(&links_at(results, writes.claiming))
+                .insert_claims(&links_of(results, &writes.claiming))
                 .await?;
-        let number = session.log_change(&writes.names, Some(begun)).await?;
-        self.changed.push((writes.names, number));
+        let number = session.log_change(&names, ending).await?;
+        self.logged.push(LoggedChange { names, number });
         Ok(is_whole)
     }
 }
 
-pub fn code_taken(code: &str) -> ApiError {
-    ApiError::conflict(format!("the code `{code}` is taken"))
-}
-
-pub fn external_id_taken() -> ApiError {
-    ApiError::conflict("the `externalId` belongs to another link")
-}
-
-fn links_at(results: &[Result<Created>], positions: impl IntoIterator<Item = usize>) -> Vec<&Link> {
-    positions
-        .into_iter()
-        .filter_map(|at| Some(&results[at].as_ref().ok()?.link))
+fn links_of<'a>(results: &'a [Result<Created>], pending: &[Pending]) -> Vec<&'a Link> {
+    pending
+        .iter()
+        .filter_map(|one| results[one.index].as_ref().ok())
+        .map(|created| &created.link)
         .collect()
 }
 
-/// What to do with a link, given who holds its code and its claim.
-fn judge<'a>(
+/// What to do with a link, given who holds its claim and its code.
+fn choose_step<'a>(
     holders: &'a Holders,
     link: &Link,
     claim: Option<&[u8]>,
-    is_custom: bool,
-    door: CreateSource,
+    has_custom_code: bool,
+    source: CreateSource,
 ) -> Step<'a> {
-    let taken = |what: &str| Step::Settled(Err(ApiError::conflict(what)));
     if let Some(holder) = claim.and_then(|claim| holders.by_claim.get(claim)) {
-        return match link.external_id {
-            _ if holder.url == link.url && (!is_custom || holder.code == link.code) => {
-                Step::Settled(Ok(holder))
-            }
-            Some(_) => Step::Settled(Err(external_id_taken())),
-            None => taken("another link is already the reusable one for this URL"),
+        let is_same = holder.url == link.url && (!has_custom_code || holder.code == link.code);
+        return if is_same {
+            Step::Existing(holder)
+        } else if link.external_id.is_some() {
+            Step::Refuse(LinkError::ExternalIdTaken)
+        } else {
+            Step::Refuse(LinkError::ReuseKeyTaken)
         };
     }
-    match holders.by_name.get(&link.name()) {
-        None => Step::Insert(None),
-        Some(holder) if holder.id == link.id => Step::Claim(holder),
-        // The same create is under way elsewhere, or was cut short.
-        Some(holder)
-            if claim.is_some() && holder.claim().as_deref() == claim && holder.url == link.url =>
-        {
-            Step::Claim(holder)
+    let Some(holder) = holders.by_name.get(&link.name()) else {
+        return Step::Insert { replaces: None };
+    };
+    // The same create is under way elsewhere, or was cut short.
+    let is_same_create =
+        claim.is_some() && holder.claim().as_deref() == claim && holder.url == link.url;
+    if holder.id == link.id || is_same_create {
+        return Step::Claim(holder);
+    }
+    if !has_custom_code {
+        return Step::OtherCode;
+    }
+    let is_deleted = holder.state == LinkState::Deleted;
+    match source {
+        CreateSource::Admin if is_deleted => Step::Insert {
+            replaces: Some(holder),
+        },
+        CreateSource::Import if is_deleted => {
+            Step::Refuse(LinkError::CodeDeleted(link.code.clone()))
         }
-        Some(_) if !is_custom => Step::OtherCode,
-        Some(holder) if holder.state == State::Deleted && door == CreateSource::Admin => {
-            Step::Insert(Some(holder))
-        }
-        Some(holder) if holder.state == State::Deleted && door == CreateSource::Import => {
-            taken(&format!(
-                "the code `{}` was deleted; only a create on the admin port can take it again",
-                link.code
-            ))
-        }
-        Some(holder) if holder.url == link.url && door == CreateSource::Import => {
-            Step::Settled(Ok(holder))
-        }
-        Some(_) => Step::Settled(Err(code_taken(&link.code))),
+        CreateSource::Import if holder.url == link.url => Step::Existing(holder),
+        _ => Step::Refuse(LinkError::CodeTaken(link.code.clone())),
     }
 }

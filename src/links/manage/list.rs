@@ -5,9 +5,9 @@ use std::sync::Arc;
 use serde::Deserialize;
 
 use super::draft;
-use crate::api_error::{ApiError, Result};
+use crate::links::error::{LinkError, Result};
 use crate::links::views::{LinkPage, LinkView, page_size};
-use crate::links::{Links, Policy, target};
+use crate::links::{Links, Policy, long_url};
 use crate::store::{Link, Search};
 
 /// On a server each word is a join, and MySQL takes 61.
@@ -29,22 +29,20 @@ pub struct Listing {
 
 impl Links {
     pub async fn link(&self, policy: &Policy, domain: Option<&str>, code: &str) -> Result<Link> {
-        let domain =
-            draft::domain(domain, policy).map_err(|error| ApiError::not_found(error.message))?;
+        let domain = draft::domain(domain, policy)
+            .map_err(|error| LinkError::UnknownDomain(error.to_string()))?;
         // The cache keeps a scan of unknown codes off the database.
-        self.find(&domain, code)
-            .await?
-            .ok_or_else(crate::links::no_link)?;
+        self.find(&domain, code).await?.ok_or(LinkError::NotFound)?;
         self.store
             .read()
             .await?
             .link(&domain, code)
             .await?
-            .ok_or_else(crate::links::no_link)
+            .ok_or(LinkError::NotFound)
     }
 
     pub async fn show(self: &Arc<Self>, policy: &Policy, link: Link) -> Result<LinkView> {
-        self.catch_up().await;
+        self.flush_counts().await;
         let visits = self
             .store
             .report()
@@ -72,7 +70,7 @@ impl Links {
     pub async fn list(self: &Arc<Self>, policy: &Policy, listing: Listing) -> Result<LinkPage> {
         let given = |text: Option<String>| text.filter(|text| !text.is_empty());
         let url = given(listing.url)
-            .map(|url| target::legal(&url))
+            .map(|url| long_url::legal(&url))
             .transpose()?
             .map(|(legal, _)| legal);
         let search = Search {
@@ -88,12 +86,13 @@ impl Links {
             .as_ref()
             .is_some_and(|words| words.len() > MAX_QUERY_LENGTH)
         {
-            return Err(ApiError::bad_request("`q` must be at most 100 bytes"));
+            return Err(LinkError::invalid("`q` must be at most 100 bytes"));
         }
         let size = page_size(listing.limit)?;
-        self.catch_up().await;
+        self.flush_counts().await;
         let mut found = self.search(&search, size + 1).await?;
-        let has_more = found.drain(size.min(found.len())..).count() > 0;
+        let has_more = found.len() > size;
+        found.truncate(size);
         let next_cursor = found
             .last()
             .filter(|_| has_more)

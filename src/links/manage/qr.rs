@@ -5,7 +5,7 @@ use fast_qr::{ECL, QRBuilder, QRCode};
 use serde::Deserialize;
 use url::Url;
 
-use crate::api_error::{ApiError, Result};
+use crate::links::error::{LinkError, Result};
 use crate::links::policy::{address_of, is_loopback};
 
 /// The blank border that the standard asks for, in modules.
@@ -22,17 +22,15 @@ pub enum Format {
 /// The image and its media type. A PNG is at least `pixels` wide.
 pub fn render(short_url: &str, format: Format, pixels: usize) -> Result<(&'static str, Vec<u8>)> {
     if !(1..=4096).contains(&pixels) {
-        return Err(ApiError::bad_request("`size` must be from 1 to 4096"));
+        return Err(LinkError::invalid("`size` must be from 1 to 4096"));
     }
     if Url::parse(short_url).is_ok_and(|url| is_local(&url)) {
-        return Err(ApiError::conflict(format!(
-            "{short_url} is a local address, so a printed code would lead nowhere; set `shortlinks.base-url` to the public one"
-        )));
+        return Err(LinkError::LocalShortUrl(short_url.to_owned()));
     }
     let code = QRBuilder::new(short_url)
         .ecl(ECL::M)
         .build()
-        .map_err(|_| ApiError::bad_request("the short URL is too long for a QR code"))?;
+        .map_err(|_| LinkError::invalid("the short URL is too long for a QR code"))?;
     Ok(match format {
         Format::Svg => (
             "image/svg+xml",
@@ -55,7 +53,7 @@ fn is_local(url: &Url) -> bool {
         )
 }
 
-fn png(code: &QRCode, pixels: usize) -> std::result::Result<Vec<u8>, png::EncodingError> {
+fn png(code: &QRCode, pixels: usize) -> Result<Vec<u8>, png::EncodingError> {
     let modules = code.size + 2 * QUIET_ZONE;
     let scale = pixels.div_ceil(modules);
     let side = modules * scale;

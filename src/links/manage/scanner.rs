@@ -1,6 +1,7 @@
 //! Asks the operator's scanner about new targets.
 
 use std::sync::LazyLock;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use ahash::{AHashMap, AHashSet};
@@ -8,8 +9,8 @@ use futures_util::StreamExt;
 use serde_json::json;
 
 use super::draft;
-use crate::api_error::{ApiError, Result};
 use crate::links::Policy;
+use crate::links::error::{LinkError, Result};
 use crate::store::Link;
 
 const SCANS_AT_ONCE: usize = 16;
@@ -23,14 +24,14 @@ static SCANNER: LazyLock<reqwest::Result<reqwest::Client>> = LazyLock::new(|| {
 });
 
 /// What the operator's scanner said against each URL.
-pub struct Verdicts(AHashMap<String, ApiError>);
+pub struct Verdicts(AHashMap<String, LinkError>);
 
 impl Verdicts {
     pub fn of(&self, link: &Link) -> Result<()> {
-        draft::urls_of(link)
-            .find_map(|url| self.0.get(url))
-            .cloned()
-            .map_or(Ok(()), Err)
+        match draft::urls_of(link).find_map(|url| self.0.get(url)) {
+            Some(refusal) => Err(refusal.clone()),
+            None => Ok(()),
+        }
     }
 }
 
@@ -40,32 +41,34 @@ pub async fn scan(policy: &Policy, links: impl Iterator<Item = &Link>) -> Verdic
         return Verdicts(AHashMap::new());
     };
     let urls: AHashSet<String> = links.flat_map(draft::urls_of).cloned().collect();
-    let has_failed = &std::sync::OnceLock::new();
-    let ask = move |url: String| async move {
-        let call = async {
-            SCANNER
-                .as_ref()
-                .ok()
-                .filter(|_| has_failed.get().is_none())?
-                .post(scanner.clone())
-                .json(&json!({"url": url}))
-                .send()
-                .await
-                .ok()
+    let has_failed = &AtomicBool::new(false);
+    let check = move |url: String| async move {
+        let status = if has_failed.load(Ordering::Relaxed) {
+            None
+        } else {
+            ask(scanner, &url).await
         };
-        let refusal = match call.await.map(|answer| answer.status().as_u16()) {
+        let refusal = match status {
             Some(200..=299) => return None,
-            Some(403) => ApiError::bad_request("the URL scanner refused the long URL"),
-            _ => has_failed
-                .get_or_init(|| ApiError::unavailable("the URL scanner gave no verdict"))
-                .clone(),
+            Some(403) => LinkError::invalid("the URL scanner refused the long URL"),
+            _ => {
+                has_failed.store(true, Ordering::Relaxed);
+                LinkError::ScannerUnavailable
+            }
         };
         Some((url, refusal))
     };
     let refusals: Vec<_> = futures_util::stream::iter(urls)
-        .map(ask)
+        .map(check)
         .buffer_unordered(SCANS_AT_ONCE)
         .collect()
         .await;
     Verdicts(refusals.into_iter().flatten().collect())
+}
+
+/// The status that the scanner answers with, if it does.
+async fn ask(scanner: &url::Url, url: &str) -> Option<u16> {
+    let request = SCANNER.as_ref().ok()?.post(scanner.clone());
+    let response = request.json(&json!({"url": url})).send().await.ok()?;
+    Some(response.status().as_u16())
 }

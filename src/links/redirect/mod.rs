@@ -12,7 +12,7 @@ use crate::links::cache::cached_link::{CachedLink, Destination};
 use crate::links::visits::visitor::{self, Device, Visitor};
 use crate::links::visits::{Details, Event};
 
-use crate::api_error::Result;
+use crate::links::error::Result;
 use crate::links::{LinkService, Links, Policy, codes};
 use crate::message::{
     BoxFuture, Failure, Outcome, Request, Response, Router, Target, headers, path,
@@ -33,7 +33,39 @@ pub struct Redirect {
     visits: Arc<Counters>,
 }
 
-enum Ending {
+/// Who is asking. Only a visit uses up one of a link's `maxVisits`.
+#[derive(Clone, Copy, PartialEq)]
+enum Hit {
+    Visit,
+    Bot,
+    Head,
+    Prefetch,
+}
+
+impl Hit {
+    fn of(request: &Request, visitor: Visitor) -> Self {
+        if request.method == Method::HEAD {
+            Self::Head
+        } else if visitor::is_prefetch(&request.headers) {
+            Self::Prefetch
+        } else if visitor.device.is_none() {
+            Self::Bot
+        } else {
+            Self::Visit
+        }
+    }
+
+    fn label(self) -> &'static str {
+        match self {
+            Self::Visit => "visit",
+            Self::Bot => "bot",
+            Self::Head => "head",
+            Self::Prefetch => "prefetch",
+        }
+    }
+}
+
+enum Resolution {
     Answered(Response),
     Unknown,
     Gone,
@@ -53,20 +85,17 @@ impl Target for Redirect {
                 .ctx
                 .answer_headers
                 .push((header::CACHE_CONTROL, NO_CACHING));
-            let (failure, page) = match self
-                .visit(request)
-                .await
-                .map_err(|_| Failure::DatabaseUnavailable)?
-            {
-                Ending::Answered(response) => return Ok(response),
-                Ending::Unknown => (Failure::UnknownLink, pages::NOT_FOUND),
-                Ending::Gone => (Failure::LinkGone, pages::GONE),
+            let visited = self.visit(request).await;
+            let (failure, page) = match visited.map_err(|_| Failure::DatabaseUnavailable)? {
+                Resolution::Answered(response) => return Ok(response),
+                Resolution::Unknown => (Failure::UnknownLink, pages::NOT_FOUND),
+                Resolution::Gone => (Failure::LinkGone, pages::GONE),
             };
             self.visits.with(&[failure.reason()]).inc();
             let is_browser = headers::items(&request.headers, &header::ACCEPT)
                 .any(|kind| kind.starts_with(b"text/html"));
             match &self.policy.not_found_url {
-                Some(url) => Ok(redirect(StatusCode::FOUND, url.clone())),
+                Some(url) => Ok(redirect(StatusCode::FOUND, url)),
                 None if is_browser => Ok(pages::respond(
                     failure.status(),
                     page.for_visitor(&request.headers),
@@ -77,7 +106,7 @@ impl Target for Redirect {
     }
 }
 
-fn redirect(status: StatusCode, location: HeaderValue) -> Response {
+fn redirect(status: StatusCode, location: &HeaderValue) -> Response {
     let mut response = Response::empty(status);
     response.headers.insert(header::LOCATION, location);
     response
@@ -95,38 +124,32 @@ impl Redirect {
         }
     }
 
-    async fn visit(&self, request: &mut Request) -> Result<Ending> {
+    async fn visit(&self, request: &mut Request) -> Result<Resolution> {
         let links = self.service.open().await?;
         let Some(link) = self.find(links, request).await? else {
-            return Ok(Ending::Unknown);
+            return Ok(Resolution::Unknown);
         };
         let now = Timestamp::now();
         let visitor = Visitor::new(request.ctx.client_ip, &request.headers, &links.visitor_key);
         let Some(destination) = choose(&link, visitor, links) else {
-            return Ok(Ending::Gone);
+            return Ok(Resolution::Gone);
         };
         let has_ended = link.expires_at.is_some_and(|time| time <= now)
             || link.is_used_up.load(Ordering::Relaxed);
-        if !link.is_enabled
-            || has_ended
-            || (!self.policy.blocked.is_empty() && self.policy.blocked.covers(&destination.host))
-        {
-            return Ok(Ending::Gone);
+        let blocked = &self.policy.blocked;
+        let is_blocked = !blocked.is_empty() && blocked.covers(&destination.host);
+        if !link.is_enabled || has_ended || is_blocked {
+            return Ok(Resolution::Gone);
         }
-        let kind = match visitor.device {
-            _ if request.method == Method::HEAD => "head",
-            _ if visitor::is_prefetch(&request.headers) => "prefetch",
-            None => "bot",
-            Some(_) => "visit",
-        };
-        if kind == "visit"
+        let hit = Hit::of(request, visitor);
+        if hit == Hit::Visit
             && link.max_visits.is_some()
             && !Box::pin(use_visit(links, link.clone())).await?
         {
-            return Ok(Ending::Gone);
+            return Ok(Resolution::Gone);
         }
-        self.visits.with(&[kind]).inc();
-        if matches!(kind, "visit" | "bot") {
+        self.visits.with(&[hit.label()]).inc();
+        if matches!(hit, Hit::Visit | Hit::Bot) {
             let day = day_number(self.policy.timezone.to_datetime(now).date());
             let details = visitor
                 .device
@@ -138,18 +161,20 @@ impl Redirect {
                 details,
             });
         }
-        Ok(Ending::Answered(match kind {
-            // A browser would show a prefetched page in place of the visit, unless it is an error.
-            "prefetch" if link.max_visits.is_some() => pages::respond(
-                StatusCode::SERVICE_UNAVAILABLE,
-                pages::WITHHELD.for_visitor(&request.headers),
-            ),
-            "head" | "bot" if link.max_visits.is_some() => pages::respond(
-                StatusCode::OK,
-                pages::WITHHELD.for_visitor(&request.headers),
-            ),
-            _ => self.lead_to(&link, destination, request),
-        }))
+        if hit == Hit::Visit || link.max_visits.is_none() {
+            return Ok(Resolution::Answered(self.lead_to(
+                &link,
+                destination,
+                request,
+            )));
+        }
+        // A browser would show a prefetched page in place of the visit, unless it is an error.
+        let status = match hit {
+            Hit::Prefetch => StatusCode::SERVICE_UNAVAILABLE,
+            _ => StatusCode::OK,
+        };
+        let page = pages::WITHHELD.for_visitor(&request.headers);
+        Ok(Resolution::Answered(pages::respond(status, page)))
     }
 
     /// The code is the route's `{code}`, or else the last segment.
@@ -192,8 +217,7 @@ impl Redirect {
         let text =
             |name| String::from_utf8_lossy(visitor::clipped(&request.headers, name)).into_owned();
         let click = self.policy.logs_clicks.then(|| Click {
-            number: time.as_millisecond() << 20
-                | i64::from(CLICKS.fetch_add(1, Ordering::Relaxed) % (1 << 20)),
+            number: click_number(time),
             time,
             address: request.ctx.client_ip.to_string(),
             user_agent: text(header::USER_AGENT),
@@ -212,10 +236,9 @@ impl Redirect {
     }
 
     fn lead_to(&self, link: &CachedLink, destination: &Destination, request: &Request) -> Response {
-        let location = headers::with_query(
-            &destination.location,
-            request.uri.query().filter(|_| link.forwards_query),
-        );
+        let query = request.uri.query().filter(|_| link.forwards_query);
+        let with_query = query.map(|query| headers::with_query(&destination.location, Some(query)));
+        let location = with_query.as_ref().unwrap_or(&destination.location);
         let Some(title) = &link.interstitial else {
             return redirect(link.status, location);
         };
@@ -243,10 +266,9 @@ fn choose<'a>(link: &'a CachedLink, visitor: Visitor, links: &Links) -> Option<&
         .iter()
         .map(|destination| u64::from(destination.weight))
         .sum();
-    let draw = links
-        .visitor_key
-        .hash(&(u64::from(visitor.identity) ^ (link.link.id as u64).rotate_left(32)).to_le_bytes())
-        .checked_rem(total)?;
+    let visitor_and_link = u64::from(visitor.identity) ^ (link.link.id as u64).rotate_left(32);
+    let hash = links.visitor_key.hash(&visitor_and_link.to_le_bytes());
+    let draw = hash.checked_rem(total)?;
     let mut passed = 0;
     link.destinations.iter().find(|destination| {
         passed += u64::from(destination.weight);
@@ -256,16 +278,22 @@ fn choose<'a>(link: &'a CachedLink, visitor: Visitor, links: &Links) -> Option<&
 
 /// Returns whether a visit was left. It is stored before the visitor learns the target.
 async fn use_visit(links: &Arc<Links>, link: Arc<CachedLink>) -> Result<bool> {
-    let own = links.clone();
-    let most = link.max_visits.unwrap_or(u32::MAX);
+    let store = links.store.clone();
+    let max_visits = link.max_visits.unwrap_or(u32::MAX);
     let change = async move {
-        let mut session = own.store.write().await?;
+        let mut session = store.write().await?;
         let was_left = session
-            .use_visit(link.link.id, &link.link.code, most)
+            .use_visit(link.link.id, &link.link.code, max_visits)
             .await?;
         session.commit().await?;
         link.is_used_up.fetch_or(!was_left, Ordering::Relaxed);
         Ok(was_left)
     };
-    links.database.to_the_end(change).await
+    links.database.run_to_completion(change).await
+}
+
+/// Rises with the time. The low 20 bits tell the clicks of one millisecond apart.
+fn click_number(time: Timestamp) -> i64 {
+    let sequence = CLICKS.fetch_add(1, Ordering::Relaxed) % (1 << 20);
+    time.as_millisecond() << 20 | i64::from(sequence)
 }

@@ -102,13 +102,14 @@ pub fn fill(template: &str, values: &[(&str, &str)]) -> String {
     let mut pieces = template.split("{{");
     let mut page = pieces.next().unwrap_or_default().to_owned();
     for piece in pieces {
-        match piece.split_once("}}").and_then(|(name, rest)| {
-            Some((values.iter().find(|(known, _)| *known == name)?.1, rest))
-        }) {
-            Some((value, rest)) => {
-                page.extend([&*html_escape::encode_quoted_attribute(value), rest])
-            }
-            None => page.extend(["{{", piece]),
+        if let Some((name, rest)) = piece.split_once("}}")
+            && let Some((_, value)) = values.iter().find(|(known, _)| *known == name)
+        {
+            page.push_str(&html_escape::encode_quoted_attribute(value));
+            page.push_str(rest);
+        } else {
+            page.push_str("{{");
+            page.push_str(piece);
         }
     }
     page

@@ -5,8 +5,9 @@ use std::sync::Arc;
 
 use futures_util::Stream;
 
-use crate::api_error::{ApiError, Result};
+use crate::links::error::{LinkError, Result};
 use crate::links::visits::stats::{self, Campaign};
+use crate::links::visits::tally::Tally;
 use crate::links::{Links, Policy};
 use crate::store::{Link, Search};
 
@@ -14,6 +15,7 @@ use crate::store::{Link, Search};
 pub const BYTE_ORDER_MARK: &str = "\u{feff}";
 const FORMULA_STARTS: [char; 7] = ['=', '+', '-', '@', '\t', '\r', '\''];
 
+const LINKS_PER_PAGE: usize = 2000;
 const LINK_COLUMNS: &str = "shortCode,domain,shortUrl,longUrl,title,tags,createdAt,expireTime,state,maxVisits,visitsUsed,\
                             externalId,redirectStatus,forwardQuery,interstitial,variants,reusable,clicks";
 const CAMPAIGN_COLUMNS: &str =
@@ -79,6 +81,21 @@ fn link_row(link: Link, clicks: i64, policy: &Policy) -> Vec<String> {
     ]
 }
 
+fn campaign_row(link: Link, tally: &Tally, policy: &Policy) -> Vec<String> {
+    vec![
+        link.code.to_string(),
+        policy.short_url(&link.domain, &link.code),
+        link.url,
+        or_blank(link.external_id),
+        link.options.title,
+        tally.pv().to_string(),
+        tally.visitors.count().to_string(),
+        tally.addresses.count().to_string(),
+        tally.bots.to_string(),
+        tally.conversions.to_string(),
+    ]
+}
+
 impl Links {
     /// Every link, or with a campaign its links and their counts, a page at a time.
     pub fn csv(
@@ -100,13 +117,11 @@ impl Links {
                     return Ok(None);
                 };
                 let (bytes, last) = links.csv_page(&policy, campaign.as_ref(), &search).await?;
-                Ok::<_, ApiError>(Some((
-                    bytes,
-                    last.map(|id| Search {
-                        after: Some(id),
-                        ..search
-                    }),
-                )))
+                let next = last.map(|id| Search {
+                    after: Some(id),
+                    ..search
+                });
+                Ok::<_, LinkError>(Some((bytes, next)))
             }
         })
     }
@@ -120,11 +135,11 @@ impl Links {
         let (columns, size) = if campaign.is_some() {
             (CAMPAIGN_COLUMNS, stats::LINKS_AT_ONCE)
         } else {
-            (LINK_COLUMNS, 2000)
+            (LINK_COLUMNS, LINKS_PER_PAGE)
         };
         let mut bytes = Vec::new();
         if search.after.is_none() {
-            self.catch_up().await;
+            self.flush_counts().await;
             bytes = format!("{BYTE_ORDER_MARK}{columns}\n").into_bytes();
         }
         let page = self.search(search, size).await?;
@@ -147,25 +162,8 @@ impl Links {
             let row = match campaign {
                 None => link_row(link, clicks, policy),
                 Some(_) => {
-                    let tally = sums.remove(&link.id).unwrap_or_default().tally;
-                    let figures = [
-                        tally.pv(),
-                        tally.visitors.count(),
-                        tally.addresses.count(),
-                        tally.bots,
-                        tally.conversions,
-                    ];
-                    let names = [
-                        link.code.to_string(),
-                        policy.short_url(&link.domain, &link.code),
-                        link.url,
-                        or_blank(link.external_id),
-                        link.options.title,
-                    ];
-                    names
-                        .into_iter()
-                        .chain(figures.map(|figure| figure.to_string()))
-                        .collect()
+                    let sum = sums.remove(&link.id).unwrap_or_default();
+                    campaign_row(link, &sum.tally, policy)
                 }
             };
             write_row(&mut out, row.iter().map(String::as_str))?;

@@ -5,8 +5,11 @@ use serde::{Deserialize, Serialize};
 
 use super::tally::Tally;
 use super::visitor::Visitor;
-use crate::api_error::Result;
+use crate::links::error::Result;
 use crate::store::{Click, DayRow, LinkRef, ROWS_AT_ONCE, Session};
+
+/// What a click's address and device take, at most.
+const CLICK_BYTES: usize = 96;
 
 #[derive(Serialize, Deserialize)]
 pub struct Event {
@@ -46,23 +49,26 @@ mod numbered {
 
 impl Event {
     pub fn size(&self) -> usize {
-        let text = |click: &Click| click.user_agent.len() + click.referrer.len() + 96;
-        size_of::<Self>()
-            + self.details.as_ref().map_or(0, |details| {
-                size_of::<Details>() + details.click.as_ref().map_or(0, text)
-            })
+        let mut bytes = size_of::<Self>();
+        if let Some(details) = &self.details {
+            bytes += size_of::<Details>();
+            if let Some(click) = &details.click {
+                bytes += CLICK_BYTES + click.user_agent.len() + click.referrer.len();
+            }
+        }
+        bytes
     }
 
     fn add_to(&self, tally: &mut Tally) {
-        let (referrer, variant) = self.details.as_ref().map_or((None, None), |details| {
-            (details.referrer.as_ref(), details.variant.as_ref())
-        });
+        let details = self.details.as_deref();
+        let referrer = details.and_then(|details| details.referrer.as_ref());
+        let variant = details.and_then(|details| details.variant.as_ref());
         match self.visitor {
             None => {
                 tally.conversions += 1;
-                variant
-                    .into_iter()
-                    .for_each(|name| tally.variant(name).conversions += 1);
+                if let Some(name) = variant {
+                    tally.variant(name).conversions += 1;
+                }
             }
             Some(Visitor { device: None, .. }) => tally.bots += 1,
             Some(Visitor {
@@ -73,9 +79,9 @@ impl Event {
                 tally.devices[device as usize] += 1;
                 tally.visitors.insert(identity);
                 tally.addresses.insert(address);
-                referrer
-                    .into_iter()
-                    .for_each(|host| tally.add_referrer(host, 1));
+                if let Some(host) = referrer {
+                    tally.add_referrer(host, 1);
+                }
                 if let Some(variant) = variant.map(|name| tally.variant(name)) {
                     variant.pv += 1;
                     variant.visitors.insert(identity);
@@ -153,7 +159,9 @@ impl Batch {
                 Some(row) => Tally::decode(&row.tally)?,
                 None => Tally::default(),
             };
-            events.iter().for_each(|event| event.add_to(&mut tally));
+            for event in *events {
+                event.add_to(&mut tally);
+            }
             rows.push(DayRow {
                 link,
                 day,

@@ -6,26 +6,39 @@ use arc_swap::ArcSwapOption;
 use jiff::{Span, Timestamp};
 
 use super::stats;
-use crate::api_error::Result;
 use crate::links::Policy;
-use crate::store::{DayRow, Store, day_number, month_of};
+use crate::links::error::Result;
+use crate::store::{DayRow, LinkRef, Session, Store, day_number, month_of};
+
+const BETWEEN_STEPS: Duration = Duration::from_millis(20);
+const BETWEEN_RUNS: Duration = Duration::from_hours(1);
+const AFTER_FAILURE: Duration = Duration::from_mins(1);
+
+enum Cleanup {
+    MoreLeft,
+    Done,
+}
 
 /// Works in small steps, so that other writers get their turn.
 pub async fn run(store: &Store, policy: &ArcSwapOption<Policy>) {
     loop {
-        let has_more = match policy.load_full() {
-            Some(policy) => step(store, &policy)
-                .await
-                .inspect_err(|error| log::warn!("old counts are not tidied: {error}")),
-            None => Ok(false),
+        let outcome = match policy.load_full() {
+            Some(policy) => step(store, &policy).await,
+            None => Ok(Cleanup::Done),
         };
-        let pause = has_more.map_or(60_000, |has_more| if has_more { 20 } else { 3_600_000 });
-        tokio::time::sleep(Duration::from_millis(pause)).await;
+        let pause = match outcome {
+            Ok(Cleanup::MoreLeft) => BETWEEN_STEPS,
+            Ok(Cleanup::Done) => BETWEEN_RUNS,
+            Err(error) => {
+                log::warn!("old counts are not tidied: {error}");
+                AFTER_FAILURE
+            }
+        };
+        tokio::time::sleep(pause).await;
     }
 }
 
-/// Returns whether there may be more to do.
-async fn step(store: &Store, policy: &Policy) -> Result<bool> {
+async fn step(store: &Store, policy: &Policy) -> Result<Cleanup> {
     let now = Timestamp::now();
     let oldest_click = now
         .checked_sub(Duration::from_hours(24) * policy.click_days)
@@ -34,34 +47,41 @@ async fn step(store: &Store, policy: &Policy) -> Result<bool> {
         .try_days(policy.daily_days)
         .and_then(|days| stats::today(policy).checked_sub(days));
     let mut session = store.write().await?;
-    let had_some = session.purge_clicks(oldest_click).await? | session.purge_changes().await?;
-    let oldest = session
-        .oldest_day(oldest_day.map_or(0, |day| month_of(day_number(day))))
-        .await?;
-    let has_more = had_some || oldest.is_some();
-    let (day, links) = oldest
-        .map(|(day, links)| (month_of(day), links))
-        .unwrap_or_default();
-    for link in &links {
-        let mut sum = stats::Sum::default();
-        session
-            .for_each_day(std::slice::from_ref(link), day..=day + 99, |row| {
-                sum.add(&row)
-            })
-            .await?;
-        let tally = sum.tally;
-        let month = DayRow {
-            link: link.clone(),
-            day,
-            writer: 0,
-            batch: 0,
-            pv: tally.pv() as i64,
-            tally: tally.encode(),
-        };
-        if sum.rows > 0 {
-            session.roll_up(month).await?;
+    let has_more_clicks = session.purge_clicks(oldest_click).await?;
+    let has_more_changes = session.purge_changes().await?;
+    let first_kept_month = oldest_day.map_or(0, |day| month_of(day_number(day)));
+    let oldest = session.oldest_day(first_kept_month).await?;
+    if let Some((day, links)) = &oldest {
+        for link in links {
+            roll_up(&mut session, link, month_of(*day)).await?;
         }
     }
     session.commit().await?;
-    Ok(has_more)
+    if has_more_clicks || has_more_changes || oldest.is_some() {
+        Ok(Cleanup::MoreLeft)
+    } else {
+        Ok(Cleanup::Done)
+    }
+}
+
+/// Replaces a link's rows of one month with their sum.
+async fn roll_up(session: &mut Session, link: &LinkRef, month: i32) -> Result<()> {
+    let mut sum = stats::Sum::default();
+    session
+        .for_each_day(std::slice::from_ref(link), month..=month + 99, |row| {
+            sum.add(&row)
+        })
+        .await?;
+    if sum.rows > 0 {
+        let row = DayRow {
+            link: link.clone(),
+            day: month,
+            writer: 0,
+            batch: 0,
+            pv: sum.tally.pv() as i64,
+            tally: sum.tally.encode(),
+        };
+        session.roll_up(row).await?;
+    }
+    Ok(())
 }

@@ -11,20 +11,22 @@ use tokio::sync::Notify;
 use super::batch::{Batch, Event};
 use super::unwritten;
 
-use crate::api_error::Result;
+use crate::links::error::Result;
 use crate::store::Store;
 use crate::telemetry::metrics::LINK_COUNTS_DROPPED;
 
 /// With the time that a write takes, this is all that a crash can lose.
-const WRITE_EVERY: Duration = Duration::from_secs(3);
+const WRITE_INTERVAL: Duration = Duration::from_secs(3);
 /// For visits that wait to be written. Past it they are dropped, and counted as such.
 const MAX_BYTES: usize = 64 << 20;
+/// A report waits for this much to be written, and no more.
+const MAX_QUICK_BYTES: usize = 2000 * size_of::<Event>();
 
 #[derive(Default)]
 pub struct Counter {
     fresh: ThreadLocal<Mutex<Vec<Event>>>,
     bytes: AtomicUsize,
-    is_filling: Notify,
+    half_full: Notify,
     /// Held while writing.
     unwritten: tokio::sync::Mutex<Batch>,
 }
@@ -35,17 +37,18 @@ impl Counter {
         let before = self.bytes.fetch_add(size, Ordering::Relaxed);
         if before >= MAX_BYTES {
             self.bytes.fetch_sub(size, Ordering::Relaxed);
-            return LINK_COUNTS_DROPPED.inc();
+            LINK_COUNTS_DROPPED.inc();
+            return;
         }
         self.fresh.get_or_default().lock().push(event);
         if (before..before + size).contains(&(MAX_BYTES / 2)) {
-            self.is_filling.notify_one();
+            self.half_full.notify_one();
         }
     }
 
     /// Brings the database up to date for a reader, when that is quick. Under load, counts are a few seconds old.
-    pub async fn catch_up(&self, store: &Store) {
-        if (1..2000 * size_of::<Event>()).contains(&self.bytes.load(Ordering::Relaxed)) {
+    pub async fn flush_if_quick(&self, store: &Store) {
+        if (1..MAX_QUICK_BYTES).contains(&self.bytes.load(Ordering::Relaxed)) {
             self.write(store).await.ok();
         }
     }
@@ -53,31 +56,32 @@ impl Counter {
     pub async fn keep_written(&self, store: &Store) {
         let mut is_failing = false;
         let mut has_written_saved = false;
-        let mut ticks = tokio::time::interval(WRITE_EVERY);
+        let mut ticks = tokio::time::interval(WRITE_INTERVAL);
         ticks.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
         loop {
             tokio::select! {
                 _ = ticks.tick() => {}
-                () = self.is_filling.notified() => {}
+                () = self.half_full.notified() => {}
             }
             if !has_written_saved {
                 has_written_saved = unwritten::write_saved(store).await.is_ok();
             }
             let written = self.write(store).await;
-            if let (Err(error), false) = (
-                &written,
-                std::mem::replace(&mut is_failing, written.is_err()),
-            ) {
+            if let Err(error) = &written
+                && !is_failing
+            {
                 log::warn!("counts of short links are waiting in memory: {error}");
             }
+            is_failing = written.is_err();
         }
     }
 
     async fn write(&self, store: &Store) -> Result<()> {
         let mut batch = self.unwritten.lock().await;
-        self.empty(&mut batch, store).await?;
+        // First what is left of a write that failed.
+        self.flush(&mut batch, store).await?;
         self.start_next(&mut batch);
-        self.empty(&mut batch, store).await
+        self.flush(&mut batch, store).await
     }
 
     /// Fills a batch that is empty with all that has been recorded.
@@ -113,16 +117,12 @@ impl Counter {
         }
     }
 
-    async fn empty(&self, batch: &mut Batch, store: &Store) -> Result<()> {
+    async fn flush(&self, batch: &mut Batch, store: &Store) -> Result<()> {
         if !batch.events.is_empty() {
             batch.write(&mut store.write().await?).await?;
-            self.bytes.fetch_sub(
-                std::mem::take(&mut batch.events)
-                    .iter()
-                    .map(Event::size)
-                    .sum(),
-                Ordering::Relaxed,
-            );
+            let written = std::mem::take(&mut batch.events);
+            let bytes = written.iter().map(Event::size).sum();
+            self.bytes.fetch_sub(bytes, Ordering::Relaxed);
         }
         Ok(())
     }

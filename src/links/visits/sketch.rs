@@ -48,11 +48,16 @@ impl Sketch {
 
     pub fn merge(&mut self, other: &Self) {
         match (&mut *self, other) {
-            (_, Self::Exact(hashes)) => hashes.iter().for_each(|hash| self.insert(hash.0)),
-            (Self::Registers(own), Self::Registers(others)) => own
-                .iter_mut()
-                .zip(others)
-                .for_each(|(own, other)| *own = (*own).max(*other)),
+            (_, Self::Exact(hashes)) => {
+                for hash in hashes {
+                    self.insert(hash.0);
+                }
+            }
+            (Self::Registers(own), Self::Registers(others)) => {
+                for (own, other) in own.iter_mut().zip(others) {
+                    *own = (*own).max(*other);
+                }
+            }
             (Self::Exact(_), Self::Registers(_)) => {
                 let exact = std::mem::replace(self, other.clone());
                 self.merge(&exact);

@@ -16,10 +16,11 @@ use crate::links::views::{
     Breakdown, CampaignStats, ClickPage, Day, Figures, Format, LinkStats, Total, page_size,
 };
 
-use crate::api_error::{ApiError, Result};
+use crate::links::error::{LinkError, Result};
 use crate::links::{Links, Policy};
 use crate::store::{DayRow, Link, day_number, month_of};
 
+const DEFAULT_TREND_DAYS: u16 = 7;
 const MAX_TREND_DAYS: u16 = 366;
 /// Links whose days are read at once. A day of a busy link is 64 KiB.
 pub const LINKS_AT_ONCE: usize = 100;
@@ -27,7 +28,7 @@ pub const LINKS_AT_ONCE: usize = 100;
 /// The query of the calls about one link.
 #[derive(Default, Deserialize)]
 #[serde(deny_unknown_fields)]
-pub struct OfLink {
+pub struct StatsQuery {
     pub domain: Option<String>,
     date: Option<Date>,
     days: Option<u16>,
@@ -48,10 +49,12 @@ pub struct Days {
 }
 
 impl Days {
-    /// Oldest first, each with the stored day whose rows stand on it besides its own: a month, on its first day here.
+    /// Oldest first. A month that was rolled up is shown on its first day in the list, so that day has the month's number.
     fn list(&self, policy: &Policy) -> Result<Vec<(Date, Option<i32>)>> {
-        let count = Some(self.days.unwrap_or(7)).filter(|days| (1..=MAX_TREND_DAYS).contains(days));
-        let count = count.ok_or_else(|| ApiError::bad_request("`days` must be from 1 to 366"))?;
+        let count = self.days.unwrap_or(DEFAULT_TREND_DAYS);
+        if !(1..=MAX_TREND_DAYS).contains(&count) {
+            return Err(LinkError::invalid("`days` must be from 1 to 366"));
+        }
         let days: Vec<_> = self
             .date
             .unwrap_or_else(|| today(policy))
@@ -110,7 +113,8 @@ impl Sum {
         let mut tally = Tally::decode(&row.tally)?;
         trim(&mut tally);
         self.tally.merge(&tally);
-        (self.rows, self.has_month) = (self.rows + 1, self.has_month || is_month(row));
+        self.rows += 1;
+        self.has_month |= is_month(row);
         Ok(())
     }
 }
@@ -123,13 +127,14 @@ fn is_month(row: &DayRow) -> bool {
 }
 
 impl Links {
-    pub async fn catch_up(self: &Arc<Self>) {
+    /// So that a report includes the visits of the last few seconds, unless the gateway is busy.
+    pub async fn flush_counts(self: &Arc<Self>) {
         let links = self.clone();
         let write = async move {
-            links.counter.catch_up(&links.store).await;
-            Ok(())
+            links.counter.flush_if_quick(&links.store).await;
+            Ok::<_, LinkError>(())
         };
-        self.database.to_the_end(write).await.ok();
+        self.database.run_to_completion(write).await.ok();
     }
 
     /// One day in detail, with the totals of all days.
@@ -137,9 +142,9 @@ impl Links {
         self: &Arc<Self>,
         policy: &Policy,
         link: &Link,
-        query: &OfLink,
+        query: &StatsQuery,
     ) -> Result<LinkStats> {
-        self.catch_up().await;
+        self.flush_counts().await;
         let date = query.date.unwrap_or_else(|| today(policy));
         let mut day = Sum::default();
         let mut all = Sum::default();
@@ -173,20 +178,22 @@ impl Links {
         self: &Arc<Self>,
         policy: &Policy,
         link: &Link,
-        query: &OfLink,
+        query: &StatsQuery,
     ) -> Result<Vec<Day>> {
         let days = Days {
             date: query.date,
             days: query.days,
         }
         .list(policy)?;
-        let [first, last] =
-            [days.first(), days.last()].map(|day| day.map_or(0, |(date, _)| day_number(*date)));
-        self.catch_up().await;
+        let first = days.first().map_or(0, |(date, _)| day_number(*date));
+        let last = days.last().map_or(0, |(date, _)| day_number(*date));
+        self.flush_counts().await;
         let mut sums = Vec::from_iter(days.iter().map(|_| Sum::default()));
         let mut months = AHashSet::new();
         let add = |row: DayRow| {
-            months.extend(is_month(&row).then_some(row.day));
+            if is_month(&row) {
+                months.insert(row.day);
+            }
             let at = days
                 .iter()
                 .position(|(date, month)| row.day == day_number(*date) || Some(row.day) == *month);
@@ -206,7 +213,7 @@ impl Links {
 
     /// Wall displays ask every few seconds, so a day's sum is kept for 50 times as long as it took.
     pub async fn trend_of_all(self: &Arc<Self>, policy: &Policy, days: Days) -> Result<Vec<Day>> {
-        self.catch_up().await;
+        self.flush_counts().await;
         let mut kept = self.sums_of_days.lock().await;
         let mut trend = Vec::new();
         kept.retain(|_, (_, until)| *until > Instant::now());
@@ -216,7 +223,8 @@ impl Links {
                 let mut total = Sum::default();
                 let add = |row: DayRow| {
                     total.add_part(&row, |tally| {
-                        (tally.variants, tally.referrers) = Default::default()
+                        tally.variants.clear();
+                        tally.referrers.clear();
                     })
                 };
                 self.store
@@ -242,19 +250,25 @@ impl Links {
     }
 
     pub async fn campaign(self: &Arc<Self>, campaign: &Campaign) -> Result<CampaignStats> {
-        self.catch_up().await;
+        self.flush_counts().await;
         let tag = campaign.tag.as_deref();
         let mut total = Sum::default();
         let mut clicked = 0;
         let mut after = 0;
         let mut session = self.store.report().await?;
-        while let links @ [.., last] = &*session.counted_links(tag, after, LINKS_AT_ONCE).await? {
+        loop {
+            let links = session.counted_links(tag, after, LINKS_AT_ONCE).await?;
+            let Some(last) = links.last() else {
+                break;
+            };
             let mut visited = AHashSet::new();
             let add = |row: DayRow| {
-                visited.extend((row.pv > 0).then_some(row.link.id));
+                if row.pv > 0 {
+                    visited.insert(row.link.id);
+                }
                 total.add_without_variants(&row)
             };
-            session.for_each_day(links, campaign.days(), add).await?;
+            session.for_each_day(&links, campaign.days(), add).await?;
             clicked += visited.len();
             after = last.id;
         }
@@ -269,7 +283,7 @@ impl Links {
         self: &Arc<Self>,
         policy: &Policy,
         link: &Link,
-        query: &OfLink,
+        query: &StatsQuery,
     ) -> Result<()> {
         let variant = query
             .variant
@@ -279,7 +293,7 @@ impl Links {
             .as_ref()
             .is_some_and(|name| !link.options.variants.iter().any(|known| known.name == name))
         {
-            return Err(ApiError::bad_request("the link has no such `variant`"));
+            return Err(LinkError::invalid("the link has no such `variant`"));
         }
         let details = Some(Box::new(Details {
             variant,
@@ -291,13 +305,13 @@ impl Links {
             visitor: None,
             details,
         });
-        self.catch_up().await;
+        self.flush_counts().await;
         Ok(())
     }
 
     /// The click log, latest first.
-    pub async fn clicks(self: &Arc<Self>, link: &Link, query: &OfLink) -> Result<ClickPage> {
-        self.catch_up().await;
+    pub async fn clicks(self: &Arc<Self>, link: &Link, query: &StatsQuery) -> Result<ClickPage> {
+        self.flush_counts().await;
         let size = page_size(query.limit)?;
         let clicks = self
             .store

@@ -4,7 +4,7 @@ use compact_str::CompactString;
 use serde::{Deserialize, Serialize};
 
 use super::sketch::Sketch;
-use crate::api_error::{ApiError, Result};
+use crate::links::error::{LinkError, Result};
 
 /// Referrers are chosen by the client, so only this many are kept, and the rest count as `other`.
 const MAX_REFERRERS: usize = 50;
@@ -32,9 +32,7 @@ pub struct VariantTally {
 
 impl Tally {
     pub fn decode(bytes: &[u8]) -> Result<Self> {
-        postcard::from_bytes(bytes).map_err(|error| {
-            ApiError::unavailable(format!("stored counts cannot be read: {error}"))
-        })
+        postcard::from_bytes(bytes).map_err(|error| LinkError::UnreadableCounts(error.to_string()))
     }
 
     pub fn encode(&self) -> Vec<u8> {
@@ -57,43 +55,48 @@ impl Tally {
                 .iter_mut()
                 .min_by_key(|(_, count)| *count)
                 .filter(|(_, count)| *count <= visits);
-            self.other_referrers += rarest.map_or(visits, |rarest| {
-                std::mem::replace(rarest, (host.into(), visits)).1
-            });
+            match rarest {
+                Some((name, count)) => {
+                    self.other_referrers += *count;
+                    *name = host.into();
+                    *count = visits;
+                }
+                None => self.other_referrers += visits,
+            }
         }
     }
 
     pub fn variant(&mut self, name: &str) -> &mut VariantTally {
-        match self
+        let known = self
             .variants
             .iter()
-            .position(|variant| variant.name == name)
-        {
-            Some(at) => &mut self.variants[at],
-            None => self.variants.push_mut(VariantTally {
+            .position(|variant| variant.name == name);
+        let index = known.unwrap_or(self.variants.len());
+        if known.is_none() {
+            self.variants.push(VariantTally {
                 name: name.into(),
                 ..VariantTally::default()
-            }),
+            });
         }
+        &mut self.variants[index]
     }
 
     pub fn merge(&mut self, other: &Self) {
-        self.devices
-            .iter_mut()
-            .zip(other.devices)
-            .for_each(|(own, other)| *own += other);
-        (self.bots, self.conversions) =
-            (self.bots + other.bots, self.conversions + other.conversions);
+        for (own, theirs) in self.devices.iter_mut().zip(other.devices) {
+            *own += theirs;
+        }
+        self.bots += other.bots;
+        self.conversions += other.conversions;
         self.visitors.merge(&other.visitors);
         self.addresses.merge(&other.addresses);
-        other
-            .referrers
-            .iter()
-            .for_each(|(host, visits)| self.add_referrer(host, *visits));
+        for (host, visits) in &other.referrers {
+            self.add_referrer(host, *visits);
+        }
         self.other_referrers += other.other_referrers;
         for theirs in &other.variants {
             let own = self.variant(&theirs.name);
-            (own.pv, own.conversions) = (own.pv + theirs.pv, own.conversions + theirs.conversions);
+            own.pv += theirs.pv;
+            own.conversions += theirs.conversions;
             own.visitors.merge(&theirs.visitors);
         }
     }
@@ -132,7 +135,9 @@ mod tests {
     fn endless_referrers_take_bounded_room_and_lose_no_visit() {
         let mut tally = Tally::default();
         tally.add_referrer("real.example", 2);
-        (0..1000).for_each(|spam| tally.add_referrer(&spam.to_string(), 1));
+        for spam in 0..1000 {
+            tally.add_referrer(&spam.to_string(), 1);
+        }
         assert_eq!(
             (tally.referrers.len(), &*tally.referrers[0].0),
             (MAX_REFERRERS, "real.example")

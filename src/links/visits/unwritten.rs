@@ -3,7 +3,7 @@
 use std::io;
 
 use super::batch::Batch;
-use crate::api_error::Result;
+use crate::links::error::Result;
 use crate::state_file::{FOLDER, StateFile};
 use crate::store::Store;
 

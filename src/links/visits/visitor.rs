@@ -54,15 +54,22 @@ impl Device {
 
     fn of(agent: &str) -> Option<Self> {
         let has = |words: &[&str]| words.iter().any(|word| agent.contains(word));
-        Some(match () {
-            // One make of phone has `bot` in its name.
-            () if BOTS.is_bot(agent) && !has(&["CUBOT", "Cubot"]) => return None,
-            () if has(&["iPad", "Tablet"]) => Self::Tablet,
-            () if has(&["Mobi", "iPhone", "iPod"]) => Self::Mobile,
-            () if has(&["Android"]) => Self::Tablet,
-            () if has(&["Windows NT", "Macintosh", "X11", "CrOS"]) => Self::Desktop,
-            () => Self::Other,
-        })
+        // One make of phone has `bot` in its name.
+        if BOTS.is_bot(agent) && !has(&["CUBOT", "Cubot"]) {
+            return None;
+        }
+        let device = if has(&["iPad", "Tablet"]) {
+            Self::Tablet
+        } else if has(&["Mobi", "iPhone", "iPod"]) {
+            Self::Mobile
+        } else if has(&["Android"]) {
+            Self::Tablet
+        } else if has(&["Windows NT", "Macintosh", "X11", "CrOS"]) {
+            Self::Desktop
+        } else {
+            Self::Other
+        };
+        Some(device)
     }
 }
 

@@ -3,6 +3,7 @@
 use std::sync::{Arc, LazyLock};
 
 use futures_util::FutureExt;
+use tidegate::api_error::ApiError;
 use tidegate::config::{FromText, Rate, Report};
 use tidegate::message::{KeySpec, Peer, Request, path};
 use tidegate::route::{Compiled, Runtime, Table, load};
@@ -191,6 +192,6 @@ fn import(input: &[u8]) {
         TOKIO
             .block_on(import)
             .err()
-            .is_none_or(|error| error.status == 400)
+            .is_none_or(|error| ApiError::from(error).status == 400)
     );
 }

@@ -14,23 +14,23 @@ use serde::{Deserialize, Serialize};
 use self::row::RowReader;
 use self::sheet::{Row, Sheet};
 use super::export;
-use crate::api_error::{ApiError, Result};
 use crate::links::dates::DateOrder;
+use crate::links::error::{LinkError, Result};
 use crate::links::manage::Created;
 use crate::links::manage::draft;
-use crate::links::manage::insert;
+
 use crate::links::views::Format;
 use crate::links::{CreateSource, Links, Policy};
 use crate::store::Link;
 
 /// Rows in one transaction, on SQLite. Larger ones are faster, and keep other changes waiting for longer.
-const ROWS_A_BATCH: usize = 20_000;
-const BYTES_A_BATCH: usize = 16 << 20;
+const MAX_BATCH_ROWS: usize = 20_000;
+const MAX_BATCH_BYTES: usize = 16 << 20;
 const MAX_ERRORS_LISTED: usize = 1000;
 
 #[derive(Deserialize, utoipa::IntoParams)]
 #[serde(rename_all = "kebab-case", deny_unknown_fields)]
-pub struct Options {
+pub struct ImportOptions {
     #[serde(default, alias = "dryRun")]
     dry_run: bool,
     #[serde(default)]
@@ -72,7 +72,7 @@ impl Links {
     pub async fn import(
         self: &Arc<Self>,
         policy: Arc<Policy>,
-        options: Options,
+        options: ImportOptions,
         input: impl Read + Send + 'static,
     ) -> Result<(Report, Option<File>)> {
         let links = self.clone();
@@ -80,11 +80,13 @@ impl Links {
             draft::domain(options.domain.as_deref(), &policy)?;
             let mut sheet = Sheet::open(input)?;
             let mut import = Import::new(&links, &policy, &options, &sheet)?;
-            while import
-                .batch(&mut sheet)
-                .map_err(|error| import.stopped(error))?
-            {}
-            import.finish()
+            loop {
+                match import.batch(&mut sheet) {
+                    Ok(true) => {}
+                    Ok(false) => return import.finish(),
+                    Err(error) => return Err(import.stopped(error)),
+                }
+            }
         })
         .await
     }
@@ -106,7 +108,7 @@ impl<'a> Import<'a> {
     fn new(
         links: &'a Arc<Links>,
         policy: &'a Arc<Policy>,
-        options: &'a Options,
+        options: &'a ImportOptions,
         sheet: &Sheet<impl Read>,
     ) -> Result<Self> {
         let mut answer = None;
@@ -149,14 +151,14 @@ impl<'a> Import<'a> {
         let mut rows = Vec::new();
         let mut drafts = Vec::new();
         let mut bytes = 0;
-        while rows.len() < ROWS_A_BATCH
-            && bytes < BYTES_A_BATCH
+        while rows.len() < MAX_BATCH_ROWS
+            && bytes < MAX_BATCH_BYTES
             && let Some(row) = sheet.next_row()?
         {
-            let links = self.reader.read(&row).map_or_else(
-                |error| vec![Err(error)],
-                |links| links.into_iter().map(Ok).collect(),
-            );
+            let links = match self.reader.read(&row) {
+                Ok(links) => links.into_iter().map(Ok).collect(),
+                Err(error) => vec![Err(error)],
+            };
             bytes += row
                 .cells
                 .iter()
@@ -172,25 +174,27 @@ impl<'a> Import<'a> {
             .iter()
             .map(|draft| draft.as_ref().is_ok_and(|link| !link.code.is_empty()))
             .collect();
-        let created = tokio::runtime::Handle::current().block_on(self.links.create(
+        let create = self.links.create(
             self.policy,
             drafts,
             CreateSource::Import,
             self.report.dry_run,
-        ))?;
+        );
+        let created = tokio::runtime::Handle::current().block_on(create)?;
         let mut results = created.into_iter().zip(has_own_code);
         for (row, count) in rows {
             let own: Vec<_> = results
                 .by_ref()
                 .take(count)
-                .map(|(result, has_own_code)| self.rehearse(result?, has_own_code))
+                .map(|(result, has_own_code)| self.check_dry_run(result?, has_own_code))
                 .collect();
             self.record(&row, own)?;
         }
         Ok(true)
     }
 
-    fn rehearse(&mut self, mut created: Created, has_own_code: bool) -> Result<Created> {
+    /// In a dry run, gives a link the outcome that it would have had if the earlier rows had been stored.
+    fn check_dry_run(&mut self, mut created: Created, has_own_code: bool) -> Result<Created> {
         if !self.report.dry_run || !created.is_new {
             return Ok(created);
         }
@@ -203,27 +207,19 @@ impl<'a> Import<'a> {
             ..
         } = &created.link;
         let hasher = self.claimed.hasher().clone();
-        let claims = [
-            has_own_code.then(|| hasher.hash_one((0, domain, code))),
-            external_id.as_ref().map(|id| hasher.hash_one((1, id))),
-            reuse_key.as_ref().map(|key| hasher.hash_one((2, key))),
-        ];
-        for (at, claim) in claims
-            .into_iter()
-            .enumerate()
-            .filter_map(|(at, claim)| Some((at, claim?)))
-        {
-            match self.claimed.get(&claim) {
-                Some(&earlier) if earlier != hasher.hash_one(url) => {
-                    return Err(if at == 0 {
-                        insert::code_taken(code)
-                    } else {
-                        insert::external_id_taken()
-                    });
-                }
-                Some(_) => created.is_new = false,
-                None => _ = self.claimed.insert(claim, hasher.hash_one(url)),
-            }
+        let url = hasher.hash_one(url);
+        // The numbers keep the three sorts of claim apart.
+        if has_own_code {
+            let code_taken = LinkError::CodeTaken(code.clone());
+            created.is_new &= self.claim(hasher.hash_one((0, domain, code)), url, code_taken)?;
+        }
+        if let Some(id) = external_id {
+            created.is_new &=
+                self.claim(hasher.hash_one((1, id)), url, LinkError::ExternalIdTaken)?;
+        }
+        if let Some(key) = reuse_key {
+            created.is_new &=
+                self.claim(hasher.hash_one((2, key)), url, LinkError::ExternalIdTaken)?;
         }
         // A code that would be made is not known yet.
         if !has_own_code {
@@ -232,21 +228,33 @@ impl<'a> Import<'a> {
         Ok(created)
     }
 
+    /// Returns whether no earlier row has the claim. If one has it for another URL, that is `conflict`.
+    fn claim(&mut self, claim: u64, url: u64, conflict: LinkError) -> Result<bool> {
+        match self.claimed.get(&claim) {
+            Some(&earlier) if earlier == url => Ok(false),
+            Some(_) => Err(conflict),
+            None => {
+                self.claimed.insert(claim, url);
+                Ok(true)
+            }
+        }
+    }
+
     fn record(&mut self, row: &Row, results: Vec<Result<Created>>) -> Result<()> {
         let error = results
             .iter()
             .find_map(|result| result.as_ref().err())
-            .map(|error| error.message.as_str());
+            .map(LinkError::to_string);
         let report = &mut self.report;
-        match error {
+        match &error {
             Some(error) => {
                 report.failed += 1;
-                report
-                    .errors
-                    .extend((report.errors.len() < MAX_ERRORS_LISTED).then(|| RowError {
+                if report.errors.len() < MAX_ERRORS_LISTED {
+                    report.errors.push(RowError {
                         row: row.number,
-                        error: error.to_owned(),
-                    }));
+                        error: error.clone(),
+                    });
+                }
             }
             None if results.iter().flatten().any(|created| created.is_new) => report.imported += 1,
             None => report.existing += 1,
@@ -268,11 +276,14 @@ impl<'a> Import<'a> {
             .map(|cell| export::undo_defusing(cell))
             .chain(std::iter::repeat(""))
             .take(self.width);
-        export::write_row(out, cells.chain([&*short_url, error.unwrap_or_default()]))
+        export::write_row(
+            out,
+            cells.chain([&*short_url, error.as_deref().unwrap_or_default()]),
+        )
     }
 
     /// Says how far the import had come, since those rows stay.
-    fn stopped(&self, error: ApiError) -> ApiError {
+    fn stopped(&self, error: LinkError) -> LinkError {
         let Report {
             imported,
             existing,
@@ -281,28 +292,29 @@ impl<'a> Import<'a> {
             ..
         } = self.report;
         let done = imported + existing + failed;
-        let outcome = if self.links.store.is_shared() && error.status.is_server_error() && !dry_run
-        {
+        // A server has no transaction around a batch, so one that failed in storing may be there in part.
+        let is_bad_input = matches!(error, LinkError::Invalid(_));
+        let progress = if self.links.store.is_shared() && !is_bad_input && !dry_run {
             format!(
-                "the first {done} rows were handled, and some of the next {ROWS_A_BATCH} may have been"
+                "the first {done} rows were handled, and some of the next {MAX_BATCH_ROWS} may have been"
             )
         } else if done == 0 || dry_run {
             "nothing was imported".to_owned()
         } else {
             format!("only the first {done} rows were handled")
         };
-        ApiError {
-            message: format!("{}; {outcome}", error.message),
-            ..error
+        LinkError::ImportStopped {
+            cause: Box::new(error),
+            progress,
         }
     }
 
     fn finish(self) -> Result<(Report, Option<File>)> {
-        let mut file = self
-            .answer
-            .map(|out| out.into_inner().map_err(|error| error.into_error()))
-            .transpose()?;
-        file.as_mut().map(File::rewind).transpose()?;
-        Ok((self.report, file))
+        let Some(answer) = self.answer else {
+            return Ok((self.report, None));
+        };
+        let mut file = answer.into_inner().map_err(|error| error.into_error())?;
+        file.rewind()?;
+        Ok((self.report, Some(file)))
     }
 }

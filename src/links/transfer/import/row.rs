@@ -2,29 +2,29 @@
 
 use jiff::Timestamp;
 
-use super::Options;
+use super::ImportOptions;
 use super::columns::{Columns, Field};
 use super::sheet::Row;
-use crate::api_error::{ApiError, Result};
 use crate::config::FromText;
 use crate::links::dates::{self, BadDate};
+use crate::links::error::{LinkError, Result};
+use crate::links::long_url::UrlChecker;
 use crate::links::manage::draft::{self, NewLink};
-use crate::links::target::Targets;
 use crate::links::transfer::export;
 use crate::links::{CreateSource, Policy, codes};
-use crate::store::{Link, State};
+use crate::store::{Link, LinkState};
 
 pub struct RowReader<'a> {
     columns: Columns,
-    targets: Targets<'a>,
-    options: &'a Options,
+    checker: UrlChecker<'a>,
+    options: &'a ImportOptions,
 }
 
 impl<'a> RowReader<'a> {
-    pub fn new(columns: Columns, policy: &'a Policy, options: &'a Options) -> Self {
+    pub fn new(columns: Columns, policy: &'a Policy, options: &'a ImportOptions) -> Self {
         Self {
             columns,
-            targets: Targets::new(policy),
+            checker: UrlChecker::new(policy),
             options,
         }
     }
@@ -32,7 +32,7 @@ impl<'a> RowReader<'a> {
     /// One link, and one more for each further code that leads to the same target.
     pub fn read(&self, row: &Row) -> Result<Vec<Link>> {
         if let Some(flaw) = row.flaw {
-            return Err(ApiError::bad_request(flaw));
+            return Err(LinkError::invalid(flaw));
         }
         let cell = |field| {
             row.cells
@@ -53,7 +53,7 @@ impl<'a> RowReader<'a> {
         let new = NewLink {
             long_url: Some(
                 text(Field::LongUrl)
-                    .ok_or_else(|| ApiError::bad_request("the row has no long URL"))?,
+                    .ok_or_else(|| LinkError::invalid("the row has no long URL"))?,
             ),
             custom_code,
             domain: domain.or_else(|| self.domain(cell(Field::Domain), None)),
@@ -71,28 +71,28 @@ impl<'a> RowReader<'a> {
             forward_query: flag(Field::ForwardQuery)?,
             interstitial: flag(Field::Interstitial)?,
             variants: variants.map_err(|error| {
-                ApiError::bad_request(format!("`variants` is not as expected: {error}"))
+                LinkError::invalid(format!("`variants` is not as expected: {error}"))
             })?,
             reuse: None,
         };
-        let mut link = new.check(&self.targets, CreateSource::Import, self.options.reuse)?;
+        let mut link = new.check(&self.checker, CreateSource::Import, self.options.reuse)?;
         link.created_at = date(Field::CreatedAt)?.unwrap_or(link.created_at);
-        link.state = cell(Field::State).map_or(State::Enabled, state);
+        link.state = cell(Field::State).map_or(LinkState::Enabled, state);
         link.earlier_clicks = count(Field::Clicks)?.unwrap_or(0).into();
-        link.visits_used =
-            count(Field::VisitsUsed)?.unwrap_or(if link.options.max_visits.is_some() {
-                link.earlier_clicks as u32
-            } else {
-                0
-            });
+        let clicks_as_visits = if link.options.max_visits.is_some() {
+            link.earlier_clicks as u32
+        } else {
+            0
+        };
+        link.visits_used = count(Field::VisitsUsed)?.unwrap_or(clicks_as_visits);
         if (link.reuse_key.is_some() || flag(Field::Reusable)? == Some(true))
             && link.external_id.is_none()
         {
             link.reuse_key = Some(draft::reuse_key(&link));
         }
-        let twin = |(code, domain): (String, String)| {
+        let alias = |(code, domain): (String, String)| {
             codes::check_custom(&code, true)?;
-            let domain = draft::domain(Some(&domain), self.targets.policy)?;
+            let domain = draft::domain(Some(&domain), self.checker.policy)?;
             Ok(Link {
                 code: code.into(),
                 domain,
@@ -102,8 +102,8 @@ impl<'a> RowReader<'a> {
                 ..link.clone()
             })
         };
-        let twins: Vec<_> = places.map(twin).collect::<Result<_>>()?;
-        Ok(std::iter::once(link).chain(twins).collect())
+        let aliases: Vec<_> = places.map(alias).collect::<Result<_>>()?;
+        Ok(std::iter::once(link).chain(aliases).collect())
     }
 
     /// Each distinct code and domain that the row names.
@@ -125,7 +125,7 @@ impl<'a> RowReader<'a> {
                     split_short_link(code).1
                 });
             if code.is_empty() {
-                return Err(ApiError::bad_request("the short link has no code"));
+                return Err(LinkError::invalid("the short link has no code"));
             }
             let place = (
                 code.to_owned(),
@@ -142,7 +142,7 @@ impl<'a> RowReader<'a> {
     fn domain(&self, stated: Option<&str>, host: Option<&str>) -> Option<String> {
         let stated = stated.filter(|name| !name.eq_ignore_ascii_case("default"));
         let ours = host.filter(|host| {
-            self.targets
+            self.checker
                 .policy
                 .domains
                 .get(&host.to_lowercase())
@@ -155,8 +155,8 @@ impl<'a> RowReader<'a> {
     }
 
     fn date(&self, text: &str) -> Result<Timestamp> {
-        dates::parse(text, &self.targets.policy.timezone, self.options.date_order).map_err(|bad| {
-            ApiError::bad_request(match bad {
+        dates::parse(text, &self.checker.policy.timezone, self.options.date_order).map_err(|bad| {
+            LinkError::invalid(match bad {
                 BadDate::Ambiguous => {
                     format!("the date `{text}` could have the day or the month first; set `date-order` to dmy or mdy")
                 }
@@ -202,7 +202,7 @@ fn whole_number(text: &str) -> Result<u32> {
         .ok()
         .filter(|_| is_grouped)
         .or_else(with_exponent);
-    number.ok_or_else(|| ApiError::bad_request(format!("`{text:.60}` is not a whole number")))
+    number.ok_or_else(|| LinkError::invalid(format!("`{text:.60}` is not a whole number")))
 }
 
 fn yes_or_no(text: &str) -> Result<bool> {
@@ -210,16 +210,16 @@ fn yes_or_no(text: &str) -> Result<bool> {
         "1" | "y" => Ok(true),
         "0" | "n" => Ok(false),
         word => bool::parse(word)
-            .map_err(|_| ApiError::bad_request(format!("`{text:.60}` is not true or false"))),
+            .map_err(|_| LinkError::invalid(format!("`{text:.60}` is not true or false"))),
     }
 }
 
 /// Archived and hidden links still redirect where they come from, so only the words for "off" count.
-fn state(text: &str) -> State {
+fn state(text: &str) -> LinkState {
     match &*text.to_lowercase() {
-        "review" => State::Review,
-        "disabled" | "inactive" | "deleted" | "blocked" => State::Disabled,
-        word if yes_or_no(word).is_ok_and(|is_enabled| !is_enabled) => State::Disabled,
-        _ => State::Enabled,
+        "review" => LinkState::Review,
+        "disabled" | "inactive" | "deleted" | "blocked" => LinkState::Disabled,
+        word if yes_or_no(word).is_ok_and(|is_enabled| !is_enabled) => LinkState::Disabled,
+        _ => LinkState::Enabled,
     }
 }

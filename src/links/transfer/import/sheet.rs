@@ -5,7 +5,7 @@ use std::io::{BufRead, BufReader, Cursor, Read};
 use encoding_rs_io::DecodeReaderBytesBuilder;
 
 use super::columns::{Columns, Field};
-use crate::api_error::{ApiError, Result};
+use crate::links::error::{LinkError, Result};
 
 /// The header is looked for in this much of the file.
 const SAMPLE_BYTES: u64 = 64 << 10;
@@ -82,17 +82,22 @@ impl Sheet<Box<dyn Read>> {
             b'\r'
         };
         let lines: Vec<_> = sample.split_inclusive(|&byte| byte == line_end).collect();
-        let (skipped, delimiter, header, columns) =
-            find_header(&lines).or_else(|| plain_list(&lines)).ok_or_else(|| {
-                let cause = if sample.starts_with(b"PK") {
-                    "this is a workbook or a zip file; save it as CSV"
-                } else {
-                    "no column of long URLs was found"
-                };
-                ApiError::bad_request(format!(
-                    "{cause}. The file needs a header with a column such as `longUrl` or `url`, or only one URL a line"
-                ))
-            })?;
+        let Some(layout) = find_header(&lines).or_else(|| plain_list(&lines)) else {
+            let cause = if sample.starts_with(b"PK") {
+                "this is a workbook or a zip file; save it as CSV"
+            } else {
+                "no column of long URLs was found"
+            };
+            return Err(LinkError::invalid(format!(
+                "{cause}. The file needs a header with a column such as `longUrl` or `url`, or only one URL a line"
+            )));
+        };
+        let Layout {
+            skipped,
+            delimiter,
+            header,
+            columns,
+        } = layout;
         let rest = lines[skipped..].concat();
         Ok(Self {
             input: BufReader::new(Cursor::new(rest).chain(decoded)),
@@ -106,8 +111,13 @@ impl Sheet<Box<dyn Read>> {
     }
 }
 
-/// The lines to skip, the delimiter, the header's cells and its columns.
-type Layout = (usize, Option<u8>, Vec<String>, Columns);
+struct Layout {
+    /// The lines above the data.
+    skipped: usize,
+    delimiter: Option<u8>,
+    header: Vec<String>,
+    columns: Columns,
+}
 
 /// The line with the most known names, among those above the first that starts the data.
 fn find_header(lines: &[&[u8]]) -> Option<Layout> {
@@ -118,35 +128,34 @@ fn find_header(lines: &[&[u8]]) -> Option<Layout> {
             break;
         }
         for &mut (delimiter, ref mut splitter) in &mut splitters {
-            let Some((columns, header)) = splitter
-                .split(line)
-                .and_then(|cells| Some((Columns::find(&cells)?, cells)))
-            else {
+            let Some(header) = splitter.split(line) else {
                 continue;
             };
-            if !has_url(line)
-                && best.as_ref().is_none_or(|(_, _, cells, known)| {
-                    (columns.len(), header.len()) > (known.len(), cells.len())
-                })
-            {
-                best = Some((
-                    number,
-                    (header.len() > 1).then_some(delimiter),
+            let Some(columns) = Columns::find(&header) else {
+                continue;
+            };
+            let is_better = best.as_ref().is_none_or(|best| {
+                (columns.len(), header.len()) > (best.columns.len(), best.header.len())
+            });
+            if is_better && !has_url(line) {
+                best = Some(Layout {
+                    skipped: number,
+                    delimiter: (header.len() > 1).then_some(delimiter),
                     header,
                     columns,
-                ));
+                });
             }
         }
     }
     best
 }
 
-fn is_data(line: &[u8], (_, delimiter, _, columns): &Layout) -> bool {
+fn is_data(line: &[u8], layout: &Layout) -> bool {
     let cell = || {
-        Splitter::new(*delimiter)
+        Splitter::new(layout.delimiter)
             .split(line)?
             .into_iter()
-            .nth(columns.position(Field::LongUrl)?)
+            .nth(layout.columns.position(Field::LongUrl)?)
     };
     has_url(line) && cell().is_none_or(|cell| starts_as_url(cell.as_bytes()))
 }
@@ -181,16 +190,19 @@ fn plain_list(lines: &[&[u8]]) -> Option<Layout> {
         .iter()
         .take_while(|line| is_title(line))
         .count();
-    (urls().any(is_alone) && !has_columns).then_some((
+    if has_columns || !urls().any(is_alone) {
+        return None;
+    }
+    Some(Layout {
         skipped,
-        None,
-        header.clone(),
-        Columns::find(&header)?,
-    ))
+        delimiter: None,
+        columns: Columns::find(&header)?,
+        header,
+    })
 }
 
-fn cut_short(error: std::io::Error) -> ApiError {
-    ApiError::bad_request(format!("the upload broke off: {error}"))
+fn cut_short(error: std::io::Error) -> LinkError {
+    LinkError::invalid(format!("the upload broke off: {error}"))
 }
 
 impl<R: Read> Sheet<R> {
@@ -215,23 +227,23 @@ impl<R: Read> Sheet<R> {
                     Some(cells) if (read as u64) < room => break cells,
                     None if read > 0 && (read as u64) < room => {}
                     _ => {
-                        return Err(ApiError::bad_request(format!(
+                        return Err(LinkError::invalid(format!(
                             "row {number} has a quote that is never closed, or is longer than 256 KiB"
                         )));
                     }
                 }
             };
-            while cells.len() > self.header.len() && cells.pop_if(|cell| cell.is_empty()).is_some()
-            {
+            while cells.len() > self.header.len() && cells.last().is_some_and(String::is_empty) {
+                cells.pop();
             }
-            let flaw = match () {
-                () if str::from_utf8(&bytes).is_err() => {
-                    Some("the row is not UTF-8; save the file as CSV UTF-8")
-                }
-                () if cells.len() > self.header.len() => Some(
+            let flaw = if str::from_utf8(&bytes).is_err() {
+                Some("the row is not UTF-8; save the file as CSV UTF-8")
+            } else if cells.len() > self.header.len() {
+                Some(
                     "the row has more cells than the header; put quotes around a cell that holds the separator",
-                ),
-                () => None,
+                )
+            } else {
+                None
             };
             if cells.iter().any(|cell| !cell.is_empty()) && cells != self.header {
                 return Ok(Some(Row {

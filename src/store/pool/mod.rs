@@ -3,6 +3,8 @@
 //! While it is out of reach, callers fail at once, and one probe waits for it. When it refuses a write as read-only,
 //! its name may have moved to a new primary, so every connection is made again.
 
+mod session;
+
 use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU32, Ordering};
@@ -14,9 +16,10 @@ use sqlx::sqlite::{SqliteConnectOptions, SqliteJournalMode, SqliteSynchronous};
 use sqlx::{ConnectOptions, MySql, Postgres, Sqlite};
 use tokio::runtime::Handle;
 
+use self::session::Connection;
+pub use self::session::Session;
 use super::errors::{is_disk_full, is_out_of_reach, is_read_only};
-use super::session::{Connection, Session};
-use super::{DatabaseUrl, Dialect, Error, Result, connect, setup, words_of};
+use super::{DatabaseUrl, Dialect, Error, Result, connect, describe, setup};
 
 const SQLITE_READERS: u32 = 4;
 /// SQLite's one writer may be busy with an import's batch.
@@ -75,15 +78,20 @@ enum Engine {
 pub struct Pool(Arc<Shared>);
 
 struct Shared {
-    /// One for each purpose, with the number of its connections that are in use.
-    lanes: [(Engine, Arc<AtomicU32>); 3],
-    place: String,
+    by_purpose: [Connections; 3],
+    /// The URL or the path, for the log.
+    name: String,
     server: Arc<ServerState>,
     outage: Mutex<Option<String>>,
     /// Why the last write was refused, if the database was read-only or its disk full.
     write_refusal: Mutex<Option<String>>,
     /// Sockets are opened on it, since a worker's own runtime stops before the last counts are written.
     runtime: Handle,
+}
+
+struct Connections {
+    engine: Engine,
+    in_use: Arc<AtomicU32>,
 }
 
 /// What the driver's hooks share with the pool.
@@ -132,9 +140,9 @@ fn server_pool<D: sqlx::Database>(purpose: Purpose, server: Arc<ServerState>) ->
 }
 
 /// Counts a connection as in use.
-pub struct Loan(Arc<AtomicU32>);
+pub struct InUseGuard(Arc<AtomicU32>);
 
-impl Drop for Loan {
+impl Drop for InUseGuard {
     fn drop(&mut self) {
         self.0.fetch_sub(1, Ordering::Relaxed);
     }
@@ -177,10 +185,13 @@ impl Pool {
         )
     }
 
-    fn over(engines: [Engine; 3], place: String, server: Arc<ServerState>) -> Self {
+    fn over(engines: [Engine; 3], name: String, server: Arc<ServerState>) -> Self {
         Self(Arc::new(Shared {
-            lanes: engines.map(|engine| (engine, Arc::default())),
-            place,
+            by_purpose: engines.map(|engine| Connections {
+                engine,
+                in_use: Arc::default(),
+            }),
+            name,
             server,
             outage: Mutex::default(),
             write_refusal: Mutex::default(),
@@ -199,7 +210,7 @@ impl Pool {
     }
 
     pub async fn session(&self, purpose: Purpose) -> Result<Session> {
-        let (engine, in_use) = &self.0.lanes[purpose as usize];
+        let Connections { engine, in_use } = &self.0.by_purpose[purpose as usize];
         let began = Instant::now();
         let connection = loop {
             if let Some(outage) = self.outage() {
@@ -207,13 +218,8 @@ impl Pool {
             } else if let Engine::Sqlite(_) = engine {
                 break engine.clone().acquire().await?;
             }
-            match self
-                .0
-                .runtime
-                .spawn(engine.clone().acquire())
-                .await
-                .map_err(std::io::Error::from)?
-            {
+            let acquiring = self.0.runtime.spawn(engine.clone().acquire());
+            match acquiring.await.map_err(std::io::Error::from)? {
                 Ok(connection) => break connection,
                 // Busy is not down. If it is down, those who hold the connections will find out.
                 Err(Error::PoolTimedOut) if in_use.load(Ordering::Relaxed) > 0 => {
@@ -233,14 +239,14 @@ impl Pool {
         Ok(Session::new(
             connection,
             self.clone(),
-            Loan(in_use.clone()),
+            InUseGuard(in_use.clone()),
             purpose,
             is_behind_pooler,
         ))
     }
 
     pub(super) fn has_idle_connection(&self, purpose: Purpose) -> bool {
-        match &self.0.lanes[purpose as usize].0 {
+        match &self.0.by_purpose[purpose as usize].engine {
             Engine::Sqlite(pool) => pool.num_idle() > 0,
             Engine::Postgres(pool) => pool.num_idle() > 0,
             Engine::MySql(pool) => pool.num_idle() > 0,
@@ -249,27 +255,23 @@ impl Pool {
 
     pub(super) fn fail(&self, error: &Error) {
         if matches!(error, Error::PoolClosed)
-            || self.0.outage.lock().replace(words_of(error)).is_some()
+            || self.0.outage.lock().replace(describe(error)).is_some()
         {
             return;
         }
         log::warn!(
             "the database {} is unavailable: {}",
-            self.0.place,
-            words_of(error)
+            self.0.name,
+            describe(error)
         );
         let pool = Arc::downgrade(&self.0);
         self.0.runtime.spawn(async move {
             while let Some(pool) = pool.upgrade() {
-                if pool.lanes[Purpose::Lookup as usize]
-                    .0
-                    .clone()
-                    .acquire()
-                    .await
-                    .is_ok()
-                {
-                    log::info!("the database {} is back", pool.place);
-                    return *pool.outage.lock() = None;
+                let engine = pool.by_purpose[Purpose::Lookup as usize].engine.clone();
+                if engine.acquire().await.is_ok() {
+                    log::info!("the database {} is back", pool.name);
+                    *pool.outage.lock() = None;
+                    return;
                 }
                 drop(pool);
                 tokio::time::sleep(PROBE_EVERY).await;
@@ -287,29 +289,24 @@ impl Pool {
         } else if !is_disk_full(error) {
             return;
         }
-        if self
-            .0
-            .write_refusal
-            .lock()
-            .replace(words_of(error))
-            .is_none()
-        {
+        let earlier = self.0.write_refusal.lock().replace(describe(error));
+        if earlier.is_none() {
             log::warn!(
                 "the database {} takes no writes: {}",
-                self.0.place,
-                words_of(error)
+                self.0.name,
+                describe(error)
             );
         }
     }
 
     pub(super) fn note_write(&self) {
         if self.0.write_refusal.lock().take().is_some() {
-            log::info!("the database {} takes writes again", self.0.place);
+            log::info!("the database {} takes writes again", self.0.name);
         }
     }
 
     pub async fn close(&self) {
-        for (engine, _) in &self.0.lanes {
+        for Connections { engine, .. } in &self.0.by_purpose {
             match engine {
                 Engine::Sqlite(pool) => pool.close().await,
                 Engine::Postgres(pool) => pool.close().await,

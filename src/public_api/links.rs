@@ -4,17 +4,40 @@ use std::sync::Arc;
 
 use http::{Method, StatusCode};
 
-use super::visits::stats::OfLink;
-use super::{CreateSource, LinkService, MAX_BODY_SIZE, Policy};
 use crate::api_error::{ApiError, Result};
+use crate::links::stats::StatsQuery;
+use crate::links::views::Shortened;
+use crate::links::{CreateSource, LinkError, LinkService, MAX_BODY_SIZE, Policy};
 use crate::message::{BoxFuture, Outcome, Request, Response, Router, Target, path};
 
 /// For one link with all its variants.
 const MAX_SINGLE_BODY_SIZE: usize = 64 << 10;
 
-pub struct PublicApi {
+pub struct LinkApi {
     pub service: Arc<LinkService>,
     pub policy: Arc<Policy>,
+}
+
+/// The answer for one link of a batch.
+#[derive(serde::Serialize, utoipa::ToSchema)]
+#[serde(untagged)]
+pub enum BatchItem {
+    Shortened(Shortened),
+    Failed { error: String, status: u16 },
+}
+
+impl BatchItem {
+    pub fn list(results: Vec<std::result::Result<Shortened, LinkError>>) -> Vec<Self> {
+        let item = |result: std::result::Result<_, LinkError>| match result.map_err(ApiError::from)
+        {
+            Ok(link) => Self::Shortened(link),
+            Err(error) => Self::Failed {
+                error: error.message,
+                status: error.status.as_u16(),
+            },
+        };
+        results.into_iter().map(item).collect()
+    }
 }
 
 enum Call {
@@ -52,27 +75,28 @@ fn ok(answer: impl serde::Serialize) -> Response {
     Response::json(StatusCode::OK, &answer)
 }
 
-impl PublicApi {
+impl LinkApi {
     async fn answer(&self, call: Call, body: bytes::Bytes, query: &str) -> Result<Response> {
         let links = self.service.open().await?;
         let policy = &self.policy;
         match call {
-            Call::Shorten => links
+            Call::Shorten => Ok(ok(links
                 .shorten(policy, &body, CreateSource::Public)
-                .await
-                .map(ok),
-            Call::Batch => links
-                .shorten_batch(policy, body, CreateSource::Public)
-                .await
-                .map(ok),
+                .await?)),
+            Call::Batch => {
+                let results = links
+                    .shorten_batch(policy, body, CreateSource::Public)
+                    .await?;
+                Ok(ok(BatchItem::list(results)))
+            }
             Call::Stats { code, is_trend } => {
-                let query: OfLink = serde_urlencoded::from_str(query)
+                let query: StatsQuery = serde_urlencoded::from_str(query)
                     .map_err(|error| ApiError::bad_request(error.to_string()))?;
                 let link = links.link(policy, query.domain.as_deref(), &code).await?;
                 if is_trend {
-                    links.trend(policy, &link, &query).await.map(ok)
+                    Ok(ok(links.trend(policy, &link, &query).await?))
                 } else {
-                    links.stats(policy, &link, &query).await.map(ok)
+                    Ok(ok(links.stats(policy, &link, &query).await?))
                 }
             }
             Call::Unknown => Err(ApiError::new(
@@ -83,18 +107,15 @@ impl PublicApi {
     }
 }
 
-impl Target for PublicApi {
+impl Target for LinkApi {
     fn call<'a>(&'a self, request: &'a mut Request, _: &'a dyn Router) -> BoxFuture<'a, Outcome> {
         Box::pin(async move {
             let call = Call::of(request);
-            let body = request
-                .body
-                .collect(if matches!(call, Call::Batch) {
-                    MAX_BODY_SIZE
-                } else {
-                    MAX_SINGLE_BODY_SIZE
-                })
-                .await?;
+            let max_size = match call {
+                Call::Batch => MAX_BODY_SIZE,
+                _ => MAX_SINGLE_BODY_SIZE,
+            };
+            let body = request.body.collect(max_size).await?;
             Ok(self
                 .answer(call, body, request.uri.query().unwrap_or_default())
                 .await

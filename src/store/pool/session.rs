@@ -10,10 +10,10 @@ use futures_util::{FutureExt, StreamExt, TryFutureExt, TryStreamExt};
 use sqlx::pool::PoolConnection;
 use sqlx::{AssertSqlSafe, Executor, MySql, Postgres, Sqlite};
 
-use super::errors::is_lost_race;
-use super::pool::{Loan, Pool, Purpose};
-use super::sql::{Row, Sql, Value};
-use super::{Dialect, Error, Result, setup};
+use super::{InUseGuard, Pool, Purpose};
+use crate::store::errors::is_lost_race;
+use crate::store::sql::{Row, Sql, Value};
+use crate::store::{Dialect, Error, Result, setup};
 
 pub enum Connection {
     Sqlite(PoolConnection<Sqlite>),
@@ -24,9 +24,9 @@ pub enum Connection {
 pub struct Session {
     /// `None` only while it is being dropped.
     connection: Option<Connection>,
-    pub(super) dialect: Dialect,
+    pub(in crate::store) dialect: Dialect,
     pool: Pool,
-    _loan: Loan,
+    _in_use: InUseGuard,
     purpose: Purpose,
     is_behind_pooler: bool,
     /// A statement was sent to a server and has not been answered.
@@ -58,7 +58,7 @@ macro_rules! on_each {
 
 macro_rules! query {
     ($sql:ident, $session:ident) => {{
-        let query = sqlx::query(Sql::spelled($sql.text, $session.dialect)).persistent(!$session.is_behind_pooler);
+        let query = sqlx::query(Sql::for_dialect($sql.text, $session.dialect)).persistent(!$session.is_behind_pooler);
         $sql.values.into_iter().fold(query, |query, value| match value {
             Value::Int(number) => query.bind(number),
             // PostgreSQL refuses a NUL. No stored text has one, so a search for it finds nothing.
@@ -97,10 +97,10 @@ async fn within<T>(timeout: Option<Duration>, work: impl Future<Output = T>) -> 
 }
 
 impl Session {
-    pub(super) fn new(
+    pub(in crate::store) fn new(
         connection: Connection,
         pool: Pool,
-        loan: Loan,
+        in_use: InUseGuard,
         purpose: Purpose,
         is_behind_pooler: bool,
     ) -> Self {
@@ -113,7 +113,7 @@ impl Session {
             connection: Some(connection),
             dialect,
             pool,
-            _loan: loan,
+            _in_use: in_use,
             purpose,
             is_behind_pooler,
             is_waiting: false,
@@ -122,7 +122,7 @@ impl Session {
         }
     }
 
-    pub(super) fn is_shared(&self) -> bool {
+    pub(in crate::store) fn is_shared(&self) -> bool {
         self.dialect != Dialect::Sqlite
     }
 
@@ -162,20 +162,23 @@ impl Session {
             .boxed()))
     }
 
-    pub(super) async fn rows(&mut self, sql: Sql<'_>) -> Result<Vec<Row>> {
+    pub(in crate::store) async fn rows(&mut self, sql: Sql<'_>) -> Result<Vec<Row>> {
         self.before_statement().await?;
         let rows = timed!(self, self.fetch(sql)?.try_collect());
         self.after_statement(rows).await
     }
 
     /// Rows as they arrive, with no time limit. It is the session's last statement.
-    pub(super) async fn stream(&mut self, sql: Sql<'_>) -> Result<BoxStream<'_, Result<Row>>> {
+    pub(in crate::store) async fn stream(
+        &mut self,
+        sql: Sql<'_>,
+    ) -> Result<BoxStream<'_, Result<Row>>> {
         self.before_statement().await?;
         self.fetch(sql)
     }
 
     /// Holds one row at a time. The session's timeout is for each.
-    pub(super) async fn for_each<E: From<Error>>(
+    pub(in crate::store) async fn for_each<E: From<Error>>(
         &mut self,
         sql: Sql<'_>,
         mut each: impl FnMut(&Row) -> std::result::Result<(), E>,
@@ -191,7 +194,7 @@ impl Session {
         Ok(self.after_statement(Ok(())).await?)
     }
 
-    pub(super) async fn all<T>(
+    pub(in crate::store) async fn all<T>(
         &mut self,
         sql: Sql<'_>,
         read: impl Fn(&Row) -> Result<T>,
@@ -200,7 +203,7 @@ impl Session {
     }
 
     /// The first value of the first row, unless there is none or it is null.
-    pub(super) async fn number(&mut self, sql: Sql<'_>) -> Result<Option<i64>> {
+    pub(in crate::store) async fn number(&mut self, sql: Sql<'_>) -> Result<Option<i64>> {
         self.rows(sql)
             .await?
             .first()
@@ -208,7 +211,7 @@ impl Session {
     }
 
     /// Returns how many rows it matched. On Spider that is not true of a delete or an upsert.
-    pub(super) async fn execute(&mut self, sql: Sql<'_>) -> Result<u64> {
+    pub(in crate::store) async fn execute(&mut self, sql: Sql<'_>) -> Result<u64> {
         self.before_statement().await?;
         let matched = timed!(
             self,
@@ -233,7 +236,7 @@ impl Session {
     }
 
     /// Runs statements that take no values. Behind a pooler, only a transaction gives them our settings.
-    pub(super) async fn script(&mut self, text: &str) -> Result<()> {
+    pub(in crate::store) async fn script(&mut self, text: &str) -> Result<()> {
         let text = AssertSqlSafe(text.to_owned());
         timed!(
             self,
@@ -245,7 +248,7 @@ impl Session {
     }
 
     /// Returns whether every row went in. If a key was taken, any of the others may have.
-    pub(super) async fn try_insert<'a, R: IntoIterator<Item = Value<'a>>>(
+    pub(in crate::store) async fn try_insert<'a, R: IntoIterator<Item = Value<'a>>>(
         &mut self,
         into: &str,
         rows: Vec<R>,
@@ -268,7 +271,7 @@ impl Session {
     }
 
     /// Inserts the rows that are not there yet. Each has a `code`.
-    pub(super) async fn insert_missing<'a, R: IntoIterator<Item = Value<'a>>>(
+    pub(in crate::store) async fn insert_missing<'a, R: IntoIterator<Item = Value<'a>>>(
         &mut self,
         into: &str,
         mut rows: Vec<R>,
@@ -279,14 +282,17 @@ impl Session {
             " ON CONFLICT DO NOTHING"
         };
         while !rows.is_empty() {
-            let sql = Sql::insert(into, rows.drain(..rows.len().min(super::ROWS_AT_ONCE)));
+            let sql = Sql::insert(
+                into,
+                rows.drain(..rows.len().min(crate::store::ROWS_AT_ONCE)),
+            );
             self.execute(sql.and(ending, [])).await?;
         }
         Ok(())
     }
 
     /// Starts a transaction, or joins the one under way. On a server it must keep to one code.
-    pub(super) async fn begin(&mut self) -> Result<()> {
+    pub(in crate::store) async fn begin(&mut self) -> Result<()> {
         self.transactions += 1;
         if self.transactions > 1 {
             Ok(())

@@ -5,8 +5,8 @@ use std::sync::Arc;
 use http::{HeaderValue, Method, StatusCode, header};
 use serde::Deserialize;
 
-use super::{Ids, Kind};
 use crate::api_error::{ApiError, Result};
+use crate::ids::{IdKind, Ids};
 use crate::message::{BoxFuture, Failure, Outcome, Request, Response, Router, Target, path};
 
 const MAX_IDS_PER_CALL: u32 = 10_000;
@@ -21,26 +21,22 @@ pub struct Query {
     version: Option<u8>,
 }
 
-impl Ids {
-    pub async fn answer(&self, kind: Kind, key: &str, query: Query) -> Result<String> {
-        let kind = match (kind, query.version) {
-            (Kind::Uuid7, Some(4)) => Kind::Uuid4,
-            (Kind::Uuid7, Some(7)) | (_, None) => kind,
-            _ => {
-                return Err(ApiError::bad_request(
-                    "`version` is for a UUID, and is 7 or 4",
-                ));
-            }
-        };
-        let count =
-            Some(query.count.unwrap_or(1)).filter(|count| (1..=MAX_IDS_PER_CALL).contains(count));
-        self.issue(
-            kind,
-            key,
-            count.ok_or_else(|| ApiError::bad_request("`count` must be from 1 to 10000"))?,
-        )
-        .await
+/// The IDs that a call asks for, one a line.
+pub async fn issue(ids: &Ids, kind: IdKind, key: &str, query: Query) -> Result<String> {
+    let kind = match (kind, query.version) {
+        (IdKind::Uuid7, Some(4)) => IdKind::Uuid4,
+        (IdKind::Uuid7, Some(7)) | (_, None) => kind,
+        _ => {
+            return Err(ApiError::bad_request(
+                "`version` is for a UUID, and is 7 or 4",
+            ));
+        }
+    };
+    let count = query.count.unwrap_or(1);
+    if !(1..=MAX_IDS_PER_CALL).contains(&count) {
+        return Err(ApiError::bad_request("`count` must be from 1 to 10000"));
     }
+    Ok(ids.issue(kind, key, count).await?)
 }
 
 pub struct IdApi(pub Arc<Ids>);
@@ -51,10 +47,10 @@ impl IdApi {
         let mut segments = path.trim_end_matches('/').rsplit('/');
         let [last, verb, noun] = std::array::from_fn(|_| segments.next().unwrap_or_default());
         let kind = match (noun, verb, last) {
-            ("snowflake", "get", _) => Kind::Snowflake,
-            ("segment", "get", _) => Kind::Segment,
-            ("redis", "get", _) => Kind::Redis,
-            (_, "uuid", "get") => Kind::Uuid7,
+            ("snowflake", "get", _) => IdKind::Snowflake,
+            ("segment", "get", _) => IdKind::Segment,
+            ("redis", "get", _) => IdKind::Redis,
+            (_, "uuid", "get") => IdKind::Uuid7,
             ("snowflake", "decode", id) => {
                 return Ok(Response::json(
                     StatusCode::OK,
@@ -68,7 +64,7 @@ impl IdApi {
         };
         let query = serde_urlencoded::from_str(query)
             .map_err(|_| ApiError::bad_request("`count` and `version` must be whole numbers"))?;
-        let ids = self.0.answer(kind, &path::decode(last), query).await?;
+        let ids = issue(&self.0, kind, &path::decode(last), query).await?;
         Ok(Response::with_body(
             StatusCode::OK,
             HeaderValue::from_static("text/plain"),

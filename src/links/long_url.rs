@@ -7,14 +7,14 @@ use percent_encoding::{CONTROLS, utf8_percent_encode};
 use url::Url;
 
 use super::codes;
+use super::error::{LinkError, Result};
 use super::policy::{Policy, is_loopback};
-use crate::api_error::{ApiError, Result};
 use crate::message::{headers, path};
 
 const MAX_URL_LENGTH: usize = 2048;
 
 /// Checks the targets of one call.
-pub struct Targets<'a> {
+pub struct UrlChecker<'a> {
     pub policy: &'a Policy,
     own_bases: Vec<Url>,
 }
@@ -34,7 +34,7 @@ fn host_name(url: &Url) -> &str {
 
 /// The text byte for byte, except that spaces and all that is not ASCII are made legal.
 pub fn legal(text: &str) -> Result<(String, Url)> {
-    let invalid = |rule: &str| ApiError::bad_request(format!("the long URL {rule}"));
+    let invalid = |rule: &str| LinkError::invalid(format!("the long URL {rule}"));
     let text = text.trim();
     let is_web = |(scheme, _): &(&str, &str)| {
         ["http", "https"]
@@ -80,7 +80,7 @@ pub fn legal(text: &str) -> Result<(String, Url)> {
     }
 }
 
-impl<'a> Targets<'a> {
+impl<'a> UrlChecker<'a> {
     pub fn new(policy: &'a Policy) -> Self {
         Self {
             policy,
@@ -92,20 +92,18 @@ impl<'a> Targets<'a> {
         let (legal, url) = legal(text)?;
         let host = host_name(&url);
         if self.policy.blocked.covers(host) {
-            Err(ApiError::bad_request(format!(
-                "the domain {host} is blocked"
-            )))
+            Err(LinkError::invalid(format!("the domain {host} is blocked")))
         } else if self
             .policy
             .allowed
             .as_ref()
             .is_some_and(|allowed| !allowed.covers(host))
         {
-            Err(ApiError::bad_request(format!(
+            Err(LinkError::invalid(format!(
                 "the domain {host} is not among the allowed ones"
             )))
         } else if self.own_bases.iter().any(|base| is_short_link(&url, base)) {
-            Err(ApiError::bad_request(
+            Err(LinkError::invalid(
                 "the long URL is a short link of this gateway, which could loop",
             ))
         } else {
