@@ -1,8 +1,7 @@
 //! Notices a queue that is served in order: slow answers come oldest first, each later than the last, while calls
 //! pile up. Nothing else looks like that, so a few answers are enough, and quick calls beside them do not hide it.
 
-use super::call::{AdmittedCall, Seconds};
-use super::endpoints::Endpoint;
+use super::call::{AdmittedCall, Endpoint, Seconds};
 
 /// With no baseline every answer counts as slow, so it takes twice as many.
 const MIN_SLOW_ANSWERS: f64 = 8.0;

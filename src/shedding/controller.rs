@@ -22,8 +22,8 @@
 
 use super::backlog::FoundQueue;
 use super::baseline::Baseline;
-use super::call::{Admission, AdmittedCall, Bounds, CallEnding, Seconds, ShedCause};
-use super::endpoints::{Endpoint, Endpoints};
+use super::call::{Admission, AdmittedCall, Bounds, CallEnding, Endpoint, Seconds, ShedCause};
+use super::endpoints::Endpoints;
 use super::limiting::{Adjustment, Demand, Limiting};
 use super::probe::{Probe, ProbeFinding, ProbeReason};
 use super::slots::Slots;

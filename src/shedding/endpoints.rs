@@ -3,7 +3,7 @@
 
 use std::collections::BTreeMap;
 
-use super::call::Seconds;
+use super::call::{Endpoint, Seconds};
 
 /// An endpoint hangs once this many calls in a row have timed out, over at least this long.
 const MIN_TIMEOUTS: u32 = 10;
@@ -16,35 +16,6 @@ const CALM_MEMORY: Seconds = 1.5;
 const BYSTANDER_MEMORY: Seconds = 15.0;
 /// Timeouts are forgotten this long after another could have come.
 const HANG_MEMORY: Seconds = 5.0;
-
-/// A method and a path, hashed so that no client can make the table grow. Two that collide are judged as one.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Endpoint(pub u8);
-
-impl Endpoint {
-    pub const COUNT: usize = 256;
-
-    pub fn index(self) -> usize {
-        self.0.into()
-    }
-
-    /// A segment with a digit in it is taken for an id, so `/orders/7` and `/orders/8` are one endpoint.
-    pub fn of(method: &str, path: &str) -> Self {
-        let names = path.split('/').filter(|segment| !is_id(segment));
-        let hash = names.chain([method]).fold(0, |hash, name| {
-            xxhash_rust::xxh3::xxh3_64_with_seed(name.as_bytes(), hash)
-        });
-        Self(hash as u8)
-    }
-}
-
-fn is_id(segment: &str) -> bool {
-    let is_version = matches!(
-        segment.as_bytes(),
-        [b'v' | b'V', b'0'..=b'9'] | [b'v' | b'V', b'0'..=b'9', b'0'..=b'9']
-    );
-    !is_version && segment.bytes().any(|byte| byte.is_ascii_digit())
-}
 
 /// An endpoint's slowest answer. It is forgotten after a few seconds in which none has come near it.
 #[derive(Clone, Copy, Default)]
@@ -178,30 +149,5 @@ impl Endpoints {
         self.timing_out
             .values()
             .any(|timeouts| timeouts.is_hanging(now) && timeouts.first >= time)
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn paths_that_differ_only_in_an_id_are_one_endpoint() {
-        assert_eq!(
-            Endpoint::of("GET", "/orders/7/items"),
-            Endpoint::of("GET", "/orders/9f2c/items")
-        );
-        assert_ne!(
-            Endpoint::of("GET", "/orders/7/items"),
-            Endpoint::of("GET", "/orders/7/events")
-        );
-        assert_ne!(
-            Endpoint::of("GET", "/v1/orders"),
-            Endpoint::of("GET", "/v2/orders")
-        );
-        assert_ne!(
-            Endpoint::of("GET", "/orders"),
-            Endpoint::of("POST", "/orders")
-        );
     }
 }

@@ -46,9 +46,9 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 
-pub use call::{Bounds, CallEnding};
+pub use call::{Bounds, CallEnding, Endpoint};
 pub use cgroup::Cgroup;
-pub use endpoints::Endpoint;
+
 pub use pressure::Thresholds;
 
 use self::call::{Admission, AdmittedCall, Seconds, ShedCause};

@@ -3,8 +3,7 @@
 //! Going by admission, and not by the order of the answers, keeps the quick calls from being over-counted, and
 //! shows the calls that get no answer at all.
 
-use super::call::{AdmittedCall, CallEnding, Seconds};
-use super::endpoints::Endpoint;
+use super::call::{AdmittedCall, CallEnding, Endpoint, Seconds};
 
 const MIN_CALLS: usize = 4;
 const MAX_CALLS: usize = 512;

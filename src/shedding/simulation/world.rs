@@ -6,9 +6,8 @@ use std::ops::Range;
 use rand::rngs::StdRng;
 use rand::{RngExt, SeedableRng};
 
-use crate::shedding::call::{Admission, AdmittedCall, Bounds, CallEnding, Seconds};
+use crate::shedding::call::{Admission, AdmittedCall, Bounds, CallEnding, Endpoint, Seconds};
 use crate::shedding::controller::Controller;
-use crate::shedding::endpoints::Endpoint;
 
 /// The conditions at one moment.
 #[derive(Clone, Copy, Debug)]
