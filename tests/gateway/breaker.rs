@@ -32,7 +32,7 @@ fn consecutive_failures_open_it_and_scattered_ones_do_not() {
 }
 
 #[test]
-fn a_probe_whose_client_leaves_does_not_block_the_breaker() {
+fn a_trial_whose_client_leaves_does_not_block_the_breaker() {
     let backend = Gate::default().backend();
     let settings = "consecutiveFailures: 1, waitDurationInOpenState: 1ms, permittedNumberOfCallsInHalfOpenState: 1";
     let gateway = Gateway::start(&route(
@@ -62,33 +62,27 @@ fn a_probe_whose_client_leaves_does_not_block_the_breaker() {
     );
 }
 
+/// A breaker that replays up to 1KB to `spare`, and opens after three failures.
+fn replaying(backend: &Backend, spare: &Backend) -> Gateway {
+    let breaker = "{name: CircuitBreaker, args: {fallbackUri: 'forward:/spare', statusCodes: [BAD_GATEWAY], consecutiveFailures: 3, maxReplaySize: 1KB}}";
+    let filters = format!("{breaker}, 'AddRequestHeader=X-Inner, 1'");
+    Gateway::start(&with_fallback(backend, &filters, spare))
+}
+
+/// Posts with a cause of the client's own making.
+fn post(gateway: &Gateway, path: &str, body: &str) -> Message {
+    let headers = ["Execution-Exception-Type: forged"];
+    let mut client = gateway.connect();
+    client.begin(&format!("POST {path}"), &headers, body).read()
+}
+
 #[test]
 fn the_fallback_gets_the_same_request_and_the_cause() {
     let backend = Backend::obedient();
     let spare = Backend::saying("spare");
-    let breaker = "{name: CircuitBreaker, args: {fallbackUri: 'forward:/spare', statusCodes: [BAD_GATEWAY], consecutiveFailures: 3, maxReplaySize: 1KB}}";
-    let gateway = Gateway::start(&with_fallback(
-        &backend,
-        &format!("{breaker}, 'AddRequestHeader=X-Inner, 1'"),
-        &spare,
-    ));
-    let post = |path: &str, body: &str| {
-        gateway
-            .connect()
-            .begin(
-                &format!("POST {path}"),
-                &["Execution-Exception-Type: forged"],
-                body,
-            )
-            .read()
-    };
-    assert_eq!(
-        (
-            post("/500", "a").text(),
-            post("/x?q=/502", "payload").text()
-        ),
-        ("upstream".into(), "spare".into())
-    );
+    let gateway = replaying(&backend, &spare);
+    assert_eq!(post(&gateway, "/500", "a").text(), "upstream");
+    assert_eq!(post(&gateway, "/x?q=/502", "payload").text(), "spare");
     let seen = spare.last();
     assert_eq!(
         [&*seen.first_line, &seen.text(), &seen.header("x-inner")],
@@ -101,22 +95,36 @@ fn the_fallback_gets_the_same_request_and_the_cause() {
         ],
         ["upstream_status", "502 Bad Gateway"]
     );
+}
 
+#[test]
+fn a_body_over_the_replay_size_gets_the_fallback_only_if_it_was_not_sent() {
+    let backend = Backend::obedient();
+    let spare = Backend::saying("spare");
+    let gateway = replaying(&backend, &spare);
     let large = "x".repeat(5000);
     assert_eq!(
-        (post("/502", &large).failure(), backend.last().text()),
-        ("502 upstream_status".into(), large.clone())
+        post(&gateway, "/502", &large).failure(),
+        "502 upstream_status"
     );
-    post("/502", "");
-    assert_eq!(
-        (post("/200", &large).text(), spare.last().text()),
-        ("spare".into(), large)
-    );
+    assert_eq!(backend.last().text(), large);
+    // These open the breaker.
+    for _ in 0..2 {
+        post(&gateway, "/502", "");
+    }
+    assert_eq!(post(&gateway, "/200", &large).text(), "spare");
+    assert_eq!(spare.last().text(), large);
     assert_eq!(
         spare.last().header("execution-exception-type"),
         "breaker_open"
     );
-    post("/spare", "");
+}
+
+#[test]
+fn a_client_cannot_forge_a_fallbacks_cause() {
+    let spare = Backend::saying("spare");
+    let gateway = replaying(&Backend::obedient(), &spare);
+    post(&gateway, "/spare", "");
     assert_eq!(spare.last().header("execution-exception-type"), "");
 }
 

@@ -12,9 +12,9 @@ pub fn pair(redis_section: &str, yaml: &str) -> [Gateway; 2] {
             "{redis_section}access-log: {{enabled: false}}\n{yaml}"
         ))
     });
-    nodes
-        .iter()
-        .for_each(|node| node.await_metric("tidegate_fleet_nodes", 2.0));
+    for node in &nodes {
+        node.await_metric("tidegate_fleet_nodes", 2.0);
+    }
     nodes
 }
 
@@ -155,9 +155,9 @@ fn a_leaky_bucket_paces_the_whole_fleet() {
         .take(20)
         .map(Gateway::connect)
         .collect();
-    clients
-        .iter_mut()
-        .for_each(|client| _ = client.begin("GET /", &[], ""));
+    for client in &mut clients {
+        client.begin("GET /", &[], "");
+    }
     assert!(clients.iter_mut().all(|client| client.read().status == 200));
     // A busy machine can only make a request later.
     for (arrival, turn) in backend.arrivals().into_iter().zip(0..) {
@@ -175,9 +175,9 @@ fn a_live_nodes_slots_stay_taken_and_a_dead_nodes_come_back() {
     let backend = Gate::default().backend();
     let [a, b] = pair(&redis.section(""), &route(&backend, "ConcurrencyLimit=2"));
     let mut holders = [a.connect(), a.connect()];
-    holders
-        .iter_mut()
-        .for_each(|holder| _ = holder.begin("GET /hold", &[], ""));
+    for holder in &mut holders {
+        holder.begin("GET /hold", &[], "");
+    }
     until("both are held", || backend.seen().len() == 2);
     let calls = redis.limiter_calls();
     until("the slots are stated again", || {
@@ -262,84 +262,87 @@ fn one_clients_bucket_is_shown_explained_and_reset_on_every_node() {
     );
 }
 
-#[test]
-fn bans_reach_every_node_cost_no_call_and_outlive_rediss_data() {
-    let mut redis = Redis::start();
-    let yaml = format!(
-        "server: {{trusted-proxies: [127.0.0.1]}}\n{}",
-        route("no://op", "'TokenBucket=1000/s, 1000, header:K'")
-    );
-    let [a, b] = pair(&redis.section(""), &yaml);
-    let from = |node: &Gateway, header| node.get_with("/", &[header]).status;
-    let banned_ip = "X-Forwarded-For: 203.0.113.77";
-    let banned_key = "K: stolen";
+const BANNED_IP: &str = "X-Forwarded-For: 203.0.113.77";
+const BANNED_KEY: &str = "K: stolen";
+
+fn ban_config() -> String {
+    let routes = route("no://op", "'TokenBucket=1000/s, 1000, header:K'");
+    format!("server: {{trusted-proxies: [127.0.0.1]}}\n{routes}")
+}
+
+fn ban(node: &Gateway, key: &str) -> serde_json::Value {
+    let body = json!({"key": key, "duration": "1h"});
+    node.admin("POST /api/bans", body.to_string()).json()
+}
+
+fn status_with(node: &Gateway, header: &str) -> u16 {
+    node.get_with("/", &[header]).status
+}
+
+/// Two nodes that both know the two bans, which were made on the first.
+fn pair_with_bans(redis: &Redis) -> [Gateway; 2] {
+    let [a, b] = pair(&redis.section(""), &ban_config());
     for key in ["203.0.113.0/24", "stolen"] {
-        assert_eq!(
-            a.admin(
-                "POST /api/bans",
-                json!({"key": key, "duration": "1h"}).to_string()
-            )
-            .json()["everyNode"],
-            true
-        );
+        assert_eq!(ban(&a, key)["everyNode"], true);
     }
     until("the other node has both", || {
-        b.admin("GET /api/bans", "")
-            .json()
-            .as_array()
-            .unwrap()
-            .len()
-            == 2
+        let bans = b.admin("GET /api/bans", "").json();
+        bans.as_array().unwrap().len() == 2
     });
-    assert!(
-        (0..50).all(|_| from(&b, banned_ip) == 403 && from(&b, banned_key) == 403)
-            && redis.limiter_calls() == 0
-    );
-    assert_eq!(
-        (
-            from(&b, "X-Forwarded-For: 203.0.114.1"),
-            b.admin("GET /api/bans", "").text().contains("stolen")
-        ),
-        (200, false)
-    );
+    [a, b]
+}
 
+#[test]
+fn bans_apply_on_every_node_with_no_call_to_redis() {
+    let redis = Redis::start();
+    let [_a, b] = pair_with_bans(&redis);
+    for _ in 0..50 {
+        assert_eq!(status_with(&b, BANNED_IP), 403);
+        assert_eq!(status_with(&b, BANNED_KEY), 403);
+    }
+    assert_eq!(redis.limiter_calls(), 0);
+    assert_eq!(status_with(&b, "X-Forwarded-For: 203.0.114.1"), 200);
+}
+
+#[test]
+fn the_list_of_bans_does_not_show_a_banned_header_value() {
+    let redis = Redis::start();
+    let [_a, b] = pair_with_bans(&redis);
+    assert!(!b.admin("GET /api/bans", "").text().contains("stolen"));
+}
+
+#[test]
+fn bans_that_redis_has_lost_or_missed_reach_a_new_node_which_can_lift_them() {
+    let mut redis = Redis::start();
+    let [a, b] = pair_with_bans(&redis);
     redis.kill();
     b.await_metric("tidegate_redis_up", 0.0);
-    assert_eq!(
-        b.admin(
-            "POST /api/bans",
-            json!({"key": "198.51.100.1", "duration": "1h"}).to_string()
-        )
-        .json()["everyNode"],
-        false
-    );
+    assert_eq!(ban(&b, "198.51.100.1")["everyNode"], false);
     redis.restart();
     until("all are stored again", || {
         redis.call::<u32>("HLEN tidegate:{fleet}:bans") == 3
     });
-    let late = Gateway::start(&(redis.section("") + &yaml));
-    assert_eq!(
-        [banned_ip, banned_key, "X-Forwarded-For: 198.51.100.1"].map(|header| from(&late, header)),
-        [403; 3]
-    );
-    [&a, &b]
-        .iter()
-        .for_each(|node| node.await_metric("tidegate_fleet_nodes", 3.0));
-    assert_eq!(
-        late.admin("DELETE /api/bans/203.0.113.0/24", "").json()["lifted"],
-        1
-    );
+    let late = Gateway::start(&(redis.section("") + &ban_config()));
+    for header in [BANNED_IP, BANNED_KEY, "X-Forwarded-For: 198.51.100.1"] {
+        assert_eq!(status_with(&late, header), 403);
+    }
+
+    for node in [&a, &b] {
+        node.await_metric("tidegate_fleet_nodes", 3.0);
+    }
+    let lift = late.admin("DELETE /api/bans/203.0.113.0/24", "");
+    assert_eq!(lift.json()["lifted"], 1);
     until("it is lifted everywhere", || {
-        from(&a, banned_ip) == 200 && from(&b, banned_ip) == 200
+        status_with(&a, BANNED_IP) == 200 && status_with(&b, BANNED_IP) == 200
     });
-    assert_eq!(
-        a.admin(
-            "POST /api/bans",
-            json!({"key": "x", "duration": "soon"}).to_string()
-        )
-        .failure(),
-        "400 bad_request"
-    );
+}
+
+#[test]
+fn a_ban_needs_a_duration_that_can_be_read() {
+    let gateway = Gateway::start(&ban_config());
+    let body = json!({"key": "x", "duration": "soon"});
+    let response = gateway.admin("POST /api/bans", body.to_string());
+    assert_eq!(response.failure(), "400 bad_request");
 }
 
 #[test]
