@@ -20,8 +20,8 @@
 //! so spending one needs no call, and Redis never hears of it. Only token buckets and quotas lease.
 //!
 //! Take `TokenBucket=1000/s, 2000`, of which all nodes together may lease a twentieth, 100. One node gets a request
-//! every 50 ms for a second. It asks for three seconds of its demand, but at most four times what it was asked for
-//! since its last call.
+//! every 50 ms for a second. It asks for three seconds of its demand, but for at most four times the requests
+//! that it has had since its last call.
 //!
 //! | Time | On the node | In Redis | Tokens held |
 //! |---|---|---|---|
