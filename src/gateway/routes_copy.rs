@@ -41,9 +41,13 @@ impl RoutesCopy {
     }
 
     pub fn read(&self) -> Option<SharedRoutes> {
-        let complain =
-            |error: &_| log::warn!("cannot read {}: {error}", self.file.path().display());
-        let saved: Saved = self.file.read().inspect_err(complain).ok()??;
+        let saved: Saved = match self.file.read() {
+            Ok(saved) => saved?,
+            Err(error) => {
+                log::warn!("cannot read {}: {error}", self.file.path().display());
+                return None;
+            }
+        };
         Some(SharedRoutes {
             version: saved.version,
             json: saved.json.into(),

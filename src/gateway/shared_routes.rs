@@ -20,13 +20,13 @@ use serde_json::Value;
 
 use super::{ConfigFile, Gateway};
 use crate::api_error::{ApiError, Result};
-use crate::config::{Problem, Provenance, SharedRoutes};
+use crate::config::{Provenance, SharedRoutes};
 use crate::route::{Compiled, Rejected, count, why_shadowed};
 
 const SETTING: &str = "routes";
-const LOOK_EVERY: Duration = Duration::from_millis(400);
+const POLL_INTERVAL: Duration = Duration::from_millis(400);
 /// After a restore the same version can hold other routes, so now and then their text is compared too.
-const LOOKS_BETWEEN_COMPARISONS: u64 = 25;
+const POLLS_BETWEEN_COMPARISONS: u64 = 25;
 pub const MAX_SHARED_ROUTES_SIZE: usize = 8 << 20;
 
 /// By id, in the order in which they were first added.
@@ -35,25 +35,22 @@ type Definitions = IndexMap<String, Value>;
 impl Gateway {
     /// Each definition has an `id`, and takes the place of an earlier one with it.
     pub async fn add_shared_routes(&self, added: Vec<Value>) -> Result<()> {
-        let ids = added.iter().map(|route| {
-            route["id"]
-                .as_str()
-                .filter(|id| !id.trim().is_empty())
-                .map(str::to_owned)
-        });
-        let ids: Vec<_> = ids
-            .collect::<Option<_>>()
-            .ok_or_else(|| ApiError::bad_request("each route needs an `id`"))?;
         let table = self.table();
-        let own = table
-            .routes
-            .iter()
-            .map(|route| &route.description)
-            .filter(|route| !route.is_shared);
-        if let Some(id) = own.map(|route| &route.route_id).find(|id| ids.contains(id)) {
-            return Err(ApiError::conflict(format!(
-                "the route `{id}` is the file's, and can be changed only there"
-            )));
+        let mut ids = Vec::new();
+        for definition in &added {
+            let id = id_of(definition);
+            if id.trim().is_empty() {
+                return Err(ApiError::bad_request("each route needs an `id`"));
+            }
+            ids.push(id.to_owned());
+        }
+        for route in table.routes.iter().map(|route| &route.description) {
+            let id = &route.route_id;
+            if !route.is_shared && ids.contains(id) {
+                return Err(ApiError::conflict(format!(
+                    "the route `{id}` is the file's, and can be changed only there"
+                )));
+            }
         }
         self.change_shared_routes(&ids, |routes| {
             routes.extend(ids.iter().cloned().zip(added.iter().cloned()));
@@ -63,13 +60,11 @@ impl Gateway {
     }
 
     pub async fn remove_shared_route(&self, id: &str) -> Result<()> {
-        let unknown = || {
-            ApiError::not_found(format!(
+        self.change_shared_routes(&[], |routes| match routes.shift_remove(id) {
+            Some(_) => Ok(()),
+            None => Err(ApiError::not_found(format!(
                 "no route `{id}` was added through the API; the file's are changed in the file"
-            ))
-        };
-        self.change_shared_routes(&[], |routes| {
-            routes.shift_remove(id).map(drop).ok_or_else(unknown)
+            ))),
         })
         .await
     }
@@ -88,55 +83,24 @@ impl Gateway {
         self.runtime.database.check_writable().await?;
         let store = self.runtime.database.open().await?;
         let mut file = self.file.lock().await;
+        // Another gateway may store its change first, and then this one starts again from that.
         loop {
-            let (version, stored) = store.setting(SETTING).await?;
-            let stored = if version == 0 {
-                self.table().files.shared_routes.json.to_vec()
-            } else {
-                stored
-            };
-            let listed: Vec<Value> = if stored.is_empty() {
-                Vec::new()
-            } else {
-                serde_json::from_slice(&stored).map_err(std::io::Error::from)?
-            };
-            let mut routes = listed
-                .into_iter()
-                .map(|route| (route["id"].as_str().unwrap_or_default().to_owned(), route))
-                .collect();
-            change(&mut routes)?;
-            let json = serde_json::to_vec_pretty(&routes.values().collect::<Vec<_>>())
-                .map_err(std::io::Error::from)?;
-            if json.len() > MAX_SHARED_ROUTES_SIZE {
-                return Err(ApiError::bad_request(
-                    "the routes that are added through the API may take 8 MiB in all",
-                ));
+            let (version, mut stored) = store.setting(SETTING).await?;
+            if version == 0 {
+                stored = self.table().files.shared_routes.json.to_vec();
             }
+            let mut routes = parse_definitions(&stored)?;
+            change(&mut routes)?;
             let shared = SharedRoutes {
                 version: version + 1,
-                json: json.into(),
+                json: serialize_definitions(&routes)?.into(),
                 provenance: Provenance::Database,
             };
             let compiled = self
                 .recompile(shared.clone())
                 .await
                 .map_err(|rejected| ApiError::bad_request(rejected.to_string()))?;
-            if let Some(Rejected(problems)) =
-                mistakes(&compiled, |id| checked.iter().any(|own| own == id))
-            {
-                return Err(ApiError::bad_request(
-                    problems
-                        .iter()
-                        .map(ToString::to_string)
-                        .collect::<Vec<_>>()
-                        .join("\n"),
-                ));
-            }
-            if let Some(why) = why_shadowed(&compiled.table.routes, |id| {
-                checked.iter().any(|own| own == id)
-            }) {
-                return Err(ApiError::bad_request(why));
-            }
+            check_added(&compiled, checked)?;
             let mut session = store.write().await?;
             let is_stored = session
                 .replace_setting(SETTING, version, &shared.json)
@@ -150,7 +114,7 @@ impl Gateway {
         }
     }
 
-    /// Applies what the database holds, if that is news.
+    /// Applies what the database holds, if that differs from what is served.
     pub async fn load_shared_routes(&self) -> Result<()> {
         if !self.startup.takes_shared_routes {
             return Ok(());
@@ -184,12 +148,13 @@ impl Gateway {
         self.compile_and_apply(stored, &mut file).await?;
         if version < known.version {
             let after = self.table();
-            let ids = before
+            let gone: Vec<_> = before
                 .routes
                 .iter()
                 .filter(|route| route.description.is_shared)
-                .map(|route| &*route.description.route_id);
-            let gone: Vec<_> = ids.filter(|id| after.route(id).is_none()).collect();
+                .map(|route| route.description.route_id.as_str())
+                .filter(|id| after.route(id).is_none())
+                .collect();
             log::warn!(
                 "the shared routes went back from version {} to {version}; gone are {gone:?}",
                 known.version
@@ -245,11 +210,10 @@ impl Gateway {
             .recompile(routes)
             .await
             .map_err(|rejected| ApiError::conflict(rejected.to_string()))?;
-        for problem in mistakes(&compiled, |_| true)
-            .iter()
-            .flat_map(|rejected| &rejected.0)
-        {
-            log::warn!("a route answers 503 here: {problem}");
+        if let Some(Rejected(problems)) = mistakes(&compiled, |_| true) {
+            for problem in problems {
+                log::warn!("a route answers 503 here: {problem}");
+            }
         }
         self.apply(compiled, file).await;
         Ok(())
@@ -263,10 +227,8 @@ impl Gateway {
     }
 
     async fn keep_copy(&self, routes: &SharedRoutes) {
-        if let Some(copy) = self
-            .routes_copy
-            .as_ref()
-            .filter(|_| routes.provenance == Provenance::Database)
+        if let Some(copy) = &self.routes_copy
+            && routes.provenance == Provenance::Database
         {
             copy.write(routes).await;
         }
@@ -277,11 +239,11 @@ impl Gateway {
             return;
         }
         let mut last_error: Option<ApiError> = None;
-        for look in 1_u64.. {
-            tokio::time::sleep(LOOK_EVERY).await;
+        for poll in 1_u64.. {
+            tokio::time::sleep(POLL_INTERVAL).await;
             let compares_text =
-                last_error.is_some() || look.is_multiple_of(LOOKS_BETWEEN_COMPARISONS);
-            let error = self.look_for_news(compares_text).await.err();
+                last_error.is_some() || poll.is_multiple_of(POLLS_BETWEEN_COMPARISONS);
+            let error = self.poll_shared_routes(compares_text).await.err();
             if let Some(error) = &error
                 && !error.status.is_server_error()
                 && last_error.is_none_or(|last| last.message != error.message)
@@ -292,16 +254,9 @@ impl Gateway {
         }
     }
 
-    async fn look_for_news(&self, compares_text: bool) -> Result<()> {
-        let version = self
-            .runtime
-            .database
-            .open()
-            .await?
-            .read()
-            .await?
-            .setting_version(SETTING)
-            .await?;
+    async fn poll_shared_routes(&self, compares_text: bool) -> Result<()> {
+        let store = self.runtime.database.open().await?;
+        let version = store.read().await?.setting_version(SETTING).await?;
         let known = self.table().files.shared_routes.clone();
         if compares_text || known.provenance != Provenance::Database || known.version != version {
             self.load_shared_routes().await?;
@@ -310,24 +265,62 @@ impl Gateway {
     }
 }
 
-/// Why the broken routes that `matter` do not compile. To the file these are only warnings, or the gateway could not
-/// even start to have such a route deleted.
+fn id_of(definition: &Value) -> &str {
+    definition["id"].as_str().unwrap_or_default()
+}
+
+fn parse_definitions(json: &[u8]) -> Result<Definitions> {
+    if json.is_empty() {
+        return Ok(Definitions::new());
+    }
+    let listed: Vec<Value> = serde_json::from_slice(json).map_err(std::io::Error::from)?;
+    let with_id = |definition: Value| (id_of(&definition).to_owned(), definition);
+    Ok(listed.into_iter().map(with_id).collect())
+}
+
+fn serialize_definitions(routes: &Definitions) -> Result<Vec<u8>> {
+    let listed: Vec<_> = routes.values().collect();
+    let json = serde_json::to_vec_pretty(&listed).map_err(std::io::Error::from)?;
+    if json.len() > MAX_SHARED_ROUTES_SIZE {
+        return Err(ApiError::bad_request(
+            "the routes that are added through the API may take 8 MiB in all",
+        ));
+    }
+    Ok(json)
+}
+
+/// Refuses a change whose routes do not compile, or that an earlier route would hide.
+fn check_added(compiled: &Compiled, ids: &[String]) -> Result<()> {
+    let is_added = |id: &str| ids.iter().any(|added| added == id);
+    if let Some(Rejected(problems)) = mistakes(compiled, is_added) {
+        let lines: Vec<_> = problems.iter().map(ToString::to_string).collect();
+        return Err(ApiError::bad_request(lines.join("\n")));
+    }
+    match why_shadowed(&compiled.table.routes, is_added) {
+        Some(reason) => Err(ApiError::bad_request(reason)),
+        None => Ok(()),
+    }
+}
+
+/// Why the broken routes whose id `matters` do not compile. To the file these are only warnings, or the gateway could
+/// not even start to have such a route deleted.
 pub(super) fn mistakes(compiled: &Compiled, matters: impl Fn(&str) -> bool) -> Option<Rejected> {
-    let broken = compiled
+    let broken: ahash::AHashSet<_> = compiled
         .table
         .broken_routes()
-        .map(|route| route.description.route_id.as_str());
-    let broken: ahash::AHashSet<_> = broken.filter(|id| matters(id)).collect();
-    let is_about_one = |problem: &&Problem| {
-        problem
-            .route
-            .as_deref()
-            .is_some_and(|id| broken.contains(id))
-    };
-    let problems = compiled
-        .warnings
-        .iter()
-        .filter(is_about_one)
-        .map(Problem::as_error);
-    (!broken.is_empty()).then(|| Rejected(problems.collect()))
+        .map(|route| route.description.route_id.as_str())
+        .filter(|id| matters(id))
+        .collect();
+    if broken.is_empty() {
+        return None;
+    }
+    let mut errors = Vec::new();
+    for warning in &compiled.warnings {
+        if let Some(id) = &warning.route
+            && broken.contains(id.as_str())
+        {
+            errors.push(warning.as_error());
+        }
+    }
+    Some(Rejected(errors))
 }
