@@ -9,7 +9,7 @@ use sd_notify::NotifyState;
 use tokio::signal::unix::{Signal, SignalKind, signal};
 
 use crate::admin::{self, token};
-use crate::gateway::{ConfigFile, Gateway, Source};
+use crate::gateway::{Gateway, Source};
 use crate::route;
 use crate::server::takeover::{self, Other};
 use crate::server::{Ports, Server};
@@ -33,7 +33,12 @@ pub async fn run(source: Source, takes_over: bool) -> anyhow::Result<()> {
         upgrade: signal(SignalKind::user_defined2())?,
         _file_too_large: signal(SignalKind::from_raw(rustix::process::Signal::XFSZ.as_raw()))?,
     };
-    let gateway = load(source)?;
+    // It may wait for a remote source.
+    let gateway = tokio::select! {
+        gateway = load(source, takes_over) => gateway?,
+        _ = terminate.recv() => return Ok(()),
+        _ = interrupt.recv() => return Ok(()),
+    };
     let runtime = &gateway.runtime;
     let listen = &gateway.startup.listen;
 
@@ -128,14 +133,8 @@ pub async fn run(source: Source, takes_over: bool) -> anyhow::Result<()> {
     Ok(())
 }
 
-fn load(source: Source) -> anyhow::Result<Arc<Gateway>> {
-    let mut file = ConfigFile::new(source.clone());
-    let (report, bytes) = file.read(Default::default());
-    let compiled = route::load(report, bytes, &source.profiles, &source.catalog, None)?;
-    for warning in &compiled.warnings {
-        log::warn!("{warning}");
-    }
-    let mut gateway = Gateway::new(compiled, file);
+async fn load(source: Source, takes_over: bool) -> anyhow::Result<Arc<Gateway>> {
+    let mut gateway = Gateway::load_first(source, !takes_over).await?;
     if let Some(settings) = gateway.startup.tracing.clone() {
         gateway.tracer = Some(Tracer::start(settings)?);
     }

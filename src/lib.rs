@@ -25,6 +25,7 @@ pub mod upstream;
 pub mod auth;
 pub mod fleet;
 pub mod links;
+pub mod remote;
 
 pub mod api_error;
 pub mod protection;

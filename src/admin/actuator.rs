@@ -25,6 +25,7 @@ pub fn routes() -> Routes {
     filters
         .routes(routes!(predicate_names))
         .routes(routes!(refresh))
+        .routes(routes!(refresh_config))
         .layer(DefaultBodyLimit::max(MAX_SHARED_ROUTES_SIZE))
 }
 
@@ -139,6 +140,12 @@ async fn predicate_names(State(gateway): Shared) -> Json<Value> {
 /// The same as `/api/reload`. Added routes apply without it
 #[utoipa::path(post, path = "/actuator/gateway/refresh", tag = "routes", responses((status = OK, body = crate::gateway::Verdict)))]
 async fn refresh(state: Shared) -> Response {
+    status::reload(state).await
+}
+
+/// The same again, at the path that refreshes a Spring application's configuration
+#[utoipa::path(post, path = "/actuator/refresh", tag = "routes", responses((status = OK, body = crate::gateway::Verdict)))]
+async fn refresh_config(state: Shared) -> Response {
     status::reload(state).await
 }
 

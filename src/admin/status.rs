@@ -31,9 +31,9 @@ pub fn routes() -> Routes {
 
 #[derive(Serialize, ToSchema)]
 struct Health {
-    /// `UP`, or `OUT_OF_SERVICE` while it is stopping or does not know the shared routes.
+    /// `UP`, or `OUT_OF_SERVICE` while it is stopping or lacks the shared routes or a required remote document.
     status: &'static str,
-    /// `redis`, `db` and `sharedRoutes`, each with a `status` of its own.
+    /// `redis`, `db`, `sharedRoutes` and `remoteConfig`, each with a `status` of its own.
     #[serde(skip_serializing_if = "Value::is_null")]
     #[schema(value_type = Option<Object>)]
     components: Value,
@@ -92,6 +92,7 @@ async fn liveness() -> Json<Health> {
 ///
 /// That does not depend on Redis, the database or the upstreams: taking every gateway out would make their outage worse.
 /// Only a gateway that started without its database, and has no copy of the shared routes, waits for it.
+/// So does one that lacks a required remote document.
 #[utoipa::path(get, path = "/actuator/health/readiness", tag = "status", responses((status = OK, body = Health), (status = 503, body = Health)))]
 async fn readiness(State(gateway): Shared) -> (StatusCode, Json<Health>) {
     match gateway.is_ready() {
@@ -106,13 +107,20 @@ async fn readiness(State(gateway): Shared) -> (StatusCode, Json<Health>) {
     }
 }
 
-/// Readiness, and the state of Redis, the database and the shared routes
+/// Readiness, and the state of Redis, the database, the shared routes and the remote sources
 #[utoipa::path(get, path = "/actuator/health", tag = "status", responses((status = OK, body = Health), (status = 503, body = Health)))]
 async fn health(state: Shared) -> (StatusCode, Json<Health>) {
     let runtime = state.runtime.clone();
     let word = |is_up| if is_up { "UP" } else { "DOWN" };
     let table = state.table();
+    let sources = state.remote_health();
     let (status, mut body) = readiness(state).await;
+    if !sources.is_empty() {
+        let is_of_any = |status: &&str| sources.values().any(|source| source.status == *status);
+        let worst = ["DOWN", "UNKNOWN"].into_iter().find(is_of_any);
+        body.components["remoteConfig"] =
+            json!({"status": worst.unwrap_or("UP"), "details": sources});
+    }
     let shared = &table.files.shared_routes;
     if shared.version > 0 || shared.provenance != Provenance::Database {
         let broken = table
@@ -145,7 +153,7 @@ pub fn no_route(id: &str) -> ApiError {
     ApiError::not_found(format!("there is no route `{id}`"))
 }
 
-/// Read the file again
+/// Read the file and the remote sources again
 ///
 /// A file with errors changes nothing, and gets a 422 that also has the fields of a verdict.
 #[utoipa::path(post, path = "/api/reload", tag = "routes", responses((status = OK, body = Verdict)))]

@@ -5,9 +5,9 @@ use super::output::say;
 use crate::config::Files;
 use crate::gateway::{Explanation, Question};
 
-pub async fn run(question: Question, options: &Options) -> anyhow::Result<()> {
+pub async fn run(question: Question, options: &Options, files: Files) -> anyhow::Result<()> {
     let (explanation, warnings) = question
-        .answer(question.request()?, options.source(), Files::default())
+        .answer(question.request()?, options.source(), files)
         .await?;
     warnings.iter().for_each(|warning| eprintln!("{warning}"));
     options.print(&explanation, || {

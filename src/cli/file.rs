@@ -1,4 +1,4 @@
-//! The commands that write or read the file, and open no socket.
+//! The commands that write or read the file.
 
 use std::io::Write;
 
@@ -8,6 +8,7 @@ use serde_json::json;
 use super::Options;
 use super::output::say;
 use crate::config::{Document, Files};
+use crate::remote::Snapshot;
 use crate::route::{self, Compiled, Rejected};
 
 pub fn init(options: &Options) -> anyhow::Result<()> {
@@ -21,12 +22,16 @@ pub fn init(options: &Options) -> anyhow::Result<()> {
 }
 
 pub fn compile(source: &crate::gateway::Source) -> Result<Compiled, Rejected> {
-    let (report, bytes) = source.read_from(Files::default());
+    compile_from(source, Snapshot::offline().files())
+}
+
+fn compile_from(source: &crate::gateway::Source, files: Files) -> Result<Compiled, Rejected> {
+    let (report, bytes) = source.read_from(files);
     route::load(report, bytes, &source.profiles, &source.catalog, None)
 }
 
-pub fn check(options: &Options) -> anyhow::Result<()> {
-    let compiled = compile(&options.source());
+pub fn check(options: &Options, files: Files) -> anyhow::Result<()> {
+    let compiled = compile_from(&options.source(), files);
     let Compiled {
         table, warnings, ..
     } = compiled.inspect_err(|Rejected(problems)| {
@@ -55,13 +60,13 @@ pub fn check(options: &Options) -> anyhow::Result<()> {
     )
 }
 
-pub fn config(options: &Options, shows_origins: bool) -> anyhow::Result<()> {
-    let (report, bytes) = options.source().read_from(
-        compile(&options.source())?
-            .table
-            .files
-            .with(Default::default()),
-    );
+pub fn config(options: &Options, files: Files, shows_origins: bool) -> anyhow::Result<()> {
+    let compiled = compile_from(&options.source(), files)?;
+    for warning in &compiled.warnings {
+        eprintln!("{warning}");
+    }
+    let files = compiled.table.files.with(Default::default());
+    let (report, bytes) = options.source().read_from(files);
     let document =
         Document::parse(&bytes?, &options.profiles, &report).context("the file has changed")?;
     if !shows_origins {

@@ -21,6 +21,7 @@ use self::output::say;
 use crate::api_error::ApiError;
 use crate::config::{Document, Files, Section, Severity};
 use crate::gateway::{Question, Source};
+use crate::remote::Snapshot;
 use crate::route::{self, Catalog, Rejected};
 use crate::telemetry::{access_log, logger};
 
@@ -104,6 +105,24 @@ impl Options {
     }
 }
 
+#[derive(Args)]
+struct Fetch {
+    /// Also read the documents in Nacos, Consul or a Config Server
+    #[arg(long)]
+    fetch: bool,
+}
+
+impl Fetch {
+    /// What a load starts from.
+    async fn files(&self, options: &Options) -> Files {
+        if self.fetch {
+            options.source().fetch_remote().await.files()
+        } else {
+            Snapshot::offline().files()
+        }
+    }
+}
+
 #[derive(Subcommand)]
 enum Command {
     /// Write a starter file
@@ -117,19 +136,26 @@ enum Command {
         #[arg(long)]
         takeover: bool,
     },
-    /// Show every mistake in the file, without opening a socket
+    /// Show every mistake in the file, without opening a socket unless --fetch is given
     #[command(after_help = "Example:\n  tidegate check --config application.yml --profile prod")]
-    Check,
+    Check(Fetch),
     /// Show the route that a request takes and what the upstream would get, without calling anything
     #[command(
         after_help = "Example:\n  tidegate explain -X POST -H 'X-Tenant: acme' https://api.example.com/users/7"
     )]
-    Explain(Question),
+    Explain {
+        #[command(flatten)]
+        question: Question,
+        #[command(flatten)]
+        fetch: Fetch,
+    },
     /// Print the file with its profiles, imports and placeholders applied, and its secrets masked
     Config {
         /// List each value with the file and line that it came from
         #[arg(long)]
         origins: bool,
+        #[command(flatten)]
+        fetch: Fetch,
     },
     /// Reload a running gateway and print the verdict
     Reload(AdminArgs),
@@ -214,9 +240,13 @@ impl Command {
                 access_log::flush();
                 result
             }
-            Self::Check => file::check(options),
-            Self::Explain(question) => explain::run(question, options).await,
-            Self::Config { origins } => file::config(options, origins),
+            Self::Check(fetch) => file::check(options, fetch.files(options).await),
+            Self::Explain { question, fetch } => {
+                explain::run(question, options, fetch.files(options).await).await
+            }
+            Self::Config { origins, fetch } => {
+                file::config(options, fetch.files(options).await, origins)
+            }
             Self::Reload(admin) => {
                 let admin = Admin::find(admin, options)?;
                 let verdict = admin

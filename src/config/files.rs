@@ -156,6 +156,15 @@ impl Files {
         }
     }
 
+    /// Whether the shared routes or a required remote document are lacking.
+    pub fn is_incomplete(&self) -> bool {
+        let lacks_document = self
+            .remote
+            .as_ref()
+            .is_some_and(|remote| remote.is_incomplete());
+        lacks_document || self.shared_routes.provenance == Provenance::None
+    }
+
     pub fn with_missing_from(&self, other: &Self) -> Self {
         let mut read = other.read.lock().clone();
         read.extend(self.read.lock().clone());
@@ -234,6 +243,9 @@ impl Files {
             .values()
             .flat_map(|file| &file.content)
             .for_each(|content| _ = hasher.update(content));
+        if let Some(remote) = &self.remote {
+            remote.fingerprint(&mut hasher);
+        }
         hasher.finalize().to_hex()[..8].to_owned()
     }
 }

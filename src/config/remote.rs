@@ -20,6 +20,18 @@ pub trait RemoteConfig: Send + Sync {
     /// The documents that the `bootstrap` files ask for, which override every file. It is called only if there is such
     /// a file, after the imports, and `settings` then holds no other file.
     fn bootstrap(&self, settings: &Section, profiles: &[String]) -> Vec<RemoteDocument>;
+
+    /// The document of a Sentinel data source whose keys are in `nacos`. Here `settings` has the remote documents too.
+    fn nacos_rules(&self, nacos: &Section, settings: &Section) -> Option<RemoteDocument>;
+
+    /// Whether a source that it has read is set up by `spring.cloud.KEY`.
+    fn uses_section(&self, key: &str) -> bool;
+
+    /// Adds the documents that it has supplied.
+    fn fingerprint(&self, hasher: &mut blake3::Hasher);
+
+    /// Whether a required document is lacking, so that the gateway must not serve.
+    fn is_incomplete(&self) -> bool;
 }
 
 /// An entry of `spring.config.import` that is not a file, such as `optional:nacos:gateway.yml?group=A`.

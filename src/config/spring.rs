@@ -108,10 +108,15 @@ pub fn check_foreign_sections(
         .filter(|(key, _)| !OURS.iter().any(|ours| same_name(ours, key)));
     unused.extend(springs.map(|(key, line)| (format!("spring.{}", shown_name(key)), line)));
     let is_used = |key: &str| {
-        ["gateway", "discovery"]
+        ["gateway", "discovery", "sentinel"]
             .iter()
             .chain(in_use)
             .any(|used| same_name(used, key))
+            || report
+                .files
+                .remote
+                .iter()
+                .any(|remote| remote.uses_section(key))
     };
     let cloud = spring
         .section("cloud")

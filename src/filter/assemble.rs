@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use super::factory::Stage;
 use super::limit::{self, Rule, Stack};
+use super::sentinel::SentinelRules;
 use super::{BuildContext, BuiltFilter, Role};
 use crate::message::{Edit, Failure, Filter, Request};
 
@@ -28,6 +29,8 @@ enum Step {
 }
 
 pub fn assemble(mut filters: Vec<RouteFilter>, context: &BuildContext) -> Chains {
+    let sentinel = context.load_state::<SentinelRules>();
+    filters.splice(0..0, sentinel.filters_for(&context.route.id));
     filters.sort_by_key(|filter| filter.built.place());
     let drafts = filters
         .iter_mut()

@@ -26,6 +26,7 @@ pub mod response_header;
 pub mod retry;
 pub mod rewrite;
 pub mod secure_headers;
+pub mod sentinel;
 pub mod size;
 mod state;
 

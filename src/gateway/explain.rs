@@ -7,10 +7,11 @@ use http::{HeaderName, HeaderValue, Method, Uri, header};
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use super::{Gateway, Source};
+use super::{ConfigFile, Gateway, Source};
 use crate::api_error::{ApiError, Result};
 use crate::config::{Files, Problem, Redactor};
 use crate::message::{Failure, Headers, Peer, Request, path};
+use crate::remote::RemoteSources;
 use crate::route::{self, Rejected, Route, Runtime, Table};
 use crate::upstream::{DryRun, RecordedCall};
 
@@ -142,7 +143,10 @@ impl Question {
         )?;
         let warnings = std::mem::take(&mut compiled.warnings);
         let given_headers = request.headers.clone();
-        let gateway = Gateway::new(compiled, super::ConfigFile::new(source));
+        let gateway = Gateway::new(
+            compiled,
+            ConfigFile::new(source, RemoteSources::unfollowed()),
+        );
         let table = gateway.table();
         // What the question says is no news of a real proxy.
         gateway

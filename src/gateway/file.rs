@@ -1,21 +1,13 @@
 //! The configuration file and those that it names: when one has changed, and whether its writer has finished.
 
 use std::io;
-use std::mem::MaybeUninit;
-use std::os::fd::OwnedFd;
-use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
 
-use ahash::AHashMap;
-use rustix::fs::inotify::{self, CreateFlags, ReadFlags, WatchFlags};
-
+use super::open_writes::OpenWrites;
 use crate::config::{self, Files, Report, SharedRoutes, Stamp};
+use crate::remote::{RemoteSources, Snapshot};
 use crate::route::Catalog;
-
-/// A writer that has not closed the file by then, and has written nothing more, is taken to be done.
-const MAX_WRITE_TIME: Duration = Duration::from_mins(1);
 
 #[derive(Clone)]
 pub struct Source {
@@ -34,130 +26,84 @@ impl Source {
 
 pub struct ConfigFile {
     pub(super) source: Source,
-    /// As they were when last read, and at the last look.
-    read: Arc<Files>,
-    seen: Vec<(PathBuf, Stamp)>,
-    events: Option<OwnedFd>,
-    /// For each file, the last write that no close has followed.
-    open_writes: AHashMap<PathBuf, Instant>,
+    pub(super) remote_sources: Arc<RemoteSources>,
+    /// As they were when last read. Their remote sources are followed even if that load was rejected.
+    last_read: Arc<Files>,
+    /// At the last poll.
+    last_stamps: Vec<(PathBuf, Stamp)>,
+    writes: OpenWrites,
 }
 
 impl ConfigFile {
-    pub fn new(source: Source) -> Self {
-        let events = inotify::init(CreateFlags::NONBLOCK | CreateFlags::CLOEXEC).ok();
+    pub fn new(source: Source, remote_sources: Arc<RemoteSources>) -> Self {
         Self {
             source,
-            read: Arc::default(),
-            seen: Vec::new(),
-            events,
-            open_writes: AHashMap::new(),
+            remote_sources,
+            last_read: Arc::default(),
+            last_stamps: Vec::new(),
+            writes: OpenWrites::new(),
         }
     }
 
-    /// Whether a file differs from what was last read, and all have been still since the last look.
+    /// Whether a file differs from what was last read, and all have been still since the last poll.
     pub fn has_settled_change(&mut self) -> bool {
         let mut has_changed = false;
-        let mut now = Vec::new();
-        for (path, read) in self.read.stamps() {
+        let mut stamps = Vec::new();
+        for (path, stamp_when_read) in self.last_read.stamps() {
             let stamp = config::stamp(&path);
-            has_changed |= stamp != read;
-            now.push((path, stamp));
+            has_changed |= stamp != stamp_when_read;
+            stamps.push((path, stamp));
         }
-        for (glob, listed) in self.read.listings() {
+        for (glob, listing_when_read) in self.last_read.listings() {
             let listing = glob.list();
-            has_changed |= listing != listed;
-            now.extend(
-                listing
-                    .into_iter()
-                    .flatten()
-                    .map(|path| (path.clone(), config::stamp(&path))),
-            );
+            has_changed |= listing != listing_when_read;
+            for path in listing.unwrap_or_default() {
+                let stamp = config::stamp(&path);
+                stamps.push((path, stamp));
+            }
         }
         let is_being_written = self.is_being_written();
-        let is_still = now == self.seen;
-        self.seen = now;
+        let is_still = stamps == self.last_stamps;
+        self.last_stamps = stamps;
         has_changed && is_still && !is_being_written
     }
 
-    pub fn read(&mut self, shared_routes: SharedRoutes) -> (Report, io::Result<Vec<u8>>) {
+    /// Begins a load from the disk.
+    pub fn read(
+        &mut self,
+        shared_routes: SharedRoutes,
+        remote: &Arc<Snapshot>,
+    ) -> (Report, io::Result<Vec<u8>>) {
         let was_being_written = self.is_being_written();
-        let (report, bytes) = self.source.read_from(Files::default().with(shared_routes));
+        let files = remote.files().with(shared_routes);
+        let (report, bytes) = self.source.read_from(files);
         let stamps = report.files.stamps();
         let has_changed = stamps
             .iter()
             .any(|(path, stamp)| config::stamp(path) != *stamp);
         if was_being_written || has_changed {
-            return (
-                report,
-                Err(io::Error::other(
-                    "it, or a file that it names, is still being written",
-                )),
-            );
+            let error = io::Error::other("it, or a file that it names, is still being written");
+            return (report, Err(error));
         }
-        self.read = report.files.clone();
+        self.last_read = report.files.clone();
         (report, bytes)
     }
 
     /// For the files that shared routes name.
     pub fn watch_too(&mut self, files: &Files) {
-        self.read = Arc::new(self.read.with_missing_from(files));
+        self.last_read = Arc::new(self.last_read.with_missing_from(files));
     }
 
     /// The start of a file can be valid by itself, so stillness alone does not show that a writer is done.
     fn is_being_written(&mut self) -> bool {
-        let Some(events) = &self.events else {
-            return false;
-        };
-        let paths = self
-            .read
-            .stamps()
-            .into_iter()
-            .map(|(path, _)| path)
-            .chain([self.source.path.clone()]);
-        // A new file that a pattern matches has not been read yet.
-        let globs: Vec<_> = self
-            .read
-            .listings()
-            .into_iter()
-            .map(|(glob, _)| glob)
-            .collect();
-        let paths = paths.chain(
-            globs
-                .iter()
-                .flat_map(|glob| glob.list().unwrap_or_default()),
-        );
-        let files: Vec<_> = paths.filter_map(|path| path.canonicalize().ok()).collect();
-        let folders: Vec<_> = globs
-            .iter()
-            .filter_map(|glob| glob.folder.canonicalize().ok())
-            .collect();
-        // The directory tells of a new file, and the file itself of one that is mounted from elsewhere.
-        let flags = WatchFlags::MODIFY | WatchFlags::CLOSE_WRITE | WatchFlags::MOVED_TO;
-        let watched: AHashMap<_, _> = files
-            .iter()
-            .flat_map(|file| file.ancestors().take(2))
-            .chain(folders.iter().map(PathBuf::as_path))
-            .filter_map(|path| Some((inotify::add_watch(events, path, flags).ok()?, path)))
-            .collect();
-        let mut space = [MaybeUninit::uninit(); 4096];
-        let mut reader = inotify::Reader::new(events, &mut space);
-        while let Ok(event) = reader.next() {
-            let Some(mut path) = watched.get(&event.wd()).map(|path| path.to_path_buf()) else {
-                continue;
-            };
-            path.extend(
-                event
-                    .file_name()
-                    .map(|name| std::ffi::OsStr::from_bytes(name.to_bytes())),
-            );
-            match event.events().contains(ReadFlags::MODIFY) {
-                true => self.open_writes.insert(path, Instant::now()),
-                false => self.open_writes.remove(&path),
-            };
+        let mut files = vec![self.source.path.clone()];
+        files.extend(self.last_read.stamps().into_iter().map(|(path, _)| path));
+        let mut folders = Vec::new();
+        for (glob, _) in self.last_read.listings() {
+            // A new file that a pattern matches has not been read yet.
+            files.extend(glob.list().unwrap_or_default());
+            folders.push(glob.folder);
         }
-        // Other files are remembered too, since one may have been made after the patterns were listed.
-        self.open_writes
-            .retain(|path, last| path.exists() && last.elapsed() < MAX_WRITE_TIME);
-        files.iter().any(|file| self.open_writes.contains_key(file))
+        self.writes.is_any_open(&files, &folders)
     }
 }

@@ -68,7 +68,7 @@ impl Gateway {
             request.set_path(&normal)?;
             request.ctx.original_uri = request.uri.clone();
         }
-        if table.awaits_shared_routes {
+        if table.is_incomplete {
             return Err(Failure::RouteUnavailable);
         }
         table

@@ -3,7 +3,9 @@
 mod answer;
 mod explain;
 mod file;
+mod first_load;
 mod intake;
+mod open_writes;
 mod reload;
 mod roster;
 mod routes_copy;
@@ -23,6 +25,7 @@ pub use roster::Node;
 pub use shared_routes::MAX_SHARED_ROUTES_SIZE;
 
 use self::routes_copy::RoutesCopy;
+use crate::remote::{RemoteSources, Snapshot};
 use crate::route::{Compiled, Runtime, Startup, Table};
 use crate::telemetry::Tracer;
 use crate::wire::ServerTls;
@@ -37,6 +40,9 @@ pub struct Gateway {
     source: Source,
     /// Held while a table is made, so that those take turns.
     file: tokio::sync::Mutex<ConfigFile>,
+    remote_sources: Arc<RemoteSources>,
+    /// The remote documents of the table in use.
+    remote: ArcSwap<Snapshot>,
     routes_copy: Option<RoutesCopy>,
     last_reload: parking_lot::Mutex<Option<Verdict>>,
     started_at: jiff::Timestamp,
@@ -54,6 +60,8 @@ impl Gateway {
             runtime: compiled.runtime,
             table: ArcSwap::from_pointee(compiled.table),
             source: file.source.clone(),
+            remote_sources: file.remote_sources.clone(),
+            remote: ArcSwap::new(Snapshot::offline()),
             file: file.into(),
             last_reload: Default::default(),
             started_at: jiff::Timestamp::now(),
@@ -67,7 +75,7 @@ impl Gateway {
     }
 
     pub fn is_ready(&self) -> bool {
-        self.is_ready.load(Ordering::Relaxed) && !self.table().awaits_shared_routes
+        self.is_ready.load(Ordering::Relaxed) && !self.table().is_incomplete
     }
 
     pub fn fail_readiness(&self) {

@@ -1,18 +1,20 @@
 //! A reload compiles a whole new table and publishes it, or changes nothing.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
 use jiff::Timestamp;
 use serde::Serialize;
 
-use super::{ConfigFile, Gateway, shared_routes};
-use crate::config::{Problem, Report, SharedRoutes};
+use super::{ConfigFile, Gateway, first_load, shared_routes};
+use crate::config::{Problem, RemoteConfig, Report, SharedRoutes};
+use crate::remote::{Preference, Snapshot, SourceHealth};
 use crate::route::{self, Compiled, Rejected, Table};
 use crate::telemetry::metrics::{LAST_RELOAD_FAILED, RELOADS, ROUTES};
 use crate::upstream::Upstream;
 
-const LOOK_EVERY: Duration = Duration::from_millis(200);
+const POLL_INTERVAL: Duration = Duration::from_millis(200);
 
 #[derive(Clone, Serialize, utoipa::ToSchema)]
 #[serde(rename_all = "camelCase")]
@@ -28,49 +30,64 @@ pub struct Verdict {
 }
 
 impl Verdict {
-    fn new(
-        applied: bool,
-        routes: usize,
-        needs_restart: Vec<&'static str>,
-        problems: Vec<Problem>,
-    ) -> Self {
-        let count = route::count(routes, "route");
-        let outcome = if applied {
-            format!("reloaded: {count}")
-        } else {
-            format!("not reloaded: still serving the {count} from before")
-        };
-        let restarts = needs_restart
-            .iter()
-            .map(|section| format!("; a change under `{section}` needs a restart"));
-        let message = problems
-            .iter()
-            .map(|problem| format!("{problem}\n"))
-            .chain([outcome])
-            .chain(restarts)
-            .collect();
+    fn applied(routes: usize, needs_restart: Vec<&'static str>, warnings: Vec<Problem>) -> Self {
+        let mut outcome = format!("reloaded: {}", route::count(routes, "route"));
+        for section in &needs_restart {
+            outcome += &format!("; a change under `{section}` needs a restart");
+        }
         Self {
             time: Timestamp::now(),
-            applied,
+            applied: true,
             routes,
             needs_restart,
+            message: in_words(&warnings, &outcome),
+            problems: warnings,
+        }
+    }
+
+    fn rejected(serving: &Table, problems: Vec<Problem>) -> Self {
+        let routes = serving.routes.len();
+        let outcome = if serving.is_incomplete {
+            "not reloaded: still not ready".to_owned()
+        } else {
+            let count = route::count(routes, "route");
+            format!("not reloaded: still serving the {count} from before")
+        };
+        Self {
+            time: Timestamp::now(),
+            applied: false,
+            routes,
+            needs_restart: Vec::new(),
+            message: in_words(&problems, &outcome),
             problems,
-            message,
         }
     }
 
     /// For those who may not read the file.
     pub fn without_text(self) -> Self {
-        let problems = self.problems.iter().map(Problem::without_text).collect();
+        let problems: Vec<_> = self.problems.iter().map(Problem::without_text).collect();
+        let outcome = self.message.lines().last().unwrap_or_default();
         Self {
-            time: self.time,
-            ..Self::new(self.applied, self.routes, self.needs_restart, problems)
+            message: in_words(&problems, outcome),
+            problems,
+            ..self
         }
     }
 }
 
+/// The problems, and then the outcome on a line of its own.
+fn in_words(problems: &[Problem], outcome: &str) -> String {
+    let mut message = String::new();
+    for problem in problems {
+        message += &format!("{problem}\n");
+    }
+    message + outcome
+}
+
 impl Gateway {
+    /// Reads the files and asks the remote sources again.
     pub async fn reload(&self) -> Verdict {
+        self.remote_sources.refresh().await;
         self.load(&mut *self.file.lock().await).await
     }
 
@@ -78,13 +95,26 @@ impl Gateway {
         self.last_reload.lock().clone()
     }
 
-    /// Follows the file, and the services that its locator makes routes for.
+    /// By the name of each remote source that the table in use has.
+    pub fn remote_health(&self) -> BTreeMap<String, SourceHealth> {
+        self.remote.load().health()
+    }
+
+    /// Follows the files, the remote sources, and the services that the locator makes routes for.
     pub async fn reload_on_change(&self) {
+        tokio::join!(
+            self.poll_for_changes(),
+            self.remote_sources.keep_resolving()
+        );
+    }
+
+    async fn poll_for_changes(&self) {
         loop {
-            tokio::time::sleep(LOOK_EVERY).await;
+            tokio::time::sleep(POLL_INTERVAL).await;
             self.follow_locator().await;
             let mut file = self.file.lock().await;
-            if file.has_settled_change() {
+            let has_remote_change = self.remote_sources.take_change();
+            if file.has_settled_change() || has_remote_change {
                 self.load(&mut file).await;
             }
         }
@@ -168,48 +198,84 @@ impl Gateway {
 
     async fn load(&self, file: &mut ConfigFile) -> Verdict {
         let before = self.table();
-        let (report, bytes) = file.read(before.files.shared_routes.clone());
-        let was_served = |id: &str| {
-            before
-                .route(id)
-                .is_some_and(|route| route.description.is_shared && !route.is_broken)
+        let (compiled, remote) = self.compile_latest(file, &before).await;
+        let checked = compiled.and_then(|compiled| check_against(&before, compiled, &remote));
+        let verdict = match checked {
+            Ok(compiled) => self.apply_reload(compiled, remote).await,
+            Err(Rejected(problems)) => Verdict::rejected(&before, problems),
         };
-        let compiled = self.compile(report, bytes).await;
-        let verdict = match compiled.and_then(|compiled| {
-            shared_routes::mistakes(&compiled, was_served).map_or(Ok(compiled), Err)
-        }) {
-            Ok(compiled) => {
-                let routes = compiled.table.routes.len();
-                self.publish(compiled.table).await;
-                Verdict::new(
-                    true,
-                    routes,
-                    self.startup.changes(&compiled.startup),
-                    compiled.warnings,
-                )
-            }
-            Err(Rejected(problems)) => {
-                Verdict::new(false, before.routes.len(), Vec::new(), problems)
-            }
+        let outcome = if verdict.applied {
+            "applied"
+        } else {
+            "rejected"
         };
-        RELOADS
-            .with_label_values(&[if verdict.applied {
-                "applied"
-            } else {
-                "rejected"
-            }])
-            .inc();
+        RELOADS.with_label_values(&[outcome]).inc();
         LAST_RELOAD_FAILED.set((!verdict.applied).into());
-        let is_clean = verdict.problems.is_empty() && verdict.needs_restart.is_empty();
-        log::log!(
-            if is_clean {
-                log::Level::Info
-            } else {
-                log::Level::Warn
-            },
-            "{}",
-            verdict.message
-        );
-        self.last_reload.lock().insert(verdict).clone()
+        if verdict.problems.is_empty() && verdict.needs_restart.is_empty() {
+            log::info!("{}", verdict.message);
+        } else {
+            log::warn!("{}", verdict.message);
+        }
+        *self.last_reload.lock() = Some(verdict.clone());
+        verdict
     }
+
+    /// Compiles the files on disk and the latest remote documents.
+    async fn compile_latest(
+        &self,
+        file: &mut ConfigFile,
+        before: &Table,
+    ) -> (Result<Compiled, Rejected>, Arc<Snapshot>) {
+        let mut remote = Snapshot::new(&self.remote_sources, Preference::Latest);
+        loop {
+            let (report, bytes) = file.read(before.files.shared_routes.clone(), &remote);
+            let compiled = self.compile(report, bytes).await;
+            match remote.next_round().await {
+                Some(next) => remote = next,
+                None => return (compiled, remote),
+            }
+        }
+    }
+
+    async fn apply_reload(&self, compiled: Compiled, remote: Arc<Snapshot>) -> Verdict {
+        let needs_restart = self.startup.changes(&compiled.startup);
+        // Before it serves, so that a restart never goes back on what was served.
+        remote.keep_copies().await;
+        if self.remote.load().is_incomplete() && !needs_restart.is_empty() {
+            let sections = needs_restart.join("`, `");
+            log::info!("the remote configuration has come and sets `{sections}`; starting over");
+            log::error!("cannot start over: {}", first_load::start_over());
+        }
+        let routes = compiled.table.routes.len();
+        self.publish(compiled.table).await;
+        self.remote.store(remote);
+        Verdict::applied(routes, needs_restart, compiled.warnings)
+    }
+}
+
+/// Rejects a table that compiles but would lose what `before` serves.
+fn check_against(
+    before: &Table,
+    compiled: Compiled,
+    remote: &Snapshot,
+) -> Result<Compiled, Rejected> {
+    let was_served = |id: &str| {
+        before
+            .route(id)
+            .is_some_and(|route| route.description.is_shared && !route.is_broken)
+    };
+    if let Some(rejected) = shared_routes::mistakes(&compiled, was_served) {
+        return Err(rejected);
+    }
+    if before.has_own_routes()
+        && !compiled.table.has_own_routes()
+        && let Some(source) = remote.changed_sources().first()
+    {
+        let report = Report::new(source);
+        report
+            .error(0, "this change would leave no route")
+            .hint("keep at least one route, or remove the import");
+        return Err(Rejected(report.finish()));
+    }
+    Ok(compiled)
 }

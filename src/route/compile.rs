@@ -10,12 +10,13 @@ use super::runtime::StateSettings;
 use super::target::api;
 use super::{Catalog, Route, Runtime, Startup, Table, description, lost};
 use crate::config::{
-    self, Document, Locator, NamedToken, Problem, Provenance, Report, RouteSpec, Routes, Settings,
-    Severity, Survey,
+    self, Document, Locator, NamedToken, Problem, Report, RouteSpec, Routes, Settings, Severity,
+    Survey,
 };
 use crate::filter::LoadContext;
 use crate::filter::compress::Compression;
 use crate::filter::cors::Cors;
+use crate::filter::sentinel::SentinelRules;
 use crate::links::Policy;
 use crate::message::Filter;
 use crate::predicate;
@@ -176,6 +177,7 @@ fn compile(
     let cors_settings = gateway.section("globalcors");
     let global_cors = Cors::global(&cors_settings);
     let answers_any_preflight = cors_settings.or("add-to-simple-url-handler-mapping", false);
+    let sentinel = file.state::<SentinelRules>();
     let builder = RouteBuilder {
         defaults: &specs,
         file: &file,
@@ -213,6 +215,8 @@ fn compile(
         .zip(0..)
         .for_each(|(route, position)| index.add(position, &route.predicates));
     if is_whole && located.is_none() {
+        let has_route = |id: &str| routes.iter().any(|route| route.description.route_id == id);
+        sentinel.check_resources(has_route, report);
         for (line, path) in file
             .forwards
             .take()
@@ -251,7 +255,7 @@ fn compile(
             .chain(&specs.interleaved_filters)
             .map(|call| description::shown(call, &catalog))
             .collect(),
-        awaits_shared_routes: report.files.shared_routes.provenance == Provenance::None,
+        is_incomplete: report.files.is_incomplete(),
         is_spring: gateway.is_present(),
         settings: requests,
         unrouted: runtime.meter(""),

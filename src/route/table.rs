@@ -37,8 +37,8 @@ pub struct Table {
     pub secrets: Arc<Secrets>,
     /// What it was compiled from.
     pub files: Arc<Files>,
-    /// The shared routes are not known, and any of them might guard a request.
-    pub awaits_shared_routes: bool,
+    /// The shared routes or a remote document are not known, and either might guard a request.
+    pub is_incomplete: bool,
     /// The file is a Spring application's.
     pub is_spring: bool,
     /// Counts the requests that reached no route.
@@ -143,6 +143,11 @@ impl Table {
             target: &*route.target,
             router: self,
         }
+    }
+
+    /// Whether it has a route that is not a shared one.
+    pub fn has_own_routes(&self) -> bool {
+        self.routes.iter().any(|route| !route.description.is_shared)
     }
 
     pub fn has_open_locator(&self) -> bool {

@@ -27,6 +27,7 @@ mod project;
 mod protocols;
 mod recovery;
 mod reload;
+mod remote;
 mod routing;
 mod secrets;
 mod shared_routes;

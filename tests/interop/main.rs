@@ -2,6 +2,7 @@
 
 #![allow(clippy::unwrap_used)]
 
+mod config_server;
 mod eureka;
 mod gateways;
 mod generator;

@@ -23,12 +23,24 @@ pub struct ConsulSettings {
 impl ConsulSettings {
     /// `consul` is `spring.cloud.consul`, and `own` is its `discovery` or `config`.
     pub fn read(consul: &Section, own: &Section) -> Option<Self> {
+        Self::read_at("", consul, own)
+    }
+
+    /// `address` is `HOST`, `HOST:PORT` or empty, and what it has overrides the settings.
+    pub fn read_at(address: &str, consul: &Section, own: &Section) -> Option<Self> {
+        let (given_host, given_port) = headers::split_port(address);
         let text =
             |key, default: &str| non_blank(consul, key).unwrap_or_else(|| default.to_owned());
-        let host = text("host", "localhost");
+        let host = match given_host {
+            "" => text("host", "localhost"),
+            given => given.to_owned(),
+        };
         let scheme = text("scheme", "http");
         let path = text("path", "");
-        let port = consul.or("port", DEFAULT_PORT);
+        let port = match given_port {
+            Some(given) => given.to_string(),
+            None => consul.or("port", DEFAULT_PORT).to_string(),
+        };
         let origin = if host.contains("://") {
             host
         } else {

@@ -145,7 +145,9 @@ impl ApiClient {
             .parse()
             .map_err(|_| Failure::BadPath)?;
         let mut request = Request::of_our_own(Method::GET, target, given.headers.clone());
-        request.headers.insert(header::ACCEPT, "application/json");
+        request
+            .headers
+            .insert_if_absent("Accept", "application/json");
         if let Some(authorization) = authorization {
             request.headers.append(header::AUTHORIZATION, authorization);
         }

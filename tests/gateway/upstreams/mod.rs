@@ -9,7 +9,7 @@ mod locator;
 mod mirror;
 mod names;
 mod node;
-mod registries;
+pub mod registries;
 mod shards;
 mod shedding;
 

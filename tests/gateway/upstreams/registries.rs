@@ -106,6 +106,11 @@ impl Consul {
         );
     }
 
+    pub fn put_key(&self, key: &str, value: &str) {
+        let token = format!("X-Consul-Token: {PASSWORD}");
+        self.0.call(&format!("PUT /v1/kv/{key}"), &[&token], value);
+    }
+
     fn put(&self, action: &str, body: Value) {
         self.0.call(
             &format!("PUT /v1/catalog/{action}"),
@@ -187,6 +192,23 @@ impl Nacos {
             std::thread::sleep(Duration::from_millis(100));
         }
         None
+    }
+
+    pub fn port(&self) -> u16 {
+        self.server.port
+    }
+
+    /// In the namespace and group of [`Self::OURS`].
+    pub fn publish(&self, data_id: &str, content: &str) {
+        let form = form_urlencoded::Serializer::new(String::new())
+            .extend_pairs([("tenant", "prod"), ("group", "SHOP")])
+            .extend_pairs([("dataId", data_id), ("content", content)])
+            .finish();
+        self.server.call(
+            &format!("POST /nacos/v1/cs/configs?accessToken={}", self.token),
+            &["Content-Type: application/x-www-form-urlencoded"],
+            &form,
+        );
     }
 
     pub fn instance(&self, method: &str, service: &str, port: u16, more: &str) {
