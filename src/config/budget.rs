@@ -18,7 +18,7 @@ impl Default for Budget {
 impl Budget {
     pub const HINT: &str = "repeat long values less often";
 
-    pub fn complaint() -> String {
+    pub fn error_message() -> String {
         format!("aliases and placeholders add more than {MAX_MIB} MiB of text")
     }
 

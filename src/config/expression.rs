@@ -1,8 +1,12 @@
-//! The part of Spring's expression language that discovery locators use. It is worked out as it is read.
+//! The part of Spring's expression language that discovery locators use. It is evaluated as it is parsed.
+//!
+//! Each method of `Parser` takes one level of precedence, from `a ? b : c` down to a literal. So for the service `USERS`,
+//! `'/' + serviceId.toLowerCase()` goes down to `sum`, which joins two `calls`, and gives the text `/users`.
 
 use std::collections::BTreeMap;
 
-use super::{FromText, WholeMatch};
+use super::pattern::WholeMatch;
+use super::values::FromText;
 use crate::message::RegexBudget;
 
 const MAX_NESTING: u8 = 32;
@@ -14,7 +18,7 @@ pub enum Term {
     Null,
     /// Java would have thrown. Unlike null, it cannot be compared or replaced, so it never turns into `true`.
     Thrown,
-    Flag(bool),
+    Bool(bool),
     Text(String),
 }
 
@@ -28,60 +32,68 @@ pub struct Scope<'a> {
 
 /// The error says what could not be read. Both sides of a choice are read, so it does not depend on the scope.
 pub fn evaluate(text: &str, scope: &Scope) -> Result<Term, String> {
-    let mut reader = Reader {
+    let mut parser = Parser {
         rest: text,
         scope,
         depth: 0,
     };
-    let term = reader.choice()?;
-    reader
-        .rest
-        .trim()
-        .is_empty()
-        .then_some(term)
-        .ok_or_else(|| "there is more after the expression".to_owned())
+    let term = parser.choice()?;
+    if !parser.rest.trim().is_empty() {
+        return Err("there is more after the expression".to_owned());
+    }
+    Ok(term)
 }
 
-struct Reader<'a> {
+struct Parser<'a> {
     rest: &'a str,
     scope: &'a Scope<'a>,
     depth: u8,
 }
 
-type Read = Result<Term, String>;
+#[derive(Clone, Copy, PartialEq)]
+enum Operator {
+    And,
+    Or,
+}
 
-impl<'a> Reader<'a> {
+type Evaluation = Result<Term, String>;
+
+impl<'a> Parser<'a> {
+    /// Steps over `sign`, if it comes next.
     fn takes(&mut self, sign: &str) -> bool {
+        let Some(rest) = self.rest.trim_start().strip_prefix(sign) else {
+            return false;
+        };
         let is_word = sign.starts_with(char::is_alphabetic);
-        let rest = self.rest.trim_start().strip_prefix(sign);
-        rest.filter(|rest| !(is_word && rest.starts_with(char::is_alphanumeric)))
-            .map(|rest| self.rest = rest)
-            .is_some()
+        if is_word && rest.starts_with(char::is_alphanumeric) {
+            return false;
+        }
+        self.rest = rest;
+        true
     }
 
     fn expect(&mut self, sign: &str) -> Result<(), String> {
-        self.takes(sign)
-            .then_some(())
-            .ok_or_else(|| format!("`{sign}` is missing"))
+        if self.takes(sign) {
+            Ok(())
+        } else {
+            Err(format!("`{sign}` is missing"))
+        }
     }
 
     fn word(&mut self) -> &'a str {
-        let (word, rest) = self.rest.trim_start().split_at(
-            self.rest
-                .trim_start()
-                .find(|c: char| !c.is_ascii_alphanumeric())
-                .unwrap_or(self.rest.trim_start().len()),
-        );
+        let text = self.rest.trim_start();
+        let end = text.find(|sign: char| !sign.is_ascii_alphanumeric());
+        let (word, rest) = text.split_at(end.unwrap_or(text.len()));
         self.rest = rest;
         word
     }
 
-    fn choice(&mut self) -> Read {
+    fn choice(&mut self) -> Evaluation {
         self.depth += 1;
         if self.depth > MAX_NESTING {
             return Err("it nests too deeply".to_owned());
         }
-        let mut term = self.logic(["||", "or"], true)?;
+        let mut term = self.logic(Operator::Or)?;
         if self.takes("?:") {
             let other = self.choice()?;
             term = if term == Term::Null || term == Term::Text(String::new()) {
@@ -90,10 +102,12 @@ impl<'a> Reader<'a> {
                 term
             };
         } else if self.takes("?") {
-            let (yes, (), no) = (self.choice()?, self.expect(":")?, self.choice()?);
+            let yes = self.choice()?;
+            self.expect(":")?;
+            let no = self.choice()?;
             term = match term {
                 Term::Null | Term::Thrown => Term::Thrown,
-                Term::Flag(true) => yes,
+                Term::Bool(true) => yes,
                 _ => no,
             };
         }
@@ -101,19 +115,21 @@ impl<'a> Reader<'a> {
         Ok(term)
     }
 
-    /// `decisive` is the value that settles it. Short of that, a part that is null throws.
-    fn logic(&mut self, signs: [&str; 2], decisive: bool) -> Read {
-        let part = |reader: &mut Self| {
-            if decisive {
-                reader.logic(["&&", "and"], false)
-            } else {
-                reader.comparison()
-            }
+    /// Unless one part settles it, a part that is null throws.
+    fn logic(&mut self, operator: Operator) -> Evaluation {
+        let signs = match operator {
+            Operator::Or => ["||", "or"],
+            Operator::And => ["&&", "and"],
+        };
+        let decisive = operator == Operator::Or;
+        let part = |parser: &mut Self| match operator {
+            Operator::Or => parser.logic(Operator::And),
+            Operator::And => parser.comparison(),
         };
         let mut term = part(self)?;
         while signs.iter().any(|sign| self.takes(sign)) {
             let other = part(self)?;
-            if other == Term::Flag(decisive) || term == Term::Flag(!decisive) {
+            if other == Term::Bool(decisive) || term == Term::Bool(!decisive) {
                 term = other;
             }
             if term == Term::Null {
@@ -123,11 +139,11 @@ impl<'a> Reader<'a> {
         Ok(term)
     }
 
-    fn comparison(&mut self) -> Read {
+    fn comparison(&mut self) -> Evaluation {
         let left = self.sum()?;
         let compare = |right: Term, wanted: bool| match (&left, &right) {
             (Term::Thrown, _) | (_, Term::Thrown) => Term::Thrown,
-            _ => Term::Flag((left == right) == wanted),
+            _ => Term::Bool((left == right) == wanted),
         };
         Ok(if self.takes("==") {
             compare(self.sum()?, true)
@@ -141,7 +157,7 @@ impl<'a> Reader<'a> {
         })
     }
 
-    fn sum(&mut self) -> Read {
+    fn sum(&mut self) -> Evaluation {
         let mut term = self.calls()?;
         while self.takes("+") {
             term = match (term, self.calls()?) {
@@ -153,9 +169,11 @@ impl<'a> Reader<'a> {
         Ok(term)
     }
 
-    fn calls(&mut self) -> Read {
-        let negations =
-            std::iter::from_fn(|| (self.takes("!") || self.takes("not")).then_some(())).count();
+    fn calls(&mut self) -> Evaluation {
+        let mut negations = 0;
+        while self.takes("!") || self.takes("not") {
+            negations += 1;
+        }
         let mut term = self.atom()?;
         while let Some(sign) = [".", "?."].into_iter().find(|sign| self.takes(sign)) {
             let name = self.word();
@@ -165,7 +183,7 @@ impl<'a> Reader<'a> {
             }
         }
         Ok(match term {
-            Term::Flag(flag) => Term::Flag(flag ^ (negations % 2 == 1)),
+            Term::Bool(flag) => Term::Bool(flag ^ (negations % 2 == 1)),
             term if negations == 0 => term,
             _ => Term::Thrown,
         })
@@ -183,19 +201,19 @@ impl<'a> Reader<'a> {
         Ok(arguments)
     }
 
-    fn atom(&mut self) -> Read {
+    fn atom(&mut self) -> Evaluation {
         if let Some(quote) = ["'", "\""].into_iter().find(|quote| self.takes(quote)) {
             return self.literal(quote);
         }
         if self.takes("(") {
-            return self
-                .choice()
-                .and_then(|term| self.expect(")").map(|()| term));
+            let term = self.choice()?;
+            self.expect(")")?;
+            return Ok(term);
         }
         match self.word() {
             "serviceId" => Ok(self.quoted(Some(self.scope.service_id))),
             "metadata" => self.metadata(),
-            word @ ("true" | "false") => Ok(Term::Flag(word == "true")),
+            word @ ("true" | "false") => Ok(Term::Bool(word == "true")),
             "null" => Ok(Term::Null),
             "" => Err("a value is missing, or text has no quotes around it".to_owned()),
             word if word.parse::<u64>().is_ok() => Ok(Term::Text(word.to_owned())),
@@ -204,7 +222,7 @@ impl<'a> Reader<'a> {
     }
 
     /// A quote is doubled to stand for itself.
-    fn literal(&mut self, quote: &str) -> Read {
+    fn literal(&mut self, quote: &str) -> Evaluation {
         let mut text = String::new();
         loop {
             let (piece, rest) = self.rest.split_once(quote).ok_or("a quote is not closed")?;
@@ -217,15 +235,11 @@ impl<'a> Reader<'a> {
         }
     }
 
-    fn metadata(&mut self) -> Read {
+    fn metadata(&mut self) -> Evaluation {
         let (method, arguments) = if self.takes("[") {
-            (
-                "get",
-                vec![
-                    self.choice()
-                        .and_then(|name| self.expect("]").map(|()| name))?,
-                ],
-            )
+            let name = self.choice()?;
+            self.expect("]")?;
+            ("get", vec![name])
         } else {
             self.expect(".")?;
             (self.word(), self.arguments()?)
@@ -235,7 +249,7 @@ impl<'a> Reader<'a> {
                 Ok(self.quoted(self.scope.metadata.get(name).map(String::as_str)))
             }
             ("containsKey", [Term::Text(name)]) => {
-                Ok(Term::Flag(self.scope.metadata.contains_key(name)))
+                Ok(Term::Bool(self.scope.metadata.contains_key(name)))
             }
             _ => Err("write `metadata['name']`".to_owned()),
         }
@@ -248,7 +262,7 @@ impl<'a> Reader<'a> {
 }
 
 /// Java's methods of a string.
-fn call(subject: &Term, method: &str, arguments: &[Term]) -> Read {
+fn call(subject: &Term, method: &str, arguments: &[Term]) -> Evaluation {
     fn text_of(term: &Term) -> &str {
         if let Term::Text(text) = term {
             text
@@ -280,22 +294,24 @@ fn call(subject: &Term, method: &str, arguments: &[Term]) -> Read {
                 Term::Thrown
             }
         }
-        ("substring", [start]) => start
-            .parse()
-            .ok()
-            .and_then(|start: usize| text.get(start..))
-            .map_or(Term::Thrown, |rest| Term::Text(rest.into())),
-        ("contains", [part]) => Term::Flag(text.contains(part)),
-        ("startsWith", [part]) => Term::Flag(text.starts_with(part)),
-        ("endsWith", [part]) => Term::Flag(text.ends_with(part)),
-        ("equals", [other]) => Term::Flag(has_texts && text == *other),
-        ("equalsIgnoreCase", [other]) => Term::Flag(has_texts && text.eq_ignore_ascii_case(other)),
+        ("substring", [start]) => {
+            let rest = start
+                .parse()
+                .ok()
+                .and_then(|start: usize| text.get(start..));
+            rest.map_or(Term::Thrown, |rest| Term::Text(rest.into()))
+        }
+        ("contains", [part]) => Term::Bool(text.contains(part)),
+        ("startsWith", [part]) => Term::Bool(text.starts_with(part)),
+        ("endsWith", [part]) => Term::Bool(text.ends_with(part)),
+        ("equals", [other]) => Term::Bool(has_texts && text == *other),
+        ("equalsIgnoreCase", [other]) => Term::Bool(has_texts && text.eq_ignore_ascii_case(other)),
         ("matches", [pattern]) => {
             let pattern =
                 WholeMatch::parse(pattern).map_err(|_| "the regular expression is not valid")?;
             pattern
                 .is_match(text, &RegexBudget::default())
-                .map_or(Term::Thrown, Term::Flag)
+                .map_or(Term::Thrown, Term::Bool)
         }
         _ => {
             return Err(format!(
@@ -317,7 +333,7 @@ fn call(subject: &Term, method: &str, arguments: &[Term]) -> Read {
 mod tests {
     use super::*;
 
-    fn value(text: &str) -> Read {
+    fn value(text: &str) -> Evaluation {
         let metadata = [("edge".to_owned(), "true".to_owned())].into();
         evaluate(
             text,
@@ -348,11 +364,11 @@ mod tests {
         for (expression, term) in [
             (
                 "metadata['edge'] == 'true' && !serviceId.contains('gateway')",
-                Term::Flag(true),
+                Term::Bool(true),
             ),
             (
                 "serviceId matches 'USER' or metadata.get('x') != null",
-                Term::Flag(false),
+                Term::Bool(false),
             ),
             ("true and not metadata['x'].equals('a')", Term::Thrown),
             ("'/' + metadata['x']", Term::Null),
@@ -377,7 +393,7 @@ mod tests {
                 assert_eq!(value(&expression), Ok(Term::Thrown), "{expression}");
             }
         }
-        assert_eq!(value("''.equals(metadata['x'])"), Ok(Term::Flag(false)));
+        assert_eq!(value("''.equals(metadata['x'])"), Ok(Term::Bool(false)));
         assert_eq!(
             value("metadata['x']?.toLowerCase() ?: 'a'"),
             Ok(Term::Text("a".to_owned()))

@@ -7,6 +7,7 @@ use super::{Call, Node, Report, RouteSpec, Section, Text, Timeouts, same_name};
 
 /// Acknowledging this accepts the loss of the locator, so it stays off.
 const WHOLE_SECTION: &str = "spring.cloud.gateway.discovery";
+const MAX_NAME_LENGTH: usize = 255;
 const SAMPLE: &str = "any-service";
 
 type Metadata = BTreeMap<String, String>;
@@ -43,21 +44,14 @@ impl Locator {
             return None;
         }
         let locator = locator.owned();
-        let node = |key, usual: &str| {
-            let usual = || {
-                Node::from_text(
-                    line,
-                    Text {
-                        value: usual.to_owned(),
-                        ..Text::default()
-                    },
-                )
-            };
-            locator.node(key).cloned().unwrap_or_else(usual)
+        let node = |key, default: &str| match locator.node(key) {
+            Some(node) => node.clone(),
+            None => Node::from_string(line, default.to_owned()),
         };
-        let strip = match locator.has("predicates") {
-            true => r"RewritePath='/'+serviceId+'/?(?<remaining>.*)', '/$\{remaining}'",
-            false => "StripPrefix=1",
+        let strip = if locator.has("predicates") {
+            r"RewritePath='/'+serviceId+'/?(?<remaining>.*)', '/$\{remaining}'"
+        } else {
+            "StripPrefix=1"
         };
         Some(Self {
             line,
@@ -80,7 +74,7 @@ impl Locator {
     /// Only such a name gets a route, so that none can be a pattern or add to a URL.
     pub fn is_plain_name(name: &str) -> bool {
         let is_plain = |byte: u8| byte.is_ascii_alphanumeric() || b"-_.".contains(&byte);
-        name.len() <= 255
+        name.len() <= MAX_NAME_LENGTH
             && name.starts_with(|first: char| first.is_ascii_alphanumeric())
             && name.bytes().all(is_plain)
     }
@@ -97,11 +91,12 @@ impl Locator {
                 .include
                 .text()
                 .and_then(|text| evaluate(&text.value, &scope).ok());
-            term == Some(Term::Flag(true)) || term == Some(Term::Text("true".to_owned()))
+            term == Some(Term::Bool(true)) || term == Some(Term::Text("true".to_owned()))
         };
-        let first = instances
-            .first()
-            .filter(|_| Self::is_plain_name(service) && instances.iter().all(is_included))?;
+        let first = instances.first()?;
+        if !Self::is_plain_name(service) || !instances.iter().all(is_included) {
+            return None;
+        }
         let mut is_whole = true;
         let route = self.fill(service, first, &mut |_, _| is_whole = false);
         is_whole.then_some(route)
@@ -110,7 +105,7 @@ impl Locator {
     /// A route for a made-up service, which shows the pattern's mistakes before any service is known.
     pub fn sample(&self, report: &Report) -> RouteSpec {
         let metadata = Metadata::new();
-        let mut complain = |line, error: Option<String>| {
+        let mut report_error = |line, error: Option<String>| {
             if let Some(error) = error {
                 let hint =
                     "each value here is an expression, such as `\"'/api/' + serviceId + '/**'\"`";
@@ -128,18 +123,12 @@ impl Locator {
             quote: as_path,
         };
         if let Err(error) = evaluate(self.include.text().map_or("", |text| &text.value), &scope) {
-            complain(self.include.line, Some(error));
+            report_error(self.include.line, Some(error));
         }
-        let uri = Node::from_text(
-            self.line,
-            Text {
-                value: "no://op".to_owned(),
-                ..Text::default()
-            },
-        );
+        let uri = Node::from_string(self.line, "no://op".to_owned());
         RouteSpec {
             uri: Some(uri),
-            ..self.fill(SAMPLE, &metadata, &mut complain)
+            ..self.fill(SAMPLE, &metadata, &mut report_error)
         }
     }
 
@@ -150,7 +139,7 @@ impl Locator {
         metadata: &Metadata,
         fail: &mut impl FnMut(u32, Option<String>),
     ) -> RouteSpec {
-        let mut work_out = |service_id: &str, is_regex: bool, line: u32, text: &mut Text| {
+        let mut fill_text = |service_id: &str, is_regex: bool, line: u32, text: &mut Text| {
             let scope = Scope {
                 service_id,
                 metadata,
@@ -158,7 +147,7 @@ impl Locator {
             };
             text.value = match evaluate(&text.value, &scope) {
                 Ok(Term::Text(value)) => value,
-                Ok(Term::Flag(flag)) => flag.to_string(),
+                Ok(Term::Bool(flag)) => flag.to_string(),
                 unfilled => {
                     fail(line, unfilled.err());
                     return false;
@@ -167,18 +156,20 @@ impl Locator {
             true
         };
         let mut uri = self.url.clone();
-        uri.for_each_text(&mut |line, text| _ = work_out(service, false, line, text));
+        uri.for_each_text(&mut |line, text| _ = fill_text(service, false, line, text));
         let shown = if self.is_lower_case {
             service.to_lowercase()
         } else {
             service.to_owned()
         };
-        let [predicates, filters] = [&self.predicates, &self.filters].map(|calls| {
+        let mut fill_calls = |calls: &[Call]| {
             let fill = |call: &Call| {
-                call.filled(&mut |is_regex, line, text| work_out(&shown, is_regex, line, text))
+                call.filled(&mut |is_regex, line, text| fill_text(&shown, is_regex, line, text))
             };
             calls.iter().filter_map(fill).collect()
-        });
+        };
+        let predicates = fill_calls(&self.predicates);
+        let filters = fill_calls(&self.filters);
         RouteSpec {
             id: format!("{}{service}", self.id_prefix),
             line: self.line,

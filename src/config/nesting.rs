@@ -31,7 +31,8 @@ pub fn too_deep(text: &str) -> Option<u32> {
                 b'|' | b'>' if starts_value && depth == 0 => block_indent = Some(indent),
                 b'[' | b'{' if depth == MAX_DEPTH => return Some(number),
                 b'[' | b'{' if starts_value || depth > 0 => {
-                    (depth, starts_value) = (depth + 1, true)
+                    depth += 1;
+                    starts_value = true;
                 }
                 b']' | b'}' if depth > 0 => depth -= 1,
                 b',' if depth > 0 => starts_value = true,

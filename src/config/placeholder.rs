@@ -83,7 +83,9 @@ pub fn fill_all(documents: &mut [Node], others: &[&[Node]], report: &Report) {
                 }
                 None if report.budget.left() == 0 => {
                     is_over_budget = true;
-                    report.error(line, Budget::complaint()).hint(Budget::HINT);
+                    report
+                        .error(line, Budget::error_message())
+                        .hint(Budget::HINT);
                 }
                 None => report
                     .error(

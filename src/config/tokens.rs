@@ -1,4 +1,4 @@
-//! `admin.tokens`: further tokens for the admin API, each with a name and a reach.
+//! `admin.tokens`: further tokens for the admin API, each with a name and a level of access.
 
 use super::{FromText, Secret, Section, choice};
 
@@ -52,9 +52,9 @@ impl NamedToken {
         let mut all = Vec::<Self>::new();
         for (name, node) in root.section("admin").lenient().section("tokens").named() {
             let entry = Section::of(format!("admin.tokens.{name}"), node, root.report());
-            let (Some(token), Some(access)) =
-                (entry.required::<Secret>("token"), entry.required("access"))
-            else {
+            let token = entry.required::<Secret>("token");
+            let access = entry.required("access");
+            let Some((token, access)) = token.zip(access) else {
                 continue;
             };
             let new = Self::new(name, &token, access);

@@ -60,7 +60,7 @@ pub fn parse(text: &str, report: &Report) -> Option<Vec<Node>> {
             let line = error.location().map_or(1, |location| location.line());
             if input.unseen.get() == 0 || report.budget.left() == 0 {
                 return report
-                    .error(line as u32, Budget::complaint())
+                    .error(line as u32, Budget::error_message())
                     .hint(Budget::HINT);
             }
             if report_lookalike(text, line, report) {
@@ -153,7 +153,7 @@ impl Input<'_> {
     fn see_scalar<E: de::Error>(&self, length: usize) -> Result<Content, E> {
         self.unseen.set(self.unseen.get().saturating_sub(length));
         if self.unseen.get() == 0 {
-            Err(E::custom(Budget::complaint()))
+            Err(E::custom(Budget::error_message()))
         } else {
             Ok(Content::Text(Text::default()))
         }
@@ -326,7 +326,7 @@ impl Visitor<'_> for Scalar<'_> {
 
     fn visit_str<E: de::Error>(self, text: &str) -> Result<Self::Value, E> {
         if !self.0.report.budget.spend(text.len()) {
-            return Err(E::custom(Budget::complaint()));
+            return Err(E::custom(Budget::error_message()));
         }
         let offset = text
             .as_ptr()

@@ -46,6 +46,11 @@ const OPEN_NAMES: [&str; 9] = [
 ];
 /// A credential can have any name, so a value that goes with requests is masked from this length on.
 const MIN_OPAQUE_LENGTH: usize = 8;
+/// What is longer, or has more digits, is more likely a secret than a name.
+const MAX_NAME_LENGTH: usize = 64;
+const MAX_NAME_DIGITS: usize = 3;
+const MIN_RANDOM_DIGITS: usize = 4;
+const MIN_RANDOM_WORD_LENGTH: usize = 20;
 
 pub type Span = (Range<usize>, Certainty);
 
@@ -70,7 +75,7 @@ static PARAMETER: LazyLock<Regex> = LazyLock::new(|| pattern(r"[?&]([\w.-]+)=([^
 /// What follows the host in `token-service:8080/path`.
 static PORT: LazyLock<Regex> = LazyLock::new(|| pattern(r"^\d{1,5}(?:[/,]|$)"));
 /// `${NAME}` and `{variable}`. Their names are no secret, but a default would be.
-static HOLES: LazyLock<Regex> = LazyLock::new(|| pattern(r"\$?\{[\w.-]+:?\}"));
+static VARIABLES: LazyLock<Regex> = LazyLock::new(|| pattern(r"\$?\{[\w.-]+:?\}"));
 
 fn pattern(source: &str) -> Regex {
     Regex::new(source).expect("the patterns are valid")
@@ -98,7 +103,7 @@ pub fn names_credential(name: &str) -> bool {
     is_secret_name(name) || name.split(['-', '_', '.']).any(is_listed)
 }
 
-/// A key, or the name of a filter, that is not known. A slip of the pen may have joined a secret to it, or put one in
+/// A key, or the name of a filter, that is not known. A typo may have joined a secret to it, or put one in
 /// its place, so only what looks like a name is shown.
 pub fn shown_name(text: &str) -> String {
     let end = text
@@ -109,8 +114,9 @@ pub fn shown_name(text: &str) -> String {
         .split(|sign: char| !sign.is_ascii_digit())
         .filter(|digits| !digits.is_empty())
         .collect();
-    let is_name =
-        name.len() <= 64 && matches!(numbers[..], [] | [_]) && numbers.concat().len() <= 3;
+    let is_name = name.len() <= MAX_NAME_LENGTH
+        && numbers.len() <= 1
+        && numbers.concat().len() <= MAX_NAME_DIGITS;
     match rest.chars().next() {
         _ if !is_name => MASK.to_owned(),
         Some(separator) if rest.contains(char::is_alphanumeric) => {
@@ -158,7 +164,7 @@ impl Pair {
     }
 
     /// Whether the value under that name is masked.
-    pub fn judge(self, name: &str, value: &str) -> Option<Certainty> {
+    pub fn secrecy(self, name: &str, value: &str) -> Option<Certainty> {
         if is_secret_name(name) {
             return Some(Certainty::Certain);
         }
@@ -171,16 +177,16 @@ impl Pair {
     }
 }
 
-/// The long runs of a value, between its holes and the signs of a regular expression.
+/// The long runs of a value, between its variables and the signs of a regular expression.
 pub fn opaque_parts(value: &str) -> impl Iterator<Item = &str> {
-    let literals = HOLES.split(value).flatten();
+    let literals = VARIABLES.split(value).flatten();
     let parts = literals.flat_map(|literal| literal.split(|sign| r"*+?()[]{}|\^$".contains(sign)));
     parts.filter(|part| part.len() >= MIN_OPAQUE_LENGTH)
 }
 
 /// Whether nothing is written out but an authentication scheme, or a pattern for any value.
 fn is_harmless(value: &str) -> bool {
-    let literal = HOLES.replace_all(value, "");
+    let literal = VARIABLES.replace_all(value, "");
     ["", "bearer", "basic", ".*", ".+"]
         .iter()
         .any(|word| word.eq_ignore_ascii_case(literal.trim()))
@@ -202,7 +208,7 @@ pub fn split_name(text: &str) -> (&str, usize) {
 pub fn in_pair(text: &str, start: usize, pair: Pair) -> Option<Span> {
     let (name, value_start) = split_name(&text[start..]);
     let value = start + value_start..text.len();
-    pair.judge(name, &text[value.clone()])
+    pair.secrecy(name, &text[value.clone()])
         .map(|certainty| (value, certainty))
 }
 
@@ -232,8 +238,10 @@ pub fn in_shortcut(text: &str) -> Option<Span> {
 
 /// Unlike `customer-notifications-v2`.
 fn looks_random(segment: &str) -> bool {
-    segment.matches(|sign: char| sign.is_ascii_digit()).count() >= 4
-        || segment.split(['-', '_']).any(|word| word.len() >= 20)
+    segment.matches(|sign: char| sign.is_ascii_digit()).count() >= MIN_RANDOM_DIGITS
+        || segment
+            .split(['-', '_'])
+            .any(|word| word.len() >= MIN_RANDOM_WORD_LENGTH)
 }
 
 /// The secrets that their form gives away, wherever the text stands.
@@ -262,7 +270,7 @@ pub fn by_form(text: &str) -> Vec<Span> {
             .map(|segment| (segment.range(), Certainty::Possible)),
     );
     for found in PARAMETER.captures_iter(text).flatten() {
-        let certainty = Pair::OnRequest.judge(&found[1], &found[2]);
+        let certainty = Pair::OnRequest.secrecy(&found[1], &found[2]);
         spans.extend(found.get(2).map(|value| value.range()).zip(certainty));
     }
     spans

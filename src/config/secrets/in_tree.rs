@@ -125,7 +125,7 @@ fn holds_of(entry: &Entry, map: &[Entry], outer: Holds, path: &[&str]) -> Holds 
             Pair::Other
         };
         let value = entry.value.text().map_or("", |text| &text.value);
-        if let Some(certainty) = pair.judge(name, value) {
+        if let Some(certainty) = pair.secrecy(name, value) {
             return Holds::Secret(certainty);
         }
     }
