@@ -17,6 +17,7 @@ lint:
 	@scripts/install-tools build test
 	cargo fmt --check
 	cargo clippy --locked --all-targets --test interop -- --deny warnings
+	RUSTDOCFLAGS="--deny warnings" cargo doc --locked --no-deps --lib
 	scripts/lint-scripts
 
 # `make interop SEED=7` generates other routes and requests, and `make interop RECORD=1` writes the record anew.

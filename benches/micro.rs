@@ -4,10 +4,10 @@ use std::sync::Arc;
 
 use divan::Bencher;
 use futures_util::FutureExt;
-use tidegate::limit::{Amount, BucketId};
-use tidegate::message::{Key, Peer, Request};
-use tidegate::route::{Compiled, load};
-use tidegate::upstream::Upstream;
+use tidegate::internals::limit::{Amount, BucketId};
+use tidegate::internals::message::{Key, Peer, Request};
+use tidegate::internals::route::{Compiled, load};
+use tidegate::internals::upstream::Upstream;
 
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
@@ -31,10 +31,10 @@ fn compile(count: usize, predicate: &str, filter: &str) -> Compiled {
 
 fn compile_file(file: String) -> Compiled {
     load(
-        tidegate::config::Report::new("bench"),
+        tidegate::internals::config::Report::new("bench"),
         Ok(file.into()),
         &[],
-        &tidegate::route::Catalog::built_in(),
+        &tidegate::internals::route::Catalog::built_in(),
         None,
     )
     .expect("the file is valid")
@@ -51,7 +51,12 @@ fn route<const COUNT: usize>(bencher: Bencher, predicate: &str) {
     ];
     let headers = headers
         .into_iter()
-        .map(|(name, value)| (name, tidegate::message::headers::text_value(&value)))
+        .map(|(name, value)| {
+            (
+                name,
+                tidegate::internals::message::headers::text_value(&value),
+            )
+        })
         .collect();
     let uri = format!("/s{last}/42/items")
         .parse()
@@ -103,7 +108,8 @@ fn pick<const COUNT: usize>(bencher: Bencher, balance: &str) {
     else {
         return;
     };
-    let mut request = Request::of_our_own(
+    let mut request = Request::new(
+        Arc::new(Peer::new(([10, 0, 0, 1], 1).into(), false)),
         http::Method::GET,
         "/".parse().expect("it is a path"),
         Default::default(),

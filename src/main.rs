@@ -1,6 +1,6 @@
 #[global_allocator]
-static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+static ALLOCATOR: tidegate::Allocator = tidegate::Allocator;
 
 fn main() -> std::process::ExitCode {
-    tidegate::cli::main(tidegate::route::Catalog::built_in())
+    tidegate::Builder::new().run()
 }

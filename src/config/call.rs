@@ -6,10 +6,13 @@ use super::{Report, Section, same_name, shown_name};
 /// What the pieces of `Name=a, b` mean.
 #[derive(Clone, Copy)]
 pub enum Shortcut {
+    /// Each is the argument of this name.
     InOrder(&'static [&'static str]),
     /// All of them form one list, except that a last `true` or `false` is the flag.
     List {
+        /// The argument that gets the list.
         name: &'static str,
+        /// The argument that gets the flag, if there is one.
         flag: Option<&'static str>,
     },
 }

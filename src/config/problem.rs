@@ -22,19 +22,20 @@ pub enum Severity {
     Warning,
 }
 
+/// A mistake in the file, or a warning about it.
 #[derive(Clone, Debug, serde::Serialize, utoipa::ToSchema)]
 pub struct Problem {
-    pub severity: Severity,
-    pub file: String,
+    pub(crate) severity: Severity,
+    pub(crate) file: String,
     /// Zero for the file as a whole.
-    pub line: u32,
-    pub route: Option<String>,
-    pub message: String,
-    pub hint: Option<String>,
+    pub(crate) line: u32,
+    pub(crate) route: Option<String>,
+    pub(crate) message: String,
+    pub(crate) hint: Option<String>,
 }
 
 impl Problem {
-    pub fn as_error(&self) -> Self {
+    pub(crate) fn as_error(&self) -> Self {
         Self {
             severity: Severity::Error,
             ..self.clone()
@@ -42,7 +43,7 @@ impl Problem {
     }
 
     /// Only where it is. The rest quotes a file that did not load, in which no secret is sure to be recognised.
-    pub fn without_text(&self) -> Self {
+    pub(crate) fn without_text(&self) -> Self {
         let message =
             "a token with full access, the log and `tidegate check` show what it is".to_owned();
         Self {
@@ -53,6 +54,7 @@ impl Problem {
         }
     }
 
+    /// Says how to fix it.
     pub fn hint(&mut self, hint: impl Into<String>) {
         self.hint = Some(hint.into());
     }
@@ -254,6 +256,28 @@ impl Report {
             .iter_mut()
             .for_each(|problem| problem.severity = Severity::Warning);
         (result, had_errors)
+    }
+
+    /// Fails the load if `build` gives up without saying why, since a guard or a route would silently be missing.
+    pub fn with_reason<T>(
+        &self,
+        line: u32,
+        name: &str,
+        build: impl FnOnce() -> Option<T>,
+    ) -> Option<T> {
+        let known = self.problems.borrow().len();
+        let built = build();
+        let is_explained = || {
+            let problems = self.problems.borrow();
+            problems.len() > known
+                || problems
+                    .iter()
+                    .any(|problem| problem.severity == Severity::Error)
+        };
+        if built.is_none() && !is_explained() {
+            self.error(line, format!("`{name}` could not be built"));
+        }
+        built
     }
 
     /// The problems in file order, without secrets. One in a default filter or an anchor is listed once, not once a route.

@@ -5,9 +5,11 @@ use std::cell::{Cell, RefCell, RefMut};
 use super::node::{Content, Entry, Node};
 use super::{Problem, Report, Value, lookalikes, shown_name, suggest};
 
-/// A view of one or more maps. Later maps override earlier ones, and `a.b: 1` is the same as `a: {b: 1}`.
-/// Reading never stops at a mistake: it is reported, and the reader gets `None` or the default.
-/// When a section is dropped, each key that was not asked for is an error.
+/// A map of settings, such as the arguments of a filter.
+///
+/// Names ignore case, `-` and `_`, and `a.b: 1` is the same as `a: {b: 1}`. A value can be read as any [`FromText`](crate::FromText)
+/// type, or as a `Vec` of one. Reading never stops at a mistake: it is reported with its line, and the reader gets `None` or
+/// the default. When a section is dropped, each key that was not asked for is an error.
 pub struct Section<'a> {
     /// How messages name this place.
     title: String,
@@ -57,7 +59,7 @@ fn letters(name: &str) -> impl Iterator<Item = char> {
 }
 
 impl<'a> Section<'a> {
-    pub fn empty(title: impl Into<String>, line: u32, report: &'a Report) -> Self {
+    pub(crate) fn empty(title: impl Into<String>, line: u32, report: &'a Report) -> Self {
         let asked = RefCell::default();
         let strict = Cell::new(true);
         Self {
@@ -72,7 +74,7 @@ impl<'a> Section<'a> {
         }
     }
 
-    pub fn of(title: impl Into<String>, node: &'a Node, report: &'a Report) -> Self {
+    pub(crate) fn of(title: impl Into<String>, node: &'a Node, report: &'a Report) -> Self {
         let mut section = Self::empty(title, node.line, report);
         section.add_map(node, false);
         section
@@ -102,7 +104,7 @@ impl<'a> Section<'a> {
     }
 
     /// Gives `key` a value that stands somewhere else, such as a piece of a shortcut.
-    pub fn set(&mut self, key: &'a str, value: &'a Node) {
+    pub(crate) fn set(&mut self, key: &'a str, value: &'a Node) {
         self.fields.push(Field {
             key,
             line: value.line,
@@ -140,7 +142,7 @@ impl<'a> Section<'a> {
     }
 
     /// Stops unknown keys from being errors, here and below.
-    pub fn lenient(mut self) -> Self {
+    pub(crate) fn lenient(mut self) -> Self {
         self.fields
             .iter_mut()
             .for_each(|field| field.foreign = true);
@@ -148,7 +150,7 @@ impl<'a> Section<'a> {
     }
 
     /// Makes unknown keys errors again, for a part of someone else's section that is ours.
-    pub fn owned(mut self) -> Self {
+    pub(crate) fn owned(mut self) -> Self {
         self.fields
             .iter_mut()
             .for_each(|field| field.foreign = false);
@@ -156,7 +158,7 @@ impl<'a> Section<'a> {
     }
 
     /// Takes the keys of `base` wherever this section has none.
-    pub fn over(mut self, mut base: Self) -> Self {
+    pub(crate) fn over(mut self, mut base: Self) -> Self {
         if !self.present {
             self.line = base.line;
         }
@@ -167,7 +169,11 @@ impl<'a> Section<'a> {
     }
 
     /// Lets `read` see the keys of `fallback` wherever this section has none.
-    pub fn with_fallback<T>(&self, fallback: Option<&Self>, read: impl FnOnce(&Self) -> T) -> T {
+    pub(crate) fn with_fallback<T>(
+        &self,
+        fallback: Option<&Self>,
+        read: impl FnOnce(&Self) -> T,
+    ) -> T {
         let mut both = Self::empty(&self.title, self.line, self.report);
         for layer in fallback.into_iter().chain([self]) {
             both.fields.extend(&layer.fields);
@@ -183,15 +189,15 @@ impl<'a> Section<'a> {
         self.fields.retain(|field| !same_name(field.split().0, key));
     }
 
-    pub fn is_present(&self) -> bool {
+    pub(crate) fn is_present(&self) -> bool {
         self.present
     }
 
-    pub fn report(&self) -> &'a Report {
+    pub(crate) fn report(&self) -> &'a Report {
         self.report
     }
 
-    pub fn line_of(&self, key: &str) -> u32 {
+    pub(crate) fn line_of(&self, key: &str) -> u32 {
         // Only the lists of the environment have a line.
         if let Some(list) = self.variable(key).filter(|value| value.line > 0) {
             return list.line;
@@ -202,7 +208,7 @@ impl<'a> Section<'a> {
             .map_or(self.line, |field| field.line)
     }
 
-    /// Reports a mistake on the line of `key`.
+    /// Reports a mistake on the line of `key`, so the file does not load. Add the fix with [`Problem::hint`].
     pub fn error(&self, key: &str, message: impl AsRef<str>) -> RefMut<'a, Problem> {
         let separator = if self.title.is_empty() { "" } else { ": " };
         self.report.error(
@@ -237,6 +243,7 @@ impl<'a> Section<'a> {
         }
     }
 
+    /// Whether `key` has a value. This does not count as asking for it.
     pub fn has(&self, key: &str) -> bool {
         self.fields
             .iter()
@@ -245,25 +252,25 @@ impl<'a> Section<'a> {
     }
 
     /// Whether the key is written, even with nothing after it.
-    pub fn mentions(&self, key: &str) -> bool {
+    pub(crate) fn mentions(&self, key: &str) -> bool {
         self.fields
             .iter()
             .any(|field| same_name(field.split().0, key))
     }
 
-    pub fn is_text(&self, key: &str) -> bool {
+    pub(crate) fn is_text(&self, key: &str) -> bool {
         self.fields
             .iter()
             .any(|field| same_name(field.key, key) && field.value.text().is_some())
     }
 
-    /// The content of the file that `key` names.
+    /// The content of the file that `key` names. A change to that file reloads the gateway.
     pub fn file(&self, key: &str) -> Option<Vec<u8>> {
         let path = self.optional::<String>(key)?;
         self.read_file(key, &path)
     }
 
-    pub fn read_file(&self, key: &str, location: &str) -> Option<Vec<u8>> {
+    pub(crate) fn read_file(&self, key: &str, location: &str) -> Option<Vec<u8>> {
         let read = self.report.files.read(&self.report.locate(location));
         read.map_err(|error| {
             drop(self.error(key, format!("cannot read the file of `{key}`: {error}")))
@@ -282,6 +289,7 @@ impl<'a> Section<'a> {
         names.map(|name| (name, self.section(name))).collect()
     }
 
+    /// The map under `key`, which is empty if there is none.
     pub fn section(&self, key: &str) -> Self {
         let title = if self.title.is_empty() {
             key.to_owned()
@@ -313,7 +321,7 @@ impl<'a> Section<'a> {
     }
 
     /// The value as it is. A key with nothing after it counts as absent.
-    pub fn node(&self, key: &str) -> Option<&'a Node> {
+    pub(crate) fn node(&self, key: &str) -> Option<&'a Node> {
         let mut fields = self.ask(key).rev();
         if let Some(value) = self.variable(key) {
             return Some(value);
@@ -360,7 +368,7 @@ impl<'a> Section<'a> {
     }
 
     /// For a restriction that an empty value would switch off.
-    pub fn refuse_empty_placeholder(&self, key: &str) {
+    pub(crate) fn refuse_empty_placeholder(&self, key: &str) {
         let value = self
             .fields
             .iter()
@@ -372,32 +380,35 @@ impl<'a> Section<'a> {
         }
     }
 
-    pub fn at_path(&self, path: &str) -> Option<&'a Node> {
+    pub(crate) fn at_path(&self, path: &str) -> Option<&'a Node> {
         match path.split_once('.') {
             Some((head, rest)) => self.section(head).lenient().at_path(rest),
             None => self.node(path),
         }
     }
 
+    /// The value of `key`, unless it is absent or has a mistake.
     pub fn optional<T: Value>(&self, key: &str) -> Option<T> {
         self.tell_survey(key, || Some(T::expected()));
         self.convert(key, self.node(key)?)
     }
 
     /// Reads a value that belongs to `key`.
-    pub fn convert<T: Value>(&self, key: &str, node: &Node) -> Option<T> {
+    pub(crate) fn convert<T: Value>(&self, key: &str, node: &Node) -> Option<T> {
         let complain = |mistake: super::values::Mistake| {
             let mut problem = self.error(key, format!("`{key}` {}", mistake.message));
-            problem.line = mistake.line;
+            problem.line = Report::own_line(mistake.line);
             problem.hint = mistake.hint;
         };
         T::read(node).map_err(complain).ok()
     }
 
+    /// The value of `key`, or else `default`.
     pub fn or<T: Value>(&self, key: &str, default: T) -> T {
         self.optional(key).unwrap_or(default)
     }
 
+    /// The value of `key`. Its absence is reported as a mistake.
     pub fn required<T: Value>(&self, key: &str) -> Option<T> {
         self.tell_survey(key, || Some(T::expected()));
         let node = self.node(key);
@@ -409,7 +420,7 @@ impl<'a> Section<'a> {
     }
 
     /// The entries of a map whose keys are the user's own names, dots and all.
-    pub fn named(&self) -> Vec<(&'a str, &'a Node)> {
+    pub(crate) fn named(&self) -> Vec<(&'a str, &'a Node)> {
         self.strict.set(false);
         let mut seen = ahash::AHashSet::new();
         let latest = self
@@ -431,14 +442,14 @@ impl<'a> Section<'a> {
     }
 
     /// Takes over the keys that have not been asked for, with their lines.
-    pub fn unasked(&self) -> Vec<(&'a str, u32)> {
+    pub(crate) fn unasked(&self) -> Vec<(&'a str, u32)> {
         self.strict.set(false);
         self.unknown()
             .map(|field| (field.split().0, field.line))
             .collect()
     }
 
-    pub fn asked(&self) -> Vec<String> {
+    pub(crate) fn asked(&self) -> Vec<String> {
         self.asked.borrow().clone()
     }
 
@@ -453,7 +464,7 @@ impl<'a> Section<'a> {
     }
 
     /// Reports an unknown key, unless a placeholder reads it.
-    pub fn reject(&self, key: &str, line: u32) {
+    pub(crate) fn reject(&self, key: &str, line: u32) {
         let path = format!("{}.{key}", self.title);
         let path = canonical_name(path.trim_start_matches('.'));
         if self.report.referenced_keys.borrow().contains(&path) {

@@ -22,6 +22,8 @@ pub trait Value: Sized {
 }
 
 /// A value that is written as one scalar.
+///
+/// `String`, `bool`, numbers, `Duration`, `IpAddr`, `HeaderName`, `HeaderValue`, `Method` and `StatusCode` are such values.
 pub trait FromText: Sized {
     /// Completes "must be ...".
     const EXPECTED: &str;

@@ -84,10 +84,11 @@ impl<'a> LoadContext<'a> {
     }
 }
 
+/// What a filter can know about the route and the file that it is built for.
 pub struct BuildContext<'a> {
-    pub route: &'a RouteSpec,
-    pub file: &'a LoadContext<'a>,
-    pub meter: Arc<RouteMeter>,
+    pub(crate) route: &'a RouteSpec,
+    pub(crate) file: &'a LoadContext<'a>,
+    pub(crate) meter: Arc<RouteMeter>,
     /// `None` when a predicate has a mistake, so that what it would capture is not known.
     variables: Option<Vec<CompactString>>,
     /// Whether the route's predicates ask for more than a URL.
@@ -96,7 +97,7 @@ pub struct BuildContext<'a> {
 }
 
 impl<'a> BuildContext<'a> {
-    pub fn new(
+    pub(crate) fn new(
         route: &'a RouteSpec,
         variables: Option<Vec<CompactString>>,
         depends_on_caller: bool,
@@ -113,6 +114,17 @@ impl<'a> BuildContext<'a> {
         }
     }
 
+    /// The `id` of the route.
+    pub fn route_id(&self) -> &str {
+        &self.route.id
+    }
+
+    /// Whether the filter is built for `explain` or a [`TestGateway`](crate::TestGateway), and so must call nothing outside
+    /// the process.
+    pub fn is_dry_run(&self) -> bool {
+        self.file.ids.is_none()
+    }
+
     /// The value of this type that all filters of this load share.
     pub fn load_state<T: LoadState>(&self) -> Rc<T> {
         self.file.state()
@@ -124,7 +136,7 @@ impl<'a> BuildContext<'a> {
     }
 
     /// How this route calls its upstream.
-    pub fn caller(&self) -> Caller {
+    pub(crate) fn caller(&self) -> Caller {
         let uses_http2 = self.route.uses_http2.unwrap_or(self.file.dialer.uses_http2);
         Caller {
             timeouts: self.route.timeouts,
@@ -134,7 +146,7 @@ impl<'a> BuildContext<'a> {
     }
 
     /// A way to the service or the host that `key` names.
-    pub fn proxy(&self, args: &Section, key: &str) -> Option<Proxy> {
+    pub(crate) fn proxy(&self, args: &Section, key: &str) -> Option<Proxy> {
         let upstream = self.file.services.upstream(args, key)?;
         self.check_variables(
             upstream.keys().into_iter().flat_map(KeySpec::variables),
@@ -167,9 +179,12 @@ impl<'a> BuildContext<'a> {
         }
     }
 
-    /// No client may send these, on any route. Those that carry its credentials are exempt.
-    pub(super) fn reserve_headers<'n>(&self, names: impl Iterator<Item = &'n HeaderName>) {
-        let reserved = names.filter(|name| ![header::AUTHORIZATION, header::COOKIE].contains(name));
+    /// Removes these headers from what clients send, on every route, so that an upstream can trust them.
+    /// `Authorization` and `Cookie` are exempt.
+    pub fn reserve_headers<'n>(&self, names: impl IntoIterator<Item = &'n HeaderName>) {
+        let reserved = names
+            .into_iter()
+            .filter(|name| ![header::AUTHORIZATION, header::COOKIE].contains(name));
         self.file
             .identity_headers
             .borrow_mut()
@@ -217,7 +232,7 @@ impl<'a> BuildContext<'a> {
         spec.with_client_header(self.file.settings.client_id_header.as_ref())
     }
 
-    pub fn forward(&self, args: &Section, key: &str) -> Option<Forward> {
+    pub(crate) fn forward(&self, args: &Section, key: &str) -> Option<Forward> {
         let ForwardUri(path) = args.optional(key)?;
         self.check_variables(path.holes(), args, key);
         self.file.forwards.borrow_mut().extend(

@@ -19,9 +19,17 @@ const ALLOW_PRIVATE_NETWORK: HeaderName =
     HeaderName::from_static("access-control-allow-private-network");
 
 /// The first entry whose pattern matches applies.
-pub struct Cors(Vec<(Option<PathPattern>, Policy)>);
+pub struct Cors(Vec<Entry>);
 
-struct Policy {
+struct Entry {
+    /// `None` for all paths of a route.
+    paths: Option<PathPattern>,
+    policy: CorsPolicy,
+}
+
+type HeaderLines = Vec<(HeaderName, HeaderValue)>;
+
+struct CorsPolicy {
     origins: Vec<String>,
     patterns: Vec<OriginPattern>,
     methods: Vec<String>,
@@ -55,52 +63,52 @@ impl FromText for OriginPattern {
 
 impl Cors {
     pub fn global(section: &Section) -> Option<Arc<Self>> {
-        let entries = section
-            .section("cors-configurations")
-            .named()
-            .into_iter()
-            .filter_map(|(key, node)| {
-                let policy = Policy::read(&Section::of(
-                    format!("globalcors {key}"),
-                    node,
-                    section.report(),
-                ));
-                let complain = |_| {
-                    drop(section.report().error(
-                        node.line,
-                        format!("`{key}` must be a path pattern such as '[/api/**]'"),
-                    ))
-                };
-                Some((
-                    Some(
-                        PathPattern::parse(key.trim_matches(['[', ']']))
-                            .map_err(complain)
-                            .ok()?,
-                    ),
-                    policy,
-                ))
+        let report = section.report();
+        let mut entries = Vec::new();
+        for (key, node) in section.section("cors-configurations").named() {
+            let policy = CorsPolicy::read(&Section::of(format!("globalcors {key}"), node, report));
+            let Ok(paths) = PathPattern::parse(key.trim_matches(['[', ']'])) else {
+                report.error(
+                    node.line,
+                    format!("`{key}` must be a path pattern such as '[/api/**]'"),
+                );
+                continue;
+            };
+            entries.push(Entry {
+                paths: Some(paths),
+                policy,
             });
-        Some(Self(entries.collect()))
-            .filter(|cors| !cors.0.is_empty())
-            .map(Arc::new)
+        }
+        if entries.is_empty() {
+            return None;
+        }
+        Some(Arc::new(Self(entries)))
     }
 
     pub fn of_route(section: &Section) -> Option<Filter> {
-        section
-            .is_present()
-            .then(|| Filter::around(Self(vec![(None, Policy::read(section))])))
+        if !section.is_present() {
+            return None;
+        }
+        let entry = Entry {
+            paths: None,
+            policy: CorsPolicy::read(section),
+        };
+        Some(Filter::around(Self(vec![entry])))
     }
 
     /// Answers a preflight that no route takes. `None` for any other request.
     pub fn answer_unrouted(&self, request: &mut Request) -> Option<Outcome> {
         request.preflight_method()?;
-        let judged = self.judge(request).transpose()?;
-        Some(judged.and_then(|lines| mark(Ok(Response::empty(StatusCode::OK)), lines, request)))
+        let allowed = self.allowing_headers(request).transpose()?;
+        Some(
+            allowed
+                .and_then(|lines| add_headers(Ok(Response::empty(StatusCode::OK)), lines, request)),
+        )
     }
 
-    fn policy_for(&self, request: &Request) -> Result<Option<&Policy>, Failure> {
-        for (pattern, policy) in &self.0 {
-            let Some(pattern) = pattern else {
+    fn policy_for(&self, request: &Request) -> Result<Option<&CorsPolicy>, Failure> {
+        for Entry { paths, policy } in &self.0 {
+            let Some(pattern) = paths else {
                 return Ok(Some(policy));
             };
             if pattern.matches(
@@ -116,7 +124,7 @@ impl Cors {
     }
 
     /// The headers that allow the request. `None` if it is none of CORS's business.
-    fn judge(&self, request: &Request) -> Result<Option<Vec<(HeaderName, HeaderValue)>>, Failure> {
+    fn allowing_headers(&self, request: &Request) -> Result<Option<HeaderLines>, Failure> {
         let Some(policy) = self.policy_for(request)? else {
             return if request.preflight_method().is_some() {
                 Err(Failure::CorsDenied)
@@ -125,12 +133,14 @@ impl Cors {
             };
         };
         match request.headers.get(header::ORIGIN) {
-            Some(origin) if request.preflight_method().is_some() || !is_own(origin, request) => {
-                if !policy.knows(origin, request)? {
+            Some(origin)
+                if request.preflight_method().is_some() || !is_same_origin(origin, request) =>
+            {
+                if !policy.allows_origin(origin, request)? {
                     return Err(Failure::CorsDenied);
                 }
                 policy
-                    .allow(origin, request)
+                    .headers_for(origin, request)
                     .map(Some)
                     .ok_or(Failure::CorsDenied)
             }
@@ -140,7 +150,7 @@ impl Cors {
 }
 
 /// Whether `origin` is the site that the browser asked. Forwarding headers are only there if a trusted proxy sent them.
-fn is_own(origin: Value, request: &Request) -> bool {
+fn is_same_origin(origin: Value, request: &Request) -> bool {
     let Some((scheme, authority)) = origin.to_str().and_then(|origin| origin.split_once("://"))
     else {
         return false;
@@ -180,7 +190,7 @@ fn covers(list: &[String], wanted: &str) -> bool {
         .any(|item| item == "*" || item.trim_end_matches('/').eq_ignore_ascii_case(wanted))
 }
 
-impl Policy {
+impl CorsPolicy {
     fn read(section: &Section) -> Self {
         let list = |key| section.or(key, Vec::<String>::new());
         // A comma inside `:[80,81]` does not end a pattern.
@@ -188,12 +198,10 @@ impl Policy {
             && list("allowedOriginPatterns").concat().contains(":[");
         let policy = Self {
             origins: list("allowedOrigins"),
-            patterns: match lone_pattern {
-                true => section
-                    .optional("allowedOriginPatterns")
-                    .into_iter()
-                    .collect(),
-                false => section.or("allowedOriginPatterns", Vec::new()),
+            patterns: if lone_pattern {
+                Vec::from_iter(section.optional("allowedOriginPatterns"))
+            } else {
+                section.or("allowedOriginPatterns", Vec::new())
             },
             methods: section.or("allowedMethods", vec!["GET".to_owned(), "HEAD".to_owned()]),
             headers: list("allowedHeaders"),
@@ -221,7 +229,7 @@ impl Policy {
         policy
     }
 
-    fn knows(&self, origin: Value, request: &Request) -> Result<bool, Failure> {
+    fn allows_origin(&self, origin: Value, request: &Request) -> Result<bool, Failure> {
         let Some(name) = origin.to_str() else {
             return Ok(false);
         };
@@ -231,7 +239,7 @@ impl Policy {
         Ok(covers(&self.origins, &name) || try_any(&self.patterns, matches)?)
     }
 
-    fn allow(&self, origin: Value, request: &Request) -> Option<Vec<(HeaderName, HeaderValue)>> {
+    fn headers_for(&self, origin: Value, request: &Request) -> Option<HeaderLines> {
         let asked = request.preflight_method();
         let method: &Method = asked.as_ref().unwrap_or(&request.method);
         if !covers(&self.methods, method.as_str()) {
@@ -248,11 +256,10 @@ impl Policy {
                 header::ACCESS_CONTROL_EXPOSE_HEADERS,
                 self.exposed.join(", "),
             ),
-            (
-                header::ACCESS_CONTROL_ALLOW_CREDENTIALS,
-                if self.allows_credentials { "true" } else { "" }.to_owned(),
-            ),
         ];
+        if self.allows_credentials {
+            lines.push((header::ACCESS_CONTROL_ALLOW_CREDENTIALS, "true".to_owned()));
+        }
         if asked.is_some() {
             let wanted = headers::items(&request.headers, &header::ACCESS_CONTROL_REQUEST_HEADERS)
                 .filter_map(|name| str::from_utf8(name).ok());
@@ -296,26 +303,22 @@ impl Policy {
 impl Around for Cors {
     fn call<'a>(&'a self, request: &'a mut Request, next: Next<'a>) -> BoxFuture<'a, Outcome> {
         Box::pin(async move {
-            let lines = match self.judge(request) {
+            let lines = match self.allowing_headers(request) {
                 Ok(Some(lines)) => lines,
                 Ok(None) => return next.run(request).await,
-                Err(refusal) => return mark(Err(refusal), Vec::new(), request),
+                Err(refusal) => return add_headers(Err(refusal), Vec::new(), request),
             };
             let outcome = match request.preflight_method() {
                 Some(_) => Ok(Response::empty(StatusCode::OK)),
                 None => next.run(request).await,
             };
-            mark(outcome, lines, request)
+            add_headers(outcome, lines, request)
         })
     }
 }
 
 /// Our `lines` take the place of the upstream's. The headers that it exposes stay, unless the settings name their own.
-fn mark(
-    mut outcome: Outcome,
-    lines: Vec<(HeaderName, HeaderValue)>,
-    request: &mut Request,
-) -> Outcome {
+fn add_headers(mut outcome: Outcome, lines: HeaderLines, request: &mut Request) -> Outcome {
     request.ctx.answer_headers.extend(lines);
     match &mut outcome {
         Ok(response) => {

@@ -19,7 +19,9 @@ pub const REDIRECT_TO: FilterFactory = FilterFactory {
     shortcut: Shortcut::InOrder(&["status", "url", "includeRequestParams"]),
     build: |args, _| {
         let keeps_query = args.or("includeRequestParams", false);
-        let (status, url): (StatusCode, _) = args.required("status").zip(args.required("url"))?;
+        let status = args.required::<StatusCode>("status");
+        let url = args.required("url")?;
+        let status = status?;
         if !status.is_redirection() {
             args.error("status", "`status` must be a redirect, such as 302");
         }
@@ -47,17 +49,15 @@ pub const SET_REQUEST_URI: FilterFactory = FilterFactory {
             args.error("template", "`template` must start with http:// or https://");
             return None;
         };
-        let (origin, rest) =
-            text.split_at(text.len() - rest.len() + rest.find(['/', '?']).unwrap_or(rest.len()));
+        let after_origin = rest.find(['/', '?']).map_or("", |end| &rest[end..]);
+        let (origin, rest) = text.split_at(text.len() - after_origin.len());
         let (path, query) = rest.split_at(rest.find('?').unwrap_or(rest.len()));
-        last(
-            Choice::Template([
-                Template::new(origin),
-                Template::for_path(path),
-                Template::new(query),
-            ]),
-            context,
-        )
+        let source = UrlSource::Template {
+            origin: Template::new(origin),
+            path: Template::for_path(path),
+            query: Template::new(query),
+        };
+        divert(source, context)
     },
 };
 
@@ -68,15 +68,15 @@ pub const REQUEST_HEADER_TO_REQUEST_URI: FilterFactory = FilterFactory {
     role: Role::Ordinary,
     shortcut: Shortcut::InOrder(&["name", "allowedHosts"]),
     build: |args, context| {
-        let (name, hosts) = args
-            .required("name")
-            .zip(host::any_of(args, "allowedHosts"))?;
+        let name = args.required::<HeaderName>("name");
+        let hosts = host::any_of(args, "allowedHosts")?.0;
+        let name = name?;
         context
             .route_state::<KnownHeaders>()
             .borrow_mut()
             .steering
-            .push(HeaderName::clone(&name));
-        last(Choice::Header(name, hosts), context)
+            .push(name.clone());
+        divert(UrlSource::Header(name, hosts), context)
     },
 };
 
@@ -97,32 +97,42 @@ impl Around for Redirect {
     }
 }
 
-enum Choice {
-    /// The origin, the path and the query, since each is escaped in its own way.
-    Template([Template; 3]),
+enum UrlSource {
+    /// Each part is escaped in its own way.
+    Template {
+        origin: Template,
+        path: Template,
+        query: Template,
+    },
     Header(HeaderName, Box<dyn Predicate>),
 }
 
-struct Divert(Choice, HttpClient);
+struct Divert {
+    source: UrlSource,
+    client: HttpClient,
+}
 
-fn last(choice: Choice, context: &BuildContext) -> Option<BuiltFilter> {
-    Some(BuiltFilter::placed(
-        Place::Destination,
-        Filter::around(Divert(choice, HttpClient::new(context.caller()))),
-    ))
+fn divert(source: UrlSource, context: &BuildContext) -> Option<BuiltFilter> {
+    let client = HttpClient::new(context.caller());
+    let filter = Filter::around(Divert { source, client });
+    Some(BuiltFilter::placed(Place::Destination, filter))
 }
 
 impl Divert {
     fn endpoint(&self, request: &Request) -> Result<Option<Endpoint>, Failure> {
         let ctx = &request.ctx;
-        match &self.0 {
-            Choice::Template([origin, path, query]) => {
+        match &self.source {
+            UrlSource::Template {
+                origin,
+                path,
+                query,
+            } => {
                 let url = [origin.component(ctx), path.path(ctx), query.component(ctx)].concat();
                 Endpoint::parse(&url)
                     .map(Some)
                     .map_err(|_| Failure::BadPath)
             }
-            Choice::Header(name, hosts) => {
+            UrlSource::Header(name, hosts) => {
                 let Some(endpoint) = request
                     .headers
                     .get(name)
@@ -137,10 +147,10 @@ impl Divert {
                     Default::default(),
                 );
                 trial.ctx.host = Some(headers::text_value(&endpoint.address.authority()));
-                hosts
-                    .test(&trial, &mut Vec::new())?
-                    .then_some(Some(endpoint))
-                    .ok_or(Failure::Forbidden)
+                if !hosts.test(&trial, &mut Vec::new())? {
+                    return Err(Failure::Forbidden);
+                }
+                Ok(Some(endpoint))
             }
         }
     }
@@ -150,7 +160,7 @@ impl Around for Divert {
     fn call<'a>(&'a self, request: &'a mut Request, next: Next<'a>) -> BoxFuture<'a, Outcome> {
         Box::pin(async move {
             match self.endpoint(request)? {
-                Some(endpoint) => self.1.send(&endpoint, request).await,
+                Some(endpoint) => self.client.send(&endpoint, request).await,
                 None => next.run(request).await,
             }
         })

@@ -1,6 +1,6 @@
 //! `forward:` as a target and as a `fallbackUri`, and `FallbackHeaders`, which tells the fallback why it was called.
 
-use http::{HeaderName, HeaderValue};
+use http::HeaderName;
 
 use super::header::Writable;
 use super::{BuiltFilter, FilterFactory, Role};
@@ -106,17 +106,13 @@ impl Edit for FallbackHeaders {
                 .any(|own| name == own)
         });
         if let Some(cause) = request.ctx.fallback_cause {
-            request.headers.extend(
-                self.types
-                    .iter()
-                    .map(|name| (name.clone(), HeaderValue::from_static(cause.reason()))),
-            );
-            request.headers.extend(self.messages.iter().map(|name| {
-                (
-                    name.clone(),
-                    headers::text_value(&cause.status().to_string()),
-                )
-            }));
+            let message = headers::text_value(&cause.status().to_string());
+            for name in &self.types {
+                request.headers.append(name, cause.reason());
+            }
+            for name in &self.messages {
+                request.headers.append(name, &message);
+            }
         }
         Ok(())
     }

@@ -94,7 +94,7 @@ pub const SET_REQUEST_HOST_HEADER: FilterFactory = FilterFactory {
         let host = context.template(args, "host", Template::new)?;
         BuiltFilter::edit(OnRequest(Change::Write(
             Mode::Replace,
-            Spelled("Host".to_owned()),
+            CasedName("Host".to_owned()),
             host.into(),
         )))
     },
@@ -122,21 +122,23 @@ pub const ADD_REQUEST_HEADERS_IF_NOT_PRESENT: FilterFactory = FilterFactory {
         flag: None,
     },
     build: |args, context| {
-        let lines: Vec<Line> = args.required("keyValues")?;
+        let lines: Vec<DefaultHeader> = args.required("keyValues")?;
         context.check_variables(
             lines.iter().flat_map(|line| line.value.holes()),
             args,
             "keyValues",
         );
-        let constants = lines.iter().filter_map(|Line { name, value, .. }| {
-            Some((name.clone(), headers::text_value(value.constant()?)))
-        });
+        let constants = lines
+            .iter()
+            .filter_map(|DefaultHeader { name, value, .. }| {
+                Some((name.clone(), headers::text_value(value.constant()?)))
+            });
         context
             .route_state::<KnownHeaders>()
             .borrow_mut()
             .constant
             .extend(constants);
-        BuiltFilter::edit(Defaults(lines))
+        BuiltFilter::edit(AddIfAbsent(lines))
     },
 };
 
@@ -160,9 +162,9 @@ impl FromText for Writable {
 }
 
 /// A [`Writable`] name in the case that the file has, which some backends insist on.
-struct Spelled(String);
+struct CasedName(String);
 
-impl FromText for Spelled {
+impl FromText for CasedName {
     const EXPECTED: &str = Writable::EXPECTED;
 
     fn parse(text: &str) -> Result<Self, Option<String>> {
@@ -170,13 +172,13 @@ impl FromText for Spelled {
     }
 }
 
-impl AsName for Spelled {
+impl AsName for CasedName {
     fn name_bytes(&self) -> &[u8] {
         self.0.as_bytes()
     }
 }
 
-impl Spelled {
+impl CasedName {
     /// A request has only one.
     fn is_host(&self) -> bool {
         self.0.eq_ignore_ascii_case("host")
@@ -184,17 +186,17 @@ impl Spelled {
 }
 
 /// A header value, built at load unless it has variables.
-enum Text {
+enum HeaderText {
     Fixed(HeaderValue),
     Filled(Template),
 }
 
-impl From<Template> for Text {
+impl From<Template> for HeaderText {
     fn from(template: Template) -> Self {
-        template
-            .constant()
-            .map(headers::text_value)
-            .map_or(Self::Filled(template), Self::Fixed)
+        match template.constant() {
+            Some(text) => Self::Fixed(headers::text_value(text)),
+            None => Self::Filled(template),
+        }
     }
 }
 
@@ -206,13 +208,13 @@ enum Mode {
 }
 
 enum Change {
-    Write(Mode, Spelled, Text),
+    Write(Mode, CasedName, HeaderText),
     Remove(HeaderName),
 }
 
 impl Change {
     fn write(mode: Mode, args: &Section, context: &BuildContext) -> Option<Self> {
-        let name = args.required::<Spelled>("name");
+        let name = args.required::<CasedName>("name");
         let template = context.template(args, "value", Template::new)?;
         let mode = if name.as_ref()?.is_host() {
             Mode::Replace
@@ -224,9 +226,11 @@ impl Change {
 
     fn apply(&self, headers: &mut Headers, ctx: &Context) {
         match self {
-            Self::Remove(name) => _ = headers.remove(name),
-            Self::Write(mode, name, Text::Fixed(value)) => mode.write(headers, name, value),
-            Self::Write(mode, name, Text::Filled(template)) => {
+            Self::Remove(name) => {
+                headers.remove(name);
+            }
+            Self::Write(mode, name, HeaderText::Fixed(value)) => mode.write(headers, name, value),
+            Self::Write(mode, name, HeaderText::Filled(template)) => {
                 mode.write(headers, name, &template.header(ctx))
             }
         }
@@ -234,7 +238,7 @@ impl Change {
 }
 
 impl Mode {
-    fn write(self, headers: &mut Headers, name: &Spelled, value: &HeaderValue) {
+    fn write(self, headers: &mut Headers, name: &CasedName, value: &HeaderValue) {
         match self {
             Self::IfBlank if !headers.get_all(name).all(Value::is_empty) => {}
             Self::Append | Self::IfBlank => headers.append(name, value),
@@ -245,7 +249,7 @@ impl Mode {
 
 fn write_request(mode: Mode, args: &Section, context: &BuildContext) -> Option<BuiltFilter> {
     let change = Change::write(mode, args, context)?;
-    if let Change::Write(_, Spelled(name), Text::Fixed(value)) = &change {
+    if let Change::Write(_, CasedName(name), HeaderText::Fixed(value)) = &change {
         context
             .route_state::<KnownHeaders>()
             .borrow_mut()
@@ -285,7 +289,7 @@ impl Edit for PreserveHost {
 
 struct MapHeader {
     from: HeaderName,
-    to: Spelled,
+    to: CasedName,
 }
 
 impl Edit for MapHeader {
@@ -295,24 +299,24 @@ impl Edit for MapHeader {
         } else {
             Mode::Append
         };
-        for line in request
+        let lines: Vec<_> = request
             .header_lines(&self.from)
             .map(Value::to_owned)
-            .collect::<Vec<_>>()
-        {
+            .collect();
+        for line in lines {
             mode.write(&mut request.headers, &self.to, &line);
         }
         Ok(())
     }
 }
 
-struct Line {
+struct DefaultHeader {
     name: HeaderName,
-    spelled: Spelled,
+    cased_name: CasedName,
     value: Template,
 }
 
-impl FromText for Line {
+impl FromText for DefaultHeader {
     const EXPECTED: &str = "a header as Name:value";
     const IS_SECRET: bool = true;
 
@@ -320,22 +324,23 @@ impl FromText for Line {
         let (name, value) = text.split_once(':').ok_or(None)?;
         Ok(Self {
             name: Writable::parse(name)?.0,
-            spelled: Spelled::parse(name)?,
+            cased_name: CasedName::parse(name)?,
             value: Template::new(value.trim()),
         })
     }
 }
 
-struct Defaults(Vec<Line>);
+struct AddIfAbsent(Vec<DefaultHeader>);
 
-impl Edit for Defaults {
+impl Edit for AddIfAbsent {
     fn request(&self, request: &mut Request) -> Result<(), Failure> {
-        let is_missing = |line: &&Line| request.header_lines(&line.name).all(Value::is_empty);
+        let is_missing =
+            |line: &&DefaultHeader| request.header_lines(&line.name).all(Value::is_empty);
         let missing: SmallVec<[_; 4]> = self.0.iter().filter(is_missing).collect();
         request.headers.extend(
             missing
                 .iter()
-                .map(|line| (&line.spelled, line.value.header(&request.ctx))),
+                .map(|line| (&line.cased_name, line.value.header(&request.ctx))),
         );
         Ok(())
     }

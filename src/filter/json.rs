@@ -1,4 +1,4 @@
-//! `RemoveJsonAttributesResponseBody=password, true`. It hides data, so an answer that it cannot read is not passed on.
+//! `RemoveJsonAttributesResponseBody=password, true`. It hides data, so a response that it cannot read is not passed on.
 
 use std::sync::Arc;
 use std::time::Duration;

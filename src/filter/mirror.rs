@@ -1,4 +1,4 @@
-//! `Mirror=lb://shadow, 10%`: copies a share of a route's requests to another target, and drops its answers.
+//! `Mirror=lb://shadow, 10%`: copies a share of a route's requests to another target, and drops its responses.
 
 use std::num::NonZeroU16;
 use std::sync::Arc;
@@ -14,12 +14,12 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 use super::{BuiltFilter, FilterFactory, Place, Role};
 use crate::config::{Percent, Shortcut, Size};
-use crate::message::memory::{Buffer, Purpose};
-use crate::message::{Body, Chunk, Edit, Failure, Filter, Request};
+use crate::message::memory::Purpose;
+use crate::message::{Body, Chunk, Collector, Edit, Failure, Filter, Overflow, Request};
 use crate::telemetry::RouteMeter;
 use crate::upstream::Proxy;
 
-/// An answer up to this size is read to its end, which keeps the connection.
+/// An response up to this size is read to its end, which keeps the connection.
 const MAX_RESPONSE_SIZE: usize = 256 << 10;
 
 pub const MIRROR: FilterFactory = FilterFactory {
@@ -30,16 +30,15 @@ pub const MIRROR: FilterFactory = FilterFactory {
     shortcut: Shortcut::InOrder(&["uri", "percent"]),
     build: |args, context| {
         let proxy = context.proxy(args, "uri");
+        let methods = args.optional("methods");
+        let max_body_size = args.or("maxBodySize", Size(256 << 10)).0;
+        let max_in_flight = args.optional("maxInFlight").map_or(100, NonZeroU16::get);
         let mirror = Mirror {
             id: rand::random(),
             share: args.or("percent", Percent(1.0)).0,
-            methods: args.optional("methods"),
-            largest_body: args.or("maxBodySize", Size(256 << 10)).0,
-            room: Arc::new(Semaphore::new(
-                args.optional("maxInFlight")
-                    .map_or(100, NonZeroU16::get)
-                    .into(),
-            )),
+            methods,
+            max_body_size,
+            permits: Arc::new(Semaphore::new(max_in_flight.into())),
             timeout: args.or("timeout", Duration::from_secs(5)),
             meter: context.meter.clone(),
             proxy: proxy?,
@@ -57,8 +56,8 @@ struct Mirror {
     proxy: Proxy,
     share: f64,
     methods: Option<Vec<Method>>,
-    largest_body: usize,
-    room: Arc<Semaphore>,
+    max_body_size: usize,
+    permits: Arc<Semaphore>,
     timeout: Duration,
     meter: Arc<RouteMeter>,
 }
@@ -104,15 +103,15 @@ impl Mirror {
     /// For a copy that must wait for the body, returns the flag that is set if the body is left unread.
     fn copy(self: &Arc<Self>, request: &mut Request) -> Option<Arc<AtomicBool>> {
         let length = request.body.length();
-        if length.is_some_and(|length| length > self.largest_body as u64) {
+        if length.is_some_and(|length| length > self.max_body_size as u64) {
             self.count("body_too_large");
             return None;
         }
-        let Ok(_permit) = self.room.clone().try_acquire_owned() else {
+        let Ok(_permit) = self.permits.clone().try_acquire_owned() else {
             self.count("dropped");
             return None;
         };
-        let copy = Copy {
+        let copy = MirroredRequest {
             mirror: self.clone(),
             request: request.duplicate(),
             _permit,
@@ -124,7 +123,10 @@ impl Mirror {
         let is_owed = Arc::<AtomicBool>::default();
         let mut tee = Tee {
             length,
-            copy: Some((copy, Buffer::new(Purpose::Optional))),
+            copy: Some((
+                copy,
+                Collector::new(Purpose::Optional, self.max_body_size, length),
+            )),
             is_owed: is_owed.clone(),
         };
         request
@@ -138,13 +140,13 @@ impl Mirror {
     }
 }
 
-struct Copy {
+struct MirroredRequest {
     mirror: Arc<Mirror>,
     request: Request,
     _permit: OwnedSemaphorePermit,
 }
 
-impl Copy {
+impl MirroredRequest {
     fn send(mut self, body: Bytes) {
         self.request.body = body.into();
         let outbound = self.mirror.proxy.caller.dialer.outbound.clone();
@@ -156,9 +158,9 @@ impl Copy {
                 ..
             } = self;
             let call = async {
-                let mut answer = mirror.proxy.send(&mut request).await.ok()?;
-                answer.body.discard(MAX_RESPONSE_SIZE).await;
-                Some(answer.status)
+                let mut response = mirror.proxy.send(&mut request).await.ok()?;
+                response.body.discard(MAX_RESPONSE_SIZE).await;
+                Some(response.status)
             };
             let status = tokio::time::timeout(mirror.timeout, call)
                 .await
@@ -177,7 +179,7 @@ impl Copy {
 struct Tee {
     length: Option<u64>,
     /// With the body so far.
-    copy: Option<(Copy, Buffer)>,
+    copy: Option<(MirroredRequest, Collector)>,
     is_owed: Arc<AtomicBool>,
 }
 
@@ -186,15 +188,13 @@ impl Tee {
         let chunk = ready!(body.poll_chunk(cx))?;
         if let Some((copy, mut kept)) = self.copy.take() {
             let piece = chunk.as_deref().unwrap_or_default();
-            let max_length = copy.mirror.largest_body;
-            if kept.len() + piece.len() > max_length {
-                copy.mirror.count("body_too_large");
-            } else if !kept.push(piece, self.length.unwrap_or(max_length as u64)) {
-                copy.mirror.count("dropped");
-            } else if chunk.is_none() || self.length == Some(kept.len() as u64) {
-                copy.send(kept.freeze());
-            } else {
-                self.copy = Some((copy, kept));
+            let pushed = kept.push(piece);
+            let is_whole = chunk.is_none() || self.length == Some(kept.as_bytes().len() as u64);
+            match pushed {
+                Err(Overflow::OverCap) => copy.mirror.count("body_too_large"),
+                Err(Overflow::OverBudget) => copy.mirror.count("dropped"),
+                Ok(()) if is_whole => copy.send(kept.finish()),
+                Ok(()) => self.copy = Some((copy, kept)),
             }
         }
         Poll::Ready(Ok(chunk))

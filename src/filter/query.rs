@@ -11,12 +11,11 @@ pub const ADD_REQUEST_PARAMETER: FilterFactory = FilterFactory {
     role: Role::Ordinary,
     shortcut: Shortcut::InOrder(&["name", "value"]),
     build: |args, context| {
-        let (name, value) =
-            args.required("name")
-                .zip(context.template(args, "value", Template::for_query))?;
+        let name = args.required("name");
+        let value = context.template(args, "value", Template::for_query);
         BuiltFilter::edit(Parameter {
-            name,
-            value: Some(value),
+            name: name?,
+            value: Some(value?),
             removes: false,
         })
     },
@@ -44,14 +43,11 @@ pub const REWRITE_REQUEST_PARAMETER: FilterFactory = FilterFactory {
     role: Role::Ordinary,
     shortcut: Shortcut::InOrder(&["name", "replacement"]),
     build: |args, context| {
-        let (name, value) = args.required("name").zip(context.template(
-            args,
-            "replacement",
-            Template::for_query,
-        ))?;
+        let name = args.required("name");
+        let value = context.template(args, "replacement", Template::for_query);
         BuiltFilter::edit(Parameter {
-            name,
-            value: Some(value),
+            name: name?,
+            value: Some(value?),
             removes: true,
         })
     },

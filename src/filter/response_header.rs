@@ -1,4 +1,4 @@
-//! The filters that rework an answer's head: its status, and the headers that it already has.
+//! The filters that rework a response's head: its status, and the headers that it already has.
 
 use http::{HeaderName, StatusCode, header};
 
@@ -18,7 +18,9 @@ pub const REWRITE_RESPONSE_HEADER: FilterFactory = FilterFactory {
     role: Role::Ordinary,
     shortcut: Shortcut::InOrder(&["name", "regexp", "replacement"]),
     build: |args, _| {
-        let (Writable(name), rewrite) = args.required("name").zip(Rewrite::read(args))?;
+        let name = args.required("name");
+        let rewrite = Rewrite::read(args)?;
+        let Writable(name) = name?;
         rewrite_lines(name, move |line, _, ctx| {
             rewrite.apply(line, &ctx.regex_budget)
         })
@@ -34,10 +36,10 @@ pub const DEDUPE_RESPONSE_HEADER: FilterFactory = FilterFactory {
     build: |args, _| {
         let retain = args.or("strategy", Retain::First);
         let Names(names) = args.required("name")?;
-        on_answer(move |_, response| {
-            names
-                .iter()
-                .for_each(|name| retain.apply(&mut response.headers, name))
+        on_response(move |_, response| {
+            for name in &names {
+                retain.apply(&mut response.headers, name);
+            }
         })
     },
 };
@@ -88,27 +90,27 @@ pub const SET_STATUS: FilterFactory = FilterFactory {
     build: |args, context| {
         let status: StatusCode = args.required("status")?;
         let original = context.load_state::<OriginalStatusHeader>().0.clone();
-        on_answer(move |_, response| {
+        on_response(move |_, response| {
             let former = std::mem::replace(&mut response.status, status);
-            response.headers.extend(
-                original
-                    .clone()
-                    .map(|name| (name, headers::text_value(&format!("[{}]", former.as_u16())))),
-            );
+            if let Some(name) = &original {
+                response
+                    .headers
+                    .append_text(name, &["[", former.as_str(), "]"]);
+            }
         })
     },
 };
 
-pub(super) fn on_answer(
+pub(super) fn on_response(
     edit: impl Fn(&Context, &mut Response) + Send + Sync + 'static,
 ) -> Option<BuiltFilter> {
-    struct OnAnswer<F>(F);
-    impl<F: Fn(&Context, &mut Response) + Send + Sync> Edit for OnAnswer<F> {
+    struct OnResponse<F>(F);
+    impl<F: Fn(&Context, &mut Response) + Send + Sync> Edit for OnResponse<F> {
         fn response(&self, ctx: &Context, response: &mut Response) {
             self.0(ctx, response);
         }
     }
-    BuiltFilter::edit(OnAnswer(edit))
+    BuiltFilter::edit(OnResponse(edit))
 }
 
 /// `None` leaves a line as it is.
@@ -197,7 +199,7 @@ impl Retain {
         let mut seen = ahash::AHashSet::new();
         match self {
             Self::First => lines.truncate(1),
-            Self::Last => drop(lines.drain(..lines.len() - 1)),
+            Self::Last => lines = lines.split_off(lines.len() - 1),
             Self::Unique => lines.retain(|line| seen.insert(line.clone())),
         }
         all.extend(lines.into_iter().map(|line| (name.clone(), line)));

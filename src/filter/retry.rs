@@ -57,7 +57,7 @@ struct Retry {
 
 struct Backoff {
     first: Duration,
-    longest: Duration,
+    max_delay: Duration,
     factor: f64,
 }
 
@@ -147,7 +147,7 @@ impl Retry {
             exceptions: args.or("exceptions", vec![Exception::Any]),
             backoff: backoff.is_present().then(|| Backoff {
                 first: backoff.or("firstBackoff", Duration::from_millis(5)),
-                longest: backoff.or("maxBackoff", Duration::from_hours(1)),
+                max_delay: backoff.or("maxBackoff", Duration::from_hours(1)),
                 factor: backoff.or("factor", 2.0),
             }),
             jitter,
@@ -182,10 +182,11 @@ impl Retry {
         let Some(backoff) = &self.backoff else {
             return Duration::ZERO;
         };
-        let longest = backoff.longest.as_secs_f64();
-        let plain = (backoff.first.as_secs_f64() * backoff.factor.powf(retry.into())).min(longest);
+        let max_delay = backoff.max_delay.as_secs_f64();
+        let plain =
+            (backoff.first.as_secs_f64() * backoff.factor.powf(retry.into())).min(max_delay);
         Duration::from_secs_f64(
-            (plain * (1.0 + self.jitter * rand::random_range(-1.0..=1.0))).min(longest),
+            (plain * (1.0 + self.jitter * rand::random_range(-1.0..=1.0))).min(max_delay),
         )
     }
 }

@@ -13,7 +13,7 @@ pub const REWRITE_PATH: FilterFactory = FilterFactory {
     build: |args, _| {
         let mut rewrite = Rewrite::read(args)?;
         for piece in &mut rewrite.pieces {
-            if let Piece::Text(text) = piece {
+            if let ReplacementPart::Text(text) = piece {
                 if text.contains(['?', '#']) {
                     args.error(
                         "replacement",
@@ -43,10 +43,10 @@ impl Edit for RewritePath {
 
 pub struct Rewrite {
     regex: Pattern,
-    pieces: Vec<Piece>,
+    pieces: Vec<ReplacementPart>,
 }
 
-enum Piece {
+enum ReplacementPart {
     Text(String),
     Group(usize),
 }
@@ -110,8 +110,10 @@ impl Rewrite {
                     .unwrap_or_default(),
             );
             rewritten.extend(self.pieces.iter().map(|piece| match piece {
-                Piece::Text(text) => text,
-                Piece::Group(number) => captures.get(*number).map_or("", |group| group.as_str()),
+                ReplacementPart::Text(text) => text,
+                ReplacementPart::Group(number) => {
+                    captures.get(*number).map_or("", |group| group.as_str())
+                }
             }));
             copied = Some(whole.end());
         }
@@ -120,22 +122,22 @@ impl Rewrite {
 }
 
 /// The error is the reference that names no group.
-fn parse_replacement(mut rest: &str, regex: &Pattern) -> Result<Vec<Piece>, String> {
+fn parse_replacement(mut rest: &str, regex: &Pattern) -> Result<Vec<ReplacementPart>, String> {
     let mut pieces = Vec::new();
     while let Some(at) = rest.find(['$', '\\']) {
-        pieces.push(Piece::Text(rest[..at].to_owned()));
+        pieces.push(ReplacementPart::Text(rest[..at].to_owned()));
         let is_escape = rest[at..].starts_with('\\');
         let after = &rest[at + 1..];
         let first = after.chars().next().map_or(0, char::len_utf8);
         let (piece, length) = if is_escape {
-            (Piece::Text(after[..first].to_owned()), first)
+            (ReplacementPart::Text(after[..first].to_owned()), first)
         } else if let Some((name, _)) = after
             .strip_prefix('{')
             .and_then(|braced| braced.split_once('}'))
         {
             let number = regex.group_number(name);
             (
-                Piece::Group(number.ok_or_else(|| format!("{{{name}}}"))?),
+                ReplacementPart::Group(number.ok_or_else(|| format!("{{{name}}}"))?),
                 name.len() + 2,
             )
         } else {
@@ -147,11 +149,11 @@ fn parse_replacement(mut rest: &str, regex: &Pattern) -> Result<Vec<Piece>, Stri
                 .take_while(|(number, _)| *number < regex.group_count())
                 .last()
                 .ok_or(&after[..first])?;
-            (Piece::Group(number), length)
+            (ReplacementPart::Group(number), length)
         };
         pieces.push(piece);
         rest = &after[length..];
     }
-    pieces.push(Piece::Text(rest.to_owned()));
+    pieces.push(ReplacementPart::Text(rest.to_owned()));
     Ok(pieces)
 }

@@ -1,8 +1,8 @@
-//! `SecureHeaders` adds each browser-protecting header that the answer lacks.
+//! `SecureHeaders` adds each browser-protecting header that the response lacks.
 
 use http::{HeaderName, HeaderValue};
 
-use super::response_header::on_answer;
+use super::response_header::on_response;
 use super::{FileSections, FilterFactory, LoadState, Role};
 use crate::config::{Section, Shortcut};
 use crate::message::headers;
@@ -66,7 +66,7 @@ pub const SECURE_HEADERS: FilterFactory = FilterFactory {
             line.value = args.or(key, line.value.clone());
         }
         let lines: Vec<_> = chosen.0.into_iter().filter(|line| line.is_on).collect();
-        on_answer(move |_, response| {
+        on_response(move |_, response| {
             for line in &lines {
                 response.headers.insert_if_absent(&line.name, &line.value);
             }
@@ -74,10 +74,10 @@ pub const SECURE_HEADERS: FilterFactory = FilterFactory {
     },
 };
 
-pub struct SecureHeaders([Line; HEADERS.len()]);
+pub struct SecureHeaders([SecureHeader; HEADERS.len()]);
 
 #[derive(Clone)]
-struct Line {
+struct SecureHeader {
     key: &'static str,
     name: HeaderName,
     value: HeaderValue,
@@ -90,13 +90,23 @@ impl LoadState for SecureHeaders {
     }
 }
 
+fn read_names(section: &Section, key: &str) -> Vec<HeaderName> {
+    let names: Vec<HeaderName> = section.or(key, Vec::new());
+    for name in &names {
+        if !HEADERS.iter().any(|(_, known, _)| name == known) {
+            section.error(key, format!("`{name}` is not one of the secure headers"));
+        }
+    }
+    names
+}
+
 impl SecureHeaders {
     fn from_section(section: &Section) -> Self {
         let denials: Vec<_> = FEATURES
             .split(' ')
             .map(|feature| format!("{feature}=()"))
             .collect();
-        let defaults = HEADERS.map(|(key, name, value)| Line {
+        let defaults = HEADERS.map(|(key, name, value)| SecureHeader {
             key,
             name: HeaderName::from_static(name),
             value: if key == OPT_IN {
@@ -110,16 +120,8 @@ impl SecureHeaders {
     }
 
     fn overridden(&self, section: &Section) -> Self {
-        let [enabled, disabled] = ["enable", "disable"].map(|key| {
-            let names: Vec<HeaderName> = section.or(key, Vec::new());
-            for name in names
-                .iter()
-                .filter(|name| !HEADERS.iter().any(|(_, known, _)| *name == known))
-            {
-                section.error(key, format!("`{name}` is not one of the secure headers"));
-            }
-            names
-        });
+        let enabled = read_names(section, "enable");
+        let disabled = read_names(section, "disable");
         let has_lists = ["enable", "disable", OPT_IN]
             .iter()
             .any(|key| section.has(key));
@@ -130,7 +132,7 @@ impl SecureHeaders {
             } else {
                 line.is_on
             };
-            Line {
+            SecureHeader {
                 value: section.or(line.key, line.value),
                 is_on,
                 ..line

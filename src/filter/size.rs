@@ -30,10 +30,12 @@ pub const REQUEST_HEADER_SIZE: FilterFactory = FilterFactory {
     role: Role::Ordinary,
     shortcut: Shortcut::InOrder(&["maxSize"]),
     build: |args, _| {
-        BuiltFilter::edit(HeaderSize(
-            args.or("maxSize", Size(16_000)).0,
-            args.or("errorHeaderName", Writable(ERROR_MESSAGE)).0,
-        ))
+        let Size(max_size) = args.or("maxSize", Size(16_000));
+        let Writable(error_header) = args.or("errorHeaderName", Writable(ERROR_MESSAGE));
+        BuiltFilter::edit(HeaderSize {
+            max_size,
+            error_header,
+        })
     },
 };
 
@@ -54,21 +56,21 @@ struct RequestSize(u64);
 
 /// As Spring words it, in powers of 1,000.
 fn in_words(bytes: u64) -> String {
-    match bytes.max(1).ilog(1000) {
-        0 => format!("{bytes} B"),
-        power => format!(
-            "{:.1} {}B",
-            bytes as f64 / 1000_f64.powi(power as i32),
-            &"kMGTPE"[power as usize - 1..][..1]
-        ),
+    const PREFIXES: [&str; 7] = ["", "k", "M", "G", "T", "P", "E"];
+    let power = bytes.max(1).ilog(1000);
+    if power == 0 {
+        return format!("{bytes} B");
     }
+    let amount = bytes as f64 / 1000_f64.powi(power as i32);
+    format!("{amount:.1} {}B", PREFIXES[power as usize])
 }
 
 impl Edit for RequestSize {
     fn request(&self, request: &mut Request) -> Result<(), Failure> {
         match request.body.length() {
             Some(length) if length > self.0 => {
-                let [size, limit] = [length, self.0].map(in_words);
+                let size = in_words(length);
+                let limit = in_words(self.0);
                 let text = format!(
                     "Request size is larger than permissible limit. Request size is {size} where permissible limit is {limit}"
                 );
@@ -85,29 +87,36 @@ impl Edit for RequestSize {
     }
 }
 
-fn cap(body: &mut Body, mut room: u64) {
+fn cap(body: &mut Body, mut remaining: u64) {
     body.pipe(None, move |body, cx| {
         let chunk = ready!(body.poll_chunk(cx))?;
-        room = room
+        remaining = remaining
             .checked_sub(chunk.as_ref().map_or(0, |chunk| chunk.len() as u64))
             .ok_or(Failure::BodyTooLarge)?;
         Poll::Ready(Ok(chunk))
     });
 }
 
-struct HeaderSize(usize, HeaderName);
+struct HeaderSize {
+    max_size: usize,
+    error_header: HeaderName,
+}
 
 impl Edit for HeaderSize {
     fn request(&self, request: &mut Request) -> Result<(), Failure> {
         // No name's lines can be larger than the whole head.
-        if request.headers.size() <= self.0 {
+        if request.headers.size() <= self.max_size {
             return Ok(());
         }
         let size = |name: Name| {
             name.as_sent().len() + request.headers.get_all(name).map(Value::len).sum::<usize>()
         };
         let mut offenders = IndexMap::new();
-        for name in request.headers.names().filter(|&name| size(name) > self.0) {
+        for name in request
+            .headers
+            .names()
+            .filter(|&name| size(name) > self.max_size)
+        {
             offenders.entry(name.to_lowercase()).or_insert(name);
         }
         let details: String = offenders
@@ -122,12 +131,12 @@ impl Edit for HeaderSize {
         }
         let text = format!(
             "Request Header/s size is larger than permissible limit ({}B).{details}",
-            self.0
+            self.max_size
         );
         request
             .ctx
             .answer_headers
-            .push((self.1.clone(), headers::text_value(&text)));
+            .push((self.error_header.clone(), headers::text_value(&text)));
         Err(Failure::HeadTooLarge)
     }
 }

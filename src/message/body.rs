@@ -6,8 +6,8 @@ use std::task::{Context, Poll};
 
 use bytes::Bytes;
 
-use super::memory::{Buffer, Purpose};
-use super::{Failure, Headers, headers};
+use super::memory::Purpose;
+use super::{Collector, Failure, Headers, Overflow, headers};
 
 /// The next piece of a body, or `None` at its end. A piece is never empty.
 pub type Chunk = Result<Option<Bytes>, Failure>;
@@ -103,6 +103,7 @@ impl<F: FnOnce(BodyEnd<'_>)> Drop for OnEnd<F> {
     }
 }
 
+/// The body of a request or a response: empty, whole, or a stream. Make one from a `String`, a `Vec<u8>` or `Bytes`.
 #[derive(Default)]
 pub struct Body {
     content: Content,
@@ -123,6 +124,7 @@ enum Content {
 }
 
 impl Body {
+    #[doc(hidden)]
     pub fn stream(source: impl Source + 'static, length: Option<u64>) -> Self {
         Self {
             content: Content::Stream(Box::new(source)),
@@ -132,26 +134,19 @@ impl Body {
     }
 
     /// From now on its chunks come from `step`, which is given the body as it was.
-    pub fn pipe(
+    pub(crate) fn pipe(
         &mut self,
         length: Option<u64>,
         step: impl FnMut(&mut Self, &mut Context<'_>) -> Poll<Chunk> + Send + 'static,
     ) {
         let guards = std::mem::take(&mut self.guards);
-        *self = Self {
-            guards,
-            ..Self::stream(
-                Pipe {
-                    inner: std::mem::take(self),
-                    step,
-                },
-                length,
-            )
-        };
+        let inner = std::mem::take(self);
+        *self = Self::stream(Pipe { inner, step }, length);
+        self.guards = guards;
     }
 
     /// Tells `observer` how a stream ends. A body that is no stream is left alone.
-    pub fn on_end(&mut self, observer: impl FnOnce(BodyEnd<'_>) + Send + 'static) {
+    pub(crate) fn on_end(&mut self, observer: impl FnOnce(BodyEnd<'_>) + Send + 'static) {
         self.content = match std::mem::take(&mut self.content) {
             Content::Stream(source) => Content::Stream(Box::new(OnEnd {
                 source,
@@ -163,7 +158,7 @@ impl Body {
     }
 
     /// Tells `observer` each time that the reader starts or stops waiting for a chunk.
-    pub fn on_wait(&mut self, mut observer: impl FnMut(bool) + Send + 'static) {
+    pub(crate) fn on_wait(&mut self, mut observer: impl FnMut(bool) + Send + 'static) {
         let mut is_waiting = false;
         self.pipe(self.length(), move |body, cx| {
             let chunk = body.poll_chunk(cx);
@@ -176,17 +171,16 @@ impl Body {
     }
 
     /// Puts `start` in the place of what has been read, before the other chunks and the trailers.
-    pub fn put_back(&mut self, start: Bytes) {
+    pub(crate) fn put_back(&mut self, start: Bytes) {
         self.put_back_all([start].into());
     }
 
-    pub fn put_back_all(&mut self, mut pieces: VecDeque<Bytes>) {
+    pub(crate) fn put_back_all(&mut self, mut pieces: VecDeque<Bytes>) {
         pieces.retain(|piece| !piece.is_empty());
         if self.is_spent() && pieces.len() <= 1 {
-            *self = Self {
-                guards: std::mem::take(&mut self.guards),
-                ..pieces.pop_front().unwrap_or_default().into()
-            };
+            let guards = std::mem::take(&mut self.guards);
+            *self = pieces.pop_front().unwrap_or_default().into();
+            self.guards = guards;
             return;
         }
         // A body of no stated length stays so, since only then can HTTP/1 carry its trailers.
@@ -201,7 +195,7 @@ impl Body {
     }
 
     /// Whether nothing is left, not even trailers.
-    pub fn is_spent(&self) -> bool {
+    pub(crate) fn is_spent(&self) -> bool {
         self.is_ended() && self.trailers.is_none()
     }
 
@@ -214,17 +208,17 @@ impl Body {
         }
     }
 
-    pub fn is_ended(&self) -> bool {
+    pub(crate) fn is_ended(&self) -> bool {
         matches!(self.content, Content::Ended)
     }
 
     /// Whether more of it has yet to arrive.
-    pub fn is_streaming(&self) -> bool {
+    pub(crate) fn is_streaming(&self) -> bool {
         matches!(self.content, Content::Stream(_))
     }
 
     /// See [`Source::has_arrived`].
-    pub fn has_arrived(&self) -> bool {
+    pub(crate) fn has_arrived(&self) -> bool {
         if let Content::Stream(source) = &self.content {
             source.has_arrived()
         } else {
@@ -233,7 +227,7 @@ impl Body {
     }
 
     /// All of it, if it is at hand and has no trailers.
-    pub fn whole(&self) -> Option<Bytes> {
+    pub(crate) fn whole(&self) -> Option<Bytes> {
         match &self.content {
             Content::Whole(bytes) => Some(bytes.clone()),
             _ => self.is_spent().then(Bytes::new),
@@ -241,7 +235,7 @@ impl Body {
     }
 
     /// For a filter that changes the body.
-    pub fn drop_checksum_trailers(&mut self) {
+    pub(crate) fn drop_checksum_trailers(&mut self) {
         self.drops_checksums = true;
     }
 
@@ -250,6 +244,7 @@ impl Body {
         self.guards.push(Box::new(guard));
     }
 
+    #[doc(hidden)]
     pub fn poll_chunk(&mut self, cx: &mut Context<'_>) -> Poll<Chunk> {
         let chunk = match &mut self.content {
             Content::Ended => Ok(None),
@@ -263,12 +258,14 @@ impl Body {
                 }
             },
         };
-        self.content = chunk
-            .as_ref()
-            .map_or_else(|failure| Content::Broken(*failure), |_| Content::Ended);
+        self.content = match chunk {
+            Ok(_) => Content::Ended,
+            Err(failure) => Content::Broken(failure),
+        };
         Poll::Ready(chunk)
     }
 
+    #[doc(hidden)]
     pub fn take_trailers(&mut self) -> Option<Headers> {
         let mut trailers = *self.trailers.take()?;
         if self.drops_checksums {
@@ -277,18 +274,25 @@ impl Body {
         Some(trailers).filter(|trailers| !trailers.is_empty())
     }
 
-    pub fn poll_background(&mut self, cx: &mut Context<'_>) {
+    pub(crate) fn poll_background(&mut self, cx: &mut Context<'_>) {
         if let Content::Stream(source) = &mut self.content {
             source.poll_background(cx);
         }
     }
 
-    /// Reads the whole body, or fails as soon as it is known to be longer than `cap` bytes or the budget is used up.
+    /// Reads the whole body, which is then empty: assign the bytes back to pass them on.
+    ///
+    /// Fails with [`Failure::BodyTooLarge`] as soon as it is known to be longer than `cap` bytes, and with
+    /// [`Failure::Overloaded`] if `server.max-buffer-memory` is used up.
     pub async fn collect(&mut self, cap: usize) -> Result<Bytes, Failure> {
         self.collect_for(Purpose::WholeBody, cap).await
     }
 
-    pub async fn collect_for(&mut self, purpose: Purpose, cap: usize) -> Result<Bytes, Failure> {
+    pub(crate) async fn collect_for(
+        &mut self,
+        purpose: Purpose,
+        cap: usize,
+    ) -> Result<Bytes, Failure> {
         let length = self.length();
         if length.is_some_and(|length| length > cap as u64) {
             return Err(Failure::BodyTooLarge);
@@ -296,20 +300,15 @@ impl Body {
         if let Content::Whole(_) = self.content {
             return Ok(self.next_chunk().await?.unwrap_or_default());
         }
-        let mut whole = Buffer::new(purpose);
+        let mut whole = Collector::new(purpose, cap, length);
         while let Some(chunk) = self.next_chunk().await? {
-            if whole.len() + chunk.len() > cap {
-                return Err(Failure::BodyTooLarge);
-            }
-            if !whole.push(&chunk, length.unwrap_or(cap as u64)) {
-                return Err(Failure::Overloaded);
-            }
+            whole.push(&chunk).map_err(Overflow::failure)?;
         }
-        Ok(whole.freeze())
+        Ok(whole.finish())
     }
 
     /// Reads and drops about `cap` bytes at most. A body that ends within them leaves its connection usable.
-    pub async fn discard(&mut self, cap: usize) {
+    pub(crate) async fn discard(&mut self, cap: usize) {
         let mut discarded = 0;
         while discarded <= cap
             && let Ok(Some(chunk)) = self.next_chunk().await
@@ -318,6 +317,7 @@ impl Body {
         }
     }
 
+    /// The next piece, or `None` at the end. A piece is never empty.
     pub async fn next_chunk(&mut self) -> Chunk {
         poll_fn(|cx| self.poll_chunk(cx)).await
     }

@@ -6,8 +6,8 @@ use std::task::{Context, Poll, ready};
 use bytes::Bytes;
 use parking_lot::Mutex;
 
-use super::memory::{Buffer, Purpose};
-use super::{Body, Chunk, Headers, Source};
+use super::memory::Purpose;
+use super::{Body, Chunk, Collector, Headers, Source};
 
 /// A recording is played in pieces, since each is copied.
 const MAX_PLAYED_PIECE: usize = 16 << 10;
@@ -16,17 +16,16 @@ pub struct BodyCopy(Kept);
 
 enum Kept {
     Whole(Bytes),
-    Tape(Arc<Mutex<Tape>>),
+    Recording(Arc<Mutex<Recording>>),
 }
 
 /// The part of a body that has been read so far, and the rest of it.
-struct Tape {
+struct Recording {
     /// `None` once the body has outgrown the cap or the budget, or has broken.
-    recorded: Option<Buffer>,
+    recorded: Option<Collector>,
     rest: Body,
     trailers: Option<Headers>,
     length: Option<u64>,
-    cap: usize,
 }
 
 impl BodyCopy {
@@ -36,22 +35,21 @@ impl BodyCopy {
             return Self(Kept::Whole(whole));
         }
         let rest = std::mem::take(body);
-        let recorded = Some(Buffer::new(Purpose::Optional));
-        let tape = Arc::new(Mutex::new(Tape {
+        let recorded = Some(Collector::new(Purpose::Optional, cap, rest.length()));
+        let recording = Arc::new(Mutex::new(Recording {
             recorded,
             length: rest.length(),
             rest,
             trailers: None,
-            cap,
         }));
-        *body = Player::body(&tape);
-        Self(Kept::Tape(tape))
+        *body = Player::body(&recording);
+        Self(Kept::Recording(recording))
     }
 
     pub fn is_intact(&self) -> bool {
         match &self.0 {
             Kept::Whole(_) => true,
-            Kept::Tape(tape) => tape.lock().recorded.is_some(),
+            Kept::Recording(recording) => recording.lock().recorded.is_some(),
         }
     }
 
@@ -59,82 +57,86 @@ impl BodyCopy {
     pub fn replay(&self) -> Option<Body> {
         match &self.0 {
             Kept::Whole(whole) => Some(whole.clone().into()),
-            Kept::Tape(tape) => self.is_intact().then(|| Player::body(tape)),
+            Kept::Recording(recording) => self.is_intact().then(|| Player::body(recording)),
         }
     }
 }
 
 struct Player {
-    tape: Arc<Mutex<Tape>>,
+    recording: Arc<Mutex<Recording>>,
     position: usize,
 }
 
 impl Player {
-    fn body(tape: &Arc<Mutex<Tape>>) -> Body {
+    fn body(recording: &Arc<Mutex<Recording>>) -> Body {
         Body::stream(
             Self {
-                tape: tape.clone(),
+                recording: recording.clone(),
                 position: 0,
             },
-            tape.lock().length,
+            recording.lock().length,
         )
     }
 }
 
-impl Tape {
+impl Recording {
     fn unplayed(&self, position: usize) -> &[u8] {
         self.recorded
             .as_ref()
-            .and_then(|all| all.as_ref().get(position..))
+            .and_then(|all| all.as_bytes().get(position..))
             .unwrap_or_default()
     }
 
     fn record(&mut self, piece: &[u8]) {
-        let cap = self.cap as u64;
-        let max_length = self.length.unwrap_or(cap).min(cap);
-        self.recorded.take_if(|recorded| {
-            recorded.len() + piece.len() > self.cap || !recorded.push(piece, max_length)
-        });
+        if let Some(recorded) = &mut self.recorded
+            && recorded.push(piece).is_err()
+        {
+            self.recorded = None;
+        }
     }
 }
 
 impl Source for Player {
     fn poll_chunk(&mut self, cx: &mut Context<'_>) -> Poll<Chunk> {
-        let can_be_replayed = Arc::strong_count(&self.tape) > 1;
-        let tape = &mut *self.tape.lock();
-        if let Some(piece) = tape.unplayed(self.position).chunks(MAX_PLAYED_PIECE).next() {
+        let can_be_replayed = Arc::strong_count(&self.recording) > 1;
+        let recording = &mut *self.recording.lock();
+        if let Some(piece) = recording
+            .unplayed(self.position)
+            .chunks(MAX_PLAYED_PIECE)
+            .next()
+        {
             self.position += piece.len();
             return Poll::Ready(Ok(Some(Bytes::copy_from_slice(piece))));
         }
         if !can_be_replayed {
-            tape.recorded = None;
+            recording.recorded = None;
         }
-        let chunk = ready!(tape.rest.poll_chunk(cx));
+        let chunk = ready!(recording.rest.poll_chunk(cx));
         match &chunk {
             Ok(Some(piece)) => {
-                tape.record(piece);
+                recording.record(piece);
                 self.position += piece.len();
             }
             Ok(None) => {}
-            Err(_) => tape.recorded = None,
+            Err(_) => recording.recorded = None,
         }
         Poll::Ready(chunk)
     }
 
     fn poll_background(&mut self, cx: &mut Context<'_>) {
-        self.tape.lock().rest.poll_background(cx);
+        self.recording.lock().rest.poll_background(cx);
     }
 
     fn has_arrived(&self) -> bool {
-        let tape = self.tape.lock();
-        tape.unplayed(self.position).is_empty() && tape.rest.has_arrived()
+        let recording = self.recording.lock();
+        recording.unplayed(self.position).is_empty() && recording.rest.has_arrived()
     }
 
     fn take_trailers(&mut self) -> Option<Headers> {
-        let tape = &mut *self.tape.lock();
-        if let Some(trailers) = tape.rest.take_trailers() {
-            tape.trailers = Some(trailers);
+        let recording = &mut *self.recording.lock();
+        if let Some(trailers) = recording.rest.take_trailers() {
+            recording.trailers = Some(trailers);
         }
-        tape.trailers.clone()
+        recording.trailers.clone()
     }
 }

@@ -6,6 +6,7 @@ pub use futures_util::future::BoxFuture;
 
 use super::{Context, Failure, Request, Response};
 
+/// A response, or why the gateway will write one of its own errors.
 pub type Outcome = Result<Response, Failure>;
 
 #[derive(Clone)]
@@ -26,22 +27,25 @@ impl Filter {
 
 /// A filter that changes a head and never waits.
 pub trait Edit: Send + Sync {
+    /// Runs before the rest of the route. A failure ends the request.
     fn request(&self, _request: &mut Request) -> Result<(), Failure> {
         Ok(())
     }
 
-    /// Runs on answers, in reverse order. The gateway's own failures skip it.
+    /// Runs on responses, in reverse order. The gateway's own failures skip it.
     fn response(&self, _ctx: &Context, _response: &mut Response) {}
 }
 
 /// A filter that wraps the rest of the chain, which it may run any number of times.
 /// Its future is dropped when the client leaves, so what it holds must be released on drop.
 pub trait Around: Send + Sync {
+    /// Calls `next.run(request).await`, or responds itself.
     fn call<'a>(&'a self, request: &'a mut Request, next: Next<'a>) -> BoxFuture<'a, Outcome>;
 }
 
 /// The end of a chain. It may take the request's headers and body.
 pub trait Target: Send + Sync {
+    /// Responds to a request that has passed all filters.
     fn call<'a>(
         &'a self,
         request: &'a mut Request,
@@ -58,12 +62,13 @@ pub trait Router: Send + Sync {
 /// The rest of a chain.
 #[derive(Clone, Copy)]
 pub struct Next<'a> {
-    pub filters: &'a [Filter],
-    pub target: &'a dyn Target,
-    pub router: &'a dyn Router,
+    pub(crate) filters: &'a [Filter],
+    pub(crate) target: &'a dyn Target,
+    pub(crate) router: &'a dyn Router,
 }
 
 impl Next<'_> {
+    /// Runs the remaining filters and the target, which may take the headers and the body of the request.
     pub async fn run(self, request: &mut Request) -> Outcome {
         let mut edits = 0;
         let pending = loop {

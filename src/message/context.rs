@@ -13,47 +13,55 @@ use super::{
     Body, Failure, Headers, Key, PathAndQuery, RegexBudget, RequestState, Variable, headers,
 };
 
+/// What the gateway knows about a request besides its head and body.
 pub struct Context {
-    pub peer: Arc<Peer>,
+    pub(crate) peer: Arc<Peer>,
     /// The caller's address: the peer's, or the one that trusted proxies report.
     pub client_ip: IpAddr,
+    /// The `X-Request-Id`.
     pub id: HeaderValue,
+    /// When the head arrived.
     pub started: Instant,
     /// The target before any filter changed it.
     pub original_uri: PathAndQuery,
     /// The target that the last `forward:` was routed by.
-    pub forwarded_uri: Option<PathAndQuery>,
+    pub(crate) forwarded_uri: Option<PathAndQuery>,
     /// The client's `Host`. It is kept out of the headers, where a `Host` is the one for the upstream.
-    pub host: Option<HeaderValue>,
+    pub(crate) host: Option<HeaderValue>,
+    /// What the `Path` and `Host` patterns captured. [`Self::variable`] finds one by name.
     pub variables: Vec<Variable>,
-    pub regex_budget: RegexBudget,
-    pub principal: Option<Arc<Principal>>,
+    pub(crate) regex_budget: RegexBudget,
+    pub(crate) principal: Option<Arc<Principal>>,
     /// Ids of the upstream instances that this request has been sent to.
-    pub tried: SmallVec<[u64; 2]>,
+    pub(crate) tried: SmallVec<[u64; 2]>,
     /// What filters keep with the request.
     pub state: RequestState,
     /// Under a time limit: true while that drops a call because the upstream took too long.
-    pub overdue: Option<Arc<AtomicBool>>,
-    pub forwards: u8,
+    pub(crate) overdue: Option<Arc<AtomicBool>>,
+    pub(crate) forwards: u8,
     /// Why a fallback is serving this request.
-    pub fallback_cause: Option<Failure>,
+    pub(crate) fallback_cause: Option<Failure>,
     /// The tightest limit that the request has met.
-    pub allowance: Option<Allowance>,
-    pub refusal: Option<Refusal>,
-    /// Headers for the answer, even when it is a failure.
-    pub answer_headers: Vec<(HeaderName, HeaderValue)>,
-    pub client: Option<Arc<dyn ClientHandle>>,
-    /// The answer is for this caller alone, so no cache in front may keep it.
-    pub is_private: bool,
-    pub is_grpc: bool,
+    pub(crate) allowance: Option<Allowance>,
+    pub(crate) refusal: Option<Refusal>,
+    /// Headers for the response, even when it is a failure.
+    pub(crate) answer_headers: Vec<(HeaderName, HeaderValue)>,
+    pub(crate) client: Option<Arc<dyn ClientHandle>>,
+    /// The response is for this caller alone, so no cache in front may keep it.
+    pub(crate) is_private: bool,
+    pub(crate) is_grpc: bool,
     /// The caller's `grpc-timeout`, once the header has been changed to the time that is left.
-    pub grpc_timeout: Option<Duration>,
+    pub(crate) grpc_timeout: Option<Duration>,
     /// For a WebSocket handshake: what the client sends once it has been accepted.
-    pub tunnel: Option<Box<Body>>,
+    pub(crate) tunnel: Option<Box<Body>>,
 }
 
 impl Context {
-    pub fn new(peer: Arc<Peer>, original_uri: PathAndQuery, host: Option<HeaderValue>) -> Self {
+    pub(crate) fn new(
+        peer: Arc<Peer>,
+        original_uri: PathAndQuery,
+        host: Option<HeaderValue>,
+    ) -> Self {
         Self {
             client_ip: peer.address.ip(),
             peer,
@@ -82,29 +90,45 @@ impl Context {
     }
 
     /// The path that the present route matched, whatever its filters have made of it.
-    pub fn routed_path(&self) -> &str {
+    pub(crate) fn routed_path(&self) -> &str {
         self.forwarded_uri
             .as_ref()
             .unwrap_or(&self.original_uri)
             .path()
     }
 
-    /// The latest capture of that name, since a `forward:` route adds its own.
+    /// What a `Path` or `Host` pattern captured under that name. After a `forward:`, the latest capture counts.
     pub fn variable(&self, name: &str) -> Option<&Variable> {
         self.variables
             .iter()
             .rfind(|variable| variable.name == name)
     }
 
+    /// The caller, once a filter has authenticated it.
+    pub fn principal(&self) -> Option<&Principal> {
+        self.principal.as_deref()
+    }
+
+    /// Says who the caller is, for later filters, keys such as `principal`, the cache and the access log.
+    pub fn set_principal(&mut self, principal: impl Into<Arc<Principal>>) {
+        self.principal = Some(principal.into());
+        self.is_private = true;
+    }
+
+    /// Sets a header on the response, even if that turns out to be one of the gateway's own errors.
+    pub fn set_response_header(&mut self, name: HeaderName, value: HeaderValue) {
+        self.answer_headers.push((name, value));
+    }
+
     /// Names the caller's own upstream connections, once one of them may be signed in as the caller. A proxy in front
     /// may carry many callers on one connection, so their addresses count too.
-    pub fn private_pool(&self) -> Option<u64> {
+    pub(crate) fn private_pool(&self) -> Option<u64> {
         let sign_in = self.peer.sign_in.get()?;
         Some(ahash::RandomState::with_seed(0).hash_one((sign_in, self.client_ip)))
     }
 
     /// Whether a limiter has turned the request away, even if a fallback then served it.
-    pub fn was_refused(&self) -> bool {
+    pub(crate) fn was_refused(&self) -> bool {
         self.refusal
             .as_ref()
             .is_some_and(|refusal| !refusal.dry_run)
@@ -121,7 +145,7 @@ impl Context {
     }
 
     /// The client's `Host`, as a name and a port.
-    pub fn host_and_port(&self) -> (&str, Option<&str>) {
+    pub(crate) fn host_and_port(&self) -> (&str, Option<&str>) {
         headers::split_port(
             self.host
                 .as_ref()
@@ -155,7 +179,7 @@ impl Peer {
         }
     }
 
-    /// From now on it shares no upstream connection and no cached answer.
+    /// From now on it shares no upstream connection and no cached response.
     pub fn note_sign_in(&self) {
         self.sign_in.get_or_init(rand::random);
     }
@@ -163,12 +187,22 @@ impl Peer {
 
 /// An authenticated caller.
 pub struct Principal {
+    /// Its subject, user name or key name.
     pub name: String,
+    /// What else is known of it.
     pub claims: serde_json::Map<String, serde_json::Value>,
 }
 
 impl Principal {
-    /// Dots lead into nested claims, unless a claim has that very name.
+    /// A caller with no claims.
+    pub fn named(name: impl Into<String>) -> Self {
+        Self {
+            name: name.into(),
+            claims: serde_json::Map::new(),
+        }
+    }
+
+    /// A claim as text. Dots lead into nested claims, unless a claim has that very name.
     pub fn claim(&self, name: &str) -> Option<Cow<'_, str>> {
         let nested = || {
             let mut steps = name.split('.');
@@ -183,7 +217,7 @@ impl Principal {
     }
 
     /// A list reads as its items with commas between them.
-    pub fn text_of(value: &serde_json::Value) -> Cow<'_, str> {
+    pub(crate) fn text_of(value: &serde_json::Value) -> Cow<'_, str> {
         match value {
             serde_json::Value::String(text) => text.into(),
             serde_json::Value::Array(items) => items
@@ -197,9 +231,9 @@ impl Principal {
     }
 }
 
-/// What a call may do to the client's connection before it has the answer.
+/// What a call may do to the client's connection before it has the response.
 pub trait ClientHandle: Send + Sync {
-    /// Passes a 1xx answer on.
+    /// Passes a 1xx response on.
     fn send_interim(&self, status: StatusCode, headers: Headers);
 
     /// Lifts the stall timeout from the request's body.

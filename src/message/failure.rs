@@ -4,52 +4,86 @@ use std::fmt;
 
 use http::StatusCode;
 
-/// Gives the status, the `reason` in the error body, the access log field and the metric label.
+/// Why the gateway itself fails a request. It gives the status, the `reason` in the error body, the access log field and
+/// the metric label.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum Failure {
+    /// 400: the request makes no sense.
     MalformedRequest,
+    /// 400: the length of the body can be read in two ways.
     AmbiguousFraming,
+    /// 400: `Host` is missing or malformed.
     BadHost,
+    /// 400: the path is malformed, or could lead out of its route.
     BadPath,
+    /// 400: the body is malformed.
     BadBody,
+    /// 431: the head is over its limit.
     HeadTooLarge,
+    /// 413: the body is over its limit.
     BodyTooLarge,
+    /// 408: the client stopped sending.
     ClientTimeout,
+    /// The client left. It is logged as 499.
     ClientGone,
+    /// 405: the method is not served.
     MethodNotAllowed,
+    /// 417: `Expect` asks for something unknown.
     ExpectationFailed,
     /// A regular expression gave up, on the request's text or on the response's.
     RegexLimit(StatusCode),
+    /// 404: no route matches.
     NoRoute,
     /// The shared routes are not known yet, or the request's own does not compile on this gateway.
     RouteUnavailable,
+    /// 508: the request was forwarded too often.
     ForwardLoop,
+    /// 404: there is no such short link.
     UnknownLink,
+    /// 410: the short link no longer redirects.
     LinkGone,
+    /// 503: the database is out of reach.
     DatabaseUnavailable,
+    /// 503: no ID could be issued.
     NoId,
     /// A script raised an error, or ran out of time or memory.
     ScriptFailed,
+    /// 401: the credentials are missing or wrong.
     Unauthenticated,
+    /// 403: the caller may not do this.
     Forbidden,
+    /// 503: the credentials could not be checked.
     AuthUnavailable,
+    /// 403: the CORS rules refuse the request.
     CorsDenied,
+    /// 403: the caller's address is not allowed.
     IpDenied,
+    /// 403: the caller is banned.
     Banned,
+    /// The request lacks a limiter's key.
     NoKey(StatusCode),
+    /// A limit is used up.
     RateLimited(StatusCode),
+    /// 503: a limiter cannot decide, and is set to refuse.
     LimiterUnavailable,
+    /// 503: the request was shed, or there is no memory for its body.
     Overloaded,
+    /// 503: a circuit breaker is open.
     BreakerOpen,
+    /// 400: the request has no key that picks a shard.
     BadShardKey,
+    /// 503: the service has no instance to call.
     NoInstance,
     /// No connection could be opened.
     UpstreamUnreachable(FailureCause),
+    /// 504: connecting to the upstream took too long.
     ConnectTimeout,
     /// The upstream had a connection, and gave no whole response.
     UpstreamBroke(FailureCause),
     /// The upstream reset an HTTP/2 stream, with this error code.
     UpstreamReset(u32),
+    /// 504: the upstream took too long.
     UpstreamTimeout,
     /// The call ended at the deadline that the caller gave in `grpc-timeout`.
     DeadlineExceeded,
@@ -61,6 +95,7 @@ pub enum Failure {
 
 /// What went wrong in a call to an upstream. It is for operators: the client is told only the `reason`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum FailureCause {
     /// The upstream's name has no address.
     Dns,
@@ -134,7 +169,7 @@ const CLIENT_CLOSED: StatusCode = match StatusCode::from_u16(499) {
 
 impl Failure {
     /// One of each way in which a limiter turns a request away.
-    pub const REFUSALS: [Self; 5] = [
+    pub(crate) const REFUSALS: [Self; 5] = [
         Self::RateLimited(StatusCode::TOO_MANY_REQUESTS),
         Self::LimiterUnavailable,
         Self::Overloaded,
@@ -142,10 +177,12 @@ impl Failure {
         Self::NoKey(StatusCode::FORBIDDEN),
     ];
 
+    /// The status of the response.
     pub fn status(self) -> StatusCode {
         self.describe().0
     }
 
+    /// One word, such as `no_route`.
     pub fn reason(self) -> &'static str {
         self.describe().1
     }
@@ -161,17 +198,17 @@ impl Failure {
         }
     }
 
-    pub fn is_timeout(self) -> bool {
+    pub(crate) fn is_timeout(self) -> bool {
         matches!(self, Self::ConnectTimeout | Self::UpstreamTimeout)
     }
 
-    /// Whether an upstream that had the request gave no whole answer.
-    pub fn is_break(self) -> bool {
+    /// Whether an upstream that had the request gave no whole response.
+    pub(crate) fn is_break(self) -> bool {
         matches!(self, Self::UpstreamBroke(_) | Self::UpstreamReset(_))
     }
 
     /// Whether the request can go elsewhere whatever its method, since no upstream has taken it.
-    pub fn found_no_connection(self) -> bool {
+    pub(crate) fn found_no_connection(self) -> bool {
         matches!(
             self,
             Self::UpstreamUnreachable(_) | Self::ConnectTimeout | Self::NoInstance
@@ -179,14 +216,14 @@ impl Failure {
     }
 
     /// Whether a limiter turned the request away.
-    pub fn is_refusal(self) -> bool {
+    pub(crate) fn is_refusal(self) -> bool {
         Self::REFUSALS
             .iter()
             .any(|refusal| std::mem::discriminant(refusal) == std::mem::discriminant(&self))
     }
 
     /// Whether a limiter's `fallbackUri` may serve the request.
-    pub fn can_fall_back(self) -> bool {
+    pub(crate) fn can_fall_back(self) -> bool {
         matches!(
             self,
             Self::RateLimited(_) | Self::LimiterUnavailable | Self::Overloaded
@@ -194,7 +231,7 @@ impl Failure {
     }
 
     /// Whether a call to an upstream failed, as opposed to the client or the gateway's own rules.
-    pub fn is_upstream_fault(self) -> bool {
+    pub(crate) fn is_upstream_fault(self) -> bool {
         self.is_timeout()
             || self.is_break()
             || matches!(

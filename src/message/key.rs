@@ -15,12 +15,15 @@ pub type Key = CompactString;
 /// Longer values are stored as fingerprints, which bounds the size of a key.
 const MAX_PLAIN_VALUE_LENGTH: usize = 96;
 
+/// 88 bits, which is as many as fit in a key without an allocation.
+const FINGERPRINT_BYTES: usize = 11;
+
 /// Parts that are combined, each the first of its alternatives that is present.
 #[derive(Clone, Debug, PartialEq)]
-pub struct KeySpec(Vec<Vec<Origin>>);
+pub struct KeySpec(Vec<Vec<KeySource>>);
 
 #[derive(Clone, Debug, PartialEq)]
-enum Origin {
+enum KeySource {
     Client,
     Ip,
     Route,
@@ -48,11 +51,11 @@ impl KeySpec {
     ];
 
     pub fn client() -> Self {
-        Self(vec![vec![Origin::Client]])
+        Self(vec![vec![KeySource::Client]])
     }
 
     pub fn principal() -> Self {
-        Self(vec![vec![Origin::Principal]])
+        Self(vec![vec![KeySource::Principal]])
     }
 
     pub fn combine(parts: impl IntoIterator<Item = Self>) -> Self {
@@ -62,12 +65,12 @@ impl KeySpec {
     /// Spells `client` out as the principal, else the operator's header, else the address.
     pub fn with_client_header(mut self, header: Option<&HeaderName>) -> Self {
         let client = [
-            Some(Origin::Principal),
-            header.cloned().map(Origin::Header),
-            Some(Origin::Ip),
+            Some(KeySource::Principal),
+            header.cloned().map(KeySource::Header),
+            Some(KeySource::Ip),
         ];
         for part in &mut self.0 {
-            if let Some(at) = part.iter().position(|origin| *origin == Origin::Client) {
+            if let Some(at) = part.iter().position(|source| *source == KeySource::Client) {
                 part.splice(at.., client.iter().flatten().cloned());
             }
         }
@@ -75,8 +78,8 @@ impl KeySpec {
     }
 
     pub fn variables(&self) -> impl Iterator<Item = &str> {
-        self.0.iter().flatten().filter_map(|origin| {
-            if let Origin::Variable(name) = origin {
+        self.0.iter().flatten().filter_map(|source| {
+            if let KeySource::Variable(name) = source {
                 Some(&**name)
             } else {
                 None
@@ -89,17 +92,17 @@ impl KeySpec {
         self.0
             .iter()
             .flatten()
-            .all(|origin| matches!(origin, Origin::Route | Origin::Path))
+            .all(|source| matches!(source, KeySource::Route | KeySource::Path))
     }
 
     /// `None` when a part is absent.
     pub fn find(&self, request: &Request) -> Option<Key> {
-        let address = |part: &[Origin]| {
-            part.contains(&Origin::Ip)
+        let address = |part: &[KeySource]| {
+            part.contains(&KeySource::Ip)
                 .then(|| Self::of_address(request.ctx.client_ip))
         };
         self.join(|part| {
-            first_present(part, request, |origin| origin.read(request)).or_else(|| address(part))
+            first_present(part, request, |source| source.read(request)).or_else(|| address(part))
         })
     }
 
@@ -107,21 +110,21 @@ impl KeySpec {
     /// `None` when a part is absent, empty or not UTF-8.
     pub fn value(&self, request: &Request) -> Option<CompactString> {
         // Decoding has put the replacement character where a query or a path was not UTF-8.
-        let is_sound = |text: &Key| !text.is_empty() && !text.contains(char::REPLACEMENT_CHARACTER);
-        let text = |value: &[u8]| Key::from_utf8(value).ok().filter(is_sound);
-        self.join(|part| first_present(part, request, |origin| origin.with_value(request, text)))
+        let is_valid = |text: &Key| !text.is_empty() && !text.contains(char::REPLACEMENT_CHARACTER);
+        let text = |value: &[u8]| Key::from_utf8(value).ok().filter(is_valid);
+        self.join(|part| first_present(part, request, |source| source.with_value(request, text)))
     }
 
     /// The key, with the client's address in place of each absent part.
     pub fn or_address(&self, request: &Request) -> Key {
         let address = || Some(Self::of_address(request.ctx.client_ip));
         self.join(|part| {
-            first_present(part, request, |origin| origin.read(request)).or_else(address)
+            first_present(part, request, |source| source.read(request)).or_else(address)
         })
         .unwrap_or_default()
     }
 
-    fn join(&self, read: impl Fn(&[Origin]) -> Option<Key>) -> Option<Key> {
+    fn join(&self, read: impl Fn(&[KeySource]) -> Option<Key>) -> Option<Key> {
         let (first, rest) = self.0.split_first()?;
         rest.iter()
             .try_fold(read(first)?, |key, part| Some(key + "," + &*read(part)?))
@@ -138,7 +141,7 @@ impl KeySpec {
                 Some(network) => vec![Self::of_address(network.addr())],
                 None => part
                     .iter()
-                    .filter_map(|origin| origin.key_of(piece.as_bytes()))
+                    .filter_map(|source| source.key_of(piece.as_bytes()))
                     .chain([piece.into()])
                     .collect(),
             };
@@ -181,7 +184,7 @@ impl KeySpec {
 
     pub fn is_fingerprint(text: &str) -> bool {
         text.strip_prefix('~')
-            .is_some_and(|digits| hex::decode_to_array::<_, 11>(digits).is_ok())
+            .is_some_and(|digits| hex::decode_to_array::<_, FINGERPRINT_BYTES>(digits).is_ok())
     }
 
     /// One customer gets a whole IPv6 /64.
@@ -196,23 +199,23 @@ impl KeySpec {
     }
 }
 
-/// An unsound value does not yield to the next alternative, since a backend would still go by it.
+/// An invalid value does not yield to the next alternative, since a backend would still go by it.
 fn first_present(
-    part: &[Origin],
+    part: &[KeySource],
     request: &Request,
-    read: impl Fn(&Origin) -> Option<Key>,
+    read: impl Fn(&KeySource) -> Option<Key>,
 ) -> Option<Key> {
     let (last, earlier) = part.split_last()?;
-    for origin in earlier {
-        let key = read(origin);
-        if key.is_some() || origin.is_present(request) {
+    for source in earlier {
+        let key = read(source);
+        if key.is_some() || source.is_present(request) {
             return key;
         }
     }
     read(last)
 }
 
-impl Origin {
+impl KeySource {
     fn is_present(&self, request: &Request) -> bool {
         match self {
             Self::Header(name) => request.header_lines(name).next().is_some(),
@@ -275,10 +278,14 @@ fn only<T: PartialEq>(mut values: impl Iterator<Item = T>) -> Option<T> {
     values.all(|other| other == first).then_some(first)
 }
 
-/// 88 bits of BLAKE3, which is as many as fit in a key without an allocation.
+/// `~` and the start of the BLAKE3 hash.
 fn fingerprint(value: &[u8]) -> Key {
-    let mut text = [b'~'; 23];
-    hex::encode_to_slice(&blake3::hash(value).as_bytes()[..11], &mut text[1..]).ok();
+    let mut text = [b'~'; 1 + 2 * FINGERPRINT_BYTES];
+    hex::encode_to_slice(
+        &blake3::hash(value).as_bytes()[..FINGERPRINT_BYTES],
+        &mut text[1..],
+    )
+    .ok();
     Key::from_utf8(text).unwrap_or_default()
 }
 
@@ -287,28 +294,28 @@ impl FromStr for KeySpec {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        let origin = |piece: &str| {
+        let source = |piece: &str| {
             let (kind, name) = piece
                 .split_once(':')
                 .map_or((piece, ""), |(kind, name)| (kind.trim(), name.trim()));
             Some(match (&*kind.to_ascii_lowercase(), name.is_empty()) {
-                ("client", true) => Origin::Client,
-                ("ip", true) => Origin::Ip,
-                ("route", true) => Origin::Route,
-                ("path", true) => Origin::Path,
-                ("principal", true) => Origin::Principal,
-                ("header", false) => Origin::Header(name.parse().ok()?),
-                ("query", false) => Origin::Query(name.into()),
-                ("cookie", false) => Origin::Cookie(name.into()),
-                ("var", false) => Origin::Variable(name.into()),
-                ("claim", false) => Origin::Claim(name.into()),
+                ("client", true) => KeySource::Client,
+                ("ip", true) => KeySource::Ip,
+                ("route", true) => KeySource::Route,
+                ("path", true) => KeySource::Path,
+                ("principal", true) => KeySource::Principal,
+                ("header", false) => KeySource::Header(name.parse().ok()?),
+                ("query", false) => KeySource::Query(name.into()),
+                ("cookie", false) => KeySource::Cookie(name.into()),
+                ("var", false) => KeySource::Variable(name.into()),
+                ("claim", false) => KeySource::Claim(name.into()),
                 _ => return None,
             })
         };
         let part = text
             .split('|')
             .map(str::trim)
-            .map(|piece| origin(piece).ok_or_else(|| piece.to_owned()));
+            .map(|piece| source(piece).ok_or_else(|| piece.to_owned()));
         Ok(Self(vec![part.collect::<Result<_, _>>()?]))
     }
 }

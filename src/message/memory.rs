@@ -33,7 +33,7 @@ pub enum Purpose {
     Optional,
     /// A body that a filter needs whole. Without it the request is refused.
     WholeBody,
-    /// The answer of a registry or a key server. It counts but is never refused, so no client can cut those off.
+    /// The response of a registry or a key server. It counts but is never refused, so no client can cut those off.
     OwnCall,
 }
 
@@ -125,8 +125,8 @@ impl Buffer {
     pub fn push(&mut self, bytes: &[u8], max_length: u64) -> bool {
         let needed = self.data.len() + bytes.len();
         if needed > self.reservation.bytes {
-            let most = usize::try_from(max_length).unwrap_or(usize::MAX);
-            let capacity = (2 * self.reservation.bytes).min(most).max(needed);
+            let max_capacity = usize::try_from(max_length).unwrap_or(usize::MAX);
+            let capacity = (2 * self.reservation.bytes).min(max_capacity).max(needed);
             if !self.reservation.grow(capacity - self.reservation.bytes) {
                 return false;
             }
@@ -138,10 +138,6 @@ impl Buffer {
 
     pub fn len(&self) -> usize {
         self.data.len()
-    }
-
-    pub fn is_empty(&self) -> bool {
-        self.data.is_empty()
     }
 
     pub fn freeze(self) -> Bytes {

@@ -1,8 +1,18 @@
 //! What filters see: requests, responses, bodies and failures. Nothing here touches a socket.
+//!
+//! | Files | Hold |
+//! |---|---|
+//! | `chain` | the traits of filters and targets, and how a chain runs |
+//! | `request`, `context`, `state`, `uri`, `header_map` | the two messages, and what is known about a request |
+//! | `body`, `collector`, `body_copy`, `upload`, `memory` | bodies, and the budget for those held in memory |
+//! | `failure`, `error_body`, `grpc` | the gateway's own errors |
+//! | `verdict`, `resend`, `replay` | whether a call failed, whether it may be sent again, and how |
+//! | `path`, `headers`, `key`, `template`, `networks`, `regex_budget` | reading and writing the parts of a request |
 
 mod body;
 mod body_copy;
 mod chain;
+mod collector;
 mod context;
 mod error_body;
 mod failure;
@@ -26,6 +36,7 @@ mod verdict;
 pub use body::{Body, BodyEnd, Chunk, Source};
 pub use body_copy::BodyCopy;
 pub use chain::{Around, BoxFuture, Edit, Filter, Next, Outcome, Router, Target};
+pub use collector::{Collector, Overflow};
 pub use context::{Allowance, ClientHandle, Context, LimitLabel, Peer, Principal, Refusal};
 pub use error_body::{ErrorBody, timestamp};
 pub use failure::{Failure, FailureCause};

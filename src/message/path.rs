@@ -34,11 +34,9 @@ pub fn normalize(path: &str) -> Result<Cow<'_, str>, Failure> {
     let Some(rest) = path.strip_prefix('/') else {
         return Err(Failure::BadPath);
     };
-    if !path
-        .as_bytes()
-        .windows(2)
-        .any(|pair| matches!(pair, [b'/', b'/' | b'.'] | [_, b'%' | b';' | b'\\']))
-    {
+    let may_need_work =
+        |pair: &[u8]| matches!(pair, [b'/', b'/' | b'.'] | [_, b'%' | b';' | b'\\']);
+    if !path.as_bytes().windows(2).any(may_need_work) {
         return Ok(Cow::Borrowed(path));
     }
     let mut normal = String::with_capacity(path.len());

@@ -7,22 +7,30 @@ use http::{HeaderValue, Method, StatusCode, header};
 
 use super::{Body, Context, Failure, Headers, PathAndQuery, Peer, Value, path};
 
+/// A request on its way to the target. What a filter changes here is what the upstream gets.
 pub struct Request {
+    /// The method.
     pub method: Method,
+    /// The path and query. Change them with [`Self::set_path`] and [`Self::set_query`].
     pub uri: PathAndQuery,
+    /// The client's `Host` is not among them: see [`Context::host_name`].
     pub headers: Headers,
+    /// It streams from the client, so it can be read once.
     pub body: Body,
+    /// The caller, the captures of the route, and what filters keep with the request.
     pub ctx: Context,
 }
 
 impl Request {
     /// A request with no body.
+    #[doc(hidden)]
     pub fn new(peer: Arc<Peer>, method: Method, uri: PathAndQuery, mut headers: Headers) -> Self {
         let host = headers.take(header::HOST);
         Self::with_host(peer, method, uri, host, headers)
     }
 
     /// `headers` must not hold `Host`.
+    #[doc(hidden)]
     pub fn with_host(
         peer: Arc<Peer>,
         method: Method,
@@ -41,7 +49,7 @@ impl Request {
     }
 
     /// One that the gateway makes for itself.
-    pub fn of_our_own(method: Method, uri: PathAndQuery, headers: Headers) -> Self {
+    pub(crate) fn of_our_own(method: Method, uri: PathAndQuery, headers: Headers) -> Self {
         Self::new(
             Arc::new(Peer::new(([0; 4], 0).into(), false)),
             method,
@@ -51,7 +59,7 @@ impl Request {
     }
 
     /// The same request from the same caller, with no body and no way back to the client.
-    pub fn duplicate(&self) -> Self {
+    pub(crate) fn duplicate(&self) -> Self {
         let own = &self.ctx;
         let ctx = Context {
             client_ip: own.client_ip,
@@ -70,6 +78,7 @@ impl Request {
         }
     }
 
+    /// The path, with its percent-escapes.
     pub fn path(&self) -> &str {
         self.uri.path()
     }
@@ -105,15 +114,14 @@ impl Request {
     }
 
     /// The method that a CORS preflight asks about.
-    pub fn preflight_method(&self) -> Option<Method> {
+    pub(crate) fn preflight_method(&self) -> Option<Method> {
         let is_preflight =
             self.method == Method::OPTIONS && self.headers.contains_key(header::ORIGIN);
-        Method::from_bytes(
-            is_preflight
-                .then(|| self.headers.get(header::ACCESS_CONTROL_REQUEST_METHOD))??
-                .as_bytes(),
-        )
-        .ok()
+        if !is_preflight {
+            return None;
+        }
+        let asked = self.headers.get(header::ACCESS_CONTROL_REQUEST_METHOD)?;
+        Method::from_bytes(asked.as_bytes()).ok()
     }
 
     /// The decoded values of a query parameter.
@@ -130,23 +138,17 @@ impl Request {
         lines
             .flat_map(|line| line.as_bytes().split(|&byte| byte == b';'))
             .filter_map(|pair| {
-                let value = pair
-                    .trim_ascii()
-                    .strip_prefix(name.as_bytes())?
-                    .trim_ascii()
-                    .strip_prefix(b"=")?
-                    .trim_ascii();
-                Some(
-                    value
-                        .strip_prefix(b"\"")
-                        .and_then(|inner| inner.strip_suffix(b"\""))
-                        .unwrap_or(value),
-                )
+                let after_name = pair.trim_ascii().strip_prefix(name.as_bytes())?;
+                let value = after_name.trim_ascii().strip_prefix(b"=")?.trim_ascii();
+                match value {
+                    [b'"', unquoted @ .., b'"'] => Some(unquoted),
+                    _ => Some(value),
+                }
             })
     }
 
     /// The lines of a header as the client sent them, `Host` included.
-    pub fn header_lines<'a>(
+    pub(crate) fn header_lines<'a>(
         &'a self,
         name: &header::HeaderName,
     ) -> impl Iterator<Item = Value<'a>> + use<'a> {
@@ -157,13 +159,18 @@ impl Request {
     }
 }
 
+/// A response on its way to the client.
 pub struct Response {
+    /// The status.
     pub status: StatusCode,
+    /// The gateway writes `Content-Length` and `Transfer-Encoding` from the body.
     pub headers: Headers,
+    /// It streams from the upstream, so it can be read once.
     pub body: Body,
 }
 
 impl Response {
+    /// A response with no body.
     pub fn empty(status: StatusCode) -> Self {
         Self {
             status,
@@ -172,6 +179,7 @@ impl Response {
         }
     }
 
+    /// A response with this body and its `Content-Type`.
     pub fn with_body(status: StatusCode, content_type: HeaderValue, body: impl Into<Body>) -> Self {
         let mut response = Self {
             body: body.into(),
@@ -181,6 +189,7 @@ impl Response {
         response
     }
 
+    /// A response whose body is `value` as JSON.
     pub fn json(status: StatusCode, value: &impl serde::Serialize) -> Self {
         let body = serde_json::to_vec(value).unwrap_or_default();
         Self::with_body(status, HeaderValue::from_static("application/json"), body)

@@ -9,7 +9,7 @@ use super::Outcome;
 pub enum Delivery {
     /// No upstream took it: there was no connection, nothing was written, or HTTP/2 turned the stream away.
     NotTaken,
-    /// A pooled connection closed before any answer. Most likely the upstream was closing it as idle.
+    /// A pooled connection closed before any response. Most likely the upstream was closing it as idle.
     Unanswered,
     /// An upstream may have acted on it.
     Taken,

@@ -7,24 +7,26 @@ use http::HeaderValue;
 
 use super::{Context, headers, path};
 
+/// What a `Path` or `Host` pattern captured.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Variable {
-    pub name: CompactString,
+    pub(crate) name: CompactString,
     /// The value as it may stand in a path. Only a `{*rest}` capture holds slashes.
-    pub escaped: CompactString,
+    pub(crate) escaped: CompactString,
 }
 
 impl Variable {
+    /// The value, with its percent-escapes decoded.
     pub fn text(&self) -> Cow<'_, str> {
         path::decode(&self.escaped)
     }
 }
 
 #[derive(Clone, Debug)]
-pub struct Template(Vec<Piece>);
+pub struct Template(Vec<TemplatePart>);
 
 #[derive(Clone, Debug)]
-enum Piece {
+enum TemplatePart {
     Text(String),
     Hole(String),
 }
@@ -40,13 +42,13 @@ impl Template {
             };
             if is_variable_name(name) {
                 pieces.extend([
-                    Piece::Text(text[taken..open].to_owned()),
-                    Piece::Hole(name.to_owned()),
+                    TemplatePart::Text(text[taken..open].to_owned()),
+                    TemplatePart::Hole(name.to_owned()),
                 ]);
                 taken = open + name.len() + 2;
             }
         }
-        pieces.push(Piece::Text(text[taken..].to_owned()));
+        pieces.push(TemplatePart::Text(text[taken..].to_owned()));
         Self(pieces)
     }
 
@@ -63,7 +65,7 @@ impl Template {
     fn escaped(text: &str, escape: fn(&str) -> Cow<'_, str>) -> Self {
         let mut template = Self::new(text);
         for piece in &mut template.0 {
-            if let Piece::Text(text) = piece {
+            if let TemplatePart::Text(text) = piece {
                 *text = escape(text).into_owned();
             }
         }
@@ -72,7 +74,7 @@ impl Template {
 
     pub fn holes(&self) -> impl Iterator<Item = &str> {
         self.0.iter().filter_map(|piece| {
-            if let Piece::Hole(name) = piece {
+            if let TemplatePart::Hole(name) = piece {
                 Some(name.as_str())
             } else {
                 None
@@ -82,7 +84,7 @@ impl Template {
 
     /// The whole text, if it has no holes.
     pub fn constant(&self) -> Option<&str> {
-        if let [Piece::Text(text)] = &self.0[..] {
+        if let [TemplatePart::Text(text)] = &self.0[..] {
             Some(text)
         } else {
             None
@@ -113,8 +115,8 @@ impl Template {
             return Cow::Borrowed(text);
         }
         let pieces = self.0.iter().map(|piece| match piece {
-            Piece::Text(text) => Cow::Borrowed(text.as_str()),
-            Piece::Hole(name) => ctx.variable(name).map(&spell).unwrap_or_default(),
+            TemplatePart::Text(text) => Cow::Borrowed(text.as_str()),
+            TemplatePart::Hole(name) => ctx.variable(name).map(&spell).unwrap_or_default(),
         });
         Cow::Owned(pieces.collect())
     }

@@ -40,7 +40,7 @@ impl UploadTimer {
         self.0.lock().since.is_some()
     }
 
-    /// Leaves out a wait that is still going on, since an answer that comes during one did not depend on it.
+    /// Leaves out a wait that is still going on, since a response that comes during one did not depend on it.
     pub fn finished_waits(&self) -> Duration {
         self.0.lock().earlier
     }

@@ -9,7 +9,8 @@ use percent_encoding::{AsciiSet, utf8_percent_encode};
 
 use super::Failure;
 
-/// Unlike the type of the http crate, it takes the quotes and angle brackets that clients leave raw in a query.
+/// The target of a request. Unlike the type of the `http` crate, it takes the quotes and angle brackets that clients leave
+/// raw in a query.
 #[derive(Clone, Debug, PartialEq)]
 pub struct PathAndQuery {
     text: CompactString,
@@ -17,7 +18,7 @@ pub struct PathAndQuery {
 }
 
 impl PathAndQuery {
-    pub fn root() -> Self {
+    pub(crate) fn root() -> Self {
         Self {
             text: CompactString::const_new("/"),
             path_length: 1,
@@ -25,7 +26,7 @@ impl PathAndQuery {
     }
 
     /// As a client sends it. `OPTIONS *` asks about the server as a whole.
-    pub fn of_request(method: &Method, target: &str) -> Result<Self, Failure> {
+    pub(crate) fn of_request(method: &Method, target: &str) -> Result<Self, Failure> {
         if target == "*" && method == Method::OPTIONS {
             return Ok(Self {
                 text: CompactString::const_new("*"),
@@ -35,24 +36,28 @@ impl PathAndQuery {
         target.parse()
     }
 
+    /// Whether it is the `*` of `OPTIONS *`.
     pub fn is_asterisk(&self) -> bool {
         self.text == "*"
     }
 
+    /// The path, and the query after its `?`.
     pub fn as_str(&self) -> &str {
         &self.text
     }
 
+    /// The path, with its percent-escapes.
     pub fn path(&self) -> &str {
         &self.text[..self.path_length]
     }
 
+    /// What follows the `?`, with its percent-escapes.
     pub fn query(&self) -> Option<&str> {
         self.text.get(self.path_length + 1..)
     }
 
     /// For HTTP/2, whose library wants those characters escaped.
-    pub fn to_strict(&self) -> Option<http::uri::PathAndQuery> {
+    pub(crate) fn to_strict(&self) -> Option<http::uri::PathAndQuery> {
         const REFUSED: &AsciiSet = &AsciiSet::EMPTY.add(b'"').add(b'<').add(b'>');
         self.text
             .parse()

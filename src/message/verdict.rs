@@ -16,7 +16,7 @@ use http::StatusCode;
 
 use super::{BodyEnd, Failure, FailureCause, Headers, Outcome, Request, Response, grpc};
 
-/// An answer of no stated length that lasts this long is a stream of events. Those all break when their instance
+/// A response of no stated length that lasts this long is a stream of events. Those all break when their instance
 /// is replaced, which says nothing about the calls that are made now.
 const LONG_LIVED: Duration = Duration::from_secs(10);
 /// Servers round a deadline, or keep a tenth of it for the way back.
@@ -85,7 +85,7 @@ impl Judge {
         }
     }
 
-    /// Calls `report` once, when the body has ended, broken or been dropped. The answer must be one that
+    /// Calls `report` once, when the body has ended, broken or been dropped. The response must be one that
     /// [`Response::may_still_fail`].
     pub fn at_end(self, response: &mut Response, report: impl FnOnce(Verdict) + Send + 'static) {
         let status = response.status;
@@ -150,7 +150,7 @@ fn caller_timeout(request: &Request) -> Option<Duration> {
 
 impl Request {
     /// Tells the upstream of a gRPC call how much of the caller's time is left.
-    pub fn shorten_deadline(&mut self) {
+    pub(crate) fn shorten_deadline(&mut self) {
         if let Some(timeout) = caller_timeout(self).filter(|_| self.ctx.is_grpc) {
             self.ctx.grpc_timeout = Some(timeout);
             grpc::set_timeout(
@@ -163,7 +163,7 @@ impl Request {
 
 impl Response {
     /// Whether more of the call is to come. A WebSocket's call is its handshake.
-    pub fn may_still_fail(&self) -> bool {
+    pub(crate) fn may_still_fail(&self) -> bool {
         self.body.is_streaming() && self.status != StatusCode::SWITCHING_PROTOCOLS
     }
 }

@@ -2,7 +2,7 @@
 
 use std::net::IpAddr;
 
-use super::{Predicate, PredicateFactory};
+use super::{BuiltPredicate, Predicate, PredicateFactory};
 use crate::config::Shortcut;
 use crate::message::{Context, Failure, Networks, Request, Variable};
 
@@ -18,9 +18,9 @@ pub const REMOTE_ADDR: PredicateFactory = PredicateFactory {
     depends_on_caller: true,
     shortcut: SOURCES,
     build: |args, _| {
-        Some(Box::new(Within(args.required("sources")?, |ctx| {
+        BuiltPredicate::of(Within(args.required("sources")?, |ctx| {
             ctx.peer.address.ip()
-        })))
+        }))
     },
 };
 
@@ -30,11 +30,7 @@ pub const X_FORWARDED_REMOTE_ADDR: PredicateFactory = PredicateFactory {
     example: "XForwardedRemoteAddr=10.0.0.0/8",
     depends_on_caller: true,
     shortcut: SOURCES,
-    build: |args, _| {
-        Some(Box::new(Within(args.required("sources")?, |ctx| {
-            ctx.client_ip
-        })))
-    },
+    build: |args, _| BuiltPredicate::of(Within(args.required("sources")?, |ctx| ctx.client_ip)),
 };
 
 struct Within(Networks, fn(&Context) -> IpAddr);

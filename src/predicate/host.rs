@@ -4,7 +4,7 @@ use compact_str::CompactString;
 use smallvec::SmallVec;
 
 use super::piece::{self, Piece};
-use super::{Clue, Predicate, PredicateFactory};
+use super::{BuiltPredicate, Clue, Predicate, PredicateFactory};
 use crate::config::{FromText, Section, Shortcut, try_any};
 use crate::message::{Failure, RegexBudget, Request, Variable, headers};
 
@@ -20,8 +20,8 @@ pub const HOST: PredicateFactory = PredicateFactory {
     build: |args, _| any_of(args, "patterns"),
 };
 
-pub fn any_of(args: &Section, key: &str) -> Option<Box<dyn Predicate>> {
-    Some(Box::new(Host(args.required(key)?)))
+pub fn any_of(args: &Section, key: &str) -> Option<BuiltPredicate> {
+    BuiltPredicate::of(Host(args.required(key)?))
 }
 
 /// The longest name that DNS allows. It bounds the work of matching `**`.
@@ -49,12 +49,10 @@ impl FromText for HostPattern {
                 "write the host alone, with no scheme or path, and in its `xn--` form if it has one".to_owned(),
             ));
         }
-        if labels
+        let wildcards = labels
             .iter()
-            .filter(|label| matches!(label, Piece::Many(_)))
-            .count()
-            > 2
-        {
+            .filter(|label| matches!(label, Piece::Many(_)));
+        if wildcards.count() > 2 {
             return Err(Some("use `**` at most twice".to_owned()));
         }
         Ok(Self {
@@ -78,7 +76,9 @@ fn matches(
                 escaped: labels[..taken].join(".").into(),
             }));
             let matched = matches(rest, &labels[taken..], budget, captures)?;
-            captures.truncate(if matched { captures.len() } else { before });
+            if !matched {
+                captures.truncate(before);
+            }
             Ok(matched)
         }),
         ([piece, rest @ ..], [label, others @ ..]) => {
@@ -121,12 +121,10 @@ impl Predicate for Host {
                 .map(Piece::literal)
                 .collect::<Option<Vec<_>>>()?
                 .join(".");
-            Some(
-                pattern
-                    .port
-                    .iter()
-                    .fold(name, |name, port| format!("{name}:{port}")),
-            )
+            match &pattern.port {
+                Some(port) => Some(format!("{name}:{port}")),
+                None => Some(name),
+            }
         };
         self.0.iter().find_map(exact)
     }

@@ -32,17 +32,41 @@ pub struct PredicateFactory {
     /// The arguments that the pieces of `Name=a, b` stand for.
     pub shortcut: Shortcut,
     /// Makes the predicate, or reports a mistake and returns `None`.
-    pub build: fn(&Section, &PredicateContext) -> Option<Box<dyn Predicate>>,
+    pub build: fn(&Section, &PredicateContext) -> Option<BuiltPredicate>,
 }
 
-/// What the predicates of one file have in common.
+/// What a [`PredicateFactory`] makes.
+pub struct BuiltPredicate(pub(crate) Box<dyn Predicate>);
+
+impl BuiltPredicate {
+    /// A predicate that matches the requests for which `test` is true. It is always `Some`, to be the last line of `build`.
+    ///
+    /// `test` runs while the route is chosen, perhaps several times for one request, so it must be quick and change nothing.
+    pub fn from_fn(test: impl Fn(&Request) -> bool + Send + Sync + 'static) -> Option<Self> {
+        Self::of(FromFn(test))
+    }
+
+    fn of(predicate: impl Predicate + 'static) -> Option<Self> {
+        Some(Self(Box::new(predicate)))
+    }
+}
+
+struct FromFn<F>(F);
+
+impl<F: Fn(&Request) -> bool + Send + Sync> Predicate for FromFn<F> {
+    fn test(&self, request: &Request, _: &mut Vec<Variable>) -> Result<bool, Failure> {
+        Ok(self.0(request))
+    }
+}
+
+/// What the predicates of one file have in common. Only the built-in ones use it.
 pub struct PredicateContext {
     groups: RefCell<ahash::AHashMap<String, Arc<weight::Group>>>,
-    versions: Arc<version::Source>,
+    versions: Arc<version::VersionSettings>,
 }
 
 impl PredicateContext {
-    pub fn read(gateway: &Section) -> Self {
+    pub(crate) fn read(gateway: &Section) -> Self {
         // A pattern with no port takes any port, so this is always as good as off.
         gateway
             .section("predicate")
@@ -50,7 +74,7 @@ impl PredicateContext {
             .optional::<bool>("include-port");
         Self {
             groups: RefCell::default(),
-            versions: Arc::new(version::Source::read(&gateway.section("version"))),
+            versions: Arc::new(version::VersionSettings::read(&gateway.section("version"))),
         }
     }
 }

@@ -3,7 +3,7 @@
 use compact_str::CompactString;
 
 use super::piece::{self, Piece};
-use super::{Clue, Predicate, PredicateFactory};
+use super::{BuiltPredicate, Clue, Predicate, PredicateFactory};
 use crate::config::{FromText, Shortcut, try_any};
 use crate::message::{Failure, RegexBudget, Request, Variable, path};
 
@@ -19,10 +19,10 @@ pub const PATH: PredicateFactory = PredicateFactory {
     build: |args, _| {
         let patterns = args.required("patterns");
         let trailing_slash = args.or("matchTrailingSlash", true);
-        Some(Box::new(Path {
+        BuiltPredicate::of(Path {
             patterns: patterns?,
             trailing_slash,
-        }))
+        })
     },
 };
 
@@ -148,7 +148,12 @@ impl Predicate for Path {
     }
 
     fn is_settled_by_clue(&self) -> bool {
-        let is_plain_prefix = |pieces: &[Piece]| matches!(pieces, [leading @ .., Piece::Many(None)] if leading.iter().all(|piece| piece.literal().is_some()));
+        let is_plain_prefix = |pieces: &[Piece]| match pieces {
+            [leading @ .., Piece::Many(None)] => {
+                leading.iter().all(|piece| piece.literal().is_some())
+            }
+            _ => false,
+        };
         self.patterns
             .iter()
             .all(|pattern| is_plain_prefix(&pattern.0))
@@ -200,18 +205,18 @@ mod tests {
             (r"/{id:\d{1,3}}", "/1 /123", "/1234 /a /1%0A"),
             ("/{id}", "/a", "/ /a/b"),
         ] {
-            hits.split(' ').for_each(|path| {
+            for path in hits.split(' ') {
                 assert!(
                     captures(pattern, path).is_some(),
                     "{pattern} should take {path}"
-                )
-            });
-            misses.split(' ').for_each(|path| {
+                );
+            }
+            for path in misses.split(' ') {
                 assert!(
                     captures(pattern, path).is_none(),
                     "{pattern} should not take {path}"
-                )
-            });
+                );
+            }
         }
     }
 

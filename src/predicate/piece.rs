@@ -154,7 +154,9 @@ impl Piece {
         Ok(match self {
             Self::Literal(literal) => path::decode(escaped) == **literal,
             Self::Whole(name) | Self::Many(name) => {
-                name.iter().for_each(|name| capture(name, escaped.into()));
+                if let Some(name) = name {
+                    capture(name, escaped.into());
+                }
                 !escaped.is_empty()
             }
             Self::Checked { regex, name } => {

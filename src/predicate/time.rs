@@ -2,7 +2,7 @@
 
 use jiff::Timestamp;
 
-use super::{Predicate, PredicateFactory};
+use super::{BuiltPredicate, Predicate, PredicateFactory};
 use crate::config::Shortcut;
 use crate::message::{Failure, Request, Variable};
 
@@ -12,12 +12,7 @@ pub const AFTER: PredicateFactory = PredicateFactory {
     example: "After=2031-05-01T08:00:00+02:00[Europe/Rome]",
     depends_on_caller: false,
     shortcut: Shortcut::InOrder(&["datetime"]),
-    build: |args, _| {
-        Some(Box::new(Between(
-            args.required("datetime")?,
-            Timestamp::MAX,
-        )))
-    },
+    build: |args, _| BuiltPredicate::of(Between(args.required("datetime")?, Timestamp::MAX)),
 };
 
 pub const BEFORE: PredicateFactory = PredicateFactory {
@@ -26,12 +21,7 @@ pub const BEFORE: PredicateFactory = PredicateFactory {
     example: "Before=2031-05-01T08:00:00Z",
     depends_on_caller: false,
     shortcut: Shortcut::InOrder(&["datetime"]),
-    build: |args, _| {
-        Some(Box::new(Between(
-            Timestamp::MIN,
-            args.required("datetime")?,
-        )))
-    },
+    build: |args, _| BuiltPredicate::of(Between(Timestamp::MIN, args.required("datetime")?)),
 };
 
 pub const BETWEEN: PredicateFactory = PredicateFactory {
@@ -45,7 +35,7 @@ pub const BETWEEN: PredicateFactory = PredicateFactory {
         if start >= end {
             args.error("datetime2", "`datetime2` must be later than `datetime1`");
         }
-        Some(Box::new(Between(start, end)))
+        BuiltPredicate::of(Between(start, end))
     },
 };
 

@@ -2,7 +2,7 @@
 
 use http::{HeaderName, Method};
 
-use super::{Clue, Predicate, PredicateFactory};
+use super::{BuiltPredicate, Clue, Predicate, PredicateFactory};
 use crate::config::{Section, Shortcut, WholeMatch};
 use crate::message::{Failure, Request, Variable};
 
@@ -15,7 +15,7 @@ pub const METHOD: PredicateFactory = PredicateFactory {
         name: "methods",
         flag: None,
     },
-    build: |args, _| Some(Box::new(Methods(args.required("methods")?))),
+    build: |args, _| BuiltPredicate::of(Methods(args.required("methods")?)),
 };
 
 pub const HEADER: PredicateFactory = PredicateFactory {
@@ -51,7 +51,7 @@ pub const CLOUD_FOUNDRY_ROUTE_SERVICE: PredicateFactory = PredicateFactory {
     example: "CloudFoundryRouteService=",
     depends_on_caller: false,
     shortcut: Shortcut::InOrder(&[]),
-    build: |_, _| Some(Box::new(CloudFoundry)),
+    build: |_, _| BuiltPredicate::of(CloudFoundry),
 };
 
 struct CloudFoundry;
@@ -145,12 +145,12 @@ struct HasValue {
 }
 
 impl HasValue {
-    fn build(field: Option<Field>, args: &Section) -> Option<Box<dyn Predicate>> {
+    fn build(field: Option<Field>, args: &Section) -> Option<BuiltPredicate> {
         let pattern = args.optional("regexp");
-        Some(Box::new(Self {
+        BuiltPredicate::of(Self {
             field: field?,
             pattern,
-        }))
+        })
     }
 }
 

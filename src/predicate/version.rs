@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use http::{HeaderName, header};
 
-use super::{Predicate, PredicateFactory};
+use super::{BuiltPredicate, Predicate, PredicateFactory};
 use crate::config::{FromText, Section, Shortcut};
 use crate::message::{Failure, Request, Variable, headers, path};
 
@@ -16,7 +16,7 @@ pub const VERSION: PredicateFactory = PredicateFactory {
     depends_on_caller: false,
     shortcut: Shortcut::InOrder(&["version"]),
     build: |args, context| {
-        let Source {
+        let VersionSettings {
             header,
             parameter,
             segment,
@@ -27,10 +27,10 @@ pub const VERSION: PredicateFactory = PredicateFactory {
             args.error("version", "nothing says where requests carry their version")
                 .hint("set `spring.cloud.gateway.version.header-name`");
         }
-        Some(Box::new(HasVersion(
+        BuiltPredicate::of(HasVersion(
             args.required("version")?,
             context.versions.clone(),
-        )))
+        ))
     },
 };
 
@@ -59,7 +59,7 @@ impl FromText for Version {
 }
 
 #[derive(Default)]
-pub struct Source {
+pub struct VersionSettings {
     header: Option<HeaderName>,
     parameter: Option<String>,
     segment: Option<u32>,
@@ -69,7 +69,7 @@ pub struct Source {
     is_required: bool,
 }
 
-impl Source {
+impl VersionSettings {
     pub fn read(section: &Section) -> Self {
         Self {
             header: section.optional("header-name"),
@@ -118,7 +118,7 @@ impl Source {
     }
 }
 
-struct HasVersion(Version, Arc<Source>);
+struct HasVersion(Version, Arc<VersionSettings>);
 
 impl Predicate for HasVersion {
     fn test(&self, request: &Request, _: &mut Vec<Variable>) -> Result<bool, Failure> {

@@ -4,7 +4,7 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use super::{Predicate, PredicateFactory};
+use super::{BuiltPredicate, Predicate, PredicateFactory};
 use crate::config::Shortcut;
 use crate::message::{Failure, Request, Variable};
 
@@ -21,22 +21,26 @@ pub const WEIGHT: PredicateFactory = PredicateFactory {
             .as_ref()
             .filter(|nested| nested.is_present())
             .unwrap_or(args);
-        let (name, weight) = args
-            .required::<String>("group")
-            .zip(args.required::<u32>("weight"))?;
-        let group = context.groups.borrow_mut().entry(name).or_default().clone();
+        let name = args.required::<String>("group");
+        let weight = args.required::<u32>("weight")?;
+        let group = context
+            .groups
+            .borrow_mut()
+            .entry(name?)
+            .or_default()
+            .clone();
         let start = group.total.fetch_add(weight.into(), Ordering::Relaxed);
-        Some(Box::new(Weight {
+        BuiltPredicate::of(Weight {
             group,
             share: start..start + u64::from(weight),
-        }))
+        })
     },
 };
 
 #[derive(Default)]
 pub struct Group {
     total: AtomicU64,
-    dice: ahash::RandomState,
+    hasher: ahash::RandomState,
 }
 
 struct Weight {
@@ -49,7 +53,7 @@ impl Predicate for Weight {
         // Hashing the moment of arrival gives every route of the group the same draw, with nothing to store.
         let draw = self
             .group
-            .dice
+            .hasher
             .hash_one(request.ctx.started)
             .checked_rem(self.group.total.load(Ordering::Relaxed));
         Ok(draw.is_some_and(|draw| self.share.contains(&draw)))

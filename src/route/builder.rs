@@ -154,7 +154,13 @@ impl RouteBuilder<'_> {
             }
             return None;
         };
-        call.with_arguments(entry.shortcut, report, |args| (entry.build)(args, context))
+        let build =
+            || call.with_arguments(entry.shortcut, report, |args| (entry.build)(args, context));
+        if entry.role.is_guard() {
+            report.with_reason(call.line, &entry.name, build)
+        } else {
+            build()
+        }
     }
 
     fn target(&self, build: &BuildContext, is_authenticated: bool) -> Option<Box<dyn Target>> {
@@ -187,7 +193,9 @@ impl RouteBuilder<'_> {
             runtime: self.runtime,
             link_policy: self.link_policy,
         };
-        (factory.build)(&args, &context)
+        self.file
+            .report
+            .with_reason(node.line, "uri", || (factory.build)(&args, &context))
     }
 
     /// The route's own rules, or else the global ones.
@@ -224,9 +232,12 @@ impl PredicateBuilder<'_> {
             unknown::report_predicate(call, self.catalog, self.report);
             return None;
         };
-        call.with_arguments(factory.shortcut, self.report, |args| {
-            (factory.build)(args, &self.context)
-        })
+        let built = self.report.with_reason(call.line, factory.name, || {
+            call.with_arguments(factory.shortcut, self.report, |args| {
+                (factory.build)(args, &self.context)
+            })
+        })?;
+        Some(built.0)
     }
 
     fn depend_on_caller(&self, spec: &RouteSpec) -> bool {

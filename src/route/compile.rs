@@ -38,9 +38,9 @@ pub struct Rejected(pub Vec<Problem>);
 
 impl fmt::Display for Rejected {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
-        self.0
-            .iter()
-            .try_for_each(|problem| writeln!(out, "{problem}"))?;
+        for problem in &self.0 {
+            writeln!(out, "{problem}")?;
+        }
         let errors = self
             .0
             .iter()
@@ -65,29 +65,31 @@ pub fn load(
     catalog: &Catalog,
     runtime: Option<Arc<Runtime>>,
 ) -> Result<Compiled, Rejected> {
-    let unreadable = |error: std::io::Error| {
-        let mut problem = report.error(0, format!("cannot read the file: {error}"));
-        problem.hint = (error.kind() == std::io::ErrorKind::NotFound)
-            .then(|| "write one with `tidegate init`, or name yours with --config".to_owned());
+    let document = match bytes {
+        Ok(bytes) => Document::parse(&bytes, profiles, &report),
+        Err(error) => {
+            report_unreadable(&error, &report);
+            None
+        }
     };
-    let document = bytes
-        .map_err(unreadable)
-        .ok()
-        .and_then(|bytes| Document::parse(&bytes, profiles, &report));
     let compiled = document.map(|document| compile(&document, &report, catalog.clone(), runtime));
     let problems = report.finish();
+    let has_errors = problems
+        .iter()
+        .any(|problem| problem.severity == Severity::Error);
     match compiled {
-        Some(compiled)
-            if problems
-                .iter()
-                .all(|problem| problem.severity == Severity::Warning) =>
-        {
-            Ok(Compiled {
-                warnings: problems,
-                ..compiled
-            })
-        }
+        Some(compiled) if !has_errors => Ok(Compiled {
+            warnings: problems,
+            ..compiled
+        }),
         _ => Err(Rejected(problems)),
+    }
+}
+
+fn report_unreadable(error: &std::io::Error, report: &Report) {
+    let mut problem = report.error(0, format!("cannot read the file: {error}"));
+    if error.kind() == std::io::ErrorKind::NotFound {
+        problem.hint("write one with `tidegate init`, or name yours with --config");
     }
 }
 
@@ -123,6 +125,7 @@ fn compile(
         tracing,
         state,
     };
+
     let httpclient = root
         .section("httpclient")
         .over(gateway.section("httpclient").lenient());
@@ -145,8 +148,9 @@ fn compile(
     );
     file.ids = runtime.outbound.grant(runtime.ids.clone());
     catalog.read_settings(&file);
+
     let locator = Locator::read(&gateway, &file.acknowledged, dialer.timeouts);
-    let (mut located, found) = locator
+    let (mut located, located_specs) = locator
         .map(|locator| Located::new(locator, &resolver, &runtime))
         .unzip();
     let shared = RouteSpec::read_shared(
@@ -174,6 +178,7 @@ fn compile(
         entrances.flatten().collect(),
         runtime.links.local_address.clone(),
     ));
+
     let cors_settings = gateway.section("globalcors");
     let global_cors = Cors::global(&cors_settings);
     let answers_any_preflight = cors_settings.or("add-to-simple-url-handler-mapping", false);
@@ -189,12 +194,13 @@ fn compile(
         compression,
         default_guards: Default::default(),
     };
+
     let mut routes: Vec<_> = specs
         .specs
         .iter()
         .filter_map(|spec| spec.read_with(report, || builder.route(spec)))
         .collect();
-    let is_whole = routes.len() == specs.specs.len();
+    let are_all_built = routes.len() == specs.specs.len();
     let is_locator_guarded = located
         .as_mut()
         .is_none_or(|located| located.check(&builder, &routes));
@@ -204,33 +210,21 @@ fn compile(
             .all(|route| route.is_guarded || route.is_public);
     add_outside_routes(
         &mut routes,
-        shared.iter().chain(found.iter().flatten()),
+        shared.iter().chain(located_specs.iter().flatten()),
         &builder,
     );
     lost::check_replaced(&specs, &catalog, &file.acknowledged, report);
     lost::check_shadows(&routes, specs.specs.iter().chain(&shared), report);
     let mut index = Index::default();
-    routes
-        .iter()
-        .zip(0..)
-        .for_each(|(route, position)| index.add(position, &route.predicates));
-    if is_whole && located.is_none() {
+    for (position, route) in (0..).zip(&routes) {
+        index.add(position, &route.predicates);
+    }
+    if are_all_built && located.is_none() {
         let has_route = |id: &str| routes.iter().any(|route| route.description.route_id == id);
         sentinel.check_resources(has_route, report);
-        for (line, path) in file
-            .forwards
-            .take()
-            .into_iter()
-            .filter(|(_, path)| !index.has_path(path))
-        {
-            report
-                .warning(
-                    line,
-                    format!("no route matches `{path}`, so this forward answers 404"),
-                )
-                .hint("add a route for it, with `Respond` for a fixed answer");
-        }
+        check_forwards(&file, &index);
     }
+
     let identity_headers = file.identity_headers.take().into_iter().collect();
     let api_keys = file.api_keys.take();
     drop(file);
@@ -271,6 +265,17 @@ fn compile(
             .as_ref()
             .map(|survey| survey.take())
             .unwrap_or_default(),
+    }
+}
+
+fn check_forwards(file: &LoadContext, index: &Index) {
+    for (line, path) in file.forwards.borrow().iter() {
+        if !index.has_path(path) {
+            let message = format!("no route matches `{path}`, so this forward answers 404");
+            file.report
+                .warning(*line, message)
+                .hint("add a route for it, with `Respond` for a fixed answer");
+        }
     }
 }
 

@@ -24,7 +24,7 @@ pub struct Route {
     pub is_guarded: bool,
     /// A filter decides who may call it, or it is broken and one might.
     pub(super) is_restricted: bool,
-    /// It has a limiter, or an answer of its own.
+    /// It has a limiter, or a response of its own.
     pub(super) may_refuse: bool,
     /// It does not compile on this gateway, and answers 503 to what it might match.
     pub is_broken: bool,

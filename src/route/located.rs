@@ -37,7 +37,7 @@ impl Located {
             fixed.push((name.to_owned(), vec![Metadata::new()]));
         }
         let changes_seen = AtomicU64::new(runtime.instances.changes());
-        let located = Self {
+        let mut located = Self {
             locator,
             listing,
             fixed,
@@ -46,13 +46,8 @@ impl Located {
             is_guarded: false,
         };
         let specs = located.specs();
-        (
-            Self {
-                built: outlines(&specs),
-                ..located
-            },
-            specs,
-        )
+        located.built = fingerprints(&specs);
+        (located, specs)
     }
 
     fn specs(&self) -> Vec<RouteSpec> {
@@ -67,7 +62,8 @@ impl Located {
     /// True once for each change to the routes that the registry calls for.
     pub(super) fn has_changed(&self, runtime: &Runtime) -> bool {
         let changes = runtime.instances.changes();
-        self.changes_seen.swap(changes, Relaxed) != changes && outlines(&self.specs()) != self.built
+        self.changes_seen.swap(changes, Relaxed) != changes
+            && fingerprints(&self.specs()) != self.built
     }
 
     /// Reports the locator's mistakes, and returns whether its routes authenticate their callers.
@@ -105,8 +101,8 @@ impl Located {
 }
 
 /// Of the values themselves, since what is shown of them may be masked.
-fn outlines(specs: &[RouteSpec]) -> Vec<blake3::Hash> {
-    let outline = |spec: &RouteSpec| {
+fn fingerprints(specs: &[RouteSpec]) -> Vec<blake3::Hash> {
+    let describe = |spec: &RouteSpec| {
         format!(
             "{:?}",
             (&spec.id, &spec.uri, &spec.predicates, &spec.filters)
@@ -114,6 +110,6 @@ fn outlines(specs: &[RouteSpec]) -> Vec<blake3::Hash> {
     };
     specs
         .iter()
-        .map(|spec| blake3::hash(outline(spec).as_bytes()))
+        .map(|spec| blake3::hash(describe(spec).as_bytes()))
         .collect()
 }

@@ -1,4 +1,12 @@
 //! From specs to an immutable table that finds and runs a request's route.
+//!
+//! | Files | Hold |
+//! |---|---|
+//! | `catalog`, `built_in`, `target`, `unknown` | the names that a file may use, and what to say of others |
+//! | `compile`, `builder`, `located`, `lost` | loading a file, building one route, the locator's routes, and guards that would never run |
+//! | `table`, `compiled_route`, `index`, `description` | what serves requests, and how it is listed |
+//! | `runtime` | what a reload does not change |
+//! | `reference` | the reference page and the JSON Schema |
 
 mod builder;
 mod built_in;

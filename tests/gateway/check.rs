@@ -403,7 +403,7 @@ fn every_yaml_example_in_the_manual_loads() {
 
 #[test]
 fn the_manual_names_every_predicate_filter_and_metric() {
-    let catalog = tidegate::route::Catalog::built_in();
+    let catalog = tidegate::internals::route::Catalog::built_in();
     let text: String = manual().into_iter().map(|(_, text)| text).collect();
     let source = include_str!("../../src/telemetry/metrics.rs");
     let metrics = source

@@ -13,6 +13,7 @@ mod cluster;
 mod commands;
 mod databases;
 mod exchange;
+mod extension;
 mod fleet;
 mod guards;
 mod hostile;

@@ -6,12 +6,14 @@ use std::time::Duration;
 
 use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed, TestRunner};
-use tidegate::config::{FromText, Rate};
-use tidegate::limit::algorithm::{
+use tidegate::internals::config::{FromText, Rate};
+use tidegate::internals::limit::algorithm::{
     Concurrency, LeakyBucket, Limit, Period, Quota, SlidingWindow, TokenBucket,
 };
-use tidegate::limit::{Amount, BucketId, Clock, LimitSettings, LimitStore, Limits, Micros, Now};
-use tidegate::redis::Health;
+use tidegate::internals::limit::{
+    Amount, BucketId, Clock, LimitSettings, LimitStore, Limits, Micros, Now,
+};
+use tidegate::internals::redis::Health;
 
 use crate::support::*;
 
@@ -35,11 +37,11 @@ impl TestClock {
     /// A node, with Redis or without.
     fn node(&self, redis: Option<&Redis>, ahead_by: u64) -> Arc<Limits> {
         let yaml = redis.map(|redis| redis.section("")).unwrap_or_default() + "routes: []";
-        let compiled = tidegate::route::load(
-            tidegate::config::Report::new("test"),
+        let compiled = tidegate::internals::route::load(
+            tidegate::internals::config::Report::new("test"),
             Ok(yaml.into()),
             &[],
-            &tidegate::route::Catalog::built_in(),
+            &tidegate::internals::route::Catalog::built_in(),
             None,
         )
         .unwrap();
@@ -300,7 +302,8 @@ async fn a_flood_of_new_keys_stays_under_the_cap_and_cannot_refill_a_drained_buc
         assert!(passes(&node, &bucket_id(&limit, key), &limit).await);
     }
     assert!(
-        node.bytes() <= 4 << 20 && tidegate::telemetry::metrics::LIMITER_FORGOTTEN.get() > 250_000
+        node.bytes() <= 4 << 20
+            && tidegate::internals::telemetry::metrics::LIMITER_FORGOTTEN.get() > 250_000
     );
     for id in &drained {
         assert!(!passes(&node, id, &limit).await);

@@ -3,10 +3,10 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use super::key::Key;
+use super::key::CacheKey;
 use crate::retained::Retained;
 
-/// A path between two writes. Its answers and the fetches under way keep it alive.
+/// A path between two writes. Its responses and the fetches under way keep it alive.
 #[derive(Default)]
 pub struct Generation(AtomicBool);
 
@@ -18,14 +18,14 @@ impl Generation {
 
 /// All routes share them, since reads and writes of one path may take different routes.
 #[derive(Default)]
-pub struct Generations(Retained<Key, Generation>);
+pub struct Generations(Retained<CacheKey, Generation>);
 
 impl Generations {
-    pub(super) fn current(&self, url: Key) -> Arc<Generation> {
+    pub(super) fn current(&self, url: CacheKey) -> Arc<Generation> {
         self.0.get_or_insert_with(url, Generation::default)
     }
 
-    pub(super) fn outdate(&self, url: Key) {
+    pub(super) fn outdate(&self, url: CacheKey) {
         if let Some(generation) = self.0.remove(&url) {
             generation.0.store(true, Ordering::Release);
         }

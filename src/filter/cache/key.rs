@@ -1,32 +1,32 @@
-//! Which requests may share an answer. Keys are made after the route's other filters, from what the upstream gets.
+//! Which requests may share a response. CacheKeys are made after the route's other filters, from what the upstream gets.
 
 use http::{HeaderName, HeaderValue, header};
 use indexmap::IndexSet;
 use smallvec::SmallVec;
 
-use super::request_headers::{KnownHeaders, Line, Role};
+use super::request_headers::{HeaderRole, KeyedHeader, KnownHeaders};
 use crate::message::{Context, KeySpec, Request, headers};
 
-pub type Key = [u8; 32];
+pub type CacheKey = [u8; 32];
 
 /// Makes the keys of one route.
-pub struct Keying {
+pub struct KeyMaker {
     /// They pick a shard or a subset, and the upstream does not know to name that in `Vary`.
     pub steering: Vec<KeySpec>,
     pub headers: KnownHeaders,
 }
 
-pub struct Keys {
-    /// For an answer that the upstream has declared fit for all.
-    pub public: Key,
+pub struct CacheKeys {
+    /// For a response that the upstream has declared fit for all.
+    pub public: CacheKey,
     /// For any other. It also holds every header that is not ignored.
-    pub own: Key,
+    pub own: CacheKey,
     /// Whether something in `own` may identify the caller.
     pub is_personal: bool,
 }
 
-impl Keying {
-    pub fn keys_of(&self, request: &Request) -> Keys {
+impl KeyMaker {
+    pub fn keys_of(&self, request: &Request) -> CacheKeys {
         let ctx = &request.ctx;
         let mut hasher = Hasher::default();
         hasher.add(
@@ -44,7 +44,7 @@ impl Keying {
             hasher.add(key.value(request).unwrap_or_default());
         }
         let lines = self.keyed_lines(request);
-        for line in lines.iter().filter(|line| line.role == Role::BuildContext) {
+        for line in lines.iter().filter(|line| line.role == HeaderRole::Site) {
             hasher.add_site_line(line);
         }
         let caller = ctx
@@ -56,11 +56,11 @@ impl Keying {
         let public = hasher.finish();
 
         hasher.add("own");
-        for line in lines.iter().filter(|line| line.role != Role::BuildContext) {
+        for line in lines.iter().filter(|line| line.role != HeaderRole::Site) {
             hasher.add(&line.name).add(line.value);
         }
-        let is_personal = lines.iter().any(|line| line.role == Role::Personal);
-        Keys {
+        let is_personal = lines.iter().any(|line| line.role == HeaderRole::Personal);
+        CacheKeys {
             public,
             own: hasher.finish(),
             is_personal,
@@ -72,7 +72,7 @@ impl Keying {
         let lines = self
             .keyed_lines(request)
             .into_iter()
-            .filter(|line| matches!(line.role, Role::Preference | Role::Personal));
+            .filter(|line| matches!(line.role, HeaderRole::Preference | HeaderRole::Personal));
         let names = lines.filter_map(|line| line.name.parse().ok());
         let names: IndexSet<_> = [header::AUTHORIZATION, header::COOKIE]
             .into_iter()
@@ -82,19 +82,21 @@ impl Keying {
     }
 
     /// By name, since clients send them in different orders.
-    fn keyed_lines<'a>(&self, request: &'a Request) -> SmallVec<[Line<'a>; 8]> {
+    fn keyed_lines<'a>(&self, request: &'a Request) -> SmallVec<[KeyedHeader<'a>; 8]> {
         let lines = request
             .headers
             .iter()
             .map(|(name, value)| self.headers.line(name, value));
-        let mut lines: SmallVec<[_; 8]> = lines.filter(|line| line.role != Role::Ignored).collect();
+        let mut lines: SmallVec<[_; 8]> = lines
+            .filter(|line| line.role != HeaderRole::Ignored)
+            .collect();
         lines.sort_by(|a, b| a.name.cmp(&b.name));
         lines
     }
 }
 
-/// The key of an answer that varies by `names`.
-pub fn variant(base: &Key, request: &Request, names: &[HeaderName]) -> Key {
+/// The key of a response that varies by `names`.
+pub fn variant(base: &CacheKey, request: &Request, names: &[HeaderName]) -> CacheKey {
     let mut hasher = Hasher::default();
     hasher.add(base);
     for name in names {
@@ -111,8 +113,8 @@ pub fn variant(base: &Key, request: &Request, names: &[HeaderName]) -> Key {
     hasher.finish()
 }
 
-/// The same for all who ask for one path. The query is left out, since filters may give several queries one answer.
-pub fn of_path(ctx: &Context) -> Key {
+/// The same for all who ask for one path. The query is left out, since filters may give several queries one response.
+pub fn of_path(ctx: &Context) -> CacheKey {
     Hasher::default()
         .add(&*ctx.host_name())
         .add(ctx.original_uri.path())
@@ -131,7 +133,7 @@ impl Hasher {
     }
 
     /// `Forwarded` holds the client's address beside the site's name.
-    fn add_site_line(&mut self, Line { name, value, .. }: &Line) {
+    fn add_site_line(&mut self, KeyedHeader { name, value, .. }: &KeyedHeader) {
         if name != "forwarded" {
             self.add(name).add(value);
             return;
@@ -153,7 +155,7 @@ impl Hasher {
         }
     }
 
-    fn finish(&self) -> Key {
+    fn finish(&self) -> CacheKey {
         self.0.finalize().into()
     }
 }

@@ -1,15 +1,15 @@
 //! `LocalResponseCache=5m, 64MB`. It runs after a route's other filters, so a hit is still authenticated and limited.
 //!
-//! A request has two keys. Its public key is its URL, site and principal, and holds only answers that the upstream has marked
+//! A request has two keys. Its public key is its URL, site and principal, and holds only responses that the upstream has marked
 //! `public` or `s-maxage`. Its own key adds the caller's headers, and holds any other. So Ann and Bob, with different
 //! `X-Session-Id`s, each fetch `/me` once, and share `/logo.png` if the upstream says that it is public.
 //!
-//! Under either key stands an answer, or the names in its `Vary`, which lead on to one answer for each variant.
+//! Under either key stands a response, or the names in its `Vary`, which lead on to one response for each variant.
 
-mod answer;
 mod generations;
 mod key;
 mod request_headers;
+mod stored;
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -17,18 +17,18 @@ use std::time::{Duration, Instant};
 use http::{HeaderName, Method, header};
 use quick_cache::sync::Cache;
 
-use self::answer::Answer;
 use self::generations::Generation;
 use self::generations::Generations;
-use self::key::{Key, Keying, Keys};
+use self::key::{CacheKey, CacheKeys, KeyMaker};
 pub use self::request_headers::KnownHeaders;
+use self::stored::StoredResponse;
 use super::{BuildContext, BuiltFilter, FileSections, FilterFactory, LoadState, Role};
 use crate::config::{FromText, Shortcut, Size, choice};
 use crate::message::{
     Around, BoxFuture, Failure, Filter, Next, Outcome, Request, Response, headers,
 };
 
-/// After a failure, or an answer that cannot be stored, requests do not wait for each other for this long.
+/// After a failure, or a response that cannot be stored, requests do not wait for each other for this long.
 const PASS_FOR: Duration = Duration::from_secs(2);
 
 pub const LOCAL_RESPONSE_CACHE: FilterFactory = FilterFactory {
@@ -39,10 +39,8 @@ pub const LOCAL_RESPONSE_CACHE: FilterFactory = FilterFactory {
     shortcut: Shortcut::InOrder(&["timeToLive", "size"]),
     build: |args, context| {
         let defaults = *context.load_state::<CacheSettings>();
-        let (lifetime, Size(size)) = (
-            args.or("timeToLive", defaults.lifetime),
-            args.or("size", Size(defaults.size)),
-        );
+        let lifetime = args.or("timeToLive", defaults.lifetime);
+        let Size(size) = args.or("size", Size(defaults.size));
         let ignored: Vec<HeaderName> = args.or("ignoredHeaders", Vec::new());
         for name in ignored
             .iter()
@@ -131,22 +129,22 @@ impl CacheSettings {
         Some(Filter::around(ResponseCache {
             entries: Cache::with_options(options, ByBytes, Default::default(), Default::default()),
             generations: Arc::clone(&context.load_state::<Arc<Generations>>()),
-            keying: Keying {
+            key_maker: KeyMaker {
                 steering: context.steering_keys(),
                 headers: context.route_state::<KnownHeaders>().borrow().clone(),
             },
-            is_exclusive: context.depends_on_caller,
+            depends_on_caller: context.depends_on_caller,
             settings: self,
         }))
     }
 }
 
 struct ResponseCache {
-    entries: Cache<Key, Arc<Entry>, ByBytes>,
+    entries: Cache<CacheKey, Arc<Entry>, ByBytes>,
     generations: Arc<Generations>,
-    keying: Keying,
-    /// Not everyone may reach the route, so a cache in front must not serve its answers to everyone.
-    is_exclusive: bool,
+    key_maker: KeyMaker,
+    /// Not everyone may reach the route, so a cache in front must not serve its responses to everyone.
+    depends_on_caller: bool,
     settings: CacheSettings,
 }
 
@@ -156,8 +154,8 @@ struct Entry {
 }
 
 enum Content {
-    Answer(Box<Answer>, Arc<Generation>),
-    /// The answers are under keys that also hold these request headers.
+    Response(Box<StoredResponse>, Arc<Generation>),
+    /// The responses are under keys that also hold these request headers.
     Varies(Vec<HeaderName>),
     Pass,
 }
@@ -171,43 +169,46 @@ impl Entry {
     }
 
     fn hit(&self, request: &Request) -> Option<Response> {
-        let Content::Answer(answer, generation) = &self.content else {
+        let Content::Response(cached, generation) = &self.content else {
             return None;
         };
         let stored_for = self.stored.elapsed();
-        let is_fresh = stored_for < answer.lifetime && !generation.is_outdated();
-        is_fresh.then(|| answer.hit(&request.headers, stored_for))
+        let is_fresh = stored_for < cached.lifetime && !generation.is_outdated();
+        is_fresh.then(|| cached.hit(&request.headers, stored_for))
     }
 }
 
 #[derive(Clone)]
 struct ByBytes;
 
-impl quick_cache::Weighter<Key, Arc<Entry>> for ByBytes {
-    fn weight(&self, _: &Key, entry: &Arc<Entry>) -> u64 {
-        384 + match &entry.content {
-            Content::Answer(answer, _) => answer.bytes(),
-            Content::Varies(names) => 64 * names.len(),
+impl quick_cache::Weighter<CacheKey, Arc<Entry>> for ByBytes {
+    fn weight(&self, _: &CacheKey, entry: &Arc<Entry>) -> u64 {
+        const BYTES_PER_ENTRY: usize = 384;
+        const BYTES_PER_NAME: usize = 64;
+        let content = match &entry.content {
+            Content::Response(cached, _) => cached.memory_used(),
+            Content::Varies(names) => BYTES_PER_NAME * names.len(),
             Content::Pass => 0,
-        } as u64
+        };
+        (BYTES_PER_ENTRY + content) as u64
     }
 }
 
 impl ResponseCache {
-    /// Stored or not, an answer that may be one caller's is kept from the caches in front.
+    /// Stored or not, a response that may be one caller's is kept from the caches in front.
     async fn read(&self, request: &mut Request, next: Next<'_>, uses_entries: bool) -> Outcome {
-        let keys = self.keying.keys_of(request);
+        let keys = self.key_maker.keys_of(request);
         let response = if uses_entries {
             self.serve(request, next, &keys).await?
         } else {
             next.run(request).await?
         };
         request.ctx.is_private |=
-            self.is_exclusive || (keys.is_personal && !answer::is_public(&response.headers));
+            self.depends_on_caller || (keys.is_personal && !stored::is_public(&response.headers));
         Ok(response)
     }
 
-    async fn serve(&self, request: &mut Request, next: Next<'_>, keys: &Keys) -> Outcome {
+    async fn serve(&self, request: &mut Request, next: Next<'_>, keys: &CacheKeys) -> Outcome {
         let must_fetch = headers::has_directive(&request.headers, &["no-cache"]);
         if must_fetch {
             self.entries.remove(&self.resolve(keys.public, request));
@@ -222,7 +223,7 @@ impl ResponseCache {
             let entry = match self.entries.get_value_or_guard_async(&key).await {
                 Ok(entry) => entry,
                 Err(guard) => {
-                    // The fetch that this request waited for may have stored its answer under the public key.
+                    // The fetch that this request waited for may have stored its response under the public key.
                     let public = self.entries.get(&self.resolve(keys.public, request));
                     if let Some(response) = public.and_then(|entry| entry.hit(request)) {
                         return Ok(response);
@@ -248,8 +249,8 @@ impl ResponseCache {
         }
     }
 
-    /// Where the answer for this request stands: under `base`, or under a variant of it.
-    fn resolve(&self, base: Key, request: &Request) -> Key {
+    /// Where the response for this request stands: under `base`, or under a variant of it.
+    fn resolve(&self, base: CacheKey, request: &Request) -> CacheKey {
         match self.entries.get(&base).as_deref() {
             Some(Entry {
                 content: Content::Varies(names),
@@ -264,33 +265,33 @@ impl ResponseCache {
         &self,
         request: &mut Request,
         next: Next<'_>,
-        keys: &Keys,
-        awaited: Key,
+        keys: &CacheKeys,
+        awaited: CacheKey,
     ) -> Outcome {
         // The upstream call takes the request's headers.
         let sent = request.duplicate();
-        // Taken first, so that a write during the fetch outdates its answer.
+        // Taken first, so that a write during the fetch outdates its response.
         let generation = self.generations.current(key::of_path(&request.ctx));
-        let (response, answer) = match self.call_upstream(request, next, &generation).await {
-            Ok((response, Some(answer))) => (response, answer),
+        let (response, cached) = match self.call_upstream(request, next, &generation).await {
+            Ok((response, Some(cached))) => (response, cached),
             // With no entry, those who wait would try one after another.
             unstored => {
                 self.entries.insert(awaited, Entry::new(Content::Pass));
                 return unstored.map(|(response, _)| response);
             }
         };
-        let mut answer = Box::new(answer);
-        if !answer.is_public {
-            answer.vary_also_by(&self.keying.keyed_names(&sent));
+        let mut cached = Box::new(cached);
+        if !cached.is_public {
+            cached.vary_also_by(&self.key_maker.keyed_names(&sent));
         }
-        let names = answer::varies_by(&response.headers);
-        let response = answer.response(None);
-        let base = if answer.is_public {
+        let names = stored::varies_by(&response.headers);
+        let response = cached.response(None);
+        let base = if cached.is_public {
             keys.public
         } else {
             keys.own
         };
-        let entry = Entry::new(Content::Answer(answer, generation));
+        let entry = Entry::new(Content::Response(cached, generation));
         if names.is_empty() {
             self.entries.insert(base, entry);
         } else {
@@ -308,14 +309,14 @@ impl ResponseCache {
         request: &mut Request,
         next: Next<'_>,
         generation: &Generation,
-    ) -> Result<(Response, Option<Answer>), Failure> {
+    ) -> Result<(Response, Option<StoredResponse>), Failure> {
         let mut response = next.run(request).await?;
         // A hit would skip the filters of the route that a forward led to.
         if request.ctx.forwards > 0 || generation.is_outdated() {
             return Ok((response, None));
         }
-        let answer = Answer::take(&mut response, self.settings.lifetime).await?;
-        Ok((response, answer))
+        let cached = StoredResponse::take(&mut response, self.settings.lifetime).await?;
+        Ok((response, cached))
     }
 
     async fn write(&self, request: &mut Request, next: Next<'_>) -> Outcome {

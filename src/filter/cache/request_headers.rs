@@ -7,12 +7,12 @@ use http::{HeaderName, HeaderValue};
 use crate::message::{Name, Value};
 
 #[derive(Clone, Copy, PartialEq)]
-pub enum Role {
+pub enum HeaderRole {
     /// It is not in the key, unless `Vary` names it.
     Ignored,
     /// It says which site was asked, and is in every key.
-    BuildContext,
-    /// It picks among forms of an answer, and names nobody.
+    Site,
+    /// It picks among forms of a response, and names nobody.
     Preference,
     /// The gateway adds it to every request.
     Constant,
@@ -31,7 +31,7 @@ pub struct KnownHeaders {
 }
 
 impl KnownHeaders {
-    pub fn line<'a>(&self, name: Name, value: Value<'a>) -> Line<'a> {
+    pub fn line<'a>(&self, name: Name, value: Value<'a>) -> KeyedHeader<'a> {
         let lower_case: CompactString = name
             .as_sent()
             .iter()
@@ -41,13 +41,13 @@ impl KnownHeaders {
             name == own && constant == value.as_bytes()
         };
         let role = match usual_role(&lower_case) {
-            Role::BuildContext => Role::BuildContext,
-            _ if self.steering.iter().any(|own| name == own) => Role::BuildContext,
-            _ if self.ignored.iter().any(|own| name == own) => Role::Ignored,
-            Role::Personal if self.constant.iter().any(is_constant) => Role::Constant,
+            HeaderRole::Site => HeaderRole::Site,
+            _ if self.steering.iter().any(|own| name == own) => HeaderRole::Site,
+            _ if self.ignored.iter().any(|own| name == own) => HeaderRole::Ignored,
+            HeaderRole::Personal if self.constant.iter().any(is_constant) => HeaderRole::Constant,
             role => role,
         };
-        Line {
+        KeyedHeader {
             name: lower_case,
             value: value.as_bytes(),
             role,
@@ -55,19 +55,19 @@ impl KnownHeaders {
     }
 }
 
-pub struct Line<'a> {
+pub struct KeyedHeader<'a> {
     /// In lower case.
     pub name: CompactString,
     pub value: &'a [u8],
-    pub role: Role,
+    pub role: HeaderRole,
 }
 
-fn usual_role(name: &str) -> Role {
+fn usual_role(name: &str) -> HeaderRole {
     match name {
         "host" | "forwarded" | "x-forwarded-host" | "x-forwarded-proto" | "x-forwarded-port"
-        | "x-forwarded-prefix" => Role::BuildContext,
+        | "x-forwarded-prefix" => HeaderRole::Site,
         "accept" | "accept-charset" | "accept-encoding" | "accept-language" | "origin"
-        | "range" | "save-data" => Role::Preference,
+        | "range" | "save-data" => HeaderRole::Preference,
         // The browser, and how it came to ask.
         "user-agent"
         | "referer"
@@ -75,9 +75,9 @@ fn usual_role(name: &str) -> Role {
         | "sec-gpc"
         | "sec-purpose"
         | "priority"
-        | "upgrade-insecure-requests" => Role::Ignored,
+        | "upgrade-insecure-requests" => HeaderRole::Ignored,
         // The cache answers these itself.
-        "cache-control" | "pragma" | "if-none-match" | "if-modified-since" => Role::Ignored,
+        "cache-control" | "pragma" | "if-none-match" | "if-modified-since" => HeaderRole::Ignored,
         // Tracing.
         "traceparent"
         | "tracestate"
@@ -88,15 +88,15 @@ fn usual_role(name: &str) -> Role {
         | "x-amzn-trace-id"
         | "x-cloud-trace-context"
         | "x-request-id"
-        | "x-correlation-id" => Role::Ignored,
-        // The way here. With the client's address in the key, no two browsers would share an answer.
-        "x-forwarded-for" | "x-real-ip" | "via" | "cdn-loop" => Role::Ignored,
+        | "x-correlation-id" => HeaderRole::Ignored,
+        // The way here. With the client's address in the key, no two browsers would share a response.
+        "x-forwarded-for" | "x-real-ip" | "via" | "cdn-loop" => HeaderRole::Ignored,
         _ if ["sec-fetch-", "sec-ch-ua", "x-b3-"]
             .iter()
             .any(|start| name.starts_with(start)) =>
         {
-            Role::Ignored
+            HeaderRole::Ignored
         }
-        _ => Role::Personal,
+        _ => HeaderRole::Personal,
     }
 }

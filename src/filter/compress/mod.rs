@@ -1,4 +1,4 @@
-//! `server.compression`: zstd, brotli or gzip for answers that the upstream has not compressed.
+//! `server.compression`: zstd, brotli or gzip for responses that the upstream has not compressed.
 
 mod coding;
 
@@ -11,11 +11,11 @@ use crate::message::{
 };
 
 /// Spring Boot's.
-const USUAL_TYPES: &str = "text/html text/xml text/plain text/css text/javascript application/javascript application/json application/xml";
+const DEFAULT_TYPES: &str = "text/html text/xml text/plain text/css text/javascript application/javascript application/json application/xml";
 
 pub struct Compression {
     types: Vec<String>,
-    smallest: u64,
+    min_size: u64,
     excluded_agents: Vec<WholeMatch>,
 }
 
@@ -24,9 +24,9 @@ impl Compression {
         let compression = Self {
             types: section.or(
                 "mime-types",
-                USUAL_TYPES.split(' ').map(str::to_owned).collect(),
+                DEFAULT_TYPES.split(' ').map(str::to_owned).collect(),
             ),
-            smallest: section.or("min-response-size", Size(2048)).0 as u64,
+            min_size: section.or("min-response-size", Size(2048)).0 as u64,
             excluded_agents: section.or("excluded-user-agents", Vec::new()),
         };
         section
@@ -50,14 +50,14 @@ impl Compression {
     }
 
     /// Whether a body with this head and length would be compressed.
-    fn suits(&self, head: &Headers, length: Option<u64>) -> bool {
+    fn is_compressible(&self, head: &Headers, length: Option<u64>) -> bool {
         let kind = headers::media_type(head);
         let is_listed = |listed: &String| {
             listed
                 .strip_suffix('*')
                 .map_or(*listed == kind, |family| kind.starts_with(family))
         };
-        length.is_none_or(|length| length >= self.smallest.max(1))
+        length.is_none_or(|length| length >= self.min_size.max(1))
             && self.types.iter().any(is_listed)
             && !head.contains_key(header::CONTENT_ENCODING)
             && !headers::has_directive(head, &["no-transform"])
@@ -70,13 +70,13 @@ impl Compression {
         } else {
             response.body.length()
         };
-        if !self.suits(&response.headers, length) {
+        if !self.is_compressible(&response.headers, length) {
             return;
         }
         add_vary(&mut response.headers);
         let Some(coding) = coding else { return };
         if !has_no_body {
-            // With the memory budget used up, the answer goes out as it is.
+            // With the memory budget used up, the response goes out as it is.
             let Some(mut compressor) = Compressor::new(coding, length) else {
                 return;
             };
@@ -90,9 +90,9 @@ impl Compression {
     }
 
     /// A 304 repeats the `Vary` and `ETag` of the 200. It seldom names the type, but the client's tag shows what it got.
-    fn confirm(&self, request: &Request, head: &mut Headers, coding: Option<Coding>) {
+    fn adjust_not_modified(&self, request: &Request, head: &mut Headers, coding: Option<Coding>) {
         let names_type = head.contains_key(header::CONTENT_TYPE);
-        if names_type && !self.suits(head, stated_length(head)) {
+        if names_type && !self.is_compressible(head, stated_length(head)) {
             return;
         }
         add_vary(head);
@@ -139,7 +139,9 @@ impl Around for Compression {
                 StatusCode::SWITCHING_PROTOCOLS
                 | StatusCode::NO_CONTENT
                 | StatusCode::PARTIAL_CONTENT => {}
-                StatusCode::NOT_MODIFIED => self.confirm(request, &mut response.headers, coding),
+                StatusCode::NOT_MODIFIED => {
+                    self.adjust_not_modified(request, &mut response.headers, coding)
+                }
                 _ => self.compress(&mut response, coding, request.method == Method::HEAD),
             }
             Ok(response)

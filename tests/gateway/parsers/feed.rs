@@ -3,10 +3,10 @@
 use std::sync::{Arc, LazyLock};
 
 use futures_util::FutureExt;
-use tidegate::api_error::ApiError;
-use tidegate::config::{FromText, Rate, Report};
-use tidegate::message::{KeySpec, Peer, Request, path};
-use tidegate::route::{Compiled, Runtime, Table, load};
+use tidegate::internals::api_error::ApiError;
+use tidegate::internals::config::{FromText, Rate, Report};
+use tidegate::internals::message::{KeySpec, Peer, Request, path};
+use tidegate::internals::route::{Compiled, Runtime, Table, load};
 
 type Parser = fn(&[u8]);
 
@@ -110,7 +110,7 @@ pub fn compile(file: impl Into<Vec<u8>>) -> Option<Table> {
         Report::new("/nowhere/fuzz"),
         Ok(file.into()),
         &[],
-        &tidegate::route::Catalog::built_in(),
+        &tidegate::internals::route::Catalog::built_in(),
         Some(runtime),
     )
     .ok()
@@ -165,7 +165,7 @@ fn import(input: &[u8]) {
                 Report::new("fuzz"),
                 Ok(file.into()),
                 &[],
-                &tidegate::route::Catalog::built_in(),
+                &tidegate::internals::route::Catalog::built_in(),
                 None,
             )
             .unwrap(),

@@ -424,7 +424,7 @@ pub fn new_database(engine: Sql) -> String {
 /// Runs statements, and returns the first column as text.
 pub fn try_query(url: &str, statements: &str) -> sqlx::Result<Vec<String>> {
     use sqlx::{ConnectOptions, Row};
-    tidegate::cli::install_crypto();
+    tidegate::internals::cli::install_crypto();
     let statements = sqlx::raw_sql(sqlx::AssertSqlSafe(statements.to_owned()));
     macro_rules! through {
         ($options:expr) => {

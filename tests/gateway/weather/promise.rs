@@ -3,9 +3,9 @@
 use std::time::{Duration, Instant};
 
 use rustix::process::Signal;
-use tidegate::config::{FromText, Rate};
-use tidegate::limit::algorithm::{Algorithm, SlidingWindow, TokenBucket, Usage};
-use tidegate::limit::{Amount, Micros};
+use tidegate::internals::config::{FromText, Rate};
+use tidegate::internals::limit::algorithm::{Algorithm, SlidingWindow, TokenBucket, Usage};
+use tidegate::internals::limit::{Amount, Micros};
 
 use super::fleet;
 use crate::support::*;

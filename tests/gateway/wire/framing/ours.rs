@@ -6,11 +6,11 @@ use std::task::{Context, Poll, Waker};
 
 use bytes::Bytes;
 use http::{Method, StatusCode};
-use tidegate::message::{Body, Chunk, Headers, Peer, Request, Response, Source};
-use tidegate::wire::http1::decoder::Decoder;
-use tidegate::wire::http1::encoder::{self, Encoder, Persistence};
-use tidegate::wire::http1::head::{Parsed, RequestHead, ResponseHead};
-use tidegate::wire::{Framing, WriteBuffer};
+use tidegate::internals::message::{Body, Chunk, Headers, Peer, Request, Response, Source};
+use tidegate::internals::wire::http1::decoder::Decoder;
+use tidegate::internals::wire::http1::encoder::{self, Encoder, Persistence};
+use tidegate::internals::wire::http1::head::{Parsed, RequestHead, ResponseHead};
+use tidegate::internals::wire::{Framing, WriteBuffer};
 
 use super::oracles::Message;
 

@@ -3,14 +3,25 @@
 //! Nothing is copied into a map. Removing a header drops its entry from the index, and adding one writes a line
 //! at the end of the text. Lines that still stand next to each other leave with one copy, and names keep their case.
 
+mod convert;
+mod field;
+mod parts;
+
 use std::fmt;
 
-use http::{HeaderMap, HeaderName, HeaderValue};
+use http::HeaderValue;
+
+use self::field::{Field, Tag};
+pub use self::parts::{AsName, AsValue, Name, Value};
 
 /// For the lines that a proxy adds, so that neither list has to grow.
 const SPARE_BYTES: usize = 256;
 const SPARE_FIELDS: usize = 8;
 
+/// The header lines of a message, in order. Names are compared without regard to case.
+///
+/// A name is a `HeaderName` or a literal, and a value is a `HeaderValue` or a literal. Other text goes through
+/// [`Self::insert_text`] or [`Self::append_text`].
 #[derive(Clone, Default)]
 pub struct Headers {
     /// Whole lines, each ending in CRLF. Those that were removed stay here, unused.
@@ -20,50 +31,9 @@ pub struct Headers {
     present: u64,
 }
 
-/// Where one line lies in the text.
-#[derive(Clone, Copy)]
-struct Field {
-    tag: Tag,
-    start: u32,
-    name_end: u32,
-    value_start: u32,
-    value_end: u32,
-    end: u32,
-}
-
-/// The length and three letters of a name. Names that differ only in case have the same tag.
-#[derive(Clone, Copy, PartialEq)]
-struct Tag(u32);
-
-impl Tag {
-    #[inline]
-    fn of(name: &[u8]) -> Self {
-        let Some(&last) = name.last() else {
-            return Self(0);
-        };
-        let sample = [name.len() as u8, name[0], name[name.len() / 2], last];
-        Self(u32::from_le_bytes(sample) | 0x2020_2000)
-    }
-
-    #[inline]
-    fn bit(self) -> u64 {
-        1 << (self.0.wrapping_mul(0x9e37_79b1) >> 26)
-    }
-}
-
-/// What is known to be a header's name.
-pub trait AsName {
-    fn name_bytes(&self) -> &[u8];
-}
-
-/// What is known to be a header's value, so that it cannot start another line.
-pub trait AsValue {
-    fn value_bytes(&self) -> &[u8];
-}
-
 impl Headers {
-    /// With room for the headers of one of the gateway's own answers.
-    pub fn with_room() -> Self {
+    /// With room for the headers of one of the gateway's own responses.
+    pub(crate) fn with_room() -> Self {
         Self {
             text: Vec::with_capacity(2 * SPARE_BYTES),
             fields: Vec::with_capacity(SPARE_FIELDS),
@@ -71,83 +41,7 @@ impl Headers {
         }
     }
 
-    /// Indexes the `lines` that httparse found in `head`, which ends with its empty line.
-    pub fn from_head(head: &[u8], lines: &[httparse::Header]) -> Self {
-        Self::from_regular_head(head, lines).unwrap_or_else(|| Self::from_irregular_lines(lines))
-    }
-
-    /// `None` if a line ends in a bare LF, which the next hop might not take for the end of a line.
-    fn from_regular_head(head: &[u8], lines: &[httparse::Header]) -> Option<Self> {
-        let first = lines.first()?.name.as_ptr().addr();
-        let section = head
-            .strip_suffix(b"\r\n")?
-            .get(first - head.as_ptr().addr()..)?;
-        let mut fields = Vec::with_capacity(lines.len() + SPARE_FIELDS);
-        let mut present = 0;
-        for (number, line) in lines.iter().enumerate() {
-            let start = line.name.as_ptr().addr() - first;
-            let name_end = start + line.name.len();
-            let end = lines
-                .get(number + 1)
-                .map_or(section.len(), |next| next.name.as_ptr().addr() - first);
-            let value_start = if line.value.is_empty() {
-                name_end
-            } else {
-                line.value.as_ptr().addr() - first
-            };
-            if !section.get(..end)?.ends_with(b"\r\n") {
-                return None;
-            }
-            let tag = Tag::of(line.name.as_bytes());
-            present |= tag.bit();
-            fields.push(Field {
-                tag,
-                start: start as u32,
-                name_end: name_end as u32,
-                value_start: value_start as u32,
-                value_end: (value_start + line.value.len()) as u32,
-                end: end as u32,
-            });
-        }
-        let mut text = Vec::with_capacity(section.len() + SPARE_BYTES);
-        text.extend_from_slice(section);
-        Some(Self {
-            text,
-            fields,
-            present,
-        })
-    }
-
-    /// Writes each line anew. One that was folded becomes a single line (RFC 9112, section 5.2).
-    pub fn from_irregular_lines(lines: &[httparse::Header]) -> Self {
-        let mut headers = Self::with_room();
-        for line in lines {
-            headers.push(line.name.as_bytes(), |text| {
-                let unfolded = |&byte| {
-                    if matches!(byte, b'\r' | b'\n') {
-                        b' '
-                    } else {
-                        byte
-                    }
-                };
-                text.extend(line.value.trim_ascii().iter().map(unfolded));
-            });
-        }
-        headers
-    }
-
-    /// Appends every line as HTTP/1 sends it.
-    pub fn write_to(&self, out: &mut Vec<u8>) {
-        for run in self.fields.chunk_by(|line, next| line.end == next.start) {
-            out.extend_from_slice(self.slice(run[0].start, run[run.len() - 1].end));
-        }
-    }
-
-    /// At least what [`Self::write_to`] appends.
-    pub fn size(&self) -> usize {
-        self.text.len()
-    }
-
+    /// Whether there is no line.
     pub fn is_empty(&self) -> bool {
         self.fields.is_empty()
     }
@@ -159,6 +53,7 @@ impl Headers {
             .map(|position| self.value(&self.fields[position]))
     }
 
+    /// Every line of that name, in order.
     #[inline]
     pub fn get_all(&self, name: impl AsName) -> Values<'_> {
         let fields = self
@@ -171,6 +66,7 @@ impl Headers {
         }
     }
 
+    /// Whether there is a line of that name.
     #[inline]
     pub fn contains_key(&self, name: impl AsName) -> bool {
         self.position(name.name_bytes()).is_some()
@@ -207,7 +103,7 @@ impl Headers {
     }
 
     /// Adds one line that holds all of `values`, unless there are none.
-    pub fn append_joined(
+    pub(crate) fn append_joined(
         &mut self,
         name: impl AsName,
         values: impl IntoIterator<Item: AsValue>,
@@ -231,6 +127,13 @@ impl Headers {
         self.append(name, value);
     }
 
+    /// Replaces every line of that name with this text. Control characters are percent-encoded, so it stays one line.
+    pub fn insert_text(&mut self, name: impl AsName, text: &str) {
+        self.remove(&name);
+        self.append_text(name, &[text]);
+    }
+
+    /// Adds a line, unless there is one of that name.
     #[inline]
     pub fn insert_if_absent(&mut self, name: impl AsName, value: impl AsValue) {
         if !self.contains_key(&name) {
@@ -256,28 +159,12 @@ impl Headers {
         Some(first)
     }
 
+    /// Removes every line whose name `is_unwanted`.
     pub fn remove_matching(&mut self, mut is_unwanted: impl FnMut(Name) -> bool) {
         let text = &self.text;
         self.fields.retain(|field| {
             !is_unwanted(Name(&text[field.start as usize..field.name_end as usize]))
         });
-    }
-
-    /// For HTTP/2, whose library takes a map.
-    pub fn to_map(&self) -> HeaderMap {
-        // One buffer serves all the values.
-        let text = bytes::Bytes::copy_from_slice(&self.text);
-        let mut map = HeaderMap::try_with_capacity(self.fields.len()).unwrap_or_default();
-        for field in &self.fields {
-            let name = HeaderName::from_bytes(self.name(field).0);
-            let value = HeaderValue::from_maybe_shared(
-                text.slice(field.value_start as usize..field.value_end as usize),
-            );
-            if let (Ok(name), Ok(value)) = (name, value) {
-                map.try_append(name, value).ok();
-            }
-        }
-        map
     }
 
     #[inline]
@@ -394,163 +281,6 @@ impl<'a> DoubleEndedIterator for Values<'a> {
                 return Some(value);
             }
         }
-    }
-}
-
-/// A header's name as it was sent. Every comparison ignores case.
-#[derive(Clone, Copy)]
-pub struct Name<'a>(&'a [u8]);
-
-impl<'a> Name<'a> {
-    /// In the sender's case.
-    pub fn as_sent(self) -> &'a [u8] {
-        self.0
-    }
-
-    pub fn to_lowercase(self) -> String {
-        String::from_utf8_lossy(self.0).to_ascii_lowercase()
-    }
-
-    pub fn starts_with(self, prefix: &str) -> bool {
-        self.0
-            .get(..prefix.len())
-            .is_some_and(|start| start.eq_ignore_ascii_case(prefix.as_bytes()))
-    }
-
-    /// As [`Self::starts_with`], with `_` and `-` alike, as backends that follow CGI read them.
-    pub fn starts_like(self, prefix: &str) -> bool {
-        let plain = |byte: &u8| {
-            if *byte == b'_' {
-                b'-'
-            } else {
-                byte.to_ascii_lowercase()
-            }
-        };
-        self.0.get(..prefix.len()).is_some_and(|start| {
-            start
-                .iter()
-                .map(plain)
-                .eq(prefix.as_bytes().iter().map(plain))
-        })
-    }
-
-    /// Whether it is that name, with `_` and `-` alike.
-    pub fn is_like(self, name: &str) -> bool {
-        self.0.len() == name.len() && self.starts_like(name)
-    }
-
-    #[inline]
-    pub fn is_any(self, names: &[&str]) -> bool {
-        names
-            .iter()
-            .any(|name| self.0.eq_ignore_ascii_case(name.as_bytes()))
-    }
-}
-
-impl<'a> From<&'a HeaderName> for Name<'a> {
-    fn from(name: &'a HeaderName) -> Self {
-        Self(name.as_ref())
-    }
-}
-
-impl<N: AsName> PartialEq<N> for Name<'_> {
-    fn eq(&self, other: &N) -> bool {
-        self.0.eq_ignore_ascii_case(other.name_bytes())
-    }
-}
-
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
-pub struct Value<'a>(&'a [u8]);
-
-impl<'a> Value<'a> {
-    pub fn of_number(number: u64, digits: &'a mut itoa::Buffer) -> Self {
-        Self(digits.format(number).as_bytes())
-    }
-
-    pub fn as_bytes(self) -> &'a [u8] {
-        self.0
-    }
-
-    /// `None` unless it is ASCII.
-    pub fn to_str(self) -> Option<&'a str> {
-        str::from_utf8(self.0).ok().filter(|text| text.is_ascii())
-    }
-
-    pub fn to_owned(self) -> HeaderValue {
-        HeaderValue::from_bytes(self.0).unwrap_or(HeaderValue::from_static(""))
-    }
-
-    pub fn len(self) -> usize {
-        self.0.len()
-    }
-
-    pub fn is_empty(self) -> bool {
-        self.0.is_empty()
-    }
-}
-
-impl<'a> From<&'a HeaderValue> for Value<'a> {
-    fn from(value: &'a HeaderValue) -> Self {
-        Self(value.as_bytes())
-    }
-}
-
-impl PartialEq<&str> for Value<'_> {
-    fn eq(&self, other: &&str) -> bool {
-        self.0 == other.as_bytes()
-    }
-}
-
-impl AsName for HeaderName {
-    #[inline]
-    fn name_bytes(&self) -> &[u8] {
-        self.as_ref()
-    }
-}
-
-/// A literal in the source. It is sent in the case that it is written in.
-impl AsName for &'static str {
-    #[inline]
-    fn name_bytes(&self) -> &[u8] {
-        self.as_bytes()
-    }
-}
-
-impl AsName for Name<'_> {
-    fn name_bytes(&self) -> &[u8] {
-        self.0
-    }
-}
-
-impl<N: AsName> AsName for &N {
-    #[inline]
-    fn name_bytes(&self) -> &[u8] {
-        N::name_bytes(self)
-    }
-}
-
-impl AsValue for HeaderValue {
-    fn value_bytes(&self) -> &[u8] {
-        self.as_bytes()
-    }
-}
-
-/// A literal in the source.
-impl AsValue for &'static str {
-    fn value_bytes(&self) -> &[u8] {
-        self.as_bytes()
-    }
-}
-
-impl AsValue for Value<'_> {
-    fn value_bytes(&self) -> &[u8] {
-        self.0
-    }
-}
-
-impl<V: AsValue> AsValue for &V {
-    fn value_bytes(&self) -> &[u8] {
-        V::value_bytes(self)
     }
 }
 

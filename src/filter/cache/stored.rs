@@ -1,4 +1,4 @@
-//! Which answers may be stored, for how long, and how a stored one is given out (RFC 9111).
+//! Which responses may be stored, for how long, and how a stored one is given out (RFC 9111).
 
 use std::time::Duration;
 
@@ -6,8 +6,8 @@ use http::{HeaderName, HeaderValue, StatusCode, header};
 use jiff::Timestamp;
 use jiff::fmt::rfc2822::{DateTimeParser, DateTimePrinter};
 
-use crate::message::memory::{Buffer, Cached, Purpose};
-use crate::message::{Body, Failure, Headers, Response, headers};
+use crate::message::memory::{Cached, Purpose};
+use crate::message::{Body, Collector, Failure, Headers, Response, headers};
 
 const MAX_BODY_SIZE: usize = 1 << 20;
 /// A body that takes longer is a stream, and is passed on as it comes.
@@ -24,7 +24,7 @@ const ON_NOT_MODIFIED: [HeaderName; 7] = [
     header::VARY,
 ];
 
-pub struct Answer {
+pub struct StoredResponse {
     status: StatusCode,
     head: Headers,
     body: Cached,
@@ -35,9 +35,12 @@ pub struct Answer {
     pub lifetime: Duration,
 }
 
-impl Answer {
+impl StoredResponse {
     /// Takes the body of a response that may be stored, and leaves any other as good as untouched.
-    pub async fn take(response: &mut Response, longest: Duration) -> Result<Option<Self>, Failure> {
+    pub async fn take(
+        response: &mut Response,
+        max_lifetime: Duration,
+    ) -> Result<Option<Self>, Failure> {
         let head = &response.headers;
         let initial_age = headers::items(head, &header::AGE)
             .next()
@@ -46,27 +49,15 @@ impl Answer {
         let for_clients = seconds_of(head, "max-age").or_else(|| until_expiry(head));
         let for_us = seconds_of(head, "s-maxage")
             .or(for_clients)
-            .unwrap_or(longest)
-            .min(longest);
+            .unwrap_or(max_lifetime)
+            .min(max_lifetime);
         let lifetime = for_us.saturating_sub(initial_age);
-        let is_storable = matches!(
-            response.status,
-            StatusCode::OK | StatusCode::MOVED_PERMANENTLY
-        ) && !lifetime.is_zero()
-            && !headers::has_directive(head, &["private", "no-store", "no-cache"])
-            && !head.contains_key(header::SET_COOKIE)
-            && !headers::items(head, &header::VARY).any(|name| name == b"*")
-            && headers::media_type(head) != "text/event-stream"
-            && response
-                .body
-                .length()
-                .is_none_or(|length| length <= MAX_BODY_SIZE as u64);
-        let whole = if is_storable {
-            gather(&mut response.body).await?
-        } else {
-            None
+        if lifetime.is_zero() || !is_storable(response) {
+            return Ok(None);
+        }
+        let Some(body) = collect_if_small(&mut response.body).await? else {
+            return Ok(None);
         };
-        let Some(body) = whole else { return Ok(None) };
         let is_public = is_public(head);
         let mut ours = format!(
             "max-age={}",
@@ -118,7 +109,7 @@ impl Answer {
         }
     }
 
-    /// A 304 if the client has this answer already.
+    /// A 304 if the client has this response already.
     pub fn hit(&self, request: &Headers, stored_for: Duration) -> Response {
         let mut response = self.response(Some(stored_for));
         if self.status == StatusCode::OK && self.is_known_to(request) {
@@ -149,15 +140,34 @@ impl Answer {
         modified.is_some_and(|modified| modified <= since)
     }
 
-    pub fn bytes(&self) -> usize {
-        2 * self.head.size() + 512 + self.body.bytes().len()
+    /// An estimate. The head counts twice, for its index and its spare room.
+    pub fn memory_used(&self) -> usize {
+        const OVERHEAD: usize = 512;
+        OVERHEAD + 2 * self.head.size() + self.body.bytes().len()
     }
 }
 
-/// Whether the upstream has declared an answer fit for all callers.
+/// Whether the upstream has declared a response fit for all callers.
 pub fn is_public(head: &Headers) -> bool {
     headers::has_directive(head, &["public"])
         || seconds_of(head, "s-maxage").is_some_and(|lifetime| !lifetime.is_zero())
+}
+
+fn is_storable(response: &Response) -> bool {
+    let head = &response.headers;
+    let may_fit = response
+        .body
+        .length()
+        .is_none_or(|length| length <= MAX_BODY_SIZE as u64);
+    may_fit
+        && matches!(
+            response.status,
+            StatusCode::OK | StatusCode::MOVED_PERMANENTLY
+        )
+        && !headers::has_directive(head, &["private", "no-store", "no-cache"])
+        && !head.contains_key(header::SET_COOKIE)
+        && !headers::items(head, &header::VARY).any(|name| name == b"*")
+        && headers::media_type(head) != "text/event-stream"
 }
 
 fn stored_head(head: &Headers) -> Headers {
@@ -201,7 +211,7 @@ fn time_of(head: &Headers, name: HeaderName) -> Option<Timestamp> {
         .ok()
 }
 
-/// The request headers that an answer varies by.
+/// The request headers that a response varies by.
 pub fn varies_by(head: &Headers) -> Vec<HeaderName> {
     let vary = headers::items(head, &header::VARY);
     let mut names: Vec<_> = vary
@@ -223,25 +233,23 @@ fn seconds_of(head: &Headers, name: &str) -> Option<Duration> {
 
 /// An `Expires` that is no date, such as `0`, is in the past.
 fn until_expiry(head: &Headers) -> Option<Duration> {
-    let time = |name| time_of(head, name);
-    let left = || {
-        time(header::EXPIRES)?
-            .duration_since(time(header::DATE).unwrap_or_else(Timestamp::now))
-            .try_into()
-            .ok()
+    if !head.contains_key(header::EXPIRES) {
+        return None;
+    }
+    let Some(expires) = time_of(head, header::EXPIRES) else {
+        return Some(Duration::ZERO);
     };
-    head.contains_key(header::EXPIRES)
-        .then(|| left().unwrap_or_default())
+    let date = time_of(head, header::DATE).unwrap_or_else(Timestamp::now);
+    Some(expires.duration_since(date).try_into().unwrap_or_default())
 }
 
 /// The whole body if it is small, prompt and has no trailers. If not, it is left as good as unread.
-async fn gather(body: &mut Body) -> Result<Option<Cached>, Failure> {
-    let max_length = body.length().unwrap_or(MAX_BODY_SIZE as u64);
-    let mut start = Buffer::new(Purpose::Optional);
+async fn collect_if_small(body: &mut Body) -> Result<Option<Cached>, Failure> {
+    let mut start = Collector::new(Purpose::Optional, MAX_BODY_SIZE, body.length());
     let mut unkept = None;
     let read = async {
         while let Some(chunk) = body.next_chunk().await? {
-            if start.len() + chunk.len() > MAX_BODY_SIZE || !start.push(&chunk, max_length) {
+            if start.push(&chunk).is_err() {
                 unkept = Some(chunk);
                 break;
             }
@@ -252,8 +260,8 @@ async fn gather(body: &mut Body) -> Result<Option<Cached>, Failure> {
         .await
         .unwrap_or(Ok(()))?;
     if body.is_spent() && unkept.is_none() {
-        return Ok(Some(Cached::new(start.as_ref())));
+        return Ok(Some(Cached::new(start.as_bytes())));
     }
-    body.put_back_all([start.freeze()].into_iter().chain(unkept).collect());
+    body.put_back_all([start.finish()].into_iter().chain(unkept).collect());
     Ok(None)
 }

@@ -1,0 +1,48 @@
+//! What this repository's benchmarks, fuzz targets and end-to-end tests reach into. It is no part of the API, and changes
+//! without notice.
+
+#![doc(hidden)]
+
+pub mod api_error {
+    pub use crate::api_error::ApiError;
+}
+
+pub mod cli {
+    pub use crate::cli::install_crypto;
+}
+
+pub mod config {
+    pub use crate::config::{FromText, Rate, Report};
+}
+
+pub mod limit {
+    pub use crate::limit::{
+        Amount, BucketId, Clock, LimitSettings, LimitStore, Limits, Micros, Now, algorithm,
+    };
+}
+
+pub mod message {
+    pub use crate::message::{
+        Body, Chunk, Headers, Key, KeySpec, Peer, Request, Response, Source, headers, path,
+    };
+}
+
+pub mod redis {
+    pub use crate::redis::Health;
+}
+
+pub mod route {
+    pub use crate::route::{Catalog, Compiled, Runtime, Table, load};
+}
+
+pub mod telemetry {
+    pub use crate::telemetry::metrics;
+}
+
+pub mod upstream {
+    pub use crate::upstream::Upstream;
+}
+
+pub mod wire {
+    pub use crate::wire::{Framing, WriteBuffer, http1};
+}

@@ -1,0 +1,206 @@
+//! What the library promises to the author of a filter. No test here opens a socket.
+
+use tidegate::http::{self, HeaderValue, StatusCode};
+use tidegate::{
+    Around, BoxFuture, Builder, BuiltFilter, BuiltPredicate, Failure, FileSections, FilterFactory,
+    LoadState, Next, Outcome, PredicateFactory, Principal, Request, Response, Role, Router,
+    Shortcut, Target, TargetFactory,
+};
+
+use super::tenant::TENANT;
+use crate::support::route;
+
+/// Believes `X-User`.
+const LOGIN: FilterFactory = FilterFactory {
+    name: "Login",
+    summary: "",
+    example: "Login",
+    role: Role::Authenticates,
+    shortcut: Shortcut::InOrder(&[]),
+    build: |_, _| BuiltFilter::around(Login),
+};
+
+struct Login;
+
+impl Around for Login {
+    fn call<'a>(&'a self, request: &'a mut Request, next: Next<'a>) -> BoxFuture<'a, Outcome> {
+        Box::pin(async move {
+            let user = request.headers.get("X-User").and_then(|user| user.to_str());
+            let principal = Principal::named(user.ok_or(Failure::Unauthenticated)?);
+            request.ctx.set_principal(principal);
+            next.run(request).await
+        })
+    }
+}
+
+/// Responds with the greeting from the file, and the body of the request.
+const GREET: TargetFactory = TargetFactory {
+    schemes: &["greet"],
+    summary: "",
+    examples: &["greet://"],
+    build: |_, context| Some(Box::new(Greeting::clone(&context.build.load_state()))),
+};
+
+#[derive(Clone)]
+struct Greeting(String);
+
+impl LoadState for Greeting {
+    fn read(file: &FileSections) -> Self {
+        Self(file.root.section("greeter").or("word", "Hello".to_owned()))
+    }
+}
+
+impl Target for Greeting {
+    fn call<'a>(&'a self, request: &'a mut Request, _: &'a dyn Router) -> BoxFuture<'a, Outcome> {
+        Box::pin(async move {
+            let name = request.body.collect(100).await?;
+            let body = [self.0.as_bytes(), b" ", &name].concat();
+            Ok(Response::with_body(
+                StatusCode::OK,
+                HeaderValue::from_static("text/plain"),
+                body,
+            ))
+        })
+    }
+}
+
+#[track_caller]
+fn assert_rejected(builder: Builder, yaml: &str, reason: &str) {
+    let error = builder.test(yaml).unwrap_err().to_string();
+    assert!(error.contains(reason), "{error}");
+}
+
+#[test]
+fn a_limiter_counts_by_the_principal_that_a_filter_sets() {
+    let yaml = route("no://op", "Login, 'Quota=1, month, principal'");
+    let mut gateway = Builder::new().filter(LOGIN).test(&yaml).unwrap();
+    let statuses =
+        ["ann", "bob", "ann"].map(|user| gateway.get("/", &[("X-User", user)]).response.status());
+    assert_eq!(statuses, [200, 200, 429]);
+}
+
+#[test]
+fn a_target_is_told_whether_its_callers_are_authenticated() {
+    let builder = || Builder::new().filter(LOGIN).filter(TENANT);
+    let load = |filter| {
+        builder()
+            .target(NEEDS_LOGIN)
+            .test(&route("private://", filter))
+    };
+    assert!(load("Login").is_ok());
+    assert!(load("Tenant=acme").is_err());
+}
+
+/// A target that refuses an open route, as `shortlink://api` does.
+const NEEDS_LOGIN: TargetFactory = TargetFactory {
+    schemes: &["private"],
+    build: |args, context| (GREET.build)(args, context).filter(|_| context.is_authenticated),
+    ..GREET
+};
+
+#[test]
+fn a_response_that_passed_a_guard_is_private() {
+    let mut gateway = Builder::new()
+        .filter(TENANT)
+        .test(&route("no://op", "Tenant=acme"))
+        .unwrap();
+    let exchange = gateway.get("http://acme.example.com/", &[]);
+    assert_eq!(exchange.response.headers()["cache-control"], "private");
+}
+
+#[test]
+fn an_escaped_slash_cannot_get_around_a_guard() {
+    let yaml = "routes:
+      - {uri: 'no://op', predicates: [Path=/a/b/**], filters: [Tenant=acme]}
+      - {uri: 'no://op', predicates: [Path=/**]}";
+    let mut gateway = Builder::new().filter(TENANT).test(yaml).unwrap();
+    assert_eq!(gateway.get("/a%2Fb/c", &[]).failure, Some(Failure::BadPath));
+}
+
+#[test]
+fn a_guard_behind_an_open_route_is_an_error() {
+    let yaml = "routes:
+      - {uri: 'no://op', predicates: [Path=/**]}
+      - {uri: 'no://op', predicates: [Path=/a/**], filters: [Tenant=acme]}";
+    assert_rejected(
+        Builder::new().filter(TENANT),
+        yaml,
+        "no request can reach it",
+    );
+}
+
+#[test]
+fn a_reserved_header_is_removed_on_every_route() {
+    let yaml = "routes:
+      - {uri: 'no://op', predicates: [Path=/a/**], filters: [Tenant=acme]}
+      - {uri: 'http://open', predicates: [Path=/**]}";
+    let mut gateway = Builder::new().filter(TENANT).test(yaml).unwrap();
+    let exchange = gateway.get("/b", &[("X-Tenant", "acme")]);
+    assert!(
+        !exchange.upstream_requests[0]
+            .headers()
+            .contains_key("x-tenant")
+    );
+}
+
+#[test]
+fn a_guard_that_gives_up_in_silence_fails_the_load() {
+    let builder = Builder::new().filter(FilterFactory {
+        build: |_, _| None,
+        ..LOGIN
+    });
+    assert_rejected(
+        builder,
+        &route("no://op", "Login"),
+        "`Login` could not be built",
+    );
+}
+
+#[test]
+fn a_predicate_that_gives_up_in_silence_fails_the_load() {
+    let builder = Builder::new().predicate(PredicateFactory {
+        build: |_, _| None::<BuiltPredicate>,
+        ..super::region::REGION
+    });
+    assert_rejected(
+        builder,
+        "routes: [{uri: 'no://op', predicates: [Region]}]",
+        "`Region` could not be built",
+    );
+}
+
+#[test]
+fn a_target_is_built_with_the_state_of_the_load() {
+    let yaml = route("greet://", "") + "greeter: {word: Ciao}";
+    let mut gateway = Builder::new().target(GREET).test(&yaml).unwrap();
+    let exchange = gateway.send(http::Request::post("/").body("Ann").unwrap());
+    assert_eq!(exchange.response.body(), "Ciao Ann");
+}
+
+#[test]
+fn registered_settings_are_checked_though_no_route_needs_them() {
+    assert_rejected(
+        Builder::new().settings::<Greeting>(),
+        "routes: []\ngreeter: {wort: Ciao}",
+        "did you mean `word`?",
+    );
+}
+
+#[test]
+fn requests_come_from_the_address_that_the_test_sets() {
+    let mut gateway = Builder::new()
+        .test(&route("no://op", "IpFilter=10.0.0.0/8"))
+        .unwrap();
+    assert_eq!(gateway.get("/", &[]).failure, Some(Failure::IpDenied));
+    gateway.set_client_ip([10, 0, 0, 7].into());
+    assert_eq!(gateway.get("/", &[]).failure, None);
+}
+
+#[test]
+#[should_panic(expected = "there is already a filter named `jwt`")]
+fn a_built_in_name_cannot_be_taken() {
+    let _ = Builder::new().filter(FilterFactory {
+        name: "jwt",
+        ..LOGIN
+    });
+}
