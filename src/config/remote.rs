@@ -30,6 +30,9 @@ pub trait RemoteConfig: Send + Sync {
     /// Adds the documents that it has supplied.
     fn fingerprint(&self, hasher: &mut blake3::Hasher);
 
+    /// Whether it was asked for documents and could not supply them all, or had none.
+    fn lacks_documents(&self) -> bool;
+
     /// Whether a required document is lacking, so that the gateway must not serve.
     fn is_incomplete(&self) -> bool;
 }

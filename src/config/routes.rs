@@ -72,7 +72,9 @@ impl Routes {
         let locator = gateway.section("discovery").lenient().section("locator");
         let has_others =
             root.has("include") || !document.route_lists.is_empty() || locator.or("enabled", false);
-        if list.is_none() && !has_others {
+        let remote = report.files.remote.as_ref();
+        let may_come_later = remote.is_some_and(|remote| remote.lacks_documents());
+        if list.is_none() && !has_others && !may_come_later {
             report
                 .error(root.line_of("routes"), "there are no `routes`")
                 .hint("list them, or write `routes: []` to serve none");

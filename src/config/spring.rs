@@ -102,6 +102,17 @@ pub fn check_foreign_sections(
         }
     }
     let spring = root.section("spring").lenient();
+    let is_from_server = |key: &str| {
+        let mut remote = report.files.remote.iter();
+        remote.any(|remote| remote.uses_section(key))
+    };
+    if ["nacos", "consul", "config"]
+        .into_iter()
+        .any(is_from_server)
+    {
+        // Its name picks the documents.
+        spring.section("application");
+    }
     let springs = spring
         .unasked()
         .into_iter()
@@ -112,11 +123,7 @@ pub fn check_foreign_sections(
             .iter()
             .chain(in_use)
             .any(|used| same_name(used, key))
-            || report
-                .files
-                .remote
-                .iter()
-                .any(|remote| remote.uses_section(key))
+            || is_from_server(key)
     };
     let cloud = spring
         .section("cloud")

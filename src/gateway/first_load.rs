@@ -9,7 +9,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::{ConfigFile, Gateway, Source};
-use crate::config::SharedRoutes;
+use crate::config::{RemoteConfig, SharedRoutes};
 use crate::remote::{Preference, RemoteSources, Snapshot};
 use crate::route::{self, Compiled, Rejected};
 
@@ -37,7 +37,7 @@ impl Gateway {
                     gateway.remote.store(remote);
                     return Ok(gateway);
                 }
-                Err(rejected) if can_wait && remote.has_unread_sources() => {
+                Err(rejected) if can_wait && remote.is_incomplete() => {
                     log::warn!("{rejected}; waiting for the remote configuration");
                     file.wait_for_change().await;
                 }

@@ -111,6 +111,9 @@ impl Snapshot {
 
     /// Call it after a load. If that named new sources, it fetches them and returns the snapshot to load with again.
     pub async fn next_round(self: &Arc<Self>) -> Option<Arc<Self>> {
+        if self.preference == Preference::Offline {
+            return None;
+        }
         let mut earlier = std::mem::take(&mut *self.earlier_rounds.lock());
         if earlier.len() == MAX_ROUNDS || !self.fetch_new_sources().await {
             return None;
@@ -140,11 +143,6 @@ impl Snapshot {
 
     pub fn has_sources(&self) -> bool {
         !self.readings.lock().is_empty()
-    }
-
-    pub fn has_unread_sources(&self) -> bool {
-        let readings = self.readings();
-        readings.iter().any(|reading| reading.documents.is_none())
     }
 
     /// The names of the sources whose documents differ from their last good copy.
@@ -261,16 +259,19 @@ impl Snapshot {
                 Consequence::Skipped => {
                     report.warning(line, format!("{message}; going on without it"));
                 }
-                Consequence::Lacking if self.preference == Preference::CopyOnly => {
-                    let effect = "there is no copy, so the gateway is not ready and answers 503";
-                    report.warning(line, format!("{message}; {effect}"));
-                    let names = readings.iter().map(|reading| reading.watch.name().into());
-                    self.awaited.lock().extend(names);
-                }
-                Consequence::Lacking => {
-                    report.error(line, message);
-                }
+                Consequence::Lacking => self.lack(&readings, message, line, report),
             }
+        }
+    }
+
+    fn lack(&self, readings: &[&Reading], message: String, line: u32, report: &Report) {
+        let names = readings.iter().map(|reading| reading.watch.name().into());
+        self.awaited.lock().extend(names);
+        if self.preference == Preference::CopyOnly {
+            let effect = "there is no copy, so the gateway is not ready and answers 503";
+            report.warning(line, format!("{message}; {effect}"));
+        } else {
+            report.error(line, message);
         }
     }
 }
@@ -342,6 +343,13 @@ impl RemoteConfig for Snapshot {
         {
             hasher.update(&serde_json::to_vec(documents).unwrap_or_default());
         }
+    }
+
+    fn lacks_documents(&self) -> bool {
+        let readings = self.readings();
+        let has_unread = readings.iter().any(|reading| reading.documents.is_none());
+        let has_none = !readings.is_empty() && readings.iter().all(Reading::is_empty);
+        has_unread || has_none || self.is_incomplete()
     }
 
     fn is_incomplete(&self) -> bool {

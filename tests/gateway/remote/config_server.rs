@@ -93,7 +93,7 @@ fn a_password_in_the_import_is_sent_and_never_shown() {
     let server = MockServer::start(words("high"));
     let file = |label: &str| {
         format!(
-            "spring.config.import: configserver:http://ann:hunter2@127.0.0.1:{}\n\
+            "routes: []\nspring.config.import: configserver:http://ann:hunter2@127.0.0.1:{}\n\
              spring.cloud.config: {{name: shop, profile: prod, label: {label}}}\n",
             server.backend.port
         )

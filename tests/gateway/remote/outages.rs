@@ -41,7 +41,7 @@ fn a_document_of_comments_keeps_its_routes() {
 #[test]
 fn a_change_that_leaves_no_route_is_refused() {
     let (nacos, mut gateway) = serving();
-    nacos.publish("a.yml", "greeting: hello\n");
+    nacos.publish("a.yml", "routes: []\n");
     gateway.await_log("would leave no route");
     assert_serves_the_copy(&mut gateway);
 }
@@ -107,6 +107,15 @@ fn a_gateway_that_has_waited_starts_over_for_the_port_that_it_learns() {
     gateway.await_log(&format!("http://127.0.0.1:{port} with"));
     gateway.port = port;
     assert_eq!(gateway.get("/page").text(), "remote");
+}
+
+#[test]
+fn a_mistake_in_the_file_ends_the_start_though_an_optional_source_is_down() {
+    let nacos = MockNacos::start();
+    nacos.set_down(true);
+    let wrong = page("x").replace("Respond", "Respnd");
+    let file = Gateway::file(&(nacos.file("optional:nacos:a.yml") + &wrong));
+    assert_eq!(run_on(&file, &["run"]).code, 2);
 }
 
 #[test]
