@@ -1,6 +1,7 @@
 //! Finds and calls the admin API of a running gateway.
 
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
+use std::time::Duration;
 
 use anyhow::Context;
 use http::Method;
@@ -12,6 +13,8 @@ use super::Options;
 use crate::admin::token;
 use crate::api_error::ApiError;
 use crate::config::{AdminSettings, Report, Secret, Section};
+
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 
 #[derive(clap::Args)]
 pub struct AdminArgs {
@@ -47,20 +50,19 @@ impl Admin {
                 token::FILE
             )
         };
-        Ok(Self {
-            base: args
-                .admin
-                .map_or_else(|| format!("http://{address}").parse(), Ok)?,
-            token: args
-                .token
-                .map(Secret)
-                .or(settings.token)
-                .map_or_else(|| token::read().with_context(no_token), Ok)?,
-            http: reqwest::Client::builder()
-                .no_proxy()
-                .connect_timeout(std::time::Duration::from_secs(5))
-                .build()?,
-        })
+        let base = match args.admin {
+            Some(url) => url,
+            None => format!("http://{address}").parse()?,
+        };
+        let token = match args.token.map(Secret).or(settings.token) {
+            Some(token) => token,
+            None => token::read().with_context(no_token)?,
+        };
+        let http = reqwest::Client::builder()
+            .no_proxy()
+            .connect_timeout(CONNECT_TIMEOUT)
+            .build()?;
+        Ok(Self { base, token, http })
     }
 
     pub fn request(&self, method: Method, segments: &[&str]) -> RequestBuilder {
@@ -88,13 +90,11 @@ impl Admin {
             return Ok(response);
         }
         let body: Value = response.json().await.unwrap_or_default();
-        Err(ApiError::new(
-            status,
-            body["message"]
-                .as_str()
-                .map_or_else(|| status.to_string(), str::to_owned),
-        )
-        .into())
+        let message = match body["message"].as_str() {
+            Some(message) => message.to_owned(),
+            None => status.to_string(),
+        };
+        Err(ApiError::new(status, message).into())
     }
 
     pub async fn json(&self, request: RequestBuilder) -> anyhow::Result<Value> {

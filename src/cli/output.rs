@@ -25,34 +25,28 @@ pub fn text(value: &Value) -> String {
 pub fn table(rows: &Value, columns: &[(&str, &str)]) -> anyhow::Result<()> {
     // Keys and titles come from outside, and must not steer the terminal.
     let cell = |row: &Value, field: &str| text(&row[field]).replace(char::is_control, " ");
-    let rows = rows
-        .as_array()
-        .into_iter()
-        .flatten()
-        .map(|row| columns.iter().map(|(_, field)| cell(row, field)).collect());
-    let lines: Vec<Vec<String>> = std::iter::once(
+    let mut lines: Vec<Vec<String>> = Vec::new();
+    lines.push(
         columns
             .iter()
             .map(|(heading, _)| heading.to_string())
             .collect(),
-    )
-    .chain(rows)
-    .collect();
-    let widths: Vec<_> = (0..columns.len())
-        .map(|column| {
-            lines
-                .iter()
-                .map(|line| line[column].chars().count())
-                .max()
-                .unwrap_or(0)
-        })
-        .collect();
-    lines.iter().try_for_each(|line| {
-        say(line
-            .iter()
-            .zip(&widths)
-            .map(|(cell, width)| format!("{cell:width$}  "))
-            .collect::<String>()
-            .trim_end())
-    })
+    );
+    for row in rows.as_array().into_iter().flatten() {
+        lines.push(columns.iter().map(|(_, field)| cell(row, field)).collect());
+    }
+    let mut widths = vec![0; columns.len()];
+    for line in &lines {
+        for (width, cell) in widths.iter_mut().zip(line) {
+            *width = cell.chars().count().max(*width);
+        }
+    }
+    for line in &lines {
+        let mut padded = String::new();
+        for (cell, width) in line.iter().zip(&widths) {
+            padded += &format!("{cell:width$}  ");
+        }
+        say(padded.trim_end())?;
+    }
+    Ok(())
 }

@@ -41,30 +41,33 @@ impl Command {
             .map(|text| text.trim_start_matches('\u{feff}').lines().map(str::trim));
         let keys: Option<Vec<_>> = lines.map(|lines| lines.filter(|key| !key.is_empty()).collect());
         let names: BTreeSet<_> = old.keys().chain(new.keys()).collect();
-        let lines = |name: &&String| match (old.get(*name), new.get(*name)) {
-            (Some(old), Some(new)) => {
-                let caveat = (old.key != new.key)
-                    .then(|| "  `key` has changed too, so any request may move".to_owned());
-                Diff::new(&old.map, &new.map)
-                    .lines(keys.as_deref())
-                    .into_iter()
-                    .chain(caveat)
-                    .collect()
+        let mut by_service = BTreeMap::new();
+        for name in names {
+            let lines = match (old.get(name), new.get(name)) {
+                (Some(old), Some(new)) => compare(old, new, keys.as_deref()),
+                (Some(_), None) => vec!["has shards only in the old file".to_owned()],
+                (None, _) => vec!["has shards only in the new file".to_owned()],
+            };
+            by_service.insert(name, lines);
+        }
+        file.print(&by_service, || {
+            if by_service.is_empty() {
+                return say("neither file has a service with shards");
             }
-            (old, _) => vec![format!(
-                "has shards only in the {} file",
-                if old.is_some() { "old" } else { "new" }
-            )],
-        };
-        let by_service: BTreeMap<_, Vec<_>> =
-            names.iter().map(|name| (name, lines(name))).collect();
-        file.print(&by_service, || match by_service.is_empty() {
-            true => say("neither file has a service with shards"),
-            false => by_service
-                .iter()
-                .try_for_each(|(name, lines)| say(format!("{name}: {}", lines.join("\n")))),
+            for (name, lines) in &by_service {
+                say(format!("{name}: {}", lines.join("\n")))?;
+            }
+            Ok(())
         })
     }
+}
+
+fn compare(old: &ShardSpec, new: &ShardSpec, keys: Option<&[&str]>) -> Vec<String> {
+    let mut lines = Diff::new(&old.map, &new.map).lines(keys);
+    if old.key != new.key {
+        lines.push("  `key` has changed too, so any request may move".to_owned());
+    }
+    lines
 }
 
 fn sharded(path: PathBuf, options: &Options) -> anyhow::Result<BTreeMap<String, Arc<ShardSpec>>> {

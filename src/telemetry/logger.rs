@@ -23,15 +23,9 @@ impl Log for Logger {
 
     fn log(&self, record: &Record) {
         if self.enabled(record.metadata()) {
-            self.0.line(
-                format!(
-                    "{} {:5} {}",
-                    crate::message::timestamp(),
-                    record.level(),
-                    record.args()
-                )
-                .into_bytes(),
-            );
+            let time = crate::message::timestamp();
+            let line = format!("{time} {:5} {}", record.level(), record.args());
+            self.0.line(line.into_bytes());
         }
     }
 

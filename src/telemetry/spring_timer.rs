@@ -10,7 +10,7 @@ use thread_local::ThreadLocal;
 
 const NAME: &str = "spring_cloud_gateway_requests_seconds";
 /// As in Micrometer, the maximum is that of the last few minutes.
-const MAX_LASTS: Duration = Duration::from_mins(2);
+const MAX_WINDOW: Duration = Duration::from_mins(2);
 const METHODS: [&str; 8] = [
     "GET", "POST", "PUT", "DELETE", "PATCH", "HEAD", "OPTIONS", "TRACE",
 ];
@@ -38,12 +38,13 @@ struct Timing {
 impl Timing {
     fn max_at(&self, now: Instant) -> Duration {
         self.max
-            .filter(|(_, seen)| now - *seen < MAX_LASTS)
+            .filter(|(_, seen)| now - *seen < MAX_WINDOW)
             .map_or(Duration::ZERO, |(max, _)| max)
     }
 
     fn add(&mut self, count: u64, sum: Duration, max: Duration, now: Instant) {
-        (self.count, self.sum) = (self.count + count, self.sum + sum);
+        self.count += count;
+        self.sum += sum;
         if max >= self.max_at(now) {
             self.max = Some((max, now));
         }
@@ -65,6 +66,18 @@ impl SpringTimer {
             .add(1, took, took, started + took);
     }
 
+    /// The parts of all workers.
+    fn merged(&self, now: Instant) -> Timings {
+        let mut all = Timings::new();
+        for part in &self.0 {
+            for (key, timing) in part.lock().iter() {
+                let total = all.entry(*key).or_default();
+                total.add(timing.count, timing.sum, timing.max_at(now), now);
+            }
+        }
+        all
+    }
+
     /// In the text format, given each route's id, URI and timer.
     pub fn render<'a>(
         routes: impl ExactSizeIterator<Item = (&'a str, &'a str, &'a Self)>,
@@ -74,49 +87,36 @@ impl SpringTimer {
         let mut summary = format!("# TYPE {NAME} summary\n");
         let mut maxima = format!("# TYPE {NAME}_max gauge\n");
         for (id, uri, timer) in routes {
-            let mut all = Timings::new();
-            for part in &timer.0 {
-                part.lock().iter().for_each(|(key, own)| {
-                    all.entry(*key)
-                        .or_default()
-                        .add(own.count, own.sum, own.max_at(now), now)
-                });
-            }
-            let [id, uri] = [id, uri].map(|text| {
-                text.replace('\\', r"\\")
-                    .replace('"', r#"\""#)
-                    .replace('\n', r"\n")
-            });
-            for ((method, status), timing) in all {
-                let name = status
-                    .canonical_reason()
-                    .map_or(status.as_str().to_owned(), |name| {
-                        name.to_uppercase().replace([' ', '-'], "_")
-                    });
-                let outcome = OUTCOMES
-                    .get(usize::from(status.as_u16() / 100 - 1))
-                    .unwrap_or(&"CUSTOM");
-                let code = status.as_str();
-                let labels = format!(
-                    r#"{{httpMethod="{method}",httpStatusCode="{code}",outcome="{outcome}",routeId="{id}",routeUri="{uri}",status="{name}"}}"#
-                );
-                writeln!(
-                    summary,
-                    "{NAME}_count{labels} {}\n{NAME}_sum{labels} {}",
-                    timing.count,
-                    timing.sum.as_secs_f64()
-                )
-                .ok();
-                writeln!(
-                    maxima,
-                    "{NAME}_max{labels} {}",
-                    timing.max_at(now).as_secs_f64()
-                )
-                .ok();
+            for ((method, status), timing) in timer.merged(now) {
+                let labels = labels(id, uri, method, status);
+                let sum = timing.sum.as_secs_f64();
+                let max = timing.max_at(now).as_secs_f64();
+                writeln!(summary, "{NAME}_count{labels} {}", timing.count).ok();
+                writeln!(summary, "{NAME}_sum{labels} {sum}").ok();
+                writeln!(maxima, "{NAME}_max{labels} {max}").ok();
             }
         }
         format!(
             "{summary}{maxima}# TYPE spring_cloud_gateway_routes_count gauge\nspring_cloud_gateway_routes_count {count}\n"
         )
     }
+}
+
+fn labels(route_id: &str, uri: &str, method: &str, status: StatusCode) -> String {
+    let id = escape_label(route_id);
+    let uri = escape_label(uri);
+    let code = status.as_str();
+    let reason = status.canonical_reason().unwrap_or(code);
+    let name = reason.to_uppercase().replace([' ', '-'], "_");
+    let class = usize::from(status.as_u16() / 100);
+    let outcome = OUTCOMES.get(class - 1).unwrap_or(&"CUSTOM");
+    format!(
+        r#"{{httpMethod="{method}",httpStatusCode="{code}",outcome="{outcome}",routeId="{id}",routeUri="{uri}",status="{name}"}}"#
+    )
+}
+
+fn escape_label(text: &str) -> String {
+    text.replace('\\', r"\\")
+        .replace('"', r#"\""#)
+        .replace('\n', r"\n")
 }

@@ -1,6 +1,7 @@
 //! A span for each sampled request, exported over OTLP. With no endpoint, trace headers pass through untouched.
 
 use std::collections::HashMap;
+use std::time::Duration;
 
 use opentelemetry::propagation::{Extractor, Injector, TextMapPropagator};
 use opentelemetry::trace::{
@@ -15,6 +16,8 @@ use opentelemetry_sdk::trace::{Sampler, SdkTracer, SdkTracerProvider};
 use super::access_log::Ending;
 use crate::config::{Secret, Section, WebUrl};
 use crate::message::{Headers, Request, headers, path};
+
+const SHUTDOWN_TIMEOUT: Duration = Duration::from_secs(2);
 
 pub type Span = Box<opentelemetry_sdk::trace::Span>;
 
@@ -59,27 +62,23 @@ pub struct Tracer {
 }
 
 impl Tracer {
-    pub fn start(
-        TraceSettings {
+    pub fn start(settings: TraceSettings) -> anyhow::Result<Self> {
+        let TraceSettings {
             endpoint,
             sample,
             service,
             headers,
-        }: TraceSettings,
-    ) -> anyhow::Result<Self> {
+        } = settings;
         let exporter = opentelemetry_otlp::SpanExporter::builder()
             .with_http()
             .with_endpoint(endpoint)
             .with_headers(headers)
-            .build();
+            .build()
+            .map_err(|_| anyhow::anyhow!("cannot export spans to `tracing.endpoint`"))?;
+        let sampler = Sampler::ParentBased(Box::new(Sampler::TraceIdRatioBased(sample)));
         let provider = SdkTracerProvider::builder()
-            .with_batch_exporter(
-                exporter
-                    .map_err(|_| anyhow::anyhow!("cannot export spans to `tracing.endpoint`"))?,
-            )
-            .with_sampler(Sampler::ParentBased(Box::new(Sampler::TraceIdRatioBased(
-                sample,
-            ))))
+            .with_batch_exporter(exporter)
+            .with_sampler(sampler)
             .with_resource(Resource::builder().with_service_name(service).build())
             .build();
         Ok(Self {
@@ -105,9 +104,7 @@ impl Tracer {
 
     /// Sends what is waiting.
     pub fn stop(&self) {
-        self.provider
-            .shutdown_with_timeout(std::time::Duration::from_secs(2))
-            .ok();
+        self.provider.shutdown_with_timeout(SHUTDOWN_TIMEOUT).ok();
     }
 }
 
@@ -134,11 +131,9 @@ pub fn end(mut span: Span, request: &Request, route: &str, ending: &Ending) {
                 ctx.id.to_str().unwrap_or_default().to_owned(),
             ),
         ]);
-        span.set_attributes(
-            ending
-                .failure
-                .map(|failure| KeyValue::new("error.type", failure.reason())),
-        );
+        if let Some(failure) = ending.failure {
+            span.set_attribute(KeyValue::new("error.type", failure.reason()));
+        }
         if ending.status.is_server_error() {
             span.set_status(Status::error(""));
         }
