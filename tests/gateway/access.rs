@@ -16,10 +16,17 @@ fn call_as(gateway: &Gateway, token: &str, call: &str, body: &str) -> Message {
         .read()
 }
 
+fn limited_route() -> String {
+    route("no://op", "'TokenBucket=1/h, 1, header:X-Key'")
+}
+
+fn with_tokens() -> Gateway {
+    Gateway::start(&format!("{TOKENS}{}", limited_route()))
+}
+
 #[test]
-fn a_named_token_reaches_only_its_calls_and_every_change_is_logged_with_its_name() {
-    let routes = route("no://op", "'TokenBucket=1/h, 1, header:X-Key'");
-    let gateway = Gateway::start(&format!("{TOKENS}{routes}"));
+fn a_named_token_reaches_only_its_calls() {
+    let gateway = with_tokens();
     let described = gateway.admin("GET /openapi.json", "").json();
     for (path, calls) in described["paths"].as_object().unwrap() {
         for (method, call) in calls
@@ -47,10 +54,34 @@ fn a_named_token_reaches_only_its_calls_and_every_change_is_logged_with_its_name
             );
         }
     }
+}
+
+#[test]
+fn the_calls_that_are_not_listed_check_the_token_too() {
+    let gateway = with_tokens();
+    let status = |token, call| call_as(&gateway, token, call, "").status;
+    assert_eq!(status("wrong", "GET /openapi.json"), 401);
+    assert_eq!(status("for-links", "GET /openapi.json"), 200);
+    assert_eq!(status("wrong", "GET /api/links/export/"), 401);
+    assert_eq!(status("for-reading", "GET /api/links/export/"), 404);
+    assert_eq!(status("for-reading", "DELETE /api/links/export/"), 403);
+    assert_eq!(status("for-links", "DELETE /api/links/export/"), 404);
+}
+
+#[test]
+fn whoami_names_the_token_and_its_access() {
+    let gateway = with_tokens();
     assert_eq!(
         call_as(&gateway, "for-links", "GET /api/whoami", "").json(),
         json!({"name": "ann", "access": "links"})
     );
+}
+
+#[test]
+fn every_change_is_logged_with_its_tokens_name_and_no_secret() {
+    let gateway = with_tokens();
+    call_as(&gateway, "for-links", "GET /api/links", "");
+    call_as(&gateway, "for-reading", "POST /api/reload", "");
     call_as(
         &gateway,
         "for-links",
@@ -70,11 +101,20 @@ fn a_named_token_reaches_only_its_calls_and_every_change_is_logged_with_its_name
             .iter()
             .all(|word| !gateway.log().contains(word))
     );
-    gateway.reload(&routes);
+}
+
+#[test]
+fn a_token_that_leaves_the_file_stops_working() {
+    let gateway = with_tokens();
+    gateway.reload(&limited_route());
     assert_eq!(
         call_as(&gateway, "for-links", "GET /api/links", "").status,
         401
     );
+}
+
+#[test]
+fn two_names_cannot_share_a_token() {
     let twice = crate::check::check(format!(
         "routes: []\n{}",
         TOKENS.replace("for-reading", "for-links")
@@ -115,29 +155,22 @@ fn every_error_has_one_shape() {
             answer.text()
         );
     }
-    let failed = gateway.admin("GET /api/overview", "").json()["lastReload"].clone();
-    assert_eq!(
-        (
-            &failed["applied"],
-            &failed["problems"][0]["line"],
-            gateway.metric("tidegate_last_reload_failed", &[])
-        ),
-        (&json!(false), &json!(1), 1.0)
-    );
 }
 
 #[test]
-fn traffic_is_summed_and_explaining_changes_none_of_it_and_shows_no_secret() {
-    let backend = Backend::new(|request, connection| {
-        _ = connection.answer(
-            if request.target().contains("500") {
-                500
-            } else {
-                200
-            },
-            "",
-        )
-    });
+fn a_failed_reload_shows_in_the_overview_and_the_metrics() {
+    let gateway = Gateway::start("routes: []");
+    std::fs::write(gateway.path("gateway.yaml"), "routes: nonsense").unwrap();
+    gateway.admin("POST /api/reload", "");
+    let failed = gateway.admin("GET /api/overview", "").json()["lastReload"].clone();
+    assert_eq!(failed["applied"], json!(false));
+    assert_eq!(failed["problems"][0]["line"], json!(1));
+    assert_eq!(gateway.metric("tidegate_last_reload_failed", &[]), 1.0);
+}
+
+/// A route with secrets in its filters, after one good, one failed and one refused request.
+fn after_traffic() -> (Gateway, Backend) {
+    let backend = Backend::obedient();
     let filters = "TokenBucket=2/h, CircuitBreaker, 'SetRequestHeader=Authorization, Bearer written-out', 'AddRequestParameter=k, ${TEST_SECRET}'";
     let gateway = Gateway::start(&route(&backend, filters));
     assert_eq!(
@@ -145,6 +178,12 @@ fn traffic_is_summed_and_explaining_changes_none_of_it_and_shows_no_secret() {
         [200, 500, 429]
     );
     gateway.await_metric("tidegate_request_duration_seconds_count", 3.0);
+    (gateway, backend)
+}
+
+#[test]
+fn explaining_calls_nothing_and_changes_no_metric() {
+    let (gateway, backend) = after_traffic();
     let series = || {
         gateway
             .admin("GET /metrics", "")
@@ -163,15 +202,14 @@ fn traffic_is_summed_and_explaining_changes_none_of_it_and_shows_no_secret() {
         explained.json()["calls"][0]["url"],
         format!("{backend}/a?token=mine&k=${{TEST_SECRET}}")
     );
-    assert_eq!(
-        (
-            &explained.json()["route"]["id"],
-            series(),
-            backend.seen().len()
-        ),
-        (&json!("api"), before, 2)
-    );
+    assert_eq!(explained.json()["route"]["id"], json!("api"));
+    assert_eq!(series(), before);
+    assert_eq!(backend.seen().len(), 2);
+}
 
+#[test]
+fn traffic_is_summed_for_a_route_and_for_the_gateway() {
+    let (gateway, _backend) = after_traffic();
     let listed = gateway.admin("GET /api/routes?q=PATH", "");
     let traffic = &listed.json()["routes"][0]["traffic"];
     assert_eq!(
@@ -195,9 +233,14 @@ fn traffic_is_summed_and_explaining_changes_none_of_it_and_shows_no_secret() {
         &gateway.admin("GET /api/overview", "").json()["traffic"],
         traffic
     );
+}
+
+#[test]
+fn no_view_of_a_route_shows_its_secrets() {
+    let (gateway, backend) = after_traffic();
     for answer in [
-        explained,
-        listed,
+        gateway.admin("POST /api/explain", r#"{"url": "/a?token=mine"}"#),
+        gateway.admin("GET /api/routes", ""),
         gateway.admin("GET /actuator/gateway/routedefinitions", ""),
     ] {
         assert!(
@@ -227,7 +270,7 @@ fn explaining_shows_no_secret_in_a_path_or_escaped() {
 }
 
 #[test]
-fn the_trend_of_all_links_counts_a_visitor_once_and_pages_speak_the_visitors_language() {
+fn the_trend_of_all_links_counts_a_visitor_once() {
     let gateway = crate::links::start("");
     for code in ["one", "two"] {
         gateway.link(json!({"longUrl": "https://example.com/", "customCode": code}));
@@ -244,6 +287,11 @@ fn the_trend_of_all_links_counts_a_visitor_once_and_pages_speak_the_visitors_lan
             .sum::<u64>()
     };
     until("both are counted", || sum("pv") == 2 && sum("uv") == 1);
+}
+
+#[test]
+fn a_links_error_page_speaks_the_visitors_language() {
+    let gateway = crate::links::start("");
     let page = |languages: &str| {
         gateway
             .get_with(

@@ -11,7 +11,7 @@ fn only_health_and_metrics_need_no_token() {
     let probe_port = free_port();
     let gateway = Gateway::start(&format!(
         "admin: {{probe-port: {probe_port}}}\n{}",
-        route("no://op", "'AddRequestHeader=X-Key, ${TEST_SECRET}'")
+        route("no://op", "")
     ));
     for port in [gateway.admin_port, probe_port] {
         for path in [
@@ -40,6 +40,14 @@ fn only_health_and_metrics_need_no_token() {
             "401 unauthorized"
         );
     }
+}
+
+#[test]
+fn routes_are_listed_in_springs_form_with_placeholders_unfilled() {
+    let gateway = Gateway::start(&route(
+        "no://op",
+        "'AddRequestHeader=X-Key, ${TEST_SECRET}'",
+    ));
     let listed = json!([{"route_id": "api", "uri": "no://op", "order": 0, "predicate": "Path=/**", "filters": ["AddRequestHeader=X-Key, ${TEST_SECRET}"]}]);
     assert_eq!(
         gateway.admin("GET /actuator/gateway/routes", "").json(),
@@ -120,12 +128,10 @@ fn a_refusal_is_logged_with_who_which_limit_and_which_store_but_no_secret() {
 #[test]
 fn metrics_have_bounded_labels_and_go_with_their_route() {
     let gateway = Gateway::start(&route("no://op", "TokenBucket=2/h").replace("/**", "/api/**"));
-    (0..30).for_each(|n| {
-        drop((
-            gateway.get(&format!("/api/{n}")),
-            gateway.get(&format!("/other/{n}")),
-        ))
-    });
+    for n in 0..30 {
+        gateway.get(&format!("/api/{n}"));
+        gateway.get(&format!("/other/{n}"));
+    }
     gateway.await_metric("tidegate_request_duration_seconds_count", 60.0);
     assert_eq!(
         gateway.metric("tidegate_requests_total", &[r#"route="api""#, "429"]),

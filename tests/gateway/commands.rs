@@ -100,12 +100,10 @@ server.port: ${UNSET:9000}";
         "{printed}"
     );
     let tree = as_json(with_file(yaml, &["config", "--profile", "prod", "--json"]));
+    assert_eq!(tree["server"], json!({"port": 9000, "max_connections": 5}));
     assert_eq!(
-        (&tree["server"], &tree["redis"]["url"]),
-        (
-            &json!({"port": 9000, "max_connections": 5}),
-            &json!("redis://user:***@cache.internal")
-        )
+        tree["redis"]["url"],
+        json!("redis://user:***@cache.internal")
     );
     let route = &tree["routes"][0];
     assert_eq!(
@@ -119,7 +117,7 @@ server.port: ${UNSET:9000}";
 }
 
 #[test]
-fn the_schema_knows_settings_and_arguments_and_shells_get_completions() {
+fn the_schema_knows_settings_and_arguments() {
     let schema = as_json(with_file("", &["schema"]));
     for (place, words) in [
         (
@@ -148,11 +146,14 @@ fn the_schema_knows_settings_and_arguments_and_shells_get_completions() {
             "{place}"
         );
     }
-    assert!(["bash", "zsh", "fish"].iter().all(|shell| {
-        with_file("", &["completions", shell])
-            .text
-            .contains("takeover")
-    }));
+}
+
+#[test]
+fn shells_get_completions() {
+    for shell in ["bash", "zsh", "fish"] {
+        let script = with_file("", &["completions", shell]).text;
+        assert!(script.contains("takeover"), "{shell}");
+    }
 }
 
 #[test]
@@ -165,32 +166,23 @@ fn commands_that_print_data_print_json() {
         printed("links add https://example.com/ --code demo")["shortCode"],
         "demo"
     );
-    assert_eq!(
-        (
-            &printed("links list")["links"][0]["clicks"],
-            &printed("links stats demo")["trend"][6]["pv"]
-        ),
-        (&json!(0), &json!(0))
-    );
-    assert_eq!(
-        (
-            &printed("limits show")["mostRefused"],
-            &printed("reload")["applied"]
-        ),
-        (&json!([]), &json!(true))
-    );
+    assert_eq!(printed("links list")["links"][0]["clicks"], json!(0));
+    assert_eq!(printed("links stats demo")["trend"][6]["pv"], json!(0));
+    assert_eq!(printed("limits show")["mostRefused"], json!([]));
+    assert_eq!(printed("reload")["applied"], json!(true));
     let file = route("no://op", "");
     assert_eq!(
-        (
-            &as_json(with_file(&file, &["check", "--json"]))["routes"],
-            &as_json(with_file(&file, &["explain", "/", "--json"]))["status"]
-        ),
-        (&json!(1), &json!(200))
+        as_json(with_file(&file, &["check", "--json"]))["routes"],
+        json!(1)
+    );
+    assert_eq!(
+        as_json(with_file(&file, &["explain", "/", "--json"]))["status"],
+        json!(200)
     );
 }
 
 #[test]
-fn the_board_and_the_alerts_use_only_metrics_that_exist_and_the_manifests_file_loads() {
+fn the_board_and_the_alerts_use_only_metrics_that_exist() {
     let exported = include_str!("../../src/telemetry/metrics.rs");
     for text in [
         include_str!("../../deploy/grafana.json"),
@@ -201,13 +193,15 @@ fn the_board_and_the_alerts_use_only_metrics_that_exist_and_the_manifests_file_l
             .filter(|word| word.starts_with("tidegate_"))
             .collect();
         assert!(names.len() > 8);
-        names.iter().for_each(|name| {
-            assert!(
-                exported.contains(&format!("\"{}\"", name.trim_end_matches("_bucket"))),
-                "{name}"
-            )
-        });
+        for name in names {
+            let family = name.trim_end_matches("_bucket");
+            assert!(exported.contains(&format!("\"{family}\"")), "{name}");
+        }
     }
+}
+
+#[test]
+fn the_file_in_the_kubernetes_manifest_loads() {
     let map: Value = serde_yaml::from_str(
         include_str!("../../deploy/kubernetes.yaml")
             .split("\n---")

@@ -13,7 +13,9 @@ use crate::support::*;
 /// Writes `NAME.crt` and `NAME.key` for each host, and returns their directory.
 fn certificates(hosts: &[&str]) -> tempfile::TempDir {
     let files = tempfile::tempdir().unwrap();
-    hosts.iter().for_each(|host| issue(files.path(), host));
+    for host in hosts {
+        issue(files.path(), host);
+    }
     files
 }
 
@@ -67,13 +69,8 @@ fn certificates_are_picked_by_name_and_reloaded() {
         [get("a.test", "--http1.1"), get("b.test", "--http2")],
         ["upstream1.1", "upstream2"]
     );
-    assert_eq!(
-        (
-            &*backend.last().header("x-forwarded-proto"),
-            Connection::to(plain).get("/").status
-        ),
-        ("https", 200)
-    );
+    assert_eq!(backend.last().header("x-forwarded-proto"), "https");
+    assert_eq!(Connection::to(plain).get("/").status, 200);
     issue(files.path(), "a.test");
     until("the new certificate is served", || {
         get("a.test", "--http2") == "upstream2"
@@ -120,7 +117,9 @@ fn an_https_upstream_is_verified_and_may_ask_for_a_certificate() {
 
 #[test]
 fn http2_carries_load_and_large_bodies_on_both_sides_and_drains() {
-    let backend = Backend::new(|request, connection| _ = connection.answer(200, &request.text()));
+    let backend = Backend::new(|request, connection| {
+        connection.answer(200, &request.text());
+    });
     let inner = Gateway::start(&route(&backend, ""));
     let mut outer = Gateway::start(&format!(
         "httpclient.http2: true\n{}",

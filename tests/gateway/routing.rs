@@ -101,11 +101,15 @@ fn no_spelling_of_a_path_gets_past_its_route() {
 fn a_target_reaches_the_upstream_byte_for_byte() {
     let backend = Backend::saying("ok");
     let gateway = Gateway::start(&route(&backend, ""));
+}
+
+#[test]
+fn a_path_and_query_reach_the_upstream_as_they_were_sent() {
+    let backend = Backend::saying("ok");
+    let gateway = Gateway::start(&route(&backend, ""));
     let exact = "/a%2Fb/%7Ec%c3%a9;v=1/é?b=1&a=%20+x&b=[2]&flag&c=d=e&&u=/../%";
-    assert_eq!(
-        (gateway.get(exact).status, backend.last().target()),
-        (200, exact)
-    );
+    assert_eq!(gateway.get(exact).status, 200);
+    assert_eq!(backend.last().target(), exact);
 }
 
 #[test]
@@ -132,15 +136,11 @@ fn path_filters_keep_escapes_and_variables_stay_in_their_place() {
             "/a%20b/x%2Fy%0D%0AEvil:%201/r/s",
         ),
     ] {
-        assert_eq!(
-            (gateway.get(sent).status, backend.last().target()),
-            (200, arrived)
-        );
+        assert_eq!(gateway.get(sent).status, 200);
+        assert_eq!(backend.last().target(), arrived);
     }
-    assert_eq!(
-        (backend.last().header("x-id"), backend.last().header("evil")),
-        ("x/y%0D%0AEvil: 1".into(), String::new())
-    );
+    assert_eq!(backend.last().header("x-id"), "x/y%0D%0AEvil: 1");
+    assert_eq!(backend.last().header("evil"), "");
     assert_eq!(gateway.get("/part/x..").failure(), "400 bad_path");
 }
 
@@ -178,10 +178,8 @@ fn default_filters_lead_at_the_top_level_take_turns_under_spring_and_are_skipped
     ] {
         let gateway = Gateway::start(&yaml);
         gateway.get("/outer?q=1");
-        assert_eq!(
-            (backend.last().header("x-seq"), backend.last().target()),
-            (order.into(), "/inner?q=1")
-        );
+        assert_eq!(backend.last().header("x-seq"), order);
+        assert_eq!(backend.last().target(), "/inner?q=1");
         assert_eq!(gateway.get("/loop").failure(), "508 forward_loop");
     }
 }

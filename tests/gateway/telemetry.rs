@@ -49,21 +49,18 @@ fn trace_context_passes_through_and_sampled_spans_are_exported() {
     let [span] = &resources[0].scope_spans[0].spans[..] else {
         panic!("{resources:?}")
     };
+    assert_eq!(export.target(), "/v1/traces");
+    assert_eq!(export.header("x-team"), "blue");
+    assert_eq!(span.name, "GET api");
     assert_eq!(
-        (export.target(), export.header("x-team"), &*span.name),
-        ("/v1/traces", "blue".into(), "GET api")
-    );
-    assert_eq!(
-        (sampled, hex::encode(&span.parent_span_id)),
-        (
-            format!(
-                "00-{}-{}-01",
-                hex::encode(&span.trace_id),
-                hex::encode(&span.span_id)
-            ),
-            PARENT.into()
+        sampled,
+        format!(
+            "00-{}-{}-01",
+            hex::encode(&span.trace_id),
+            hex::encode(&span.span_id)
         )
     );
+    assert_eq!(hex::encode(&span.parent_span_id), PARENT);
     assert!(
         export.text().contains("edge")
             && export.text().contains("http.response.status_code")

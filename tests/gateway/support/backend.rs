@@ -64,22 +64,16 @@ impl Backend {
     }
 
     pub fn saying(body: &'static str) -> Self {
-        Self::new(move |_, connection| _ = connection.answer(200, body))
+        Self::new(move |_, connection| {
+            connection.answer(200, body);
+        })
     }
 
     /// Answers with the status that the path ends in, such as `/500`, or else 200.
     pub fn obedient() -> Self {
         Self::new(|request, connection| {
-            _ = connection.answer(
-                request
-                    .target()
-                    .rsplit('/')
-                    .next()
-                    .unwrap()
-                    .parse()
-                    .unwrap_or(200),
-                "upstream",
-            )
+            let last_segment = request.target().rsplit('/').next().unwrap();
+            connection.answer(last_segment.parse().unwrap_or(200), "upstream");
         })
     }
 
@@ -125,16 +119,17 @@ pub struct Gate(Arc<(Mutex<bool>, Condvar)>);
 
 impl Gate {
     pub fn wait(&self) {
-        drop(
-            self.0
-                .1
-                .wait_while(self.0.0.lock().unwrap(), |is_open| !*is_open),
-        );
+        let (is_open, opened) = &*self.0;
+        let mut is_open = is_open.lock().unwrap();
+        while !*is_open {
+            is_open = opened.wait(is_open).unwrap();
+        }
     }
 
     pub fn open(&self) {
-        *self.0.0.lock().unwrap() = true;
-        self.0.1.notify_all();
+        let (is_open, opened) = &*self.0;
+        *is_open.lock().unwrap() = true;
+        opened.notify_all();
     }
 
     /// A backend that answers a path with `hold` in it only once the gate is open.

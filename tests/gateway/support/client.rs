@@ -78,9 +78,9 @@ impl Connection {
     ) -> &mut Self {
         let mut head = format!("{method_and_target} HTTP/1.1\r\n");
         let body = body.as_ref();
-        headers
-            .iter()
-            .for_each(|line| head += &format!("{line}\r\n"));
+        for line in headers {
+            head += &format!("{line}\r\n");
+        }
         if !head.contains("\nHost:") {
             head += "Host: gateway.test\r\n";
         }

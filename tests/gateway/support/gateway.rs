@@ -95,10 +95,10 @@ impl Gateway {
                 .split_whitespace()
                 .find_map(|word| word.split_once("://")?.1.rsplit(':').next()?.parse().ok())
         };
-        (self.port, self.admin_port) = (
-            port_after("serving").unwrap(),
-            port_after("admin on").unwrap(),
-        );
+        let port = port_after("serving").unwrap();
+        let admin_port = port_after("admin on").unwrap();
+        self.port = port;
+        self.admin_port = admin_port;
     }
 
     pub fn path(&self, name: &str) -> PathBuf {

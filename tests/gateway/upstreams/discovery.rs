@@ -15,14 +15,16 @@ fn gateway_on(registry: &impl Registry) -> Gateway {
 /// Replaces three instances one by one under load. Each is killed once the gateway has let go of it.
 fn replace_all(registry: &impl Registry, settings: &str, source: &str) {
     let mut nodes = Vec::from([(); 3].map(|()| Node::start()));
-    nodes
-        .iter()
-        .for_each(|node| registry.add("api", node.address.port()));
+    for node in &nodes {
+        registry.add("api", node.address.port());
+    }
     let gateway = Gateway::start(&(registry.keys() + &service(settings)));
     await_instances(&gateway, &nodes);
     let results = under_load(&[&gateway], "/", || {
         for _ in 0..3 {
-            registry.add("api", nodes.push_mut(Node::start()).address.port());
+            let new = Node::start();
+            registry.add("api", new.address.port());
+            nodes.push(new);
             let old = nodes.remove(0);
             registry.remove("api", old.address.port());
             await_instances(&gateway, &nodes);
@@ -65,10 +67,8 @@ fn a_rolling_replacement_through_srv_records_fails_nothing() {
 
 #[test]
 fn consul_gives_passing_instances_with_their_weights_and_tags_and_may_go_down() {
-    let (consul, [a, b, sick, other]) = (
-        Consul::start(),
-        ["a", "b", "sick", "other"].map(Backend::saying),
-    );
+    let consul = Consul::start();
+    let [a, b, sick, other] = ["a", "b", "sick", "other"].map(Backend::saying);
     consul.register(
         "api",
         a.port,
@@ -160,10 +160,10 @@ fn consul_holds_a_bounded_number_of_queries_and_the_other_services_are_polled() 
 
 #[test]
 fn eureka_goes_by_virtual_name_and_is_found_through_its_zones() {
-    let (eureka, [a, b]) = (Eureka::start(), ["a", "b"].map(Backend::saying));
-    [&a, &b]
-        .iter()
-        .for_each(|backend| eureka.add("api", backend.port));
+    let eureka = Eureka::start();
+    let [a, b] = ["a", "b"].map(Backend::saying);
+    eureka.add("api", a.port);
+    eureka.add("api", b.port);
     eureka.instances.lock().unwrap()[1]["vipAddress"] = json!("api-canary");
     let keys = eureka.keys().replace(
         "serviceUrl.defaultZone",
@@ -188,7 +188,8 @@ fn eureka_goes_by_virtual_name_and_is_found_through_its_zones() {
 
 #[test]
 fn nacos_keeps_to_its_namespace_and_group_and_follows_weights() {
-    let (nacos, [a, b, other]) = (Nacos::start(), ["a", "b", "other"].map(Backend::saying));
+    let nacos = Nacos::start();
+    let [a, b, other] = ["a", "b", "other"].map(Backend::saying);
     nacos.instance(
         "POST",
         "api",
@@ -224,7 +225,9 @@ fn nacos_3_is_found_out_and_a_refused_token_is_replaced() {
     let logins = std::sync::atomic::AtomicU32::new(0);
     let instance = json!({"ip": "127.0.0.1", "port": backend.port, "weight": 1.0, "healthy": true, "enabled": true});
     let nacos = Backend::new(move |request, connection| {
-        let mut refuse = |status| _ = connection.answer(status, "");
+        let mut refuse = |status| {
+            connection.answer(status, "");
+        };
         let answer = match request.target().split('?').next().unwrap() {
             "/nacos/v3/auth/user/login" if request.text() == "username=ann&password=a%26b" => {
                 let number = logins.fetch_add(1, std::sync::atomic::Ordering::Relaxed);
@@ -373,7 +376,8 @@ fn srv_records_give_weights_and_standbys() {
     let gateway = Gateway::start(&(dns.keys() + &service("srv: 'http://_api._tcp.shop.test'")));
     until("the records are found", || each(&gateway, "uri").len() == 3);
     answers(&gateway, &[], 8);
-    assert_eq!((light.served(), heavy.served()), (2, 6));
+    assert_eq!(light.served(), 2);
+    assert_eq!(heavy.served(), 6);
     drop((light, heavy));
     assert_eq!(gateway.get("/").text(), "standby");
     assert_eq!(

@@ -12,7 +12,8 @@ fn killing_one_of_three_fails_only_the_requests_in_flight_on_it() {
     let _turn = alone();
     let nodes = [(); 3].map(|()| Node::start());
     let gateway = Gateway::start(&service(instances(&nodes)));
-    let ([victim, other, _third], mut dead_at) = (nodes, None);
+    let [victim, other, _third] = nodes;
+    let mut dead_at = None;
     let results = under_load(&[&gateway], "/", || {
         until("there is load", || victim.served() > 200);
         drop(victim);
@@ -53,13 +54,16 @@ fn a_refused_post_moves_on_whole_and_one_that_was_sent_does_not() {
         ]
     );
     assert_eq!(gateway.metric("tidegate_service_failovers_total", &[]), 2.0);
-    let rude =
-        Backend::new(|_, connection| _ = connection.0.get_ref().shutdown(std::net::Shutdown::Both));
+    let rude = Backend::new(|_, connection| {
+        connection
+            .0
+            .get_ref()
+            .shutdown(std::net::Shutdown::Both)
+            .ok();
+    });
     gateway.reload(&service(instances(&[&rude, &backend])));
-    assert_eq!(
-        (&*post(&gateway, "/", "pay").failure(), backend.seen().len()),
-        ("502 upstream_broke", 1)
-    );
+    assert_eq!(post(&gateway, "/", "pay").failure(), "502 upstream_broke");
+    assert_eq!(backend.seen().len(), 1);
 }
 
 #[test]
@@ -96,7 +100,9 @@ fn a_request_whose_pooled_connection_dies_with_its_instance_moves_on() {
 
 #[test]
 fn a_failing_instance_is_ejected_across_a_reload_and_the_last_ones_are_still_tried() {
-    let bad = Backend::new(|_, connection| _ = connection.answer(503, "b"));
+    let bad = Backend::new(|_, connection| {
+        connection.answer(503, "b");
+    });
     let good = Node::start();
     let file = service(
         instances(&[bad.to_string(), good.to_string()]) + ", health: {failures: 2, ejection: 1h}",
@@ -109,10 +115,8 @@ fn a_failing_instance_is_ejected_across_a_reload_and_the_last_ones_are_still_tri
     gateway.reload(&file);
     assert_eq!(gateway.statuses("/", 4), [200; 4]);
     assert_eq!(each(&gateway, "health"), ["ejected", "healthy"]);
-    assert_eq!(
-        (each(&gateway, "requests"), each(&gateway, "failures")),
-        (vec![2.into(), 9.into()], vec![2.into(), 0.into()])
-    );
+    assert_eq!(each(&gateway, "requests"), [2, 9]);
+    assert_eq!(each(&gateway, "failures"), [2, 0]);
     let address = good.address;
     drop(good);
     assert_eq!(gateway.get("/").text(), "b");

@@ -27,10 +27,8 @@ fn routes_come_and_go(registry: &impl Registry) {
     until("the service has a route", || {
         gateway.get("/users/7?a").status == 200
     });
-    assert_eq!(
-        (backend.last().target(), gateway.get("/users/own").status),
-        ("/7?a", 202)
-    );
+    assert_eq!(backend.last().target(), "/7?a");
+    assert_eq!(gateway.get("/users/own").status, 202);
     registry.remove("users", backend.port);
     gateway.await_log("lists no instance");
     assert_eq!(gateway.get("/users/200").status, 200);
@@ -76,10 +74,8 @@ fn expressions_pick_services_and_shape_their_routes_and_a_name_stays_text() {
     });
     assert_eq!(backend.last().target(), "/svc/1/axb/c");
     let routes = gateway.admin("GET /actuator/gateway/routes", "").json();
-    assert_eq!(
-        (routes.as_array().unwrap().len(), &routes[0]["route_id"]),
-        (1, &json!("found-A.B"))
-    );
+    assert_eq!(routes.as_array().unwrap().len(), 1);
+    assert_eq!(routes[0]["route_id"], json!("found-A.B"));
 }
 
 #[test]

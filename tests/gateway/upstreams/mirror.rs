@@ -39,7 +39,8 @@ fn the_mirror_gets_once_what_the_upstream_gets() {
     await_result(&gateway, "body_too_large", 1.0);
     assert_eq!(gateway.statuses("/500", 2), [500, 429]);
     await_result(&gateway, "failed", 1.0);
-    assert_eq!((backend.seen().len(), shadow.seen().len()), (5, 2));
+    assert_eq!(backend.seen().len(), 5);
+    assert_eq!(shadow.seen().len(), 2);
 }
 
 #[test]
@@ -78,7 +79,8 @@ fn retries_to_a_url_that_a_filter_set_make_one_copy() {
     let shadow = Backend::obedient();
     let filters = format!("Retry=2, 'Mirror={shadow}', 'SetRequestUri={backend}/500'");
     let gateway = Gateway::start(&route("no://op", &filters));
-    assert_eq!((gateway.get("/").status, backend.seen().len()), (500, 3));
+    assert_eq!(gateway.get("/").status, 500);
+    assert_eq!(backend.seen().len(), 3);
     // This copy leaves after any of the first request's.
     gateway.reload(&route("no://op", &format!("'Mirror={shadow}'")));
     gateway.get("/last");

@@ -62,11 +62,9 @@ impl Drop for Node {
             .shutdown(Shutdown::Both)
             .unwrap();
         self.accepting.take().unwrap().join().unwrap();
-        self.streams
-            .lock()
-            .unwrap()
-            .iter()
-            .for_each(|stream| _ = stream.shutdown(Shutdown::Both));
+        for stream in self.streams.lock().unwrap().iter() {
+            stream.shutdown(Shutdown::Both).ok();
+        }
     }
 }
 

@@ -117,14 +117,10 @@ fn a_moving_write_that_its_shard_refuses_is_not_copied() {
         &[&old, &old, &new],
         &format!("{HALVES}, migrate: [{{slots: 1, to: c}}]"),
     ));
-    assert_eq!(
-        (post(&gateway, "/?k=1&/409", "w").status, new.seen().len()),
-        (409, 0)
-    );
-    assert_eq!(
-        (post(&gateway, "/?k=1&/500", "w").status, new.seen().len()),
-        (500, 1)
-    );
+    assert_eq!(post(&gateway, "/?k=1&/409", "w").status, 409);
+    assert_eq!(new.seen().len(), 0);
+    assert_eq!(post(&gateway, "/?k=1&/500", "w").status, 500);
+    assert_eq!(new.seen().len(), 1);
 }
 
 #[test]
@@ -145,9 +141,9 @@ fn moving_writes_count_against_their_cap_while_their_bodies_arrive() {
         &format!("{HALVES}, migrate: [{{slots: 1, to: c}}]"),
     ));
     let mut uploads: Vec<_> = (0..1024).map(|_| gateway.connect()).collect();
-    uploads
-        .iter_mut()
-        .for_each(|upload| _ = upload.begin("POST /?k=1", &["Content-Length: 9"], "half"));
+    for upload in &mut uploads {
+        upload.begin("POST /?k=1", &["Content-Length: 9"], "half");
+    }
     gateway.await_metric("tidegate_shard_requests_total", 1024.0);
     until("a further write is refused", || {
         post(&gateway, "/?k=1", "w").status == 503
@@ -162,10 +158,8 @@ fn a_dead_shard_fails_its_keys_and_reads_fall_back_only_to_their_own_primary() {
     let settings = "slots: 2, key-type: number, shards: [{service: a, slots: 0, replicas: c}, {service: b, slots: 1}]";
     let file = file(&[a.to_string(), dead, replica.to_string()], settings);
     let gateway = Gateway::start(&file.replace("filters: []", "filters: [Retry=2]"));
-    assert_eq!(
-        (owners(&gateway, "1"), a.seen().len()),
-        ("502 upstream_unreachable".into(), 0)
-    );
+    assert_eq!(owners(&gateway, "1"), "502 upstream_unreachable");
+    assert_eq!(a.seen().len(), 0);
     assert_eq!(
         [owners(&gateway, "0"), post(&gateway, "/?k=0", "w").text()],
         [replica.address.to_string(), "a".into()]
@@ -258,7 +252,8 @@ fn a_moving_write_reaches_both_shards_even_if_its_client_leaves_and_disagreement
     gateway.logged(|line| line["status"] == 499);
     upstream.answer(201, "");
     gateway.await_log("got 201 from its shard, but 200 from c");
-    assert_eq!((new.seen().len(), new.last().text()), (1, "write".into()));
+    assert_eq!(new.seen().len(), 1);
+    assert_eq!(new.last().text(), "write");
     assert_eq!(status(&gateway)["shards"][2]["disagreements"], 1);
 }
 
@@ -351,10 +346,8 @@ fn the_cache_keeps_the_answers_of_shards_apart() {
         ["X-T: x", "X-T: y"].map(|line| answers(&gateway, &[line], 2)),
         ["aa", "bb"]
     );
-    assert_eq!(
-        (gateway.get("/").status, backends[0].seen().len()),
-        (400, 1)
-    );
+    assert_eq!(gateway.get("/").status, 400);
+    assert_eq!(backends[0].seen().len(), 1);
 }
 
 type Rows = Arc<Mutex<BTreeMap<u32, String>>>;
@@ -417,11 +410,8 @@ fn a_shard_is_split_with_no_downtime_as_the_manual_says() {
                     .checked_sub(1)
                     .map(|round| if id % 64 == 0 { round } else { 0 });
                 let read = connection.get(&format!("/orders/{id}"));
-                assert_eq!(
-                    (read.status, read.text().parse().ok()),
-                    (200, last),
-                    "order {id}"
-                );
+                assert_eq!(read.status, 200, "order {id}");
+                assert_eq!(read.text().parse().ok(), last, "order {id}");
                 if round == 0 || id % 64 == 0 {
                     assert_eq!(
                         connection
