@@ -201,7 +201,7 @@ impl RemoteKeys {
         })
     }
 
-    /// OpenID Connect's jwks_uri for the metadata, then that of RFC 8414.
+    /// OpenID Connect's place for the metadata, then that of RFC 8414.
     async fn discover(&self, issuer: &str) -> anyhow::Result<String> {
         let url = url::Url::parse(issuer)?;
         let oauth = format!(

@@ -18,7 +18,7 @@ const MAX_RESPONSE_SIZE: usize = 64 << 10;
 pub const FORWARD_AUTH: FilterFactory = FilterFactory {
     name: "ForwardAuth",
     summary: "[Asks a service](authentication.md#forwardauth) about each request.",
-    example: "ForwardAuth=http://127.0.0.1:9000/authenticate",
+    example: "ForwardAuth=http://127.0.0.1:9000/check",
     role: Role::Authenticates,
     shortcut: Shortcut::InOrder(&["uri"]),
     build: |args, context| {

@@ -44,7 +44,7 @@ impl FromText for CheckPath {
 }
 
 impl CheckSpec {
-    /// There are checks if `health` has a `path`, or Spring's keys pick for them.
+    /// There are checks if `health` has a `path`, or Spring's keys ask for them.
     pub fn read(health: &Section, from_spring: Option<Self>) -> Option<Self> {
         let base = from_spring.unwrap_or(DEFAULT);
         let count = |key, default| health.optional(key).map_or(default, NonZeroU32::get);

@@ -43,7 +43,7 @@ pub enum CallOutcome {
 }
 
 impl HealthRules {
-    /// `from_spring` is the check that Spring's keys pick for.
+    /// `from_spring` is the check that Spring's keys ask for.
     pub fn read(health: &Section, from_spring: Option<CheckSpec>) -> Self {
         let micros =
             |key, seconds| health.or(key, Duration::from_secs(seconds)).as_micros() as Micros;

@@ -78,7 +78,7 @@ impl Load {
     }
 }
 
-/// One call, which counts as in in_flight until it is dropped.
+/// One call, which counts as in flight until it is dropped.
 pub struct InFlightGuard {
     instance: Arc<Instance>,
     pub started: Micros,

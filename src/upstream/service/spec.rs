@@ -17,7 +17,7 @@ pub struct ServiceSpec {
     pub balance: Balance,
     /// For the ring.
     pub key: Option<KeySpec>,
-    /// How many times its share of the calls in in_flight an instance on the ring may have.
+    /// How many times its share of the calls in flight an instance on the ring may have.
     pub max_load: Option<f64>,
     pub subset: Option<Subset>,
     pub health: HealthRules,

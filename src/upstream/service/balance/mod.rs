@@ -55,7 +55,7 @@ pub struct PickContext<'a> {
     pub now: Micros,
     /// Of the request's key, for the ring.
     pub hash: u64,
-    /// The calls in in_flight that all instances together may have, if load is bounded.
+    /// The calls in flight that all instances together may have, if load is bounded.
     pub capacity: Option<f64>,
     /// Instances that the request has been to. They are picked again only for want of others.
     pub tried: &'a [u64],
@@ -141,7 +141,7 @@ impl Balancer {
         picked.or_else(|| self.pick_last_resort(context))
     }
 
-    /// The same healthy instance each time for one `caller`, as a outcome-in over several requests needs. A ring is left
+    /// The same healthy instance each time for one `caller`, as a sign-in over several requests needs. A ring is left
     /// to its own key.
     pub fn pick_sticky(&self, context: &PickContext, caller: u64) -> Option<&Arc<Backend>> {
         let healthy = self.backends[..self.active]
