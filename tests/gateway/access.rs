@@ -170,7 +170,14 @@ fn a_failed_reload_shows_in_the_overview_and_the_metrics() {
 
 /// A route with secrets in its filters, after one good, one failed and one refused request.
 fn after_traffic() -> (Gateway, Backend) {
-    let backend = Backend::obedient();
+    let backend = Backend::new(|request, connection| {
+        let status = if request.target().contains("500") {
+            500
+        } else {
+            200
+        };
+        connection.answer(status, "");
+    });
     let filters = "TokenBucket=2/h, CircuitBreaker, 'SetRequestHeader=Authorization, Bearer written-out', 'AddRequestParameter=k, ${TEST_SECRET}'";
     let gateway = Gateway::start(&route(&backend, filters));
     assert_eq!(

@@ -101,12 +101,6 @@ fn no_spelling_of_a_path_gets_past_its_route() {
 fn a_target_reaches_the_upstream_byte_for_byte() {
     let backend = Backend::saying("ok");
     let gateway = Gateway::start(&route(&backend, ""));
-}
-
-#[test]
-fn a_path_and_query_reach_the_upstream_as_they_were_sent() {
-    let backend = Backend::saying("ok");
-    let gateway = Gateway::start(&route(&backend, ""));
     let exact = "/a%2Fb/%7Ec%c3%a9;v=1/é?b=1&a=%20+x&b=[2]&flag&c=d=e&&u=/../%";
     assert_eq!(gateway.get(exact).status, 200);
     assert_eq!(backend.last().target(), exact);
