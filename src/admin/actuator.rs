@@ -5,28 +5,35 @@ use axum::extract::{DefaultBodyLimit, Path, State};
 use axum::response::{IntoResponse, Response};
 use http::{StatusCode, header};
 use serde_json::{Map, Value};
+use utoipa_axum::router::UtoipaMethodRouterExt;
 use utoipa_axum::routes;
 
-use super::{Routes, Shared, status};
+use super::{Permission, Routes, Shared, status};
 use crate::api_error::Result;
 use crate::gateway::MAX_SHARED_ROUTES_SIZE;
 use crate::message::path;
 use crate::route::Description;
 
 pub fn routes() -> Routes {
-    let routes = Routes::new()
-        .routes(routes!(list, add_many))
-        .routes(routes!(show, add, remove))
-        .routes(routes!(definitions));
-    let filters = routes
-        .routes(routes!(combined_filters))
-        .routes(routes!(global_filters))
-        .routes(routes!(filter_names));
-    filters
-        .routes(routes!(predicate_names))
-        .routes(routes!(refresh))
-        .routes(routes!(refresh_config))
-        .layer(DefaultBodyLimit::max(MAX_SHARED_ROUTES_SIZE))
+    Routes::new()
+        .route(Permission::Read, routes!(list))
+        .route(
+            Permission::Change,
+            routes!(add_many).layer(DefaultBodyLimit::max(MAX_SHARED_ROUTES_SIZE)),
+        )
+        .route(Permission::Read, routes!(show))
+        .route(
+            Permission::Change,
+            routes!(add).layer(DefaultBodyLimit::max(MAX_SHARED_ROUTES_SIZE)),
+        )
+        .route(Permission::Change, routes!(remove))
+        .route(Permission::Read, routes!(definitions))
+        .route(Permission::Read, routes!(combined_filters))
+        .route(Permission::Read, routes!(global_filters))
+        .route(Permission::Read, routes!(filter_names))
+        .route(Permission::Read, routes!(predicate_names))
+        .route(Permission::Change, routes!(refresh))
+        .route(Permission::Change, routes!(refresh_config))
 }
 
 /// A route as in the file. It is checked by the same rules, and `${NAME}` in it stays as it is.
@@ -37,41 +44,29 @@ struct Definition(Map<String, Value>);
 /// The routes in use
 #[utoipa::path(get, path = "/actuator/gateway/routes", tag = "routes", responses((status = OK, body = [Description])))]
 async fn list(State(gateway): Shared) -> Response {
-    Json(
-        gateway
-            .table()
-            .routes
-            .iter()
-            .map(|route| &route.description)
-            .collect::<Vec<_>>(),
-    )
-    .into_response()
+    let table = gateway.table();
+    let descriptions: Vec<_> = table
+        .routes
+        .iter()
+        .map(|route| &route.description)
+        .collect();
+    Json(descriptions).into_response()
 }
 
 /// The routes in use, as they are written
 #[utoipa::path(get, path = "/actuator/gateway/routedefinitions", tag = "routes", responses((status = OK, body = [Definition])))]
 async fn definitions(State(gateway): Shared) -> Json<Value> {
-    Json(
-        gateway
-            .table()
-            .routes
-            .iter()
-            .map(|route| route.description.definition())
-            .collect(),
-    )
+    let table = gateway.table();
+    let routes = table.routes.iter();
+    Json(routes.map(|route| route.description.definition()).collect())
 }
 
 /// One route
 #[utoipa::path(get, path = "/actuator/gateway/routes/{id}", tag = "routes", responses((status = OK, body = Description)))]
 async fn show(State(gateway): Shared, Path(id): Path<String>) -> Result<Response> {
-    Ok(Json(
-        &gateway
-            .table()
-            .route(&id)
-            .ok_or_else(|| status::no_route(&id))?
-            .description,
-    )
-    .into_response())
+    let table = gateway.table();
+    let route = table.route(&id).ok_or_else(|| status::no_route(&id))?;
+    Ok(Json(&route.description).into_response())
 }
 
 /// Add a route to every gateway on this database, or replace one that was added so
@@ -109,14 +104,9 @@ async fn remove(State(gateway): Shared, Path(id): Path<String>) -> Result<()> {
 /// A route's filters, each with its place in the order
 #[utoipa::path(get, path = "/actuator/gateway/routes/{id}/combinedfilters", tag = "routes", responses((status = OK, body = Object)))]
 async fn combined_filters(State(gateway): Shared, Path(id): Path<String>) -> Result<Json<Value>> {
-    Ok(in_order(
-        &gateway
-            .table()
-            .route(&id)
-            .ok_or_else(|| status::no_route(&id))?
-            .description
-            .filters,
-    ))
+    let table = gateway.table();
+    let route = table.route(&id).ok_or_else(|| status::no_route(&id))?;
+    Ok(in_order(&route.description.filters))
 }
 
 /// The default filters

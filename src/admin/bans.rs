@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 use utoipa_axum::routes;
 
-use super::{ApiError, Routes, Shared};
+use super::{ApiError, Permission, Routes, Shared};
 use crate::bans::{Ban, Bans};
 use crate::config::FromText;
 use crate::filter::limit::Rule;
@@ -22,8 +22,9 @@ const MAX_TEXT_LENGTH: usize = 512;
 
 pub fn routes() -> Routes {
     Routes::new()
-        .routes(routes!(list, add))
-        .routes(routes!(lift))
+        .route(Permission::Read, routes!(list))
+        .route(Permission::Change, routes!(add))
+        .route(Permission::Change, routes!(lift))
 }
 
 #[derive(Serialize, ToSchema)]

@@ -6,14 +6,16 @@ use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 use utoipa_axum::routes;
 
-use super::{ApiError, Routes, Shared};
+use super::{ApiError, Permission, Routes, Shared};
 use crate::breaker::{BreakerStatus, Forced};
 use crate::fleet::FleetEvent;
 
 pub fn routes() -> Routes {
     Routes::new()
-        .routes(routes!(list))
-        .routes(routes!(show, force, reset))
+        .route(Permission::Read, routes!(list))
+        .route(Permission::Read, routes!(show))
+        .route(Permission::Change, routes!(force))
+        .route(Permission::Change, routes!(reset))
 }
 
 #[derive(Serialize, ToSchema)]

@@ -79,18 +79,15 @@ const FILES: &[(&str, &str)] = embed![
 ];
 
 pub fn routes() -> Router {
-    FILES
-        .iter()
-        .chain([&PAGE])
-        .fold(Router::new(), |router, &(path, text)| {
-            router.route(
-                path,
-                get(async move |asked: HeaderMap| serve(path, text, &asked)),
-            )
-        })
+    let mut router = Router::new();
+    for &(path, text) in FILES.iter().chain([&PAGE]) {
+        let handler = async move |request: HeaderMap| serve(path, text, &request);
+        router = router.route(path, get(handler));
+    }
+    router
 }
 
-fn serve(path: &str, text: &'static str, asked: &HeaderMap) -> Response {
+fn serve(path: &str, text: &'static str, request: &HeaderMap) -> Response {
     let tag = format!("\"{:016x}\"", xxh3_64(text.as_bytes()));
     let headers = [
         (header::CONTENT_TYPE, media_type(path)),
@@ -102,7 +99,7 @@ fn serve(path: &str, text: &'static str, asked: &HeaderMap) -> Response {
         (header::X_FRAME_OPTIONS, "DENY"),
         (header::REFERRER_POLICY, "no-referrer"),
     ];
-    if asked
+    if request
         .get(header::IF_NONE_MATCH)
         .is_some_and(|known| known == &tag)
     {

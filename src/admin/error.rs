@@ -11,7 +11,7 @@ use crate::api_error::ApiError;
 use crate::gateway::new_request_id;
 use crate::message::ErrorBody;
 
-/// Leaves a handler as plain text, like axum's own refusals, and gets its shape in [`one_shape`].
+/// Leaves a handler as plain text, like axum's own refusals, and gets its shape in [`as_error_body`].
 impl IntoResponse for ApiError {
     fn into_response(self) -> Response {
         (self.status, self.message).into_response()
@@ -22,7 +22,7 @@ impl IntoResponse for ApiError {
 #[derive(Clone)]
 pub struct Details(pub Value);
 
-pub async fn one_shape(request: Request, next: Next) -> Response {
+pub async fn as_error_body(request: Request, next: Next) -> Response {
     let path = request.uri().path().to_owned();
     let response = next.run(request).await;
     let is_json = response
@@ -61,8 +61,9 @@ pub async fn one_shape(request: Request, next: Next) -> Response {
         &new_request_id()
     ));
     if let (Value::Object(all), Some(Details(Value::Object(more)))) = (&mut body, details) {
-        more.into_iter()
-            .for_each(|(name, value)| _ = all.entry(name).or_insert(value));
+        for (name, value) in more {
+            all.entry(name).or_insert(value);
+        }
     }
     (head, Json(body)).into_response()
 }

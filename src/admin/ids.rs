@@ -5,7 +5,7 @@ use axum::extract::{Path, Query, State};
 use http::{HeaderName, header};
 use utoipa_axum::routes;
 
-use super::{Routes, Shared};
+use super::{Permission, Routes, Shared};
 use crate::api_error::Result;
 use crate::ids::{Decoded, IdKind};
 use crate::public_api::ids;
@@ -14,11 +14,12 @@ type Issued = Result<([(HeaderName, &'static str); 1], String)>;
 
 pub fn routes() -> Routes {
     Routes::new()
-        .routes(routes!(snowflake))
-        .routes(routes!(segment))
-        .routes(routes!(redis))
-        .routes(routes!(uuid))
-        .routes(routes!(decode))
+        .route(Permission::TakeIds, routes!(snowflake))
+        .route(Permission::TakeIds, routes!(segment))
+        .route(Permission::TakeIds, routes!(redis))
+        // A UUID uses nothing up.
+        .route(Permission::Read, routes!(uuid))
+        .route(Permission::Read, routes!(decode))
 }
 
 async fn issue(

@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
 use utoipa_axum::routes;
 
-use super::{ApiError, Routes, Shared, status};
+use super::{ApiError, Permission, Routes, Shared, status};
 use crate::filter::limit::Rule;
 use crate::fleet::FleetEvent;
 use crate::limit::algorithm::AlgorithmKind;
@@ -24,8 +24,9 @@ const MAX_KEYS_LISTED: usize = 100;
 
 pub fn routes() -> Routes {
     Routes::new()
-        .routes(routes!(most_refused))
-        .routes(routes!(show, reset))
+        .route(Permission::Read, routes!(most_refused))
+        .route(Permission::Read, routes!(show))
+        .route(Permission::Change, routes!(reset))
 }
 
 #[derive(Serialize, ToSchema)]

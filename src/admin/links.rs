@@ -6,7 +6,7 @@ use axum::Json;
 use axum::body::{Body, Bytes};
 use axum::extract::{DefaultBodyLimit, FromRequestParts, Path, Query};
 use axum::response::{IntoResponse, Response};
-use axum::routing::get;
+use axum::routing::{get, patch};
 use futures_util::TryStreamExt;
 use http::request::Parts;
 use http::{StatusCode, header};
@@ -16,7 +16,7 @@ use utoipa::IntoParams;
 use utoipa_axum::router::UtoipaMethodRouterExt;
 use utoipa_axum::routes;
 
-use super::{ApiError, Routes};
+use super::{ApiError, Permission, Routes};
 use crate::api_error::Result;
 use crate::gateway::Gateway;
 use crate::links::stats::Campaign;
@@ -29,15 +29,25 @@ use crate::store::Link;
 
 pub fn routes() -> Routes {
     Routes::new()
-        .routes(routes!(shorten))
-        .routes(routes!(shorten_batch).layer(DefaultBodyLimit::max(MAX_BODY_SIZE)))
-        .routes(routes!(list))
-        .routes(routes!(import))
-        .routes(routes!(export))
-        .routes(routes!(show, edit, delete))
+        .route(Permission::ChangeLinks, routes!(shorten))
+        .route(
+            Permission::ChangeLinks,
+            routes!(shorten_batch).layer(DefaultBodyLimit::max(MAX_BODY_SIZE)),
+        )
+        .route(Permission::ReadLinks, routes!(list))
+        .route(Permission::ChangeLinks, routes!(import))
+        .route(Permission::ReadLinks, routes!(export))
+        .route(Permission::ReadLinks, routes!(show))
+        .route(Permission::ChangeLinks, routes!(edit))
+        .route(Permission::ChangeLinks, routes!(delete))
+        .route(Permission::ReadLinks, routes!(qr_code))
         // A link may have `import` or `export` as its code, and is then reached with a final slash.
-        .route("/api/links/{code}/", get(show).patch(edit).delete(delete))
-        .routes(routes!(qr_code))
+        .unlisted_route(Permission::ReadLinks, "/api/links/{code}/", get(show))
+        .unlisted_route(
+            Permission::ChangeLinks,
+            "/api/links/{code}/",
+            patch(edit).delete(delete),
+        )
 }
 
 /// The link service, under the policy in force.

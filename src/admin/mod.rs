@@ -1,4 +1,7 @@
 //! The admin API and the dashboard, on a port of their own.
+//!
+//! `serve` runs the ports, `token` keeps the admin token, and `access` decides who may make which call. `error` and
+//! `description` give all calls one form of error and one OpenAPI document. Each other file is a family of calls.
 
 mod access;
 mod actuator;
@@ -24,15 +27,14 @@ use axum::extract::State;
 use axum::routing::get;
 use axum::{Router, middleware};
 use http::header;
-use utoipa_axum::router::OpenApiRouter;
 
+use self::access::{Permission, Routes};
 pub use self::serve::Listeners;
 use crate::api_error::ApiError;
 use crate::config::Secret;
 use crate::gateway::Gateway;
 
 type Shared = State<Arc<Gateway>>;
-type Routes = OpenApiRouter<Arc<Gateway>>;
 
 /// Health and metrics, which need no token.
 fn probes(gateway: Arc<Gateway>) -> Router {
@@ -40,37 +42,25 @@ fn probes(gateway: Arc<Gateway>) -> Router {
 }
 
 fn api(gateway: Arc<Gateway>, token: &Secret) -> Router {
-    let parts = [
-        status::routes,
-        overview::routes,
-        routes::routes,
-        actuator::routes,
-        limits::routes,
-        bans::routes,
-        breakers::routes,
-    ];
-    let parts = parts.into_iter().chain([
-        services::routes,
-        links::routes,
-        stats::routes,
-        ids::routes,
-        access::routes,
-    ]);
-    let (guarded, described) = parts
-        .fold(Routes::new(), |all, part| all.merge(part()))
-        .split_for_parts();
-    let description = description::complete(described, status::probes().into_openapi());
-    guarded
-        .route(
-            "/openapi.json",
-            get(async || ([(header::CONTENT_TYPE, "application/json")], description)),
-        )
-        .route_layer(middleware::from_fn_with_state(
-            access::Guard::new(gateway.clone(), token),
-            access::check,
-        ))
-        .with_state(gateway.clone())
+    let routes = Routes::new()
+        .merge(status::routes())
+        .merge(overview::routes())
+        .merge(routes::routes())
+        .merge(actuator::routes())
+        .merge(limits::routes())
+        .merge(bans::routes())
+        .merge(breakers::routes())
+        .merge(services::routes())
+        .merge(links::routes())
+        .merge(stats::routes())
+        .merge(ids::routes())
+        .merge(access::routes());
+    let description = description::complete(routes.description(), status::probes().into_openapi());
+    let describe = async || ([(header::CONTENT_TYPE, "application/json")], description);
+    routes
+        .unlisted_route(Permission::AnyToken, "/openapi.json", get(describe))
+        .into_router(gateway.clone(), token)
         .merge(probes(gateway))
         .merge(dashboard::routes())
-        .layer(middleware::from_fn(error::one_shape))
+        .layer(middleware::from_fn(error::as_error_body))
 }

@@ -9,25 +9,25 @@ use serde::Serialize;
 use utoipa::ToSchema;
 use utoipa_axum::routes;
 
-use super::access::Caller;
-use super::{Routes, Shared};
+use super::access::TokenHolder;
+use super::{Permission, Routes, Shared};
 use crate::api_error::Result;
 use crate::config::Access;
-use crate::gateway::{Node, Verdict};
+use crate::gateway::{FleetNode, Verdict};
 use crate::telemetry::Traffic;
 use crate::telemetry::metrics::{CONNECTIONS, LATENCY_BUCKETS};
 
 pub fn routes() -> Routes {
     Routes::new()
-        .routes(routes!(overview))
-        .routes(routes!(fleet))
+        .route(Permission::Read, routes!(overview))
+        .route(Permission::Read, routes!(fleet))
 }
 
 #[derive(Serialize, ToSchema)]
 #[serde(rename_all = "camelCase")]
 struct Overview {
     time: Timestamp,
-    node: Node,
+    node: FleetNode,
     /// Of all present routes, and of requests that matched none.
     traffic: Traffic,
     /// The upper ends of the buckets of `traffic.latency`, in seconds. The last bucket has none.
@@ -52,22 +52,23 @@ struct Dependency {
 #[derive(Serialize, ToSchema)]
 struct Fleet {
     /// The one that answers comes first.
-    nodes: Vec<Node>,
+    nodes: Vec<FleetNode>,
 }
 
 /// This gateway's counters and dependencies
 #[utoipa::path(get, path = "/api/overview", tag = "status", responses((status = OK, body = Overview)))]
-async fn overview(State(gateway): Shared, Extension(caller): Extension<Caller>) -> Json<Overview> {
+async fn overview(
+    State(gateway): Shared,
+    Extension(holder): Extension<TokenHolder>,
+) -> Json<Overview> {
     let table = gateway.table();
     let protection = &gateway.runtime.protection;
     let database = &gateway.runtime.database;
     let mut traffic = Traffic::default();
-    table
-        .routes
-        .iter()
-        .map(|route| &route.meter)
-        .chain([&table.unrouted])
-        .for_each(|meter| meter.add_to(&mut traffic));
+    for route in &table.routes {
+        route.meter.add_to(&mut traffic);
+    }
+    table.unrouted.add_to(&mut traffic);
     let redis = protection.limits.redis.as_ref();
     let outage = database.outage();
     let last_reload = gateway.last_reload();
@@ -87,7 +88,7 @@ async fn overview(State(gateway): Shared, Extension(caller): Extension<Caller>) 
             up: outage.is_none(),
             error: outage,
         }),
-        last_reload: if caller.access == Access::Full {
+        last_reload: if holder.access == Access::Full {
             last_reload
         } else {
             last_reload.map(Verdict::without_text)

@@ -6,19 +6,23 @@ use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
 use utoipa_axum::routes;
 
-use super::{Routes, Shared};
+use super::{Permission, Routes, Shared};
 use crate::api_error::Result;
 use crate::gateway::{Explanation, Question};
 use crate::route::Route;
 use crate::telemetry::Traffic;
 
+const DEFAULT_PAGE_SIZE: u16 = 100;
+
 pub fn routes() -> Routes {
-    Routes::new().routes(routes!(list)).routes(routes!(explain))
+    Routes::new()
+        .route(Permission::Read, routes!(list))
+        .route(Permission::Simulate, routes!(explain))
 }
 
 #[derive(Deserialize, IntoParams)]
 #[serde(deny_unknown_fields)]
-struct Listing {
+struct RouteQuery {
     /// A part of the id, the target or a predicate, in any letter case.
     q: Option<String>,
     #[param(format = Int64, maximum = 4294967295_u32)]
@@ -50,14 +54,13 @@ struct RouteView {
 }
 
 impl RouteView {
-    fn new(
-        Route {
+    fn new(route: &Route) -> Self {
+        let Route {
             description,
             limiters,
             meter,
             ..
-        }: &Route,
-    ) -> Self {
+        } = route;
         let mut traffic = Traffic::default();
         meter.add_to(&mut traffic);
         Self {
@@ -73,13 +76,12 @@ impl RouteView {
 }
 
 /// The routes in use, with their traffic on this gateway
-#[utoipa::path(get, path = "/api/routes", tag = "routes", params(Listing), responses((status = OK, body = RoutePage)))]
-async fn list(State(gateway): Shared, Query(listing): Query<Listing>) -> Json<RoutePage> {
+#[utoipa::path(get, path = "/api/routes", tag = "routes", params(RouteQuery), responses((status = OK, body = RoutePage)))]
+async fn list(State(gateway): Shared, Query(query): Query<RouteQuery>) -> Json<RoutePage> {
     let table = gateway.table();
-    let wanted = listing.q.unwrap_or_default().to_lowercase();
-    let matches = |Route {
-                       description: route, ..
-                   }: &&Route| {
+    let wanted = query.q.unwrap_or_default().to_lowercase();
+    let matches = |route: &&Route| {
+        let route = &route.description;
         [&route.route_id, &route.uri]
             .into_iter()
             .chain(&route.predicates)
@@ -88,8 +90,8 @@ async fn list(State(gateway): Shared, Query(listing): Query<Listing>) -> Json<Ro
     let found: Vec<_> = table.routes.iter().filter(matches).collect();
     let page = found
         .iter()
-        .skip(listing.offset.unwrap_or(0) as usize)
-        .take(listing.limit.unwrap_or(100).into());
+        .skip(query.offset.unwrap_or(0) as usize)
+        .take(query.limit.unwrap_or(DEFAULT_PAGE_SIZE).into());
     Json(RoutePage {
         total: found.len(),
         routes: page.map(|route| RouteView::new(route)).collect(),

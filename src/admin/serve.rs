@@ -17,6 +17,11 @@ const MAX_CONNECTIONS: usize = 256;
 const HEAD_TIMEOUT: Duration = Duration::from_secs(30);
 const MAX_HEAD_SIZE: usize = 64 << 10;
 
+/// After a failed accept, as when there is no descriptor left.
+const ACCEPT_RETRY_DELAY: Duration = Duration::from_millis(100);
+/// Lets a connection that has just been accepted send its call before it is closed.
+const SHUTDOWN_DELAY: Duration = Duration::from_millis(300);
+
 pub struct Listeners {
     pub admin: TcpListener,
     pub probes: Option<TcpListener>,
@@ -35,13 +40,11 @@ impl Listeners {
             .token
             .clone()
             .unwrap_or_else(token::stored);
-        let probes = self
-            .probes
-            .map(|listener| (listener, super::probes(gateway.clone())));
-        for (listener, router) in [(self.admin, super::api(gateway.clone(), &token))]
-            .into_iter()
-            .chain(probes)
-        {
+        let mut ports = vec![(self.admin, super::api(gateway.clone(), &token))];
+        if let Some(listener) = self.probes {
+            ports.push((listener, super::probes(gateway.clone())));
+        }
+        for (listener, router) in ports {
             let _inside = runtime.enter();
             runtime.spawn(accept(
                 tokio::net::TcpListener::from_std(listener)?,
@@ -61,18 +64,18 @@ async fn accept(
     router: Router,
     mut stop: watch::Receiver<bool>,
 ) {
-    let places = Arc::new(Semaphore::new(MAX_CONNECTIONS));
+    let permits = Arc::new(Semaphore::new(MAX_CONNECTIONS));
     let mut http = hyper::server::conn::http1::Builder::new();
     http.timer(TokioTimer::new())
         .header_read_timeout(HEAD_TIMEOUT)
         .max_buf_size(MAX_HEAD_SIZE);
     loop {
-        let (place, accepted) = tokio::select! {
-            next = async { (places.clone().acquire_owned().await, listener.accept().await) } => next,
+        let (permit, accepted) = tokio::select! {
+            next = async { (permits.clone().acquire_owned().await, listener.accept().await) } => next,
             _ = stop.changed() => return,
         };
         let Ok((stream, _)) = accepted else {
-            tokio::time::sleep(Duration::from_millis(100)).await;
+            tokio::time::sleep(ACCEPT_RETRY_DELAY).await;
             continue;
         };
         stream.set_nodelay(true).ok();
@@ -82,14 +85,11 @@ async fn accept(
         );
         let mut stop = stop.clone();
         tokio::spawn(async move {
-            let _place = place;
+            let _permit = permit;
             let mut connection = std::pin::pin!(connection);
-            // The pause lets a connection that has just been accepted send its call.
             let stopping = async {
-                (
-                    stop.changed().await,
-                    tokio::time::sleep(Duration::from_millis(300)).await,
-                )
+                stop.changed().await.ok();
+                tokio::time::sleep(SHUTDOWN_DELAY).await;
             };
             tokio::select! {
                 _ = connection.as_mut() => return,

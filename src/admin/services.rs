@@ -4,7 +4,7 @@ use axum::Json;
 use axum::extract::{Path, State};
 use utoipa_axum::routes;
 
-use super::{ApiError, Routes, Shared};
+use super::{ApiError, Permission, Routes, Shared};
 use crate::api_error::Result;
 use crate::gateway::Gateway;
 use crate::upstream::Upstream;
@@ -12,9 +12,10 @@ use crate::upstream::status::{KeyPlace, ServiceStatus};
 
 pub fn routes() -> Routes {
     Routes::new()
-        .routes(routes!(list))
-        .routes(routes!(show, reset))
-        .routes(routes!(look_up))
+        .route(Permission::Read, routes!(list))
+        .route(Permission::Read, routes!(show))
+        .route(Permission::Change, routes!(reset))
+        .route(Permission::Read, routes!(look_up))
 }
 
 /// Each service's instances with their health and load, or its shards

@@ -6,22 +6,21 @@ use axum::response::{IntoResponse, Response};
 use serde_json::{Value, json};
 use utoipa_axum::routes;
 
-use super::Routes;
 use super::links::{DomainQuery, NamedLink, WithLinks, stream_csv};
+use super::{Permission, Routes};
 use crate::api_error::Result;
 
 use crate::links::stats::{Campaign, Days, StatsQuery};
 use crate::links::views::{CampaignStats, ClickPage, Day, Format, LinkStats};
 
 pub fn routes() -> Routes {
-    let of_all = Routes::new()
-        .routes(routes!(campaign))
-        .routes(routes!(trend_of_all));
-    of_all
-        .routes(routes!(stats))
-        .routes(routes!(trend))
-        .routes(routes!(clicks))
-        .routes(routes!(convert))
+    Routes::new()
+        .route(Permission::ReadLinks, routes!(campaign))
+        .route(Permission::ReadLinks, routes!(trend_of_all))
+        .route(Permission::ReadLinks, routes!(stats))
+        .route(Permission::ReadLinks, routes!(trend))
+        .route(Permission::ReadLinks, routes!(clicks))
+        .route(Permission::ChangeLinks, routes!(convert))
 }
 
 /// The counts of all links or of a tag. As CSV, a row for each link

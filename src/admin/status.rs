@@ -1,5 +1,7 @@
 //! Health, metrics and reloading.
 
+use std::sync::Arc;
+
 use axum::extract::State;
 use axum::response::{IntoResponse, Response};
 use axum::{Extension, Json};
@@ -7,26 +9,29 @@ use http::{StatusCode, header};
 use serde::Serialize;
 use serde_json::{Value, json};
 use utoipa::ToSchema;
+use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
 use super::error::Details;
-use super::{ApiError, Routes, Shared};
+use super::{ApiError, Permission, Routes, Shared};
 use crate::config::Provenance;
-use crate::gateway::Verdict;
+use crate::gateway::{Gateway, Verdict};
 use crate::telemetry::{SpringTimer, metrics};
 
-pub fn probes() -> Routes {
-    let health = Routes::new()
+/// These need no token.
+pub fn probes() -> OpenApiRouter<Arc<Gateway>> {
+    OpenApiRouter::new()
         .routes(routes!(health))
         .routes(routes!(liveness))
-        .routes(routes!(readiness));
-    health
+        .routes(routes!(readiness))
         .routes(routes!(scrape))
-        .routes(routes!(springs_scrape))
+        .routes(routes!(scrape_at_spring_path))
 }
 
 pub fn routes() -> Routes {
-    Routes::new().routes(routes!(info)).routes(routes!(reload))
+    Routes::new()
+        .route(Permission::Read, routes!(info))
+        .route(Permission::Change, routes!(reload))
 }
 
 #[derive(Serialize, ToSchema)]
@@ -56,20 +61,20 @@ async fn scrape(State(gateway): Shared) -> impl IntoResponse {
             )
         })
         .collect();
-    let springs = if table.is_spring {
+    let spring_metrics = if table.is_spring {
         SpringTimer::render(timers.into_iter())
     } else {
         String::new()
     };
     (
         [(header::CONTENT_TYPE, prometheus::TEXT_FORMAT)],
-        metrics::render() + &springs,
+        metrics::render() + &spring_metrics,
     )
 }
 
 /// The same metrics, at Spring's path
 #[utoipa::path(get, path = "/actuator/prometheus", tag = "status", responses((status = OK, body = String)))]
-async fn springs_scrape(state: Shared) -> impl IntoResponse {
+async fn scrape_at_spring_path(state: Shared) -> impl IntoResponse {
     scrape(state).await
 }
 
@@ -95,23 +100,21 @@ async fn liveness() -> Json<Health> {
 /// So does one that lacks a required remote document.
 #[utoipa::path(get, path = "/actuator/health/readiness", tag = "status", responses((status = OK, body = Health), (status = 503, body = Health)))]
 async fn readiness(State(gateway): Shared) -> (StatusCode, Json<Health>) {
-    match gateway.is_ready() {
-        true => (StatusCode::OK, liveness().await),
-        false => (
-            StatusCode::SERVICE_UNAVAILABLE,
-            Json(Health {
-                status: "OUT_OF_SERVICE",
-                components: Value::Null,
-            }),
-        ),
+    if gateway.is_ready() {
+        return (StatusCode::OK, liveness().await);
     }
+    let health = Health {
+        status: "OUT_OF_SERVICE",
+        components: Value::Null,
+    };
+    (StatusCode::SERVICE_UNAVAILABLE, Json(health))
 }
 
 /// Readiness, and the state of Redis, the database, the shared routes and the remote sources
 #[utoipa::path(get, path = "/actuator/health", tag = "status", responses((status = OK, body = Health), (status = 503, body = Health)))]
 async fn health(state: Shared) -> (StatusCode, Json<Health>) {
     let runtime = state.runtime.clone();
-    let word = |is_up| if is_up { "UP" } else { "DOWN" };
+    let up_or_down = |is_up| if is_up { "UP" } else { "DOWN" };
     let table = state.table();
     let sources = state.remote_health();
     let (status, mut body) = readiness(state).await;
@@ -132,19 +135,19 @@ async fn health(state: Shared) -> (StatusCode, Json<Health>) {
             json!({"source": shared.provenance, "version": shared.version, "broken": broken});
         let status = match shared.provenance {
             Provenance::Disk if broken.is_empty() => "UNKNOWN",
-            provenance => word(provenance == Provenance::Database && broken.is_empty()),
+            provenance => up_or_down(provenance == Provenance::Database && broken.is_empty()),
         };
         body.components["sharedRoutes"] = json!({"status": status, "details": details});
     }
     if let Some(redis) = &runtime.protection.limits.redis {
         let details = json!({"nodes": runtime.protection.limits.nodes(), "onFailure": redis.settings.on_failure, "error": redis.outage()});
-        body.components["redis"] = json!({"status": word(redis.is_up()), "details": details});
+        body.components["redis"] = json!({"status": up_or_down(redis.is_up()), "details": details});
     }
     let database = &runtime.database;
     let outage = runtime.database.outage();
     if database.if_open().is_some() || outage.is_some() {
         // The cause may name a host or a user, and this call needs no token.
-        body.components["db"] = json!({"status": word(outage.is_none()), "details": {"database": database.settings.url.dialect()}});
+        body.components["db"] = json!({"status": up_or_down(outage.is_none()), "details": {"database": database.settings.url.dialect()}});
     }
     (status, body)
 }
@@ -159,13 +162,9 @@ pub fn no_route(id: &str) -> ApiError {
 #[utoipa::path(post, path = "/api/reload", tag = "routes", responses((status = OK, body = Verdict)))]
 pub async fn reload(State(gateway): Shared) -> Response {
     let verdict = gateway.reload().await;
-    match verdict.applied {
-        true => Json(verdict).into_response(),
-        false => (
-            StatusCode::UNPROCESSABLE_ENTITY,
-            Extension(Details(json!(verdict))),
-            verdict.message,
-        )
-            .into_response(),
+    if verdict.applied {
+        return Json(verdict).into_response();
     }
+    let details = Extension(Details(json!(verdict)));
+    (StatusCode::UNPROCESSABLE_ENTITY, details, verdict.message).into_response()
 }

@@ -9,14 +9,16 @@ pub async fn run(question: Question, options: &Options, files: Files) -> anyhow:
     let (explanation, warnings) = question
         .answer(question.request()?, options.source(), files)
         .await?;
-    warnings.iter().for_each(|warning| eprintln!("{warning}"));
+    for warning in &warnings {
+        eprintln!("{warning}");
+    }
     options.print(&explanation, || {
         say(lines(&explanation).join("\n").trim_start())
     })
 }
 
-fn lines(
-    Explanation {
+fn lines(explanation: &Explanation) -> Vec<String> {
+    let Explanation {
         passed_over,
         more_passed_over,
         route,
@@ -25,31 +27,26 @@ fn lines(
         status,
         reason,
         headers,
-    }: &Explanation,
-) -> Vec<String> {
+    } = explanation;
     let indented = |line: &String| format!("  {line}");
-    let mut lines = Vec::from_iter(passed_over.first().map(|_| "Passed over:".to_owned()));
-    lines.extend(
-        passed_over
-            .iter()
-            .map(|(id, predicate)| format!("  {id}: {predicate} does not match")),
-    );
-    lines.extend((*more_passed_over > 0).then(|| format!("  and {more_passed_over} more")));
+    let mut lines = Vec::new();
+    if !passed_over.is_empty() {
+        lines.push("Passed over:".to_owned());
+    }
+    for (id, predicate) in passed_over {
+        lines.push(format!("  {id}: {predicate} does not match"));
+    }
+    if *more_passed_over > 0 {
+        lines.push(format!("  and {more_passed_over} more"));
+    }
     if let Some(route) = route {
         lines.push(format!("Route: {} -> {}", route.id, route.uri));
-        lines.extend(
-            route
-                .variables
-                .iter()
-                .map(|(name, value)| format!("  {{{name}}} = {value}")),
-        );
-        lines.extend(
-            route
-                .filters
-                .iter()
-                .zip(1..)
-                .map(|(filter, number)| format!("  {number}. {filter}")),
-        );
+        for (name, value) in &route.variables {
+            lines.push(format!("  {{{name}}} = {value}"));
+        }
+        for (number, filter) in (1..).zip(&route.filters) {
+            lines.push(format!("  {number}. {filter}"));
+        }
     } else if *reason == Some("no_route") {
         lines.push("No route matches.".to_owned());
     }

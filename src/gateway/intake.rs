@@ -17,16 +17,16 @@ const MAX_REQUEST_ID_LENGTH: usize = 128;
 impl Gateway {
     /// Settles the request's id and client address. Even one that will be refused needs them.
     pub fn identify(&self, table: &Table, request: &mut Request) {
-        let trusted = &table.settings;
+        let settings = &table.settings;
         let peer = request.ctx.peer.address.ip();
-        let is_trusted = trusted.trusts(peer) && !request.ctx.peer.is_anonymous;
+        let is_trusted = settings.trusts(peer) && !request.ctx.peer.is_anonymous;
         // All the headers that matter here are rare, so one look at the names usually settles it.
         let mut given_id = None;
         let may_matter = |name: &Name| name.starts_with("x") || name.starts_with("f");
-        let matters = |name: Name| name == X_REQUEST_ID || claims_origin(name) || is_ours(name);
+        let matters = |name: Name| name == X_REQUEST_ID || claims_origin(name) || is_reserved(name);
         if request.headers.names().filter(may_matter).any(matters) {
             if is_trusted {
-                request.ctx.client_ip = client_behind(&request.headers, peer, trusted);
+                request.ctx.client_ip = client_behind(&request.headers, peer, settings);
             } else if request.headers.contains_key(X_FORWARDED_FOR)
                 && !self.startup.listen.takes_proxy_header
             {
@@ -34,11 +34,11 @@ impl Gateway {
             }
             request
                 .headers
-                .remove_matching(|name| is_ours(name) || (!is_trusted && claims_origin(name)));
-            given_id = request.headers.take(X_REQUEST_ID).filter(is_sound_id);
-            request
-                .headers
-                .extend(given_id.as_ref().map(|id| (X_REQUEST_ID, id)));
+                .remove_matching(|name| is_reserved(name) || (!is_trusted && claims_origin(name)));
+            given_id = request.headers.take(X_REQUEST_ID).filter(is_valid_id);
+            if let Some(id) = &given_id {
+                request.headers.append(X_REQUEST_ID, id);
+            }
         }
         if !table.identity_headers.is_empty() {
             request.headers.remove_matching(|name| {
@@ -93,12 +93,13 @@ fn claims_origin(name: Name) -> bool {
         || name.starts_like("x-real-ip")
 }
 
-fn is_ours(name: Name) -> bool {
+/// Only the gateway may say this to an upstream.
+fn is_reserved(name: Name) -> bool {
     name.starts_like("x-ratelimit-degraded")
 }
 
 /// Reads `X-Forwarded-For` from the right, since only what trusted proxies appended can be believed.
-fn client_behind(headers: &Headers, peer: IpAddr, trusted: &RequestSettings) -> IpAddr {
+fn client_behind(headers: &Headers, peer: IpAddr, settings: &RequestSettings) -> IpAddr {
     let parse = |item: &[u8]| {
         let text = str::from_utf8(item).ok()?;
         let ip = text
@@ -114,14 +115,14 @@ fn client_behind(headers: &Headers, peer: IpAddr, trusted: &RequestSettings) -> 
         .map_while(parse)
     {
         client = hop;
-        if !trusted.trusts(hop) {
+        if !settings.trusts(hop) {
             break;
         }
     }
     client
 }
 
-fn is_sound_id(id: &HeaderValue) -> bool {
+fn is_valid_id(id: &HeaderValue) -> bool {
     (1..=MAX_REQUEST_ID_LENGTH).contains(&id.len())
         && id
             .as_bytes()

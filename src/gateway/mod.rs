@@ -1,13 +1,17 @@
 //! The running gateway: the table in use, what every request passes on its way in and out, and reloading.
+//!
+//! A request passes `intake` before its route, and `answer` after it. `explain` takes one the same way and calls
+//! nothing. `file` and `reload` replace the table, `shared_routes` and `routes_copy` add the routes of the database, and
+//! `fleet` tells the other gateways of this one.
 
 mod answer;
 mod explain;
 mod file;
 mod first_load;
+mod fleet;
 mod intake;
 mod open_writes;
 mod reload;
-mod roster;
 mod routes_copy;
 mod shared_routes;
 
@@ -19,9 +23,9 @@ use arc_swap::{ArcSwap, ArcSwapOption};
 pub use answer::finish;
 pub use explain::{Explanation, Question};
 pub use file::{ConfigFile, Source};
+pub use fleet::FleetNode;
 pub use intake::new_request_id;
 pub use reload::Verdict;
-pub use roster::Node;
 pub use shared_routes::MAX_SHARED_ROUTES_SIZE;
 
 use self::routes_copy::RoutesCopy;

@@ -9,11 +9,14 @@ use super::Gateway;
 use crate::api_error::{ApiError, Result};
 use crate::redis::Redis;
 
-const REPORT_EVERY: Duration = Duration::from_secs(2);
+const REPORT_INTERVAL: Duration = Duration::from_secs(2);
+/// A gateway that stops reporting to Redis is listed for this long.
+const REPORT_TTL: Duration = Duration::from_secs(10);
 
 #[derive(Serialize, Deserialize, utoipa::ToSchema)]
 #[serde(rename_all = "camelCase")]
-pub struct Node {
+#[schema(as = Node)]
+pub struct FleetNode {
     id: String,
     host: String,
     address: String,
@@ -27,9 +30,9 @@ pub struct Node {
 }
 
 impl Gateway {
-    pub fn describe_node(&self) -> Node {
+    pub fn describe_node(&self) -> FleetNode {
         let table = self.table();
-        Node {
+        FleetNode {
             id: self.runtime.protection.limits.node.to_string(),
             host: rustix::system::uname()
                 .nodename()
@@ -58,7 +61,7 @@ impl Gateway {
     pub async fn keep_listed(&self) {
         loop {
             self.report().await.ok();
-            tokio::time::sleep(REPORT_EVERY).await;
+            tokio::time::sleep(REPORT_INTERVAL).await;
         }
     }
 
@@ -76,16 +79,10 @@ impl Gateway {
                 .await?;
         } else if let Some(redis) = &database.redis {
             let key = redis.fleet_key(&format!("node:{node}"));
-            let description = description();
-            redis
-                .try_command::<()>(
-                    redis::cmd("SET")
-                        .arg(key)
-                        .arg(description)
-                        .arg("EX")
-                        .arg(10),
-                )
-                .await;
+            let mut set = redis::cmd("SET");
+            set.arg(key).arg(description());
+            set.arg("EX").arg(REPORT_TTL.as_secs());
+            redis.try_command::<()>(&set).await;
         }
         Ok(())
     }
@@ -107,17 +104,17 @@ impl Gateway {
     }
 
     /// This one first.
-    pub async fn nodes(&self) -> Result<Vec<Node>> {
+    pub async fn nodes(&self) -> Result<Vec<FleetNode>> {
         let database = &self.runtime.database;
         let own = self.describe_node();
         let described = match &database.redis {
             _ if database.is_shared() => database.open().await?.read().await?.nodes().await?,
-            Some(redis) => in_redis(redis)
+            Some(redis) => descriptions_in_redis(redis)
                 .await
                 .ok_or_else(|| ApiError::unavailable("Redis is unavailable"))?,
             None => Vec::new(),
         };
-        let mut nodes: Vec<Node> = described
+        let mut nodes: Vec<FleetNode> = described
             .iter()
             .filter_map(|json| serde_json::from_str(json).ok())
             .collect();
@@ -129,7 +126,7 @@ impl Gateway {
 }
 
 /// The heartbeat keeps the set of nodes.
-async fn in_redis(redis: &Redis) -> Option<Vec<String>> {
+async fn descriptions_in_redis(redis: &Redis) -> Option<Vec<String>> {
     let nodes: Vec<String> = redis
         .try_command(
             redis::cmd("ZRANGE")
