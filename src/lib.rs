@@ -72,8 +72,11 @@ mod protection;
 
 mod public_api;
 
-mod filter;
 mod predicate;
+
+mod script;
+
+mod filter;
 
 mod route;
 

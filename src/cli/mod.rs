@@ -7,6 +7,7 @@ mod file;
 mod limits;
 mod links;
 mod output;
+mod script;
 mod shards;
 
 use std::path::PathBuf;
@@ -183,6 +184,12 @@ enum Command {
         after_help = "Example:\n  tidegate shards diff gateway.yaml next.yaml"
     )]
     Shards(shards::Command),
+    /// Test Lua scripts, and describe their interface to editors
+    #[command(
+        subcommand,
+        after_help = "Examples:\n  tidegate script test scripts/*.test.yaml\n  tidegate script types > scripts/tidegate.d.lua"
+    )]
+    Script(script::Command),
     /// Copy, back up and describe databases
     #[command(subcommand)]
     Db(db::Command),
@@ -261,6 +268,7 @@ impl Command {
                 command.run(&Admin::find(admin, options)?, options).await
             }
             Self::Shards(command) => command.run(options),
+            Self::Script(command) => command.run(options).await,
             Self::Db(command) => command.run(options).await,
             Self::Reference => say(route::reference(&options.catalog)?.trim_end()),
             Self::Schema => say(format!("{:#}", route::json_schema(&options.catalog)?)),

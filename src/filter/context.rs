@@ -16,7 +16,7 @@ use crate::message::{KeySpec, Template};
 use crate::protection::Protection;
 use crate::retained::Retained;
 use crate::telemetry::RouteMeter;
-use crate::upstream::{Caller, Dialer, Proxy, ServiceResolver};
+use crate::upstream::{Caller, Dialer, Proxy, ServiceResolver, UrlClient};
 
 pub type Verifiers = Retained<VerifierSettings, Verifier>;
 
@@ -89,8 +89,8 @@ pub struct BuildContext<'a> {
     pub(crate) route: &'a RouteSpec,
     pub(crate) file: &'a LoadContext<'a>,
     pub(crate) meter: Arc<RouteMeter>,
-    /// `None` when a predicate has a mistake, so that what it would capture is not known.
-    variables: Option<Vec<CompactString>>,
+    /// `None` when they are not all known, as when a predicate has a mistake.
+    variables: RefCell<Option<Vec<CompactString>>>,
     /// Whether the route's predicates ask for more than a URL.
     pub(super) depends_on_caller: bool,
     state: TypeMap,
@@ -108,7 +108,7 @@ impl<'a> BuildContext<'a> {
             route,
             file,
             meter,
-            variables,
+            variables: RefCell::new(variables),
             depends_on_caller,
             state: TypeMap::default(),
         }
@@ -191,13 +191,29 @@ impl<'a> BuildContext<'a> {
             .extend(reserved.cloned());
     }
 
+    /// For a filter that sets variables, which those after it may then use.
+    pub(super) fn add_variables(&self, names: &[String]) {
+        if let Some(known) = &mut *self.variables.borrow_mut() {
+            known.extend(names.iter().map(CompactString::from));
+        }
+    }
+
+    pub(super) fn allow_any_variable(&self) {
+        self.variables.take();
+    }
+
+    pub(super) fn url_client(&self) -> UrlClient {
+        self.file.services.url_client(self.file_caller())
+    }
+
     pub(super) fn check_variables<'n>(
         &self,
         names: impl Iterator<Item = &'n str>,
         args: &Section,
         key: &str,
     ) {
-        let Some(known) = &self.variables else { return };
+        let variables = self.variables.borrow();
+        let Some(known) = &*variables else { return };
         for name in names.filter(|name| !known.iter().any(|known| known == name)) {
             let hint = match known.is_empty() {
                 true => format!("capture it, as in `Path=/users/{{{name}}}`"),

@@ -25,6 +25,7 @@ pub mod respond;
 pub mod response_header;
 pub mod retry;
 pub mod rewrite;
+pub mod script;
 pub mod secure_headers;
 pub mod sentinel;
 pub mod size;

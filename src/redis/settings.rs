@@ -69,6 +69,19 @@ impl FromText for OnFailure {
     }
 }
 
+impl Node {
+    /// Where a redirection leads. An address with no host is on that of the node that named it.
+    pub fn redirected(from: &Self, address: &str) -> Option<Self> {
+        let (host, port) = address.rsplit_once(':')?;
+        let host = if host.is_empty() {
+            &from.0
+        } else {
+            host.trim_matches(['[', ']'])
+        };
+        Some(Self(host.to_owned(), port.parse().ok()?))
+    }
+}
+
 impl FromText for Node {
     const EXPECTED: &str = "host:port";
 

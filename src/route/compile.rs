@@ -96,7 +96,7 @@ fn report_unreadable(error: &std::io::Error, report: &Report) {
 fn compile(
     document: &Document,
     report: &Report,
-    catalog: Catalog,
+    mut catalog: Catalog,
     runtime: Option<Arc<Runtime>>,
 ) -> Compiled {
     let root = document.root(report);
@@ -148,6 +148,7 @@ fn compile(
     );
     file.ids = runtime.outbound.grant(runtime.ids.clone());
     catalog.read_settings(&file);
+    super::scripts::add_scripts(&mut catalog, &root, &runtime.scripts);
 
     let locator = Locator::read(&gateway, &file.acknowledged, dialer.timeouts);
     let (mut located, located_specs) = locator

@@ -19,6 +19,7 @@ mod located;
 mod lost;
 mod reference;
 mod runtime;
+mod scripts;
 mod table;
 mod target;
 mod unknown;

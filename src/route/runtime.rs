@@ -10,6 +10,7 @@ use crate::limit::{LimitSettings, Protection};
 use crate::links::{CacheSize, LinkService};
 use crate::redis::RedisSettings;
 use crate::retained::Retained;
+use crate::script::ScriptStore;
 use crate::store::{Database, DatabaseSettings};
 use crate::telemetry::{RouteMeter, TraceSettings};
 use crate::upstream::{DryRun, Outbound, UpstreamState};
@@ -82,12 +83,14 @@ pub struct Runtime {
     pub(super) outbound: Outbound,
 
     pub(super) verifiers: Verifiers,
+    pub(super) scripts: ScriptStore,
     meters: Retained<String, RouteMeter>,
 }
 
 impl Runtime {
     /// Opens no file and no socket.
     pub(super) fn new(settings: StateSettings) -> Self {
+        let scripts = ScriptStore::new(settings.redis.clone());
         let protection = Protection::new(settings.limits, settings.redis);
         let database = Arc::new(Database::new(
             settings.database,
@@ -109,6 +112,7 @@ impl Runtime {
             outbound: Outbound::default(),
 
             verifiers: Verifiers::default(),
+            scripts,
             meters: Retained::default(),
         }
     }

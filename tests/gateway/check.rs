@@ -394,7 +394,9 @@ fn every_yaml_example_in_the_manual_loads() {
             } else {
                 format!("routes: []\n---\n{example}").replace("routes: []\n---\nspring", "spring")
             };
-            // The reader sets the variables that hold secrets.
+            // The reader writes the script, and sets the variables that hold secrets.
+            let script = concat!(env!("CARGO_MANIFEST_DIR"), "/examples/scripts/session.lua");
+            let file = file.replace("scripts/auth.lua", script);
             let output = check(variable.replace_all(&file, "a-secret-of-$1").as_bytes());
             assert_eq!(output.code, 0, "{page}:\n{example}\n{}", output.text);
         }

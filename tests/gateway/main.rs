@@ -30,6 +30,7 @@ mod recovery;
 mod reload;
 mod remote;
 mod routing;
+mod scripts;
 mod secrets;
 mod shared_routes;
 mod spring;

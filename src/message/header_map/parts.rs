@@ -19,6 +19,10 @@ pub trait AsValue {
 pub struct Name<'a>(pub(super) &'a [u8]);
 
 impl<'a> Name<'a> {
+    pub(crate) fn of(name: &'a impl AsName) -> Self {
+        Self(name.name_bytes())
+    }
+
     /// In the sender's case.
     pub fn as_sent(self) -> &'a [u8] {
         self.0

@@ -7,11 +7,11 @@ use std::time::Duration;
 
 use redis::aio::ConnectionLike;
 use redis::{
-    Arg, Cmd, ErrorKind, FromRedisValue, RedisError, RedisResult, ServerErrorKind, ToRedisArgs,
-    Value,
+    Cmd, ErrorKind, FromRedisValue, RedisError, RedisResult, ServerErrorKind, ToRedisArgs, Value,
 };
 
 use super::Redis;
+use crate::redis::argument;
 use crate::redis::connection::Connection;
 use crate::redis::settings::{Node, Topology};
 use crate::redis::{Script, Server};
@@ -58,7 +58,7 @@ impl OutageOn {
 impl Redis {
     /// Runs a command whose first argument is its key. `None` if it fails, or while that key's master is down.
     pub async fn command<T: FromRedisValue>(&self, command: &Cmd) -> Option<T> {
-        let server = self.live_master_of(first_key(command))?;
+        let server = self.live_master_of(argument(command, 1))?;
         let call = Call::Command(command);
         let timeout = self.settings.timeout;
         let reply = self.call(&server, call, timeout, OutageOn::AnyError).await;
@@ -67,7 +67,7 @@ impl Redis {
 
     /// For what can be done without: a refusal, such as that of a full Redis, is no outage.
     pub async fn try_command<T: FromRedisValue>(&self, command: &Cmd) -> Option<T> {
-        let server = self.live_master_of(first_key(command))?;
+        let server = self.live_master_of(argument(command, 1))?;
         let call = Call::Command(command);
         let timeout = self.settings.timeout;
         let reply = self.call::<Option<T>>(&server, call, timeout, OutageOn::IoError);
@@ -199,15 +199,8 @@ impl Redis {
         Err(std::io::Error::other("too many redirections").into())
     }
 
-    /// An address with no host is on that of the server that named it.
     fn redirect_target(&self, from: &Server, address: &str) -> Option<Arc<Server>> {
-        let (host, port) = address.rsplit_once(':')?;
-        let host = if host.is_empty() {
-            &from.address.as_ref()?.0
-        } else {
-            host.trim_matches(['[', ']'])
-        };
-        let node = Node(host.to_owned(), port.parse().ok()?);
+        let node = Node::redirected(from.address.as_ref()?, address)?;
         if let Some(master) = self.layout.load().master_at(&node) {
             return Some(master);
         }
@@ -233,7 +226,11 @@ pub async fn within<T>(
 }
 
 /// ASKING holds for the next command on the connection only, so the two go as one pipeline.
-async fn send(mut connection: Connection, command: &Cmd, is_asking: bool) -> RedisResult<Value> {
+pub async fn send(
+    mut connection: Connection,
+    command: &Cmd,
+    is_asking: bool,
+) -> RedisResult<Value> {
     if !is_asking {
         return command.query_async(&mut connection).await;
     }
@@ -242,13 +239,6 @@ async fn send(mut connection: Connection, command: &Cmd, is_asking: bool) -> Red
     // The reply to ASKING is skipped.
     let mut replies = connection.req_packed_commands(&pipeline, 1, 1).await?;
     replies.pop().unwrap_or(Value::Nil).extract_error()
-}
-
-fn first_key(command: &Cmd) -> &[u8] {
-    match command.args_iter().nth(1) {
-        Some(Arg::Simple(key)) => key,
-        _ => b"",
-    }
 }
 
 /// Proxies say it under other codes too.

@@ -14,6 +14,7 @@ use arc_swap::ArcSwap;
 use parking_lot::Mutex;
 
 pub use self::call::CallError;
+pub(super) use self::call::{send, within};
 use super::cluster::{Layout, slot_of};
 use super::server::Server;
 use super::settings::{Node, RedisSettings, Topology};

@@ -400,3 +400,16 @@ acknowledge: [spring.cloud.gateway.discovery]\n";
     );
     assert_refused(&(file.to_owned() + &service("")), "two registries");
 }
+
+#[test]
+fn a_script_calls_a_service_that_only_the_registry_knows() {
+    let eureka = Eureka::start();
+    let accounts = Backend::saying("known");
+    eureka.add("accounts", accounts.port);
+    let gateway = crate::scripts::start_own(
+        "",
+        &(eureka.keys() + &route("no://op", "Own")),
+        "return {status = 200, body = http.get('lb://accounts/check', {timeout = 30}).body}",
+    );
+    assert_eq!(gateway.get("/").text(), "known");
+}

@@ -1,0 +1,322 @@
+//! One request's run of a script: resume its coroutine, do what it waits for, and again until it returns.
+
+use std::time::Duration;
+
+use bytes::Bytes;
+use http::{StatusCode, header};
+use mlua::{IntoLuaMulti, Lua, MultiValue, Table, Thread, Value};
+
+use super::ScriptFilter;
+use super::api::{self, Call, HttpReply, RunData};
+use super::meter::{Exceeded, Usage};
+use super::state::State;
+use crate::message::memory::{Purpose, Reservation};
+use crate::message::{Body, Failure, Next, Outcome, Request};
+
+/// Waiting costs no CPU time, so this is what ends a loop of calls.
+const MAX_CALLS: u32 = 100;
+/// While a run waits, any more memory than this counts against `server.max-buffer-memory`.
+const MAX_UNRESERVED_MEMORY: usize = 256 << 10;
+/// For a response's body, on a route with no `response-timeout`.
+const BODY_TIMEOUT: Duration = Duration::from_mins(1);
+
+/// Why a coroutine has yielded. The numbers are those of prelude.lua.
+enum Step {
+    Interrupted,
+    Done,
+    Chain,
+    RequestBody,
+    ResponseBody,
+    Call,
+}
+
+impl Step {
+    fn of(number: Option<u8>) -> Self {
+        match number {
+            None => Self::Interrupted,
+            Some(1) => Self::Done,
+            Some(2) => Self::Chain,
+            Some(3) => Self::RequestBody,
+            Some(4) => Self::ResponseBody,
+            Some(_) => Self::Call,
+        }
+    }
+}
+
+/// What a coroutine is resumed with.
+enum Input<'a> {
+    Start(&'a Table),
+    Nothing,
+    Body(Bytes),
+    Redis(redis::Value),
+    Http(Box<HttpReply>),
+    /// It is raised in the script, which may catch it.
+    Error(String),
+}
+
+impl IntoLuaMulti for Input<'_> {
+    fn into_lua_multi(self, lua: &Lua) -> mlua::Result<MultiValue> {
+        match self {
+            Self::Start(args) => args.into_lua_multi(lua),
+            Self::Nothing => true.into_lua_multi(lua),
+            Self::Body(bytes) => (true, lua.create_string(bytes)?).into_lua_multi(lua),
+            Self::Redis(reply) => (true, api::redis_reply(lua, reply)?).into_lua_multi(lua),
+            Self::Http(reply) => (true, *reply).into_lua_multi(lua),
+            Self::Error(message) => (false, message).into_lua_multi(lua),
+        }
+    }
+}
+
+pub struct Run<'a> {
+    filter: &'a ScriptFilter,
+    state: &'a State,
+    thread: Thread,
+    data: RunData,
+    usage: Usage,
+    calls: u32,
+    has_chained: bool,
+    reservation: Option<Reservation>,
+}
+
+impl<'a> Run<'a> {
+    pub fn new(filter: &'a ScriptFilter, state: &'a State) -> mlua::Result<Self> {
+        Ok(Self {
+            filter,
+            state,
+            thread: state.take_coroutine()?,
+            data: RunData::new(filter.route.clone(), filter.outside.fixed_time()),
+            usage: Usage::default(),
+            calls: 0,
+            has_chained: false,
+            reservation: None,
+        })
+    }
+
+    pub async fn finish(mut self, args: &Table, request: &mut Request, next: Next<'_>) -> Outcome {
+        let mut input = Input::Start(args);
+        loop {
+            let step = match self.resume(input, request) {
+                Ok((Step::Done, result)) => return self.answer(result),
+                Ok((step, _)) => step,
+                Err(error) => return Err(self.fail_with(&error)),
+            };
+            self.reserve_memory()?;
+            // The rare steps are boxed, which keeps every run's future small.
+            input = match step {
+                Step::Chain => self.chain(request, next).await,
+                Step::RequestBody => Box::pin(self.read_request_body(request)).await,
+                Step::ResponseBody => Box::pin(self.read_response_body()).await,
+                Step::Call => {
+                    let call = self.take_call()?;
+                    if !self.is_allowed(&call) {
+                        return Box::pin(self.skip_rest(request, next)).await;
+                    }
+                    self.call(call, request).await
+                }
+                Step::Interrupted | Step::Done => {
+                    tokio::task::yield_now().await;
+                    Input::Nothing
+                }
+            };
+        }
+    }
+
+    fn resume(&mut self, input: Input, request: &mut Request) -> mlua::Result<(Step, Value)> {
+        let yielded = self.state.resume(
+            &self.thread,
+            input,
+            request,
+            &mut self.data,
+            &mut self.usage,
+        );
+        for (level, line) in self.data.log.drain(..) {
+            self.filter.log(level, &line);
+        }
+        let (number, value) = yielded?;
+        Ok((Step::of(number), value))
+    }
+
+    fn reserve_memory(&mut self) -> Result<(), Failure> {
+        self.reservation = None;
+        if self.usage.memory > MAX_UNRESERVED_MEMORY {
+            let reservation = Reservation::new(Purpose::WholeBody, self.usage.memory);
+            self.reservation = Some(reservation.ok_or(Failure::Overloaded)?);
+        }
+        Ok(())
+    }
+
+    fn answer(mut self, result: Value) -> Outcome {
+        let outcome = match result {
+            Value::Table(table) if table == self.state.response => {
+                Ok(self.data.response.take().ok_or(Failure::ScriptFailed))
+            }
+            Value::Table(table) => api::own_answer(&self.state.lua, &table, self.filter.limits()),
+            other => Err(mlua::Error::runtime(format!(
+                "it returned {}; return what `chain()` gives, or a table with a `status`",
+                other.type_name()
+            ))),
+        };
+        let outcome = outcome.unwrap_or_else(|error| Err(self.fail(&api::message_of(&error))));
+        self.state.give_back(self.thread);
+        outcome
+    }
+
+    /// A failure of the gateway's that the script has not caught stays what it is.
+    fn fail_with(self, error: &mlua::Error) -> Failure {
+        let message = api::message_of(error);
+        let raised = self.data.failure;
+        let failure = match raised.filter(|failure| message.ends_with(failure.reason())) {
+            Some(failure) => failure,
+            None => self.fail(&message),
+        };
+        if self.usage.exceeded == Some(Exceeded::Memory) {
+            drop(self.thread);
+            self.state.lua.gc_collect().ok();
+        }
+        failure
+    }
+
+    fn fail(&self, message: &str) -> Failure {
+        let program = &self.filter.script.program;
+        self.filter
+            .fail(&self.state.error_at(&self.thread, program, message))
+    }
+
+    fn raise(&mut self, failure: Failure) -> Input<'static> {
+        self.data.failure = Some(failure);
+        Input::Error(failure.reason().to_owned())
+    }
+
+    async fn chain(&mut self, request: &mut Request, next: Next<'_>) -> Input<'static> {
+        if std::mem::replace(&mut self.has_chained, true) {
+            return Input::Error("`chain()` can be called once; to try again, use Retry".into());
+        }
+        // The rest of the route changes the request or takes it apart, and the script may still read it.
+        let uri = request.uri.clone();
+        let headers = request.headers.clone();
+        if self.filter.script.program.mentions.reads_response_body {
+            // A compressed or partial body could not be read.
+            request
+                .headers
+                .remove_matching(|name| name == header::ACCEPT_ENCODING || name == header::RANGE);
+        }
+        let outcome = next.run(request).await;
+        request.uri = uri;
+        request.headers = headers;
+        match outcome {
+            Ok(response) => {
+                self.data.response = Some(response);
+                Input::Nothing
+            }
+            Err(failure) => self.raise(failure),
+        }
+    }
+
+    async fn read_request_body(&mut self, request: &mut Request) -> Input<'static> {
+        if let Some(body) = &self.data.request_body {
+            return Input::Body(body.clone());
+        }
+        if self.has_chained {
+            return Input::Error(
+                "the request's body has been sent; read it before `chain()`".into(),
+            );
+        }
+        match read(
+            &mut request.body,
+            self.filter.limits().max_body_size,
+            Duration::MAX,
+        )
+        .await
+        {
+            Ok(body) => {
+                self.data.request_body = Some(body.clone());
+                Input::Body(body)
+            }
+            Err(failure) => self.raise(failure),
+        }
+    }
+
+    async fn read_response_body(&mut self) -> Input<'static> {
+        let response = self.data.response.as_mut();
+        let Some(response) = response.filter(|own| own.status != StatusCode::SWITCHING_PROTOCOLS)
+        else {
+            return Input::Body(Bytes::new());
+        };
+        let encoding = response.headers.get(header::CONTENT_ENCODING);
+        if encoding.is_some_and(|encoding| encoding != "identity") {
+            return Input::Error("the response's body is compressed".into());
+        }
+        let timeout = self.filter.response_timeout.unwrap_or(BODY_TIMEOUT);
+        match read(
+            &mut response.body,
+            self.filter.limits().max_body_size,
+            timeout,
+        )
+        .await
+        {
+            Ok(body) => Input::Body(body),
+            Err(Failure::BodyTooLarge) => {
+                Input::Error("the response's body is larger than `max-body-size`".into())
+            }
+            Err(failure) => self.raise(failure),
+        }
+    }
+
+    fn take_call(&mut self) -> Result<Call, Failure> {
+        self.calls += 1;
+        if self.calls > MAX_CALLS {
+            return Err(self.fail(&format!("it has made more than {MAX_CALLS} calls")));
+        }
+        self.data.call.take().ok_or(Failure::ScriptFailed)
+    }
+
+    fn is_allowed(&self, call: &Call) -> bool {
+        self.filter.outside.allows_calls(&|| {
+            let message = format!(
+                "it stops here, before its first call out ({call}). What follows assumes that it lets the request through."
+            );
+            let program = &self.filter.script.program;
+            let place = self.state.error_at(&self.thread, program, &message);
+            self.filter.describe(&place.to_string())
+        })
+    }
+
+    async fn call(&mut self, call: Call, request: &mut Request) -> Input<'static> {
+        let outside = &self.filter.outside;
+        let reply = match call {
+            Call::Redis(command) => outside.redis(&command).await.map(Input::Redis),
+            Call::Http(mut call) => {
+                call.headers
+                    .insert_if_absent("X-Request-Id", &request.ctx.id);
+                let reply = outside.http(*call).await;
+                reply.map(|reply| Input::Http(Box::new(reply)))
+            }
+        };
+        reply.unwrap_or_else(Input::Error)
+    }
+
+    /// For `explain`, which calls nothing.
+    async fn skip_rest(&mut self, request: &mut Request, next: Next<'_>) -> Outcome {
+        if !self.has_chained {
+            return next.run(request).await;
+        }
+        let failure = self.data.failure.unwrap_or(Failure::ScriptFailed);
+        self.data.response.take().ok_or(failure)
+    }
+}
+
+/// Reads a body and leaves it in place. One that was read only in part fails from then on, so that a script that
+/// catches the failure cannot pass the rest on as if it were whole.
+async fn read(body: &mut Body, max_size: usize, timeout: Duration) -> Result<Bytes, Failure> {
+    if body.length().is_some_and(|length| length > max_size as u64) {
+        return Err(Failure::BodyTooLarge);
+    }
+    let whole = tokio::time::timeout(timeout, body.collect(max_size))
+        .await
+        .unwrap_or(Err(Failure::UpstreamTimeout));
+    match &whole {
+        Ok(bytes) => body.put_back(bytes.clone()),
+        &Err(failure) => body.pipe(None, move |_, _| std::task::Poll::Ready(Err(failure))),
+    }
+    whole
+}
