@@ -25,7 +25,7 @@ pub use dial::{Dial, Origin, take_descriptor};
 pub use framing::Framing;
 pub use ingress::{Accepted, Ingress, Protocol};
 pub use tls::{ClientTls, ServerTls, crypto_provider};
-pub use transport::{Stream, Tcp, Transport, tcp_of};
+pub use transport::{Stream, Tcp, Transport};
 pub use write_buffer::WriteBuffer;
 
 use crate::message::{Failure, Outcome, Request, Response};
