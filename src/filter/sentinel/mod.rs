@@ -121,8 +121,12 @@ impl SentinelRules {
         filters
     }
 
-    /// Warns of each rule that limits nothing.
+    /// Warns of each rule that limits nothing, unless its resource may be in a document that was not read.
     pub fn check_resources(&self, has_route: impl Fn(&str) -> bool, report: &Report) {
+        let remote = report.files.remote.as_ref();
+        if remote.is_some_and(|remote| remote.lacks_documents()) {
+            return;
+        }
         for (_, FlowRule { resource, line, .. }) in &self.rules {
             if !self.groups.contains_key(resource) && !has_route(resource) {
                 let message = format!("no route or API group is named `{resource}`");
