@@ -226,7 +226,7 @@ impl Snapshot {
         if self.preference == Preference::Offline {
             let all: Vec<_> = readings.iter().collect();
             report
-                .warning(line, format!("{} was not read", names(&all)))
+                .warning(line, format!("not read: {}", names(&all)))
                 .hint("add `--fetch` to contact its server");
             return;
         }

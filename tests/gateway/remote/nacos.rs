@@ -113,7 +113,7 @@ fn check_and_explain_contact_nothing_and_say_so() {
         let output = run_on(&nacos.file("nacos:a.yml"), arguments);
         assert_eq!(output.code, 0, "{}", output.text);
         assert!(
-            output.text.contains("`nacos:a.yml` was not read"),
+            output.text.contains("not read: `nacos:a.yml`"),
             "{}",
             output.text
         );
