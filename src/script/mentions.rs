@@ -34,6 +34,8 @@ pub struct Mentions {
     /// It sets a variable whose name it works out.
     pub sets_any_variable: bool,
     pub written_headers: Vec<String>,
+    /// It writes a header whose name it works out.
+    pub writes_any_header: bool,
     pub read_headers: Vec<String>,
     pub reads_response_body: bool,
 }
@@ -72,7 +74,10 @@ impl Mentions {
             "body" | "json" => self.reads_response_body |= receiver != "request",
             _ if receiver == "response" => {}
             "header" => self.read_headers.extend(argument),
-            _ => self.written_headers.extend(argument),
+            _ => {
+                self.writes_any_header |= argument.is_none();
+                self.written_headers.extend(argument);
+            }
         }
     }
 }

@@ -97,6 +97,15 @@ impl Definition {
             checked.ok().map(|()| script)
         });
         let guarding = script.as_deref().filter(|_| authenticates);
+        if !section.has("identity-headers")
+            && guarding.is_some_and(|script| script.program.mentions.writes_any_header)
+        {
+            let message =
+                "it computes the name of a header that it sets, which a client could then forge";
+            section
+                .error("identity-headers", message)
+                .hint("list the headers that name the caller, as in `identity-headers: [X-User-Id]`, or write `[]`");
+        }
         let identity_headers = listed_headers.or_else(|| guarding.map(written_identity_headers));
         Self {
             name: name.to_owned(),

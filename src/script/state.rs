@@ -171,7 +171,7 @@ impl State {
         .unwrap_or(message);
         let hint = match message {
             "attempt to modify a readonly table" => {
-                "; globals, libraries and `args` cannot be changed, so declare it with `local`"
+                "; globals, `args` and the fields of a message cannot be set: use `local`, or a `set_` method"
             }
             _ => "",
         };

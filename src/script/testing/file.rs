@@ -24,6 +24,7 @@ pub struct TestFile {
     pub args: Value,
     #[serde(default)]
     pub authenticates: bool,
+    pub identity_headers: Option<Vec<String>>,
     pub now: Option<Time>,
     timeout: Option<String>,
     memory: Option<String>,

@@ -60,13 +60,18 @@ fn load_script(path: &Path, file: &TestFile) -> anyhow::Result<Definition> {
         anyhow::bail!("{}: {}", problem.file, problem.message);
     }
     script.check()?;
-    let guarding = Some(&script).filter(|_| file.authenticates);
+    let identity_headers = match &file.identity_headers {
+        Some(names) => names
+            .iter()
+            .map(|name| name.parse())
+            .collect::<Result<_, _>>()?,
+        None if file.authenticates => settings::written_identity_headers(&script),
+        None => Vec::new(),
+    };
     Ok(Definition {
         name: file.script.clone(),
         authenticates: file.authenticates,
-        identity_headers: guarding
-            .map(settings::written_identity_headers)
-            .unwrap_or_default(),
+        identity_headers,
         args: file::args_of(&file.args),
         redis: None,
         script: Some(Arc::new(script)),

@@ -1,5 +1,6 @@
 //! What a script can do to its request and response, and how it sits among other filters.
 
+use std::io::BufRead;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use serde_json::json;
@@ -267,4 +268,28 @@ fn each_attempt_of_a_retry_gets_the_scripts_changes_once() {
         assert_eq!(backend.last().header("x-mark"), "a");
         assert_eq!(backend.last().text(), "hi!");
     }
+}
+
+#[test]
+fn a_websocket_passes_through_a_script_that_reads_bodies() {
+    let backend = Backend::manual();
+    let gateway = before(
+        &backend,
+        "request:body() local response = chain() response:body() return response",
+    );
+    let upgrade = "Connection: Upgrade\r\nUpgrade: websocket";
+    let mut client = gateway.connect();
+    client.begin("GET /", &[upgrade], "");
+    let mut upstream = backend.take_request();
+    upstream.send(format!(
+        "HTTP/1.1 101 Switching Protocols\r\n{upgrade}\r\n\r\n"
+    ));
+    assert_eq!(client.read_head().unwrap().status, 101);
+
+    let mut line = String::new();
+    client.send("ping\n");
+    upstream.0.read_line(&mut line).unwrap();
+    upstream.send("pong\n");
+    client.0.read_line(&mut line).unwrap();
+    assert_eq!(line, "ping\npong\n");
 }

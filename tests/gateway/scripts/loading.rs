@@ -220,3 +220,20 @@ fn explain_runs_a_script_up_to_its_first_call_and_says_so() {
     assert_says(&output, 0, "x-before: yes");
     assert!(!output.text.contains("x-after"));
 }
+
+#[test]
+fn a_guard_that_computes_a_headers_name_must_list_its_identity_headers() {
+    let source = script("request:set_header(args[1], 'ann') return chain()");
+    for (settings, code, text) in [
+        ("", 2, "a client could then forge"),
+        ("identity-headers: [X-User]", 0, ""),
+        ("identity-headers: []", 0, ""),
+    ] {
+        let file = format!(
+            "scripts: {{Own: {{file: own.lua, authenticates: true, {settings}}}}}\n{}",
+            route("no://op", "Own=X-User")
+        );
+        let files = [("gateway.yaml", &*file), ("own.lua", &source)];
+        assert_says(&run_with_files(&files, &["check"]), code, text);
+    }
+}
