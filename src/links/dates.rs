@@ -146,7 +146,9 @@ fn split(text: &str) -> Option<Parts<'_>> {
             .or(word.starts_with(['+', '-']).then_some(word));
         match (word, offset) {
             ("am" | "pm" | "a.m." | "p.m.", _) => parts.is_pm = Some(word.starts_with('p')),
-            (_, Some("")) => _ = parts.offset.get_or_insert(Offset::UTC),
+            (_, Some("")) => {
+                parts.offset.get_or_insert(Offset::UTC);
+            }
             (_, Some(offset)) => {
                 parts.offset = Some(
                     jiff::fmt::temporal::DateTimeParser::new()

@@ -41,7 +41,7 @@ pub use self::manage::draft::NewLink;
 pub use self::manage::edit::LinkEdit;
 pub use self::manage::list::Listing;
 pub use self::manage::qr;
-pub use self::policy::{Entrance, Policy};
+pub use self::policy::{Mount, Policy};
 
 pub use self::error::LinkError;
 use self::error::Result;

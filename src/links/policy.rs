@@ -15,7 +15,7 @@ use crate::message::headers;
 
 pub struct Policy {
     base_url: Option<Url>,
-    pub(super) entrances: Vec<Entrance>,
+    pub(super) mounts: Vec<Mount>,
     local_address: Arc<OnceLock<SocketAddr>>,
     pub(super) domains: Domains,
     pub(super) allowed: Option<Domains>,
@@ -33,7 +33,7 @@ pub struct Policy {
 }
 
 /// Where a redirect route takes its codes.
-pub struct Entrance {
+pub struct Mount {
     pub host: Option<String>,
     /// What comes before the code, such as `/s/`.
     pub prefix: String,
@@ -88,7 +88,7 @@ impl Domains {
 impl Policy {
     pub fn read(
         section: &Section,
-        entrances: Vec<Entrance>,
+        mounts: Vec<Mount>,
         local_address: Arc<OnceLock<SocketAddr>>,
     ) -> Self {
         let url = |key| section.optional(key).map(|WebUrl(url)| url);
@@ -110,7 +110,7 @@ impl Policy {
                 base.set_path(&format!("{}/", base.path().trim_end_matches('/')));
                 base
             }),
-            entrances,
+            mounts,
             local_address,
             domains: Domains::read(section, "domains").unwrap_or_default(),
             allowed: Domains::read(section, "allowed-domains")
@@ -135,12 +135,8 @@ impl Policy {
         {
             section.error("base-url", "`base-url` must have no query or fragment");
         }
-        if let Some(entrance) = policy
-            .entrances
-            .first()
-            .filter(|_| !section.has("base-url"))
-        {
-            let guess = entrance
+        if let Some(mount) = policy.mounts.first().filter(|_| !section.has("base-url")) {
+            let guess = mount
                 .host
                 .as_ref()
                 .map_or("this machine's own address".to_owned(), |host| {
@@ -152,39 +148,39 @@ impl Policy {
             );
             warning.hint(format!(
                 "say where visitors reach them: `shortlinks: {{base-url: https://s.example.com{}}}`",
-                entrance.prefix
+                mount.prefix
             ));
         }
         policy
     }
 
     pub fn serves_redirects(&self) -> bool {
-        !self.entrances.is_empty()
+        !self.mounts.is_empty()
     }
 
     /// What a short URL on `domain` starts with.
     pub fn base(&self, domain: &str) -> String {
-        let entrance = self
-            .entrances
+        let mount = self
+            .mounts
             .iter()
-            .find(|entrance| entrance.host.as_deref() == Some(domain));
-        let default = self.entrances.iter().find(|entrance| {
-            entrance
+            .find(|mount| mount.host.as_deref() == Some(domain));
+        let default = self.mounts.iter().find(|mount| {
+            mount
                 .host
                 .as_ref()
                 .is_none_or(|host| self.domains.get(host).is_none())
         });
-        let prefix = default.map_or("/s/", |entrance| &entrance.prefix);
+        let prefix = default.map_or("/s/", |mount| &mount.prefix);
         if !domain.is_empty() {
             let scheme = self.base_url.as_ref().map_or("https", Url::scheme);
             let default_path = self.base_url.as_ref().map_or(prefix, Url::path);
-            let path = entrance.map_or(default_path, |entrance| &entrance.prefix);
+            let path = mount.map_or(default_path, |mount| &mount.prefix);
             return format!("{scheme}://{domain}{path}");
         }
         if let Some(base) = &self.base_url {
             return base.to_string();
         }
-        if let Some(host) = default.and_then(|entrance| entrance.host.as_ref()) {
+        if let Some(host) = default.and_then(|mount| mount.host.as_ref()) {
             return format!("https://{host}{prefix}");
         }
         match self.local_address.get() {
@@ -227,26 +223,19 @@ impl Policy {
             .local_address
             .get()
             .map(|address| format!("http://localhost:{}/s/", address.port()));
-        let hosts = self.entrances.iter().filter_map(|entrance| {
-            Some(format!(
-                "https://{}{}",
-                entrance.host.as_ref()?,
-                entrance.prefix
-            ))
-        });
+        let hosts = self
+            .mounts
+            .iter()
+            .filter_map(|mount| Some(format!("https://{}{}", mount.host.as_ref()?, mount.prefix)));
         let bases: Vec<Url> = named
             .chain(local)
             .chain(hosts)
             .filter_map(|base| base.parse().ok())
             .collect();
-        let on_any_host = || {
-            self.entrances
-                .iter()
-                .filter(|entrance| entrance.host.is_none())
-        };
+        let on_any_host = || self.mounts.iter().filter(|mount| mount.host.is_none());
         let with_prefixes = bases
             .iter()
-            .flat_map(|base| on_any_host().filter_map(|entrance| base.join(&entrance.prefix).ok()));
+            .flat_map(|base| on_any_host().filter_map(|mount| base.join(&mount.prefix).ok()));
         with_prefixes.chain(bases.iter().cloned()).collect()
     }
 }

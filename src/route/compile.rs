@@ -169,14 +169,12 @@ fn compile(
         .iter()
         .chain(&shared)
         .filter(|spec| api::is_redirect(spec));
-    let entrances = redirects.filter_map(|spec| {
-        spec.read_with(report, || {
-            Some(api::entrances(&predicates().build_all(spec)?))
-        })
+    let mounts = redirects.filter_map(|spec| {
+        spec.read_with(report, || Some(api::mounts(&predicates().build_all(spec)?)))
     });
     let link_policy = Arc::new(Policy::read(
         &shortlinks,
-        entrances.flatten().collect(),
+        mounts.flatten().collect(),
         runtime.links.local_address.clone(),
     ));
 

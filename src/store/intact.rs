@@ -47,7 +47,8 @@ impl Session {
         match self.setting_version(SECRET).await {
             Ok(0) => Err(damage(message)),
             Err(error) if is_missing_table(&error) => Err(damage(message)),
-            result => result.map(drop),
+            Ok(_) => Ok(()),
+            Err(error) => Err(error),
         }
     }
 

@@ -201,7 +201,7 @@ fn ids_from_redis_rise_across_nodes_and_never_repeat_when_redis_goes_back_in_tim
 }
 
 #[test]
-fn uuids_need_no_database_and_bad_calls_name_their_mistake() {
+fn uuids_need_no_database() {
     let gateway = on("sqlite://data/tidegate.db", "");
     let version = |query: &str| {
         gateway
@@ -221,6 +221,11 @@ fn uuids_need_no_database_and_bad_calls_name_their_mistake() {
         (7, 4, 1000)
     );
     assert!(many.lines().is_sorted() && !gateway.path("data").exists());
+}
+
+#[test]
+fn a_bad_call_names_its_mistake() {
+    let gateway = on("sqlite://data/tidegate.db", "");
     for (call, status, words) in [
         ("uuid/get?count=10001", 400, "from 1 to 10000"),
         ("uuid/get?count=-1", 400, "whole numbers"),
@@ -237,6 +242,10 @@ fn uuids_need_no_database_and_bad_calls_name_their_mistake() {
             answer.text()
         );
     }
+}
+
+#[test]
+fn settings_out_of_range_are_refused() {
     let checked = crate::check::check(
         "routes: []\nids: {worker: 32, offset: 2, stride: 2, epoch: 2999-01-01T00:00:00Z}",
     )
@@ -268,7 +277,7 @@ fn keys_go_on_from_leafs_table() {
 }
 
 #[test]
-fn a_filter_stamps_requests_and_codes_can_be_snowflakes() {
+fn a_filter_stamps_requests() {
     let backend = Backend::saying("");
     let gateway = Gateway::start(&route(
         &backend,
@@ -289,7 +298,10 @@ fn a_filter_stamps_requests_and_codes_can_be_snowflakes() {
         0
     );
     gateway.logged(|line| line["requestId"] == seen.header("x-request-id"));
+}
 
+#[test]
+fn short_codes_can_be_snowflakes() {
     let gateway = start("codes: snowflake");
     let codes = ["a", "b"]
         .map(|path| gateway.link(json!({"longUrl": format!("https://example.com/{path}")})));

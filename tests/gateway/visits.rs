@@ -33,7 +33,8 @@ fn zone_at_noon() -> (String, jiff::civil::Date) {
     )
 }
 
-fn visits_are_counted_by_day_device_and_referrer_and_bots_apart() {
+/// A gateway whose links have had people, a bot, a prefetch and a HEAD, and the day on which they came.
+fn visited() -> (Gateway, jiff::civil::Date) {
     let (zone, today) = zone_at_noon();
     let gateway = start(&zone);
     for (code, tag) in [
@@ -73,6 +74,11 @@ fn visits_are_counted_by_day_device_and_referrer_and_bots_apart() {
         200
     );
 
+    (gateway, today)
+}
+
+fn visits_are_counted_by_day_device_and_referrer_and_bots_apart() {
+    let (gateway, today) = visited();
     let day = stats(&gateway, "/one");
     assert_eq!(
         (figures(&day), figures(&day["total"]), &day["date"]),
@@ -94,6 +100,10 @@ fn visits_are_counted_by_day_device_and_referrer_and_bots_apart() {
         ),
         ([0, 0, 4], &json!(today.yesterday().unwrap()))
     );
+}
+
+fn a_campaign_adds_up_the_links_with_its_tag() {
+    let (gateway, today) = visited();
     let spring = stats(&gateway, &format!("?tag=spring&from={today}&to={today}"));
     assert_eq!(
         (figures(&spring), &spring["links"], &spring["linksClicked"]),
@@ -116,15 +126,24 @@ fn visits_are_counted_by_day_device_and_referrer_and_bots_apart() {
             Some("one,https://s.example.com/s/one,https://example.com/,,'=1+1,4,3,2,1,1")
         )
     );
+}
+
+#[test]
+fn the_metric_tells_people_from_bots_and_prefetches() {
+    let (gateway, _) = visited();
     assert_eq!(
         ["visit", "bot", "head", "prefetch"]
             .map(|kind| gateway.metric("tidegate_link_redirects_total", &[kind])),
         [6.0, 1.0, 1.0, 1.0]
     );
+}
 
+#[test]
+fn no_address_agent_or_query_of_a_visitor_is_stored() {
+    let (gateway, _) = visited();
+    assert_eq!(stats(&gateway, "")["pv"], 6);
     let stored: Vec<u8> = ["tidegate.db", "tidegate.db-wal"]
         .iter()
-        .filter(|_| ENGINE.get() == Sql::Sqlite)
         .flat_map(|file| std::fs::read(gateway.path("data").join(file)).unwrap())
         .collect();
     assert!(
@@ -339,6 +358,7 @@ fn old_days_are_rolled_up_into_their_month_and_no_count_is_lost() {
 
 on_every_database![
     visits_are_counted_by_day_device_and_referrer_and_bots_apart,
+    a_campaign_adds_up_the_links_with_its_tag,
     only_a_person_uses_up_or_learns_a_limited_link_and_the_limit_is_exact,
     variants_follow_their_weights_stick_to_a_visitor_and_are_counted_apart,
     a_clean_stop_loses_nothing_and_visitors_are_known_again_after_a_restart,

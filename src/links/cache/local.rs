@@ -24,13 +24,13 @@ const FILTER_CHECK_INTERVAL: Duration = Duration::from_secs(2);
 const MAX_WARMED: usize = 100_000;
 
 /// `None` is a code that the filter let through and the database does not have.
-pub type Entry = Option<Arc<CachedLink>>;
+pub type CacheEntry = Option<Arc<CachedLink>>;
 
 #[derive(Clone)]
 struct ByteWeighter;
 
-impl Weighter<CompactString, Entry> for ByteWeighter {
-    fn weight(&self, name: &CompactString, entry: &Entry) -> u64 {
+impl Weighter<CompactString, CacheEntry> for ByteWeighter {
+    fn weight(&self, name: &CompactString, entry: &CacheEntry) -> u64 {
         let mut bytes = ENTRY_BYTES + name.len();
         if let Some(link) = entry {
             for destination in &link.destinations {
@@ -49,7 +49,7 @@ struct CodeFilter {
 }
 
 pub struct LocalCache {
-    links: quick_cache::sync::Cache<CompactString, Entry, ByteWeighter>,
+    links: quick_cache::sync::Cache<CompactString, CacheEntry, ByteWeighter>,
     filter: ArcSwapOption<CodeFilter>,
     /// The next filter, while it is being filled.
     filling: ArcSwapOption<CodeFilter>,
@@ -72,7 +72,7 @@ impl LocalCache {
         }
     }
 
-    pub fn get(&self, name: &CompactString) -> Option<Entry> {
+    pub fn get(&self, name: &CompactString) -> Option<CacheEntry> {
         self.links.get(name)
     }
 
@@ -87,8 +87,8 @@ impl LocalCache {
     pub async fn get_or_load(
         &self,
         name: &CompactString,
-        load: impl Future<Output = Result<Entry>>,
-    ) -> Result<Entry> {
+        load: impl Future<Output = Result<CacheEntry>>,
+    ) -> Result<CacheEntry> {
         self.links.get_or_insert_async(name, load).await
     }
 

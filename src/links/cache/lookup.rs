@@ -9,7 +9,7 @@ use compact_str::CompactString;
 
 use super::cached_link::CachedLink;
 use super::follower::{Follower, Mark};
-use super::local::Entry;
+use super::local::CacheEntry;
 use crate::links::Links;
 use crate::links::error::Result;
 use crate::store::{Link, link_name};
@@ -20,7 +20,7 @@ use crate::telemetry::metrics::{
 const REDIS_TTL: Duration = Duration::from_mins(10);
 
 impl Links {
-    pub async fn find(&self, domain: &str, code: &str) -> Result<Entry> {
+    pub async fn find(&self, domain: &str, code: &str) -> Result<CacheEntry> {
         let name = link_name(domain, code);
         // In a takeover the other process may change the file, and there is no log to say so.
         if self.database.is_overlapping() {
@@ -34,7 +34,12 @@ impl Links {
         Box::pin(self.find_uncached(&name, domain, code)).await
     }
 
-    async fn find_uncached(&self, name: &CompactString, domain: &str, code: &str) -> Result<Entry> {
+    async fn find_uncached(
+        &self,
+        name: &CompactString,
+        domain: &str,
+        code: &str,
+    ) -> Result<CacheEntry> {
         let look = async || {
             if self.cache.rules_out(code) {
                 return Ok(None);

@@ -13,6 +13,7 @@ use super::unwritten;
 
 use crate::links::error::Result;
 use crate::store::Store;
+use crate::telemetry::OutageLog;
 use crate::telemetry::metrics::LINK_COUNTS_DROPPED;
 
 /// With the time that a write takes, this is all that a crash can lose.
@@ -54,7 +55,7 @@ impl Counter {
     }
 
     pub async fn keep_written(&self, store: &Store) {
-        let mut is_failing = false;
+        let outage = OutageLog::default();
         let mut has_written_saved = false;
         let mut ticks = tokio::time::interval(WRITE_INTERVAL);
         ticks.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
@@ -66,13 +67,12 @@ impl Counter {
             if !has_written_saved {
                 has_written_saved = unwritten::write_saved(store).await.is_ok();
             }
-            let written = self.write(store).await;
-            if let Err(error) = &written
-                && !is_failing
-            {
-                log::warn!("counts of short links are waiting in memory: {error}");
+            match self.write(store).await {
+                Ok(()) => outage.succeeded("counts of short links are written again"),
+                Err(error) => outage.failed(format_args!(
+                    "counts of short links are waiting in memory: {error}"
+                )),
             }
-            is_failing = written.is_err();
         }
     }
 

@@ -93,7 +93,9 @@ mod tests {
     fn sketch(visitors: std::ops::Range<u32>) -> Sketch {
         let mut sketch = Sketch::default();
         let key = siphasher::sip::SipHasher13::new();
-        visitors.for_each(|visitor| sketch.insert(key.hash(&visitor.to_le_bytes()) as u32));
+        for visitor in visitors {
+            sketch.insert(key.hash(&visitor.to_le_bytes()) as u32);
+        }
         sketch
     }
 

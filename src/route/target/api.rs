@@ -3,7 +3,7 @@
 use super::basic::NoOp;
 use super::{TargetContext, TargetFactory, split};
 use crate::config::{Node, RouteSpec, Section, suggest};
-use crate::links::{Entrance, Redirect};
+use crate::links::{Mount, Redirect};
 use crate::message::{Target, path};
 use crate::predicate::{self, Predicate};
 use crate::public_api::{IdApi, LinkApi};
@@ -73,24 +73,24 @@ pub fn is_redirect(spec: &RouteSpec) -> bool {
 }
 
 /// Where a redirect route takes its codes. Short URLs start with the first.
-pub fn entrances(predicates: &[Box<dyn Predicate>]) -> Vec<Entrance> {
+pub fn mounts(predicates: &[Box<dyn Predicate>]) -> Vec<Mount> {
     let host = predicates
         .iter()
         .find_map(|predicate| predicate.first_host());
-    let entrance = |shape: Vec<Option<&str>>| {
+    let mount = |shape: Vec<Option<&str>>| {
         let leading = shape
             .into_iter()
             .map_while(|segment| segment.filter(|text| !text.is_empty()));
         let prefix = leading.fold("/".to_owned(), |prefix, segment| {
             format!("{prefix}{}/", path::encode_segment(segment))
         });
-        Entrance {
+        Mount {
             host: host.clone(),
             prefix,
         }
     };
     predicate::path_shapes(predicates)
         .into_iter()
-        .map(entrance)
+        .map(mount)
         .collect()
 }
