@@ -47,6 +47,7 @@ declare namespace Api {
     status: number;
     reason: string | null;
     headers: string[];
+    body?: string;
   };
 
   type Refused = { key: string; limiter: string; limit: string; count: number; lastMinute: string };

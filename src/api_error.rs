@@ -5,7 +5,8 @@ use http::StatusCode;
 
 use crate::ids::IdError;
 use crate::links::LinkError;
-use crate::message::{Context, ErrorBody, Response};
+use crate::message::error_format::ApiFailure;
+use crate::message::{Context, Response};
 use crate::store::{self, DatabaseError};
 
 #[derive(Clone, Debug)]
@@ -42,16 +43,20 @@ impl ApiError {
     }
 
     /// The answer on a route. What follows the colon of a 503, such as the database's own words, is for the operator.
-    pub fn in_public(&self, ctx: &Context) -> Response {
-        let told = self
-            .message
-            .split_once(": ")
-            .filter(|_| self.status == StatusCode::SERVICE_UNAVAILABLE);
-        let message = told.map_or(&*self.message, |(start, _)| start);
-        Response::json(
-            self.status,
-            &ErrorBody::explaining(self.status, message, ctx.original_uri.path(), &ctx.id),
-        )
+    pub fn in_public(self, ctx: &mut Context) -> Response {
+        let Self {
+            status,
+            mut message,
+        } = self;
+        if status == StatusCode::SERVICE_UNAVAILABLE
+            && let Some(colon) = message.find(": ")
+        {
+            message.truncate(colon);
+        }
+        let failure = ApiFailure { status, message };
+        let response = Response::json(status, &failure.body(ctx));
+        ctx.state.insert(failure);
+        response
     }
 }
 

@@ -141,7 +141,7 @@ impl TestGateway {
             Err(failure) => table.answer_unrouted(failure, &mut request),
         };
         let failure = outcome.as_ref().err().copied();
-        let mut response = gateway::finish(outcome, &mut request.ctx, &table.settings);
+        let mut response = gateway::finish(outcome, &mut request, &table.settings);
         let body = response.body.collect(usize::MAX).await;
         TestExchange {
             route: route.ok().map(|route| route.description.route_id.clone()),

@@ -33,7 +33,7 @@ const block = (lines) => html`<pre>${lines.join('\n')}</pre>`;
 const paragraphs = (lines) => lines.map((line) => html`<p>${line}</p>`);
 
 /** @param {Api.Explanation} explanation */
-function answer({ route, passedOver, morePassedOver, notes, calls, status, reason, headers }) {
+function answer({ route, passedOver, morePassedOver, notes, calls, status, reason, headers, body }) {
   const losers = passedOver.map(([id, predicate]) => t('explain.missed', { id, predicate }));
   if (morePassedOver) losers.push(t('state.more', { count: morePassedOver }));
   return html` <dl class="facts">
@@ -43,7 +43,7 @@ function answer({ route, passedOver, morePassedOver, notes, calls, status, reaso
     ${fact(t('explain.variables'), route?.variables.map((pair) => pair.join(' = ')) ?? [], chips)}
     ${fact(t('routes.filters'), route?.filters ?? [], steps)} ${fact(t('explain.notes'), notes, paragraphs)}
     ${calls.map((call) => fact(t('explain.upstream'), [`${call.method} ${call.url}`, ...call.headers], block))}
-    ${fact(t('explain.client'), [`${status} ${reason ?? ''}`, ...headers], block)}
+    ${fact(t('explain.client'), [`${status} ${reason ?? ''}`, ...headers, ...(body ? ['', body] : [])], block)}
   </dl>`;
 }
 

@@ -27,6 +27,7 @@ fn lines(explanation: &Explanation) -> Vec<String> {
         status,
         reason,
         headers,
+        body,
     } = explanation;
     let indented = |line: &String| format!("  {line}");
     let mut lines = Vec::new();
@@ -67,5 +68,8 @@ fn lines(explanation: &Explanation) -> Vec<String> {
         reason.unwrap_or_default()
     ));
     lines.extend(headers.iter().map(indented));
+    if let Some(body) = body {
+        lines.push(format!("\n  {body}"));
+    }
     lines
 }

@@ -180,6 +180,7 @@ impl Locator {
             priority: 0,
             timeouts: self.timeouts,
             metadata: None,
+            error_format: None,
             is_public: false,
             under_spring: true,
             is_included: false,

@@ -6,6 +6,7 @@ mod call;
 mod document;
 mod effective;
 mod environment;
+mod errors;
 mod expression;
 mod files;
 mod include;
@@ -37,6 +38,7 @@ mod yaml;
 
 pub use call::{Call, Shortcut};
 pub use document::Document;
+pub use errors::read_error_format;
 pub use files::{Files, Provenance, SharedRoutes, Stamp, stamp};
 pub use locator::Locator;
 pub use node::{Node, Text};

@@ -55,9 +55,16 @@ pub struct Text {
     pub(super) masked: Option<Arc<str>>,
     /// Names of the placeholders that have no value and were left in place.
     pub unset: Vec<String>,
+    /// YAML reads it as a number or a boolean: it is `7` or `true`, and not `"7"`.
+    pub(super) is_literal: bool,
 }
 
 impl Text {
+    /// The text, if it is a number or a boolean both in the file and in JSON. `007` and `0x1F` are not.
+    pub(super) fn json_literal(&self) -> Option<&str> {
+        let is_json = || serde_json::from_str::<serde_json::Value>(&self.value).is_ok();
+        (self.is_literal && is_json()).then_some(&self.value)
+    }
     /// The only form that may reach a message or an answer.
     pub fn shown(&self) -> &str {
         self.masked.as_deref().unwrap_or(self.as_written())
@@ -92,6 +99,7 @@ impl Text {
             written,
             masked: is_masked.then(|| MASK.into()),
             unset,
+            is_literal: false,
         }
     }
 
@@ -190,6 +198,22 @@ impl Node {
                     .collect();
                 format!("{{{}}}", pairs.join(", "))
             }
+        }
+    }
+
+    /// Like [`Self::to_json`], but each scalar keeps the type that it was written with, so it can be loaded again.
+    pub fn to_typed_json(&self) -> serde_json::Value {
+        match &self.content {
+            Content::Null => serde_json::Value::Null,
+            Content::Text(text) => match serde_json::from_str(text.shown()) {
+                Ok(literal) if text.is_literal => literal,
+                _ => text.shown().into(),
+            },
+            Content::List(items) => items.iter().map(Self::to_typed_json).collect(),
+            Content::Map(entries) => entries
+                .iter()
+                .map(|entry| (entry.shown_key().to_owned(), entry.value.to_typed_json()))
+                .collect(),
         }
     }
 

@@ -79,6 +79,7 @@ pub fn fill_all(documents: &mut [Node], others: &[&[Node]], report: &Report) {
                         written: Some(text.value.as_str().into()),
                         masked: None,
                         unset: filler.unset,
+                        is_literal: false,
                     }
                 }
                 None if report.budget.left() == 0 => {

@@ -1,10 +1,12 @@
 //! Routes as they are written, before the catalog gives their predicates and filters a meaning.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use super::node::{Content, Entry, Node, Text};
 use super::replaced::Replaced;
 use super::{Call, Document, FromText, Report, Section, SharedRoutes, replaced};
+use crate::message::error_format::ErrorFormat;
 
 pub struct Routes {
     /// In file order, without the disabled ones.
@@ -29,6 +31,7 @@ pub struct RouteSpec {
     pub priority: i32,
     pub timeouts: Timeouts,
     pub metadata: Option<Node>,
+    pub error_format: Option<Arc<ErrorFormat>>,
     /// The operator has said that anyone may call it.
     pub is_public: bool,
     pub under_spring: bool,
@@ -212,6 +215,7 @@ impl RouteSpec {
                     .iter()
                     .find(|entry| super::same_name(&entry.key, "metadata"))
                     .map(|entry| entry.value.clone()),
+                error_format: super::read_error_format(&metadata.section("errors").owned()),
                 is_public: metadata.or("public", false),
                 under_spring,
                 is_included: false,

@@ -2,11 +2,13 @@
 
 use std::net::{IpAddr, SocketAddr};
 use std::num::NonZeroUsize;
+use std::sync::Arc;
 use std::time::Duration;
 
 use http::HeaderName;
 
 use super::{FromText, Secret, Section, Size, WholeMatch};
+use crate::message::error_format::ErrorFormat;
 use crate::message::{Networks, RegexBudget};
 
 pub struct Settings {
@@ -49,6 +51,8 @@ pub struct RequestSettings {
     pub client_id_header: Option<HeaderName>,
     pub rate_limit_headers: bool,
     pub access_log: Option<LogFormat>,
+    /// For requests whose route has none of its own.
+    pub error_format: Option<Arc<ErrorFormat>>,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -156,6 +160,7 @@ impl Settings {
                 .hint("add the balancer's network, as in `trusted-proxies: [10.0.0.0/24]`");
         }
         let requests = RequestSettings {
+            error_format: super::read_error_format(&root.section("errors")),
             trusted_proxies: server.or("trusted-proxies", Networks::default()),
             trusted_pattern: gateway.optional("trusted-proxies"),
             client_id_header: server.optional("client-id-header"),

@@ -150,12 +150,15 @@ struct Input<'a> {
 }
 
 impl Input<'_> {
-    fn see_scalar<E: de::Error>(&self, length: usize) -> Result<Content, E> {
+    fn see_scalar<E: de::Error>(&self, length: usize, is_literal: bool) -> Result<Content, E> {
         self.unseen.set(self.unseen.get().saturating_sub(length));
         if self.unseen.get() == 0 {
             Err(E::custom(Budget::error_message()))
         } else {
-            Ok(Content::Text(Text::default()))
+            Ok(Content::Text(Text {
+                is_literal,
+                ..Text::default()
+            }))
         }
     }
 }
@@ -183,7 +186,7 @@ impl<'de> DeserializeSeed<'de> for Shape<'_> {
 macro_rules! visit_scalars {
     ($($method:ident: $kind:ty),*) => {
         $(fn $method<E: de::Error>(self, _: $kind) -> Result<Content, E> {
-            self.0.see_scalar(self.0.longest_number)
+            self.0.see_scalar(self.0.longest_number, true)
         })*
     };
 }
@@ -198,7 +201,7 @@ impl<'de> Visitor<'de> for Shape<'_> {
     visit_scalars!(visit_bool: bool, visit_i64: i64, visit_u64: u64, visit_i128: i128, visit_u128: u128, visit_f64: f64);
 
     fn visit_str<E: de::Error>(self, text: &str) -> Result<Content, E> {
-        self.0.see_scalar(text.len())
+        self.0.see_scalar(text.len(), false)
     }
 
     fn visit_unit<E>(self) -> Result<Content, E> {

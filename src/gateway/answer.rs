@@ -1,10 +1,15 @@
 //! What happens to an answer on its way out.
 
-use http::{HeaderValue, StatusCode, header};
+use std::borrow::Cow;
+
+use http::{HeaderValue, Method, StatusCode, header};
 
 use crate::config::RequestSettings;
+use crate::message::error_format::{ApiFailure, ErrorFormat, RouteErrorFormat};
 use crate::message::headers::{self, RATELIMIT, RATELIMIT_POLICY, X_REQUEST_ID};
-use crate::message::{Allowance, Context, ErrorBody, Failure, Headers, Outcome, Response, grpc};
+use crate::message::{
+    Allowance, Context, ErrorBody, Failure, Headers, Outcome, Request, Response, grpc,
+};
 
 /// nginx and CDNs obey these before `Cache-Control`.
 const OVER_CACHE_CONTROL: [&str; 5] = [
@@ -16,17 +21,26 @@ const OVER_CACHE_CONTROL: [&str; 5] = [
 ];
 
 /// Gives a failure its body, and any answer the headers that the gateway owes it.
-pub fn finish(outcome: Outcome, ctx: &mut Context, settings: &RequestSettings) -> Response {
+pub fn finish(outcome: Outcome, request: &mut Request, settings: &RequestSettings) -> Response {
+    let ctx = &mut request.ctx;
     let is_private = ctx.is_private && outcome.is_ok() && !ctx.is_grpc;
-    let mut response = outcome.unwrap_or_else(|failure| match ctx.is_grpc {
-        true => grpc_refusal(failure),
-        false => Response::json(
+    let failure = outcome.as_ref().err().copied();
+    let mut response = match outcome {
+        Ok(response) => response,
+        Err(failure) if ctx.is_grpc => grpc_refusal(failure),
+        Err(failure) if error_format(ctx, settings).is_some() => Response::empty(failure.status()),
+        Err(failure) => Response::json(
             failure.status(),
             &ErrorBody::of(failure, ctx.original_uri.path(), &ctx.id),
         ),
-    });
+    };
     for (name, value) in ctx.answer_headers.drain(..) {
         response.headers.insert(name, value);
+    }
+    if let Some(format) = error_format(ctx, settings)
+        && let Some(error) = own_error(failure, response.status, ctx)
+    {
+        reshape(&mut response, &error, format, &request.method);
     }
     if is_private {
         make_private(&mut response.headers);
@@ -44,6 +58,69 @@ pub fn finish(outcome: Outcome, ctx: &mut Context, settings: &RequestSettings) -
     }
     response.headers.insert_if_absent(X_REQUEST_ID, &ctx.id);
     response
+}
+
+/// The route's `errors`, or else the file's. A gRPC client would read neither.
+pub(super) fn error_format<'a>(
+    ctx: &'a Context,
+    settings: &'a RequestSettings,
+) -> Option<&'a ErrorFormat> {
+    if ctx.is_grpc {
+        return None;
+    }
+    match ctx.state.get::<RouteErrorFormat>() {
+        Some(RouteErrorFormat(format)) => Some(format),
+        None => settings.error_format.as_deref(),
+    }
+}
+
+/// The error, if the response is one of the gateway's own. An API's error whose status a filter has changed is not.
+fn own_error(failure: Option<Failure>, status: StatusCode, ctx: &Context) -> Option<ErrorBody<'_>> {
+    if let Some(failure) = failure {
+        return Some(ErrorBody::of(failure, ctx.original_uri.path(), &ctx.id));
+    }
+    let api_failure = ctx.state.get::<ApiFailure>()?;
+    (api_failure.status == status).then(|| api_failure.body(ctx))
+}
+
+/// Gives an error the operator's body and status. Its other headers stay.
+fn reshape(response: &mut Response, error: &ErrorBody, format: &ErrorFormat, method: &Method) {
+    let lines = &mut response.headers;
+    let retry_after = lines
+        .get(header::RETRY_AFTER)
+        .and_then(|value| headers::seconds(value.as_bytes()));
+    response.body = format
+        .render(error, retry_after.map(|wait| wait.as_secs()))
+        .into();
+    headers::forget_body(lines);
+    lines.remove(header::CONTENT_ENCODING);
+    lines.insert(header::CONTENT_TYPE, ErrorFormat::CONTENT_TYPE);
+    // To a proxy in front, a 2xx for CONNECT would say that a tunnel is open.
+    if let Some(status) = format.status
+        && method != Method::CONNECT
+    {
+        response.status = status;
+        // Caches keep a 200 or a 404 without being asked to, and would serve one caller's refusal to all.
+        for name in OVER_CACHE_CONTROL {
+            lines.remove(name);
+        }
+        lines.insert(header::CACHE_CONTROL, HeaderValue::from_static("no-store"));
+    }
+}
+
+/// The whole HTTP/1 response for a connection past `server.max-connections`, whose request is never read.
+pub fn busy_response(settings: &RequestSettings) -> Cow<'static, str> {
+    let Some(format) = &settings.error_format else {
+        return "HTTP/1.1 503 Service Unavailable\r\nRetry-After: 1\r\nContent-Length: 0\r\nConnection: close\r\n\r\n".into();
+    };
+    let id = super::new_request_id();
+    let body = format.render(&ErrorBody::of(Failure::Overloaded, "", &id), Some(1));
+    let status = format.status.unwrap_or(Failure::Overloaded.status());
+    let length = body.len();
+    format!(
+"HTTP/1.1 {status}\r\nRetry-After: 1\r\nCache-Control: no-store\r\nContent-Type: application/json\r\n\
+         Content-Length: {length}\r\nConnection: close\r\n\r\n{body}"
+).into()
 }
 
 /// The upstream cannot know of the gateway's guards, which a cache in front would skip. So its `public` does not count.

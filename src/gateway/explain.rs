@@ -57,6 +57,9 @@ pub struct Explanation {
     /// Why the gateway would answer itself.
     pub reason: Option<&'static str>,
     pub headers: Vec<String>,
+    /// Only for an error that `errors` gives its shape.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub body: Option<String>,
 }
 
 #[derive(Serialize, ToSchema)]
@@ -174,7 +177,13 @@ impl Question {
             given_headers,
         };
         let reason = outcome.as_ref().err().map(|failure| failure.reason());
-        let response = super::finish(outcome, &mut request.ctx, &table.settings);
+        let mut response = super::finish(outcome, &mut request, &table.settings);
+        let mut body = None;
+        if reason.is_some() && super::answer::error_format(&request.ctx, &table.settings).is_some()
+        {
+            let bytes = response.body.collect(usize::MAX).await.unwrap_or_default();
+            body = Some(mask.text(&String::from_utf8_lossy(&bytes)));
+        }
         let explanation = Explanation {
             more_passed_over: losers.len() - passed_over.len(),
             passed_over,
@@ -192,6 +201,7 @@ impl Question {
             status: response.status.as_u16(),
             reason,
             headers: mask.headers(&response.headers),
+            body,
         };
         Ok((explanation, warnings))
     }

@@ -62,6 +62,12 @@ impl Gateway {
                 .ctx
                 .answer_headers
                 .push(headers::retry_after(time_left));
+            // A banned client is routed only to learn in what shape it expects the refusal.
+            if table.has_route_error_formats
+                && let Ok(route) = table.find(request)
+            {
+                route.apply_error_format(request);
+            }
             return Err(Failure::Banned);
         }
         if let Cow::Owned(normal) = path::normalize(request.path())? {
@@ -71,9 +77,12 @@ impl Gateway {
         if table.is_incomplete {
             return Err(Failure::RouteUnavailable);
         }
-        table
-            .find_for_preflight(request)
-            .map_or_else(|| table.find(request), Ok)
+        let route = match table.find_for_preflight(request) {
+            Some(route) => route,
+            None => table.find(request)?,
+        };
+        route.apply_error_format(request);
+        Ok(route)
     }
 
     fn warn_of_proxy(&self, peer: IpAddr) {

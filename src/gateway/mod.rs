@@ -20,7 +20,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use arc_swap::{ArcSwap, ArcSwapOption};
 
-pub use answer::finish;
+pub use answer::{busy_response, finish};
 pub use explain::{Explanation, Question};
 pub use file::{ConfigFile, Source};
 pub use fleet::FleetNode;

@@ -13,14 +13,14 @@ use super::Failure;
 #[serde(rename_all = "camelCase")]
 pub struct ErrorBody<'a> {
     #[schema(value_type = String)]
-    timestamp: CompactString,
-    path: &'a str,
-    status: u16,
-    error: &'a str,
-    reason: Cow<'a, str>,
-    request_id: &'a str,
+    pub(super) timestamp: CompactString,
+    pub(super) path: &'a str,
+    pub(super) status: u16,
+    pub(super) error: &'a str,
+    pub(super) reason: Cow<'a, str>,
+    pub(super) request_id: &'a str,
     #[serde(skip_serializing_if = "str::is_empty")]
-    message: &'a str,
+    pub(super) message: &'a str,
 }
 
 impl<'a> ErrorBody<'a> {

@@ -26,7 +26,7 @@ impl Variable {
 pub struct Template(Vec<TemplatePart>);
 
 #[derive(Clone, Debug)]
-enum TemplatePart {
+pub enum TemplatePart {
     Text(String),
     Hole(String),
 }
@@ -70,6 +70,10 @@ impl Template {
             }
         }
         template
+    }
+
+    pub fn parts(&self) -> &[TemplatePart] {
+        &self.0
     }
 
     pub fn holes(&self) -> impl Iterator<Item = &str> {

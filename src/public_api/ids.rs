@@ -86,7 +86,7 @@ impl Target for IdApi {
             let served = self
                 .serve(request.uri.path(), request.uri.query().unwrap_or_default())
                 .await;
-            let mut response = served.unwrap_or_else(|error| error.in_public(&request.ctx));
+            let mut response = served.unwrap_or_else(|error| error.in_public(&mut request.ctx));
             // A cached ID would be a repeated one.
             response
                 .headers

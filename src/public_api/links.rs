@@ -119,7 +119,7 @@ impl Target for LinkApi {
             Ok(self
                 .answer(call, body, request.uri.query().unwrap_or_default())
                 .await
-                .unwrap_or_else(|error| error.in_public(&request.ctx)))
+                .unwrap_or_else(|error| error.in_public(&mut request.ctx)))
         })
     }
 }

@@ -83,6 +83,7 @@ impl RouteBuilder<'_> {
             may_refuse: responds_itself || !chains.limiters.is_empty(),
             is_broken: false,
             is_public: spec.is_public,
+            error_format: spec.error_format.clone(),
             filters: self
                 .compression
                 .iter()

@@ -230,6 +230,7 @@ fn compile(
     let (services, in_use) = resolver.finish();
     config::check_foreign_sections(document, &root, &gateway, &in_use, is_all_guarded);
     let table = Table {
+        has_route_error_formats: routes.iter().any(|route| route.error_format.is_some()),
         routes,
         services,
         link_policy,

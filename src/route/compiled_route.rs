@@ -7,6 +7,7 @@ use smallvec::SmallVec;
 use super::Description;
 use super::target::basic::Unavailable;
 use crate::filter::limit::Rule;
+use crate::message::error_format::{ErrorFormat, RouteErrorFormat};
 use crate::message::{Failure, Filter, Request, Target, Variable};
 use crate::predicate::Predicate;
 use crate::telemetry::RouteMeter;
@@ -29,6 +30,7 @@ pub struct Route {
     /// It does not compile on this gateway, and answers 503 to what it might match.
     pub is_broken: bool,
     pub is_public: bool,
+    pub(super) error_format: Option<Arc<ErrorFormat>>,
     pub meter: Arc<RouteMeter>,
     pub limiters: Vec<Arc<Rule>>,
     pub description: Description,
@@ -46,6 +48,16 @@ impl Route {
             is_broken: true,
             limiters: Vec::new(),
             ..self
+        }
+    }
+
+    /// Gives the request this route's format for errors, unless a route that forwarded it here has given its own.
+    pub fn apply_error_format(&self, request: &mut Request) {
+        let state = &mut request.ctx.state;
+        if let Some(format) = &self.error_format
+            && state.get::<RouteErrorFormat>().is_none()
+        {
+            state.insert(RouteErrorFormat(format.clone()));
         }
     }
 

@@ -75,7 +75,7 @@ impl Description {
                 .collect(),
             filters: filters.map(|call| shown(call, catalog)).collect(),
             is_shared: spec.is_shared,
-            metadata: spec.metadata.as_ref().map(Node::to_json),
+            metadata: spec.metadata.as_ref().map(Node::to_typed_json),
             calls: json!([predicates, own]).to_string(),
         }
     }

@@ -12,6 +12,7 @@ use crate::config::{Files, NamedToken, RequestSettings, Secrets};
 use crate::filter::cors::Cors;
 
 use crate::links::Policy;
+use crate::message::error_format::ApiFailure;
 use crate::message::{
     BoxFuture, Failure, Next, Outcome, Principal, Request, Router, Variable, path,
 };
@@ -41,6 +42,8 @@ pub struct Table {
     pub is_incomplete: bool,
     /// The file is a Spring application's.
     pub is_spring: bool,
+    /// Some route has `metadata.errors`.
+    pub has_route_error_formats: bool,
     /// Counts the requests that reached no route.
     pub unrouted: Arc<RouteMeter>,
     pub(super) api_keys: Vec<Arc<Accounts>>,
@@ -189,6 +192,9 @@ impl Router for Table {
             request.ctx.forwarded_uri = Some(request.uri.clone());
             request.headers.remove(http::header::ORIGIN);
             let route = self.find(request)?;
+            route.apply_error_format(request);
+            // What this route answers is not the error that a fallback was called for.
+            request.ctx.state.remove::<ApiFailure>();
             let chain = Next {
                 filters: &route.own_filters,
                 ..self.chain(route)

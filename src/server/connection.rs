@@ -11,7 +11,7 @@ use tokio::sync::watch;
 use tokio::time::timeout;
 
 use super::exchange;
-use crate::gateway::Gateway;
+use crate::gateway::{self, Gateway};
 use crate::message::Peer;
 use crate::telemetry::metrics::{CONNECTIONS, CONNECTIONS_REFUSED};
 use crate::wire::{
@@ -19,8 +19,6 @@ use crate::wire::{
 };
 
 const REFUSAL_TIMEOUT: Duration = Duration::from_millis(100);
-const BUSY: &[u8] =
-    b"HTTP/1.1 503 Service Unavailable\r\nRetry-After: 1\r\nContent-Length: 0\r\nConnection: close\r\n\r\n";
 
 pub struct ServerState {
     pub gateway: Arc<Gateway>,
@@ -93,7 +91,10 @@ impl Connections {
     async fn refuse(&self, mut tcp: Tcp) {
         CONNECTIONS_REFUSED.inc();
         if !self.is_tls {
-            timeout(REFUSAL_TIMEOUT, tcp.write_all(BUSY)).await.ok();
+            let response = gateway::busy_response(&self.shared.gateway.table().settings);
+            timeout(REFUSAL_TIMEOUT, tcp.write_all(response.as_bytes()))
+                .await
+                .ok();
         }
     }
 

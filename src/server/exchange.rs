@@ -38,14 +38,19 @@ pub async fn run(gateway: &Gateway, client: &mut impl Downstream, incoming: &mut
     request.ctx.tunnel = None;
 
     let failure = outcome.as_ref().err().copied();
-    let response = gateway::finish(outcome, &mut request.ctx, &table.settings);
+    // Taken first, since `errors` or gRPC may give the client another.
+    let status = match &outcome {
+        Ok(response) => response.status,
+        Err(failure) => failure.status(),
+    };
+    let response = gateway::finish(outcome, request, &table.settings);
     // An answer may stream for days, and must not keep every route and cache of a replaced table alive.
     let meter = meter.clone();
     let is_spring = table.is_spring;
     drop(table);
 
     let mut ending = Ending {
-        status: failure.map_or(response.status, Failure::status),
+        status,
         failure,
         bytes: 0,
     };

@@ -12,6 +12,7 @@ mod check;
 mod cluster;
 mod commands;
 mod databases;
+mod errors;
 mod exchange;
 mod extension;
 mod fleet;
