@@ -31,33 +31,45 @@ fn compile_from(source: &crate::gateway::Source, files: Files) -> Result<Compile
 }
 
 pub fn check(options: &Options, files: Files) -> anyhow::Result<()> {
-    let compiled = compile_from(&options.source(), files);
     let Compiled {
         table, warnings, ..
-    } = compiled.inspect_err(|Rejected(problems)| {
-        _ = options.print(&json!({"valid": false, "problems": problems}), || Ok(()))
-    })?;
-    let open = table
-        .routes
-        .iter()
-        .filter(|route| !route.is_guarded)
-        .map(|route| &*route.description.route_id);
-    let open: Vec<_> = open
-        .chain(
-            table
-                .has_open_locator()
-                .then_some("those of the discovery locator"),
-        )
+    } = match compile_from(&options.source(), files) {
+        Ok(compiled) => compiled,
+        Err(rejected) => {
+            let verdict = json!({"valid": false, "problems": rejected.0});
+            // For people, the error itself lists the problems.
+            options.print(&verdict, || Ok(())).ok();
+            return Err(rejected.into());
+        }
+    };
+    let unguarded = table.routes.iter().filter(|route| !route.is_guarded);
+    let mut open: Vec<_> = unguarded
+        .map(|route| &*route.description.route_id)
         .collect();
-    options.print(
-        &json!({"valid": true, "routes": table.routes.len(), "problems": warnings, "unauthenticated": open}),
-        || {
-            warnings.iter().for_each(|warning| eprintln!("{warning}"));
-            say(format!("{} is valid: {}", options.config.display(), route::count(table.routes.len(), "route")))?;
-            let reminder = "Java filters and security chains do not carry over. Routes with no authentication";
-            if table.is_spring && !open.is_empty() { say(format!("{reminder}: {}", open.join(", "))) } else { Ok(()) }
-        },
-    )
+    if table.has_open_locator() {
+        open.push("those of the discovery locator");
+    }
+    let verdict = json!({
+        "valid": true,
+        "routes": table.routes.len(),
+        "problems": warnings,
+        "unauthenticated": open,
+    });
+    options.print(&verdict, || {
+        for warning in &warnings {
+            eprintln!("{warning}");
+        }
+        let routes = route::count(table.routes.len(), "route");
+        say(format!("{} is valid: {routes}", options.config.display()))?;
+        if table.is_spring && !open.is_empty() {
+            let reminder = "Java filters and security chains do not carry over.";
+            say(format!(
+                "{reminder} Routes with no authentication: {}",
+                open.join(", ")
+            ))?;
+        }
+        Ok(())
+    })
 }
 
 pub fn config(options: &Options, files: Files, shows_origins: bool) -> anyhow::Result<()> {

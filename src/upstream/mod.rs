@@ -30,7 +30,7 @@ pub mod status;
 mod tasks;
 mod url_client;
 
-pub use address::{Address, Endpoint};
+pub use address::Endpoint;
 pub use call::{Caller, Dialer, HostTable, HttpClient, describe_origin};
 pub use discovery::{Listing, Metadata};
 pub use outbound::{DryRun, Outbound, RecordedCall};

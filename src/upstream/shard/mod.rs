@@ -20,7 +20,7 @@ use tokio::sync::Semaphore;
 pub use self::diff::Diff;
 use self::hot::HotKeys;
 use self::map::Placement;
-pub use self::map::ShardMap;
+
 pub use self::spec::ShardSpec;
 use super::call::Caller;
 use super::service::{MAX_RESENT_BODY_SIZE, Service};
