@@ -37,4 +37,4 @@ pub use outbound::{DryRun, Outbound, RecordedCall};
 pub use proxy::{Proxy, Upstream};
 pub use service_resolver::{ServiceResolver, Services};
 pub use state::UpstreamState;
-pub use url_client::{CallError, UrlClient};
+pub use url_client::UrlClient;

@@ -20,7 +20,7 @@ const MAX_FOLLOWED_SERVICES: usize = 256;
 
 /// Its text never holds the URL, which may hold a secret.
 #[derive(Debug, PartialEq, thiserror::Error)]
-pub enum CallError {
+pub enum UrlCallError {
     #[error("the URL is malformed: {0}")]
     BadUrl(String),
     #[error("there is no service `{0}`")]
@@ -29,8 +29,8 @@ pub enum CallError {
     Failed(Failure),
 }
 
-fn bad_url(why: Option<String>) -> CallError {
-    CallError::BadUrl(
+fn bad_url(why: Option<String>) -> UrlCallError {
+    UrlCallError::BadUrl(
         why.unwrap_or_else(|| "escape it, and leave `.` and `..` out of its path".to_owned()),
     )
 }
@@ -70,7 +70,7 @@ impl RegistryServices {
     }
 
     /// Only the first call to a service waits for the registry.
-    async fn get(&self, name: &str, caller: &Caller) -> Result<Arc<Service>, CallError> {
+    async fn get(&self, name: &str, caller: &Caller) -> Result<Arc<Service>, UrlCallError> {
         let follow = async {
             let spec = self.specs.get(name).unwrap_or(&self.default_spec).clone();
             let feed = self.registry.feed(name, false);
@@ -103,7 +103,7 @@ impl UrlClient {
         url: &str,
         headers: Headers,
         body: Body,
-    ) -> Result<Response, CallError> {
+    ) -> Result<Response, UrlCallError> {
         let request_for = |target| Request {
             body,
             ..Request::of_our_own(method, target, headers)
@@ -118,10 +118,10 @@ impl UrlClient {
             let Endpoint { address, target } = Endpoint::parse(url).map_err(bad_url)?;
             self.http.call(&address, &mut request_for(target)).await
         };
-        outcome.map_err(CallError::Failed)
+        outcome.map_err(UrlCallError::Failed)
     }
 
-    async fn service(&self, name: &str) -> Result<Upstream, CallError> {
+    async fn service(&self, name: &str) -> Result<Upstream, UrlCallError> {
         if let Some(named) = self.named.get(name) {
             return Ok(named.clone());
         }
@@ -130,7 +130,7 @@ impl UrlClient {
                 let service = others.get(name, &self.caller).await?;
                 Ok(Upstream::Service(service))
             }
-            _ => Err(CallError::UnknownService(name.to_owned())),
+            _ => Err(UrlCallError::UnknownService(name.to_owned())),
         }
     }
 }
