@@ -233,7 +233,15 @@ impl<'a> BuildContext<'a> {
         key: &str,
         make: fn(&str) -> Template,
     ) -> Option<Template> {
-        let template = make(&args.required::<String>(key)?);
+        let text: String = args.required(key)?;
+        if self.route.under_spring && text.starts_with("#{") && text.ends_with('}') {
+            args.error(
+                key,
+                format!("`{key}` is an expression, which Spring would evaluate"),
+            )
+            .hint("write its result, or use a `${placeholder}`");
+        }
+        let template = make(&text);
         self.check_variables(template.holes(), args, key);
         Some(template)
     }

@@ -299,10 +299,14 @@ impl Edit for MapHeader {
         } else {
             Mode::Append
         };
-        let lines: Vec<_> = request
+        let mut lines: Vec<_> = request
             .header_lines(&self.from)
             .map(Value::to_owned)
             .collect();
+        // The client's `Host` comes first, and one that a filter has set takes its place.
+        if self.from == header::HOST && lines.len() > 1 {
+            lines.remove(0);
+        }
         for line in lines {
             mode.write(&mut request.headers, &self.to, &line);
         }

@@ -40,6 +40,9 @@ pub fn generate(dice: &mut Dice, variables: &[String]) -> Vec<Value> {
     for filter in on_path(dice, variables) {
         filters.insert(dice.up_to(filters.len()), filter);
     }
+    if dice.one_in(10) {
+        filters.insert(dice.up_to(filters.len()), on_body(dice));
+    }
     if dice.one_in(12) {
         // It is last, since Spring repeats what later filters do to the response (row `retry`).
         filters.push(json!(dice.pick(&["Retry=1", "Retry=2, NOT_FOUND, GET"])));
@@ -88,6 +91,15 @@ fn on_path(dice: &mut Dice, variables: &[String]) -> Vec<Value> {
         });
     }
     filters
+}
+
+fn on_body(dice: &mut Dice) -> Value {
+    if dice.one_in(2) {
+        json!({"name": "CacheRequestBody", "args": {"bodyClass": "java.lang.String"}})
+    } else {
+        // Every chunked body is within it (row `request-size`).
+        json!({"name": "RequestSize", "args": {"maxSize": dice.pick(&["9", "12B", "1KB"])}})
+    }
 }
 
 fn on_query(dice: &mut Dice) -> Value {

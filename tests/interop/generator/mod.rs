@@ -37,13 +37,13 @@ impl Dice {
 pub fn suites(seed: u64) -> [Suite; 2] {
     let mut dice = Dice(StdRng::seed_from_u64(seed));
     ["plain", "proxied"].map(|name| {
-        let cases = (0..CASES_PER_SUITE).map(|number| case(&mut dice, number));
+        let cases = (0..CASES_PER_SUITE).map(|number| case(&mut dice, number, name == "proxied"));
         Suite::with_cases(name, cases.collect())
     })
 }
 
 /// Up to three routes that compete, and requests that are each aimed at one of them.
-fn case(dice: &mut Dice, number: usize) -> Case {
+fn case(dice: &mut Dice, number: usize, has_cors: bool) -> Case {
     let conditions: Vec<_> = (0..=dice.up_to(2))
         .map(|_| Conditions::generate(dice))
         .collect();
@@ -52,9 +52,11 @@ fn case(dice: &mut Dice, number: usize) -> Case {
         .enumerate()
         .map(|(index, conditions)| route(dice, index, conditions))
         .collect();
+    // Spring matches a preflight as OPTIONS (row `preflight-method`).
+    let has_preflights = has_cors && conditions.iter().all(|route| route.methods.is_empty());
     let requests = (0..REQUESTS_PER_CASE).map(|_| {
         let aim = &conditions[dice.up_to(conditions.len() - 1)];
-        requests::generate(dice, aim)
+        requests::generate(dice, aim, has_preflights)
     });
     Case {
         name: format!("case{number}"),
@@ -69,6 +71,7 @@ fn route(dice: &mut Dice, index: usize, conditions: &Conditions) -> Value {
     let mut filters = filters::generate(dice, &conditions.variables);
     filters.insert(0, json!(format!("AddRequestHeader=X-Route, {index}")));
     json!({
+        "uri": dice.pick(&["http://BACKEND", "http://BACKEND/unused", "lb://items"]),
         "order": dice.pick(&[0, 0, 0, -1, 1]),
         "predicates": conditions.predicates,
         "filters": filters,

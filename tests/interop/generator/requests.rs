@@ -106,16 +106,21 @@ const RESPONSE_HEADERS: &[&str] = &[
     "Connection: X-Hop | X-Hop: 1",
 ];
 
-/// None is the request's host with another scheme (row `own-origin`).
+/// None has the request's host (row `own-origin`).
 const ORIGINS: &[&str] = &[
     "https://app.example.com",
     "https://other.shop.test",
     "http://ports.test:81",
     "https://other.test",
-    "http://gateway.test",
 ];
 
-pub fn generate(dice: &mut Dice, aim: &Conditions) -> Request {
+pub fn generate(dice: &mut Dice, aim: &Conditions, has_preflights: bool) -> Request {
+    let path = path(dice, aim);
+    // CORS is set for these paths only (row `preflight-without-cors`).
+    let has_cors = path.starts_with("/open/") || path.starts_with("/shared/");
+    if has_preflights && has_cors && dice.one_in(2) {
+        return preflight(dice, &path);
+    }
     let method = if aim.methods.is_empty() || dice.one_in(6) {
         dice.pick(&[
             "GET", "GET", "GET", "POST", "PUT", "DELETE", "PATCH", "HEAD",
@@ -123,14 +128,14 @@ pub fn generate(dice: &mut Dice, aim: &Conditions) -> Request {
     } else {
         dice.pick(aim.methods)
     };
-    let mut parts = vec![format!("{method} {}{}", path(dice, aim), query(dice, aim))];
+    let mut parts = vec![format!("{method} {path}{}", query(dice, aim))];
     parts.extend(headers(dice, aim));
     if matches!(method, "POST" | "PUT" | "PATCH") {
         parts.push(
             dice.pick(&[
                 "| plain",
                 "Transfer-Encoding: chunked | | in chunks",
-                "Content-Type: application/x-www-form-urlencoded | | p=7&q=a+b",
+                "Content-Type: application/x-www-form-urlencoded | | p=7&q=a+b&r",
                 "Content-Length: 0",
             ])
             .to_owned(),
@@ -138,6 +143,18 @@ pub fn generate(dice: &mut Dice, aim: &Conditions) -> Request {
     }
     let answers = (0..2).map(|_| answer(dice)).collect();
     Request::new(&parts.join(" | "), answers)
+}
+
+fn preflight(dice: &mut Dice, path: &str) -> Request {
+    let origin = dice.pick(ORIGINS);
+    let method = dice.pick(&["GET", "PUT", "DELETE"]);
+    let mut send =
+        format!("OPTIONS {path} | Origin: {origin} | Access-Control-Request-Method: {method}");
+    if dice.one_in(2) {
+        let names = dice.pick(&["x-a", "X-A,content-type", "x-z", "x-z, x-a"]);
+        send += &format!(" | Access-Control-Request-Headers: {names}");
+    }
+    Request::new(&send, Vec::new())
 }
 
 fn path(dice: &mut Dice, aim: &Conditions) -> String {
@@ -212,6 +229,8 @@ fn headers(dice: &mut Dice, aim: &Conditions) -> Vec<String> {
     }
     if dice.one_in(5) {
         lines.push(format!("Origin: {}", dice.pick(ORIGINS)));
+    } else if dice.one_in(20) {
+        lines.push("Origin: http://gateway.test".to_owned());
     }
     if !aim.header.is_empty() {
         let line = dice.pick(&[

@@ -132,9 +132,10 @@ impl Bench {
             response.unwrap_or_else(|| panic!("{}: no whole response to {message}", case.name));
 
         let script = self.scripts.lock().unwrap().remove(&case.name).unwrap();
-        // A gateway may close the connection after a refusal. Otherwise it is kept: when a client leaves just as its
-        // response ends, Spring may close an upstream connection that another request has taken.
-        if script.calls.is_empty() || response.header("connection") == "close" {
+        // A gateway may close the connection after a refusal, and Spring after it has dropped a body for a 204.
+        // Otherwise it is kept: if a client leaves just as its response ends, Spring may fail another's request.
+        let may_close = script.calls.is_empty() || response.status == 204;
+        if may_close || response.header("connection") == "close" {
             *connection = Connection::to(port);
         }
         let calls = script.calls.iter();

@@ -66,6 +66,7 @@ pub const RULES: &[(&str, Rule)] = &[
     ("forwarded-by-default", forwarded_by_default),
     ("forwarded-prefix", forwarded_prefix),
     ("error-body", error_body),
+    ("preflight-without-route", preflight_without_route),
     ("vary-lines", vary_lines),
     ("query-spelling", query_spelling),
     ("variable-in-path", variable_in_path),
@@ -116,11 +117,14 @@ fn forwarded_by_default(exchange: &mut Exchange) {
         return;
     }
     let host = exchange.request.host();
-    let port = host.split_once(':').map_or("80", |(_, port)| port);
+    let port = host
+        .rsplit(':')
+        .next()
+        .filter(|port| port.parse::<u16>().is_ok());
     for call in &mut exchange.tidegate.calls {
         call.remove("x-forwarded-for", "127.0.0.1");
         call.remove("x-forwarded-host", host);
-        call.remove("x-forwarded-port", port);
+        call.remove("x-forwarded-port", port.unwrap_or("80"));
         call.remove("x-forwarded-proto", "http");
         if let Some(prefix) = stripped_prefix(&exchange.request.message, call) {
             call.remove("x-forwarded-prefix", prefix);
@@ -207,6 +211,20 @@ fn error_body(exchange: &mut Exchange) {
         ours.remove("content-type", "application/json");
     } else if serde_json::from_str::<Value>(&spring.body).is_ok_and(|theirs| theirs == error) {
         ours.body.clone_from(&spring.body);
+    }
+}
+
+/// Neither response has a CORS header, so a browser takes both as a refusal.
+fn preflight_without_route(exchange: &mut Exchange) {
+    let sent = &exchange.request.message;
+    let is_preflight =
+        sent.method() == "OPTIONS" && sent.header("access-control-request-method").is_some();
+    let ours = &mut exchange.tidegate.response;
+    let has_no_route = ours.start == "404" && ours.body.contains("no_route");
+    if is_preflight && has_no_route && exchange.spring.response == Message::parse("200") {
+        ours.start = "200".to_owned();
+        ours.remove("content-type", "application/json");
+        ours.body.clear();
     }
 }
 

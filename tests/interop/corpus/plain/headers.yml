@@ -39,7 +39,7 @@
 - name: add-request-header-with-a-url
   routes:
     - {predicates: ['Path=/{id}'], filters: ['AddRequestHeader=X-A, https://a.test//b', 'AddRequestHeader=X-B, https://a.test/{id}']}
-  requests: [{send: GET /7, differs: [template-slashes]}]
+  requests: [{send: GET /7, differs: [template-text]}]
 
 - name: add-request-headers-if-not-present
   routes: [{predicates: ['Path=/{id}'], filters: ['AddRequestHeadersIfNotPresent=X-A:1,X-B:{id},X-A:2']}]
@@ -155,3 +155,42 @@
     - {send: GET /v1/after/a, answers: ['302 | Location: http://inner.test/v2/b']}
     - {send: GET /v1/before/a, answers: ['302 | Location: http://inner.test/v2/b']}
     - {send: GET /v%31/before/a, answers: ['302 | Location: http://inner.test/v2/b']}
+
+- name: host-header-forms
+  routes: [{filters: [PreserveHostHeader]}]
+  requests:
+    - 'GET / | Host: [::1]:8080'
+    - 'GET / | Host: a_b.test'
+    - {send: 'GET / | Host: a.test:', differs: [bad-host]}
+    - 'GET / | Host: a.test:x'
+    - {send: 'GET / | Host: a b', differs: [bad-host]}
+
+- name: host-set-twice
+  routes:
+    - {predicates: [Path=/a], filters: [PreserveHostHeader, SetRequestHostHeader=new.test]}
+    - {predicates: [Path=/b], filters: [SetRequestHostHeader=new.test, PreserveHostHeader]}
+    - {predicates: [Path=/c], filters: ['MapRequestHeader=Host, X-Host']}
+    - {predicates: [Path=/d], filters: [SetRequestHostHeader=new.test, 'MapRequestHeader=Host, X-Host']}
+    - {predicates: [Path=/e], filters: [RemoveRequestHeader=Host]}
+  requests: [GET /a, GET /b, GET /c, GET /d, GET /e]
+
+- name: map-a-header-to-itself
+  routes: [{filters: ['MapRequestHeader=X-A, X-A']}]
+  requests: ['GET / | X-A: 1']
+
+- name: response-content-type
+  routes:
+    - {predicates: [Path=/set], filters: ['SetResponseHeader=Content-Type, text/html']}
+    - {predicates: [Path=/remove], filters: [RemoveResponseHeader=Content-Type]}
+  requests:
+    - {send: GET /set, answers: ['200 | Content-Type: text/plain | | body']}
+    - {send: GET /remove, answers: ['200 | Content-Type: text/plain | | body']}
+
+- name: rewrite-odd-locations
+  routes: [{filters: [RewriteLocationResponseHeader]}]
+  requests:
+    - {send: GET /, answers: ['302 | Location: http://a.test/1 | Location: http://b.test/2'], differs: [location-forms]}
+    - {send: GET /, answers: ['302 | Location: http://[::1]:81/a'], differs: [location-forms]}
+    - {send: GET /, answers: ['302 | Location: HTTP://inner.test/a']}
+    - {send: GET /, answers: ['302 | Location: http://user@inner.test/a']}
+    - {send: GET /, answers: ['302 | Location: http://inner.test?next=/a'], differs: [location-forms]}

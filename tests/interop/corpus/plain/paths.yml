@@ -211,3 +211,51 @@
 - name: request-header-to-a-host-not-allowed
   routes: [{filters: ['RequestHeaderToRequestUri=X-Target, *.example.com']}]
   requests: [{send: 'GET /a | X-Target: http://BACKEND/b', differs: [allowed-hosts]}]
+
+- name: path-filters-in-a-row
+  routes:
+    - {predicates: ['Path=/a/{id}'], filters: ['SetPath=/x/y/{id}', StripPrefix=1, PrefixPath=/p]}
+    - {predicates: [Path=/b/**], filters: ['RewritePath=/b/(.*), /x//$1', StripPrefix=1]}
+    - {predicates: [Path=/c/**], filters: ['RewritePath=/c/(.*), /a b/$1']}
+    - {predicates: [Path=/d/**], filters: ['RewritePath=/d/(.*), /é/$1']}
+    - {predicates: [Path=/e/**], filters: [PrefixPath=/]}
+    - {predicates: [Path=/f/**], filters: ['RewritePath=/f(?<rest>/?.*), $\{rest}']}
+    - {predicates: [Path=/g/**], filters: ['RewritePath=/g/(?<rest>.*), /$\{rest}/']}
+  requests:
+    - GET /a/7
+    - GET /b/z
+    - {send: GET /c/z, differs: [relative-path]}
+    - GET /d/z
+    - GET /e/z
+    - GET /f/z
+    - GET /f/
+    - GET /g/
+
+- name: path-that-is-not-ascii
+  routes: [{predicates: ['Path=/é/**,/a b']}]
+  requests: [GET /%C3%A9/x, GET /%c3%a9, GET /a%20b, GET /a+b]
+
+- name: escape-in-a-pattern
+  routes: [{predicates: [Path=/a%20b]}]
+  requests:
+    - {send: GET /a%20b, differs: [escape-in-pattern]}
+    - {send: GET /a%2520b, differs: [escape-in-pattern]}
+
+- name: forward-with-variables-and-filters
+  routes:
+    - {uri: 'forward:/inner', predicates: ['Path=/outer/{id}'], filters: ['AddRequestParameter=id, {id}']}
+    - {uri: 'forward:/inner', predicates: [Path=/stripped/**], filters: [StripPrefix=1]}
+    - {uri: 'forward:/nowhere', predicates: [Path=/lost]}
+    - {predicates: [Path=/inner]}
+  requests: [GET /outer/7, {send: GET /stripped/inner, differs: [forward-path]}, GET /lost]
+
+- name: service-without-instances
+  refused: {row: load-errors, error: there is no service}
+  routes: [{uri: 'lb://empty'}]
+  requests: [GET /]
+
+- name: other-target-schemes
+  routes:
+    - {uri: 'lb:http://items', predicates: [Path=/forced]}
+    - {uri: 'HTTP://BACKEND', predicates: [Path=/upper]}
+  requests: [GET /forced, GET /upper]

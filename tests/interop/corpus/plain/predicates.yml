@@ -281,3 +281,35 @@
     - 'GET /?unicode=%C3%A9'
     - 'GET /?dot=a%0Db'
     - {send: 'GET /?case=%C3%89', differs: [regex]}
+
+- name: cookie-forms
+  routes: [{predicates: ['Cookie=c, a.*']}, {predicates: ['Cookie=empty, .*']}]
+  requests:
+    - 'GET / | Cookie: c=a=b'
+    - {send: 'GET / | Cookie: c=a b', differs: [cookie-syntax]}
+    - {send: 'GET / | Cookie: c = a', differs: [cookie-syntax]}
+    - 'GET / | Cookie: b=1, c=a'
+    - {send: 'GET / | Cookie: c=a,b', differs: [cookie-syntax]}
+    - 'GET / | Cookie: empty='
+    - 'GET / | Cookie: empty'
+    - {send: 'GET / | Cookie: b="x; c=a"', differs: [cookie-syntax]}
+
+- name: host-predicate-forms
+  routes: [{predicates: ['Host=127.0.0.*,{any}']}, {predicates: [Path=/all, Host=**]}]
+  requests:
+    - 'GET / | Host: 127.0.0.7'
+    - 'GET / | Host: localhost'
+    - 'GET / | Host: a.b'
+    - 'GET /all | Host: a.b:81'
+
+- name: path-and-host-share-variables
+  routes: [{predicates: ['Path=/{v}/{p}', 'Host={v}.test'], filters: ['AddRequestHeader=X-V, {v}-{p}']}]
+  requests: ['GET /a/b | Host: h.test']
+
+- name: two-path-predicates
+  routes: [{predicates: [Path=/a/**, Path=/*/b]}]
+  requests: [GET /a/b, GET /a/c, GET /c/b]
+
+- name: stars-within-a-segment
+  routes: [{predicates: ['Path=/a**,/b/**.css']}]
+  requests: [GET /ab, GET /a/b, GET /b/x.css, GET /b/x/y.css]

@@ -89,8 +89,30 @@
     - 'OPTIONS /shared/a | Origin: https://app.example.com | Access-Control-Request-Method: PUT | Access-Control-Request-Headers: x-a, x-z'
     - 'OPTIONS /shared/a | Origin: https://app.example.com | Access-Control-Request-Method: PUT | Access-Control-Request-Headers: x-z'
     - 'OPTIONS /open/a | Origin: https://any.test | Access-Control-Request-Method: PATCH | Access-Control-Request-Headers: x-a,x-z'
+    - {send: 'OPTIONS /open/a | Origin: http://gateway.test | Access-Control-Request-Method: PUT', differs: [own-origin]}
 
 - name: preflight-of-a-route-for-one-method
   routes: [{predicates: [Method=PUT]}]
   requests:
     - {send: 'OPTIONS /open/a | Origin: https://any.test | Access-Control-Request-Method: PUT', differs: [preflight-method]}
+
+- name: cors-on-other-outcomes
+  routes:
+    - {predicates: [Path=/open/redirect], filters: ['RedirectTo=302, /new']}
+    - {predicates: [Path=/open/size], filters: [{name: RequestSize, args: {maxSize: 1}}]}
+    - {predicates: [Path=/open/dedupe], filters: [DedupeResponseHeader=Access-Control-Allow-Origin]}
+    - {predicates: [Path=/open/removed], filters: [RemoveResponseHeader=Access-Control-Allow-Origin]}
+    - {predicates: [Path=/open/set], filters: ['SetResponseHeader=Access-Control-Allow-Origin, https://set.test']}
+  requests:
+    - 'GET /open/redirect | Origin: https://a.test'
+    - 'POST /open/size | Origin: https://a.test | | body'
+    - {send: 'GET /open/dedupe | Origin: https://a.test', answers: ['200 | Access-Control-Allow-Origin: https://a.test']}
+    - {send: 'GET /open/removed | Origin: https://a.test', differs: [cors-after-filters]}
+    - {send: 'GET /open/set | Origin: https://a.test', differs: [cors-after-filters]}
+    - 'GET /open/none | Origin: https://a.test'
+    - 'OPTIONS /open/none | Origin: https://a.test | Access-Control-Request-Method: GET'
+
+- name: preflight-outside-the-cors-paths
+  routes: [{}]
+  requests:
+    - {send: 'OPTIONS /elsewhere | Origin: https://a.test | Access-Control-Request-Method: GET', differs: [preflight-without-cors]}

@@ -1,4 +1,6 @@
 # Behind a trusted proxy, with default filters and CORS for all routes.
+spring.cloud.discovery.client.simple.instances:
+  items: [{uri: 'http://BACKEND'}]
 spring.cloud.gateway.server.webflux:
   trusted-proxies: '127\.0\.0\.1|10\..*'
   default-filters:
