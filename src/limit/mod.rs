@@ -46,5 +46,3 @@ pub use history::{History, Refusals};
 pub use memory::BucketId;
 pub use shared::WriteBack;
 pub use units::{Amount, Micros};
-
-pub use crate::protection::Protection;
