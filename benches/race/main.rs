@@ -10,6 +10,7 @@ mod overload;
 mod process;
 mod protocols;
 mod races;
+mod scripts;
 mod slow_clients;
 mod spring;
 #[allow(dead_code, unused_imports, unused_macros, clippy::unwrap_used)]
@@ -49,6 +50,7 @@ fn main() -> Result<()> {
     );
     let all = races::all(upstream.port)
         .into_iter()
+        .chain(scripts::races(upstream.port))
         .chain(protocols::races(upstream.port)?)
         .chain(links::races());
     let wide = filters::races(upstream.port)
