@@ -140,6 +140,57 @@ impl Call {
         self.named.content = Content::Map(entries);
     }
 
+    /// `Path=/**`.
+    pub(super) fn any_path(line: u32) -> Self {
+        Self {
+            name: "Path".to_owned(),
+            shown_name: "Path".to_owned(),
+            line,
+            positional: vec![Node::from_string(line, "/**".to_owned())],
+            named: Node::from_entries(line, Vec::new()),
+            shown: "Path=/**".to_owned(),
+        }
+    }
+
+    /// Puts `base` in front of each pattern of a `Path`.
+    pub(super) fn prefix_patterns(&mut self, base: &str) {
+        let mut prefix = |_, text: &mut Text| {
+            if text.value.trim().starts_with('/') {
+                text.value = format!("{base}{}", text.value.trim());
+            }
+        };
+        for piece in &mut self.positional {
+            piece.for_each_text(&mut prefix);
+        }
+        if let Content::Map(entries) = &mut self.named.content {
+            for entry in entries {
+                if entry
+                    .value
+                    .text()
+                    .is_some_and(|text| text.value.contains('/'))
+                {
+                    entry.value = Node::from_items(entry.line, list_items(&entry.value));
+                }
+                entry.value.for_each_text(&mut prefix);
+            }
+        }
+        self.shown += &format!(" (under {base})");
+    }
+
+    /// Spring takes all of `name=a` in `CircuitBreaker=name=a, fallbackUri=/b` for the name, and drops the rest.
+    pub(super) fn drop_named_pieces(&mut self, report: &Report) {
+        let is_named = |piece: &Node| piece.text().is_some_and(|text| text.value.contains('='));
+        if same_name(&self.name, "CircuitBreaker")
+            && self.positional.len() > 1
+            && self.positional.iter().all(is_named)
+        {
+            self.positional.truncate(1);
+            report
+                .warning(self.line, "CircuitBreaker: a shortcut has no named values, so as in Spring the first is its name and the rest do nothing")
+                .hint("write `name: CircuitBreaker` with `args:` under it");
+        }
+    }
+
     /// A copy whose arguments `fill` has rewritten, unless it gave up on one.
     /// It is told whether each is a regular expression, and its line.
     pub(super) fn filled(

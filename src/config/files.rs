@@ -4,11 +4,12 @@ use std::collections::BTreeMap;
 use std::io::{self, Read};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use parking_lot::Mutex;
 
 use super::RemoteConfig;
+use super::java::Scan;
 
 const MAX_FILE_SIZE: u64 = 32 << 20;
 
@@ -112,6 +113,8 @@ pub struct Files {
     listed: Mutex<BTreeMap<Glob, Listing>>,
     /// Whether each path is a folder.
     folders: Mutex<BTreeMap<PathBuf, bool>>,
+    /// What the code of the project around the files holds.
+    pub(super) java: Arc<OnceLock<Scan>>,
     pub shared_routes: SharedRoutes,
     /// With none, an import from a server is not read.
     pub remote: Option<Arc<dyn RemoteConfig>>,
@@ -151,6 +154,7 @@ impl Files {
             read: self.read.lock().clone().into(),
             listed: self.listed.lock().clone().into(),
             folders: self.folders.lock().clone().into(),
+            java: self.java.clone(),
             shared_routes,
             remote: self.remote.clone(),
         }

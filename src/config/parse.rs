@@ -15,7 +15,7 @@ pub enum Format {
 
 impl Format {
     pub fn of(path: &Path) -> Option<Self> {
-        match path.extension()?.to_str()? {
+        match &*path.extension()?.to_str()?.to_lowercase() {
             "yml" | "yaml" => Some(Self::Yaml),
             "properties" => Some(Self::Properties),
             _ => None,

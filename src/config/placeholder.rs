@@ -4,7 +4,7 @@ use super::budget::Budget;
 use super::build_tokens;
 use super::node::{Node, Text};
 use super::problem::Report;
-use super::section::{Section, canonical_name};
+use super::section::Section;
 
 const MAX_NESTING: u8 = 16;
 /// Bounds the work on keys that refer to each other many times over.
@@ -41,10 +41,7 @@ pub fn fill_all(documents: &mut [Node], others: &[&[Node]], report: &Report) {
         if name == "spring.profiles.active" && !asked_profiles.is_empty() {
             return Some(Found::Final(asked_profiles.join(",")));
         }
-        report
-            .referenced_keys
-            .borrow_mut()
-            .insert(canonical_name(name));
+        report.mark_referenced(name);
         // `${a.b-c}` also reads `A_BC`, as in Spring. A name with no dot must match exactly, or `${path}` would read `PATH`.
         let relaxed = || {
             name.contains('.')

@@ -6,10 +6,11 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::{fmt, io};
 
-use indexmap::IndexMap;
+use indexmap::{IndexMap, IndexSet};
 
 use super::budget::Budget;
 use super::layout::Layout;
+use super::names::canonical_name;
 use super::{Files, Secrets, SharedRoutes};
 
 /// A line number says which file it is in by its multiple of this.
@@ -94,11 +95,13 @@ pub struct Report {
     pub(super) layout: Layout,
     /// The profiles from the command line.
     pub(super) asked_profiles: RefCell<Vec<String>>,
-    /// The keys that placeholders have read, as `canonical_name` spells them.
+    /// The keys that were read in other programs' sections, by placeholders or by us, as `canonical_name` spells them.
     pub(super) referenced_keys: RefCell<BTreeSet<String>>,
     others: RefCell<Vec<String>>,
     route: RefCell<Option<String>>,
     problems: RefCell<Vec<Problem>>,
+    /// The problems that share a cause, by that cause: the position of each, and what it is about.
+    groups: RefCell<BTreeMap<String, Vec<(usize, String)>>>,
 }
 
 impl Report {
@@ -115,6 +118,7 @@ impl Report {
             others: RefCell::default(),
             route: RefCell::default(),
             problems: RefCell::default(),
+            groups: RefCell::default(),
         }
     }
 
@@ -236,6 +240,20 @@ impl Report {
         })
     }
 
+    pub(super) fn mark_referenced(&self, key: &str) {
+        self.referenced_keys
+            .borrow_mut()
+            .insert(canonical_name(key));
+    }
+
+    /// Has the latest error listed as one with the others of its `cause`, which then only name their `subject`.
+    pub(crate) fn group_latest(&self, cause: &str, subject: &str) {
+        let position = self.problems.borrow().len().saturating_sub(1);
+        let mut groups = self.groups.borrow_mut();
+        let group = groups.entry(cause.to_owned()).or_default();
+        group.push((position, subject.to_owned()));
+    }
+
     /// Names `route` in the problems that `work` finds.
     pub fn in_route<T>(&self, route: &str, work: impl FnOnce() -> T) -> T {
         self.route.replace(Some(route.to_owned()));
@@ -282,7 +300,7 @@ impl Report {
 
     /// The problems in file order, without secrets. One in a default filter or an anchor is listed once, not once a route.
     pub fn finish(self) -> Vec<Problem> {
-        let mut problems = self.problems.into_inner();
+        let mut problems = merge_groups(self.problems.into_inner(), self.groups.into_inner());
         let mut seen = ahash::AHashSet::new();
         problems.retain(|problem| {
             seen.insert((problem.file.clone(), problem.line, problem.message.clone()))
@@ -298,6 +316,41 @@ impl Report {
         }
         problems
     }
+}
+
+/// Those that have become warnings stay apart, since each tells of a shared route that answers 503.
+fn merge_groups(
+    mut problems: Vec<Problem>,
+    groups: BTreeMap<String, Vec<(usize, String)>>,
+) -> Vec<Problem> {
+    const MAX_NAMED: usize = 12;
+    let mut merged = BTreeSet::new();
+    for mut group in groups.into_values() {
+        group.retain(|(position, _)| {
+            let problem = problems.get(*position);
+            problem.is_some_and(|problem| problem.severity == Severity::Error)
+        });
+        let Some(((first, first_subject), rest)) = group.split_first() else {
+            continue;
+        };
+        merged.extend(rest.iter().map(|(position, _)| *position));
+        let others = rest.iter().filter(|(_, subject)| subject != first_subject);
+        let others: IndexSet<_> = others.map(|(_, subject)| format!("`{subject}`")).collect();
+        if others.is_empty() {
+            continue;
+        }
+        let named: Vec<_> = others.iter().take(MAX_NAMED).cloned().collect();
+        let message = &mut problems[*first].message;
+        *message += &format!("; the same goes for {}", named.join(", "));
+        if others.len() > MAX_NAMED {
+            *message += &format!(" and {} more", others.len() - MAX_NAMED);
+        }
+    }
+    let numbered = problems.into_iter().enumerate();
+    numbered
+        .filter(|(position, _)| !merged.contains(position))
+        .map(|(_, problem)| problem)
+        .collect()
 }
 
 /// "did you mean" when one of `known` is close to `found`, else the choices.

@@ -1,7 +1,8 @@
 //! Which of Spring's profiles are active, and whether a document is meant for them.
 
+use super::names::same_name;
 use super::problem::Report;
-use super::section::{Section, same_name};
+use super::section::Section;
 
 /// The ones that were asked for, else the file's own, with those that they include. Later ones win.
 pub fn active(asked: &[String], root: &Section) -> Vec<String> {

@@ -31,11 +31,15 @@ pub fn parse(text: &str, report: &Report) -> Vec<Node> {
         };
         let number = parsed.line_number();
         match parsed.consume_content() {
-            LineContent::KVPair(key, value) => properties.push(Property {
-                line: number as u32,
-                key,
-                value,
-            }),
+            LineContent::KVPair(key, value) => {
+                let line = number as u32;
+                if value.len() > 1 && value.starts_with('"') && value.ends_with('"') {
+                    report
+                        .warning(line, "in a properties file, quotes are a part of the value")
+                        .hint("remove them, unless that is meant");
+                }
+                properties.push(Property { line, key, value });
+            }
             LineContent::Comment(_) if is_separator(&lines, number) => {
                 documents.push(document(std::mem::take(&mut properties), report));
             }

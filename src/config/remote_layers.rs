@@ -1,12 +1,13 @@
 //! Asks the configuration servers, and lays their documents among those of the files.
 
 use super::loader::{Layers, Origin, PendingImport};
+use super::names::same_name;
 use super::node::{Content, Entry, Node};
 use super::parse::{self, Format};
 use super::problem::Report;
 use super::properties::{self, Property};
 use super::remote::{RemoteContent, RemoteDocument};
-use super::section::{Section, same_name};
+use super::section::Section;
 use super::values::unset_placeholder;
 use super::{placeholder, profiles};
 

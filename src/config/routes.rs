@@ -5,7 +5,9 @@ use std::time::Duration;
 
 use super::node::{Content, Entry, Node, Text};
 use super::replaced::Replaced;
-use super::{Call, Document, FromText, Report, Section, SharedRoutes, replaced};
+use super::{
+    Call, Document, FromText, Report, Section, SharedRoutes, replaced, same_name, weights,
+};
 use crate::message::error_format::ErrorFormat;
 
 pub struct Routes {
@@ -105,6 +107,12 @@ impl Routes {
         }));
         let remote = document.route_lists.iter().flat_map(Node::items);
         specs.extend(remote.filter_map(|node| RouteSpec::read(node, timeouts, true, report)));
+        for spec in specs.iter_mut().filter(|spec| spec.under_spring) {
+            for call in &mut spec.filters {
+                report.in_route(&spec.id, || call.drop_named_pieces(report));
+            }
+        }
+        weights::check(&specs, report);
         let mut lines = ahash::AHashMap::new();
         for spec in &specs {
             if let Some(first) = lines.insert(&spec.id, spec.line) {
@@ -136,7 +144,24 @@ impl Routes {
     }
 }
 
+impl Routes {
+    pub fn default_filters(&self) -> impl Iterator<Item = &Call> {
+        self.leading_filters.iter().chain(&self.interleaved_filters)
+    }
+}
+
 impl RouteSpec {
+    /// Makes it match only below Spring's base path. The upstream still gets the whole path.
+    pub fn place_under(&mut self, base_path: &str) {
+        let is_path = |call: &Call| same_name(&call.name, "Path");
+        if !self.predicates.iter().any(is_path) {
+            self.predicates.push(Call::any_path(self.line));
+        }
+        for call in self.predicates.iter_mut().filter(|call| is_path(call)) {
+            call.prefix_patterns(base_path);
+        }
+    }
+
     /// Names the route in the problems that `work` finds. For a shared route they are only warnings.
     pub fn read_with<T>(&self, report: &Report, work: impl FnOnce() -> Option<T>) -> Option<T> {
         report.in_route(&self.id, || {
@@ -213,7 +238,7 @@ impl RouteSpec {
                 metadata: node
                     .entries()?
                     .iter()
-                    .find(|entry| super::same_name(&entry.key, "metadata"))
+                    .find(|entry| same_name(&entry.key, "metadata"))
                     .map(|entry| entry.value.clone()),
                 error_format: super::read_error_format(&metadata.section("errors").owned()),
                 is_public: metadata.or("public", false),

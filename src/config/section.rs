@@ -2,6 +2,7 @@
 
 use std::cell::{Cell, RefCell, RefMut};
 
+use super::names::{canonical_name, same_name};
 use super::node::{Content, Entry, Node};
 use super::{Problem, Report, Value, lookalikes, shown_name, suggest};
 
@@ -40,22 +41,6 @@ impl<'a> Field<'a> {
             .split_once('.')
             .map_or((self.key, None), |(head, rest)| (head, Some(rest)))
     }
-}
-
-/// Names ignore case, `-` and `_`.
-pub fn same_name(a: &str, b: &str) -> bool {
-    letters(a).eq(letters(b))
-}
-
-/// Equal for names that are the same.
-pub(super) fn canonical_name(name: &str) -> String {
-    letters(name).collect()
-}
-
-fn letters(name: &str) -> impl Iterator<Item = char> {
-    name.chars()
-        .filter(|sign| !matches!(sign, '-' | '_'))
-        .map(|sign| sign.to_ascii_lowercase())
 }
 
 impl<'a> Section<'a> {
@@ -183,6 +168,13 @@ impl<'a> Section<'a> {
         let value = read(&both);
         self.asked.borrow_mut().append(&mut both.asked.borrow_mut());
         value
+    }
+
+    /// A value of the root's that stands in another program's section, which is then not listed as unused.
+    pub(super) fn borrow_value(&self, path: &str) -> Option<&'a Node> {
+        let value = self.at_path(path)?;
+        self.report.mark_referenced(path);
+        Some(value)
     }
 
     pub(super) fn forget(&mut self, key: &str) {

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use http::HeaderName;
 
-use super::{FromText, Secret, Section, Size, WholeMatch};
+use super::{FromText, Secret, Section, Size, WholeMatch, spring};
 use crate::message::error_format::ErrorFormat;
 use crate::message::{Networks, RegexBudget};
 
@@ -169,11 +169,8 @@ impl Settings {
                 .or("enabled", true)
                 .then_some(access_log.or("format", LogFormat::Json)),
         };
-        if root.at_path("spring.webflux.base-path").is_some() {
-            let line = root.section("spring").lenient().line_of("webflux");
-            root.report()
-                .error(line, "a base path is not supported")
-                .hint("remove it, and put it in front of each `Path`");
+        if spring::is_mvc(root) && spring::base_path(root).is_some() {
+            server.section("servlet").lenient();
         }
         for (key, line) in server.unasked() {
             if SPRING_SERVER_KEYS

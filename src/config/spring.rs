@@ -1,7 +1,7 @@
 //! The parts of a Spring file that are ours, and what to say about the rest.
 
-use super::section::canonical_name;
-use super::{Document, Node, Report, Section, same_name, shown_name};
+use super::names::canonical_name;
+use super::{Document, Node, Report, Section, same_name, shown_name, ssl_bundle};
 
 /// Sections whose loss would leave routes unprotected, at any depth.
 const SECURITY_SECTIONS: [&str; 3] = ["security", "secure", "sa-token"];
@@ -31,6 +31,7 @@ pub fn gateway_section<'a>(root: &Section<'a>) -> Section<'a> {
         .over(gateway);
     merged.forget("server");
     merged.forget("mvc");
+    ssl_bundle::add_client_bundle(&mut merged, root);
     merged
 }
 
@@ -45,6 +46,29 @@ fn plain_section<'a>(root: &Section<'a>) -> Section<'a> {
 pub(super) fn is_mvc(root: &Section) -> bool {
     let gateway = plain_section(root);
     gateway.has("mvc") || gateway.section("server").has("webmvc")
+}
+
+/// What all paths start with, with no `/` at its end. Each variant of the gateway has its own key, and ignores the other.
+pub fn base_path(root: &Section) -> Option<String> {
+    let key = if is_mvc(root) {
+        "server.servlet.context-path"
+    } else {
+        "spring.webflux.base-path"
+    };
+    let path: String = root.convert(key, root.borrow_value(key)?)?;
+    let path = path.trim().trim_matches('/');
+    (!path.is_empty()).then(|| format!("/{path}"))
+}
+
+/// Where Spring Boot says that requests carry their API version.
+pub fn api_version_section<'a>(root: &Section<'a>) -> Section<'a> {
+    let variant = if is_mvc(root) { "mvc" } else { "webflux" };
+    for key in ["use", "default", "required"] {
+        root.report()
+            .mark_referenced(&format!("spring.{variant}.apiversion.{key}"));
+    }
+    let spring = root.section("spring").lenient();
+    spring.section(variant).section("apiversion")
 }
 
 /// Accounts for every key that has not been read. Call it last. `in_use` names what was read under `spring.cloud`.
@@ -208,6 +232,10 @@ fn without_referenced(
         key.strip_prefix(section)
             .is_some_and(|rest| rest.is_empty() || rest.starts_with('.'))
     };
+    let is_referenced = |key: &str| {
+        let mut parents = key.match_indices('.').map(|(end, _)| &key[..end]);
+        referenced.contains(key) || parents.any(|parent| referenced.contains(parent))
+    };
     let mut keys = Vec::new();
     for node in document.nodes() {
         collect_keys(node, "", &mut keys);
@@ -215,13 +243,18 @@ fn without_referenced(
     let mut left = Vec::new();
     for (name, line) in unused {
         let section = canonical_name(&name);
-        if !referenced.iter().any(|key| is_within(key, &section)) {
+        let is_read = |(key, _): &(String, u32)| {
+            let key = canonical_name(key);
+            is_within(&key, &section) && is_referenced(&key)
+        };
+        let may_be_read = referenced.iter().any(|key| is_within(key, &section));
+        if !may_be_read || !keys.iter().any(is_read) {
             left.push((name, line));
             continue;
         }
         for (key, line) in &keys {
             let canonical = canonical_name(key);
-            if is_within(&canonical, &section) && !referenced.contains(&canonical) {
+            if is_within(&canonical, &section) && !is_referenced(&canonical) {
                 left.push((shown_name(key), *line));
             }
         }

@@ -66,15 +66,7 @@ pub fn parse(text: &str, report: &Report) -> Option<Vec<Node>> {
             if report_lookalike(text, line, report) {
                 return;
             }
-            let has_tab = text
-                .lines()
-                .nth(line.saturating_sub(1))
-                .is_some_and(|line| line.trim_start_matches(' ').starts_with('\t'));
-            let hint = if has_tab {
-                "indent with spaces, not tabs"
-            } else {
-                "check the indentation, and quote text that holds `: `, `{` or `*`"
-            };
+            let hint = syntax_hint(text.lines().nth(line.saturating_sub(1)).unwrap_or_default());
             report
                 .error(
                     line as u32,
@@ -83,6 +75,16 @@ pub fn parse(text: &str, report: &Report) -> Option<Vec<Node>> {
                 .hint(hint);
         })
         .ok()
+}
+
+fn syntax_hint(line: &str) -> &'static str {
+    if line.trim_start_matches(' ').starts_with('\t') {
+        "indent with spaces, not tabs"
+    } else if line.starts_with("```") {
+        "remove the lines of backticks, which belong to Markdown"
+    } else {
+        "check the indentation, and quote text that holds `: `, `{` or `*`"
+    }
 }
 
 /// What follows the first mistake in the syntax, if there is one.

@@ -126,6 +126,8 @@ impl Exception {
 
 impl Retry {
     fn read(args: &Section, context: &BuildContext) -> Self {
+        // Spring sets it to the route's own id.
+        args.optional::<String>("routeId");
         let backoff = args.section("backoff");
         // Both of Spring's ways to grow the wait give first x factor^(n-1).
         backoff.optional::<bool>("basedOnPreviousValue");

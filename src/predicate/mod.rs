@@ -14,7 +14,7 @@ use std::sync::Arc;
 
 use compact_str::CompactString;
 
-use crate::config::{Section, Shortcut};
+use crate::config::{self, Section, Shortcut};
 use crate::message::{Failure, Request, Variable};
 
 /// A kind of predicate: its name in the file, what the reference says of it, and how to make one from its arguments.
@@ -66,7 +66,7 @@ pub struct PredicateContext {
 }
 
 impl PredicateContext {
-    pub(crate) fn read(gateway: &Section) -> Self {
+    pub(crate) fn read(root: &Section, gateway: &Section) -> Self {
         // A pattern with no port takes any port, so this is always as good as off.
         gateway
             .section("predicate")
@@ -74,7 +74,10 @@ impl PredicateContext {
             .optional::<bool>("include-port");
         Self {
             groups: RefCell::default(),
-            versions: Arc::new(version::VersionSettings::read(&gateway.section("version"))),
+            versions: Arc::new(version::VersionSettings::read(
+                &gateway.section("version"),
+                &config::api_version_section(root),
+            )),
         }
     }
 }

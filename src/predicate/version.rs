@@ -1,4 +1,4 @@
-//! `Version=1.2+`: the API version that a request asks for, found where the gateway's `version` section says.
+//! `Version=1.2+`: the API version that a request asks for, found where `spring.webflux.apiversion` or the gateway's `version` says.
 
 use std::borrow::Cow;
 use std::sync::Arc;
@@ -20,12 +20,12 @@ pub const VERSION: PredicateFactory = PredicateFactory {
             header,
             parameter,
             segment,
-            media_type,
+            media_types,
             ..
         } = &*context.versions;
-        if header.is_none() && parameter.is_none() && segment.is_none() && media_type.is_none() {
+        if header.is_none() && parameter.is_none() && segment.is_none() && media_types.is_empty() {
             args.error("version", "nothing says where requests carry their version")
-                .hint("set `spring.cloud.gateway.version.header-name`");
+                .hint("set `spring.webflux.apiversion.use.header`");
         }
         BuiltPredicate::of(HasVersion(
             args.required("version")?,
@@ -63,23 +63,36 @@ pub struct VersionSettings {
     header: Option<HeaderName>,
     parameter: Option<String>,
     segment: Option<u32>,
-    /// With the name of its parameter.
-    media_type: Option<(String, String)>,
+    /// Each with the name of its parameter.
+    media_types: Vec<(String, String)>,
     default: Option<Version>,
     is_required: bool,
 }
 
 impl VersionSettings {
-    pub fn read(section: &Section) -> Self {
+    /// The gateway's own keys win over those of Spring Boot's `apiversion`.
+    pub fn read(own: &Section, boot: &Section) -> Self {
+        let places = boot.section("use");
+        let parameter_name = own.or("media-type-param-name", "version".to_owned());
+        let own_media_type = own.optional("media-type").zip(Some(parameter_name));
+        let by_media_type = places.section("media-type-parameter");
+        let mut media_types = Vec::from_iter(own_media_type);
+        for (kind, name) in by_media_type.named() {
+            let kind = kind.trim_matches(['[', ']']).to_owned();
+            let name = by_media_type.convert(&kind, name);
+            media_types.extend(Some(kind).zip(name));
+        }
         Self {
-            header: section.optional("header-name"),
-            parameter: section.optional("request-param-name"),
-            segment: section.optional("path-segment"),
-            media_type: section.optional("media-type").zip(Some(
-                section.or("media-type-param-name", "version".to_owned()),
-            )),
-            default: section.optional("default-version"),
-            is_required: section.or("required", false),
+            header: own.optional("header-name").or(places.optional("header")),
+            parameter: own
+                .optional("request-param-name")
+                .or(places.optional("query-parameter")),
+            segment: own
+                .optional("path-segment")
+                .or(places.optional("path-segment")),
+            media_types,
+            default: own.optional("default-version").or(boot.optional("default")),
+            is_required: own.or("required", boot.or("required", false)),
         }
     }
 
@@ -109,7 +122,7 @@ impl VersionSettings {
         in_header
             .map(|value| String::from_utf8_lossy(value.as_bytes()))
             .or_else(|| request.query(self.parameter.as_ref()?).next())
-            .or_else(|| in_media_type(self.media_type.as_ref()?))
+            .or_else(|| self.media_types.iter().find_map(in_media_type))
             .or_else(|| {
                 path::segments(request.path())
                     .nth(self.segment? as usize)

@@ -178,12 +178,14 @@ impl RouteBuilder<'_> {
             }
             None => {
                 let hint = if scheme.ends_with("lb") {
-                    "use `lb://`".to_owned()
+                    "use `lb://`; the Java filter that chose its instances does not carry over"
+                        .to_owned()
                 } else {
                     suggest(&scheme, self.catalog.schemes())
                 };
                 args.error("uri", format!("`{scheme}://` is not a kind of target"))
                     .hint(hint);
+                self.file.report.group_latest(&scheme, &build.route.id);
                 return None;
             }
         };

@@ -102,7 +102,7 @@ fn compile(
     let root = document.root(report);
     let gateway = config::gateway_section(&root);
     let server = root.section("server");
-    let ssl = server.section("ssl");
+    let ssl = config::with_server_bundle(server.section("ssl"), &root);
     let compression = Compression::read(&server.section("compression"));
     let Settings {
         listen,
@@ -151,17 +151,23 @@ fn compile(
     super::scripts::add_scripts(&mut catalog, &root, &runtime.scripts);
 
     let locator = Locator::read(&gateway, &file.acknowledged, dialer.timeouts);
-    let (mut located, located_specs) = locator
+    let (mut located, mut located_specs) = locator
         .map(|locator| Located::new(locator, &resolver, &runtime))
         .unzip();
-    let shared = RouteSpec::read_shared(
+    let mut shared = RouteSpec::read_shared(
         dialer.timeouts,
         gateway.is_present() && !root.has("routes"),
         report,
     );
+    if let Some(base_path) = config::base_path(&root) {
+        let outside = shared.iter_mut().chain(located_specs.iter_mut().flatten());
+        for spec in specs.specs.iter_mut().chain(outside) {
+            spec.place_under(&base_path);
+        }
+    }
     let predicates = || PredicateBuilder {
         catalog: &catalog,
-        context: predicate::PredicateContext::read(&gateway),
+        context: predicate::PredicateContext::read(&root, &gateway),
         report,
     };
     let redirects = specs
@@ -212,6 +218,9 @@ fn compile(
         shared.iter().chain(located_specs.iter().flatten()),
         &builder,
     );
+    if runtime.dry_run.is_none() {
+        config::check_java(&root, &specs, &|name| catalog.filter(name).is_some());
+    }
     lost::check_replaced(&specs, &catalog, &file.acknowledged, report);
     lost::check_shadows(&routes, specs.specs.iter().chain(&shared), report);
     let mut index = Index::default();

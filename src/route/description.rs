@@ -44,6 +44,13 @@ pub fn shown(call: &Call, catalog: &Catalog) -> String {
     }
 }
 
+fn shown_filter(call: &Call, catalog: &Catalog) -> String {
+    match catalog.filter(&call.name) {
+        Some(_) => shown(call, catalog),
+        None => format!("{} (does nothing here)", call.shown),
+    }
+}
+
 fn definitions(calls: &[Call], catalog: &Catalog) -> Value {
     let define = |call: &Call| {
         let args = if has_secrets(call, catalog) {
@@ -73,7 +80,7 @@ impl Description {
                 .iter()
                 .map(|call| shown(call, catalog))
                 .collect(),
-            filters: filters.map(|call| shown(call, catalog)).collect(),
+            filters: filters.map(|call| shown_filter(call, catalog)).collect(),
             is_shared: spec.is_shared,
             metadata: spec.metadata.as_ref().map(Node::to_typed_json),
             calls: json!([predicates, own]).to_string(),

@@ -50,7 +50,10 @@ fn filter_hint(call: &Call, catalog: &Catalog) -> String {
         return "write `Name=a, b`, in quotes if it stands between `[` and `]`".to_owned();
     }
     let guess = suggest(&call.name, catalog.filter_names());
-    let is_close = guess.ends_with('?');
+    // Java filters are named so, and that ending alone makes `AuthFilter` look like `IpFilter`.
+    let is_typo = |known| strsim::damerau_levenshtein(&call.name, known) == 1;
+    let is_java_name = call.name.ends_with("Filter") && !catalog.filter_names().any(is_typo);
+    let is_close = guess.ends_with('?') && !is_java_name;
     let advice = match replacement(call) {
         Some(advice) => advice,
         None if is_close => return guess,

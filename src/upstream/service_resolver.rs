@@ -273,15 +273,16 @@ impl<'a> ServiceResolver<'a> {
                 .chain(self.simple.keys())
                 .map(String::as_str),
         );
-        let hint = if guess.ends_with('?') {
-            format!("{guess} If not, {add}")
+        let report = self.root.report();
+        let message = format!("there is no service `{name}`");
+        if guess.ends_with('?') {
+            report
+                .error(line, message)
+                .hint(format!("{guess} If not, {add}"));
         } else {
-            add
-        };
-        self.root
-            .report()
-            .error(line, format!("there is no service `{name}`"))
-            .hint(hint);
+            report.error(line, message).hint(add);
+            report.group_latest("no registry", name);
+        }
         None
     }
 

@@ -3,6 +3,7 @@
 use http::StatusCode;
 
 use super::TargetFactory;
+use crate::config::{Node, Section};
 use crate::filter::BuildContext;
 use crate::message::{BoxFuture, Failure, Outcome, Request, Response, Router, Target};
 
@@ -12,7 +13,12 @@ pub const PROXY: TargetFactory = TargetFactory {
     examples: &["http://127.0.0.1:9001", "lb://service"],
     build: |args, context| {
         warn_of_path(context.uri, args.line_of("uri"), context.build);
-        Some(Box::new(context.build.proxy(args, "uri")?))
+        let Some(uri) = without_login(context.build) else {
+            return Some(Box::new(context.build.proxy(args, "uri")?));
+        };
+        let mut args = Section::empty("", uri.line, args.report());
+        args.set("uri", &uri);
+        Some(Box::new(context.build.proxy(&args, "uri")?))
     },
 };
 
@@ -29,6 +35,27 @@ pub const NO_OP: TargetFactory = TargetFactory {
     examples: &["no://op"],
     build: |_, _| Some(Box::new(NoOp)),
 };
+
+/// The `uri` of one of Spring's routes, if it has a `user:password@`, which Spring drops.
+fn without_login(context: &BuildContext) -> Option<Node> {
+    let node = context
+        .route
+        .uri
+        .as_ref()
+        .filter(|_| context.route.under_spring)?;
+    let text = node.text()?;
+    let (scheme, rest) = text.value.split_once("://")?;
+    let (_, host) = rest.split(['/', '?', '#']).next()?.rsplit_once('@')?;
+    context
+        .file
+        .report
+        .warning(node.line, "the login in `uri` is not sent, as in Spring")
+        .hint("remove it, and add `SetRequestHeader=Authorization, ...` if the upstream needs it");
+    Some(Node::from_text(
+        node.line,
+        text.piece(&format!("{scheme}://{host}")),
+    ))
+}
 
 /// Spring drops it too, but whoever wrote it may believe that the rest of the upstream is out of reach.
 fn warn_of_path(uri: &str, line: u32, context: &BuildContext) {

@@ -35,6 +35,8 @@ pub struct Configs {
 
 impl ClientTls {
     pub fn read(section: &Section) -> Self {
+        // Its keys have been copied into this section.
+        section.optional::<String>("ssl-bundle");
         let roots = material::authorities(section, "trusted-x509-certificates");
         let identity = material::identity(section);
         let trusts_anyone = section.or("use-insecure-trust-manager", false);

@@ -109,3 +109,14 @@ fn a_no_break_space_is_named() {
         Project::with_application(&format!("{ROUTES}{yaml}")).is_refused("a no-break space");
     }
 }
+
+#[test]
+fn quotes_around_a_property_are_named() {
+    properties(&format!("{PROPERTIES}word=\"a\""))
+        .prints("check", "quotes are a part of the value");
+}
+
+#[test]
+fn the_case_of_an_extension_does_not_count() {
+    Project::of(&[("A.PROPERTIES", PROPERTIES)]).prints("check --config A.PROPERTIES", "1 route");
+}

@@ -1,7 +1,9 @@
 //! A Spring project as it is: its files, their order, and its Java.
 
 mod formats;
+mod java;
 mod precedence;
+mod settings;
 
 use std::path::Path;
 use std::process::Command;
