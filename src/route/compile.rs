@@ -218,9 +218,7 @@ fn compile(
         shared.iter().chain(located_specs.iter().flatten()),
         &builder,
     );
-    if runtime.dry_run.is_none() {
-        config::check_java(&root, &specs, &|name| catalog.filter(name).is_some());
-    }
+    config::check_java(&root, &specs, &|name| catalog.filter(name).is_some());
     lost::check_replaced(&specs, &catalog, &file.acknowledged, report);
     lost::check_shadows(&routes, specs.specs.iter().chain(&shared), report);
     let mut index = Index::default();

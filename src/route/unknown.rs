@@ -13,10 +13,10 @@ const REPLACEMENTS: [(&str, &str); 7] = [
         "SaveSession",
         "there are no sessions here: keep them in a service, and ask it with ForwardAuth",
     ),
-    ("ModifyRequestBody", "move the rewrite into the service"),
+    ("ModifyRequestBody", "do the rewrite in a script, under `scripts`"),
     (
         "ModifyResponseBody",
-        "use RemoveJsonAttributesResponseBody, or move the rewrite into the service",
+        "use RemoveJsonAttributesResponseBody, or do the rewrite in a script, under `scripts`",
     ),
     (
         "JsonToGrpc",
@@ -58,7 +58,11 @@ fn filter_hint(call: &Call, catalog: &Catalog) -> String {
         Some(advice) => advice,
         None if is_close => return guess,
         None => {
-            "if it is a Java filter that checks callers, use Jwt, ApiKey, BasicAuth or ForwardAuth"
+            return format!(
+                "if it is a Java filter, write it as a script with `scripts: {{{name}: FILE.lua}}`; or use Jwt, ApiKey, \
+                BasicAuth or ForwardAuth in its place, and then remove it or add `acknowledge: [{name}]`",
+                name = call.shown_name
+            );
         }
     };
     format!(
