@@ -269,84 +269,73 @@ impl Call {
         report: &Report,
         read: impl FnOnce(&Section) -> T,
     ) -> T {
-        let gathered;
-        let mut arguments = Section::empty(&self.name, self.line, report);
         match shortcut {
             Shortcut::InOrder(names) => {
-                arguments = Section::of(&self.name, &self.named, report);
+                let mut arguments = Section::of(&self.name, &self.named, report);
                 for (name, piece) in names.iter().zip(&self.positional) {
                     arguments.set(name, piece);
                 }
                 if self.positional.len() > names.len() {
-                    let form = match names {
-                        [] => format!(
-                            "write `{0}` alone, or `name: {0}` with `args:` under it",
-                            self.name
-                        ),
-                        _ => format!(
-                            "the form is `{}={}`; a value with a comma needs `name:` and `args:`",
-                            self.name,
-                            names.join(", ")
-                        ),
-                    };
-                    let counts = format!(
-                        "{} values, and takes at most {}",
-                        self.positional.len(),
-                        names.len()
-                    );
-                    report
-                        .error(
-                            self.line,
-                            format!("{}: the shortcut has {counts}", self.name),
-                        )
-                        .hint(form);
+                    self.report_surplus(names, report);
                 }
+                read(&arguments)
             }
-            Shortcut::List { name, flag } => {
-                // Spring ignores the key of such a list, and files use the singular as often as the plural.
-                let is_list = |entry: &&Entry| {
-                    [name, name.trim_end_matches('s')]
-                        .iter()
-                        .any(|known| same_name(known, &entry.key))
-                };
-                let (lists, others): (Vec<_>, Vec<_>) = self
-                    .named
-                    .entries()
-                    .unwrap_or_default()
-                    .iter()
-                    .partition(is_list);
-                for list in &lists {
-                    let mut alone = Section::empty(&self.name, self.line, report);
-                    alone.set(name, &list.value);
-                    alone.lenient().refuse_empty_placeholder(name);
-                }
-                let mut items = self.positional.clone();
-                items.extend(lists.iter().flat_map(|entry| list_items(&entry.value)));
-                let is_flag = |item: &mut Node| {
-                    item.text()
-                        .is_some_and(|text| matches!(&*text.value.to_lowercase(), "true" | "false"))
-                };
-                let last = flag.and_then(|flag| Some((flag, items.pop_if(is_flag)?)));
-                gathered = (
-                    Node {
-                        line: self.line,
-                        content: if items.is_empty() {
-                            Content::Null
-                        } else {
-                            Content::List(items)
-                        },
-                    },
-                    last,
-                );
-                others
-                    .iter()
-                    .for_each(|entry| arguments.set(&entry.key, &entry.value));
-                arguments.set(name, &gathered.0);
-                gathered
-                    .1
-                    .iter()
-                    .for_each(|(flag, value)| arguments.set(flag, value));
-            }
+            Shortcut::List { name, flag } => self.with_list(name, flag, report, read),
+        }
+    }
+
+    fn report_surplus(&self, names: &[&str], report: &Report) {
+        let name = &self.name;
+        let form = if names.is_empty() {
+            format!("write `{name}` alone, or `name: {name}` with `args:` under it")
+        } else {
+            let names = names.join(", ");
+            format!("the form is `{name}={names}`; a value with a comma needs `name:` and `args:`")
+        };
+        let given = self.positional.len();
+        let max = names.len();
+        let message = format!("{name}: the shortcut has {given} values, and takes at most {max}");
+        report.error(self.line, message).hint(form);
+    }
+
+    /// For a [`Shortcut::List`].
+    fn with_list<T>(
+        &self,
+        name: &str,
+        flag: Option<&str>,
+        report: &Report,
+        read: impl FnOnce(&Section) -> T,
+    ) -> T {
+        // Spring ignores the key of such a list, and files use the singular as often as the plural.
+        let is_list = |entry: &&Entry| {
+            same_name(name, &entry.key) || same_name(name.trim_end_matches('s'), &entry.key)
+        };
+        let named = self.named.entries().unwrap_or_default();
+        let (lists, others): (Vec<_>, Vec<_>) = named.iter().partition(is_list);
+        let mut items = self.positional.clone();
+        for list in lists {
+            let mut alone = Section::empty(&self.name, self.line, report);
+            alone.set(name, &list.value);
+            alone.lenient().refuse_empty_placeholder(name);
+            items.extend(list_items(&list.value));
+        }
+        let is_flag = |item: &mut Node| {
+            item.text()
+                .is_some_and(|text| matches!(&*text.value.to_lowercase(), "true" | "false"))
+        };
+        let flag_value = flag.and_then(|_| items.pop_if(is_flag));
+        let mut list = Node::from_items(self.line, items);
+        if list.items().is_empty() {
+            list.content = Content::Null;
+        }
+
+        let mut arguments = Section::empty(&self.name, self.line, report);
+        for entry in others {
+            arguments.set(&entry.key, &entry.value);
+        }
+        arguments.set(name, &list);
+        if let Some((flag, value)) = flag.zip(flag_value.as_ref()) {
+            arguments.set(flag, value);
         }
         read(&arguments)
     }

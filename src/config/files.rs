@@ -242,11 +242,9 @@ impl Files {
     /// The same for gateways that have read the same contents.
     pub fn fingerprint(&self) -> String {
         let mut hasher = blake3::Hasher::new();
-        self.read
-            .lock()
-            .values()
-            .flat_map(|file| &file.content)
-            .for_each(|content| _ = hasher.update(content));
+        for content in self.read.lock().values().flat_map(|file| &file.content) {
+            hasher.update(content);
+        }
         if let Some(remote) = &self.remote {
             remote.fingerprint(&mut hasher);
         }

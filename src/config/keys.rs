@@ -127,7 +127,9 @@ fn gather(entries: &mut Vec<Entry>, is_item: bool) {
     let mut plain = Vec::new();
     for entry in entries.drain(..) {
         match first_steps(&entry.key, is_item) {
-            Some(steps) => _ = tree.insert(steps, entry.line, entry.value),
+            Some(steps) => {
+                tree.insert(steps, entry.line, entry.value);
+            }
             None => plain.push(entry),
         }
     }

@@ -13,10 +13,9 @@
 
 use std::path::{Path, PathBuf};
 
+use super::RESOURCES;
 use super::files::{Files, Glob};
 
-/// Where Maven and Gradle keep what goes on the classpath.
-pub const RESOURCES: &str = "src/main/resources";
 /// Later ones win, as in Spring Boot.
 const EXTENSIONS: [&str; 3] = ["yaml", "yml", "properties"];
 const APPLICATION: &str = "application";

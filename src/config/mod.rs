@@ -1,4 +1,14 @@
-//! Turns the text of a file into values that know their line. Spring's tree is lowered to the same specs.
+//! Turns files, servers' documents and the environment into values that know their line.
+//!
+//! | Step | Modules |
+//! |---|---|
+//! | Find the files | `layout`, `files` |
+//! | Parse each into a tree of `node`s | `parse`, `yaml`, `properties`, `keys`, `build_tokens`, `lookalikes`, `nesting`, `budget` |
+//! | Put them in order, as one `document` | `loader`, `profiles`, `environment`, `remote`, `remote_layers`, `include`, `placeholder` |
+//! | Read values | `section`, `names`, `values`, `units`, `pattern` |
+//! | Read routes and settings | `routes`, `call`, `locator`, `expression`, `settings`, `tokens`, `spring`, `ssl_bundle` |
+//! | Find what would be lost | `replaced`, `weights`, `unread`, `java` |
+//! | Tell the user | `problem`, `effective`, `secrets` |
 
 mod budget;
 mod build_tokens;
@@ -36,6 +46,7 @@ mod spring;
 mod ssl_bundle;
 mod tokens;
 mod units;
+mod unread;
 mod values;
 mod weights;
 mod yaml;
@@ -56,8 +67,12 @@ pub use routes::{RouteSpec, Routes, Timeouts};
 pub use secrets::{Redactor, Secrets, shown_name};
 pub use section::Section;
 pub use settings::{AdminSettings, ListenSettings, LogFormat, RequestSettings, Settings};
-pub use spring::{api_version_section, base_path, check_foreign_sections, gateway_section};
+pub use spring::{api_version_section, base_path, gateway_section};
 pub use ssl_bundle::with_server_bundle;
 pub use tokens::{Access, NamedToken};
 pub use units::{Percent, Rate, Size};
+pub use unread::check_foreign_sections;
 pub use values::{FromText, Secret, Value, WebUrl, choice};
+
+/// Where Maven and Gradle keep what goes on the classpath.
+const RESOURCES: &str = "src/main/resources";

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use super::layout::RESOURCES;
+use super::RESOURCES;
 use super::node::Node;
 use super::problem::Report;
 use super::{build_tokens, keys, lookalikes, properties, yaml};

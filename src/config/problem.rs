@@ -14,7 +14,7 @@ use super::names::canonical_name;
 use super::{Files, Secrets, SharedRoutes};
 
 /// A line number says which file it is in by its multiple of this.
-const LINES_A_FILE: u32 = 1 << 22;
+const LINES_PER_FILE: u32 = 1 << 22;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, serde::Serialize, utoipa::ToSchema)]
 #[serde(rename_all = "lowercase")]
@@ -76,9 +76,10 @@ impl fmt::Display for Problem {
             write!(out, "route `{route}`: ")?;
         }
         out.write_str(&self.message)?;
-        self.hint
-            .iter()
-            .try_for_each(|hint| write!(out, "\n    fix: {hint}"))
+        if let Some(hint) = &self.hint {
+            write!(out, "\n    fix: {hint}")?;
+        }
+        Ok(())
     }
 }
 
@@ -190,17 +191,17 @@ impl Report {
                 others.push(name);
                 others.len() - 1
             });
-        (position as u32 + 1).min(u32::MAX / LINES_A_FILE - 8) * LINES_A_FILE
+        (position as u32 + 1).min(u32::MAX / LINES_PER_FILE - 8) * LINES_PER_FILE
     }
 
     /// The number of a line within its own file.
     pub fn own_line(line: u32) -> u32 {
-        line % LINES_A_FILE
+        line % LINES_PER_FILE
     }
 
     /// Equal for the lines of one file.
     pub(super) fn file_number(line: u32) -> u32 {
-        line / LINES_A_FILE
+        line / LINES_PER_FILE
     }
 
     /// `line 7`, or `line 7 of teams/a.yaml` if that is not the file of `seen_from`.
@@ -270,9 +271,9 @@ impl Report {
         let had_errors = found
             .iter()
             .any(|problem| problem.severity == Severity::Error);
-        found
-            .iter_mut()
-            .for_each(|problem| problem.severity = Severity::Warning);
+        for problem in found {
+            problem.severity = Severity::Warning;
+        }
         (result, had_errors)
     }
 

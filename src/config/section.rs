@@ -36,10 +36,14 @@ struct Field<'a> {
 }
 
 impl<'a> Field<'a> {
-    fn split(&self) -> (&'a str, Option<&'a str>) {
-        self.key
-            .split_once('.')
-            .map_or((self.key, None), |(head, rest)| (head, Some(rest)))
+    /// `a` of the key `a.b.c`.
+    fn name(&self) -> &'a str {
+        self.key.split_once('.').map_or(self.key, |(name, _)| name)
+    }
+
+    /// `b.c` of the key `a.b.c`.
+    fn rest(&self) -> Option<&'a str> {
+        self.key.split_once('.').map(|(_, rest)| rest)
     }
 }
 
@@ -67,9 +71,9 @@ impl<'a> Section<'a> {
 
     pub(super) fn root(documents: &'a [Node], report: &'a Report) -> Self {
         let mut root = Self::empty("", 0, report);
-        documents
-            .iter()
-            .for_each(|document| root.add_map(document, false));
+        for document in documents {
+            root.add_map(document, false);
+        }
         root
     }
 
@@ -128,17 +132,17 @@ impl<'a> Section<'a> {
 
     /// Stops unknown keys from being errors, here and below.
     pub(crate) fn lenient(mut self) -> Self {
-        self.fields
-            .iter_mut()
-            .for_each(|field| field.foreign = true);
+        for field in &mut self.fields {
+            field.foreign = true;
+        }
         self
     }
 
     /// Makes unknown keys errors again, for a part of someone else's section that is ours.
     pub(crate) fn owned(mut self) -> Self {
-        self.fields
-            .iter_mut()
-            .for_each(|field| field.foreign = false);
+        for field in &mut self.fields {
+            field.foreign = false;
+        }
         self
     }
 
@@ -178,7 +182,7 @@ impl<'a> Section<'a> {
     }
 
     pub(super) fn forget(&mut self, key: &str) {
-        self.fields.retain(|field| !same_name(field.split().0, key));
+        self.fields.retain(|field| !same_name(field.name(), key));
     }
 
     pub(crate) fn is_present(&self) -> bool {
@@ -196,7 +200,7 @@ impl<'a> Section<'a> {
         }
         self.fields
             .iter()
-            .rfind(|field| same_name(field.split().0, key))
+            .rfind(|field| same_name(field.name(), key))
             .map_or(self.line, |field| field.line)
     }
 
@@ -214,7 +218,7 @@ impl<'a> Section<'a> {
         self.tell_survey(key, || None);
         self.fields
             .iter()
-            .filter(move |field| same_name(field.split().0, key))
+            .filter(move |field| same_name(field.name(), key))
     }
 
     /// Of the sections with no title, only the whole file is surveyed.
@@ -239,15 +243,13 @@ impl<'a> Section<'a> {
     pub fn has(&self, key: &str) -> bool {
         self.fields
             .iter()
-            .any(|field| same_name(field.split().0, key) && !field.value.is_null())
+            .any(|field| same_name(field.name(), key) && !field.value.is_null())
             || self.variable(key).is_some()
     }
 
     /// Whether the key is written, even with nothing after it.
     pub(crate) fn mentions(&self, key: &str) -> bool {
-        self.fields
-            .iter()
-            .any(|field| same_name(field.split().0, key))
+        self.fields.iter().any(|field| same_name(field.name(), key))
     }
 
     pub(crate) fn is_text(&self, key: &str) -> bool {
@@ -264,10 +266,10 @@ impl<'a> Section<'a> {
 
     pub(crate) fn read_file(&self, key: &str, location: &str) -> Option<Vec<u8>> {
         let read = self.report.files.read(&self.report.locate(location));
-        read.map_err(|error| {
-            drop(self.error(key, format!("cannot read the file of `{key}`: {error}")))
-        })
-        .ok()
+        if let Err(error) = &read {
+            self.error(key, format!("cannot read the file of `{key}`: {error}"));
+        }
+        read.ok()
     }
 
     /// The sections inside this one, whatever their names.
@@ -276,7 +278,7 @@ impl<'a> Section<'a> {
         let names = self
             .fields
             .iter()
-            .map(|field| field.split().0)
+            .map(|field| field.name())
             .filter(|name| seen.insert(*name));
         names.map(|name| (name, self.section(name))).collect()
     }
@@ -290,7 +292,7 @@ impl<'a> Section<'a> {
         };
         let mut section = Self::empty(title, self.line_of(key), self.report);
         for field in self.ask(key) {
-            match field.split().1 {
+            match field.rest() {
                 Some(rest) => section.fields.push(Field {
                     key: rest,
                     ..*field
@@ -319,7 +321,7 @@ impl<'a> Section<'a> {
             return Some(value);
         }
         let last = fields.next()?;
-        if last.split().1.is_some() {
+        if last.rest().is_some() {
             self.error(
                 key,
                 format!(
@@ -387,12 +389,12 @@ impl<'a> Section<'a> {
 
     /// Reads a value that belongs to `key`.
     pub(crate) fn convert<T: Value>(&self, key: &str, node: &Node) -> Option<T> {
-        let complain = |mistake: super::values::Mistake| {
+        let report_mistake = |mistake: super::values::Mistake| {
             let mut problem = self.error(key, format!("`{key}` {}", mistake.message));
             problem.line = Report::own_line(mistake.line);
             problem.hint = mistake.hint;
         };
-        T::read(node).map_err(complain).ok()
+        T::read(node).map_err(report_mistake).ok()
     }
 
     /// The value of `key`, or else `default`.
@@ -437,7 +439,7 @@ impl<'a> Section<'a> {
     pub(crate) fn unasked(&self) -> Vec<(&'a str, u32)> {
         self.strict.set(false);
         self.unknown()
-            .map(|field| (field.split().0, field.line))
+            .map(|field| (field.name(), field.line))
             .collect()
     }
 
@@ -451,7 +453,7 @@ impl<'a> Section<'a> {
                 .asked
                 .borrow()
                 .iter()
-                .any(|key| same_name(key, field.split().0))
+                .any(|key| same_name(key, field.name()))
         })
     }
 
@@ -477,9 +479,9 @@ impl<'a> Section<'a> {
 impl Drop for Section<'_> {
     fn drop(&mut self) {
         if self.strict.get() {
-            self.unknown()
-                .filter(|field| !field.foreign)
-                .for_each(|field| self.reject(field.split().0, field.line));
+            for field in self.unknown().filter(|field| !field.foreign) {
+                self.reject(field.name(), field.line);
+            }
         }
     }
 }

@@ -13,7 +13,10 @@ const REPLACEMENTS: [(&str, &str); 7] = [
         "SaveSession",
         "there are no sessions here: keep them in a service, and ask it with ForwardAuth",
     ),
-    ("ModifyRequestBody", "do the rewrite in a script, under `scripts`"),
+    (
+        "ModifyRequestBody",
+        "do the rewrite in a script, under `scripts`",
+    ),
     (
         "ModifyResponseBody",
         "use RemoveJsonAttributesResponseBody, or do the rewrite in a script, under `scripts`",

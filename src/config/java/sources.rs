@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use walkdir::{DirEntry, WalkDir};
 
-use crate::config::layout::{RESOURCES, folder_of};
+use crate::config::RESOURCES;
 
 const BUILD_FILES: [&str; 3] = ["pom.xml", "build.gradle", "build.gradle.kts"];
 const ROOT_FILES: [&str; 3] = ["pom.xml", "settings.gradle", "settings.gradle.kts"];
@@ -116,7 +116,7 @@ impl Search {
         module: &Path,
         mut visit: impl FnMut(&Path, &str),
     ) -> Result<(), String> {
-        let main = module.join(folder_of(Path::new(RESOURCES)));
+        let main = module.join("src/main");
         if !main.is_dir() {
             return Ok(());
         }
