@@ -6,7 +6,7 @@
 //! | Parse each into a tree of `node`s | `parse`, `yaml`, `properties`, `keys`, `build_tokens`, `lookalikes`, `nesting`, `budget` |
 //! | Put them in order, as one `document` | `loader`, `profiles`, `environment`, `remote`, `remote_layers`, `include`, `placeholder` |
 //! | Read values | `section`, `names`, `values`, `units`, `pattern` |
-//! | Read routes and settings | `routes`, `call`, `locator`, `expression`, `settings`, `tokens`, `spring`, `ssl_bundle` |
+//! | Read routes and settings | `routes`, `route_spec`, `call`, `locator`, `expression`, `settings`, `errors`, `tokens`, `spring`, `ssl_bundle` |
 //! | Find what would be lost | `replaced`, `weights`, `unread`, `java` |
 //! | Tell the user | `problem`, `effective`, `secrets` |
 
@@ -38,6 +38,7 @@ mod properties;
 mod remote;
 mod remote_layers;
 mod replaced;
+mod route_spec;
 mod routes;
 mod secrets;
 mod section;
@@ -63,7 +64,8 @@ pub use parse::parse_other;
 pub use pattern::{Pattern, WholeMatch, try_any};
 pub use problem::{Problem, Report, Severity, Survey, suggest};
 pub use remote::{Import, RemoteConfig, RemoteContent, RemoteDocument};
-pub use routes::{RouteSpec, Routes, Timeouts};
+pub use route_spec::{RouteSpec, Timeouts};
+pub use routes::Routes;
 pub use secrets::{Redactor, Secrets, shown_name};
 pub use section::Section;
 pub use settings::{AdminSettings, ListenSettings, LogFormat, RequestSettings, Settings};

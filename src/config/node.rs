@@ -2,7 +2,10 @@
 
 use std::sync::Arc;
 
-use super::secrets::MASK;
+use super::names::same_name;
+
+/// What is shown in the place of a secret.
+pub const MASK: &str = "***";
 
 /// The pieces of a longer text are masked, since to search and show it for each would take quadratic time.
 const MAX_SHOWN_PIECE_LENGTH: usize = 1024;
@@ -238,36 +241,34 @@ impl Node {
         if path.is_empty() {
             return self.clone();
         }
-        let narrow = |Entry {
-                          key,
-                          masked_key,
-                          line,
-                          value,
-                      }: &Entry| {
-            let mut steps = key.split('.').zip(path);
+        let narrow = |entry: &Entry| {
+            let mut steps = entry.key.split('.').zip(path);
             let is_under =
-                steps.all(|(own, wanted)| wanted.iter().any(|name| super::same_name(own, name)));
-            let rest = path.get(key.split('.').count()..).unwrap_or_default();
+                steps.all(|(own, wanted)| wanted.iter().any(|name| same_name(own, name)));
+            let rest = path.get(entry.key.split('.').count()..).unwrap_or_default();
             is_under.then(|| Entry {
-                masked_key: masked_key.clone(),
-                ..Entry::new(key, *line, value.only(rest))
+                masked_key: entry.masked_key.clone(),
+                ..Entry::new(&entry.key, entry.line, entry.value.only(rest))
             })
         };
         let entries = self.entries().unwrap_or_default().iter().filter_map(narrow);
-        Self {
-            line: self.line,
-            content: Content::Map(entries.collect()),
-        }
+        Self::from_entries(self.line, entries.collect())
     }
 
     pub(super) fn shift_lines(&mut self, offset: u32) {
         self.line += offset;
         match &mut self.content {
-            Content::List(items) => items.iter_mut().for_each(|item| item.shift_lines(offset)),
-            Content::Map(entries) => entries.iter_mut().for_each(|entry| {
-                entry.line += offset;
-                entry.value.shift_lines(offset);
-            }),
+            Content::List(items) => {
+                for item in items {
+                    item.shift_lines(offset);
+                }
+            }
+            Content::Map(entries) => {
+                for entry in entries {
+                    entry.line += offset;
+                    entry.value.shift_lines(offset);
+                }
+            }
             _ => {}
         }
     }
@@ -276,10 +277,16 @@ impl Node {
         match &mut self.content {
             Content::Null => {}
             Content::Text(text) => visit(self.line, text),
-            Content::List(items) => items.iter_mut().for_each(|item| item.for_each_text(visit)),
-            Content::Map(entries) => entries
-                .iter_mut()
-                .for_each(|entry| entry.value.for_each_text(visit)),
+            Content::List(items) => {
+                for item in items {
+                    item.for_each_text(visit);
+                }
+            }
+            Content::Map(entries) => {
+                for entry in entries {
+                    entry.value.for_each_text(visit);
+                }
+            }
         }
     }
 }

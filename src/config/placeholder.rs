@@ -15,11 +15,11 @@ const LOOKUP_BYTES: usize = 64;
 
 /// Keys are also looked up in `others`, of which later ones win.
 pub fn fill_all(documents: &mut [Node], others: &[&[Node]], report: &Report) {
-    let mut any = false;
-    documents.iter_mut().for_each(|document| {
-        document.for_each_text(&mut |_, text| any |= text.value.contains("${"))
-    });
-    if !any {
+    let mut has_placeholders = false;
+    for document in documents.iter_mut() {
+        document.for_each_text(&mut |_, text| has_placeholders |= text.value.contains("${"));
+    }
+    if !has_placeholders {
         return;
     }
     let originals = documents.to_vec();
@@ -133,7 +133,10 @@ impl Filler<'_> {
                 (Some(Found::Final(value)), _) => value,
                 (Some(Found::Template(template)), _) => self.fill(&template, depth + 1)?,
                 (None, Some(default)) => self.fill(default, depth + 1)?,
-                (None, None) => format!("${{{}}}", self.unset.push_mut(name.to_owned())),
+                (None, None) => {
+                    self.unset.push(name.to_owned());
+                    format!("${{{name}}}")
+                }
             });
             text = after;
         }

@@ -239,7 +239,9 @@ impl<'de> DeserializeSeed<'de> for Fill<'_> {
         let Fill(input, node) = self;
         node.line = input.last_line.get();
         match &mut node.content {
-            Content::Null => drop(deserializer.deserialize_ignored_any(IgnoredAny)?),
+            Content::Null => {
+                deserializer.deserialize_ignored_any(IgnoredAny)?;
+            }
             Content::Text(text) => {
                 (text.value, node.line) = Scalar(input).deserialize(deserializer)?
             }
@@ -260,9 +262,10 @@ impl<'de> Visitor<'de> for Fill<'_> {
         let Content::List(items) = &mut self.1.content else {
             return Ok(());
         };
-        items
-            .iter_mut()
-            .try_for_each(|item| list.next_element_seed(Fill(self.0, item)).map(drop))
+        for item in items {
+            list.next_element_seed(Fill(self.0, item))?;
+        }
+        Ok(())
     }
 
     fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<(), A::Error> {

@@ -18,9 +18,9 @@ use aho_corasick::{AhoCorasick, AhoCorasickKind, MatchKind};
 
 pub(super) use self::in_text::masked;
 pub use self::in_text::{is_secret_name, shown_name};
-use super::Node;
+pub use super::node::MASK;
+use super::node::Node;
 
-pub const MASK: &str = "***";
 /// A shorter value is masked where it stands, but elsewhere the same letters are more likely a word.
 const MIN_LENGTH_IN_TEXT: usize = 8;
 const MIN_LENGTH_IN_REQUESTS: usize = 4;
