@@ -13,7 +13,10 @@ pub fn races(upstream: u16) -> Vec<Race> {
 }
 
 fn theirs(upstream: u16, hooks: &str) -> Contender {
-    nginx_lua(&pool(upstream), &format!("location / {{ {hooks} {PROXY} }}"))
+    nginx_lua(
+        &pool(upstream),
+        &format!("location / {{ {hooks} {PROXY} }}"),
+    )
 }
 
 fn ours(upstream: u16, filter: &str) -> Contender {

@@ -91,7 +91,7 @@ fn nothing_that_guards_a_route_is_lost_in_silence() {
             "spring.security",
         ),
         (
-            format!("{base}spring.config.import: optional:nacos:a.yaml"),
+            format!("{base}spring.config.import: optional:vault://a"),
             "spring.config.import",
         ),
         (

@@ -60,7 +60,7 @@ pub fn check_java(root: &Section, routes: &Routes, is_filter: &dyn Fn(&str) -> b
         problem.line = finding.line;
         problem.severity = advice.severity;
         problem.hint(format!(
-            "{}; then add `acknowledge: [{name}]`",
+            "{}, and then add `acknowledge: [{name}]`",
             advice.remedy
         ));
     }

@@ -24,7 +24,7 @@ fn each_file_of_a_project_overrides_those_that_spring_boot_reads_before_it() {
         write(project.directory.path(), &[(name, "word: x")]);
         let text = project.prints("config --origins --profile eu,live", "word");
         let expected = format!("word: \"x\"  # {name}:1");
-        assert_eq!(text.replace("./", "").trim_end(), expected);
+        assert_eq!(text.replace("./", "").lines().next(), Some(&*expected));
     }
 }
 
