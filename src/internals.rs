@@ -23,7 +23,7 @@ pub mod limit {
 
 pub mod message {
     pub use crate::message::{
-        Body, Chunk, Headers, Key, KeySpec, Peer, Request, Response, Source, headers, path,
+        Body, BodySource, Chunk, Headers, Key, KeySpec, Peer, Request, Response, headers, path,
     };
 }
 

@@ -2,18 +2,10 @@
 
 use std::sync::Arc;
 
-use super::factory::Stage;
 use super::limit::{self, Rule, Stack};
 use super::sentinel::SentinelRules;
-use super::{BuildContext, BuiltFilter, Role};
+use super::{BuildContext, RouteFilter, Stage};
 use crate::message::{Edit, Failure, Filter, Request};
-
-/// A filter, and how it came to be on the route.
-pub struct RouteFilter {
-    pub built: BuiltFilter,
-    pub role: Role,
-    pub is_default: bool,
-}
 
 pub struct Chains {
     pub all: Vec<Filter>,

@@ -19,10 +19,8 @@ pub const REQUEST_ID: FilterFactory = FilterFactory {
     role: Role::Ordinary,
     shortcut: Shortcut::InOrder(&["kind", "header", "key"]),
     build: |args, context| {
-        let (kind, Writable(header)) = (
-            args.or("kind", ids::IdKind::Uuid7),
-            args.or("header", Writable(X_REQUEST_ID)),
-        );
+        let kind = args.or("kind", ids::IdKind::Uuid7);
+        let Writable(header) = args.or("header", Writable(X_REQUEST_ID));
         let key = args.or("key", "request".to_owned());
         if let Err(error) = ids::check_key(&key) {
             args.error("key", error.to_string());
@@ -43,7 +41,7 @@ pub const REQUEST_ID: FilterFactory = FilterFactory {
 };
 
 struct RequestId {
-    /// `None` in a rehearsal, which must use up no ID.
+    /// `None` in a dry run, which must use up no ID.
     ids: Option<Arc<Ids>>,
     kind: ids::IdKind,
     header: HeaderName,

@@ -13,7 +13,7 @@ use super::{Collector, Failure, Headers, Overflow, headers};
 pub type Chunk = Result<Option<Bytes>, Failure>;
 
 /// Where a streamed body comes from. To change or watch another body, use [`Body::pipe`].
-pub trait Source: Send {
+pub trait BodySource: Send {
     fn poll_chunk(&mut self, cx: &mut Context<'_>) -> Poll<Chunk>;
 
     /// Does the work that must go on while the reader has no room for a chunk.
@@ -36,7 +36,7 @@ struct Pipe<F> {
     step: F,
 }
 
-impl<F: FnMut(&mut Body, &mut Context<'_>) -> Poll<Chunk> + Send> Source for Pipe<F> {
+impl<F: FnMut(&mut Body, &mut Context<'_>) -> Poll<Chunk> + Send> BodySource for Pipe<F> {
     fn poll_chunk(&mut self, cx: &mut Context<'_>) -> Poll<Chunk> {
         (self.step)(&mut self.inner, cx)
     }
@@ -60,12 +60,12 @@ pub enum BodyEnd<'a> {
 }
 
 struct OnEnd<F: FnOnce(BodyEnd<'_>)> {
-    source: Box<dyn Source>,
+    source: Box<dyn BodySource>,
     observer: Option<F>,
     trailers: Option<Headers>,
 }
 
-impl<F: FnOnce(BodyEnd<'_>) + Send> Source for OnEnd<F> {
+impl<F: FnOnce(BodyEnd<'_>) + Send> BodySource for OnEnd<F> {
     fn poll_chunk(&mut self, cx: &mut Context<'_>) -> Poll<Chunk> {
         let chunk = std::task::ready!(self.source.poll_chunk(cx));
         let end = match &chunk {
@@ -118,14 +118,14 @@ enum Content {
     #[default]
     Ended,
     Whole(Bytes),
-    Stream(Box<dyn Source>),
+    Stream(Box<dyn BodySource>),
     /// A broken body fails on every read, so that it can never look complete.
     Broken(Failure),
 }
 
 impl Body {
     #[doc(hidden)]
-    pub fn stream(source: impl Source + 'static, length: Option<u64>) -> Self {
+    pub fn stream(source: impl BodySource + 'static, length: Option<u64>) -> Self {
         Self {
             content: Content::Stream(Box::new(source)),
             length,
@@ -217,7 +217,7 @@ impl Body {
         matches!(self.content, Content::Stream(_))
     }
 
-    /// See [`Source::has_arrived`].
+    /// See [`BodySource::has_arrived`].
     pub(crate) fn has_arrived(&self) -> bool {
         if let Content::Stream(source) = &self.content {
             source.has_arrived()

@@ -7,7 +7,7 @@ use bytes::Bytes;
 use parking_lot::Mutex;
 
 use super::memory::Purpose;
-use super::{Body, Chunk, Collector, Headers, Source};
+use super::{Body, BodySource, Chunk, Collector, Headers};
 
 /// A recording is played in pieces, since each is copied.
 const MAX_PLAYED_PIECE: usize = 16 << 10;
@@ -96,7 +96,7 @@ impl Recording {
     }
 }
 
-impl Source for Player {
+impl BodySource for Player {
     fn poll_chunk(&mut self, cx: &mut Context<'_>) -> Poll<Chunk> {
         let can_be_replayed = Arc::strong_count(&self.recording) > 1;
         let recording = &mut *self.recording.lock();

@@ -1,11 +1,11 @@
 //! Header names of our own, and the building of values from text.
 
-use std::borrow::Cow;
 use std::time::Duration;
 
-use super::{AsName, Headers, Name};
 use http::{HeaderName, HeaderValue, header};
 use percent_encoding::{CONTROLS, utf8_percent_encode};
+
+use super::header_map::{AsName, Headers, Name, escape};
 
 pub const X_FORWARDED_FOR: HeaderName = HeaderName::from_static("x-forwarded-for");
 pub const X_FORWARDED_HOST: HeaderName = HeaderName::from_static("x-forwarded-host");
@@ -16,19 +16,6 @@ pub const X_REQUEST_ID: HeaderName = HeaderName::from_static("x-request-id");
 pub const X_RATELIMIT_DEGRADED: HeaderName = HeaderName::from_static("x-ratelimit-degraded");
 pub const RATELIMIT: HeaderName = HeaderName::from_static("ratelimit");
 pub const RATELIMIT_POLICY: HeaderName = HeaderName::from_static("ratelimit-policy");
-
-/// Text that cannot start another line: control characters are percent-encoded.
-#[inline]
-pub(super) fn escape(text: &str) -> Cow<'_, str> {
-    let has_control = text.bytes().fold(false, |found, byte| {
-        found | (byte.is_ascii_control() & (byte != b'\t'))
-    });
-    if has_control {
-        utf8_percent_encode(text, CONTROLS).into()
-    } else {
-        text.into()
-    }
-}
 
 /// A value that holds `text` and cannot start another line.
 pub fn text_value(text: &str) -> HeaderValue {

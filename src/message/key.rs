@@ -6,11 +6,7 @@ use std::str::FromStr;
 use compact_str::{CompactString, ToCompactString, format_compact};
 use http::HeaderName;
 
-use super::{Request, parse_network, path};
-
-/// A key as it is stored and shown. Each kind has its own form, so one kind cannot pose as another:
-/// `10.0.0.1`, `2001:db8::/64`, `route`, `/a/path`, `principal:ann`, `var:7`, `claim:pro`, or `~` and a fingerprint.
-pub type Key = CompactString;
+use super::{Key, Request, parse_network, path};
 
 /// Longer values are stored as fingerprints, which bounds the size of a key.
 const MAX_PLAIN_VALUE_LENGTH: usize = 96;

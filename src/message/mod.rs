@@ -7,7 +7,7 @@
 //! | `body`, `collector`, `body_copy`, `upload`, `memory` | bodies, and the budget for those held in memory |
 //! | `failure`, `error_body`, `grpc` | the gateway's own errors |
 //! | `verdict`, `resend`, `replay` | whether a call failed, whether it may be sent again, and how |
-//! | `path`, `headers`, `key`, `template`, `networks`, `regex_budget` | reading and writing the parts of a request |
+//! | `path`, `headers`, `key`, `variable`, `template`, `networks`, `regex_budget` | reading and writing the parts of a request |
 
 mod body;
 mod body_copy;
@@ -32,9 +32,10 @@ mod state;
 mod template;
 mod upload;
 mod uri;
+mod variable;
 mod verdict;
 
-pub use body::{Body, BodyEnd, Chunk, Source};
+pub use body::{Body, BodyEnd, BodySource, Chunk};
 pub use body_copy::BodyCopy;
 pub use chain::{Around, BoxFuture, Edit, Filter, Next, Outcome, Router, Target};
 pub use collector::{Collector, Overflow};
@@ -42,14 +43,19 @@ pub use context::{Allowance, ClientHandle, Context, LimitLabel, Peer, Principal,
 pub use error_body::{ErrorBody, timestamp};
 pub use failure::{Failure, FailureCause};
 pub use header_map::{AsName, AsValue, Headers, Name, Value};
-pub use key::{Key, KeySpec};
+pub use key::KeySpec;
 pub use networks::{Networks, is_private, parse_network};
 pub use regex_budget::RegexBudget;
 pub use replay::Replay;
 pub use request::{Request, Response};
 pub use resend::{Delivery, Resend, may_resend};
 pub use state::RequestState;
-pub use template::{Template, TemplatePart, Variable};
+pub use template::{Template, TemplatePart};
 pub use upload::UploadTimer;
 pub use uri::PathAndQuery;
+pub use variable::Variable;
 pub use verdict::{Judge, Verdict};
+
+/// A key as it is stored and shown. Each kind has its own form, so one kind cannot pose as another:
+/// `10.0.0.1`, `2001:db8::/64`, `route`, `/a/path`, `principal:ann`, `var:7`, `claim:pro`, or `~` and a fingerprint.
+pub type Key = compact_str::CompactString;

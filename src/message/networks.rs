@@ -21,10 +21,6 @@ impl Networks {
             .last()
             .is_some_and(|network| network.contains(&ip))
     }
-
-    pub fn is_empty(&self) -> bool {
-        self.0.is_empty()
-    }
 }
 
 /// Reads a CIDR or a single address.

@@ -2,25 +2,9 @@
 
 use std::borrow::Cow;
 
-use compact_str::CompactString;
 use http::HeaderValue;
 
-use super::{Context, headers, path};
-
-/// What a `Path` or `Host` pattern captured.
-#[derive(Clone, Debug, PartialEq)]
-pub struct Variable {
-    pub(crate) name: CompactString,
-    /// The value as it may stand in a path. Only a `{*rest}` capture holds slashes.
-    pub(crate) escaped: CompactString,
-}
-
-impl Variable {
-    /// The value, with its percent-escapes decoded.
-    pub fn text(&self) -> Cow<'_, str> {
-        path::decode(&self.escaped)
-    }
-}
+use super::{Context, Variable, headers, path};
 
 #[derive(Clone, Debug)]
 pub struct Template(Vec<TemplatePart>);

@@ -24,7 +24,7 @@ mod table;
 mod target;
 mod unknown;
 
-pub use catalog::{Catalog, FilterEntry};
+pub use catalog::Catalog;
 pub use compile::{Compiled, Rejected, count, load};
 pub use compiled_route::Route;
 pub use description::Description;

@@ -12,7 +12,7 @@ use std::fmt;
 use http::HeaderValue;
 
 use self::field::{Field, Tag};
-pub use self::parts::{AsName, AsValue, Name, Value};
+pub use self::parts::{AsName, AsValue, Name, Value, escape};
 
 /// For the lines that a proxy adds, so that neither list has to grow.
 const SPARE_BYTES: usize = 256;
@@ -97,7 +97,7 @@ impl Headers {
     pub fn append_text(&mut self, name: impl AsName, pieces: &[&str]) {
         self.push(name.name_bytes(), |text| {
             for piece in pieces {
-                text.extend_from_slice(super::headers::escape(piece).as_bytes());
+                text.extend_from_slice(escape(piece).as_bytes());
             }
         });
     }

@@ -1,6 +1,22 @@
 //! The two halves of a header line, and what may be used as each.
 
+use std::borrow::Cow;
+
 use http::{HeaderName, HeaderValue};
+use percent_encoding::{CONTROLS, utf8_percent_encode};
+
+/// Text that cannot start another line: control characters are percent-encoded.
+#[inline]
+pub fn escape(text: &str) -> Cow<'_, str> {
+    let has_control = text.bytes().fold(false, |found, byte| {
+        found | (byte.is_ascii_control() & (byte != b'\t'))
+    });
+    if has_control {
+        utf8_percent_encode(text, CONTROLS).into()
+    } else {
+        text.into()
+    }
+}
 
 /// What is known to be a header's name.
 pub trait AsName {

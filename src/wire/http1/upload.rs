@@ -10,7 +10,7 @@ use parking_lot::Mutex;
 use super::decoder::Decoder;
 use super::encoder;
 use super::reader::{self, ReadError};
-use crate::message::{Chunk, ClientHandle, Failure, Headers, Source};
+use crate::message::{BodySource, Chunk, ClientHandle, Failure, Headers};
 use crate::wire::deadline::StallTimer;
 use crate::wire::framing;
 use crate::wire::socket::Socket;
@@ -120,7 +120,7 @@ impl Upload {
     }
 }
 
-impl Source for Upload {
+impl BodySource for Upload {
     fn poll_chunk(&mut self, cx: &mut Context<'_>) -> Poll<Chunk> {
         if self.has_arrived {
             return Poll::Ready(Ok(None));

@@ -15,8 +15,8 @@ use super::pool::{self, Connection};
 use super::reader::{self, HeadReader, ReadError};
 use super::writer::MessageWriter;
 use crate::message::{
-    Body, BodyCopy, Chunk, Delivery, Failure, FailureCause, Headers, Outcome, Request, Resend,
-    Response, Source, may_resend,
+    Body, BodyCopy, BodySource, Chunk, Delivery, Failure, FailureCause, Headers, Outcome, Request,
+    Resend, Response, may_resend,
 };
 use crate::wire::Dial;
 use crate::wire::deadline::{Deadline, Stall, StallTimer};
@@ -276,7 +276,7 @@ struct Download {
     trailers: Option<Headers>,
 }
 
-impl Source for Download {
+impl BodySource for Download {
     fn poll_chunk(&mut self, cx: &mut Context<'_>) -> Poll<Chunk> {
         if self.first.is_some() {
             return Poll::Ready(Ok(self.first.take()));
@@ -337,7 +337,7 @@ impl Tunnel {
     }
 }
 
-impl Source for Tunnel {
+impl BodySource for Tunnel {
     fn poll_chunk(&mut self, cx: &mut Context<'_>) -> Poll<Chunk> {
         self.upload(cx)?;
         let chunk = reader::poll_body(&mut self.call.connection.socket, &mut self.decoder, cx);

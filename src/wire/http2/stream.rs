@@ -17,8 +17,8 @@ use pingora::protocols::http::date::get_cached_date;
 use super::body::{Receiver, Sender};
 use crate::config::ListenSettings;
 use crate::message::{
-    Body, Chunk, ClientHandle, Failure, Headers, Judge, Outcome, PathAndQuery, Peer, Request,
-    Response, Source, grpc, headers,
+    Body, BodySource, Chunk, ClientHandle, Failure, Headers, Judge, Outcome, PathAndQuery, Peer,
+    Request, Response, grpc, headers,
 };
 use crate::wire::deadline::StallTimer;
 use crate::wire::framing::{self, Framing};
@@ -279,7 +279,7 @@ struct Upload {
     stall_timer: StallTimer,
 }
 
-impl Source for Upload {
+impl BodySource for Upload {
     fn poll_chunk(&mut self, cx: &mut Context<'_>) -> Poll<Chunk> {
         let StreamState {
             upload: Some(upload),

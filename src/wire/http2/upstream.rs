@@ -14,8 +14,8 @@ use http::{HeaderValue, StatusCode, header};
 use super::body::{Receiver, Sender};
 use super::pool::Connection;
 use crate::message::{
-    Body, BodyCopy, Chunk, ClientHandle, Delivery, Failure, FailureCause, Headers, Outcome,
-    Request, Resend, Response, Source, grpc, may_resend,
+    Body, BodyCopy, BodySource, Chunk, ClientHandle, Delivery, Failure, FailureCause, Headers,
+    Outcome, Request, Resend, Response, grpc, may_resend,
 };
 use crate::wire::Dial;
 use crate::wire::deadline::StallTimer;
@@ -265,7 +265,7 @@ struct Download {
     upload: Upload,
 }
 
-impl Source for Download {
+impl BodySource for Download {
     fn poll_chunk(&mut self, cx: &mut Context<'_>) -> Poll<Chunk> {
         self.upload.run(cx)?;
         self.receiver.poll(cx)

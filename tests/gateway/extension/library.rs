@@ -25,6 +25,9 @@ struct Login;
 impl Around for Login {
     fn call<'a>(&'a self, request: &'a mut Request, next: Next<'a>) -> BoxFuture<'a, Outcome> {
         Box::pin(async move {
+            request
+                .ctx
+                .set_response_header(http::header::VARY, HeaderValue::from_static("X-User"));
             let user = request.headers.get("X-User").and_then(|user| user.to_str());
             let principal = Principal::named(user.ok_or(Failure::Unauthenticated)?);
             request.ctx.set_principal(principal);
@@ -97,6 +100,31 @@ const NEEDS_LOGIN: TargetFactory = TargetFactory {
     build: |args, context| (GREET.build)(args, context).filter(|_| context.is_authenticated),
     ..GREET
 };
+
+#[test]
+fn a_response_header_that_a_filter_sets_is_on_its_refusal_too() {
+    let mut gateway = Builder::new()
+        .filter(LOGIN)
+        .test(&route("no://op", "Login"))
+        .unwrap();
+    let response = gateway.get("/", &[]).response;
+    assert_eq!(response.status(), 401);
+    assert_eq!(response.headers()["vary"], "X-User");
+}
+
+#[test]
+fn a_filter_under_test_is_told_to_call_nothing() {
+    let factory = FilterFactory {
+        build: |_, context| BuiltFilter::around(Login).filter(|_| context.is_dry_run()),
+        ..LOGIN
+    };
+    assert!(
+        Builder::new()
+            .filter(factory)
+            .test(&route("no://op", "Login"))
+            .is_ok()
+    );
+}
 
 #[test]
 fn a_response_that_passed_a_guard_is_private() {

@@ -6,7 +6,7 @@ use std::task::{Context, Poll, Waker};
 
 use bytes::Bytes;
 use http::{Method, StatusCode};
-use tidegate::internals::message::{Body, Chunk, Headers, Peer, Request, Response, Source};
+use tidegate::internals::message::{Body, BodySource, Chunk, Headers, Peer, Request, Response};
 use tidegate::internals::wire::http1::decoder::Decoder;
 use tidegate::internals::wire::http1::encoder::{self, Encoder, Persistence};
 use tidegate::internals::wire::http1::head::{Parsed, RequestHead, ResponseHead};
@@ -69,7 +69,7 @@ impl Input<'_> {
     }
 }
 
-impl Source for Pieces {
+impl BodySource for Pieces {
     fn poll_chunk(&mut self, _: &mut Context<'_>) -> Poll<Chunk> {
         Poll::Ready(Ok(self.0.pop_front()))
     }
