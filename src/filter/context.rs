@@ -8,7 +8,6 @@ use compact_str::CompactString;
 
 use http::{HeaderName, header};
 
-use super::fallback::{Forward, ForwardUri};
 use super::state::{FileSections, LoadState, TypeMap};
 use crate::auth::{Accounts, Verifier, VerifierSettings};
 use crate::config::{Report, RequestSettings, RouteSpec, Section};
@@ -215,9 +214,10 @@ impl<'a> BuildContext<'a> {
         let variables = self.variables.borrow();
         let Some(known) = &*variables else { return };
         for name in names.filter(|name| !known.iter().any(|known| known == name)) {
-            let hint = match known.is_empty() {
-                true => format!("capture it, as in `Path=/users/{{{name}}}`"),
-                false => crate::config::suggest(name, known.iter().map(CompactString::as_str)),
+            let hint = if known.is_empty() {
+                format!("capture it, as in `Path=/users/{{{name}}}`")
+            } else {
+                crate::config::suggest(name, known.iter().map(CompactString::as_str))
             };
             args.error(
                 key,
@@ -254,15 +254,5 @@ impl<'a> BuildContext<'a> {
 
     pub(super) fn resolve_client(&self, spec: KeySpec) -> KeySpec {
         spec.with_client_header(self.file.settings.client_id_header.as_ref())
-    }
-
-    pub(crate) fn forward(&self, args: &Section, key: &str) -> Option<Forward> {
-        let ForwardUri(path) = args.optional(key)?;
-        self.check_variables(path.holes(), args, key);
-        self.file.forwards.borrow_mut().extend(
-            path.constant()
-                .map(|path| (args.line_of(key), path.to_owned())),
-        );
-        Some(Forward(path))
     }
 }

@@ -3,8 +3,8 @@
 use http::HeaderName;
 
 use super::header::Writable;
-use super::{BuiltFilter, FilterFactory, Role};
-use crate::config::{FromText, Shortcut};
+use super::{BuildContext, BuiltFilter, FilterFactory, Role};
+use crate::config::{FromText, Section, Shortcut};
 use crate::message::{
     BoxFuture, Edit, Failure, Outcome, Request, Router, Target, Template, headers,
 };
@@ -68,6 +68,21 @@ impl FromText for ForwardUri {
 /// Serves a request from the route that matches another path.
 #[derive(Clone)]
 pub struct Forward(pub Template);
+
+impl BuildContext<'_> {
+    /// Reads `key` as a `forward:`. A fixed path is noted, to be checked once all routes are known.
+    pub(crate) fn forward(&self, args: &Section, key: &str) -> Option<Forward> {
+        let ForwardUri(path) = args.optional(key)?;
+        self.check_variables(path.holes(), args, key);
+        if let Some(fixed) = path.constant() {
+            self.file
+                .forwards
+                .borrow_mut()
+                .push((args.line_of(key), fixed.to_owned()));
+        }
+        Some(Forward(path))
+    }
+}
 
 impl Forward {
     pub async fn fall_back(
