@@ -65,7 +65,8 @@ pub fn declarations(code: &str) -> Vec<Declaration> {
 /// `tokens` start after the keyword.
 fn class(tokens: &[Token]) -> Option<Declaration> {
     let (name, rest) = tokens.split_first()?;
-    if !name.is_word() || name.text == "class" {
+    // In Java `object` may be a variable, and in Kotlin `enum` stands before `class`.
+    if !name.is_word() || matches!(name.text, "instanceof" | "class") {
         return None;
     }
     let mut class = Declaration {

@@ -95,13 +95,15 @@ fn findings(declared: &[Declared]) -> Vec<Finding> {
     let mut findings = Vec::new();
     for item in declared {
         let declaration = &item.declaration;
-        // A bean that only makes one of the project's classes is reported as that class.
-        let mut mentioned = declaration.types.iter().chain(&declaration.body);
-        let is_repeat = declaration.is_bean && mentioned.any(|name| concrete.contains(&**name));
-        if declaration.is_abstract || is_repeat {
+        let Some(purpose) = purpose_of(item, &classes) else {
             continue;
-        }
-        if let Some(purpose) = purpose_of(item, &classes) {
+        };
+        // A bean that only makes one of the project's classes is reported as that class.
+        let is_such_a_class =
+            |name: &String| concrete.contains(&**name) && classes.get(&**name) == Some(&purpose);
+        let mut mentioned = declaration.types.iter().chain(&declaration.body);
+        let is_repeat = declaration.is_bean && mentioned.any(is_such_a_class);
+        if !declaration.is_abstract && !is_repeat {
             findings.push(Finding {
                 purpose,
                 name: declaration.name.clone(),

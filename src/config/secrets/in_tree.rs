@@ -207,10 +207,15 @@ fn spans_in(text: &str, holds: Holds) -> Vec<Span> {
 }
 
 fn mask_text(text: &mut Text, holds: Holds, secrets: &mut Secrets) {
-    let mut spans = spans_in(&text.value, holds);
-    remember(&text.value, &spans, secrets);
-    if let Some(written) = &text.written {
-        spans = spans_in(written, holds);
+    // The name of a placeholder that is not set is no secret, and a message has to give it.
+    let mut value = text.value.clone();
+    for name in &text.unset {
+        value = value.replace(&format!("${{{name}}}"), "{x}");
+    }
+    let mut spans = spans_in(&value, holds);
+    remember(&value, &spans, secrets);
+    if value != text.as_written() {
+        spans = spans_in(text.as_written(), holds);
     }
     text.masked = in_text::mask_spans(text.as_written(), spans).map(Into::into);
 }

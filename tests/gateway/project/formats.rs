@@ -120,3 +120,12 @@ fn quotes_around_a_property_are_named() {
 fn the_case_of_an_extension_does_not_count() {
     Project::of(&[("A.PROPERTIES", PROPERTIES)]).prints("check --config A.PROPERTIES", "1 route");
 }
+
+#[test]
+fn a_password_that_is_not_set_is_named() {
+    for value in ["${REDIS_PASSWORD}", "@redis.password@"] {
+        let redis = format!("spring.data.redis:\n  host: 127.0.0.1\n  password: {value}");
+        Project::with_application(&format!("{ROUTES}{redis}"))
+            .is_refused(&format!("uses `{value}`"));
+    }
+}

@@ -165,3 +165,10 @@ fn a_script_replaces_a_global_filter_only_as_a_default_filter() {
     with_global_filter(&format!("{script}default-filters: [AuthFilter]"))
         .prints("check", "is valid");
 }
+
+#[test]
+fn a_security_chain_is_not_taken_for_the_filter_that_it_adds() {
+    let code = "class Audit implements WebFilter {}
+class C { @Bean SecurityWebFilterChain guard() { return http.addFilterAt(new Audit()); } }";
+    with_code("C.java", code, "acknowledge: [Audit]").is_refused("`guard` is a security chain");
+}
