@@ -63,7 +63,7 @@ pub use node::{Node, Text};
 pub use parse::parse_other;
 pub use pattern::{Pattern, WholeMatch, try_any};
 pub use problem::{Problem, Report, Severity, Survey, suggest};
-pub use remote::{Import, RemoteConfig, RemoteContent, RemoteDocument};
+pub use remote::{Import, RemoteContent, RemoteDocument};
 pub use route_spec::{RouteSpec, Timeouts};
 pub use routes::Routes;
 pub use secrets::{Redactor, Secrets, shown_name};
@@ -78,3 +78,36 @@ pub use values::{FromText, Secret, Value, WebUrl, choice};
 
 /// Where Maven and Gradle keep what goes on the classpath.
 const RESOURCES: &str = "src/main/resources";
+
+/// Supplies the documents of configuration servers. Each load asks again.
+///
+/// `settings` is the root of the local files and the environment, with placeholders filled. It takes unknown keys, and
+/// mistakes are reported through it. `profiles` are the active ones. In both they and the result, later ones win.
+pub trait RemoteConfig: Send + Sync {
+    /// The documents of one entry of `spring.config.import`, or `None` if its scheme is not known.
+    fn import(
+        &self,
+        import: &Import,
+        settings: &Section,
+        profiles: &[String],
+    ) -> Option<Vec<RemoteDocument>>;
+
+    /// The documents that the `bootstrap` files ask for, which override every file. It is called only if there is such
+    /// a file, after the imports, and `settings` then holds no other file.
+    fn bootstrap(&self, settings: &Section, profiles: &[String]) -> Vec<RemoteDocument>;
+
+    /// The document of a Sentinel data source whose keys are in `nacos`. Here `settings` has the remote documents too.
+    fn nacos_rules(&self, nacos: &Section, settings: &Section) -> Option<RemoteDocument>;
+
+    /// Whether a source that it has read is set up by `spring.cloud.KEY`.
+    fn uses_section(&self, key: &str) -> bool;
+
+    /// Adds the documents that it has supplied.
+    fn fingerprint(&self, hasher: &mut blake3::Hasher);
+
+    /// Whether it was asked for documents and could not supply them all, or had none.
+    fn lacks_documents(&self) -> bool;
+
+    /// Whether a required document is lacking, so that the gateway must not serve.
+    fn is_incomplete(&self) -> bool;
+}

@@ -172,3 +172,26 @@ fn a_security_chain_is_not_taken_for_the_filter_that_it_adds() {
 class C { @Bean SecurityWebFilterChain guard() { return http.addFilterAt(new Audit()); } }";
     with_code("C.java", code, "acknowledge: [Audit]").is_refused("`guard` is a security chain");
 }
+
+#[test]
+fn the_manuals_project_gets_from_check_to_its_first_request() {
+    let page = include_str!("../../../docs/spring.md");
+    let blocks = page.split("```yaml partial\n").skip(1);
+    let examples: Vec<_> = blocks.filter_map(|rest| rest.split("```").next()).collect();
+    let code = "class StripInnerFilter implements GlobalFilter {}";
+    let backend = Backend::obedient();
+    let services = examples[1].replace("http://127.0.0.1:9001", &backend.to_string());
+    let own = Gateway::file(&(services + examples[2]));
+    let gateway = Gateway::start_with(|directory, command| {
+        let files = [
+            (APPLICATION, examples[0]),
+            ("src/main/java/StripInnerFilter.java", code),
+            ("config/application.yml", &own),
+        ];
+        write(directory, &files);
+        command.args(["--config", "."]);
+    });
+    let response = gateway.get_with("/api/orders/7", &["From-Source: inner"]);
+    assert_eq!(response.status, 200);
+    assert_eq!(backend.last().header("from-source"), "");
+}

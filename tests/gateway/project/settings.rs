@@ -59,7 +59,7 @@ fn retry_takes_a_route_id() {
 }
 
 #[test]
-fn pem_bundles_serve_and_verify_tls() {
+fn bundles_serve_and_verify_tls() {
     let keys = tempfile::tempdir().unwrap();
     tool(
         keys.path(),
@@ -67,21 +67,26 @@ fn pem_bundles_serve_and_verify_tls() {
         "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -keyout key.pem -out cert.pem -subj /CN=localhost \
         -addext subjectAltName=DNS:localhost -addext basicConstraints=CA:FALSE",
     );
+    let export = "pkcs12 -export -in cert.pem -inkey key.pem -out own.p12 -passout pass:changeit";
+    tool(keys.path(), "openssl", export);
     let folder = keys.path().display();
     let bundles = format!(
         "spring.ssl.bundle.pem:
   own.keystore: {{certificate: 'file:{folder}/cert.pem', private-key: 'file:{folder}/key.pem'}}
-  peers.truststore.certificate: {folder}/cert.pem\n"
+  peers.truststore.certificate: {folder}/cert.pem
+spring.ssl.bundle.jks.stored.keystore: {{location: {folder}/own.p12, password: changeit}}\n"
     );
-    let upstream = Gateway::start(&format!(
-        "{bundles}server.ssl.bundle: own\n{}",
-        route("no://op", "Respond=202")
-    ));
-    let gateway = Gateway::start(&format!(
-        "{bundles}spring.cloud.gateway.httpclient.ssl.ssl-bundle: peers\n{}",
-        route(format!("https://localhost:{}", upstream.port), "")
-    ));
-    assert_eq!(gateway.get("/").status, 202);
+    for bundle in ["own", "stored"] {
+        let upstream = Gateway::start(&format!(
+            "{bundles}server.ssl.bundle: {bundle}\n{}",
+            route("no://op", "Respond=202")
+        ));
+        let gateway = Gateway::start(&format!(
+            "{bundles}spring.cloud.gateway.httpclient.ssl.ssl-bundle: peers\n{}",
+            route(format!("https://localhost:{}", upstream.port), "")
+        ));
+        assert_eq!(gateway.get("/").status, 202);
+    }
 }
 
 #[test]
