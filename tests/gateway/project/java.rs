@@ -179,7 +179,7 @@ fn the_manuals_project_gets_from_check_to_its_first_request() {
     let blocks = page.split("```yaml partial\n").skip(1);
     let examples: Vec<_> = blocks.filter_map(|rest| rest.split("```").next()).collect();
     let code = "class StripInnerFilter implements GlobalFilter {}";
-    let backend = Backend::obedient();
+    let backend = Backend::saying("order");
     let services = examples[1].replace("http://127.0.0.1:9001", &backend.to_string());
     let own = Gateway::file(&(services + examples[2]));
     let gateway = Gateway::start_with(|directory, command| {
