@@ -9,13 +9,13 @@ use crate::script::{Args, Definition, Network, ScriptFilter};
 use crate::upstream::UrlClient;
 
 /// What the scripts of one load share.
-struct Shared {
+struct SharedByScripts {
     redactor: Arc<Redactor>,
     /// Making it reads the registry's keys, which a file that calls no service may leave unset.
     http: OnceCell<Arc<UrlClient>>,
 }
 
-impl LoadState for Shared {
+impl LoadState for SharedByScripts {
     fn read(file: &FileSections) -> Self {
         Self {
             redactor: Arc::new(file.root.report().secrets.borrow().for_requests()),
@@ -50,7 +50,7 @@ pub fn build(
         context.allow_any_variable();
     }
 
-    let shared = context.load_state::<Shared>();
+    let shared = context.load_state::<SharedByScripts>();
     let http = || {
         shared
             .http

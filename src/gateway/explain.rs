@@ -13,7 +13,7 @@ use crate::config::{Files, Problem, Redactor};
 use crate::message::{Failure, Headers, Peer, Request, path};
 use crate::remote::RemoteSources;
 use crate::route::{self, Rejected, Route, Runtime, Table};
-use crate::upstream::{DryRun, RecordedCall};
+use crate::upstream::{DryRun, Outbound, RecordedCall};
 
 const MAX_PASSED_OVER: usize = 50;
 const MAX_HEADERS: usize = 256;
@@ -155,6 +155,18 @@ impl Question {
         gateway
             .has_warned_of_proxy
             .store(true, std::sync::atomic::Ordering::Relaxed);
+        let outbound = Outbound::recording(dry_run.clone());
+        for reserved in &table.identity_headers {
+            if request
+                .headers
+                .names()
+                .any(|name| name.is_like(reserved.as_str()))
+            {
+                outbound.note(|| format!(
+                    "The request's `{reserved}` is removed, since a filter names the caller in it."
+                ));
+            }
+        }
         gateway.identify(&table, &mut request);
         let route = gateway.route(&table, &mut request);
         let losers = routes_tried_before(&table, route);

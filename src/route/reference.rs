@@ -3,7 +3,8 @@
 use serde_json::{Map, Value, json};
 
 use super::{Catalog, Rejected, load};
-use crate::config::{Report, Shortcut, Survey, same_name};
+use crate::config::{Node, Report, Shortcut, Survey, Text, same_name};
+use crate::script::{Definition, ScriptStore};
 
 /// Some keys are asked for only beside others.
 const SAMPLE: &str = "routes: [{uri: 'no://op', predicates: [Path=/], metadata: {cors: {allowedOrigins: '*'}},
@@ -127,6 +128,8 @@ pub fn json_schema(catalog: &Catalog) -> Result<Value, Rejected> {
     properties["routes"] = list_of("route");
     properties["default-filters"] = list_of("filter");
     properties["services"] = json!({"additionalProperties": service_schema(&survey)});
+    properties["scripts"] =
+        json!({"additionalProperties": keys_of(&script_survey(), "scripts.NAME")});
     properties["admin"]["properties"]["tokens"] =
         json!({"additionalProperties": keys_of(&survey, "admin.tokens.NAME")});
     properties["spring"]["properties"]["cloud"]["properties"]["gateway"] =
@@ -142,6 +145,17 @@ pub fn json_schema(catalog: &Catalog) -> Result<Value, Rejected> {
             "filter": call_schema(&filters(catalog)?),
         },
     }))
+}
+
+/// A script cannot be part of the sample, which has no files.
+fn script_survey() -> Survey {
+    let report = Report::surveying();
+    let node = Node::from_text(0, Text::default());
+    Definition::read("NAME", &node, &report, &ScriptStore::new(None));
+    report
+        .survey
+        .map(|survey| survey.take())
+        .unwrap_or_default()
 }
 
 fn list_of(definition: &str) -> Value {

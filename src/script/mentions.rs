@@ -3,7 +3,7 @@
 
 use std::sync::LazyLock;
 
-use fancy_regex::Regex;
+use fancy_regex::{Captures, Match, Regex};
 
 /// A comment, a call of interest with its first argument if that is a whole string, any other string, or a word.
 /// Comments and strings are matched so that what is inside them is passed over.
@@ -12,6 +12,8 @@ static TOKEN: LazyLock<Option<Regex>> = LazyLock::new(|| {
         --\[=*\[.*?\]=*\] | --[^\n]* | \[=*\[.*?\]=*\]
         | (?<receiver>[A-Za-z0-9_]*) \s* : \s* (?<method>set_variable|set_header|add_header|header|body|json)
           \s* \( \s* (?: ["'] (?<argument>[^"'\n]*) ["'] \s* [,)] )?
+        | (?<bound>[A-Za-z0-9_]+) \s* = \s* (?: pcall \s* \( \s* )? chain \b
+        | return \s+ function \s* \( \s* (?<parameter>[A-Za-z0-9_]+)
         | require \s* \(? \s* ["'] (?<module>[^"'\n]*) ["']
         | "(?:\\.|[^"\\\n])*" | '(?:\\.|[^'\\\n])*'
         | (?<word>[A-Za-z0-9_]+)"#;
@@ -40,39 +42,52 @@ pub struct Mentions {
     pub reads_response_body: bool,
 }
 
+/// What stands before the colon of a call, going by its name.
+#[derive(PartialEq)]
+enum Receiver {
+    Request,
+    Response,
+    Unknown,
+}
+
 impl Mentions {
     pub fn add_file(&mut self, file: &str, source: &str) {
-        let tokens = TOKEN.iter().flat_map(|token| token.captures_iter(source));
-        for token in tokens.flatten() {
+        let mut responses = vec!["response"];
+        responses.extend(found_in(source, "bound").map(|name| name.as_str()));
+        let mut requests = vec!["request"];
+        requests.extend(found_in(source, "parameter").map(|name| name.as_str()));
+        for token in tokens(source) {
             let text = |group| token.name(group).map(|found| found.as_str());
             if let Some(name) = token.name("module") {
                 self.modules.push(Mention {
                     name: name.as_str().to_owned(),
                     file: file.to_owned(),
-                    line: source[..name.start()].matches('\n').count() as u32 + 1,
+                    line: line_at(source, name.start()),
                 });
             }
             self.calls_http |= text("word") == Some("http");
-            if let Some(method) = text("method") {
-                self.add_call(
-                    text("receiver").unwrap_or_default(),
-                    method,
-                    text("argument"),
-                );
+            // As in `pcall(request.set_header, …)`, where the name cannot be told.
+            self.writes_any_header |= matches!(text("word"), Some("set_header" | "add_header"));
+            if let (Some(name), Some(method)) = (text("receiver"), text("method")) {
+                let receiver = match (requests.contains(&name), responses.contains(&name)) {
+                    (true, false) => Receiver::Request,
+                    (false, true) => Receiver::Response,
+                    _ => Receiver::Unknown,
+                };
+                self.add_call(receiver, method, text("argument"));
             }
         }
     }
 
-    /// A receiver with another name than `request` or `response` may be either.
-    fn add_call(&mut self, receiver: &str, method: &str, argument: Option<&str>) {
+    fn add_call(&mut self, receiver: Receiver, method: &str, argument: Option<&str>) {
         let argument = argument.map(str::to_owned);
         match method {
             "set_variable" => {
                 self.sets_any_variable |= argument.is_none();
                 self.variables.extend(argument);
             }
-            "body" | "json" => self.reads_response_body |= receiver != "request",
-            _ if receiver == "response" => {}
+            "body" | "json" => self.reads_response_body |= receiver != Receiver::Request,
+            _ if receiver == Receiver::Response => {}
             "header" => self.read_headers.extend(argument),
             _ => {
                 self.writes_any_header |= argument.is_none();
@@ -80,6 +95,28 @@ impl Mentions {
             }
         }
     }
+}
+
+fn tokens(source: &str) -> impl Iterator<Item = Captures<'_, str>> {
+    TOKEN
+        .iter()
+        .flat_map(move |token| token.captures_iter(source))
+        .flatten()
+}
+
+fn found_in<'a>(source: &'a str, group: &'a str) -> impl Iterator<Item = Match<'a>> {
+    tokens(source).filter_map(move |token| token.name(group))
+}
+
+fn line_at(source: &str, offset: usize) -> u32 {
+    source[..offset].matches('\n').count() as u32 + 1
+}
+
+pub fn first_line_with(source: &str, word: &str) -> Option<u32> {
+    let mut words =
+        tokens(source).filter_map(|token| token.name("word").or(token.name("receiver")));
+    let found = words.find(|found| found.as_str() == word)?;
+    Some(line_at(source, found.start()))
 }
 
 #[cfg(test)]

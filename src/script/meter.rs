@@ -3,25 +3,27 @@
 //! A run is a series of slices: from each resume of its coroutine to the next yield. Slices of different runs share a
 //! Lua state but never overlap, so what the clock and the heap gain during a slice belongs to that run.
 //!
-//! Lua pays nothing for the clock. A watchdog thread looks at the states every 2 ms, and interrupts those that are in
+//! Lua pays nothing for the clock. A watchdog thread looks at the states every 5 ms, and interrupts those that are in
 //! a slice. Say a script with 100 ms loops for ever: each interrupt makes it yield, so that the worker's other
 //! requests have a turn, and the one that finds 100 ms spent stops it.
+//!
+//! The thread's CPU clock costs a system call, so it is sampled, as a profiler does. The kernel's coarse clock is nearly
+//! free, and moves every few milliseconds. A slice during which it moves is charged from the first slice after its last
+//! move, and any other nothing.
 
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::{Arc, LazyLock, OnceLock, Weak};
 use std::thread::Thread;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use mlua::{InterruptHandle, Lua, VmState};
 use parking_lot::Mutex;
-use rustix::time::{ClockId, clock_gettime};
+use rustix::time::{ClockId, Timespec, clock_gettime};
 
-const TICK: Duration = Duration::from_millis(2);
+const TICK: Duration = Duration::from_millis(5);
 /// After this many ticks with no slice seen, the watchdog sleeps until the next slice.
 const MAX_IDLE_TICKS: u32 = 100;
-/// The thread's CPU clock costs a system call, so a shorter slice is timed by the wall clock.
-const SHORT_SLICE: Duration = Duration::from_millis(1);
 /// A run that has grown by more is not made to yield, or many could be near their limit at once.
 const MAX_MEMORY_TO_YIELD: usize = 1 << 20;
 
@@ -82,24 +84,28 @@ pub struct Meter {
 struct Slice {
     /// By the run, before this slice.
     usage: Usage,
-    started: Instant,
-    heap_at_start: usize,
-    /// The thread's CPU clock, read less than [`SHORT_SLICE`] before `started`.
+    /// The coarse clock when the slice began, and the CPU clock when that was first seen.
+    coarse_clock: Timespec,
     cpu_clock: Duration,
-    cpu_clock_read_at: Instant,
+    /// The heap's size when the slice began, and the limit that Lua has. `None` after work that was not metered.
+    heap: Option<usize>,
+    heap_limit: usize,
 }
 
 impl Slice {
+    fn is_short(&self) -> bool {
+        coarse_clock() == self.coarse_clock
+    }
+
     fn cpu_time(&self) -> Duration {
-        let elapsed = self.started.elapsed();
-        if elapsed < SHORT_SLICE {
-            return self.usage.cpu_time + elapsed;
+        if self.is_short() {
+            return self.usage.cpu_time;
         }
         self.usage.cpu_time + cpu_clock().saturating_sub(self.cpu_clock)
     }
 
-    fn memory(&self, lua: &Lua) -> usize {
-        (self.usage.memory + lua.used_memory()).saturating_sub(self.heap_at_start)
+    fn memory(&self, heap_now: usize) -> usize {
+        (self.usage.memory + heap_now).saturating_sub(self.heap.unwrap_or(heap_now))
     }
 }
 
@@ -108,17 +114,16 @@ impl Meter {
         if WATCHDOG.is_none() {
             return Err(mlua::Error::runtime("cannot start the watchdog thread"));
         }
-        let now = Instant::now();
         let meter = Arc::new(Self {
             limits,
             is_in_slice: AtomicBool::new(false),
             interrupt: OnceLock::new(),
             slice: Mutex::new(Slice {
                 usage: Usage::default(),
-                started: now,
-                heap_at_start: 0,
+                coarse_clock: coarse_clock(),
                 cpu_clock: cpu_clock(),
-                cpu_clock_read_at: now,
+                heap: None,
+                heap_limit: 0,
             }),
         });
         let own = meter.clone();
@@ -138,11 +143,12 @@ impl Meter {
         self.begin_slice(lua, *usage)?;
         let result = work();
         self.is_in_slice.store(false, Relaxed);
-        lua.set_memory_limit(0)?;
 
-        let slice = self.slice.lock();
+        let mut slice = self.slice.lock();
+        let heap = lua.used_memory();
         usage.cpu_time = slice.cpu_time();
-        usage.memory = slice.memory(lua);
+        usage.memory = slice.memory(heap);
+        slice.heap = Some(heap);
         usage.exceeded = slice.usage.exceeded;
         if result.as_ref().is_err_and(is_out_of_memory) {
             usage.exceeded.get_or_insert(Exceeded::Memory);
@@ -153,17 +159,29 @@ impl Meter {
         result
     }
 
+    /// Lifts the last slice's limit, for the gateway's own work with the state.
+    pub fn pause(&self, lua: &Lua) {
+        let mut slice = self.slice.lock();
+        slice.heap = None;
+        slice.heap_limit = 0;
+        lua.set_memory_limit(0).ok();
+    }
+
     fn begin_slice(&self, lua: &Lua, usage: Usage) -> mlua::Result<()> {
         let mut slice = self.slice.lock();
         slice.usage = usage;
-        slice.started = Instant::now();
-        if slice.started - slice.cpu_clock_read_at >= SHORT_SLICE {
+        let now = coarse_clock();
+        if now != slice.coarse_clock {
+            slice.coarse_clock = now;
             slice.cpu_clock = cpu_clock();
-            slice.cpu_clock_read_at = slice.started;
         }
-        slice.heap_at_start = lua.used_memory();
-        let memory_left = self.limits.memory.saturating_sub(usage.memory);
-        lua.set_memory_limit(slice.heap_at_start.saturating_add(memory_left))?;
+        let heap = *slice.heap.get_or_insert_with(|| lua.used_memory());
+        let heap_limit = heap.saturating_add(self.limits.memory.saturating_sub(usage.memory));
+        // The heap grows by pages, so most slices need the limit of the last.
+        if heap_limit != slice.heap_limit {
+            lua.set_memory_limit(heap_limit)?;
+            slice.heap_limit = heap_limit;
+        }
 
         self.is_in_slice.store(true, SeqCst);
         if WATCHDOG_IS_ASLEEP.load(SeqCst)
@@ -177,14 +195,14 @@ impl Meter {
     fn on_interrupt(&self, lua: &Lua) -> mlua::Result<VmState> {
         let mut slice = self.slice.lock();
         // The watchdog may have meant an earlier slice.
-        if !self.is_in_slice.load(Relaxed) || slice.started.elapsed() < SHORT_SLICE {
+        if !self.is_in_slice.load(Relaxed) || slice.is_short() {
             return Ok(VmState::Continue);
         }
         if slice.cpu_time() > self.limits.cpu_time {
             slice.usage.exceeded.get_or_insert(Exceeded::CpuTime);
             return Err(stopped());
         }
-        if slice.memory(lua) > MAX_MEMORY_TO_YIELD {
+        if slice.memory(lua.used_memory()) > MAX_MEMORY_TO_YIELD {
             return Ok(VmState::Continue);
         }
         Ok(VmState::Yield)
@@ -215,6 +233,10 @@ pub fn is_out_of_memory(error: &mlua::Error) -> bool {
         }
         _ => false,
     }
+}
+
+fn coarse_clock() -> Timespec {
+    clock_gettime(ClockId::MonotonicCoarse)
 }
 
 fn cpu_clock() -> Duration {

@@ -36,7 +36,7 @@ use self::program::Program;
 pub use self::program::ScriptError;
 use self::run::Run;
 pub use self::settings::{Definition, ScriptStore};
-use self::state::State;
+use self::state::Sandbox;
 use crate::message::{Around, BoxFuture, Failure, Next, Outcome, Request};
 
 /// Type definitions of the interface, for editors.
@@ -47,7 +47,7 @@ pub struct Script {
     pub program: Program,
     limits: Limits,
     cache: Arc<Cache>,
-    states: ThreadLocal<State>,
+    states: ThreadLocal<Sandbox>,
 }
 
 impl Script {
@@ -63,7 +63,7 @@ impl Script {
     /// Runs the file, though not the function that it returns, in a state that is then thrown away.
     fn check(&self) -> Result<(), ScriptError> {
         let cache = Arc::new(Cache::new(self.limits.cache_size));
-        State::new(&self.program, self.limits, cache)
+        Sandbox::new(&self.program, self.limits, cache)
             .map_err(|error| self.program.error(error.to_string()))?
             .check(&self.program)
     }
@@ -111,10 +111,10 @@ impl ScriptFilter {
         let script = &self.script;
         let state = script
             .states
-            .get_or_try(|| State::new(&script.program, script.limits, script.cache.clone()))?;
+            .get_or_try(|| Sandbox::new(&script.program, script.limits, script.cache.clone()))?;
         let args = self
             .args_tables
-            .get_or_try(|| self.args.to_table(&state.lua))?;
+            .get_or_try(|| self.args.to_table(state.unmetered()))?;
         Ok((Run::new(self, state)?, args))
     }
 

@@ -5,12 +5,22 @@ local host = ...
 local request, response = host.request, host.response
 local yield, running, stack_info, raw_pcall = coroutine.yield, coroutine.running, debug.info, pcall
 
--- What a coroutine asks of the gateway when it yields. `Step` in run.rs has the same numbers.
-local DONE, CHAIN, REQUEST_BODY, RESPONSE_BODY, CALL = 1, 2, 3, 4, 5
+-- What a coroutine asks of the gateway when it yields. `ScriptStep` in run.rs has the same numbers.
+local DONE, CHAIN, REQUEST_BODY, RESPONSE_BODY, CALL, PASS_ON = 1, 2, 3, 4, 5, 6
+
+-- The receiver is checked here, and not passed on, since a table costs more to hand to Rust than this does.
+for _, message in ipairs({ request, response }) do
+  for name, method in pairs(message) do
+    message[name] = function(self, first, second)
+      if self ~= message then error("call it with a colon, as in request:header(name)", 0) end
+      return method(first, second)
+    end
+  end
+end
 
 local function wait(step)
-  local ok, value = yield(step)
-  if not ok then error(value, 0) end
+  local value, cause = yield(step)
+  if cause then error(cause, 0) end
   return value
 end
 
@@ -20,9 +30,13 @@ local function chain()
 end
 
 function request.body() return wait(REQUEST_BODY) end
-function request.json() return json.decode(wait(REQUEST_BODY)) end
 function response.body() return wait(RESPONSE_BODY) end
 function response.json() return json.decode(wait(RESPONSE_BODY)) end
+
+function request.json()
+  host.refuse_compressed_request()
+  return json.decode(wait(REQUEST_BODY))
+end
 
 function redis.call(...)
   host.prepare_redis(...)
@@ -75,6 +89,32 @@ end
 local function ascending(a, b) return a < b end
 function table.sort(list, is_before) return sort(list, is_before or ascending) end
 
+-- An exact number is text to these too, or a script would work until its IDs grew long.
+local concat, format, find = table.concat, string.format, string.find
+
+local function with_digits(list, length)
+  local copy = list
+  for index = 1, length do
+    if typeof(list[index]) == "ExactNumber" then
+      if copy == list then copy = table.clone(list) end
+      copy[index] = tostring(list[index])
+    end
+  end
+  return copy
+end
+
+function table.concat(list, ...) return concat(with_digits(list, #list), ...) end
+
+function string.format(pattern, ...)
+  -- `%d` would round the digits.
+  if find(pattern, "%%[^s%%]") then return format(pattern, ...) end
+  local count = select("#", ...)
+  return format(pattern, unpack(with_digits({ ... }, count), 1, count))
+end
+
+-- The generator is seeded already, and is shared by all requests.
+function math.randomseed() end
+
 local time_of = os.time
 function os.time(date)
   if date then return time_of(date) end
@@ -113,7 +153,11 @@ function entries.serve(args)
   while true do
     local result = main()(request, chain, args)
     loaded[thread] = nil
-    args = yield(DONE, result)
+    if rawequal(result, response) then
+      args = yield(PASS_ON)
+    else
+      args = yield(DONE, result)
+    end
   end
 end
 

@@ -6,7 +6,7 @@ use std::path::Path;
 
 use mlua::chunk::Compiler;
 
-use super::mentions::{Mention, Mentions};
+use super::mentions::{Mention, Mentions, first_line_with};
 use crate::config::Files;
 
 const MAX_FILE_SIZE: usize = 1 << 20;
@@ -38,6 +38,7 @@ impl std::error::Error for ScriptError {}
 pub struct Chunk {
     pub file: String,
     pub bytecode: Vec<u8>,
+    source: String,
     /// The ways in which `require` names it.
     pub names: Vec<String>,
 }
@@ -76,6 +77,15 @@ impl Program {
             modules,
             mentions,
         })
+    }
+
+    /// Zero if no code in that file has the word.
+    pub fn first_line_with(&self, file: &str, word: &str) -> u32 {
+        let mut chunks = self.modules.iter().chain([&self.main]);
+        let chunk = chunks.find(|chunk| chunk.file == file);
+        chunk
+            .and_then(|chunk| first_line_with(&chunk.source, word))
+            .unwrap_or(0)
     }
 
     pub fn error(&self, message: String) -> ScriptError {
@@ -125,10 +135,12 @@ impl Chunk {
             let (line, message) = text.split_once(": ").unwrap_or(("", &text));
             error(line.parse().unwrap_or(0), message)
         })?;
-        mentions.add_file(&file, &String::from_utf8_lossy(source));
+        let source = String::from_utf8_lossy(source).into_owned();
+        mentions.add_file(&file, &source);
         Ok(Self {
             file,
             bytecode,
+            source,
             names: Vec::new(),
         })
     }

@@ -3,15 +3,15 @@
 use std::time::Duration;
 
 use bytes::Bytes;
-use http::{StatusCode, header};
-use mlua::{IntoLuaMulti, Lua, MultiValue, Table, Thread, Value};
+use http::{Method, StatusCode, header};
+use mlua::{Lua, Table, Thread, Value};
 
 use super::ScriptFilter;
-use super::api::{self, Call, HttpReply, RunData};
+use super::api::{self, CallOut, HttpReply, RunData};
 use super::meter::{Exceeded, Usage};
-use super::state::State;
+use super::state::{Sandbox, Yielded};
 use crate::message::memory::{Purpose, Reservation};
-use crate::message::{Body, Failure, Next, Outcome, Request};
+use crate::message::{Body, Failure, Next, Outcome, Request, headers};
 
 /// Waiting costs no CPU time, so this is what ends a loop of calls.
 const MAX_CALLS: u32 = 100;
@@ -21,16 +21,19 @@ const MAX_UNRESERVED_MEMORY: usize = 256 << 10;
 const BODY_TIMEOUT: Duration = Duration::from_mins(1);
 
 /// Why a coroutine has yielded. The numbers are those of prelude.lua.
-enum Step {
+enum ScriptStep {
     Interrupted,
+    /// The script has returned something of its own.
     Done,
+    /// It has returned the response of the chain.
+    PassOn,
     Chain,
     RequestBody,
     ResponseBody,
     Call,
 }
 
-impl Step {
+impl ScriptStep {
     fn of(number: Option<u8>) -> Self {
         match number {
             None => Self::Interrupted,
@@ -38,7 +41,8 @@ impl Step {
             Some(2) => Self::Chain,
             Some(3) => Self::RequestBody,
             Some(4) => Self::ResponseBody,
-            Some(_) => Self::Call,
+            Some(5) => Self::Call,
+            Some(_) => Self::PassOn,
         }
     }
 }
@@ -54,40 +58,41 @@ enum Input<'a> {
     Error(String),
 }
 
-impl IntoLuaMulti for Input<'_> {
-    fn into_lua_multi(self, lua: &Lua) -> mlua::Result<MultiValue> {
+impl Input<'_> {
+    fn resume(self, lua: &Lua, thread: &Thread) -> mlua::Result<Yielded> {
         match self {
-            Self::Start(args) => args.into_lua_multi(lua),
-            Self::Nothing => true.into_lua_multi(lua),
-            Self::Body(bytes) => (true, lua.create_string(bytes)?).into_lua_multi(lua),
-            Self::Redis(reply) => (true, api::redis_reply(lua, reply)?).into_lua_multi(lua),
-            Self::Http(reply) => (true, *reply).into_lua_multi(lua),
-            Self::Error(message) => (false, message).into_lua_multi(lua),
+            Self::Start(args) => thread.resume(args),
+            Self::Nothing => thread.resume(()),
+            Self::Body(bytes) => thread.resume(lua.create_string(bytes)?),
+            Self::Redis(reply) => thread.resume(api::redis_reply(lua, reply)?),
+            Self::Http(reply) => thread.resume(*reply),
+            Self::Error(message) => thread.resume((Value::Nil, message)),
         }
     }
 }
 
 pub struct Run<'a> {
     filter: &'a ScriptFilter,
-    state: &'a State,
+    state: &'a Sandbox,
     thread: Thread,
-    data: RunData,
+    data: Box<RunData>,
     usage: Usage,
     calls: u32,
-    has_chained: bool,
     reservation: Option<Reservation>,
 }
 
 impl<'a> Run<'a> {
-    pub fn new(filter: &'a ScriptFilter, state: &'a State) -> mlua::Result<Self> {
+    pub fn new(filter: &'a ScriptFilter, state: &'a Sandbox) -> mlua::Result<Self> {
         Ok(Self {
             filter,
             state,
             thread: state.take_coroutine()?,
-            data: RunData::new(filter.route.clone(), filter.outside.fixed_time()),
+            data: Box::new(RunData::new(
+                filter.route.clone(),
+                filter.outside.fixed_time(),
+            )),
             usage: Usage::default(),
             calls: 0,
-            has_chained: false,
             reservation: None,
         })
     }
@@ -96,24 +101,25 @@ impl<'a> Run<'a> {
         let mut input = Input::Start(args);
         loop {
             let step = match self.resume(input, request) {
-                Ok((Step::Done, result)) => return self.answer(result),
+                Ok((ScriptStep::Done, result)) => return self.answer(result),
+                Ok((ScriptStep::PassOn, _)) => return self.pass_on(request),
                 Ok((step, _)) => step,
                 Err(error) => return Err(self.fail_with(&error)),
             };
             self.reserve_memory()?;
             // The rare steps are boxed, which keeps every run's future small.
             input = match step {
-                Step::Chain => self.chain(request, next).await,
-                Step::RequestBody => Box::pin(self.read_request_body(request)).await,
-                Step::ResponseBody => Box::pin(self.read_response_body()).await,
-                Step::Call => {
+                ScriptStep::Chain => self.chain(request, next).await,
+                ScriptStep::RequestBody => Box::pin(self.read_request_body(request)).await,
+                ScriptStep::ResponseBody => Box::pin(self.read_response_body()).await,
+                ScriptStep::Call => {
                     let call = self.take_call()?;
                     if !self.is_allowed(&call) {
                         return Box::pin(self.skip_rest(request, next)).await;
                     }
                     self.call(call, request).await
                 }
-                Step::Interrupted | Step::Done => {
+                ScriptStep::Interrupted | ScriptStep::Done | ScriptStep::PassOn => {
                     tokio::task::yield_now().await;
                     Input::Nothing
                 }
@@ -121,19 +127,16 @@ impl<'a> Run<'a> {
         }
     }
 
-    fn resume(&mut self, input: Input, request: &mut Request) -> mlua::Result<(Step, Value)> {
-        let yielded = self.state.resume(
-            &self.thread,
-            input,
-            request,
-            &mut self.data,
-            &mut self.usage,
-        );
+    fn resume(&mut self, input: Input, request: &mut Request) -> mlua::Result<(ScriptStep, Value)> {
+        let resume = |lua: &Lua| input.resume(lua, &self.thread);
+        let yielded = self
+            .state
+            .run_slice(request, &mut self.data, &mut self.usage, resume);
         for (level, line) in self.data.log.drain(..) {
             self.filter.log(level, &line);
         }
         let (number, value) = yielded?;
-        Ok((Step::of(number), value))
+        Ok((ScriptStep::of(number), value))
     }
 
     fn reserve_memory(&mut self) -> Result<(), Failure> {
@@ -145,12 +148,27 @@ impl<'a> Run<'a> {
         Ok(())
     }
 
-    fn answer(mut self, result: Value) -> Outcome {
+    fn pass_on(mut self, request: &Request) -> Outcome {
+        self.state.give_back(self.thread);
+        let mut response = self.data.response.take().ok_or(Failure::ScriptFailed)?;
+        let is_bodiless = || {
+            request.method == Method::HEAD
+                || [StatusCode::NO_CONTENT, StatusCode::NOT_MODIFIED].contains(&response.status)
+        };
+        if self.data.uses_response_body && is_bodiless() {
+            // The script has not seen the body that these describe, and might have changed it.
+            headers::forget_body(&mut response.headers);
+            response.headers.remove(header::ETAG);
+            response.body = Body::default();
+        }
+        Ok(response)
+    }
+
+    fn answer(self, result: Value) -> Outcome {
         let outcome = match result {
-            Value::Table(table) if table == self.state.response => {
-                Ok(self.data.response.take().ok_or(Failure::ScriptFailed))
+            Value::Table(table) => {
+                api::own_answer(self.state.unmetered(), &table, self.filter.limits())
             }
-            Value::Table(table) => api::own_answer(&self.state.lua, &table, self.filter.limits()),
             other => Err(mlua::Error::runtime(format!(
                 "it returned {}; return what `chain()` gives, or a table with a `status`",
                 other.type_name()
@@ -171,7 +189,7 @@ impl<'a> Run<'a> {
         };
         if self.usage.exceeded == Some(Exceeded::Memory) {
             drop(self.thread);
-            self.state.lua.gc_collect().ok();
+            self.state.unmetered().gc_collect().ok();
         }
         failure
     }
@@ -188,12 +206,12 @@ impl<'a> Run<'a> {
     }
 
     async fn chain(&mut self, request: &mut Request, next: Next<'_>) -> Input<'static> {
-        if std::mem::replace(&mut self.has_chained, true) {
+        if std::mem::replace(&mut self.data.has_chained, true) {
             return Input::Error("`chain()` can be called once; to try again, use Retry".into());
         }
         // The rest of the route changes the request or takes it apart, and the script may still read it.
         let uri = request.uri.clone();
-        let headers = request.headers.clone();
+        let lines = request.headers.clone();
         if self.filter.script.program.mentions.reads_response_body {
             // A compressed or partial body could not be read.
             request
@@ -202,7 +220,7 @@ impl<'a> Run<'a> {
         }
         let outcome = next.run(request).await;
         request.uri = uri;
-        request.headers = headers;
+        request.headers = lines;
         match outcome {
             Ok(response) => {
                 self.data.response = Some(response);
@@ -216,7 +234,7 @@ impl<'a> Run<'a> {
         if let Some(body) = &self.data.request_body {
             return Input::Body(body.clone());
         }
-        if self.has_chained {
+        if self.data.has_chained {
             return Input::Error(
                 "the request's body has been sent; read it before `chain()`".into(),
             );
@@ -237,6 +255,7 @@ impl<'a> Run<'a> {
     }
 
     async fn read_response_body(&mut self) -> Input<'static> {
+        self.data.uses_response_body = true;
         let response = self.data.response.as_mut();
         let Some(response) = response.filter(|own| own.status != StatusCode::SWITCHING_PROTOCOLS)
         else {
@@ -262,7 +281,7 @@ impl<'a> Run<'a> {
         }
     }
 
-    fn take_call(&mut self) -> Result<Call, Failure> {
+    fn take_call(&mut self) -> Result<CallOut, Failure> {
         self.calls += 1;
         if self.calls > MAX_CALLS {
             return Err(self.fail(&format!("it has made more than {MAX_CALLS} calls")));
@@ -270,7 +289,7 @@ impl<'a> Run<'a> {
         self.data.call.take().ok_or(Failure::ScriptFailed)
     }
 
-    fn is_allowed(&self, call: &Call) -> bool {
+    fn is_allowed(&self, call: &CallOut) -> bool {
         self.filter.outside.allows_calls(&|| {
             let message = format!(
                 "it stops here, before its first call out ({call}). What follows assumes that it lets the request through."
@@ -281,11 +300,11 @@ impl<'a> Run<'a> {
         })
     }
 
-    async fn call(&mut self, call: Call, request: &mut Request) -> Input<'static> {
+    async fn call(&mut self, call: CallOut, request: &mut Request) -> Input<'static> {
         let outside = &self.filter.outside;
         let reply = match call {
-            Call::Redis(command) => outside.redis(&command).await.map(Input::Redis),
-            Call::Http(mut call) => {
+            CallOut::Redis(command) => outside.redis(&command).await.map(Input::Redis),
+            CallOut::Http(mut call) => {
                 call.headers
                     .insert_if_absent("X-Request-Id", &request.ctx.id);
                 let reply = outside.http(*call).await;
@@ -297,7 +316,7 @@ impl<'a> Run<'a> {
 
     /// For `explain`, which calls nothing.
     async fn skip_rest(&mut self, request: &mut Request, next: Next<'_>) -> Outcome {
-        if !self.has_chained {
+        if !self.data.has_chained {
             return next.run(request).await;
         }
         let failure = self.data.failure.unwrap_or(Failure::ScriptFailed);

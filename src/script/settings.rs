@@ -16,7 +16,8 @@ use crate::message::Name;
 use crate::redis::{CommandClient, RedisSettings};
 use crate::retained::Retained;
 
-const MIN_CPU_TIME: Duration = Duration::from_millis(5);
+/// CPU time is sampled, so a run may be charged up to 10 ms of other work.
+const MIN_CPU_TIME: Duration = Duration::from_millis(25);
 const MAX_CPU_TIME: Duration = Duration::from_secs(10);
 const MIN_MEMORY: usize = 1 << 20;
 
@@ -96,17 +97,18 @@ impl Definition {
             let checked = script.check().map_err(|error| report_error(report, error));
             checked.ok().map(|()| script)
         });
-        let guarding = script.as_deref().filter(|_| authenticates);
-        if !section.has("identity-headers")
-            && guarding.is_some_and(|script| script.program.mentions.writes_any_header)
+        let mut identity_headers = listed_headers;
+        if let Some(script) = &script
+            && authenticates
+            && !section.has("identity-headers")
         {
-            let message =
-                "it computes the name of a header that it sets, which a client could then forge";
-            section
-                .error("identity-headers", message)
-                .hint("list the headers that name the caller, as in `identity-headers: [X-User-Id]`, or write `[]`");
+            match written_identity_headers(script) {
+                Ok(found) => identity_headers = Some(found),
+                Err(doubt) => section.error("identity-headers", doubt).hint(
+                    "list the headers that name the caller, as in `identity-headers: [X-User-Id]`, or write `[]`",
+                ),
+            }
         }
-        let identity_headers = listed_headers.or_else(|| guarding.map(written_identity_headers));
         Self {
             name: name.to_owned(),
             authenticates,
@@ -128,7 +130,7 @@ pub(super) fn read_limits(section: &Section) -> Limits {
         cache_size: size("cache-size", defaults.cache_size),
     };
     if !(MIN_CPU_TIME..=MAX_CPU_TIME).contains(&limits.cpu_time) {
-        section.error("timeout", "`timeout` is CPU time, from 5ms to 10s");
+        section.error("timeout", "`timeout` is CPU time, from 25ms to 10s");
         return defaults;
     }
     if limits.memory < MIN_MEMORY {
@@ -190,19 +192,33 @@ fn report_error(report: &Report, error: ScriptError) {
 }
 
 /// A backend believes the headers that a guard writes, also on a path where the guard writes none.
-/// One that the script reads comes from the client, so it must get through.
-pub(super) fn written_identity_headers(script: &Script) -> Vec<HeaderName> {
+/// Fails where the script's text does not tell which those are.
+pub(super) fn written_identity_headers(script: &Script) -> Result<Vec<HeaderName>, String> {
     let mentions = &script.program.mentions;
-    let is_identity = |header: &HeaderName| {
-        let name = Name::from(header);
-        !STANDARD_HEADER_PREFIXES
+    if mentions.writes_any_header {
+        return Err(
+            "it computes the name of a header that it sets, which a client could then forge"
+                .to_owned(),
+        );
+    }
+    let mut found = Vec::new();
+    for written in &mentions.written_headers {
+        let Ok(header) = written.parse::<HeaderName>() else {
+            continue;
+        };
+        let name = Name::from(&header);
+        if STANDARD_HEADER_PREFIXES
             .iter()
             .any(|prefix| name.starts_with(prefix))
-            && !mentions.read_headers.iter().any(|read| name.is_like(read))
-    };
-    let written = mentions
-        .written_headers
-        .iter()
-        .filter_map(|name| name.parse().ok());
-    written.filter(is_identity).collect()
+        {
+            continue;
+        }
+        if mentions.read_headers.iter().any(|read| name.is_like(read)) {
+            return Err(format!(
+                "it both reads and sets `{written}`, so it is not clear whether clients may send that"
+            ));
+        }
+        found.push(header);
+    }
+    Ok(found)
 }

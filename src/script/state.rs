@@ -4,15 +4,15 @@
 //! anew each time. So `request` and `response` can be the same two tables for all runs: their functions act on the
 //! [`Exchange`], into which a run's request is swapped for the length of each slice.
 
-use std::sync::{Arc, LazyLock};
+use std::sync::{Arc, LazyLock, OnceLock};
 
 use mlua::chunk::{ChunkMode, Compiler};
-use mlua::{Function, IntoLuaMulti, Lua, LuaOptions, StdLib, Table, Thread, Value};
+use mlua::{Function, Lua, LuaOptions, StdLib, Table, Thread, Value};
 use parking_lot::Mutex;
 
 use super::api::{self, Cache, Exchange, RunData};
 use super::meter::{Exceeded, Limits, Meter, Usage};
-use super::program::{Program, ScriptError};
+use super::program::{Chunk, Program, ScriptError};
 use crate::message::Request;
 
 const PRELUDE_NAME: &str = "[gateway]";
@@ -36,8 +36,7 @@ static PRELUDE: LazyLock<mlua::Result<Vec<u8>>> =
 /// The number of a step, with the script's result if that is the last. There is none after an interrupt.
 pub type Yielded = (Option<u8>, Value);
 
-pub struct State {
-    pub response: Table,
+pub struct Sandbox {
     idle: Mutex<Vec<Thread>>,
     serve: Function,
     probe: Function,
@@ -45,10 +44,12 @@ pub struct State {
     limits: Limits,
     meter: Arc<Meter>,
     exchange: Arc<Mutex<Exchange>>,
-    pub lua: Lua,
+    /// The first global that the script names and that does not exist, with its file.
+    unknown_global: Option<(String, String)>,
+    lua: Lua,
 }
 
-impl State {
+impl Sandbox {
     pub fn new(program: &Program, limits: Limits, cache: Arc<Cache>) -> mlua::Result<Self> {
         let libraries = StdLib::BIT
             | StdLib::COROUTINE
@@ -65,20 +66,27 @@ impl State {
         let entries: Table = load(&lua, PRELUDE_NAME, &PRELUDE.clone()?)?.call(&host)?;
         freeze(&lua, &host)?;
 
-        // Code that is loaded after the freeze finds its globals once, and not at each use.
+        let mut unknown_global = None;
+        let mut load_chunk = |chunk: &Chunk| {
+            let (code, unknown) = load_and_check(&lua, chunk)?;
+            if unknown_global.is_none() {
+                unknown_global = unknown.map(|name| (name, chunk.file.clone()));
+            }
+            mlua::Result::Ok(code)
+        };
+        let main = load_chunk(&program.main)?;
         let modules = lua.create_table()?;
         for module in &program.modules {
-            let code = load(&lua, &module.file, &module.bytecode)?;
+            let code = load_chunk(module)?;
             for name in &module.names {
                 modules.raw_set(name.as_str(), &code)?;
             }
         }
-        let main = load(&lua, &program.main.file, &program.main.bytecode)?;
+        lua.globals().set_readonly(true);
         entries
             .get::<Function>("install")?
             .call::<()>((main, modules))?;
         Ok(Self {
-            response: host.get("response")?,
             idle: Mutex::default(),
             serve: entries.get("serve")?,
             probe: entries.get("probe")?,
@@ -86,14 +94,21 @@ impl State {
             limits,
             meter,
             exchange,
+            unknown_global,
             lua,
         })
+    }
+
+    /// For whatever may allocate outside a slice.
+    pub fn unmetered(&self) -> &Lua {
+        self.meter.pause(&self.lua);
+        &self.lua
     }
 
     pub fn take_coroutine(&self) -> mlua::Result<Thread> {
         match self.idle.lock().pop() {
             Some(thread) => Ok(thread),
-            None => self.lua.create_thread(self.serve.clone()),
+            None => self.unmetered().create_thread(self.serve.clone()),
         }
     }
 
@@ -105,19 +120,15 @@ impl State {
         }
     }
 
-    /// Runs one slice.
-    pub fn resume(
+    pub fn run_slice(
         &self,
-        thread: &Thread,
-        input: impl IntoLuaMulti,
         request: &mut Request,
-        data: &mut RunData,
+        data: &mut Box<RunData>,
         usage: &mut Usage,
+        resume: impl FnOnce(&Lua) -> mlua::Result<Yielded>,
     ) -> mlua::Result<Yielded> {
         self.exchange.lock().swap(request, data);
-        let yielded = self
-            .meter
-            .measure(&self.lua, usage, || thread.resume(input));
+        let yielded = self.meter.measure(&self.lua, usage, || resume(&self.lua));
         self.exchange.lock().swap(request, data);
         match usage.exceeded {
             None => yielded,
@@ -134,15 +145,22 @@ impl State {
 
     /// Runs the file with no request, to see that it returns a function.
     pub fn check(&self, program: &Program) -> Result<(), ScriptError> {
+        if let Some((name, file)) = &self.unknown_global {
+            return Err(ScriptError {
+                file: file.clone(),
+                line: program.first_line_with(file, name),
+                message: format!("`{name}` is not defined"),
+            });
+        }
         let thread = self
             .lua
             .create_thread(self.probe.clone())
             .map_err(|error| program.error(error.to_string()))?;
         let mut request = api::no_request();
-        let mut data = RunData::default();
+        let mut data = Box::default();
         let mut usage = Usage::default();
         let message = loop {
-            match self.resume(&thread, (), &mut request, &mut data, &mut usage) {
+            match self.run_slice(&mut request, &mut data, &mut usage, |_| thread.resume(())) {
                 Ok((None, _)) => {}
                 Ok((Some(_), Value::Function(_))) => return Ok(()),
                 Ok(_) if data.call.is_some() => {
@@ -159,6 +177,7 @@ impl State {
 
     /// Adds the line at which `thread` has stopped.
     pub fn error_at(&self, thread: &Thread, program: &Program, message: &str) -> ScriptError {
+        self.meter.pause(&self.lua);
         let (file, line) = self
             .locate
             .call(thread)
@@ -190,15 +209,32 @@ fn load(lua: &Lua, file: &str, bytecode: &[u8]) -> mlua::Result<Function> {
         .into_function()
 }
 
+/// Luau looks a chunk's globals up as it loads it, since they are declared fixed. Also returns one that it did not find.
+fn load_and_check(lua: &Lua, chunk: &Chunk) -> mlua::Result<(Function, Option<String>)> {
+    let unknown = Arc::new(OnceLock::new());
+    let first = unknown.clone();
+    let on_unknown = lua.create_function(move |_, (_, name): (Table, String)| {
+        first.get_or_init(|| name);
+        Ok(())
+    })?;
+    let globals = lua.globals();
+    globals.set_metatable(Some(lua.create_table_from([("__index", on_unknown)])?))?;
+    let code = load(lua, &chunk.file, &chunk.bytecode)?;
+    globals.set_metatable(None)?;
+    Ok((code, unknown.get().cloned()))
+}
+
+/// All but the table of globals itself, which is frozen once the script is loaded.
 fn freeze(lua: &Lua, host: &Table) -> mlua::Result<()> {
     let globals = lua.globals();
     for name in REMOVED_GLOBALS {
         globals.raw_remove(name)?;
     }
-    globals.get::<Table>("math")?.raw_remove("randomseed")?;
     for table in [&globals, host] {
         table.for_each(|_: Value, value: Value| {
-            if let Value::Table(library) = value {
+            if let Value::Table(library) = value
+                && library != globals
+            {
                 library.set_readonly(true);
             }
             Ok(())
@@ -207,7 +243,6 @@ fn freeze(lua: &Lua, host: &Table) -> mlua::Result<()> {
     if let Some(metatable) = lua.type_metatable::<mlua::LuaString>() {
         metatable.set_readonly(true);
     }
-    globals.set_readonly(true);
     globals.set_safeenv(true);
     Ok(())
 }

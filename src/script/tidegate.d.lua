@@ -2,11 +2,11 @@
 -- Tidegate's interface for scripts, for the Lua language server. Keep this file in the folder of your scripts, and write
 -- `---@type Filter` above the function that a script returns.
 
----An integer too large for a Lua number. It can be compared with `==`, joined with `..` and given to `tostring`.
----@class LongInteger
+---A number with more digits than a Lua number holds. It can be compared with `==`, joined with `..` and given to `tostring`.
+---@class ExactNumber
 ---@operator concat(Text): string
 
----@alias Text string|number|LongInteger
+---@alias Text string|number|ExactNumber
 ---@alias Fields table<string, Text|Text[]>
 
 ---@alias Filter fun(request: Request, chain: (fun(): Response), args: table): Response|Answer|Refusal
@@ -102,7 +102,7 @@ http = {}
 ---@field decode fun(text: string): any, string?
 ---@field encode fun(value: any): string
 ---@field array fun(): any[] A list that stays `[]` while it is empty.
----@field integer fun(digits: Text): integer|LongInteger
+---@field integer fun(digits: Text): integer|ExactNumber
 ---@field null lightuserdata
 json = {}
 

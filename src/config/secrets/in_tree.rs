@@ -170,7 +170,8 @@ fn holds_of(entry: &Entry, map: &[Entry], outer: Holds, path: &[&str]) -> Holds 
     // Settings of the operator's own, such as a route's `metadata`.
     let is_own = path.iter().any(|step| same_name(step, "metadata"))
         && !path.iter().any(|step| same_name(step, "cors"));
-    if is_own && in_text::names_credential(key) {
+    let is_script_argument = matches!(path, ["scripts", _, "args", ..]);
+    if (is_own || is_script_argument) && in_text::names_credential(key) {
         Holds::Secret(Certainty::Possible)
     } else {
         Holds::Anything

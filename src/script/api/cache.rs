@@ -4,7 +4,8 @@ use std::sync::{Arc, OnceLock};
 
 use mlua::{Lua, Value};
 
-use super::text::{self, Text};
+use super::tables;
+use super::text::Text;
 use super::{Exchange, Library, error, json};
 
 /// Roughly what the cache spends on an entry besides its key and value.
@@ -80,7 +81,7 @@ fn set(
 ) -> mlua::Result<()> {
     let seconds =
         seconds.ok_or_else(|| error("give a lifetime: cache.set(key, value, seconds)"))?;
-    let lifetime = text::seconds(seconds.max(0.0))?;
+    let lifetime = tables::seconds(seconds.max(0.0))?;
     let entries = exchange.cache.entries();
     let content = match &value {
         Value::Nil => {

@@ -8,7 +8,8 @@ use http::{Method, StatusCode};
 use mlua::{IntoLua, Lua, Table, Value, Variadic};
 
 use super::response::header_table;
-use super::text::{self, Options, Text};
+use super::tables::{self, Options};
+use super::text::Text;
 use super::{Exchange, Library, error, json};
 use crate::message::Headers;
 
@@ -16,7 +17,7 @@ const DEFAULT_HTTP_TIMEOUT: Duration = Duration::from_secs(2);
 const MAX_HTTP_TIMEOUT: Duration = Duration::from_mins(1);
 const MAX_URL_LENGTH: usize = 32 << 10;
 
-pub enum Call {
+pub enum CallOut {
     Redis(redis::Cmd),
     Http(Box<HttpCall>),
 }
@@ -37,7 +38,7 @@ pub struct HttpReply {
 }
 
 /// Without its keys or values, which may be secret.
-impl fmt::Display for Call {
+impl fmt::Display for CallOut {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
         match self {
             Self::Redis(command) => {
@@ -82,7 +83,7 @@ fn prepare_redis(_: &Lua, exchange: &mut Exchange, words: Variadic<Text>) -> mlu
     for word in words {
         command.arg(word.bytes());
     }
-    exchange.run.call = Some(Call::Redis(command));
+    exchange.run.call = Some(CallOut::Redis(command));
     Ok(())
 }
 
@@ -101,23 +102,23 @@ fn prepare_http(
     let mut url = url.to_str()?.to_owned();
     if let Some(query) = options.get::<Table>("query")? {
         url.push(if url.contains('?') { '&' } else { '?' });
-        url.push_str(&text::form(lua, &query, MAX_URL_LENGTH)?);
+        url.push_str(&tables::form(lua, &query, MAX_URL_LENGTH)?);
     }
     if url.len() > MAX_URL_LENGTH {
         return Err(error("the URL is too long"));
     }
     let timeout = options
         .get("timeout")?
-        .map_or(Ok(DEFAULT_HTTP_TIMEOUT), text::seconds)?;
+        .map_or(Ok(DEFAULT_HTTP_TIMEOUT), tables::seconds)?;
     if timeout > MAX_HTTP_TIMEOUT {
         return Err(error("`timeout` is in seconds, and at most 60"));
     }
     let (headers, body) = options.message(lua, &exchange.limits)?;
-    exchange.run.call = Some(Call::Http(Box::new(HttpCall {
+    exchange.run.call = Some(CallOut::Http(Box::new(HttpCall {
         method: method.ok_or_else(|| error("that is not a method"))?,
         url,
         headers,
-        body: text::within_budget(body).map_err(|failure| exchange.run.raise(failure))?,
+        body: tables::within_budget(body).map_err(|failure| exchange.run.raise(failure))?,
         timeout,
         max_reply_size: exchange.limits.max_body_size,
     })));

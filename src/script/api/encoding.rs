@@ -4,10 +4,10 @@ use base64::engine::{DecodePaddingMode, GeneralPurpose, GeneralPurposeConfig};
 use base64::prelude::{BASE64_STANDARD, BASE64_URL_SAFE_NO_PAD};
 use base64::{Engine, alphabet};
 use mlua::{BString, Lua, Table};
-use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode, percent_encode};
+use percent_encoding::percent_decode;
 
-use super::Library;
-use super::text::{self, Text};
+use super::text::{Text, escape};
+use super::{Library, tables};
 
 const ANY_PADDING: GeneralPurposeConfig =
     GeneralPurposeConfig::new().with_decode_padding_mode(DecodePaddingMode::Indifferent);
@@ -20,13 +20,22 @@ pub(super) fn install_base64(library: &Library) -> mlua::Result<()> {
         Ok(BASE64_URL_SAFE_NO_PAD.encode(data.bytes()))
     })?;
     library.add("decode", |_, _, text: Text| {
-        let decoded = GeneralPurpose::new(&alphabet::STANDARD, ANY_PADDING).decode(text.bytes());
+        let decoded =
+            GeneralPurpose::new(&alphabet::STANDARD, ANY_PADDING).decode(unwrapped(&text));
         Ok(decoded.ok().map(BString::from))
     })?;
     library.add("decode_url", |_, _, text: Text| {
-        let decoded = GeneralPurpose::new(&alphabet::URL_SAFE, ANY_PADDING).decode(text.bytes());
+        let decoded =
+            GeneralPurpose::new(&alphabet::URL_SAFE, ANY_PADDING).decode(unwrapped(&text));
         Ok(decoded.ok().map(BString::from))
     })
+}
+
+/// MIME and OpenSSL break base64 into lines.
+fn unwrapped(text: &Text) -> Vec<u8> {
+    let mut bytes = text.bytes().to_vec();
+    bytes.retain(|byte| !b"\r\n".contains(byte));
+    bytes
 }
 
 pub(super) fn install_hex(library: &Library) -> mlua::Result<()> {
@@ -42,21 +51,11 @@ pub(super) fn install_url(library: &Library) -> mlua::Result<()> {
         Ok(percent_decode(text.bytes()).collect::<BString>())
     })?;
     library.add("encode_form", |lua, exchange, table: Table| {
-        text::form(lua, &table, exchange.limits.max_text_size())
+        tables::form(lua, &table, exchange.limits.max_text_size())
     })?;
     library.add("decode_form", |lua, _, text: Text| {
         decode_form(lua, text.bytes())
     })
-}
-
-/// Safe in any part of a URL.
-pub fn escape(text: &[u8]) -> String {
-    const RESERVED: &AsciiSet = &NON_ALPHANUMERIC
-        .remove(b'-')
-        .remove(b'.')
-        .remove(b'_')
-        .remove(b'~');
-    percent_encode(text, RESERVED).to_string()
 }
 
 /// The first value of each name.

@@ -1,12 +1,13 @@
-//! `json`. Lua's numbers are doubles, so an integer that they cannot hold becomes a [`LongInteger`], which keeps its digits.
+//! `json`. Lua's numbers are doubles, so a number that they cannot hold becomes an [`ExactNumber`], which keeps its digits.
 
 use std::cell::Cell;
 use std::fmt;
 
-use mlua::{IntoLua, Lua, MetaMethod, Table, UserData, UserDataMethods, Value};
+use compact_str::ToCompactString;
+use mlua::{IntoLua, Lua, Table, Value};
 use serde::de::{self, DeserializeSeed, Deserializer, MapAccess, SeqAccess, Visitor};
 
-use super::text::{Text, kind_of};
+use super::text::{ExactNumber, Text, kind_of};
 use super::{Library, error};
 
 /// Up to here a double holds every integer.
@@ -15,20 +16,6 @@ const MAX_EXACT_INTEGER: u128 = 1 << 53;
 const MAX_DEPTH: u8 = 128;
 /// Of the metatable that marks a list, so that an empty one stays `[]`.
 const ARRAY_MARK: &str = "json.array";
-
-pub struct LongInteger(pub i128);
-
-impl UserData for LongInteger {
-    fn add_methods<M: UserDataMethods<Self>>(methods: &mut M) {
-        methods.add_meta_method(MetaMethod::ToString, |_, own, ()| Ok(own.0.to_string()));
-        methods.add_meta_function(MetaMethod::Eq, |_, (a, b): (Text, Text)| {
-            Ok(a.bytes() == b.bytes())
-        });
-        methods.add_meta_function(MetaMethod::Concat, |lua, (a, b): (Text, Text)| {
-            lua.create_string([a.bytes(), b.bytes()].concat())
-        });
-    }
-}
 
 pub(super) fn install(json: &Library) -> mlua::Result<()> {
     let mark = json.lua.create_table_from([(ARRAY_MARK, true)])?;
@@ -66,16 +53,58 @@ pub fn integer(lua: &Lua, number: i128) -> mlua::Result<Value> {
     if number.unsigned_abs() <= MAX_EXACT_INTEGER {
         return Ok(Value::Number(number as f64));
     }
-    LongInteger(number).into_lua(lua)
+    ExactNumber(number.to_compact_string()).into_lua(lua)
+}
+
+/// For a number with a fraction or an exponent, or with too many digits for 64 bits.
+fn decimal(lua: &Lua, text: &str) -> mlua::Result<Value> {
+    let significant_digits = |text: &str| {
+        let mantissa = text.split(['e', 'E']).next().unwrap_or_default();
+        mantissa
+            .replace(['-', '.'], "")
+            .trim_matches('0')
+            .to_owned()
+    };
+    let number: f64 = text.parse().map_err(error)?;
+    let is_long_integer = !text.contains(['.', 'e', 'E']) && number != 0.0;
+    if !is_long_integer && significant_digits(text) == significant_digits(&format!("{number:e}")) {
+        return Ok(Value::Number(number));
+    }
+    ExactNumber(text.into()).into_lua(lua)
+}
+
+/// Takes the next number off the front of valid JSON, since serde_json does not tell how one was written.
+fn take_number<'a>(rest: &Cell<&'a [u8]>) -> &'a str {
+    let text = rest.get();
+    let mut start = 0;
+    let mut is_in_string = false;
+    while let Some(byte) = text.get(start) {
+        match byte {
+            b'"' => is_in_string = !is_in_string,
+            b'\\' => start += 1,
+            b'-' | b'0'..=b'9' if !is_in_string => break,
+            _ => {}
+        }
+        start += 1;
+    }
+    let text = text.get(start..).unwrap_or_default();
+    let length = text
+        .iter()
+        .take_while(|byte| b"0123456789+-.eE".contains(byte))
+        .count();
+    rest.set(&text[length..]);
+    str::from_utf8(&text[..length]).unwrap_or_default()
 }
 
 /// The outer error is Lua's, such as a lack of memory, and the inner one the text's.
 pub fn decode(lua: &Lua, text: &[u8]) -> mlua::Result<serde_json::Result<Value>> {
     let lua_error = Cell::new(None);
+    let rest = Cell::new(text);
     let mut parser = serde_json::Deserializer::from_slice(text);
     let decoder = Decoder {
         lua,
         lua_error: &lua_error,
+        rest: &rest,
     };
     let value = decoder.deserialize(&mut parser);
     match lua_error.take() {
@@ -93,6 +122,8 @@ pub fn to_lua(lua: &Lua, value: &impl serde::Serialize) -> mlua::Result<Value> {
 struct Decoder<'a> {
     lua: &'a Lua,
     lua_error: &'a Cell<Option<mlua::Error>>,
+    /// The text after the last number.
+    rest: &'a Cell<&'a [u8]>,
 }
 
 impl Decoder<'_> {
@@ -127,15 +158,17 @@ impl<'de> Visitor<'de> for Decoder<'_> {
         Ok(Value::Boolean(value))
     }
 
-    fn visit_f64<E>(self, number: f64) -> Result<Value, E> {
-        Ok(Value::Number(number))
+    fn visit_f64<E: de::Error>(self, _: f64) -> Result<Value, E> {
+        self.check(decimal(self.lua, take_number(self.rest)))
     }
 
     fn visit_i64<E: de::Error>(self, number: i64) -> Result<Value, E> {
+        take_number(self.rest);
         self.check(integer(self.lua, number.into()))
     }
 
     fn visit_u64<E: de::Error>(self, number: u64) -> Result<Value, E> {
+        take_number(self.rest);
         self.check(integer(self.lua, number.into()))
     }
 
@@ -184,7 +217,10 @@ impl Encoder {
             Value::Number(number) if number.is_finite() => self.write_plain(number),
             Value::Number(_) => Err(error("JSON cannot hold NaN or infinity")),
             Value::String(text) => self.write_text(&text.as_bytes()),
-            Value::UserData(data) => self.write_plain(&data.borrow::<LongInteger>()?.0),
+            Value::UserData(data) => {
+                self.out.extend(data.borrow::<ExactNumber>()?.0.bytes());
+                Ok(())
+            }
             Value::Table(_) if depth == MAX_DEPTH => Err(error("the table is nested too deeply")),
             Value::Table(table) => self.write_table(table, depth + 1),
             other => Err(error(format!("JSON cannot hold a {}", kind_of(other)))),

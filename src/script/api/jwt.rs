@@ -5,7 +5,8 @@ use std::time::Duration;
 use jsonwebtoken::Algorithm;
 use mlua::{FromLua, Lua, Table, Value};
 
-use super::text::{self, Options, Text};
+use super::tables::{self, Options};
+use super::text::Text;
 use super::{Exchange, Library, error, json};
 use crate::auth::{SigningKey, TokenError, TokenRules, verify_token};
 use crate::config::FromText;
@@ -93,7 +94,7 @@ fn read_rules(lua: &Lua, options: &Options) -> mlua::Result<TokenRules> {
     rules.issuer = options.get("issuer")?;
     rules.audiences = list(lua, options, "audiences")?.unwrap_or_default();
     if let Some(seconds) = options.get("leeway")? {
-        rules.leeway = text::seconds(seconds)?;
+        rules.leeway = tables::seconds(seconds)?;
     }
     rules.requires_expiry = flag(options, "require_exp")?.unwrap_or(true);
     rules.allows_short_secret = flag(options, "allow_short_secret")?.unwrap_or(false);

@@ -10,6 +10,7 @@ mod json;
 mod jwt;
 mod request;
 mod response;
+mod tables;
 mod text;
 
 use std::sync::Arc;
@@ -24,7 +25,7 @@ use parking_lot::Mutex;
 
 pub use self::args::Args;
 pub use self::cache::Cache;
-pub use self::calls::{Call, HttpCall, HttpReply, redis_reply};
+pub use self::calls::{CallOut, HttpCall, HttpReply, redis_reply};
 pub use self::response::own_answer;
 use super::meter::{Limits, Meter, is_out_of_memory};
 use crate::message::{Failure, Headers, PathAndQuery, Request, Response};
@@ -38,7 +39,7 @@ const MAX_MESSAGE_LENGTH: usize = 2048;
 /// What the functions of one state act on.
 pub struct Exchange {
     request: Request,
-    run: RunData,
+    run: Box<RunData>,
     limits: Limits,
     cache: Arc<Cache>,
     patterns: AHashMap<String, PathPattern>,
@@ -47,10 +48,13 @@ pub struct Exchange {
 /// What belongs to one run, besides its request.
 #[derive(Default)]
 pub struct RunData {
+    pub has_chained: bool,
     pub response: Option<Response>,
+    /// The script has read or replaced it.
+    pub uses_response_body: bool,
     /// Once the script has read or replaced it.
     pub request_body: Option<Bytes>,
-    pub call: Option<Call>,
+    pub call: Option<CallOut>,
     /// The latest failure that was raised in the script, under its reason.
     pub failure: Option<Failure>,
     pub log: Vec<(Level, String)>,
@@ -95,14 +99,14 @@ impl Exchange {
     pub fn new(limits: Limits, cache: Arc<Cache>) -> Self {
         Self {
             request: no_request(),
-            run: RunData::default(),
+            run: Box::default(),
             limits,
             cache,
             patterns: AHashMap::new(),
         }
     }
 
-    pub fn swap(&mut self, request: &mut Request, run: &mut RunData) {
+    pub fn swap(&mut self, request: &mut Request, run: &mut Box<RunData>) {
         std::mem::swap(&mut self.request, request);
         std::mem::swap(&mut self.run, run);
     }
@@ -176,6 +180,7 @@ pub fn install(
     let global = |name| host.nested(&globals, name);
     request::install(&host.nested(&host.table, "request")?)?;
     response::install(&host.nested(&host.table, "response")?)?;
+    host.add("refuse_compressed_request", request::refuse_compressed)?;
     calls::install(&host)?;
     global("redis")?;
     global("http")?;
@@ -218,7 +223,7 @@ fn install_log(library: &Library) -> mlua::Result<()> {
             }
             let mut line = String::new();
             for value in values {
-                line.push_str(&text::describe(lua, value));
+                line.push_str(&tables::describe(lua, value));
                 line.push(' ');
                 if line.len() > MAX_MESSAGE_LENGTH {
                     break;

@@ -6,7 +6,7 @@ use http::{Method, header};
 use mlua::{IntoLua, Lua, Table, Value};
 
 use super::response::{self, Side};
-use super::text::{Receiver, Text};
+use super::text::Text;
 use super::{Exchange, Library, error, json};
 use crate::config::FromText;
 use crate::message::{Failure, Principal, Variable, path};
@@ -20,10 +20,19 @@ pub(super) fn install(request: &Library) -> mlua::Result<()> {
     response::add_message_methods(request, Side::Request)?;
     add_target_methods(request)?;
     add_caller_methods(request)?;
-    request.add("cookie", |lua, exchange, (_, name): (Receiver, Text)| {
+    request.add("cookie", |lua, exchange, name: Text| {
         let value = exchange.request.cookies(name.to_str()?).next();
         value.map(|value| lua.create_string(value)).transpose()
     })
+}
+
+/// A backend would unpack the body, so a script must not take it for one that is not JSON and let it pass.
+pub(super) fn refuse_compressed(_: &Lua, exchange: &mut Exchange, (): ()) -> mlua::Result<()> {
+    let mut encodings = exchange.request.headers.get_all(header::CONTENT_ENCODING);
+    if encodings.any(|encoding| encoding != "identity") {
+        return Err(exchange.run.raise(Failure::BadBody));
+    }
+    Ok(())
 }
 
 fn field(lua: &Lua, exchange: &mut Exchange, name: &str) -> mlua::Result<Value> {
@@ -53,7 +62,8 @@ fn field(lua: &Lua, exchange: &mut Exchange, name: &str) -> mlua::Result<Value> 
 }
 
 fn add_target_methods(request: &Library) -> mlua::Result<()> {
-    request.add("set_method", |_, exchange, (_, name): (Receiver, Text)| {
+    request.add("set_method", |_, exchange, name: Text| {
+        exchange.check_changeable(Side::Request)?;
         let method = Method::from_bytes(&name.bytes().to_ascii_uppercase()).ok();
         // These change how the connection or the response is framed.
         let is_special = |method: &Method| [Method::CONNECT, Method::HEAD].contains(method);
@@ -62,7 +72,8 @@ fn add_target_methods(request: &Library) -> mlua::Result<()> {
             .ok_or_else(|| error("a request cannot be given that method"))?;
         exchange.run.count_written(name.bytes().len())
     })?;
-    request.add("set_path", |_, exchange, (_, text): (Receiver, Text)| {
+    request.add("set_path", |_, exchange, text: Text| {
+        exchange.check_changeable(Side::Request)?;
         exchange.run.count_written(text.bytes().len())?;
         let result = match text.to_str() {
             Ok(text) => exchange.request.set_path(&path::encode_written(text)),
@@ -70,18 +81,15 @@ fn add_target_methods(request: &Library) -> mlua::Result<()> {
         };
         result.map_err(|failure| exchange.run.raise(failure))
     })?;
-    request.add("query", |lua, exchange, (_, name): (Receiver, Text)| {
+    request.add("query", |lua, exchange, name: Text| {
         let value = exchange.request.query(name.to_str()?).next();
         value.as_deref().into_lua(lua)
     })?;
-    request.add(
-        "query_values",
-        |lua, exchange, (_, name): (Receiver, Text)| {
-            let values = exchange.request.query(name.to_str()?);
-            lua.create_sequence_from(values.map(String::from))
-        },
-    )?;
-    request.add("queries", |lua, exchange, _: Receiver| {
+    request.add("query_values", |lua, exchange, name: Text| {
+        let values = exchange.request.query(name.to_str()?);
+        lua.create_sequence_from(values.map(String::from))
+    })?;
+    request.add("queries", |lua, exchange, ()| {
         let query = exchange.request.uri.query().unwrap_or_default();
         super::encoding::decode_form(lua, query.as_bytes())
     })?;
@@ -93,10 +101,11 @@ fn add_target_methods(request: &Library) -> mlua::Result<()> {
 fn set_query(
     _: &Lua,
     exchange: &mut Exchange,
-    (_, name, value): (Receiver, Text, Option<Text>),
+    (name, value): (Text, Option<Text>),
 ) -> mlua::Result<()> {
+    exchange.check_changeable(Side::Request)?;
     let added = value.map(|value| {
-        let [name, value] = [&name, &value].map(|text| super::encoding::escape(text.bytes()));
+        let [name, value] = [&name, &value].map(|text| super::text::escape(text.bytes()));
         format!("{name}={value}")
     });
     exchange
@@ -116,11 +125,7 @@ fn set_query(
 }
 
 /// What the pattern captures, if the path matches it.
-fn matches(
-    lua: &Lua,
-    exchange: &mut Exchange,
-    (_, text): (Receiver, Text),
-) -> mlua::Result<Option<Table>> {
+fn matches(lua: &Lua, exchange: &mut Exchange, text: Text) -> mlua::Result<Option<Table>> {
     let text = text.to_str()?;
     if !exchange.patterns.contains_key(text) {
         if text.len() > MAX_PATTERN_LENGTH {
@@ -165,25 +170,25 @@ fn capture(
 }
 
 fn add_caller_methods(request: &Library) -> mlua::Result<()> {
-    request.add("variable", |lua, exchange, (_, name): (Receiver, Text)| {
+    request.add("variable", |lua, exchange, name: Text| {
         let variable = exchange.request.ctx.variable(name.to_str()?);
         variable.map(Variable::text).as_deref().into_lua(lua)
     })?;
     request.add(
         "set_variable",
-        |_, exchange, (_, name, value): (Receiver, Text, Text)| {
+        |_, exchange, (name, value): (Text, Text)| {
             exchange
                 .run
                 .count_written(64 + name.bytes().len() + value.bytes().len())?;
             exchange.request.ctx.variables.push(Variable {
                 name: name.to_str()?.into(),
-                escaped: super::encoding::escape(value.bytes()).into(),
+                escaped: super::text::escape(value.bytes()).into(),
             });
             Ok(())
         },
     )?;
     request.add("set_principal", set_principal)?;
-    request.add("bearer_token", |lua, exchange, _: Receiver| {
+    request.add("bearer_token", |lua, exchange, ()| {
         let mut lines = exchange.request.headers.get_all(header::AUTHORIZATION);
         // With two lines, the upstream might read the other.
         let line = lines.next().filter(|_| lines.next().is_none());
@@ -197,7 +202,7 @@ fn add_caller_methods(request: &Library) -> mlua::Result<()> {
 fn set_principal(
     _: &Lua,
     exchange: &mut Exchange,
-    (_, name, claims): (Receiver, Text, Option<Table>),
+    (name, claims): (Text, Option<Table>),
 ) -> mlua::Result<()> {
     let name = name.to_str()?;
     // A backend would trim `" admin "` to another caller's name.

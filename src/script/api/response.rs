@@ -3,8 +3,10 @@
 use http::{StatusCode, header};
 use indexmap::IndexMap;
 use mlua::{IntoLua, Lua, Table, Value};
+use smallvec::SmallVec;
 
-use super::text::{self, HeaderName, HeaderValue, Options, Receiver, Text};
+use super::tables::{self, Options};
+use super::text::{HeaderName, HeaderValue, ShortText, Text};
 use super::{Exchange, Library, Limits, error, json};
 use crate::message::{AsName, Failure, Headers, Name, Outcome, Response, headers};
 
@@ -20,13 +22,13 @@ impl Exchange {
         response.ok_or_else(|| error("there is no response yet"))
     }
 
-    /// A response that switches protocols has a tunnel in the place of a body.
-    fn changeable_response(&mut self) -> mlua::Result<&mut Response> {
-        let response = self.response()?;
-        if response.status == StatusCode::SWITCHING_PROTOCOLS {
-            return Err(error("only the headers of a 101 can be changed"));
+    pub(super) fn check_changeable(&self, side: Side) -> mlua::Result<()> {
+        if side == Side::Request && self.run.has_chained {
+            return Err(error(
+                "the request has been sent; change it before `chain()`",
+            ));
         }
-        Ok(response)
+        Ok(())
     }
 
     fn headers(&mut self, side: Side) -> mlua::Result<&mut Headers> {
@@ -37,7 +39,7 @@ impl Exchange {
     }
 
     /// The client's `Host` is kept apart from the other headers.
-    fn lines(&mut self, side: Side, name: &HeaderName) -> mlua::Result<Vec<&[u8]>> {
+    fn lines(&mut self, side: Side, name: &HeaderName) -> mlua::Result<SmallVec<[&[u8]; 2]>> {
         if side == Side::Request
             && Name::of(name) == header::HOST
             && !self.request.headers.contains_key(header::HOST)
@@ -51,12 +53,14 @@ impl Exchange {
 
     /// Some backends read `X_User` as `X-User`, so a client's line of that name goes too.
     fn remove_header(&mut self, side: Side, name: &HeaderName) -> mlua::Result<()> {
+        self.check_changeable(side)?;
         let name = name.as_str();
         self.headers(side)?.remove_matching(|own| own.is_like(name));
         Ok(())
     }
 
     fn add_header(&mut self, side: Side, name: &HeaderName, value: &Text) -> mlua::Result<()> {
+        self.check_changeable(side)?;
         name.check_writable()?;
         self.run
             .count_written(name.name_bytes().len() + value.bytes().len() + 4)?;
@@ -70,13 +74,22 @@ impl Exchange {
     }
 
     fn set_body(&mut self, side: Side, body: Vec<u8>) -> mlua::Result<()> {
-        let body = text::within_budget(body).map_err(|failure| self.run.raise(failure))?;
+        self.check_changeable(side)?;
+        let body = tables::within_budget(body).map_err(|failure| self.run.raise(failure))?;
         match side {
             Side::Request => {
                 self.run.request_body = Some(body.clone());
                 self.request.body = body.into();
             }
-            Side::Response => self.changeable_response()?.body = body.into(),
+            Side::Response => {
+                self.run.uses_response_body = true;
+                let response = self.response()?;
+                // It has a tunnel in the place of a body.
+                if response.status == StatusCode::SWITCHING_PROTOCOLS {
+                    return Ok(());
+                }
+                response.body = body.into();
+            }
         }
         let lines = self.headers(side)?;
         headers::forget_body(lines);
@@ -90,38 +103,38 @@ pub(super) fn install(response: &Library) -> mlua::Result<()> {
         "status" => exchange.response()?.status.as_u16().into_lua(lua),
         _ => Err(error(format!("a response has no `{name}`"))),
     })?;
-    response.add("set_status", |_, exchange, (_, code): (Receiver, f64)| {
-        exchange.changeable_response()?.status = status(code)?;
+    response.add("set_status", |_, exchange, code: f64| {
+        let response = exchange.response()?;
+        if response.status == StatusCode::SWITCHING_PROTOCOLS {
+            return Err(error("the status of a 101 cannot be changed"));
+        }
+        response.status = status(code)?;
         Ok(())
     })?;
     add_message_methods(response, Side::Response)
 }
 
 pub(super) fn add_message_methods(message: &Library, side: Side) -> mlua::Result<()> {
-    message.add(
-        "header",
-        move |lua, exchange, (_, name): (Receiver, HeaderName)| match exchange
-            .lines(side, &name)?
-            .as_slice()
-        {
+    message.add("header", move |lua, exchange, name: ShortText| {
+        let name = HeaderName::new(Text::of_short(name, lua)?)?;
+        match exchange.lines(side, &name)?.as_slice() {
             [] => Ok(None),
             [only] => lua.create_string(only).map(Some),
             several => lua.create_string(several.join(&b", "[..])).map(Some),
-        },
-    )?;
-    message.add(
-        "header_values",
-        move |lua, exchange, (_, name): (Receiver, HeaderName)| {
-            let lines = exchange.lines(side, &name)?;
-            lua.create_sequence_from(lines.into_iter().map(mlua::BString::from))
-        },
-    )?;
-    message.add("headers", move |lua, exchange, _: Receiver| {
+        }
+    })?;
+    message.add("header_values", move |lua, exchange, name: HeaderName| {
+        let lines = exchange.lines(side, &name)?;
+        lua.create_sequence_from(lines.into_iter().map(mlua::BString::from))
+    })?;
+    message.add("headers", move |lua, exchange, ()| {
         header_table(lua, exchange.headers(side)?)
     })?;
     message.add(
         "set_header",
-        move |_, exchange, (_, name, value): (Receiver, HeaderName, Option<Text>)| {
+        move |lua, exchange, (name, value): (ShortText, Option<ShortText>)| {
+            let name = HeaderName::new(Text::of_short(name, lua)?)?;
+            let value = value.map(|value| Text::of_short(value, lua)).transpose()?;
             name.check_writable()?;
             exchange.remove_header(side, &name)?;
             value.map_or(Ok(()), |value| exchange.add_header(side, &name, &value))
@@ -129,31 +142,24 @@ pub(super) fn add_message_methods(message: &Library, side: Side) -> mlua::Result
     )?;
     message.add(
         "add_header",
-        move |_, exchange, (_, name, value): (Receiver, HeaderName, Text)| {
+        move |_, exchange, (name, value): (HeaderName, Text)| {
             exchange.add_header(side, &name, &value)
         },
     )?;
-    message.add(
-        "remove_header",
-        move |_, exchange, (_, name): (Receiver, HeaderName)| exchange.remove_header(side, &name),
-    )?;
-    message.add(
-        "set_body",
-        move |_, exchange, (_, body): (Receiver, Text)| {
-            exchange.set_body(side, body.bytes().to_vec())
-        },
-    )?;
-    message.add(
-        "set_json",
-        move |_, exchange, (_, value): (Receiver, Value)| {
-            exchange.set_body(side, json::encode(&value, exchange.limits.max_text_size())?)?;
-            let lines = exchange.headers(side)?;
-            if !headers::media_type(lines).ends_with("json") {
-                lines.insert("Content-Type", "application/json");
-            }
-            Ok(())
-        },
-    )
+    message.add("remove_header", move |_, exchange, name: HeaderName| {
+        exchange.remove_header(side, &name)
+    })?;
+    message.add("set_body", move |_, exchange, body: Text| {
+        exchange.set_body(side, body.bytes().to_vec())
+    })?;
+    message.add("set_json", move |_, exchange, value: Value| {
+        exchange.set_body(side, json::encode(&value, exchange.limits.max_text_size())?)?;
+        let lines = exchange.headers(side)?;
+        if !headers::media_type(lines).ends_with("json") {
+            lines.insert("Content-Type", "application/json");
+        }
+        Ok(())
+    })
 }
 
 /// By name in lower case. The lines of one name are joined with commas.
@@ -196,7 +202,7 @@ pub fn own_answer(lua: &Lua, table: &Table, limits: &Limits) -> mlua::Result<Out
     let code = options.get("status")?;
     let status = status(code.ok_or_else(|| error("the table that it returned has no `status`"))?)?;
     let (headers, body) = options.message(lua, limits)?;
-    Ok(text::within_budget(body).map(|body| Response {
+    Ok(tables::within_budget(body).map(|body| Response {
         status,
         headers,
         body: body.into(),

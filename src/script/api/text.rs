@@ -1,27 +1,29 @@
-//! The arguments that several libraries take: text, header lines and tables of options.
+//! The arguments that are text: strings, numbers, and the names and values of headers.
 
 use std::borrow::Cow;
-use std::time::Duration;
 
-use bytes::Bytes;
+use compact_str::CompactString;
 use http::header;
-use mlua::{BorrowedBytes, FromLua, Lua, Table, Value};
-use percent_encoding::{AsciiSet, CONTROLS, percent_encode};
+use mlua::{
+    BString, BorrowedBytes, Either, FromLua, Lua, MetaMethod, UserData, UserDataMethods, Value,
+};
+use percent_encoding::{AsciiSet, CONTROLS, NON_ALPHANUMERIC, percent_encode};
 
-use super::json::{self, LongInteger};
-use super::{Limits, error};
-use crate::message::memory::{Purpose, Reservation};
-use crate::message::{AsName, AsValue, Failure, Headers, Name, headers};
+use super::error;
+use crate::message::{AsName, AsValue, Name, headers};
 
 /// A string or a number. Nothing else is turned into text, so that a missing value never passes for one.
-pub struct Text(BorrowedBytes);
+pub struct Text(Either<BString, BorrowedBytes>);
+
+/// For the arguments of the commonest calls. mlua copies a short string off the stack faster than it lends one.
+pub type ShortText = Either<BString, Value>;
 
 impl FromLua for Text {
     fn from_lua(value: Value, lua: &Lua) -> mlua::Result<Self> {
         let string = match value {
             Value::String(string) => Some(string),
             Value::UserData(data) => {
-                Some(lua.create_string(data.borrow::<LongInteger>()?.0.to_string())?)
+                Some(lua.create_string(data.borrow::<ExactNumber>()?.0.as_bytes())?)
             }
             Value::Integer(_) | Value::Number(_) => lua.coerce_string(value)?,
             other => {
@@ -30,18 +32,28 @@ impl FromLua for Text {
             }
         };
         string
-            .map(|string| Self(string.as_bytes()))
+            .map(|string| Self(Either::Right(string.as_bytes())))
             .ok_or_else(|| error("expected text or a number"))
     }
 }
 
 impl Text {
+    pub fn of_short(text: ShortText, lua: &Lua) -> mlua::Result<Self> {
+        match text {
+            Either::Left(copy) => Ok(Self(Either::Left(copy))),
+            Either::Right(other) => Self::from_lua(other, lua),
+        }
+    }
+
     pub fn bytes(&self) -> &[u8] {
-        &self.0
+        match &self.0 {
+            Either::Left(copy) => copy,
+            Either::Right(borrowed) => borrowed,
+        }
     }
 
     pub fn to_str(&self) -> mlua::Result<&str> {
-        str::from_utf8(&self.0).map_err(|_| error("the text is not UTF-8"))
+        str::from_utf8(self.bytes()).map_err(|_| error("the text is not UTF-8"))
     }
 }
 
@@ -53,42 +65,12 @@ pub fn kind_of(value: &Value) -> &'static str {
     }
 }
 
-/// Any value, for the log.
-pub fn describe(lua: &Lua, value: Value) -> String {
-    let kind = kind_of(&value);
-    let text = match value {
-        Value::Boolean(_) | Value::Table(_) => json::encode(&value, 16 << 10).ok(),
-        _ => Text::from_lua(value, lua).ok().map(|text| text.0.to_vec()),
-    };
-    text.map_or(kind.to_owned(), |text| {
-        String::from_utf8_lossy(&text).into_owned()
-    })
-}
-
-/// The `request` or `response` before the colon of a call.
-pub struct Receiver;
-
-impl FromLua for Receiver {
-    fn from_lua(value: Value, _: &Lua) -> mlua::Result<Self> {
-        match value {
-            Value::Table(_) => Ok(Self),
-            _ => Err(error("call it with a colon, as in request:header(name)")),
-        }
-    }
-}
-
 /// A valid name, in the script's own spelling.
 pub struct HeaderName(Text);
 
 impl FromLua for HeaderName {
     fn from_lua(value: Value, lua: &Lua) -> mlua::Result<Self> {
-        let text = Text::from_lua(value, lua)?;
-        let is_allowed =
-            |byte: &u8| byte.is_ascii_alphanumeric() || b"!#$%&'*+-.^_`|~".contains(byte);
-        if !(1..=256).contains(&text.0.len()) || !text.0.iter().all(is_allowed) {
-            return Err(error("that is not the name of a header"));
-        }
-        Ok(Self(text))
+        Self::new(Text::from_lua(value, lua)?)
     }
 }
 
@@ -99,6 +81,15 @@ impl AsName for HeaderName {
 }
 
 impl HeaderName {
+    pub fn new(text: Text) -> mlua::Result<Self> {
+        let is_allowed =
+            |byte: &u8| byte.is_ascii_alphanumeric() || b"-_.!#$%&'*+^`|~".contains(byte);
+        if !(1..=256).contains(&text.bytes().len()) || !text.bytes().iter().all(is_allowed) {
+            return Err(error("that is not the name of a header"));
+        }
+        Ok(Self(text))
+    }
+
     pub fn as_str(&self) -> &str {
         self.0.to_str().unwrap_or_default()
     }
@@ -148,97 +139,27 @@ impl AsValue for HeaderValue<'_> {
     }
 }
 
-/// The pairs of a table whose values are text, or lists of text. They come in the order of their names.
-pub fn pairs(lua: &Lua, table: &Table, max_size: usize) -> mlua::Result<Vec<(Value, Text)>> {
-    let mut pairs = Vec::new();
-    let mut size = 0;
-    table.for_each(|name: mlua::LuaString, value: Value| {
-        let mut add = |text: Text| {
-            size += name.as_bytes().len() + text.bytes().len() + 64;
-            if size > max_size {
-                return Err(error("the table is too large"));
-            }
-            pairs.push((name.clone(), text));
-            Ok(())
-        };
-        match value {
-            Value::Table(list) => list.for_each_value(add),
-            one => add(Text::from_lua(one, lua)?),
-        }
-    })?;
-    pairs.sort_by(|a, b| a.0.cmp(&b.0));
-    let as_value = |(name, text)| (Value::String(name), text);
-    Ok(pairs.into_iter().map(as_value).collect())
+/// Safe in any part of a URL.
+pub fn escape(text: &[u8]) -> String {
+    const RESERVED: &AsciiSet = &NON_ALPHANUMERIC
+        .remove(b'-')
+        .remove(b'.')
+        .remove(b'_')
+        .remove(b'~');
+    percent_encode(text, RESERVED).to_string()
 }
 
-pub fn form(lua: &Lua, table: &Table, max_size: usize) -> mlua::Result<String> {
-    let mut encoded = Vec::new();
-    for (name, value) in pairs(lua, table, max_size)? {
-        let name = super::encoding::escape(Text::from_lua(name, lua)?.bytes());
-        encoded.push(format!("{name}={}", super::encoding::escape(value.bytes())));
+/// A number with more digits than a double holds, as JSON writes it.
+pub struct ExactNumber(pub CompactString);
+
+impl UserData for ExactNumber {
+    fn add_methods<M: UserDataMethods<Self>>(methods: &mut M) {
+        methods.add_meta_method(MetaMethod::ToString, |_, own, ()| Ok(own.0.to_string()));
+        methods.add_meta_function(MetaMethod::Eq, |_, (a, b): (Text, Text)| {
+            Ok(a.bytes() == b.bytes())
+        });
+        methods.add_meta_function(MetaMethod::Concat, |lua, (a, b): (Text, Text)| {
+            lua.create_string([a.bytes(), b.bytes()].concat())
+        });
     }
-    Ok(encoded.join("&"))
-}
-
-/// A table of named arguments.
-pub struct Options<'a>(&'a Table);
-
-impl<'a> Options<'a> {
-    /// A misspelt option could switch a check off, so it is an error.
-    pub fn read(table: &'a Table, known: &[&str]) -> mlua::Result<Self> {
-        table.for_each(|key: Text, _: Value| {
-            let key = key.to_str()?;
-            if known.contains(&key) {
-                return Ok(());
-            }
-            Err(error(format!(
-                "`{key}` is not known; use {}",
-                known.join(", ")
-            )))
-        })?;
-        Ok(Self(table))
-    }
-
-    pub fn get<T: FromLua>(&self, key: &str) -> mlua::Result<Option<T>> {
-        self.0.raw_get(key)
-    }
-
-    /// The head and the body of a message: from `headers`, and one of `body`, `json` and `form`.
-    pub fn message(&self, lua: &Lua, limits: &Limits) -> mlua::Result<(Headers, Vec<u8>)> {
-        let mut lines = Headers::with_room();
-        if let Some(table) = self.get::<Table>("headers")? {
-            for (name, value) in pairs(lua, &table, super::MAX_WRITTEN_BYTES)? {
-                let name = HeaderName::from_lua(name, lua)?;
-                name.check_writable()?;
-                lines.append(name, HeaderValue::of(&value));
-            }
-        }
-        let max_size = limits.max_text_size();
-        let (body, media_type) = match (
-            self.get::<Text>("body")?,
-            self.get::<Value>("json")?,
-            self.get::<Table>("form")?,
-        ) {
-            (None, None, None) => return Ok((lines, Vec::new())),
-            (Some(text), None, None) => (text.bytes().to_vec(), "text/plain; charset=utf-8"),
-            (None, Some(value), None) => (json::encode(&value, max_size)?, "application/json"),
-            (None, None, Some(table)) => (
-                form(lua, &table, max_size)?.into_bytes(),
-                "application/x-www-form-urlencoded",
-            ),
-            _ => return Err(error("give only one body")),
-        };
-        lines.insert_if_absent("Content-Type", media_type);
-        Ok((lines, body))
-    }
-}
-
-/// Counts a body against `server.max-buffer-memory` until it has been sent.
-pub fn within_budget(body: Vec<u8>) -> Result<Bytes, Failure> {
-    let reservation = Reservation::new(Purpose::WholeBody, body.len());
-    Ok(reservation.ok_or(Failure::Overloaded)?.attach(body))
-}
-
-pub fn seconds(number: f64) -> mlua::Result<Duration> {
-    Duration::try_from_secs_f64(number).map_err(|_| error("expected a number of seconds"))
 }

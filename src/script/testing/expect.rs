@@ -4,8 +4,23 @@ use bytes::Bytes;
 use serde_json::Value;
 
 use super::file::{Expected, Fields, Forwarding};
-use super::stand_ins::Record;
 use crate::message::{Headers, Outcome, Principal, Request};
+
+/// What the stand-ins have seen.
+#[derive(Default)]
+pub struct Record {
+    /// Of the calls to Redis and other services.
+    pub mismatches: Vec<String>,
+    pub log: Vec<String>,
+    pub forwarded: Option<Forwarded>,
+}
+
+/// What the upstream got.
+pub struct Forwarded {
+    pub method: String,
+    pub path: String,
+    pub message: Message,
+}
 
 #[derive(Default)]
 pub struct Message {

@@ -15,7 +15,7 @@ use self::stand_ins::StandIns;
 use super::program::Program;
 use super::{Definition, Script, ScriptFilter, settings};
 use crate::config::{Files, Report, Section};
-use crate::message::{Filter, Next};
+use crate::message::{Failure, Filter, Next, Request, path};
 
 #[derive(Serialize)]
 pub struct TestResult {
@@ -65,7 +65,8 @@ fn load_script(path: &Path, file: &TestFile) -> anyhow::Result<Definition> {
             .iter()
             .map(|name| name.parse())
             .collect::<Result<_, _>>()?,
-        None if file.authenticates => settings::written_identity_headers(&script),
+        None if file.authenticates => settings::written_identity_headers(&script)
+            .map_err(|doubt| anyhow::anyhow!("{doubt}; add `identity-headers`"))?,
         None => Vec::new(),
     };
     Ok(Definition {
@@ -104,7 +105,10 @@ async fn run_case(
             .headers
             .remove_matching(|name| name.is_like(reserved.as_str()));
     }
-    let outcome = chain.run(&mut request).await;
+    let outcome = match normalize_path(&mut request) {
+        Ok(()) => chain.run(&mut request).await,
+        Err(failure) => Err(failure),
+    };
 
     let record = stand_ins.finish();
     Ok(TestResult {
@@ -112,4 +116,12 @@ async fn run_case(
         mismatches: expect::compare(&case.expect, &request, outcome, &record),
         log: record.log,
     })
+}
+
+/// As the gateway does before it finds a route.
+fn normalize_path(request: &mut Request) -> Result<(), Failure> {
+    let normal = path::normalize(request.path())?;
+    request.uri = path::with_query(&normal, request.uri.query()).parse()?;
+    request.ctx.original_uri = request.uri.clone();
+    Ok(())
 }

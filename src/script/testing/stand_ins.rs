@@ -7,7 +7,7 @@ use log::Level;
 use parking_lot::Mutex;
 use serde_json::Value;
 
-use super::expect::{Comparison, Message};
+use super::expect::{Comparison, Forwarded, Message, Record};
 use super::file::{Case, GivenResponse, HttpStandIn, RedisStandIn, Time};
 use crate::message::{BoxFuture, Failure, Outcome, Principal, Request, Router, Target};
 use crate::script::api::{HttpCall, HttpReply};
@@ -23,21 +23,6 @@ pub struct StandIns {
     redis: Mutex<VecDeque<RedisStandIn>>,
     http: Mutex<VecDeque<HttpStandIn>>,
     record: Mutex<Record>,
-}
-
-#[derive(Default)]
-pub struct Record {
-    /// Of the calls to Redis and other services.
-    pub mismatches: Vec<String>,
-    pub log: Vec<String>,
-    pub forwarded: Option<Forwarded>,
-}
-
-/// What the upstream got.
-pub struct Forwarded {
-    pub method: String,
-    pub path: String,
-    pub message: Message,
 }
 
 impl StandIns {

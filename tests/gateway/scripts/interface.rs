@@ -210,10 +210,11 @@ fn no_client_can_send_the_headers_that_a_guard_writes() {
         ),
         r#"if request:header("X-Token") == "good" then
           request:set_header("X-User", "ann")
-          request:set_header("X-Token", "used")
           request:set_header("Accept-Language", "en")
         end
-        return chain()"#,
+        local answer = chain()
+        answer:set_header("X-Token", answer:header("X-User"))
+        return answer"#,
     );
     for path in ["/guarded", "/open"] {
         gateway.get_with(
@@ -275,7 +276,7 @@ fn a_websocket_passes_through_a_script_that_reads_bodies() {
     let backend = Backend::manual();
     let gateway = before(
         &backend,
-        "request:body() local response = chain() response:body() return response",
+        "request:body() local response = chain() response:set_body(response:body()) return response",
     );
     let upgrade = "Connection: Upgrade\r\nUpgrade: websocket";
     let mut client = gateway.connect();
@@ -292,4 +293,46 @@ fn a_websocket_passes_through_a_script_that_reads_bodies() {
     upstream.send("pong\n");
     client.0.read_line(&mut line).unwrap();
     assert_eq!(line, "ping\npong\n");
+}
+
+#[test]
+fn a_response_to_head_does_not_describe_a_body_that_the_script_would_have_changed() {
+    let backend = Backend::new(|_, connection| {
+        connection.send("HTTP/1.1 200 OK\r\nContent-Length: 63\r\nETag: \"a\"\r\n\r\n");
+    });
+    for change in ["response:json()", "response:set_body('[]')"] {
+        let body = format!("local response = chain() {change} return response");
+        let gateway = before(&backend, &body);
+        let head = gateway
+            .connect()
+            .begin("HEAD /", &[], "")
+            .read_head()
+            .unwrap();
+        assert_eq!(head.status, 200);
+        assert_eq!(
+            ["content-length", "etag"].map(|name| head.header(name)),
+            ["", ""]
+        );
+    }
+}
+
+#[test]
+fn a_compressed_request_does_not_pass_for_one_with_no_json() {
+    let gateway = before("no://op", "request:json() return chain()");
+    let response = post(&gateway, "/", &["Content-Encoding: gzip"], "packed");
+    assert_eq!(response.failure(), "400 bad_body");
+}
+
+#[test]
+fn a_request_cannot_be_changed_once_it_is_sent() {
+    assert_lua(
+        "chain()
+        fails('has been sent', request.set_header, request, 'X-A', 'b')
+        fails('has been sent', request.set_path, request, '/a')",
+    );
+}
+
+#[test]
+fn a_method_must_be_called_with_a_colon() {
+    assert_lua("fails('with a colon', request.set_header, 'X-A', 'b')");
 }

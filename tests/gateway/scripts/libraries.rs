@@ -62,7 +62,7 @@ fn encodings_go_both_ways() {
     assert_lua(
         r#"assert(base64.encode("\251\255") == "+/8=" and base64.decode("+/8") == "\251\255")
         assert(base64.encode_url("\251\255") == "-_8" and base64.decode_url("-_8=") == "\251\255")
-        assert(base64.decode("!") == nil and hex.decode("f") == nil)
+        assert(base64.decode("YW\r\nJj\n") == "abc" and base64.decode("!") == nil and hex.decode("f") == nil)
         assert(url.escape("a b/é") == "a%20b%2F%C3%A9" and url.unescape("a%20b+") == "a b+")
         assert(url.encode_form({b = {1, 2}, a = "x&y"}) == "a=x%26y&b=1&b=2")
         assert(url.decode_form("a=x+y&a=z").a == "x y")"#,
@@ -154,4 +154,24 @@ fn the_manual_and_the_type_definitions_name_the_whole_interface() {
         let field = name.rsplit([':', '.']).next().unwrap();
         assert!(types.contains(&format!("---@field {field} ")), "{name}");
     }
+}
+
+#[test]
+fn json_keeps_the_digits_that_a_double_would_lose() {
+    assert_lua(
+        r#"local text = '["1\\"-2",12345678901234567.89,7,99999999999999999999,0.123456789012345678,0.30000000000000004,-1.5]'
+        local list = json.decode(text)
+        assert(json.encode(list) == text, json.encode(list))
+        assert(list[6] == 0.1 + 0.2 and list[7] * 2 == -3 and json.decode("10.50") == 10.5 and json.decode("1E3") == 1000)"#,
+    );
+}
+
+#[test]
+fn an_exact_number_can_be_formatted_and_joined_but_not_rounded() {
+    assert_lua(
+        r#"local id = json.integer("9007199254740993")
+        assert(string.format("%s:%s", id, "a") == "9007199254740993:a")
+        assert(table.concat({id, "a"}, ",") == "9007199254740993,a")
+        fails("number expected", string.format, "%d", id)"#,
+    );
 }

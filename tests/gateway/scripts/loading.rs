@@ -20,6 +20,14 @@ fn check_own(source: &str) -> Output {
 #[test]
 fn check_shows_a_mistake_in_a_script_with_its_file_and_line() {
     for (source, problem) in [
+        (
+            "-- chian\nreturn function(_, chain) return chian() end",
+            "own.lua:2: error: `chian` is not defined",
+        ),
+        (
+            "return function()\nngx.exit(1) end",
+            "own.lua:2: error: `ngx` is not defined",
+        ),
         ("local a = 1\nlocal b = = 2", "own.lua:2: error: Expected"),
         ("require('lib.broken')", "lib/broken.lua:3: error: Expected"),
         (
@@ -65,7 +73,7 @@ fn check_shows_a_mistake_in_the_settings_of_a_script() {
             "{Own: {file: own.lua, authenticate: true}}",
             "did you mean `authenticates`?",
         ),
-        ("{Own: {file: own.lua, timeout: 0}}", "from 5ms to 10s"),
+        ("{Own: {file: own.lua, timeout: 0}}", "from 25ms to 10s"),
         (
             "{Own: {file: own.lua, args: {secret: '${NOT_SET}'}}}",
             "which is not set",
@@ -235,5 +243,50 @@ fn a_guard_that_computes_a_headers_name_must_list_its_identity_headers() {
         );
         let files = [("gateway.yaml", &*file), ("own.lua", &source)];
         assert_says(&run_with_files(&files, &["check"]), code, text);
+    }
+}
+
+fn run_with_guard(body: &str, arguments: &[&str]) -> Output {
+    let file = format!(
+        "scripts: {{Own: {{file: own.lua, authenticates: true}}}}\n{}",
+        route("no://op", "Own")
+    );
+    run_with_files(
+        &[("gateway.yaml", &file), ("own.lua", &script(body))],
+        arguments,
+    )
+}
+
+#[test]
+fn a_guard_that_reads_a_header_that_it_sets_must_list_its_identity_headers() {
+    let body =
+        "request:set_header('X-User', 'ann') log.info(request:header('x-user')) return chain()";
+    assert_says(
+        &run_with_guard(body, &["check"]),
+        2,
+        "both reads and sets `X-User`",
+    );
+}
+
+#[test]
+fn explain_names_an_identity_header_that_is_removed() {
+    let body = "request:set_header('X-User', 'ann') return chain()";
+    let output = run_with_guard(body, &["explain", "/", "-H", "X-User: root"]);
+    assert_says(&output, 0, "`x-user` is removed");
+}
+
+#[test]
+fn the_schema_has_the_keys_of_a_script() {
+    let schema: serde_json::Value =
+        serde_json::from_str(&run_with_files(&[], &["schema"]).text).unwrap();
+    let keys = &schema["properties"]["scripts"]["additionalProperties"]["properties"];
+    for key in [
+        "file",
+        "authenticates",
+        "identity-headers",
+        "memory",
+        "redis",
+    ] {
+        assert!(keys[key].is_object(), "{key}");
     }
 }

@@ -85,7 +85,7 @@ fn an_error_fails_alone_and_logs_its_line() {
     assert_fails_alone(
         "",
         "request:set_header('X-A', {})",
-        "bad argument: expected text",
+        "expected text or a number, got table",
     );
 }
 
@@ -184,7 +184,7 @@ fn there_are_no_files_processes_or_ways_to_load_code() {
         "for _, name in {'io', 'debug', 'coroutine', 'package', 'load', 'loadstring', 'dofile', 'getfenv', 'setfenv'} do
           assert(_G[name] == nil, name)
         end
-        assert(not (os.getenv or os.execute or os.exit or math.randomseed))
+        assert(not (os.getenv or os.execute or os.exit))
         fails('in quotes', require, '/etc/' .. 'passwd')",
     );
 }
@@ -206,9 +206,9 @@ fn one_call_cannot_be_given_work_without_end() {
 #[test]
 fn the_log_gets_one_line_with_no_secret_in_it() {
     let gateway = start_own(
-        "args: {secret: a-long-secret-value}",
+        "args: {key: a-long-secret-value}",
         &route("no://op", "Own"),
-        "log.warn('one\\ntwo', args.secret, {a = 1}) return chain()",
+        "log.warn('one\\ntwo', args.key, {a = 1}) return chain()",
     );
     gateway.get("/");
     gateway.await_log(r#"{"a":1}"#);

@@ -69,25 +69,71 @@ fn a_misspelt_key_is_an_error() {
     assert_says(&run_test(&test), 2, "unknown field `header`");
 }
 
-#[test]
-fn the_manuals_script_passes_the_manuals_test() {
+/// The rest of the manual's code block that starts with this line.
+fn in_manual(first_line: &str) -> &'static str {
     let manual = include_str!("../../../docs/scripts.md");
-    let block = |start: &str| {
-        manual
-            .split(start)
-            .nth(1)
-            .unwrap()
-            .split("```")
-            .next()
-            .unwrap()
-    };
+    let rest = manual.split_once(first_line).unwrap().1;
+    rest.split_once("```").unwrap().0
+}
+
+#[test]
+fn the_manuals_test_passes() {
     let files = [
-        ("auth.lua", block("-- scripts/auth.lua\n")),
-        ("auth.test.yaml", block("# scripts/auth.test.yaml\n")),
+        ("session.lua", in_manual("-- scripts/session.lua")),
+        ("own.yaml", in_manual("# scripts/session.test.yaml")),
     ];
     assert_says(
-        &run_with_files(&files, &["script", "test", "auth.test.yaml"]),
+        &run_with_files(&files, &["script", "test", "own.yaml"]),
         0,
         "2 passed",
+    );
+}
+
+#[test]
+fn the_manuals_first_script_admits_only_a_token_with_a_session() {
+    let test = r#"script: auth.lua
+authenticates: true
+args: {secret: an-example-secret-of-at-least-32-bytes}
+now: 2031-05-01T08:00:00Z
+tests:
+  - name: a signed-in user is named to the backend
+    request:
+      path: /orders
+      headers:
+        Authorization: Bearer eyJhbGciOiJIUzI1NiJ9.eyJzdWIiOiJhbm4iLCJzZXNzaW9uIjoiczEiLCJleHAiOjE5MzUzOTI0MDB9.0zThObPOxOU7lXzm58ltheJ64DkSPSeRST0gQuCLJrM
+    redis:
+      - {command: [EXISTS, "session:s1"], reply: 1}
+    expect:
+      status: 200
+      upstream:
+        headers: {X-User-Id: ann}
+  - name: a request with no token is refused
+    request: {path: /orders}
+    expect: {status: 401, upstream: false}
+"#;
+    let files = [
+        ("auth.lua", in_manual("-- scripts/auth.lua")),
+        ("own.yaml", test),
+    ];
+    assert_says(
+        &run_with_files(&files, &["script", "test", "own.yaml"]),
+        0,
+        "2 passed",
+    );
+}
+
+#[test]
+fn a_path_is_normalised_as_the_gateway_does() {
+    let source = script("return {status = request:matches('/open/**') and 200 or 401}");
+    let file = "script: own.lua
+tests:
+- {name: dots, request: {path: /open/%2e%2e/x}, expect: {status: 401}}
+- {name: hidden dots, request: {path: '/open/..;/x'}, expect: {status: 400}}
+- {name: slashes, request: {path: //open//x}, expect: {status: 200}}";
+    let files = [("own.lua", &*source), ("own.yaml", file)];
+    assert_says(
+        &run_with_files(&files, &["script", "test", "own.yaml"]),
+        0,
+        "3 passed",
     );
 }
