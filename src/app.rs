@@ -11,7 +11,7 @@ use tokio::signal::unix::{Signal, SignalKind, signal};
 use crate::admin::{self, token};
 use crate::gateway::{Gateway, Source};
 use crate::route;
-use crate::server::takeover::{self, Other};
+use crate::server::takeover::{self, OtherProcess};
 use crate::server::{Ports, Server};
 use crate::telemetry::{Tracer, access_log};
 
@@ -48,7 +48,7 @@ pub async fn run(source: Source, takes_over: bool) -> anyhow::Result<()> {
     };
     let mut predecessor = None;
     if takes_over {
-        let (other, sockets) = Other::take_sockets(listen.address).await?;
+        let (other, sockets) = OtherProcess::take_sockets(listen.address).await?;
         runtime.database.begin_overlap();
         ports.inherited = sockets;
         predecessor = Some(other);
@@ -221,10 +221,10 @@ fn log_addresses(gateway: &Gateway, server: &Server, admin: SocketAddr) {
 /// Returns once a new process serves on `sockets`. If one fails before that, this one goes on.
 async fn hand_over(
     gateway: &Gateway,
-    mut other: Option<Other>,
+    mut other: Option<OtherProcess>,
     address: SocketAddr,
     sockets: Vec<TcpListener>,
-) -> Other {
+) -> OtherProcess {
     loop {
         if let Some(other) = other {
             other.has_ended().await;

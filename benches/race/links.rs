@@ -106,9 +106,9 @@ pub fn races() -> Vec<Race> {
         fleet(false, "In a fleet, on PostgreSQL and Redis"),
         fleet(true, "The same, with PostgreSQL's CPU"),
     ];
-    in_a_fleet
-        .iter_mut()
-        .for_each(|contender| contender.prepare = fill_and_cache);
+    for contender in in_a_fleet.iter_mut() {
+        contender.prepare = fill_and_cache;
+    }
     let (mut uncached, ..) = race("", 1);
     uncached.truncate(1);
     uncached.push(ours("shortlinks.cache-size: 1MB"));

@@ -8,7 +8,7 @@ use serde_json::{Map, Value};
 use utoipa_axum::router::UtoipaMethodRouterExt;
 use utoipa_axum::routes;
 
-use super::{Permission, Routes, Shared, status};
+use super::{GatewayState, Permission, Routes, status};
 use crate::api_error::Result;
 use crate::gateway::MAX_SHARED_ROUTES_SIZE;
 use crate::message::path;
@@ -43,7 +43,7 @@ struct Definition(Map<String, Value>);
 
 /// The routes in use
 #[utoipa::path(get, path = "/actuator/gateway/routes", tag = "routes", responses((status = OK, body = [Description])))]
-async fn list(State(gateway): Shared) -> Response {
+async fn list(State(gateway): GatewayState) -> Response {
     let table = gateway.table();
     let descriptions: Vec<_> = table
         .routes
@@ -55,7 +55,7 @@ async fn list(State(gateway): Shared) -> Response {
 
 /// The routes in use, as they are written
 #[utoipa::path(get, path = "/actuator/gateway/routedefinitions", tag = "routes", responses((status = OK, body = [Definition])))]
-async fn definitions(State(gateway): Shared) -> Json<Value> {
+async fn definitions(State(gateway): GatewayState) -> Json<Value> {
     let table = gateway.table();
     let routes = table.routes.iter();
     Json(routes.map(|route| route.description.definition()).collect())
@@ -63,7 +63,7 @@ async fn definitions(State(gateway): Shared) -> Json<Value> {
 
 /// One route
 #[utoipa::path(get, path = "/actuator/gateway/routes/{id}", tag = "routes", responses((status = OK, body = Description)))]
-async fn show(State(gateway): Shared, Path(id): Path<String>) -> Result<Response> {
+async fn show(State(gateway): GatewayState, Path(id): Path<String>) -> Result<Response> {
     let table = gateway.table();
     let route = table.route(&id).ok_or_else(|| status::no_route(&id))?;
     Ok(Json(&route.description).into_response())
@@ -72,7 +72,7 @@ async fn show(State(gateway): Shared, Path(id): Path<String>) -> Result<Response
 /// Add a route to every gateway on this database, or replace one that was added so
 #[utoipa::path(post, path = "/actuator/gateway/routes/{id}", tag = "routes", request_body = Definition, responses((status = CREATED)))]
 async fn add(
-    State(gateway): Shared,
+    State(gateway): GatewayState,
     Path(id): Path<String>,
     Json(Definition(mut route)): Json<Definition>,
 ) -> Result<Response> {
@@ -84,7 +84,7 @@ async fn add(
 
 /// Add several routes, each with its `id`: all of them, or none
 #[utoipa::path(post, path = "/actuator/gateway/routes", tag = "routes", request_body = [Definition], responses((status = OK)))]
-async fn add_many(State(gateway): Shared, Json(routes): Json<Vec<Definition>>) -> Result<()> {
+async fn add_many(State(gateway): GatewayState, Json(routes): Json<Vec<Definition>>) -> Result<()> {
     gateway
         .add_shared_routes(
             routes
@@ -97,13 +97,16 @@ async fn add_many(State(gateway): Shared, Json(routes): Json<Vec<Definition>>) -
 
 /// Delete a route that was added through the API
 #[utoipa::path(delete, path = "/actuator/gateway/routes/{id}", tag = "routes", responses((status = OK)))]
-async fn remove(State(gateway): Shared, Path(id): Path<String>) -> Result<()> {
+async fn remove(State(gateway): GatewayState, Path(id): Path<String>) -> Result<()> {
     gateway.remove_shared_route(&id).await
 }
 
 /// A route's filters, each with its place in the order
 #[utoipa::path(get, path = "/actuator/gateway/routes/{id}/combinedfilters", tag = "routes", responses((status = OK, body = Object)))]
-async fn combined_filters(State(gateway): Shared, Path(id): Path<String>) -> Result<Json<Value>> {
+async fn combined_filters(
+    State(gateway): GatewayState,
+    Path(id): Path<String>,
+) -> Result<Json<Value>> {
     let table = gateway.table();
     let route = table.route(&id).ok_or_else(|| status::no_route(&id))?;
     Ok(in_order(&route.description.filters))
@@ -111,31 +114,31 @@ async fn combined_filters(State(gateway): Shared, Path(id): Path<String>) -> Res
 
 /// The default filters
 #[utoipa::path(get, path = "/actuator/gateway/globalfilters", tag = "routes", responses((status = OK, body = Object)))]
-async fn global_filters(State(gateway): Shared) -> Json<Value> {
+async fn global_filters(State(gateway): GatewayState) -> Json<Value> {
     in_order(&gateway.table().default_filters)
 }
 
 /// The names of all filters
 #[utoipa::path(get, path = "/actuator/gateway/routefilters", tag = "routes", responses((status = OK, body = Object)))]
-async fn filter_names(State(gateway): Shared) -> Json<Value> {
+async fn filter_names(State(gateway): GatewayState) -> Json<Value> {
     as_keys(gateway.table().catalog.filter_names())
 }
 
 /// The names of all predicates
 #[utoipa::path(get, path = "/actuator/gateway/routepredicates", tag = "routes", responses((status = OK, body = Object)))]
-async fn predicate_names(State(gateway): Shared) -> Json<Value> {
+async fn predicate_names(State(gateway): GatewayState) -> Json<Value> {
     as_keys(gateway.table().catalog.predicate_names())
 }
 
 /// The same as `/api/reload`. Added routes apply without it
 #[utoipa::path(post, path = "/actuator/gateway/refresh", tag = "routes", responses((status = OK, body = crate::gateway::Verdict)))]
-async fn refresh(state: Shared) -> Response {
+async fn refresh(state: GatewayState) -> Response {
     status::reload(state).await
 }
 
 /// The same again, at the path that refreshes a Spring application's configuration
 #[utoipa::path(post, path = "/actuator/refresh", tag = "routes", responses((status = OK, body = crate::gateway::Verdict)))]
-async fn refresh_config(state: Shared) -> Response {
+async fn refresh_config(state: GatewayState) -> Response {
     status::reload(state).await
 }
 

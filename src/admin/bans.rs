@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 use utoipa_axum::routes;
 
-use super::{ApiError, Permission, Routes, Shared};
+use super::{ApiError, GatewayState, Permission, Routes};
 use crate::bans::{Ban, Bans};
 use crate::config::FromText;
 use crate::filter::limit::Rule;
@@ -67,13 +67,16 @@ fn ban_key(text: &str, table: &Table) -> Key {
 
 /// The bans in force
 #[utoipa::path(get, path = "/api/bans", tag = "protection", responses((status = OK, body = [Ban])))]
-async fn list(State(gateway): Shared) -> Json<Vec<Ban>> {
+async fn list(State(gateway): GatewayState) -> Json<Vec<Ban>> {
     Json(gateway.runtime.protection.bans.list())
 }
 
 /// Ban a client
 #[utoipa::path(post, path = "/api/bans", tag = "protection", request_body = NewBan, responses((status = OK, body = Banned)))]
-async fn add(State(gateway): Shared, Json(new): Json<NewBan>) -> Result<Json<Banned>, ApiError> {
+async fn add(
+    State(gateway): GatewayState,
+    Json(new): Json<NewBan>,
+) -> Result<Json<Banned>, ApiError> {
     let protection = &gateway.runtime.protection;
     let duration = Duration::parse(&new.duration)
         .ok()
@@ -121,7 +124,10 @@ async fn add(State(gateway): Shared, Json(new): Json<NewBan>) -> Result<Json<Ban
 
 /// Lift a client's bans
 #[utoipa::path(delete, path = "/api/bans/{*key}", tag = "protection", params(("key" = String, Path)), responses((status = OK, body = Lifted)))]
-async fn lift(State(gateway): Shared, Path(text): Path<String>) -> Result<Json<Lifted>, ApiError> {
+async fn lift(
+    State(gateway): GatewayState,
+    Path(text): Path<String>,
+) -> Result<Json<Lifted>, ApiError> {
     let protection = &gateway.runtime.protection;
     let key = ban_key(&text, &gateway.table());
     let bans: Vec<_> = protection

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 use utoipa_axum::routes;
 
-use super::{ApiError, Permission, Routes, Shared};
+use super::{ApiError, GatewayState, Permission, Routes};
 use crate::breaker::{BreakerStatus, Forced};
 use crate::fleet::FleetEvent;
 
@@ -35,7 +35,7 @@ struct Order {
 
 /// The state of all circuit breakers
 #[utoipa::path(get, path = "/api/breakers", tag = "protection", responses((status = OK, body = [BreakerStatus])))]
-async fn list(State(gateway): Shared) -> Json<Vec<BreakerStatus>> {
+async fn list(State(gateway): GatewayState) -> Json<Vec<BreakerStatus>> {
     let mut all: Vec<_> = gateway
         .runtime
         .protection
@@ -50,7 +50,10 @@ async fn list(State(gateway): Shared) -> Json<Vec<BreakerStatus>> {
 
 /// The state of one
 #[utoipa::path(get, path = "/api/breakers/{name}", tag = "protection", responses((status = OK, body = BreakerStatus)))]
-async fn show(state: Shared, Path(name): Path<String>) -> Result<Json<BreakerStatus>, ApiError> {
+async fn show(
+    state: GatewayState,
+    Path(name): Path<String>,
+) -> Result<Json<BreakerStatus>, ApiError> {
     let found = list(state)
         .await
         .0
@@ -64,7 +67,7 @@ async fn show(state: Shared, Path(name): Path<String>) -> Result<Json<BreakerSta
 /// Hold a breaker open or closed
 #[utoipa::path(put, path = "/api/breakers/{name}", tag = "protection", request_body = Order, responses((status = OK, body = Changed)))]
 async fn force(
-    state: Shared,
+    state: GatewayState,
     Path(name): Path<String>,
     Json(order): Json<Order>,
 ) -> Result<Json<Changed>, ApiError> {
@@ -83,7 +86,7 @@ async fn force(
 
 /// Close a breaker, and leave it to its own rules again
 #[utoipa::path(delete, path = "/api/breakers/{name}", tag = "protection", params(("name" = String, Path)), responses((status = OK, body = Changed)))]
-async fn reset(state: Shared, name: Path<String>) -> Result<Json<Changed>, ApiError> {
+async fn reset(state: GatewayState, name: Path<String>) -> Result<Json<Changed>, ApiError> {
     let order = Order {
         state: Forced::Auto,
     };

@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
 use utoipa_axum::routes;
 
-use super::{ApiError, Permission, Routes, Shared, status};
+use super::{ApiError, GatewayState, Permission, Routes, status};
 use crate::filter::limit::Rule;
 use crate::fleet::FleetEvent;
 use crate::limit::algorithm::AlgorithmKind;
@@ -109,7 +109,7 @@ impl Span {
 
 /// The 100 most refused keys
 #[utoipa::path(get, path = "/api/limits", tag = "protection", params(Span), responses((status = OK, body = MostRefused)))]
-async fn most_refused(State(gateway): Shared, Query(span): Query<Span>) -> Json<MostRefused> {
+async fn most_refused(State(gateway): GatewayState, Query(span): Query<Span>) -> Json<MostRefused> {
     let mut totals = BTreeMap::new();
     for row in span
         .refusals(&gateway.runtime.protection, |_, _| true)
@@ -144,7 +144,7 @@ async fn most_refused(State(gateway): Shared, Query(span): Query<Span>) -> Json<
 /// The key is an address, an API key, the value of the header, query or cookie, or a key as it is shown.
 #[utoipa::path(get, path = "/api/limits/{route}/{*key}", tag = "protection", params(("route" = String, Path), ("key" = String, Path), Span), responses((status = OK, body = ClientLimits)))]
 async fn show(
-    State(gateway): Shared,
+    State(gateway): GatewayState,
     Path((id, text)): Path<(String, String)>,
     Query(span): Query<Span>,
 ) -> Result<Json<ClientLimits>, ApiError> {
@@ -265,7 +265,7 @@ async fn bucket(rule: &Rule, meanings: &[Key], protection: &Protection) -> Bucke
 /// Refill a client's buckets on a route
 #[utoipa::path(delete, path = "/api/limits/{route}/{*key}", tag = "protection", params(("route" = String, Path), ("key" = String, Path)), responses((status = OK, body = Reset)))]
 async fn reset(
-    State(gateway): Shared,
+    State(gateway): GatewayState,
     Path((id, text)): Path<(String, String)>,
 ) -> Result<Json<Reset>, ApiError> {
     let table = gateway.table();

@@ -34,7 +34,7 @@ use crate::api_error::ApiError;
 use crate::config::Secret;
 use crate::gateway::Gateway;
 
-type Shared = State<Arc<Gateway>>;
+type GatewayState = State<Arc<Gateway>>;
 
 /// Health and metrics, which need no token.
 fn probes(gateway: Arc<Gateway>) -> Router {

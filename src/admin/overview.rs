@@ -10,7 +10,7 @@ use utoipa::ToSchema;
 use utoipa_axum::routes;
 
 use super::access::TokenHolder;
-use super::{Permission, Routes, Shared};
+use super::{GatewayState, Permission, Routes};
 use crate::api_error::Result;
 use crate::config::Access;
 use crate::gateway::{FleetNode, Verdict};
@@ -58,7 +58,7 @@ struct Fleet {
 /// This gateway's counters and dependencies
 #[utoipa::path(get, path = "/api/overview", tag = "status", responses((status = OK, body = Overview)))]
 async fn overview(
-    State(gateway): Shared,
+    State(gateway): GatewayState,
     Extension(holder): Extension<TokenHolder>,
 ) -> Json<Overview> {
     let table = gateway.table();
@@ -99,7 +99,7 @@ async fn overview(
 
 /// The gateways that share this one's database or Redis, and the configuration that each has loaded
 #[utoipa::path(get, path = "/api/fleet", tag = "status", responses((status = OK, body = Fleet)))]
-async fn fleet(State(gateway): Shared) -> Result<Json<Fleet>> {
+async fn fleet(State(gateway): GatewayState) -> Result<Json<Fleet>> {
     Ok(Json(Fleet {
         nodes: gateway.nodes().await?,
     }))

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
 use utoipa_axum::routes;
 
-use super::{Permission, Routes, Shared};
+use super::{GatewayState, Permission, Routes};
 use crate::api_error::Result;
 use crate::gateway::{Explanation, Question};
 use crate::route::Route;
@@ -77,7 +77,7 @@ impl RouteView {
 
 /// The routes in use, with their traffic on this gateway
 #[utoipa::path(get, path = "/api/routes", tag = "routes", params(RouteQuery), responses((status = OK, body = RoutePage)))]
-async fn list(State(gateway): Shared, Query(query): Query<RouteQuery>) -> Json<RoutePage> {
+async fn list(State(gateway): GatewayState, Query(query): Query<RouteQuery>) -> Json<RoutePage> {
     let table = gateway.table();
     let wanted = query.q.unwrap_or_default().to_lowercase();
     let matches = |route: &&Route| {
@@ -101,7 +101,7 @@ async fn list(State(gateway): Shared, Query(query): Query<RouteQuery>) -> Json<R
 /// The route that a request takes and what the upstream would get, without calling anything
 #[utoipa::path(post, path = "/api/explain", tag = "routes", request_body = Question, responses((status = OK, body = Explanation)))]
 async fn explain(
-    State(gateway): Shared,
+    State(gateway): GatewayState,
     Json(question): Json<Question>,
 ) -> Result<Json<Explanation>> {
     gateway.explain(question).await.map(Json)

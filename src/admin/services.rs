@@ -4,7 +4,7 @@ use axum::Json;
 use axum::extract::{Path, State};
 use utoipa_axum::routes;
 
-use super::{ApiError, Permission, Routes, Shared};
+use super::{ApiError, GatewayState, Permission, Routes};
 use crate::api_error::Result;
 use crate::gateway::Gateway;
 use crate::upstream::Upstream;
@@ -20,7 +20,7 @@ pub fn routes() -> Routes {
 
 /// Each service's instances with their health and load, or its shards
 #[utoipa::path(get, path = "/api/services", tag = "services", responses((status = OK, body = [ServiceStatus])))]
-async fn list(State(gateway): Shared) -> Json<Vec<ServiceStatus>> {
+async fn list(State(gateway): GatewayState) -> Json<Vec<ServiceStatus>> {
     let table = gateway.table();
     // A service that a route calls as `lb:https://` is shown once, in that form.
     let is_shown = |(name, is_tls): &(String, bool)| {
@@ -47,7 +47,7 @@ fn find(gateway: &Gateway, name: &str) -> Result<Upstream> {
 /// One service
 #[utoipa::path(get, path = "/api/services/{name}", tag = "services", responses((status = OK, body = ServiceStatus)))]
 async fn show(
-    State(gateway): Shared,
+    State(gateway): GatewayState,
     Path(name): Path<String>,
 ) -> Result<Json<Option<ServiceStatus>>> {
     Ok(Json(find(&gateway, &name)?.status()))
@@ -55,7 +55,7 @@ async fn show(
 
 /// End a service's ejections on this gateway
 #[utoipa::path(delete, path = "/api/services/{name}", tag = "services", params(("name" = String, Path)), responses((status = OK, body = ServiceStatus)))]
-async fn reset(state: Shared, name: Path<String>) -> Result<Json<Option<ServiceStatus>>> {
+async fn reset(state: GatewayState, name: Path<String>) -> Result<Json<Option<ServiceStatus>>> {
     find(&state, &name)?.clear_ejections();
     show(state, name).await
 }
@@ -64,7 +64,7 @@ async fn reset(state: Shared, name: Path<String>) -> Result<Json<Option<ServiceS
 #[utoipa::path(get, path = "/api/services/{name}/keys/{*key}", tag = "services", params(("name" = String, Path), ("key" = String, Path)),
     responses((status = OK, body = KeyPlace)))]
 async fn look_up(
-    State(gateway): Shared,
+    State(gateway): GatewayState,
     Path((name, key)): Path<(String, String)>,
 ) -> Result<Json<KeyPlace>> {
     let Upstream::Shards(shards) = find(&gateway, &name)? else {

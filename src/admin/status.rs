@@ -13,7 +13,7 @@ use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
 use super::error::Details;
-use super::{ApiError, Permission, Routes, Shared};
+use super::{ApiError, GatewayState, Permission, Routes};
 use crate::config::Provenance;
 use crate::gateway::{Gateway, Verdict};
 use crate::telemetry::{SpringTimer, metrics};
@@ -46,7 +46,7 @@ struct Health {
 
 /// Metrics, in Prometheus's text format
 #[utoipa::path(get, path = "/metrics", tag = "status", responses((status = OK, body = String)))]
-async fn scrape(State(gateway): Shared) -> impl IntoResponse {
+async fn scrape(State(gateway): GatewayState) -> impl IntoResponse {
     let table = gateway.table();
     // A broken shared route may have the id of one in the file.
     let timers: Vec<_> = table
@@ -74,7 +74,7 @@ async fn scrape(State(gateway): Shared) -> impl IntoResponse {
 
 /// The same metrics, at Spring's path
 #[utoipa::path(get, path = "/actuator/prometheus", tag = "status", responses((status = OK, body = String)))]
-async fn scrape_at_spring_path(state: Shared) -> impl IntoResponse {
+async fn scrape_at_spring_path(state: GatewayState) -> impl IntoResponse {
     scrape(state).await
 }
 
@@ -99,7 +99,7 @@ async fn liveness() -> Json<Health> {
 /// Only a gateway that started without its database, and has no copy of the shared routes, waits for it.
 /// So does one that lacks a required remote document.
 #[utoipa::path(get, path = "/actuator/health/readiness", tag = "status", responses((status = OK, body = Health), (status = 503, body = Health)))]
-async fn readiness(State(gateway): Shared) -> (StatusCode, Json<Health>) {
+async fn readiness(State(gateway): GatewayState) -> (StatusCode, Json<Health>) {
     if gateway.is_ready() {
         return (StatusCode::OK, liveness().await);
     }
@@ -112,7 +112,7 @@ async fn readiness(State(gateway): Shared) -> (StatusCode, Json<Health>) {
 
 /// Readiness, and the state of Redis, the database, the shared routes and the remote sources
 #[utoipa::path(get, path = "/actuator/health", tag = "status", responses((status = OK, body = Health), (status = 503, body = Health)))]
-async fn health(state: Shared) -> (StatusCode, Json<Health>) {
+async fn health(state: GatewayState) -> (StatusCode, Json<Health>) {
     let runtime = state.runtime.clone();
     let up_or_down = |is_up| if is_up { "UP" } else { "DOWN" };
     let table = state.table();
@@ -160,7 +160,7 @@ pub fn no_route(id: &str) -> ApiError {
 ///
 /// A file with errors changes nothing, and gets a 422 that also has the fields of a verdict.
 #[utoipa::path(post, path = "/api/reload", tag = "routes", responses((status = OK, body = Verdict)))]
-pub async fn reload(State(gateway): Shared) -> Response {
+pub async fn reload(State(gateway): GatewayState) -> Response {
     let verdict = gateway.reload().await;
     if verdict.applied {
         return Json(verdict).into_response();

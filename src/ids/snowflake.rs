@@ -197,7 +197,7 @@ impl Snowflake {
     async fn renew(&self, wanted: i64) -> Result<bool> {
         let store = self.database.open().await?;
         // Asked before the queue, so that callers do not wait in turn for a database that is down.
-        drop(store.read().await?);
+        store.read().await?;
         let mut lease = self.lease.lock().await;
         match *lease {
             Lease::Released => return Err(IdError::Stopping),

@@ -70,7 +70,7 @@ pub struct Ticket {
 }
 
 /// A request that the node's own count has let through, and that the fleet's limit may still refuse.
-pub struct Claim {
+pub struct LocalAdmission {
     /// What it has added to the node's own count. The amount is its cost.
     pub mark: Mark,
     pub remaining: Remaining,
@@ -88,7 +88,7 @@ pub enum TakeResult {
     },
 }
 
-impl Claim {
+impl LocalAdmission {
     pub fn admit(
         &self,
         store: LimitStore,

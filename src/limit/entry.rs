@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use super::algorithm::{Attempt, Limit, Mark, Usage};
 use super::clock::Now;
-use super::decision::{Claim, Decision, LimitStore, Mode, TakeResult, Ticket};
+use super::decision::{Decision, LimitStore, LocalAdmission, Mode, TakeResult, Ticket};
 use super::own_usage::OwnUsage;
 use super::shared::{SharedKey, Urgency};
 use super::spending::Spending;
@@ -55,7 +55,7 @@ impl Entry {
             let refusal = Decision::refusal(mode.store, remaining);
             return (TakeResult::Decided(refusal), None);
         };
-        let claim = Claim {
+        let claim = LocalAdmission {
             mark: Mark::new(stamp, cost),
             remaining,
             share_stamp: None,

@@ -74,7 +74,7 @@ impl SlotRange {
 }
 
 /// It is never empty.
-pub struct Layout {
+pub struct SlotMap {
     /// In order.
     ranges: Vec<(RangeInclusive<u16>, Arc<Server>)>,
     pub masters: Vec<Arc<Server>>,
@@ -82,7 +82,7 @@ pub struct Layout {
     pub nodes: Vec<Node>,
 }
 
-impl Layout {
+impl SlotMap {
     pub fn of_one_server() -> Self {
         let server = Arc::new(Server::new(None));
         Self {

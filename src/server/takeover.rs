@@ -4,9 +4,9 @@
 //!
 //! | The old process | The new process |
 //! |---|---|
-//! | **Serving.** Waits in [`await_successor`] | Connects, in [`Other::take_sockets`] |
+//! | **Serving.** Waits in [`await_successor`] | Connects, in [`OtherProcess::take_sockets`] |
 //! | **Handing over.** Sends a byte with each socket, and then a byte with none | Holds both sockets, and loads its file |
-//! | Still accepts, and waits for an answer | Accepts too, and sends a byte: [`Other::say_serving`] |
+//! | Still accepts, and waits for an answer | Accepts too, and sends a byte: [`OtherProcess::say_serving`] |
 //! | **Draining.** Stops accepting, and exits after its last request | Sees the connection close, and waits for a successor of its own |
 //!
 //! If the new process ends before its byte, the old one sees the close and is serving again. A connection that waits
@@ -40,9 +40,9 @@ fn is_same_user(other: &UnixStream) -> bool {
 }
 
 /// The other process of a takeover.
-pub struct Other(UnixStream);
+pub struct OtherProcess(UnixStream);
 
-impl Other {
+impl OtherProcess {
     /// Asks the gateway that listens on `address` for all its sockets.
     pub async fn take_sockets(address: SocketAddr) -> anyhow::Result<(Self, Vec<TcpListener>)> {
         let nobody = || {
@@ -123,12 +123,12 @@ impl Other {
 }
 
 /// Waits for one successor. The name is then free, so there is one takeover at a time.
-pub async fn await_successor(address: SocketAddr) -> Other {
+pub async fn await_successor(address: SocketAddr) -> OtherProcess {
     loop {
         if let Ok(listener) = UnixListener::bind(socket_name(address)) {
             while let Ok((stream, _)) = listener.accept().await {
                 if is_same_user(&stream) {
-                    return Other(stream);
+                    return OtherProcess(stream);
                 }
             }
         }

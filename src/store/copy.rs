@@ -12,7 +12,7 @@ use super::counts::first_page;
 use super::pool::{Pool, sqlite};
 use super::settings::{HISTORY, IDENTITY, SCHEMA, SECRET};
 use super::sql::{Row, Sql, Value, sql};
-use super::{DatabaseUrl, Link, LinkState, Purpose, ROWS_AT_ONCE, Result, Session, Store};
+use super::{DatabaseUrl, Link, LinkState, ROWS_AT_ONCE, Result, Session, Store, Workload};
 
 /// Each with its columns and their kinds: integer, text or bytes. Tags and words are made again from the links.
 const TABLES: [(&str, &str, &str); 6] = [
@@ -161,7 +161,7 @@ pub async fn copy(
             table.name
         );
     }
-    let mut writer = target.write_for(Purpose::Report).await?;
+    let mut writer = target.write_for(Workload::Report).await?;
     writer
         .execute(sql!("DELETE FROM gateway_settings WHERE name = ?", SECRET))
         .await?;
@@ -207,7 +207,7 @@ pub async fn backup(from: &Path, to: &Path) -> anyhow::Result<()> {
     let unfinished =
         tempfile::NamedTempFile::new_in(std::path::absolute(to)?.parent().context("no folder")?)?;
     let mut session = Pool::new(&DatabaseUrl::File(from.to_owned()))?
-        .session(Purpose::Report)
+        .session(Workload::Report)
         .await?;
     session
         .execute(sql!(
@@ -233,7 +233,7 @@ pub async fn backup(from: &Path, to: &Path) -> anyhow::Result<()> {
 
 /// Each `biz_tag` of Meituan Leaf's table, with the first ID that Leaf has not taken.
 pub async fn leaf_values(from: &DatabaseUrl) -> Result<Vec<(String, i64)>> {
-    let mut session = Pool::new(from)?.session(Purpose::Report).await?;
+    let mut session = Pool::new(from)?.session(Workload::Report).await?;
     session
         .all(sql!("SELECT biz_tag, max_id FROM leaf_alloc"), |row| {
             Ok((row.get(0)?, row.get(1)?))

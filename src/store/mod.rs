@@ -34,7 +34,6 @@ mod rows;
 pub mod schema;
 mod search;
 mod settings;
-mod setup;
 mod sql;
 mod url;
 
@@ -48,7 +47,7 @@ pub use self::errors::{DatabaseError, describe};
 use self::file::DatabaseFile;
 pub use self::history::{History, Observation};
 pub use self::pool::Session;
-use self::pool::{Pool, Purpose};
+use self::pool::{Pool, Workload};
 pub use self::rows::{Link, LinkOptions, LinkRef, LinkState, Variant, code_in_name, link_name};
 pub use self::search::Search;
 pub use self::sql::Dialect;
@@ -95,12 +94,12 @@ impl Store {
             .file()
             .map_or_else(|| readers.clone(), Pool::sqlite_writer);
         writers
-            .session(Purpose::Report)
+            .session(Workload::Report)
             .await?
             .check_before_opening(if_empty)
             .await?;
         schema::migrate(&writers).await?;
-        let mut session = writers.session(Purpose::Write).await?;
+        let mut session = writers.session(Workload::Write).await?;
         let secret = *blake3::hash(&session.random_setting(settings::SECRET).await?).as_bytes();
         let identity = blake3::hash(&session.random_setting(settings::IDENTITY).await?).to_hex()
             [..12]
@@ -135,21 +134,21 @@ impl Store {
 
     /// For quick reads of what is true now.
     pub async fn read(&self) -> Result<Session> {
-        self.readers.session(Purpose::Lookup).await
+        self.readers.session(Workload::Lookup).await
     }
 
     /// For writing, until [`Session::commit`]. On SQLite that is one transaction, and keeps other writers waiting.
     pub async fn write(&self) -> Result<Session> {
-        self.write_for(Purpose::Write).await
+        self.write_for(Workload::Write).await
     }
 
     /// For a small write that must not queue behind those of links.
     pub async fn write_urgently(&self) -> Result<Session> {
-        self.write_for(Purpose::Lookup).await
+        self.write_for(Workload::Lookup).await
     }
 
-    async fn write_for(&self, purpose: Purpose) -> Result<Session> {
-        let mut session = self.writers.session(purpose).await?;
+    async fn write_for(&self, workload: Workload) -> Result<Session> {
+        let mut session = self.writers.session(workload).await?;
         self.check_intact(&mut session).await?;
         if !self.is_shared() {
             session.begin().await?;
@@ -161,34 +160,34 @@ impl Store {
     pub async fn report(&self) -> Result<Session> {
         if !self.replicas.is_empty() {
             let latest = self.read().await?.last_change().await?;
-            if let Some((replica, _)) = self.replica_for(Purpose::Report, latest).await {
+            if let Some((replica, _)) = self.replica_for(Workload::Report, latest).await {
                 return Ok(replica);
             }
         }
-        let mut session = self.readers.session(Purpose::Report).await?;
+        let mut session = self.readers.session(Workload::Report).await?;
         self.check_intact(&mut session).await?;
         Ok(session)
     }
 
     /// A replica that answers and has the change numbered `change`, with the number of its last.
     pub async fn replica(&self, change: i64) -> Option<(Session, i64)> {
-        self.replica_for(Purpose::Lookup, change).await
+        self.replica_for(Workload::Lookup, change).await
     }
 
-    async fn replica_for(&self, purpose: Purpose, change: i64) -> Option<(Session, i64)> {
+    async fn replica_for(&self, workload: Workload, change: i64) -> Option<(Session, i64)> {
         let (earlier, later) = self
             .replicas
             .split_at(rand::random_range(0..self.replicas.len().max(1)));
         for replica in later.iter().chain(earlier) {
-            if let Ok(mut session) = replica.session(Purpose::Lookup).await
+            if let Ok(mut session) = replica.session(Workload::Lookup).await
                 && let Ok(reached) = session.last_change().await
                 && reached >= change
             {
-                return match purpose {
-                    Purpose::Lookup => Some((session, reached)),
+                return match workload {
+                    Workload::Lookup => Some((session, reached)),
                     _ => {
                         drop(session);
-                        Some((replica.session(purpose).await.ok()?, reached))
+                        Some((replica.session(workload).await.ok()?, reached))
                     }
                 };
             }
@@ -207,7 +206,7 @@ impl Store {
     /// Waits for the writes under way, refuses further ones, and leaves the file to the next gateway.
     /// The file is then whole without its log, unless another gateway `is_overlapping` and goes on with both.
     pub async fn close(&self, is_overlapping: bool) {
-        let timeout = Purpose::Lookup.timeout();
+        let timeout = Workload::Lookup.timeout();
         if !self.is_shared() {
             // First, since the log is removed by the last connection to close, and only if that one can write.
             tokio::time::timeout(timeout, self.readers.close())
@@ -230,7 +229,7 @@ impl Store {
 
     /// Moves SQLite's log into its file.
     async fn checkpoint(&self) -> Result<()> {
-        let mut session = self.writers.session(Purpose::Write).await?;
+        let mut session = self.writers.session(Workload::Write).await?;
         match session
             .number(sql::sql!("PRAGMA wal_checkpoint(TRUNCATE)"))
             .await?

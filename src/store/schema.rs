@@ -4,7 +4,7 @@ use super::errors::{is_denied, is_missing_table};
 use super::pool::Pool;
 use super::settings::SCHEMA;
 use super::sql::sql;
-use super::{Dialect, Error, Purpose, Result, Session, describe};
+use super::{Dialect, Error, Result, Session, Workload, describe};
 
 fn migrations(dialect: Dialect) -> &'static [&'static str] {
     match dialect {
@@ -62,7 +62,7 @@ pub(super) fn all_tables(dialect: Dialect) -> impl Iterator<Item = &'static str>
 }
 
 pub(super) async fn migrate(pool: &Pool) -> Result<()> {
-    let mut session = pool.session(Purpose::Report).await?;
+    let mut session = pool.session(Workload::Report).await?;
     let steps = migrations(session.dialect);
     let applied = match session.setting_version(SCHEMA).await {
         Err(error) if is_missing_table(&error) => 0,
@@ -78,7 +78,7 @@ pub(super) async fn migrate(pool: &Pool) -> Result<()> {
             Err(denial) if is_denied(&denial) => {
                 // The failed transaction ends with its connection.
                 drop(session);
-                session = pool.session(Purpose::Report).await?;
+                session = pool.session(Workload::Report).await?;
                 check_applied_by_hand(&mut session, step, &denial).await?;
             }
             result => result?,

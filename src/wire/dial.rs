@@ -31,7 +31,7 @@ const KEEP_ALIVE: TcpKeepalive = TcpKeepalive {
 };
 
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum Protocol {
+pub(super) enum UpstreamProtocol {
     Http1,
     Http2,
     /// Only a client's word says that the origin speaks it.
@@ -97,7 +97,7 @@ impl Dial<'_> {
     }
 
     /// Tries each address in turn. They share the connect timeout.
-    pub(super) async fn connect(&self, protocol: Protocol) -> Result<Transport, Failure> {
+    pub(super) async fn connect(&self, protocol: UpstreamProtocol) -> Result<Transport, Failure> {
         let addresses = self.origin.addresses.load_full();
         // An origin has no address only while its name has never resolved.
         let mut failure = Failure::UpstreamUnreachable(FailureCause::Dns);
@@ -117,7 +117,11 @@ impl Dial<'_> {
         Err(failure)
     }
 
-    async fn open(&self, address: &SocketAddr, protocol: Protocol) -> Result<Transport, Failure> {
+    async fn open(
+        &self,
+        address: &SocketAddr,
+        protocol: UpstreamProtocol,
+    ) -> Result<Transport, Failure> {
         let descriptor = take_descriptor().ok_or(Failure::Overloaded)?;
         let mut peer = HttpPeer::new(address, false, String::new());
         peer.options.tcp_keepalive = Some(KEEP_ALIVE);
@@ -132,10 +136,10 @@ impl Dial<'_> {
         };
         let secured = self
             .tls
-            .connect(name.clone(), tcp, protocol != Protocol::Http1)
+            .connect(name.clone(), tcp, protocol != UpstreamProtocol::Http1)
             .await;
         let secured = secured.map(|stream| Transport::new(stream, descriptor));
-        if protocol == Protocol::Http2Unconfirmed {
+        if protocol == UpstreamProtocol::Http2Unconfirmed {
             return secured.map_err(|_| Failure::NotGrpc);
         }
         let name = name.to_str();

@@ -72,9 +72,9 @@ fn a_new_link_works_everywhere_at_once_edits_follow_and_counts_add_up() {
             .take(45)
             .map(Gateway::connect)
             .collect();
-        crowd
-            .iter_mut()
-            .for_each(|client| _ = client.begin("GET /s/ten", &[BROWSER], ""));
+        for client in crowd.iter_mut() {
+            client.begin("GET /s/ten", &[BROWSER], "");
+        }
         assert_eq!(
             crowd
                 .iter_mut()
@@ -102,9 +102,11 @@ fn a_new_link_works_everywhere_at_once_edits_follow_and_counts_add_up() {
                 "{engine:?} {racers:?}"
             );
         };
-        (0..10).for_each(|n| {
-            race(json!({"longUrl": format!("https://example.com/race{n}"), "externalId": format!("id{n}")}))
-        });
+        for n in 0..10 {
+            race(
+                json!({"longUrl": format!("https://example.com/race{n}"), "externalId": format!("id{n}")}),
+            );
+        }
         assert_eq!(nodes[0].codes("q=race3").len(), 1);
     }
 }
@@ -119,9 +121,9 @@ fn redis_serves_a_cold_node_and_never_an_old_target() {
     }
     first.catch_up();
     // A prefetch is not counted, so the next gateway does not warm its cache with these.
-    ["/s/kept", "/s/edited"]
-        .iter()
-        .for_each(|path| drop(first.get_with(path, &["Purpose: prefetch"])));
+    for path in ["/s/kept", "/s/edited"].iter() {
+        first.get_with(path, &["Purpose: prefetch"]);
+    }
     until("both are in Redis", || {
         redis.call::<Vec<String>>("KEYS *:link:*").len() == 2
     });
@@ -148,9 +150,9 @@ fn a_lagging_replica_hides_no_new_link_and_brings_back_no_old_target() {
     let mut standby = primary.standby();
     let replica = standby.url("links");
     let [writer, reader] = fleet(&url, &format!("database-replicas: [{replica}]"));
-    ["still", "edited", "later"]
-        .iter()
-        .for_each(|code| drop(writer.link(to(code, "old"))));
+    for code in ["still", "edited", "later"].iter() {
+        writer.link(to(code, "old"));
+    }
     let log = "SELECT max(serial_no) FROM link_changes";
     until("the replica has it", || {
         try_query(&replica, log).ok() == Some(query(&url, log))
@@ -181,9 +183,9 @@ fn with_the_database_frozen_or_down_cached_links_redirect_and_counts_wait() {
     let mut server = Server::start(Sql::MariaDb, &[]);
     let url = server.create("links");
     let [node] = fleet(&url, "");
-    ["hot", "cold"]
-        .iter()
-        .for_each(|code| drop(node.link(to(code, "there"))));
+    for code in ["hot", "cold"].iter() {
+        node.link(to(code, "there"));
+    }
     node.catch_up();
     assert_eq!(leads_to(&node, "hot"), "there");
     server.signal(Signal::STOP);
@@ -220,13 +222,11 @@ fn a_write_of_counts_that_is_tried_again_counts_once() {
         "ALTER TABLE link_days ADD CONSTRAINT refused CHECK (code != 'link599')",
     );
     let mut client = node.connect();
-    (0..600).for_each(|n| {
-        drop(
-            client
-                .begin(&format!("GET /s/link{n}"), &[BROWSER], "")
-                .read(),
-        )
-    });
+    for n in 0..600 {
+        client
+            .begin(&format!("GET /s/link{n}"), &[BROWSER], "")
+            .read();
+    }
     node.await_log("counts of short links are waiting");
     node.admin("GET /api/stats", "");
     query(&url, "ALTER TABLE link_days DROP CONSTRAINT refused");
@@ -250,9 +250,9 @@ fn a_node_catches_up_after_a_gap_in_the_log_and_after_another_died_in_mid_change
     assert_eq!(leads_to(&sleeper, "moved"), "first");
     sleeper.signal(Signal::STOP);
     retarget(&writer, "moved", "second");
-    ["one", "two"]
-        .iter()
-        .for_each(|code| drop(writer.link(to(code, "new"))));
+    for code in ["one", "two"].iter() {
+        writer.link(to(code, "new"));
+    }
     query(
         &url,
         "DELETE FROM link_changes WHERE serial_no < (SELECT max(serial_no) FROM link_changes)",

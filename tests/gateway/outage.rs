@@ -228,7 +228,9 @@ fn a_redis_that_restarts_from_a_snapshot_is_told_the_counts_bans_and_lifts_since
     a.admin("DELETE /api/bans/10.0.0.1", "");
     until("the other node has heard", || is_right(&b));
     redis.restart();
-    [&a, &b].iter().for_each(|node| node.await_log("is back\n"));
+    for node in [&a, &b] {
+        node.await_log("is back\n");
+    }
     let late = Gateway::start(&(redis.section("") + &yaml));
     until("the count is restored", || remaining(&late) == 0);
     until("the bans are restored", || {

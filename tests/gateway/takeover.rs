@@ -20,9 +20,9 @@ impl Supervisor {
             .unwrap()
             .strip_suffix("\nREADY=1\n")
             .unwrap();
-        *self
-            .1
-            .push_mut(Pid::from_raw(pid.parse().unwrap()).unwrap())
+        let pid = Pid::from_raw(pid.parse().unwrap()).unwrap();
+        self.1.push(pid);
+        pid
     }
 }
 

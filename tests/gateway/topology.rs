@@ -157,7 +157,9 @@ fn sentinel_fails_over_under_load() {
         until("the replica leads", || {
             field(&replica, "INFO replication", "role:master")
         });
-        nodes.iter().for_each(|node| node.await_log("is back\n"));
+        for node in nodes.iter() {
+            node.await_log("is back\n");
+        }
     });
 }
 
@@ -232,12 +234,12 @@ impl Cluster {
                 ));
             }
         }
-        nodes[1..].iter().for_each(|node| {
+        for node in nodes[1..].iter() {
             node.call::<()>(&format!(
                 "CLUSTER MEET 127.0.0.1 {} {}",
                 nodes[0].port, buses[0]
-            ))
-        });
+            ));
+        }
         let is_formed = |node| {
             ["cluster_state:ok", &format!("cluster_known_nodes:{size}")]
                 .iter()
@@ -308,9 +310,9 @@ fn every_limiter_holds_on_a_cluster_whatever_is_in_the_key() {
                 .count()
         };
         assert_eq!([0, 1, 2, 3].map(admitted), [2, 1, 2, 2], "{key}");
-        holders
-            .push_mut(a.connect())
-            .begin(&format!("GET /4/{key}/hold"), &[], "");
+        let mut holder = a.connect();
+        holder.begin(&format!("GET /4/{key}/hold"), &[], "");
+        holders.push(holder);
         until("the slot is held", || {
             backend.last().target().ends_with("hold")
         });
@@ -351,9 +353,9 @@ fn a_slot_migrates_under_load() {
             cluster.0[to].port
         ));
         await_traffic();
-        [to, from].iter().for_each(|&index| {
-            cluster.0[index].call::<()>(&format!("CLUSTER SETSLOT {slot} NODE {}", cluster.id(to)))
-        });
+        for index in [to, from] {
+            cluster.0[index].call::<()>(&format!("CLUSTER SETSLOT {slot} NODE {}", cluster.id(to)));
+        }
     });
 }
 
@@ -381,6 +383,8 @@ fn a_cluster_fails_over_under_load() {
                 index == master || field(&cluster.0[index], "CLUSTER INFO", "cluster_state:ok")
             })
         });
-        nodes.iter().for_each(|node| node.await_log("is back\n"));
+        for node in nodes.iter() {
+            node.await_log("is back\n");
+        }
     });
 }

@@ -72,7 +72,7 @@ use self::share::Share;
 use self::snapshot::RemoteSnapshot;
 use super::algorithm::Mark;
 use super::clock::Now;
-use super::decision::{Claim, Decision};
+use super::decision::{Decision, LocalAdmission};
 use super::own_usage::OwnUsage;
 use super::units::{Amount, Micros};
 
@@ -127,7 +127,7 @@ struct Waiter {
     number: u64,
     /// The number of the call that asks for it, once that has begun.
     call: Option<u64>,
-    claim: Claim,
+    claim: LocalAdmission,
     reply: oneshot::Sender<Decision>,
 }
 

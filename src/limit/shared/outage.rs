@@ -3,7 +3,7 @@
 use super::share::{Share, Unreported};
 use super::{SharedKey, Waiter};
 use crate::limit::algorithm::Remaining;
-use crate::limit::decision::{Claim, Decision, LimitStore, Mode};
+use crate::limit::decision::{Decision, LimitStore, LocalAdmission, Mode};
 use crate::limit::own_usage::OwnUsage;
 use crate::limit::{Amount, Micros, Now};
 
@@ -11,7 +11,7 @@ impl SharedKey {
     pub fn take_in_outage(
         &mut self,
         own: &mut OwnUsage,
-        claim: Claim,
+        claim: LocalAdmission,
         now: Now,
         mode: Mode,
     ) -> Decision {
@@ -85,7 +85,7 @@ impl SharedKey {
     fn decide_in_outage(
         &mut self,
         own: &mut OwnUsage,
-        mut claim: Claim,
+        mut claim: LocalAdmission,
         now: Now,
         mode: Mode,
     ) -> Decision {
@@ -157,7 +157,7 @@ impl SharedKey {
     pub(super) fn take_from_share(
         &mut self,
         own: &mut OwnUsage,
-        claim: &mut Claim,
+        claim: &mut LocalAdmission,
         now: Now,
     ) -> Result<(), Decision> {
         let Some(share) = &mut self.share else {

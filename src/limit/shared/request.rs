@@ -4,7 +4,7 @@ use tokio::sync::oneshot;
 
 use super::{LEASE_TTL, SharedKey, Urgency, Waiter};
 use crate::limit::algorithm::{Mark, Remaining};
-use crate::limit::decision::{Claim, Decision, LimitStore, Mode, TakeResult, Ticket};
+use crate::limit::decision::{Decision, LimitStore, LocalAdmission, Mode, TakeResult, Ticket};
 use crate::limit::own_usage::OwnUsage;
 use crate::limit::{Amount, Micros, Now};
 
@@ -16,7 +16,7 @@ impl SharedKey {
     pub fn take(
         &mut self,
         own: &mut OwnUsage,
-        mut claim: Claim,
+        mut claim: LocalAdmission,
         now: Now,
         mode: Mode,
     ) -> (TakeResult, Option<Urgency>) {
@@ -50,7 +50,7 @@ impl SharedKey {
         (waiting, self.want_call(Urgency::Now))
     }
 
-    fn add_waiter(&mut self, claim: Claim) -> TakeResult {
+    fn add_waiter(&mut self, claim: LocalAdmission) -> TakeResult {
         let (reply, decision) = oneshot::channel();
         self.last_waiter += 1;
         self.waiters.push(Waiter {
@@ -80,7 +80,7 @@ impl SharedKey {
     pub(super) fn spend_lease(
         &mut self,
         own: &OwnUsage,
-        claim: &Claim,
+        claim: &LocalAdmission,
         now: Now,
     ) -> Option<Decision> {
         if !self.lease.spend(claim.mark.amount, now) {
@@ -125,7 +125,7 @@ impl SharedKey {
     pub(super) fn refuse(
         &mut self,
         own: &mut OwnUsage,
-        claim: &Claim,
+        claim: &LocalAdmission,
         now: Now,
         store: LimitStore,
         remaining: Remaining,
@@ -135,7 +135,7 @@ impl SharedKey {
     }
 
     /// Takes a request that is not admitted out of the node's own count, and out of its share.
-    pub(super) fn cancel(&mut self, own: &mut OwnUsage, claim: &Claim, now: Now) {
+    pub(super) fn cancel(&mut self, own: &mut OwnUsage, claim: &LocalAdmission, now: Now) {
         own.remove(claim.mark, now);
         if let Some(share) = &mut self.share
             && let Some(stamp) = claim.share_stamp

@@ -15,13 +15,13 @@ use parking_lot::Mutex;
 
 pub use self::call::CallError;
 pub(super) use self::call::{send, within};
-use super::cluster::{Layout, slot_of};
+use super::cluster::{SlotMap, slot_of};
 use super::server::Server;
 use super::settings::{Node, RedisSettings, Topology};
 
 pub struct Redis {
     pub settings: RedisSettings,
-    layout: ArcSwap<Layout>,
+    layout: ArcSwap<SlotMap>,
     layout_is_stale: AtomicBool,
     /// Nodes that a redirection named, and that the layout does not have yet.
     redirect_targets: Mutex<Vec<Arc<Server>>>,
@@ -37,7 +37,7 @@ impl Redis {
     /// Opens no socket.
     pub fn new(settings: RedisSettings) -> Self {
         Self {
-            layout: ArcSwap::from_pointee(Layout::of_one_server()),
+            layout: ArcSwap::from_pointee(SlotMap::of_one_server()),
             layout_is_stale: AtomicBool::new(false),
             redirect_targets: Mutex::default(),
             is_steady: AtomicBool::new(false),

@@ -10,7 +10,7 @@ use redis::RedisResult;
 use super::Redis;
 use super::call::within;
 use crate::redis::Server;
-use crate::redis::cluster::{Layout, SlotRange};
+use crate::redis::cluster::{SlotMap, SlotRange};
 use crate::redis::connection::{self, Connection};
 use crate::redis::settings::{Node, Topology};
 
@@ -76,7 +76,7 @@ impl Redis {
     }
 
     /// Asks a master that is up, or else every node that is known, and takes the first reply.
-    async fn fetch_slots(&self, layout: &Layout) -> RedisResult<Vec<SlotRange>> {
+    async fn fetch_slots(&self, layout: &SlotMap) -> RedisResult<Vec<SlotRange>> {
         let live: Vec<_> = layout
             .masters
             .iter()

@@ -4,6 +4,8 @@
 //! its name may have moved to a new primary, so every connection is made again.
 
 mod session;
+mod setup;
+mod workload;
 
 use std::path::Path;
 use std::sync::Arc;
@@ -18,8 +20,9 @@ use tokio::runtime::Handle;
 
 use self::session::Connection;
 pub use self::session::Session;
+pub use self::workload::Workload;
 use super::errors::{is_disk_full, is_out_of_reach, is_read_only};
-use super::{DatabaseUrl, Dialect, Error, Result, connect, describe, setup};
+use super::{DatabaseUrl, Dialect, Error, Result, connect, describe};
 
 const SQLITE_READERS: u32 = 4;
 /// SQLite's one writer may be busy with an import's batch.
@@ -27,45 +30,6 @@ const WRITER_TIMEOUT: Duration = Duration::from_mins(2);
 const PROBE_EVERY: Duration = Duration::from_millis(100);
 /// A server that stays read-only is not connected to anew more often than this.
 const MIN_RECONNECT_INTERVAL: Duration = Duration::from_millis(500);
-
-/// On a server each has connections of its own, so that a locked row or a slow report holds up no redirect.
-#[derive(Clone, Copy)]
-pub enum Purpose {
-    /// A quick statement that a request may be waiting for.
-    Lookup,
-    Write,
-    /// Lists, counts, copies and migrations.
-    Report,
-}
-
-impl Purpose {
-    const ALL: [Self; 3] = [Self::Lookup, Self::Write, Self::Report];
-
-    /// How long a server may take over one statement.
-    pub fn timeout(self) -> Duration {
-        match self {
-            Self::Lookup => Duration::from_secs(3),
-            Self::Write => Duration::from_secs(15),
-            Self::Report => Duration::from_mins(2),
-        }
-    }
-
-    fn max_connections(self) -> u32 {
-        match self {
-            Self::Lookup => 4,
-            Self::Write => 6,
-            Self::Report => 3,
-        }
-    }
-
-    /// For each connection. MySQL limits the prepared statements of all its clients together.
-    fn max_statements(self) -> usize {
-        match self {
-            Self::Write => 32,
-            Self::Lookup | Self::Report => 16,
-        }
-    }
-}
 
 #[derive(Clone)]
 enum Engine {
@@ -75,9 +39,9 @@ enum Engine {
 }
 
 #[derive(Clone)]
-pub struct Pool(Arc<Shared>);
+pub struct Pool(Arc<PoolState>);
 
-struct Shared {
+struct PoolState {
     by_purpose: [Connections; 3],
     /// The URL or the path, for the log.
     name: String,
@@ -126,10 +90,10 @@ pub(super) fn sqlite(path: &Path) -> SqliteConnectOptions {
         .disable_statement_logging()
 }
 
-fn server_pool<D: sqlx::Database>(purpose: Purpose, server: Arc<ServerState>) -> PoolOptions<D> {
+fn server_pool<D: sqlx::Database>(workload: Workload, server: Arc<ServerState>) -> PoolOptions<D> {
     PoolOptions::new()
-        .max_connections(purpose.max_connections())
-        .acquire_timeout(Purpose::Lookup.timeout())
+        .max_connections(workload.max_connections())
+        .acquire_timeout(Workload::Lookup.timeout())
         .before_acquire(move |_, connection| {
             let is_retired = server
                 .retired_at
@@ -153,7 +117,7 @@ impl Pool {
     pub fn new(url: &DatabaseUrl) -> Result<Self> {
         let server = Arc::<ServerState>::default();
         let [lookups, writes, reports] =
-            Purpose::ALL.map(|purpose| Engine::new(url, purpose, server.clone()));
+            Workload::ALL.map(|workload| Engine::new(url, workload, server.clone()));
         Ok(Self::over(
             [lookups?, writes?, reports?],
             url.to_string(),
@@ -179,14 +143,14 @@ impl Pool {
             .acquire_slow_threshold(WRITER_TIMEOUT);
         let engine = Engine::Sqlite(pool.connect_lazy_with(options));
         Self::over(
-            Purpose::ALL.map(|_| engine.clone()),
+            Workload::ALL.map(|_| engine.clone()),
             path.display().to_string(),
             Arc::default(),
         )
     }
 
     fn over(engines: [Engine; 3], name: String, server: Arc<ServerState>) -> Self {
-        Self(Arc::new(Shared {
+        Self(Arc::new(PoolState {
             by_purpose: engines.map(|engine| Connections {
                 engine,
                 in_use: Arc::default(),
@@ -209,8 +173,8 @@ impl Pool {
             .or_else(|| self.0.write_refusal.lock().clone())
     }
 
-    pub async fn session(&self, purpose: Purpose) -> Result<Session> {
-        let Connections { engine, in_use } = &self.0.by_purpose[purpose as usize];
+    pub async fn session(&self, workload: Workload) -> Result<Session> {
+        let Connections { engine, in_use } = &self.0.by_purpose[workload as usize];
         let began = Instant::now();
         let connection = loop {
             if let Some(outage) = self.outage() {
@@ -223,7 +187,7 @@ impl Pool {
                 Ok(connection) => break connection,
                 // Busy is not down. If it is down, those who hold the connections will find out.
                 Err(Error::PoolTimedOut) if in_use.load(Ordering::Relaxed) > 0 => {
-                    if began.elapsed() >= purpose.timeout() {
+                    if began.elapsed() >= workload.timeout() {
                         return Err(Error::PoolTimedOut);
                     }
                 }
@@ -240,13 +204,13 @@ impl Pool {
             connection,
             self.clone(),
             InUseGuard(in_use.clone()),
-            purpose,
+            workload,
             is_behind_pooler,
         ))
     }
 
-    pub(super) fn has_idle_connection(&self, purpose: Purpose) -> bool {
-        match &self.0.by_purpose[purpose as usize].engine {
+    pub(super) fn has_idle_connection(&self, workload: Workload) -> bool {
+        match &self.0.by_purpose[workload as usize].engine {
             Engine::Sqlite(pool) => pool.num_idle() > 0,
             Engine::Postgres(pool) => pool.num_idle() > 0,
             Engine::MySql(pool) => pool.num_idle() > 0,
@@ -267,7 +231,7 @@ impl Pool {
         let pool = Arc::downgrade(&self.0);
         self.0.runtime.spawn(async move {
             while let Some(pool) = pool.upgrade() {
-                let engine = pool.by_purpose[Purpose::Lookup as usize].engine.clone();
+                let engine = pool.by_purpose[Workload::Lookup as usize].engine.clone();
                 if engine.acquire().await.is_ok() {
                     log::info!("the database {} is back", pool.name);
                     *pool.outage.lock() = None;
@@ -317,7 +281,7 @@ impl Pool {
 }
 
 impl Engine {
-    fn new(url: &DatabaseUrl, purpose: Purpose, server: Arc<ServerState>) -> Result<Self> {
+    fn new(url: &DatabaseUrl, workload: Workload, server: Arc<ServerState>) -> Result<Self> {
         Ok(match url {
             DatabaseUrl::File(path) => {
                 let pool = PoolOptions::new()
@@ -327,12 +291,12 @@ impl Engine {
                 Self::Sqlite(pool.connect_lazy_with(sqlite(path).read_only(true)))
             }
             DatabaseUrl::Server(Dialect::Postgres, url) => {
-                let pool = server_pool::<Postgres>(purpose, server.clone()).after_connect(
+                let pool = server_pool::<Postgres>(workload, server.clone()).after_connect(
                     move |connection, _| {
                         let server = server.clone();
                         Box::pin(async move {
                             let is_direct =
-                                server.note_setup(setup::postgres(connection, purpose).await)?;
+                                server.note_setup(setup::postgres(connection, workload).await)?;
                             server
                                 .is_behind_pooler
                                 .fetch_or(!is_direct, Ordering::Release);
@@ -341,19 +305,19 @@ impl Engine {
                     },
                 );
                 Self::Postgres(
-                    pool.connect_lazy_with(connect::postgres(url, purpose.max_statements())?),
+                    pool.connect_lazy_with(connect::postgres(url, workload.max_statements())?),
                 )
             }
             DatabaseUrl::Server(_, url) => {
-                let pool = server_pool::<MySql>(purpose, server.clone()).after_connect(
+                let pool = server_pool::<MySql>(workload, server.clone()).after_connect(
                     move |connection, _| {
                         let server = server.clone();
                         Box::pin(async move {
-                            server.note_setup(setup::mysql(connection, purpose).await)
+                            server.note_setup(setup::mysql(connection, workload).await)
                         })
                     },
                 );
-                Self::MySql(pool.connect_lazy_with(connect::mysql(url, purpose.max_statements())?))
+                Self::MySql(pool.connect_lazy_with(connect::mysql(url, workload.max_statements())?))
             }
         })
     }

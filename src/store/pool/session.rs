@@ -10,10 +10,10 @@ use futures_util::{FutureExt, StreamExt, TryFutureExt, TryStreamExt};
 use sqlx::pool::PoolConnection;
 use sqlx::{AssertSqlSafe, Executor, MySql, Postgres, Sqlite};
 
-use super::{InUseGuard, Pool, Purpose};
+use super::{InUseGuard, Pool, Workload, setup};
 use crate::store::errors::is_lost_race;
 use crate::store::sql::{Row, Sql, Value};
-use crate::store::{Dialect, Error, Result, setup};
+use crate::store::{Dialect, Error, Result};
 
 pub enum Connection {
     Sqlite(PoolConnection<Sqlite>),
@@ -27,7 +27,7 @@ pub struct Session {
     pub(in crate::store) dialect: Dialect,
     pool: Pool,
     _in_use: InUseGuard,
-    purpose: Purpose,
+    workload: Workload,
     is_behind_pooler: bool,
     /// A statement was sent to a server and has not been answered.
     is_waiting: bool,
@@ -101,7 +101,7 @@ impl Session {
         connection: Connection,
         pool: Pool,
         in_use: InUseGuard,
-        purpose: Purpose,
+        workload: Workload,
         is_behind_pooler: bool,
     ) -> Self {
         let dialect = match connection {
@@ -114,7 +114,7 @@ impl Session {
             dialect,
             pool,
             _in_use: in_use,
-            purpose,
+            workload,
             is_behind_pooler,
             is_waiting: false,
             transactions: 0,
@@ -132,7 +132,7 @@ impl Session {
             return Err(std::io::Error::other("an earlier statement was not answered").into());
         }
         self.is_waiting = self.is_shared();
-        Ok(self.is_shared().then_some(self.purpose.timeout()))
+        Ok(self.is_shared().then_some(self.workload.timeout()))
     }
 
     async fn before_statement(&mut self) -> Result<()> {
@@ -297,7 +297,8 @@ impl Session {
         if self.transactions > 1 {
             Ok(())
         } else if self.is_behind_pooler {
-            self.script(&setup::begin_behind_pooler(self.purpose)).await
+            self.script(&setup::begin_behind_pooler(self.workload))
+                .await
         } else {
             self.script(if self.is_shared() {
                 "BEGIN"
@@ -326,7 +327,7 @@ impl Drop for Session {
         // In a pooler's session mode, each idle connection keeps one of the server's from the other gateways.
         if let Some(Connection::Postgres(held)) = &mut self.connection
             && self.is_behind_pooler
-            && self.pool.has_idle_connection(self.purpose)
+            && self.pool.has_idle_connection(self.workload)
         {
             held.close_on_drop();
         }

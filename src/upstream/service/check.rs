@@ -11,7 +11,7 @@ use tokio::sync::Semaphore;
 use super::Service;
 use super::backend::Backend;
 use super::check_spec::{CheckPath, CheckSpec};
-use super::instance::now;
+use super::time::now;
 use crate::config::Timeouts;
 use crate::message::{Failure, Headers, Request};
 use crate::upstream::address::Address;

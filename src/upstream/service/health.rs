@@ -17,7 +17,7 @@ use std::time::Duration;
 use http::StatusCode;
 
 use super::check_spec::CheckSpec;
-use super::instance::Micros;
+use super::time::Micros;
 use crate::config::Section;
 use crate::message::{Failure, Verdict};
 

@@ -5,19 +5,12 @@ use std::sync::atomic::{AtomicU32, AtomicU64, Ordering::Relaxed};
 
 use super::health::Health;
 use super::meter::ServiceMeter;
+use super::time::{Micros, now};
 
 /// How quickly a latency is forgotten, in microseconds.
 const DECAY_TIME: f64 = 5e6;
 /// What a failed call counts as at least, so that failing fast draws no traffic.
 const FAILURE_LATENCY: Micros = 1_000_000;
-
-/// A length of time, or a moment on the monotonic clock.
-pub type Micros = u64;
-
-/// Never zero, which stands for "not yet".
-pub fn now() -> Micros {
-    crate::clock::monotonic().as_micros() as Micros + 1
-}
 
 pub struct Instance {
     pub id: u64,

@@ -2,8 +2,8 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::map::{Layout, ShardMap};
-use super::span::{ShardKey, Span, Spans};
+use super::map::{ShardLayout, ShardMap};
+use super::span::{ShardKey, ShardSpan, Spans};
 
 /// Keys made up to compare two hashes. A share is then right to about 0.2%.
 const SAMPLE: u32 = 200_000;
@@ -15,7 +15,7 @@ type Move<'a> = (&'a str, &'a str);
 struct MovedSpan<'a> {
     from: &'a str,
     to: &'a str,
-    span: Span,
+    span: ShardSpan,
     /// How many keys or slots it holds, or 0 if they cannot be counted.
     width: f64,
 }
@@ -44,23 +44,23 @@ impl<'a> Diff<'a> {
             }
             (
                 _,
-                Layout::Hash { slots, owners },
-                Layout::Hash {
+                ShardLayout::Hash { slots, owners },
+                ShardLayout::Hash {
                     slots: new_slots,
                     owners: new_owners,
                 },
             ) if slots == new_slots && old.key_type == new.key_type => {
                 self.by_spans(owners, new_owners, true)
             }
-            (_, Layout::Range(owners), Layout::Range(new_owners))
+            (_, ShardLayout::Range(owners), ShardLayout::Range(new_owners))
                 if old.key_type == new.key_type =>
             {
                 self.by_spans(owners, new_owners, false)
             }
             (
                 _,
-                Layout::Directory { default },
-                Layout::Directory {
+                ShardLayout::Directory { default },
+                ShardLayout::Directory {
                     default: new_default,
                 },
             ) => match (name(old, *default), name(new, *new_default)) {
@@ -145,7 +145,7 @@ impl<'a> Diff<'a> {
                 moves.push(MovedSpan {
                     from,
                     to,
-                    span: Span { start, end },
+                    span: ShardSpan { start, end },
                     width: width.unwrap_or_default(),
                 });
             }

@@ -10,7 +10,7 @@ use crate::upstream::service::balance::Ring;
 pub struct ShardMap {
     pub names: Vec<String>,
     pub key_type: KeyType,
-    pub layout: Layout,
+    pub layout: ShardLayout,
     /// Single keys, which come before the layout.
     pub directory: AHashMap<ShardKey, usize>,
     /// Where slots or ranges, and single keys, are moving to.
@@ -18,7 +18,7 @@ pub struct ShardMap {
     pub moving_keys: AHashMap<ShardKey, usize>,
 }
 
-pub enum Layout {
+pub enum ShardLayout {
     Hash { slots: u32, owners: Spans },
     Range(Spans),
     Directory { default: Option<usize> },
@@ -31,7 +31,7 @@ pub struct Placement {
     pub moving_to: Option<usize>,
 }
 
-impl Layout {
+impl ShardLayout {
     pub fn name(&self) -> &'static str {
         match self {
             Self::Hash { .. } => "hash",
@@ -47,9 +47,9 @@ impl ShardMap {
     pub fn place(&self, key: &ShardKey) -> Option<Placement> {
         let (shard, slot, in_span) = match (self.directory.get(key), &self.layout) {
             (Some(&shard), _) => (shard, None, None),
-            (None, Layout::Directory { default }) => ((*default)?, None, None),
-            (None, Layout::Ring(ring)) => (ring.walk(hash(key)).next()?, None, None),
-            (None, Layout::Range(owners)) => {
+            (None, ShardLayout::Directory { default }) => ((*default)?, None, None),
+            (None, ShardLayout::Ring(ring)) => (ring.walk(hash(key)).next()?, None, None),
+            (None, ShardLayout::Range(owners)) => {
                 let point = Some(key.clone());
                 (
                     owners.shard_of(&point)?,
@@ -57,7 +57,7 @@ impl ShardMap {
                     self.moving_spans.shard_of(&point),
                 )
             }
-            (None, Layout::Hash { slots, owners }) => {
+            (None, ShardLayout::Hash { slots, owners }) => {
                 let slot = match key {
                     ShardKey::Number(number) => number.rem_euclid((*slots).into()) as u32,
                     ShardKey::Text(_) => (hash(key) % u64::from(*slots)) as u32,

@@ -47,12 +47,12 @@ impl fmt::Display for ShardKey {
 
 /// From its start up to its end, which it leaves out. `None` is no limit.
 #[derive(Clone, PartialEq)]
-pub struct Span {
+pub struct ShardSpan {
     pub start: Option<ShardKey>,
     pub end: Option<ShardKey>,
 }
 
-impl Span {
+impl ShardSpan {
     /// `100..200`, `..100` or `200..`.
     pub fn of_keys(text: &str, key_type: KeyType) -> Option<Self> {
         let bound = |text: &str| {
@@ -103,23 +103,23 @@ impl Span {
 }
 
 /// A span, and the shard that it is given to on a line of the file.
-pub struct Claim {
-    pub span: Span,
+pub struct SpanAssignment {
+    pub span: ShardSpan,
     pub shard: usize,
     pub line: u32,
 }
 
 /// Claims in the order of their starts.
 #[derive(Default)]
-pub struct Spans(Vec<Claim>);
+pub struct Spans(Vec<SpanAssignment>);
 
 impl Spans {
-    pub fn new(mut claims: Vec<Claim>) -> Self {
+    pub fn new(mut claims: Vec<SpanAssignment>) -> Self {
         claims.sort_by(|a, b| a.span.start.cmp(&b.span.start));
         Self(claims)
     }
 
-    pub fn claims(&self) -> &[Claim] {
+    pub fn claims(&self) -> &[SpanAssignment] {
         &self.0
     }
 
@@ -132,17 +132,17 @@ impl Spans {
             .map(|claim| claim.shard)
     }
 
-    pub fn overlap(&self) -> Option<&[Claim]> {
+    pub fn overlap(&self) -> Option<&[SpanAssignment]> {
         self.0
             .windows(2)
             .find(|pair| pair[0].span.ends_after(&pair[1].span.start))
     }
 
     /// The first stretch that nobody claims: between two claims, or at either end of `whole`.
-    pub fn gap(&self, whole: Option<Span>) -> Option<Span> {
+    pub fn gap(&self, whole: Option<ShardSpan>) -> Option<ShardSpan> {
         let first = self.0.first()?;
         let last = self.0.last()?;
-        let whole = whole.unwrap_or_else(|| Span {
+        let whole = whole.unwrap_or_else(|| ShardSpan {
             start: first.span.start.clone(),
             end: last.span.end.clone(),
         });
@@ -156,7 +156,7 @@ impl Spans {
             .chain([&whole.end]);
         ends.zip(starts)
             .find(|(end, start)| end != start)
-            .map(|(end, start)| Span {
+            .map(|(end, start)| ShardSpan {
                 start: end.clone(),
                 end: start.clone(),
             })

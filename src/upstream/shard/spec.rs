@@ -4,8 +4,8 @@ use std::num::NonZeroU32;
 
 use ahash::AHashMap;
 
-use super::map::{Layout, ShardMap};
-use super::span::{Claim, KeyType, ShardKey, Span, Spans};
+use super::map::{ShardLayout, ShardMap};
+use super::span::{KeyType, ShardKey, ShardSpan, SpanAssignment, Spans};
 use crate::config::{FromText, Node, RequestSettings, Section, Size, choice, suggest};
 use crate::message::KeySpec;
 use crate::upstream::service::balance::Ring;
@@ -147,7 +147,7 @@ impl<'a> ShardReader<'a> {
         entry
     }
 
-    fn claims(&self, entry: &Section, shard: usize) -> Vec<Claim> {
+    fn claims(&self, entry: &Section, shard: usize) -> Vec<SpanAssignment> {
         let (key, form) = match self.sharding {
             Sharding::Hash => (
                 "slots",
@@ -165,16 +165,16 @@ impl<'a> ShardReader<'a> {
         let claim = |text: String| {
             let is_slots = self.sharding == Sharding::Hash;
             let span = if is_slots {
-                Span::of_slots(&text, self.slots)
+                ShardSpan::of_slots(&text, self.slots)
             } else {
-                Span::of_keys(&text, self.key_type)
+                ShardSpan::of_keys(&text, self.key_type)
             };
             if span.is_none() {
                 entry
                     .error(key, format!("`{key}` cannot be `{text}`"))
                     .hint(&form);
             }
-            Some(Claim {
+            Some(SpanAssignment {
                 span: span?,
                 shard,
                 line: entry.line_of(key),
@@ -187,11 +187,11 @@ impl<'a> ShardReader<'a> {
             .collect()
     }
 
-    fn layout(&self, owners: Spans, weights: &[(String, f64)]) -> Layout {
+    fn layout(&self, owners: Spans, weights: &[(String, f64)]) -> ShardLayout {
         let is_slots = self.sharding == Sharding::Hash;
         if !self.report_overlap(&owners) {
             let all_slots = is_slots
-                .then(|| Span::of_slots(&format!("0-{}", self.slots - 1), self.slots))
+                .then(|| ShardSpan::of_slots(&format!("0-{}", self.slots - 1), self.slots))
                 .flatten();
             if let Some(gap) = owners.gap(all_slots) {
                 let message = format!("no shard has {}", gap.shown(is_slots));
@@ -203,21 +203,21 @@ impl<'a> ShardReader<'a> {
         let (lacking, layout) = match self.sharding {
             Sharding::Hash => (
                 owners.claims().is_empty().then_some("`slots`"),
-                Layout::Hash {
+                ShardLayout::Hash {
                     slots: self.slots,
                     owners,
                 },
             ),
             Sharding::Range => (
                 owners.claims().is_empty().then_some("a `range`"),
-                Layout::Range(owners),
+                ShardLayout::Range(owners),
             ),
             Sharding::Ring => (
                 weights
                     .iter()
                     .all(|(_, weight)| *weight == 0.0)
                     .then_some("a `weight`"),
-                Layout::Ring(Ring::new(weights)),
+                ShardLayout::Ring(Ring::new(weights)),
             ),
             Sharding::Directory => {
                 let default = self
@@ -226,7 +226,7 @@ impl<'a> ShardReader<'a> {
                     .and_then(|node| self.shard(self.service, "default", node));
                 (
                     self.names.is_empty().then_some("a `service`"),
-                    Layout::Directory { default },
+                    ShardLayout::Directory { default },
                 )
             }
         };
@@ -242,7 +242,7 @@ impl<'a> ShardReader<'a> {
         let Some([first, second]) = spans.overlap() else {
             return false;
         };
-        let shown = |claim: &Claim| {
+        let shown = |claim: &SpanAssignment| {
             format!(
                 "{} of `{}`",
                 claim.span.shown(self.sharding == Sharding::Hash),
@@ -334,12 +334,12 @@ impl<'a> ShardReader<'a> {
 
 /// A move to the shard that has the key already would apply each write twice.
 fn check_moves(map: &ShardMap, service: &Section) {
-    let stays = |claim: &Claim| {
-        let (Layout::Hash { owners, .. } | Layout::Range(owners)) = &map.layout else {
+    let stays = |claim: &SpanAssignment| {
+        let (ShardLayout::Hash { owners, .. } | ShardLayout::Range(owners)) = &map.layout else {
             return false;
         };
         let starts_inside =
-            |own: &Claim| own.shard == claim.shard && claim.span.holds(&own.span.start);
+            |own: &SpanAssignment| own.shard == claim.shard && claim.span.holds(&own.span.start);
         owners.shard_of(&claim.span.start) == Some(claim.shard)
             || owners.claims().iter().any(starts_inside)
     };

@@ -20,7 +20,7 @@ use crate::message::{
 };
 use crate::wire::Dial;
 use crate::wire::deadline::{Deadline, Stall, StallTimer};
-use crate::wire::dial::Protocol;
+use crate::wire::dial::UpstreamProtocol;
 use crate::wire::framing::{self, Framing};
 use crate::wire::send_state::SendState;
 use crate::wire::socket::Socket;
@@ -66,7 +66,7 @@ pub async fn send(dial: Dial<'_>, request: &mut Request) -> Outcome {
 }
 
 async fn send_on_new_connection(dial: Dial<'_>, pool: u64, request: &mut Request) -> Outcome {
-    let socket = Socket::new(dial.connect(Protocol::Http1).await?);
+    let socket = Socket::new(dial.connect(UpstreamProtocol::Http1).await?);
     let owner = request
         .ctx
         .private_pool()

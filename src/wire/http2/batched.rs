@@ -15,9 +15,9 @@ use crate::wire::write_buffer::WriteBuffer;
 const MAX_BUFFERED: usize = 48 << 10;
 const READ_PER_TURN: usize = 16 << 10;
 
-pub struct BatchedSocket(Mutex<State>);
+pub struct BatchedSocket(Mutex<Buffers>);
 
-struct State {
+struct Buffers {
     socket: Socket,
     write_buffer: WriteBuffer,
     read_in_turn: usize,
@@ -25,7 +25,7 @@ struct State {
 
 impl BatchedSocket {
     pub fn new(socket: Socket) -> Self {
-        Self(Mutex::new(State {
+        Self(Mutex::new(Buffers {
             socket,
             write_buffer: WriteBuffer::default(),
             read_in_turn: 0,
@@ -38,7 +38,7 @@ impl BatchedSocket {
     }
 
     pub fn poll_send(&self, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
-        let State {
+        let Buffers {
             socket,
             write_buffer,
             ..
@@ -65,7 +65,7 @@ impl AsyncRead for &BatchedSocket {
         cx: &mut Context<'_>,
         buffer: &mut ReadBuf<'_>,
     ) -> Poll<io::Result<()>> {
-        let State {
+        let Buffers {
             socket,
             read_in_turn,
             ..
@@ -92,7 +92,7 @@ impl AsyncWrite for &BatchedSocket {
         cx: &mut Context<'_>,
         bytes: &[u8],
     ) -> Poll<io::Result<usize>> {
-        let State {
+        let Buffers {
             socket,
             write_buffer,
             ..

@@ -12,7 +12,7 @@ use h2::client::SendRequest;
 use super::{MAX_STREAMS, SEND_BUFFER, STREAM_WINDOW};
 use crate::message::{Failure, FailureCause};
 use crate::wire::Dial;
-use crate::wire::dial::Protocol;
+use crate::wire::dial::UpstreamProtocol;
 
 const MAX_IDLE_SWEEPS: u8 = 30;
 const MAX_HEAD: u32 = 128 << 10;
@@ -40,7 +40,7 @@ thread_local! {
 
 impl Connection {
     /// One with room for another call.
-    pub async fn to(dial: Dial<'_>, protocol: Protocol) -> Result<Self, Failure> {
+    pub async fn to(dial: Dial<'_>, protocol: UpstreamProtocol) -> Result<Self, Failure> {
         match Self::with_room(dial.pool()) {
             Some(connection) => Ok(connection),
             None => Box::pin(Self::open_in_turn(dial, protocol)).await,
@@ -95,7 +95,7 @@ impl Connection {
         })
     }
 
-    async fn open_in_turn(dial: Dial<'_>, protocol: Protocol) -> Result<Self, Failure> {
+    async fn open_in_turn(dial: Dial<'_>, protocol: UpstreamProtocol) -> Result<Self, Failure> {
         let pool = dial.pool();
         let opening = POOLS.with_borrow_mut(|pools| pools.entry(pool).or_default().opening.clone());
         let turn = tokio::time::timeout(dial.timeouts.connect, opening.lock());
@@ -114,7 +114,7 @@ impl Connection {
         Ok(connection)
     }
 
-    async fn open(dial: Dial<'_>, pool: u64, protocol: Protocol) -> Result<Self, Failure> {
+    async fn open(dial: Dial<'_>, pool: u64, protocol: UpstreamProtocol) -> Result<Self, Failure> {
         let mut options = h2::client::Builder::new();
         options.enable_push(false);
         options.initial_max_send_streams(MAX_STREAMS as usize);
@@ -128,9 +128,9 @@ impl Connection {
         let (requests, mut driver) = handshake
             .await
             .map_err(|_| Failure::UpstreamBroke(FailureCause::ConnectionClosed))?;
-        let speaks_http2 = Arc::new(AtomicBool::new(protocol == Protocol::Http2));
+        let speaks_http2 = Arc::new(AtomicBool::new(protocol == UpstreamProtocol::Http2));
         // The handshake does not wait for the other side, but the answer to a ping shows what it speaks.
-        if protocol == Protocol::Http2Unconfirmed
+        if protocol == UpstreamProtocol::Http2Unconfirmed
             && let Some(mut pings) = driver.ping_pong()
         {
             let speaks_http2 = Arc::downgrade(&speaks_http2);

@@ -19,7 +19,7 @@ use crate::message::{
 };
 use crate::wire::Dial;
 use crate::wire::deadline::StallTimer;
-use crate::wire::dial::Protocol;
+use crate::wire::dial::UpstreamProtocol;
 use crate::wire::framing::{self, Framing};
 use crate::wire::send_state::SendState;
 
@@ -33,9 +33,9 @@ const MAX_ATTEMPTS: usize = 16;
 pub async fn send(dial: Dial<'_>, request: &mut Request, is_configured: bool) -> Outcome {
     let speaks_http2 = || dial.origin.speaks_http2.load(Ordering::Relaxed);
     let protocol = if is_configured || speaks_http2() {
-        Protocol::Http2
+        UpstreamProtocol::Http2
     } else {
-        Protocol::Http2Unconfirmed
+        UpstreamProtocol::Http2Unconfirmed
     };
     send_until_taken(dial, request, protocol)
         .await
@@ -49,7 +49,11 @@ pub async fn send(dial: Dial<'_>, request: &mut Request, is_configured: bool) ->
         })
 }
 
-async fn send_until_taken(dial: Dial<'_>, request: &mut Request, protocol: Protocol) -> Outcome {
+async fn send_until_taken(
+    dial: Dial<'_>,
+    request: &mut Request,
+    protocol: UpstreamProtocol,
+) -> Outcome {
     let refused = Failure::UpstreamBroke(FailureCause::StreamRefused);
     let copy = BodyCopy::record(&mut request.body, MAX_RESENT_BODY);
     for _ in 0..MAX_ATTEMPTS {

@@ -77,9 +77,9 @@ fn rate_and_key(input: &[u8]) {
             || Rate::parse(&text).is_err(),
         "{text}"
     );
-    text.parse::<KeySpec>()
-        .iter()
-        .for_each(|spec| drop(spec.meanings(&text)));
+    for spec in text.parse::<KeySpec>().iter() {
+        spec.meanings(&text);
+    }
 }
 
 pub fn request(start: &str, target: &[u8]) -> Option<Request> {
@@ -172,10 +172,8 @@ fn import(input: &[u8]) {
             folder,
         )
     });
-    let (Compiled { runtime, table, .. }, options) = (
-        &GATEWAY.0,
-        serde_urlencoded::from_str("dry-run=true&format=csv").unwrap(),
-    );
+    let Compiled { runtime, table, .. } = &GATEWAY.0;
+    let options = serde_urlencoded::from_str("dry-run=true&format=csv").unwrap();
     let import = async {
         runtime
             .links

@@ -10,6 +10,7 @@ use std::sync::{LazyLock, Mutex};
 
 use rustix::process::{Pid, Signal, kill_process};
 
+use super::sql::{query, try_query};
 use super::{free_port, run, until};
 
 const NOBODY: u32 = 65534;
@@ -63,7 +64,7 @@ pub struct Server {
     keeper: Option<Child>,
 }
 
-fn postgres_program(name: &str) -> PathBuf {
+pub(super) fn postgres_program(name: &str) -> PathBuf {
     let versions = std::fs::read_dir("/usr/lib/postgresql")
         .into_iter()
         .flatten()
@@ -108,7 +109,7 @@ fn command(program: impl AsRef<std::ffi::OsStr>, directory: &Path) -> Command {
 }
 
 #[track_caller]
-fn succeed(command: &mut Command) {
+pub(super) fn succeed(command: &mut Command) {
     let output = command
         .output()
         .expect("PostgreSQL, MariaDB and MySQL are needed; `make test` installs them");
@@ -419,109 +420,4 @@ pub fn new_database(engine: Sql) -> String {
             url
         }
     }
-}
-
-/// Runs statements, and returns the first column as text.
-pub fn try_query(url: &str, statements: &str) -> sqlx::Result<Vec<String>> {
-    use sqlx::{ConnectOptions, Row};
-    tidegate::internals::cli::install_crypto();
-    let statements = sqlx::raw_sql(sqlx::AssertSqlSafe(statements.to_owned()));
-    macro_rules! through {
-        ($options:expr) => {
-            statements
-                .fetch_all(&mut $options.connect().await?)
-                .await?
-                .iter()
-                .map(|row| row.try_get_unchecked(0))
-                .collect()
-        };
-    }
-    tokio::runtime::Builder::new_current_thread()
-        .enable_all()
-        .build()?
-        .block_on(async {
-            match &url[..5] {
-                "sqlit" => through!(url.parse::<sqlx::sqlite::SqliteConnectOptions>()?),
-                "mysql" => through!(url.parse::<sqlx::mysql::MySqlConnectOptions>()?),
-                _ => through!(
-                    url.parse::<sqlx::postgres::PgConnectOptions>()?
-                        .extra_float_digits(None)
-                ),
-            }
-        })
-}
-
-#[track_caller]
-pub fn query(url: &str, statements: &str) -> Vec<String> {
-    try_query(url, statements).unwrap()
-}
-
-/// Keeps the locks that `statement` takes on PostgreSQL for as long as `meanwhile` runs.
-pub fn while_holding(url: &str, statement: &str, meanwhile: impl FnOnce()) {
-    let runtime = tokio::runtime::Builder::new_current_thread()
-        .enable_all()
-        .build()
-        .unwrap();
-    let mut connection = runtime
-        .block_on(<sqlx::PgConnection as sqlx::Connection>::connect(url))
-        .unwrap();
-    let mut run = |text: String| {
-        runtime.block_on(sqlx::raw_sql(sqlx::AssertSqlSafe(text)).execute(&mut connection))
-    };
-    run(format!("BEGIN; {statement}")).unwrap();
-    meanwhile();
-    run("COMMIT".to_owned()).unwrap();
-}
-
-pub fn waiting_for_locks(url: &str) -> usize {
-    query(url, "SELECT 'x' FROM pg_stat_activity WHERE wait_event_type = 'Lock' AND datname = current_database()").len()
-}
-
-/// All that a PostgreSQL or MariaDB database holds, as the server's own tool writes it.
-pub fn dump(url: &str) -> String {
-    let mut command = if url.starts_with("postgres") {
-        let mut command = Command::new(postgres_program("pg_dump"));
-        command.args(["--clean", "--if-exists", url]);
-        command
-    } else {
-        let mut command = mariadb_client("mariadb-dump", url);
-        command.arg("--hex-blob");
-        command
-    };
-    let output = command.output().unwrap();
-    assert!(output.status.success(), "{output:?}");
-    String::from_utf8(output.stdout).unwrap()
-}
-
-/// Loads a [`dump`] with the server's own client, in the place of any tables that are there.
-pub fn restore(url: &str, dump: &str) {
-    let file = tempfile::NamedTempFile::new().unwrap();
-    std::fs::write(&file, dump).unwrap();
-    let mut command = if url.starts_with("postgres") {
-        let mut command = Command::new(postgres_program("psql"));
-        command.args([
-            "--no-psqlrc",
-            "--single-transaction",
-            "--set=ON_ERROR_STOP=1",
-            "--file=-",
-            url,
-        ]);
-        command
-    } else {
-        mariadb_client("mariadb", url)
-    };
-    succeed(command.stdin(file.reopen().unwrap()));
-}
-
-fn mariadb_client(program: &str, url: &str) -> Command {
-    let url = url::Url::parse(url).unwrap();
-    let mut command = Command::new(program);
-    command.args([
-        "--no-defaults",
-        "--user=root",
-        "--host=127.0.0.1",
-        &format!("--port={}", url.port().unwrap()),
-    ]);
-    command.arg(&url.path()[1..]);
-    command
 }

@@ -93,7 +93,9 @@ impl Ledger {
             ids.len(),
             "an ID was repeated"
         );
-        nodes.iter().for_each(Gateway::catch_up);
+        for node in nodes {
+            node.catch_up();
+        }
         let counted = nodes[0].admin("GET /api/stats", "").json()["pv"]
             .as_u64()
             .unwrap();

@@ -4,6 +4,7 @@ mod database;
 mod gateway;
 mod ledger;
 mod redis;
+mod sql;
 
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Mutex, MutexGuard};
@@ -12,13 +13,11 @@ use std::time::{Duration, Instant};
 pub use self::backend::{Backend, Gate};
 pub use self::client::{Connection, Message};
 pub(crate) use self::database::on_every_database;
-pub use self::database::{
-    ENGINE, MYSQL, POSTGRES, SPIDER, Server, Sql, dump, new_database, query, restore, try_query,
-    waiting_for_locks, while_holding,
-};
+pub use self::database::{ENGINE, MYSQL, POSTGRES, SPIDER, Server, Sql, new_database};
 pub use self::gateway::{Gateway, Output, binary, run};
 pub use self::ledger::{BROWSER, Ledger};
 pub use self::redis::Redis;
+pub use self::sql::{dump, query, restore, try_query, waiting_for_locks, while_holding};
 
 pub const TIMEOUT: Duration = Duration::from_secs(30);
 

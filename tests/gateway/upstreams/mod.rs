@@ -91,8 +91,8 @@ fn assert_refused(file: &str, words: &str) {
 /// Runs a command in a directory with these files.
 fn offline(files: &[(&str, &str)], arguments: &[&str]) -> String {
     let directory = tempfile::tempdir().unwrap();
-    files
-        .iter()
-        .for_each(|(name, text)| std::fs::write(directory.path().join(name), text).unwrap());
+    for (name, text) in files.iter() {
+        std::fs::write(directory.path().join(name), text).unwrap();
+    }
     run(directory.path(), arguments).text
 }

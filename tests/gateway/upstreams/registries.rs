@@ -157,7 +157,7 @@ impl Nacos {
             .unwrap()
     }
 
-    fn try_start(patience: Duration) -> Option<Self> {
+    fn try_start(timeout: Duration) -> Option<Self> {
         let [http, grpc, console] = [(); 3].map(|()| free_port());
         let settings = format!(
             "SDK_HOST=127.0.0.1 CONSOLE_HOST=127.0.0.1 HTTP_PORT={http} GRPC_PORT={grpc} HTTP_CONSOLE_PORT={console} \
@@ -171,13 +171,13 @@ impl Nacos {
             http,
         );
         let login = format!("POST /nacos/v1/auth/login?username=ann&password={PASSWORD}");
-        let deadline = Instant::now() + patience;
+        let deadline = Instant::now() + timeout;
         while Instant::now() < deadline {
             let mut connection = Connection::to(http);
             connection
                 .0
                 .get_ref()
-                .set_read_timeout(Some(patience))
+                .set_read_timeout(Some(timeout))
                 .unwrap();
             if let Some(answer) = connection
                 .begin(&login, &[], "")

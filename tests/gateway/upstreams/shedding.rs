@@ -53,7 +53,9 @@ impl Rig {
         for step in 0.. {
             assert!(step < 800, "nothing was shed");
             for _ in 0..5 {
-                clients.push_mut(self.gateway.connect()).send(request);
+                let mut client = self.gateway.connect();
+                client.send(request);
+                clients.push(client);
             }
             std::thread::sleep(STEP);
             self.queue.try_recv().ok();
@@ -121,7 +123,9 @@ fn an_endpoint_that_hangs_is_shed_and_the_others_go_on() {
     until("the hanging endpoint is shed", || {
         for _ in 0..2 {
             let target = format!("GET /hold/{}", hanging.len());
-            hanging.push_mut(gateway.connect()).begin(&target, &[], "");
+            let mut client = gateway.connect();
+            client.begin(&target, &[], "");
+            hanging.push(client);
         }
         assert_eq!(gateway.statuses("/", 3), [200; 3]);
         gateway

@@ -101,7 +101,9 @@ fn a_bucket_does_not_come_back_full_after_an_outage() {
         redis.kill();
         std::thread::sleep(3 * SECOND);
         redis.restart();
-        nodes.iter().for_each(|node| node.await_log("is back\n"));
+        for node in nodes.iter() {
+            node.await_log("is back\n");
+        }
         std::thread::sleep(2 * SECOND);
     });
     traffic.assert_between(
@@ -148,7 +150,9 @@ fn the_first_gateway_to_reach_a_redis_that_flaps_does_not_take_the_fleet_for_one
     let backend = Gate::default().backend();
     let [first, others @ ..]: [_; 3] =
         fleet(&(redis.section("") + &routes(&backend, &["ConcurrencyLimit=6"])));
-    others.iter().for_each(|other| other.signal(Signal::STOP));
+    for other in others.iter() {
+        other.signal(Signal::STOP);
+    }
     redis.restart();
     until("it is listed", || {
         redis.call::<u32>("ZCARD tidegate:{fleet}:nodes") == 1

@@ -12,7 +12,7 @@ pub use self::ring::Ring;
 use super::backend::Backend;
 use super::health::HealthRules;
 
-use super::instance::Micros;
+use super::time::Micros;
 use crate::config::{FromText, choice};
 
 /// After this many candidates have been passed over, all instances are looked at.

@@ -4,7 +4,8 @@ use std::time::Duration;
 
 use sqlx::{AssertSqlSafe, Executor, MySqlConnection, PgConnection};
 
-use super::{Purpose, Result};
+use super::workload::Workload;
+use crate::store::Result;
 
 /// The server gives up this much before the gateway does, or it would go on to apply what was reported as failed.
 const HEAD_START: Duration = Duration::from_millis(250);
@@ -14,15 +15,15 @@ const IS_DIRECT: &str = "SET LOCAL statement_timeout = 0; SELECT count(*) = 3 FR
                          WHERE source = 'client' AND name IN ('application_name', 'DateStyle', 'TimeZone')";
 
 /// `is_local` makes the settings end with the transaction.
-fn postgres_settings(purpose: Purpose, is_local: bool) -> String {
-    let statement_timeout = (purpose.timeout() - HEAD_START).as_millis().to_string();
-    let settings: &[(&str, &str)] = match purpose {
-        Purpose::Report => &[
+fn postgres_settings(workload: Workload, is_local: bool) -> String {
+    let statement_timeout = (workload.timeout() - HEAD_START).as_millis().to_string();
+    let settings: &[(&str, &str)] = match workload {
+        Workload::Report => &[
             ("lock_timeout", "0"),
             ("statement_timeout", "0"),
             ("idle_in_transaction_session_timeout", "0"),
         ],
-        Purpose::Lookup | Purpose::Write => &[
+        Workload::Lookup | Workload::Write => &[
             ("lock_timeout", "2s"),
             ("statement_timeout", &statement_timeout),
             ("idle_in_transaction_session_timeout", "20s"),
@@ -45,10 +46,10 @@ fn postgres_settings(purpose: Purpose, is_local: bool) -> String {
 }
 
 /// Returns `false`, and sets nothing, behind a pooler: there the session may be another client's a moment later.
-pub async fn postgres(connection: &mut PgConnection, purpose: Purpose) -> Result<bool> {
+pub async fn postgres(connection: &mut PgConnection, workload: Workload) -> Result<bool> {
     let is_direct: bool = sqlx::Row::try_get(&connection.fetch_one(IS_DIRECT).await?, 0)?;
     if is_direct {
-        let settings = postgres_settings(purpose, false);
+        let settings = postgres_settings(workload, false);
         let script = format!("SET default_transaction_isolation = 'read committed'; {settings}");
         connection.execute(AssertSqlSafe(script)).await?;
     }
@@ -56,17 +57,19 @@ pub async fn postgres(connection: &mut PgConnection, purpose: Purpose) -> Result
 }
 
 /// Starts a transaction that carries the settings itself.
-pub fn begin_behind_pooler(purpose: Purpose) -> String {
+pub fn begin_behind_pooler(workload: Workload) -> String {
     format!(
         "BEGIN ISOLATION LEVEL READ COMMITTED; {}",
-        postgres_settings(purpose, true)
+        postgres_settings(workload, true)
     )
 }
 
-pub async fn mysql(connection: &mut MySqlConnection, purpose: Purpose) -> Result<()> {
-    let lock_timeouts = match purpose {
-        Purpose::Report => "",
-        Purpose::Lookup | Purpose::Write => ", innodb_lock_wait_timeout = 2, lock_wait_timeout = 2",
+pub async fn mysql(connection: &mut MySqlConnection, workload: Workload) -> Result<()> {
+    let lock_timeouts = match workload {
+        Workload::Report => "",
+        Workload::Lookup | Workload::Write => {
+            ", innodb_lock_wait_timeout = 2, lock_wait_timeout = 2"
+        }
     };
     // Repeatable read is MySQL's own default, and works with every format of the binary log.
     let script = format!(
