@@ -60,7 +60,16 @@ pub fn check(options: &Options, files: Files) -> anyhow::Result<()> {
             eprintln!("{warning}");
         }
         let routes = route::count(table.routes.len(), "route");
-        say(format!("{} is valid: {routes}", options.config.display()))?;
+        let remote = table.files.remote.as_ref();
+        let scope = if remote.is_some_and(|remote| remote.lacks_documents()) {
+            ", without the remote documents that were not read"
+        } else {
+            ""
+        };
+        say(format!(
+            "{} is valid{scope}: {routes}",
+            options.config.display()
+        ))?;
         if table.is_spring && !open.is_empty() {
             let reminder = "Java filters and security chains do not carry over.";
             say(format!(

@@ -17,6 +17,8 @@ pub struct Document {
     included_routes: Vec<Node>,
     /// The remote documents that are lists of routes.
     pub(super) route_lists: Vec<Node>,
+    /// A remote document has a mistake, and may be the one with the routes.
+    pub(super) has_wrong_remote: bool,
     /// The line and scheme of each import that nothing reads.
     pub(super) unread_imports: Vec<(u32, String)>,
     /// The names of the files beside the others that hold settings and are not read.
@@ -64,6 +66,7 @@ impl Document {
             included_routes: include::merge(&mut layers.nodes, &included, report),
             layers,
             environment: environment.entries(),
+            has_wrong_remote: remote.has_errors,
             route_lists: remote.route_lists,
             unread_imports: remote.unread_imports,
             unread_files: unread_files(&profiles, &seen, report),

@@ -63,6 +63,7 @@ pub use node::{Node, Text};
 pub use parse::parse_other;
 pub use pattern::{Pattern, WholeMatch, try_any};
 pub use problem::{Problem, Report, Severity, Survey, suggest};
+pub use properties::Property;
 pub use remote::{Import, RemoteContent, RemoteDocument};
 pub use route_spec::{RouteSpec, Timeouts};
 pub use routes::Routes;

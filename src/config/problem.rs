@@ -299,6 +299,13 @@ impl Report {
         built
     }
 
+    pub(super) fn has_errors(&self) -> bool {
+        let problems = self.problems.borrow();
+        problems
+            .iter()
+            .any(|problem| problem.severity == Severity::Error)
+    }
+
     /// The problems in file order, without secrets. One in a default filter or an anchor is listed once, not once a route.
     pub fn finish(self) -> Vec<Problem> {
         let mut problems = merge_groups(self.problems.into_inner(), self.groups.into_inner());

@@ -8,10 +8,28 @@ use super::problem::Report;
 use super::secrets::shown_name;
 
 /// One key with its value.
+#[derive(Clone, Debug, PartialEq, serde::Serialize, serde::Deserialize)]
 pub struct Property {
+    /// 0 if it has none.
     pub line: u32,
     pub key: String,
     pub value: String,
+    /// It is a number or a boolean, and not a text that looks like one.
+    pub is_literal: bool,
+}
+
+impl Property {
+    /// From a format that has no quotes, in which `500` can only be meant as a number.
+    pub fn untyped(line: u32, key: String, value: String) -> Self {
+        let is_literal =
+            value.parse::<bool>().is_ok() || value.parse::<serde_json::Number>().is_ok();
+        Self {
+            line,
+            key,
+            value,
+            is_literal,
+        }
+    }
 }
 
 /// The documents of a file, which `#---` lines divide.
@@ -38,7 +56,7 @@ pub fn parse(text: &str, report: &Report) -> Vec<Node> {
                         .warning(line, "in a properties file, quotes are a part of the value")
                         .hint("remove them, unless that is meant");
                 }
-                properties.push(Property { line, key, value });
+                properties.push(Property::untyped(line, key, value));
             }
             LineContent::Comment(_) if is_separator(&lines, number) => {
                 documents.push(document(std::mem::take(&mut properties), report));
@@ -84,13 +102,22 @@ fn is_separator(lines: &[&str], number: usize) -> bool {
 pub fn document(properties: Vec<Property>, report: &Report) -> Node {
     let first_line = properties.first().map_or(1, |first| first.line);
     let mut tree = KeyTree::default();
-    for Property { line, key, value } in properties {
+    for Property {
+        line,
+        key,
+        value,
+        is_literal,
+    } in properties
+    {
         let steps = keys::steps(&key);
         if steps.len() > MAX_STEPS {
             report.error(line, format!("this key has more than {MAX_STEPS} parts"));
             continue;
         }
         let mut node = Node::from_string(line, value.clone());
+        if let Content::Text(text) = &mut node.content {
+            text.is_literal = is_literal;
+        }
         if value.is_empty() {
             node.content = Content::Null;
         }

@@ -27,7 +27,7 @@ pub enum RemoteContent {
     Yaml(Bytes),
     Properties(Bytes),
     /// Keys as in a `.properties` file, each with its value and its line, which is 0 if it has none.
-    Flat(Vec<(String, String, u32)>),
+    Flat(Vec<super::Property>),
     /// A JSON list of Spring's route definitions. They are added to the other routes, and replace none.
     Routes(Bytes),
 }

@@ -5,7 +5,7 @@ use super::names::same_name;
 use super::node::{Content, Entry, Node};
 use super::parse::{self, Format};
 use super::problem::Report;
-use super::properties::{self, Property};
+use super::properties;
 use super::remote::{RemoteContent, RemoteDocument};
 use super::section::Section;
 use super::values::unset_placeholder;
@@ -14,6 +14,8 @@ use super::{placeholder, profiles};
 /// What the servers gave beside documents of settings.
 #[derive(Default)]
 pub struct RemoteExtras {
+    /// The remote documents brought the first error of the load.
+    pub has_errors: bool,
     /// The documents that are lists of routes.
     pub route_lists: Vec<Node>,
     /// The line and scheme of each import that nothing reads.
@@ -28,6 +30,7 @@ pub fn add(
     report: &Report,
 ) -> RemoteExtras {
     let mut extras = RemoteExtras::default();
+    let had_errors = report.has_errors();
     let mut found = ask(layers, imports, environment, profiles, report, &mut extras);
     found.sort_by_key(|(position, _)| *position);
     let mut added = 0;
@@ -45,6 +48,7 @@ pub fn add(
             }
         }
     }
+    extras.has_errors = !had_errors && report.has_errors();
     extras
 }
 
@@ -118,11 +122,7 @@ fn parse_document(document: &RemoteDocument, report: &Report) -> Vec<Node> {
     let parse = |own: &Report| match &document.content {
         RemoteContent::Yaml(bytes) => parse::documents(bytes, Format::Yaml, own),
         RemoteContent::Properties(bytes) => parse::documents(bytes, Format::Properties, own),
-        RemoteContent::Flat(pairs) => {
-            let pairs = pairs.iter().cloned();
-            let pairs = pairs.map(|(key, value, line)| Property { line, key, value });
-            Some(vec![properties::document(pairs.collect(), own)])
-        }
+        RemoteContent::Flat(pairs) => Some(vec![properties::document(pairs.clone(), own)]),
         RemoteContent::Routes(bytes) => {
             let documents = parse::documents(bytes, Format::Yaml, own)?;
             if matches!(&documents[..], [only] if matches!(only.content, Content::List(_))) {

@@ -41,7 +41,7 @@ impl Routes {
             root.has("include") || !document.route_lists.is_empty() || locator.or("enabled", false);
         let remote = report.files.remote.as_ref();
         let may_come_later = remote.is_some_and(|remote| remote.lacks_documents());
-        if list.is_none() && !has_others && !may_come_later {
+        if list.is_none() && !has_others && !may_come_later && !document.has_wrong_remote {
             report
                 .error(root.line_of("routes"), "there are no `routes`")
                 .hint("list them, or write `routes: []` to serve none");

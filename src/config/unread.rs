@@ -116,7 +116,12 @@ impl Audit<'_> {
             spring.section("application");
         }
         for (key, line) in spring.unasked() {
-            if !is_any(key, &OURS) {
+            if is_any(key, &OURS) {
+                continue;
+            }
+            if is_misspelling(key, &["cloud".to_owned()]) {
+                self.refuse_misspelling("spring", key, "cloud", line);
+            } else {
                 self.unused
                     .push((format!("spring.{}", shown_name(key)), line));
             }
@@ -125,11 +130,23 @@ impl Audit<'_> {
             let is_used = is_any(key, &["gateway", "discovery", "sentinel"])
                 || is_any(key, in_use)
                 || is_from_server(key);
-            if !is_used {
+            if is_used {
+                continue;
+            }
+            if is_misspelling(key, &["gateway".to_owned()]) {
+                self.refuse_misspelling("spring.cloud", key, "gateway", line);
+            } else {
                 self.unused
                     .push((format!("spring.cloud.{}", shown_name(key)), line));
             }
         }
+    }
+
+    /// For the keys above the gateway's section, with which all its guards would be lost.
+    fn refuse_misspelling(&self, parent: &str, key: &str, meant: &str, line: u32) {
+        self.report
+            .error(line, format!("{parent}: unknown key `{}`", shown_name(key)))
+            .hint(format!("did you mean `{meant}`?"));
     }
 
     /// Returns the names of the sections that belong to other programs.

@@ -22,6 +22,7 @@ const OVER_CACHE_CONTROL: [&str; 5] = [
 
 /// Gives a failure its body, and any answer the headers that the gateway owes it.
 pub fn finish(outcome: Outcome, request: &mut Request, settings: &RequestSettings) -> Response {
+    let keeps_status = outcome.is_err() && goes_by_status_alone(request);
     let ctx = &mut request.ctx;
     let is_private = ctx.is_private && outcome.is_ok() && !ctx.is_grpc;
     let failure = outcome.as_ref().err().copied();
@@ -40,7 +41,12 @@ pub fn finish(outcome: Outcome, request: &mut Request, settings: &RequestSetting
     if let Some(format) = error_format(ctx, settings)
         && let Some(error) = own_error(failure, response.status, ctx)
     {
-        reshape(&mut response, &error, format, &request.method);
+        reshape(&mut response, &error, format);
+        if let Some(status) = format.status
+            && !keeps_status
+        {
+            replace_status(&mut response, status);
+        }
     }
     if is_private {
         make_private(&mut response.headers);
@@ -83,8 +89,8 @@ fn own_error(failure: Option<Failure>, status: StatusCode, ctx: &Context) -> Opt
     (api_failure.status == status).then(|| api_failure.body(ctx))
 }
 
-/// Gives an error the operator's body and status. Its other headers stay.
-fn reshape(response: &mut Response, error: &ErrorBody, format: &ErrorFormat, method: &Method) {
+/// Gives an error the operator's body. Its other headers stay.
+fn reshape(response: &mut Response, error: &ErrorBody, format: &ErrorFormat) {
     let lines = &mut response.headers;
     let retry_after = lines
         .get(header::RETRY_AFTER)
@@ -95,17 +101,31 @@ fn reshape(response: &mut Response, error: &ErrorBody, format: &ErrorFormat, met
     headers::forget_body(lines);
     lines.remove(header::CONTENT_ENCODING);
     lines.insert(header::CONTENT_TYPE, ErrorFormat::CONTENT_TYPE);
-    // To a proxy in front, a 2xx for CONNECT would say that a tunnel is open.
-    if let Some(status) = format.status
-        && method != Method::CONNECT
-    {
-        response.status = status;
-        // Caches keep a 200 or a 404 without being asked to, and would serve one caller's refusal to all.
-        for name in OVER_CACHE_CONTROL {
-            lines.remove(name);
-        }
-        lines.insert(header::CACHE_CONTROL, HeaderValue::from_static("no-store"));
+}
+
+fn replace_status(response: &mut Response, status: StatusCode) {
+    response.status = status;
+    let lines = &mut response.headers;
+    // Caches keep a 200 or a 404 without being asked to, and would serve one caller's refusal to all.
+    for name in OVER_CACHE_CONTROL {
+        lines.remove(name);
     }
+    lines.insert(header::CACHE_CONTROL, HeaderValue::from_static("no-store"));
+}
+
+/// Whether the caller never reads the body of an error. To a proxy in front, a 2xx for CONNECT would even say that a
+/// tunnel is open.
+fn goes_by_status_alone(request: &Request) -> bool {
+    let starts_with = |name, start: &[u8]| {
+        let value = request.headers.get(name);
+        let own_start = value.and_then(|value| value.as_bytes().get(..start.len()));
+        own_start.is_some_and(|own| own.eq_ignore_ascii_case(start))
+    };
+    request.method == Method::CONNECT
+        || request.preflight_method().is_some()
+        || request.headers.contains_key("sec-websocket-key")
+        || starts_with(header::UPGRADE, b"websocket")
+        || starts_with(header::CONTENT_TYPE, b"application/grpc-web")
 }
 
 /// The whole HTTP/1 response for a connection past `server.max-connections`, whose request is never read.

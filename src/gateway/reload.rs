@@ -239,6 +239,11 @@ impl Gateway {
 
     async fn apply_reload(&self, compiled: Compiled, remote: Arc<Snapshot>) -> Verdict {
         let needs_restart = self.startup.changes(&compiled.startup);
+        let opened = compiled.table.unguarded_since(&self.table());
+        if !opened.is_empty() {
+            let ids = opened.join("`, `");
+            log::warn!("this reload takes every guard off `{ids}`");
+        }
         // Before it serves, so that a restart never goes back on what was served.
         remote.keep_copies().await;
         if self.remote.load().is_incomplete() && !needs_restart.is_empty() {

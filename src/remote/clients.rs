@@ -2,6 +2,7 @@
 
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::sync::Arc;
+use std::time::Duration;
 
 use crate::config::{self, Section};
 use crate::retained::Retained;
@@ -9,6 +10,9 @@ use crate::upstream::registry_api::{
     ApiClient, ConsulClient, ConsulSettings, NacosClient, NacosSettings, Server,
 };
 use crate::upstream::{Dialer, HostTable, Outbound};
+
+/// As in Spring. It leaves a start the time to try a second server.
+const NACOS_TIMEOUT: Duration = Duration::from_secs(3);
 
 #[derive(Default)]
 pub struct Clients {
@@ -18,7 +22,7 @@ pub struct Clients {
     config_server: Retained<u64, ApiClient>,
 }
 
-pub struct Shared<C> {
+pub struct SharedClient<C> {
     pub client: Arc<C>,
     /// A hash of all its settings.
     pub key: u64,
@@ -27,12 +31,16 @@ pub struct Shared<C> {
 }
 
 impl Clients {
-    pub fn nacos(&self, settings: NacosSettings, root: &Section) -> Shared<NacosClient> {
-        let make = |dialer: &_| NacosClient::new(settings.clone(), dialer);
+    pub fn nacos(&self, settings: NacosSettings, root: &Section) -> SharedClient<NacosClient> {
+        let make = |dialer: &_| {
+            let mut client = NacosClient::new(settings.clone(), dialer);
+            client.api.response_timeout = NACOS_TIMEOUT;
+            client
+        };
         self.share(&self.nacos, &settings.servers, &settings, root, make)
     }
 
-    pub fn consul(&self, settings: ConsulSettings, root: &Section) -> Shared<ConsulClient> {
+    pub fn consul(&self, settings: ConsulSettings, root: &Section) -> SharedClient<ConsulClient> {
         let make = |dialer: &_| ConsulClient::new(settings.clone(), dialer);
         let servers = std::slice::from_ref(&settings.server);
         self.share(&self.consul, servers, &settings, root, make)
@@ -43,7 +51,7 @@ impl Clients {
         servers: Vec<Server>,
         settings: &impl Hash,
         root: &Section,
-    ) -> Shared<ApiClient> {
+    ) -> SharedClient<ApiClient> {
         let make = |dialer: &_| ApiClient::new(servers.clone(), dialer);
         self.share(&self.config_server, &servers, settings, root, make)
     }
@@ -55,7 +63,7 @@ impl Clients {
         settings: &impl Hash,
         root: &Section,
         make: impl FnOnce(&Arc<Dialer>) -> C,
-    ) -> Shared<C> {
+    ) -> SharedClient<C> {
         let dialer = Arc::new(self.dialer(root));
         let mut hasher = DefaultHasher::new();
         (servers, settings, dialer.tls.fingerprint).hash(&mut hasher);
@@ -64,7 +72,7 @@ impl Clients {
             .iter()
             .map(|server| format!("{}{}", server.address, server.path))
             .collect();
-        Shared {
+        SharedClient {
             client: known.get_or_insert_with(key, || make(&dialer)),
             key,
             servers: urls.join(","),

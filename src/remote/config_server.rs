@@ -13,10 +13,10 @@ use serde_json::Value;
 
 use super::clients::Clients;
 use super::source::{
-    Body, ConfigSource, Fetched, Member, Need, Protocol, SourceGroup, SourceKey, application_name,
-    check_size, cloud_section,
+    Body, ConfigProtocol, ConfigSource, Fetched, Member, Need, SourceGroup, SourceKey,
+    application_name, check_size, cloud_section,
 };
-use crate::config::{FromText, Import, Secret, Section};
+use crate::config::{FromText, Import, Property, Secret, Section};
 use crate::message::headers;
 use crate::upstream::registry_api::{ApiClient, ApiRequest, Server, non_blank};
 
@@ -208,12 +208,13 @@ impl Environment {
         let is_profile_specific = source.name == "overrides" || self.profiles.iter().any(is_for);
         let mut entries = Vec::new();
         for (key, value) in source.source {
-            let (value, line) = value_and_line(value);
+            let property = property(key, value);
+            let Property { key, value, .. } = &property;
             // The key would be lost, or its secret would be a text that anyone with the repository knows.
             if value.starts_with("{cipher}") || (key.starts_with("invalid.") && value == "<n/a>") {
                 return Err("the server has not decrypted a `{cipher}` value".to_owned());
             }
-            entries.push((key, value, line));
+            entries.push(property);
         }
         Ok(Fetched {
             name: format!("configserver:{}", file_name(&source.name)),
@@ -239,23 +240,30 @@ fn file_name(source: &str) -> &str {
 }
 
 /// A value is plain, or `{"value": 1, "origin": "… 12:7"}` with its line and column.
-fn value_and_line(mut value: Value) -> (String, u32) {
+fn property(key: String, mut value: Value) -> Property {
     let mut line = 0;
     if let Some(origin) = value["origin"].as_str() {
         let number = origin.rsplit([':', ' ']).nth(1);
         line = number.and_then(|text| text.parse().ok()).unwrap_or(0);
         value = value["value"].take();
     }
-    let text = match value {
+    let is_literal = value.is_boolean() || value.is_number();
+    let value = match value {
         Value::Null => String::new(),
         Value::String(text) => text,
         other => other.to_string(),
     };
-    (text, if line <= MAX_LINE { line } else { 0 })
+    let line = if line <= MAX_LINE { line } else { 0 };
+    Property {
+        line,
+        key,
+        value,
+        is_literal,
+    }
 }
 
 #[async_trait]
-impl Protocol for Environment {
+impl ConfigProtocol for Environment {
     async fn fetch(&self) -> Result<Vec<Fetched>, String> {
         for path in &self.paths {
             let mut request = ApiRequest::new(path, []);

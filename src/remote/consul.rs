@@ -14,10 +14,10 @@ use serde::Deserialize;
 
 use super::clients::Clients;
 use super::source::{
-    Body, ConfigSource, Fetched, Format, Member, Need, Protocol, SourceGroup, SourceKey,
+    Body, ConfigProtocol, ConfigSource, Fetched, Format, Member, Need, SourceGroup, SourceKey,
     application_name, check_size, cloud_section,
 };
-use crate::config::{FromText, Import, Section, choice};
+use crate::config::{FromText, Import, Property, Section, choice};
 use crate::upstream::registry_api::{ApiResponse, ConsulClient, ConsulSettings, non_blank};
 
 /// Before each blocking query, so that keys that change all the time cost little.
@@ -31,7 +31,7 @@ const ESCAPED_IN_KEYS: &AsciiSet = &NON_ALPHANUMERIC
 
 /// Spring's `format`.
 #[derive(Clone, Copy, Debug, PartialEq)]
-enum Layout {
+enum KeyLayout {
     /// Each key of a context is one setting.
     KeyValue,
     /// One key of a context holds a document.
@@ -40,7 +40,7 @@ enum Layout {
     Files,
 }
 
-impl FromText for Layout {
+impl FromText for KeyLayout {
     const EXPECTED: &str = "key_value, yaml, properties or files";
 
     fn parse(text: &str) -> Result<Self, Option<String>> {
@@ -136,12 +136,12 @@ fn members(
 
 /// Lowest precedence first.
 fn contexts(named: &str, config: &Section, root: &Section, profiles: &[String]) -> Vec<Context> {
-    let layout = config.or("format", Layout::KeyValue);
+    let layout = config.or("format", KeyLayout::KeyValue);
     let data_key = non_blank(config, "data-key").unwrap_or_else(|| "data".to_owned());
     let suffixes = match layout {
-        Layout::KeyValue => vec![("/".to_owned(), None)],
-        Layout::Document(format) => vec![(format!("/{data_key}"), Some(format))],
-        Layout::Files => vec![
+        KeyLayout::KeyValue => vec![("/".to_owned(), None)],
+        KeyLayout::Document(format) => vec![(format!("/{data_key}"), Some(format))],
+        KeyLayout::Files => vec![
             (".yml".to_owned(), Some(Format::Yaml)),
             (".yaml".to_owned(), Some(Format::Yaml)),
             (".properties".to_owned(), Some(Format::Properties)),
@@ -164,7 +164,7 @@ fn contexts(named: &str, config: &Section, root: &Section, profiles: &[String]) 
         return contexts;
     }
     let separator = match layout {
-        Layout::Files => "-".to_owned(),
+        KeyLayout::Files => "-".to_owned(),
         _ => config.or("profile-separator", ",".to_owned()),
     };
     let prefixes = config.optional("prefixes");
@@ -225,11 +225,11 @@ impl ConsulContext {
                 continue;
             };
             let value = String::from_utf8(pair.bytes()?).map_err(|_| "a value is not UTF-8")?;
-            entries.push((key.replace('/', "."), value, 0));
+            entries.push(Property::untyped(0, key.replace('/', "."), value));
         }
         let sizes = entries
             .iter()
-            .map(|(key, value, _)| key.len() + value.len());
+            .map(|entry| entry.key.len() + entry.value.len());
         check_size(sizes.sum())?;
         Ok((!entries.is_empty()).then(|| Fetched {
             name: self.name.clone(),
@@ -240,7 +240,7 @@ impl ConsulContext {
 }
 
 #[async_trait]
-impl Protocol for ConsulContext {
+impl ConfigProtocol for ConsulContext {
     async fn fetch(&self) -> Result<Vec<Fetched>, String> {
         let (response, index) = self.get(0).await?;
         self.index.store(index.unwrap_or(0), Ordering::Relaxed);

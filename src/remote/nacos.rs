@@ -7,9 +7,9 @@ use async_trait::async_trait;
 use http::StatusCode;
 use serde::Deserialize;
 
-use super::clients::{Clients, Shared};
+use super::clients::{Clients, SharedClient};
 use super::source::{
-    ConfigSource, Fetched, Format, Member, Need, Protocol, SourceGroup, SourceKey,
+    ConfigProtocol, ConfigSource, Fetched, Format, Member, Need, SourceGroup, SourceKey,
     application_name, cloud_section,
 };
 use crate::config::{FromText, Import, Node, Section};
@@ -28,7 +28,7 @@ const NOT_FOUND: i64 = 20004;
 
 /// One namespace of one cluster.
 struct Namespace {
-    client: Shared<NacosClient>,
+    client: SharedClient<NacosClient>,
     id: String,
     is_polled: bool,
 }
@@ -246,7 +246,7 @@ fn lacks_endpoint(response: &ApiResponse) -> bool {
 }
 
 #[async_trait]
-impl Protocol for NacosDocument {
+impl ConfigProtocol for NacosDocument {
     async fn fetch(&self) -> Result<Vec<Fetched>, String> {
         if self.data_id.starts_with("cipher-") {
             return Err("encrypted documents are not supported".to_owned());

@@ -15,6 +15,7 @@ use crate::config::{Files, Import, RemoteConfig, RemoteDocument, Report, Section
 const MAX_SOURCES: usize = 200;
 /// One source's document can name another source, such as that of Sentinel's rules.
 const MAX_ROUNDS: usize = 4;
+const HELD_BACK: &str = "the latest documents have an error, here or in another source";
 const MISSING: &str = "it does not exist, or is empty";
 
 /// Which documents a load takes.
@@ -67,7 +68,7 @@ impl Reading {
         };
         let is_passed_over = documents != offer;
         let problem = if is_passed_over {
-            Some("the configuration does not load with its latest version".to_owned())
+            Some(HELD_BACK.to_owned())
         } else {
             state.problem()
         };
@@ -210,6 +211,11 @@ impl Snapshot {
                 return Vec::new();
             };
             for fetched in reading.documents.iter().flat_map(|all| all.iter()) {
+                if let Some((mistake, remedy)) = fetched.body.wrong_format() {
+                    let message = format!("`{}` {mistake}", fetched.name);
+                    report.error(line, message).hint(remedy);
+                    continue;
+                }
                 documents.push(RemoteDocument {
                     name: fetched.name.clone(),
                     content: fetched.body.to_content(),
@@ -251,7 +257,8 @@ impl Snapshot {
             same.push(reading);
         }
         for ((problem, consequence), readings) in by_problem {
-            let message = format!("cannot read {}: {problem}", names(&readings));
+            let verb = if problem == HELD_BACK { "use" } else { "read" };
+            let message = format!("cannot {verb} {}: {problem}", names(&readings));
             match consequence {
                 Consequence::Copied => {
                     report.warning(line, format!("{message}; using the last good copy"));

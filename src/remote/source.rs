@@ -3,13 +3,13 @@
 use async_trait::async_trait;
 use serde::{Deserialize, Serialize};
 
-use crate::config::{FromText, RemoteContent, Section, choice};
+use crate::config::{FromText, Property, RemoteContent, Section, choice};
 use crate::upstream::registry_api::non_blank;
 
 const MAX_SOURCE_SIZE: usize = 8 << 20;
 
 #[async_trait]
-pub trait Protocol: Send + Sync {
+pub trait ConfigProtocol: Send + Sync {
     /// The documents, lowest precedence first. There are none if the server has none. An error holds no secret.
     async fn fetch(&self) -> Result<Vec<Fetched>, String>;
 
@@ -22,7 +22,7 @@ pub struct ConfigSource {
     /// For messages and health.
     pub name: String,
     pub key: SourceKey,
-    pub protocol: Box<dyn Protocol>,
+    pub protocol: Box<dyn ConfigProtocol>,
 }
 
 #[derive(Clone, PartialEq, Eq, Hash)]
@@ -83,8 +83,7 @@ pub enum Body {
     Properties(String),
     /// A JSON array.
     List(String),
-    /// Each key with its value and its line, which is 0 if it has none.
-    Flat(Vec<(String, String, u32)>),
+    Flat(Vec<Property>),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -109,12 +108,16 @@ impl FromText for Format {
 }
 
 impl Fetched {
-    /// `None` for a text with nothing but comments.
+    /// `None` for a text with no value in it: only comments, `null`, or keys that were cut off.
     pub fn from_text(name: &str, bytes: &[u8], format: Format) -> Result<Option<Self>, String> {
         check_size(bytes.len())?;
         let text = str::from_utf8(bytes).map_err(|_| "it is not UTF-8")?;
         let text = text.trim_start_matches('\u{feff}');
-        let is_blank = |line: &&str| line.is_empty() || line.starts_with('#') || *line == "---";
+        let is_bare_key = |line: &str| format == Format::Yaml && line.ends_with(':');
+        let has_no_value = |line: &str| is_blank(line) || is_bare_key(line);
+        if text.lines().map(str::trim).all(has_no_value) {
+            return Ok(None);
+        }
         let Some(first_line) = text.lines().map(str::trim).find(|line| !is_blank(line)) else {
             return Ok(None);
         };
@@ -136,7 +139,32 @@ impl Fetched {
     }
 }
 
+fn is_blank(line: &str) -> bool {
+    line.starts_with('#') || ["", "---", "...", "null", "~"].contains(&line)
+}
+
 impl Body {
+    /// Any text is valid as properties, so one in another format would load and set nothing. This says why it seems to
+    /// be such a text, and what to do.
+    pub fn wrong_format(&self) -> Option<(&'static str, &'static str)> {
+        const AS_YAML: &str = "write `key=value` lines, or have it read as YAML with Nacos's \
+            `file-extension: yml` or Consul's `format: yaml`";
+        match self {
+            Self::Properties(text) if looks_like_yaml(text) => {
+                Some(("is read as properties, but looks like YAML", AS_YAML))
+            }
+            Self::Properties(text) if !has_assignment(text) => Some((
+                "is read as properties, but has no `key=value` line",
+                AS_YAML,
+            )),
+            Self::Flat(properties) if properties.iter().any(is_whole_document) => Some((
+                "has a whole document under the key `data`",
+                "set `spring.cloud.consul.config.format` to `yaml` or `properties`",
+            )),
+            _ => None,
+        }
+    }
+
     pub fn to_content(&self) -> RemoteContent {
         match self {
             Self::Yaml(text) => RemoteContent::Yaml(text.clone().into()),
@@ -145,6 +173,27 @@ impl Body {
             Self::Flat(entries) => RemoteContent::Flat(entries.clone()),
         }
     }
+}
+
+/// Whether a key with nothing after its colon has an indented line or a list item below it.
+fn looks_like_yaml(text: &str) -> bool {
+    let lines: Vec<_> = text.lines().filter(|line| !is_blank(line.trim())).collect();
+    let indent = |line: &str| line.len() - line.trim_start().len();
+    lines.windows(2).any(|pair| {
+        let is_bare_key = pair[0].trim_end().ends_with(':') && !pair[0].contains('=');
+        let is_item = pair[1].trim_start().starts_with("- ");
+        is_bare_key && (is_item || indent(pair[1]) > indent(pair[0]))
+    })
+}
+
+fn has_assignment(text: &str) -> bool {
+    let mut lines = text.lines().map(str::trim).filter(|line| !is_blank(line));
+    lines.any(|line| line.trim_end_matches(':').contains(['=', ':']))
+}
+
+/// Consul's `data-key`, read as one setting because `format` is not set.
+fn is_whole_document(property: &Property) -> bool {
+    property.line == 0 && property.key == "data" && property.value.contains(['=', ':'])
 }
 
 pub fn check_size(bytes: usize) -> Result<(), String> {

@@ -4,8 +4,8 @@
 //!
 //! | Last answer | With a copy | With none |
 //! |---|---|---|
-//! | documents | the answer | the answer |
-//! | there is no document | the copy | no document |
+//! | documents, or that there are none | the answer | the answer |
+//! | a document of the copy is lacking | the copy | - |
 //! | an error, or none yet | the copy | nothing: the source is unread |
 //!
 //! So if `gateway.yml` is deleted in Nacos, or Nacos loses its database, the offer stays the same and nothing reloads.
@@ -33,7 +33,7 @@ pub struct Watch {
     /// Shared with the polling task, which must not keep the watch alive while it waits.
     source: Arc<ConfigSource>,
     file: Option<StateFile>,
-    state: Mutex<State>,
+    state: Mutex<WatchState>,
     /// Held during a fetch, so that an older answer cannot replace a newer one.
     fetching: tokio::sync::Mutex<()>,
     has_changed: Arc<AtomicBool>,
@@ -41,7 +41,7 @@ pub struct Watch {
 }
 
 #[derive(Clone, Default)]
-pub struct State {
+pub struct WatchState {
     /// `None` until it has been asked.
     pub answer: Option<Result<Documents, String>>,
     pub copy: Option<Documents>,
@@ -57,26 +57,29 @@ pub struct SourceHealth {
     pub error: Option<String>,
 }
 
-impl State {
+impl WatchState {
     pub fn offer(&self) -> Option<Documents> {
         match &self.answer {
-            Some(Ok(documents)) if !documents.is_empty() || self.copy.is_none() => {
-                Some(documents.clone())
-            }
+            Some(Ok(documents)) if self.lost_from(documents).is_none() => Some(documents.clone()),
             _ => self.copy.clone(),
         }
     }
 
     /// Why the server's documents are not on offer.
     pub fn problem(&self) -> Option<String> {
-        let has_copied_documents = self.copy.as_ref().is_some_and(|copy| !copy.is_empty());
         match self.answer.as_ref()? {
             Err(error) => Some(error.clone()),
-            Ok(documents) if documents.is_empty() && has_copied_documents => {
-                Some("it is gone or empty".to_owned())
+            Ok(documents) => {
+                let lost = self.lost_from(documents)?;
+                Some(format!("`{}` is gone or empty", lost.name))
             }
-            Ok(_) => None,
         }
+    }
+
+    /// A document that the copy has and the answer lacks.
+    fn lost_from(&self, answer: &[Fetched]) -> Option<&Fetched> {
+        let is_lost = |copied: &&Fetched| answer.iter().all(|own| own.name != copied.name);
+        self.copy.as_ref()?.iter().find(is_lost)
     }
 }
 
@@ -86,7 +89,7 @@ impl Watch {
         let file_name = format!("remote-{}.json", &hash[..16]);
         let file = keeps_copy.then(|| StateFile::new(&file_name, "the remote configuration"));
         let copy = file.as_ref().and_then(read_copy);
-        let state = State {
+        let state = WatchState {
             answer: None,
             is_copy_on_disk: copy.is_some(),
             copy,
@@ -105,7 +108,7 @@ impl Watch {
         &self.source.name
     }
 
-    pub fn state(&self) -> State {
+    pub fn state(&self) -> WatchState {
         self.state.lock().clone()
     }
 
@@ -207,6 +210,7 @@ async fn poll(watch: Weak<Watch>, source: Arc<ConfigSource>) {
     while let Some(state) = watch.upgrade().map(|watch| watch.state()) {
         match state.answer {
             Some(Ok(_)) if source.key.is_polled => source.protocol.wait_for_change().await,
+            // One that is not refreshed is asked only until it has given its documents.
             Some(Ok(documents)) if !documents.is_empty() => return,
             _ => tokio::time::sleep(RETRY_INTERVAL).await,
         }

@@ -148,6 +148,19 @@ impl Table {
         }
     }
 
+    /// The ids of the routes that have no guard here, and had one in `earlier`.
+    pub fn unguarded_since(&self, earlier: &Self) -> Vec<&str> {
+        let was_guarded: ahash::AHashSet<_> = earlier
+            .routes
+            .iter()
+            .filter(|route| route.is_restricted && !route.is_broken)
+            .map(|route| route.description.route_id.as_str())
+            .collect();
+        let open = self.routes.iter().filter(|route| !route.is_restricted);
+        let ids = open.map(|route| route.description.route_id.as_str());
+        ids.filter(|id| was_guarded.contains(id)).collect()
+    }
+
     /// Whether it has a route that is not a shared one.
     pub fn has_own_routes(&self) -> bool {
         self.routes.iter().any(|route| !route.description.is_shared)

@@ -387,3 +387,34 @@ fn the_schema_has_errors_in_both_places() {
         );
     }
 }
+
+#[test]
+fn callers_that_never_read_the_body_get_the_real_status() {
+    let gateway = start(
+        AS_200,
+        &[route_at("a", "no://op", &format!("filters: [{KEYED}]"))],
+    );
+    let requests: [(&str, &[&str]); 3] = [
+        (
+            "GET /a",
+            &[
+                "Connection: Upgrade",
+                "Upgrade: websocket",
+                "Sec-WebSocket-Version: 13",
+                "Sec-WebSocket-Key: AAAAAAAAAAAAAAAAAAAAAA==",
+            ],
+        ),
+        (
+            "OPTIONS /a",
+            &[
+                "Origin: http://other.example",
+                "Access-Control-Request-Method: GET",
+            ],
+        ),
+        ("POST /a", &["Content-Type: application/grpc-web+proto"]),
+    ];
+    for (line, headers) in requests {
+        let answer = gateway.connect().begin(line, headers, "").read();
+        assert!(answer.status >= 400, "{line}: {}", answer.status);
+    }
+}

@@ -13,7 +13,7 @@ use std::time::Duration;
 
 use http::HeaderName;
 
-use crate::config::{Node, Rate, Report, Section, WholeMatch, try_any};
+use crate::config::{Node, Rate, Report, Section, WholeMatch, same_name, try_any};
 use crate::limit::Amount;
 use crate::limit::algorithm::{Concurrency, LeakyBucket, Limit, SlidingWindow, TokenBucket};
 use crate::message::{Failure, KeySpec, RegexBudget, Request};
@@ -25,8 +25,24 @@ const BEHAVIOR_PACE: u32 = 2;
 const MODE_API_GROUP: u32 = 1;
 const DEFAULT_MAX_QUEUEING_MS: u32 = 500;
 
+const RULE_FIELDS: [&str; 9] = [
+    "resource",
+    "resourceMode",
+    "grade",
+    "count",
+    "intervalSec",
+    "burst",
+    "controlBehavior",
+    "maxQueueingTimeoutMs",
+    "paramItem",
+];
+const PARAMETER_FIELDS: [&str; 4] = ["parseStrategy", "fieldName", "pattern", "matchStrategy"];
+const MAX_TYPO_EDITS: usize = 2;
+
 pub struct FlowRule {
     pub resource: String,
+    /// Sets it apart from the resource's other rules, whatever its `count` and their order: `ip-60s`.
+    pub tag: String,
     pub is_for_group: bool,
     pub line: u32,
     pub limit: Limit,
@@ -38,6 +54,8 @@ impl FlowRule {
     /// Other fields pass, since the dashboard adds its own.
     pub fn read(node: &Node, report: &Report) -> Option<Self> {
         let rule = Section::of("a Sentinel rule", node, report).lenient();
+        warn_of_misspellings(&rule, &RULE_FIELDS);
+        warn_of_misspellings(&rule.section("paramItem"), &PARAMETER_FIELDS);
         let resource = rule.required("resource");
         let limit = read_limit(&rule);
         let parameter = if rule.has("paramItem") {
@@ -55,6 +73,7 @@ impl FlowRule {
         };
         Some(Self {
             resource: resource?,
+            tag: tag_of(&rule, parameter.as_ref()),
             is_for_group: rule.or("resourceMode", 0) == MODE_API_GROUP,
             line: node.line,
             limit: limit?,
@@ -62,6 +81,44 @@ impl FlowRule {
             parameter: parameter.map(Arc::new),
         })
     }
+}
+
+/// Sentinel ignores such a field too, and the limit is then not the one that was meant.
+fn warn_of_misspellings(section: &Section, known: &[&str]) {
+    for (key, line) in section.unasked() {
+        if known.iter().any(|name| same_name(name, key)) {
+            continue;
+        }
+        // `interval` is the dashboard's, which it turns into `intervalSec` when it pushes a rule.
+        let is_meant = |name: &&&str| {
+            let is_close = strsim::damerau_levenshtein(key, name) <= MAX_TYPO_EDITS;
+            let is_interval = key == "interval" && **name == "intervalSec";
+            (is_close || is_interval) && !section.has(name)
+        };
+        if let Some(meant) = known.iter().find(is_meant) {
+            section
+                .report()
+                .warning(line, format!("as in Sentinel, `{key}` is ignored"))
+                .hint(format!("did you mean `{meant}`?"));
+        }
+    }
+}
+
+fn tag_of(rule: &Section, parameter: Option<&Parameter>) -> String {
+    let mut parts = Vec::new();
+    if let Some(parameter) = parameter {
+        parts.push(parameter.field.key());
+        // The pattern may be a caller's key, and the name is in every response.
+        if let Some(pattern) = rule.section("paramItem").optional::<String>("pattern") {
+            parts.push(blake3::hash(pattern.as_bytes()).to_hex()[..4].to_owned());
+        }
+    }
+    if rule.or("grade", GRADE_RATE) == GRADE_IN_FLIGHT {
+        parts.push("concurrent".to_owned());
+    } else {
+        parts.push(format!("{}s", rule.or("intervalSec", NonZeroU32::MIN)));
+    }
+    parts.join("-")
 }
 
 fn read_limit(rule: &Section) -> Option<Limit> {

@@ -65,9 +65,10 @@ impl LoadState for SentinelRules {
                     let Some(rule) = FlowRule::read(&item, report) else {
                         continue;
                     };
-                    let number = counts.entry(rule.resource.clone()).or_default();
+                    let stem = format!("{}-{}", rule.resource, rule.tag);
+                    let number = counts.entry(stem.clone()).or_default();
                     *number += 1;
-                    let name = limiter_name(&rule.resource, *number, is_shared);
+                    let name = limiter_name(&stem, *number, is_shared);
                     read.rules.push((name, rule));
                 }
                 RuleKind::ApiGroup => {
@@ -138,9 +139,9 @@ impl SentinelRules {
     }
 }
 
-/// `sentinel-orders@node`, and `sentinel-orders#2@node` for the resource's second rule.
-fn limiter_name(resource: &str, number: usize, is_shared: bool) -> String {
-    let mut name = format!("{NAME_PREFIX}{resource}");
+/// `sentinel-orders-1s@node`, and `sentinel-orders-1s#2@node` for a second rule with that stem.
+fn limiter_name(stem: &str, number: usize, is_shared: bool) -> String {
+    let mut name = format!("{NAME_PREFIX}{stem}");
     if number > 1 {
         name += &format!("#{number}");
     }

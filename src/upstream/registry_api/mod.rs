@@ -92,6 +92,8 @@ pub struct ApiResponse {
 
 /// Its errors are shown and logged, so they hold neither credentials nor text from a response.
 pub struct ApiClient {
+    /// How long one server may take, before the next is tried.
+    pub response_timeout: Duration,
     servers: Vec<Server>,
     current: AtomicUsize,
     client: HttpClient,
@@ -112,13 +114,14 @@ impl ApiClient {
             servers,
             current: AtomicUsize::new(0),
             client,
+            response_timeout: RESPONSE_TIMEOUT,
         }
     }
 
     /// Tries each server once, from the one that last worked, until one answers with no 5xx.
     pub async fn send(&self, request: &ApiRequest) -> Result<ApiResponse, String> {
         let first = self.current.load(Relaxed);
-        let timeout = request.wait + RESPONSE_TIMEOUT;
+        let timeout = request.wait + self.response_timeout;
         let mut last = Err("it has no address");
         for server in (first..self.servers.len()).chain(0..first) {
             let sent = tokio::time::timeout(timeout, self.send_to(server, request)).await;

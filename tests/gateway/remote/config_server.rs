@@ -111,3 +111,26 @@ fn a_value_that_is_still_encrypted_is_refused() {
     let output = run_on(&server.file(""), &["check", "--fetch"]);
     assert!(output.text.contains("has not decrypted"), "{}", output.text);
 }
+
+#[test]
+fn a_file_that_vanishes_beside_others_keeps_the_copy() {
+    let server = MockServer::start(words("high"));
+    let mut gateway = Gateway::start(&(server.file("poll-interval: 0") + &page("${a}")));
+    *server.sources.lock().unwrap() = json!([words("high")[1]]);
+    gateway.admin("POST /actuator/refresh", "");
+    gateway.await_log("`configserver:shop-prod.yml` is gone or empty");
+    assert_eq!(gateway.get("/page").text(), "high");
+    restart(&mut gateway);
+    assert_eq!(gateway.get("/page").text(), "high");
+}
+
+#[test]
+fn the_values_of_an_error_body_keep_their_types() {
+    let source = json!({"errors.json.ok": false, "errors.json.n": 500, "errors.json.s": "500"});
+    let server = MockServer::start(json!([{"name": "shop.yml", "source": source}]));
+    let gateway = Gateway::start(&(server.file("") + "routes: []\n"));
+    assert_eq!(
+        gateway.get("/").json(),
+        json!({"ok": false, "n": 500, "s": "500"})
+    );
+}

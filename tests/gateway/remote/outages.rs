@@ -129,3 +129,59 @@ fn a_reload_that_adds_an_unreadable_source_is_refused() {
     nacos.publish("a.yml", &page("remote"));
     await_page(&gateway, "remote");
 }
+
+const GUARD: &str = "spring.cloud.gateway.default-filters: [IpFilter=10.0.0.0/8]\n";
+
+#[test]
+fn a_document_that_is_damaged_keeps_its_guard() {
+    let as_properties = "spring.cloud.gateway.default-filters[0]=IpFilter=10.0.0.0/8\n";
+    let nacos = MockNacos::with("a.yml", GUARD);
+    let cut_off = "spring:\n  cloud:\n    gateway:\n      default-filters:\n";
+    let as_yaml = format!("{cut_off}        - IpFilter=10.0.0.0/8\n");
+    let misspelt = [
+        GUARD.replace("gateway", "gatway"),
+        GUARD.replace("cloud", "clod"),
+    ];
+    let cases = [
+        (
+            "a.yml",
+            GUARD,
+            vec!["null", "~", cut_off, &misspelt[0], &misspelt[1]],
+        ),
+        ("a", as_properties, vec![&as_yaml, "oops garbage", "null"]),
+    ];
+    for (data_id, sound, damaged) in cases {
+        nacos.publish(data_id, sound);
+        let gateway = Gateway::start(&(nacos.file(&format!("nacos:{data_id}")) + &page("open")));
+        for text in damaged {
+            nacos.publish(data_id, text);
+            gateway.admin("POST /api/reload", "");
+            assert_eq!(gateway.get("/page").status, 403, "{text}");
+        }
+    }
+}
+
+#[test]
+fn a_reload_that_takes_a_guard_off_says_so() {
+    let nacos = MockNacos::with("a.yml", GUARD);
+    let gateway = Gateway::start(&(nacos.file(SOURCE) + &page("open")));
+    nacos.publish("a.yml", "{}");
+    gateway.await_log("takes every guard off `page`");
+    await_page(&gateway, "open");
+}
+
+#[test]
+fn a_syntax_error_is_not_blamed_on_the_file() {
+    let nacos = MockNacos::with("a.yml", "routes: [");
+    let output = run_on(&nacos.file(SOURCE), &["check", "--fetch"]);
+    assert!(output.text.contains("1 error"), "{}", output.text);
+}
+
+#[test]
+fn a_frozen_server_gives_way_to_the_next() {
+    let frozen = Backend::manual();
+    let nacos = MockNacos::with("a.yml", &page("second"));
+    let both = format!("127.0.0.1:{},{}", frozen.port, nacos.address());
+    let gateway = Gateway::start(&nacos.file(SOURCE).replace(&nacos.address(), &both));
+    await_page(&gateway, "second");
+}

@@ -167,3 +167,24 @@ fn a_rule_for_an_unknown_resource_gets_a_warning() {
             .contains("flow.json:1: warning: no route or API group is named `c`")
     );
 }
+
+#[test]
+fn a_field_that_was_meant_as_the_interval_gets_a_warning() {
+    for field in ["intervalSecs", "interval"] {
+        let gateway = start(ROUTES, json!([{"resource": "a", "count": 2, field: 60}]));
+        assert!(
+            gateway.log().contains("did you mean `intervalSec`?"),
+            "{field}"
+        );
+    }
+}
+
+#[test]
+fn a_rule_keeps_its_count_when_another_is_put_before_it() {
+    let gateway = start(ROUTES, json!([rule("a", 1)]));
+    assert_eq!(gateway.get("/a").status, 200);
+    let rules = json!([{"resource": "a", "count": 100}, rule("a", 1)]);
+    std::fs::write(gateway.path("flow.json"), rules.to_string()).unwrap();
+    assert_eq!(gateway.admin("POST /api/reload", "").status, 200);
+    assert_eq!(gateway.get("/a").status, 429);
+}
