@@ -12,6 +12,9 @@
 --            granted, leased, left, in use, leased to others, time until one more is left, time until all is,
 --            the number of stamps, and the stamps; that of a lease is the last
 --
+-- state.lua declares a key's variables: `capacity`, `first` and `second` are its limit's parameters, and `count`,
+-- `time` and `tail` what is stored. The algorithm's file, which comes between, defines `left`, `add` and the rest.
+--
 -- For each key it restores what Redis has lost, charges the node's debt, takes back the returns, grants what is
 -- requested, and leases from what is left. src/limit/shared/mod.rs follows a leased token through this.
 
@@ -19,7 +22,8 @@ local TAKE = 0
 local LOOK = 1
 local RESET = 2
 local LOG_NEEDED = -1
-local LEASE_TTL = 5e6
+-- How long a node is listed as a holder. It gives its lease back half a second sooner.
+local HOLDER_TTL = 5e6
 local MAX_RECEIPT_TTL = 3600e6
 -- How long a key outlives its count.
 local SPARE_MS = 1000
@@ -72,8 +76,21 @@ local function lease(lease_wanted)
   local allowed = min(lease_wanted, even_share, maximum - held)
   local leased = max(0, min(allowed - still_held, left()))
   -- A node that got nothing is listed too, so that the others leave it a share.
-  tail = tail .. pack('<ddd', node, still_held + leased, now + LEASE_TTL)
+  tail = tail .. pack('<ddd', node, still_held + leased, now + HOLDER_TTL)
   return leased, held
+end
+
+-- A key's birth is stored as a negative time if a reset made it.
+local function was_reset_since(born, moment)
+  return -born > moment
+end
+
+-- How much of the count that the node knows of is no longer here.
+local function missing_from(known, seen_at)
+  if known <= 0 then return 0 end
+  local used = in_use and in_use() or count
+  local paid = paid_since and paid_since(seen_at) or 0
+  return max(0, known - max(0, used - paid))
 end
 
 local stored = redis.call('MGET', unpack(KEYS))
@@ -88,7 +105,6 @@ for index = 1, #KEYS do
     born, count, time = unpack_struct('<ddd', state)
     tail = sub(state, 25)
   else
-    -- A reset is stored as a negative birth.
     born = action == RESET and -now or now
     count, time, tail = 0, 0, ''
   end
@@ -106,11 +122,10 @@ for index = 1, #KEYS do
       is_doubted, leased_to_others, paid_total, seen_marks, owed_marks, at = unpack_struct('<ddddd', batch, at)
     end
     local missing = 0
-    if is_lost or (is_doubted == 1 and -born <= seen_at) then
+    if is_lost or (is_doubted == 1 and not was_reset_since(born, seen_at)) then
       -- Where the state is still there, the others may have given their leases back since.
       local known = seen - (is_lost and 0 or leased_to_others)
-      local present = (in_use and in_use() or count) - (paid_since and paid_since(seen_at) or 0)
-      if known > 0 then missing = max(0, known - max(0, present)) end
+      missing = missing_from(known, seen_at)
     end
     missing = restore_marks(seen_marks, missing)
     if missing > 0 then restore(seen_until, missing) end
@@ -140,7 +155,7 @@ for index = 1, #KEYS do
   local remaining = left()
   local all_free_in = time_until(0)
   if action == TAKE or action == RESET then
-    local life = max(lifetime and lifetime() or all_free_in, leasable and tail ~= '' and LEASE_TTL or 0)
+    local life = max(lifetime and lifetime() or all_free_in, leasable and tail ~= '' and HOLDER_TTL or 0)
     local life_ms = ceil(life / 1000) + SPARE_MS
     -- A reset must outlast what any node has seen, or that node would restore it.
     if action == RESET then life_ms = max(RESET_MS, redis.call('PTTL', KEYS[index])) end

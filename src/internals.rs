@@ -17,7 +17,7 @@ pub mod config {
 
 pub mod limit {
     pub use crate::limit::{
-        Amount, BucketId, Clock, LimitSettings, LimitStore, Limits, Micros, Now, algorithm,
+        Amount, BucketId, Clock, DecidedBy, LimitSettings, Limits, Micros, Now, algorithm,
     };
 }
 

@@ -1,5 +1,6 @@
 //! Collections that do not keep their values alive. They carry state across a reload.
 
+use std::any::{Any, TypeId};
 use std::hash::Hash;
 use std::sync::{Arc, Weak};
 
@@ -49,6 +50,23 @@ impl<K: Hash + Eq, V> Retained<K, V> {
     }
 }
 
+/// One [`Retained`] for each type of value, by route.
+#[derive(Default)]
+pub struct RetainedByType(Mutex<AHashMap<TypeId, Box<dyn Any + Send + Sync>>>);
+
+impl RetainedByType {
+    pub fn get_or_default<T: Default + Send + Sync + 'static>(&self, route: &str) -> Arc<T> {
+        let mut types = self.0.lock();
+        let values = types
+            .entry(TypeId::of::<T>())
+            .or_insert_with(|| Box::new(Retained::<String, T>::default()));
+        let values: &Retained<String, T> = values
+            .downcast_ref()
+            .expect("it is stored under its own type");
+        values.get_or_insert_with(route.to_owned(), T::default)
+    }
+}
+
 /// A list whose values leave it when their last holder goes.
 pub struct WeakList<T: ?Sized>(Vec<Weak<T>>);
 
@@ -83,6 +101,16 @@ mod tests {
         assert_eq!(*retained.get_or_insert_with("key", || 2), 1);
         drop(first);
         assert_eq!(*retained.get_or_insert_with("key", || 3), 3);
+    }
+
+    #[test]
+    fn a_value_is_found_by_its_route_and_its_type() {
+        let retained = RetainedByType::default();
+        let held = retained.get_or_default::<Mutex<u8>>("orders");
+        *held.lock() = 7;
+        assert_eq!(*retained.get_or_default::<Mutex<u8>>("orders").lock(), 7);
+        assert_eq!(*retained.get_or_default::<Mutex<u8>>("users").lock(), 0);
+        assert_eq!(*retained.get_or_default::<Mutex<u16>>("orders").lock(), 0);
     }
 
     #[test]

@@ -32,8 +32,8 @@ pub struct TestGateway {
 pub struct TestExchange {
     /// The `id` of the route that matched.
     pub route: Option<String>,
-    /// The head of each request that an upstream would have got.
-    pub upstream_requests: Vec<http::Request<()>>,
+    /// Each request that an upstream would have got.
+    pub upstream_requests: Vec<http::Request<Bytes>>,
     /// What the client would have got.
     pub response: http::Response<Bytes>,
     /// Why the gateway failed the request, or its response broke off.
@@ -157,8 +157,8 @@ impl TestGateway {
     }
 }
 
-fn to_http_request(call: RecordedCall) -> http::Request<()> {
-    let mut request = http::Request::new(());
+fn to_http_request(call: RecordedCall) -> http::Request<Bytes> {
+    let mut request = http::Request::new(call.body);
     *request.method_mut() = call.method;
     *request.uri_mut() = call.url.parse().expect("the URL of a call is valid");
     *request.headers_mut() = call.headers.to_map();

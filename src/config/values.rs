@@ -1,7 +1,7 @@
 //! The types that a setting or an argument can have.
 
 use std::net::IpAddr;
-use std::num::{NonZeroU16, NonZeroU32, NonZeroUsize};
+use std::num::{NonZeroU16, NonZeroU32, NonZeroU64, NonZeroUsize};
 
 use http::{HeaderName, Method, StatusCode};
 use ipnet::IpNet;
@@ -153,10 +153,15 @@ macro_rules! whole_numbers {
 }
 
 whole_numbers! {
+    u8: "a whole number from 0 to 255",
     u16: "a whole number from 0 to 65535",
     NonZeroU16: "a whole number from 1 to 65535",
     u32: "a whole number from 0 to 4294967295",
+    u64: "a whole number that is not negative",
+    usize: "a whole number that is not negative",
     i32: "a whole number",
+    i64: "a whole number",
+    NonZeroU64: "a whole number above 0",
     NonZeroU32: "a whole number from 1 to 4294967295",
     NonZeroUsize: "a whole number above 0",
 }

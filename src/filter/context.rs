@@ -13,7 +13,7 @@ use crate::auth::{Accounts, Verifier, VerifierSettings};
 use crate::config::{Report, RequestSettings, RouteSpec, Section};
 use crate::message::{KeySpec, Template};
 use crate::protection::Protection;
-use crate::retained::Retained;
+use crate::retained::{Retained, RetainedByType};
 use crate::telemetry::RouteMeter;
 use crate::upstream::{Caller, Dialer, Proxy, ServiceResolver, UrlClient};
 
@@ -35,6 +35,7 @@ pub struct LoadContext<'a> {
     pub(super) dialer: Arc<Dialer>,
     services: &'a ServiceResolver<'a>,
     pub(super) verifiers: &'a Verifiers,
+    retained: &'a RetainedByType,
     pub(super) sections: FileSections<'a>,
     state: TypeMap,
 }
@@ -46,6 +47,7 @@ impl<'a> LoadContext<'a> {
         settings: &'a RequestSettings,
         protection: &'a Arc<Protection>,
         verifiers: &'a Verifiers,
+        retained: &'a RetainedByType,
         services: &'a ServiceResolver<'a>,
     ) -> Self {
         let filter = gateway.section("filter");
@@ -56,6 +58,7 @@ impl<'a> LoadContext<'a> {
             dialer: services.dialer.clone(),
             services,
             verifiers,
+            retained,
             sections: FileSections {
                 root,
                 gateway,
@@ -121,7 +124,7 @@ impl<'a> BuildContext<'a> {
     /// Whether the filter is built for `explain` or a [`TestGateway`](crate::TestGateway), and so must call nothing outside
     /// the process.
     pub fn is_dry_run(&self) -> bool {
-        self.file.ids.is_none()
+        self.file.dialer.outbound.is_dry_run()
     }
 
     /// The value of this type that all filters of this load share.
@@ -129,8 +132,13 @@ impl<'a> BuildContext<'a> {
         self.file.state()
     }
 
+    /// The route's value of this type, which outlives a reload for as long as a filter of a route with this `id` holds it.
+    pub fn retained_state<T: Default + Send + Sync + 'static>(&self) -> Arc<T> {
+        self.file.retained.get_or_default(&self.route.id)
+    }
+
     /// The value of this type that the filters of this route share while it is built.
-    pub fn route_state<T: Default + 'static>(&self) -> Rc<RefCell<T>> {
+    pub fn route_build_state<T: Default + 'static>(&self) -> Rc<RefCell<T>> {
         self.state.get_or_insert_with(RefCell::default)
     }
 

@@ -72,7 +72,7 @@ pub const REQUEST_HEADER_TO_REQUEST_URI: FilterFactory = FilterFactory {
         let hosts = host::any_of(args, "allowedHosts")?.0;
         let name = name?;
         context
-            .route_state::<KnownHeaders>()
+            .route_build_state::<KnownHeaders>()
             .borrow_mut()
             .steering
             .push(name.clone());

@@ -134,7 +134,7 @@ pub const ADD_REQUEST_HEADERS_IF_NOT_PRESENT: FilterFactory = FilterFactory {
                 Some((name.clone(), headers::text_value(value.constant()?)))
             });
         context
-            .route_state::<KnownHeaders>()
+            .route_build_state::<KnownHeaders>()
             .borrow_mut()
             .constant
             .extend(constants);
@@ -251,7 +251,7 @@ fn write_request(mode: Mode, args: &Section, context: &BuildContext) -> Option<B
     let change = Change::write(mode, args, context)?;
     if let Change::Write(_, CasedName(name), HeaderText::Fixed(value)) = &change {
         context
-            .route_state::<KnownHeaders>()
+            .route_build_state::<KnownHeaders>()
             .borrow_mut()
             .constant
             .push((name.parse().ok()?, value.clone()));

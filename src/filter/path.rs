@@ -21,7 +21,7 @@ pub const PREFIX_PATH: FilterFactory = FilterFactory {
     shortcut: Shortcut::InOrder(&["prefix"]),
     build: |args, context| {
         let prefix = path_template(args, "prefix", context)?;
-        let HasPrefix(is_repeated) = context.route_state().replace(HasPrefix(true));
+        let HasPrefix(is_repeated) = context.route_build_state().replace(HasPrefix(true));
         if context.route.under_spring && is_repeated {
             args.report().warning(
                 args.line_of("prefix"),

@@ -27,7 +27,7 @@ pub const REQUEST_ID: FilterFactory = FilterFactory {
             return None;
         }
         context
-            .route_state::<KnownHeaders>()
+            .route_build_state::<KnownHeaders>()
             .borrow_mut()
             .ignored
             .push(header.clone());

@@ -7,7 +7,7 @@ use super::units::Micros;
 
 /// Where a decision is made.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum LimitStore {
+pub enum DecidedBy {
     /// The gateway has no Redis.
     Memory,
     /// By Redis, or by a lease or a refusal that came from it.
@@ -20,7 +20,7 @@ pub enum LimitStore {
     Deny,
 }
 
-impl LimitStore {
+impl DecidedBy {
     pub fn name(self) -> &'static str {
         match self {
             Self::Memory => "memory",
@@ -40,7 +40,7 @@ impl LimitStore {
 /// Where a key's decisions are made at the moment.
 #[derive(Clone, Copy)]
 pub struct Mode {
-    pub store: LimitStore,
+    pub store: DecidedBy,
     /// The size of the fleet.
     pub nodes: f64,
     /// Redis has just come back, and the node keeps to its share as well.
@@ -52,7 +52,7 @@ pub struct Decision {
     /// `None` is a refusal.
     pub ticket: Option<Ticket>,
     pub remaining: Remaining,
-    pub store: LimitStore,
+    pub store: DecidedBy,
 }
 
 /// What an admitted request took, so that it can be given back.
@@ -64,7 +64,7 @@ pub struct Ticket {
     pub(super) redis_stamp: Micros,
     /// Its stamp in the node's share, if it had to pass that.
     pub(super) share_stamp: Option<Micros>,
-    pub(super) store: LimitStore,
+    pub(super) store: DecidedBy,
     /// How long it must wait in a leaky bucket.
     pub delay: Micros,
 }
@@ -91,7 +91,7 @@ pub enum TakeResult {
 impl LocalAdmission {
     pub fn admit(
         &self,
-        store: LimitStore,
+        store: DecidedBy,
         redis_stamp: Micros,
         delay: Micros,
         remaining: Remaining,
@@ -112,7 +112,7 @@ impl LocalAdmission {
 }
 
 impl Decision {
-    pub fn refusal(store: LimitStore, remaining: Remaining) -> Self {
+    pub fn refusal(store: DecidedBy, remaining: Remaining) -> Self {
         Self {
             ticket: None,
             remaining,
@@ -121,7 +121,7 @@ impl Decision {
     }
 
     /// The decision of `on-failure: allow` or `deny`, which count nothing.
-    pub fn unmetered(store: LimitStore) -> Self {
+    pub fn unmetered(store: DecidedBy) -> Self {
         let ticket = Ticket {
             own: Mark::default(),
             redis_stamp: Micros::ZERO,
@@ -130,7 +130,7 @@ impl Decision {
             delay: Micros::ZERO,
         };
         Self {
-            ticket: (store == LimitStore::Allow).then_some(ticket),
+            ticket: (store == DecidedBy::Allow).then_some(ticket),
             remaining: Remaining::default(),
             store,
         }

@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use super::algorithm::{Attempt, Limit, Mark, Usage};
 use super::clock::Now;
-use super::decision::{Decision, LimitStore, LocalAdmission, Mode, TakeResult, Ticket};
+use super::decision::{DecidedBy, Decision, LocalAdmission, Mode, TakeResult, Ticket};
 use super::own_usage::OwnUsage;
 use super::shared::{SharedKey, Urgency};
 use super::spending::Spending;
@@ -60,12 +60,12 @@ impl Entry {
             remaining,
             share_stamp: None,
         };
-        if mode.store == LimitStore::Memory {
+        if mode.store == DecidedBy::Memory {
             let admission = claim.admit(mode.store, stamp, own.delay(stamp, time), remaining);
             return (TakeResult::Decided(admission), None);
         }
         let shared = self.shared.get_or_insert_default();
-        if mode.store == LimitStore::Redis {
+        if mode.store == DecidedBy::Redis {
             return shared.take(own, claim, now, mode);
         }
         let decision = shared.take_in_outage(own, claim, now, mode);
@@ -116,7 +116,7 @@ impl Entry {
     /// Counts what another process has spent of a quota since the last import, and takes on what it has seen.
     pub fn import(&mut self, other: Spending, now: Now, mode: Mode) {
         self.own.advance(now);
-        if mode.store == LimitStore::Memory {
+        if mode.store == DecidedBy::Memory {
             self.own.usage.count = (self.own.usage.count + other.spent).at_least_zero();
         } else {
             let shared = self.shared.get_or_insert_default();

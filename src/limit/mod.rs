@@ -38,7 +38,7 @@ mod spending;
 mod units;
 
 pub use clock::{Clock, Now, SystemClock};
-pub use decision::{Decision, LimitStore, Ticket};
+pub use decision::{DecidedBy, Decision, Ticket};
 pub use driver::{
     HEARTBEAT_INTERVAL, Heartbeats, ImportedQuotas, LimitSettings, Limits, SavedQuota,
 };

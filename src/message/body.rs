@@ -280,7 +280,27 @@ impl Body {
         }
     }
 
-    /// Reads the whole body, which is then empty: assign the bytes back to pass them on.
+    /// Reads the whole body, and leaves it in place to be passed on. It fails as [`Self::collect`] does.
+    ///
+    /// A body that was read only in part fails from then on, so that the rest cannot pass for all of it.
+    pub async fn read(&mut self, cap: usize) -> Result<Bytes, Failure> {
+        if self.length().is_some_and(|length| length > cap as u64) {
+            return Err(Failure::BodyTooLarge);
+        }
+        let whole = self.collect(cap).await;
+        match &whole {
+            Ok(bytes) => self.put_back(bytes.clone()),
+            Err(failure) => self.fail_with(*failure),
+        }
+        whole
+    }
+
+    /// Every later read gets this failure.
+    pub(crate) fn fail_with(&mut self, failure: Failure) {
+        self.pipe(None, move |_, _| Poll::Ready(Err(failure)));
+    }
+
+    /// Takes the whole body, which is then empty. To pass it on as well, use [`Self::read`].
     ///
     /// Fails with [`Failure::BodyTooLarge`] as soon as it is known to be longer than `cap` bytes, and with
     /// [`Failure::Overloaded`] if `server.max-buffer-memory` is used up.

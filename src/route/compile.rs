@@ -144,6 +144,7 @@ fn compile(
         &requests,
         &runtime.protection,
         &runtime.verifiers,
+        &runtime.filter_state,
         &resolver,
     );
     file.ids = runtime.outbound.grant(runtime.ids.clone());

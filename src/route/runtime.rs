@@ -10,7 +10,7 @@ use crate::limit::LimitSettings;
 use crate::links::{CacheSize, LinkService};
 use crate::protection::Protection;
 use crate::redis::RedisSettings;
-use crate::retained::Retained;
+use crate::retained::{Retained, RetainedByType};
 use crate::script::ScriptStore;
 use crate::store::{Database, DatabaseSettings};
 use crate::telemetry::{RouteMeter, TraceSettings};
@@ -84,6 +84,7 @@ pub struct Runtime {
     pub(super) outbound: Outbound,
 
     pub(super) verifiers: Verifiers,
+    pub(super) filter_state: RetainedByType,
     pub(super) scripts: ScriptStore,
     meters: Retained<String, RouteMeter>,
 }
@@ -113,6 +114,7 @@ impl Runtime {
             outbound: Outbound::default(),
 
             verifiers: Verifiers::default(),
+            filter_state: RetainedByType::default(),
             scripts,
             meters: Retained::default(),
         }

@@ -141,7 +141,7 @@ impl Connections {
         let gateway = &*self.shared.gateway;
         match accepted.protocol().await {
             Some(Protocol::Http1) => {
-                let mut client = http1::Client::new(accepted);
+                let mut client = http1::ClientConnection::new(accepted);
                 while let Some(mut incoming) = client.next_request().await {
                     exchange::run(gateway, &mut client, &mut incoming).await;
                 }

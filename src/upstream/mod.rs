@@ -3,7 +3,14 @@
 //! A route's `uri` names an [`Upstream`]: one host, a service of instances, or shards of services.
 //! Those are rebuilt by each reload, on top of the [`UpstreamState`], which outlives it.
 //!
-//! Each row uses only the rows above it.
+//! | Type | Is |
+//! |---|---|
+//! | `Address`, `Endpoint` | a scheme, host and port; a whole URL |
+//! | `Host` | an address with what it resolves to, which can be called |
+//! | `Instance` | the health and load of one member of a service, which outlive a reload |
+//! | `Backend` | an instance with its host and weight, as the balancer sees it |
+//!
+//! Each row below uses only the rows above it.
 //!
 //! | Module | Holds |
 //! |---|---|

@@ -6,6 +6,7 @@
 use std::fmt::Display;
 use std::sync::Arc;
 
+use bytes::Bytes;
 use futures_util::FutureExt;
 use http::{Method, StatusCode};
 use parking_lot::Mutex;
@@ -20,6 +21,10 @@ impl Outbound {
     /// Lets nothing out, and tells `dry_run` what was tried.
     pub fn recording(dry_run: Arc<DryRun>) -> Self {
         Self(Some(dry_run))
+    }
+
+    pub fn is_dry_run(&self) -> bool {
+        self.0.is_some()
     }
 
     /// Whether the caller may go on to call out. If not, `note` tells the user what was left undone.
@@ -55,12 +60,19 @@ impl Outbound {
     }
 
     /// In a dry run, records the call and gives the response that stands in for the upstream's.
-    pub(super) fn intercept(&self, origin: &impl Display, request: &Request) -> Option<Response> {
+    pub(super) fn intercept(
+        &self,
+        origin: &impl Display,
+        request: &mut Request,
+    ) -> Option<Response> {
         let dry_run = self.0.as_ref()?;
+        // Its body is in memory, so there is nothing to wait for.
+        let body = request.body.collect(usize::MAX).now_or_never();
         dry_run.calls.lock().push(RecordedCall {
             method: request.method.clone(),
             url: format!("{origin}{}", request.uri),
             headers: request.headers.clone(),
+            body: body.and_then(Result::ok).unwrap_or_default(),
         });
         Some(Response::empty(StatusCode::OK))
     }
@@ -96,4 +108,5 @@ pub struct RecordedCall {
     pub method: Method,
     pub url: String,
     pub headers: Headers,
+    pub body: Bytes,
 }

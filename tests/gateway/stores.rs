@@ -11,7 +11,7 @@ use tidegate::internals::limit::algorithm::{
     Concurrency, LeakyBucket, Limit, Period, Quota, SlidingWindow, TokenBucket,
 };
 use tidegate::internals::limit::{
-    Amount, BucketId, Clock, LimitSettings, LimitStore, Limits, Micros, Now,
+    Amount, BucketId, Clock, DecidedBy, LimitSettings, Limits, Micros, Now,
 };
 use tidegate::internals::redis::Health;
 
@@ -171,7 +171,7 @@ fn compare_stores(fleet: usize, sizes: std::ops::Range<u32>) {
                 for request in 1..=requests * if kind == 3 { 10 } else { 1 } {
                     let expected = memory.take(&id, &limit, cost).await;
                     let actual = node.take(&id, &limit, cost).await;
-                    prop_assert_eq!(actual.store, LimitStore::Redis);
+                    prop_assert_eq!(actual.store, DecidedBy::Redis);
                     prop_assert_eq!(
                         expected.ticket.as_ref().map(|ticket| ticket.delay),
                         actual.ticket.as_ref().map(|ticket| ticket.delay)

@@ -55,7 +55,7 @@ pub const LOCAL_RESPONSE_CACHE: FilterFactory = FilterFactory {
             ));
         }
         context
-            .route_state::<KnownHeaders>()
+            .route_build_state::<KnownHeaders>()
             .borrow_mut()
             .ignored
             .extend(ignored);
@@ -131,7 +131,7 @@ impl CacheSettings {
             generations: Arc::clone(&context.load_state::<Arc<Generations>>()),
             key_maker: KeyMaker {
                 steering: context.steering_keys(),
-                headers: context.route_state::<KnownHeaders>().borrow().clone(),
+                headers: context.route_build_state::<KnownHeaders>().borrow().clone(),
             },
             depends_on_caller: context.depends_on_caller,
             settings: self,

@@ -13,7 +13,7 @@ use crate::bans::Ban;
 use crate::filter::fallback::Forward;
 use crate::fleet::FleetEvent;
 use crate::limit::algorithm::{AlgorithmKind, Limit};
-use crate::limit::{Amount, BucketId, Decision, LimitStore, Ticket};
+use crate::limit::{Amount, BucketId, DecidedBy, Decision, Ticket};
 use crate::message::{Allowance, Failure, Key, KeySpec, Refusal, Request, headers};
 use crate::protection::Protection;
 use crate::shedding::Adaptive;
@@ -228,7 +228,7 @@ impl Rule {
         }
         request.ctx.refusal = Some(refusal(&id.key, store.name()));
         request.ctx.answer_headers.push(headers::retry_after(wait));
-        if store == LimitStore::Deny {
+        if store == DecidedBy::Deny {
             return Err(Failure::LimiterUnavailable);
         }
         if let Some(banning) = &self.banning {

@@ -170,7 +170,7 @@ impl RedisBatcher {
         for ((id, call), reply) in batch.calls.into_iter().zip(replies) {
             let follow_up = limits.with_shared(&id, |shared, own| match &reply {
                 Some(reply) => shared.on_reply(own, &call, reply, now),
-                None => shared.on_failure(own, &call, now, mode),
+                None => shared.on_call_failed(own, &call, now, mode),
             });
             let follow_up = follow_up.unwrap_or_default();
             if let Some(urgency) = follow_up.next_call {

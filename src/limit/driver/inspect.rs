@@ -3,13 +3,13 @@
 use super::{Limits, script};
 use crate::limit::algorithm::{AlgorithmKind, Limit, Remaining, Usage};
 use crate::limit::shared::query::{Action, KeyQuery, KeyReply};
-use crate::limit::{Amount, BucketId, LimitStore};
+use crate::limit::{Amount, BucketId, DecidedBy};
 
 /// One bucket, as an operator sees it.
 pub struct Reading {
     pub limit: Limit,
     pub remaining: Remaining,
-    pub store: LimitStore,
+    pub store: DecidedBy,
 }
 
 impl Limits {
@@ -28,7 +28,7 @@ impl Limits {
             return Reading {
                 limit,
                 remaining,
-                store: LimitStore::Memory,
+                store: DecidedBy::Memory,
             };
         }
 
@@ -44,7 +44,7 @@ impl Limits {
             return Reading {
                 limit,
                 remaining,
-                store: LimitStore::Redis,
+                store: DecidedBy::Redis,
             };
         }
 

@@ -28,10 +28,10 @@ pub use self::heartbeat::Heartbeats;
 pub use self::monitor::HEARTBEAT_INTERVAL;
 use self::save_signals::SaveSignals;
 pub use self::saved_quotas::{ImportedQuotas, SavedQuota};
-use self::script::Caller;
+use self::script::CallingNode;
 use super::algorithm::{AlgorithmKind, Limit};
 use super::clock::{Clock, Now};
-use super::decision::{Decision, LimitStore, Mode, TakeResult, Ticket};
+use super::decision::{DecidedBy, Decision, Mode, TakeResult, Ticket};
 use super::memory::{BucketId, Memory};
 use super::own_usage::OwnUsage;
 use super::shared::{SharedKey, Urgency, WriteBack};
@@ -124,7 +124,7 @@ impl Limits {
         };
         if id.is_per_node() {
             return Mode {
-                store: LimitStore::Memory,
+                store: DecidedBy::Memory,
                 ..outage
             };
         }
@@ -137,8 +137,8 @@ impl Limits {
             return outage;
         }
         Mode {
-            store: LimitStore::Redis,
-            is_rejoining: health == Health::Rejoining && outage.store == LimitStore::Local,
+            store: DecidedBy::Redis,
+            is_rejoining: health == Health::Rejoining && outage.store == DecidedBy::Local,
             ..outage
         }
     }
@@ -146,10 +146,10 @@ impl Limits {
     /// Where decisions are made without Redis.
     fn outage_mode(&self) -> Mode {
         let store = match self.redis.as_ref().map(|redis| redis.settings.on_failure) {
-            None => LimitStore::Memory,
-            Some(OnFailure::Local) => LimitStore::Local,
-            Some(OnFailure::Allow) => LimitStore::Allow,
-            Some(OnFailure::Deny) => LimitStore::Deny,
+            None => DecidedBy::Memory,
+            Some(OnFailure::Local) => DecidedBy::Local,
+            Some(OnFailure::Allow) => DecidedBy::Allow,
+            Some(OnFailure::Deny) => DecidedBy::Deny,
         };
         Mode {
             store,
@@ -164,10 +164,10 @@ impl Limits {
         self.clock.redis_time().or_else(estimate)
     }
 
-    fn caller(&self, redis: &Redis, server: &Server) -> Caller {
+    fn caller(&self, redis: &Redis, server: &Server) -> CallingNode {
         let timeout = Micros::from_duration(redis.settings.timeout);
         let deadline = self.redis_time(server).map(|time| time + timeout);
-        Caller {
+        CallingNode {
             node: self.node,
             time: self.clock.redis_time(),
             deadline,
@@ -200,7 +200,7 @@ impl Limits {
         // What is spent of a quota must outlive the process, so it goes to disk unless Redis has it.
         if id.kind != AlgorithmKind::Quota
             || decision.ticket.is_none()
-            || decision.store == LimitStore::Redis
+            || decision.store == DecidedBy::Redis
         {
             return decision;
         }
@@ -244,9 +244,9 @@ impl Limits {
             .with(id, limit, now, |entry| entry.is_drained(cost, now))
     }
 
-    /// Undoes a `take`: for a request that was refused later, a place in a queue, or a id that is free again.
+    /// Undoes a `take`: for a request that was refused later, a place in a queue, or a slot that is free again.
     pub fn give_back(self: &Arc<Self>, id: &BucketId, ticket: &Ticket) {
-        if ticket.store != LimitStore::Allow {
+        if ticket.store != DecidedBy::Allow {
             let urgency = self
                 .memory
                 .with_existing(id, |entry| entry.give_back(ticket, self.now()));
@@ -354,7 +354,7 @@ impl Waiting<'_> {
     async fn wait(mut self) -> Decision {
         (&mut self.decision)
             .await
-            .unwrap_or_else(|_| Decision::unmetered(LimitStore::Deny))
+            .unwrap_or_else(|_| Decision::unmetered(DecidedBy::Deny))
     }
 }
 

@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 use super::Limits;
 use crate::limit::algorithm::{AlgorithmKind, Limit, Quota, QuotaTerms};
 use crate::limit::spending::Spending;
-use crate::limit::{Amount, BucketId, LimitStore, Micros};
+use crate::limit::{Amount, BucketId, DecidedBy, Micros};
 use crate::message::Key;
 
 /// The keys of one limiter under one limit.
@@ -39,7 +39,7 @@ impl ImportedQuotas {
     /// What this process has spent and seen.
     pub fn export(&self, limits: &Limits) -> Vec<SavedQuota> {
         let now = limits.now();
-        let is_in_memory = limits.outage_mode().store == LimitStore::Memory;
+        let is_in_memory = limits.outage_mode().store == DecidedBy::Memory;
         // By the limiter and the address of its limit, which is kept alive meanwhile.
         let mut groups: AHashMap<(CompactString, usize), (Limit, SavedQuota)> = AHashMap::new();
         limits.memory.for_each(|id, entry| {

@@ -46,7 +46,7 @@ fn assemble(algorithm: &str) -> String {
 
 /// Who calls, and when. The times are on Redis's clock.
 #[derive(Clone, Copy)]
-pub struct Caller {
+pub struct CallingNode {
     pub node: u64,
     /// The time to use in place of Redis's.
     pub time: Option<Micros>,
@@ -58,7 +58,7 @@ pub struct Caller {
 pub async fn run(
     redis: &Redis,
     server: &Arc<Server>,
-    caller: Caller,
+    caller: CallingNode,
     kind: AlgorithmKind,
     batch: &[(&BucketId, &KeyQuery)],
 ) -> Result<Vec<KeyReply>, CallError> {

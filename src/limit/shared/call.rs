@@ -4,7 +4,7 @@ use super::query::{Action, KeyQuery, KeyReply};
 use super::snapshot::RemoteSnapshot;
 use super::{SharedKey, Urgency, Waiter, WriteBack};
 use crate::limit::algorithm::{AlgorithmKind, Mark};
-use crate::limit::decision::{LimitStore, Mode};
+use crate::limit::decision::{DecidedBy, Mode};
 use crate::limit::own_usage::OwnUsage;
 use crate::limit::{Amount, Micros, Now};
 
@@ -221,17 +221,17 @@ impl SharedKey {
                     delay = delay.max(own.delay(departure, now.steady));
                 }
                 let remaining = self.remaining(own, call.sent_at, granted, Amount::ZERO);
-                claim.admit(LimitStore::Redis, stamp, delay, remaining)
+                claim.admit(DecidedBy::Redis, stamp, delay, remaining)
             } else if let Some(admission) = self.spend_lease(own, claim, now) {
                 admission
             } else if call.is_for(&waiter) {
                 let remaining = self.remaining(own, call.sent_at, granted, cost);
-                self.refuse(own, claim, now, LimitStore::Redis, remaining)
+                self.refuse(own, claim, now, DecidedBy::Redis, remaining)
             } else if waiter.call.is_none()
                 && granted.is_zero()
                 && let Some(remaining) = self.cached_refusal(own, cost, now)
             {
-                self.refuse(own, claim, now, LimitStore::Redis, remaining)
+                self.refuse(own, claim, now, DecidedBy::Redis, remaining)
             } else {
                 // Another call will decide it.
                 self.waiters.push(waiter);
@@ -253,7 +253,7 @@ impl SharedKey {
     }
 
     /// Ends a call that failed, and may have been applied or not. What it gave back is not sent again.
-    pub fn on_failure(
+    pub fn on_call_failed(
         &mut self,
         own: &mut OwnUsage,
         call: &KeyCall,

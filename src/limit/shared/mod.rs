@@ -35,9 +35,9 @@
 //!
 //! So a leased token ends in one of three ways:
 //!
-//! - It is spent. If a later filter refuses the request, the token goes back to Redis, and not to the lease.
+//! - It is spent. If a later limiter refuses the request, the token goes back to Redis, and not to the lease.
 //! - It goes back unused: the lease expires, the limit changes, the node stops, or a request costs more than is held.
-//! - It is lost, with a node that is killed or a call that fails. It stays counted, until the bucket refills or the
+//! - It is lost, with a node that is killed, or in a call that fails. It stays counted, until the bucket refills or the
 //!   quota's period ends. Redis's list only caps what may be leased: when an entry lapses, nothing is refunded.
 //!
 //! A token bucket in Redis refills while the tokens are held, so the fleet can exceed the burst by what is leased.

@@ -3,7 +3,7 @@
 use super::share::{Share, Unreported};
 use super::{SharedKey, Waiter};
 use crate::limit::algorithm::Remaining;
-use crate::limit::decision::{Decision, LimitStore, LocalAdmission, Mode};
+use crate::limit::decision::{DecidedBy, Decision, LocalAdmission, Mode};
 use crate::limit::own_usage::OwnUsage;
 use crate::limit::{Amount, Micros, Now};
 
@@ -32,7 +32,7 @@ impl SharedKey {
         now: Now,
         mode: Mode,
     ) -> Option<Remaining> {
-        if mode.store != LimitStore::Local || own.counts_slots() {
+        if mode.store != DecidedBy::Local || own.counts_slots() {
             return None;
         }
         if let Some(share) = &mut self.share
@@ -73,7 +73,7 @@ impl SharedKey {
 
     /// `claimed`, here and below, is the cost of a request that is being decided and is not among the waiters.
     fn prepare_for_outage(&mut self, own: &mut OwnUsage, claimed: Amount, now: Now, mode: Mode) {
-        if mode.store != LimitStore::Local {
+        if mode.store != DecidedBy::Local {
             return;
         }
         self.prepare_share(own, claimed, now, mode);
@@ -89,7 +89,7 @@ impl SharedKey {
         now: Now,
         mode: Mode,
     ) -> Decision {
-        if mode.store != LimitStore::Local {
+        if mode.store != DecidedBy::Local {
             self.cancel(own, &claim, now);
             return Decision::unmetered(mode.store);
         }
@@ -106,7 +106,7 @@ impl SharedKey {
             Some(departure) => own.delay(departure, now.steady),
             None => Micros::ZERO,
         };
-        claim.admit(LimitStore::Local, Micros::ZERO, delay, claim.remaining)
+        claim.admit(DecidedBy::Local, Micros::ZERO, delay, claim.remaining)
     }
 
     pub(super) fn add_debt(&mut self, amount: Amount) {
@@ -165,7 +165,7 @@ impl SharedKey {
         };
         let attempt = share.take(own, &self.snapshot, claim.mark.amount, now);
         if attempt.stamp.is_none() {
-            return Err(self.refuse(own, claim, now, LimitStore::Local, attempt.remaining));
+            return Err(self.refuse(own, claim, now, DecidedBy::Local, attempt.remaining));
         }
         claim.share_stamp = attempt.stamp;
         claim.remaining = claim.remaining.tighter(attempt.remaining);

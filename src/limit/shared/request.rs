@@ -4,7 +4,7 @@ use tokio::sync::oneshot;
 
 use super::{LEASE_TTL, SharedKey, Urgency, Waiter};
 use crate::limit::algorithm::{Mark, Remaining};
-use crate::limit::decision::{Decision, LimitStore, LocalAdmission, Mode, TakeResult, Ticket};
+use crate::limit::decision::{DecidedBy, Decision, LocalAdmission, Mode, TakeResult, Ticket};
 use crate::limit::own_usage::OwnUsage;
 use crate::limit::{Amount, Micros, Now};
 
@@ -22,7 +22,7 @@ impl SharedKey {
     ) -> (TakeResult, Option<Urgency>) {
         let cost = claim.mark.amount;
         if let Some(remaining) = self.cached_refusal(own, cost, now) {
-            let refusal = self.refuse(own, &claim, now, LimitStore::Redis, remaining);
+            let refusal = self.refuse(own, &claim, now, DecidedBy::Redis, remaining);
             return (TakeResult::Decided(refusal), None);
         }
 
@@ -87,7 +87,7 @@ impl SharedKey {
             return None;
         }
         let remaining = self.remaining(own, now.steady, Amount::ZERO, Amount::ZERO);
-        Some(claim.admit(LimitStore::Redis, self.lease.stamp, Micros::ZERO, remaining))
+        Some(claim.admit(DecidedBy::Redis, self.lease.stamp, Micros::ZERO, remaining))
     }
 
     /// What remains of the fleet's limit, with `granted` still to be handed out to waiters.
@@ -127,7 +127,7 @@ impl SharedKey {
         own: &mut OwnUsage,
         claim: &LocalAdmission,
         now: Now,
-        store: LimitStore,
+        store: DecidedBy,
         remaining: Remaining,
     ) -> Decision {
         self.cancel(own, claim, now);
@@ -154,12 +154,12 @@ impl SharedKey {
         if let Some(share) = &mut self.share
             && let Some(stamp) = ticket.share_stamp
         {
-            if ticket.store == LimitStore::Local {
+            if ticket.store == DecidedBy::Local {
                 share.change_debt(-amount);
             }
             share.give_back(Mark::new(stamp, amount), now);
         }
-        if ticket.store != LimitStore::Redis {
+        if ticket.store != DecidedBy::Redis {
             return None;
         }
         self.return_to_redis(Mark::new(ticket.redis_stamp, amount));

@@ -5,7 +5,7 @@ use super::scenario::{KINDS, rough};
 use super::world::World;
 use crate::config::Report;
 use crate::limit::BucketId;
-use crate::limit::driver::script::{self, Caller};
+use crate::limit::driver::script::{self, CallingNode};
 use crate::limit::shared::query::KeyReply;
 
 /// A Redis server that is killed when this is dropped.
@@ -78,7 +78,7 @@ async fn the_simulated_redis_answers_as_the_real_scripts_do() {
                 limiter: seed.to_string().into(),
                 key: lives.to_string().into(),
             };
-            let caller = Caller {
+            let caller = CallingNode {
                 node: *node,
                 time: Some(expected.time),
                 deadline: None,

@@ -6,7 +6,7 @@ use super::redis::Beat;
 use super::scenario::EPOCH;
 use crate::fleet::size::FleetSize;
 use crate::limit::algorithm::{AlgorithmKind, Limit};
-use crate::limit::decision::{Decision, LimitStore, Mode};
+use crate::limit::decision::{DecidedBy, Decision, Mode};
 use crate::limit::driver::monitor::MasterMonitor;
 use crate::limit::entry::Entry;
 use crate::limit::own_usage::OwnUsage;
@@ -92,7 +92,7 @@ impl Gateway {
 
     pub fn outage_mode(&self) -> Mode {
         Mode {
-            store: LimitStore::Local,
+            store: DecidedBy::Local,
             nodes: self.nodes.into(),
             is_rejoining: false,
         }
@@ -102,7 +102,7 @@ impl Gateway {
         match self.health {
             Health::Down => self.outage_mode(),
             health => Mode {
-                store: LimitStore::Redis,
+                store: DecidedBy::Redis,
                 nodes: self.nodes.into(),
                 is_rejoining: health == Health::Rejoining,
             },

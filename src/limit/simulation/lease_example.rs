@@ -5,12 +5,12 @@ use std::sync::Arc;
 use super::redis::Data;
 use crate::config::Rate;
 use crate::limit::algorithm::{Limit, Mark, TokenBucket};
-use crate::limit::decision::{LimitStore, Mode, TakeResult};
+use crate::limit::decision::{DecidedBy, Mode, TakeResult};
 use crate::limit::entry::Entry;
 use crate::limit::{Amount, Micros, Now};
 
 const MODE: Mode = Mode {
-    store: LimitStore::Redis,
+    store: DecidedBy::Redis,
     nodes: 1.0,
     is_rejoining: false,
 };

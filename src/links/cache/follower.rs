@@ -34,7 +34,7 @@ const POLLS_UNTIL_ABANDONED: u8 = 80;
 const BUCKETS: usize = 1 << 15;
 
 /// Says when a copy was read: a position in the log, and the stamp of the entry there. It is stored in Redis.
-pub type Mark = (i64, i64);
+pub type ReadAt = (i64, i64);
 
 pub struct Follower {
     /// The number of the last entry that has been applied.
@@ -69,7 +69,29 @@ pub struct Cursor {
 
 struct Unsettled {
     polls: u8,
+    /// This gateway has logged that its copies must go.
+    is_invalidated: bool,
     names: Vec<CompactString>,
+}
+
+impl Unsettled {
+    fn new(names: Vec<CompactString>) -> Self {
+        Self {
+            polls: 0,
+            is_invalidated: false,
+            names,
+        }
+    }
+
+    /// Counts a poll, and says what to log now. It says so again until that has been logged.
+    fn after_poll(&mut self, begun: i64) -> Option<Phase> {
+        self.polls = self.polls.saturating_add(1);
+        if self.polls > POLLS_UNTIL_ABANDONED {
+            return Some(Phase::Settles(begun));
+        }
+        let is_overdue = self.polls >= POLLS_UNTIL_OVERDUE;
+        (is_overdue && !self.is_invalidated).then_some(Phase::Invalidates)
+    }
 }
 
 impl Follower {
@@ -111,14 +133,14 @@ impl Follower {
     }
 
     /// Names a position for other gateways, if its stamp is known. Zero, the empty log, needs none.
-    pub fn mark(&self, position: i64) -> Option<Mark> {
+    pub fn mark(&self, position: i64) -> Option<ReadAt> {
         let stamp = self.stamp_at(position).load(Ordering::SeqCst);
         (stamp != 0 || position == 0).then_some((position, stamp))
     }
 
     /// Whether a copy that some gateway read at `mark` is current. One from further on than this gateway has read is
     /// not trusted, since its stamp cannot be checked yet.
-    pub fn is_current(&self, name: &str, mark: Mark) -> bool {
+    pub fn is_current(&self, name: &str, mark: ReadAt) -> bool {
         let (read_at, _) = mark;
         let unchanged = self.last_change_of(name)..=self.position();
         unchanged.contains(&read_at) && self.mark(read_at) == Some(mark)
@@ -176,7 +198,7 @@ impl Follower {
             let succeeded = result.is_ok();
             self.last_read.send_replace(FinishedRead { number, result });
             if is_poll && succeeded {
-                settle_abandoned(&mut cursor, store).await.ok();
+                finish_unsettled(&mut cursor, store).await.ok();
             }
             tokio::time::sleep(MIN_READ_INTERVAL).await;
         }
@@ -265,9 +287,7 @@ impl Follower {
             cursor.unsettled.remove(&begun);
         }
         if phase == Phase::Begins {
-            cursor
-                .unsettled
-                .insert(number, Unsettled { polls: 0, names });
+            cursor.unsettled.insert(number, Unsettled::new(names));
         } else {
             self.record_change(&names, number);
             cache.invalidate(&names);
@@ -289,20 +309,35 @@ impl Follower {
     }
 }
 
+/// Does what the gateway that began a change has failed to do: first evicts its copies, and later settles it.
+///
 /// Polls are counted, and not time, since a database that was frozen may apply the change only when it thaws.
-async fn settle_abandoned(cursor: &mut Cursor, store: &Store) -> Result<()> {
+async fn finish_unsettled(cursor: &mut Cursor, store: &Store) -> Result<()> {
     for (&begun, change) in &mut cursor.unsettled {
-        change.polls = change.polls.saturating_add(1);
-        let phase = if change.polls == POLLS_UNTIL_OVERDUE {
-            Phase::Invalidates
-        } else if change.polls > POLLS_UNTIL_ABANDONED {
-            Phase::Settles(begun)
-        } else {
+        let Some(phase) = change.after_poll(begun) else {
             continue;
         };
         let mut session = store.write_urgently().await?;
         session.finish_creates(&change.names).await.ok();
         session.log_change(&change.names, phase).await?;
+        change.is_invalidated = true;
     }
     Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_overdue_change_is_invalidated_until_that_has_been_logged() {
+        let mut change = Unsettled::new(Vec::new());
+        for _ in 1..POLLS_UNTIL_OVERDUE {
+            assert!(change.after_poll(7).is_none());
+        }
+        assert!(change.after_poll(7) == Some(Phase::Invalidates));
+        assert!(change.after_poll(7) == Some(Phase::Invalidates));
+        change.is_invalidated = true;
+        assert!(change.after_poll(7).is_none());
+    }
 }

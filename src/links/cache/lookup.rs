@@ -8,7 +8,7 @@ use std::time::Duration;
 use compact_str::CompactString;
 
 use super::cached_link::CachedLink;
-use super::follower::{Follower, Mark};
+use super::follower::{Follower, ReadAt};
 use super::local::CacheEntry;
 use crate::links::Links;
 use crate::links::error::Result;
@@ -115,7 +115,7 @@ impl Links {
     }
 
     /// Does not wait for Redis, and does not mind if it fails.
-    fn store_in_redis(&self, name: &str, mark: Mark, link: &Link) -> Option<()> {
+    fn store_in_redis(&self, name: &str, mark: ReadAt, link: &Link) -> Option<()> {
         let redis = self.database.redis.clone()?;
         let mut set = redis::cmd("SET");
         set.arg(self.redis_key(name)?)

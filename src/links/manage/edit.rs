@@ -134,6 +134,8 @@ impl Links {
                 }
             };
             let number = session.log_change(&names, Phase::Settles(begun)).await?;
+            // Only SQLite has a transaction to commit. On a server each statement above already stands, so if the last
+            // one fails, the caller gets an error for an edit that is stored, and the followers evict the copies.
             session.commit().await?;
             links.invalidate(&names, number);
             Ok(new)

@@ -299,7 +299,7 @@ impl Service {
     }
 
     /// A dry run asks no registry, so it has no instance to name and records the call to the service itself.
-    fn intercept_discovered(&self, caller: &Caller, request: &Request) -> Option<Response> {
+    fn intercept_discovered(&self, caller: &Caller, request: &mut Request) -> Option<Response> {
         let feed = self.feed.as_ref()?;
         let outbound = &caller.dialer.outbound;
         let name = &self.name;

@@ -26,7 +26,7 @@ use crate::wire::{Accepted, Downstream, Incoming, Ingress, Sent};
 /// For a client that may still be sending to read its answer.
 const SHORT_LINGER: Duration = Duration::from_secs(2);
 
-pub struct Client<'a> {
+pub struct ClientConnection<'a> {
     shared: Arc<SharedSocket>,
     peer: Arc<Peer>,
     ingress: &'a Ingress,
@@ -38,7 +38,7 @@ pub struct Client<'a> {
     linger: Option<Duration>,
 }
 
-impl<'a> Client<'a> {
+impl<'a> ClientConnection<'a> {
     pub fn new(accepted: Accepted<'a>) -> Self {
         let Accepted {
             socket,
@@ -224,7 +224,7 @@ impl<'a> Client<'a> {
     }
 }
 
-impl Downstream for Client<'_> {
+impl Downstream for ClientConnection<'_> {
     /// Passes on 1xx answers meanwhile.
     async fn unless_gone(&mut self, mut work: Pin<&mut impl Future<Output = Outcome>>) -> Outcome {
         poll_fn(|cx| {

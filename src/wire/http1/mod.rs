@@ -5,13 +5,13 @@
 //!
 //! A `POST` with a long body goes like this:
 //!
-//! 1. [`Client::next_request`] reads until `head` finds a whole head. The body is not read yet: the request gets an
+//! 1. [`ClientConnection::next_request`] reads until `head` finds a whole head. The body is not read yet: the request gets an
 //!    `Upload`, which reads the client's socket when it is polled.
 //! 2. The route's target calls [`send`]. It takes a connection from `pool`, and a `MessageWriter` moves the head and
 //!    the upload onto it, while the response's head is awaited.
 //! 3. The response gets a `Download` as its body. That owns the upstream connection, goes on with an unfinished
 //!    upload, and returns the connection to the pool after the last byte.
-//! 4. `Client::send` moves the response onto the client's socket with another `MessageWriter`.
+//! 4. `ClientConnection::send` moves the response onto the client's socket with another `MessageWriter`.
 
 mod client;
 pub mod decoder;
@@ -23,5 +23,5 @@ mod upload;
 mod upstream;
 mod writer;
 
-pub use client::Client;
+pub use client::ClientConnection;
 pub use upstream::send;

@@ -1,5 +1,11 @@
-//! HTTP/2 on both sides. It uses h2, the library under Pingora's sessions, whose streams already split into a
-//! reading and a writing half. Heads are converted to and from its maps here.
+//! HTTP/2 on both sides, through the h2 crate. Heads are converted to and from its maps here.
+//!
+//! 1. [`serve`] polls a client's connection. For each new stream, `ClientStream::begin` makes a request, whose body reads
+//!    from the stream. All the exchanges of one connection run in its task.
+//! 2. For an upstream that speaks HTTP/2, [`send`] opens a stream on a connection from `pool`. A `Sender` moves the upload
+//!    as the window allows, and the response's body reads through a `Receiver`.
+//! 3. `ClientStream::send` moves the response with another `Sender`. The frames of all streams gather in
+//!    `BatchedSocket`, and leave in one write.
 
 mod batched;
 mod body;

@@ -92,6 +92,8 @@ fn a_gibibyte_is_echoed_both_ways_at_once_in_constant_memory() {
     let _turn = alone();
     let backend = Backend::manual();
     let gateway = proxy_to(&backend);
+    // Most of that is the debug build's code.
+    let before = gateway.resident_mib("VmRSS:");
     let mut client = gateway.connect();
     client.begin("POST /", &[&format!("Content-Length: {SIZE}")], "");
     let mut upload = client.0.get_ref().try_clone().unwrap();
@@ -115,11 +117,8 @@ fn a_gibibyte_is_echoed_both_ways_at_once_in_constant_memory() {
         client.0.read_exact(&mut echoed).unwrap();
         assert!(echoed == block(number), "block {number} differs");
     }
-    assert!(
-        gateway.resident_mib("VmHWM:") < 50,
-        "{} MiB",
-        gateway.resident_mib("VmHWM:")
-    );
+    let grown = gateway.resident_mib("VmHWM:") - before;
+    assert!(grown < 16, "{grown} MiB more than {before}");
 }
 
 #[test]

@@ -1,10 +1,13 @@
 //! What the library promises to the author of a filter. No test here opens a socket.
 
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+
 use tidegate::http::{self, HeaderValue, StatusCode};
 use tidegate::{
     Around, BoxFuture, Builder, BuiltFilter, BuiltPredicate, Failure, FileSections, FilterFactory,
     LoadState, Next, Outcome, PredicateFactory, Principal, Request, Response, Role, Router,
-    Shortcut, Target, TargetFactory,
+    Shortcut, Target, TargetFactory, TestExchange,
 };
 
 use super::tenant::TENANT;
@@ -231,4 +234,67 @@ fn a_built_in_name_cannot_be_taken() {
         name: "jwt",
         ..LOGIN
     });
+}
+
+/// Refuses a body of more than `max` lines, and reports how many requests its route has seen.
+const LINES: FilterFactory = FilterFactory {
+    name: "Lines",
+    summary: "",
+    example: "Lines=2",
+    role: Role::Ordinary,
+    shortcut: Shortcut::InOrder(&["max"]),
+    build: |args, context| {
+        BuiltFilter::around(Lines {
+            max: args.required("max")?,
+            seen: context.retained_state(),
+        })
+    },
+};
+
+struct Lines {
+    max: usize,
+    seen: Arc<AtomicU64>,
+}
+
+impl Around for Lines {
+    fn call<'a>(&'a self, request: &'a mut Request, next: Next<'a>) -> BoxFuture<'a, Outcome> {
+        Box::pin(async move {
+            let seen = self.seen.fetch_add(1, Ordering::Relaxed) + 1;
+            request.headers.insert_text("X-Seen", &seen.to_string());
+            let body = request.body.read(1000).await?;
+            if body.split(|&byte| byte == b'\n').count() > self.max {
+                return Err(Failure::RateLimited(StatusCode::TOO_MANY_REQUESTS));
+            }
+            next.run(request).await
+        })
+    }
+}
+
+fn post_lines(filters: &str, bodies: &[&'static str]) -> Vec<TestExchange> {
+    let yaml = route("http://orders", filters);
+    let mut gateway = Builder::new().filter(LINES).test(&yaml).unwrap();
+    let post = |body: &&'static str| gateway.send(http::Request::post("/").body(*body).unwrap());
+    bodies.iter().map(post).collect()
+}
+
+#[test]
+fn a_body_that_a_filter_has_read_still_reaches_the_upstream() {
+    let exchanges = post_lines("Lines=2", &["a\nb"]);
+    assert_eq!(exchanges[0].upstream_requests[0].body(), "a\nb");
+}
+
+#[test]
+fn a_filter_that_refuses_as_a_limiter_gives_earlier_tokens_back() {
+    let exchanges = post_lines("'TokenBucket=1/min, 1', Lines=1", &["a\nb", "a", "a"]);
+    let statuses: Vec<_> = exchanges
+        .iter()
+        .map(|exchange| exchange.response.status().as_u16())
+        .collect();
+    assert_eq!(statuses, [429, 200, 429]);
+}
+
+#[test]
+fn the_filters_of_a_route_get_the_same_retained_state() {
+    let exchanges = post_lines("Lines=1, Lines=2", &["a"]);
+    assert_eq!(exchanges[0].upstream_requests[0].headers()["x-seen"], "2");
 }

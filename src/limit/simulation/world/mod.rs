@@ -10,7 +10,7 @@ use super::outcome::{Admission, Exchange, Outcome};
 use super::redis::{Beat, Data};
 use super::scenario::{Change, LOAD_BEGINS, Restart, SECOND, Scenario};
 use crate::limit::algorithm::{AlgorithmKind, Limit};
-use crate::limit::decision::{Decision, LimitStore, TakeResult, Ticket};
+use crate::limit::decision::{DecidedBy, Decision, TakeResult, Ticket};
 use crate::limit::shared::query::KeyReply;
 use crate::limit::shared::{KeyCall, LEASE_TTL, Urgency};
 use crate::limit::{Amount, Micros};
@@ -305,7 +305,7 @@ impl<'a> World<'a> {
             nodes: gateway.nodes,
             is_in_share: ticket.share_stamp.is_some(),
             share_stamp: ticket.share_stamp.unwrap_or_default().0,
-            outage: (decision.store == LimitStore::Local).then_some(gateway.answers),
+            outage: (decision.store == DecidedBy::Local).then_some(gateway.answers),
         });
         if self.scenario.terms.kind == AlgorithmKind::Concurrency {
             self.schedule((index, gateway.node), end, Event::Finish(ticket));

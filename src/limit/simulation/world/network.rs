@@ -122,7 +122,7 @@ impl World<'_> {
         let mode = gateway.outage_mode();
         let follow_up = gateway.with_shared(|shared, own| match reply {
             Some(Reply::Answer(answer)) => shared.on_reply(own, &call, &answer, now),
-            _ => shared.on_failure(own, &call, now, mode),
+            _ => shared.on_call_failed(own, &call, now, mode),
         })?;
         if let Some(call) = follow_up.timer {
             let after = if gateway.entry.own.counts_slots() {
