@@ -70,6 +70,9 @@ pub fn check(options: &Options, files: Files) -> anyhow::Result<()> {
             "{} is valid{scope}: {routes}",
             options.config.display()
         ))?;
+        if table.is_spring {
+            say(searched_code(table.files.searched_modules()))?;
+        }
         if table.is_spring && !open.is_empty() {
             let reminder = "Java filters and security chains do not carry over.";
             say(format!(
@@ -79,6 +82,17 @@ pub fn check(options: &Options, files: Files) -> anyhow::Result<()> {
         }
         Ok(())
     })
+}
+
+fn searched_code(modules: &[std::path::PathBuf]) -> String {
+    let Some((first, others)) = modules.split_first() else {
+        return "No code was searched.".to_owned();
+    };
+    let mut line = format!("Searched the code of {}", first.display());
+    if !others.is_empty() {
+        line += &format!(" and of {}", route::count(others.len(), "other module"));
+    }
+    line
 }
 
 pub fn config(options: &Options, files: Files, shows_origins: bool) -> anyhow::Result<()> {

@@ -3,6 +3,7 @@
 
 use std::ops::Range;
 
+use super::names::variable_name;
 use super::node::Node;
 
 /// Takes the place of a token's first `@`, with which no unquoted YAML value may start.
@@ -59,5 +60,5 @@ fn replace(text: &str, replacement: impl Fn(&str) -> String) -> String {
 /// The variable that supplies a placeholder such as `@nacos.server-addr@`, if it is a token.
 pub fn variable_of(placeholder: &str) -> Option<String> {
     let name = placeholder.strip_prefix('@')?.strip_suffix('@')?;
-    Some(name.replace('.', "_").replace('-', "").to_uppercase())
+    Some(variable_name(name))
 }

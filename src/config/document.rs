@@ -1,6 +1,6 @@
 //! A whole configuration: the documents of its files and servers, and the variables that override them.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use super::environment::Environment;
 use super::loader::{Layers, Loader, Walk};
@@ -75,6 +75,14 @@ impl Document {
 
     pub fn root<'a>(&'a self, report: &'a Report) -> Section<'a> {
         Section::root(self.nodes(), report).with_environment(&self.environment)
+    }
+
+    /// The files that have an active document.
+    pub(super) fn files(&self) -> impl Iterator<Item = &Path> {
+        self.layers
+            .origins
+            .iter()
+            .filter_map(|origin| origin.file.as_deref())
     }
 
     pub(super) fn environment(&self) -> &[Entry] {

@@ -4,6 +4,7 @@ use serde_yaml::value::{Tag, TaggedValue};
 use serde_yaml::{Mapping, Value};
 
 use super::keys::MAX_STEPS;
+use super::names::{canonical_name, variable_name};
 use super::node::{Content, Entry, Node, Text};
 use super::secrets::{MASK, Redactor, is_secret_name, masked};
 use super::{Document, Report, environment, same_name};
@@ -55,6 +56,18 @@ impl Document {
         };
         let mut settings = Vec::new();
         flatten(self.merged(&show), "", &mut settings);
+        // A key that only placeholders read gives way to its variable there.
+        for setting in &mut settings {
+            let is_referenced = report
+                .referenced_keys
+                .borrow()
+                .contains(&canonical_name(&setting.key));
+            let variable = variable_name(&setting.key);
+            if is_referenced && setting.key.contains('.') && std::env::var_os(&variable).is_some() {
+                setting.value = format!("${{{variable}}}").into();
+                setting.origin = environment::NAME.to_owned();
+            }
+        }
         for Entry { key, value, .. } in self.environment() {
             settings.retain(|setting| {
                 let name = setting.key.split('[').next().unwrap_or_default();

@@ -226,6 +226,11 @@ impl Files {
             .clone()
     }
 
+    /// The folders of the modules whose code was searched.
+    pub fn searched_modules(&self) -> &[PathBuf] {
+        self.java.get().map_or(&[], |scan| &scan.modules)
+    }
+
     /// Each pattern, with what it matched at this load.
     pub fn listings(&self) -> Vec<(Glob, Listing)> {
         self.listed.lock().clone().into_iter().collect()

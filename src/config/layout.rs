@@ -116,24 +116,35 @@ impl Layout {
             .any(|name| paths(&folder, name).contains(&self.main))
     }
 
+    /// Where Spring Boot would be started. For a module's resources that is the module, however they were named.
+    fn working_folder(&self) -> PathBuf {
+        let absolute = std::path::absolute(&self.main).unwrap_or_default();
+        let module = [&self.main, &absolute].into_iter().find_map(|main| {
+            let mut folders = main.ancestors().skip(1).take(2);
+            let resources = folders.find(|folder| folder.ends_with(RESOURCES))?;
+            resources
+                .ancestors()
+                .nth(Path::new(RESOURCES).iter().count())
+        });
+        let named = self.folder.as_ref().unwrap_or(&self.classpath);
+        module.unwrap_or(named).to_owned()
+    }
+
     /// Spring Boot's location groups. All files of a group, those of profiles too, are overridden by the next group's.
     fn groups(&self, files: &Files) -> Vec<Vec<PathBuf>> {
         if !self.has_springs_name() {
             return vec![vec![self.classpath.clone()]];
         }
-        let outside = self.folder.as_ref().unwrap_or(&self.classpath);
+        let outside = &self.working_folder();
         let mut groups = Vec::new();
         if *outside != self.classpath {
             groups.push(vec![self.classpath.clone(), self.classpath.join("config")]);
         }
         let mut folders = vec![outside.clone(), outside.join("config")];
-        // Spring Boot looks into the subfolders of `config` only outside the classpath.
-        if !outside.ends_with(RESOURCES) {
-            let nested = files.list(Glob::new(outside, "config/*/application*"));
-            let nested = nested.unwrap_or_default();
-            folders.extend(nested.iter().map(|file| folder_of(file).to_owned()));
-            folders.dedup();
-        }
+        let nested = files.list(Glob::new(outside, "config/*/application*"));
+        let nested = nested.unwrap_or_default();
+        folders.extend(nested.iter().map(|file| folder_of(file).to_owned()));
+        folders.dedup();
         groups.push(folders);
         groups
     }

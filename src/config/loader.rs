@@ -73,6 +73,8 @@ pub struct Loader<'a> {
     base: Vec<Node>,
     /// `None` during the first walk.
     profiles: Option<Vec<String>>,
+    /// The profiles' files of what has been imported. They wait until the files with no profile have been added.
+    variants: Vec<(Candidate, Origin)>,
     walk: Walk,
 }
 
@@ -85,6 +87,7 @@ impl<'a> Loader<'a> {
             parsed: [(report.files.real_path(report.path()), Some(main))].into(),
             base: Vec::new(),
             profiles: None,
+            variants: Vec::new(),
             walk: Walk::default(),
         };
         let quiet = report.quiet_copy();
@@ -120,18 +123,32 @@ impl<'a> Loader<'a> {
                 is_bootstrap: candidate.is_bootstrap,
                 ..Origin::default()
             };
+            if candidate.profile.is_some() {
+                self.add_variants();
+            }
             self.add_candidate(candidate, &origin);
         }
+        self.add_variants();
         let variables = Section::root(&[], report).with_environment(self.environment);
         let config = variables.section("spring").section("config");
         for key in ["additional-location", "import"] {
             self.add_imports(&config, key, &Origin::default());
         }
+        self.add_variants();
         if let Ok(json) = std::env::var(JSON_VARIABLE) {
             let documents = parse::parse_other(JSON_VARIABLE, json.as_bytes(), report);
             self.add_documents(documents, &Origin::default());
         }
+        self.add_variants();
         std::mem::take(&mut self.walk)
+    }
+
+    fn add_variants(&mut self) {
+        while !self.variants.is_empty() {
+            for (candidate, origin) in std::mem::take(&mut self.variants) {
+                self.add_candidate(candidate, &origin);
+            }
+        }
     }
 
     fn profiles(&self) -> &[String] {
@@ -252,7 +269,7 @@ impl<'a> Loader<'a> {
         } else if let Some(format) = hinted_format.or(Format::of(&path)) {
             exists = self.add_file(&path, Some(format), &origin);
             for candidate in layout::profile_variants(&path, self.profiles()) {
-                self.add_candidate(candidate, &origin);
+                self.variants.push((candidate, origin.clone()));
             }
         } else {
             let import = Import {

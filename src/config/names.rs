@@ -15,3 +15,8 @@ fn letters(name: &str) -> impl Iterator<Item = char> {
         .filter(|sign| !matches!(sign, '-' | '_'))
         .map(|sign| sign.to_ascii_lowercase())
 }
+
+/// `a.b-c` is `A_BC` in the environment.
+pub(super) fn variable_name(key: &str) -> String {
+    key.replace('.', "_").replace('-', "").to_uppercase()
+}

@@ -33,7 +33,12 @@ pub fn documents(bytes: &[u8], format: Format, report: &Report) -> Option<Vec<No
     if is_malformed && let Some(index) = text.lines().position(is_unreadable) {
         report
             .error(index as u32 + 1, "this line is not UTF-8")
-            .hint("save the file as UTF-8");
+            .hint(match format {
+                Format::Yaml => "save the file as UTF-8",
+                Format::Properties => {
+                    r"write each such letter as an escape, such as `\u00fc`, which Spring reads too"
+                }
+            });
         return None;
     }
     // Anywhere else, text between two `@` is the user's own.

@@ -2,6 +2,7 @@
 
 use super::budget::Budget;
 use super::build_tokens;
+use super::names::variable_name;
 use super::node::{Node, Text};
 use super::problem::Report;
 use super::section::Section;
@@ -43,10 +44,7 @@ pub fn fill_all(documents: &mut [Node], others: &[&[Node]], report: &Report) {
         }
         report.mark_referenced(name);
         // `${a.b-c}` also reads `A_BC`, as in Spring. A name with no dot must match exactly, or `${path}` would read `PATH`.
-        let relaxed = || {
-            name.contains('.')
-                .then(|| name.replace('.', "_").replace('-', "").to_uppercase())
-        };
+        let relaxed = || name.contains('.').then(|| variable_name(name));
         let from_file = || Some(Found::Template(root.at_path(name)?.text()?.value.clone()));
         let random = || {
             matches!(name, "random.value" | "random.uuid")
@@ -55,6 +53,7 @@ pub fn fill_all(documents: &mut [Node], others: &[&[Node]], report: &Report) {
         from_environment(name)
             .or_else(|| from_environment(&relaxed()?))
             .or_else(from_file)
+            .or_else(|| is_empty_property(&root, name, report).then(|| Found::Final(String::new())))
             .or_else(random)
     };
     let mut is_over_budget = false;
@@ -94,6 +93,18 @@ pub fn fill_all(documents: &mut [Node], others: &[&[Node]], report: &Report) {
             }
         });
     }
+}
+
+/// Whether a properties file has `path=`, which is absent as a setting and empty text to a placeholder.
+fn is_empty_property(section: &Section, path: &str, report: &Report) -> bool {
+    if let Some((name, rest)) = path.split_once('.') {
+        return is_empty_property(&section.section(name), rest, report);
+    }
+    section.mentions(path)
+        && section.node(path).is_none()
+        && report
+            .file_name(section.line_of(path))
+            .ends_with(".properties")
 }
 
 enum Found {

@@ -5,7 +5,6 @@ use java_properties::{LineContent, PropertiesIter};
 use super::keys::{self, KeyTree, MAX_STEPS};
 use super::node::{Content, Node};
 use super::problem::Report;
-use super::secrets::shown_name;
 
 /// One key with its value.
 #[derive(Clone, Debug, PartialEq, serde::Serialize, serde::Deserialize)]
@@ -36,6 +35,7 @@ impl Property {
 pub fn parse(text: &str, report: &Report) -> Vec<Node> {
     // The parser drops a last line that ends in a backslash and no line break.
     let text = text.replace("\r\n", "\n").replace('\r', "\n") + "\n";
+    let text = join_surrogates(&text);
     let lines: Vec<_> = text.lines().collect();
     let mut documents = Vec::new();
     let mut properties = Vec::new();
@@ -66,6 +66,37 @@ pub fn parse(text: &str, report: &Report) -> Vec<Node> {
     }
     documents.push(document(properties, report));
     documents
+}
+
+/// Java escapes an emoji as two halves, `\ud83d\ude80`, and the parser takes neither.
+fn join_surrogates(text: &str) -> String {
+    const ESCAPE_LENGTH: usize = r"\u0000".len();
+    let half_at = |text: &str, start: usize| {
+        let digits = text
+            .get(start..start + ESCAPE_LENGTH)?
+            .strip_prefix(r"\u")?;
+        u16::from_str_radix(digits, 16).ok()
+    };
+    let pair_at = |text: &str| {
+        let halves = [half_at(text, 0)?, half_at(text, ESCAPE_LENGTH)?];
+        let character = char::decode_utf16(halves).next()?.ok()?;
+        (character.len_utf16() == 2).then_some(character)
+    };
+    let mut joined = String::new();
+    let mut rest = text;
+    while let Some(start) = rest.find('\\') {
+        joined += &rest[..start];
+        rest = &rest[start..];
+        if let Some(character) = pair_at(rest) {
+            joined.push(character);
+            rest = &rest[2 * ESCAPE_LENGTH..];
+        } else {
+            let length = if rest.starts_with(r"\\") { 2 } else { 1 };
+            joined += &rest[..length];
+            rest = &rest[length..];
+        }
+    }
+    joined + rest
 }
 
 pub fn is_comment(line: &str) -> bool {
@@ -124,12 +155,11 @@ pub fn document(properties: Vec<Property>, report: &Report) -> Node {
         let earlier = tree.insert(steps, line, node);
         let is_lost = |earlier: &Node| earlier.text().is_some_and(|text| text.value != value);
         if let Some(earlier) = earlier.filter(is_lost) {
-            let key = shown_name(&key);
             let earlier = Report::own_line(earlier.line);
             report
                 .warning(
                     line,
-                    format!("`{key}` replaces its value on line {earlier}"),
+                    format!("this key replaces its value on line {earlier}"),
                 )
                 .hint("remove one of them");
         }

@@ -30,6 +30,13 @@ pub struct FilterEntry {
     pub build: Arc<BuildFilter>,
 }
 
+impl FilterEntry {
+    /// Whether the file has added it, as it does a script. The program's own names are static.
+    pub(super) fn is_from_file(&self) -> bool {
+        matches!(self.name, Cow::Owned(_))
+    }
+}
+
 impl From<FilterFactory> for FilterEntry {
     fn from(factory: FilterFactory) -> Self {
         Self {

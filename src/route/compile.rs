@@ -219,7 +219,9 @@ fn compile(
         shared.iter().chain(located_specs.iter().flatten()),
         &builder,
     );
-    config::check_java(&root, &specs, &|name| catalog.filter(name).is_some());
+    config::check_java(document, &root, &specs, &|name| {
+        catalog.filter(name).is_some()
+    });
     lost::check_replaced(&specs, &catalog, &file.acknowledged, report);
     lost::check_shadows(&routes, specs.specs.iter().chain(&shared), report);
     let mut index = Index::default();

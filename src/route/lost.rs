@@ -95,7 +95,12 @@ fn loss_of(earlier: &Call, running: &[&Call], catalog: &Catalog) -> Option<(Seve
         .filter(|call| same_name(&call.name, &earlier.name))
         .collect();
     if successors.is_empty() {
-        let severity = if guard.is_some() {
+        // A script or a removed header may be what keeps clients from passing for someone else.
+        let is_script = catalog
+            .filter(&earlier.name)
+            .is_some_and(|entry| entry.is_from_file());
+        let removes_header = same_name(&earlier.name, "RemoveRequestHeader");
+        let severity = if guard.is_some() || is_script || removes_header {
             Severity::Error
         } else {
             Severity::Warning

@@ -1,6 +1,7 @@
 //! Reports the code that the configuration has neither replaced nor acknowledged.
 
 use super::findings::{Finding, Purpose, Scan};
+use crate::config::document::Document;
 use crate::config::names::same_name;
 use crate::config::problem::Severity;
 use crate::config::routes::Routes;
@@ -24,7 +25,12 @@ struct Replacements<'a> {
 }
 
 /// `is_filter` says whether a name is that of a built-in filter or a script.
-pub fn check_java(root: &Section, routes: &Routes, is_filter: &dyn Fn(&str) -> bool) {
+pub fn check_java(
+    document: &Document,
+    root: &Section,
+    routes: &Routes,
+    is_filter: &dyn Fn(&str) -> bool,
+) {
     let report = root.report();
     let acknowledged: Vec<String> = root.or("acknowledge", Vec::new());
     let is_acknowledged = |name: &str| acknowledged.iter().any(|known| same_name(known, name));
@@ -34,7 +40,7 @@ pub fn check_java(root: &Section, routes: &Routes, is_filter: &dyn Fn(&str) -> b
     let scan = report
         .files
         .java
-        .get_or_init(|| Scan::around(report.path()));
+        .get_or_init(|| Scan::around(document.files()));
     if let Some(cause) = &scan.failure {
         report
             .error(0, format!("the project's code was not searched to its end: {cause}"))
@@ -106,6 +112,10 @@ impl Replacements<'_> {
                 name,
                 "is a security chain, and its rules would be lost",
                 "such as Jwt, BasicAuth or ForwardAuth",
+            ),
+            Purpose::DefaultSecurity => Advice::error(
+                "turns on Spring Security, which asks for a login on every request, and that would be lost",
+                "protect the routes with Jwt, BasicAuth or ForwardAuth",
             ),
             Purpose::FilterFactory => self.for_factory(name),
             Purpose::PredicateFactory => Advice::warning(

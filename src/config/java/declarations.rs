@@ -1,6 +1,6 @@
 //! The classes and `@Bean` methods of one file, found by the shape of their first line.
 
-use super::tokens::{Token, tokens};
+use super::tokens::{Language, Token, tokens};
 
 /// Keeps the work on one declaration bounded, whatever follows it.
 const MAX_HEADER_TOKENS: usize = 400;
@@ -20,35 +20,36 @@ pub struct Declaration {
     pub parameters: Vec<String>,
     /// The first words of a bean's body, as in `return new AuthFilter(`.
     pub body: Vec<String>,
-    /// Its file calls `.filter(..)`.
+    /// Its file puts a filter of its own on a route.
     pub adds_filters: bool,
 }
 
-pub fn declarations(code: &str) -> Vec<Declaration> {
-    let tokens = tokens(code);
-    let adds_filters = tokens
-        .windows(2)
-        .any(|pair| pair[0].text == "filter" && matches!(pair[1].text, "(" | "{"));
+pub fn declarations(code: &str, language: Language) -> Vec<Declaration> {
+    let tokens = tokens(code, language);
+    let adds_filters = tokens.windows(4).any(is_filter_call);
     let mut found = Vec::new();
-    let mut is_controller = false;
+    let mut annotations = Vec::new();
     for (position, token) in tokens.iter().enumerate() {
         let previous = position.checked_sub(1).map_or("", |at| tokens[at].text);
         let rest = &tokens[position + 1..];
         let rest = &rest[..rest.len().min(MAX_HEADER_TOKENS)];
         let declaration = match (previous, token.text) {
-            ("@", "RestController" | "Controller") => {
-                is_controller = true;
+            (
+                "@",
+                "RestController" | "Controller" | "EnableWebFluxSecurity" | "EnableWebSecurity",
+            ) => {
+                annotations.push(format!("@{}", token.text));
                 None
             }
+            (_, "bean" | "registerBean") if language == Language::Kotlin => registered_bean(rest),
+            (_, "import") => alias(rest),
             ("@" | ".", "Bean") => bean(rest),
             // `Order.class` and `Order::class` declare nothing.
             ("." | ":", _) => None,
             (_, "class" | "interface" | "object" | "record" | "enum") => {
                 class(rest).map(|mut class| {
                     class.is_abstract = previous == "abstract" || token.text == "interface";
-                    if std::mem::take(&mut is_controller) {
-                        class.types.push("Controller".to_owned());
-                    }
+                    class.types.append(&mut annotations);
                     class
                 })
             }
@@ -60,6 +61,47 @@ pub fn declarations(code: &str) -> Vec<Declaration> {
         }));
     }
     found
+}
+
+/// `filters(f -> ..)` only opens the list, where `filters(auth)` adds to it.
+fn is_filter_call(tokens: &[Token]) -> bool {
+    match tokens[0].text {
+        "filter" | "before" => matches!(tokens[1].text, "(" | "{"),
+        "filters" => tokens[1].text == "(" && tokens[2].is_word() && tokens[3].text != "-",
+        _ => false,
+    }
+}
+
+/// Kotlin's `import a.GlobalFilter as Other` counts as an interface that extends the type.
+fn alias(tokens: &[Token]) -> Option<Declaration> {
+    let line = tokens.first()?.line;
+    let length = tokens.iter().take_while(|token| token.line == line).count();
+    let [.., original, keyword, name] = &tokens[..length] else {
+        return None;
+    };
+    (keyword.text == "as").then(|| Declaration {
+        name: name.text.to_owned(),
+        is_abstract: true,
+        types: vec![original.text.to_owned()],
+        ..Declaration::default()
+    })
+}
+
+/// Kotlin's `bean<GlobalFilter> { .. }` or `bean { GlobalFilter { .. } }`. It has no name but its type's.
+fn registered_bean(tokens: &[Token]) -> Option<Declaration> {
+    if !matches!(tokens.first()?.text, "<" | "{" | "(") {
+        return None;
+    }
+    let kind = tokens
+        .iter()
+        .find(|token| token.is_word() && token.text != "object")?;
+    Some(Declaration {
+        name: kind.text.to_owned(),
+        line: kind.line,
+        is_bean: true,
+        types: vec![kind.text.to_owned()],
+        ..Declaration::default()
+    })
 }
 
 /// `tokens` start after the keyword.
@@ -114,9 +156,13 @@ fn bean(tokens: &[Token]) -> Option<Declaration> {
                 .take(BODY_TOKENS)
                 .map(|token| token.text.to_owned())
                 .collect();
-            // Kotlin leaves the type out in `fun auth() = GlobalFilter { .. }`.
+            // Kotlin leaves the type out in `fun auth() = GlobalFilter { .. }` and `= object : GlobalFilter`.
             if token.text == "=" {
-                bean.types.extend(bean.body.first().cloned());
+                let length = match bean.body.first() {
+                    Some(first) if first == "object" => BODY_TOKENS,
+                    _ => 1,
+                };
+                bean.types.extend(bean.body.iter().take(length).cloned());
             }
             break;
         } else if token.text == "@" || is_in_annotation {

@@ -6,14 +6,18 @@ use ahash::{AHashMap, AHashSet};
 
 use super::declarations::{Declaration, declarations};
 use super::sources::{self, Search};
+use super::tokens::Language;
 
 /// A longer chain of a project's own classes that extend each other is not followed.
 const MAX_INHERITANCE_DEPTH: usize = 16;
+const SECURITY_STARTER: &str = "spring-boot-starter-security";
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Purpose {
     GlobalFilter,
     SecurityChain,
+    /// Spring Security with no chain of the project's, which then asks for a login on every request.
+    DefaultSecurity,
     FilterFactory,
     PredicateFactory,
     KeyResolver,
@@ -38,6 +42,8 @@ pub struct Finding {
 #[derive(Default)]
 pub struct Scan {
     pub findings: Vec<Finding>,
+    /// The folders of the modules that were read.
+    pub modules: Vec<PathBuf>,
     /// Why not all of the code was read, if that is so.
     pub failure: Option<String>,
 }
@@ -51,36 +57,83 @@ struct Declared {
 }
 
 impl Scan {
-    /// Empty if `file` is in no project.
-    pub fn around(file: &Path) -> Self {
-        let Some(module) = sources::module_of(file) else {
-            return Self::default();
-        };
+    /// Empty if none of `files` is in a project.
+    pub fn around<'a>(files: impl Iterator<Item = &'a Path>) -> Self {
+        let mut own: Vec<_> = files.filter_map(sources::module_of).collect();
+        own.sort();
+        own.dedup();
+        let mut scan = Self::default();
         let mut declared = Vec::new();
-        let failure = read_declarations(&module, &mut declared).err();
-        Self {
-            findings: findings(&declared),
-            failure,
+        scan.failure = scan.read_modules(&own, &mut declared).err();
+        scan.findings = findings(&declared);
+        scan.findings
+            .extend(own.iter().find_map(|module| security_starter(module)));
+
+        let has_chain = scan
+            .findings
+            .iter()
+            .any(|finding| finding.purpose == Purpose::SecurityChain);
+        let mut is_default_wanted = !has_chain;
+        scan.findings.retain(|finding| {
+            finding.purpose != Purpose::DefaultSecurity || std::mem::take(&mut is_default_wanted)
+        });
+        scan
+    }
+
+    fn read_modules(
+        &mut self,
+        own: &[PathBuf],
+        declared: &mut Vec<Declared>,
+    ) -> Result<(), String> {
+        let mut search = Search::start();
+        for module in own {
+            self.read_module(module, true, &mut search, declared)?;
         }
+        for module in own {
+            for dependency in search.dependencies(module)? {
+                if !self.modules.contains(&dependency) {
+                    self.read_module(&dependency, false, &mut search, declared)?;
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn read_module(
+        &mut self,
+        module: &Path,
+        is_own: bool,
+        search: &mut Search,
+        declared: &mut Vec<Declared>,
+    ) -> Result<(), String> {
+        self.modules.push(module.to_owned());
+        search.read_code(module, |file, code| {
+            let language = match file.extension() {
+                Some(extension) if extension == "kt" => Language::Kotlin,
+                _ => Language::Java,
+            };
+            for declaration in declarations(code, language) {
+                declared.push(Declared {
+                    declaration,
+                    file: file.to_owned(),
+                    is_own,
+                });
+            }
+        })
     }
 }
 
-fn read_declarations(module: &Path, declared: &mut Vec<Declared>) -> Result<(), String> {
-    let mut search = Search::start();
-    let mut read = |search: &mut Search, folder: &Path| {
-        search.read_code(folder, |file, code| {
-            declared.extend(declarations(code).into_iter().map(|declaration| Declared {
-                declaration,
-                file: file.to_owned(),
-                is_own: folder == module,
-            }));
-        })
-    };
-    read(&mut search, module)?;
-    for dependency in search.dependencies(module)? {
-        read(&mut search, &dependency)?;
-    }
-    Ok(())
+fn security_starter(module: &Path) -> Option<Finding> {
+    let build = sources::build_text(module);
+    let index = build
+        .lines()
+        .position(|line| line.contains(SECURITY_STARTER))?;
+    Some(Finding {
+        purpose: Purpose::DefaultSecurity,
+        name: SECURITY_STARTER.to_owned(),
+        file: sources::build_file(module)?,
+        line: index as u32 + 1,
+    })
 }
 
 fn findings(declared: &[Declared]) -> Vec<Finding> {
@@ -160,6 +213,7 @@ fn purpose_of_type(name: &str) -> Option<Purpose> {
     Some(match name {
         "GlobalFilter"
         | "WebFilter"
+        | "CoWebFilter"
         | "HttpHeadersFilter"
         | "SaReactorFilter"
         | "AuthenticationWebFilter"
@@ -167,6 +221,7 @@ fn purpose_of_type(name: &str) -> Option<Purpose> {
         | "LoadBalancerClientFilter"
         | "NettyRoutingFilter" => Purpose::GlobalFilter,
         "SecurityWebFilterChain" => Purpose::SecurityChain,
+        "@EnableWebFluxSecurity" => Purpose::DefaultSecurity,
         "KeyResolver" => Purpose::KeyResolver,
         "RouteLocator" => Purpose::Routes,
         "RouteDefinitionRepository" | "RouteDefinitionLocator" => Purpose::RouteStore,
@@ -196,7 +251,8 @@ fn purpose_in_own_module(name: &str) -> Option<Purpose> {
         "SecurityFilterChain" | "WebSecurityConfigurerAdapter" => Purpose::SecurityChain,
         "FilterSupplier" | "SimpleFilterSupplier" => Purpose::FilterFactory,
         "RouterFunction" => Purpose::Routes,
-        "Controller" => Purpose::Endpoints,
+        "@Controller" | "@RestController" => Purpose::Endpoints,
+        "@EnableWebSecurity" => Purpose::DefaultSecurity,
         _ => return None,
     })
 }

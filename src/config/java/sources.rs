@@ -1,4 +1,4 @@
-//! The source files of the module that a configuration lies in, and of the modules that it depends on.
+//! The source files of the module that a configuration lies in, and of the libraries of the same build.
 
 use std::io::Read;
 use std::path::{Path, PathBuf};
@@ -10,7 +10,11 @@ use crate::config::RESOURCES;
 
 const BUILD_FILES: [&str; 3] = ["pom.xml", "build.gradle", "build.gradle.kts"];
 const ROOT_FILES: [&str; 3] = ["pom.xml", "settings.gradle", "settings.gradle.kts"];
-const GATEWAY_ARTIFACTS: [&str; 2] = ["spring-cloud-starter-gateway", "spring-cloud-gateway"];
+const GATEWAY_ARTIFACTS: [&str; 2] = ["cloud-starter-gateway", "cloud-gateway"];
+/// How the names of Spring Boot's own files start.
+const SPRING_FILES: [&str; 2] = ["application", "bootstrap"];
+/// The folder of each language under `src/main`, and the extension of its files.
+const LANGUAGES: [(&str, &str); 3] = [("java", "java"), ("kotlin", "kt"), ("groovy", "groovy")];
 /// No module lies in one of these.
 const SKIPPED_FOLDERS: [&str; 4] = ["src", "target", "build", "node_modules"];
 const MAX_MODULE_DEPTH: usize = 4;
@@ -19,31 +23,42 @@ const MAX_FILE_MIB: usize = 2;
 const MAX_TOTAL_MIB: usize = 64;
 const TIMEOUT: Duration = Duration::from_secs(20);
 
-/// The folder of the module that `file` configures. A file outside its resources counts only if the module is a gateway.
+/// The folder of the nearest module above `file`. A file that is not Spring's counts only if that module is a gateway.
 pub fn module_of(file: &Path) -> Option<PathBuf> {
-    let folder = std::path::absolute(file)
-        .ok()?
-        .parent()?
-        .canonicalize()
-        .ok()?;
-    if let Some(resources) = folder.ancestors().find(|path| path.ends_with(RESOURCES)) {
+    let file = file.canonicalize().ok()?;
+    if let Some(resources) = file.ancestors().find(|path| path.ends_with(RESOURCES)) {
         let depth = Path::new(RESOURCES).iter().count();
         return resources.ancestors().nth(depth).map(Path::to_owned);
     }
-    let is_gateway = |module: &&Path| {
-        let build = build_file(module);
-        GATEWAY_ARTIFACTS.iter().any(|name| build.contains(name))
-    };
-    folder
-        .ancestors()
-        .take(2)
-        .find(is_gateway)
-        .map(Path::to_owned)
+    let mut folders = file.ancestors().skip(1);
+    let module = folders.find(|folder| build_file(folder).is_some())?;
+    let build = build_text(module);
+    let is_gateway = GATEWAY_ARTIFACTS.iter().any(|name| build.contains(name));
+    (is_gateway || is_springs(&file)).then(|| module.to_owned())
 }
 
-fn build_file(module: &Path) -> String {
-    let mut texts = BUILD_FILES.iter().map(|name| read(&module.join(name)));
-    texts.find_map(Result::ok).unwrap_or_default()
+fn is_springs(file: &Path) -> bool {
+    let name = file.file_name().unwrap_or_default().to_string_lossy();
+    SPRING_FILES.iter().any(|start| name.starts_with(start))
+}
+
+pub fn build_file(module: &Path) -> Option<PathBuf> {
+    let mut paths = BUILD_FILES.iter().map(|name| module.join(name));
+    paths.find(|path| path.is_file())
+}
+
+/// With dashes for dots, since Gradle's catalogs write `starter.gateway`.
+pub fn build_text(module: &Path) -> String {
+    let text = build_file(module).and_then(|file| read(&file).ok());
+    text.unwrap_or_default().replace('.', "-")
+}
+
+/// Whether it has settings of its own, as a service or another gateway does.
+fn is_application(module: &Path) -> bool {
+    let Ok(resources) = std::fs::read_dir(module.join(RESOURCES)) else {
+        return false;
+    };
+    resources.flatten().any(|entry| is_springs(&entry.path()))
 }
 
 fn read(path: &Path) -> Result<String, String> {
@@ -79,7 +94,8 @@ impl Search {
         }
     }
 
-    /// The other modules of the same build that `module` names, and those that they name.
+    /// The other modules of the same build that `module` may depend on. There are too many ways to declare that, so
+    /// these are all libraries, and any application that is named by one of them or by `module`.
     pub fn dependencies(&mut self, module: &Path) -> Result<Vec<PathBuf>, String> {
         let has_root_file =
             |folder: &&Path| ROOT_FILES.iter().any(|name| folder.join(name).is_file());
@@ -97,10 +113,12 @@ impl Search {
                 others.push(entry.into_path());
             }
         }
-        let mut dependencies = Vec::new();
-        let mut pending = vec![module.to_owned()];
+        let libraries = others.extract_if(.., |other| !is_application(other));
+        let mut dependencies: Vec<_> = libraries.collect();
+        let mut pending = dependencies.clone();
+        pending.push(module.to_owned());
         while let Some(dependent) = pending.pop() {
-            let build = build_file(&dependent);
+            let build = build_text(&dependent);
             for named in others.extract_if(.., |other| names_module(&build, other)) {
                 pending.push(named.clone());
                 dependencies.push(named);
@@ -110,7 +128,7 @@ impl Search {
         Ok(dependencies)
     }
 
-    /// Gives `visit` the path and the text of each Java and Kotlin file of `module`, but for its tests.
+    /// Gives `visit` the path and the text of each source file of `module`, but for its tests.
     pub fn read_code(
         &mut self,
         module: &Path,
@@ -121,7 +139,10 @@ impl Search {
             return Ok(());
         }
         let is_code = |entry: &DirEntry| {
-            entry.depth() != 1 || entry.file_name() == "java" || entry.file_name() == "kotlin"
+            entry.depth() != 1
+                || LANGUAGES
+                    .iter()
+                    .any(|(folder, _)| entry.file_name() == *folder)
         };
         let walk = WalkDir::new(main).follow_links(true).sort_by_file_name();
         for entry in walk.into_iter().filter_entry(is_code) {
@@ -132,7 +153,8 @@ impl Search {
                 Err(error) => return Err(error.to_string()),
             };
             let extension = entry.path().extension().unwrap_or_default();
-            if entry.file_type().is_file() && (extension == "java" || extension == "kt") {
+            if entry.file_type().is_file() && LANGUAGES.iter().any(|(_, known)| extension == *known)
+            {
                 let code = read(entry.path())?;
                 self.bytes += code.len();
                 if self.bytes > MAX_TOTAL_MIB << 20 {

@@ -8,6 +8,7 @@ use crate::message::parse_network;
 
 /// The keys of these maps are values from requests, which may be API keys.
 const KEYED_BY_CALLER: [&str; 2] = ["overrides", "directory"];
+const SECTIONS_WITH_PLAIN_KEYS: [&str; 4] = ["args", "services", "key-resolvers", "errors"];
 /// The arguments that name a header, cookie or parameter, and those that give its value.
 const PAIR_NAMES: [&str; 5] = ["name", "key", "header", "param", "_genkey_0"];
 const PAIR_VALUES: [&str; 4] = ["value", "regexp", "replacement", "_genkey_1"];
@@ -150,6 +151,12 @@ fn holds_of(entry: &Entry, map: &[Entry], outer: Holds, path: &[&str]) -> Holds 
     // What stands under a caller's key is a limit or a shard, whatever that key looks like.
     if is_secret_name(key) && !is_map && !is_any(parent, &KEYED_BY_CALLER) {
         return Holds::Secret(Certainty::Certain);
+    }
+    // In our own sections a bare `key` says what to count or to balance by. Elsewhere it is as in `jwt.key`.
+    let mut steps = path.iter().copied().chain(entry.key.split('.'));
+    let is_ours = steps.any(|step| is_any(step, &SECTIONS_WITH_PLAIN_KEYS));
+    if !is_map && !is_ours && is_any(key, &["key", "sk"]) {
+        return Holds::Secret(Certainty::Possible);
     }
     // Other programs' sections have these.
     let is_qualified_key = ["-key", "_key", "Key"].iter().any(|end| key.ends_with(end))

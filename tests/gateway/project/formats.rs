@@ -129,3 +129,31 @@ fn a_password_that_is_not_set_is_named() {
             .is_refused(&format!("uses `{value}`"));
     }
 }
+
+#[test]
+fn a_property_may_escape_an_emoji() {
+    properties(&format!("word=\\ud83d\\ude80\n{PROPERTIES}")).prints("config", "word: 🚀");
+}
+
+#[test]
+fn an_empty_property_is_empty_text_to_a_placeholder() {
+    let routes = ROUTES.replace(
+        "]}]",
+        "], filters: ['PrefixPath=/x${app.prefix:/default}']}]",
+    );
+    Project::of(&[
+        ("application.yml", &routes),
+        ("application.properties", "app.prefix="),
+    ])
+    .prints("explain /a/1", "127.0.0.1:9/x/a/1");
+}
+
+#[test]
+fn the_keys_of_other_programs_are_masked() {
+    let yaml = format!("{ROUTES}jwt.key: sesame1\nencrypt: {{key: sesame2}}\noss.sk: sesame3");
+    assert!(
+        !Project::with_application(&yaml)
+            .prints("config", "***")
+            .contains("sesame")
+    );
+}

@@ -124,10 +124,10 @@ fn a_java_filter_with_the_name_of_a_built_in_one_is_an_error() {
 }
 
 #[test]
-fn only_the_modules_that_the_gateway_depends_on_are_searched() {
+fn the_libraries_of_the_build_are_searched_and_its_other_applications_are_not() {
     let text = Project::of(&[
         ("pom.xml", "<project/>"),
-        ("gateway/pom.xml", "<artifactId>common</artifactId>"),
+        (&format!("other/{APPLICATION}"), ROUTES),
         (&format!("gateway/{APPLICATION}"), ROUTES),
         ("libs/common/src/main/java/A.java", GLOBAL_FILTER),
         (
@@ -194,4 +194,87 @@ fn the_manuals_project_gets_from_check_to_its_first_request() {
     let response = gateway.get_with("/api/orders/7", &["From-Source: inner"]);
     assert_eq!(response.status, 200);
     assert_eq!(backend.last().header("from-source"), "");
+}
+
+#[test]
+fn kotlins_own_ways_to_make_a_guard_are_found() {
+    for code in [
+        "class C { @Bean fun auth() = object : Ordered, GlobalFilter { } }",
+        "class Auth(private val x: X) : CoWebFilter() { }",
+        "val all = beans { bean<GlobalFilter> { GlobalFilter { e, c -> deny(e) } } }",
+        "val s = \"${base.removeSuffix(\"/**\")}\"\nclass Auth : GlobalFilter { }",
+        "import a.GlobalFilter as Global\nclass Auth : Global",
+        "// old line ends\rclass Auth : GlobalFilter",
+        "/* /** old */ class Old : GlobalFilter */ class Auth : GlobalFilter",
+    ] {
+        let text = with_code("C.kt", code, "").is_refused("runs on every request");
+        assert!(text.ends_with("1 error\n"), "{code}\n{text}");
+    }
+}
+
+#[test]
+fn spring_security_with_no_chain_is_an_error() {
+    with_code("C.java", "@EnableWebFluxSecurity class C {}", "")
+        .is_refused("turns on Spring Security");
+    Project::of(&[
+        ("pom.xml", "spring-boot-starter-security"),
+        (APPLICATION, ROUTES),
+    ])
+    .is_refused("pom.xml:1: error: `spring-boot-starter-security`");
+}
+
+#[test]
+fn a_route_in_code_is_an_error_however_it_gets_its_filter() {
+    for call in ["filters(f -> f.filters(auth))", "before(Auth::require)"] {
+        let code = format!("class C {{ @Bean RouteLocator all() {{ return r.{call}; }} }}");
+        with_code("C.java", &code, "").is_refused("builds routes with filters");
+    }
+}
+
+#[test]
+fn the_code_is_searched_however_the_projects_files_are_reached() {
+    let project = Project::of(&[
+        (&format!("shop/{APPLICATION}"), ROUTES),
+        (
+            "shop/build.gradle.kts",
+            "implementation(libs.spring.cloud.starter.gateway)",
+        ),
+        ("shop/src/main/java/A.java", GLOBAL_FILTER),
+        ("shop/target/classes/application.yml", ROUTES),
+        ("shop/deploy/k8s/gateway.yaml", ROUTES),
+        (
+            "gateway.yaml",
+            &format!("spring.config.import: shop/{APPLICATION}"),
+        ),
+    ]);
+    let folder = project.directory.path();
+    std::os::unix::fs::symlink(
+        folder.join("shop").join(APPLICATION),
+        folder.join("link.yml"),
+    )
+    .unwrap();
+    for config in [
+        "gateway.yaml",
+        "link.yml",
+        "shop/target/classes",
+        "shop/deploy/k8s",
+    ] {
+        project.expect(&format!("check --config {config}"), 2, "`AuthFilter`");
+    }
+}
+
+#[test]
+fn check_says_whose_code_it_searched() {
+    with_code("C.java", "", "").prints("check", "Searched the code of /");
+    Project::with_application(ROUTES).prints("check", "No code was searched");
+}
+
+#[test]
+fn a_profile_does_not_drop_what_replaces_a_global_filter() {
+    for filter in ["RemoveRequestHeader=From-Source", "Auth"] {
+        let yaml = format!(
+            "scripts: {{Auth: auth.lua}}\ndefault-filters: [{filter}]\n---\ndefault-filters: [PreserveHostHeader]"
+        );
+        with_code("C.java", "", &yaml).is_refused("would not run");
+    }
 }

@@ -183,3 +183,39 @@ fn origins_name_the_placeholder_that_gave_a_value() {
             "server.port: 9001  # ./application.yml:2, from ${PORT:9000}",
         );
 }
+
+#[test]
+fn the_modules_config_folder_counts_when_a_resource_is_named() {
+    let main = "src/main/resources/application.yml";
+    Project::of(&[
+        (main, ROUTES),
+        ("config/application.yml", "server.port: 9001"),
+    ])
+    .prints(&format!("config --config {main}"), "port: 9001");
+}
+
+#[test]
+fn the_profiles_file_of_an_import_overrides_files_with_no_profile() {
+    Project::of(&[
+        (
+            "application.yml",
+            &format!("{ROUTES}spring.config.import: a.yml"),
+        ),
+        ("a.yml", "server.port: 9000"),
+        ("a-eu.yml", "server.port: 9001"),
+        ("config/application.yml", "server.port: 9002"),
+    ])
+    .prints("config --profile eu", "port: 9001");
+}
+
+#[test]
+fn origins_name_the_variable_that_a_placeholder_reads_in_place_of_a_key() {
+    Project::with_application(&format!(
+        "{ROUTES}server.port: ${{app.port}}\napp.port: 9000"
+    ))
+    .env("APP_PORT", "9001")
+    .prints(
+        "config --origins",
+        "app.port: \"${APP_PORT}\"  # the environment",
+    );
+}
