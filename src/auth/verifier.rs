@@ -11,7 +11,7 @@ use super::jwks::{KeySet, KeySetLocation, RemoteKeys};
 use super::settings::{KeySource, VerifierSettings};
 use super::token::{SigningKey, verify_token};
 use crate::message::{Failure, Principal};
-use crate::upstream::{Caller, HttpClient};
+use crate::upstream::{CallSettings, HttpClient};
 
 /// In bytes.
 const MAX_CACHE_SIZE: u64 = 32 << 20;
@@ -93,7 +93,7 @@ impl Verifier {
         }
     }
 
-    pub fn fetch_with(&self, caller: Caller) {
+    pub fn fetch_with(&self, caller: CallSettings) {
         if let Keys::Remote(remote) = &self.keys {
             remote.client.store(Some(Arc::new(HttpClient::new(caller))));
         }

@@ -15,7 +15,7 @@ use crate::message::{KeySpec, Template};
 use crate::protection::Protection;
 use crate::retained::{Retained, RetainedByType};
 use crate::telemetry::RouteMeter;
-use crate::upstream::{Caller, Dialer, Proxy, ServiceResolver, UrlClient};
+use crate::upstream::{CallSettings, Dialer, Proxy, ServiceResolver, UrlClient};
 
 pub type Verifiers = Retained<VerifierSettings, Verifier>;
 
@@ -143,9 +143,9 @@ impl<'a> BuildContext<'a> {
     }
 
     /// How this route calls its upstream.
-    pub(crate) fn caller(&self) -> Caller {
+    pub(crate) fn caller(&self) -> CallSettings {
         let uses_http2 = self.route.uses_http2.unwrap_or(self.file.dialer.uses_http2);
-        Caller {
+        CallSettings {
             timeouts: self.route.timeouts,
             uses_http2,
             ..self.file_caller()
@@ -178,8 +178,8 @@ impl<'a> BuildContext<'a> {
     }
 
     /// For calls to other services than the route's own.
-    pub(super) fn file_caller(&self) -> Caller {
-        Caller {
+    pub(super) fn file_caller(&self) -> CallSettings {
+        CallSettings {
             dialer: self.file.dialer.clone(),
             timeouts: self.file.dialer.timeouts,
             uses_http2: false,

@@ -139,7 +139,7 @@ impl Around for ScriptFilter {
             let (run, args) = self
                 .start()
                 .map_err(|error| self.fail(&self.script.program.error(error.to_string())))?;
-            run.finish(args, request, next).await
+            run.run_to_end(args, request, next).await
         })
     }
 }

@@ -97,7 +97,12 @@ impl<'a> Run<'a> {
         })
     }
 
-    pub async fn finish(mut self, args: &Table, request: &mut Request, next: Next<'_>) -> Outcome {
+    pub async fn run_to_end(
+        mut self,
+        args: &Table,
+        request: &mut Request,
+        next: Next<'_>,
+    ) -> Outcome {
         let mut input = Input::Start(args);
         loop {
             let step = match self.resume(input, request) {
@@ -114,7 +119,7 @@ impl<'a> Run<'a> {
                 ScriptStep::ResponseBody => Box::pin(self.read_response_body()).await,
                 ScriptStep::Call => {
                     let call = self.take_call()?;
-                    if !self.is_allowed(&call) {
+                    if !self.may_call_out(&call) {
                         return Box::pin(self.skip_rest(request, next)).await;
                     }
                     self.call(call, request).await
@@ -289,7 +294,7 @@ impl<'a> Run<'a> {
         self.data.call.take().ok_or(Failure::ScriptFailed)
     }
 
-    fn is_allowed(&self, call: &CallOut) -> bool {
+    fn may_call_out(&self, call: &CallOut) -> bool {
         self.filter.outside.allows_calls(&|| {
             let message = format!(
                 "it stops here, before its first call out ({call}). What follows assumes that it lets the request through."
@@ -324,18 +329,11 @@ impl<'a> Run<'a> {
     }
 }
 
-/// Reads a body and leaves it in place. One that was read only in part fails from then on, so that a script that
-/// catches the failure cannot pass the rest on as if it were whole.
+/// [`Body::read`] with a timeout, after which the body fails too.
 async fn read(body: &mut Body, max_size: usize, timeout: Duration) -> Result<Bytes, Failure> {
-    if body.length().is_some_and(|length| length > max_size as u64) {
-        return Err(Failure::BodyTooLarge);
-    }
-    let whole = tokio::time::timeout(timeout, body.collect(max_size))
-        .await
-        .unwrap_or(Err(Failure::UpstreamTimeout));
-    match &whole {
-        Ok(bytes) => body.put_back(bytes.clone()),
-        &Err(failure) => body.pipe(None, move |_, _| std::task::Poll::Ready(Err(failure))),
-    }
-    whole
+    let read = tokio::time::timeout(timeout, body.read(max_size)).await;
+    read.unwrap_or_else(|_| {
+        body.fail_with(Failure::UpstreamTimeout);
+        Err(Failure::UpstreamTimeout)
+    })
 }

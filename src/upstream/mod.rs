@@ -38,7 +38,7 @@ mod tasks;
 mod url_client;
 
 pub use address::Endpoint;
-pub use call::{Caller, Dialer, HostTable, HttpClient, describe_origin};
+pub use call::{CallSettings, Dialer, HostTable, HttpClient, describe_origin};
 pub use discovery::{Listing, Metadata};
 pub use outbound::{DryRun, Outbound, RecordedCall};
 pub use proxy::{Proxy, Upstream};

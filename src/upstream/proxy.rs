@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::call::{Caller, Host, NO_INSTANCE, note_sign_in};
+use super::call::{CallSettings, Host, NO_INSTANCE, note_sign_in};
 use super::service::Service;
 use super::shard::Shards;
 use super::status::ServiceStatus;
@@ -51,7 +51,7 @@ impl Upstream {
 
     pub(super) fn send<'a>(
         &'a self,
-        caller: &'a Caller,
+        caller: &'a CallSettings,
         request: &'a mut Request,
     ) -> BoxFuture<'a, Outcome> {
         note_sign_in(request);
@@ -92,7 +92,7 @@ impl Upstream {
 
 pub struct Proxy {
     pub upstream: Upstream,
-    pub caller: Caller,
+    pub caller: CallSettings,
 }
 
 impl Proxy {

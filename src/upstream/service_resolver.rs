@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::address::Address;
-use super::call::{Caller, Dialer};
+use super::call::{CallSettings, Dialer};
 use super::discovery::{Discovery, Listing, Member, Metadata, Registry};
 use super::proxy::Upstream;
 use super::service::{Service, ServiceSpec, spec};
@@ -287,7 +287,7 @@ impl<'a> ServiceResolver<'a> {
     }
 
     /// A client for any URL, and for any service of the file or of its registry.
-    pub fn url_client(&self, caller: Caller) -> UrlClient {
+    pub fn url_client(&self, caller: CallSettings) -> UrlClient {
         let mut named = BTreeMap::new();
         for ((name, is_tls), upstream) in self.built.borrow().iter() {
             if !is_tls {

@@ -8,7 +8,7 @@ use http::Method;
 use quick_cache::sync::Cache;
 
 use super::address::{Endpoint, target_of};
-use super::call::{Caller, HttpClient};
+use super::call::{CallSettings, HttpClient};
 use super::discovery::Registry;
 use super::proxy::Upstream;
 use super::service::{Service, ServiceSpec, ServiceState};
@@ -36,7 +36,7 @@ fn bad_url(why: Option<String>) -> UrlCallError {
 }
 
 pub struct UrlClient {
-    caller: Caller,
+    caller: CallSettings,
     http: HttpClient,
     /// The services that the file names.
     named: BTreeMap<String, Upstream>,
@@ -70,7 +70,7 @@ impl RegistryServices {
     }
 
     /// Only the first call to a service waits for the registry.
-    async fn get(&self, name: &str, caller: &Caller) -> Result<Arc<Service>, UrlCallError> {
+    async fn get(&self, name: &str, caller: &CallSettings) -> Result<Arc<Service>, UrlCallError> {
         let follow = async {
             let spec = self.specs.get(name).unwrap_or(&self.default_spec).clone();
             let feed = self.registry.feed(name, false);
@@ -84,7 +84,7 @@ impl RegistryServices {
 
 impl UrlClient {
     pub(super) fn new(
-        caller: Caller,
+        caller: CallSettings,
         named: BTreeMap<String, Upstream>,
         others: Option<RegistryServices>,
     ) -> Self {

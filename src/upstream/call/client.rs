@@ -6,7 +6,7 @@ use http::Method;
 use quick_cache::sync::Cache;
 
 use super::host::Host;
-use super::{Caller, NO_INSTANCE, note_sign_in};
+use super::{CallSettings, NO_INSTANCE, note_sign_in};
 use crate::message::{Headers, Outcome, Request};
 use crate::upstream::address::{Address, Endpoint};
 
@@ -15,12 +15,12 @@ const MAX_HOSTS: usize = 256;
 
 /// Only the first call to a name waits for its lookup.
 pub struct HttpClient {
-    caller: Caller,
+    caller: CallSettings,
     known: OnceLock<Cache<Address, Arc<Host>>>,
 }
 
 impl HttpClient {
-    pub fn new(caller: Caller) -> Self {
+    pub fn new(caller: CallSettings) -> Self {
         caller.dialer.tls.prepare();
         Self {
             caller,

@@ -106,13 +106,13 @@ impl Dialer {
 
 /// How one route calls.
 #[derive(Clone)]
-pub struct Caller {
+pub struct CallSettings {
     pub dialer: Arc<Dialer>,
     pub timeouts: Timeouts,
     pub uses_http2: bool,
 }
 
-impl Caller {
+impl CallSettings {
     /// WebSockets and signed-in connections exist only in HTTP/1.
     fn calls_over_http2(&self, ctx: &Context) -> bool {
         ctx.is_grpc || (self.uses_http2 && ctx.tunnel.is_none() && ctx.private_pool().is_none())

@@ -16,7 +16,7 @@ use url::Url;
 pub use self::consul::{ConsulClient, ConsulSettings};
 pub use self::nacos::{NacosClient, NacosPaths, NacosSettings};
 use super::address::Address;
-use super::call::{Caller, Dialer, HttpClient};
+use super::call::{CallSettings, Dialer, HttpClient};
 use crate::config::{FromText, Section, Timeouts};
 use crate::message::memory::Purpose;
 use crate::message::{Failure, Headers, Request, headers, path};
@@ -105,7 +105,7 @@ impl ApiClient {
             connect: CONNECT_TIMEOUT,
             response: None,
         };
-        let client = HttpClient::new(Caller {
+        let client = HttpClient::new(CallSettings {
             dialer: dialer.clone(),
             timeouts,
             uses_http2: false,

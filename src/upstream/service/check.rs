@@ -15,7 +15,7 @@ use super::time::now;
 use crate::config::Timeouts;
 use crate::message::{Failure, Headers, Request};
 use crate::upstream::address::Address;
-use crate::upstream::call::Caller;
+use crate::upstream::call::CallSettings;
 use crate::upstream::tasks::{BackgroundTask, Schedule};
 
 /// Each check takes a descriptor. One service gets only part of them, so that its timeouts do not hold up the rest.
@@ -53,7 +53,7 @@ impl CheckSpec {
             connect: self.timeout,
             response: None,
         };
-        let caller = Caller {
+        let caller = CallSettings {
             dialer: dialer.clone(),
             timeouts,
             uses_http2: dialer.uses_http2,

@@ -29,7 +29,7 @@ use self::meter::ServiceMeter;
 pub use self::spec::ServiceSpec;
 use self::time::{Micros, now};
 use super::address::Address;
-use super::call::{Caller, Dialer};
+use super::call::{CallSettings, Dialer};
 use super::discovery::{Feed, Follower, Member};
 use super::status::{InstanceStatus, ServiceStatus};
 use super::tasks::{BackgroundTask, Schedule};
@@ -265,7 +265,11 @@ impl Service {
     }
 
     /// Moves on to another instance for as long as none takes a connection, since nothing has been acted on.
-    pub(super) async fn call(self: &Arc<Self>, caller: &Caller, request: &mut Request) -> Outcome {
+    pub(super) async fn call(
+        self: &Arc<Self>,
+        caller: &CallSettings,
+        request: &mut Request,
+    ) -> Outcome {
         if let Some(response) = self.intercept_discovered(caller, request) {
             return Ok(response);
         }
@@ -299,7 +303,11 @@ impl Service {
     }
 
     /// A dry run asks no registry, so it has no instance to name and records the call to the service itself.
-    fn intercept_discovered(&self, caller: &Caller, request: &mut Request) -> Option<Response> {
+    fn intercept_discovered(
+        &self,
+        caller: &CallSettings,
+        request: &mut Request,
+    ) -> Option<Response> {
         let feed = self.feed.as_ref()?;
         let outbound = &caller.dialer.outbound;
         let name = &self.name;
@@ -315,7 +323,7 @@ impl Service {
     async fn call_one(
         self: &Arc<Self>,
         backend: Arc<Backend>,
-        caller: &Caller,
+        caller: &CallSettings,
         request: &mut Request,
         started: Micros,
     ) -> Outcome {

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::{RequestKind, Shards};
 use crate::message::{Delivery, Failure, FailureCause, Outcome, Request};
-use crate::upstream::call::Caller;
+use crate::upstream::call::CallSettings;
 
 /// Enough of the response from the shard that a write is moving to is read to keep the connection.
 const MAX_DISCARDED_RESPONSE_SIZE: usize = 1 << 20;
@@ -15,7 +15,7 @@ impl Shards {
         self: &Arc<Self>,
         old: usize,
         new: usize,
-        caller: &Caller,
+        caller: &CallSettings,
         request: &mut Request,
     ) -> Outcome {
         let permit = self

@@ -22,7 +22,7 @@ use self::hot::HotKeys;
 use self::map::Placement;
 
 pub use self::spec::ShardSpec;
-use super::call::Caller;
+use super::call::CallSettings;
 use super::service::{MAX_RESENT_BODY_SIZE, Service};
 use super::status::{HotKey, KeyPlace, ServiceStatus, ShardStatus};
 use crate::message::{Delivery, Failure, Outcome, Replay, Request, Resend};
@@ -120,7 +120,11 @@ impl Shards {
             .get_or_init(|| self.state.requests.with(&labels()).clone())
     }
 
-    pub(super) async fn call(self: &Arc<Self>, caller: &Caller, request: &mut Request) -> Outcome {
+    pub(super) async fn call(
+        self: &Arc<Self>,
+        caller: &CallSettings,
+        request: &mut Request,
+    ) -> Outcome {
         let place = self.place(request).ok_or(Failure::BadShardKey)?;
         caller.dialer.outbound.note(|| self.describe(&place));
         let shard = &self.shards[place.shard];
