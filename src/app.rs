@@ -9,7 +9,7 @@ use sd_notify::NotifyState;
 use tokio::signal::unix::{Signal, SignalKind, signal};
 
 use crate::admin::{self, token};
-use crate::gateway::{Gateway, Source};
+use crate::gateway::{ConfigLocation, Gateway};
 use crate::route;
 use crate::server::takeover::{self, OtherProcess};
 use crate::server::{Ports, Server};
@@ -24,7 +24,7 @@ struct Signals {
     _file_too_large: Signal,
 }
 
-pub async fn run(source: Source, takes_over: bool) -> anyhow::Result<()> {
+pub async fn run(source: ConfigLocation, takes_over: bool) -> anyhow::Result<()> {
     let mut terminate = signal(SignalKind::terminate())?;
     let mut interrupt = signal(SignalKind::interrupt())?;
     let signals = Signals {
@@ -133,7 +133,7 @@ pub async fn run(source: Source, takes_over: bool) -> anyhow::Result<()> {
     Ok(())
 }
 
-async fn load(source: Source, takes_over: bool) -> anyhow::Result<Arc<Gateway>> {
+async fn load(source: ConfigLocation, takes_over: bool) -> anyhow::Result<Arc<Gateway>> {
     let mut gateway = Gateway::load_first(source, !takes_over).await?;
     if let Some(settings) = gateway.startup.tracing.clone() {
         gateway.tracer = Some(Tracer::start(settings)?);

@@ -8,7 +8,7 @@ use bytes::Bytes;
 use http::header;
 
 use crate::config::Report;
-use crate::gateway::{self, ConfigFile, Gateway, Source};
+use crate::gateway::{self, ConfigFile, ConfigLocation, Gateway};
 use crate::message::{Failure, Headers, PathAndQuery, Peer, Request, Response};
 use crate::remote::RemoteSources;
 use crate::route::{self, Catalog, Rejected, Runtime};
@@ -55,7 +55,7 @@ impl TestGateway {
             Some(runtime),
         )
         .map_err(ConfigError)?;
-        let source = Source {
+        let source = ConfigLocation {
             path: FILE_NAME.into(),
             profiles: Vec::new(),
             catalog: Arc::new(catalog),

@@ -21,11 +21,14 @@ pub fn init(options: &Options) -> anyhow::Result<()> {
     ))
 }
 
-pub fn compile(source: &crate::gateway::Source) -> Result<Compiled, Rejected> {
+pub fn compile(source: &crate::gateway::ConfigLocation) -> Result<Compiled, Rejected> {
     compile_from(source, Snapshot::offline().files())
 }
 
-fn compile_from(source: &crate::gateway::Source, files: Files) -> Result<Compiled, Rejected> {
+fn compile_from(
+    source: &crate::gateway::ConfigLocation,
+    files: Files,
+) -> Result<Compiled, Rejected> {
     let (report, bytes) = source.read_from(files);
     route::load(report, bytes, &source.profiles, &source.catalog, None)
 }

@@ -21,7 +21,7 @@ use self::client::{Admin, AdminArgs};
 use self::output::say;
 use crate::api_error::ApiError;
 use crate::config::{Document, Files, Section, Severity};
-use crate::gateway::{Question, Source};
+use crate::gateway::{ConfigLocation, Question};
 use crate::remote::Snapshot;
 use crate::route::{self, Catalog, Rejected};
 use crate::telemetry::{access_log, logger};
@@ -70,8 +70,8 @@ struct Options {
 }
 
 impl Options {
-    fn source(&self) -> Source {
-        Source {
+    fn source(&self) -> ConfigLocation {
+        ConfigLocation {
             path: self.config.clone(),
             profiles: self.profiles.clone(),
             catalog: self.catalog.clone(),

@@ -8,7 +8,7 @@ use anyhow::Context;
 
 use super::Options;
 use super::output::say;
-use crate::gateway::Source;
+use crate::gateway::ConfigLocation;
 use crate::upstream::Upstream;
 use crate::upstream::shard::{Diff, ShardSpec};
 
@@ -71,7 +71,7 @@ fn compare(old: &ShardSpec, new: &ShardSpec, keys: Option<&[&str]>) -> Vec<Strin
 }
 
 fn sharded(path: PathBuf, options: &Options) -> anyhow::Result<BTreeMap<String, Arc<ShardSpec>>> {
-    let services = super::file::compile(&Source {
+    let services = super::file::compile(&ConfigLocation {
         path,
         ..options.source()
     })?

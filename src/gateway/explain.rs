@@ -7,7 +7,7 @@ use http::{HeaderName, HeaderValue, Method, Uri, header};
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use super::{ConfigFile, Gateway, Source};
+use super::{ConfigFile, ConfigLocation, Gateway};
 use crate::api_error::{ApiError, Result};
 use crate::config::{Files, Problem, Redactor};
 use crate::message::{Failure, Headers, Peer, Request, path};
@@ -128,7 +128,7 @@ impl Question {
     pub async fn answer(
         &self,
         mut request: Request,
-        source: Source,
+        source: ConfigLocation,
         files: Files,
     ) -> std::result::Result<(Explanation, Vec<Problem>), Rejected> {
         let assumed_service = self

@@ -10,14 +10,14 @@ use crate::remote::{RemoteSources, Snapshot};
 use crate::route::Catalog;
 
 #[derive(Clone)]
-pub struct Source {
+pub struct ConfigLocation {
     pub path: PathBuf,
     pub profiles: Vec<String>,
     /// The names that the file may use.
     pub catalog: Arc<Catalog>,
 }
 
-impl Source {
+impl ConfigLocation {
     /// The main file, and the report for its load. What `files` does not hold yet is read from the disk.
     pub fn read_from(&self, files: Files) -> (Report, io::Result<Vec<u8>>) {
         Report::open(&self.path, files)
@@ -25,7 +25,7 @@ impl Source {
 }
 
 pub struct ConfigFile {
-    pub(super) source: Source,
+    pub(super) source: ConfigLocation,
     pub(super) remote_sources: Arc<RemoteSources>,
     /// As they were when last read. Their remote sources are followed even if that load was rejected.
     last_read: Arc<Files>,
@@ -35,7 +35,7 @@ pub struct ConfigFile {
 }
 
 impl ConfigFile {
-    pub fn new(source: Source, remote_sources: Arc<RemoteSources>) -> Self {
+    pub fn new(source: ConfigLocation, remote_sources: Arc<RemoteSources>) -> Self {
         Self {
             source,
             remote_sources,

@@ -8,7 +8,7 @@ use std::os::unix::process::CommandExt;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::{ConfigFile, Gateway, Source};
+use super::{ConfigFile, ConfigLocation, Gateway};
 use crate::config::{RemoteConfig, SharedRoutes};
 use crate::remote::{Preference, RemoteSources, Snapshot};
 use crate::route::{self, Compiled, Rejected};
@@ -23,7 +23,7 @@ struct Attempt {
 
 impl Gateway {
     /// `can_wait` is false in a takeover, since the old process serves meanwhile and has its routes.
-    pub async fn load_first(source: Source, can_wait: bool) -> Result<Self, Rejected> {
+    pub async fn load_first(source: ConfigLocation, can_wait: bool) -> Result<Self, Rejected> {
         let mut file = ConfigFile::new(source, RemoteSources::followed());
         loop {
             let Attempt { result, remote } = file.best_attempt(can_wait).await;
@@ -47,7 +47,7 @@ impl Gateway {
     }
 }
 
-impl Source {
+impl ConfigLocation {
     /// For a command: what the remote sources hold now. It follows nothing, and neither reads nor writes a copy.
     pub async fn fetch_remote(&self) -> Arc<Snapshot> {
         let mut file = ConfigFile::new(self.clone(), RemoteSources::unfollowed());

@@ -22,7 +22,7 @@ use arc_swap::{ArcSwap, ArcSwapOption};
 
 pub use answer::{busy_response, finish};
 pub use explain::{Explanation, Question};
-pub use file::{ConfigFile, Source};
+pub use file::{ConfigFile, ConfigLocation};
 pub use fleet::FleetNode;
 pub use intake::new_request_id;
 pub use reload::Verdict;
@@ -41,7 +41,7 @@ pub struct Gateway {
     pub tls: ArcSwapOption<ServerTls>,
     pub tracer: Option<Tracer>,
     table: ArcSwap<Table>,
-    source: Source,
+    source: ConfigLocation,
     /// Held while a table is made, so that those take turns.
     file: tokio::sync::Mutex<ConfigFile>,
     remote_sources: Arc<RemoteSources>,
