@@ -259,3 +259,7 @@
     - {uri: 'lb:http://items', predicates: [Path=/forced]}
     - {uri: 'HTTP://BACKEND', predicates: [Path=/upper]}
   requests: [GET /forced, GET /upper]
+
+- name: escaped-slash-past-an-earlier-route
+  routes: [{predicates: [Path=/a/b], filters: [SetStatus=403]}, {}]
+  requests: [{send: GET /a%2Fb, differs: [ambiguous-path]}]

@@ -44,6 +44,7 @@
     - GET /set/c
     - GET /added/a
     - GET /undone/a
+    - {send: 'GET /twice/a,b%20c/d', differs: [forwarded-prefix]}
 
 - name: forwarded-host-after-filters
   routes:
