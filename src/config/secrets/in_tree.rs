@@ -4,7 +4,7 @@ use super::in_text::{self, Pair, Span, is_secret_name};
 use super::{Certainty, Secrets};
 use crate::config::node::{Content, Entry, Node, Text};
 use crate::config::same_name;
-use crate::message::parse_network;
+use crate::message::{KeySpec, parse_network};
 
 /// The keys of these maps are values from requests, which may be API keys.
 const KEYED_BY_CALLER: [&str; 2] = ["overrides", "directory"];
@@ -15,6 +15,8 @@ const PAIR_VALUES: [&str; 4] = ["value", "regexp", "replacement", "_genkey_1"];
 
 /// So many sibling keys, and steps of a path, are looked at. More would let a huge file take quadratic time.
 const MAX_CONTEXT: usize = 16;
+/// The shortest key of AES.
+const MIN_KEY_LENGTH: usize = 16;
 
 /// What a value holds, going by its place.
 #[derive(Clone, Copy, PartialEq)]
@@ -102,6 +104,15 @@ fn text_under<'a>(entries: &'a [Entry], keys: &[&str]) -> Option<&'a str> {
     Some(&entry.value.text()?.value)
 }
 
+/// Long enough for a cipher, and not something that a limiter could count by.
+fn is_key_material(value: &Node) -> bool {
+    value.text().is_some_and(|text| {
+        text.value.len() >= MIN_KEY_LENGTH
+            && !text.value.contains(':')
+            && text.value.parse::<KeySpec>().is_err()
+    })
+}
+
 /// What `entry` holds, in a map that holds `outer`.
 fn holds_of(entry: &Entry, map: &[Entry], outer: Holds, path: &[&str]) -> Holds {
     let key = entry.key.rsplit('.').next().unwrap_or_default();
@@ -156,6 +167,14 @@ fn holds_of(entry: &Entry, map: &[Entry], outer: Holds, path: &[&str]) -> Holds 
     let mut steps = path.iter().copied().chain(entry.key.split('.'));
     let is_ours = steps.any(|step| is_any(step, &SECTIONS_WITH_PLAIN_KEYS));
     if !is_map && !is_ours && is_any(key, &["key", "sk"]) {
+        return Holds::Secret(Certainty::Possible);
+    }
+    // A route may give a script its cipher's key under that name.
+    if outer == Holds::Anything
+        && same_name(key, "key")
+        && same_name(parent, "args")
+        && is_key_material(&entry.value)
+    {
         return Holds::Secret(Certainty::Possible);
     }
     // Other programs' sections have these.

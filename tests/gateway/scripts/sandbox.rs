@@ -215,3 +215,20 @@ fn the_log_gets_one_line_with_no_secret_in_it() {
     assert!(gateway.log().contains("script Own on route `api`: one two"));
     assert!(!gateway.log().contains("a-long-secret-value"));
 }
+
+#[test]
+fn a_key_that_a_route_gives_a_script_is_masked() {
+    let gateway = start_own(
+        "",
+        &route("no://op", "{name: Own, args: {key: 0123456789abcdef}}"),
+        "log.warn(args.key, 'was used') return chain()",
+    );
+    gateway.get("/");
+    gateway.await_log("was used");
+    assert!(!gateway.log().contains("0123456789abcdef"));
+    let routes = gateway.admin("GET /api/routes", "").text();
+    assert!(
+        routes.contains("Own") && !routes.contains("0123456789abcdef"),
+        "{routes}"
+    );
+}
