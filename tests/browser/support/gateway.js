@@ -24,12 +24,12 @@ export async function freePort() {
   return isFree ? port : freePort();
 }
 
-/** Starts a program that ends with the test, and waits for it to print `ready`. */
-async function launch(test, [program, ...args], options, ready) {
+/** Starts a program that ends with the test, and waits for it to print `ready`. `options.killSignal` ends it. */
+export async function launch(test, [program, ...args], options, ready) {
   const child = spawn(program, args, options);
   const exited = once(child, 'exit');
   const stop = () => {
-    child.kill('SIGKILL');
+    child.kill(options.killSignal ?? 'SIGKILL');
     return exited;
   };
   test.after(stop);
