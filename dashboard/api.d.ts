@@ -1,6 +1,7 @@
 /** The parts of the admin API's answers that the dashboard reads. /openapi.json describes them in full. */
 declare namespace Api {
   type Caller = { name: string; access: 'full' | 'read-only' | 'links' };
+  type Failure = { message?: string; field?: string; rule?: string; values?: Record<string, string> };
 
   type Traffic = { requests: number; errors: number; refusals: number; latency: number[] };
   type Dependency = { place: string; up: boolean; error: string | null };

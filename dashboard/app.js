@@ -3,7 +3,7 @@ import { token } from './core/api.js';
 import { recordHistory } from './core/history.js';
 import { locale, t } from './core/language.js';
 import { painters, redraw } from './core/redraw.js';
-import { caller, may, signIn, signOut } from './core/session.js';
+import { caller, followCaller, may, signIn, signOut } from './core/session.js';
 import { Task } from './core/task.js';
 import { html, render } from './libraries.js';
 import { linkPage } from './pages/link.js';
@@ -58,11 +58,17 @@ const entering = new Task(async (/** @type {FormData} */ fields) => {
   } finally {
     isResuming = false;
   }
+  beginSession();
+});
+
+function beginSession() {
+  session.abort();
   session = new AbortController();
   // A token for links may not read the history, so for it the recording has ended before it starts.
   history = recordHistory(may.seeGateway() ? session.signal : AbortSignal.abort());
+  followCaller(session.signal, beginSession);
   openPage();
-});
+}
 
 function closePage() {
   visit.abort();

@@ -3,6 +3,7 @@
 
 use http::StatusCode;
 
+use crate::broken_rule::BrokenRule;
 use crate::ids::IdError;
 use crate::links::LinkError;
 use crate::message::error_format::ApiFailure;
@@ -13,6 +14,7 @@ use crate::store::{self, DatabaseError};
 pub struct ApiError {
     pub status: StatusCode,
     pub message: String,
+    pub broken_rule: Option<Box<BrokenRule>>,
 }
 
 pub type Result<T> = std::result::Result<T, ApiError>;
@@ -22,7 +24,13 @@ impl ApiError {
         Self {
             status,
             message: message.into(),
+            broken_rule: None,
         }
+    }
+
+    pub fn breaking(mut self, rule: BrokenRule) -> Self {
+        self.broken_rule = Some(Box::new(rule));
+        self
     }
 
     /// The message names the rule that was broken.
@@ -47,6 +55,7 @@ impl ApiError {
         let Self {
             status,
             mut message,
+            ..
         } = self;
         if status == StatusCode::SERVICE_UNAVAILABLE
             && let Some(colon) = message.find(": ")

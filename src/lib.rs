@@ -88,6 +88,7 @@ mod server;
 mod app;
 mod cli;
 
+mod broken_rule;
 mod builder;
 mod testing;
 

@@ -1,4 +1,4 @@
-import { t } from './language.js';
+import { hasText, t } from './language.js';
 
 /** @typedef {Record<string, string | number | boolean | null | undefined>} Query */
 
@@ -25,6 +25,17 @@ export function withQuery(place, query) {
   return given.length ? `${place}?${new URLSearchParams(given.map(([name, value]) => [name, String(value)]))}` : place;
 }
 
+/** A call that the gateway refused. */
+export class ApiError extends Error {
+  /** @param {number} status @param {Api.Failure | null} body */
+  constructor(status, body) {
+    const rule = `rule.${body?.rule}`;
+    super(hasText(rule) ? t(rule, body?.values) : (body?.message ?? t('error.status', { status })));
+    this.status = status;
+    this.body = body;
+  }
+}
+
 /** @param {string} call @param {RequestInit} [options] */
 async function request(call, options) {
   const headers = { ...options?.headers, Authorization: `Bearer ${token.read()}` };
@@ -33,8 +44,7 @@ async function request(call, options) {
   });
   if (response.ok) return response;
   if (response.status === 401) token.events.dispatchEvent(new Event('refused'));
-  const failure = await response.json().catch(() => null);
-  throw new Error(failure?.message ?? t('error.status', { status: response.status }));
+  throw new ApiError(response.status, await response.json().catch(() => null));
 }
 
 /** @template T @param {string} call @param {Query} query @returns {Promise<T>} */

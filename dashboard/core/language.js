@@ -15,6 +15,9 @@ export function switchLanguage() {
   redraw();
 }
 
+/** @param {string} key @returns {key is TextKey} */
+export const hasText = (key) => key in en;
+
 /**
  * @param {TextKey} key
  * @param {Record<string, string | number>} values for the text's `{names}`

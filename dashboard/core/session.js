@@ -1,5 +1,8 @@
 import { get, token } from './api.js';
 import { t } from './language.js';
+import { poll } from './poll.js';
+
+const CALLER_EVERY_MS = 3000;
 
 /** @type {Api.Caller | undefined} */
 export let caller;
@@ -16,6 +19,20 @@ export async function signIn(secret) {
   if (!/^[ -~]+$/.test(secret)) throw new Error(t('signIn.refused'));
   token.keep(secret);
   caller = await get('whoami');
+}
+
+/**
+ * A reload can change what a token may do.
+ * @param {AbortSignal} signal @param {() => void} onChange
+ */
+export function followCaller(signal, onChange) {
+  poll(signal, CALLER_EVERY_MS, async () => {
+    /** @type {Api.Caller} */
+    const latest = await get('whoami');
+    if (signal.aborted || latest.access === caller?.access) return;
+    caller = latest;
+    onChange();
+  });
 }
 
 export function signOut() {

@@ -2,34 +2,30 @@ import { get } from '../core/api.js';
 import { duration, number } from '../core/format.js';
 import { SAMPLE_EVERY_MS } from '../core/history.js';
 import { t } from '../core/language.js';
-import { poll } from '../core/poll.js';
 import { between, percentile, perSecond } from '../core/traffic.js';
 import { html, nothing } from '../libraries.js';
-import { pager, searchBox } from '../parts/controls.js';
 import { badge, card, chips, pageHead, steps } from '../parts/layout.js';
-import { loaded } from '../parts/states.js';
+import { pagedList } from '../parts/list.js';
 import { table } from '../parts/table.js';
 import { explainPanel } from '../routes/explain.js';
 
-/** @typedef {{ total: number, offset: number, time: number, routes: (Api.Route & { rate: number | null })[] }} Listing */
+/** @typedef {{ total: number, time: number, routes: (Api.Route & { rate: number | null })[] }} Listing */
 
-const PAGE_SIZE = 50;
-
-/** @param {string} q @param {number} offset @param {Listing | undefined} before @returns {Promise<Listing>} */
-async function list(q, offset, before) {
+/** @param {import('../parts/list.js').Wanted} wanted @param {Listing | undefined} before @returns {Promise<Listing>} */
+async function list(wanted, before) {
   /** @type {Api.RoutePage} */
-  const { total, routes } = await get('routes', { q, offset, limit: PAGE_SIZE });
+  const { total, routes } = await get('routes', wanted);
   const time = performance.now() / 1000;
   const rateOf = (/** @type {Api.Route} */ { id, traffic }) => {
     const earlier = before?.routes.find((route) => route.id === id);
     return perSecond(before && earlier && between(earlier.traffic, traffic, time - before.time), 'requests');
   };
-  return { total, offset, time, routes: routes.map((route) => ({ ...route, rate: rateOf(route) })) };
+  return { total, time, routes: routes.map((route) => ({ ...route, rate: rateOf(route) })) };
 }
 
-/** @param {Listing['routes']} routes @param {number[] | undefined} bounds @param {string} whenEmpty */
-const routeTable = (routes, bounds, whenEmpty) =>
-  table(routes, { key: (route) => route.id, whenEmpty }, [
+/** @param {Listing['routes']} routes @param {number[] | undefined} bounds */
+const routeTable = (routes, bounds) =>
+  table(routes, { key: (route) => route.id, whenEmpty: t('routes.none') }, [
     [
       t('column.route'),
       ({ id, uri, shared }) =>
@@ -58,20 +54,10 @@ const routeTable = (routes, bounds, whenEmpty) =>
 
 /** @param {import('../app.js').Visit} visit */
 export function routesPage({ signal, history }) {
-  let wanted = { text: '', offset: 0 };
-  const listing = poll(signal, SAMPLE_EVERY_MS, (/** @type {Listing | undefined} */ before) =>
-    list(wanted.text, wanted.offset, before),
-  );
-  const show = (/** @type {string} */ text, offset = 0) => {
-    wanted = { text, offset };
-    listing.refresh();
-  };
-  const search = searchBox(show);
+  const listing = pagedList(signal, SAMPLE_EVERY_MS, list);
   const explain = explainPanel();
-  const results = (/** @type {Listing} */ { routes, offset, total }) =>
-    html` ${routeTable(routes, history.data?.overview.latencyBounds, t(wanted.text ? 'state.noMatch' : 'routes.none'))}
-    ${pager(offset > 0, offset + PAGE_SIZE < total, (step) => show(wanted.text, offset + step * PAGE_SIZE))}`;
+  const rows = (/** @type {Listing} */ { routes }) => routeTable(routes, history.data?.overview.latencyBounds);
   return () =>
     html` ${pageHead(t('page.routes'), t('routes.summary'))} ${explain()}
-    ${card({ title: t('routes.title'), note: t('routes.note'), actions: search(t('routes.search')) }, loaded(listing, results))}`;
+    ${card({ title: t('routes.title'), note: t('routes.note'), actions: listing.search(t('routes.search')) }, listing.view(rows))}`;
 }

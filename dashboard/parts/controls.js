@@ -5,6 +5,7 @@ import { icon } from './icons.js';
 const TYPING_PAUSE_MS = 250;
 
 /**
+ * The second click of a double click does nothing, since another row's button may have moved under it.
  * @param {string} label @param {() => unknown} onClick
  * @param {{ look?: string, symbol?: import('./icons.js').IconName, about?: string }} options
  * `about` tells a screen reader which row the button belongs to.
@@ -14,7 +15,7 @@ export const button = (label, onClick, { look = '', symbol, about } = {}) =>
     type="button"
     class="button ${look}"
     aria-label=${about ? `${label}: ${about}` : nothing}
-    @click=${() => onClick()}
+    @click=${(/** @type {MouseEvent} */ { detail }) => detail < 2 && onClick()}
   >
     ${symbol && icon(symbol)}<span>${label}</span>
   </button>`;
@@ -45,7 +46,7 @@ export function searchBox(onSearch) {
 }
 
 /** @param {boolean} hasPrevious @param {boolean} hasNext @param {(step: number) => void} onTurn */
-export function pager(hasPrevious, hasNext, onTurn) {
+export function pager(hasPrevious, hasNext, onTurn, position = '') {
   if (!hasPrevious && !hasNext) return nothing;
   const turn = (/** @type {string} */ label, /** @type {boolean} */ isPossible, /** @type {number} */ step) =>
     html`<button
@@ -57,6 +58,7 @@ export function pager(hasPrevious, hasNext, onTurn) {
       ${label}
     </button>`;
   return html`<div class="actions end">
+    <span class="muted">${position}</span>
     ${turn(t('action.previous'), hasPrevious, -1)}${turn(t('action.next'), hasNext, 1)}
   </div>`;
 }

@@ -1,3 +1,4 @@
+import { rememberFocus } from '../core/focus.js';
 import { t } from '../core/language.js';
 import { painters } from '../core/redraw.js';
 import { Task } from '../core/task.js';
@@ -9,6 +10,7 @@ export const closeDialog = () => document.querySelectorAll('dialog').forEach((di
 
 /** @param {string} title @param {() => unknown} view @returns {HTMLDialogElement} */
 export function openDialog(title, view) {
+  const restoreFocus = rememberFocus();
   const dialog = document.body.appendChild(document.createElement('dialog'));
   const close = button(t('action.close'), closeDialog, { look: 'quiet icon-only', symbol: 'close' });
   const paint = () =>
@@ -24,6 +26,7 @@ export function openDialog(title, view) {
   dialog.addEventListener('close', () => {
     painters.delete(paint);
     dialog.remove();
+    restoreFocus();
   });
   painters.add(paint);
   paint();

@@ -1,4 +1,7 @@
 // Fields get only their first value from the page, so a redraw cannot wipe what was typed.
+import { ApiError } from '../core/api.js';
+import { t } from '../core/language.js';
+import { redraw } from '../core/redraw.js';
 import { html, nothing } from '../libraries.js';
 import { problem } from './states.js';
 
@@ -50,14 +53,31 @@ export const checkbox = (label, name, isChecked = false) =>
 export const textOf = (fields, name) => String(fields.get(name) ?? '').trim();
 
 /**
+ * Where the gateway names the field that it refused, the message gets that field's label, and the field the focus.
+ * @param {HTMLFormElement} form @param {Error | undefined} error
+ */
+function pointAtField(form, error) {
+  if (!(error instanceof ApiError)) return;
+  const control = /** @type {HTMLInputElement | null} */ (form.elements.namedItem(error.body?.field ?? ''));
+  const label = control?.labels?.[0]?.querySelector('span')?.textContent;
+  if (!label) return;
+  error.message = t('error.inField', { label, problem: error.message });
+  control.closest('details')?.toggleAttribute('open', true);
+  control.focus();
+  redraw();
+}
+
+/**
  * @template Result
  * @param {import('../core/task.js').Task<FormData, Result>} task
  * @param {{ submit: string, look?: string, isDangerous?: boolean }} options @param {unknown} fields
  */
 export function form(task, { submit, look = '', isDangerous }, fields) {
-  const onSubmit = (/** @type {SubmitEvent} */ event) => {
+  const onSubmit = async (/** @type {SubmitEvent} */ event) => {
     event.preventDefault();
-    task.run(new FormData(/** @type {HTMLFormElement} */ (event.target)));
+    const element = /** @type {HTMLFormElement} */ (event.target);
+    await task.run(new FormData(element));
+    pointAtField(element, task.error);
   };
   // A button that is really disabled would lose the focus.
   return html` <form class=${look} @submit=${onSubmit}>

@@ -15,7 +15,7 @@ export const pageHead = (title, summary, actions) =>
 
 /** @param {{ title: string, note?: string, actions?: unknown }} head @param {unknown} body */
 export const card = ({ title, note, actions }, body) =>
-  html` <section class="card" aria-label=${title}>
+  html` <section class="card" tabindex="-1" aria-label=${title}>
     <header>
       <div>
         <h2>${title}</h2>

@@ -20,6 +20,17 @@ const WHOLE_STEPS = Array.from({ length: 12 }, (_, power) => [1, 2, 5].map((step
 /** @param {Chart} chart */
 export const timeFormat = (chart) => (chart.isDaily ? day : clock);
 
+/**
+ * A value with a gap on each side has no line to it, so it needs its point even where the others have no room.
+ * @param {import('uplot')} plot @param {number} series @param {boolean} areAllShown
+ */
+function lonePoints(plot, series, areAllShown) {
+  if (areAllShown) return null;
+  const values = plot.data[series];
+  const isLone = (/** @type {number} */ at) => values[at] != null && values[at - 1] == null && values[at + 1] == null;
+  return [...values.keys()].filter(isLone);
+}
+
 /** @param {Chart} chart @param {HTMLElement} box @param {(index: number | null) => void} onPoint */
 export function createPlot(chart, box, onPoint) {
   const style = getComputedStyle(box);
@@ -58,7 +69,10 @@ export function createPlot(chart, box, onPoint) {
     scales: {
       x: {
         time: false,
-        range: (_, first, last) => [chart.isDaily ? first : Math.min(first, last - SHORTEST_LIVE_SECONDS), last],
+        range: (_, first, last) => [
+          Math.min(first, last - (chart.isDaily ? DAY_SECONDS : SHORTEST_LIVE_SECONDS)),
+          last,
+        ],
       },
       ...Object.fromEntries(axisOwners.map((series) => [series.isOnRight ? 'right' : 'y', valueScale(series)])),
     },
@@ -80,7 +94,7 @@ export function createPlot(chart, box, onPoint) {
         stroke: colour(series.colour),
         fill: index === 0 ? colour(series.colour, '1a') : undefined,
         width: 2,
-        points: { fill: colour('surface'), size: 7, space: 40, width: 2 },
+        points: { fill: colour('surface'), size: 7, space: 40, width: 2, filter: lonePoints },
       })),
     ],
   };

@@ -1,4 +1,5 @@
 // Loading, empty and failed.
+import { clock } from '../core/format.js';
 import { t } from '../core/language.js';
 import { html, nothing } from '../libraries.js';
 import { button } from './controls.js';
@@ -17,7 +18,8 @@ export const problem = (message, action) =>
  * @template T
  * @param {import('../core/poll.js').Polled<T>} polled @param {(data: T) => unknown} view
  */
-export function loaded({ data, error, refresh }, view) {
+export function loaded({ data, loadedAt, error, refresh }, view) {
+  const age = loadedAt ? ` ${t('state.asOf', { time: clock(loadedAt / 1000) })}` : '';
   const pending = error ? nothing : loading();
-  return html`${problem(error?.message, button(t('action.retry'), refresh, { look: 'small' }))}${data === undefined ? pending : view(data)}`;
+  return html`${problem(error && error.message + age, button(t('action.retry'), refresh, { look: 'small' }))}${data === undefined ? pending : view(data)}`;
 }

@@ -21,6 +21,7 @@ const PAGE: (&str, &str) = ("/", include_str!("../../dashboard/index.html"));
 const FILES: &[(&str, &str)] = embed![
     "app.js",
     "core/api.js",
+    "core/focus.js",
     "core/format.js",
     "core/history.js",
     "core/language.js",
@@ -52,6 +53,7 @@ const FILES: &[(&str, &str)] = embed![
     "parts/forms.js",
     "parts/icons.js",
     "parts/layout.js",
+    "parts/list.js",
     "parts/plot.js",
     "parts/ranking.js",
     "parts/shell.js",

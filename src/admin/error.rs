@@ -1,9 +1,9 @@
 //! Every error of the API has the shape of the gateway's own, with a `message`.
 
-use axum::Json;
 use axum::extract::Request;
 use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
+use axum::{Extension, Json};
 use http::{HeaderValue, StatusCode, header};
 use serde_json::{Value, json};
 
@@ -14,7 +14,8 @@ use crate::message::ErrorBody;
 /// Leaves a handler as plain text, like axum's own refusals, and gets its shape in [`as_error_body`].
 impl IntoResponse for ApiError {
     fn into_response(self) -> Response {
-        (self.status, self.message).into_response()
+        let details = self.broken_rule.map(|rule| Extension(Details(json!(rule))));
+        (self.status, details, self.message).into_response()
     }
 }
 

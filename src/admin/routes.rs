@@ -23,7 +23,7 @@ pub fn routes() -> Routes {
 #[derive(Deserialize, IntoParams)]
 #[serde(deny_unknown_fields)]
 struct RouteQuery {
-    /// A part of the id, the target or a predicate, in any letter case.
+    /// A part of the id, the target, a predicate or a filter, in any letter case.
     q: Option<String>,
     #[param(format = Int64, maximum = 4294967295_u32)]
     offset: Option<u32>,
@@ -85,6 +85,7 @@ async fn list(State(gateway): GatewayState, Query(query): Query<RouteQuery>) -> 
         [&route.route_id, &route.uri]
             .into_iter()
             .chain(&route.predicates)
+            .chain(&route.filters)
             .any(|text| text.to_lowercase().contains(&wanted))
     };
     let found: Vec<_> = table.routes.iter().filter(matches).collect();

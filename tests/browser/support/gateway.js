@@ -40,7 +40,7 @@ export async function launch(test, [program, ...args], options, ready) {
     }
     exited.then(() => reject(new Error(`${program} ended:\n${output}`)), reject);
   });
-  return { stop, output: () => output };
+  return { stop, pid: child.pid, output: () => output };
 }
 
 export async function startRedis(test) {
