@@ -14,6 +14,7 @@ mod body_copy;
 mod chain;
 mod collector;
 mod context;
+pub mod cost;
 mod error_body;
 pub mod error_format;
 mod failure;
