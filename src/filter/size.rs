@@ -147,8 +147,7 @@ struct WholeBody(usize);
 impl Around for WholeBody {
     fn call<'a>(&'a self, request: &'a mut Request, next: Next<'a>) -> BoxFuture<'a, Outcome> {
         Box::pin(async move {
-            let whole = request.body.collect(self.0).await?;
-            request.body.put_back(whole);
+            request.body.read(self.0).await?;
             next.run(request).await
         })
     }

@@ -36,13 +36,13 @@ enum ScriptStep {
 impl ScriptStep {
     fn of(number: Option<u8>) -> Self {
         match number {
-            None => Self::Interrupted,
             Some(1) => Self::Done,
             Some(2) => Self::Chain,
             Some(3) => Self::RequestBody,
             Some(4) => Self::ResponseBody,
             Some(5) => Self::Call,
-            Some(_) => Self::PassOn,
+            Some(6) => Self::PassOn,
+            _ => Self::Interrupted,
         }
     }
 }
