@@ -48,10 +48,9 @@ use self::error::Result;
 pub use self::redirect::Redirect;
 pub use self::service::{CacheSize, LinkService};
 pub use self::transfer::import;
-use self::visits::counter::Counter;
 pub use self::visits::stats;
 use crate::ids::Ids;
-use crate::store::{Database, Store};
+use crate::store::{Counter, Database, Store};
 
 /// The links of an open database, with this gateway's caches and counts.
 pub struct Links {
@@ -62,7 +61,7 @@ pub struct Links {
     loader: Arc<Loader>,
     /// Only on a shared database.
     follower: Option<Follower>,
-    counter: Counter,
+    counter: Counter<visits::Event>,
     sums_of_days: tokio::sync::Mutex<stats::SumsOfDays>,
     codes: CodeMaker,
     /// The highest id that this process has given a link. Counts in memory go by id, even if the database goes back.

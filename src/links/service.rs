@@ -12,12 +12,11 @@ use super::cache::follower::Follower;
 use super::cache::local::LocalCache;
 use super::codes::CodeMaker;
 use super::error::Result;
-use super::visits::counter::Counter;
 use super::{Links, Policy};
 use crate::config::{Section, Size};
 use crate::ids::Ids;
 use crate::retained::Retained;
-use crate::store::{Database, Store};
+use crate::store::{Counter, Database, Store};
 use crate::telemetry::Counters;
 
 #[derive(Clone, Copy, PartialEq)]
@@ -86,7 +85,7 @@ impl LinkService {
         let (follower, cursor) = started.unzip();
         let database = self.database.clone();
         let ids = self.ids.clone();
-        let counter = Counter::default();
+        let counter = Counter::new(database.clone(), format!("counts-{}-", store.file_tag()));
         let links = Arc::new(Links {
             database,
             store,
@@ -114,7 +113,7 @@ impl LinkService {
             tokio::join!(
                 follow,
                 cache.keep_filled(store),
-                shared.counter.keep_written(store),
+                shared.counter.keep_written(),
                 super::visits::cleanup::run(store, &policy)
             )
         });
@@ -137,7 +136,7 @@ impl LinkService {
     /// Writes the last counts.
     pub async fn close(&self) {
         if let Some(links) = self.open.get() {
-            links.counter.close(&links.store).await;
+            links.counter.close().await;
         }
     }
 }

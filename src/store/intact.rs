@@ -142,20 +142,29 @@ impl Store {
             .unwrap_or_default())
     }
 
-    /// Changes when a server's table of links is made anew, which the log of changes does not show.
-    pub async fn links_generation(&self, session: &mut Session) -> Result<Option<String>> {
-        let select = match session.dialect {
-            Dialect::Postgres => "SELECT CAST(pg_relation_filenode('links') AS TEXT)",
-            Dialect::MySql if !self.is_spider => {
-                "SELECT CAST(create_time AS CHAR) FROM information_schema.tables \
-                 WHERE table_schema = DATABASE() AND table_name = 'links'"
-            }
-            _ => return Ok(None),
-        };
-        Ok(session
-            .all(sql!(select), |row| row.get::<Option<String>>(0))
-            .await?
-            .pop()
-            .flatten())
+    /// Changes when a server makes one of these tables anew, which a log of changes does not show.
+    pub(super) async fn generation(
+        &self,
+        session: &mut Session,
+        tables: &[&str],
+    ) -> Result<Vec<Option<String>>> {
+        let mut generation = Vec::new();
+        for table in tables {
+            let select = match session.dialect {
+                Dialect::Postgres => {
+                    format!("SELECT CAST(pg_relation_filenode('{table}') AS TEXT)")
+                }
+                Dialect::MySql if !self.is_spider => format!(
+                    "SELECT CAST(create_time AS CHAR) FROM information_schema.tables \
+                     WHERE table_schema = DATABASE() AND table_name = '{table}'"
+                ),
+                _ => break,
+            };
+            let mut found = session
+                .all(sql!(select), |row| row.get::<Option<String>>(0))
+                .await?;
+            generation.push(found.pop().flatten());
+        }
+        Ok(generation)
     }
 }

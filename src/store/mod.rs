@@ -9,7 +9,8 @@
 //! |---|---|
 //! | `url`, `parameters`, `connect`, `setup`, `file` | from the `database` setting to a connection |
 //! | `pool`, `sql`, `errors` | connections in use, statements and their failures |
-//! | `links`, `rows`, `claims`, `index`, `search`, `changes` | links, and the log of changes to them |
+//! | `links`, `rows`, `claims`, `index`, `search` | links |
+//! | `changes`, `follower`, `counter` | logs of changes, reading one, and counting in batches |
 //! | `counts`, `counters`, `settings` | counts of visits, the counters behind IDs, and what a fleet shares |
 //! | `intact`, `history`, `marker` | noticing a restore, or a database that was swapped |
 //! | `schema`, `copy` | migrations, `db copy` and `db backup` |
@@ -18,11 +19,13 @@ mod changes;
 mod claims;
 mod connect;
 pub mod copy;
+mod counter;
 mod counters;
 mod counts;
 mod database;
 mod errors;
 mod file;
+mod follower;
 mod history;
 mod index;
 mod intact;
@@ -39,12 +42,14 @@ mod url;
 
 use parking_lot::Mutex;
 
-pub use self::changes::{Change, Phase};
+pub use self::changes::{ChangeLog, Phase};
 pub use self::claims::{Claim, Holders};
+pub use self::counter::{Batch, Count, Counter};
 pub use self::counts::{Click, DayRow, day_number, month_of};
 pub use self::database::{Database, DatabaseSettings};
 pub use self::errors::{DatabaseError, describe};
 use self::file::DatabaseFile;
+pub use self::follower::{Cursor, LogFollower, Subscriber};
 pub use self::history::{History, Observation};
 pub use self::pool::Session;
 use self::pool::{Pool, Workload};

@@ -74,7 +74,8 @@ impl Session {
     pub(super) fn now(&self) -> &'static str {
         match self.dialect {
             Dialect::Postgres => "CAST(extract(epoch FROM now()) * 1000 AS BIGINT)",
-            _ => "UNIX_TIMESTAMP() * 1000",
+            Dialect::MySql => "UNIX_TIMESTAMP() * 1000",
+            Dialect::Sqlite => "unixepoch() * 1000",
         }
     }
 

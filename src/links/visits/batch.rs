@@ -5,8 +5,9 @@ use serde::{Deserialize, Serialize};
 
 use super::tally::Tally;
 use super::visitor::Visitor;
-use crate::links::error::Result;
-use crate::store::{Click, DayRow, LinkRef, ROWS_AT_ONCE, Session};
+use crate::links::error::{LinkError, Result};
+use crate::store::{Batch, Click, Count, Counter, DayRow, LinkRef, ROWS_AT_ONCE, Session};
+use crate::telemetry::metrics::LINK_COUNTS_DROPPED;
 
 /// What a click's address and device take, at most.
 const CLICK_BYTES: usize = 96;
@@ -91,34 +92,39 @@ impl Event {
     }
 }
 
-/// After a failed write it is sent again as it is, and a row that has its number already is left alone.
-/// Its JSON is a stored format: see [`super::unwritten`].
-#[derive(Serialize, Deserialize)]
-pub struct Batch {
-    pub writer: i64,
-    pub number: i64,
-    pub events: Vec<Event>,
-}
-
-impl Default for Batch {
-    fn default() -> Self {
-        Self {
-            writer: rand::random_range(1..1 << 47),
-            number: 0,
-            events: Vec::new(),
-        }
+impl Counter<Event> {
+    pub fn record(&self, event: Event) {
+        self.add(|events, has_room| {
+            if !has_room {
+                LINK_COUNTS_DROPPED.inc();
+                return 0;
+            }
+            let size = event.size();
+            events.push(event);
+            size
+        });
     }
 }
 
-impl Batch {
-    pub fn take(&mut self) -> Self {
-        Self {
-            events: std::mem::take(&mut self.events),
-            ..*self
-        }
+impl Count for Event {
+    type Buffer = Vec<Self>;
+    type Error = LinkError;
+
+    const NAME: &'static str = "counts of short links";
+    const MAX_BYTES: usize = 64 << 20;
+
+    fn arrange(events: &mut Vec<Self>) {
+        events.sort_unstable_by_key(|event| (event.day, event.link.id));
     }
 
-    pub async fn write(&self, session: &mut Session) -> Result<()> {
+    async fn write(batch: &Batch<Self>, session: &mut Session) -> Result<()> {
+        batch.write(session).await
+    }
+}
+
+impl Batch<Event> {
+    /// A row that has this batch's number already is left alone.
+    async fn write(&self, session: &mut Session) -> Result<()> {
         let clicks: Vec<_> = self
             .events
             .iter()

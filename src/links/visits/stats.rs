@@ -131,7 +131,7 @@ impl Links {
     pub async fn flush_counts(self: &Arc<Self>) {
         let links = self.clone();
         let write = async move {
-            links.counter.flush_if_quick(&links.store).await;
+            links.counter.flush_if_quick().await;
             Ok::<_, LinkError>(())
         };
         self.database.run_to_completion(write).await.ok();
