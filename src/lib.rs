@@ -42,6 +42,7 @@
 
 // Each group of modules uses only the groups above it.
 
+mod broken_rule;
 mod clock;
 mod config;
 mod message;
@@ -84,13 +85,14 @@ mod gateway;
 
 mod admin;
 mod server;
+mod testing;
+
+mod reference;
 
 mod app;
 mod cli;
 
-mod broken_rule;
 mod builder;
-mod testing;
 
 #[cfg(not(doc))]
 pub mod internals;

@@ -45,7 +45,10 @@ pub struct ConfigError(Rejected);
 
 impl TestGateway {
     pub(crate) fn load(yaml: &str, catalog: Catalog) -> Result<Self, ConfigError> {
-        let dry_run = Arc::<DryRun>::default();
+        Self::on_dry_run(yaml, catalog, Arc::default())
+    }
+
+    pub(crate) fn on_dry_run(yaml: &str, catalog: Catalog, dry_run: Arc<DryRun>) -> Result<Self, ConfigError> {
         let runtime = Arc::new(Runtime::for_dry_run(dry_run.clone()));
         let compiled = route::load(
             Report::new(FILE_NAME),

@@ -270,8 +270,8 @@ impl Command {
             Self::Shards(command) => command.run(options),
             Self::Script(command) => command.run(options).await,
             Self::Db(command) => command.run(options).await,
-            Self::Reference => say(route::reference(&options.catalog)?.trim_end()),
-            Self::Schema => say(format!("{:#}", route::json_schema(&options.catalog)?)),
+            Self::Reference => say(crate::reference::reference(&options.catalog)?.trim_end()),
+            Self::Schema => say(format!("{:#}", crate::reference::json_schema(&options.catalog)?)),
             Self::Completions { shell } => {
                 let mut script = Vec::new();
                 clap_complete::generate(shell, &mut Cli::command(), "tidegate", &mut script);

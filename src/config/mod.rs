@@ -45,6 +45,7 @@ mod section;
 mod settings;
 mod spring;
 mod ssl_bundle;
+mod survey;
 mod tokens;
 mod units;
 mod unread;
@@ -62,7 +63,8 @@ pub use names::same_name;
 pub use node::{Node, Text};
 pub use parse::parse_other;
 pub use pattern::{Pattern, WholeMatch, try_any};
-pub use problem::{Problem, Report, Severity, Survey, suggest};
+pub use problem::{Problem, Report, Severity, suggest};
+pub use survey::{Survey, SurveyedKey, WhenAbsent};
 pub use properties::Property;
 pub use remote::{Import, RemoteContent, RemoteDocument};
 pub use route_spec::{RouteSpec, Timeouts};
@@ -75,7 +77,7 @@ pub use ssl_bundle::with_server_bundle;
 pub use tokens::{Access, NamedToken};
 pub use units::{Percent, Rate, Size};
 pub use unread::check_foreign_sections;
-pub use values::{FromText, Secret, Value, WebUrl, choice};
+pub use values::{FromText, Secret, Value, WebUrl, choice, choice_name};
 
 /// Where Maven and Gradle keep what goes on the classpath.
 const RESOURCES: &str = "src/main/resources";

@@ -1,17 +1,17 @@
 //! Mistakes in a file, collected so that one run shows them all.
 
 use std::cell::{RefCell, RefMut};
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::{fmt, io};
 
-use indexmap::{IndexMap, IndexSet};
+use indexmap::IndexSet;
 
 use super::budget::Budget;
 use super::layout::Layout;
 use super::names::canonical_name;
-use super::{Files, Secrets, SharedRoutes};
+use super::{Files, Secrets, SharedRoutes, Survey};
 
 /// A line number says which file it is in by its multiple of this.
 const LINES_PER_FILE: u32 = 1 << 22;
@@ -82,9 +82,6 @@ impl fmt::Display for Problem {
         Ok(())
     }
 }
-
-/// By the title of a section: the keys that were asked for, each with what it must be, if that is known.
-pub type Survey = BTreeMap<String, IndexMap<String, Option<String>>>;
 
 pub struct Report {
     pub files: Arc<Files>,

@@ -1,10 +1,11 @@
 //! Reads a map of settings by Spring's relaxed rules, and reports the keys that nobody asked for.
 
 use std::cell::{Cell, RefCell, RefMut};
+use std::num::NonZeroU32;
 
 use super::names::{canonical_name, same_name};
 use super::node::{Content, Entry, Node};
-use super::{Problem, Report, Value, lookalikes, shown_name, suggest};
+use super::{Problem, Report, SurveyedKey, Value, WhenAbsent, lookalikes, shown_name, suggest};
 
 /// A map of settings, such as the arguments of a filter.
 ///
@@ -215,14 +216,14 @@ impl<'a> Section<'a> {
 
     fn ask(&self, key: &str) -> impl DoubleEndedIterator<Item = &Field<'a>> {
         self.asked.borrow_mut().push(key.to_owned());
-        self.tell_survey(key, || None);
+        self.tell_survey(key, |_| {});
         self.fields
             .iter()
             .filter(move |field| same_name(field.name(), key))
     }
 
     /// Of the sections with no title, only the whole file is surveyed.
-    fn tell_survey(&self, key: &str, expected: fn() -> Option<String>) {
+    fn tell_survey(&self, key: &str, note: impl FnOnce(&mut SurveyedKey)) {
         if let Some(survey) = self
             .report
             .survey
@@ -235,8 +236,13 @@ impl<'a> Section<'a> {
                 .or_default()
                 .entry(key.to_owned())
                 .or_default();
-            *known = expected().or(known.take());
+            note(known);
         }
+    }
+
+    /// Tells the reference what `key` is by default, where that is no fixed value.
+    pub(crate) fn describe_default(&self, key: &str, words: &'static str) {
+        self.tell_survey(key, |known| known.when_absent = WhenAbsent::Described(words));
     }
 
     /// Whether `key` has a value. This does not count as asking for it.
@@ -383,7 +389,7 @@ impl<'a> Section<'a> {
 
     /// The value of `key`, unless it is absent or has a mistake.
     pub fn optional<T: Value>(&self, key: &str) -> Option<T> {
-        self.tell_survey(key, || Some(T::expected()));
+        self.tell_survey(key, |known| known.expected = Some(T::expected()));
         self.convert(key, self.node(key)?)
     }
 
@@ -399,12 +405,25 @@ impl<'a> Section<'a> {
 
     /// The value of `key`, or else `default`.
     pub fn or<T: Value>(&self, key: &str, default: T) -> T {
+        self.tell_survey(key, |known| {
+            let text = default.to_text().filter(|text| !text.is_empty());
+            known.when_absent = text.map_or(WhenAbsent::Unset, WhenAbsent::Value);
+        });
         self.optional(key).unwrap_or(default)
+    }
+
+    /// A whole number above zero, or else `default`.
+    pub(crate) fn count_or(&self, key: &str, default: u32) -> u32 {
+        let default = NonZeroU32::new(default).unwrap_or(NonZeroU32::MIN);
+        self.or(key, default).get()
     }
 
     /// The value of `key`. Its absence is reported as a mistake.
     pub fn required<T: Value>(&self, key: &str) -> Option<T> {
-        self.tell_survey(key, || Some(T::expected()));
+        self.tell_survey(key, |known| {
+            known.expected = Some(T::expected());
+            known.when_absent = WhenAbsent::Mistake;
+        });
         let node = self.node(key);
         if node.is_none() {
             self.error(key, format!("`{key}` is missing"))

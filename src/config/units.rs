@@ -47,6 +47,11 @@ impl FromText for Duration {
             .filter(|duration| *duration <= MAX_DURATION)
             .ok_or(None)
     }
+
+    fn to_text(&self) -> Option<String> {
+        let duration = jiff::SignedDuration::try_from(*self).ok()?;
+        Some(format!("{duration:#}"))
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -106,6 +111,10 @@ impl FromText for Rate {
             ))
         }
     }
+
+    fn to_text(&self) -> Option<String> {
+        Some(self.to_string())
+    }
 }
 
 impl fmt::Display for Rate {
@@ -136,6 +145,12 @@ impl FromText for Size {
             choice(prefix, &[("", 0), ("k", 1), ("m", 2), ("g", 3), ("t", 4)]).map_err(|_| None)?;
         Ok(Self((f64::parse(number)? * 1024_f64.powi(power)) as usize))
     }
+
+    fn to_text(&self) -> Option<String> {
+        let units = [(1 << 30, "GB"), (1 << 20, "MB"), (1 << 10, "KB"), (1, "B")];
+        let (size, unit) = units.into_iter().find(|(size, _)| self.0.is_multiple_of(*size))?;
+        Some(format!("{}{unit}", self.0 / size))
+    }
 }
 
 /// A share from 0 to 1, written as `50` or `50%`.
@@ -156,6 +171,10 @@ impl FromText for Percent {
         (number > 0.0 && number <= 100.0)
             .then_some(Self(number / 100.0))
             .ok_or(None)
+    }
+
+    fn to_text(&self) -> Option<String> {
+        Some(format!("{}%", self.0 * 100.0))
     }
 }
 

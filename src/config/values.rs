@@ -19,6 +19,10 @@ pub struct Mistake {
 pub trait Value: Sized {
     fn expected() -> String;
     fn read(node: &Node) -> Result<Self, Mistake>;
+
+    fn to_text(&self) -> Option<String> {
+        None
+    }
 }
 
 /// A value that is written as one scalar.
@@ -34,6 +38,11 @@ pub trait FromText: Sized {
 
     /// The error is the fix, if there is more to say than what was expected.
     fn parse(text: &str) -> Result<Self, Option<String>>;
+
+    /// The value as a file would have it. The reference shows a default by this.
+    fn to_text(&self) -> Option<String> {
+        None
+    }
 }
 
 /// The message and the hint for a value that needs the placeholder `name`.
@@ -84,6 +93,10 @@ impl<T: FromText> Value for T {
         T::parse(&text.value)
             .map_err(|hint| mistake(format!("must be {}{}", T::EXPECTED, found()), hint))
     }
+
+    fn to_text(&self) -> Option<String> {
+        FromText::to_text(self)
+    }
 }
 
 /// A list, or one text with commas.
@@ -101,6 +114,11 @@ impl<T: FromText> Value for Vec<T> {
             _ => node.items().iter().map(T::read).collect(),
         }
     }
+
+    fn to_text(&self) -> Option<String> {
+        let items: Option<Vec<_>> = self.iter().map(FromText::to_text).collect();
+        Some(items?.join(", "))
+    }
 }
 
 /// Picks by name, ignoring case, `-` and `_`.
@@ -113,11 +131,21 @@ pub fn choice<T: Copy>(text: &str, options: &[(&str, T)]) -> Result<T, Option<St
         .ok_or_else(|| Some(suggest(text, options.iter().map(|(name, _)| *name))))
 }
 
+/// The first name that [`choice`] takes for `value`.
+pub fn choice_name<T: PartialEq>(value: &T, options: &[(&str, T)]) -> Option<String> {
+    let (name, _) = options.iter().find(|(_, option)| option == value)?;
+    Some((*name).to_owned())
+}
+
 impl FromText for String {
     const EXPECTED: &str = "text";
 
     fn parse(text: &str) -> Result<Self, Option<String>> {
         Ok(text.to_owned())
+    }
+
+    fn to_text(&self) -> Option<String> {
+        Some(self.clone())
     }
 }
 
@@ -138,6 +166,10 @@ impl FromText for bool {
         )
         .map_err(|_| None)
     }
+
+    fn to_text(&self) -> Option<String> {
+        Some(self.to_string())
+    }
 }
 
 macro_rules! whole_numbers {
@@ -147,6 +179,10 @@ macro_rules! whole_numbers {
 
             fn parse(text: &str) -> Result<Self, Option<String>> {
                 text.trim().replace('_', "").parse().map_err(|_| None)
+            }
+
+            fn to_text(&self) -> Option<String> {
+                Some(self.to_string())
             }
         })*
     };
@@ -177,6 +213,10 @@ impl FromText for f64 {
             .filter(|number: &f64| number.is_finite() && *number >= 0.0)
             .ok_or(None)
     }
+
+    fn to_text(&self) -> Option<String> {
+        Some(self.to_string())
+    }
 }
 
 impl FromText for IpAddr {
@@ -190,6 +230,10 @@ impl FromText for IpAddr {
             .trim_matches(['[', ']'])
             .parse()
             .map_err(|_| None)
+    }
+
+    fn to_text(&self) -> Option<String> {
+        Some(self.to_string())
     }
 }
 
@@ -217,6 +261,10 @@ impl FromText for HeaderName {
     fn parse(text: &str) -> Result<Self, Option<String>> {
         text.trim().parse().map_err(|_| None)
     }
+
+    fn to_text(&self) -> Option<String> {
+        Some(self.to_string())
+    }
 }
 
 impl FromText for Method {
@@ -224,6 +272,10 @@ impl FromText for Method {
 
     fn parse(text: &str) -> Result<Self, Option<String>> {
         text.trim().to_ascii_uppercase().parse().map_err(|_| None)
+    }
+
+    fn to_text(&self) -> Option<String> {
+        Some(self.to_string())
     }
 }
 
@@ -241,6 +293,10 @@ impl FromText for StatusCode {
         all.find(|status| status.as_str() == text || is_named(status))
             .ok_or(None)
     }
+
+    fn to_text(&self) -> Option<String> {
+        Some(self.as_str().to_owned())
+    }
 }
 
 impl FromText for jiff::tz::TimeZone {
@@ -250,6 +306,10 @@ impl FromText for jiff::tz::TimeZone {
         jiff::fmt::temporal::DateTimeParser::new()
             .parse_time_zone(text.trim())
             .map_err(|_| None)
+    }
+
+    fn to_text(&self) -> Option<String> {
+        self.iana_name().map(str::to_owned)
     }
 }
 
@@ -317,6 +377,10 @@ impl FromText for http::HeaderValue {
 
     fn parse(text: &str) -> Result<Self, Option<String>> {
         text.trim().parse().map_err(|_| None)
+    }
+
+    fn to_text(&self) -> Option<String> {
+        self.to_str().ok().map(str::to_owned)
     }
 }
 

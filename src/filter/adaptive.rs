@@ -1,6 +1,5 @@
 //! `AdaptiveLimit`: sheds load by the upstream's latency and the gateway's CPU and memory. It needs no arguments.
 
-use std::num::NonZeroU32;
 use std::sync::Arc;
 use std::task::{Poll, ready};
 use std::time::Duration;
@@ -37,10 +36,7 @@ const MAX_TIMED_BODY: usize = 64 << 10;
 fn build(args: &Section, context: &BuildContext) -> Option<BuiltFilter> {
     let bounds = Bounds::default();
     let thresholds = Thresholds::default();
-    let amount = |key, default| {
-        args.optional(key)
-            .map_or(default, |amount: NonZeroU32| amount.get().into())
-    };
+    let amount = |key, default: f64| f64::from(args.count_or(key, default as u32));
     let ceiling = amount("ceiling", bounds.ceiling);
     let bounds = Bounds {
         floor: amount("floor", bounds.floor.min(ceiling)),
@@ -57,6 +53,7 @@ fn build(args: &Section, context: &BuildContext) -> Option<BuiltFilter> {
         memory: args.or("memory-threshold", Percent(thresholds.memory)).0,
     };
     let name = args.or("name", context.route.id.clone());
+    args.describe_default("name", "the route's id");
     let dry_run = args.or("dry-run", false);
     let protection = context.file.protection.clone();
     let adaptive = protection.adaptive.named(&name);

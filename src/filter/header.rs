@@ -159,6 +159,10 @@ impl FromText for Writable {
         }
         Ok(Self(name))
     }
+
+    fn to_text(&self) -> Option<String> {
+        Some(self.0.to_string())
+    }
 }
 
 /// A [`Writable`] name in the case that the file has, which some backends insist on.

@@ -22,6 +22,8 @@ use crate::upstream::Proxy;
 /// An response up to this size is read to its end, which keeps the connection.
 const MAX_RESPONSE_SIZE: usize = 256 << 10;
 
+const DEFAULT_MAX_IN_FLIGHT: NonZeroU16 = NonZeroU16::new(100).unwrap();
+
 pub const MIRROR: FilterFactory = FilterFactory {
     name: "Mirror",
     summary: "[Copies a share of the requests](upstreams.md#mirror) to another target.",
@@ -32,7 +34,7 @@ pub const MIRROR: FilterFactory = FilterFactory {
         let proxy = context.proxy(args, "uri");
         let methods = args.optional("methods");
         let max_body_size = args.or("maxBodySize", Size(256 << 10)).0;
-        let max_in_flight = args.optional("maxInFlight").map_or(100, NonZeroU16::get);
+        let max_in_flight = args.or("maxInFlight", DEFAULT_MAX_IN_FLIGHT).get();
         let mirror = Mirror {
             id: rand::random(),
             share: args.or("percent", Percent(1.0)).0,

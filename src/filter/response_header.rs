@@ -5,7 +5,7 @@ use http::{HeaderName, StatusCode, header};
 use super::header::Writable;
 use super::rewrite::Rewrite;
 use super::{BuiltFilter, FileSections, FilterFactory, LoadState, Role};
-use crate::config::{FromText, Shortcut, WholeMatch, choice};
+use crate::config::{FromText, Shortcut, WholeMatch, choice, choice_name};
 use crate::message::{
     Around, BoxFuture, Context, Edit, Failure, Headers, Next, Outcome, Request, Response, Value,
     headers, path,
@@ -167,12 +167,18 @@ impl FromText for Names {
     }
 }
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq)]
 enum Retain {
     First,
     Last,
     Unique,
 }
+
+const STRATEGIES: &[(&str, Retain)] = &[
+                ("RETAIN_FIRST", Retain::First),
+                ("RETAIN_LAST", Retain::Last),
+                ("RETAIN_UNIQUE", Retain::Unique),
+            ];
 
 impl FromText for Retain {
     const EXPECTED: &str = "RETAIN_FIRST, RETAIN_LAST or RETAIN_UNIQUE";
@@ -180,12 +186,12 @@ impl FromText for Retain {
     fn parse(text: &str) -> Result<Self, Option<String>> {
         choice(
             text,
-            &[
-                ("RETAIN_FIRST", Self::First),
-                ("RETAIN_LAST", Self::Last),
-                ("RETAIN_UNIQUE", Self::Unique),
-            ],
+            STRATEGIES
         )
+    }
+
+    fn to_text(&self) -> Option<String> {
+        choice_name(self, STRATEGIES)
     }
 }
 
@@ -206,12 +212,18 @@ impl Retain {
     }
 }
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq)]
 enum Strip {
     Never,
     AsInRequest,
     Always,
 }
+
+const STRIP_MODES: &[(&str, Strip)] = &[
+                ("NEVER_STRIP", Strip::Never),
+                ("AS_IN_REQUEST", Strip::AsInRequest),
+                ("ALWAYS_STRIP", Strip::Always),
+            ];
 
 impl FromText for Strip {
     const EXPECTED: &str = "NEVER_STRIP, AS_IN_REQUEST or ALWAYS_STRIP";
@@ -219,12 +231,12 @@ impl FromText for Strip {
     fn parse(text: &str) -> Result<Self, Option<String>> {
         choice(
             text,
-            &[
-                ("NEVER_STRIP", Self::Never),
-                ("AS_IN_REQUEST", Self::AsInRequest),
-                ("ALWAYS_STRIP", Self::Always),
-            ],
+            STRIP_MODES
         )
+    }
+
+    fn to_text(&self) -> Option<String> {
+        choice_name(self, STRIP_MODES)
     }
 }
 

@@ -1,13 +1,12 @@
 //! `Retry=3, BAD_GATEWAY, GET`: runs the rest of the chain again, within a budget.
 
-use std::num::NonZeroU32;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use http::{Method, StatusCode};
 
 use super::{BuildContext, BuiltFilter, FilterFactory, Role};
-use crate::config::{FromText, Percent, Section, Shortcut, Size, choice};
+use crate::config::{FromText, Percent, Section, Shortcut, Size, choice, choice_name};
 use crate::message::{
     Around, BoxFuture, Delivery, Failure, Judge, Next, Outcome, Replay, Request, Resend, Verdict,
     may_resend,
@@ -65,18 +64,23 @@ struct Backoff {
 #[derive(Clone, Copy, PartialEq)]
 struct Series(u16);
 
-impl FromText for Series {
-    const EXPECTED: &str = "a series of statuses such as SERVER_ERROR";
-
-    fn parse(text: &str) -> Result<Self, Option<String>> {
-        let names = [
+const SERIES: &[(&str, u16)] = &[
             ("INFORMATIONAL", 1),
             ("SUCCESSFUL", 2),
             ("REDIRECTION", 3),
             ("CLIENT_ERROR", 4),
             ("SERVER_ERROR", 5),
         ];
-        choice(text, &names).map(Self)
+
+impl FromText for Series {
+    const EXPECTED: &str = "a series of statuses such as SERVER_ERROR";
+
+    fn parse(text: &str) -> Result<Self, Option<String>> {
+                choice(text, SERIES).map(Self)
+    }
+
+    fn to_text(&self) -> Option<String> {
+        choice_name(&self.0, SERIES)
     }
 }
 
@@ -90,24 +94,29 @@ enum Exception {
     Timeout,
 }
 
+const EXCEPTIONS: &[(&str, Exception)] = &[
+            ("Throwable", Exception::Any),
+            ("Exception", Exception::Any),
+            ("IOException", Exception::Io),
+            ("SocketException", Exception::Io),
+            ("ConnectException", Exception::Connect),
+            ("ConnectTimeoutException", Exception::Connect),
+            ("UnknownHostException", Exception::Connect),
+            ("PrematureCloseException", Exception::Broke),
+            ("TimeoutException", Exception::Timeout),
+            ("ReadTimeoutException", Exception::Timeout),
+            ("SocketTimeoutException", Exception::Timeout),
+        ];
+
 impl FromText for Exception {
     const EXPECTED: &str = "an exception such as java.io.IOException";
 
     fn parse(text: &str) -> Result<Self, Option<String>> {
-        let names = [
-            ("Throwable", Self::Any),
-            ("Exception", Self::Any),
-            ("IOException", Self::Io),
-            ("SocketException", Self::Io),
-            ("ConnectException", Self::Connect),
-            ("ConnectTimeoutException", Self::Connect),
-            ("UnknownHostException", Self::Connect),
-            ("PrematureCloseException", Self::Broke),
-            ("TimeoutException", Self::Timeout),
-            ("ReadTimeoutException", Self::Timeout),
-            ("SocketTimeoutException", Self::Timeout),
-        ];
-        choice(text.rsplit('.').next().unwrap_or(text), &names)
+                choice(text.rsplit('.').next().unwrap_or(text), EXCEPTIONS)
+    }
+
+    fn to_text(&self) -> Option<String> {
+        choice_name(self, EXCEPTIONS)
     }
 }
 
@@ -135,16 +144,15 @@ impl Retry {
         if jitter > 1.0 {
             args.error("jitter", "`jitter.randomFactor` must be from 0 to 1");
         }
+        let mut series = args.or("series", vec![Series(5)]);
+        // As in Spring, `series:` with nothing after it leaves only `statuses`.
+        if args.mentions("series") && !args.has("series") {
+            series.clear();
+        }
         Self {
-            retries: args.optional("retries").map_or(3, NonZeroU32::get),
+            retries: args.count_or("retries", 3),
             statuses: args.or("statuses", Vec::new()),
-            series: args.optional("series").unwrap_or_else(|| {
-                if args.mentions("series") {
-                    Vec::new()
-                } else {
-                    vec![Series(5)]
-                }
-            }),
+            series,
             methods: args.or("methods", vec![Method::GET]),
             exceptions: args.or("exceptions", vec![Exception::Any]),
             backoff: backoff.is_present().then(|| Backoff {

@@ -26,7 +26,7 @@ use self::recovery::Recovery;
 pub use self::segment::Segments;
 pub use self::settings::IdSettings;
 pub use self::snowflake::{Decoded, Snowflake};
-use crate::config::{FromText, choice};
+use crate::config::{FromText, choice, choice_name};
 use crate::store::Database;
 use crate::telemetry::metrics::{ID_FAILURES, IDS_ISSUED};
 
@@ -55,6 +55,10 @@ impl FromText for IdKind {
 
     fn parse(text: &str) -> Result<Self, Option<String>> {
         choice(text, &KINDS)
+    }
+
+    fn to_text(&self) -> Option<String> {
+        choice_name(self, &KINDS)
     }
 }
 

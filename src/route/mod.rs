@@ -6,7 +6,6 @@
 //! | `compile`, `builder`, `located`, `lost` | loading a file, building one route, the locator's routes, and guards that would never run |
 //! | `table`, `compiled_route`, `index`, `description` | what serves requests, and how it is listed |
 //! | `runtime` | what a reload does not change |
-//! | `reference` | the reference page and the JSON Schema |
 
 mod builder;
 mod built_in;
@@ -17,7 +16,6 @@ mod description;
 mod index;
 mod located;
 mod lost;
-mod reference;
 mod runtime;
 mod scripts;
 mod table;
@@ -29,7 +27,6 @@ pub use compile::{Compiled, Rejected, count, load};
 pub use compiled_route::Route;
 pub use description::Description;
 pub use lost::why_shadowed;
-pub use reference::{json_schema, reference};
 pub use runtime::{Runtime, Startup};
 pub use table::Table;
 pub use target::{TargetContext, TargetFactory};

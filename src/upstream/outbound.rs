@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use futures_util::FutureExt;
-use http::{Method, StatusCode};
+use http::Method;
 use parking_lot::Mutex;
 
 use crate::message::{Headers, Request, Response};
@@ -74,7 +74,10 @@ impl Outbound {
             headers: request.headers.clone(),
             body: body.and_then(Result::ok).unwrap_or_default(),
         });
-        Some(Response::empty(StatusCode::OK))
+        let mut response = Response::empty(dry_run.response.status());
+        response.headers = dry_run.response.headers().iter().collect();
+        response.body = dry_run.response.body().clone().into();
+        Some(response)
     }
 }
 
@@ -84,12 +87,21 @@ pub struct DryRun {
     calls: Mutex<Vec<RecordedCall>>,
     notes: Mutex<Vec<String>>,
     assumed_service: Option<String>,
+    /// Stands in for every upstream's. By default it is an empty 200.
+    response: http::Response<Bytes>,
 }
 
 impl DryRun {
     pub fn new(assumed_service: Option<String>) -> Self {
         Self {
             assumed_service,
+            ..Self::default()
+        }
+    }
+
+    pub fn responding(response: http::Response<Bytes>) -> Self {
+        Self {
+            response,
             ..Self::default()
         }
     }

@@ -36,6 +36,7 @@ pub const CIRCUIT_BREAKER: FilterFactory = FilterFactory {
 fn build(args: &Section, context: &BuildContext) -> Option<BuiltFilter> {
     let breakers = context.load_state::<BreakerContext>();
     let name = args.or("name", context.route.id.clone());
+    args.describe_default("name", "the route's id");
     let mut settings = read_settings(args, breakers.settings.get(&name));
     // A breaker that counts failures in a row must not trip on scattered ones, unless it is told to.
     if settings.failure_rate.is_none() && settings.consecutive_failures.is_none() {

@@ -7,7 +7,7 @@ use std::time::Duration;
 use ahash::AHashMap;
 
 use crate::breaker::{BreakerSettings, WindowKind};
-use crate::config::{FromText, Percent, Section, choice, suggest};
+use crate::config::{FromText, Percent, Section, choice, choice_name, suggest};
 use crate::filter::{FileSections, LoadState};
 
 /// Resilience4j's defaults. The failure rate is settled last.
@@ -39,19 +39,25 @@ const JAVA_KEYS: [&str; 9] = [
     "cancelRunningFuture",
 ];
 
+const WINDOW_KINDS: &[(&str, WindowKind)] = &[("COUNT_BASED", WindowKind::Calls), ("TIME_BASED", WindowKind::Seconds)];
+
 impl FromText for WindowKind {
     const EXPECTED: &str = "COUNT_BASED or TIME_BASED";
 
     fn parse(text: &str) -> Result<Self, Option<String>> {
-        let kinds = [("COUNT_BASED", Self::Calls), ("TIME_BASED", Self::Seconds)];
-        choice(text, &kinds)
+                choice(text, WINDOW_KINDS)
+    }
+
+    fn to_text(&self) -> Option<String> {
+        choice_name(self, WINDOW_KINDS)
     }
 }
 
 pub fn read_settings(section: &Section, base: &BreakerSettings) -> BreakerSettings {
-    let count = |key, base| section.optional(key).map_or(base, NonZeroU32::get);
+    let count = |key, base| section.count_or(key, base);
     // The next call finds the breaker half-open either way.
     section.optional::<bool>("automaticTransitionFromOpenToHalfOpenEnabled");
+    section.describe_default("failureRateThreshold", "50%, unless `consecutiveFailures` is set");
     BreakerSettings {
         failure_rate: section
             .optional("failureRateThreshold")

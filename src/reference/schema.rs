@@ -1,9 +1,10 @@
-//! The reference page and the JSON Schema. Both tell what the readers of a file ask for, so neither can drift.
+//! `tidegate schema`, for an editor's completion.
 
 use serde_json::{Map, Value, json};
 
-use super::{Catalog, Rejected, load};
-use crate::config::{Node, Report, Shortcut, Survey, Text, same_name};
+use super::{Entry, filters, is_shortcut, predicates, survey};
+use crate::config::{Node, Report, Survey, Text, WhenAbsent};
+use crate::route::Catalog;
 use crate::script::{Definition, ScriptStore};
 
 /// Some keys are asked for only beside others.
@@ -16,112 +17,8 @@ services:
   OTHER: {dns: 'http://a'}
   SHARDED: {key: ip, shards: [{service: NAME, slots: 0-1023}, OTHER], migrate: [{to: OTHER, slots: 0}]}";
 
-/// What the catalog's examples need around them.
-const SAMPLE_VALUES: &str =
-    "spring.cloud.gateway.version.header-name: X-Version\nANN_KEY: sample\nANN_PASSWORD: sample";
-
-/// A predicate or a filter, with the arguments that it asked for when its example was built.
-struct Entry<'a> {
-    name: &'a str,
-    shortcut: Shortcut,
-    summary: &'a str,
-    example: &'a str,
-    survey: Survey,
-}
-
-fn survey(file: String, catalog: &Catalog) -> Result<Survey, Rejected> {
-    Ok(load(Report::surveying(), Ok(file.into()), &[], catalog, None)?.survey)
-}
-
-/// `place` is the route up to the list that takes the example.
-fn survey_example(place: &str, example: &str, catalog: &Catalog) -> Result<Survey, Rejected> {
-    let item = if is_shortcut(example) {
-        json!(example).to_string()
-    } else {
-        example.to_owned()
-    };
-    let file = format!("{SAMPLE_VALUES}\nroutes: [{{uri: 'no://op', {place}: [{item}]}}]");
-    survey(file, catalog)
-}
-
-fn is_shortcut(example: &str) -> bool {
-    !example.starts_with('{')
-}
-
-fn predicates(catalog: &Catalog) -> Result<Vec<Entry<'_>>, Rejected> {
-    let mut entries = Vec::new();
-    for factory in &catalog.predicates {
-        entries.push(Entry {
-            name: factory.name,
-            shortcut: factory.shortcut,
-            summary: factory.summary,
-            example: factory.example,
-            survey: survey_example("predicates", factory.example, catalog)?,
-        });
-    }
-    Ok(entries)
-}
-
-fn filters(catalog: &Catalog) -> Result<Vec<Entry<'_>>, Rejected> {
-    let place = "predicates: ['Path=/{id}'], filters";
-    let mut entries = Vec::new();
-    for filter in &catalog.filters {
-        entries.push(Entry {
-            name: &filter.name,
-            shortcut: filter.shortcut,
-            summary: filter.summary,
-            example: filter.example,
-            survey: survey_example(place, filter.example, catalog)?,
-        });
-    }
-    Ok(entries)
-}
-
-pub fn reference(catalog: &Catalog) -> Result<String, Rejected> {
-    let mut page = "# Reference\n\n`tidegate reference` prints this page. Arguments in bold make up the shortcut, in that order.\n".to_owned();
-    page += &table_of("Predicates", &predicates(catalog)?);
-    page += &table_of("Filters", &filters(catalog)?);
-    page += "\n## Targets\n\n| `uri` | Meaning |\n|---|---|\n";
-    for target in &catalog.targets {
-        page += &format!(
-            "| `{}` | {} |\n",
-            target.examples.join("`, `"),
-            target.summary
-        );
-    }
-    Ok(page)
-}
-
-fn table_of(title: &str, entries: &[Entry]) -> String {
-    let mut table =
-        format!("\n## {title}\n\n| Name | Meaning | Arguments | Example |\n|---|---|---|---|\n");
-    for entry in entries {
-        let Entry { name, summary, .. } = entry;
-        let arguments = arguments_of(entry).join(", ");
-        let example = entry.example.replace('|', "\\|");
-        table += &format!("| `{name}` | {summary} | {arguments} | `{example}` |\n");
-    }
-    table
-}
-
-/// Those of the shortcut come first, in bold.
-fn arguments_of(entry: &Entry) -> Vec<String> {
-    let mut seen = match entry.shortcut {
-        Shortcut::InOrder(names) => names.to_vec(),
-        Shortcut::List { name, flag } => [name].into_iter().chain(flag).collect(),
-    };
-    let mut arguments: Vec<_> = seen.iter().map(|name| format!("**{name}**")).collect();
-    for (argument, _) in entry.survey.get(entry.name).into_iter().flatten() {
-        if !seen.iter().any(|known| same_name(known, argument)) {
-            seen.push(argument);
-            arguments.push(argument.clone());
-        }
-    }
-    arguments
-}
-
 /// It is for completion, and refuses little: names are relaxed, and any value may be a placeholder.
-pub fn json_schema(catalog: &Catalog) -> Result<Value, Rejected> {
+pub fn json_schema(catalog: &Catalog) -> anyhow::Result<Value> {
     let survey = survey(SAMPLE.to_owned(), catalog)?;
     let mut schema = keys_of(&survey, "");
     let properties = &mut schema["properties"];
@@ -198,13 +95,21 @@ fn keys_of(survey: &Survey, title: &str) -> Value {
         return json!({});
     };
     let mut properties = Map::new();
-    for (key, expected) in keys {
+    for (key, surveyed) in keys {
         let mut described = keys_of(survey, format!("{title}.{key}").trim_start_matches('.'));
-        if let Some(expected) = expected {
+        if let Some(expected) = &surveyed.expected {
             if let Some(choices) = choices_in(expected) {
                 described["examples"] = choices;
             }
-            described["description"] = expected.as_str().into();
+            described["description"] = match &surveyed.when_absent {
+                WhenAbsent::Mistake => format!("{expected}; required"),
+                WhenAbsent::Described(default) => format!("{expected}; by default {default}"),
+                WhenAbsent::Value(_) | WhenAbsent::Unset => expected.clone(),
+            }
+            .into();
+            if let WhenAbsent::Value(default) = &surveyed.when_absent {
+                described["default"] = to_json(default);
+            }
         } else if ["instances", "shards", "migrate"].contains(&key.as_str()) {
             described = json!({"description": "a list", "items": described});
         }
@@ -222,8 +127,12 @@ fn choices_in(expected: &str) -> Option<Value> {
     if choices.len() < 2 || choices.iter().any(|choice| choice.contains(' ')) {
         return None;
     }
-    let to_json = |choice: &str| choice.parse().map_or(json!(choice), Value::Bool);
     Some(choices.into_iter().map(to_json).collect())
+}
+
+/// Numbers, `true` and `false` are not text.
+fn to_json(value: &str) -> Value {
+    value.parse().unwrap_or_else(|_| json!(value))
 }
 
 /// A shortcut, or a name with its arguments.
@@ -232,10 +141,11 @@ fn call_schema(entries: &[Entry]) -> Value {
     let shortcuts: Vec<_> = examples.filter(|example| is_shortcut(example)).collect();
     let names: Vec<_> = entries.iter().map(|entry| entry.name).collect();
     let with_arguments = |entry: &Entry| {
+        let example = entry.demo.as_deref().unwrap_or(entry.example);
         json!({
             "if": {"required": ["name"], "properties": {"name": {"const": entry.name}}},
             "then": {
-                "description": entry.summary,
+                "description": format!("{}\n\n{example}", entry.summary),
                 "properties": {"args": keys_of(&entry.survey, entry.name)},
             },
         })
