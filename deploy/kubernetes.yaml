@@ -40,6 +40,14 @@ spec:
       terminationGracePeriodSeconds: 35
       automountServiceAccountToken: false
       enableServiceLinks: false
+      # With the container's own, this meets the restricted Pod Security level.
+      securityContext:
+        runAsNonRoot: true
+        runAsUser: 10001
+        runAsGroup: 10001
+        # Lets the gateway, and nobody else, read the files of `keys`.
+        fsGroup: 10001
+        seccompProfile: {type: RuntimeDefault}
       containers:
         - name: tidegate
           image: tidegate:0.1.0
@@ -61,18 +69,25 @@ spec:
             requests: {cpu: 500m, memory: 128Mi}
             limits: {memory: 512Mi}
           securityContext:
-            runAsNonRoot: true
             allowPrivilegeEscalation: false
             readOnlyRootFilesystem: true
             capabilities: {drop: [ALL]}
           volumeMounts:
             # Mounted as a folder, so that an edit of the ConfigMap reloads the routes.
             - {name: config, mountPath: /etc/tidegate}
+            # The files of the secret `tidegate-keys`, if there is one, such as /etc/tidegate-keys/tls.key.
+            - {name: keys, mountPath: /etc/tidegate-keys, readOnly: true}
+            # The last good copies of shared routes and remote configuration.
+            - {name: data, mountPath: /var/lib/tidegate}
             # For the answer to an import.
             - {name: scratch, mountPath: /tmp}
       volumes:
         - name: config
           configMap: {name: tidegate}
+        - name: keys
+          secret: {secretName: tidegate-keys, optional: true, defaultMode: 0440}
+        - name: data
+          emptyDir: {}
         - name: scratch
           emptyDir: {}
 ---

@@ -48,7 +48,11 @@ impl TestGateway {
         Self::on_dry_run(yaml, catalog, Arc::default())
     }
 
-    pub(crate) fn on_dry_run(yaml: &str, catalog: Catalog, dry_run: Arc<DryRun>) -> Result<Self, ConfigError> {
+    pub(crate) fn on_dry_run(
+        yaml: &str,
+        catalog: Catalog,
+        dry_run: Arc<DryRun>,
+    ) -> Result<Self, ConfigError> {
         let runtime = Arc::new(Runtime::for_dry_run(dry_run.clone()));
         let compiled = route::load(
             Report::new(FILE_NAME),

@@ -23,7 +23,7 @@ use crate::api_error::ApiError;
 use crate::config::{Document, Files, Section, Severity};
 use crate::gateway::{ConfigLocation, Question};
 use crate::remote::Snapshot;
-use crate::route::{self, Catalog, Rejected};
+use crate::route::{Catalog, Rejected};
 use crate::telemetry::{access_log, logger};
 
 const EXAMPLES: &str = "Examples:
@@ -271,7 +271,10 @@ impl Command {
             Self::Script(command) => command.run(options).await,
             Self::Db(command) => command.run(options).await,
             Self::Reference => say(crate::reference::reference(&options.catalog)?.trim_end()),
-            Self::Schema => say(format!("{:#}", crate::reference::json_schema(&options.catalog)?)),
+            Self::Schema => say(format!(
+                "{:#}",
+                crate::reference::json_schema(&options.catalog)?
+            )),
             Self::Completions { shell } => {
                 let mut script = Vec::new();
                 clap_complete::generate(shell, &mut Cli::command(), "tidegate", &mut script);

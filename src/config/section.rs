@@ -242,7 +242,9 @@ impl<'a> Section<'a> {
 
     /// Tells the reference what `key` is by default, where that is no fixed value.
     pub(crate) fn describe_default(&self, key: &str, words: &'static str) {
-        self.tell_survey(key, |known| known.when_absent = WhenAbsent::Described(words));
+        self.tell_survey(key, |known| {
+            known.when_absent = WhenAbsent::Described(words)
+        });
     }
 
     /// Whether `key` has a value. This does not count as asking for it.

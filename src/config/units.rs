@@ -148,7 +148,9 @@ impl FromText for Size {
 
     fn to_text(&self) -> Option<String> {
         let units = [(1 << 30, "GB"), (1 << 20, "MB"), (1 << 10, "KB"), (1, "B")];
-        let (size, unit) = units.into_iter().find(|(size, _)| self.0.is_multiple_of(*size))?;
+        let (size, unit) = units
+            .into_iter()
+            .find(|(size, _)| self.0.is_multiple_of(*size))?;
         Some(format!("{}{unit}", self.0 / size))
     }
 }

@@ -33,6 +33,7 @@ pub const MIRROR: FilterFactory = FilterFactory {
     build: |args, context| {
         let proxy = context.proxy(args, "uri");
         let methods = args.optional("methods");
+        args.describe_default("methods", "all");
         let max_body_size = args.or("maxBodySize", Size(256 << 10)).0;
         let max_in_flight = args.or("maxInFlight", DEFAULT_MAX_IN_FLIGHT).get();
         let mirror = Mirror {

@@ -63,6 +63,8 @@ pub const REWRITE_LOCATION_RESPONSE_HEADER: FilterFactory = FilterFactory {
                 .optional("protocols")
                 .or_else(|| WholeMatch::parse("https?|ftps?").ok())?,
         };
+        args.describe_default("hostValue", "the client's `Host`");
+        args.describe_default("protocols", "HTTP and FTP, with or without TLS");
         let Writable(name) = args.or("locationHeaderName", Writable(header::LOCATION));
         rewrite_lines(name, move |line, path, ctx| {
             location.rewrite(line, path, ctx)
@@ -175,19 +177,16 @@ enum Retain {
 }
 
 const STRATEGIES: &[(&str, Retain)] = &[
-                ("RETAIN_FIRST", Retain::First),
-                ("RETAIN_LAST", Retain::Last),
-                ("RETAIN_UNIQUE", Retain::Unique),
-            ];
+    ("RETAIN_FIRST", Retain::First),
+    ("RETAIN_LAST", Retain::Last),
+    ("RETAIN_UNIQUE", Retain::Unique),
+];
 
 impl FromText for Retain {
     const EXPECTED: &str = "RETAIN_FIRST, RETAIN_LAST or RETAIN_UNIQUE";
 
     fn parse(text: &str) -> Result<Self, Option<String>> {
-        choice(
-            text,
-            STRATEGIES
-        )
+        choice(text, STRATEGIES)
     }
 
     fn to_text(&self) -> Option<String> {
@@ -220,19 +219,16 @@ enum Strip {
 }
 
 const STRIP_MODES: &[(&str, Strip)] = &[
-                ("NEVER_STRIP", Strip::Never),
-                ("AS_IN_REQUEST", Strip::AsInRequest),
-                ("ALWAYS_STRIP", Strip::Always),
-            ];
+    ("NEVER_STRIP", Strip::Never),
+    ("AS_IN_REQUEST", Strip::AsInRequest),
+    ("ALWAYS_STRIP", Strip::Always),
+];
 
 impl FromText for Strip {
     const EXPECTED: &str = "NEVER_STRIP, AS_IN_REQUEST or ALWAYS_STRIP";
 
     fn parse(text: &str) -> Result<Self, Option<String>> {
-        choice(
-            text,
-            STRIP_MODES
-        )
+        choice(text, STRIP_MODES)
     }
 
     fn to_text(&self) -> Option<String> {

@@ -65,18 +65,18 @@ struct Backoff {
 struct Series(u16);
 
 const SERIES: &[(&str, u16)] = &[
-            ("INFORMATIONAL", 1),
-            ("SUCCESSFUL", 2),
-            ("REDIRECTION", 3),
-            ("CLIENT_ERROR", 4),
-            ("SERVER_ERROR", 5),
-        ];
+    ("INFORMATIONAL", 1),
+    ("SUCCESSFUL", 2),
+    ("REDIRECTION", 3),
+    ("CLIENT_ERROR", 4),
+    ("SERVER_ERROR", 5),
+];
 
 impl FromText for Series {
     const EXPECTED: &str = "a series of statuses such as SERVER_ERROR";
 
     fn parse(text: &str) -> Result<Self, Option<String>> {
-                choice(text, SERIES).map(Self)
+        choice(text, SERIES).map(Self)
     }
 
     fn to_text(&self) -> Option<String> {
@@ -95,24 +95,24 @@ enum Exception {
 }
 
 const EXCEPTIONS: &[(&str, Exception)] = &[
-            ("Throwable", Exception::Any),
-            ("Exception", Exception::Any),
-            ("IOException", Exception::Io),
-            ("SocketException", Exception::Io),
-            ("ConnectException", Exception::Connect),
-            ("ConnectTimeoutException", Exception::Connect),
-            ("UnknownHostException", Exception::Connect),
-            ("PrematureCloseException", Exception::Broke),
-            ("TimeoutException", Exception::Timeout),
-            ("ReadTimeoutException", Exception::Timeout),
-            ("SocketTimeoutException", Exception::Timeout),
-        ];
+    ("Throwable", Exception::Any),
+    ("Exception", Exception::Any),
+    ("IOException", Exception::Io),
+    ("SocketException", Exception::Io),
+    ("ConnectException", Exception::Connect),
+    ("ConnectTimeoutException", Exception::Connect),
+    ("UnknownHostException", Exception::Connect),
+    ("PrematureCloseException", Exception::Broke),
+    ("TimeoutException", Exception::Timeout),
+    ("ReadTimeoutException", Exception::Timeout),
+    ("SocketTimeoutException", Exception::Timeout),
+];
 
 impl FromText for Exception {
     const EXPECTED: &str = "an exception such as java.io.IOException";
 
     fn parse(text: &str) -> Result<Self, Option<String>> {
-                choice(text.rsplit('.').next().unwrap_or(text), EXCEPTIONS)
+        choice(text.rsplit('.').next().unwrap_or(text), EXCEPTIONS)
     }
 
     fn to_text(&self) -> Option<String> {
@@ -144,6 +144,11 @@ impl Retry {
         if jitter > 1.0 {
             args.error("jitter", "`jitter.randomFactor` must be from 0 to 1");
         }
+        let waits = Backoff {
+            first: backoff.or("firstBackoff", Duration::from_millis(5)),
+            max_delay: backoff.or("maxBackoff", Duration::from_hours(1)),
+            factor: backoff.or("factor", 2.0),
+        };
         let mut series = args.or("series", vec![Series(5)]);
         // As in Spring, `series:` with nothing after it leaves only `statuses`.
         if args.mentions("series") && !args.has("series") {
@@ -155,11 +160,7 @@ impl Retry {
             series,
             methods: args.or("methods", vec![Method::GET]),
             exceptions: args.or("exceptions", vec![Exception::Any]),
-            backoff: backoff.is_present().then(|| Backoff {
-                first: backoff.or("firstBackoff", Duration::from_millis(5)),
-                max_delay: backoff.or("maxBackoff", Duration::from_hours(1)),
-                factor: backoff.or("factor", 2.0),
-            }),
+            backoff: backoff.is_present().then_some(waits),
             jitter,
             timeout: args.optional("timeout"),
             replay_size: replay_size(args),

@@ -85,17 +85,31 @@ impl Sample {
         let exchange = gateway.send(request.clone());
 
         let mut text = format!("{filter}\n\n");
-        let label = if self.sent_before == 0 { "client sends" } else { "client repeats" };
+        let label = if self.sent_before == 0 {
+            "client sends"
+        } else {
+            "client repeats"
+        };
         text += &self.show_request(label, &request);
         for sent in &exchange.upstream_requests {
             text += &self.show_request("upstream gets", sent);
-            text += &self.show("upstream sends", response.status().to_string(), response.headers(), response.body());
+            text += &self.show(
+                "upstream sends",
+                response.status().to_string(),
+                response.headers(),
+                response.body(),
+            );
         }
         let (got, body) = exchange.response.into_parts();
         let line = got.status.to_string();
         text += &match exchange.failure {
             // The body of an error has the time in it.
-            Some(failure) => self.show("client gets", format!("{line} ({})", failure.reason()), &got.headers, b""),
+            Some(failure) => self.show(
+                "client gets",
+                format!("{line} ({})", failure.reason()),
+                &got.headers,
+                b"",
+            ),
             None => self.show("client gets", line, &got.headers, &body),
         };
         Ok(text)
@@ -126,9 +140,11 @@ impl Sample {
     }
 
     fn header_names(&self) -> indexmap::IndexSet<&str> {
-        let own = self.request.header_lines().chain(self.response.header_lines());
+        let own = self
+            .request
+            .header_lines()
+            .chain(self.response.header_lines());
         let listed = self.shows.iter().chain(&self.varies).map(String::as_str);
         own.map(|(name, _)| name).chain(listed).collect()
     }
 }
-

@@ -62,8 +62,15 @@ fn table_of_arguments(entry: &Entry) -> String {
             WhenAbsent::Value(value) => format!("`{value}`"),
             WhenAbsent::Described(words) => (*words).to_owned(),
         };
-        let cells = [format!("{stress}{name}{stress}"), expected.to_owned(), default];
-        table += &format!("| {} |\n", cells.map(|cell| cell.replace('|', "\\|")).join(" | "));
+        let cells = [
+            format!("{stress}{name}{stress}"),
+            expected.to_owned(),
+            default,
+        ];
+        table += &format!(
+            "| {} |\n",
+            cells.map(|cell| cell.replace('|', "\\|")).join(" | ")
+        );
     }
     table
 }

@@ -29,7 +29,7 @@ pub struct Compiled {
     pub startup: Startup,
     pub runtime: Arc<Runtime>,
     pub warnings: Vec<Problem>,
-    pub(super) survey: Survey,
+    pub(crate) survey: Survey,
 }
 
 /// A file with at least one error, and all that was found in it.

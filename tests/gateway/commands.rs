@@ -137,6 +137,8 @@ fn the_schema_knows_settings_and_arguments() {
             "\"replicas\"",
         ),
         ("/definitions/filter/anyOf/1/allOf", "\"burst\""),
+        ("/definitions/filter/anyOf/1/allOf", "\"default\":\"1MB\""),
+        ("/definitions/filter/anyOf/1/allOf", "client gets     202"),
         ("/definitions/route/properties/metadata", "\"public\""),
     ] {
         assert!(

@@ -39,13 +39,16 @@ const JAVA_KEYS: [&str; 9] = [
     "cancelRunningFuture",
 ];
 
-const WINDOW_KINDS: &[(&str, WindowKind)] = &[("COUNT_BASED", WindowKind::Calls), ("TIME_BASED", WindowKind::Seconds)];
+const WINDOW_KINDS: &[(&str, WindowKind)] = &[
+    ("COUNT_BASED", WindowKind::Calls),
+    ("TIME_BASED", WindowKind::Seconds),
+];
 
 impl FromText for WindowKind {
     const EXPECTED: &str = "COUNT_BASED or TIME_BASED";
 
     fn parse(text: &str) -> Result<Self, Option<String>> {
-                choice(text, WINDOW_KINDS)
+        choice(text, WINDOW_KINDS)
     }
 
     fn to_text(&self) -> Option<String> {
@@ -57,7 +60,10 @@ pub fn read_settings(section: &Section, base: &BreakerSettings) -> BreakerSettin
     let count = |key, base| section.count_or(key, base);
     // The next call finds the breaker half-open either way.
     section.optional::<bool>("automaticTransitionFromOpenToHalfOpenEnabled");
-    section.describe_default("failureRateThreshold", "50%, unless `consecutiveFailures` is set");
+    section.describe_default(
+        "failureRateThreshold",
+        "50%, unless `consecutiveFailures` is set",
+    );
     BreakerSettings {
         failure_rate: section
             .optional("failureRateThreshold")

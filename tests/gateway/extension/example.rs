@@ -86,11 +86,14 @@ fn explain_runs_its_filter() {
 #[test]
 fn the_reference_lists_its_arguments() {
     let text = output(FILE, &["reference"]);
-    assert!(
-        text.contains("| **tenants**, header | `Tenant=acme, globex` |"),
-        "{text}"
-    );
-    assert!(text.contains("| **region** | `Region=eu` |"), "{text}");
+    for expected in [
+        "Tenant=acme, globex\n\nclient sends    GET /7\nclient gets     4",
+        "| **tenants** | a list, each text | required |",
+        "| header | a header name | `x-tenant` |",
+        "| **region** | ",
+    ] {
+        assert!(text.contains(expected), "{expected}\n{text}");
+    }
 }
 
 #[test]
