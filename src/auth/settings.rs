@@ -153,7 +153,7 @@ fn check_secret_length(args: &Section, secret: &[u8], algorithms: &[Algorithm]) 
 }
 
 /// An issuer signs tokens for all its applications with the same keys, so only `aud` says which are meant for us.
-fn read_audiences(args: &Section, is_required: bool) -> Vec<String> {
+pub(super) fn read_audiences(args: &Section, is_required: bool) -> Vec<String> {
     let mut audiences: Vec<String> = args.or("audiences", Vec::new());
     if audiences.is_empty() && (is_required || args.has("audiences")) {
         args.error("audiences", "`audiences` is missing, so a token for any of the issuer's applications would pass")

@@ -5,8 +5,8 @@ use std::time::{Duration, Instant};
 
 use jsonwebtoken::Header;
 use quick_cache::sync::Cache;
-use serde_json::{Map, Value};
 
+use super::claims::caller_name;
 use super::jwks::{KeySet, KeySetLocation, RemoteKeys};
 use super::settings::{KeySource, VerifierSettings};
 use super::token::{SigningKey, verify_token};
@@ -18,34 +18,6 @@ const MAX_CACHE_SIZE: u64 = 32 << 20;
 const EXPECTED_CACHED_TOKENS: usize = 1024;
 /// A token that lives longer is verified again after this.
 const MAX_CACHE_TIME: Duration = Duration::from_hours(24);
-
-/// Text holds scopes between spaces, and a list one in each item. A comma is part of a scope (RFC 6749, section 3.3).
-fn scopes_in(claim: &Value) -> Vec<String> {
-    match claim {
-        Value::String(text) => text.split(' ').map(str::to_owned).collect(),
-        Value::Array(items) => items
-            .iter()
-            .filter_map(Value::as_str)
-            .map(str::to_owned)
-            .collect(),
-        _ => Vec::new(),
-    }
-}
-
-/// The first of `names` that the token has, or an empty name. `None` if it cannot be a name: a backend would trim
-/// `" admin "` to another caller's, and would take `null` or `["admin"]` for text.
-fn caller_name(claims: &Map<String, Value>, names: [&str; 3]) -> Option<String> {
-    match names.iter().find_map(|name| claims.get(*name)) {
-        None => Some(String::new()),
-        Some(Value::Number(number)) => Some(number.to_string()),
-        Some(Value::String(name)) => {
-            let is_valid =
-                !name.is_empty() && name.trim() == name && !name.contains(char::is_control);
-            is_valid.then(|| name.clone())
-        }
-        Some(_) => None,
-    }
-}
 
 enum Keys {
     Fixed(Option<Arc<KeySet>>),
@@ -60,7 +32,6 @@ pub struct Verifier {
 
 pub struct Verified {
     pub principal: Arc<Principal>,
-    pub scopes: Vec<String>,
     until: Instant,
     keys_version: blake3::Hash,
 }
@@ -147,14 +118,8 @@ impl Verifier {
         let seconds_left = expiry - jiff::Timestamp::now().as_duration().as_secs_f64();
         let cache_time =
             Duration::from_secs_f64(seconds_left.clamp(0.0, MAX_CACHE_TIME.as_secs_f64()));
-        let scopes = claims
-            .get("scope")
-            .or(claims.get("scp"))
-            .map(scopes_in)
-            .unwrap_or_default();
-        let name = caller_name(&claims, [&settings.principal_claim, "client_id", "azp"])?;
+        let name = caller_name(&claims, &[&settings.principal_claim, "client_id", "azp"])?;
         Some(Verified {
-            scopes,
             until: now + cache_time,
             keys_version: set.version,
             principal: Arc::new(Principal { name, claims }),

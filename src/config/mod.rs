@@ -70,7 +70,9 @@ pub use route_spec::{RouteSpec, Timeouts};
 pub use routes::Routes;
 pub use secrets::{Redactor, Secrets, shown_name};
 pub use section::Section;
-pub use settings::{AdminSettings, ListenSettings, LogFormat, RequestSettings, Settings};
+pub use settings::{
+    AdminSettings, HttpsRedirect, ListenSettings, LogFormat, RequestSettings, Settings,
+};
 pub use spring::{api_version_section, base_path, gateway_section};
 pub use ssl_bundle::with_server_bundle;
 pub use survey::{Survey, SurveyedKey, WhenAbsent};

@@ -1,7 +1,7 @@
 //! The `server` and `admin` sections.
 
 use std::net::{IpAddr, SocketAddr};
-use std::num::NonZeroUsize;
+use std::num::{NonZeroU16, NonZeroUsize};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -49,10 +49,32 @@ pub struct RequestSettings {
     /// Spring's way to name them.
     trusted_pattern: Option<WholeMatch>,
     pub client_id_header: Option<HeaderName>,
+    pub https_redirect: HttpsRedirect,
     pub rate_limit_headers: bool,
     pub access_log: Option<LogFormat>,
     /// For requests whose route has none of its own.
     pub error_format: Option<Arc<ErrorFormat>>,
+}
+
+/// Where a request that came without TLS is sent.
+#[derive(Clone, Copy, PartialEq)]
+pub enum HttpsRedirect {
+    Off,
+    ToOwnPort,
+    /// The port that clients reach ours by.
+    ToPort(u16),
+}
+
+impl FromText for HttpsRedirect {
+    const EXPECTED: &str = "true, false, or the port that clients use for TLS";
+
+    fn parse(text: &str) -> Result<Self, Option<String>> {
+        match bool::parse(text) {
+            Ok(true) => Ok(Self::ToOwnPort),
+            Ok(false) => Ok(Self::Off),
+            Err(_) => NonZeroU16::parse(text).map(|port| Self::ToPort(port.get())),
+        }
+    }
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -159,7 +181,17 @@ impl Settings {
                 )
                 .hint("add the balancer's network, as in `trusted-proxies: [10.0.0.0/24]`");
         }
+        let https_redirect = server.or("redirect-to-https", HttpsRedirect::Off);
+        if https_redirect != HttpsRedirect::Off && (!listen.is_tls || listen.plain_port.is_none()) {
+            server
+                .error(
+                    "redirect-to-https",
+                    "`redirect-to-https` needs a port with TLS and one without",
+                )
+                .hint("set `server.ssl` and `server.plain-port`");
+        }
         let requests = RequestSettings {
+            https_redirect,
             error_format: super::read_error_format(&root.section("errors")),
             trusted_proxies: server.or("trusted-proxies", Networks::default()),
             trusted_pattern: gateway.optional("trusted-proxies"),

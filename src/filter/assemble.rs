@@ -51,11 +51,12 @@ pub fn assemble(mut filters: Vec<RouteFilter>, context: &BuildContext) -> Chains
 
 fn steps_of(filter: RouteFilter, context: &BuildContext) -> Vec<Step> {
     let mut steps = Vec::new();
-    if filter.role.is_guard() && filter.built.as_guard().is_none() {
+    if filter.role.is_guard() && !matches!(filter.built.0, Stage::Guard(_)) {
         steps.push(Step::Filter(Filter::edit(MarkPrivate)));
     }
     let last = match filter.built.0 {
-        Stage::Ready(filter) | Stage::Guard(filter) | Stage::Placed(_, filter) => Some(filter),
+        Stage::Ready(filter) | Stage::Placed(_, filter) => Some(filter),
+        Stage::Guard(guard) => Some(guard.filter),
         Stage::Cache(settings) => settings.finish(context),
         Stage::Limiter(draft, then) => {
             steps.push(Step::Limiter(Arc::new(draft.finish(context))));

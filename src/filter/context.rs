@@ -15,7 +15,7 @@ use crate::message::{KeySpec, Template};
 use crate::protection::Protection;
 use crate::retained::{Retained, RetainedByType};
 use crate::telemetry::RouteMeter;
-use crate::upstream::{CallSettings, Dialer, Proxy, ServiceResolver, UrlClient};
+use crate::upstream::{CallSettings, Dialer, FixedUrl, Proxy, ServiceResolver, UrlClient};
 
 pub type Verifiers = Retained<VerifierSettings, Verifier>;
 
@@ -207,6 +207,10 @@ impl<'a> BuildContext<'a> {
 
     pub(super) fn allow_any_variable(&self) {
         self.variables.take();
+    }
+
+    pub(super) fn fixed_url(&self, args: &Section, key: &str) -> Option<FixedUrl> {
+        self.file.services.fixed_url(args, key, self.file_caller())
     }
 
     pub(super) fn url_client(&self) -> UrlClient {

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use http::header::{self, HeaderName, HeaderValue};
 use http::{Method, StatusCode};
 
+use crate::auth::{TrustedByCors, is_same_origin};
 use crate::config::{FromText, Section, WholeMatch, try_any};
 use crate::message::{
     Around, BoxFuture, Failure, Filter, Name, Next, Outcome, Request, Response, Value, headers,
@@ -40,7 +41,11 @@ struct CorsPolicy {
     max_age: Option<u64>,
 }
 
-struct OriginPattern(WholeMatch);
+struct OriginPattern {
+    regex: WholeMatch,
+    /// Such as `*` or `https://*`.
+    takes_any_host: bool,
+}
 
 impl FromText for OriginPattern {
     const EXPECTED: &str = "an origin pattern such as https://*.example.com:[80,8080]";
@@ -51,13 +56,19 @@ impl FromText for OriginPattern {
             .strip_suffix(']')
             .and_then(|rest| rest.rsplit_once(":["))
             .unwrap_or((&text, ""));
+        let name = host.split_once("://").map_or(host, |(_, name)| name);
+        let takes_any_host =
+            !name.contains(char::is_alphanumeric) || name.ends_with('*') && !name.ends_with(":*");
         let host: Vec<_> = host.split('*').map(fancy_regex::escape).collect();
         let ports = match ports {
             "" => String::new(),
             "*" => r"(:\d+)?".to_owned(),
             list => format!(":({})", list.replace(' ', "").replace(',', "|")),
         };
-        WholeMatch::parse(&(host.join(".*") + &ports)).map(Self)
+        Ok(Self {
+            regex: WholeMatch::parse(&(host.join(".*") + &ports))?,
+            takes_any_host,
+        })
     }
 }
 
@@ -124,7 +135,7 @@ impl Cors {
     }
 
     /// The headers that allow the request. `None` if it is none of CORS's business.
-    fn allowing_headers(&self, request: &Request) -> Result<Option<HeaderLines>, Failure> {
+    fn allowing_headers(&self, request: &mut Request) -> Result<Option<HeaderLines>, Failure> {
         let Some(policy) = self.policy_for(request)? else {
             return if request.preflight_method().is_some() {
                 Err(Failure::CorsDenied)
@@ -136,53 +147,32 @@ impl Cors {
             Some(origin)
                 if request.preflight_method().is_some() || !is_same_origin(origin, request) =>
             {
-                if !policy.allows_origin(origin, request)? {
+                let is_named = policy.names_origin(origin, request)?;
+                if !is_named && !policy.takes_any(origin, request)? {
                     return Err(Failure::CorsDenied);
                 }
-                policy
+                let lines = policy
                     .headers_for(origin, request)
-                    .map(Some)
-                    .ok_or(Failure::CorsDenied)
+                    .ok_or(Failure::CorsDenied)?;
+                if is_named && policy.allows_credentials {
+                    request.ctx.state.insert(TrustedByCors);
+                }
+                Ok(Some(lines))
             }
             _ => Ok(Some(Vec::new())),
         }
     }
 }
 
-/// Whether `origin` is the site that the browser asked. Forwarding headers are only there if a trusted proxy sent them.
-fn is_same_origin(origin: Value, request: &Request) -> bool {
-    let Some((scheme, authority)) = origin.to_str().and_then(|origin| origin.split_once("://"))
-    else {
-        return false;
-    };
-    let first = |name| {
-        headers::items(&request.headers, name)
-            .next()
-            .and_then(|item| str::from_utf8(item).ok())
-    };
-    let forwarded = |wanted: &str| {
-        let mut pairs = first(header::FORWARDED)?
-            .split(';')
-            .filter_map(|pair| pair.trim().split_once('='));
-        pairs
-            .find(|(name, _)| name.eq_ignore_ascii_case(wanted))
-            .map(|(_, value)| value.trim_matches('"'))
-    };
-    let is_secure = request.ctx.peer.is_tls
-        || first(headers::X_FORWARDED_PROTO).or(forwarded("proto")) == Some("https");
-    let usual_port = if scheme == "https" { "443" } else { "80" };
-    let (name, port) = headers::split_port(authority);
-    let is_origin = |(own_name, own_port): (&str, Option<&str>)| {
-        own_name.eq_ignore_ascii_case(name)
-            && own_port.unwrap_or(usual_port) == port.unwrap_or(usual_port)
-    };
-    let outer = first(headers::X_FORWARDED_HOST)
-        .or(forwarded("host"))
-        .map(headers::split_port);
-    let (outer_name, outer_port) = outer.unwrap_or(request.ctx.host_and_port());
-    let outer = (outer_name, outer_port.or(first(headers::X_FORWARDED_PORT)));
-    (is_origin(outer) || is_origin(request.ctx.host_and_port()))
-        && (!is_secure || scheme == "https")
+fn any_matches<'a>(
+    patterns: impl Iterator<Item = &'a OriginPattern>,
+    origin: &str,
+    request: &Request,
+) -> Result<bool, Failure> {
+    try_any(patterns, |pattern| {
+        let origin = origin.trim_end_matches('/').to_lowercase();
+        pattern.regex.is_match(&origin, &request.ctx.regex_budget)
+    })
 }
 
 fn covers(list: &[String], wanted: &str) -> bool {
@@ -229,14 +219,24 @@ impl CorsPolicy {
         policy
     }
 
-    fn allows_origin(&self, origin: Value, request: &Request) -> Result<bool, Failure> {
+    /// Whether it is listed, or matches a pattern that names a host.
+    fn names_origin(&self, origin: Value, request: &Request) -> Result<bool, Failure> {
         let Some(name) = origin.to_str() else {
             return Ok(false);
         };
-        let name = name.trim_end_matches('/').to_lowercase();
-        let matches =
-            |pattern: &OriginPattern| pattern.0.is_match(&name, &request.ctx.regex_budget);
-        Ok(covers(&self.origins, &name) || try_any(&self.patterns, matches)?)
+        let name = name.trim_end_matches('/');
+        let is_listed = |listed: &String| listed.trim_end_matches('/').eq_ignore_ascii_case(name);
+        let patterns = self.patterns.iter().filter(|own| !own.takes_any_host);
+        Ok(self.origins.iter().any(is_listed) || any_matches(patterns, name, request)?)
+    }
+
+    /// Whether it passes as every other site would.
+    fn takes_any(&self, origin: Value, request: &Request) -> Result<bool, Failure> {
+        let Some(name) = origin.to_str() else {
+            return Ok(false);
+        };
+        let patterns = self.patterns.iter().filter(|own| own.takes_any_host);
+        Ok(covers(&self.origins, "*") || any_matches(patterns, name, request)?)
     }
 
     fn headers_for(&self, origin: Value, request: &Request) -> Option<HeaderLines> {

@@ -1,37 +1,15 @@
-//! `RedirectTo` sends the client elsewhere. `SetRequestUri` and `RequestHeaderToRequestUri` send the request there.
+//! `SetRequestUri` and `RequestHeaderToRequestUri` send the request to a URL of their own.
 
-use http::{HeaderName, StatusCode, header};
+use http::HeaderName;
 
 use super::cache::KnownHeaders;
 use super::{BuildContext, BuiltFilter, FilterFactory, Place, Role};
 use crate::config::{FromText, Shortcut};
 use crate::message::{
-    Around, BoxFuture, Failure, Filter, Next, Outcome, Request, Response, Template, headers,
+    Around, BoxFuture, Failure, Filter, Next, Outcome, Request, Template, headers,
 };
 use crate::predicate::{Predicate, host};
 use crate::upstream::{Endpoint, HttpClient};
-
-pub const REDIRECT_TO: FilterFactory = FilterFactory {
-    name: "RedirectTo",
-    summary: "Answers with a redirect.",
-    example: "RedirectTo=302, https://example.com/new",
-    role: Role::Ordinary,
-    shortcut: Shortcut::InOrder(&["status", "url", "includeRequestParams"]),
-    build: |args, _| {
-        let keeps_query = args.or("includeRequestParams", false);
-        let status = args.required::<StatusCode>("status");
-        let url = args.required("url")?;
-        let status = status?;
-        if !status.is_redirection() {
-            args.error("status", "`status` must be a redirect, such as 302");
-        }
-        BuiltFilter::around(Redirect {
-            status,
-            url,
-            keeps_query,
-        })
-    },
-};
 
 pub const SET_REQUEST_URI: FilterFactory = FilterFactory {
     name: "SetRequestUri",
@@ -79,23 +57,6 @@ pub const REQUEST_HEADER_TO_REQUEST_URI: FilterFactory = FilterFactory {
         divert(UrlSource::Header(name, hosts), context)
     },
 };
-
-struct Redirect {
-    status: StatusCode,
-    url: http::HeaderValue,
-    keeps_query: bool,
-}
-
-impl Around for Redirect {
-    fn call<'a>(&'a self, request: &'a mut Request, _: Next<'a>) -> BoxFuture<'a, Outcome> {
-        let mut response = Response::empty(self.status);
-        let query = request.uri.query().filter(|_| self.keeps_query);
-        response
-            .headers
-            .insert(header::LOCATION, headers::with_query(&self.url, query));
-        Box::pin(async { Ok(response) })
-    }
-}
 
 enum UrlSource {
     /// Each part is escaped in its own way.

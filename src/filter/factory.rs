@@ -22,7 +22,7 @@ pub struct FilterFactory {
     pub build: fn(&Section, &BuildContext) -> Option<BuiltFilter>,
 }
 
-/// What a filter means for access to its route. The last three make it a guard.
+/// What a filter means for access to its route. The last four make it a guard.
 ///
 /// A guard cannot be dropped by a profile or hidden behind an open route without an error, a path with an escaped slash
 /// cannot get around it, and the responses that pass it are marked private.
@@ -39,6 +39,8 @@ pub enum Role {
     Authenticates,
     /// It authenticates by secrets among its own arguments, as `ApiKey` does, so route listings show only its name.
     ChecksCredentials,
+    /// It decides what the caller may do, as `Authorize` does, so a filter that authenticates must come before it.
+    Authorizes,
 }
 
 impl Role {
@@ -47,6 +49,6 @@ impl Role {
     }
 
     pub(crate) fn is_guard(self) -> bool {
-        self == Self::Restricts || self.authenticates()
+        matches!(self, Self::Restricts | Self::Authorizes) || self.authenticates()
     }
 }

@@ -5,6 +5,7 @@
 pub mod adaptive;
 mod assemble;
 pub mod auth;
+pub mod authorize;
 pub mod breaker;
 pub mod cache;
 pub mod compress;
@@ -20,6 +21,7 @@ pub mod limit;
 pub mod mirror;
 pub mod path;
 pub mod query;
+pub mod redirect;
 pub mod request_id;
 pub mod respond;
 pub mod response_header;
@@ -45,10 +47,20 @@ pub struct BuiltFilter(Stage);
 
 enum Stage {
     Ready(Filter),
-    Guard(Filter),
+    Guard(Guard),
     Placed(Place, Filter),
     Cache(CacheSettings),
     Limiter(Box<Draft>, Option<Filter>),
+}
+
+/// A filter that decides who may call, and marks responses as private itself.
+#[derive(Clone)]
+struct Guard {
+    filter: Filter,
+    /// It lets requests with no credential through.
+    is_optional: bool,
+    /// It is the same on every route.
+    is_shareable: bool,
 }
 
 /// The filters that run after all others, in this order.
@@ -76,7 +88,28 @@ impl BuiltFilter {
 
     /// A guard that marks responses as private itself, and is the same on every route. As a default filter it is built once.
     pub(crate) fn guard(filter: Filter) -> Self {
-        Self(Stage::Guard(filter))
+        Self(Stage::Guard(Guard {
+            filter,
+            is_optional: false,
+            is_shareable: true,
+        }))
+    }
+
+    /// A guard that lets requests with no credential through.
+    pub(crate) fn optional_guard(filter: Filter) -> Self {
+        Self(Stage::Guard(Guard {
+            filter,
+            is_optional: true,
+            is_shareable: true,
+        }))
+    }
+
+    /// Has a guard built for each route, even as a default filter.
+    fn for_one_route(mut self) -> Self {
+        if let Stage::Guard(guard) = &mut self.0 {
+            guard.is_shareable = false;
+        }
+        self
     }
 
     /// It runs after the others, wherever it is written.
@@ -94,11 +127,16 @@ impl BuiltFilter {
         Self(Stage::Limiter(Box::new(draft), then))
     }
 
-    pub(crate) fn as_guard(&self) -> Option<&Filter> {
+    /// The same guard for another route, if one can serve both.
+    pub(crate) fn shared(&self) -> Option<Self> {
         match &self.0 {
-            Stage::Guard(filter) => Some(filter),
+            Stage::Guard(guard) if guard.is_shareable => Some(Self(Stage::Guard(guard.clone()))),
             _ => None,
         }
+    }
+
+    pub(crate) fn is_optional(&self) -> bool {
+        matches!(&self.0, Stage::Guard(guard) if guard.is_optional)
     }
 
     fn place(&self) -> Option<Place> {

@@ -65,13 +65,6 @@ impl Edit for Parameter {
         if self.removes && request.query(&self.name).next().is_none() {
             return Ok(());
         }
-        let is_named =
-            |pair: &str| form_urlencoded::parse(pair.as_bytes()).any(|(name, _)| name == self.name);
-        let pairs = request
-            .uri
-            .query()
-            .into_iter()
-            .flat_map(|query| query.split_terminator('&'));
         let added = self.value.as_ref().map(|value| {
             format!(
                 "{}={}",
@@ -79,10 +72,13 @@ impl Edit for Parameter {
                 value.component(&request.ctx)
             )
         });
-        let query: Vec<_> = pairs
-            .filter(|pair| !(self.removes && is_named(pair)))
-            .chain(added.as_deref())
-            .collect();
-        request.set_query(&query.join("&"))
+        let mut pairs = if self.removes {
+            request.query_without(&self.name)
+        } else {
+            let query = request.uri.query().unwrap_or_default();
+            query.split_terminator('&').collect()
+        };
+        pairs.extend(added.as_deref());
+        request.set_query(&pairs.join("&"))
     }
 }

@@ -8,7 +8,8 @@ use crate::config::RequestSettings;
 use crate::message::error_format::{ApiFailure, ErrorFormat, RouteErrorFormat};
 use crate::message::headers::{self, RATELIMIT, RATELIMIT_POLICY, X_REQUEST_ID};
 use crate::message::{
-    Allowance, Context, ErrorBody, Failure, Headers, Outcome, Request, Response, grpc,
+    Allowance, Context, ErrorBody, Failure, Headers, Outcome, RenewedCookies, Request, Response,
+    grpc,
 };
 
 /// nginx and CDNs obey these before `Cache-Control`.
@@ -38,6 +39,9 @@ pub fn finish(outcome: Outcome, request: &mut Request, settings: &RequestSetting
     for (name, value) in ctx.answer_headers.drain(..) {
         response.headers.insert(name, value);
     }
+    if let Some(RenewedCookies(cookies)) = ctx.state.remove() {
+        add_cookies(&mut response.headers, cookies);
+    }
     if let Some(format) = error_format(ctx, settings)
         && let Some(error) = own_error(failure, response.status, ctx)
     {
@@ -64,6 +68,17 @@ pub fn finish(outcome: Outcome, request: &mut Request, settings: &RequestSetting
     }
     response.headers.insert_if_absent(X_REQUEST_ID, &ctx.id);
     response
+}
+
+/// The upstream spoke last, so its word on a cookie stands. It may have signed the caller out.
+fn add_cookies(lines: &mut Headers, mut cookies: Vec<HeaderValue>) {
+    for line in lines.get_all(header::SET_COOKIE) {
+        let name = headers::cookie_name(line.as_bytes());
+        cookies.retain(|cookie| headers::cookie_name(cookie.as_bytes()) != name);
+    }
+    for cookie in cookies {
+        lines.append(header::SET_COOKIE, cookie);
+    }
 }
 
 /// The route's `errors`, or else the file's. A gRPC client would read neither.

@@ -10,7 +10,7 @@ use utoipa::ToSchema;
 use super::{ConfigFile, ConfigLocation, Gateway};
 use crate::api_error::{ApiError, Result};
 use crate::config::{Files, Problem, Redactor};
-use crate::message::{Failure, Headers, Peer, Request, path};
+use crate::message::{Failure, Headers, Peer, Request, Response, path};
 use crate::remote::RemoteSources;
 use crate::route::{self, Rejected, Route, Runtime, Table};
 use crate::upstream::{DryRun, Outbound, RecordedCall};
@@ -168,6 +168,14 @@ impl Question {
             }
         }
         gateway.identify(&table, &mut request);
+        // A bare path names no port, and is asked about for its route.
+        let redirect = gateway
+            .redirect_to_https(&table, &request)
+            .filter(|_| self.url.contains("://"));
+        if let Some(outcome) = redirect {
+            let response = super::finish(outcome, &mut request, &table.settings);
+            return Ok((Explanation::of_https_redirect(&response), warnings));
+        }
         let route = gateway.route(&table, &mut request);
         let losers = routes_tried_before(&table, route);
         let passed_over: Vec<_> = losers
@@ -216,6 +224,21 @@ impl Question {
             body,
         };
         Ok((explanation, warnings))
+    }
+}
+
+impl Explanation {
+    fn of_https_redirect(response: &Response) -> Self {
+        let location = response
+            .headers
+            .get(header::LOCATION)
+            .and_then(|url| url.to_str());
+        Self {
+            notes: vec!["`server.redirect-to-https` answers before any route is tried.".to_owned()],
+            status: response.status.as_u16(),
+            headers: Vec::from_iter(location.map(|url| format!("location: {url}"))),
+            ..Self::default()
+        }
     }
 }
 

@@ -11,6 +11,7 @@ mod first_load;
 mod fleet;
 mod intake;
 mod open_writes;
+mod plain_port;
 mod reload;
 mod routes_copy;
 mod shared_routes;

@@ -204,6 +204,10 @@ impl Principal {
 
     /// A claim as text. Dots lead into nested claims, unless a claim has that very name.
     pub fn claim(&self, name: &str) -> Option<Cow<'_, str>> {
+        self.claim_value(name).map(Self::text_of)
+    }
+
+    pub(crate) fn claim_value(&self, name: &str) -> Option<&serde_json::Value> {
         let nested = || {
             let mut steps = name.split('.');
             let outer = self.claims.get(steps.next()?)?;
@@ -213,7 +217,6 @@ impl Principal {
             .get(name)
             .or_else(nested)
             .filter(|value| !value.is_null())
-            .map(Self::text_of)
     }
 
     /// A list reads as its items with commas between them.
@@ -230,6 +233,9 @@ impl Principal {
         }
     }
 }
+
+/// In a request's state: `Set-Cookie` lines that the client must get, even with one of the gateway's own errors.
+pub struct RenewedCookies(pub Vec<HeaderValue>);
 
 /// What a call may do to the client's connection before it has the response.
 pub trait ClientHandle: Send + Sync {

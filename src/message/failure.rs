@@ -57,6 +57,8 @@ pub enum Failure {
     AuthUnavailable,
     /// 403: the CORS rules refuse the request.
     CorsDenied,
+    /// 403: another site made a browser send this write with our cookies.
+    CrossSite,
     /// 403: the caller's address is not allowed.
     IpDenied,
     /// 403: the caller is banned.
@@ -269,6 +271,7 @@ impl Failure {
             Self::Forbidden => (StatusCode::FORBIDDEN, "forbidden"),
             Self::AuthUnavailable => (StatusCode::SERVICE_UNAVAILABLE, "auth_unavailable"),
             Self::CorsDenied => (StatusCode::FORBIDDEN, "cors_denied"),
+            Self::CrossSite => (StatusCode::FORBIDDEN, "cross_site"),
             Self::IpDenied => (StatusCode::FORBIDDEN, "ip_denied"),
             Self::Banned => (StatusCode::FORBIDDEN, "banned"),
             Self::NoKey(status) => (status, "no_key"),

@@ -198,3 +198,28 @@ pub fn seconds(text: &[u8]) -> Option<Duration> {
         .ok()
         .map(Duration::from_secs)
 }
+
+/// The name of the cookie that a `Set-Cookie` line sets.
+pub fn cookie_name(line: &[u8]) -> &[u8] {
+    let name = line.split(|&byte| byte == b'=').next();
+    name.unwrap_or_default().trim_ascii()
+}
+
+/// The first item of a header that each proxy adds to, which is that of the proxy nearest the client.
+pub fn outermost(headers: &Headers, name: impl AsName) -> Option<&str> {
+    str::from_utf8(items(headers, name).next()?).ok()
+}
+
+/// A parameter of `Forwarded`, as the proxy nearest the client gave it.
+pub fn forwarded<'a>(headers: &'a Headers, parameter: &str) -> Option<&'a str> {
+    outermost(headers, header::FORWARDED)?
+        .split(';')
+        .filter_map(|pair| pair.trim().split_once('='))
+        .find(|(name, _)| name.eq_ignore_ascii_case(parameter))
+        .map(|(_, value)| value.trim_matches('"'))
+}
+
+/// The scheme that the client used, by the word of a proxy.
+pub fn forwarded_scheme(headers: &Headers) -> Option<&str> {
+    outermost(headers, X_FORWARDED_PROTO).or_else(|| forwarded(headers, "proto"))
+}

@@ -19,7 +19,7 @@ const FINGERPRINT_BYTES: usize = 11;
 pub struct KeySpec(Vec<Vec<KeySource>>);
 
 #[derive(Clone, Debug, PartialEq)]
-enum KeySource {
+pub enum KeySource {
     Client,
     Ip,
     Route,
@@ -71,6 +71,14 @@ impl KeySpec {
             }
         }
         self
+    }
+
+    /// `None` if it combines several parts.
+    pub fn alternatives(&self) -> Option<&[KeySource]> {
+        match &self.0[..] {
+            [only] => Some(only),
+            _ => None,
+        }
     }
 
     pub fn variables(&self) -> impl Iterator<Item = &str> {
@@ -269,7 +277,7 @@ impl KeySource {
 }
 
 /// Differing repeats count as no key: a backend may read the last, while the first changes with each request.
-fn only<T: PartialEq>(mut values: impl Iterator<Item = T>) -> Option<T> {
+pub fn only<T: PartialEq>(mut values: impl Iterator<Item = T>) -> Option<T> {
     let first = values.next()?;
     values.all(|other| other == first).then_some(first)
 }

@@ -40,11 +40,13 @@ pub use body::{Body, BodyEnd, BodySource, Chunk};
 pub use body_copy::BodyCopy;
 pub use chain::{Around, BoxFuture, Edit, Filter, Next, Outcome, Router, Target};
 pub use collector::{Collector, Overflow};
-pub use context::{Allowance, ClientHandle, Context, LimitLabel, Peer, Principal, Refusal};
+pub use context::{
+    Allowance, ClientHandle, Context, LimitLabel, Peer, Principal, Refusal, RenewedCookies,
+};
 pub use error_body::{ErrorBody, timestamp};
 pub use failure::{Failure, FailureCause};
 pub use header_map::{AsName, AsValue, Headers, Name, Value};
-pub use key::KeySpec;
+pub use key::{KeySource, KeySpec, only};
 pub use networks::{Networks, is_private, parse_network};
 pub use regex_budget::RegexBudget;
 pub use replay::Replay;

@@ -28,6 +28,12 @@ const SEGMENT: &AsciiSet = &NON_ALPHANUMERIC
 /// A path as an operator writes it: its slashes, parameters and escapes are meant.
 const WRITTEN_PATH: &AsciiSet = &SEGMENT.remove(b'/').remove(b';').remove(b'%');
 
+const RESERVED: &AsciiSet = &NON_ALPHANUMERIC
+    .remove(b'-')
+    .remove(b'.')
+    .remove(b'_')
+    .remove(b'~');
+
 /// Resolves `.` and `..`, escaped or not, and merges runs of `/`. Every other byte stays.
 /// Refuses what one backend would read as a traversal and another would not.
 pub fn normalize(path: &str) -> Result<Cow<'_, str>, Failure> {
@@ -112,6 +118,21 @@ pub fn decode(text: &str) -> Cow<'_, str> {
     }
 }
 
+/// A segment as the most lenient backend compares it: decoded, cut at a `;`, and in one letter case.
+pub fn fold(segment: &str) -> Cow<'_, str> {
+    let is_folded =
+        |byte: u8| byte.is_ascii() && !byte.is_ascii_uppercase() && !b"%;".contains(&byte);
+    if segment.bytes().all(is_folded) {
+        return Cow::Borrowed(segment);
+    }
+    // Through upper case, as Java does, which takes the long s and the dotless i for `s` and `i`.
+    let fold_letter = |letter: char| letter.to_uppercase().next()?.to_lowercase().next();
+    without_parameters(&decode(segment))
+        .chars()
+        .filter_map(fold_letter)
+        .collect()
+}
+
 pub fn encode_segment(text: &str) -> Cow<'_, str> {
     utf8_percent_encode(text, SEGMENT).into()
 }
@@ -123,12 +144,13 @@ pub fn with_query(path: &str, query: Option<&str>) -> String {
 
 /// Safe in any part of a URL.
 pub fn encode_strictly(text: &str) -> Cow<'_, str> {
-    const RESERVED: &AsciiSet = &NON_ALPHANUMERIC
-        .remove(b'-')
-        .remove(b'.')
-        .remove(b'_')
-        .remove(b'~');
     utf8_percent_encode(text, RESERVED).into()
+}
+
+/// For a piece of a client's path in a URL of ours. Its slashes and escapes stay, and it can name no scheme or host.
+pub fn encode_captured(escaped: &str) -> Cow<'_, str> {
+    const CAPTURED: &AsciiSet = &RESERVED.remove(b'/').remove(b'%');
+    utf8_percent_encode(escaped, CAPTURED).into()
 }
 
 pub fn encode_written(text: &str) -> Cow<'_, str> {

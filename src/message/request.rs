@@ -113,6 +113,14 @@ impl Request {
         Ok(())
     }
 
+    /// The pairs of the query but for those of this name, byte for byte.
+    pub(crate) fn query_without(&self, name: &str) -> Vec<&str> {
+        let is_named =
+            |pair: &str| form_urlencoded::parse(pair.as_bytes()).any(|(own, _)| own == name);
+        let pairs = self.uri.query().unwrap_or_default().split_terminator('&');
+        pairs.filter(|pair| !is_named(pair)).collect()
+    }
+
     /// The method that a CORS preflight asks about.
     pub(crate) fn preflight_method(&self) -> Option<Method> {
         let is_preflight =

@@ -67,6 +67,53 @@ impl FromText for PathPattern {
 }
 
 impl PathPattern {
+    /// What a pattern means to a backend that ignores letter case and a trailing slash. `text` has been parsed before.
+    pub fn lenient(text: &str) -> Result<Self, String> {
+        let text = text.trim().trim_matches('/');
+        let mut pieces = Piece::parse_all(text, '/', true)?;
+        for piece in &mut pieces {
+            if let Piece::Literal(text) = piece {
+                *piece = Piece::AnyCase(path::fold(text).into_owned());
+            }
+        }
+        Ok(Self(pieces))
+    }
+
+    pub fn shape(&self) -> Shape<'_> {
+        let leading = self
+            .0
+            .iter()
+            .take_while(|piece| !matches!(piece, Piece::Many(_)));
+        leading.map(Piece::literal).collect()
+    }
+
+    /// The variables that it captures.
+    pub fn names(&self) -> impl Iterator<Item = &CompactString> {
+        self.0.iter().flat_map(Piece::names)
+    }
+
+    pub fn takes_all(&self) -> bool {
+        matches!(self.0[..], [Piece::Many(_)])
+    }
+
+    /// Whether it matches every path that `other` matches. `false` where that is hard to tell.
+    pub fn covers(&self, other: &Self) -> bool {
+        let all_cover = |own: &[Piece], others: &[Piece]| {
+            own.len() == others.len()
+                && own.iter().zip(others).all(|(own, other)| own.covers(other))
+        };
+        match (&self.0[..], &other.0[..]) {
+            ([leading @ .., Piece::Many(_)], others) => others
+                .get(..leading.len())
+                .is_some_and(|others| all_cover(leading, others)),
+            ([Piece::Many(_), last @ ..], others) => others
+                .len()
+                .checked_sub(last.len())
+                .is_some_and(|start| all_cover(last, &others[start..])),
+            (own, others) => all_cover(own, others),
+        }
+    }
+
     pub fn matches(
         &self,
         path: &str,
@@ -160,14 +207,7 @@ impl Predicate for Path {
     }
 
     fn clue(&self) -> Option<Clue<'_>> {
-        let shapes = self.patterns.iter().map(|pattern| {
-            pattern
-                .0
-                .iter()
-                .take_while(|piece| !matches!(piece, Piece::Many(_)))
-                .map(Piece::literal)
-                .collect()
-        });
+        let shapes = self.patterns.iter().map(PathPattern::shape);
         Some(Clue::Paths(shapes.collect()))
     }
 }

@@ -10,6 +10,8 @@ use crate::message::{Failure, RegexBudget, Variable, path};
 #[derive(Debug)]
 pub enum Piece {
     Literal(String),
+    /// Plain text in any letter case. It is kept as [`path::fold`] gives it.
+    AnyCase(String),
     /// `*` or `{name}`: any text but the empty one.
     Whole(Option<CompactString>),
     /// `{name:regex}` alone. It captures all of the text, so the regex need not say where its groups lie.
@@ -123,7 +125,7 @@ impl Piece {
 
     pub fn names(&self) -> &[CompactString] {
         match self {
-            Self::Literal(_) => &[],
+            Self::Literal(_) | Self::AnyCase(_) => &[],
             Self::Whole(name) | Self::Many(name) => name.as_slice(),
             Self::Checked { name, .. } => std::slice::from_ref(name),
             Self::Mixed { names, .. } => names,
@@ -135,6 +137,19 @@ impl Piece {
             Some(text)
         } else {
             None
+        }
+    }
+
+    /// Whether it takes every segment that `other` takes. `false` where only a regular expression could tell.
+    pub fn covers(&self, other: &Self) -> bool {
+        match (self, other) {
+            (Self::Literal(own), Self::Literal(other)) => own == other,
+            (_, Self::Literal(text)) => {
+                let escaped = path::encode_segment(text);
+                self.matches(&escaped, &RegexBudget::default(), &mut Vec::new()) == Ok(true)
+            }
+            (Self::Whole(_), other) => !matches!(other, Self::Many(_)),
+            _ => false,
         }
     }
 
@@ -153,6 +168,7 @@ impl Piece {
         };
         Ok(match self {
             Self::Literal(literal) => path::decode(escaped) == **literal,
+            Self::AnyCase(folded) => path::fold(escaped) == **folded,
             Self::Whole(name) | Self::Many(name) => {
                 if let Some(name) = name {
                     capture(name, escaped.into());

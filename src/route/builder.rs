@@ -9,6 +9,7 @@ use super::description::Description;
 use super::target::{self, TargetContext, basic};
 use super::{Catalog, Route, Runtime, unknown};
 use crate::config::{Call, Report, RouteSpec, Routes, Section, suggest};
+use crate::filter::authorize::RoutePaths;
 use crate::filter::cors::Cors;
 use crate::filter::{self, BuildContext, BuiltFilter, LoadContext, Role, RouteFilter};
 use crate::links::Policy;
@@ -25,7 +26,7 @@ pub struct RouteBuilder<'a> {
     pub cors: Option<Filter>,
     pub compression: Option<Filter>,
     /// By the address of their call, so that a default filter reads its accounts once.
-    pub default_guards: RefCell<AHashMap<usize, Filter>>,
+    pub default_guards: RefCell<AHashMap<usize, BuiltFilter>>,
 }
 
 /// A filter as a route has it.
@@ -61,11 +62,12 @@ impl RouteBuilder<'_> {
         );
 
         let calls = self.filters_in_order(spec);
+        self.check_authorization_order(&calls);
         let filters: Vec<_> = calls
             .iter()
-            .filter_map(|call| self.filter(*call, &context))
+            .filter_map(|call| self.filter(*call, &predicates, &context))
             .collect();
-        let is_guarded = filters.iter().any(|filter| filter.role.authenticates());
+        let is_guarded = turns_strangers_away(&filters);
         let chains = filter::assemble(filters, &context);
         let target = self.target(&context, is_guarded);
         let cors = self.cors_of(spec);
@@ -120,7 +122,39 @@ impl RouteBuilder<'_> {
         calls
     }
 
-    fn filter(&self, call: FilterCall, context: &BuildContext) -> Option<RouteFilter> {
+    /// Any script may set the principal, and a filter that is unknown has its own error.
+    fn check_authorization_order(&self, calls: &[FilterCall]) {
+        let may_authenticate = |call: &FilterCall| {
+            let entry = self.catalog.filter(&call.call.name);
+            call.role.authenticates() || entry.is_none_or(|entry| entry.is_from_file())
+        };
+        for FilterCall { call, role, .. } in calls.iter().take_while(|call| !may_authenticate(call))
+        {
+            let name = &call.name;
+            if *role == Role::Authorizes && !self.file.is_acknowledged(name) {
+                let message = format!(
+                    "`{name}` has no authentication before it, so it never knows the caller"
+                );
+                self.file.report.error(call.line, message).hint(format!(
+                    "put a filter such as Jwt first; if a `forward:` brings the caller, add `acknowledge: [{name}]`"
+                ));
+            }
+        }
+    }
+
+    fn filter(
+        &self,
+        call: FilterCall,
+        predicates: &[Box<dyn Predicate>],
+        context: &BuildContext,
+    ) -> Option<RouteFilter> {
+        if call.role == Role::Authorizes {
+            // The rules of a default filter are for other routes too.
+            let predicates = if call.is_default { &[] } else { predicates };
+            context
+                .route_build_state()
+                .replace(RoutePaths::of(predicates));
+        }
         let built = if call.is_default {
             self.build_default_filter(call.call, context)
         } else {
@@ -136,13 +170,11 @@ impl RouteBuilder<'_> {
     fn build_default_filter(&self, call: &Call, context: &BuildContext) -> Option<BuiltFilter> {
         let address = std::ptr::from_ref(call).addr();
         if let Some(guard) = self.default_guards.borrow().get(&address) {
-            return Some(BuiltFilter::guard(guard.clone()));
+            return guard.shared();
         }
         let built = self.build_filter(call, context)?;
-        if let Some(guard) = built.as_guard() {
-            self.default_guards
-                .borrow_mut()
-                .insert(address, guard.clone());
+        if let Some(guard) = built.shared() {
+            self.default_guards.borrow_mut().insert(address, guard);
         }
         Some(built)
     }
@@ -209,6 +241,13 @@ impl RouteBuilder<'_> {
         });
         own.or_else(|| self.cors.clone())
     }
+}
+
+/// An optional filter leaves that to the rules that follow it.
+fn turns_strangers_away(filters: &[RouteFilter]) -> bool {
+    let has_rules = filters.iter().any(|filter| filter.role == Role::Authorizes);
+    let mut authenticators = filters.iter().filter(|filter| filter.role.authenticates());
+    authenticators.any(|filter| has_rules || !filter.built.is_optional())
 }
 
 pub struct PredicateBuilder<'a> {

@@ -7,7 +7,7 @@ use super::index::Index;
 use super::located::Located;
 
 use super::{Catalog, Route, Runtime};
-use crate::auth::Accounts;
+use crate::auth::{Accounts, ForwardedOrigin};
 use crate::config::{Files, NamedToken, RequestSettings, Secrets};
 use crate::filter::cors::Cors;
 
@@ -203,7 +203,9 @@ impl Router for Table {
             request.ctx.forwards += 1;
             request.set_path(path)?;
             request.ctx.forwarded_uri = Some(request.uri.clone());
-            request.headers.remove(http::header::ORIGIN);
+            if let Some(origin) = request.headers.take(http::header::ORIGIN) {
+                request.ctx.state.insert(ForwardedOrigin(origin));
+            }
             let route = self.find(request)?;
             route.apply_error_format(request);
             // What this route answers is not the error that a fallback was called for.

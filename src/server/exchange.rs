@@ -23,6 +23,7 @@ pub async fn run(gateway: &Gateway, client: &mut impl Downstream, incoming: &mut
     let outcome = match incoming.flaw {
         Some(flaw) => Err(flaw),
         None if request.uri.is_asterisk() => Ok(Response::empty(StatusCode::OK)),
+        None if let Some(redirect) = gateway.redirect_to_https(&table, request) => redirect,
         None => match gateway.route(&table, request) {
             Ok(route) => {
                 meter = &route.meter;

@@ -20,12 +20,13 @@
 //! | `registry_api`, `discovery` | talking to Nacos, Consul and Eureka; following their instances |
 //! | `service`, `shard` | health and balancing; sending a key to its shard |
 //! | `state`, `proxy` | what outlives a reload; a route's target |
-//! | `url_client`, `service_resolver` | calls to a URL that is known only when a request runs; the file's `services` |
+//! | `fixed_url`, `url_client`, `service_resolver` | calls to a URL that the file names, or that is known only when a request runs; the file's `services` |
 
 mod address;
 mod call;
 mod discovery;
 mod dns;
+mod fixed_url;
 mod outbound;
 mod proxy;
 pub mod registry_api;
@@ -40,6 +41,7 @@ mod url_client;
 pub use address::Endpoint;
 pub use call::{CallSettings, Dialer, HostTable, HttpClient, describe_origin};
 pub use discovery::{Listing, Metadata};
+pub use fixed_url::FixedUrl;
 pub use outbound::{DryRun, Outbound, RecordedCall};
 pub use proxy::{Proxy, Upstream};
 pub use service_resolver::{ServiceResolver, Services};

@@ -4,15 +4,16 @@ use std::cell::{OnceCell, RefCell};
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use super::address::Address;
-use super::call::{CallSettings, Dialer};
+use super::address::{Address, Endpoint, target_of};
+use super::call::{CallSettings, Dialer, HttpClient};
 use super::discovery::{Discovery, Listing, Member, Metadata, Registry};
+use super::fixed_url::{FixedUrl, Server};
 use super::proxy::Upstream;
 use super::service::{Service, ServiceSpec, spec};
 use super::shard::{ShardSpec, Shards};
 use super::state::UpstreamState;
 use super::url_client::{RegistryServices, UrlClient};
-use crate::config::{RequestSettings, Section, suggest};
+use crate::config::{RequestSettings, Secret, Section, suggest};
 
 /// By name, and by whether `lb:https://` has asked for TLS.
 pub type Services = BTreeMap<(String, bool), Upstream>;
@@ -167,6 +168,32 @@ impl<'a> ServiceResolver<'a> {
             ));
         }
         self.named_by(&text, section.line_of(key))
+    }
+
+    /// The whole URL that `key` names, at a service or at one host.
+    pub fn fixed_url(
+        &self,
+        section: &Section,
+        key: &str,
+        caller: CallSettings,
+    ) -> Option<FixedUrl> {
+        let Secret(text) = section.required(key)?;
+        if split_service_uri(&text).is_none() {
+            let Endpoint { address, target } = section.required(key)?;
+            let server = Server::Host(HttpClient::new(caller), address);
+            return Some(FixedUrl { server, target });
+        }
+        let service = self.named_by(&text, section.line_of(key))?;
+        let after_name = text.trim().splitn(4, '/').nth(3).unwrap_or_default();
+        let uri = format!("/{after_name}").parse().ok();
+        let Some(target) = uri.as_ref().and_then(target_of) else {
+            section
+                .error(key, format!("the path of `{key}` is malformed"))
+                .hint("escape it, and leave `.` and `..` out");
+            return None;
+        };
+        let server = Server::Service(service, caller);
+        Some(FixedUrl { server, target })
     }
 
     /// The service, if `uri` is an `lb:` one.

@@ -111,7 +111,7 @@ impl Replacements<'_> {
             Purpose::SecurityChain => self.for_global(
                 name,
                 "is a security chain, and its rules would be lost",
-                "such as Jwt, BasicAuth or ForwardAuth",
+                "such as Jwt, BasicAuth or ForwardAuth, and then Authorize with a rule for each `pathMatchers`",
             ),
             Purpose::DefaultSecurity => Advice::error(
                 "turns on Spring Security, which asks for a login on every request, and that would be lost",

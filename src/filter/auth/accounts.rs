@@ -5,7 +5,7 @@ use std::sync::Arc;
 use base64::Engine;
 use http::{HeaderName, header};
 
-use super::{Authentication, Authenticator, challenge, credentials, guard, only_line};
+use super::{Authentication, Authenticator, challenge, credentials, guard, has_scheme, only_line};
 use crate::auth::Accounts;
 use crate::config::Shortcut;
 use crate::filter::{FilterFactory, Role};
@@ -64,6 +64,15 @@ struct ApiKey {
 }
 
 impl Authenticator for ApiKey {
+    fn has_credential(&self, request: &Request) -> bool {
+        let is_in_query = |parameter: &String| request.query(parameter).next().is_some();
+        request.headers.contains_key(&self.header) || self.query.as_ref().is_some_and(is_in_query)
+    }
+
+    fn challenge(&self) -> Option<&str> {
+        Some("ApiKey")
+    }
+
     async fn authenticate(&self, request: &mut Request) -> Result<Authentication, Failure> {
         let mut key = only_line(request, &self.header);
         if self.header == header::AUTHORIZATION {
@@ -89,6 +98,14 @@ struct Basic {
 }
 
 impl Authenticator for Basic {
+    fn has_credential(&self, request: &Request) -> bool {
+        has_scheme(request, "Basic")
+    }
+
+    fn challenge(&self) -> Option<&str> {
+        Some(&self.challenge)
+    }
+
     async fn authenticate(&self, request: &mut Request) -> Result<Authentication, Failure> {
         let login = credentials(request, "Basic")
             .and_then(|text| base64::prelude::BASE64_STANDARD.decode(text).ok())

@@ -1,17 +1,24 @@
 //! `ForwardAuth=http://auth/check` asks a service about each request. A 2xx lets it through.
 
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
-use http::{HeaderName, header};
+use http::{HeaderName, HeaderValue, Method, header};
+use serde_json::{Map, Value};
 
-use super::{Authentication, Authenticator, guard};
-use crate::config::Shortcut;
+use super::bearer::Place;
+use super::remembered::Remembered;
+use super::{Authentication, Authenticator, CallerUnknown, guard};
+use crate::auth::claims::caller_name;
+use crate::auth::{Admission, CrossSiteCheck};
+use crate::config::{Section, Shortcut};
 use crate::filter::header::Writable;
-use crate::filter::{FilterFactory, Role};
+use crate::filter::{BuildContext, BuiltFilter, FilterFactory, Role};
 use crate::message::headers::{self, X_FORWARDED_FOR, X_REQUEST_ID};
-use crate::message::{Failure, Headers, Name, Principal, Request, path};
-use crate::upstream::{self, Endpoint, HttpClient};
+use crate::message::{
+    Body, Failure, Headers, KeySpec, Name, Principal, RenewedCookies, Request, Response, path,
+};
+use crate::upstream::{self, FixedUrl};
 
 const MAX_RESPONSE_SIZE: usize = 64 << 10;
 
@@ -21,41 +28,161 @@ pub const FORWARD_AUTH: FilterFactory = FilterFactory {
     example: "ForwardAuth=http://127.0.0.1:9000/check",
     role: Role::Authenticates,
     shortcut: Shortcut::InOrder(&["uri"]),
-    build: |args, context| {
+    build,
+};
+
+fn build(args: &Section, context: &BuildContext) -> Option<BuiltFilter> {
+    let answer = AnswerReader::read(args);
+    context.reserve_headers(answer.copied.iter());
+    let timeout = args.or("timeout", Duration::from_secs(2));
+    let cache = read_cache(&args.section("cache"), context);
+    let has_cache = cache.is_some();
+    let places = Place::read_all(args).unwrap_or_else(|| {
+        [header::AUTHORIZATION, header::COOKIE]
+            .map(Place::Header)
+            .into()
+    });
+    let forward_auth = context.fixed_url(args, "uri").map(|url| ForwardAuth {
+        url,
+        timeout,
+        answer,
+        cache,
+        places,
+        is_dry_run: context.is_dry_run(),
+    });
+    let built = guard(args, context, forward_auth)?;
+    // A verdict is for one route, also where this is a default filter.
+    Some(if has_cache {
+        built.for_one_route()
+    } else {
+        built
+    })
+}
+
+fn read_cache(cache: &Section, context: &BuildContext) -> Option<(KeySpec, Remembered)> {
+    let key = context.key(cache, "key");
+    if !cache.is_present() {
+        cache.optional::<Duration>("time-to-live");
+        return None;
+    }
+    if !cache.has("key") || key.as_ref().is_some_and(KeySpec::is_shared_by_all) {
+        cache
+            .error(
+                "key",
+                "`key` must tell callers apart, or one's verdict would let all in",
+            )
+            .hint("name the credential, as in `key: header:Authorization`");
+    }
+    key.zip(Remembered::read(cache, context))
+}
+
+struct ForwardAuth {
+    url: FixedUrl,
+    timeout: Duration,
+    answer: AnswerReader,
+    cache: Option<(KeySpec, Remembered)>,
+    /// With `optional`, a request that has nothing in these is anonymous.
+    places: Vec<Place>,
+    is_dry_run: bool,
+}
+
+/// Why a request goes no further.
+enum Denial {
+    /// The service's own, for the client.
+    Answer(Box<Response>),
+    Failure(Failure),
+}
+
+const UNAVAILABLE: Denial = Denial::Failure(Failure::AuthUnavailable);
+
+/// What is taken from an answer that lets the caller in.
+struct AnswerReader {
+    /// From the service's response to the request.
+    copied: Vec<HeaderName>,
+    principal_header: Option<HeaderName>,
+    /// From the service's response to the client.
+    cookies: Vec<String>,
+    /// The keys that lead to the claims in a JSON answer.
+    claims_path: Option<String>,
+    principal_claim: String,
+}
+
+impl AnswerReader {
+    fn read(args: &Section) -> Self {
         let mut copied: Vec<_> = args
             .or("response-headers", Vec::new())
             .into_iter()
             .map(|Writable(name)| name)
             .collect();
-        let principal = args
+        let principal_header = args
             .optional::<Writable>("principal-header")
             .map(|name| name.0);
-        if let Some(name) = &principal
+        if let Some(name) = &principal_header
             && !copied.contains(name)
         {
             copied.push(name.clone());
         }
-        context.reserve_headers(copied.iter());
-        let timeout = args.or("timeout", Duration::from_secs(2));
-        let client = HttpClient::new(context.file_caller());
-        let forward_auth = args.required("uri").map(|endpoint| ForwardAuth {
-            endpoint,
-            client,
-            timeout,
+        Self {
             copied,
-            principal,
-        });
-        guard(args, context, forward_auth)
-    },
-};
+            principal_header,
+            cookies: args.or("response-cookies", Vec::new()),
+            claims_path: args.optional("claims-path"),
+            principal_claim: args.or("principal-claim-name", "sub".to_owned()),
+        }
+    }
 
-struct ForwardAuth {
-    endpoint: Endpoint,
-    client: HttpClient,
-    timeout: Duration,
-    /// From the service's response to the request.
-    copied: Vec<HeaderName>,
-    principal: Option<HeaderName>,
+    /// `None` if `claims-path` leads to no object, which is how some services refuse with a 200.
+    fn claims_in(&self, lines: &Headers, body: &[u8]) -> Option<Map<String, Value>> {
+        let Some(path) = &self.claims_path else {
+            let is_json = !body.is_empty() && headers::media_type(lines).ends_with("json");
+            let claims = is_json.then(|| serde_json::from_slice(body).ok());
+            return Some(claims.flatten().unwrap_or_default());
+        };
+        let mut value: Value = serde_json::from_slice(body).ok()?;
+        for key in path.split('.') {
+            value = value.get_mut(key)?.take();
+        }
+        match value {
+            Value::Object(claims) => Some(claims),
+            _ => None,
+        }
+    }
+
+    fn principal(&self, lines: &Headers, mut claims: Map<String, Value>) -> Principal {
+        let text = |name: &HeaderName| {
+            Some(String::from_utf8_lossy(lines.get(name)?.as_bytes()).into_owned())
+        };
+        let name = self.principal_header.as_ref().and_then(text);
+        let name = name.or_else(|| caller_name(&claims, &[&self.principal_claim]));
+        for header in &self.copied {
+            claims.extend(text(header).map(|text| (header.to_string(), text.into())));
+        }
+        Principal {
+            name: name.unwrap_or_default(),
+            claims,
+        }
+    }
+
+    fn copied_lines(&self, lines: &Headers) -> Vec<(HeaderName, HeaderValue)> {
+        let mut copied = Vec::new();
+        for name in &self.copied {
+            copied.extend(
+                lines
+                    .get_all(name)
+                    .map(|line| (name.clone(), line.to_owned())),
+            );
+        }
+        copied
+    }
+
+    fn renewed_cookies(&self, lines: &Headers) -> Vec<HeaderValue> {
+        let is_listed = |name: &[u8]| self.cookies.iter().any(|own| own.as_bytes() == name);
+        lines
+            .get_all(header::SET_COOKIE)
+            .filter(|line| is_listed(headers::cookie_name(line.as_bytes())))
+            .map(|line| line.to_owned())
+            .collect()
+    }
 }
 
 /// Some services believe these over the gateway's `X-Forwarded-` headers, and some read `_` as `-`.
@@ -74,6 +201,8 @@ fn headers_for_service(request: &Request) -> Headers {
             || headers::is_hop_by_hop(name)
             || name == header::CONTENT_LENGTH
             || name == header::HOST
+            // The gateway reads the answer itself.
+            || name == header::ACCEPT_ENCODING
     });
     upstream::describe_origin(&mut lines, ctx);
     let target = path::with_query(ctx.routed_path(), ctx.original_uri.query());
@@ -92,39 +221,115 @@ fn headers_for_service(request: &Request) -> Headers {
     lines
 }
 
-impl Authenticator for ForwardAuth {
-    async fn authenticate(&self, request: &mut Request) -> Result<Authentication, Failure> {
-        let lines = headers_for_service(request);
-        let call = async {
-            let mut response = self.client.get(&self.endpoint, lines).await.ok()?;
-            response.body = response.body.collect(MAX_RESPONSE_SIZE).await.ok()?.into();
-            Some(response).filter(|response| !response.status.is_server_error())
-        };
-        let response = tokio::time::timeout(self.timeout, call)
+impl ForwardAuth {
+    /// The operator cannot name the method or the site that a request comes from, and a service may go by both.
+    fn cache_key(&self, request: &Request) -> Option<(&Remembered, blake3::Hash)> {
+        let (spec, remembered) = self.cache.as_ref()?;
+        if CrossSiteCheck::default().check(request).is_err() {
+            return None;
+        }
+        let key = remembered.key(&[
+            spec.find(request)?.as_bytes(),
+            request.method.as_str().as_bytes(),
+            request.ctx.host_name().as_bytes(),
+        ]);
+        Some((remembered, key))
+    }
+
+    /// Cookies go to the request that asked, and never into the cache.
+    async fn ask(
+        &self,
+        request: &mut Request,
+        time_to_live: Duration,
+    ) -> Result<Admission, Denial> {
+        let until = Instant::now() + time_to_live;
+        let unavailable = |_| UNAVAILABLE;
+        let call = self
+            .url
+            .call(Method::GET, headers_for_service(request), Body::default());
+        let mut response = call.await.map_err(unavailable)?;
+        let body = response
+            .body
+            .collect(MAX_RESPONSE_SIZE)
             .await
-            .ok()
-            .flatten()
-            .ok_or(Failure::AuthUnavailable)?;
+            .map_err(unavailable)?;
+        if response.status.is_server_error() {
+            return Err(UNAVAILABLE);
+        }
         if !response.status.is_success() {
-            return Ok(Authentication::Refused(response));
+            response.body = body.into();
+            return Err(Denial::Answer(Box::new(response)));
         }
-        let text = |name: &HeaderName| {
-            Some(String::from_utf8_lossy(response.headers.get(name)?.as_bytes()).into_owned())
+        let cookies = self.answer.renewed_cookies(&response.headers);
+        if !cookies.is_empty() {
+            let state = &mut request.ctx.state;
+            let earlier = state.remove::<RenewedCookies>().map(|earlier| earlier.0);
+            state.insert(RenewedCookies(
+                [earlier.unwrap_or_default(), cookies].concat(),
+            ));
+        }
+        let claims = self.answer.claims_in(&response.headers, &body);
+        let claims = claims.or_else(|| self.is_dry_run.then(Map::new));
+        let claims = claims.ok_or(Denial::Failure(Failure::Unauthenticated))?;
+        let headers = self.answer.copied_lines(&response.headers);
+        Ok(Admission {
+            principal: Arc::new(self.answer.principal(&response.headers, claims)),
+            size: body.len() + headers.iter().map(|(_, line)| line.len()).sum::<usize>(),
+            headers,
+            until,
+        })
+    }
+
+    async fn admission(&self, request: &mut Request) -> Result<Arc<Admission>, Denial> {
+        let key = self.cache_key(request);
+        if let Some((remembered, key)) = &key
+            && let Some(known) = remembered.cache.get(key, request.ctx.started)
+        {
+            return Ok(known);
+        }
+        let call = async {
+            match key {
+                Some((remembered, key)) => {
+                    let ask = self.ask(request, remembered.time_to_live);
+                    Box::pin(remembered.cache.get_or_ask(key, ask)).await
+                }
+                None => self.ask(request, Duration::ZERO).await.map(Arc::new),
+            }
         };
-        for name in &self.copied {
+        let answer = tokio::time::timeout(self.timeout, call).await;
+        answer.unwrap_or(Err(UNAVAILABLE))
+    }
+
+    /// `Authorization` may be among them, which clients are otherwise free to send.
+    fn remove_copied(&self, request: &mut Request) {
+        for name in &self.answer.copied {
             request.headers.remove(name);
-            request
-                .headers
-                .extend(response.headers.get_all(name).map(|line| (name, line)));
         }
-        let claims = self
-            .copied
-            .iter()
-            .filter_map(|name| Some((name.to_string(), text(name)?.into())))
-            .collect();
-        Ok(Authentication::Identified(Arc::new(Principal {
-            name: self.principal.as_ref().and_then(text).unwrap_or_default(),
-            claims,
-        })))
+    }
+}
+
+impl Authenticator for ForwardAuth {
+    fn has_credential(&self, request: &Request) -> bool {
+        self.places.iter().any(|place| place.is_filled(request))
+    }
+
+    fn pass_anonymous(&self, request: &mut Request) {
+        self.remove_copied(request);
+    }
+
+    async fn authenticate(&self, request: &mut Request) -> Result<Authentication, Failure> {
+        let admission = match self.admission(request).await {
+            Ok(admission) => admission,
+            Err(Denial::Answer(response)) => return Ok(Authentication::Refused(*response)),
+            Err(Denial::Failure(failure)) => return Err(failure),
+        };
+        self.remove_copied(request);
+        for (name, line) in &admission.headers {
+            request.headers.append(name, line);
+        }
+        if self.is_dry_run {
+            request.ctx.state.insert(CallerUnknown);
+        }
+        Ok(Authentication::Identified(admission.principal.clone()))
     }
 }

@@ -1,12 +1,14 @@
 //! `Jwt`: a bearer token, signed by a key that the operator or the issuer names.
 
 use std::sync::Arc;
+use std::time::Instant;
 
-use super::{Authentication, Authenticator, challenge, credentials, guard};
+use super::bearer::{Bearer, SCHEME};
+use super::{Authentication, Authenticator, guard, resource_server};
 use crate::auth::{Verifier, VerifierSettings};
 use crate::config::Shortcut;
 use crate::filter::{FilterFactory, Role};
-use crate::message::{Failure, Request};
+use crate::message::{Failure, Principal, Request};
 use crate::upstream::Outbound;
 
 pub const JWT: FilterFactory = FilterFactory {
@@ -16,14 +18,11 @@ pub const JWT: FilterFactory = FilterFactory {
     role: Role::ChecksCredentials,
     shortcut: Shortcut::InOrder(&[]),
     build: |args, context| {
-        let spring = context.file.sections.root.section("spring").lenient();
-        let oauth2 = spring.section("security").section("oauth2");
-        let spring_jwt = oauth2.section("resourceserver").section("jwt");
+        let spring_jwt = resource_server(context).section("jwt");
         let has_keys = VerifierSettings::has_source(args);
         let settings =
             args.with_fallback((!has_keys).then_some(&spring_jwt), VerifierSettings::read);
-        let scopes = args.or("scopes", Vec::new());
-        args.refuse_empty_placeholder("scopes");
+        let bearer = Bearer::read(args);
         args.refuse_empty_placeholder("issuer");
         if has_keys && !args.has("audiences") && spring_jwt.has("audiences") {
             args.error(
@@ -43,7 +42,7 @@ pub const JWT: FilterFactory = FilterFactory {
             verifier.fetch_with(caller);
             Jwt {
                 verifier,
-                scopes,
+                bearer,
                 outbound,
             }
         });
@@ -53,39 +52,41 @@ pub const JWT: FilterFactory = FilterFactory {
 
 struct Jwt {
     verifier: Arc<Verifier>,
-    scopes: Vec<String>,
+    bearer: Bearer,
     /// `None` when its keys are in the file, so that it never calls out.
     outbound: Option<Outbound>,
 }
 
+impl Jwt {
+    async fn check(&self, token: &[u8], now: Instant) -> Result<Arc<Principal>, Failure> {
+        let verified = match self.verifier.recall(token, now) {
+            Some(known) => known,
+            None => Box::pin(self.verifier.verify(token, now)).await?,
+        };
+        Ok(verified.principal.clone())
+    }
+}
+
 impl Authenticator for Jwt {
+    fn has_credential(&self, request: &Request) -> bool {
+        self.bearer.place_in(request).is_some()
+    }
+
+    fn challenge(&self) -> Option<&str> {
+        Some(SCHEME)
+    }
+
     async fn authenticate(&self, request: &mut Request) -> Result<Authentication, Failure> {
         if let Some(outbound) = &self.outbound
             && !outbound.allows(|| "Jwt would fetch its keys, so it is skipped here.".to_owned())
         {
-            return Ok(Authentication::Skipped);
+            return self.bearer.skip(request);
         }
-        let now = request.ctx.started;
-        let Some(token) = credentials(request, "Bearer") else {
-            return Err(challenge(request, Failure::Unauthenticated, "Bearer"));
+        let place = self.bearer.locate(request)?;
+        let checked = match place.token(request) {
+            Some(token) => self.check(&token, request.ctx.started).await,
+            None => Err(Failure::Unauthenticated),
         };
-        let verified = match self.verifier.recall(token, now) {
-            Some(known) => Ok(known),
-            None => Box::pin(self.verifier.verify(token, now)).await,
-        };
-        let verified = verified
-            .map_err(|failure| challenge(request, failure, r#"Bearer error="invalid_token""#))?;
-        if !self
-            .scopes
-            .iter()
-            .all(|scope| verified.scopes.contains(scope))
-        {
-            return Err(challenge(
-                request,
-                Failure::Forbidden,
-                r#"Bearer error="insufficient_scope""#,
-            ));
-        }
-        Ok(Authentication::Identified(verified.principal.clone()))
+        self.bearer.conclude(place, checked, request)
     }
 }

@@ -1,24 +1,32 @@
-//! What the authentication filters share: `except`, the challenge, and passing the caller's identity on.
+//! The filters that establish who the caller is, and what they share.
+//!
+//! Each is an [`Authenticator`]. `common` has the arguments of all, and `bearer` those of the ones that take a token.
 
 mod accounts;
+mod bearer;
+mod common;
 mod forward;
+mod introspect;
 mod jwt;
+mod remembered;
 
 use std::sync::Arc;
 
-use http::{HeaderName, HeaderValue, header};
+use http::{HeaderName, header};
 
 pub use self::accounts::{API_KEY, BASIC_AUTH};
+use self::common::Common;
 pub use self::forward::FORWARD_AUTH;
+pub use self::introspect::INTROSPECT;
 pub use self::jwt::JWT;
-use super::header::Writable;
 use super::{BuildContext, BuiltFilter};
-use crate::config::{Section, try_any};
+use crate::config::Section;
 use crate::message::{
-    Around, BoxFuture, Context, Failure, Filter, Next, Outcome, Principal, Request, Response,
-    Value, headers, path,
+    Around, BoxFuture, Failure, Filter, Next, Outcome, Principal, Request, Response, Value, headers,
 };
-use crate::predicate::path::PathPattern;
+
+/// In a request's state: `explain` has left out a call, so the caller may be anyone.
+pub struct CallerUnknown;
 
 enum Authentication {
     Identified(Arc<Principal>),
@@ -29,6 +37,19 @@ enum Authentication {
 }
 
 trait Authenticator: Send + Sync + 'static {
+    /// Whether the request tries to say who is calling, however badly. Only `optional` asks.
+    fn has_credential(&self, _request: &Request) -> bool {
+        true
+    }
+
+    /// For `WWW-Authenticate`, when a later filter wants the credential that was optional here.
+    fn challenge(&self) -> Option<&str> {
+        None
+    }
+
+    /// Runs in place of `authenticate` for a request that goes on with no credential.
+    fn pass_anonymous(&self, _request: &mut Request) {}
+
     fn authenticate(
         &self,
         request: &mut Request,
@@ -37,10 +58,7 @@ trait Authenticator: Send + Sync + 'static {
 
 struct AuthFilter<A> {
     authenticator: A,
-    except: Vec<PathPattern>,
-    principal_header: Option<HeaderName>,
-    /// Each claim, with the header that carries it to the upstream.
-    claim_headers: Vec<(String, HeaderName)>,
+    common: Common,
 }
 
 /// Reads the shared arguments even if the filter's own have a mistake.
@@ -49,29 +67,29 @@ fn guard(
     context: &BuildContext,
     authenticator: Option<impl Authenticator>,
 ) -> Option<BuiltFilter> {
-    let named = args.section("claim-headers");
-    let mut claim_headers = Vec::new();
-    for (claim, node) in named.named() {
-        if let Some(Writable(name)) = named.convert(claim, node) {
-            claim_headers.push((claim.to_owned(), name));
-        }
-    }
-    let except = args.or("except", Vec::new());
-    let principal_header = args
-        .optional::<Writable>("principal-header")
-        .map(|name| name.0);
-    context.reserve_headers(
-        claim_headers
-            .iter()
-            .map(|(_, name)| name)
-            .chain(&principal_header),
-    );
-    Some(BuiltFilter::guard(Filter::around(AuthFilter {
-        authenticator: authenticator?,
-        except,
-        principal_header,
-        claim_headers,
-    })))
+    let common = Common::read(args, context);
+    let authenticator = authenticator?;
+    Some(common.into_guard(|common| {
+        Filter::around(AuthFilter {
+            authenticator,
+            common,
+        })
+    }))
+}
+
+/// `spring.security.oauth2.resourceserver`
+fn resource_server<'a>(context: &BuildContext<'a>) -> Section<'a> {
+    let spring = context.file.sections.root.section("spring").lenient();
+    let oauth2 = spring.section("security").section("oauth2");
+    oauth2.section("resourceserver")
+}
+
+/// Whether any `Authorization` line begins with `scheme`.
+fn has_scheme(request: &Request, scheme: &str) -> bool {
+    request.headers.get_all(header::AUTHORIZATION).any(|line| {
+        let start = line.as_bytes().get(..scheme.len());
+        start.is_some_and(|start| start.eq_ignore_ascii_case(scheme.as_bytes()))
+    })
 }
 
 /// What follows `scheme` in the `Authorization` header. With two of them, the upstream might read the other.
@@ -100,53 +118,35 @@ fn challenge(request: &mut Request, failure: Failure, text: &str) -> Failure {
     failure
 }
 
-/// HTTP drops the spaces around a value, which would turn the role `" admin "` into `admin`.
-fn identity_value(text: &str) -> HeaderValue {
-    if text.starts_with([' ', '\t']) || text.ends_with([' ', '\t']) {
-        return headers::text_value(&text.replace(' ', "%20").replace('\t', "%09"));
-    }
-    headers::text_value(text)
-}
-
-impl<A> AuthFilter<A> {
-    /// Tells the upstream, and the filters that follow, who is calling.
-    fn pass_on(&self, principal: Arc<Principal>, request: &mut Request) {
-        for (claim, name) in &self.claim_headers {
-            if let Some(text) = principal.claim(claim) {
-                request.headers.insert(name, identity_value(&text));
-            }
+impl<A: Authenticator> AuthFilter<A> {
+    async fn serve_anonymous(&self, request: &mut Request, next: Next<'_>) -> Outcome {
+        self.authenticator.pass_anonymous(request);
+        let outcome = next.run(request).await;
+        let mut answer_headers = request.ctx.answer_headers.iter();
+        if matches!(outcome, Err(Failure::Unauthenticated))
+            && !answer_headers.any(|(name, _)| name == header::WWW_AUTHENTICATE)
+            && let Some(text) = self.authenticator.challenge()
+        {
+            return Err(challenge(request, Failure::Unauthenticated, text));
         }
-        if let Some(name) = &self.principal_header {
-            request
-                .headers
-                .insert(name, identity_value(&principal.name));
-        }
-        request.ctx.principal = Some(principal);
-    }
-
-    /// A path with an escaped slash must be exempt however a backend reads it.
-    fn is_exempt(&self, ctx: &Context) -> Result<bool, Failure> {
-        let is_listed = |path: &str| {
-            try_any(&self.except, |pattern| {
-                pattern.matches(path, true, &ctx.regex_budget, &mut Vec::new())
-            })
-        };
-        if !is_listed(ctx.routed_path())? {
-            return Ok(false);
-        }
-        path::with_slashes_unescaped(ctx.routed_path()).map_or(Ok(true), |other| is_listed(&other))
+        outcome
     }
 }
 
 impl<A: Authenticator> Around for AuthFilter<A> {
     fn call<'a>(&'a self, request: &'a mut Request, next: Next<'a>) -> BoxFuture<'a, Outcome> {
         Box::pin(async move {
-            if !self.is_exempt(&request.ctx)? {
+            if !self.common.is_exempt(&request.ctx)? {
                 request.ctx.is_private = true;
+                if self.common.is_optional && !self.authenticator.has_credential(request) {
+                    return self.serve_anonymous(request, next).await;
+                }
                 match self.authenticator.authenticate(request).await? {
-                    Authentication::Identified(principal) => self.pass_on(principal, request),
+                    Authentication::Identified(principal) => {
+                        self.common.pass_on(principal, request)
+                    }
                     Authentication::Refused(response) => return Ok(response),
-                    Authentication::Skipped => {}
+                    Authentication::Skipped => request.ctx.state.insert(CallerUnknown),
                 }
             }
             next.run(request).await
