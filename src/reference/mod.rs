@@ -14,8 +14,7 @@ pub use page::reference;
 pub use schema::json_schema;
 
 /// What the catalog's examples need around them.
-const SAMPLE_VALUES: &str =
-    "spring.cloud.gateway.version.header-name: X-Version\nANN_KEY: sample\nANN_PASSWORD: sample";
+const SAMPLE_VALUES: &str = "spring.cloud.gateway.version.header-name: X-Version\nANN_KEY: sample\nANN_PASSWORD: sample\nCLIENT_SECRET: sample";
 /// The examples of filters may use `{id}`.
 const FILTER_PLACE: &str = "predicates: ['Path=/{id}/**'], filters";
 

@@ -35,6 +35,8 @@ ApiKey:
   request: {headers: ['X-Api-Key: sample']}
   shows: [X-User]
 BasicAuth: {shows: [WWW-Authenticate]}
+Introspect: {shows: [WWW-Authenticate]}
+Authorize: {settings: 'acknowledge: [Authorize]'}
 TokenBucket: {filter: 'TokenBucket=1/min, 1, ip', sent-before: 1, varies: [Retry-After]}
 LeakyBucket: {filter: 'LeakyBucket=1/min, 0', sent-before: 1, varies: [Retry-After]}
 SlidingWindow: {filter: 'SlidingWindow=1, 1h', sent-before: 1, varies: [Retry-After]}

@@ -124,6 +124,10 @@ impl RouteBuilder<'_> {
 
     /// Any script may set the principal, and a filter that is unknown has its own error.
     fn check_authorization_order(&self, calls: &[FilterCall]) {
+        // The reference builds each filter alone.
+        if self.file.report.survey.is_some() {
+            return;
+        }
         let may_authenticate = |call: &FilterCall| {
             let entry = self.catalog.filter(&call.call.name);
             call.role.authenticates() || entry.is_none_or(|entry| entry.is_from_file())

@@ -85,6 +85,7 @@ pub struct Bearer {
 impl Bearer {
     pub fn read(args: &Section) -> Self {
         args.refuse_empty_placeholder("scopes");
+        args.describe_default("token", "`header:Authorization`");
         Self {
             places: Place::read_all(args).unwrap_or(vec![Place::Header(header::AUTHORIZATION)]),
             cross_site: CrossSiteCheck::read(args),

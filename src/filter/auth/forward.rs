@@ -37,6 +37,7 @@ fn build(args: &Section, context: &BuildContext) -> Option<BuiltFilter> {
     let timeout = args.or("timeout", Duration::from_secs(2));
     let cache = read_cache(&args.section("cache"), context);
     let has_cache = cache.is_some();
+    args.describe_default("token", "the headers `Authorization` and `Cookie`");
     let places = Place::read_all(args).unwrap_or_else(|| {
         [header::AUTHORIZATION, header::COOKIE]
             .map(Place::Header)
