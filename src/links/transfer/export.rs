@@ -1,6 +1,5 @@
 //! CSV that is safe to open in a spreadsheet: all links, or a campaign's counts.
 
-use std::borrow::Cow;
 use std::sync::Arc;
 
 use futures_util::Stream;
@@ -9,47 +8,14 @@ use crate::links::error::{LinkError, Result};
 use crate::links::visits::stats::{self, Campaign};
 use crate::links::visits::tally::Tally;
 use crate::links::{Links, Policy};
+pub use crate::sheet::{BYTE_ORDER_MARK, undo_defusing, write_row};
 use crate::store::{Link, Search};
-
-/// Without it, Excel reads the file in the system's old encoding.
-pub const BYTE_ORDER_MARK: &str = "\u{feff}";
-const FORMULA_STARTS: [char; 7] = ['=', '+', '-', '@', '\t', '\r', '\''];
 
 const LINKS_PER_PAGE: usize = 2000;
 const LINK_COLUMNS: &str = "shortCode,domain,shortUrl,longUrl,title,tags,createdAt,expireTime,state,maxVisits,visitsUsed,\
                             externalId,redirectStatus,forwardQuery,interstitial,variants,reusable,clicks";
 const CAMPAIGN_COLUMNS: &str =
     "shortCode,shortUrl,longUrl,externalId,title,pv,uv,ipCount,bots,conversions";
-
-/// Puts an apostrophe before what a spreadsheet would run. A phone number or a negative number is left as it is.
-pub fn defuse(cell: &str) -> Cow<'_, str> {
-    let is_number = cell.strip_prefix(['+', '-']).is_some_and(|digits| {
-        digits
-            .bytes()
-            .all(|byte| byte.is_ascii_digit() || b" .".contains(&byte))
-    });
-    if cell.starts_with(FORMULA_STARTS) && !is_number {
-        format!("'{cell}").into()
-    } else {
-        cell.into()
-    }
-}
-
-pub fn undo_defusing(cell: &str) -> &str {
-    cell.strip_prefix('\'')
-        .filter(|rest| rest.starts_with(FORMULA_STARTS))
-        .unwrap_or(cell)
-}
-
-pub fn write_row<'a>(
-    out: &mut csv::Writer<impl std::io::Write>,
-    cells: impl IntoIterator<Item = &'a str>,
-) -> Result<()> {
-    let cells: Vec<_> = cells.into_iter().map(defuse).collect();
-    Ok(out
-        .write_record(cells.iter().map(|cell| cell.as_bytes()))
-        .map_err(std::io::Error::from)?)
-}
 
 fn or_blank(value: Option<impl ToString>) -> String {
     value.map(|value| value.to_string()).unwrap_or_default()

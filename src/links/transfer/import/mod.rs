@@ -276,10 +276,10 @@ impl<'a> Import<'a> {
             .map(|cell| export::undo_defusing(cell))
             .chain(std::iter::repeat(""))
             .take(self.width);
-        export::write_row(
+        Ok(export::write_row(
             out,
             cells.chain([&*short_url, error.as_deref().unwrap_or_default()]),
-        )
+        )?)
     }
 
     /// Says how far the import had come, since those rows stay.

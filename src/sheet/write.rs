@@ -1,0 +1,35 @@
+//! CSV that is safe to open in a spreadsheet.
+
+use std::borrow::Cow;
+
+/// Without it, Excel reads the file in the system's old encoding.
+pub const BYTE_ORDER_MARK: &str = "\u{feff}";
+const FORMULA_STARTS: [char; 7] = ['=', '+', '-', '@', '\t', '\r', '\''];
+
+/// Puts an apostrophe before what a spreadsheet would run. A phone number or a negative number is left as it is.
+fn defuse(cell: &str) -> Cow<'_, str> {
+    let is_number = cell.strip_prefix(['+', '-']).is_some_and(|digits| {
+        digits
+            .bytes()
+            .all(|byte| byte.is_ascii_digit() || b" .".contains(&byte))
+    });
+    if cell.starts_with(FORMULA_STARTS) && !is_number {
+        format!("'{cell}").into()
+    } else {
+        cell.into()
+    }
+}
+
+pub fn undo_defusing(cell: &str) -> &str {
+    cell.strip_prefix('\'')
+        .filter(|rest| rest.starts_with(FORMULA_STARTS))
+        .unwrap_or(cell)
+}
+
+pub fn write_row<'a>(
+    out: &mut csv::Writer<impl std::io::Write>,
+    cells: impl IntoIterator<Item = &'a str>,
+) -> std::io::Result<()> {
+    let cells: Vec<_> = cells.into_iter().map(defuse).collect();
+    Ok(out.write_record(cells.iter().map(|cell| cell.as_bytes()))?)
+}
