@@ -28,10 +28,11 @@ RequestHeaderSize: {filter: RequestHeaderSize=20B, request: {headers: ['X-Note: 
 CacheRequestBody: {request: {line: POST /7, body: '{"count":2}'}}
 LocalResponseCache: {sent-before: 1, response: {body: order 7}}
 Jwt:
-  filter: '{name: Jwt, args: {secret: thirty-two-bytes-or-more-of-secret}}'
+  filter: '{name: Jwt, args: {secret: "${JWT_SECRET}"}}'
+  settings: 'JWT_SECRET: thirty-two-bytes-or-more-of-text'
   shows: [WWW-Authenticate]
 ApiKey:
-  filter: '{name: ApiKey, args: {keys: [{name: ann, key: sample}], principal-header: X-User}}'
+  filter: '{name: ApiKey, args: {keys: [{name: ann, key: "${ANN_KEY}"}], principal-header: X-User}}'
   request: {headers: ['X-Api-Key: sample']}
   shows: [X-User]
 BasicAuth: {shows: [WWW-Authenticate]}
