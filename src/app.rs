@@ -273,6 +273,7 @@ async fn run_background_tasks(gateway: &Gateway, mut signals: Signals) {
         gateway.keep_listed(),
         runtime.ids.keep_up(),
         runtime.instances.keep_up(),
+        runtime.sessions.keep_up(),
         runtime.protection.keep_up()
     );
 }

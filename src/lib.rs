@@ -71,6 +71,7 @@ mod links;
 mod remote;
 
 mod api_error;
+mod login;
 mod protection;
 
 mod public_api;

@@ -1,7 +1,9 @@
 -- wrk's requests. Arguments: a path with %d for a number, how many numbers, how many API keys, how many user agents,
 -- the size of a body, 1 to send it in chunks, and further header lines. A Host line among those has a %d too.
+-- If there is a file at $HEADER_LINES, each request also gets one of its lines.
 
 local template, path, paths, keys, agents, more, body
+local lines = {}
 
 function init(args)
   path, paths, keys, agents = args[1], tonumber(args[2]), tonumber(args[3]), tonumber(args[4])
@@ -19,13 +21,20 @@ function init(args)
     .. 'Accept: text/html,application/json;q=0.9,*/*;q=0.8\r\n'
     .. 'Accept-Language: en-GB,en;q=0.5\r\n'
     .. (more:find('Accept%-Encoding:') and '' or 'Accept-Encoding: gzip, br\r\n')
-    .. 'X-Api-Key: key-%d\r\n' .. more .. '\r\n'
+    .. 'X-Api-Key: key-%d\r\n%s' .. more .. '\r\n'
+  local file = io.open(os.getenv('HEADER_LINES') or '')
+  if file then
+    for line in file:lines() do
+      lines[#lines + 1] = line .. '\r\n'
+    end
+  end
   math.randomseed(os.time())
 end
 
 function request()
   local number = math.random(paths) - 1
-  return template:format(path:format(number), math.random(agents) - 1, math.random(keys) - 1, number) .. body
+  local line = #lines > 0 and lines[math.random(#lines)] or ''
+  return template:format(path:format(number), math.random(agents) - 1, math.random(keys) - 1, line, number) .. body
 end
 
 function done(summary, latency)

@@ -6,6 +6,7 @@ mod contender;
 mod filters;
 mod footprint;
 mod links;
+mod login;
 mod overload;
 mod process;
 mod protocols;
@@ -51,6 +52,7 @@ fn main() -> Result<()> {
     let all = races::all(upstream.port)
         .into_iter()
         .chain(scripts::races(upstream.port))
+        .chain(login::races(upstream.port))
         .chain(protocols::races(upstream.port)?)
         .chain(links::races());
     let wide = filters::races(upstream.port)
@@ -158,6 +160,10 @@ fn load(race: &Race, contender: &Running, seconds: u32) -> Result<(f64, f64, f64
     }
     let mut wrk = process::pinned(LOAD_CORE, "wrk");
     wrk.env("OPENSSL_CONF", "benches/race/openssl.cnf");
+    wrk.env(
+        "HEADER_LINES",
+        contender.server.directory.path().join("header-lines"),
+    );
     wrk.args([
         "-t1",
         "-c64",

@@ -4,25 +4,23 @@ use std::sync::Arc;
 
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, bail, ensure};
+use anyhow::Context;
 use arc_swap::ArcSwapOption;
 use jsonwebtoken::{Algorithm, Header};
 use serde_json::Value;
 use tokio::sync::{Mutex, OwnedMutexGuard};
 use tokio::task::JoinHandle;
 
+use super::discovery;
 use super::token::SigningKey;
-use crate::config::FromText;
-use crate::message::memory::Purpose;
 use crate::telemetry::OutageLog;
-use crate::upstream::{Endpoint, HttpClient};
+use crate::upstream::HttpClient;
 
 /// A key that the issuer has withdrawn is accepted for about this long.
 const FRESH_FOR: Duration = Duration::from_mins(5);
 /// Tokens with made-up key ids cannot cause fetches more often.
 const MIN_FETCH_INTERVAL: Duration = Duration::from_secs(1);
 const FETCH_TIMEOUT: Duration = Duration::from_secs(5);
-const MAX_DOCUMENT_SIZE: usize = 1 << 20;
 /// A token with no key id is tried against each.
 const MAX_KEYS: usize = 100;
 
@@ -172,10 +170,17 @@ impl RemoteKeys {
     }
 
     async fn fetch(&self) -> anyhow::Result<KeySet> {
-        let document = match &self.location {
-            KeySetLocation::Jwks(url) => self.get(url).await?,
-            KeySetLocation::Issuer(issuer) => self.get(&self.discover(issuer).await?).await?,
+        let client = self.client.load_full();
+        let client = client.context("there is no client to fetch them with")?;
+        let url = match &self.location {
+            KeySetLocation::Jwks(url) => url.clone(),
+            KeySetLocation::Issuer(issuer) => {
+                let metadata = discovery::metadata(&client, issuer).await?;
+                let url = discovery::url_in(&metadata, "jwks_uri")?;
+                url.context("the issuer's metadata has no jwks_uri")?.into()
+            }
         };
+        let document = discovery::get_json(&client, &url).await?;
         // An empty list is an answer too: the issuer has withdrawn them all.
         let mut usable = document["keys"]
             .as_array()
@@ -200,67 +205,6 @@ impl RemoteKeys {
             fetched: Instant::now(),
         })
     }
-
-    /// OpenID Connect's place for the metadata, then that of RFC 8414.
-    async fn discover(&self, issuer: &str) -> anyhow::Result<String> {
-        let url = url::Url::parse(issuer)?;
-        let oauth = format!(
-            "{}/.well-known/oauth-authorization-server{}",
-            url.origin().ascii_serialization(),
-            url.path().trim_end_matches('/')
-        );
-        let openid = format!(
-            "{}/.well-known/openid-configuration",
-            issuer.trim_end_matches('/')
-        );
-        let metadata = match self.get(&openid).await {
-            Ok(metadata) => metadata,
-            Err(error) => self.get(&oauth).await.map_err(|_| error)?,
-        };
-        ensure!(
-            metadata["issuer"] == issuer,
-            "the issuer calls itself {}, which is not the configured one",
-            metadata["issuer"]
-        );
-        jwks_uri_in(&url, &metadata)
-    }
-
-    async fn get(&self, url: &str) -> anyhow::Result<Value> {
-        let endpoint = Endpoint::parse(url)
-            .ok()
-            .context("the address is not an http or https URL")?;
-        let client = self
-            .client
-            .load_full()
-            .context("there is no client to fetch them with")?;
-        let failed =
-            |failure: crate::message::Failure| anyhow::anyhow!("{}: {failure}", endpoint.address);
-        let mut response = client
-            .get(&endpoint, Default::default())
-            .await
-            .map_err(failed)?;
-        if !response.status.is_success() {
-            bail!("{} answered {}", endpoint.address, response.status);
-        }
-        let body = response
-            .body
-            .collect_for(Purpose::OwnCall, MAX_DOCUMENT_SIZE)
-            .await
-            .map_err(failed)?;
-        serde_json::from_slice(&body)
-            .with_context(|| format!("{} did not answer with JSON", endpoint.address))
-    }
-}
-
-fn jwks_uri_in(issuer: &url::Url, metadata: &Value) -> anyhow::Result<String> {
-    let jwks_uri = metadata["jwks_uri"]
-        .as_str()
-        .context("the issuer's metadata has no jwks_uri")?;
-    ensure!(
-        issuer.scheme() != "https" || url::Url::parse(jwks_uri)?.scheme() == "https",
-        "the issuer uses https and its jwks_uri does not"
-    );
-    Ok(jwks_uri.to_owned())
 }
 
 #[cfg(test)]
@@ -281,21 +225,5 @@ mod tests {
         remote.current.store(Some(Arc::new(keys)));
         assert!(remote.current(soon).is_some() && remote.current(late).is_none());
         assert!(remote.refreshed().await.is_some() && remote.current(late).is_some());
-    }
-
-    #[test]
-    fn an_https_issuer_cannot_name_keys_on_http() -> anyhow::Result<()> {
-        for (issuer, keys, is_taken) in [
-            ("https", "https", true),
-            ("https", "http", false),
-            ("http", "http", true),
-        ] {
-            let metadata = serde_json::json!({"jwks_uri": format!("{keys}://id.test/keys")});
-            assert_eq!(
-                jwks_uri_in(&format!("{issuer}://id.test").parse()?, &metadata).is_ok(),
-                is_taken
-            );
-        }
-        Ok(())
     }
 }

@@ -4,10 +4,12 @@
 //! rules a file asks for, and `verifier` joins these and remembers the good tokens. `accounts` has the lists of
 //! `ApiKey` and `BasicAuth`. `introspection` asks an issuer about an opaque token, and `verdicts` remembers what such
 //! services said. `claims` reads a caller from either kind of token, and `cross_site` protects those known by a cookie.
+//! `discovery` fetches what an issuer publishes.
 
 mod accounts;
 pub mod claims;
 mod cross_site;
+pub mod discovery;
 mod introspection;
 mod jwks;
 mod settings;

@@ -9,7 +9,7 @@ use quick_cache::sync::Cache;
 use super::claims::caller_name;
 use super::jwks::{KeySet, KeySetLocation, RemoteKeys};
 use super::settings::{KeySource, VerifierSettings};
-use super::token::{SigningKey, verify_token};
+use super::token::{SigningKey, TokenError, TokenRules, verify_token};
 use crate::message::{Failure, Principal};
 use crate::upstream::{CallSettings, HttpClient};
 
@@ -18,6 +18,26 @@ const MAX_CACHE_SIZE: u64 = 32 << 20;
 const EXPECTED_CACHED_TOKENS: usize = 1024;
 /// A token that lives longer is verified again after this.
 const MAX_CACHE_TIME: Duration = Duration::from_hours(24);
+
+type Claims = serde_json::Map<String, serde_json::Value>;
+
+fn verify_with_any(
+    token: &[u8],
+    header: &Header,
+    keys: &KeySet,
+    rules: &TokenRules,
+) -> Result<Claims, TokenError> {
+    let mut refusal = TokenError::BadSignature;
+    for key in keys.candidates(header) {
+        match verify_token(token, key, rules) {
+            Ok(claims) => return Ok(claims),
+            // These say only that it is another key's token.
+            Err(TokenError::BadSignature | TokenError::WrongAlgorithm) => {}
+            Err(error) => refusal = error,
+        }
+    }
+    Err(refusal)
+}
 
 enum Keys {
     Fixed(Option<Arc<KeySet>>),
@@ -64,6 +84,17 @@ impl Verifier {
         }
     }
 
+    /// For [`Self::claims`], with the keys at this URL.
+    pub fn of_key_set(url: &str, caller: CallSettings) -> Self {
+        let verifier = Self::new(VerifierSettings {
+            source: KeySource::Jwks(url.to_owned()),
+            rules: TokenRules::default(),
+            principal_claim: "sub".to_owned(),
+        });
+        verifier.fetch_with(caller);
+        verifier
+    }
+
     pub fn fetch_with(&self, caller: CallSettings) {
         if let Keys::Remote(remote) = &self.keys {
             remote.client.store(Some(Arc::new(HttpClient::new(caller))));
@@ -86,34 +117,55 @@ impl Verifier {
     }
 
     pub async fn verify(&self, token: &[u8], now: Instant) -> Result<Arc<Verified>, Failure> {
-        let header = jsonwebtoken::decode_header(token).map_err(|_| Failure::Unauthenticated)?;
-        let check = |keys: &KeySet| self.check(token, &header, keys, now);
-        let mut keys = self.keys(now);
-        let mut verified = keys.as_deref().and_then(check);
-        // The issuer may have a new key.
-        let knows_key = keys
-            .as_ref()
-            .is_some_and(|set| set.has_key(header.kid.as_deref()));
-        if let Keys::Remote(remote) = &self.keys
-            && verified.is_none()
-            && !knows_key
-        {
-            keys = remote.refreshed().await;
-            verified = keys.as_deref().and_then(check);
-        }
-        if keys.is_none() {
-            return Err(Failure::AuthUnavailable);
-        }
+        let decoded = self.decode(token, &self.settings.rules, now).await;
+        let (claims, keys) = decoded
+            .ok_or(Failure::AuthUnavailable)?
+            .map_err(|_| Failure::Unauthenticated)?;
+        let verified = self.describe(claims, &keys, now);
         let verified = Arc::new(verified.ok_or(Failure::Unauthenticated)?);
         self.known.insert(token.into(), verified.clone());
         Ok(verified)
     }
 
-    fn check(&self, token: &[u8], header: &Header, set: &KeySet, now: Instant) -> Option<Verified> {
+    /// For a token that is seen once, and has rules of its own. `None` if there are no keys to be had.
+    pub async fn claims(
+        &self,
+        token: &[u8],
+        rules: &TokenRules,
+    ) -> Option<Result<Claims, TokenError>> {
+        let decoded = self.decode(token, rules, Instant::now()).await?;
+        Some(decoded.map(|(claims, _)| claims))
+    }
+
+    /// The token's claims, with the keys that vouch for them.
+    async fn decode(
+        &self,
+        token: &[u8],
+        rules: &TokenRules,
+        now: Instant,
+    ) -> Option<Result<(Claims, Arc<KeySet>), TokenError>> {
+        let header = match jsonwebtoken::decode_header(token) {
+            Ok(header) => header,
+            Err(error) => return Some(Err(error.into())),
+        };
+        let check = |keys: Arc<KeySet>| Ok((verify_with_any(token, &header, &keys, rules)?, keys));
+        let keys = self.keys(now);
+        let knows_key = keys
+            .as_ref()
+            .is_some_and(|set| set.has_key(header.kid.as_deref()));
+        let decoded = keys.map(check);
+        // The issuer may have a new key.
+        if let Keys::Remote(remote) = &self.keys
+            && !matches!(decoded, Some(Ok(_)))
+            && !knows_key
+        {
+            return remote.refreshed().await.map(check);
+        }
+        decoded
+    }
+
+    fn describe(&self, claims: Claims, set: &KeySet, now: Instant) -> Option<Verified> {
         let settings = &self.settings;
-        let claims = set
-            .candidates(header)
-            .find_map(|key| verify_token(token, key, &settings.rules).ok())?;
         let expiry = claims.get("exp")?.as_f64()? + settings.rules.leeway.as_secs_f64();
         let seconds_left = expiry - jiff::Timestamp::now().as_duration().as_secs_f64();
         let cache_time =

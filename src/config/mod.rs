@@ -73,7 +73,7 @@ pub use section::Section;
 pub use settings::{
     AdminSettings, HttpsRedirect, ListenSettings, LogFormat, RequestSettings, Settings,
 };
-pub use spring::{api_version_section, base_path, gateway_section};
+pub use spring::{api_version_section, base_path, gateway_section, session_timeout};
 pub use ssl_bundle::with_server_bundle;
 pub use survey::{Survey, SurveyedKey, WhenAbsent};
 pub use tokens::{Access, NamedToken};

@@ -296,7 +296,7 @@ impl Report {
         built
     }
 
-    pub(super) fn has_errors(&self) -> bool {
+    pub(crate) fn has_errors(&self) -> bool {
         let problems = self.problems.borrow();
         problems
             .iter()

@@ -1,5 +1,7 @@
 //! The parts of a Spring file that are ours.
 
+use std::time::Duration;
+
 use super::section::Section;
 use super::ssl_bundle;
 
@@ -41,6 +43,22 @@ pub fn base_path(root: &Section) -> Option<String> {
     let path: String = root.convert(key, root.borrow_value(key)?)?;
     let path = path.trim().trim_matches('/');
     (!path.is_empty()).then(|| format!("/{path}"))
+}
+
+/// After how long an idle session ends. Here a bare number counts seconds.
+pub fn session_timeout(root: &Section) -> Option<Duration> {
+    let own = if is_mvc(root) {
+        "server.servlet.session.timeout"
+    } else {
+        "server.reactive.session.timeout"
+    };
+    let (key, node) = ["spring.session.timeout", own]
+        .into_iter()
+        .find_map(|key| Some((key, root.borrow_value(key)?)))?;
+    let seconds = node.text().and_then(|text| text.value.trim().parse().ok());
+    seconds
+        .map(Duration::from_secs)
+        .or_else(|| root.convert(key, node))
 }
 
 /// Where Spring Boot says that requests carry their API version.

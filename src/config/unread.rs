@@ -25,7 +25,7 @@ const TUNING: [&str; 8] = [
     "streaming-media-types",
 ];
 const AUTH_FILTERS: &str =
-    "protect the routes with Jwt, Introspect, ApiKey, BasicAuth or ForwardAuth";
+    "protect the routes with Login, Jwt, Introspect, ApiKey, BasicAuth or ForwardAuth";
 
 /// Accounts for every key that has not been read. Call it last. `in_use` names what was read under `spring.cloud`.
 pub fn check_foreign_sections(
@@ -192,9 +192,9 @@ impl Audit<'_> {
             find_security(node, "", &mut guards);
         }
         for (name, line, path) in guards {
-            let is_read =
-                |kind| path.starts_with(&format!("spring.security.oauth2.resourceserver.{kind}"));
-            let is_taken_over = is_all_guarded && (is_read("jwt") || is_read("opaque"));
+            let is_read = |part| path.starts_with(&format!("spring.security.oauth2.{part}"));
+            let parts = ["client.", "resourceserver.jwt", "resourceserver.opaque"];
+            let is_taken_over = is_all_guarded && parts.into_iter().any(is_read);
             let top_level = name.split('.').next().unwrap_or_default();
             if foreign.contains(&top_level) && !is_taken_over {
                 self.refuse(

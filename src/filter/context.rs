@@ -11,6 +11,7 @@ use http::{HeaderName, header};
 use super::state::{FileSections, LoadState, TypeMap};
 use crate::auth::{Accounts, Verifier, VerifierSettings};
 use crate::config::{Report, RequestSettings, RouteSpec, Section};
+use crate::login::Sessions;
 use crate::message::{KeySpec, Template};
 use crate::protection::Protection;
 use crate::retained::{Retained, RetainedByType};
@@ -35,18 +36,24 @@ pub struct LoadContext<'a> {
     pub(super) dialer: Arc<Dialer>,
     services: &'a ServiceResolver<'a>,
     pub(super) verifiers: &'a Verifiers,
+    pub(super) sessions: &'a Arc<Sessions>,
     retained: &'a RetainedByType,
     pub(super) sections: FileSections<'a>,
     state: TypeMap,
 }
 
 impl<'a> LoadContext<'a> {
+    #[expect(
+        clippy::too_many_arguments,
+        reason = "each is a part of the runtime, which this module cannot see"
+    )]
     pub fn read(
         root: &'a Section<'a>,
         gateway: &'a Section<'a>,
         settings: &'a RequestSettings,
         protection: &'a Arc<Protection>,
         verifiers: &'a Verifiers,
+        sessions: &'a Arc<Sessions>,
         retained: &'a RetainedByType,
         services: &'a ServiceResolver<'a>,
     ) -> Self {
@@ -58,6 +65,7 @@ impl<'a> LoadContext<'a> {
             dialer: services.dialer.clone(),
             services,
             verifiers,
+            sessions,
             retained,
             sections: FileSections {
                 root,

@@ -248,9 +248,11 @@ fn routes_tried_before<'t>(
 ) -> Vec<&'t Route> {
     let routes = table.routes.iter();
     match found {
-        Ok(winner) => routes
-            .take_while(|route| !std::ptr::eq(*route, winner))
-            .collect(),
+        Ok(winner) => {
+            // The login's own route is not among them, and comes first.
+            let position = routes.clone().position(|route| std::ptr::eq(route, winner));
+            routes.take(position.unwrap_or(0)).collect()
+        }
         Err(Failure::NoRoute) => routes.collect(),
         Err(_) => Vec::new(),
     }

@@ -8,6 +8,7 @@ use http::HeaderValue;
 
 use super::Gateway;
 use crate::config::RequestSettings;
+use crate::login;
 use crate::message::headers::{self, X_FORWARDED_FOR, X_REQUEST_ID};
 use crate::message::{Failure, Headers, Name, Request, is_private, path};
 use crate::route::{Route, Table};
@@ -48,6 +49,9 @@ impl Gateway {
                     .any(|own| name.is_like(own.as_str()))
             });
         }
+        if table.login.is_some() {
+            login::hide_cookies(request);
+        }
         request.ctx.id = given_id.unwrap_or_else(new_request_id);
     }
 
@@ -76,6 +80,11 @@ impl Gateway {
         }
         if table.is_incomplete {
             return Err(Failure::RouteUnavailable);
+        }
+        if let Some(login) = &table.login
+            && let Some(route) = login.serving(request.path())
+        {
+            return Ok(route);
         }
         let route = match table.find_for_preflight(request) {
             Some(route) => route,

@@ -55,6 +55,10 @@ pub enum Failure {
     Forbidden,
     /// 503: the credentials could not be checked.
     AuthUnavailable,
+    /// 400: a browser has come back from the login provider, and cannot be signed in.
+    LoginFailed,
+    /// 503: the login provider is needed, and cannot be used.
+    ProviderUnavailable,
     /// 403: the CORS rules refuse the request.
     CorsDenied,
     /// 403: another site made a browser send this write with our cookies.
@@ -270,6 +274,8 @@ impl Failure {
             Self::Unauthenticated => (StatusCode::UNAUTHORIZED, "unauthenticated"),
             Self::Forbidden => (StatusCode::FORBIDDEN, "forbidden"),
             Self::AuthUnavailable => (StatusCode::SERVICE_UNAVAILABLE, "auth_unavailable"),
+            Self::LoginFailed => (StatusCode::BAD_REQUEST, "login_failed"),
+            Self::ProviderUnavailable => (StatusCode::SERVICE_UNAVAILABLE, "provider_unavailable"),
             Self::CorsDenied => (StatusCode::FORBIDDEN, "cors_denied"),
             Self::CrossSite => (StatusCode::FORBIDDEN, "cross_site"),
             Self::IpDenied => (StatusCode::FORBIDDEN, "ip_denied"),

@@ -37,6 +37,7 @@ ApiKey:
   shows: [X-User]
 BasicAuth: {shows: [WWW-Authenticate]}
 Introspect: {shows: [WWW-Authenticate]}
+Login: {request: {headers: ['Accept: text/html']}, shows: [Location]}
 Authorize: {settings: 'acknowledge: [Authorize]'}
 TokenBucket: {filter: 'TokenBucket=1/min, 1, ip', sent-before: 1, varies: [Retry-After]}
 LeakyBucket: {filter: 'LeakyBucket=1/min, 0', sent-before: 1, varies: [Retry-After]}

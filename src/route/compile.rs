@@ -6,6 +6,7 @@ use std::sync::Arc;
 use super::builder::{PredicateBuilder, RouteBuilder};
 use super::index::Index;
 use super::located::Located;
+use super::login::LoginRoute;
 use super::runtime::StateSettings;
 use super::target::api;
 use super::{Catalog, Route, Runtime, Startup, Table, description, lost};
@@ -14,6 +15,7 @@ use crate::config::{
     Survey,
 };
 use crate::filter::LoadContext;
+use crate::filter::auth::Logins;
 use crate::filter::compress::Compression;
 use crate::filter::cors::Cors;
 use crate::filter::sentinel::SentinelRules;
@@ -144,6 +146,7 @@ fn compile(
         &requests,
         &runtime.protection,
         &runtime.verifiers,
+        &runtime.sessions,
         &runtime.filter_state,
         &resolver,
     );
@@ -234,6 +237,12 @@ fn compile(
         check_forwards(&file, &index);
     }
 
+    let logins = file.state::<Logins>();
+    if !report.has_errors() {
+        logins.check_relays(report);
+    }
+    let login = LoginRoute::new(&logins, builder.cors.clone(), &runtime);
+
     let identity_headers = file.identity_headers.take().into_iter().collect();
     let api_keys = file.api_keys.take();
     drop(file);
@@ -246,6 +255,7 @@ fn compile(
         link_policy,
         tls,
         identity_headers,
+        login,
         unrouted_cors: global_cors.filter(|_| answers_any_preflight),
         api_keys,
         index,

@@ -7,7 +7,7 @@ use super::Catalog;
 use crate::config::{Call, Node, RouteSpec};
 use crate::filter::Role;
 
-#[derive(Serialize, utoipa::ToSchema)]
+#[derive(Default, Serialize, utoipa::ToSchema)]
 #[schema(as = RouteDescription)]
 pub struct Description {
     pub route_id: String,
@@ -84,6 +84,15 @@ impl Description {
             is_shared: spec.is_shared,
             metadata: spec.metadata.as_ref().map(Node::to_typed_json),
             calls: json!([predicates, own]).to_string(),
+        }
+    }
+
+    /// Of a route that the gateway adds itself.
+    pub(super) fn of_own_route(id: &str) -> Self {
+        Self {
+            route_id: id.to_owned(),
+            uri: "the gateway itself".to_owned(),
+            ..Self::default()
         }
     }
 

@@ -5,6 +5,7 @@
 //! | `catalog`, `built_in`, `target`, `unknown` | the names that a file may use, and what to say of others |
 //! | `compile`, `builder`, `located`, `lost` | loading a file, building one route, the locator's routes, and guards that would never run |
 //! | `table`, `compiled_route`, `index`, `description` | what serves requests, and how it is listed |
+//! | `login` | the route of the paths that `Login` serves itself |
 //! | `runtime` | what a reload does not change |
 
 mod builder;
@@ -15,6 +16,7 @@ mod compiled_route;
 mod description;
 mod index;
 mod located;
+mod login;
 mod lost;
 mod runtime;
 mod scripts;

@@ -8,6 +8,7 @@ use crate::filter::Verifiers;
 use crate::ids::{IdSettings, Ids};
 use crate::limit::LimitSettings;
 use crate::links::{CacheSize, LinkService};
+use crate::login::Sessions;
 use crate::protection::Protection;
 use crate::redis::RedisSettings;
 use crate::retained::{Retained, RetainedByType};
@@ -81,6 +82,7 @@ pub struct Runtime {
     pub database: Arc<Database>,
     pub ids: Arc<Ids>,
     pub links: Arc<LinkService>,
+    pub sessions: Arc<Sessions>,
     pub(super) outbound: Outbound,
 
     pub(super) verifiers: Verifiers,
@@ -108,6 +110,7 @@ impl Runtime {
         Self {
             protection,
             instances: Arc::default(),
+            sessions: Arc::new(Sessions::new(database.clone())),
             database,
             ids,
             links,

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use super::index::Index;
 use super::located::Located;
+use super::login::LoginRoute;
 
 use super::{Catalog, Route, Runtime};
 use crate::auth::{Accounts, ForwardedOrigin};
@@ -33,6 +34,8 @@ pub struct Table {
     pub tls: Option<Arc<ServerTls>>,
     /// Only the gateway may send these to an upstream.
     pub identity_headers: Vec<http::HeaderName>,
+    /// There if some route has a `Login`.
+    pub login: Option<LoginRoute>,
     pub default_filters: Vec<String>,
     pub tokens: Vec<NamedToken>,
     pub secrets: Arc<Secrets>,

@@ -4,15 +4,7 @@ use super::catalog::Catalog;
 use crate::config::{Call, Report, same_name, suggest};
 
 /// What to use in place of Spring's filters and predicates that are tied to Java.
-const REPLACEMENTS: [(&str, &str); 7] = [
-    (
-        "TokenRelay",
-        "there is no login here: have clients send their token, and check it with Jwt",
-    ),
-    (
-        "SaveSession",
-        "there are no sessions here: keep them in a service, and ask it with ForwardAuth",
-    ),
+const REPLACEMENTS: [(&str, &str); 5] = [
     (
         "ModifyRequestBody",
         "do the rewrite in a script, under `scripts`",

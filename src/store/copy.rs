@@ -15,9 +15,14 @@ use super::sql::{Row, Sql, Value, sql};
 use super::{DatabaseUrl, Link, LinkState, ROWS_AT_ONCE, Result, Session, Store, Workload};
 
 /// Each with its columns and their kinds: integer, text or bytes. Tags and words are made again from the links.
-const TABLES: [(&str, &str, &str); 6] = [
+const TABLES: [(&str, &str, &str); 7] = [
     ("gateway_settings", "name, version, content", "tib"),
     ("id_counters", "name, next_id", "ti"),
+    (
+        "login_records",
+        "name, version, expires_at, content",
+        "biib",
+    ),
     ("links", super::rows::COLUMNS, "itttiiiiitbtii"),
     ("link_claims", "claim, code, link_id", "bti"),
     (

@@ -12,6 +12,7 @@
 //! | `links`, `rows`, `claims`, `index`, `search` | links |
 //! | `changes`, `follower`, `counter` | logs of changes, reading one, and counting in batches |
 //! | `counts`, `counters`, `settings` | counts of visits, the counters behind IDs, and what a fleet shares |
+//! | `logins` | the sessions of `Login`, where there is no Redis |
 //! | `intact`, `history`, `marker` | noticing a restore, or a database that was swapped |
 //! | `schema`, `copy` | migrations, `db copy` and `db backup` |
 
@@ -30,6 +31,7 @@ mod history;
 mod index;
 mod intact;
 mod links;
+mod logins;
 mod marker;
 mod parameters;
 mod pool;
@@ -51,6 +53,7 @@ pub use self::errors::{DatabaseError, describe};
 use self::file::DatabaseFile;
 pub use self::follower::{Cursor, LogFollower, Subscriber};
 pub use self::history::{History, Observation};
+pub use self::logins::LoginRecord;
 pub use self::pool::Session;
 use self::pool::{Pool, Workload};
 pub use self::rows::{Link, LinkOptions, LinkRef, LinkState, Variant, code_in_name, link_name};

@@ -8,9 +8,18 @@ use super::{Dialect, Error, Result, Session, Workload, describe};
 
 fn migrations(dialect: Dialect) -> &'static [&'static str] {
     match dialect {
-        Dialect::Sqlite => &[include_str!("../../migrations/sqlite/0001.sql")],
-        Dialect::Postgres => &[include_str!("../../migrations/postgres/0001.sql")],
-        Dialect::MySql => &[include_str!("../../migrations/mysql/0001.sql")],
+        Dialect::Sqlite => &[
+            include_str!("../../migrations/sqlite/0001.sql"),
+            include_str!("../../migrations/sqlite/0002.sql"),
+        ],
+        Dialect::Postgres => &[
+            include_str!("../../migrations/postgres/0001.sql"),
+            include_str!("../../migrations/postgres/0002.sql"),
+        ],
+        Dialect::MySql => &[
+            include_str!("../../migrations/mysql/0001.sql"),
+            include_str!("../../migrations/mysql/0002.sql"),
+        ],
     }
 }
 

@@ -23,6 +23,7 @@ mod import;
 mod include;
 mod limiters;
 mod links;
+mod login;
 mod outage;
 mod parsers;
 mod project;

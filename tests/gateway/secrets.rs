@@ -24,6 +24,9 @@ tracing:
   headers: {x-team: planted-trace-header}
 eureka.client.service-url.defaultZone: http://user:planted-eureka@CLOSED/eureka
 spring.datasource: {password: planted-foreign, url: "jdbc:mysql://db/app?user=app&password=planted-jdbc"}
+acknowledge: [spring.security]
+spring.security.oauth2.client.registration.web: {client-id: web, client-secret: planted-registration}
+spring.security.oauth2.client.provider.web.issuer-uri: NOWHERE
 spring.cloud.consul.token: planted-consul
 spring.cloud.nacos: {username: app, password: planted-nacos}
 include: [team.yaml]
@@ -69,6 +72,11 @@ routes:
     uri: no://op
     predicates: [Path=/jwt]
     filters: [{name: Jwt, args: {secret: planted-jwt-0123456789-0123456789}}]
+  - id: login
+    uri: no://op
+    predicates: [Path=/login]
+    filters: [{name: Login, args: {issuer-uri: NOWHERE, client-id: shop, client-secret: planted-client-secret}}]
+  - {id: spring-login, uri: "no://op", predicates: [Path=/login], filters: [Login=web]}
   - {id: asked, uri: "no://op", predicates: [Path=/asked], filters: ["ForwardAuth=NOWHERE/check?code=planted-forward"]}
   - {id: diverted, uri: "no://op", predicates: [Path=/diverted], filters: ["SetRequestUri=NOWHERE/?k=planted-uri"]}
   - {id: sharded, uri: "lb://tenants", predicates: [Path=/sharded]}

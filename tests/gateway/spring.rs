@@ -95,8 +95,8 @@ fn nothing_that_guards_a_route_is_lost_in_silence() {
             "spring.config.import",
         ),
         (
-            base.replace("filters: []", "filters: [TokenRelay=]"),
-            "TokenRelay",
+            base.replace("filters: []", "filters: [JsonToGrpc=]"),
+            "JsonToGrpc",
         ),
     ] {
         let refused = check(&file);

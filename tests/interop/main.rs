@@ -1,4 +1,4 @@
-//! `make interop`: Tidegate beside the real Spring Cloud Gateway, Eureka and Config Server.
+//! `make interop`: Tidegate beside the real Spring Cloud Gateway, Eureka, Config Server and Authorization Server.
 
 #![allow(clippy::unwrap_used)]
 
@@ -7,6 +7,7 @@ mod eureka;
 mod gateways;
 mod generator;
 mod java;
+mod login;
 // Reading the record is left to `replay.rs`.
 #[allow(dead_code)]
 mod oracle;

@@ -111,11 +111,11 @@ impl Replacements<'_> {
             Purpose::SecurityChain => self.for_global(
                 name,
                 "is a security chain, and its rules would be lost",
-                "such as Jwt, BasicAuth or ForwardAuth, and then Authorize with a rule for each `pathMatchers`",
+                "such as Login for `oauth2Login`, Jwt, BasicAuth or ForwardAuth, and then Authorize with a rule for each `pathMatchers`",
             ),
             Purpose::DefaultSecurity => Advice::error(
                 "turns on Spring Security, which asks for a login on every request, and that would be lost",
-                "protect the routes with Jwt, BasicAuth or ForwardAuth",
+                "protect the routes with Login, Jwt, BasicAuth or ForwardAuth",
             ),
             Purpose::FilterFactory => self.for_factory(name),
             Purpose::PredicateFactory => Advice::warning(

@@ -8,6 +8,7 @@ mod common;
 mod forward;
 mod introspect;
 mod jwt;
+mod login;
 mod remembered;
 
 use std::sync::Arc;
@@ -19,6 +20,7 @@ use self::common::Common;
 pub use self::forward::FORWARD_AUTH;
 pub use self::introspect::INTROSPECT;
 pub use self::jwt::JWT;
+pub use self::login::{LOGIN, Logins, SAVE_SESSION, TOKEN_RELAY};
 use super::{BuildContext, BuiltFilter};
 use crate::config::Section;
 use crate::message::{

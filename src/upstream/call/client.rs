@@ -7,7 +7,7 @@ use quick_cache::sync::Cache;
 
 use super::host::Host;
 use super::{CallSettings, NO_INSTANCE, note_sign_in};
-use crate::message::{Headers, Outcome, Request};
+use crate::message::{Body, Headers, Outcome, Request};
 use crate::upstream::address::{Address, Endpoint};
 
 /// Hosts whose addresses and connections one client keeps.
@@ -39,6 +39,19 @@ impl HttpClient {
     /// Makes a request of the gateway's own.
     pub async fn get(&self, endpoint: &Endpoint, headers: Headers) -> Outcome {
         let mut request = Request::of_our_own(Method::GET, endpoint.target.clone(), headers);
+        self.call(&endpoint.address, &mut request).await
+    }
+
+    /// The same with any method, and a body.
+    pub async fn request(
+        &self,
+        method: Method,
+        endpoint: &Endpoint,
+        headers: Headers,
+        body: Body,
+    ) -> Outcome {
+        let mut request = Request::of_our_own(method, endpoint.target.clone(), headers);
+        request.body = body;
         self.call(&endpoint.address, &mut request).await
     }
 

@@ -11,6 +11,14 @@ const browser = await chromium.launch({
 });
 after(() => browser.close());
 
+/** A browser with no cookies, which ends with the test. */
+export async function newContext(test) {
+  const context = await browser.newContext();
+  context.setDefaultTimeout(PATIENCE_MS);
+  test.after(() => context.close());
+  return context;
+}
+
 /**
  * `failures` matches the failed calls that the test provokes, which Chromium logs as errors.
  * With a `token` of null it stays at the sign-in form. Other options are those of a Playwright context.

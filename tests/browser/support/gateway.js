@@ -103,7 +103,7 @@ export async function startGateway(test, settings) {
     return response.json();
   }
 
-  return { ...running, admin, token, cli, configure, visit, statuses, api };
+  return { ...running, url, admin, token, cli, configure, visit, statuses, api };
 }
 
 /** A route for `/ID/**`, which answers by itself unless it has a `uri`. */

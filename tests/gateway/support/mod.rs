@@ -3,6 +3,7 @@ mod client;
 mod database;
 mod gateway;
 mod ledger;
+mod oidc;
 mod redis;
 mod sql;
 
@@ -16,6 +17,7 @@ pub(crate) use self::database::on_every_database;
 pub use self::database::{ENGINE, MYSQL, POSTGRES, SPIDER, Server, Sql, new_database};
 pub use self::gateway::{Gateway, Output, binary, run};
 pub use self::ledger::{BROWSER, Ledger};
+pub use self::oidc::{Browser, Provider, parameters};
 pub use self::redis::Redis;
 pub use self::sql::{dump, query, restore, try_query, waiting_for_locks, while_holding};
 

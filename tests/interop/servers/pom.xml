@@ -1,5 +1,5 @@
 <?xml version="1.0" encoding="UTF-8"?>
-<!-- The Eureka server and the Config Server that `make interop` starts. Keep the versions those of benches/spring. -->
+<!-- The servers that `make interop` starts. Keep the versions those of benches/spring. -->
 <project xmlns="http://maven.apache.org/POM/4.0.0">
   <modelVersion>4.0.0</modelVersion>
   <parent>
@@ -16,6 +16,7 @@
   <modules>
     <module>eureka</module>
     <module>config-server</module>
+    <module>authorization-server</module>
   </modules>
 
   <dependencyManagement>

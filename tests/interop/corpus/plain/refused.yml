@@ -34,6 +34,5 @@
   requests: ['GET / | X-Target: http://BACKEND/b']
 
 - name: save-session
-  refused: {row: java-filters, error: SaveSession}
   routes: [{filters: [SaveSession]}]
   requests: [GET /]

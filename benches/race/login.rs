@@ -1,0 +1,55 @@
+//! Requests with a login session, beside the same requests on an open route.
+
+use std::sync::LazyLock;
+
+use anyhow::Result;
+
+use crate::contender::{Running, tidegate};
+use crate::races::{REDIS, Race, one_route};
+use crate::support::{Browser, Provider};
+
+const SESSIONS: usize = 2000;
+
+static PROVIDER: LazyLock<Provider> = LazyLock::new(Provider::start);
+
+pub fn races(upstream: u16) -> Vec<Race> {
+    let login = PROVIDER.filter("");
+    let signed_in = |name: &str, filters: &str, store: &str| {
+        let mut contender = tidegate(&(one_route(upstream, filters) + store)).named(name);
+        contender.prepare = sign_in;
+        contender
+    };
+    let mut plain = tidegate(&(one_route(upstream, "") + REDIS)).named("No filter");
+    plain.prepare = |running| {
+        let line = format!("Cookie: an-upstreams-own-session={}", "a".repeat(43));
+        write_cookies(running, vec![line; SESSIONS])
+    };
+    let contenders = vec![
+        plain,
+        signed_in("Login, on Redis", &login, REDIS),
+        signed_in(
+            "Login and TokenRelay, on Redis",
+            &format!("{login}, TokenRelay"),
+            REDIS,
+        ),
+        signed_in("Login, on SQLite", &login, ""),
+    ];
+    vec![Race::new("A request with a login session", contenders)]
+}
+
+fn sign_in(running: &Running) -> Result<()> {
+    let cookie_line = |number| {
+        PROVIDER.state().user = format!("user-{number}");
+        PROVIDER.state().sid = format!("session-{number}");
+        Browser::signed_in(running.port, &PROVIDER).cookie_line()
+    };
+    write_cookies(running, (0..SESSIONS).map(cookie_line).collect())
+}
+
+/// Each request of the load gets one of these lines.
+fn write_cookies(running: &Running, lines: Vec<String>) -> Result<()> {
+    Ok(std::fs::write(
+        running.server.directory.path().join("header-lines"),
+        lines.join("\n"),
+    )?)
+}

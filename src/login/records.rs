@@ -1,0 +1,202 @@
+//! Small records that expire, in Redis where there is one, and else in the database.
+//!
+//! Every call touches one record, so a Cluster or a sharded database needs nothing more. Each write draws a new version,
+//! and succeeds only over the version that its writer has read.
+
+use std::sync::{Arc, LazyLock};
+use std::time::Duration;
+
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use super::session::{Name, after, now};
+use crate::message::Failure;
+use crate::redis::{Redis, Script};
+use crate::store::{Database, DatabaseError, LoginRecord, Session};
+use crate::telemetry::OutageLog;
+
+static REPLACE: LazyLock<Script> =
+    LazyLock::new(|| Script::new(include_str!("../../lua/login.lua")));
+
+const MAX_UPDATE_ATTEMPTS: u64 = 30;
+
+pub type Result<T> = std::result::Result<T, Failure>;
+
+pub fn new_record(content: Vec<u8>) -> LoginRecord {
+    LoginRecord {
+        version: rand::random(),
+        content,
+    }
+}
+
+pub struct Records {
+    database: Arc<Database>,
+    outage: OutageLog,
+}
+
+fn key(redis: &Redis, name: &Name) -> String {
+    format!("{}:login:{}", redis.settings.key_prefix, hex::encode(name))
+}
+
+fn millis(ttl: Duration) -> u64 {
+    (ttl.as_millis() as u64).max(1)
+}
+
+impl Records {
+    pub fn new(database: Arc<Database>) -> Self {
+        Self {
+            database,
+            outage: OutageLog::default(),
+        }
+    }
+
+    pub async fn get(&self, name: &Name) -> Result<Option<LoginRecord>> {
+        let Some(redis) = &self.database.redis else {
+            let read = async {
+                let mut session = self.database.open().await?.read().await?;
+                Ok(session.login_record(name, now()).await?)
+            };
+            return self.note_database(read.await);
+        };
+        let mut command = redis::cmd("HMGET");
+        command.arg(key(redis, name)).arg("version").arg("content");
+        let (version, content): (Option<i64>, Option<Vec<u8>>) =
+            self.note_redis(redis.command(&command).await)?;
+        Ok(version
+            .zip(content)
+            .map(|(version, content)| LoginRecord { version, content }))
+    }
+
+    /// Returns whether it still had the version `expected`, or with `None` whether it was missing. A replacement whose
+    /// outcome is not known may be sent again.
+    pub async fn replace(
+        &self,
+        name: &Name,
+        expected: Option<i64>,
+        record: &LoginRecord,
+        ttl: Duration,
+    ) -> Result<bool> {
+        let Some(redis) = &self.database.redis else {
+            let write = async {
+                let mut session = self.writer().await?;
+                let is_written = match expected {
+                    Some(version) => {
+                        session
+                            .replace_login_record(name, version, record, after(ttl))
+                            .await?
+                    }
+                    None => {
+                        session
+                            .insert_login_record(name, record, now(), after(ttl))
+                            .await?
+                    }
+                };
+                session.commit().await?;
+                Ok(is_written)
+            };
+            return self.note_database(write.await);
+        };
+        let expected = expected
+            .map(|version| version.to_string())
+            .unwrap_or_default();
+        let arguments = (expected, record.version, &record.content[..], millis(ttl));
+        self.note_redis(redis.eval(&REPLACE, &[key(redis, name)], arguments).await)
+    }
+
+    pub async fn extend(&self, name: &Name, ttl: Duration) -> Result<()> {
+        let Some(redis) = &self.database.redis else {
+            let write = async {
+                let mut session = self.writer().await?;
+                session.extend_login_record(name, after(ttl)).await?;
+                Ok(session.commit().await?)
+            };
+            return self.note_database(write.await);
+        };
+        let mut command = redis::cmd("PEXPIRE");
+        command.arg(key(redis, name)).arg(millis(ttl));
+        self.note_redis(redis.command(&command).await)
+    }
+
+    pub async fn remove(&self, name: &Name) -> Result<()> {
+        let Some(redis) = &self.database.redis else {
+            let write = async {
+                let mut session = self.writer().await?;
+                session.remove_login_record(name).await?;
+                Ok(session.commit().await?)
+            };
+            return self.note_database(write.await);
+        };
+        let mut command = redis::cmd("DEL");
+        command.arg(key(redis, name));
+        self.note_redis(redis.command(&command).await)
+    }
+
+    /// Removes some that have expired, which Redis does by itself. Returns whether there may be more.
+    pub async fn purge(&self) -> Result<bool> {
+        if self.database.redis.is_some() {
+            return Ok(false);
+        }
+        let write = async {
+            let mut session = self.database.open().await?.write().await?;
+            let has_more = session.purge_login_records(now()).await?;
+            session.commit().await?;
+            Ok(has_more)
+        };
+        self.note_database(write.await)
+    }
+
+    /// A record that holds a list. One that is missing is empty.
+    pub async fn list<T: DeserializeOwned>(&self, name: &Name) -> Result<Vec<T>> {
+        Ok(items_of(self.get(name).await?.as_ref()))
+    }
+
+    /// `change` runs again if another writer came first. It returns how long the list is to be kept.
+    pub async fn update_list<T: Serialize + DeserializeOwned>(
+        &self,
+        name: &Name,
+        mut change: impl FnMut(&mut Vec<T>) -> Duration,
+    ) -> Result<()> {
+        for attempt in 1..=MAX_UPDATE_ATTEMPTS {
+            let found = self.get(name).await?;
+            let mut items = items_of(found.as_ref());
+            let ttl = change(&mut items);
+            let record = new_record(postcard::to_stdvec(&items).unwrap_or_default());
+            if self
+                .replace(name, found.map(|found| found.version), &record, ttl)
+                .await?
+            {
+                return Ok(());
+            }
+            tokio::time::sleep(Duration::from_millis(rand::random_range(0..5 * attempt))).await;
+        }
+        Err(Failure::AuthUnavailable)
+    }
+
+    async fn writer(&self) -> std::result::Result<Session, DatabaseError> {
+        Ok(self.database.open().await?.write_urgently().await?)
+    }
+
+    fn note_redis<T>(&self, reply: Option<T>) -> Result<T> {
+        self.note(reply.ok_or("Redis failed"))
+    }
+
+    fn note_database<T>(&self, result: std::result::Result<T, DatabaseError>) -> Result<T> {
+        self.note(result)
+    }
+
+    fn note<T>(&self, result: std::result::Result<T, impl std::fmt::Display>) -> Result<T> {
+        match &result {
+            Ok(_) => self.outage.succeeded("login sessions can be read again"),
+            Err(error) => self
+                .outage
+                .failed(format_args!("login sessions are out of reach: {error}")),
+        }
+        result.map_err(|_| Failure::AuthUnavailable)
+    }
+}
+
+fn items_of<T: DeserializeOwned>(record: Option<&LoginRecord>) -> Vec<T> {
+    record
+        .and_then(|record| postcard::from_bytes(&record.content).ok())
+        .unwrap_or_default()
+}

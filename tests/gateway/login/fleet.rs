@@ -1,0 +1,217 @@
+//! Sessions that several gateways share, in each kind of store.
+
+use rustix::process::Signal;
+
+use super::*;
+use crate::topology::Cluster;
+
+/// Signs in through both gateways, refreshes under a crowd, restarts, and signs out in both ways. `dump` gives all that
+/// the store holds.
+fn share_sessions(store: &str, dump: impl Fn() -> String) {
+    let provider = Provider::start();
+    let backend = Backend::obedient();
+    let file = store.to_owned() + &route(&backend, &format!("{}, TokenRelay", provider.filter("")));
+    let [a, mut b] = [(); 2].map(|()| Gateway::start(&file));
+
+    provider.state().lifetime = 1;
+    let mut browser = Browser::default();
+    let callback = provider.approve(&browser.begin_login(a.port, "/orders"));
+    assert_eq!(
+        browser.open(b.port, &callback).header("location"),
+        "/orders",
+        "{store}"
+    );
+    let expiry = Instant::now() + Duration::from_millis(1050);
+    provider.state().lifetime = 3600;
+    assert_eq!(browser.fetch(a.port, "/").status, 200);
+
+    await_time(expiry);
+    let gate = Gate::default();
+    provider.state().gate = Some(gate.clone());
+    let mut crowd: Vec<_> = [&a, &b]
+        .into_iter()
+        .cycle()
+        .take(50)
+        .map(Gateway::connect)
+        .collect();
+    for client in &mut crowd {
+        client.begin("GET /crowd", &[&browser.cookie_line()], "");
+    }
+    until("the refresh has begun", || {
+        provider
+            .server
+            .seen()
+            .iter()
+            .any(|call| call.text().contains("refresh_token"))
+    });
+    gate.open();
+    let statuses: Vec<_> = crowd
+        .iter_mut()
+        .map(|client| client.read().status)
+        .collect();
+    assert_eq!(statuses, [200; 50], "{store}");
+    assert_eq!(provider.state().refreshes, 1, "{store}");
+    for request in backend
+        .seen()
+        .iter()
+        .filter(|request| request.target() == "/crowd")
+    {
+        assert_eq!(request.header("authorization"), bearer_of(&provider));
+    }
+
+    let stored = dump().to_lowercase();
+    assert!(stored.len() > 1000, "{store}");
+    for secret in [
+        &bearer_of(&provider)[7..],
+        "planted-refresh",
+        &browser.cookies[0].1,
+    ] {
+        assert!(!stored.contains(&secret.to_lowercase()) && !stored.contains(&hex::encode(secret)));
+    }
+
+    b.signal(Signal::INT);
+    b.restart();
+    assert_eq!(browser.fetch(b.port, "/").status, 200, "{store}");
+    let mut thief = browser.clone();
+    assert_eq!(browser.send(a.port, "POST /logout", &[]).status, 200);
+    assert_eq!(thief.fetch(a.port, "/").status, 401);
+    // A copy would be good for longer than this waits.
+    until("the other gateway has heard", || {
+        thief.fetch(b.port, "/").status == 401
+    });
+
+    let mut browser = Browser::signed_in(a.port, &provider);
+    let token = logout_token(&provider, json!({"sid": "first"}));
+    assert_eq!(back_channel(&b, &token).status, 200, "{store}");
+    until("the first gateway has heard", || {
+        browser.fetch(a.port, "/").status == 401
+    });
+}
+
+fn contents(redis: &Redis) -> String {
+    let keys: Vec<String> = redis.call("KEYS tidegate:login:*");
+    let content = |key: &String| redis.call::<Vec<u8>>(&format!("HGET {key} content"));
+    let bytes: Vec<u8> = keys.iter().flat_map(content).collect();
+    keys.concat() + &String::from_utf8_lossy(&bytes)
+}
+
+#[test]
+fn a_fleet_shares_sessions_and_refreshes_once_on_redis() {
+    let redis = Redis::start();
+    share_sessions(&redis.section(""), || contents(&redis));
+}
+
+#[test]
+fn a_fleet_shares_sessions_and_refreshes_once_on_a_cluster() {
+    let cluster = Cluster::start(3);
+    share_sessions(&cluster.section(), || {
+        cluster.0.iter().map(contents).collect()
+    });
+}
+
+#[test]
+fn a_fleet_shares_sessions_and_refreshes_once_on_a_database() {
+    std::thread::scope(|scope| {
+        for (engine, as_hex) in [
+            (Sql::PgBouncer, "encode(name || content, 'hex')"),
+            (Sql::Spider, "hex(concat(name, content))"),
+        ] {
+            scope.spawn(move || {
+                let url = new_database(engine);
+                let dump = || query(&url, &format!("SELECT {as_hex} FROM login_records")).concat();
+                share_sessions(&format!("database: {url}\n"), dump);
+            });
+        }
+    });
+}
+
+#[test]
+fn logins_that_are_only_begun_store_nothing_and_a_lost_store_refuses() {
+    let mut redis = Redis::start();
+    let site =
+        Site::with(|provider, backend| redis.section("") + &route(backend, &provider.filter("")));
+    let mut browser = Browser::default();
+    let long_target = format!("/?q={}", "x".repeat(500));
+    for _ in 0..40 {
+        browser.begin_login(site.port, &long_target);
+    }
+    assert_eq!(contents(&redis), "");
+    assert!(browser.cookie_line().len() < 6200);
+
+    browser.cookies = vec![("tidegate-session-default".to_owned(), "a".repeat(43))];
+    assert_eq!(browser.fetch(site.port, "/").status, 401);
+    redis.kill();
+    assert_eq!(
+        browser.fetch(site.port, "/").failure(),
+        "503 auth_unavailable"
+    );
+    assert_eq!(
+        browser.send(site.port, "POST /logout", &[]).failure(),
+        "503 auth_unavailable"
+    );
+}
+
+#[test]
+fn a_logout_during_a_refresh_is_final_and_a_client_that_leaves_loses_no_token() {
+    let site = Site::start("");
+    let (mut leaving, _) = sign_in_briefly(site.port, &site.provider);
+    let (mut ending, expiry) = sign_in_briefly(site.port, &site.provider);
+    let gate = Gate::default();
+    site.provider.state().gate = Some(gate.clone());
+    await_time(expiry);
+    let [left, mut waiting] = [&leaving, &ending].map(|browser| {
+        let mut connection = site.gateway.connect();
+        connection.begin("GET /", &[&browser.cookie_line()], "");
+        connection
+    });
+    until("both refreshes have begun", || {
+        let calls = site.provider.server.seen();
+        calls
+            .iter()
+            .filter(|call| call.text().contains("refresh_token"))
+            .count()
+            == 2
+    });
+    drop(left);
+    site.gateway.logged(|line| line["status"] == 499);
+    assert_eq!(
+        ending.clone().send(site.port, "POST /logout", &[]).status,
+        200
+    );
+    gate.open();
+    assert_eq!(waiting.read().status, 401);
+    assert_eq!(ending.fetch(site.port, "/").status, 401);
+    assert_eq!(leaving.fetch(site.port, "/").status, 200);
+    assert_eq!(site.provider.state().refreshes, 2);
+}
+
+#[test]
+fn sessions_end_when_idle_or_old_and_their_rows_are_removed() {
+    let mut site = Site::start("session-lifetime: 2s");
+    let mut old = site.sign_in();
+    until("use does not keep it alive", || {
+        old.fetch(site.port, "/").status == 401
+    });
+
+    site.gateway.reload(&route(
+        &site.backend,
+        &site.provider.filter("session-timeout: 1s"),
+    ));
+    let mut idle = site.sign_in();
+    await_time(Instant::now() + Duration::from_millis(1300));
+    assert_eq!(idle.fetch(site.port, "/").status, 401);
+
+    site.gateway.signal(Signal::INT);
+    site.gateway.restart();
+    let url = format!(
+        "sqlite://{}",
+        site.gateway.path("data/tidegate.db").display()
+    );
+    let expired = format!(
+        "SELECT CAST(count(*) AS TEXT) FROM login_records WHERE expires_at < {}",
+        jiff::Timestamp::now().as_millisecond()
+    );
+    assert_ne!(query(&url, &expired), ["0"]);
+    Browser::signed_in(site.gateway.port, &site.provider);
+    until("they are purged", || query(&url, &expired) == ["0"]);
+}
