@@ -10,14 +10,14 @@ use ipnet::IpNet;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use crate::message::{Key, KeySpec, parse_network};
+use crate::message::{Key, KeySpec, Principal, parse_network};
 use crate::telemetry::metrics::BANS;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, utoipa::ToSchema)]
 pub struct Ban {
     #[schema(value_type = String)]
     pub key: Key,
-    /// The one limiter that enforces it. With none, a network is banned everywhere, and any other key by all limiters.
+    /// The one limiter that enforces it. With none, a network or a principal is banned everywhere, and any other key by all limiters.
     #[schema(value_type = Option<String>)]
     pub limiter: Option<CompactString>,
     /// A time that has passed lifts the ban.
@@ -93,17 +93,24 @@ impl Bans {
         BANS.set(self.all.len() as i64);
     }
 
-    pub fn list(&self) -> Vec<Ban> {
+    /// The first to end is first.
+    pub fn list_where(&self, is_wanted: impl Fn(&Ban) -> bool) -> Vec<Ban> {
         let now = Timestamp::now();
         let mut bans: Vec<_> = self
             .all
             .pin()
             .values()
-            .filter(|ban| ban.until > now)
+            .filter(|ban| ban.until > now && is_wanted(ban))
             .cloned()
             .collect();
-        bans.sort_by_key(|ban| ban.until);
+        bans.sort_by(|a, b| (a.until, &a.key, &a.limiter).cmp(&(b.until, &b.key, &b.limiter)));
         bans
+    }
+
+    /// The one that `ban` would replace.
+    pub fn standing(&self, ban: &Ban) -> Option<Ban> {
+        let id = (ban.key.clone(), ban.limiter.clone());
+        self.all.pin().get(&id).cloned()
     }
 
     /// How much longer the address is banned for.
@@ -126,9 +133,24 @@ impl Bans {
         if !self.has_any.load(Ordering::Relaxed) {
             return None;
         }
-        let by_this_limiter = self.time_left(key.clone(), Some(limiter.clone()));
-        let by_all = self.time_left(key.clone(), None);
-        by_this_limiter.max(by_all)
+        let time_left = |key: &str| {
+            let by_this_limiter = self.time_left(key.into(), Some(limiter.clone()));
+            by_this_limiter.max(self.time_left(key.into(), None))
+        };
+        if !key.contains(',') {
+            return time_left(key);
+        }
+        // A ban on a client holds whatever else the limiter combines it with.
+        let own_parts = key.split(',').filter(|part| !KeySpec::is_everyones(part));
+        own_parts.chain([key.as_str()]).filter_map(time_left).max()
+    }
+
+    /// How much longer the principal is banned from every route for.
+    pub fn of_principal(&self, principal: &Principal) -> Option<Duration> {
+        if !self.has_any.load(Ordering::Relaxed) {
+            return None;
+        }
+        self.time_left(KeySpec::of_principal(&principal.name)?, None)
     }
 
     fn time_left(&self, key: Key, limiter: Option<CompactString>) -> Option<Duration> {

@@ -85,6 +85,7 @@ mod filter;
 mod route;
 
 mod gateway;
+mod lookup;
 
 mod admin;
 mod server;

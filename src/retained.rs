@@ -33,6 +33,10 @@ impl<K: Hash + Eq, V> Retained<K, V> {
         value
     }
 
+    pub fn get(&self, key: &K) -> Option<Arc<V>> {
+        self.0.lock().get(key)?.upgrade()
+    }
+
     /// Forgets the key, and gives its value if that still has a holder.
     pub fn remove(&self, key: &K) -> Option<Arc<V>> {
         self.0.lock().remove(key)?.upgrade()

@@ -1,4 +1,4 @@
-//! `/api/limits`: one client's buckets, and who has been refused.
+//! `/api/limits`: who has been refused, and one client's buckets on one route.
 
 use std::collections::BTreeMap;
 use std::ops::RangeInclusive;
@@ -11,16 +11,15 @@ use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
 use utoipa_axum::routes;
 
-use super::{ApiError, GatewayState, Permission, Routes, status};
-use crate::filter::limit::Rule;
-use crate::fleet::FleetEvent;
-use crate::limit::algorithm::AlgorithmKind;
-use crate::limit::{Amount, Refusals};
-use crate::message::{Key, KeySpec, headers, parse_network};
-use crate::protection::Protection;
-use crate::route::Table;
+use super::{GatewayState, Permission, Routes};
+use crate::api_error::{ApiError, Result};
+use crate::filter::limit::LimitState;
+use crate::limit::Refusals;
+use crate::lookup::{DEFAULT_SPAN, MatchedBy, Missing, Picks, Scope};
+use crate::message::KeySpec;
 
-const MAX_KEYS_LISTED: usize = 100;
+const DEFAULT_PAGE_SIZE: u16 = 100;
+const AROUND: Duration = Duration::from_mins(5);
 
 pub fn routes() -> Routes {
     Routes::new()
@@ -32,46 +31,45 @@ pub fn routes() -> Routes {
 #[derive(Serialize, ToSchema)]
 #[serde(rename_all = "camelCase")]
 struct MostRefused {
+    /// How many match.
+    total: usize,
     most_refused: Vec<Refused>,
+    /// Some minute had more than the 200 keys that are kept of it, so the least refused are not here.
+    trimmed: bool,
+    /// Without Redis, only what this gateway has refused since it went away is known.
+    missing: Vec<Missing>,
 }
 
 #[derive(Serialize, ToSchema)]
 #[serde(rename_all = "camelCase")]
 struct Refused {
     key: String,
+    /// The key is that of all callers.
+    shared: bool,
     limiter: String,
     limit: String,
     count: u64,
+    first_minute: Timestamp,
     last_minute: Timestamp,
 }
 
 #[derive(Serialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
 struct ClientLimits {
     route: String,
-    buckets: Vec<Bucket>,
+    matched_by: MatchedBy,
+    buckets: Vec<LimitState>,
     refusals: Vec<Refusals>,
-}
-
-#[derive(Default, Serialize, ToSchema)]
-#[serde(rename_all = "camelCase")]
-struct Bucket {
-    limiter: String,
-    key: String,
-    /// In words. With `none`, the key is exempt and the fields below are null.
-    limit: String,
-    kind: Option<AlgorithmKind>,
-    capacity: Option<u64>,
-    remaining: Option<u64>,
-    reset_seconds: Option<u64>,
-    store: Option<&'static str>,
-    banned_seconds: Option<u64>,
 }
 
 #[derive(Serialize, ToSchema)]
 #[serde(rename_all = "camelCase")]
 struct Reset {
     route: String,
+    /// False if the key matches nobody.
     reset: bool,
+    /// Whether a limit or a ban still refuses the client on this route.
+    refused: bool,
     /// False if Redis could not pass it on yet.
     every_node: bool,
 }
@@ -79,8 +77,24 @@ struct Reset {
 /// The last hour by default.
 #[derive(Deserialize, IntoParams)]
 #[serde(deny_unknown_fields)]
-struct Span {
+pub struct Span {
     /// The five minutes on each side of this time.
+    pub at: Option<Timestamp>,
+    pub from: Option<Timestamp>,
+    pub to: Option<Timestamp>,
+}
+
+#[derive(Deserialize, IntoParams)]
+#[serde(deny_unknown_fields)]
+struct RefusedQuery {
+    /// A part of the key, the limiter or the limit, in any letter case.
+    q: Option<String>,
+    #[param(format = Int64, maximum = 4294967295_u32)]
+    offset: Option<u32>,
+    /// 100 by default.
+    #[param(maximum = 65535)]
+    limit: Option<u16>,
+    /// The five minutes on each side of this time, and not the last hour.
     at: Option<Timestamp>,
     from: Option<Timestamp>,
     to: Option<Timestamp>,
@@ -88,211 +102,119 @@ struct Span {
 
 impl Span {
     fn range(&self) -> RangeInclusive<Timestamp> {
-        let margin = Duration::from_mins(if self.at.is_some() { 5 } else { 60 });
+        let margin = if self.at.is_some() {
+            AROUND
+        } else {
+            DEFAULT_SPAN
+        };
         let middle = self.at.or(self.to).unwrap_or_else(Timestamp::now);
         let before = middle.checked_sub(margin).unwrap_or(middle);
         let after = middle.checked_add(margin).unwrap_or(middle);
         self.from.unwrap_or(before)..=self.to.unwrap_or(after)
     }
 
-    async fn refusals(
-        &self,
-        protection: &Protection,
-        wanted: impl Fn(&str, &str) -> bool,
-    ) -> Vec<Refusals> {
-        protection
-            .history
-            .read(self.range(), protection.limits.redis.as_deref(), wanted)
-            .await
+    /// `None` if no time is given.
+    pub fn stated(&self) -> Option<RangeInclusive<Timestamp>> {
+        self.at.or(self.from).or(self.to).map(|_| self.range())
     }
 }
 
-/// The 100 most refused keys
-#[utoipa::path(get, path = "/api/limits", tag = "protection", params(Span), responses((status = OK, body = MostRefused)))]
-async fn most_refused(State(gateway): GatewayState, Query(span): Query<Span>) -> Json<MostRefused> {
-    let mut totals = BTreeMap::new();
-    for row in span
-        .refusals(&gateway.runtime.protection, |_, _| true)
-        .await
-    {
-        let (count, last) = totals
-            .entry((row.key, row.limiter, row.limit))
-            .or_insert((0, row.minute));
-        *count += row.count;
-        *last = row.minute;
-    }
-    let mut totals: Vec<_> = totals.into_iter().collect();
-    totals.sort_by_key(|(_, (count, _))| std::cmp::Reverse(*count));
-    let rows =
-        totals
-            .into_iter()
-            .take(MAX_KEYS_LISTED)
-            .map(|((key, limiter, limit), (count, last))| Refused {
-                key: key.into(),
-                limiter: limiter.into(),
-                limit: limit.into(),
-                count,
-                last_minute: last,
-            });
+/// The most refused keys
+#[utoipa::path(get, path = "/api/limits", tag = "protection", params(RefusedQuery), responses((status = OK, body = MostRefused)))]
+async fn most_refused(
+    State(gateway): GatewayState,
+    Query(query): Query<RefusedQuery>,
+) -> Json<MostRefused> {
+    let RefusedQuery { at, from, to, .. } = query;
+    let span = Span { at, from, to }.range();
+    let history = gateway.runtime.protection.refusals(span).await;
+    let wanted = query.q.unwrap_or_default().trim().to_lowercase();
+    let mut all = add_up(&history.rows);
+    all.retain(|row| {
+        let texts = [&row.key, &row.limiter, &row.limit];
+        texts.iter().any(|text| text.to_lowercase().contains(&wanted))
+    });
+    all.sort_by_key(|row| std::cmp::Reverse(row.count));
     Json(MostRefused {
-        most_refused: rows.collect(),
+        total: all.len(),
+        most_refused: (all.into_iter())
+            .skip(query.offset.unwrap_or(0) as usize)
+            .take(query.limit.unwrap_or(DEFAULT_PAGE_SIZE).into())
+            .collect(),
+        trimmed: history.is_trimmed,
+        missing: Vec::from_iter((!history.is_complete).then_some(Missing::Redis)),
     })
+}
+
+/// `rows` are the oldest first.
+fn add_up(rows: &[Refusals]) -> Vec<Refused> {
+    let mut totals = BTreeMap::new();
+    for row in rows {
+        let total = totals
+            .entry((&row.key, &row.limiter, &row.limit))
+            .or_insert_with(|| Refused {
+                key: row.key.to_string(),
+                shared: KeySpec::is_everyones(&row.key),
+                limiter: row.limiter.to_string(),
+                limit: row.limit.to_string(),
+                count: 0,
+                first_minute: row.minute,
+                last_minute: row.minute,
+            });
+        total.count += row.count;
+        total.last_minute = row.minute;
+    }
+    totals.into_values().collect()
 }
 
 /// A client's buckets and refusals on a route
 ///
-/// The key is an address, an API key, the value of the header, query or cookie, or a key as it is shown.
+/// `POST /api/clients/lookup` says more, needs no route, and keeps an API key out of the URL.
 #[utoipa::path(get, path = "/api/limits/{route}/{*key}", tag = "protection", params(("route" = String, Path), ("key" = String, Path), Span), responses((status = OK, body = ClientLimits)))]
 async fn show(
     State(gateway): GatewayState,
     Path((id, text)): Path<(String, String)>,
     Query(span): Query<Span>,
-) -> Result<Json<ClientLimits>, ApiError> {
+) -> Result<Json<ClientLimits>> {
     let table = gateway.table();
-    let protection = &gateway.runtime.protection;
-    let route = table.route(&id).ok_or_else(|| status::no_route(&id))?;
-    let client = KeySpec::client().with_client_header(table.settings.client_id_header.as_ref());
-    let mut keys = meanings(&client, &text, &table);
-    let mut buckets = Vec::new();
-    for rule in &route.limiters {
-        let meanings = meanings(&rule.key, &text, &table);
-        buckets.push(bucket(rule, &meanings, protection).await);
-        keys.extend(meanings);
-    }
-    let is_on_route =
-        |limiter: &str| limiter == id || route.limiters.iter().any(|rule| rule.name == limiter);
-    let refusals = span
-        .refusals(protection, |limiter, key| {
-            is_on_route(limiter) && keys.iter().any(|known| known == key)
-        })
-        .await;
+    let scope = Scope {
+        route: Some(&id),
+        span: Some(span.range()),
+        ..Scope::new(&table, &gateway.runtime)
+    };
+    let lookup = scope.find(&text, "key").await?;
+    let report = lookup.report().await;
     Ok(Json(ClientLimits {
-        route: id,
-        buckets,
-        refusals,
+        route: id.clone(),
+        matched_by: report.matched_by,
+        buckets: lookup.bucket_by_limiter(&report, text.trim()).await,
+        refusals: report.refusals,
     }))
 }
 
-/// The keys that `text` may mean. An API key means its holder, or its fingerprint.
-fn meanings(spec: &KeySpec, text: &str, table: &Table) -> Vec<Key> {
-    let mut keys = spec.meanings(text);
-    let holders = table.key_holders(text);
-    if holders.is_empty() {
-        return keys;
-    }
-    keys.retain(|key| !key.contains(text));
-    keys.extend(
-        holders
-            .iter()
-            .flat_map(|holder| spec.meanings(&holder.name)),
-    );
-    keys
-}
-
-/// Whether `key` can go to Redis and the other gateways. What was typed may be a secret, and `principal:TEXT` would
-/// carry it there. So such a guess goes only if it names a bucket in use, whose key they have already.
-async fn may_publish(rule: &Rule, key: &Key, typed: &str, protection: &Protection) -> bool {
-    if KeySpec::shown(key) != *key {
-        return false;
-    }
-    let is_spelled_out = |part: &str| {
-        let has_kind = ["principal:", "var:", "claim:"]
-            .iter()
-            .any(|kind| part.starts_with(kind));
-        has_kind
-            || part == "route"
-            || KeySpec::is_fingerprint(part)
-            || parse_network(part).is_some()
-    };
-    let is_guess = typed
-        .split(',')
-        .map(str::trim)
-        .any(|part| !is_spelled_out(part) && key.contains(part));
-    if !is_guess {
-        return true;
-    }
-    let bucket = bucket(rule, std::slice::from_ref(key), protection).await;
-    bucket.remaining < bucket.capacity || bucket.banned_seconds.is_some()
-}
-
-/// The bucket of whichever meaning of the key, under whichever override, has been used the most.
-async fn bucket(rule: &Rule, meanings: &[Key], protection: &Protection) -> Bucket {
-    let mut found = Bucket::default();
-    let mut most_used = None;
-    for key in meanings {
-        let banned = protection
-            .bans
-            .of_key(key, &rule.name)
-            .map(headers::whole_seconds);
-        let named = || Bucket {
-            limiter: rule.name.to_string(),
-            key: key.to_string(),
-            ..Bucket::default()
-        };
-        let Some(usual) = rule.limit_of(key) else {
-            return Bucket {
-                limit: "none".to_owned(),
-                ..named()
-            };
-        };
-        let mut candidates = vec![(rule.bucket_id(key.clone()), usual)];
-        candidates.extend(rule.override_buckets(key));
-        for (id, limit) in candidates {
-            let reading = protection.limits.look(&id, limit).await;
-            let mut used = reading.limit.capacity() - reading.remaining.left;
-            // Of two that are used alike, the one that is banned is meant.
-            if banned.is_some() {
-                used += Amount::ONE;
-            }
-            if most_used.is_none_or(|most| used > most) {
-                most_used = Some(used);
-                found = Bucket {
-                    kind: Some(reading.limit.kind()),
-                    limit: reading.limit.to_string(),
-                    capacity: Some(reading.limit.capacity().whole()),
-                    remaining: Some(reading.remaining.left.whole()),
-                    reset_seconds: Some(reading.remaining.wait.as_secs().ceil() as u64),
-                    store: Some(reading.store.name()),
-                    banned_seconds: banned,
-                    ..named()
-                };
-            }
-        }
-    }
-    found
-}
-
-/// Refill a client's buckets on a route
+/// Refill all of a client's buckets on a route, its quotas too
+///
+/// `POST /api/clients/reset` refills those that you pick, and keeps an API key out of the URL.
 #[utoipa::path(delete, path = "/api/limits/{route}/{*key}", tag = "protection", params(("route" = String, Path), ("key" = String, Path)), responses((status = OK, body = Reset)))]
 async fn reset(
     State(gateway): GatewayState,
     Path((id, text)): Path<(String, String)>,
-) -> Result<Json<Reset>, ApiError> {
+) -> Result<Json<Reset>> {
     let table = gateway.table();
-    let protection = &gateway.runtime.protection;
-    let limiters = &table
-        .route(&id)
-        .ok_or_else(|| status::no_route(&id))?
-        .limiters;
-    if limiters.is_empty() {
-        return Err(ApiError::not_found(format!(
-            "the route `{id}` has no limiter"
-        )));
+    if table.route(&id).is_some_and(|route| route.limiters.is_empty()) {
+        let message = format!("the route `{id}` has no limiter");
+        return Err(ApiError::not_found(message));
     }
-    for rule in limiters {
-        for key in meanings(&rule.key, &text, &table) {
-            if may_publish(rule, &key, &text, protection).await {
-                for bucket in rule.all_bucket_ids(&key) {
-                    if bucket.kind != AlgorithmKind::Concurrency {
-                        protection.fleet.publish(FleetEvent::Reset(bucket));
-                    }
-                }
-            }
-        }
-    }
+    let scope = Scope {
+        route: Some(&id),
+        ..Scope::new(&table, &gateway.runtime)
+    };
+    let lookup = scope.find(&text, "key").await?;
+    lookup.reset(Picks::Everything, None).await?;
     Ok(Json(Reset {
-        route: id,
-        reset: true,
-        every_node: protection.fleet.published().await,
+        route: id.clone(),
+        reset: lookup.matched_by() != MatchedBy::Nobody,
+        every_node: gateway.runtime.protection.fleet.published().await,
+        refused: lookup.report().await.refused,
     }))
 }

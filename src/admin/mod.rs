@@ -7,6 +7,7 @@ mod access;
 mod actuator;
 mod bans;
 mod breakers;
+mod clients;
 mod dashboard;
 mod description;
 mod error;
@@ -48,6 +49,7 @@ fn api(gateway: Arc<Gateway>, token: &Secret) -> Router {
         .merge(routes::routes())
         .merge(actuator::routes())
         .merge(limits::routes())
+        .merge(clients::routes())
         .merge(bans::routes())
         .merge(breakers::routes())
         .merge(services::routes())

@@ -164,6 +164,8 @@ pub struct Accounts {
     all: AHashMap<Digest, Account>,
     /// The costliest bcrypt hash. A name that has none is checked against it, so the time does not tell who exists.
     decoy: Option<Arc<str>>,
+    /// Made when a name is first looked up.
+    by_name: OnceLock<AHashMap<String, Arc<Principal>>>,
 }
 
 impl Accounts {
@@ -219,6 +221,7 @@ impl Accounts {
                 .max_by_key(cost)
                 .cloned(),
             all: accounts,
+            by_name: OnceLock::new(),
         }
     }
 
@@ -226,6 +229,16 @@ impl Accounts {
         self.all
             .get(&sha256(key))
             .map(|account| account.principal.clone())
+    }
+
+    pub fn named(&self, name: &str) -> Option<Arc<Principal>> {
+        let by_name = self.by_name.get_or_init(|| {
+            let principals = self.all.values().map(|account| &account.principal);
+            principals
+                .map(|principal| (principal.name.clone(), principal.clone()))
+                .collect()
+        });
+        by_name.get(name).cloned()
     }
 
     pub async fn log_in(&self, name: &[u8], password: &[u8]) -> Result<Arc<Principal>, Failure> {

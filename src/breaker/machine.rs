@@ -44,7 +44,7 @@ enum Phase {
     },
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct StateMachine {
     phase: Phase,
     pub forced: Forced,
@@ -61,6 +61,7 @@ pub struct StateMachine {
     pub opening: Option<Opening>,
 }
 
+#[derive(Clone)]
 struct Trial {
     call: u64,
     began: Instant,
@@ -81,6 +82,8 @@ struct GoodHead {
 pub struct Opening {
     pub cause: String,
     pub time: jiff::Timestamp,
+    /// The first call after this is a trial.
+    pub until: jiff::Timestamp,
 }
 
 impl StateMachine {
@@ -118,7 +121,7 @@ impl StateMachine {
         };
     }
 
-    fn open(&mut self, mut cause: String, since: Instant) {
+    fn open(&mut self, settings: &BreakerSettings, mut cause: String, since: Instant) {
         match self.last_failure {
             Some(Failure::UpstreamStatus(status)) => {
                 cause += &format!("; the last failure was status {}", status.as_u16())
@@ -126,9 +129,11 @@ impl StateMachine {
             Some(failure) => cause += &format!("; the last failure was {}", failure.reason()),
             None => {}
         }
+        let time = jiff::Timestamp::now();
         self.opening = Some(Opening {
             cause,
-            time: jiff::Timestamp::now(),
+            time,
+            until: time.checked_add(settings.open_for).unwrap_or(time),
         });
         self.enter(Phase::Open { since });
     }
@@ -145,7 +150,7 @@ impl StateMachine {
             && let Some(max) = settings.max_half_open
             && now >= since + max
         {
-            self.open(format!("its trial calls took over {max:?}"), since + max);
+            self.open(settings, format!("its trial calls took over {max:?}"), since + max);
         }
         if let Phase::Open { since } = self.phase
             && now >= since + settings.open_for
@@ -256,11 +261,11 @@ impl StateMachine {
             .is_some_and(|max| self.failures_in_a_row >= max)
         {
             let calls = calls_in_words(self.failures_in_a_row);
-            self.open(format!("{calls} in a row failed"), now);
+            self.open(settings, format!("{calls} in a row failed"), now);
         } else if self.window.has_enough_calls(settings)
             && let Some(cause) = self.window.total.rate_reached(settings)
         {
-            self.open(cause, now);
+            self.open(settings, cause, now);
         }
     }
 
@@ -281,7 +286,7 @@ impl StateMachine {
             _ => tally.rate_reached(settings),
         };
         if let Some(cause) = opens_again(at_best) {
-            self.open(format!("on trial, {cause}"), now);
+            self.open(settings, format!("on trial, {cause}"), now);
         } else if opens_again(at_worst).is_none() {
             self.enter(Phase::Closed);
         }

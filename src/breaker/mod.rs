@@ -105,6 +105,12 @@ impl Breaker {
         admitted
     }
 
+    /// How long it will stay open, if it would refuse a call now. It changes nothing.
+    pub fn would_refuse(&self, settings: &BreakerSettings, now: Instant) -> Option<Duration> {
+        let mut copy = self.machine.lock().clone();
+        copy.admit(settings, None, now).err()
+    }
+
     pub fn force(&self, forced: Forced) {
         self.change(|machine| machine.force(forced));
     }

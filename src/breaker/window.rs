@@ -15,13 +15,14 @@ pub struct CallCounts {
     pub slow: u32,
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct CallWindow {
     pub total: CallCounts,
     /// The parts of `total`, oldest first: a call each, or a second each.
     parts: VecDeque<Part>,
 }
 
+#[derive(Clone)]
 struct Part {
     began: Instant,
     counts: CallCounts,

@@ -22,9 +22,11 @@ fn lines(explanation: &Explanation) -> Vec<String> {
         passed_over,
         more_passed_over,
         route,
+        shares,
         notes,
         calls,
-        status,
+        status: _,
+        assumed_status: status,
         reason,
         headers,
         body,
@@ -50,6 +52,13 @@ fn lines(explanation: &Explanation) -> Vec<String> {
         }
     } else if *reason == Some("no_route") {
         lines.push("No route matches.".to_owned());
+    }
+    if !shares.is_empty() {
+        lines.push("A draw picks the route of each request:".to_owned());
+    }
+    for each in shares {
+        let percent = each.share * 100.0;
+        lines.push(format!("  {}: {percent:.1}% of {}", each.route, each.group));
     }
     lines.extend_from_slice(notes);
     for call in calls {

@@ -5,6 +5,7 @@ mod db;
 mod explain;
 mod file;
 mod limits;
+mod limits_report;
 mod links;
 mod output;
 mod script;
@@ -168,10 +169,8 @@ enum Command {
         #[command(flatten)]
         admin: AdminArgs,
     },
-    /// Look at and reset the limits of a running gateway
-    #[command(
-        after_help = "Examples:\n  tidegate limits show\n  tidegate limits show users 203.0.113.7 --at 14:02\n  tidegate limits reset users 203.0.113.7"
-    )]
+    /// Find out why a running gateway refuses a client, and reset or ban it
+    #[command(after_help = limits::EXAMPLES)]
     Limits {
         #[command(subcommand)]
         command: limits::Command,

@@ -11,7 +11,7 @@ use super::limit::{self, BUCKET, Draft};
 use super::{BuildContext, BuiltFilter, FilterFactory, Role};
 use crate::config::{Percent, Section, Shortcut};
 use crate::message::{
-    Around, BoxFuture, Failure, Filter, Judge, KeySpec, LimitLabel, Next, Outcome, Refusal,
+    Around, BoxFuture, Edit, Failure, Filter, Judge, KeySpec, LimitLabel, Next, Outcome, Refusal,
     Request, Response, UploadTimer, Verdict, headers,
 };
 use crate::protection::Protection;
@@ -20,6 +20,7 @@ use crate::shedding::{
     Thresholds,
 };
 use crate::telemetry::Counters;
+use crate::upstream::Outbound;
 
 pub const ADAPTIVE_LIMIT: FilterFactory = FilterFactory {
     name: "AdaptiveLimit",
@@ -57,7 +58,7 @@ fn build(args: &Section, context: &BuildContext) -> Option<BuiltFilter> {
     let dry_run = args.or("dry-run", false);
     let protection = context.file.protection.clone();
     let adaptive = protection.adaptive.named(&name);
-    let shedder = Filter::around(Shedder {
+    let mut shedder = Filter::around(Shedder {
         settings: AdaptiveSettings {
             bounds,
             thresholds,
@@ -73,6 +74,11 @@ fn build(args: &Section, context: &BuildContext) -> Option<BuiltFilter> {
         fallback: context.forward(args, "fallbackUri"),
         protection,
     });
+    let live = context.file.protection.live.as_ref();
+    if !dry_run && live.is_some_and(|live| live.protection.adaptive.is_shedding(&name)) {
+        let outbound = context.file.dialer.outbound.clone();
+        shedder = Filter::edit(SheddingNow { name, outbound });
+    }
     let rate_keys = ["rate", "burst", "grace", "overrides", "ban"];
     if !rate_keys.iter().any(|key| args.has(key)) {
         // Reading it makes it a known argument, for the reference and for "did you mean".
@@ -82,6 +88,20 @@ fn build(args: &Section, context: &BuildContext) -> Option<BuiltFilter> {
     let mut draft = Draft::read(&BUCKET, args, context)?;
     draft.adaptive = Some(adaptive);
     Some(BuiltFilter::limiter(draft, Some(shedder)))
+}
+
+/// In a dry run, a limit that is shedding in the running gateway. Which requests it sheds cannot be foretold.
+struct SheddingNow {
+    name: String,
+    outbound: Outbound,
+}
+
+impl Edit for SheddingNow {
+    fn request(&self, _: &mut Request) -> Result<(), Failure> {
+        let name = &self.name;
+        self.outbound.allows(|| format!("The adaptive limit {name} is shedding, and may answer 503."));
+        Ok(())
+    }
 }
 
 struct Shedder {

@@ -2,16 +2,18 @@
 
 use std::sync::Arc;
 
-use super::limit::{self, Rule, Stack};
+use super::banned::RefuseBanned;
+use super::limit::{self, PlacedLimiter, Preview, Rule, Stack};
 use super::sentinel::SentinelRules;
 use super::{BuildContext, RouteFilter, Stage};
+use crate::auth::Accounts;
 use crate::message::{Edit, Failure, Filter, Request};
 
 pub struct Chains {
     pub all: Vec<Filter>,
     /// Without the default filters.
     pub own: Vec<Filter>,
-    pub limiters: Vec<Arc<Rule>>,
+    pub limiters: Vec<PlacedLimiter>,
 }
 
 #[derive(Clone)]
@@ -34,16 +36,27 @@ pub fn assemble(mut filters: Vec<RouteFilter>, context: &BuildContext) -> Chains
 
     let mut all = Vec::new();
     let mut own = Vec::new();
+    let mut limiters = Vec::new();
+    let mut follows_authentication = false;
+    let accounts = context.route_build_state::<Vec<Arc<Accounts>>>();
     for filter in filters {
         let is_default = filter.is_default;
+        follows_authentication |= filter.role.authenticates();
         let steps = steps_of(filter, context);
+        let placed = |rule| PlacedLimiter {
+            rule,
+            route: context.route.id.as_str().into(),
+            follows_authentication,
+            accounts: accounts.borrow().clone(),
+        };
+        limiters.extend(steps.iter().filter_map(Step::limiter).map(placed));
         if !is_default {
             own.extend_from_slice(&steps);
         }
         all.extend(steps);
     }
     Chains {
-        limiters: all.iter().filter_map(Step::limiter).collect(),
+        limiters,
         all: chain(&all, context),
         own: chain(&own, context),
     }
@@ -64,6 +77,10 @@ fn steps_of(filter: RouteFilter, context: &BuildContext) -> Vec<Step> {
         }
     };
     steps.extend(last.map(Step::Filter));
+    if filter.role.authenticates() {
+        let bans = context.file.protection.bans.clone();
+        steps.push(Step::Filter(Filter::edit(RefuseBanned(bans))));
+    }
     steps
 }
 
@@ -74,7 +91,15 @@ fn chain(steps: &[Step], context: &BuildContext) -> Vec<Filter> {
         [Step::Filter(filter)] => filter.clone(),
         limiters => {
             let rules = limiters.iter().filter_map(Step::limiter).collect();
-            Filter::around(Stack::new(rules, context.file.protection.clone()))
+            let protection = context.file.protection;
+            match protection.live.clone() {
+                None => Filter::around(Stack::new(rules, protection.clone())),
+                Some(live) => Filter::around(Preview {
+                    rules,
+                    live,
+                    outbound: context.file.dialer.outbound.clone(),
+                }),
+            }
         }
     };
     steps.chunk_by(are_limiters).map(to_filter).collect()

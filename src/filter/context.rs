@@ -8,6 +8,7 @@ use compact_str::CompactString;
 
 use http::{HeaderName, header};
 
+use super::limit::Limiters;
 use super::state::{FileSections, LoadState, TypeMap};
 use crate::auth::{Accounts, Verifier, VerifierSettings};
 use crate::config::{Report, RequestSettings, RouteSpec, Section};
@@ -33,6 +34,9 @@ pub struct LoadContext<'a> {
     pub identity_headers: RefCell<ahash::AHashSet<HeaderName>>,
     /// The list of each `ApiKey` filter.
     pub api_keys: RefCell<Vec<Arc<Accounts>>>,
+    /// Those lists, and each `BasicAuth` filter's.
+    pub accounts: RefCell<Vec<Arc<Accounts>>>,
+    pub limiters: Arc<Limiters>,
     pub(super) dialer: Arc<Dialer>,
     services: &'a ServiceResolver<'a>,
     pub(super) verifiers: &'a Verifiers,
@@ -62,6 +66,8 @@ impl<'a> LoadContext<'a> {
         Self {
             identity_headers: RefCell::default(),
             api_keys: RefCell::default(),
+            accounts: RefCell::default(),
+            limiters: Arc::new(Limiters::new(protection.clone())),
             dialer: services.dialer.clone(),
             services,
             verifiers,
@@ -148,6 +154,13 @@ impl<'a> BuildContext<'a> {
     /// The value of this type that the filters of this route share while it is built.
     pub fn route_build_state<T: Default + 'static>(&self) -> Rc<RefCell<T>> {
         self.state.get_or_insert_with(RefCell::default)
+    }
+
+    /// Lets an operator find these callers by name.
+    pub(super) fn note_accounts(&self, accounts: &Arc<Accounts>) {
+        self.file.accounts.borrow_mut().push(accounts.clone());
+        let of_route = self.route_build_state::<Vec<Arc<Accounts>>>();
+        of_route.borrow_mut().push(accounts.clone());
     }
 
     /// How this route calls its upstream.

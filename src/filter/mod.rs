@@ -6,6 +6,7 @@ pub mod adaptive;
 mod assemble;
 pub mod auth;
 pub mod authorize;
+mod banned;
 pub mod breaker;
 pub mod cache;
 pub mod compress;

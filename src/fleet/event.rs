@@ -28,10 +28,7 @@ impl FleetEvent {
     /// Events with one id replace each other. Only a quota's reset has one, since no other count is kept on disk.
     pub fn id(&self) -> Option<String> {
         match self {
-            Self::Ban(ban) => {
-                let limiter = ban.limiter.as_deref().unwrap_or_default();
-                Some(format!("{}\t{limiter}", ban.key))
-            }
+            Self::Ban(ban) => Some(ban_id(ban)),
             Self::Breaker { name, .. } => Some(breaker_id(name)),
             Self::Reset(bucket) if bucket.kind == AlgorithmKind::Quota => {
                 Some(format!("\t\t{}\t{}", bucket.limiter, bucket.key))
@@ -50,6 +47,11 @@ impl FleetEvent {
             Self::Reset(_) | Self::Breaker { .. } => 0,
         }
     }
+}
+
+pub fn ban_id(ban: &Ban) -> String {
+    let limiter = ban.limiter.as_deref().unwrap_or_default();
+    format!("{}\t{limiter}", ban.key)
 }
 
 pub fn breaker_id(name: &str) -> String {

@@ -77,6 +77,10 @@ impl LatestEvents {
         work(all.get(&breaker_id(breaker)).map(Arc::as_ref))
     }
 
+    pub fn version_of(&self, id: &str) -> Option<i64> {
+        Some(self.0.lock().get(id)?.version)
+    }
+
     /// Those that are still kept at a time in milliseconds.
     pub fn kept_at(&self, time: i64) -> Vec<Arc<VersionedEvent>> {
         let all = self.0.lock();

@@ -31,7 +31,7 @@ pub use self::event::{FleetEvent, VersionedEvent};
 use self::latest::LatestEvents;
 use self::outbox::Outbox;
 pub use self::sync::FleetSync;
-use crate::bans::Bans;
+use crate::bans::{Ban, Bans};
 use crate::breaker::{Breaker, Forced};
 use crate::limit::Limits;
 use crate::retained::Retained;
@@ -129,6 +129,12 @@ impl Fleet {
                 });
             }
         }
+    }
+
+    /// When a ban in force was made, if that is known.
+    pub fn banned_at(&self, ban: &Ban) -> Option<Timestamp> {
+        let version = self.latest.version_of(&event::ban_id(ban))?;
+        Timestamp::from_microsecond(version).ok().filter(|_| version > 0)
     }
 
     /// The events that are worth saving.

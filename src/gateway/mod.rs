@@ -12,6 +12,7 @@ mod fleet;
 mod intake;
 mod open_writes;
 mod plain_port;
+mod refusals;
 mod reload;
 mod routes_copy;
 mod shared_routes;

@@ -40,7 +40,7 @@ pub struct History {
     minutes: Mutex<BTreeMap<i64, Minute>>,
 }
 
-#[derive(Debug, Serialize, utoipa::ToSchema)]
+#[derive(Clone, Debug, Serialize, utoipa::ToSchema)]
 pub struct Refusals {
     pub minute: Timestamp,
     #[schema(value_type = String)]
@@ -52,8 +52,19 @@ pub struct Refusals {
     pub count: u64,
 }
 
+/// The refusals of a span of time.
+pub struct HistoryRows {
+    /// The oldest first.
+    pub rows: Vec<Refusals>,
+    pub start: Timestamp,
+    /// False if Redis did not answer for every minute.
+    pub is_complete: bool,
+    /// Some minute had more keys than are kept.
+    pub is_trimmed: bool,
+}
+
 /// Keeps the `max` entries with the highest counts.
-fn trim<K: Hash + Eq, V>(map: &mut AHashMap<K, V>, max: usize, count: impl Fn(&V) -> u64) {
+pub(super) fn trim<K: Hash + Eq, V>(map: &mut AHashMap<K, V>, max: usize, count: impl Fn(&V) -> u64) {
     if map.len() > max {
         let mut entries: Vec<_> = map.drain().collect();
         entries.select_nth_unstable_by_key(max, |(_, value)| std::cmp::Reverse(count(value)));
@@ -61,7 +72,7 @@ fn trim<K: Hash + Eq, V>(map: &mut AHashMap<K, V>, max: usize, count: impl Fn(&V
     }
 }
 
-fn minute_of(time: Timestamp) -> i64 {
+pub(super) fn minute_of(time: Timestamp) -> i64 {
     time.as_second().div_euclid(60)
 }
 
@@ -70,7 +81,9 @@ fn redis_key(redis: &Redis, minute: i64) -> String {
 }
 
 async fn fetch(redis: Option<&Redis>, minute: i64) -> Option<Vec<(String, u64)>> {
-    let redis = redis?;
+    let Some(redis) = redis else {
+        return Some(Vec::new());
+    };
     let mut range = redis::cmd("ZRANGE");
     range
         .arg(redis_key(redis, minute))
@@ -127,31 +140,32 @@ impl History {
         }
     }
 
-    /// The rows of a span of time that `wanted` accepts by limiter and key, oldest first.
-    pub async fn read(
-        &self,
-        span: RangeInclusive<Timestamp>,
-        redis: Option<&Redis>,
-        wanted: impl Fn(&str, &str) -> bool,
-    ) -> Vec<Refusals> {
+    pub async fn read(&self, span: RangeInclusive<Timestamp>, redis: Option<&Redis>) -> HistoryRows {
         let now = Timestamp::now();
         self.collect(now);
         let first = minute_of(*span.start()).max(minute_of(now) - MINUTES_KEPT);
         let last = minute_of(now.min(*span.end()));
         let all: Vec<_> = (first..=last).collect();
-        let mut found = Vec::new();
+        let mut found = HistoryRows {
+            rows: Vec::new(),
+            start: *span.start(),
+            is_complete: true,
+            is_trimmed: false,
+        };
         for hour in all.chunks(60) {
             let fetched = join_all(hour.iter().map(|&minute| fetch(redis, minute))).await;
             for (&minute, stored) in hour.iter().zip(fetched) {
+                found.is_complete &= stored.is_some();
                 let unsent = self.minutes.lock().get(&minute).cloned();
                 let mut rows = BTreeMap::from_iter(unsent.unwrap_or_default());
                 for (row, count) in stored.unwrap_or_default() {
                     *rows.entry(row).or_default() += count;
                 }
+                found.is_trimmed |= rows.len() >= ROWS_PER_MINUTE;
                 let parsed = rows
                     .iter()
                     .filter_map(|(row, &count)| Refusals::parse(minute, row, count));
-                found.extend(parsed.filter(|refusals| wanted(&refusals.limiter, &refusals.key)));
+                found.rows.extend(parsed);
             }
         }
         found

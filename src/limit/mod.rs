@@ -18,7 +18,7 @@
 //! | `shared` | steps 2 to 4 for one bucket. **It opens with the journey of a leased token** |
 //! | `entry`, `memory` | all that a node has of one bucket; all of its buckets, under a maximum size |
 //! | `driver` | [`Limits`], and all the I/O: calls to Redis, timers and the heartbeat |
-//! | `history` | who was refused |
+//! | `history`, `recent` | how often each key was refused; some of the refused requests |
 //! | `simulation` | takes the driver's place in tests, to run whole fleets on a simulated clock |
 //!
 //! Each uses only those above it, and those above `driver` do no I/O.
@@ -31,6 +31,7 @@ mod entry;
 mod history;
 mod memory;
 mod own_usage;
+mod recent;
 mod shared;
 #[cfg(test)]
 mod simulation;
@@ -40,9 +41,10 @@ mod units;
 pub use clock::{Clock, Now, SystemClock};
 pub use decision::{DecidedBy, Decision, Ticket};
 pub use driver::{
-    HEARTBEAT_INTERVAL, Heartbeats, ImportedQuotas, LimitSettings, Limits, SavedQuota,
+    HEARTBEAT_INTERVAL, Heartbeats, ImportedQuotas, LimitSettings, Limits, Reading, SavedQuota,
 };
-pub use history::{History, Refusals};
+pub use history::{History, HistoryRows, Refusals};
 pub use memory::BucketId;
+pub use recent::{RecentRefusals, RefusedCaller, RefusedRequest};
 pub use shared::WriteBack;
 pub use units::{Amount, Micros};

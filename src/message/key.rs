@@ -1,5 +1,6 @@
 //! Whom a request counts against.
 
+use std::fmt;
 use std::net::IpAddr;
 use std::str::FromStr;
 
@@ -79,6 +80,14 @@ impl KeySpec {
             [only] => Some(only),
             _ => None,
         }
+    }
+
+    pub(super) fn parts(&self) -> impl Iterator<Item = &[KeySource]> {
+        self.0.iter().map(Vec::as_slice)
+    }
+
+    pub fn is_combined(&self) -> bool {
+        self.0.len() > 1
     }
 
     pub fn variables(&self) -> impl Iterator<Item = &str> {
@@ -229,7 +238,7 @@ impl KeySource {
         }
     }
 
-    fn read(&self, request: &Request) -> Option<Key> {
+    pub(super) fn read(&self, request: &Request) -> Option<Key> {
         match self {
             Self::Client | Self::Ip => Some(KeySpec::of_address(request.ctx.client_ip)),
             _ => self.with_value(request, |value| self.key_of(value)),
@@ -255,7 +264,7 @@ impl KeySource {
         }
     }
 
-    fn key_of(&self, value: &[u8]) -> Option<Key> {
+    pub(super) fn key_of(&self, value: &[u8]) -> Option<Key> {
         let prefix = match self {
             _ if value.is_empty() => return None,
             Self::Client | Self::Ip => return None,
@@ -291,6 +300,34 @@ fn fingerprint(value: &[u8]) -> Key {
     )
     .ok();
     Key::from_utf8(text).unwrap_or_default()
+}
+
+impl fmt::Display for KeySource {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        match self {
+            Self::Client => out.write_str("client"),
+            Self::Ip => out.write_str("ip"),
+            Self::Route => out.write_str("route"),
+            Self::Path => out.write_str("path"),
+            Self::Principal => out.write_str("principal"),
+            Self::Header(name) => write!(out, "header:{name}"),
+            Self::Query(name) => write!(out, "query:{name}"),
+            Self::Cookie(name) => write!(out, "cookie:{name}"),
+            Self::Variable(name) => write!(out, "var:{name}"),
+            Self::Claim(name) => write!(out, "claim:{name}"),
+        }
+    }
+}
+
+/// As the file writes it: `header:x-key|ip, path`.
+impl fmt::Display for KeySpec {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        let part = |sources: &[KeySource]| {
+            let names: Vec<_> = sources.iter().map(KeySource::to_string).collect();
+            names.join("|")
+        };
+        out.write_str(&self.parts().map(part).collect::<Vec<_>>().join(", "))
+    }
 }
 
 impl FromStr for KeySpec {

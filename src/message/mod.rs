@@ -7,6 +7,7 @@
 //! | `body`, `collector`, `body_copy`, `upload`, `memory` | bodies, and the budget for those held in memory |
 //! | `failure`, `error_body`, `grpc` | the gateway's own errors |
 //! | `verdict`, `resend`, `replay` | whether a call failed, whether it may be sent again, and how |
+//! | `facts` | what is known of a caller without its request |
 //! | `path`, `headers`, `key`, `variable`, `template`, `networks`, `regex_budget` | reading and writing the parts of a request |
 
 mod body;
@@ -17,6 +18,7 @@ mod context;
 pub mod cost;
 mod error_body;
 pub mod error_format;
+mod facts;
 mod failure;
 pub mod grpc;
 mod header_map;
@@ -44,6 +46,7 @@ pub use context::{
     Allowance, ClientHandle, Context, LimitLabel, Peer, Principal, Refusal, RenewedCookies,
 };
 pub use error_body::{ErrorBody, timestamp};
+pub use facts::{CallerFacts, Derived};
 pub use failure::{Failure, FailureCause};
 pub use header_map::{AsName, AsValue, Headers, Name, Value};
 pub use key::{KeySource, KeySpec, only};

@@ -96,6 +96,11 @@ pub trait Predicate: Send + Sync {
         None
     }
 
+    /// The group and this route's share of it, if it goes by a draw.
+    fn draw(&self) -> Option<(&str, f64)> {
+        None
+    }
+
     /// Whether every request that fits its clue matches, and captures nothing.
     fn is_settled_by_clue(&self) -> bool {
         false

@@ -23,14 +23,16 @@ pub const WEIGHT: PredicateFactory = PredicateFactory {
             .unwrap_or(args);
         let name = args.required::<String>("group");
         let weight = args.required::<u32>("weight")?;
+        let name = name?;
         let group = context
             .groups
             .borrow_mut()
-            .entry(name?)
+            .entry(name.clone())
             .or_default()
             .clone();
         let start = group.total.fetch_add(weight.into(), Ordering::Relaxed);
         BuiltPredicate::of(Weight {
+            name,
             group,
             share: start..start + u64::from(weight),
         })
@@ -44,6 +46,7 @@ pub struct Group {
 }
 
 struct Weight {
+    name: String,
     group: Arc<Group>,
     share: Range<u64>,
 }
@@ -57,5 +60,11 @@ impl Predicate for Weight {
             .hash_one(request.ctx.started)
             .checked_rem(self.group.total.load(Ordering::Relaxed));
         Ok(draw.is_some_and(|draw| self.share.contains(&draw)))
+    }
+
+    fn draw(&self) -> Option<(&str, f64)> {
+        let total = self.group.total.load(Ordering::Relaxed).max(1);
+        let weight = self.share.end - self.share.start;
+        Some((&self.name, weight as f64 / total as f64))
     }
 }

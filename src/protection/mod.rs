@@ -1,12 +1,14 @@
 //! Owns the rate limits, load shedding, breakers, bans and retry budgets, which all outlive a reload, and starts,
 //! runs and stops their background work.
 //!
-//! `disk` saves what must outlive the process too, and `files` says where.
+//! `disk` saves what must outlive the process too, and `files` says where. `live` lends it all to a dry run, for reading.
 
 mod disk;
 mod files;
+mod live;
 
 use std::net::SocketAddr;
+use std::ops::RangeInclusive;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -15,10 +17,11 @@ use parking_lot::Mutex;
 use tokio::time::timeout;
 
 use self::disk::Disk;
+pub use self::live::LiveState;
 use crate::bans::Bans;
 use crate::breaker::Breaker;
 use crate::fleet::{Fleet, FleetSync};
-use crate::limit::{Heartbeats, History, LimitSettings, Limits, SystemClock, WriteBack};
+use crate::limit::{Heartbeats, History, HistoryRows, LimitSettings, Limits, RecentRefusals, SystemClock, WriteBack};
 use crate::redis::{Redis, RedisSettings};
 use crate::retained::Retained;
 use crate::retry_budget::RetryBudget;
@@ -36,11 +39,14 @@ const SWEEPS_PER_RENEWAL: usize = 3600;
 pub struct Protection {
     pub limits: Arc<Limits>,
     pub history: History,
+    pub recent: RecentRefusals,
     pub adaptive: AdaptiveLimits,
     pub breakers: Arc<Retained<String, Breaker>>,
     pub bans: Arc<Bans>,
     pub retry_budgets: Retained<String, RetryBudget>,
     pub fleet: Arc<Fleet>,
+    /// Only in a dry run of a running gateway.
+    pub live: Option<LiveState>,
     decisions: Retained<String, Counters>,
     fleet_sync: tokio::sync::Mutex<FleetSync>,
     /// Kept from the start until `keep_up` goes on with them.
@@ -49,15 +55,17 @@ pub struct Protection {
 
 impl Protection {
     /// Opens no file and no socket.
-    pub fn new(settings: LimitSettings, redis: Option<RedisSettings>) -> Arc<Self> {
+    pub fn new(settings: LimitSettings, redis: Option<RedisSettings>) -> Self {
         let redis = redis.map(|settings| Arc::new(Redis::new(settings)));
         let limits = Arc::new(Limits::new(settings, redis, Arc::new(SystemClock)));
         let bans = Arc::new(Bans::default());
         let breakers = Arc::new(Retained::default());
         let fleet = Arc::new(Fleet::new(limits.clone(), bans.clone(), breakers.clone()));
-        Arc::new(Self {
+        Self {
             limits,
             history: History::default(),
+            recent: RecentRefusals::default(),
+            live: None,
             adaptive: AdaptiveLimits::default(),
             breakers,
             bans,
@@ -66,7 +74,21 @@ impl Protection {
             decisions: Retained::default(),
             fleet_sync: tokio::sync::Mutex::default(),
             heartbeats: Mutex::default(),
-        })
+        }
+    }
+
+    /// For a dry run. It has the live bans, while its fleet, which alone writes bans, keeps a list of its own.
+    pub fn reading(self, live: LiveState) -> Self {
+        Self {
+            bans: live.protection.bans.clone(),
+            live: Some(live),
+            ..self
+        }
+    }
+
+    /// Everyone's, across the fleet.
+    pub async fn refusals(&self, span: RangeInclusive<Timestamp>) -> HistoryRows {
+        self.history.read(span, self.limits.redis.as_deref()).await
     }
 
     pub fn decision_counters(&self, limiter: &str) -> Arc<Counters> {
@@ -111,7 +133,7 @@ impl Protection {
             loop {
                 sync.pause(&self.fleet).await;
                 sync.exchange(&self.fleet, redis).await;
-                self.history.send(redis).await;
+                tokio::join!(self.history.send(redis), self.recent.send(redis));
             }
         };
         tokio::join!(heartbeats.run(&self.limits, redis), exchange);
@@ -123,6 +145,7 @@ impl Protection {
             self.limits.sweep(round);
             // What was counted belongs to the interval that has just ended.
             self.history.collect(Timestamp::now() - SWEEP_INTERVAL / 2);
+            self.recent.collect(Timestamp::now(), self.limits.redis.is_some());
             self.bans.sweep();
             self.fleet.sweep();
             if round % SWEEPS_PER_RENEWAL == 0 {
@@ -145,10 +168,11 @@ impl Protection {
     pub async fn stop(&self) {
         if let Some(redis) = &self.limits.redis {
             self.history.collect(Timestamp::now());
+            self.recent.collect(Timestamp::now(), true);
             let mut sync = self.fleet_sync.lock().await;
             let leave = async {
                 if redis.fleet_master().is_up() {
-                    tokio::join!(self.history.send(redis), sync.leave(&self.fleet, redis));
+                    tokio::join!(self.history.send(redis), self.recent.send(redis), sync.leave(&self.fleet, redis));
                 }
             };
             let both = async { tokio::join!(self.limits.release(), leave) };

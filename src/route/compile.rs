@@ -245,6 +245,9 @@ fn compile(
 
     let identity_headers = file.identity_headers.take().into_iter().collect();
     let api_keys = file.api_keys.take();
+    let accounts = file.accounts.take();
+    let limiters = file.limiters.clone();
+    limiters.fill(routes.iter().flat_map(|route| &route.limiters));
     drop(file);
     let (services, in_use) = resolver.finish();
     config::check_foreign_sections(document, &root, &gateway, &in_use, is_all_guarded);
@@ -258,6 +261,8 @@ fn compile(
         login,
         unrouted_cors: global_cors.filter(|_| answers_any_preflight),
         api_keys,
+        accounts,
+        limiters,
         index,
         located,
         tokens,

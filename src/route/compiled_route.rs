@@ -6,10 +6,10 @@ use smallvec::SmallVec;
 
 use super::Description;
 use super::target::basic::Unavailable;
-use crate::filter::limit::Rule;
+use crate::filter::limit::PlacedLimiter;
 use crate::message::error_format::{ErrorFormat, RouteErrorFormat};
-use crate::message::{Failure, Filter, Request, Target, Variable};
-use crate::predicate::Predicate;
+use crate::message::{Failure, Filter, Request, Target, Variable, path};
+use crate::predicate::{self, Clue, Predicate};
 use crate::telemetry::RouteMeter;
 
 pub struct Route {
@@ -32,7 +32,7 @@ pub struct Route {
     pub is_public: bool,
     pub(super) error_format: Option<Arc<ErrorFormat>>,
     pub meter: Arc<RouteMeter>,
-    pub limiters: Vec<Arc<Rule>>,
+    pub limiters: Vec<PlacedLimiter>,
     pub description: Description,
 }
 
@@ -66,11 +66,33 @@ impl Route {
         let position = self
             .predicates
             .iter()
-            .position(|predicate| predicate.test(request, &mut Vec::new()) != Ok(true))?;
+            .position(|predicate| !is_true(&**predicate, request))?;
         self.description
             .predicates
             .get(position)
             .map(String::as_str)
+    }
+
+    /// Greater for a route that misses the request by less: by whether a path that it spells out matches, by how many
+    /// of that path's characters do, and by how many of its predicates.
+    pub fn closeness(&self, request: &Request) -> (bool, usize, usize) {
+        let shapes = predicate::path_shapes(&self.predicates);
+        let alike = shapes.iter().map(|shape| characters_alike(shape, request.path()));
+        let alike = alike.max().unwrap_or(0);
+        let passed = self.predicates.iter().filter(|each| is_true(&***each, request));
+        let clues: Vec<_> = passed.map(|each| each.clue()).collect();
+        let has_path = clues.iter().any(|clue| matches!(clue, Some(Clue::Paths(_))));
+        (has_path && alike > 0, alike, clues.len())
+    }
+
+    /// Its `Weight` group, and its share of it.
+    pub fn draw(&self) -> Option<(&str, f64)> {
+        self.predicates.iter().find_map(|each| each.draw())
+    }
+
+    pub fn matches_but_for_draw(&self, request: &Request) -> bool {
+        let mut all = self.predicates.iter();
+        all.all(|each| each.draw().is_some() || is_true(&**each, request))
     }
 
     /// Fails if a predicate cannot tell, and no other rules the request out.
@@ -89,4 +111,22 @@ impl Route {
         }
         result
     }
+}
+
+fn is_true(predicate: &dyn Predicate, request: &Request) -> bool {
+    predicate.test(request, &mut Vec::new()) == Ok(true)
+}
+
+/// How many characters of a pattern's plain segments the path has, up to the first that differs.
+fn characters_alike(shape: &[Option<&str>], path: &str) -> usize {
+    let mut alike = 0;
+    for (wanted, given) in shape.iter().zip(path::segments(path)) {
+        let Some(wanted) = wanted else { continue };
+        let pairs = wanted.chars().zip(given.chars());
+        alike += pairs.take_while(|(a, b)| a.eq_ignore_ascii_case(b)).count();
+        if !wanted.eq_ignore_ascii_case(given) {
+            break;
+        }
+    }
+    alike
 }

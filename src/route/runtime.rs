@@ -9,7 +9,7 @@ use crate::ids::{IdSettings, Ids};
 use crate::limit::LimitSettings;
 use crate::links::{CacheSize, LinkService};
 use crate::login::Sessions;
-use crate::protection::Protection;
+use crate::protection::{LiveState, Protection};
 use crate::redis::RedisSettings;
 use crate::retained::{Retained, RetainedByType};
 use crate::script::ScriptStore;
@@ -83,6 +83,8 @@ pub struct Runtime {
     pub ids: Arc<Ids>,
     pub links: Arc<LinkService>,
     pub sessions: Arc<Sessions>,
+    /// Only in a dry run of a running gateway.
+    pub(super) live_links: Option<Arc<LinkService>>,
     pub(super) outbound: Outbound,
 
     pub(super) verifiers: Verifiers,
@@ -94,8 +96,13 @@ pub struct Runtime {
 impl Runtime {
     /// Opens no file and no socket.
     pub(super) fn new(settings: StateSettings) -> Self {
-        let scripts = ScriptStore::new(settings.redis.clone());
-        let protection = Protection::new(settings.limits, settings.redis);
+        let protection = Protection::new(settings.limits, settings.redis.clone());
+        Self::with_protection(settings, protection)
+    }
+
+    fn with_protection(settings: StateSettings, protection: Protection) -> Self {
+        let scripts = ScriptStore::new(settings.redis);
+        let protection = Arc::new(protection);
         let database = Arc::new(Database::new(
             settings.database,
             protection.limits.redis.clone(),
@@ -114,6 +121,7 @@ impl Runtime {
             database,
             ids,
             links,
+            live_links: None,
             outbound: Outbound::default(),
 
             verifiers: Verifiers::default(),
@@ -131,6 +139,23 @@ impl Runtime {
             outbound: Outbound::recording(dry_run),
 
             ..Self::new(StateSettings::read(&nothing, &nothing))
+        }
+    }
+
+    /// The same, but it reads the limits, bans, breakers and links of this one. Call it on the runtime that may ask Redis.
+    pub fn lend_for_dry_run(&self) -> impl FnOnce(Arc<DryRun>) -> Self + Send + use<> {
+        let live = LiveState::new(self.protection.clone());
+        let links = self.links.clone();
+        move |dry_run| {
+            let report = Report::new("");
+            let nothing = Section::empty("", 0, &report);
+            let settings = StateSettings::read(&nothing, &nothing);
+            let protection = Protection::new(settings.limits, None).reading(live);
+            Self {
+                outbound: Outbound::recording(dry_run),
+                live_links: Some(links),
+                ..Self::with_protection(settings, protection)
+            }
         }
     }
 

@@ -11,6 +11,7 @@ use super::{Catalog, Route, Runtime};
 use crate::auth::{Accounts, ForwardedOrigin};
 use crate::config::{Files, NamedToken, RequestSettings, Secrets};
 use crate::filter::cors::Cors;
+use crate::filter::limit::Limiters;
 
 use crate::links::Policy;
 use crate::message::error_format::ApiFailure;
@@ -49,7 +50,9 @@ pub struct Table {
     pub has_route_error_formats: bool,
     /// Counts the requests that reached no route.
     pub unrouted: Arc<RouteMeter>,
+    pub limiters: Arc<Limiters>,
     pub(super) api_keys: Vec<Arc<Accounts>>,
+    pub(super) accounts: Vec<Arc<Accounts>>,
     /// Answers the preflights that match no route.
     pub(super) unrouted_cors: Option<Arc<Cors>>,
     pub(super) index: Index,
@@ -182,12 +185,14 @@ impl Table {
             .is_some_and(|located| located.has_changed(runtime))
     }
 
-    /// The callers that have this API key, on any route.
-    pub fn key_holders(&self, key: &str) -> Vec<Arc<Principal>> {
-        self.api_keys
-            .iter()
-            .filter_map(|accounts| accounts.with_key(key.as_bytes()))
-            .collect()
+    /// The caller that has this API key in one of the file's lists.
+    pub fn key_holder(&self, key: &str) -> Option<Arc<Principal>> {
+        let mut lists = self.api_keys.iter();
+        lists.find_map(|accounts| accounts.with_key(key.as_bytes()))
+    }
+
+    pub fn account_named(&self, name: &str) -> Option<Arc<Principal>> {
+        self.accounts.iter().find_map(|list| list.named(name))
     }
 
     pub fn route(&self, id: &str) -> Option<&Route> {

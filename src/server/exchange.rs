@@ -20,6 +20,7 @@ pub async fn run(gateway: &Gateway, client: &mut impl Downstream, incoming: &mut
     let visitor = (log_format == Some(LogFormat::Combined)).then(|| Box::new(Visitor::of(request)));
 
     let mut meter = &table.unrouted;
+    let mut routed = None;
     let outcome = match incoming.flaw {
         Some(flaw) => Err(flaw),
         None if request.uri.is_asterisk() => Ok(Response::empty(StatusCode::OK)),
@@ -27,6 +28,7 @@ pub async fn run(gateway: &Gateway, client: &mut impl Downstream, incoming: &mut
         None => match gateway.route(&table, request) {
             Ok(route) => {
                 meter = &route.meter;
+                routed = Some(route);
                 client
                     .unless_gone(pin!(table.chain(route).run(request)))
                     .await
@@ -39,6 +41,7 @@ pub async fn run(gateway: &Gateway, client: &mut impl Downstream, incoming: &mut
     request.ctx.tunnel = None;
 
     let failure = outcome.as_ref().err().copied();
+    gateway.note_refusal(routed, request, failure);
     // Taken first, since `errors` or gRPC may give the client another.
     let status = match &outcome {
         Ok(response) => response.status,

@@ -38,6 +38,10 @@ impl Episode {
         }
     }
 
+    pub fn is_under_way(&self) -> bool {
+        self.0.is_some()
+    }
+
     pub fn end_if_quiet(&mut self, limiter: &str, now: Seconds) {
         let Some(shedding) = self.0.take_if(|shedding| now - shedding.last > QUIET) else {
             return;

@@ -132,7 +132,12 @@ impl AdaptiveLimits {
         })
     }
 
-    /// What each limiter's gauges say.
+    pub fn is_shedding(&self, name: &String) -> bool {
+        let limiter = self.all.get(name);
+        limiter.is_some_and(|limiter| limiter.state.lock().episode.is_under_way())
+    }
+
+    /// What each limiter's gauges say, its ceiling, and as 1 or 0 whether it is shedding and is a dry run.
     pub fn readings(&self) -> BTreeMap<String, BTreeMap<String, f64>> {
         let mut readings = BTreeMap::new();
         for limiter in self.all.all() {
@@ -140,7 +145,11 @@ impl AdaptiveLimits {
                 .gauges
                 .all()
                 .map(|(name, gauge)| (name.to_owned(), gauge.get()));
-            let finite = values.filter(|(_, value)| value.is_finite()).collect();
+            let mut finite: BTreeMap<_, _> = values.filter(|(_, value)| value.is_finite()).collect();
+            let state = limiter.state.lock();
+            finite.insert("ceiling".to_owned(), state.settings.bounds.ceiling);
+            finite.insert("shedding".to_owned(), state.episode.is_under_way().into());
+            finite.insert("dry_run".to_owned(), state.settings.dry_run.into());
             readings.insert(limiter.gauges.owner.clone(), finite);
         }
         readings

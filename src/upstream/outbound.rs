@@ -5,6 +5,7 @@
 
 use std::fmt::Display;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use bytes::Bytes;
 use futures_util::FutureExt;
@@ -30,6 +31,9 @@ impl Outbound {
     /// Whether the caller may go on to call out. If not, `note` tells the user what was left undone.
     pub fn allows(&self, note: impl FnOnce() -> String) -> bool {
         self.note(note);
+        if let Some(dry_run) = &self.0 {
+            dry_run.has_skipped.store(true, Ordering::Relaxed);
+        }
         self.0.is_none()
     }
 
@@ -86,6 +90,7 @@ impl Outbound {
 pub struct DryRun {
     calls: Mutex<Vec<RecordedCall>>,
     notes: Mutex<Vec<String>>,
+    has_skipped: AtomicBool,
     assumed_service: Option<String>,
     /// Stands in for every upstream's. By default it is an empty 200.
     response: http::Response<Bytes>,
@@ -104,6 +109,11 @@ impl DryRun {
             response,
             ..Self::default()
         }
+    }
+
+    /// Whether something was left undone that may have a say in the answer.
+    pub fn has_skipped(&self) -> bool {
+        self.has_skipped.load(Ordering::Relaxed)
     }
 
     pub fn take_calls(&self) -> Vec<RecordedCall> {

@@ -21,6 +21,7 @@ pub const API_KEY: FilterFactory = FilterFactory {
         let header = args.or("header", HeaderName::from_static("x-api-key"));
         let accounts = Arc::new(Accounts::read(args, "keys", "key"));
         context.file.api_keys.borrow_mut().push(accounts.clone());
+        context.note_accounts(&accounts);
         let query = args.optional("query");
         guard(
             args,
@@ -45,7 +46,8 @@ pub const BASIC_AUTH: FilterFactory = FilterFactory {
             .or("realm", "Tidegate".to_owned())
             .replace(['"', '\\'], "");
         let challenge = format!(r#"Basic realm="{realm}", charset="UTF-8""#);
-        let accounts = Accounts::read(args, "users", "password");
+        let accounts = Arc::new(Accounts::read(args, "users", "password"));
+        context.note_accounts(&accounts);
         guard(
             args,
             context,
@@ -93,7 +95,7 @@ impl Authenticator for ApiKey {
 }
 
 struct Basic {
-    accounts: Accounts,
+    accounts: Arc<Accounts>,
     challenge: String,
 }
 

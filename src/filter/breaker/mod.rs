@@ -23,6 +23,7 @@ use crate::message::{
     Around, BoxFuture, Failure, Judge, Next, Outcome, Replay, Request, UploadTimer, Verdict,
     headers,
 };
+use crate::upstream::Outbound;
 
 pub const CIRCUIT_BREAKER: FilterFactory = FilterFactory {
     name: "CircuitBreaker",
@@ -57,7 +58,7 @@ fn build(args: &Section, context: &BuildContext) -> Option<BuiltFilter> {
         .hint(hint);
     }
     let statuses: Option<Vec<StatusCode>> = args.optional("statusCodes");
-    BuiltFilter::around(BreakerFilter {
+    let filter = BreakerFilter {
         breaker: context.file.protection.fleet.breaker(&name),
         policy: Arc::new(BreakerPolicy {
             settings,
@@ -68,7 +69,33 @@ fn build(args: &Section, context: &BuildContext) -> Option<BuiltFilter> {
         passes_listed_statuses: args.or("resumeWithoutError", false),
         fallback: context.forward(args, "fallbackUri"),
         replay_size: replay_size(args),
-    })
+    };
+    let live = context.file.protection.live.as_ref();
+    let live = live.and_then(|live| live.protection.breakers.get(&name));
+    let wait = live.and_then(|live| live.would_refuse(&filter.policy.settings, Instant::now()));
+    match wait {
+        None => BuiltFilter::around(filter),
+        Some(wait) => BuiltFilter::around(OpenBreaker {
+            filter,
+            wait,
+            outbound: context.file.dialer.outbound.clone(),
+        }),
+    }
+}
+
+/// In a dry run, a breaker that is open in the running gateway.
+struct OpenBreaker {
+    filter: BreakerFilter,
+    wait: Duration,
+    outbound: Outbound,
+}
+
+impl Around for OpenBreaker {
+    fn call<'a>(&'a self, request: &'a mut Request, next: Next<'a>) -> BoxFuture<'a, Outcome> {
+        let name = &self.filter.breaker.name;
+        self.outbound.note(|| format!("The circuit breaker {name} is open."));
+        Box::pin(self.filter.refuse(self.wait, request, next))
+    }
 }
 
 struct BreakerFilter {

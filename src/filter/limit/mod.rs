@@ -9,25 +9,37 @@
 //! This file has the filters' names. `algorithms`, `args`, `overrides` and the `spring` files read their arguments
 //! into a [`Draft`], which becomes a [`Rule`] once it has its name. A `Rule` finds a request's bucket, in one of its
 //! `tier`s, and acts on the decision. A [`Stack`] runs the rules that stand next to each other on a route.
+//!
+//! The rest only reads. `index` lists a table's limiters, a `selection` of their buckets is read by `inspect` into a
+//! `state` each, and `preview` does that for Explain.
 
 mod algorithms;
 mod args;
 mod draft;
+mod index;
+mod inspect;
 mod overrides;
+mod preview;
 mod rule;
+mod selection;
 mod spring;
 mod spring_context;
 mod spring_headers;
 mod stack;
+mod state;
 mod tier;
 
 use std::num::NonZeroU32;
 
 pub use algorithms::BUCKET;
 pub use draft::{Draft, LimitContext, name_drafts};
+pub use index::{Limiters, PlacedLimiter};
+pub use preview::Preview;
 pub use rule::{Condition, Rule};
+pub use selection::{Evidence, Selection};
 pub use spring::REQUEST_RATE_LIMITER;
 pub use stack::Stack;
+pub use state::LimitState;
 pub use tier::label;
 
 use self::algorithms::{PERIOD, PERMITS, QUEUE, SLOTS, WINDOW};

@@ -171,15 +171,16 @@ impl<T> Overrides<T> {
         self.find(&chooser, is_address.then_some(ip))
     }
 
-    /// The override for a bucket, where the key alone tells.
-    pub fn of_key(&self, key: &Key) -> Option<&Option<T>> {
-        if self.by.is_some() {
-            return None;
-        }
-        self.find(key, parse_network(key).map(|network| network.addr()))
+    pub fn by(&self) -> Option<&KeySpec> {
+        self.by.as_ref()
     }
 
-    fn find(&self, key: &Key, address: Option<std::net::IpAddr>) -> Option<&Option<T>> {
+    /// Those that have a limit.
+    pub fn all(&self) -> impl Iterator<Item = &T> {
+        self.limits.iter().flatten()
+    }
+
+    pub fn find(&self, key: &Key, address: Option<std::net::IpAddr>) -> Option<&Option<T>> {
         if let Some(&position) = self.keys.get(key) {
             return self.limits.get(position);
         }

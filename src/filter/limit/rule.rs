@@ -55,33 +55,12 @@ pub struct Banning {
 
 /// A bucket, and the limit that a request meets in it.
 pub struct Bucket<'a> {
-    id: BucketId,
-    tier: &'a Tier,
-    in_force: &'a LabelledLimit,
+    pub(super) id: BucketId,
+    pub(super) tier: &'a Tier,
+    pub(super) in_force: &'a LabelledLimit,
 }
 
 impl Rule {
-    pub fn bucket_id(&self, key: Key) -> BucketId {
-        self.base.bucket_id(key)
-    }
-
-    /// The limit of a key, as far as the key alone tells. `None` when it has none.
-    pub fn limit_of(&self, key: &Key) -> Option<&Limit> {
-        let tier = match self.overrides.of_key(key) {
-            Some(overriding) => overriding.as_ref()?,
-            None => &self.base,
-        };
-        Some(&tier.full.limit)
-    }
-
-    /// The further buckets that a key has under overrides, with their limits.
-    pub fn override_buckets(&self, key: &Key) -> Vec<(BucketId, &Limit)> {
-        let tiers = self.overrides.with_own_buckets();
-        tiers
-            .map(|tier| (tier.bucket_id(key.clone()), &tier.full.limit))
-            .collect()
-    }
-
     /// Every bucket that the limiter keeps for a key.
     pub fn all_bucket_ids(&self, key: &Key) -> Vec<BucketId> {
         let mut ids = Vec::new();
@@ -238,7 +217,7 @@ impl Rule {
     }
 
     /// The answer's headers describe the limit that refused, or else the one with the least left.
-    fn report(
+    pub(super) fn report(
         &self,
         request: &mut Request,
         in_force: &LabelledLimit,

@@ -11,6 +11,7 @@ use crate::message::{Key, LimitLabel, headers};
 /// An adaptive limiter slows its rate in this many steps.
 const STEPS: u32 = 10;
 
+#[derive(Clone)]
 pub struct Tier {
     /// The name that its buckets go by.
     bucket_name: CompactString,
@@ -20,6 +21,7 @@ pub struct Tier {
     slowed: Vec<LabelledLimit>,
 }
 
+#[derive(Clone)]
 pub struct LabelledLimit {
     pub limit: Limit,
     pub label: Arc<LimitLabel>,
@@ -78,6 +80,12 @@ impl Tier {
     pub fn at_health(&self, health: f64) -> &LabelledLimit {
         let step = (health * f64::from(STEPS)).round() as usize;
         self.slowed.get(step.max(1) - 1).unwrap_or(&self.full)
+    }
+
+    /// Whether this is its limit in words, at any health.
+    pub fn has_label(&self, limit: &str) -> bool {
+        let mut all = self.slowed.iter().chain([&self.full]);
+        all.any(|each| each.label.limit == limit)
     }
 
     pub fn bucket_id(&self, key: Key) -> BucketId {

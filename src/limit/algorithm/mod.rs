@@ -38,6 +38,17 @@ pub enum AlgorithmKind {
 }
 
 impl AlgorithmKind {
+    /// The filter that has this algorithm.
+    pub fn filter_name(self) -> &'static str {
+        match self {
+            Self::TokenBucket => "TokenBucket",
+            Self::LeakyBucket => "LeakyBucket",
+            Self::SlidingWindow => "SlidingWindow",
+            Self::Quota => "Quota",
+            Self::Concurrency => "ConcurrencyLimit",
+        }
+    }
+
     /// Its part of a Redis key.
     pub fn tag(self) -> &'static str {
         match self {

@@ -1,64 +1,99 @@
 //! Reads and resets one bucket for an operator. These calls go to Redis by themselves, and not in a batch.
 
 use super::{Limits, script};
-use crate::limit::algorithm::{AlgorithmKind, Limit, Remaining, Usage};
+use crate::limit::algorithm::{AlgorithmKind, Limit, Remaining};
 use crate::limit::shared::query::{Action, KeyQuery, KeyReply};
 use crate::limit::{Amount, BucketId, DecidedBy};
 
+/// So many buckets are found by a search of the memory.
+const MAX_FOUND: usize = 500;
+
 /// One bucket, as an operator sees it.
+#[derive(Clone, Copy)]
 pub struct Reading {
-    pub limit: Limit,
+    /// Leased tokens count as used.
     pub remaining: Remaining,
+    pub used: Amount,
+    /// Whether this node would admit the cost that was asked about.
+    pub admits: bool,
     pub store: DecidedBy,
 }
 
 impl Limits {
-    /// Reads a bucket and changes nothing. `limit` stands in unless this node has seen the key under another.
-    pub async fn look(&self, id: &BucketId, limit: &Limit) -> Reading {
+    /// Reads a bucket as a request of this `cost` would find it under `limit`, and changes nothing.
+    pub async fn look(&self, id: &BucketId, limit: &Limit, cost: Amount) -> Reading {
         let now = self.now();
-        let known = self.memory.with_existing(id, |entry| {
-            (entry.own.limit.clone(), entry.own.usage.clone())
-        });
-        let (limit, mut usage) = known.unwrap_or_else(|| (limit.clone(), Usage::default()));
         let time = limit.time(now);
+        let known = self.memory.with_existing(id, |entry| {
+            let mut usage = entry.own.usage.clone();
+            // The time until now passed under the limit that the bucket had.
+            entry.own.limit.advance(&mut usage, time);
+            usage
+        });
+        let mut usage = known.unwrap_or_default();
         limit.advance(&mut usage, time);
-
-        let mut remaining = limit.remaining(&usage, time, Amount::ZERO);
-        if id.is_per_node() {
-            return Reading {
-                limit,
-                remaining,
-                store: DecidedBy::Memory,
-            };
+        let remaining = limit.remaining(&usage, time, cost);
+        let own = Reading {
+            remaining,
+            used: usage.count,
+            admits: remaining.left >= cost,
+            store: DecidedBy::Memory,
+        };
+        if id.is_per_node() || self.redis.is_none() {
+            return own;
         }
 
-        let mut query = KeyQuery::new(Action::Look, &limit, time);
+        let mut query = KeyQuery::new(Action::Look, limit, time);
         if id.kind == AlgorithmKind::Concurrency {
             query.still_held = usage.count;
         }
-        if let Some(reply) = self.ask_redis(id, query).await {
-            let remaining = Remaining {
-                left: reply.left,
-                wait: reply.next_free_in,
-            };
-            return Reading {
-                limit,
-                remaining,
-                store: DecidedBy::Redis,
-            };
-        }
-
-        let mode = self.outage_mode();
-        let in_share =
-            self.with_shared(id, |shared, own| shared.remaining_in_share(own, now, mode));
-        if let Some(in_share) = in_share.flatten() {
-            remaining = remaining.tighter(in_share);
-        }
+        let Some(reply) = self.ask_redis(id, query).await else {
+            return self.look_in_outage(id, limit, cost, own);
+        };
+        let leased = self.with_shared(id, |shared, _| shared.leased());
+        let remaining = reply.remaining(limit.capacity(), cost, now);
         Reading {
-            limit,
+            remaining: remaining.tighter(own.remaining),
+            used: reply.in_use.max(own.used),
+            admits: own.admits && reply.left + leased.unwrap_or_default() >= cost,
+            store: DecidedBy::Redis,
+        }
+    }
+
+    fn look_in_outage(&self, id: &BucketId, limit: &Limit, cost: Amount, own: Reading) -> Reading {
+        let now = self.now();
+        let mode = self.outage_mode();
+        let in_share = self.with_shared(id, |shared, own| shared.remaining_in_share(own, now, mode));
+        let unused_share = || {
+            let share = limit.share(mode.nodes);
+            Remaining {
+                left: (share.capacity() - own.used).floor().at_least_zero(),
+                ..own.remaining
+            }
+        };
+        let in_share = in_share.flatten().unwrap_or_else(unused_share);
+        let remaining = own.remaining.tighter(in_share);
+        Reading {
             remaining,
+            used: own.used,
+            admits: match mode.store {
+                DecidedBy::Allow => true,
+                DecidedBy::Deny => false,
+                _ => remaining.left >= cost,
+            },
             store: mode.store,
         }
+    }
+
+    /// Some of the buckets that this node holds, by their key. It visits them all.
+    pub fn buckets_where(&self, is_wanted: impl Fn(&str) -> bool) -> Vec<BucketId> {
+        let mut found = Vec::new();
+        self.memory.for_each(|id, _| {
+            if found.len() < MAX_FOUND && is_wanted(&id.key) {
+                found.push(id.clone());
+            }
+        });
+        found
     }
 
     pub(crate) fn reset_in_memory(&self, id: &BucketId) {

@@ -25,6 +25,7 @@ use tokio::sync::oneshot;
 
 use self::batcher::RedisBatcher;
 pub use self::heartbeat::Heartbeats;
+pub use self::inspect::Reading;
 pub use self::monitor::HEARTBEAT_INTERVAL;
 use self::save_signals::SaveSignals;
 pub use self::saved_quotas::{ImportedQuotas, SavedQuota};

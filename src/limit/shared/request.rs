@@ -50,6 +50,11 @@ impl SharedKey {
         (waiting, self.want_call(Urgency::Now))
     }
 
+    /// The tokens that this node can spend without asking.
+    pub fn leased(&self) -> Amount {
+        self.lease.tokens + self.returning
+    }
+
     fn add_waiter(&mut self, claim: LocalAdmission) -> TakeResult {
         let (reply, decision) = oneshot::channel();
         self.last_waiter += 1;

@@ -113,6 +113,18 @@ impl RemoteSnapshot {
     }
 }
 
+impl KeyReply {
+    /// What remains. The wait is until there is `wanted`, or one more than now.
+    pub fn remaining(&self, capacity: Amount, wanted: Amount, now: Now) -> Remaining {
+        let snapshot = RemoteSnapshot::new(self, now.steady, now);
+        let later = snapshot.remaining(capacity, now.steady, Amount::ZERO, wanted);
+        Remaining {
+            left: self.left,
+            wait: later.wait,
+        }
+    }
+}
+
 /// Rounds the amounts so that each running total is rounded up. Those that become 0 are left out.
 pub fn in_whole_numbers(marks: impl IntoIterator<Item = Mark>) -> Vec<Mark> {
     let mut whole = Vec::new();

@@ -31,6 +31,8 @@ pub struct Redirect {
     service: Arc<LinkService>,
     policy: Arc<Policy>,
     visits: Arc<Counters>,
+    /// It answers as it would, and counts nothing.
+    is_preview: bool,
 }
 
 /// Who is asking. Only a visit uses up one of a link's `maxVisits`.
@@ -121,6 +123,16 @@ impl Redirect {
             service,
             policy,
             visits,
+            is_preview: false,
+        }
+    }
+
+    /// For a dry run, in which new counters are not exported.
+    pub fn previewing(self) -> Self {
+        Self {
+            visits: Arc::new(Counters::new(&LINK_VISITS, &self.visits.owner)),
+            is_preview: true,
+            ..self
         }
     }
 
@@ -144,12 +156,12 @@ impl Redirect {
         let hit = Hit::of(request, visitor);
         if hit == Hit::Visit
             && link.max_visits.is_some()
-            && !Box::pin(use_visit(links, link.clone())).await?
+            && !Box::pin(self.take_visit(links, &link)).await?
         {
             return Ok(Resolution::Gone);
         }
         self.visits.with(&[hit.label()]).inc();
-        if matches!(hit, Hit::Visit | Hit::Bot) {
+        if matches!(hit, Hit::Visit | Hit::Bot) && !self.is_preview {
             let day = day_number(self.policy.timezone.to_datetime(now).date());
             let details = visitor
                 .device
@@ -233,6 +245,17 @@ impl Redirect {
                 click,
             })
         })
+    }
+
+    /// Returns whether one of the link's `maxVisits` was left.
+    async fn take_visit(&self, links: &Arc<Links>, link: &Arc<CachedLink>) -> Result<bool> {
+        if !self.is_preview {
+            return use_visit(links, link.clone()).await;
+        }
+        let mut session = links.store.read().await?;
+        let stored = session.links_with_codes(vec![&link.link.code]).await?;
+        let own = stored.iter().find(|each| each.id == link.link.id);
+        Ok(own.is_some_and(|own| Some(own.visits_used) < link.max_visits))
     }
 
     fn lead_to(&self, link: &CachedLink, destination: &Destination, request: &Request) -> Response {

@@ -1,6 +1,8 @@
 //! `shortlink://redirect`, `shortlink://api` and `id://api`
 
-use super::basic::NoOp;
+use std::sync::Arc;
+
+use super::preview::{LinkPreview, NotRun};
 use super::{TargetContext, TargetFactory, split};
 use crate::config::{Node, RouteSpec, Section, suggest};
 use crate::links::{Mount, Redirect};
@@ -34,10 +36,9 @@ fn build_short_links(args: &Section, context: &TargetContext) -> Option<Box<dyn 
     let policy = context.link_policy.clone();
     let route = context.build.route;
     match context.name().unwrap_or_default() {
-        "redirect" => Some(calling_out(
-            Redirect::new(service, policy, &route.id),
-            context,
-        )),
+        "redirect" => Some(preview_links(context).unwrap_or_else(|| {
+            calling_out(Redirect::new(service, policy, &route.id), context)
+        })),
         "api" if route.is_public || context.is_authenticated => {
             Some(calling_out(LinkApi { service, policy }, context))
         }
@@ -55,11 +56,25 @@ fn build_short_links(args: &Section, context: &TargetContext) -> Option<Box<dyn 
     }
 }
 
+/// `None` unless a running gateway is explaining a request.
+fn preview_links(context: &TargetContext) -> Option<Box<dyn Target>> {
+    let service = context.runtime.live_links.clone()?;
+    let policy = context.link_policy.clone();
+    let redirect = Redirect::new(service, policy, context.build.route_id());
+    Some(Box::new(LinkPreview {
+        redirect: Arc::new(redirect.previewing()),
+        live: context.runtime.protection.live.clone()?,
+    }))
+}
+
 /// These targets use the database. Where they may not, an empty 200 stands in for them.
 fn calling_out(target: impl Target + 'static, context: &TargetContext) -> Box<dyn Target> {
     match context.runtime.outbound.grant(target) {
         Some(target) => Box::new(target),
-        None => Box::new(NoOp),
+        None => Box::new(NotRun {
+            uri: context.uri.to_owned(),
+            outbound: context.runtime.outbound.clone(),
+        }),
     }
 }
 

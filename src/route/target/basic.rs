@@ -72,7 +72,7 @@ fn warn_of_path(uri: &str, line: u32, context: &BuildContext) {
 }
 
 /// `no://op` calls nothing.
-pub(super) struct NoOp;
+struct NoOp;
 
 impl Target for NoOp {
     fn call<'a>(&'a self, _: &'a mut Request, _: &'a dyn Router) -> BoxFuture<'a, Outcome> {

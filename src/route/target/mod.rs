@@ -2,6 +2,7 @@
 
 pub mod api;
 pub mod basic;
+mod preview;
 
 use std::sync::Arc;
 

@@ -1,0 +1,84 @@
+//! Which key a ban on a client takes.
+
+use indexmap::IndexSet;
+
+use super::{Lookup, MatchedBy};
+use crate::api_error::{ApiError, Result};
+use crate::broken_rule::BrokenRule;
+use crate::filter::limit::PlacedLimiter;
+use crate::message::{Key, KeySpec};
+
+const FIELD: &str = "key";
+
+impl Lookup<'_> {
+    pub fn matched_by(&self) -> MatchedBy {
+        self.client.matched_by
+    }
+
+    /// The keys that it was found under, or may have been meant as.
+    pub fn all_keys(&self) -> impl Iterator<Item = &Key> {
+        self.client.keys.iter().chain(&self.client.doubted)
+    }
+
+    /// A key that will in fact be refused, everywhere or by the limiters named `limiter`.
+    pub async fn key_to_ban(&self, text: &str, limiter: Option<&str>) -> Result<Key> {
+        let key = match self.client.keys.first() {
+            Some(key) => key.clone(),
+            None => self.unseen_key(text)?,
+        };
+        if key == "route" {
+            let message = "`route` is the bucket of all callers, so a ban on it would shut everybody out";
+            return Err(ApiError::bad_request(message).breaking(BrokenRule::new(FIELD, "bans_everybody")));
+        }
+        match limiter {
+            Some(name) => self.key_in_limiter(key, name).await,
+            None => Ok(key),
+        }
+    }
+
+    /// A client can be banned before it has come, by a key that something would count.
+    fn unseen_key(&self, text: &str) -> Result<Key> {
+        let table = self.scope.table;
+        let is_enforced = |key: &Key| {
+            let is_principal = key.starts_with("principal:") && !key.contains(',');
+            (is_principal && table.routes.iter().any(|route| route.is_guarded))
+                || self.scope.limiters().any(|limiter| limiter.key.can_include(key))
+        };
+        // It may be a consumer's key, and a ban on its fingerprint would then do nothing.
+        let keys = [KeySpec::shown(text), KeySpec::fingerprint(text)];
+        let key = keys.into_iter().find(is_enforced);
+        key.filter(|_| !self.client.lacks_database)
+            .ok_or_else(|| self.matches_nobody(FIELD))
+    }
+
+    async fn key_in_limiter(&self, key: Key, name: &str) -> Result<Key> {
+        let refuse = |rule, message: String| {
+            Err(ApiError::bad_request(message).breaking(BrokenRule::new("limiter", rule)))
+        };
+        let named: Vec<_> = (self.scope.limiters())
+            .filter(|limiter| limiter.name == name)
+            .collect();
+        if named.is_empty() {
+            return refuse("unknown_limiter", format!("there is no limiter `{name}`"));
+        }
+        let counts_it = |limiter: &&PlacedLimiter| {
+            let is_principal = key.starts_with("principal:");
+            limiter.key.can_include(&key) && limiter.counts_principals() == is_principal
+        };
+        if named.iter().any(counts_it) {
+            return Ok(key);
+        }
+        let limits = self.search().await.limits.into_iter();
+        let own = limits.filter(|limit| limit.limiter == name && !limit.shared);
+        let mut keys: IndexSet<_> = own.map(|limit| limit.key).collect();
+        match keys.pop() {
+            Some(only) if keys.is_empty() => Ok(only),
+            _ => refuse(
+                "not_counted",
+                format!(
+                    "the limiter `{name}` does not count this client under one key of its own; leave `limiter` out, or give a key that it counts"
+                ),
+            ),
+        }
+    }
+}
