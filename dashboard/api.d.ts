@@ -16,7 +16,7 @@ declare namespace Api {
     lastReloadFailed: boolean;
   };
   type Verdict = { time: string; applied: boolean; needsRestart: string[]; problems: unknown[]; message: string };
-  type Readings = { limit?: number; in_flight?: number; latency_seconds?: number; admitted_share?: number };
+  type Readings = { limit?: number; in_flight?: number; latency_seconds?: number; admitted_share?: number; ceiling?: number; shedding?: number; dry_run?: number };
   type Overview = {
     time: string;
     node: Node;
@@ -43,25 +43,51 @@ declare namespace Api {
     passedOver: [string, string][];
     morePassedOver: number;
     route: { id: string; uri: string; variables: [string, string][]; filters: string[] } | null;
+    shares: { route: string; group: string; share: number }[];
     notes: string[];
     calls: { method: string; url: string; headers: string[] }[];
-    status: number;
+    status: number | null;
+    assumedStatus: number;
     reason: string | null;
     headers: string[];
     body?: string;
   };
 
-  type Refused = { key: string; limiter: string; limit: string; count: number; lastMinute: string };
-  type Bucket = {
-    limiter: string;
+  type Missing = 'redis' | 'database';
+  type Refused = { key: string; shared: boolean; limiter: string; limit: string; count: number; firstMinute: string; lastMinute: string };
+  type MostRefused = { total: number; mostRefused: Refused[]; trimmed: boolean; missing: Missing[] };
+  type LimitState = {
+    id: string;
+    kind: string;
+    routes: string[];
     key: string;
+    shared: boolean;
     limit: string;
+    plan: string | null;
+    planKnown: boolean;
+    state: 'open' | 'unlimited' | 'grace' | 'wouldRefuse' | 'refusing' | 'banned' | 'unknown';
     capacity: number | null;
     remaining: number | null;
-    resetSeconds: number | null;
-    bannedSeconds: number | null;
+    store: string;
+    since: string | null;
+    until: string | null;
   };
-  type Ban = { key: string; limiter?: string | null; until: string; reason: string };
+  type MatchedBy = 'address' | 'network' | 'apiKey' | 'name' | 'requestId' | 'key' | 'nobody';
+  type ClientReport = {
+    matchedBy: MatchedBy;
+    keys: string[];
+    keyProblem: string | null;
+    refused: boolean;
+    limits: LimitState[];
+    moreLimits: number;
+    unreadLimiters: { id: string; countsBy: string }[];
+    bans: Ban[];
+    refusals: { minute: string; limiter: string; limit: string; key: string; count: number }[];
+    requests: { id: string; time: string; route: string | null; reason: string; address: string; principal: string | null }[];
+    missing: Missing[];
+  };
+  type Ban = { key: string; limiter: string | null; since: string | null; until: string; reason: string };
+  type Banned = { key: string; until: string; matchedBy: MatchedBy; keptLonger: boolean; everyNode: boolean };
   type Breaker = {
     name: string;
     state: 'closed' | 'half-open' | 'open';
@@ -69,6 +95,7 @@ declare namespace Api {
     calls: number;
     failures: number;
     slow: number;
+    opened?: { cause: string; time: string; until: string };
   };
 
   type Instance = {

@@ -47,9 +47,18 @@ async function request(call, options) {
   throw new ApiError(response.status, await response.json().catch(() => null));
 }
 
+/** @param {string} call @param {Query} query */
+const read = (call, query) => request(withQuery(call, query), { signal: AbortSignal.timeout(READ_TIMEOUT_MS) });
+
 /** @template T @param {string} call @param {Query} query @returns {Promise<T>} */
 export async function get(call, query = {}) {
-  return (await request(withQuery(call, query), { signal: AbortSignal.timeout(READ_TIMEOUT_MS) })).json();
+  return (await read(call, query)).json();
+}
+
+/** For a call that answers with a bare list, and counts all that match in a header. @param {string} call @param {Query} query */
+export async function getCounted(call, query) {
+  const response = await read(call, query);
+  return { total: Number(response.headers.get('X-Total-Count')), rows: await response.json() };
 }
 
 /** @param {string} call */

@@ -26,6 +26,9 @@ export function duration(seconds) {
 /** @param {string} time */
 export const moment = (time) => new Date(time).toLocaleString(locale(), { dateStyle: 'medium', timeStyle: 'short' });
 
+/** A moment to the second. @param {string} time */
+export const second = (time) => new Date(time).toLocaleString(locale(), { dateStyle: 'medium', timeStyle: 'medium' });
+
 /** @param {number} seconds since 1970 */
 export const clock = (seconds) => new Date(seconds * 1000).toLocaleTimeString(locale(), { hourCycle: 'h23' });
 

@@ -1,7 +1,7 @@
 // Each adaptive limit, plotted against the latency that moves it.
-import { duration, percent } from '../core/format.js';
+import { duration, number, percent } from '../core/format.js';
 import { t } from '../core/language.js';
-import { html, repeat } from '../libraries.js';
+import { html, nothing, repeat } from '../libraries.js';
 import { lineChart } from '../parts/chart.js';
 import { badge, card } from '../parts/layout.js';
 import { empty, loaded } from '../parts/states.js';
@@ -16,10 +16,12 @@ const limitOf = ({ limit = DEFAULT_CEILING }) => (limit < DEFAULT_CEILING ? limi
 
 /** @param {Api.Readings} readings */
 function status(readings) {
-  const { admitted_share: admitted = 1 } = readings;
-  if (admitted < 1) return badge('bad', t('adaptive.shedding', { share: percent(admitted) }));
-  const limit = limitOf(readings);
-  return limit === null ? badge('good', t('adaptive.idle')) : badge('warn', t('adaptive.limiting', { limit }));
+  const { admitted_share: admitted = 1, ceiling = DEFAULT_CEILING, limit = ceiling, shedding, dry_run } = readings;
+  const trial = dry_run ? badge('plain', t('adaptive.dryRun')) : nothing;
+  if (admitted < 1) return html`${badge('bad', t('adaptive.shedding', { share: percent(admitted) }))} ${trial}`;
+  if (shedding) return html`${badge('bad', t('adaptive.refusing'))} ${trial}`;
+  if (limit < ceiling) return html`${badge('warn', t('adaptive.limiting', { limit: number(limit) }))} ${trial}`;
+  return html`${badge('good', t('adaptive.idle'))} ${trial}`;
 }
 
 /** @param {string} name @param {History} history */
@@ -38,7 +40,8 @@ function limiterChart(name, { overview, samples }) {
           colour: 'violet',
           format: duration,
           isOnRight: true,
-          values: readings.map((one) => one.latency_seconds ?? null),
+          // It reads 0 until a call has been answered.
+          values: readings.map((one) => one.latency_seconds || null),
         },
       ],
     })}

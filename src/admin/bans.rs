@@ -94,8 +94,12 @@ async fn list(State(gateway): GatewayState, Query(query): Query<BanQuery>) -> im
     let found = protection.bans.list_where(|ban| {
         let limiter = ban.limiter.as_deref().unwrap_or_default();
         let texts = [ban.key.as_str(), limiter, &ban.reason];
-        let covers = |addresses| parse_network(&ban.key).is_some_and(|banned| banned.contains(&addresses));
-        texts.iter().any(|text| text.to_lowercase().contains(&wanted)) || addresses.is_some_and(covers)
+        let covers =
+            |addresses| parse_network(&ban.key).is_some_and(|banned| banned.contains(&addresses));
+        texts
+            .iter()
+            .any(|text| text.to_lowercase().contains(&wanted))
+            || addresses.is_some_and(covers)
     });
     let total = [("x-total-count", found.len().to_string())];
     let page: Vec<_> = (found.into_iter())
@@ -135,7 +139,9 @@ async fn add(State(gateway): GatewayState, Json(new): Json<NewBan>) -> Result<Js
     let table = gateway.table();
     let scope = Scope::new(&table, &gateway.runtime).without_history();
     let lookup = scope.find(&new.key, "key").await?;
-    let key = lookup.key_to_ban(new.key.trim(), new.limiter.as_deref()).await?;
+    let key = lookup
+        .key_to_ban(new.key.trim(), new.limiter.as_deref())
+        .await?;
     check_length("key", &key)?;
 
     let ban = Ban {
@@ -175,7 +181,11 @@ async fn lift(
     let keys: Vec<&Key> = lookup.all_keys().collect();
     let bans = protection.bans.list_where(|ban| {
         let limiter = ban.limiter.as_deref().unwrap_or_default();
-        keys.contains(&&ban.key) && query.limiter.as_ref().is_none_or(|picked| picked == limiter)
+        keys.contains(&&ban.key)
+            && query
+                .limiter
+                .as_ref()
+                .is_none_or(|picked| picked == limiter)
     });
     if bans.is_empty() {
         let error = ApiError::not_found("that key has no such ban");

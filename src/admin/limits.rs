@@ -132,7 +132,9 @@ async fn most_refused(
     let mut all = add_up(&history.rows);
     all.retain(|row| {
         let texts = [&row.key, &row.limiter, &row.limit];
-        texts.iter().any(|text| text.to_lowercase().contains(&wanted))
+        texts
+            .iter()
+            .any(|text| text.to_lowercase().contains(&wanted))
     });
     all.sort_by_key(|row| std::cmp::Reverse(row.count));
     Json(MostRefused {
@@ -201,7 +203,10 @@ async fn reset(
     Path((id, text)): Path<(String, String)>,
 ) -> Result<Json<Reset>> {
     let table = gateway.table();
-    if table.route(&id).is_some_and(|route| route.limiters.is_empty()) {
+    if table
+        .route(&id)
+        .is_some_and(|route| route.limiters.is_empty())
+    {
         let message = format!("the route `{id}` has no limiter");
         return Err(ApiError::not_found(message));
     }

@@ -150,7 +150,11 @@ impl StateMachine {
             && let Some(max) = settings.max_half_open
             && now >= since + max
         {
-            self.open(settings, format!("its trial calls took over {max:?}"), since + max);
+            self.open(
+                settings,
+                format!("its trial calls took over {max:?}"),
+                since + max,
+            );
         }
         if let Phase::Open { since } = self.phase
             && now >= since + settings.open_for

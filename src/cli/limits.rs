@@ -112,7 +112,8 @@ fn about(words: &[String]) -> anyhow::Result<Value> {
 
 impl Command {
     pub async fn run(self, admin: &Admin, options: &Options) -> anyhow::Result<()> {
-        let post = |path: &[&str], body: Value| admin.json(admin.request(Method::POST, path).json(&body));
+        let post =
+            |path: &[&str], body: Value| admin.json(admin.request(Method::POST, path).json(&body));
         match self {
             Self::Show { words, at, top } if words.is_empty() => {
                 let request = admin.request(Method::GET, &["api", "limits"]);
@@ -138,9 +139,15 @@ impl Command {
                 let done = post(&["api", "clients", "reset"], body).await?;
                 options.print(&done, || print_reset(&done))
             }
-            Self::Ban { client, duration, limiter, reason } => {
+            Self::Ban {
+                client,
+                duration,
+                limiter,
+                reason,
+            } => {
                 let key = read_client(&client)?;
-                let body = json!({"key": key, "duration": duration, "limiter": limiter, "reason": reason});
+                let body =
+                    json!({"key": key, "duration": duration, "limiter": limiter, "reason": reason});
                 let done = post(&["api", "bans"], body).await?;
                 options.print(&done, || print_ban(&done))
             }
@@ -179,7 +186,11 @@ fn print_reach(done: &Value) -> anyhow::Result<()> {
 
 fn print_reset(done: &Value) -> anyhow::Result<()> {
     for bucket in items(&done["refilled"]) {
-        say_plainly(&format!("Refilled {} for {}.", text(&bucket["id"]), text(&bucket["key"])))?;
+        say_plainly(&format!(
+            "Refilled {} for {}.",
+            text(&bucket["id"]),
+            text(&bucket["key"])
+        ))?;
     }
     if items(&done["refilled"]).is_empty() {
         say("Nothing was refilled.")?;
@@ -187,9 +198,13 @@ fn print_reset(done: &Value) -> anyhow::Result<()> {
         print_reach(done)?;
     }
     report::print_verdict(done)?;
-    let can_refill = |limit: &&Value| limit["state"] == "refusing" && limit["kind"] != "Concurrency";
+    let can_refill =
+        |limit: &&Value| limit["state"] == "refusing" && limit["kind"] != "Concurrency";
     for limit in items(&done["limits"]).iter().filter(can_refill) {
-        say_plainly(&format!("To refill that too, add: --limiter '{}'", text(&limit["id"])))?;
+        say_plainly(&format!(
+            "To refill that too, add: --limiter '{}'",
+            text(&limit["id"])
+        ))?;
     }
     if !items(&done["bans"]).is_empty() {
         say("A reset lifts no ban; `tidegate limits lift KEY` does.")?;
@@ -200,7 +215,9 @@ fn print_reset(done: &Value) -> anyhow::Result<()> {
 fn print_ban(done: &Value) -> anyhow::Result<()> {
     let (key, until) = (text(&done["key"]), report::time(&done["until"]));
     if done["keptLonger"] == true {
-        say_plainly(&format!("{key} was banned for longer already, until {until}."))?;
+        say_plainly(&format!(
+            "{key} was banned for longer already, until {until}."
+        ))?;
     } else {
         say_plainly(&format!("{key} is banned until {until}."))?;
     }

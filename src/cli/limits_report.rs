@@ -66,7 +66,9 @@ pub fn print(report: &Value) -> anyhow::Result<()> {
     }
     for unread in items(&report["unreadLimiters"]) {
         let (id, key) = (text(&unread["id"]), text(&unread["countsBy"]));
-        say_plainly(&format!("Not read: {id} counts by {key}, which is not known of this client."))?;
+        say_plainly(&format!(
+            "Not read: {id} counts by {key}, which is not known of this client."
+        ))?;
     }
     print_bans(&report["bans"])?;
     print_rows(&report["refusals"], REFUSAL_COLUMNS)?;
@@ -80,21 +82,33 @@ pub fn print_bans(bans: &Value) -> anyhow::Result<()> {
 /// What refuses the client now.
 pub fn print_verdict(report: &Value) -> anyhow::Result<()> {
     let span = |row: &Value| {
-        let part = |word: &str| (!row[word].is_null()).then(|| format!(" {word} {}", time(&row[word])));
-        part("since").into_iter().chain(part("until")).collect::<String>()
+        let part =
+            |word: &str| (!row[word].is_null()).then(|| format!(" {word} {}", time(&row[word])));
+        part("since")
+            .into_iter()
+            .chain(part("until"))
+            .collect::<String>()
     };
     if let Some(problem) = report["keyProblem"].as_str() {
         say(format!("This key gets 401: {problem}."))?;
     }
     for ban in items(&report["bans"]) {
-        say_plainly(&format!("Refused by a ban on {}{}.", text(&ban["key"]), span(ban)))?;
+        say_plainly(&format!(
+            "Refused by a ban on {}{}.",
+            text(&ban["key"]),
+            span(ban)
+        ))?;
     }
-    for limit in items(&report["limits"]).iter().filter(|limit| limit["state"] == "refusing") {
+    for limit in items(&report["limits"])
+        .iter()
+        .filter(|limit| limit["state"] == "refusing")
+    {
         let (id, key) = (text(&limit["id"]), text(&limit["key"]));
         say_plainly(&format!("Refused as {key} by {id}{}.", span(limit)))?;
     }
     if report["refused"] == false {
-        let is_whole = items(&report["missing"]).is_empty() && items(&report["unreadLimiters"]).is_empty();
+        let is_whole =
+            items(&report["missing"]).is_empty() && items(&report["unreadLimiters"]).is_empty();
         say(if is_whole {
             "No limit or ban refuses it now."
         } else {

@@ -99,7 +99,8 @@ struct SheddingNow {
 impl Edit for SheddingNow {
     fn request(&self, _: &mut Request) -> Result<(), Failure> {
         let name = &self.name;
-        self.outbound.allows(|| format!("The adaptive limit {name} is shedding, and may answer 503."));
+        self.outbound
+            .allows(|| format!("The adaptive limit {name} is shedding, and may answer 503."));
         Ok(())
     }
 }

@@ -134,7 +134,9 @@ impl Fleet {
     /// When a ban in force was made, if that is known.
     pub fn banned_at(&self, ban: &Ban) -> Option<Timestamp> {
         let version = self.latest.version_of(&event::ban_id(ban))?;
-        Timestamp::from_microsecond(version).ok().filter(|_| version > 0)
+        Timestamp::from_microsecond(version)
+            .ok()
+            .filter(|_| version > 0)
     }
 
     /// The events that are worth saving.

@@ -22,7 +22,10 @@ impl Gateway {
                 limiter: refusal.map(|refusal| refusal.label.name.as_str().into()),
                 limit: refusal.map(|refusal| refusal.label.limit.as_str().into()),
                 key: refusal.map(|refusal| refusal.key.clone()),
-                facts: CallerFacts::of_request(request, limiters.flat_map(|limiter| limiter.key_specs())),
+                facts: CallerFacts::of_request(
+                    request,
+                    limiters.flat_map(|limiter| limiter.key_specs()),
+                ),
             }
         };
         self.runtime.protection.recent.record(ctx, describe);

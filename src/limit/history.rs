@@ -64,7 +64,11 @@ pub struct HistoryRows {
 }
 
 /// Keeps the `max` entries with the highest counts.
-pub(super) fn trim<K: Hash + Eq, V>(map: &mut AHashMap<K, V>, max: usize, count: impl Fn(&V) -> u64) {
+pub(super) fn trim<K: Hash + Eq, V>(
+    map: &mut AHashMap<K, V>,
+    max: usize,
+    count: impl Fn(&V) -> u64,
+) {
     if map.len() > max {
         let mut entries: Vec<_> = map.drain().collect();
         entries.select_nth_unstable_by_key(max, |(_, value)| std::cmp::Reverse(count(value)));
@@ -140,7 +144,11 @@ impl History {
         }
     }
 
-    pub async fn read(&self, span: RangeInclusive<Timestamp>, redis: Option<&Redis>) -> HistoryRows {
+    pub async fn read(
+        &self,
+        span: RangeInclusive<Timestamp>,
+        redis: Option<&Redis>,
+    ) -> HistoryRows {
         let now = Timestamp::now();
         self.collect(now);
         let first = minute_of(*span.start()).max(minute_of(now) - MINUTES_KEPT);

@@ -27,8 +27,11 @@ impl Lookup<'_> {
             None => self.unseen_key(text)?,
         };
         if key == "route" {
-            let message = "`route` is the bucket of all callers, so a ban on it would shut everybody out";
-            return Err(ApiError::bad_request(message).breaking(BrokenRule::new(FIELD, "bans_everybody")));
+            let message =
+                "`route` is the bucket of all callers, so a ban on it would shut everybody out";
+            return Err(
+                ApiError::bad_request(message).breaking(BrokenRule::new(FIELD, "bans_everybody"))
+            );
         }
         match limiter {
             Some(name) => self.key_in_limiter(key, name).await,
@@ -42,7 +45,10 @@ impl Lookup<'_> {
         let is_enforced = |key: &Key| {
             let is_principal = key.starts_with("principal:") && !key.contains(',');
             (is_principal && table.routes.iter().any(|route| route.is_guarded))
-                || self.scope.limiters().any(|limiter| limiter.key.can_include(key))
+                || self
+                    .scope
+                    .limiters()
+                    .any(|limiter| limiter.key.can_include(key))
         };
         // It may be a consumer's key, and a ban on its fingerprint would then do nothing.
         let keys = [KeySpec::shown(text), KeySpec::fingerprint(text)];

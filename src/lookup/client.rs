@@ -191,7 +191,8 @@ pub fn overlap(a: IpNet, b: IpNet) -> bool {
 
 fn check_length(text: &str, field: &'static str) -> Result<()> {
     if text.is_empty() {
-        let message = format!("`{field}` is blank; give an address, an API key, a name or a request id");
+        let message =
+            format!("`{field}` is blank; give an address, an API key, a name or a request id");
         return Err(ApiError::bad_request(message).breaking(BrokenRule::new(field, "blank_client")));
     }
     if text.len() > MAX_TEXT_LENGTH {

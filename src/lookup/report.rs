@@ -132,7 +132,12 @@ impl Lookup<'_> {
             unread_limiters: list_unread(&found.unread),
             bans,
             refusals,
-            requests: self.client.requests.iter().map(ListedRequest::new).collect(),
+            requests: self
+                .client
+                .requests
+                .iter()
+                .map(ListedRequest::new)
+                .collect(),
         }
     }
 
@@ -187,7 +192,8 @@ impl Lookup<'_> {
                 || self.scope.limiters().any(|limiter| limiter.name == name)
         };
         let is_own = |row: &Refusals| {
-            let is_of_limit = |limit: &LimitState| limit.key == row.key && limit.limiter == row.limiter;
+            let is_of_limit =
+                |limit: &LimitState| limit.key == row.key && limit.limiter == row.limiter;
             // The refusals of a bucket that all share are not this client's, unless that bucket is what was asked for.
             let is_its_bucket = !KeySpec::is_everyones(&row.key) && limits.iter().any(is_of_limit);
             (is_its_bucket || self.client.owns(&row.key)) && is_in_scope(&row.limiter)
@@ -227,7 +233,8 @@ impl Lookup<'_> {
             .collect();
         for request in &self.client.requests {
             let caller = &request.caller;
-            if let (Some(name), Some(label), Some(key)) = (&caller.limiter, &caller.limit, &caller.key)
+            if let (Some(name), Some(label), Some(key)) =
+                (&caller.limiter, &caller.limit, &caller.key)
                 && is_of_limit(name, label, key)
             {
                 times.push(request.time);

@@ -36,8 +36,10 @@ impl Lookup<'_> {
         let picked: Vec<_> = match picks {
             Picks::Everything => limits.iter().filter(is_own).collect(),
             Picks::Usual => {
-                let is_only_limiter = self.scope.route.is_some() && self.scope.limiters().count() == 1;
-                let is_usual = |limit: &&LimitState| limit.kind != AlgorithmKind::Quota || is_only_limiter;
+                let is_only_limiter =
+                    self.scope.route.is_some() && self.scope.limiters().count() == 1;
+                let is_usual =
+                    |limit: &&LimitState| limit.kind != AlgorithmKind::Quota || is_only_limiter;
                 limits.iter().filter(is_own).filter(is_usual).collect()
             }
             Picks::Named(names) => {
@@ -51,7 +53,8 @@ impl Lookup<'_> {
         let mut refilled = Vec::new();
         for limit in picked {
             // Requests in flight are a fact. A bucket that cannot be read may be in use on another gateway.
-            if limit.kind == AlgorithmKind::Concurrency || (limit.is_known() && !limit.is_in_use()) {
+            if limit.kind == AlgorithmKind::Concurrency || (limit.is_known() && !limit.is_in_use())
+            {
                 continue;
             }
             for bucket in &limit.buckets {
@@ -79,7 +82,8 @@ impl Lookup<'_> {
             let message = format!(
                 "`{field}` matches no client that this gateway knows, and Redis or the database cannot be asked"
             );
-            return ApiError::unavailable(message).breaking(BrokenRule::new(field, "cannot_tell_who"));
+            return ApiError::unavailable(message)
+                .breaking(BrokenRule::new(field, "cannot_tell_who"));
         }
         let message = format!(
             "`{field}` matches nobody: it is no address, API key, name or id of a refused request, and no limiter has counted it"
@@ -102,7 +106,10 @@ fn pick<'a>(name: &str, limits: &'a [LimitState]) -> Result<&'a str> {
     let (problem, choices) = match meant.first() {
         Some(&only) if meant.len() == 1 => return Ok(only),
         Some(_) => ("is more than one of this client's limiters", meant),
-        None => ("is not one of this client's limiters", ids(limits.iter().collect())),
+        None => (
+            "is not one of this client's limiters",
+            ids(limits.iter().collect()),
+        ),
     };
     let choices = Vec::from_iter(choices).join(", ");
     let rule = BrokenRule::new("limiters", "pick_a_limiter").with("choices", &choices);

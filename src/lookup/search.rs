@@ -135,7 +135,10 @@ impl<'a> Lookup<'a> {
     /// A key of several parts cannot be worked out from one of them, nor the keys in a network from the network.
     fn select_in_memory(&self, selection: &mut Selection<'a>, unsettled: &[&'a PlacedLimiter]) {
         let is_network = self.client.matched_by == MatchedBy::Network;
-        if !unsettled.iter().any(|limiter| is_network || limiter.key.is_combined()) {
+        if !unsettled
+            .iter()
+            .any(|limiter| is_network || limiter.key.is_combined())
+        {
             return;
         }
         let limits = &self.scope.runtime.protection.limits;
@@ -160,7 +163,11 @@ impl<'a> Lookup<'a> {
         let applies = |ban: &Ban| {
             let covers = |banned| networks.iter().any(|own| overlap(banned, *own));
             let is_of_limit = |limit: &LimitState| {
-                limit.key == ban.key && ban.limiter.as_ref().is_none_or(|name| *name == limit.limiter)
+                limit.key == ban.key
+                    && ban
+                        .limiter
+                        .as_ref()
+                        .is_none_or(|name| *name == limit.limiter)
             };
             let is_own = client.owns(&ban.key)
                 || (keys.contains(&ban.key) && !KeySpec::is_everyones(&ban.key))

@@ -21,7 +21,9 @@ pub use self::live::LiveState;
 use crate::bans::Bans;
 use crate::breaker::Breaker;
 use crate::fleet::{Fleet, FleetSync};
-use crate::limit::{Heartbeats, History, HistoryRows, LimitSettings, Limits, RecentRefusals, SystemClock, WriteBack};
+use crate::limit::{
+    Heartbeats, History, HistoryRows, LimitSettings, Limits, RecentRefusals, SystemClock, WriteBack,
+};
 use crate::redis::{Redis, RedisSettings};
 use crate::retained::Retained;
 use crate::retry_budget::RetryBudget;
@@ -145,7 +147,8 @@ impl Protection {
             self.limits.sweep(round);
             // What was counted belongs to the interval that has just ended.
             self.history.collect(Timestamp::now() - SWEEP_INTERVAL / 2);
-            self.recent.collect(Timestamp::now(), self.limits.redis.is_some());
+            self.recent
+                .collect(Timestamp::now(), self.limits.redis.is_some());
             self.bans.sweep();
             self.fleet.sweep();
             if round % SWEEPS_PER_RENEWAL == 0 {
@@ -172,7 +175,11 @@ impl Protection {
             let mut sync = self.fleet_sync.lock().await;
             let leave = async {
                 if redis.fleet_master().is_up() {
-                    tokio::join!(self.history.send(redis), self.recent.send(redis), sync.leave(&self.fleet, redis));
+                    tokio::join!(
+                        self.history.send(redis),
+                        self.recent.send(redis),
+                        sync.leave(&self.fleet, redis)
+                    );
                 }
             };
             let both = async { tokio::join!(self.limits.release(), leave) };

@@ -77,11 +77,18 @@ impl Route {
     /// of that path's characters do, and by how many of its predicates.
     pub fn closeness(&self, request: &Request) -> (bool, usize, usize) {
         let shapes = predicate::path_shapes(&self.predicates);
-        let alike = shapes.iter().map(|shape| characters_alike(shape, request.path()));
+        let alike = shapes
+            .iter()
+            .map(|shape| characters_alike(shape, request.path()));
         let alike = alike.max().unwrap_or(0);
-        let passed = self.predicates.iter().filter(|each| is_true(&***each, request));
+        let passed = self
+            .predicates
+            .iter()
+            .filter(|each| is_true(&***each, request));
         let clues: Vec<_> = passed.map(|each| each.clue()).collect();
-        let has_path = clues.iter().any(|clue| matches!(clue, Some(Clue::Paths(_))));
+        let has_path = clues
+            .iter()
+            .any(|clue| matches!(clue, Some(Clue::Paths(_))));
         (has_path && alike > 0, alike, clues.len())
     }
 

@@ -145,7 +145,8 @@ impl AdaptiveLimits {
                 .gauges
                 .all()
                 .map(|(name, gauge)| (name.to_owned(), gauge.get()));
-            let mut finite: BTreeMap<_, _> = values.filter(|(_, value)| value.is_finite()).collect();
+            let mut finite: BTreeMap<_, _> =
+                values.filter(|(_, value)| value.is_finite()).collect();
             let state = limiter.state.lock();
             finite.insert("ceiling".to_owned(), state.settings.bounds.ceiling);
             finite.insert("shedding".to_owned(), state.episode.is_under_way().into());

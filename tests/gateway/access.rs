@@ -49,7 +49,9 @@ fn a_named_token_reaches_only_its_calls() {
             );
             assert_eq!(
                 is_refused("for-reading"),
-                (method != "get" && path != "/api/explain") || path.contains("/get/"),
+                (method != "get"
+                    && !["/api/explain", "/api/clients/lookup"].contains(&path.as_str()))
+                    || path.contains("/get/"),
                 "{request}"
             );
         }

@@ -249,10 +249,8 @@ fn one_clients_bucket_is_shown_explained_and_reset_on_every_node() {
         "{table}"
     );
 
-    assert_eq!(
-        b.command(&["limits", "reset", "api", "hunter2"]).text,
-        "reset\n"
-    );
+    let done = b.command(&["limits", "reset", "api", "hunter2"]).text;
+    assert!(done.starts_with("Refilled api:TokenBucket for ~"), "{done}");
     until("the other node has heard", || call(&a) == 200);
     assert_eq!([&b, &a, &b].map(call), [200, 200, 429]);
     let events: Vec<String> = redis.call("ZRANGE tidegate:{fleet}:events 0 -1");

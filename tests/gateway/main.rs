@@ -29,6 +29,7 @@ mod parsers;
 mod project;
 mod protocols;
 mod recovery;
+mod refused;
 mod reload;
 mod remote;
 mod routing;

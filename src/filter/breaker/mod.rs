@@ -93,7 +93,8 @@ struct OpenBreaker {
 impl Around for OpenBreaker {
     fn call<'a>(&'a self, request: &'a mut Request, next: Next<'a>) -> BoxFuture<'a, Outcome> {
         let name = &self.filter.breaker.name;
-        self.outbound.note(|| format!("The circuit breaker {name} is open."));
+        self.outbound
+            .note(|| format!("The circuit breaker {name} is open."));
         Box::pin(self.filter.refuse(self.wait, request, next))
     }
 }

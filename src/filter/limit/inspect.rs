@@ -65,7 +65,11 @@ impl Rule {
 
     /// `None` if the facts do not tell.
     fn plan(&self, key: &Key, facts: &CallerFacts, is_authenticated: bool) -> Option<Plan<'_>> {
-        let chooser = match self.overrides.by().map(|by| facts.key(by, is_authenticated)) {
+        let chooser = match self
+            .overrides
+            .by()
+            .map(|by| facts.key(by, is_authenticated))
+        {
             None => None,
             Some(Derived::Is(chooser)) => Some(chooser),
             Some(Derived::Unknown) => return None,
@@ -105,7 +109,9 @@ impl Rule {
         if outlook.standing == Standing::Refusing
             && let Some(grace) = &tier.grace
         {
-            let on_grace = limits.look(&tier.grace_id(grace, key), grace, self.cost).await;
+            let on_grace = limits
+                .look(&tier.grace_id(grace, key), grace, self.cost)
+                .await;
             if on_grace.admits {
                 outlook.standing = Standing::Grace;
             }
@@ -119,7 +125,8 @@ impl Candidate<'_> {
     pub(super) async fn read(&self, protection: &Protection) -> LimitState {
         let rule = &self.limiter.rule;
         let is_authenticated = self.limiter.follows_authentication;
-        let known = (self.facts.iter()).find_map(|facts| rule.plan(&self.key, facts, is_authenticated));
+        let known =
+            (self.facts.iter()).find_map(|facts| rule.plan(&self.key, facts, is_authenticated));
         let plan_known = known.is_some();
         let plan = match known {
             Some(plan) => plan,

@@ -27,7 +27,10 @@ impl Preview {
         let ban = self.live.protection.bans.of_key(&key, &rule.name);
         if let Some(time_left) = ban.filter(|_| !rule.dry_run) {
             self.outbound.note(|| format!("{key} is banned in {id}."));
-            request.ctx.answer_headers.push(headers::retry_after(time_left));
+            request
+                .ctx
+                .answer_headers
+                .push(headers::retry_after(time_left));
             return Err(Failure::Banned);
         }
         let reading = {
@@ -43,26 +46,38 @@ impl Preview {
         let limit = &bucket.in_force.limit;
         let left = remaining.left.whole();
         let standing = match outlook.standing {
-            _ if !store.is_metered() => format!("follows `on-failure: {}`, since Redis is down", store.name()),
+            _ if !store.is_metered() => format!(
+                "follows `on-failure: {}`, since Redis is down",
+                store.name()
+            ),
             Standing::Refusing => format!("refuses {key}"),
             Standing::WouldRefuse => format!("would refuse {key}, but is a dry run"),
             Standing::Grace => format!("lets {key} pass on its grace"),
-            Standing::Unknown => format!("has {left} left for {key} on this gateway; Redis is down"),
+            Standing::Unknown => {
+                format!("has {left} left for {key} on this gateway; Redis is down")
+            }
             _ => format!("has {left} left for {key}"),
         };
-        self.outbound.note(|| format!("The limiter {id} ({limit}) {standing}."));
+        self.outbound
+            .note(|| format!("The limiter {id} ({limit}) {standing}."));
         if rule.dry_run {
             return Ok(());
         }
 
         let is_refusal = outlook.standing == Standing::Refusing;
         let wait = remaining.wait.to_duration();
-        let taken = if outlook.reading.admits { rule.cost.whole() } else { 0 };
+        let taken = if outlook.reading.admits {
+            rule.cost.whole()
+        } else {
+            0
+        };
         let left = store.is_metered().then_some(left.saturating_sub(taken));
         rule.report(request, bucket.in_force, left, wait, is_refusal);
         if outlook.standing == Standing::Grace {
             let degraded = HeaderValue::from_static("true");
-            request.headers.insert(headers::X_RATELIMIT_DEGRADED, degraded);
+            request
+                .headers
+                .insert(headers::X_RATELIMIT_DEGRADED, degraded);
         }
         if !is_refusal {
             return Ok(());

@@ -66,7 +66,13 @@ impl<'a> Selection<'a> {
         true
     }
 
-    pub fn add(&mut self, limiter: &'a PlacedLimiter, key: Key, facts: &CallerFacts, evidence: Evidence) {
+    pub fn add(
+        &mut self,
+        limiter: &'a PlacedLimiter,
+        key: Key,
+        facts: &CallerFacts,
+        evidence: Evidence,
+    ) {
         let place = self.0.entry((limiter.id(), key.clone()));
         let candidate = place.or_insert_with(|| Candidate {
             limiter,

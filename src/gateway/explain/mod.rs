@@ -88,7 +88,13 @@ impl Question {
         self.service.clone().or_else(first_segment)
     }
 
-    async fn run(&self, mut request: Request, gateway: &Gateway, port: u16, dry_run: &Arc<DryRun>) -> Explanation {
+    async fn run(
+        &self,
+        mut request: Request,
+        gateway: &Gateway,
+        port: u16,
+        dry_run: &Arc<DryRun>,
+    ) -> Explanation {
         let table = gateway.table();
         question::send_to_own_port(&mut request, port, gateway.startup.listen.is_tls);
         let mask = Mask {
@@ -141,7 +147,11 @@ impl Question {
             passed_over,
             route: winner,
             shares,
-            notes: dry_run.take_notes().iter().map(|note| mask.text(note)).collect(),
+            notes: dry_run
+                .take_notes()
+                .iter()
+                .map(|note| mask.text(note))
+                .collect(),
             status: (calls.is_empty() && !dry_run.has_skipped()).then_some(status),
             assumed_status: status,
             calls: calls.iter().map(|call| mask.call(call)).collect(),
@@ -188,9 +198,15 @@ fn compile(
 
 fn note_removed_headers(table: &Table, request: &Request, outbound: &Outbound) {
     for reserved in &table.identity_headers {
-        if request.headers.names().any(|name| name.is_like(reserved.as_str())) {
+        if request
+            .headers
+            .names()
+            .any(|name| name.is_like(reserved.as_str()))
+        {
             outbound.note(|| {
-                format!("The request's `{reserved}` is removed, since a filter names the caller in it.")
+                format!(
+                    "The request's `{reserved}` is removed, since a filter names the caller in it."
+                )
             });
         }
     }

@@ -57,13 +57,24 @@ fn refuse(field: &'static str, rule: &'static str, message: impl Into<String>) -
 impl Question {
     /// One for a bare path has no `Host`, until [`send_to_own_port`] gives it one.
     pub fn request(&self) -> Result<Request> {
-        let bad_url = || refuse("url", "bad_request_url", "`url` must be a path such as /users/7, or a whole URL");
+        let bad_url = || {
+            refuse(
+                "url",
+                "bad_request_url",
+                "`url` must be a path such as /users/7, or a whole URL",
+            )
+        };
         let url = self.parse_url().ok_or_else(bad_url)?;
         let target = path::with_query(url.path(), url.query());
         let target = target.parse().map_err(|_| bad_url())?;
         let method = self.method.as_deref().unwrap_or("GET").to_uppercase();
-        let method: Method = (method.parse())
-            .map_err(|_| refuse("method", "bad_method", "`method` must be one word, such as GET"))?;
+        let method: Method = (method.parse()).map_err(|_| {
+            refuse(
+                "method",
+                "bad_method",
+                "`method` must be one word, such as GET",
+            )
+        })?;
 
         let mut headers = self.parse_headers()?;
         if let Some(authority) = url.authority() {
@@ -102,7 +113,8 @@ impl Question {
 
     fn parse_headers(&self) -> Result<Headers> {
         if self.headers.len() > MAX_HEADERS {
-            let error = ApiError::bad_request(format!("`headers` holds at most {MAX_HEADERS} lines"));
+            let error =
+                ApiError::bad_request(format!("`headers` holds at most {MAX_HEADERS} lines"));
             let rule = BrokenRule::new("headers", "too_many_lines").with("max", MAX_HEADERS);
             return Err(error.breaking(rule));
         }
@@ -112,13 +124,20 @@ impl Question {
             Some((name.trim().parse().ok()?, value))
         };
         let parsed: Option<Headers> = self.headers.iter().map(parse).collect();
-        parsed.ok_or_else(|| refuse("headers", "bad_header_line", "write each header as 'Name: value'"))
+        parsed.ok_or_else(|| {
+            refuse(
+                "headers",
+                "bad_header_line",
+                "write each header as 'Name: value'",
+            )
+        })
     }
 }
 
 /// `api` and `v1.0` begin a path, and `example.com`, `localhost` and `web:8080` a URL.
 fn is_host(first_segment: &str) -> bool {
-    let is_word = |(_, last): (&str, &str)| last.starts_with(|first: char| first.is_ascii_alphabetic());
+    let is_word =
+        |(_, last): (&str, &str)| last.starts_with(|first: char| first.is_ascii_alphabetic());
     first_segment == "localhost"
         || first_segment.contains(':')
         || first_segment.parse::<IpAddr>().is_ok()
@@ -129,8 +148,16 @@ fn stated_length(headers: &Headers) -> Result<u64> {
     let Some(value) = headers.get(header::CONTENT_LENGTH) else {
         return Ok(0);
     };
-    let length = str::from_utf8(value.as_bytes()).ok().and_then(|text| text.parse().ok());
-    length.ok_or_else(|| refuse("headers", "bad_content_length", "`Content-Length` must be a number of bytes"))
+    let length = str::from_utf8(value.as_bytes())
+        .ok()
+        .and_then(|text| text.parse().ok());
+    length.ok_or_else(|| {
+        refuse(
+            "headers",
+            "bad_content_length",
+            "`Content-Length` must be a number of bytes",
+        )
+    })
 }
 
 pub(super) fn send_to_own_port(request: &mut Request, port: u16, is_tls: bool) {

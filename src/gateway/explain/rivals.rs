@@ -19,7 +19,11 @@ pub struct Share {
 }
 
 /// Those that were tried before the winner, the closest first.
-pub fn passed_over<'t>(table: &'t Table, found: Result<&Route, Failure>, request: &Request) -> Vec<&'t Route> {
+pub fn passed_over<'t>(
+    table: &'t Table,
+    found: Result<&Route, Failure>,
+    request: &Request,
+) -> Vec<&'t Route> {
     let routes = table.routes.iter();
     let mut losers: Vec<_> = match found {
         Ok(winner) => {

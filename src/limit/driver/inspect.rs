@@ -63,7 +63,8 @@ impl Limits {
     fn look_in_outage(&self, id: &BucketId, limit: &Limit, cost: Amount, own: Reading) -> Reading {
         let now = self.now();
         let mode = self.outage_mode();
-        let in_share = self.with_shared(id, |shared, own| shared.remaining_in_share(own, now, mode));
+        let in_share =
+            self.with_shared(id, |shared, own| shared.remaining_in_share(own, now, mode));
         let unused_share = || {
             let share = limit.share(mode.nodes);
             Remaining {

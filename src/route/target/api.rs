@@ -36,9 +36,10 @@ fn build_short_links(args: &Section, context: &TargetContext) -> Option<Box<dyn 
     let policy = context.link_policy.clone();
     let route = context.build.route;
     match context.name().unwrap_or_default() {
-        "redirect" => Some(preview_links(context).unwrap_or_else(|| {
-            calling_out(Redirect::new(service, policy, &route.id), context)
-        })),
+        "redirect" => Some(
+            preview_links(context)
+                .unwrap_or_else(|| calling_out(Redirect::new(service, policy, &route.id), context)),
+        ),
         "api" if route.is_public || context.is_authenticated => {
             Some(calling_out(LinkApi { service, policy }, context))
         }

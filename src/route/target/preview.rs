@@ -18,7 +18,8 @@ pub struct NotRun {
 impl Target for NotRun {
     fn call<'a>(&'a self, _: &'a mut Request, _: &'a dyn Router) -> BoxFuture<'a, Outcome> {
         let uri = &self.uri;
-        self.outbound.allows(|| format!("{uri} would use the database, so it is not run here."));
+        self.outbound
+            .allows(|| format!("{uri} would use the database, so it is not run here."));
         Box::pin(async { Ok(Response::empty(StatusCode::OK)) })
     }
 }

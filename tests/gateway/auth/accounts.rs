@@ -12,9 +12,13 @@ fn a_reset_by_an_api_key_refills_its_holders_bucket_and_keeps_the_key_out_of_red
     let gateway = Gateway::start(&(redis.section("") + &route("no://op", filters)));
     let status = || gateway.get_with("/", &["X-Api-Key: /planted-key"]).status;
     assert_eq!([status(), status()], [200, 429]);
-    for typed in ["planted-typo", "/planted-key"] {
-        assert_eq!(gateway.command(&["limits", "reset", "api", typed]).code, 0);
+    for (typed, code) in [("planted-typo", 1), ("/planted-key", 0)] {
+        assert_eq!(
+            gateway.command(&["limits", "reset", "api", typed]).code,
+            code
+        );
     }
+    until("the bucket is full again", || status() == 200);
     assert_eq!(
         gateway
             .admin(
@@ -27,7 +31,7 @@ fn a_reset_by_an_api_key_refills_its_holders_bucket_and_keeps_the_key_out_of_red
     let written = redis.all_writes();
     assert!(!written.contains("planted") && !gateway.log().contains("planted"));
     assert!(written.contains("principal:ann"));
-    until("the bucket is full again", || status() == 200);
+    assert_eq!(status(), 403);
 }
 
 #[test]

@@ -16,7 +16,7 @@ fn explain_skips_a_jwt_that_would_fetch_keys_and_says_so() {
         explained["notes"],
         json!(["Jwt would fetch its keys, so it is skipped here."])
     );
-    assert_eq!(explained["status"], 200);
+    assert_eq!(explained["status"], json!(null));
     assert!(issuer.seen().is_empty());
     assert_eq!(gateway.get("/").status, 401);
 }
