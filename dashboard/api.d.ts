@@ -16,7 +16,15 @@ declare namespace Api {
     lastReloadFailed: boolean;
   };
   type Verdict = { time: string; applied: boolean; needsRestart: string[]; problems: unknown[]; message: string };
-  type Readings = { limit?: number; in_flight?: number; latency_seconds?: number; admitted_share?: number; ceiling?: number; shedding?: number; dry_run?: number };
+  type Readings = {
+    limit?: number;
+    in_flight?: number;
+    latency_seconds?: number;
+    admitted_share?: number;
+    ceiling?: number;
+    shedding?: number;
+    dry_run?: number;
+  };
   type Overview = {
     time: string;
     node: Node;
@@ -54,7 +62,15 @@ declare namespace Api {
   };
 
   type Missing = 'redis' | 'database';
-  type Refused = { key: string; shared: boolean; limiter: string; limit: string; count: number; firstMinute: string; lastMinute: string };
+  type Refused = {
+    key: string;
+    shared: boolean;
+    limiter: string;
+    limit: string;
+    count: number;
+    firstMinute: string;
+    lastMinute: string;
+  };
   type MostRefused = { total: number; mostRefused: Refused[]; trimmed: boolean; missing: Missing[] };
   type LimitState = {
     id: string;
@@ -83,7 +99,14 @@ declare namespace Api {
     unreadLimiters: { id: string; countsBy: string }[];
     bans: Ban[];
     refusals: { minute: string; limiter: string; limit: string; key: string; count: number }[];
-    requests: { id: string; time: string; route: string | null; reason: string; address: string; principal: string | null }[];
+    requests: {
+      id: string;
+      time: string;
+      route: string | null;
+      reason: string;
+      address: string;
+      principal: string | null;
+    }[];
     missing: Missing[];
   };
   type Ban = { key: string; limiter: string | null; since: string | null; until: string; reason: string };

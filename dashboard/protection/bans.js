@@ -24,7 +24,8 @@ export const banTable = (bans, onLift) =>
     [t('bans.until'), (ban) => second(ban.until)],
     may.changeGateway() && [
       t('column.actions'),
-      (ban) => button(t('bans.lift'), () => onLift(ban), { look: 'small', about: `${ban.key} ${ban.limiter ?? ''}`.trim() }),
+      (ban) =>
+        button(t('bans.lift'), () => onLift(ban), { look: 'small', about: `${ban.key} ${ban.limiter ?? ''}`.trim() }),
       'buttons',
     ],
   ]);

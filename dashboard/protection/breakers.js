@@ -36,7 +36,8 @@ export function breakersPanel(signal, history) {
   const breakers = pagedList(
     signal,
     SAMPLE_EVERY_MS,
-    async (wanted) => pageOf(/** @type {Api.Breaker[]} */ (await get('breakers')), wanted, ({ name, state }) => [name, state]),
+    async (wanted) =>
+      pageOf(/** @type {Api.Breaker[]} */ (await get('breakers')), wanted, ({ name, state }) => [name, state]),
     PAGE_SIZE,
   );
   const now = () => (history.data ? Date.parse(history.data.overview.time) : 0);
@@ -70,5 +71,9 @@ export function breakersPanel(signal, history) {
       [t('breakers.slow'), count('slow'), 'number'],
       may.changeGateway() && [t('column.actions'), buttons, 'buttons'],
     ]);
-  return () => card({ title: t('breakers.title'), note: t('breakers.note'), actions: breakers.search(t('breakers.search')) }, breakers.view((page) => rows(page.rows)));
+  return () =>
+    card(
+      { title: t('breakers.title'), note: t('breakers.note'), actions: breakers.search(t('breakers.search')) },
+      breakers.view((page) => rows(page.rows)),
+    );
 }

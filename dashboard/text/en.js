@@ -130,14 +130,17 @@ export const en = {
   'refused.first': 'First refused',
   'refused.everyone': 'All callers together',
   'refused.search': 'Search refused clients',
-  'refused.trimmed': 'In the last hour. Some minutes had more than the 200 clients that are kept of each, so the least refused are missing.',
-  'missing.redis': 'Redis is down. The fleet’s counts and refusals are not known, and this is only what this gateway knows by itself.',
+  'refused.trimmed':
+    'In the last hour. Some minutes had more than the 200 clients that are kept of each, so the least refused are missing.',
+  'missing.redis':
+    'Redis is down. The fleet’s counts and refusals are not known, and this is only what this gateway knows by itself.',
   'missing.database': 'The database is down, so a consumer or its plan may not be found.',
   'lookup.title': 'Look up a client',
   'lookup.note': 'Every limit, quota and ban that applies to it, on all routes.',
   'lookup.client': 'Address, API key, name or request id',
   'lookup.submit': 'Look up',
-  'lookup.nobody': 'That matches nobody. It is no address, API key, name or id of a refused request, and no limiter has counted it lately.',
+  'lookup.nobody':
+    'That matches nobody. It is no address, API key, name or id of a refused request, and no limiter has counted it lately.',
   'lookup.nobodyKnownHere': 'That matches nobody whom this gateway knows by itself.',
   'lookup.by.address': 'found by its address',
   'lookup.by.network': 'all in this network',
@@ -189,7 +192,8 @@ export const en = {
   'standing.unknown': 'Not known',
   'rule.blank_client': 'Give an address, an API key, a name or a request id.',
   'rule.too_many_bytes': 'At most {max} bytes are allowed.',
-  'rule.bad_network': 'That is not an address or a network. Write one, with no port, as 203.0.113.7, 203.0.113.0/24 or 2001:db8::/48.',
+  'rule.bad_network':
+    'That is not an address or a network. Write one, with no port, as 203.0.113.7, 203.0.113.0/24 or 2001:db8::/48.',
   'rule.matches_nobody': 'That matches nobody.',
   'rule.cannot_tell_who': 'That matches nobody whom this gateway knows, and Redis or the database is down.',
   'rule.pick_a_limiter': 'That limiter no longer counts this client.',
@@ -208,7 +212,8 @@ export const en = {
   'breakers.held': 'Held',
   'breakers.hold.open': 'Hold open',
   'breakers.hold.closed': 'Hold closed',
-  'breakers.warning.open': 'No request will pass “{name}”, on this gateway or any that shares its Redis, until you reset it.',
+  'breakers.warning.open':
+    'No request will pass “{name}”, on this gateway or any that shares its Redis, until you reset it.',
   'breakers.warning.closed': 'Every request will pass “{name}”, however many fail, until you reset it.',
   'breakers.reset': 'Reset',
   'breakers.note': 'Each gateway has its own. These are this one’s.',

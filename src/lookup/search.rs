@@ -63,12 +63,16 @@ impl<'a> Lookup<'a> {
         let client = &self.client;
         let mut selection = Selection::default();
         let mut unread = Vec::new();
+        let mut open_ended = Vec::new();
         if client.matched_by == MatchedBy::Nobody && !client.has_guesses() {
             let limits = Vec::new();
             return Found { limits, unread };
         }
         for limiter in self.scope.limiters() {
             let mut is_settled = selection.add_caller(limiter, &client.facts);
+            if !is_settled {
+                open_ended.push(limiter);
+            }
             for request in &client.requests {
                 is_settled |= self.select_request(&mut selection, limiter, request);
             }
@@ -82,7 +86,7 @@ impl<'a> Lookup<'a> {
             }
         }
         self.select_refused(&mut selection);
-        self.select_in_memory(&mut selection, &unread);
+        self.select_in_memory(&mut selection, &open_ended);
 
         let limits = selection.read(&self.scope.runtime.protection).await;
         let read: AHashSet<_> = limits.iter().map(|limit| limit.id.as_str()).collect();

@@ -70,8 +70,8 @@ scenario('a page says when it is loading, has failed, is empty or is out of date
   const page = await openDashboard(test, gateway, 'protection', { failures: /503|net::ERR_/ });
   await shows(
     page.getByRole('main'),
-    'Nobody was refused',
-    'No route has a limiter',
+    'No limiter has refused anybody',
+    'Nobody is banned',
     'AdaptiveLimit filter',
     'CircuitBreaker filter',
   );

@@ -65,16 +65,16 @@ scenario('a bucket is reset, a client banned and a breaker held', async (test) =
   const page = await openDashboard(test, gateway, 'protection');
 
   await press(page, 'Look up: 127.0.0.1');
-  await shows(card(page, 'Look up a bucket'), '0 of 2');
-  await press(page, 'Reset the bucket');
-  await shows(card(page, 'Look up a bucket'), '2 of 2');
+  await shows(card(page, 'Look up a client'), '0 of 2');
+  await press(page, 'Reset: scarce:TokenBucket 127.0.0.1');
+  await shows(card(page, 'Look up a client'), '2 of 2');
   assert.equal(await status('/scarce'), 200);
 
   await press(page, 'Ban: 127.0.0.1');
   await submit(page, 'Ban', { Reason: 'scraping' });
   await shows(row(card(page, 'Bans'), '127.0.0.1'), 'scraping');
   assert.notEqual(await status('/guarded'), 200);
-  await press(page, 'Lift: 127.0.0.1');
+  await press(card(page, 'Bans'), 'Lift: 127.0.0.1');
   await shows(card(page, 'Bans'), 'Nobody is banned');
 
   await press(page, 'Hold open: guarded');

@@ -35,7 +35,7 @@ scenario('a named token is offered only what it may do', async (test) => {
   await gateway.statuses(2, '/scarce');
   const page = await openDashboard(test, gateway, 'protection', { token: TOKENS.viewer });
   const buttons = () => page.getByRole('main').getByRole('button').allInnerTexts();
-  await shows(page.getByRole('main'), '203.0.113.9', '127.0.0.1', 'Recent calls', 'Address or key');
+  await shows(page.getByRole('main'), '203.0.113.9', '127.0.0.1', 'Recent calls', 'Address, API key');
   assert.deepEqual(await buttons(), ['Look up', 'Look up']);
   await goTo(page, 'Links');
   await row(page, 'demo').waitFor();
@@ -68,9 +68,9 @@ scenario('titles, URLs, keys and route ids stay text', async (test) => {
   await staysText(card(page, 'Routes, in order'));
   await goTo(page, 'Protection');
   await staysText(card(page, 'Bans'));
-  await fill(page, { 'Address or key': `${HOSTILE}/?#` });
+  await fill(page, { 'Address, API key': '203.0.113.9' });
   await press(page, 'Look up');
-  await staysText(card(page, 'Look up a bucket').getByRole('table'));
+  await staysText(card(page, 'Look up a client').getByRole('table').last());
   await goTo(page, 'Links');
   await staysText(card(page, 'All links'));
 

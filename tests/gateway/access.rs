@@ -205,7 +205,7 @@ fn explaining_calls_nothing_and_changes_no_metric() {
     let before = series();
     let explained = gateway.admin(
         "POST /api/explain",
-        json!({"url": "/a?token=mine", "method": "put"}).to_string(),
+        json!({"url": "/a?token=mine", "method": "put", "from": "192.0.2.1"}).to_string(),
     );
     assert_eq!(
         explained.json()["calls"][0]["url"],
@@ -248,7 +248,10 @@ fn traffic_is_summed_for_a_route_and_for_the_gateway() {
 fn no_view_of_a_route_shows_its_secrets() {
     let (gateway, backend) = after_traffic();
     for answer in [
-        gateway.admin("POST /api/explain", r#"{"url": "/a?token=mine"}"#),
+        gateway.admin(
+            "POST /api/explain",
+            r#"{"url": "/a?token=mine", "from": "192.0.2.1"}"#,
+        ),
         gateway.admin("GET /api/routes", ""),
         gateway.admin("GET /actuator/gateway/routedefinitions", ""),
     ] {

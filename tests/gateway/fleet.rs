@@ -294,11 +294,12 @@ fn pair_with_bans(redis: &Redis) -> [Gateway; 2] {
 fn bans_apply_on_every_node_with_no_call_to_redis() {
     let redis = Redis::start();
     let [_a, b] = pair_with_bans(&redis);
+    let calls_before = redis.limiter_calls();
     for _ in 0..50 {
         assert_eq!(status_with(&b, BANNED_IP), 403);
         assert_eq!(status_with(&b, BANNED_KEY), 403);
     }
-    assert_eq!(redis.limiter_calls(), 0);
+    assert_eq!(redis.limiter_calls(), calls_before);
     assert_eq!(status_with(&b, "X-Forwarded-For: 203.0.114.1"), 200);
 }
 

@@ -140,7 +140,7 @@ fn a_short_link_is_looked_up_and_no_visit_is_counted_or_used() {
     );
     assert_foretold(&gateway, "/s/demo", &[BROWSER], 410);
     assert_foretold(&gateway, "/s/other", &[BROWSER], 404);
-    assert_eq!(gateway.metric("tidegate_link_visits_total", &[]), 3.0);
+    assert_eq!(gateway.metric("tidegate_link_redirects_total", &[]), 3.0);
     let visits = || gateway.admin("GET /api/links/demo", "").json()["clicks"].clone();
     until("the visit is counted", || visits() != 0);
     assert_eq!(visits(), 1);
