@@ -1,6 +1,32 @@
 /** The parts of the admin API's answers that the dashboard reads. /openapi.json describes them in full. */
 declare namespace Api {
-  type Caller = { name: string; access: 'full' | 'read-only' | 'links' };
+  type Caller = { name: string; access: 'full' | 'read-only' | 'links' | 'consumers' };
+  type ConsumerKey = {
+    id: string;
+    prefix: string;
+    createdAt: string;
+    expireTime: string | null;
+    lastUsedAt: string | null;
+  };
+  type Consumer = {
+    name: string;
+    plan: string | null;
+    claims: Record<string, unknown>;
+    enabled: boolean;
+    createdAt: string;
+    keyCount: number;
+    keys?: ConsumerKey[];
+  };
+  type ConsumerPage = { consumers: Consumer[]; total: number };
+  type KeyImportReport = {
+    imported: number;
+    existing: number;
+    failed: number;
+    ignoredColumns: string[];
+    errors: { row: number; error: string }[];
+  };
+  type UsageRow = { day: string; route: string; requests: number; refused: number; cost: number };
+  type UsageReport = { from: string; to: string; rows: UsageRow[] };
   type Failure = { message?: string; field?: string; rule?: string; values?: Record<string, string> };
 
   type Traffic = { requests: number; errors: number; refusals: number; latency: number[] };

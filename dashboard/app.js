@@ -6,6 +6,8 @@ import { painters, redraw } from './core/redraw.js';
 import { caller, followCaller, may, signIn, signOut } from './core/session.js';
 import { Task } from './core/task.js';
 import { html, render } from './libraries.js';
+import { consumerPage } from './pages/consumer.js';
+import { consumersPage } from './pages/consumers.js';
 import { linkPage } from './pages/link.js';
 import { linksPage } from './pages/links.js';
 import { overviewPage } from './pages/overview.js';
@@ -34,13 +36,18 @@ const PAGES = new Map([
   ['routes', ['routes', routesPage]],
   ['protection', ['protection', protectionPage]],
   ['services', ['services', servicesPage]],
+  ['consumers', ['consumers', consumersPage]],
+  ['consumer', ['consumers', consumerPage]],
   ['links', ['links', linksPage]],
   ['link', ['links', linkPage]],
   ['wall', ['links', wallPage]],
 ]);
 
 /** @returns {Section[]} */
-const sections = () => (may.seeGateway() ? ['overview', 'routes', 'protection', 'services', 'links'] : ['links']);
+function sections() {
+  if (may.seeGateway()) return ['overview', 'routes', 'protection', 'services', 'consumers', 'links'];
+  return may.seeLinks() ? ['links'] : ['consumers'];
+}
 
 let session = new AbortController();
 let visit = new AbortController();
@@ -64,7 +71,7 @@ const entering = new Task(async (/** @type {FormData} */ fields) => {
 function beginSession() {
   session.abort();
   session = new AbortController();
-  // A token for links may not read the history, so for it the recording has ended before it starts.
+  // A token for links or consumers may not read the history, so for it the recording has ended before it starts.
   history = recordHistory(may.seeGateway() ? session.signal : AbortSignal.abort());
   followCaller(session.signal, beginSession);
   openPage();

@@ -4,11 +4,13 @@
 use http::StatusCode;
 
 use crate::broken_rule::BrokenRule;
+use crate::consumers::ConsumerError;
 use crate::ids::IdError;
 use crate::links::LinkError;
 use crate::message::error_format::ApiFailure;
 use crate::message::{Context, Response};
 use crate::store::{self, DatabaseError};
+use crate::usage::report::ReportError;
 
 #[derive(Clone, Debug)]
 pub struct ApiError {
@@ -110,6 +112,40 @@ impl From<IdError> for ApiError {
 impl From<LinkError> for ApiError {
     fn from(error: LinkError) -> Self {
         Self::new(link_status(&error), error.to_string())
+    }
+}
+
+impl From<ConsumerError> for ApiError {
+    fn from(error: ConsumerError) -> Self {
+        let mut converted = Self::new(consumer_status(&error), error.to_string());
+        converted.broken_rule = match error {
+            ConsumerError::Invalid(_, rule) => rule,
+            ConsumerError::NameTaken => Some(Box::new(BrokenRule::new("name", "name_taken"))),
+            _ => None,
+        };
+        converted
+    }
+}
+
+impl From<ReportError> for ApiError {
+    fn from(error: ReportError) -> Self {
+        let status = match &error {
+            ReportError::Invalid(_) => StatusCode::BAD_REQUEST,
+            ReportError::Busy | ReportError::NotCounted => StatusCode::SERVICE_UNAVAILABLE,
+            ReportError::Database(cause) => database_status(cause),
+        };
+        Self::new(status, error.to_string())
+    }
+}
+
+fn consumer_status(error: &ConsumerError) -> StatusCode {
+    match error {
+        ConsumerError::Invalid(..) => StatusCode::BAD_REQUEST,
+        ConsumerError::NotFound | ConsumerError::UnknownKey => StatusCode::NOT_FOUND,
+        ConsumerError::NameTaken | ConsumerError::TooManyKeys => StatusCode::CONFLICT,
+        ConsumerError::Contended => StatusCode::SERVICE_UNAVAILABLE,
+        ConsumerError::ImportStopped { cause, .. } => consumer_status(cause),
+        ConsumerError::Database(cause) => database_status(cause),
     }
 }
 

@@ -123,6 +123,8 @@ pub async fn run(source: ConfigLocation, takes_over: bool) -> anyhow::Result<()>
     let _ = tokio::join!(
         runtime.protection.stop(),
         runtime.links.close(),
+        runtime.usage.close(),
+        runtime.consumers.close(),
         runtime.ids.snowflake.release(),
         gateway.unlist()
     );
@@ -171,12 +173,18 @@ fn bind_admin(gateway: &Gateway, ports: &mut Ports) -> anyhow::Result<admin::Lis
 async fn open_database(gateway: &Gateway, takes_over: bool) -> anyhow::Result<()> {
     let database = &gateway.runtime.database;
     let can_wait = || database.is_out_of_reach() && !takes_over;
-    if database.is_expected() {
+    if database.is_needed_at_start().await {
         match gateway.load_shared_routes().await {
             Err(error) if can_wait() => {
                 log::warn!("{error}; links, IDs and shared routes wait for it");
                 return Ok(gateway.recall_shared_routes().await?);
             }
+            result => result?,
+        }
+    }
+    if gateway.table().takes_consumer_keys {
+        match gateway.runtime.consumers.open().await {
+            Err(_) if can_wait() => {}
             result => result?,
         }
     }
@@ -272,6 +280,8 @@ async fn run_background_tasks(gateway: &Gateway, mut signals: Signals) {
         gateway.follow_shared_routes(),
         gateway.keep_listed(),
         runtime.ids.keep_up(),
+        runtime.consumers.keep_up(),
+        runtime.usage.keep_up(),
         runtime.instances.keep_up(),
         runtime.sessions.keep_up(),
         runtime.protection.keep_up()

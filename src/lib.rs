@@ -70,6 +70,9 @@ mod fleet;
 mod links;
 mod remote;
 
+mod consumers;
+mod usage;
+
 mod api_error;
 mod login;
 mod protection;

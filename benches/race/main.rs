@@ -2,6 +2,7 @@
 
 mod balancing;
 mod chores;
+mod consumers;
 mod contender;
 mod filters;
 mod footprint;
@@ -54,6 +55,7 @@ fn main() -> Result<()> {
         .chain(scripts::races(upstream.port))
         .chain(login::races(upstream.port))
         .chain(protocols::races(upstream.port)?)
+        .chain(consumers::races(upstream.port))
         .chain(links::races());
     let wide = filters::races(upstream.port)
         .into_iter()
@@ -83,6 +85,9 @@ fn main() -> Result<()> {
     }
     if is_wanted("ten million links") {
         links::at_scale()?;
+    }
+    if is_wanted("a start with a million keys") {
+        consumers::start_with_a_million_keys(upstream.port)?;
     }
     if is_wanted("chores") {
         chores::run(upstream.port)?;

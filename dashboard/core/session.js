@@ -8,9 +8,11 @@ const CALLER_EVERY_MS = 3000;
 export let caller;
 
 export const may = {
-  seeGateway: () => caller?.access !== 'links',
+  seeGateway: () => caller?.access === 'full' || caller?.access === 'read-only',
+  seeLinks: () => caller?.access !== 'consumers',
   changeGateway: () => caller?.access === 'full',
-  changeLinks: () => caller?.access !== 'read-only',
+  changeLinks: () => caller?.access === 'full' || caller?.access === 'links',
+  changeConsumers: () => caller?.access === 'full' || caller?.access === 'consumers',
 };
 
 /** @param {string} secret */

@@ -33,13 +33,20 @@ pub enum Permission {
     TakeIds,
     ReadLinks,
     ChangeLinks,
+    /// Consumers, and everyone's usage.
+    ReadConsumers,
+    ChangeConsumers,
 }
 
 impl Permission {
     /// A call that is declared as a read, but has a method that changes things, is closed to all but `full` tokens.
     fn for_method(self, method: &Method) -> Self {
         match self {
-            Self::AnyToken | Self::Read | Self::ReadLinks if !method.is_safe() => Self::Change,
+            Self::AnyToken | Self::Read | Self::ReadLinks | Self::ReadConsumers
+                if !method.is_safe() =>
+            {
+                Self::Change
+            }
             declared => declared,
         }
     }
@@ -49,14 +56,25 @@ impl Permission {
             Access::Full => true,
             Access::ReadOnly => matches!(
                 self,
-                Self::AnyToken | Self::Read | Self::Simulate | Self::ReadLinks
+                Self::AnyToken
+                    | Self::Read
+                    | Self::Simulate
+                    | Self::ReadLinks
+                    | Self::ReadConsumers
             ),
             Access::Links => matches!(self, Self::AnyToken | Self::ReadLinks | Self::ChangeLinks),
+            Access::Consumers => matches!(
+                self,
+                Self::AnyToken | Self::ReadConsumers | Self::ChangeConsumers
+            ),
         }
     }
 
     fn is_change(self) -> bool {
-        matches!(self, Self::Change | Self::ChangeLinks)
+        matches!(
+            self,
+            Self::Change | Self::ChangeLinks | Self::ChangeConsumers
+        )
     }
 }
 
@@ -197,6 +215,7 @@ async fn run_if_granted(
     }
     let scope = match holder.access {
         Access::Links => "is only for short links",
+        Access::Consumers => "is only for consumers and their usage",
         _ => "can only read",
     };
     Err(ApiError::new(
@@ -234,6 +253,7 @@ mod tests {
             Permission::AnyToken,
             Permission::Read,
             Permission::ReadLinks,
+            Permission::ReadConsumers,
         ] {
             let needs = declared.for_method(&Method::DELETE);
             assert!(!needs.is_granted_to(Access::ReadOnly), "{declared:?}");

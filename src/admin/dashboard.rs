@@ -20,6 +20,9 @@ macro_rules! embed {
 const PAGE: (&str, &str) = ("/", include_str!("../../dashboard/index.html"));
 const FILES: &[(&str, &str)] = embed![
     "app.js",
+    "consumers/editor.js",
+    "consumers/files.js",
+    "consumers/keys.js",
     "core/api.js",
     "core/focus.js",
     "core/format.js",
@@ -39,6 +42,8 @@ const FILES: &[(&str, &str)] = embed![
     "links/qr.js",
     "logo.svg",
     "overview/health.js",
+    "pages/consumer.js",
+    "pages/consumers.js",
     "pages/link.js",
     "pages/links.js",
     "pages/overview.js",

@@ -8,6 +8,7 @@ mod actuator;
 mod bans;
 mod breakers;
 mod clients;
+mod consumers;
 mod dashboard;
 mod description;
 mod error;
@@ -55,6 +56,7 @@ fn api(gateway: Arc<Gateway>, token: &Secret) -> Router {
         .merge(services::routes())
         .merge(links::routes())
         .merge(stats::routes())
+        .merge(consumers::routes())
         .merge(ids::routes())
         .merge(access::routes());
     let description = description::complete(routes.description(), status::probes().into_openapi());

@@ -22,7 +22,7 @@ enum Credential {
     Bcrypt(Arc<str>),
 }
 
-fn sha256(secret: &[u8]) -> Digest {
+pub fn sha256(secret: &[u8]) -> Digest {
     digest(&SHA256, secret)
         .as_ref()
         .try_into()
@@ -30,7 +30,7 @@ fn sha256(secret: &[u8]) -> Digest {
 }
 
 /// `{scheme}…`, `$scheme$…`, or a well-known scheme's name before `:` or `$`.
-fn is_hash(text: &str) -> bool {
+pub fn is_hash(text: &str) -> bool {
     const NAMES: [&str; 10] = [
         "md5", "sha1", "sha2", "sha3", "sha5", "pbkdf2", "scrypt", "bcrypt", "argon2", "scram-",
     ];

@@ -17,7 +17,7 @@ mod token;
 mod verdicts;
 mod verifier;
 
-pub use accounts::Accounts;
+pub use accounts::{Accounts, is_hash, sha256};
 pub use cross_site::{CrossSiteCheck, ForwardedOrigin, TrustedByCors, is_same_origin};
 pub use introspection::Introspection;
 pub use settings::VerifierSettings;

@@ -367,7 +367,7 @@ impl Import {
 }
 
 /// It shows only on a terminal.
-fn progress(length: Option<u64>) -> ProgressBar {
+pub(super) fn progress(length: Option<u64>) -> ProgressBar {
     let template = if length.is_some() {
         "{wide_bar} {bytes}/{total_bytes}, {eta} left"
     } else {
@@ -380,13 +380,13 @@ fn progress(length: Option<u64>) -> ProgressBar {
 }
 
 /// A file appears under its name only once it is whole.
-enum Destination {
+pub(super) enum Destination {
     File(tempfile::NamedTempFile, PathBuf),
     StandardOutput,
 }
 
 impl Destination {
-    fn new(file: Option<&Path>) -> anyhow::Result<Self> {
+    pub(super) fn new(file: Option<&Path>) -> anyhow::Result<Self> {
         let Some(file) = file.filter(|file| *file != Path::new("-")) else {
             return Ok(Self::StandardOutput);
         };
@@ -396,7 +396,10 @@ impl Destination {
     }
 }
 
-async fn save(mut response: Response, mut destination: Destination) -> anyhow::Result<()> {
+pub(super) async fn save(
+    mut response: Response,
+    mut destination: Destination,
+) -> anyhow::Result<()> {
     let bar = if matches!(destination, Destination::File(..)) {
         progress(None)
     } else {

@@ -1,9 +1,11 @@
 //! The commands. Exit codes: 0 fine, 1 failed while running, 2 bad usage or configuration.
 
 mod client;
+mod consumers;
 mod db;
 mod explain;
 mod file;
+mod files;
 mod limits;
 mod limits_report;
 mod links;
@@ -177,6 +179,22 @@ enum Command {
         #[command(flatten)]
         admin: AdminArgs,
     },
+    /// Manage the consumers of a running gateway, and their API keys
+    #[command(after_help = consumers::EXAMPLES)]
+    Consumers {
+        #[command(subcommand)]
+        command: consumers::Command,
+        #[command(flatten)]
+        admin: AdminArgs,
+    },
+    /// Report what callers have used, by default in this month
+    #[command(after_help = consumers::USAGE_EXAMPLES)]
+    Usage {
+        #[command(flatten)]
+        report: consumers::UsageArgs,
+        #[command(flatten)]
+        admin: AdminArgs,
+    },
     /// Compare how two files spread keys over shards
     #[command(
         subcommand,
@@ -265,6 +283,12 @@ impl Command {
             }
             Self::Limits { command, admin } => {
                 command.run(&Admin::find(admin, options)?, options).await
+            }
+            Self::Consumers { command, admin } => {
+                command.run(&Admin::find(admin, options)?, options).await
+            }
+            Self::Usage { report, admin } => {
+                report.run(&Admin::find(admin, options)?, options).await
             }
             Self::Shards(command) => command.run(options),
             Self::Script(command) => command.run(options).await,

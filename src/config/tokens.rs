@@ -8,10 +8,11 @@ pub enum Access {
     Full,
     ReadOnly,
     Links,
+    Consumers,
 }
 
 impl FromText for Access {
-    const EXPECTED: &str = "read-only, links or full";
+    const EXPECTED: &str = "read-only, links, consumers or full";
 
     fn parse(text: &str) -> Result<Self, Option<String>> {
         choice(
@@ -20,6 +21,7 @@ impl FromText for Access {
                 ("read-only", Self::ReadOnly),
                 ("links", Self::Links),
                 ("links-only", Self::Links),
+                ("consumers", Self::Consumers),
                 ("full", Self::Full),
             ],
         )

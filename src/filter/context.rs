@@ -27,6 +27,10 @@ pub struct LoadContext<'a> {
     pub protection: &'a Arc<Protection>,
     /// `None` where no call may leave the process.
     pub ids: Option<Arc<crate::ids::Ids>>,
+    /// `None` there too.
+    pub consumers: Option<Arc<crate::consumers::Consumers>>,
+    /// Some `ApiKey` has no list of its own.
+    pub takes_consumer_keys: std::cell::Cell<bool>,
     pub acknowledged: Vec<String>,
     /// The line and path of each fixed `forward:`, to be checked once all routes are known.
     pub forwards: RefCell<Vec<(u32, String)>>,
@@ -83,6 +87,8 @@ impl<'a> LoadContext<'a> {
             settings,
             protection,
             ids: None,
+            consumers: None,
+            takes_consumer_keys: false.into(),
             acknowledged: root.or("acknowledge", Vec::new()),
             forwards: RefCell::default(),
         }

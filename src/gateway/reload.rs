@@ -183,6 +183,12 @@ impl Gateway {
     pub fn announce(&self, table: &Table) {
         ROUTES.set(table.routes.len() as i64);
         table.services.values().for_each(Upstream::announce);
+        if table.takes_consumer_keys {
+            self.runtime.consumers.announce();
+        }
+        if table.routes.iter().any(|route| route.is_guarded) {
+            self.runtime.usage.announce_guarded_route();
+        }
         self.runtime
             .links
             .policy

@@ -14,7 +14,7 @@
 
 mod cache;
 mod codes;
-mod dates;
+pub mod dates;
 mod error;
 mod manage;
 mod policy;

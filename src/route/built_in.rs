@@ -105,4 +105,5 @@ const TARGETS: &[target::TargetFactory] = &[
     target::basic::NO_OP,
     target::api::SHORT_LINKS,
     target::api::IDS,
+    target::usage::USAGE,
 ];

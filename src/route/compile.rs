@@ -151,6 +151,7 @@ fn compile(
         &resolver,
     );
     file.ids = runtime.outbound.grant(runtime.ids.clone());
+    file.consumers = runtime.outbound.grant(runtime.consumers.clone());
     catalog.read_settings(&file);
     super::scripts::add_scripts(&mut catalog, &root, &runtime.scripts);
 
@@ -248,6 +249,7 @@ fn compile(
     let accounts = file.accounts.take();
     let limiters = file.limiters.clone();
     limiters.fill(routes.iter().flat_map(|route| &route.limiters));
+    let takes_consumer_keys = file.takes_consumer_keys.get();
     drop(file);
     let (services, in_use) = resolver.finish();
     config::check_foreign_sections(document, &root, &gateway, &in_use, is_all_guarded);
@@ -256,6 +258,7 @@ fn compile(
         routes,
         services,
         link_policy,
+        takes_consumer_keys,
         tls,
         identity_headers,
         login,

@@ -4,6 +4,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use crate::config::{AdminSettings, ListenSettings, Report, Section};
+use crate::consumers::Consumers;
 use crate::filter::Verifiers;
 use crate::ids::{IdSettings, Ids};
 use crate::limit::LimitSettings;
@@ -16,6 +17,7 @@ use crate::script::ScriptStore;
 use crate::store::{Database, DatabaseSettings};
 use crate::telemetry::{RouteMeter, TraceSettings};
 use crate::upstream::{DryRun, Outbound, UpstreamState};
+use crate::usage::{Usage, UsageSettings};
 
 #[derive(Clone, PartialEq)]
 pub struct Startup {
@@ -33,6 +35,7 @@ pub(super) struct StateSettings {
     limits: LimitSettings,
     database: DatabaseSettings,
     ids: IdSettings,
+    usage: UsageSettings,
     link_cache: CacheSize,
 }
 
@@ -43,6 +46,7 @@ impl StateSettings {
             limits: LimitSettings::read(root),
             database: DatabaseSettings::read(root),
             ids: IdSettings::read(&root.section("ids")),
+            usage: UsageSettings::read(&root.section("usage")),
             link_cache: CacheSize::read(shortlinks),
         }
     }
@@ -64,6 +68,7 @@ impl Startup {
                 self.takes_shared_routes != other.takes_shared_routes,
             ),
             ("ids", self.state.ids != other.state.ids),
+            ("usage", self.state.usage != other.state.usage),
             (
                 "shortlinks",
                 self.state.link_cache != other.state.link_cache,
@@ -85,6 +90,8 @@ pub struct Runtime {
     pub sessions: Arc<Sessions>,
     /// Only in a dry run of a running gateway.
     pub(super) live_links: Option<Arc<LinkService>>,
+    pub consumers: Arc<Consumers>,
+    pub usage: Arc<Usage>,
     pub(super) outbound: Outbound,
 
     pub(super) verifiers: Verifiers,
@@ -113,6 +120,9 @@ impl Runtime {
             database.clone(),
             ids.clone(),
         ));
+        let timezone = settings.usage.timezone.clone();
+        let consumers = Arc::new(Consumers::new(database.clone(), timezone));
+        let usage = Arc::new(Usage::new(settings.usage, database.clone()));
 
         Self {
             protection,
@@ -122,6 +132,8 @@ impl Runtime {
             ids,
             links,
             live_links: None,
+            consumers,
+            usage,
             outbound: Outbound::default(),
 
             verifiers: Verifiers::default(),

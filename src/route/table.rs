@@ -31,6 +31,8 @@ pub struct Table {
     pub catalog: Catalog,
     pub services: Services,
     pub link_policy: Arc<Policy>,
+    /// Some `ApiKey` has no list of its own.
+    pub takes_consumer_keys: bool,
     pub settings: RequestSettings,
     pub tls: Option<Arc<ServerTls>>,
     /// Only the gateway may send these to an upstream.

@@ -47,6 +47,8 @@ pub async fn run(gateway: &Gateway, client: &mut impl Downstream, incoming: &mut
         Ok(response) => response.status,
         Err(failure) => failure.status(),
     };
+    let usage = &gateway.runtime.usage;
+    usage.count_request(&request.ctx, meter.route_id(), failure);
     let response = gateway::finish(outcome, request, &table.settings);
     // An answer may stream for days, and must not keep every route and cache of a replaced table alive.
     let meter = meter.clone();
@@ -64,6 +66,7 @@ pub async fn run(gateway: &Gateway, client: &mut impl Downstream, incoming: &mut
         ending.failure = failure.or(sent.failure);
     }
 
+    usage.count_cost(&request.ctx, meter.route_id());
     let took = request.ctx.started.elapsed();
     meter.record(&ending, took);
     if let Some(cause) = request.ctx.fallback_cause {

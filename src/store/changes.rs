@@ -71,6 +71,14 @@ impl ChangeLog {
         is_in_files: false,
     };
 
+    pub const CONSUMERS: Self = Self {
+        subject: "consumers",
+        table: "consumer_changes",
+        names_column: "row_names",
+        covered_tables: &["consumers", "consumer_keys"],
+        is_in_files: true,
+    };
+
     fn is_in(&self, session: &Session) -> bool {
         self.is_in_files || session.is_shared()
     }

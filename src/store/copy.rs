@@ -15,13 +15,28 @@ use super::sql::{Row, Sql, Value, sql};
 use super::{DatabaseUrl, Link, LinkState, ROWS_AT_ONCE, Result, Session, Store, Workload};
 
 /// Each with its columns and their kinds: integer, text or bytes. Tags and words are made again from the links.
-const TABLES: [(&str, &str, &str); 7] = [
+const TABLES: [(&str, &str, &str); 10] = [
     ("gateway_settings", "name, version, content", "tib"),
     ("id_counters", "name, next_id", "ti"),
     (
         "login_records",
         "name, version, expires_at, content",
         "biib",
+    ),
+    (
+        "consumers",
+        "name, id, plan, claims, enabled, created_at, search_text",
+        "tittiit",
+    ),
+    (
+        "consumer_keys",
+        "digest, consumer_id, id, prefix, created_at, expires_at, last_used_at, revoked_at",
+        "bittiiii",
+    ),
+    (
+        "consumer_usage",
+        "consumer, day, route, writer, batch, requests, refused, cost",
+        "titiiiii",
     ),
     ("links", super::rows::COLUMNS, "itttiiiiitbtii"),
     ("link_claims", "claim, code, link_id", "bti"),

@@ -1,5 +1,6 @@
 //! The gateway's database: opened when something first needs it, with a thread for the work that no request owns.
 
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
@@ -54,6 +55,8 @@ pub struct Database {
     is_overlapping: AtomicBool,
     /// Since when no other gateway has had this one's place.
     alone_since: Mutex<Instant>,
+    /// This process has been asked to store something besides usage.
+    is_written_to: AtomicBool,
 }
 
 #[derive(Clone)]
@@ -74,6 +77,7 @@ impl Database {
             failure: Mutex::default(),
             is_overlapping: AtomicBool::new(false),
             alone_since: Instant::now().into(),
+            is_written_to: AtomicBool::new(false),
         }
     }
 
@@ -87,6 +91,45 @@ impl Database {
             .url
             .file()
             .is_none_or(|path| path.exists() || marker::file(&self.settings.url).path().exists())
+    }
+
+    /// Whether a start must open it. Counting usage alone never keeps a gateway from starting, such as a second one in
+    /// the same folder.
+    pub async fn is_needed_at_start(&self) -> bool {
+        if self.usage_only_note().is_some_and(|note| note.exists()) {
+            return self.open_for_usage().await.is_ok();
+        }
+        self.is_expected()
+    }
+
+    /// An empty file that lies beside a SQLite file for as long as that holds nothing but usage.
+    fn usage_only_note(&self) -> Option<PathBuf> {
+        Some(self.settings.url.file()?.with_added_extension("usage-only"))
+    }
+
+    /// Opens or makes the gateway's own file. The gateway can do without, so a failure is no outage.
+    pub async fn open_for_usage(&self) -> Result<()> {
+        if self.store.initialized() {
+            return Ok(());
+        }
+        if let Some(note) = self.usage_only_note()
+            && !self.is_expected()
+            && !self.is_written_to.load(Ordering::SeqCst)
+        {
+            std::fs::create_dir_all(note.parent().unwrap_or(&note)).ok();
+            std::fs::write(note, "").ok();
+        }
+        let earlier = self.failure.lock().clone();
+        let opened = self.open().await;
+        if opened.is_err() {
+            *self.failure.lock() = earlier;
+        }
+        opened.map(drop)
+    }
+
+    /// For the names of a gateway's own files about this database, if they may be written before it has answered.
+    pub fn place_tag(&self) -> String {
+        marker::place_tag(&self.settings.url)
     }
 
     /// Whether another process may be changing this gateway's own file, so that no cache of it can be believed.
@@ -192,8 +235,20 @@ impl Database {
         task.await.map_err(DatabaseError::from)?
     }
 
-    /// Gateways that share a Redis are one fleet, and would drift apart if each wrote to a file of its own.
+    /// Call it before storing anything but usage.
     pub async fn check_writable(&self) -> Result<()> {
+        self.check_shared_with_fleet().await?;
+        if !self.is_written_to.load(Ordering::SeqCst) {
+            self.is_written_to.store(true, Ordering::SeqCst);
+            if let Some(note) = self.usage_only_note() {
+                std::fs::remove_file(note).ok();
+            }
+        }
+        Ok(())
+    }
+
+    /// Gateways that share a Redis are one fleet, and would drift apart if each wrote to a file of its own.
+    pub async fn check_shared_with_fleet(&self) -> Result<()> {
         let Some(redis) = self.redis.as_ref().filter(|_| !self.is_shared()) else {
             return Ok(());
         };

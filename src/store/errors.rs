@@ -17,7 +17,7 @@ pub enum DatabaseError {
     #[error("the database cannot be written: its disk is full")]
     DiskFull,
     #[error(
-        "several gateways share this Redis, and this one has a SQLite file of its own, so their links, IDs and routes \
+        "several gateways share this Redis, and this one has a SQLite file of its own, so their links, IDs, consumers, usage and routes \
          would drift apart; give them one PostgreSQL or MySQL `database`, or each its own `redis.key-prefix`"
     )]
     NotSharedWithFleet,

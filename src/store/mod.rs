@@ -10,7 +10,8 @@
 //! | `url`, `parameters`, `connect`, `setup`, `file` | from the `database` setting to a connection |
 //! | `pool`, `sql`, `errors` | connections in use, statements and their failures |
 //! | `links`, `rows`, `claims`, `index`, `search` | links |
-//! | `changes`, `follower`, `counter` | logs of changes, reading one, and counting in batches |
+//! | `changes`, `follower`, `counter`, `tidy` | logs of changes, reading one, counting in batches, and removing old rows |
+//! | `consumers`, `consumer_keys`, `usage` | consumers, their keys, and what callers have used |
 //! | `counts`, `counters`, `settings` | counts of visits, the counters behind IDs, and what a fleet shares |
 //! | `logins` | the sessions of `Login`, where there is no Redis |
 //! | `intact`, `history`, `marker` | noticing a restore, or a database that was swapped |
@@ -19,6 +20,8 @@
 mod changes;
 mod claims;
 mod connect;
+mod consumer_keys;
+mod consumers;
 pub mod copy;
 mod counter;
 mod counters;
@@ -40,12 +43,16 @@ pub mod schema;
 mod search;
 mod settings;
 mod sql;
+mod tidy;
 mod url;
+mod usage;
 
 use parking_lot::Mutex;
 
 pub use self::changes::{ChangeLog, Phase};
 pub use self::claims::{Claim, Holders};
+pub use self::consumer_keys::{ConsumerKey, KeyDigest};
+pub use self::consumers::{Consumer, ConsumerUpdate};
 pub use self::counter::{Batch, Count, Counter};
 pub use self::counts::{Click, DayRow, day_number, month_of};
 pub use self::database::{Database, DatabaseSettings};
@@ -59,7 +66,9 @@ use self::pool::{Pool, Workload};
 pub use self::rows::{Link, LinkOptions, LinkRef, LinkState, Variant, code_in_name, link_name};
 pub use self::search::Search;
 pub use self::sql::Dialect;
+pub use self::tidy::Tidying;
 pub use self::url::DatabaseUrl;
+pub use self::usage::{MAX_COST, UsageQuery, UsageRow};
 
 /// Rows in one statement. Many rows a statement cost a sixth of one each.
 pub const ROWS_AT_ONCE: usize = 500;
@@ -172,6 +181,11 @@ impl Store {
                 return Ok(replica);
             }
         }
+        self.report_from_primary().await
+    }
+
+    /// For lists and sums that must not lag.
+    pub async fn report_from_primary(&self) -> Result<Session> {
         let mut session = self.readers.session(Workload::Report).await?;
         self.check_intact(&mut session).await?;
         Ok(session)

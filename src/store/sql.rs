@@ -16,6 +16,17 @@ pub enum Dialect {
     MySql,
 }
 
+impl Dialect {
+    /// The type to cast a sum to.
+    pub(super) fn whole_number(self) -> &'static str {
+        if self == Self::MySql {
+            "SIGNED"
+        } else {
+            "BIGINT"
+        }
+    }
+}
+
 impl FromText for Dialect {
     const EXPECTED: &str = "sqlite, postgres or mysql";
 
@@ -76,6 +87,11 @@ macro_rules! sql {
 }
 
 pub(super) use {bound, sql};
+
+/// Repeats items up to a power of two, since each length of a list is a statement that the database prepares.
+pub fn padded<T>(items: &[T]) -> impl Iterator<Item = &T> {
+    items.iter().cycle().take(items.len().next_power_of_two())
+}
 
 #[derive(Default)]
 pub struct Sql<'a> {

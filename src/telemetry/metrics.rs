@@ -72,6 +72,10 @@ metrics! {
     ID_FAILURES: IntCounterVec = counters("tidegate_id_failures_total", "Calls for IDs that failed", &["kind"]);
     CLOCK_STEPS: IntCounter = IntCounter::new("tidegate_id_clock_steps_total", "Times that Snowflake saw the clock step back");
     LINK_COUNTS_DROPPED: IntCounter = IntCounter::new("tidegate_link_counts_dropped_total", "Visits not counted because too many were waiting");
+    CONSUMER_KEYS: IntGauge = IntGauge::new("tidegate_consumer_keys", "Consumers' keys in memory");
+    CONSUMER_KEYS_LOADED: IntGauge = IntGauge::new("tidegate_consumer_keys_loaded", "1 once every consumer's key is in memory");
+    CONSUMER_LOG_READS: IntCounter = IntCounter::new("tidegate_consumer_log_reads_total", "Reads of the log of changes to consumers");
+    USAGE_DROPPED: IntCounter = IntCounter::new("tidegate_usage_dropped_total", "Requests left out of usage because too many rows were waiting");
     DATABASE_ERRORS: IntCounter = IntCounter::new("tidegate_database_errors_total", "Database calls that failed");
     CPU_USAGE: Gauge = Gauge::new("tidegate_cpu_usage_ratio", "The share of the cgroup's CPU in use, while AdaptiveLimit is");
     MEMORY_USAGE: Gauge = Gauge::new("tidegate_memory_usage_ratio", "The share of the cgroup's memory in use, while AdaptiveLimit is");

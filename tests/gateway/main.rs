@@ -11,6 +11,7 @@ mod catalog;
 mod check;
 mod cluster;
 mod commands;
+mod consumers;
 mod databases;
 mod errors;
 mod exchange;

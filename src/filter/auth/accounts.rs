@@ -1,4 +1,4 @@
-//! `ApiKey` and `BasicAuth`: callers from a list.
+//! `ApiKey` and `BasicAuth`: callers from a list, or the consumers in the database.
 
 use std::sync::Arc;
 
@@ -7,27 +7,26 @@ use http::{HeaderName, header};
 
 use super::{Authentication, Authenticator, challenge, credentials, guard, has_scheme, only_line};
 use crate::auth::Accounts;
-use crate::config::Shortcut;
-use crate::filter::{FilterFactory, Role};
+use crate::config::{Section, Shortcut};
+use crate::consumers::Consumers;
+use crate::filter::{BuildContext, FilterFactory, Role};
 use crate::message::{Failure, Request};
 
 pub const API_KEY: FilterFactory = FilterFactory {
     name: "ApiKey",
-    summary: "[Requires a known key](authentication.md#apikey-and-basicauth).",
+    summary: "[Requires a known key](authentication.md#apikey-and-basicauth). With no list of its own it takes the [consumers'](consumers.md).",
     example: "{name: ApiKey, args: {keys: [{name: ann, key: '${ANN_KEY}'}]}}",
     role: Role::ChecksCredentials,
     shortcut: Shortcut::InOrder(&["file"]),
     build: |args, context| {
         let header = args.or("header", HeaderName::from_static("x-api-key"));
-        let accounts = Arc::new(Accounts::read(args, "keys", "key"));
-        context.file.api_keys.borrow_mut().push(accounts.clone());
-        context.note_accounts(&accounts);
+        let keys = Keys::read(args, context);
         let query = args.optional("query");
         guard(
             args,
             context,
             Some(ApiKey {
-                accounts,
+                keys,
                 header,
                 query,
             }),
@@ -59,8 +58,37 @@ pub const BASIC_AUTH: FilterFactory = FilterFactory {
     },
 };
 
+/// Whose keys an `ApiKey` takes.
+enum Keys {
+    Listed(Arc<Accounts>),
+    /// `None` in a dry run, which may not open the database.
+    OfConsumers(Option<Arc<Consumers>>),
+}
+
+impl Keys {
+    fn read(args: &Section, context: &BuildContext) -> Self {
+        if !["keys", "file", "env"].iter().any(|key| args.has(key)) {
+            context.file.takes_consumer_keys.set(true);
+            return Self::OfConsumers(context.file.consumers.clone());
+        }
+        let accounts = Arc::new(Accounts::read(args, "keys", "key"));
+        context.file.api_keys.borrow_mut().push(accounts.clone());
+        context.note_accounts(&accounts);
+        Self::Listed(accounts)
+    }
+
+    async fn check(&self, key: &[u8]) -> Result<Authentication, Failure> {
+        let caller = match self {
+            Self::Listed(accounts) => accounts.with_key(key).ok_or(Failure::Unauthenticated),
+            Self::OfConsumers(Some(consumers)) => consumers.authenticate(key).await,
+            Self::OfConsumers(None) => return Ok(Authentication::Skipped),
+        };
+        caller.map(Authentication::Identified)
+    }
+}
+
 struct ApiKey {
-    accounts: Arc<Accounts>,
+    keys: Keys,
     header: HeaderName,
     query: Option<String>,
 }
@@ -80,17 +108,18 @@ impl Authenticator for ApiKey {
         if self.header == header::AUTHORIZATION {
             key = credentials(request, "Bearer").or(key);
         }
-        let caller = match (key, &self.query) {
-            (Some(key), _) => self.accounts.with_key(key),
+        let checked = match (key, &self.query) {
+            (Some(key), _) => self.keys.check(key).await,
             (None, Some(parameter)) => {
                 let key = request.query(parameter).next();
-                key.and_then(|key| self.accounts.with_key(key.as_bytes()))
+                match key {
+                    Some(key) => self.keys.check(key.as_bytes()).await,
+                    None => Err(Failure::Unauthenticated),
+                }
             }
-            (None, None) => None,
+            (None, None) => Err(Failure::Unauthenticated),
         };
-        caller
-            .map(Authentication::Identified)
-            .ok_or_else(|| challenge(request, Failure::Unauthenticated, "ApiKey"))
+        checked.map_err(|failure| challenge(request, failure, "ApiKey"))
     }
 }
 

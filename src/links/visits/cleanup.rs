@@ -7,38 +7,27 @@ use jiff::{Span, Timestamp};
 
 use super::stats;
 use crate::links::Policy;
-use crate::links::error::Result;
-use crate::store::{DayRow, LinkRef, Session, Store, day_number, month_of};
+use crate::links::error::{LinkError, Result};
+use crate::store::{DayRow, LinkRef, Session, Store, Tidying, day_number, month_of};
 
-const BETWEEN_STEPS: Duration = Duration::from_millis(20);
-const BETWEEN_RUNS: Duration = Duration::from_hours(1);
-const AFTER_FAILURE: Duration = Duration::from_mins(1);
-
-enum Cleanup {
-    MoreLeft,
-    Done,
+pub async fn run(store: &Store, policy: &ArcSwapOption<Policy>) {
+    store.keep_tidy("old counts", Cleanup(policy)).await;
 }
 
-/// Works in small steps, so that other writers get their turn.
-pub async fn run(store: &Store, policy: &ArcSwapOption<Policy>) {
-    loop {
-        let outcome = match policy.load_full() {
-            Some(policy) => step(store, &policy).await,
-            None => Ok(Cleanup::Done),
-        };
-        let pause = match outcome {
-            Ok(Cleanup::MoreLeft) => BETWEEN_STEPS,
-            Ok(Cleanup::Done) => BETWEEN_RUNS,
-            Err(error) => {
-                log::warn!("old counts are not tidied: {error}");
-                AFTER_FAILURE
-            }
-        };
-        tokio::time::sleep(pause).await;
+struct Cleanup<'a>(&'a ArcSwapOption<Policy>);
+
+impl Tidying for Cleanup<'_> {
+    type Error = LinkError;
+
+    async fn step(&self, session: &mut Session) -> Result<bool> {
+        match self.0.load_full() {
+            Some(policy) => step(session, &policy).await,
+            None => Ok(false),
+        }
     }
 }
 
-async fn step(store: &Store, policy: &Policy) -> Result<Cleanup> {
+async fn step(session: &mut Session, policy: &Policy) -> Result<bool> {
     let now = Timestamp::now();
     let oldest_click = now
         .checked_sub(Duration::from_hours(24) * policy.click_days)
@@ -46,22 +35,16 @@ async fn step(store: &Store, policy: &Policy) -> Result<Cleanup> {
     let oldest_day = Span::new()
         .try_days(policy.daily_days)
         .and_then(|days| stats::today(policy).checked_sub(days));
-    let mut session = store.write().await?;
     let has_more_clicks = session.purge_clicks(oldest_click).await?;
     let has_more_changes = session.purge_changes().await?;
     let first_kept_month = oldest_day.map_or(0, |day| month_of(day_number(day)));
     let oldest = session.oldest_day(first_kept_month).await?;
     if let Some((day, links)) = &oldest {
         for link in links {
-            roll_up(&mut session, link, month_of(*day)).await?;
+            roll_up(session, link, month_of(*day)).await?;
         }
     }
-    session.commit().await?;
-    if has_more_clicks || has_more_changes || oldest.is_some() {
-        Ok(Cleanup::MoreLeft)
-    } else {
-        Ok(Cleanup::Done)
-    }
+    Ok(has_more_clicks || has_more_changes || oldest.is_some())
 }
 
 /// Replaces a link's rows of one month with their sum.

@@ -69,7 +69,10 @@ fn preview_links(context: &TargetContext) -> Option<Box<dyn Target>> {
 }
 
 /// These targets use the database. Where they may not, an empty 200 stands in for them.
-fn calling_out(target: impl Target + 'static, context: &TargetContext) -> Box<dyn Target> {
+pub(super) fn calling_out(
+    target: impl Target + 'static,
+    context: &TargetContext,
+) -> Box<dyn Target> {
     match context.runtime.outbound.grant(target) {
         Some(target) => Box::new(target),
         None => Box::new(NotRun {

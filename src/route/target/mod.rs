@@ -1,8 +1,9 @@
-//! What a route's `uri` means. `basic` has the proxy and its relatives, and `api` the links and IDs.
+//! What a route's `uri` means. `basic` has the proxy and its relatives, `api` the links and IDs, and `usage` a caller's own report.
 
 pub mod api;
 pub mod basic;
 mod preview;
+pub mod usage;
 
 use std::sync::Arc;
 

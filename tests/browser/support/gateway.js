@@ -9,7 +9,11 @@ import { join } from 'node:path';
 import { fileURLToPath } from 'node:url';
 
 export const ROOT = fileURLToPath(new URL('../../../', import.meta.url));
-export const TOKENS = { viewer: 'token-that-only-reads-0123456789', marketer: 'token-only-for-links-0123456789' };
+export const TOKENS = {
+  viewer: 'token-that-only-reads-0123456789',
+  marketer: 'token-only-for-links-0123456789',
+  billing: 'token-only-for-consumers-0123456789',
+};
 const BINARY = process.env.TIDEGATE_BINARY ?? join(ROOT, 'target/debug/tidegate');
 
 /** Below the ports that the system hands out, so that no outgoing connection takes it meanwhile. */
@@ -66,6 +70,7 @@ export async function startGateway(test, settings) {
   const tokens = {
     viewer: { token: TOKENS.viewer, access: 'read-only' },
     marketer: { token: TOKENS.marketer, access: 'links' },
+    billing: { token: TOKENS.billing, access: 'consumers' },
   };
   const configure = (own) => {
     const all = {
