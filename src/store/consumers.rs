@@ -77,10 +77,17 @@ impl Session {
         limit: u32,
     ) -> Result<(Vec<Consumer>, i64)> {
         let text = text.to_lowercase();
-        let position = if self.dialect == Dialect::Postgres { "strpos" } else { "instr" };
+        let position = if self.dialect == Dialect::Postgres {
+            "strpos"
+        } else {
+            "instr"
+        };
         let matching = |select: Sql<'static>| match text.as_str() {
             "" => select,
-            text => select.and(format!(" WHERE {position}(search_text, ?) > 0"), bound![text]),
+            text => select.and(
+                format!(" WHERE {position}(search_text, ?) > 0"),
+                bound![text],
+            ),
         };
         let total = self
             .number(matching(sql!("SELECT count(*) FROM consumers")))

@@ -66,7 +66,10 @@ fn a_consumer_lives_from_its_first_key_to_its_last_bill() {
         )["imported"],
         2
     );
-    assert_eq!(["an-older-key", "another-old-key"].map(|key| status(&gateway, key)), [200, 200]);
+    assert_eq!(
+        ["an-older-key", "another-old-key"].map(|key| status(&gateway, key)),
+        [200, 200]
+    );
     succeeded(gateway.admin("GET /api/consumers/Zo%C3%AB%20%E6%9D%8E", ""));
     succeeded(gateway.admin("DELETE /api/consumers/Acme", ""));
     sign_up(&gateway, "Acme");

@@ -73,7 +73,13 @@ fn callers_are_told_their_own_usage() {
         json!({"requests": 1, "refused": 0, "cost": 0})
     );
     assert_eq!(own["limits"].as_array().unwrap().len(), 1);
-    assert_eq!([&own["limits"][0]["capacity"], &own["limits"][0]["remaining"]], [2, 1]);
+    assert_eq!(
+        [
+            &own["limits"][0]["capacity"],
+            &own["limits"][0]["remaining"]
+        ],
+        [2, 1]
+    );
     assert!(answer.header("cache-control").contains("no-store"));
     assert_eq!(gateway.get("/usage").status, 401);
     assert_eq!(
