@@ -111,7 +111,10 @@ impl From<IdError> for ApiError {
 
 impl From<LinkError> for ApiError {
     fn from(error: LinkError) -> Self {
-        Self::new(link_status(&error), error.to_string())
+        Self {
+            broken_rule: error.broken_rule().map(Box::new),
+            ..Self::new(link_status(&error), error.to_string())
+        }
     }
 }
 
@@ -176,10 +179,12 @@ fn id_status(error: &IdError) -> StatusCode {
 
 fn link_status(error: &LinkError) -> StatusCode {
     match error {
-        LinkError::Invalid(_) => StatusCode::BAD_REQUEST,
+        LinkError::Invalid(_) | LinkError::BreaksRule(..) => StatusCode::BAD_REQUEST,
         LinkError::NotFound | LinkError::UnknownDomain(_) => StatusCode::NOT_FOUND,
         LinkError::CodeTaken(_)
         | LinkError::CodeDeleted(_)
+        | LinkError::EditedMeanwhile
+        | LinkError::CountChanged { .. }
         | LinkError::ExternalIdTaken
         | LinkError::ReuseKeyTaken
         | LinkError::LocalShortUrl(_) => StatusCode::CONFLICT,
@@ -189,6 +194,7 @@ fn link_status(error: &LinkError) -> StatusCode {
         | LinkError::Io(_)
         | LinkError::Stopping => StatusCode::SERVICE_UNAVAILABLE,
         LinkError::ImportStopped { cause, .. } => link_status(cause),
+        LinkError::BulkStopped { cause, .. } => link_status(cause),
         LinkError::Database(cause) => database_status(cause),
         LinkError::Id(cause) => id_status(cause),
     }

@@ -22,7 +22,8 @@ use crate::gateway::Gateway;
 use crate::links::stats::Campaign;
 use crate::links::views::{LinkPage, LinkView, Shortened};
 use crate::links::{
-    CreateSource, LinkEdit, Links, Listing, MAX_BODY_SIZE, NewLink, Policy, import, qr,
+    BulkChange, BulkReport, CreateSource, LinkEdit, Links, Listing, MAX_BODY_SIZE, NewLink, Policy,
+    import, qr,
 };
 use crate::public_api::links::BatchItem;
 use crate::store::Link;
@@ -40,6 +41,7 @@ pub fn routes() -> Routes {
         .route(Permission::ReadLinks, routes!(show))
         .route(Permission::ChangeLinks, routes!(edit))
         .route(Permission::ChangeLinks, routes!(delete))
+        .route(Permission::ChangeLinks, routes!(bulk))
         .route(Permission::ReadLinks, routes!(qr_code))
         // A link may have `import` or `export` as its code, and is then reached with a final slash.
         .unlisted_route(Permission::ReadLinks, "/api/links/{code}/", get(show))
@@ -132,9 +134,9 @@ async fn show(
 async fn edit(
     WithLinks(links, policy): WithLinks,
     NamedLink(link): NamedLink,
-    Json(edit): Json<LinkEdit>,
+    body: Bytes,
 ) -> Result<Json<LinkView>> {
-    let edited = links.edit(&policy, link, edit).await?;
+    let edited = links.edit(&policy, link, &body).await?;
     Ok(Json(links.show(&policy, edited).await?))
 }
 
@@ -146,6 +148,15 @@ async fn delete(
 ) -> Result<StatusCode> {
     links.delete(link).await?;
     Ok(StatusCode::NO_CONTENT)
+}
+
+/// Tag, untag, enable, disable, expire or delete many links
+#[utoipa::path(post, path = "/api/bulk/links", tag = "links", request_body = BulkChange, responses((status = OK, body = BulkReport)))]
+async fn bulk(
+    WithLinks(links, policy): WithLinks,
+    Json(change): Json<BulkChange>,
+) -> Result<Json<BulkReport>> {
+    Ok(Json(links.bulk(&policy, change).await?))
 }
 
 #[derive(Deserialize, IntoParams)]

@@ -27,9 +27,11 @@ pub fn routes() -> Routes {
 #[utoipa::path(get, path = "/api/stats", tag = "links", params(Campaign),
     responses((status = OK, content((CampaignStats = "application/json"), (String = "text/csv")))))]
 async fn campaign(service: WithLinks, Query(campaign): Query<Campaign>) -> Result<Response> {
+    let WithLinks(links, policy) = &service;
+    let campaign = campaign.check(policy)?;
     match campaign.format {
         Some(Format::Csv) => Ok(stream_csv(service, Some(campaign))),
-        _ => Ok(Json(service.0.campaign(&campaign).await?).into_response()),
+        _ => Ok(Json(links.campaign(policy, &campaign).await?).into_response()),
     }
 }
 

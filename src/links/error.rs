@@ -2,6 +2,7 @@
 
 use compact_str::CompactString;
 
+use crate::broken_rule::BrokenRule;
 use crate::ids::IdError;
 use crate::store::{self, DatabaseError};
 
@@ -12,6 +13,19 @@ pub enum LinkError {
     /// The input breaks the rule that the text names.
     #[error("{0}")]
     Invalid(String),
+    /// The same, with what the dashboard needs to say it in the user's language.
+    #[error("{0}")]
+    BreaksRule(String, Box<BrokenRule>),
+    #[error("the link has been changed since that `version`; read it again")]
+    EditedMeanwhile,
+    #[error("{matched} links match now, and not {expected}; nothing was changed")]
+    CountChanged { expected: usize, matched: usize },
+    #[error("{cause}; at least {changed} of the {matched} links were changed before that")]
+    BulkStopped {
+        cause: Box<LinkError>,
+        changed: usize,
+        matched: usize,
+    },
     #[error("there is no such link")]
     NotFound,
     /// A link was looked for on a domain that has none. The text says so.
@@ -54,6 +68,58 @@ pub enum LinkError {
 impl LinkError {
     pub fn invalid(rule: impl Into<String>) -> Self {
         Self::Invalid(rule.into())
+    }
+
+    /// Names the request's field, and the rule that it breaks.
+    pub fn breaking(self, field: &'static str, rule: &'static str) -> Self {
+        match self {
+            Self::Invalid(message) => {
+                Self::BreaksRule(message, Box::new(BrokenRule::new(field, rule)))
+            }
+            other => other,
+        }
+    }
+
+    /// Adds a value that the rule's text leaves open.
+    pub fn with(mut self, name: &'static str, value: impl ToString) -> Self {
+        if let Self::BreaksRule(_, rule) = &mut self {
+            rule.values.insert(name, value.to_string());
+        }
+        self
+    }
+
+    /// For a check that serves several fields.
+    pub fn in_field(mut self, field: &'static str) -> Self {
+        if let Self::BreaksRule(_, rule) = &mut self {
+            rule.field = field;
+        }
+        self
+    }
+
+    pub fn broken_rule(&self) -> Option<BrokenRule> {
+        let rule = BrokenRule::new;
+        Some(match self {
+            Self::BreaksRule(_, rule) => (**rule).clone(),
+            Self::NotFound | Self::UnknownDomain(_) => rule("code", "no_such_link"),
+            Self::CodeTaken(code) => rule("customCode", "code_taken").with("code", code),
+            Self::CodeDeleted(code) => rule("customCode", "code_deleted").with("code", code),
+            Self::ExternalIdTaken => rule("externalId", "external_id_taken"),
+            Self::LocalShortUrl(url) => rule("code", "local_short_url").with("url", url),
+            Self::ScannerUnavailable => rule("longUrl", "scanner_unavailable"),
+            Self::EditedMeanwhile => rule("version", "edited_meanwhile"),
+            Self::CountChanged { matched, .. } => {
+                rule("expected", "count_changed").with("matched", matched)
+            }
+            Self::BulkStopped {
+                cause,
+                changed,
+                matched,
+            } => rule("action", "bulk_stopped")
+                .with("cause", cause)
+                .with("changed", changed)
+                .with("matched", matched),
+            _ => return None,
+        })
     }
 }
 

@@ -17,6 +17,7 @@ const MAX_URL_LENGTH: usize = 2048;
 pub struct UrlChecker<'a> {
     pub policy: &'a Policy,
     own_bases: Vec<Url>,
+    accepted: Vec<String>,
 }
 
 /// The host as a browser would read it.
@@ -34,7 +35,11 @@ fn host_name(url: &Url) -> &str {
 
 /// The text byte for byte, except that spaces and all that is not ASCII are made legal.
 pub fn legal(text: &str) -> Result<(String, Url)> {
-    let invalid = |rule: &str| LinkError::invalid(format!("the long URL {rule}"));
+    let breaking = |rule: &'static str, words: &str| {
+        LinkError::invalid(format!("the long URL {words}")).breaking("longUrl", rule)
+    };
+    let invalid = |words: &str| breaking("web_address", words);
+    let too_long = |words: &str| breaking("url_too_long", words).with("max", MAX_URL_LENGTH);
     let text = text.trim();
     let is_web = |(scheme, _): &(&str, &str)| {
         ["http", "https"]
@@ -47,7 +52,7 @@ pub fn legal(text: &str) -> Result<(String, Url)> {
         .ok_or_else(|| invalid("must start with http:// or https://"))?;
     let (authority, tail) = rest.split_at(rest.find(['/', '?', '#']).unwrap_or(rest.len()));
     if text.len() > MAX_URL_LENGTH {
-        return Err(invalid("must be at most 2,048 bytes"));
+        return Err(too_long("must be at most 2,048 bytes"));
     } else if text.contains(char::is_control) {
         return Err(invalid(
             "must not hold a line break or another control character",
@@ -74,7 +79,7 @@ pub fn legal(text: &str) -> Result<(String, Url)> {
     ]
     .concat();
     if legal.len() > MAX_URL_LENGTH {
-        Err(invalid("must be at most 2,048 bytes once it is escaped"))
+        Err(too_long("must be at most 2,048 bytes once it is escaped"))
     } else {
         Ok((legal, parsed))
     }
@@ -85,27 +90,36 @@ impl<'a> UrlChecker<'a> {
         Self {
             policy,
             own_bases: policy.own_bases(),
+            accepted: Vec::new(),
         }
+    }
+
+    /// These pass whatever the policy says of them now.
+    pub fn accepting(self, accepted: Vec<String>) -> Self {
+        Self { accepted, ..self }
     }
 
     pub fn check(&self, text: &str) -> Result<String> {
         let (legal, url) = legal(text)?;
         let host = host_name(&url);
-        if self.policy.blocked.covers(host) {
-            Err(LinkError::invalid(format!("the domain {host} is blocked")))
-        } else if self
-            .policy
-            .allowed
-            .as_ref()
-            .is_some_and(|allowed| !allowed.covers(host))
-        {
-            Err(LinkError::invalid(format!(
-                "the domain {host} is not among the allowed ones"
-            )))
+        let allowed = self.policy.allowed.as_ref();
+        let refuse = |rule: &'static str, message: String| {
+            Err(LinkError::invalid(message)
+                .breaking("longUrl", rule)
+                .with("host", host))
+        };
+        if self.accepted.contains(&legal) {
+            Ok(legal)
+        } else if self.policy.blocked.covers(host) {
+            refuse("domain_blocked", format!("the domain {host} is blocked"))
+        } else if allowed.is_some_and(|allowed| !allowed.covers(host)) {
+            refuse(
+                "domain_not_allowed",
+                format!("the domain {host} is not among the allowed ones"),
+            )
         } else if self.own_bases.iter().any(|base| is_short_link(&url, base)) {
-            Err(LinkError::invalid(
-                "the long URL is a short link of this gateway, which could loop",
-            ))
+            let message = "the long URL is a short link of this gateway, which could loop";
+            refuse("own_short_link", message.to_owned())
         } else {
             Ok(legal)
         }

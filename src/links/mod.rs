@@ -36,6 +36,7 @@ use self::cache::loader::Loader;
 use self::cache::local::LocalCache;
 use self::codes::CodeMaker;
 pub use self::manage::CreateSource;
+pub use self::manage::bulk::{BulkChange, BulkReport};
 pub use self::manage::create::MAX_BODY_SIZE;
 pub use self::manage::draft::NewLink;
 pub use self::manage::edit::LinkEdit;

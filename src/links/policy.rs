@@ -154,6 +154,13 @@ impl Policy {
         policy
     }
 
+    /// Such as `Pacific/Auckland`, or else the offset.
+    pub fn timezone_name(&self) -> String {
+        let offset = || self.timezone.to_offset(jiff::Timestamp::now());
+        let name = self.timezone.iana_name();
+        name.map_or_else(|| format!("UTC{}", offset()), str::to_owned)
+    }
+
     pub fn serves_redirects(&self) -> bool {
         !self.mounts.is_empty()
     }

@@ -113,6 +113,7 @@ impl LinkService {
             tokio::join!(
                 follow,
                 cache.keep_filled(store),
+                super::manage::indexer::run(store),
                 shared.counter.keep_written(),
                 super::visits::cleanup::run(store, &policy)
             )

@@ -9,6 +9,8 @@ use utoipa::ToSchema;
 
 use super::Policy;
 use super::error::{LinkError, Result};
+use super::long_url::host_of;
+use super::visits::comparison::Comparison;
 use super::visits::tally::Tally;
 use super::visits::visitor::Device;
 use crate::store::{Click, Link, LinkOptions, LinkState};
@@ -42,6 +44,50 @@ pub struct Shortened {
     state: Option<LinkState>,
 }
 
+/// What visitors meet now.
+#[derive(Serialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
+enum LinkStatus {
+    Active,
+    Disabled,
+    Review,
+    Expired,
+    UsedUp,
+    /// Its target's domain is in `shortlinks.blocked-domains`.
+    Blocked,
+    /// So is that of some variants.
+    PartlyBlocked,
+}
+
+impl LinkStatus {
+    fn of(link: &Link, policy: &Policy) -> Self {
+        let options = &link.options;
+        let in_use = options.variants.iter().filter(|variant| variant.weight > 0);
+        let mut targets: Vec<_> = in_use.map(|variant| &variant.url).collect();
+        if targets.is_empty() {
+            targets.push(&link.url);
+        }
+        let blocked = targets
+            .iter()
+            .filter(|url| !policy.blocked.is_empty() && policy.blocked.covers(&host_of(url)))
+            .count();
+        match link.state {
+            LinkState::Review => Self::Review,
+            LinkState::Disabled | LinkState::Deleted => Self::Disabled,
+            _ if link.expires_at.is_some_and(|time| time <= Timestamp::now()) => Self::Expired,
+            _ if options
+                .max_visits
+                .is_some_and(|max| link.visits_used >= max) =>
+            {
+                Self::UsedUp
+            }
+            _ if blocked == targets.len() => Self::Blocked,
+            _ if blocked > 0 => Self::PartlyBlocked,
+            LinkState::Enabled => Self::Active,
+        }
+    }
+}
+
 #[derive(Serialize, ToSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct LinkView {
@@ -51,6 +97,9 @@ pub struct LinkView {
     domain: Option<String>,
     enabled: bool,
     state: LinkState,
+    status: LinkStatus,
+    /// Changes with every edit. Send it with yours, to learn of one that came between.
+    version: String,
     created_at: Timestamp,
     expire_time: Option<Timestamp>,
     external_id: Option<String>,
@@ -99,6 +148,9 @@ pub struct Breakdown {
     devices: BTreeMap<String, u64>,
     referrers: BTreeMap<String, u64>,
     variants: BTreeMap<String, VariantFigures>,
+    /// Only for a link with variants.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    comparison: Option<Comparison>,
 }
 
 #[derive(Serialize, ToSchema)]
@@ -113,6 +165,8 @@ struct VariantFigures {
 pub struct LinkStats {
     pub short_code: String,
     pub date: Date,
+    /// Where days begin.
+    pub timezone: String,
     #[serde(flatten)]
     pub day: Breakdown,
     pub total: Total,
@@ -137,10 +191,43 @@ pub struct Day {
 #[derive(Serialize, ToSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct CampaignStats {
+    pub from: Option<Date>,
+    pub to: Option<Date>,
+    /// Where days begin.
+    pub timezone: String,
     pub links: i64,
     pub links_clicked: usize,
     #[serde(flatten)]
     pub counted: Breakdown,
+    pub trend: Vec<Day>,
+    /// The ten most visited.
+    pub top_links: Vec<TopLink>,
+}
+
+#[derive(Serialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct TopLink {
+    short_code: String,
+    short_url: String,
+    long_url: String,
+    domain: Option<String>,
+    title: String,
+    #[serde(flatten)]
+    figures: Figures,
+}
+
+impl TopLink {
+    pub(super) fn new(link: Link, tally: &Tally, policy: &Policy) -> Self {
+        let view = LinkView::new(link, 0, policy);
+        Self {
+            short_code: view.short_code,
+            short_url: view.short_url,
+            long_url: view.long_url,
+            domain: view.domain,
+            title: view.options.title,
+            figures: Figures::new(tally, false),
+        }
+    }
 }
 
 impl Shortened {
@@ -157,8 +244,11 @@ impl Shortened {
 }
 
 impl LinkView {
-    pub(super) fn new(link: Link, clicks: i64, policy: &Policy) -> Self {
+    pub(super) fn new(mut link: Link, clicks: i64, policy: &Policy) -> Self {
+        link.options.shared |= link.reuse_key.is_some();
         Self {
+            status: LinkStatus::of(&link, policy),
+            version: link.revision(),
             short_url: policy.short_url(&link.domain, &link.code),
             short_code: link.code.into(),
             long_url: link.url,
@@ -227,6 +317,19 @@ impl Breakdown {
                 .map(|(host, visits)| (host.to_owned(), visits))
                 .collect(),
             variants: variants.collect(),
+            comparison: None,
+        }
+    }
+
+    /// For one link, whose variants are compared.
+    pub(super) fn of_link(options: &LinkOptions, mut tally: Tally, by_month: bool) -> Self {
+        let comparison = Comparison::new(options, &tally);
+        for variant in &mut tally.variants {
+            variant.name = options.variant_label(&variant.name);
+        }
+        Self {
+            comparison,
+            ..Self::new(&tally, by_month)
         }
     }
 }

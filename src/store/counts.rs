@@ -263,14 +263,17 @@ impl Session {
         self.commit().await
     }
 
-    pub(super) async fn remove_counts(&mut self, link: LinkRef) -> Result<()> {
+    pub(super) async fn remove_counts(&mut self, links: &[LinkRef]) -> Result<()> {
         for table in ["link_days", "link_clicks"] {
-            self.execute(sql!(
-                format!("DELETE FROM {table} WHERE code = ? AND link_id = ?"),
-                &link.code,
-                link.id
-            ))
-            .await?;
+            let mut delete = sql!(format!("DELETE FROM {table} WHERE "));
+            if self.is_shared() {
+                // The sum keeps a planner from trying each id with each code.
+                let codes = links.iter().map(|link| &link.code);
+                delete = delete.and("code IN ", []).list(codes).and(" AND 0 + ", []);
+            }
+            let ids = links.iter().map(|link| link.id);
+            let delete = delete.and("link_id IN ", []).list(ids);
+            self.execute(delete).await?;
         }
         Ok(())
     }

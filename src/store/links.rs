@@ -1,8 +1,8 @@
 //! Reading and writing links.
 
-use super::rows::{COLUMNS, url_hash};
-use super::sql::{bound, sql};
-use super::{Link, LinkState, Result, Session};
+use super::rows::COLUMNS;
+use super::sql::sql;
+use super::{Link, Result, Session};
 
 const ID_COUNTER: &str = "links";
 
@@ -14,6 +14,13 @@ impl Session {
             Link::from_row,
         )
         .await
+    }
+
+    /// Deleted ones included.
+    pub async fn links_with_ids(&mut self, ids: &[i64]) -> Result<Vec<Link>> {
+        let select = sql!(format!("SELECT {COLUMNS} FROM links WHERE id IN "));
+        self.all(select.list(ids.iter().copied()), Link::from_row)
+            .await
     }
 
     pub async fn link(&mut self, domain: &str, code: &str) -> Result<Option<Link>> {
@@ -72,42 +79,6 @@ impl Session {
         );
         self.execute(delete).await?;
         self.unindex(link).await
-    }
-
-    /// Stores an edit or a deletion. Returns `false` if the link is no longer as in `old`.
-    pub async fn update_link(&mut self, old: &Link, new: &Link) -> Result<bool> {
-        let options = new.options.to_json();
-        let expires_at = new.expires_at.map(|time| time.as_millisecond());
-        let update = sql!(
-            "UPDATE links SET version = version + 1, url = ?, url_hash = ?, state = ?",
-            &new.url,
-            url_hash(&new.url),
-            new.state as i64
-        )
-        .and(
-            ", expires_at = ?, options = ?",
-            bound![expires_at, &options],
-        )
-        .and(
-            ", external_id = ?, reuse_key = ?",
-            bound![new.external_id.as_deref(), new.reuse_key.as_deref()],
-        )
-        .and(
-            " WHERE code = ? AND domain = ? AND id = ? AND version = ?",
-            bound![&old.code, &old.domain, old.id, old.version],
-        );
-        self.begin().await?;
-        let is_updated = self.execute(update).await? == 1;
-        if is_updated {
-            self.unindex(old).await?;
-            if new.state == LinkState::Deleted {
-                self.remove_counts(old.reference()).await?
-            } else {
-                self.index(&[new]).await?
-            }
-        }
-        self.commit().await?;
-        Ok(is_updated)
     }
 
     /// Uses up one of a link's visits. Returns whether there was one.

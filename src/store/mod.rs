@@ -9,7 +9,8 @@
 //! |---|---|
 //! | `url`, `parameters`, `connect`, `setup`, `file` | from the `database` setting to a connection |
 //! | `pool`, `sql`, `errors` | connections in use, statements and their failures |
-//! | `links`, `rows`, `claims`, `index`, `search` | links |
+//! | `links`, `rows`, `claims`, `edits` | links |
+//! | `search`, `index`, `words`, `tags`, `titles`, `campaigns` | finding links, and the counts of many at once |
 //! | `changes`, `follower`, `counter`, `tidy` | logs of changes, reading one, counting in batches, and removing old rows |
 //! | `consumers`, `consumer_keys`, `usage` | consumers, their keys, and what callers have used |
 //! | `counts`, `counters`, `settings` | counts of visits, the counters behind IDs, and what a fleet shares |
@@ -17,6 +18,7 @@
 //! | `intact`, `history`, `marker` | noticing a restore, or a database that was swapped |
 //! | `schema`, `copy` | migrations, `db copy` and `db backup` |
 
+mod campaigns;
 mod changes;
 mod claims;
 mod connect;
@@ -27,6 +29,7 @@ mod counter;
 mod counters;
 mod counts;
 mod database;
+mod edits;
 mod errors;
 mod file;
 mod follower;
@@ -43,12 +46,16 @@ pub mod schema;
 mod search;
 mod settings;
 mod sql;
+mod tags;
 mod tidy;
+mod titles;
 mod url;
 mod usage;
+mod words;
 
 use parking_lot::Mutex;
 
+pub use self::campaigns::CountedDay;
 pub use self::changes::{ChangeLog, Phase};
 pub use self::claims::{Claim, Holders};
 pub use self::consumer_keys::{ConsumerKey, KeyDigest};
@@ -66,6 +73,7 @@ use self::pool::{Pool, Workload};
 pub use self::rows::{Link, LinkOptions, LinkRef, LinkState, Variant, code_in_name, link_name};
 pub use self::search::Search;
 pub use self::sql::Dialect;
+pub use self::tags::{MAX_TAG_LENGTH, is_same_tag};
 pub use self::tidy::Tidying;
 pub use self::url::DatabaseUrl;
 pub use self::usage::{MAX_COST, UsageQuery, UsageRow};

@@ -1,5 +1,7 @@
 //! A link as it is stored.
 
+use std::collections::BTreeMap;
+
 use compact_str::{CompactString, format_compact};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
@@ -66,6 +68,12 @@ pub struct LinkOptions {
     pub interstitial: bool,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub variants: Vec<Variant>,
+    /// The variants that an edit added or gave another URL, each with the number of that edit.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub restarted_variants: BTreeMap<String, i64>,
+    /// It was made with `reuse`, so others who shortened its URL may have been given it too.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub shared: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, utoipa::ToSchema)]
@@ -115,6 +123,25 @@ impl LinkState {
 }
 
 impl LinkOptions {
+    /// What a variant's counts are kept under, so that a new page does not inherit those of the old one.
+    /// No name has a line break.
+    pub fn variant_key(&self, name: &str) -> CompactString {
+        match self.restarted_variants.get(name) {
+            Some(edit) => format_compact!("{name}\n{edit}"),
+            None => name.into(),
+        }
+    }
+
+    /// What reports call the counts under a key, which may be those of a page that the variant had before.
+    pub fn variant_label(&self, key: &str) -> CompactString {
+        let (name, edit) = key.split_once('\n').unwrap_or((key, "0"));
+        if self.variant_key(name) == key {
+            name.into()
+        } else {
+            format_compact!("{name} (earlier, {edit})")
+        }
+    }
+
     pub(super) fn to_json(&self) -> String {
         serde_json::to_string(self).unwrap_or_default()
     }
@@ -137,6 +164,22 @@ impl Link {
 
     pub fn name(&self) -> CompactString {
         link_name(&self.domain, &self.code)
+    }
+
+    /// The `version` of the API. With the id in it, a new link under a deleted one's code does not pass for that one.
+    pub fn revision(&self) -> String {
+        format!("{}.{}", self.id, self.version)
+    }
+
+    /// What stays after a deletion, so that the code is not given to another link by accident.
+    pub fn deleted(&self) -> Self {
+        Self {
+            id: self.id,
+            code: self.code.clone(),
+            domain: self.domain.clone(),
+            state: LinkState::Deleted,
+            ..Self::default()
+        }
     }
 
     pub fn reference(&self) -> LinkRef {

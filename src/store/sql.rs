@@ -43,7 +43,7 @@ impl FromText for Dialect {
 }
 
 /// A null keeps its type, since PostgreSQL fixes the types of a statement when it first sees it.
-#[derive(Clone, Copy, Hash)]
+#[derive(Clone, Copy, Hash, PartialEq)]
 pub enum Value<'a> {
     Int(Option<i64>),
     Text(Option<&'a str>),

@@ -243,7 +243,7 @@ fn a_create_that_was_cut_short_is_finished_by_its_retry() {
             gateway.codes("tag=%00")
         ]
         .map(|codes| codes.len()),
-        [1, 0, 0, 0]
+        [1, 1, 0, 0]
     );
     gateway.admin("DELETE /api/links/half", "");
     let other: Value = json!({"longUrl": "https://example.com/other", "externalId": "order-1"});

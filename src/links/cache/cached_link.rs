@@ -36,10 +36,10 @@ impl CachedLink {
     pub fn new(link: Link) -> Arc<Self> {
         let options = link.options;
         let mut destinations = smallvec::SmallVec::new();
-        for variant in options.variants {
+        for variant in &options.variants {
             destinations.push(Destination::new(
                 &variant.url,
-                Some(variant.name),
+                Some(options.variant_key(&variant.name)),
                 variant.weight,
             ));
         }

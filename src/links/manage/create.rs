@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use super::body::{parse, unreadable};
 use super::draft::NewLink;
 use super::insert::Inserter;
 use super::scanner::scan;
@@ -17,11 +18,6 @@ use crate::telemetry::metrics::LINKS_CREATED;
 const MAX_BATCH_SIZE: usize = 10_000;
 /// For the largest batch of the longest URLs.
 pub const MAX_BODY_SIZE: usize = 32 << 20;
-
-fn parse<'a, T: serde::Deserialize<'a>>(json: &'a [u8]) -> Result<T> {
-    serde_json::from_slice(json)
-        .map_err(|error| LinkError::invalid(format!("the body is not as expected: {error}")))
-}
 
 impl Links {
     pub async fn shorten(
@@ -45,7 +41,8 @@ impl Links {
         let rules = policy.clone();
         // Checking ten thousand links takes too long for a thread that serves requests.
         let drafts = self.blocking(move || {
-            let items: Vec<&serde_json::value::RawValue> = parse(&body)?;
+            let items: Vec<&serde_json::value::RawValue> =
+                serde_json::from_slice(&body).map_err(|error| unreadable(&error))?;
             if items.len() > MAX_BATCH_SIZE {
                 return Err(LinkError::invalid("a batch takes at most 10,000 links"));
             }

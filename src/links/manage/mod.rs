@@ -1,11 +1,15 @@
 //! Creating, editing, deleting and listing links.
 //!
 //! [`create`] checks a [`draft`], asks the operator's [`scanner`] about it, and has [`insert`] store it. [`edit`] changes
-//! or deletes a stored link, [`list`] reads and searches, and [`qr`] draws a link's QR code.
+//! or deletes a stored link, and [`bulk`] many. [`list`] reads and searches, with help from the [`indexer`], and [`qr`]
+//! draws a link's QR code.
 
+mod body;
+pub mod bulk;
 pub mod create;
 pub mod draft;
 pub mod edit;
+pub mod indexer;
 pub mod insert;
 pub mod list;
 pub mod qr;

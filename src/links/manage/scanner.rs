@@ -35,12 +35,19 @@ impl Verdicts {
     }
 }
 
-/// Asks about each distinct URL. Once the scanner has failed, the rest are refused without waiting for it.
 pub async fn scan(policy: &Policy, links: impl Iterator<Item = &Link>) -> Verdicts {
+    let mut urls = AHashSet::new();
+    if policy.check_url.is_some() {
+        urls.extend(links.flat_map(draft::urls_of).cloned());
+    }
+    scan_urls(policy, urls).await
+}
+
+/// Asks about each URL. Once the scanner has failed, the rest are refused without waiting for it.
+pub async fn scan_urls(policy: &Policy, urls: AHashSet<String>) -> Verdicts {
     let Some(scanner) = &policy.check_url else {
         return Verdicts(AHashMap::new());
     };
-    let urls: AHashSet<String> = links.flat_map(draft::urls_of).cloned().collect();
     let has_failed = &AtomicBool::new(false);
     let check = move |url: String| async move {
         let status = if has_failed.load(Ordering::Relaxed) {
@@ -50,7 +57,8 @@ pub async fn scan(policy: &Policy, links: impl Iterator<Item = &Link>) -> Verdic
         };
         let refusal = match status {
             Some(200..=299) => return None,
-            Some(403) => LinkError::invalid("the URL scanner refused the long URL"),
+            Some(403) => LinkError::invalid("the URL scanner refused the long URL")
+                .breaking("longUrl", "scanner_refused"),
             _ => {
                 has_failed.store(true, Ordering::Relaxed);
                 LinkError::ScannerUnavailable

@@ -1,6 +1,5 @@
 //! Reports on the counts.
 
-use std::ops::RangeInclusive;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -10,11 +9,10 @@ use jiff::{Timestamp, ToSpan};
 use serde::Deserialize;
 use utoipa::IntoParams;
 
+pub use super::campaign::Campaign;
 use super::tally::Tally;
 use super::{Details, Event};
-use crate::links::views::{
-    Breakdown, CampaignStats, ClickPage, Day, Figures, Format, LinkStats, Total, page_size,
-};
+use crate::links::views::{Breakdown, ClickPage, Day, Figures, LinkStats, Total, page_size};
 
 use crate::links::error::{LinkError, Result};
 use crate::links::{Links, Policy};
@@ -68,22 +66,6 @@ impl Days {
             )
         };
         Ok(days.into_iter().rev().enumerate().map(with_month).collect())
-    }
-}
-
-#[derive(Clone, Deserialize, IntoParams)]
-#[serde(deny_unknown_fields)]
-pub struct Campaign {
-    pub tag: Option<String>,
-    from: Option<Date>,
-    to: Option<Date>,
-    #[param(inline)]
-    pub format: Option<Format>,
-}
-
-impl Campaign {
-    pub fn days(&self) -> RangeInclusive<i32> {
-        self.from.map_or(0, day_number)..=self.to.map_or(i32::MAX, day_number)
     }
 }
 
@@ -159,16 +141,17 @@ impl Links {
             .await?
             .for_each_day(&[link.reference()], 0..=i32::MAX, add)
             .await?;
-        let day = Breakdown::new(&day.tally, day.has_month);
+        let day = Breakdown::of_link(&link.options, day.tally, day.has_month);
         let all = all.tally;
         let total = Total {
-            counted: Breakdown::new(&all, false),
             imported_clicks: link.earlier_clicks,
             clicks: link.earlier_clicks + all.pv() as i64,
+            counted: Breakdown::of_link(&link.options, all, false),
         };
         Ok(LinkStats {
             short_code: link.code.to_string(),
             date,
+            timezone: policy.timezone_name(),
             day,
             total,
         })
@@ -249,36 +232,6 @@ impl Links {
         Ok(trend)
     }
 
-    pub async fn campaign(self: &Arc<Self>, campaign: &Campaign) -> Result<CampaignStats> {
-        self.flush_counts().await;
-        let tag = campaign.tag.as_deref();
-        let mut total = Sum::default();
-        let mut clicked = 0;
-        let mut after = 0;
-        let mut session = self.store.report().await?;
-        loop {
-            let links = session.counted_links(tag, after, LINKS_AT_ONCE).await?;
-            let Some(last) = links.last() else {
-                break;
-            };
-            let mut visited = AHashSet::new();
-            let add = |row: DayRow| {
-                if row.pv > 0 {
-                    visited.insert(row.link.id);
-                }
-                total.add_without_variants(&row)
-            };
-            session.for_each_day(&links, campaign.days(), add).await?;
-            clicked += visited.len();
-            after = last.id;
-        }
-        Ok(CampaignStats {
-            links: session.count_links(tag).await?,
-            links_clicked: clicked,
-            counted: Breakdown::new(&total.tally, total.has_month),
-        })
-    }
-
     pub async fn convert(
         self: &Arc<Self>,
         policy: &Policy,
@@ -296,7 +249,7 @@ impl Links {
             return Err(LinkError::invalid("the link has no such `variant`"));
         }
         let details = Some(Box::new(Details {
-            variant,
+            variant: variant.map(|name| link.options.variant_key(&name)),
             ..Details::default()
         }));
         self.counter.record(Event {

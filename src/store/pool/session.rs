@@ -270,23 +270,25 @@ impl Session {
         }
     }
 
-    /// Inserts the rows that are not there yet. Each has a `code`.
+    /// Inserts the rows that are not there yet.
     pub(in crate::store) async fn insert_missing<'a, R: IntoIterator<Item = Value<'a>>>(
         &mut self,
         into: &str,
         mut rows: Vec<R>,
     ) -> Result<()> {
         let ending = if self.dialect == Dialect::MySql {
-            " ON DUPLICATE KEY UPDATE code = code"
+            let column = into.rsplit([' ', '(']).next().unwrap_or_default();
+            let column = column.trim_end_matches(')');
+            format!(" ON DUPLICATE KEY UPDATE {column} = {column}")
         } else {
-            " ON CONFLICT DO NOTHING"
+            " ON CONFLICT DO NOTHING".to_owned()
         };
         while !rows.is_empty() {
             let sql = Sql::insert(
                 into,
                 rows.drain(..rows.len().min(crate::store::ROWS_AT_ONCE)),
             );
-            self.execute(sql.and(ending, [])).await?;
+            self.execute(sql.and(&ending, [])).await?;
         }
         Ok(())
     }

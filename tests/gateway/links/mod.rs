@@ -1,6 +1,10 @@
 //! Short links. This file has what their tests share.
 
+mod bulk;
+mod campaigns;
 mod creating;
+mod editing;
+mod finding;
 mod managing;
 mod on_disk;
 mod redirecting;
