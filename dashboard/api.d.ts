@@ -30,7 +30,7 @@ declare namespace Api {
   type Failure = { message?: string; field?: string; rule?: string; values?: Record<string, string> };
 
   type Traffic = { requests: number; errors: number; refusals: number; latency: number[] };
-  type Dependency = { place: string; up: boolean; error: string | null };
+  type Dependency = { place: string; up: boolean; shared: boolean; error: string | null };
   type Node = {
     id: string;
     host: string;
@@ -38,8 +38,10 @@ declare namespace Api {
     version: string;
     startedAt: string;
     configuration: string;
+    sharedRoutesVersion: number;
     routes: number;
     lastReloadFailed: boolean;
+    drains: string | null;
   };
   type Verdict = { time: string; applied: boolean; needsRestart: string[]; problems: unknown[]; message: string };
   type Readings = {
@@ -58,6 +60,7 @@ declare namespace Api {
     latencyBounds: number[];
     connections: number;
     redis: Dependency | null;
+    onRedisFailure: 'local' | 'allow' | 'deny' | null;
     database: Dependency | null;
     lastReload: Verdict | null;
     adaptive: Record<string, Readings>;
@@ -151,13 +154,39 @@ declare namespace Api {
     uri: string;
     weight: number;
     metadata: Record<string, string>;
-    health: 'healthy' | 'returning' | 'ejected' | 'down';
+    health: 'healthy' | 'returning' | 'unconfirmed' | 'failing' | 'ejected' | 'down';
+    drained: boolean;
     inFlight: number;
     requests: number;
-    failures: number;
-    latencyMs: number;
+    /** The page works it out. */
+    rate?: number;
+    causes: Record<string, number>;
+    serverErrors: number;
+    abandoned: number;
+    latencyMs: number | null;
+    lastAnswer: string | null;
+    lastFailure: string | null;
   };
-  type Balanced = { name: string; source: string; error: string | null; balance: string; instances: Instance[] };
+  type Balanced = {
+    name: string;
+    source: string;
+    error: string | null;
+    hint: string | null;
+    balance: string;
+    instances: Instance[];
+  };
+  type Drain = { service: string; instance: string; time: string; by: string; listed: boolean };
+  type DrainOutcome = {
+    instance: string;
+    drained: boolean;
+    remaining: number;
+    remainingFailing: number;
+    everyNode: boolean;
+    confirmed: number | null;
+    unconfirmed: string[];
+    alone: boolean;
+    notStoredIn: ('disk' | 'redis' | 'database')[];
+  };
   type Shard = { service: string; replicas: string | null; requests: number; inFlight: number; disagreements: number };
   type Sharded = {
     name: string;
@@ -165,6 +194,26 @@ declare namespace Api {
     shards: Shard[];
     hotKeys: { key: string; shard: string; requests: number }[];
   };
+
+  type LoggedRequest = {
+    time: string;
+    requestId: string;
+    client: string;
+    principal?: string;
+    method: string;
+    path: string;
+    route?: string;
+    status: number;
+    durationMs: number;
+    upstream?: string;
+    upstreamStatus?: number;
+    earlierAttempts?: { upstream: string; status?: number; cause?: string }[];
+    reason?: string;
+    cause?: string;
+    fallback?: string;
+    refused?: { limiter: string; limit: string; dryRun?: boolean };
+  };
+  type TailPage = { watch: string; requests: LoggedRequest[]; dropped: number };
 
   type Variant = { name: string; longUrl: string; weight: number };
   type Link = {

@@ -10,6 +10,7 @@ import { consumerPage } from './pages/consumer.js';
 import { consumersPage } from './pages/consumers.js';
 import { linkPage } from './pages/link.js';
 import { linksPage } from './pages/links.js';
+import { livePage } from './pages/live.js';
 import { overviewPage } from './pages/overview.js';
 import { protectionPage } from './pages/protection.js';
 import { routesPage } from './pages/routes.js';
@@ -36,6 +37,7 @@ const PAGES = new Map([
   ['routes', ['routes', routesPage]],
   ['protection', ['protection', protectionPage]],
   ['services', ['services', servicesPage]],
+  ['live', ['live', livePage]],
   ['consumers', ['consumers', consumersPage]],
   ['consumer', ['consumers', consumerPage]],
   ['links', ['links', linksPage]],
@@ -45,7 +47,7 @@ const PAGES = new Map([
 
 /** @returns {Section[]} */
 function sections() {
-  if (may.seeGateway()) return ['overview', 'routes', 'protection', 'services', 'consumers', 'links'];
+  if (may.seeGateway()) return ['overview', 'routes', 'protection', 'services', 'live', 'consumers', 'links'];
   return may.seeLinks() ? ['links'] : ['consumers'];
 }
 

@@ -8,6 +8,20 @@ groups:
         for: 5m
         labels: {severity: critical}
         annotations: {summary: "{{ $value | humanizePercentage }} of the requests to {{ $labels.route }} get a 5xx"}
+      - alert: TidegateInstanceFailing
+        expr: |
+          (sum by (service, upstream) (rate(tidegate_instance_5xx_total[5m]))
+            + (sum by (service, upstream) (rate(tidegate_instance_failures_total[5m]))
+              or 0 * sum by (service, upstream) (tidegate_instance_5xx_total)))
+            / sum by (service, upstream) (rate(tidegate_instance_requests_total[5m])) > 0.1
+        for: 5m
+        labels: {severity: warning}
+        annotations: {summary: "{{ $value | humanizePercentage }} of the calls to {{ $labels.upstream }} of {{ $labels.service }} fail"}
+      - alert: TidegateInstanceLeftDrained
+        expr: max by (service, upstream) (tidegate_instance_drained) == 1
+        for: 1d
+        labels: {severity: warning}
+        annotations: {summary: "{{ $labels.upstream }} of {{ $labels.service }} has been drained for a day"}
       - alert: TidegateRedisDown
         # A gateway with no Redis has no errors from it.
         expr: tidegate_redis_up == 0 and on (job, instance) increase(tidegate_redis_errors_total[5m]) > 0

@@ -9,7 +9,8 @@ services:
       - 8080:8080
       - 127.0.0.1:8081:8081
     volumes:
-      - ../gateway.yaml:/etc/tidegate/gateway.yaml:ro
+      # The folder, since a mount of gateway.yaml alone would keep the old file once an editor has replaced it.
+      - ..:/etc/tidegate:ro
       - data:/var/lib/tidegate
     stop_grace_period: 30s
     depends_on: [redis]

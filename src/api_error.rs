@@ -48,6 +48,16 @@ impl ApiError {
         Self::new(StatusCode::NOT_FOUND, message)
     }
 
+    /// A 404 for a name that an operator has typed, with the one that was probably meant.
+    pub fn no_such<'a>(kind: &str, name: &str, known: impl IntoIterator<Item = &'a str>) -> Self {
+        let mut known = known.into_iter().peekable();
+        let advice = match known.peek() {
+            Some(_) => crate::config::suggest(name, known),
+            None => "this gateway has none".to_owned(),
+        };
+        Self::not_found(format!("there is no {kind} `{name}`; {advice}"))
+    }
+
     pub fn unavailable(message: impl Into<String>) -> Self {
         Self::new(StatusCode::SERVICE_UNAVAILABLE, message)
     }

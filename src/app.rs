@@ -65,6 +65,7 @@ pub async fn run(source: ConfigLocation, takes_over: bool) -> anyhow::Result<()>
         runtime.instances.warm_up()
     );
     opened?;
+    gateway.sync_drains().await;
     gateway.follow_locator().await;
     let stop_admin = admin.serve(&gateway)?;
     server.start()?;
@@ -279,6 +280,7 @@ async fn run_background_tasks(gateway: &Gateway, mut signals: Signals) {
         reload,
         gateway.follow_shared_routes(),
         gateway.keep_listed(),
+        gateway.follow_drains(),
         runtime.ids.keep_up(),
         runtime.consumers.keep_up(),
         runtime.usage.keep_up(),

@@ -143,6 +143,10 @@ pub fn races(upstream: u16) -> Result<Vec<Race>> {
             ],
         ),
         Race::new(
+            "Access log against none",
+            vec![ours("").named("Off"), logged("json"), logged("combined")],
+        ),
+        Race::new(
             "Tracing",
             vec![
                 ours("").named("Off"),

@@ -32,6 +32,12 @@ export const second = (time) => new Date(time).toLocaleString(locale(), { dateSt
 /** @param {number} seconds since 1970 */
 export const clock = (seconds) => new Date(seconds * 1000).toLocaleTimeString(locale(), { hourCycle: 'h23' });
 
+/** The time of day, and its date too unless that is today. @param {string} time */
+export function timeOrMoment(time) {
+  const date = new Date(time);
+  return date.toDateString() === new Date().toDateString() ? clock(date.getTime() / 1000) : moment(time);
+}
+
 /**
  * A day is the gateway's, so it must not shift into the browser's zone.
  * @param {number} seconds since 1970, of that date's midnight in UTC

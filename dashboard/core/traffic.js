@@ -3,7 +3,7 @@
 /** @typedef {Api.Traffic & { seconds: number }} Interval */
 
 /**
- * What happened between two readings, or nothing if a restart or a reload set the counters back.
+ * What happened between two readings, or nothing if a restart, or a route made anew, set the counters back.
  * @param {Api.Traffic} before @param {Api.Traffic} after @param {number} seconds
  * @returns {Interval | undefined}
  */
@@ -23,7 +23,8 @@ export const perSecond = (interval, counter) => (interval ? interval[counter] / 
 export const sum = (values) => values.reduce((total, value) => total + value, 0);
 
 /**
- * The latency in seconds that `share` of the requests stayed under, interpolated within its bucket.
+ * The latency in seconds that `share` of the requests stayed under, as the middle of its bucket.
+ * Past the last bound, it is that bound.
  * @param {Api.Traffic | undefined} traffic @param {number[]} bounds @param {number} share
  */
 export function percentile(traffic, bounds, share) {
@@ -32,7 +33,7 @@ export function percentile(traffic, bounds, share) {
   for (const [bucket, count] of counts.entries()) {
     if (count > 0 && rank <= count) {
       const lower = bounds[bucket - 1] ?? 0;
-      return lower + (((bounds[bucket] ?? lower) - lower) * rank) / count;
+      return (lower + (bounds[bucket] ?? lower)) / 2;
     }
     rank -= count;
   }

@@ -13,12 +13,23 @@ import { toast, toastFailure } from '../parts/toast.js';
 
 const FLEET_EVERY_MS = 5000;
 
-/** @param {string} title @param {Api.Dependency | null} state @param {string} whenUnused */
-function dependency(title, state, whenUnused) {
+/**
+ * @param {string} title @param {Api.Dependency | null} state @param {string} whenUnused
+ * @param {string} whenDown what is missing meanwhile
+ */
+function dependency(title, state, whenUnused, whenDown) {
   if (!state)
     return card({ title, actions: badge('plain', t('overview.unused')) }, html`<p class="muted">${whenUnused}</p>`);
   const actions = state.up ? badge('good', t('overview.up')) : badge('bad', t('overview.down'));
-  return card({ title, actions }, html`<code class="muted">${state.place}</code>${problem(state.error)}`);
+  return card(
+    { title, actions },
+    html`<code class="muted">${state.place}</code>${
+        state.up
+          ? nothing
+          : html`${problem(state.error)}
+              <p>${whenDown}</p>`
+      }`,
+  );
 }
 
 /** @param {Api.Verdict | null} verdict */
@@ -45,11 +56,14 @@ function lastReload({ lastReload: verdict, node }, reload) {
 function agreement(node, own) {
   if (node.lastReloadFailed) return badge('bad', t('fleet.reloadFailed'));
   if (node === own) return badge('good', t('fleet.thisOne'));
-  return node.configuration === own.configuration ? badge('good', t('fleet.same')) : badge('warn', t('fleet.differs'));
+  if (node.configuration !== own.configuration) return badge('warn', t('fleet.differs'));
+  if (node.sharedRoutesVersion !== own.sharedRoutesVersion) return badge('warn', t('fleet.otherSharedRoutes'));
+  if (node.drains === null) return badge('warn', t('fleet.cannotDrain'));
+  return node.drains === own.drains ? badge('good', t('fleet.same')) : badge('warn', t('fleet.otherDrains'));
 }
 
-/** @param {{ nodes: Api.Node[] }} fleet */
-const nodeTable = ({ nodes }) =>
+/** @param {Api.Node[]} nodes */
+const nodeTable = (nodes) =>
   table(nodes, { key: (node) => node.id }, [
     [t('fleet.gateway'), (node) => html`<b>${node.host}</b> <code class="muted">${node.address}</code>`],
     [t('column.state'), (node) => agreement(node, nodes[0])],
@@ -59,10 +73,24 @@ const nodeTable = ({ nodes }) =>
     [t('page.routes'), (node) => number(node.routes), 'number'],
   ]);
 
+/** With its store down, the last list would go on showing gateways as well that may be gone. */
+const listFleet = () =>
+  /** @type {Promise<{ nodes: Api.Node[] | null }>} */ (get('fleet')).catch((error) => {
+    if (error.status === 503) return { nodes: null };
+    throw error;
+  });
+
+/** @param {Api.Verdict} verdict */
+const toastReload = ({ needsRestart }) =>
+  toast(needsRestart.length ? t('reload.doneInPart', { sections: needsRestart.join(', ') }) : t('reload.done'));
+
 /** @param {AbortSignal} signal @param {() => unknown} onReload */
 export function healthPanel(signal, onReload) {
-  const fleet = poll(signal, FLEET_EVERY_MS, () => /** @type {Promise<{ nodes: Api.Node[] }>} */ (get('fleet')));
-  const reload = () => toastFailure(send('POST', 'reload').then(() => toast(t('reload.done')))).then(onReload);
+  const fleet = poll(signal, FLEET_EVERY_MS, listFleet);
+  const reload = () =>
+    toastFailure(send('POST', 'reload').then(toastReload)).then(() => Promise.all([onReload(), fleet.refresh()]));
+  const fleetView = (/** @type {Api.Overview} */ { node }) =>
+    loaded(fleet, ({ nodes }) => html`${problem(nodes ? null : t('fleet.unknown'))}${nodeTable(nodes ?? [node])}`);
   return {
     failedReload: (/** @type {Api.Overview} */ { lastReload: verdict }) =>
       verdict?.applied === false
@@ -73,10 +101,10 @@ export function healthPanel(signal, onReload) {
         : nothing,
     view: (/** @type {Api.Overview} */ overview) =>
       html` <div class="columns narrow">
-          ${dependency('Redis', overview.redis, t('overview.noRedis'))}
-          ${dependency(t('overview.database'), overview.database, t('overview.noDatabase'))}
+          ${dependency('Redis', overview.redis, t('overview.noRedis'), t(`overview.redisDown.${overview.onRedisFailure ?? 'local'}`))}
+          ${dependency(t('overview.database'), overview.database, t('overview.noDatabase'), t('overview.databaseDown'))}
           ${lastReload(overview, reload)}
         </div>
-        ${card({ title: t('fleet.title'), note: t('fleet.note') }, loaded(fleet, nodeTable))}`,
+        ${card({ title: t('fleet.title'), note: t('fleet.note') }, fleetView(overview))}`,
   };
 }

@@ -9,8 +9,8 @@ import { loaded } from '../parts/states.js';
 
 /** @typedef {import('../core/history.js').History} History */
 
-/** The headline figures span this many samples, so that they do not flicker. */
-const SAMPLES_AVERAGED = 5;
+/** The headline figures span about this long, so that they do not flicker. */
+const SECONDS_AVERAGED = 10;
 const COUNTERS = /** @type {const} */ ([
   ['requests', 'teal'],
   ['refusals', 'amber'],
@@ -30,8 +30,9 @@ function headline({ overview: { traffic, latencyBounds }, samples }) {
       samples.findLastIndex(({ interval }) => !interval),
     ),
   );
-  const first = unbroken.at(-1 - SAMPLES_AVERAGED) ?? unbroken[0];
-  const recent = between(first.traffic, traffic, samples[samples.length - 1].time - first.time);
+  const now = samples[samples.length - 1].time;
+  const first = unbroken.findLast(({ time }) => now - time >= SECONDS_AVERAGED) ?? unbroken[0];
+  const recent = between(first.traffic, traffic, now - first.time);
   const latency = (/** @type {number} */ share) => duration(percentile(recent, latencyBounds, share));
   return tiles([
     ...COUNTERS.map(([counter]) => ({

@@ -1,103 +1,76 @@
 import { get, path, send } from '../core/api.js';
-import { duration, number, percent } from '../core/format.js';
 import { SAMPLE_EVERY_MS } from '../core/history.js';
 import { t } from '../core/language.js';
-import { poll } from '../core/poll.js';
-import { may } from '../core/session.js';
-import { sum } from '../core/traffic.js';
 import { html, nothing, repeat } from '../libraries.js';
-import { button } from '../parts/controls.js';
-import { badge, bar, card, chips, pageHead } from '../parts/layout.js';
-import { empty, loaded, problem } from '../parts/states.js';
-import { table } from '../parts/table.js';
+import { pageHead } from '../parts/layout.js';
+import { pagedList, pageOf } from '../parts/list.js';
+import { empty, problem } from '../parts/states.js';
 import { toast, toastFailure } from '../parts/toast.js';
+import { drainControls } from '../services/drain.js';
+import { instanceCards } from '../services/instances.js';
+import { shardsCard } from '../services/shards.js';
 
 /** @typedef {Api.Balanced | Api.Sharded} Service */
-/** @typedef {{ requests: number, inFlight: number }} Load */
+/** @typedef {{ total: number, rows: Service[], drains: Api.Drain[], q: string, time: number }} Listing */
 
-const TONES = /** @type {const} */ ({ healthy: 'good', returning: 'warn', ejected: 'bad', down: 'bad' });
+const SERVICES_PER_PAGE = 20;
 
-/**
- * @param {Load[]} all
- * @returns {import('../parts/table.js').Column<Load>[]}
- */
-function loadColumns(all) {
-  const total = sum(all.map(({ requests }) => requests)) || 1;
-  return [
-    [
-      t('column.share'),
-      ({ requests }) => html`<span class="gauge">${percent(requests / total)}${bar(requests / total)}</span>`,
-    ],
-    [t('traffic.requests'), ({ requests }) => number(requests), 'number'],
-    [t('column.inFlight'), ({ inFlight }) => number(inFlight), 'number'],
-  ];
+/** @param {Service} service */
+const instancesOf = (service) => ('instances' in service ? service.instances : []);
+
+/** Gives each instance its requests a second since the listing before. @param {Listing} listing @param {Listing} before */
+function addRates({ rows, time }, before) {
+  const seconds = time - before.time;
+  // After a long pause it would not be the rate of now.
+  if (seconds > (5 * SAMPLE_EVERY_MS) / 1000) return;
+  for (const service of rows) {
+    const earlier = before.rows.filter(({ name }) => name === service.name).flatMap(instancesOf);
+    const counts = new Map(earlier.map(({ uri, requests }) => [uri, requests]));
+    for (const instance of instancesOf(service)) {
+      const added = instance.requests - (counts.get(instance.uri) ?? Infinity);
+      if (added >= 0) instance.rate = added / seconds;
+    }
+  }
 }
 
-/** @param {Api.Instance} instance */
-function instanceName({ uri, metadata }) {
-  const labels = Object.entries(metadata).map((pair) => pair.join('='));
-  return html`<code>${uri}</code>${labels.length ? chips(labels) : nothing}`;
+/** @param {import('../parts/list.js').Wanted} wanted @param {Listing | undefined} before @returns {Promise<Listing>} */
+async function list(wanted, before) {
+  /** @type {[Service[], Api.Drain[]]} */
+  const [services, drains] = await Promise.all([get('services'), get('drains')]);
+  const page = pageOf(services, wanted, (service) => [service.name, ...instancesOf(service).map(({ uri }) => uri)]);
+  const listing = { ...page, drains, q: wanted.q.toLowerCase(), time: performance.now() / 1000 };
+  if (before) addRates(listing, before);
+  return listing;
 }
 
-/** @param {Api.Balanced} service @param {(name: string) => unknown} onRestore */
-function balanced({ name, source, balance, error, instances }, onRestore) {
-  const healthy = instances.filter(({ health }) => health === 'healthy').length;
-  const tone = healthy === 0 ? 'bad' : healthy < instances.length ? 'warn' : 'good';
-  const canRestore = may.changeGateway() && instances.some(({ health }) => health === 'ejected');
-  const actions = html` ${canRestore ? button(t('services.restore'), () => onRestore(name), { look: 'small', about: name }) : nothing}
-  ${badge(tone, t('services.healthy', { healthy, count: instances.length }))}`;
-  return card(
-    { title: name, note: `${source} · ${balance}`, actions },
-    html`${problem(error)}
-    ${table(instances, { key: (instance) => instance.uri, whenEmpty: t('services.noInstances') }, [
-      [t('services.instance'), instanceName],
-      [t('services.health'), ({ health }) => badge(TONES[health], t(`health.${health}`))],
-      [t('column.weight'), ({ weight }) => number(weight), 'number'],
-      ...loadColumns(instances),
-      [t('column.failures'), ({ failures }) => number(failures), 'number'],
-      [t('traffic.latency'), ({ latencyMs }) => duration(latencyMs ? latencyMs / 1000 : null), 'number'],
-    ])}`,
-  );
+/** Drains travel through Redis and a shared database. @param {Api.Overview | undefined} overview */
+function outageNotice(overview) {
+  if (overview?.redis?.up === false) return problem(t('services.redisDown'));
+  return overview?.database?.up === false && overview.database.shared ? problem(t('services.databaseDown')) : nothing;
 }
-
-/** @param {Api.Sharded} service */
-const sharded = ({ name, sharding, shards, hotKeys }) =>
-  card(
-    { title: name, note: t('services.sharded', { sharding }) },
-    html` ${table(shards, { key: (shard) => shard.service }, [
-        [
-          t('services.shard'),
-          ({ service, replicas }) =>
-            html`<b>${service}</b
-              >${replicas && html`<span class="muted line">${t('services.replicas', { replicas })}</span>`}`,
-        ],
-        ...loadColumns(shards),
-        [t('services.disagreements'), ({ disagreements }) => number(disagreements), 'number'],
-      ])}
-      <details>
-        <summary>${t('services.hotKeys')}</summary>
-        ${table(hotKeys, { key: (hot) => `${hot.key}\n${hot.shard}`, whenEmpty: t('services.noHotKeys') }, [
-          [t('services.key'), ({ key }) => html`<code>${key}</code>`],
-          [t('services.shard'), ({ shard }) => shard],
-          [t('traffic.requests'), ({ requests }) => number(requests), 'number'],
-        ])}
-      </details>`,
-  );
 
 /** @param {import('../app.js').Visit} visit */
-export function servicesPage({ signal }) {
-  const services = poll(signal, SAMPLE_EVERY_MS, () => /** @type {Promise<Service[]>} */ (get('services')));
+export function servicesPage({ signal, history }) {
+  const listing = pagedList(signal, SAMPLE_EVERY_MS, list, SERVICES_PER_PAGE);
   const restore = (/** @type {string} */ name) =>
     toastFailure(send('DELETE', path`services/${name}`).then(() => toast(t('services.restored')))).then(
-      services.refresh,
+      listing.refresh,
     );
-  const cards = (/** @type {Service[]} */ all) =>
-    all.length
-      ? repeat(
-          all,
-          ({ name }) => name,
-          (service) => ('shards' in service ? sharded(service) : balanced(service, restore)),
-        )
-      : empty(t('services.none'));
-  return () => html`${pageHead(t('page.services'), t('services.summary'))}${loaded(services, cards)}`;
+  const controls = drainControls(listing.refresh);
+  const instancesCard = instanceCards(controls, restore);
+
+  /** @param {Listing} listing */
+  function cards({ rows, drains, q }) {
+    const cardOf = (/** @type {Service} */ service) => {
+      if ('shards' in service) return shardsCard(service);
+      const found = service.instances.filter(({ uri }) => `${service.name}\n${uri}`.toLowerCase().includes(q));
+      return instancesCard(service, found, drains);
+    };
+    return html`${rows.length ? repeat(rows, ({ name }) => name, cardOf) : empty(t('services.none'))}
+    ${controls.unlistedCard(drains)}`;
+  }
+
+  return () =>
+    html`${pageHead(t('page.services'), t('services.summary'), listing.search(t('services.search')))}
+    ${outageNotice(history.data?.overview)}${listing.view(cards)}`;
 }

@@ -5,6 +5,7 @@ const PATHS = {
   routes: 'M3 12h5c4 0 3-6 7-6h6M8 12c4 0 3 6 7 6h6M18 3l3 3-3 3M18 15l3 3-3 3',
   protection: 'M12 3l8 3v6c0 4-3 7.5-8 9-5-1.5-8-5-8-9V6zM9 12l2 2 4-4',
   services: 'M4 4h16v6H4zM4 14h16v6H4zM8 7h.01M8 17h.01',
+  live: 'M4 6h16M4 12h16M4 18h9M18 18h.01',
   consumers: 'M9 4a4 4 0 1 0 0 8 4 4 0 0 0 0-8M2 21c0-8 14-8 14 0M17 5c3 1 3 5 0 6M19 15c2 1 3 3 3 6',
   links: 'M9 15l6-6M11 6l1.5-1.5a5 5 0 0 1 7 7L18 13M13 18l-1.5 1.5a5 5 0 0 1-7-7L6 11',
   wall: 'M3 4h18v13H3zM8 21h8M7 13l3-3 3 2 4-4',

@@ -4,7 +4,7 @@ import { html, nothing } from '../libraries.js';
 import { button, languageButton } from './controls.js';
 import { icon } from './icons.js';
 
-/** @typedef {'overview' | 'routes' | 'protection' | 'services' | 'consumers' | 'links'} Section */
+/** @typedef {'overview' | 'routes' | 'protection' | 'services' | 'live' | 'consumers' | 'links'} Section */
 
 export const brand = () => html`<span class="brand"><img src="dashboard/logo.svg" alt="" />Tidegate</span>`;
 

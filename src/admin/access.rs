@@ -140,7 +140,7 @@ struct Tokens {
 #[derive(Clone, Serialize, ToSchema)]
 #[schema(as = Caller)]
 pub struct TokenHolder {
-    name: String,
+    pub name: String,
     pub access: Access,
 }
 

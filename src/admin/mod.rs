@@ -11,6 +11,7 @@ mod clients;
 mod consumers;
 mod dashboard;
 mod description;
+mod drains;
 mod error;
 mod ids;
 mod limits;
@@ -21,6 +22,7 @@ mod serve;
 mod services;
 mod stats;
 mod status;
+mod tail;
 pub mod token;
 
 use std::sync::Arc;
@@ -54,6 +56,8 @@ fn api(gateway: Arc<Gateway>, token: &Secret) -> Router {
         .merge(bans::routes())
         .merge(breakers::routes())
         .merge(services::routes())
+        .merge(drains::routes())
+        .merge(tail::routes())
         .merge(links::routes())
         .merge(stats::routes())
         .merge(consumers::routes())

@@ -14,8 +14,10 @@ use super::{GatewayState, Permission, Routes};
 use crate::api_error::Result;
 use crate::config::Access;
 use crate::gateway::{FleetNode, Verdict};
+use crate::redis::OnFailure;
 use crate::telemetry::Traffic;
-use crate::telemetry::metrics::{CONNECTIONS, LATENCY_BUCKETS};
+use crate::telemetry::histogram::{FINE_BOUNDS, in_seconds};
+use crate::telemetry::metrics::CONNECTIONS;
 
 pub fn routes() -> Routes {
     Routes::new()
@@ -28,12 +30,15 @@ pub fn routes() -> Routes {
 struct Overview {
     time: Timestamp,
     node: FleetNode,
-    /// Of all present routes, and of requests that matched none.
+    /// Of all requests since the start.
     traffic: Traffic,
     /// The upper ends of the buckets of `traffic.latency`, in seconds. The last bucket has none.
     latency_bounds: Vec<f64>,
     connections: i64,
     redis: Option<Dependency>,
+    /// What limits do while Redis is down: `local`, `allow` or `deny`.
+    #[schema(value_type = Option<String>)]
+    on_redis_failure: Option<OnFailure>,
     /// Absent until something has needed it.
     database: Option<Dependency>,
     /// Only a token with full access gets the text of its problems.
@@ -46,6 +51,8 @@ struct Overview {
 struct Dependency {
     place: String,
     up: bool,
+    /// False for a SQLite file, which is this gateway's own.
+    shared: bool,
     error: Option<String>,
 }
 
@@ -61,31 +68,28 @@ async fn overview(
     State(gateway): GatewayState,
     Extension(holder): Extension<TokenHolder>,
 ) -> Json<Overview> {
-    let table = gateway.table();
     let protection = &gateway.runtime.protection;
     let database = &gateway.runtime.database;
-    let mut traffic = Traffic::default();
-    for route in &table.routes {
-        route.meter.add_to(&mut traffic);
-    }
-    table.unrouted.add_to(&mut traffic);
     let redis = protection.limits.redis.as_ref();
     let outage = database.outage();
     let last_reload = gateway.last_reload();
     Json(Overview {
         time: Timestamp::now(),
         node: gateway.describe_node(),
-        traffic,
-        latency_bounds: LATENCY_BUCKETS.into(),
+        traffic: gateway.traffic.read(),
+        latency_bounds: FINE_BOUNDS.map(in_seconds).into(),
         connections: CONNECTIONS.get(),
         redis: redis.map(|redis| Dependency {
             place: redis.settings.place(),
             up: redis.is_up(),
+            shared: true,
             error: redis.outage(),
         }),
+        on_redis_failure: redis.map(|redis| redis.settings.on_failure),
         database: (database.if_open().is_some() || outage.is_some()).then(|| Dependency {
             place: database.settings.url.to_string(),
             up: outage.is_none(),
+            shared: database.is_shared(),
             error: outage,
         }),
         last_reload: if holder.access == Access::Full {

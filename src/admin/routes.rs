@@ -61,8 +61,6 @@ impl RouteView {
             meter,
             ..
         } = route;
-        let mut traffic = Traffic::default();
-        meter.add_to(&mut traffic);
         Self {
             id: description.route_id.clone(),
             uri: description.uri.clone(),
@@ -70,7 +68,7 @@ impl RouteView {
             filters: description.filters.clone(),
             limiters: limiters.iter().map(|rule| rule.name.to_string()).collect(),
             shared: description.is_shared,
-            traffic,
+            traffic: meter.traffic(),
         }
     }
 }

@@ -6,7 +6,6 @@ use utoipa_axum::routes;
 
 use super::{ApiError, GatewayState, Permission, Routes};
 use crate::api_error::Result;
-use crate::gateway::Gateway;
 use crate::upstream::Upstream;
 use crate::upstream::status::{KeyPlace, ServiceStatus};
 
@@ -36,27 +35,19 @@ async fn list(State(gateway): GatewayState) -> Json<Vec<ServiceStatus>> {
     )
 }
 
-fn find(gateway: &Gateway, name: &str) -> Result<Upstream> {
-    let table = gateway.table();
-    let found = [true, false]
-        .into_iter()
-        .find_map(|is_tls| table.services.get(&(name.to_owned(), is_tls)).cloned());
-    found.ok_or_else(|| ApiError::not_found(format!("there is no service `{name}`")))
-}
-
 /// One service
 #[utoipa::path(get, path = "/api/services/{name}", tag = "services", responses((status = OK, body = ServiceStatus)))]
 async fn show(
     State(gateway): GatewayState,
     Path(name): Path<String>,
 ) -> Result<Json<Option<ServiceStatus>>> {
-    Ok(Json(find(&gateway, &name)?.status()))
+    Ok(Json(gateway.service(&name)?.status()))
 }
 
 /// End a service's ejections on this gateway
 #[utoipa::path(delete, path = "/api/services/{name}", tag = "services", params(("name" = String, Path)), responses((status = OK, body = ServiceStatus)))]
 async fn reset(state: GatewayState, name: Path<String>) -> Result<Json<Option<ServiceStatus>>> {
-    find(&state, &name)?.clear_ejections();
+    state.service(&name)?.clear_ejections();
     show(state, name).await
 }
 
@@ -67,7 +58,7 @@ async fn look_up(
     State(gateway): GatewayState,
     Path((name, key)): Path<(String, String)>,
 ) -> Result<Json<KeyPlace>> {
-    let Upstream::Shards(shards) = find(&gateway, &name)? else {
+    let Upstream::Shards(shards) = gateway.service(&name)? else {
         return Err(ApiError::not_found(format!("`{name}` has no shards")));
     };
     shards

@@ -16,7 +16,9 @@ use super::error::Details;
 use super::{ApiError, GatewayState, Permission, Routes};
 use crate::config::Provenance;
 use crate::gateway::{Gateway, Verdict};
-use crate::telemetry::{SpringTimer, metrics};
+use crate::telemetry::exposition::Family;
+use crate::telemetry::{RouteMeter, SpringTimer, metrics};
+use crate::upstream::render_instance_metrics;
 
 /// These need no token.
 pub fn probes() -> OpenApiRouter<Arc<Gateway>> {
@@ -66,9 +68,22 @@ async fn scrape(State(gateway): GatewayState) -> impl IntoResponse {
     } else {
         String::new()
     };
+    let mut watchers = Family::new(
+        "tidegate_tail_watchers",
+        "gauge",
+        "Watches of live requests",
+    );
+    watchers.add(&[], gateway.tail.watcher_count());
+    let parts = [
+        metrics::render(),
+        RouteMeter::render_latency(gateway.runtime.meters()),
+        render_instance_metrics(&table.services),
+        watchers.into_text(),
+        spring_metrics,
+    ];
     (
         [(header::CONTENT_TYPE, prometheus::TEXT_FORMAT)],
-        metrics::render() + &spring_metrics,
+        parts.concat(),
     )
 }
 

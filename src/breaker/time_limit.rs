@@ -42,5 +42,6 @@ pub async fn run_within(
         })
     };
     overdue.store(false, Relaxed);
+    request.ctx.attempts.end(&outcome);
     outcome
 }

@@ -11,7 +11,9 @@ mod limits_report;
 mod links;
 mod output;
 mod script;
+mod services;
 mod shards;
+mod tail;
 
 use std::path::PathBuf;
 use std::process::ExitCode;
@@ -195,6 +197,22 @@ enum Command {
         #[command(flatten)]
         admin: AdminArgs,
     },
+    /// Show the requests of a running gateway as they end
+    #[command(after_help = tail::EXAMPLES)]
+    Tail {
+        #[command(flatten)]
+        arguments: tail::Arguments,
+        #[command(flatten)]
+        admin: AdminArgs,
+    },
+    /// List the instances of a running gateway with their health and failures, or drain one
+    #[command(after_help = services::EXAMPLES)]
+    Services {
+        #[command(subcommand)]
+        command: Option<services::Command>,
+        #[command(flatten)]
+        admin: AdminArgs,
+    },
     /// Compare how two files spread keys over shards
     #[command(
         subcommand,
@@ -289,6 +307,12 @@ impl Command {
             }
             Self::Usage { report, admin } => {
                 report.run(&Admin::find(admin, options)?, options).await
+            }
+            Self::Tail { arguments, admin } => {
+                arguments.run(&Admin::find(admin, options)?, options).await
+            }
+            Self::Services { command, admin } => {
+                services::run(command, &Admin::find(admin, options)?, options).await
             }
             Self::Shards(command) => command.run(options),
             Self::Script(command) => command.run(options).await,

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use http::HeaderName;
+use log::LevelFilter;
 
 use super::{FromText, Secret, Section, Size, WholeMatch, spring};
 use crate::message::error_format::ErrorFormat;
@@ -52,6 +53,7 @@ pub struct RequestSettings {
     pub https_redirect: HttpsRedirect,
     pub rate_limit_headers: bool,
     pub access_log: Option<LogFormat>,
+    pub log_level: LevelFilter,
     /// For requests whose route has none of its own.
     pub error_format: Option<Arc<ErrorFormat>>,
 }
@@ -91,6 +93,24 @@ impl FromText for LogFormat {
     }
 }
 
+impl FromText for LevelFilter {
+    const EXPECTED: &str = "error, warn, info or debug";
+
+    fn parse(text: &str) -> Result<Self, Option<String>> {
+        let levels = [
+            ("error", Self::Error),
+            ("warn", Self::Warn),
+            ("info", Self::Info),
+            ("debug", Self::Debug),
+        ];
+        super::choice(text, &levels)
+    }
+
+    fn to_text(&self) -> Option<String> {
+        Some(self.as_str().to_ascii_lowercase())
+    }
+}
+
 #[derive(Clone, PartialEq)]
 pub struct AdminSettings {
     pub address: SocketAddr,
@@ -114,6 +134,11 @@ impl Settings {
     /// The keys of `server` that others read must have been asked for already.
     pub fn read(root: &Section, server: &Section, gateway: &Section) -> Self {
         let access_log = root.section("access-log");
+        let mut log = root.section("log");
+        // A Spring application may keep keys of its own there.
+        if root.has("spring") {
+            log = log.lenient();
+        }
         let in_kubernetes = std::env::var_os("KUBERNETES_SERVICE_HOST").is_some();
         let timeout = |key, seconds| {
             let timeout = server.or(key, Duration::from_secs(seconds));
@@ -197,6 +222,7 @@ impl Settings {
             trusted_pattern: gateway.optional("trusted-proxies"),
             client_id_header: server.optional("client-id-header"),
             rate_limit_headers: server.or("rate-limit-headers", true),
+            log_level: log.or("level", LevelFilter::Info),
             access_log: access_log
                 .or("enabled", true)
                 .then_some(access_log.or("format", LogFormat::Json)),

@@ -96,6 +96,7 @@ impl FleetSync {
             .size
             .on_count(before, reply.nodes, reply.was_missing, now);
         if size != before {
+            log::debug!("Redis lists {size} gateways, where there were {before}");
             limits.saves.fleet.set();
         }
         limits.set_nodes(size);
@@ -194,6 +195,11 @@ async fn reconcile(fleet: &Fleet, redis: &Redis, time: i64) -> Option<()> {
     let waiting_ids = fleet.outbox.ids();
     missing.retain(|own| is_absent(own, &waiting_ids));
 
+    log::debug!(
+        "compared bans and forced breakers with Redis, which has {} and lacks {}",
+        stored_ids.len(),
+        missing.len()
+    );
     warn_of_missing(&missing, redis, time);
     for own in missing {
         fleet.outbox.write_back(own);

@@ -27,6 +27,14 @@ pub struct FleetNode {
     shared_routes_version: i64,
     routes: usize,
     last_reload_failed: bool,
+    /// A fingerprint of the instances that it has drained. A release that cannot drain has none.
+    pub(super) drains: Option<String>,
+}
+
+impl FleetNode {
+    pub(super) fn name(&self) -> String {
+        format!("{} ({})", self.host, self.address)
+    }
 }
 
 impl Gateway {
@@ -50,6 +58,7 @@ impl Gateway {
             configuration: table.files.fingerprint(),
             shared_routes_version: table.files.shared_routes.version,
             routes: table.routes.len(),
+            drains: Some(self.drains_fingerprint()),
             last_reload_failed: self
                 .last_reload
                 .lock()
@@ -61,7 +70,9 @@ impl Gateway {
     pub async fn keep_listed(&self) {
         loop {
             self.report().await.ok();
-            tokio::time::sleep(REPORT_INTERVAL).await;
+            tokio::time::timeout(REPORT_INTERVAL, self.has_news.notified())
+                .await
+                .ok();
         }
     }
 

@@ -2,9 +2,10 @@
 //!
 //! A request passes `intake` before its route, and `answer` after it. `explain` takes one the same way and calls
 //! nothing. `file` and `reload` replace the table, `shared_routes` and `routes_copy` add the routes of the database, and
-//! `fleet` tells the other gateways of this one.
+//! `fleet` tells the other gateways of this one. `drains` keeps instances out of use on all of them.
 
 mod answer;
+mod drains;
 mod explain;
 mod file;
 mod first_load;
@@ -23,6 +24,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use arc_swap::{ArcSwap, ArcSwapOption};
 
 pub use answer::{busy_response, finish};
+pub use drains::{DrainOrder, DrainOutcome, DrainRequest};
 pub use explain::{Explanation, Question};
 pub use file::{ConfigFile, ConfigLocation};
 pub use fleet::FleetNode;
@@ -30,10 +32,14 @@ pub use intake::new_request_id;
 pub use reload::Verdict;
 pub use shared_routes::MAX_SHARED_ROUTES_SIZE;
 
+use self::drains::Drains;
 use self::routes_copy::RoutesCopy;
+use crate::api_error::{ApiError, Result};
 use crate::remote::{RemoteSources, Snapshot};
 use crate::route::{Compiled, Runtime, Startup, Table};
-use crate::telemetry::Tracer;
+use crate::telemetry::tail::Tail;
+use crate::telemetry::{Tracer, TrafficMeter};
+use crate::upstream::Upstream;
 use crate::wire::ServerTls;
 
 pub struct Gateway {
@@ -42,6 +48,12 @@ pub struct Gateway {
     /// The latest that a file has had, since the port speaks TLS until a restart.
     pub tls: ArcSwapOption<ServerTls>,
     pub tracer: Option<Tracer>,
+    /// Of all requests since the start, whatever has become of their routes.
+    pub traffic: TrafficMeter,
+    pub tail: Arc<Tail>,
+    drains: Drains,
+    /// Brings the next report to the fleet forward.
+    has_news: tokio::sync::Notify,
     table: ArcSwap<Table>,
     source: ConfigLocation,
     /// Held while a table is made, so that those take turns.
@@ -61,6 +73,10 @@ impl Gateway {
         Self {
             tls: ArcSwapOption::new(compiled.table.tls.clone()),
             tracer: None,
+            traffic: TrafficMeter::default(),
+            tail: Arc::default(),
+            drains: Drains::default(),
+            has_news: tokio::sync::Notify::new(),
             routes_copy: RoutesCopy::of(&compiled.runtime.database.settings.url),
             startup: compiled.startup,
             runtime: compiled.runtime,
@@ -78,6 +94,16 @@ impl Gateway {
 
     pub fn table(&self) -> Arc<Table> {
         self.table.load_full()
+    }
+
+    /// One that a route calls as `lb:https://` is given in that form.
+    pub fn service(&self, name: &str) -> Result<Upstream> {
+        let table = self.table();
+        let find = |is_tls| table.services.get(&(name.to_owned(), is_tls)).cloned();
+        find(true).or_else(|| find(false)).ok_or_else(|| {
+            let known = table.services.keys().map(|(name, _)| name.as_str());
+            ApiError::no_such("service", name, known)
+        })
     }
 
     pub fn is_ready(&self) -> bool {

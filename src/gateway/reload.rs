@@ -11,6 +11,7 @@ use super::{ConfigFile, Gateway, first_load, shared_routes};
 use crate::config::{Problem, RemoteConfig, Report, SharedRoutes};
 use crate::remote::{Preference, Snapshot, SourceHealth};
 use crate::route::{self, Compiled, Rejected, Table};
+use crate::telemetry::logger;
 use crate::telemetry::metrics::{LAST_RELOAD_FAILED, RELOADS, ROUTES};
 use crate::upstream::Upstream;
 
@@ -87,6 +88,7 @@ fn in_words(problems: &[Problem], outcome: &str) -> String {
 impl Gateway {
     /// Reads the files and asks the remote sources again.
     pub async fn reload(&self) -> Verdict {
+        log::debug!("reloading, since that was asked for");
         self.remote_sources.refresh().await;
         self.load(&mut *self.file.lock().await).await
     }
@@ -115,6 +117,12 @@ impl Gateway {
             let mut file = self.file.lock().await;
             let has_remote_change = self.remote_sources.take_change();
             if file.has_settled_change() || has_remote_change {
+                let what = if has_remote_change {
+                    "a remote document"
+                } else {
+                    "a file"
+                };
+                log::debug!("reloading, since {what} has changed");
                 self.load(&mut file).await;
             }
         }
@@ -181,6 +189,7 @@ impl Gateway {
 
     /// Tells the parts that work in the background about a table that is going into use.
     pub fn announce(&self, table: &Table) {
+        logger::set_level(table.settings.log_level);
         ROUTES.set(table.routes.len() as i64);
         table.services.values().for_each(Upstream::announce);
         if table.takes_consumer_keys {
@@ -198,6 +207,9 @@ impl Gateway {
     pub(super) async fn publish(&self, table: Table) {
         self.runtime.instances.warm_up().await;
         self.announce(&table);
+        if log::log_enabled!(log::Level::Debug) {
+            log_changes(&self.table(), &table);
+        }
         self.tls.store(table.tls.clone().or(self.tls.load_full()));
         self.table.store(Arc::new(table));
     }
@@ -261,6 +273,36 @@ impl Gateway {
         self.publish(compiled.table).await;
         self.remote.store(remote);
         Verdict::applied(routes, needs_restart, compiled.warnings)
+    }
+}
+
+/// Only paths and ids, since any value may be a secret.
+fn log_changes(before: &Table, after: &Table) {
+    let earlier_stamps = before.files.stamps();
+    for file in after.files.stamps() {
+        if !earlier_stamps.contains(&file) {
+            log::debug!("{} has changed", file.0.display());
+        }
+    }
+    let mut earlier: BTreeMap<_, _> = before
+        .routes
+        .iter()
+        .map(|route| (&route.description.route_id, &route.description))
+        .collect();
+    for new in after.routes.iter().map(|route| &route.description) {
+        let id = &new.route_id;
+        match earlier.remove(id) {
+            None => log::debug!("route {id} is new"),
+            Some(old) if old.uri != new.uri => log::debug!("route {id} has another URI"),
+            Some(old) if old.predicates != new.predicates => {
+                log::debug!("route {id} has other predicates")
+            }
+            Some(old) if old.filters != new.filters => log::debug!("route {id} has other filters"),
+            Some(_) => {}
+        }
+    }
+    for id in earlier.keys() {
+        log::debug!("route {id} is gone");
     }
 }
 

@@ -10,7 +10,8 @@ use http::{HeaderName, HeaderValue, StatusCode};
 use smallvec::SmallVec;
 
 use super::{
-    Body, Failure, Headers, Key, PathAndQuery, RegexBudget, RequestState, Variable, headers,
+    Attempts, Body, Failure, Headers, Key, PathAndQuery, RegexBudget, RequestState, Variable,
+    headers,
 };
 
 /// What the gateway knows about a request besides its head and body.
@@ -34,6 +35,7 @@ pub struct Context {
     pub(crate) principal: Option<Arc<Principal>>,
     /// Ids of the upstream instances that this request has been sent to.
     pub(crate) tried: SmallVec<[u64; 2]>,
+    pub(crate) attempts: Attempts,
     /// What filters keep with the request.
     pub state: RequestState,
     /// Under a time limit: true while that drops a call because the upstream took too long.
@@ -73,6 +75,7 @@ impl Context {
             regex_budget: RegexBudget::default(),
             principal: None,
             tried: SmallVec::new(),
+            attempts: Attempts::default(),
             state: RequestState::default(),
             overdue: None,
             forwards: 0,

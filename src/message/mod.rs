@@ -6,10 +6,11 @@
 //! | `request`, `context`, `state`, `uri`, `header_map` | the two messages, and what is known about a request |
 //! | `body`, `collector`, `body_copy`, `upload`, `memory` | bodies, and the budget for those held in memory |
 //! | `failure`, `error_body`, `grpc` | the gateway's own errors |
-//! | `verdict`, `resend`, `replay` | whether a call failed, whether it may be sent again, and how |
 //! | `facts` | what is known of a caller without its request |
+//! | `verdict`, `resend`, `replay`, `attempts` | whether a call failed, whether it may be sent again, and how; the calls made |
 //! | `path`, `headers`, `key`, `variable`, `template`, `networks`, `regex_budget` | reading and writing the parts of a request |
 
+mod attempts;
 mod body;
 mod body_copy;
 mod chain;
@@ -38,6 +39,7 @@ mod uri;
 mod variable;
 mod verdict;
 
+pub use attempts::{Attempt, Attempts};
 pub use body::{Body, BodyEnd, BodySource, Chunk};
 pub use body_copy::BodyCopy;
 pub use chain::{Around, BoxFuture, Edit, Filter, Next, Outcome, Router, Target};

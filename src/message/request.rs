@@ -58,6 +58,15 @@ impl Request {
         )
     }
 
+    /// One that the gateway sends to another server. Firewalls refuse those that have no `User-Agent`.
+    pub(crate) fn for_own_call(method: Method, uri: PathAndQuery, mut headers: Headers) -> Self {
+        headers.insert_if_absent(
+            "User-Agent",
+            concat!("tidegate/", env!("CARGO_PKG_VERSION")),
+        );
+        Self::of_our_own(method, uri, headers)
+    }
+
     /// The same request from the same caller, with no body and no way back to the client.
     pub(crate) fn duplicate(&self) -> Self {
         let own = &self.ctx;

@@ -32,6 +32,16 @@ pub enum Verdict {
     Unknown,
 }
 
+impl std::fmt::Display for Verdict {
+    fn fmt(&self, out: &mut std::fmt::Formatter) -> std::fmt::Result {
+        match self {
+            Self::Answered(status) => write!(out, "status {}", status.as_u16()),
+            Self::Failed(failure) => write!(out, "{failure}"),
+            Self::Unknown => out.write_str("no verdict"),
+        }
+    }
+}
+
 /// What must be known of a request to judge its call.
 #[derive(Clone, Copy)]
 pub struct Judge {

@@ -171,6 +171,11 @@ impl Runtime {
         }
     }
 
+    /// Those of the routes in use, and of any that a request still holds.
+    pub fn meters(&self) -> Vec<Arc<RouteMeter>> {
+        self.meters.all()
+    }
+
     pub(super) fn meter(&self, route: &str) -> Arc<RouteMeter> {
         self.meters
             .get_or_insert_with(route.to_owned(), || RouteMeter::new(route))

@@ -1,14 +1,15 @@
 //! One request, from its head to the last byte of its answer. All traffic takes this path.
 
 use std::pin::pin;
+use std::time::Duration;
 
 use http::StatusCode;
 
 use crate::config::LogFormat;
 use crate::gateway::{self, Gateway};
-use crate::message::{Body, Failure, Response};
-use crate::telemetry::access_log::{self, Ending, Visitor};
-use crate::telemetry::trace;
+use crate::message::{Body, Failure, Request, Response};
+use crate::telemetry::access_log::{self, Visitor};
+use crate::telemetry::{Ending, Line, trace};
 use crate::wire::{Downstream, Incoming};
 
 pub async fn run(gateway: &Gateway, client: &mut impl Downstream, incoming: &mut Incoming) {
@@ -39,6 +40,7 @@ pub async fn run(gateway: &Gateway, client: &mut impl Downstream, incoming: &mut
     // A body that nothing took will never be read, and the connection should know.
     request.body = Body::default();
     request.ctx.tunnel = None;
+    request.ctx.attempts.end(&outcome);
 
     let failure = outcome.as_ref().err().copied();
     gateway.note_refusal(routed, request, failure);
@@ -59,6 +61,7 @@ pub async fn run(gateway: &Gateway, client: &mut impl Downstream, incoming: &mut
         status,
         failure,
         bytes: 0,
+        took: Duration::ZERO,
     };
     if failure != Some(Failure::ClientGone) {
         let sent = client.send(&request.method, response).await;
@@ -67,22 +70,43 @@ pub async fn run(gateway: &Gateway, client: &mut impl Downstream, incoming: &mut
     }
 
     usage.count_cost(&request.ctx, meter.route_id());
-    let took = request.ctx.started.elapsed();
-    meter.record(&ending, took);
-    if let Some(cause) = request.ctx.fallback_cause {
-        meter.record_fallback(cause, &ending);
-    }
+    let ctx = &request.ctx;
+    ending.took = ctx.started.elapsed();
+    meter.record(ctx, &ending);
+    gateway.traffic.record(ctx, &ending);
     if is_spring {
         meter
             .spring
-            .record(&request.method, ending.status, request.ctx.started, took);
+            .record(&request.method, ending.status, ctx.started, ending.took);
     }
     if let Some(span) = span {
         trace::end(span, request, meter.route_id(), &ending);
     }
-    match visitor {
-        Some(visitor) => access_log::write_combined(request, &visitor, incoming.protocol, &ending),
-        None if log_format.is_some() => access_log::write_json(request, meter.route_id(), &ending),
-        None => {}
+    if let Some(visitor) = visitor {
+        access_log::write_combined(request, &visitor, incoming.protocol, &ending);
+    }
+    let logs_json = log_format == Some(LogFormat::Json);
+    publish_line(gateway, request, meter.route_id(), &ending, logs_json);
+}
+
+/// No line is made of a request that went well, unless it is logged or someone watches.
+fn publish_line(
+    gateway: &Gateway,
+    request: &Request,
+    route: &str,
+    ending: &Ending,
+    logs_json: bool,
+) {
+    let is_failure = ending.shows_failure(&request.ctx);
+    let is_for_tail = is_failure || gateway.tail.is_watched();
+    if !logs_json && !is_for_tail {
+        return;
+    }
+    let line = Line::new(request, route, ending);
+    if logs_json {
+        access_log::write_json(&line);
+    }
+    if is_for_tail {
+        gateway.tail.publish(line, is_failure);
     }
 }

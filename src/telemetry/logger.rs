@@ -12,6 +12,11 @@ pub fn install() {
     }
 }
 
+/// Libraries stay silent at every level.
+pub fn set_level(level: LevelFilter) {
+    log::set_max_level(level);
+}
+
 impl Log for Logger {
     /// Libraries quote what clients and servers sent, which may be secret, so they stay silent.
     /// Pingora's listener is let through for its word on a lack of descriptors.

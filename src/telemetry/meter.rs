@@ -1,20 +1,19 @@
-//! One route's series.
+//! The counts of one route, and of the whole gateway.
 
-use std::time::Duration;
+use std::sync::Arc;
 
-use prometheus::HistogramVec;
-use prometheus::core::Metric;
 use serde::Serialize;
 
-use super::access_log::Ending;
-use super::metrics::{FAILURES, LATENCY, LATENCY_BUCKETS, MIRRORED, REQUESTS, RETRIES};
-use super::{Counters, Series};
-use crate::message::Failure;
+use super::exposition::Family;
+use super::histogram::FineHistogram;
+use super::metrics::{FAILURES, MIRRORED, REQUESTS, RETRIES};
+use super::{Counters, Ending, PerWorker, Series};
+use crate::message::{Context, Failure};
 
 pub struct RouteMeter {
     requests: Counters,
     failures: Counters,
-    latency: Series<HistogramVec>,
+    traffic: TrafficMeter,
     pub retries: Counters,
     pub mirrored: Counters,
     pub spring: super::SpringTimer,
@@ -25,7 +24,7 @@ impl RouteMeter {
         Self {
             requests: Series::new(&REQUESTS, route),
             failures: Series::new(&FAILURES, route),
-            latency: Series::new(&LATENCY, route),
+            traffic: TrafficMeter::default(),
             retries: Series::new(&RETRIES, route),
             mirrored: Series::new(&MIRRORED, route),
             spring: Default::default(),
@@ -37,65 +36,97 @@ impl RouteMeter {
         &self.requests.owner
     }
 
-    pub fn record(&self, ending: &Ending, duration: Duration) {
+    pub fn record(&self, ctx: &Context, ending: &Ending) {
         self.requests.with(&[ending.status.as_str()]).inc();
-        self.latency.with(&[]).observe(duration.as_secs_f64());
+        self.traffic.record(ctx, ending);
         if let Some(failure) = ending.failure {
             self.failures.with(&[failure.reason()]).inc();
         }
-    }
-
-    /// A request that a limiter turned away counts as refused, even if a fallback then served it.
-    pub fn record_fallback(&self, cause: Failure, ending: &Ending) {
-        if cause.is_refusal() && !ending.failure.is_some_and(Failure::is_refusal) {
-            self.failures.with(&[cause.reason()]).inc();
+        if let Some(refusal) = refusal_behind_fallback(ctx, ending) {
+            self.failures.with(&[refusal.reason()]).inc();
         }
     }
 
-    pub fn add_to(&self, traffic: &mut Traffic) {
-        for (status, count) in self.requests.all() {
-            traffic.requests += count.get();
-            if status.starts_with('5') {
-                traffic.errors += count.get();
+    pub fn traffic(&self) -> Traffic {
+        self.traffic.read()
+    }
+
+    /// The latency of the routes that have had a request, in Prometheus's text format.
+    pub fn render_latency(mut meters: Vec<Arc<Self>>) -> String {
+        let mut family = Family::new(
+            "tidegate_request_duration_seconds",
+            "histogram",
+            "From the request's head to the response's end",
+        );
+        meters.sort_by(|a, b| a.route_id().cmp(b.route_id()));
+        for meter in meters {
+            let counts = meter.traffic.sum();
+            if counts.requests > 0 {
+                family.add_histogram(&[("route", meter.route_id())], &counts.latency.coarse());
             }
         }
-        let is_refusal = |reason: &str| {
-            Failure::REFUSALS
-                .iter()
-                .any(|refusal| refusal.reason() == reason)
-        };
-        for (reason, count) in self.failures.all() {
-            if is_refusal(reason) {
-                traffic.refusals += count.get();
-            }
-        }
-        for (_, latency) in self.latency.all() {
-            let metric = latency.metric();
-            let histogram = metric.get_histogram();
-            // Prometheus's buckets are cumulative, and leave out the last, which has no upper end.
-            let buckets = histogram
-                .get_bucket()
-                .iter()
-                .map(|bucket| bucket.cumulative_count());
-            let cumulative = buckets.chain([histogram.get_sample_count()]);
-            let mut below = 0;
-            for (total, up_to_here) in traffic.latency.iter_mut().zip(cumulative) {
-                *total += up_to_here - below;
-                below = up_to_here;
-            }
+        family.into_text()
+    }
+}
+
+/// A request that a limiter turned away counts as refused, even if a fallback then served it.
+fn refusal_behind_fallback(ctx: &Context, ending: &Ending) -> Option<Failure> {
+    ctx.fallback_cause
+        .filter(|cause| cause.is_refusal() && !ending.is_refusal())
+}
+
+#[derive(Default)]
+pub struct TrafficMeter(PerWorker<Counts>);
+
+#[derive(Default)]
+struct Counts {
+    requests: u64,
+    errors: u64,
+    refusals: u64,
+    latency: FineHistogram,
+}
+
+impl TrafficMeter {
+    pub fn record(&self, ctx: &Context, ending: &Ending) {
+        let is_refusal = ending.is_refusal() || refusal_behind_fallback(ctx, ending).is_some();
+        self.0.update(|counts| {
+            counts.requests += 1;
+            counts.errors += u64::from(ending.is_error());
+            counts.refusals += u64::from(is_refusal);
+            counts.latency.observe(ending.took);
+        });
+    }
+
+    fn sum(&self) -> Counts {
+        let mut sum = Counts::default();
+        self.0.for_each(|part| {
+            sum.requests += part.requests;
+            sum.errors += part.errors;
+            sum.refusals += part.refusals;
+            sum.latency.add(&part.latency);
+        });
+        sum
+    }
+
+    pub fn read(&self) -> Traffic {
+        let sum = self.sum();
+        Traffic {
+            requests: sum.requests,
+            errors: sum.errors,
+            refusals: sum.refusals,
+            latency: sum.latency.counts.into(),
         }
     }
 }
 
 /// Counts since the start.
-#[derive(Default, Serialize, utoipa::ToSchema)]
+#[derive(Serialize, utoipa::ToSchema)]
 pub struct Traffic {
     requests: u64,
-    /// Answers with a 5xx.
+    /// Answers with a 5xx, and those that the upstream broke off.
     errors: u64,
     /// Requests that a limiter or a ban turned away.
     refusals: u64,
     /// How many requests fell in each bucket of latency.
-    #[schema(value_type = Vec<u64>)]
-    latency: [u64; LATENCY_BUCKETS.len() + 1],
+    latency: Vec<u64>,
 }

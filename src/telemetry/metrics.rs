@@ -1,16 +1,11 @@
 //! Prometheus metrics. Label values come from the configuration or from fixed lists, never from a client.
+//!
+//! Latency and the series of instances are not in this registry: see `exposition`.
 
 use std::sync::LazyLock;
 
 use prometheus::core::Collector;
-use prometheus::{
-    Gauge, GaugeVec, HistogramOpts, HistogramVec, IntCounter, IntCounterVec, IntGauge, Opts,
-    TextEncoder,
-};
-
-pub const LATENCY_BUCKETS: [f64; 14] = [
-    0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 10.0, 60.0,
-];
+use prometheus::{Gauge, GaugeVec, IntCounter, IntCounterVec, IntGauge, Opts, TextEncoder};
 
 macro_rules! metrics {
     ($($name:ident: $kind:ty = $make:expr;)*) => {
@@ -27,10 +22,6 @@ macro_rules! metrics {
 metrics! {
     REQUESTS: IntCounterVec = counters("tidegate_requests_total", "Requests that have ended", &["route", "status"]);
     FAILURES: IntCounterVec = counters("tidegate_failures_total", "Requests that the gateway failed or refused", &["route", "reason"]);
-    LATENCY: HistogramVec = HistogramVec::new(
-        HistogramOpts::new("tidegate_request_duration_seconds", "From the request's head to the response's end").buckets(LATENCY_BUCKETS.into()),
-        &["route"],
-    );
     CONNECTIONS: IntGauge = IntGauge::new("tidegate_connections", "Open client connections");
     BUFFER_MEMORY: IntGauge = IntGauge::new("tidegate_buffer_memory_bytes", "Bodies held in memory, of max-buffer-memory");
     CONNECTIONS_REFUSED: IntCounter = IntCounter::new("tidegate_connections_refused_total", "Connections over max-connections");
@@ -38,6 +29,7 @@ metrics! {
     RELOADS: IntCounterVec = counters("tidegate_reloads_total", "Reloads of the configuration", &["result"]);
     LAST_RELOAD_FAILED: IntGauge = IntGauge::new("tidegate_last_reload_failed", "1 while the latest reload was rejected");
     LOG_LINES_DROPPED: IntCounter = IntCounter::new("tidegate_log_lines_dropped_total", "Log lines that could not be written in time");
+    SPANS: IntCounterVec = counters("tidegate_spans_total", "Spans sent to the trace collector", &["result"]);
     LIMITER_DECISIONS: IntCounterVec = counters("tidegate_limiter_decisions_total", "Decisions of limiters", &["limiter", "decision", "store"]);
     LIMITER_KEYS: IntGauge = IntGauge::new("tidegate_limiter_keys", "Keys with limiter state in memory");
     LIMITER_BYTES: IntGauge = IntGauge::new("tidegate_limiter_memory_bytes", "Memory that limiter state holds");

@@ -4,7 +4,7 @@ use std::fmt::Display;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 /// Keep one for each thing that is tried over and over, and tell it of every outcome.
-#[derive(Default)]
+#[derive(Debug, Default)]
 pub struct OutageLog {
     is_failing: AtomicBool,
 }

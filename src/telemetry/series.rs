@@ -4,7 +4,7 @@ use std::cell::Cell;
 use std::sync::OnceLock;
 
 use compact_str::CompactString;
-use prometheus::{Gauge, GaugeVec, Histogram, HistogramVec, IntCounter, IntCounterVec};
+use prometheus::{Gauge, GaugeVec, IntCounter, IntCounterVec};
 use smallvec::SmallVec;
 
 /// An owner that no file can name.
@@ -33,7 +33,7 @@ macro_rules! families {
     };
 }
 
-families!(IntCounterVec => IntCounter, GaugeVec => Gauge, HistogramVec => Histogram);
+families!(IntCounterVec => IntCounter, GaugeVec => Gauge);
 
 thread_local! {
     static IS_UNRECORDED: Cell<bool> = const { Cell::new(false) };

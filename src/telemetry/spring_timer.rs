@@ -5,8 +5,9 @@ use std::fmt::Write;
 use std::time::{Duration, Instant};
 
 use http::{Method, StatusCode};
-use parking_lot::Mutex;
-use thread_local::ThreadLocal;
+
+use super::PerWorker;
+use super::exposition::escape_label;
 
 const NAME: &str = "spring_cloud_gateway_requests_seconds";
 /// As in Micrometer, the maximum is that of the last few minutes.
@@ -26,7 +27,7 @@ type Timings = BTreeMap<(&'static str, StatusCode), Timing>;
 
 /// One route's. Each worker has a part of its own.
 #[derive(Default)]
-pub struct SpringTimer(ThreadLocal<Mutex<Timings>>);
+pub struct SpringTimer(PerWorker<Timings>);
 
 #[derive(Default)]
 struct Timing {
@@ -58,23 +59,21 @@ impl SpringTimer {
             .into_iter()
             .find(|known| *known == method.as_str())
             .unwrap_or("UNKNOWN");
-        self.0
-            .get_or_default()
-            .lock()
-            .entry((method, status))
-            .or_default()
-            .add(1, took, took, started + took);
+        self.0.update(|timings| {
+            let timing = timings.entry((method, status)).or_default();
+            timing.add(1, took, took, started + took);
+        });
     }
 
     /// The parts of all workers.
     fn merged(&self, now: Instant) -> Timings {
         let mut all = Timings::new();
-        for part in &self.0 {
-            for (key, timing) in part.lock().iter() {
+        self.0.for_each(|part| {
+            for (key, timing) in part {
                 let total = all.entry(*key).or_default();
                 total.add(timing.count, timing.sum, timing.max_at(now), now);
             }
-        }
+        });
         all
     }
 
@@ -113,10 +112,4 @@ fn labels(route_id: &str, uri: &str, method: &str, status: StatusCode) -> String
     format!(
         r#"{{httpMethod="{method}",httpStatusCode="{code}",outcome="{outcome}",routeId="{id}",routeUri="{uri}",status="{name}"}}"#
     )
-}
-
-fn escape_label(text: &str) -> String {
-    text.replace('\\', r"\\")
-        .replace('"', r#"\""#)
-        .replace('\n', r"\n")
 }

@@ -21,7 +21,7 @@ pub(super) enum Server {
 impl FixedUrl {
     /// Makes a request of the gateway's own, so no forwarding headers are added.
     pub async fn call(&self, method: Method, headers: Headers, body: Body) -> Outcome {
-        let mut request = Request::of_our_own(method, self.target.clone(), headers);
+        let mut request = Request::for_own_call(method, self.target.clone(), headers);
         request.body = body;
         match &self.server {
             Server::Host(client, address) => client.call(address, &mut request).await,

@@ -21,12 +21,14 @@
 //! | `service`, `shard` | health and balancing; sending a key to its shard |
 //! | `state`, `proxy` | what outlives a reload; a route's target |
 //! | `fixed_url`, `url_client`, `service_resolver` | calls to a URL that the file names, or that is known only when a request runs; the file's `services` |
+//! | `metrics` | each instance's series |
 
 mod address;
 mod call;
 mod discovery;
 mod dns;
 mod fixed_url;
+mod metrics;
 mod outbound;
 mod proxy;
 pub mod registry_api;
@@ -42,8 +44,10 @@ pub use address::Endpoint;
 pub use call::{CallSettings, Dialer, HostTable, HttpClient, describe_origin};
 pub use discovery::{Listing, Metadata};
 pub use fixed_url::FixedUrl;
+pub use metrics::render_instance_metrics;
 pub use outbound::{DryRun, Outbound, RecordedCall};
 pub use proxy::{Proxy, Upstream};
+pub use service::DrainedInstances;
 pub use service_resolver::{ServiceResolver, Services};
 pub use state::UpstreamState;
 pub use url_client::UrlClient;

@@ -40,6 +40,15 @@ impl Upstream {
         keys
     }
 
+    /// `instance` is a `HOST:PORT`.
+    pub fn has_instance(&self, instance: &str) -> bool {
+        let mut backends = self
+            .services()
+            .into_iter()
+            .flat_map(|service| service.backends());
+        backends.any(|backend| backend.host_and_port() == instance)
+    }
+
     /// Ends every ejection, and forgets the back-off.
     pub fn clear_ejections(&self) {
         for service in self.services() {

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use super::call::HostTable;
 use super::discovery::DiscoveryState;
-use super::service::ServiceState;
+use super::service::{DrainedInstances, ServiceState};
 use super::shard::ShardState;
 use crate::retained::Retained;
 
@@ -34,6 +34,15 @@ impl UpstreamState {
             }
         };
         tokio::join!(self.hosts.keep_resolving(), sweep);
+    }
+
+    pub fn drained(&self) -> Arc<DrainedInstances> {
+        self.services.drained()
+    }
+
+    /// Once it returns, no new call goes to any of them.
+    pub fn set_drained(&self, drained: Arc<DrainedInstances>) {
+        self.services.set_drained(drained);
     }
 
     /// Rises whenever discovery finds something new.

@@ -106,7 +106,7 @@ impl UrlClient {
     ) -> Result<Response, UrlCallError> {
         let request_for = |target| Request {
             body,
-            ..Request::of_our_own(method, target, headers)
+            ..Request::for_own_call(method, target, headers)
         };
         let scheme = url.split_once("://").map(|(scheme, _)| scheme);
         let outcome = if scheme.is_some_and(|scheme| scheme.eq_ignore_ascii_case("lb")) {

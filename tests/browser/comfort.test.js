@@ -114,6 +114,7 @@ scenario('every page fits a phone, in the dark and in Chinese, with its controls
     routes: 'Path=/hello',
     protection: '127.0.0.1',
     services: 'user-service',
+    live: '实时请求',
     links: '/s/demo',
     'link?code=demo': '每日访问',
     wall: '最近 7 天',

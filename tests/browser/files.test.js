@@ -57,7 +57,7 @@ test('counters become rates and percentiles, unless they went back', async () =>
   assert.deepEqual([perSecond(interval, 'requests'), perSecond(interval, 'errors')], [10, 2]);
   assert.deepEqual(
     [0.2, 0.5, 0.99].map((share) => percentile(interval, [1, 5], share)),
-    [0.5, 2, 5],
+    [0.5, 3, 5],
   );
   assert.equal(percentile(between(after, after, 2), [1, 5], 0.5), null);
   assert.equal(between(after, before, 2), undefined);

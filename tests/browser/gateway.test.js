@@ -23,7 +23,9 @@ scenario('the overview follows traffic, the fleet, a failed reload and an outage
   gateway.configure({ ...settings, routes: [route('typo', ['TokenBuckit=1/s'])] });
   await shows(page.getByRole('alert'), 'The last reload failed', 'TokenBuckit');
   await redis.stop();
-  await shows(card(page, 'Redis'), 'Unavailable');
+  await shows(card(page, 'Redis'), 'Unavailable', 'its share of each limit');
+  await shows(card(page, 'Fleet'), 'There may be others');
+  assert.equal(await row(page, 'Different configuration').count(), 0);
 });
 
 scenario('routes show their filters in order, and page, search and explain', async (test) => {
@@ -117,5 +119,5 @@ scenario('the adaptive limit is plotted, and services show health and the load o
   await shows(row(card(page, 'tenants'), 'west'), '25%');
   await shows(row(card(page, 'users'), dead), 'Ejected');
   await press(page, 'End ejections: users');
-  await shows(row(card(page, 'users'), dead), /Healthy|Returning/);
+  await shows(row(card(page, 'users'), dead), /Failing|Unconfirmed/);
 });

@@ -185,7 +185,11 @@ fn commands_that_print_data_print_json() {
 
 #[test]
 fn the_board_and_the_alerts_use_only_metrics_that_exist() {
-    let exported = include_str!("../../src/telemetry/metrics.rs");
+    let exported = concat!(
+        include_str!("../../src/telemetry/metrics.rs"),
+        include_str!("../../src/telemetry/meter.rs"),
+        include_str!("../../src/upstream/metrics.rs"),
+    );
     for text in [
         include_str!("../../deploy/grafana.json"),
         include_str!("../../deploy/alerts.yaml"),
@@ -200,6 +204,18 @@ fn the_board_and_the_alerts_use_only_metrics_that_exist() {
             assert!(exported.contains(&format!("\"{family}\"")), "{name}");
         }
     }
+}
+
+/// A mount of one file goes on showing the old one once an editor has replaced it.
+#[test]
+fn compose_mounts_the_folder_of_the_file() {
+    let compose: Value = serde_yaml::from_str(include_str!("../../deploy/compose.yaml")).unwrap();
+    let mount = compose["services"]["gateway"]["volumes"][0]
+        .as_str()
+        .unwrap();
+    let folder = mount.strip_suffix(":/etc/tidegate:ro").unwrap();
+    let deploy = std::path::Path::new(env!("CARGO_MANIFEST_DIR")).join("deploy");
+    assert!(deploy.join(folder).join("gateway.yaml").is_file());
 }
 
 #[test]

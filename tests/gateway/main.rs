@@ -25,6 +25,7 @@ mod include;
 mod limiters;
 mod links;
 mod login;
+mod observing;
 mod outage;
 mod parsers;
 mod project;

@@ -9,6 +9,7 @@ const MARK: &str = "planted";
 const READER: &str = "Authorization: Bearer planted-reader-token";
 
 const ROUTES: &str = r#"
+log: {level: debug}
 x-anchors: {word: &anchored planted-anchor}
 app: {word: planted-by-reference, pwd: planted-pwd, signing-key: planted-signing, conn: "A=b;AccountKey=planted-conn"}
 admin:

@@ -46,7 +46,7 @@ fn trace_context_passes_through_and_sampled_spans_are_exported() {
     let resources = ExportTraceServiceRequest::decode(&export.body[..])
         .unwrap()
         .resource_spans;
-    let [span] = &resources[0].scope_spans[0].spans[..] else {
+    let [attempt, span] = &resources[0].scope_spans[0].spans[..] else {
         panic!("{resources:?}")
     };
     assert_eq!(export.target(), "/v1/traces");
@@ -57,9 +57,10 @@ fn trace_context_passes_through_and_sampled_spans_are_exported() {
         format!(
             "00-{}-{}-01",
             hex::encode(&span.trace_id),
-            hex::encode(&span.span_id)
+            hex::encode(&attempt.span_id)
         )
     );
+    assert_eq!(attempt.parent_span_id, span.span_id);
     assert_eq!(hex::encode(&span.parent_span_id), PARENT);
     assert!(
         export.text().contains("edge")

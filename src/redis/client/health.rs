@@ -26,6 +26,10 @@ impl Redis {
             ""
         };
         let cause = format!("{error}{hint}");
+        log::debug!(
+            "a call to Redis at {} failed: {cause}",
+            self.place_of(server)
+        );
         if server.fail(generation, cause.clone()) {
             let meanwhile = match self.settings.on_failure {
                 OnFailure::Local => "this node enforces its share of each limit",

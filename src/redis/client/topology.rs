@@ -23,6 +23,7 @@ impl Redis {
             self.fail(server, generation, &error);
             return None;
         }
+        log::debug!("connected to Redis at {}", self.place_of(server));
         Some(generation)
     }
 
@@ -38,9 +39,12 @@ impl Redis {
         match within(self.settings.connect_timeout, self.fetch_slots(&layout)).await {
             Ok(ranges) => {
                 self.layout.store(Arc::new(layout.updated(ranges)));
+                let masters = self.layout.load().masters.len();
+                log::debug!("the Redis Cluster has told its layout, with {masters} masters");
                 self.update_steady();
             }
             Err(error) => {
+                log::debug!("cannot get the layout of the Redis Cluster: {error}");
                 // Masters that are known report their own outages.
                 if let Some(unknown) = layout
                     .masters

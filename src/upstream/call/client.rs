@@ -2,16 +2,18 @@
 
 use std::sync::{Arc, OnceLock};
 
-use http::Method;
+use http::{Method, header};
 use quick_cache::sync::Cache;
 
 use super::host::Host;
 use super::{CallSettings, NO_INSTANCE, note_sign_in};
-use crate::message::{Body, Headers, Outcome, Request};
+use crate::config::FromText;
+use crate::message::{Body, Headers, Outcome, Request, Response};
 use crate::upstream::address::{Address, Endpoint};
 
 /// Hosts whose addresses and connections one client keeps.
 const MAX_HOSTS: usize = 256;
+const MAX_REDIRECTS: usize = 3;
 
 /// Only the first call to a name waits for its lookup.
 pub struct HttpClient {
@@ -36,9 +38,28 @@ impl HttpClient {
         self.call(&endpoint.address, request).await
     }
 
-    /// Makes a request of the gateway's own.
+    /// Fetches a document for the gateway itself. It follows a few redirects, but none from HTTPS to HTTP, and
+    /// `headers` go only to the first address.
     pub async fn get(&self, endpoint: &Endpoint, headers: Headers) -> Outcome {
-        let mut request = Request::of_our_own(Method::GET, endpoint.target.clone(), headers);
+        let mut response = self.get_once(endpoint, headers.clone()).await?;
+        let mut moved: Option<Endpoint> = None;
+        for _ in 0..MAX_REDIRECTS {
+            let Some(next) = redirect_target(moved.as_ref().unwrap_or(endpoint), &response) else {
+                break;
+            };
+            let headers = if next.address == endpoint.address {
+                headers.clone()
+            } else {
+                Headers::default()
+            };
+            response = self.get_once(&next, headers).await?;
+            moved = Some(next);
+        }
+        Ok(response)
+    }
+
+    async fn get_once(&self, endpoint: &Endpoint, headers: Headers) -> Outcome {
+        let mut request = Request::for_own_call(Method::GET, endpoint.target.clone(), headers);
         self.call(&endpoint.address, &mut request).await
     }
 
@@ -50,7 +71,7 @@ impl HttpClient {
         headers: Headers,
         body: Body,
     ) -> Outcome {
-        let mut request = Request::of_our_own(method, endpoint.target.clone(), headers);
+        let mut request = Request::for_own_call(method, endpoint.target.clone(), headers);
         request.body = body;
         self.call(&endpoint.address, &mut request).await
     }
@@ -69,5 +90,36 @@ impl HttpClient {
             .await?;
         note_sign_in(request);
         self.caller.send(&host, request).await
+    }
+}
+
+fn redirect_target(from: &Endpoint, response: &Response) -> Option<Endpoint> {
+    if !matches!(response.status.as_u16(), 301..=303 | 307 | 308) {
+        return None;
+    }
+    let location = response.headers.get(header::LOCATION)?.to_str()?;
+    let base = url::Url::parse(&format!("{}{}", from.address, from.target)).ok()?;
+    let next = Endpoint::parse(base.join(location).ok()?.as_str()).ok()?;
+    (next.address.is_tls || !from.address.is_tls).then_some(next)
+}
+
+#[cfg(test)]
+mod tests {
+    use http::StatusCode;
+
+    use super::*;
+
+    #[test]
+    fn a_redirect_never_leads_from_https_to_http() {
+        let from = Endpoint::parse("https://id.test/keys").unwrap();
+        for (location, is_followed) in [
+            ("/moved", true),
+            ("https://cdn.test/keys", true),
+            ("http://id.test/keys", false),
+        ] {
+            let mut response = Response::empty(StatusCode::FOUND);
+            response.headers.insert(header::LOCATION, location);
+            assert_eq!(redirect_target(&from, &response).is_some(), is_followed);
+        }
     }
 }

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
+use compact_str::{CompactString, ToCompactString};
 use http::HeaderValue;
 use rustls::pki_types::ServerName;
 
@@ -41,6 +42,8 @@ impl HostTable {
 
 pub struct Host {
     pub address: Address,
+    /// The address as logs show it.
+    pub name: CompactString,
     pub origin: Origin,
     /// Its `Host` header.
     pub header: HeaderValue,
@@ -57,6 +60,7 @@ impl Host {
         let known = address.ip().map(|ip| SocketAddr::new(ip, address.port));
         Self {
             address: address.clone(),
+            name: address.to_compact_string(),
             origin: Origin::new(Vec::from_iter(known), address.is_tls.then_some(tls_name)),
             header: headers::text_value(&address.authority()),
             lookup: Lookup::new(resolver.clone()),
@@ -78,6 +82,7 @@ impl BackgroundTask for Host {
         let ending = if self.address.is_absolute { "." } else { "" };
         match self.lookup.addresses(&format!("{name}{ending}")).await {
             Ok((ips, ttl)) => {
+                log::debug!("upstream {name} resolves to {ips:?}; the next lookup is in {ttl:?}");
                 let with_port = |ip| SocketAddr::new(ip, self.address.port);
                 self.origin
                     .move_to(ips.into_iter().map(with_port).collect());
@@ -86,6 +91,7 @@ impl BackgroundTask for Host {
                 ttl
             }
             Err(error) => {
+                log::debug!("the lookup of upstream {name} failed: {error}");
                 DISCOVERY_ERRORS.with_label_values(&["dns"]).inc();
                 self.outage
                     .failed(format_args!("cannot resolve upstream {name}: {error}"));

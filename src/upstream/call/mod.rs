@@ -16,6 +16,7 @@ use super::outbound::Outbound;
 use super::tasks::BackgroundTask;
 use crate::config::{Section, Timeouts};
 use crate::message::{Context, Judge, Outcome, Request, headers};
+use crate::telemetry::trace;
 use crate::wire::{self, ClientTls, Dial};
 
 /// Stands in a request's `tried` for a host that belongs to no service.
@@ -133,13 +134,16 @@ impl CallSettings {
 
     async fn call(&self, host: &Host, request: &mut Request, keeps_connection: bool) -> Outcome {
         request.headers.insert_if_absent("Host", &host.header);
+        trace::begin_attempt(request);
+        request.ctx.attempts.begin(&host.name);
         let dial = Dial {
             origin: &host.origin,
             tls: &self.dialer.tls,
             timeouts: self.timeouts,
             keeps_connection,
         };
-        if let Some(response) = self.dialer.outbound.intercept(&host.address, request) {
+        let outcome = if let Some(response) = self.dialer.outbound.intercept(&host.address, request)
+        {
             Ok(response)
         } else if self.calls_over_http2(&request.ctx) {
             let judge = Judge::of(request);
@@ -147,7 +151,9 @@ impl CallSettings {
             outcome.map_err(|failure| judge.attribute(failure))
         } else {
             wire::http1::send(dial, request).await
-        }
+        };
+        request.ctx.attempts.end(&outcome);
+        outcome
     }
 }
 

@@ -157,6 +157,10 @@ impl Consul {
             parameters.push((mode, "true"));
         }
         let (response, next_index) = self.client.get(path, &parameters, cursor).await?;
+        if response.status == http::StatusCode::FORBIDDEN {
+            let hint = self.client.access_hint();
+            return Err(format!("it answered {}; {hint}", response.status));
+        }
         let json = self.client.api.json(response).await?;
         let delay = if next_index.is_some() {
             WATCH_DELAY
@@ -173,6 +177,11 @@ impl Consul {
 
 #[async_trait]
 impl Provider for Consul {
+    /// It leaves out what a caller may not see, and still answers 200.
+    fn hint_when_empty(&self) -> Option<&'static str> {
+        Some(self.client.access_hint())
+    }
+
     async fn members(&self, service: &str, cursor: u64) -> Result<Snapshot<Member>, String> {
         let Settings {
             tags,

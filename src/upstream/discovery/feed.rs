@@ -1,7 +1,7 @@
 //! Follows one service in one registry, and keeps the last good list of its instances.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
 use async_trait::async_trait;
@@ -34,6 +34,7 @@ pub struct PollState {
     cursor: AtomicU64,
     error: Mutex<Option<String>>,
     outage: OutageLog,
+    has_answered: AtomicBool,
 }
 
 impl PollState {
@@ -46,21 +47,35 @@ impl PollState {
     pub(super) fn note<T>(
         &self,
         snapshot: Result<Snapshot<T>, String>,
-        kind: &str,
+        registry: &Registry,
         subject: &str,
     ) -> Option<Snapshot<T>> {
+        let kind = registry.kind;
         *self.error.lock() = snapshot.as_ref().err().cloned();
         match snapshot {
             Ok(snapshot) => {
                 self.outage
                     .succeeded(format_args!("{kind} answers about {subject} again"));
                 self.cursor.store(snapshot.cursor, Relaxed);
+                log::debug!(
+                    "{kind} lists {} for {subject}, and is asked again in {:?}",
+                    snapshot.found.len(),
+                    snapshot.delay
+                );
+                let is_first = !self.has_answered.swap(true, Relaxed);
+                if is_first
+                    && snapshot.found.is_empty()
+                    && let Some(hint) = registry.provider.hint_when_empty()
+                {
+                    log::warn!("{kind} lists nothing for {subject}; {hint}");
+                }
                 Some(snapshot)
             }
             Err(error) => {
                 self.outage.failed(format_args!(
                     "cannot get {subject} from {kind}, so the last list stays: {error}"
                 ));
+                log::debug!("asking {kind} about {subject} failed: {error}");
                 DISCOVERY_ERRORS.with_label_values(&[kind]).inc();
                 None
             }
@@ -106,6 +121,22 @@ impl Feed {
         self.poll.error.lock().clone()
     }
 
+    /// Why the instances in use may not be those that the service has.
+    pub fn hint(&self) -> Option<String> {
+        let source = self.source();
+        if !self.poll.has_answered.load(Relaxed) {
+            return Some(format!("{source} has not answered yet"));
+        }
+        let state = self.state.lock();
+        if state.members.is_empty() {
+            let hint = self.registry.provider.hint_when_empty()?;
+            return Some(format!("{source} lists no instance; {hint}"));
+        }
+        state
+            .empty_since
+            .map(|_| format!("{source} lists no instance, so the last list stays for a while"))
+    }
+
     pub(super) fn metadata(&self) -> Vec<Metadata> {
         Member::metadata_of(&self.state.lock().members)
     }
@@ -146,6 +177,18 @@ impl Feed {
             .filter(|_| !all_fail)
     }
 
+    /// Both lists are in the order of their addresses. Metadata is left out, since it may hold secrets.
+    fn log_changes(&self, before: &[Member], after: &[Member]) {
+        for (these, others, verb) in [(after, before, "joined"), (before, after, "left")] {
+            for Member { address, .. } in these {
+                let found = others.binary_search_by(|other| other.address.cmp(address));
+                if found.is_err() {
+                    log::debug!("{address} has {verb} {} in {}", self.service, self.source());
+                }
+            }
+        }
+    }
+
     fn publish(&self, members: Vec<Member>, hosts: Vec<Arc<Host>>) {
         let mut state = self.state.lock();
         for follower in state.followers.all() {
@@ -157,6 +200,9 @@ impl Feed {
             self.source(),
             members.len()
         );
+        if log::log_enabled!(log::Level::Debug) {
+            self.log_changes(&state.members, &members);
+        }
         state.members = members;
         state._hosts = hosts;
         self.registry.state.note_change();
@@ -177,7 +223,7 @@ impl BackgroundTask for Feed {
             .await;
         let Some(Snapshot {
             mut found, delay, ..
-        }) = self.poll.note(snapshot, self.source(), &self.service)
+        }) = self.poll.note(snapshot, &self.registry, &self.service)
         else {
             return RETRY_INTERVAL;
         };

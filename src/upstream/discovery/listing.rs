@@ -93,7 +93,7 @@ impl BackgroundTask for Listing {
     async fn run_once(self: Arc<Self>) -> Duration {
         let Some(snapshot) = self
             .poll
-            .note(self.names().await, self.registry.kind, "the services")
+            .note(self.names().await, &self.registry, "the services")
         else {
             return RETRY_INTERVAL;
         };

@@ -126,6 +126,11 @@ trait Provider: Send + Sync {
         true
     }
 
+    /// Why an empty list from it may not be the truth.
+    fn hint_when_empty(&self) -> Option<&'static str> {
+        None
+    }
+
     async fn names(&self, _cursor: u64) -> Result<Snapshot<String>, String> {
         Err("it cannot list its services".to_owned())
     }

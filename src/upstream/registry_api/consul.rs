@@ -72,6 +72,14 @@ impl ConsulClient {
         }
     }
 
+    /// For when discovery finds nothing, or is refused.
+    pub fn access_hint(&self) -> &'static str {
+        match self.token {
+            None => "if it has access control, set `spring.cloud.consul.discovery.acl-token`",
+            Some(_) => "its token must be valid, and may need `service:read` and `node:read`",
+        }
+    }
+
     /// With an `index` above 0, Consul answers once the result has changed since then, or after a while.
     /// Also gives the index for the next query, if the response has one.
     pub async fn get(

@@ -147,7 +147,7 @@ impl ApiClient {
         let target = format!("{path}{}", given.target)
             .parse()
             .map_err(|_| Failure::BadPath)?;
-        let mut request = Request::of_our_own(Method::GET, target, given.headers.clone());
+        let mut request = Request::for_own_call(Method::GET, target, given.headers.clone());
         request
             .headers
             .insert_if_absent("Accept", "application/json");

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use super::instance::Instance;
+use crate::telemetry::tail::host_and_port;
 use crate::upstream::call::Host;
 use crate::upstream::discovery::Metadata;
 
@@ -13,4 +14,11 @@ pub struct Backend {
     /// Those with a higher one stand by.
     pub priority: u16,
     pub metadata: Metadata,
+}
+
+impl Backend {
+    /// What an operator drains it by, whatever its scheme.
+    pub fn host_and_port(&self) -> &str {
+        host_and_port(&self.host.name)
+    }
 }

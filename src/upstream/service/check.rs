@@ -59,7 +59,7 @@ impl CheckSpec {
             uses_http2: dialer.uses_http2,
         };
         let probe = async {
-            let mut request = Request::of_our_own(Method::GET, path.clone(), Headers::default());
+            let mut request = Request::for_own_call(Method::GET, path.clone(), Headers::default());
             let mut response = caller.send_and_close(&host, &mut request).await?;
             response.body.discard(MAX_RESPONSE_SIZE).await;
             Ok(response.status)
@@ -98,17 +98,23 @@ impl BackgroundTask for Service {
             let health = &backend.instance.health;
             match check.run(&backend, service).await {
                 CheckOutcome::Passed => {
+                    log::debug!("service {name}: a health check of {address} passed");
                     if health.note_check(true, check, now()) {
                         log::info!("service {name}: {address} passes its health check again");
                     }
                 }
                 CheckOutcome::Failed(why) => {
+                    log::debug!("service {name}: a health check of {address} failed: {why}");
                     if health.note_check(false, check, now()) {
                         service.meter.ejections.with(&[]).inc();
                         log::warn!("service {name}: {address} fails its health check: {why}");
                     }
                 }
-                CheckOutcome::Skipped => {}
+                CheckOutcome::Skipped => {
+                    log::debug!(
+                        "service {name}: there is no descriptor for a health check of {address}"
+                    );
+                }
             }
         };
         futures_util::stream::iter(self.backends())

@@ -102,16 +102,13 @@ impl Health {
         }
     }
 
-    pub fn state(&self, rules: &HealthRules, now: Micros) -> &'static str {
-        match self.share(rules, now) {
-            _ if self.is_down(rules) => "down",
-            0.0 => "ejected",
-            1.0 => "healthy",
-            _ => "returning",
-        }
+    /// Whether its last health check passed, if it has had one. A check with no path calls nothing.
+    pub fn last_check(&self, rules: &HealthRules) -> Option<bool> {
+        let is_checked = rules.check.as_ref()?.path.is_some() && !self.is_unchecked();
+        is_checked.then(|| self.checks_in_a_row.load(Relaxed) > 0)
     }
 
-    fn is_down(&self, rules: &HealthRules) -> bool {
+    pub fn is_down(&self, rules: &HealthRules) -> bool {
         rules.check.is_some() && self.is_down.load(Relaxed)
     }
 
@@ -165,6 +162,10 @@ impl Health {
             .store(earlier.saturating_add(1), Relaxed);
         self.failures_in_a_row.store(0, Relaxed);
         Some(Duration::from_micros(length))
+    }
+
+    pub fn failures_in_a_row(&self) -> u32 {
+        self.failures_in_a_row.load(Relaxed)
     }
 
     pub fn clear_ejections(&self) {

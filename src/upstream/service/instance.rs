@@ -5,6 +5,7 @@ use std::sync::atomic::{AtomicU32, AtomicU64, Ordering::Relaxed};
 
 use super::health::Health;
 use super::meter::ServiceMeter;
+use super::stats::CallStats;
 use super::time::{Micros, now};
 
 /// How quickly a latency is forgotten, in microseconds.
@@ -16,6 +17,7 @@ pub struct Instance {
     pub id: u64,
     pub health: Health,
     pub load: Load,
+    pub stats: CallStats,
     meter: Arc<ServiceMeter>,
 }
 
@@ -25,6 +27,7 @@ impl Instance {
             id: rand::random(),
             health: Health::default(),
             load: Load::default(),
+            stats: CallStats::default(),
             meter,
         }
     }
@@ -34,8 +37,6 @@ impl Instance {
 #[derive(Default)]
 pub struct Load {
     in_flight: AtomicU32,
-    pub requests: AtomicU64,
-    pub failures: AtomicU64,
     /// The bits of an `f64`.
     latency: AtomicU64,
     observed_at: AtomicU64,
@@ -81,7 +82,7 @@ pub struct InFlightGuard {
 impl InFlightGuard {
     pub fn begin(instance: Arc<Instance>, now: Micros) -> Self {
         instance.load.in_flight.fetch_add(1, Relaxed);
-        instance.load.requests.fetch_add(1, Relaxed);
+        instance.stats.began();
         instance.meter.in_flight.with(&[]).inc();
         Self {
             instance,
@@ -99,7 +100,6 @@ impl InFlightGuard {
     }
 
     pub fn failed(&self, now: Micros) {
-        self.instance.load.failures.fetch_add(1, Relaxed);
         self.instance.load.observe(FAILURE_LATENCY, now);
     }
 }

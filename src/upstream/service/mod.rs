@@ -2,7 +2,8 @@
 //!
 //! An `instance` has the `health` and load that outlive a reload. A `backend` is an instance with the weight and
 //! metadata that it is listed with now, and `balance` picks among backends. `spec` and `check_spec` read the settings,
-//! and `check` runs active health checks.
+//! and `check` runs active health checks. `membership` has the backends of the moment, and `state` what outlives them.
+//! `stats` counts an instance's calls, and `report` tells the admin API.
 
 mod backend;
 pub mod balance;
@@ -10,47 +11,43 @@ mod check;
 mod check_spec;
 mod health;
 mod instance;
+mod membership;
 mod meter;
+mod report;
 pub mod spec;
+mod state;
+mod stats;
 mod time;
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
-use ahash::{AHashMap, AHashSet};
+use ahash::AHashSet;
 use arc_swap::ArcSwap;
+use parking_lot::Mutex;
 use xxhash_rust::xxh3::xxh3_64;
 
 use self::backend::Backend;
-use self::balance::{Balancer, PickContext};
+use self::balance::PickContext;
 use self::health::CallOutcome;
 use self::instance::{InFlightGuard, Instance};
+use self::membership::Membership;
 use self::meter::ServiceMeter;
 pub use self::spec::ServiceSpec;
+pub use self::state::{DrainedInstances, ServiceState};
 use self::time::{Micros, now};
-use super::address::Address;
 use super::call::{CallSettings, Dialer};
 use super::discovery::{Feed, Follower, Member};
-use super::status::{InstanceStatus, ServiceStatus};
 use super::tasks::{BackgroundTask, Schedule};
 use crate::message::{
-    Delivery, Failure, Judge, KeySpec, Outcome, Replay, Request, Resend, Response,
+    Delivery, Failure, Judge, KeySpec, Outcome, Replay, Request, Resend, Response, Verdict,
 };
-use crate::retained::Retained;
 
 /// A connection can fail after a pooled one has taken the body. This much is kept to give to another instance.
 pub(super) const MAX_RESENT_BODY_SIZE: usize = 64 << 10;
 const MAX_ATTEMPTS: usize = 32;
 /// Each of these has kept the client waiting.
 const MAX_CONNECT_TIMEOUTS: usize = 3;
-
-/// The part of all services that outlives a reload.
-#[derive(Default)]
-pub struct ServiceState {
-    /// By the name of their service.
-    instances: Retained<(String, Address), Instance>,
-    meters: Retained<String, ServiceMeter>,
-}
 
 pub struct Service {
     pub(super) name: String,
@@ -62,69 +59,31 @@ pub struct Service {
     /// `None` when the file lists the instances.
     feed: Option<Arc<Feed>>,
     membership: ArcSwap<Membership>,
+    /// Held while the membership is replaced, which a feed and a drain may both want at once.
+    rebuilding: Mutex<()>,
 }
 
-/// A call holds its own backend, so one that leaves the membership finishes its requests.
-struct Membership {
-    backends: Vec<Arc<Backend>>,
-    all: Balancer,
-    /// By the value of the metadata that the service's `subset` names.
-    subsets: AHashMap<String, Balancer>,
-}
-
-impl Membership {
-    fn new(spec: &ServiceSpec, backends: Vec<Arc<Backend>>) -> Self {
-        let mut by_value = AHashMap::<String, Vec<_>>::new();
-        let mut subsets_weight = 0.0;
-        for backend in &backends {
-            if let Some(subset) = &spec.subset
-                && let Some(value) = backend.metadata.get(&subset.metadata)
-                && backend.weight > 0.0
-            {
-                by_value
-                    .entry(value.clone())
-                    .or_default()
-                    .push(backend.clone());
-                subsets_weight += backend.weight;
-            }
-        }
-        let mut subsets = AHashMap::new();
-        for (value, backends) in by_value {
-            subsets.insert(value, Balancer::new(spec.balance, backends, subsets_weight));
-        }
-        Self {
-            all: Balancer::new(spec.balance, backends.clone(), 0.0),
-            subsets,
-            backends,
-        }
-    }
-
-    /// The subset that the request asks for, or else the default one, or else all instances.
-    fn balancer_for(&self, spec: &ServiceSpec, request: &Request) -> &Balancer {
-        let Some(subset) = &spec.subset else {
-            return &self.all;
-        };
-        let wanted = subset.key.value(request);
-        wanted
-            .and_then(|value| self.subsets.get(&*value))
-            .or_else(|| self.subsets.get(subset.default.as_ref()?))
-            .unwrap_or(&self.all)
-    }
-}
-
-/// Counts a call as failed if a time limit drops it, since it then has no outcome to judge.
-struct TimeoutGuard<'a> {
+/// Accounts for a call that is dropped before it has an outcome to judge.
+struct UnansweredGuard<'a> {
     service: &'a Service,
     backend: &'a Backend,
     in_flight: &'a InFlightGuard,
-    overdue: Arc<AtomicBool>,
+    /// Set if it is a time limit that drops the call, and not the client.
+    overdue: Option<Arc<AtomicBool>>,
+    has_outcome: bool,
 }
 
-impl Drop for TimeoutGuard<'_> {
+impl Drop for UnansweredGuard<'_> {
     fn drop(&mut self) {
-        if self.overdue.load(Relaxed) {
+        if self.has_outcome {
+            return;
+        }
+        if self.overdue.as_ref().is_some_and(|flag| flag.load(Relaxed)) {
+            let verdict = Verdict::Failed(Failure::UpstreamTimeout);
             self.service
-                .note(CallOutcome::Failed, self.backend, self.in_flight, now());
+                .note(verdict, self.backend, self.in_flight, now());
+        } else {
+            self.backend.instance.stats.abandoned();
         }
     }
 }
@@ -142,7 +101,8 @@ impl Service {
             .get_or_insert_with(name.to_owned(), || ServiceMeter::new(name));
         let service = Arc::new(Self {
             name: name.to_owned(),
-            membership: ArcSwap::from_pointee(Membership::new(&spec, Vec::new())),
+            membership: ArcSwap::from_pointee(Membership::new(&spec, Vec::new(), AHashSet::new())),
+            rebuilding: Mutex::default(),
             spec,
             dialer: dialer.clone(),
             state: state.clone(),
@@ -150,6 +110,7 @@ impl Service {
             checks: Schedule::default(),
             feed,
         });
+        state.services.lock().push(&service);
         if let Some(feed) = &service.feed {
             feed.add_follower(service.clone(), |members| service.set_members(members));
         }
@@ -189,8 +150,21 @@ impl Service {
             .map(|member| Arc::new(self.backend_of(member)))
             .filter(|backend| seen.insert(backend.instance.id))
             .collect();
+        self.rebuild(Some(backends));
+    }
+
+    /// With `None` the backends stay, and only the drains are looked at again.
+    fn rebuild(&self, backends: Option<Vec<Arc<Backend>>>) {
+        let _turn = self.rebuilding.lock();
+        let backends = backends.unwrap_or_else(|| self.backends());
+        let all_drained = self.state.drained();
+        let is_drained = |backend: &&Arc<Backend>| {
+            all_drained.contains(&(self.name.clone(), backend.host_and_port().to_owned()))
+        };
+        let drained = backends.iter().filter(is_drained);
+        let drained = drained.map(|backend| backend.instance.id).collect();
         self.membership
-            .store(Arc::new(Membership::new(&self.spec, backends)));
+            .store(Arc::new(Membership::new(&self.spec, backends, drained)));
     }
 
     fn backend_of(&self, member: &Member) -> Backend {
@@ -330,34 +304,39 @@ impl Service {
         request.ctx.tried.push(backend.instance.id);
         let judge = Judge::of(request);
         let mut in_flight = InFlightGuard::begin(backend.instance.clone(), started);
-        let overdue = request.ctx.overdue.clone();
-        let timeout_guard = overdue.map(|overdue| TimeoutGuard {
+        let mut unanswered = UnansweredGuard {
             service: self,
             backend: &backend,
             in_flight: &in_flight,
-            overdue,
-        });
+            overdue: request.ctx.overdue.clone(),
+            has_outcome: false,
+        };
+        let attempts_before = request.ctx.attempts.count();
         let mut outcome = caller.send(&backend.host, request).await;
-        drop(timeout_guard);
+        unanswered.has_outcome = true;
+        drop(unanswered);
+        if let Some(resent) = request.ctx.attempts.earlier.get(attempts_before) {
+            backend.instance.stats.resent(resent.failure());
+        }
         let answered = now();
         in_flight.answered(answered);
-        let at_head = self.spec.health.outcome_of(judge.at_head(&outcome));
+        if outcome.is_ok() {
+            let took = answered.saturating_sub(started);
+            backend.instance.stats.answered(took, answered);
+        }
+        let at_head = judge.at_head(&outcome);
         // A good head must not end a run of failures, since the body may be the next of them.
-        if at_head == Some(CallOutcome::Succeeded)
+        if self.spec.health.outcome_of(at_head) == Some(CallOutcome::Succeeded)
             && let Ok(response) = &mut outcome
             && response.may_still_fail()
         {
             let service = self.clone();
-            judge.at_end(response, move |verdict| {
-                if let Some(at_end) = service.spec.health.outcome_of(verdict) {
-                    service.note(at_end, &backend, &in_flight, now());
-                }
+            judge.at_end(response, move |at_end| {
+                service.note(at_end, &backend, &in_flight, now());
             });
             return outcome;
         }
-        if let Some(at_head) = at_head {
-            self.note(at_head, &backend, &in_flight, answered);
-        }
+        self.note(at_head, &backend, &in_flight, answered);
         if let Ok(response) = &mut outcome
             && response.body.is_streaming()
         {
@@ -366,62 +345,32 @@ impl Service {
         outcome
     }
 
-    fn note(
-        &self,
-        outcome: CallOutcome,
-        backend: &Backend,
-        in_flight: &InFlightGuard,
-        ended: Micros,
-    ) {
-        if outcome != CallOutcome::Succeeded {
-            in_flight.failed(ended);
-        }
-        if let Some(length) =
-            backend
-                .instance
-                .health
-                .note_call(outcome, &self.spec.health, in_flight.started, ended)
-        {
-            log::warn!(
-                "service {}: {} is failing, and is left out for {length:?}",
-                self.name,
-                backend.host.address
-            );
-            self.meter.ejections.with(&[]).inc();
-            // It may have been replaced.
-            if let Some(feed) = &self.feed {
-                feed.schedule().wake();
-            }
-        }
-    }
-
-    pub(super) fn status(&self) -> ServiceStatus {
-        let now = now();
-        let instance = |backend: &Arc<Backend>| {
-            let Instance { health, load, .. } = &*backend.instance;
-            InstanceStatus {
-                uri: backend.host.address.to_string(),
-                weight: backend.weight,
-                priority: backend.priority.into(),
-                metadata: backend
-                    .metadata
-                    .clone()
-                    .into_iter()
-                    .filter(|(name, _)| self.spec.shows(name))
-                    .collect(),
-                health: health.state(&self.spec.health, now),
-                in_flight: load.in_flight().into(),
-                requests: load.requests.load(Relaxed),
-                failures: load.failures.load(Relaxed),
-                latency_ms: load.latency(now).round() / 1e3,
-            }
+    fn note(&self, verdict: Verdict, backend: &Backend, in_flight: &InFlightGuard, ended: Micros) {
+        let Some(outcome) = self.spec.health.outcome_of(verdict) else {
+            return;
         };
-        ServiceStatus::Balanced {
-            name: self.name.to_string(),
-            source: self.feed.as_ref().map_or("static", |feed| feed.source()),
-            error: self.feed.as_ref().and_then(|feed| feed.error()),
-            balance: self.spec.balance.name(),
-            instances: self.backends().iter().map(instance).collect(),
+        let Instance { health, stats, .. } = &*backend.instance;
+        let has_failed = outcome != CallOutcome::Succeeded;
+        stats.ended(verdict, has_failed, ended);
+        let ejection = health.note_call(outcome, &self.spec.health, in_flight.started, ended);
+        if !has_failed {
+            return;
+        }
+        in_flight.failed(ended);
+        let name = &self.name;
+        let address = &backend.host.address;
+        let Some(length) = ejection else {
+            let run = health.failures_in_a_row();
+            log::debug!("service {name}: a call to {address} ended in {verdict}, {run} in a row");
+            return;
+        };
+        log::warn!(
+            "service {name}: {address} is failing, and is left out for {length:?}; its last call ended in {verdict}"
+        );
+        self.meter.ejections.with(&[]).inc();
+        // It may have been replaced.
+        if let Some(feed) = &self.feed {
+            feed.schedule().wake();
         }
     }
 }
@@ -434,8 +383,12 @@ impl Follower for Service {
     }
 
     fn has_only_failing_instances(&self) -> bool {
-        let is_failing =
-            |backend: &Arc<Backend>| backend.instance.health.share(&self.spec.health, now()) == 0.0;
-        self.membership.load().backends.iter().all(is_failing)
+        let membership = self.membership.load();
+        let is_out = |backend: &Arc<Backend>| {
+            let instance = &backend.instance;
+            membership.drained.contains(&instance.id)
+                || instance.health.share(&self.spec.health, now()) == 0.0
+        };
+        membership.backends.iter().all(is_out)
     }
 }

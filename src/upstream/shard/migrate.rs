@@ -52,12 +52,13 @@ impl Shards {
                     tokio::spawn(tokio::time::timeout(caller.timeouts.connect, rest));
                 }
             }
-            (outcome, first.ctx.tried)
+            (outcome, first.ctx)
         });
-        let (outcome, tried) = writing
+        let (outcome, ctx) = writing
             .await
             .map_err(|_| Failure::UpstreamBroke(FailureCause::Internal))?;
-        request.ctx.tried.extend(tried);
+        request.ctx.tried.extend(ctx.tried);
+        request.ctx.attempts.extend(ctx.attempts);
         outcome
     }
 

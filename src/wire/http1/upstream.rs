@@ -53,6 +53,7 @@ pub async fn send(dial: Dial<'_>, request: &mut Request) -> Outcome {
         return Err(failure);
     }
     request.body = copy.and_then(|copy| copy.replay()).ok_or(failure)?;
+    request.ctx.attempts.resend(failure);
     match Box::pin(send_on_new_connection(dial, pool, request)).await {
         // It may have been applied, so it must not look as if it had found no connection.
         Err(second)

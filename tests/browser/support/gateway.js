@@ -83,7 +83,7 @@ export async function startGateway(test, settings) {
   if (settings) configure(settings);
   else cli('init');
   const running = await launch(test, [BINARY, 'run'], options, 'serving ');
-  test.after(() => rmSync(cwd, { recursive: true }));
+  test.after(() => running.stop().then(() => rmSync(cwd, { recursive: true })));
   const token = readFileSync(join(cwd, 'data/admin-token'), 'utf8').trim();
 
   async function visit(path, headers) {

@@ -40,7 +40,7 @@ export async function startPostgres(test) {
 /** `settings` go under a gateway's `spring`. */
 export async function startConsul(test) {
   const [port, server, serf] = [await freePort(), await freePort(), await freePort()];
-  const ports = `http = ${port}, server = ${server}, serf_lan = ${serf}, serf_wan = -1, dns = -1, grpc = -1, grpc_tls = -1`;
+  const ports = `http = ${port}, server = ${server}, serf_lan = ${serf}, serf_wan = -1, dns = -1, grpc = -1`;
   const config = `ports { ${ports} } disable_update_check = true`;
   const command = [join(ROOT, 'target/registries/bin/consul'), 'agent', '-dev', '-bind=127.0.0.1', '-hcl', config];
   const running = await launch(test, command, { cwd: tmpdir() }, 'Synced node info');

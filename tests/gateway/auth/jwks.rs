@@ -55,6 +55,32 @@ fn a_key_that_is_not_for_verifying_verifies_nothing() {
     );
 }
 
+#[test]
+fn a_fetch_of_keys_names_the_gateway_and_follows_a_few_redirects() {
+    let (key, token) = key_and_token(0);
+    let issuer = Backend::new(move |request, connection| {
+        let location = match request.target() {
+            _ if !request.header("user-agent").starts_with("tidegate/") => "/blocked",
+            "/old" => "new",
+            "/new" => {
+                connection.answer(200, &json!({"keys": [key]}).to_string());
+                return;
+            }
+            _ => "/loop",
+        };
+        connection.send(format!(
+            "HTTP/1.1 302 Found\r\nLocation: {location}\r\nContent-Length: 0\r\n\r\n"
+        ));
+    });
+    for (path, status, calls) in [("old", 200, 2), ("loop", 503, 6)] {
+        let jwt =
+            format!("{{name: Jwt, args: {{jwk-set-uri: '{issuer}/{path}', audiences: [shop]}}}}");
+        let gateway = Gateway::start(&route("no://op", &jwt));
+        assert_eq!(gateway.get_with("/", &[&token]).status, status);
+        assert_eq!(issuer.seen().len(), calls);
+    }
+}
+
 /// A public key with this id, and a token that it verifies.
 fn key_and_token(id: u8) -> (Value, String) {
     let key = signature::Ed25519KeyPair::from_seed_unchecked(&[id; 32]).unwrap();

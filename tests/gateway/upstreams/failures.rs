@@ -20,13 +20,14 @@ fn watching(instance: impl Display) -> Gateway {
     Gateway::start(&(services + &route("lb://api", BREAKER)))
 }
 
-/// The instance's health and failures, and the breaker's state.
+/// Whether the instance is ejected, its failures, and the breaker's state.
 fn judgement(gateway: &Gateway) -> String {
     gateway.await_metric("tidegate_service_in_flight", 0.0);
     let breaker = gateway.admin("GET /api/breakers/api", "").json();
+    let is_ejected = each(gateway, "health")[0] == "ejected";
     format!(
         "{} {} {}",
-        each(gateway, "health")[0],
+        if is_ejected { "ejected" } else { "serving" },
         each(gateway, "failures")[0],
         breaker["state"]
     )
@@ -64,7 +65,7 @@ fn a_client_that_leaves_during_the_body_counts_against_neither() {
         drop(client);
         assert!(upstream.is_closed());
     }
-    assert_eq!(judgement(&gateway), "healthy 0 closed");
+    assert_eq!(judgement(&gateway), "serving 0 closed");
 }
 
 /// A gRPC upstream that ends each call as its path says: `/head/CODE`, `/trailers/CODE`, `/bare/0` for no status, or with a reset, before the
@@ -194,7 +195,7 @@ fn a_failing_grpc_status_counts_in_the_head_and_in_the_trailers() {
 fn a_grpc_status_that_blames_the_caller_is_no_failure() {
     let grpc = Grpc::start();
     for path in ["/head/5", "/trailers/3", "/head/12", "/head/1"] {
-        assert_eq!(grpc.judgement_of(path, "1H"), "healthy 0 closed", "{path}");
+        assert_eq!(grpc.judgement_of(path, "1H"), "serving 0 closed", "{path}");
     }
 }
 
@@ -204,7 +205,7 @@ fn an_upstream_that_gives_up_at_the_callers_deadline_is_not_at_fault() {
     for (path, timeout) in [("/reset/30", "30m"), ("/cut/30", "30m"), ("/head/4", "1n")] {
         assert_eq!(
             grpc.judgement_of(path, timeout),
-            "healthy 0 closed",
+            "serving 0 closed",
             "{path}"
         );
     }

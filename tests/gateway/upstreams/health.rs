@@ -125,7 +125,7 @@ fn a_failing_instance_is_ejected_across_a_reload_and_the_last_ones_are_still_tri
     until("it is tried", || gateway.get("/").status == 200);
     assert_eq!(gateway.statuses("/", 4), [200; 4]);
     gateway.admin("DELETE /api/services/api", "");
-    assert_eq!(each(&gateway, "health"), ["healthy"; 2]);
+    assert!(!each(&gateway, "health").contains(&"ejected".into()));
 }
 
 #[test]
@@ -138,8 +138,12 @@ fn an_ejected_instance_returns_with_a_small_share() {
     ));
     gateway.get("/");
     let back = Node::at(address);
-    until("it returns", || each(&gateway, "health")[0] == "returning");
+    until("its ejection ends", || {
+        each(&gateway, "health")[0] != "ejected"
+    });
+    assert_ne!(each(&gateway, "health")[0], "returning");
     gateway.statuses("/", 400);
+    assert_eq!(each(&gateway, "health")[0], "returning");
     assert!((10..100).contains(&back.served()), "{}", back.served());
 }
 

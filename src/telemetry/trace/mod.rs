@@ -1,4 +1,8 @@
-//! A span for each sampled request, exported over OTLP. With no endpoint, trace headers pass through untouched.
+//! A span for each sampled request and each of its attempts, exported over OTLP. With no endpoint, trace headers pass
+//! through untouched.
+
+mod attempts;
+mod export;
 
 use std::collections::HashMap;
 use std::time::Duration;
@@ -13,10 +17,14 @@ use opentelemetry_sdk::Resource;
 use opentelemetry_sdk::propagation::TraceContextPropagator;
 use opentelemetry_sdk::trace::{Sampler, SdkTracer, SdkTracerProvider};
 
-use super::access_log::Ending;
+use self::attempts::AttemptSpans;
+pub use self::attempts::begin_attempt;
+use self::export::WatchedExporter;
+use super::Ending;
 use crate::config::{Secret, Section, WebUrl};
 use crate::message::{Headers, Request, headers, path};
 
+const TRACEPARENT: &str = "traceparent";
 const SHUTDOWN_TIMEOUT: Duration = Duration::from_secs(2);
 
 pub type Span = Box<opentelemetry_sdk::trace::Span>;
@@ -71,13 +79,13 @@ impl Tracer {
         } = settings;
         let exporter = opentelemetry_otlp::SpanExporter::builder()
             .with_http()
-            .with_endpoint(endpoint)
+            .with_endpoint(endpoint.as_str())
             .with_headers(headers)
             .build()
             .map_err(|_| anyhow::anyhow!("cannot export spans to `tracing.endpoint`"))?;
         let sampler = Sampler::ParentBased(Box::new(Sampler::TraceIdRatioBased(sample)));
         let provider = SdkTracerProvider::builder()
-            .with_batch_exporter(exporter)
+            .with_batch_exporter(WatchedExporter::new(exporter, &endpoint))
             .with_sampler(sampler)
             .with_resource(Resource::builder().with_service_name(service).build())
             .build();
@@ -92,13 +100,20 @@ impl Tracer {
         let propagator = TraceContextPropagator::new();
         let parent =
             propagator.extract_with_context(&Context::new(), &Carrier(&mut request.headers));
+        // A new trace begins here, and the state belongs to another.
+        if !parent.span().span_context().is_valid() {
+            request.headers.remove("tracestate");
+        }
         let builder = self
             .tracer
             .span_builder("request")
             .with_kind(SpanKind::Server);
         let span = builder.start_with_context(&self.tracer, &parent);
-        let own = Context::new().with_remote_span_context(span.span_context().clone());
-        propagator.inject_context(&own, &mut Carrier(&mut request.headers));
+        make_parent(&span, &mut request.headers);
+        if span.is_recording() {
+            let attempts = AttemptSpans::new(self.tracer.clone(), span.span_context().clone());
+            request.ctx.state.insert(attempts);
+        }
         Box::new(span)
     }
 
@@ -108,7 +123,16 @@ impl Tracer {
     }
 }
 
-pub fn end(mut span: Span, request: &Request, route: &str, ending: &Ending) {
+/// Makes `span` the parent of whoever gets these headers.
+fn make_parent(span: &opentelemetry_sdk::trace::Span, headers: &mut Headers) {
+    let own = Context::new().with_remote_span_context(span.span_context().clone());
+    TraceContextPropagator::new().inject_context(&own, &mut Carrier(headers));
+}
+
+pub fn end(mut span: Span, request: &mut Request, route: &str, ending: &Ending) {
+    if let Some(attempts) = request.ctx.state.remove::<AttemptSpans>() {
+        attempts.end(request, ending);
+    }
     if span.is_recording() {
         let ctx = &request.ctx;
         span.update_name(format!("{} {route}", request.method).trim_end().to_owned());
@@ -134,7 +158,7 @@ pub fn end(mut span: Span, request: &Request, route: &str, ending: &Ending) {
         if let Some(failure) = ending.failure {
             span.set_attribute(KeyValue::new("error.type", failure.reason()));
         }
-        if ending.status.is_server_error() {
+        if ending.is_error() {
             span.set_status(Status::error(""));
         }
     }
@@ -159,8 +183,8 @@ impl Extractor for Carrier<'_> {
 impl Injector for Carrier<'_> {
     /// Only the parent changes. `tracestate` goes on as it came.
     fn set(&mut self, name: &str, value: String) {
-        if name == "traceparent" {
-            self.0.insert("traceparent", headers::text_value(&value));
+        if name == TRACEPARENT {
+            self.0.insert(TRACEPARENT, headers::text_value(&value));
         }
     }
 }
