@@ -30,7 +30,7 @@ pub fn over_tls(name: &str, upstream: u16) -> Result<Race> {
 
 /// A header line with a token that [`SECRET`] has signed.
 pub fn bearer_token() -> String {
-    let claims = r#"{"sub":"ann","exp":4102444800,"scope":"read write","email":"ann@example.com"}"#;
+    let claims = r#"{"sub":"ann","exp":4102444800,"scope":"read write","email":"ann@example.com","roles":["USER"]}"#;
     let text = [r#"{"alg":"HS256"}"#, claims]
         .map(|part| BASE64_URL_SAFE_NO_PAD.encode(part))
         .join(".");
@@ -42,6 +42,30 @@ pub fn bearer_token() -> String {
         "Authorization: Bearer {text}.{}\r\n",
         BASE64_URL_SAFE_NO_PAD.encode(signature)
     )
+}
+
+/// The last of 100 rules decides, and all of them begin as the path does.
+fn rules(upstream: u16) -> Race {
+    let rule = |number| {
+        format!(
+            "{{path: '/api/{{version}}/area-{number}/**', methods: [GET, POST], roles: [ADMIN, USER]}}"
+        )
+    };
+    let rules: Vec<_> = (1..=100).map(rule).collect();
+    let filters = format!(
+        "{{name: Jwt, args: {{secret: {SECRET}}}}}, {{name: Authorize, args: {{rules: [{}]}}}}",
+        rules.join(", ")
+    );
+    let contenders = vec![
+        tidegate(&one_route(upstream, "")).named("No filter"),
+        tidegate(&one_route(upstream, &filters)).named("Jwt and Authorize"),
+    ];
+    Race {
+        header: bearer_token(),
+        path: "/api/v1/area-100/items/%d",
+        paths: 1000,
+        ..Race::new("Authorize with 100 rules", contenders)
+    }
 }
 
 pub fn races(upstream: u16) -> Result<Vec<Race>> {
@@ -75,6 +99,7 @@ pub fn races(upstream: u16) -> Result<Vec<Race>> {
             header: bearer_token(),
             ..Race::new("A repeated token", vec![ours("").named("No filter"), jwt])
         },
+        rules(upstream),
     ])
 }
 

@@ -32,6 +32,7 @@ mod project;
 mod protocols;
 mod recovery;
 mod refused;
+mod redirects;
 mod reload;
 mod remote;
 mod routing;

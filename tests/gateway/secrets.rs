@@ -79,12 +79,13 @@ routes:
     filters: [{name: Login, args: {issuer-uri: NOWHERE, client-id: shop, client-secret: planted-client-secret}}]
   - {id: spring-login, uri: "no://op", predicates: [Path=/login], filters: [Login=web]}
   - {id: asked, uri: "no://op", predicates: [Path=/asked], filters: ["ForwardAuth=NOWHERE/check?code=planted-forward"]}
+  - {id: opaque, uri: "no://op", predicates: [Path=/opaque], filters: [{name: Introspect, args: {introspection-uri: "NOWHERE/?code=planted-issuer", client-id: a, client-secret: planted-client}}]}
   - {id: diverted, uri: "no://op", predicates: [Path=/diverted], filters: ["SetRequestUri=NOWHERE/?k=planted-uri"]}
   - {id: sharded, uri: "lb://tenants", predicates: [Path=/sharded]}
 "#;
 
 const TEAM: &str = "routes: [{id: team, uri: NOWHERE, predicates: [Path=/team], filters: ['AddRequestHeader=X-T, planted-included']}]";
-const PATHS: [&str; 11] = [
+const PATHS: [&str; 12] = [
     "/headers",
     "/door",
     "/limited",
@@ -92,6 +93,7 @@ const PATHS: [&str; 11] = [
     "/basic",
     "/jwt",
     "/asked",
+    "/opaque",
     "/diverted",
     "/sharded",
     "/team",

@@ -2,17 +2,6 @@
 
 use super::*;
 
-fn with_secret(secret: &[u8], claims: &Value) -> String {
-    bearer(json!({"alg": "HS256"}), claims, |text| {
-        aws_lc_rs::hmac::sign(
-            &aws_lc_rs::hmac::Key::new(aws_lc_rs::hmac::HMAC_SHA256, secret),
-            text,
-        )
-        .as_ref()
-        .to_vec()
-    })
-}
-
 /// A route that asks for every kind of claim.
 fn strict_gateway(backend: &Backend) -> Gateway {
     let args = format!(
