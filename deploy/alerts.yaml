@@ -61,3 +61,17 @@ groups:
         expr: increase(tidegate_connections_refused_total[5m]) > 0
         labels: {severity: warning}
         annotations: {summary: "{{ $labels.instance }} has reached server.max-connections"}
+      - alert: TidegateCertificateOrdersFailing
+        expr: max by (domain) (tidegate_certificate_order_failures) > 0
+        for: 1h
+        labels: {severity: warning}
+        annotations: {summary: "No new certificate can be had for {{ $labels.domain }}; /actuator/health says why"}
+      - alert: TidegateCertificateFileExpiring
+        expr: min by (domain) (tidegate_certificate_expiry_timestamp_seconds{source="file"}) - time() < 14 * 86400
+        labels: {severity: warning}
+        annotations: {summary: "The certificate file of {{ $labels.domain }} ends within two weeks"}
+      - alert: TidegateCertificateExpiring
+        expr: min by (domain) (tidegate_certificate_expiry_timestamp_seconds) - time() < 86400
+        for: 5m
+        labels: {severity: critical}
+        annotations: {summary: "The certificate of {{ $labels.domain }} ends within a day"}

@@ -66,6 +66,7 @@ pub async fn run(source: ConfigLocation, takes_over: bool) -> anyhow::Result<()>
     );
     opened?;
     gateway.sync_drains().await;
+    runtime.certificates.load().await;
     gateway.follow_locator().await;
     let stop_admin = admin.serve(&gateway)?;
     server.start()?;
@@ -281,6 +282,7 @@ async fn run_background_tasks(gateway: &Gateway, mut signals: Signals) {
         gateway.follow_shared_routes(),
         gateway.keep_listed(),
         gateway.follow_drains(),
+        runtime.certificates.keep_up(),
         runtime.ids.keep_up(),
         runtime.consumers.keep_up(),
         runtime.usage.keep_up(),

@@ -65,6 +65,7 @@ mod retry_budget;
 mod shedding;
 mod upstream;
 
+mod acme;
 mod auth;
 mod fleet;
 mod links;

@@ -40,7 +40,7 @@ pub fn routes() -> Routes {
 struct Health {
     /// `UP`, or `OUT_OF_SERVICE` while it is stopping or lacks the shared routes or a required remote document.
     status: &'static str,
-    /// `redis`, `db`, `sharedRoutes` and `remoteConfig`, each with a `status` of its own.
+    /// `redis`, `db`, `ssl`, `sharedRoutes` and `remoteConfig`, each with a `status` of its own.
     #[serde(skip_serializing_if = "Value::is_null")]
     #[schema(value_type = Option<Object>)]
     components: Value,
@@ -50,6 +50,10 @@ struct Health {
 #[utoipa::path(get, path = "/metrics", tag = "status", responses((status = OK, body = String)))]
 async fn scrape(State(gateway): GatewayState) -> impl IntoResponse {
     let table = gateway.table();
+    gateway
+        .runtime
+        .certificates
+        .export(gateway.tls.load().as_deref());
     // A broken shared route may have the id of one in the file.
     let timers: Vec<_> = table
         .routes
@@ -132,7 +136,11 @@ async fn health(state: GatewayState) -> (StatusCode, Json<Health>) {
     let up_or_down = |is_up| if is_up { "UP" } else { "DOWN" };
     let table = state.table();
     let sources = state.remote_health();
+    let certificates = runtime.certificates.statuses(state.tls.load().as_deref());
     let (status, mut body) = readiness(state).await;
+    if let Some(component) = crate::acme::health(&certificates) {
+        body.components["ssl"] = component;
+    }
     if !sources.is_empty() {
         let is_of_any = |status: &&str| sources.values().any(|source| source.status == *status);
         let worst = ["DOWN", "UNKNOWN"].into_iter().find(is_of_any);

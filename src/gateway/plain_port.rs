@@ -1,15 +1,34 @@
-//! What the port without TLS answers before any route is looked for.
+//! What is answered before any route is looked for: an issuer's challenge, and a request that should have used TLS.
 
-use http::{StatusCode, header};
+use http::{HeaderValue, StatusCode, header};
 
 use super::Gateway;
 use crate::config::HttpsRedirect;
-use crate::message::{Failure, Outcome, Request, Response, headers};
+use crate::message::{BoxFuture, Failure, Outcome, Request, Response, headers};
 use crate::route::Table;
+use crate::wire::ManagedCertificates;
 
 const HTTPS_PORT: u16 = 443;
+const CHALLENGE_PATH: &str = "/.well-known/acme-challenge/";
 
 impl Gateway {
+    /// Looks for the answer to what may be a challenge. One that is not ours is routed, since an upstream may order too.
+    pub fn find_challenge(
+        &self,
+        table: &Table,
+        request: &Request,
+    ) -> Option<BoxFuture<'_, Option<Response>>> {
+        table.acme.as_ref()?;
+        let token = request.path().strip_prefix(CHALLENGE_PATH)?.to_owned();
+        let domain = request.ctx.host_name().into_owned();
+        Some(Box::pin(async move {
+            let answer = self.runtime.certificates.key_authorization(&domain).await?;
+            let (own_token, _) = answer.split_once('.')?;
+            let kind = HeaderValue::from_static("application/octet-stream");
+            (own_token == token).then(|| Response::with_body(StatusCode::OK, kind, answer))
+        }))
+    }
+
     /// `None` if the request is to be routed.
     pub fn redirect_to_https(&self, table: &Table, request: &Request) -> Option<Outcome> {
         let port = match table.settings.https_redirect {

@@ -198,6 +198,7 @@ impl Gateway {
         if table.routes.iter().any(|route| route.is_guarded) {
             self.runtime.usage.announce_guarded_route();
         }
+        self.runtime.certificates.configure(table.acme.clone());
         self.runtime
             .links
             .policy

@@ -86,6 +86,13 @@ impl Domains {
 }
 
 impl Policy {
+    /// The names that short links are served under with TLS, in no order.
+    pub fn secure_domains(&self) -> impl Iterator<Item = &str> {
+        let base = self.base_url.as_ref().filter(|url| url.scheme() == "https");
+        let further = self.domains.0.iter().map(CompactString::as_str);
+        base.and_then(Url::domain).into_iter().chain(further)
+    }
+
     pub fn read(
         section: &Section,
         mounts: Vec<Mount>,

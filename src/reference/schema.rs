@@ -10,6 +10,7 @@ use crate::script::{Definition, ScriptStore};
 /// Some keys are asked for only beside others.
 const SAMPLE: &str = "routes: [{uri: 'no://op', predicates: [Path=/], metadata: {cors: {allowedOrigins: '*'}},
   filters: [{name: Jwt, args: {issuer-uri: 'https://a', audiences: [a]}}]}]
+server.ssl.acme: {domains: [example.com]}
 redis: {sentinel: {master: m, nodes: 'a:1'}}
 admin.tokens: {NAME: {token: example, access: links}}
 services:

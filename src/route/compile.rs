@@ -10,9 +10,10 @@ use super::login::LoginRoute;
 use super::runtime::StateSettings;
 use super::target::api;
 use super::{Catalog, Route, Runtime, Startup, Table, description, lost};
+use crate::acme::AcmeSettings;
 use crate::config::{
-    self, Document, Locator, NamedToken, Problem, Report, RouteSpec, Routes, Settings, Severity,
-    Survey,
+    self, Document, ListenSettings, Locator, NamedToken, Problem, Report, RouteSpec, Routes,
+    Section, Settings, Severity, Survey,
 };
 use crate::filter::LoadContext;
 use crate::filter::auth::Logins;
@@ -112,7 +113,6 @@ fn compile(
         admin,
         access_log_file,
     } = Settings::read(&root, &server, &gateway);
-    let tls = ServerTls::read(ssl, &listen).map(Arc::new);
     let shortlinks = root.section("shortlinks");
     let tracing = TraceSettings::read(&root.section("tracing"));
     let state = StateSettings::read(&root, &shortlinks);
@@ -189,6 +189,8 @@ fn compile(
         runtime.links.local_address.clone(),
     ));
 
+    let (tls, acme) = read_tls(ssl, &startup.listen, &runtime, &link_policy, &dialer);
+
     let cors_settings = gateway.section("globalcors");
     let global_cors = Cors::global(&cors_settings);
     let answers_any_preflight = cors_settings.or("add-to-simple-url-handler-mapping", false);
@@ -259,7 +261,8 @@ fn compile(
         services,
         link_policy,
         takes_consumer_keys,
-        tls,
+        tls: tls.map(Arc::new),
+        acme: acme.map(Arc::new),
         identity_headers,
         login,
         unrouted_cors: global_cors.filter(|_| answers_any_preflight),
@@ -294,6 +297,30 @@ fn compile(
             .map(|survey| survey.take())
             .unwrap_or_default(),
     }
+}
+
+/// `server.ssl`. A short domain that a file's certificate covers is not ordered.
+fn read_tls(
+    ssl: Section,
+    listen: &ListenSettings,
+    runtime: &Runtime,
+    links: &Policy,
+    dialer: &Dialer,
+) -> (Option<ServerTls>, Option<AcmeSettings>) {
+    let section = ssl.section("acme");
+    let managed = section
+        .is_present()
+        .then(|| runtime.certificates.clone() as _);
+    let tls = ServerTls::read(ssl, listen, managed);
+    let Some(server) = tls.as_ref().filter(|_| section.is_present()) else {
+        section.lenient();
+        return (tls, None);
+    };
+    let short_domains = links
+        .secure_domains()
+        .filter(|name| !server.has_file_for(name));
+    let acme = AcmeSettings::read(&section, listen, short_domains.collect(), dialer);
+    (tls, Some(acme))
 }
 
 fn check_forwards(file: &LoadContext, index: &Index) {

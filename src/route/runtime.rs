@@ -3,6 +3,7 @@
 use std::path::PathBuf;
 use std::sync::Arc;
 
+use crate::acme::Certificates;
 use crate::config::{AdminSettings, ListenSettings, Report, Section};
 use crate::consumers::Consumers;
 use crate::filter::Verifiers;
@@ -85,6 +86,7 @@ pub struct Runtime {
     pub protection: Arc<Protection>,
     pub instances: Arc<UpstreamState>,
     pub database: Arc<Database>,
+    pub certificates: Arc<Certificates>,
     pub ids: Arc<Ids>,
     pub links: Arc<LinkService>,
     pub sessions: Arc<Sessions>,
@@ -128,6 +130,7 @@ impl Runtime {
             protection,
             instances: Arc::default(),
             sessions: Arc::new(Sessions::new(database.clone())),
+            certificates: Arc::new(Certificates::new(database.clone())),
             database,
             ids,
             links,

@@ -8,6 +8,7 @@ use super::located::Located;
 use super::login::LoginRoute;
 
 use super::{Catalog, Route, Runtime};
+use crate::acme::AcmeSettings;
 use crate::auth::{Accounts, ForwardedOrigin};
 use crate::config::{Files, NamedToken, RequestSettings, Secrets};
 use crate::filter::cors::Cors;
@@ -35,6 +36,7 @@ pub struct Table {
     pub takes_consumer_keys: bool,
     pub settings: RequestSettings,
     pub tls: Option<Arc<ServerTls>>,
+    pub acme: Option<Arc<AcmeSettings>>,
     /// Only the gateway may send these to an upstream.
     pub identity_headers: Vec<http::HeaderName>,
     /// There if some route has a `Login`.

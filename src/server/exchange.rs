@@ -25,6 +25,11 @@ pub async fn run(gateway: &Gateway, client: &mut impl Downstream, incoming: &mut
     let outcome = match incoming.flaw {
         Some(flaw) => Err(flaw),
         None if request.uri.is_asterisk() => Ok(Response::empty(StatusCode::OK)),
+        None if let Some(search) = gateway.find_challenge(&table, request)
+            && let Some(answer) = search.await =>
+        {
+            Ok(answer)
+        }
         None if let Some(redirect) = gateway.redirect_to_https(&table, request) => redirect,
         None => match gateway.route(&table, request) {
             Ok(route) => {

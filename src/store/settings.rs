@@ -22,6 +22,16 @@ impl Session {
             .unwrap_or(0))
     }
 
+    /// The name and version of each setting whose name begins with `prefix`, which holds no `%` or `_`.
+    pub async fn setting_versions(&mut self, prefix: &str) -> Result<Vec<(String, i64)>> {
+        let pattern = format!("{prefix}%");
+        let select = sql!(
+            "SELECT name, version FROM gateway_settings WHERE name LIKE ?",
+            &pattern
+        );
+        self.all(select, |row| Ok((row.get(0)?, row.get(1)?))).await
+    }
+
     pub(super) async fn setting(&mut self, name: &str) -> Result<(i64, Vec<u8>)> {
         let select = sql!(
             "SELECT version, content FROM gateway_settings WHERE name = ?",

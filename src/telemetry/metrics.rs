@@ -68,6 +68,9 @@ metrics! {
     CONSUMER_KEYS_LOADED: IntGauge = IntGauge::new("tidegate_consumer_keys_loaded", "1 once every consumer's key is in memory");
     CONSUMER_LOG_READS: IntCounter = IntCounter::new("tidegate_consumer_log_reads_total", "Reads of the log of changes to consumers");
     USAGE_DROPPED: IntCounter = IntCounter::new("tidegate_usage_dropped_total", "Requests left out of usage because too many rows were waiting");
+    CERTIFICATE_EXPIRY: GaugeVec = gauges("tidegate_certificate_expiry_timestamp_seconds", "When a certificate in use ends, in seconds since 1970", &["domain", "source"]);
+    CERTIFICATE_FAILURES: GaugeVec = gauges("tidegate_certificate_order_failures", "Orders of a certificate that have failed since the last one that did not", &["domain"]);
+    CERTIFICATE_ORDERS: IntCounterVec = counters("tidegate_certificate_orders_total", "Orders of certificates that this gateway made", &["result"]);
     DATABASE_ERRORS: IntCounter = IntCounter::new("tidegate_database_errors_total", "Database calls that failed");
     CPU_USAGE: Gauge = Gauge::new("tidegate_cpu_usage_ratio", "The share of the cgroup's CPU in use, while AdaptiveLimit is");
     MEMORY_USAGE: Gauge = Gauge::new("tidegate_memory_usage_ratio", "The share of the cgroup's memory in use, while AdaptiveLimit is");

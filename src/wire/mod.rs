@@ -24,7 +24,10 @@ pub use capacity::DESCRIPTORS;
 pub use dial::{Dial, Origin, take_descriptor};
 pub use framing::Framing;
 pub use ingress::{Accepted, Ingress, Protocol};
-pub use tls::{ClientTls, ServerTls, crypto_provider};
+pub use tls::{
+    CertificateFacts, ClientTls, ManagedCertificates, ServerTls, crypto_provider,
+    identity_from_pem, is_valid_for,
+};
 pub use transport::{Stream, Tcp, Transport};
 pub use write_buffer::WriteBuffer;
 

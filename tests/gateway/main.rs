@@ -8,6 +8,7 @@ mod auth;
 mod breaker;
 mod cache;
 mod catalog;
+mod certificates;
 mod check;
 mod cluster;
 mod commands;

@@ -19,6 +19,7 @@ enum HeaderMode {
 }
 
 /// Spring's `x-forwarded` and `forwarded` sections.
+#[derive(Clone)]
 pub struct Forwarding {
     client: HeaderMode,
     proto: HeaderMode,

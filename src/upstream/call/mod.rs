@@ -67,6 +67,18 @@ impl Dialer {
         }
     }
 
+    /// The same, but for whom it trusts.
+    pub fn with_tls(&self, tls: ClientTls) -> Self {
+        Self {
+            tls,
+            outbound: self.outbound.clone(),
+            resolver: self.resolver.clone(),
+            forwarding: self.forwarding.clone(),
+            hosts: self.hosts.clone(),
+            ..*self
+        }
+    }
+
     pub(super) fn host(&self, address: &Address) -> Arc<Host> {
         if address.is_tls {
             self.tls.prepare();

@@ -22,6 +22,8 @@ pub struct ClientTls {
     /// Differs when the settings do, so that no connection made under the old ones is used again.
     pub fingerprint: u64,
     roots: Option<Arc<RootCertStore>>,
+    /// The system's authorities count beside `roots`.
+    keeps_system_roots: bool,
     identity: Option<Arc<CertifiedKey>>,
     trusts_anyone: bool,
     configs: OnceLock<Option<Configs>>,
@@ -46,6 +48,25 @@ impl ClientTls {
                 "the certificates of upstreams are not checked",
             );
         }
+        Self::new(roots, false, identity, trusts_anyone)
+    }
+
+    /// For a service that is not an upstream. It trusts the system's authorities, those for upstreams, and those under
+    /// `key`. It shows no certificate, and always checks the server's.
+    pub fn for_outside_service(&self, section: &Section, key: &str) -> Self {
+        let mut roots = material::authorities(section, key).unwrap_or_else(RootCertStore::empty);
+        if let Some(own) = &self.roots {
+            roots.roots.extend_from_slice(&own.roots);
+        }
+        Self::new(Some(roots), true, None, false)
+    }
+
+    fn new(
+        roots: Option<RootCertStore>,
+        keeps_system_roots: bool,
+        identity: Option<CertifiedKey>,
+        trusts_anyone: bool,
+    ) -> Self {
         let keys: Option<Vec<_>> = roots.as_ref().map(|store| {
             store
                 .roots
@@ -54,10 +75,16 @@ impl ClientTls {
                 .collect()
         });
         let chain = identity.as_ref().map(|identity| &identity.cert);
-        let fingerprint = ahash::RandomState::with_seed(1).hash_one((keys, chain, trusts_anyone));
+        let fingerprint = ahash::RandomState::with_seed(1).hash_one((
+            keys,
+            keeps_system_roots,
+            chain,
+            trusts_anyone,
+        ));
         Self {
             fingerprint,
             roots: roots.map(Arc::new),
+            keeps_system_roots,
             identity: identity.map(Arc::new),
             trusts_anyone,
             configs: OnceLock::new(),
@@ -70,7 +97,12 @@ impl ClientTls {
     }
 
     fn build_configs(&self) -> Option<Configs> {
-        let roots = self.roots.clone().unwrap_or_else(|| SYSTEM_ROOTS.clone());
+        let mut roots = self.roots.clone().unwrap_or_else(|| SYSTEM_ROOTS.clone());
+        if self.keeps_system_roots {
+            Arc::make_mut(&mut roots)
+                .roots
+                .extend_from_slice(&SYSTEM_ROOTS.roots);
+        }
         let builder = ClientConfig::builder_with_provider(provider())
             .with_safe_default_protocol_versions()
             .ok()?

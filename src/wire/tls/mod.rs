@@ -1,10 +1,14 @@
 //! TLS on both sides. The settings are read at each load, so new certificates need no restart.
 
+mod certificate;
 mod client;
+mod managed;
 mod material;
 mod server;
 
+pub use certificate::{CertificateFacts, identity_from_pem, is_valid_for};
 pub use client::ClientTls;
+pub use managed::ManagedCertificates;
 pub use server::ServerTls;
 
 const HTTP_10: &[u8] = b"http/1.0";

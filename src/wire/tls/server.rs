@@ -4,13 +4,14 @@ use std::sync::Arc;
 
 use rustls::crypto::CryptoProvider;
 use rustls::server::danger::ClientCertVerifier;
-use rustls::server::{
-    Acceptor, ClientHello, ParsedCertificate, ResolvesServerCert, WebPkiClientVerifier,
-};
+use rustls::server::{Acceptor, ClientHello, ResolvesServerCert, WebPkiClientVerifier};
 use rustls::sign::CertifiedKey;
 use rustls::{NamedGroup, ServerConfig, SupportedProtocolVersion};
+use tokio::io::AsyncWriteExt;
 use tokio_rustls::LazyConfigAcceptor;
 
+use super::certificate::{CertificateFacts, is_valid_for};
+use super::managed::{self, ManagedCertificates};
 use super::{HTTP_2, HTTP_10, HTTP_11, crypto_provider, material, provider};
 use crate::config::{FromText, ListenSettings, Section, choice};
 use crate::wire::transport::{Stream, Tcp};
@@ -18,6 +19,7 @@ use crate::wire::transport::{Stream, Tcp};
 /// rustls picks a key exchange by its own rank, and makes a client that has sent no key for it ask again. So there is
 /// one configuration for each group, and the client's hello picks one.
 pub struct ServerTls {
+    certificates: Arc<ByName>,
     with_all_groups: Arc<ServerConfig>,
     by_group: Vec<(NamedGroup, Arc<ServerConfig>)>,
 }
@@ -59,15 +61,24 @@ impl FromText for &'static SupportedProtocolVersion {
 }
 
 impl ServerTls {
-    pub fn read(section: Section, listen: &ListenSettings) -> Option<Self> {
+    pub fn read(
+        section: Section,
+        listen: &ListenSettings,
+        managed: Option<Arc<dyn ManagedCertificates>>,
+    ) -> Option<Self> {
         if !section.or("enabled", listen.is_tls) {
             section.lenient();
             return None;
         }
-        let identities = read_identities(&section);
+        let files = read_identities(&section);
+        if files.is_empty() && managed.is_none() {
+            section
+                .error("certificate", "there is no certificate to serve")
+                .hint("give `certificate` and `certificate-private-key`, `key-store`, or `acme`");
+        }
         let versions = section.or("enabled-protocols", rustls::DEFAULT_VERSIONS.to_vec());
         let verifier = read_client_verifier(&section, listen)?;
-        let resolver = Arc::new(ByName(identities));
+        let resolver = Arc::new(ByName { files, managed });
         // Without tickets, only the last 256 clients could resume a session.
         let ticketer = rustls::crypto::aws_lc_rs::Ticketer::new().ok();
         let protocols = listen
@@ -101,15 +112,36 @@ impl ServerTls {
             }
         }
         Some(Self {
+            certificates: resolver,
             with_all_groups,
             by_group,
         })
     }
 
+    /// Of the certificates that the file names.
+    pub fn files(&self) -> impl Iterator<Item = CertificateFacts> {
+        let files = self.certificates.files.iter();
+        files.filter_map(|identity| CertificateFacts::of(identity))
+    }
+
+    pub fn has_file_for(&self, name: &str) -> bool {
+        self.certificates.file_for(name).is_some()
+    }
+
+    /// `None` also for an issuer's check of a domain, which ends with its handshake.
     pub async fn accept(&self, stream: Tcp) -> Option<Stream> {
         let start = LazyConfigAcceptor::new(Acceptor::default(), stream)
             .await
             .ok()?;
+        if let Some(certificates) = &self.certificates.managed
+            && let Some(name) = { managed::challenged_name(&start.client_hello()) }
+        {
+            let key_authorization = certificates.key_authorization(&name).await?;
+            let config = managed::challenge_config(&name, &key_authorization)?;
+            let answer = async { start.into_stream(config).await?.shutdown().await };
+            Box::pin(answer).await.ok();
+            return None;
+        }
         let config = self.config_for(start.client_hello().named_groups().unwrap_or_default());
         Some(Stream::tls(start.into_stream(config.clone()).await.ok()?))
     }
@@ -133,11 +165,6 @@ fn read_identities(section: &Section) -> Vec<Arc<CertifiedKey>> {
     for node in listed.unwrap_or_default() {
         let entry = Section::of("server.ssl.certificates", node, section.report());
         identities.extend(material::identity(&entry));
-    }
-    if identities.is_empty() {
-        section
-            .error("certificate", "there is no certificate to serve")
-            .hint("give `certificate` and `certificate-private-key`, or `key-store`");
     }
     identities.into_iter().map(Arc::new).collect()
 }
@@ -172,24 +199,30 @@ fn read_client_verifier(
 }
 
 /// The first certificate that is valid for the name that the client asks for, else the first of all.
-#[derive(Debug)]
-struct ByName(Vec<Arc<CertifiedKey>>);
+struct ByName {
+    files: Vec<Arc<CertifiedKey>>,
+    managed: Option<Arc<dyn ManagedCertificates>>,
+}
+
+impl ByName {
+    fn file_for(&self, name: &str) -> Option<&Arc<CertifiedKey>> {
+        self.files.iter().find(|file| is_valid_for(file, name))
+    }
+}
+
+impl std::fmt::Debug for ByName {
+    fn fmt(&self, out: &mut std::fmt::Formatter) -> std::fmt::Result {
+        out.debug_struct("ByName").finish_non_exhaustive()
+    }
+}
 
 impl ResolvesServerCert for ByName {
     fn resolve(&self, hello: ClientHello) -> Option<Arc<CertifiedKey>> {
-        let name = hello
-            .server_name()
-            .filter(|_| self.0.len() > 1)
-            .and_then(|name| name.try_into().ok());
-        let fits = |identity: &Arc<CertifiedKey>| {
-            let certificate = ParsedCertificate::try_from(identity.cert.first()?).ok()?;
-            rustls::client::verify_server_name(&certificate, name.as_ref()?)
-                .ok()
-                .map(|()| identity.clone())
-        };
-        self.0
-            .iter()
-            .find_map(fits)
-            .or_else(|| self.0.first().cloned())
+        let name = hello.server_name();
+        let issued = || self.managed.as_ref()?.for_name(name?);
+        let file = || self.file_for(name.filter(|_| self.files.len() > 1)?);
+        issued()
+            .or_else(|| file().or(self.files.first()).cloned())
+            .or_else(|| self.managed.as_ref()?.first())
     }
 }

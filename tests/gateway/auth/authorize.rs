@@ -26,7 +26,7 @@ fn file(uri: impl std::fmt::Display, rules: &str) -> String {
 
 #[test]
 fn the_first_rule_that_matches_decides() {
-    let backend = Backend::obedient();
+    let backend = Backend::saying("served");
     let gateway = Gateway::start(&file(&backend, RULES));
     for (request, claims, status) in [
         ("GET /docs/a", json!(null), 200),
@@ -71,7 +71,7 @@ fn the_first_rule_that_matches_decides() {
 
 #[test]
 fn no_spelling_gets_around_a_rule() {
-    let backend = Backend::obedient();
+    let backend = Backend::saying("served");
     let gateway = Gateway::start(&file(&backend, RULES));
     let user = ann_with(json!({"tenant": "own"}));
     let paths = "/admin/ //admin /./admin /docs/../admin /docs/%2e%2e/admin /docs/..;/admin /docs/..%2Fadmin /admin;x/a \
@@ -105,7 +105,7 @@ fn no_spelling_gets_around_a_rule() {
 
 #[test]
 fn rules_see_the_routed_path_its_variables_and_any_filters_principal() {
-    let backend = Backend::obedient();
+    let backend = Backend::saying("served");
     let gateway = Gateway::start(&format!(
         "routes:
 - uri: {backend}

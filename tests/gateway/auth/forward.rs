@@ -117,7 +117,7 @@ fn session_service() -> Backend {
 
 fn with_sessions(backend: &Backend, service: &Backend, args: &str, then: &str) -> Gateway {
     let filter = format!("{{name: ForwardAuth, args: {{timeout: 20s, {args}}}}}, {then}");
-    let services = format!("services.sessions.instances: ['{service}']");
+    let services = format!("services: {{sessions: {{instances: ['{service}']}}}}");
     Gateway::start(&(route(backend, &filter) + &services))
 }
 

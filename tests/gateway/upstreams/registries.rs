@@ -27,7 +27,7 @@ pub struct Server {
 }
 
 impl Server {
-    fn start(command: &mut Command, port: u16) -> Self {
+    pub fn start(command: &mut Command, port: u16) -> Self {
         let directory = tempfile::tempdir().unwrap();
         let child = command
             .current_dir(&directory)
@@ -322,7 +322,7 @@ impl Registry for Eureka {
 
 /// Its records live for a second.
 pub struct Dnsmasq {
-    port: u16,
+    pub port: u16,
     server: Mutex<Option<Server>>,
     records: Mutex<Vec<String>>,
 }
