@@ -46,7 +46,7 @@ impl Certificates {
             return;
         };
         self.recall_copy();
-        if self.database.outage().is_none() {
+        if self.served.load().is_empty() && self.database.outage().is_none() {
             self.round(&settings).await;
         }
     }

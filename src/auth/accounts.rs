@@ -99,6 +99,9 @@ impl Account {
         if let Some(plan) = entry.optional::<String>("plan") {
             claims.insert("plan".to_owned(), plan.into());
         }
+        if let Some(roles) = entry.optional::<Vec<String>>("roles") {
+            claims.insert("roles".to_owned(), roles.into());
+        }
         let name = entry.required("name");
         let credential = entry.required(secret);
         Some(Self {
@@ -130,7 +133,7 @@ impl Account {
 
 fn is_entry(node: &Node, secret: &str) -> bool {
     let is_known = |key: &str| {
-        ["name", "plan", secret]
+        ["name", "plan", "roles", secret]
             .iter()
             .any(|known| config::same_name(known, key))
     };
@@ -187,7 +190,7 @@ impl Accounts {
             if !is_entry(node, secret) {
                 // Whatever else stands here may be a secret, so it is not quoted.
                 let message = format!(
-                    "an entry must be a map of `name`, `{secret}` and, if it has one, `plan`"
+                    "an entry must be a map of `name`, `{secret}` and, if it has them, `plan` and `roles`"
                 );
                 report.error(node.line, message);
                 continue;

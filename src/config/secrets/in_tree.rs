@@ -125,7 +125,7 @@ fn holds_of(entry: &Entry, map: &[Entry], outer: Holds, path: &[&str]) -> Holds 
         .unwrap_or_default();
     match outer {
         Holds::Secret(_) => return outer,
-        Holds::Callers if is_any(key, &["name", "plan"]) => return Holds::Anything,
+        Holds::Callers if is_any(key, &["name", "plan", "roles"]) => return Holds::Anything,
         Holds::Callers => return Holds::Secret(Certainty::Certain),
         _ => {}
     }

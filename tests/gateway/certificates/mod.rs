@@ -71,7 +71,10 @@ fn a_fleet_orders_once_and_keeps_serving_through_renewals_and_outages() {
     let [mut first, second] = plain_ports.map(|port| {
         let server =
             format!("server: {{plain-port: {port}, redirect-to-https: true, ssl.acme: {acme}}}");
-        Gateway::start(&format!("{}{server}\ndatabase: {database}", served()))
+        Gateway::start(&format!(
+            "{}{server}\ndatabase: {database}\nshared-routes: false",
+            served()
+        ))
     });
     let fleet = [&first, &second];
     let original = client.await_new(&fleet, NAME, &[]);
