@@ -222,7 +222,10 @@ declare namespace Api {
     longUrl: string;
     domain: string | null;
     enabled: boolean;
-    state: 'enabled' | 'disabled' | 'review';
+    status: 'active' | 'disabled' | 'review' | 'expired' | 'usedUp' | 'blocked' | 'partlyBlocked';
+    version: string;
+    shared?: boolean;
+    externalId: string | null;
     createdAt: string;
     expireTime: string | null;
     clicks: number;
@@ -231,17 +234,48 @@ declare namespace Api {
     variants?: Variant[];
     maxVisits?: number | null;
     visitsUsed?: number;
+    redirectStatus?: number;
+    forwardQuery?: boolean;
+    interstitial?: boolean;
   };
   type LinkPage = { links: Link[]; nextCursor: string | null };
-  type Figures = { pv: number; uv: number; ipCount: number; bots: number; conversions: number };
+  type Figures = { pv: number; uv: number; ipCount: number; bots: number; conversions: number; byMonth?: boolean };
   type Day = Figures & { date: string };
   type Breakdown = Figures & {
     devices: Record<'desktop' | 'mobile' | 'tablet' | 'other', number>;
     referrers: Record<string, number>;
     variants: Record<string, { pv: number; uv: number; conversions: number }>;
+    comparison?: Comparison;
   };
-  type LinkStats = Breakdown & { total: Breakdown & { importedClicks: number } };
-  type Campaign = Breakdown & { links: number; linksClicked: number };
+  type VariantResult = Breakdown['variants'][string] & {
+    name: string;
+    weight: number;
+    conversionRate: number | null;
+    pValue: number | null;
+    behind: boolean;
+  };
+  type Comparison = {
+    verdict: 'tooLittleData' | 'repeatedConversions' | 'noClearDifference' | 'someBehind' | 'winner';
+    leader: string | null;
+    differentStarts: boolean;
+    minVisitors: number;
+    minConversions: number;
+    variants: VariantResult[];
+  };
+  type LinkStats = Breakdown & { timezone: string; total: Breakdown & { importedClicks: number } };
+  type TopLink = Figures & Pick<Link, 'shortCode' | 'shortUrl' | 'longUrl' | 'domain'> & { title: string };
+  type Campaign = Breakdown & {
+    from: string | null;
+    to: string | null;
+    timezone: string;
+    links: number;
+    linksClicked: number;
+    trend: Day[];
+    topLinks: TopLink[];
+  };
+  type BulkReport = Record<'matched' | 'changed' | 'unchanged' | 'missing' | 'failed', number> & {
+    errors: (Failure & { shortCode: string })[];
+  };
   type ImportReport = {
     dryRun: boolean;
     imported: number;

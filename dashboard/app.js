@@ -8,6 +8,7 @@ import { Task } from './core/task.js';
 import { html, render } from './libraries.js';
 import { consumerPage } from './pages/consumer.js';
 import { consumersPage } from './pages/consumers.js';
+import { campaignPage } from './pages/campaign.js';
 import { linkPage } from './pages/link.js';
 import { linksPage } from './pages/links.js';
 import { livePage } from './pages/live.js';
@@ -42,6 +43,7 @@ const PAGES = new Map([
   ['consumer', ['consumers', consumerPage]],
   ['links', ['links', linksPage]],
   ['link', ['links', linkPage]],
+  ['campaign', ['links', campaignPage]],
   ['wall', ['links', wallPage]],
 ]);
 

@@ -44,6 +44,15 @@ impl Running {
         Ok(redis::cmd("MSET").arg(pairs).exec(&mut connection)?)
     }
 
+    /// Of its PostgreSQL, or else of its SQLite file.
+    pub fn database_url(&self) -> String {
+        let file = self.server.directory.path().join("data/tidegate.db");
+        match &self.database {
+            Some((server, _)) => server.url("bench"),
+            None => format!("sqlite://{}", file.display()),
+        }
+    }
+
     pub fn cpu(&self) -> Duration {
         let database = self
             .database

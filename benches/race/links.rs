@@ -12,13 +12,13 @@ use crate::races::{REDIS, Race};
 
 const LINKS: u32 = 100_000;
 const MILLION: u32 = 1_000_000;
-const CONFIG: &str = "shortlinks: {base-url: 'https://s.example.com/s/'}\nroutes: [{id: links, uri: 'shortlink://redirect', predicates: ['Path=/s/{code}']}]";
+pub const CONFIG: &str = "shortlinks: {base-url: 'https://s.example.com/s/'}\nroutes: [{id: links, uri: 'shortlink://redirect', predicates: ['Path=/s/{code}']}]";
 
-fn long_url(number: u32) -> String {
+pub fn long_url(number: u32) -> String {
     format!("https://shop.example.com/offers/spring?recipient=r{number}&utm_source=sms")
 }
 
-fn import(gateway: &Running, header: &str, rows: impl Iterator<Item = String>) -> Result<()> {
+pub fn import(gateway: &Running, header: &str, rows: impl Iterator<Item = String>) -> Result<()> {
     let csv: String = std::iter::once(format!("{header}\n")).chain(rows).collect();
     let answer = call(gateway.admin_port, "POST /api/links/import", csv.as_bytes())?;
     ensure!(

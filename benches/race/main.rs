@@ -1,6 +1,7 @@
 //! Races the release binary against its peers, and prints one table. `docs/performance.md` has the method.
 
 mod balancing;
+mod campaigns;
 mod chores;
 mod consumers;
 mod contender;
@@ -88,6 +89,9 @@ fn main() -> Result<()> {
     }
     if is_wanted("a start with a million keys") {
         consumers::start_with_a_million_keys(upstream.port)?;
+    }
+    if is_wanted("campaign") {
+        campaigns::run()?;
     }
     if is_wanted("chores") {
         chores::run(upstream.port)?;

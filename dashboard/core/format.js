@@ -44,3 +44,6 @@ export function timeOrMoment(time) {
  */
 export const day = (seconds) =>
   new Date(seconds * 1000).toLocaleDateString(locale(), { month: 'short', day: 'numeric', timeZone: 'UTC' });
+
+/** The same with its year. @param {string} text such as 2027-01-31 */
+export const date = (text) => new Date(text).toLocaleDateString(locale(), { dateStyle: 'medium', timeZone: 'UTC' });

@@ -26,9 +26,16 @@ function referrerName(site) {
   return site === '(other)' ? t('count.otherSites') : site;
 }
 
+/** @param {Api.Breakdown} counts @returns {[string, number][]} */
+export const deviceCounts = ({ devices }) => DEVICES.map((device) => [t(`device.${device}`), devices[device]]);
+
+/** @param {Api.Breakdown} counts @returns {[string, number][]} */
+export const referrerCounts = ({ referrers }) =>
+  Object.entries(referrers).map(([site, count]) => [referrerName(site), count]);
+
 /** @param {Api.Breakdown} counts */
-export const audience = ({ devices, referrers }) =>
+export const audience = (counts) =>
   html` <div class="columns">
-    ${card({ title: t('count.devices') }, ranking(DEVICES.map((device) => [t(`device.${device}`), devices[device]])))}
-    ${card({ title: t('count.referrers') }, ranking(Object.entries(referrers).map(([site, count]) => [referrerName(site), count])))}
+    ${card({ title: t('count.devices') }, ranking(deviceCounts(counts)))}
+    ${card({ title: t('count.referrers') }, ranking(referrerCounts(counts)))}
   </div>`;

@@ -1,131 +1,105 @@
 // The forms that create and edit a link.
-import { send } from '../core/api.js';
+import { ApiError, get, send } from '../core/api.js';
+import { NO_VALUE } from '../core/format.js';
 import { t } from '../core/language.js';
-import { redraw } from '../core/redraw.js';
-import { html, repeat } from '../libraries.js';
-import { button } from '../parts/controls.js';
+import { html, nothing, repeat } from '../libraries.js';
 import { openForm } from '../parts/dialog.js';
-import { checkbox, choice, field, textOf } from '../parts/forms.js';
+import { checkbox, field, textOf } from '../parts/forms.js';
 import { toast } from '../parts/toast.js';
-import { callOf, pageOf } from './link.js';
+import { destinationFields, detailFields, differences, optionFields, storedValues, typedValues } from './fields.js';
+import { callOf, pageOf, zonedMoment } from './link.js';
 
-const REDIRECT_STATUSES = ['302', '301', '303', '307', '308'];
-
-/** As a `datetime-local` field wants it. @param {string | null | undefined} time */
-function localTime(time) {
-  if (!time) return '';
-  const date = new Date(time);
-  return new Date(date.getTime() - date.getTimezoneOffset() * 60_000).toISOString().slice(0, 16);
-}
-
-/** One destination, or the variants of a split test. @param {Api.Link} [link] */
-function destinationFields(link) {
-  /** @type {Partial<Api.Variant>[]} */
-  let variants = link?.variants ?? [];
-  const change = (/** @type {typeof variants} */ changed) => {
-    variants = changed;
-    redraw();
-    /** @type {HTMLElement | undefined} */ ([...document.querySelectorAll('dialog [type=url]')].at(-1))?.focus();
-  };
-  function add() {
-    const typed = /** @type {HTMLInputElement | null} */ (document.querySelector('dialog [name=longUrl]'));
-    change([...(typed ? [{ longUrl: typed.value }] : variants), {}]);
-  }
-  const row = (/** @type {Partial<Api.Variant>} */ variant) =>
-    html` <div class="variant">
-      ${field(t('editor.destination'), 'variantUrl', { type: 'url', value: variant.longUrl, required: true })}
-      ${field(t('column.name'), 'variantName', { value: variant.name })}
-      ${field(t('column.weight'), 'variantWeight', { type: 'number', min: 0, value: variant.weight ?? 1, required: true })}
-      ${button(t('editor.removeVariant'), () => change(variants.filter((other) => other !== variant)), { look: 'quiet icon-only', symbol: 'close' })}
-    </div>`;
-  const single = () =>
-    field(t('editor.destination'), 'longUrl', {
-      type: 'url',
-      value: link?.longUrl,
-      example: 'https://example.com/page',
-      required: true,
-      isFirst: true,
-    });
-  return () =>
-    html` ${variants.length ? repeat(variants, (variant) => variant, row) : single()}
-      <div>${button(t('editor.addVariant'), add, { look: 'small', symbol: 'add' })}</div>`;
-}
-
-/** @param {Api.Link} [link] */
-const detailFields = (link) =>
-  html` ${field(t('editor.title'), 'title', { value: link?.title })}
-    <div class="pair">
-      ${field(t('editor.tags'), 'tags', { value: link?.tags?.join(', ') })}
-      ${field(t('editor.expires'), 'expireTime', { type: 'datetime-local', value: localTime(link?.expireTime) })}
-    </div>`;
-
-const creationOptions = () =>
-  html` <details>
-    <summary>${t('editor.more')}</summary>
-    <div class="pair">
-      ${field(t('editor.maxVisits'), 'maxVisits', { type: 'number', min: 1 })}
-      ${choice(
-        t('editor.redirectStatus'),
-        'redirectStatus',
-        REDIRECT_STATUSES.map((status) => [status, status]),
-      )}
-    </div>
-    ${field(t('editor.domain'), 'domain')} ${checkbox(t('editor.forwardQuery'), 'forwardQuery')}
-    ${checkbox(t('editor.interstitial'), 'interstitial')}
-  </details>`;
-
-/** What both forms hold. @param {FormData} fields */
-function commonValues(fields) {
-  const [urls, names, weights] = ['variantUrl', 'variantName', 'variantWeight'].map((name) => fields.getAll(name));
-  const expires = textOf(fields, 'expireTime');
-  return {
-    longUrl: textOf(fields, 'longUrl') || urls[0],
-    variants: urls.map((longUrl, index) => ({ longUrl, name: names[index], weight: Number(weights[index]) })),
-    title: textOf(fields, 'title'),
-    tags: textOf(fields, 'tags')
-      .split(/[,，]/)
-      .map((tag) => tag.trim())
-      .filter(Boolean),
-    expireTime: expires ? new Date(expires).toISOString() : null,
-  };
-}
+/**
+ * @typedef {import('./fields.js').Values} Values
+ * @typedef {{ name: string, text: string, details?: string[] }} Warning the user must tick it before the edit is saved
+ */
 
 export function createLink() {
   const destination = destinationFields();
   const view = () =>
-    html`${destination()}${field(t('editor.code'), 'customCode', { example: t('editor.codeExample') })}${detailFields()}${creationOptions()}`;
+    html`${destination()}${field(t('editor.code'), 'customCode', { example: t('editor.codeExample') })}${detailFields()}${optionFields()}`;
   openForm({ title: t('links.create'), submit: t('editor.create') }, view, async (fields) => {
     const domain = textOf(fields, 'domain') || null;
-    const status = textOf(fields, 'redirectStatus');
+    const customCode = textOf(fields, 'customCode') || null;
+    // With `reuse`, the answer could be a colleague's link to the same page.
+    const link = { ...typedValues(fields), enabled: undefined, domain, customCode, reuse: false };
     /** @type {{ shortCode: string }} */
-    const { shortCode } = await send('POST', 'shorten', {
-      ...commonValues(fields),
-      domain,
-      customCode: textOf(fields, 'customCode') || null,
-      maxVisits: Number(textOf(fields, 'maxVisits')) || null,
-      redirectStatus: status === REDIRECT_STATUSES[0] ? null : Number(status),
-      forwardQuery: fields.has('forwardQuery'),
-      interstitial: fields.has('interstitial'),
-    });
+    const { shortCode } = await send('POST', 'shorten', link);
     toast(t('editor.created'));
     location.hash = pageOf({ shortCode, domain });
   });
 }
 
+/** @param {Values} values @param {keyof Values} name */
+function describe(values, name) {
+  const value = values[name];
+  if (typeof value === 'boolean') return t(value ? 'editor.on' : 'editor.off');
+  if (name === 'expireTime' && values.expireTime) return zonedMoment(values.expireTime);
+  if (name === 'variants') return values.variants.map((variant) => Object.values(variant).join(' · ')).join(', ');
+  return Array.isArray(value) ? value.join(', ') : value;
+}
+
+/**
+ * What saving would do that the user may not expect.
+ * @param {Api.Link} opened as the form showed it @param {Api.Link} latest @param {Values} typed
+ */
+function warningsFor(opened, latest, typed) {
+  const [before, now] = [storedValues(opened), storedValues(latest)];
+  const mine = differences(before, typed);
+  const theirs = differences(before, now);
+  const clashes = differences(now, typed).filter((name) => mine.includes(name) && theirs.includes(name));
+  /** @type {Warning[]} */
+  const warnings = [];
+  if (clashes.length) {
+    const details = clashes
+      .filter((name) => name !== (now.variants.length ? 'longUrl' : 'variants'))
+      .map((name) => t('error.inField', { label: t(`field.${name}`), problem: describe(now, name) || NO_VALUE }));
+    warnings.push({ name: `replace ${latest.version}`, text: t('editor.conflict'), details });
+  }
+  if (latest.shared && mine.includes('longUrl')) warnings.push({ name: 'shared', text: t('editor.shared') });
+  if (mine.includes('expireTime') && Date.parse(typed.expireTime ?? '') <= Date.now()) {
+    warnings.push({ name: 'past', text: t('editor.past') });
+  }
+  return warnings;
+}
+
+/** @param {Warning} warning */
+const warningView = ({ name, text, details = [] }) =>
+  html` <div class="warning" role="status">
+    <p>${text}</p>
+    ${details.map((line) => html`<p><b>${line}</b></p>`)} ${checkbox(t('editor.goAhead'), name)}
+  </div>`;
+
 /** @param {Api.Link} link @param {() => Promise<void>} onSaved */
 export function editLink(link, onSaved) {
   const destination = destinationFields(link);
-  const view = () =>
-    html`${destination()}${detailFields(link)}${checkbox(t('editor.enabled'), 'enabled', link.enabled)}`;
-  openForm({ title: t('editor.edit', { code: link.shortCode }), submit: t('editor.save') }, view, async (fields) => {
-    const values = commonValues(fields);
-    // Sent back untouched, these two would end a review and drop an expiry's seconds.
-    await send('PATCH', callOf(link), {
-      ...values,
-      enabled: fields.has('enabled') === link.enabled ? undefined : !link.enabled,
-      expireTime: textOf(fields, 'expireTime') === localTime(link.expireTime) ? undefined : values.expireTime,
-    });
+  let latest = link;
+  /** @type {Warning[]} */
+  let warnings = [];
+
+  /** Only what was changed is sent, so an edit of other fields that came between is kept. @param {FormData} fields */
+  async function save(fields) {
+    const typed = typedValues(fields);
+    const changes = differences(storedValues(link), typed).map((name) => [name, typed[name]]);
+    warnings = warningsFor(link, latest, typed);
+    if (warnings.some(({ name }) => !fields.has(name))) throw new Error(t('editor.notSaved'));
+    if (!changes.length) return;
+    try {
+      await send('PATCH', callOf(link), { ...Object.fromEntries(changes), version: latest.version });
+    } catch (error) {
+      if (!(error instanceof ApiError) || error.body?.rule !== 'edited_meanwhile') throw error;
+      const refused = latest.version;
+      latest = await get(callOf(link));
+      if (latest.version === refused) throw error;
+      return save(fields);
+    }
     toast(t('editor.saved'));
     await onSaved();
-  });
+  }
+
+  const view = () =>
+    html`${destination()}${detailFields(link)}${optionFields(link)}
+    ${checkbox(t('editor.enabled'), 'enabled', link.enabled)}
+    ${warnings.length ? repeat(warnings, ({ name }) => name, warningView) : nothing}`;
+  openForm({ title: t('editor.edit', { code: link.shortCode }), submit: t('editor.save') }, view, save);
 }

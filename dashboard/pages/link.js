@@ -1,6 +1,6 @@
 // One link, with its charts.
 import { get, path, send } from '../core/api.js';
-import { moment, number, percent } from '../core/format.js';
+import { number } from '../core/format.js';
 import { t } from '../core/language.js';
 import { poll } from '../core/poll.js';
 import { redraw } from '../core/redraw.js';
@@ -8,20 +8,29 @@ import { may } from '../core/session.js';
 import { html, nothing } from '../libraries.js';
 import { audience, COUNTS_EVERY_MS, trendChart } from '../links/counts.js';
 import { editLink } from '../links/editor.js';
-import { callOf, copyButton, outward, stateBadge, withoutScheme } from '../links/link.js';
+import {
+  backToList,
+  callOf,
+  copyButton,
+  lastList,
+  outward,
+  stateBadge,
+  tagLinks,
+  withoutScheme,
+  zonedMoment,
+} from '../links/link.js';
 import { qrButton } from '../links/qr.js';
+import { conversionsCard, variantsCard } from '../links/variants.js';
 import { button, segments } from '../parts/controls.js';
 import { confirmFirst } from '../parts/dialog.js';
-import { icon } from '../parts/icons.js';
-import { bar, card, chips, pageHead, tiles } from '../parts/layout.js';
+import { card, pageHead, tiles } from '../parts/layout.js';
 import { loaded } from '../parts/states.js';
-import { table } from '../parts/table.js';
 import { toast } from '../parts/toast.js';
 
 /** @typedef {{ link: Api.Link, stats: Api.LinkStats, trend: Api.Day[] }} Details */
 
 const TREND_DAYS = [7, 30, 90];
-const HEADLINE = /** @type {const} */ (['pv', 'uv', 'ipCount', 'bots']);
+const HEADLINE = /** @type {const} */ (['pv', 'uv', 'conversions', 'ipCount', 'bots']);
 
 /** @param {import('../links/link.js').LinkName} name @param {number} days @returns {Promise<Details>} */
 async function load(name, days) {
@@ -37,48 +46,19 @@ async function load(name, days) {
 /** @param {Details} details */
 function about({ link, stats: { total } }) {
   const facts = [
-    t('link.created', { time: moment(link.createdAt) }),
-    link.expireTime && t('link.expires', { time: moment(link.expireTime) }),
+    t('link.created', { time: zonedMoment(link.createdAt) }),
+    link.expireTime && t('link.expires', { time: zonedMoment(link.expireTime) }),
     link.maxVisits && t('link.visitsUsed', { used: number(link.visitsUsed), most: number(link.maxVisits) }),
+    link.redirectStatus && t('link.redirects', { status: link.redirectStatus }),
+    link.forwardQuery && t('link.forwardsQuery'),
+    link.interstitial && t('link.showsPage'),
+    link.externalId && t('link.externalId', { id: link.externalId }),
+    link.shared && t('link.shared'),
     total.importedClicks && t('link.importedClicks', { count: number(total.importedClicks) }),
   ];
   return html`<div class="actions">
-    ${stateBadge(link)}${link.tags?.length ? chips(link.tags) : nothing}<span class="muted"
-      >${facts.filter(Boolean).join(' · ')}</span
-    >
+    ${stateBadge(link)}${tagLinks(link)}<span class="muted">${facts.filter(Boolean).join(' · ')}</span>
   </div>`;
-}
-
-/** @param {Api.Link} link @param {Api.Breakdown} counts */
-function variantsCard({ variants = [] }, counts) {
-  // A variant that was removed keeps its counts.
-  const counted = new Map(Object.entries(counts.variants));
-  const rows = [...new Set([...variants.map(({ name }) => name), ...counted.keys()])].map((name) => ({
-    name,
-    url: variants.find((variant) => variant.name === name)?.longUrl ?? '',
-    ...(counted.get(name) ?? { pv: 0, uv: 0, conversions: 0 }),
-  }));
-  if (!rows.length) return nothing;
-  return card(
-    { title: t('count.variants') },
-    table(rows, { key: ({ name }) => name }, [
-      [
-        t('column.name'),
-        ({ name, url }) =>
-          html`<div class="link-summary">
-            <b>${name}</b>
-            <p class="muted">${outward(url)}</p>
-          </div>`,
-      ],
-      [
-        t('column.share'),
-        ({ pv }) => html`<span class="gauge">${percent(pv / counts.pv)}${bar(pv / counts.pv)}</span>`,
-      ],
-      [t('count.pv'), ({ pv }) => number(pv), 'number'],
-      [t('count.uv'), ({ uv }) => number(uv), 'number'],
-      [t('count.conversions'), ({ conversions }) => number(conversions), 'number'],
-    ]),
-  );
 }
 
 /** @param {Api.Link} link */
@@ -86,7 +66,7 @@ const remove = (link) =>
   confirmFirst(t('link.delete'), t('link.deleteWarning', { url: link.shortUrl }), async () => {
     await send('DELETE', callOf(link));
     toast(t('link.deleted'));
-    location.hash = '#/links';
+    location.hash = lastList.address;
   });
 
 /** @param {import('../app.js').Visit} visit */
@@ -135,15 +115,15 @@ export function linkPage({ signal, query }) {
     const counts = period === 'today' ? data.stats : data.stats.total;
     return html` <div class="spread">${about(data)}${periodChoice()}</div>
       ${tiles(HEADLINE.map((figure) => ({ label: t(`count.${figure}`), value: number(counts[figure]) })))}
-      ${card({ title: t('link.trend'), actions: daysChoice() }, trendChart(t('link.trend'), data.trend))}
-      ${audience(counts)}${variantsCard(data.link, counts)}`;
+      ${card({ title: t('link.trend'), note: t('link.zone', { zone: data.stats.timezone }), actions: daysChoice() }, trendChart(t('link.trend'), data.trend))}
+      ${variantsCard(data.link, counts)}${audience(counts)}${conversionsCard(data.link)}`;
   }
 
   return () => {
     const link = details.data?.link;
     const summary = link && html`${link.title ? html`<bdi>${link.title}</bdi> · ` : nothing}${outward(link.longUrl)}`;
-    return html` <a class="back" href="#/links">${icon('back')}${t('links.all')}</a>
-      ${pageHead(link ? withoutScheme(link.shortUrl) : name.shortCode, summary, link && actions(link))}
-      ${loaded(details, body)}`;
+    return html` ${backToList()}
+    ${pageHead(link ? withoutScheme(link.shortUrl) : name.shortCode, summary, link && actions(link))}
+    ${loaded(details, body)}`;
   };
 }

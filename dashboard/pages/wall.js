@@ -30,7 +30,8 @@ const board = ({ week, today }) =>
     { label: t('wall.clicked'), value: number(today.linksClicked) },
     { label: t('links.all'), value: number(today.links) },
   ])}
-  ${card({ title: t('wall.trend') }, trendChart(t('wall.trend'), week))} ${audience(today)}`;
+  ${card({ title: t('wall.trend'), note: t('link.zone', { zone: today.timezone }) }, trendChart(t('wall.trend'), week))}
+  ${audience(today)}`;
 
 const toggleFullScreen = () =>
   toastFailure(document.fullscreenElement ? document.exitFullscreen() : document.documentElement.requestFullscreen());

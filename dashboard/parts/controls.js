@@ -35,14 +35,21 @@ export const segments = (label, options, chosen, onChoose) =>
   </div>`;
 
 /** Makes a box that reports its text once typing pauses. @param {(text: string) => void} onSearch */
-export function searchBox(onSearch) {
+export function searchBox(onSearch, firstText = '') {
   let timer = 0;
   const onInput = (/** @type {{ target: HTMLInputElement }} */ { target }) => {
     clearTimeout(timer);
     timer = setTimeout(() => onSearch(target.value.trim()), TYPING_PAUSE_MS);
   };
   return (/** @type {string} */ label) =>
-    html`<input class="search" type="search" aria-label=${label} placeholder=${label} @input=${onInput} />`;
+    html`<input
+      class="search"
+      type="search"
+      aria-label=${label}
+      placeholder=${label}
+      value=${firstText}
+      @input=${onInput}
+    />`;
 }
 
 /** @param {boolean} hasPrevious @param {boolean} hasNext @param {(step: number) => void} onTurn */

@@ -78,7 +78,7 @@ pub struct Add {
 
 #[derive(Args, Serialize)]
 pub struct List {
-    /// Whole words of the URL or the title
+    /// Whole words of the URL or the title, part of a Chinese or Japanese title, or the short URL
     #[arg(value_name = "WORDS")]
     q: Option<String>,
     /// The start of the code
@@ -117,6 +117,9 @@ pub struct Edit {
     link: LinkName,
     #[arg(long)]
     url: Option<String>,
+    /// Change the target even if others who shortened the same URL were given this link
+    #[arg(long, requires = "url")]
+    shared: bool,
     #[arg(long)]
     title: Option<String>,
     /// A time, or "" for never
@@ -191,6 +194,13 @@ impl Command {
             }
             Self::Stats(stats) => stats.run(admin, options).await,
             Self::Edit(edit) => {
+                if edit.url.is_some() && !edit.shared {
+                    let request = edit.link.request(admin, Method::GET, "links", "");
+                    ensure!(
+                        admin.json(request).await?["shared"] != true,
+                        "everyone who shortened this URL was given this link; add --shared to redirect their visitors too"
+                    );
+                }
                 let enabled = (edit.enable || edit.disable).then_some(edit.enable);
                 let mut changes =
                     json!({"longUrl": edit.url, "title": edit.title, "enabled": enabled});

@@ -113,6 +113,16 @@ fn a_link_that_others_may_have_been_given_says_so() {
         edit(&gateway, shared, json!({"title": "Still shared"})).json()["shared"],
         true
     );
+    let retarget = |more: &[&str]| {
+        let edit = ["links", "edit", shared, "--url", "https://example.com/new"];
+        let code = gateway.command(&[&edit[..], more].concat()).code;
+        (code, gateway.visit(shared).header("location"))
+    };
+    assert_eq!(retarget(&[]), (1, "https://example.com/".into()));
+    assert_eq!(
+        retarget(&["--shared"]),
+        (0, "https://example.com/new".into())
+    );
     let own = gateway.link(json!({"longUrl": "https://example.com/", "reuse": false}));
     assert_eq!(show(&gateway, &own)["shared"], Value::Null);
 }
