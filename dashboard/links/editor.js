@@ -2,6 +2,7 @@
 import { ApiError, get, send } from '../core/api.js';
 import { NO_VALUE } from '../core/format.js';
 import { t } from '../core/language.js';
+import { redraw } from '../core/redraw.js';
 import { html, nothing, repeat } from '../libraries.js';
 import { openForm } from '../parts/dialog.js';
 import { checkbox, field, textOf } from '../parts/forms.js';
@@ -82,7 +83,11 @@ export function editLink(link, onSaved) {
     const typed = typedValues(fields);
     const changes = differences(storedValues(link), typed).map((name) => [name, typed[name]]);
     warnings = warningsFor(link, latest, typed);
-    if (warnings.some(({ name }) => !fields.has(name))) throw new Error(t('editor.notSaved'));
+    if (warnings.some(({ name }) => !fields.has(name))) {
+      redraw();
+      /** @type {HTMLElement | null} */ (document.querySelector('dialog .warning input:not(:checked)'))?.focus();
+      throw new Error(t('editor.notSaved'));
+    }
     if (!changes.length) return;
     try {
       await send('PATCH', callOf(link), { ...Object.fromEntries(changes), version: latest.version });

@@ -1,5 +1,5 @@
 import { locale, switchLanguage, t } from '../core/language.js';
-import { html, nothing } from '../libraries.js';
+import { html, nothing, repeat } from '../libraries.js';
 import { icon } from './icons.js';
 
 const TYPING_PAUSE_MS = 250;
@@ -41,7 +41,7 @@ export function searchBox(onSearch, firstText = '') {
     clearTimeout(timer);
     timer = setTimeout(() => onSearch(target.value.trim()), TYPING_PAUSE_MS);
   };
-  return (/** @type {string} */ label) =>
+  const box = (/** @type {string} */ label) =>
     html`<input
       class="search"
       type="search"
@@ -50,6 +50,8 @@ export function searchBox(onSearch, firstText = '') {
       value=${firstText}
       @input=${onInput}
     />`;
+  // Each box has an element of its own, so that a page that is opened again does not keep what was typed.
+  return (/** @type {string} */ label) => repeat([label], () => box, box);
 }
 
 /** @param {boolean} hasPrevious @param {boolean} hasNext @param {(step: number) => void} onTurn */

@@ -60,12 +60,13 @@ impl Session {
             .await
     }
 
-    /// The ids of the links that have any counts, or had before they were deleted.
+    /// The ids of all links that have counts on these days. A visit may be written after its link was deleted.
     pub async fn counted_ids(&mut self, days: &RangeInclusive<i32>) -> Result<Vec<i64>> {
         let select = sql!(
-            "SELECT DISTINCT link_id FROM link_days WHERE day BETWEEN ? AND ?",
-            month_of(*days.start()),
-            *days.end()
+            "SELECT DISTINCT link_id FROM link_days WHERE day BETWEEN ? AND ? OR day = ?",
+            *days.start(),
+            *days.end(),
+            month_of(*days.start())
         );
         let mut ids = self.ids(select).await?;
         let deleted = sql!(

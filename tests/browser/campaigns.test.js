@@ -40,6 +40,10 @@ async function findLinks(page) {
   await page.goBack();
   await row(page, 's/winter0').waitFor();
   assert.equal(await page.getByRole('searchbox').inputValue(), 'winter');
+  await search(page, 'poster', 1);
+  await goTo(page, 'Links');
+  await row(page, 's/winter29').waitFor();
+  assert.equal(await page.getByRole('searchbox').inputValue(), '');
 }
 
 async function exportResults(page, gateway) {
@@ -47,7 +51,7 @@ async function exportResults(page, gateway) {
   for (const visitor of [1, 2, 3]) await visitAs(gateway, 'winter1', visitor);
   await visitAs(gateway, 'winter2', 1);
   await gateway.api('POST', 'stats/winter1/conversions');
-  await goTo(row(page, 's/winter0'), 'Winter');
+  await goTo(row(page, 's/winter29'), 'Winter');
   const totals = { Links: 30, 'Links clicked': 2, 'Visits (PV)': 4, 'Visitors (UV)': 3, Conversions: 1 };
   for (const [name, figure] of Object.entries(totals)) await showsFigure(page, name, figure);
   await shows(card(page, 'Referrers'), /news.example.org\s+4/);

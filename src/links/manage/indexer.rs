@@ -6,7 +6,7 @@ use crate::store::{self, Store};
 use crate::telemetry::OutageLog;
 
 const BETWEEN_STEPS: Duration = Duration::from_millis(20);
-const BETWEEN_RUNS: Duration = Duration::from_secs(5);
+const BETWEEN_RUNS: Duration = Duration::from_secs(2);
 /// So many new links since the last look are an import, which should have the database to itself.
 const IMPORT_SIZE: i64 = 500;
 

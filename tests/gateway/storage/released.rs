@@ -58,6 +58,9 @@ fn opens_whole(url: &str, engine: &str) {
         let actual = gateway.admin(&format!("GET /api/{call}"), "").json();
         assert!(holds(&actual, expected), "{call}\n{actual}\n{expected}");
     }
+    for search in ["tag=SPRING", "q=%E6%98%A5", "search=s.example.com/s/Sale"] {
+        assert_eq!(gateway.codes(search), ["Sale"], "{search}");
+    }
     assert_links_work(&gateway, &answers);
     assert_eq!(gateway.get("/hello").text(), "shared");
     assert_eq!(ids(&gateway, "segment/get/order"), [2001]);
