@@ -27,9 +27,11 @@ function expiryOf(fields) {
 function issuedKey(key) {
   const copy = () => toastFailure(navigator.clipboard.writeText(key).then(() => toast(t('keys.copied'))));
   const selectAll = (/** @type {{ target: HTMLTextAreaElement }} */ { target }) => target.select();
-  return html`<p role="status">${t('keys.shownOnce')}</p>
-    ${labelled(t('keys.key'), html`<textarea readonly rows="2" .value=${key} @focus=${selectAll}></textarea>`)}
-    ${isSecureContext ? html`<div>${button(t('keys.copy'), copy, { look: 'primary', symbol: 'copy' })}</div>` : nothing}`;
+  return html`<form>
+    <p role="status">${t('keys.shownOnce')}</p>
+    ${labelled(t('keys.key'), html`<textarea readonly rows="3" .value=${key} @focus=${selectAll}></textarea>`)}
+    ${isSecureContext ? html`<div>${button(t('keys.copy'), copy, { look: 'primary', symbol: 'copy' })}</div>` : nothing}
+  </form>`;
 }
 
 /** @param {string} name @param {Refresh} refresh */

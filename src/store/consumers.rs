@@ -5,7 +5,7 @@ use jiff::Timestamp;
 
 use super::rows::time;
 use super::sql::{Row, Sql, bound, padded, sql};
-use super::{Dialect, Result, Session};
+use super::{Result, Session};
 
 const COLUMNS: &str = "name, id, plan, claims, enabled, created_at";
 
@@ -77,17 +77,11 @@ impl Session {
         limit: u32,
     ) -> Result<(Vec<Consumer>, i64)> {
         let text = text.to_lowercase();
-        let position = if self.dialect == Dialect::Postgres {
-            "strpos"
-        } else {
-            "instr"
-        };
+        // Spider gets `instr` wrong, and `LIKE` with an escape character too.
+        let holds_text = " WHERE replace(search_text, ?, '') <> search_text";
         let matching = |select: Sql<'static>| match text.as_str() {
             "" => select,
-            text => select.and(
-                format!(" WHERE {position}(search_text, ?) > 0"),
-                bound![text],
-            ),
+            text => select.and(holds_text, bound![text]),
         };
         let total = self
             .number(matching(sql!("SELECT count(*) FROM consumers")))

@@ -108,3 +108,38 @@ impl Count for UsageRow {
         Ok(session.commit().await?)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Arc;
+
+    use super::*;
+    use crate::store::{Database, DatabaseSettings};
+
+    #[test]
+    fn with_nothing_written_memory_stops_growing_and_known_callers_still_count() {
+        let database = Arc::new(Database::new(DatabaseSettings::default(), None));
+        let counter = Counter::<UsageRow>::new(database, String::new());
+        let hasher = ahash::RandomState::new();
+        let count = |caller: usize| {
+            let amounts = Amounts {
+                requests: 1,
+                refused: 0,
+                cost: 0,
+            };
+            counter.record(&hasher, &format!("{caller:0255}"), 20270131, "api", amounts);
+        };
+        let callers = UsageRow::MAX_BYTES / MAX_NAME_BYTES;
+        (0..callers).for_each(count);
+        count(0);
+        counter.add(|rows, has_room| {
+            assert!(!has_room);
+            assert_eq!(USAGE_DROPPED.get() as usize, callers - rows.len());
+            assert_eq!(
+                rows.iter().map(|row| row.requests).sum::<i64>() as usize,
+                rows.len() + 1
+            );
+            0
+        });
+    }
+}

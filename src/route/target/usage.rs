@@ -1,6 +1,7 @@
 //! `usage://self`
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use http::{HeaderValue, Method, StatusCode, header};
 use serde::Serialize;
@@ -12,8 +13,11 @@ use crate::config::Section;
 use crate::filter::limit::{LimitState, Limiters};
 use crate::limit::algorithm::AlgorithmKind;
 use crate::message::{BoxFuture, Failure, Outcome, Principal, Request, Response, Router, Target};
+use crate::store::DatabaseError;
 use crate::usage::report::ReportError;
 use crate::usage::{NotCounted, OwnReport, Usage};
+
+const READ_TIMEOUT: Duration = Duration::from_secs(5);
 
 pub const USAGE: TargetFactory = TargetFactory {
     schemes: &["usage"],
@@ -87,15 +91,7 @@ impl From<LimitState> for OwnLimit {
 
 impl OwnUsage {
     async fn answer(&self, principal: Arc<Principal>) -> Result<Response, ApiError> {
-        let mut usage = None;
-        if self.usage.is_enabled() {
-            usage = Some(
-                self.usage
-                    .own_report(&principal.name)
-                    .await
-                    .map_err(for_callers)?,
-            );
-        }
+        let usage = self.usage_of(&principal).await?;
         let limits = self.limiters.of_principal(principal.clone()).await;
         let answer = Answer {
             limits: limits.into_iter().map(OwnLimit::from).collect(),
@@ -105,13 +101,21 @@ impl OwnUsage {
         };
         Ok(Response::json(StatusCode::OK, &answer))
     }
-}
 
-/// The state of the database is the operator's business.
-fn for_callers(error: ReportError) -> ApiError {
-    match error {
-        ReportError::Busy => error.into(),
-        _ => ApiError::unavailable("usage cannot be read at the moment"),
+    /// `None` where no wait would bring the figures.
+    async fn usage_of(&self, principal: &Principal) -> Result<Option<OwnReport>, ApiError> {
+        if !self.usage.is_enabled() {
+            return Ok(None);
+        }
+        let reading = tokio::time::timeout(READ_TIMEOUT, self.usage.own_report(&principal.name));
+        match reading.await {
+            Ok(Ok(report)) => Ok(Some(report)),
+            Ok(Err(
+                ReportError::NotCounted | ReportError::Database(DatabaseError::NotSharedWithFleet),
+            )) => Ok(None),
+            // The state of the database is the operator's business.
+            _ => Err(ApiError::unavailable("usage cannot be read at the moment")),
+        }
     }
 }
 

@@ -198,3 +198,19 @@ fn after_a_restore_the_keys_are_those_of_the_backup() {
         [&kept, &lost].map(|key| status(&gateway, &key.text)) == [200, 401]
     });
 }
+
+#[test]
+fn gateways_with_a_file_each_give_no_report_of_their_own_share() {
+    let redis = Redis::start();
+    let listed = "{name: ApiKey, args: {keys: [{name: ann, key: anns-key}]}}";
+    let yaml = redis.section("") + &ROUTES.replace("ApiKey", listed);
+    let gateways = [(); 2].map(|()| Gateway::start(&yaml));
+    gateways[0].await_metric("tidegate_fleet_nodes", 2.0);
+    assert_eq!(get(&gateways[1], "/scarce", "anns-key").status, 200);
+    assert_eq!(gateways[0].admin("GET /api/usage", "").status, 409);
+    let own = get(&gateways[0], "/usage", "anns-key").json();
+    assert_eq!(
+        (own.get("requests"), &own["limits"][0]["remaining"]),
+        (None, &json!(1))
+    );
+}

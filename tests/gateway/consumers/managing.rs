@@ -7,7 +7,7 @@ use super::*;
 on_every_database!(a_consumer_lives_from_its_first_key_to_its_last_bill);
 
 fn a_consumer_lives_from_its_first_key_to_its_last_bill() {
-    let gateway = start();
+    let mut gateway = start();
     let first = sign_up(&gateway, "Acme");
     let second = issue(&gateway, "Acme");
     sign_up(&gateway, "acme");
@@ -74,10 +74,43 @@ fn a_consumer_lives_from_its_first_key_to_its_last_bill() {
     succeeded(gateway.admin("DELETE /api/consumers/Acme", ""));
     sign_up(&gateway, "Acme");
     assert_eq!(status(&gateway, &second.text), 401);
-    // The second write adds to the rows of the first.
-    until("all is written", || {
-        rows(&gateway, "") == json!([row("Acme", 6, 1), row("Zoë 李", 1, 0)])
+    assert_eq!(
+        rows(&gateway, ""),
+        json!([row("Acme", 6, 1), row("Zoë 李", 1, 0)])
+    );
+
+    save_repeated_batches(&gateway);
+    gateway.signal(Signal::TERM);
+    gateway.restart();
+    let once_each = json!([{"consumer": "saved", "requests": 11, "refused": 11, "cost": 11}]);
+    until("the saved batches are written", || {
+        !gateway.path(&saved_file(&gateway)).exists()
     });
+    assert_eq!(rows(&gateway, "?month=2020-01"), once_each);
+}
+
+fn saved_file(gateway: &Gateway) -> String {
+    let files = std::fs::read_dir(gateway.path("data")).unwrap();
+    let names: Vec<_> = files
+        .map(|file| file.unwrap().file_name().into_string().unwrap())
+        .collect();
+    let tag = names
+        .iter()
+        .find_map(|name| name.strip_prefix("database-")?.strip_suffix(".json"));
+    format!("data/usage-{}-7.json", tag.unwrap())
+}
+
+/// As after writes that were given up on, and still arrived.
+fn save_repeated_batches(gateway: &Gateway) {
+    let batches = [(1, 1), (1, 1), (2, 10), (1, 1), (2, 10)].map(|(number, count)| {
+        let row = json!({"consumer": "saved", "day": 20200131, "route": "api", "requests": count, "refused": count, "cost": count});
+        json!({"writer": 7, "number": number, "events": [row]})
+    });
+    std::fs::write(
+        gateway.path(&saved_file(gateway)),
+        json!(batches).to_string(),
+    )
+    .unwrap();
 }
 
 #[test]
