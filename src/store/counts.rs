@@ -158,11 +158,7 @@ impl Session {
 
     /// The visits of all days, by link id.
     pub async fn visits(&mut self, links: &[LinkRef]) -> Result<AHashMap<i64, i64>> {
-        let whole = if self.dialect == Dialect::MySql {
-            "SIGNED"
-        } else {
-            "BIGINT"
-        };
+        let whole = self.dialect.whole_number();
         let select = self
             .days_of(&format!("link_id, CAST(sum(pv) AS {whole})"), links)
             .and(" GROUP BY link_id", []);
