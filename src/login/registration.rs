@@ -176,7 +176,8 @@ impl Registration {
                 "`logout-path` must be a path such as /logout",
             );
         }
-        let idle_timeout = config::session_timeout(root).unwrap_or(DEFAULT_IDLE_TIMEOUT);
+        let springs_timeout = config::session_timeout(root).unwrap_or(DEFAULT_IDLE_TIMEOUT);
+        let idle_timeout = read_duration(keys, "session-timeout", springs_timeout);
         let registration = Self {
             id: id.to_owned(),
             client_secret: client_secret.filter(|secret| !secret.0.is_empty() && !is_public),
@@ -189,8 +190,12 @@ impl Registration {
             base_path,
             redirect_uri: keys.or("redirect-uri", DEFAULT_REDIRECT_URI.to_owned()),
             post_logout_redirect_uri: keys.optional("post-logout-redirect-uri"),
-            idle_timeout: read_duration(keys, "session-timeout", idle_timeout),
-            lifetime: read_duration(keys, "session-lifetime", DEFAULT_LIFETIME),
+            idle_timeout,
+            lifetime: read_duration(
+                keys,
+                "session-lifetime",
+                idle_timeout.clamp(DEFAULT_LIFETIME, MAX_LIFETIME),
+            ),
             client_id: client_id?,
         };
         registration.check_template(keys, "redirect-uri", &registration.redirect_uri);

@@ -95,10 +95,15 @@ impl Sessions {
         let Some((_, stored)) = self.read(key).await? else {
             return Ok(None);
         };
+        // A page's requests arrive together, and one write is enough for all.
+        if let Some(copy) = self.cache.get(&key.name, Instant::now()) {
+            return Ok(Some(copy));
+        }
+        let session = self.remember(client, key, &stored, generation);
         // A store that takes no writes only makes the session end sooner.
         let ttl = stored.time_to_live(&client.registration);
         self.records.extend(&key.name, ttl).await.ok();
-        Ok(Some(self.remember(client, key, &stored, generation)))
+        Ok(Some(session))
     }
 
     /// With its record's version.

@@ -201,6 +201,22 @@ fn sessions_end_when_idle_or_old_and_their_rows_are_removed() {
     await_time(Instant::now() + Duration::from_millis(1300));
     assert_eq!(idle.fetch(site.port, "/").status, 401);
 
+    site.gateway.reload(&route(
+        &site.backend,
+        &site.provider.filter("session-timeout: 2s"),
+    ));
+    let mut busy = site.sign_in();
+    let first_end = Instant::now() + Duration::from_millis(2600);
+    let mut last_use = Instant::now();
+    until("it has outlived its first timeout", || {
+        let sent = Instant::now();
+        let is_alive = busy.fetch(site.port, "/").status == 200;
+        // On a busy machine, the test itself may have been idle for too long.
+        assert!(is_alive || last_use.elapsed() > Duration::from_secs(2));
+        last_use = sent;
+        !is_alive || sent > first_end
+    });
+
     site.gateway.signal(Signal::INT);
     site.gateway.restart();
     let url = format!(
