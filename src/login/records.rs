@@ -12,7 +12,7 @@ use serde::de::DeserializeOwned;
 use super::session::{Name, after, now};
 use crate::message::Failure;
 use crate::redis::{Redis, Script};
-use crate::store::{Database, DatabaseError, LoginRecord, Session};
+use crate::store::{Database, DatabaseError, LoginRecord, Session, Tidying};
 use crate::telemetry::OutageLog;
 
 static REPLACE: LazyLock<Script> =
@@ -32,6 +32,16 @@ pub fn new_record(content: Vec<u8>) -> LoginRecord {
 pub struct Records {
     database: Arc<Database>,
     outage: OutageLog,
+}
+
+struct Expired;
+
+impl Tidying for Expired {
+    type Error = DatabaseError;
+
+    async fn step(&self, session: &mut Session) -> std::result::Result<bool, DatabaseError> {
+        Ok(session.purge_login_records(now()).await?)
+    }
 }
 
 fn key(redis: &Redis, name: &Name) -> String {
@@ -131,18 +141,13 @@ impl Records {
         self.note_redis(redis.command(&command).await)
     }
 
-    /// Removes some that have expired, which Redis does by itself. Returns whether there may be more.
-    pub async fn purge(&self) -> Result<bool> {
-        if self.database.redis.is_some() {
-            return Ok(false);
+    /// Keeps removing those that have expired, which Redis does by itself.
+    pub async fn keep_tidy(&self) {
+        if self.database.redis.is_none()
+            && let Some(store) = self.database.if_open()
+        {
+            store.keep_tidy("the login sessions", Expired).await;
         }
-        let write = async {
-            let mut session = self.database.open().await?.write().await?;
-            let has_more = session.purge_login_records(now()).await?;
-            session.commit().await?;
-            Ok(has_more)
-        };
-        self.note_database(write.await)
     }
 
     /// A record that holds a list. One that is missing is empty.

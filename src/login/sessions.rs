@@ -249,11 +249,14 @@ impl Sessions {
         self.cache.first_use().await;
         let sweep = async {
             loop {
-                while self.records.purge().await == Ok(true) {}
                 tokio::time::sleep(SWEEP_INTERVAL).await;
                 self.cache.evict_stale(Instant::now());
             }
         };
-        tokio::join!(self.cache.follow_logouts(&self.records), sweep);
+        tokio::join!(
+            self.cache.follow_logouts(&self.records),
+            self.records.keep_tidy(),
+            sweep
+        );
     }
 }

@@ -1,6 +1,6 @@
 //! The records of `Login` on a gateway with no Redis: encrypted sessions, and the lists that lead to them.
 
-use super::sql::{bound, sql};
+use super::sql::{bound, padded, sql};
 use super::{ROWS_AT_ONCE, Result, Session};
 
 pub struct LoginRecord {
@@ -84,7 +84,7 @@ impl Session {
                 "DELETE FROM login_records WHERE expires_at <= ? AND name IN ",
                 now
             );
-            self.execute(delete.list(names.iter().map(Vec::as_slice)))
+            self.execute(delete.list(padded(&names).map(Vec::as_slice)))
                 .await?;
         }
         Ok(names.len() == ROWS_AT_ONCE)
