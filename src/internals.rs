@@ -37,6 +37,7 @@ pub mod route {
 
 pub mod telemetry {
     pub use crate::telemetry::metrics;
+    pub use crate::telemetry::tail::{ClientFilter, parse_statuses};
 }
 
 pub mod upstream {

@@ -170,7 +170,8 @@ async function drainThrough(test, redis) {
 }
 
 scenario('a drain reaches a fleet on a Cluster and on Sentinel, and the page says when it cannot', async (test) => {
-  await Promise.all([startCluster, startSentinel].map(async (start) => drainThrough(test, await start(test))));
+  const servers = await Promise.all([startCluster(test), startSentinel(test)]);
+  await Promise.all(servers.map((redis) => drainThrough(test, redis)));
 });
 
 scenario('many instances are paged with the worst first, and can be searched', async (test) => {

@@ -7,11 +7,12 @@ use tidegate::internals::api_error::ApiError;
 use tidegate::internals::config::{FromText, Rate, Report};
 use tidegate::internals::message::{KeySpec, Peer, Request, path};
 use tidegate::internals::route::{Compiled, Runtime, Table, load};
+use tidegate::internals::telemetry::{ClientFilter, parse_statuses};
 
 type Parser = fn(&[u8]);
 
 /// Each with inputs to start from.
-pub const PARSERS: [(&[&str], Parser); 6] = [
+pub const PARSERS: [(&[&str], Parser); 7] = [
     (&["/a/./b/../%2e%2E/c;x=1//d%2Fe/..;/%c3%a9"], normalising),
     (
         &[
@@ -53,6 +54,7 @@ pub const PARSERS: [(&[&str], Parser); 6] = [
         ],
         import,
     ),
+    (&["429, 5xx", "655XX", "203.0.113.0/24"], tail_filter),
 ];
 
 fn normalising(input: &[u8]) {
@@ -67,6 +69,14 @@ fn normalising(input: &[u8]) {
                     .all(|segment| !matches!(&*path::decode(segment), "." | "..")),
             "{given}"
         );
+    }
+}
+
+fn tail_filter(input: &[u8]) {
+    let text = String::from_utf8_lossy(input);
+    ClientFilter::parse(&text);
+    for range in parse_statuses(&text).unwrap_or_default() {
+        assert!(*range.start() >= 100 && *range.end() < 1000, "{text}");
     }
 }
 
