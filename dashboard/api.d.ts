@@ -276,12 +276,50 @@ declare namespace Api {
   type BulkReport = Record<'matched' | 'changed' | 'unchanged' | 'missing' | 'failed', number> & {
     errors: (Failure & { shortCode: string })[];
   };
+  type RowError = { row: number; error: string } & Pick<Failure, 'rule' | 'values'>;
   type ImportReport = {
-    dryRun: boolean;
+    id: number | null;
+    name: string | null;
+    tag: string | null;
+    startedAt: string;
+    state: 'unfinished' | 'done' | 'stopped' | 'undoing' | 'undone';
+    progress: number;
     imported: number;
     existing: number;
     failed: number;
-    columns: Record<string, string>;
-    errors: { row: number; error: string }[];
+    unrouted: number;
+    kept: number | null;
+    columns: Record<string, ImportField | 'ignore'>;
+    errors: RowError[];
   };
+  type ImportField =
+    | 'longUrl'
+    | 'shortCode'
+    | 'customLinks'
+    | 'shortUrl'
+    | 'domain'
+    | 'title'
+    | 'tags'
+    | 'createdAt'
+    | 'expireTime'
+    | 'state'
+    | 'maxVisits'
+    | 'visitsUsed'
+    | 'externalId'
+    | 'redirectStatus'
+    | 'forwardQuery'
+    | 'interstitial'
+    | 'variants'
+    | 'reusable'
+    | 'clicks'
+    | 'ignoreCase';
+  type PreviewRow = { row: number; cells: string[]; exists: boolean; error: RowError | null };
+  type ImportPreview = {
+    columns: { name: string; field: ImportField | null; isResult: boolean }[];
+    rows: PreviewRow[];
+    problem: string | null;
+    worksheets: string[];
+    worksheet: string | null;
+  };
+  type ImportUndone = { deleted: number; visited: number; edited: number };
 }

@@ -9,6 +9,7 @@ import { html, render } from './libraries.js';
 import { consumerPage } from './pages/consumer.js';
 import { consumersPage } from './pages/consumers.js';
 import { campaignPage } from './pages/campaign.js';
+import { importPage } from './pages/import.js';
 import { linkPage } from './pages/link.js';
 import { linksPage } from './pages/links.js';
 import { livePage } from './pages/live.js';
@@ -44,6 +45,7 @@ const PAGES = new Map([
   ['links', ['links', linksPage]],
   ['link', ['links', linkPage]],
   ['campaign', ['links', campaignPage]],
+  ['import', ['links', importPage]],
   ['wall', ['links', wallPage]],
 ]);
 

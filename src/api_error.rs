@@ -190,9 +190,14 @@ fn id_status(error: &IdError) -> StatusCode {
 fn link_status(error: &LinkError) -> StatusCode {
     match error {
         LinkError::Invalid(_) | LinkError::BreaksRule(..) => StatusCode::BAD_REQUEST,
-        LinkError::NotFound | LinkError::UnknownDomain(_) => StatusCode::NOT_FOUND,
+        LinkError::NotFound | LinkError::UnknownImport | LinkError::UnknownDomain(_) => {
+            StatusCode::NOT_FOUND
+        }
         LinkError::CodeTaken(_)
         | LinkError::CodeDeleted(_)
+        | LinkError::RepeatedCode(_)
+        | LinkError::CodeHasCase(_)
+        | LinkError::ImportUndone
         | LinkError::EditedMeanwhile
         | LinkError::CountChanged { .. }
         | LinkError::ExternalIdTaken

@@ -47,7 +47,6 @@ mod clock;
 mod config;
 mod message;
 mod retained;
-#[allow(dead_code, unused_imports)]
 mod sheet;
 mod state_file;
 

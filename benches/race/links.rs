@@ -146,23 +146,50 @@ fn metric(gateway: &Running, name: &str) -> Result<f64> {
         .parse()?)
 }
 
+fn titled_row(number: u32) -> String {
+    format!(
+        "{},Spring offer {},sms|batch-{}\n",
+        long_url(number),
+        number % 977,
+        number / 50_000
+    )
+}
+
+fn recipient_row(number: u32) -> String {
+    format!("Person {number},+49151{number:07},{}\n", long_url(number))
+}
+
+/// It uses only what release 0.1.0 has, so `TIDEGATE_BINARY` can name that.
+pub fn quick_import() -> Result<()> {
+    const ROWS: u32 = 200_000;
+    const ROUNDS: usize = 3;
+    println!("\n| Importing 200,000 rows into an empty file, median of {ROUNDS} | s |\n|---|--:|");
+    let sheets = [
+        ("url,title,tags", titled_row as fn(u32) -> String),
+        ("name,phone,url", recipient_row),
+    ];
+    for (header, row) in sheets {
+        let mut times = Vec::new();
+        for _ in 0..ROUNDS {
+            let gateway = tidegate(CONFIG).start()?;
+            let rows: Vec<_> = (0..ROWS).map(row).collect();
+            times.push(timed(|| import(&gateway, header, rows.into_iter()))?.0);
+        }
+        times.sort_by(f64::total_cmp);
+        println!("| {header} | {:.2} |", times[ROUNDS / 2]);
+    }
+    Ok(())
+}
+
 pub fn at_scale() -> Result<()> {
     println!("\n| Ten million links, on one core | |\n|---|--:|");
     let mut gateway = tidegate(CONFIG).start()?;
     for million in 0..10 {
-        let row = |number| {
-            format!(
-                "{},Spring offer {},sms|batch-{}\n",
-                long_url(number),
-                number % 977,
-                number / 50_000
-            )
-        };
         let (seconds, ()) = timed(|| {
             import(
                 &gateway,
                 "url,title,tags",
-                (million * MILLION..(million + 1) * MILLION).map(row),
+                (million * MILLION..(million + 1) * MILLION).map(titled_row),
             )
         })?;
         if million == 0 || million == 9 {

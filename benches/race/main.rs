@@ -84,6 +84,9 @@ fn main() -> Result<()> {
     if is_wanted("overload") {
         overload::run()?;
     }
+    if is_wanted("quick import") {
+        links::quick_import()?;
+    }
     if is_wanted("ten million links") {
         links::at_scale()?;
     }

@@ -64,6 +64,9 @@ export async function getCounted(call, query) {
 /** @param {string} call */
 export const getFile = async (call) => (await request(call)).blob();
 
+/** For an answer that is a file too. @param {string} call @param {Blob} body */
+export const sendFile = (call, body) => request(call, { method: 'POST', body });
+
 /** @template T @param {string} method @param {string} call @param {object} [body] JSON, or a CSV file @returns {Promise<T>} */
 export async function send(method, call, body) {
   const [type, content] = body instanceof Blob ? ['text/csv', body] : ['application/json', JSON.stringify(body)];

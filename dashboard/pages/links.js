@@ -7,7 +7,6 @@ import { html, nothing } from '../libraries.js';
 import { selection } from '../links/bulk.js';
 import { download } from '../links/download.js';
 import { createLink, editLink } from '../links/editor.js';
-import { importLinks } from '../links/import.js';
 import {
   campaignOf,
   copyButton,
@@ -109,7 +108,7 @@ export function linksPage({ signal, query }) {
       ${
         may.changeLinks()
           ? [
-              button(t('links.import'), () => importLinks(found.refresh), { symbol: 'upload' }),
+              html`<a class="button" href="#/import">${icon('upload')}${t('links.import')}</a>`,
               button(t('links.create'), createLink, { look: 'primary', symbol: 'add' }),
             ]
           : nothing

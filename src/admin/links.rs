@@ -11,7 +11,6 @@ use futures_util::TryStreamExt;
 use http::request::Parts;
 use http::{StatusCode, header};
 use serde::Deserialize;
-use tokio_util::io::{ReaderStream, StreamReader, SyncIoBridge};
 use utoipa::IntoParams;
 use utoipa_axum::router::UtoipaMethodRouterExt;
 use utoipa_axum::routes;
@@ -23,7 +22,7 @@ use crate::links::stats::Campaign;
 use crate::links::views::{LinkPage, LinkView, Shortened};
 use crate::links::{
     BulkChange, BulkReport, CreateSource, LinkEdit, Links, Listing, MAX_BODY_SIZE, NewLink, Policy,
-    import, qr,
+    qr,
 };
 use crate::public_api::links::BatchItem;
 use crate::store::Link;
@@ -36,7 +35,6 @@ pub fn routes() -> Routes {
             routes!(shorten_batch).layer(DefaultBodyLimit::max(MAX_BODY_SIZE)),
         )
         .route(Permission::ReadLinks, routes!(list))
-        .route(Permission::ChangeLinks, routes!(import))
         .route(Permission::ReadLinks, routes!(export))
         .route(Permission::ReadLinks, routes!(show))
         .route(Permission::ChangeLinks, routes!(edit))
@@ -178,7 +176,7 @@ async fn qr_code(
     Query(image): Query<Image>,
 ) -> Result<Response> {
     let (media_type, bytes) = qr::render(
-        &policy.short_url(&link.domain, &link.code),
+        &policy.short_url(&link),
         image.format,
         image.size.unwrap_or(512),
     )?;
@@ -200,30 +198,6 @@ pub(super) fn stream_csv(
     csv(Body::from_stream(pages))
 }
 
-fn csv(body: Body) -> Response {
+pub(super) fn csv(body: Body) -> Response {
     ([(header::CONTENT_TYPE, "text/csv; charset=utf-8")], body).into_response()
-}
-
-/// Import CSV or a list of URLs. Bad rows are reported, and the rest go in
-#[utoipa::path(post, path = "/api/links/import", tag = "links", params(import::ImportOptions), request_body(content = String, content_type = "text/csv"),
-    responses((status = OK, content((import::Report = "application/json"), (String = "text/csv")))))]
-async fn import(
-    WithLinks(links, policy): WithLinks,
-    Query(options): Query<import::ImportOptions>,
-    body: Body,
-) -> Result<Response> {
-    let input = SyncIoBridge::new(StreamReader::new(
-        body.into_data_stream().map_err(std::io::Error::other),
-    ));
-    let (report, rows) = links.import(policy, options, input).await?;
-    let Some(rows) = rows else {
-        return Ok(Json(report).into_response());
-    };
-    let counts = [
-        ("x-imported", report.imported),
-        ("x-existing", report.existing),
-        ("x-failed", report.failed),
-    ];
-    let chunks = ReaderStream::with_capacity(tokio::fs::File::from_std(rows), 64 << 10);
-    Ok((counts, csv(Body::from_stream(chunks))).into_response())
 }

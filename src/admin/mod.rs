@@ -14,6 +14,7 @@ mod description;
 mod drains;
 mod error;
 mod ids;
+mod imports;
 mod limits;
 mod links;
 mod overview;
@@ -59,6 +60,7 @@ fn api(gateway: Arc<Gateway>, token: &Secret) -> Router {
         .merge(drains::routes())
         .merge(tail::routes())
         .merge(links::routes())
+        .merge(imports::routes())
         .merge(stats::routes())
         .merge(consumers::routes())
         .merge(ids::routes())

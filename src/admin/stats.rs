@@ -85,5 +85,7 @@ async fn convert(
     Query(query): Query<StatsQuery>,
 ) -> Result<Json<Value>> {
     links.convert(&policy, &link, &query).await?;
-    Ok(Json(json!({"shortCode": link.code, "counted": true})))
+    Ok(Json(
+        json!({"shortCode": link.shown_code(), "counted": true}),
+    ))
 }

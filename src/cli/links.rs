@@ -3,23 +3,23 @@
 use std::io::Write;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, ensure};
+use anyhow::Context;
 use clap::{Args, Subcommand};
 use http::Method;
 use indicatif::{ProgressBar, ProgressStyle};
 use reqwest::{RequestBuilder, Response};
 use serde::Serialize;
 use serde_json::{Value, json};
-use tokio::io::AsyncRead;
 
 use super::Options;
 use super::client::Admin;
+use super::import::{self, Import, Undo};
 use super::output::{say, table, text};
 
 pub const EXAMPLES: &str = "Examples:
   tidegate links add https://example.com/sale --code sale --tag spring
   tidegate links stats sale --days 30
-  tidegate links import bitly.csv --dry-run";
+  tidegate links import recipients.xlsx --tag spring --output with-links.csv";
 
 #[derive(Subcommand)]
 pub enum Command {
@@ -39,8 +39,12 @@ pub enum Command {
         link: LinkName,
         file: PathBuf,
     },
-    /// Import a CSV file or a list of URLs; `-` is standard input
+    /// Import a CSV file, an .xlsx workbook or a list of URLs; `-` is standard input
     Import(Import),
+    /// List the latest imports
+    Imports,
+    /// Delete the links that an import made
+    UndoImport(Undo),
     /// Write every link as CSV, to a file or to standard output
     Export { file: Option<PathBuf> },
 }
@@ -131,32 +135,6 @@ pub struct Edit {
     disable: bool,
 }
 
-#[derive(Args, Serialize)]
-#[serde(rename_all = "kebab-case")]
-pub struct Import {
-    #[serde(skip)]
-    file: PathBuf,
-    /// Write the rows here again, each with its short URL
-    #[arg(short, long, value_name = "FILE")]
-    #[serde(skip)]
-    output: Option<PathBuf>,
-    /// Report what would happen, and change nothing
-    #[arg(long)]
-    dry_run: bool,
-    /// Give rows with the same URL and no options the same link
-    #[arg(long)]
-    reuse: bool,
-    /// How to read 01/02/2027
-    #[arg(long, value_parser = ["dmy", "mdy"])]
-    date_order: Option<String>,
-    /// Add this tag to every link
-    #[arg(long)]
-    tag: Option<String>,
-    /// The short domain for rows that name none
-    #[arg(long)]
-    domain: Option<String>,
-}
-
 const FIGURES: [(&str, &str); 5] = [
     ("PV", "pv"),
     ("UV", "uv"),
@@ -226,6 +204,8 @@ impl Command {
                 save(image, Destination::new(Some(&file))?).await
             }
             Self::Import(import) => import.run(admin, options).await,
+            Self::Imports => import::list(admin, options).await,
+            Self::UndoImport(undo) => undo.run(admin, options).await,
             Self::Export { file } => {
                 let request = admin.request(Method::GET, &["api", "links", "export"]);
                 let csv = admin.send(request).await?;
@@ -299,79 +279,6 @@ impl Stats {
                 say(format!("{breakdown}: {}", parts.join(", ")))?;
             }
         }
-        Ok(())
-    }
-}
-
-impl Import {
-    async fn run(self, admin: &Admin, options: &Options) -> anyhow::Result<()> {
-        // Found out now, before links are made whose short URLs could not be written down.
-        let output = self
-            .output
-            .as_deref()
-            .map(|file| Destination::new(Some(file)))
-            .transpose()?;
-        let (input, length): (Box<dyn AsyncRead + Send + Unpin>, _) = if self.file == Path::new("-")
-        {
-            (Box::new(tokio::io::stdin()), None)
-        } else {
-            let file = tokio::fs::File::open(&self.file)
-                .await
-                .with_context(|| format!("cannot read {}", self.file.display()))?;
-            let length = file.metadata().await?.len();
-            (Box::new(file), Some(length))
-        };
-        let bar = progress(length);
-        let counted = bar.clone();
-        let chunks = tokio_util::io::ReaderStream::with_capacity(input, 64 << 10);
-        let body = reqwest::Body::wrap_stream(futures_util::TryStreamExt::inspect_ok(
-            chunks,
-            move |chunk| counted.inc(chunk.len() as u64),
-        ));
-        let request = admin
-            .request(Method::POST, &["api", "links", "import"])
-            .query(&self)
-            .query(&[("format", output.as_ref().map(|_| "csv"))]);
-        let response = admin.send(request.body(body)).await;
-        bar.finish_and_clear();
-        let response = response?;
-        let names = ["imported", "existing", "failed"];
-        let report: Value = match output {
-            Some(output) => {
-                let count = |name| {
-                    response
-                        .headers()
-                        .get(format!("x-{name}"))?
-                        .to_str()
-                        .ok()?
-                        .parse::<u64>()
-                        .ok()
-                };
-                let counts = names.into_iter().map(|name| (name, count(name))).collect();
-                save(response, output).await?;
-                counts
-            }
-            None => response.json().await?,
-        };
-        let [imported, existing, failed] = names.map(|name| report[name].as_u64().unwrap_or(0));
-        options.print(&report, || {
-            for error in report["errors"].as_array().into_iter().flatten() {
-                eprintln!(
-                    "row {}: {}",
-                    error["row"],
-                    text(&error["error"]).replace(char::is_control, " ")
-                );
-            }
-            let verb = if self.dry_run {
-                "would be imported"
-            } else {
-                "imported"
-            };
-            say(format!(
-                "{imported} {verb}, {existing} already there, {failed} failed"
-            ))
-        })?;
-        ensure!(failed == 0, "some rows could not be imported");
         Ok(())
     }
 }

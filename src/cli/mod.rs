@@ -6,6 +6,7 @@ mod db;
 mod explain;
 mod file;
 mod files;
+mod import;
 mod limits;
 mod limits_report;
 mod links;

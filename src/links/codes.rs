@@ -7,6 +7,7 @@ use siphasher::sip::SipHasher13;
 
 use super::error::{LinkError, Result};
 use crate::config::{FromText, choice};
+use crate::message::path;
 use crate::store::Link;
 
 const ALPHABET: &[u8; 62] = b"0123456789ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz";
@@ -16,7 +17,9 @@ const SPACE: u64 = 62_u64.pow(LENGTH);
 /// Two halves of this many bits just cover [`SPACE`].
 const HALF_BITS: u32 = 21;
 const RESERVED: [&str; 4] = ["admin", "api", "static", "assets"];
-const MAX_IMPORTED_LENGTH: usize = 100;
+const MAX_IMPORTED_LENGTH: usize = 1000;
+/// Of what follows a code in a sentence.
+const MAX_PUNCTUATION: usize = 12;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum CodeStyle {
@@ -87,10 +90,14 @@ impl CodeMaker {
                 LENGTH,
             ),
         };
-        (0..length)
-            .rev()
-            .map(|place| char::from(ALPHABET[(number / 62_u64.pow(place) % 62) as usize]))
-            .collect()
+        spell(number, length)
+    }
+
+    /// The code of an imported row, which is the same whenever the row is imported. `collisions` counts those before it
+    /// that other links hold.
+    pub fn for_row(&self, fingerprint: u64, collisions: u32) -> CompactString {
+        let input = u128::from(fingerprint) << 32 | u128::from(collisions);
+        spell(self.key.hash(&input.to_le_bytes()), LENGTH)
     }
 
     /// For when a code was taken: the walk has met an earlier one, whose next codes are taken too.
@@ -98,6 +105,13 @@ impl CodeMaker {
         self.position
             .store(rand::random_range(0..SPACE), Ordering::Relaxed);
     }
+}
+
+fn spell(number: u64, length: u32) -> CompactString {
+    (0..length)
+        .rev()
+        .map(|place| char::from(ALPHABET[(number / 62_u64.pow(place) % 62) as usize]))
+        .collect()
 }
 
 /// A Feistel network, run again until it lands inside the space. Distinct positions give distinct numbers, and without
@@ -123,34 +137,55 @@ fn is_code_character(character: char) -> bool {
     character.is_ascii_alphanumeric() || matches!(character, '_' | '-')
 }
 
-/// Whether any link could have this code.
-pub fn is_well_formed(code: &str) -> bool {
-    (1..=MAX_IMPORTED_LENGTH).contains(&code.len()) && code.chars().all(is_code_character)
+/// Whether it has only the characters of generated and custom codes.
+pub fn is_plain(code: &str) -> bool {
+    !code.is_empty() && code.chars().all(is_code_character)
 }
 
-/// Drops what a link picks up from the sentence around it, such as a full stop or a bracket.
-pub fn trim_punctuation(code: &str) -> &str {
-    code.trim_end_matches(|character: char| {
-        !character.is_alphanumeric() && !is_code_character(character)
-    })
+/// The code, and then ever less of what it may have picked up from a sentence, such as a full stop or a bracket.
+pub fn without_punctuation(code: &str) -> impl Iterator<Item = &str> {
+    let is_punctuation = |character: char| !character.is_alphanumeric();
+    std::iter::successors(Some(code), move |code| code.strip_suffix(is_punctuation))
+        .filter(|code| !code.is_empty())
+        .take(MAX_PUNCTUATION + 1)
 }
 
-/// CodeStyle that are already in print keep working, so an import takes any length.
-pub fn check_custom(code: &str, is_imported: bool) -> Result<()> {
-    let (lengths, rule) = if is_imported {
-        (1..=MAX_IMPORTED_LENGTH, "1 to 100")
-    } else {
-        (3..=20, "3 to 20")
-    };
-    if !is_well_formed(code) || !lengths.contains(&code.len()) {
-        return Err(LinkError::invalid(format!(
-            "a custom code must be {rule} of letters, digits, `_` and `-`"
-        )));
+pub fn check_custom(code: &str) -> Result<()> {
+    if !is_plain(code) || !(3..=20).contains(&code.len()) {
+        return Err(LinkError::invalid(
+            "a custom code must be 3 to 20 of letters, digits, `_` and `-`",
+        ));
     }
     if RESERVED.iter().any(|word| word.eq_ignore_ascii_case(code)) {
         return Err(LinkError::invalid(format!("the code `{code}` is reserved")));
     }
     Ok(())
+}
+
+/// Another shortener's code, as a request for it will arrive. It is refused only if none could.
+pub fn foreign(given: &str, ignore_case: bool) -> Result<String> {
+    let segments: Vec<_> = given.split('/').filter(|part| !part.is_empty()).collect();
+    let code = segments.join("/");
+    let rule = if code.is_empty() {
+        "the short link has no code"
+    } else if code.len() > MAX_IMPORTED_LENGTH {
+        "a code must be at most 1,000 bytes"
+    } else if code.contains(|character: char| character.is_control() || character == '\u{fffd}') {
+        "the code has a control character, or one that is not UTF-8"
+    } else if !is_plain(&code) && path::has_dot_segment(&in_url(&code)) {
+        "no browser can ask for a code with `.` or `..` between its slashes"
+    } else if ignore_case {
+        return Ok(code.to_lowercase());
+    } else {
+        return Ok(code);
+    };
+    Err(LinkError::invalid(rule))
+}
+
+/// The code as it stands in a short URL.
+pub fn in_url(code: &str) -> String {
+    let segments: Vec<_> = code.split('/').map(path::encode_segment).collect();
+    segments.join("/")
 }
 
 #[cfg(test)]
@@ -175,9 +210,7 @@ mod tests {
             (24_000..26_000).contains(&codes.windows(2).filter(|pair| pair[0] < pair[1]).count())
         );
         assert!(
-            codes
-                .iter()
-                .all(|code| code.len() == 7 && is_well_formed(code))
+            codes.iter().all(|code| code.len() == 7 && is_plain(code))
                 && make(&maker(2)) != codes[0]
         );
     }

@@ -46,6 +46,24 @@ pub fn parse(text: &str, zone: &TimeZone, order: Option<DateOrder>) -> Result<Ti
     }
 }
 
+/// Also reads a spreadsheet's own numbers for dates, which count the days since 1899: 46418.5 is noon on 2027-01-31.
+pub fn parse_cell(
+    text: &str,
+    zone: &TimeZone,
+    order: Option<DateOrder>,
+) -> Result<Timestamp, BadDate> {
+    /// From 1954 to 2173.
+    const PLAUSIBLE_DAYS: std::ops::Range<f64> = 20_000.0..100_000.0;
+    let number = text.replace(',', ".").parse().ok();
+    let Some(days) = number.filter(|days| PLAUSIBLE_DAYS.contains(days)) else {
+        return parse(text, zone, order);
+    };
+    let since = jiff::SignedDuration::from_secs((days * 86_400.0_f64).round() as i64);
+    let local = jiff::civil::date(1899, 12, 30).at(0, 0, 0, 0) + since;
+    let time = local.to_zoned_datetime(zone.clone());
+    Ok(time.map_err(|_| BadDate::Unreadable)?.timestamp())
+}
+
 #[derive(Default)]
 struct Parts<'a> {
     numbers: Vec<&'a str>,

@@ -4,6 +4,7 @@ use compact_str::CompactString;
 
 use crate::broken_rule::BrokenRule;
 use crate::ids::IdError;
+use crate::sheet::SheetError;
 use crate::store::{self, DatabaseError};
 
 pub type Result<T, E = LinkError> = std::result::Result<T, E>;
@@ -35,6 +36,14 @@ pub enum LinkError {
     CodeTaken(CompactString),
     #[error("the code `{0}` was deleted; only a create on the admin port can take it again")]
     CodeDeleted(CompactString),
+    #[error(
+        "an earlier row has the code `{0}`; if its column does not hold short codes, ignore that column"
+    )]
+    RepeatedCode(CompactString),
+    #[error(
+        "the code `{0}` is already here, and works in only one letter case; undo its import first"
+    )]
+    CodeHasCase(CompactString),
     #[error("the `externalId` belongs to another link")]
     ExternalIdTaken,
     #[error("another link is already the reusable one for this URL")]
@@ -53,6 +62,10 @@ pub enum LinkError {
     Io(String),
     #[error("the gateway is stopping")]
     Stopping,
+    #[error("there is no such import")]
+    UnknownImport,
+    #[error("the import was undone while it ran")]
+    ImportUndone,
     /// `progress` says which rows were stored before it.
     #[error("{cause}; {progress}")]
     ImportStopped {
@@ -103,6 +116,7 @@ impl LinkError {
             Self::NotFound | Self::UnknownDomain(_) => rule("code", "no_such_link"),
             Self::CodeTaken(code) => rule("customCode", "code_taken").with("code", code),
             Self::CodeDeleted(code) => rule("customCode", "code_deleted").with("code", code),
+            Self::RepeatedCode(code) => rule("customCode", "repeated_code").with("code", code),
             Self::ExternalIdTaken => rule("externalId", "external_id_taken"),
             Self::LocalShortUrl(url) => rule("code", "local_short_url").with("url", url),
             Self::ScannerUnavailable => rule("longUrl", "scanner_unavailable"),
@@ -126,6 +140,18 @@ impl LinkError {
 impl From<store::Error> for LinkError {
     fn from(error: store::Error) -> Self {
         Self::Database(error.into())
+    }
+}
+
+impl From<SheetError> for LinkError {
+    fn from(error: SheetError) -> Self {
+        match error {
+            SheetError::Io(error) => error.into(),
+            SheetError::Invalid(text) => Self::Invalid(text),
+            SheetError::NotUnicode => {
+                Self::invalid(error.to_string()).breaking("encoding", "not_unicode")
+            }
+        }
     }
 }
 

@@ -126,7 +126,7 @@ impl<'a> UrlChecker<'a> {
     }
 }
 
-/// Other pages may share a host with the links, so only one segment after the base counts.
+/// Other pages may share a host with the links, so at its root only what looks like a code counts.
 fn is_short_link(url: &Url, base: &Url) -> bool {
     let is_same_place = url.port() == base.port()
         && (host_name(url) == host_name(base) || (is_loopback(url) && is_loopback(base)));
@@ -134,7 +134,9 @@ fn is_short_link(url: &Url, base: &Url) -> bool {
         && path::normalize(url.path()).is_ok_and(|normal| {
             let canonical = path::canonical(&normal);
             canonical.strip_prefix(base.path()).is_some_and(|rest| {
-                codes::is_well_formed(codes::trim_punctuation(&path::decode(rest)))
+                // Under a prefix such as `/s/`, an imported code can be anything.
+                let is_reserved = base.path() != "/" && !rest.is_empty();
+                is_reserved || codes::without_punctuation(&path::decode(rest)).any(codes::is_plain)
             })
         })
 }

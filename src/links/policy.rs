@@ -9,9 +9,10 @@ use http::HeaderValue;
 use jiff::tz::TimeZone;
 use url::{Host, Url};
 
-use super::codes::CodeStyle;
+use super::codes::{self, CodeStyle};
 use crate::config::{FromText, Section, WebUrl};
 use crate::message::headers;
+use crate::store::Link;
 
 pub struct Policy {
     base_url: Option<Url>,
@@ -37,6 +38,8 @@ pub struct Mount {
     pub host: Option<String>,
     /// What comes before the code, such as `/s/`.
     pub prefix: String,
+    /// Its pattern ends in `{*code}` or `**`.
+    pub takes_slashes: bool,
 }
 
 /// Names in lower case and in their `xn--` form.
@@ -206,8 +209,22 @@ impl Policy {
         }
     }
 
-    pub fn short_url(&self, domain: &str, code: &str) -> String {
-        self.base(domain) + code
+    pub fn short_url(&self, link: &Link) -> String {
+        self.base(&link.domain) + &codes::in_url(&link.shown_code())
+    }
+
+    /// What follows the longest prefix that codes have on this gateway, if the path has one.
+    pub(super) fn after_mount<'a>(&self, path: &'a str) -> Option<&'a str> {
+        let prefixes = self.mounts.iter().map(|mount| mount.prefix.as_str());
+        prefixes
+            .chain(self.base_url.as_ref().map(Url::path))
+            .filter_map(|prefix| path.strip_prefix(prefix))
+            .min_by_key(|rest| rest.len())
+    }
+
+    /// `false` for a code with slashes, while no redirect route takes such.
+    pub(super) fn can_route(&self, link: &Link) -> bool {
+        !link.shown_code().contains('/') || self.mounts.iter().any(|mount| mount.takes_slashes)
     }
 
     /// The stored name of a short domain. `None` if it is not one of ours.

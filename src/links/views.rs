@@ -232,11 +232,11 @@ impl TopLink {
 
 impl Shortened {
     pub(super) fn new(link: Link, policy: &Policy) -> Self {
-        let short_url = policy.short_url(&link.domain, &link.code);
+        let short_url = policy.short_url(&link);
         let state = Some(link.state).filter(|state| *state == LinkState::Review);
         Self {
             short_url,
-            short_code: link.code.into(),
+            short_code: link.shown_code().into(),
             long_url: link.url,
             state,
         }
@@ -249,8 +249,8 @@ impl LinkView {
         Self {
             status: LinkStatus::of(&link, policy),
             version: link.revision(),
-            short_url: policy.short_url(&link.domain, &link.code),
-            short_code: link.code.into(),
+            short_url: policy.short_url(&link),
+            short_code: link.shown_code().into(),
             long_url: link.url,
             domain: Some(link.domain.into()).filter(|domain: &String| !domain.is_empty()),
             enabled: link.state == LinkState::Enabled,
@@ -260,7 +260,11 @@ impl LinkView {
             external_id: link.external_id,
             clicks,
             visits_used: link.options.max_visits.map(|_| link.visits_used),
-            options: link.options,
+            options: LinkOptions {
+                full_code: None,
+                import: None,
+                ..link.options
+            },
         }
     }
 }

@@ -22,6 +22,13 @@ pub struct Request {
 }
 
 impl Request {
+    /// The failure for a method that is not among those `allowed`, which the answer then names.
+    pub(crate) fn refuse_method(&mut self, allowed: &'static str) -> Failure {
+        let allow = (header::ALLOW, HeaderValue::from_static(allowed));
+        self.ctx.answer_headers.push(allow);
+        Failure::MethodNotAllowed
+    }
+
     /// A request with no body.
     #[doc(hidden)]
     pub fn new(peer: Arc<Peer>, method: Method, uri: PathAndQuery, mut headers: Headers) -> Self {

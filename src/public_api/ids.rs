@@ -7,7 +7,7 @@ use serde::Deserialize;
 
 use crate::api_error::{ApiError, Result};
 use crate::ids::{IdKind, Ids};
-use crate::message::{BoxFuture, Failure, Outcome, Request, Response, Router, Target, path};
+use crate::message::{BoxFuture, Outcome, Request, Response, Router, Target, path};
 
 const MAX_IDS_PER_CALL: u32 = 10_000;
 
@@ -77,11 +77,7 @@ impl Target for IdApi {
     fn call<'a>(&'a self, request: &'a mut Request, _: &'a dyn Router) -> BoxFuture<'a, Outcome> {
         Box::pin(async move {
             if !matches!(request.method, Method::GET | Method::POST) {
-                request
-                    .ctx
-                    .answer_headers
-                    .push((header::ALLOW, HeaderValue::from_static("GET, POST")));
-                return Err(Failure::MethodNotAllowed);
+                return Err(request.refuse_method("GET, POST"));
             }
             let served = self
                 .serve(request.uri.path(), request.uri.query().unwrap_or_default())

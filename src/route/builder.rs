@@ -85,6 +85,7 @@ impl RouteBuilder<'_> {
             may_refuse: responds_itself || !chains.limiters.is_empty(),
             is_broken: false,
             is_public: spec.is_public,
+            is_redirect: super::target::api::is_redirect(spec),
             error_format: spec.error_format.clone(),
             filters: self
                 .compression

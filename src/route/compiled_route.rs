@@ -30,6 +30,8 @@ pub struct Route {
     /// It does not compile on this gateway, and answers 503 to what it might match.
     pub is_broken: bool,
     pub is_public: bool,
+    /// It serves short links, whose visitors are people.
+    pub(super) is_redirect: bool,
     pub(super) error_format: Option<Arc<ErrorFormat>>,
     pub meter: Arc<RouteMeter>,
     pub limiters: Vec<PlacedLimiter>,

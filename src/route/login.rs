@@ -36,6 +36,7 @@ impl LoginRoute {
                 may_refuse: false,
                 is_broken: false,
                 is_public: true,
+                is_redirect: false,
                 error_format: None,
                 meter: runtime.meter(ID),
                 limiters: Vec::new(),

@@ -139,6 +139,22 @@ impl Table {
         self.routes.iter().filter(|route| route.is_broken)
     }
 
+    /// Gives a browser that has asked for a short link a page in place of a failure's JSON.
+    pub fn with_visitor_page(
+        &self,
+        outcome: Outcome,
+        route: Option<&Route>,
+        request: &Request,
+    ) -> Outcome {
+        match outcome {
+            Err(failure) if route.is_none_or(|route| route.is_redirect) => {
+                let page = self.link_policy.page_for(failure, request, route.is_some());
+                page.ok_or(failure)
+            }
+            outcome => outcome,
+        }
+    }
+
     /// The outcome of a request that was given no route, for this reason.
     pub fn answer_unrouted(&self, failure: Failure, request: &mut Request) -> Outcome {
         if failure == Failure::NoRoute

@@ -20,7 +20,6 @@ pub async fn run(gateway: &Gateway, client: &mut impl Downstream, incoming: &mut
     let log_format = table.settings.access_log;
     let visitor = (log_format == Some(LogFormat::Combined)).then(|| Box::new(Visitor::of(request)));
 
-    let mut meter = &table.unrouted;
     let mut routed = None;
     let outcome = match incoming.flaw {
         Some(flaw) => Err(flaw),
@@ -33,7 +32,6 @@ pub async fn run(gateway: &Gateway, client: &mut impl Downstream, incoming: &mut
         None if let Some(redirect) = gateway.redirect_to_https(&table, request) => redirect,
         None => match gateway.route(&table, request) {
             Ok(route) => {
-                meter = &route.meter;
                 routed = Some(route);
                 client
                     .unless_gone(pin!(table.chain(route).run(request)))
@@ -54,8 +52,10 @@ pub async fn run(gateway: &Gateway, client: &mut impl Downstream, incoming: &mut
         Ok(response) => response.status,
         Err(failure) => failure.status(),
     };
+    let meter = routed.map_or(&table.unrouted, |route| &route.meter);
     let usage = &gateway.runtime.usage;
     usage.count_request(&request.ctx, meter.route_id(), failure);
+    let outcome = table.with_visitor_page(outcome, routed, request);
     let response = gateway::finish(outcome, request, &table.settings);
     // An answer may stream for days, and must not keep every route and cache of a replaced table alive.
     let meter = meter.clone();

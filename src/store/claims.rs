@@ -26,12 +26,17 @@ pub struct Holders {
 }
 
 impl Holders {
-    pub async fn read(session: &mut Session, wanted: &[&Link]) -> Result<Self> {
+    /// `codes` are those to look for, besides the codes of the links that hold the claims.
+    pub async fn read(
+        session: &mut Session,
+        wanted: &[&Link],
+        codes: &[CompactString],
+    ) -> Result<Self> {
         let wanted_claims: Vec<_> = wanted.iter().filter_map(|link| link.claim()).collect();
         let claims = session
             .claims(wanted_claims.iter().map(Vec::as_slice).collect())
             .await?;
-        let mut codes: Vec<_> = wanted.iter().map(|link| link.code.as_str()).collect();
+        let mut codes: Vec<_> = codes.iter().map(CompactString::as_str).collect();
         codes.extend(claims.iter().map(|claim| claim.code.as_str()));
         let stored = session.links_with_codes(codes).await?;
 
@@ -101,7 +106,7 @@ impl Session {
         if never_edited.is_empty() {
             return Ok(());
         }
-        let holders = Holders::read(self, &never_edited).await?;
+        let holders = Holders::read(self, &never_edited, &[]).await?;
         for claim in &holders.stale {
             self.remove_claim(claim).await?;
         }

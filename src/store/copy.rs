@@ -15,7 +15,7 @@ use super::sql::{Row, Sql, Value, sql};
 use super::{DatabaseUrl, Link, LinkState, ROWS_AT_ONCE, Result, Session, Store, Workload};
 
 /// Each with its columns and their kinds: integer, text or bytes. Tags and words are made again from the links.
-const TABLES: [(&str, &str, &str); 10] = [
+const TABLES: [(&str, &str, &str); 11] = [
     ("gateway_settings", "name, version, content", "tib"),
     ("id_counters", "name, next_id", "ti"),
     (
@@ -40,6 +40,11 @@ const TABLES: [(&str, &str, &str); 10] = [
     ),
     ("links", super::rows::COLUMNS, "itttiiiiitbtii"),
     ("link_claims", "claim, code, link_id", "bti"),
+    (
+        "link_imports",
+        "id, links_after, links_until, is_undone, links_kept, report",
+        "iiiiit",
+    ),
     (
         "link_days",
         "link_id, code, day, writer, batch, pv, tally",

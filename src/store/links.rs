@@ -6,6 +6,25 @@ use super::{Link, Result, Session};
 
 const ID_COUNTER: &str = "links";
 
+impl super::Store {
+    /// Calls `each` with the stored code of every link, deleted ones included.
+    pub async fn for_each_code(&self, mut each: impl FnMut(&str)) -> Result<()> {
+        let mut last = String::new();
+        loop {
+            let codes = self.report().await?.codes_after(&last).await?;
+            let mut highest = "";
+            for code in codes.split_terminator(',') {
+                each(code);
+                highest = highest.max(code);
+            }
+            if highest.is_empty() {
+                return Ok(());
+            }
+            last = highest.to_owned();
+        }
+    }
+}
+
 impl Session {
     /// The links with these codes, on every domain, deleted ones included.
     pub async fn links_with_codes(&mut self, codes: Vec<&str>) -> Result<Vec<Link>> {
@@ -42,7 +61,7 @@ impl Session {
     }
 
     /// The next codes after `last`, in no order, joined by commas.
-    pub async fn codes_after(&mut self, last: &str) -> Result<String> {
+    async fn codes_after(&mut self, last: &str) -> Result<String> {
         let page = "SELECT code FROM links WHERE code > ? ORDER BY code LIMIT 20000";
         // SQLite's driver hands over each row from another thread.
         let select = if self.is_shared() {

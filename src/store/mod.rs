@@ -13,6 +13,7 @@
 //! | `search`, `index`, `words`, `tags`, `titles`, `campaigns` | finding links, and the counts of many at once |
 //! | `changes`, `follower`, `counter`, `tidy` | logs of changes, reading one, counting in batches, and removing old rows |
 //! | `consumers`, `consumer_keys`, `usage` | consumers, their keys, and what callers have used |
+//! | `code`, `imports` | the stored form of any code, and the record of each import |
 //! | `counts`, `counters`, `settings` | counts of visits, the counters behind IDs, and what a fleet shares |
 //! | `logins` | the sessions of `Login`, where there is no Redis |
 //! | `intact`, `history`, `marker` | noticing a restore, or a database that was swapped |
@@ -21,6 +22,7 @@
 mod campaigns;
 mod changes;
 mod claims;
+mod code;
 mod connect;
 mod consumer_keys;
 mod consumers;
@@ -34,6 +36,7 @@ mod errors;
 mod file;
 mod follower;
 mod history;
+mod imports;
 mod index;
 mod intact;
 mod links;
@@ -58,6 +61,7 @@ use parking_lot::Mutex;
 pub use self::campaigns::CountedDay;
 pub use self::changes::{ChangeLog, Phase};
 pub use self::claims::{Claim, Holders};
+pub use self::code::stored_code;
 pub use self::consumer_keys::{ConsumerKey, KeyDigest};
 pub use self::consumers::{Consumer, ConsumerUpdate};
 pub use self::counter::{Batch, Count, Counter};
@@ -67,10 +71,13 @@ pub use self::errors::{DatabaseError, describe};
 use self::file::DatabaseFile;
 pub use self::follower::{Cursor, LogFollower, Subscriber};
 pub use self::history::{History, Observation};
+pub use self::imports::ImportRecord;
 pub use self::logins::LoginRecord;
 pub use self::pool::Session;
 use self::pool::{Pool, Workload};
-pub use self::rows::{Link, LinkOptions, LinkRef, LinkState, Variant, code_in_name, link_name};
+pub use self::rows::{
+    ImportMark, Link, LinkOptions, LinkRef, LinkState, Variant, code_in_name, link_name,
+};
 pub use self::search::Search;
 pub use self::sql::Dialect;
 pub use self::tags::{MAX_TAG_LENGTH, is_same_tag};

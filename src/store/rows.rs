@@ -16,6 +16,7 @@ pub(super) const COLUMNS: &str = "id, links.code, domain, url, state, created_at
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Link {
     pub id: i64,
+    /// In its stored form. People know it as [`Self::shown_code`].
     pub code: CompactString,
     /// Empty for the default one.
     pub domain: CompactString,
@@ -66,6 +67,16 @@ pub struct LinkOptions {
     pub forward_query: bool,
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub interstitial: bool,
+    /// The code works in any letter case, as it did at the shortener that issued it.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub ignore_case: bool,
+    /// A code that is too long to be stored as it is.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schema(ignore)]
+    pub full_code: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schema(ignore)]
+    pub import: Option<ImportMark>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub variants: Vec<Variant>,
     /// The variants that an edit added or gave another URL, each with the number of that edit.
@@ -87,6 +98,10 @@ pub struct Variant {
     #[serde(default = "one")]
     pub weight: u32,
 }
+
+/// The id of the import that made a link, and the fingerprint of its row.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, utoipa::ToSchema)]
+pub struct ImportMark(pub i64, pub u64);
 
 fn one() -> u32 {
     1
@@ -162,6 +177,15 @@ impl Link {
         self.code == code && self.domain == domain && self.state != LinkState::Deleted
     }
 
+    /// Whether both were imported from the same row.
+    pub fn is_same_row(&self, other: &Self) -> bool {
+        self.fingerprint().is_some() && self.fingerprint() == other.fingerprint()
+    }
+
+    pub fn fingerprint(&self) -> Option<u64> {
+        self.options.import.map(|ImportMark(_, row)| row)
+    }
+
     pub fn name(&self) -> CompactString {
         link_name(&self.domain, &self.code)
     }
@@ -178,6 +202,10 @@ impl Link {
             code: self.code.clone(),
             domain: self.domain.clone(),
             state: LinkState::Deleted,
+            options: LinkOptions {
+                ignore_case: self.options.ignore_case,
+                ..LinkOptions::default()
+            },
             ..Self::default()
         }
     }

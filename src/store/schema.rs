@@ -13,18 +13,21 @@ fn migrations(dialect: Dialect) -> &'static [&'static str] {
             include_str!("../../migrations/sqlite/0002.sql"),
             include_str!("../../migrations/sqlite/0003.sql"),
             include_str!("../../migrations/sqlite/0004.sql"),
+            include_str!("../../migrations/sqlite/0005.sql"),
         ],
         Dialect::Postgres => &[
             include_str!("../../migrations/postgres/0001.sql"),
             include_str!("../../migrations/postgres/0002.sql"),
             include_str!("../../migrations/postgres/0003.sql"),
             include_str!("../../migrations/postgres/0004.sql"),
+            include_str!("../../migrations/postgres/0005.sql"),
         ],
         Dialect::MySql => &[
             include_str!("../../migrations/mysql/0001.sql"),
             include_str!("../../migrations/mysql/0002.sql"),
             include_str!("../../migrations/mysql/0003.sql"),
             include_str!("../../migrations/mysql/0004.sql"),
+            include_str!("../../migrations/mysql/0005.sql"),
         ],
     }
 }

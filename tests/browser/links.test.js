@@ -90,20 +90,14 @@ scenario('links are imported with a row report, paged, searched and exported', a
     'ftp://example.com/,bad,,',
     ...more,
   ];
-  await press(page, 'Import');
-  const dialog = page.getByRole('dialog');
-  await dialog
+  await goTo(page, 'Import');
+  await page
     .getByLabel('File', { exact: true })
     .setInputFiles({ name: 'links.csv', mimeType: 'text/csv', buffer: Buffer.from(csv.join('\n')) });
-  await dialog.getByLabel('Only check the file').check();
-  await press(dialog, 'Import');
-  await showsFigure(page, 'Would be imported', 30);
-  assert.deepEqual((await gateway.api('GET', 'links')).links, []);
-  await dialog.getByLabel('Only check the file').uncheck();
-  await press(dialog, 'Import');
+  await press(page, 'Import');
   await showsFigure(page, 'Imported', 30);
-  await dialog.getByRole('row', { name: /^(Row )?3 .*http/ }).waitFor();
-  await press(dialog, 'Close');
+  await page.getByRole('row', { name: /^(Row )?3 .*http/ }).waitFor();
+  await goTo(page, 'All links');
 
   await press(page, 'Next');
   await row(page, 'oldest').waitFor();

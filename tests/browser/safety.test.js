@@ -46,7 +46,7 @@ scenario('a named token is offered only what it may do', async (test) => {
   await signIn(page, TOKENS.marketer);
   await row(page, 'demo').waitFor();
   assert.deepEqual(await page.getByRole('navigation').getByRole('link').allInnerTexts(), ['Links']);
-  assert.deepEqual(await buttons(), ['Export', 'Import', 'New link', 'Copy', 'QR code', 'Edit']);
+  assert.deepEqual(await buttons(), ['Export', 'New link', 'Copy', 'QR code', 'Edit']);
 });
 
 scenario('titles, URLs, keys and route ids stay text', async (test) => {

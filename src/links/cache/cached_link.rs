@@ -19,6 +19,7 @@ pub struct CachedLink {
     pub is_used_up: AtomicBool,
     pub status: StatusCode,
     pub forwards_query: bool,
+    pub ignores_case: bool,
     /// The title for the page, if the link shows one first.
     pub interstitial: Option<Box<str>>,
     /// One, or its variants.
@@ -63,6 +64,7 @@ impl CachedLink {
             is_used_up: is_used_up.into(),
             status: status.unwrap_or(StatusCode::FOUND),
             forwards_query: options.forward_query,
+            ignores_case: options.ignore_case,
             destinations,
             interstitial: options.interstitial.then(|| options.title.into()),
         })

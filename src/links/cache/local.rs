@@ -164,19 +164,7 @@ impl LocalCache {
         });
         // From here on, a link is either stored already, and will be read, or will be invalidated.
         self.filling.store(Some(filter.clone()));
-        let mut last = String::new();
-        loop {
-            let codes = store.report().await?.codes_after(&last).await?;
-            if codes.is_empty() {
-                break;
-            }
-            let mut highest = "";
-            for code in codes.split_terminator(',') {
-                filter.add(code);
-                highest = highest.max(code);
-            }
-            last = highest.to_owned();
-        }
+        store.for_each_code(|code| filter.add(code)).await?;
         if self.filling.load().is_some() {
             self.filter.store(Some(filter));
             self.filling.store(None);

@@ -34,6 +34,11 @@ impl Links {
         Box::pin(self.find_uncached(&name, domain, code)).await
     }
 
+    /// `false` only if no link has this stored code, or another gateway has only just made it.
+    pub fn may_exist(&self, code: &str) -> bool {
+        self.database.is_overlapping() || !self.cache.rules_out(code)
+    }
+
     async fn find_uncached(
         &self,
         name: &CompactString,

@@ -12,7 +12,7 @@ use super::list::Listing;
 use crate::broken_rule::BrokenRule;
 use crate::links::error::{LinkError, Result};
 use crate::links::{Links, Policy};
-use crate::store::{Link, LinkRef, LinkState, Phase, ROWS_AT_ONCE, is_same_tag};
+use crate::store::{Link, LinkRef, LinkState, Phase, ROWS_AT_ONCE, is_same_tag, stored_code};
 
 const MAX_NAMED: usize = 10_000;
 const MAX_MATCHING: usize = 1_000_000;
@@ -93,7 +93,7 @@ impl BulkReport {
             && self.errors.len() < MAX_ERRORS
         {
             self.errors.push(BulkFailure {
-                short_code: link.code.to_string(),
+                short_code: link.shown_code().into(),
                 message: error.to_string(),
                 rule: error.broken_rule(),
             });
@@ -207,7 +207,7 @@ impl Links {
         let mut wanted = Vec::new();
         for name in names {
             let domain = draft::domain(name.domain.as_deref(), policy)?;
-            wanted.push((name.short_code.clone(), domain));
+            wanted.push((stored_code(&name.short_code).into_owned(), domain));
         }
         wanted.sort_unstable();
         wanted.dedup();

@@ -91,7 +91,7 @@ impl Links {
         let mut results: Vec<_> = drafts.into_iter().map(passed).collect();
 
         let mut snowflakes = Vec::new();
-        if policy.codes == CodeStyle::Snowflake && !dry_run {
+        if policy.codes == CodeStyle::Snowflake && !dry_run && source != CreateSource::Import {
             for _ in 0..results.len() {
                 snowflakes.push(self.ids.snowflake.next().await?);
             }
@@ -107,6 +107,7 @@ impl Links {
             session: &mut session,
             snowflakes,
             logged: Vec::new(),
+            written: Default::default(),
         };
         for chunk in results.chunks_mut(ROWS_AT_ONCE) {
             inserter.store(chunk).await?;

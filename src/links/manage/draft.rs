@@ -52,14 +52,10 @@ impl NewLink {
     ) -> Result<Link> {
         let policy = checker.policy;
         let code = self.custom_code.unwrap_or_default();
-        if !code.is_empty() {
-            let rule = if source == CreateSource::Import {
-                "imported_code_form"
-            } else {
-                "code_form"
-            };
-            codes::check_custom(&code, source == CreateSource::Import)
-                .map_err(|error| error.breaking("customCode", rule))?;
+        // A code that is already in print has only the rule of `codes::foreign`.
+        if !code.is_empty() && source != CreateSource::Import {
+            codes::check_custom(&code)
+                .map_err(|error| error.breaking("customCode", "code_form"))?;
         }
         let now = Timestamp::now();
         let expires_at = expiry(&self.expire_time.unwrap_or_default(), policy)?;

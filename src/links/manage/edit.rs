@@ -169,7 +169,7 @@ async fn apply_to_stored(
         new.version = old.version + 1;
         let needs_claim = new.external_id.is_some() && new.external_id != old.external_id;
         if needs_claim {
-            let holders = Holders::read(session, &[&new]).await?;
+            let holders = Holders::read(session, &[&new], &[]).await?;
             if !holders.by_claim.is_empty() {
                 return Err(LinkError::ExternalIdTaken);
             }

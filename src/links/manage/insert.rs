@@ -10,6 +10,7 @@
 //! | its own row, or an equal one, with no claim | `Claim` | the same |
 //! | its claim held by a link to the same URL | `Existing` | done: that link is the answer |
 //! | its claim or its custom code held by another link | `Refuse` | failed |
+//! | its code held by a link from the same imported row | `Existing`, or `Insert` if that import was undone | done |
 //! | its generated code taken | `OtherCode` | pending, with a new code |
 //!
 //! # Example
@@ -31,7 +32,7 @@ use compact_str::CompactString;
 use super::{CreateSource, Created};
 use crate::links::error::{LinkError, Result};
 use crate::links::{Links, Policy};
-use crate::store::{Claim, Holders, Link, LinkState, Phase, Session};
+use crate::store::{Claim, Holders, Link, LinkState, Phase, Session, link_name, stored_code};
 
 const MAX_ROUNDS: usize = 100;
 /// The id of a link that has not been given one.
@@ -47,6 +48,8 @@ pub struct Inserter<'a> {
     pub snowflakes: Vec<i64>,
     /// What the caller must invalidate once it has committed.
     pub logged: Vec<LoggedChange>,
+    /// The names in `logged`, of which the cache has not heard yet.
+    pub written: AHashSet<CompactString>,
 }
 
 pub struct LoggedChange {
@@ -61,13 +64,14 @@ struct Pending {
     /// Its place in the results.
     index: usize,
     has_custom_code: bool,
-    is_first_try: bool,
+    /// How often it has had to give way to another link.
+    retries: u32,
 }
 
 impl Pending {
     fn retry(self) -> Self {
         Self {
-            is_first_try: false,
+            retries: self.retries + 1,
             ..self
         }
     }
@@ -123,16 +127,17 @@ impl Inserter<'_> {
                 pending.push(Pending {
                     index,
                     has_custom_code: !created.link.code.is_empty(),
-                    is_first_try: true,
+                    retries: 0,
                 });
             }
         }
-        for _ in 0..MAX_ROUNDS {
+        for round in 0..MAX_ROUNDS {
             if pending.is_empty() {
                 return Ok(());
             }
             self.assign_ids(results, &pending).await?;
-            pending = self.round(results, pending).await?;
+            let codes = self.codes_to_read(results, &pending, round == 0);
+            pending = self.round(results, pending, &codes).await?;
         }
         Err(LinkError::Contended)
     }
@@ -158,15 +163,46 @@ impl Inserter<'_> {
                 continue;
             };
             link.id = id;
-            if !one.has_custom_code {
-                let snowflake = self.snowflakes.pop();
-                link.code =
-                    self.links
-                        .codes
-                        .make(self.policy.codes, link, one.is_first_try, snowflake);
+            if one.has_custom_code {
+                continue;
             }
+            let codes = &self.links.codes;
+            link.code = match link.fingerprint() {
+                Some(row) => codes.for_row(row, one.retries),
+                None => codes.make(
+                    self.policy.codes,
+                    link,
+                    one.retries == 0,
+                    self.snowflakes.pop(),
+                ),
+            };
         }
         Ok(())
+    }
+
+    /// Those of the links, and in lower case those of any that ignore case and so hold the same.
+    fn codes_to_read(
+        &self,
+        results: &[Result<Created>],
+        pending: &[Pending],
+        is_first_round: bool,
+    ) -> Vec<CompactString> {
+        // A file has no other writer, so its filter of codes can stand in for the query.
+        let trusts_filter = is_first_round && !self.links.store.is_shared();
+        let mut codes = Vec::new();
+        for one in pending {
+            let Ok(Created { link, .. }) = &results[one.index] else {
+                continue;
+            };
+            let may_exist = |code: &str| {
+                self.links.may_exist(code) || self.written.contains(&link_name(&link.domain, code))
+            };
+            if !trusts_filter || may_exist(&link.code) {
+                codes.push(link.code.clone());
+            }
+            codes.extend(lower_code(link).filter(|lower| one.has_custom_code || may_exist(lower)));
+        }
+        codes
     }
 
     /// Returns the first of `count` ids in a row.
@@ -189,8 +225,9 @@ impl Inserter<'_> {
         &mut self,
         results: &mut [Result<Created>],
         pending: Vec<Pending>,
+        codes: &[CompactString],
     ) -> Result<Vec<Pending>> {
-        let holders = Holders::read(self.session, &links_of(results, &pending)).await?;
+        let holders = Holders::read(self.session, &links_of(results, &pending), codes).await?;
         let mut writes = Writes::default();
         let mut next_round = Vec::new();
         for one in pending {
@@ -290,6 +327,7 @@ impl Inserter<'_> {
                 .insert_claims(&links_of(results, &writes.claiming))
                 .await?;
         let number = session.log_change(&names, ending).await?;
+        self.written.extend(names.iter().cloned());
         self.logged.push(LoggedChange { names, number });
         Ok(is_whole)
     }
@@ -301,6 +339,26 @@ fn links_of<'a>(results: &'a [Result<Created>], pending: &[Pending]) -> Vec<&'a 
         .filter_map(|one| results[one.index].as_ref().ok())
         .map(|created| &created.link)
         .collect()
+}
+
+/// The stored form of the link's code in lower case, if that is another.
+fn lower_code(link: &Link) -> Option<CompactString> {
+    let lower = CompactString::from_str_to_lowercase(&link.shown_code());
+    let stored = stored_code(&lower);
+    (stored != link.code.as_str()).then(|| stored.into())
+}
+
+/// The link that has this one's code, in any letter case if it ignores that.
+fn holder_of_code<'a>(holders: &'a Holders, link: &Link) -> Option<&'a Link> {
+    if holders.by_name.is_empty() {
+        return None;
+    }
+    holders.by_name.get(&link.name()).or_else(|| {
+        let holder = holders
+            .by_name
+            .get(&link_name(&link.domain, &lower_code(link)?))?;
+        holder.options.ignore_case.then_some(holder)
+    })
 }
 
 /// What to do with a link, given who holds its claim and its code.
@@ -321,7 +379,7 @@ fn choose_step<'a>(
             Step::Refuse(LinkError::ReuseKeyTaken)
         };
     }
-    let Some(holder) = holders.by_name.get(&link.name()) else {
+    let Some(holder) = holder_of_code(holders, link) else {
         return Step::Insert { replaces: None };
     };
     // The same create is under way elsewhere, or was cut short.
@@ -330,18 +388,32 @@ fn choose_step<'a>(
     if holder.id == link.id || is_same_create {
         return Step::Claim(holder);
     }
+    let is_deleted = holder.state == LinkState::Deleted;
+    if holder.is_same_row(link) && is_deleted {
+        return Step::Insert {
+            replaces: Some(holder),
+        };
+    }
+    // An edit on a gateway of release 0.1.0 drops a link's fingerprint.
+    let may_have_lost_mark = holder.version > 0 && holder.fingerprint().is_none();
+    let is_same_target = holder.url == link.url && (has_custom_code || may_have_lost_mark);
+    if source == CreateSource::Import && (holder.is_same_row(link) || is_same_target) {
+        return if link.options.ignore_case && !holder.options.ignore_case {
+            Step::Refuse(LinkError::CodeHasCase(link.shown_code().into()))
+        } else {
+            Step::Existing(holder)
+        };
+    }
     if !has_custom_code {
         return Step::OtherCode;
     }
-    let is_deleted = holder.state == LinkState::Deleted;
     match source {
         CreateSource::Admin if is_deleted => Step::Insert {
             replaces: Some(holder),
         },
         CreateSource::Import if is_deleted => {
-            Step::Refuse(LinkError::CodeDeleted(link.code.clone()))
+            Step::Refuse(LinkError::CodeDeleted(link.shown_code().into()))
         }
-        CreateSource::Import if holder.url == link.url => Step::Existing(holder),
-        _ => Step::Refuse(LinkError::CodeTaken(link.code.clone())),
+        _ => Step::Refuse(LinkError::CodeTaken(link.shown_code().into())),
     }
 }

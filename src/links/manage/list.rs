@@ -11,7 +11,7 @@ use crate::links::error::{LinkError, Result};
 use crate::links::views::{LinkPage, LinkView, page_size};
 use crate::links::{Links, Policy, long_url};
 use crate::message::path;
-use crate::store::{Link, Search};
+use crate::store::{Link, Search, stored_code};
 
 /// On a server each word is a join, and MySQL takes 61.
 const MAX_QUERY_LENGTH: usize = 100;
@@ -58,7 +58,7 @@ fn short_url_in(text: &str, policy: &Policy) -> Option<(CompactString, String)> 
         .filter(|base| base.host() == url.host())
         .filter_map(|base| url.path().strip_prefix(base.path()))
         .min_by_key(|code| code.len())?;
-    let code = path::decode(code.trim_end_matches('/')).into_owned();
+    let code = stored_code(&path::decode(code.trim_end_matches('/'))).into_owned();
     let domain = policy.domain(url.host_str()?).unwrap_or_default();
     (!code.is_empty()).then_some((domain, code))
 }
@@ -86,7 +86,7 @@ impl Listing {
         let legal_url = url.as_deref().map(long_url::legal).transpose()?;
         let mut searches = vec![Search {
             by_code: code.is_some(),
-            code_prefix: code,
+            code_prefix: code.map(|code| stored_code(&code).into_owned()),
             url: legal_url.map(|(legal, _)| legal),
             tag: tag.clone(),
             words: words.clone(),
@@ -124,7 +124,7 @@ impl Listing {
             add(&|search| search.url = Some(url.clone()));
         } else {
             check_length("search", text)?;
-            add(&|search| search.code_prefix = Some(text.to_owned()));
+            add(&|search| search.code_prefix = Some(stored_code(text).into_owned()));
             add(&|search| search.tag = Some(text.to_owned()));
             add(&|search| search.words = Some(text.to_owned()));
         }
@@ -137,11 +137,15 @@ impl Links {
         let domain = draft::domain(domain, policy)
             .map_err(|error| LinkError::UnknownDomain(error.to_string()))?;
         // The cache keeps a scan of unknown codes off the database.
-        self.find(&domain, code).await?.ok_or(LinkError::NotFound)?;
+        let cached = match self.find(&domain, &stored_code(code)).await? {
+            None => self.find_ignoring_case(&domain, code).await?,
+            found => found,
+        };
+        let cached = cached.ok_or(LinkError::NotFound)?;
         self.store
             .read()
             .await?
-            .link(&domain, code)
+            .link(&domain, &cached.link.code)
             .await?
             .ok_or(LinkError::NotFound)
     }

@@ -1,5 +1,6 @@
 //! `shortlink://redirect`: finds the link, counts the visit, and answers with a redirect or one of the [`pages`].
 
+mod lookup;
 mod pages;
 
 use std::sync::atomic::{AtomicU32, Ordering};
@@ -8,15 +9,14 @@ use std::sync::{Arc, LazyLock};
 use http::{HeaderValue, Method, StatusCode, header};
 use jiff::Timestamp;
 
+use self::lookup::Wanted;
 use crate::links::cache::cached_link::{CachedLink, Destination};
 use crate::links::visits::visitor::{self, Device, Visitor};
 use crate::links::visits::{Details, Event};
 
 use crate::links::error::Result;
-use crate::links::{LinkService, Links, Policy, codes};
-use crate::message::{
-    BoxFuture, Failure, Outcome, Request, Response, Router, Target, headers, path,
-};
+use crate::links::{LinkService, Links, Mount, Policy};
+use crate::message::{BoxFuture, Failure, Outcome, Request, Response, Router, Target, headers};
 use crate::store::{Click, day_number};
 use crate::telemetry::Counters;
 use crate::telemetry::metrics::LINK_VISITS;
@@ -46,7 +46,7 @@ enum Hit {
 
 impl Hit {
     fn of(request: &Request, visitor: Visitor) -> Self {
-        if request.method == Method::HEAD {
+        if matches!(request.method, Method::HEAD | Method::OPTIONS) {
             Self::Head
         } else if visitor::is_prefetch(&request.headers) {
             Self::Prefetch
@@ -71,41 +71,68 @@ enum Resolution {
     Answered(Response),
     Unknown,
     Gone,
+    /// The link would not pass the method on.
+    WrongMethod,
 }
 
 impl Target for Redirect {
     fn call<'a>(&'a self, request: &'a mut Request, _: &'a dyn Router) -> BoxFuture<'a, Outcome> {
         Box::pin(async move {
-            if !matches!(request.method, Method::GET | Method::HEAD) {
-                request
-                    .ctx
-                    .answer_headers
-                    .push((header::ALLOW, HeaderValue::from_static("GET, HEAD")));
-                return Err(Failure::MethodNotAllowed);
-            }
             request
                 .ctx
                 .answer_headers
                 .push((header::CACHE_CONTROL, NO_CACHING));
             let visited = self.visit(request).await;
-            let (failure, page) = match visited.map_err(|_| Failure::DatabaseUnavailable)? {
+            let failure = match visited.map_err(|_| Failure::DatabaseUnavailable)? {
                 Resolution::Answered(response) => return Ok(response),
-                Resolution::Unknown => (Failure::UnknownLink, pages::NOT_FOUND),
-                Resolution::Gone => (Failure::LinkGone, pages::GONE),
+                Resolution::WrongMethod => return Err(request.refuse_method("GET, HEAD")),
+                Resolution::Unknown => Failure::UnknownLink,
+                Resolution::Gone => Failure::LinkGone,
             };
             self.visits.with(&[failure.reason()]).inc();
-            let is_browser = headers::items(&request.headers, &header::ACCEPT)
-                .any(|kind| kind.starts_with(b"text/html"));
             match &self.policy.not_found_url {
                 Some(url) => Ok(redirect(StatusCode::FOUND, url)),
-                None if is_browser => Ok(pages::respond(
-                    failure.status(),
-                    page.for_visitor(&request.headers),
-                )),
-                None => Err(failure),
+                None => pages::of_failure(failure, &request.headers).ok_or(failure),
             }
         })
     }
+}
+
+impl Policy {
+    /// What a browser gets in place of JSON, on a redirect route or with no route beside one. `None` for other clients.
+    pub fn page_for(
+        &self,
+        failure: Failure,
+        request: &Request,
+        is_routed: bool,
+    ) -> Option<Response> {
+        if !is_routed && !self.mounts.iter().any(|mount| is_under(mount, request)) {
+            return None;
+        }
+        let page = pages::of_failure(failure, &request.headers)?;
+        let mut response = match &self.not_found_url {
+            Some(url) if failure == Failure::NoRoute => redirect(StatusCode::FOUND, url),
+            _ => page,
+        };
+        response.headers.insert(header::CACHE_CONTROL, &NO_CACHING);
+        Some(response)
+    }
+}
+
+fn is_under(mount: &Mount, request: &Request) -> bool {
+    let path = request.ctx.original_uri.path();
+    let is_on_host = |host: &String| *host == *request.ctx.host_name();
+    (path.starts_with(&mount.prefix) || path == mount.prefix.trim_end_matches('/'))
+        && mount.host.as_ref().is_none_or(is_on_host)
+}
+
+/// Only 307 and 308 tell the client to send the same method and body to the target.
+fn takes_method(link: &CachedLink, method: &Method) -> bool {
+    let keeps_method = matches!(
+        link.status,
+        StatusCode::TEMPORARY_REDIRECT | StatusCode::PERMANENT_REDIRECT
+    );
+    matches!(*method, Method::GET | Method::HEAD) || (keeps_method && link.interstitial.is_none())
 }
 
 fn redirect(status: StatusCode, location: &HeaderValue) -> Response {
@@ -138,9 +165,14 @@ impl Redirect {
 
     async fn visit(&self, request: &mut Request) -> Result<Resolution> {
         let links = self.service.open().await?;
-        let Some(link) = self.find(links, request).await? else {
+        let domain = self.domain_of(request);
+        let wanted = Wanted::of(request, &self.policy);
+        let Some(link) = links.find_wanted(domain, &wanted).await? else {
             return Ok(Resolution::Unknown);
         };
+        if !takes_method(&link, &request.method) {
+            return Ok(Resolution::WrongMethod);
+        }
         let now = Timestamp::now();
         let visitor = Visitor::new(request.ctx.client_ip, &request.headers, &links.visitor_key);
         let Some(destination) = choose(&link, visitor, links) else {
@@ -183,40 +215,18 @@ impl Redirect {
         // A browser would show a prefetched page in place of the visit, unless it is an error.
         let status = match hit {
             Hit::Prefetch => StatusCode::SERVICE_UNAVAILABLE,
+            // A 200 would say that what was sent has arrived.
+            _ if !request.method.is_safe() => StatusCode::FORBIDDEN,
             _ => StatusCode::OK,
         };
         let page = pages::WITHHELD.for_visitor(&request.headers);
         Ok(Resolution::Answered(pages::respond(status, page)))
     }
 
-    /// The code is the route's `{code}`, or else the last segment.
-    async fn find(&self, links: &Links, request: &mut Request) -> Result<Option<Arc<CachedLink>>> {
-        let last_segment = || {
-            path::decode(
-                path::segments(request.uri.path())
-                    .filter(|segment| !segment.is_empty())
-                    .last()
-                    .unwrap_or_default(),
-            )
-        };
-        let given = request
-            .ctx
-            .variable("code")
-            .map_or_else(last_segment, |variable| variable.text());
+    fn domain_of(&self, request: &Request) -> &str {
         let host = (!self.policy.domains.is_empty()).then(|| request.ctx.host_name());
-        let domain = host
-            .and_then(|host| self.policy.domains.get(&host))
-            .map_or("", |domain| domain.as_str());
-        let exact = codes::trim_punctuation(&given);
-        let bare = Some(exact.trim_end_matches(['-', '_'])).filter(|bare| *bare != exact);
-        for code in [Some(exact), bare].into_iter().flatten() {
-            if codes::is_well_formed(code)
-                && let Some(link) = links.find(domain, code).await?
-            {
-                return Ok(Some(link));
-            }
-        }
-        Ok(None)
+        host.and_then(|host| self.policy.domains.get(&host))
+            .map_or("", |domain| domain.as_str())
     }
 
     fn details(

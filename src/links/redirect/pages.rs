@@ -2,10 +2,10 @@
 
 use http::{HeaderValue, StatusCode, header};
 
-use crate::message::{Headers, Response, headers};
+use crate::message::{Failure, Headers, Response, headers};
 
 macro_rules! page {
-    ($language:literal, $title:literal, $body:literal) => {
+    ($language:literal, $title:literal, $body:expr) => {
         concat!(
             "<!doctype html>\n<html lang=\"",
             $language,
@@ -21,12 +21,24 @@ macro_rules! page {
     };
 }
 
+/// The target, and a button that leads there. A link's title is for its owners, so it is not shown.
+macro_rules! onward {
+    ($label:literal) => {
+        concat!(
+            "<p>{{url}}</p><p><a href=\"{{url}}\" rel=\"nofollow\" style=\"display:inline-block;padding:.6em 1.6em;",
+            "border-radius:.4em;background:#0b63ce;color:#fff;font-weight:600;text-decoration:none\">",
+            $label,
+            "</a></p>"
+        )
+    };
+}
+
 pub struct Page {
     english: &'static str,
     chinese: &'static str,
 }
 
-pub const NOT_FOUND: Page = Page {
+const NOT_FOUND: Page = Page {
     english: page!(
         "en",
         "Link not found",
@@ -38,7 +50,7 @@ pub const NOT_FOUND: Page = Page {
         "<p>请检查地址是否正确，注意区分大小写。</p>"
     ),
 };
-pub const GONE: Page = Page {
+const GONE: Page = Page {
     english: page!(
         "en",
         "This link is no longer active",
@@ -48,6 +60,38 @@ pub const GONE: Page = Page {
         "zh",
         "链接已失效",
         "<p>该链接已过期、访问次数已用完或已被停用。</p>"
+    ),
+};
+const TOO_MANY: Page = Page {
+    english: page!(
+        "en",
+        "Too many visits at once",
+        "<p>Wait a little, then open the link again.</p>"
+    ),
+    chinese: page!("zh", "访问过于频繁", "<p>请稍候片刻，再重新打开链接。</p>"),
+};
+const UNAVAILABLE: Page = Page {
+    english: page!(
+        "en",
+        "This link cannot be opened right now",
+        "<p>The problem is on our side. Try again in a moment.</p>"
+    ),
+    chinese: page!(
+        "zh",
+        "暂时无法打开链接",
+        "<p>服务暂时出现问题，请稍后再试。</p>"
+    ),
+};
+const REFUSED: Page = Page {
+    english: page!(
+        "en",
+        "This link cannot be opened",
+        "<p>The request was refused. Ask whoever gave you the link.</p>"
+    ),
+    chinese: page!(
+        "zh",
+        "无法打开链接",
+        "<p>请求已被拒绝，请联系链接的提供者。</p>"
     ),
 };
 pub const WITHHELD: Page = Page {
@@ -63,16 +107,8 @@ pub const WITHHELD: Page = Page {
     ),
 };
 pub const INTERSTITIAL: Page = Page {
-    english: page!(
-        "en",
-        "This link leads to {{host}}",
-        "<p>{{title}}</p><p><a href=\"{{url}}\" rel=\"nofollow\">{{url}}</a></p>"
-    ),
-    chinese: page!(
-        "zh",
-        "即将前往 {{host}}",
-        "<p>{{title}}</p><p><a href=\"{{url}}\" rel=\"nofollow\">{{url}}</a></p>"
-    ),
+    english: page!("en", "This link leads to {{host}}", onward!("Continue")),
+    chinese: page!("zh", "即将前往 {{host}}", onward!("继续访问")),
 };
 
 impl Page {
@@ -87,6 +123,21 @@ impl Page {
             .find_map(of_language)
             .unwrap_or(self.english)
     }
+}
+
+/// `None` unless the client is a browser.
+pub fn of_failure(failure: Failure, request: &Headers) -> Option<Response> {
+    let page = match failure {
+        Failure::ClientGone => return None,
+        Failure::UnknownLink | Failure::NoRoute | Failure::BadPath => NOT_FOUND,
+        Failure::LinkGone => GONE,
+        Failure::RateLimited(_) => TOO_MANY,
+        _ if failure.status().is_server_error() => UNAVAILABLE,
+        _ => REFUSED,
+    };
+    headers::items(request, &header::ACCEPT)
+        .any(|kind| kind.starts_with(b"text/html"))
+        .then(|| respond(failure.status(), page.for_visitor(request)))
 }
 
 pub fn respond(status: StatusCode, page: impl Into<crate::message::Body>) -> Response {

@@ -8,12 +8,12 @@ use crate::links::error::{LinkError, Result};
 use crate::links::visits::stats::{self, Campaign};
 use crate::links::visits::tally::Tally;
 use crate::links::{Links, Policy};
-pub use crate::sheet::{BYTE_ORDER_MARK, undo_defusing, write_row};
+use crate::sheet::{BYTE_ORDER_MARK, write_row};
 use crate::store::{Link, Search};
 
 const LINKS_PER_PAGE: usize = 2000;
 const LINK_COLUMNS: &str = "shortCode,domain,shortUrl,longUrl,title,tags,createdAt,expireTime,state,maxVisits,visitsUsed,\
-                            externalId,redirectStatus,forwardQuery,interstitial,variants,reusable,clicks";
+                            externalId,redirectStatus,forwardQuery,interstitial,variants,reusable,clicks,ignoreCase";
 const CAMPAIGN_COLUMNS: &str =
     "shortCode,shortUrl,longUrl,externalId,title,pv,uv,ipCount,bots,conversions";
 
@@ -22,11 +22,12 @@ fn or_blank(value: Option<impl ToString>) -> String {
 }
 
 fn link_row(link: Link, clicks: i64, policy: &Policy) -> Vec<String> {
-    let short_url = policy.short_url(&link.domain, &link.code);
+    let short_url = policy.short_url(&link);
+    let code = link.shown_code().into_owned();
     let options = link.options;
     let flag = |is_set: bool| or_blank(is_set.then_some(true));
     vec![
-        link.code.into(),
+        code,
         link.domain.into(),
         short_url,
         link.url,
@@ -44,13 +45,14 @@ fn link_row(link: Link, clicks: i64, policy: &Policy) -> Vec<String> {
         or_blank((!options.variants.is_empty()).then(|| serde_json::json!(options.variants))),
         flag(link.reuse_key.is_some()),
         clicks.to_string(),
+        flag(options.ignore_case),
     ]
 }
 
 fn campaign_row(link: Link, tally: &Tally, policy: &Policy) -> Vec<String> {
     vec![
-        link.code.to_string(),
-        policy.short_url(&link.domain, &link.code),
+        link.shown_code().into(),
+        policy.short_url(&link),
         link.url,
         or_blank(link.external_id),
         link.options.title,

@@ -1,4 +1,4 @@
-//! Moving links in and out as CSV. What [`export`] writes, [`import`] reads back whole.
+//! Moving links in and out as sheets. What [`export`] writes, [`import`] reads back whole.
 
 mod export;
 pub mod import;

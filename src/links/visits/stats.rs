@@ -149,7 +149,7 @@ impl Links {
             counted: Breakdown::of_link(&link.options, all, false),
         };
         Ok(LinkStats {
-            short_code: link.code.to_string(),
+            short_code: link.shown_code().into(),
             date,
             timezone: policy.timezone_name(),
             day,

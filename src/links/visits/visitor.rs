@@ -17,9 +17,17 @@ const AGENTS_REMEMBERED: usize = 8192;
 
 static BOTS: LazyLock<isbot::Bots> = LazyLock::new(|| {
     let mut bots = isbot::Bots::default();
-    // A person at a terminal, and the browsers inside two apps.
-    bots.remove(&["^curl", "wget", "^snapchat", "^duckduckgo", "^ddg_android"]);
+    // A person at a terminal, and the browsers inside some apps.
+    bots.remove(&[
+        "^curl",
+        "wget",
+        "^snapchat",
+        "^duckduckgo",
+        "^ddg_android",
+        "sogou",
+    ]);
     bots.append(&[
+        "^sogou",
         "^whatsapp",
         "preview",
         "spider",

@@ -97,6 +97,7 @@ pub fn mounts(predicates: &[Box<dyn Predicate>]) -> Vec<Mount> {
         .iter()
         .find_map(|predicate| predicate.first_host());
     let mount = |shape: Vec<Option<&str>>| {
+        let takes_slashes = shape.iter().all(Option::is_some);
         let leading = shape
             .into_iter()
             .map_while(|segment| segment.filter(|text| !text.is_empty()));
@@ -106,6 +107,7 @@ pub fn mounts(predicates: &[Box<dyn Predicate>]) -> Vec<Mount> {
         Mount {
             host: host.clone(),
             prefix,
+            takes_slashes,
         }
     };
     predicate::path_shapes(predicates)

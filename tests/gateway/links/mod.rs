@@ -8,6 +8,7 @@ mod finding;
 mod managing;
 mod on_disk;
 mod redirecting;
+mod visitors;
 
 use rustix::process::Signal;
 use serde_json::Value;

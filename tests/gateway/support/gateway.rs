@@ -153,13 +153,19 @@ impl Gateway {
 
     #[track_caller]
     pub fn admin(&self, method_and_target: &str, body: impl AsRef<[u8]>) -> Message {
+        self.begin_admin(method_and_target, body).read()
+    }
+
+    /// Sends a call, and leaves its answer to be read.
+    #[track_caller]
+    pub fn begin_admin(&self, method_and_target: &str, body: impl AsRef<[u8]>) -> Connection {
         let headers = [
             "Authorization: Bearer open-sesame",
             "Content-Type: application/json",
         ];
-        Connection::to(self.admin_port)
-            .begin(method_and_target, &headers, body)
-            .read()
+        let mut connection = Connection::to(self.admin_port);
+        connection.begin(method_and_target, &headers, body);
+        connection
     }
 
     /// The sum of the series that start with `name` and hold every one of `labels`.

@@ -1,32 +1,49 @@
-//! Imports links from CSV as it streams in. Bad rows are reported, and the rest go in.
+//! Imports links from a sheet. Bad rows are reported, and the rest go in.
+//!
+//! [`columns`] and [`names`] say what each column is for, and [`row`] and [`places`] make links of a row. [`identity`] gives each the
+//! fingerprint by which it is never imported twice, and [`batch`] stores them. [`result_file`] hands the rows back, and
+//! [`report`] is the record of an import, from which [`undo`] finds its links. [`preview`] tries the first rows.
 
+mod batch;
 mod columns;
+mod identity;
+mod names;
+mod places;
+mod preview;
+mod report;
+mod result_file;
 mod row;
-mod sheet;
+mod undo;
 
-use std::fs::File;
-use std::io::{Read, Seek, Write};
+use std::io::{self, Read};
 use std::sync::Arc;
 
-use ahash::AHashMap;
-use serde::{Deserialize, Serialize};
+use serde::Deserialize;
+use tempfile::SpooledTempFile;
 
-use self::row::RowReader;
-use self::sheet::{Row, Sheet};
-use super::export;
+use self::batch::Importer;
+use self::columns::{Columns, Mapping};
+pub use self::preview::Preview;
+use self::report::ImportState;
+pub use self::report::Report;
+use self::result_file::ResultFile;
+pub use self::undo::{UndoOptions, Undone};
 use crate::links::dates::DateOrder;
 use crate::links::error::{LinkError, Result};
-use crate::links::manage::Created;
 use crate::links::manage::draft;
-
 use crate::links::views::Format;
-use crate::links::{CreateSource, Links, Policy};
-use crate::store::Link;
+use crate::links::{Links, Policy};
+use crate::sheet::{Row, Sheet, SheetOptions};
 
+/// Batches double from here, so that a small import shows progress too.
+const FIRST_BATCH_ROWS: usize = 1000;
 /// Rows in one transaction, on SQLite. Larger ones are faster, and keep other changes waiting for longer.
 const MAX_BATCH_ROWS: usize = 20_000;
 const MAX_BATCH_BYTES: usize = 16 << 20;
-const MAX_ERRORS_LISTED: usize = 1000;
+/// An import remembers a hash of each row.
+const MAX_ROWS: u64 = 20_000_000;
+const PREVIEW_ROWS: usize = 10;
+const MAX_DISCARDED_SIZE: u64 = 256 << 20;
 
 #[derive(Deserialize, utoipa::IntoParams)]
 #[serde(rename_all = "kebab-case", deny_unknown_fields)]
@@ -40,31 +57,82 @@ pub struct ImportOptions {
     date_order: Option<DateOrder>,
     /// For the rows that name none.
     domain: Option<String>,
-    /// Added to every link.
+    /// Added to every link. The same row under the same tag is never imported twice.
     tag: Option<String>,
+    /// What columns are for, by name or by number: `Landing page=longUrl,3=ignore`.
+    columns: Option<String>,
+    /// Of a CSV file that is not Unicode, such as `gbk`.
+    encoding: Option<String>,
+    /// Of a workbook. The default is the first that is not empty.
+    worksheet: Option<String>,
+    /// The file's codes work in any letter case.
+    #[serde(default, alias = "ignoreCase")]
+    ignore_case: bool,
+    /// What the list of imports calls it, such as the file's name.
+    name: Option<String>,
     /// `csv` answers with the input's rows, each with its short URL or its error.
     #[param(inline)]
     format: Option<Format>,
 }
 
-#[derive(Default, Serialize, utoipa::ToSchema)]
-#[schema(as = ImportReport)]
-#[serde(rename_all = "camelCase")]
-pub struct Report {
-    pub dry_run: bool,
-    pub imported: u64,
-    /// Rows whose link was already there.
-    pub existing: u64,
-    pub failed: u64,
-    /// What each recognised column was taken for.
-    columns: std::collections::BTreeMap<String, String>,
-    errors: Vec<RowError>,
+/// A sheet whose first rows have been read, since they help to tell what its columns are.
+struct OpenSheet {
+    sheet: Sheet,
+    first_rows: Vec<Row>,
+    columns: Columns,
 }
 
-#[derive(Serialize, utoipa::ToSchema)]
-struct RowError {
-    row: u64,
-    error: String,
+impl OpenSheet {
+    fn new(mut input: impl Read, options: &ImportOptions, policy: &Policy) -> Result<Self> {
+        let opened = Self::read(&mut input, options, policy);
+        if opened.is_err() {
+            // A browser that is still sending would see a broken connection, and not the reason.
+            io::copy(&mut input.take(MAX_DISCARDED_SIZE), &mut io::sink()).ok();
+        }
+        opened
+    }
+
+    fn read(input: impl Read, options: &ImportOptions, policy: &Policy) -> Result<Self> {
+        draft::domain(options.domain.as_deref(), policy)?;
+        draft::tags(options.tag.iter().cloned().collect())?;
+        let mapping = Mapping::parse(options.columns.as_deref().unwrap_or_default())?;
+        let format = SheetOptions {
+            encoding: options.encoding.as_deref(),
+            worksheet: options.worksheet.as_deref(),
+        };
+        let mut sheet = Sheet::open(input, format, |cells| mapping.known_columns(cells))?;
+        let mut first_rows = Vec::new();
+        while first_rows.len() < PREVIEW_ROWS
+            && let Some(row) = sheet.next_row()?
+        {
+            first_rows.push(row);
+        }
+        let columns = mapping.apply(&sheet.header, &first_rows)?;
+        Ok(Self {
+            sheet,
+            first_rows,
+            columns,
+        })
+    }
+
+    fn next_batch(&mut self, size: usize) -> Result<Vec<Row>> {
+        let mut rows = std::mem::take(&mut self.first_rows);
+        let mut bytes = 0;
+        while rows.len() < size
+            && bytes < MAX_BATCH_BYTES
+            && let Some(row) = self.sheet.next_row()?
+        {
+            let cell_size = |cell: &String| cell.len() + size_of::<String>();
+            bytes += row.cells.iter().map(cell_size).sum::<usize>();
+            rows.push(row);
+        }
+        Ok(rows)
+    }
+}
+
+/// An import has a thread of its own, on which it waits for the database.
+fn block_on<T>(work: impl Future<Output = T>) -> T {
+    tokio::runtime::Handle::current().block_on(work)
 }
 
 impl Links {
@@ -74,18 +142,29 @@ impl Links {
         policy: Arc<Policy>,
         options: ImportOptions,
         input: impl Read + Send + 'static,
-    ) -> Result<(Report, Option<File>)> {
+    ) -> Result<(Report, Option<SpooledTempFile>)> {
         let links = self.clone();
         self.blocking(move || {
-            draft::domain(options.domain.as_deref(), &policy)?;
-            let mut sheet = Sheet::open(input)?;
-            let mut import = Import::new(&links, &policy, &options, &sheet)?;
-            loop {
-                match import.batch(&mut sheet) {
-                    Ok(true) => {}
-                    Ok(false) => return import.finish(),
-                    Err(error) => return Err(import.stopped(error)),
-                }
+            let source = OpenSheet::new(input, &options, &policy)?;
+            source.columns.check()?;
+            let result_file = match options.format {
+                Some(Format::Csv) => Some(ResultFile::new(&source.sheet, &source.columns)?),
+                _ => None,
+            };
+            let mut report = Report::new(&options, source.columns.describe());
+            block_on(links.begin_import(&mut report))?;
+            let importer = Importer::new(&links, &policy, &options, &source.columns, report.id);
+            let mut import = Import {
+                links: &links,
+                policy: &policy,
+                source,
+                importer,
+                report,
+                result_file,
+            };
+            match import.run() {
+                Ok(()) => import.finish(),
+                Err(error) => Err(import.stop(error)),
             }
         })
         .await
@@ -94,212 +173,73 @@ impl Links {
 
 struct Import<'a> {
     links: &'a Arc<Links>,
-    policy: &'a Arc<Policy>,
-    reader: RowReader<'a>,
+    policy: &'a Policy,
+    source: OpenSheet,
+    importer: Importer<'a>,
     report: Report,
-    /// On disk, since a client does not read its answer until it has sent everything.
-    answer: Option<csv::Writer<File>>,
-    width: usize,
-    /// A dry run stores nothing, so it remembers the hashes of what its earlier batches would have claimed.
-    claimed: AHashMap<u64, u64>,
+    result_file: Option<ResultFile>,
 }
 
-impl<'a> Import<'a> {
-    fn new(
-        links: &'a Arc<Links>,
-        policy: &'a Arc<Policy>,
-        options: &'a ImportOptions,
-        sheet: &Sheet<impl Read>,
-    ) -> Result<Self> {
-        let mut answer = None;
-        if options.format == Some(Format::Csv) {
-            let mut file = tempfile::tempfile()?;
-            file.write_all(export::BYTE_ORDER_MARK.as_bytes())?;
-            let out = answer.insert(
-                csv::WriterBuilder::new()
-                    .delimiter(sheet.delimiter.unwrap_or(b','))
-                    .from_writer(file),
-            );
-            export::write_row(
-                out,
-                sheet
-                    .header
-                    .iter()
-                    .map(String::as_str)
-                    .chain(["shortUrl", "error"]),
-            )?;
-        }
-        let report = Report {
-            dry_run: options.dry_run,
-            columns: sheet.columns.describe(&sheet.header),
-            ..Report::default()
-        };
-        let reader = RowReader::new(sheet.columns.clone(), policy, options);
-        Ok(Self {
-            links,
-            policy,
-            reader,
-            report,
-            answer,
-            width: sheet.header.len(),
-            claimed: AHashMap::new(),
-        })
-    }
-
-    /// Returns whether there were any rows.
-    fn batch(&mut self, sheet: &mut Sheet<impl Read>) -> Result<bool> {
-        let mut rows = Vec::new();
-        let mut drafts = Vec::new();
-        let mut bytes = 0;
-        while rows.len() < MAX_BATCH_ROWS
-            && bytes < MAX_BATCH_BYTES
-            && let Some(row) = sheet.next_row()?
-        {
-            let links = match self.reader.read(&row) {
-                Ok(links) => links.into_iter().map(Ok).collect(),
-                Err(error) => vec![Err(error)],
-            };
-            bytes += row
-                .cells
-                .iter()
-                .map(|cell| cell.len() + size_of::<String>())
-                .sum::<usize>();
-            rows.push((row, links.len()));
-            drafts.extend(links);
-        }
-        if rows.is_empty() {
-            return Ok(false);
-        }
-        let has_own_code: Vec<_> = drafts
-            .iter()
-            .map(|draft| draft.as_ref().is_ok_and(|link| !link.code.is_empty()))
-            .collect();
-        let create = self.links.create(
-            self.policy,
-            drafts,
-            CreateSource::Import,
-            self.report.dry_run,
-        );
-        let created = tokio::runtime::Handle::current().block_on(create)?;
-        let mut results = created.into_iter().zip(has_own_code);
-        for (row, count) in rows {
-            let own: Vec<_> = results
-                .by_ref()
-                .take(count)
-                .map(|(result, has_own_code)| self.check_dry_run(result?, has_own_code))
-                .collect();
-            self.record(&row, own)?;
-        }
-        Ok(true)
-    }
-
-    /// In a dry run, gives a link the outcome that it would have had if the earlier rows had been stored.
-    fn check_dry_run(&mut self, mut created: Created, has_own_code: bool) -> Result<Created> {
-        if !self.report.dry_run || !created.is_new {
-            return Ok(created);
-        }
-        let Link {
-            code,
-            domain,
-            url,
-            external_id,
-            reuse_key,
-            ..
-        } = &created.link;
-        let hasher = self.claimed.hasher().clone();
-        let url = hasher.hash_one(url);
-        // The numbers keep the three sorts of claim apart.
-        if has_own_code {
-            let code_taken = LinkError::CodeTaken(code.clone());
-            created.is_new &= self.claim(hasher.hash_one((0, domain, code)), url, code_taken)?;
-        }
-        if let Some(id) = external_id {
-            created.is_new &=
-                self.claim(hasher.hash_one((1, id)), url, LinkError::ExternalIdTaken)?;
-        }
-        if let Some(key) = reuse_key {
-            created.is_new &=
-                self.claim(hasher.hash_one((2, key)), url, LinkError::ExternalIdTaken)?;
-        }
-        // A code that would be made is not known yet.
-        if !has_own_code {
-            created.link.code.clear();
-        }
-        Ok(created)
-    }
-
-    /// Returns whether no earlier row has the claim. If one has it for another URL, that is `conflict`.
-    fn claim(&mut self, claim: u64, url: u64, conflict: LinkError) -> Result<bool> {
-        match self.claimed.get(&claim) {
-            Some(&earlier) if earlier == url => Ok(false),
-            Some(_) => Err(conflict),
-            None => {
-                self.claimed.insert(claim, url);
-                Ok(true)
+impl Import<'_> {
+    fn run(&mut self) -> Result<()> {
+        let mut size = FIRST_BATCH_ROWS;
+        loop {
+            let rows = self.source.next_batch(size)?;
+            if rows.is_empty() {
+                return Ok(());
             }
-        }
-    }
-
-    fn record(&mut self, row: &Row, results: Vec<Result<Created>>) -> Result<()> {
-        let error = results
-            .iter()
-            .find_map(|result| result.as_ref().err())
-            .map(LinkError::to_string);
-        let report = &mut self.report;
-        match &error {
-            Some(error) => {
-                report.failed += 1;
-                if report.errors.len() < MAX_ERRORS_LISTED {
-                    report.errors.push(RowError {
-                        row: row.number,
-                        error: error.clone(),
-                    });
+            if self.report.rows() + rows.len() as u64 > MAX_ROWS {
+                return Err(LinkError::invalid("a file may have 20 million rows"));
+            }
+            for (row, outcome) in rows.iter().zip(self.importer.store(&rows)?) {
+                self.report.count(row, &outcome, self.policy);
+                if let Some(file) = &mut self.result_file {
+                    file.write(row, &outcome, self.policy)?;
                 }
             }
-            None if results.iter().flatten().any(|created| created.is_new) => report.imported += 1,
-            None => report.existing += 1,
+            self.report.progress = self.source.sheet.progress();
+            self.save()?;
+            size = (size * 2).min(MAX_BATCH_ROWS);
         }
-        let Some(out) = &mut self.answer else {
+    }
+
+    /// An undo that began meanwhile may have missed the last batch, so it is repeated.
+    fn save(&self) -> Result<()> {
+        let Some(id) = self.report.id else {
             return Ok(());
         };
-        let link = results
-            .first()
-            .and_then(|result| result.as_ref().ok())
-            .map(|created| &created.link)
-            .filter(|link| !link.code.is_empty());
-        let short_url = link
-            .map(|link| self.policy.short_url(&link.domain, &link.code))
-            .unwrap_or_default();
-        let cells = row
-            .cells
-            .iter()
-            .map(|cell| export::undo_defusing(cell))
-            .chain(std::iter::repeat(""))
-            .take(self.width);
-        Ok(export::write_row(
-            out,
-            cells.chain([&*short_url, error.as_deref().unwrap_or_default()]),
-        )?)
+        if block_on(self.links.save_import(id, &self.report))? {
+            return Ok(());
+        }
+        block_on(self.links.undo_import(id, UndoOptions::default()))?;
+        Err(LinkError::ImportUndone)
+    }
+
+    fn finish(mut self) -> Result<(Report, Option<SpooledTempFile>)> {
+        self.report.state = ImportState::Done;
+        self.report.progress = 1.0;
+        self.save()?;
+        let file = self.result_file.map(ResultFile::finish).transpose()?;
+        Ok((self.report, file))
     }
 
     /// Says how far the import had come, since those rows stay.
-    fn stopped(&self, error: LinkError) -> LinkError {
-        let Report {
-            imported,
-            existing,
-            failed,
-            dry_run,
-            ..
-        } = self.report;
-        let done = imported + existing + failed;
+    fn stop(mut self, error: LinkError) -> LinkError {
+        if matches!(error, LinkError::ImportUndone) {
+            return error;
+        }
+        self.report.state = ImportState::Stopped;
+        self.save().ok();
+        let done = self.report.rows();
         // A server has no transaction around a batch, so one that failed in storing may be there in part.
-        let is_bad_input = matches!(error, LinkError::Invalid(_));
-        let progress = if self.links.store.is_shared() && !is_bad_input && !dry_run {
-            format!(
-                "the first {done} rows were handled, and some of the next {MAX_BATCH_ROWS} may have been"
-            )
-        } else if done == 0 || dry_run {
+        let may_be_partial =
+            self.links.store.is_shared() && !matches!(error, LinkError::Invalid(_));
+        let progress = if self.report.dry_run || (done == 0 && !may_be_partial) {
             "nothing was imported".to_owned()
+        } else if may_be_partial {
+            format!(
+                "the first {done} rows were handled, and some of the next {MAX_BATCH_ROWS} may have been; import the file again to add the rest"
+            )
         } else {
             format!("only the first {done} rows were handled")
         };
@@ -307,14 +247,5 @@ impl<'a> Import<'a> {
             cause: Box::new(error),
             progress,
         }
-    }
-
-    fn finish(self) -> Result<(Report, Option<File>)> {
-        let Some(answer) = self.answer else {
-            return Ok((self.report, None));
-        };
-        let mut file = answer.into_inner().map_err(|error| error.into_error())?;
-        file.rewind()?;
-        Ok((self.report, Some(file)))
     }
 }

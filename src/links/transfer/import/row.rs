@@ -4,19 +4,20 @@ use jiff::Timestamp;
 
 use super::ImportOptions;
 use super::columns::{Columns, Field};
-use super::sheet::Row;
+use super::places::{Place, Places};
 use crate::config::FromText;
 use crate::links::dates::{self, BadDate};
 use crate::links::error::{LinkError, Result};
 use crate::links::long_url::UrlChecker;
 use crate::links::manage::draft::{self, NewLink};
-use crate::links::transfer::export;
-use crate::links::{CreateSource, Policy, codes};
+use crate::links::{CreateSource, Policy};
+use crate::sheet::{self, Flaw, Row};
 use crate::store::{Link, LinkState};
 
 pub struct RowReader<'a> {
     columns: Columns,
     checker: UrlChecker<'a>,
+    places: Places<'a>,
     options: &'a ImportOptions,
 }
 
@@ -25,19 +26,23 @@ impl<'a> RowReader<'a> {
         Self {
             columns,
             checker: UrlChecker::new(policy),
+            places: Places {
+                policy,
+                default_domain: options.domain.as_deref(),
+            },
             options,
         }
     }
 
     /// One link, and one more for each further code that leads to the same target.
     pub fn read(&self, row: &Row) -> Result<Vec<Link>> {
-        if let Some(flaw) = row.flaw {
-            return Err(LinkError::invalid(flaw));
+        if let Some(flaw) = self.flaw_of(row) {
+            return Err(malformed(flaw));
         }
         let cell = |field| {
             row.cells
                 .get(self.columns.position(field)?)
-                .map(|cell| export::undo_defusing(cell))
+                .map(|cell| sheet::undo_defusing(cell))
                 .filter(|cell| !cell.is_empty())
         };
         let text = |field| cell(field).map(str::to_owned);
@@ -46,17 +51,20 @@ impl<'a> RowReader<'a> {
         let date = |field| typed(field).map(|text| self.date(text)).transpose();
         let count = |field| typed(field).map(whole_number).transpose();
         let flag = |field| typed(field).map(yes_or_no).transpose();
-        let mut places = self.places(&cell)?.into_iter();
-        let (custom_code, domain) = places.next().unzip();
+        let ignore_case = flag(Field::IgnoreCase)?.unwrap_or(self.options.ignore_case);
+        let mut places = self.places.of(&cell, ignore_case)?.into_iter();
+        let (custom_code, domain) = places
+            .next()
+            .map(|place| (place.code, place.domain))
+            .unzip();
         let tags = cell(Field::Tags).unwrap_or_default().split(['|', ',']);
         let variants = cell(Field::Variants).map(serde_json::from_str).transpose();
         let new = NewLink {
-            long_url: Some(
-                text(Field::LongUrl)
-                    .ok_or_else(|| LinkError::invalid("the row has no long URL"))?,
-            ),
+            long_url: Some(text(Field::LongUrl).ok_or_else(|| {
+                LinkError::invalid("the row has no long URL").breaking("longUrl", "no_long_url")
+            })?),
             custom_code,
-            domain: domain.or_else(|| self.domain(cell(Field::Domain), None)),
+            domain: domain.unwrap_or_else(|| self.places.domain(cell(Field::Domain), None)),
             expire_time: date(Field::ExpireTime)?.map(|time| time.to_string().into()),
             max_visits: count(Field::MaxVisits)?,
             title: text(Field::Title),
@@ -76,6 +84,11 @@ impl<'a> RowReader<'a> {
             reuse: None,
         };
         let mut link = new.check(&self.checker, CreateSource::Import, self.options.reuse)?;
+        if !link.code.is_empty() {
+            let code = std::mem::take(&mut link.code);
+            link.set_code(&code);
+            link.options.ignore_case = ignore_case;
+        }
         link.created_at = date(Field::CreatedAt)?.unwrap_or(link.created_at);
         link.state = cell(Field::State).map_or(LinkState::Enabled, state);
         link.earlier_clicks = count(Field::Clicks)?.unwrap_or(0).into();
@@ -90,91 +103,66 @@ impl<'a> RowReader<'a> {
         {
             link.reuse_key = Some(draft::reuse_key(&link));
         }
-        let alias = |(code, domain): (String, String)| {
-            codes::check_custom(&code, true)?;
-            let domain = draft::domain(Some(&domain), self.checker.policy)?;
-            Ok(Link {
-                code: code.into(),
-                domain,
+        let alias = |Place { code, domain }| {
+            let mut alias = Link {
+                domain: draft::domain(domain.as_deref(), self.checker.policy)?,
                 earlier_clicks: 0,
                 external_id: None,
                 reuse_key: None,
                 ..link.clone()
-            })
+            };
+            alias.set_code(&code);
+            Ok(alias)
         };
         let aliases: Vec<_> = places.map(alias).collect::<Result<_>>()?;
         Ok(std::iter::once(link).chain(aliases).collect())
     }
 
-    /// Each distinct code and domain that the row names.
-    fn places<'c>(
-        &self,
-        cell: &impl Fn(Field) -> Option<&'c str>,
-    ) -> Result<Vec<(String, String)>> {
-        let custom = cell(Field::CustomLinks)
-            .unwrap_or_default()
-            .split([',', ';', '|', ' '])
-            .filter(|link| !link.is_empty());
-        let mut places = Vec::new();
-        for link in custom.chain(cell(Field::ShortUrl).or(cell(Field::ShortCode))) {
-            let (host, path) = split_short_link(link);
-            let is_main = Some(link) == cell(Field::ShortUrl);
-            let code = cell(Field::ShortCode)
-                .filter(|_| is_main)
-                .map_or(path.rsplit('/').next().unwrap_or(path), |code| {
-                    split_short_link(code).1
-                });
-            if code.is_empty() {
-                return Err(LinkError::invalid("the short link has no code"));
-            }
-            let place = (
-                code.to_owned(),
-                self.domain(cell(Field::Domain), host).unwrap_or_default(),
-            );
-            if !places.contains(&place) {
-                places.push(place);
-            }
+    /// A row that came back in a result and was not mended is as bad as before, though its bytes are now sound.
+    fn flaw_of(&self, row: &Row) -> Option<Flaw> {
+        if row.flaw.is_some() || self.columns.earlier_result.is_none() {
+            return row.flaw;
         }
-        Ok(places)
-    }
-
-    /// A domain that a row states must be one of ours. The host of an old short link, such as `bit.ly`, need not be.
-    fn domain(&self, stated: Option<&str>, host: Option<&str>) -> Option<String> {
-        let stated = stated.filter(|name| !name.eq_ignore_ascii_case("default"));
-        let ours = host.filter(|host| {
-            self.checker
-                .policy
-                .domains
-                .get(&host.to_lowercase())
-                .is_some()
-        });
-        stated
-            .or(ours)
-            .or(self.options.domain.as_deref())
-            .map(str::to_owned)
+        let mut overflow = row.cells.iter().skip(self.columns.overflow_start());
+        if overflow.any(|cell| !cell.is_empty()) {
+            return Some(Flaw::TooManyCells);
+        }
+        let is_garbled = row.cells.iter().any(|cell| cell.contains('\u{fffd}'));
+        is_garbled.then_some(Flaw::NotUnicode)
     }
 
     fn date(&self, text: &str) -> Result<Timestamp> {
-        dates::parse(text, &self.checker.policy.timezone, self.options.date_order).map_err(|bad| {
-            LinkError::invalid(match bad {
-                BadDate::Ambiguous => {
-                    format!("the date `{text}` could have the day or the month first; set `date-order` to dmy or mdy")
-                }
-                BadDate::Unreadable => format!("`{text:.60}` is not a date; write it like 2027-01-31 14:00"),
-            })
+        let zone = &self.checker.policy.timezone;
+        dates::parse_cell(text, zone, self.options.date_order).map_err(|bad| match bad {
+            BadDate::Ambiguous => bad_cell(
+                text,
+                "ambiguous_date",
+                "could have the day or the month first; set `date-order` to dmy or mdy",
+            ),
+            BadDate::Unreadable => bad_cell(
+                text,
+                "not_a_date",
+                "is not a date; write it like 2027-01-31 14:00",
+            ),
         })
     }
 }
 
-/// The host, if there is one, and the path without its slashes: for `https://a.co/x`, `a.co/x`, `/x/` or `x`.
-fn split_short_link(link: &str) -> (Option<&str>, &str) {
-    let rest = link.split_once("://").map_or(link, |(_, rest)| rest);
-    match rest.split_once('/') {
-        Some((host, path)) if host.contains(['.', ':']) || rest != link => {
-            (Some(host), path.trim_matches('/'))
-        }
-        _ => (None, rest.trim_matches('/')),
-    }
+fn malformed(flaw: Flaw) -> LinkError {
+    let rule = match flaw {
+        Flaw::UnclosedQuote => "unclosed_quote",
+        Flaw::TooLong => "row_too_long",
+        Flaw::NotUnicode => "row_not_unicode",
+        Flaw::TooManyCells => "too_many_cells",
+    };
+    LinkError::invalid(flaw.to_string()).breaking("row", rule)
+}
+
+fn bad_cell(text: &str, rule: &'static str, words: &str) -> LinkError {
+    let text = format!("{text:.60}");
+    LinkError::invalid(format!("`{text}` {words}"))
+        .breaking("row", rule)
+        .with("text", text)
 }
 
 /// Takes `1,234`, `1.234`, `1 234`, `1.234E+03` and `1234.0` alike, since a count has no fraction.
@@ -202,7 +190,7 @@ fn whole_number(text: &str) -> Result<u32> {
         .ok()
         .filter(|_| is_grouped)
         .or_else(with_exponent);
-    number.ok_or_else(|| LinkError::invalid(format!("`{text:.60}` is not a whole number")))
+    number.ok_or_else(|| bad_cell(text, "not_a_count", "is not a whole number"))
 }
 
 fn yes_or_no(text: &str) -> Result<bool> {

@@ -1,4 +1,9 @@
-//! Moving links in and out as CSV.
+//! Moving links in and out as sheets.
+
+mod codes;
+mod repeats;
+mod sheets;
+mod workbook;
 
 use serde_json::{Value, json};
 
@@ -9,6 +14,22 @@ fn import(gateway: &Gateway, query: &str, csv: impl AsRef<[u8]>) -> Value {
     gateway
         .admin(&format!("POST /api/links/import?{query}"), csv)
         .json()
+}
+
+/// The rows that an import hands back, the header first.
+fn result(gateway: &Gateway, query: &str, file: impl AsRef<[u8]>) -> Vec<Vec<String>> {
+    let answer = gateway.admin(&format!("POST /api/links/import?format=csv&{query}"), file);
+    let text = answer.text();
+    assert_eq!(answer.status, 200, "{text}");
+    let has_semicolons = text.contains(";shortUrl;");
+    csv::ReaderBuilder::new()
+        .has_headers(false)
+        .flexible(true)
+        .delimiter(if has_semicolons { b';' } else { b',' })
+        .from_reader(text.as_bytes())
+        .deserialize()
+        .map(Result::unwrap)
+        .collect()
 }
 
 fn counts(report: &Value) -> [u64; 3] {
@@ -170,7 +191,7 @@ fn bad_rows_are_reported_by_number_while_the_rest_go_in_and_a_dry_run_changes_no
     );
     for (error, (row, cause)) in report["errors"].as_array().unwrap().iter().zip([
         (5, "http://"),
-        (6, "taken"),
+        (6, "an earlier row"),
         (7, "date-order"),
         (8, "more cells"),
         (9, "not UTF-8"),
@@ -193,10 +214,6 @@ fn bad_rows_are_reported_by_number_while_the_rest_go_in_and_a_dry_run_changes_no
         (
             "https://a.example,One\nhttps://b.example,Two",
             "needs a header",
-        ),
-        (
-            "url,title\nhttps://a.example,\"open\nhttps://b.example,x",
-            "row 2 has a quote",
         ),
     ] {
         let answer = import(&gateway, "", csv);
@@ -253,7 +270,7 @@ fn a_file_of_several_batches_streams_in_and_a_dry_run_sees_across_them() {
             counts(&import(&gateway, "dry-run=true", &csv)),
             counts(&import(&gateway, "", &csv))
         ],
-        [[21_000, 1, 1]; 2]
+        [[21_000, 0, 2]; 2]
     );
     assert_eq!(
         (
@@ -297,17 +314,22 @@ fn an_export_is_safe_in_a_spreadsheet_and_restores_every_link_and_option() {
         .flat_map(|row| row.unwrap().iter().map(str::to_owned).collect::<Vec<_>>())
         .collect();
     assert!(
-        cells.len() == 4 * 18
+        cells.len() == 4 * 19
             && !cells
                 .iter()
                 .any(|cell| cell.starts_with(['=', '+', '-', '@']))
     );
 
     assert_eq!(counts(&import(&new, "", &csv)), [4, 0, 0]);
-    assert_eq!(
-        new.admin("GET /api/links", "").json(),
-        old.admin("GET /api/links", "").json()
-    );
+    // A version counts a link's edits, which are not exported.
+    let [restored, original] = [&new, &old].map(|gateway| {
+        let mut page = gateway.admin("GET /api/links", "").json();
+        for link in page["links"].as_array_mut().unwrap() {
+            link["version"].take();
+        }
+        page
+    });
+    assert_eq!(restored, original);
     assert_eq!(
         (
             export(&new),
