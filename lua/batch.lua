@@ -18,9 +18,11 @@
 -- For each key it restores what Redis has lost, charges the node's debt, takes back the returns, grants what is
 -- requested, and leases from what is left. src/limit/shared/mod.rs follows a leased token through this.
 
-local TAKE = 0
+-- Any other action takes.
 local LOOK = 1
 local RESET = 2
+local REFUND = 3
+local CARRY = 4
 local LOG_NEEDED = -1
 -- How long a node is listed as a holder. It gives its lease back half a second sooner.
 local HOLDER_TTL = 5e6
@@ -80,9 +82,9 @@ local function lease(lease_wanted)
   return leased, held
 end
 
--- A key's birth is stored as a negative time if a reset made it.
-local function was_reset_since(born, moment)
-  return -born > moment
+-- Whether a reset or a refund explains a lower count. A key's birth is stored as a negative time if a reset made it.
+local function has_fallen_since(born, moment)
+  return -born > moment or (refunded_since and refunded_since(moment))
 end
 
 -- How much of the count that the node knows of is no longer here.
@@ -116,13 +118,15 @@ for index = 1, #KEYS do
   if lacks_log then
     action = LOOK
     requested = 0
+  elseif action == CARRY then
+    carry(seen)
   elseif is_lost or has_recovery == 1 then
     local is_doubted, leased_to_others, paid_total, seen_marks, owed_marks = 0, 0, 0, 0, 0
     if has_recovery == 1 then
       is_doubted, leased_to_others, paid_total, seen_marks, owed_marks, at = unpack_struct('<ddddd', batch, at)
     end
     local missing = 0
-    if is_lost or (is_doubted == 1 and not was_reset_since(born, seen_at)) then
+    if is_lost or (is_doubted == 1 and not has_fallen_since(born, seen_at)) then
       -- Where the state is still there, the others may have given their leases back since.
       local known = seen - (is_lost and 0 or leased_to_others)
       missing = missing_from(known, seen_at)
@@ -137,6 +141,7 @@ for index = 1, #KEYS do
     stamp, amount, at = unpack_struct('<dd', batch, at)
     remove(stamp, amount)
   end
+  if action == REFUND then note_refund() end
 
   local granted = requested > 0 and min(requested, left()) or 0
   local stamps = ''
@@ -154,7 +159,7 @@ for index = 1, #KEYS do
 
   local remaining = left()
   local all_free_in = time_until(0)
-  if action == TAKE or action == RESET then
+  if action ~= LOOK then
     local life = max(lifetime and lifetime() or all_free_in, leasable and tail ~= '' and HOLDER_TTL or 0)
     local life_ms = ceil(life / 1000) + SPARE_MS
     -- A reset must outlast what any node has seen, or that node would restore it.

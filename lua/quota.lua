@@ -29,13 +29,7 @@ end
 local PAYMENT_TTL = 3600e6
 
 function note_payment(amount)
-  for at = 1, #tail, 24 do
-    if unpack_struct('<d', tail, at) == -node then
-      tail = sub(tail, 1, at - 1) .. sub(tail, at + 24)
-      break
-    end
-  end
-  tail = tail .. pack('<ddd', -node, amount, -now - PAYMENT_TTL)
+  write_note(-node, amount, now + PAYMENT_TTL)
 end
 
 function paid_since(since)
@@ -45,6 +39,34 @@ function paid_since(since)
     if payer < 0 and -expiry - PAYMENT_TTL > since then paid = paid + amount end
   end
   return paid
+end
+
+-- The number of the note that has the time of the last refund.
+local LAST_REFUND = 0.5
+
+function note_refund()
+  write_note(LAST_REFUND, now, time)
+end
+
+function refunded_since(since)
+  return read_note(LAST_REFUND) > since
+end
+
+-- The total so far is kept as a holder of nothing, since release 0.1.0 drops receipts. Its number is the total and a
+-- half, with a minus.
+function carry(total)
+  local carried = 0
+  for at = 1, #tail, 24 do
+    local holder, _, expiry = unpack_struct('<ddd', tail, at)
+    if holder < 0 and expiry > 0 then
+      carried = floor(-holder)
+      tail = sub(tail, 1, at - 1) .. sub(tail, at + 24)
+      break
+    end
+  end
+  total = max(floor(total), carried)
+  count = count + total - carried
+  tail = tail .. pack('<ddd', -total - 0.5, 0, time)
 end
 
 function leasable(held)

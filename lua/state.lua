@@ -16,6 +16,8 @@
 --   hold(granted)      runs last
 --   lifetime()         how long the key matters, where that is not until `count` is 0
 --   note_payment(n), paid_since(time)   keep debts that were paid apart from what a node saw before that
+--   note_refund(), refunded_since(time)  tell a count that has fallen from one that was lost
+--   carry(total)       adds what it has not yet been given of `total`
 -- It sets `one_by_one` if each request needs its own stamp, and `needs_log` if a total is too little to restore it.
 
 local pack, unpack_struct, sub = struct.pack, struct.unpack, string.sub
@@ -33,6 +35,7 @@ local capacity, first, second, still_held
 local count, time, tail
 
 local advance, add, remove, time_until, in_use, leasable, hold, lifetime, note_payment, paid_since
+local note_refund, refunded_since, carry
 local one_by_one, needs_log
 
 local function restore(_, amount)
@@ -41,6 +44,21 @@ end
 
 local function left()
   return max(0, floor(capacity - count + 1e-9))
+end
+
+-- A note is a receipt under a number that no node has. Returns its amount and its expiry.
+local function read_note(number)
+  for at = 1, #tail, 24 do
+    local holder, amount, expiry = unpack_struct('<ddd', tail, at)
+    if holder == number then return amount, -expiry, at end
+  end
+  return 0, 0
+end
+
+local function write_note(number, amount, expiry)
+  local _, _, at = read_note(number)
+  if at then tail = sub(tail, 1, at - 1) .. sub(tail, at + 24) end
+  tail = tail .. pack('<ddd', number, amount, -expiry)
 end
 
 -- For a tail of (node, amount, expiry) records. A negative expiry marks a receipt, which holds nothing.
@@ -52,11 +70,11 @@ local function other_holders()
     local holder, amount, expiry = unpack_struct('<ddd', tail, at)
     if expiry > now and holder == node then
       own = sub(tail, at, at + 23)
-    elseif expiry > now then
+    elseif expiry > now and holder >= 0 then
       held = held + amount
       holders = holders + 1
       kept = kept .. sub(tail, at, at + 23)
-    elseif -expiry > now then
+    elseif expiry > now or -expiry > now then
       kept = kept .. sub(tail, at, at + 23)
     end
   end

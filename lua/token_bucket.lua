@@ -2,14 +2,18 @@
 -- that all nodes together may lease. `time` is when the refill goes on: what is charged beyond the capacity is a
 -- debt, which puts it in the future. The tail lists the leases and receipts.
 
+-- The number of the note that vouches for a debt of more than one bucket.
+local DEEP_DEBT = 0.5
+
 function advance()
   count = min(count, capacity)
   if time <= now then
     count = max(0, count - (now - time) / first)
     time = now
-  else
-    -- The clock may have stepped back, so a debt is at most one bucket.
-    time = min(time, now + capacity * first)
+  elseif time > now + capacity * first then
+    -- The clock may have stepped back, so a debt is at most one bucket unless more was charged.
+    local _, debt_ends = read_note(DEEP_DEBT)
+    time = min(time, max(now + capacity * first, debt_ends))
   end
 end
 
@@ -20,6 +24,11 @@ function add(amount)
     count = capacity
   end
   return 0
+end
+
+function restore(_, amount)
+  add(amount)
+  if time > now + capacity * first then write_note(DEEP_DEBT, 0, time) end
 end
 
 function remove(_, amount)

@@ -228,6 +228,14 @@ impl Accounts {
         }
     }
 
+    /// Each plan that a caller is on, once.
+    pub fn plans(&self) -> ahash::AHashSet<String> {
+        let principals = self.all.values().map(|account| &account.principal);
+        principals
+            .filter_map(|principal| Some(principal.claim("plan")?.into_owned()))
+            .collect()
+    }
+
     pub fn with_key(&self, key: &[u8]) -> Option<Arc<Principal>> {
         self.all
             .get(&sha256(key))

@@ -71,7 +71,8 @@ pub use routes::Routes;
 pub use secrets::{Redactor, Secrets, shown_name};
 pub use section::Section;
 pub use settings::{
-    AdminSettings, HttpsRedirect, ListenSettings, LogFormat, RequestSettings, Settings,
+    AdminSettings, HttpsRedirect, LimitHeaders, ListenSettings, LogFormat, RequestSettings,
+    Settings,
 };
 pub use spring::{api_version_section, base_path, gateway_section, session_timeout};
 pub use ssl_bundle::with_server_bundle;

@@ -51,11 +51,47 @@ pub struct RequestSettings {
     trusted_pattern: Option<WholeMatch>,
     pub client_id_header: Option<HeaderName>,
     pub https_redirect: HttpsRedirect,
-    pub rate_limit_headers: bool,
+    pub rate_limit_headers: LimitHeaders,
     pub access_log: Option<LogFormat>,
     pub log_level: LevelFilter,
     /// For requests whose route has none of its own.
     pub error_format: Option<Arc<ErrorFormat>>,
+}
+
+/// Which headers tell a client of its limit.
+#[derive(Clone, Copy, PartialEq)]
+pub enum LimitHeaders {
+    Off,
+    /// `RateLimit` and `RateLimit-Policy`.
+    Ietf,
+    /// `X-RateLimit-Limit`, `-Remaining` and `-Reset`.
+    Legacy,
+    Both,
+}
+
+impl LimitHeaders {
+    const NAMES: [(&str, Self); 4] = [
+        ("true", Self::Ietf),
+        ("false", Self::Off),
+        ("legacy", Self::Legacy),
+        ("both", Self::Both),
+    ];
+}
+
+impl FromText for LimitHeaders {
+    const EXPECTED: &str = "true, false, legacy or both";
+
+    fn parse(text: &str) -> Result<Self, Option<String>> {
+        match bool::parse(text) {
+            Ok(true) => Ok(Self::Ietf),
+            Ok(false) => Ok(Self::Off),
+            Err(_) => super::choice(text, &Self::NAMES),
+        }
+    }
+
+    fn to_text(&self) -> Option<String> {
+        super::choice_name(self, &Self::NAMES)
+    }
 }
 
 /// Where a request that came without TLS is sent.
@@ -221,7 +257,7 @@ impl Settings {
             trusted_proxies: server.or("trusted-proxies", Networks::default()),
             trusted_pattern: gateway.optional("trusted-proxies"),
             client_id_header: server.optional("client-id-header"),
-            rate_limit_headers: server.or("rate-limit-headers", true),
+            rate_limit_headers: server.or("rate-limit-headers", LimitHeaders::Ietf),
             log_level: log.or("level", LevelFilter::Info),
             access_log: access_log
                 .or("enabled", true)

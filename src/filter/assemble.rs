@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::banned::RefuseBanned;
-use super::limit::{self, PlacedLimiter, Preview, Rule, Stack};
+use super::limit::{self, PlacedLimiter, Preview, Rule};
 use super::sentinel::SentinelRules;
 use super::{BuildContext, RouteFilter, Stage};
 use crate::auth::Accounts;
@@ -84,16 +84,19 @@ fn steps_of(filter: RouteFilter, context: &BuildContext) -> Vec<Step> {
     steps
 }
 
-/// Limiters that stand together become one filter.
+/// Limiters that stand together become one filter, except those whose cost comes from the response.
 fn chain(steps: &[Step], context: &BuildContext) -> Vec<Filter> {
-    let are_limiters = |a: &Step, b: &Step| matches!((a, b), (Step::Limiter(_), Step::Limiter(_)));
+    let are_limiters = |a: &Step, b: &Step| match (a, b) {
+        (Step::Limiter(a), Step::Limiter(b)) => !a.is_measured() && !b.is_measured(),
+        _ => false,
+    };
     let to_filter = |group: &[Step]| match group {
         [Step::Filter(filter)] => filter.clone(),
         limiters => {
             let rules = limiters.iter().filter_map(Step::limiter).collect();
             let protection = context.file.protection;
             match protection.live.clone() {
-                None => Filter::around(Stack::new(rules, protection.clone())),
+                None => limit::enforcing(rules, protection.clone()),
                 Some(live) => Filter::around(Preview {
                     rules,
                     live,

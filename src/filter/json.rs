@@ -117,14 +117,14 @@ impl Fields {
 }
 
 /// Passes over `sign` if it is next, and over the space around it.
-fn skip(rest: &mut &str, sign: char) -> bool {
+pub(super) fn skip(rest: &mut &str, sign: char) -> bool {
     *rest = rest.trim_ascii_start();
     rest.strip_prefix(sign)
         .map(|after| *rest = after.trim_ascii_start())
         .is_some()
 }
 
-fn take_value<'a>(rest: &mut &'a str) -> Option<&'a str> {
+pub(super) fn take_value<'a>(rest: &mut &'a str) -> Option<&'a str> {
     let value = <&RawValue>::deserialize(&mut serde_json::Deserializer::from_str(rest))
         .ok()?
         .get();

@@ -1,10 +1,11 @@
 //! What happens to an answer on its way out.
 
 use std::borrow::Cow;
+use std::time::Instant;
 
 use http::{HeaderValue, Method, StatusCode, header};
 
-use crate::config::RequestSettings;
+use crate::config::{LimitHeaders, RequestSettings};
 use crate::message::error_format::{ApiFailure, ErrorFormat, RouteErrorFormat};
 use crate::message::headers::{self, RATELIMIT, RATELIMIT_POLICY, X_REQUEST_ID};
 use crate::message::{
@@ -55,16 +56,14 @@ pub fn finish(outcome: Outcome, request: &mut Request, settings: &RequestSetting
     if is_private {
         make_private(&mut response.headers);
     }
-    if let Some(allowance) = ctx
-        .allowance
-        .as_ref()
-        .filter(|_| settings.rate_limit_headers)
-    {
-        // These are lists, so an upstream's own limits stay in them.
-        response
-            .headers
-            .append(RATELIMIT_POLICY, &allowance.label.policy_header);
-        append_rate_limit(&mut response.headers, allowance);
+    if let Some(allowance) = &ctx.allowance {
+        let style = settings.rate_limit_headers;
+        if matches!(style, LimitHeaders::Ietf | LimitHeaders::Both) {
+            append_rate_limit(&mut response.headers, allowance);
+        }
+        if matches!(style, LimitHeaders::Legacy | LimitHeaders::Both) {
+            set_legacy_rate_limit(&mut response.headers, allowance, ctx.started);
+        }
     }
     response.headers.insert_if_absent(X_REQUEST_ID, &ctx.id);
     response
@@ -182,7 +181,23 @@ fn make_private(lines: &mut Headers) {
     lines.insert(header::CACHE_CONTROL, headers::text_value(&control));
 }
 
+/// As GitHub's API has them, with the reset in seconds since 1970. Each holds one number, so an upstream's own go.
+fn set_legacy_rate_limit(lines: &mut Headers, allowance: &Allowance, started: Instant) {
+    let now = std::time::UNIX_EPOCH.elapsed().unwrap_or_default();
+    // The wait was worked out as the request came in.
+    let reset = (now + allowance.reset).saturating_sub(started.elapsed());
+    for (name, number) in [
+        ("X-RateLimit-Limit", allowance.label.quota),
+        ("X-RateLimit-Remaining", allowance.remaining),
+        ("X-RateLimit-Reset", headers::whole_seconds(reset)),
+    ] {
+        lines.insert_text(name, itoa::Buffer::new().format(number));
+    }
+}
+
+/// These are lists, so an upstream's own limits stay in them.
 fn append_rate_limit(lines: &mut Headers, allowance: &Allowance) {
+    lines.append(RATELIMIT_POLICY, &allowance.label.policy_header);
     let mut remaining = itoa::Buffer::new();
     let mut reset = itoa::Buffer::new();
     let reset = reset.format(headers::whole_seconds(allowance.reset).max(1));

@@ -3,7 +3,7 @@
 use tokio::sync::oneshot;
 
 use super::algorithm::{Mark, Remaining};
-use super::units::Micros;
+use super::units::{Amount, Micros};
 
 /// Where a decision is made.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -69,6 +69,27 @@ pub struct Ticket {
     pub delay: Micros,
 }
 
+impl Ticket {
+    /// For what was counted with no decision.
+    pub(super) fn counted(own: Mark, store: DecidedBy) -> Self {
+        Self {
+            own,
+            redis_stamp: Micros::ZERO,
+            share_stamp: None,
+            store,
+            delay: Micros::ZERO,
+        }
+    }
+
+    /// The same ticket for a smaller amount.
+    pub(super) fn part(&self, amount: Amount) -> Self {
+        Self {
+            own: Mark::new(self.own.stamp, amount),
+            ..*self
+        }
+    }
+}
+
 /// A request that the node's own count has let through, and that the fleet's limit may still refuse.
 pub struct LocalAdmission {
     /// What it has added to the node's own count. The amount is its cost.
@@ -122,13 +143,7 @@ impl Decision {
 
     /// The decision of `on-failure: allow` or `deny`, which count nothing.
     pub fn unmetered(store: DecidedBy) -> Self {
-        let ticket = Ticket {
-            own: Mark::default(),
-            redis_stamp: Micros::ZERO,
-            share_stamp: None,
-            store,
-            delay: Micros::ZERO,
-        };
+        let ticket = Ticket::counted(Mark::default(), store);
         Self {
             ticket: (store == DecidedBy::Allow).then_some(ticket),
             remaining: Remaining::default(),

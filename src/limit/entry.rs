@@ -88,6 +88,27 @@ impl Entry {
         self.shared.as_mut()?.give_back(&self.own, ticket, now)
     }
 
+    /// Counts `amount` whatever is left.
+    pub fn charge(
+        &mut self,
+        amount: Amount,
+        now: Now,
+        mode: Mode,
+        urgency: Urgency,
+    ) -> (Ticket, Option<Urgency>) {
+        if mode.store == DecidedBy::Memory {
+            return (Ticket::counted(self.own.add(amount, now), mode.store), None);
+        }
+        let shared = self.shared.get_or_insert_default();
+        shared.charge(&mut self.own, amount, now, mode, urgency)
+    }
+
+    /// Gives back the unused part of a reservation.
+    pub fn refund(&mut self, unused: &Ticket, now: Now) -> Option<Urgency> {
+        self.own.remove(unused.own, now);
+        self.shared.as_mut()?.refund(&self.own, unused, now)
+    }
+
     /// Requests in flight are a fact, so a reset leaves them.
     pub fn reset(&mut self) {
         if self.own.counts_slots() {

@@ -17,6 +17,12 @@ impl OwnUsage {
         time
     }
 
+    /// Adds `amount` whatever is left.
+    pub fn add(&mut self, amount: Amount, now: Now) -> Mark {
+        let time = self.advance(now);
+        Mark::new(self.limit.add(&mut self.usage, time, amount), amount)
+    }
+
     pub fn remove(&mut self, mark: Mark, now: Now) {
         let time = self.advance(now);
         self.limit.remove(&mut self.usage, time, mark);

@@ -157,6 +157,10 @@ impl Micros {
 
 impl Amount {
     pub const ONE: Self = Self(1.0);
+    /// The largest limit or cost. A double still holds the sum of a few exactly.
+    pub const MAX: Self = Self(1e15);
+    /// The capacity of a bucket that only counts.
+    pub const UNLIMITED: Self = Self(4e15);
 
     #[inline(always)]
     pub fn ceil(self) -> Self {

@@ -258,6 +258,8 @@ pub struct LimitLabel {
     /// The name as a structured-field string.
     pub quoted_name: String,
     pub policy_header: HeaderValue,
+    /// The `q` in that.
+    pub quota: u64,
 }
 
 /// What is left of one limit.

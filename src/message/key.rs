@@ -108,6 +108,18 @@ impl KeySpec {
             .all(|source| matches!(source, KeySource::Route | KeySource::Path))
     }
 
+    /// Whether it can hold a caller's plan, as an address, a path or a name cannot.
+    pub fn can_be_plan(&self) -> bool {
+        use KeySource::{Client, Ip, Path, Principal, Route};
+        let mut sources = self.0.iter().flatten();
+        !sources.any(|source| matches!(source, Client | Ip | Route | Path | Principal))
+    }
+
+    /// Whether it is this claim and nothing else.
+    pub fn is_claim(&self, name: &str) -> bool {
+        self.0 == [[KeySource::Claim(name.to_owned())]]
+    }
+
     /// `None` when a part is absent.
     pub fn find(&self, request: &Request) -> Option<Key> {
         let address = |part: &[KeySource]| {

@@ -29,7 +29,7 @@ use crate::retained::Retained;
 use crate::retry_budget::RetryBudget;
 use crate::shedding::AdaptiveLimits;
 use crate::telemetry::Counters;
-use crate::telemetry::metrics::LIMITER_DECISIONS;
+use crate::telemetry::metrics::{LIMITER_COST, LIMITER_DECISIONS};
 
 /// How long a stopping node waits for Redis, and then for its disk.
 const LEAVE_TIMEOUT: Duration = Duration::from_secs(1);
@@ -50,6 +50,7 @@ pub struct Protection {
     /// Only in a dry run of a running gateway.
     pub live: Option<LiveState>,
     decisions: Retained<String, Counters>,
+    costs: Retained<String, Counters>,
     fleet_sync: tokio::sync::Mutex<FleetSync>,
     /// Kept from the start until `keep_up` goes on with them.
     heartbeats: Mutex<Heartbeats>,
@@ -74,6 +75,7 @@ impl Protection {
             retry_budgets: Retained::default(),
             fleet,
             decisions: Retained::default(),
+            costs: Retained::default(),
             fleet_sync: tokio::sync::Mutex::default(),
             heartbeats: Mutex::default(),
         }
@@ -91,6 +93,11 @@ impl Protection {
     /// Everyone's, across the fleet.
     pub async fn refusals(&self, span: RangeInclusive<Timestamp>) -> HistoryRows {
         self.history.read(span, self.limits.redis.as_deref()).await
+    }
+
+    pub fn cost_counters(&self, limiter: &str) -> Arc<Counters> {
+        self.costs
+            .get_or_insert_with(limiter.to_owned(), || Counters::new(&LIMITER_COST, limiter))
     }
 
     pub fn decision_counters(&self, limiter: &str) -> Arc<Counters> {

@@ -19,6 +19,7 @@ use crate::filter::LoadContext;
 use crate::filter::auth::Logins;
 use crate::filter::compress::Compression;
 use crate::filter::cors::Cors;
+use crate::filter::limit::PlanNames;
 use crate::filter::sentinel::SentinelRules;
 use crate::links::Policy;
 use crate::message::Filter;
@@ -238,6 +239,7 @@ fn compile(
         let has_route = |id: &str| routes.iter().any(|route| route.description.route_id == id);
         sentinel.check_resources(has_route, report);
         check_forwards(&file, &index);
+        file.state::<PlanNames>().check(report);
     }
 
     let logins = file.state::<Logins>();

@@ -13,6 +13,7 @@ mod check;
 mod cluster;
 mod commands;
 mod consumers;
+mod cost;
 mod databases;
 mod errors;
 mod exchange;

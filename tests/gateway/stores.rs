@@ -208,6 +208,124 @@ fn a_fleet_decides_as_one_node_would_where_limits_are_too_small_to_lease() {
     compare_stores(3, 1..20);
 }
 
+/// Waits until Redis has had all that the node has charged or given back.
+async fn drain(node: &Arc<Limits>) {
+    while !node.is_idle() {
+        tokio::time::sleep(Duration::from_micros(200)).await;
+    }
+}
+
+/// Plays reservations that overlap, and that are settled for less or for more, to memory and to three nodes on Redis.
+#[test]
+fn a_fleet_reserves_and_settles_as_one_node_would() {
+    let redis = Redis::start();
+    let runtime = runtime();
+    let cases = AtomicU64::new(0);
+    // The pause before a step, what it reserves, and the cost at which it settles the oldest reservation, if it does.
+    // A node repeats a refusal for a second, whatever the others give back.
+    let cost = prop_oneof![4 => 0..8_u32, 1 => 0..60_u32];
+    let step = (
+        SECOND..4 * SECOND,
+        1..6_u32,
+        prop::option::weighted(0.8, cost),
+    );
+    let traces = (0..3_usize, 6..20_u32, prop::collection::vec(step, 1..40));
+    let config = Config {
+        cases: 40,
+        rng_seed: RngSeed::Fixed(1),
+        failure_persistence: None,
+        ..Config::default()
+    };
+    let result = TestRunner::new(config).run(&traces, |(kind, size, steps)| {
+        let clock = TestClock::new();
+        let limit: Limit = match kind {
+            0 => bucket("1/s", size),
+            1 => Arc::new(SlidingWindow {
+                limit: size.into(),
+                window: Duration::from_secs(20),
+            }),
+            _ => limit_of(4, size),
+        };
+        let memory = clock.node(None, 0);
+        let nodes = [(); 3].map(|()| clock.node(Some(&redis), 0));
+        let id = bucket_id(&limit, cases.fetch_add(1, Ordering::Relaxed));
+        let mut open = std::collections::VecDeque::new();
+        runtime.block_on(async {
+            for ((pause, reserve, cost), node) in steps.into_iter().zip(nodes.iter().cycle()) {
+                clock.advance(pause);
+                let expected = memory.take(&id, &limit, reserve.into()).await;
+                let actual = node.take(&id, &limit, reserve.into()).await;
+                prop_assert_eq!(
+                    expected.ticket.is_some(),
+                    actual.ticket.is_some(),
+                    "{:?} {:?}",
+                    expected,
+                    actual
+                );
+                drain(node).await;
+                open.extend(
+                    expected
+                        .ticket
+                        .zip(actual.ticket)
+                        .map(|tickets| (node, tickets)),
+                );
+                if let Some(cost) = cost
+                    && let Some((node, (in_memory, in_redis))) = open.pop_front()
+                {
+                    memory.settle(&id, &limit, &in_memory, cost.into());
+                    node.settle(&id, &limit, &in_redis, cost.into());
+                    drain(node).await;
+                }
+            }
+            Ok(())
+        })
+    });
+    result.unwrap();
+}
+
+#[tokio::test]
+async fn a_reservation_that_crosses_the_end_of_a_period_refunds_nothing_to_the_next_and_charges_it_the_excess()
+ {
+    let redis = Redis::start();
+    for store in [None, Some(&redis)] {
+        let clock = TestClock::new();
+        let node = clock.node(store, 0);
+        let limit = limit_of(4, 50);
+        let id = bucket_id(&limit, "a");
+        let reserve = async || node.take(&id, &limit, Amount(10.0)).await;
+        let tickets = [
+            reserve().await.ticket.unwrap(),
+            reserve().await.ticket.unwrap(),
+        ];
+        clock.advance(61 * SECOND);
+        assert_eq!(reserve().await.remaining.left, Amount(40.0));
+        node.settle(&id, &limit, &tickets[0], Amount(1.0));
+        node.settle(&id, &limit, &tickets[1], Amount(17.0));
+        drain(&node).await;
+        let asked = store.map_or(node.clone(), |redis| clock.node(Some(redis), 0));
+        assert_eq!(
+            asked.take(&id, &limit, Amount::ONE).await.remaining.left,
+            Amount(32.0)
+        );
+    }
+}
+
+#[tokio::test]
+async fn a_debt_of_many_buckets_is_paid_off_in_full_on_every_node() {
+    let redis = Redis::start();
+    let clock = TestClock::new();
+    let limit = bucket("1/s", 10);
+    let id = bucket_id(&limit, "a");
+    let [node, other] = [(); 2].map(|()| clock.node(Some(&redis), 0));
+    let ticket = node.take(&id, &limit, Amount::ONE).await.ticket.unwrap();
+    node.settle(&id, &limit, &ticket, Amount(100.0));
+    drain(&node).await;
+    clock.advance(90 * SECOND);
+    assert!(!passes(&other, &id, &limit).await);
+    clock.advance(SECOND);
+    assert!(passes(&other, &id, &limit).await);
+}
+
 #[tokio::test]
 async fn a_leaky_buckets_place_is_free_at_the_same_microsecond_in_both_stores() {
     let redis = Redis::start();

@@ -9,6 +9,7 @@ use super::{Authentication, Authenticator, challenge, credentials, guard, has_sc
 use crate::auth::Accounts;
 use crate::config::{Section, Shortcut};
 use crate::consumers::Consumers;
+use crate::filter::limit::PlanNames;
 use crate::filter::{BuildContext, FilterFactory, Role};
 use crate::message::{Failure, Request};
 
@@ -47,6 +48,9 @@ pub const BASIC_AUTH: FilterFactory = FilterFactory {
         let challenge = format!(r#"Basic realm="{realm}", charset="UTF-8""#);
         let accounts = Arc::new(Accounts::read(args, "users", "password"));
         context.note_accounts(&accounts);
+        context
+            .load_state::<PlanNames>()
+            .note_accounts(&accounts, args.line_of("users"));
         guard(
             args,
             context,
@@ -72,6 +76,9 @@ impl Keys {
             return Self::OfConsumers(context.file.consumers.clone());
         }
         let accounts = Arc::new(Accounts::read(args, "keys", "key"));
+        context
+            .load_state::<PlanNames>()
+            .note_accounts(&accounts, args.line_of("keys"));
         context.file.api_keys.borrow_mut().push(accounts.clone());
         context.note_accounts(&accounts);
         Self::Listed(accounts)

@@ -1,9 +1,9 @@
 //! What the limiters' arguments have in common.
 
-use std::num::NonZeroU32;
+use std::num::NonZeroU64;
 use std::time::Duration;
 
-use crate::config::Section;
+use crate::config::{FromText, Section, Size};
 use crate::limit::Amount;
 use crate::limit::algorithm::Limit;
 
@@ -14,9 +14,20 @@ pub struct LimitReader {
     pub(super) inherited: &'static [&'static str],
 }
 
-pub fn amount(args: &Section, key: &str) -> Option<Amount> {
-    let amount: NonZeroU32 = args.required(key)?;
-    Some(amount.get().into())
+/// It may be of bytes or of a model's tokens, and so be large.
+impl FromText for Amount {
+    const EXPECTED: &str = "a whole number from 1 to 10^15, or a size such as 10GB";
+
+    fn parse(text: &str) -> Result<Self, Option<String>> {
+        let number = if text.trim_end().ends_with('B') {
+            Size::parse(text)?.0 as f64
+        } else {
+            NonZeroU64::parse(text)?.get() as f64
+        };
+        Some(Self(number))
+            .filter(|amount| (Self::ONE..=Self::MAX).contains(amount))
+            .ok_or(None)
+    }
 }
 
 /// A bare number is milliseconds, but `window: 60` more likely means seconds, so a small one must have its unit.

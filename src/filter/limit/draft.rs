@@ -8,11 +8,13 @@ use std::time::Duration;
 use ahash::AHashMap;
 
 use super::args::{LimitReader, stated_duration};
+use super::cost::Cost;
 use super::overrides::Overrides;
+use super::plans::Counts;
 use super::rule::{Absent, Banning, Condition, Rule};
 use super::spring_context::SpringContext;
 use super::spring_headers::SpringHeaders;
-use super::tier::{Tier, TierOptions};
+use super::tier::{Tier, TierOptions, own_bucket_name};
 use crate::config::Section;
 use crate::filter::fallback::Forward;
 use crate::filter::{BuildContext, FileSections, LoadState};
@@ -51,7 +53,7 @@ pub struct Draft {
     limit: Limit,
     overrides: Overrides<Limit>,
     grace: Option<NonZeroU32>,
-    cost: u32,
+    cost: Cost,
     dry_run: bool,
     fallback: Option<Forward>,
     banning: Option<Banning>,
@@ -77,11 +79,13 @@ impl Draft {
         context: &BuildContext,
     ) -> Option<Self> {
         let limit = (reader.read)(args);
+        args.describe_default("key", "`client`");
         let key = key
             .or(context.key(args, "key"))
             .unwrap_or_else(|| context.resolve_client(KeySpec::client()));
         let name = args.optional("name");
-        let grace = args.optional::<u32>("grace");
+        args.describe_default("name", "the route's id");
+        let grace = args.or("grace", 0_u32);
         let dry_run = args.or("dry-run", false);
         let overrides = Overrides::read(reader, &key, args, context);
         let banning = read_ban(&key, args);
@@ -91,8 +95,8 @@ impl Draft {
             line: args.line_of("name"),
             limit: limit?,
             overrides,
-            grace: grace.and_then(NonZeroU32::new),
-            cost: 1,
+            grace: NonZeroU32::new(grace),
+            cost: Cost::ONE,
             dry_run,
             fallback,
             banning,
@@ -119,7 +123,7 @@ impl Draft {
             limit,
             overrides: Overrides::default(),
             grace: None,
-            cost: 1,
+            cost: Cost::ONE,
             dry_run: false,
             fallback: None,
             banning: None,
@@ -132,8 +136,15 @@ impl Draft {
         }
     }
 
-    pub(super) fn costing(self, cost: u32, args: &Section, key: &str) -> Self {
-        if self.limit.capacity().is_positive() && Amount::from(cost) > self.limit.capacity() {
+    pub(super) fn costing(self, cost: Cost, args: &Section, key: &str) -> Self {
+        if self.grace.is_some() && cost.lacks_reserve() {
+            args.error(
+                "grace",
+                "`grace` counts requests, so it needs a `cost` with a `reserve`",
+            );
+        }
+        let capacity = self.limit.capacity();
+        if capacity.is_positive() && Amount::from(cost.up_front()) > capacity {
             args.error(
                 key,
                 format!("`{key}` is more than the bucket holds, so no request could pass"),
@@ -145,7 +156,7 @@ impl Draft {
     /// In tokens.
     fn grace(&self) -> Option<Amount> {
         self.grace
-            .map(|grace| Amount::from(grace.get()) * f64::from(self.cost))
+            .map(|grace| Amount::from(grace.get()) * f64::from(self.cost.up_front()))
     }
 
     fn check_same_name(&self, name: &str, context: &BuildContext) {
@@ -201,16 +212,28 @@ impl Draft {
             dry_run: self.dry_run,
             is_adaptive: self.adaptive.is_some(),
         };
-        let tier = |limit, suffix: Option<&str>| Tier::new(&name, suffix, limit, options);
+        let counts = Counts::new(&name, &self.limit, &self.overrides);
+        let are_plans = self.overrides.are_plans;
+        let tier = |limit, suffix: Option<&str>| {
+            let bucket_name = match suffix {
+                Some(suffix) => (counts.name_for(&limit).filter(|_| are_plans))
+                    .unwrap_or_else(|| own_bucket_name(&name, suffix)),
+                None => name.as_str().into(),
+            };
+            Tier::new(&name, bucket_name, limit, options)
+        };
         Rule {
             base: tier(self.limit, None),
             overrides: self.overrides.map(tier),
             decisions: context.file.protection.decision_counters(&name),
+            charged: context.file.protection.cost_counters(&name),
+            counts,
             name: name.as_str().into(),
             key: self.key,
             condition: self.condition,
             absent: self.absent,
-            cost: self.cost.into(),
+            cost: self.cost.up_front().into(),
+            pricing: self.cost,
             dry_run: self.dry_run,
             status: self.status,
             fallback: self.fallback,

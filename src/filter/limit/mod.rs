@@ -8,17 +8,20 @@
 //!
 //! This file has the filters' names. `algorithms`, `args`, `overrides` and the `spring` files read their arguments
 //! into a [`Draft`], which becomes a [`Rule`] once it has its name. A `Rule` finds a request's bucket, in one of its
-//! `tier`s, and acts on the decision. A [`Stack`] runs the rules that stand next to each other on a route.
+//! `tier`s, and acts on the decision. A `stack` runs the rules that stand next to each other on a route.
+//! `plans` has the counts that overrides share, and `cost` the costs that a response tells.
 //!
 //! The rest only reads. `index` lists a table's limiters, a `selection` of their buckets is read by `inspect` into a
 //! `state` each, and `preview` does that for Explain.
 
 mod algorithms;
 mod args;
+mod cost;
 mod draft;
 mod index;
 mod inspect;
 mod overrides;
+mod plans;
 mod preview;
 mod rule;
 mod selection;
@@ -29,21 +32,21 @@ mod stack;
 mod state;
 mod tier;
 
-use std::num::NonZeroU32;
-
 pub use algorithms::BUCKET;
 pub use draft::{Draft, LimitContext, name_drafts};
 pub use index::{Limiters, PlacedLimiter};
+pub use plans::PlanNames;
 pub use preview::Preview;
 pub use rule::{Condition, Rule};
 pub use selection::{Evidence, Selection};
 pub use spring::REQUEST_RATE_LIMITER;
-pub use stack::Stack;
+pub use stack::enforcing;
 pub use state::LimitState;
 pub use tier::label;
 
 use self::algorithms::{PERIOD, PERMITS, QUEUE, SLOTS, WINDOW};
 use self::args::LimitReader;
+use self::cost::Cost;
 use super::{BuildContext, BuiltFilter, FilterFactory, Role};
 use crate::config::{Section, Shortcut};
 
@@ -53,14 +56,7 @@ pub const TOKEN_BUCKET: FilterFactory = FilterFactory {
     example: "TokenBucket=100/s, 200, ip",
     role: Role::Ordinary,
     shortcut: Shortcut::InOrder(&["rate", "burst", "key"]),
-    build: |args, context| {
-        let draft = Draft::read(&BUCKET, args, context);
-        let cost = args.optional("cost").map_or(1, NonZeroU32::get);
-        Some(BuiltFilter::limiter(
-            draft?.costing(cost, args, "cost"),
-            None,
-        ))
-    },
+    build: |args, context| build_with_cost(&BUCKET, args, context),
 };
 
 pub const RATE_LIMIT: FilterFactory = FilterFactory {
@@ -87,7 +83,7 @@ pub const SLIDING_WINDOW: FilterFactory = FilterFactory {
     example: "SlidingWindow=100, 1m",
     role: Role::Ordinary,
     shortcut: Shortcut::InOrder(&["limit", "window", "key"]),
-    build: |args, context| build(&WINDOW, args, context),
+    build: |args, context| build_with_cost(&WINDOW, args, context),
 };
 
 pub const QUOTA: FilterFactory = FilterFactory {
@@ -96,7 +92,7 @@ pub const QUOTA: FilterFactory = FilterFactory {
     example: "Quota=10000, day",
     role: Role::Ordinary,
     shortcut: Shortcut::InOrder(&["limit", "period", "key"]),
-    build: |args, context| build(&PERIOD, args, context),
+    build: |args, context| build_with_cost(&PERIOD, args, context),
 };
 
 pub const CONCURRENCY_LIMIT: FilterFactory = FilterFactory {
@@ -107,6 +103,19 @@ pub const CONCURRENCY_LIMIT: FilterFactory = FilterFactory {
     shortcut: Shortcut::InOrder(&["max", "key"]),
     build: |args, context| build(&SLOTS, args, context),
 };
+
+fn build_with_cost(
+    reader: &LimitReader,
+    args: &Section,
+    context: &BuildContext,
+) -> Option<BuiltFilter> {
+    let draft = Draft::read(reader, args, context);
+    let cost = Cost::read(args);
+    Some(BuiltFilter::limiter(
+        draft?.costing(cost, args, "cost"),
+        None,
+    ))
+}
 
 fn build(reader: &LimitReader, args: &Section, context: &BuildContext) -> Option<BuiltFilter> {
     let draft = Draft::read(reader, args, context)?;

@@ -5,6 +5,7 @@ use compact_str::CompactString;
 use ipnet::IpNet;
 
 use super::args::LimitReader;
+use super::plans::PlanNames;
 use crate::config::{Node, Section, same_name};
 use crate::filter::BuildContext;
 use crate::limit::algorithm::Limit;
@@ -12,6 +13,8 @@ use crate::message::{Key, KeySpec, Request, parse_network};
 
 pub struct Overrides<T> {
     by: Option<KeySpec>,
+    /// Whether `by` tells what a caller has signed up for, so that its count goes with it from one to the next.
+    pub are_plans: bool,
     /// `None` is no limit.
     limits: Vec<Option<T>>,
     /// For each of `limits` that a key can meet besides another: what sets its buckets apart.
@@ -29,6 +32,7 @@ impl Default for Overrides<Limit> {
     fn default() -> Self {
         Self {
             by: None,
+            are_plans: false,
             limits: Vec::new(),
             suffixes: Vec::new(),
             terms: Vec::new(),
@@ -49,11 +53,16 @@ impl Overrides<Limit> {
             by: context.key(args, "by"),
             ..Self::default()
         };
+        let is_apart = args.or("count-apart", false) || key.is_shared_by_all();
+        overrides.are_plans = !is_apart && overrides.by.as_ref().is_some_and(KeySpec::can_be_plan);
         let section = args.section("overrides");
         if overrides.by.is_some() && !section.is_present() {
             args.error("by", "`by` picks an override, and there are no `overrides`");
         }
         for (name, node) in section.named() {
+            if let Some(by) = &overrides.by {
+                context.load_state::<PlanNames>().note_override(by, name);
+            }
             let limit = if is_unlimited(node) {
                 None
             } else {
@@ -95,7 +104,17 @@ impl Overrides<Limit> {
 
     /// Equal for overrides that give each request the same limit.
     pub fn identity(&self) -> String {
-        format!("{:?}", (&self.by, &self.terms))
+        format!("{:?}", (&self.by, self.are_plans, &self.terms))
+    }
+
+    pub fn has_unlimited(&self) -> bool {
+        self.limits.iter().any(Option::is_none)
+    }
+
+    /// Those that a key can meet besides another, each with its limit if it has one.
+    pub fn with_suffixes(&self) -> impl Iterator<Item = (Option<&Limit>, &str)> {
+        let all = self.limits.iter().zip(&self.suffixes);
+        all.filter_map(|(limit, suffix)| Some((limit.as_ref(), suffix.as_deref()?)))
     }
 }
 
@@ -128,6 +147,7 @@ impl<T> Overrides<T> {
     pub fn map<U>(self, convert: impl Fn(T, Option<&str>) -> U) -> Overrides<U> {
         let Self {
             by,
+            are_plans,
             limits,
             suffixes,
             terms,
@@ -141,6 +161,7 @@ impl<T> Overrides<T> {
             .collect();
         Overrides {
             by,
+            are_plans,
             limits,
             suffixes,
             terms,

@@ -1,4 +1,4 @@
-//! Stands in for a [`Stack`](super::Stack) when a running gateway explains a request. It reads the live buckets, and
+//! Stands in for the limiters when a running gateway explains a request. It reads the live buckets, and
 //! takes nothing from them.
 
 use std::sync::Arc;
@@ -99,12 +99,7 @@ impl Around for Preview {
                 let Err(failure) = self.admit(rule, request).await else {
                     continue;
                 };
-                return match &rule.fallback {
-                    Some(fallback) if failure.can_fall_back() => {
-                        fallback.fall_back(failure, request, next.router).await
-                    }
-                    _ => Err(failure),
-                };
+                return rule.refuse(failure, request, next).await;
             }
             next.run(request).await
         })

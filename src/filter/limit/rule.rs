@@ -6,7 +6,9 @@ use std::time::Duration;
 use compact_str::{CompactString, format_compact};
 use http::{HeaderValue, StatusCode};
 
+use super::cost::Cost;
 use super::overrides::Overrides;
+use super::plans::Counts;
 use super::spring_headers::SpringHeaders;
 use super::tier::{LabelledLimit, Tier};
 use crate::bans::Ban;
@@ -14,7 +16,7 @@ use crate::filter::fallback::Forward;
 use crate::fleet::FleetEvent;
 use crate::limit::algorithm::{AlgorithmKind, Limit};
 use crate::limit::{Amount, BucketId, DecidedBy, Decision, Ticket};
-use crate::message::{Allowance, Failure, Key, KeySpec, Refusal, Request, headers};
+use crate::message::{Allowance, Failure, Key, KeySpec, Next, Outcome, Refusal, Request, headers};
 use crate::protection::Protection;
 use crate::shedding::Adaptive;
 use crate::telemetry::Counters;
@@ -29,6 +31,9 @@ pub struct Rule {
     pub(super) absent: Absent,
     pub(super) base: Tier,
     pub(super) overrides: Overrides<Tier>,
+    pub(super) counts: Counts,
+    pub(super) pricing: Cost,
+    /// What must be left for a request to pass. An estimate may ask for more.
     pub(super) cost: Amount,
     pub(super) dry_run: bool,
     pub(super) status: StatusCode,
@@ -37,6 +42,7 @@ pub struct Rule {
     pub(super) spring_headers: Option<SpringHeaders>,
     pub(super) adaptive: Option<Arc<Adaptive>>,
     pub(super) decisions: Arc<Counters>,
+    pub(super) charged: Arc<Counters>,
 }
 
 /// What becomes of a request that has no key.
@@ -61,9 +67,14 @@ pub struct Bucket<'a> {
 }
 
 impl Rule {
+    /// Whether its cost comes from the response.
+    pub fn is_measured(&self) -> bool {
+        matches!(self.pricing, Cost::Measured(_))
+    }
+
     /// Every bucket that the limiter keeps for a key.
     pub fn all_bucket_ids(&self, key: &Key) -> Vec<BucketId> {
-        let mut ids = Vec::new();
+        let mut ids: Vec<_> = self.counts.bucket_ids(key).collect();
         for tier in std::iter::once(&self.base).chain(self.overrides.with_own_buckets()) {
             ids.push(tier.bucket_id(key.clone()));
             if let Some(grace) = &tier.grace {
@@ -73,6 +84,8 @@ impl Rule {
         if self.banning.is_some() {
             ids.push(Self::strikes_id(&self.name, key));
         }
+        let mut seen = ahash::AHashSet::new();
+        ids.retain(|id| seen.insert(id.clone()));
         ids
     }
 
@@ -87,6 +100,12 @@ impl Rule {
 
     /// `None` when the request is not limited.
     pub(super) fn bucket(&self, request: &Request) -> Result<Option<Bucket<'_>>, Failure> {
+        let key = self.key_of(request)?;
+        Ok(key.and_then(|key| self.bucket_of(request, key).ok()))
+    }
+
+    /// `None` when the limiter has nothing to do with the request.
+    fn key_of(&self, request: &Request) -> Result<Option<Key>, Failure> {
         if let Some(condition) = &self.condition
             && !condition(request)?
         {
@@ -102,20 +121,25 @@ impl Rule {
                 (None, _) => return Ok(None),
             },
         };
+        Ok(Some(key))
+    }
+
+    /// The error is the key, of a caller who is `unlimited`.
+    fn bucket_of(&self, request: &Request, key: Key) -> Result<Bucket<'_>, Key> {
         let tier = match self.overrides.of_request(request, &key) {
             None => &self.base,
             Some(Some(overriding)) => overriding,
-            Some(None) => return Ok(None),
+            Some(None) => return Err(key),
         };
         let in_force = match &self.adaptive {
             Some(adaptive) => tier.at_health(adaptive.health()),
             None => &tier.full,
         };
-        Ok(Some(Bucket {
+        Ok(Bucket {
             id: tier.bucket_id(key),
             tier,
             in_force,
-        }))
+        })
     }
 
     pub(super) fn is_sure_to_refuse(&self, request: &Request, protection: &Protection) -> bool {
@@ -129,14 +153,30 @@ impl Rule {
         protection.limits.is_drained(&bucket.id, limit, self.cost)
     }
 
-    /// Returns what the request took, if anything, and from where.
+    /// Gives `keep` what the request takes, and from where.
     pub(super) async fn admit(
         &self,
         request: &mut Request,
         protection: &Protection,
-    ) -> Result<Option<(BucketId, Ticket)>, Failure> {
-        let Some(bucket) = self.bucket(request)? else {
-            return Ok(None);
+        cost: Amount,
+        mut keep: impl FnMut(BucketId, &Limit, Ticket),
+    ) -> Result<(), Failure> {
+        let limits = &protection.limits;
+        let Some(key) = self.key_of(request)? else {
+            return Ok(());
+        };
+        // Where nothing can be refused, nothing needs to be reserved.
+        let counted = if self.is_measured() {
+            Amount::ZERO
+        } else {
+            cost
+        };
+        let bucket = match self.bucket_of(request, key) {
+            Ok(bucket) => bucket,
+            Err(key) => {
+                self.counts.add(&key, None, counted, limits, &mut keep);
+                return Ok(());
+            }
         };
         let Bucket {
             mut id,
@@ -160,11 +200,15 @@ impl Rule {
             request.ctx.refusal = Some(refusal(&id.key, "ban"));
             return Err(Failure::Banned);
         }
+        if let Some(former) = self.counts.due_to_carry(&id, limits) {
+            Box::pin(limits.carry_over(&id, limit, &former)).await;
+        }
         let Decision {
             mut ticket,
             remaining,
             store,
-        } = protection.limits.take(&id, limit, self.cost).await;
+        } = limits.take(&id, limit, cost).await;
+        let mut taken_under = limit;
         let wait = remaining.wait.to_duration();
         let mut decision = if ticket.is_some() {
             "allowed"
@@ -178,7 +222,7 @@ impl Rule {
             && let Some(grace) = &tier.grace
         {
             let grace_id = tier.grace_id(grace, &id.key);
-            let on_grace = protection.limits.take(&grace_id, grace, self.cost).await;
+            let on_grace = limits.take(&grace_id, grace, cost).await;
             if on_grace.ticket.is_some() {
                 let degraded = HeaderValue::from_static("true");
                 request
@@ -186,6 +230,7 @@ impl Rule {
                     .insert(headers::X_RATELIMIT_DEGRADED, degraded);
                 ticket = on_grace.ticket;
                 id = grace_id;
+                taken_under = grace;
                 decision = "grace";
             }
         }
@@ -195,7 +240,13 @@ impl Rule {
             self.report(request, in_force, left, wait, ticket.is_none());
         }
         if let Some(ticket) = ticket {
-            return Ok(Some((id, ticket)));
+            if !self.counts.is_empty() {
+                let decided_in = Some(&*tier.bucket_name);
+                self.counts
+                    .add(&id.key, decided_in, counted, limits, &mut keep);
+            }
+            keep(id, taken_under, ticket);
+            return Ok(());
         }
         protection.history.record(label, &id.key);
         if self.dry_run {
@@ -203,7 +254,7 @@ impl Rule {
                 .ctx
                 .refusal
                 .get_or_insert_with(|| refusal(&id.key, store.name()));
-            return Ok(None);
+            return Ok(());
         }
         request.ctx.refusal = Some(refusal(&id.key, store.name()));
         request.ctx.answer_headers.push(headers::retry_after(wait));
@@ -214,6 +265,21 @@ impl Rule {
             Box::pin(self.strike(banning, id.key, protection)).await;
         }
         Err(Failure::RateLimited(self.status))
+    }
+
+    /// The outcome of a request that [`Self::admit`] has turned away.
+    pub(super) async fn refuse(
+        &self,
+        failure: Failure,
+        request: &mut Request,
+        next: Next<'_>,
+    ) -> Outcome {
+        match &self.fallback {
+            Some(fallback) if failure.can_fall_back() => {
+                fallback.fall_back(failure, request, next.router).await
+            }
+            _ => Err(failure),
+        }
     }
 
     /// The answer's headers describe the limit that refused, or else the one with the least left.

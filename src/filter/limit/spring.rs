@@ -6,6 +6,7 @@ use std::sync::Arc;
 use http::StatusCode;
 
 use super::args::LimitReader;
+use super::cost::Cost;
 use super::draft::{Draft, LimitContext};
 use super::rule::Absent;
 use super::spring_context::bean_name;
@@ -71,7 +72,7 @@ fn build(args: &Section, context: &BuildContext) -> Option<BuiltFilter> {
         .section("redis-rate-limiter")
         .lenient()
         .or("requestedTokens", 1);
-    let mut draft = draft?.costing(cost, args, "redis-rate-limiter");
+    let mut draft = draft?.costing(Cost::Implied(cost), args, "redis-rate-limiter");
     draft.absent = absent;
     draft.status = status;
     draft.spring_headers = spring.headers.clone();

@@ -8,17 +8,19 @@ use std::time::Duration;
 use smallvec::SmallVec;
 
 use super::Rule;
+use super::cost::{Cost, Metered, StatedCosts};
 use crate::limit::algorithm::AlgorithmKind;
 use crate::limit::{BucketId, Limits, Micros, Ticket};
 use crate::message::memory::{Buffer, Purpose};
-use crate::message::{Around, BoxFuture, Failure, Next, Outcome, Request};
+use crate::message::{Around, BoxFuture, Failure, Filter, Next, Outcome, Request};
 use crate::protection::Protection;
 
 /// How much of its body a request reads while it waits in a leaky bucket.
 const MAX_READ_AHEAD: u64 = 16 << 20;
 
-pub struct Stack {
+struct Stack {
     rules: Vec<Arc<Rule>>,
+    has_stated_cost: bool,
     protection: Arc<Protection>,
 }
 
@@ -36,11 +38,32 @@ impl<L: Borrow<Arc<Limits>>> Drop for Taken<L> {
     }
 }
 
-impl Stack {
-    pub fn new(rules: Vec<Arc<Rule>>, protection: Arc<Protection>) -> Self {
-        Self { rules, protection }
+/// The filter for these limiters. One whose cost comes from the response must be alone.
+pub fn enforcing(rules: Vec<Arc<Rule>>, protection: Arc<Protection>) -> Filter {
+    if let [rule] = &rules[..]
+        && let Cost::Measured(measure) = &rule.pricing
+    {
+        return Filter::around(Metered {
+            rule: rule.clone(),
+            measure: measure.clone(),
+            protection,
+        });
     }
+    let is_stated = |rule: &Arc<Rule>| matches!(rule.pricing, Cost::Stated(_));
+    Filter::around(Stack {
+        has_stated_cost: rules.iter().any(is_stated),
+        rules,
+        protection,
+    })
+}
 
+/// Whether a limiter further on has turned the request away. `was_refused` is what the context said before.
+pub(super) fn is_refused_later(outcome: &Outcome, was_refused: bool, request: &Request) -> bool {
+    outcome.as_ref().is_err_and(|failure| failure.is_refusal())
+        || (!was_refused && request.ctx.was_refused())
+}
+
+impl Stack {
     /// The rules in order, except that one that is sure to refuse goes first. A flood then takes nothing from
     /// the others, and so has nothing to give back through Redis.
     fn in_turn(&self, request: &Request) -> impl Iterator<Item = &Arc<Rule>> + use<'_> {
@@ -65,23 +88,15 @@ impl Around for Stack {
             };
             let mut delay = Micros::ZERO;
             for rule in self.in_turn(request) {
-                match rule.admit(request, &self.protection).await {
-                    Ok(None) => {}
-                    Ok(Some((id, ticket))) => {
-                        if !rule.dry_run {
-                            delay = delay.max(ticket.delay);
-                        }
-                        taken.tickets.push((id, ticket));
+                let admitted = rule.admit(request, &self.protection, rule.cost, |id, _, ticket| {
+                    if !rule.dry_run {
+                        delay = delay.max(ticket.delay);
                     }
-                    Err(failure) => {
-                        drop(taken);
-                        return match &rule.fallback {
-                            Some(fallback) if failure.can_fall_back() => {
-                                fallback.fall_back(failure, request, next.router).await
-                            }
-                            _ => Err(failure),
-                        };
-                    }
+                    taken.tickets.push((id, ticket));
+                });
+                if let Err(failure) = admitted.await {
+                    drop(taken);
+                    return rule.refuse(failure, request, next).await;
                 }
             }
             if delay.is_positive() {
@@ -93,10 +108,14 @@ impl Around for Stack {
                 .drain_filter(|(id, _)| id.kind != AlgorithmKind::Concurrency)
                 .collect();
             let was_refused = request.ctx.was_refused();
+            let mut stated = self
+                .has_stated_cost
+                .then(|| StatedCosts::new(&self.rules, &mut request.ctx));
             let mut outcome = next.run(request).await;
-            let is_refused_later = outcome.as_ref().is_err_and(|failure| failure.is_refusal())
-                || (!was_refused && request.ctx.was_refused());
-            if is_refused_later {
+            if is_refused_later(&outcome, was_refused, request) {
+                if let Some(stated) = &mut stated {
+                    stated.cancel();
+                }
                 for (id, ticket) in &spent {
                     limits.give_back(id, ticket);
                 }

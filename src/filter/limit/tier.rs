@@ -14,7 +14,7 @@ const STEPS: u32 = 10;
 #[derive(Clone)]
 pub struct Tier {
     /// The name that its buckets go by.
-    bucket_name: CompactString,
+    pub bucket_name: CompactString,
     pub full: LabelledLimit,
     pub grace: Option<Limit>,
     /// For an adaptive limiter: the limit at one tenth of its rate, two tenths and so on.
@@ -34,6 +34,11 @@ pub struct TierOptions {
     pub is_adaptive: bool,
 }
 
+/// The `q` of a policy.
+fn quota_of(policy: &str) -> Option<u64> {
+    policy.strip_prefix("q=")?.split(';').next()?.parse().ok()
+}
+
 pub fn label(name: &str, limit: String, policy: &str, dry_run: bool) -> Arc<LimitLabel> {
     let printable =
         percent_encoding::utf8_percent_encode(name, percent_encoding::CONTROLS).to_string();
@@ -47,12 +52,17 @@ pub fn label(name: &str, limit: String, policy: &str, dry_run: bool) -> Arc<Limi
         limit: limit + if dry_run { " (dry run)" } else { "" },
         quoted_name,
         policy_header,
+        quota: quota_of(policy).unwrap_or(0),
     })
 }
 
+/// For an override that has buckets of its own.
+pub fn own_bucket_name(limiter: &str, suffix: &str) -> CompactString {
+    format_compact!("{limiter}~{suffix}")
+}
+
 impl Tier {
-    /// With a `suffix`, it has buckets of its own.
-    pub fn new(name: &str, suffix: Option<&str>, limit: Limit, options: TierOptions) -> Self {
+    pub fn new(name: &str, bucket_name: CompactString, limit: Limit, options: TierOptions) -> Self {
         let labelled = |limit: Limit| LabelledLimit {
             label: label(name, limit.to_string(), &limit.policy(), options.dry_run),
             limit,
@@ -64,10 +74,6 @@ impl Tier {
                 slowed.extend(limit.slowed(factor).map(labelled));
             }
         }
-        let bucket_name = match suffix {
-            Some(suffix) => format_compact!("{name}~{suffix}"),
-            None => name.into(),
-        };
         Self {
             bucket_name,
             grace: options.grace.map(|amount| limit.grace(amount)),

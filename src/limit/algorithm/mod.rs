@@ -181,6 +181,11 @@ pub trait Algorithm: std::fmt::Display + Send + Sync {
         None
     }
 
+    /// Whether it only counts, for a caller who has no limit.
+    fn is_unlimited(&self) -> bool {
+        self.capacity() >= Amount::UNLIMITED
+    }
+
     fn fraction_of(&self, amount: Amount) -> f64 {
         amount / self.capacity().max(Amount::ONE)
     }

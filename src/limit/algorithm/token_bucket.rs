@@ -1,5 +1,5 @@
 //! `burst` at once, refilled continuously. `usage.time` is when the refill goes on.
-//! What is charged beyond `burst`, after an outage, is a debt that puts that time in the future.
+//! What is charged beyond `burst`, after an outage or a response, is a debt that puts that time in the future.
 
 use std::fmt;
 use std::sync::Arc;

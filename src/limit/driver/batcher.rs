@@ -17,13 +17,13 @@ use tokio::time::Instant;
 
 use super::{Limits, script};
 use crate::limit::algorithm::AlgorithmKind;
-use crate::limit::shared::query::KeyReply;
+use crate::limit::shared::query::{KeyQuery, KeyReply};
 use crate::limit::shared::{KeyCall, LEASE_TTL, SLOT_RENEWAL, Urgency};
 use crate::limit::{BucketId, Micros};
 use crate::redis::{CallError, Redis, Server};
 
 /// Keeps a script's turn in Redis under a millisecond.
-const MAX_BATCH: usize = 256;
+pub const MAX_BATCH: usize = 256;
 /// How long a call that nobody waits for is held back, to go with others.
 const BATCH_DELAY: Duration = Duration::from_millis(10);
 /// How long any call is held back by those in flight.
@@ -227,16 +227,25 @@ async fn send(limits: &Limits, redis: &Redis, batch: Batch) -> (Batch, Vec<Optio
         .iter()
         .map(|(id, call)| (id, &call.query))
         .collect();
-    let run = |queries| {
-        let caller = limits.caller(redis, &batch.server);
-        script::run(redis, &batch.server, caller, batch.kind, queries)
-    };
+    let replies = ask(limits, redis, &batch.server, batch.kind, &queries).await;
+    (batch, replies)
+}
+
+/// Runs queries of one kind on one master, in one script where it can.
+pub async fn ask(
+    limits: &Limits,
+    redis: &Redis,
+    server: &Arc<Server>,
+    kind: AlgorithmKind,
+    queries: &[(&BucketId, &KeyQuery)],
+) -> Vec<Option<KeyReply>> {
+    let run = |queries| script::run(redis, server, limits.caller(redis, server), kind, queries);
     let together = if redis.is_sharded() {
         Err(CallError::CrossSlot)
     } else {
-        run(&queries).await
+        run(queries).await
     };
-    let replies = match together {
+    match together {
         Ok(replies) => replies.into_iter().map(Some).collect(),
         Err(CallError::Failed) => vec![None; queries.len()],
         // Each key goes alone, in one pipeline.
@@ -247,8 +256,7 @@ async fn send(limits: &Limits, redis: &Redis, batch: Batch) -> (Batch, Vec<Optio
                 .map(|result| result.ok()?.pop())
                 .collect()
         }
-    };
-    (batch, replies)
+    }
 }
 
 impl Timers {

@@ -5,19 +5,22 @@
 //! | this one | [`Limits`]: takes and gives back, and queues the keys that want a call |
 //! | `batcher`, `script` | sends each thread's calls in batches, and keeps the timers of leases; the bytes of a batch |
 //! | `heartbeat`, `monitor` | probes each master; concludes whether it is back, and whether it has lost data |
+//! | `settle`, `carry` | counts what cannot be refused; adds the counts of single overrides to that of all plans |
 //! | `inspect` | reads and resets a bucket for an operator |
 //! | `saved_quotas`, `save_signals` | quotas on their way to disk and back; what has changed since the last save |
 
 mod batcher;
+mod carry;
 mod heartbeat;
 mod inspect;
 pub mod monitor;
 mod save_signals;
 mod saved_quotas;
 pub mod script;
+mod settle;
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU32, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU32, Ordering};
 use std::time::Duration;
 
 use thread_local::ThreadLocal;
@@ -72,6 +75,10 @@ pub struct Limits {
     nodes: AtomicU32,
     batchers: ThreadLocal<Arc<RedisBatcher>>,
     clock: Arc<dyn Clock>,
+    /// On the steady clock.
+    started: Micros,
+    /// A file on disk had counts under single overrides.
+    has_read_former: AtomicBool,
 }
 
 impl Limits {
@@ -83,6 +90,8 @@ impl Limits {
             node: rand::random::<u64>() >> (u64::BITS - NODE_BITS),
             nodes: AtomicU32::new(1),
             batchers: ThreadLocal::new(),
+            started: clock.now().steady,
+            has_read_former: AtomicBool::new(false),
             clock,
         }
     }
@@ -328,13 +337,18 @@ impl Limits {
         self.queue_where(server, |shared, own| shared.write_back(own, which, now))
     }
 
+    /// Whether no call to Redis is in flight, or queued as urgent.
+    pub fn is_idle(&self) -> bool {
+        self.batchers.iter().all(|batcher| batcher.is_idle())
+    }
+
     /// Hands the leases back and pays the debts, before the node stops.
     pub(crate) async fn release(self: &Arc<Self>) {
         // A call that is in flight in the first round may bring another lease.
         for _ in 0..2 {
             let now = self.now();
             self.queue_where(None, |shared, _| shared.release(now));
-            while !self.batchers.iter().all(|batcher| batcher.is_idle()) {
+            while !self.is_idle() {
                 tokio::time::sleep(Duration::from_millis(2)).await;
             }
         }

@@ -4,6 +4,7 @@
 //! and the one that is left adopts the other's spending.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 
 use ahash::AHashMap;
 use compact_str::CompactString;
@@ -77,6 +78,9 @@ impl ImportedQuotas {
         let mode = limits.outage_mode();
         let mut before = std::mem::take(self);
         for saved in file {
+            if saved.limiter.contains('~') {
+                limits.has_read_former.store(true, Ordering::Relaxed);
+            }
             let terms = saved.terms;
             let limit: Limit = Arc::new(Quota::new(terms.limit, terms.period, terms.timezone));
             for (key, spending) in saved.keys {

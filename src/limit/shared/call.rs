@@ -87,6 +87,9 @@ impl SharedKey {
             query.still_held = self.lease.tokens;
         }
         query.returns = std::mem::take(&mut self.returns);
+        if std::mem::take(&mut self.has_refund) {
+            query.action = Action::Refund;
+        }
         self.add_recovery(&mut query, own, now, redis_now, mode);
         self.calls_in_flight += 1;
         Some(KeyCall {
@@ -158,6 +161,9 @@ impl SharedKey {
             && (reply.granted < call.query.requested || was_overtaken);
         let next_call = if has_misstated_slots || !self.returns.is_empty() {
             self.want_call(Urgency::Now)
+        } else if call.query.paid_total().is_some() && self.owed(now).is_positive() {
+            // More was charged while the payment was on its way.
+            self.want_call(Urgency::Soon)
         } else {
             self.cancel_needless_call(own, now);
             None

@@ -53,20 +53,25 @@
 //!
 //! Each call also says what the node last saw in use, its [`RemoteSnapshot`]. If Redis has lost the key, it starts
 //! again from that.
+//!
+//! `settle` has the costs that are known only after the decision, and `carry` the state of `driver/carry.rs`.
 
 mod call;
+mod carry;
 mod lease;
 mod outage;
 pub mod query;
 mod recovery;
 mod request;
 mod saved;
+mod settle;
 mod share;
 mod snapshot;
 
 use tokio::sync::oneshot;
 
 pub use self::call::KeyCall;
+use self::carry::Carry;
 use self::lease::Lease;
 use self::share::Share;
 use self::snapshot::RemoteSnapshot;
@@ -104,7 +109,7 @@ pub struct SharedKey {
     lease: Lease,
     /// There is one in an outage, and for a while afterwards.
     share: Option<Box<Share>>,
-    /// All that the node has ever admitted in outages.
+    /// Grows by each debt: what the node admits in an outage, or charges with no decision.
     owed_total: Amount,
     /// In the order of their arrival.
     waiters: Vec<Waiter>,
@@ -112,6 +117,10 @@ pub struct SharedKey {
     returns: Vec<Mark>,
     /// The sum of that and of the returns in calls that are in flight.
     returning: Amount,
+    /// Among `returns` is the rest of a quota's reservation.
+    has_refund: bool,
+    /// Only the count that a limiter's plans share has one.
+    carry: Option<Box<Carry>>,
     /// Set while the key is queued for a call.
     call_wanted: Option<Urgency>,
     calls_in_flight: u32,
@@ -204,6 +213,7 @@ impl SharedKey {
     /// In bytes, as the allocator rounds them.
     pub fn size(&self) -> usize {
         let share = self.share.as_deref().map_or(0, Share::size);
-        size_of::<Self>().next_multiple_of(32) + share
+        let carry = self.carry.as_ref().map_or(0, |_| size_of::<Carry>());
+        size_of::<Self>().next_multiple_of(32) + share + carry
     }
 }

@@ -15,6 +15,10 @@ pub enum Action {
     #[default]
     Look = 1,
     Reset = 2,
+    /// As `Take`, where the returns hold the rest of a quota's reservation.
+    Refund = 3,
+    /// Gives a quota `seen` as the total of its former buckets: see `driver/carry.rs`.
+    Carry = 4,
 }
 
 #[derive(Clone, Debug, Default)]

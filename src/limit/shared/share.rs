@@ -179,6 +179,13 @@ impl Share {
         (self.limit.capacity() - snapshot.own - free).at_least_zero()
     }
 
+    /// Adds `amount` whatever is left, and returns the stamp.
+    pub fn add(&mut self, amount: Amount, now: Now) -> Micros {
+        self.age_debt(now);
+        let time = self.advance(now);
+        self.limit.add(&mut self.usage, time, amount)
+    }
+
     pub fn give_back(&mut self, mark: Mark, now: Now) {
         let time = self.advance(now);
         self.limit.remove(&mut self.usage, time, mark);
@@ -197,6 +204,16 @@ impl Share {
 
     pub fn change_debt(&mut self, change: Amount) {
         self.owed = (self.owed + change).at_least_zero();
+    }
+
+    /// Takes up to `amount` off a debt that Redis cannot have heard of. Returns how much that was.
+    pub fn cancel_debt(&mut self, amount: Amount, now: Now) -> Amount {
+        if self.is_paying || self.may_have_paid {
+            return Amount::ZERO;
+        }
+        let cancelled = amount.min(self.owed(now));
+        self.owed -= cancelled;
+        cancelled
     }
 
     /// Redis has been paid all but `rest`.

@@ -30,6 +30,8 @@ pub struct Key {
     receipts: BTreeMap<u64, (Amount, Micros)>,
     /// For a quota: each node's last payment, and when it was made.
     payments: BTreeMap<u64, (Amount, Micros)>,
+    /// For a token bucket: when a debt of more than one bucket is paid off.
+    debt_ends: Micros,
 }
 
 /// The reply to a heartbeat.
@@ -119,7 +121,7 @@ impl Key {
             }
             AlgorithmKind::TokenBucket => {
                 let max_debt = limit.capacity() * Interval(query.parameters[0]);
-                self.usage.time = self.usage.time.min(now + max_debt);
+                self.usage.time = self.usage.time.min((now + max_debt).max(self.debt_ends));
             }
             AlgorithmKind::Concurrency => {
                 self.usage.count = self.held_by_others(node).0 + query.still_held
@@ -206,6 +208,13 @@ impl Key {
                         Err(at) => log.insert(at, Mark { stamp, amount }),
                     }
                     self.usage.count += amount;
+                }
+                AlgorithmKind::TokenBucket => {
+                    limit.add(&mut self.usage, now, amount);
+                    let interval = Interval(limit.parameters(now)[0]);
+                    if self.usage.time > now + limit.capacity() * interval {
+                        self.debt_ends = self.usage.time;
+                    }
                 }
                 _ => {
                     limit.add(&mut self.usage, now, amount);

@@ -4,6 +4,7 @@ mod fallback;
 mod keys;
 mod limits;
 mod overrides;
+mod plans;
 mod queues;
 mod spring;
 
@@ -12,7 +13,7 @@ use std::time::Duration;
 use crate::support::*;
 
 /// Runs `test` on a gateway that keeps its limits in memory, and on one that keeps them in Redis.
-fn in_each_store(yaml: &str, test: impl Fn(&Gateway)) {
+pub fn in_each_store(yaml: &str, test: impl Fn(&Gateway)) {
     test(&Gateway::start(yaml));
     let redis = Redis::start();
     test(&Gateway::start(&(redis.section("") + yaml)));

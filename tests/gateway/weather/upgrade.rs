@@ -122,3 +122,59 @@ fn what_is_stored_has_the_form_that_0_1_0_reads() {
         }
     }
 }
+
+#[test]
+fn quotas_that_0_1_0_keeps_for_each_plan_are_added_up_once_also_while_it_goes_on_counting() {
+    let redis = Redis::start();
+    let store = |limiter: &str, count: f64| {
+        let state = [
+            Timestamp::now().as_microsecond() as f64,
+            count,
+            end_of_month(),
+        ];
+        let key = format!("tidegate:qu:{limiter}:127.0.0.1");
+        send(
+            &redis,
+            redis::cmd("SET")
+                .arg(key)
+                .arg(state.map(f64::to_le_bytes).concat()),
+        );
+    };
+    let of_plan = |plan: &str| format!("api~{}", &blake3::hash(plan.as_bytes()).to_hex()[..8]);
+    store("api", 2.0);
+    store(&of_plan("pro"), 30.0);
+    store(&of_plan("top"), 8.0);
+    let quota = "{name: Quota, args: {limit: 3, period: month, by: 'header:Plan', overrides: {pro: 50, top: 90}}}";
+    let nodes: [_; 2] = fleet(&(redis.section("") + &route("no://op", quota)));
+    let passes =
+        |node: &Gateway, plan: &str| node.get_with("/", &[&format!("Plan: {plan}")]).status == 200;
+    let in_turn = |plan| {
+        (nodes.iter().cycle().take(100))
+            .filter(|node| passes(node, plan))
+            .count()
+    };
+    assert_eq!(in_turn("pro"), 10);
+
+    // It drops the records that it takes for lapsed holders, and adds to its own count of a plan.
+    let state: Vec<u8> = redis.call(&format!("GET {QUOTA_KEY}"));
+    let (records, _) = state[24..].as_chunks::<24>();
+    let is_kept = |record: &&[u8; 24]| f64::from_le_bytes(record[16..].try_into().unwrap()) > 0.0;
+    let kept: Vec<u8> = records.iter().filter(is_kept).flatten().copied().collect();
+    send(
+        &redis,
+        redis::cmd("SET")
+            .arg(QUOTA_KEY)
+            .arg([&state[..24], &kept].concat()),
+    );
+    store(&of_plan("top"), 13.0);
+    until("its further use is carried over", || {
+        assert!(!passes(&nodes[0], "pro"));
+        let state: Vec<u8> = redis.call(&format!("GET {QUOTA_KEY}"));
+        state[8..16] == 55_f64.to_le_bytes()
+    });
+    assert_eq!(in_turn("top"), 35);
+
+    nodes[0].admin("DELETE /api/limits/api/127.0.0.1", "");
+    let newcomer = Gateway::start(&(redis.section("") + &route("no://op", quota)));
+    assert_eq!(admitted(&newcomer, "/", 4), 3);
+}

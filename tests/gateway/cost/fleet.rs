@@ -1,0 +1,152 @@
+//! Reservations on several gateways, while Redis or a gateway goes away.
+
+use std::sync::atomic::{AtomicUsize, Ordering};
+
+use rustix::process::Signal;
+
+use super::model::model;
+use super::*;
+
+const BY_HEADER: &str = "{from: 'header:Cost', reserve: 40}";
+
+fn pair(yaml: &str) -> [Gateway; 2] {
+    let nodes = [(); 2].map(|()| Gateway::start(yaml));
+    for node in &nodes {
+        node.await_metric("tidegate_fleet_nodes", 2.0);
+    }
+    nodes
+}
+
+/// A request that has its reserve, and waits at the backend's gate.
+fn held(gateway: &Gateway, backend: &Backend, cost: u32) -> Connection {
+    let before = backend.seen().len();
+    let mut client = gateway.connect();
+    client.begin("GET /hold", &[&format!("Pay: {cost}")], "");
+    until("the request is held", || backend.seen().len() > before);
+    client
+}
+
+#[test]
+fn two_hundred_parallel_streams_on_two_gateways_never_pass_a_budget() {
+    const BUDGET: usize = 3000;
+    const RESERVE: usize = 20;
+    const COST: usize = 16;
+    let _turn = alone();
+    let redis = Redis::start();
+    let gate = Gate::default();
+    let backend = model(&gate);
+    let cost = format!("{{from: llm-tokens, reserve: {RESERVE}}}");
+    let nodes = pair(&(redis.section("") + &budget(&backend, BUDGET as u64, &cost, ALONE)));
+    let heads = AtomicUsize::new(0);
+    let stream = |node: &Gateway| {
+        let mut client = node.connect();
+        client.begin(
+            "POST /v1/chat/completions",
+            &["Hold: yes"],
+            r#"{"stream":true}"#,
+        );
+        let head = client.read_head().unwrap();
+        heads.fetch_add(1, Ordering::Relaxed);
+        let response = client.read_body(head).unwrap();
+        assert!(response.status == 429 || response.text().ends_with("[DONE]\n\n"));
+    };
+    let two_hundred = |meanwhile: &dyn Fn()| {
+        std::thread::scope(|scope| {
+            for node in nodes.iter().cycle().take(200) {
+                scope.spawn(|| stream(node));
+            }
+            meanwhile();
+        });
+    };
+
+    // None ends before all have been decided, so only reserves stand between them and the budget.
+    two_hundred(&|| {
+        until("all are decided", || heads.load(Ordering::Relaxed) == 200);
+        let open = backend.seen().len();
+        gate.open();
+        assert!(
+            (BUDGET / RESERVE - 5..=BUDGET / RESERVE).contains(&open),
+            "{open}"
+        );
+    });
+    // Now streams end while others begin, until not one more reserve is left.
+    until("the budget is used up", || {
+        two_hundred(&|| {});
+        let spent = backend.seen().len() * COST;
+        assert!(spent <= BUDGET, "{spent}");
+        spent + RESERVE > BUDGET
+    });
+    let spent = backend.seen().len() * COST;
+    let charged = nodes
+        .each_ref()
+        .map(|node| node.metric("tidegate_limiter_cost_total", &[]));
+    assert_eq!(charged[0] + charged[1], spent as f64);
+    await_left(&nodes[0], (BUDGET - spent) as u64);
+}
+
+#[test]
+fn what_is_settled_in_an_outage_reaches_the_fleet_afterwards() {
+    let redis = Redis::start();
+    let gate = Gate::default();
+    let backend = charging(&gate);
+    let [first, second] =
+        pair(&(redis.section("timeout: 1s") + &budget(&backend, 1000, BY_HEADER, ALONE)));
+    let mut before = [5, 70].map(|cost| held(&first, &backend, cost));
+    redis.freeze();
+    assert_eq!([3, 60].map(|cost| pay(&first, cost)), [200; 2]);
+    gate.open();
+    assert_eq!(
+        before.each_mut().map(|client| client.read().status),
+        [200; 2]
+    );
+    redis.thaw();
+    await_left(&second, 1000 - 5 - 70 - 3 - 60);
+}
+
+#[test]
+fn a_reservation_from_an_outage_is_refunded_after_it() {
+    let redis = Redis::start();
+    let gate = Gate::default();
+    let backend = charging(&gate);
+    let [first, second] =
+        pair(&(redis.section("timeout: 1s") + &budget(&backend, 1000, BY_HEADER, ALONE)));
+    redis.freeze();
+    let mut client = held(&first, &backend, 5);
+    redis.thaw();
+    await_left(&second, 960);
+    gate.open();
+    client.read();
+    await_left(&second, 995);
+}
+
+#[test]
+fn a_gateway_that_dies_leaves_its_reserves_charged_and_one_that_restarts_brings_no_old_reserve_back()
+ {
+    let redis = Redis::start();
+    let gate = Gate::default();
+    let backend = charging(&gate);
+    let [mut first, mut second] =
+        pair(&(redis.section("") + &budget(&backend, 99, BY_HEADER, ALONE)));
+    let _lost = held(&first, &backend, 1);
+    let mut client = held(&second, &backend, 2);
+    assert_eq!(left(&first), 19);
+    until("the first has saved what it saw", || {
+        let files = std::fs::read_dir(first.path("data"))
+            .into_iter()
+            .flatten()
+            .flatten();
+        files
+            .filter_map(|file| std::fs::read_to_string(file.path()).ok())
+            .any(|text| text.contains(r#""seen":8"#))
+    });
+    first.signal(Signal::KILL);
+    first.exit_code();
+    gate.open();
+    client.read();
+    await_left(&second, 57);
+    first.restart();
+    assert_eq!(left(&first), 57);
+    second.signal(Signal::TERM);
+    second.restart();
+    assert_eq!(left(&second), 57);
+}
