@@ -23,6 +23,7 @@ lint:
 # `make interop SEED=7` generates other routes and requests, and `make interop RECORD=1` writes the record anew.
 interop: target/spring/gateway.jar target/eureka/server.jar target/config-server/server.jar target/authorization-server/server.jar
 	@scripts/install-tools build interop
+	@scripts/install-model
 	cargo test --locked --test interop -- --test-threads 1 --nocapture $(ONLY)
 
 target/%/server.jar: $(shell find tests/interop/servers -type f)

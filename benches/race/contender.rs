@@ -171,8 +171,10 @@ fn start_redis() -> Result<Server> {
 }
 
 /// Answers 1 KiB. Under `/files/` it has 10 KiB of JSON, 100 KiB and 1 MiB, and under `/chunked/` the same in chunks.
+/// Under `/events/` it answers a POST with a file as an event stream.
 pub fn upstream() -> Result<Running> {
-    let files = "location /files/ { alias ./; types { application/json json; } } location /chunked/ { alias ./; ssi on; ssi_types *; }";
+    let files = "location /files/ { alias ./; types { application/json json; } } location /chunked/ { alias ./; ssi on; ssi_types *; } \
+        location /events/ { alias ./; default_type text/event-stream; error_page 405 =200 $uri; }";
     let places = format!(
         "listen 127.0.0.2:@PORT@; client_max_body_size 0; location / {{ return 200 '{}'; }} {files}",
         "x".repeat(1024)

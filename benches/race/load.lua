@@ -1,14 +1,15 @@
 -- wrk's requests. Arguments: a path with %d for a number, how many numbers, how many API keys, how many user agents,
--- the size of a body, 1 to send it in chunks, and further header lines. A Host line among those has a %d too.
 -- If there is a file at $HEADER_LINES, each request also gets one of its lines.
+-- the size of a body, 1 to send it in chunks, further header lines, and a body of JSON in place of that size.
+-- A Host line among the headers has a %d too.
 
 local template, path, paths, keys, agents, more, body
 local lines = {}
 
 function init(args)
   path, paths, keys, agents = args[1], tonumber(args[2]), tonumber(args[3]), tonumber(args[4])
-  local size = tonumber(args[5])
-  more, body = args[7] or '', string.rep('x', size)
+  more, body = args[7] or '', string.rep('x', tonumber(args[5])) .. (args[8] or '')
+  local size = #body
   if args[6] == '1' then
     more = more .. 'Transfer-Encoding: chunked\r\n'
     body = ('400\r\n' .. body:sub(1, 1024) .. '\r\n'):rep(size / 1024) .. '0\r\n\r\n'

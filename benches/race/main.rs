@@ -5,6 +5,7 @@ mod campaigns;
 mod chores;
 mod consumers;
 mod contender;
+mod cost;
 mod filters;
 mod footprint;
 mod links;
@@ -55,6 +56,7 @@ fn main() -> Result<()> {
         .into_iter()
         .chain(scripts::races(upstream.port))
         .chain(login::races(upstream.port))
+        .chain([cost::race(&upstream)?])
         .chain(protocols::races(upstream.port)?)
         .chain(consumers::races(upstream.port))
         .chain(links::races());
@@ -190,6 +192,7 @@ fn load(race: &Race, contender: &Running, seconds: u32) -> Result<(f64, f64, f64
         .args([race.paths, race.keys, race.agents].map(|count| count.to_string()))
         .args([race.upload, race.is_chunked.into()].map(|number| number.to_string()))
         .arg(&race.header)
+        .arg(race.json)
         .output()?;
     let output = String::from_utf8_lossy(&output.stdout);
     let numbers = output

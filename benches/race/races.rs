@@ -23,6 +23,8 @@ pub struct Race {
     /// A POST of this many bytes, if any. With `is_chunked` it goes in chunks of 1 KiB.
     pub upload: u32,
     pub is_chunked: bool,
+    /// A POST of this body, if any.
+    pub json: &'static str,
     /// One of many: it gets fewer, shorter rounds.
     pub is_brief: bool,
     /// How long after the load Tidegate may still have work to do.
@@ -44,6 +46,7 @@ impl Race {
             header: String::new(),
             upload: 0,
             is_chunked: false,
+            json: "",
             is_brief: false,
             settle: Duration::ZERO,
         }

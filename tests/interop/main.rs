@@ -1,4 +1,5 @@
-//! `make interop`: Tidegate beside the real Spring Cloud Gateway, Eureka, Config Server and Authorization Server.
+//! `make interop`: Tidegate beside the real Spring Cloud Gateway, Eureka, Config Server and Authorization Server, and in
+//! front of a language model.
 
 #![allow(clippy::unwrap_used)]
 
@@ -7,6 +8,7 @@ mod eureka;
 mod gateways;
 mod generator;
 mod java;
+mod llm;
 mod login;
 // Reading the record is left to `replay.rs`.
 #[allow(dead_code)]

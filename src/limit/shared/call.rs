@@ -118,7 +118,14 @@ impl SharedKey {
             }
             self.return_to_redis(unused);
         }
-        Some(renewal.wanted)
+        // A lease that cannot cover one such request would only keep tokens from the others.
+        let cost = self.waiters.last().map(|waiter| waiter.claim.mark.amount);
+        let is_useless = cost.is_some_and(|cost| cost > Amount::ONE && cost > own.limit.leasable());
+        Some(if is_useless {
+            Amount::ZERO
+        } else {
+            renewal.wanted
+        })
     }
 
     fn end_call(&mut self, call: &KeyCall) {

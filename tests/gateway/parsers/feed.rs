@@ -26,6 +26,13 @@ pub const PARSERS: [(&[&str], Parser); 7] = [
     ),
     (
         &[
+            r#"{"stream":true,"n":2,"stream_options":{"a":1},"choices":[{"finish_reason":null}],"usage":{"total_tokens":7}}"#,
+            "event: a\r\ndata: {\"choices\":[{\"a\":\"é\\\"\"}], \"usage\":null}\r\n\r\ndata: {\"usage\":{\"input_tokens\":3},\"b\":1}\n\ndata: [DONE]\n\n",
+        ],
+        model_call,
+    ),
+    (
+        &[
             "Path=/a/{id:[0-9]+}/*.{ext}/{*rest}\n/a/1/b.c/d",
             "Host=**.{tenant}.exa?ple.com:80\n/",
             "Query=a, (?<=b)c\\d{2}\n/?a=c",
@@ -89,6 +96,44 @@ fn rate_and_key(input: &[u8]) {
     );
     for spec in text.parse::<KeySpec>().iter() {
         spec.meanings(&text);
+    }
+}
+
+/// The input is a request to a model, and then its response, whole and as a stream.
+fn model_call(input: &[u8]) {
+    use tidegate::{
+        Around, BoxFuture, BuiltFilter, FilterFactory, Next, Outcome, Response, Role, Shortcut,
+    };
+
+    thread_local!(static ANSWER: std::cell::RefCell<(&'static str, Vec<u8>)> = Default::default());
+    struct Model;
+    impl Around for Model {
+        fn call<'a>(&'a self, _: &'a mut Request, _: Next<'a>) -> BoxFuture<'a, Outcome> {
+            let (kind, body) = ANSWER.take();
+            let kind = http::HeaderValue::from_static(kind);
+            Box::pin(async { Ok(Response::with_body(http::StatusCode::OK, kind, body)) })
+        }
+    }
+    const MODEL: FilterFactory = FilterFactory {
+        name: "Model",
+        summary: "",
+        example: "Model",
+        role: Role::Responds,
+        shortcut: Shortcut::InOrder(&[]),
+        build: |_, _| BuiltFilter::around(Model),
+    };
+    let quota = "{name: Quota, args: {limit: 9, period: day, dry-run: true, cost: llm-tokens}}";
+    let file =
+        format!("routes: [{{uri: 'no://op', predicates: [Path=/**], filters: [{quota}, Model]}}]");
+    let mut gateway = tidegate::Builder::new().filter(MODEL).test(&file).unwrap();
+    let streamed = br#"{"stream":true}"#;
+    for (asked, kind) in [(input, "application/json"), (streamed, "text/event-stream")] {
+        ANSWER.set((kind, input.to_vec()));
+        let request = http::Request::post("/completions").body(asked.to_vec());
+        let response = gateway.send(request.unwrap()).response;
+        let can_be_edited =
+            kind == "text/event-stream" && input.windows(5).any(|word| word == b"usage");
+        assert!(can_be_edited || response.body() == input);
     }
 }
 

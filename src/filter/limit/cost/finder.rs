@@ -214,3 +214,60 @@ fn unquoted(name: &[u8]) -> std::borrow::Cow<'_, [u8]> {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+    use proptest::test_runner::{Config, RngSeed, TestRunner};
+    use serde_json::Value;
+
+    use super::*;
+
+    fn any_json() -> impl Strategy<Value = Value> {
+        let leaf = prop_oneof![
+            Just(Value::Null),
+            (0..99_u8).prop_map(Value::from),
+            r#"[a\\"{}\[\],:é]{0,5}"#.prop_map(Value::from),
+        ];
+        leaf.prop_recursive(4, 40, 4, |inner| {
+            let members = prop::collection::vec((r#"[ab0"]"#, inner.clone()), 0..4);
+            prop_oneof![
+                1 => prop::collection::vec(inner, 0..4).prop_map(Value::from),
+                3 => members.prop_map(Value::from_iter),
+            ]
+        })
+    }
+
+    #[test]
+    fn it_finds_what_a_whole_parse_finds_however_the_text_is_cut() {
+        let texts = ["a.a", "a.b.0", "b", "0.1"];
+        let config = Config {
+            cases: 3000,
+            rng_seed: RngSeed::Fixed(1),
+            failure_persistence: None,
+            ..Config::default()
+        };
+        let cases = (any_json(), any::<bool>(), 1..30_usize);
+        let result = TestRunner::new(config).run(&cases, |(json, is_pretty, size)| {
+            let text = if is_pretty {
+                format!("{json:#}")
+            } else {
+                json.to_string()
+            };
+            let mut finder = Finder::new(Paths::parse(&texts).unwrap());
+            let mut found = [const { None::<Value> }; 4];
+            for piece in text.as_bytes().chunks(size) {
+                finder.read(piece, |path, value| {
+                    found[path] = serde_json::from_slice(value).ok()
+                });
+            }
+            let at = |path: &str| {
+                json.pointer(&format!("/{}", path.replace('.', "/")))
+                    .cloned()
+            };
+            prop_assert_eq!(found, texts.map(at), "{}", text);
+            Ok(())
+        });
+        result.unwrap();
+    }
+}
