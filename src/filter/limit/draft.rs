@@ -214,6 +214,10 @@ impl Draft {
         };
         let counts = Counts::new(&name, &self.limit, &self.overrides);
         let are_plans = self.overrides.are_plans;
+        let can_be_plans = self.overrides.by().is_some_and(KeySpec::can_be_plan);
+        if can_be_plans && !are_plans && self.limit.kind() == AlgorithmKind::Quota {
+            context.file.protection.limits.expect_former_counts();
+        }
         let tier = |limit, suffix: Option<&str>| {
             let bucket_name = match suffix {
                 Some(suffix) => (counts.name_for(&limit).filter(|_| are_plans))

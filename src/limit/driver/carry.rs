@@ -21,15 +21,16 @@ const MIN_PAUSE: Micros = Micros::from_secs(2.0);
 const MAX_PAUSE: Micros = Micros::from_secs(10.0);
 
 impl Limits {
+    /// From now on memory may hold former buckets: a file on disk had some, or a reload may join overrides that are apart.
+    pub fn expect_former_counts(&self) {
+        self.may_have_former.store(true, Ordering::Relaxed);
+    }
+
     /// Whether the caller must run [`Self::carry_over`] before it takes from the bucket.
     pub fn is_carry_due(&self, id: &BucketId) -> bool {
         let store = self.mode(id).store;
         if store == DecidedBy::Memory {
-            let is_unused = self
-                .memory
-                .with_existing(id, |entry| entry.own.usage.count.is_zero());
-            return id.kind == AlgorithmKind::Quota
-                && (is_unused != Some(false) || self.has_read_former.load(Ordering::Relaxed));
+            return id.kind == AlgorithmKind::Quota && self.may_have_former.load(Ordering::Relaxed);
         }
         let now = self.now().steady;
         let is_due = self.with_shared(id, |shared, _| {

@@ -77,8 +77,8 @@ pub struct Limits {
     clock: Arc<dyn Clock>,
     /// On the steady clock.
     started: Micros,
-    /// A file on disk had counts under single overrides.
-    has_read_former: AtomicBool,
+    /// See [`Self::expect_former_counts`].
+    may_have_former: AtomicBool,
 }
 
 impl Limits {
@@ -91,7 +91,7 @@ impl Limits {
             nodes: AtomicU32::new(1),
             batchers: ThreadLocal::new(),
             started: clock.now().steady,
-            has_read_former: AtomicBool::new(false),
+            may_have_former: AtomicBool::new(false),
             clock,
         }
     }

@@ -4,7 +4,6 @@
 //! and the one that is left adopts the other's spending.
 
 use std::sync::Arc;
-use std::sync::atomic::Ordering;
 
 use ahash::AHashMap;
 use compact_str::CompactString;
@@ -79,7 +78,7 @@ impl ImportedQuotas {
         let mut before = std::mem::take(self);
         for saved in file {
             if saved.limiter.contains('~') {
-                limits.has_read_former.store(true, Ordering::Relaxed);
+                limits.expect_former_counts();
             }
             let terms = saved.terms;
             let limit: Limit = Arc::new(Quota::new(terms.limit, terms.period, terms.timezone));

@@ -260,3 +260,26 @@ fn with_no_reserve_the_requests_size_and_maximum_are_reserved() {
     );
     assert_eq!(left(&gateway), expected);
 }
+
+#[test]
+fn a_refused_callers_fallback_shows_no_usage_and_a_fixed_reserve_refuses_before_the_body_is_read() {
+    let backend = model(&Gate::default());
+    let yaml = format!(
+        "routes:
+- {{id: cheap, uri: '{backend}', predicates: [Path=/cheap]}}
+- {{id: estimated, uri: '{backend}', predicates: [Path={CHAT}], filters: [{{name: Quota, args: {{limit: 5, period: month, cost: llm-tokens, fallbackUri: 'forward:/cheap'}}}}]}}
+- {{id: fixed, uri: '{backend}', predicates: [Path=/fixed], filters: [{{name: Quota, args: {{limit: 500, period: month, cost: {RESERVING}}}}}]}}"
+    );
+    let gateway = Gateway::start(&yaml);
+    let response = post(&gateway, CHAT, &[], STREAMED).read();
+    assert_eq!(backend.last().target(), "/cheap");
+    assert_eq!(response.text(), events(CHAT, false).concat());
+
+    assert_eq!(post(&gateway, "/fixed", &[], STREAMED).read().status, 200);
+    assert_eq!(
+        post(&gateway, "/fixed", &["Content-Length: 9000"], "{")
+            .read()
+            .status,
+        429
+    );
+}

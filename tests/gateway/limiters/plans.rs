@@ -117,6 +117,21 @@ fn counts_that_were_kept_apart_are_carried_over_after_a_restart() {
 }
 
 #[test]
+fn counts_that_were_kept_apart_in_memory_are_joined_by_a_reload() {
+    let file = |apart: bool| {
+        let args = format!("limit: 3, period: month, count-apart: {apart}, overrides: {{pro: 9}}");
+        format!("routes:\n{}", limiter("quota", "Quota", &args))
+    };
+    let gateway = Gateway::start(&file(true));
+    assert_eq!(
+        ["free", "pro"].map(|plan| admitted(&gateway, "/quota", plan, 2)),
+        [2, 2]
+    );
+    gateway.reload(&file(false));
+    assert_eq!(admitted(&gateway, "/quota", "pro", 9), 5);
+}
+
+#[test]
 fn check_reports_a_plan_that_no_override_names() {
     let output = |overrides: &str| {
         let keys = "{name: ApiKey, args: {keys: [{name: ann, key: anns-secret-key, plan: premum}, {name: bob, key: bobs-secret-key, plan: free}]}}";

@@ -1,6 +1,6 @@
 //! Feeds any bytes to each parser of our own, and checks what must hold whatever they are. The fuzzer uses it too.
 
-use std::sync::{Arc, LazyLock};
+use std::sync::{Arc, LazyLock, Mutex};
 
 use futures_util::FutureExt;
 use tidegate::internals::api_error::ApiError;
@@ -105,11 +105,11 @@ fn model_call(input: &[u8]) {
         Around, BoxFuture, BuiltFilter, FilterFactory, Next, Outcome, Response, Role, Shortcut,
     };
 
-    thread_local!(static ANSWER: std::cell::RefCell<(&'static str, Vec<u8>)> = Default::default());
+    static ANSWER: Mutex<(&str, Vec<u8>)> = Mutex::new(("", Vec::new()));
     struct Model;
     impl Around for Model {
         fn call<'a>(&'a self, _: &'a mut Request, _: Next<'a>) -> BoxFuture<'a, Outcome> {
-            let (kind, body) = ANSWER.take();
+            let (kind, body) = ANSWER.lock().unwrap().clone();
             let kind = http::HeaderValue::from_static(kind);
             Box::pin(async { Ok(Response::with_body(http::StatusCode::OK, kind, body)) })
         }
@@ -128,7 +128,7 @@ fn model_call(input: &[u8]) {
     let mut gateway = tidegate::Builder::new().filter(MODEL).test(&file).unwrap();
     let streamed = br#"{"stream":true}"#;
     for (asked, kind) in [(input, "application/json"), (streamed, "text/event-stream")] {
-        ANSWER.set((kind, input.to_vec()));
+        *ANSWER.lock().unwrap() = (kind, input.to_vec());
         let request = http::Request::post("/completions").body(asked.to_vec());
         let response = gateway.send(request.unwrap()).response;
         let can_be_edited =

@@ -43,7 +43,7 @@ pub struct Bill {
     record: Record,
     limits: Arc<Limits>,
     reservations: Reservations,
-    /// At first the reserve.
+    /// What it pays if it ends now.
     pub due: u64,
 }
 
@@ -54,14 +54,13 @@ impl Bill {
         rule: &Arc<Rule>,
         limits: &Arc<Limits>,
         reservations: Reservations,
-        reserve: u64,
         ctx: &mut Context,
     ) -> Self {
         Self {
             record: Record::new(rule, ctx),
             limits: limits.clone(),
             reservations,
-            due: reserve,
+            due: 0,
         }
     }
 }

@@ -45,53 +45,83 @@ impl Metered {
         }
         llm::prepare(request, max_size).await
     }
+
+    async fn reserve(&self, request: &mut Request, amount: u64) -> Result<Bill, Failure> {
+        let mut reservations = Reservations::new();
+        let admitted = self.rule.admit(
+            request,
+            &self.protection,
+            Amount(amount as f64),
+            |id, limit, ticket| reservations.push((id, limit.clone(), ticket)),
+        );
+        admitted.await?;
+        let limits = &self.protection.limits;
+        Ok(Bill::new(
+            &self.rule,
+            limits,
+            reservations,
+            &mut request.ctx,
+        ))
+    }
+
+    /// Runs the rest of the route, and hands the bill to the response.
+    async fn run(
+        &self,
+        request: &mut Request,
+        next: Next<'_>,
+        mut bill: Bill,
+        call: &Call,
+    ) -> Outcome {
+        let was_refused = request.ctx.was_refused();
+        let had_fallen_back = request.ctx.fallback_cause.is_some();
+        let is_head = request.method == Method::HEAD;
+        let mut outcome = next.run(request).await;
+        let is_refused = is_refused_later(&outcome, was_refused, request);
+        match &mut outcome {
+            Err(Failure::ClientGone) => {}
+            Ok(response) if !is_refused => {
+                let settlement = Settlement {
+                    bill,
+                    meter: Meter::new(&self.measure.source, call, response),
+                    is_complete: false,
+                    is_fallback: request.ctx.fallback_cause.is_some() && !had_fallen_back,
+                };
+                settlement.follow(&mut response.body, is_head);
+            }
+            _ => bill.due = 0,
+        }
+        outcome
+    }
 }
 
 impl Around for Metered {
     fn call<'a>(&'a self, request: &'a mut Request, next: Next<'a>) -> BoxFuture<'a, Outcome> {
         Box::pin(async move {
             let rule = &self.rule;
-            let call = self.prepare(request).await?;
+            // With a fixed reserve, a request that is refused need not be read.
+            let mut call = Call::default();
             let reserve = match self.measure.reserve {
                 Some(reserve) => reserve.get().into(),
-                None => call.estimate(rule.base.full.limit.capacity()),
-            };
-            let mut reservations = Reservations::new();
-            let admitted = rule.admit(
-                request,
-                &self.protection,
-                Amount(reserve as f64),
-                |id, limit, ticket| reservations.push((id, limit.clone(), ticket)),
-            );
-            if let Err(failure) = admitted.await {
-                return rule.refuse(failure, request, next).await;
-            }
-            let limits = &self.protection.limits;
-            let mut bill = Bill::new(rule, limits, reservations, reserve, &mut request.ctx);
-
-            let was_refused = request.ctx.was_refused();
-            let had_fallen_back = request.ctx.fallback_cause.is_some();
-            let is_head = request.method == Method::HEAD;
-            let mut outcome = next.run(request).await;
-            let is_refused = is_refused_later(&outcome, was_refused, request);
-            match &mut outcome {
-                Err(Failure::ClientGone) => {}
-                Ok(response) if !is_refused => {
-                    let has_fallen_back = request.ctx.fallback_cause.is_some() && !had_fallen_back;
-                    let settlement = Settlement {
-                        bill,
-                        meter: Meter::new(&self.measure.source, &call, response),
-                        is_complete: false,
-                        is_fallback: has_fallen_back,
-                    };
-                    settlement.follow(&mut response.body, is_head);
-                    if call.hides_usage {
-                        llm::hide_usage(response);
-                    }
+                None => {
+                    call = self.prepare(request).await?;
+                    call.estimate(rule.base.full.limit.capacity())
                 }
-                _ => bill.due = 0,
+            };
+            let mut response = match self.reserve(request, reserve).await {
+                Ok(mut bill) => {
+                    if self.measure.reserve.is_some() {
+                        call = self.prepare(request).await?;
+                    }
+                    bill.due = reserve;
+                    self.run(request, next, bill, &call).await?
+                }
+                Err(failure) => rule.refuse(failure, request, next).await?,
+            };
+            // A fallback has had the same request, so its stream has the usage too.
+            if call.hides_usage {
+                llm::hide_usage(&mut response);
             }
-            outcome
+            Ok(response)
         })
     }
 }
