@@ -58,10 +58,19 @@ enum Stage {
 #[derive(Clone)]
 struct Guard {
     filter: Filter,
-    /// It lets requests with no credential through.
-    is_optional: bool,
+    strangers: Strangers,
     /// It is the same on every route.
     is_shareable: bool,
+}
+
+/// What a guard does with requests that have no credential.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Strangers {
+    Refused,
+    /// As with `except`, or where it cannot be told.
+    SomePass,
+    /// As with `optional`.
+    Pass,
 }
 
 /// The filters that run after all others, in this order.
@@ -89,18 +98,14 @@ impl BuiltFilter {
 
     /// A guard that marks responses as private itself, and is the same on every route. As a default filter it is built once.
     pub(crate) fn guard(filter: Filter) -> Self {
-        Self(Stage::Guard(Guard {
-            filter,
-            is_optional: false,
-            is_shareable: true,
-        }))
+        Self::authenticating(filter, Strangers::SomePass)
     }
 
-    /// A guard that lets requests with no credential through.
-    pub(crate) fn optional_guard(filter: Filter) -> Self {
+    /// Such a guard, of which it is known whom it turns away.
+    fn authenticating(filter: Filter, strangers: Strangers) -> Self {
         Self(Stage::Guard(Guard {
             filter,
-            is_optional: true,
+            strangers,
             is_shareable: true,
         }))
     }
@@ -136,8 +141,11 @@ impl BuiltFilter {
         }
     }
 
-    pub(crate) fn is_optional(&self) -> bool {
-        matches!(&self.0, Stage::Guard(guard) if guard.is_optional)
+    pub(crate) fn strangers(&self) -> Strangers {
+        match &self.0 {
+            Stage::Guard(guard) => guard.strangers,
+            _ => Strangers::SomePass,
+        }
     }
 
     fn place(&self) -> Option<Place> {

@@ -9,9 +9,9 @@ use super::description::Description;
 use super::target::{self, TargetContext, basic};
 use super::{Catalog, Route, Runtime, unknown};
 use crate::config::{Call, Report, RouteSpec, Routes, Section, suggest};
-use crate::filter::authorize::RoutePaths;
+use crate::filter::authorize::Arrivals;
 use crate::filter::cors::Cors;
-use crate::filter::{self, BuildContext, BuiltFilter, LoadContext, Role, RouteFilter};
+use crate::filter::{self, BuildContext, BuiltFilter, LoadContext, Role, RouteFilter, Strangers};
 use crate::links::Policy;
 use crate::message::{Filter, Target};
 use crate::predicate::{self, Predicate};
@@ -63,10 +63,21 @@ impl RouteBuilder<'_> {
 
         let calls = self.filters_in_order(spec);
         self.check_authorization_order(&calls);
-        let filters: Vec<_> = calls
-            .iter()
-            .filter_map(|call| self.filter(*call, &predicates, &context))
-            .collect();
+        let mut filters = Vec::new();
+        for call in &calls {
+            if call.role == Role::Authorizes {
+                // The rules of a default filter are for other routes too.
+                let predicates = if call.is_default {
+                    &[]
+                } else {
+                    &predicates[..]
+                };
+                context
+                    .route_build_state()
+                    .replace(Arrivals::of(predicates, &filters));
+            }
+            filters.extend(self.filter(*call, &context));
+        }
         let is_guarded = turns_strangers_away(&filters);
         let chains = filter::assemble(filters, &context);
         let target = self.target(&context, is_guarded);
@@ -147,19 +158,7 @@ impl RouteBuilder<'_> {
         }
     }
 
-    fn filter(
-        &self,
-        call: FilterCall,
-        predicates: &[Box<dyn Predicate>],
-        context: &BuildContext,
-    ) -> Option<RouteFilter> {
-        if call.role == Role::Authorizes {
-            // The rules of a default filter are for other routes too.
-            let predicates = if call.is_default { &[] } else { predicates };
-            context
-                .route_build_state()
-                .replace(RoutePaths::of(predicates));
-        }
+    fn filter(&self, call: FilterCall, context: &BuildContext) -> Option<RouteFilter> {
         let built = if call.is_default {
             self.build_default_filter(call.call, context)
         } else {
@@ -252,7 +251,7 @@ impl RouteBuilder<'_> {
 fn turns_strangers_away(filters: &[RouteFilter]) -> bool {
     let has_rules = filters.iter().any(|filter| filter.role == Role::Authorizes);
     let mut authenticators = filters.iter().filter(|filter| filter.role.authenticates());
-    authenticators.any(|filter| has_rules || !filter.built.is_optional())
+    authenticators.any(|filter| has_rules || filter.built.strangers() != Strangers::Pass)
 }
 
 pub struct PredicateBuilder<'a> {

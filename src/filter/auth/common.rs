@@ -6,7 +6,7 @@ use http::{HeaderName, HeaderValue};
 
 use crate::config::{Section, try_any};
 use crate::filter::header::Writable;
-use crate::filter::{BuildContext, BuiltFilter};
+use crate::filter::{BuildContext, BuiltFilter, Strangers};
 use crate::message::{Context, Failure, Filter, Principal, Request, headers, path};
 use crate::predicate::path::PathPattern;
 
@@ -52,11 +52,14 @@ impl Common {
 
     /// Makes the filter that holds these arguments. An optional one does not by itself close its route to strangers.
     pub fn into_guard(self, make: impl FnOnce(Self) -> Filter) -> BuiltFilter {
-        if self.is_optional {
-            BuiltFilter::optional_guard(make(self))
+        let strangers = if self.is_optional {
+            Strangers::Pass
+        } else if self.except.is_empty() {
+            Strangers::Refused
         } else {
-            BuiltFilter::guard(make(self))
-        }
+            Strangers::SomePass
+        };
+        BuiltFilter::authenticating(make(self), strangers)
     }
 
     /// Tells the upstream, and the filters that follow, who is calling.

@@ -1,15 +1,21 @@
-//! Reports the rules of `Authorize` that can never match.
+//! Reports the rules of `Authorize` that cannot do what they say.
 
 use super::rule::{Rule, RulePath};
 use crate::config::Report;
+use crate::filter::{RouteFilter, Strangers};
 use crate::predicate::{Clue, Predicate};
 
-/// The leading segments of each `Path` pattern of a route. Empty where any path may come.
+/// The requests that can reach the filter.
 #[derive(Default)]
-pub struct RoutePaths(Vec<Vec<Option<String>>>);
+pub struct Arrivals {
+    /// The leading segments of each `Path` pattern of the route. Empty where any path may come.
+    paths: Vec<Vec<Option<String>>>,
+    are_all_authenticated: bool,
+}
 
-impl RoutePaths {
-    pub fn of(predicates: &[Box<dyn Predicate>]) -> Self {
+impl Arrivals {
+    /// `earlier` are the filters before it.
+    pub fn of(predicates: &[Box<dyn Predicate>], earlier: &[RouteFilter]) -> Self {
         let mut shapes = Vec::new();
         for clue in predicates.iter().filter_map(|predicate| predicate.clue()) {
             if let Clue::Paths(paths) = clue {
@@ -20,7 +26,12 @@ impl RoutePaths {
             let segments = shape.into_iter();
             segments.map(|text| text.map(str::to_owned)).collect()
         };
-        Self(shapes.into_iter().map(owned).collect())
+        let refuses_strangers =
+            |filter: &RouteFilter| filter.built.strangers() == Strangers::Refused;
+        Self {
+            paths: shapes.into_iter().map(owned).collect(),
+            are_all_authenticated: earlier.iter().any(refuses_strangers),
+        }
     }
 
     fn may_bring(&self, path: &RulePath) -> bool {
@@ -31,11 +42,11 @@ impl RoutePaths {
                 _ => true,
             })
         };
-        self.0.is_empty() || self.0.iter().any(agrees)
+        self.paths.is_empty() || self.paths.iter().any(agrees)
     }
 }
 
-pub fn check(rules: &[Rule], route: &RoutePaths, report: &Report) {
+pub fn check(rules: &[Rule], arrivals: &Arrivals, report: &Report) {
     for (position, rule) in rules.iter().enumerate() {
         let start = format!("Authorize rule {} can never match", position + 1);
         if let Some(earlier) = hidden_by(rule, &rules[..position]) {
@@ -46,7 +57,8 @@ pub fn check(rules: &[Rule], route: &RoutePaths, report: &Report) {
                     format!("{start}, since rule {number} takes its requests first"),
                 )
                 .hint(format!("move it above rule {number}, or remove it"));
-        } else if !rule.paths.is_empty() && !rule.paths.iter().any(|path| route.may_bring(path)) {
+        } else if !rule.paths.is_empty() && !rule.paths.iter().any(|path| arrivals.may_bring(path))
+        {
             // Only a warning, since several routes may share one list by a YAML anchor.
             report
                 .warning(
@@ -56,6 +68,14 @@ pub fn check(rules: &[Rule], route: &RoutePaths, report: &Report) {
                 .hint(
                     "write the path as the client sends it, before StripPrefix or any other change",
                 );
+        } else if rule.requirement.allows_anyone() && arrivals.are_all_authenticated {
+            let message = format!(
+                "Authorize rule {} allows anyone, but a filter before it refuses callers with no credential",
+                position + 1
+            );
+            report
+                .warning(rule.line, message)
+                .hint("give that filter `optional: true`, or write `allow: authenticated`");
         }
     }
 }

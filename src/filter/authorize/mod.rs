@@ -13,7 +13,7 @@ mod requirement;
 mod rule;
 
 use self::index::Index;
-pub use self::lint::RoutePaths;
+pub use self::lint::Arrivals;
 use self::requirement::{Lack, Requirement};
 use self::rule::{Reading, Rule};
 use super::auth::CallerUnknown;

@@ -155,6 +155,10 @@ impl Requirement {
         Some(requirement)
     }
 
+    pub fn allows_anyone(&self) -> bool {
+        self.allow == Allow::Anyone
+    }
+
     pub fn variables(&self) -> impl Iterator<Item = &str> {
         let values = self.claims.iter().flat_map(|(_, values)| values);
         values.flat_map(Template::holes)

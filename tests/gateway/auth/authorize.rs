@@ -212,6 +212,13 @@ fn check_reports_rules_that_cannot_work() {
         "{}",
         output.text
     );
+    assert!(!output.text.contains("allows anyone"), "{}", output.text);
+    let output = offline(&stripped.replace("optional: true", ""), &["check"]);
+    assert!(
+        output.text.contains("rule 2 allows anyone, but"),
+        "{}",
+        output.text
+    );
 }
 
 #[test]

@@ -43,6 +43,7 @@ pub const PARSERS: [(&[&str], Parser); 7] = [
         &[
             "RewritePath=/(?<a>.*), /$\\{a}/$1\n/a/b?c",
             "SetPath=/{id}/x\n/a",
+            "RedirectTo=302, https://{id}.a.example{id}/b?c={id}#d, true\n/a%2F?e",
             "'TokenBucket=5/s, 9, ip|path'\n/a",
             "Retry=2, BAD_GATEWAY, GET, 1ms\n/a",
         ],
@@ -51,6 +52,7 @@ pub const PARSERS: [(&[&str], Parser); 7] = [
     (
         &[
             "x-a: &a {b: [1, '${C:${d}}']}\nroutes[0].uri: no://op\nroutes[0].predicates: [Path=/]\nserver: {<<: *a}\n---\nspring.config.activate.on-profile: a & !(b | c)",
+            "acknowledge: [Authorize]\nroutes: [{uri: 'no://op', predicates: [Path=/a/**], filters: [{name: Authorize, args: {rules: [{path: ['/a/{t}/É*/', /**/b], methods: GET, claims: {c: '{t}'}}, {path: /a/b, allow: nobody}]}}]}]",
         ],
         file,
     ),
