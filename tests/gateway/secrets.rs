@@ -432,7 +432,7 @@ fn no_example_holds_a_working_secret() {
     texts.push(("reference".to_owned(), run(root, &["reference"]).text));
     let working = fancy_regex::Regex::new(concat!(
         r"\$\{\w*(TOKEN|PASSWORD|SECRET|KEY):[^}]",
-        r#"|\b(token|password|secret): ["']?\w"#,
+        r#"|\b(token|password|secret): ["']?(?!header:)\w"#,
         r#"|keys: \[\{[^}]*key: ["']?\w"#,
         r"|://\w*:(?!\$|(?i:password)@)[^@\s/]+@",
     ))

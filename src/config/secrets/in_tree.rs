@@ -113,6 +113,13 @@ fn is_key_material(value: &Node) -> bool {
     })
 }
 
+/// Such as `header:Authorization|cookie:at`, which says where a client puts its token.
+fn names_places(value: &Node) -> bool {
+    value
+        .text()
+        .is_some_and(|text| text.value.contains(':') && text.value.parse::<KeySpec>().is_ok())
+}
+
 /// What `entry` holds, in a map that holds `outer`.
 fn holds_of(entry: &Entry, map: &[Entry], outer: Holds, path: &[&str]) -> Holds {
     let key = entry.key.rsplit('.').next().unwrap_or_default();
@@ -157,6 +164,9 @@ fn holds_of(entry: &Entry, map: &[Entry], outer: Holds, path: &[&str]) -> Holds 
         });
     }
     if same_name(key, "allowCredentials") {
+        return Holds::Anything;
+    }
+    if same_name(key, "token") && same_name(parent, "args") && names_places(&entry.value) {
         return Holds::Anything;
     }
     // What stands under a caller's key is a limit or a shard, whatever that key looks like.

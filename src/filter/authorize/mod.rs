@@ -107,7 +107,7 @@ impl Edit for Authorize {
         let other_path = path::with_slashes_unescaped(own_path);
         let other_path = other_path.as_deref().map(path::normalize).transpose()?;
         let other_method = self.other_method(request)?;
-        let mut is_first = true;
+        let mut first_rule = None;
         for path in [Some(own_path), other_path.as_deref()]
             .into_iter()
             .flatten()
@@ -118,8 +118,8 @@ impl Edit for Authorize {
                 .flatten()
             {
                 for reading in Reading::both(method, path) {
-                    self.judge(&reading, &candidates, is_first, request)?;
-                    is_first = false;
+                    let rule = self.judge(&reading, &candidates, first_rule, request)?;
+                    first_rule = first_rule.or(rule);
                 }
             }
         }
@@ -163,14 +163,14 @@ impl Authorize {
         Ok(None)
     }
 
-    /// `is_as_sent` is true for the reading that takes the request at its word.
+    /// Gives the rule that lets it through. `first_rule` did so for the request as it was sent, unless this is that reading.
     fn judge(
         &self,
         reading: &Reading,
         candidates: &[u16],
-        is_as_sent: bool,
+        first_rule: Option<usize>,
         request: &Request,
-    ) -> Result<(), Failure> {
+    ) -> Result<Option<usize>, Failure> {
         let ctx = &request.ctx;
         let mut captures = Vec::new();
         let position = self.first_match(reading, candidates, request, &mut captures)?;
@@ -181,17 +181,19 @@ impl Authorize {
             }
             None => Some(Lack::Rule),
         };
-        if lack.is_some() || is_as_sent {
+        let is_unknown = || ctx.state.get::<CallerUnknown>().is_some();
+        let verdict = match lack {
+            None => Ok(position),
+            Some(lack) if lack.depends_on_caller() && is_unknown() => Ok(position),
+            Some(_) if ctx.principal.is_none() && !is_unknown() => Err(Failure::Unauthenticated),
+            Some(_) => Err(Failure::Forbidden),
+        };
+        let is_as_sent = first_rule.is_none();
+        if is_as_sent || (lack.is_some() && verdict != Ok(first_rule)) {
             self.outbound
                 .note(|| self.describe(position, lack, reading, is_as_sent, request));
         }
-        let is_unknown = || ctx.state.get::<CallerUnknown>().is_some();
-        match lack {
-            None => Ok(()),
-            Some(lack) if lack.depends_on_caller() && is_unknown() => Ok(()),
-            Some(_) if ctx.principal.is_none() && !is_unknown() => Err(Failure::Unauthenticated),
-            Some(_) => Err(Failure::Forbidden),
-        }
+        verdict
     }
 
     fn describe(

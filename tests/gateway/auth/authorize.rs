@@ -169,6 +169,7 @@ fn explain_names_the_rule_that_decides() {
     ] {
         let text = explain(yaml, path);
         assert!(words.iter().all(|word| text.contains(word)), "{text}");
+        assert_eq!(text.contains("may read this"), path == "/ADMIN", "{text}");
     }
 }
 

@@ -37,6 +37,11 @@ fn a_token_is_taken_from_the_first_place_that_has_one() {
     let line = gateway.logged(|line| line["path"] == "/events").to_string();
     assert!(!line.contains(&token) && !gateway.log().contains(&token));
 
+    let shown = run(gateway.directory.path(), &["config"]).text;
+    assert!(
+        shown.contains("token: header:Authorization") && !shown.contains(SECRET),
+        "{shown}"
+    );
     assert_refused(&route("no://op", &jwt("token: ip")), "must name a header");
 }
 
