@@ -224,7 +224,8 @@ impl Policy {
 
     /// `false` for a code with slashes, while no redirect route takes such.
     pub(super) fn can_route(&self, link: &Link) -> bool {
-        !link.shown_code().contains('/') || self.mounts.iter().any(|mount| mount.takes_slashes)
+        let has_slash = link.code.contains('%') && link.shown_code().contains('/');
+        !has_slash || self.mounts.iter().any(|mount| mount.takes_slashes)
     }
 
     /// The stored name of a short domain. `None` if it is not one of ours.

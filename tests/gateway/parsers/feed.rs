@@ -60,6 +60,7 @@ pub const PARSERS: [(&[&str], Parser); 7] = [
         &[
             "Title\n\n\"Long URL\";code;created;tags;clicks\nhttps://a.example/é;abc;01/02/2027 3:04 PM;\"a,b\";1,000\n",
             "https://a.example/\r\n",
+            "短链接,链接,expires,paid,shortUrl,error\na.co/x%2F/é.,https://a.example/,46418.5,\"1\n2\",s.co/s/a,\n\"open,http://b/,,,,\n",
         ],
         import,
     ),
