@@ -411,11 +411,10 @@ fn the_manual_names_every_predicate_filter_and_metric() {
     let metrics = source
         .split('"')
         .filter(|word| word.starts_with("tidegate_"));
-    for name in catalog
-        .predicate_names()
-        .chain(catalog.filter_names())
-        .chain(metrics)
-    {
+    for name in catalog.predicate_names().chain(catalog.filter_names()) {
+        assert!(text.contains(&format!("\n### {name}\n")), "{name}");
+    }
+    for name in metrics {
         assert!(text.contains(&format!("`{name}`")), "{name}");
     }
 }
