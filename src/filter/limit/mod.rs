@@ -52,7 +52,7 @@ use crate::config::{Section, Shortcut};
 
 pub const TOKEN_BUCKET: FilterFactory = FilterFactory {
     name: "TokenBucket",
-    summary: "[Limits](limits.md) to a rate, with bursts.",
+    summary: "[Limits](limits.md) to a rate, with bursts. Its [`cost`](cost.md) is a number, or comes from the response.",
     example: "TokenBucket=100/s, 200, ip",
     role: Role::Ordinary,
     shortcut: Shortcut::InOrder(&["rate", "burst", "key"]),
@@ -79,7 +79,7 @@ pub const LEAKY_BUCKET: FilterFactory = FilterFactory {
 
 pub const SLIDING_WINDOW: FilterFactory = FilterFactory {
     name: "SlidingWindow",
-    summary: "[Limits](limits.md) the requests in any window.",
+    summary: "[Limits](limits.md) the requests in any window. Its [`cost`](cost.md) is a number, or comes from the response.",
     example: "SlidingWindow=100, 1m",
     role: Role::Ordinary,
     shortcut: Shortcut::InOrder(&["limit", "window", "key"]),
@@ -88,7 +88,7 @@ pub const SLIDING_WINDOW: FilterFactory = FilterFactory {
 
 pub const QUOTA: FilterFactory = FilterFactory {
     name: "Quota",
-    summary: "[Limits](limits.md) the requests in a calendar period.",
+    summary: "[Limits](limits.md) the requests in a calendar period. Its [`cost`](cost.md) is a number, or comes from the response.",
     example: "Quota=10000, day",
     role: Role::Ordinary,
     shortcut: Shortcut::InOrder(&["limit", "period", "key"]),
