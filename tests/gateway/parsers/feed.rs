@@ -12,7 +12,7 @@ use tidegate::internals::telemetry::{ClientFilter, parse_statuses};
 type Parser = fn(&[u8]);
 
 /// Each with inputs to start from.
-pub const PARSERS: [(&[&str], Parser); 7] = [
+pub const PARSERS: [(&[&str], Parser); 8] = [
     (&["/a/./b/../%2e%2E/c;x=1//d%2Fe/..;/%c3%a9"], normalising),
     (
         &[
