@@ -264,6 +264,7 @@ export const en = {
   'bans.liftedOne': 'That ban is lifted, but the client has another.',
   'rule.needs_time_unit': 'Give a second or more, with its unit, such as 90s, 10m or 24h.',
   'rule.bans_everybody': 'That is the bucket of all callers, so a ban would shut everybody out.',
+  'rule.ban_does_nothing': 'No limiter that can refuse counts that key, so a ban would do nothing.',
   'rule.unknown_limiter': 'No limiter has that name.',
   'rule.not_counted': 'That limiter does not count this client under one key of its own.',
   'rule.not_banned': 'That ban has already ended or been lifted.',

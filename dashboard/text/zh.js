@@ -255,6 +255,7 @@ export const zh = {
   'bans.liftedOne': '该封禁已解除，但此客户端还有其他封禁。',
   'rule.needs_time_unit': '请输入至少一秒的时长并带上单位，如 90s、10m 或 24h。',
   'rule.bans_everybody': '这是所有调用方共用的限流桶，封禁它会拒绝所有人。',
+  'rule.ban_does_nothing': '没有能够拒绝请求的限流器按该键计数，封禁不会生效。',
   'rule.unknown_limiter': '没有这个名称的限流器。',
   'rule.not_counted': '该限流器没有按单独的键对此客户端计数。',
   'rule.not_banned': '该封禁已到期或已被解除。',

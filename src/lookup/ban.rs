@@ -6,7 +6,7 @@ use super::{Lookup, MatchedBy};
 use crate::api_error::{ApiError, Result};
 use crate::broken_rule::BrokenRule;
 use crate::filter::limit::PlacedLimiter;
-use crate::message::{Key, KeySpec};
+use crate::message::{Key, KeySpec, parse_network};
 
 const FIELD: &str = "key";
 
@@ -35,24 +35,32 @@ impl Lookup<'_> {
         }
         match limiter {
             Some(name) => self.key_in_limiter(key, name).await,
-            None => Ok(key),
+            None if self.is_enforced(&key, None) => Ok(key),
+            None => {
+                let message = format!(
+                    "no limiter that can refuse counts {key}, so a ban on it would do nothing"
+                );
+                Err(ApiError::bad_request(message)
+                    .breaking(BrokenRule::new(FIELD, "ban_does_nothing")))
+            }
         }
+    }
+
+    /// Whether a ban on the key, in the limiters with that name or with none everywhere, would refuse anyone.
+    pub(super) fn is_enforced(&self, key: &str, name: Option<&str>) -> bool {
+        let is_principal = key.starts_with("principal:") && !key.contains(',');
+        let is_guarded = || self.scope.table.routes.iter().any(|route| route.is_guarded);
+        let is_named = |limiter: &&PlacedLimiter| name.is_none_or(|name| limiter.name == name);
+        let mut limiters = self.scope.limiters().filter(is_named);
+        (name.is_none() && (parse_network(key).is_some() || (is_principal && is_guarded())))
+            || limiters.any(|limiter| limiter.enforces_ban_on(key))
     }
 
     /// A client can be banned before it has come, by a key that something would count.
     fn unseen_key(&self, text: &str) -> Result<Key> {
-        let table = self.scope.table;
-        let is_enforced = |key: &Key| {
-            let is_principal = key.starts_with("principal:") && !key.contains(',');
-            (is_principal && table.routes.iter().any(|route| route.is_guarded))
-                || self
-                    .scope
-                    .limiters()
-                    .any(|limiter| limiter.key.can_include(key))
-        };
-        // It may be a consumer's key, and a ban on its fingerprint would then do nothing.
         let keys = [KeySpec::shown(text), KeySpec::fingerprint(text)];
-        let key = keys.into_iter().find(is_enforced);
+        let key = keys.into_iter().find(|key| self.is_enforced(key, None));
+        // With the database down it may be a consumer's key, and a ban on its fingerprint would do nothing.
         key.filter(|_| !self.client.lacks_database)
             .ok_or_else(|| self.matches_nobody(FIELD))
     }
@@ -69,7 +77,7 @@ impl Lookup<'_> {
         }
         let counts_it = |limiter: &&PlacedLimiter| {
             let is_principal = key.starts_with("principal:");
-            limiter.key.can_include(&key) && limiter.counts_principals() == is_principal
+            limiter.enforces_ban_on(&key) && limiter.counts_principals() == is_principal
         };
         if named.iter().any(counts_it) {
             return Ok(key);
@@ -78,7 +86,7 @@ impl Lookup<'_> {
         let own = limits.filter(|limit| limit.limiter == name && !limit.shared);
         let mut keys: IndexSet<_> = own.map(|limit| limit.key).collect();
         match keys.pop() {
-            Some(only) if keys.is_empty() => Ok(only),
+            Some(only) if keys.is_empty() && self.is_enforced(&only, Some(name)) => Ok(only),
             _ => refuse(
                 "not_counted",
                 format!(

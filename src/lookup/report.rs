@@ -141,9 +141,13 @@ impl Lookup<'_> {
         }
     }
 
+    /// Without those that refuse nobody, as when their limiter is gone.
     pub fn listed_bans(&self, limits: &[LimitState]) -> Vec<ListedBan> {
         let protection = &self.scope.runtime.protection;
-        let bans = self.bans(limits).into_iter().take(MAX_LISTED);
+        let bans = self.bans(limits).into_iter();
+        let bans = bans
+            .filter(|ban| self.is_enforced(&ban.key, ban.limiter.as_deref()))
+            .take(MAX_LISTED);
         bans.map(|ban| ListedBan::new(ban, protection)).collect()
     }
 

@@ -163,7 +163,6 @@ impl<'a> Lookup<'a> {
         for request in &client.requests {
             keys.extend(request.caller.own_keys());
         }
-        let is_in_scope = |name: &str| self.scope.limiters().any(|limiter| limiter.name == name);
         let applies = |ban: &Ban| {
             let covers = |banned| networks.iter().any(|own| overlap(banned, *own));
             let is_of_limit = |limit: &LimitState| {
@@ -173,11 +172,10 @@ impl<'a> Lookup<'a> {
                         .as_ref()
                         .is_none_or(|name| *name == limit.limiter)
             };
-            let is_own = client.owns(&ban.key)
+            client.owns(&ban.key)
                 || (keys.contains(&ban.key) && !KeySpec::is_everyones(&ban.key))
                 || parse_network(&ban.key).is_some_and(covers)
-                || limits.iter().any(is_of_limit);
-            is_own && ban.limiter.as_deref().is_none_or(is_in_scope)
+                || limits.iter().any(is_of_limit)
         };
         self.scope.runtime.protection.bans.list_where(applies)
     }

@@ -31,6 +31,11 @@ impl PlacedLimiter {
     pub fn counts_principals(&self) -> bool {
         self.follows_authentication && self.key.prefers_principal()
     }
+
+    /// Whether a ban on this key, or on this part of a key, would make it refuse anyone.
+    pub fn enforces_ban_on(&self, key: &str) -> bool {
+        !self.dry_run && self.key.can_include(key)
+    }
 }
 
 pub struct Limiters {

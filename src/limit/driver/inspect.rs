@@ -11,7 +11,7 @@ const MAX_FOUND: usize = 500;
 /// One bucket, as an operator sees it.
 #[derive(Clone, Copy)]
 pub struct Reading {
-    /// Leased tokens count as used.
+    /// Tokens that other nodes have leased count as used.
     pub remaining: Remaining,
     pub used: Amount,
     /// Whether this node would admit the cost that was asked about.
@@ -51,11 +51,13 @@ impl Limits {
             return self.look_in_outage(id, limit, cost, own);
         };
         let leased = self.with_shared(id, |shared, _| shared.leased());
-        let remaining = reply.remaining(limit.capacity(), cost, now);
+        let mut remaining = reply.remaining(limit.capacity(), cost, now);
+        remaining.left = (remaining.left + leased.unwrap_or_default()).min(limit.capacity());
+        let remaining = remaining.tighter(own.remaining);
         Reading {
-            remaining: remaining.tighter(own.remaining),
+            remaining,
             used: reply.in_use.max(own.used),
-            admits: own.admits && reply.left + leased.unwrap_or_default() >= cost,
+            admits: remaining.left >= cost,
             store: DecidedBy::Redis,
         }
     }

@@ -49,6 +49,25 @@ fn a_ban_on_a_value_holds_where_a_limiter_combines_it_and_says_if_nobody_has_sen
 }
 
 #[test]
+fn a_ban_that_nothing_enforces_is_refused_and_is_not_said_to_refuse() {
+    let file = |dry_run| {
+        let limiter = format!(
+            "{{name: Quota, args: {{limit: 9, period: month, key: 'header:X-Tenant', dry-run: {dry_run}}}}}"
+        );
+        routes(&[("api", &limiter)])
+    };
+    let gateway = Gateway::start(&file(false));
+    ban(&gateway, "acme", "1h");
+    gateway.reload(&file(true));
+    assert_eq!(statuses(&gateway, "/api", &["X-Tenant: acme"]), [200]);
+    assert_eq!(look_up(&gateway, "acme")["refused"], false);
+    assert_eq!(
+        broken_rule(&ban(&gateway, "acme", "2h")),
+        "400 key ban_does_nothing"
+    );
+}
+
+#[test]
 fn one_ban_is_lifted_alone_the_longer_stays_and_a_network_shows_on_its_addresses() {
     let gateway = Gateway::start(&routes(&[(
         "api",
