@@ -90,7 +90,7 @@ pub fn print_verdict(report: &Value) -> anyhow::Result<()> {
             .collect::<String>()
     };
     if let Some(problem) = report["keyProblem"].as_str() {
-        say(format!("This key gets 401: {problem}."))?;
+        say(format!("Refused before any limit: {problem}."))?;
     }
     for ban in items(&report["bans"]) {
         say_plainly(&format!(
@@ -106,7 +106,7 @@ pub fn print_verdict(report: &Value) -> anyhow::Result<()> {
         let (id, key) = (text(&limit["id"]), text(&limit["key"]));
         say_plainly(&format!("Refused as {key} by {id}{}.", span(limit)))?;
     }
-    if report["refused"] == false {
+    if report["refused"] == false && report["keyProblem"].is_null() {
         let is_whole =
             items(&report["missing"]).is_empty() && items(&report["unreadLimiters"]).is_empty();
         say(if is_whole {

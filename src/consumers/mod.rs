@@ -117,11 +117,20 @@ impl Consumers {
 
     /// A disabled consumer too.
     pub async fn principal_named(&self, name: &str) -> Result<Option<Arc<Principal>>> {
+        Ok(self.find_named(name).await?.as_ref().map(principal_of))
+    }
+
+    /// `None` if there is no such consumer.
+    pub async fn is_disabled(&self, name: &str) -> Result<Option<bool>> {
+        let found = self.find_named(name).await?;
+        Ok(found.map(|consumer| !consumer.is_enabled))
+    }
+
+    async fn find_named(&self, name: &str) -> Result<Option<Consumer>> {
         let Some(store) = self.existing_store().await? else {
             return Ok(None);
         };
-        let found = store.read().await?.consumers_named(&[name]).await?.pop();
-        Ok(found.as_ref().map(principal_of))
+        Ok(store.read().await?.consumers_named(&[name]).await?.pop())
     }
 
     /// Whether or not the key is in force. It does not count as a use.

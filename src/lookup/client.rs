@@ -6,6 +6,7 @@
 
 use std::net::IpAddr;
 use std::sync::Arc;
+use std::time::Duration;
 
 use indexmap::IndexSet;
 use ipnet::IpNet;
@@ -20,6 +21,7 @@ use crate::message::{CallerFacts, Key, KeySpec, Principal, parse_network};
 
 /// Enough for a token that a limiter counts by.
 const MAX_TEXT_LENGTH: usize = 8192;
+const DATABASE_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// What the text turned out to be.
 #[derive(Clone, Copy, Default, PartialEq, Serialize, utoipa::ToSchema)]
@@ -52,7 +54,7 @@ pub struct Client {
     pub requests: Vec<RefusedRequest>,
     /// The accounts of the principals among all that, as they are now.
     pub accounts: Vec<Arc<Principal>>,
-    /// Why the API key that was typed gets 401.
+    /// Why the key that was typed, or every key of the consumer that was named, does not authenticate.
     pub key_problem: Option<&'static str>,
     /// The consumers could not be read.
     pub lacks_database: bool,
@@ -68,6 +70,9 @@ impl Client {
             client.take_principal(MatchedBy::ApiKey, holder);
             client.guesses.insert(KeySpec::fingerprint(text));
         } else if let Some(account) = client.account_named(text, scope).await {
+            let is_disabled = scope.runtime.consumers.is_disabled(&account.name);
+            let is_disabled = client.ask(scope, is_disabled).await == Some(true);
+            client.key_problem = is_disabled.then_some("consumer_disabled");
             client.take_principal(MatchedBy::Name, account);
         } else if !client.take_request_id(text, scope).await {
             client.guess(text, scope);
@@ -123,12 +128,40 @@ impl Client {
     }
 
     async fn holder_of(&mut self, key: &str, scope: &Scope<'_>) -> Option<Arc<Principal>> {
-        scope.table.key_holder(key)
+        if let Some(listed) = scope.table.key_holder(key) {
+            return Some(listed);
+        }
+        let consumers = &scope.runtime.consumers;
+        let holder = self.ask(scope, consumers.principal_with_key(key)).await?;
+        self.key_problem = self.ask(scope, consumers.why_refused(key)).await;
+        Some(holder)
     }
 
+    /// A consumer comes first, since a route with a list of its own looks the name up in that again.
     async fn account_named(&mut self, text: &str, scope: &Scope<'_>) -> Option<Arc<Principal>> {
         let name = text.strip_prefix("principal:").unwrap_or(text);
-        scope.table.account_named(name)
+        // PostgreSQL fails on a NUL, and no name has one.
+        if name.contains(char::is_control) {
+            return None;
+        }
+        let consumer = scope.runtime.consumers.principal_named(name);
+        let consumer = self.ask(scope, consumer).await;
+        consumer.or_else(|| scope.table.account_named(name))
+    }
+
+    /// Asks about consumers, if a route takes their keys and the database has not just failed.
+    async fn ask<T, E>(
+        &mut self,
+        scope: &Scope<'_>,
+        question: impl Future<Output = std::result::Result<Option<T>, E>>,
+    ) -> Option<T> {
+        if self.lacks_database || !scope.table.takes_consumer_keys {
+            return None;
+        }
+        let answer = tokio::time::timeout(DATABASE_TIMEOUT, question).await;
+        let answer = answer.ok().and_then(|answer| answer.ok());
+        self.lacks_database = answer.is_none();
+        answer?
     }
 
     async fn find_requests(&mut self, scope: &Scope<'_>) {

@@ -27,7 +27,7 @@ pub struct ClientReport {
     /// What it is counted as. The first is the one that a ban takes.
     #[schema(value_type = Vec<String>)]
     keys: Vec<Key>,
-    /// Why the API key gets 401, such as `key_expired`.
+    /// Why its key does not authenticate: `key_expired`, `key_revoked` or `consumer_disabled`.
     key_problem: Option<&'static str>,
     /// Whether one of these limits or bans refuses it now.
     pub refused: bool,

@@ -152,7 +152,10 @@ fn compile(
         &resolver,
     );
     file.ids = runtime.outbound.grant(runtime.ids.clone());
-    file.consumers = runtime.outbound.grant(runtime.consumers.clone());
+    file.consumers = match &runtime.live {
+        Some(running) => Some(running.consumers.clone()),
+        None => runtime.outbound.grant(runtime.consumers.clone()),
+    };
     catalog.read_settings(&file);
     super::scripts::add_scripts(&mut catalog, &root, &runtime.scripts);
 

@@ -90,8 +90,8 @@ pub struct Runtime {
     pub ids: Arc<Ids>,
     pub links: Arc<LinkService>,
     pub sessions: Arc<Sessions>,
-    /// Only in a dry run of a running gateway.
-    pub(super) live_links: Option<Arc<LinkService>>,
+    /// In a dry run of a running gateway, that one's. It is only read.
+    pub(super) live: Option<Arc<Runtime>>,
     pub consumers: Arc<Consumers>,
     pub usage: Arc<Usage>,
     pub(super) outbound: Outbound,
@@ -134,7 +134,7 @@ impl Runtime {
             database,
             ids,
             links,
-            live_links: None,
+            live: None,
             consumers,
             usage,
             outbound: Outbound::default(),
@@ -157,10 +157,10 @@ impl Runtime {
         }
     }
 
-    /// The same, but it reads the limits, bans, breakers and links of this one. Call it on the runtime that may ask Redis.
-    pub fn lend_for_dry_run(&self) -> impl FnOnce(Arc<DryRun>) -> Self + Send + use<> {
+    /// The same, but it reads the limits, bans, breakers, consumers and links of this one. Call it on the runtime that may ask Redis.
+    pub fn lend_for_dry_run(self: &Arc<Self>) -> impl FnOnce(Arc<DryRun>) -> Self + Send + use<> {
         let live = LiveState::new(self.protection.clone());
-        let links = self.links.clone();
+        let running = self.clone();
         move |dry_run| {
             let report = Report::new("");
             let nothing = Section::empty("", 0, &report);
@@ -168,7 +168,7 @@ impl Runtime {
             let protection = Protection::new(settings.limits, None).reading(live);
             Self {
                 outbound: Outbound::recording(dry_run),
-                live_links: Some(links),
+                live: Some(running),
                 ..Self::with_protection(settings, protection)
             }
         }

@@ -11,7 +11,9 @@ use crate::config::{Section, Shortcut};
 use crate::consumers::Consumers;
 use crate::filter::limit::PlanNames;
 use crate::filter::{BuildContext, FilterFactory, Role};
-use crate::message::{Failure, Request};
+use crate::message::{Failure, Principal, Request};
+use crate::protection::LiveState;
+use crate::upstream::Outbound;
 
 pub const API_KEY: FilterFactory = FilterFactory {
     name: "ApiKey",
@@ -65,15 +67,23 @@ pub const BASIC_AUTH: FilterFactory = FilterFactory {
 /// Whose keys an `ApiKey` takes.
 enum Keys {
     Listed(Arc<Accounts>),
-    /// `None` in a dry run, which may not open the database.
-    OfConsumers(Option<Arc<Consumers>>),
+    OfConsumers(Arc<Consumers>),
+    /// In a dry run of a running gateway, which must not count as a use of the key.
+    Previewed(Arc<Consumers>, LiveState, Outbound),
+    /// In any other dry run, which may not open the database.
+    Unchecked(Outbound),
 }
 
 impl Keys {
     fn read(args: &Section, context: &BuildContext) -> Self {
         if !["keys", "file", "env"].iter().any(|key| args.has(key)) {
             context.file.takes_consumer_keys.set(true);
-            return Self::OfConsumers(context.file.consumers.clone());
+            let outbound = context.file.dialer.outbound.clone();
+            return match (context.file.consumers.clone(), &context.file.protection.live) {
+                (Some(consumers), None) => Self::OfConsumers(consumers),
+                (Some(consumers), Some(live)) => Self::Previewed(consumers, live.clone(), outbound),
+                (None, _) => Self::Unchecked(outbound),
+            };
         }
         let accounts = Arc::new(Accounts::read(args, "keys", "key"));
         context
@@ -87,11 +97,34 @@ impl Keys {
     async fn check(&self, key: &[u8]) -> Result<Authentication, Failure> {
         let caller = match self {
             Self::Listed(accounts) => accounts.with_key(key).ok_or(Failure::Unauthenticated),
-            Self::OfConsumers(Some(consumers)) => consumers.authenticate(key).await,
-            Self::OfConsumers(None) => return Ok(Authentication::Skipped),
+            Self::OfConsumers(consumers) => consumers.authenticate(key).await,
+            Self::Previewed(consumers, live, outbound) => {
+                let text = String::from_utf8_lossy(key).into_owned();
+                let previewed = live.read(preview(consumers.clone(), text, outbound.clone()));
+                match Box::pin(previewed).await.flatten() {
+                    Some(caller) => caller,
+                    None => return Ok(skip(outbound)),
+                }
+            }
+            Self::Unchecked(outbound) => return Ok(skip(outbound)),
         };
         caller.map(Authentication::Identified)
     }
+}
+
+/// `None` if the database does not answer.
+async fn preview(consumers: Arc<Consumers>, key: String, outbound: Outbound) -> Option<Result<Arc<Principal>, Failure>> {
+    if let Some(problem) = consumers.why_refused(&key).await.ok()? {
+        outbound.note(|| format!("The API key is not in force: {problem}."));
+        return Some(Err(Failure::Unauthenticated));
+    }
+    let holder = consumers.principal_with_key(&key).await.ok()?;
+    Some(holder.ok_or(Failure::Unauthenticated))
+}
+
+fn skip(outbound: &Outbound) -> Authentication {
+    outbound.allows(|| "ApiKey cannot ask the database for the key, so it is skipped here.".to_owned());
+    Authentication::Skipped
 }
 
 struct ApiKey {

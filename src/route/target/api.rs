@@ -59,7 +59,7 @@ fn build_short_links(args: &Section, context: &TargetContext) -> Option<Box<dyn 
 
 /// `None` unless a running gateway is explaining a request.
 fn preview_links(context: &TargetContext) -> Option<Box<dyn Target>> {
-    let service = context.runtime.live_links.clone()?;
+    let service = context.runtime.live.as_ref()?.links.clone();
     let policy = context.link_policy.clone();
     let redirect = Redirect::new(service, policy, context.build.route_id());
     Some(Box::new(LinkPreview {
