@@ -12,6 +12,8 @@ use futures_util::FutureExt;
 use http::Method;
 use parking_lot::Mutex;
 
+use super::UpstreamState;
+use super::service::Service;
 use crate::message::{Headers, Request, Response};
 
 /// The default is that of a running gateway.
@@ -63,6 +65,11 @@ impl Outbound {
         self.0.as_ref()?.assumed_service.as_deref()
     }
 
+    /// In a dry run of a running gateway, that one's service.
+    pub(super) fn live_service(&self, name: &str) -> Option<Arc<Service>> {
+        self.0.as_ref()?.live.as_ref()?.services.service(name)
+    }
+
     /// In a dry run, records the call and gives the response that stands in for the upstream's.
     pub(super) fn intercept(
         &self,
@@ -91,6 +98,7 @@ pub struct DryRun {
     calls: Mutex<Vec<RecordedCall>>,
     notes: Mutex<Vec<String>>,
     has_skipped: AtomicBool,
+    live: Option<Arc<UpstreamState>>,
     assumed_service: Option<String>,
     /// Stands in for every upstream's. By default it is an empty 200.
     response: http::Response<Bytes>,
@@ -101,6 +109,14 @@ impl DryRun {
         Self {
             assumed_service,
             ..Self::default()
+        }
+    }
+
+    /// It goes by the instances of a running gateway.
+    pub fn following(self, live: Arc<UpstreamState>) -> Self {
+        Self {
+            live: Some(live),
+            ..self
         }
     }
 

@@ -79,7 +79,10 @@ impl Keys {
         if !["keys", "file", "env"].iter().any(|key| args.has(key)) {
             context.file.takes_consumer_keys.set(true);
             let outbound = context.file.dialer.outbound.clone();
-            return match (context.file.consumers.clone(), &context.file.protection.live) {
+            return match (
+                context.file.consumers.clone(),
+                &context.file.protection.live,
+            ) {
                 (Some(consumers), None) => Self::OfConsumers(consumers),
                 (Some(consumers), Some(live)) => Self::Previewed(consumers, live.clone(), outbound),
                 (None, _) => Self::Unchecked(outbound),
@@ -113,7 +116,11 @@ impl Keys {
 }
 
 /// `None` if the database does not answer.
-async fn preview(consumers: Arc<Consumers>, key: String, outbound: Outbound) -> Option<Result<Arc<Principal>, Failure>> {
+async fn preview(
+    consumers: Arc<Consumers>,
+    key: String,
+    outbound: Outbound,
+) -> Option<Result<Arc<Principal>, Failure>> {
     if let Some(problem) = consumers.why_refused(&key).await.ok()? {
         outbound.note(|| format!("The API key is not in force: {problem}."));
         return Some(Err(Failure::Unauthenticated));
@@ -123,7 +130,8 @@ async fn preview(consumers: Arc<Consumers>, key: String, outbound: Outbound) -> 
 }
 
 fn skip(outbound: &Outbound) -> Authentication {
-    outbound.allows(|| "ApiKey cannot ask the database for the key, so it is skipped here.".to_owned());
+    outbound
+        .allows(|| "ApiKey cannot ask the database for the key, so it is skipped here.".to_owned());
     Authentication::Skipped
 }
 

@@ -1,7 +1,7 @@
 //! Runs one request through the real matcher and filters, and calls nothing.
 //!
-//! The files are compiled anew, against state of their own. A running gateway lends that its limits, bans, breakers and
-//! links to read, so the request meets what a real one would, and uses nothing up.
+//! The files are compiled anew, against state of their own. A running gateway lends that its limits, bans, breakers,
+//! instances, consumers and links to read, so the request meets what a real one would, and uses nothing up.
 
 mod mask;
 mod question;
@@ -236,13 +236,17 @@ impl Gateway {
         let files = self.table().files.clone();
         let address = self.runtime.links.local_address.get();
         let port = address.unwrap_or(&self.startup.listen.address).port();
+        // Here it is known whether the registry has the service that the path names.
+        let has_route = self.table().find(&mut request.duplicate()).is_ok();
+        let is_assumed = has_route || question.service.is_some();
+        let service = question.assumed_service(&request).filter(|_| is_assumed);
+        let dry_run = Arc::new(DryRun::new(service).following(self.runtime.instances.clone()));
         let runtime_with = self.runtime.lend_for_dry_run();
         let explain = move || {
             let executor = tokio::runtime::Builder::new_current_thread()
                 .enable_time()
                 .build()?;
             executor.block_on(async {
-                let dry_run = Arc::new(DryRun::new(question.assumed_service(&request)));
                 let files = files.with(files.shared_routes.clone());
                 let (gateway, _) = compile(source, files, runtime_with(dry_run.clone()))
                     .map_err(|rejected| ApiError::conflict(rejected.to_string()))?;

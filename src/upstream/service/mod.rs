@@ -13,6 +13,7 @@ mod health;
 mod instance;
 mod membership;
 mod meter;
+mod preview;
 mod report;
 pub mod spec;
 mod state;
@@ -244,6 +245,10 @@ impl Service {
         caller: &CallSettings,
         request: &mut Request,
     ) -> Outcome {
+        let outbound = &caller.dialer.outbound;
+        if let Some(live) = outbound.live_service(&self.name) {
+            self.follow(&live, outbound)?;
+        }
         if let Some(response) = self.intercept_discovered(caller, request) {
             return Ok(response);
         }
@@ -285,12 +290,12 @@ impl Service {
         let feed = self.feed.as_ref()?;
         let outbound = &caller.dialer.outbound;
         let name = &self.name;
-        outbound.note(|| {
-            format!(
-                "The instances of {name} come from {}, which is not asked.",
-                feed.source()
-            )
-        });
+        if outbound.live_service(name).is_none() {
+            let source = feed.source();
+            outbound.note(|| {
+                format!("The instances of {name} come from {source}, which is not asked.")
+            });
+        }
         outbound.intercept(&format_args!("lb://{name}"), request)
     }
 

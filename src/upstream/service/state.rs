@@ -25,6 +25,12 @@ pub struct ServiceState {
 }
 
 impl ServiceState {
+    /// The newest of that name.
+    pub(in crate::upstream) fn service(&self, name: &str) -> Option<Arc<Service>> {
+        let all = self.services.lock().all();
+        all.into_iter().rfind(|service| service.name == name)
+    }
+
     pub fn drained(&self) -> Arc<DrainedInstances> {
         self.drained.lock().clone()
     }

@@ -210,3 +210,75 @@ fn a_question_is_read_as_a_person_means_it() {
         assert_eq!(broken_rule(&post(&gateway, "explain", question)), expected);
     }
 }
+
+#[test]
+fn a_drained_instance_is_not_named_and_a_service_with_none_left_answers_503() {
+    let [first, second] = [(); 2].map(|()| Backend::obedient());
+    let services = format!("services: {{orders: {{instances: ['{first}', '{second}']}}}}\n");
+    let gateway = Gateway::start(&(services + &route("lb://orders", "")));
+    let drain = |backend: &Backend| {
+        let instance = backend.to_string().replace("http://", "");
+        let done = gateway.command(&["services", "drain", "orders", &instance, "--force"]);
+        assert_eq!(done.code, 0, "{}", done.text);
+    };
+    drain(&first);
+    for _ in 0..4 {
+        let told = explain(&gateway, json!({"url": "/200"}));
+        assert_eq!(told["calls"][0]["url"], format!("{second}/200"));
+        assert_eq!(
+            told["notes"],
+            json!([format!(
+                "orders sends requests to 1 of its 2 instances: {second}."
+            )])
+        );
+    }
+    assert_eq!(
+        gateway.admin("GET /api/services/orders", "").json()["instances"][1]["requests"],
+        0
+    );
+    drain(&second);
+    assert_eq!(
+        assert_foretold(&gateway, "/200", &[], 503)["reason"],
+        "no_instance"
+    );
+}
+
+#[test]
+fn a_consumer_is_explained_and_found_by_its_key_or_name_with_its_plan_and_state() {
+    let quota =
+        "{name: Quota, args: {limit: 1, period: month, by: 'claim:plan', overrides: {pro: 50}}}";
+    let gateway = Gateway::start(&routes(&[("api", &format!("ApiKey, {quota}"))]));
+    post(&gateway, "consumers", json!({"name": "acme"}));
+    let issued = gateway.admin("POST /api/consumers/acme/keys", "").json();
+    let key = issued["key"].as_str().unwrap();
+    let header = format!("X-Api-Key: {key}");
+    assert_foretold(&gateway, "/api", &["X-Api-Key: wrong"], 401);
+    for status in [200, 429] {
+        assert_foretold(&gateway, "/api", &[&header], status);
+    }
+    let shown = |client| {
+        rows(
+            &look_up(&gateway, client)["limits"],
+            &["key", "plan", "capacity", "state"],
+        )
+    };
+    assert_eq!(shown(key), ["principal:acme null 1 refusing"]);
+
+    let change = |body: Value| gateway.admin("PATCH /api/consumers/acme", body.to_string());
+    change(json!({"plan": "pro"}));
+    for client in ["acme", key, "127.0.0.1"] {
+        assert_eq!(shown(client), ["principal:acme pro 50 open"]);
+    }
+    change(json!({"enabled": false}));
+    assert_eq!(look_up(&gateway, "acme")["keyProblem"], "consumer_disabled");
+    gateway.admin(
+        &format!(
+            "DELETE /api/consumers/acme/keys/{}",
+            issued["id"].as_str().unwrap()
+        ),
+        "",
+    );
+    assert_eq!(look_up(&gateway, key)["keyProblem"], "key_revoked");
+    assert_foretold(&gateway, "/api", &[&header], 401);
+    assert_eq!(look_up(&gateway, "nul\0")["missing"], json!([]));
+}
