@@ -79,9 +79,9 @@ fn decide<const KEYS: u32>(bencher: Bencher, filter: &str) {
     let Compiled { table, runtime, .. } = compile(1, "Path=/**", filter);
     let rule = &table.routes[0].limiters[0];
     let slots: Vec<BucketId> = (0..KEYS)
-        .map(|key| rule.bucket_id(Key::from(key.to_string())))
+        .map(|key| rule.usual_bucket(Key::from(key.to_string())).0)
         .collect();
-    let limit = rule.limit_of(&slots[0].key).expect("there is no override");
+    let (_, limit) = rule.usual_bucket(Key::default());
     let mut turns = slots.iter().cycle();
     bencher.bench_local(|| {
         turns.next().and_then(|slot| {

@@ -110,6 +110,7 @@ declare namespace Api {
     limit: string;
     plan: string | null;
     planKnown: boolean;
+    used: number | null;
     state: 'open' | 'unlimited' | 'grace' | 'wouldRefuse' | 'refusing' | 'banned' | 'unknown';
     capacity: number | null;
     remaining: number | null;

@@ -54,6 +54,7 @@ function verdict({ refused, limits, bans, missing, unreadLimiters, keyProblem })
     return badge('bad', t('lookup.refusedBy', { causes: [...causes].join(', ') }));
   }
   if (missing.length) return badge('warn', t('lookup.cannotTell'));
+  if (limits.some(({ state }) => state === 'unknown')) return badge('warn', t('lookup.dependsOnPlan'));
   return unreadLimiters.length ? badge('plain', t('lookup.notRefusedAsRead')) : badge('good', t('lookup.notRefused'));
 }
 
@@ -73,11 +74,13 @@ function limitCell({ limit, state, plan, planKnown }) {
 }
 
 /** @param {Api.LimitState} limit */
-function leftCell({ remaining, capacity, store }) {
-  if (remaining === null || capacity === null) return NO_VALUE;
+function leftCell({ remaining, capacity, used, store }) {
+  const usedText = used === null ? NO_VALUE : t('lookup.used', { used: number(used) });
+  if (remaining === null || capacity === null) return usedText;
   if (store === 'local') return t('lookup.leftHere', { remaining: number(remaining) });
   const text = t('lookup.room', { remaining: number(remaining), capacity: number(capacity) });
-  return html`<span class="gauge">${text}${bar(remaining / capacity)}</span>`;
+  return html`<span class="gauge">${text}${bar(remaining / capacity)}</span
+    >${line((used ?? 0) > capacity && usedText)}`;
 }
 
 /** @param {Api.LimitState} limit */

@@ -187,6 +187,8 @@ export const en = {
   'lookup.noLimit': 'No limit',
   'lookup.left': 'Left',
   'lookup.room': '{remaining} of {capacity}',
+  'lookup.used': '{used} used',
+  'lookup.dependsOnPlan': 'It depends on its plan, which is not known',
   'lookup.leftHere': '{remaining} of this gateway’s share',
   'lookup.since': 'Since {time}',
   'lookup.until': 'Until {time}',

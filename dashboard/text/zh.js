@@ -180,6 +180,8 @@ export const zh = {
   'lookup.noLimit': '不限',
   'lookup.left': '剩余',
   'lookup.room': '{remaining} / {capacity}',
+  'lookup.used': '已用 {used}',
+  'lookup.dependsOnPlan': '取决于其套餐，而套餐未知',
   'lookup.leftHere': '本网关的份额还剩 {remaining}',
   'lookup.since': '始于 {time}',
   'lookup.until': '直到 {time}',

@@ -9,6 +9,7 @@ const LIMIT_COLUMNS: &[(&str, &str)] = &[
     ("KEY", "key"),
     ("PLAN", "plan"),
     ("LIMIT", "limit"),
+    ("USED", "used"),
     ("LEFT", "remaining"),
     ("STATE", "state"),
     ("SINCE", "since"),
@@ -107,8 +108,10 @@ pub fn print_verdict(report: &Value) -> anyhow::Result<()> {
         say_plainly(&format!("Refused as {key} by {id}{}.", span(limit)))?;
     }
     if report["refused"] == false && report["keyProblem"].is_null() {
-        let is_whole =
-            items(&report["missing"]).is_empty() && items(&report["unreadLimiters"]).is_empty();
+        let is_known = |limit: &Value| limit["state"] != "unknown";
+        let is_whole = items(&report["limits"]).iter().all(is_known)
+            && items(&report["missing"]).is_empty()
+            && items(&report["unreadLimiters"]).is_empty();
         say(if is_whole {
             "No limit or ban refuses it now."
         } else {

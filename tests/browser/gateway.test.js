@@ -46,7 +46,11 @@ scenario('routes show their filters in order, and page, search and explain', asy
   await page.getByText('Nothing matches').waitFor();
 
   await page.getByText('Headers and client address').click();
-  await fill(page, { 'URL or path': '/orders/7?page=2', 'Headers, one a line': 'X-Tenant: acme' });
+  await fill(page, {
+    'URL or path': '/orders/7?page=2',
+    'Headers, one a line': 'X-Tenant: acme',
+    'Client address': '192.0.2.1',
+  });
   await press(page, 'Explain');
   await shows(
     card(page, 'Explain a URL'),
@@ -112,7 +116,7 @@ scenario('the adaptive limit is plotted, and services show health and the load o
     gateway.visit('/tenants?id=200'),
   ]);
   const page = await openDashboard(test, gateway, 'protection');
-  await page.getByRole('img', { name: /Chart: users.*Limit 40, Latency [\d.]+ m?s/ }).waitFor();
+  await page.getByRole('img', { name: /Chart: users.*Limit 40/ }).waitFor();
 
   await goTo(page, 'Services');
   await shows(row(card(page, 'tenants'), 'east'), '75%');

@@ -6,7 +6,7 @@ use super::Rule;
 use super::selection::Candidate;
 use super::state::{LimitState, Standing, after};
 use super::tier::{LabelledLimit, Tier};
-use crate::limit::algorithm::AlgorithmKind;
+use crate::limit::algorithm::{AlgorithmKind, Limit};
 use crate::limit::{BucketId, DecidedBy, Limits, Reading};
 use crate::message::{CallerFacts, Derived, Key, KeySpec, headers, parse_network};
 use crate::protection::Protection;
@@ -17,6 +17,14 @@ struct Plan<'a> {
     tier: Option<&'a Tier>,
     /// The value of `by`, as a key.
     chooser: Option<Key>,
+}
+
+/// How a caller's plan is known.
+#[derive(PartialEq)]
+enum Basis {
+    Known,
+    LastSeen,
+    Guess,
 }
 
 /// A bucket, and what a request would meet in it.
@@ -31,6 +39,11 @@ impl Rule {
     /// Limiters of different kinds may have one name.
     pub fn id(&self) -> String {
         format!("{}:{}", self.name, self.kind().filter_name())
+    }
+
+    /// A key's bucket and limit where no override applies.
+    pub fn usual_bucket(&self, key: Key) -> (BucketId, &Limit) {
+        (self.base.bucket_id(key), &self.base.full.limit)
     }
 
     fn kind(&self) -> AlgorithmKind {
@@ -90,11 +103,41 @@ impl Rule {
         Some(Plan { tier, chooser })
     }
 
+    /// A count that was kept for one override is carried over only by the caller's next request.
+    async fn look(&self, id: &BucketId, limit: &Limit, limits: &Limits) -> Reading {
+        let mut reading = limits.look(id, limit, self.cost).await;
+        if reading.used.is_positive() {
+            return reading;
+        }
+        for former in self.counts.former_of(id) {
+            let earlier = limits.look(&former, limit, self.cost).await;
+            if earlier.used > reading.used {
+                reading = earlier;
+            }
+        }
+        reading
+    }
+
+    /// The plans under which this node last counted the key, where plans share their counts.
+    fn plans_last_counted(&self, key: &Key, limits: &Limits) -> Vec<Option<&Tier>> {
+        let Some((id, unlimited)) = self.counts.of_unlimited(key) else {
+            return Vec::new();
+        };
+        let is_last =
+            |id: &BucketId, limit: &Limit| limits.last_limit(id) == Some(limit.to_string());
+        let was_in_force = |tier: &&Tier| is_last(&tier.bucket_id(key.clone()), &tier.full.limit);
+        let mut plans: Vec<_> = self.tiers().filter(was_in_force).map(Some).collect();
+        if plans.is_empty() && is_last(&id, unlimited) {
+            plans.push(None);
+        }
+        plans
+    }
+
     /// Bans aside.
     pub(super) async fn outlook(&self, tier: &Tier, key: &Key, limits: &Limits) -> Outlook {
         let id = tier.bucket_id(key.clone());
         let limit = &self.limit_now(tier).limit;
-        let reading = limits.look(&id, limit, self.cost).await;
+        let reading = self.look(&id, limit, limits).await;
         let wait = reading.remaining.wait.to_duration();
         let mut outlook = Outlook {
             standing: match (reading.admits, reading.store) {
@@ -124,14 +167,8 @@ impl Rule {
 impl Candidate<'_> {
     pub(super) async fn read(&self, protection: &Protection) -> LimitState {
         let rule = &self.limiter.rule;
-        let is_authenticated = self.limiter.follows_authentication;
-        let known =
-            (self.facts.iter()).find_map(|facts| rule.plan(&self.key, facts, is_authenticated));
-        let plan_known = known.is_some();
-        let plan = match known {
-            Some(plan) => plan,
-            None => self.last_seen_plan(&protection.limits).await,
-        };
+        let limits = &protection.limits;
+        let (plan, basis) = self.plan(limits).await;
         let mut state = LimitState {
             id: rule.id(),
             limiter: rule.name.clone(),
@@ -141,7 +178,8 @@ impl Candidate<'_> {
             shared: KeySpec::is_everyones(&self.key),
             limit: "none".to_owned(),
             plan: plan.chooser.as_deref().map(plan_name),
-            plan_known,
+            plan_known: basis == Basis::Known,
+            used: None,
             state: Standing::Unlimited,
             capacity: None,
             remaining: None,
@@ -154,9 +192,19 @@ impl Candidate<'_> {
             buckets: rule.all_bucket_ids(&self.key),
             is_used: false,
         };
-        let Some(tier) = plan.tier else { return state };
-        let outlook = rule.outlook(tier, &self.key, &protection.limits).await;
+        let Some(tier) = plan.tier else {
+            if let Some((id, unlimited)) = rule.counts.of_unlimited(&self.key) {
+                state.note_use(&rule.look(&id, unlimited, limits).await);
+            }
+            return state;
+        };
+        let outlook = rule.outlook(tier, &self.key, limits).await;
         state.fill(rule.limit_now(tier), &outlook);
+        // The count may well have been run up under a larger plan.
+        if basis == Basis::Guess && !rule.counts.is_empty() && state.refuses() && state.is_known() {
+            state.state = Standing::Unknown;
+            state.until = None;
+        }
         let ban = protection.bans.of_key(&self.key, &rule.name);
         if let Some(time_left) = ban.filter(|_| !rule.dry_run) {
             state.state = Standing::Banned;
@@ -166,28 +214,47 @@ impl Candidate<'_> {
         state
     }
 
-    /// The limit of its latest refusal, or else the one that it has used the most.
-    async fn last_seen_plan(&self, limits: &Limits) -> Plan<'_> {
+    async fn plan(&self, limits: &Limits) -> (Plan<'_>, Basis) {
         let rule = &self.limiter.rule;
+        let last_counted = rule.plans_last_counted(&self.key, limits);
+        for facts in &self.facts {
+            let Some(plan) = rule.plan(&self.key, facts, self.limiter.follows_authentication)
+            else {
+                continue;
+            };
+            // A token's plan is that of a refused request, and later tokens may have had another.
+            let is_same = |tier: &Option<&Tier>| {
+                tier.map(|tier| &tier.full.label.limit)
+                    == plan.tier.map(|tier| &tier.full.label.limit)
+            };
+            let is_current = facts.principal.is_some() || plan.chooser.is_none();
+            if is_current || last_counted.is_empty() || last_counted.iter().any(is_same) {
+                return (plan, Basis::Known);
+            }
+        }
         let has_refused = |tier: &&Tier| {
             let label = self.refused_under.as_ref();
             label.is_some_and(|label| tier.has_label(label))
         };
-        let mut best = rule.tiers().find(has_refused);
-        if best.is_none() {
-            let mut most_used = 0.0;
-            for tier in rule.tiers() {
-                let used = rule.outlook(tier, &self.key, limits).await.reading.used.0;
-                if used > most_used {
-                    most_used = used;
-                    best = Some(tier);
-                }
+        let refused_by = || rule.tiers().find(has_refused).map(Some);
+        let (tier, basis) = match last_counted.first().copied().or_else(refused_by) {
+            Some(tier) => (tier, Basis::LastSeen),
+            None => (Some(self.most_used_tier(limits).await), Basis::Guess),
+        };
+        let chooser = None;
+        (Plan { tier, chooser }, basis)
+    }
+
+    async fn most_used_tier(&self, limits: &Limits) -> &Tier {
+        let rule = &self.limiter.rule;
+        let mut best = (&rule.base, 0.0);
+        for tier in rule.tiers() {
+            let used = rule.outlook(tier, &self.key, limits).await.reading.used.0;
+            if used > best.1 {
+                best = (tier, used);
             }
         }
-        Plan {
-            tier: Some(best.unwrap_or(&rule.base)),
-            chooser: None,
-        }
+        best.0
     }
 }
 
@@ -196,18 +263,20 @@ fn plan_name(chooser: &str) -> String {
 }
 
 impl LimitState {
+    fn note_use(&mut self, reading: &Reading) {
+        self.store = reading.store.name();
+        self.is_used = reading.used.is_positive();
+        self.used = self.is_known().then(|| reading.used.ceil().whole());
+    }
+
     fn fill(&mut self, in_force: &LabelledLimit, outlook: &Outlook) {
         let Reading {
-            remaining,
-            used,
-            store,
-            ..
+            remaining, store, ..
         } = outlook.reading;
+        self.note_use(&outlook.reading);
         self.limit = in_force.limit.to_string();
         self.state = outlook.standing;
         self.capacity = Some(in_force.limit.capacity().whole());
-        self.store = store.name();
-        self.is_used = used.is_positive();
         if store.is_metered() {
             self.remaining = Some(remaining.left.whole());
             self.reset_seconds = Some(headers::whole_seconds(remaining.wait.to_duration()));

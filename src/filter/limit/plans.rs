@@ -111,6 +111,18 @@ impl Counts {
         former.chain(self.0.iter().map(|count| count.bucket_id(&count.name, key)))
     }
 
+    /// Where a caller who is `unlimited` is counted, in the limiter's own period.
+    pub fn of_unlimited(&self, key: &Key) -> Option<(BucketId, &Limit)> {
+        let count = self.0.first()?;
+        Some((count.bucket_id(&count.name, key), &count.unlimited))
+    }
+
+    /// The buckets that are carried over to this one.
+    pub fn former_of(&self, id: &BucketId) -> Vec<BucketId> {
+        let own = self.0.iter().filter(|count| count.name == id.limiter);
+        own.flat_map(|count| count.former_ids(&id.key)).collect()
+    }
+
     /// Adds a request to each count but the one that has decided it.
     pub fn add(
         &self,

@@ -79,6 +79,10 @@ impl Preview {
                 .headers
                 .insert(headers::X_RATELIMIT_DEGRADED, degraded);
         }
+        if !is_refusal && rule.pricing.lacks_reserve() {
+            let note = || format!("{id} may reserve more for a real request's body than is left.");
+            self.outbound.allows(note);
+        }
         if !is_refusal {
             return Ok(());
         }

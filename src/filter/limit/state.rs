@@ -26,7 +26,7 @@ pub enum Standing {
     WouldRefuse,
     Refusing,
     Banned,
-    /// Redis is down. This gateway would let it pass, and the fleet's count is not known.
+    /// Redis is down, and this gateway would let it pass. Or its count is over the default limit, and its plan is not known.
     Unknown,
 }
 
@@ -51,6 +51,8 @@ pub struct LimitState {
     pub plan_known: bool,
     pub state: Standing,
     pub capacity: Option<u64>,
+    /// It is over `capacity` after a debt or a move to a smaller plan. Null if it is not counted, or Redis is down.
+    pub used: Option<u64>,
     /// With the store `local`, what is left of this gateway's share. Null where nothing is counted.
     pub remaining: Option<u64>,
     /// Until there is more.

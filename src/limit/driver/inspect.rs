@@ -56,7 +56,7 @@ impl Limits {
         let remaining = remaining.tighter(own.remaining);
         Reading {
             remaining,
-            used: reply.in_use.max(own.used),
+            used: (reply.in_use - leased.unwrap_or_default()).max(own.used),
             admits: remaining.left >= cost,
             store: DecidedBy::Redis,
         }
@@ -86,6 +86,12 @@ impl Limits {
             },
             store: mode.store,
         }
+    }
+
+    /// In words, the limit under which this node last counted a request in the bucket.
+    pub fn last_limit(&self, id: &BucketId) -> Option<String> {
+        self.memory
+            .with_existing(id, |entry| entry.own.limit.to_string())
     }
 
     /// Some of the buckets that this node holds, by their key. It visits them all.

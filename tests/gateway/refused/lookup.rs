@@ -282,18 +282,39 @@ fn the_plan_in_force_is_shown_after_a_change_and_for_an_unlimited_one() {
     let shown = |client| {
         rows(
             &look_up(&gateway, client)["limits"],
-            &["plan", "capacity", "state"],
+            &["plan", "capacity", "used", "state"],
         )
     };
     assert_eq!(statuses(&gateway, "/api", ANN), [200, 429]);
-    assert_eq!(shown("ann"), ["free 1 refusing"]);
-    for (plan, expected) in [("pro", "pro 50 open"), ("top", "top null unlimited")] {
+    assert_eq!(shown("ann"), ["free 1 1 refusing"]);
+    for (plan, expected) in [("pro", "pro 50 1 open"), ("top", "top null 2 unlimited")] {
         gateway.reload(&file(plan));
         for client in ["ann", "planted-a", "203.0.113.9"] {
             assert_eq!(shown(client), [expected], "{client}");
         }
         assert_eq!(statuses(&gateway, "/api", ANN), [200]);
     }
+}
+
+#[test]
+fn a_plan_that_only_requests_tell_is_as_last_seen_and_is_not_guessed_elsewhere() {
+    let redis = Redis::start();
+    let quota =
+        "{name: Quota, args: {limit: 1, period: month, by: 'header:Plan', overrides: {pro: 50}}}";
+    let [a, b] = pair(&redis.section(""), &routes(&[("api", quota)]));
+    let shown = |node| {
+        rows(
+            &look_up(node, "127.0.0.1")["limits"],
+            &["planKnown", "capacity", "used", "state"],
+        )
+    };
+    assert_eq!(statuses(&a, "/api", &["Plan: pro"]), [200, 200]);
+    assert_eq!(shown(&a), ["false 50 2 open"]);
+    assert_eq!(shown(&b), ["false 1 2 unknown"]);
+    assert_eq!(statuses(&a, "/api", &["Plan: free"]), [429]);
+    assert_eq!(shown(&a), ["true 1 2 refusing"]);
+    assert_eq!(statuses(&a, "/api", &["Plan: pro"]), [200]);
+    assert_eq!(shown(&a), ["false 50 3 open"]);
 }
 
 #[test]
