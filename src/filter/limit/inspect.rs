@@ -7,7 +7,7 @@ use super::selection::Candidate;
 use super::state::{LimitState, Standing, after};
 use super::tier::{LabelledLimit, Tier};
 use crate::limit::algorithm::{AlgorithmKind, Limit};
-use crate::limit::{BucketId, DecidedBy, Limits, Reading};
+use crate::limit::{Amount, BucketId, DecidedBy, Limits, Reading};
 use crate::message::{CallerFacts, Derived, Key, KeySpec, headers, parse_network};
 use crate::protection::Protection;
 
@@ -103,17 +103,23 @@ impl Rule {
         Some(Plan { tier, chooser })
     }
 
-    /// A count that was kept for one override is carried over only by the caller's next request.
+    /// Counts that were kept for single overrides are carried over by the caller's next request, which is a write. Until
+    /// then, no less than their total has been used.
     async fn look(&self, id: &BucketId, limit: &Limit, limits: &Limits) -> Reading {
         let mut reading = limits.look(id, limit, self.cost).await;
-        if reading.used.is_positive() {
-            return reading;
-        }
+        let mut earlier = Amount::ZERO;
         for former in self.counts.former_of(id) {
-            let earlier = limits.look(&former, limit, self.cost).await;
-            if earlier.used > reading.used {
-                reading = earlier;
-            }
+            let used = limits.look(&former, limit, self.cost).await.used;
+            earlier = match id.kind {
+                AlgorithmKind::Quota => earlier + used,
+                _ => earlier.max(used),
+            };
+        }
+        if earlier > reading.used && reading.store.is_metered() {
+            let left = (limit.capacity() - earlier).floor().at_least_zero();
+            reading.used = earlier;
+            reading.remaining.left = left.min(reading.remaining.left);
+            reading.admits &= left >= self.cost;
         }
         reading
     }

@@ -59,6 +59,8 @@ fn what_was_used_stays_used_under_each_plan_and_with_none() {
             [[3, 6, 0, 7, 4]; 3]
         );
         assert_eq!(["/apart", "/shared"].map(play), [[3, 8, 0, 7, 6]; 2]);
+        let shown = gateway.admin("GET /api/limits/quota/127.0.0.1", "").json();
+        assert_eq!(shown["buckets"][0]["capacity"], 20, "{shown}");
         gateway.admin("DELETE /api/limits/periods/127.0.0.1", "");
         assert_eq!(admitted(gateway, "/periods", "pro", 10), 9);
     });

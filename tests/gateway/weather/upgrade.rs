@@ -153,6 +153,8 @@ fn quotas_that_0_1_0_keeps_for_each_plan_are_added_up_once_also_while_it_goes_on
             .filter(|node| passes(node, plan))
             .count()
     };
+    let shown = nodes[1].admin("GET /api/limits/api/127.0.0.1", "").json();
+    assert_eq!(shown["buckets"][0]["used"], 38, "{shown}");
     assert_eq!(in_turn("pro"), 10);
 
     // It drops the records that it takes for lapsed holders, and adds to its own count of a plan.
