@@ -2,6 +2,8 @@
 
 use std::time::Duration;
 
+use futures_util::future::join_all;
+
 use super::Rule;
 use super::selection::Candidate;
 use super::state::{LimitState, Standing, after};
@@ -108,8 +110,12 @@ impl Rule {
     async fn look(&self, id: &BucketId, limit: &Limit, limits: &Limits) -> Reading {
         let mut reading = limits.look(id, limit, self.cost).await;
         let mut earlier = Amount::ZERO;
-        for former in self.counts.former_of(id) {
-            let used = limits.look(&former, limit, self.cost).await.used;
+        let former = self.counts.former_of(id);
+        let looks: Vec<_> = former
+            .iter()
+            .map(|id| limits.look(id, limit, self.cost))
+            .collect();
+        for Reading { used, .. } in join_all(looks).await {
             earlier = match id.kind {
                 AlgorithmKind::Quota => earlier + used,
                 _ => earlier.max(used),
@@ -245,6 +251,8 @@ impl Candidate<'_> {
         let refused_by = || rule.tiers().find(has_refused).map(Some);
         let (tier, basis) = match last_counted.first().copied().or_else(refused_by) {
             Some(tier) => (tier, Basis::LastSeen),
+            // Plans that share a count have all used the same.
+            None if !rule.counts.is_empty() => (Some(&rule.base), Basis::Guess),
             None => (Some(self.most_used_tier(limits).await), Basis::Guess),
         };
         let chooser = None;

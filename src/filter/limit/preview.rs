@@ -79,9 +79,10 @@ impl Preview {
                 .headers
                 .insert(headers::X_RATELIMIT_DEGRADED, degraded);
         }
-        if !is_refusal && rule.pricing.lacks_reserve() {
-            let note = || format!("{id} may reserve more for a real request's body than is left.");
-            self.outbound.allows(note);
+        if !is_refusal && rule.is_measured() {
+            self.outbound.note(|| {
+                format!("What a request costs in {id} is known only from its body or its response.")
+            });
         }
         if !is_refusal {
             return Ok(());
