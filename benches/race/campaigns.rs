@@ -41,7 +41,7 @@ fn visit(gateway: &Running, share: &std::ops::Range<u32>) -> Result<usize> {
     for links in links.chunks(PIPELINED) {
         let request = |link: &u32| {
             format!(
-                "GET /s/c{link} HTTP/1.1\r\nHost: s\r\nUser-Agent: Mozilla/5.0 (iPhone) Safari/{link}\r\n\
+                "GET /s/c{link} HTTP/1.1\r\nHost: s\r\nUser-Agent: Mozilla/5.0 (iPhone) Mobile Safari/{link}\r\n\
                  Referer: https://site{}.example/\r\n\r\n",
                 link % 37
             )
