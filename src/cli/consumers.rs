@@ -11,8 +11,7 @@ use serde_json::{Map, Value, json};
 
 use super::Options;
 use super::client::Admin;
-use super::files::upload;
-use super::links::{Destination, save};
+use super::files::{Destination, save, upload};
 use super::output::{say, table, text};
 
 pub const EXAMPLES: &str = "Examples:

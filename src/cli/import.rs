@@ -1,21 +1,19 @@
 //! `tidegate links import`, `imports` and `undo-import`
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::time::Duration;
 
-use anyhow::{Context, ensure};
+use anyhow::ensure;
 use clap::Args;
-use futures_util::TryStreamExt;
 use http::Method;
 use indicatif::ProgressBar;
 use reqwest::{RequestBuilder, Response};
 use serde::Serialize;
 use serde_json::{Value, json};
-use tokio::io::AsyncRead;
 
 use super::Options;
 use super::client::Admin;
-use super::links::{Destination, progress, save};
+use super::files::{self, Destination, save};
 use super::output::{say, table, text};
 
 const COUNTS: [&str; 3] = ["imported", "existing", "failed"];
@@ -105,25 +103,12 @@ impl Import {
     }
 
     async fn upload(&self, admin: &Admin, request: RequestBuilder) -> anyhow::Result<Response> {
-        let (input, length): (Box<dyn AsyncRead + Send + Unpin>, _) = if self.file == Path::new("-")
-        {
-            (Box::new(tokio::io::stdin()), None)
-        } else {
-            let file = tokio::fs::File::open(&self.file)
-                .await
-                .with_context(|| format!("cannot read {}", self.file.display()))?;
-            let length = file.metadata().await?.len();
-            (Box::new(file), Some(length))
-        };
-        let bar = progress(length);
-        let counted = bar.clone();
-        let chunks = tokio_util::io::ReaderStream::with_capacity(input, 64 << 10)
-            .inspect_ok(move |chunk| counted.inc(chunk.len() as u64));
+        let (body, bar) = files::upload(&self.file).await?;
         let name = self.file.file_name().unwrap_or_default().to_string_lossy();
         let request = request
             .query(self)
             .query(&[("columns", &*self.columns.join(",")), ("name", &*name)])
-            .body(reqwest::Body::wrap_stream(chunks));
+            .body(body);
         let response = tokio::select! {
             response = admin.send(request) => response,
             never = follow(admin, &name, &bar) => never,

@@ -1,18 +1,17 @@
 //! `tidegate links`
 
-use std::io::Write;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
-use anyhow::{Context, ensure};
+use anyhow::ensure;
 use clap::{Args, Subcommand};
 use http::Method;
-use indicatif::{ProgressBar, ProgressStyle};
-use reqwest::{RequestBuilder, Response};
+use reqwest::RequestBuilder;
 use serde::Serialize;
 use serde_json::{Value, json};
 
 use super::Options;
 use super::client::Admin;
+use super::files::{Destination, save};
 use super::import::{self, Import, Undo};
 use super::output::{say, table, text};
 
@@ -281,60 +280,4 @@ impl Stats {
         }
         Ok(())
     }
-}
-
-/// It shows only on a terminal.
-pub(super) fn progress(length: Option<u64>) -> ProgressBar {
-    let template = if length.is_some() {
-        "{wide_bar} {bytes}/{total_bytes}, {eta} left"
-    } else {
-        "{spinner} {bytes}"
-    };
-    let bar = length.map_or_else(ProgressBar::new_spinner, ProgressBar::new);
-    bar.with_style(
-        ProgressStyle::with_template(template).unwrap_or_else(|_| ProgressStyle::default_bar()),
-    )
-}
-
-/// A file appears under its name only once it is whole.
-pub(super) enum Destination {
-    File(tempfile::NamedTempFile, PathBuf),
-    StandardOutput,
-}
-
-impl Destination {
-    pub(super) fn new(file: Option<&Path>) -> anyhow::Result<Self> {
-        let Some(file) = file.filter(|file| *file != Path::new("-")) else {
-            return Ok(Self::StandardOutput);
-        };
-        let beside = tempfile::NamedTempFile::new_in(file.parent().unwrap_or(file))
-            .with_context(|| format!("cannot write {}", file.display()))?;
-        Ok(Self::File(beside, file.to_owned()))
-    }
-}
-
-pub(super) async fn save(
-    mut response: Response,
-    mut destination: Destination,
-) -> anyhow::Result<()> {
-    let bar = if matches!(destination, Destination::File(..)) {
-        progress(None)
-    } else {
-        ProgressBar::hidden()
-    };
-    while let Some(chunk) = response.chunk().await.context("the download broke off")? {
-        match &mut destination {
-            Destination::File(file, _) => file.write_all(&chunk)?,
-            Destination::StandardOutput => match std::io::stdout().write_all(&chunk) {
-                Err(error) if error.kind() == std::io::ErrorKind::BrokenPipe => break,
-                written => written?,
-            },
-        }
-        bar.inc(chunk.len() as u64);
-    }
-    bar.finish_and_clear();
-    if let Destination::File(file, name) = destination {
-        file.persist(name)?;
-    }
-    Ok(())
 }

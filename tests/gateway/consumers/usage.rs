@@ -89,6 +89,27 @@ fn callers_are_told_their_own_usage() {
 }
 
 #[test]
+fn a_stream_is_counted_when_it_begins_and_its_cost_when_it_ends() {
+    let backend = Backend::manual();
+    let filters = "ApiKey, {name: Quota, args: {limit: 1000, period: month, cost: bytes}}";
+    let gateway = Gateway::start(&file(
+        "sqlite://data/tidegate.db",
+        &route(&backend, filters),
+    ));
+    let key = sign_up(&gateway, "ann");
+    let mut client = gateway.connect();
+    client.begin("GET /", &[&format!("X-Api-Key: {}", key.text)], "");
+    let mut upstream = backend.take_request();
+    upstream.send("HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n3\r\nabc\r\n");
+    let head = client.read_head().unwrap();
+    assert_eq!(rows(&gateway, ""), json!([row("ann", 1, 0)]));
+    upstream.send("4\r\ndefg\r\n0\r\n\r\n");
+    assert_eq!(client.read_body(head).unwrap().text(), "abcdefg");
+    let billed = json!([{"consumer": "ann", "requests": 1, "refused": 0, "cost": 7}]);
+    until("the cost is in the report", || rows(&gateway, "") == billed);
+}
+
+#[test]
 fn a_name_that_no_column_can_hold_is_still_counted_apart() {
     let script = "return function(request, chain) request:set_principal(string.rep('é', 200) .. request.path) return chain() end";
     let yaml = format!(
