@@ -55,7 +55,7 @@ fn table_of_arguments(entry: &Entry) -> String {
     let mut table = "\n| Argument | Type | Default |\n|---|---|---|\n".to_owned();
     for (name, key) in arguments {
         let stress = if position(&name).is_some() { "**" } else { "" };
-        let expected = key.expected.as_deref().unwrap_or("a map");
+        let expected = key.expected.as_deref().unwrap_or("a list or a map");
         let default = match &key.when_absent {
             WhenAbsent::Unset => "none".to_owned(),
             WhenAbsent::Mistake => "required".to_owned(),
