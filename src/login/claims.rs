@@ -1,5 +1,7 @@
 //! What ID tokens and logout tokens must say, beyond a good signature, issuer, audience and expiry.
 
+use std::collections::BTreeSet;
+
 use serde_json::{Map, Value};
 
 pub type Claims = Map<String, Value>;
@@ -30,20 +32,36 @@ fn age(claims: &Claims, now: f64) -> Result<f64, &'static str> {
 /// OpenID Connect Core, section 3.1.3.7.
 pub fn check_id_token(claims: &Claims, client_id: &str, now: f64) -> Result<(), &'static str> {
     age(claims, now)?;
-    ensure(text(claims, "iss").is_some(), "it has no `iss`")?;
     ensure(text(claims, "sub").is_some(), "it has no `sub`")?;
-    let audiences = claims.get("aud").and_then(Value::as_array);
+    check_parties(claims, client_id)
+}
+
+/// Further audiences are trusted only if `azp` says that the token was issued to us. Zitadel always lists some.
+fn check_parties(claims: &Claims, client_id: &str) -> Result<(), &'static str> {
+    ensure(text(claims, "iss").is_some(), "it has no `iss`")?;
     let is_ours = match claims.get("azp") {
         Some(party) => party == client_id,
-        None => audiences.is_none_or(|audiences| audiences.iter().all(|name| name == client_id)),
+        None => audiences(claims).iter().all(|name| *name == client_id),
     };
     ensure(is_ours, "it was issued to another client")
 }
 
-/// Section 12.2: one that comes with a refresh speaks of the same login as the first.
+fn audiences(claims: &Claims) -> BTreeSet<&str> {
+    match claims.get("aud") {
+        Some(Value::Array(names)) => names.iter().filter_map(Value::as_str).collect(),
+        _ => text(claims, "aud").into_iter().collect(),
+    }
+}
+
+/// Section 12.2: one that comes with a refresh speaks of the same login as the first. `auth_time` is not compared, since
+/// providers move it when the user signs in again for another site.
 pub fn check_same_login(renewed: &Claims, first: &Claims) -> Result<(), &'static str> {
     let is_same = |name| renewed.get(name) == first.get(name);
     ensure(is_same("iss") && is_same("sub"), "it names another user")?;
+    ensure(
+        audiences(renewed) == audiences(first),
+        "it has other audiences",
+    )?;
     let is_comparable = renewed.contains_key("nonce") && first.contains_key("nonce");
     ensure(
         !is_comparable || is_same("nonce"),
@@ -60,7 +78,12 @@ pub enum LogoutScope<'a> {
 }
 
 /// Back-Channel Logout, section 2.6. Providers from before its errata send no `exp`, so the age counts too.
-pub fn check_logout_token(claims: &Claims, now: f64) -> Result<LogoutScope<'_>, &'static str> {
+pub fn check_logout_token<'a>(
+    claims: &'a Claims,
+    client_id: &str,
+    now: f64,
+) -> Result<LogoutScope<'a>, &'static str> {
+    check_parties(claims, client_id)?;
     ensure(age(claims, now)? <= MAX_LOGOUT_TOKEN_AGE, "it is too old")?;
     let event = claims
         .get("events")

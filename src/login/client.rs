@@ -3,7 +3,6 @@
 use std::borrow::Cow;
 use std::fmt::Display;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
 
 use http::header;
 use oauth2::basic::{
@@ -15,24 +14,21 @@ use oauth2::{
     EndpointSet, PkceCodeChallenge, PkceCodeVerifier, RedirectUrl, RefreshToken, RequestTokenError,
     Scope, StandardRevocableToken, StandardTokenResponse, TokenResponse, TokenUrl,
 };
-use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
 use super::attempt::Attempt;
 use super::browser::Origin;
 use super::claims::{self, Claims};
 use super::cookies::{self, Jar};
-use super::provider::{LoginError, Metadata, Provider};
+use super::grant::Grant;
+use super::provider::{CALL_TIMEOUT, LoginError, Metadata, Provider};
 use super::registration::{ClientAuthentication, Registration};
+use super::warnings::Warnings;
 use crate::auth::{CrossSiteCheck, TokenRules};
 use crate::message::{Failure, Request};
 use crate::upstream::{CallSettings, Outbound};
 
-/// Anyone can make a login fail, and must not flood the log with that.
-const WARNING_INTERVAL: Duration = Duration::from_secs(1);
 const MAX_ERROR_CODE_LENGTH: usize = 64;
-/// For an access token whose provider does not say.
-const ASSUMED_TOKEN_LIFETIME: Duration = Duration::from_hours(1);
 
 #[derive(Debug, Deserialize, Serialize)]
 struct WithIdToken {
@@ -55,30 +51,6 @@ type OAuthClient<Endpoint = EndpointSet> = oauth2::Client<
     Endpoint,
 >;
 
-/// What the provider has given for one login, and has said of the user.
-#[derive(Clone, Default, Deserialize, Serialize)]
-pub struct Grant {
-    pub id_token: String,
-    pub access_token: String,
-    pub refresh_token: Option<String>,
-    /// Of the access token.
-    pub lifetime: Duration,
-    pub scope: String,
-    pub id_claims: Claims,
-    pub access_claims: Claims,
-    pub user_info: Claims,
-}
-
-impl Grant {
-    /// All that is known of the user.
-    pub fn claims(&self) -> Claims {
-        let layers = [&self.access_claims, &self.id_claims, &self.user_info];
-        let mut claims: Claims = layers.into_iter().flat_map(Claims::clone).collect();
-        claims.insert("scope".to_owned(), self.scope.clone().into());
-        claims
-    }
-}
-
 pub struct Client {
     pub registration: Registration,
     pub outbound: Outbound,
@@ -89,7 +61,7 @@ pub struct Client {
     pub(super) key: [u8; 32],
     pub cookie_name: String,
     is_always_secure: bool,
-    last_warning: Mutex<Option<Instant>>,
+    warnings: Warnings,
 }
 
 impl Client {
@@ -110,7 +82,7 @@ impl Client {
             key: blake3::derive_key("tidegate login client", identity.as_bytes()),
             cookie_name: format!("{}{}", cookies::SESSION, registration.id),
             is_always_secure: registration.redirect_uri.starts_with("https://"),
-            last_warning: Mutex::default(),
+            warnings: Warnings::default(),
             registration,
         }
     }
@@ -125,15 +97,8 @@ impl Client {
     }
 
     pub(super) fn warn(&self, what: &str, why: impl Display) {
-        let mut last_warning = self.last_warning.lock();
-        let level = match *last_warning {
-            Some(time) if time.elapsed() < WARNING_INTERVAL => log::Level::Debug,
-            _ => {
-                *last_warning = Some(Instant::now());
-                log::Level::Warn
-            }
-        };
-        log::log!(level, "{what} ({}): {why}", self.registration.id);
+        let id = &self.registration.id;
+        self.warnings.log(format!("{what} ({id}): {why}"));
     }
 
     /// It is sent as it is written, since providers compare it letter by letter.
@@ -192,12 +157,16 @@ impl Client {
         redirect_url: RedirectUrl,
     ) -> Result<Grant, LoginError> {
         let oauth = self.oauth(metadata);
-        let answer = oauth
+        let exchange = oauth
             .exchange_code(AuthorizationCode::new(code))
             .set_redirect_uri(Cow::Owned(redirect_url))
             .set_pkce_verifier(PkceCodeVerifier::new(attempt.verifier.clone()))
-            .request_async(&*self.provider)
+            .request_async(&*self.provider);
+        let answer = tokio::time::timeout(CALL_TIMEOUT, exchange)
             .await
+            .map_err(|_| {
+                LoginError::Unavailable("the token endpoint gave no answer in time".to_owned())
+            })?
             .map_err(token_error)?;
         let id_token = answer.extra_fields().id_token.clone();
         let id_token =
@@ -235,6 +204,12 @@ impl Client {
             claims::check_same_login(&id_claims, &earlier.id_claims).map_err(bad_id_token)?;
             grant.id_token.clone_from(id_token);
             grant.id_claims = id_claims;
+            // One may leave it out and the next have it again.
+            if let Some(nonce) = earlier.id_claims.get("nonce") {
+                grant.id_claims.insert("nonce".to_owned(), nonce.clone());
+            }
+        } else {
+            grant.forget_repeated_id_claims();
         }
         self.take_tokens(&metadata, &answer, &mut grant).await?;
         if let Some(user_info) = unless_unavailable(self.user_info(&metadata, &grant).await)? {
@@ -258,7 +233,6 @@ impl Client {
             ));
         }
         grant.access_token.clone_from(access_token);
-        grant.lifetime = answer.expires_in().unwrap_or(ASSUMED_TOKEN_LIFETIME);
         if let Some(token) = answer.refresh_token() {
             grant.refresh_token = Some(token.secret().clone());
         }
@@ -278,6 +252,9 @@ impl Client {
         {
             grant.access_claims = verified.unwrap_or_default();
         }
+        grant.lifetime = answer
+            .expires_in()
+            .unwrap_or_else(|| grant.lifetime_by_claims());
         Ok(())
     }
 
@@ -324,20 +301,21 @@ impl Client {
             )
             .body(Vec::new())
             .map_err(|_| LoginError::refused("the provider's UserInfo URL is malformed"))?;
-        let response = self.provider.send(request).await?;
+        let response = self.provider.send(request, CALL_TIMEOUT).await?;
         let status = response.status();
-        match serde_json::from_slice::<Claims>(response.body()) {
+        let user_info = if status.is_success() {
+            self.read_user_info(metadata, response.body()).await
+        } else {
+            None
+        };
+        match user_info {
             // OpenID Connect Core, section 5.3.2.
-            Ok(user_info)
-                if status.is_success() && user_info.get("sub") != grant.id_claims.get("sub") =>
-            {
-                Err(LoginError::refused(
-                    "UserInfo names another user than the ID token",
-                ))
-            }
-            Ok(user_info) if status.is_success() => Ok(user_info),
+            Some(user_info) if user_info.get("sub") != grant.id_claims.get("sub") => Err(
+                LoginError::refused("UserInfo names another user than the ID token"),
+            ),
+            Some(user_info) => Ok(user_info),
             // Some providers refuse there a token that is meant for an API.
-            _ => {
+            None => {
                 self.warn(
                     "a session lacks the claims of UserInfo",
                     format_args!("it answered {status} with none"),
@@ -345,6 +323,22 @@ impl Client {
                 Ok(Claims::new())
             }
         }
+    }
+
+    /// JSON, or a JWT that the provider has signed for us.
+    async fn read_user_info(&self, metadata: &Metadata, body: &[u8]) -> Option<Claims> {
+        if let Ok(user_info) = serde_json::from_slice(body) {
+            return Some(user_info);
+        }
+        let rules = TokenRules {
+            requires_expiry: false,
+            ..self.token_rules()
+        };
+        metadata
+            .verifier
+            .claims(body.trim_ascii(), &rules)
+            .await?
+            .ok()
     }
 }
 
@@ -373,7 +367,8 @@ pub fn provider_error(code: &str) -> LoginError {
     let shown: String = code.escape_default().take(MAX_ERROR_CODE_LENGTH).collect();
     let message = format!("the provider answered `{shown}`");
     match code {
-        "invalid_client" => LoginError::BadClient,
+        // Keycloak gives the second for a wrong secret.
+        "invalid_client" | "unauthorized_client" => LoginError::BadClient,
         "server_error" | "temporarily_unavailable" => LoginError::Unavailable(message),
         _ => LoginError::Refused(message),
     }

@@ -13,8 +13,8 @@
 //!
 //! | Files | Hold |
 //! |---|---|
-//! | `registration`, `browser`, `cookies` | the settings; what a request says of its sender; our cookies |
-//! | `provider`, `claims`, `attempt`, `client` | the protocol: metadata and calls, the rules for tokens, one login's secrets, and the grants |
+//! | `registration`, `browser`, `cookies`, `warnings` | the settings; what a request says of its sender; our cookies; the log |
+//! | `claims`, `grant`, `provider`, `attempt`, `client` | the protocol: the rules for tokens, what they say, metadata and calls, one login's secrets, and the flows |
 //! | `session`, `records`, `cache` | a session and its encryption; Redis or the database; this gateway's copies |
 //! | `sessions`, `refresh` | starting, finding and ending sessions; one refresh for the whole fleet |
 //! | `sign_in`, `sign_out`, `endpoints` | the paths that the gateway serves itself |
@@ -26,6 +26,7 @@ mod claims;
 mod client;
 mod cookies;
 mod endpoints;
+mod grant;
 mod provider;
 mod records;
 mod refresh;
@@ -34,6 +35,7 @@ mod session;
 mod sessions;
 mod sign_in;
 mod sign_out;
+mod warnings;
 
 pub use client::Client;
 pub use cookies::hide_cookies;

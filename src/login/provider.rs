@@ -10,6 +10,7 @@ use serde_json::Value;
 use tokio::sync::Mutex;
 use url::Url;
 
+use super::grant::normalize_answer;
 use super::registration::ProviderSettings;
 use crate::auth::{Verifier, discovery};
 use crate::config::FromText;
@@ -19,6 +20,8 @@ use crate::telemetry::OutageLog;
 use crate::upstream::{CallSettings, Endpoint, HttpClient};
 
 pub const CALL_TIMEOUT: Duration = Duration::from_secs(5);
+/// A provider that is slow may still spend a single-use refresh token, so its answer is worth a long wait.
+const TOKEN_TIMEOUT: Duration = Duration::from_secs(30);
 /// However many logins start, the provider is asked no more often than this whether it is up.
 const CHECK_INTERVAL: Duration = Duration::from_secs(1);
 const MAX_RESPONSE_SIZE: usize = 128 << 10;
@@ -75,11 +78,14 @@ pub struct Provider {
 }
 
 impl Provider {
-    pub fn new(settings: ProviderSettings, caller: CallSettings) -> Self {
+    pub fn new(settings: ProviderSettings, mut caller: CallSettings) -> Self {
+        // The file's is for upstreams. Each call here has a limit of its own.
+        let for_keys = caller.clone();
+        caller.timeouts.response = None;
         Self {
             settings,
-            http: HttpClient::new(caller.clone()),
-            caller,
+            http: HttpClient::new(caller),
+            caller: for_keys,
             metadata: ArcSwapOption::empty(),
             last_check: Arc::default(),
             outage: OutageLog::default(),
@@ -172,7 +178,11 @@ impl Provider {
     }
 
     /// It follows no redirect, which could take the client's secret elsewhere.
-    pub async fn send(&self, request: HttpRequest) -> Result<HttpResponse, LoginError> {
+    pub async fn send(
+        &self,
+        request: HttpRequest,
+        timeout: Duration,
+    ) -> Result<HttpResponse, LoginError> {
         let (head, body) = request.into_parts();
         let endpoint = Endpoint::parse(&head.uri.to_string()).map_err(|_| {
             LoginError::Unavailable("one of the provider's URLs is malformed".to_owned())
@@ -191,7 +201,7 @@ impl Provider {
                 .await?;
             Ok::<_, Failure>((response.status, body))
         };
-        let (status, body) = tokio::time::timeout(CALL_TIMEOUT, call)
+        let (status, body) = tokio::time::timeout(timeout, call)
             .await
             .unwrap_or(Err(Failure::UpstreamTimeout))
             .map_err(|failure| unavailable(failure.to_string()))?;
@@ -204,11 +214,16 @@ impl Provider {
     }
 }
 
+/// For calls to the token endpoint.
 impl<'c> AsyncHttpClient<'c> for Provider {
     type Error = LoginError;
     type Future = BoxFuture<'c, Result<HttpResponse, LoginError>>;
 
     fn call(&'c self, request: HttpRequest) -> Self::Future {
-        Box::pin(self.send(request))
+        Box::pin(async move {
+            let mut response = self.send(request, TOKEN_TIMEOUT).await?;
+            normalize_answer(response.body_mut());
+            Ok(response)
+        })
     }
 }

@@ -3,25 +3,30 @@
 //!
 //! Fifty requests find the token due, on gateways A and B. On each, one request takes the turn and the others wait for
 //! it. Both write `locked_until` into the session's record, over the version that they read, and only A's write
-//! succeeds. A calls the provider and stores the new tokens. B reads the record until they are there. If A dies, its
-//! lock runs out and B tries.
+//! succeeds. A calls the provider and stores the new tokens. B reads the record until they are there. A extends its
+//! lock while it waits for the provider. So if A dies, the lock soon runs out and B tries.
 
+use std::convert::Infallible;
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
 
 use super::client::Client;
-use super::provider::{CALL_TIMEOUT, LoginError};
+use super::provider::LoginError;
 use super::records::Result;
 use super::session::{Session, SessionKey, Stored, after, now};
 use super::sessions::{Sessions, encrypted};
 
-/// A refresh makes up to five calls, and is then stored.
-const LOCK_TIME: Duration = Duration::from_secs(6 * CALL_TIMEOUT.as_secs());
+const LOCK_TIME: Duration = Duration::from_secs(6);
+const LOCK_EXTENSION_INTERVAL: Duration = Duration::from_secs(1);
+/// A lock that has run out is taken only once it was seen unchanged for this long. Its holder may be alive, and have a
+/// clock that is behind, or be about to find that the store is back.
+const TAKEOVER_DELAY: Duration = Duration::from_secs(3);
 const POLL_INTERVAL: Duration = Duration::from_millis(50);
 /// After the provider was found down.
 const RETRY_INTERVAL: Duration = Duration::from_secs(2);
 /// How long a request waits for a refresh, and how long if its token is still good or the provider was just down.
-const LONG_WAIT: Duration = Duration::from_secs(15);
+const LONG_WAIT: Duration = Duration::from_secs(10);
 const SHORT_WAIT: Duration = Duration::from_secs(1);
 const MAX_WRITE_ATTEMPTS: u32 = 20;
 const WRITE_INTERVAL: Duration = Duration::from_millis(500);
@@ -35,7 +40,7 @@ impl Sessions {
         session: Arc<Session>,
     ) -> Option<Arc<Session>> {
         let has_token = session.authorization(Instant::now()).is_some();
-        let wait = if has_token || session.is_refresh_failing {
+        let wait = if has_token || session.is_refresh_failing.load(Ordering::Relaxed) {
             SHORT_WAIT
         } else {
             LONG_WAIT
@@ -57,7 +62,12 @@ impl Sessions {
         };
         match tokio::time::timeout(wait, in_turn).await {
             Ok(Ok(Ok(outcome))) => outcome,
-            _ => Some(session),
+            _ => {
+                if !has_token {
+                    session.is_refresh_failing.store(true, Ordering::Relaxed);
+                }
+                Some(session)
+            }
         }
     }
 
@@ -66,6 +76,8 @@ impl Sessions {
         if let Some(copy) = copy.filter(|copy| !copy.needs_refresh(Instant::now())) {
             return Ok(Some(copy));
         }
+        // The lock as it was last read, and since when it has been so.
+        let mut watched = (0, Instant::now());
         loop {
             let generation = self.cache.generation();
             let Some((version, mut stored)) = self.read(key).await? else {
@@ -74,7 +86,12 @@ impl Sessions {
             if stored.refresh_at.is_none_or(|due| now() < due) {
                 return Ok(Some(self.remember(client, key, &stored, generation)));
             }
-            if now() < stored.locked_until {
+            if watched.0 != stored.locked_until {
+                watched = (stored.locked_until, Instant::now());
+            }
+            let is_abandoned =
+                now() >= stored.locked_until && watched.1.elapsed() >= TAKEOVER_DELAY;
+            if stored.locked_until != 0 && !is_abandoned {
                 tokio::time::sleep(POLL_INTERVAL).await;
                 continue;
             }
@@ -82,7 +99,11 @@ impl Sessions {
             let Some(version) = self.write(client, key, version, &stored).await? else {
                 continue;
             };
-            let Some(renewed) = renew(client, stored).await else {
+            let renewed = tokio::select! {
+                renewed = renew(client, stored.clone()) => renewed,
+                never = self.keep_lock(client, key, version, stored) => match never {},
+            };
+            let Some(renewed) = renewed else {
                 self.end(&[key.name]).await.ok();
                 return Ok(None);
             };
@@ -90,6 +111,28 @@ impl Sessions {
             // After a logout there is no such version, so this cannot bring the session back.
             if self.write(client, key, version, &renewed).await?.is_some() {
                 return Ok(Some(self.remember(client, key, &renewed, generation)));
+            }
+        }
+    }
+
+    /// The record keeps its version, so an extension that is lost or late does not disturb the write of the new tokens.
+    async fn keep_lock(
+        &self,
+        client: &Client,
+        key: &SessionKey,
+        version: i64,
+        mut stored: Stored,
+    ) -> Infallible {
+        loop {
+            tokio::time::sleep(LOCK_EXTENSION_INTERVAL).await;
+            stored.locked_until = after(LOCK_TIME);
+            if let Ok(mut record) = encrypted(key, &stored) {
+                record.version = version;
+                let ttl = stored.time_to_live(&client.registration);
+                self.records
+                    .replace(&key.name, Some(version), &record, ttl)
+                    .await
+                    .ok();
             }
         }
     }

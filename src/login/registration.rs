@@ -271,6 +271,10 @@ impl ProviderSettings {
                 "add the URL of an OpenID Connect provider; or give `authorization-uri`, `token-uri` and `jwk-set-uri`",
             );
         }
+        if !keys.has("issuer") && issuer_uri.is_none() && needed.iter().all(|key| keys.has(key)) {
+            keys.report().warning(keys.line_of("jwk-set-uri"), "Login: with no `issuer`, a token of any issuer that shares these keys signs a user in")
+                .hint("add `issuer`, as the provider's tokens have it in `iss`");
+        }
         Self {
             issuer: keys.optional("issuer").or(issuer_uri.clone()),
             issuer_uri,

@@ -5,6 +5,7 @@
 //! configure, to share or to rotate.
 
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 use std::time::{Duration, Instant};
 
 use aws_lc_rs::aead::{AES_256_GCM, Aad, NONCE_LEN, Nonce, RandomizedNonceKey};
@@ -12,7 +13,8 @@ use base64::prelude::{BASE64_URL_SAFE_NO_PAD as BASE64, Engine};
 use http::HeaderValue;
 use serde::{Deserialize, Serialize};
 
-use super::client::{Client, Grant};
+use super::client::Client;
+use super::grant::Grant;
 use super::registration::Registration;
 use crate::message::{Principal, headers};
 
@@ -97,14 +99,14 @@ impl SessionKey {
     }
 }
 
-#[derive(Deserialize, Serialize)]
+#[derive(Clone, Deserialize, Serialize)]
 pub struct Stored {
     pub user: String,
     pub grant: Grant,
     pub token_expires_at: Millis,
     /// `None` with no refresh token.
     pub refresh_at: Option<Millis>,
-    /// Until then, some gateway is refreshing it.
+    /// Until then, some gateway is refreshing it. 0 if none has begun to.
     pub locked_until: Millis,
     /// The last refresh found the provider down.
     pub is_refresh_failing: bool,
@@ -152,7 +154,8 @@ pub struct Session {
     authorization: HeaderValue,
     token_expires_at: Instant,
     refresh_at: Option<Instant>,
-    pub(super) is_refresh_failing: bool,
+    /// The provider was just down, or has kept a request waiting in vain.
+    pub(super) is_refresh_failing: AtomicBool,
     /// From then on, the store must be asked again.
     pub(super) stale_at: Instant,
     /// About how many bytes it takes.
@@ -185,7 +188,7 @@ impl Session {
             authorization: headers::text_value(&format!("Bearer {}", stored.grant.access_token)),
             token_expires_at: deadline(stored.token_expires_at),
             refresh_at: stored.refresh_at.map(deadline),
-            is_refresh_failing: stored.is_refresh_failing,
+            is_refresh_failing: AtomicBool::new(stored.is_refresh_failing),
             stale_at: instant(stored.ends_at).min(now + copy_age(registration)),
         }
     }

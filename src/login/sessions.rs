@@ -8,7 +8,8 @@ use std::time::{Duration, Instant};
 
 use super::cache::{Generation, SessionCache};
 use super::claims::{self, Claims, LogoutScope};
-use super::client::{Client, Grant};
+use super::client::Client;
+use super::grant::Grant;
 use super::records::{Records, Result, new_record};
 use super::session::{Millis, Name, Session, SessionKey, Stored, after, now, time_until};
 use crate::message::Failure;

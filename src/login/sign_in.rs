@@ -4,8 +4,9 @@ use http::{Method, StatusCode, header};
 
 use super::attempt::{self, Attempt};
 use super::browser::{self, redirect};
-use super::client::{Client, Grant, provider_error};
+use super::client::{Client, provider_error};
 use super::cookies::{self, Jar};
+use super::grant::Grant;
 use super::provider::{LoginError, Metadata};
 use super::sessions::Sessions;
 use crate::auth::claims::caller_name;

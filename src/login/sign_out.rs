@@ -136,7 +136,7 @@ async fn end_named_sessions(
         .ok_or("the provider's keys are out of reach")?
         .map_err(|error| error.to_string())?;
     let now = jiff::Timestamp::now().as_duration().as_secs_f64();
-    let scope = claims::check_logout_token(&token, now)
+    let scope = claims::check_logout_token(&token, &client.registration.client_id, now)
         .map_err(|why| format!("the token is refused: {why}"))?;
     let ended = sessions.end_by_token(&client, &token, scope).await;
     ended.map_err(|_| "the sessions are out of reach".to_owned())

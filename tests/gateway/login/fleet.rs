@@ -38,11 +38,7 @@ fn share_sessions(store: &str, dump: impl Fn() -> String) {
         client.begin("GET /crowd", &[&browser.cookie_line()], "");
     }
     until("the refresh has begun", || {
-        provider
-            .server
-            .seen()
-            .iter()
-            .any(|call| call.text().contains("refresh_token"))
+        provider.state().refreshes_begun > 0
     });
     gate.open();
     let statuses: Vec<_> = crowd
@@ -165,12 +161,7 @@ fn a_logout_during_a_refresh_is_final_and_a_client_that_leaves_loses_no_token() 
         connection
     });
     until("both refreshes have begun", || {
-        let calls = site.provider.server.seen();
-        calls
-            .iter()
-            .filter(|call| call.text().contains("refresh_token"))
-            .count()
-            == 2
+        site.provider.state().refreshes_begun == 2
     });
     drop(left);
     site.gateway.logged(|line| line["status"] == 499);
@@ -183,6 +174,51 @@ fn a_logout_during_a_refresh_is_final_and_a_client_that_leaves_loses_no_token() 
     assert_eq!(ending.fetch(site.port, "/").status, 401);
     assert_eq!(leaving.fetch(site.port, "/").status, 200);
     assert_eq!(site.provider.state().refreshes, 2);
+}
+
+#[test]
+fn a_slow_refresh_keeps_its_lock_and_a_killed_gateway_loses_its_own() {
+    let redis = Redis::start();
+    let provider = Provider::start();
+    let backend = Backend::obedient();
+    let file = redis.section("")
+        + "spring.cloud.gateway.httpclient.response-timeout: 5s\n"
+        + &route(&backend, &format!("{}, TokenRelay", provider.filter("")));
+    let [patient, killed, other] = [(); 3].map(|()| Gateway::start(&file));
+    let (mut slow, _) = sign_in_briefly(other.port, &provider);
+    let (mut orphaned, expiry) = sign_in_briefly(other.port, &provider);
+    await_time(expiry);
+    let begin = |gateway: &Gateway, browser: &Browser| {
+        let mut connection = gateway.connect();
+        connection.begin("GET /", &[&browser.cookie_line()], "");
+        connection
+    };
+    let hold = |gateway: &Gateway, browser: &Browser, count: usize| {
+        let gate = Gate::default();
+        provider.state().gate = Some(gate.clone());
+        let connection = begin(gateway, browser);
+        until("the refresh has begun", || {
+            provider.state().refreshes_begun == count
+        });
+        provider.state().gate = None;
+        (gate, connection)
+    };
+    let (slow_gate, _first) = hold(&patient, &slow, 1);
+    let _second = begin(&other, &slow);
+    let (orphaned_gate, _third) = hold(&killed, &orphaned, 2);
+    killed.signal(Signal::KILL);
+
+    until("the lock is taken over", || {
+        orphaned.fetch(other.port, "/").status == 200
+    });
+    // The older lock is still held.
+    assert_eq!(provider.state().refreshes_begun, 3);
+    slow_gate.open();
+    until("the slow answer is used", || {
+        slow.fetch(other.port, "/").status == 200
+    });
+    assert_eq!(provider.state().refreshes_begun, 3);
+    orphaned_gate.open();
 }
 
 #[test]

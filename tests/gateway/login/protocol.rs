@@ -78,8 +78,14 @@ fn an_id_token_must_keep_every_rule() {
         site.provider.state().id_claims = changes.clone();
         assert_eq!(outcome(), status, "{changes}");
     }
-    site.gateway
-        .await_log("the ID token is refused: the token is from another issuer");
+    for cause in [
+        "the token is from another issuer",
+        "it was issued to another client",
+        "it has no `iat`",
+    ] {
+        site.gateway
+            .await_log(&format!("the ID token is refused: {cause}"));
+    }
     site.provider.state().has_other_key = true;
     assert_eq!(outcome(), 400);
 }
@@ -104,6 +110,7 @@ fn a_logout_token_ends_the_sessions_that_it_names_and_only_once() {
         json!({"sub": "ann", "events": {"other": {}}}),
         json!({"sub": "ann", "nonce": "of an ID token"}),
         json!({"sub": "ann", "aud": "other"}),
+        json!({"sub": "ann", "aud": ["shop", "other"]}),
         json!({"sub": "ann", "iss": "http://other.test"}),
         json!({"sub": "ann", "exp": 1}),
         json!({"sub": "ann", "exp": null, "iat": 1}),
@@ -172,13 +179,23 @@ fn a_refresh_follows_the_claims_and_one_that_is_refused_needs_a_new_login() {
     site.provider.state().refresh_tokens.clear();
     let (mut renewed, _) = sign_in_briefly(site.port, &site.provider);
     let (mut swapped, _) = sign_in_briefly(site.port, &site.provider);
+    let (mut widened, _) = sign_in_briefly(site.port, &site.provider);
+    site.provider.state().id_claims = json!({"plan": "gold"});
+    site.provider.state().access_claims = json!({"plan": "gold"});
+    let (mut demoted, _) = sign_in_briefly(site.port, &site.provider);
     site.provider.state().withholds_refresh_tokens = true;
     let (mut without, expiry) = sign_in_briefly(site.port, &site.provider);
     await_time(expiry);
 
-    site.provider.state().id_claims = json!({"plan": "gold"});
+    site.provider.state().access_claims = json!({});
+    site.provider.state().answer = json!({"id_token": null});
+    assert_eq!(demoted.fetch(site.port, "/").status, 200);
+    assert_eq!(site.backend.last().header("x-plan"), "");
+    site.provider.state().answer = json!({});
     assert_eq!(renewed.fetch(site.port, "/").status, 200);
     assert_eq!(site.backend.last().header("x-plan"), "gold");
+    site.provider.state().id_claims = json!({"aud": ["shop", "other"], "azp": "shop"});
+    assert_eq!(widened.fetch(site.port, "/").status, 401);
     site.provider.state().id_claims = json!({"sub": "bob"});
     for browser in [&mut revoked, &mut swapped, &mut without] {
         assert_eq!(browser.fetch(site.port, "/").status, 401);
@@ -189,5 +206,83 @@ fn a_refresh_follows_the_claims_and_one_that_is_refused_needs_a_new_login() {
                 .starts_with(START)
         );
     }
-    assert_eq!(site.provider.state().refreshes, 3);
+    assert_eq!(site.provider.state().refreshes, 5);
+}
+
+#[test]
+fn each_kind_of_client_signs_in_and_a_wrong_secret_signs_nobody_out() {
+    let site = Site::with(|provider, backend| {
+        let filters = |id: &str, method: &str| {
+            provider.filter(&format!(
+                "registration: {id}, client-authentication-method: {method}"
+            ))
+        };
+        format!(
+            "routes:\n- {{uri: '{backend}', predicates: [Path=/], filters: [{}, TokenRelay]}}\n\
+             - {{uri: '{backend}', predicates: [Path=/public], filters: [{}]}}",
+            filters("posted", "client_secret_post"),
+            filters("public", "none"),
+        )
+    });
+    let (mut posted, expiry) = sign_in_briefly(site.port, &site.provider);
+    let mut public = Browser::default();
+    let callback = site
+        .provider
+        .approve(&public.begin_login(site.port, "/public"));
+    assert_eq!(
+        public.open(site.port, &callback).failure(),
+        "503 provider_unavailable"
+    );
+    site.provider.state().is_public = true;
+    assert_eq!(public.open(site.port, &callback).status, 302);
+    let calls = site.provider.server.seen();
+    assert!(
+        calls
+            .iter()
+            .all(|call| call.header("authorization").is_empty())
+    );
+
+    // As Keycloak says it.
+    site.provider.state().error = Some("unauthorized_client");
+    await_time(expiry);
+    assert_eq!(
+        posted.fetch(site.port, "/").failure(),
+        "503 provider_unavailable"
+    );
+    site.gateway
+        .await_log("cannot refresh a token (posted): the provider refused the client");
+}
+
+#[test]
+fn answers_are_read_as_providers_really_send_them() {
+    let site = Site::start("scope: email, claim-headers: {email: X-Email, scope: X-Scope}");
+    site.provider.state().signs_user_info = true;
+    let now = jiff::Timestamp::now().as_second();
+    let mut browsers = Vec::new();
+    for (answer, access_claims, is_brief) in [
+        (json!({"expires_in": "1"}), json!({}), true),
+        (json!({"expires_in": 0}), json!({}), false),
+        (
+            json!({"expires_in": null}),
+            json!({"iat": now, "exp": now + 1}),
+            true,
+        ),
+        (json!({"scope": ["openid", "email"]}), json!({}), false),
+    ] {
+        site.provider.state().answer = answer;
+        site.provider.state().access_claims = access_claims;
+        browsers.push((site.sign_in(), is_brief));
+    }
+    await_time(Instant::now() + Duration::from_millis(1050));
+    for (mut browser, is_brief) in browsers {
+        let before = site.provider.state().refreshes;
+        assert_eq!(browser.fetch(site.port, "/").status, 200);
+        assert_eq!(
+            site.provider.state().refreshes,
+            before + usize::from(is_brief)
+        );
+        let request = site.backend.last();
+        assert_eq!(request.header("x-email"), "ann@example.com");
+        assert_eq!(request.header("x-scope"), "openid email");
+    }
 }

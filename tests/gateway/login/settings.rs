@@ -167,6 +167,13 @@ fn mistakes_are_named_with_their_fix() {
             2,
             "no Login signs users in",
         ),
+        (
+            file(
+                "{name: Login, args: {client-id: shop, authorization-uri: 'https://id.test/a', token-uri: 'https://id.test/t', jwk-set-uri: 'https://id.test/k'}}",
+            ),
+            0,
+            "add `issuer`",
+        ),
         (file("TokenRelay="), 0, "there is no token to relay"),
         (
             springs.to_owned() + &file("TokenRelay"),

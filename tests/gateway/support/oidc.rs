@@ -23,10 +23,20 @@ pub struct ProviderState {
     /// Laid over the claims of each ID token, and of UserInfo. A null removes one.
     pub id_claims: Value,
     pub user_info: Value,
+    /// The same for each access token, and for the token endpoint's answer.
+    pub access_claims: Value,
+    pub answer: Value,
+    pub signs_user_info: bool,
+    /// The client has no secret.
+    pub is_public: bool,
+    /// The token endpoint gives this `error` to all.
+    pub error: Option<&'static str>,
     /// Signs with a key that it does not publish.
     pub has_other_key: bool,
     /// Refreshes wait for it.
     pub gate: Option<Gate>,
+    /// Those that have reached the gate, and those that have been answered.
+    pub refreshes_begun: usize,
     pub refreshes: usize,
     /// Each is good for one use.
     pub refresh_tokens: HashMap<String, Parameters>,
@@ -106,7 +116,11 @@ impl ProviderState {
             "/user" => {
                 let usual =
                     json!({"sub": self.user, "email": format!("{}@example.com", self.user)});
-                (200, overlaid(usual, &self.user_info))
+                let claims = overlaid(usual, &self.user_info);
+                if self.signs_user_info {
+                    return (200, self.sign(&claims).into());
+                }
+                (200, claims)
             }
             "/token" => self.grant(request),
             _ => (404, json!({})),
@@ -114,12 +128,15 @@ impl ProviderState {
     }
 
     fn grant(&mut self, request: &Message) -> (u16, Value) {
-        if request.header("authorization")
-            != format!("Basic {}", BASE64_STANDARD.encode("shop:planted-secret"))
-        {
-            return (401, json!({"error": "invalid_client"}));
-        }
         let form = parameters(&request.text());
+        let is_posted = |name: &str, value: &str| form.get(name).is_some_and(|own| own == value);
+        let basic = format!("Basic {}", BASE64_STANDARD.encode("shop:planted-secret"));
+        let has_secret = self.is_public || is_posted("client_secret", "planted-secret");
+        let is_client = request.header("authorization") == basic
+            || (is_posted("client_id", "shop") && has_secret);
+        if let Some(error) = self.error.or((!is_client).then_some("invalid_client")) {
+            return (401, json!({"error": error}));
+        }
         let login = if form["grant_type"] == "refresh_token" {
             self.refreshes += 1;
             self.refresh_tokens.remove(&form["refresh_token"])
@@ -137,9 +154,9 @@ impl ProviderState {
             );
         };
         let id_claims = json!({"sub": login["user"], "sid": login["sid"], "nonce": login["nonce"]});
-        self.last_access_token = self.sign(
-            &json!({"sub": login["user"], "aud": "api", "realm_access": {"roles": ["CLERK"]}}),
-        );
+        let access_claims =
+            json!({"sub": login["user"], "aud": "api", "realm_access": {"roles": ["CLERK"]}});
+        self.last_access_token = self.sign(&overlaid(access_claims, &self.access_claims));
         let mut answer = json!({
             "token_type": "Bearer",
             "access_token": self.last_access_token,
@@ -151,7 +168,7 @@ impl ProviderState {
             answer["refresh_token"] = token.clone().into();
             self.refresh_tokens.insert(token, login);
         }
-        (200, answer)
+        (200, overlaid(answer, &self.answer))
     }
 }
 
@@ -165,12 +182,20 @@ impl Provider {
         }));
         let shared = state.clone();
         let server = Backend::new(move |request, connection| {
-            let gate = shared.lock().unwrap().gate.clone();
-            if let Some(gate) = gate.filter(|_| request.text().contains("refresh_token")) {
+            let mut gate = None;
+            if request.text().contains("refresh_token") {
+                let mut state = shared.lock().unwrap();
+                state.refreshes_begun += 1;
+                gate = state.gate.clone();
+            }
+            if let Some(gate) = gate {
                 gate.wait();
             }
             let (status, body) = shared.lock().unwrap().answer(request);
-            connection.answer(status, &body.to_string());
+            let text = body
+                .as_str()
+                .map_or_else(|| body.to_string(), str::to_owned);
+            connection.answer(status, &text);
         });
         state.lock().unwrap().issuer = server.to_string();
         Self { server, state }
