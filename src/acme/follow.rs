@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use ahash::AHashMap;
+use jiff::Timestamp;
 use rustls::sign::CertifiedKey;
 
 use super::record::{Certificate, RECORD_PREFIX, Record};
@@ -128,16 +129,20 @@ impl Certificates {
     }
 
     /// A domain whose record has no certificate keeps the one that it has, as after a change of `directory`.
+    /// So does one whose record has an expired one, as after a restore of the database.
     fn latest(&self, settings: &AcmeSettings) -> AHashMap<String, Arc<Served>> {
         let before = self.served.load();
         let records = self.records.lock();
+        let now = Timestamp::now();
         let mut served = AHashMap::new();
         for domain in &settings.domains {
             let current = before.get(&domain.name);
             let stored = records
                 .get(&domain.record_name)
                 .and_then(|seen| seen.record.certificate.as_ref());
-            let new = stored.filter(|stored| current.is_none_or(|own| own.certificate != **stored));
+            let new = stored.filter(|stored| {
+                current.is_none_or(|own| own.certificate != **stored && stored.not_after() > now)
+            });
             let latest = new
                 .cloned()
                 .and_then(Served::of)

@@ -22,6 +22,8 @@ pub struct Record {
     pub order: Option<OrderUnderWay>,
     /// Since the last order that succeeded.
     pub failures: u32,
+    /// Those of them that the issuer refused.
+    refusals: u32,
     /// Why the last one failed.
     pub error: Option<String>,
     /// No order is made before this.
@@ -102,14 +104,15 @@ impl Record {
         self.wait(MAX_WAIT, now);
     }
 
-    /// The certificate stays, and the wait doubles.
+    /// The certificate stays, and the wait doubles. An outage of the issuer does not lengthen the wait after a refusal.
     pub fn fail(&mut self, error: &str, is_refusal: bool, now: Timestamp) {
-        let first_wait = if is_refusal {
-            FIRST_WAIT_AFTER_REFUSAL
+        let (first_wait, earlier) = if is_refusal {
+            (FIRST_WAIT_AFTER_REFUSAL, self.refusals)
         } else {
-            MIN_WAIT
+            (MIN_WAIT, self.failures)
         };
-        self.wait(first_wait * 2_i32.pow(self.failures.min(16)), now);
+        self.wait(first_wait * 2_i32.pow(earlier.min(16)), now);
+        self.refusals = self.refusals.saturating_add(is_refusal.into());
         self.failures = self.failures.saturating_add(1);
         self.error = Some(error.to_owned());
         self.order = None;
@@ -181,6 +184,9 @@ mod tests {
         let mut record = issued_for_90_days(START);
         let mut now = record.next_order(START);
         assert_eq!(now, START + DAY * 60);
+        for _ in 0..10 {
+            record.fail("unreachable", false, now);
+        }
         let mut waits = Vec::new();
         for _ in 0..40 {
             record.fail("refused", true, now);

@@ -131,7 +131,9 @@ fn read_directory(section: &Section) -> String {
 
 /// A short domain that no issuer would take, such as `localhost`, is left out.
 fn read_names(section: &Section, mut short_domains: Vec<&str>) -> Vec<String> {
-    let listed: Vec<PublicName> = section.or("domains", Vec::new());
+    let listed = section.optional::<Vec<PublicName>>("domains");
+    let has_mistake = listed.is_none() && section.has("domains");
+    let listed = listed.unwrap_or_default();
     if !section.or("short-link-domains", true) {
         short_domains.clear();
     }
@@ -140,7 +142,7 @@ fn read_names(section: &Section, mut short_domains: Vec<&str>) -> Vec<String> {
         .into_iter()
         .filter_map(|name| PublicName::parse(name).ok());
     let names: indexmap::IndexSet<_> = listed.into_iter().chain(short).map(|name| name.0).collect();
-    if names.is_empty() {
+    if names.is_empty() && !has_mistake {
         section
             .error("domains", "there is no domain to get a certificate for")
             .hint("add `domains: [api.example.com]`");

@@ -1,6 +1,6 @@
 //! What health and metrics say of the certificates in use, those from files included.
 
-use jiff::Timestamp;
+use jiff::{Timestamp, Unit};
 use serde::Serialize;
 use serde_json::{Value, json};
 
@@ -58,6 +58,7 @@ impl Certificates {
             let record = records
                 .get(&domain.record_name)
                 .map_or(&no_record, |seen| &seen.record);
+            let next_order = record.next_order(Timestamp::now());
             statuses.push(Status {
                 domain: domain.name.clone(),
                 source: ACME,
@@ -65,7 +66,7 @@ impl Certificates {
                     .get(&domain.name)
                     .map(|own| own.certificate.not_after()),
                 renewal: Some(Renewal {
-                    next_order_time: record.next_order(Timestamp::now()),
+                    next_order_time: next_order.round(Unit::Second).unwrap_or(next_order),
                     failures: record.failures,
                     error: outage.clone().or_else(|| record.error.clone()),
                 }),

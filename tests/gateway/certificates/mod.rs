@@ -42,6 +42,20 @@ fn make_due(database: &str) {
     );
 }
 
+/// Brings back the record of the table `backup`, as if its certificate had ended since.
+fn restore_expired(database: &str) {
+    let record = "convert_from(backup.content, 'UTF8')::jsonb - 'waitsUntil'";
+    let expired =
+        format!(r#"jsonb_set({record}, '{{certificate,notAfter}}', '"2000-01-01T00:00:00Z"')"#);
+    query(
+        database,
+        &format!(
+            "UPDATE gateway_settings own SET version = version + 1, content = convert_to({expired}::text, 'UTF8') \
+             FROM backup WHERE own.name = backup.name AND own.name LIKE 'acme-domain:%'"
+        ),
+    );
+}
+
 /// A balancer that passes a challenge to every gateway, and answers only if they agree.
 fn balancer(ports: [u16; 2]) -> Backend {
     Backend::new(move |request, connection| {
@@ -81,6 +95,10 @@ fn a_fleet_orders_once_and_keeps_serving_through_renewals_and_outages() {
     assert_eq!(issued(&fleet), 1.0);
     assert_eq!(ssl_health(&second)["status"], "UP");
     assert!(second.metric(EXPIRY, &[NAME, "acme"]) > jiff::Timestamp::now().as_second() as f64);
+    query(
+        &database,
+        "CREATE TABLE backup AS SELECT name, content FROM gateway_settings",
+    );
     let stranger = Connection::to(plain_ports[0]).get("/.well-known/acme-challenge/other");
     assert_eq!(stranger.status, 308);
 
@@ -103,7 +121,7 @@ fn a_fleet_orders_once_and_keeps_serving_through_renewals_and_outages() {
     assert_eq!(issued(&fleet), 2.0);
 
     pebble.stop();
-    make_due(&database);
+    restore_expired(&database);
     for gateway in fleet {
         until("the failure shows", || {
             gateway.metric(FAILURES, &[NAME]) > 0.0
@@ -235,6 +253,10 @@ fn check_and_explain_call_no_issuer() {
             output.code != 0 && output.text.contains(message),
             "{}",
             output.text
+        );
+        assert_eq!(
+            output.text.contains("there is no domain"),
+            message == "there is no domain"
         );
     }
     assert!(issuer.accept().is_err());
