@@ -142,6 +142,7 @@ fn is_active_bearer_token(claims: &Claims) -> bool {
     };
     claims.get("active") == Some(&Value::Bool(true))
         && !["token_type", "token_use", "typ"].iter().any(is_other_kind)
+        && claims.get("cnf").is_none_or(|key| key["jkt"].is_null())
 }
 
 /// `None` if the token is not valid at `now`, which is in seconds since 1970.

@@ -108,6 +108,11 @@ impl KeySpec {
             .all(|source| matches!(source, KeySource::Route | KeySource::Path))
     }
 
+    /// Whether some part is made only of sources that `is_wanted` takes, so that every key holds one of them.
+    pub fn always_holds(&self, is_wanted: impl Fn(&KeySource) -> bool) -> bool {
+        self.0.iter().any(|part| part.iter().all(&is_wanted))
+    }
+
     /// Whether it can hold a caller's plan, as an address, a path or a name cannot.
     pub fn can_be_plan(&self) -> bool {
         use KeySource::{Client, Ip, Path, Principal, Route};

@@ -4,6 +4,7 @@ use ahash::AHashMap;
 
 use super::{Catalog, Route};
 use crate::config::{Call, Report, RouteSpec, Routes, Severity, Shortcut, same_name};
+use crate::filter::Role;
 use crate::predicate;
 
 /// The arguments of a guard that narrow who passes.
@@ -117,6 +118,17 @@ fn loss_of(earlier: &Call, running: &[&Call], catalog: &Catalog) -> Option<(Seve
     };
     if let Some(argument) = RESTRICTIONS.into_iter().find(is_lost) {
         return Some((Severity::Error, format!("would lose its `{argument}`")));
+    }
+    let is_optional = |call: &Call| {
+        let value = call.shown_argument("optional");
+        value.is_some_and(|value| !value.eq_ignore_ascii_case("false"))
+    };
+    let has_rules = |call: &&Call| catalog.role_of(&call.name) == Role::Authorizes;
+    if !is_optional(earlier)
+        && successors.iter().all(|call| is_optional(call))
+        && !running.iter().any(has_rules)
+    {
+        return Some((Severity::Error, "would become optional".to_owned()));
     }
     let exceptions = earlier.shown_argument("except");
     let has_others = |call: &&&Call| {

@@ -359,6 +359,12 @@ fn a_guard_that_is_replaced_by_a_weaker_one_is_reported() {
             0,
             "would get another `except`",
         ),
+        (
+            GUARD,
+            "{name: ApiKey, args: {keys: [], optional: true}}",
+            2,
+            "would become optional",
+        ),
     ] {
         let file = format!(
             "{}default-filters: [{earlier}]\n---\ndefault-filters: [{later}]",

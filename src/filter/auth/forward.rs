@@ -1,5 +1,6 @@
 //! `ForwardAuth=http://auth/check` asks a service about each request. A 2xx lets it through.
 
+use std::fmt::Display;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -16,8 +17,10 @@ use crate::filter::header::Writable;
 use crate::filter::{BuildContext, BuiltFilter, FilterFactory, Role};
 use crate::message::headers::{self, X_FORWARDED_FOR, X_REQUEST_ID};
 use crate::message::{
-    Body, Failure, Headers, KeySpec, Name, Principal, RenewedCookies, Request, Response, path,
+    Body, Failure, Headers, KeySource, KeySpec, Name, Principal, RenewedCookies, Request, Response,
+    path,
 };
+use crate::telemetry::OutageLog;
 use crate::upstream::{self, FixedUrl};
 
 const MAX_RESPONSE_SIZE: usize = 64 << 10;
@@ -50,6 +53,7 @@ fn build(args: &Section, context: &BuildContext) -> Option<BuiltFilter> {
         cache,
         places,
         is_dry_run: context.is_dry_run(),
+        outage: OutageLog::default(),
     });
     let built = guard(args, context, forward_auth)?;
     // A verdict is for one route, also where this is a default filter.
@@ -60,17 +64,27 @@ fn build(args: &Section, context: &BuildContext) -> Option<BuiltFilter> {
     })
 }
 
+/// Many callers can share an address, which is also what `client` falls back on.
+fn is_callers_own(source: &KeySource) -> bool {
+    use KeySource::{Client, Ip, Path, Route};
+    !matches!(source, Client | Ip | Route | Path)
+}
+
 fn read_cache(cache: &Section, context: &BuildContext) -> Option<(KeySpec, Remembered)> {
     let key = context.key(cache, "key");
     if !cache.is_present() {
         cache.optional::<Duration>("time-to-live");
         return None;
     }
-    if !cache.has("key") || key.as_ref().is_some_and(KeySpec::is_shared_by_all) {
+    if !cache.has("key")
+        || key
+            .as_ref()
+            .is_some_and(|key| !key.always_holds(is_callers_own))
+    {
         cache
             .error(
                 "key",
-                "`key` must tell callers apart, or one's verdict would let all in",
+                "`key` must tell callers apart, or one's verdict would let others in",
             )
             .hint("name the credential, as in `key: header:Authorization`");
     }
@@ -85,6 +99,7 @@ struct ForwardAuth {
     /// With `optional`, a request that has nothing in these is anonymous.
     places: Vec<Place>,
     is_dry_run: bool,
+    outage: OutageLog,
 }
 
 /// Why a request goes no further.
@@ -93,8 +108,6 @@ enum Denial {
     Answer(Box<Response>),
     Failure(Failure),
 }
-
-const UNAVAILABLE: Denial = Denial::Failure(Failure::AuthUnavailable);
 
 /// What is taken from an answer that lets the caller in.
 struct AnswerReader {
@@ -223,6 +236,13 @@ fn headers_for_service(request: &Request) -> Headers {
 }
 
 impl ForwardAuth {
+    /// Logs the first failure of a run.
+    fn fail(&self, cause: impl Display) -> Denial {
+        self.outage
+            .failed(format_args!("ForwardAuth cannot check callers: {cause}"));
+        Denial::Failure(Failure::AuthUnavailable)
+    }
+
     /// The operator cannot name the method or the site that a request comes from, and a service may go by both.
     fn cache_key(&self, request: &Request) -> Option<(&Remembered, blake3::Hash)> {
         let (spec, remembered) = self.cache.as_ref()?;
@@ -244,19 +264,19 @@ impl ForwardAuth {
         time_to_live: Duration,
     ) -> Result<Admission, Denial> {
         let until = Instant::now() + time_to_live;
-        let unavailable = |_| UNAVAILABLE;
         let call = self
             .url
             .call(Method::GET, headers_for_service(request), Body::default());
-        let mut response = call.await.map_err(unavailable)?;
+        let mut response = call.await.map_err(|failure| self.fail(failure))?;
         let body = response
             .body
             .collect(MAX_RESPONSE_SIZE)
             .await
-            .map_err(unavailable)?;
+            .map_err(|_| self.fail("the answer is cut short, or is over 64 KB"))?;
         if response.status.is_server_error() {
-            return Err(UNAVAILABLE);
+            return Err(self.fail(format_args!("the service answers {}", response.status)));
         }
+        self.outage.succeeded("ForwardAuth gets answers again");
         if !response.status.is_success() {
             response.body = body.into();
             return Err(Denial::Answer(Box::new(response)));
@@ -298,7 +318,7 @@ impl ForwardAuth {
             }
         };
         let answer = tokio::time::timeout(self.timeout, call).await;
-        answer.unwrap_or(Err(UNAVAILABLE))
+        answer.map_err(|_| self.fail("the service does not answer within `timeout`"))?
     }
 
     /// `Authorization` may be among them, which clients are otherwise free to send.

@@ -19,7 +19,7 @@ use self::rule::{Reading, Rule};
 use super::auth::CallerUnknown;
 use super::{BuildContext, BuiltFilter, FilterFactory, Role};
 use crate::config::{Section, Shortcut};
-use crate::message::{Edit, Failure, Filter, Request, Variable, path};
+use crate::message::{Edit, Failure, Filter, Name, Request, Variable, path};
 use crate::upstream::Outbound;
 
 const MAX_RULES: usize = 2000;
@@ -30,6 +30,12 @@ const METHOD_OVERRIDES: [&str; 3] = [
     "x-http-method",
     "x-method-override",
 ];
+
+/// Some backends read `_` as `-`.
+fn is_method_override(name: Name) -> bool {
+    let is_named = |own: &&str| name.as_sent().len() == own.len() && name.starts_like(own);
+    METHOD_OVERRIDES.iter().any(is_named)
+}
 
 pub const AUTHORIZE: FilterFactory = FilterFactory {
     name: "Authorize",
@@ -133,11 +139,10 @@ impl Authorize {
         if !self.has_methods {
             return Ok(None);
         }
-        let lines = METHOD_OVERRIDES
-            .iter()
-            .flat_map(|name| request.headers.get_all(*name));
+        let lines = request.headers.iter();
         let mut asked = lines
-            .map(|line| String::from_utf8_lossy(line.as_bytes()))
+            .filter(|(name, _)| is_method_override(*name))
+            .map(|(_, line)| String::from_utf8_lossy(line.as_bytes()))
             .chain(request.query("_method"));
         let Some(first) = asked.next() else {
             return Ok(None);

@@ -5,7 +5,7 @@ use std::fmt;
 use http::Method;
 
 use super::requirement::{Requirement, read_list};
-use crate::config::{FromText, Node, Section, try_any};
+use crate::config::{FromText, Node, Section, suggest, try_any};
 use crate::filter::BuildContext;
 use crate::message::{Failure, RegexBudget, Variable, path};
 use crate::predicate::path::PathPattern;
@@ -56,10 +56,42 @@ impl FromText for RulePath {
     const EXPECTED: &str = PathPattern::EXPECTED;
 
     fn parse(text: &str) -> Result<Self, Option<String>> {
+        // Both would be taken literally, and the rule would guard nothing.
+        for segment in text.split('/').filter(|segment| !segment.contains('{')) {
+            if let Some(name) = segment.strip_prefix(':') {
+                return Err(Some(format!("write a variable as `{{{name}}}`")));
+            }
+            if segment
+                .split_once('?')
+                .is_some_and(|(_, rest)| rest.contains('='))
+            {
+                return Err(Some("remove the query, which rules do not see".to_owned()));
+            }
+        }
         Ok(Self {
             exact: PathPattern::parse(text)?,
             lenient: PathPattern::lenient(text)?,
         })
+    }
+}
+
+/// Those of HTTP, of WebDAV and of caches.
+const METHODS: &str = "GET HEAD POST PUT PATCH DELETE OPTIONS TRACE CONNECT QUERY PURGE BAN LINK UNLINK \
+    PROPFIND PROPPATCH MKCOL COPY MOVE LOCK UNLOCK REPORT SEARCH ACL MKCALENDAR MERGE CHECKOUT MKACTIVITY";
+
+/// Any word can be a method, but the requests that a misspelt one was meant for would fall to a later rule.
+struct KnownMethod(Method);
+
+impl FromText for KnownMethod {
+    const EXPECTED: &str = Method::EXPECTED;
+
+    fn parse(text: &str) -> Result<Self, Option<String>> {
+        let method = Method::parse(text)?;
+        match method.as_str() {
+            name if METHODS.split(' ').any(|known| known == name) => Ok(Self(method)),
+            "*" | "ALL" | "ANY" => Err(Some("for any method, remove `methods`".to_owned())),
+            name => Err(Some(suggest(name, METHODS.split(' ')))),
+        }
     }
 }
 
@@ -77,11 +109,11 @@ pub struct Rule {
 impl Rule {
     pub fn read(section: &Section, node: &Node, context: &BuildContext) -> Option<Self> {
         let paths = read_list(section, "path");
-        let methods = read_list(section, "methods");
+        let methods = read_list::<KnownMethod>(section, "methods");
         let requirement = Requirement::read(section);
         let rule = Self {
             paths: paths?,
-            methods: methods?,
+            methods: methods?.into_iter().map(|known| known.0).collect(),
             requirement: requirement?,
             line: node.line,
             shown: node.shown(),

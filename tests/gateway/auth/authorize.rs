@@ -84,6 +84,7 @@ fn no_spelling_gets_around_a_rule() {
     for (request, header) in [
         ("delete /orders/7", "X-A: b"),
         ("POST /orders/7", "X-HTTP-Method-Override: delete"),
+        ("POST /orders/7", "X_HTTP_Method_Override: DELETE"),
         ("POST /orders/7?_method=DELETE", "X-A: b"),
         ("POST /orders/7?_method=DELETE", "X-Method-Override: POST"),
     ] {
@@ -188,6 +189,10 @@ fn check_reports_rules_that_cannot_work() {
             "[{methods: GET, roles: A}, {methods: PUT, roles: A}, {methods: [HEAD, PUT], roles: B}]",
             "rule 3 can never match",
         ),
+        ("[{methods: [DELTE], roles: A}]", "did you mean `DELETE`"),
+        ("[{methods: '*', roles: A}]", "remove `methods`"),
+        ("[{path: '/users/:id', roles: A}]", "as `{id}`"),
+        ("[{path: '/a?all=1', roles: A}]", "remove the query"),
         ("[{path: /a}]", "does not say who may pass"),
         (
             "[{path: /a, role: A, allow: authenticated}]",

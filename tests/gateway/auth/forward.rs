@@ -78,6 +78,7 @@ fn a_service_that_fails_lets_nobody_through() {
     let backend = Backend::obedient();
     let gateway = guarded(&backend, &auth_service(), "20s");
     assert_eq!(gateway.get("/broken").failure(), "503 auth_unavailable");
+    gateway.await_log("ForwardAuth cannot check callers: the service answers 500");
     assert!(backend.seen().is_empty());
 }
 
@@ -86,6 +87,7 @@ fn a_service_that_is_silent_lets_nobody_through() {
     let backend = Backend::obedient();
     let gateway = guarded(&backend, &auth_service(), "50ms");
     assert_eq!(gateway.get("/silent").status, 503);
+    gateway.await_log("does not answer within `timeout`");
     assert!(backend.seen().is_empty());
 }
 
@@ -213,7 +215,12 @@ fn a_verdict_is_remembered_for_its_key_and_method_alone() {
             assert_eq!(backend.last().header("x-user"), "ann");
         }
     }
-    for cache in ["{key: path}", "{time-to-live: 1m}"] {
+    for cache in [
+        "{key: path}",
+        "{key: ip}",
+        "{key: 'cookie:sid|path'}",
+        "{time-to-live: 1m}",
+    ] {
         let filter = format!("{{name: ForwardAuth, args: {{uri: '{service}', cache: {cache}}}}}");
         assert_refused(&route("no://op", &filter), "must tell callers apart");
     }

@@ -51,6 +51,7 @@ fn a_token_must_be_active_current_and_meant_for_us() {
         ("aud", json!(["other"]), 401),
         ("sub", json!(" ann"), 401),
         ("token_type", json!("refresh_token"), 401),
+        ("cnf", json!({"jkt": "thumbprint"}), 401),
         ("scope", json!("write"), 403),
         ("token_type", json!("Bearer"), 200),
     ] {
