@@ -30,6 +30,13 @@ fn has_url(cells: &[String]) -> bool {
     cells.iter().any(|cell| is_url(cell))
 }
 
+/// Whether it was meant as a URL, as `example.com/offer` and `htp://example.com` were.
+fn is_address(cell: &str) -> bool {
+    let has_domain = |(host, _): (&str, &str)| host.trim_end_matches('.').contains('.');
+    let has_path = cell.split_once('/').is_some_and(has_domain);
+    !cell.contains(' ') && (has_path || cell.contains("://") || cell.starts_with("www."))
+}
+
 fn filled(cells: &[String]) -> usize {
     cells.iter().filter(|cell| !cell.is_empty()).count()
 }
@@ -88,6 +95,17 @@ impl Reading {
         (split * 2 >= rows().count().max(1) && urls_are_split).then_some(split)
     }
 
+    /// Whether a row has a URL, or a faulty one where the rows below have theirs.
+    fn is_data(&self, position: usize) -> bool {
+        let cells = &self.rows[position];
+        let has_urls_below = |column: usize| {
+            let rows = self.rows[position + 1..].iter();
+            rows.filter_map(|row| row.get(column))
+                .any(|cell| is_url(cell))
+        };
+        has_url(cells) || (0..cells.len()).any(|at| is_address(&cells[at]) && has_urls_below(at))
+    }
+
     /// A table starts at the first row that fills most of its columns.
     fn table(&self) -> Option<Layout> {
         let mut counts: Vec<_> = self.rows.iter().map(|cells| filled(cells)).collect();
@@ -98,7 +116,7 @@ impl Reading {
             .rows
             .iter()
             .position(|cells| filled(cells) * 2 > usual)?;
-        if !has_url(&self.rows[first]) {
+        if !self.is_data(first) {
             return Some(self.with_header(first));
         }
         Some(Layout {

@@ -94,6 +94,25 @@ fn a_row_keeps_its_link_however_the_sheet_is_sorted_or_saved() {
 }
 
 #[test]
+fn a_row_that_is_mended_in_a_result_takes_no_link_from_its_twins() {
+    let gateway = start("");
+    let good = "https://example.com/o\n";
+    let sheet = format!("url\n{good}example.com/o\n{}", good.repeat(1100));
+    let first = result(&gateway, "tag=t", sheet);
+    let mut lines: Vec<_> = first.iter().map(|row| row.join(",")).collect();
+    lines[2] = format!("{},,", good.trim());
+    let second = codes(&result(&gateway, "tag=t", lines.join("\n")));
+    assert_eq!(BTreeSet::from_iter(&second).len(), 1102);
+    let mut expected = codes(&first);
+    expected[1].clone_from(&second[1]);
+    assert_eq!(second, expected);
+    assert_eq!(
+        counts(&import(&gateway, "tag=t", lines.join("\n"))),
+        [0, 1102, 0]
+    );
+}
+
+#[test]
 fn imports_that_race_give_each_row_one_link() {
     let sheet = recipients(600);
     let check = |gateways: [&Gateway; 2]| {

@@ -81,6 +81,10 @@ impl<'a> Importer<'a> {
             }
         }
         self.recognise_results(rows, &mut drafts, &mut outcomes)?;
+        for Draft { row, link } in &mut drafts {
+            let fingerprint = self.identities.fingerprint(&rows[*row], link);
+            link.options.import = Some(ImportMark(self.import_id.unwrap_or(0), fingerprint));
+        }
         self.refuse_other_spellings(&mut drafts, &mut outcomes)?;
 
         let origins: Vec<_> = drafts
@@ -110,15 +114,11 @@ impl<'a> Importer<'a> {
     }
 
     fn read(&mut self, row: &Row) -> Result<Vec<Link>> {
-        let mut links = self.reader.read(row)?;
-        for link in &mut links {
+        let links = self.reader.read(row)?;
+        for link in &links {
             if !link.code.is_empty() && !self.is_first_to_name(link) {
                 return Err(LinkError::RepeatedCode(link.shown_code().into()));
             }
-            link.options.import = Some(ImportMark(
-                self.import_id.unwrap_or(0),
-                self.identities.fingerprint(row, link),
-            ));
         }
         Ok(links)
     }
@@ -166,7 +166,8 @@ impl<'a> Importer<'a> {
                 Some(&earlier)
                     if earlier.url == link.url
                         && self.has_tag(earlier)
-                        && self.is_first_to_name(earlier) =>
+                        && self.is_first_to_name(earlier)
+                        && self.identities.keep(earlier) =>
                 {
                     outcomes[*row].link = Some(earlier.clone());
                     false

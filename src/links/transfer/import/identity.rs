@@ -35,6 +35,15 @@ pub struct Identities {
     date_columns: [Option<usize>; 2],
     /// How often each row has been seen.
     repeats: AHashMap<u64, u32>,
+    /// In an earlier result, the fingerprints that rows have so far.
+    taken: Option<AHashMap<u64, Taken>>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Taken {
+    /// The row came with that link's short URL.
+    Kept,
+    Given,
 }
 
 /// Fingerprints are stored, so only bytes are hashed, and nothing whose form a platform or a compiler chooses.
@@ -66,7 +75,17 @@ impl Identities {
             date_columns: [Field::CreatedAt, Field::ExpireTime]
                 .map(|field| columns.position(field)),
             repeats: AHashMap::new(),
+            taken: columns.earlier_result.map(|_| AHashMap::new()),
         }
+    }
+
+    /// Keeps the link beside a row of an earlier result from the rows that are identical to it.
+    /// Returns `false` if one of them already has it.
+    pub fn keep(&mut self, link: &Link) -> bool {
+        let (Some(taken), Some(fingerprint)) = (&mut self.taken, link.fingerprint()) else {
+            return true;
+        };
+        *taken.entry(fingerprint).or_insert(Taken::Kept) == Taken::Kept
     }
 
     pub fn fingerprint(&mut self, row: &Row, link: &Link) -> u64 {
@@ -85,9 +104,18 @@ impl Identities {
         let mut hasher = with_text(with_text(self.tagged, &link.url), &link.domain);
         hasher.write(&cells.to_le_bytes());
         let repeat = self.repeats.entry(hasher.finish()).or_default();
-        *repeat += 1;
-        hasher.write(&repeat.to_le_bytes());
-        hasher.finish()
+        loop {
+            *repeat += 1;
+            let mut numbered = hasher;
+            numbered.write(&repeat.to_le_bytes());
+            let fingerprint = numbered.finish();
+            let is_free = |taken: &mut AHashMap<u64, Taken>| {
+                *taken.entry(fingerprint).or_insert(Taken::Given) == Taken::Given
+            };
+            if self.taken.as_mut().is_none_or(is_free) {
+                return fingerprint;
+            }
+        }
     }
 }
 

@@ -35,8 +35,9 @@ use crate::links::views::Format;
 use crate::links::{Links, Policy};
 use crate::sheet::{Row, Sheet, SheetOptions};
 
-/// Batches double from here, so that a small import shows progress too.
+/// Batches grow from here, so that a small import shows progress too.
 const FIRST_BATCH_ROWS: usize = 1000;
+const BATCH_GROWTH: usize = 4;
 /// Rows in one transaction, on SQLite. Larger ones are faster, and keep other changes waiting for longer.
 const MAX_BATCH_ROWS: usize = 20_000;
 const MAX_BATCH_BYTES: usize = 16 << 20;
@@ -182,7 +183,11 @@ struct Import<'a> {
 
 impl Import<'_> {
     fn run(&mut self) -> Result<()> {
-        let mut size = FIRST_BATCH_ROWS;
+        // Among identical rows of a result, only those of the same batch can keep their links from one above them.
+        let mut size = match self.source.columns.earlier_result {
+            Some(_) => MAX_BATCH_ROWS,
+            None => FIRST_BATCH_ROWS,
+        };
         loop {
             let rows = self.source.next_batch(size)?;
             if rows.is_empty() {
@@ -199,7 +204,7 @@ impl Import<'_> {
             }
             self.report.progress = self.source.sheet.progress();
             self.save()?;
-            size = (size * 2).min(MAX_BATCH_ROWS);
+            size = (size * BATCH_GROWTH).min(MAX_BATCH_ROWS);
         }
     }
 
@@ -236,6 +241,8 @@ impl Import<'_> {
             self.links.store.is_shared() && !matches!(error, LinkError::Invalid(_));
         let progress = if self.report.dry_run || (done == 0 && !may_be_partial) {
             "nothing was imported".to_owned()
+        } else if done == 0 {
+            "some rows may have been imported; import the file again to add the rest".to_owned()
         } else if may_be_partial {
             format!(
                 "the first {done} rows were handled, and some of the next {MAX_BATCH_ROWS} may have been; import the file again to add the rest"
