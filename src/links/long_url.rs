@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 
 use compact_str::CompactString;
-use percent_encoding::{CONTROLS, utf8_percent_encode};
+use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
 use url::Url;
 
 use super::codes;
@@ -12,6 +12,8 @@ use super::policy::{Policy, is_loopback};
 use crate::message::{headers, path};
 
 const MAX_URL_LENGTH: usize = 2048;
+/// Besides all that is not ASCII.
+const ESCAPED: &AsciiSet = &CONTROLS.add(b' ');
 
 /// Checks the targets of one call.
 pub struct UrlChecker<'a> {
@@ -68,7 +70,7 @@ pub fn legal(text: &str) -> Result<(String, Url)> {
     } else {
         parsed.host_str().unwrap_or_default()
     };
-    let escape = |text| Cow::from(utf8_percent_encode(text, CONTROLS)).replace(' ', "%20");
+    let escape = |text| Cow::from(utf8_percent_encode(text, ESCAPED));
     let legal = [
         scheme,
         "://",

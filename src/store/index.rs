@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::sql::{Sql, bound, sql};
-use super::words::words_of;
+use super::words::{words_as_text, words_of};
 use super::{Link, LinkState, Result, Session};
 
 impl Session {
@@ -48,8 +48,8 @@ impl Session {
     }
 
     async fn index_words(&mut self, links: &[&Link]) -> Result<()> {
-        let words: Vec<_> = links.iter().map(|link| words_of(link)).collect();
         if self.is_shared() {
+            let words: Vec<_> = links.iter().map(|link| words_of(link)).collect();
             let mut rows = Vec::new();
             for (link, words) in links.iter().zip(&words) {
                 rows.extend(words.iter().map(|word| bound![word, link.id, &link.code]));
@@ -57,7 +57,7 @@ impl Session {
             self.insert_missing("link_words (word, link_id, code)", rows)
                 .await?;
         } else if !links.is_empty() {
-            let texts: Vec<_> = words.iter().map(|words| words.join(" ")).collect();
+            let texts: Vec<_> = links.iter().map(|link| words_as_text(link)).collect();
             let insert = Sql::insert(
                 "link_words (rowid, words)",
                 links

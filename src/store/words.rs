@@ -24,9 +24,23 @@ pub(super) fn words(text: &str) -> Vec<String> {
     words
 }
 
-pub(super) fn words_of(link: &Link) -> Vec<String> {
+fn text_of(link: &Link) -> String {
     let (_scheme, url) = link.url.split_once(':').unwrap_or_default();
-    words(&format!("{url} {}", link.options.title))
+    [url, &link.options.title].join(" ")
+}
+
+pub(super) fn words_of(link: &Link) -> Vec<String> {
+    words(&text_of(link))
+}
+
+/// A text in which SQLite's `ascii` tokenizer finds just [`words_of`] the link. Most need no splitting here.
+pub(super) fn words_as_text(link: &Link) -> String {
+    let text = text_of(link);
+    let mut runs = text.as_bytes().split(|byte| !byte.is_ascii_alphanumeric());
+    if text.is_ascii() && runs.all(|run| run.len() <= MAX_WORD_LENGTH) {
+        return text;
+    }
+    words(&text).join(" ")
 }
 
 /// Whether it is of a script whose words no spaces mark: Thai, Lao, Han, kana or Hangul.

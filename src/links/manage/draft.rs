@@ -129,12 +129,12 @@ pub fn domain(given: Option<&str>, policy: &Policy) -> Result<CompactString> {
 
 /// `null` and empty text are no expiry.
 pub fn expiry(value: &Value, policy: &Policy) -> Result<Option<Timestamp>> {
-    let text = value
-        .as_str()
-        .map_or_else(|| value.to_string(), str::to_owned);
-    if value.is_null() || text.is_empty() {
-        return Ok(None);
-    }
+    let text = match value {
+        Value::Null => return Ok(None),
+        Value::String(text) if text.is_empty() => return Ok(None),
+        Value::String(text) => text.clone(),
+        other => other.to_string(),
+    };
     let rule = "`expireTime` must be a time such as 2027-01-31T14:00:00Z, or seconds or milliseconds since 1970";
     dates::parse(&text, &policy.timezone, None)
         .map(Some)

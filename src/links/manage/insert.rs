@@ -31,7 +31,7 @@ use compact_str::CompactString;
 
 use super::{CreateSource, Created};
 use crate::links::error::{LinkError, Result};
-use crate::links::{Links, Policy};
+use crate::links::{Links, Policy, codes};
 use crate::store::{Claim, Holders, Link, LinkState, Phase, Session, link_name, stored_code};
 
 const MAX_ROUNDS: usize = 100;
@@ -343,6 +343,11 @@ fn links_of<'a>(results: &'a [Result<Created>], pending: &[Pending]) -> Vec<&'a 
 
 /// The stored form of the link's code in lower case, if that is another.
 fn lower_code(link: &Link) -> Option<CompactString> {
+    if codes::is_plain(&link.code) {
+        let mut lower = link.code.clone();
+        lower.make_ascii_lowercase();
+        return (lower != link.code).then_some(lower);
+    }
     let lower = CompactString::from_str_to_lowercase(&link.shown_code());
     let stored = stored_code(&lower);
     (stored != link.code.as_str()).then(|| stored.into())

@@ -67,6 +67,14 @@ fn workbooks_date_numbers_chinese_headers_and_other_encodings_are_read() {
         ]
     );
     assert_eq!(link["expireTime"], "2099-12-31T04:00:00Z");
+    let word = "x".repeat(120);
+    let titled = format!(
+        "url,title\nhttps://example.com/Snake_CASE,\nhttps://example.com/{word},\nhttps://example.com/,ÉTÉ—sale"
+    );
+    import(&gateway, "", titled);
+    for query in ["snake", "case", &word[..100], "%C3%A9t%C3%A9", "sale"] {
+        assert_eq!(gateway.codes(&format!("q={query}")).len(), 1, "{query}");
+    }
     import(&gateway, "tag=other&worksheet=other", &book);
     assert_eq!(
         only_link(&gateway, "other")["longUrl"],
@@ -173,6 +181,21 @@ fn a_broken_row_takes_no_other_with_it() {
         assert_eq!(
             (&rows[..], counts(&report)[0]),
             (failed, 700 - failed.len() as u64)
+        );
+    }
+
+    // With no header, a bad first row is not taken for one.
+    for (first, failed) in [
+        ("Ann,example.com/1", 1),
+        ("Ann,www.example.com", 1),
+        ("Ann,htp://example.com", 1),
+        ("Tel./Fax,page.href", 0),
+    ] {
+        let sheet = format!("{first}\nBo,https://example.com/2\n");
+        assert_eq!(
+            counts(&import(&gateway, "dry-run=true", sheet)),
+            [1, 0, failed],
+            "{first}"
         );
     }
 
