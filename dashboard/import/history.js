@@ -13,14 +13,28 @@ import { toast, toastFailure } from '../parts/toast.js';
 /** @type {Record<Api.ImportReport['state'], import('../parts/layout.js').Tone>} */
 const TONES = { unfinished: 'warn', done: 'good', stopped: 'bad', undoing: 'warn', undone: 'plain' };
 
-/** Counts first, and then asks. @param {Api.ImportReport} report @param {(id: Api.ImportReport['id']) => unknown} onUndone */
-async function undo({ id }, onUndone) {
+/**
+ * Whether a later import, such as that of the mended sheet, may have handed out the same links.
+ * @param {Api.ImportReport} report @param {Api.ImportReport[]} reports the latest first
+ */
+function isRepeated(report, reports) {
+  const later = reports.slice(0, reports.indexOf(report));
+  return later.some(({ tag, existing }) => existing > 0 && tag?.toLowerCase() === report.tag?.toLowerCase());
+}
+
+/**
+ * Counts first, and then asks.
+ * @param {Api.ImportReport} report @param {Api.ImportReport[]} reports @param {(id: Api.ImportReport['id']) => unknown} onUndone
+ */
+async function undo(report, reports, onUndone) {
+  const { id } = report;
   /** @param {import('../core/api.js').Query} options @returns {Promise<Api.ImportUndone>} */
   const call = (options) => send('POST', withQuery(`imports/${id}/undo`, options));
   const { deleted, visited, edited } = await call({ 'dry-run': true });
   const inUse = { visited: number(visited), edited: number(edited) };
   const fields = () =>
     html` <p>${t('import.undoNote', { count: number(deleted) })}</p>
+      ${isRepeated(report, reports) ? html`<p class="strong">${t('import.undoRepeated')}</p>` : nothing}
       ${
         visited + edited
           ? html`<p>${t('import.undoKeeps', inUse)}</p>
@@ -43,6 +57,12 @@ function stateOf({ state, kept }) {
   return badge(TONES[state], text);
 }
 
+/** An import that is cut short does not count its last batch. @param {Api.ImportReport} report */
+function importedBy({ state, imported }) {
+  const count = number(imported);
+  return state === 'unfinished' || state === 'stopped' ? t('import.atLeast', { count }) : count;
+}
+
 /** @param {Api.ImportReport} report */
 const nameOf = ({ name, id }) => name ?? t('import.numbered', { number: String(id) });
 
@@ -53,14 +73,14 @@ export const historyTable = (reports, onUndone) =>
     [t('links.tags'), ({ tag }) => (tag ? chips([tag]) : nothing)],
     [t('import.started'), ({ startedAt }) => html`<span class="muted unbroken">${moment(startedAt)}</span>`],
     [t('column.state'), stateOf],
-    [t('import.imported'), ({ imported }) => number(imported), 'number'],
+    [t('import.imported'), importedBy, 'number'],
     [t('import.existing'), ({ existing }) => number(existing), 'number'],
     [t('import.failed'), ({ failed }) => number(failed), 'number'],
     onUndone && [
       t('column.actions'),
       (report) =>
         hasLinksLeft(report)
-          ? button(t('import.undo'), () => toastFailure(undo(report, onUndone)), {
+          ? button(t('import.undo'), () => toastFailure(undo(report, reports, onUndone)), {
               look: 'small risky',
               about: nameOf(report),
             })

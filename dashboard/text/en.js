@@ -726,6 +726,9 @@ export const en = {
   'import.undoTitle': 'Undo the import',
   'import.undoNote':
     'Links to delete: {count}. Their short URLs stop working, and come back if you import the same rows again.',
+  'import.undoRepeated':
+    'A later import under this tag found links that were already there. Where they are these, the short URLs in its result stop working too.',
+  'import.atLeast': 'at least {count}',
   'import.undoKeeps': 'Links in use are kept: {visited} visited and {edited} edited.',
   'import.undoAll': 'Delete those too, with their counts',
   'import.undone': 'The import is undone. Deleted: {deleted}. Kept: {kept}.',

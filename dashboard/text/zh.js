@@ -701,6 +701,8 @@ export const zh = {
   'import.undo': '撤销',
   'import.undoTitle': '撤销导入',
   'import.undoNote': '将删除 {count} 个链接。这些短链接会失效，再次导入相同的行即可恢复。',
+  'import.undoRepeated': '之后同一标签的导入用到了已有的链接。如果正是这些链接，那次导入结果中的短链接也会失效。',
+  'import.atLeast': '至少 {count}',
   'import.undoKeeps': '使用中的链接会保留：{visited} 个已被访问，{edited} 个已被修改。',
   'import.undoAll': '同时删除这些链接及其统计数据',
   'import.undone': '导入已撤销：删除 {deleted} 个，保留 {kept} 个。',

@@ -69,7 +69,7 @@ async function walk(test, settings) {
   assert.equal((await gateway.visit(pathOf(second[0]))).headers.get('location'), 'https://example.com/offer');
 
   await press(page, 'Undo: recipients.csv');
-  await shows(page.getByRole('dialog'), 'Links to delete: 4,993', '1 visited');
+  await shows(page.getByRole('dialog'), 'Links to delete: 4,993', '1 visited', 'A later import under this tag');
   await submit(page, 'Undo');
   await shows(row(card(page, 'Latest imports'), 'recipients.csv'), 'Undone, 1 kept');
   const statuses = await Promise.all([0, 1, 2].map((index) => gateway.statuses(1, pathOf(second[index]))));
