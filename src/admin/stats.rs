@@ -1,7 +1,7 @@
 //! The calls about the counts of short links.
 
 use axum::Json;
-use axum::extract::Query;
+use axum::extract::{Path, Query};
 use axum::response::{IntoResponse, Response};
 use serde_json::{Value, json};
 use utoipa_axum::routes;
@@ -81,11 +81,9 @@ async fn clicks(
     params(("code" = String, Path), DomainQuery, ("variant" = Option<String>, Query)))]
 async fn convert(
     WithLinks(links, policy): WithLinks,
-    NamedLink(link): NamedLink,
+    Path(code): Path<String>,
     Query(query): Query<StatsQuery>,
 ) -> Result<Json<Value>> {
-    links.convert(&policy, &link, &query).await?;
-    Ok(Json(
-        json!({"shortCode": link.shown_code(), "counted": true}),
-    ))
+    links.convert(&policy, &code, &query).await?;
+    Ok(Json(json!({"shortCode": code, "counted": true})))
 }

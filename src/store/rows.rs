@@ -147,6 +147,10 @@ impl LinkOptions {
         }
     }
 
+    pub fn variant_name(key: &str) -> &str {
+        key.split_once('\n').map_or(key, |(name, _)| name)
+    }
+
     /// What reports call the counts under a key, which may be those of a page that the variant had before.
     pub fn variant_label(&self, key: &str) -> CompactString {
         let (name, edit) = key.split_once('\n').unwrap_or((key, "0"));

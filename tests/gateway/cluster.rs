@@ -193,6 +193,8 @@ fn with_the_database_frozen_or_down_cached_links_redirect_and_counts_wait() {
         ["hot", "unknown", "cold"].map(|code| leads_to(&node, code)),
         ["there", "503", "503"]
     );
+    let conversion = node.admin("POST /api/stats/hot/conversions", "");
+    assert_eq!(conversion.status, 200);
     assert_eq!(
         node.admin("GET /actuator/health", "").json()["components"]["db"]["status"],
         "DOWN"
@@ -205,7 +207,8 @@ fn with_the_database_frozen_or_down_cached_links_redirect_and_counts_wait() {
     );
     server.restart();
     until("the counts are in", || {
-        node.admin("GET /api/stats/hot", "").json()["total"]["pv"] == 3
+        let total = &node.admin("GET /api/stats/hot", "").json()["total"];
+        total["pv"] == 3 && total["conversions"] == 1
     });
     until("the late one serves", || leads_to(&late, "cold") == "there");
 }

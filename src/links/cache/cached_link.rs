@@ -9,7 +9,7 @@ use jiff::Timestamp;
 
 use crate::links::long_url::host_of;
 use crate::message::headers;
-use crate::store::{Link, LinkRef, LinkState};
+use crate::store::{Link, LinkOptions, LinkRef, LinkState};
 
 pub struct CachedLink {
     pub link: LinkRef,
@@ -68,6 +68,13 @@ impl CachedLink {
             destinations,
             interstitial: options.interstitial.then(|| options.title.into()),
         })
+    }
+
+    /// What the counts of the variant with this name are kept under.
+    pub fn variant_key(&self, name: &str) -> Option<CompactString> {
+        let mut keys = self.destinations.iter().flat_map(|to| &to.variant);
+        keys.find(|key| LinkOptions::variant_name(key) == name)
+            .cloned()
     }
 }
 

@@ -4,9 +4,11 @@ use std::sync::Arc;
 
 use compact_str::CompactString;
 use serde::Deserialize;
+use unicode_normalization::UnicodeNormalization;
 use url::Url;
 
 use super::draft;
+use crate::links::cache::cached_link::CachedLink;
 use crate::links::error::{LinkError, Result};
 use crate::links::views::{LinkPage, LinkView, page_size};
 use crate::links::{Links, Policy, long_url};
@@ -117,13 +119,25 @@ impl Listing {
             narrow(&mut search);
             searches.push(search);
         };
-        if let Some(short_url) = short_url_in(text, policy) {
-            add(&|search| search.short_url = Some(short_url.clone()));
+        let short_url = short_url_in(text, policy);
+        if short_url.is_some() {
+            add(&|search| search.short_url.clone_from(&short_url));
         }
         if let Ok((url, _)) = long_url::legal(text) {
             add(&|search| search.url = Some(url.clone()));
-        } else {
-            check_length("search", text)?;
+            // A page's address also finds the links that add parameters to it. The scheme is no word of theirs.
+            let (_scheme, address) = url.split_once(':').unwrap_or_default();
+            if short_url.is_none() && address.len() <= MAX_QUERY_LENGTH {
+                add(&|search| search.words = Some(address.to_owned()));
+            }
+            return Ok(searches);
+        }
+        check_length("search", text)?;
+        // Chinese and Japanese keyboards also type `ｓａｌｅ` and `ｾｰﾙ`.
+        let usual_forms: String = text.nfkc().take(MAX_QUERY_LENGTH).collect();
+        let mut spellings = vec![text, &usual_forms];
+        spellings.dedup();
+        for text in spellings {
             add(&|search| search.code_prefix = Some(stored_code(text).into_owned()));
             add(&|search| search.tag = Some(text.to_owned()));
             add(&|search| search.words = Some(text.to_owned()));
@@ -132,16 +146,29 @@ impl Listing {
     }
 }
 
+fn known_domain(domain: Option<&str>, policy: &Policy) -> Result<CompactString> {
+    draft::domain(domain, policy).map_err(|error| LinkError::UnknownDomain(error.to_string()))
+}
+
 impl Links {
-    pub async fn link(&self, policy: &Policy, domain: Option<&str>, code: &str) -> Result<Link> {
-        let domain = draft::domain(domain, policy)
-            .map_err(|error| LinkError::UnknownDomain(error.to_string()))?;
-        // The cache keeps a scan of unknown codes off the database.
+    pub(in crate::links) async fn cached(
+        &self,
+        policy: &Policy,
+        domain: Option<&str>,
+        code: &str,
+    ) -> Result<Arc<CachedLink>> {
+        let domain = known_domain(domain, policy)?;
         let cached = match self.find(&domain, &stored_code(code)).await? {
             None => self.find_ignoring_case(&domain, code).await?,
             found => found,
         };
-        let cached = cached.ok_or(LinkError::NotFound)?;
+        cached.ok_or(LinkError::NotFound)
+    }
+
+    pub async fn link(&self, policy: &Policy, domain: Option<&str>, code: &str) -> Result<Link> {
+        // The cache keeps a scan of unknown codes off the database.
+        let cached = self.cached(policy, domain, code).await?;
+        let domain = known_domain(domain, policy)?;
         self.store
             .read()
             .await?

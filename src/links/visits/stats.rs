@@ -232,33 +232,23 @@ impl Links {
         Ok(trend)
     }
 
-    pub async fn convert(
-        self: &Arc<Self>,
-        policy: &Policy,
-        link: &Link,
-        query: &StatsQuery,
-    ) -> Result<()> {
-        let variant = query
-            .variant
-            .as_deref()
-            .map(compact_str::CompactString::from);
-        if variant
-            .as_ref()
-            .is_some_and(|name| !link.options.variants.iter().any(|known| known.name == name))
-        {
-            return Err(LinkError::invalid("the link has no such `variant`"));
-        }
-        let details = Some(Box::new(Details {
-            variant: variant.map(|name| link.options.variant_key(&name)),
+    /// Like a visit, it needs only the cached link, so an outage of the database does not lower the rate.
+    pub async fn convert(&self, policy: &Policy, code: &str, query: &StatsQuery) -> Result<()> {
+        let cached = self.cached(policy, query.domain.as_deref(), code).await?;
+        let key_of = |name| {
+            let key = cached.variant_key(name);
+            key.ok_or_else(|| LinkError::invalid("the link has no such `variant`"))
+        };
+        let details = Details {
+            variant: query.variant.as_deref().map(key_of).transpose()?,
             ..Details::default()
-        }));
+        };
         self.counter.record(Event {
-            link: link.reference(),
+            link: cached.link.clone(),
             day: day_number(today(policy)),
             visitor: None,
-            details,
+            details: Some(Box::new(details)),
         });
-        self.flush_counts().await;
         Ok(())
     }
 

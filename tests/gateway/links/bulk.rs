@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::{sql, start};
+use super::{file, sql, start, start_on};
 use crate::support::*;
 
 fn bulk(gateway: &Gateway, change: Value) -> Message {
@@ -102,3 +102,26 @@ fn links_are_counted_first_and_then_changed_together() {
 }
 
 on_every_database![links_are_counted_first_and_then_changed_together];
+
+#[test]
+fn a_change_that_the_database_stops_says_how_far_it_got_and_can_be_finished() {
+    let gateway = start_on(&new_database(Sql::Postgres), &file(""));
+    let link = |n| json!({"longUrl": "https://example.com/", "customCode": format!("code{n}")});
+    let links: Vec<_> = (0..210).map(link).collect();
+    gateway.admin("POST /api/shorten/batch", json!(links).to_string());
+    let disable = json!({"action": "disable", "matching": {}, "expected": 210});
+    let visits = || ["code0", "code1", "code209"].map(|code| gateway.visit(code).status);
+    assert_eq!(visits(), [302; 3]);
+
+    // The oldest link is in the second transaction.
+    let refuse = "ALTER TABLE links ADD CONSTRAINT refused CHECK (code != 'code0' OR state = 0)";
+    sql(&gateway, refuse);
+    let stopped = bulk(&gateway, disable.clone()).json();
+    assert_eq!(stopped["rule"], "bulk_stopped", "{stopped}");
+    assert_eq!(stopped["values"]["changed"], "200");
+    assert_eq!(visits(), [302, 302, 410]);
+
+    sql(&gateway, "ALTER TABLE links DROP CONSTRAINT refused");
+    assert_eq!(counts(&bulk(&gateway, disable)), [210, 10, 200, 0, 0]);
+    assert_eq!(visits(), [410; 3]);
+}

@@ -72,6 +72,11 @@ fn assert_finds(gateway: &Gateway) {
         ),
         ("search", "winter", "both winter1 sale"),
         ("search", "促销", "apart phone sale"),
+        ("search", "ｾｰﾙ", "tokyo"),
+        ("search", "双１１", "phone"),
+        ("search", "ｗｉｎｔｅｒ", "both winter1 sale"),
+        ("search", "https://example.org/offer", "tracked"),
+        ("url", "https://example.org/offer", ""),
         ("search", "%", ""),
     ] {
         assert_eq!(found(gateway, &[(name, text)]), expected, "{name}={text}");
@@ -125,6 +130,7 @@ fn links_are_found_once_each_before_and_after_their_titles_are_indexed() {
             link("apart", "促进销售", &["促销"]),
             link("winter1", "Winter boots", &["WINTER"]),
             link("both", "", &["winter", "wINTEr"]),
+            json!({"longUrl": "https://example.org/offer?utm_source=mail", "customCode": "tracked"}),
         ],
     );
     assert_finds(&gateway);
@@ -132,7 +138,7 @@ fn links_are_found_once_each_before_and_after_their_titles_are_indexed() {
     let is_indexed = || {
         let progress = sql(
             &gateway,
-            "SELECT 'yes' FROM link_title_progress WHERE last_link = 266",
+            "SELECT 'yes' FROM link_title_progress WHERE last_link = 267",
         );
         !progress.is_empty()
     };
