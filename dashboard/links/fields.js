@@ -85,12 +85,12 @@ export function optionFields(link) {
   return html` <details ?open=${hasAny}>
     <summary>${t('editor.more')}</summary>
     <div class="pair">
-      ${field(t('editor.maxVisits'), 'maxVisits', { type: 'number', min: 1, value: maxVisits ?? undefined })}
       ${choice(
         t('editor.redirectStatus'),
         'redirectStatus',
         statuses.map((status) => [status, status]),
       )}
+      ${field(t('editor.maxVisits'), 'maxVisits', { type: 'number', min: 1, value: maxVisits ?? undefined })}
     </div>
     ${link && !maxVisits ? html`<p class="muted">${t('editor.limitNote')}</p>` : nothing}
     <div class="pair">

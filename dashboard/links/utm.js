@@ -54,7 +54,10 @@ export function onDestinationChange({ target }) {
   const [first] = inputsBeside(target, '[type=url]');
   for (const parameter of inputsBeside(target, '[name^=utm_]')) {
     const { name, value } = parameter;
-    if (isNew && value && !parameterOf(target.value, name)) target.value = withParameter(target.value, name, value);
+    // Sites tell variants apart by `utm_content`, so a copy would report one's conversions as another's.
+    const isInherited = isNew && (target === first || name !== 'utm_content');
+    if (isInherited && value && !parameterOf(target.value, name))
+      target.value = withParameter(target.value, name, value);
     if (target === first) parameter.value = parameterOf(target.value, name);
   }
 }

@@ -19,7 +19,7 @@ export const problem = (message, action) =>
  * @param {import('../core/poll.js').Polled<T>} polled @param {(data: T) => unknown} view
  */
 export function loaded({ data, loadedAt, error, refresh }, view) {
-  const age = loadedAt ? ` ${t('state.asOf', { time: clock(loadedAt / 1000) })}` : '';
+  const age = loadedAt && data !== undefined ? ` ${t('state.asOf', { time: clock(loadedAt / 1000) })}` : '';
   const pending = error ? nothing : loading();
   return html`${problem(error && error.message + age, button(t('action.retry'), refresh, { look: 'small' }))}${data === undefined ? pending : view(data)}`;
 }

@@ -72,6 +72,10 @@ async function exportResults(page, gateway) {
   assert.equal(new Date(monday).getUTCDay(), 1);
   assert.match(await downloaded(page, 'Export results'), new RegExp(`"${monday}",0,0,0`));
   assert.equal((await downloaded(page, 'Export each link')).match(/,0,0,0,0,0$/gm).length, 30);
+  await page.getByLabel('To', { exact: true }).fill('2020-01-01');
+  await press(page, 'Show');
+  await page.getByText('The last day is before the first.', { exact: true }).waitFor();
+  await page.getByLabel('From', { exact: true }).fill(monday);
   await page.getByLabel('To', { exact: true }).fill('');
   await press(page, 'Show');
   await showsFigure(page, 'Visits (PV)', 4);
@@ -170,16 +174,22 @@ scenario('a new link is nobody else’s, and an A/B test is judged by its rates'
   assert.deepEqual([mine === theirs, longUrl], [false, 'https://example.com/']);
 
   await press(page, 'Edit');
+  await page.getByText('UTM parameters').click();
+  await fill(dialogOf(page), { Source: 'mail', Content: 'a' });
   await press(page, 'Add a variant');
   await page.keyboard.type('https://example.com/new');
   await page.getByLabel('Weight').first().fill('2');
   await submit(page, 'Save');
+  assert.deepEqual(
+    (await gateway.api('GET', `links/${mine}`)).variants.map((variant) => variant.longUrl),
+    ['https://example.com/?utm_source=mail&utm_content=a', 'https://example.com/new?utm_source=mail'],
+  );
   await shows(card(page, 'Variants'), 'too little data', '2 (66.7%)');
   await shows(card(page, 'How a conversion is reported'), `/api/stats/${mine}/conversions?variant=a`);
   let seenNew = 0;
   for (let visitor = 0; seenNew < 50; visitor++) {
     const { headers } = await visitAs(gateway, mine, visitor);
-    if (!headers.get('location').endsWith('/new')) continue;
+    if (!headers.get('location').includes('/new')) continue;
     if (seenNew++ < 20) await gateway.api('POST', `stats/${mine}/conversions?variant=b`);
   }
   await shows(card(page, 'Variants'), 'b converts best');
