@@ -35,7 +35,8 @@ const UNSHAREABLE: &[&str] = &[
 /// Common commands that change nothing, and so may be sent again when a connection turns out to be closed.
 #[rustfmt::skip]
 const READS: &[&str] = &[
-    "EXISTS", "GET", "HEXISTS", "HGET", "HGETALL", "HMGET", "LRANGE", "MGET", "PTTL", "SISMEMBER", "SMEMBERS", "TTL", "ZSCORE",
+    "EXISTS", "GET", "GETRANGE", "HEXISTS", "HGET", "HGETALL", "HMGET", "LRANGE", "MGET", "PTTL", "SISMEMBER", "SMEMBERS", "TTL",
+    "ZSCORE",
 ];
 
 pub fn can_share_connection(command: &str) -> bool {

@@ -145,8 +145,10 @@ impl Gateway {
         let redis = self.runtime.database.redis.as_ref()?;
         let key = redis.fleet_key(NAME);
         // Unlike the reply to GET, this one tells a missing key from a failed call.
-        let (stored,): (Option<Vec<u8>>,) = redis.try_command(redis::cmd("MGET").arg(&key)).await?;
-        let Some(newer) = self.merge_drains(&parse(&stored.unwrap_or_default())) else {
+        let mut read = redis::cmd("GETRANGE");
+        read.arg(&key).arg(0).arg(-1);
+        let stored: Vec<u8> = redis.try_command(&read).await?;
+        let Some(newer) = self.merge_drains(&parse(&stored)) else {
             return Some(());
         };
         let json = serde_json::json!(newer).to_string();

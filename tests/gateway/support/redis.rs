@@ -64,7 +64,7 @@ impl Redis {
         self.try_call(command).unwrap()
     }
 
-    /// How many times the limiters' scripts have run. Each makes one MGET.
+    /// How many times the limiters' scripts have run. Each makes one MGET, and no poll in the background does.
     pub fn limiter_calls(&self) -> usize {
         let stats: String = self.call("INFO commandstats");
         stats
