@@ -97,7 +97,7 @@ fn shedding_ends_while_uploads_are_still_in_flight() {
         rig.gateway.statuses("/", 5) == [200; 5]
     });
     rig.gateway
-        .await_log("adaptive limit `api` has stopped shedding");
+        .await_log("adaptive limit `api` has stopped shedding, after ");
     assert_eq!(
         rig.gateway.metric("tidegate_adaptive", &["\"limit\""]),
         100_000.0
@@ -128,10 +128,13 @@ fn an_endpoint_that_hangs_is_shed_and_the_others_go_on() {
             hanging.push(client);
         }
         assert_eq!(gateway.statuses("/", 3), [200; 3]);
-        gateway
-            .log()
-            .contains("is shedding: the calls to an endpoint are timing out")
+        let told = gateway.admin("POST /api/explain", r#"{"url": "/hold/0"}"#);
+        let overview = gateway.admin("GET /api/overview", "").json();
+        told.text().contains("The adaptive limit api is shedding")
+            && told.json()["status"].is_null()
+            && overview["adaptive"]["api"]["shedding"] == 1.0
     });
+    gateway.await_log("adaptive limit `api` is shedding: the calls to an endpoint are timing out");
     assert_eq!(gateway.statuses("/", 50), [200; 50]);
 }
 
