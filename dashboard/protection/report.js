@@ -49,7 +49,8 @@ function verdict({ refused, limits, bans, missing, unreadLimiters, keyProblem })
   const problem = `lookup.problem.${keyProblem}`;
   if (keyProblem) return badge('bad', hasText(problem) ? t(problem) : keyProblem);
   if (refused) {
-    const causes = new Set(limits.filter(({ state }) => state === 'refusing').map(({ id }) => id));
+    const refusing = limits.filter(({ state }) => state === 'refusing');
+    const causes = new Set(refusing.map(({ id, shared }) => (shared ? t('lookup.sharedKey', { key: id }) : id)));
     if (bans.length) causes.add(t('lookup.aBan'));
     return badge('bad', t('lookup.refusedBy', { causes: [...causes].join(', ') }));
   }

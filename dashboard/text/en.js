@@ -151,7 +151,7 @@ export const en = {
     'In the last hour. Some minutes had more than the 200 clients that are kept of each, so the least refused are missing.',
   'missing.redis':
     'Redis is down. The fleet’s counts and refusals are not known, and this is only what this gateway knows by itself.',
-  'missing.database': 'The database is down, so a consumer or its plan may not be found.',
+  'missing.database': 'The database is down, so consumers are as this gateway last read them.',
   'lookup.title': 'Look up a client',
   'lookup.note': 'Every limit, quota and ban that applies to it, on all routes.',
   'lookup.client': 'Address, API key, name or request id',
@@ -265,7 +265,7 @@ export const en = {
   'bans.keptLonger': '{key} was banned for longer already, until {time}.',
   'bans.liftedOne': 'That ban is lifted, but the client has another.',
   'rule.needs_time_unit': 'Give a second or more, with its unit, such as 90s, 10m or 24h.',
-  'rule.bans_everybody': 'That is the bucket of all callers, so a ban would shut everybody out.',
+  'rule.bans_everybody': 'That stands for all callers, so a ban would shut everybody out.',
   'rule.ban_does_nothing': 'No limiter that can refuse counts that key, so a ban would do nothing.',
   'rule.unknown_limiter': 'No limiter has that name.',
   'rule.not_counted': 'That limiter does not count this client under one key of its own.',

@@ -188,7 +188,11 @@ async fn lift(
                 .is_none_or(|picked| picked == limiter)
     });
     if bans.is_empty() {
-        let error = ApiError::not_found("that key has no such ban");
+        let mut message = "that key has no such ban".to_owned();
+        if let Some(other) = lookup.listed_bans(&[]).first() {
+            message += &format!("; the client is held by the ban on {}", other.ban.key);
+        }
+        let error = ApiError::not_found(message);
         return Err(error.breaking(BrokenRule::new("key", "not_banned")));
     }
     let lifted = bans.len();

@@ -127,6 +127,9 @@ impl Command {
                 let found = post(&["api", "clients", "lookup"], body).await?;
                 if found["matchedBy"] == "nobody" {
                     options.print(&found, || report::print_missing(&found))?;
+                    if !items(&found["missing"]).is_empty() {
+                        bail!("that matches nobody whom this gateway knows by itself");
+                    }
                     bail!(
                         "that matches nobody: it is no address, API key, name or id of a refused request, and no limiter has counted it"
                     );
@@ -201,10 +204,13 @@ fn print_reset(done: &Value) -> anyhow::Result<()> {
     let can_refill =
         |limit: &&Value| limit["state"] == "refusing" && limit["kind"] != "Concurrency";
     for limit in items(&done["limits"]).iter().filter(can_refill) {
-        say_plainly(&format!(
-            "To refill that too, add: --limiter '{}'",
-            text(&limit["id"])
-        ))?;
+        let id = text(&limit["id"]);
+        let reach = if limit["shared"] == true {
+            "for all callers"
+        } else {
+            "too"
+        };
+        say_plainly(&format!("To refill {id} {reach}, add: --limiter '{id}'"))?;
     }
     if !items(&done["bans"]).is_empty() {
         say("A reset lifts no ban; `tidegate limits lift KEY` does.")?;

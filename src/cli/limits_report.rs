@@ -94,18 +94,26 @@ pub fn print_verdict(report: &Value) -> anyhow::Result<()> {
         say(format!("Refused before any limit: {problem}."))?;
     }
     for ban in items(&report["bans"]) {
-        say_plainly(&format!(
-            "Refused by a ban on {}{}.",
-            text(&ban["key"]),
-            span(ban)
-        ))?;
+        let key = text(&ban["key"]);
+        let place = match ban["limiter"].as_str() {
+            Some(name) => format!(" in the limiter {name}"),
+            None => String::new(),
+        };
+        say_plainly(&format!("Refused by a ban on {key}{place}{}.", span(ban)))?;
     }
     for limit in items(&report["limits"])
         .iter()
         .filter(|limit| limit["state"] == "refusing")
     {
         let (id, key) = (text(&limit["id"]), text(&limit["key"]));
-        say_plainly(&format!("Refused as {key} by {id}{}.", span(limit)))?;
+        let refusal = if key == "route" {
+            format!("{id} refuses all callers of its routes")
+        } else if limit["shared"] == true {
+            format!("{id} refuses all callers of {key}")
+        } else {
+            format!("Refused as {key} by {id}")
+        };
+        say_plainly(&format!("{refusal}{}.", span(limit)))?;
     }
     if report["refused"] == false && report["keyProblem"].is_null() {
         let is_known = |limit: &Value| limit["state"] != "unknown";
@@ -126,7 +134,7 @@ pub fn print_missing(answer: &Value) -> anyhow::Result<()> {
         say(if missing == "redis" {
             "Redis is down, so this is only what this gateway knows by itself."
         } else {
-            "The database is down, so consumers may not be found."
+            "The database is down, so consumers are as this gateway last read them."
         })?;
     }
     Ok(())

@@ -25,7 +25,7 @@ use crate::store::{
 const MAX_RETIRED: usize = 100_000;
 
 pub struct KeyChecker {
-    directory: Directory,
+    pub(super) directory: Directory,
     follower: LogFollower,
     signer: KeySigner,
     /// Signed keys that a read of the log did not bring. They were revoked, and are not worth another.

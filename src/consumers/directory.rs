@@ -68,6 +68,13 @@ struct ConsumerEntry {
     principal: OnceLock<Arc<Principal>>,
 }
 
+impl ConsumerEntry {
+    fn principal(&self) -> Arc<Principal> {
+        let make = || super::principal(&self.name, self.plan.as_deref(), &self.claims);
+        self.principal.get_or_init(make).clone()
+    }
+}
+
 /// What the copy says of a key that it has.
 pub struct Verdict {
     /// `None` if the key has expired, or its consumer is disabled.
@@ -103,13 +110,26 @@ impl Directory {
         let is_first_use_this_minute = is_valid
             && key.used_in.load(Ordering::Relaxed) != minute
             && key.used_in.swap(minute, Ordering::Relaxed) != minute;
-        let make = || super::principal(&consumer.name, consumer.plan.as_deref(), &consumer.claims);
         let epoch = self.epoch();
         Some(Verdict {
-            principal: is_valid.then(|| consumer.principal.get_or_init(make).clone()),
+            principal: is_valid.then(|| consumer.principal()),
             is_current: key.epoch == epoch && consumer.epoch == epoch,
             is_first_use_this_minute,
         })
+    }
+
+    /// Whether or not the key is in force. It does not count as a use.
+    pub fn holder_of(&self, digest: &KeyDigest) -> Option<Arc<Principal>> {
+        let consumer_id = self.keys.pin().get(digest)?.consumer_id;
+        let consumers = self.consumers.pin();
+        consumers.get(&consumer_id).map(ConsumerEntry::principal)
+    }
+
+    /// Reads through every consumer, so it is not for requests.
+    pub fn named(&self, name: &str) -> Option<Arc<Principal>> {
+        let consumers = self.consumers.pin();
+        let found = consumers.values().find(|consumer| consumer.name == name);
+        found.map(ConsumerEntry::principal)
     }
 
     /// Whether a key that it lacks was not in the database at the last read of the log.

@@ -139,6 +139,17 @@ impl Consumers {
         Ok(found.map(|(consumer, _)| principal_of(&consumer)))
     }
 
+    /// The holder of a key in the copy that requests are checked against, for when the database is down.
+    pub fn remembered_with_key(&self, key: &str) -> Option<Arc<Principal>> {
+        let directory = &self.checker.get()?.directory;
+        directory.holder_of(&sha256(key.as_bytes()))
+    }
+
+    /// The same by a consumer's name.
+    pub fn remembered_named(&self, name: &str) -> Option<Arc<Principal>> {
+        self.checker.get()?.directory.named(name)
+    }
+
     /// Why a key that a consumer has or had is not in force.
     pub async fn why_refused(&self, key: &str) -> Result<Option<&'static str>> {
         let Some((consumer, key)) = self.find_key(key).await? else {

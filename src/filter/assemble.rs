@@ -3,10 +3,9 @@
 use std::sync::Arc;
 
 use super::banned::RefuseBanned;
-use super::limit::{self, PlacedLimiter, Preview, Rule};
+use super::limit::{self, KnownCallers, PlacedLimiter, Preview, Rule};
 use super::sentinel::SentinelRules;
 use super::{BuildContext, RouteFilter, Stage};
-use crate::auth::Accounts;
 use crate::message::{Edit, Failure, Filter, Request};
 
 pub struct Chains {
@@ -38,7 +37,7 @@ pub fn assemble(mut filters: Vec<RouteFilter>, context: &BuildContext) -> Chains
     let mut own = Vec::new();
     let mut limiters = Vec::new();
     let mut follows_authentication = false;
-    let accounts = context.route_build_state::<Vec<Arc<Accounts>>>();
+    let callers = context.route_build_state::<KnownCallers>();
     for filter in filters {
         let is_default = filter.is_default;
         follows_authentication |= filter.role.authenticates();
@@ -47,7 +46,7 @@ pub fn assemble(mut filters: Vec<RouteFilter>, context: &BuildContext) -> Chains
             rule,
             route: context.route.id.as_str().into(),
             follows_authentication,
-            accounts: accounts.borrow().clone(),
+            callers: callers.borrow().clone(),
         };
         limiters.extend(steps.iter().filter_map(Step::limiter).map(placed));
         if !is_default {

@@ -8,7 +8,7 @@ use compact_str::CompactString;
 
 use http::{HeaderName, header};
 
-use super::limit::Limiters;
+use super::limit::{KnownCallers, Limiters};
 use super::state::{FileSections, LoadState, TypeMap};
 use crate::auth::{Accounts, Verifier, VerifierSettings};
 use crate::config::{Report, RequestSettings, RouteSpec, Section};
@@ -165,8 +165,14 @@ impl<'a> BuildContext<'a> {
     /// Lets an operator find these callers by name.
     pub(super) fn note_accounts(&self, accounts: &Arc<Accounts>) {
         self.file.accounts.borrow_mut().push(accounts.clone());
-        let of_route = self.route_build_state::<Vec<Arc<Accounts>>>();
-        of_route.borrow_mut().push(accounts.clone());
+        let callers = self.route_build_state::<KnownCallers>();
+        callers.borrow_mut().lists.push(accounts.clone());
+    }
+
+    pub(super) fn note_consumer_keys(&self) {
+        self.file.takes_consumer_keys.set(true);
+        let callers = self.route_build_state::<KnownCallers>();
+        callers.borrow_mut().has_consumers = true;
     }
 
     /// How this route calls its upstream.

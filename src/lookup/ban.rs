@@ -26,9 +26,9 @@ impl Lookup<'_> {
             Some(key) => key.clone(),
             None => self.unseen_key(text)?,
         };
-        if key == "route" {
+        if key == "route" || parse_network(&key).is_some_and(|all| all.prefix_len() == 0) {
             let message =
-                "`route` is the bucket of all callers, so a ban on it would shut everybody out";
+                format!("`{key}` stands for all callers, so a ban on it would shut everybody out");
             return Err(
                 ApiError::bad_request(message).breaking(BrokenRule::new(FIELD, "bans_everybody"))
             );

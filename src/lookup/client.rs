@@ -54,6 +54,8 @@ pub struct Client {
     pub requests: Vec<RefusedRequest>,
     /// The accounts of the principals among all that, as they are now.
     pub accounts: Vec<Arc<Principal>>,
+    /// The names of those that come from a list in the configuration.
+    listed: IndexSet<String>,
     /// Why the key that was typed, or every key of the consumer that was named, does not authenticate.
     pub key_problem: Option<&'static str>,
     /// The consumers could not be read.
@@ -99,7 +101,12 @@ impl Client {
         self.matched_by = matched_by;
         self.keys.extend(KeySpec::of_principal(&principal.name));
         self.facts = CallerFacts::of_principal(principal.clone());
+        self.facts.is_listed = self.is_listed(&principal);
         self.accounts.push(principal);
+    }
+
+    pub fn is_listed(&self, account: &Principal) -> bool {
+        self.listed.contains(&account.name)
     }
 
     async fn take_request_id(&mut self, id: &str, scope: &Scope<'_>) -> bool {
@@ -129,10 +136,16 @@ impl Client {
 
     async fn holder_of(&mut self, key: &str, scope: &Scope<'_>) -> Option<Arc<Principal>> {
         if let Some(listed) = scope.table.key_holder(key) {
+            self.listed.insert(listed.name.clone());
             return Some(listed);
         }
         let consumers = &scope.runtime.consumers;
-        let holder = self.ask(scope, consumers.principal_with_key(key)).await?;
+        let holder = self.ask(scope, consumers.principal_with_key(key)).await;
+        // Keys go on working without the database, so a leaked one must still be found.
+        if self.lacks_database {
+            return consumers.remembered_with_key(key);
+        }
+        let holder = holder?;
         self.key_problem = self.ask(scope, consumers.why_refused(key)).await;
         Some(holder)
     }
@@ -144,9 +157,17 @@ impl Client {
         if name.contains(char::is_control) {
             return None;
         }
-        let consumer = scope.runtime.consumers.principal_named(name);
-        let consumer = self.ask(scope, consumer).await;
-        consumer.or_else(|| scope.table.account_named(name))
+        let consumers = &scope.runtime.consumers;
+        let mut consumer = self.ask(scope, consumers.principal_named(name)).await;
+        if self.lacks_database {
+            consumer = consumers.remembered_named(name);
+        }
+        if consumer.is_some() {
+            return consumer;
+        }
+        let listed = scope.table.account_named(name)?;
+        self.listed.insert(listed.name.clone());
+        Some(listed)
     }
 
     /// Asks about consumers, if a route takes their keys and the database has not just failed.
@@ -220,6 +241,20 @@ impl Client {
 
 pub fn overlap(a: IpNet, b: IpNet) -> bool {
     a.contains(&b) || b.contains(&a)
+}
+
+/// What is inside text that was copied with its quotes, its header's name or `Bearer`. It takes off one of those.
+pub fn unwrap_pasted(text: &str) -> Option<&str> {
+    let quoted = |mark: char| text.strip_prefix(mark)?.strip_suffix(mark);
+    let after_label = || {
+        let (label, rest) = text.split_once(' ')?;
+        let is_header = |name: &str| name.parse::<http::HeaderName>().is_ok();
+        let is_label =
+            label.eq_ignore_ascii_case("bearer") || label.strip_suffix(':').is_some_and(is_header);
+        is_label.then_some(rest)
+    };
+    let inside = quoted('"').or_else(|| quoted('\'')).or_else(after_label)?;
+    Some(inside.trim()).filter(|inside| !inside.is_empty())
 }
 
 fn check_length(text: &str, field: &'static str) -> Result<()> {

@@ -32,6 +32,8 @@ use crate::limit::HistoryRows;
 use crate::route::{Runtime, Table};
 
 pub const DEFAULT_SPAN: Duration = Duration::from_hours(1);
+/// As in `"Authorization: Bearer KEY"`.
+const MAX_WRAPPINGS: usize = 3;
 
 /// Where to look.
 pub struct Scope<'a> {
@@ -49,6 +51,26 @@ pub struct Lookup<'a> {
     client: Client,
     /// Everyone's refusals in the span.
     history: HistoryRows,
+}
+
+impl Lookup<'_> {
+    /// Takes the client that is named inside the text, if there is one.
+    async fn try_unwrapped(&mut self, mut text: &str, field: &'static str) -> Result<()> {
+        for _ in 0..MAX_WRAPPINGS {
+            let Some(inside) = client::unwrap_pasted(text) else {
+                break;
+            };
+            let candidate = Client::identify(inside, field, &self.scope).await?;
+            let as_typed = std::mem::replace(&mut self.client, candidate);
+            self.confirm_guesses().await;
+            if self.client.matched_by != MatchedBy::Nobody {
+                break;
+            }
+            self.client = as_typed;
+            text = inside;
+        }
+        Ok(())
+    }
 }
 
 impl<'a> Scope<'a> {
@@ -86,8 +108,9 @@ impl<'a> Scope<'a> {
             client,
             history,
         };
-        if lookup.client.has_guesses() {
-            lookup.confirm_guesses().await;
+        lookup.confirm_guesses().await;
+        if lookup.client.matched_by == MatchedBy::Nobody {
+            lookup.try_unwrapped(text, field).await?;
         }
         if lookup.client.matched_by == MatchedBy::Nobody {
             client::refuse_mistyped_network(text, field)?;

@@ -31,7 +31,7 @@ pub struct ClientReport {
     key_problem: Option<&'static str>,
     /// Whether one of these limits or bans refuses it now.
     pub refused: bool,
-    /// Those that refuse come first, and then those that it has used.
+    /// Those that refuse come first, its own before those that all share, and then those that it has used.
     pub limits: Vec<LimitState>,
     /// How many more there are than the 500 that are listed.
     more_limits: usize,
@@ -117,7 +117,11 @@ impl Lookup<'_> {
         for limit in &mut limits {
             self.date(limit, &refusals);
         }
-        limits.sort_by_key(|limit| (!limit.refuses(), !limit.is_in_use()));
+        // A bucket that all share may be on a route that this client never calls.
+        limits.sort_by_key(|limit| {
+            let refuses_all = limit.refuses() && limit.shared;
+            (!limit.refuses(), refuses_all, !limit.is_in_use())
+        });
         let more_limits = limits.len().saturating_sub(MAX_LISTED);
         limits.truncate(MAX_LISTED);
 

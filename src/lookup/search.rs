@@ -19,6 +19,9 @@ pub struct Found<'a> {
 impl<'a> Lookup<'a> {
     /// Keeps the guesses that something is found under, and learns from them what the client sends.
     pub(super) async fn confirm_guesses(&mut self) {
+        if !self.client.has_guesses() {
+            return;
+        }
         let found = self.search().await;
         let in_use = found.limits.iter().filter(|limit| limit.is_in_use());
         let mut seen = IndexSet::<Key>::new();
@@ -111,6 +114,7 @@ impl<'a> Lookup<'a> {
             .principal_key()
             .and_then(|key| self.client.account_of(&key));
         facts.principal = account.cloned();
+        facts.is_listed = account.is_some_and(|account| self.client.is_listed(account));
         if let (Some(name), Some(limit), Some(key)) = (&caller.limiter, &caller.limit, &caller.key)
             && limiter.has_label(name, limit)
         {

@@ -18,6 +18,9 @@ pub struct CallerFacts {
     /// With its claims as they are now, which may differ from those in `values`.
     #[serde(skip)]
     pub principal: Option<Arc<Principal>>,
+    /// That principal is from a list in the configuration, and so is no consumer.
+    #[serde(skip)]
+    pub is_listed: bool,
 }
 
 /// What the facts say of a key, or of one of its parts.

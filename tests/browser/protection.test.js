@@ -103,7 +103,7 @@ scenario(
     assert.equal(await status('/api', ANN), 403);
 
     await lookUp(page, KEY);
-    await shows(client(page), 'Refused by wide:Quota, a ban');
+    await shows(client(page), 'Refused by wide:Quota (all callers), a ban');
     await press(page, 'Ban this client');
     await submit(page, 'Ban', { 'For how long': '1m' });
     await shows(toast(page), 'banned for longer already');
@@ -195,4 +195,25 @@ scenario('a breaker says what opened it, and Explain foretells what real request
   const orders = row(card(page, 'Circuit breakers'), 'orders');
   await shows(orders, /Opened .*: 2 calls in a row failed; the last failure was status 500/, 'Tries again after');
   assert.deepEqual((await orders.getByRole('cell').allInnerTexts()).slice(2, 5), ['–', '–', '–']);
+});
+
+scenario('the page says that calls are shed, and that a breaker waits for a trial call', async (test) => {
+  const silent = await startBackend(test, () => {});
+  const adaptive = { name: 'AdaptiveLimit', args: { 'cpu-threshold': '100%', 'memory-threshold': '100%' } };
+  const breaker = { name: 'CircuitBreaker', args: { consecutiveFailures: 1, waitDurationInOpenState: '1s' } };
+  const hanging = (id, filter) => ({ ...route(id, [filter], silent), metadata: { 'response-timeout': 200 } });
+  const gateway = await startGateway(test, { routes: [hanging('slow', adaptive), hanging('orders', breaker)] });
+  assert.equal((await gateway.visit('/orders')).status, 504);
+  const page = await openDashboard(test, gateway, 'protection');
+  const limits = card(page, 'Adaptive limits');
+  await shows(limits, 'slow');
+  assert.doesNotMatch(await limits.innerText(), /Shedding/);
+
+  const statuses = new Set();
+  await until(async () => {
+    for (let at = 0; at < 3; at++) gateway.visit('/slow').then(({ status }) => statuses.add(status), Boolean);
+    return statuses.has(503) && /Shedding/.test(await limits.innerText());
+  });
+  await shows(row(card(page, 'Circuit breakers'), 'orders'), 'trial');
+  assert.equal((await gateway.visit('/orders')).status, 504);
 });

@@ -77,7 +77,7 @@ enum Keys {
 impl Keys {
     fn read(args: &Section, context: &BuildContext) -> Self {
         if !["keys", "file", "env"].iter().any(|key| args.has(key)) {
-            context.file.takes_consumer_keys.set(true);
+            context.note_consumer_keys();
             let outbound = context.file.dialer.outbound.clone();
             return match (
                 context.file.consumers.clone(),

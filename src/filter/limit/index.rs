@@ -15,8 +15,14 @@ pub struct PlacedLimiter {
     pub rule: Arc<Rule>,
     pub route: CompactString,
     pub follows_authentication: bool,
-    /// The lists of the route's `ApiKey` and `BasicAuth` filters.
-    pub accounts: Vec<Arc<Accounts>>,
+    pub callers: KnownCallers,
+}
+
+/// Whom a route's `ApiKey` and `BasicAuth` filters let in.
+#[derive(Clone, Default)]
+pub struct KnownCallers {
+    pub lists: Vec<Arc<Accounts>>,
+    pub has_consumers: bool,
 }
 
 impl std::ops::Deref for PlacedLimiter {

@@ -34,7 +34,7 @@ mod tier;
 
 pub use algorithms::BUCKET;
 pub use draft::{Draft, LimitContext, name_drafts};
-pub use index::{Limiters, PlacedLimiter};
+pub use index::{KnownCallers, Limiters, PlacedLimiter};
 pub use plans::PlanNames;
 pub use preview::Preview;
 pub use rule::{Condition, Rule};

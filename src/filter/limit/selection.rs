@@ -42,14 +42,15 @@ impl<'a> Selection<'a> {
         let mut facts = facts.clone();
         let mut is_sure = limiter.condition.is_none();
         // A route with lists of its own gives a name its own plan, or does not let it in at all.
+        let callers = &limiter.callers;
         if let Some(principal) = &facts.principal
             && limiter.follows_authentication
-            && !limiter.accounts.is_empty()
+            && (callers.has_consumers || !callers.lists.is_empty())
         {
-            let mut lists = limiter.accounts.iter();
+            let mut lists = callers.lists.iter();
             match lists.find_map(|list| list.named(&principal.name)) {
                 Some(listed) => facts.principal = Some(listed),
-                None => is_sure = false,
+                None => is_sure &= callers.has_consumers && !facts.is_listed,
             }
         }
         let is_authenticated = limiter.follows_authentication;

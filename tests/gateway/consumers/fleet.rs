@@ -169,6 +169,22 @@ fn keys_work_and_no_count_is_lost_while_the_database_is_down() {
     );
     assert_eq!(get(&gateway, "/usage", &key.text).status, 503);
 
+    // What goes on working can still be found and banned.
+    for client in [key.text.as_str(), "ann"] {
+        let shown = gateway.command(&["limits", "show", client]).text;
+        assert!(shown.starts_with("Client: principal:ann\n"), "{shown}");
+        assert!(shown.contains("The database is down"), "{shown}");
+    }
+    let said = gateway.command(&["limits", "ban", &unused.text, "--for", "1h"]);
+    assert!(
+        said.text.starts_with("principal:bob is banned"),
+        "{}",
+        said.text
+    );
+    let question = json!({"url": "/", "headers": [format!("X-Api-Key: {}", key.text)]});
+    let told = gateway.admin("POST /api/explain", question.to_string());
+    assert!(told.json()["status"].is_null(), "{}", told.text());
+
     gateway.signal(Signal::TERM);
     gateway.exit_code();
     assert!(gateway.log().contains("counts of usage wait on the disk"));

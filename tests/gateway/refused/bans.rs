@@ -12,7 +12,7 @@ fn a_ban_by_key_name_or_request_id_refuses_that_principal_on_every_route() {
     let gateway = Gateway::start(&routes(&[("plain", KEYS), ("limited", &limited)]));
     assert_eq!(statuses(&gateway, "/limited", ANN), [200]);
     let id = gateway.get_with("/limited", ANN).header("x-request-id");
-    for text in ["planted-a", "ann", &id] {
+    for text in ["planted-a", "X-Api-Key: planted-a", "ann", &id] {
         let said = gateway
             .command(&["limits", "ban", text, "--for", "1h"])
             .text;
@@ -77,10 +77,10 @@ fn one_ban_is_lifted_alone_the_longer_stays_and_a_network_shows_on_its_addresses
         broken_rule(&ban(&gateway, "203.0.113.9", "3600")),
         "400 duration needs_time_unit"
     );
-    assert_eq!(
-        broken_rule(&ban(&gateway, "route", "1h")),
-        "400 key bans_everybody"
-    );
+    for everybody in ["route", "0.0.0.0/0", "203.0.113.9/0", "::/0"] {
+        let answer = ban(&gateway, everybody, "1h");
+        assert_eq!(broken_rule(&answer), "400 key bans_everybody");
+    }
     let in_limiter = |key, limiter| {
         post(
             &gateway,
@@ -121,6 +121,10 @@ fn one_ban_is_lifted_alone_the_longer_stays_and_a_network_shows_on_its_addresses
     assert_eq!(rows(&listed.json(), &["key"]), ["203.0.113.0/24"]);
 
     let lift = |rest: &str| gateway.admin(&format!("DELETE /api/bans/{rest}"), "");
+    let not_its_own = lift("203.0.113.77").text();
+    assert!(not_its_own.contains("held by the ban on 203.0.113.0/24"));
+    let shown = gateway.command(&["limits", "show", "203.0.113.9"]).text;
+    assert!(shown.contains("a ban on 203.0.113.9 in the limiter api since"));
     let left = |rest: &str| rows(&lift(rest).json()["remaining"], &["key", "limiter"]);
     assert_eq!(
         left("203.0.113.9?limiter="),

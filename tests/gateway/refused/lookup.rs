@@ -35,7 +35,9 @@ fn a_client_refused_by_the_second_of_two_limits_is_found_by_anything_on_any_node
             ("planted-a", "apiKey"),
             (" ann ", "name"),
             ("principal:ann", "name"),
+            ("'Authorization: Bearer planted-a'", "apiKey"),
             ("203.0.113.9", "address"),
+            ("\"203.0.113.9\"", "address"),
             (&ids[0], "requestId"),
             (&ids[2], "requestId"),
         ] {
@@ -103,7 +105,13 @@ fn text_that_matches_nobody_or_is_a_mistyped_network_is_said_to_be_so() {
         ("api", &filters),
         ("tenants", "'Quota=9, day, header:X-Tenant'"),
     ]));
-    for text in ["anne", "principal:anne", "/nowhere", "aa:bb:cc:dd:ee:ff"] {
+    for text in [
+        "anne",
+        "X-User: anne",
+        "principal:anne",
+        "/nowhere",
+        "aa:bb:cc:dd:ee:ff",
+    ] {
         let report = look_up(&gateway, text);
         assert_eq!(
             (&report["matchedBy"], &report["limits"]),
@@ -236,6 +244,16 @@ fn a_reset_refills_what_is_picked_and_says_what_still_refuses() {
         (&json!(true), 429)
     );
     assert_eq!(limits(&after)[0], "wide:SlidingWindow route 0 refusing");
+    assert_eq!(statuses(&gateway, "/plan", ANN), [429]);
+    let shown = gateway.command(&["limits", "show", "ann"]).text;
+    let own = shown.find("Refused as principal:ann by plan:TokenBucket");
+    let of_all = shown.find("wide:SlidingWindow refuses all callers of its routes until");
+    assert!(own.is_some() && own < of_all, "{shown}");
+    let said = reset(&["127.0.0.1"]);
+    assert!(
+        said.contains("wide:SlidingWindow for all callers"),
+        "{said}"
+    );
     reset(&["127.0.0.1", "--limiter", "wide:SlidingWindow"]);
     assert_eq!(gateway.get("/wide").status, 200);
     assert_eq!(
@@ -276,7 +294,11 @@ fn the_plan_in_force_is_shown_after_a_change_and_for_an_unlimited_one() {
         );
         let quota = "{name: Quota, args: {limit: 1, period: month, by: 'claim:plan', overrides: {pro: 50, top: unlimited}}}";
         let others = "{name: ApiKey, args: {keys: [{name: bob, key: planted-b}]}}, TokenBucket=1/h";
-        routes(&[("api", &format!("{keys}, {quota}")), ("others", others)])
+        routes(&[
+            ("api", &format!("{keys}, {quota}")),
+            ("others", others),
+            ("consumers", "ApiKey, TokenBucket=1/h"),
+        ])
     };
     let gateway = Gateway::start(&file("free"));
     let shown = |client| {
@@ -344,6 +366,8 @@ fn without_redis_the_answer_says_what_it_cannot_know() {
             .text
             .contains("Redis is down")
     );
+    let shown = b.command(&["limits", "show", "carol"]).text;
+    assert!(shown.contains("this gateway knows by itself") && !shown.contains("no limiter"));
     let reset = post(&b, "clients/reset", json!({"client": "carol"}));
     assert_eq!(broken_rule(&reset), "503 client cannot_tell_who");
 }
