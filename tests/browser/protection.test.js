@@ -147,6 +147,10 @@ scenario(
     const statusOf = async ({ key }) => (await gateway.visit('/scarce', from(key.replace('0/24', '7')))).status;
     assert.deepEqual([await statusOf(first), await statusOf(second)], [200, 403]);
 
+    await bans.getByRole('button', { name: `Lift: ${second.key}` }).press('Enter');
+    await shows(bans, '1–10 of 1498');
+    assert.ok(await bans.evaluate((element) => element.contains(document.activeElement)), 'the focus is lost');
+
     await page.getByLabel('Search bans').fill('10.5.249.77');
     await row(bans, '10.5.249.0/24').waitFor();
     await page.getByLabel('Search refused clients').fill('192.0.2.99');
