@@ -58,8 +58,11 @@ struct OpenConnection {
 
 impl OpenConnection {
     async fn open(client: Client, generation: u64) -> RedisResult<Self> {
+        let connection = connection::open(&client).await?;
+        let address = client.get_connection_info().addr();
+        log::debug!("connected to Redis at {address}");
         Ok(Self {
-            connection: connection::open(&client).await?,
+            connection,
             client,
             generation,
             used_at: Instant::now(),

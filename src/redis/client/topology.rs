@@ -23,7 +23,6 @@ impl Redis {
             self.fail(server, generation, &error);
             return None;
         }
-        log::debug!("connected to Redis at {}", self.place_of(server));
         Some(generation)
     }
 

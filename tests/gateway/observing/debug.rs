@@ -19,11 +19,18 @@ fn debug_comes_and_goes_with_a_reload_and_explains_without_a_secret() {
     let mut gateway = Gateway::start(&file("info", ""));
     assert!(!gateway.log().contains("DEBUG"));
     let filter = format!("'SetRequestHeader=Authorization, Bearer {PASSWORD}'");
+    let connections = || {
+        let stats = redis.call::<redis::InfoDict>("INFO stats");
+        stats.get::<usize>("total_connections_received").unwrap()
+    };
+    let connections_before = connections();
     gateway.reload(&file("debug", &filter));
     consul.add("api", backend.port);
     gateway.await_log(&format!("DEBUG {backend} has joined api in consul"));
     gateway.await_log(&format!("a health check of {backend} passed"));
     gateway.get(&format!("/?key={PASSWORD}/503"));
+    let logged = gateway.log().matches("connected to Redis").count();
+    assert!(logged <= connections() - connections_before);
     redis.call::<()>("CLIENT KILL USER app");
     for words in [
         "gateway.yaml has changed",
