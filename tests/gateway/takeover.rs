@@ -39,6 +39,7 @@ fn a_new_process_takes_over_without_dropping_a_connection_or_a_count() {
     let gate = Gate::default();
     let place = tempfile::tempdir().unwrap();
     let backend = gate.backend();
+    let drained = Backend::saying("drained");
     let ports = format!(
         "server.port: {}\nadmin.port: {}\n",
         free_port(),
@@ -46,7 +47,8 @@ fn a_new_process_takes_over_without_dropping_a_connection_or_a_count() {
     );
     let file = |workers| {
         format!(
-            "{ports}server.workers: {workers}\n{}- {{id: api, order: -1, uri: '{backend}', predicates: [Path=/api/**]}}",
+            "{ports}server.workers: {workers}\nservices.api: {{instances: ['{drained}', '{backend}']}}\n\
+             {}- {{id: api, order: -1, uri: 'lb://api', predicates: [Path=/api/**]}}",
             crate::links::file("")
         )
     };
@@ -61,6 +63,9 @@ fn a_new_process_takes_over_without_dropping_a_connection_or_a_count() {
     });
     let first = supervisor.await_main();
     gateway.link(json!({"longUrl": "https://example.com/old", "customCode": "kept"}));
+
+    let drain = format!("PUT /api/drains/api/127.0.0.1:{}", drained.port);
+    assert_eq!(gateway.admin(&drain, "").status, 200);
 
     // One that cannot start leaves the old one serving.
     let busy = Backend::manual();
@@ -126,6 +131,8 @@ fn a_new_process_takes_over_without_dropping_a_connection_or_a_count() {
             .sum()
     });
     assert_eq!(gateway.exit_code(), Some(0));
+    assert_eq!(gateway.statuses("/api/after", 2), [200; 2]);
+    assert!(drained.seen().is_empty());
     until("every visit is counted", || {
         gateway.admin("GET /api/stats/kept", "").json()["total"]
             .as_object()

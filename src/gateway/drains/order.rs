@@ -218,11 +218,7 @@ impl DrainOutcome {
         let Self {
             service, instance, ..
         } = self;
-        let state = if self.drained {
-            "drained"
-        } else {
-            "not drained"
-        };
+        let state = if self.drained { "drained" } else { "put back" };
         let scope = match self.confirmed {
             _ if self.alone => {
                 "on this gateway, which shares no Redis or database with others".to_owned()

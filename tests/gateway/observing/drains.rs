@@ -76,7 +76,12 @@ fn a_lone_gateway_keeps_a_drain_across_a_reload_and_a_crash() {
     );
     for backend in [&a, &b] {
         let arguments = ["services", "undrain", "api", &backend.to_string()];
-        assert_eq!(gateway.command(&arguments).code, 0);
+        let done = gateway.command(&arguments);
+        assert!(
+            done.code == 0 && done.text.contains("is put back on"),
+            "{}",
+            done.text
+        );
     }
     gateway.reload(&file);
     assert_eq!(served_by(&gateway), "ab");
