@@ -208,6 +208,7 @@ declare namespace Api {
     durationMs: number;
     upstream?: string;
     upstreamStatus?: number;
+    grpcStatus?: number;
     earlierAttempts?: { upstream: string; status?: number; cause?: string }[];
     reason?: string;
     cause?: string;

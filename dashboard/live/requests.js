@@ -8,18 +8,20 @@ import { table } from '../parts/table.js';
 /** @param {string | undefined} text */
 const aside = (text) => (text ? html`<span class="muted line">${text}</span>` : nothing);
 
-/** A body that was cut has the status of a success. @param {Api.LoggedRequest} line */
-function toneOf({ status, reason, cause, fallback }) {
+/** A body that was cut, or a failed gRPC call, has the status of a success. @param {Api.LoggedRequest} line */
+function toneOf({ status, grpcStatus, reason, cause, fallback }) {
   if (status >= 500 || (cause && !fallback)) return 'bad';
-  return status >= 400 || reason || fallback ? 'warn' : 'good';
+  return status >= 400 || grpcStatus || reason || fallback ? 'warn' : 'good';
 }
 
 /** @param {Api.LoggedRequest} line */
-function whatHappened({ reason, cause, fallback, refused, upstream, upstreamStatus, status, earlierAttempts = [] }) {
+function whatHappened(line) {
+  const { reason, cause, fallback, refused, upstream, upstreamStatus, status, grpcStatus, earlierAttempts = [] } = line;
   const answered = upstream && !reason ? (upstreamStatus ?? status) : 0;
   const labels = [
     reason,
     cause,
+    grpcStatus && `grpc-status ${grpcStatus}`,
     answered >= 500 && t('live.answered', { status: answered }),
     fallback && t('live.fallback', { reason: fallback }),
     refused && !refused.dryRun && `${refused.limiter}: ${refused.limit}`,

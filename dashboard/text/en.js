@@ -102,7 +102,7 @@ export const en = {
 
   'routes.summary': 'The first route whose predicates all match takes the request.',
   'routes.title': 'Routes, in order',
-  'routes.note': 'Traffic on this gateway since it started.',
+  'routes.note': 'Traffic and p95 on this gateway since it first had each route.',
   'routes.search': 'Search routes',
   'routes.predicates': 'Predicates',
   'routes.filters': 'Filters, in order',

@@ -98,7 +98,7 @@ export const zh = {
 
   'routes.summary': '请求由第一条断言全部匹配的路由处理。',
   'routes.title': '路由（按匹配顺序）',
-  'routes.note': '本网关启动以来的流量。',
+  'routes.note': '各路由在本网关生效以来的流量和 p95。',
   'routes.search': '搜索路由',
   'routes.predicates': '断言',
   'routes.filters': '过滤器（按顺序）',

@@ -80,7 +80,7 @@ async fn scrape(State(gateway): GatewayState) -> impl IntoResponse {
     watchers.add(&[], gateway.tail.watcher_count());
     let parts = [
         metrics::render(),
-        RouteMeter::render_latency(gateway.runtime.meters()),
+        RouteMeter::render_latency(gateway.runtime.meters(), table.routes.len()),
         render_instance_metrics(&table.services),
         watchers.into_text(),
         spring_metrics,

@@ -164,7 +164,9 @@ fn in_words(line: &Line) -> String {
     );
     let limiter = line.refused.as_ref().map(|refusal| &refusal.limiter);
     let upstream_status = line.upstream_status.map(|status| status.to_string().into());
+    let grpc_status = line.grpc_status.map(|code| code.to_string().into());
     for (name, value) in [
+        ("grpcStatus", grpc_status.as_ref()),
         ("principal", line.principal.as_ref()),
         ("route", line.route.as_ref()),
         ("upstream", line.upstream.as_ref()),

@@ -8,7 +8,7 @@ use http::StatusCode;
 use super::{Failure, Outcome};
 
 /// A client that leaves sooner has only changed its mind.
-const MIN_STALL: Duration = Duration::from_millis(900);
+pub const MIN_STALL: Duration = Duration::from_millis(900);
 
 pub struct Attempt {
     /// Such as `http://10.0.0.5:8080`.

@@ -39,7 +39,7 @@ mod uri;
 mod variable;
 mod verdict;
 
-pub use attempts::{Attempt, Attempts};
+pub use attempts::{Attempt, Attempts, MIN_STALL};
 pub use body::{Body, BodyEnd, BodySource, Chunk};
 pub use body_copy::BodyCopy;
 pub use chain::{Around, BoxFuture, Edit, Filter, Next, Outcome, Router, Target};

@@ -65,12 +65,14 @@ pub async fn run(gateway: &Gateway, client: &mut impl Downstream, incoming: &mut
     let mut ending = Ending {
         status,
         failure,
+        grpc_status: None,
         bytes: 0,
         took: Duration::ZERO,
     };
     if failure != Some(Failure::ClientGone) {
         let sent = client.send(&request.method, response).await;
         ending.bytes = sent.bytes;
+        ending.grpc_status = sent.grpc_status;
         ending.failure = failure.or(sent.failure);
     }
 

@@ -2,7 +2,7 @@
 
 use std::fmt::{Display, Write};
 
-use super::histogram::{COARSE_BOUNDS, CoarseHistogram, in_seconds};
+use super::histogram::{Cumulative, in_seconds};
 
 /// One metric and its series.
 pub struct Family {
@@ -21,16 +21,16 @@ impl Family {
         self.write("", labels, value);
     }
 
-    pub fn add_histogram(&mut self, labels: &[(&str, &str)], histogram: &CoarseHistogram) {
-        let bounds = COARSE_BOUNDS.map(|bound| in_seconds(bound).to_string());
-        let bounds = bounds.iter().map(String::as_str).chain(["+Inf"]);
-        let mut total = 0;
-        for (bound, count) in bounds.zip(histogram.counts) {
-            total += count;
+    pub fn add_histogram(&mut self, labels: &[(&str, &str)], histogram: &Cumulative) {
+        let mut add_bucket = |bound: &str, total: u64| {
             self.write("_bucket", &[labels, &[("le", bound)]].concat(), total);
+        };
+        for (bound, total) in &histogram.buckets {
+            add_bucket(&in_seconds(*bound).to_string(), *total);
         }
+        add_bucket("+Inf", histogram.count);
         self.write("_sum", labels, histogram.sum.as_secs_f64());
-        self.write("_count", labels, total);
+        self.write("_count", labels, histogram.count);
     }
 
     fn write(&mut self, suffix: &str, labels: &[(&str, &str)], value: impl Display) {

@@ -1,5 +1,6 @@
-//! Histograms of latency: a fine one for the dashboard's percentiles, and a coarse one for Prometheus.
+//! Histograms of latency: a fine one for routes, and a coarse one for instances, of which there may be thousands.
 
+use std::ops::RangeInclusive;
 use std::time::Duration;
 
 /// Each is at most a tenth above the one before, so the middle of a bucket is within 5% of all that is in it.
@@ -24,10 +25,28 @@ pub const FINE_BOUNDS: [u32; FINE_COUNT] = {
 };
 
 /// All of them are among the fine ones.
-pub const COARSE_BOUNDS: [u32; 17] = [
+const COARSE_BOUNDS: [u32; 17] = [
     500, 1_000, 2_500, 5_000, 10_000, 25_000, 50_000, 100_000, 250_000, 500_000, 1_000_000,
     2_500_000, 5_000_000, 10_000_000, 15_000_000, 30_000_000, 60_000_000,
 ];
+
+/// Every bucket is a series in Prometheus, so fine ones are exported only from a millisecond to a minute.
+const FINELY_EXPORTED: RangeInclusive<u32> = 1_000..=60_000_000;
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Resolution {
+    Fine,
+    Coarse,
+}
+
+/// A histogram as Prometheus takes it.
+#[derive(Debug, PartialEq)]
+pub struct Cumulative {
+    /// Each bound, and how many took no longer.
+    pub buckets: Vec<(u32, u64)>,
+    pub count: u64,
+    pub sum: Duration,
+}
 
 pub type FineHistogram = Histogram<{ FINE_COUNT + 1 }>;
 pub type CoarseHistogram = Histogram<{ COARSE_BOUNDS.len() + 1 }>;
@@ -61,6 +80,18 @@ impl<const BUCKETS: usize> Histogram<BUCKETS> {
         self.counts[bucket_of(micros, bounds)] += 1;
         self.sum += took;
     }
+
+    fn cumulative_within(&self, bounds: &[u32]) -> Cumulative {
+        let totals = self.counts.iter().scan(0, |total: &mut u64, count| {
+            *total += count;
+            Some(*total)
+        });
+        Cumulative {
+            buckets: bounds.iter().copied().zip(totals).collect(),
+            count: self.counts.iter().sum(),
+            sum: self.sum,
+        }
+    }
 }
 
 impl FineHistogram {
@@ -68,25 +99,23 @@ impl FineHistogram {
         self.observe_within(&FINE_BOUNDS, took);
     }
 
-    pub fn coarse(&self) -> CoarseHistogram {
-        let mut coarse = CoarseHistogram {
-            sum: self.sum,
-            ..Default::default()
-        };
-        for (count, bound) in self
-            .counts
-            .iter()
-            .zip(FINE_BOUNDS.iter().chain(&[u32::MAX]))
-        {
-            coarse.counts[bucket_of(*bound, &COARSE_BOUNDS)] += count;
-        }
-        coarse
+    pub fn cumulative(&self, resolution: Resolution) -> Cumulative {
+        let mut cumulative = self.cumulative_within(&FINE_BOUNDS);
+        cumulative.buckets.retain(|(bound, _)| {
+            COARSE_BOUNDS.contains(bound)
+                || (resolution == Resolution::Fine && FINELY_EXPORTED.contains(bound))
+        });
+        cumulative
     }
 }
 
 impl CoarseHistogram {
     pub fn observe(&mut self, took: Duration) {
         self.observe_within(&COARSE_BOUNDS, took);
+    }
+
+    pub fn cumulative(&self) -> Cumulative {
+        self.cumulative_within(&COARSE_BOUNDS)
     }
 }
 
@@ -112,6 +141,6 @@ mod tests {
                 coarse.observe(Duration::from_micros(micros.into()));
             }
         }
-        assert_eq!(fine.coarse().counts, coarse.counts);
+        assert_eq!(fine.cumulative(Resolution::Coarse), coarse.cumulative());
     }
 }

@@ -9,7 +9,7 @@ use http::StatusCode;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use crate::message::{Attempt, Context, Failure, FailureCause, Request, path};
+use crate::message::{Attempt, Context, Failure, FailureCause, Request, grpc, path};
 
 const MAX_EARLIER_ATTEMPTS: usize = 16;
 /// These three bound a line that is kept in memory.
@@ -21,6 +21,7 @@ const MAX_QUERY_NAMES: usize = 16;
 pub struct Ending {
     pub status: StatusCode,
     pub failure: Option<Failure>,
+    pub grpc_status: Option<u8>,
     /// Of the response body.
     pub bytes: u64,
     /// From the request's head to the response's end.
@@ -32,9 +33,15 @@ impl Ending {
         self.failure.is_some_and(Failure::is_refusal)
     }
 
-    /// A body that is cut leaves the status as it was sent.
+    /// A body that is cut leaves the status as it was sent, and so does a gRPC call that fails.
     pub fn is_error(&self) -> bool {
-        self.status.is_server_error() || self.failure.is_some_and(Failure::is_upstream_fault)
+        let has_call_failed = match self.failure {
+            Some(failure) => failure.is_upstream_fault(),
+            None => self
+                .grpc_status
+                .is_some_and(|code| grpc::http_status(code).is_server_error()),
+        };
+        self.status.is_server_error() || has_call_failed
     }
 
     /// Whether something broke, even if another attempt or a fallback then served the request.
@@ -67,6 +74,9 @@ pub struct Line<'a> {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub route: Option<Cow<'a, str>>,
     pub status: u16,
+    /// The code that a gRPC call ended with.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub grpc_status: Option<u8>,
     pub bytes: u64,
     pub duration_ms: f64,
     /// The instance that was called last.
@@ -137,6 +147,7 @@ impl<'a> Line<'a> {
             query: query_names(ctx).map(Cow::from).collect(),
             route: (!route.is_empty()).then_some(route.into()),
             status: ending.status.as_u16(),
+            grpc_status: ending.grpc_status,
             bytes: ending.bytes,
             duration_ms: in_milliseconds(ending.took),
             upstream: last.map(|last| last.upstream.as_str().into()),

@@ -5,10 +5,13 @@ use std::sync::Arc;
 use serde::Serialize;
 
 use super::exposition::Family;
-use super::histogram::FineHistogram;
+use super::histogram::{FineHistogram, Resolution};
 use super::metrics::{FAILURES, MIRRORED, REQUESTS, RETRIES};
 use super::{Counters, Ending, PerWorker, Series};
 use crate::message::{Context, Failure};
+
+/// Each then has 134 series of latency. All routes have the same buckets, or they could not be summed.
+const MAX_FINELY_EXPORTED_ROUTES: usize = 200;
 
 pub struct RouteMeter {
     requests: Counters,
@@ -52,7 +55,12 @@ impl RouteMeter {
     }
 
     /// The latency of the routes that have had a request, in Prometheus's text format.
-    pub fn render_latency(mut meters: Vec<Arc<Self>>) -> String {
+    pub fn render_latency(mut meters: Vec<Arc<Self>>, routes_in_use: usize) -> String {
+        let resolution = if routes_in_use <= MAX_FINELY_EXPORTED_ROUTES {
+            Resolution::Fine
+        } else {
+            Resolution::Coarse
+        };
         let mut family = Family::new(
             "tidegate_request_duration_seconds",
             "histogram",
@@ -62,7 +70,8 @@ impl RouteMeter {
         for meter in meters {
             let counts = meter.traffic.sum();
             if counts.requests > 0 {
-                family.add_histogram(&[("route", meter.route_id())], &counts.latency.coarse());
+                let latency = counts.latency.cumulative(resolution);
+                family.add_histogram(&[("route", meter.route_id())], &latency);
             }
         }
         family.into_text()
@@ -123,7 +132,7 @@ impl TrafficMeter {
 #[derive(Serialize, utoipa::ToSchema)]
 pub struct Traffic {
     requests: u64,
-    /// Answers with a 5xx, and those that the upstream broke off.
+    /// Answers with a 5xx or a gRPC status that stands for one, and those that the upstream broke off.
     errors: u64,
     /// Requests that a limiter or a ban turned away.
     refusals: u64,

@@ -33,7 +33,7 @@ pub fn render_instance_metrics(services: &Services) -> String {
     let mut latency = Family::new(
         "tidegate_instance_latency_seconds",
         "histogram",
-        "From a call's start to the response's head",
+        "From a call's start to the response's head, or to the end of a stall",
     );
     let mut drained = Family::new(
         "tidegate_instance_drained",
@@ -55,7 +55,7 @@ pub fn render_instance_metrics(services: &Services) -> String {
         }
         server_errors.add(&labels, instance.server_errors);
         abandoned.add(&labels, instance.abandoned);
-        latency.add_histogram(&labels, &instance.latency);
+        latency.add_histogram(&labels, &instance.latency.cumulative());
         drained.add(&labels, u8::from(instance.drained));
     }
     [

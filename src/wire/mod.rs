@@ -54,6 +54,8 @@ pub struct Incoming {
 pub struct Sent {
     pub bytes: u64,
     pub failure: Option<Failure>,
+    /// How a gRPC call ended.
+    pub grpc_status: Option<u8>,
 }
 
 /// Closes this thread's upstream connections that have been idle for too long. Call it once a second.

@@ -79,12 +79,16 @@ impl Drop for UnansweredGuard<'_> {
         if self.has_outcome {
             return;
         }
+        let ended = now();
+        let waited = ended.saturating_sub(self.in_flight.started);
+        let stats = &self.backend.instance.stats;
         if self.overdue.as_ref().is_some_and(|flag| flag.load(Relaxed)) {
             let verdict = Verdict::Failed(Failure::UpstreamTimeout);
+            stats.timed_out(waited);
             self.service
-                .note(verdict, self.backend, self.in_flight, now());
+                .note(verdict, self.backend, self.in_flight, ended);
         } else {
-            self.backend.instance.stats.abandoned();
+            stats.abandoned(waited, ended);
         }
     }
 }
@@ -325,9 +329,11 @@ impl Service {
         }
         let answered = now();
         in_flight.answered(answered);
-        if outcome.is_ok() {
-            let took = answered.saturating_sub(started);
-            backend.instance.stats.answered(took, answered);
+        let took = answered.saturating_sub(started);
+        match &outcome {
+            Ok(_) => backend.instance.stats.answered(took, answered),
+            Err(failure) if failure.is_timeout() => backend.instance.stats.timed_out(took),
+            Err(_) => {}
         }
         let at_head = judge.at_head(&outcome);
         // A good head must not end a run of failures, since the body may be the next of them.

@@ -55,7 +55,7 @@ impl Service {
                 abandoned: counts.abandoned,
                 latency_ms: has_answered.then(|| counts.last_latency.as_micros() as f64 / 1e3),
                 last_answer: wall_time(counts.answered_at, now),
-                last_failure: wall_time(counts.failed_at, now),
+                last_failure: wall_time(counts.failed_at.max(counts.flaky_at), now),
                 causes: counts.causes,
                 latency: counts.latency,
             }

@@ -303,6 +303,7 @@ impl Downstream for ClientConnection<'_> {
         Sent {
             bytes: writer.bytes,
             failure,
+            grpc_status: None,
         }
     }
 }

@@ -6,7 +6,7 @@ use std::task::{Context, Poll, ready};
 use bytes::Bytes;
 use h2::{Reason, RecvStream, SendStream};
 
-use crate::message::{Body, Chunk, Failure, Headers};
+use crate::message::{Body, Chunk, Failure, Headers, grpc};
 use crate::wire::send_state::SendState;
 
 /// Frames under this size are joined, into pieces of up to [`MAX_JOINED`].
@@ -19,6 +19,8 @@ pub struct Sender {
     body: Body,
     unsent: Bytes,
     pub bytes: u64,
+    /// From the trailers, once they are sent.
+    pub grpc_status: Option<u8>,
 }
 
 impl Sender {
@@ -28,6 +30,7 @@ impl Sender {
             body,
             unsent: Bytes::new(),
             bytes: 0,
+            grpc_status: None,
         }
     }
 
@@ -80,7 +83,10 @@ impl Sender {
                 None
             };
             match trailers {
-                Some(trailers) => self.stream.send_trailers(trailers.to_map()).ok()?,
+                Some(trailers) => {
+                    self.grpc_status = grpc::status(&trailers);
+                    self.stream.send_trailers(trailers.to_map()).ok()?;
+                }
                 None => self.stream.send_data(piece, is_last).ok()?,
             }
             if is_last {

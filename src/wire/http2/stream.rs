@@ -230,6 +230,7 @@ impl Downstream for ClientStream {
             headers,
             body,
         } = response;
+        let status_in_head = self.is_grpc.then(|| grpc::status(&headers)).flatten();
         let mut map = headers.to_map();
         // The body may stream for long, and the head has been copied.
         drop(headers);
@@ -243,6 +244,7 @@ impl Downstream for ClientStream {
                 return Sent {
                     bytes: 0,
                     failure: sent.err().map(|_| Failure::ClientGone),
+                    grpc_status: status_in_head,
                 };
             }
         };
@@ -270,6 +272,10 @@ impl Downstream for ClientStream {
         Sent {
             bytes: sender.bytes,
             failure,
+            grpc_status: sender
+                .grpc_status
+                .filter(|_| self.is_grpc)
+                .or(status_in_head),
         }
     }
 }

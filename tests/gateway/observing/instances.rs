@@ -102,7 +102,9 @@ fn one_instance_of_three_is_named_with_each_of_its_faults() {
         ]
         .map(|name| gateway.metric(&format!("tidegate_instance_{name}"), &[&label(backend)]))
     };
-    assert_eq!(counts(&bad), [5.0, 4.0, 1.0, 2.0]);
+    assert_eq!(counts(&bad), [5.0, 4.0, 1.0, 3.0]);
+    let waited = gateway.metric("tidegate_instance_latency_seconds_sum", &[&label(&bad)]);
+    assert!(waited >= 1.9, "the stall is missing from {waited} s");
     assert_eq!(counts(&good[1]), [5.0, 0.0, 0.0, 5.0]);
     let traffic = &gateway.admin("GET /api/overview", "").json()["traffic"];
     assert_eq!([&traffic["requests"], &traffic["errors"]], [15, 5]);
@@ -115,6 +117,20 @@ fn one_instance_of_three_is_named_with_each_of_its_faults() {
             .contains(&label(&bad))
     );
     assert_eq!(counts(&good[1])[0], 5.0);
+}
+
+#[test]
+fn failures_add_up_whichever_workers_meet_them() {
+    let backend = Backend::new(|request, connection| {
+        connection.answer(request.target()[1..].parse().unwrap(), "");
+    });
+    let file = format!("server.workers: 8\n{}", service(&[&backend], ""));
+    let gateway = Gateway::start(&file);
+    for status in [500, 200].repeat(3) {
+        assert_eq!(gateway.get(&format!("/{status}")).status, status);
+    }
+    gateway.await_metric("tidegate_request_duration_seconds_count", 6.0);
+    assert_eq!(instance(&gateway, &backend)["health"], "failing");
 }
 
 #[test]
@@ -171,17 +187,23 @@ fn a_stall_is_put_down_to_its_instance_whoever_ends_it() {
     let stalling = Backend::manual();
     let fallback = Backend::saying("sorry");
     let gateway = Gateway::start(&service(&[&stalling], ""));
-    let mut client = gateway.connect();
-    client.begin("GET /left", &[], "");
-    let _call = stalling.take_request();
+    let calls = [(); 3].map(|()| {
+        let mut client = gateway.connect();
+        client.begin("GET /left", &[], "");
+        (client, stalling.take_request())
+    });
+    let (clients, _calls): (Vec<_>, Vec<_>) = calls.into_iter().unzip();
     let arrived = std::time::Instant::now();
     until("it has been kept waiting", || {
         arrived.elapsed().as_secs() >= 1
     });
-    drop(client);
+    drop(clients);
     let line = gateway.logged(|line| line["reason"] == "client_gone");
     assert_eq!(line["upstream"], stalling.to_string());
-    assert_eq!(instance(&gateway, &stalling)["abandoned"], 1);
+    until("the instance is called failing", || {
+        let status = instance(&gateway, &stalling);
+        status["abandoned"] == 3 && status["health"] == "failing"
+    });
     until("it is among the failures", || {
         gateway.admin("GET /api/failures", "").json()[0]["path"] == "/left"
     });
@@ -200,7 +222,7 @@ fn a_stall_is_put_down_to_its_instance_whoever_ends_it() {
     let status = instance(&gateway, &stalling);
     assert_eq!(
         [&status["abandoned"], &status["causes"]["response_timeout"]],
-        [1, 1]
+        [3, 1]
     );
 }
 
@@ -227,6 +249,24 @@ fn past_the_bound_on_series_the_failing_instances_are_those_that_stay() {
     );
 }
 
+/// The finite bounds of the route `api`'s exported histogram.
+fn exported_bounds(gateway: &Gateway) -> Vec<f64> {
+    let start = "tidegate_request_duration_seconds_bucket{route=\"api\",le=\"";
+    let metrics = gateway.admin("GET /metrics", "").text();
+    metrics
+        .lines()
+        .filter_map(|line| line.strip_prefix(start)?.split_once('"'))
+        .map(|(bound, _)| bound.parse::<f64>().unwrap())
+        .filter(|bound| bound.is_finite())
+        .collect()
+}
+
+fn assert_fine(bounds: &[f64]) {
+    assert!(bounds[0] <= 0.001 && bounds[bounds.len() - 1] >= 60.0);
+    let is_close = |pair: &[f64]| (1.0..1.1001).contains(&(pair[1] / pair[0]));
+    assert!(bounds.windows(2).all(is_close), "{bounds:?}");
+}
+
 #[test]
 fn totals_outlive_their_route_and_latency_has_fine_buckets() {
     let file = route("no://op", "");
@@ -240,14 +280,18 @@ fn totals_outlive_their_route_and_latency_has_fine_buckets() {
         assert!(metrics.contains(&series), "{series}");
     }
 
+    let fine = exported_bounds(&gateway);
+    assert_fine(&fine[1..]);
+
+    let more =
+        (0..200).map(|n| format!("- {{id: r{n}, uri: 'no://op', predicates: [Path=/{n}]}}\n"));
+    gateway.reload(&format!("{file}{}", more.collect::<String>()));
+    let coarse = exported_bounds(&gateway);
+    assert_eq!((fine.len(), coarse.len()), (131, 17));
+
     gateway.reload(&file.replace("id: api", "id: renamed"));
     let overview = gateway.admin("GET /api/overview", "").json();
     assert_eq!(overview["traffic"]["requests"], 3);
     let bounds: Vec<f64> = serde_json::from_value(overview["latencyBounds"].clone()).unwrap();
-    assert!(bounds[0] < 0.001 && bounds[bounds.len() - 1] > 60.0);
-    assert!(
-        bounds
-            .windows(2)
-            .all(|pair| (1.0..1.1001).contains(&(pair[1] / pair[0])))
-    );
+    assert_fine(&bounds);
 }

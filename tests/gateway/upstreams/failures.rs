@@ -192,6 +192,23 @@ fn a_failing_grpc_status_counts_in_the_head_and_in_the_trailers() {
 }
 
 #[test]
+fn a_failed_grpc_call_is_logged_with_its_status_and_is_among_the_latest_failures() {
+    let grpc = Grpc::start();
+    let gateway = Gateway::start(&route(&grpc.uri, ""));
+    for (ending, code) in [("trailers", 0), ("head", 5), ("head", 14), ("trailers", 13)] {
+        let path = format!("/{ending}/{code}");
+        grpc.call(&gateway, &path, "1H");
+        let line = gateway.logged(|line| line["path"] == path);
+        assert_eq!([&line["status"], &line["grpcStatus"]], [200, code]);
+    }
+    let tail = gateway.command(&["tail", "--failed", "--no-follow"]).text;
+    assert_eq!(tail.lines().count(), 2, "{tail}");
+    assert!(tail.contains("grpcStatus=14") && tail.contains("grpcStatus=13"));
+    let overview = gateway.admin("GET /api/overview", "").json();
+    assert_eq!(overview["traffic"]["errors"], 2);
+}
+
+#[test]
 fn a_grpc_status_that_blames_the_caller_is_no_failure() {
     let grpc = Grpc::start();
     for path in ["/head/5", "/trailers/3", "/head/12", "/head/1"] {
