@@ -136,12 +136,13 @@ for index = 1, #KEYS do
     -- Only the algorithms that lease have a place for receipts.
     if owed_marks > 0 and leasable then pay(owed_marks, paid_total) else restore_marks(owed_marks, math.huge) end
   end
+  local before_returns = count
   for _ = 1, returns do
     local stamp, amount
     stamp, amount, at = unpack_struct('<dd', batch, at)
     remove(stamp, amount)
   end
-  if action == REFUND then note_refund() end
+  if action == REFUND then note_refund(before_returns - count, is_lost) end
 
   local granted = requested > 0 and min(requested, left()) or 0
   local stamps = ''

@@ -44,8 +44,13 @@ end
 -- The number of the note that has the time of the last refund.
 local LAST_REFUND = 0.5
 
-function note_refund()
+-- After a loss, a refund comes off the node's payment. The next node would else find it missing, and restore it.
+function note_refund(amount, is_lost)
   write_note(LAST_REFUND, now, time)
+  if is_lost then
+    local paid, expiry = read_note(-node)
+    note_payment((expiry == now + PAYMENT_TTL and paid or 0) - amount)
+  end
 end
 
 function refunded_since(since)

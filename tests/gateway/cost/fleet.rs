@@ -104,6 +104,34 @@ fn what_is_settled_in_an_outage_reaches_the_fleet_afterwards() {
 }
 
 #[test]
+fn refunds_made_while_redis_is_down_hold_when_it_comes_back_empty() {
+    let mut redis = Redis::start();
+    let gate = Gate::default();
+    let backend = charging(&gate);
+    let nodes = pair(&(redis.section("timeout: 1s") + &budget(&backend, 99, BY_HEADER, ALONE)));
+    let mut clients = nodes.each_ref().map(|node| held(node, &backend, 5));
+    // Both have now seen both reserves.
+    assert_eq!(nodes.each_ref().map(left), [19; 2]);
+    redis.kill();
+    for node in &nodes {
+        node.await_metric("tidegate_redis_up", 0.0);
+    }
+    gate.open();
+    assert_eq!(
+        clients.each_mut().map(|client| client.read().status),
+        [200; 2]
+    );
+    redis.restart();
+    for node in &nodes {
+        node.await_metric("tidegate_redis_up", 1.0);
+    }
+    // Each gateway may also restore the reserve of 1 that its last `left` had taken.
+    until("both refunds are in", || {
+        nodes.iter().all(|node| (87..=89).contains(&left(node)))
+    });
+}
+
+#[test]
 fn a_reservation_from_an_outage_is_refunded_after_it() {
     let redis = Redis::start();
     let gate = Gate::default();
