@@ -12,6 +12,14 @@ pub struct Charger {
     pub id: usize,
     /// Its cost comes from the response.
     pub is_measured: bool,
+    /// It holds the allowance that a bill is compared with.
+    pub is_quota: bool,
+}
+
+impl Charger {
+    fn rank(self) -> (bool, bool) {
+        (self.is_measured, self.is_quota)
+    }
 }
 
 /// The sum of a request's charges. The response's body holds it too, since it settles the last of them.
@@ -33,10 +41,10 @@ impl Context {
         Some(total.0.load(Ordering::Relaxed))
     }
 
-    /// The total, if `charger` speaks for the request: the first that measures its cost does, or else the first.
+    /// The total, if `charger` speaks for the request: the first of the highest rank does.
     pub(crate) fn cost_total(&mut self, charger: Charger) -> Option<CostTotal> {
         if let Some((first, total)) = self.state.get::<(Charger, CostTotal)>()
-            && (first.is_measured || !charger.is_measured)
+            && first.rank() >= charger.rank()
         {
             return (*first == charger).then(|| total.clone());
         }

@@ -31,7 +31,7 @@ metrics! {
     LOG_LINES_DROPPED: IntCounter = IntCounter::new("tidegate_log_lines_dropped_total", "Log lines that could not be written in time");
     SPANS: IntCounterVec = counters("tidegate_spans_total", "Spans sent to the trace collector", &["result"]);
     LIMITER_DECISIONS: IntCounterVec = counters("tidegate_limiter_decisions_total", "Decisions of limiters", &["limiter", "decision", "store"]);
-    LIMITER_COST: IntCounterVec = counters("tidegate_limiter_cost_total", "What limiters with a cost have charged", &["limiter", "from"]);
+    LIMITER_COST: IntCounterVec = counters("tidegate_limiter_cost_total", "What limiters with a cost have charged", &["limiter", "kind", "from"]);
     LIMITER_KEYS: IntGauge = IntGauge::new("tidegate_limiter_keys", "Keys with limiter state in memory");
     LIMITER_BYTES: IntGauge = IntGauge::new("tidegate_limiter_memory_bytes", "Memory that limiter state holds");
     LIMITER_FORGOTTEN: IntCounter = IntCounter::new("tidegate_limiter_forgotten_total", "Buckets forgotten before they were full, to stay under the cap");

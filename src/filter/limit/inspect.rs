@@ -48,7 +48,7 @@ impl Rule {
         (self.base.bucket_id(key), &self.base.full.limit)
     }
 
-    fn kind(&self) -> AlgorithmKind {
+    pub(super) fn kind(&self) -> AlgorithmKind {
         self.base.full.limit.kind()
     }
 

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use compact_str::{CompactString, format_compact};
-use http::{HeaderValue, StatusCode};
+use http::{HeaderName, HeaderValue, StatusCode};
 
 use super::cost::Cost;
 use super::overrides::Overrides;
@@ -257,7 +257,14 @@ impl Rule {
             return Ok(());
         }
         request.ctx.refusal = Some(refusal(&id.key, store.name()));
-        request.ctx.answer_headers.push(headers::retry_after(wait));
+        // No wait helps an estimate that is over the whole limit. OpenAI's and Anthropic's SDKs read this header.
+        let advice = if self.is_measured() && cost > tier.full.limit.capacity() {
+            let name = HeaderName::from_static("x-should-retry");
+            (name, HeaderValue::from_static("false"))
+        } else {
+            headers::retry_after(wait)
+        };
+        request.ctx.answer_headers.push(advice);
         if store == DecidedBy::Deny {
             return Err(Failure::LimiterUnavailable);
         }

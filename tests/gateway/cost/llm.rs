@@ -123,6 +123,30 @@ fn the_usage_is_asked_for_in_the_clients_own_words_and_shown_only_if_the_client_
         6.0 * 16.0
     );
 
+    // Lenient servers find a stream in each of these.
+    for unclear in [
+        "\u{feff}{\"stream\":true}",
+        r#"{"seed":NaN,"stream":true}"#,
+        r#"{"stream":true,"\ud800":1,"stream_options":null}"#,
+        r#"{"Stream":true}"#,
+    ] {
+        assert_eq!(
+            post(&gateway, CHAT, &[], unclear).read().status,
+            400,
+            "{unclear}"
+        );
+    }
+    let multipart = ["Content-Type: multipart/form-data; boundary=x"];
+    for options in ["false", r#"{"include_usage":true,"Include_Usage":false}"#] {
+        let body = format!(r#"{{"stream":true,"stream_options":{options}}}"#);
+        post(&gateway, CHAT, &multipart, &body).read();
+        assert_eq!(
+            backend.last().text(),
+            format!(r#"{{"stream":true,{asking}}}"#)
+        );
+    }
+    assert_eq!(left(&gateway), LIMIT - 8 * 16);
+
     post(
         &gateway,
         "/ask",
@@ -183,7 +207,8 @@ fn events_pass_at_once_and_a_client_that_leaves_pays_the_reserve_or_what_was_see
 #[test]
 fn a_stream_that_breaks_and_an_answer_with_no_usage_pay_the_reserve_and_a_failed_call_nothing() {
     let backend = Backend::manual();
-    let gateway = Gateway::start(&budget(&backend, LIMIT, RESERVING, ALONE));
+    let per_minute = "{name: TokenBucket, args: {name: budget, rate: 90000/min, cost: llm-tokens}}";
+    let gateway = Gateway::start(&budget(&backend, LIMIT, RESERVING, [per_minute, ""]));
     let whole = |status: &str, more: &str, body: &str| {
         format!(
             "HTTP/1.1 {status}\r\n{more}Connection: close\r\nContent-Length: {}\r\n\r\n{body}",
@@ -209,13 +234,23 @@ fn a_stream_that_breaks_and_an_answer_with_no_usage_pay_the_reserve_and_a_failed
             ),
             500,
         ),
-        (whole("400 Bad Request", "", r#"{"error":{}}"#), 500),
+        (whole("400 Bad Request", "", r#"{"error":{}}"#), 0),
+        (whole("529 Overloaded", "", r#"{"type":"error"}"#), 0),
+        (
+            whole("500 Failed", "", r#"{"usage":{"total_tokens":3}}"#),
+            3,
+        ),
         (whole("200 OK", "", r#"{"usage":{"total_tokens":0}}"#), 0),
     ] {
-        let mut client = post(&gateway, CHAT, &[], STREAMED);
+        let id = blake3::hash(&answer).to_hex()[..16].to_owned();
+        let mut client = post(&gateway, CHAT, &[&format!("X-Request-Id: {id}")], STREAMED);
         backend.take_request().send(&answer);
         client.try_read();
         expected -= cost;
+        // The bucket's estimate is another, and the quota speaks for the request.
+        assert_eq!(logged_cost(&gateway, &id), cost);
+        let charged = gateway.metric("tidegate_limiter_cost_total", &["Quota", "llm-tokens"]);
+        assert_eq!(charged, (LIMIT - expected) as f64);
         assert_eq!(
             left(&gateway),
             expected,
@@ -246,18 +281,18 @@ fn with_no_reserve_the_requests_size_and_maximum_are_reserved() {
         (CHAT, r#"{"max_tokens":-1}"#, 6 + 1024),
         ("/v1/embeddings", r#"{"input":"a b c"}"#, 6),
         (CHAT, &picture, 16 + 2000 + 1),
-        (CHAT, "not JSON", 3),
+        ("/other", "not JSON", 3),
         ("/v1/models", "", 1),
     ] {
         assert_eq!(post(&gateway, path, &[], body).read().status, 200);
         expected -= reserve;
         assert_eq!(left(&gateway), expected, "{body:.50}");
     }
-    let statuses = [r#"{"max_tokens":1e300,"n":1e300}"#, &" ".repeat(500 << 10)];
-    assert_eq!(
-        statuses.map(|body| post(&gateway, CHAT, &[], body).read().status),
-        [429, 413]
-    );
+    let [hopeless, large] = [r#"{"max_tokens":1e300,"n":1e300}"#, &" ".repeat(500 << 10)]
+        .map(|body| post(&gateway, CHAT, &[], body).read());
+    assert_eq!([hopeless.status, large.status], [429, 413]);
+    assert_eq!(hopeless.header("retry-after"), "");
+    assert_eq!(hopeless.header("x-should-retry"), "false");
     assert_eq!(left(&gateway), expected);
 }
 

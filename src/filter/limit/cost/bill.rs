@@ -6,7 +6,7 @@ use smallvec::SmallVec;
 
 use super::Cost;
 use crate::filter::limit::Rule;
-use crate::limit::algorithm::Limit;
+use crate::limit::algorithm::{AlgorithmKind, Limit};
 use crate::limit::{Amount, BucketId, Limits, Ticket};
 use crate::message::Context;
 use crate::message::cost::{Charger, CostTotal};
@@ -22,6 +22,7 @@ impl Record {
         let charger = Charger {
             id: Arc::as_ptr(rule).addr(),
             is_measured: rule.is_measured(),
+            is_quota: rule.kind() == AlgorithmKind::Quota,
         };
         Self {
             rule: rule.clone(),
@@ -30,8 +31,9 @@ impl Record {
     }
 
     fn add(&self, cost: u64) {
+        let kind = self.rule.kind().filter_name();
         let unit = self.rule.pricing.unit();
-        self.rule.charged.with(&[unit]).inc_by(cost);
+        self.rule.charged.with(&[kind, unit]).inc_by(cost);
         if let Some(total) = &self.total {
             total.add(cost);
         }

@@ -4,7 +4,7 @@
 //! |---|---|
 //! | a whole response that tells its cost | that |
 //! | a response that does not, one that breaks, or a client that leaves | the reserve, or what was seen if that is more |
-//! | a failure before any response, a fallback that tells no cost, or a later limiter's refusal | nothing |
+//! | a failure before any response, a fallback or a model's error that tells no cost, or a later limiter's refusal | nothing |
 
 use std::sync::Arc;
 use std::task::{Poll, ready};
@@ -43,7 +43,11 @@ impl Metered {
         if self.rule.dry_run && size.is_none_or(|size| size > max_size as u64) {
             return Ok(Call::default());
         }
-        llm::prepare(request, max_size).await
+        let call = llm::prepare(request, max_size).await?;
+        if call.is_unclear && !self.rule.dry_run {
+            return Err(Failure::BadBody);
+        }
+        Ok(call)
     }
 
     async fn reserve(&self, request: &mut Request, amount: u64) -> Result<Bill, Failure> {
@@ -80,6 +84,11 @@ impl Metered {
         match &mut outcome {
             Err(Failure::ClientGone) => {}
             Ok(response) if !is_refused => {
+                // An error in place of the model's answer has used no tokens, unless it reports some.
+                let is_llm = matches!(self.measure.source, Source::LlmTokens);
+                if is_llm && response.status.as_u16() >= 400 {
+                    bill.due = 0;
+                }
                 let settlement = Settlement {
                     bill,
                     meter: Meter::new(&self.measure.source, call, response),

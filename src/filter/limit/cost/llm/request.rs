@@ -32,6 +32,8 @@ pub struct Call {
     choices: u64,
     /// The gateway has asked for the usage, and the client has not.
     pub hides_usage: bool,
+    /// A server may find a stream in the body where the gateway does not, and would then report no usage.
+    pub is_unclear: bool,
 }
 
 impl Call {
@@ -79,14 +81,14 @@ impl Api {
 }
 
 pub async fn prepare(request: &mut Request, max_size: usize) -> Result<Call, Failure> {
-    // An upload of sound or pictures goes on as a stream.
-    if headers::media_type(&request.headers).starts_with("multipart/") {
+    let api = Api::of(request);
+    // An upload of sound or pictures goes on as a stream. The other APIs have servers that read JSON under any label.
+    if api == Api::Unknown && headers::media_type(&request.headers).starts_with("multipart/") {
         return Ok(Call {
             input_tokens: TOKENS_PER_ATTACHMENT,
             ..Call::default()
         });
     }
-    let api = Api::of(request);
     let body = request.body.read(max_size).await?;
     let (call, edited) = if body.len() <= MAX_READ_IN_PLACE {
         read(&body, api)?
@@ -113,7 +115,10 @@ fn read(body: &[u8], api: Api) -> Result<(Call, Option<Bytes>), Failure> {
     let mut has_prompt = false;
     let mut is_anthropic = false;
     let mut options = None;
+    let mut is_misspelt = false;
+    let mut read_up_to = 0;
     for member in members(json) {
+        read_up_to = member.place.end;
         call.choices = call.choices.max(1);
         let amount = || parse_amount(member.value.as_bytes());
         match &*member.name {
@@ -125,7 +130,8 @@ fn read(body: &[u8], api: Api) -> Result<(Call, Option<Bytes>), Failure> {
             "stream_options" => options = Some(member),
             "messages" | "prompt" => has_prompt = true,
             "anthropic_version" => is_anthropic = true,
-            _ => {}
+            // Servers written in Go take a name in any letter case.
+            other => is_misspelt |= matches!(&*other.to_uppercase(), "STREAM" | "STREAM_OPTIONS"),
         }
     }
     let must_ask = match api {
@@ -137,7 +143,13 @@ fn read(body: &[u8], api: Api) -> Result<(Call, Option<Bytes>), Failure> {
             false
         }
     };
-    if !(is_streamed && must_ask) {
+    let rest = body[read_up_to..]
+        .iter()
+        .filter(|byte| !byte.is_ascii_whitespace());
+    let rest: Vec<u8> = rest.take(3).copied().collect();
+    let is_all_read = matches!(&rest[..], b"" | b"}" | b"{}");
+    call.is_unclear = must_ask && (is_misspelt || !is_all_read);
+    if call.is_unclear || !(is_streamed && must_ask) {
         return Ok((call, None));
     }
     let Some((place, text)) = asking_for_usage(json, options) else {
@@ -150,7 +162,7 @@ fn read(body: &[u8], api: Api) -> Result<(Call, Option<Bytes>), Failure> {
     Ok((call, Some(reservation.attach(edited.into_bytes()))))
 }
 
-/// What to write where. `None` if the request asks already, or has options that the server will refuse.
+/// What to write where. `None` if the request asks already. Options that cannot be read are replaced.
 fn asking_for_usage(json: &str, options: Option<Member>) -> Option<(Range<usize>, String)> {
     let Some(options) = options else {
         let inside = json.find('{')? + 1;
@@ -158,12 +170,15 @@ fn asking_for_usage(json: &str, options: Option<Member>) -> Option<(Range<usize>
         return Some((inside..inside, member.to_owned()));
     };
     let mut own = Map::new();
-    if options.value != "null" && options.value.len() <= MAX_OPTIONS_SIZE {
-        own = serde_json::from_str(options.value).ok()?;
+    if options.value.len() <= MAX_OPTIONS_SIZE {
+        own = serde_json::from_str(options.value).unwrap_or_default();
     }
+    let given = own.len();
+    own.retain(|name, _| name == "include_usage" || name.to_uppercase() != "INCLUDE_USAGE");
+    let had_lookalike = own.len() < given;
     let asked = own.insert("include_usage".to_owned(), true.into());
     let text = format!(r#""stream_options":{}"#, Value::Object(own));
-    (asked != Some(true.into())).then_some((options.place, text))
+    (had_lookalike || asked != Some(true.into())).then_some((options.place, text))
 }
 
 fn input_tokens(body: &[u8]) -> u64 {
