@@ -11,6 +11,7 @@ declare namespace Api {
   type Consumer = {
     name: string;
     plan: string | null;
+    planWarning?: string;
     claims: Record<string, unknown>;
     enabled: boolean;
     createdAt: string;
@@ -23,6 +24,7 @@ declare namespace Api {
     existing: number;
     failed: number;
     ignoredColumns: string[];
+    planWarnings?: string[];
     errors: { row: number; error: string }[];
   };
   type UsageRow = { day: string; route: string; requests: number; refused: number; cost: number };

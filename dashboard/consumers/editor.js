@@ -1,7 +1,7 @@
 // The forms that create, edit and delete a consumer.
 import { path, send, withQuery } from '../core/api.js';
 import { t } from '../core/language.js';
-import { html } from '../libraries.js';
+import { html, nothing } from '../libraries.js';
 import { confirmFirst, openForm } from '../parts/dialog.js';
 import { checkbox, field, labelled, textOf } from '../parts/forms.js';
 import { badge } from '../parts/layout.js';
@@ -16,6 +16,9 @@ export const callOf = (name) => path`consumers/${name}`;
 /** @param {Api.Consumer} consumer */
 export const stateBadge = ({ enabled }) =>
   enabled ? badge('good', t('consumer.enabled')) : badge('plain', t('consumer.disabled'));
+
+/** @param {Api.Consumer} consumer */
+export const planBadge = ({ planWarning }) => (planWarning ? badge('warn', t('consumer.unknownPlan')) : nothing);
 
 /** @param {Api.Consumer} [consumer] */
 function termsFields(consumer) {

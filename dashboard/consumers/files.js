@@ -11,7 +11,7 @@ import { chips, tiles } from '../parts/layout.js';
 import { table } from '../parts/table.js';
 
 /** @param {Api.KeyImportReport} report */
-function reportView({ imported, existing, failed, ignoredColumns, errors }) {
+function reportView({ imported, existing, failed, ignoredColumns, planWarnings, errors }) {
   const ignored = html`<p class="muted">${t('keys.ignoredColumns')}</p>
     ${chips(ignoredColumns)}`;
   const problems = table(errors, { key: ({ row }) => row }, [
@@ -23,6 +23,7 @@ function reportView({ imported, existing, failed, ignoredColumns, errors }) {
     { label: t('import.existing'), value: number(existing) },
     { label: t('import.failed'), value: number(failed) },
   ])}
+  ${planWarnings?.map((warning) => html`<p class="warning">${warning}</p>`)}
   ${ignoredColumns.length ? ignored : nothing} ${errors.length ? problems : nothing}
   ${failed > errors.length ? html`<p class="muted">${t('state.more', { count: number(failed - errors.length) })}</p>` : nothing}`;
 }

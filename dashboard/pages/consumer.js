@@ -1,5 +1,5 @@
 // One consumer, with its keys and its usage.
-import { callOf, deleteConsumer, editConsumer, stateBadge } from '../consumers/editor.js';
+import { callOf, deleteConsumer, editConsumer, planBadge, stateBadge } from '../consumers/editor.js';
 import { exportUsage } from '../consumers/files.js';
 import { keysCard } from '../consumers/keys.js';
 import { get } from '../core/api.js';
@@ -81,7 +81,9 @@ const usageView = (report) =>
 function about(consumer) {
   const shown = (/** @type {unknown} */ value) => (typeof value === 'string' ? value : JSON.stringify(value));
   const claims = Object.entries(consumer.claims).map(([name, value]) => `${name}: ${shown(value)}`);
-  return html`<div class="actions">${stateBadge(consumer)}${claims.length ? chips(claims) : nothing}</div>`;
+  return html`<div class="actions">
+    ${stateBadge(consumer)}${planBadge(consumer)}${claims.length ? chips(claims) : nothing}
+  </div>`;
 }
 
 /** @param {import('../app.js').Visit} visit */

@@ -1,5 +1,5 @@
 // Every consumer, searched and paged by the gateway.
-import { addressOf, createConsumer, stateBadge } from '../consumers/editor.js';
+import { addressOf, createConsumer, planBadge, stateBadge } from '../consumers/editor.js';
 import { exportUsage, importKeys } from '../consumers/files.js';
 import { get } from '../core/api.js';
 import { moment, NO_VALUE, number } from '../core/format.js';
@@ -17,7 +17,7 @@ const EVERY_MS = 10_000;
 const rows = ({ consumers }) =>
   table(consumers, { key: ({ name }) => name, whenEmpty: t('consumers.none') }, [
     [t('column.name'), ({ name }) => html`<a class="strong" href=${addressOf(name)}><bdi>${name}</bdi></a>`],
-    [t('consumer.plan'), ({ plan }) => html`<bdi>${plan ?? NO_VALUE}</bdi>`],
+    [t('consumer.plan'), (consumer) => html`<bdi>${consumer.plan ?? NO_VALUE}</bdi> ${planBadge(consumer)}`],
     [t('column.state'), stateBadge],
     [t('consumer.created'), ({ createdAt }) => html`<span class="muted unbroken">${moment(createdAt)}</span>`],
     [t('keys.title'), ({ keyCount }) => number(keyCount), 'number'],

@@ -367,6 +367,7 @@ export const en = {
   'consumers.submit': 'Create consumer',
   'consumer.plan': 'Plan',
   'consumer.onPlan': 'Plan: {plan}',
+  'consumer.unknownPlan': 'Unknown plan: default limits',
   'consumer.noPlan': 'No plan',
   'consumer.claims': 'Claims, as JSON',
   'consumer.claimsNotJson': 'The claims must be a JSON object, with braces around it.',

@@ -354,6 +354,7 @@ export const zh = {
   'consumers.submit': '创建调用方',
   'consumer.plan': '套餐',
   'consumer.onPlan': '套餐：{plan}',
+  'consumer.unknownPlan': '未知套餐：按默认限额',
   'consumer.noPlan': '没有套餐',
   'consumer.claims': '声明（JSON）',
   'consumer.claimsNotJson': '声明必须是一个 JSON 对象，用花括号括起来。',

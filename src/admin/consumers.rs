@@ -15,6 +15,7 @@ use crate::consumers::import;
 use crate::consumers::views::{
     ConsumerEdit, ConsumerPage, ConsumerSearch, ConsumerView, KeyExpiry, KeyView, NewConsumer,
 };
+use crate::gateway::Gateway;
 use crate::usage::report::{Report, ReportFormat, ReportRequest};
 
 pub fn routes() -> Routes {
@@ -31,10 +32,18 @@ pub fn routes() -> Routes {
         .route(Permission::ReadConsumers, routes!(usage))
 }
 
+/// For a consumer that was just stored. It is logged too, since a billing system may not read the answer.
+fn warn_of_plan(gateway: &Gateway, plan: &str) -> Option<String> {
+    let warning = gateway.table().plans.warning(plan)?;
+    log::warn!("a consumer has an unknown plan: {warning}");
+    Some(warning)
+}
+
 /// Create a consumer
 #[utoipa::path(post, path = "/api/consumers", tag = "consumers", request_body = NewConsumer, responses((status = CREATED, body = ConsumerView)))]
 async fn create(State(gateway): GatewayState, Json(new): Json<NewConsumer>) -> Result<Response> {
-    let consumer = gateway.runtime.consumers.create(new).await?;
+    let mut consumer = gateway.runtime.consumers.create(new).await?;
+    consumer.check_plan(|plan| warn_of_plan(&gateway, plan));
     Ok((StatusCode::CREATED, Json(consumer)).into_response())
 }
 
@@ -44,7 +53,12 @@ async fn list(
     State(gateway): GatewayState,
     Query(search): Query<ConsumerSearch>,
 ) -> Result<Json<ConsumerPage>> {
-    Ok(Json(gateway.runtime.consumers.list(search).await?))
+    let mut page = gateway.runtime.consumers.list(search).await?;
+    let table = gateway.table();
+    for consumer in &mut page.consumers {
+        consumer.check_plan(|plan| table.plans.warning(plan));
+    }
+    Ok(Json(page))
 }
 
 /// One consumer, with its keys
@@ -53,7 +67,9 @@ async fn show(
     State(gateway): GatewayState,
     Path(name): Path<String>,
 ) -> Result<Json<ConsumerView>> {
-    Ok(Json(gateway.runtime.consumers.show(&name).await?))
+    let mut consumer = gateway.runtime.consumers.show(&name).await?;
+    consumer.check_plan(|plan| gateway.table().plans.warning(plan));
+    Ok(Json(consumer))
 }
 
 /// Change a consumer's plan or claims, or turn it off or on
@@ -64,7 +80,9 @@ async fn edit(
     Path(name): Path<String>,
     Json(edit): Json<ConsumerEdit>,
 ) -> Result<Json<ConsumerView>> {
-    Ok(Json(gateway.runtime.consumers.edit(&name, edit).await?))
+    let mut consumer = gateway.runtime.consumers.edit(&name, edit).await?;
+    consumer.check_plan(|plan| warn_of_plan(&gateway, plan));
+    Ok(Json(consumer))
 }
 
 /// Delete a consumer and its keys. Its usage stays
@@ -138,9 +156,9 @@ async fn import_keys(
     let input = SyncIoBridge::new(StreamReader::new(
         body.into_data_stream().map_err(std::io::Error::other),
     ));
-    Ok(Json(
-        gateway.runtime.consumers.import(options, input).await?,
-    ))
+    let mut report = gateway.runtime.consumers.import(options, input).await?;
+    report.check_plans(|plan| warn_of_plan(&gateway, plan));
+    Ok(Json(report))
 }
 
 /// What callers have used, by default in this month

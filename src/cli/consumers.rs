@@ -1,5 +1,6 @@
 //! `tidegate consumers` and `tidegate usage`
 
+use std::collections::BTreeSet;
 use std::path::PathBuf;
 
 use anyhow::{Context, ensure};
@@ -262,7 +263,16 @@ fn show_consumers(consumers: &Value) -> anyhow::Result<()> {
         ("KEYS", "keyCount"),
         ("CLAIMS", "claims"),
     ];
-    table(consumers, &columns)
+    table(consumers, &columns)?;
+    let all = consumers.as_array().into_iter().flatten();
+    warn_once_each(all.map(|consumer| &consumer["planWarning"]));
+    Ok(())
+}
+
+fn warn_once_each<'a>(warnings: impl Iterator<Item = &'a Value>) {
+    for warning in warnings.filter_map(Value::as_str).collect::<BTreeSet<_>>() {
+        eprintln!("warning: {warning}");
+    }
 }
 
 fn show_keys(keys: &Value) -> anyhow::Result<()> {
@@ -289,6 +299,7 @@ impl Import {
             for error in report["errors"].as_array().into_iter().flatten() {
                 eprintln!("row {}: {}", error["row"], text(&error["error"]));
             }
+            warn_once_each(report["planWarnings"].as_array().into_iter().flatten());
             let ignored = text(&report["ignoredColumns"]).replace(char::is_control, " ");
             if !ignored.is_empty() {
                 eprintln!("These columns were not read: {ignored}");

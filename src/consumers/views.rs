@@ -63,6 +63,9 @@ pub struct ConsumerSearch {
 pub struct ConsumerView {
     name: String,
     plan: Option<String>,
+    /// There if limiters go by plan, and none of them names this one.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    plan_warning: Option<String>,
     #[schema(value_type = Object)]
     claims: Map<String, Value>,
     enabled: bool,
@@ -80,11 +83,16 @@ impl ConsumerView {
             claims: serde_json::from_str(&consumer.claims).unwrap_or_default(),
             name: consumer.name,
             plan: consumer.plan,
+            plan_warning: None,
             enabled: consumer.is_enabled,
             created_at: consumer.created_at,
             key_count,
             keys: None,
         }
+    }
+
+    pub fn check_plan(&mut self, warning: impl Fn(&str) -> Option<String>) {
+        self.plan_warning = self.plan.as_deref().and_then(warning);
     }
 
     pub(super) fn with_keys(consumer: Consumer, keys: Vec<ConsumerKey>) -> Self {
@@ -98,7 +106,7 @@ impl ConsumerView {
 
 #[derive(Serialize, ToSchema)]
 pub struct ConsumerPage {
-    pub(super) consumers: Vec<ConsumerView>,
+    pub consumers: Vec<ConsumerView>,
     /// All that match.
     pub(super) total: i64,
 }

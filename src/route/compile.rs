@@ -257,6 +257,7 @@ fn compile(
     let limiters = file.limiters.clone();
     limiters.fill(routes.iter().flat_map(|route| &route.limiters));
     let takes_consumer_keys = file.takes_consumer_keys.get();
+    let plans = file.state::<PlanNames>().known();
     drop(file);
     let (services, in_use) = resolver.finish();
     config::check_foreign_sections(document, &root, &gateway, &in_use, is_all_guarded);
@@ -266,6 +267,7 @@ fn compile(
         services,
         link_policy,
         takes_consumer_keys,
+        plans,
         tls: tls.map(Arc::new),
         acme: acme.map(Arc::new),
         identity_headers,

@@ -12,7 +12,7 @@ use crate::acme::AcmeSettings;
 use crate::auth::{Accounts, ForwardedOrigin};
 use crate::config::{Files, NamedToken, RequestSettings, Secrets};
 use crate::filter::cors::Cors;
-use crate::filter::limit::Limiters;
+use crate::filter::limit::{KnownPlans, Limiters};
 
 use crate::links::Policy;
 use crate::message::error_format::ApiFailure;
@@ -34,6 +34,7 @@ pub struct Table {
     pub link_policy: Arc<Policy>,
     /// Some `ApiKey` has no list of its own.
     pub takes_consumer_keys: bool,
+    pub plans: KnownPlans,
     pub settings: RequestSettings,
     pub tls: Option<Arc<ServerTls>>,
     pub acme: Option<Arc<AcmeSettings>>,

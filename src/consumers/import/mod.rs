@@ -3,6 +3,7 @@
 
 mod row;
 
+use std::collections::BTreeSet;
 use std::io::Read;
 use std::time::Duration;
 
@@ -20,6 +21,7 @@ use crate::links::dates::DateOrder;
 use crate::sheet::{Sheet, SheetError, SheetOptions};
 use crate::store::{Consumer, ConsumerKey, DatabaseError, KeyDigest, ROWS_AT_ONCE, Session};
 
+const MAX_PLANS_CHECKED: usize = 100;
 const MAX_ERRORS_LISTED: usize = 1000;
 /// An imported key has no signature, so other gateways learn of it only by polling. This is three of their polls.
 const TIME_TO_SPREAD: Duration = Duration::from_millis(750);
@@ -47,6 +49,11 @@ pub struct Report {
     failed: u64,
     new_consumers: u64,
     ignored_columns: Vec<String>,
+    /// For each plan of the new consumers that no limiter names.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    plan_warnings: Vec<String>,
+    #[serde(skip)]
+    plans: BTreeSet<String>,
     /// The first 1,000.
     errors: Vec<FailedRow>,
 }
@@ -66,6 +73,10 @@ enum Outcome {
 type Page = Vec<(u64, Result<ImportRow>)>;
 
 impl Report {
+    pub fn check_plans(&mut self, warning: impl Fn(&str) -> Option<String>) {
+        self.plan_warnings = self.plans.iter().filter_map(|plan| warning(plan)).collect();
+    }
+
     fn add(&mut self, row: u64, outcome: Result<Outcome>) {
         match outcome {
             Ok(Outcome::Imported) => self.imported += 1,
@@ -191,6 +202,15 @@ async fn write_page(session: &mut Session, page: Page, report: &mut Report) -> R
     }
     session.commit().await?;
     report.new_consumers += plan.new_consumers.len() as u64;
+    for name in plan
+        .new_consumers
+        .iter()
+        .filter_map(|new| new.plan.as_ref())
+    {
+        if report.plans.len() < MAX_PLANS_CHECKED {
+            report.plans.insert(name.clone());
+        }
+    }
     for (number, outcome) in outcomes {
         report.add(number, outcome);
     }

@@ -35,7 +35,7 @@ mod tier;
 pub use algorithms::BUCKET;
 pub use draft::{Draft, LimitContext, name_drafts};
 pub use index::{KnownCallers, Limiters, PlacedLimiter};
-pub use plans::PlanNames;
+pub use plans::{KnownPlans, PlanNames};
 pub use preview::Preview;
 pub use rule::{Condition, Rule};
 pub use selection::{Evidence, Selection};

@@ -181,25 +181,41 @@ impl PlanNames {
         }
     }
 
-    /// A misspelt plan would get the default limit without a word.
+    pub fn known(&self) -> KnownPlans {
+        KnownPlans(self.named.borrow().iter().cloned().collect())
+    }
+
     pub fn check(&self, report: &Report) {
-        let named = self.named.borrow();
-        if named.is_empty() {
-            return;
-        }
+        let known = self.known();
         let mut given = self.given.take();
         given.sort();
         given.dedup_by(|a, b| a.0 == b.0);
-        let mut known: Vec<_> = named.iter().map(String::as_str).collect();
-        known.sort_unstable();
-        for (plan, line) in given.iter().filter(|(plan, _)| !named.contains(plan)) {
-            let message = format!(
-                "no override names the plan `{plan}`, so its callers get the default limit"
-            );
-            let spelling = suggest(plan, known.iter().copied());
-            let hint =
-                format!("{spelling} (if the default is meant, add the override `{plan}: {{}}`)");
-            report.warning(*line, message).hint(hint);
+        for (plan, line) in &given {
+            if let Some((message, hint)) = known.problem(plan) {
+                report.warning(*line, message).hint(hint);
+            }
         }
+    }
+}
+
+/// The plans that overrides name. A misspelt one would get the default limit without a word.
+pub struct KnownPlans(Vec<String>);
+
+impl KnownPlans {
+    pub fn warning(&self, plan: &str) -> Option<String> {
+        let (message, hint) = self.problem(plan)?;
+        Some(format!("{message}; {hint}"))
+    }
+
+    /// A message and a hint. Where no limiter goes by plan, any plan is fine.
+    fn problem(&self, plan: &str) -> Option<(String, String)> {
+        if self.0.is_empty() || self.0.iter().any(|known| known == plan) {
+            return None;
+        }
+        let spelling = suggest(plan, self.0.iter().map(String::as_str));
+        Some((
+            format!("no override names the plan `{plan}`, so its callers get the default limit"),
+            format!("{spelling} (if the default is meant, add the override `{plan}: {{}}`)"),
+        ))
     }
 }

@@ -153,6 +153,29 @@ fn check_reports_a_plan_that_no_override_names() {
 }
 
 #[test]
+fn a_consumer_that_is_given_a_plan_that_no_override_names_brings_a_warning() {
+    let quota =
+        "{name: Quota, args: {limit: 3, period: month, by: 'claim:plan', overrides: {premium: 9}}}";
+    let gateway = Gateway::start(&route("no://op", &format!("ApiKey, {quota}")));
+    let run = |line: &str| {
+        let output = gateway.command(&line.split(' ').collect::<Vec<_>>());
+        assert_eq!(output.code, 0, "{}", output.text);
+        output.text.contains("did you mean `premium`")
+    };
+    assert!(run("consumers add ann --plan premum"));
+    gateway.await_log("no override names the plan `premum`");
+    assert!(run("consumers list") && run("consumers show ann"));
+    assert!(run("consumers edit ann --plan Premium"));
+    assert!(!run("consumers edit ann --plan premium"));
+    std::fs::write(
+        gateway.path("new.csv"),
+        "consumer,plan,key\nbob,premium,\ncy,premiun,\n",
+    )
+    .unwrap();
+    assert!(run("consumers import new.csv"));
+}
+
+#[test]
 fn the_legacy_headers_agree_with_the_ietfs() {
     let backend = Backend::new(|_, connection| {
         connection.send("HTTP/1.1 200 OK\r\nX-RateLimit-Limit: 77\r\nContent-Length: 0\r\n\r\n");
