@@ -93,6 +93,8 @@ fn what_is_settled_in_an_outage_reaches_the_fleet_afterwards() {
         pair(&(redis.section("timeout: 1s") + &budget(&backend, 1000, BY_HEADER, ALONE)));
     let mut before = [5, 70].map(|cost| held(&first, &backend, cost));
     redis.freeze();
+    // A call that gets no reply may be charged twice, or lose its refund.
+    first.await_metric("tidegate_redis_up", 0.0);
     assert_eq!([3, 60].map(|cost| pay(&first, cost)), [200; 2]);
     gate.open();
     assert_eq!(
