@@ -1,6 +1,6 @@
 // A consumer's keys: listing, issuing, expiring and revoking them.
 import { send } from '../core/api.js';
-import { moment, NO_VALUE } from '../core/format.js';
+import { instant, localTime, moment, NO_VALUE } from '../core/format.js';
 import { t } from '../core/language.js';
 import { may } from '../core/session.js';
 import { Task } from '../core/task.js';
@@ -15,13 +15,12 @@ import { callOf } from './editor.js';
 
 /** @typedef {() => Promise<void>} Refresh */
 
-const expiryField = () => field(t('keys.expiryField'), 'expireTime', { type: 'datetime-local', isFirst: true });
+/** @param {string | null} [time] */
+const expiryField = (time) =>
+  field(t('keys.expiryField'), 'expireTime', { type: 'datetime-local', value: localTime(time), isFirst: true });
 
 /** @param {FormData} fields */
-function expiryOf(fields) {
-  const typed = textOf(fields, 'expireTime');
-  return { expireTime: typed ? new Date(typed).toISOString() : null };
-}
+const expiryOf = (fields) => ({ expireTime: instant(textOf(fields, 'expireTime')) });
 
 /** Browsers offer the clipboard only over HTTPS and on localhost. @param {string} key */
 function issuedKey(key) {
@@ -54,8 +53,11 @@ const labelOf = ({ prefix, id }) => (prefix ? `${prefix}…` : id);
 function keyButtons(name, key, refresh) {
   const call = `${callOf(name)}/keys/${key.id}`;
   const about = labelOf(key);
+  const view = () => expiryField(key.expireTime);
   const setExpiry = () =>
-    openForm({ title: `${t('keys.setExpiry')}: ${about}`, submit: t('consumer.save') }, expiryField, async (fields) => {
+    openForm({ title: `${t('keys.setExpiry')}: ${about}`, submit: t('consumer.save') }, view, async (fields) => {
+      // The field has no seconds, so saving it untouched would move the expiry.
+      if (textOf(fields, 'expireTime') === localTime(key.expireTime)) return;
       await send('PATCH', call, expiryOf(fields));
       await refresh();
     });

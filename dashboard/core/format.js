@@ -47,3 +47,13 @@ export const day = (seconds) =>
 
 /** The same with its year. @param {string} text such as 2027-01-31 */
 export const date = (text) => new Date(text).toLocaleDateString(locale(), { dateStyle: 'medium', timeZone: 'UTC' });
+
+/** As a `datetime-local` field wants it. @param {string | null | undefined} time */
+export function localTime(time) {
+  if (!time) return '';
+  const date = new Date(time);
+  return new Date(date.getTime() - date.getTimezoneOffset() * 60_000).toISOString().slice(0, 16);
+}
+
+/** @param {string} local */
+export const instant = (local) => (local ? new Date(local).toISOString() : null);

@@ -1,6 +1,6 @@
 // Selecting links, and changing them together.
 import { ApiError, send } from '../core/api.js';
-import { number } from '../core/format.js';
+import { instant, number } from '../core/format.js';
 import { hasText, t } from '../core/language.js';
 import { redraw } from '../core/redraw.js';
 import { Task } from '../core/task.js';
@@ -10,7 +10,7 @@ import { openDialog } from '../parts/dialog.js';
 import { choice, field, form, textOf } from '../parts/forms.js';
 import { tiles } from '../parts/layout.js';
 import { loading, problem } from '../parts/states.js';
-import { expiryField, instant } from './fields.js';
+import { expiryField } from './fields.js';
 import { pageOf } from './link.js';
 
 /**

@@ -1,4 +1,5 @@
 // The fields of a link, and their values in one form, whether they come from the fields or from a stored link.
+import { instant, localTime } from '../core/format.js';
 import { t } from '../core/language.js';
 import { redraw } from '../core/redraw.js';
 import { html, nothing, repeat } from '../libraries.js';
@@ -9,16 +10,6 @@ import { onDestinationChange, utmFields } from './utm.js';
 /** @typedef {ReturnType<typeof typedValues>} Values */
 
 const REDIRECT_STATUSES = [302, 301, 303, 307, 308];
-
-/** As a `datetime-local` field wants it. @param {string | null | undefined} time */
-function localTime(time) {
-  if (!time) return '';
-  const date = new Date(time);
-  return new Date(date.getTime() - date.getTimezoneOffset() * 60_000).toISOString().slice(0, 16);
-}
-
-/** @param {string} local */
-export const instant = (local) => (local ? new Date(local).toISOString() : null);
 
 /** @param {string} text */
 const tagsIn = (text) =>

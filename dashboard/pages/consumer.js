@@ -35,23 +35,24 @@ async function loadUsage(consumer, period) {
 /** @param {Api.UsageRow[]} rows @param {typeof FIGURES[number]} figure */
 const sum = (rows, figure) => rows.reduce((total, row) => total + row[figure], 0);
 
-/** A day with no row is a zero, and one that is still to come is left out. @param {Api.UsageReport} report */
-function chart({ from, to, rows }) {
+/** A day with no row is a zero, and one that is still to come is left out.
+ * @param {string} title @param {Api.UsageReport} report @param {typeof FIGURES[number][]} figures */
+function chartCard(title, { from, to, rows }, figures) {
   const last = Math.min(Date.parse(to), Math.max(Date.now(), Date.parse(rows.at(-1)?.day ?? from)));
   const count = Math.floor((last - Date.parse(from)) / DAY_MS) + 1;
   const days = Array.from({ length: count }, (_, index) => Date.parse(from) + index * DAY_MS);
   const rowsOf = (/** @type {number} */ time) => rows.filter(({ day }) => Date.parse(day) === time);
-  return lineChart({
-    title: t('usage.byDay'),
+  const chart = lineChart({
+    title,
     isDaily: true,
     times: days.map((time) => time / 1000),
-    series: FIGURES.map((figure) => ({
+    series: figures.map((figure) => ({
       label: t(`usage.${figure}`),
       colour: COLOURS[figure],
-      isOnRight: figure === 'cost',
       values: days.map((time) => sum(rowsOf(time), figure)),
     })),
   });
+  return card({ title }, chart);
 }
 
 /** @param {Api.UsageRow[]} rows */
@@ -75,7 +76,9 @@ function routesTable(rows) {
 /** @param {Api.UsageReport} report */
 const usageView = (report) =>
   html`${tiles(FIGURES.map((figure) => ({ label: t(`usage.${figure}`), value: number(sum(report.rows, figure)) })))}
-  ${card({ title: t('usage.byDay') }, chart(report))} ${card({ title: t('usage.byRoute') }, routesTable(report.rows))}`;
+  ${chartCard(t('usage.byDay'), report, ['requests', 'refused'])}
+  ${sum(report.rows, 'cost') > 0 ? chartCard(t('usage.cost'), report, ['cost']) : nothing}
+  ${card({ title: t('usage.byRoute') }, routesTable(report.rows))}`;
 
 /** @param {Api.Consumer} consumer */
 function about(consumer) {

@@ -23,7 +23,7 @@ pub use self::rows::{Flaw, Row};
 use self::split::Splitter;
 pub use self::upload::{MAX_FILE_SIZE, scratch_file};
 use self::upload::{Progress, Upload};
-pub use self::write::{BYTE_ORDER_MARK, undo_defusing, write_row};
+pub use self::write::{BYTE_ORDER_MARK, defuse_inside, undo_defusing, write_row};
 
 /// The header is looked for in this much of the file.
 const SAMPLE_SIZE: u64 = 64 << 10;

@@ -20,6 +20,21 @@ fn defuse(cell: &str) -> Cow<'_, str> {
     }
 }
 
+/// A spreadsheet that splits at semicolons or tabs begins cells inside ours. This is not undone, so it is only for a
+/// file that is never imported.
+pub fn defuse_inside(cell: &str) -> String {
+    const CELL_ENDS: [char; 4] = [';', '\t', '\r', '\n'];
+    let mut defused = String::with_capacity(cell.len());
+    for piece in cell.split_inclusive(CELL_ENDS) {
+        let start = piece.trim_start_matches([' ', '"']);
+        if !defused.is_empty() && start.starts_with(['=', '+', '-', '@']) {
+            defused.push('\'');
+        }
+        defused.push_str(piece);
+    }
+    defused
+}
+
 pub fn undo_defusing(cell: &str) -> &str {
     cell.strip_prefix('\'')
         .filter(|rest| rest.starts_with(FORMULA_STARTS))

@@ -137,9 +137,10 @@ impl Session {
     }
 
     /// Its keys go first, so that a deletion that was cut short can be repeated.
+    /// Its revoked keys stay, so that no import brings them back.
     pub async fn delete_consumer(&mut self, id: i64) -> Result<()> {
-        self.execute(sql!("DELETE FROM consumer_keys WHERE consumer_id = ?", id))
-            .await?;
+        let keys = "DELETE FROM consumer_keys WHERE consumer_id = ? AND revoked_at IS NULL";
+        self.execute(sql!(keys, id)).await?;
         self.execute(sql!("DELETE FROM consumers WHERE id = ?", id))
             .await?;
         Ok(())

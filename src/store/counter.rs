@@ -7,7 +7,7 @@
 use std::fmt::Display;
 use std::io;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::time::Duration;
 
 use parking_lot::Mutex;
@@ -81,6 +81,8 @@ pub struct Counter<C: Count> {
     fresh: ThreadLocal<Mutex<Fresh<C::Buffer>>>,
     bytes: AtomicUsize,
     half_full: Notify,
+    /// What was waiting has left memory without reaching the database.
+    has_given_up: AtomicBool,
     /// Held while writing.
     unwritten: tokio::sync::Mutex<Batch<C>>,
 }
@@ -100,6 +102,7 @@ impl<C: Count> Counter<C> {
             fresh: ThreadLocal::new(),
             bytes: AtomicUsize::new(0),
             half_full: Notify::new(),
+            has_given_up: AtomicBool::new(false),
             unwritten: batch.into(),
         }
     }
@@ -142,6 +145,7 @@ impl<C: Count> Counter<C> {
                 has_written_saved = self.write_saved().await.is_ok();
             }
             match self.write().await {
+                Ok(()) if self.has_given_up.load(Ordering::Relaxed) => {}
                 Ok(()) => outage.succeeded(format_args!("{} are written again", C::NAME)),
                 Err(error) => {
                     outage.failed(format_args!("{} are waiting in memory: {error}", C::NAME))
@@ -193,6 +197,7 @@ impl<C: Count> Counter<C> {
             return;
         };
         let mut batch = self.unwritten.lock().await;
+        self.has_given_up.store(true, Ordering::Relaxed);
         let failed = batch.take();
         self.start_next(&mut batch);
         let file = StateFile::new(

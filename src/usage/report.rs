@@ -211,7 +211,7 @@ impl ReportWriter {
             }
             return serde_json::to_writer(out, &row).map_err(|error| error.to_string());
         }
-        let mut cells = vec![row.consumer];
+        let mut cells = vec![sheet::defuse_inside(&row.consumer)];
         cells.extend(row.day);
         cells.extend(row.route);
         cells.extend([row.requests, row.refused, row.cost].map(|number| number.to_string()));

@@ -4,7 +4,9 @@ import { card, fill, goTo, openDashboard, press, row, shows, showsFigure, submit
 import { route, startGateway, TOKENS } from './support/gateway.js';
 import { scenario } from './support/scenario.js';
 
-const SETTINGS = { routes: [route('api', ['ApiKey', 'Quota=3, month'])] };
+const SETTINGS = {
+  routes: [route('api', ['ApiKey', { name: 'Quota', args: { limit: 6, period: 'month', cost: 2 } }])],
+};
 
 scenario('a billing token signs a consumer up, sees its usage, and revokes its key', async (test) => {
   const gateway = await startGateway(test, SETTINGS);
@@ -26,19 +28,27 @@ scenario('a billing token signs a consumer up, sees its usage, and revokes its k
   const headers = { 'X-Api-Key': key };
   assert.deepEqual(await gateway.statuses(4, '/api/', headers), [200, 200, 200, 429]);
   await showsFigure(page, 'Admitted', 3);
-  await shows(row(card(page, 'By route'), 'api'), /3\s*1\s*0/);
+  await shows(row(card(page, 'By route'), 'api'), /3\s*1\s*6/);
   await card(page, 'By day').getByRole('img').waitFor();
+  await card(page, 'Cost').getByRole('img').waitFor();
   assert.ok(!(await page.content()).includes(key));
 
   await press(page, 'Export usage');
   const [download] = await Promise.all([page.waitForEvent('download'), submit(page, 'Download CSV')]);
-  assert.match(readFileSync(await download.path(), 'utf8'), /\nAcme\/EU #1,3,1,0\n$/);
+  assert.match(readFileSync(await download.path(), 'utf8'), /\nAcme\/EU #1,3,1,6\n$/);
   await press(page, 'Last month');
   await showsFigure(page, 'Admitted', 0);
+  assert.equal(await card(page, 'Cost').count(), 0);
 
   await press(page, 'Edit');
   await submit(page, 'Save', { Plan: 'free' });
   await shows(page.getByRole('main'), 'Plan: free', 'tenant: <b>7</b>');
+  await press(page, `Set expiry: ${key.slice(0, 9)}…`);
+  await submit(page, 'Save', { Expires: '2099-01-31T14:00' });
+  await shows(card(page, 'Keys'), '2099');
+  await press(page, `Set expiry: ${key.slice(0, 9)}…`);
+  assert.equal(await page.getByRole('dialog').getByLabel('Expires').inputValue(), '2099-01-31T14:00');
+  await submit(page, 'Save');
   await press(page, `Revoke: ${key.slice(0, 9)}…`);
   await submit(page, 'Revoke');
   assert.deepEqual(await gateway.statuses(1, '/api/', headers), [401]);

@@ -8,6 +8,7 @@ use std::io::Read;
 use std::time::Duration;
 
 use ahash::AHashMap;
+use jiff::Timestamp;
 use jiff::tz::TimeZone;
 use serde::{Deserialize, Serialize};
 use tokio::sync::mpsc;
@@ -252,25 +253,19 @@ impl Plan {
     fn add(&mut self, row: ImportRow) -> Result<Outcome> {
         let known = self.consumers.get(&row.consumer.name);
         let id = known.unwrap_or(&row.consumer).id;
-        if let Some(stored) = row.key.as_ref().and_then(|key| self.keys.get(&key.digest)) {
-            return if stored.consumer_id != id {
-                Err(ConsumerError::invalid(
-                    "the key belongs to another consumer",
-                ))
-            } else if stored.revoked_at.is_some() {
-                Err(ConsumerError::invalid("the key was revoked, and stays so"))
-            } else {
-                Ok(Outcome::Existing)
-            };
+        let stored = row.key.as_ref().and_then(|key| self.keys.get(&key.digest));
+        if let Some(stored) = stored {
+            check_key_agrees(stored, id, &row)?;
         }
-        match known {
-            Some(_) if row.key.is_none() => return Ok(Outcome::Existing),
-            Some(known) => check_agrees(known, &row)?,
-            None => {
-                self.new_consumers.push(row.consumer.clone());
-                self.consumers
-                    .insert(row.consumer.name.clone(), row.consumer);
+        if let Some(known) = known {
+            check_agrees(known, &row)?;
+            if stored.is_some() || row.key.is_none() {
+                return Ok(Outcome::Existing);
             }
+        } else {
+            self.new_consumers.push(row.consumer.clone());
+            self.consumers
+                .insert(row.consumer.name.clone(), row.consumer);
         }
         if let Some(fingerprint) = row.key {
             let count = self.key_counts.entry(id).or_default();
@@ -286,7 +281,22 @@ impl Plan {
     }
 }
 
-/// A key must not come into force on other terms than its row gives. An empty cell agrees with anything.
+fn check_key_agrees(stored: &ConsumerKey, consumer_id: i64, row: &ImportRow) -> Result<()> {
+    let [given, expiry] =
+        [row.expires_at, stored.expires_at].map(|time| time.map(Timestamp::as_millisecond));
+    let flaw = if stored.revoked_at.is_some() {
+        "the key was revoked, and stays so"
+    } else if stored.consumer_id != consumer_id {
+        "the key belongs to another consumer"
+    } else if given.is_some() && given != expiry {
+        "the key exists and differs in `expireTime`, which an import does not change"
+    } else {
+        return Ok(());
+    };
+    Err(ConsumerError::invalid(flaw))
+}
+
+/// A row must not pass while other terms than its own are in force. An empty cell agrees with anything.
 fn check_agrees(known: &Consumer, row: &ImportRow) -> Result<()> {
     let given = &row.consumer;
     let claims =

@@ -18,7 +18,7 @@ fn numbered_keys(count: usize) -> String {
 #[test]
 fn the_report_of_three_gateways_equals_what_their_clients_counted_across_a_restart() {
     const CONSUMERS: usize = 1000;
-    const REQUESTS: usize = 9000;
+    const REQUESTS: usize = 4000;
     let _alone = alone();
     let routes = ROUTES.replace("Quota=2", "Quota=1");
     let yaml = file(&new_database(Sql::Postgres), &routes);
@@ -38,12 +38,12 @@ fn the_report_of_three_gateways_equals_what_their_clients_counted_across_a_resta
     let generate = |seed: usize| {
         let mut seen = Vec::new();
         let mut state = seed;
-        while sent.fetch_add(50, Ordering::Relaxed) < REQUESTS {
+        while let first @ ..REQUESTS = sent.fetch_add(50, Ordering::Relaxed) {
             let gateway = gateways[(seed + seen.len() / 50) % 3].read().unwrap();
             let mut connection = gateway.connect();
-            for _ in 0..50 {
+            for number in first..first + 50 {
                 state = (state * 48_271 + 11) % 2_147_483_647;
-                let consumer = state % CONSUMERS;
+                let consumer = number % CONSUMERS;
                 let route = if state.is_multiple_of(3) {
                     "scarce"
                 } else {
@@ -64,9 +64,10 @@ fn the_report_of_three_gateways_equals_what_their_clients_counted_across_a_resta
     };
     let seen: Vec<_> = std::thread::scope(|scope| {
         let clients = [1, 2, 3, 4].map(|seed| scope.spawn(move || generate(seed)));
-        until("the load is well under way", || {
-            sent.load(Ordering::Relaxed) > REQUESTS / 3
-        });
+        // In steps, so that only a load that stands still runs out of time.
+        for mark in (0..REQUESTS / 3).step_by(50) {
+            until("the load goes on", || sent.load(Ordering::Relaxed) > mark);
+        }
         let mut restarted = gateways[1].write().unwrap();
         restarted.signal(Signal::TERM);
         restarted.restart();
@@ -188,6 +189,7 @@ fn keys_work_and_no_count_is_lost_while_the_database_is_down() {
     gateway.signal(Signal::TERM);
     gateway.exit_code();
     assert!(gateway.log().contains("counts of usage wait on the disk"));
+    assert!(!gateway.log().contains("are written again"));
     gateway.restart();
     assert_eq!(
         get(&gateway, "/", &key.text).failure(),

@@ -28,6 +28,19 @@ fn a_file_as_people_save_it_brings_its_keys_in_once() {
         (&json!("pro"), &json!({"tenant": "7"}))
     );
     assert_eq!(import(&gateway, &csv)["existing"], 4);
+    for (line, field) in [
+        ("ann,anns-first-key,free,,", "`plan`"),
+        ("ann,,free,,", "`plan`"),
+        ("ann,anns-first-key,,false,", "`enabled`"),
+        ("ann,anns-first-key,,,2020-01-31", "`expireTime`"),
+    ] {
+        let report = import(
+            &gateway,
+            format!("consumer,key,plan,enabled,expires\n{line}"),
+        );
+        let error = report["errors"][0]["error"].as_str().unwrap_or_default();
+        assert!(error.contains(field), "{line}: {report}");
+    }
 
     for key in ann["keys"].as_array().unwrap() {
         succeeded(gateway.admin(
@@ -38,9 +51,16 @@ fn a_file_as_people_save_it_brings_its_keys_in_once() {
             "",
         ));
     }
+    let refusal = json!({"row": 4, "error": "the key was revoked, and stays so"});
+    assert_eq!(import(&gateway, &csv)["errors"][0], refusal);
+    // Deleting a consumer frees its keys, but for the revoked ones.
+    for name in ["ann", "bob"] {
+        succeeded(gateway.admin(&format!("DELETE /api/consumers/{name}"), ""));
+    }
+    let report = import(&gateway, &csv);
     assert_eq!(
-        import(&gateway, &csv)["errors"][0],
-        json!({"row": 4, "error": "the key was revoked, and stays so"})
+        (&report["errors"][0], &report["imported"]),
+        (&refusal, &json!(1))
     );
     assert_eq!(status(&gateway, "anns-first-key"), 401);
 }

@@ -6,7 +6,7 @@ use super::*;
 
 /// Callers with keys from the file, as release 0.1.0 had them.
 const LISTED: &str = "
-default-filters: [{name: ApiKey, args: {keys: [{name: '=1+1', key: first-key}, {name: bob, key: second-key}]}}]
+default-filters: [{name: ApiKey, args: {keys: [{name: '=1+1;@a;b', key: first-key}, {name: bob, key: second-key}]}}]
 routes:
 - {id: closed, uri: 'no://op', predicates: [Path=/closed], filters: [Authorize=ADMIN]}
 - {id: failing, uri: 'no://op', predicates: [Path=/failing], filters: ['Respond=500, broken']}
@@ -34,7 +34,7 @@ fn every_principal_is_reported_by_day_and_route() {
     }
     assert_eq!(
         rows(&gateway, "?consumer=&from=&to=&by="),
-        json!([row("=1+1", 1, 0), row("bob", 2, 1)])
+        json!([row("=1+1;@a;b", 1, 0), row("bob", 2, 1)])
     );
     assert_eq!(rows(&gateway, "?consumer=bob"), json!([row("bob", 2, 1)]));
     assert_eq!(rows(&gateway, "?month=2020-02"), json!([]));
@@ -48,7 +48,7 @@ fn every_principal_is_reported_by_day_and_route() {
         "",
     );
     let expected = format!(
-        "\u{feff}consumer,day,route,requests,refused,cost\n'=1+1,{day},api,1,0,0\n\
+        "\u{feff}consumer,day,route,requests,refused,cost\n'=1+1;'@a;b,{day},api,1,0,0\n\
          bob,{day},api,1,0,0\nbob,{day},closed,0,1,0\nbob,{day},failing,1,0,0\n"
     );
     assert_eq!(csv.text(), expected);
