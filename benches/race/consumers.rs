@@ -68,28 +68,25 @@ pub fn races(upstream: u16) -> Vec<Race> {
     contenders.extend(with_keys(upstream));
     vec![Race {
         keys: CALLING,
+        afterwards: |contenders, running| time_starts(&contenders[1..], &mut running[1..]),
         settle: Duration::from_millis(3500),
         ..Race::new("A keyed, limited and counted request", contenders)
     }]
 }
 
 /// From a kill to the first request that a stored key gets through.
-pub fn start_with_a_million_keys(upstream: u16) -> Result<()> {
-    println!(
-        "\n| A start with a million keys | first keyed response, s | all keys in memory, s | resident MiB |\n|---|--:|--:|--:|"
-    );
-    for contender in with_keys(upstream) {
-        let mut running = contender.start()?;
+fn time_starts(contenders: &[Contender], running: &mut [Running]) -> Result<()> {
+    for (contender, running) in contenders.iter().zip(running) {
         let started = Instant::now();
         running.server.restart()?;
         let status = status_of(running.port, "/api/items")?;
         let first_response = started.elapsed().as_secs_f64();
         ensure!(status == 200, "the first request got {status}");
-        await_all_keys(&running)?;
+        await_all_keys(running)?;
         let all_keys = started.elapsed().as_secs_f64();
         let resident = running.server.resident_mib("VmRSS:");
         println!(
-            "| {} | {first_response:.2} | {all_keys:.1} | {resident:.0} |",
+            "|  | {}: first keyed response {first_response:.2} s after a start, all keys after {all_keys:.1} s | | | | | | {resident:.0} |",
             contender.name
         );
     }

@@ -92,9 +92,6 @@ fn main() -> Result<()> {
     if is_wanted("ten million links") {
         links::at_scale()?;
     }
-    if is_wanted("a start with a million keys") {
-        consumers::start_with_a_million_keys(upstream.port)?;
-    }
     if is_wanted("campaign") {
         campaigns::run()?;
     }
@@ -108,7 +105,7 @@ fn main() -> Result<()> {
 }
 
 fn run(race: &Race) -> Result<()> {
-    let running: Vec<_> = race
+    let mut running: Vec<_> = race
         .contenders
         .iter()
         .map(Contender::start)
@@ -148,7 +145,7 @@ fn run(race: &Race) -> Result<()> {
             "| {title} | {name} | {cost:.1} | ±{spread:.0}% | {ratio:.2} | {per_second:.0} | {p99} | {resident:.0} |"
         );
     }
-    Ok(())
+    (race.afterwards)(&race.contenders, &mut running)
 }
 
 fn sorted(figures: impl Iterator<Item = f64>) -> Vec<f64> {

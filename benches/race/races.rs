@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use crate::contender::{Contender, haproxy, nginx, nginx_lua, tidegate, traefik};
+use crate::contender::{Contender, Running, haproxy, nginx, nginx_lua, tidegate, traefik};
 
 pub const REDIS: &str = "redis: {host: 127.0.0.1, port: @REDIS@}\n";
 pub const PROXY: &str = "proxy_pass http://upstream;";
@@ -29,6 +29,8 @@ pub struct Race {
     pub is_brief: bool,
     /// How long after the load Tidegate may still have work to do.
     pub settle: Duration,
+    /// Measures more on contenders that took long to fill.
+    pub afterwards: fn(&[Contender], &mut [Running]) -> anyhow::Result<()>,
 }
 
 impl Race {
@@ -49,6 +51,7 @@ impl Race {
             json: "",
             is_brief: false,
             settle: Duration::ZERO,
+            afterwards: |_, _| Ok(()),
         }
     }
 }
