@@ -12,6 +12,14 @@ const FILES = readdirSync(join(ROOT, 'dashboard'), { recursive: true }).filter((
 /** Node would take a `.js` file outside this package for CommonJS. */
 const load = (name) => import(`data:text/javascript,${encodeURIComponent(read('dashboard', name))}`);
 
+async function textsIn(language) {
+  const files = await Promise.all(FILES.filter((name) => name.startsWith(`text/${language}/`)).map(load));
+  const entries = files.flatMap(({ texts }) => Object.entries(texts));
+  const texts = Object.fromEntries(entries);
+  assert.equal(Object.keys(texts).length, entries.length, 'two files have the same key');
+  return texts;
+}
+
 scenario('every file is embedded, under a strict policy, and is never served stale', async (test) => {
   const { admin } = await startGateway(test);
   for (const name of ['index.html', ...FILES]) {
@@ -40,7 +48,7 @@ test('the vendored files are those of the stated versions', () => {
 });
 
 test('English and Chinese have every text, with the same blanks', async () => {
-  const [{ en }, { zh }] = await Promise.all([load('text/en.js'), load('text/zh.js')]);
+  const [en, zh] = [await textsIn('en'), await textsIn('zh')];
   const blanks = (texts) => Object.entries(texts).map(([key, text]) => [key, text.match(/{\w+}/g)?.sort()]);
   assert.deepEqual(blanks(zh), blanks(en));
   assert.deepEqual(
