@@ -88,7 +88,7 @@ export function linksPage({ signal, query }) {
       [t('links.link'), summary],
       [t('links.tags'), tagLinks],
       [t('column.state'), stateBadge],
-      [t('links.created'), (link) => html`<span class="muted">${zonedMoment(link.createdAt)}</span>`],
+      [t('links.created'), (link) => html`<span class="muted moment">${zonedMoment(link.createdAt)}</span>`],
       [t('links.clicks'), (link) => html`<b>${number(link.clicks)}</b>`, 'number'],
       [t('column.actions'), rowButtons, 'buttons'],
     ])}

@@ -14,18 +14,18 @@ use super::tenant::TENANT;
 use crate::support::route;
 
 /// Believes `X-User`.
-const LOGIN: FilterFactory = FilterFactory {
-    name: "Login",
+const SIGN_IN: FilterFactory = FilterFactory {
+    name: "SignIn",
     summary: "",
-    example: "Login",
+    example: "SignIn",
     role: Role::Authenticates,
     shortcut: Shortcut::InOrder(&[]),
-    build: |_, _| BuiltFilter::around(Login),
+    build: |_, _| BuiltFilter::around(SignIn),
 };
 
-struct Login;
+struct SignIn;
 
-impl Around for Login {
+impl Around for SignIn {
     fn call<'a>(&'a self, request: &'a mut Request, next: Next<'a>) -> BoxFuture<'a, Outcome> {
         Box::pin(async move {
             request
@@ -78,8 +78,8 @@ fn assert_rejected(builder: Builder, yaml: &str, reason: &str) {
 
 #[test]
 fn a_limiter_counts_by_the_principal_that_a_filter_sets() {
-    let yaml = route("no://op", "Login, 'Quota=1, month, principal'");
-    let mut gateway = Builder::new().filter(LOGIN).test(&yaml).unwrap();
+    let yaml = route("no://op", "SignIn, 'Quota=1, month, principal'");
+    let mut gateway = Builder::new().filter(SIGN_IN).test(&yaml).unwrap();
     let statuses =
         ["ann", "bob", "ann"].map(|user| gateway.get("/", &[("X-User", user)]).response.status());
     assert_eq!(statuses, [200, 200, 429]);
@@ -87,13 +87,13 @@ fn a_limiter_counts_by_the_principal_that_a_filter_sets() {
 
 #[test]
 fn a_target_is_told_whether_its_callers_are_authenticated() {
-    let builder = || Builder::new().filter(LOGIN).filter(TENANT);
+    let builder = || Builder::new().filter(SIGN_IN).filter(TENANT);
     let load = |filter| {
         builder()
             .target(NEEDS_LOGIN)
             .test(&route("private://", filter))
     };
-    assert!(load("Login").is_ok());
+    assert!(load("SignIn").is_ok());
     assert!(load("Tenant=acme").is_err());
 }
 
@@ -107,8 +107,8 @@ const NEEDS_LOGIN: TargetFactory = TargetFactory {
 #[test]
 fn a_response_header_that_a_filter_sets_is_on_its_refusal_too() {
     let mut gateway = Builder::new()
-        .filter(LOGIN)
-        .test(&route("no://op", "Login"))
+        .filter(SIGN_IN)
+        .test(&route("no://op", "SignIn"))
         .unwrap();
     let response = gateway.get("/", &[]).response;
     assert_eq!(response.status(), 401);
@@ -118,13 +118,13 @@ fn a_response_header_that_a_filter_sets_is_on_its_refusal_too() {
 #[test]
 fn a_filter_under_test_is_told_to_call_nothing() {
     let factory = FilterFactory {
-        build: |_, context| BuiltFilter::around(Login).filter(|_| context.is_dry_run()),
-        ..LOGIN
+        build: |_, context| BuiltFilter::around(SignIn).filter(|_| context.is_dry_run()),
+        ..SIGN_IN
     };
     assert!(
         Builder::new()
             .filter(factory)
-            .test(&route("no://op", "Login"))
+            .test(&route("no://op", "SignIn"))
             .is_ok()
     );
 }
@@ -178,12 +178,12 @@ fn a_reserved_header_is_removed_on_every_route() {
 fn a_guard_that_gives_up_in_silence_fails_the_load() {
     let builder = Builder::new().filter(FilterFactory {
         build: |_, _| None,
-        ..LOGIN
+        ..SIGN_IN
     });
     assert_rejected(
         builder,
-        &route("no://op", "Login"),
-        "`Login` could not be built",
+        &route("no://op", "SignIn"),
+        "`SignIn` could not be built",
     );
 }
 
@@ -232,7 +232,7 @@ fn requests_come_from_the_address_that_the_test_sets() {
 fn a_built_in_name_cannot_be_taken() {
     let _ = Builder::new().filter(FilterFactory {
         name: "jwt",
-        ..LOGIN
+        ..SIGN_IN
     });
 }
 
