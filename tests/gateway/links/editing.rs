@@ -132,9 +132,11 @@ fn a_refusal_names_its_field_and_a_rule_that_the_dashboard_has_words_for() {
     let gateway = start("");
     gateway.link(json!({"longUrl": "https://example.com/", "customCode": "sale"}));
     let texts = ["en", "zh"].map(|language| {
-        gateway
-            .admin(&format!("GET /dashboard/text/{language}.js"), "")
-            .text()
+        let texts_of = |area| {
+            let call = format!("GET /dashboard/text/{language}/{area}.js");
+            gateway.admin(&call, "").text()
+        };
+        ["consumers", "links"].map(texts_of).concat()
     });
     let check = |answer: Message, expected: &str| {
         assert_eq!(refusal(&answer), expected);
