@@ -52,6 +52,7 @@ fn even_null<'de, T: Deserialize<'de>, D: Deserializer<'de>>(
 pub struct ConsumerSearch {
     /// A part of the name or the plan, in any letter case.
     pub q: Option<String>,
+    #[param(format = Int64, maximum = 4294967295_u32)]
     pub offset: Option<u32>,
     #[param(minimum = 1, maximum = 1000)]
     pub limit: Option<u32>,
