@@ -25,9 +25,14 @@ pub fn free_port() -> Result<u16> {
 pub fn call(port: u16, method_and_path: &str, body: &[u8]) -> Result<String> {
     let mut stream = TcpStream::connect(("127.0.0.1", port))?;
     let headers = "Host: bench\r\nX-Api-Key: key-0\r\nAuthorization: Bearer bench\r\nUser-Agent: Mozilla/5.0 (X11; Linux) Firefox/140.0";
+    let content_type = if body.starts_with(b"{") {
+        "Content-Type: application/json\r\n"
+    } else {
+        ""
+    };
     write!(
         stream,
-        "{method_and_path} HTTP/1.1\r\n{headers}\r\nContent-Length: {}\r\nConnection: close\r\n\r\n",
+        "{method_and_path} HTTP/1.1\r\n{headers}\r\n{content_type}Content-Length: {}\r\nConnection: close\r\n\r\n",
         body.len()
     )?;
     stream.write_all(body)?;
