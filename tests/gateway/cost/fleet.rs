@@ -112,8 +112,10 @@ fn refunds_made_while_redis_is_down_hold_when_it_comes_back_empty() {
     let backend = charging(&gate);
     let nodes = pair(&(redis.section("timeout: 1s") + &budget(&backend, 99, BY_HEADER, ALONE)));
     let mut clients = nodes.each_ref().map(|node| held(node, &backend, 5));
-    // Both have now seen both reserves.
-    assert_eq!(nodes.each_ref().map(left), [19; 2]);
+    // Both must have seen both reserves.
+    for node in &nodes {
+        await_left(node, 19);
+    }
     redis.kill();
     for node in &nodes {
         node.await_metric("tidegate_redis_up", 0.0);

@@ -40,8 +40,16 @@ pub fn free_port() -> u16 {
     });
     candidates
         .take(1000)
-        .find(|&port| std::net::TcpListener::bind(("127.0.0.1", port)).is_ok())
+        .find(|&port| can_bind(port))
         .unwrap()
+}
+
+/// The probe does not listen, since a child that another test starts meanwhile would hold the port until its exec.
+fn can_bind(port: u16) -> bool {
+    let probe = socket2::Socket::new(socket2::Domain::IPV4, socket2::Type::STREAM, None).unwrap();
+    probe.set_reuse_address(true).unwrap();
+    let address = std::net::SocketAddr::from(([127, 0, 0, 1], port));
+    probe.bind(&address.into()).is_ok()
 }
 
 /// Tests that load the machine take turns.
