@@ -38,10 +38,7 @@ pub fn free_port() -> u16 {
     let candidates = std::iter::repeat_with(|| {
         10_000 + ((std::process::id() * 509 + NEXT.fetch_add(1, Ordering::Relaxed)) % 20_000) as u16
     });
-    candidates
-        .take(1000)
-        .find(|&port| can_bind(port))
-        .unwrap()
+    candidates.take(1000).find(|&port| can_bind(port)).unwrap()
 }
 
 /// The probe does not listen, since a child that another test starts meanwhile would hold the port until its exec.
