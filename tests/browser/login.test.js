@@ -1,14 +1,12 @@
 // Chromium signs in through two gateways at a real OpenID provider.
 import assert from 'node:assert/strict';
 import { generateKeyPairSync } from 'node:crypto';
-import { request as call } from 'node:http';
 import { test } from 'node:test';
 import { setTimeout as sleep } from 'node:timers/promises';
 import Provider from 'oidc-provider';
 import { newContext, shows } from './support/browser.js';
 import { startBackend, startGateway, startRedis } from './support/gateway.js';
-
-const html = (response, content) => response.setHeader('Content-Type', 'text/html').end(`<!doctype html>${content}`);
+import { application, awaitEnd, balance, callApi, crowdOfFifty, html, sessionCookie } from './support/login.js';
 
 /** Signs in whoever the form names. Its refresh tokens are good for one use, and a second use revokes the grant. */
 async function startProvider(t, site) {
@@ -73,58 +71,25 @@ async function startProvider(t, site) {
   return Object.assign(state, { issuer });
 }
 
-/** Gives each request to the next gateway. */
-function balance(gateways) {
-  let turn = 0;
-  return (request, response) => {
-    const { method, headers } = request;
-    const upstream = call(gateways[turn++ % gateways.length].url + request.url, { method, headers, agent: false });
-    upstream.on('response', (answer) => answer.pipe(response.writeHead(answer.statusCode, answer.headers)));
-    upstream.on('error', () => response.destroy());
-    request.pipe(upstream);
-  };
-}
-
-/** Its API asks the provider whose token it has been given. */
-const application = (issuer, cookies) => async (request, response) => {
-  cookies.push(request.headers.cookie ?? '');
-  if (!request.url.startsWith('/api/')) return html(response, `<h1>${request.headers['x-email'] ?? 'Nobody'}</h1>`);
-  const user = await fetch(`${issuer}/me`, { headers: { Authorization: request.headers.authorization } });
-  response.writeHead(user.status).end((await user.json()).sub);
-};
-
 async function signIn(page, user) {
   await page.getByLabel('User').fill(user);
   await page.keyboard.press('Enter');
   await shows(page.getByRole('heading'), `${user}@example.com`);
 }
 
-const callApi = (page, method = 'GET') =>
-  page.evaluate(async (method) => {
-    const response = await fetch('/api/me', { method });
-    return response.ok ? response.text() : response.status;
-  }, method);
-
-/** Both gateways refuse the cookie, which the other one learns a moment after the logout. */
-async function awaitEnd(gateways, Cookie) {
-  for (const gateway of gateways) {
-    while ((await gateway.visit('/', { Cookie })).status !== 401) await sleep(20);
-  }
-}
-
 test('signing in and out through two gateways', { timeout: 120_000 }, async (t) => {
   const gateways = [];
-  const upstreamCookies = [];
+  const upstreamHeaders = [];
   const site = await startBackend(t, balance(gateways));
   const provider = await startProvider(t, site);
-  const uri = await startBackend(t, application(provider.issuer, upstreamCookies));
+  const uri = await startBackend(t, application(`${provider.issuer}/me`, upstreamHeaders));
   const login = {
     'issuer-uri': provider.issuer,
     'client-id': 'shop',
     'client-secret': 'secret',
     scope: ['email'],
     'post-logout-redirect-uri': '{baseUrl}/bye',
-    'claim-headers': { email: 'X-Email' },
+    'claim-headers': { email: 'X-User' },
   };
   const settings = {
     redis: { host: '127.0.0.1', port: (await startRedis(t)).port, timeout: '10s' },
@@ -136,10 +101,6 @@ test('signing in and out through two gateways', { timeout: 120_000 }, async (t) 
   gateways.push(await startGateway(t, settings), await startGateway(t, settings));
   const context = await newContext(t);
   const [page, tab] = [await context.newPage(), await context.newPage()];
-  const sessionCookie = async () => {
-    const cookie = (await context.cookies(site)).find(({ name }) => name === 'tidegate-session-default');
-    return `${cookie.name}=${cookie.value}`;
-  };
 
   await t.test('two tabs sign in at once, and each returns to its own page', async () => {
     await page.goto(`${site}/orders?page=2`);
@@ -159,7 +120,7 @@ test('signing in and out through two gateways', { timeout: 120_000 }, async (t) 
   });
 
   await t.test('signing out ends the session here and at the provider', async () => {
-    const cookie = await sessionCookie();
+    const cookie = await sessionCookie(context, site);
     await page.goto(`${site}/logout`);
     await page.getByRole('button', { name: 'Sign out' }).click();
     await page.getByRole('button', { name: 'Leave' }).waitFor();
@@ -174,13 +135,9 @@ test('signing in and out through two gateways', { timeout: 120_000 }, async (t) 
   await t.test('fifty requests across the end of a token cause one refresh and no failure', async () => {
     provider.firstTokenLifetime = 2;
     await signIn(page, 'bob');
-    const Cookie = await sessionCookie();
+    const Cookie = await sessionCookie(context, site);
     await sleep(2000);
-    const crowd = Array.from({ length: 50 }, (_, number) => gateways[number % 2].visit('/api/me', { Cookie }));
-    assert.deepEqual(
-      (await Promise.all(crowd)).map(({ status }) => status),
-      Array(50).fill(200),
-    );
+    assert.deepEqual(await crowdOfFifty(gateways, Cookie), Array(50).fill(200));
     assert.deepEqual([provider.refreshes, provider.refusals], [1, 0]);
   });
 
@@ -188,10 +145,10 @@ test('signing in and out through two gateways', { timeout: 120_000 }, async (t) 
     await tab.goto(`${provider.issuer}/session/end`);
     await tab.getByRole('button', { name: 'Leave' }).click();
     await shows(tab.getByRole('heading'), 'Left');
-    await awaitEnd(gateways, await sessionCookie());
+    await awaitEnd(gateways, await sessionCookie(context, site));
     assert.equal(await callApi(page), 401);
   });
 
-  assert.deepEqual(new Set(upstreamCookies), new Set(['']));
+  assert.deepEqual(upstreamHeaders.filter(({ cookie }) => cookie), []);
   for (const gateway of gateways) assert.doesNotMatch(gateway.output(), /code=\w|state=\w|eyJ/);
 });

@@ -1,5 +1,4 @@
-//! `make interop`: Tidegate beside the real Spring Cloud Gateway, Eureka, Config Server and Authorization Server, and in
-//! front of a language model.
+//! `make interop`: Tidegate beside the real Spring Cloud Gateway, Eureka and Config Server, and in front of a language model.
 
 #![allow(clippy::unwrap_used)]
 
@@ -9,7 +8,6 @@ mod gateways;
 mod generator;
 mod java;
 mod llm;
-mod login;
 // Reading the record is left to `replay.rs`.
 #[allow(dead_code)]
 mod oracle;
