@@ -130,13 +130,39 @@ impl<'a> Sql<'a> {
         into: &str,
         rows: impl IntoIterator<Item = impl IntoIterator<Item = Value<'a>>>,
     ) -> Self {
-        let mut sql = rows
-            .into_iter()
-            .fold(sql!(format!("INSERT INTO {into} VALUES ")), |sql, row| {
-                sql.list(row).and(",", [])
-            });
-        sql.text.pop();
-        sql
+        sql!(format!("INSERT INTO {into}")).rows(rows)
+    }
+
+    /// The same, but it skips a row whose key is taken.
+    pub fn insert_missing(
+        dialect: Dialect,
+        into: &str,
+        rows: impl IntoIterator<Item = impl IntoIterator<Item = Value<'a>>>,
+    ) -> Self {
+        const SKIP: &str = " ON CONFLICT DO NOTHING";
+        match dialect {
+            // Without OR FAIL, SQLite copies each page that a statement changes, so as to undo that statement alone.
+            // That slows an import, and an error undoes the whole transaction anyway.
+            Dialect::Sqlite => sql!(format!("INSERT OR FAIL INTO {into}"))
+                .rows(rows)
+                .and(SKIP, []),
+            Dialect::Postgres => Self::insert(into, rows).and(SKIP, []),
+            Dialect::MySql => {
+                let column = into.rsplit([' ', '(']).next().unwrap_or_default();
+                let column = column.trim_end_matches(')');
+                let skip = format!(" ON DUPLICATE KEY UPDATE {column} = {column}");
+                Self::insert(into, rows).and(skip, [])
+            }
+        }
+    }
+
+    fn rows(mut self, rows: impl IntoIterator<Item = impl IntoIterator<Item = Value<'a>>>) -> Self {
+        self.text.push_str(" VALUES ");
+        for row in rows {
+            self = self.list(row).and(",", []);
+        }
+        self.text.pop();
+        self
     }
 
     /// The text as `dialect` wants it.

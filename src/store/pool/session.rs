@@ -258,12 +258,11 @@ impl Session {
             return Ok(true);
         }
         // Spider counts an ignored row as inserted, so on MySQL only the error is believed.
-        let ending = if self.dialect == Dialect::MySql {
-            ""
-        } else {
-            " ON CONFLICT DO NOTHING"
+        let insert = match self.dialect {
+            Dialect::MySql => Sql::insert(into, rows),
+            dialect => Sql::insert_missing(dialect, into, rows),
         };
-        match self.execute(Sql::insert(into, rows).and(ending, [])).await {
+        match self.execute(insert).await {
             Ok(inserted) => Ok(inserted == count),
             Err(error) if is_lost_race(&error) => Ok(false),
             Err(error) => Err(error),
@@ -276,19 +275,10 @@ impl Session {
         into: &str,
         mut rows: Vec<R>,
     ) -> Result<()> {
-        let ending = if self.dialect == Dialect::MySql {
-            let column = into.rsplit([' ', '(']).next().unwrap_or_default();
-            let column = column.trim_end_matches(')');
-            format!(" ON DUPLICATE KEY UPDATE {column} = {column}")
-        } else {
-            " ON CONFLICT DO NOTHING".to_owned()
-        };
         while !rows.is_empty() {
-            let sql = Sql::insert(
-                into,
-                rows.drain(..rows.len().min(crate::store::ROWS_AT_ONCE)),
-            );
-            self.execute(sql.and(&ending, [])).await?;
+            let chunk = rows.drain(..rows.len().min(crate::store::ROWS_AT_ONCE));
+            let insert = Sql::insert_missing(self.dialect, into, chunk);
+            self.execute(insert).await?;
         }
         Ok(())
     }
