@@ -12,8 +12,8 @@ const browser = await chromium.launch({
 after(() => browser.close());
 
 /** A browser with no cookies, which ends with the test. */
-export async function newContext(test) {
-  const context = await browser.newContext();
+export async function newContext(test, options) {
+  const context = await browser.newContext(options);
   context.setDefaultTimeout(PATIENCE_MS);
   test.after(() => context.close());
   return context;

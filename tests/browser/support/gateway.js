@@ -14,7 +14,7 @@ export const TOKENS = {
   marketer: 'token-only-for-links-0123456789',
   billing: 'token-only-for-consumers-0123456789',
 };
-const BINARY = process.env.TIDEGATE_BINARY ?? join(ROOT, 'target/debug/tidegate');
+export const BINARY = process.env.TIDEGATE_BINARY ?? join(ROOT, 'target/debug/tidegate');
 
 /** Below the ports that the system hands out, so that no outgoing connection takes it meanwhile. */
 export async function freePort() {
