@@ -1,4 +1,4 @@
-.PHONY: run build test lint interop bench soak fuzz audit
+.PHONY: run build test lint interop bench soak upgrade fuzz audit
 
 run: build
 	target/release/tidegate run
@@ -44,6 +44,16 @@ target/spring/gateway.jar: $(shell find benches/spring -type f)
 soak: build
 	@scripts/install-tools test
 	TIDEGATE_BINARY=$(CURDIR)/target/release/tidegate cargo bench --locked --profile dev --bench soak -- $(MINUTES)
+
+# Replaces release 0.1.0 with this build under load. `TIDEGATE_OLD_BINARY=/path/to/tidegate` saves building that release.
+upgrade: build
+	@scripts/install-tools test
+	mkdir -p target/released
+	git archive 0487e98 | tar -x -C target/released
+	$(if $(TIDEGATE_OLD_BINARY),,cd target/released && cargo build --locked --target-dir target)
+	TIDEGATE_BINARY=$(CURDIR)/target/release/tidegate TIDEGATE_OLD_SOURCE=$(CURDIR)/target/released \
+	TIDEGATE_OLD_BINARY=$(abspath $(or $(TIDEGATE_OLD_BINARY),target/released/target/debug/tidegate)) \
+	cargo bench --locked --profile dev --bench upgrade
 
 # The admin API, and then the parsers and the HTTP/1 framing for `SECONDS` each.
 fuzz:

@@ -61,11 +61,15 @@ impl Gateway {
     }
 
     pub fn start_with(prepare: impl FnOnce(&Path, &mut Command)) -> Self {
+        Self::start_program(&binary(), prepare)
+    }
+
+    pub fn start_program(program: &Path, prepare: impl FnOnce(&Path, &mut Command)) -> Self {
         let directory = tempfile::tempdir().unwrap();
         let mut gateway = Self {
             port: 0,
             admin_port: 0,
-            child: spawn(directory.path(), prepare),
+            child: spawn(program, directory.path(), prepare),
             directory,
         };
         gateway.await_ports();
@@ -75,8 +79,22 @@ impl Gateway {
     /// Starts again in the same directory, once it has exited.
     pub fn restart(&mut self) {
         self.exit_code();
-        self.child = spawn(self.directory.path(), |_, _| {});
+        self.child = spawn(&binary(), self.directory.path(), |_, _| {});
         self.await_ports();
+    }
+
+    /// Has a new process take over, and returns the exit code of the old one.
+    #[allow(dead_code, reason = "only `make upgrade` needs it")]
+    pub fn hand_over(&mut self) -> Option<i32> {
+        // The old process still writes to its log.
+        std::fs::rename(self.path("log"), self.path("old-log")).unwrap();
+        let successor = spawn(&binary(), self.directory.path(), |_, command| {
+            command.arg("--takeover");
+        });
+        let code = self.exit_code();
+        self.child = successor;
+        self.await_ports();
+        code
     }
 
     fn await_ports(&mut self) {
@@ -240,8 +258,8 @@ impl Gateway {
     }
 }
 
-fn spawn(directory: &Path, prepare: impl FnOnce(&Path, &mut Command)) -> Child {
-    let mut command = Command::new(binary());
+fn spawn(program: &Path, directory: &Path, prepare: impl FnOnce(&Path, &mut Command)) -> Child {
+    let mut command = Command::new(program);
     let file = |name| File::create(directory.join(name)).unwrap();
     command
         .arg("run")
