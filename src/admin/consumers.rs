@@ -4,11 +4,11 @@ use axum::Json;
 use axum::body::{Body, Bytes};
 use axum::extract::{Path, Query, State};
 use axum::response::{IntoResponse, Response};
-use futures_util::{StreamExt, TryStreamExt, stream};
+use futures_util::{StreamExt, stream};
 use http::{StatusCode, header};
-use tokio_util::io::{StreamReader, SyncIoBridge};
 use utoipa_axum::routes;
 
+use super::body::Upload;
 use super::{ApiError, GatewayState, Permission, Routes};
 use crate::api_error::Result;
 use crate::consumers::import;
@@ -151,11 +151,8 @@ async fn revoke_key(
 async fn import_keys(
     State(gateway): GatewayState,
     Query(options): Query<import::ImportOptions>,
-    body: Body,
+    Upload(input): Upload,
 ) -> Result<Json<import::Report>> {
-    let input = SyncIoBridge::new(StreamReader::new(
-        body.into_data_stream().map_err(std::io::Error::other),
-    ));
     let mut report = gateway.runtime.consumers.import(options, input).await?;
     report.check_plans(|plan| warn_of_plan(&gateway, plan));
     Ok(Json(report))

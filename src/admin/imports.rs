@@ -4,19 +4,16 @@ use std::io::Read;
 
 use axum::Json;
 use axum::body::Body;
-use axum::extract::{FromRequest, Path, Query, Request};
+use axum::extract::{Path, Query};
 use axum::response::{IntoResponse, Response};
-use futures_util::TryStreamExt;
-use http::{StatusCode, header};
 use serde::Deserialize;
-use tokio_util::io::{StreamReader, SyncIoBridge};
 use utoipa_axum::routes;
 
+use super::body::Upload;
 use super::links::{WithLinks, csv};
-use super::{ApiError, Permission, Routes};
+use super::{Permission, Routes};
 use crate::api_error::Result;
 use crate::links::import::{ImportOptions, Preview, Report, UndoOptions, Undone};
-use crate::sheet::MAX_FILE_SIZE;
 
 const CHUNK_SIZE: u64 = 64 << 10;
 
@@ -27,24 +24,6 @@ pub fn routes() -> Routes {
         .route(Permission::ReadLinks, routes!(list_imports))
         .route(Permission::ReadLinks, routes!(show_import))
         .route(Permission::ChangeLinks, routes!(undo_import))
-}
-
-/// A request's body, for a thread that may block.
-struct Upload(Box<dyn Read + Send>);
-
-impl<State: Sync> FromRequest<State> for Upload {
-    type Rejection = ApiError;
-
-    async fn from_request(request: Request, _: &State) -> Result<Self> {
-        let length = request.headers().get(header::CONTENT_LENGTH);
-        if length.and_then(|length| length.to_str().ok()?.parse().ok()) > Some(MAX_FILE_SIZE) {
-            let rule = "a file must be at most 4 GiB";
-            return Err(ApiError::new(StatusCode::PAYLOAD_TOO_LARGE, rule));
-        }
-        let chunks = request.into_body().into_data_stream();
-        let reader = StreamReader::new(chunks.map_err(std::io::Error::other));
-        Ok(Self(Box::new(SyncIoBridge::new(reader))))
-    }
 }
 
 /// Import CSV, an .xlsx workbook or a list of URLs. Bad rows are reported, and the rest go in

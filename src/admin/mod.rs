@@ -1,11 +1,13 @@
 //! The admin API and the dashboard, on a port of their own.
 //!
 //! `serve` runs the ports, `token` keeps the admin token, and `access` decides who may make which call. `error` and
-//! `description` give all calls one form of error and one OpenAPI document. Each other file is a family of calls.
+//! `description` give all calls one form of error and one OpenAPI document, and `body` limits what they send.
+//! Each other file is a family of calls.
 
 mod access;
 mod actuator;
 mod bans;
+mod body;
 mod breakers;
 mod clients;
 mod consumers;
@@ -67,10 +69,15 @@ fn api(gateway: Arc<Gateway>, token: &Secret) -> Router {
         .merge(access::routes());
     let description = description::complete(routes.description(), status::probes().into_openapi());
     let describe = async || ([(header::CONTENT_TYPE, "application/json")], description);
+    let stall_timeout = gateway.startup.listen.stall_timeout;
     routes
         .unlisted_route(Permission::AnyToken, "/openapi.json", get(describe))
         .into_router(gateway.clone(), token)
         .merge(probes(gateway))
         .merge(dashboard::routes())
+        .layer(middleware::from_fn_with_state(
+            stall_timeout,
+            body::refuse_stalled,
+        ))
         .layer(middleware::from_fn(error::as_error_body))
 }

@@ -177,3 +177,28 @@ fn an_access_log_that_nobody_reads_blocks_no_request() {
     );
     assert!(gateway.metric("tidegate_log_lines_dropped_total", &[]) > 0.0);
 }
+
+#[test]
+fn a_body_that_stalls_or_is_announced_as_too_large_is_refused() {
+    let gateway = Gateway::start("server.stall-timeout: 200ms\nroutes: []");
+    let begin = |path: &str, length: u64| {
+        let headers = [
+            "Authorization: Bearer open-sesame",
+            "Content-Type: application/json",
+            &format!("Content-Length: {length}"),
+        ];
+        let mut connection = Connection::to(gateway.admin_port);
+        connection.begin(&format!("POST /api/{path}"), &headers, "{");
+        connection
+    };
+    let paths = ["explain", "links/import", "consumers/import"];
+    for mut connection in paths.map(|path| begin(path, 100)) {
+        let response = connection.read();
+        assert_eq!(response.status, 408, "{}", response.text());
+        assert!(response.text().contains("server.stall-timeout"));
+        assert!(connection.is_closed());
+    }
+    for path in ["links/import", "consumers/import"] {
+        assert_eq!(begin(path, 5 << 30).read().status, 413);
+    }
+}
