@@ -1,6 +1,6 @@
 //! Asks an issuer whether an opaque token is good (RFC 7662).
 
-use std::sync::Arc;
+use std::sync::{Arc, Once};
 use std::time::{Duration, Instant};
 
 use base64::prelude::{BASE64_STANDARD, Engine};
@@ -26,6 +26,8 @@ pub struct Introspection {
     /// Empty for any.
     audiences: Vec<String>,
     principal_claim: String,
+    allows_untyped: bool,
+    untyped_warning: Once,
     outage: OutageLog,
 }
 
@@ -38,12 +40,15 @@ impl Introspection {
         let issuer = args.optional("issuer");
         let audiences = super::settings::read_audiences(args, false);
         let principal_claim = args.or("principal-claim-name", "sub".to_owned());
+        let allows_untyped = args.or("allow-untyped", false);
         Some(Self {
             url: url?,
             authorization: basic_login(&client_id?, &client_secret?.0),
             issuer,
             audiences,
             principal_claim,
+            allows_untyped,
+            untyped_warning: Once::new(),
             outage: OutageLog::default(),
         })
     }
@@ -58,7 +63,10 @@ impl Introspection {
         let names = [&self.principal_claim, "username", "client_id"];
         let name = caller_name(&claims, &names).ok_or(Failure::Unauthenticated)?;
         let seconds_left = seconds_left(&claims, now).ok_or(Failure::Unauthenticated)?;
-        if !is_active_bearer_token(&claims) || !self.is_meant_for_us(&claims) {
+        if !is_active_bearer_token(&claims)
+            || !self.is_meant_for_us(&claims)
+            || !self.is_typed_enough(&claims)
+        {
             return Err(Failure::Unauthenticated);
         }
         Ok(Admission {
@@ -103,6 +111,20 @@ impl Introspection {
         ))
     }
 
+    /// Many issuers give an access token its type, and call their other tokens active with none.
+    fn is_typed_enough(&self, claims: &Claims) -> bool {
+        if self.allows_untyped || types(claims).next().is_some() {
+            return true;
+        }
+        self.untyped_warning.call_once(|| {
+            log::warn!(
+                "Introspect has refused a token with no `token_type`, which may be a refresh token; \
+                 if the issuer gives its access tokens none, set `allow-untyped: true`"
+            );
+        });
+        false
+    }
+
     fn is_meant_for_us(&self, claims: &Claims) -> bool {
         let has_issuer = |issuer: &String| claims.get("iss").is_some_and(|own| own == issuer);
         let has_audience = |audience: &String| match claims.get("aud") {
@@ -121,7 +143,15 @@ fn basic_login(client_id: &str, secret: &str) -> HeaderValue {
     headers::text_value(&format!("Basic {}", BASE64_STANDARD.encode(login)))
 }
 
-/// Issuers also call refresh and ID tokens active, and those that only their holder's key may use.
+/// Issuers differ in where they say what kind of token it is.
+fn types(claims: &Claims) -> impl Iterator<Item = &str> {
+    ["token_type", "token_use", "typ"]
+        .into_iter()
+        .filter_map(|claim| claims.get(claim)?.as_str())
+        .filter(|kind| !kind.is_empty())
+}
+
+/// Issuers also call refresh and ID tokens active, and those that only their holder's key or certificate may use.
 fn is_active_bearer_token(claims: &Claims) -> bool {
     const OTHER_KINDS: [&str; 6] = [
         "refresh_token",
@@ -131,18 +161,15 @@ fn is_active_bearer_token(claims: &Claims) -> bool {
         "id",
         "dpop",
     ];
-    let is_other_kind = |claim: &&str| {
-        let kind = claims
-            .get(*claim)
-            .and_then(Value::as_str)
-            .unwrap_or_default();
+    let is_other_kind = |kind: &str| {
         OTHER_KINDS
             .iter()
             .any(|other| other.eq_ignore_ascii_case(kind))
     };
+    let is_bound = |key: &Value| !key["jkt"].is_null() || !key["x5t#S256"].is_null();
     claims.get("active") == Some(&Value::Bool(true))
-        && !["token_type", "token_use", "typ"].iter().any(is_other_kind)
-        && claims.get("cnf").is_none_or(|key| key["jkt"].is_null())
+        && !types(claims).any(is_other_kind)
+        && !claims.get("cnf").is_some_and(is_bound)
 }
 
 /// `None` if the token is not valid at `now`, which is in seconds since 1970.

@@ -52,10 +52,13 @@ fn a_token_must_be_active_current_and_meant_for_us() {
         ("sub", json!(" ann"), 401),
         ("token_type", json!("refresh_token"), 401),
         ("cnf", json!({"jkt": "thumbprint"}), 401),
+        ("cnf", json!({"x5t#S256": "thumbprint"}), 401),
+        ("token_type", json!(null), 401),
+        ("token_use", json!("refresh_token"), 401),
         ("scope", json!("write"), 403),
         ("token_type", json!("Bearer"), 200),
     ] {
-        let mut answer = json!({"active": true, "sub": "ann", "aud": "api", "scope": "read"});
+        let mut answer = json!({"active": true, "sub": "ann", "aud": "api", "scope": "read", "token_type": "Bearer"});
         answer[claim] = value;
         assert_eq!(
             gateway.get_with("/", &[&token_for(&answer)]).status,
@@ -66,6 +69,8 @@ fn a_token_must_be_active_current_and_meant_for_us() {
     assert_eq!(backend.seen().len(), 1);
     assert_eq!(backend.last().header("x-user"), "ann");
     assert_eq!(issuer.last().first_line, "POST /introspect HTTP/1.1");
+
+    gateway.await_log("set `allow-untyped: true`");
 
     let calls = issuer.seen().len();
     let long = format!("Authorization: Bearer {}", "a".repeat(9000));
@@ -83,7 +88,8 @@ fn a_token_must_be_active_current_and_meant_for_us() {
 fn an_answer_is_remembered_but_not_beyond_the_tokens_end() {
     let backend = Backend::obedient();
     let issuer = issuer();
-    let gateway = Gateway::start(&file(&backend, &issuer, "cache.time-to-live: 1h"));
+    let args = "cache.time-to-live: 1h, allow-untyped: true";
+    let gateway = Gateway::start(&file(&backend, &issuer, args));
     let lasting = token_for(&json!({"active": true, "sub": "ann"}));
     std::thread::scope(|scope| {
         for _ in 0..10 {
