@@ -10,6 +10,8 @@ const LOGOUT_EVENT: &str = "http://schemas.openid.net/event/backchannel-logout";
 /// In seconds, as all times in tokens are.
 const CLOCK_SKEW: f64 = 60.0;
 pub const MAX_LOGOUT_TOKEN_AGE: f64 = 3600.0;
+/// For one with no `exp`. It is the longest that the specification recommends.
+const ASSUMED_LOGOUT_TOKEN_LIFETIME: f64 = 120.0;
 
 pub fn text<'a>(claims: &'a Claims, name: &str) -> Option<&'a str> {
     claims.get(name)?.as_str().filter(|text| !text.is_empty())
@@ -84,7 +86,12 @@ pub fn check_logout_token<'a>(
     now: f64,
 ) -> Result<LogoutScope<'a>, &'static str> {
     check_parties(claims, client_id)?;
-    ensure(age(claims, now)? <= MAX_LOGOUT_TOKEN_AGE, "it is too old")?;
+    let max_age = if claims.get("exp").is_some_and(Value::is_number) {
+        MAX_LOGOUT_TOKEN_AGE
+    } else {
+        ASSUMED_LOGOUT_TOKEN_LIFETIME + CLOCK_SKEW
+    };
+    ensure(age(claims, now)? <= max_age, "it is too old")?;
     let event = claims
         .get("events")
         .and_then(|events| events.get(LOGOUT_EVENT));

@@ -113,7 +113,8 @@ fn a_logout_token_ends_the_sessions_that_it_names_and_only_once() {
         json!({"sub": "ann", "aud": ["shop", "other"]}),
         json!({"sub": "ann", "iss": "http://other.test"}),
         json!({"sub": "ann", "exp": 1}),
-        json!({"sub": "ann", "exp": null, "iat": 1}),
+        json!({"sub": "ann", "exp": null, "iat": jiff::Timestamp::now().as_second() - 240}),
+        json!({"sub": "ann", "iat": 1}),
         json!({"sub": "ann", "jti": null}),
     ] {
         assert_eq!(send(changes.clone()).status, 400, "{changes}");
