@@ -1,10 +1,12 @@
 //! Java's regular expressions in the syntax of our engine.
 //!
 //! The two mostly agree. But Java's `\d`, `\w`, `\s` and `\p{Alpha}` hold only ASCII unless `(?U)` is given, its `\h`
-//! is a blank and not a hex digit, and it quotes with `\Q...\E`. So `\d+\Q.\E` becomes `[[:digit:]]+\x{2E}`.
+//! is a blank and not a hex digit, its `\v` is any line break, its `\<` is that sign and not the start of a word, and
+//! it quotes with `\Q...\E`. So `\d+\Q.\E` becomes `[[:digit:]]+\x{2E}`.
 
 const UNICODE_FLAG: &str = "(?U)";
 const BLANKS: &str = r"\t\p{Zs}";
+const LINE_BREAKS: &str = r"\n-\r\x{85}\x{2028}\x{2029}";
 const POSIX_CLASSES: [&str; 13] = [
     "Alnum", "Alpha", "ASCII", "Blank", "Cntrl", "Digit", "Graph", "Lower", "Print", "Punct",
     "Space", "Upper", "XDigit",
@@ -49,6 +51,8 @@ fn class(text: &str, is_ascii: bool) -> Option<(String, &str)> {
     let mut rest = characters.as_str();
     let members = match letter.to_ascii_lowercase() {
         'h' => BLANKS.to_owned(),
+        'v' => LINE_BREAKS.to_owned(),
+        '<' | '>' => return Some((literal(letter), rest)),
         'd' if is_ascii => "[:digit:]".to_owned(),
         's' if is_ascii => "[:space:]".to_owned(),
         'w' if is_ascii => "[:word:]".to_owned(),
@@ -77,6 +81,8 @@ mod tests {
             (r"[^\w-]\S", r"[^[[:word:]]-][^[:space:]]"),
             (r"\P{Upper}\p{L}", r"[^[:upper:]]\p{L}"),
             (r"\d(?U)\d", r"[[:digit:]]\d"),
+            (r"\<a\>", r"\x{3C}a\x{3E}"),
+            (r"\V", r"[^\n-\r\x{85}\x{2028}\x{2029}]"),
             (r"a\Q)", r"a\x{29}"),
             (r"\\d\é\", r"\\d\é\"),
         ] {
