@@ -24,6 +24,8 @@ const DEFAULT_URI: &str = "http://localhost:8888";
 /// Each request makes the server ask its Git repository.
 const DEFAULT_POLL_INTERVAL: Duration = Duration::from_secs(30);
 const MIN_POLL_INTERVAL: Duration = Duration::from_secs(1);
+/// Each becomes a layer, and every key is looked for in all layers.
+const MAX_PROPERTY_SOURCES: usize = 200;
 const MAX_LINE: u32 = 1_000_000;
 /// With the first, each value comes with the line that it is on.
 const ACCEPT: &str = "application/vnd.spring-cloud.config-server.v2+json, application/json;q=0.5";
@@ -190,7 +192,7 @@ struct Environment {
 
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
-struct Answer {
+pub struct Answer {
     /// Highest precedence first.
     property_sources: Vec<PropertySource>,
 }
@@ -201,13 +203,29 @@ struct PropertySource {
     source: IndexMap<String, Value>,
 }
 
-impl Environment {
-    fn document(&self, source: PropertySource) -> Result<Fetched, String> {
-        let is_for =
-            |profile: &String| profile != "default" && names_profile(&source.name, profile);
-        let is_profile_specific = source.name == "overrides" || self.profiles.iter().any(is_for);
+impl Answer {
+    /// Lowest precedence first.
+    pub fn into_documents(mut self, profiles: &[String]) -> Result<Vec<Fetched>, String> {
+        self.property_sources
+            .retain(|source| !source.source.is_empty());
+        if self.property_sources.len() > MAX_PROPERTY_SOURCES {
+            return Err(format!(
+                "it has more than {MAX_PROPERTY_SOURCES} property sources"
+            ));
+        }
+        let sources = self.property_sources.into_iter().rev();
+        sources
+            .map(|source| source.into_document(profiles))
+            .collect()
+    }
+}
+
+impl PropertySource {
+    fn into_document(self, profiles: &[String]) -> Result<Fetched, String> {
+        let is_for = |profile: &String| profile != "default" && names_profile(&self.name, profile);
+        let is_profile_specific = self.name == "overrides" || profiles.iter().any(is_for);
         let mut entries = Vec::new();
-        for (key, value) in source.source {
+        for (key, value) in self.source {
             let property = property(key, value);
             let Property { key, value, .. } = &property;
             // The key would be lost, or its secret would be a text that anyone with the repository knows.
@@ -217,7 +235,7 @@ impl Environment {
             entries.push(property);
         }
         Ok(Fetched {
-            name: format!("configserver:{}", file_name(&source.name)),
+            name: format!("configserver:{}", file_name(&self.name)),
             body: Body::Flat(entries),
             is_profile_specific,
         })
@@ -274,9 +292,7 @@ impl ConfigProtocol for Environment {
             }
             check_size(response.body.len())?;
             let answer: Answer = self.client.json(response).await?;
-            let sources = answer.property_sources.into_iter().rev();
-            let filled = sources.filter(|source| !source.source.is_empty());
-            return filled.map(|source| self.document(source)).collect();
+            return answer.into_documents(&self.profiles);
         }
         Err("it answered 404 Not Found; check its address and the label".to_owned())
     }

@@ -12,6 +12,8 @@ use super::{MAX_COLUMNS, Result, SheetError, invalid};
 /// For the parts of the zip file together, and again for the text of the cells, which may all repeat one string.
 const MAX_UNPACKED_SIZE: u64 = 256 << 20;
 const MAX_PARTS: usize = 2000;
+/// In search of one that is not empty. All may name one huge part, which is then read for each.
+const MAX_WORKSHEETS_TRIED: usize = 10;
 /// Excel's own limit.
 const MAX_ROWS: u32 = 1 << 20;
 
@@ -46,7 +48,11 @@ pub fn to_csv(mut upload: Upload, wanted: Option<&str>) -> Result<(Upload, Summa
         .collect();
     let is_wanted =
         |name: &&String| wanted.is_none_or(|wanted| wanted.to_lowercase() == name.to_lowercase());
-    for name in worksheets.iter().filter(is_wanted).take(MAX_PARTS) {
+    for name in worksheets
+        .iter()
+        .filter(is_wanted)
+        .take(MAX_WORKSHEETS_TRIED)
+    {
         let (csv, width) = write_worksheet(&mut workbook, name)?;
         if width > 0 || wanted.is_some() {
             let summary = Summary {
@@ -62,6 +68,9 @@ pub fn to_csv(mut upload: Upload, wanted: Option<&str>) -> Result<(Upload, Summa
             "the workbook has no worksheet `{name:.60}`; it has {:.500}",
             worksheets.join(", ")
         ),
+        None if worksheets.len() > MAX_WORKSHEETS_TRIED => {
+            format!("the first {MAX_WORKSHEETS_TRIED} worksheets are empty; name the `worksheet`")
+        }
         None => "the workbook is empty".to_owned(),
     }))
 }

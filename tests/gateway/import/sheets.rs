@@ -140,6 +140,7 @@ fn a_workbook_past_a_limit_is_refused_before_anything_is_stored() {
             "out of order",
         ),
         (with("<row><c t='s'><v>7</v></c></row>"), "cannot be read"),
+        (workbook(&[("Blank", ""); 11]), "the first 10 worksheets"),
         (bomb, "256 MiB"),
         (heavy, "50 MiB"),
         (b"\xd0\xcf\x11\xe0".to_vec(), ".xls"),

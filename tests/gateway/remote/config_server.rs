@@ -58,6 +58,15 @@ fn the_first_property_source_wins() {
 }
 
 #[test]
+fn an_answer_with_too_many_property_sources_is_refused() {
+    let source = json!({"name": "shop.yml", "source": {"a": 1}});
+    let server = MockServer::start(vec![source; 201].into());
+    let output = run_on(&server.file(""), &["check", "--fetch"]);
+    assert_eq!(output.code, 1, "{}", output.text);
+    assert!(output.text.contains("more than 200 property sources"));
+}
+
+#[test]
 fn a_change_is_read_at_a_refresh() {
     let server = MockServer::start(words("old"));
     let gateway = Gateway::start(&(server.file("poll-interval: 0") + &page("${a}")));
