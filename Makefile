@@ -55,7 +55,7 @@ upgrade: build
 	TIDEGATE_OLD_BINARY=$(abspath $(or $(TIDEGATE_OLD_BINARY),target/released/target/debug/tidegate)) \
 	cargo bench --locked --profile dev --bench upgrade
 
-# The admin API, and then the parsers and the HTTP/1 framing for `SECONDS` each.
+# The admin API, and then the parsers and the HTTP/1 framing for `SECONDS` each. `ONLY=csv` picks one parser.
 fuzz:
 	cargo build --locked
 	scripts/check-api

@@ -12,7 +12,7 @@ pub mod cli {
 }
 
 pub mod config {
-    pub use crate::config::{FromText, Rate, Report};
+    pub use crate::config::{FromText, Language, Rate, Report, WholeMatch, declarations, masked};
 }
 
 pub mod limit {
@@ -21,9 +21,14 @@ pub mod limit {
     };
 }
 
+pub mod login {
+    pub use crate::login::{is_own_path, normalize_answer};
+}
+
 pub mod message {
     pub use crate::message::{
-        Body, BodySource, Chunk, Headers, Key, KeySpec, Peer, Request, Response, headers, path,
+        Body, BodySource, Chunk, Headers, Key, KeySpec, Peer, RegexBudget, Request, Response, grpc,
+        headers, path,
     };
 }
 
@@ -31,8 +36,16 @@ pub mod redis {
     pub use crate::redis::Health;
 }
 
+pub mod remote {
+    pub use crate::remote::{Answer, Fetched, Format};
+}
+
 pub mod route {
     pub use crate::route::{Catalog, Compiled, Runtime, Table, load};
+}
+
+pub mod store {
+    pub use crate::store::{DatabaseUrl, WordQuery, title_terms};
 }
 
 pub mod telemetry {
@@ -45,5 +58,5 @@ pub mod upstream {
 }
 
 pub mod wire {
-    pub use crate::wire::{Framing, WriteBuffer, http1};
+    pub use crate::wire::{Framing, WriteBuffer, http1, proxy_protocol};
 }

@@ -57,7 +57,7 @@ pub use call::{Call, Shortcut};
 pub use document::Document;
 pub use errors::read_error_format;
 pub use files::{Files, Provenance, SharedRoutes, Stamp, stamp};
-pub use java::check_java;
+pub use java::{Language, check_java, declarations};
 pub use locator::Locator;
 pub use names::same_name;
 pub use node::{Node, Text};
@@ -68,7 +68,7 @@ pub use properties::Property;
 pub use remote::{Import, RemoteContent, RemoteDocument};
 pub use route_spec::{RouteSpec, Timeouts};
 pub use routes::Routes;
-pub use secrets::{Redactor, Secrets, shown_name};
+pub use secrets::{Redactor, Secrets, masked, shown_name};
 pub use section::Section;
 pub use settings::{
     AdminSettings, HttpsRedirect, LimitHeaders, ListenSettings, LogFormat, RequestSettings,

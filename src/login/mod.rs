@@ -37,9 +37,11 @@ mod sign_in;
 mod sign_out;
 mod warnings;
 
+pub use browser::is_own_path;
 pub use client::Client;
 pub use cookies::hide_cookies;
 pub use endpoints::Endpoints;
+pub use grant::normalize_answer;
 pub use registration::{Registration, SpringClients};
 pub use session::Session;
 pub use sessions::Sessions;

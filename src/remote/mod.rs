@@ -25,8 +25,10 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use futures_util::future::join_all;
 
 use self::clients::Clients;
+pub use self::config_server::Answer;
 pub use self::snapshot::{Preference, Snapshot};
 use self::source::{ConfigSource, SourceKey};
+pub use self::source::{Fetched, Format};
 pub use self::watch::SourceHealth;
 use self::watch::Watch;
 use crate::retained::Retained;

@@ -84,6 +84,7 @@ pub use self::tags::{MAX_TAG_LENGTH, is_same_tag};
 pub use self::tidy::Tidying;
 pub use self::url::DatabaseUrl;
 pub use self::usage::{MAX_COST, UsageQuery, UsageRow};
+pub use self::words::{WordQuery, title_terms};
 
 /// Rows in one statement. Many rows a statement cost a sixth of one each.
 pub const ROWS_AT_ONCE: usize = 500;

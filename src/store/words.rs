@@ -81,7 +81,7 @@ fn terms_of_parts(piece: &str, length: usize) -> Vec<i64> {
 }
 
 /// What the index of titles keeps. A title that is all words with spaces needs nothing there.
-pub(super) fn title_terms(title: &str) -> Vec<i64> {
+pub fn title_terms(title: &str) -> Vec<i64> {
     let mut terms = Vec::new();
     if !title.contains(is_unspaced) {
         return terms;
@@ -97,7 +97,7 @@ pub(super) fn title_terms(title: &str) -> Vec<i64> {
     terms
 }
 
-pub(super) struct WordQuery {
+pub struct WordQuery {
     /// The longest first, since it is likely the rarest.
     pub words: Vec<String>,
     /// The pieces that may be any part of a title.

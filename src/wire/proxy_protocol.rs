@@ -15,15 +15,21 @@ const V2_FIXED_LENGTH: usize = 16;
 /// Reads the header and no more. `None` if it names no client, as for the balancer's own health checks.
 pub async fn read(stream: &mut Tcp) -> anyhow::Result<Option<SocketAddr>> {
     let mut input = Vec::with_capacity(256);
-    let length = loop {
-        if let Some(length) = header_length(&input)?.filter(|&length| length <= input.len()) {
-            break length;
+    loop {
+        if let Some((client, rest)) = parse(&input)? {
+            stream.rewind(rest);
+            return Ok(client);
         }
         ensure!(stream.read_buf(&mut input).await? > 0, Closed);
-    };
-    let (header, rest) = input.split_at(length);
-    stream.rewind(rest);
-    source(header)
+    }
+}
+
+/// The client, and what follows the header. `None` until the header is whole.
+pub fn parse(input: &[u8]) -> anyhow::Result<Option<(Option<SocketAddr>, &[u8])>> {
+    let parts = header_length(input)?.and_then(|length| input.split_at_checked(length));
+    parts
+        .map(|(header, rest)| Ok((source(header)?, rest)))
+        .transpose()
 }
 
 /// A bare connect, as from a health check. It is not worth a line in the log.

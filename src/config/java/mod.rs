@@ -10,4 +10,6 @@ mod sources;
 mod tokens;
 
 pub use check::check_java;
+pub use declarations::declarations;
 pub(super) use findings::Scan;
+pub use tokens::Language;

@@ -16,8 +16,7 @@ use std::collections::BTreeMap;
 
 use aho_corasick::{AhoCorasick, AhoCorasickKind, MatchKind};
 
-pub(super) use self::in_text::masked;
-pub use self::in_text::{is_secret_name, shown_name};
+pub use self::in_text::{is_secret_name, masked, shown_name};
 pub use super::node::MASK;
 use super::node::Node;
 

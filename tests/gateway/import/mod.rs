@@ -3,7 +3,7 @@
 mod codes;
 mod repeats;
 mod sheets;
-mod workbook;
+pub mod workbook;
 
 use serde_json::{Value, json};
 

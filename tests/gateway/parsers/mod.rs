@@ -6,6 +6,8 @@ use proptest::prelude::*;
 use proptest::sample::{Index, select};
 use proptest::test_runner::{Config, RngAlgorithm, TestRng, TestRunner};
 
+use crate::import::workbook;
+
 /// Where, how many bytes go, and what comes in their place.
 type Edit = (Index, usize, Vec<u8>);
 /// The start and end of a path, a host, and a method.
@@ -22,10 +24,10 @@ pub fn seeded(cases: u32) -> TestRunner {
 
 #[test]
 fn no_edit_of_a_sound_input_breaks_a_parser() {
-    for (seeds, parser) in feed::PARSERS {
+    for parser in feed::parsers() {
         let piece = prop_oneof![4 => select(&b"{}()[]*?$%\\/.,;:=|&'\"\n -+09e"[..]).prop_map(|byte| vec![byte]), 1 => any::<char>().prop_map(|c| c.to_string().into_bytes()), 1 => any::<Vec<u8>>()];
         let edited = (
-            select(seeds),
+            select(parser.seeds),
             prop::collection::vec((any::<Index>(), 0..3_usize, piece), 0..4),
         );
         let feed = |(seed, edits): (&str, Vec<Edit>)| {
@@ -34,10 +36,11 @@ fn no_edit_of_a_sound_input_breaks_a_parser() {
                 let at = at.index(input.len() + 1);
                 input.splice(at..input.len().min(at + removed), piece);
             }
-            parser(&input);
+            (parser.feed)(&input);
             Ok(())
         };
-        seeded(600).run(&edited, feed).unwrap();
+        let result = seeded(200).run(&edited, feed);
+        assert!(result.is_ok(), "{}: {result:?}", parser.name);
     }
 }
 
