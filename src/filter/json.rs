@@ -5,10 +5,9 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use http::{StatusCode, header};
-use serde::Deserialize;
-use serde_json::value::RawValue;
 use tokio::sync::Semaphore;
 
+use super::json_text::{skip, take_name, take_value};
 use super::{BuiltFilter, FilterFactory, Role};
 use crate::config::Shortcut;
 use crate::message::memory::{Purpose, Reservation};
@@ -72,16 +71,21 @@ impl Fields {
     fn clean(&self, json: &[u8]) -> Result<Bytes, Failure> {
         let reservation =
             Reservation::new(Purpose::WholeBody, json.len()).ok_or(Failure::Overloaded)?;
-        let mut rest = serde_json::from_slice::<&RawValue>(json)
-            .map_err(|_| Failure::UpstreamBroke(FailureCause::BadResponse))?
-            .get();
-        let mut out = String::with_capacity(json.len());
-        self.copy(&mut rest, &mut out, 0, true)
+        let cleaned = self
+            .copy_document(json)
             .ok_or(Failure::UpstreamBroke(FailureCause::BadResponse))?;
-        Ok(reservation.attach(out.into_bytes()))
+        Ok(reservation.attach(cleaned.into_bytes()))
     }
 
-    /// Moves one value of valid JSON to `out`, in one pass. Values stay as written, so no number loses digits.
+    /// `None` if it is not valid JSON.
+    fn copy_document(&self, json: &[u8]) -> Option<String> {
+        let mut rest = str::from_utf8(json).ok()?.trim_ascii();
+        let mut out = String::with_capacity(json.len());
+        self.copy(&mut rest, &mut out, 0, true)?;
+        rest.is_empty().then_some(out)
+    }
+
+    /// Checks one value and moves it to `out`, in one pass. Values stay as written, so no number loses digits.
     fn copy(&self, rest: &mut &str, out: &mut String, depth: u8, is_searched: bool) -> Option<()> {
         let (open, close) = match rest.as_bytes().first() {
             _ if depth > MAX_DEPTH => return None,
@@ -91,45 +95,37 @@ impl Fields {
         };
         skip(rest, open);
         out.push(open);
-        let mut separator = "";
-        while !skip(rest, close) {
-            skip(rest, ',');
-            let name = if open == '{' {
-                Some(take_value(rest)?)
-            } else {
-                None
-            };
-            skip(rest, ':');
-            if let Some(name) = name
-                && self.names.contains(&serde_json::from_str(name).ok()?)
-            {
-                take_value(rest)?;
-                continue;
+        let start = out.len();
+        let mut has_more = !rest.starts_with(close);
+        while has_more {
+            let before = out.len();
+            if before > start {
+                out.push(',');
             }
-            out.push_str(std::mem::replace(&mut separator, ","));
-            out.extend(name.into_iter().flat_map(|name| [name, ":"]));
-            // An array's items are on the level of the array.
-            self.copy(rest, out, depth + 1, self.is_recursive || name.is_none())?;
+            if open == '[' {
+                // An array's items are on the level of the array.
+                self.copy(rest, out, depth + 1, true)?;
+            } else if !self.copy_member(rest, out, depth + 1)? {
+                out.truncate(before);
+            }
+            has_more = skip(rest, ',');
         }
         out.push(close);
-        Some(())
+        skip(rest, close).then_some(())
     }
-}
 
-/// Passes over `sign` if it is next, and over the space around it.
-pub(super) fn skip(rest: &mut &str, sign: char) -> bool {
-    *rest = rest.trim_ascii_start();
-    rest.strip_prefix(sign)
-        .map(|after| *rest = after.trim_ascii_start())
-        .is_some()
-}
-
-pub(super) fn take_value<'a>(rest: &mut &'a str) -> Option<&'a str> {
-    let value = <&RawValue>::deserialize(&mut serde_json::Deserializer::from_str(rest))
-        .ok()?
-        .get();
-    *rest = rest.get(value.len()..)?;
-    Some(value)
+    /// Returns whether the member is kept.
+    fn copy_member(&self, rest: &mut &str, out: &mut String, depth: u8) -> Option<bool> {
+        let (written, name) = take_name(rest)?;
+        if self.names.iter().any(|removed| *removed == name) {
+            take_value(rest)?;
+            return Some(false);
+        }
+        out.push_str(written);
+        out.push(':');
+        self.copy(rest, out, depth, self.is_recursive)?;
+        Some(true)
+    }
 }
 
 impl Around for RemoveFields {
@@ -164,5 +160,53 @@ impl Around for RemoveFields {
             }
             Ok(response)
         })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+    use proptest::test_runner::{Config, RngSeed, TestRunner};
+    use serde_json::Value;
+
+    use super::*;
+
+    fn without_a(value: &mut Value) {
+        match value {
+            Value::Array(items) => items.iter_mut().for_each(without_a),
+            Value::Object(members) => {
+                members.remove("a");
+                members.values_mut().for_each(without_a);
+            }
+            _ => {}
+        }
+    }
+
+    #[test]
+    fn it_agrees_with_a_whole_parse_on_documents_with_and_without_a_typo() {
+        let fields = Fields {
+            names: vec!["a".to_owned()],
+            is_recursive: true,
+        };
+        let document =
+            r#" {"a": 1, "b" : [ {"\u0061":[], "é":"\""}, 20, {} ], "c":{"b":null,"a":"x"}} "#;
+        let config = Config {
+            cases: 3000,
+            rng_seed: RngSeed::Fixed(1),
+            failure_persistence: None,
+            ..Config::default()
+        };
+        let cases = (0..document.len(), 0..3_usize, r#"[\[\]{},:" \n\\a1]{0,2}"#);
+        let result = TestRunner::new(config).run(&cases, |(at, cut, typo)| {
+            let (before, after) = document.as_bytes().split_at(at);
+            let text = [before, typo.as_bytes(), &after[cut.min(after.len())..]].concat();
+            let mut expected = serde_json::from_slice::<Value>(&text).ok();
+            expected.iter_mut().for_each(without_a);
+            let cleaned = fields.copy_document(&text);
+            let cleaned = cleaned.map(|json| serde_json::from_str::<Value>(&json).unwrap());
+            prop_assert_eq!(cleaned, expected, "{}", String::from_utf8_lossy(&text));
+            Ok(())
+        });
+        result.unwrap();
     }
 }

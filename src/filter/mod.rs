@@ -18,6 +18,7 @@ pub mod fallback;
 pub mod header;
 pub mod ip;
 pub mod json;
+mod json_text;
 pub mod limit;
 pub mod mirror;
 pub mod path;

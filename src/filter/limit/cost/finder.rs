@@ -80,6 +80,9 @@ impl Finder {
                 self.read_string(bytes)
             } else if self.unfollowed > 0 {
                 self.read_unfollowed(bytes)
+            } else if let Some(length) = self.read_plain_name(bytes) {
+                bytes = &bytes[length..];
+                continue;
             } else if matches!(byte, b',' | b':' | b'}' | b']') {
                 self.read_separator(byte, &mut report);
                 bytes = &bytes[1..];
@@ -89,7 +92,8 @@ impl Finder {
                 continue;
             } else {
                 self.note_sign(byte);
-                1
+                let is_scalar = !self.is_in_string && self.unfollowed == 0;
+                if is_scalar { scalar_length(bytes) } else { 1 }
             };
             let (read, rest) = bytes.split_at(length);
             if self.found.is_some() || self.is_at_name {
@@ -98,6 +102,24 @@ impl Finder {
             }
             bytes = rest;
         }
+    }
+
+    /// The usual name has no escape and arrives with its colon, so it needs no copy. Returns their length.
+    fn read_plain_name(&mut self, bytes: &[u8]) -> Option<usize> {
+        if !self.is_at_name || !self.kept.is_empty() {
+            return None;
+        }
+        let inside = bytes.strip_prefix(b"\"")?;
+        let length = inside
+            .iter()
+            .position(|byte| matches!(byte, b'"' | b'\\'))?;
+        let (name, after) = inside.split_at(length);
+        if !after.starts_with(b"\":") {
+            return None;
+        }
+        self.is_at_name = false;
+        self.enter(name);
+        Some(length + r#""":"#.len())
     }
 
     /// Returns how much it has read, as the next does.
@@ -203,6 +225,12 @@ impl Finder {
             }
         }
     }
+}
+
+/// Of a number, a word or a space: its first byte, and the letters and digits after that.
+fn scalar_length(bytes: &[u8]) -> usize {
+    let rest = bytes.iter().skip(1);
+    1 + rest.take_while(|byte| byte.is_ascii_alphanumeric()).count()
 }
 
 fn unquoted(name: &[u8]) -> std::borrow::Cow<'_, [u8]> {

@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 use std::ops::Range;
 
-use crate::filter::json::{skip, take_value};
+use crate::filter::json_text::{skip, take_name, take_value};
 
 pub struct Member<'a> {
     pub name: Cow<'a, str>,
@@ -14,17 +14,29 @@ pub struct Member<'a> {
 
 /// It ends at the first that is not valid JSON.
 pub fn members(json: &str) -> impl Iterator<Item = Member<'_>> {
-    let mut rest = json;
-    let mut separator = '{';
+    read_members(json, json, '{')
+}
+
+/// The member that follows the comma at `position`, if it belongs to the outermost object. It reads only what comes
+/// after the comma.
+pub fn outer_member_at(json: &str, position: usize) -> Option<Member<'_>> {
+    let mut members = read_members(json, json.get(position..)?, ',');
+    let member = members.next()?;
+    let end = members
+        .last()
+        .map_or(member.place.end, |last| last.place.end);
+    (json[end..].trim_ascii() == "}").then_some(member)
+}
+
+fn read_members<'a>(
+    json: &'a str,
+    mut rest: &'a str,
+    mut separator: char,
+) -> impl Iterator<Item = Member<'a>> {
     let next = move || {
         skip(&mut rest, std::mem::replace(&mut separator, ',')).then_some(())?;
         let start = json.len() - rest.len();
-        let quoted = take_value(&mut rest)?;
-        let name = match serde_json::from_str::<&str>(quoted) {
-            Ok(plain) => Cow::Borrowed(plain),
-            Err(_) => Cow::Owned(serde_json::from_str(quoted).ok()?),
-        };
-        skip(&mut rest, ':').then_some(())?;
+        let (_, name) = take_name(&mut rest)?;
         let value = take_value(&mut rest)?;
         let place = start..json.len() - rest.len();
         Some(Member { name, value, place })

@@ -11,7 +11,7 @@ use bytes::{Bytes, BytesMut};
 use memchr::memmem::Finder;
 
 use crate::filter::limit::cost::events::{self, DATA};
-use crate::filter::limit::cost::members::members;
+use crate::filter::limit::cost::members::{Member, members, outer_member_at};
 use crate::message::{Response, headers};
 
 /// A longer line goes on as it comes, unchanged.
@@ -101,21 +101,27 @@ impl Lines {
 
 fn hidden_part(line: &[u8]) -> Option<Range<usize>> {
     let data = line.strip_prefix(DATA)?;
-    USAGE.find(data)?;
+    let first_mention = USAGE.find(data)?;
     let json = str::from_utf8(data).ok()?;
-    let mut usage = None;
-    let mut has_more = false;
-    for member in members(json) {
-        match &*member.name {
-            "usage" => usage = Some(member),
-            "choices" | "error" => has_more |= member.value.contains(['{', '"']),
-            _ => {}
+    // Nearly every event has `,"usage":null` near its end, and what comes before need not be read.
+    let null_usage = outer_member_at(json, first_mention.saturating_sub(1))
+        .filter(|member| member.name == "usage" && member.value == "null");
+    let usage = match null_usage {
+        Some(usage) => usage,
+        None => {
+            let usage = members(json)
+                .filter(|member| member.name == "usage")
+                .last()?;
+            if usage.value != "null" && !members(json).any(|member| has_content(&member)) {
+                return Some(0..line.len());
+            }
+            usage
         }
-    }
-    let usage = usage?;
-    if usage.value != "null" && !has_more {
-        return Some(0..line.len());
-    }
+    };
     let place = usage.place_with_comma(json);
     Some(DATA.len() + place.start..DATA.len() + place.end)
+}
+
+fn has_content(member: &Member) -> bool {
+    matches!(&*member.name, "choices" | "error") && member.value.contains(['{', '"'])
 }
