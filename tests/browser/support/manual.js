@@ -22,6 +22,7 @@ const PORTS = /\b(6390|8[04]\d\d|900\d)\b/g;
 const BLOCK_OR_URL = /(?:as `(?<name>\S+)`:\n\n)?^```(?<language>\w*).*\n(?<body>[^]*?)^```$|Open <(?<url>http.*?)>/gm;
 const FILE_COMMENT = /^(?:#|\/\/) (?<append>add to the end of )?(?<name>\S+\.\w+)\n/;
 const SERVER = /& +# ports? (.*)$/;
+const GATEWAY_LOG = /tidegate run .*&> (\S+)/;
 const REPEATED = /# can take a few seconds to show this$/;
 const END_OF_OUTPUT = '--- end of output ---';
 const PACKAGES = join(ROOT, 'tests/browser');
@@ -130,6 +131,9 @@ async function takeStep(run, { command, output }) {
   for (const port of command.match(SERVER)?.[1].match(/\d+/g) ?? []) {
     if (!(await eventually(() => isListening(Number(port))))) await fail(`did not open port ${port}`);
   }
+  // A gateway opens its ports before it has made its admin token.
+  const log = command.match(GATEWAY_LOG)?.[1];
+  if (log && !(await eventually(() => run(`grep serving ${log}`)))) await fail('did not start to serve');
 }
 
 async function saveFile(run, { name, body }) {
