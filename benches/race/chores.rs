@@ -10,7 +10,7 @@ use crate::races::{pool, prefixed_locations, prefixed_routes};
 const ROUTES: [u32; 2] = [1000, 10_000];
 
 /// The median of five, in milliseconds.
-fn median(mut work: impl FnMut() -> Result<()>) -> Result<f64> {
+pub fn median(mut work: impl FnMut() -> Result<()>) -> Result<f64> {
     let mut times = (0..5)
         .map(|_| timed(&mut work).map(|(seconds, ())| seconds * 1e3))
         .collect::<Result<Vec<_>>>()?;
@@ -18,7 +18,7 @@ fn median(mut work: impl FnMut() -> Result<()>) -> Result<f64> {
     Ok(times[2])
 }
 
-fn time_call(gateway: &Running, request: &str) -> Result<f64> {
+pub fn time_call(gateway: &Running, request: &str) -> Result<f64> {
     median(|| {
         let answer = call(gateway.admin_port, request, b"")?;
         ensure!(
@@ -29,7 +29,7 @@ fn time_call(gateway: &Running, request: &str) -> Result<f64> {
     })
 }
 
-fn print(names: &[&str], [small, large]: [Vec<f64>; 2]) {
+pub fn print(names: &[&str], [small, large]: [Vec<f64>; 2]) {
     for (name, (small, large)) in names.iter().zip(small.into_iter().zip(large)) {
         println!("| {name} | {small:.1} | {large:.1} |");
     }

@@ -14,14 +14,14 @@ const CALLING: u32 = 1000;
 const FILTERS: &str = "ApiKey, 'TokenBucket=1000000/s, 1000000'";
 
 /// A consumer for each key. The load's keys are too short to be imported as they are, so they go in as hashes.
-fn fill(gateway: &Running) -> Result<()> {
+pub fn import_keys(gateway: &Running, count: u32) -> Result<()> {
     let row = |number| {
         let hash = digest(&SHA256, format!("key-{number}").as_bytes());
         format!("customer-{number},pro,{}\n", hex::encode(hash))
     };
     let csv = format!(
         "consumer,plan,sha256\n{}",
-        (0..STORED).map(row).collect::<String>()
+        (0..count).map(row).collect::<String>()
     );
     let answer = call(
         gateway.admin_port,
@@ -29,9 +29,14 @@ fn fill(gateway: &Running) -> Result<()> {
         csv.as_bytes(),
     )?;
     ensure!(
-        answer.contains(&format!("\"imported\":{STORED},")),
+        answer.contains(&format!("\"imported\":{count},")),
         "the import failed: {answer:.500}"
     );
+    Ok(())
+}
+
+fn fill(gateway: &Running) -> Result<()> {
+    import_keys(gateway, STORED)?;
     await_all_keys(gateway)
 }
 

@@ -44,6 +44,15 @@ impl Running {
         Ok(redis::cmd("MSET").arg(pairs).exec(&mut connection)?)
     }
 
+    /// Gives the upstream the file that it serves at this path.
+    pub fn serve(&self, path: &str, content: &[u8]) -> Result<()> {
+        let name = path.rsplit('/').next().unwrap_or(path);
+        Ok(std::fs::write(
+            self.server.directory.path().join(name),
+            content,
+        )?)
+    }
+
     /// Of its PostgreSQL, or else of its SQLite file.
     pub fn database_url(&self) -> String {
         let file = self.server.directory.path().join("data/tidegate.db");
@@ -171,10 +180,11 @@ fn start_redis() -> Result<Server> {
 }
 
 /// Answers 1 KiB. Under `/files/` it has 10 KiB of JSON, 100 KiB and 1 MiB, and under `/chunked/` the same in chunks.
-/// Under `/events/` it answers a POST with a file as an event stream.
+/// Under `/events/` it answers a POST with a file as an event stream, and at `/verdict` it accepts any token.
 pub fn upstream() -> Result<Running> {
     let files = "location /files/ { alias ./; types { application/json json; } } location /chunked/ { alias ./; ssi on; ssi_types *; } \
-        location /events/ { alias ./; default_type text/event-stream; error_page 405 =200 $uri; }";
+        location /events/ { alias ./; default_type text/event-stream; error_page 405 =200 $uri; } \
+        location /verdict { default_type application/json; return 200 '{\"active\":true,\"sub\":\"ann\",\"token_type\":\"Bearer\"}'; }";
     let places = format!(
         "listen 127.0.0.2:@PORT@; client_max_body_size 0; location / {{ return 200 '{}'; }} {files}",
         "x".repeat(1024)
@@ -184,20 +194,18 @@ pub fn upstream() -> Result<Running> {
         ..nginx("sendfile on;", &places)
     }
     .start()?;
-    let user = |n: u32| serde_json::json!({"id": n * 7919, "name": format!("User {n}"), "email": format!("u{}@example.com", n * 104_729), "password": format!("{:x}", n.wrapping_mul(2_654_435_761))});
-    let users = serde_json::to_vec(&(0..125).map(user).collect::<Vec<_>>())?;
     for (name, content) in [
-        ("users.json", users),
+        ("users.json", crate::json::users(125)),
         ("medium", vec![b'x'; 100 << 10]),
         ("large", vec![b'x'; 1 << 20]),
     ] {
-        std::fs::write(running.server.directory.path().join(name), content)?;
+        running.serve(name, &content)?;
     }
     Ok(running)
 }
 
 /// `TIDEGATE_BINARY` names another build, to compare two.
-fn binary() -> String {
+pub fn binary() -> String {
     std::env::var("TIDEGATE_BINARY").unwrap_or(format!("{ROOT}/target/release/tidegate"))
 }
 

@@ -7,6 +7,10 @@ const SECURE_HEADERS: &str = "add_header X-Xss-Protection '1 ; mode=block'; add_
     add_header X-Frame-Options DENY; add_header X-Content-Type-Options nosniff; add_header Referrer-Policy no-referrer; \
     add_header Content-Security-Policy \"default-src 'self' https:; font-src 'self' https: data:; img-src 'self' https: data:\"; \
     add_header X-Download-Options noopen; add_header X-Permitted-Cross-Domain-Policies none;";
+const REDIRECT_WITH_VARIABLE: &str = "routes: [{uri: 'no://op', predicates: ['Path=/api/{rest}'], filters: ['RedirectTo=302, https://example.com/{rest}']}]";
+const OWN_ERRORS: &str =
+    "errors: {json: {code: '{status}', msg: '{message}', traceId: '{requestId}'}}";
+const REFUSAL: &str = r#"location @refused { default_type application/json; return 429 '{"code":429,"msg":"Too Many Requests","traceId":"$request_id"}'; }"#;
 
 pub fn races(upstream: u16) -> Vec<Race> {
     // nginx's settings for the whole server and for the location, and then the filters, each raced alone.
@@ -77,17 +81,14 @@ pub fn races(upstream: u16) -> Vec<Race> {
     ];
     let springs_limiter = "{name: RequestRateLimiter, args: {redis-rate-limiter: {replenishRate: 1000000, burstCapacity: 1000000}}}";
     let cors = "spring.cloud.gateway.globalcors.cors-configurations: {'[/**]': {allowedOrigins: 'https://app.example.com', allowedMethods: GET}}";
-    let json = |race| Race {
-        path: "/files/users.json",
-        ..race
-    };
     let compressed = |name: &str, accepted: &str| Race {
         header: format!("Accept-Encoding: {accepted}\r\n"),
-        ..json(with_setting(
+        path: "/files/users.json",
+        ..with_setting(
             &format!("{name} on 10 KiB"),
             "gzip on; gzip_types *;",
             "server.compression.enabled: true",
-        ))
+        )
     };
     // The same job is brotli at our level. nginx's gzip stays beside it, as what a client would get in its place.
     let mut brotli = compressed("brotli", "br, gzip");
@@ -184,6 +185,37 @@ pub fn races(upstream: u16) -> Vec<Race> {
             )
         },
         Race {
+            status: 302,
+            ..Race::new(
+                "A redirect with a variable",
+                vec![
+                    nginx(
+                        "",
+                        "location ~ ^/api/(.*) { return 302 https://example.com/$1; }",
+                    ),
+                    tidegate(REDIRECT_WITH_VARIABLE),
+                ],
+            )
+        },
+        Race {
+            status: 429,
+            ..Race::new(
+                "A refusal with a body of your own",
+                vec![
+                    nginx(
+                        &format!(
+                            "{} limit_req_zone $binary_remote_addr zone=keys:1m rate=10r/s;",
+                            pool(upstream)
+                        ),
+                        &format!(
+                            "location / {{ limit_req zone=keys; limit_req_log_level info; error_page 503 = @refused; {PROXY} }} {REFUSAL}"
+                        ),
+                    ),
+                    tidegate(&(one_route(upstream, "TokenBucket=10/s") + OWN_ERRORS)),
+                ],
+            )
+        },
+        Race {
             upload: 10 << 10,
             ..race(
                 "Holding a 10 KiB upload",
@@ -203,18 +235,5 @@ pub fn races(upstream: u16) -> Vec<Race> {
         compressed("gzip", "gzip"),
         brotli,
         compressed("zstd, beside nginx's gzip,", "zstd, gzip"),
-        json(Race {
-            name: "Editing 10 KiB of JSON".to_owned(),
-            ..Race::new(
-                "",
-                vec![
-                    tidegate(&one_route(upstream, "")).named("No filter"),
-                    tidegate(&one_route(
-                        upstream,
-                        "'RemoveJsonAttributesResponseBody=password, true'",
-                    )),
-                ],
-            )
-        }),
     ]
 }

@@ -6,12 +6,13 @@ use std::time::Duration;
 
 use anyhow::{Result, ensure};
 
-use crate::contender::{Running, tidegate};
+use crate::contender::{Running, nginx, tidegate};
 use crate::process::status_of;
-use crate::races::one_route;
+use crate::races::{one_route, pool, prefixed_locations, prefixed_routes};
 
 const GIB: u64 = 1 << 30;
 const CONNECTIONS: usize = 900;
+const ROUTES: u32 = 100_000;
 const KEYS: u32 = 10_000_000;
 
 pub fn run(upstream: u16) -> Result<()> {
@@ -35,6 +36,19 @@ pub fn run(upstream: u16) -> Result<()> {
     report(
         &format!("{CONNECTIONS} idle connections, at {each:.1} KiB each"),
         idle,
+    );
+    let locations = prefixed_locations(ROUTES);
+    report(
+        "100,000 routes in nginx",
+        nginx(&pool(upstream), &locations).start()?,
+    );
+    let routed = tidegate(&prefixed_routes(upstream, ROUTES)).start()?;
+    status_of(routed.port, "/service-0/")?;
+    std::thread::sleep(Duration::from_secs(2));
+    let settled = routed.server.resident_mib("VmRSS:");
+    report(
+        &format!("100,000 routes, which take {settled:.0} MiB once loaded"),
+        routed,
     );
     report("1 GiB up, then 1 GiB down", transfer()?);
     report(

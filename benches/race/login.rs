@@ -8,15 +8,17 @@ use crate::contender::{Running, tidegate};
 use crate::races::{REDIS, Race, one_route};
 use crate::support::{Browser, Provider};
 
-const SESSIONS: usize = 2000;
-
 static PROVIDER: LazyLock<Provider> = LazyLock::new(Provider::start);
 
-pub fn races(upstream: u16) -> Vec<Race> {
+pub fn races(upstream: u16) -> [Race; 2] {
+    [race::<2000>(upstream), race::<20_000>(upstream)]
+}
+
+fn race<const SESSIONS: usize>(upstream: u16) -> Race {
     let login = PROVIDER.filter("");
     let signed_in = |name: &str, filters: &str, store: &str| {
         let mut contender = tidegate(&(one_route(upstream, filters) + store)).named(name);
-        contender.prepare = sign_in;
+        contender.prepare = |running| sign_in(running, SESSIONS);
         contender
     };
     let mut plain = tidegate(&(one_route(upstream, "") + REDIS)).named("No filter");
@@ -34,16 +36,19 @@ pub fn races(upstream: u16) -> Vec<Race> {
         ),
         signed_in("Login, on SQLite", &login, ""),
     ];
-    vec![Race::new("A request with a login session", contenders)]
+    Race::new(
+        &format!("A request with one of {SESSIONS} login sessions"),
+        contenders,
+    )
 }
 
-fn sign_in(running: &Running) -> Result<()> {
+fn sign_in(running: &Running, sessions: usize) -> Result<()> {
     let cookie_line = |number| {
         PROVIDER.state().user = format!("user-{number}");
         PROVIDER.state().sid = format!("session-{number}");
         Browser::signed_in(running.port, &PROVIDER).cookie_line()
     };
-    write_cookies(running, (0..SESSIONS).map(cookie_line).collect())
+    write_cookies(running, (0..sessions).map(cookie_line).collect())
 }
 
 /// Each request of the load gets one of these lines.

@@ -1,15 +1,19 @@
 //! Races the release binary against its peers, and prints one table. `docs/performance.md` has the method.
 
+mod auth;
 mod balancing;
 mod campaigns;
+mod chart;
 mod chores;
 mod consumers;
 mod contender;
 mod cost;
 mod filters;
 mod footprint;
+mod json;
 mod links;
 mod login;
+mod operations;
 mod overload;
 mod process;
 mod protocols;
@@ -21,11 +25,15 @@ mod spring;
 #[path = "../../tests/gateway/support/mod.rs"]
 mod support;
 mod traffic;
+#[allow(clippy::unwrap_used)]
+#[path = "../../tests/gateway/import/workbook.rs"]
+mod workbook;
 
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 
+use chart::{Chart, Costs};
 use contender::{Contender, Running};
 use process::LOAD_CORE;
 use races::Race;
@@ -56,7 +64,9 @@ fn main() -> Result<()> {
         .into_iter()
         .chain(scripts::races(upstream.port))
         .chain(login::races(upstream.port))
-        .chain([cost::race(&upstream)?])
+        .chain(auth::races(upstream.port))
+        .chain(cost::races(&upstream)?)
+        .chain(json::races(&upstream)?)
         .chain(protocols::races(upstream.port)?)
         .chain(consumers::races(upstream.port))
         .chain(links::races());
@@ -69,11 +79,14 @@ fn main() -> Result<()> {
             is_brief: true,
             ..race
         }));
+    let mut chart = Chart::default();
     for race in all.filter(|race| {
         is_wanted(&race.name) || (race.is_brief && words.contains(&"wide".to_owned()))
     }) {
-        run(&race).with_context(|| race.name.clone())?;
+        let costs = run(&race).with_context(|| race.name.clone())?;
+        chart.add(&race.name, costs);
     }
+    chart.save()?;
     if is_wanted("spring") {
         spring::time_to_first_answer(upstream.port)?;
     }
@@ -98,13 +111,16 @@ fn main() -> Result<()> {
     if is_wanted("chores") {
         chores::run(upstream.port)?;
     }
+    if is_wanted("operations") {
+        operations::run(upstream.port)?;
+    }
     if is_wanted("footprint") {
         footprint::run(upstream.port)?;
     }
     Ok(())
 }
 
-fn run(race: &Race) -> Result<()> {
+fn run(race: &Race) -> Result<Costs> {
     let mut running: Vec<_> = race
         .contenders
         .iter()
@@ -120,6 +136,7 @@ fn run(race: &Race) -> Result<()> {
             figures.push(measure(race, contender, seconds).context(contender.name.clone())?);
         }
     }
+    let mut medians = Costs::new();
     for (number, (contender, figures)) in running.iter().zip(&rounds).enumerate() {
         let costs = sorted(figures.iter().map(|round| round.cpu_micros));
         let cost = costs[count / 2];
@@ -144,8 +161,10 @@ fn run(race: &Race) -> Result<()> {
         println!(
             "| {title} | {name} | {cost:.1} | ±{spread:.0}% | {ratio:.2} | {per_second:.0} | {p99} | {resident:.0} |"
         );
+        medians.push((name.clone(), cost));
     }
-    (race.afterwards)(&race.contenders, &mut running)
+    (race.afterwards)(&race.contenders, &mut running)?;
+    Ok(medians)
 }
 
 fn sorted(figures: impl Iterator<Item = f64>) -> Vec<f64> {

@@ -44,14 +44,14 @@ pub fn bearer_token() -> String {
     )
 }
 
-/// The last of 100 rules decides, and all of them begin as the path does.
-fn rules(upstream: u16) -> Race {
+/// The last rule decides, and all of them begin as the path does.
+fn rules(upstream: u16, count: u32) -> Race {
     let rule = |number| {
         format!(
             "{{path: '/api/{{version}}/area-{number}/**', methods: [GET, POST], roles: [ADMIN, USER]}}"
         )
     };
-    let rules: Vec<_> = (1..=100).map(rule).collect();
+    let rules: Vec<_> = (0..count).rev().map(rule).collect();
     let filters = format!(
         "{{name: Jwt, args: {{secret: {SECRET}}}}}, {{name: Authorize, args: {{rules: [{}]}}}}",
         rules.join(", ")
@@ -62,9 +62,9 @@ fn rules(upstream: u16) -> Race {
     ];
     Race {
         header: bearer_token(),
-        path: "/api/v1/area-100/items/%d",
+        path: "/api/v1/area-0/items/%d",
         paths: 1000,
-        ..Race::new("Authorize with 100 rules", contenders)
+        ..Race::new(&format!("Authorize with {count} rules"), contenders)
     }
 }
 
@@ -99,7 +99,8 @@ pub fn races(upstream: u16) -> Result<Vec<Race>> {
             header: bearer_token(),
             ..Race::new("A repeated token", vec![ours("").named("No filter"), jwt])
         },
-        rules(upstream),
+        rules(upstream, 100),
+        rules(upstream, 1000),
     ])
 }
 

@@ -1,5 +1,6 @@
 -- nginx+Lua: one pooled Redis call a request, as APISIX and Kong make by default, without their plugin overhead.
 
+local cjson = require('cjson')
 local redis = require('nginx.redis')
 local gateway = {}
 
@@ -53,6 +54,45 @@ function gateway.require_session(port)
   client:set_keepalive(60000, 128)
   if user == ngx.null then return ngx.exit(401) end
   ngx.req.set_header('X-User', user)
+end
+
+function gateway.reserve_tokens()
+  ngx.req.read_body()
+  local body = cjson.decode(ngx.req.get_body_data())
+  body.stream_options = { include_usage = true }
+  ngx.req.set_body_data(cjson.encode(body))
+  ngx.ctx.reserved = body.max_tokens
+  if ngx.shared.tokens:incr(ngx.var.http_x_api_key, body.max_tokens, 0) > 1e12 then return ngx.exit(429) end
+end
+
+-- It parses only the event that has the usage, and leaves that event in the stream.
+function gateway.settle_tokens()
+  local context = ngx.ctx
+  local text = (context.rest or '') .. ngx.arg[1]
+  local start = 1
+  while true do
+    local stop = text:find('\n\n', start, true)
+    if not stop then break end
+    local event = text:sub(start + 6, stop)
+    if event:find('"total_tokens"', 1, true) then
+      ngx.shared.tokens:incr(ngx.var.http_x_api_key, cjson.decode(event).usage.total_tokens - context.reserved)
+    end
+    start = stop + 2
+  end
+  context.rest = text:sub(start)
+end
+
+function gateway.remove_passwords()
+  local parts = ngx.ctx.parts or {}
+  ngx.ctx.parts = parts
+  parts[#parts + 1] = ngx.arg[1]
+  ngx.arg[1] = nil
+  if not ngx.arg[2] then return end
+  local users = cjson.decode(table.concat(parts))
+  for _, user in ipairs(users) do
+    user.password = nil
+  end
+  ngx.arg[1] = cjson.encode(users)
 end
 
 return gateway
