@@ -85,7 +85,8 @@ spec:
         - name: config
           configMap: {name: tidegate}
         - name: keys
-          secret: {secretName: tidegate-keys, optional: true, defaultMode: 0440}
+          # 288 is 0440, which YAML parsers read in different ways.
+          secret: {secretName: tidegate-keys, optional: true, defaultMode: 288}
         - name: data
           emptyDir: {}
         - name: scratch

@@ -218,15 +218,17 @@ fn compose_mounts_the_folder_of_the_file() {
     assert!(deploy.join(folder).join("gateway.yaml").is_file());
 }
 
+fn kubernetes_object(kind: &str) -> Value {
+    include_str!("../../deploy/kubernetes.yaml")
+        .split("\n---")
+        .map(|text| serde_yaml::from_str::<Value>(text).unwrap())
+        .find(|object| object["kind"] == kind)
+        .unwrap()
+}
+
 #[test]
 fn the_file_in_the_kubernetes_manifest_loads() {
-    let map: Value = serde_yaml::from_str(
-        include_str!("../../deploy/kubernetes.yaml")
-            .split("\n---")
-            .next()
-            .unwrap(),
-    )
-    .unwrap();
+    let map = kubernetes_object("ConfigMap");
     let checked = crate::check::check(
         map["data"]["gateway.yaml"]
             .as_str()
@@ -234,4 +236,28 @@ fn the_file_in_the_kubernetes_manifest_loads() {
             .replace("${DATABASE_URL}", "postgres://db/gateway"),
     );
     assert_eq!(checked.code, 0, "{}", checked.text);
+}
+
+#[test]
+fn the_kubernetes_pods_are_restricted_and_others_cannot_read_their_keys() {
+    let pod = &kubernetes_object("Deployment")["spec"]["template"]["spec"];
+    let context = &pod["securityContext"];
+    assert_eq!(context["runAsNonRoot"], true);
+    assert_eq!(context["seccompProfile"]["type"], "RuntimeDefault");
+    assert_eq!(context["fsGroup"], context["runAsGroup"]);
+    for container in pod["containers"].as_array().unwrap() {
+        let context = &container["securityContext"];
+        assert_eq!(context["allowPrivilegeEscalation"], false);
+        assert_eq!(context["capabilities"], json!({"drop": ["ALL"]}));
+    }
+    for volume in pod["volumes"].as_array().unwrap() {
+        let kinds = ["configMap", "emptyDir", "secret"];
+        assert!(
+            kinds.iter().any(|kind| volume[kind].is_object()),
+            "{volume}"
+        );
+        if volume["secret"].is_object() {
+            assert_eq!(volume["secret"]["defaultMode"], 0o440);
+        }
+    }
 }
