@@ -1,4 +1,4 @@
-.PHONY: run build test lint interop bench soak upgrade fuzz audit
+.PHONY: run build test lint lint-rust lint-others interop bench soak upgrade fuzz audit
 
 run: build
 	target/release/tidegate run
@@ -11,20 +11,29 @@ build:
 test: lint
 	@scripts/install-registries
 	cargo test --locked -- --test-threads $$((2 * $$(nproc)))
-	scripts/test-dashboard
+	scripts/test-browser
 
+# Side by side, since one mostly waits for downloads while the other compiles.
 lint:
-	@scripts/install-tools build test
+	@scripts/install-tools build lint
+	@$(MAKE) --no-print-directory --jobs 2 lint-rust lint-others
+
+lint-others:
+	@scripts/install-tools test browser
+	scripts/lint-scripts
+	scripts/lint-js
+
+lint-rust:
 	cargo fmt --check
 	cargo clippy --locked --all-targets --test interop -- --deny warnings
 	RUSTDOCFLAGS="--deny warnings" cargo doc --locked --no-deps --lib
-	scripts/lint-scripts
 
 # `make interop SEED=7` generates other routes and requests, and `make interop RECORD=1` writes the record anew.
 interop: target/spring/gateway.jar target/eureka/server.jar target/config-server/server.jar target/authorization-server/server.jar
 	@scripts/install-tools build interop
 	@scripts/install-model
 	cargo test --locked --test interop -- --test-threads 1 --nocapture $(ONLY)
+	$(if $(ONLY),,scripts/test-browser tests/browser/interop/*.test.js)
 
 target/%/server.jar: $(shell find tests/interop/servers -type f)
 	@scripts/install-tools interop

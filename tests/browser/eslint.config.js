@@ -1,4 +1,4 @@
-// Paths are from the repository's root, where scripts/test-dashboard runs it.
+// Paths are from the repository's root, where scripts/lint-js runs it.
 import js from '@eslint/js';
 import globals from 'globals';
 

@@ -149,6 +149,9 @@ test('signing in and out through two gateways', { timeout: 120_000 }, async (t) 
     assert.equal(await callApi(page), 401);
   });
 
-  assert.deepEqual(upstreamHeaders.filter(({ cookie }) => cookie), []);
+  assert.deepEqual(
+    upstreamHeaders.filter(({ cookie }) => cookie),
+    [],
+  );
   for (const gateway of gateways) assert.doesNotMatch(gateway.output(), /code=\w|state=\w|eyJ/);
 });

@@ -1,4 +1,4 @@
-//! The promise of docs/limits.md, both ways: never over, and not needlessly under.
+//! The promise of docs/guarantees.md, both ways: never over, and not needlessly under.
 
 use super::bounds::{
     at_most, check_shortfall, excess, ideal, in_use, is_incident, is_loss,

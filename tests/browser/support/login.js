@@ -2,7 +2,8 @@
 import { request as call } from 'node:http';
 import { setTimeout as sleep } from 'node:timers/promises';
 
-export const html = (response, content) => response.setHeader('Content-Type', 'text/html').end(`<!doctype html>${content}`);
+export const html = (response, content) =>
+  response.setHeader('Content-Type', 'text/html').end(`<!doctype html>${content}`);
 
 /** Gives each request to the next gateway. */
 export function balance(gateways) {
