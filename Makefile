@@ -7,10 +7,13 @@ build:
 	@scripts/install-tools build
 	cargo build --release --locked
 
-# Most tests wait for servers and timers, so two run for each core.
+# A single build is quicker without the bookkeeping for the next one.
+test lint: export CARGO_INCREMENTAL = 0
+
+# Most tests wait for servers and timers, so three run for each core.
 test: lint
 	@scripts/install-registries
-	cargo test --locked -- --test-threads $$((2 * $$(nproc)))
+	cargo test --locked -- --test-threads $$((3 * $$(nproc)))
 	scripts/test-browser
 
 # Side by side, since one mostly waits for downloads while the other compiles.

@@ -40,6 +40,14 @@ impl ApiError {
         Self::new(StatusCode::BAD_REQUEST, message)
     }
 
+    pub fn check_length(field: &'static str, text: &str, max_bytes: usize) -> Result<()> {
+        if text.len() <= max_bytes {
+            return Ok(());
+        }
+        let rule = BrokenRule::new(field, "too_many_bytes").with("max", max_bytes);
+        Err(Self::bad_request(format!("`{field}` holds at most {max_bytes} bytes")).breaking(rule))
+    }
+
     pub fn conflict(message: impl Into<String>) -> Self {
         Self::new(StatusCode::CONFLICT, message)
     }

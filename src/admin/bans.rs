@@ -121,28 +121,19 @@ fn parse_duration(text: &str) -> Result<Duration> {
     })
 }
 
-fn check_length(field: &'static str, text: &str) -> Result<()> {
-    if text.len() <= MAX_TEXT_LENGTH {
-        return Ok(());
-    }
-    let message = format!("`{field}` holds at most {MAX_TEXT_LENGTH} bytes");
-    let rule = BrokenRule::new(field, "too_many_bytes").with("max", MAX_TEXT_LENGTH);
-    Err(ApiError::bad_request(message).breaking(rule))
-}
-
 /// Ban a client
 #[utoipa::path(post, path = "/api/bans", tag = "protection", request_body = NewBan, responses((status = OK, body = Banned)))]
 async fn add(State(gateway): GatewayState, Json(new): Json<NewBan>) -> Result<Json<Banned>> {
     let protection = &gateway.runtime.protection;
     let duration = parse_duration(&new.duration)?;
-    check_length("reason", &new.reason)?;
+    ApiError::check_length("reason", &new.reason, MAX_TEXT_LENGTH)?;
     let table = gateway.table();
     let scope = Scope::new(&table, &gateway.runtime).without_history();
     let lookup = scope.find(&new.key, "key").await?;
     let key = lookup
         .key_to_ban(new.key.trim(), new.limiter.as_deref())
         .await?;
-    check_length("key", &key)?;
+    ApiError::check_length("key", &key, MAX_TEXT_LENGTH)?;
 
     let ban = Ban {
         key,

@@ -263,12 +263,7 @@ fn check_length(text: &str, field: &'static str) -> Result<()> {
             format!("`{field}` is blank; give an address, an API key, a name or a request id");
         return Err(ApiError::bad_request(message).breaking(BrokenRule::new(field, "blank_client")));
     }
-    if text.len() > MAX_TEXT_LENGTH {
-        let message = format!("`{field}` holds at most {MAX_TEXT_LENGTH} bytes");
-        let rule = BrokenRule::new(field, "too_many_bytes").with("max", MAX_TEXT_LENGTH);
-        return Err(ApiError::bad_request(message).breaking(rule));
-    }
-    Ok(())
+    ApiError::check_length(field, text, MAX_TEXT_LENGTH)
 }
 
 /// For text that names nobody.

@@ -263,21 +263,10 @@ impl Browser {
 
     #[track_caller]
     pub fn send(&mut self, port: u16, method_and_target: &str, headers: &[&str]) -> Message {
-        self.submit(port, method_and_target, headers, "")
-    }
-
-    #[track_caller]
-    pub fn submit(
-        &mut self,
-        port: u16,
-        method_and_target: &str,
-        headers: &[&str],
-        body: &str,
-    ) -> Message {
         let cookies = self.cookie_line();
         let headers = [headers, &self.headers, &[&cookies]].concat();
         let response = Connection::to(port)
-            .begin(method_and_target, &headers, body)
+            .begin(method_and_target, &headers, "")
             .read();
         for line in response.header("set-cookie").split_terminator('|') {
             let (name, value) = line.split(';').next().unwrap().split_once('=').unwrap();
