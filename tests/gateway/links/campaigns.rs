@@ -44,13 +44,14 @@ fn a_campaign_has_a_trend_and_top_links_for_last_week_in_the_named_zone() {
     let sunday = today.nth_weekday(-1, Weekday::Sunday).unwrap();
     let monday = sunday - 6.days();
     let gateway = start(&format!("timezone: {zone}"));
-    for (code, tags, visits, date) in [
+    let links = [
         ("before", &["Sale"][..], 1, monday - 1.day()),
         ("first", &["Sale", "sale"], 2, monday),
         ("last", &["SALE"], 3, sunday),
         ("after", &["Sale"], 4, sunday + 1.day()),
         ("other", &["Sales"], 5, sunday),
-    ] {
+    ];
+    for (code, tags, visits, _) in links {
         gateway.link(json!({"longUrl": "https://example.com/", "customCode": code, "tags": tags, "title": code}));
         for visitor in 0..visits {
             gateway.get_with(
@@ -62,6 +63,8 @@ fn a_campaign_has_a_trend_and_top_links_for_last_week_in_the_named_zone() {
             );
         }
         gateway.admin(&format!("POST /api/stats/{code}/conversions"), "");
+    }
+    for (code, _, _, date) in links {
         backdate(&gateway, code, date);
     }
     gateway.link(json!({"longUrl": "https://example.com/", "tags": ["Sale"]}));
