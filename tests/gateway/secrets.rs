@@ -416,10 +416,11 @@ fn routes_that_differ_only_in_a_secret_get_different_ids() {
 #[test]
 fn no_example_holds_a_working_secret() {
     let root = std::path::Path::new(env!("CARGO_MANIFEST_DIR"));
-    let deploy = std::fs::read_dir(root.join("deploy"))
-        .unwrap()
+    let examples = ["deploy", "docs/recipes"]
+        .into_iter()
+        .flat_map(|folder| std::fs::read_dir(root.join(folder)).unwrap())
         .map(|file| file.unwrap().path());
-    let files = deploy.chain([root.join("gateway.yaml"), root.join("Dockerfile")]);
+    let files = examples.chain([root.join("gateway.yaml"), root.join("Dockerfile")]);
     let mut texts: Vec<_> = files
         .map(|path| {
             (

@@ -62,7 +62,7 @@ fn an_answer_with_too_many_property_sources_is_refused() {
     let source = json!({"name": "shop.yml", "source": {"a": 1}});
     let server = MockServer::start(vec![source; 201].into());
     let output = run_on(&server.file(""), &["check", "--fetch"]);
-    assert_eq!(output.code, 1, "{}", output.text);
+    assert_eq!(output.code, 2, "{}", output.text);
     assert!(output.text.contains("more than 200 property sources"));
 }
 
