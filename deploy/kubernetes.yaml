@@ -50,7 +50,7 @@ spec:
         seccompProfile: {type: RuntimeDefault}
       containers:
         - name: tidegate
-          image: tidegate:0.1.0
+          image: tidegate:0.2.0
           envFrom:
             - secretRef: {name: tidegate}
           ports:

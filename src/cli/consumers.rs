@@ -230,7 +230,8 @@ impl KeyCommand {
                     .json(request.json(&json!({"expireTime": expires})))
                     .await?;
                 options.print(&key, || {
-                    eprintln!("The key {} is shown only now:", text(&key["id"]));
+                    let id = text(&key["id"]);
+                    eprintln!("Issued a key with the id {id}. The key is printed only once.");
                     say(text(&key["key"]))
                 })
             }

@@ -51,6 +51,10 @@ CircuitBreaker:
   filter: '{name: CircuitBreaker, args: {consecutiveFailures: 1}}'
   sent-before: 1
   response: {line: '503'}
+FallbackHeaders:
+  settings: "default-filters: [{name: CircuitBreaker, args: {fallbackUri: 'forward:/fallback', statusCodes: [503]}}]"
+  response: {line: '503'}
+  shows: [Execution-Exception-Type]
 Retry: {filter: Retry=1, response: {line: '503'}}
 Mirror: {filter: 'Mirror=http://orders-next'}
 RequestId: {filter: 'RequestId=uuid, X-Order-Id', varies: [X-Order-Id]}

@@ -391,6 +391,8 @@ fn every_yaml_example_in_the_manual_loads() {
             );
             let file = if is_filter_list {
                 as_filters
+            } else if example.starts_with("  - id:") {
+                format!("{}{example}", include_str!("../../gateway.yaml"))
             } else {
                 format!("routes: []\n---\n{example}").replace("routes: []\n---\nspring", "spring")
             };
