@@ -55,7 +55,7 @@ test('signing in and out at Spring Authorization Server', { timeout: 300_000 }, 
         'provider.shop.issuer-uri': issuer,
       },
       'cloud.gateway.routes': [
-        { id: 'bye', uri, predicates: ['Path=/bye,/favicon.ico'] },
+        { id: 'bye', uri, predicates: ['Path=/bye,/favicon.ico'], metadata: { public: true } },
         { id: 'app', uri, predicates: ['Path=/**'], filters: [{ name: 'Login', args: login }, 'TokenRelay='] },
       ],
     },
