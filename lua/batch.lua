@@ -88,10 +88,10 @@ local function has_fallen_since(born, moment)
 end
 
 -- How much of the count that the node knows of is no longer here.
-local function missing_from(known, seen_at)
+local function missing_from(known, seen_at, is_lost)
   if known <= 0 then return 0 end
   local used = in_use and in_use() or count
-  local paid = paid_since and paid_since(seen_at) or 0
+  local paid = paid_since and paid_since(seen_at, is_lost) or 0
   return max(0, known - max(0, used - paid))
 end
 
@@ -129,7 +129,7 @@ for index = 1, #KEYS do
     if is_lost or (is_doubted == 1 and not has_fallen_since(born, seen_at)) then
       -- Where the state is still there, the others may have given their leases back since.
       local known = seen - (is_lost and 0 or leased_to_others)
-      missing = missing_from(known, seen_at)
+      missing = missing_from(known, seen_at, is_lost)
     end
     missing = restore_marks(seen_marks, missing)
     if missing > 0 then restore(seen_until, missing) end

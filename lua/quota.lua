@@ -24,15 +24,22 @@ function time_until(level)
   return count > level and time - now or 0
 end
 
--- A node's last payment is a receipt under its number with a minus. When Redis has lost the count, another node may
--- know more of it, and what has been paid since comes on top of that.
+-- When Redis has lost the count, or the end of it, another node may know more, and what has been paid since comes on
+-- top of that. A node's last payment is a receipt under its number with a minus, and one note has the sum of all.
 local PAYMENT_TTL = 3600e6
+local ALL_PAYMENTS = 0.25
+
+local function add_to_all_payments(amount)
+  write_note(ALL_PAYMENTS, read_note(ALL_PAYMENTS) + amount, time)
+end
 
 function note_payment(amount)
   write_note(-node, amount, now + PAYMENT_TTL)
+  add_to_all_payments(amount)
 end
 
-function paid_since(since)
+function paid_since(since, is_lost)
+  if is_lost then return (read_note(ALL_PAYMENTS)) end
   local paid = 0
   for at = 1, #tail, 24 do
     local payer, amount, expiry = unpack_struct('<ddd', tail, at)
@@ -44,13 +51,10 @@ end
 -- The number of the note that has the time of the last refund.
 local LAST_REFUND = 0.5
 
--- After a loss, a refund comes off the node's payment. The next node would else find it missing, and restore it.
+-- After a loss, a refund comes off the payments. The next node would else find it missing, and restore it.
 function note_refund(amount, is_lost)
   write_note(LAST_REFUND, now, time)
-  if is_lost then
-    local paid, expiry = read_note(-node)
-    note_payment((expiry == now + PAYMENT_TTL and paid or 0) - amount)
-  end
+  if is_lost then add_to_all_payments(-amount) end
 end
 
 function refunded_since(since)

@@ -30,6 +30,7 @@ pub struct Key {
     receipts: BTreeMap<u64, (Amount, Micros)>,
     /// For a quota: each node's last payment, and when it was made.
     payments: BTreeMap<u64, (Amount, Micros)>,
+    all_payments: Amount,
     /// For a token bucket: when a debt of more than one bucket is paid off.
     debt_ends: Micros,
 }
@@ -118,6 +119,7 @@ impl Key {
                 self.holders.clear();
                 self.receipts.clear();
                 self.payments.clear();
+                self.all_payments = Amount::ZERO;
             }
             AlgorithmKind::TokenBucket => {
                 let max_debt = limit.capacity() * Interval(query.parameters[0]);
@@ -151,8 +153,12 @@ impl Key {
                 .payments
                 .values()
                 .filter(|(_, paid_at)| *paid_at > query.seen_at);
-            let present =
-                limit.in_use(&self.usage, now) - later.map(|(amount, _)| *amount).sum::<Amount>();
+            let paid = if is_lost {
+                self.all_payments
+            } else {
+                later.map(|(amount, _)| *amount).sum()
+            };
+            let present = limit.in_use(&self.usage, now) - paid;
             let missing = (seen - present.at_least_zero()).at_least_zero();
             let rest = Mark {
                 stamp: query.seen_until,
@@ -182,6 +188,7 @@ impl Key {
         );
         if limit.kind() == AlgorithmKind::Quota && self.usage.count > before {
             self.payments.insert(node, (self.usage.count - before, now));
+            self.all_payments += self.usage.count - before;
         }
         self.receipts.insert(
             node,

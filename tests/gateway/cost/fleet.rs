@@ -182,3 +182,31 @@ fn a_gateway_that_dies_leaves_its_reserves_charged_and_one_that_restarts_brings_
     second.restart();
     assert_eq!(left(&second), 57);
 }
+
+#[test]
+fn a_count_that_redis_lost_comes_back_on_top_of_all_that_was_settled_meanwhile() {
+    let mut redis = Redis::start();
+    let backend = charging(&Gate::default());
+    let cost = "{from: 'header:Cost', reserve: 1}";
+    let [first, mut second] = pair(&(redis.section("") + &budget(&backend, 1000, cost, ALONE)));
+    assert_eq!(pay(&second, 100), 200);
+    await_left(&second, 900);
+    second.signal(Signal::TERM);
+    assert_eq!(second.exit_code(), Some(0));
+    redis.kill();
+    first.await_metric("tidegate_redis_up", 0.0);
+    redis.restart();
+    first.await_metric("tidegate_redis_up", 1.0);
+    for (cost, left) in [(300, 700), (50, 650)] {
+        assert_eq!(pay(&first, cost), 200);
+        until("Redis has the charge", || {
+            let limits = first.admin("GET /api/limits/api/127.0.0.1", "").json();
+            limits["buckets"][0]["remaining"] == left
+        });
+    }
+    second.restart();
+    // The two reserves cannot be told from a count that another gateway has restored.
+    until("the lost count is back", || {
+        (549..=552).contains(&left(&second))
+    });
+}
