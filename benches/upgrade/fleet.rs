@@ -8,6 +8,9 @@ use serde_json::Value;
 
 use crate::support::*;
 
+const PLANS: &str = " by: ";
+const PLANS_APART: &str = " count-apart: true, by: ";
+
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Way {
     Takeover,
@@ -74,7 +77,21 @@ pub fn start_old(program: &Path, yaml: &str) -> Gateway {
     })
 }
 
+fn edit_file(node: &Gateway, from: &str, to: &str) {
+    let path = node.path("gateway.yaml");
+    let text = std::fs::read_to_string(&path).unwrap();
+    std::fs::write(path, text.replace(from, to)).unwrap();
+}
+
+/// The changelog's last step.
+pub fn join_plans(node: &Gateway) {
+    edit_file(node, PLANS_APART, PLANS);
+    assert_eq!(node.admin("POST /api/reload", "").status, 200);
+}
+
+/// As the changelog says, the new gateway counts plans as the old ones do.
 pub fn replace(node: &mut Gateway, way: Way) {
+    edit_file(node, PLANS, PLANS_APART);
     if way == Way::Takeover {
         assert_eq!(node.hand_over(), Some(0));
         return;

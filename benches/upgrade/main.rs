@@ -94,7 +94,9 @@ fn upgrade(report: &mut Report, old: &Path, database: &str, size: usize, way: Wa
         }
         drop(load);
 
-        allowances.join().unwrap().check(report, &addresses);
+        let allowances = allowances.join().unwrap();
+        nodes.iter().for_each(fleet::join_plans);
+        allowances.check(report, &addresses);
         leases.join().unwrap().check(report);
         slots.check(report);
         let mut shared = shared.join().unwrap();

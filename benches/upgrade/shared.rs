@@ -78,7 +78,9 @@ impl Shared {
             .expect(maker.admin("POST /api/shorten", &link), 200)?
             .json();
         let path = format!("/s/{}", made["shortCode"].as_str()?);
-        let location = self.expect(other.get(&path, &[]), 302)?.header("location");
+        // A bot, since the ledger accounts for every visit.
+        let visit = other.get(&path, &["User-Agent: Googlebot/2.1"]);
+        let location = self.expect(visit, 302)?.header("location");
         let again = self
             .expect(other.admin("POST /api/shorten", &link), 200)?
             .json();
