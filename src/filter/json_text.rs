@@ -38,13 +38,16 @@ pub fn take_name<'a>(rest: &mut &'a str) -> Option<(&'a str, Cow<'a, str>)> {
 
 /// Most of a document is short strings with no escape, for which setting up a parser costs more than reading them.
 fn take_plain_string<'a>(rest: &mut &'a str) -> Option<&'a str> {
-    let inside = rest.as_bytes().strip_prefix(b"\"")?;
-    let is_special = |byte: &u8| matches!(byte, b'"' | b'\\' | ..b' ');
-    let length = inside.iter().position(is_special)?;
-    if inside[length] != b'"' {
-        return None;
-    }
-    let (string, after) = rest.split_at(length + 2);
+    let (string, after) = rest.split_at(plain_string_length(rest.as_bytes())?);
     *rest = after;
     Some(string)
+}
+
+/// Of the string that `bytes` begins with, quotes included, if it is whole and has no escape.
+#[inline]
+pub fn plain_string_length(bytes: &[u8]) -> Option<usize> {
+    let inside = bytes.strip_prefix(b"\"")?;
+    let is_special = |byte: &u8| matches!(byte, b'"' | b'\\' | ..b' ');
+    let length = inside.iter().position(is_special)?;
+    (inside[length] == b'"').then_some(length + 2)
 }

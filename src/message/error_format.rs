@@ -10,6 +10,8 @@ use serde_json::Value;
 
 use super::{Context, ErrorBody};
 
+const USUAL_BODY_SIZE: usize = 256;
+
 #[derive(Default)]
 pub struct ErrorFormat {
     /// `None` keeps the standard body.
@@ -78,7 +80,7 @@ impl ErrorFormat {
         let Some(pieces) = &self.body else {
             return serde_json::to_string(error).unwrap_or_default();
         };
-        let mut json = String::new();
+        let mut json = String::with_capacity(USUAL_BODY_SIZE);
         for piece in pieces {
             match piece {
                 JsonPiece::Json(text) => json += text,

@@ -5,6 +5,8 @@
 
 use std::sync::Arc;
 
+use crate::filter::json_text::plain_string_length;
+
 /// A longer name or value is passed over.
 const MAX_KEPT: usize = 8 << 10;
 const MAX_STEPS: usize = 32;
@@ -80,7 +82,7 @@ impl Finder {
                 self.read_string(bytes)
             } else if self.unfollowed > 0 {
                 self.read_unfollowed(bytes)
-            } else if let Some(length) = self.read_plain_name(bytes) {
+            } else if let Some(length) = self.read_plain_names(bytes) {
                 bytes = &bytes[length..];
                 continue;
             } else if matches!(byte, b',' | b':' | b'}' | b']') {
@@ -104,22 +106,27 @@ impl Finder {
         }
     }
 
-    /// The usual name has no escape and arrives with its colon, so it needs no copy. Returns their length.
-    fn read_plain_name(&mut self, bytes: &[u8]) -> Option<usize> {
+    /// The usual name has no escape and arrives with its colon, so it needs no copy. Most lie on no path and have a
+    /// plain value, and those members are passed over whole. Returns how much it has read.
+    fn read_plain_names(&mut self, bytes: &[u8]) -> Option<usize> {
         if !self.is_at_name || !self.kept.is_empty() {
             return None;
         }
-        let inside = bytes.strip_prefix(b"\"")?;
-        let length = inside
-            .iter()
-            .position(|byte| matches!(byte, b'"' | b'\\'))?;
-        let (name, after) = inside.split_at(length);
-        if !after.starts_with(b"\":") {
-            return None;
+        let mut rest = bytes;
+        while let Some(length) = plain_string_length(rest)
+            && let [b':', value @ ..] = &rest[length..]
+        {
+            self.enter(&rest[1..length - 1]);
+            let is_on_path = self.ahead != 0 || self.found.is_some();
+            if !is_on_path && let Some(next_member) = after_plain_value(value) {
+                rest = next_member;
+            } else {
+                self.is_at_name = false;
+                rest = value;
+                break;
+            }
         }
-        self.is_at_name = false;
-        self.enter(name);
-        Some(length + r#""":"#.len())
+        Some(bytes.len() - rest.len()).filter(|length| *length > 0)
     }
 
     /// Returns how much it has read, as the next does.
@@ -212,10 +219,10 @@ impl Finder {
         let depth = self.open.len();
         for (index, path) in self.paths.0.iter().enumerate() {
             let bit = 1 << index;
-            let is_on_path = path
-                .get(depth - 1)
-                .is_some_and(|own| own.as_bytes() == step);
-            if container.paths & bit == 0 || !is_on_path {
+            // The first byte tells most names apart, and is cheaper than comparing them.
+            let is_step =
+                |own: &String| own.as_bytes().first() == step.first() && own.as_bytes() == step;
+            if container.paths & bit == 0 || !path.get(depth - 1).is_some_and(is_step) {
                 continue;
             }
             if path.len() == depth {
@@ -231,6 +238,16 @@ impl Finder {
 fn scalar_length(bytes: &[u8]) -> usize {
     let rest = bytes.iter().skip(1);
     1 + rest.take_while(|byte| byte.is_ascii_alphanumeric()).count()
+}
+
+/// What follows a plain string, a number or a word, and the comma after it.
+fn after_plain_value(value: &[u8]) -> Option<&[u8]> {
+    let length = match value.first()? {
+        b'"' => plain_string_length(value)?,
+        first if first.is_ascii_alphanumeric() => scalar_length(value),
+        _ => return None,
+    };
+    value[length..].strip_prefix(b",")
 }
 
 fn unquoted(name: &[u8]) -> std::borrow::Cow<'_, [u8]> {
