@@ -100,6 +100,12 @@ async fn issue_key(
     Path(name): Path<String>,
     body: Bytes,
 ) -> Result<Response> {
+    // serde would take a list for a struct, and `[]` for one with no expiry.
+    if body.trim_ascii().starts_with(b"[") {
+        return Err(ApiError::bad_request(
+            "the body must be an object, such as `{}`",
+        ));
+    }
     let mut expiry = KeyExpiry::default();
     if !body.trim_ascii().is_empty() {
         let parsed = Json::<Option<KeyExpiry>>::from_bytes(&body);

@@ -244,6 +244,7 @@ fn bad_input_is_refused_with_its_cause() {
             400,
             "unknown field",
         ),
+        ("POST /api/consumers/ann/keys", json!([]), 400, "an object"),
         (
             "POST /api/consumers/b/keys",
             json!({}),
