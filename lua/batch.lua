@@ -90,8 +90,9 @@ end
 -- How much of the count that the node knows of is no longer here.
 local function missing_from(known, seen_at, is_lost)
   if known <= 0 then return 0 end
+  if is_lost and inherited then return max(0, known - inherited()) end
   local used = in_use and in_use() or count
-  local paid = paid_since and paid_since(seen_at, is_lost) or 0
+  local paid = paid_since and paid_since(seen_at) or 0
   return max(0, known - max(0, used - paid))
 end
 
@@ -131,18 +132,18 @@ for index = 1, #KEYS do
       local known = seen - (is_lost and 0 or leased_to_others)
       missing = missing_from(known, seen_at, is_lost)
     end
+    if note_inherited and (seen > 0 or owed_marks > 0) then note_inherited(is_lost and missing or 0) end
     missing = restore_marks(seen_marks, missing)
     if missing > 0 then restore(seen_until, missing) end
     -- Only the algorithms that lease have a place for receipts.
     if owed_marks > 0 and leasable then pay(owed_marks, paid_total) else restore_marks(owed_marks, math.huge) end
   end
-  local before_returns = count
   for _ = 1, returns do
     local stamp, amount
     stamp, amount, at = unpack_struct('<dd', batch, at)
     remove(stamp, amount)
   end
-  if action == REFUND then note_refund(before_returns - count, is_lost) end
+  if action == REFUND then note_refund() end
 
   local granted = requested > 0 and min(requested, left()) or 0
   local stamps = ''

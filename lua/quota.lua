@@ -24,22 +24,29 @@ function time_until(level)
   return count > level and time - now or 0
 end
 
--- When Redis has lost the count, or the end of it, another node may know more, and what has been paid since comes on
--- top of that. A node's last payment is a receipt under its number with a minus, and one note has the sum of all.
-local PAYMENT_TTL = 3600e6
-local ALL_PAYMENTS = 0.25
+-- After Redis has lost the key, each node reports the count that it last saw, and the highest must be restored once.
+-- So from the first payment or report on, a note keeps that part apart from what is added later. Until then, all of
+-- the count may be that part.
+local INHERITED = 0.25
 
-local function add_to_all_payments(amount)
-  write_note(ALL_PAYMENTS, read_note(ALL_PAYMENTS) + amount, time)
+function inherited()
+  local amount, expiry = read_note(INHERITED)
+  return expiry > now and amount or count
 end
+
+function note_inherited(amount)
+  write_note(INHERITED, inherited() + amount, time)
+end
+
+-- A node's last payment is a receipt under its number with a minus. When Redis has lost only the latest of the count,
+-- another node may know more of it, and what has been paid since comes on top of that.
+local PAYMENT_TTL = 3600e6
 
 function note_payment(amount)
   write_note(-node, amount, now + PAYMENT_TTL)
-  add_to_all_payments(amount)
 end
 
-function paid_since(since, is_lost)
-  if is_lost then return (read_note(ALL_PAYMENTS)) end
+function paid_since(since)
   local paid = 0
   for at = 1, #tail, 24 do
     local payer, amount, expiry = unpack_struct('<ddd', tail, at)
@@ -51,10 +58,8 @@ end
 -- The number of the note that has the time of the last refund.
 local LAST_REFUND = 0.5
 
--- After a loss, a refund comes off the payments. The next node would else find it missing, and restore it.
-function note_refund(amount, is_lost)
+function note_refund()
   write_note(LAST_REFUND, now, time)
-  if is_lost then add_to_all_payments(-amount) end
 end
 
 function refunded_since(since)
@@ -74,6 +79,7 @@ function carry(total)
     end
   end
   total = max(floor(total), carried)
+  note_inherited(total - carried)
   count = count + total - carried
   tail = tail .. pack('<ddd', -total - 0.5, 0, time)
 end

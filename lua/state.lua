@@ -15,8 +15,9 @@
 --   leasable(held)     the most that all nodes together may lease, when they hold `held`
 --   hold(granted)      runs last
 --   lifetime()         how long the key matters, where that is not until `count` is 0
---   note_payment(n), paid_since(time, is_lost)  keep debts that were paid apart from what a node saw before that
---   note_refund(n, is_lost), refunded_since(time)  tell a count that has fallen from one that was lost
+--   note_inherited(n), inherited()      keep what was restored after a loss apart from what came since
+--   note_payment(n), paid_since(time)   keep debts that were paid apart from what a node saw before that
+--   note_refund(), refunded_since(time) tell a count that has fallen from one that was lost
 --   carry(total)       adds what it has not yet been given of `total`
 -- It sets `one_by_one` if each request needs its own stamp, and `needs_log` if a total is too little to restore it.
 
@@ -35,7 +36,7 @@ local capacity, first, second, still_held
 local count, time, tail
 
 local advance, add, remove, time_until, in_use, leasable, hold, lifetime, note_payment, paid_since
-local note_refund, refunded_since, carry
+local note_inherited, inherited, note_refund, refunded_since, carry
 local one_by_one, needs_log
 
 local function restore(_, amount)

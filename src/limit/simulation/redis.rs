@@ -30,7 +30,8 @@ pub struct Key {
     receipts: BTreeMap<u64, (Amount, Micros)>,
     /// For a quota: each node's last payment, and when it was made.
     payments: BTreeMap<u64, (Amount, Micros)>,
-    all_payments: Amount,
+    /// For a quota: the part of the count that may be from before a loss, once that is not all of it.
+    inherited: Option<Amount>,
     /// For a token bucket: when a debt of more than one bucket is paid off.
     debt_ends: Micros,
 }
@@ -119,7 +120,7 @@ impl Key {
                 self.holders.clear();
                 self.receipts.clear();
                 self.payments.clear();
-                self.all_payments = Amount::ZERO;
+                self.inherited = None;
             }
             AlgorithmKind::TokenBucket => {
                 let max_debt = limit.capacity() * Interval(query.parameters[0]);
@@ -144,6 +145,11 @@ impl Key {
     fn recover(&mut self, limit: &Limit, node: u64, query: &KeyQuery, now: Micros) {
         let is_lost = self.born > query.seen_at;
         let recovery = query.recovery.as_deref().cloned().unwrap_or_default();
+        let is_recovering = is_lost || query.recovery.is_some();
+        let brings_anything = query.seen.is_positive() || !recovery.owed.is_empty();
+        if limit.kind() == AlgorithmKind::Quota && is_recovering && brings_anything {
+            self.inherited.get_or_insert(self.usage.count);
+        }
         if is_lost || recovery.is_doubted {
             let mut seen = query.seen;
             if !is_lost {
@@ -153,13 +159,17 @@ impl Key {
                 .payments
                 .values()
                 .filter(|(_, paid_at)| *paid_at > query.seen_at);
-            let paid = if is_lost {
-                self.all_payments
-            } else {
-                later.map(|(amount, _)| *amount).sum()
+            let present = match self.inherited {
+                Some(inherited) if is_lost => inherited,
+                _ => {
+                    limit.in_use(&self.usage, now)
+                        - later.map(|(amount, _)| *amount).sum::<Amount>()
+                }
             };
-            let present = limit.in_use(&self.usage, now) - paid;
             let missing = (seen - present.at_least_zero()).at_least_zero();
+            if is_lost && let Some(inherited) = &mut self.inherited {
+                *inherited += missing;
+            }
             let rest = Mark {
                 stamp: query.seen_until,
                 amount: Amount(f64::INFINITY),
@@ -188,7 +198,6 @@ impl Key {
         );
         if limit.kind() == AlgorithmKind::Quota && self.usage.count > before {
             self.payments.insert(node, (self.usage.count - before, now));
-            self.all_payments += self.usage.count - before;
         }
         self.receipts.insert(
             node,

@@ -17,6 +17,12 @@ fn pair(yaml: &str) -> [Gateway; 2] {
     nodes
 }
 
+/// Unlike [`left`], it reserves nothing.
+fn left_in_redis(gateway: &Gateway) -> u64 {
+    let limits = gateway.admin("GET /api/limits/api/127.0.0.1", "").json();
+    limits["buckets"][0]["remaining"].as_u64().unwrap()
+}
+
 /// A request that has its reserve, and waits at the backend's gate.
 fn held(gateway: &Gateway, backend: &Backend, cost: u32) -> Connection {
     let before = backend.seen().len();
@@ -199,14 +205,38 @@ fn a_count_that_redis_lost_comes_back_on_top_of_all_that_was_settled_meanwhile()
     first.await_metric("tidegate_redis_up", 1.0);
     for (cost, left) in [(300, 700), (50, 650)] {
         assert_eq!(pay(&first, cost), 200);
-        until("Redis has the charge", || {
-            let limits = first.admin("GET /api/limits/api/127.0.0.1", "").json();
-            limits["buckets"][0]["remaining"] == left
-        });
+        until("Redis has the charge", || left_in_redis(&first) == left);
     }
     second.restart();
-    // The two reserves cannot be told from a count that another gateway has restored.
+    // The first reserve cannot be told from a count that another gateway has restored.
     until("the lost count is back", || {
-        (549..=552).contains(&left(&second))
+        (549..=551).contains(&left(&second))
     });
+}
+
+#[test]
+fn a_refund_after_a_loss_does_not_get_the_lost_count_restored_twice() {
+    let mut redis = Redis::start();
+    let gate = Gate::default();
+    let backend = charging(&gate);
+    let cost = "{from: 'header:Cost', reserve: 300}";
+    let [first, mut second] = pair(&(redis.section("") + &budget(&backend, 1000, cost, ALONE)));
+    assert_eq!(pay(&second, 100), 200);
+    await_left(&second, 900);
+    await_left(&first, 900);
+    second.signal(Signal::TERM);
+    assert_eq!(second.exit_code(), Some(0));
+    redis.kill();
+    first.await_metric("tidegate_redis_up", 0.0);
+    let mut client = held(&first, &backend, 5);
+    redis.restart();
+    first.await_metric("tidegate_redis_up", 1.0);
+    until("the reserve is paid", || left_in_redis(&first) <= 600);
+    gate.open();
+    client.read();
+    until("it is refunded", || left_in_redis(&first) >= 890);
+    second.restart();
+    second.await_metric("tidegate_redis_up", 1.0);
+    assert_eq!(pay(&second, 0), 200);
+    until("the count is as it was", || left_in_redis(&second) >= 890);
 }
