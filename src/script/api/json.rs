@@ -57,7 +57,7 @@ pub fn integer(lua: &Lua, number: i128) -> mlua::Result<Value> {
 }
 
 /// For a number with a fraction or an exponent, or with too many digits for 64 bits.
-fn decimal(lua: &Lua, text: &str) -> mlua::Result<Value> {
+fn decimal(lua: &Lua, text: &str, number: f64) -> mlua::Result<Value> {
     let significant_digits = |text: &str| {
         let mantissa = text.split(['e', 'E']).next().unwrap_or_default();
         mantissa
@@ -65,7 +65,6 @@ fn decimal(lua: &Lua, text: &str) -> mlua::Result<Value> {
             .trim_matches('0')
             .to_owned()
     };
-    let number: f64 = text.parse().map_err(error)?;
     let is_long_integer = !text.contains(['.', 'e', 'E']) && number != 0.0;
     if !is_long_integer && significant_digits(text) == significant_digits(&format!("{number:e}")) {
         return Ok(Value::Number(number));
@@ -159,7 +158,10 @@ impl<'de> Visitor<'de> for Decoder<'_> {
     }
 
     fn visit_f64<E: de::Error>(self, _: f64) -> Result<Value, E> {
-        self.check(decimal(self.lua, take_number(self.rest)))
+        let text = take_number(self.rest);
+        // serde_json reports the `0.0` of `0.0.1` before it finds the mistake.
+        let number = text.parse().map_err(|_| E::custom("invalid number"))?;
+        self.check(decimal(self.lua, text, number))
     }
 
     fn visit_i64<E: de::Error>(self, number: i64) -> Result<Value, E> {

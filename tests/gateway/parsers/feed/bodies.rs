@@ -20,6 +20,7 @@ const EVENTS: &str = "text/event-stream";
 const QUOTA: u64 = 1_000_000;
 const DOCUMENTS: &[&str] = &[
     r#"{"secret":1, "a":{"b":[0.10,7,{"secr\u0065t":"é\"}"}]},"c":[[],{},null,true,-1e2,12345678901234567890123]}"#,
+    "[0.0.1, 1e2e3, 1.5-]",
     r#"[{"a":"1","secret":{"secret":[]}} ,"\\"]"#,
 ];
 
