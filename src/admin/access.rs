@@ -5,7 +5,7 @@
 use std::sync::Arc;
 
 use axum::extract::{MatchedPath, Request, State};
-use axum::middleware::{Next, from_fn_with_state};
+use axum::middleware::{Next, from_fn, from_fn_with_state};
 use axum::response::Response;
 use axum::routing::MethodRouter;
 use axum::{Extension, Json, Router};
@@ -124,7 +124,10 @@ impl Routes {
 }
 
 fn guarded(needs: Permission, handler: MethodRouter<Arc<Gateway>>) -> MethodRouter<Arc<Gateway>> {
-    handler.route_layer(from_fn_with_state(needs, authorize))
+    // In this order, the log of changes has the 408 of a body that stalls.
+    handler
+        .route_layer(from_fn(super::body::refuse_stalled))
+        .route_layer(from_fn_with_state(needs, authorize))
 }
 
 pub fn routes() -> Routes {

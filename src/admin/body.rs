@@ -5,11 +5,11 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
-use axum::BoxError;
 use axum::body::{Body, BodyDataStream};
-use axum::extract::{FromRequest, Request, State};
+use axum::extract::{FromRequest, Request};
 use axum::middleware::Next;
 use axum::response::Response;
+use axum::{BoxError, Extension};
 use futures_util::{TryStreamExt, stream};
 use http::{StatusCode, header};
 use tokio_util::io::{StreamReader, SyncIoBridge};
@@ -17,9 +17,12 @@ use tokio_util::io::{StreamReader, SyncIoBridge};
 use crate::api_error::{ApiError, Result};
 use crate::sheet::MAX_FILE_SIZE;
 
+#[derive(Clone, Copy)]
+pub struct StallTimeout(pub Duration);
+
 /// A caller that has vanished would otherwise keep one of the port's few connections, and an import its thread.
 pub async fn refuse_stalled(
-    State(timeout): State<Duration>,
+    Extension(StallTimeout(timeout)): Extension<StallTimeout>,
     request: Request,
     next: Next,
 ) -> Result<Response> {

@@ -75,9 +75,6 @@ fn api(gateway: Arc<Gateway>, token: &Secret) -> Router {
         .into_router(gateway.clone(), token)
         .merge(probes(gateway))
         .merge(dashboard::routes())
-        .layer(middleware::from_fn_with_state(
-            stall_timeout,
-            body::refuse_stalled,
-        ))
+        .layer(axum::Extension(body::StallTimeout(stall_timeout)))
         .layer(middleware::from_fn(error::as_error_body))
 }

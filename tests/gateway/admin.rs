@@ -198,6 +198,9 @@ fn a_body_that_stalls_or_is_announced_as_too_large_is_refused() {
         assert!(response.text().contains("server.stall-timeout"));
         assert!(connection.is_closed());
     }
+    until("the change is logged with that status", || {
+        gateway.log().contains("POST /api/links/import 408")
+    });
     for path in ["links/import", "consumers/import"] {
         assert_eq!(begin(path, 5 << 30).read().status, 413);
     }
