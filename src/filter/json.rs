@@ -17,6 +17,7 @@ const MAX_BODY_SIZE: usize = 8 << 20;
 const MAX_DEPTH: u8 = 64;
 /// A larger body is edited on another thread, so that the worker's other requests go on.
 const MAX_EDITED_IN_PLACE: usize = 64 << 10;
+const FORM_FEED: u8 = 0x0c;
 
 /// Large bodies take turns, which leaves the cores to the workers.
 static LARGE_EDITS: Semaphore = Semaphore::const_new(2);
@@ -79,6 +80,10 @@ impl Fields {
 
     /// `None` if it is not valid JSON.
     fn copy_document(&self, json: &[u8]) -> Option<String> {
+        // Rust counts it as space, and JSON allows it nowhere.
+        if json.contains(&FORM_FEED) {
+            return None;
+        }
         let mut rest = str::from_utf8(json).ok()?.trim_ascii();
         let mut out = String::with_capacity(json.len());
         self.copy(&mut rest, &mut out, 0, true)?;
