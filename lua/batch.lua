@@ -38,12 +38,12 @@ local deadline, at = unpack_struct('<d', batch, 9)
 if deadline > 0 and now > deadline then return redis.error_reply('LATE the call arrived after its timeout') end
 
 -- Reads `number` marks, newest first, and restores up to `maximum` of them. Returns what remains of `maximum`.
-local function restore_marks(number, maximum)
+local function restore_marks(number, maximum, is_inherited)
   for _ = 1, number do
     local ends, amount
     ends, amount, at = unpack_struct('<dd', batch, at)
     amount = min(amount, maximum)
-    if amount > 0 then restore(ends, amount) end
+    if amount > 0 then restore(ends, amount, is_inherited) end
     maximum = maximum - amount
   end
   return maximum
@@ -133,8 +133,8 @@ for index = 1, #KEYS do
       missing = missing_from(known, seen_at, is_lost)
     end
     if note_inherited and (seen > 0 or owed_marks > 0) then note_inherited(is_lost and missing or 0) end
-    missing = restore_marks(seen_marks, missing)
-    if missing > 0 then restore(seen_until, missing) end
+    missing = restore_marks(seen_marks, missing, is_lost)
+    if missing > 0 then restore(seen_until, missing, is_lost) end
     -- Only the algorithms that lease have a place for receipts.
     if owed_marks > 0 and leasable then pay(owed_marks, paid_total) else restore_marks(owed_marks, math.huge) end
   end

@@ -24,11 +24,7 @@ function time_until(level)
   return count > level and time - now or 0
 end
 
--- After Redis has lost the key, each node reports the count that it last saw, and the highest must be restored once.
--- So from the first payment or report on, a note keeps that part apart from what is added later. Until then, all of
--- the count may be that part.
-local INHERITED = 0.25
-
+-- The note is written with the first payment or report. Until then, all of the count may be inherited.
 function inherited()
   local amount, expiry = read_note(INHERITED)
   return expiry > now and amount or count

@@ -1,5 +1,6 @@
 -- A log of what passed in the last `first` microseconds. The tail lists (stamp, amount), oldest first.
 -- Stamps are rounded up to a multiple of `second`, which keeps the log of a large limit short.
+-- The newest mark stays when all of it is given back, since it sets the key's lifetime.
 
 needs_log = true
 
@@ -19,8 +20,8 @@ function add(amount)
   count = count + amount
   if tail ~= '' then
     local last_stamp, last_amount = unpack_struct('<dd', tail, #tail - 15)
-    if last_stamp >= stamp then
-      stamp = last_stamp
+    if last_stamp >= stamp or last_amount == 0 then
+      stamp = max(stamp, last_stamp)
       amount = last_amount + amount
       tail = sub(tail, 1, -17)
     end
@@ -29,9 +30,22 @@ function add(amount)
   return stamp
 end
 
-function restore(ends, amount)
+-- The log has no place for a note, so what is inherited is stamped this much before a whole microsecond.
+local INHERITED_OFFSET = 0.5
+
+function inherited()
+  local total = 0
+  for at = 1, #tail, 16 do
+    local stamp, amount = unpack_struct('<dd', tail, at)
+    if stamp % 1 == INHERITED_OFFSET then total = total + amount end
+  end
+  return total
+end
+
+function restore(ends, amount, is_inherited)
   if ends <= now then return end
   local stamp = ceil(min(ends - first, now) / second) * second
+  if is_inherited then stamp = stamp - INHERITED_OFFSET end
   local at = #tail + 1
   while at > 1 and unpack_struct('<d', tail, at - 16) >= stamp do at = at - 16 end
   count = count + amount
@@ -53,20 +67,35 @@ function remove(stamp, amount)
     if logged_stamp == stamp then
       amount = min(amount, logged)
       count = count - amount
-      local rest = logged > amount and pack('<dd', stamp, logged - amount) or ''
+      local is_newest = at == #tail - 15
+      local rest = (logged > amount or is_newest) and pack('<dd', stamp, logged - amount) or ''
       tail = sub(tail, 1, at - 1) .. rest .. sub(tail, at + 16)
       return
     end
   end
 end
 
-function time_until(level)
-  if count <= level then return 0 end
-  local remaining = count
-  for at = level == 0 and #tail - 15 or 1, #tail, 16 do
+local function time_until_empty()
+  for at = #tail - 15, 1, -16 do
     local stamp, amount = unpack_struct('<dd', tail, at)
-    remaining = remaining - amount
-    if level == 0 or remaining <= level then return stamp + first - now end
+    if amount > 0 then return stamp + first - now end
   end
   return 0
+end
+
+function time_until(level)
+  if count <= level then return 0 end
+  if level == 0 then return time_until_empty() end
+  local remaining = count
+  for at = 1, #tail, 16 do
+    local stamp, amount = unpack_struct('<dd', tail, at)
+    remaining = remaining - amount
+    if remaining <= level then return stamp + first - now end
+  end
+  return 0
+end
+
+function lifetime()
+  if tail == '' then return 0 end
+  return unpack_struct('<d', tail, #tail - 15) + first - now
 end

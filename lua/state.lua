@@ -10,12 +10,14 @@
 --   remove(stamp, n)   undoes an `add`
 --   time_until(level)  how long until `count` has fallen to `level`
 -- and may define:
---   restore(ends, n)   records n that were taken earlier and count until `ends`; by default as `add` does
+--   restore(ends, n, is_inherited)      records n that were taken earlier and count until `ends`; by default as `add`
 --   in_use()           all that is in use, where `count` is not
 --   leasable(held)     the most that all nodes together may lease, when they hold `held`
 --   hold(granted)      runs last
---   lifetime()         how long the key matters, where that is not until `count` is 0
---   note_inherited(n), inherited()      keep what was restored after a loss apart from what came since
+--   lifetime()         how long the key matters, where that is not until `count` is 0. A node that saw a count
+--                      before a refund would take an expired key for a lost one, and restore that count
+--   note_inherited(n), inherited()      keep what was restored after a loss apart from what came since. Each node
+--                                       reports the count that it last saw, and the highest must be restored once
 --   note_payment(n), paid_since(time)   keep debts that were paid apart from what a node saw before that
 --   note_refund(), refunded_since(time) tell a count that has fallen from one that was lost
 --   carry(total)       adds what it has not yet been given of `total`
@@ -46,6 +48,9 @@ end
 local function left()
   return max(0, floor(capacity - count + 1e-9))
 end
+
+-- The number of the note that keeps what is inherited.
+local INHERITED = 0.25
 
 -- A note is a receipt under a number that no node has. Returns its amount and its expiry.
 local function read_note(number)

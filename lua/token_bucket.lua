@@ -4,6 +4,8 @@
 
 -- The number of the note that vouches for a debt of more than one bucket.
 local DEEP_DEBT = 0.5
+-- The number of the note that expires when the bucket would be full, had nothing been given back.
+local FULL_WITHOUT_RETURNS = 0.75
 
 function advance()
   count = min(count, capacity)
@@ -31,7 +33,23 @@ function restore(_, amount)
   if time > now + capacity * first then write_note(DEEP_DEBT, 0, time) end
 end
 
+-- What is inherited comes back first, as it does in the nodes' own sums. Its note expires when all of it has.
+function inherited()
+  local _, ends = read_note(INHERITED)
+  return max(0, ends - now) / first
+end
+
+function note_inherited(amount)
+  if amount > 0 then write_note(INHERITED, 0, now + (inherited() + amount) * first) end
+end
+
+function lifetime()
+  local _, full_at = read_note(FULL_WITHOUT_RETURNS)
+  return max(time_until(0), full_at - now)
+end
+
 function remove(_, amount)
+  write_note(FULL_WITHOUT_RETURNS, 0, now + lifetime())
   local repaid = min(amount, (time - now) / first)
   count = max(0, count - (amount - repaid))
   time = time - repaid * first

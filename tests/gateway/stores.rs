@@ -310,6 +310,37 @@ async fn a_reservation_that_crosses_the_end_of_a_period_refunds_nothing_to_the_n
     }
 }
 
+/// A node that saw the reserve would take an expired key for a lost one, and restore the reserve.
+#[tokio::test]
+async fn a_key_outlives_a_reserve_that_was_refunded() {
+    let hourly_window: Limit = Arc::new(SlidingWindow {
+        limit: Amount(10.0),
+        window: Duration::from_secs(3600),
+    });
+    for limit in [bucket("1/hour", 10), hourly_window] {
+        let redis = Redis::start();
+        let clock = TestClock::new();
+        let node = clock.node(Some(&redis), 0);
+        let id = bucket_id(&limit, "a");
+        for _ in 0..3 {
+            let ticket = node.take(&id, &limit, Amount::ONE).await.ticket.unwrap();
+            node.settle(&id, &limit, &ticket, Amount::ZERO);
+            drain(&node).await;
+            clock.advance(SECOND);
+        }
+        let key: String = redis.call("RANDOMKEY");
+        assert!(key.ends_with(":test:a"), "{key}");
+        let life_ms: i64 = redis.call(&format!("PTTL {key}"));
+        assert!(life_ms > 3_000_000, "{limit}: {life_ms}");
+        // Three numbers and one record, however many refunds there were.
+        let bytes: usize = redis.call(&format!("STRLEN {key}"));
+        assert!(bytes <= 48, "{limit}: {bytes}");
+        let other = clock.node(Some(&redis), 0);
+        let all = other.take(&id, &limit, Amount(10.0)).await;
+        assert!(all.ticket.is_some(), "{limit}");
+    }
+}
+
 #[tokio::test]
 async fn a_debt_of_many_buckets_is_paid_off_in_full_on_every_node() {
     let redis = Redis::start();

@@ -11,6 +11,7 @@ use crate::limit::units::{Amount, Interval, Micros};
 const LEASE_TTL: Micros = Micros::from_secs(5.0);
 const SLOT_TTL: Micros = Micros::from_secs(8.0);
 const CALL_NUMBERS: f64 = 65_536.0;
+const INHERITED_OFFSET: Micros = Micros(0.5);
 
 /// What a restart, a failover or an eviction may lose.
 #[derive(Clone, Default)]
@@ -34,6 +35,8 @@ pub struct Key {
     inherited: Option<Amount>,
     /// For a token bucket: when a debt of more than one bucket is paid off.
     debt_ends: Micros,
+    /// For a token bucket: when what was restored after a loss has come back.
+    inherited_ends: Micros,
 }
 
 /// The reply to a heartbeat.
@@ -159,7 +162,7 @@ impl Key {
                 .payments
                 .values()
                 .filter(|(_, paid_at)| *paid_at > query.seen_at);
-            let present = match self.inherited {
+            let present = match self.inherited(limit, now) {
                 Some(inherited) if is_lost => inherited,
                 _ => {
                     limit.in_use(&self.usage, now)
@@ -167,14 +170,15 @@ impl Key {
                 }
             };
             let missing = (seen - present.at_least_zero()).at_least_zero();
-            if is_lost && let Some(inherited) = &mut self.inherited {
-                *inherited += missing;
+            if is_lost {
+                self.note_inherited(limit, missing, now);
             }
             let rest = Mark {
                 stamp: query.seen_until,
                 amount: Amount(f64::INFINITY),
             };
-            self.restore(limit, &[recovery.seen, vec![rest]].concat(), missing, now);
+            let marks = [recovery.seen, vec![rest]].concat();
+            self.restore(limit, &marks, missing, is_lost, now);
         }
         if recovery.owed.is_empty() {
             return;
@@ -183,7 +187,7 @@ impl Key {
             limit.kind(),
             AlgorithmKind::TokenBucket | AlgorithmKind::Quota
         ) {
-            return self.restore(limit, &recovery.owed, Amount(f64::INFINITY), now);
+            return self.restore(limit, &recovery.owed, Amount(f64::INFINITY), false, now);
         }
         let paid = self
             .receipts
@@ -194,6 +198,7 @@ impl Key {
             limit,
             &recovery.owed,
             (recovery.paid_total - paid).at_least_zero(),
+            false,
             now,
         );
         if limit.kind() == AlgorithmKind::Quota && self.usage.count > before {
@@ -208,7 +213,39 @@ impl Key {
         );
     }
 
-    fn restore(&mut self, limit: &Limit, marks: &[Mark], mut max: Amount, now: Micros) {
+    fn inherited(&self, limit: &Limit, now: Micros) -> Option<Amount> {
+        match limit.kind() {
+            AlgorithmKind::TokenBucket => {
+                let interval = Interval(limit.parameters(now)[0]);
+                Some((self.inherited_ends - now).at_least_zero() / interval)
+            }
+            AlgorithmKind::SlidingWindow => {
+                let marks = self.usage.marks.iter();
+                let inherited = marks.filter(|mark| mark.stamp.0.fract() == INHERITED_OFFSET.0);
+                Some(inherited.map(|mark| mark.amount).sum())
+            }
+            _ => self.inherited,
+        }
+    }
+
+    fn note_inherited(&mut self, limit: &Limit, amount: Amount, now: Micros) {
+        if let Some(inherited) = &mut self.inherited {
+            *inherited += amount;
+        }
+        if limit.kind() == AlgorithmKind::TokenBucket {
+            let interval = Interval(limit.parameters(now)[0]);
+            self.inherited_ends = self.inherited_ends.max(now) + amount * interval;
+        }
+    }
+
+    fn restore(
+        &mut self,
+        limit: &Limit,
+        marks: &[Mark],
+        mut max: Amount,
+        is_inherited: bool,
+        now: Micros,
+    ) {
         for mark in marks {
             let amount = mark.amount.min(max);
             max -= amount;
@@ -217,7 +254,10 @@ impl Key {
                 AlgorithmKind::Quota | AlgorithmKind::SlidingWindow if mark.stamp <= now => {}
                 AlgorithmKind::SlidingWindow => {
                     let [window, slice] = limit.parameters(now).map(Micros);
-                    let stamp = slice * ((mark.stamp - window).min(now) / slice).ceil();
+                    let mut stamp = slice * ((mark.stamp - window).min(now) / slice).ceil();
+                    if is_inherited {
+                        stamp -= INHERITED_OFFSET;
+                    }
                     let log = &mut self.usage.marks;
                     match log.binary_search_by(|logged| logged.stamp.0.total_cmp(&stamp.0)) {
                         Ok(at) => log[at].amount += amount,
@@ -302,7 +342,13 @@ impl Key {
             AlgorithmKind::Concurrency => SLOT_TTL,
             _ => clear.max(LEASE_TTL),
         };
-        self.expires_at = now + life + Micros::SECOND;
+        let expires_at = now + life + Micros::SECOND;
+        self.expires_at = match kind {
+            AlgorithmKind::TokenBucket | AlgorithmKind::SlidingWindow => {
+                self.expires_at.max(expires_at)
+            }
+            _ => expires_at,
+        };
         KeyReply {
             time: now,
             granted,

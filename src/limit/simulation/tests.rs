@@ -138,6 +138,40 @@ fn evenly_loaded_gateways_keep_each_limit_through_any_outage() {
 }
 
 #[test]
+fn a_burst_keeps_its_limit_when_redis_is_back_too_briefly_for_every_gateway_to_notice() {
+    let make = |kind, seed| {
+        let mut scenario = Scenario::calm(kind, seed);
+        scenario.terms.capacity = 300.0;
+        scenario.terms.rate = 30.0;
+        scenario.gateways = 3;
+        scenario.load = 120.0;
+        scenario.round_trip = 200.0;
+        let mut time = scenario.seconds(1.1..2.0);
+        for life in 0..5 {
+            let start = time + scenario.seconds(0.3..0.8);
+            scenario.changes.push((time, Change::Stop));
+            scenario
+                .changes
+                .push((start, Change::Start(Restart::Empty)));
+            // Two lives in a row that are shorter than a heartbeat are a case that the manual excepts.
+            let is_brief = (life + seed / 5).is_multiple_of(2);
+            time = start + scenario.seconds(if is_brief { 0.05..0.4 } else { 0.5..1.1 });
+        }
+        scenario
+    };
+    let kinds = [
+        AlgorithmKind::TokenBucket,
+        AlgorithmKind::SlidingWindow,
+        AlgorithmKind::Quota,
+    ];
+    for_seeds(500, &kinds, make, |scenario, outcome| {
+        let excess = excess(scenario.terms, 1.05, &outcome.admissions);
+        at_most("the excess", excess, 0.0)?;
+        check_shortfall(scenario, outcome, 0.0)
+    });
+}
+
+#[test]
 fn shares_of_a_small_limit_add_up_over_a_long_outage() {
     let make = |kind, seed| {
         let mut scenario = Scenario::calm(kind, seed);
