@@ -153,7 +153,7 @@ fn a_burst_keeps_its_limit_when_redis_is_back_too_briefly_for_every_gateway_to_n
             scenario
                 .changes
                 .push((start, Change::Start(Restart::Empty)));
-            // Two lives in a row that are shorter than a heartbeat are a case that the manual excepts.
+            // In the longer lives all gateways report. The manual has what happens without those.
             let is_brief = (life + seed / 5).is_multiple_of(2);
             time = start + scenario.seconds(if is_brief { 0.05..0.4 } else { 0.5..1.1 });
         }
