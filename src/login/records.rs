@@ -9,6 +9,7 @@ use std::time::Duration;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
+use super::extensions::Extensions;
 use super::session::{Name, after, now};
 use crate::message::Failure;
 use crate::redis::{Redis, Script};
@@ -31,6 +32,7 @@ pub fn new_record(content: Vec<u8>) -> LoginRecord {
 
 pub struct Records {
     database: Arc<Database>,
+    extensions: Extensions,
     outage: OutageLog,
 }
 
@@ -56,6 +58,7 @@ impl Records {
     pub fn new(database: Arc<Database>) -> Self {
         Self {
             database,
+            extensions: Extensions::default(),
             outage: OutageLog::default(),
         }
     }
@@ -113,18 +116,17 @@ impl Records {
         self.note_redis(redis.eval(&REPLACE, &[key(redis, name)], arguments).await)
     }
 
-    pub async fn extend(&self, name: &Name, ttl: Duration) -> Result<()> {
+    /// A store that takes no writes only makes the record expire sooner, so a failure is logged and not returned.
+    pub async fn extend(&self, name: &Name, ttl: Duration) {
         let Some(redis) = &self.database.redis else {
-            let write = async {
-                let mut session = self.writer().await?;
-                session.extend_login_record(name, after(ttl)).await?;
-                Ok(session.commit().await?)
-            };
-            return self.note_database(write.await);
+            if let Some(result) = self.extensions.extend(&self.database, name, ttl).await {
+                self.note_database(result).ok();
+            }
+            return;
         };
         let mut command = redis::cmd("PEXPIRE");
         command.arg(key(redis, name)).arg(millis(ttl));
-        self.note_redis(redis.command(&command).await)
+        self.note_redis::<()>(redis.command(&command).await).ok();
     }
 
     pub async fn remove(&self, name: &Name) -> Result<()> {

@@ -101,9 +101,8 @@ impl Sessions {
             return Ok(Some(copy));
         }
         let session = self.remember(client, key, &stored, generation);
-        // A store that takes no writes only makes the session end sooner.
         let ttl = stored.time_to_live(&client.registration);
-        self.records.extend(&key.name, ttl).await.ok();
+        self.records.extend(&key.name, ttl).await;
         Ok(Some(session))
     }
 

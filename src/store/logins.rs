@@ -61,9 +61,14 @@ impl Session {
             == 1)
     }
 
-    pub async fn extend_login_record(&mut self, name: &[u8], expires_at: i64) -> Result<()> {
-        let update = "UPDATE login_records SET expires_at = ? WHERE name = ?";
-        self.execute(sql!(update, expires_at, name)).await?;
+    pub async fn extend_login_records(&mut self, names: &[&[u8]], expires_at: i64) -> Result<()> {
+        for names in names.chunks(ROWS_AT_ONCE) {
+            let update = sql!(
+                "UPDATE login_records SET expires_at = ? WHERE name IN ",
+                expires_at
+            );
+            self.execute(update.list(padded(names).copied())).await?;
+        }
         Ok(())
     }
 

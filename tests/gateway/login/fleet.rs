@@ -121,6 +121,41 @@ fn a_fleet_shares_sessions_and_refreshes_once_on_a_database() {
     });
 }
 
+fn extend_a_crowd_of_sessions(url: Option<String>) {
+    // Of a timeout of 20 s, a copy is good for a quarter, and the record for both together.
+    const COPY_AGE: Duration = Duration::from_secs(5);
+    const RECORD_MILLIS: i64 = 25_000;
+    let provider = Provider::start();
+    let backend = Backend::obedient();
+    let store = url.iter().map(|url| format!("database: {url}\n"));
+    let routes = route(&backend, &provider.filter("session-timeout: 20s"));
+    let gateway = Gateway::start(&(store.collect::<String>() + &routes));
+    let file = gateway.path("data/tidegate.db");
+    let url = url.unwrap_or(format!("sqlite://{}", file.display()));
+    let browsers = [(); 12].map(|()| Browser::signed_in(gateway.port, &provider));
+    await_time(Instant::now() + COPY_AGE);
+
+    let earliest = jiff::Timestamp::now().as_millisecond() + RECORD_MILLIS;
+    let mut crowd = [(); 11].map(|()| gateway.connect());
+    for (client, browser) in crowd.iter_mut().zip(&browsers) {
+        client.begin("GET /", &[&browser.cookie_line()], "");
+    }
+    assert_eq!(crowd.map(|mut client| client.read().status), [200; 11]);
+    let latest = jiff::Timestamp::now().as_millisecond() + RECORD_MILLIS;
+    let extended =
+        format!("SELECT 'x' FROM login_records WHERE expires_at BETWEEN {earliest} AND {latest}");
+    assert_eq!(query(&url, &extended).len(), 11, "{url}");
+}
+
+#[test]
+fn sessions_that_are_used_together_are_all_extended_and_an_idle_one_is_not() {
+    std::thread::scope(|scope| {
+        for engine in [None, Some(Sql::PgBouncer), Some(Sql::Spider)] {
+            scope.spawn(move || extend_a_crowd_of_sessions(engine.map(new_database)));
+        }
+    });
+}
+
 #[test]
 fn logins_that_are_only_begun_store_nothing_and_a_lost_store_refuses() {
     let mut redis = Redis::start();
