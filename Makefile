@@ -1,4 +1,4 @@
-.PHONY: run build test lint lint-rust lint-others interop bench soak upgrade fuzz audit
+.PHONY: run build test test-programs test-servers lint lint-rust lint-others interop bench soak upgrade fuzz audit
 
 run: build
 	target/release/tidegate run
@@ -11,10 +11,18 @@ build:
 test lint: export CARGO_INCREMENTAL = 0
 
 # Most tests wait for servers and timers, so three run for each core.
-test: lint
-	@scripts/install-registries
+test:
+	@scripts/install-tools build lint
+	@$(MAKE) --no-print-directory --jobs 2 test-programs test-servers
 	cargo test --locked -- --test-threads $$((3 * $$(nproc)))
 	scripts/test-browser
+
+test-programs: lint-rust
+	cargo test --locked --no-run
+
+# It gets the core that is idle while this crate compiles.
+test-servers: lint-others
+	@nice scripts/install-registries
 
 # Side by side, since one mostly waits for downloads while the other compiles.
 lint:
