@@ -4,13 +4,13 @@
 -- ARGV[1]  the time, or nothing for Redis's own
 -- ARGV[2]  little-endian doubles: the calling node, when it stops waiting or 0, and then for each key:
 --            action, capacity, first, second, requested, lease_wanted, still_held, seen, seen_at, seen_until,
---            the number of returns, and 1 if a recovery follows;
+--            seen_version, the number of returns, and 1 if a recovery follows;
 --            the recovery: is_doubted, leased_to_others, paid_total, the number of marks seen, the number owed,
 --            and those marks;
 --            then the returns. A mark is a stamp and an amount.
 -- Returns  doubles: the time, then for each key:
 --            granted, leased, left, in use, leased to others, time until one more is left, time until all is,
---            the number of stamps, and the stamps; that of a lease is the last
+--            the version, the number of stamps, and the stamps; that of a lease is the last
 --
 -- state.lua declares a key's variables: `capacity`, `first` and `second` are its limit's parameters, and `count`,
 -- `time` and `tail` what is stored. The algorithm's file, which comes between, defines `left`, `add` and the rest.
@@ -31,6 +31,8 @@ local MAX_RECEIPT_TTL = 3600e6
 local SPARE_MS = 1000
 -- How long a reset waits at least for the nodes that have not heard of it.
 local RESET_MS = 10000
+-- A version is the time of a reply, with its last 8 bits taken from the key's birth. Those tell the key's lives apart.
+local LIVES = 256
 
 -- After a freeze, the node has long since decided these requests by itself.
 local batch = ARGV[2]
@@ -87,10 +89,22 @@ local function has_fallen_since(born, moment)
   return -born > moment or (refunded_since and refunded_since(moment))
 end
 
+-- Takes a node's report of a count that was lost, and returns how much more must be restored. Of two reports from one
+-- life of the key the later holds, since reserves may have been refunded between them. Otherwise the higher holds.
+local function inherit(known, version, ends)
+  local missing = known - inherited()
+  local held = inherited_version()
+  local is_same_life = held > 0 and version > 0 and held % LIVES == version % LIVES
+  if is_same_life and version < held then return 0 end
+  local is_later = is_same_life and version > held
+  if is_later or missing > 0 or held == 0 then note_version(version, ends) end
+  if is_later and missing < 0 then disinherit(-missing) end
+  return max(0, missing)
+end
+
 -- How much of the count that the node knows of is no longer here.
-local function missing_from(known, seen_at, is_lost)
+local function missing_from(known, seen_at)
   if known <= 0 then return 0 end
-  if is_lost and inherited then return max(0, known - inherited()) end
   local used = in_use and in_use() or count
   local paid = paid_since and paid_since(seen_at) or 0
   return max(0, known - max(0, used - paid))
@@ -100,9 +114,9 @@ local stored = redis.call('MGET', unpack(KEYS))
 local answers = { pack('<d', now) }
 
 for index = 1, #KEYS do
-  local action, requested, lease_wanted, seen, seen_at, seen_until, returns, has_recovery, born
+  local action, requested, lease_wanted, seen, seen_at, seen_until, seen_version, returns, has_recovery, born
   action, capacity, first, second, requested, lease_wanted, still_held, seen, seen_at, seen_until,
-    returns, has_recovery, at = unpack_struct('<dddddddddddd', batch, at)
+    seen_version, returns, has_recovery, at = unpack_struct('<ddddddddddddd', batch, at)
   local state = action ~= RESET and stored[index]
   if state then
     born, count, time = unpack_struct('<ddd', state)
@@ -127,10 +141,12 @@ for index = 1, #KEYS do
       is_doubted, leased_to_others, paid_total, seen_marks, owed_marks, at = unpack_struct('<ddddd', batch, at)
     end
     local missing = 0
-    if is_lost or (is_doubted == 1 and not has_fallen_since(born, seen_at)) then
+    if is_lost and inherited and seen > 0 then
+      missing = inherit(seen, seen_version, seen_until)
+    elseif is_lost or (is_doubted == 1 and not has_fallen_since(born, seen_at)) then
       -- Where the state is still there, the others may have given their leases back since.
       local known = seen - (is_lost and 0 or leased_to_others)
-      missing = missing_from(known, seen_at, is_lost)
+      missing = missing_from(known, seen_at)
     end
     if note_inherited and (seen > 0 or owed_marks > 0) then note_inherited(is_lost and missing or 0) end
     missing = restore_marks(seen_marks, missing, is_lost)
@@ -172,8 +188,9 @@ for index = 1, #KEYS do
   local used = in_use and in_use() or count
   if lacks_log then remaining = LOG_NEEDED end
   local stamp_count = #stamps / 8
+  local version = now - now % LIVES + born % LIVES
   answers[index + 1] =
-    pack('<dddddddd', granted, leased, remaining, used, held, next_free_in, all_free_in, stamp_count) .. stamps
+    pack('<ddddddddd', granted, leased, remaining, used, held, next_free_in, all_free_in, version, stamp_count) .. stamps
 end
 
 return table.concat(answers)

@@ -34,6 +34,11 @@ function note_inherited(amount)
   write_note(INHERITED, inherited() + amount, time)
 end
 
+function disinherit(amount)
+  note_inherited(-amount)
+  remove(time, amount)
+end
+
 -- A node's last payment is a receipt under its number with a minus. When Redis has lost only the latest of the count,
 -- another node may know more of it, and what has been paid since comes on top of that.
 local PAYMENT_TTL = 3600e6

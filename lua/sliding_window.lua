@@ -42,12 +42,27 @@ function inherited()
   return total
 end
 
+-- The window has no other use for `time`.
+function note_version(version)
+  time = version
+end
+
+function inherited_version()
+  return time
+end
+
+-- Where the first mark at or after `stamp` is.
+local function place_of(stamp)
+  local at = #tail + 1
+  while at > 1 and unpack_struct('<d', tail, at - 16) >= stamp do at = at - 16 end
+  return at
+end
+
 function restore(ends, amount, is_inherited)
   if ends <= now then return end
   local stamp = ceil(min(ends - first, now) / second) * second
   if is_inherited then stamp = stamp - INHERITED_OFFSET end
-  local at = #tail + 1
-  while at > 1 and unpack_struct('<d', tail, at - 16) >= stamp do at = at - 16 end
+  local at = place_of(stamp)
   count = count + amount
   local rest = at
   if at < #tail then
@@ -60,18 +75,31 @@ function restore(ends, amount, is_inherited)
   tail = sub(tail, 1, at - 1) .. pack('<dd', stamp, amount) .. sub(tail, rest)
 end
 
+-- Takes up to `amount` off one mark, and returns what is still to be taken.
+local function take_from(at, amount)
+  local stamp, logged = unpack_struct('<dd', tail, at)
+  local taken = min(amount, logged)
+  count = count - taken
+  local is_newest = at == #tail - 15
+  local rest = (logged > taken or is_newest) and pack('<dd', stamp, logged - taken) or ''
+  tail = sub(tail, 1, at - 1) .. rest .. sub(tail, at + 16)
+  return amount - taken
+end
+
+-- A restored log has other stamps than the one that was lost, so the nearest marks stand in: later ones, then earlier.
 function remove(stamp, amount)
+  if stamp + first <= now then return end
+  local place = place_of(stamp - INHERITED_OFFSET)
+  while amount > 0 and place < #tail - 15 do amount = take_from(place, amount) end
   for at = #tail - 15, 1, -16 do
-    local logged_stamp, logged = unpack_struct('<dd', tail, at)
-    if logged_stamp < stamp then return end
-    if logged_stamp == stamp then
-      amount = min(amount, logged)
-      count = count - amount
-      local is_newest = at == #tail - 15
-      local rest = (logged > amount or is_newest) and pack('<dd', stamp, logged - amount) or ''
-      tail = sub(tail, 1, at - 1) .. rest .. sub(tail, at + 16)
-      return
-    end
+    if amount <= 0 then return end
+    amount = take_from(at, amount)
+  end
+end
+
+function disinherit(amount)
+  for at = #tail - 15, 1, -16 do
+    if amount > 0 and unpack_struct('<d', tail, at) % 1 == INHERITED_OFFSET then amount = take_from(at, amount) end
   end
 end
 

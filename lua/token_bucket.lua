@@ -40,7 +40,12 @@ function inherited()
 end
 
 function note_inherited(amount)
-  if amount > 0 then write_note(INHERITED, 0, now + (inherited() + amount) * first) end
+  if amount ~= 0 then write_note(INHERITED, 0, now + (inherited() + amount) * first) end
+end
+
+function disinherit(amount)
+  note_inherited(-amount)
+  remove(0, amount)
 end
 
 function lifetime()

@@ -140,9 +140,9 @@ impl World {
         }
     }
 
-    /// It comes back empty each time, and some of its lives are too short for every gateway to notice.
+    /// It comes back empty each time, and some of its lives are shorter than a heartbeat.
     fn flap_redis(&mut self) {
-        for up_millis in [300, 1100, 200, 700, 0] {
+        for up_millis in [300, 150, 200, 1100, 0] {
             self.redis.kill();
             std::thread::sleep(Duration::from_millis(700));
             self.redis.restart();

@@ -2,6 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::shared::query::Version;
 use super::units::{Amount, Micros};
 
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
@@ -15,6 +16,7 @@ pub struct Spending {
     pub seen: Amount,
     /// When it did, on its own clock.
     pub seen_at: Micros,
+    pub seen_version: Version,
     /// What is used of the node's share, in an outage and just after.
     pub in_share: Amount,
 }

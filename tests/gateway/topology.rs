@@ -384,7 +384,9 @@ fn a_cluster_fails_over_under_load() {
             })
         });
         for node in nodes.iter() {
+            // The other masters are down for a moment too, and may be back first.
             node.await_log("is back\n");
+            node.await_metric("tidegate_redis_up", 1.0);
         }
     });
 }

@@ -9,12 +9,13 @@ use futures_util::stream::FuturesUnordered;
 use redis::Cmd;
 
 use super::Limits;
-use super::monitor::{DataLoss, HEARTBEAT_INTERVAL, MasterMonitor, ProbeReply};
+use super::monitor::{
+    DataLoss, HEARTBEAT_INTERVAL, MasterMonitor, ProbeReply, time_to_next_heartbeat,
+};
 use crate::limit::Micros;
 use crate::limit::shared::WriteBack;
 use crate::redis::{Redis, Script, Server};
 
-const PAUSE: Duration = HEARTBEAT_INTERVAL.to_duration();
 const BETWEEN_EVICTION_WARNINGS: Duration = Duration::from_mins(10);
 
 static SCRIPT: LazyLock<Script> =
@@ -57,7 +58,7 @@ impl Heartbeats {
             .collect();
         for round in 0_u64.. {
             let refresh = async {
-                tokio::time::sleep(PAUSE).await;
+                tokio::time::sleep(HEARTBEAT_INTERVAL.to_duration()).await;
                 redis.refresh_layout().await;
                 if round % 2 == 0 {
                     redis.follow_sentinel().await;
@@ -104,7 +105,8 @@ impl Heartbeat {
                 let keys = limits.write_back(Some(&self.server), which);
                 self.monitor.on_write_back(keys, limits.now().steady);
             }
-            tokio::time::sleep(PAUSE).await;
+            let pause = time_to_next_heartbeat(self.server.health());
+            tokio::time::sleep(pause.to_duration()).await;
         }
     }
 

@@ -10,10 +10,20 @@ use crate::limit::shared::WriteBack;
 use crate::redis::Health;
 
 pub const HEARTBEAT_INTERVAL: Micros = Micros::from_secs(0.4);
+/// While a master is down or rejoining. If some nodes miss one of its brief lives and the others the next, each has a
+/// part of the count, and only the highest part is restored.
+const OUTAGE_HEARTBEAT_INTERVAL: Micros = Micros::from_secs(0.05);
 /// Long enough for every other node to notice that a master is back, and to pay its debts.
 pub const REJOIN_TIME: Micros = Micros::from_secs(1.5);
 /// A Redis that is always full evicts all the time, so writing back is spread to a thousand keys a second.
 const PAUSE_PER_KEY: Micros = Micros(1000.0);
+
+pub fn time_to_next_heartbeat(health: Health) -> Micros {
+    match health {
+        Health::Up => HEARTBEAT_INTERVAL,
+        Health::Down | Health::Rejoining => OUTAGE_HEARTBEAT_INTERVAL,
+    }
+}
 
 /// The reply of `lua/probe.lua`.
 #[derive(Clone, Debug)]

@@ -7,7 +7,7 @@ use redis::Cmd;
 use smallvec::SmallVec;
 
 use crate::limit::algorithm::{AlgorithmKind, Mark};
-use crate::limit::shared::query::{KeyQuery, KeyReply};
+use crate::limit::shared::query::{KeyQuery, KeyReply, Version};
 use crate::limit::{Amount, BucketId, Micros};
 use crate::redis::{CallError, Redis, Script, Server};
 
@@ -20,7 +20,7 @@ const ALGORITHMS: [&str; 5] = [
     include_str!("../../../lua/concurrency.lua"),
 ];
 /// The size of a query with no marks.
-const QUERY_BYTES: usize = 12 * size_of::<f64>();
+const QUERY_BYTES: usize = 13 * size_of::<f64>();
 /// What the script takes in place of `lease_wanted`, to leave the lease as it is.
 const LEASE_UNCHANGED: Amount = Amount(-1.0);
 
@@ -110,6 +110,7 @@ fn pack(query: &KeyQuery, packed: &mut Vec<u8>) {
         query.seen.0,
         query.seen_at.0,
         query.seen_until.0,
+        query.seen_version.0,
         length(&query.returns),
         f64::from(query.recovery.is_some()),
     ]);
@@ -144,6 +145,7 @@ fn unpack(mut packed: &[u8], count: usize) -> Result<Vec<KeyReply>, bytes::TryGe
             leased_to_others: Amount(next()?),
             next_free_in: Micros(next()?),
             all_free_in: Micros(next()?),
+            version: Version(next()?),
             stamps: SmallVec::new(),
         };
         let stamp_count = next()? as usize;

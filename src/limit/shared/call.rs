@@ -78,6 +78,7 @@ impl SharedKey {
         query.seen = self.snapshot.still_in_use(own.limit.kind(), now);
         query.seen_at = self.snapshot.redis_time;
         query.seen_until = self.snapshot.redis_all_free_at;
+        query.seen_version = self.snapshot.version;
         query.lease_wanted = self.begin_lease_renewal(own, &query, now);
         if own.counts_slots() {
             query.still_held = own.usage.count - query.requested;

@@ -1,5 +1,6 @@
 //! What a node asks Redis about one key, and the reply. `lua/batch.lua` has the same names.
 
+use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
 
 use crate::limit::algorithm::{Limit, Mark};
@@ -7,6 +8,10 @@ use crate::limit::{Amount, Micros};
 
 /// In place of `left`: see [`KeyReply::needs_log`].
 pub const LOG_NEEDED: Amount = Amount(-1.0);
+
+/// Says which life of a key a count is from, and when. Only the script reads it, and 0 is unknown.
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+pub struct Version(pub f64);
 
 /// The numbers are the script's.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -38,6 +43,7 @@ pub struct KeyQuery {
     /// On Redis's clock: when it said so, and when all of that is free again.
     pub seen_at: Micros,
     pub seen_until: Micros,
+    pub seen_version: Version,
     /// What the node gives back: unused tokens, and those of requests that were refused later.
     pub returns: Vec<Mark>,
     pub recovery: Option<Box<Recovery>>,
@@ -102,6 +108,7 @@ pub struct KeyReply {
     /// The time until one more is left, and until all is.
     pub next_free_in: Micros,
     pub all_free_in: Micros,
+    pub version: Version,
     /// Those of what was granted, and then that of the lease.
     pub stamps: SmallVec<[Micros; 2]>,
 }

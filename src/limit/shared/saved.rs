@@ -21,6 +21,7 @@ impl SharedKey {
             // The others may have given their leases back by the time that this is read.
             seen: (in_use - self.snapshot.leased_to_others).at_least_zero(),
             seen_at: self.snapshot.redis_time,
+            seen_version: self.snapshot.version,
             spent: self.owed(now),
             in_share,
         }
@@ -34,6 +35,7 @@ impl SharedKey {
                 all_free_at: now.steady + (other.ends - now.wall),
                 redis_time: other.seen_at,
                 redis_all_free_at: other.ends,
+                version: other.seen_version,
                 is_doubted: true,
                 ..RemoteSnapshot::default()
             };

@@ -1,6 +1,6 @@
 //! What a node can tell about the fleet's use of a key between two replies from Redis.
 
-use super::query::KeyReply;
+use super::query::{KeyReply, Version};
 use crate::limit::algorithm::{AlgorithmKind, Mark, Remaining};
 use crate::limit::own_usage::OwnUsage;
 use crate::limit::{Amount, Micros, Now};
@@ -26,6 +26,7 @@ pub struct RemoteSnapshot {
     /// On Redis's clock: when it replied, and when all is free.
     pub redis_time: Micros,
     pub redis_all_free_at: Micros,
+    pub version: Version,
     /// Whether it is of the limit in force, so that requests can be refused by it.
     pub is_current: bool,
     /// Redis may have lost it.
@@ -45,6 +46,7 @@ impl RemoteSnapshot {
             all_free_at: asked_at + reply.all_free_in,
             redis_time: reply.time,
             redis_all_free_at: reply.time + reply.all_free_in,
+            version: reply.version,
             is_current: true,
             is_doubted: false,
         }

@@ -5,13 +5,14 @@ use std::collections::BTreeMap;
 use crate::fleet::size::NODE_TTL;
 use crate::limit::algorithm::{AlgorithmKind, Limit, Mark, Usage};
 use crate::limit::driver::monitor::ProbeReply;
-use crate::limit::shared::query::{KeyQuery, KeyReply, LOG_NEEDED};
+use crate::limit::shared::query::{KeyQuery, KeyReply, LOG_NEEDED, Version};
 use crate::limit::units::{Amount, Interval, Micros};
 
 const LEASE_TTL: Micros = Micros::from_secs(5.0);
 const SLOT_TTL: Micros = Micros::from_secs(8.0);
 const CALL_NUMBERS: f64 = 65_536.0;
 const INHERITED_OFFSET: Micros = Micros(0.5);
+const LIVES: f64 = 256.0;
 
 /// What a restart, a failover or an eviction may lose.
 #[derive(Clone, Default)]
@@ -37,6 +38,8 @@ pub struct Key {
     debt_ends: Micros,
     /// For a token bucket: when what was restored after a loss has come back.
     inherited_ends: Micros,
+    /// The version of what is inherited, and when that lapses.
+    inherited_version: (f64, Micros),
 }
 
 /// The reply to a heartbeat.
@@ -107,7 +110,7 @@ impl Data {
         key.recover(limit, node, query, now);
         if limit.kind() != AlgorithmKind::Concurrency {
             for mark in &query.returns {
-                limit.remove(&mut key.usage, now, *mark);
+                key.remove(limit, *mark, now);
             }
         }
         key.grant(limit, node, query, now)
@@ -162,14 +165,16 @@ impl Key {
                 .payments
                 .values()
                 .filter(|(_, paid_at)| *paid_at > query.seen_at);
-            let present = match self.inherited(limit, now) {
-                Some(inherited) if is_lost => inherited,
+            let paid_since: Amount = later.map(|(amount, _)| *amount).sum();
+            let missing = match self.inherited(limit, now) {
+                Some(inherited) if is_lost && seen.is_positive() => {
+                    self.inherit(limit, query, inherited, now)
+                }
                 _ => {
-                    limit.in_use(&self.usage, now)
-                        - later.map(|(amount, _)| *amount).sum::<Amount>()
+                    let present = limit.in_use(&self.usage, now) - paid_since;
+                    (seen - present.at_least_zero()).at_least_zero()
                 }
             };
-            let missing = (seen - present.at_least_zero()).at_least_zero();
             if is_lost {
                 self.note_inherited(limit, missing, now);
             }
@@ -211,6 +216,67 @@ impl Key {
                 now + limit.time_until(&self.usage, now, Amount::ZERO),
             ),
         );
+    }
+
+    /// Returns how much more must be restored.
+    fn inherit(
+        &mut self,
+        limit: &Limit,
+        query: &KeyQuery,
+        inherited: Amount,
+        now: Micros,
+    ) -> Amount {
+        let missing = query.seen - inherited;
+        let Version(version) = query.seen_version;
+        let (held, ends) = self.inherited_version;
+        let is_window = limit.kind() == AlgorithmKind::SlidingWindow;
+        let held = if ends > now || is_window { held } else { 0.0 };
+        let is_same_life = held > 0.0 && version > 0.0 && held % LIVES == version % LIVES;
+        if is_same_life && version < held {
+            return Amount::ZERO;
+        }
+        let is_later = is_same_life && version > held;
+        if is_later || missing.is_positive() || held == 0.0 {
+            self.inherited_version = (version, query.seen_until);
+        }
+        if is_later && missing < Amount::ZERO {
+            self.note_inherited(limit, missing, now);
+            if is_window {
+                let stamps = self.usage.marks.iter().rev().map(|mark| mark.stamp);
+                let stamps = stamps.filter(|stamp| stamp.0.fract() == INHERITED_OFFSET.0);
+                self.take_from_log(limit, stamps.collect(), -missing, now);
+            } else {
+                self.remove(limit, Mark::new(self.usage.time, -missing), now);
+            }
+        }
+        missing.at_least_zero()
+    }
+
+    fn remove(&mut self, limit: &Limit, mark: Mark, now: Micros) {
+        if limit.kind() != AlgorithmKind::SlidingWindow {
+            return limit.remove(&mut self.usage, now, mark);
+        }
+        if mark.stamp + limit.window() > now {
+            let stamps = self.usage.marks.iter().map(|logged| logged.stamp);
+            let (mut nearest, earlier): (Vec<_>, Vec<_>) =
+                stamps.partition(|stamp| *stamp >= mark.stamp - INHERITED_OFFSET);
+            nearest.extend(earlier.into_iter().rev());
+            self.take_from_log(limit, nearest, mark.amount, now);
+        }
+    }
+
+    fn take_from_log(
+        &mut self,
+        limit: &Limit,
+        stamps: Vec<Micros>,
+        mut amount: Amount,
+        now: Micros,
+    ) {
+        for stamp in stamps {
+            let before = self.usage.count;
+            limit.remove(&mut self.usage, now, Mark::new(stamp, amount));
+            amount -= before - self.usage.count;
+        }
     }
 
     fn inherited(&self, limit: &Limit, now: Micros) -> Option<Amount> {
@@ -362,6 +428,7 @@ impl Key {
             },
             next_free_in: remaining.wait,
             all_free_in: clear,
+            version: Version(now.0 - now.0 % LIVES + self.born.0 % LIVES),
             stamps,
         }
     }

@@ -138,7 +138,7 @@ fn evenly_loaded_gateways_keep_each_limit_through_any_outage() {
 }
 
 #[test]
-fn a_burst_keeps_its_limit_when_redis_is_back_too_briefly_for_every_gateway_to_notice() {
+fn a_burst_keeps_its_limit_when_redis_keeps_coming_back_empty_for_a_moment() {
     let make = |kind, seed| {
         let mut scenario = Scenario::calm(kind, seed);
         scenario.terms.capacity = 300.0;
@@ -147,15 +147,13 @@ fn a_burst_keeps_its_limit_when_redis_is_back_too_briefly_for_every_gateway_to_n
         scenario.load = 120.0;
         scenario.round_trip = 200.0;
         let mut time = scenario.seconds(1.1..2.0);
-        for life in 0..5 {
-            let start = time + scenario.seconds(0.3..0.8);
+        for _ in 0..5 {
+            let start = time + scenario.seconds(0.05..0.8);
             scenario.changes.push((time, Change::Stop));
             scenario
                 .changes
                 .push((start, Change::Start(Restart::Empty)));
-            // In the longer lives all gateways report. The manual has what happens without those.
-            let is_brief = (life + seed / 5).is_multiple_of(2);
-            time = start + scenario.seconds(if is_brief { 0.05..0.4 } else { 0.5..1.1 });
+            time = start + scenario.seconds(0.1..0.7);
         }
         scenario
     };

@@ -141,6 +141,75 @@ fn refunds_made_while_redis_is_down_hold_when_it_comes_back_empty() {
     });
 }
 
+/// Limits of 1,000 that give back nothing by themselves while a test runs.
+const LIMITERS: [&str; 3] = [
+    "name: Quota, args: {limit: 1000, period: month",
+    "name: TokenBucket, args: {rate: 1/h, burst: 1000",
+    "name: SlidingWindow, args: {limit: 1000, window: 1h",
+];
+
+fn pair_with(limiter: &str, redis: &Redis, backend: &Backend) -> [Gateway; 2] {
+    let filter = format!("{{{limiter}, cost: {{from: 'header:Cost', reserve: 200}}}}}}");
+    pair(&(redis.section("timeout: 10s") + &route(backend, &filter)))
+}
+
+#[track_caller]
+fn await_left_in_redis(gateway: &Gateway, expected: u64) {
+    until(&format!("{expected} are left in Redis"), || {
+        left_in_redis(gateway) == expected
+    });
+}
+
+#[test]
+fn reserves_that_a_gateway_saw_before_their_refund_are_not_restored_after_a_loss() {
+    for limiter in LIMITERS {
+        let redis = Redis::start();
+        let gate = Gate::default();
+        let backend = charging(&gate);
+        let [settling, onlooker] = pair_with(limiter, &redis, &backend);
+        let mut clients = [(); 3].map(|()| held(&settling, &backend, 60));
+        assert_eq!(pay(&onlooker, 200), 200);
+        gate.open();
+        assert_eq!(
+            clients.each_mut().map(|client| client.read().status),
+            [200; 3]
+        );
+        await_left_in_redis(&settling, 620);
+
+        // The onlooker's stale count is the first to come back, and then the last.
+        for (first, last, left) in [(&onlooker, &settling, 420), (&settling, &onlooker, 220)] {
+            last.signal(Signal::STOP);
+            redis.call::<()>("FLUSHALL");
+            until("a count is restored", || {
+                let keys: Vec<String> = redis.call("KEYS *127.0.0.1");
+                !keys.is_empty()
+            });
+            last.signal(Signal::CONT);
+            until("the other has reported", || pay(last, 200) == 200);
+            await_left_in_redis(first, left);
+        }
+    }
+}
+
+#[test]
+fn a_refund_finds_a_reserve_that_was_restored_after_a_loss() {
+    for limiter in LIMITERS {
+        let redis = Redis::start();
+        let gate = Gate::default();
+        let backend = charging(&gate);
+        let [first, second] = pair_with(limiter, &redis, &backend);
+        let mut clients = [(); 3].map(|()| held(&first, &backend, 60));
+        redis.call::<()>("FLUSHALL");
+        await_left_in_redis(&second, 400);
+        gate.open();
+        assert_eq!(
+            clients.each_mut().map(|client| client.read().status),
+            [200; 3]
+        );
+        await_left_in_redis(&second, 820);
+    }
+}
+
 #[test]
 fn a_reservation_from_an_outage_is_refunded_after_it() {
     let redis = Redis::start();

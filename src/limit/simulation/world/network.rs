@@ -3,13 +3,14 @@
 use rand::RngExt;
 
 use super::{Event, Message, Reply, Trip, World};
+use crate::limit::Micros;
 use crate::limit::algorithm::Mark;
+use crate::limit::driver::monitor::time_to_next_heartbeat;
 use crate::limit::shared::query::{KeyQuery, KeyReply};
 use crate::limit::shared::{LEASE_TTL, SLOT_RENEWAL, Urgency};
 use crate::limit::simulation::gateway::Gateway;
 use crate::limit::simulation::outcome::Exchange;
 use crate::limit::simulation::scenario::{EPOCH, TIMEOUT};
-use crate::limit::{HEARTBEAT_INTERVAL, Micros};
 
 impl World<'_> {
     pub(super) fn begin_call(&mut self, id: (usize, u64), gateway: &mut Gateway) {
@@ -105,13 +106,15 @@ impl World<'_> {
         }
         let Message::Call(call) = trip.message else {
             gateway.is_serving = true;
-            self.schedule(id, self.time + HEARTBEAT_INTERVAL.0, Event::Beat);
-            return match reply {
+            let urgency = match reply {
                 Some(Reply::Beat(beat)) if trip.generation == gateway.generation => {
                     gateway.on_beat(beat, self.time)
                 }
                 _ => None,
             };
+            let pause = time_to_next_heartbeat(gateway.health);
+            self.schedule(id, self.time + pause.0, Event::Beat);
+            return urgency;
         };
         gateway.in_flight -= at_stake(&call.query);
         if reply.is_none() {
