@@ -214,8 +214,7 @@ fn link_status(error: &LinkError) -> StatusCode {
         LinkError::Contended
         | LinkError::ScannerUnavailable
         | LinkError::UnreadableCounts(_)
-        | LinkError::Io(_)
-        | LinkError::Stopping => StatusCode::SERVICE_UNAVAILABLE,
+        | LinkError::Io(_) => StatusCode::SERVICE_UNAVAILABLE,
         LinkError::ImportStopped { cause, .. } => link_status(cause),
         LinkError::BulkStopped { cause, .. } => link_status(cause),
         LinkError::Database(cause) => database_status(cause),

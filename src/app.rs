@@ -102,7 +102,10 @@ pub async fn run(source: ConfigLocation, takes_over: bool) -> anyhow::Result<()>
                     stop_admin.closed().await;
                 }
             };
-            let all_calls = async { tokio::join!(server.drain(is_replaced), admin_calls) };
+            let all_calls = async {
+                tokio::join!(server.drain(is_replaced), admin_calls);
+                runtime.sessions.finish_refreshes().await;
+            };
             tokio::time::timeout(listen.drain_timeout, all_calls)
                 .await
                 .is_ok()

@@ -60,8 +60,6 @@ pub enum LinkError {
     UnreadableCounts(String),
     #[error("reading or writing failed: {0}")]
     Io(String),
-    #[error("the gateway is stopping")]
-    Stopping,
     #[error("there is no such import")]
     UnknownImport,
     #[error("the import was undone while it ran")]

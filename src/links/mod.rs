@@ -32,7 +32,7 @@ use std::sync::atomic::AtomicI64;
 use siphasher::sip::SipHasher13;
 
 use self::cache::follower::Follower;
-use self::cache::loader::Loader;
+use self::cache::loader::Miss;
 use self::cache::local::LocalCache;
 use self::codes::CodeMaker;
 pub use self::manage::CreateSource;
@@ -51,7 +51,7 @@ pub use self::service::{CacheSize, LinkService};
 pub use self::transfer::import;
 pub use self::visits::stats;
 use crate::ids::Ids;
-use crate::store::{Counter, Database, Store};
+use crate::store::{Coalescer, Counter, Database, Store};
 
 /// The links of an open database, with this gateway's caches and counts.
 pub struct Links {
@@ -59,7 +59,7 @@ pub struct Links {
     store: Arc<Store>,
     ids: Arc<Ids>,
     cache: LocalCache,
-    loader: Arc<Loader>,
+    loader: Arc<Coalescer<Miss>>,
     /// Only on a shared database.
     follower: Option<Follower>,
     counter: Counter<visits::Event>,

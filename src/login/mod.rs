@@ -15,7 +15,7 @@
 //! |---|---|
 //! | `registration`, `browser`, `cookies`, `warnings` | the settings; what a request says of its sender; our cookies; the log |
 //! | `claims`, `grant`, `provider`, `attempt`, `client` | the protocol: the rules for tokens, what they say, metadata and calls, one login's secrets, and the flows |
-//! | `session`, `extensions`, `records`, `cache` | a session and its encryption; batched writes of idle timeouts; Redis or the database; this gateway's copies |
+//! | `session`, `records`, `queries`, `cache` | a session and its encryption; Redis or the database; the queries that requests share; this gateway's copies |
 //! | `sessions`, `refresh` | starting, finding and ending sessions; one refresh for the whole fleet |
 //! | `sign_in`, `sign_out`, `endpoints` | the paths that the gateway serves itself |
 
@@ -26,9 +26,9 @@ mod claims;
 mod client;
 mod cookies;
 mod endpoints;
-mod extensions;
 mod grant;
 mod provider;
+mod queries;
 mod records;
 mod refresh;
 mod registration;

@@ -9,11 +9,11 @@ use std::time::Duration;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use super::extensions::Extensions;
+use super::queries::{Extension, Read};
 use super::session::{Name, after, now};
 use crate::message::Failure;
 use crate::redis::{Redis, Script};
-use crate::store::{Database, DatabaseError, LoginRecord, Session, Tidying};
+use crate::store::{Coalesced, Coalescer, Database, DatabaseError, LoginRecord, Session, Tidying};
 use crate::telemetry::OutageLog;
 
 static REPLACE: LazyLock<Script> =
@@ -32,8 +32,42 @@ pub fn new_record(content: Vec<u8>) -> LoginRecord {
 
 pub struct Records {
     database: Arc<Database>,
-    extensions: Extensions,
+    reads: Arc<Coalescer<Read>>,
+    extensions: Arc<Coalescer<Extension>>,
+    reading: Access,
+    writing: Access,
+}
+
+/// Reads and writes are logged apart, since a store that is locked or full still answers reads.
+struct Access {
+    verb: &'static str,
     outage: OutageLog,
+}
+
+impl Access {
+    fn new(verb: &'static str) -> Self {
+        Self {
+            verb,
+            outage: OutageLog::default(),
+        }
+    }
+
+    fn note_redis<T>(&self, reply: Option<T>) -> Result<T> {
+        self.note(reply.ok_or("Redis failed"))
+    }
+
+    fn note_database<T>(&self, result: std::result::Result<T, DatabaseError>) -> Result<T> {
+        self.note(result)
+    }
+
+    fn note<T>(&self, result: std::result::Result<T, impl std::fmt::Display>) -> Result<T> {
+        let Self { verb, outage } = self;
+        match &result {
+            Ok(_) => outage.succeeded(format_args!("login sessions can be {verb} again")),
+            Err(error) => outage.failed(format_args!("login sessions cannot be {verb}: {error}")),
+        }
+        result.map_err(|_| Failure::AuthUnavailable)
+    }
 }
 
 struct Expired;
@@ -58,23 +92,22 @@ impl Records {
     pub fn new(database: Arc<Database>) -> Self {
         Self {
             database,
-            extensions: Extensions::default(),
-            outage: OutageLog::default(),
+            reads: Arc::default(),
+            extensions: Arc::default(),
+            reading: Access::new("read"),
+            writing: Access::new("written"),
         }
     }
 
     pub async fn get(&self, name: &Name) -> Result<Option<LoginRecord>> {
         let Some(redis) = &self.database.redis else {
-            let read = async {
-                let mut session = self.database.open().await?.read().await?;
-                Ok(session.login_record(name, now()).await?)
-            };
-            return self.note_database(read.await);
+            let read = self.coalesce(&self.reads, Read(*name));
+            return self.reading.note_database(read.await);
         };
         let mut command = redis::cmd("HMGET");
         command.arg(key(redis, name)).arg("version").arg("content");
         let (version, content): (Option<i64>, Option<Vec<u8>>) =
-            self.note_redis(redis.command(&command).await)?;
+            self.reading.note_redis(redis.command(&command).await)?;
         Ok(version
             .zip(content)
             .map(|(version, content)| LoginRecord { version, content }))
@@ -107,40 +140,44 @@ impl Records {
                 session.commit().await?;
                 Ok(is_written)
             };
-            return self.note_database(write.await);
+            return self.writing.note_database(write.await);
         };
         let expected = expected
             .map(|version| version.to_string())
             .unwrap_or_default();
         let arguments = (expected, record.version, &record.content[..], millis(ttl));
-        self.note_redis(redis.eval(&REPLACE, &[key(redis, name)], arguments).await)
+        let reply = redis.eval(&REPLACE, &[key(redis, name)], arguments).await;
+        self.writing.note_redis(reply)
     }
 
     /// A store that takes no writes only makes the record expire sooner, so a failure is logged and not returned.
     pub async fn extend(&self, name: &Name, ttl: Duration) {
         let Some(redis) = &self.database.redis else {
-            if let Some(result) = self.extensions.extend(&self.database, name, ttl).await {
-                self.note_database(result).ok();
-            }
+            let extension = Extension { name: *name, ttl };
+            let write = self.coalesce(&self.extensions, extension);
+            self.writing.note_database(write.await).ok();
             return;
         };
         let mut command = redis::cmd("PEXPIRE");
         command.arg(key(redis, name)).arg(millis(ttl));
-        self.note_redis::<()>(redis.command(&command).await).ok();
+        let reply = redis.command(&command).await;
+        self.writing.note_redis::<()>(reply).ok();
     }
 
-    pub async fn remove(&self, name: &Name) -> Result<()> {
+    /// Returns whether there was one.
+    pub async fn remove(&self, name: &Name) -> Result<bool> {
         let Some(redis) = &self.database.redis else {
             let write = async {
                 let mut session = self.writer().await?;
-                session.remove_login_record(name).await?;
-                Ok(session.commit().await?)
+                let was_there = session.remove_login_record(name).await?;
+                session.commit().await?;
+                Ok(was_there)
             };
-            return self.note_database(write.await);
+            return self.writing.note_database(write.await);
         };
         let mut command = redis::cmd("DEL");
         command.arg(key(redis, name));
-        self.note_redis(redis.command(&command).await)
+        self.writing.note_redis(redis.command(&command).await)
     }
 
     /// Keeps removing those that have expired, which Redis does by itself.
@@ -179,26 +216,16 @@ impl Records {
         Err(Failure::AuthUnavailable)
     }
 
+    async fn coalesce<Q: Coalesced>(
+        &self,
+        coalescer: &Arc<Coalescer<Q>>,
+        query: Q,
+    ) -> std::result::Result<Q::Output, DatabaseError> {
+        coalescer.run(self.database.open().await?, query).await
+    }
+
     async fn writer(&self) -> std::result::Result<Session, DatabaseError> {
         Ok(self.database.open().await?.write_urgently().await?)
-    }
-
-    fn note_redis<T>(&self, reply: Option<T>) -> Result<T> {
-        self.note(reply.ok_or("Redis failed"))
-    }
-
-    fn note_database<T>(&self, result: std::result::Result<T, DatabaseError>) -> Result<T> {
-        self.note(result)
-    }
-
-    fn note<T>(&self, result: std::result::Result<T, impl std::fmt::Display>) -> Result<T> {
-        match &result {
-            Ok(_) => self.outage.succeeded("login sessions can be read again"),
-            Err(error) => self
-                .outage
-                .failed(format_args!("login sessions are out of reach: {error}")),
-        }
-        result.map_err(|_| Failure::AuthUnavailable)
     }
 }
 

@@ -71,6 +71,17 @@ impl Sessions {
         }
     }
 
+    /// Before the process stops, since a refresh that is cut off may have spent the only refresh token.
+    pub async fn finish_refreshes(&self) {
+        let refreshes = self.refreshes.all();
+        if !refreshes.is_empty() {
+            log::info!("finishing the token refreshes that are under way");
+        }
+        for turns in refreshes {
+            drop(turns.lock().await);
+        }
+    }
+
     async fn refresh(&self, client: &Client, key: &SessionKey) -> Result<Option<Arc<Session>>> {
         let copy = self.cache.get(&key.name, Instant::now());
         if let Some(copy) = copy.filter(|copy| !copy.needs_refresh(Instant::now())) {

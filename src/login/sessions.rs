@@ -91,7 +91,11 @@ impl Sessions {
         })
     }
 
-    async fn load(&self, client: &Client, key: &SessionKey) -> Result<Option<Arc<Session>>> {
+    async fn load(
+        self: &Arc<Self>,
+        client: &Client,
+        key: &SessionKey,
+    ) -> Result<Option<Arc<Session>>> {
         let generation = self.cache.generation();
         let Some((_, stored)) = self.read(key).await? else {
             return Ok(None);
@@ -102,7 +106,10 @@ impl Sessions {
         }
         let session = self.remember(client, key, &stored, generation);
         let ttl = stored.time_to_live(&client.registration);
-        self.records.extend(&key.name, ttl).await;
+        let sessions = self.clone();
+        let name = key.name;
+        // The answer does not depend on it, so the request does not wait for a store that is slow to write.
+        tokio::spawn(async move { sessions.records.extend(&name, ttl).await });
         Ok(Some(session))
     }
 
@@ -186,6 +193,11 @@ impl Sessions {
             return Ok(None);
         };
         let Some((_, mut stored)) = self.read(&key).await? else {
+            // It may have only just expired, and a copy or a write that is under way would outlive that.
+            let has_copy = self.cache.get(&key.name, Instant::now()).is_some();
+            if self.records.remove(&key.name).await? || has_copy {
+                self.end(&[key.name]).await?;
+            }
             return Ok(None);
         };
         // Its own goes last, so that a logout that fails half way can be repeated.

@@ -1,25 +1,37 @@
 //! The records of `Login` on a gateway with no Redis: encrypted sessions, and the lists that lead to them.
 
+use ahash::AHashMap;
+
 use super::sql::{bound, padded, sql};
 use super::{ROWS_AT_ONCE, Result, Session};
 
+#[derive(Clone)]
 pub struct LoginRecord {
     pub version: i64,
     pub content: Vec<u8>,
 }
 
 impl Session {
-    pub async fn login_record(&mut self, name: &[u8], now: i64) -> Result<Option<LoginRecord>> {
-        let select = "SELECT version, content FROM login_records WHERE name = ? AND expires_at > ?";
-        let mut rows = self
-            .all(sql!(select, name, now), |row| {
-                Ok(LoginRecord {
-                    version: row.get(0)?,
-                    content: row.get(1)?,
-                })
+    /// Those of these names that have not expired.
+    pub async fn login_records(
+        &mut self,
+        names: &[&[u8]],
+        now: i64,
+    ) -> Result<AHashMap<Vec<u8>, LoginRecord>> {
+        let select = sql!(
+            "SELECT name, version, content FROM login_records WHERE expires_at > ? AND name IN ",
+            now
+        );
+        let rows = self
+            .all(select.list(padded(names).copied()), |row| {
+                let record = LoginRecord {
+                    version: row.get(1)?,
+                    content: row.get(2)?,
+                };
+                Ok((row.get(0)?, record))
             })
             .await?;
-        Ok(rows.pop())
+        Ok(rows.into_iter().collect())
     }
 
     /// Returns `false` if there is one of that name that has not expired.
@@ -61,21 +73,26 @@ impl Session {
             == 1)
     }
 
-    pub async fn extend_login_records(&mut self, names: &[&[u8]], expires_at: i64) -> Result<()> {
-        for names in names.chunks(ROWS_AT_ONCE) {
-            let update = sql!(
-                "UPDATE login_records SET expires_at = ? WHERE name IN ",
-                expires_at
-            );
-            self.execute(update.list(padded(names).copied())).await?;
-        }
+    /// One that has expired stays so.
+    pub async fn extend_login_records(
+        &mut self,
+        names: &[&[u8]],
+        now: i64,
+        expires_at: i64,
+    ) -> Result<()> {
+        let update = sql!(
+            "UPDATE login_records SET expires_at = ? WHERE expires_at > ? AND name IN ",
+            expires_at,
+            now
+        );
+        self.execute(update.list(padded(names).copied())).await?;
         Ok(())
     }
 
-    pub async fn remove_login_record(&mut self, name: &[u8]) -> Result<()> {
-        self.execute(sql!("DELETE FROM login_records WHERE name = ?", name))
-            .await?;
-        Ok(())
+    /// Returns whether there was one, even one that had expired.
+    pub async fn remove_login_record(&mut self, name: &[u8]) -> Result<bool> {
+        let delete = sql!("DELETE FROM login_records WHERE name = ?", name);
+        Ok(self.execute(delete).await? > 0)
     }
 
     /// Removes some that have expired. Returns whether there may be more.

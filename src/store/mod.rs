@@ -8,7 +8,7 @@
 //! | Files | Hold |
 //! |---|---|
 //! | `url`, `parameters`, `connect`, `setup`, `file` | from the `database` setting to a connection |
-//! | `pool`, `sql`, `errors` | connections in use, statements and their failures |
+//! | `pool`, `sql`, `coalescer`, `errors` | connections in use, statements, those that many requests share, and their failures |
 //! | `links`, `rows`, `claims`, `edits` | links |
 //! | `search`, `index`, `words`, `tags`, `titles`, `campaigns` | finding links, and the counts of many at once |
 //! | `changes`, `follower`, `counter`, `tidy` | logs of changes, reading one, counting in batches, and removing old rows |
@@ -22,6 +22,7 @@
 mod campaigns;
 mod changes;
 mod claims;
+mod coalescer;
 mod code;
 mod connect;
 mod consumer_keys;
@@ -61,6 +62,7 @@ use parking_lot::Mutex;
 pub use self::campaigns::CountedDay;
 pub use self::changes::{ChangeLog, Phase};
 pub use self::claims::{Claim, Holders};
+pub use self::coalescer::{Coalesced, Coalescer};
 pub use self::code::stored_code;
 pub use self::consumer_keys::{ConsumerKey, KeyDigest};
 pub use self::consumers::{Consumer, ConsumerUpdate};
@@ -79,7 +81,7 @@ pub use self::rows::{
     ImportMark, Link, LinkOptions, LinkRef, LinkState, Variant, code_in_name, link_name,
 };
 pub use self::search::Search;
-pub use self::sql::Dialect;
+pub use self::sql::{Dialect, padded};
 pub use self::tags::{MAX_TAG_LENGTH, is_same_tag};
 pub use self::tidy::Tidying;
 pub use self::url::DatabaseUrl;

@@ -9,6 +9,7 @@ use compact_str::CompactString;
 
 use super::cached_link::CachedLink;
 use super::follower::{Follower, ReadAt};
+use super::loader::Miss;
 use super::local::CacheEntry;
 use crate::links::Links;
 use crate::links::error::Result;
@@ -69,7 +70,11 @@ impl Links {
     async fn load(&self, name: &str, domain: &str, code: &str) -> Result<Option<Link>> {
         let from_database = async || {
             LINK_QUERIES.inc();
-            self.loader.load(&self.store, domain, code).await
+            let miss = Miss {
+                domain: domain.into(),
+                code: code.into(),
+            };
+            Ok(self.loader.run(&self.store, miss).await?)
         };
         let Some(follower) = &self.follower else {
             return from_database().await;

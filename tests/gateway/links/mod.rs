@@ -79,11 +79,5 @@ pub fn sql(gateway: &Gateway, statement: &str) -> Vec<String> {
     let url = std::fs::read_to_string(gateway.path("database.yaml"))
         .unwrap()
         .replace("database: ", "");
-    query(
-        &url.replace(
-            "sqlite://",
-            &format!("sqlite://{}/", gateway.directory.path().display()),
-        ),
-        statement,
-    )
+    query(&gateway.database_url(&url), statement)
 }

@@ -121,17 +121,16 @@ fn a_fleet_shares_sessions_and_refreshes_once_on_a_database() {
     });
 }
 
-fn extend_a_crowd_of_sessions(url: Option<String>) {
+fn extend_a_crowd_of_sessions(engine: Sql) {
     // Of a timeout of 20 s, a copy is good for a quarter, and the record for both together.
     const COPY_AGE: Duration = Duration::from_secs(5);
     const RECORD_MILLIS: i64 = 25_000;
     let provider = Provider::start();
     let backend = Backend::obedient();
-    let store = url.iter().map(|url| format!("database: {url}\n"));
+    let url = new_database(engine);
     let routes = route(&backend, &provider.filter("session-timeout: 20s"));
-    let gateway = Gateway::start(&(store.collect::<String>() + &routes));
-    let file = gateway.path("data/tidegate.db");
-    let url = url.unwrap_or(format!("sqlite://{}", file.display()));
+    let gateway = Gateway::start(&format!("database: {url}\n{routes}"));
+    let url = gateway.database_url(&url);
     let browsers = [(); 12].map(|()| Browser::signed_in(gateway.port, &provider));
     await_time(Instant::now() + COPY_AGE);
 
@@ -141,19 +140,74 @@ fn extend_a_crowd_of_sessions(url: Option<String>) {
         client.begin("GET /", &[&browser.cookie_line()], "");
     }
     assert_eq!(crowd.map(|mut client| client.read().status), [200; 11]);
-    let latest = jiff::Timestamp::now().as_millisecond() + RECORD_MILLIS;
-    let extended =
-        format!("SELECT 'x' FROM login_records WHERE expires_at BETWEEN {earliest} AND {latest}");
-    assert_eq!(query(&url, &extended).len(), 11, "{url}");
+    until("the eleven are extended", || {
+        let latest = jiff::Timestamp::now().as_millisecond() + RECORD_MILLIS;
+        let extended = format!(
+            "SELECT 'x' FROM login_records WHERE expires_at BETWEEN {earliest} AND {latest}"
+        );
+        query(&url, &extended).len() == 11
+    });
 }
 
 #[test]
 fn sessions_that_are_used_together_are_all_extended_and_an_idle_one_is_not() {
     std::thread::scope(|scope| {
-        for engine in [None, Some(Sql::PgBouncer), Some(Sql::Spider)] {
-            scope.spawn(move || extend_a_crowd_of_sessions(engine.map(new_database)));
+        for engine in [Sql::Sqlite, Sql::PgBouncer, Sql::Spider] {
+            scope.spawn(move || extend_a_crowd_of_sessions(engine));
         }
     });
+}
+
+#[test]
+fn a_store_that_takes_no_writes_holds_no_request_up_and_fakes_no_logout() {
+    const COPY_AGE: Duration = Duration::from_secs(2);
+    let site = Site::start("session-timeout: 8s");
+    let mut browser = site.sign_in();
+    let mut thief = browser.clone();
+    let url = site.gateway.database_url(&new_database(Sql::Sqlite));
+    while_holding(&url, "UPDATE login_records SET version = version", || {
+        await_time(Instant::now() + COPY_AGE);
+        assert_eq!(browser.fetch(site.port, "/").status, 200);
+        // A request that waited for its write would have ended after this warning.
+        assert!(!site.gateway.log().contains("cannot be written"));
+
+        until("it has expired for lack of writes", || {
+            browser.fetch(site.port, "/").status == 401
+        });
+        let logout = browser.send(site.port, "POST /logout", &[]);
+        assert_eq!(logout.failure(), "503 auth_unavailable");
+        let log = site.gateway.log();
+        assert!(log.contains("login sessions cannot be written"), "{log}");
+        assert!(!log.contains("login sessions can be"), "{log}");
+    });
+
+    // This login is written after the extensions that were waiting.
+    site.sign_in();
+    assert_eq!(thief.fetch(site.port, "/").status, 401);
+}
+
+#[test]
+fn a_gateway_that_stops_finishes_a_refresh_that_no_client_waits_for() {
+    let mut site = Site::start("");
+    let (mut browser, expiry) = sign_in_briefly(site.port, &site.provider);
+    let gate = Gate::default();
+    site.provider.state().gate = Some(gate.clone());
+    await_time(expiry);
+    let mut client = site.gateway.connect();
+    client.begin("GET /", &[&browser.cookie_line()], "");
+    until("the refresh has begun", || {
+        site.provider.state().refreshes_begun == 1
+    });
+    drop(client);
+    site.gateway.logged(|line| line["status"] == 499);
+    site.gateway.signal(Signal::INT);
+    until("it waits for the refresh", || {
+        site.gateway.log().contains("finishing the token refreshes")
+    });
+    gate.open();
+    site.gateway.restart();
+    assert_eq!(browser.fetch(site.gateway.port, "/").status, 200);
+    assert_eq!(site.provider.state().refreshes_begun, 1);
 }
 
 #[test]

@@ -123,6 +123,12 @@ impl Gateway {
         self.directory.path().join(name)
     }
 
+    /// The URL at which a test reaches what the gateway knows as `url`.
+    pub fn database_url(&self, url: &str) -> String {
+        let folder = self.directory.path().display();
+        url.replace("sqlite://", &format!("sqlite://{folder}/"))
+    }
+
     pub fn log(&self) -> String {
         std::fs::read_to_string(self.path("log")).unwrap()
     }

@@ -39,21 +39,31 @@ pub fn query(url: &str, statements: &str) -> Vec<String> {
     try_query(url, statements).unwrap()
 }
 
-/// Keeps the locks that `statement` takes on PostgreSQL for as long as `meanwhile` runs.
+/// Keeps the locks that `statement` takes on PostgreSQL or SQLite for as long as `meanwhile` runs.
 pub fn while_holding(url: &str, statement: &str, meanwhile: impl FnOnce()) {
+    if url.starts_with("sqlite") {
+        hold::<sqlx::SqliteConnection>(url, statement, meanwhile);
+    } else {
+        hold::<sqlx::PgConnection>(url, statement, meanwhile);
+    }
+}
+
+fn hold<C: sqlx::Connection>(url: &str, statement: &str, meanwhile: impl FnOnce())
+where
+    for<'c> &'c mut C: sqlx::Executor<'c>,
+{
     let runtime = tokio::runtime::Builder::new_current_thread()
         .enable_all()
         .build()
         .unwrap();
-    let mut connection = runtime
-        .block_on(<sqlx::PgConnection as sqlx::Connection>::connect(url))
-        .unwrap();
+    let mut connection = runtime.block_on(C::connect(url)).unwrap();
     let mut run = |text: String| {
-        runtime.block_on(sqlx::raw_sql(sqlx::AssertSqlSafe(text)).execute(&mut connection))
+        let running = sqlx::raw_sql(sqlx::AssertSqlSafe(text)).execute(&mut connection);
+        runtime.block_on(running).unwrap();
     };
-    run(format!("BEGIN; {statement}")).unwrap();
+    run(format!("BEGIN; {statement}"));
     meanwhile();
-    run("COMMIT".to_owned()).unwrap();
+    run("COMMIT".to_owned());
 }
 
 pub fn waiting_for_locks(url: &str) -> usize {
