@@ -33,6 +33,8 @@ local SPARE_MS = 1000
 local RESET_MS = 10000
 -- A version is the time of a reply, with its last 8 bits taken from the key's birth. Those tell the key's lives apart.
 local LIVES = 256
+-- The number of the note that has the version of what is inherited.
+local INHERITED_VERSION = 0.125
 
 -- After a freeze, the node has long since decided these requests by itself.
 local batch = ARGV[2]
@@ -93,11 +95,13 @@ end
 -- life of the key the later holds, since reserves may have been refunded between them. Otherwise the higher holds.
 local function inherit(known, version, ends)
   local missing = known - inherited()
-  local held = inherited_version()
+  if not disinherit then return max(0, missing) end
+  local held, held_until = read_note(INHERITED_VERSION)
+  if held_until <= now then held = 0 end
   local is_same_life = held > 0 and version > 0 and held % LIVES == version % LIVES
   if is_same_life and version < held then return 0 end
   local is_later = is_same_life and version > held
-  if is_later or missing > 0 or held == 0 then note_version(version, ends) end
+  if is_later or missing > 0 or held == 0 then write_note(INHERITED_VERSION, version, ends) end
   if is_later and missing < 0 then disinherit(-missing) end
   return max(0, missing)
 end

@@ -3,8 +3,10 @@
 -- The tail lists the leases and receipts.
 
 function advance()
+  local is_new = time == 0
   if time <= now then count, tail = 0, '' end
   time = first > now and first or second > now and second or now + second - first
+  if is_new then write_note(INHERITED, 0, time) end
 end
 
 function add(amount)
@@ -24,7 +26,7 @@ function time_until(level)
   return count > level and time - now or 0
 end
 
--- The note is written with the first payment or report. Until then, all of the count may be inherited.
+-- Release 0.1.0 drops the note, and restores counts too. So without it, all of the count may be inherited.
 function inherited()
   local amount, expiry = read_note(INHERITED)
   return expiry > now and amount or count

@@ -33,6 +33,7 @@ end
 -- The log has no place for a note, so what is inherited is stamped this much before a whole microsecond.
 local INHERITED_OFFSET = 0.5
 
+-- There is no `disinherit`: a node only estimates the fleet's log, so a later report that is lower may be wrong.
 function inherited()
   local total = 0
   for at = 1, #tail, 16 do
@@ -40,15 +41,6 @@ function inherited()
     if stamp % 1 == INHERITED_OFFSET then total = total + amount end
   end
   return total
-end
-
--- The window has no other use for `time`.
-function note_version(version)
-  time = version
-end
-
-function inherited_version()
-  return time
 end
 
 -- Where the first mark at or after `stamp` is.
@@ -94,12 +86,6 @@ function remove(stamp, amount)
   for at = #tail - 15, 1, -16 do
     if amount <= 0 then return end
     amount = take_from(at, amount)
-  end
-end
-
-function disinherit(amount)
-  for at = #tail - 15, 1, -16 do
-    if amount > 0 and unpack_struct('<d', tail, at) % 1 == INHERITED_OFFSET then amount = take_from(at, amount) end
   end
 end
 

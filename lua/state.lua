@@ -18,8 +18,7 @@
 --                      before a refund would take an expired key for a lost one, and restore that count
 --   note_inherited(n), inherited()      keep what was restored after a loss apart from what came since. Each node
 --                                       reports the count that it last saw, and one of those must be restored once
---   disinherit(n)      takes n off what is inherited, and off the count
---   note_version(version, ends), inherited_version()   keep the version of what is inherited; by default in a note
+--   disinherit(n)      takes n off what is inherited, and off the count. Without it the highest report is restored
 --   note_payment(n), paid_since(time)   keep debts that were paid apart from what a node saw before that
 --   note_refund(), refunded_since(time) tell a count that has fallen from one that was lost
 --   carry(total)       adds what it has not yet been given of `total`
@@ -51,9 +50,8 @@ local function left()
   return max(0, floor(capacity - count + 1e-9))
 end
 
--- The numbers of the notes that keep what is inherited, and its version.
+-- The number of the note that keeps what is inherited.
 local INHERITED = 0.25
-local INHERITED_VERSION = 0.125
 
 -- A note is a receipt under a number that no node has. Returns its amount and its expiry.
 local function read_note(number)
@@ -68,15 +66,6 @@ local function write_note(number, amount, expiry)
   local _, _, at = read_note(number)
   if at then tail = sub(tail, 1, at - 1) .. sub(tail, at + 24) end
   tail = tail .. pack('<ddd', number, amount, -expiry)
-end
-
-local function note_version(version, ends)
-  write_note(INHERITED_VERSION, version, ends)
-end
-
-local function inherited_version()
-  local version, ends = read_note(INHERITED_VERSION)
-  return ends > now and version or 0
 end
 
 -- For a tail of (node, amount, expiry) records. A negative expiry marks a receipt, which holds nothing.

@@ -156,6 +156,8 @@ impl SharedKey {
             return self.want_call(Urgency::Now);
         }
         let amount = ticket.own.amount;
+        // The node's log is a sample of the fleet's, and must not seem to have lost this to the passing of time.
+        self.snapshot.own = (self.snapshot.own - amount).at_least_zero();
         if let Some(share) = &mut self.share
             && let Some(stamp) = ticket.share_stamp
         {

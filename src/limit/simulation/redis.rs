@@ -126,7 +126,7 @@ impl Key {
                 self.holders.clear();
                 self.receipts.clear();
                 self.payments.clear();
-                self.inherited = None;
+                self.inherited = (self.usage.time == Micros::ZERO).then_some(Amount::ZERO);
             }
             AlgorithmKind::TokenBucket => {
                 let max_debt = limit.capacity() * Interval(query.parameters[0]);
@@ -227,10 +227,12 @@ impl Key {
         now: Micros,
     ) -> Amount {
         let missing = query.seen - inherited;
+        if limit.kind() == AlgorithmKind::SlidingWindow {
+            return missing.at_least_zero();
+        }
         let Version(version) = query.seen_version;
         let (held, ends) = self.inherited_version;
-        let is_window = limit.kind() == AlgorithmKind::SlidingWindow;
-        let held = if ends > now || is_window { held } else { 0.0 };
+        let held = if ends > now { held } else { 0.0 };
         let is_same_life = held > 0.0 && version > 0.0 && held % LIVES == version % LIVES;
         if is_same_life && version < held {
             return Amount::ZERO;
@@ -241,13 +243,7 @@ impl Key {
         }
         if is_later && missing < Amount::ZERO {
             self.note_inherited(limit, missing, now);
-            if is_window {
-                let stamps = self.usage.marks.iter().rev().map(|mark| mark.stamp);
-                let stamps = stamps.filter(|stamp| stamp.0.fract() == INHERITED_OFFSET.0);
-                self.take_from_log(limit, stamps.collect(), -missing, now);
-            } else {
-                self.remove(limit, Mark::new(self.usage.time, -missing), now);
-            }
+            self.remove(limit, Mark::new(self.usage.time, -missing), now);
         }
         missing.at_least_zero()
     }
@@ -256,23 +252,14 @@ impl Key {
         if limit.kind() != AlgorithmKind::SlidingWindow {
             return limit.remove(&mut self.usage, now, mark);
         }
-        if mark.stamp + limit.window() > now {
-            let stamps = self.usage.marks.iter().map(|logged| logged.stamp);
-            let (mut nearest, earlier): (Vec<_>, Vec<_>) =
-                stamps.partition(|stamp| *stamp >= mark.stamp - INHERITED_OFFSET);
-            nearest.extend(earlier.into_iter().rev());
-            self.take_from_log(limit, nearest, mark.amount, now);
+        if mark.stamp + limit.window() <= now {
+            return;
         }
-    }
-
-    fn take_from_log(
-        &mut self,
-        limit: &Limit,
-        stamps: Vec<Micros>,
-        mut amount: Amount,
-        now: Micros,
-    ) {
-        for stamp in stamps {
+        let stamps = self.usage.marks.iter().map(|logged| logged.stamp);
+        let (later, earlier): (Vec<_>, Vec<_>) =
+            stamps.partition(|stamp| *stamp >= mark.stamp - INHERITED_OFFSET);
+        let mut amount = mark.amount;
+        for stamp in later.into_iter().chain(earlier.into_iter().rev()) {
             let before = self.usage.count;
             limit.remove(&mut self.usage, now, Mark::new(stamp, amount));
             amount -= before - self.usage.count;

@@ -141,12 +141,11 @@ fn refunds_made_while_redis_is_down_hold_when_it_comes_back_empty() {
     });
 }
 
-/// Limits of 1,000 that give back nothing by themselves while a test runs.
-const LIMITERS: [&str; 3] = [
-    "name: Quota, args: {limit: 1000, period: month",
-    "name: TokenBucket, args: {rate: 1/h, burst: 1000",
-    "name: SlidingWindow, args: {limit: 1000, window: 1h",
-];
+// Limits of 1,000 that give back nothing by themselves while a test runs.
+const QUOTA: &str = "name: Quota, args: {limit: 1000, period: month";
+const TOKEN_BUCKET: &str = "name: TokenBucket, args: {rate: 1/h, burst: 1000";
+const SLIDING_WINDOW: &str = "name: SlidingWindow, args: {limit: 1000, window: 1h";
+const LIMITERS: [&str; 3] = [QUOTA, TOKEN_BUCKET, SLIDING_WINDOW];
 
 fn pair_with(limiter: &str, redis: &Redis, backend: &Backend) -> [Gateway; 2] {
     let filter = format!("{{{limiter}, cost: {{from: 'header:Cost', reserve: 200}}}}}}");
@@ -162,7 +161,7 @@ fn await_left_in_redis(gateway: &Gateway, expected: u64) {
 
 #[test]
 fn reserves_that_a_gateway_saw_before_their_refund_are_not_restored_after_a_loss() {
-    for limiter in LIMITERS {
+    for limiter in [QUOTA, TOKEN_BUCKET] {
         let redis = Redis::start();
         let gate = Gate::default();
         let backend = charging(&gate);
@@ -207,6 +206,42 @@ fn a_refund_finds_a_reserve_that_was_restored_after_a_loss() {
             [200; 3]
         );
         await_left_in_redis(&second, 820);
+    }
+}
+
+#[test]
+fn a_refund_made_while_redis_is_down_counts_once_when_it_comes_back_empty() {
+    for limiter in LIMITERS {
+        let mut redis = Redis::start();
+        let gate = Gate::default();
+        let backend = charging(&gate);
+        let [first, second] = pair_with(limiter, &redis, &backend);
+        assert_eq!([200, 200].map(|cost| pay(&first, cost)), [200; 2]);
+        let mut clients = [(); 2].map(|()| held(&first, &backend, 10));
+        redis.kill();
+        first.await_metric("tidegate_redis_up", 0.0);
+        gate.open();
+        assert_eq!(
+            clients.each_mut().map(|client| client.read().status),
+            [200; 2]
+        );
+        redis.restart();
+        second.await_metric("tidegate_redis_up", 1.0);
+        await_left_in_redis(&second, 580);
+    }
+}
+
+#[test]
+fn a_lost_count_comes_back_on_top_of_what_a_gateway_that_never_knew_it_has_admitted() {
+    for limiter in LIMITERS {
+        let redis = Redis::start();
+        let backend = charging(&Gate::default());
+        let [knowing, ignorant] = pair_with(limiter, &redis, &backend);
+        assert_eq!(pay(&knowing, 200), 200);
+        let keys: Vec<String> = redis.call("KEYS *127.0.0.1");
+        redis.call::<()>(&format!("DEL {}", keys.join(" ")));
+        assert_eq!([&ignorant, &knowing].map(|node| pay(node, 200)), [200; 2]);
+        await_left_in_redis(&ignorant, 400);
     }
 }
 
