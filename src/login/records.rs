@@ -180,6 +180,11 @@ impl Records {
         self.writing.note_redis(redis.command(&command).await)
     }
 
+    /// Whether the last read or the last write failed.
+    pub fn is_failing(&self) -> bool {
+        self.reading.outage.is_failing() || self.writing.outage.is_failing()
+    }
+
     /// Keeps removing those that have expired, which Redis does by itself.
     pub async fn keep_tidy(&self) {
         if self.database.redis.is_none()

@@ -66,6 +66,10 @@ impl Sessions {
                 if !has_token {
                     session.is_refresh_failing.store(true, Ordering::Relaxed);
                 }
+                let is_store_failing = self.records.is_failing();
+                session
+                    .is_store_failing
+                    .store(is_store_failing, Ordering::Relaxed);
                 Some(session)
             }
         }

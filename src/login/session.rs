@@ -5,7 +5,7 @@
 //! configure, to share or to rotate.
 
 use std::sync::Arc;
-use std::sync::atomic::AtomicBool;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
 use aws_lc_rs::aead::{AES_256_GCM, Aad, NONCE_LEN, Nonce, RandomizedNonceKey};
@@ -16,7 +16,7 @@ use serde::{Deserialize, Serialize};
 use super::client::Client;
 use super::grant::Grant;
 use super::registration::Registration;
-use crate::message::{Principal, headers};
+use crate::message::{Failure, Principal, headers};
 
 /// 32 bytes in Base64.
 const COOKIE_LENGTH: usize = 43;
@@ -156,6 +156,8 @@ pub struct Session {
     refresh_at: Option<Instant>,
     /// The provider was just down, or has kept a request waiting in vain.
     pub(super) is_refresh_failing: AtomicBool,
+    /// The last wait for a refresh was in vain because of the store.
+    pub(super) is_store_failing: AtomicBool,
     /// From then on, the store must be asked again.
     pub(super) stale_at: Instant,
     /// About how many bytes it takes.
@@ -189,6 +191,7 @@ impl Session {
             token_expires_at: deadline(stored.token_expires_at),
             refresh_at: stored.refresh_at.map(deadline),
             is_refresh_failing: AtomicBool::new(stored.is_refresh_failing),
+            is_store_failing: AtomicBool::new(false),
             stale_at: instant(stored.ends_at).min(now + copy_age(registration)),
         }
     }
@@ -200,6 +203,15 @@ impl Session {
 
     pub fn has_refresh_token(&self) -> bool {
         self.refresh_at.is_some()
+    }
+
+    /// Why its token has not been refreshed.
+    pub fn refresh_failure(&self) -> Failure {
+        if self.is_store_failing.load(Ordering::Relaxed) {
+            Failure::AuthUnavailable
+        } else {
+            Failure::ProviderUnavailable
+        }
     }
 
     pub(super) fn needs_refresh(&self, now: Instant) -> bool {

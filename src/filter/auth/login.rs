@@ -282,7 +282,7 @@ impl Edit for TokenRelay {
                 request.headers.insert("Authorization", token);
                 Ok(())
             }
-            None if session.has_refresh_token() => Err(Failure::ProviderUnavailable),
+            None if session.has_refresh_token() => Err(session.refresh_failure()),
             None => {
                 state.insert(NeedsLogin);
                 Err(Failure::Unauthenticated)

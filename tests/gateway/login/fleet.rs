@@ -187,6 +187,23 @@ fn a_store_that_takes_no_writes_holds_no_request_up_and_fakes_no_logout() {
 }
 
 #[test]
+fn a_token_that_cannot_be_refreshed_for_a_locked_store_is_not_blamed_on_the_provider() {
+    let site = Site::start("");
+    let (mut browser, expiry) = sign_in_briefly(site.port, &site.provider);
+    let url = site.gateway.database_url(&new_database(Sql::Sqlite));
+    while_holding(&url, "UPDATE login_records SET version = version", || {
+        await_time(expiry);
+        assert_eq!(
+            browser.fetch(site.port, "/").failure(),
+            "503 auth_unavailable"
+        );
+    });
+    until("it is refreshed", || {
+        browser.fetch(site.port, "/").status == 200
+    });
+}
+
+#[test]
 fn a_gateway_that_stops_finishes_a_refresh_that_no_client_waits_for() {
     let mut site = Site::start("");
     let (mut browser, expiry) = sign_in_briefly(site.port, &site.provider);
