@@ -193,8 +193,9 @@ for index = 1, #KEYS do
   if lacks_log then remaining = LOG_NEEDED end
   local stamp_count = #stamps / 8
   local version = now - now % LIVES + born % LIVES
-  answers[index + 1] =
-    pack('<ddddddddd', granted, leased, remaining, used, held, next_free_in, all_free_in, version, stamp_count) .. stamps
+  local numbers =
+    pack('<ddddddddd', granted, leased, remaining, used, held, next_free_in, all_free_in, version, stamp_count)
+  answers[index + 1] = numbers .. stamps
 end
 
 return table.concat(answers)
