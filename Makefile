@@ -1,4 +1,4 @@
-.PHONY: run build test test-programs test-servers lint lint-rust lint-others interop bench soak upgrade fuzz audit
+.PHONY: run build test test-programs test-servers test-run lint lint-rust lint-others interop bench soak upgrade fuzz audit
 
 run: build
 	target/release/tidegate run
@@ -10,19 +10,22 @@ build:
 # A single build is quicker without the bookkeeping for the next one.
 test lint: export CARGO_INCREMENTAL = 0
 
-# Most tests wait for servers and timers, so three run for each core.
+# In each step, the second target has a low priority, and uses the CPU that the first leaves idle.
 test:
 	@scripts/install-tools build lint
 	@$(MAKE) --no-print-directory --jobs 2 test-programs test-servers
-	cargo test --locked -- --test-threads $$((3 * $$(nproc)))
-	scripts/test-browser
+	@$(MAKE) --no-print-directory --jobs 2 test-run lint-rust
 
-test-programs: lint-rust
+test-programs:
 	cargo test --locked --no-run
 
-# It gets the core that is idle while this crate compiles.
 test-servers: lint-others
-	@nice scripts/install-registries
+	@nice -n 19 scripts/install-registries
+
+# Most tests wait for servers and timers, so three run for each core.
+test-run:
+	cargo test --locked -- --test-threads $$((3 * $$(nproc)))
+	scripts/test-browser
 
 # Side by side, since one mostly waits for downloads while the other compiles.
 lint:
@@ -36,8 +39,8 @@ lint-others:
 
 lint-rust:
 	cargo fmt --check
-	cargo clippy --locked --all-targets --test interop -- --deny warnings
-	RUSTDOCFLAGS="--deny warnings" cargo doc --locked --no-deps --lib
+	nice -n 19 cargo clippy --locked --all-targets --test interop -- --deny warnings
+	RUSTDOCFLAGS="--deny warnings" nice -n 19 cargo doc --locked --no-deps --lib
 
 # `make interop SEED=7` generates other routes and requests, and `make interop RECORD=1` writes the record anew.
 interop: target/spring/gateway.jar target/eureka/server.jar target/config-server/server.jar target/authorization-server/server.jar
