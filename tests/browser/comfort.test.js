@@ -90,7 +90,7 @@ scenario('a page says when it is loading, has failed, is empty or is out of date
   await page.getByText('There are no services.').waitFor();
 
   await goTo(page, 'Routes');
-  await row(page, 'only').waitFor();
+  await shows(card(page, 'Routes, in order'), 'Path=/only/**');
   await gateway.stop();
   await shows(card(page, 'Routes, in order'), 'The gateway is not answering.', 'Path=/only/**');
 });
