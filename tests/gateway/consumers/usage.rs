@@ -139,7 +139,7 @@ fn a_name_that_no_column_can_hold_is_still_counted_apart() {
 fn what_was_written_outlives_a_kill_and_old_days_go_when_told() {
     let mut gateway = Gateway::start(&format!("usage.keep-days: 30\n{LISTED}"));
     assert_eq!(status(&gateway, "second-key"), 200);
-    let url = format!("sqlite://{}", gateway.path("data/tidegate.db").display());
+    let url = gateway.database_url(&new_database(Sql::Sqlite));
     // No report is asked for, since that would write the counts itself.
     until("the count is written", || {
         try_query(&url, "SELECT consumer FROM consumer_usage").is_ok_and(|names| names == ["bob"])

@@ -32,6 +32,14 @@ fn held(gateway: &Gateway, backend: &Backend, cost: u32) -> Connection {
     client
 }
 
+/// Lets the [`held`] requests end, each with 200.
+#[track_caller]
+fn release<const N: usize>(gate: &Gate, clients: &mut [Connection; N]) {
+    gate.open();
+    let statuses = clients.each_mut().map(|client| client.read().status);
+    assert_eq!(statuses, [200; N]);
+}
+
 #[test]
 fn two_hundred_parallel_streams_on_two_gateways_never_pass_a_budget() {
     const BUDGET: usize = 3000;
@@ -102,11 +110,7 @@ fn what_is_settled_in_an_outage_reaches_the_fleet_afterwards() {
     // A call that gets no reply may be charged twice, or lose its refund.
     first.await_metric("tidegate_redis_up", 0.0);
     assert_eq!([3, 60].map(|cost| pay(&first, cost)), [200; 2]);
-    gate.open();
-    assert_eq!(
-        before.each_mut().map(|client| client.read().status),
-        [200; 2]
-    );
+    release(&gate, &mut before);
     redis.thaw();
     await_left(&second, 1000 - 5 - 70 - 3 - 60);
 }
@@ -126,11 +130,7 @@ fn refunds_made_while_redis_is_down_hold_when_it_comes_back_empty() {
     for node in &nodes {
         node.await_metric("tidegate_redis_up", 0.0);
     }
-    gate.open();
-    assert_eq!(
-        clients.each_mut().map(|client| client.read().status),
-        [200; 2]
-    );
+    release(&gate, &mut clients);
     redis.restart();
     for node in &nodes {
         node.await_metric("tidegate_redis_up", 1.0);
@@ -168,11 +168,7 @@ fn reserves_that_a_gateway_saw_before_their_refund_are_not_restored_after_a_loss
         let [settling, onlooker] = pair_with(limiter, &redis, &backend);
         let mut clients = [(); 3].map(|()| held(&settling, &backend, 60));
         assert_eq!(pay(&onlooker, 200), 200);
-        gate.open();
-        assert_eq!(
-            clients.each_mut().map(|client| client.read().status),
-            [200; 3]
-        );
+        release(&gate, &mut clients);
         await_left_in_redis(&settling, 620);
 
         // The onlooker's stale count is the first to come back, and then the last.
@@ -200,11 +196,7 @@ fn a_refund_finds_a_reserve_that_was_restored_after_a_loss() {
         let mut clients = [(); 3].map(|()| held(&first, &backend, 60));
         redis.call::<()>("FLUSHALL");
         await_left_in_redis(&second, 400);
-        gate.open();
-        assert_eq!(
-            clients.each_mut().map(|client| client.read().status),
-            [200; 3]
-        );
+        release(&gate, &mut clients);
         await_left_in_redis(&second, 820);
     }
 }
@@ -220,11 +212,7 @@ fn a_refund_made_while_redis_is_down_counts_once_when_it_comes_back_empty() {
         let mut clients = [(); 2].map(|()| held(&first, &backend, 10));
         redis.kill();
         first.await_metric("tidegate_redis_up", 0.0);
-        gate.open();
-        assert_eq!(
-            clients.each_mut().map(|client| client.read().status),
-            [200; 2]
-        );
+        release(&gate, &mut clients);
         redis.restart();
         second.await_metric("tidegate_redis_up", 1.0);
         await_left_in_redis(&second, 580);

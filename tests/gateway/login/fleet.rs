@@ -361,10 +361,7 @@ fn sessions_end_when_idle_or_old_and_their_rows_are_removed() {
 
     site.gateway.signal(Signal::INT);
     site.gateway.restart();
-    let url = format!(
-        "sqlite://{}",
-        site.gateway.path("data/tidegate.db").display()
-    );
+    let url = site.gateway.database_url(&new_database(Sql::Sqlite));
     let expired = format!(
         "SELECT CAST(count(*) AS TEXT) FROM login_records WHERE expires_at < {}",
         jiff::Timestamp::now().as_millisecond()
