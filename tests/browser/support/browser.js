@@ -61,9 +61,15 @@ export const row = (within, text) => within.getByRole('row').filter({ hasText: t
 export const press = (within, name) => within.getByRole('button', { name, exact: true }).click();
 export const goTo = (page, name) => page.getByRole('link', { name, exact: true }).click();
 
-/** Waits until an element holds every one of the texts. */
-export const shows = (locator, ...texts) =>
-  texts.reduce((narrowed, hasText) => narrowed.filter({ hasText }), locator).waitFor();
+/** Waits until an element holds every one of the texts. A failure says what the page held instead. */
+export async function shows(locator, ...texts) {
+  try {
+    await texts.reduce((narrowed, hasText) => narrowed.filter({ hasText }), locator).waitFor();
+  } catch (cause) {
+    const shown = await locator.page().locator('body').innerText();
+    throw new Error(`The page shows:\n${shown}`, { cause });
+  }
+}
 
 export const showsFigure = (page, name, figure) =>
   tile(page, name).getByText(String(figure), { exact: true }).waitFor();
