@@ -37,10 +37,11 @@ lint-others:
 	scripts/lint-scripts
 	scripts/lint-js
 
+# With the examples, `cargo doc` has the same features as clippy, and does not check the libraries again.
 lint-rust:
 	cargo fmt --check
 	nice -n 19 cargo clippy --locked --all-targets --test interop -- --deny warnings
-	RUSTDOCFLAGS="--deny warnings" nice -n 19 cargo doc --locked --no-deps --lib
+	RUSTDOCFLAGS="--deny warnings" nice -n 19 cargo doc --locked --no-deps --lib --examples
 
 # `make interop SEED=7` generates other routes and requests, and `make interop RECORD=1` writes the record anew.
 interop: target/spring/gateway.jar target/eureka/server.jar target/config-server/server.jar target/authorization-server/server.jar
