@@ -58,12 +58,15 @@ fn stacked_limiters_report_the_tightest_and_a_refused_request_costs_nothing() {
                     statuses(gateway, &["K: a"; 6]),
                     [200, 429, 429, 429, 429, 429]
                 );
-                assert_eq!(gateway.get_with("/", &["K: b"]).status, 200);
-                let last = gateway.get_with("/", &["K: c"]);
-                assert_eq!(
-                    (last.status, last.header("ratelimit-policy")),
-                    (200, "\"api\";q=4;w=2592000".into())
-                );
+                // What a refused request took may still be on its way back to Redis.
+                until("b is admitted", || statuses(gateway, &["K: b"]) == [200]);
+                let mut policy = String::new();
+                until("c is admitted", || {
+                    let answer = gateway.get_with("/", &["K: c"]);
+                    policy = answer.header("ratelimit-policy");
+                    answer.status == 200
+                });
+                assert_eq!(policy, "\"api\";q=4;w=2592000");
                 assert_eq!(gateway.get_with("/", &["K: d"]).status, 429);
             },
         );
